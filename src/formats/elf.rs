@@ -1,0 +1,224 @@
+//! An ELF file's headers, read without touching the rest of it.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use object::read::ReadCacheOps;
+use object::read::elf::{CompressionHeader, FileHeader, ProgramHeader, SectionHeader};
+use object::{CompressedData, CompressionFormat, Endianness, FileKind, ReadCache, elf};
+
+use crate::pipeline::{Bytes, Contents, ElfAddress, FileOffset, Segment};
+
+/// The most that one compressed section may claim to hold.
+const MAX_SECTION_BYTES: u64 = 4 << 30;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ElfError {
+    #[error("not an ELF file")]
+    NotElf,
+    #[error("damaged ELF file: {0}")]
+    Damaged(String),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl From<object::Error> for ElfError {
+    fn from(error: object::Error) -> Self {
+        Self::Damaged(error.to_string())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct SectionInfo {
+    pub name: Vec<u8>,
+    pub kind: u32,
+    pub address: ElfAddress,
+    pub link: usize,
+    pub entry_size: u64,
+    range: Range<u64>,
+    compressed: bool,
+}
+
+impl SectionInfo {
+    pub(crate) fn contains(&self, address: ElfAddress) -> bool {
+        address.0.wrapping_sub(self.address.0) < self.range.end - self.range.start
+    }
+}
+
+pub(crate) struct Elf {
+    pub contents: Arc<dyn Contents>,
+    pub is_64: bool,
+    pub endian: Endianness,
+    pub machine: u16,
+    pub entry: ElfAddress,
+    pub build_id: Vec<u8>,
+    /// The executable `PT_LOAD` segments.
+    pub code: Vec<Segment>,
+    /// All `PT_LOAD` segments.
+    pub loads: Vec<Segment>,
+    /// `PT_GNU_EH_FRAME`.
+    pub eh_frame_hdr: Option<Segment>,
+    pub sections: Vec<SectionInfo>,
+    /// Why `sections` is empty, if the file claims to have some. Programs run without them.
+    pub section_damage: Option<ElfError>,
+}
+
+impl Elf {
+    pub(crate) fn parse(contents: Arc<dyn Contents>) -> Result<Self, ElfError> {
+        // `object` would report a failure to read as a malformed header.
+        contents.read(0..0)?;
+        let data = ReadCache::new(Cursor { contents: contents.clone(), position: 0 });
+        match FileKind::parse(&data) {
+            Ok(FileKind::Elf64) => Self::parse_as::<elf::FileHeader64<Endianness>>(contents, &data),
+            Ok(FileKind::Elf32) => Self::parse_as::<elf::FileHeader32<Endianness>>(contents, &data),
+            _ => Err(ElfError::NotElf),
+        }
+    }
+
+    fn parse_as<H: FileHeader<Endian = Endianness>>(
+        contents: Arc<dyn Contents>,
+        data: &ReadCache<Cursor>,
+    ) -> Result<Self, ElfError> {
+        let header = H::parse(data)?;
+        let endian = header.endian()?;
+        let mut file = Self {
+            contents,
+            is_64: header.is_type_64(),
+            endian,
+            machine: header.e_machine(endian),
+            entry: ElfAddress(header.e_entry(endian).into()),
+            build_id: Vec::new(),
+            code: Vec::new(),
+            loads: Vec::new(),
+            eh_frame_hdr: None,
+            sections: Vec::new(),
+            section_damage: None,
+        };
+        let mut notes = Vec::new();
+        for program in header.program_headers(endian, data)? {
+            let (offset, size) = program.file_range(endian);
+            let address = ElfAddress(program.p_vaddr(endian).into());
+            let segment = Segment { offset: FileOffset(offset), address, size };
+            match program.p_type(endian) {
+                elf::PT_LOAD => {
+                    file.loads.push(segment);
+                    file.code.extend((program.p_flags(endian) & elf::PF_X != 0).then_some(segment));
+                }
+                elf::PT_GNU_EH_FRAME => file.eh_frame_hdr = Some(segment),
+                _ => notes.extend(program.notes(endian, data).ok().flatten()),
+            }
+        }
+        match header.sections(endian, data) {
+            Err(error) => file.section_damage = Some(error.into()),
+            Ok(table) => {
+                for section in table.iter() {
+                    notes.extend(section.notes(endian, data).ok().flatten());
+                    let (offset, size) = section.file_range(endian).unwrap_or_default();
+                    file.sections.push(SectionInfo {
+                        name: table.section_name(endian, section).unwrap_or_default().to_vec(),
+                        kind: section.sh_type(endian),
+                        address: ElfAddress(section.sh_addr(endian).into()),
+                        link: section.sh_link(endian) as usize,
+                        entry_size: section.sh_entsize(endian).into(),
+                        range: offset..offset.saturating_add(size),
+                        compressed: section.sh_flags(endian).into() & u64::from(elf::SHF_COMPRESSED) != 0,
+                    });
+                }
+            }
+        }
+        let mut notes = notes.into_iter().flat_map(|notes| notes.map_while(Result::ok));
+        let build_id = notes
+            .find(|note| note.name() == elf::ELF_NOTE_GNU && note.n_type(endian) == elf::NT_GNU_BUILD_ID);
+        file.build_id = build_id.map(|note| note.desc().to_vec()).unwrap_or_default();
+        Ok(file)
+    }
+
+    /// The section of this name, if it has any bytes in this file.
+    pub(crate) fn section(&self, name: &str) -> Option<&SectionInfo> {
+        // GNU tools once marked compression by naming a section `.zdebug_*`.
+        let old_name = name.strip_prefix(".debug_").map(|rest| format!(".zdebug_{rest}"));
+        self.sections.iter().filter(|section| !section.range.is_empty()).find(|section| {
+            section.name == name.as_bytes()
+                || old_name.as_ref().is_some_and(|old| section.name == old.as_bytes())
+        })
+    }
+
+    /// A section's bytes, uncompressed.
+    pub(crate) fn read(&self, section: &SectionInfo) -> Result<Bytes, ElfError> {
+        let damaged = |cause: &str| {
+            ElfError::Damaged(format!("section {} {cause}", String::from_utf8_lossy(&section.name)))
+        };
+        if section.range.end > self.contents.size() {
+            return Err(damaged("runs past the end of the file"));
+        }
+        let bytes = self.contents.read(section.range.clone())?;
+        let raw = (*bytes).as_ref();
+        let compressed = match (section.compressed, self.is_64) {
+            (true, true) => compressed::<elf::CompressionHeader64<Endianness>>(raw, self.endian),
+            (true, false) => compressed::<elf::CompressionHeader32<Endianness>>(raw, self.endian),
+            (false, _) if section.name.starts_with(b".zdebug_") => compressed_by_name(raw),
+            (false, _) => return Ok(bytes),
+        };
+        match compressed {
+            None => Err(damaged("is compressed in an unknown way")),
+            Some(data) if data.uncompressed_size > MAX_SECTION_BYTES => Err(damaged("unpacks to over 4 GiB")),
+            Some(data) => match data.decompress() {
+                Ok(bytes) => Ok(Box::new(bytes.into_owned())),
+                Err(error) => Err(damaged(&format!("does not unpack: {error}"))),
+            },
+        }
+    }
+}
+
+fn compressed<H: CompressionHeader<Endian = Endianness>>(
+    raw: &[u8],
+    endian: Endianness,
+) -> Option<CompressedData<'_>> {
+    let (header, data) = object::from_bytes::<H>(raw).ok()?;
+    let format = match header.ch_type(endian) {
+        elf::ELFCOMPRESS_ZLIB => CompressionFormat::Zlib,
+        elf::ELFCOMPRESS_ZSTD => CompressionFormat::Zstandard,
+        _ => return None,
+    };
+    Some(CompressedData { format, data, uncompressed_size: header.ch_size(endian).into() })
+}
+
+fn compressed_by_name(raw: &[u8]) -> Option<CompressedData<'_>> {
+    let (size, data) = raw.strip_prefix(b"ZLIB")?.split_first_chunk()?;
+    Some(CompressedData {
+        format: CompressionFormat::Zlib,
+        data,
+        uncompressed_size: u64::from_be_bytes(*size),
+    })
+}
+
+/// Lets `object` read from [`Contents`].
+struct Cursor {
+    contents: Arc<dyn Contents>,
+    position: u64,
+}
+
+impl ReadCacheOps for Cursor {
+    fn len(&mut self) -> Result<u64, ()> {
+        Ok(self.contents.size())
+    }
+
+    fn seek(&mut self, position: u64) -> Result<u64, ()> {
+        self.position = position;
+        Ok(position)
+    }
+
+    fn read(&mut self, buffer: &mut [u8]) -> Result<usize, ()> {
+        let left = self.contents.size().saturating_sub(self.position);
+        let length = left.min(buffer.len() as u64) as usize;
+        self.read_exact(&mut buffer[..length]).map(|()| length)
+    }
+
+    fn read_exact(&mut self, buffer: &mut [u8]) -> Result<(), ()> {
+        let end = self.position.checked_add(buffer.len() as u64).ok_or(())?;
+        buffer.copy_from_slice((*self.contents.read(self.position..end).map_err(drop)?).as_ref());
+        self.position = end;
+        Ok(())
+    }
+}

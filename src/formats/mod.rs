@@ -1,0 +1,5 @@
+//! File formats that more than one stage uses. All of it works on bytes that it is handed.
+
+pub(crate) mod elf;
+pub(crate) mod pprof;
+pub(crate) mod reel;

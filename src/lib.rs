@@ -1,0 +1,5 @@
+//! A profiler.
+mod formats;
+pub mod pipeline;
+pub mod symbolize;
+pub mod unwind;

@@ -1,0 +1,295 @@
+//! The sans-IO driver: events go in, needs come out, and sinks are fed on the way.
+
+use std::collections::VecDeque;
+use std::io;
+
+use rustc_hash::FxHashMap;
+
+use super::profile::ProfileBuilder;
+use super::{
+    Aggregator, Answer, Catalog, Change, Event, Frame, MAX_DEPTH, MergeError, Need, Processes, Profile,
+    RawSample, Run, RuntimeAddress, Sink, Site, Stack, SymbolizedSample, Symbolizer, Time, Unwinder, Unwound,
+    UnwoundSample, View, ViewId,
+};
+
+/// Why the pipeline refused an event. It goes on with the next one.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum PipelineError {
+    /// The source broke the rules of [`Event`].
+    #[error("the source delivered {0}")]
+    Protocol(&'static str),
+    /// A recording does not fit the ones before it.
+    #[error(transparent)]
+    Merge(#[from] MergeError),
+    /// The sink failed.
+    #[error(transparent)]
+    Sink(#[from] io::Error),
+}
+
+/// What lasts for one recording.
+#[derive(Default)]
+struct Recording {
+    run: Run,
+    now: Time,
+    views: Vec<(View, u64)>,
+    warnings: Vec<String>,
+    processes: Processes,
+    catalog: Catalog,
+}
+
+impl Recording {
+    fn view(&mut self, id: ViewId) -> Result<&mut (View, u64), PipelineError> {
+        let view = self.views.get_mut(id.0 as usize);
+        view.ok_or(PipelineError::Protocol("samples of a view that it had not declared"))
+    }
+}
+
+/// Runs events through an unwinder, a symbolizer and an aggregator.
+///
+/// Give it each event with [`handle`](Self::handle), and each need that
+/// [`poll_need`](Self::poll_need) returns its [`answer`](Self::answer). An event that needs an
+/// answer is held back, with all that follow it, so the result never depends on how long answers
+/// take. [`Profiler`](crate::Profiler) runs this loop for you.
+pub struct Pipeline {
+    unwinder: Box<dyn Unwinder>,
+    symbolizer: Box<dyn Symbolizer>,
+    aggregator: Box<dyn Aggregator>,
+    recording: Option<Recording>,
+    finished: ProfileBuilder,
+    held: VecDeque<Event>,
+    needs: VecDeque<Need>,
+    unanswered: usize,
+    /// Whether the first held event is a sample whose need is still unanswered.
+    unwinder_waits: bool,
+    frames: Vec<Frame>,
+}
+
+impl Pipeline {
+    /// A pipeline of these stages.
+    pub fn new(
+        unwinder: Box<dyn Unwinder>,
+        symbolizer: Box<dyn Symbolizer>,
+        aggregator: Box<dyn Aggregator>,
+    ) -> Self {
+        Self {
+            unwinder,
+            symbolizer,
+            aggregator,
+            recording: None,
+            finished: ProfileBuilder::default(),
+            held: VecDeque::new(),
+            needs: VecDeque::new(),
+            unanswered: 0,
+            unwinder_waits: false,
+            frames: Vec::new(),
+        }
+    }
+
+    /// Takes the source's next event.
+    pub fn handle(&mut self, event: Event, sink: &mut dyn Sink) -> Result<(), PipelineError> {
+        if !self.held.is_empty() || !self.try_event(&event, sink)? {
+            self.held.push_back(event);
+        }
+        Ok(())
+    }
+
+    /// The next thing to find out.
+    pub fn poll_need(&mut self) -> Option<Need> {
+        let need = self.needs.pop_front().or_else(|| self.symbolizer.poll_need(false))?;
+        self.unanswered += 1;
+        Some(need)
+    }
+
+    /// Takes the answer to a need, with the resolver's warnings, and goes on with held events.
+    pub fn answer(
+        &mut self,
+        answer: Answer,
+        warnings: Vec<String>,
+        sink: &mut dyn Sink,
+    ) -> Result<(), PipelineError> {
+        self.unanswered = self.unanswered.saturating_sub(1);
+        self.unwinder_waits &= matches!(answer, Answer::Names(..)) && self.unanswered > 0;
+        for event in warnings.into_iter().map(Event::Warning).chain([Event::Answer(answer)]) {
+            self.try_event(&event, sink)?;
+        }
+        while !self.unwinder_waits
+            && let Some(event) = self.held.pop_front()
+        {
+            if !self.try_event(&event, sink)? {
+                self.held.push_front(event);
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether events are waiting for an answer. A driver should then answer before it reads on.
+    pub fn is_holding(&self) -> bool {
+        !self.held.is_empty()
+    }
+
+    /// Whether [`profile`](Self::profile) would lack nothing. If not, there are needs to answer.
+    pub fn settle(&mut self) -> bool {
+        self.needs.extend(std::iter::from_fn(|| self.symbolizer.poll_need(true)));
+        self.needs.is_empty() && self.unanswered == 0
+    }
+
+    /// The time of the open recording's latest event, or `None` between recordings.
+    pub fn now(&self) -> Option<Time> {
+        self.recording.as_ref().map(|recording| recording.now)
+    }
+
+    /// The profile of all events so far, with the names that are known now.
+    pub fn profile(&self) -> Profile {
+        let mut profile = self.finished.clone();
+        if let Some(recording) = &self.recording {
+            Self::export(recording, &*self.symbolizer, &*self.aggregator, &mut profile);
+        }
+        profile.finish()
+    }
+
+    /// As [`profile`](Self::profile), but with less copying.
+    pub fn into_profile(self) -> Profile {
+        if self.recording.is_some() {
+            return self.profile();
+        }
+        drop((self.unwinder, self.symbolizer));
+        self.finished.finish()
+    }
+
+    /// Processes `event`, or returns `false` if it has to wait.
+    fn try_event(&mut self, event: &Event, sink: &mut dyn Sink) -> Result<bool, PipelineError> {
+        match event {
+            Event::Start(_) if self.recording.is_some() => {
+                return Err(PipelineError::Protocol("a start inside a recording"));
+            }
+            Event::Start(run) => {
+                self.recording = Some(Recording { run: (**run).clone(), ..Recording::default() });
+            }
+            Event::End(_) if !self.settle() => return Ok(false),
+            _ => {}
+        }
+        let Some(recording) = &mut self.recording else {
+            return Err(PipelineError::Protocol("an event outside a recording"));
+        };
+        recording.now = recording.now.max(event.time().unwrap_or_default());
+        match event {
+            Event::Sample(sample) => return self.try_sample(sample, event, sink),
+            Event::View(view) if view.default_value >= view.values.len() => {
+                return Err(PipelineError::Protocol("a view without its default value"));
+            }
+            Event::View(view) => {
+                self.finished.add_view(view)?;
+                recording.views.push(((**view).clone(), 0));
+            }
+            Event::Task(change) => {
+                if let Change::Mapped(mapping) = &change.change {
+                    recording.catalog.add_mapping(mapping);
+                }
+                recording.processes.apply(change);
+            }
+            Event::Lost(loss) => {
+                let (_, lost) = recording.view(loss.view)?;
+                *lost = lost.saturating_add(loss.samples);
+            }
+            Event::Tick(now) => recording.processes.expire(*now),
+            Event::Warning(text) => recording.warnings.push(text.clone()),
+            Event::End(_) => {
+                Self::export(recording, &*self.symbolizer, &*self.aggregator, &mut self.finished);
+                self.aggregator.clear();
+                self.recording = None;
+            }
+            Event::Start(_) | Event::Answer(_) => {}
+        }
+        self.unwinder.observe(event);
+        self.symbolizer.observe(event);
+        sink.event(event)?;
+        Ok(true)
+    }
+
+    fn try_sample(
+        &mut self,
+        raw: &RawSample,
+        event: &Event,
+        sink: &mut dyn Sink,
+    ) -> Result<bool, PipelineError> {
+        let Some(recording) = &mut self.recording else { return Ok(true) };
+        if recording.view(raw.view)?.0.values.len() != raw.values.len() {
+            return Err(PipelineError::Protocol("a sample whose values do not match its view"));
+        }
+        let Recording { processes, catalog, views, .. } = recording;
+        let frames = &mut self.frames;
+        frames.clear();
+        frames.extend(raw.kernel.iter().zip(0..).map(|(&address, depth)| {
+            let inside_call = address.0.wrapping_sub(u64::from(depth > 0));
+            Frame::new(address, Site::Kernel(RuntimeAddress(inside_call)))
+        }));
+        let unwound = match &raw.stack {
+            Stack::Absent => Unwound::Whole,
+            Stack::Named(given) => {
+                let sites = given.iter().map(|location| catalog.add_given(location));
+                frames.extend(sites.map(|site| Frame::new(RuntimeAddress(0), site)));
+                Unwound::Whole
+            }
+            stack => {
+                let space = processes.space(raw.task.unwrap_or_default().pid);
+                self.unwinder.unwind(stack, space, frames)
+            }
+        };
+        match unwound {
+            Unwound::Waiting(need) => {
+                self.needs.push_back(need);
+                self.unwinder_waits = true;
+                return Ok(false);
+            }
+            Unwound::Whole if frames.len() <= MAX_DEPTH => {}
+            Unwound::Whole | Unwound::Truncated => {
+                frames.truncate(MAX_DEPTH);
+                frames.push(Frame::new(RuntimeAddress(0), Site::Truncated));
+            }
+        }
+
+        let name = raw.task.and_then(|task| processes.thread_name(task));
+        let symbolized = SymbolizedSample {
+            view: raw.view,
+            origin: catalog.add_origin(raw.task, name, &raw.labels),
+            stack: catalog.add_stack(frames, &mut *self.symbolizer),
+            count: raw.count,
+            values: raw.values.clone(),
+        };
+        self.aggregator.add(symbolized, catalog);
+
+        sink.event(event)?;
+        let view = &views[raw.view.0 as usize].0;
+        sink.sample(&UnwoundSample { raw, view, thread_name: name.map(|name| &**name), frames })?;
+        Ok(true)
+    }
+
+    /// Adds a recording's sums to `profile`, with their names.
+    fn export(
+        recording: &Recording,
+        symbolizer: &dyn Symbolizer,
+        aggregator: &dyn Aggregator,
+        profile: &mut ProfileBuilder,
+    ) {
+        let Recording { run, catalog, .. } = recording;
+        profile.add_run(run, recording.now.0.saturating_sub(run.time.0), &recording.warnings);
+        let stacks = catalog.export(symbolizer, profile);
+        let tables: Vec<_> =
+            (recording.views.iter()).map(|(view, lost)| profile.add_lost(&view.name, *lost)).collect();
+        let mut origins = FxHashMap::default();
+        for sum in aggregator.sums() {
+            let origin = *origins.entry(sum.origin).or_insert_with(|| {
+                let mut origin = catalog.origin(sum.origin);
+                origin.labels.extend(run.labels.clone());
+                profile.add_origin(origin)
+            });
+            if let Some(Some(table)) = tables.get(sum.view.0 as usize)
+                && let Some(stack) = stacks.get(sum.stack.index())
+            {
+                profile.add_row(*table, origin, *stack, sum.count, &sum.values);
+            }
+        }
+    }
+}

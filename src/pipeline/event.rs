@@ -1,0 +1,165 @@
+//! Everything that a source can tell the pipeline.
+
+use std::sync::Arc;
+
+use super::{Answer, Labels, Mapping, RawSample, View, ViewId};
+
+/// Nanoseconds on a recording's monotonic clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Time(pub u64);
+
+/// A thread and its process, numbered as in the profiler's PID namespace.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Task {
+    /// The process.
+    pub pid: u32,
+    /// The thread.
+    pub tid: u32,
+}
+
+impl Task {
+    /// The first thread of a process.
+    pub fn leader(pid: u32) -> Self {
+        Self { pid, tid: pid }
+    }
+}
+
+/// One step of a recording. A recording runs from `Start` to `End`, in time order, and a
+/// stream may hold several, one after the other; their profiles are merged.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// A recording begins. Nothing of an earlier one carries over.
+    Start(Box<Run>),
+    /// Declares the recording's next view, before any sample of it.
+    View(Box<View>),
+    /// A thread or its process changed.
+    Task(TaskEvent),
+    /// A sample was taken.
+    Sample(RawSample),
+    /// Samples were taken but not delivered.
+    Lost(Loss),
+    /// All events up to this time have been delivered.
+    Tick(Time),
+    /// Something that the reader of the profile should know.
+    Warning(String),
+    /// The answer to a [`Need`](super::Need).
+    Answer(Answer),
+    /// The recording is over.
+    End(Time),
+}
+
+impl Event {
+    /// When it happened, if it has a time of its own.
+    pub fn time(&self) -> Option<Time> {
+        match self {
+            Self::Start(run) => Some(run.time),
+            Self::Task(event) => Some(event.time),
+            Self::Sample(sample) => Some(sample.time),
+            Self::Tick(time) | Self::End(time) => Some(*time),
+            Self::View(_) | Self::Lost(_) | Self::Warning(_) | Self::Answer(_) => None,
+        }
+    }
+
+    /// Roughly the memory that it holds, for bounding queues.
+    pub(crate) fn footprint(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Sample(sample) => sample.stack.footprint(),
+                _ => 0,
+            }
+    }
+}
+
+/// How native stacks are walked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum UnwindMethod {
+    /// By unwind tables; where there are none, by reading the code, then by frame pointer.
+    #[default]
+    Dwarf,
+    /// By frame pointers alone.
+    FramePointers,
+}
+
+/// The facts about a whole recording.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Run {
+    /// What took the samples, such as `ebpf`.
+    pub source: String,
+    /// What was profiled, for titles: a program's name, or nothing.
+    pub subject: String,
+    /// When it began, on its own clock.
+    pub time: Time,
+    /// When it began, in nanoseconds since 1970; 0 if unknown.
+    pub wall_time: u64,
+    /// Free text that outputs carry along, by convention `key=value`.
+    pub tags: Vec<String>,
+    /// Labels for every sample. They win over a sample's own.
+    pub labels: Labels,
+    /// How its stacks are to be unwound.
+    pub unwind: UnwindMethod,
+}
+
+impl Run {
+    /// A recording by `source` that begins at `time`.
+    pub fn new(source: &str, time: Time) -> Self {
+        Self { source: source.into(), time, ..Self::default() }
+    }
+}
+
+/// A change to one thread or its process.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TaskEvent {
+    /// When.
+    pub time: Time,
+    /// To whom.
+    pub task: Task,
+    /// What.
+    pub change: Change,
+}
+
+impl TaskEvent {
+    /// `change` happened to `task` at `time`.
+    pub fn new(time: Time, task: Task, change: Change) -> Self {
+        Self { time, task, change }
+    }
+}
+
+/// What can happen to a task.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Change {
+    /// The process was already running. Its threads and mappings follow, and replace all that
+    /// was known under its pid.
+    Found,
+    /// This task created it, as a thread or, with another pid, as a copy of its process.
+    BornOf(Task),
+    /// The process began a new program of this name, with no mappings yet.
+    Exec(Arc<str>),
+    /// The thread has this name from now on.
+    Named(Arc<str>),
+    /// The process mapped executable memory, replacing whatever was there.
+    Mapped(Mapping),
+    /// The thread ended.
+    Exited,
+}
+
+/// Samples that never reached the pipeline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Loss {
+    /// The view that they belonged to.
+    pub view: ViewId,
+    /// How many.
+    pub samples: u64,
+}
+
+impl Loss {
+    /// `samples` of `view` were lost.
+    pub fn new(view: ViewId, samples: u64) -> Self {
+        Self { view, samples }
+    }
+}

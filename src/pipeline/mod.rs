@@ -1,0 +1,39 @@
+//! The core: the events that flow between stages, the five stage traits, and the
+//! [`Pipeline`] that joins them. Nothing here opens a file, reads a clock or starts a thread.
+
+mod address;
+mod catalog;
+mod driver;
+mod event;
+mod location;
+mod module;
+mod need;
+mod processes;
+mod profile;
+mod sample;
+mod snapshot;
+mod space;
+mod stage;
+mod sums;
+mod tree;
+mod view;
+
+pub use address::{ElfAddress, FileOffset, RuntimeAddress};
+pub use catalog::{Catalog, MAX_ORIGINS, OriginId};
+pub use driver::{Pipeline, PipelineError};
+pub use event::{Change, Event, Loss, Run, Task, TaskEvent, Time, UnwindMethod};
+pub use location::{Binary, FrameKind, Location, Symbol};
+pub use module::{Bytes, Contents, Module, ModuleId, Whereabouts};
+pub use need::{Answer, CODE_BLOCK_BYTES, Need, Resolver, Section, Segment, UnwindTables};
+pub(crate) use processes::Processes;
+pub use profile::{Extent, MergeError, Origin, Profile, Quality, Row, SelectError, Selection, Table, Thread};
+pub use sample::{
+    Frame, LabelValue, Labels, MAX_DEPTH, RawSample, Site, Stack, SymbolizedSample, UnwoundSample, Values,
+};
+pub use snapshot::{Arch, MAX_STACK_BYTES, MemoryRange, Registers, Snapshot};
+pub use space::{AddressSpace, Mapping};
+pub use stage::{Aggregator, BoxError, Control, Flow, Sink, Source, Symbolizer, Unwinder, Unwound};
+pub use sums::Sums;
+pub use tree::StackId;
+pub(crate) use tree::StackTree;
+pub use view::{Accumulation, ValueType, View, ViewId};

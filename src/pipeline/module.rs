@@ -1,0 +1,96 @@
+//! A file of code that a process has mapped, and the way to its bytes.
+
+use std::fmt;
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+/// Bytes that are owned or mapped.
+pub type Bytes = Box<dyn AsRef<[u8]> + Send + Sync>;
+
+/// Random access to a file's bytes, handed to the parsers so that they open nothing themselves.
+pub trait Contents: Send + Sync {
+    /// The file's length.
+    fn size(&self) -> u64;
+
+    /// Exactly the bytes in `range`. Fails if the file is no longer what it was when mapped.
+    fn read(&self, range: Range<u64>) -> io::Result<Bytes>;
+
+    /// Fails if bytes that were read earlier may have changed since, as mapped ones can.
+    fn check(&self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Contents for Vec<u8> {
+    fn size(&self) -> u64 {
+        self.len() as u64
+    }
+
+    fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
+        let bytes = self.get(range.start as usize..range.end as usize);
+        Ok(Box::new(bytes.ok_or(io::ErrorKind::UnexpectedEof)?.to_vec()))
+    }
+}
+
+/// Where a module's bytes can be had.
+#[derive(Clone)]
+#[non_exhaustive]
+pub enum Whereabouts {
+    /// At the module's path on this machine, unless that file has another build id.
+    AtPath,
+    /// The source holds the very file that was mapped.
+    Held(Arc<dyn Contents>),
+    /// Nowhere: it is anonymous memory, or the file could not be opened.
+    Unavailable,
+    /// The recording carries the answers about it, so this machine's files are not consulted.
+    Recorded,
+}
+
+/// Tells modules apart within this process. It never reaches an output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ModuleId(u32);
+
+/// An executable, a shared library, the vdso, or anonymous executable memory.
+///
+/// A source makes one `Module` for each distinct file, and shares it among all mappings of it.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Module {
+    /// Unique to this module.
+    pub id: ModuleId,
+    /// The path as the target sees it, or a name in brackets such as `[vdso]`.
+    pub path: Arc<str>,
+    /// The GNU build id; empty if there is none.
+    pub build_id: Arc<[u8]>,
+    /// Where its bytes are.
+    pub whereabouts: Whereabouts,
+}
+
+impl Module {
+    /// The path that stands for executable memory with no file behind it.
+    pub const ANONYMOUS: &'static str = "[anon]";
+
+    /// A module that is distinct from all others.
+    pub fn new(path: &str, build_id: &[u8], whereabouts: Whereabouts) -> Arc<Self> {
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        Arc::new(Self {
+            id: ModuleId(NEXT.fetch_add(1, Ordering::Relaxed)),
+            path: path.into(),
+            build_id: build_id.into(),
+            whereabouts,
+        })
+    }
+
+    /// Whether this is memory with no file, as a JIT compiler fills it.
+    pub fn is_anonymous(&self) -> bool {
+        &*self.path == Self::ANONYMOUS
+    }
+}
+
+impl fmt::Debug for Module {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Module({:?}, {})", self.path, hex::encode(&self.build_id))
+    }
+}

@@ -1,0 +1,102 @@
+//! What a stage asks of the world outside, and the answers that come back.
+
+use std::sync::Arc;
+
+use super::{ElfAddress, FileOffset, Module, Symbol};
+
+/// The size and alignment of the blocks in which machine code is asked for.
+pub const CODE_BLOCK_BYTES: u64 = 4096;
+
+/// Something that a stage lacks. Each need gets exactly one [`Answer`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Need {
+    /// A module's unwind tables. Samples are held back until they come.
+    Tables(Arc<Module>),
+    /// The block of a module's file at this offset, to unwind code that has no tables.
+    Code(Arc<Module>, FileOffset),
+    /// The names at these offsets in a module.
+    Names(Arc<Module>, Vec<FileOffset>),
+}
+
+impl Need {
+    /// The answer when there is nothing to be had.
+    pub fn not_found(&self) -> Answer {
+        match self {
+            Self::Tables(module) => Answer::Tables(module.clone(), None),
+            Self::Code(module, offset) => Answer::Code(module.clone(), *offset, Arc::default()),
+            Self::Names(module, _) => Answer::Names(module.clone(), Vec::new()),
+        }
+    }
+}
+
+/// The reply to a [`Need`] of the same name.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Answer {
+    /// The tables, or `None` if the file cannot be read.
+    Tables(Arc<Module>, Option<Arc<UnwindTables>>),
+    /// The block: short at the end of the file, and empty if it cannot be read.
+    Code(Arc<Module>, FileOffset, Arc<[u8]>),
+    /// The functions at each offset that has any, innermost first.
+    Names(Arc<Module>, Vec<(FileOffset, Vec<Symbol>)>),
+}
+
+/// Answers needs at the edge, where files may be read. It is called from several threads.
+pub trait Resolver: Send + Sync {
+    /// The answer to `need`. Problems that the user should hear of go into `warnings`.
+    fn resolve(&self, need: &Need, warnings: &mut Vec<String>) -> Answer;
+}
+
+/// An executable `PT_LOAD` segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Segment {
+    /// Where it begins in the file.
+    pub offset: FileOffset,
+    /// Where it begins in the ELF address space.
+    pub address: ElfAddress,
+    /// Its size in the file.
+    pub size: u64,
+}
+
+impl Segment {
+    /// The ELF address of `offset`, by the one of `segments` that covers it.
+    ///
+    /// Linkers differ in how far addresses run ahead of offsets, from segment to segment, so
+    /// one bias for a whole file would be wrong.
+    pub fn translate(segments: &[Self], offset: FileOffset) -> Option<ElfAddress> {
+        segments.iter().find_map(|segment| {
+            let within = offset.0.checked_sub(segment.offset.0).filter(|at| *at < segment.size)?;
+            segment.address.0.checked_add(within).map(ElfAddress)
+        })
+    }
+}
+
+/// The uncompressed bytes of an ELF section; empty if the file lacks it.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Section {
+    /// Its address, which relative pointers in it count from.
+    pub address: ElfAddress,
+    /// Its bytes.
+    pub bytes: Arc<[u8]>,
+}
+
+impl std::fmt::Debug for Section {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Section({:?}, {} bytes)", self.address, self.bytes.len())
+    }
+}
+
+/// The parts of an ELF file that unwinding needs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct UnwindTables {
+    /// The executable segments.
+    pub segments: Vec<Segment>,
+    /// The entry point; 0 if there is none.
+    pub entry: ElfAddress,
+    /// `.eh_frame`.
+    pub eh_frame: Section,
+    /// `.debug_frame`.
+    pub debug_frame: Section,
+}

@@ -1,0 +1,201 @@
+//! Collects rows from any number of recordings, and puts them in an order that depends on
+//! nothing but their content.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::{About, Extent, Origin, Profile, Row, Table};
+use crate::pipeline::{Binary, Location, Run, StackId, StackTree, Values, View};
+
+/// Two views of one name measure different things.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("cannot merge {first} with {second}: their units differ")]
+#[non_exhaustive]
+pub struct MergeError {
+    /// The values of the earlier view, as `name/unit`.
+    pub first: String,
+    /// The values of the later view.
+    pub second: String,
+}
+
+#[derive(Clone)]
+struct Sheet {
+    view: View,
+    lost: u64,
+    rows: FxHashMap<(u32, StackId), (u64, Values)>,
+}
+
+#[derive(Clone, Default)]
+pub(in crate::pipeline) struct ProfileBuilder {
+    about: About,
+    sheets: Vec<Sheet>,
+    binaries: BTreeMap<Arc<Binary>, Option<Extent>>,
+    locations: IndexSet<Location, FxBuildHasher>,
+    origins: IndexSet<Origin, FxBuildHasher>,
+    stacks: StackTree<u32>,
+}
+
+impl About {
+    fn add(&mut self, other: Self) {
+        self.sources.extend(other.sources);
+        self.subjects.extend(other.subjects);
+        self.tags.extend(other.tags);
+        self.warnings.extend(other.warnings);
+        self.wall_time = self.wall_time.into_iter().chain(other.wall_time).min();
+        self.nanoseconds = self.nanoseconds.saturating_add(other.nanoseconds);
+    }
+}
+
+impl ProfileBuilder {
+    pub(in crate::pipeline) fn add_run(&mut self, run: &Run, nanoseconds: u64, warnings: &[String]) {
+        self.about.add(About {
+            sources: [run.source.clone()].into(),
+            subjects: Some(run.subject.clone()).filter(|name| !name.is_empty()).into_iter().collect(),
+            tags: run.tags.iter().cloned().collect(),
+            warnings: warnings.iter().cloned().collect(),
+            wall_time: Some(run.wall_time).filter(|time| *time != 0),
+            nanoseconds,
+        });
+    }
+
+    pub(in crate::pipeline) fn add_view(&mut self, view: &View) -> Result<(), MergeError> {
+        match self.sheets.iter_mut().find(|sheet| sheet.view.name == view.name) {
+            None => self.sheets.push(Sheet { view: view.clone(), lost: 0, rows: FxHashMap::default() }),
+            Some(Sheet { view: first, .. }) if first.values == view.values => {
+                first.period = first.period.max(view.period);
+                first.counted &= view.counted;
+            }
+            Some(sheet) => return Err(MergeError { first: sheet.view.units(), second: view.units() }),
+        }
+        Ok(())
+    }
+
+    /// Counts lost samples of an added view, and returns the number that its rows go by.
+    pub(in crate::pipeline) fn add_lost(&mut self, view: &str, lost: u64) -> Option<usize> {
+        let table = self.sheets.iter().position(|sheet| sheet.view.name == view)?;
+        self.sheets[table].lost = self.sheets[table].lost.saturating_add(lost);
+        Some(table)
+    }
+
+    pub(in crate::pipeline) fn add_binary(
+        &mut self,
+        binary: Arc<Binary>,
+        extent: Option<Extent>,
+    ) -> Arc<Binary> {
+        let known = self.binaries.entry(binary.clone()).or_default();
+        if let Some(extent) = extent {
+            known.get_or_insert(extent).widen(extent);
+        }
+        binary
+    }
+
+    pub(in crate::pipeline) fn add_location(&mut self, location: Location) -> u32 {
+        self.locations.insert_full(location).0 as u32
+    }
+
+    pub(in crate::pipeline) fn add_stack(&mut self, caller: StackId, location: u32) -> StackId {
+        self.stacks.push(caller, location).0
+    }
+
+    pub(in crate::pipeline) fn add_origin(&mut self, origin: Origin) -> u32 {
+        self.origins.insert_full(origin).0 as u32
+    }
+
+    pub(in crate::pipeline) fn add_row(
+        &mut self,
+        table: usize,
+        origin: u32,
+        stack: StackId,
+        count: u64,
+        values: &[i64],
+    ) {
+        let row = self.sheets[table].rows.entry((origin, stack)).or_default();
+        row.0 = row.0.saturating_add(count);
+        row.1.add(values);
+    }
+
+    pub(super) fn add_profile(&mut self, profile: &Profile) -> Result<(), MergeError> {
+        self.about.add(profile.about.clone());
+        for (binary, extent) in &profile.binaries {
+            self.add_binary(binary.clone(), *extent);
+        }
+        let locations: Vec<_> = profile.locations.iter().map(|it| self.add_location(it.clone())).collect();
+        let stacks = (profile.stacks)
+            .derive(StackId::EMPTY, |caller, index| self.add_stack(*caller, locations[index as usize]));
+        for table in &profile.tables {
+            self.add_view(&table.view)?;
+            let Some(number) = self.add_lost(&table.view.name, table.lost) else { continue };
+            for row in &table.rows {
+                let origin = self.add_origin((*row.origin).clone());
+                self.add_row(number, origin, stacks[row.stack.index()], row.count, &row.values);
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps what rows refer to, and numbers it by content.
+    pub(in crate::pipeline) fn finish(self) -> Profile {
+        let mut stack_is_used = vec![false; self.stacks.len()];
+        let mut location_is_used = vec![false; self.locations.len()];
+        for (_, stack) in self.sheets.iter().flat_map(|sheet| sheet.rows.keys()) {
+            stack_is_used[stack.index()] = true;
+        }
+        for (stack, caller, location) in self.stacks.iter().rev() {
+            if stack_is_used[stack.index()] {
+                stack_is_used[caller.index()] = true;
+                location_is_used[location as usize] = true;
+            }
+        }
+        let (locations, location_rank) = sorted(self.locations, |index| location_is_used[index]);
+        let (origins, origin_rank) = sorted(self.origins, |_| true);
+        let origins: Vec<_> = origins.into_iter().map(Arc::new).collect();
+
+        let callees = self.stacks.callees(|location| location_rank[location as usize]);
+        drop(self.stacks);
+        let mut stacks = StackTree::default();
+        let mut renumbered = vec![StackId::EMPTY; stack_is_used.len()];
+        let mut pending = vec![StackId::EMPTY];
+        while let Some(caller) = pending.pop() {
+            for &(stack, location) in callees.of(caller).iter().filter(|it| stack_is_used[it.0.index()]) {
+                let pushed = stacks.push(renumbered[caller.index()], location_rank[location as usize]);
+                renumbered[stack.index()] = pushed.0;
+                pending.push(stack);
+            }
+        }
+
+        let tables = self.sheets.into_iter().map(|sheet| {
+            let mut rows: Vec<_> = (sheet.rows.into_iter())
+                .map(|((origin, stack), sums)| {
+                    ((origin_rank[origin as usize], renumbered[stack.index()]), sums)
+                })
+                .collect();
+            rows.sort_unstable_by_key(|(key, _)| *key);
+            let rows = rows.into_iter().map(|((origin, stack), (count, values))| Row {
+                origin: origins[origin as usize].clone(),
+                stack,
+                count,
+                values,
+            });
+            Table { view: sheet.view, rows: rows.collect(), lost: sheet.lost }
+        });
+        let mut binaries = BTreeMap::new();
+        for binary in locations.iter().filter_map(|location| location.binary.as_ref()) {
+            binaries.entry(binary.clone()).or_insert_with(|| self.binaries.get(binary).copied().flatten());
+        }
+        Profile { about: self.about, tables: tables.collect(), binaries, locations, stacks }
+    }
+}
+
+/// The items to `keep` in order, and for each old index the new one.
+fn sorted<T: Ord>(items: IndexSet<T, FxBuildHasher>, keep: impl Fn(usize) -> bool) -> (Vec<T>, Vec<u32>) {
+    let mut rank = vec![0; items.len()];
+    let mut kept: Vec<_> = items.into_iter().enumerate().filter(|(index, _)| keep(*index)).collect();
+    kept.sort_unstable_by(|a, b| a.1.cmp(&b.1));
+    for (new, (old, _)) in kept.iter().enumerate() {
+        rank[*old] = new as u32;
+    }
+    (kept.into_iter().map(|(_, item)| item).collect(), rank)
+}

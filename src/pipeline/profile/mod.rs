@@ -1,0 +1,186 @@
+//! The result of a run: for each view, weights by thread, labels and named stack.
+
+mod builder;
+mod quality;
+mod selection;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use builder::MergeError;
+pub(super) use builder::ProfileBuilder;
+pub use quality::Quality;
+pub use selection::{SelectError, Selection};
+
+use super::{Binary, Labels, Location, Mapping, StackId, StackTree, Task, Values, View};
+
+/// The thread that a row's samples were taken of.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub struct Thread {
+    /// Its name when they were taken.
+    pub name: Arc<str>,
+    /// Its ids, unless the row stands for many threads.
+    pub task: Option<Task>,
+}
+
+/// All that tells a row apart, beside its stack.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub struct Origin {
+    /// The thread, unless the input had none.
+    pub thread: Option<Thread>,
+    /// The labels.
+    pub labels: Labels,
+}
+
+impl Origin {
+    /// The label that replaces all others past [`MAX_ORIGINS`](super::MAX_ORIGINS).
+    pub const OTHER: &'static str = "[other]";
+}
+
+/// The sum of all samples with one origin and one stack.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Row {
+    /// Their thread and labels.
+    pub origin: Arc<Origin>,
+    /// Their stack; see [`Profile::frames`].
+    pub stack: StackId,
+    /// The number of observations.
+    pub count: u64,
+    /// The sums of their values.
+    pub values: Values,
+}
+
+/// One view's rows.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Table {
+    /// What they measure.
+    pub view: View,
+    /// The rows, ordered by content.
+    pub rows: Vec<Row>,
+    /// The number of samples that were lost, and so are in no row.
+    pub lost: u64,
+}
+
+/// The part of a binary that was mapped, and one of the places where it was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Extent {
+    /// The address at which offset 0 was, or would have been.
+    pub bias: u64,
+    /// The lowest mapped offset.
+    pub start: u64,
+    /// The offset after the highest mapped one.
+    pub end: u64,
+}
+
+impl Extent {
+    pub(super) fn of(mapping: &Mapping) -> Self {
+        Self {
+            bias: mapping.start.0.wrapping_sub(mapping.offset.0),
+            start: mapping.offset.0,
+            end: mapping.offset_of(mapping.end).0,
+        }
+    }
+
+    /// Takes `other` in. The order of calls does not matter.
+    pub(super) fn widen(&mut self, other: Self) {
+        self.bias = self.bias.min(other.bias);
+        self.start = self.start.min(other.start);
+        self.end = self.end.max(other.end);
+    }
+}
+
+/// What a profile says of its recordings as a whole.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct About {
+    sources: BTreeSet<String>,
+    subjects: BTreeSet<String>,
+    tags: BTreeSet<String>,
+    warnings: BTreeSet<String>,
+    wall_time: Option<u64>,
+    nanoseconds: u64,
+}
+
+/// The sums of one recording or several, with names.
+///
+/// Everything in it is ordered by content, so profiles of the same samples are equal, however
+/// they were come by.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Profile {
+    about: About,
+    tables: Vec<Table>,
+    binaries: BTreeMap<Arc<Binary>, Option<Extent>>,
+    locations: Vec<Location>,
+    stacks: StackTree<u32>,
+}
+
+impl Profile {
+    /// One table for each view, in the order in which they were declared.
+    pub fn tables(&self) -> &[Table] {
+        &self.tables
+    }
+
+    /// A stack's frames, innermost first. A cut stack ends in a frame of
+    /// [`FrameKind::Truncated`](super::FrameKind::Truncated).
+    pub fn frames(&self, stack: StackId) -> impl Iterator<Item = &Location> {
+        self.stacks.frames(stack).map(|index| &self.locations[index as usize])
+    }
+
+    /// Every distinct frame.
+    pub fn locations(&self) -> &[Location] {
+        &self.locations
+    }
+
+    /// The stacks, whose frames are indices of [`Self::locations`].
+    pub(crate) fn stacks(&self) -> &StackTree<u32> {
+        &self.stacks
+    }
+
+    /// Every binary that has a frame, and where it was mapped if that is known.
+    pub fn binaries(&self) -> impl Iterator<Item = (&Binary, Option<Extent>)> {
+        self.binaries.iter().map(|(binary, extent)| (&**binary, *extent))
+    }
+
+    /// What took the samples, such as `ebpf`.
+    pub fn sources(&self) -> impl Iterator<Item = &str> {
+        self.about.sources.iter().map(String::as_str)
+    }
+
+    /// The names of the programs that were profiled, where they are known.
+    pub fn subjects(&self) -> impl Iterator<Item = &str> {
+        self.about.subjects.iter().map(String::as_str)
+    }
+
+    /// The recordings' tags.
+    pub fn tags(&self) -> impl Iterator<Item = &str> {
+        self.about.tags.iter().map(String::as_str)
+    }
+
+    /// What went wrong while recording or reading.
+    pub fn warnings(&self) -> impl Iterator<Item = &str> {
+        self.about.warnings.iter().map(String::as_str)
+    }
+
+    /// When the earliest recording began, in nanoseconds since 1970.
+    pub fn wall_time(&self) -> Option<u64> {
+        self.about.wall_time
+    }
+
+    /// The sum of the recordings' lengths.
+    pub fn duration(&self) -> Duration {
+        Duration::from_nanos(self.about.nanoseconds)
+    }
+
+    /// The sum of this profile and `other`, view by view.
+    pub fn merge(&self, other: &Self) -> Result<Self, MergeError> {
+        let mut sum = ProfileBuilder::default();
+        sum.add_profile(self)?;
+        sum.add_profile(other)?;
+        Ok(sum.finish())
+    }
+}

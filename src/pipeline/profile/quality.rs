@@ -1,0 +1,107 @@
+//! How far a profile can be trusted: what was lost, cut or left without a name.
+
+use std::fmt;
+
+use super::{Origin, Profile, Table};
+use crate::pipeline::FrameKind;
+
+/// Counts of what a profile has and lacks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Quality {
+    /// Samples in the profile.
+    pub samples: u64,
+    /// Samples that were lost before they reached it.
+    pub lost: u64,
+    /// Samples whose stack does not reach its root.
+    pub truncated: u64,
+    /// Samples with no stack at all, such as those of a process that is being torn down.
+    pub without_stack: u64,
+    /// Samples whose thread ids and labels were replaced by `[other]`.
+    pub pooled: u64,
+    /// Frames in all samples, not counting inlined ones.
+    pub frames: u64,
+    /// Those of them that have a name.
+    pub named_frames: u64,
+}
+
+impl Quality {
+    /// The share of the samples with a stack whose stack is whole.
+    pub fn whole_share(&self) -> Option<f64> {
+        let with_stack = self.samples.saturating_sub(self.without_stack);
+        share(with_stack.saturating_sub(self.truncated), with_stack)
+    }
+
+    /// The share of frames that have a name.
+    pub fn named_share(&self) -> Option<f64> {
+        share(self.named_frames, self.frames)
+    }
+}
+
+fn share(part: u64, whole: u64) -> Option<f64> {
+    (whole > 0).then(|| part as f64 / whole as f64)
+}
+
+/// One line, such as `812 samples, 0 lost, 1 truncated; 99.8% of stacks whole, 97.0% of frames named`.
+impl fmt::Display for Quality {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plural = if self.samples == 1 { "" } else { "s" };
+        write!(f, "{} sample{plural}, {} lost, {} truncated", self.samples, self.lost, self.truncated)?;
+        if self.without_stack > 0 {
+            write!(f, ", {} with no stack", self.without_stack)?;
+        }
+        if self.pooled > 0 {
+            write!(f, ", {} labelled {}", self.pooled, Origin::OTHER)?;
+        }
+        // Rounded down, so that 100% means all.
+        let percent = |share: f64| (share * 1000.0).floor() / 10.0;
+        if let (Some(whole), Some(named)) = (self.whole_share(), self.named_share()) {
+            write!(f, "; {:.1}% of stacks whole, {:.1}% of frames named", percent(whole), percent(named))?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct StackFacts {
+    frames: u32,
+    named: u32,
+    truncated: bool,
+}
+
+impl Profile {
+    /// The quality of all views together.
+    pub fn quality(&self) -> Quality {
+        self.quality_of(&self.tables)
+    }
+
+    pub(crate) fn quality_of<'a>(&self, tables: impl IntoIterator<Item = &'a Table>) -> Quality {
+        let facts = self.stacks.derive(StackFacts::default(), |caller, index| {
+            let location = &self.locations[index as usize];
+            let is_mark = location.kind == FrameKind::Truncated;
+            StackFacts {
+                frames: caller.frames + u32::from(!is_mark),
+                named: caller.named + u32::from(!location.symbols.is_empty()),
+                truncated: caller.truncated || is_mark,
+            }
+        });
+        let mut quality = Quality::default();
+        for table in tables {
+            quality.lost = quality.lost.saturating_add(table.lost);
+            for row in &table.rows {
+                let stack = facts[row.stack.index()];
+                for (sum, each) in [
+                    (&mut quality.samples, 1),
+                    (&mut quality.truncated, u32::from(stack.truncated)),
+                    (&mut quality.without_stack, u32::from(stack.frames == 0 && !stack.truncated)),
+                    (&mut quality.pooled, u32::from(row.origin.labels.contains_key(Origin::OTHER))),
+                    (&mut quality.frames, stack.frames),
+                    (&mut quality.named_frames, stack.named),
+                ] {
+                    *sum = sum.saturating_add(row.count.saturating_mul(each.into()));
+                }
+            }
+        }
+        quality
+    }
+}

@@ -1,0 +1,98 @@
+//! Picks the one view and the one value that most output formats have room for.
+
+use super::{Profile, Row, Table};
+use crate::pipeline::ValueType;
+
+/// The name under which a view's sample counts can be selected as its value.
+const SAMPLES: &str = "samples";
+
+/// Which view and value to show. By default, the first view and its default value.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Selection {
+    /// The view's name.
+    pub view: Option<String>,
+    /// The value's name, or `samples` for counts.
+    pub value: Option<String>,
+}
+
+/// A selection names something that the profile lacks.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SelectError {
+    /// Nothing was recorded at all.
+    #[error("the profile has no views")]
+    Empty,
+    /// No view has the name.
+    #[error("there is no view {wanted:?}; choose one of {known:?}")]
+    View {
+        /// The name that was asked for.
+        wanted: String,
+        /// The names that exist.
+        known: Vec<String>,
+    },
+    /// The view has no value of the name.
+    #[error("there is no value {wanted:?}; choose one of {known:?}")]
+    Value {
+        /// The name that was asked for.
+        wanted: String,
+        /// The names that exist.
+        known: Vec<String>,
+    },
+}
+
+impl From<SelectError> for std::io::Error {
+    fn from(error: SelectError) -> Self {
+        Self::new(std::io::ErrorKind::InvalidInput, error)
+    }
+}
+
+/// One value of one table.
+pub(crate) struct Column<'a> {
+    pub table: &'a Table,
+    /// The index among the view's values, or `None` for the counts.
+    pub index: Option<usize>,
+}
+
+impl Column<'_> {
+    pub(crate) fn value_type(&self) -> ValueType {
+        let value = self.index.map(|index| self.table.view.values[index].clone());
+        value.unwrap_or_else(|| ValueType::new(SAMPLES, "count"))
+    }
+
+    pub(crate) fn value(&self, row: &Row) -> i64 {
+        match self.index {
+            Some(index) => row.values.get(index).copied().unwrap_or_default(),
+            None => i64::try_from(row.count).unwrap_or(i64::MAX),
+        }
+    }
+}
+
+impl Selection {
+    /// The default value of the view `name`.
+    pub fn of_view(name: &str) -> Self {
+        Self { view: Some(name.into()), value: None }
+    }
+
+    pub(crate) fn column<'a>(&self, profile: &'a Profile) -> Result<Column<'a>, SelectError> {
+        let tables = profile.tables();
+        let table = match &self.view {
+            None => tables.first().ok_or(SelectError::Empty)?,
+            Some(wanted) => tables.iter().find(|table| table.view.name == *wanted).ok_or_else(|| {
+                let known = tables.iter().map(|table| table.view.name.clone()).collect();
+                SelectError::View { wanted: wanted.clone(), known }
+            })?,
+        };
+        let view = &table.view;
+        let Some(wanted) = &self.value else {
+            return Ok(Column { table, index: Some(view.default_value) });
+        };
+        let index = view.values.iter().position(|value| value.name == *wanted);
+        if index.is_some() || (view.counted && wanted == SAMPLES) {
+            return Ok(Column { table, index });
+        }
+        let names = view.values.iter().map(|value| value.name.clone());
+        let known = names.chain(view.counted.then(|| SAMPLES.into())).collect();
+        Err(SelectError::Value { wanted: wanted.clone(), known })
+    }
+}

@@ -1,0 +1,199 @@
+//! A sample in its three states: raw, unwound and symbolized.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{
+    FileOffset, Location, ModuleId, OriginId, RuntimeAddress, Snapshot, StackId, Task, Time, View, ViewId,
+};
+
+/// The most frames in one stack. A deeper stack keeps its innermost frames and is marked.
+pub const MAX_DEPTH: usize = 65_536;
+
+/// One number for each of a view's value types.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Values(SmallVec<[i64; 2]>);
+
+impl Values {
+    /// Adds `other`, column by column. Sums stop at the ends of `i64`.
+    pub fn add(&mut self, other: &[i64]) {
+        if self.0.len() < other.len() {
+            self.0.resize(other.len(), 0);
+        }
+        for (sum, value) in self.0.iter_mut().zip(other) {
+            *sum = sum.saturating_add(*value);
+        }
+    }
+}
+
+impl From<&[i64]> for Values {
+    fn from(values: &[i64]) -> Self {
+        Self(SmallVec::from_slice(values))
+    }
+}
+
+impl std::ops::Deref for Values {
+    type Target = [i64];
+
+    fn deref(&self) -> &[i64] {
+        &self.0
+    }
+}
+
+/// The value of a label.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum LabelValue {
+    /// Text.
+    Text(Arc<str>),
+    /// A number.
+    Number(i64),
+}
+
+impl fmt::Display for LabelValue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Text(text) => text.fmt(f),
+            Self::Number(number) => number.fmt(f),
+        }
+    }
+}
+
+/// Facts about a sample beside its stack, by key.
+pub type Labels = BTreeMap<Arc<str>, LabelValue>;
+
+/// What a source knows of a sample's user-space stack.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stack {
+    /// There is none, as in a kernel thread or a process whose memory is gone.
+    #[default]
+    Absent,
+    /// Registers and memory, still to be unwound.
+    Raw(Box<Snapshot>),
+    /// The program counter, then return addresses, as the kernel or the hardware walked them.
+    Chain(Vec<RuntimeAddress>),
+    /// Frames that are already named, innermost first.
+    Named(Vec<Arc<Location>>),
+}
+
+impl Stack {
+    pub(super) fn footprint(&self) -> usize {
+        match self {
+            Self::Absent => 0,
+            Self::Raw(snapshot) => size_of::<Snapshot>() + snapshot.size(),
+            Self::Chain(addresses) => size_of_val(addresses.as_slice()),
+            Self::Named(locations) => size_of_val(locations.as_slice()),
+        }
+    }
+}
+
+/// A sample as a source delivers it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RawSample {
+    /// What it measures.
+    pub view: ViewId,
+    /// When it was taken.
+    pub time: Time,
+    /// The thread that it was taken of, if known.
+    pub task: Option<Task>,
+    /// The CPU that it was taken on, if known.
+    pub cpu: Option<u32>,
+    /// How many observations it stands for.
+    pub count: u64,
+    /// Its weights.
+    pub values: Values,
+    /// Its own labels.
+    pub labels: Labels,
+    /// Its user-space stack.
+    pub stack: Stack,
+    /// The kernel's program counter, then its return addresses.
+    pub kernel: Vec<RuntimeAddress>,
+}
+
+impl RawSample {
+    /// One observation, of no particular thread.
+    pub fn new(view: ViewId, time: Time, values: &[i64], stack: Stack) -> Self {
+        Self {
+            view,
+            time,
+            task: None,
+            cpu: None,
+            count: 1,
+            values: values.into(),
+            labels: Labels::new(),
+            stack,
+            kernel: Vec::new(),
+        }
+    }
+}
+
+/// A place in code, whatever process it ran in. Equal sites have equal names.
+///
+/// The site of a return address is one byte before it, inside the call instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Site {
+    /// In a mapped module.
+    Native(ModuleId, FileOffset),
+    /// In the kernel.
+    Kernel(RuntimeAddress),
+    /// Outside every known mapping.
+    Unknown,
+    /// Stands for the frames up to the root that were not reached.
+    Truncated,
+    /// A frame that came with its names; see [`Catalog::given`](super::Catalog::given).
+    Given(u32),
+}
+
+/// One frame of an unwound stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Frame {
+    /// The program counter or return address; 0 if there is none.
+    pub address: RuntimeAddress,
+    /// The code that it belongs to.
+    pub site: Site,
+}
+
+impl Frame {
+    /// A frame at `address`, which lies at `site`.
+    pub fn new(address: RuntimeAddress, site: Site) -> Self {
+        Self { address, site }
+    }
+}
+
+/// A sample whose stack is a list of frames.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct UnwoundSample<'a> {
+    /// The sample as it came.
+    pub raw: &'a RawSample,
+    /// What it measures.
+    pub view: &'a View,
+    /// Its thread's name at the time.
+    pub thread_name: Option<&'a str>,
+    /// Its frames, innermost first. The last is [`Site::Truncated`] if the stack is not whole.
+    pub frames: &'a [Frame],
+}
+
+/// A sample reduced to ids in the [`Catalog`](super::Catalog). The symbolizer has been told of
+/// all its frames; their names are filled in when a profile is made.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SymbolizedSample {
+    /// What it measures.
+    pub view: ViewId,
+    /// Its thread and labels.
+    pub origin: OriginId,
+    /// Its stack.
+    pub stack: StackId,
+    /// How many observations it stands for.
+    pub count: u64,
+    /// Its weights.
+    pub values: Values,
+}

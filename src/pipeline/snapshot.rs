@@ -1,0 +1,116 @@
+//! A thread's registers and stack memory at the moment of a sample.
+
+use super::RuntimeAddress;
+
+/// The most stack memory that one sample may hold.
+pub const MAX_STACK_BYTES: usize = 16 << 20;
+
+/// The instruction set that a thread was running.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Arch {
+    /// 64-bit x86.
+    X86_64,
+    /// One that cannot be unwound. Only the program counter means anything.
+    Other,
+}
+
+/// The program counter, and those general registers that are known, by DWARF number.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Registers {
+    arch: Arch,
+    pc: RuntimeAddress,
+    known: u32,
+    values: [u64; Self::COUNT],
+}
+
+impl Registers {
+    /// Register numbers are below this.
+    pub const COUNT: usize = 32;
+
+    /// Only the program counter is known.
+    pub fn new(arch: Arch, pc: RuntimeAddress) -> Self {
+        Self { arch, pc, known: 0, values: [0; Self::COUNT] }
+    }
+
+    /// The instruction set.
+    pub fn arch(&self) -> Arch {
+        self.arch
+    }
+
+    /// The address of the next instruction.
+    pub fn pc(&self) -> RuntimeAddress {
+        self.pc
+    }
+
+    /// A register's value, if known.
+    pub fn get(&self, number: u16) -> Option<u64> {
+        let value = *self.values.get(usize::from(number))?;
+        (self.known >> number & 1 == 1).then_some(value)
+    }
+
+    /// Makes a register known. Numbers from [`Self::COUNT`] on are ignored.
+    pub fn set(&mut self, number: u16, value: u64) {
+        if let Some(slot) = self.values.get_mut(usize::from(number)) {
+            *slot = value;
+            self.known |= 1 << number;
+        }
+    }
+
+    /// The known registers, by rising number.
+    pub fn iter(&self) -> impl Iterator<Item = (u16, u64)> {
+        (0..Self::COUNT as u16).filter_map(|number| Some((number, self.get(number)?)))
+    }
+}
+
+/// A stretch of a process's memory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MemoryRange {
+    /// The address of the first byte.
+    pub start: RuntimeAddress,
+    /// The bytes.
+    pub bytes: Vec<u8>,
+}
+
+/// What an unwinder works from. There can be several ranges, since pages that were never
+/// touched cannot be copied, and a signal handler may run on a stack of its own.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Snapshot {
+    registers: Registers,
+    memory: Vec<MemoryRange>,
+}
+
+impl Snapshot {
+    /// A snapshot of ranges that do not overlap, given in any order.
+    pub fn new(registers: Registers, mut memory: Vec<MemoryRange>) -> Self {
+        memory.retain(|range| !range.bytes.is_empty());
+        memory.sort_by_key(|range| range.start);
+        Self { registers, memory }
+    }
+
+    /// The user-space registers.
+    pub fn registers(&self) -> &Registers {
+        &self.registers
+    }
+
+    /// The ranges, by rising address.
+    pub fn memory(&self) -> &[MemoryRange] {
+        &self.memory
+    }
+
+    /// The number of bytes of memory.
+    pub fn size(&self) -> usize {
+        self.memory.iter().map(|range| range.bytes.len()).sum()
+    }
+
+    /// The little-endian word at `address`, if it was copied.
+    #[inline]
+    pub fn word(&self, address: u64) -> Option<u64> {
+        let range = match self.memory.as_slice() {
+            [only] => only,
+            all => all[..all.partition_point(|range| range.start.0 <= address)].last()?,
+        };
+        let at = usize::try_from(address.checked_sub(range.start.0)?).ok()?;
+        Some(u64::from_le_bytes(*range.bytes.get(at..)?.first_chunk()?))
+    }
+}

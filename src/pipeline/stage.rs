@@ -1,0 +1,155 @@
+//! The five stages, each replaceable by itself: source, unwinder, symbolizer, aggregator, sink.
+
+use std::io;
+use std::num::NonZeroU32;
+
+use super::{
+    AddressSpace, Catalog, Event, Frame, Need, Profile, Site, Stack, Symbol, SymbolizedSample, UnwoundSample,
+};
+
+/// Any error of a source.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Whether a source has more to give.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    /// Call again.
+    More,
+    /// That was all.
+    Done,
+}
+
+/// What can be asked of a running source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Control {
+    /// Take no samples until `Resume`. The time between is charged to no sample.
+    Pause,
+    /// Take samples again.
+    Resume,
+    /// Take this many samples a second from now on.
+    SampleRate(NonZeroU32),
+    /// Deliver what has been sampled, and end.
+    Stop,
+}
+
+/// Produces the events of one recording or several, in time order.
+pub trait Source: Send {
+    /// Appends the next events. It may wait for them, but a source that can be controlled should
+    /// return within about a tenth of a second.
+    ///
+    /// Events that were appended before an error still count.
+    fn read(&mut self, events: &mut Vec<Event>) -> Result<Flow, BoxError>;
+
+    /// Obeys `control`, or returns `false` if it cannot. Such a source is paused by not being
+    /// read, and stopped by being dropped.
+    fn control(&mut self, control: Control) -> Result<bool, BoxError> {
+        let _ = control;
+        Ok(false)
+    }
+}
+
+/// How far an unwinder got.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Unwound {
+    /// It reached the frame where the thread began.
+    Whole,
+    /// It did not, or frames on the way may be missing.
+    Truncated,
+    /// It will be given the same sample again once this need has been answered.
+    Waiting(Need),
+}
+
+/// Turns what a source knows of a stack into frames.
+pub trait Unwinder: Send {
+    /// Sees every event but samples, among them the answers to its needs.
+    fn observe(&mut self, event: &Event) {
+        let _ = event;
+    }
+
+    /// Appends the frames of a [`Stack::Raw`] or [`Stack::Chain`], innermost first.
+    fn unwind(&mut self, stack: &Stack, space: &AddressSpace, frames: &mut Vec<Frame>) -> Unwound;
+}
+
+/// Names sites. It never holds a sample up: names are needed only when a profile is made.
+pub trait Symbolizer: Send {
+    /// Sees every event but samples, among them the answers to its needs.
+    fn observe(&mut self, event: &Event) {
+        let _ = event;
+    }
+
+    /// Learns that `site` will have to be named. It may hear of a site more than once.
+    fn request(&mut self, site: Site, catalog: &Catalog) {
+        let _ = (site, catalog);
+    }
+
+    /// Something that it lacks. With `urgent`, a profile is about to be made, and it must not
+    /// put any need off.
+    fn poll_need(&mut self, urgent: bool) -> Option<Need> {
+        let _ = urgent;
+        None
+    }
+
+    /// The functions at `site`, innermost first; none if they are not known.
+    fn symbols(&self, site: Site, catalog: &Catalog) -> Vec<Symbol>;
+}
+
+/// Reduces the samples of one recording to those that its profile will hold.
+pub trait Aggregator: Send {
+    /// Takes a sample in.
+    fn add(&mut self, sample: SymbolizedSample, catalog: &Catalog);
+
+    /// The result so far, in any order.
+    fn sums(&self) -> Box<dyn Iterator<Item = SymbolizedSample> + '_>;
+
+    /// Forgets everything, since the recording is over and its ids lose their meaning.
+    fn clear(&mut self);
+}
+
+/// Takes results out of the pipeline, at any of three taps.
+pub trait Sink: Send {
+    /// Each event, once the pipeline has all that it needed for it. So an answer comes before
+    /// the sample that waited for it, and before the end of its recording.
+    fn event(&mut self, event: &Event) -> io::Result<()> {
+        let _ = event;
+        Ok(())
+    }
+
+    /// Each sample, with its frames.
+    fn sample(&mut self, sample: &UnwoundSample<'_>) -> io::Result<()> {
+        let _ = sample;
+        Ok(())
+    }
+
+    /// The finished profile, after the last event. The sink completes its output here.
+    fn profile(&mut self, profile: &Profile) -> io::Result<()> {
+        let _ = profile;
+        Ok(())
+    }
+}
+
+impl<S: Sink + ?Sized> Sink for Box<S> {
+    fn event(&mut self, event: &Event) -> io::Result<()> {
+        (**self).event(event)
+    }
+
+    fn sample(&mut self, sample: &UnwoundSample<'_>) -> io::Result<()> {
+        (**self).sample(sample)
+    }
+
+    fn profile(&mut self, profile: &Profile) -> io::Result<()> {
+        (**self).profile(profile)
+    }
+}
+
+/// The sink that keeps nothing.
+impl Sink for () {}
+
+/// Events that are already in memory.
+impl Source for Vec<Event> {
+    fn read(&mut self, events: &mut Vec<Event>) -> Result<Flow, BoxError> {
+        events.append(self);
+        Ok(Flow::Done)
+    }
+}

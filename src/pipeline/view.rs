@@ -1,0 +1,82 @@
+//! What a stream of samples measures.
+
+/// A view's place among the [`Event::View`](super::Event::View)s of its recording, from 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ViewId(pub u32);
+
+/// The meaning of one of a sample's values, as pprof states it: `cpu` in `nanoseconds`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ValueType {
+    /// What is measured.
+    pub name: String,
+    /// Its unit.
+    pub unit: String,
+}
+
+impl ValueType {
+    /// A value of `name`, in `unit`.
+    pub fn new(name: &str, unit: &str) -> Self {
+        Self { name: name.into(), unit: unit.into() }
+    }
+}
+
+/// How a view's values relate over time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Accumulation {
+    /// Amounts spent, which add up over consecutive intervals.
+    #[default]
+    Sum,
+    /// A level at one moment. Levels of consecutive intervals must not be added.
+    Gauge,
+}
+
+/// One kind of sample, such as time on the CPU.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct View {
+    /// The name that `--view` takes.
+    pub name: String,
+    /// What each of a sample's values means. There is at least one.
+    pub values: Vec<ValueType>,
+    /// The index in `values` of what sinks with room for one value show.
+    pub default_value: usize,
+    /// Whether samples' counts are numbers of observations. They are not in converted files.
+    pub counted: bool,
+    /// The nominal distance between samples, or 0. Each sample still carries its own weight.
+    pub period: u64,
+    /// What `period` is measured in.
+    pub period_type: ValueType,
+    /// Whether it is a sum or a gauge.
+    pub accumulation: Accumulation,
+}
+
+impl View {
+    /// The name of the view of time on the CPU.
+    pub const ON_CPU: &'static str = "on-cpu";
+
+    /// A sum of one value, from counted samples.
+    pub fn new(name: &str, value: ValueType) -> Self {
+        Self {
+            name: name.into(),
+            values: vec![value.clone()],
+            default_value: 0,
+            counted: true,
+            period: 0,
+            period_type: value,
+            accumulation: Accumulation::Sum,
+        }
+    }
+
+    /// Nanoseconds on the CPU, sampled every `period` of them.
+    pub fn on_cpu(period: u64) -> Self {
+        Self { period, ..Self::new(Self::ON_CPU, ValueType::new("cpu", "nanoseconds")) }
+    }
+
+    /// Its values as `name/unit`, for messages.
+    pub(crate) fn units(&self) -> String {
+        let each = self.values.iter().map(|value| format!("{}/{}", value.name, value.unit));
+        each.collect::<Vec<_>>().join(", ")
+    }
+}

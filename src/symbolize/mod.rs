@@ -1,0 +1,14 @@
+//! Symbolizers: from places in code to functions, files and lines.
+//!
+//! [`NameTable`] is the stage. It asks for the names of each distinct site once, and the edge
+//! answers from the ELF and DWARF readers here.
+
+mod demangle;
+mod dwarf;
+mod elf;
+mod plt;
+mod symtab;
+mod table;
+
+pub(crate) use elf::ElfSymbols;
+pub use table::NameTable;

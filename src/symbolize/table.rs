@@ -1,0 +1,69 @@
+//! The symbolizer stage: the table of names, and the list of those still to ask for.
+
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::pipeline::{
+    Answer, Catalog, Event, FileOffset, Module, ModuleId, Need, Site, Symbol, Symbolizer, Whereabouts,
+};
+
+type Batches = IndexMap<ModuleId, (Arc<Module>, Vec<FileOffset>), FxBuildHasher>;
+
+/// Names native frames from the answers to its needs, asking about each distinct site once.
+#[derive(Default)]
+pub struct NameTable {
+    /// Every site that was requested or answered; without symbols until an answer has some.
+    names: FxHashMap<(ModuleId, FileOffset), Vec<Symbol>>,
+    to_ask: Batches,
+    /// Sites whose names may yet come in their recording, and are asked for only at its end.
+    put_off: Batches,
+}
+
+impl Symbolizer for NameTable {
+    fn observe(&mut self, event: &Event) {
+        match event {
+            Event::End(_) => *self = Self::default(),
+            Event::Answer(Answer::Names(module, found)) => {
+                for (offset, symbols) in found {
+                    let known = self.names.entry((module.id, *offset)).or_default();
+                    if known.is_empty() {
+                        known.clone_from(symbols);
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn request(&mut self, site: Site, catalog: &Catalog) {
+        if let Site::Native(id, offset) = site
+            && let Entry::Vacant(slot) = self.names.entry((id, offset))
+            && let Some(module) = catalog.module(id).filter(|module| !module.is_anonymous())
+        {
+            slot.insert(Vec::new());
+            let is_recorded = matches!(module.whereabouts, Whereabouts::Recorded);
+            let batches = if is_recorded { &mut self.put_off } else { &mut self.to_ask };
+            batches.entry(id).or_insert_with(|| (module.clone(), Vec::new())).1.push(offset);
+        }
+    }
+
+    fn poll_need(&mut self, urgent: bool) -> Option<Need> {
+        loop {
+            let batch = self.to_ask.pop().or_else(|| urgent.then(|| self.put_off.pop())?);
+            let (id, (module, mut offsets)) = batch?;
+            offsets.retain(|offset| self.names.get(&(id, *offset)).is_none_or(Vec::is_empty));
+            if !offsets.is_empty() {
+                offsets.sort_unstable();
+                return Some(Need::Names(module, offsets));
+            }
+        }
+    }
+
+    fn symbols(&self, site: Site, _: &Catalog) -> Vec<Symbol> {
+        let Site::Native(id, offset) = site else { return Vec::new() };
+        self.names.get(&(id, offset)).cloned().unwrap_or_default()
+    }
+}

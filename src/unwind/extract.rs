@@ -1,0 +1,56 @@
+//! Takes the parts that unwinding needs out of an ELF file.
+
+use gimli::{BaseAddresses, EhFrameHdr, LittleEndian, UnwindSection};
+
+use crate::formats::elf::{Elf, ElfError};
+use crate::pipeline::{ElfAddress, Section, UnwindTables};
+
+/// The file's tables, or `None` if it holds code for an architecture that cannot be unwound.
+pub(crate) fn unwind_tables(elf: &Elf) -> Result<Option<UnwindTables>, ElfError> {
+    if elf.machine != object::elf::EM_X86_64 || !elf.is_64 {
+        return Ok(None);
+    }
+    let section = |name| {
+        let Some(section) = elf.section(name) else { return Ok::<_, ElfError>(None) };
+        Ok(Some(Section { address: section.address, bytes: (*elf.read(section)?).as_ref().into() }))
+    };
+    let eh_frame = match section(".eh_frame") {
+        Ok(Some(eh_frame)) => eh_frame,
+        missing => match eh_frame_by_segments(elf) {
+            Some(eh_frame) => eh_frame,
+            None => missing?.unwrap_or_default(),
+        },
+    };
+    Ok(Some(UnwindTables {
+        segments: elf.code.clone(),
+        entry: elf.entry,
+        eh_frame,
+        // The symbolizer reports damage to debug sections, and `.eh_frame` serves without this one.
+        debug_frame: section(".debug_frame").ok().flatten().unwrap_or_default(),
+    }))
+}
+
+/// Finds `.eh_frame` as the loader does, for files whose section headers were stripped too.
+fn eh_frame_by_segments(elf: &Elf) -> Option<Section> {
+    let segment = elf.eh_frame_hdr?;
+    let header = elf.contents.read(segment.offset.0..segment.offset.0.checked_add(segment.size)?).ok()?;
+    let bases = BaseAddresses::default().set_eh_frame_hdr(segment.address.0);
+    let header = EhFrameHdr::new((*header).as_ref(), LittleEndian).parse(&bases, 8).ok()?;
+    let address = header.eh_frame_ptr().direct().ok()?;
+
+    let load = elf.loads.iter().find(|load| address.wrapping_sub(load.address.0) < load.size)?;
+    let start = load.offset.0.checked_add(address.checked_sub(load.address.0)?)?;
+    let rest = elf.contents.read(start..load.offset.0.checked_add(load.size)?).ok()?;
+    let rest = (*rest).as_ref();
+
+    // Nothing states its size, but it ends where its entries do.
+    let bases = bases.set_eh_frame(address);
+    let eh_frame = gimli::EhFrame::new(rest, LittleEndian);
+    let (mut entries, mut end) = (eh_frame.entries(&bases), 0);
+    while let Ok(Some(entry)) = entries.next() {
+        if let gimli::CieOrFde::Fde(fde) = entry {
+            end = fde.offset() + size_of::<u32>() + fde.entry_len();
+        }
+    }
+    Some(Section { address: ElfAddress(address), bytes: rest.get(..end)?.into() })
+}

@@ -1,0 +1,7 @@
+//! Unwinders: from registers and stack memory to frames.
+
+mod extract;
+mod native;
+
+pub(crate) use extract::unwind_tables;
+pub use native::NativeUnwinder;

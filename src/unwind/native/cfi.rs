@@ -1,0 +1,143 @@
+//! Call frame information: an index of one `.eh_frame` or `.debug_frame`, and its rows as rules.
+
+use gimli::{
+    BaseAddresses, CfaRule, CieOrFde, CommonInformationEntry, DebugFrame, EhFrame, EndianSlice, LittleEndian,
+    RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
+};
+use rustc_hash::FxHashMap;
+
+use super::arch;
+use super::rule::{Base, Recover, Rule};
+use crate::pipeline::{ElfAddress, Section, Segment};
+
+type Reader<'a> = EndianSlice<'a, LittleEndian>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Flavour {
+    EhFrame,
+    DebugFrame,
+}
+
+/// Where a frame description entry is, and the addresses that it describes.
+#[derive(Clone, Copy)]
+pub(super) struct Fde {
+    pub start: u64,
+    pub length: u32,
+    pub offset: u32,
+}
+
+pub(super) struct Cfi {
+    pub section: Section,
+    flavour: Flavour,
+    /// By rising address. `.eh_frame_hdr` would do where it exists, but a capture would have to
+    /// store it, and it compresses badly.
+    pub fdes: Vec<Fde>,
+}
+
+impl Cfi {
+    pub(super) fn new(section: Section, flavour: Flavour, code: &[Segment]) -> Self {
+        let mut cfi = Self { section, flavour, fdes: Vec::new() };
+        let mut fdes = match flavour {
+            Flavour::EhFrame => index(&cfi.eh_frame(), &cfi.bases()),
+            Flavour::DebugFrame => index(&cfi.debug_frame(), &cfi.bases()),
+        };
+        // Entries of functions that the linker dropped stay in `.debug_frame`, at address 0.
+        let is_code = |start: u64| code.iter().any(|it| start.wrapping_sub(it.address.0) < it.size);
+        fdes.retain(|fde| fde.start != 0 && fde.length != 0 && is_code(fde.start));
+        fdes.sort_by_key(|fde| fde.start);
+        fdes.dedup_by_key(|fde| fde.start);
+        cfi.fdes = fdes;
+        cfi
+    }
+
+    fn eh_frame(&self) -> EhFrame<Reader<'_>> {
+        let mut section = EhFrame::new(&self.section.bytes, LittleEndian);
+        section.set_address_size(8);
+        section
+    }
+
+    fn debug_frame(&self) -> DebugFrame<Reader<'_>> {
+        let mut section = DebugFrame::new(&self.section.bytes, LittleEndian);
+        section.set_address_size(8);
+        section
+    }
+
+    fn bases(&self) -> BaseAddresses {
+        BaseAddresses::default().set_eh_frame(self.section.address.0)
+    }
+
+    /// The entry that describes `address`.
+    pub(super) fn fde(&self, address: ElfAddress) -> Option<Fde> {
+        let fde = *self.fdes[..self.fdes.partition_point(|fde| fde.start <= address.0)].last()?;
+        (address.0 - fde.start < u64::from(fde.length)).then_some(fde)
+    }
+
+    /// The rule at `address`, unless there is none or it is malformed.
+    pub(super) fn rule(&self, address: ElfAddress, context: &mut UnwindContext<usize>) -> Option<Rule> {
+        let offset = self.fde(address)?.offset as usize;
+        match self.flavour {
+            Flavour::EhFrame => row(&self.eh_frame(), &self.bases(), offset, address, context),
+            Flavour::DebugFrame => row(&self.debug_frame(), &self.bases(), offset, address, context),
+        }
+    }
+}
+
+/// Lists the entries that parse. One that does not costs only its own function.
+fn index<'a, S: UnwindSection<Reader<'a>>>(section: &S, bases: &BaseAddresses) -> Vec<Fde> {
+    let mut cies: FxHashMap<usize, gimli::Result<CommonInformationEntry<Reader<'a>>>> = FxHashMap::default();
+    let (mut entries, mut fdes) = (section.entries(bases), Vec::new());
+    while let Ok(Some(entry)) = entries.next() {
+        let CieOrFde::Fde(partial) = entry else { continue };
+        let parsed = partial.parse(|section, bases, offset| {
+            let cie = cies.entry(gimli::UnwindOffset::into(offset));
+            cie.or_insert_with(|| section.cie_from_offset(bases, offset)).clone()
+        });
+        if let Ok(fde) = parsed
+            && let (Ok(length), Ok(offset)) = (fde.len().try_into(), fde.offset().try_into())
+        {
+            fdes.push(Fde { start: fde.initial_address(), length, offset });
+        }
+    }
+    fdes
+}
+
+fn row<'a, S: UnwindSection<Reader<'a>>>(
+    section: &S,
+    bases: &BaseAddresses,
+    offset: usize,
+    address: ElfAddress,
+    context: &mut UnwindContext<usize>,
+) -> Option<Rule> {
+    let fde = section.fde_from_offset(bases, offset.into(), S::cie_from_offset).ok()?;
+    let row = fde.unwind_info_for_address(section, bases, context, address.0).ok()?;
+    let code = |expression: &UnwindExpression<usize>| Some(expression.get(section).ok()?.0.slice().into());
+    let recover = |number: u16, rule: &RegisterRule<usize>| {
+        Some(match rule {
+            RegisterRule::Undefined => Recover::Undefined,
+            RegisterRule::SameValue => Recover::Is(Base::Register(number), 0),
+            RegisterRule::Offset(offset) => Recover::At(Base::Cfa, *offset),
+            RegisterRule::ValOffset(offset) => Recover::Is(Base::Cfa, *offset),
+            RegisterRule::Register(other) => Recover::Is(Base::Register(other.0), 0),
+            RegisterRule::Expression(expression) => Recover::AtExpression(code(expression)?),
+            RegisterRule::ValExpression(expression) => Recover::IsExpression(code(expression)?),
+            _ => return None,
+        })
+    };
+    if fde.cie().return_address_register().0 != arch::RETURN_ADDRESS {
+        return None;
+    }
+    let general = row.registers().filter(|(register, _)| register.0 < arch::GENERAL_REGISTERS);
+    let registers = general.map(|(register, rule)| Some((register.0, recover(register.0, rule)?)));
+    Some(Rule {
+        cfa: match row.cfa() {
+            CfaRule::RegisterAndOffset { register, offset } => {
+                Recover::Is(Base::Register(register.0), *offset)
+            }
+            CfaRule::Expression(expression) => Recover::IsExpression(code(expression)?),
+        },
+        // A row that is silent on the return address proves no root; only `undefined` does.
+        return_address: recover(arch::RETURN_ADDRESS, &row.register(gimli::Register(arch::RETURN_ADDRESS))?)?,
+        registers: registers.collect::<Option<_>>()?,
+        is_signal_frame: fde.is_signal_trampoline(),
+    })
+}

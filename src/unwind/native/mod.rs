@@ -1,0 +1,54 @@
+//! The unwinder for machine code.
+//!
+//! Each address is classified once, into a [`Plan`](plan::Plan). Most plans are within what
+//! framehop does, and a stack of those takes the fast walk. Any other plan starts the sample
+//! again in the full walk, which restores every register from the innermost frame on.
+
+mod cfi;
+mod code;
+mod expression;
+mod plan;
+mod rule;
+mod walk;
+mod x86_64;
+
+/// The seam behind which all knowledge of the instruction set lies.
+use x86_64 as arch;
+
+use crate::pipeline::{AddressSpace, Event, Frame, Stack, UnwindMethod, Unwinder, Unwound};
+use plan::Planner;
+use walk::Walk;
+
+/// Unwinds by `.eh_frame` and `.debug_frame`. Where they say nothing, it reads the machine code,
+/// and as a last resort follows the frame pointer.
+///
+/// A stack is whole only if it ends in a frame that is known to be a root.
+#[derive(Default)]
+pub struct NativeUnwinder {
+    method: UnwindMethod,
+    planner: Planner,
+}
+
+impl Unwinder for NativeUnwinder {
+    fn observe(&mut self, event: &Event) {
+        match event {
+            Event::Start(run) => *self = Self { method: run.unwind, planner: Planner::default() },
+            Event::Answer(answer) => self.planner.learn(answer),
+            _ => {}
+        }
+    }
+
+    fn unwind(&mut self, stack: &Stack, space: &AddressSpace, frames: &mut Vec<Frame>) -> Unwound {
+        let mut walk = Walk::new(&mut self.planner, space, frames);
+        let result = match (stack, self.method) {
+            (Stack::Raw(snapshot), _) if snapshot.registers().arch() != arch::ARCH => {
+                Ok(walk.leaf_only(snapshot.registers().pc()))
+            }
+            (Stack::Raw(snapshot), UnwindMethod::Dwarf) => walk.by_tables(snapshot),
+            (Stack::Raw(snapshot), UnwindMethod::FramePointers) => walk.by_frame_pointers(snapshot),
+            (Stack::Chain(addresses), _) => walk.along(addresses.iter().copied()),
+            (Stack::Absent | Stack::Named(_), _) => Ok(Unwound::Whole),
+        };
+        result.unwrap_or_else(Unwound::Waiting)
+    }
+}

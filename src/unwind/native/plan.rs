@@ -1,0 +1,185 @@
+//! Decides once for each address how its frame is unwound, from the tables and code at hand.
+
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use gimli::UnwindContext;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::arch;
+use super::cfi::{Cfi, Flavour};
+use super::code::{Code, Missing};
+use super::rule::{Recover, Rule};
+use crate::pipeline::{Answer, ElfAddress, FileOffset, Module, ModuleId, Need, Segment, UnwindTables};
+
+/// Past this many plans, all are dropped and made again as they are needed.
+const MAX_PLANS: usize = 1 << 18;
+
+#[derive(Clone, Debug)]
+pub(super) enum Plan {
+    /// The thread began here.
+    Root,
+    /// Nothing called this function: its first address was planted as a return address, which
+    /// is how `makecontext` and its kin begin a fiber.
+    FiberRoot,
+    /// The tables give this rule. With a [`Shortcut`], framehop gets it right too.
+    Described(Arc<Rule>, Option<Shortcut>),
+    /// The code suggests these rules, best first. One holds if it leads to just after a call.
+    Inferred(Arc<[Rule]>),
+    /// Generated code, which by convention keeps frame pointers.
+    Generated,
+    /// The file could not be read, so a step by frame pointer may skip frames.
+    Blind,
+}
+
+/// Where framehop finds a rule.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Shortcut {
+    stepper: u32,
+    address: ElfAddress,
+}
+
+struct Known {
+    entry: ElfAddress,
+    eh_frame: Cfi,
+    debug_frame: Cfi,
+    stepper: Option<u32>,
+    code: Code,
+}
+
+#[derive(Default)]
+pub(super) struct Planner {
+    /// `None` for a module whose tables were asked for in vain.
+    modules: FxHashMap<ModuleId, Option<Box<Known>>>,
+    /// By module, site, and whether the site is a program counter rather than inside a call.
+    plans: FxHashMap<(ModuleId, FileOffset, bool), Plan>,
+    /// A program has few distinct rules, so plans share them.
+    rules: FxHashSet<Arc<Rule>>,
+    steppers: Vec<arch::Stepper>,
+    context: Box<UnwindContext<usize>>,
+}
+
+impl Planner {
+    pub(super) fn learn(&mut self, answer: &Answer) {
+        let plans_are_outdated = match answer {
+            Answer::Tables(module, tables) => match (self.modules.get(&module.id), tables) {
+                (Some(Some(_)), _) | (Some(None), None) => false,
+                (None | Some(None), tables) => {
+                    let known = tables.as_deref().map(|tables| self.index(tables));
+                    self.modules.insert(module.id, known).is_some()
+                }
+            },
+            Answer::Code(module, offset, block) => match self.modules.get_mut(&module.id) {
+                Some(Some(known)) => known.code.add(*offset, block.clone()),
+                _ => false,
+            },
+            Answer::Names(..) => false,
+        };
+        if plans_are_outdated {
+            self.plans.clear();
+        }
+    }
+
+    fn index(&mut self, tables: &UnwindTables) -> Box<Known> {
+        let eh_frame = Cfi::new(tables.eh_frame.clone(), Flavour::EhFrame, &tables.segments);
+        let stepper = arch::Stepper::new(&eh_frame).map(|stepper| {
+            self.steppers.push(stepper);
+            self.steppers.len() as u32 - 1
+        });
+        let debug_frame = Cfi::new(tables.debug_frame.clone(), Flavour::DebugFrame, &tables.segments);
+        let mut code = Code::default();
+        code.segments.clone_from(&tables.segments);
+        Box::new(Known { entry: tables.entry, eh_frame, debug_frame, stepper, code })
+    }
+
+    /// The plan for the frame at `site`, which is a program counter if `is_exact`, and else
+    /// the byte before a return address.
+    #[inline]
+    pub(super) fn plan(
+        &mut self,
+        module: &Arc<Module>,
+        site: FileOffset,
+        is_exact: bool,
+    ) -> Result<&Plan, Need> {
+        if self.plans.len() >= MAX_PLANS {
+            self.plans.clear();
+            self.rules.clear();
+        }
+        Ok(match self.plans.entry((module.id, site, is_exact)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(_) if module.is_anonymous() => &Plan::Generated,
+            Entry::Vacant(slot) => match self.modules.get(&module.id) {
+                None => return Err(Need::Tables(module.clone())),
+                Some(None) => slot.insert(Plan::Blind),
+                Some(Some(known)) => {
+                    let plan = known.plan(site, is_exact, &mut self.rules, &mut self.context);
+                    slot.insert(plan.map_err(|Missing(block)| Need::Code(module.clone(), block))?)
+                }
+            },
+        })
+    }
+
+    /// Takes one step with framehop, and returns the return address.
+    #[inline]
+    pub(super) fn step(&mut self, shortcut: Shortcut, state: &mut arch::FastState<'_>) -> Option<u64> {
+        self.steppers[shortcut.stepper as usize].step(shortcut.address, state)
+    }
+
+    /// Whether a call or a signal can return to `offset`. Code that cannot be read passes.
+    pub(super) fn is_return_address(&self, module: &Arc<Module>, offset: FileOffset) -> Result<bool, Need> {
+        let known = match self.modules.get(&module.id) {
+            None if !module.is_anonymous() => return Err(Need::Tables(module.clone())),
+            None | Some(None) => return Ok(true),
+            Some(Some(known)) => known,
+        };
+        let answer = arch::is_return_address(&known.code, offset.0);
+        Ok(answer.map_err(|Missing(block)| Need::Code(module.clone(), block))?
+            || known.begins_function(offset))
+    }
+}
+
+impl Known {
+    #[cold]
+    fn plan(
+        &self,
+        site: FileOffset,
+        is_exact: bool,
+        rules: &mut FxHashSet<Arc<Rule>>,
+        context: &mut UnwindContext<usize>,
+    ) -> Result<Plan, Missing> {
+        let Some(address) = Segment::translate(&self.code.segments, site) else { return Ok(Plan::Blind) };
+        let described = (self.eh_frame.rule(address, context).map(|rule| (rule, self.stepper)))
+            .or_else(|| Some((self.debug_frame.rule(address, context)?, None)));
+        if let Some((rule, stepper)) = described {
+            if rule.return_address == Recover::Undefined {
+                return Ok(Plan::Root);
+            }
+            let stepper = stepper.filter(|_| arch::Stepper::is_exact_for(&rule));
+            let rule = rules.get(&rule).cloned().unwrap_or_else(|| Arc::new(rule));
+            rules.insert(rule.clone());
+            return Ok(Plan::Described(rule, stepper.map(|stepper| Shortcut { stepper, address })));
+        }
+
+        let pc = FileOffset(site.0.wrapping_add(u64::from(!is_exact)));
+        if !is_exact && self.begins_function(pc) && !arch::is_return_address(&self.code, pc.0)? {
+            return Ok(Plan::FiberRoot);
+        }
+        if let Some(distance) = address.0.checked_sub(self.entry.0)
+            && arch::is_entry_stub(&self.code, site.0.wrapping_sub(distance), distance)?
+        {
+            return Ok(Plan::Root);
+        }
+        Ok(match arch::infer(&self.code, pc.0, is_exact)? {
+            Some(rules) => Plan::Inferred(rules.into()),
+            None => Plan::Root,
+        })
+    }
+
+    /// Whether the tables have a function that begins at `offset`, with none just before it.
+    fn begins_function(&self, offset: FileOffset) -> bool {
+        Segment::translate(&self.code.segments, offset).is_some_and(|address| {
+            self.eh_frame.fde(address).is_some_and(|fde| fde.start == address.0)
+                && self.eh_frame.fde(ElfAddress(address.0 - 1)).is_none()
+        })
+    }
+}

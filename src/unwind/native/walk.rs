@@ -1,0 +1,160 @@
+//! Walks one stack, frame by frame, by the plans for its addresses.
+
+use super::arch;
+use super::plan::{Plan, Planner};
+use super::rule::Rule;
+use crate::pipeline::{
+    AddressSpace, Frame, MAX_DEPTH, Mapping, Need, Registers, RuntimeAddress, Site, Snapshot, Unwound,
+};
+
+/// How often a walk may fail to move up the stack. Signals on a stack of their own, `vfork` and
+/// `longjmp` do that by right; a walk that keeps doing it is going in circles.
+const MAX_BACKWARD_STEPS: u32 = 16;
+
+pub(super) struct Walk<'a> {
+    planner: &'a mut Planner,
+    space: &'a AddressSpace,
+    frames: &'a mut Vec<Frame>,
+    /// How many frames were there before this walk's.
+    base: usize,
+    /// The latest frame's mapping, which is mostly the next one's too.
+    mapping: Option<&'a Mapping>,
+}
+
+impl<'a> Walk<'a> {
+    pub(super) fn new(planner: &'a mut Planner, space: &'a AddressSpace, frames: &'a mut Vec<Frame>) -> Self {
+        Self { planner, space, base: frames.len(), frames, mapping: None }
+    }
+
+    pub(super) fn leaf_only(&mut self, pc: RuntimeAddress) -> Unwound {
+        self.frames.push(Frame::new(pc, self.space.site_of(pc)));
+        Unwound::Truncated
+    }
+
+    /// Adds the frame at `pc` and returns its plan, or `None` if the walk cannot go on.
+    ///
+    /// A caller outside executable memory is no frame but a misread word, and is left out.
+    #[inline]
+    fn enter(&mut self, pc: RuntimeAddress, is_exact: bool) -> Result<Option<&Plan>, Need> {
+        let site = RuntimeAddress(pc.0.wrapping_sub(u64::from(!is_exact)));
+        if !self.mapping.is_some_and(|mapping| mapping.contains(site)) {
+            self.mapping = self.space.find(site);
+        }
+        let Some(mapping) = self.mapping.filter(|_| self.frames.len() < MAX_DEPTH) else {
+            self.frames.extend(is_exact.then(|| Frame::new(pc, Site::Unknown)));
+            return Ok(None);
+        };
+        let plan = self.planner.plan(&mapping.module, mapping.offset_of(site), is_exact)?;
+        // No call precedes a trampoline, so the byte before it belongs to something else.
+        let is_trampoline = match plan {
+            Plan::Described(_, Some(_)) | Plan::Root | Plan::Generated | Plan::Blind => false,
+            Plan::Described(rule, None) => rule.is_signal_frame,
+            Plan::Inferred(rules) => rules.first().is_some_and(|rule| rule.is_signal_frame),
+            Plan::FiberRoot => true,
+        };
+        self.frames.push(Frame::new(pc, mapping.site_of(if is_trampoline { pc } else { site })));
+        Ok(Some(plan))
+    }
+
+    pub(super) fn by_tables(&mut self, snapshot: &Snapshot) -> Result<Unwound, Need> {
+        if let Some(unwound) = self.fast(snapshot)? {
+            return Ok(unwound);
+        }
+        self.frames.truncate(self.base);
+        self.full(snapshot)
+    }
+
+    /// The walk by framehop, or `None` at the first frame that is beyond it.
+    fn fast(&mut self, snapshot: &Snapshot) -> Result<Option<Unwound>, Need> {
+        let Some(mut state) = arch::FastState::new(snapshot) else { return Ok(None) };
+        let (mut pc, mut is_exact) = (snapshot.registers().pc(), true);
+        loop {
+            let shortcut = match self.enter(pc, is_exact)? {
+                Some(Plan::Described(_, Some(shortcut))) => *shortcut,
+                Some(Plan::Root | Plan::FiberRoot) => return Ok(Some(Unwound::Whole)),
+                Some(_) => return Ok(None),
+                None => return Ok(Some(Unwound::Truncated)),
+            };
+            let Some(caller) = self.planner.step(shortcut, &mut state) else {
+                return Ok(Some(Unwound::Truncated));
+            };
+            (pc, is_exact) = (RuntimeAddress(caller), false);
+        }
+    }
+
+    fn full(&mut self, snapshot: &Snapshot) -> Result<Unwound, Need> {
+        let (mut registers, mut is_exact) = (snapshot.registers().clone(), true);
+        let (mut may_have_gaps, mut backward_steps) = (false, 0);
+        let step =
+            |rule: &Rule, callee: &Registers| Some((rule.apply(callee, snapshot)?, rule.is_signal_frame));
+        while let Some(plan) = self.enter(registers.pc(), is_exact)? {
+            let caller = match plan {
+                Plan::Root | Plan::FiberRoot if may_have_gaps => break,
+                Plan::Root | Plan::FiberRoot => return Ok(Unwound::Whole),
+                Plan::Described(rule, _) => step(rule, &registers),
+                Plan::Inferred(rules) => {
+                    let rules = rules.clone();
+                    self.first_plausible(rules.iter().filter_map(|rule| step(rule, &registers)))?
+                }
+                Plan::Generated | Plan::Blind => {
+                    may_have_gaps |= matches!(plan, Plan::Blind);
+                    self.first_plausible(step(arch::frame_pointer_rule(), &registers).into_iter())?
+                }
+            };
+            let Some((caller, was_interrupted)) = caller else { break };
+            backward_steps += u32::from(caller.get(arch::SP) <= registers.get(arch::SP));
+            if backward_steps > MAX_BACKWARD_STEPS {
+                break;
+            }
+            (registers, is_exact) = (caller, was_interrupted);
+        }
+        Ok(Unwound::Truncated)
+    }
+
+    /// The first of these callers that resumes where a caller can.
+    fn first_plausible(
+        &self,
+        callers: impl Iterator<Item = (Registers, bool)>,
+    ) -> Result<Option<(Registers, bool)>, Need> {
+        for (caller, was_interrupted) in callers {
+            if let Some(mapping) = self.space.find(caller.pc())
+                && (was_interrupted
+                    || self.planner.is_return_address(&mapping.module, mapping.offset_of(caller.pc()))?)
+            {
+                return Ok(Some((caller, was_interrupted)));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(super) fn by_frame_pointers(&mut self, snapshot: &Snapshot) -> Result<Unwound, Need> {
+        let space = self.space;
+        let frames = std::iter::successors(Some(snapshot.registers().clone()), |callee| {
+            let caller = arch::frame_pointer_rule().apply(callee, snapshot)?;
+            let in_call = RuntimeAddress(caller.pc().0.wrapping_sub(1));
+            (caller.get(arch::SP) > callee.get(arch::SP) && space.find(in_call).is_some()).then_some(caller)
+        });
+        self.along(frames.map(|registers| registers.pc()))
+    }
+
+    /// Takes a chain of frame pointers as it is. It skips the caller of every function that keeps
+    /// no frame pointer, so it is whole only if the tables show none of those on the way.
+    pub(super) fn along(&mut self, chain: impl Iterator<Item = RuntimeAddress>) -> Result<Unwound, Need> {
+        let mut may_have_gaps = false;
+        for (depth, pc) in chain.take(MAX_DEPTH).enumerate() {
+            may_have_gaps |= match self.enter(pc, depth == 0)? {
+                Some(Plan::Root | Plan::FiberRoot) if may_have_gaps => break,
+                Some(Plan::Root | Plan::FiberRoot) => return Ok(Unwound::Whole),
+                Some(Plan::Described(rule, _)) => !arch::keeps_frame_pointer(rule),
+                Some(Plan::Inferred(rules)) => !rules.first().is_some_and(arch::keeps_frame_pointer),
+                Some(Plan::Generated) => false,
+                Some(Plan::Blind) => true,
+                None => {
+                    self.frames.extend((depth > 0).then(|| Frame::new(pc, Site::Unknown)));
+                    true
+                }
+            };
+        }
+        Ok(Unwound::Truncated)
+    }
+}

@@ -1,0 +1,71 @@
+//! What the unwinder knows of x86-64 and its System V calling convention.
+
+mod infer;
+mod machine;
+mod stepper;
+
+use std::sync::LazyLock;
+
+pub(super) use infer::{infer, is_entry_stub, is_return_address};
+pub(super) use stepper::{FastState, Stepper};
+
+use super::rule::{Base, Recover, Rule};
+use crate::pipeline::{Arch, Registers};
+
+pub(super) const ARCH: Arch = Arch::X86_64;
+
+// DWARF register numbers.
+const RAX: u16 = 0;
+const FP: u16 = 6;
+pub(super) const SP: u16 = 7;
+pub(super) const GENERAL_REGISTERS: u16 = 16;
+pub(super) const RETURN_ADDRESS: u16 = 16;
+/// rbx, rbp and r12 to r15.
+pub(super) const CALLEE_SAVED: [u16; 6] = [3, FP, 12, 13, 14, 15];
+
+/// A register as rules name it: the return address's column reads as the program counter.
+pub(super) fn register(registers: &Registers, number: u16) -> Option<u64> {
+    if number == RETURN_ADDRESS { Some(registers.pc().0) } else { registers.get(number) }
+}
+
+/// The step over a frame record. It cannot tell where the other registers were saved.
+///
+/// ```text
+/// rbp + 16   the caller's stack pointer
+/// rbp +  8   return address
+/// rbp        the caller's rbp
+/// ```
+pub(super) fn frame_pointer_rule() -> &'static Rule {
+    static RULE: LazyLock<Rule> = LazyLock::new(|| Rule {
+        cfa: Recover::Is(Base::Register(FP), 16),
+        return_address: Recover::At(Base::Cfa, -8),
+        registers: CALLEE_SAVED
+            .map(|number| {
+                (number, if number == FP { Recover::At(Base::Cfa, -16) } else { Recover::Undefined })
+            })
+            .into(),
+        is_signal_frame: false,
+    });
+    &RULE
+}
+
+/// Whether `rule` finds the caller where [`frame_pointer_rule`] does.
+pub(super) fn keeps_frame_pointer(rule: &Rule) -> bool {
+    let by_pointer = frame_pointer_rule();
+    (&rule.cfa, &rule.return_address, rule.register(FP))
+        == (&by_pointer.cfa, &by_pointer.return_address, by_pointer.register(FP))
+}
+
+/// The step out of a signal trampoline, whose stack pointer is at the kernel's `ucontext`.
+fn signal_rule() -> Rule {
+    const MCONTEXT: i64 = 40;
+    /// The order of `struct sigcontext`: r8 to r15, rdi, rsi, rbp, rbx, rdx, rax, rcx, rsp; then rip.
+    const SAVED: [u16; 16] = [8, 9, 10, 11, 12, 13, 14, 15, 5, 4, FP, 3, 1, RAX, 2, SP];
+    let slot = |index: i64| Recover::At(Base::Cfa, MCONTEXT + 8 * index);
+    Rule {
+        cfa: Recover::Is(Base::Register(SP), 0),
+        return_address: slot(16),
+        registers: SAVED.into_iter().zip((0..).map(slot)).collect(),
+        is_signal_frame: true,
+    }
+}
