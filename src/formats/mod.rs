@@ -1,5 +1,7 @@
 //! File formats that more than one stage uses. All of it works on bytes that it is handed.
 
+pub(crate) mod counted;
 pub(crate) mod elf;
+pub(crate) mod perf;
 pub(crate) mod pprof;
 pub(crate) mod reel;

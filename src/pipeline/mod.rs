@@ -26,6 +26,7 @@ pub use location::{Binary, FrameKind, Location, Symbol};
 pub use module::{Bytes, Contents, Module, ModuleId, Whereabouts};
 pub use need::{Answer, CODE_BLOCK_BYTES, Need, Resolver, Section, Segment, UnwindTables};
 pub(crate) use processes::Processes;
+pub(crate) use profile::Column;
 pub use profile::{Extent, MergeError, Origin, Profile, Quality, Row, SelectError, Selection, Table, Thread};
 pub use sample::{
     Frame, LabelValue, Labels, MAX_DEPTH, RawSample, Site, Stack, SymbolizedSample, UnwoundSample, Values,

@@ -20,6 +20,12 @@ pub enum Need {
 }
 
 impl Need {
+    /// The module that it is about.
+    pub(crate) fn module(&self) -> &Arc<Module> {
+        let (Self::Tables(module) | Self::Code(module, _) | Self::Names(module, _)) = self;
+        module
+    }
+
     /// The answer when there is nothing to be had.
     pub fn not_found(&self) -> Answer {
         match self {

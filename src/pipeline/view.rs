@@ -19,6 +19,11 @@ impl ValueType {
     pub fn new(name: &str, unit: &str) -> Self {
         Self { name: name.into(), unit: unit.into() }
     }
+
+    /// What a view's sample counts go by when they are shown as a value.
+    pub(crate) fn samples() -> Self {
+        Self::new("samples", "count")
+    }
 }
 
 /// How a view's values relate over time.

@@ -1,1 +1,27 @@
-fn main() {}
+//! The `stackreel` command: arguments, progress and exit status around the library.
+#![expect(clippy::disallowed_methods, reason = "the command is all edge")]
+
+mod args;
+mod child;
+mod outputs;
+mod record;
+mod replay;
+mod run;
+mod signals;
+mod terminal;
+mod values;
+
+use std::process::ExitCode;
+
+use args::{Cli, Job};
+
+fn main() -> ExitCode {
+    let result = match Cli::from_environment().job {
+        Job::Record(args) => record::record(*args),
+        Job::Replay(args) => replay::replay(*args),
+    };
+    result.unwrap_or_else(|error| {
+        terminal::error(&error);
+        ExitCode::from(if error.is::<args::WrongCall>() { 2 } else { 1 })
+    })
+}

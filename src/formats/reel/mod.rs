@@ -1,1 +1,45 @@
-//! x
+//! The `.reel` capture: events as protobuf records in checksummed zstd frames.
+//! `docs/capture-format.md` is its specification.
+
+mod decode;
+mod delta;
+mod encode;
+mod frames;
+mod wire;
+
+pub(crate) use decode::Decoder;
+pub(crate) use encode::Encoder;
+pub(crate) use frames::{FrameReader, FrameWriter, MAGIC};
+
+/// The most bytes in one record.
+const MAX_RECORD_BYTES: usize = 4 << 20;
+/// The most bytes that one frame unpacks to.
+const MAX_FRAME_BYTES: usize = 16 << 20;
+/// Longer runs of bytes are split over several records.
+const CHUNK_BYTES: usize = 1 << 20;
+/// The most bytes in one unwind section.
+const MAX_BLOB_BYTES: usize = 1 << 30;
+/// How many earlier stacks a reader keeps, and how large they may be together.
+const MAX_SLOTS: usize = 1024;
+const MAX_SLOT_BYTES: usize = 32 << 20;
+
+/// Why a capture cannot be read on.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ReelError {
+    #[error("it ends early")]
+    Cut,
+    #[error("it has format version {0}, which this stackreel cannot read; a newer one may")]
+    Version(u32),
+    #[error("{0}")]
+    Invalid(&'static str),
+    #[error("a record is malformed: {0}")]
+    Record(#[from] prost::DecodeError),
+    #[error(transparent)]
+    Io(std::io::Error),
+}
+
+impl From<std::io::Error> for ReelError {
+    fn from(error: std::io::Error) -> Self {
+        if error.kind() == std::io::ErrorKind::UnexpectedEof { Self::Cut } else { Self::Io(error) }
+    }
+}

@@ -11,6 +11,7 @@ use std::time::Duration;
 pub use builder::MergeError;
 pub(super) use builder::ProfileBuilder;
 pub use quality::Quality;
+pub(crate) use selection::Column;
 pub use selection::{SelectError, Selection};
 
 use super::{Binary, Labels, Location, Mapping, StackId, StackTree, Task, Values, View};

@@ -3,9 +3,6 @@
 use super::{Profile, Row, Table};
 use crate::pipeline::ValueType;
 
-/// The name under which a view's sample counts can be selected as its value.
-const SAMPLES: &str = "samples";
-
 /// Which view and value to show. By default, the first view and its default value.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -57,7 +54,7 @@ pub(crate) struct Column<'a> {
 impl Column<'_> {
     pub(crate) fn value_type(&self) -> ValueType {
         let value = self.index.map(|index| self.table.view.values[index].clone());
-        value.unwrap_or_else(|| ValueType::new(SAMPLES, "count"))
+        value.unwrap_or_else(ValueType::samples)
     }
 
     pub(crate) fn value(&self, row: &Row) -> i64 {
@@ -88,11 +85,11 @@ impl Selection {
             return Ok(Column { table, index: Some(view.default_value) });
         };
         let index = view.values.iter().position(|value| value.name == *wanted);
-        if index.is_some() || (view.counted && wanted == SAMPLES) {
+        if index.is_some() || (view.counted && *wanted == ValueType::samples().name) {
             return Ok(Column { table, index });
         }
         let names = view.values.iter().map(|value| value.name.clone());
-        let known = names.chain(view.counted.then(|| SAMPLES.into())).collect();
+        let known = names.chain(view.counted.then(|| ValueType::samples().name)).collect();
         Err(SelectError::Value { wanted: wanted.clone(), known })
     }
 }

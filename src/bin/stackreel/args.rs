@@ -1,0 +1,183 @@
+//! The command line, from which `--help` is made too.
+
+use std::ffi::OsString;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use stackreel::sinks::Format;
+
+use crate::values::{self, CpuList, Length};
+
+/// A call that clap accepts but that makes no sense. It exits with 2, as clap's own errors do.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct WrongCall(pub String);
+
+const EXAMPLES: &str = "\
+Examples:
+  stackreel record -- g++ -O2 -c big.cc          Profile a command and its children
+  stackreel record --pid 4242 -o cpu.svg         Ten seconds of a running process
+  stackreel replay run.reel -o run.folded        Any output from a capture, without root
+
+Exit status: 0; 1 for a failure; 2 for a wrong call; else that of a launched command.";
+
+/// Shows where a program's CPU time goes, with whole stacks, for binaries as they ship.
+#[derive(Parser)]
+#[command(name = "stackreel", version, after_help = EXAMPLES, max_term_width = 110)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub job: Job,
+}
+
+impl Cli {
+    /// Parses this process's arguments, in which the word `record` may be left out.
+    pub fn from_environment() -> Self {
+        let mut words: Vec<_> = std::env::args_os().collect();
+        let is_own = |word: &OsString| ["-h", "--help", "-V", "--version"].iter().any(|own| word == own);
+        if words.get(1).is_some_and(|word| word.as_encoded_bytes().starts_with(b"-") && !is_own(word)) {
+            words.insert(1, "record".into());
+        }
+        Self::parse_from(words)
+    }
+}
+
+#[derive(Subcommand)]
+pub enum Job {
+    /// Profile a command or running processes (the word `record` may be left out)
+    #[command(after_help = EXAMPLES, override_usage = "\
+stackreel record [OPTIONS] -- <COMMAND>...
+       stackreel record [OPTIONS] <--pid <PID>|--tid <TID>|--cgroup <PATH>|--all>")]
+    Record(Box<Record>),
+    /// Turn recordings into any output; several are merged
+    Replay(Box<Replay>),
+}
+
+#[derive(Args)]
+pub struct Record {
+    #[command(flatten, next_help_heading = "Target")]
+    pub target: Target,
+    #[command(flatten, next_help_heading = "Sampling")]
+    pub sampling: Sampling,
+    #[command(flatten)]
+    pub processing: Processing,
+    #[command(flatten, next_help_heading = "Output")]
+    pub outputs: Outputs,
+}
+
+#[derive(Args)]
+pub struct Replay {
+    /// A .reel capture; - is standard input
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub processing: Processing,
+    #[command(flatten, next_help_heading = "Output")]
+    pub outputs: Outputs,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct Target {
+    /// Run this command, and profile it with all its descendants
+    #[arg(trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+    /// These processes, with their threads and the children that they have from now on
+    #[arg(short, long, value_delimiter = ',', value_parser = values::id)]
+    pub pid: Vec<u32>,
+    /// This thread alone
+    #[arg(long, value_parser = values::id)]
+    pub tid: Option<u32>,
+    /// The processes in this cgroup and below it, such as /sys/fs/cgroup/system.slice
+    #[arg(long, value_name = "PATH")]
+    pub cgroup: Option<PathBuf>,
+    /// Every process of this PID namespace
+    #[arg(short, long)]
+    pub all: bool,
+}
+
+#[derive(Args)]
+pub struct Sampling {
+    /// Sample time on the CPU (the default)
+    #[arg(long)]
+    pub profile: bool,
+    /// Samples for each second on a CPU [default: 999 for a command, else 99]
+    #[arg(long, value_name = "HZ", value_parser = values::rate)]
+    pub sample_rate: Option<NonZeroU32>,
+    /// 10s, 1m30s, 500ms, seconds, or forever [default: a command's life, else 10s]
+    #[arg(short, long, value_name = "TIME", value_parser = values::length)]
+    pub duration: Option<Length>,
+    /// Take no samples for this long at first
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    pub delay: Option<Duration>,
+    /// Sample only on these CPUs, such as 0-3,8
+    #[arg(long, value_name = "LIST", value_parser = values::cpus)]
+    pub cpus: Option<CpuList>,
+    /// The most stack to copy for one sample, up to 16MiB
+    #[arg(long, value_name = "SIZE", default_value = "1MiB", value_parser = values::stack_bytes)]
+    pub stack_bytes: usize,
+    /// How to sample
+    #[arg(long, value_enum, default_value_t = SourceName::Auto)]
+    pub source: SourceName,
+    /// Run the command as this user
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["pid", "tid", "cgroup", "all"])]
+    pub user: Option<String>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum SourceName {
+    /// eBPF where it is allowed, else perf
+    Auto,
+    /// eBPF, which takes root
+    Ebpf,
+    /// Plain perf events, which copy less than 64 KiB of stack
+    Perf,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Stacks and labels")]
+pub struct Processing {
+    /// How to walk stacks [default: auto, or as a capture was made]
+    #[arg(long, value_enum, value_name = "METHOD")]
+    pub unwind: Option<UnwindName>,
+    /// Add a comment to the profile; repeats
+    #[arg(long, value_name = "KEY=VALUE", value_parser = values::pair)]
+    pub tag: Vec<(String, String)>,
+    /// Give every sample a label; repeats
+    #[arg(long, value_name = "KEY=VALUE", value_parser = values::pair)]
+    pub label: Vec<(String, String)>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum UnwindName {
+    /// The same as dwarf
+    Auto,
+    /// By unwind tables, and without them by the code or the frame pointer
+    Dwarf,
+    /// By frame pointers alone
+    Fp,
+}
+
+#[derive(Args)]
+pub struct Outputs {
+    /// Write here; repeats. The ending picks the format: .reel (a capture), .pb.gz or .pprof,
+    /// .folded, .svg, .txt. {view} makes a file for each view, and - is standard output
+    #[arg(short, long, value_name = "PATH")]
+    pub output: Vec<PathBuf>,
+    /// The format for -o -, or for a path with no known ending: reel, pprof, folded, svg or txt
+    #[arg(long, value_name = "NAME", value_parser = values::format)]
+    pub format: Option<Format>,
+    /// The view for formats that hold one [default: the first]
+    #[arg(long, value_name = "NAME")]
+    pub view: Option<String>,
+    /// The value for formats that hold one, such as samples [default: the view's own]
+    #[arg(long, value_name = "NAME")]
+    pub value: Option<String>,
+    /// Write time on the CPU here as pprof, whatever the ending
+    #[arg(long, value_name = "PATH")]
+    pub profile_output: Option<PathBuf>,
+    /// Write the counts of samples, lost samples and cut stacks here, as JSON
+    #[arg(long, value_name = "PATH")]
+    pub stats_json: Option<PathBuf>,
+}

@@ -1,0 +1,114 @@
+//! Turns the output flags into sinks, all checked before anything runs.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use stackreel::pipeline::{Selection, Sink, View};
+use stackreel::sinks::{FileSink, Format};
+
+use crate::args::{self, WrongCall};
+use crate::values;
+
+pub const STANDARD_STREAM: &str = "-";
+
+pub struct Output {
+    pub path: PathBuf,
+    pub format: Format,
+    pub selection: Selection,
+}
+
+impl args::Outputs {
+    pub fn selection(&self) -> Selection {
+        let mut selection = Selection::default();
+        (selection.view, selection.value) = (self.view.clone(), self.value.clone());
+        selection
+    }
+
+    /// Whether a profile is to go anywhere in particular.
+    pub fn names_any(&self) -> bool {
+        !self.output.is_empty() || self.profile_output.is_some()
+    }
+
+    /// The outputs that were named, or else `defaults`.
+    pub fn plan(&self, defaults: Vec<(PathBuf, Format)>) -> Result<Vec<Output>> {
+        let mut chosen = if self.names_any() { Vec::new() } else { defaults };
+        for path in &self.output {
+            let Some(format) = Format::of_path(path).or(self.format) else {
+                let (path, endings) = (path.display(), values::endings());
+                bail!(WrongCall(format!(
+                    "what format is {path} to have? End it in, or give --format, one of {endings}"
+                )));
+            };
+            chosen.push((path.clone(), format));
+        }
+        chosen.extend(self.stats_json.clone().map(|path| (path, Format::Stats)));
+        let mut outputs: Vec<_> = chosen
+            .into_iter()
+            .map(|(path, format)| Output { path, format, selection: self.selection() })
+            .collect();
+        outputs.extend(self.profile_output.clone().map(|path| Output {
+            path,
+            format: Format::Pprof,
+            selection: Selection::of_view(View::ON_CPU),
+        }));
+        for (index, output) in outputs.iter().enumerate() {
+            if outputs[..index].iter().any(|earlier| is_same(&earlier.path, &output.path)) {
+                bail!(WrongCall(format!("two outputs would go to {}", output.path.display())));
+            }
+        }
+        Ok(outputs)
+    }
+}
+
+/// Whether two paths lead to one file, which need not exist yet.
+pub fn is_same(one: &Path, other: &Path) -> bool {
+    let full = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+    full(one).is_some_and(|one| Some(one) == full(other))
+}
+
+impl Output {
+    pub fn is_standard_output(&self) -> bool {
+        self.path == Path::new(STANDARD_STREAM)
+    }
+
+    pub fn open(&self) -> Result<Box<dyn Sink>> {
+        if self.is_standard_output() {
+            if matches!(self.format, Format::Capture | Format::Pprof) && io::stdout().is_terminal() {
+                bail!(WrongCall("that format is binary; send standard output to a file or a pipe".into()));
+            }
+            return Ok(self.format.sink(StandardOutput, self.selection.clone()));
+        }
+        let sink = FileSink::new(&self.path, self.format)?.select(self.selection.clone());
+        Ok(Box::new(match sudo_caller() {
+            Some((user, group)) => sink.owner(user, group),
+            None => sink,
+        }))
+    }
+}
+
+fn sudo_caller() -> Option<(u32, u32)> {
+    let id = |name| std::env::var(name).ok()?.parse().ok();
+    id("SUDO_UID").zip(id("SUDO_GID")).filter(|_| rustix::process::geteuid().is_root())
+}
+
+/// Standard output, whose reader may leave early, as `head` does.
+struct StandardOutput;
+
+fn unless_closed<T>(result: io::Result<T>, instead: T) -> io::Result<T> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(instead),
+        Err(error) => Err(io::Error::new(error.kind(), format!("cannot write to standard output: {error}"))),
+        written => written,
+    }
+}
+
+impl Write for StandardOutput {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        unless_closed(io::stdout().write(bytes), bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        unless_closed(io::stdout().flush(), ())
+    }
+}

@@ -1,0 +1,111 @@
+//! What `record` and `replay` share: run the profiler, show how it goes, and say what came of it.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use stackreel::pipeline::{Selection, Sink, Source, UnwindMethod};
+use stackreel::sinks::{FileSink, Format};
+use stackreel::{Builder, Handle, Profiler};
+
+use crate::args::{Processing, UnwindName};
+use crate::outputs::Output;
+use crate::signals::{Signal, Signals};
+use crate::terminal;
+
+const TICK: Duration = Duration::from_millis(100);
+/// A second Ctrl-C this long after the first gives up on the outputs.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// Outputs that have been checked, and are ready for a source.
+pub struct Run {
+    outputs: Vec<Output>,
+    sinks: Vec<Box<dyn Sink>>,
+    selection: Selection,
+}
+
+/// How a run ended. Its errors have been shown.
+pub struct Outcome {
+    pub succeeded: bool,
+    pub stopped_by: Option<Signal>,
+}
+
+impl Run {
+    pub fn prepare(outputs: Vec<Output>, selection: Selection) -> Result<Self> {
+        Ok(Self { sinks: outputs.iter().map(Output::open).collect::<Result<_>>()?, outputs, selection })
+    }
+
+    /// With `signals`, one of them ends the run early with complete outputs.
+    pub fn run(
+        self,
+        source: impl Source + 'static,
+        processing: &Processing,
+        doing: &str,
+        signals: Option<&mut Signals>,
+    ) -> Result<Outcome> {
+        let builder = self.sinks.into_iter().fold(Profiler::builder(source), Builder::sink);
+        let profiler = configure(builder, processing).sink(terminal::Warnings::default()).start()?;
+        let stopped_by = watch(profiler.handle(), self.outputs.len(), doing, signals);
+        terminal::clear_progress();
+        let stopped_by = stopped_by.unwrap_or_else(|error| {
+            terminal::error(error);
+            std::process::exit(1)
+        });
+
+        let (profile, causes, completed) = match profiler.wait() {
+            Ok(profile) => (profile, Vec::new(), (0..=self.outputs.len()).collect()),
+            Err(error) => (*error.profile, error.causes, error.completed_sinks),
+        };
+        if !completed.is_empty() {
+            if !self.outputs.iter().any(|it| it.is_standard_output() && it.format == Format::Top) {
+                terminal::top_functions(&profile, self.selection);
+            }
+            let files = completed.iter().filter_map(|place| self.outputs.get(*place));
+            let files = files
+                .filter(|it| !it.is_standard_output())
+                .flat_map(|it| FileSink::paths(&it.path, &profile));
+            terminal::closing_line(
+                &profile,
+                &files.map(|path| path.display().to_string()).collect::<Vec<_>>(),
+            );
+        }
+        causes.iter().for_each(terminal::error);
+        Ok(Outcome { succeeded: causes.is_empty(), stopped_by })
+    }
+}
+
+fn configure(mut builder: Builder, processing: &Processing) -> Builder {
+    for (key, value) in &processing.tag {
+        builder = builder.tag(&format!("{key}={value}"));
+    }
+    for (key, value) in &processing.label {
+        builder = builder.label(key, value);
+    }
+    match processing.unwind {
+        None => builder,
+        Some(UnwindName::Auto | UnwindName::Dwarf) => builder.unwind(UnwindMethod::Dwarf),
+        Some(UnwindName::Fp) => builder.unwind(UnwindMethod::FramePointers),
+    }
+}
+
+/// Returns when the run is over, with the signal that ended it.
+fn watch(
+    handle: &Handle,
+    outputs: usize,
+    doing: &str,
+    mut signals: Option<&mut Signals>,
+) -> Result<Option<Signal>> {
+    let mut stopped: Option<(Signal, Instant)> = None;
+    while !handle.wait_timeout(TICK) {
+        for signal in signals.iter_mut().flat_map(|signals| signals.arrived()) {
+            if signal.is_from_terminal && stopped.is_some_and(|(_, when)| when.elapsed() > PATIENCE) {
+                bail!("interrupted again; only a capture keeps what was recorded");
+            }
+            stopped.get_or_insert((signal, Instant::now()));
+        }
+        if stopped.is_some() || handle.progress().failed_sinks >= outputs {
+            handle.stop();
+        }
+        terminal::show_progress(if stopped.is_some() { "finishing" } else { doing }, handle.progress());
+    }
+    Ok(stopped.map(|(signal, _)| signal))
+}

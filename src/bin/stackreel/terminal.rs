@@ -1,0 +1,84 @@
+//! What the command says on standard error. Names from a target are made printable first.
+
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+use stackreel::pipeline::{Event, Selection, Sink};
+use stackreel::sinks::{Top, printable};
+use stackreel::{Profile, Progress};
+
+const SUMMARY_ROWS: usize = 10;
+const SUMMARY_NAME_WIDTH: usize = 100;
+
+/// Drawn on a terminal only, and only once it has a message.
+static PROGRESS: LazyLock<ProgressBar> = LazyLock::new(|| {
+    let style = ProgressStyle::with_template("{elapsed_precise} {msg}").expect("the template is well-formed");
+    ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr()).with_style(style)
+});
+
+/// Nothing can be done about a standard error that is closed.
+fn say(text: impl Display) {
+    let line = format!("{}\n", printable(&text.to_string()));
+    let _ = io::stderr().write_all(line.as_bytes());
+}
+
+pub fn note(text: impl Display) {
+    match PROGRESS.message().is_empty() {
+        true => say(text),
+        false => PROGRESS.suspend(|| say(text)),
+    }
+}
+
+pub fn error(error: impl Display) {
+    note(format_args!("error: {error:#}"));
+}
+
+pub fn show_progress(doing: &str, Progress { samples, lost, .. }: Progress) {
+    PROGRESS.set_message(format!("{doing}: {samples} samples, {lost} lost"));
+}
+
+pub fn clear_progress() {
+    if !PROGRESS.message().is_empty() {
+        PROGRESS.set_message("");
+        PROGRESS.finish_and_clear();
+    }
+}
+
+/// Shows each warning once, when it comes.
+#[derive(Default)]
+pub struct Warnings(HashSet<String>);
+
+impl Sink for Warnings {
+    fn event(&mut self, event: &Event) -> io::Result<()> {
+        if let Event::Warning(text) = event
+            && self.0.insert(text.clone())
+        {
+            note(format_args!("warning: {text}"));
+        }
+        Ok(())
+    }
+}
+
+pub fn top_functions(profile: &Profile, selection: Selection) {
+    let mut top = Top::new(io::stderr()).select(selection).rows(SUMMARY_ROWS).name_width(SUMMARY_NAME_WIDTH);
+    if top.profile(profile).is_err() {
+        say(profile.quality());
+    }
+}
+
+pub fn closing_line(profile: &Profile, written: &[String]) {
+    let usage = getrusage(UsageWho::RUSAGE_SELF).map(|usage| usage.user_time() + usage.system_time());
+    let own_time = Duration::from_micros(usage.map_or(0, |time| time.num_microseconds() as u64));
+    let sources = profile.sources().collect::<Vec<_>>().join(" and ");
+    let length = profile.duration().as_secs_f64();
+    say(format_args!("{length:.2} s from {sources}; stackreel used {:.2} s of CPU", own_time.as_secs_f64()));
+    if !written.is_empty() {
+        say(format_args!("wrote {}", written.join(", ")));
+    }
+}

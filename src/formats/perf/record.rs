@@ -1,0 +1,168 @@
+//! A record's header, and the records that are not samples.
+
+use perf_event_open_sys::bindings as sys;
+
+use super::{Fields, Sample};
+use crate::pipeline::{FileOffset, RuntimeAddress, Task};
+
+/// What an event's attributes say of the shape of its records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Layout {
+    pub big_endian: bool,
+    pub sample_type: u64,
+    pub read_format: u64,
+    pub branch_sample_type: u64,
+    pub user_registers: u64,
+    /// Whether records that are not samples end in some of a sample's fields.
+    pub sample_id_all: bool,
+}
+
+impl Layout {
+    pub(crate) fn has(&self, field: sys::perf_event_sample_format) -> bool {
+        self.sample_type & u64::from(field) != 0
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Header {
+    pub kind: u32,
+    pub misc: u16,
+    /// With the header's own.
+    pub size: usize,
+}
+
+impl Header {
+    pub(crate) const BYTES: usize = 8;
+
+    pub(crate) fn parse(bytes: &[u8], big_endian: bool) -> Option<Self> {
+        let mut fields = Fields { rest: bytes, big_endian };
+        Some(Self { kind: fields.u32()?, misc: fields.u16()?, size: fields.u16()?.into() })
+    }
+
+    fn has(&self, flag: u32) -> bool {
+        u32::from(self.misc) & flag != 0
+    }
+}
+
+/// An executable mapping, as a record or `/proc` describes it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct MappedFile {
+    pub start: RuntimeAddress,
+    pub length: u64,
+    pub offset: FileOffset,
+    /// 0 if unknown, or if there is no file.
+    pub inode: u64,
+    /// Empty unless the kernel was asked for it.
+    pub build_id: Vec<u8>,
+    pub path: Vec<u8>,
+}
+
+impl MappedFile {
+    /// The path without the mark that the kernel gives a deleted file.
+    pub(crate) fn plain_path(&self) -> &[u8] {
+        self.path.strip_suffix(b" (deleted)").unwrap_or(&self.path)
+    }
+
+    /// Whether the path is one of the kernel's names for memory that has no file.
+    pub(crate) fn is_anonymous(&self) -> bool {
+        let prefixes = ["//anon", "/dev/zero", "/anon_hugepage", "/SYSV", "[anon", "[heap]", "[stack"];
+        self.path.is_empty() || prefixes.iter().any(|prefix| self.path.starts_with(prefix.as_bytes()))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Body<'a> {
+    Sample(Sample<'a>),
+    Mapped(Task, MappedFile),
+    Named {
+        task: Task,
+        name: &'a [u8],
+        by_exec: bool,
+    },
+    Forked {
+        task: Task,
+        parent: Task,
+    },
+    Exited(Task),
+    /// So many records did not fit into the ring.
+    Lost(u64),
+    /// The kernel paused the event, since it fired more often than is allowed.
+    Throttled,
+    Other,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Record<'a> {
+    pub time: Option<u64>,
+    pub body: Body<'a>,
+}
+
+impl<'a> Record<'a> {
+    /// Reads what follows `header`, or returns `None` if it is too short for its fields.
+    pub(crate) fn parse(header: Header, bytes: &'a [u8], layout: &Layout) -> Option<Self> {
+        let mut fields = Fields { rest: bytes, big_endian: layout.big_endian };
+        if header.kind == sys::PERF_RECORD_SAMPLE {
+            let sample = Sample::parse(fields, layout)?;
+            return Some(Self { time: sample.time, body: Body::Sample(sample) });
+        }
+        let time = if layout.sample_id_all { trailing_time(&mut fields, layout)? } else { None };
+        let body = match header.kind {
+            sys::PERF_RECORD_MMAP | sys::PERF_RECORD_MMAP2 => mapped(header, fields)?,
+            sys::PERF_RECORD_COMM => Body::Named {
+                task: task(&mut fields)?,
+                name: fields.text(),
+                by_exec: header.has(sys::PERF_RECORD_MISC_COMM_EXEC),
+            },
+            sys::PERF_RECORD_FORK | sys::PERF_RECORD_EXIT => {
+                let [pid, parent_pid, tid, parent_tid] =
+                    [fields.u32()?, fields.u32()?, fields.u32()?, fields.u32()?];
+                let (task, parent) = (Task { pid, tid }, Task { pid: parent_pid, tid: parent_tid });
+                if header.kind == sys::PERF_RECORD_FORK {
+                    Body::Forked { task, parent }
+                } else {
+                    Body::Exited(task)
+                }
+            }
+            sys::PERF_RECORD_LOST => Body::Lost(fields.iter().nth(1)?),
+            sys::PERF_RECORD_THROTTLE => Body::Throttled,
+            _ => Body::Other,
+        };
+        Some(Self { time, body })
+    }
+}
+
+pub(super) fn task(fields: &mut Fields<'_>) -> Option<Task> {
+    Some(Task { pid: fields.u32()?, tid: fields.u32()? })
+}
+
+/// Takes the `sample_id` off the end of `fields`, and returns the time in it.
+fn trailing_time(fields: &mut Fields<'_>, layout: &Layout) -> Option<Option<u64>> {
+    const FIELDS: u32 = sys::PERF_SAMPLE_TID
+        | sys::PERF_SAMPLE_TIME
+        | sys::PERF_SAMPLE_ID
+        | sys::PERF_SAMPLE_STREAM_ID
+        | sys::PERF_SAMPLE_CPU
+        | sys::PERF_SAMPLE_IDENTIFIER;
+    let start =
+        fields.rest.len().checked_sub(8 * (layout.sample_type & u64::from(FIELDS)).count_ones() as usize)?;
+    let mut trailer = Fields { rest: fields.rest.split_off(start..)?, ..*fields };
+    trailer.optional(layout.has(sys::PERF_SAMPLE_TID))?;
+    trailer.optional(layout.has(sys::PERF_SAMPLE_TIME))
+}
+
+fn mapped(header: Header, mut fields: Fields<'_>) -> Option<Body<'static>> {
+    let task = task(&mut fields)?;
+    let (start, length, offset) = (RuntimeAddress(fields.u64()?), fields.u64()?, FileOffset(fields.u64()?));
+    let mut file = MappedFile { start, length, offset, ..MappedFile::default() };
+    if header.kind == sys::PERF_RECORD_MMAP2 {
+        let identity = fields.words(3)?;
+        if header.has(sys::PERF_RECORD_MISC_MMAP_BUILD_ID) {
+            file.build_id = identity.rest[4..].get(..identity.rest[0].into())?.to_vec();
+        } else {
+            file.inode = identity.iter().nth(1)?;
+        }
+        let _protection_and_flags = fields.u64()?;
+    }
+    file.path = fields.text().to_vec();
+    Some(if header.has(sys::PERF_RECORD_MISC_MMAP_DATA) { Body::Other } else { Body::Mapped(task, file) })
+}

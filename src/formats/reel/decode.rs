@@ -1,0 +1,283 @@
+//! Records to events. What comes out keeps the rules of [`Event`], whatever went in.
+
+use std::io::BufRead;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::ReelError::{self, Invalid};
+use super::wire::{self, Kind};
+use super::{FrameReader, MAX_BLOB_BYTES, MAX_SLOT_BYTES, MAX_SLOTS, delta};
+use crate::pipeline::{
+    Accumulation, Answer, Binary, Change, ElfAddress, Event, FileOffset, FrameKind, LabelValue, Labels,
+    Location, Loss, MAX_DEPTH, Mapping, Module, RawSample, Run, RuntimeAddress, Section, Segment, Snapshot,
+    Stack, Symbol, Task, TaskEvent, Time, UnwindMethod, UnwindTables, ValueType, View, ViewId, Whereabouts,
+};
+
+pub(crate) struct Decoder<R> {
+    pub frames: FrameReader<R>,
+    recording: Option<Recording>,
+}
+
+/// What earlier records of the current recording defined.
+#[derive(Default)]
+struct Recording {
+    time: Time,
+    /// The number of values of each view.
+    views: Vec<usize>,
+    modules: Vec<Arc<Module>>,
+    texts: Vec<Arc<str>>,
+    locations: Vec<Arc<Location>>,
+    blobs: FxHashMap<Vec<u8>, Arc<[u8]>>,
+    chunks: Vec<u8>,
+    slots: FxHashMap<u32, Snapshot>,
+    slot_bytes: usize,
+}
+
+impl<R: BufRead> Decoder<R> {
+    pub(crate) fn new(frames: FrameReader<R>) -> Self {
+        Self { frames, recording: None }
+    }
+
+    /// The next event, or `None` after the end of the last recording.
+    pub(crate) fn decode(&mut self) -> Result<Option<Event>, ReelError> {
+        loop {
+            let event = match (self.frames.next()?, &mut self.recording) {
+                (None, None) => return Ok(None),
+                (None, Some(_)) => return Err(ReelError::Cut),
+                (Some(Kind::Start(start)), None) => {
+                    self.recording = Some(Recording { time: Time(start.time), ..Recording::default() });
+                    Some(Event::Start(Box::new(run(start))))
+                }
+                (Some(_), None) => return Err(Invalid("a record is outside any recording")),
+                (Some(kind), Some(recording)) => recording.event(kind)?,
+            };
+            if let Some(Event::End(_)) = event {
+                self.recording = None;
+            }
+            if event.is_some() {
+                return Ok(event);
+            }
+        }
+    }
+}
+
+fn numbered<T: Clone>(all: &[T], number: impl TryInto<usize>) -> Result<T, ReelError> {
+    let found = number.try_into().ok().and_then(|index| all.get(index));
+    found.cloned().ok_or(Invalid("a record refers to one that does not precede it"))
+}
+
+impl Recording {
+    fn event(&mut self, kind: Kind) -> Result<Option<Event>, ReelError> {
+        Ok(Some(match kind {
+            Kind::Start(_) => return Err(Invalid("a recording begins before the last one has ended")),
+            Kind::View(record) => Event::View(Box::new(self.view(record)?)),
+            Kind::Task(record) => Event::Task(self.task(record)?),
+            Kind::Sample(record) => Event::Sample(self.sample(record)?),
+            Kind::Lost(lost) => {
+                numbered(&self.views, lost.view)?;
+                Event::Lost(Loss::new(ViewId(lost.view), lost.samples))
+            }
+            Kind::Tick(delta) => Event::Tick(self.time(delta)),
+            Kind::Warning(text) => Event::Warning(text),
+            Kind::End(delta) => Event::End(self.time(delta)),
+            Kind::Names(record) => Event::Answer(self.names(record)?),
+            Kind::Tables(record) => Event::Answer(self.tables(record)?),
+            Kind::Code(wire::Code { module, offset, bytes }) => Event::Answer(Answer::Code(
+                numbered(&self.modules, module)?,
+                FileOffset(offset),
+                bytes.into(),
+            )),
+            definition => return self.define(definition).map(|()| None),
+        }))
+    }
+
+    fn define(&mut self, kind: Kind) -> Result<(), ReelError> {
+        match kind {
+            Kind::Module(it) => self.modules.push(Module::new(&it.path, &it.build_id, Whereabouts::Recorded)),
+            Kind::Text(text) => self.texts.push(text.into()),
+            Kind::Location(record) => self.locations.push(Arc::new(self.location(record)?)),
+            Kind::Blob(blob) => {
+                let bytes = self.gather(blob.bytes);
+                self.blobs.insert(blob.sha256, bytes.into());
+            }
+            Kind::Chunk(chunk) if self.chunks.len() + chunk.len() > MAX_BLOB_BYTES => {
+                return Err(Invalid("an unwind section is over the limit of 1 GiB"));
+            }
+            Kind::Chunk(chunk) => self.chunks.extend(chunk),
+            Kind::Forget(slot) => drop(self.empty_slot(slot)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn time(&mut self, delta: i64) -> Time {
+        self.time.0 = self.time.0.wrapping_add_signed(delta);
+        self.time
+    }
+
+    /// The chunks so far, followed by `end`.
+    fn gather(&mut self, end: Vec<u8>) -> Vec<u8> {
+        if self.chunks.is_empty() {
+            return end;
+        }
+        self.chunks.extend(end);
+        std::mem::take(&mut self.chunks)
+    }
+
+    fn empty_slot(&mut self, slot: u32) -> Option<Snapshot> {
+        self.slots.remove(&slot).inspect(|old| self.slot_bytes -= old.size())
+    }
+
+    fn view(&mut self, record: wire::View) -> Result<View, ReelError> {
+        if record.default_value as usize >= record.values.len() {
+            return Err(Invalid("a view lacks its default value"));
+        }
+        self.views.push(record.values.len());
+        let value_type = |it: wire::ValueType| ValueType { name: it.name, unit: it.unit };
+        Ok(View {
+            name: record.name,
+            values: record.values.into_iter().map(value_type).collect(),
+            default_value: record.default_value as usize,
+            counted: record.counted,
+            period: record.period,
+            period_type: value_type(record.period_type),
+            accumulation: if record.gauge { Accumulation::Gauge } else { Accumulation::Sum },
+        })
+    }
+
+    fn task(&mut self, record: wire::Task) -> Result<TaskEvent, ReelError> {
+        let change = match record.change.ok_or(Invalid("a task changes in no known way"))? {
+            wire::Change::Found(()) => Change::Found,
+            wire::Change::BornOf(parent) => Change::BornOf(task(parent)),
+            wire::Change::Exec(name) => Change::Exec(name.into()),
+            wire::Change::Named(name) => Change::Named(name.into()),
+            wire::Change::Mapped(it) => {
+                let module = numbered(&self.modules, it.module)?;
+                Change::Mapped(Mapping::new(
+                    RuntimeAddress(it.start),
+                    it.length,
+                    FileOffset(it.offset),
+                    module,
+                ))
+            }
+            wire::Change::Exited(()) => Change::Exited,
+        };
+        Ok(TaskEvent::new(self.time(record.time), task(record.task), change))
+    }
+
+    fn sample(&mut self, record: wire::Sample) -> Result<RawSample, ReelError> {
+        if numbered(&self.views, record.view)? != record.values.len() {
+            return Err(Invalid("a sample's values do not match its view"));
+        }
+        let frames = |numbers: Vec<u64>| match numbers.len() {
+            depth if depth > MAX_DEPTH + 1 => Err(Invalid("a stack is over the limit of 65,536 frames")),
+            _ => Ok(numbers.into_iter()),
+        };
+        let stack = match record.stack {
+            None => Stack::Absent,
+            Some(wire::Stack::Raw(delta)) => Stack::Raw(Box::new(self.snapshot(delta)?)),
+            Some(wire::Stack::Chain(it)) => Stack::Chain(frames(it.numbers)?.map(RuntimeAddress).collect()),
+            Some(wire::Stack::Named(it)) => Stack::Named(
+                frames(it.numbers)?
+                    .map(|number| numbered(&self.locations, number))
+                    .collect::<Result<_, _>>()?,
+            ),
+        };
+        Ok(RawSample {
+            task: record.task.map(task),
+            cpu: record.cpu,
+            count: record.count,
+            labels: labels(record.labels),
+            kernel: frames(record.kernel)?.map(RuntimeAddress).collect(),
+            ..RawSample::new(ViewId(record.view), self.time(record.time), &record.values, stack)
+        })
+    }
+
+    fn snapshot(&mut self, mut delta: wire::Snapshot) -> Result<Snapshot, ReelError> {
+        delta.literal = self.gather(delta.literal);
+        let snapshot = delta::decode(&delta, self.empty_slot(delta.slot).as_ref())?;
+        self.slot_bytes += snapshot.size();
+        if delta.slot as usize >= MAX_SLOTS || self.slot_bytes > MAX_SLOT_BYTES {
+            return Err(Invalid("more earlier stacks are kept than the format allows"));
+        }
+        self.slots.insert(delta.slot, snapshot.clone());
+        Ok(snapshot)
+    }
+
+    fn symbols(&self, lists: wire::Symbols) -> Result<Vec<Symbol>, ReelError> {
+        let each = lists.functions.into_iter().zip(lists.files).zip(lists.lines);
+        each.map(|((function, file), line)| {
+            let file = file.checked_sub(1).map(|file| numbered(&self.texts, file)).transpose()?;
+            Ok(Symbol { function: numbered(&self.texts, function)?, file, line })
+        })
+        .collect()
+    }
+
+    fn names(&self, record: wire::Names) -> Result<Answer, ReelError> {
+        let mut symbols = self.symbols(record.symbols)?.into_iter();
+        let found = (record.offsets.into_iter().zip(record.depths))
+            .map(|(offset, depth)| (FileOffset(offset), symbols.by_ref().take(depth as usize).collect()));
+        Ok(Answer::Names(numbered(&self.modules, record.module)?, found.collect()))
+    }
+
+    fn location(&self, record: wire::Location) -> Result<Location, ReelError> {
+        let binary = record.path.map(|path| {
+            let (path, build_id) = (numbered(&self.texts, path)?, numbered(&self.texts, record.build_id)?);
+            Ok::<_, ReelError>(Arc::new(Binary { path, build_id }))
+        });
+        Ok(Location {
+            kind: numbered(&[FrameKind::Native, FrameKind::Kernel, FrameKind::Truncated], record.kind)?,
+            binary: binary.transpose()?,
+            offset: record.offset,
+            symbols: self.symbols(record.symbols)?,
+        })
+    }
+
+    fn tables(&self, record: wire::Tables) -> Result<Answer, ReelError> {
+        let section = |it: wire::Section| match self.blobs.get(&it.sha256) {
+            None if !it.sha256.is_empty() => Err(Invalid("an unwind section is missing")),
+            bytes => {
+                Ok(Section { address: ElfAddress(it.address), bytes: bytes.cloned().unwrap_or_default() })
+            }
+        };
+        let segments = record.segments.as_chunks().0.iter().map(|&[offset, address, size]| Segment {
+            offset: FileOffset(offset),
+            address: ElfAddress(address),
+            size,
+        });
+        let tables = UnwindTables {
+            segments: segments.collect(),
+            entry: ElfAddress(record.entry),
+            eh_frame: section(record.eh_frame)?,
+            debug_frame: section(record.debug_frame)?,
+        };
+        Ok(Answer::Tables(numbered(&self.modules, record.module)?, record.found.then(|| Arc::new(tables))))
+    }
+}
+
+fn task(ids: wire::Ids) -> Task {
+    Task { pid: ids.pid, tid: ids.tid }
+}
+
+fn labels(labels: Vec<wire::Label>) -> Labels {
+    let each = labels.into_iter().map(|label| {
+        (
+            label.key.into(),
+            label.text.map_or(LabelValue::Number(label.number), |it| LabelValue::Text(it.into())),
+        )
+    });
+    each.collect()
+}
+
+fn run(start: wire::Start) -> Run {
+    Run {
+        source: start.source,
+        subject: start.subject,
+        time: Time(start.time),
+        wall_time: start.wall_time,
+        tags: start.tags,
+        labels: labels(start.labels),
+        unwind: if start.frame_pointers { UnwindMethod::FramePointers } else { UnwindMethod::Dwarf },
+    }
+}

@@ -1,0 +1,290 @@
+//! Events to records.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use lru::LruCache;
+use rustc_hash::{FxHashMap, FxHashSet};
+use sha2::{Digest, Sha256};
+
+use super::wire::{self, Kind};
+use super::{CHUNK_BYTES, FrameWriter, MAX_BLOB_BYTES, MAX_SLOT_BYTES, MAX_SLOTS, delta};
+use crate::pipeline::{
+    Accumulation, Answer, Change, Event, FrameKind, LabelValue, Labels, Location, MAX_DEPTH, MAX_STACK_BYTES,
+    Module, ModuleId, RawSample, Run, Section, Snapshot, Stack, Symbol, Task, TaskEvent, Time, UnwindMethod,
+    UnwindTables, ValueType, View,
+};
+
+/// Keeps a record of names well within the limit.
+const OFFSETS_PER_RECORD: usize = 2048;
+
+/// What the reader will know by now of the current recording.
+#[derive(Default)]
+struct Written {
+    time: Time,
+    modules: FxHashMap<ModuleId, u32>,
+    texts: FxHashMap<Arc<str>, u32>,
+    locations: FxHashMap<Arc<Location>, u32>,
+    blobs: FxHashSet<Vec<u8>>,
+    slots: Slots,
+}
+
+/// The latest snapshot of the threads that were sampled most recently.
+struct Slots {
+    by_thread: LruCache<Option<Task>, (u32, Snapshot)>,
+    free: Vec<u32>,
+    bytes: usize,
+}
+
+impl Default for Slots {
+    fn default() -> Self {
+        Self { by_thread: LruCache::unbounded(), free: (0..MAX_SLOTS as u32).rev().collect(), bytes: 0 }
+    }
+}
+
+pub(crate) struct Encoder<W> {
+    pub frames: FrameWriter<W>,
+    written: Written,
+}
+
+impl<W: Write> Encoder<W> {
+    pub(crate) fn new(frames: FrameWriter<W>) -> Self {
+        Self { frames, written: Written::default() }
+    }
+
+    pub(crate) fn encode(&mut self, event: &Event) -> io::Result<()> {
+        let kind = match event {
+            Event::Start(run) => {
+                self.written = Written { time: run.time, ..Written::default() };
+                Kind::Start(start(run))
+            }
+            Event::View(it) => Kind::View(view(it)),
+            Event::Task(event) => Kind::Task(self.task(event)?),
+            Event::Sample(sample) => Kind::Sample(self.sample(sample)?),
+            Event::Lost(loss) => Kind::Lost(wire::Lost { view: loss.view.0, samples: loss.samples }),
+            Event::Tick(time) => Kind::Tick(self.time(*time)),
+            Event::Warning(text) => Kind::Warning(text.clone()),
+            Event::End(time) => Kind::End(self.time(*time)),
+            Event::Answer(Answer::Tables(module, tables)) => {
+                Kind::Tables(self.tables(module, tables.as_deref())?)
+            }
+            Event::Answer(Answer::Code(module, offset, bytes)) => Kind::Code(wire::Code {
+                module: self.module(module)?,
+                offset: offset.0,
+                bytes: bytes.to_vec(),
+            }),
+            Event::Answer(Answer::Names(module, found)) => {
+                for found in found.chunks(OFFSETS_PER_RECORD) {
+                    let names = wire::Names {
+                        module: self.module(module)?,
+                        offsets: found.iter().map(|(offset, _)| offset.0).collect(),
+                        depths: found.iter().map(|(_, symbols)| symbols.len() as u32).collect(),
+                        symbols: self.symbols(found.iter().flat_map(|(_, symbols)| symbols))?,
+                    };
+                    self.frames.put(Kind::Names(names))?;
+                }
+                return Ok(());
+            }
+        };
+        self.frames.put(kind)
+    }
+
+    fn time(&mut self, time: Time) -> i64 {
+        time.0.wrapping_sub(std::mem::replace(&mut self.written.time, time).0) as i64
+    }
+
+    fn module(&mut self, module: &Module) -> io::Result<u32> {
+        let next = self.written.modules.len() as u32;
+        let number = *self.written.modules.entry(module.id).or_insert(next);
+        if number == next {
+            let (path, build_id) = (module.path.to_string(), module.build_id.to_vec());
+            self.frames.put(Kind::Module(wire::Module { path, build_id }))?;
+        }
+        Ok(number)
+    }
+
+    fn text(&mut self, text: &Arc<str>) -> io::Result<u32> {
+        let next = self.written.texts.len() as u32;
+        let number = *self.written.texts.entry(text.clone()).or_insert(next);
+        if number == next {
+            self.frames.put(Kind::Text(text.to_string()))?;
+        }
+        Ok(number)
+    }
+
+    fn symbols<'a>(&mut self, symbols: impl Iterator<Item = &'a Symbol>) -> io::Result<wire::Symbols> {
+        let mut lists = wire::Symbols::default();
+        for symbol in symbols {
+            lists.functions.push(self.text(&symbol.function)?);
+            lists.files.push(symbol.file.as_ref().map_or(Ok(0), |file| self.text(file).map(|it| it + 1))?);
+            lists.lines.push(symbol.line);
+        }
+        Ok(lists)
+    }
+
+    fn location(&mut self, location: &Arc<Location>) -> io::Result<u64> {
+        let next = self.written.locations.len() as u32;
+        let number = *self.written.locations.entry(location.clone()).or_insert(next);
+        if number == next {
+            let binary = location.binary.as_deref();
+            let record = wire::Location {
+                kind: match location.kind {
+                    FrameKind::Native => 0,
+                    FrameKind::Kernel => 1,
+                    FrameKind::Truncated => 2,
+                },
+                path: binary.map(|binary| self.text(&binary.path)).transpose()?,
+                build_id: binary.map_or(Ok(0), |binary| self.text(&binary.build_id))?,
+                offset: location.offset,
+                symbols: self.symbols(location.symbols.iter())?,
+            };
+            self.frames.put(Kind::Location(record))?;
+        }
+        Ok(number.into())
+    }
+
+    /// Writes all but the end of `bytes` as chunks, and returns the end.
+    fn spill(&mut self, bytes: &[u8]) -> io::Result<Vec<u8>> {
+        let mut chunks = bytes.chunks(CHUNK_BYTES);
+        let last = chunks.next_back().unwrap_or_default();
+        chunks.try_for_each(|chunk| self.frames.put(Kind::Chunk(chunk.to_vec())))?;
+        Ok(last.to_vec())
+    }
+
+    fn section(&mut self, section: &Section) -> io::Result<wire::Section> {
+        let mut sha256 = Vec::new();
+        if section.bytes.len() > MAX_BLOB_BYTES {
+            return Err(io::Error::other("an unwind section is over the limit of 1 GiB"));
+        }
+        if !section.bytes.is_empty() {
+            sha256 = Sha256::digest(&section.bytes).to_vec();
+            if self.written.blobs.insert(sha256.clone()) {
+                let bytes = self.spill(&section.bytes)?;
+                self.frames.put(Kind::Blob(wire::Blob { sha256: sha256.clone(), bytes }))?;
+            }
+        }
+        Ok(wire::Section { address: section.address.0, sha256 })
+    }
+
+    fn tables(&mut self, module: &Module, tables: Option<&UnwindTables>) -> io::Result<wire::Tables> {
+        let module = self.module(module)?;
+        let Some(tables) = tables else { return Ok(wire::Tables { module, ..wire::Tables::default() }) };
+        Ok(wire::Tables {
+            module,
+            found: true,
+            segments: tables.segments.iter().flat_map(|it| [it.offset.0, it.address.0, it.size]).collect(),
+            entry: tables.entry.0,
+            eh_frame: self.section(&tables.eh_frame)?,
+            debug_frame: self.section(&tables.debug_frame)?,
+        })
+    }
+
+    fn task(&mut self, event: &TaskEvent) -> io::Result<wire::Task> {
+        let change = match &event.change {
+            Change::Found => wire::Change::Found(()),
+            Change::BornOf(parent) => wire::Change::BornOf(ids(*parent)),
+            Change::Exec(name) => wire::Change::Exec(name.to_string()),
+            Change::Named(name) => wire::Change::Named(name.to_string()),
+            Change::Mapped(mapping) => wire::Change::Mapped(wire::Mapping {
+                start: mapping.start.0,
+                length: mapping.end.0.saturating_sub(mapping.start.0),
+                offset: mapping.offset.0,
+                module: self.module(&mapping.module)?,
+            }),
+            Change::Exited => wire::Change::Exited(()),
+        };
+        Ok(wire::Task { time: self.time(event.time), task: ids(event.task), change: Some(change) })
+    }
+
+    fn sample(&mut self, sample: &RawSample) -> io::Result<wire::Sample> {
+        // One frame more than the pipeline keeps, so that the stack is marked again in a replay.
+        const KEPT: usize = MAX_DEPTH + 1;
+        let stack = match &sample.stack {
+            Stack::Absent => None,
+            Stack::Raw(snapshot) => Some(wire::Stack::Raw(self.snapshot(sample.task, snapshot)?)),
+            Stack::Chain(addresses) => {
+                let numbers = addresses.iter().take(KEPT).map(|address| address.0).collect();
+                Some(wire::Stack::Chain(wire::Numbers { numbers }))
+            }
+            Stack::Named(locations) => {
+                let numbers = locations.iter().take(KEPT).map(|location| self.location(location));
+                Some(wire::Stack::Named(wire::Numbers { numbers: numbers.collect::<io::Result<_>>()? }))
+            }
+        };
+        Ok(wire::Sample {
+            view: sample.view.0,
+            time: self.time(sample.time),
+            task: sample.task.map(ids),
+            cpu: sample.cpu,
+            count: sample.count,
+            values: sample.values.to_vec(),
+            labels: labels(&sample.labels),
+            kernel: sample.kernel.iter().take(KEPT).map(|address| address.0).collect(),
+            stack,
+        })
+    }
+
+    fn snapshot(&mut self, task: Option<Task>, snapshot: &Snapshot) -> io::Result<wire::Snapshot> {
+        if snapshot.size() > MAX_STACK_BYTES {
+            return Err(io::Error::other("a sample's memory is over the limit of 16 MiB"));
+        }
+        let slots = &mut self.written.slots;
+        let own = slots.by_thread.pop(&task);
+        slots.bytes = slots.bytes - own.as_ref().map_or(0, |(_, old)| old.size()) + snapshot.size();
+        while (slots.bytes > MAX_SLOT_BYTES || (own.is_none() && slots.free.is_empty()))
+            && let Some((_, (slot, old))) = slots.by_thread.pop_lru()
+        {
+            slots.bytes -= old.size();
+            slots.free.push(slot);
+            self.frames.put(Kind::Forget(slot))?;
+        }
+        let (slot, base) = own.unzip();
+        let slot = slot.or_else(|| slots.free.pop()).unwrap_or_default();
+        slots.by_thread.put(task, (slot, snapshot.clone()));
+
+        let mut delta = delta::encode(snapshot, base.as_ref(), slot);
+        if delta.literal.len() > CHUNK_BYTES {
+            delta.literal = self.spill(&delta.literal)?;
+        }
+        Ok(delta)
+    }
+}
+
+fn ids(task: Task) -> wire::Ids {
+    wire::Ids { pid: task.pid, tid: task.tid }
+}
+
+fn labels(labels: &Labels) -> Vec<wire::Label> {
+    let each = labels.iter().map(|(key, value)| match value {
+        LabelValue::Text(text) => {
+            wire::Label { key: key.to_string(), text: Some(text.to_string()), number: 0 }
+        }
+        LabelValue::Number(number) => wire::Label { key: key.to_string(), text: None, number: *number },
+    });
+    each.collect()
+}
+
+fn start(run: &Run) -> wire::Start {
+    wire::Start {
+        source: run.source.clone(),
+        subject: run.subject.clone(),
+        time: run.time.0,
+        wall_time: run.wall_time,
+        tags: run.tags.clone(),
+        labels: labels(&run.labels),
+        frame_pointers: run.unwind == UnwindMethod::FramePointers,
+    }
+}
+
+fn view(view: &View) -> wire::View {
+    let value_type = |it: &ValueType| wire::ValueType { name: it.name.clone(), unit: it.unit.clone() };
+    wire::View {
+        name: view.name.clone(),
+        values: view.values.iter().map(value_type).collect(),
+        default_value: view.default_value as u32,
+        counted: view.counted,
+        period: view.period,
+        period_type: value_type(&view.period_type),
+        gauge: view.accumulation == Accumulation::Gauge,
+    }
+}

@@ -1,0 +1,315 @@
+//! The records of a capture. Modules, texts and locations are numbered from 0 in the order of
+//! their records, and all numbering begins again with each recording.
+
+use prost::{Message, Oneof};
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Record {
+    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17")]
+    pub kind: Option<Kind>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub(super) enum Kind {
+    #[prost(message, tag = "1")]
+    Start(Start),
+    #[prost(message, tag = "2")]
+    View(View),
+    #[prost(message, tag = "3")]
+    Task(Task),
+    #[prost(message, tag = "4")]
+    Sample(Sample),
+    #[prost(message, tag = "5")]
+    Lost(Lost),
+    #[prost(sint64, tag = "6")]
+    Tick(i64),
+    #[prost(string, tag = "7")]
+    Warning(String),
+    #[prost(sint64, tag = "8")]
+    End(i64),
+    #[prost(message, tag = "9")]
+    Module(Module),
+    #[prost(string, tag = "10")]
+    Text(String),
+    #[prost(message, tag = "11")]
+    Names(Names),
+    #[prost(message, tag = "12")]
+    Tables(Tables),
+    #[prost(message, tag = "13")]
+    Code(Code),
+    #[prost(message, tag = "14")]
+    Location(Location),
+    #[prost(message, tag = "15")]
+    Blob(Blob),
+    /// The beginning of the bytes of the next blob or snapshot.
+    #[prost(bytes, tag = "16")]
+    Chunk(Vec<u8>),
+    /// Empties a slot.
+    #[prost(uint32, tag = "17")]
+    Forget(u32),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Start {
+    #[prost(string, tag = "1")]
+    pub source: String,
+    #[prost(string, tag = "2")]
+    pub subject: String,
+    #[prost(uint64, tag = "3")]
+    pub time: u64,
+    #[prost(uint64, tag = "4")]
+    pub wall_time: u64,
+    #[prost(string, repeated, tag = "5")]
+    pub tags: Vec<String>,
+    #[prost(message, repeated, tag = "6")]
+    pub labels: Vec<Label>,
+    #[prost(bool, tag = "7")]
+    pub frame_pointers: bool,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Label {
+    #[prost(string, tag = "1")]
+    pub key: String,
+    #[prost(string, optional, tag = "2")]
+    pub text: Option<String>,
+    #[prost(sint64, tag = "3")]
+    pub number: i64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct ValueType {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(string, tag = "2")]
+    pub unit: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct View {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(message, repeated, tag = "2")]
+    pub values: Vec<ValueType>,
+    #[prost(uint32, tag = "3")]
+    pub default_value: u32,
+    #[prost(bool, tag = "4")]
+    pub counted: bool,
+    #[prost(uint64, tag = "5")]
+    pub period: u64,
+    #[prost(message, required, tag = "6")]
+    pub period_type: ValueType,
+    #[prost(bool, tag = "7")]
+    pub gauge: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(super) struct Ids {
+    #[prost(uint32, tag = "1")]
+    pub pid: u32,
+    #[prost(uint32, tag = "2")]
+    pub tid: u32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Task {
+    /// Like every time but the start's, the difference from the one before it.
+    #[prost(sint64, tag = "1")]
+    pub time: i64,
+    #[prost(message, required, tag = "2")]
+    pub task: Ids,
+    #[prost(oneof = "Change", tags = "3, 4, 5, 6, 7, 8")]
+    pub change: Option<Change>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub(super) enum Change {
+    #[prost(message, tag = "3")]
+    Found(()),
+    #[prost(message, tag = "4")]
+    BornOf(Ids),
+    #[prost(string, tag = "5")]
+    Exec(String),
+    #[prost(string, tag = "6")]
+    Named(String),
+    #[prost(message, tag = "7")]
+    Mapped(Mapping),
+    #[prost(message, tag = "8")]
+    Exited(()),
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(super) struct Mapping {
+    #[prost(uint64, tag = "1")]
+    pub start: u64,
+    #[prost(uint64, tag = "2")]
+    pub length: u64,
+    #[prost(uint64, tag = "3")]
+    pub offset: u64,
+    #[prost(uint32, tag = "4")]
+    pub module: u32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Module {
+    #[prost(string, tag = "1")]
+    pub path: String,
+    #[prost(bytes, tag = "2")]
+    pub build_id: Vec<u8>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Sample {
+    #[prost(uint32, tag = "1")]
+    pub view: u32,
+    #[prost(sint64, tag = "2")]
+    pub time: i64,
+    #[prost(message, optional, tag = "3")]
+    pub task: Option<Ids>,
+    #[prost(uint32, optional, tag = "4")]
+    pub cpu: Option<u32>,
+    #[prost(uint64, tag = "5")]
+    pub count: u64,
+    #[prost(sint64, repeated, tag = "6")]
+    pub values: Vec<i64>,
+    #[prost(message, repeated, tag = "7")]
+    pub labels: Vec<Label>,
+    #[prost(fixed64, repeated, tag = "8")]
+    pub kernel: Vec<u64>,
+    #[prost(oneof = "Stack", tags = "9, 10, 11")]
+    pub stack: Option<Stack>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub(super) enum Stack {
+    #[prost(message, tag = "9")]
+    Raw(Snapshot),
+    #[prost(message, tag = "10")]
+    Chain(Numbers),
+    #[prost(message, tag = "11")]
+    Named(Numbers),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Numbers {
+    #[prost(uint64, repeated, tag = "1")]
+    pub numbers: Vec<u64>,
+}
+
+/// A snapshot as its difference from the one in `slot`, which it then replaces.
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Snapshot {
+    #[prost(uint32, tag = "1")]
+    pub slot: u32,
+    /// The ELF machine number, or 0 for one that cannot be unwound.
+    #[prost(uint32, tag = "2")]
+    pub machine: u32,
+    #[prost(uint64, tag = "3")]
+    pub pc: u64,
+    /// A bit for each DWARF register in `registers`.
+    #[prost(uint32, tag = "4")]
+    pub known: u32,
+    /// Each XOR its value in the slot.
+    #[prost(uint64, repeated, tag = "5")]
+    pub registers: Vec<u64>,
+    /// The start and the length of each range.
+    #[prost(uint64, repeated, tag = "6")]
+    pub ranges: Vec<u64>,
+    /// Lengths of bytes that come from `literal` and from the slot, in turn.
+    #[prost(uint32, repeated, tag = "7")]
+    pub runs: Vec<u32>,
+    #[prost(bytes, tag = "8")]
+    pub literal: Vec<u8>,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(super) struct Lost {
+    #[prost(uint32, tag = "1")]
+    pub view: u32,
+    #[prost(uint64, tag = "2")]
+    pub samples: u64,
+}
+
+/// Symbols, as three lists of one length.
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Symbols {
+    #[prost(uint32, repeated, tag = "1")]
+    pub functions: Vec<u32>,
+    /// One more than the text's number, or 0 for none.
+    #[prost(uint32, repeated, tag = "2")]
+    pub files: Vec<u32>,
+    #[prost(uint32, repeated, tag = "3")]
+    pub lines: Vec<u32>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Names {
+    #[prost(uint32, tag = "1")]
+    pub module: u32,
+    #[prost(uint64, repeated, tag = "2")]
+    pub offsets: Vec<u64>,
+    /// How many of the symbols belong to each offset.
+    #[prost(uint32, repeated, tag = "3")]
+    pub depths: Vec<u32>,
+    #[prost(message, required, tag = "4")]
+    pub symbols: Symbols,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Location {
+    /// 0 for native code, 1 for the kernel, 2 for the mark of a cut stack.
+    #[prost(uint32, tag = "1")]
+    pub kind: u32,
+    #[prost(uint32, optional, tag = "2")]
+    pub path: Option<u32>,
+    #[prost(uint32, tag = "3")]
+    pub build_id: u32,
+    #[prost(uint64, tag = "4")]
+    pub offset: u64,
+    #[prost(message, required, tag = "5")]
+    pub symbols: Symbols,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Tables {
+    #[prost(uint32, tag = "1")]
+    pub module: u32,
+    #[prost(bool, tag = "2")]
+    pub found: bool,
+    /// The file offset, the address and the size of each executable segment.
+    #[prost(uint64, repeated, tag = "3")]
+    pub segments: Vec<u64>,
+    #[prost(uint64, tag = "4")]
+    pub entry: u64,
+    #[prost(message, required, tag = "5")]
+    pub eh_frame: Section,
+    #[prost(message, required, tag = "6")]
+    pub debug_frame: Section,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Section {
+    #[prost(uint64, tag = "1")]
+    pub address: u64,
+    /// That of an earlier blob; empty if the section is.
+    #[prost(bytes, tag = "2")]
+    pub sha256: Vec<u8>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Blob {
+    #[prost(bytes, tag = "1")]
+    pub sha256: Vec<u8>,
+    #[prost(bytes, tag = "2")]
+    pub bytes: Vec<u8>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Code {
+    #[prost(uint32, tag = "1")]
+    pub module: u32,
+    #[prost(uint64, tag = "2")]
+    pub offset: u64,
+    #[prost(bytes, tag = "3")]
+    pub bytes: Vec<u8>,
+}

@@ -1,0 +1,132 @@
+//! A file that is read only for as long as it is what it was.
+
+use std::fs::{File, Metadata};
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
+
+use crate::pipeline::{Bytes, Contents};
+
+/// Sections this large are mapped, so that only the parts that are used take memory.
+const MAPPED_BYTES: u64 = 8 << 20;
+
+/// Tells a file from others, and from what it was before it was written again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct FileIdentity {
+    device: u64,
+    pub inode: u64,
+    size: u64,
+    pub modified: SystemTime,
+}
+
+impl FileIdentity {
+    fn of(metadata: &Metadata) -> io::Result<Self> {
+        Ok(Self {
+            device: metadata.dev(),
+            inode: metadata.ino(),
+            size: metadata.len(),
+            modified: metadata.modified()?,
+        })
+    }
+}
+
+/// A regular file that has been found, but not opened for reading.
+pub(crate) struct Located {
+    handle: File,
+    pub identity: FileIdentity,
+}
+
+impl Located {
+    fn open_for_reading(&self) -> io::Result<Arc<File>> {
+        File::open(format!("/proc/self/fd/{}", self.handle.as_raw_fd())).map(Arc::new)
+    }
+
+    /// Opens it. If it is closed, it will be sought at `path`.
+    pub(crate) fn open(&self, path: &Path) -> io::Result<HeldFile> {
+        Ok(HeldFile {
+            file: Mutex::new(Some(self.open_for_reading()?)),
+            path: path.into(),
+            identity: self.identity,
+        })
+    }
+}
+
+pub(crate) struct HeldFile {
+    file: Mutex<Option<Arc<File>>>,
+    path: PathBuf,
+    pub identity: FileIdentity,
+}
+
+fn changed() -> io::Error {
+    io::Error::other("it has changed since it was mapped")
+}
+
+impl HeldFile {
+    /// A path from a target may lead to a device or a pipe, which opening alone would disturb.
+    pub(crate) fn locate(path: &Path) -> io::Result<Located> {
+        let handle = File::options().read(true).custom_flags(libc::O_PATH).open(path)?;
+        let metadata = handle.metadata()?;
+        if !metadata.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        Ok(Located { handle, identity: FileIdentity::of(&metadata)? })
+    }
+
+    pub(crate) fn open(path: &Path) -> io::Result<Self> {
+        Self::locate(path)?.open(path)
+    }
+
+    fn slot(&self) -> MutexGuard<'_, Option<Arc<File>>> {
+        self.file.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.slot().is_some()
+    }
+
+    /// Gives its descriptor back.
+    pub(crate) fn close(&self) {
+        *self.slot() = None;
+    }
+
+    /// Holds it again, through another way to the same file.
+    pub(crate) fn reopen(&self, same: &Located) -> io::Result<()> {
+        *self.slot() = Some(same.open_for_reading()?);
+        Ok(())
+    }
+
+    fn unchanged(&self) -> io::Result<Arc<File>> {
+        let held = self.slot().clone();
+        let file = held.map_or_else(|| Self::locate(&self.path)?.open_for_reading(), Ok)?;
+        if FileIdentity::of(&file.metadata()?)? == self.identity { Ok(file) } else { Err(changed()) }
+    }
+}
+
+impl Contents for HeldFile {
+    fn size(&self) -> u64 {
+        self.identity.size
+    }
+
+    fn read(&self, range: Range<u64>) -> io::Result<Bytes> {
+        let file = self.unchanged()?;
+        let length = range.end.checked_sub(range.start).filter(|_| range.end <= self.identity.size);
+        let length = length.ok_or(io::ErrorKind::UnexpectedEof)?;
+        if length >= MAPPED_BYTES {
+            let mut options = memmap2::MmapOptions::new();
+            // SAFETY: nothing can rule out that another process writes to the file. Its users call
+            // `check` before each use, which leaves only a write during that use.
+            return Ok(Box::new(unsafe { options.offset(range.start).len(length as usize).map(&*file)? }));
+        }
+        let mut bytes = vec![0; length as usize];
+        file.read_exact_at(&mut bytes, range.start)?;
+        Ok(Box::new(bytes))
+    }
+
+    fn check(&self) -> io::Result<()> {
+        self.unchanged().map(drop)
+    }
+}

@@ -1,0 +1,111 @@
+//! Puts a run together from any stages.
+
+use std::sync::{Arc, mpsc};
+use std::{io, thread};
+
+use super::handle::{Handle, Shared};
+use super::resolving::Lanes;
+use super::running::{Overrides, Running};
+use super::sinks::Sinks;
+use super::{Profiler, RunError, reading};
+use crate::host::LocalResolver;
+use crate::pipeline::{
+    Aggregator, LabelValue, Pipeline, Profile, Resolver, Sink, Source, Sums, Symbolizer, UnwindMethod,
+    Unwinder,
+};
+use crate::symbolize::NameTable;
+use crate::unwind::NativeUnwinder;
+
+/// The stages and settings of a run. Each stage has a standard that can be replaced by itself.
+#[must_use]
+pub struct Builder {
+    source: Box<dyn Source>,
+    unwinder: Box<dyn Unwinder>,
+    symbolizer: Box<dyn Symbolizer>,
+    aggregator: Box<dyn Aggregator>,
+    resolver: Arc<dyn Resolver>,
+    sinks: Vec<Box<dyn Sink>>,
+    overrides: Overrides,
+}
+
+impl Builder {
+    pub(super) fn new(source: Box<dyn Source>) -> Self {
+        Self {
+            source,
+            unwinder: Box::new(NativeUnwinder::default()),
+            symbolizer: Box::new(NameTable::default()),
+            aggregator: Box::new(Sums::default()),
+            resolver: Arc::new(LocalResolver::default()),
+            sinks: Vec::new(),
+            overrides: Overrides::default(),
+        }
+    }
+
+    /// Replaces [`NativeUnwinder`].
+    pub fn unwinder(self, unwinder: impl Unwinder + 'static) -> Self {
+        Self { unwinder: Box::new(unwinder), ..self }
+    }
+
+    /// Replaces [`NameTable`].
+    pub fn symbolizer(self, symbolizer: impl Symbolizer + 'static) -> Self {
+        Self { symbolizer: Box::new(symbolizer), ..self }
+    }
+
+    /// Replaces [`Sums`].
+    pub fn aggregator(self, aggregator: impl Aggregator + 'static) -> Self {
+        Self { aggregator: Box::new(aggregator), ..self }
+    }
+
+    /// Replaces [`LocalResolver`].
+    pub fn resolver(self, resolver: impl Resolver + 'static) -> Self {
+        Self { resolver: Arc::new(resolver), ..self }
+    }
+
+    /// Adds a sink. One that fails gets nothing more, and the others go on.
+    pub fn sink(mut self, sink: impl Sink + 'static) -> Self {
+        self.sinks.push(Box::new(sink));
+        self
+    }
+
+    /// Adds free text, by convention `key=value`, that the outputs carry along.
+    pub fn tag(mut self, tag: &str) -> Self {
+        self.overrides.tags.push(tag.into());
+        self
+    }
+
+    /// Gives every sample a label.
+    pub fn label(mut self, key: &str, value: &str) -> Self {
+        self.overrides.labels.insert(key.into(), LabelValue::Text(value.into()));
+        self
+    }
+
+    /// Unwinds by this method, whatever a recording was made with.
+    pub fn unwind(mut self, method: UnwindMethod) -> Self {
+        self.overrides.unwind = Some(method);
+        self
+    }
+
+    /// Starts the run on threads of its own.
+    pub fn start(self) -> io::Result<Profiler> {
+        let (requests, received) = mpsc::channel();
+        let shared = Arc::new(Shared::new(requests));
+        let running = Running {
+            pipeline: Pipeline::new(self.unwinder, self.symbolizer, self.aggregator),
+            sinks: Sinks::new(self.sinks, shared.clone()),
+            lanes: Lanes::start(&self.resolver, &shared)?,
+            overrides: self.overrides,
+            shared: shared.clone(),
+        };
+        let for_source = shared.clone();
+        thread::Builder::new()
+            .name("stackreel-read".into())
+            .spawn(move || reading::read(self.source, &received, &for_source.mailbox))?;
+        let pipeline = thread::Builder::new().name("stackreel-pipe".into()).spawn(move || running.run())?;
+        Ok(Profiler { handle: Handle::new(shared), pipeline: Some(pipeline) })
+    }
+
+    /// Runs until the source ends.
+    pub fn run(self) -> Result<Profile, RunError> {
+        self.start().map_err(|error| RunError::before_any_event(error.into()))?.wait()
+    }
+}

@@ -1,0 +1,184 @@
+//! The controls of a running profiler.
+
+use std::num::NonZeroU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+use super::mailbox::{Letter, Mailbox};
+use super::reading::Request;
+use crate::pipeline::{BoxError, Control, Profile};
+
+/// How long a source has to answer.
+const TIMEOUT: Duration = Duration::from_secs(3);
+
+/// The answer to [`Handle::pause`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Pause {
+    /// No sample is taken from now on.
+    Paused,
+    /// The run is over, or this is a forked child.
+    NotRunning,
+    /// The source did not pause within three seconds. It may still do so.
+    Timeout,
+}
+
+/// Why a request to a profiler was not met.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ControlError {
+    /// The run is over, or this is a forked child.
+    #[error("the profiler is not running in this process")]
+    NotRunning,
+    /// The source did not answer within three seconds. It may still obey.
+    #[error("the source did not answer in time")]
+    Timeout,
+    /// The source cannot do it.
+    #[error("the source refused: {0}")]
+    Refused(BoxError),
+}
+
+/// How far a run has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// Samples that have been unwound.
+    pub samples: u64,
+    /// Samples that were lost.
+    pub lost: u64,
+    /// Sinks that have failed.
+    pub failed_sinks: usize,
+}
+
+/// What a run's threads and its handles all see.
+pub(super) struct Shared {
+    pub mailbox: Mailbox,
+    pub samples: AtomicU64,
+    pub lost: AtomicU64,
+    pub failed_sinks: AtomicUsize,
+    requests: Sender<Request>,
+    pid: u32,
+    is_over: AtomicBool,
+    ended: (Mutex<()>, Condvar),
+}
+
+impl Shared {
+    pub(super) fn new(requests: Sender<Request>) -> Self {
+        Self {
+            mailbox: Mailbox::default(),
+            samples: AtomicU64::new(0),
+            lost: AtomicU64::new(0),
+            failed_sinks: AtomicUsize::new(0),
+            requests,
+            pid: std::process::id(),
+            is_over: AtomicBool::new(false),
+            ended: Default::default(),
+        }
+    }
+
+    pub(super) fn end(&self) {
+        self.mailbox.close();
+        let _held = self.ended.0.lock();
+        self.is_over.store(true, Release);
+        self.ended.1.notify_all();
+    }
+}
+
+/// Controls a run from any thread. In a forked child, every call finds the run not running.
+#[derive(Clone)]
+pub struct Handle(Arc<Shared>);
+
+impl Handle {
+    pub(super) fn new(shared: Arc<Shared>) -> Self {
+        Self(shared)
+    }
+
+    /// After a fork, the run's threads are gone, and any of its locks may be held for ever.
+    pub(super) fn is_in_its_process(&self) -> bool {
+        self.0.pid == std::process::id()
+    }
+
+    /// Whether the run is not over yet. A paused run is running.
+    pub fn is_running(&self) -> bool {
+        self.is_in_its_process() && !self.0.is_over.load(Acquire)
+    }
+
+    /// Waits at most `timeout` for the run to be over, and says whether it is.
+    pub fn wait_timeout(&self, timeout: Duration) -> bool {
+        if self.is_running() {
+            let (lock, ended) = &self.0.ended;
+            let held = lock.lock().unwrap_or_else(PoisonError::into_inner);
+            drop(ended.wait_timeout_while(held, timeout, |()| self.is_running()));
+        }
+        !self.is_running()
+    }
+
+    /// The counts so far.
+    pub fn progress(&self) -> Progress {
+        let Shared { samples, lost, failed_sinks, .. } = &*self.0;
+        Progress {
+            samples: samples.load(Relaxed),
+            lost: lost.load(Relaxed),
+            failed_sinks: failed_sinks.load(Relaxed),
+        }
+    }
+
+    /// Takes no samples until [`resume`](Self::resume). The time between is charged to none.
+    pub fn pause(&self) -> Pause {
+        match self.control(Control::Pause) {
+            Ok(()) => Pause::Paused,
+            Err(ControlError::NotRunning) => Pause::NotRunning,
+            Err(ControlError::Timeout | ControlError::Refused(_)) => Pause::Timeout,
+        }
+    }
+
+    /// Takes samples again.
+    pub fn resume(&self) -> Result<(), ControlError> {
+        self.control(Control::Resume)
+    }
+
+    /// Takes this many samples a second from now on. Each sample keeps the weight of its own rate.
+    pub fn set_sample_rate(&self, rate: NonZeroU32) -> Result<(), ControlError> {
+        self.control(Control::SampleRate(rate))
+    }
+
+    /// The profile of all samples up to now, with their names. The run goes on.
+    pub fn snapshot(&self) -> Result<Profile, ControlError> {
+        self.request(Request::Snapshot)?.recv().map_err(|_| ControlError::NotRunning)
+    }
+
+    /// Has the run end with complete outputs, and returns without waiting for them.
+    pub fn stop(&self) {
+        let Ok(reply) = self.request(|reply| Request::Control(Control::Stop, reply)) else { return };
+        while let Err(RecvTimeoutError::Timeout) = reply.recv_timeout(TIMEOUT) {
+            // A source that hangs in a read, as on a silent pipe, is left behind.
+            if !self.0.mailbox.has_letters() {
+                self.0.mailbox.send(Letter::Done(Ok(())));
+                return;
+            }
+        }
+    }
+
+    fn control(&self, control: Control) -> Result<(), ControlError> {
+        match self.request(|reply| Request::Control(control, reply))?.recv_timeout(TIMEOUT) {
+            Ok(result) => result,
+            Err(RecvTimeoutError::Timeout) => Err(ControlError::Timeout),
+            Err(RecvTimeoutError::Disconnected) => Err(ControlError::NotRunning),
+        }
+    }
+
+    fn request<T>(
+        &self,
+        request: impl FnOnce(Sender<T>) -> Request,
+    ) -> Result<mpsc::Receiver<T>, ControlError> {
+        if !self.is_running() {
+            return Err(ControlError::NotRunning);
+        }
+        let (sender, reply) = mpsc::channel();
+        self.0.requests.send(request(sender)).map_err(|_| ControlError::NotRunning)?;
+        Ok(reply)
+    }
+}

@@ -1,0 +1,97 @@
+//! All that the pipeline's thread waits for. Events are bounded by their bytes: when the pipeline
+//! falls behind, the source waits, and the kernel's ring takes the strain.
+
+use std::collections::VecDeque;
+use std::sync::mpsc::Sender;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+use crate::pipeline::{Answer, BoxError, Event, Profile};
+
+const MAX_BYTES: usize = 16 << 20;
+
+/// What the source's thread sends, in order.
+pub(super) enum Letter {
+    Events(Vec<Event>),
+    /// Asks for the profile of the events before it.
+    Snapshot(Sender<Profile>),
+    /// The last.
+    Done(Result<(), BoxError>),
+}
+
+pub(super) enum Mail {
+    Letter(Letter),
+    Answer(Answer, Vec<String>),
+}
+
+#[derive(Default)]
+struct State {
+    letters: VecDeque<(Letter, usize)>,
+    bytes: usize,
+    answers: VecDeque<Mail>,
+    is_closed: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Mailbox {
+    state: Mutex<State>,
+    has_mail: Condvar,
+    has_room: Condvar,
+}
+
+impl Mailbox {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Waits for room and sends, or returns `false` if nothing more is wanted.
+    pub(super) fn send(&self, letter: Letter) -> bool {
+        let bytes = match &letter {
+            Letter::Events(events) => events.iter().map(Event::footprint).sum(),
+            _ => 0,
+        };
+        let is_full =
+            |state: &mut State| !state.is_closed && state.bytes > 0 && state.bytes + bytes > MAX_BYTES;
+        let mut state =
+            self.has_room.wait_while(self.lock(), is_full).unwrap_or_else(PoisonError::into_inner);
+        if state.is_closed {
+            return false;
+        }
+        state.is_closed = matches!(letter, Letter::Done(_));
+        state.bytes += bytes;
+        state.letters.push_back((letter, bytes));
+        self.has_mail.notify_one();
+        true
+    }
+
+    pub(super) fn answer(&self, answer: Answer, warnings: Vec<String>) {
+        self.lock().answers.push_back(Mail::Answer(answer, warnings));
+        self.has_mail.notify_one();
+    }
+
+    /// Waits for an answer or, if letters are wanted, for either.
+    pub(super) fn receive(&self, wants_letters: bool) -> Mail {
+        let mut state = self.lock();
+        loop {
+            if let Some(answer) = state.answers.pop_front() {
+                return answer;
+            }
+            if let Some((letter, bytes)) = state.letters.pop_front_if(|_| wants_letters) {
+                state.bytes -= bytes;
+                self.has_room.notify_one();
+                return Mail::Letter(letter);
+            }
+            state = self.has_mail.wait(state).unwrap_or_else(PoisonError::into_inner);
+        }
+    }
+
+    /// Whether the source may be waiting for room.
+    pub(super) fn has_letters(&self) -> bool {
+        !self.lock().letters.is_empty()
+    }
+
+    /// Drops what is unread, and turns the source away.
+    pub(super) fn close(&self) {
+        *self.lock() = State { is_closed: true, ..State::default() };
+        self.has_room.notify_all();
+    }
+}

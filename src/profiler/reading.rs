@@ -1,0 +1,59 @@
+//! The source's thread: it reads, and between reads obeys the handle.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc::{Receiver, Sender};
+
+use super::ControlError;
+use super::mailbox::{Letter, Mailbox};
+use crate::pipeline::{BoxError, Control, Flow, Profile, Source};
+
+pub(super) enum Request {
+    Control(Control, Sender<Result<(), ControlError>>),
+    Snapshot(Sender<Profile>),
+}
+
+pub(super) fn read(source: Box<dyn Source>, requests: &Receiver<Request>, mailbox: &Mailbox) {
+    let result = catch_unwind(AssertUnwindSafe(|| read_all(source, requests, mailbox)));
+    mailbox.send(Letter::Done(result.unwrap_or_else(|_| Err("the source panicked".into()))));
+}
+
+fn read_all(
+    mut source: Box<dyn Source>,
+    requests: &Receiver<Request>,
+    mailbox: &Mailbox,
+) -> Result<(), BoxError> {
+    // A source that cannot pause is left unread instead.
+    let mut is_left_unread = false;
+    loop {
+        let mut snapshot = None;
+        match if is_left_unread { requests.recv().ok() } else { requests.try_recv().ok() } {
+            None => {}
+            Some(Request::Snapshot(reply)) => snapshot = Some(reply),
+            Some(Request::Control(control, reply)) => {
+                let obeyed = source.control(control);
+                let is_dropped = control == Control::Stop && !matches!(obeyed, Ok(true));
+                let _ = reply.send(match (obeyed, control) {
+                    (Err(error), _) => Err(ControlError::Refused(error)),
+                    (Ok(false), Control::SampleRate(_)) => {
+                        Err(ControlError::Refused("it has no rate".into()))
+                    }
+                    (Ok(true), Control::SampleRate(_)) => Ok(()),
+                    (Ok(obeyed), _) => {
+                        is_left_unread = control == Control::Pause && !obeyed;
+                        Ok(())
+                    }
+                });
+                if is_dropped {
+                    return Ok(());
+                }
+            }
+        }
+        let mut events = Vec::new();
+        let flow = if is_left_unread { Ok(Flow::More) } else { source.read(&mut events) };
+        let letters = (!events.is_empty()).then_some(Letter::Events(events));
+        let is_wanted = letters.into_iter().chain(snapshot.map(Letter::Snapshot)).all(|it| mailbox.send(it));
+        if flow? == Flow::Done || !is_wanted {
+            return Ok(());
+        }
+    }
+}

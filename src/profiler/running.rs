@@ -1,0 +1,101 @@
+//! The pipeline's thread.
+
+use std::sync::Arc;
+
+use super::RunError;
+use super::handle::Shared;
+use super::mailbox::{Letter, Mail};
+use super::resolving::Lanes;
+use super::sinks::Sinks;
+use crate::pipeline::{BoxError, Event, Labels, Pipeline, PipelineError, Profile, Sink, UnwindMethod};
+
+/// What the builder adds to each recording's start.
+#[derive(Default)]
+pub(super) struct Overrides {
+    pub tags: Vec<String>,
+    pub labels: Labels,
+    pub unwind: Option<UnwindMethod>,
+}
+
+pub(super) struct Running {
+    pub pipeline: Pipeline,
+    pub sinks: Sinks,
+    pub lanes: Lanes,
+    pub overrides: Overrides,
+    pub shared: Arc<Shared>,
+}
+
+/// Marks the run as over, however its thread ends.
+struct Ending(Arc<Shared>);
+
+impl Drop for Ending {
+    fn drop(&mut self) {
+        self.0.end();
+    }
+}
+
+impl Running {
+    pub(super) fn run(mut self) -> Result<Profile, RunError> {
+        let _ending = Ending(self.shared.clone());
+        let read = self.read_all();
+        self.shared.mailbox.close();
+        let Self { pipeline, mut sinks, .. } = self;
+        let profile = pipeline.into_profile();
+        let completed_sinks =
+            if read.is_ok() && sinks.profile(&profile).is_ok() { sinks.working() } else { Vec::new() };
+        let causes: Vec<_> = read.err().into_iter().chain(sinks.failures).collect();
+        if causes.is_empty() {
+            Ok(profile)
+        } else {
+            Err(RunError { causes, profile: Box::new(profile), completed_sinks })
+        }
+    }
+
+    fn read_all(&mut self) -> Result<(), BoxError> {
+        loop {
+            match self.shared.mailbox.receive(true) {
+                Mail::Answer(answer, warnings) => self.pipeline.answer(answer, warnings, &mut self.sinks)?,
+                Mail::Letter(Letter::Events(events)) => {
+                    events.into_iter().try_for_each(|it| self.handle(it))?
+                }
+                Mail::Letter(Letter::Snapshot(reply)) => {
+                    self.answer_while(|pipeline| !pipeline.settle())?;
+                    let _ = reply.send(self.pipeline.profile());
+                }
+                Mail::Letter(Letter::Done(result)) => {
+                    if let Some(now) = self.pipeline.now() {
+                        self.handle(Event::End(now))?;
+                    }
+                    return result;
+                }
+            }
+            self.ask();
+        }
+    }
+
+    fn handle(&mut self, mut event: Event) -> Result<(), PipelineError> {
+        if let Event::Start(run) = &mut event {
+            run.tags.extend_from_slice(&self.overrides.tags);
+            run.labels.extend(self.overrides.labels.clone());
+            run.unwind = self.overrides.unwind.unwrap_or(run.unwind);
+        }
+        self.pipeline.handle(event, &mut self.sinks)?;
+        self.answer_while(|pipeline| pipeline.is_holding())
+    }
+
+    fn answer_while(&mut self, lacks: impl Fn(&mut Pipeline) -> bool) -> Result<(), PipelineError> {
+        while lacks(&mut self.pipeline) {
+            self.ask();
+            if let Mail::Answer(answer, warnings) = self.shared.mailbox.receive(false) {
+                self.pipeline.answer(answer, warnings, &mut self.sinks)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn ask(&mut self) {
+        while let Some(need) = self.pipeline.poll_need() {
+            self.lanes.ask(need);
+        }
+    }
+}

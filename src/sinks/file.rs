@@ -1,0 +1,195 @@
+//! The edge at which outputs reach the disk, so that a failure never costs an earlier file.
+#![expect(
+    clippy::disallowed_methods,
+    clippy::disallowed_types,
+    reason = "the edge at which outputs are written"
+)]
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use super::Format;
+use crate::pipeline::{Event, Profile, Selection, Sink, UnwoundSample};
+
+/// In a path, it stands for each view's name in turn.
+const VIEW: &str = "{view}";
+
+/// Writes one format to a path.
+///
+/// The file appears whole or not at all. A capture is the exception: it is written in place, so
+/// that it survives a crash, and a file that is in its way is first renamed to end in `.old`.
+/// If the path holds `{view}`, each view gets a file. A pipe or a device is written to directly.
+pub struct FileSink {
+    path: PathBuf,
+    format: Format,
+    selection: Selection,
+    owner: Option<(u32, u32)>,
+    /// The sink of a format that is written as events come, from the first of them.
+    streamed: Option<Box<dyn Sink>>,
+}
+
+fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display()))
+}
+
+impl FileSink {
+    /// A sink for `path`, if a file can be made there. Nothing is changed yet.
+    pub fn new(path: impl Into<PathBuf>, format: Format) -> io::Result<Self> {
+        let sink =
+            Self { path: path.into(), format, selection: Selection::default(), owner: None, streamed: None };
+        let check = || match Destination::of(&sink.path_of("view"))? {
+            Destination::File(path) => temporary_beside(&path).map(drop),
+            Destination::Stream(path) => Ok(rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?),
+        };
+        check().map_err(naming(&sink.path))?;
+        Ok(sink)
+    }
+
+    /// Writes another view or value, if the format has room for only one.
+    #[must_use]
+    pub fn select(self, selection: Selection) -> Self {
+        Self { selection, ..self }
+    }
+
+    /// Gives its files to this user and group.
+    #[must_use]
+    pub fn owner(self, user: u32, group: u32) -> Self {
+        Self { owner: Some((user, group)), ..self }
+    }
+
+    /// The files that a sink for `path` writes for `profile`.
+    pub fn paths(path: &Path, profile: &Profile) -> Vec<PathBuf> {
+        let mut paths: Vec<_> = profile.tables().iter().map(|table| expand(path, &table.view.name)).collect();
+        paths.dedup();
+        paths
+    }
+
+    fn path_of(&self, view: &str) -> PathBuf {
+        expand(&self.path, view)
+    }
+
+    /// Some file systems have no owners, and the output matters more than whose it is.
+    fn give_away(&self, file: &File) {
+        if let Some((user, group)) = self.owner {
+            let _ = std::os::unix::fs::fchown(file, Some(user), Some(group));
+        }
+    }
+
+    fn open_in_place(&self) -> io::Result<File> {
+        let path = match Destination::of(&self.path_of("all"))? {
+            Destination::Stream(path) => return File::options().write(true).open(path),
+            Destination::File(path) => path,
+        };
+        if path.exists() {
+            fs::rename(&path, path.with_added_extension("old"))?;
+        }
+        // It holds the target's stack memory.
+        let file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+        self.give_away(&file);
+        Ok(file)
+    }
+
+    fn write_whole(&self, path: &Path, selection: Selection, profile: &Profile) -> io::Result<()> {
+        let path = match Destination::of(path)? {
+            Destination::File(path) => path,
+            Destination::Stream(path) => {
+                return self.format.sink(File::options().write(true).open(path)?, selection).profile(profile);
+            }
+        };
+        let temporary = temporary_beside(&path)?;
+        // Written through the file itself, since the wrapper adds its own name to every error.
+        let mut file = temporary.as_file();
+        self.format.sink(file, selection).profile(profile)?;
+        file.flush()?;
+        if let Ok(earlier) = fs::metadata(&path) {
+            file.set_permissions(earlier.permissions())?;
+        }
+        self.give_away(file);
+        file.sync_data()?;
+        temporary.persist(path)?;
+        Ok(())
+    }
+}
+
+impl Sink for FileSink {
+    fn event(&mut self, event: &Event) -> io::Result<()> {
+        if self.streamed.is_none() && self.format.is_streamed() {
+            let file = self.open_in_place().map_err(naming(&self.path))?;
+            self.streamed = Some(self.format.sink(file, self.selection.clone()));
+        }
+        self.streamed.as_mut().map_or(Ok(()), |sink| sink.event(event)).map_err(naming(&self.path))
+    }
+
+    fn sample(&mut self, sample: &UnwoundSample<'_>) -> io::Result<()> {
+        self.streamed.as_mut().map_or(Ok(()), |sink| sink.sample(sample)).map_err(naming(&self.path))
+    }
+
+    fn profile(&mut self, profile: &Profile) -> io::Result<()> {
+        if self.format.is_streamed() {
+            return self
+                .streamed
+                .as_mut()
+                .map_or(Ok(()), |sink| sink.profile(profile))
+                .map_err(naming(&self.path));
+        }
+        if self.path_of("") == self.path {
+            return self.write_whole(&self.path, self.selection.clone(), profile).map_err(naming(&self.path));
+        }
+        profile.tables().iter().try_for_each(|table| {
+            let selection = Selection { view: Some(table.view.name.clone()), ..self.selection.clone() };
+            let path = self.path_of(&table.view.name);
+            self.write_whole(&path, selection, profile).map_err(naming(&path))
+        })
+    }
+}
+
+/// `path` with the view's name, made safe for a file name, wherever it has [`VIEW`].
+fn expand(path: &Path, view: &str) -> PathBuf {
+    let is_safe = |it: char| it.is_alphanumeric() || matches!(it, '-' | '_');
+    let view = view.replace(|it| !is_safe(it), "_");
+    let (mut expanded, mut rest) = (Vec::new(), path.as_os_str().as_bytes());
+    while let Some((&byte, after)) = rest.split_first() {
+        let placeholder = rest.strip_prefix(VIEW.as_bytes());
+        expanded.extend_from_slice(if placeholder.is_some() {
+            view.as_bytes()
+        } else {
+            std::slice::from_ref(&byte)
+        });
+        rest = placeholder.unwrap_or(after);
+    }
+    std::ffi::OsString::from_vec(expanded).into()
+}
+
+enum Destination {
+    /// A regular file or none yet, with links followed, so that a link stays a link.
+    File(PathBuf),
+    Stream(PathBuf),
+}
+
+impl Destination {
+    fn of(path: &Path) -> io::Result<Self> {
+        match fs::metadata(path) {
+            Ok(found) if found.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
+            Ok(found) if found.is_file() => Ok(Self::File(fs::canonicalize(path)?)),
+            Ok(_) => Ok(Self::Stream(path.into())),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            // Made absolute, since a program that embeds the profiler may change its folder.
+            Err(_) => std::path::absolute(path).map(Self::File),
+        }
+    }
+}
+
+fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
+    let folder = path.parent().unwrap_or(path);
+    // Says why without the temporary name, which means nothing to the user.
+    rustix::fs::access(folder, rustix::fs::Access::WRITE_OK)?;
+    tempfile::Builder::new()
+        .prefix(".stackreel")
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(folder)
+}

@@ -1,0 +1,79 @@
+//! A profile as the text formats show it: stacks of names under their threads' names.
+
+use std::borrow::Cow;
+
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::pipeline::{Column, Profile, StackId, StackTree};
+
+/// `text` with a space for each character that a terminal, a line-based file or XML would not
+/// take as text: control characters, line separators and overrides of the writing direction.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let acts = |it: char| {
+        it.is_control()
+            || matches!(it, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+    };
+    if text.contains(acts) { text.replace(acts, " ").into() } else { text.into() }
+}
+
+/// Rows that differ only in addresses, lines, ids or labels are one stack here.
+pub(super) struct NamedStacks {
+    /// Printable, not empty, and without `;`.
+    names: IndexSet<String, FxBuildHasher>,
+    pub tree: StackTree<u32>,
+    /// The value of each stack itself, without its callees; indexed by [`StackId::index`].
+    pub values: Vec<i128>,
+}
+
+impl NamedStacks {
+    pub(super) fn new(profile: &Profile, column: &Column<'_>) -> Self {
+        let mut names = IndexSet::default();
+        let mut number = |name: &str| {
+            let name = if name.is_empty() { "[unnamed]".into() } else { printable(name).replace(';', ":") };
+            names.insert_full(name).0 as u32
+        };
+        let by_location: Vec<Vec<u32>> = (profile.locations().iter())
+            .map(|location| location.names().rev().map(|name| number(&name)).collect())
+            .collect();
+
+        let (mut tree, mut values) = (StackTree::default(), Vec::new());
+        let (mut known, mut unknown) = (FxHashMap::default(), Vec::new());
+        for rows in column.table.rows.chunk_by(|a, b| thread_name(a) == thread_name(b)) {
+            let root = thread_name(&rows[0]).map(|name| tree.push(StackId::EMPTY, number(name)).0);
+            known.clear();
+            known.insert(StackId::EMPTY, root.unwrap_or_default());
+            for row in rows {
+                let mut stack = row.stack;
+                while !known.contains_key(&stack)
+                    && let Some((caller, location)) = profile.stacks().pop(stack)
+                {
+                    unknown.push((stack, location));
+                    stack = caller;
+                }
+                let mut named = known[&stack];
+                for (stack, location) in unknown.drain(..).rev() {
+                    for name in &by_location[location as usize] {
+                        named = tree.push(named, *name).0;
+                    }
+                    known.insert(stack, named);
+                }
+                if named == StackId::EMPTY {
+                    named = tree.push(named, number("[no stack]")).0;
+                }
+                values.resize(tree.len(), 0);
+                values[named.index()] += i128::from(column.value(row));
+            }
+        }
+        values.resize(tree.len(), 0);
+        Self { names, tree, values }
+    }
+
+    pub(super) fn name(&self, number: u32) -> &str {
+        &self.names[number as usize]
+    }
+}
+
+fn thread_name(row: &crate::pipeline::Row) -> Option<&str> {
+    row.origin.thread.as_ref().map(|thread| &*thread.name)
+}

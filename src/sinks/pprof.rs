@@ -1,0 +1,190 @@
+//! pprof's gzipped protobuf.
+
+use std::borrow::Cow;
+use std::io::{self, BufWriter, Write};
+
+use flate2::{Compression, write::GzEncoder};
+use indexmap::IndexSet;
+use prost::Message;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::formats::pprof as wire;
+use crate::pipeline::{
+    Binary, Column, Extent, LabelValue, Location, Origin, Profile, Selection, Sink, ValueType,
+};
+
+/// Writes one view as a pprof profile, with all its values. The selected one is the default.
+pub struct Pprof<W> {
+    output: W,
+    selection: Selection,
+}
+
+impl<W: Write> Pprof<W> {
+    /// A sink that writes the first view to `output`.
+    pub fn new(output: W) -> Self {
+        Self { output, selection: Selection::default() }
+    }
+
+    /// Writes another view, or makes another value the default.
+    #[must_use]
+    pub fn select(self, selection: Selection) -> Self {
+        Self { selection, ..self }
+    }
+}
+
+impl<W: Write + Send> Sink for Pprof<W> {
+    /// Protobuf messages merge when they are joined, so samples are written one at a time.
+    fn profile(&mut self, profile: &Profile) -> io::Result<()> {
+        let column = self.selection.column(profile)?;
+        let view = &column.table.view;
+        let mut output = BufWriter::new(GzEncoder::new(&mut self.output, Compression::new(3)));
+        let mut tables = Tables::new(profile);
+        let mut location_ids = vec![0; profile.locations().len()];
+        for row in &column.table.rows {
+            let location_id = profile.stacks().frames(row.stack).map(|index| {
+                let id = &mut location_ids[index as usize];
+                if *id == 0 {
+                    *id = tables.location(&profile.locations()[index as usize]);
+                }
+                *id
+            });
+            let count = view.counted.then(|| i64::try_from(row.count).unwrap_or(i64::MAX));
+            let sample = wire::Sample {
+                location_id: location_id.collect(),
+                value: count.into_iter().chain(row.values.iter().copied()).collect(),
+                label: tables.labels(&row.origin),
+            };
+            output
+                .write_all(&wire::Profile { sample: vec![sample], ..Default::default() }.encode_to_vec())?;
+        }
+        output.write_all(&tables.finish(profile, &column).encode_to_vec())?;
+        output.into_inner()?.finish()?.flush()
+    }
+}
+
+/// All of a pprof profile but its samples.
+struct Tables<'a> {
+    strings: IndexSet<Cow<'a, str>, FxBuildHasher>,
+    functions: IndexSet<(i64, i64), FxBuildHasher>,
+    mappings: Vec<wire::Mapping>,
+    mapping_of: FxHashMap<&'a Binary, usize>,
+    locations: Vec<wire::Location>,
+}
+
+impl<'a> Tables<'a> {
+    fn new(profile: &'a Profile) -> Self {
+        let mut tables = Self {
+            strings: [Cow::Borrowed("")].into_iter().collect(),
+            functions: IndexSet::default(),
+            mappings: Vec::new(),
+            mapping_of: FxHashMap::default(),
+            locations: Vec::new(),
+        };
+        // pprof takes the first mapping for the main program.
+        let mut binaries: Vec<_> = profile.binaries().collect();
+        binaries.sort_by_key(|(binary, _)| {
+            let name = binary.file_name();
+            (!profile.subjects().any(|it| it == name), name.contains(".so") || name.starts_with('['))
+        });
+        for (binary, extent) in binaries {
+            let Extent { bias, start, end } = extent.unwrap_or(Extent { bias: 0, start: 0, end: u64::MAX });
+            let mapping = wire::Mapping {
+                id: tables.mappings.len() as u64 + 1,
+                memory_start: bias.wrapping_add(start),
+                memory_limit: bias.wrapping_add(end),
+                file_offset: start,
+                filename: tables.string(&*binary.path),
+                build_id: tables.string(&*binary.build_id),
+                // Else pprof would look for names again, in whatever file has that path now.
+                has_functions: true,
+                ..wire::Mapping::default()
+            };
+            tables.mapping_of.insert(binary, tables.mappings.len());
+            tables.mappings.push(mapping);
+        }
+        tables
+    }
+
+    fn string(&mut self, text: impl Into<Cow<'a, str>>) -> i64 {
+        self.strings.insert_full(text.into()).0 as i64
+    }
+
+    fn location(&mut self, location: &'a Location) -> u64 {
+        let mut record = wire::Location {
+            id: self.locations.len() as u64 + 1,
+            address: location.offset,
+            ..Default::default()
+        };
+        for (index, name) in location.names().enumerate() {
+            let symbol = location.symbols.get(index);
+            let file = symbol.and_then(|symbol| symbol.file.as_deref()).unwrap_or_default();
+            let function = (self.string(name), self.string(file));
+            record.line.push(wire::Line {
+                function_id: self.functions.insert_full(function).0 as u64 + 1,
+                line: symbol.map_or(0, |symbol| symbol.line.into()),
+            });
+        }
+        if let Some(index) = location.binary.as_deref().and_then(|binary| self.mapping_of.get(binary)) {
+            let mapping = &mut self.mappings[*index];
+            record.mapping_id = mapping.id;
+            record.address =
+                mapping.memory_start.wrapping_add(location.offset.wrapping_sub(mapping.file_offset));
+            mapping.has_filenames |= location.symbols.iter().any(|symbol| symbol.file.is_some());
+            mapping.has_line_numbers |= location.symbols.iter().any(|symbol| symbol.line != 0);
+            mapping.has_inline_frames |= location.symbols.len() > 1;
+        }
+        self.locations.push(record);
+        self.locations.len() as u64
+    }
+
+    fn labels(&mut self, origin: &'a Origin) -> Vec<wire::Label> {
+        let mut labels = Vec::new();
+        let mut add = |key: &'a str, text: &'a str, num: i64| {
+            labels.push(wire::Label { key: self.string(key), str: self.string(text), num });
+        };
+        if let Some(thread) = &origin.thread {
+            let ids = thread.task.map(|task| [("pid", "", task.pid.into()), ("tid", "", task.tid.into())]);
+            for (key, text, number) in ids.into_iter().flatten().chain([("comm", &*thread.name, 0)]) {
+                if !origin.labels.contains_key(key) {
+                    add(key, text, number);
+                }
+            }
+        }
+        for (key, value) in &origin.labels {
+            match value {
+                LabelValue::Text(text) => add(key, text, 0),
+                LabelValue::Number(number) => add(key, "", *number),
+            }
+        }
+        labels
+    }
+
+    fn value_type(&mut self, value: &ValueType) -> wire::ValueType {
+        wire::ValueType { r#type: self.string(value.name.clone()), unit: self.string(value.unit.clone()) }
+    }
+
+    fn finish(mut self, profile: &'a Profile, column: &Column<'_>) -> wire::Profile {
+        let view = &column.table.view;
+        let counts = view.counted.then(ValueType::samples);
+        let quality = profile.quality_of([column.table]);
+        let losses =
+            (quality.lost > 0).then(|| format!("stackreel: {} samples were lost", quality.lost).into());
+        let clamp = |number: u128| i64::try_from(number).unwrap_or(i64::MAX);
+        wire::Profile {
+            sample_type: counts.iter().chain(&view.values).map(|value| self.value_type(value)).collect(),
+            sample: Vec::new(),
+            time_nanos: clamp(profile.wall_time().unwrap_or(0).into()),
+            duration_nanos: clamp(profile.duration().as_nanos()),
+            period_type: Some(self.value_type(&view.period_type)),
+            period: clamp(view.period.into()),
+            comment: profile.tags().map(Cow::Borrowed).chain(losses).map(|text| self.string(text)).collect(),
+            default_sample_type: self.string(column.value_type().name),
+            function: (self.functions.iter().zip(1..))
+                .map(|(&(name, filename), id)| wire::Function { id, name, system_name: name, filename })
+                .collect(),
+            string_table: self.strings.into_iter().map(|text| text.into_owned().into_bytes()).collect(),
+            mapping: self.mappings,
+            location: self.locations,
+        }
+    }
+}

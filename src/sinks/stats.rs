@@ -1,0 +1,36 @@
+//! A run's counts as JSON, for scripts.
+
+use std::io::{self, Write};
+
+use crate::pipeline::{Profile, Sink};
+
+/// Writes the profile's [`Quality`](crate::pipeline::Quality), source, length and warnings.
+pub struct Stats<W> {
+    output: W,
+}
+
+impl<W: Write> Stats<W> {
+    /// A sink that writes to `output`.
+    pub fn new(output: W) -> Self {
+        Self { output }
+    }
+}
+
+impl<W: Write + Send> Sink for Stats<W> {
+    fn profile(&mut self, profile: &Profile) -> io::Result<()> {
+        let quality = profile.quality();
+        let stats = serde_json::json!({
+            "source": profile.sources().collect::<Vec<_>>().join(","),
+            "samples": quality.samples,
+            "lost": quality.lost,
+            "truncated": quality.truncated,
+            "without_stack": quality.without_stack,
+            "frames": quality.frames,
+            "named_frames": quality.named_frames,
+            "seconds": profile.duration().as_secs_f64(),
+            "warnings": profile.warnings().collect::<Vec<_>>(),
+        });
+        self.output.write_all(format!("{stats:#}\n").as_bytes())?;
+        self.output.flush()
+    }
+}

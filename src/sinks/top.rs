@@ -1,0 +1,141 @@
+//! The table of the functions that cost the most.
+
+use std::io::{self, BufWriter, Write};
+
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
+
+use super::names::printable;
+use crate::pipeline::{Column, Profile, Selection, Sink, StackId};
+
+/// Writes a table of functions by their own cost, and the cost with their callees.
+pub struct Top<W> {
+    output: W,
+    selection: Selection,
+    rows: usize,
+    width: usize,
+}
+
+impl<W: Write> Top<W> {
+    /// A sink that lists the first 50 functions of the first view to `output`.
+    pub fn new(output: W) -> Self {
+        Self { output, selection: Selection::default(), rows: 50, width: usize::MAX }
+    }
+
+    /// Lists another view or value.
+    #[must_use]
+    pub fn select(self, selection: Selection) -> Self {
+        Self { selection, ..self }
+    }
+
+    /// Lists at most this many functions.
+    #[must_use]
+    pub fn rows(self, rows: usize) -> Self {
+        Self { rows, ..self }
+    }
+
+    /// Cuts names after this many characters.
+    #[must_use]
+    pub fn name_width(self, width: usize) -> Self {
+        Self { width, ..self }
+    }
+}
+
+struct Function<'a> {
+    name: String,
+    file: &'a str,
+    own: i128,
+    total: i128,
+}
+
+impl<W: Write + Send> Sink for Top<W> {
+    fn profile(&mut self, profile: &Profile) -> io::Result<()> {
+        let column = self.selection.column(profile)?;
+        let (mut functions, whole) = functions(profile, &column);
+        functions.retain(|it| it.own != 0 || it.total != 0);
+        functions.sort_by(|a, b| {
+            (b.own.abs(), b.total.abs(), &a.name, a.file).cmp(&(a.own.abs(), a.total.abs(), &b.name, b.file))
+        });
+
+        let value = column.value_type();
+        let share = |part: i128| match whole {
+            0 => "-".into(),
+            _ => format!("{:.1}%", 100.0 * part as f64 / whole as f64),
+        };
+        let mut output = BufWriter::new(&mut self.output);
+        let (view, sum) = (&column.table.view.name, amount(whole, &value.unit));
+        let heading = format!("{view}: {sum} in {}", profile.quality_of([column.table]));
+        writeln!(output, "{}", printable(&heading))?;
+        if !functions.is_empty() {
+            writeln!(output, "{:>18} {:>18}  function", "self", "total")?;
+        }
+        for Function { name, file, own, total } in functions.iter().take(self.rows) {
+            let name = match name.char_indices().nth(self.width) {
+                Some((end, _)) => format!("{}…", &name[..end]),
+                None => name.clone(),
+            };
+            let file = if file.is_empty() { String::new() } else { format!("  ({file})") };
+            let cell = |part: i128| format!("{:>11} {:>6}", amount(part, &value.unit), share(part));
+            writeln!(output, "{}", printable(&format!("{} {}  {name}{file}", cell(*own), cell(*total))))?;
+        }
+        output.flush()
+    }
+}
+
+/// Every function's costs, and the sum of the column.
+fn functions<'a>(profile: &'a Profile, column: &Column<'_>) -> (Vec<Function<'a>>, i128) {
+    let mut keys = IndexSet::<_, FxBuildHasher>::default();
+    let mut numbers = |location: &'a crate::pipeline::Location| -> Vec<usize> {
+        let binary = location.binary.as_deref().filter(|_| !location.symbols.is_empty());
+        let file = binary.map_or("", |binary| binary.file_name());
+        location.names().map(|name| keys.insert_full((name, file)).0).collect()
+    };
+    let by_location: Vec<_> = profile.locations().iter().map(&mut numbers).collect();
+    let mut functions: Vec<_> =
+        keys.into_iter().map(|(name, file)| Function { name: name.into(), file, own: 0, total: 0 }).collect();
+
+    let stacks = profile.stacks();
+    let mut totals = vec![0; stacks.len()];
+    for row in &column.table.rows {
+        totals[row.stack.index()] += i128::from(column.value(row));
+    }
+    let stackless = totals[StackId::EMPTY.index()];
+    for (stack, _, location) in stacks.iter() {
+        functions[by_location[location as usize][0]].own += totals[stack.index()];
+    }
+    for (stack, caller, _) in stacks.iter().rev() {
+        totals[caller.index()] += totals[stack.index()];
+    }
+
+    // A function that recurses counts once a stack: where it is outermost.
+    let callees = stacks.callees(|location| location);
+    let mut active = vec![0u32; functions.len()];
+    let mut pending: Vec<_> = callees.of(StackId::EMPTY).iter().map(|edge| (*edge, true)).collect();
+    while let Some(((stack, location), enters)) = pending.pop() {
+        for &function in &by_location[location as usize] {
+            if enters && active[function] == 0 {
+                functions[function].total += totals[stack.index()];
+            }
+            active[function] = if enters { active[function] + 1 } else { active[function] - 1 };
+        }
+        if enters {
+            pending.push(((stack, location), false));
+            pending.extend(callees.of(stack).iter().map(|edge| (*edge, true)));
+        }
+    }
+    functions.push(Function { name: "[no stack]".into(), file: "", own: stackless, total: stackless });
+    (functions, totals[StackId::EMPTY.index()])
+}
+
+/// A value with a unit that suits its size.
+fn amount(value: i128, unit: &str) -> String {
+    let scales: &[(f64, &str)] = match unit {
+        "nanoseconds" => &[(1e9, "s"), (1e6, "ms"), (1e3, "µs"), (1.0, "ns")],
+        "bytes" => &[(1_073_741_824.0, "GiB"), (1_048_576.0, "MiB"), (1024.0, "KiB"), (1.0, "B")],
+        _ => &[],
+    };
+    match scales.iter().find(|(size, _)| value.abs() as f64 >= *size) {
+        Some((size, name)) => format!("{:.2} {name}", value as f64 / size),
+        None => value.to_string(),
+    }
+}

@@ -1,0 +1,139 @@
+/* The few kernel types and helpers that the programs use. Field offsets are
+ * relocated at load time from the running kernel's BTF. */
+#pragma once
+
+typedef unsigned char u8;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+
+#define SEC(name) __attribute__((section(name), used))
+#define INLINE static inline __attribute__((always_inline))
+#define MAP_NUMBER(name, value) int(*name)[value]
+#define MAP_TYPE(name, type) typeof(type) *name
+
+enum { BPF_MAP_TYPE_ARRAY = 2, BPF_MAP_TYPE_LRU_HASH = 9, BPF_MAP_TYPE_RINGBUF = 27 };
+enum { BPF_RB_AVAIL_DATA = 0 };
+enum { BPF_RB_NO_WAKEUP = 1, BPF_RB_FORCE_WAKEUP = 2 };
+enum { PF_KTHREAD = 0x00200000, PAGE_SIZE = 4096 };
+
+/* x86-64. The layout is part of the kernel's ABI. */
+struct user_registers {
+    u64 r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di;
+    u64 orig_ax, ip, cs, flags, sp, ss;
+};
+
+struct bpf_perf_event_data {
+    struct user_registers regs;
+    u64 sample_period;
+};
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct list_head {
+    struct list_head *next;
+};
+
+struct ns_common {
+    u32 inum;
+};
+
+struct pid_namespace {
+    struct ns_common ns;
+};
+
+struct upid {
+    int nr;
+    struct pid_namespace *ns;
+};
+
+struct pid {
+    u32 level;
+    struct upid numbers[1];
+};
+
+struct kernfs_node {
+    u64 id;
+};
+
+struct cgroup_root {
+    int hierarchy_id;
+};
+
+struct cgroup_subsys_state {
+    struct cgroup *cgroup;
+    struct cgroup_subsys_state *parent;
+};
+
+struct cgroup {
+    struct cgroup_subsys_state self;
+    struct kernfs_node *kn;
+    struct cgroup_root *root;
+};
+
+struct cgrp_cset_link {
+    struct cgroup *cgrp;
+    struct list_head cgrp_link;
+};
+
+struct css_set {
+    struct cgroup *dfl_cgrp;
+    struct list_head cgrp_links;
+};
+
+struct mm_struct {
+    unsigned long end_code;
+    unsigned long start_stack;
+};
+
+struct vm_area_struct {
+    unsigned long vm_start;
+    unsigned long vm_end;
+};
+
+struct thread_struct {
+    unsigned long fsbase;
+};
+
+struct task_struct {
+    u32 flags;
+    int pid;
+    int tgid;
+    struct mm_struct *mm;
+    struct task_struct *group_leader;
+    struct pid *thread_pid;
+    int *clear_child_tid;
+    unsigned long sas_ss_sp;
+    unsigned long sas_ss_size;
+    struct css_set *cgroups;
+    struct thread_struct thread;
+};
+
+#pragma clang attribute pop
+
+/* A helper is called by its number in the kernel's `enum bpf_func_id`. */
+#define HELPER(number, result, name, ...) static result (*const name)(__VA_ARGS__) = (void *)number
+
+HELPER(1, void *, bpf_map_lookup_elem, void *map, const void *key);
+HELPER(2, long, bpf_map_update_elem, void *map, const void *key, const void *value, u64 flags);
+HELPER(5, u64, bpf_ktime_get_ns, void);
+HELPER(8, u32, bpf_get_smp_processor_id, void);
+HELPER(112, long, bpf_probe_read_user, void *to, u32 size, u64 from);
+HELPER(113, long, bpf_probe_read_kernel, void *to, u32 size, const void *from);
+HELPER(131, void *, bpf_ringbuf_reserve, void *ring, u64 size, u64 flags);
+HELPER(132, void, bpf_ringbuf_submit, void *record, u64 flags);
+HELPER(133, void, bpf_ringbuf_discard, void *record, u64 flags);
+HELPER(134, u64, bpf_ringbuf_query, void *ring, u64 what);
+HELPER(158, struct task_struct *, bpf_get_current_task_btf, void);
+HELPER(175, void *, bpf_task_pt_regs, struct task_struct *task);
+HELPER(180, long, bpf_find_vma, struct task_struct *task, u64 address, void *callback, void *state, u64 flags);
+HELPER(181, long, bpf_loop, u32 times, void *callback, void *state, u64 flags);
+
+/* The value of a kernel object's field, or 0 if the object cannot be read. */
+#define READ(field)                                                                                          \
+    ({                                                                                                       \
+        typeof(field) value_;                                                                                \
+        bpf_probe_read_kernel((void *)&value_, sizeof(typeof(field)), (const void *)&(field));               \
+        value_;                                                                                              \
+    })
+
+#define MIN(a, b) ((a) < (b) ? (a) : (b))

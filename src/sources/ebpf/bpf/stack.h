@@ -1,0 +1,178 @@
+/* Copies the live part of the current thread's user stack into the ring. */
+#pragma once
+
+#include "shared.h"
+
+enum {
+    /* Leaf functions may keep saved registers this far below the stack pointer. */
+    RED_ZONE = 128,
+    /* How much is copied of a stack whose beginning is unknown, such as a fiber's. */
+    FOREIGN_STACK_BYTES = 64 << 10,
+    /* The kernel maps nothing else this close below the main stack. */
+    MAIN_STACK_GAP = 128 << 20,
+    /* Enough for the largest copy to go page by page. */
+    MAX_PIECES = 8192,
+};
+
+/* The mapping that a thread's stack pointer was last seen in. */
+struct area {
+    u64 start;
+    u64 end;
+    u64 tls;
+};
+
+/* Looking a mapping up takes a lock, and an interrupt to release it, so it is remembered. */
+struct {
+    MAP_NUMBER(type, BPF_MAP_TYPE_LRU_HASH);
+    MAP_NUMBER(max_entries, 8192);
+    MAP_TYPE(key, u32);
+    MAP_TYPE(value, struct area);
+} areas SEC(".maps");
+
+static long note_area(struct task_struct *task, struct vm_area_struct *vma, struct area *area) {
+    (void)task;
+    area->start = READ(vma->vm_start);
+    area->end = READ(vma->vm_end);
+    return 0;
+}
+
+/* Where the stack that holds `sp` began, as far as that can be known. */
+static __attribute__((noinline)) u64 stack_end(u64 sp) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct mm_struct *mm = READ(task->mm);
+    u64 main_end = READ(mm->start_stack);
+    if (main_end - sp < MAIN_STACK_GAP) {
+        return main_end;
+    }
+
+    u32 key = READ(task->pid);
+    struct area area = {.tls = READ(task->thread.fsbase)};
+    struct area *known = bpf_map_lookup_elem(&areas, &key);
+    if (known && known->tls == area.tls && known->start <= sp && sp < known->end) {
+        area = *known;
+    } else if (bpf_find_vma(task, sp, note_area, &area, 0) == 0) {
+        bpf_map_update_elem(&areas, &key, &area, 0);
+    } else {
+        /* The lock is taken. Copying too much does no harm. */
+        area.end = sp + config.stack_bytes;
+    }
+    if (sp <= main_end && main_end < area.end) {
+        return main_end;
+    }
+    /* C libraries put a thread's TLS on top of its stack, and ask to be told of its exit.
+     * Go does neither: its TLS is somewhere in the heap that also holds its stacks. */
+    if (sp < area.tls && area.tls < area.end && READ(task->clear_child_tid)) {
+        return area.tls;
+    }
+    return MIN(area.end, sp + FOREIGN_STACK_BYTES);
+}
+
+struct copy {
+    u64 address;
+    u64 end;
+    /* Up to here some page cannot be read, so pages are copied one by one. */
+    u64 paged_until;
+    u32 pieces;
+};
+
+/* The verifier wants a constant size for each reservation, hence the size classes. */
+INLINE long copy_in_class(struct copy *copy, u64 length, const u64 room) {
+    struct piece *piece = bpf_ringbuf_reserve(&ring, sizeof(struct piece) + room, 0);
+    if (!piece) {
+        return 1;
+    }
+    /* Keeps the compiler from dropping a bound that the verifier needs to see. */
+    asm volatile("" : "+r"(length));
+    length = MIN(length, room);
+    piece->kind = RECORD_PIECE;
+    piece->cpu = bpf_get_smp_processor_id();
+    piece->address = copy->address;
+    piece->length = length;
+    if (bpf_probe_read_user(piece->bytes, length, copy->address) == 0) {
+        bpf_ringbuf_submit(piece, BPF_RB_NO_WAKEUP);
+        copy->pieces++;
+    } else {
+        bpf_ringbuf_discard(piece, BPF_RB_NO_WAKEUP);
+        if (copy->address >= copy->paged_until) {
+            copy->paged_until = copy->address + length;
+            return 0;
+        }
+    }
+    copy->address += length;
+    return 0;
+}
+
+static long copy_piece(u64 index, struct copy *copy) {
+    (void)index;
+    if (copy->address >= copy->end) {
+        return 1;
+    }
+    u64 length = copy->end - copy->address;
+    if (copy->address < copy->paged_until) {
+        length = MIN(length, PAGE_SIZE - copy->address % PAGE_SIZE);
+    }
+    long is_full;
+    if (length > 48 << 10) {
+        is_full = copy_in_class(copy, length, 64 << 10);
+    } else if (length > 12 << 10) {
+        is_full = copy_in_class(copy, length, 16 << 10);
+    } else if (length > 6 << 10) {
+        is_full = copy_in_class(copy, length, 8 << 10);
+    } else if (length > 2 << 10) {
+        is_full = copy_in_class(copy, length, 4 << 10);
+    } else if (length > 1 << 10) {
+        is_full = copy_in_class(copy, length, 2 << 10);
+    } else {
+        is_full = copy_in_class(copy, length, 1 << 10);
+    }
+    return is_full ? 1 : 0;
+}
+
+/* Copies from `sp` toward `end`, and returns the number of pieces. */
+static __attribute__((noinline)) u32 copy_range(u64 sp, u64 end, u64 limit) {
+    /* Two words past the end, where the outermost frame's return address may lie. */
+    struct copy copy = {.address = sp - RED_ZONE, .end = MIN(end + 16, sp - RED_ZONE + limit)};
+    bpf_loop(MAX_PIECES, copy_piece, &copy, 0);
+    return copy.pieces;
+}
+
+struct signal_search {
+    u64 base;
+    u64 size;
+    u64 interrupted_sp;
+};
+
+/* The kernel puts a `ucontext` on a signal stack, 64-byte aligned, below the floating-point
+ * state, whose size varies by CPU. It is recognised by its description of that very stack. */
+static long find_signal_context(u64 index, struct signal_search *search) {
+    enum { UC_STACK = 16, UC_SP = 160 };
+    u64 context = ((search->base + search->size) & ~63ULL) - 64 * (index + 8);
+    u64 stack[3];
+    bpf_probe_read_user(stack, sizeof(stack), context + UC_STACK);
+    if (stack[0] != search->base || stack[2] != search->size) {
+        return 0;
+    }
+    u64 sp;
+    bpf_probe_read_user(&sp, sizeof(sp), context + UC_SP);
+    search->interrupted_sp = sp;
+    return 1;
+}
+
+/* Copies at most `limit` bytes of the stack at `sp`, and returns the number of pieces. */
+INLINE u32 copy_stack(struct task_struct *task, u64 sp, u64 limit) {
+    enum { SIGNAL_FRAME_SLOTS = 256 };
+    struct signal_search search = {.base = READ(task->sas_ss_sp), .size = READ(task->sas_ss_size)};
+    u32 pieces = 0;
+    if (sp - search.base < search.size) {
+        u64 end = search.base + search.size;
+        u64 used = end - sp + RED_ZONE + 16;
+        pieces = copy_range(sp, end, limit);
+        bpf_loop(SIGNAL_FRAME_SLOTS, find_signal_context, &search, 0);
+        if (!search.interrupted_sp || used >= limit) {
+            return pieces;
+        }
+        sp = search.interrupted_sp;
+        limit -= used;
+    }
+    return pieces + copy_range(sp, stack_end(sp), limit);
+}

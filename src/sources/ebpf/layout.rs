@@ -1,0 +1,57 @@
+//! The structures of `bpf/shared.h`.
+
+use bytemuck::{Pod, Zeroable};
+
+pub(super) const SCOPE_PROCESSES: u32 = 0;
+pub(super) const SCOPE_THREAD: u32 = 1;
+pub(super) const SCOPE_CGROUP: u32 = 2;
+pub(super) const SCOPE_ALL: u32 = 3;
+
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+pub(super) struct Config {
+    pub cgroup_id: u64,
+    pub cgroup_hierarchy: u32,
+    pub scope: u32,
+    pub pid_namespace: u32,
+    pub own_pid: u32,
+    pub tid: u32,
+    pub stack_bytes: u32,
+    pub ring_bytes: u64,
+}
+
+pub(super) const RECORD_SAMPLE: u32 = 1;
+pub(super) const RECORD_PIECE: u32 = 2;
+
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+pub(super) struct Sample {
+    pub kind: u32,
+    pub cpu: u32,
+    pub time: u64,
+    pub period: u64,
+    pub pid: u32,
+    pub tid: u32,
+    pub pieces: u32,
+    pub has_registers: u32,
+    /// The kernel's `pt_regs`.
+    pub registers: [u64; 21],
+}
+
+/// The DWARF numbers of the first of `pt_regs`: r15 to r12, bp, bx, r11 to r8, ax, cx, dx, si, di.
+pub(super) const GENERAL_REGISTERS: [u16; 15] = [15, 14, 13, 12, 6, 3, 11, 10, 9, 8, 0, 2, 1, 4, 5];
+pub(super) const IP: usize = 16;
+pub(super) const CS: usize = 17;
+/// Its place in `pt_regs`, and its DWARF number.
+pub(super) const SP: (usize, u16) = (19, 7);
+pub(super) const USER_CODE_64: u16 = 0x33;
+
+/// The bytes follow it.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(super) struct Piece {
+    pub kind: u32,
+    pub cpu: u32,
+    pub address: u64,
+    pub length: u64,
+}

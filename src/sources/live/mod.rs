@@ -1,0 +1,18 @@
+//! The live source: a sampler, the kernel's side band and `/proc`, merged into one order.
+#![expect(clippy::disallowed_methods, reason = "the edge at which clocks are read and commands started")]
+
+mod error;
+mod launch;
+mod modules;
+mod options;
+mod sampler;
+mod scope;
+mod source;
+mod tracker;
+
+pub use error::LiveError;
+pub use options::{Backend, Live};
+pub(super) use sampler::{Plan, Report, Reports, Sampler, cpu_sample};
+pub(super) use scope::Scope;
+pub use scope::Target;
+pub use source::LiveSource;

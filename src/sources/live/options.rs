@@ -1,0 +1,146 @@
+//! The settings of a live profile, and the choice of a sampler for them.
+
+use std::num::NonZeroU32;
+use std::path::Path;
+use std::process::{Child, Command};
+use std::time::Duration;
+
+use super::{LiveError, LiveSource, Plan, Sampler, Scope, Target, launch};
+use crate::pipeline::MAX_STACK_BYTES;
+use crate::sources::ebpf::EbpfSampler;
+use crate::sources::perf_event::PerfSampler;
+use crate::sources::procfs;
+
+/// The kernel's timers fire at most this often.
+const MAX_RATE: u32 = 100_000;
+
+/// How samples are taken.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Backend {
+    /// eBPF if it can be used, and else perf events, with a warning.
+    #[default]
+    Auto,
+    /// eBPF, which needs Linux 6.1 with BTF, and root or `CAP_BPF` and `CAP_PERFMON`.
+    Ebpf,
+    /// Plain perf events, which copy less than 64 KiB of stack and miss very brief threads.
+    Perf,
+}
+
+/// Opens a [`LiveSource`], which samples time on the CPU.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Live {
+    backend: Backend,
+    rate: NonZeroU32,
+    stack_bytes: usize,
+    cpus: Option<Vec<u32>>,
+    pub(super) delay: Duration,
+    pub(super) duration: Option<Duration>,
+}
+
+impl Default for Live {
+    fn default() -> Self {
+        Self {
+            backend: Backend::Auto,
+            rate: const { NonZeroU32::new(99).unwrap() },
+            stack_bytes: 1 << 20,
+            cpus: None,
+            delay: Duration::ZERO,
+            duration: None,
+        }
+    }
+}
+
+impl Live {
+    /// 99 samples a second on every CPU, with up to 1 MiB of stack, until the target ends.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Chooses how samples are taken.
+    pub fn backend(self, backend: Backend) -> Self {
+        Self { backend, ..self }
+    }
+
+    /// Takes this many samples for each second on a CPU.
+    pub fn sample_rate(self, rate: NonZeroU32) -> Self {
+        Self { rate, ..self }
+    }
+
+    /// Copies at most this much stack for one sample, up to [`MAX_STACK_BYTES`].
+    pub fn stack_bytes(self, stack_bytes: usize) -> Self {
+        Self { stack_bytes, ..self }
+    }
+
+    /// Samples only on those of these CPUs that are online.
+    pub fn cpus(self, cpus: impl IntoIterator<Item = u32>) -> Self {
+        Self { cpus: Some(cpus.into_iter().collect()), ..self }
+    }
+
+    /// Takes no samples for this long at first.
+    pub fn delay(self, delay: Duration) -> Self {
+        Self { delay, ..self }
+    }
+
+    /// Ends this long after the delay, if the target has not ended by then.
+    pub fn duration(self, duration: Duration) -> Self {
+        Self { duration: Some(duration), ..self }
+    }
+
+    /// Begins to sample what is already running.
+    pub fn attach(&self, target: Target) -> Result<LiveSource, LiveError> {
+        check_proc()?;
+        self.open(Scope::of(target)?)
+    }
+
+    /// Starts `command`, and samples it from its first instruction, with all its descendants.
+    /// If sampling cannot begin, the command does not run.
+    pub fn launch(&self, command: Command) -> Result<(LiveSource, Child), LiveError> {
+        check_proc()?;
+        let name = Path::new(command.get_program()).file_name().unwrap_or_default().to_string_lossy().into();
+        launch::spawn_gated(command, |pid| self.open(Scope::Launched(pid, name)))
+    }
+
+    fn open(&self, scope: Scope) -> Result<LiveSource, LiveError> {
+        if self.stack_bytes > MAX_STACK_BYTES {
+            return Err(LiveError::StackTooLarge(self.stack_bytes));
+        }
+        let online = procfs::online_cpus().map_err(LiveError::PerfEvents)?;
+        let mut cpus = online.clone();
+        cpus.retain(|cpu| self.cpus.as_ref().is_none_or(|wanted| wanted.contains(cpu)));
+        if cpus.is_empty() {
+            return Err(LiveError::NoCpus);
+        }
+        let plan = Plan { scope, cpus, online, period: period(self.rate)?, stack_bytes: self.stack_bytes };
+
+        let mut warning = None;
+        if self.backend != Backend::Perf {
+            match EbpfSampler::open(&plan).map_err(LiveError::Ebpf) {
+                Ok((sampler, side_band)) => {
+                    return LiveSource::new(self, plan, Box::new(sampler), side_band, None);
+                }
+                Err(error) if self.backend == Backend::Ebpf => return Err(error),
+                Err(error) => {
+                    warning = Some(format!("sampling with plain perf events, which cut deep stacks; {error}"))
+                }
+            }
+        }
+        let (sampler, side_band) = PerfSampler::open(&plan).map_err(LiveError::PerfEvents)?;
+        LiveSource::new(self, plan, Box::new(sampler) as Box<dyn Sampler>, side_band, warning)
+    }
+}
+
+fn check_proc() -> Result<(), LiveError> {
+    if procfs::is_ours() { Ok(()) } else { Err(LiveError::ForeignProc) }
+}
+
+/// The nanoseconds between samples at `rate`, if the kernel allows it.
+pub(super) fn period(rate: NonZeroU32) -> Result<u64, LiveError> {
+    let setting = procfs::kernel_setting("perf_event_max_sample_rate").and_then(|most| most.try_into().ok());
+    let most = setting.unwrap_or(MAX_RATE).min(MAX_RATE);
+    if rate.get() > most {
+        return Err(LiveError::RateTooHigh(rate.get(), most));
+    }
+    Ok(1_000_000_000 / u64::from(rate.get()))
+}

@@ -1,0 +1,138 @@
+//! Whom to profile: as the user says it, and as found on the machine.
+
+use std::io;
+use std::path::PathBuf;
+
+use super::LiveError;
+use crate::pipeline::Task;
+use crate::sources::procfs::{self, Cgroup, Stat};
+
+/// What is already running and is to be profiled. Ids are those of this PID namespace.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Target {
+    /// These processes, with their threads and the children that they have from now on.
+    /// The recording ends when all of these have.
+    Processes(Vec<u32>),
+    /// One thread. The recording ends with it.
+    Thread(u32),
+    /// The processes in the cgroup at this path and below it, except this one.
+    Cgroup(PathBuf),
+    /// Every process of this PID namespace, except this one.
+    All,
+}
+
+#[derive(Clone, Debug)]
+pub(in crate::sources) enum Scope {
+    /// A child that is about to exec the program of this name.
+    Launched(u32, String),
+    Processes(Vec<u32>),
+    Thread(Task),
+    Cgroup(Cgroup),
+    All,
+}
+
+impl Scope {
+    pub(super) fn of(target: Target) -> Result<Self, LiveError> {
+        let find = |tid| {
+            let task = procfs::task(tid).ok_or(LiveError::NoSuchTask(tid))?;
+            match procfs::mappings(task) {
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                    Err(LiveError::NotAllowed(task.pid))
+                }
+                _ => Ok(task),
+            }
+        };
+        Ok(match target {
+            Target::Processes(mut pids) => {
+                pids.sort_unstable();
+                pids.dedup();
+                for &pid in &pids {
+                    let task = find(pid)?;
+                    if task.pid != pid {
+                        return Err(LiveError::NotAProcess(pid, task.pid));
+                    }
+                }
+                Self::Processes(pids)
+            }
+            Target::Thread(tid) => Self::Thread(find(tid)?),
+            Target::Cgroup(path) => {
+                Self::Cgroup(Cgroup::at(&path).map_err(|cause| LiveError::Cgroup { path, cause })?)
+            }
+            Target::All => Self::All,
+        })
+    }
+
+    /// The processes that were named.
+    pub(in crate::sources) fn pids(&self) -> &[u32] {
+        match self {
+            Self::Launched(pid, _) | Self::Thread(Task { pid, .. }) => std::slice::from_ref(pid),
+            Self::Processes(pids) => pids,
+            Self::Cgroup(_) | Self::All => &[],
+        }
+    }
+
+    /// The processes that are in it now, without the children of those that were named.
+    pub(super) fn processes(&self) -> Vec<u32> {
+        let mut pids = match self {
+            Self::Cgroup(cgroup) => cgroup.processes(),
+            Self::All => procfs::processes(),
+            named => return named.pids().to_vec(),
+        };
+        pids.retain(|pid| *pid != std::process::id());
+        pids
+    }
+
+    /// The threads of [`Self::processes`] that are in it.
+    pub(in crate::sources) fn threads(&self) -> Vec<Task> {
+        match self {
+            Self::Thread(task) => vec![*task],
+            _ => self.processes().into_iter().flat_map(procfs::threads).collect(),
+        }
+    }
+
+    /// The name of the one program that is profiled, or nothing.
+    pub(super) fn subject(&self) -> String {
+        match (self, self.pids()) {
+            (Self::Launched(_, name), _) => name.clone(),
+            (_, [pid]) => Stat::of(Task::leader(*pid)).map(|stat| stat.name).unwrap_or_default(),
+            _ => String::new(),
+        }
+    }
+
+    /// What ends the recording by ending, if anything does.
+    pub(super) fn lifetime(&self) -> Option<Lifetime> {
+        let (tasks, is_one_thread) = match self {
+            Self::Cgroup(_) | Self::All => return None,
+            Self::Thread(task) => (vec![*task], true),
+            named => (named.pids().iter().copied().map(Task::leader).collect(), false),
+        };
+        let tasks = tasks.into_iter().filter_map(|task| Some((task, Stat::of(task)?.start_time)));
+        Some(Lifetime { tasks: tasks.collect(), is_one_thread })
+    }
+}
+
+/// The targets that have not been seen to end, each with its start time.
+pub(super) struct Lifetime {
+    tasks: Vec<(Task, u64)>,
+    is_one_thread: bool,
+}
+
+impl Lifetime {
+    /// The side band reports an exit before the process has freed its memory, and may be lost,
+    /// so this asks `/proc`.
+    pub(super) fn is_over(&mut self) -> bool {
+        let has_ended = |(task, start_time): &mut (Task, u64)| {
+            Stat::of(*task).is_none_or(|stat| {
+                stat.start_time != *start_time
+                    || (stat.has_exited && (self.is_one_thread || stat.threads <= 1))
+            })
+        };
+        while self.tasks.pop_if(has_ended).is_some() {}
+        self.tasks.is_empty()
+    }
+
+    pub(super) fn pids(&self) -> impl Iterator<Item = u32> {
+        self.tasks.iter().map(|(task, _)| task.pid)
+    }
+}

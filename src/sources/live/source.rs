@@ -1,0 +1,204 @@
+//! The loop of a live recording: wait, drain the rings, and release what is complete.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::time::{Duration, SystemTime};
+
+use rustix::event::{Timespec, epoll};
+use rustix::time::ClockId;
+
+use super::options::period;
+use super::scope::Lifetime;
+use super::tracker::Tracker;
+use super::{Live, LiveError, Plan, Reports, Sampler};
+use crate::pipeline::{BoxError, Control, Event, Flow, Run, Source, Time, View};
+use crate::sources::perf_event::SideBand;
+
+/// The rings are drained at least this often, and at most that often.
+const LONGEST_WAIT: Duration = Duration::from_millis(50);
+const SHORTEST_WAIT: Duration = Duration::from_millis(1);
+
+/// Samples of running programs; see [`Live`].
+///
+/// Sampling is under way from the moment that it is opened, so it should be read soon.
+pub struct LiveSource {
+    sampler: Box<dyn Sampler>,
+    side_band: SideBand,
+    wake_ups: OwnedFd,
+    tracker: Tracker,
+    lifetime: Option<Lifetime>,
+    subject: String,
+    /// Events that the next read begins with.
+    ready: Vec<Event>,
+    /// Reports that may still have others come before them.
+    pending: Reports,
+    period: u64,
+    begins: Time,
+    ends: Option<Time>,
+    drained: Time,
+    ticked: Time,
+    is_sampling: bool,
+    is_paused: bool,
+    is_stopped: bool,
+}
+
+fn now() -> Time {
+    let now = rustix::time::clock_gettime(ClockId::Monotonic);
+    Time(now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64)
+}
+
+fn after(time: Time, duration: Duration) -> Time {
+    Time(time.0.saturating_add(duration.as_nanos().try_into().unwrap_or(u64::MAX)))
+}
+
+fn until(time: Time) -> Duration {
+    Duration::from_nanos(time.0.saturating_sub(now().0))
+}
+
+/// Edge-triggered, since the BPF ring counts as readable whenever it holds a single sample.
+fn wake_ups<'a>(rings: impl Iterator<Item = BorrowedFd<'a>>) -> io::Result<OwnedFd> {
+    let wake_ups = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+    for ring in rings {
+        epoll::add(
+            &wake_ups,
+            ring,
+            epoll::EventData::new_u64(0),
+            epoll::EventFlags::IN | epoll::EventFlags::ET,
+        )?;
+    }
+    Ok(wake_ups)
+}
+
+impl LiveSource {
+    pub(super) fn new(
+        options: &Live,
+        plan: Plan,
+        sampler: Box<dyn Sampler>,
+        side_band: SideBand,
+        warning: Option<String>,
+    ) -> Result<Self, LiveError> {
+        let (subject, lifetime) = (plan.scope.subject(), plan.scope.lifetime());
+        let mut found = Vec::new();
+        let tracker = Tracker::new(plan.scope, (now(), SystemTime::now()), &mut found);
+
+        let begins = after(now(), options.delay);
+        let since_1970 = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        let wall_time = after(after(Time(0), since_1970), options.delay).0;
+        let run = Run { subject: subject.clone(), wall_time, ..Run::new(sampler.name(), begins) };
+        let opening = [Event::Start(Box::new(run)), Event::View(Box::new(View::on_cpu(plan.period)))];
+        let rings = sampler.descriptors().into_iter().chain(side_band.descriptors());
+        let mut source = Self {
+            wake_ups: wake_ups(rings).map_err(LiveError::PerfEvents)?,
+            sampler,
+            side_band,
+            tracker,
+            lifetime,
+            subject,
+            ready: opening.into_iter().chain(warning.map(Event::Warning)).chain(found).collect(),
+            pending: Reports::new(),
+            period: plan.period,
+            begins,
+            ends: options.duration.map(|duration| after(begins, duration)),
+            drained: Time(0),
+            ticked: begins,
+            is_sampling: false,
+            is_paused: false,
+            is_stopped: false,
+        };
+        source.switch().map_err(LiveError::PerfEvents)?;
+        Ok(source)
+    }
+
+    /// The name of the program that is profiled; empty if there are several.
+    pub fn subject(&self) -> &str {
+        &self.subject
+    }
+
+    /// Starts or stops the sampler, as the clock and the controls have it.
+    fn switch(&mut self) -> io::Result<()> {
+        let should_sample = !self.is_paused && !self.is_stopped && now() >= self.begins;
+        if should_sample && !self.is_sampling {
+            // Threads born since the last read need events of their own.
+            self.drain();
+            let started = self.sampler.start(self.period, &self.tracker.threads(), &self.side_band);
+            started.inspect_err(|_| self.sampler.stop())?;
+        } else if self.is_sampling && !should_sample {
+            self.sampler.stop();
+        }
+        self.is_sampling = should_sample;
+        Ok(())
+    }
+
+    fn wait(&self) {
+        let is_ending = (self.lifetime.as_ref())
+            .is_some_and(|lifetime| !lifetime.pids().any(|pid| self.tracker.processes.is_running(pid)));
+        let deadlines = [Some(self.begins).filter(|_| !self.is_sampling && !self.is_paused), self.ends];
+        let longest = if is_ending { SHORTEST_WAIT } else { LONGEST_WAIT };
+        let timeout = deadlines.into_iter().flatten().map(until).fold(longest, Duration::min);
+
+        // On a machine that starts programs all the time, the side band would never let it rest.
+        std::thread::sleep(until(after(self.drained, SHORTEST_WAIT)));
+        let mut woken = [MaybeUninit::uninit(); 64];
+        let _ = epoll::wait(&self.wake_ups, &mut woken, Timespec::try_from(timeout).ok().as_ref());
+    }
+
+    /// The time is taken first: whatever an earlier sample depends on is then in a ring already.
+    fn drain(&mut self) {
+        self.drained = now();
+        let complete = self.sampler.drain(self.drained, &mut self.pending);
+        self.side_band.drain(&mut self.pending);
+        self.tracker.release(&mut self.pending, complete, &mut self.ready);
+        if complete >= after(self.ticked, LONGEST_WAIT) {
+            self.ticked = complete;
+            self.ready.push(Event::Tick(complete));
+        }
+    }
+
+    fn finish(&mut self) {
+        self.sampler.stop();
+        self.is_sampling = false;
+        self.drain();
+        self.tracker.release(&mut self.pending, now(), &mut self.ready);
+        self.ready.extend(self.sampler.shortfall().map(Event::Warning));
+        self.ready.push(Event::End(self.drained));
+    }
+}
+
+impl Source for LiveSource {
+    fn read(&mut self, events: &mut Vec<Event>) -> Result<Flow, BoxError> {
+        if self.ready.is_empty() && !self.is_stopped {
+            self.wait();
+        }
+        self.is_stopped |= self.ends.is_some_and(|ends| now() >= ends);
+        self.is_stopped |= self.lifetime.as_mut().is_some_and(Lifetime::is_over);
+        // What has been recorded is worth keeping, so a failure ends the run as a stop does.
+        if let Err(error) = self.switch() {
+            self.ready
+                .push(Event::Warning(format!("sampling ended early: {}", LiveError::PerfEvents(error))));
+            self.is_stopped = true;
+        }
+        match self.is_stopped {
+            true => self.finish(),
+            false => self.drain(),
+        }
+        events.append(&mut self.ready);
+        Ok(if self.is_stopped { Flow::Done } else { Flow::More })
+    }
+
+    fn control(&mut self, control: Control) -> Result<bool, BoxError> {
+        match control {
+            Control::Pause => self.is_paused = true,
+            Control::Resume => self.is_paused = false,
+            Control::Stop => self.is_stopped = true,
+            Control::SampleRate(rate) => {
+                self.period = period(rate)?;
+                // A new period does not reach events that were inherited, so all are made anew.
+                self.sampler.stop();
+                self.is_sampling = false;
+            }
+        }
+        self.switch().map_err(LiveError::PerfEvents)?;
+        Ok(true)
+    }
+}

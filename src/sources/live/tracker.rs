@@ -1,0 +1,195 @@
+//! Turns the kernel's reports into events about the targets, and drops those about anyone else.
+
+use std::time::{Duration, SystemTime};
+
+use rustc_hash::FxHashSet;
+
+use super::modules::Modules;
+use super::sampler::ON_CPU;
+use super::{Report, Reports, Scope};
+use crate::pipeline::{Change, Event, Loss, Processes, RawSample, Task, TaskEvent, Time};
+use crate::sources::procfs::{self, Stat};
+
+const GAP: &str =
+    "the kernel dropped some reports of new processes and mappings, so some frames may be unknown";
+const THROTTLED: &str =
+    "the kernel paused sampling at times, so the profile's times are too low; lower the sample rate";
+
+pub(super) struct Tracker {
+    scope: Scope,
+    /// The processes that are followed.
+    pub processes: Processes,
+    modules: Modules,
+    /// Until a launched command has exec'd, its samples are of this program's code.
+    awaits_exec: bool,
+    /// A moment on both clocks.
+    epoch: (Time, SystemTime),
+    /// The cgroup's processes, listed at most once for each batch of reports.
+    members: Option<FxHashSet<u32>>,
+    warned: FxHashSet<&'static str>,
+}
+
+impl Tracker {
+    pub(super) fn new(scope: Scope, epoch: (Time, SystemTime), events: &mut Vec<Event>) -> Self {
+        let mut tracker = Self {
+            awaits_exec: matches!(scope, Scope::Launched(..)),
+            scope,
+            processes: Processes::default(),
+            modules: Modules::new(),
+            epoch,
+            members: None,
+            warned: FxHashSet::default(),
+        };
+        match tracker.scope {
+            Scope::Launched(pid, _) => {
+                tracker.emit(epoch.0, Task::leader(pid), Change::Found, events);
+                tracker.emit(epoch.0, Task::leader(pid), Change::Named("".into()), events);
+            }
+            // Most of a machine's processes sleep, so each is looked up at its first sample.
+            Scope::All => {}
+            _ => tracker.scope.processes().into_iter().for_each(|pid| tracker.adopt(epoch.0, pid, events)),
+        }
+        tracker
+    }
+
+    /// The targets' threads that run now.
+    pub(super) fn threads(&self) -> Vec<Task> {
+        match self.scope {
+            Scope::Launched(..) | Scope::Processes(_) => self.processes.running().collect(),
+            _ => self.scope.threads(),
+        }
+    }
+
+    /// Takes in, in order, the reports from before `until`, and leaves the later ones.
+    pub(super) fn release(&mut self, reports: &mut Reports, until: Time, events: &mut Vec<Event>) {
+        reports.sort_by_key(|(time, _)| *time);
+        self.members = None;
+        let mut reports_left = std::mem::take(reports).into_iter();
+        while reports_left.as_slice().first().is_some_and(|(time, _)| *time < until)
+            && let Some((time, report)) = reports_left.next()
+        {
+            self.take(time, report, reports_left.as_slice(), events);
+        }
+        reports.extend(reports_left);
+        self.processes.expire(until);
+    }
+
+    fn take(&mut self, time: Time, report: Report, later: &[(Time, Report)], events: &mut Vec<Event>) {
+        match report {
+            Report::Sample(sample) => self.sample(sample, later, events),
+            Report::Forked { task, parent } => {
+                if matches!(self.scope, Scope::All) && self.may_follow(parent.pid) {
+                    self.meet(time, parent.pid, later, events);
+                }
+                let is_process = task.pid != parent.pid;
+                if self.processes.contains(parent.pid)
+                    && !(is_process && matches!(self.scope, Scope::Thread(_)))
+                {
+                    self.emit(time, task, Change::BornOf(parent), events);
+                } else if is_process {
+                    self.processes.forget(task.pid);
+                }
+            }
+            Report::Named { task, name, by_exec: true } if self.follows_exec(task.pid) => {
+                self.awaits_exec = false;
+                self.emit(time, task, Change::Exec(name), events);
+            }
+            Report::Named { task, name, .. } if self.processes.contains(task.pid) => {
+                self.emit(time, task, Change::Named(name), events);
+            }
+            Report::Mapped(task, file) if self.processes.contains(task.pid) => {
+                let when = self.epoch.1 + Duration::from_nanos(time.0.saturating_sub(self.epoch.0.0));
+                let mapping = self.modules.mapping(task, &file, Some(when));
+                self.emit(time, task, Change::Mapped(mapping), events);
+            }
+            Report::Exited(task) if self.processes.contains(task.pid) => {
+                self.emit(time, task, Change::Exited, events)
+            }
+            Report::Lost(samples) => events.push(Event::Lost(Loss::new(ON_CPU, samples))),
+            Report::Gap => {
+                self.warn(GAP, events);
+                self.awaits_exec = false;
+                let mut pids: Vec<_> = self.processes.running().map(|task| task.pid).collect();
+                pids.sort_unstable();
+                pids.dedup();
+                for pid in pids {
+                    self.processes.forget(pid);
+                    self.meet(time, pid, later, events);
+                }
+            }
+            Report::Throttled => self.warn(THROTTLED, events),
+            Report::Named { .. } | Report::Mapped(..) | Report::Exited(_) => {}
+        }
+    }
+
+    fn sample(&mut self, sample: RawSample, later: &[(Time, Report)], events: &mut Vec<Event>) {
+        let pid = sample.task.unwrap_or_default().pid;
+        let is_named = self.scope.pids().contains(&pid);
+        if (is_named || self.may_follow(pid)) && !self.awaits_exec {
+            self.meet(sample.time, pid, later, events);
+            events.push(Event::Sample(sample));
+        }
+    }
+
+    fn may_follow(&self, pid: u32) -> bool {
+        pid != 0 && pid != std::process::id()
+    }
+
+    fn follows_exec(&mut self, pid: u32) -> bool {
+        self.processes.contains(pid)
+            || match &self.scope {
+                Scope::All => self.may_follow(pid),
+                Scope::Cgroup(_) => self
+                    .members
+                    .get_or_insert_with(|| self.scope.processes().into_iter().collect())
+                    .contains(&pid),
+                _ => false,
+            }
+    }
+
+    /// Looks up a process that is new here. `/proc` shows it as it is now, which is not what it
+    /// was at `time` if it has begun another program since; it then stays without mappings.
+    fn meet(&mut self, time: Time, pid: u32, later: &[(Time, Report)], events: &mut Vec<Event>) {
+        if self.processes.contains(pid) {
+            return;
+        }
+        let has_changed = later.iter().any(|(_, report)| match report {
+            Report::Named { task, by_exec, .. } => *by_exec && task.pid == pid,
+            Report::Forked { task, .. } => task.tid == pid,
+            _ => false,
+        });
+        if has_changed {
+            self.emit(time, Task::leader(pid), Change::Found, events);
+        } else {
+            self.adopt(time, pid, events);
+        }
+    }
+
+    fn adopt(&mut self, time: Time, pid: u32, events: &mut Vec<Event>) {
+        self.emit(time, Task::leader(pid), Change::Found, events);
+        let mut running = None;
+        for task in procfs::threads(pid) {
+            if let Some(stat) = Stat::of(task).filter(|stat| !stat.has_exited) {
+                self.emit(time, task, Change::Named(stat.name.into()), events);
+                running.get_or_insert(task);
+            }
+        }
+        let Some(task) = running else { return self.emit(time, Task::leader(pid), Change::Exited, events) };
+        for file in procfs::mappings(task).unwrap_or_default() {
+            let mapping = self.modules.mapping(task, &file, None);
+            self.emit(time, task, Change::Mapped(mapping), events);
+        }
+    }
+
+    fn emit(&mut self, time: Time, task: Task, change: Change, events: &mut Vec<Event>) {
+        let event = TaskEvent::new(time, task, change);
+        self.processes.apply(&event);
+        events.push(Event::Task(event));
+    }
+
+    fn warn(&mut self, text: &'static str, events: &mut Vec<Event>) {
+        if self.warned.insert(text) {
+            events.push(Event::Warning(text.into()));
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! The kernel's reports of forks, execs, names, mappings and exits.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+
+use super::ring::Rings;
+use super::{PerfEvent, Place, Settings};
+use crate::formats::perf::Body;
+use crate::pipeline::Time;
+use crate::sources::live::{Report, Reports};
+
+/// The most for one CPU, and for all together.
+const RING_BYTES: usize = 512 << 10;
+const ALL_RINGS_BYTES: usize = 8 << 20;
+/// Without privileges, the samples' rings need most of the memory that may be locked.
+const SMALL_RING_BYTES: usize = 128 << 10;
+
+/// Has rings of its own, so that a flood of samples never costs a mapping.
+pub(in crate::sources) struct SideBand {
+    events: Vec<PerfEvent>,
+    rings: Rings,
+}
+
+impl SideBand {
+    pub(in crate::sources) fn open(places: &[Place<'_>], online: &[u32]) -> io::Result<Self> {
+        let bytes = match places {
+            [Place::Everyone] => {
+                (ALL_RINGS_BYTES / online.len().next_power_of_two()).clamp(SMALL_RING_BYTES, RING_BYTES)
+            }
+            _ => SMALL_RING_BYTES,
+        };
+        // Every record wakes the reader, which opens a mapped file while the process is still there.
+        let mut side_band = Self { events: Vec::new(), rings: Rings::new(online, bytes, |_| 1)? };
+        for place in places {
+            side_band.events.extend(side_band.rings.open(Settings::side_band(), *place)?);
+        }
+        Ok(side_band)
+    }
+
+    /// The ring of `cpu`, for an event that has nothing to write but that it was throttled.
+    pub(in crate::sources) fn ring(&self, cpu: u32) -> Option<BorrowedFd<'_>> {
+        self.rings.owner(cpu)
+    }
+
+    pub(in crate::sources) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.rings.descriptors()
+    }
+
+    pub(in crate::sources) fn drain(&mut self, reports: &mut Reports) {
+        self.rings.drain(&Settings::side_band().layout(), |record| {
+            let report = match record.body {
+                Body::Mapped(task, file) => Report::Mapped(task, file),
+                Body::Named { task, name, by_exec } => {
+                    Report::Named { task, name: String::from_utf8_lossy(name).into(), by_exec }
+                }
+                Body::Forked { task, parent } => Report::Forked { task, parent },
+                Body::Exited(task) => Report::Exited(task),
+                Body::Lost(_) => Report::Gap,
+                Body::Throttled => Report::Throttled,
+                Body::Sample(_) | Body::Other => return,
+            };
+            reports.push((Time(record.time.unwrap_or_default()), report));
+        });
+    }
+}

@@ -1,0 +1,111 @@
+//! What `/proc` and `/sys` say of processes and CPUs that were there before a recording.
+#![expect(clippy::disallowed_methods, reason = "the edge at which /proc is read")]
+
+mod cgroup;
+mod cpus;
+mod maps;
+
+use std::path::Path;
+use std::{fs, io};
+
+pub(super) use cgroup::Cgroup;
+pub(super) use cpus::online_cpus;
+pub(crate) use maps::parse_maps;
+
+use crate::formats::perf::MappedFile;
+use crate::pipeline::Task;
+
+/// Names from a target need not be UTF-8.
+fn read_text(path: impl AsRef<Path>) -> io::Result<String> {
+    Ok(String::from_utf8_lossy(&fs::read(path)?).into_owned())
+}
+
+fn numbered_entries(folder: &str) -> Vec<u32> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// Whether `/proc` numbers processes as this process's PID namespace does.
+pub(super) fn is_ours() -> bool {
+    let ids = read_text("/proc/self/status").ok().map(|status| field(&status, "NSpid:").map(str::to_owned));
+    // Kernels without PID namespaces lack the line.
+    ids.is_some_and(|ids| ids.is_none_or(|ids| ids.split_whitespace().count() == 1))
+}
+
+fn field<'a>(status: &'a str, key: &str) -> Option<&'a str> {
+    status.lines().find_map(|line| line.strip_prefix(key)).map(str::trim)
+}
+
+/// The inode that stands for this process's PID namespace.
+pub(super) fn pid_namespace() -> io::Result<u64> {
+    Ok(rustix::fs::stat("/proc/self/ns/pid")?.st_ino)
+}
+
+/// A number in `/proc/sys/kernel`.
+pub(super) fn kernel_setting(name: &str) -> Option<i64> {
+    read_text(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
+}
+
+pub(super) fn processes() -> Vec<u32> {
+    numbered_entries("/proc")
+}
+
+pub(super) fn threads(pid: u32) -> impl Iterator<Item = Task> {
+    numbered_entries(&format!("/proc/{pid}/task")).into_iter().map(move |tid| Task { pid, tid })
+}
+
+/// The thread `tid` with its process, if it exists.
+pub(super) fn task(tid: u32) -> Option<Task> {
+    let pid = field(&read_text(format!("/proc/{tid}/status")).ok()?, "Tgid:")?.parse().ok()?;
+    Some(Task { pid, tid })
+}
+
+/// The executable mappings, as one thread sees them: an exited first thread sees none.
+pub(super) fn mappings(task: Task) -> io::Result<Vec<MappedFile>> {
+    Ok(parse_maps(&fs::read(format!("/proc/{}/maps", task.tid))?).collect())
+}
+
+/// The parts of `/proc/PID/task/TID/stat` that are of use.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Stat {
+    pub name: String,
+    pub has_exited: bool,
+    pub threads: u64,
+    /// Tells a task from a later one with the same id.
+    pub start_time: u64,
+    /// Where the main thread's stack began. Above it lie the arguments and the environment.
+    pub start_stack: u64,
+}
+
+impl Stat {
+    pub(super) fn of(task: Task) -> Option<Self> {
+        Self::parse(&read_text(format!("/proc/{}/task/{}/stat", task.pid, task.tid)).ok()?)
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
+        let fields: Vec<_> = rest.split_whitespace().collect();
+        // proc_pid_stat(5) numbers the fields from 1, and the state is the third.
+        let number = |field: usize| fields.get(field - 3)?.parse().ok();
+        Some(Self {
+            name: name.into(),
+            has_exited: matches!(*fields.first()?, "Z" | "X"),
+            threads: number(20)?,
+            start_time: number(22)?,
+            start_stack: number(28)?,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Stat;
+
+    #[test]
+    fn a_name_may_hold_brackets_blanks_and_line_breaks() {
+        let text = "7 (a) Z\n(b) S 1 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 3 0 555 0 0 0 0 0 4096 0 0\n";
+        let name = "a) Z\n(b".into();
+        let expected = Stat { name, has_exited: false, threads: 3, start_time: 555, start_stack: 4096 };
+        assert_eq!(Stat::parse(text), Some(expected));
+    }
+}
