@@ -24,7 +24,7 @@ SEC("perf_event")
 int stackreel_cpu(struct bpf_perf_event_data *event) {
     struct task_struct *task = bpf_get_current_task_btf();
     u32 pid = process_id(task);
-    if (!is_target(task, pid)) {
+    if (!is_target(pid)) {
         return 0;
     }
 
@@ -44,7 +44,7 @@ int stackreel_cpu(struct bpf_perf_event_data *event) {
     sample->time = time;
     sample->period = event->sample_period;
     sample->pid = pid;
-    sample->tid = thread_id(task);
+    sample->tid = thread_id(bpf_get_current_task());
     sample->pieces = 0;
     bpf_probe_read_kernel(&sample->registers, sizeof(sample->registers), bpf_task_pt_regs(task));
     sample->has_registers = has_user_space(task) && sample->registers.ip;

@@ -37,7 +37,7 @@ static long note_area(struct task_struct *task, struct vm_area_struct *vma, stru
 }
 
 /* Where the stack that holds `sp` began, as far as that can be known. */
-static __attribute__((noinline)) u64 stack_end(u64 sp) {
+SEPARATE u64 stack_end(u64 sp) {
     struct task_struct *task = bpf_get_current_task_btf();
     struct mm_struct *mm = READ(task->mm);
     u64 main_end = READ(mm->start_stack);
@@ -129,7 +129,7 @@ static long copy_piece(u64 index, struct copy *copy) {
 }
 
 /* Copies from `sp` toward `end`, and returns the number of pieces. */
-static __attribute__((noinline)) u32 copy_range(u64 sp, u64 end, u64 limit) {
+SEPARATE u32 copy_range(u64 sp, u64 end, u64 limit) {
     /* Two words past the end, where the outermost frame's return address may lie. */
     struct copy copy = {.address = sp - RED_ZONE, .end = MIN(end + 16, sp - RED_ZONE + limit)};
     bpf_loop(MAX_PIECES, copy_piece, &copy, 0);

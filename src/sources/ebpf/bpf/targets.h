@@ -15,8 +15,8 @@ struct {
 } targets SEC(".maps");
 
 /* The task's id in the profiler's PID namespace; 0 if it is outside it, or idle. */
-static __attribute__((noinline)) u32 thread_id(struct task_struct *task) {
-    struct pid *pid = READ(task->thread_pid);
+SEPARATE u32 thread_id(u64 task) {
+    struct pid *pid = READ(((struct task_struct *)task)->thread_pid);
     u32 levels = READ(pid->level);
     char *numbers = (char *)&pid->numbers[0];
     for (u64 level = 0; level < MAX_PID_LEVELS && level <= levels; level++) {
@@ -29,7 +29,7 @@ static __attribute__((noinline)) u32 thread_id(struct task_struct *task) {
     return 0;
 }
 
-INLINE u32 process_id(struct task_struct *task) { return thread_id(READ(task->group_leader)); }
+INLINE u32 process_id(struct task_struct *task) { return thread_id((u64)READ(task->group_leader)); }
 
 INLINE u64 *target_word(u32 pid) {
     u32 index = pid / 64;
@@ -58,7 +58,7 @@ INLINE void inherit_mark(struct task_struct *parent, struct task_struct *child) 
 }
 
 /* The task's cgroup in the hierarchy that was asked for; 0 is that of version 2. */
-static __attribute__((noinline)) u64 cgroup_of(struct task_struct *task) {
+INLINE u64 cgroup_of(struct task_struct *task) {
     struct css_set *set = READ(task->cgroups);
     if (config.cgroup_hierarchy == 0) {
         return (u64)READ(set->dfl_cgrp);
@@ -77,8 +77,8 @@ static __attribute__((noinline)) u64 cgroup_of(struct task_struct *task) {
     return 0;
 }
 
-INLINE int is_in_cgroup(struct task_struct *task) {
-    struct cgroup *cgroup = (struct cgroup *)cgroup_of(task);
+SEPARATE int is_within_target(u64 innermost) {
+    struct cgroup *cgroup = (struct cgroup *)innermost;
     for (int depth = 0; depth < MAX_CGROUP_DEPTH && cgroup; depth++) {
         struct kernfs_node *node = READ(cgroup->kn);
         if (READ(node->id) == config.cgroup_id) {
@@ -90,7 +90,8 @@ INLINE int is_in_cgroup(struct task_struct *task) {
     return 0;
 }
 
-INLINE int is_target(struct task_struct *task, u32 pid) {
+INLINE int is_target(u32 pid) {
+    struct task_struct *task = (struct task_struct *)bpf_get_current_task();
     if (pid == 0) {
         return 0;
     }
@@ -98,9 +99,9 @@ INLINE int is_target(struct task_struct *task, u32 pid) {
     case SCOPE_PROCESSES:
         return is_marked(pid);
     case SCOPE_THREAD:
-        return thread_id(task) == config.tid;
+        return thread_id((u64)task) == config.tid;
     case SCOPE_CGROUP:
-        return pid != config.own_pid && is_in_cgroup(task);
+        return pid != config.own_pid && is_within_target(cgroup_of(task));
     case SCOPE_ALL:
         return pid != config.own_pid;
     default:
