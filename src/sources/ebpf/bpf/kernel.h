@@ -139,4 +139,7 @@ HELPER(181, long, bpf_loop, u32 times, void *callback, void *state, u64 flags);
         value_;                                                                                              \
     })
 
+/* Hides a value from the compiler, which would else drop or merge a bound that the verifier needs. */
+#define OPAQUE(variable) asm volatile("" : "+r"(variable))
+
 #define MIN(a, b) ((a) < (b) ? (a) : (b))

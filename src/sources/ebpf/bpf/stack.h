@@ -81,8 +81,7 @@ INLINE long copy_in_class(struct copy *copy, u64 length, const u64 room) {
     if (!piece) {
         return 1;
     }
-    /* Keeps the compiler from dropping a bound that the verifier needs to see. */
-    asm volatile("" : "+r"(length));
+    OPAQUE(length);
     length = MIN(length, room);
     piece->kind = RECORD_PIECE;
     piece->cpu = bpf_get_smp_processor_id();

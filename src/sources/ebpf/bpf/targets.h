@@ -20,6 +20,7 @@ SEPARATE u32 thread_id(u64 task) {
     u32 levels = READ(pid->level);
     char *numbers = (char *)&pid->numbers[0];
     for (u64 level = 0; level < MAX_PID_LEVELS && level <= levels; level++) {
+        OPAQUE(levels);
         struct upid *number = (struct upid *)(numbers + level * sizeof(struct upid));
         struct pid_namespace *namespace = READ(number->ns);
         if (READ(namespace->ns.inum) == config.pid_namespace) {
