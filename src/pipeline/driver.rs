@@ -260,9 +260,9 @@ impl Pipeline {
         };
         self.aggregator.add(symbolized, catalog);
 
-        sink.event(event)?;
         let view = &views[raw.view.0 as usize].0;
         sink.sample(&UnwoundSample { raw, view, thread_name: name.map(|name| &**name), frames })?;
+        sink.event(event)?;
         Ok(true)
     }
 

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{
-    FileOffset, Location, ModuleId, OriginId, RuntimeAddress, Snapshot, StackId, Task, Time, View, ViewId,
+    FileOffset, Location, MemoryRange, ModuleId, OriginId, RuntimeAddress, Snapshot, StackId, Task, Time,
+    View, ViewId,
 };
 
 /// The most frames in one stack. A deeper stack keeps its innermost frames and is marked.
@@ -84,7 +85,9 @@ impl Stack {
     pub(super) fn footprint(&self) -> usize {
         match self {
             Self::Absent => 0,
-            Self::Raw(snapshot) => size_of::<Snapshot>() + snapshot.size(),
+            Self::Raw(snapshot) => {
+                size_of::<Snapshot>() + snapshot.memory().iter().map(MemoryRange::footprint).sum::<usize>()
+            }
             Self::Chain(addresses) => size_of_val(addresses.as_slice()),
             Self::Named(locations) => size_of_val(locations.as_slice()),
         }
@@ -158,12 +161,15 @@ pub struct Frame {
     pub address: RuntimeAddress,
     /// The code that it belongs to.
     pub site: Site,
+    /// Whether its caller was sought by following addresses of code and of the stack, and no other
+    /// data. If that holds of all its frames, a capture leaves a sample's other data out.
+    pub follows_addresses: bool,
 }
 
 impl Frame {
     /// A frame at `address`, which lies at `site`.
     pub fn new(address: RuntimeAddress, site: Site) -> Self {
-        Self { address, site }
+        Self { address, site, follows_addresses: false }
     }
 }
 

@@ -1,5 +1,7 @@
 //! A thread's registers and stack memory at the moment of a sample.
 
+use std::sync::Arc;
+
 use super::RuntimeAddress;
 
 /// The most stack memory that one sample may hold.
@@ -63,17 +65,47 @@ impl Registers {
     }
 }
 
-/// A stretch of a process's memory.
+/// A stretch of a process's memory. Its clones share the bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MemoryRange {
+    start: RuntimeAddress,
+    bytes: Arc<Vec<u8>>,
+}
+
+impl MemoryRange {
+    /// `bytes`, of which the first is at `start`.
+    pub fn new(start: RuntimeAddress, bytes: Vec<u8>) -> Self {
+        Self { start, bytes: Arc::new(bytes) }
+    }
+
     /// The address of the first byte.
-    pub start: RuntimeAddress,
+    pub fn start(&self) -> RuntimeAddress {
+        self.start
+    }
+
     /// The bytes.
-    pub bytes: Vec<u8>,
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    fn end(&self) -> u64 {
+        self.start.0.saturating_add(self.bytes.len() as u64)
+    }
+
+    /// Whether it is a clone of `other`, and so equal without a look at the bytes.
+    pub(crate) fn is_shared_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.bytes, &other.bytes)
+    }
+
+    /// Its share of the memory that it and its clones take.
+    pub(crate) fn footprint(&self) -> usize {
+        self.bytes.len() / Arc::strong_count(&self.bytes)
+    }
 }
 
 /// What an unwinder works from. There can be several ranges, since pages that were never
-/// touched cannot be copied, and a signal handler may run on a stack of its own.
+/// touched cannot be copied, a signal handler may run on a stack of its own, and the samples of a
+/// deep stack share its outer parts.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Snapshot {
     registers: Registers,
@@ -81,10 +113,12 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// A snapshot of ranges that do not overlap, given in any order.
+    /// A snapshot of ranges in any order. Where they overlap, they must agree.
     pub fn new(registers: Registers, mut memory: Vec<MemoryRange>) -> Self {
         memory.retain(|range| !range.bytes.is_empty());
-        memory.sort_by_key(|range| range.start);
+        memory.sort_by_key(|range| (range.start, std::cmp::Reverse(range.end())));
+        // A signal stack can lie within the stack that was interrupted.
+        memory.dedup_by(|later, earlier| later.end() <= earlier.end());
         Self { registers, memory }
     }
 

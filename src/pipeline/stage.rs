@@ -116,7 +116,7 @@ pub trait Sink: Send {
         Ok(())
     }
 
-    /// Each sample, with its frames.
+    /// Each sample with its frames, just before its event.
     fn sample(&mut self, sample: &UnwoundSample<'_>) -> io::Result<()> {
         let _ = sample;
         Ok(())

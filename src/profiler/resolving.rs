@@ -10,6 +10,8 @@ use crate::pipeline::{Need, Resolver};
 
 /// Demangling and DWARF's inlined functions both recurse.
 const STACK_BYTES: usize = 32 << 20;
+/// Names can wait, while the threads that drain the ring and the target itself cannot.
+const NAMING_NICENESS: i32 = 10;
 
 pub(super) struct Lanes {
     unwinding: mpsc::Sender<Need>,
@@ -18,10 +20,12 @@ pub(super) struct Lanes {
 
 impl Lanes {
     pub(super) fn start(resolver: &Arc<dyn Resolver>, shared: &Arc<Shared>) -> io::Result<Self> {
-        let lane = |name: &str| {
+        let lane = |name: &str, niceness: i32| {
             let (sender, needs) = mpsc::channel::<Need>();
             let (resolver, shared) = (resolver.clone(), shared.clone());
             thread::Builder::new().name(name.into()).stack_size(STACK_BYTES).spawn(move || {
+                // On Linux this concerns the calling thread alone.
+                let _ = rustix::process::nice(niceness);
                 for need in needs {
                     let mut warnings = Vec::new();
                     let answer = catch_unwind(AssertUnwindSafe(|| resolver.resolve(&need, &mut warnings)));
@@ -34,7 +38,7 @@ impl Lanes {
             })?;
             io::Result::Ok(sender)
         };
-        Ok(Self { unwinding: lane("stackreel-table")?, naming: lane("stackreel-names")? })
+        Ok(Self { unwinding: lane("stackreel-table", 0)?, naming: lane("stackreel-names", NAMING_NICENESS)? })
     }
 
     pub(super) fn ask(&self, need: Need) {

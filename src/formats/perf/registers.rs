@@ -47,7 +47,7 @@ impl Sample<'_> {
                 registers.set(number, value);
             }
         }
-        let range = |sp| MemoryRange { start: RuntimeAddress(sp), bytes: self.stack.to_vec() };
+        let range = |sp| MemoryRange::new(RuntimeAddress(sp), self.stack.to_vec());
         Some(Snapshot::new(registers, self.x86_stack_pointer(layout).map(range).into_iter().collect()))
     }
 }

@@ -8,13 +8,16 @@ const WORD: usize = 8;
 /// Fewer equal words than this cost more as a run than as literals.
 const MIN_COPY_WORDS: usize = 2;
 
+/// The last of `base`'s ranges that begins at or before `address`.
+fn range_at(base: Option<&Snapshot>, address: u64) -> Option<&MemoryRange> {
+    let ranges = base?.memory();
+    ranges[..ranges.partition_point(|range| range.start().0 <= address)].last()
+}
+
 /// What `base` holds from `address` to the end of that range.
 fn held_at(base: Option<&Snapshot>, address: u64) -> &[u8] {
-    let ranges = base.map_or(&[][..], Snapshot::memory);
-    let range = ranges[..ranges.partition_point(|range| range.start.0 <= address)].last();
-    range
-        .and_then(|range| range.bytes.get(usize::try_from(address - range.start.0).ok()?..))
-        .unwrap_or_default()
+    let range = range_at(base, address);
+    range.and_then(|it| it.bytes().get(usize::try_from(address - it.start().0).ok()?..)).unwrap_or_default()
 }
 
 fn register_in(base: Option<&Snapshot>, number: u16) -> u64 {
@@ -45,8 +48,13 @@ pub(super) fn encode(snapshot: &Snapshot, base: Option<&Snapshot>, slot: u32) ->
         delta.known |= 1 << number;
         delta.registers.push(value ^ register_in(base, number));
     }
-    for MemoryRange { start, bytes } in snapshot.memory() {
+    for range in snapshot.memory() {
+        let (start, bytes) = (range.start(), range.bytes());
         delta.ranges.extend([start.0, bytes.len() as u64]);
+        if range_at(base, start.0).is_some_and(|old| old.is_shared_with(range)) {
+            delta.runs.extend([0, bytes.len() as u32]);
+            continue;
+        }
         let (mut literal_start, mut at) = (0, 0);
         while at < bytes.len() {
             let words = equal_words(&bytes[at..], held_at(base, start.0.wrapping_add(at as u64)));
@@ -84,8 +92,14 @@ fn apply(delta: &wire::Snapshot, ranges: &[[u64; 2]], base: Option<&Snapshot>) -
         registers.set(number, values.next()? ^ register_in(base, number));
     }
 
-    let (mut runs, mut literal) = (delta.runs.as_chunks().0.iter(), delta.literal.as_slice());
+    let (mut runs, mut literal) = (delta.runs.as_chunks().0.iter().peekable(), delta.literal.as_slice());
     let memory = ranges.iter().map(|&[start, length]| {
+        if let Some(old) = range_at(base, start)
+            && (old.start().0, old.bytes().len() as u64) == (start, length)
+            && runs.next_if(|run| **run == [0, length as u32]).is_some()
+        {
+            return Some(old.clone());
+        }
         let mut bytes = Vec::with_capacity(length as usize);
         while bytes.len() < length as usize {
             let [fresh, copied] = runs.next()?.map(|length| length as usize);
@@ -95,7 +109,7 @@ fn apply(delta: &wire::Snapshot, ranges: &[[u64; 2]], base: Option<&Snapshot>) -
             bytes.extend_from_slice(literal.split_off(..fresh)?);
             bytes.extend_from_slice(held_at(base, start.wrapping_add(bytes.len() as u64)).get(..copied)?);
         }
-        Some(MemoryRange { start: RuntimeAddress(start), bytes })
+        Some(MemoryRange::new(RuntimeAddress(start), bytes))
     });
     Some(Snapshot::new(registers, memory.collect::<Option<_>>()?))
 }

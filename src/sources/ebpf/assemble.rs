@@ -1,18 +1,37 @@
 //! Puts samples together from their records in the ring.
 
+use std::num::NonZeroUsize;
+
 use bytemuck::Pod;
+use lru::LruCache;
 use rustc_hash::FxHashMap;
 
 use super::layout::{self, Piece, Sample};
 use crate::pipeline::{Arch, MemoryRange, RawSample, Registers, RuntimeAddress, Snapshot, Stack, Task, Time};
 use crate::sources::live::cpu_sample;
 
-#[derive(Default)]
+/// A deep stack comes in pieces with fixed bounds, of which the outer ones seldom change. Pieces
+/// from this size on are remembered, and shared between samples: rustc has 600 KB under `main`.
+const LARGE_PIECE_BYTES: usize = 16 << 10;
+const REMEMBERED_PIECES: NonZeroUsize = NonZeroUsize::new(128).unwrap();
+
 pub(super) struct Assembler {
     /// By CPU, each of which writes one sample at a time. `pieces` counts down.
     unfinished: FxHashMap<u32, (Sample, Vec<MemoryRange>)>,
+    /// By pid and address.
+    remembered: LruCache<(u32, u64), MemoryRange>,
     /// The time of the latest sample that was begun.
     pub latest: Time,
+}
+
+impl Default for Assembler {
+    fn default() -> Self {
+        Self {
+            unfinished: FxHashMap::default(),
+            remembered: LruCache::new(REMEMBERED_PIECES),
+            latest: Time(0),
+        }
+    }
 }
 
 fn split<T: Pod>(record: &[u8]) -> Option<(T, &[u8])> {
@@ -24,12 +43,12 @@ impl Assembler {
     /// Takes a record in, and returns the sample that it completes.
     pub(super) fn add(&mut self, record: &[u8]) -> Option<RawSample> {
         let ([kind, cpu], _) = split::<[u32; 2]>(record)?;
-        let (sample, mut memory) = match kind {
+        let (sample, memory) = match kind {
             layout::RECORD_SAMPLE => (split::<Sample>(record)?.0, Vec::new()),
             layout::RECORD_PIECE => {
                 let (piece, bytes) = split::<Piece>(record)?;
                 let (mut sample, mut memory) = self.unfinished.remove(&cpu)?;
-                append(&mut memory, piece.address, bytes.get(..piece.length as usize)?);
+                memory.push(self.range(sample.pid, piece.address, bytes.get(..piece.length as usize)?));
                 sample.pieces -= 1;
                 (sample, memory)
             }
@@ -40,16 +59,6 @@ impl Assembler {
             self.unfinished.insert(cpu, (sample, memory));
             return None;
         }
-        // A signal stack can lie within the stack that was interrupted.
-        memory.sort_by_key(|range| range.start);
-        memory.dedup_by(|later, earlier| {
-            let overlaps = later.start.0 < earlier.start.0 + earlier.bytes.len() as u64;
-            if overlaps {
-                let known = earlier.bytes.len() - (later.start.0 - earlier.start.0) as usize;
-                earlier.bytes.extend(later.bytes.get(known..).unwrap_or_default());
-            }
-            overlaps
-        });
         let task = Task { pid: sample.pid, tid: sample.tid };
         Some(cpu_sample(Time(sample.time), task, cpu, sample.period, stack(&sample, memory)))
     }
@@ -57,14 +66,17 @@ impl Assembler {
     pub(super) fn earliest_unfinished(&self) -> Option<Time> {
         self.unfinished.values().map(|(sample, _)| Time(sample.time)).min()
     }
-}
 
-fn append(memory: &mut Vec<MemoryRange>, address: u64, bytes: &[u8]) {
-    match memory.last_mut() {
-        Some(last) if last.start.0 + last.bytes.len() as u64 == address => {
-            last.bytes.extend_from_slice(bytes)
+    fn range(&mut self, pid: u32, address: u64, bytes: &[u8]) -> MemoryRange {
+        let copy = || MemoryRange::new(RuntimeAddress(address), bytes.to_vec());
+        if bytes.len() < LARGE_PIECE_BYTES {
+            return copy();
         }
-        _ => memory.push(MemoryRange { start: RuntimeAddress(address), bytes: bytes.to_vec() }),
+        let range = self.remembered.get_or_insert_mut((pid, address), copy);
+        if range.bytes() != bytes {
+            *range = copy();
+        }
+        range.clone()
     }
 }
 
@@ -99,28 +111,34 @@ mod tests {
         [bytemuck::bytes_of(&head), bytes, b"unused room"].concat()
     }
 
-    fn ranges(sample: Option<RawSample>) -> Vec<(u64, Vec<u8>)> {
+    fn ranges(sample: Option<RawSample>) -> Vec<MemoryRange> {
         let Stack::Raw(snapshot) = sample.unwrap().stack else { panic!("no snapshot") };
-        snapshot.memory().iter().map(|range| (range.start.0, range.bytes.clone())).collect()
+        snapshot.memory().to_vec()
+    }
+
+    fn range(address: u64, bytes: &[u8]) -> MemoryRange {
+        MemoryRange::new(RuntimeAddress(address), bytes.to_vec())
     }
 
     #[test]
-    fn pieces_of_two_cpus_interleave_and_gaps_stay_gaps() {
+    fn the_pieces_of_two_cpus_may_interleave() {
         let mut assembler = Assembler::default();
-        for record in [begin(0, 5, 3), piece(0, 100, b"ab"), begin(1, 6, 1), piece(0, 102, b"cd")] {
+        for record in [begin(0, 5, 2), piece(0, 100, b"ab"), begin(1, 6, 1)] {
             assert!(assembler.add(&record).is_none());
         }
-        assert_eq!(ranges(assembler.add(&piece(1, 100, b"xy"))), [(100, b"xy".to_vec())]);
+        assert_eq!(ranges(assembler.add(&piece(1, 100, b"xy"))), [range(100, b"xy")]);
         assert_eq!(assembler.earliest_unfinished(), Some(Time(5)));
-        let expected = [(100, b"abcd".to_vec()), (200, b"ef".to_vec())];
-        assert_eq!(ranges(assembler.add(&piece(0, 200, b"ef"))), expected);
+        assert_eq!(ranges(assembler.add(&piece(0, 200, b"ef"))), [range(100, b"ab"), range(200, b"ef")]);
     }
 
     #[test]
-    fn a_signal_stack_within_the_interrupted_one_is_merged_into_it() {
+    fn a_large_piece_is_shared_only_while_it_stays_the_same() {
         let mut assembler = Assembler::default();
-        assembler.add(&begin(0, 5, 2));
-        assembler.add(&piece(0, 102, b"cdef"));
-        assert_eq!(ranges(assembler.add(&piece(0, 100, b"abcd"))), [(100, b"abcdef".to_vec())]);
+        let [first, same, changed] = [1, 1, 2].map(|byte| {
+            assembler.add(&begin(0, 5, 1));
+            ranges(assembler.add(&piece(0, 4096, &[byte; LARGE_PIECE_BYTES]))).remove(0)
+        });
+        assert!(first.is_shared_with(&same));
+        assert_eq!((first.bytes()[0], changed.bytes()[0]), (1, 2));
     }
 }

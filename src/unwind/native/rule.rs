@@ -31,7 +31,8 @@ pub(super) enum Recover {
 pub(super) struct Rule {
     pub cfa: Recover,
     pub return_address: Recover,
-    /// Callee-saved registers that are not listed keep their values.
+    /// Those that are not listed keep their values, even the ones that a callee may clobber:
+    /// OpenSSL's AES-GCM keeps its frame's address in rax across calls that it knows spare it.
     pub registers: Vec<(u16, Recover)>,
     /// The caller was interrupted by a signal, so its address is not that of a return.
     pub is_signal_frame: bool,
@@ -42,17 +43,21 @@ impl Rule {
         self.registers.iter().find(|(listed, _)| *listed == number).map(|(_, recover)| recover)
     }
 
+    /// Whether it has an expression, which may compute with any value.
+    pub(super) fn computes(&self) -> bool {
+        let mut all = self.registers.iter().map(|(_, it)| it).chain([&self.cfa, &self.return_address]);
+        all.any(|recover| matches!(recover, Recover::IsExpression(_) | Recover::AtExpression(_)))
+    }
+
     /// The caller's registers, or `None` if its address or its frame cannot be found.
     pub(super) fn apply(&self, callee: &Registers, memory: &Snapshot) -> Option<Registers> {
         let cfa = self.cfa.value(None, callee, memory)?;
         let pc = self.return_address.value(Some(cfa), callee, memory)?;
         let mut caller = Registers::new(callee.arch(), RuntimeAddress(pc));
-        caller.set(arch::SP, cfa);
-        for number in arch::CALLEE_SAVED {
-            if let (None, Some(value)) = (self.register(number), callee.get(number)) {
-                caller.set(number, value);
-            }
+        for (number, value) in callee.iter().filter(|(number, _)| self.register(*number).is_none()) {
+            caller.set(number, value);
         }
+        caller.set(arch::SP, cfa);
         for (number, recover) in &self.registers {
             let value = recover.value(Some(cfa), callee, memory).or_else(|| {
                 // In an epilogue, tables still name the slot that a register was popped from.

@@ -52,7 +52,13 @@ impl<'a> Walk<'a> {
             Plan::Inferred(rules) => rules.first().is_some_and(|rule| rule.is_signal_frame),
             Plan::FiberRoot => true,
         };
-        self.frames.push(Frame::new(pc, mapping.site_of(if is_trampoline { pc } else { site })));
+        let follows_addresses = match plan {
+            Plan::Described(rule, None) => !is_trampoline && !rule.computes(),
+            Plan::Inferred(_) => !is_trampoline,
+            _ => true,
+        };
+        let site = mapping.site_of(if is_trampoline { pc } else { site });
+        self.frames.push(Frame { address: pc, site, follows_addresses });
         Ok(Some(plan))
     }
 

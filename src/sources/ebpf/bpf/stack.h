@@ -106,16 +106,17 @@ static long copy_piece(u64 index, struct copy *copy) {
     if (copy->address >= copy->end) {
         return 1;
     }
-    u64 length = copy->end - copy->address;
-    if (copy->address < copy->paged_until) {
-        length = MIN(length, PAGE_SIZE - copy->address % PAGE_SIZE);
-    }
+    /* Pieces end at fixed addresses, so that the reader can tell which ones have not changed. */
+    u64 unit = copy->address < copy->paged_until ? PAGE_SIZE : 64 << 10;
+    u64 length = MIN(copy->end - copy->address, unit - (copy->address & (unit - 1)));
     long is_full;
-    if (length > 48 << 10) {
+    if (length > 32 << 10) {
         is_full = copy_in_class(copy, length, 64 << 10);
-    } else if (length > 12 << 10) {
+    } else if (length > 16 << 10) {
+        is_full = copy_in_class(copy, length, 32 << 10);
+    } else if (length > 8 << 10) {
         is_full = copy_in_class(copy, length, 16 << 10);
-    } else if (length > 6 << 10) {
+    } else if (length > 4 << 10) {
         is_full = copy_in_class(copy, length, 8 << 10);
     } else if (length > 2 << 10) {
         is_full = copy_in_class(copy, length, 4 << 10);

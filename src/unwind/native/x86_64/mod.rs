@@ -21,7 +21,7 @@ pub(super) const SP: u16 = 7;
 pub(super) const GENERAL_REGISTERS: u16 = 16;
 pub(super) const RETURN_ADDRESS: u16 = 16;
 /// rbx, rbp and r12 to r15.
-pub(super) const CALLEE_SAVED: [u16; 6] = [3, FP, 12, 13, 14, 15];
+const CALLEE_SAVED: [u16; 6] = [3, FP, 12, 13, 14, 15];
 
 /// A register as rules name it: the return address's column reads as the program counter.
 pub(super) fn register(registers: &Registers, number: u16) -> Option<u64> {
