@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::LazyLock;
-use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use nix::sys::resource::{UsageWho, getrusage};
@@ -73,11 +72,12 @@ pub fn top_functions(profile: &Profile, selection: Selection) {
 }
 
 pub fn closing_line(profile: &Profile, written: &[String]) {
-    let usage = getrusage(UsageWho::RUSAGE_SELF).map(|usage| usage.user_time() + usage.system_time());
-    let own_time = Duration::from_micros(usage.map_or(0, |time| time.num_microseconds() as u64));
     let sources = profile.sources().collect::<Vec<_>>().join(" and ");
-    let length = profile.duration().as_secs_f64();
-    say(format_args!("{length:.2} s from {sources}; stackreel used {:.2} s of CPU", own_time.as_secs_f64()));
+    let cost = getrusage(UsageWho::RUSAGE_SELF).map(|usage| {
+        let seconds = (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6;
+        format!("; stackreel used {seconds:.2} s of CPU and {} MiB", usage.max_rss() / 1024)
+    });
+    say(format_args!("{:.2} s from {sources}{}", profile.duration().as_secs_f64(), cost.unwrap_or_default()));
     if !written.is_empty() {
         say(format_args!("wrote {}", written.join(", ")));
     }

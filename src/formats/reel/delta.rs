@@ -55,9 +55,13 @@ pub(super) fn encode(snapshot: &Snapshot, base: Option<&Snapshot>, slot: u32) ->
             delta.runs.extend([0, bytes.len() as u32]);
             continue;
         }
-        let (mut literal_start, mut at) = (0, 0);
+        let (mut literal_start, mut at, mut old) = (0, 0, &[][..]);
         while at < bytes.len() {
-            let words = equal_words(&bytes[at..], held_at(base, start.0.wrapping_add(at as u64)));
+            if old.is_empty() {
+                old = held_at(base, start.0.wrapping_add(at as u64));
+            }
+            let words = equal_words(&bytes[at..], old);
+            old = old.get(words.max(1) * WORD..).unwrap_or_default();
             if words < MIN_COPY_WORDS {
                 at += WORD;
                 continue;

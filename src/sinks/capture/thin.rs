@@ -8,17 +8,17 @@ use std::num::NonZeroUsize;
 use lru::LruCache;
 use rustc_hash::FxHashMap;
 
-use crate::pipeline::{Event, MAX_STACK_BYTES, MemoryRange, Processes, Registers, Snapshot, Task};
+use crate::pipeline::{Change, Event, MAX_STACK_BYTES, MemoryRange, Processes, Registers, Snapshot, Task};
 
-/// How many large ranges are remembered with their thinned form.
-const REMEMBERED_RANGES: NonZeroUsize = NonZeroUsize::new(128).unwrap();
-const LARGE_RANGE_BYTES: usize = 16 << 10;
+/// How many ranges are remembered with their thinned form, and up to what size.
+const REMEMBERED_RANGES: NonZeroUsize = NonZeroUsize::new(256).unwrap();
+const MAX_REMEMBERED_BYTES: usize = 16 << 10;
 
 pub(super) struct Thinner {
     processes: Processes,
     /// By pid, the bounds of executable memory, rising: a start, an end, a start and so on.
     code: FxHashMap<u32, Vec<u64>>,
-    /// By pid and address. The outer part of a deep stack is the same from sample to sample.
+    /// By pid and end, since the outer part of a stack is the same from sample to sample.
     remembered: LruCache<(u32, u64), (MemoryRange, MemoryRange)>,
 }
 
@@ -39,7 +39,9 @@ impl Thinner {
             }
             Event::Task(event) => {
                 self.processes.apply(event);
-                if self.code.remove(&event.task.pid).is_some() {
+                let is_of_thread = matches!(event.change, Change::Named(_) | Change::Exited)
+                    || matches!(event.change, Change::BornOf(parent) if parent.pid == event.task.pid);
+                if !is_of_thread && self.code.remove(&event.task.pid).is_some() {
                     self.remembered.clear();
                 }
             }
@@ -71,23 +73,33 @@ impl Thinner {
         all.iter().for_each(|(number, value)| registers.set(number, thin(value, innermost.start().0)));
 
         let memory = snapshot.memory().iter().map(|range| {
-            let key = (pid, range.start().0);
-            if let Some((_, thinned)) =
-                self.remembered.get(&key).filter(|(whole, _)| whole.is_shared_with(range))
-            {
+            let end = range.start().0.wrapping_add(range.bytes().len() as u64);
+            let earlier = self.remembered.get(&(pid, end));
+            if let Some((_, thinned)) = earlier.filter(|(whole, _)| whole.is_shared_with(range)) {
                 return thinned.clone();
             }
+            let (whole, thinned) = earlier.map_or((&[][..], &[][..]), |(a, b)| (words(a), words(b)));
+            let mut earlier = whole.iter().zip(thinned).rev();
             let mut bytes = range.bytes().to_vec();
-            let first_word = (key.1.wrapping_neg() % 8) as usize;
-            for word in bytes.get_mut(first_word..).unwrap_or_default().as_chunks_mut().0 {
-                *word = thin(u64::from_le_bytes(*word), key.1).to_le_bytes();
+            let aligned = bytes.len().saturating_sub(end as usize % 8);
+            for word in bytes[..aligned].as_rchunks_mut().1.iter_mut().rev() {
+                *word = match earlier.next() {
+                    Some((whole, thinned)) if whole == word => *thinned,
+                    _ => thin(u64::from_le_bytes(*word), end).to_le_bytes(),
+                };
             }
             let thinned = MemoryRange::new(range.start(), bytes);
-            if (LARGE_RANGE_BYTES..=4 * LARGE_RANGE_BYTES).contains(&range.bytes().len()) {
-                self.remembered.put(key, (range.clone(), thinned.clone()));
+            if range.bytes().len() <= MAX_REMEMBERED_BYTES {
+                self.remembered.put((pid, end), (range.clone(), thinned.clone()));
             }
             thinned
         });
         Snapshot::new(registers, memory.collect())
     }
+}
+
+/// The aligned words of `range`.
+fn words(range: &MemoryRange) -> &[[u8; 8]] {
+    let end = range.start().0.wrapping_add(range.bytes().len() as u64);
+    range.bytes()[..range.bytes().len().saturating_sub(end as usize % 8)].as_rchunks().1
 }

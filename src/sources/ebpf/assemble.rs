@@ -12,8 +12,8 @@ use crate::sources::live::cpu_sample;
 
 /// A deep stack comes in pieces with fixed bounds, of which the outer ones seldom change. Pieces
 /// from this size on are remembered, and shared between samples: rustc has 600 KB under `main`.
-const LARGE_PIECE_BYTES: usize = 16 << 10;
-const REMEMBERED_PIECES: NonZeroUsize = NonZeroUsize::new(128).unwrap();
+const LARGE_PIECE_BYTES: usize = 4 << 10;
+const REMEMBERED_PIECES: NonZeroUsize = NonZeroUsize::new(512).unwrap();
 
 pub(super) struct Assembler {
     /// By CPU, each of which writes one sample at a time. `pieces` counts down.

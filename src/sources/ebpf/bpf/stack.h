@@ -107,14 +107,10 @@ static long copy_piece(u64 index, struct copy *copy) {
         return 1;
     }
     /* Pieces end at fixed addresses, so that the reader can tell which ones have not changed. */
-    u64 unit = copy->address < copy->paged_until ? PAGE_SIZE : 64 << 10;
+    u64 unit = copy->address < copy->paged_until ? PAGE_SIZE : 16 << 10;
     u64 length = MIN(copy->end - copy->address, unit - (copy->address & (unit - 1)));
     long is_full;
-    if (length > 32 << 10) {
-        is_full = copy_in_class(copy, length, 64 << 10);
-    } else if (length > 16 << 10) {
-        is_full = copy_in_class(copy, length, 32 << 10);
-    } else if (length > 8 << 10) {
+    if (length > 8 << 10) {
         is_full = copy_in_class(copy, length, 16 << 10);
     } else if (length > 4 << 10) {
         is_full = copy_in_class(copy, length, 8 << 10);
