@@ -174,8 +174,11 @@ impl Pipeline {
             return Err(PipelineError::Protocol("an event outside a recording"));
         };
         recording.now = recording.now.max(event.time().unwrap_or_default());
+        if let Event::Sample(sample) = event {
+            return self.try_sample(sample, event, sink);
+        }
+        self.unwinder.observe(event);
         match event {
-            Event::Sample(sample) => return self.try_sample(sample, event, sink),
             Event::View(view) if view.default_value >= view.values.len() => {
                 return Err(PipelineError::Protocol("a view without its default value"));
             }
@@ -200,9 +203,8 @@ impl Pipeline {
                 self.aggregator.clear();
                 self.recording = None;
             }
-            Event::Start(_) | Event::Answer(_) => {}
+            Event::Start(_) | Event::Sample(_) | Event::Answer(_) => {}
         }
-        self.unwinder.observe(event);
         self.symbolizer.observe(event);
         sink.event(event)?;
         Ok(true)

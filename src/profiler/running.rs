@@ -39,7 +39,8 @@ impl Running {
         let _ending = Ending(self.shared.clone());
         let read = self.read_all();
         self.shared.mailbox.close();
-        let Self { pipeline, mut sinks, .. } = self;
+        let Self { pipeline, mut sinks, lanes, .. } = self;
+        drop(lanes);
         let profile = pipeline.into_profile();
         let completed_sinks =
             if read.is_ok() && sinks.profile(&profile).is_ok() { sinks.working() } else { Vec::new() };

@@ -16,7 +16,7 @@ use crate::sources::procfs;
 static OBJECT: &[u8] = aya::include_bytes_aligned!("bpf/cpu.bpf.o");
 
 /// The ring is to hold a tenth of a second of stacks this large.
-const TYPICAL_STACK_BYTES: u64 = 32 << 10;
+const TYPICAL_STACK_BYTES: u64 = 64 << 10;
 const MIN_RING_BYTES: u64 = 4 << 20;
 /// The most that a machine with few CPUs gets; larger ones get more.
 const MAX_RING_BYTES: u64 = 16 << 20;

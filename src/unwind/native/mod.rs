@@ -33,6 +33,7 @@ impl Unwinder for NativeUnwinder {
     fn observe(&mut self, event: &Event) {
         match event {
             Event::Start(run) => *self = Self { method: run.unwind, planner: Planner::default() },
+            Event::End(_) => self.planner = Planner::default(),
             Event::Answer(answer) => self.planner.learn(answer),
             _ => {}
         }

@@ -53,6 +53,7 @@ pub(super) struct Planner {
     modules: FxHashMap<ModuleId, Option<Box<Known>>>,
     /// By module, site, and whether the site is a program counter rather than inside a call.
     plans: FxHashMap<(ModuleId, FileOffset, bool), Plan>,
+    by_code: FxHashMap<(ModuleId, FileOffset), Option<Arc<Rule>>>,
     /// A program has few distinct rules, so plans share them.
     rules: FxHashSet<Arc<Rule>>,
     steppers: Vec<arch::Stepper>,
@@ -77,6 +78,7 @@ impl Planner {
         };
         if plans_are_outdated {
             self.plans.clear();
+            self.by_code.clear();
         }
     }
 
@@ -103,6 +105,7 @@ impl Planner {
     ) -> Result<&Plan, Need> {
         if self.plans.len() >= MAX_PLANS {
             self.plans.clear();
+            self.by_code.clear();
             self.rules.clear();
         }
         Ok(match self.plans.entry((module.id, site, is_exact)) {
@@ -116,6 +119,23 @@ impl Planner {
                     slot.insert(plan.map_err(|Missing(block)| Need::Code(module.clone(), block))?)
                 }
             },
+        })
+    }
+
+    /// The rule at a program counter as its function's way to a return shows it, whatever the tables say.
+    pub(super) fn rule_by_code(
+        &mut self,
+        module: &Arc<Module>,
+        pc: FileOffset,
+    ) -> Result<Option<Arc<Rule>>, Need> {
+        let Some(Some(known)) = self.modules.get(&module.id) else { return Ok(None) };
+        Ok(match self.by_code.entry((module.id, pc)) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(slot) => {
+                let rule = arch::by_return(&known.code, pc.0, true);
+                slot.insert(rule.map_err(|Missing(block)| Need::Code(module.clone(), block))?.map(Arc::new))
+                    .clone()
+            }
         })
     }
 

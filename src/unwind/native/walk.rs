@@ -1,5 +1,7 @@
 //! Walks one stack, frame by frame, by the plans for its addresses.
 
+use std::sync::Arc;
+
 use super::arch;
 use super::plan::{Plan, Planner};
 use super::rule::Rule;
@@ -79,7 +81,8 @@ impl<'a> Walk<'a> {
                 Some(Plan::Described(_, Some(shortcut))) => *shortcut,
                 Some(Plan::Root | Plan::FiberRoot) => return Ok(Some(Unwound::Whole)),
                 Some(_) => return Ok(None),
-                None => return Ok(Some(Unwound::Truncated)),
+                // The innermost frame's tables may be wrong.
+                None => return Ok((self.frames.len() != self.base + 1).then_some(Unwound::Truncated)),
             };
             let Some(caller) = self.planner.step(shortcut, &mut state) else {
                 return Ok(Some(Unwound::Truncated));
@@ -97,7 +100,13 @@ impl<'a> Walk<'a> {
             let caller = match plan {
                 Plan::Root | Plan::FiberRoot if may_have_gaps => break,
                 Plan::Root | Plan::FiberRoot => return Ok(Unwound::Whole),
-                Plan::Described(rule, _) => step(rule, &registers),
+                Plan::Described(rule, _) => match step(rule, &registers) {
+                    Some((caller, false)) if is_exact && !self.is_code(caller.pc()) => {
+                        let by_code = self.second_opinion(registers.pc())?;
+                        self.first_plausible(by_code.and_then(|rule| step(&rule, &registers)).into_iter())?
+                    }
+                    caller => caller,
+                },
                 Plan::Inferred(rules) => {
                     let rules = rules.clone();
                     self.first_plausible(rules.iter().filter_map(|rule| step(rule, &registers)))?
@@ -115,6 +124,17 @@ impl<'a> Walk<'a> {
             (registers, is_exact) = (caller, was_interrupted);
         }
         Ok(Unwound::Truncated)
+    }
+
+    fn is_code(&self, return_address: RuntimeAddress) -> bool {
+        self.space.find(RuntimeAddress(return_address.0.wrapping_sub(1))).is_some()
+    }
+
+    /// What the code at `pc` says, for when its tables have led nowhere. Assembly is sometimes
+    /// declared to have no frame although it makes one, as OpenSSL's `bn_gather5` is.
+    fn second_opinion(&mut self, pc: RuntimeAddress) -> Result<Option<Arc<Rule>>, Need> {
+        let Some(mapping) = self.mapping else { return Ok(None) };
+        self.planner.rule_by_code(&mapping.module, mapping.offset_of(pc))
     }
 
     /// The first of these callers that resumes where a caller can.

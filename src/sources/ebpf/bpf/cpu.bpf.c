@@ -50,15 +50,12 @@ int stackreel_cpu(struct bpf_perf_event_data *event) {
     sample->has_registers = has_user_space(task) && sample->registers.ip;
 
     /* As the ring fills, stacks get shorter, so that a sample is cut long before one is lost. */
-    u64 limit = config.stack_bytes;
-    if (used > config.ring_bytes / 2) {
-        u64 spare = config.ring_bytes - config.ring_bytes / 8;
-        limit = used < spare ? MIN(limit, (spare - used) / 16) : 0;
-    }
+    u64 spare = config.ring_bytes - config.ring_bytes / 8;
+    u64 limit = used < spare ? MIN(config.stack_bytes, (spare - used) / 4) : 0;
     if (sample->has_registers && (sample->registers.cs & 0xffff) == USER_CODE_64) {
         sample->pieces = copy_stack(task, sample->registers.sp, limit);
     }
     /* A wake-up costs the target an interrupt, so the reader mostly comes by itself. */
-    bpf_ringbuf_submit(sample, used > config.ring_bytes / 8 ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+    bpf_ringbuf_submit(sample, used > config.ring_bytes / 16 ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
     return 0;
 }

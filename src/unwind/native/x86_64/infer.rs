@@ -164,7 +164,8 @@ fn calls_fit(path: &Path, return_slot: Sum) -> bool {
     })
 }
 
-fn by_return(code: &Code, pc: u64, is_exact: bool) -> Result<Option<Rule>, Missing> {
+/// The rule at `pc` that the way from there to a return shows.
+pub(in crate::unwind) fn by_return(code: &Code, pc: u64, is_exact: bool) -> Result<Option<Rule>, Missing> {
     let machine = Machine::new();
     let calls = (!is_exact).then(|| (machine.get(SP), machine.get(SP)));
     search(code, Path { offset: pc, machine, calls }, |path, instruction| {

@@ -6,7 +6,7 @@ mod stepper;
 
 use std::sync::LazyLock;
 
-pub(super) use infer::{infer, is_entry_stub, is_return_address};
+pub(super) use infer::{by_return, infer, is_entry_stub, is_return_address};
 pub(super) use stepper::{FastState, Stepper};
 
 use super::rule::{Base, Recover, Rule};

@@ -91,12 +91,16 @@ impl Stepper {
     }
 
     /// Moves `state` to the caller of the frame at `address`, and returns the return address.
+    /// `None` means that memory was missing.
     #[inline]
     pub(in crate::unwind) fn step(&mut self, address: ElfAddress, state: &mut FastState<'_>) -> Option<u64> {
         let index = (address.0 >> 4) as usize & (self.caches.len() - 1);
         let cache = self.caches[index].get_or_insert_with(CacheX86_64::new);
         let mut read = |address| state.memory.word(address).ok_or(());
         let address = FrameAddress::InstructionPointer(address.0);
-        self.unwinder.unwind_frame(address, &mut state.registers, cache, &mut read).ok()?
+        self.unwinder
+            .unwind_frame(address, &mut state.registers, cache, &mut read)
+            .ok()
+            .map(Option::unwrap_or_default)
     }
 }
