@@ -1,0 +1,83 @@
+//! Replays the committed captures, whose programs' stacks are known from their source.
+
+use stackreel::Profiler;
+use stackreel::pipeline::UnwindMethod;
+use stackreel::sinks::{Capture, Format};
+use stackreel::sources::Replay;
+
+use crate::support::*;
+
+#[test]
+fn every_capture_replays_to_its_committed_outputs() {
+    for name in ["demo", "shapes", "stripped"] {
+        let profile = replay_fixture(&format!("{name}.reel"));
+        let expected = |ending: &str| std::fs::read(fixture(&format!("expected/{name}.{ending}"))).unwrap();
+        assert_eq!(text(&profile, Format::Folded).as_bytes(), expected("folded"), "{name}");
+        assert_eq!(text(&profile, Format::Top).as_bytes(), expected("txt"), "{name}");
+        assert_eq!(unzip(&render(&profile, Format::Pprof)), unzip(&expected("pb.gz")), "{name}");
+        assert_eq!((profile.quality().truncated, profile.warnings().count()), (0, 0), "{name}");
+    }
+}
+
+#[test]
+fn each_hard_shape_has_exactly_its_true_stack() {
+    let folded = text(&replay_fixture("shapes.reel"), Format::Folded);
+    for stack in [
+        &format!("{}leaf;churn", "nest;".repeat(27)),
+        "untouched_pages;leaf;churn",
+        "realigned;leaf;churn",
+        "without_tables;leaf;churn",
+        "frame_in_rax;spares_rax",
+        "wrong_tables",
+        "interrupted;return_from_signal;handler;leaf;churn",
+    ] {
+        assert!(folded.contains(&format!("shapes;_start;main;{stack} ")), "no {stack} in {folded}");
+    }
+    assert!(folded.contains("<b>:& [1m  7;_start;main;forked;leaf;churn "), "{folded}");
+}
+
+#[test]
+fn inlined_functions_have_their_own_frames_and_lines() {
+    let profile = replay_fixture("demo.reel");
+    let source = std::fs::read_to_string(fixture("programs/demo.c")).unwrap();
+    let call = source.lines().position(|line| line.contains("words[at] = mix(")).unwrap() + 1;
+    let is_it = |location: &&stackreel::pipeline::Location| {
+        location.symbols.iter().map(|symbol| &*symbol.function).eq(["mix", "split_words"])
+    };
+    let outer = &profile.locations().iter().find(is_it).unwrap().symbols[1];
+    assert_eq!((outer.file.as_deref(), outer.line), (Some("/tmp/fixtures/demo.c"), call as u32));
+}
+
+#[test]
+fn a_stripped_program_has_whole_stacks_and_no_guessed_names() {
+    let profile = replay_fixture("stripped.reel");
+    assert_eq!((profile.quality().whole_share(), profile.quality().named_frames), (Some(1.0), 0));
+    let stacks = Stacks::of(&profile);
+    assert!(stacks.0.iter().all(|(frames, _)| frames[1..].iter().all(|it| it.starts_with("stripped+0x"))));
+    assert!(stacks.0.iter().any(|(frames, _)| frames.len() > 15), "the recursion of `sort` is missing");
+}
+
+#[test]
+fn frame_pointers_that_the_program_does_not_keep_give_marked_stacks() {
+    let source = Replay::new().file(fixture("demo.reel")).unwrap();
+    let profile = Profiler::builder(source).unwind(UnwindMethod::FramePointers).run().unwrap();
+    let stacks = Stacks::of(&profile);
+    assert_eq!(stacks.total(), Stacks::of(&replay_fixture("demo.reel")).total());
+    stacks.assert_mostly(&stacks.under("[truncated]"));
+}
+
+#[test]
+fn a_capture_of_a_replay_replays_alike() {
+    let (source, copy) = (Replay::new().file(fixture("shapes.reel")).unwrap(), Buffer::default());
+    let first = Profiler::builder(source).sink(Capture::new(copy.clone())).run().unwrap();
+    assert_eq!(profile_of(from_bytes(&copy.bytes()).unwrap()), first);
+}
+
+#[test]
+fn captures_merge_whether_listed_or_joined() {
+    let (demo, shapes) = (fixture("demo.reel"), fixture("shapes.reel"));
+    let merged = replay_fixture("demo.reel").merge(&replay_fixture("shapes.reel")).unwrap();
+    assert_eq!(profile_of(Replay::new().file(&demo).unwrap().file(&shapes).unwrap()), merged);
+    let joined = [std::fs::read(shapes).unwrap(), std::fs::read(demo).unwrap()].concat();
+    assert_eq!(profile_of(from_bytes(&joined).unwrap()), merged);
+}

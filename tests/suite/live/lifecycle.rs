@@ -1,0 +1,144 @@
+//! How a run begins and ends, and as whom.
+
+use std::os::unix::fs::MetadataExt;
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+#[test]
+fn a_command_keeps_its_streams_limits_and_status() {
+    if !can_sample() {
+        return;
+    }
+    let scratch = Scratch::new();
+    let run = |profiler: &str| {
+        let command = "sh -c 'cat; ulimit -n; ls /proc/$$/fd; echo err >&2; exit 7'";
+        scratch.shell(&format!("ulimit -Sn 300; echo in | {profiler} {command}")).ends(7, "err\n").stdout
+    };
+    assert_eq!(run("$0 -o a.folded --"), run(""));
+    scratch.shell("$0 -o a.folded -- sh -c 'kill -9 $$'").ends(137, "wrote a.folded");
+    scratch.stackreel("record -o b.reel -- ./absent").ends(1, "cannot run ./absent");
+    assert_eq!(scratch.files(), ["a.folded"]);
+}
+
+#[test]
+fn with_no_output_named_three_are_written_under_the_program_s_name() {
+    if can_sample() {
+        let scratch = Scratch::new();
+        scratch.stackreel("--profile -- true").ok();
+        let names: Vec<_> =
+            scratch.files().iter().map(|name| name.replace(|it: char| it.is_ascii_digit(), "9")).collect();
+        assert_eq!(
+            names,
+            ["true-999999999999-on-cpu.pb.gz", "true-999999999999.reel", "true-999999999999.svg"]
+        );
+    }
+}
+
+#[test]
+fn a_delay_skips_the_start_and_a_duration_lets_the_command_finish() {
+    if can_sample() {
+        let scratch = Scratch::with_work();
+        scratch
+            .write("three.sh", "./work both 10; sleep 2; ./work signal; sleep 3; ./work fiber; touch done");
+        let stacks = scratch.record("--delay 1.5s --duration 3s -- sh three.sh");
+        stacks.assert_time("handler", 200);
+        assert_eq!((stacks.under("both").total(), stacks.under("fiber").total()), (0, 0));
+        assert!(scratch.path("done").exists());
+    }
+}
+
+/// A recorder of `target` whose capture has grown by a whole flush.
+fn recording(scratch: &Scratch, target: &str) -> Background {
+    let recorder = scratch.start(STACKREEL, &format!("record -o run.reel -o out.folded -d forever {target}"));
+    eventually(|| scratch.path("run.reel").metadata().is_ok_and(|file| file.len() > 1000));
+    recorder
+}
+
+#[test]
+fn a_signal_ends_the_run_with_complete_outputs() {
+    if !can_sample() {
+        return;
+    }
+    for signal in [Signal::INT, Signal::TERM] {
+        let scratch = Scratch::with_work();
+        let mut server = scratch.serve("./work", "serve");
+        let mut recorder = recording(&scratch, &format!("--pid {}", server.pid()));
+        recorder.signal(signal);
+        assert_eq!(recorder.0.wait().unwrap().code(), Some(0));
+        assert!(scratch.stacks("out.folded").under("endless").total() > 0);
+        assert!(!scratch.stackreel("replay run.reel").ok().stderr.contains("unfinished"));
+        assert!(server.0.try_wait().unwrap().is_none());
+    }
+}
+
+#[test]
+fn a_signal_to_the_recorder_reaches_its_command_after_the_outputs() {
+    if can_sample() {
+        let scratch = Scratch::with_work();
+        let mut recorder = recording(&scratch, "-- ./work serve");
+        recorder.signal(Signal::TERM);
+        assert_eq!(recorder.0.wait().unwrap().code(), Some(143));
+        assert!(scratch.stacks("out.folded").under("endless").total() > 0);
+    }
+}
+
+#[test]
+fn a_killed_recorder_leaves_a_capture_with_names_and_a_running_target() {
+    if !can_sample() {
+        return;
+    }
+    let scratch = Scratch::with_work();
+    let mut server = scratch.serve("./work", "serve");
+    let recorder = recording(&scratch, &format!("--pid {}", server.pid()));
+    eventually(|| scratch.stackreel("replay run.reel").stdout.contains("larger"));
+    drop(recorder);
+    scratch.stackreel("replay run.reel -o kept.folded").ends(0, "warning: run.reel is unfinished");
+    assert!(scratch.stacks("kept.folded").whole().under("endless;both").total() > 0);
+    assert!(server.0.try_wait().unwrap().is_none());
+}
+
+#[test]
+fn without_privileges_perf_events_stand_in_and_say_so() {
+    let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
+    if !is_root() || !requires("kernel.perf_event_paranoid at 2", level.trim() == "2") {
+        return;
+    }
+    let scratch = Scratch::with_work();
+    scratch
+        .as_nobody("record -o out.folded -- ./work both 50")
+        .ends(0, "warning: sampling with plain perf events");
+    scratch.stacks("out.folded").assert_time("main;both", 200);
+    scratch
+        .as_nobody("record -o k.folded -- dd if=/dev/zero of=/dev/null bs=1M count=20000")
+        .ends(0, "time in the kernel");
+    scratch.as_nobody("record --source ebpf -o e.folded -- touch ran").ends(1, "setcap cap_bpf");
+    let server = scratch.serve("./work", "serve");
+    scratch.as_nobody(&format!("record --pid {}", server.pid())).ends(1, "CAP_SYS_PTRACE");
+    assert!(!scratch.path("ran").exists());
+}
+
+#[test]
+fn under_sudo_the_command_can_be_another_user_s_and_the_outputs_are_the_caller_s() {
+    if is_root() {
+        let scratch = Scratch::new();
+        let ran =
+            scratch.shell("SUDO_UID=1234 SUDO_GID=1235 $0 --user nobody -o a.reel -o a.svg -- id -G").ok();
+        assert_eq!(ran.stdout, format!("{NOBODY}\n"));
+        for output in ["a.reel", "a.svg"].map(|name| scratch.path(name).metadata().unwrap()) {
+            assert_eq!((output.uid(), output.gid()), (1234, 1235));
+        }
+    }
+}
+
+#[test]
+fn a_terminal_gets_a_progress_line_and_a_pipe_does_not() {
+    if can_sample() && has_program("script") {
+        let scratch = Scratch::new();
+        let on_terminal =
+            scratch.shell(r#"TERM=xterm script -qec "$0 -o a.folded -- sleep 1" /dev/null"#).ok();
+        assert!(on_terminal.stdout.contains("recording (Ctrl-C to finish)"), "{on_terminal:?}");
+        assert!(!scratch.stackreel("-o a.folded -- sleep 0.5").ok().stderr.contains("Ctrl-C"));
+    }
+}

@@ -1,0 +1,27 @@
+//! Samples real programs whose stacks and times are known by construction.
+
+/// Makes two tests of a function that takes `--source NAME`, one for each live source.
+macro_rules! with_each_source {
+    ($($name:ident),* $(,)?) => {$(
+        mod $name {
+            #[test]
+            fn ebpf() {
+                if crate::support::is_root() {
+                    super::$name("--source ebpf");
+                }
+            }
+
+            #[test]
+            fn perf() {
+                if crate::support::can_sample() {
+                    super::$name("--source perf");
+                }
+            }
+        }
+    )*};
+}
+
+mod binaries;
+mod lifecycle;
+mod stacks;
+mod targets;

@@ -1,0 +1,134 @@
+//! Exactly the targets are sampled.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::PathBuf;
+
+use crate::support::*;
+
+with_each_source!(
+    threads_have_their_own_names_and_stacks,
+    forks_and_execs_are_followed,
+    an_attached_process_brings_its_later_children_and_ends_the_run,
+    one_thread_can_be_singled_out,
+    only_the_listed_cpus_are_sampled,
+);
+
+fn thread_names(stacks: &Stacks) -> BTreeSet<&str> {
+    stacks.0.iter().map(|(frames, _)| frames[0].as_str()).collect()
+}
+
+fn threads_have_their_own_names_and_stacks(source: &str) {
+    let stacks = Scratch::with_work().record(&format!("{source} -- ./work threads"));
+    for name in ["first", "second"] {
+        let milliseconds = stacks.under(&format!("{name};nest;larger")).total() / 1_000_000;
+        assert!((120..180).contains(&milliseconds), "{name}: {milliseconds} ms");
+    }
+    // Their stacks are deeper than perf events reach.
+    assert_eq!(stacks.whole().under("worker;larger").total() > 0, source.ends_with("ebpf"));
+}
+
+fn forks_and_execs_are_followed(source: &str) {
+    let scratch = Scratch::with_work();
+    scratch.build("next", "cc -no-pie");
+    let stacks = scratch.record(&format!("{source} -- ./work family ./next"));
+    stacks.assert_time("work;main;run;smaller", 150);
+    stacks.assert_time("next;main;both", 200);
+}
+
+fn an_attached_process_brings_its_later_children_and_ends_the_run(source: &str) {
+    let scratch = Scratch::with_work();
+    let (_bystander, parent) = (scratch.serve("./work", "serve"), scratch.serve("./work", "late-child"));
+    let stacks =
+        scratch.record(&format!("{source} --pid {} --sample-rate 999 --duration forever", parent.pid()));
+    stacks.assert_time("main;both", 200);
+    assert_eq!(thread_names(&stacks), ["work"].into());
+}
+
+fn one_thread_can_be_singled_out(source: &str) {
+    let scratch = Scratch::with_work();
+    let server = scratch.serve("./work", "serve 2");
+    let threads = fs::read_dir(format!("/proc/{}/task", server.pid())).unwrap().map(Result::unwrap);
+    let mut second = threads.filter(|it| fs::read(it.path().join("comm")).unwrap() == b"second\n");
+    let tid = second.next().unwrap().file_name().into_string().unwrap();
+    assert_eq!(thread_names(&scratch.record(&format!("{source} --tid {tid} -d 500ms"))), ["second"].into());
+    scratch.stackreel(&format!("record --pid {tid}")).ends(1, &format!("thread of process {}", server.pid()));
+}
+
+fn only_the_listed_cpus_are_sampled(source: &str) {
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+    let cpus: Vec<_> = (0..rustix::thread::CpuSet::MAX_CPU).filter(|cpu| allowed.is_set(*cpu)).collect();
+    if requires("two CPUs", cpus.len() >= 2) {
+        let scratch = Scratch::with_work();
+        let pinned = |cpu| format!("taskset -c {cpu} ./work");
+        scratch.write("two.sh", format!("{} both 50; {} signal", pinned(cpus[0]), pinned(cpus[1])));
+        let stacks = scratch.record(&format!("{source} --cpus {},60000 -- sh two.sh", cpus[1]));
+        stacks.assert_time("handler", 200);
+        assert_eq!(stacks.under("both").total(), 0);
+    }
+}
+
+#[test]
+fn processes_that_live_for_less_than_a_period_get_their_share() {
+    if is_root() {
+        Scratch::with_work().record("--sample-rate 200 -- ./work brief").assert_time("main;both", 1650);
+    }
+}
+
+#[test]
+fn all_means_this_pid_namespace_without_the_profiler() {
+    if !is_root() {
+        return;
+    }
+    let scratch = Scratch::with_work();
+    let _outsider = scratch.serve("./work", "serve 2");
+    for source in ["ebpf", "perf"] {
+        let inside = format!("./work serve & sleep 0.2; $0 record --source {source} -a -d 1s -o out.folded");
+        scratch.shell(&format!("unshare --pid --fork --mount-proc sh -c '{inside}' $0")).ok();
+        let stacks = scratch.stacks("out.folded");
+        stacks.assert_mostly(&stacks.whole().under("first;endless;both"));
+        assert!(thread_names(&stacks).iter().all(|name| ["first", "sh"].contains(name)), "{stacks}");
+    }
+    scratch.shell("unshare --pid --fork $0 record -a").ends(1, "mount -t proc");
+}
+
+/// A new cgroup with a child, `inner`, in the hierarchy that a mount of this type shows.
+struct Cgroup(PathBuf);
+
+impl Cgroup {
+    fn new(kind: &str, option: &str) -> Option<Self> {
+        let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
+        let mut mounts = mounts.lines().map(|line| line.split(' ').collect::<Vec<_>>());
+        let mount = mounts.find(|fields| fields[2] == kind && fields[3].contains(option))?;
+        let path = PathBuf::from(mount[1]).join(format!("stackreel-test-{}", std::process::id()));
+        fs::create_dir_all(path.join("inner")).ok().map(|()| Self(path))
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir(self.0.join("inner")).and_then(|()| fs::remove_dir(&self.0));
+    }
+}
+
+#[test]
+fn a_cgroup_holds_the_groups_below_it_and_nothing_else() {
+    if !is_root() {
+        return;
+    }
+    let cgroups: Vec<_> =
+        [Cgroup::new("cgroup2", ""), Cgroup::new("cgroup", "cpuacct")].into_iter().flatten().collect();
+    if !requires("a cgroup file system to write to", !cgroups.is_empty()) {
+        return;
+    }
+    let scratch = Scratch::with_work();
+    for Cgroup(path) in &cgroups {
+        let (member, _outsider) = (scratch.serve("./work", "serve"), scratch.serve("./work", "serve 2"));
+        fs::write(path.join("inner/cgroup.procs"), member.pid().to_string()).unwrap();
+        for source in ["ebpf", "perf"] {
+            let stacks = scratch.record(&format!("--source {source} --cgroup {} -d 700ms", path.display()));
+            stacks.assert_mostly(&stacks.whole().under("endless;both"));
+            assert_eq!(thread_names(&stacks), ["first"].into(), "{source}, {path:?}");
+        }
+    }
+}

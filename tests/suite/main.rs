@@ -1,0 +1,13 @@
+//! The tests that use the crate from outside: as a library, and through the real command.
+#![expect(clippy::disallowed_methods, clippy::disallowed_types, reason = "tests are at the edge")]
+
+mod capture;
+#[cfg(feature = "cli")]
+mod command;
+mod fixtures;
+#[cfg(feature = "cli")]
+mod live;
+mod profiler;
+mod properties;
+mod sinks;
+mod support;

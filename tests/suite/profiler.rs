@@ -1,0 +1,198 @@
+//! The library's driver: replaceable stages, the handle, and the sans-IO loop.
+
+use std::io;
+use std::num::NonZeroU32;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use stackreel::pipeline::{
+    AddressSpace, Aggregator, Answer, BoxError, Catalog, Event, Flow, Frame, Need, Pipeline, Sink, Site,
+    Source, Stack, Sums, Symbol, SymbolizedSample, Symbolizer, Unwinder, Unwound, ValueType, View,
+};
+use stackreel::sinks::{Folded, Format};
+use stackreel::sources::{Backend, Live, Replay, Target};
+use stackreel::symbolize::NameTable;
+use stackreel::unwind::NativeUnwinder;
+use stackreel::{ControlError, Pause, Profiler};
+
+use crate::support::*;
+
+fn demo() -> Replay {
+    Replay::new().file(fixture("demo.reel")).unwrap()
+}
+
+#[test]
+fn each_stage_can_be_replaced_by_itself() {
+    struct LeafOnly;
+    impl Unwinder for LeafOnly {
+        fn unwind(&mut self, stack: &Stack, space: &AddressSpace, frames: &mut Vec<Frame>) -> Unwound {
+            let Stack::Raw(snapshot) = stack else { return Unwound::Whole };
+            frames.push(Frame::new(snapshot.registers().pc(), space.site_of(snapshot.registers().pc())));
+            Unwound::Truncated
+        }
+    }
+    struct AllAlike;
+    impl Symbolizer for AllAlike {
+        fn symbols(&self, _: Site, _: &Catalog) -> Vec<Symbol> {
+            vec![Symbol::new("code")]
+        }
+    }
+    #[derive(Default)]
+    struct Latest(Option<SymbolizedSample>);
+    impl Aggregator for Latest {
+        fn add(&mut self, sample: SymbolizedSample, catalog: &Catalog) {
+            self.0 = catalog.sites(sample.stack).next().map(|_| sample).or(self.0.take());
+        }
+        fn sums(&self) -> Box<dyn Iterator<Item = SymbolizedSample> + '_> {
+            Box::new(self.0.iter().cloned())
+        }
+        fn clear(&mut self) {
+            self.0 = None;
+        }
+    }
+    let builder =
+        Profiler::builder(demo()).unwinder(LeafOnly).symbolizer(AllAlike).aggregator(Latest::default());
+    assert_eq!(text(&builder.run().unwrap(), Format::Folded), "demo;[truncated];code 1001001\n");
+}
+
+#[test]
+fn answers_that_come_late_change_no_stack() {
+    let is_answer = |event: &Event| matches!(event, Event::Answer(Answer::Tables(..) | Answer::Code(..)));
+    let events = events_of(Replay::new().file(fixture("shapes.reel")).unwrap());
+    let (answers, events): (Vec<_>, Vec<_>) = events.into_iter().partition(is_answer);
+    let mut pipeline = Pipeline::new(
+        Box::new(NativeUnwinder::default()),
+        Box::new(NameTable::default()),
+        Box::new(Sums::default()),
+    );
+    events.into_iter().for_each(|event| pipeline.handle(event, &mut ()).unwrap());
+    assert!(pipeline.is_holding());
+    while let Some(need) = pipeline.poll_need() {
+        let answer = answers.iter().find_map(|event| match (event, &need) {
+            (Event::Answer(it @ Answer::Tables(..)), Need::Tables(_)) => Some(it.clone()),
+            (Event::Answer(it @ Answer::Code(_, had, _)), Need::Code(_, wanted)) if had == wanted => {
+                Some(it.clone())
+            }
+            _ => None,
+        });
+        pipeline.answer(answer.unwrap_or_else(|| need.not_found()), Vec::new(), &mut ()).unwrap();
+    }
+    assert_eq!(pipeline.into_profile(), replay_fixture("shapes.reel"));
+}
+
+#[test]
+fn a_failing_sink_costs_the_others_nothing() {
+    struct Full;
+    impl Sink for Full {
+        fn event(&mut self, _: &Event) -> io::Result<()> {
+            Err(io::ErrorKind::StorageFull.into())
+        }
+    }
+    let output = Buffer::default();
+    let error = Profiler::builder(demo()).sink(Full).sink(Folded::new(output.clone())).run().unwrap_err();
+    assert_eq!((error.causes.len(), error.completed_sinks), (1, vec![1]));
+    assert_eq!(output.bytes(), std::fs::read(fixture("expected/demo.folded")).unwrap());
+}
+
+#[test]
+fn views_of_one_name_but_other_units_do_not_merge() {
+    let mut other = recording("t", []);
+    other[1] = Event::View(Box::new(View::new(View::ON_CPU, ValueType::new("space", "bytes"))));
+    let error = Profiler::builder([recording("t", []), other].concat()).run().unwrap_err().to_string();
+    assert!(error.contains("cpu/nanoseconds") && error.contains("space/bytes"), "{error}");
+}
+
+#[test]
+fn a_source_that_hangs_makes_a_pause_time_out_but_can_be_stopped() {
+    struct Hanging(mpsc::Sender<()>, mpsc::Receiver<()>);
+    impl Source for Hanging {
+        fn read(&mut self, _: &mut Vec<Event>) -> Result<Flow, BoxError> {
+            self.0.send(())?;
+            Ok(self.1.recv().map(|()| Flow::Done)?)
+        }
+    }
+    let ((entered, has_entered), (_release, released)) = (mpsc::channel(), mpsc::channel());
+    let profiler = Profiler::builder(Hanging(entered, released)).start().unwrap();
+    has_entered.recv().unwrap();
+    let handle = profiler.handle().clone();
+    assert_eq!(handle.pause(), Pause::Timeout);
+    profiler.stop().unwrap();
+    assert_eq!(handle.pause(), Pause::NotRunning);
+}
+
+#[inline(never)]
+fn spend(milliseconds: i64) {
+    let used = || {
+        let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+        time.tv_sec * 1000 + time.tv_nsec / 1_000_000
+    };
+    let end = used() + milliseconds;
+    while used() < end {
+        (0..200_000).fold(1u64, |state, _| std::hint::black_box(state ^ state << 13));
+    }
+}
+
+fn profile_this_thread(backend: Backend) -> Profiler {
+    let live = Live::new().backend(backend).sample_rate(NonZeroU32::new(500).unwrap());
+    let thread = Target::Thread(rustix::thread::gettid().as_raw_pid() as u32);
+    Profiler::builder(live.attach(thread).unwrap()).start().unwrap()
+}
+
+fn pauses_resumes_and_changes_its_rate(backend: Backend) {
+    let profiler = profile_this_thread(backend);
+    let handle = profiler.handle();
+    spend(200);
+    assert_eq!(handle.pause(), Pause::Paused);
+    let first = handle.snapshot().unwrap();
+    Stacks::of(&first).assert_time("suite::profiler::spend", 200);
+
+    spend(200);
+    assert_eq!(handle.snapshot().unwrap().quality().samples, first.quality().samples);
+    assert!(matches!(handle.set_sample_rate(NonZeroU32::MAX), Err(ControlError::Refused(_))));
+    handle.set_sample_rate(NonZeroU32::new(2000).unwrap()).unwrap();
+    handle.resume().unwrap();
+    spend(200);
+    let last = profiler.stop().unwrap();
+    Stacks::of(&last).assert_time("suite::profiler::spend", 400);
+    assert!((400..600).contains(&last.quality().samples), "100 and 400 samples, not {}", last.quality());
+}
+
+#[test]
+fn an_ebpf_run_pauses_resumes_and_changes_its_rate() {
+    if requires("root", rustix::process::geteuid().is_root()) {
+        pauses_resumes_and_changes_its_rate(Backend::Ebpf);
+    }
+}
+
+#[test]
+fn a_perf_run_pauses_resumes_and_changes_its_rate() {
+    if can_sample() {
+        pauses_resumes_and_changes_its_rate(Backend::Perf);
+    }
+}
+
+#[test]
+fn in_a_forked_child_the_profiler_is_inert() {
+    if !can_sample() {
+        return;
+    }
+    let profiler = profile_this_thread(Backend::Auto);
+    // SAFETY: the child makes only calls that promise to be inert, and leaves by `_exit`.
+    let child = unsafe { libc::fork() };
+    if child == 0 {
+        let handle = profiler.handle();
+        handle.stop();
+        let is_inert = handle.pause() == Pause::NotRunning
+            && handle.snapshot().is_err()
+            && handle.wait_timeout(Duration::MAX);
+        drop(profiler);
+        // SAFETY: it ends the process.
+        unsafe { libc::_exit(if is_inert { 0 } else { 1 }) };
+    }
+    let child = rustix::process::Pid::from_raw(child);
+    let (_, status) =
+        rustix::process::waitpid(child, rustix::process::WaitOptions::empty()).unwrap().unwrap();
+    assert_eq!(status.exit_status(), Some(0));
+    spend(200);
+    Stacks::of(&profiler.stop().unwrap()).assert_time("suite::profiler::spend", 200);
+}

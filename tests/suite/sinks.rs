@@ -1,0 +1,111 @@
+//! The output formats, on recordings that are made up.
+
+use stackreel::pipeline::{Event, LabelValue, Loss, MAX_ORIGINS, Selection, Sink, ViewId};
+use stackreel::sinks::{FileSink, Folded, Format};
+
+use crate::support::*;
+
+#[test]
+fn the_table_counts_a_recursive_function_once_a_stack() {
+    let samples = [named_sample(&["main", "f", "g", "f"], 3000), named_sample(&["main", "g"], 1000)];
+    let table = text(&profile_of(recording("t", samples)), Format::Top);
+    let rows: Vec<_> =
+        table.lines().skip(2).map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+    assert_eq!(
+        rows,
+        ["3.00 µs 75.0% 3.00 µs 75.0% f", "1.00 µs 25.0% 4.00 µs 100.0% g", "0 0.0% 4.00 µs 100.0% main"]
+    );
+}
+
+#[test]
+fn a_sample_without_a_stack_counts_under_its_thread() {
+    let profile = profile_of(recording("t", [named_sample(&[], 5), named_sample(&["a"], 1)]));
+    assert_eq!(text(&profile, Format::Folded), "t 5\nt;a 1\n");
+    assert_eq!(profile.quality().without_stack, 1);
+}
+
+#[test]
+fn lost_samples_show_in_every_format_that_has_room() {
+    let profile =
+        profile_of(recording("t", [named_sample(&["a"], 1), Event::Lost(Loss::new(ViewId(0), 41))]));
+    assert!(
+        text(&profile, Format::Top).contains("41 lost")
+            && text(&profile, Format::FlameGraph).contains("41 lost")
+    );
+    assert!(
+        String::from_utf8_lossy(&unzip(&render(&profile, Format::Pprof))).contains("41 samples were lost")
+    );
+    assert!(text(&profile, Format::Stats).contains("\"lost\": 41"));
+}
+
+#[test]
+fn names_stay_text_in_pictures_and_tables() {
+    let profile =
+        profile_of(recording("\x1b[2J", [named_sample(&["</text><script>x</script>", "a\nb\u{202e}"], 1)]));
+    let picture = text(&profile, Format::FlameGraph);
+    assert!(picture.contains("&lt;/text&gt;&lt;script&gt;x") && !picture.contains("<script>x"));
+    for format in [Format::FlameGraph, Format::Top, Format::Folded] {
+        let output = text(&profile, format);
+        assert!(!output.contains(['\x1b', '\u{202e}']) && output.contains("a b"), "{format:?}");
+    }
+}
+
+#[test]
+fn names_that_look_like_comments_or_numbers_keep_their_width_in_a_picture() {
+    let picture = text(
+        &profile_of(recording("# x", [named_sample(&["pool 7"], 30), named_sample(&["9"], 10)])),
+        Format::FlameGraph,
+    );
+    for title in ["x (40 nanoseconds", "7 (30 nanoseconds", "9 (10 nanoseconds"] {
+        assert!(picture.contains(title), "no {title}");
+    }
+}
+
+#[test]
+fn an_empty_profile_has_every_output() {
+    let profile = profile_of(recording("t", []));
+    assert_eq!(text(&profile, Format::Folded), "");
+    assert!(text(&profile, Format::FlameGraph).contains("no samples"));
+    assert!(text(&profile, Format::Top).contains("0 samples"));
+    assert!(!unzip(&render(&profile, Format::Pprof)).is_empty());
+}
+
+#[test]
+fn counts_can_be_selected_and_a_wrong_name_lists_the_right_ones() {
+    let profile = profile_of(recording("t", [named_sample(&["a"], 5), named_sample(&["a"], 6)]));
+    let write = |value: &str| {
+        let (mut bytes, mut selection) = (Vec::new(), Selection::default());
+        selection.value = Some(value.into());
+        Folded::new(&mut bytes).select(selection).profile(&profile).map(|()| bytes)
+    };
+    assert_eq!(write("samples").unwrap(), b"t;a 2\n");
+    assert!(write("bytes").unwrap_err().to_string().contains(r#"["cpu", "samples"]"#));
+}
+
+#[test]
+fn label_sets_past_the_cap_are_pooled_and_counted() {
+    let samples = (0..MAX_ORIGINS as i64 + 10).map(|number| {
+        let Event::Sample(mut sample) = named_sample(&["a"], 1) else { unreachable!() };
+        sample.labels.insert("request".into(), LabelValue::Number(number));
+        Event::Sample(sample)
+    });
+    let profile = profile_of(recording("t", samples));
+    assert_eq!((profile.quality().pooled, profile.tables()[0].rows.len()), (10, MAX_ORIGINS + 1));
+    assert_eq!(text(&profile, Format::Folded), format!("t;a {}\n", MAX_ORIGINS + 10));
+}
+
+#[test]
+fn a_file_is_replaced_whole_and_a_link_to_it_stays_a_link() {
+    let folder = tempfile::tempdir().unwrap();
+    let (file, link) = (folder.path().join("file"), folder.path().join("link"));
+    std::fs::write(&file, "earlier").unwrap();
+    std::os::unix::fs::symlink(&file, &link).unwrap();
+    let profile = profile_of(recording("t", [named_sample(&["a"], 5)]));
+
+    let sink = || FileSink::new(&link, Format::Folded).unwrap();
+    assert!(sink().select(Selection::of_view("absent")).profile(&profile).is_err());
+    assert_eq!(std::fs::read(&file).unwrap(), b"earlier");
+    sink().profile(&profile).unwrap();
+    assert_eq!(std::fs::read(&file).unwrap(), b"t;a 5\n");
+    assert!(link.is_symlink() && std::fs::read_dir(&folder).unwrap().count() == 2);
+}
