@@ -22,6 +22,9 @@
 //! A replay takes the same way, with [`sources::Replay`] as its source.
 
 mod formats;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzzing;
 mod host;
 pub mod pipeline;
 mod profiler;

@@ -12,7 +12,7 @@ use std::time::SystemTime;
 use crate::pipeline::{Bytes, Contents};
 
 /// Sections this large are mapped, so that only the parts that are used take memory.
-const MAPPED_BYTES: u64 = 8 << 20;
+const MAPPED_BYTES: u64 = 2 << 20;
 
 /// Tells a file from others, and from what it was before it was written again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use lru::LruCache;
 
 use super::HeldFile;
+use super::companions::Beside;
 use crate::formats::elf::{Elf, ElfError};
 use crate::pipeline::{
     Answer, CODE_BLOCK_BYTES, FileOffset, Module, ModuleId, Need, Resolver, Symbol, Whereabouts,
@@ -48,7 +49,7 @@ impl Resolver for LocalResolver {
     }
 }
 
-fn open(path: &Path) -> Result<Elf, ElfError> {
+pub(super) fn open(path: &Path) -> Result<Elf, ElfError> {
     Elf::parse(Arc::new(HeldFile::open(path)?))
 }
 
@@ -67,7 +68,7 @@ fn binary(module: &Module) -> Result<Option<Elf>, ElfError> {
     }
 }
 
-fn debug_file(build_id: &[u8]) -> Option<Elf> {
+pub(super) fn debug_file(build_id: &[u8]) -> Option<Elf> {
     let (first, rest) = build_id.split_first()?;
     let path = format!("{BUILD_ID_FOLDER}/{first:02x}/{}.debug", hex::encode(rest));
     open(Path::new(&path)).ok().filter(|debug| debug.build_id == build_id)
@@ -99,7 +100,7 @@ impl LocalResolver {
             None => {
                 let Some(elf) = binary(module)? else { return Ok(None) };
                 let debug = debug_file(&elf.build_id);
-                ElfSymbols::new(elf, debug)
+                ElfSymbols::new(elf, debug, Arc::new(Beside(module.path.to_string().into())))
             }
         };
         symbols.check()?;

@@ -3,7 +3,7 @@
 mod ebpf;
 mod live;
 mod perf_event;
-mod procfs;
+pub(crate) mod procfs;
 mod reel;
 mod replay;
 

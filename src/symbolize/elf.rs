@@ -4,41 +4,32 @@ use std::io;
 use std::sync::Arc;
 
 use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::demangle::demangle;
-use super::dwarf::{Dwarf, SourceFrame};
+use super::dwarf::{Companions, Dwarf, SourceFrame};
 use super::plt::Plt;
 use super::symtab::{Functions, SymbolSection};
 use crate::formats::elf::{Elf, ElfError};
 use crate::pipeline::{ElfAddress, FileOffset, Segment, Symbol};
 
-/// Shares the text of names among the many addresses that have them.
+/// Demangles each name once, and shares its text among the many addresses that have it.
 #[derive(Default)]
-struct Texts {
-    demangled: FxHashMap<Box<str>, Arc<str>>,
-    files: FxHashSet<Arc<str>>,
-}
+struct Texts(FxHashMap<Box<str>, Arc<str>>);
 
 impl Texts {
     fn function(&mut self, name: &str) -> Arc<str> {
-        if let Some(known) = self.demangled.get(name) {
+        if let Some(known) = self.0.get(name) {
             return known.clone();
         }
-        self.demangled.entry(name.into()).or_insert(demangle(name).into()).clone()
-    }
-
-    fn file(&mut self, path: &str) -> Arc<str> {
-        let file = self.files.get(path).cloned().unwrap_or_else(|| path.into());
-        self.files.insert(file.clone());
-        file
+        self.0.entry(name.into()).or_insert(demangle(name).into()).clone()
     }
 }
 
 pub(crate) struct ElfSymbols {
     /// The file that was mapped, then its separate debug file if it has one.
     files: Vec<Elf>,
-    /// Full tables come before the dynamic ones.
+    /// The debug file's comes first.
     tables: Vec<Functions>,
     dwarf: Option<Dwarf>,
     plt: Option<Plt>,
@@ -48,18 +39,17 @@ pub(crate) struct ElfSymbols {
 }
 
 impl ElfSymbols {
-    pub(crate) fn new(binary: Elf, debug: Option<Elf>) -> Self {
+    pub(crate) fn new(binary: Elf, debug: Option<Elf>, companions: Arc<dyn Companions>) -> Self {
         let mut files: Vec<_> = [binary].into_iter().chain(debug).collect();
         let mut problem = files.iter_mut().find_map(|file| file.section_damage.take());
-        let mut tables = Vec::new();
-        for kind in [SHT_SYMTAB, SHT_DYNSYM] {
-            for file in &files {
-                let section = file.sections.iter().find(|section| section.kind == kind);
-                let section = section.map(|section| SymbolSection::read(file, section));
-                tables.extend(section.and_then(|section| noting(&mut problem, section)).map(Functions::new));
-            }
-        }
-        let dwarf = files.iter().find_map(|file| noting(&mut problem, Dwarf::read(file))?);
+        // Of a file's two tables, the full one holds all that the dynamic one does.
+        let tables = files.iter().rev().filter_map(|file| {
+            let of_kind = |kind| file.sections.iter().find(|section| section.kind == kind);
+            let section = of_kind(SHT_SYMTAB).or(of_kind(SHT_DYNSYM))?;
+            noting(&mut problem, SymbolSection::read(file, section)).map(Functions::new)
+        });
+        let tables = tables.collect();
+        let dwarf = files.iter().find_map(|file| noting(&mut problem, Dwarf::read(file, &companions))?);
         Self { files, tables, dwarf, plt: None, texts: Texts::default(), problem }
     }
 
@@ -80,7 +70,7 @@ impl ElfSymbols {
         }
         let listed = self.tables.iter().find_map(|table| table.find(address)).map(String::from_utf8_lossy);
         let (listed, texts) = (listed.as_deref(), &mut self.texts);
-        match &self.dwarf {
+        match &mut self.dwarf {
             Some(dwarf) => dwarf.with_frames(address, |frames| {
                 combine(noting(&mut self.problem, frames).unwrap_or_default(), listed, texts)
             }),
@@ -109,7 +99,7 @@ fn noting<T>(problem: &mut Option<ElfError>, result: Result<T, ElfError>) -> Opt
 /// and glibc's internal aliases for its functions. But where the symbol is a compiler's part of a
 /// function, such as `parse.cold`, DWARF's `parse` is the name in the source.
 fn combine(mut frames: Vec<SourceFrame<'_>>, listed: Option<&str>, texts: &mut Texts) -> Vec<Symbol> {
-    let outer = frames.pop().unwrap_or(SourceFrame { function: None, file: None, line: 0 });
+    let outer = frames.pop().unwrap_or_default();
     let outer_name = match (listed, outer.function.as_deref()) {
         (Some(listed), Some(source))
             if listed.strip_prefix(source).is_some_and(|rest| rest.starts_with('.')) =>
@@ -122,7 +112,7 @@ fn combine(mut frames: Vec<SourceFrame<'_>>, listed: Option<&str>, texts: &mut T
     let inlined = frames.iter().filter_map(|frame| Some((frame.function.as_deref()?, frame)));
     let symbols = inlined.chain([(outer_name, &outer)]).map(|(name, frame)| Symbol {
         function: texts.function(name),
-        file: frame.file.map(|path| texts.file(path)),
+        file: frame.file.clone(),
         line: frame.line,
     });
     symbols.collect()

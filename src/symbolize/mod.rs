@@ -10,5 +10,6 @@ mod plt;
 mod symtab;
 mod table;
 
+pub(crate) use dwarf::Companions;
 pub(crate) use elf::ElfSymbols;
 pub use table::NameTable;

@@ -3,12 +3,13 @@
 use std::error::Error;
 use std::io;
 
-use aya::maps::{Array, Map, MapData, RingBuf};
+use aya::maps::{Array, Map, MapData};
 use aya::programs::{PerfEvent, Program, ProgramFd, RawTracePoint};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use rustix::thread::CapabilitySet;
 
 use super::layout::{self, Config};
+use super::ring::Ring;
 use crate::sources::live::{Plan, Scope};
 use crate::sources::procfs;
 
@@ -23,7 +24,7 @@ const MAX_RING_BYTES: u64 = 16 << 20;
 
 pub(super) struct Programs {
     pub sampler: ProgramFd,
-    pub ring: RingBuf<MapData>,
+    pub ring: Ring,
     pub lost: Array<MapData, u64>,
     _loaded: Ebpf,
 }
@@ -57,7 +58,9 @@ impl Programs {
             fork.load()?;
             fork.attach("sched_process_fork")?;
         }
-        let (ring, lost) = (map(&mut loaded, "ring")?.try_into()?, map(&mut loaded, "lost")?.try_into()?);
+        let Map::RingBuf(ring) = map(&mut loaded, "ring")? else { return Err("the ring is no ring".into()) };
+        let (ring, lost) =
+            (Ring::new(ring, config.ring_bytes as usize)?, map(&mut loaded, "lost")?.try_into()?);
         Ok(Self { sampler, ring, lost, _loaded: loaded })
     }
 }

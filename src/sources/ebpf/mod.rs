@@ -4,11 +4,10 @@
 mod assemble;
 mod layout;
 mod load;
+mod ring;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-
-use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::live::{Plan, Report, Reports, Sampler};
 use super::perf_event::{PerfEvent, Place, Settings, SideBand};
@@ -31,11 +30,6 @@ impl EbpfSampler {
         let side_band = SideBand::open(&[Place::Everyone], &plan.online)?;
         let assembler = Assembler::default();
         Ok((Self { timers: Vec::new(), programs, cpus: plan.cpus.clone(), assembler, lost: 0 }, side_band))
-    }
-
-    fn ring_is_empty(&self) -> bool {
-        let mut ring = [PollFd::new(&self.programs.ring, PollFlags::IN)];
-        rustix::event::poll(&mut ring, Some(&Timespec::default())) == Ok(0)
     }
 }
 
@@ -68,20 +62,16 @@ impl Sampler for EbpfSampler {
     }
 
     fn drain(&mut self, now: Time, reports: &mut Reports) -> Time {
-        // Stopping at the first sample after `now` bounds the work when samples come faster than it goes.
-        while self.assembler.latest < now
-            && let Some(record) = self.programs.ring.next()
-        {
-            reports.extend(self.assembler.add(&record).map(|sample| (sample.time, Report::Sample(sample))));
-        }
+        let is_drained = self.programs.ring.drain(|record| {
+            reports.extend(self.assembler.add(record).map(|sample| (sample.time, Report::Sample(sample))));
+        });
         let lost = self.programs.lost.get(&0, 0).unwrap_or(self.lost);
         if lost > self.lost {
             reports
                 .push((self.assembler.latest, Report::Lost(lost - std::mem::replace(&mut self.lost, lost))));
         }
         // A record that is still being written hides the finished ones behind it.
-        let seen =
-            if self.assembler.latest >= now || self.ring_is_empty() { now } else { self.assembler.latest };
+        let seen = if is_drained { now } else { self.assembler.latest.min(now) };
         self.assembler.earliest_unfinished().map_or(seen, |time| time.min(seen))
     }
 }

@@ -67,7 +67,7 @@ pub(super) fn mappings(task: Task) -> io::Result<Vec<MappedFile>> {
 
 /// The parts of `/proc/PID/task/TID/stat` that are of use.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Stat {
+pub(crate) struct Stat {
     pub name: String,
     pub has_exited: bool,
     pub threads: u64,
@@ -82,7 +82,7 @@ impl Stat {
         Self::parse(&read_text(format!("/proc/{}/task/{}/stat", task.pid, task.tid)).ok()?)
     }
 
-    fn parse(text: &str) -> Option<Self> {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
         let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
         let fields: Vec<_> = rest.split_whitespace().collect();
         // proc_pid_stat(5) numbers the fields from 1, and the state is the third.

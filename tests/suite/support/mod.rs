@@ -76,7 +76,7 @@ pub fn requires(what: &str, is_there: bool) -> bool {
         let test = std::thread::current().name().unwrap_or_default().to_owned();
         assert!(std::env::var_os("CI").is_none(), "{test} needs {what}, and CI skips nothing");
         // The harness hides what `eprintln!` prints for a test that passes.
-        writeln!(std::io::stderr(), "skipped: {test} needs {what}").unwrap();
+        std::io::stderr().write_all(format!("skipped: {test} needs {what}\n").as_bytes()).unwrap();
     }
     is_there
 }

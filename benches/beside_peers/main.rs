@@ -1,0 +1,30 @@
+//! Measures stackreel beside the tools that it replaces, in one run. See `docs/performance.md`.
+//!
+//! `cargo bench` runs all parts, and `cargo bench -- NAME` those whose names contain NAME.
+#![expect(clippy::disallowed_methods, reason = "a benchmark is at the edge")]
+
+mod bench;
+mod recording;
+mod unwinding;
+
+use bench::Bench;
+
+type Part = fn(&Bench) -> String;
+
+const PARTS: &[(&str, Part)] = &[
+    ("unwinding", unwinding::throughput),
+    ("overhead", recording::overhead),
+    ("start-to-answer", recording::start_to_answer),
+    ("capture-size", recording::capture_size),
+    ("memory", recording::memory),
+];
+
+fn main() {
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let bench = Bench::new();
+    for (name, part) in PARTS {
+        if wanted.is_empty() || wanted.iter().any(|word| name.contains(word)) {
+            println!("{name:16} {}", part(&bench));
+        }
+    }
+}

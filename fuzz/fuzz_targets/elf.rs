@@ -1,0 +1,18 @@
+//! Tables and names from any bytes that a process may have mapped.
+#![no_main]
+
+use std::sync::Arc;
+
+use stackreel::LocalResolver;
+use stackreel::pipeline::{Answer, FileOffset, Module, Need, Resolver, Whereabouts};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let module = Module::new("/nonexistent/program", &[], Whereabouts::Held(Arc::new(bytes.to_vec())));
+    let (resolver, mut warnings) = (LocalResolver::default(), Vec::new());
+    resolver.resolve(&Need::Tables(module.clone()), &mut warnings);
+    let offsets = (0..bytes.len() as u64).step_by(29).map(FileOffset).collect();
+    let Answer::Names(_, found) = resolver.resolve(&Need::Names(module, offsets), &mut warnings) else {
+        panic!()
+    };
+    assert!(found.iter().all(|(_, symbols)| !symbols.is_empty()));
+});

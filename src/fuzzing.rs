@@ -1,0 +1,22 @@
+//! Ways in for the fuzz targets to parsers that no public item exposes. Only `cargo fuzz` builds it.
+
+use crate::formats::perf::{Body, Header, Layout, Record};
+use crate::sources::procfs::{Stat, parse_maps};
+
+/// Parses `text` as each of the files of `/proc` that a target has a say in.
+pub fn procfs(text: &[u8]) {
+    assert!(parse_maps(text).all(|file| file.plain_path().len() <= text.len()));
+    let text = String::from_utf8_lossy(text);
+    assert!(Stat::parse(&text).is_none_or(|stat| text.contains(&stat.name)));
+}
+
+/// Parses a record of a perf event whose samples have the fields in `sample_type`.
+pub fn perf_record(sample_type: u64, user_registers: u64, bytes: &[u8]) {
+    let layout = Layout { sample_type, user_registers, sample_id_all: true, ..Layout::default() };
+    let Some(header) = Header::parse(bytes, false) else { return };
+    if let Some(Record { body: Body::Sample(sample), .. }) =
+        Record::parse(header, &bytes[Header::BYTES..], &layout)
+    {
+        assert!(sample.x86_snapshot(&layout).is_none_or(|snapshot| snapshot.size() <= bytes.len()));
+    }
+}

@@ -1,0 +1,65 @@
+//! Source files, lines and inlined functions, from DWARF.
+//!
+//! A unit is parsed when an address first falls in it. The addr2line crate reads the abbreviations
+//! and the line header of every unit beforehand, which for glibc alone takes 20 MiB.
+
+mod index;
+mod lines;
+mod scopes;
+mod sections;
+mod units;
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use gimli::{EndianSlice, RunTimeEndian};
+
+use crate::formats::elf::{Elf, ElfError};
+use crate::pipeline::ElfAddress;
+pub(crate) use sections::Companions;
+use sections::Store;
+use units::Units;
+
+type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
+
+self_cell::self_cell!(
+    /// One file's DWARF, with that of the files that it refers to.
+    pub(super) struct Dwarf {
+        owner: Store,
+        #[not_covariant]
+        dependent: Units,
+    }
+);
+
+/// One function at an address, with the position in it.
+#[derive(Default)]
+pub(super) struct SourceFrame<'a> {
+    /// Its linkage name, or failing that its plain one.
+    pub function: Option<Cow<'a, str>>,
+    pub file: Option<Arc<str>>,
+    pub line: u32,
+}
+
+impl From<gimli::Error> for ElfError {
+    fn from(error: gimli::Error) -> Self {
+        Self::Damaged(format!("in its DWARF: {error}"))
+    }
+}
+
+impl Dwarf {
+    pub(super) fn read(file: &Elf, companions: &Arc<dyn Companions>) -> Result<Option<Self>, ElfError> {
+        if file.section(".debug_info").is_none() {
+            return Ok(None);
+        }
+        Self::try_new(Store::new(companions.clone()), |store| Units::new(store, file)).map(Some)
+    }
+
+    /// Calls `visit` with the functions at `address`, innermost first.
+    pub(super) fn with_frames<T>(
+        &mut self,
+        address: ElfAddress,
+        visit: impl FnOnce(Result<Vec<SourceFrame<'_>>, ElfError>) -> T,
+    ) -> T {
+        self.with_dependent_mut(|_, units| visit(units.frames(address.0)))
+    }
+}
