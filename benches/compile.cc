@@ -29,10 +29,13 @@ template <int Kind> int tally(const std::vector<std::string> &words) {
     return sum;
 }
 
-template <int... Kinds> int tally_all(const std::vector<std::string> &words, std::integer_sequence<int, Kinds...>) {
+template <int... Kinds>
+int tally_all(const std::vector<std::string> &words, std::integer_sequence<int, Kinds...>) {
     return (tally<Kinds>(words) + ...);
 }
 
 int count(const std::vector<std::string> &words) {
-    return std::regex_match(words.front(), std::regex("[a-z]+")) ? tally_all(words, std::make_integer_sequence<int, 6>()) : 0;
+    return std::regex_match(words.front(), std::regex("[a-z]+"))
+               ? tally_all(words, std::make_integer_sequence<int, 6>())
+               : 0;
 }

@@ -7,7 +7,7 @@ pub fn overhead(bench: &Bench) -> String {
     let ours = "$STACKREEL record --source ebpf --sample-rate 9999 -o out.folded --stats-json stats.json --";
     let perf = format!("{PERF_RECORD} -F 9999 -g --");
     let (mut best, mut lost) = ([f64::INFINITY; 3], 0.0);
-    for _ in 0..15 {
+    for _ in 0..25 {
         for (best, profiler) in best.iter_mut().zip(["", &perf, ours]) {
             *best = best.min(bench.number(&format!("{profiler} ./work timed 300")));
         }

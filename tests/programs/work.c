@@ -79,8 +79,7 @@ FRAME void interrupted(int flags) {
 }
 
 FRAME void read_clock(void) {
-    for (long end = nanoseconds(CLOCK_MONOTONIC) + 300000000; nanoseconds(CLOCK_MONOTONIC) < end;) {
-    }
+    for (long end = nanoseconds(CLOCK_MONOTONIC) + 300000000; nanoseconds(CLOCK_MONOTONIC) < end;) {}
 }
 
 FRAME void fiber(void) { larger(200); }
@@ -110,7 +109,8 @@ FRAME void generated(void) {
 
 FRAME void call_library(void) {
     char *volatile text = "";
-    for (long end = nanoseconds(CLOCK_THREAD_CPUTIME_ID) + 400000000; nanoseconds(CLOCK_THREAD_CPUTIME_ID) < end;) {
+    for (long end = nanoseconds(CLOCK_THREAD_CPUTIME_ID) + 400000000;
+         nanoseconds(CLOCK_THREAD_CPUTIME_ID) < end;) {
         for (int call = 0; call < 100000; call++) {
             result += strlen(text);
         }

@@ -10,8 +10,10 @@ typedef unsigned long long u64;
 #define INLINE static inline __attribute__((always_inline))
 /* The verifier checks such a function once, instead of on every path to it. It takes numbers only. */
 #define SEPARATE __attribute__((noinline))
+// NOLINTBEGIN(bugprone-macro-parentheses): these are declarations.
 #define MAP_NUMBER(name, value) int(*name)[value]
 #define MAP_TYPE(name, type) typeof(type) *name
+// NOLINTEND(bugprone-macro-parentheses)
 
 enum { BPF_MAP_TYPE_ARRAY = 2, BPF_MAP_TYPE_LRU_HASH = 9, BPF_MAP_TYPE_RINGBUF = 27 };
 enum { BPF_RB_AVAIL_DATA = 0 };
@@ -128,7 +130,8 @@ HELPER(133, void, bpf_ringbuf_discard, void *record, u64 flags);
 HELPER(134, u64, bpf_ringbuf_query, void *ring, u64 what);
 HELPER(158, struct task_struct *, bpf_get_current_task_btf, void);
 HELPER(175, void *, bpf_task_pt_regs, struct task_struct *task);
-HELPER(180, long, bpf_find_vma, struct task_struct *task, u64 address, void *callback, void *state, u64 flags);
+HELPER(180, long, bpf_find_vma, struct task_struct *task, u64 address, void *callback, void *state,
+       u64 flags);
 HELPER(181, long, bpf_loop, u32 times, void *callback, void *state, u64 flags);
 
 /* The value of a kernel object's field, or 0 if the object cannot be read. */
