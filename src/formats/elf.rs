@@ -144,6 +144,16 @@ impl Elf {
         })
     }
 
+    /// Whether it is a binary, as opposed to a debug file, in which the code is left out.
+    pub(crate) fn has_code(&self) -> bool {
+        self.sections.iter().all(|it| it.name != b".text" || it.kind != elf::SHT_NOBITS)
+    }
+
+    /// How much it says of names: 2 with DWARF, 1 with a full symbol table, else 0.
+    pub(crate) fn richness(&self) -> u8 {
+        if self.section(".debug_info").is_some() { 2 } else { self.section(".symtab").is_some().into() }
+    }
+
     /// A section's bytes, uncompressed.
     pub(crate) fn read(&self, section: &SectionInfo) -> Result<Bytes, ElfError> {
         let damaged = |cause: &str| {
@@ -217,7 +227,7 @@ impl ReadCacheOps for Cursor {
 
     fn read_exact(&mut self, buffer: &mut [u8]) -> Result<(), ()> {
         let end = self.position.checked_add(buffer.len() as u64).ok_or(())?;
-        buffer.copy_from_slice((*self.contents.read(self.position..end).map_err(drop)?).as_ref());
+        self.contents.read_into(self.position, buffer).map_err(drop)?;
         self.position = end;
         Ok(())
     }

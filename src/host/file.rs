@@ -51,6 +51,7 @@ impl Located {
             file: Mutex::new(Some(self.open_for_reading()?)),
             path: path.into(),
             identity: self.identity,
+            may_grow: false,
         })
     }
 }
@@ -58,6 +59,7 @@ impl Located {
 pub(crate) struct HeldFile {
     file: Mutex<Option<Arc<File>>>,
     path: PathBuf,
+    may_grow: bool,
     pub identity: FileIdentity,
 }
 
@@ -78,6 +80,11 @@ impl HeldFile {
 
     pub(crate) fn open(path: &Path) -> io::Result<Self> {
         Self::locate(path)?.open(path)
+    }
+
+    /// Opens a recording, to which its recorder may still be adding.
+    pub(crate) fn growing(path: &Path) -> io::Result<Self> {
+        Ok(Self { may_grow: true, ..Self::open(path)? })
     }
 
     fn slot(&self) -> MutexGuard<'_, Option<Arc<File>>> {
@@ -102,7 +109,11 @@ impl HeldFile {
     fn unchanged(&self) -> io::Result<Arc<File>> {
         let held = self.slot().clone();
         let file = held.map_or_else(|| Self::locate(&self.path)?.open_for_reading(), Ok)?;
-        if FileIdentity::of(&file.metadata()?)? == self.identity { Ok(file) } else { Err(changed()) }
+        if self.may_grow || FileIdentity::of(&file.metadata()?)? == self.identity {
+            Ok(file)
+        } else {
+            Err(changed())
+        }
     }
 }
 
@@ -115,7 +126,7 @@ impl Contents for HeldFile {
         let file = self.unchanged()?;
         let length = range.end.checked_sub(range.start).filter(|_| range.end <= self.identity.size);
         let length = length.ok_or(io::ErrorKind::UnexpectedEof)?;
-        if length >= MAPPED_BYTES {
+        if length >= MAPPED_BYTES && !self.may_grow {
             let mut options = memmap2::MmapOptions::new();
             // SAFETY: nothing can rule out that another process writes to the file. Its users call
             // `check` before each use, which leaves only a write during that use.
@@ -124,6 +135,10 @@ impl Contents for HeldFile {
         let mut bytes = vec![0; length as usize];
         file.read_exact_at(&mut bytes, range.start)?;
         Ok(Box::new(bytes))
+    }
+
+    fn read_into(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.unchanged()?.read_exact_at(buffer, offset)
     }
 
     fn check(&self) -> io::Result<()> {

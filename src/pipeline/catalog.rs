@@ -7,8 +7,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::profile::ProfileBuilder;
 use super::{
-    Binary, Extent, Frame, FrameKind, LabelValue, Labels, Location, Mapping, Module, ModuleId, Origin, Site,
-    StackId, StackTree, Symbolizer, Task, Thread,
+    Extent, Frame, FrameKind, LabelValue, Labels, Location, Mapping, Module, ModuleId, Origin, Site, StackId,
+    StackTree, Symbolizer, Task, Thread,
 };
 
 /// How many distinct pairs of thread and labels a recording keeps apart. Later ones lose their
@@ -131,24 +131,22 @@ impl Catalog {
         let mut binaries = FxHashMap::default();
         self.stacks.derive(StackId::EMPTY, |caller, site| {
             let location = *locations.entry(site).or_insert_with(|| {
-                let mut location = Location::new(FrameKind::Native);
-                match site {
-                    Site::Native(id, offset) => {
-                        if let Some((module, extent)) = self.modules.get(&id) {
-                            let binary = binaries.entry(id).or_insert_with(|| {
-                                let binary = Binary::new(&module.path, &hex::encode(&module.build_id));
-                                profile.add_binary(Arc::new(binary), Some(*extent))
-                            });
-                            (location.binary, location.offset) = (Some(binary.clone()), offset.0);
-                        }
+                let mut location = match site {
+                    Site::Given(number) => {
+                        self.given(number).cloned().unwrap_or(Location::new(FrameKind::Native))
                     }
-                    Site::Kernel(address) => {
-                        (location.kind, location.offset) = (FrameKind::Kernel, address.0);
-                    }
-                    Site::Truncated => location.kind = FrameKind::Truncated,
-                    Site::Given(number) => location = self.given(number).cloned().unwrap_or(location),
-                    Site::Unknown => {}
-                }
+                    _ => Location::at(site, |id| {
+                        let (module, extent) = self.modules.get(&id)?;
+                        let known = binaries.entry(id);
+                        Some(
+                            known
+                                .or_insert_with(|| {
+                                    profile.add_binary(Arc::new(module.binary()), Some(*extent))
+                                })
+                                .clone(),
+                        )
+                    }),
+                };
                 if location.symbols.is_empty() && location.kind != FrameKind::Truncated {
                     location.symbols = symbolizer.symbols(site, self);
                 }

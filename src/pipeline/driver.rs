@@ -7,9 +7,9 @@ use rustc_hash::FxHashMap;
 
 use super::profile::ProfileBuilder;
 use super::{
-    Aggregator, Answer, Catalog, Change, Event, Frame, MAX_DEPTH, MergeError, Need, Processes, Profile,
-    RawSample, Run, RuntimeAddress, Sink, Site, Stack, SymbolizedSample, Symbolizer, Time, Unwinder, Unwound,
-    UnwoundSample, View, ViewId,
+    Aggregator, Answer, Catalog, Change, Event, Filter, Frame, MAX_DEPTH, MergeError, Need, Processes,
+    Profile, RawSample, Run, RuntimeAddress, Sink, Site, Stack, SymbolizedSample, Symbolizer, Time, Unwinder,
+    Unwound, UnwoundSample, View, ViewId,
 };
 
 /// Why the pipeline refused an event. It goes on with the next one.
@@ -32,7 +32,11 @@ pub enum PipelineError {
 struct Recording {
     run: Run,
     now: Time,
+    /// Each with its count of lost samples.
     views: Vec<(View, u64)>,
+    /// Where in the profile each view goes, and how many views earlier recordings brought.
+    tables: Vec<usize>,
+    earlier_views: usize,
     warnings: Vec<String>,
     processes: Processes,
     catalog: Catalog,
@@ -55,6 +59,7 @@ pub struct Pipeline {
     unwinder: Box<dyn Unwinder>,
     symbolizer: Box<dyn Symbolizer>,
     aggregator: Box<dyn Aggregator>,
+    filter: Filter,
     recording: Option<Recording>,
     finished: ProfileBuilder,
     held: VecDeque<Event>,
@@ -76,6 +81,7 @@ impl Pipeline {
             unwinder,
             symbolizer,
             aggregator,
+            filter: Filter::default(),
             recording: None,
             finished: ProfileBuilder::default(),
             held: VecDeque::new(),
@@ -84,6 +90,12 @@ impl Pipeline {
             unwinder_waits: false,
             frames: Vec::new(),
         }
+    }
+
+    /// Keeps only the samples that `filter` does.
+    #[must_use]
+    pub fn filter(self, filter: Filter) -> Self {
+        Self { filter, ..self }
     }
 
     /// Takes the source's next event.
@@ -146,7 +158,9 @@ impl Pipeline {
         if let Some(recording) = &self.recording {
             Self::export(recording, &*self.symbolizer, &*self.aggregator, &mut profile);
         }
-        profile.finish()
+        let mut profile = profile.finish();
+        profile.sift(&self.filter);
+        profile
     }
 
     /// As [`profile`](Self::profile), but with less copying.
@@ -155,7 +169,9 @@ impl Pipeline {
             return self.profile();
         }
         drop((self.unwinder, self.symbolizer));
-        self.finished.finish()
+        let mut profile = self.finished.finish();
+        profile.sift(&self.filter);
+        profile
     }
 
     /// Processes `event`, or returns `false` if it has to wait.
@@ -165,7 +181,11 @@ impl Pipeline {
                 return Err(PipelineError::Protocol("a start inside a recording"));
             }
             Event::Start(run) => {
-                self.recording = Some(Recording { run: (**run).clone(), ..Recording::default() });
+                self.recording = Some(Recording {
+                    run: (**run).clone(),
+                    earlier_views: self.finished.views(),
+                    ..Recording::default()
+                });
             }
             Event::End(_) if !self.settle() => return Ok(false),
             _ => {}
@@ -183,7 +203,7 @@ impl Pipeline {
                 return Err(PipelineError::Protocol("a view without its default value"));
             }
             Event::View(view) => {
-                self.finished.add_view(view)?;
+                recording.tables.push(self.finished.add_view(view, recording.earlier_views)?);
                 recording.views.push(((**view).clone(), 0));
             }
             Event::Task(change) => {
@@ -199,6 +219,7 @@ impl Pipeline {
             Event::Tick(now) => recording.processes.expire(*now),
             Event::Warning(text) => recording.warnings.push(text.clone()),
             Event::End(_) => {
+                self.finished.check_overlap(&recording.tables, recording.earlier_views)?;
                 Self::export(recording, &*self.symbolizer, &*self.aggregator, &mut self.finished);
                 self.aggregator.clear();
                 self.recording = None;
@@ -220,7 +241,11 @@ impl Pipeline {
         if recording.view(raw.view)?.0.values.len() != raw.values.len() {
             return Err(PipelineError::Protocol("a sample whose values do not match its view"));
         }
-        let Recording { processes, catalog, views, .. } = recording;
+        let Recording { processes, catalog, views, run, .. } = recording;
+        let name = raw.task.and_then(|task| processes.thread_name(task));
+        if !self.filter.admits(raw, name.map(|name| &**name), run.time) {
+            return Ok(true);
+        }
         let frames = &mut self.frames;
         frames.clear();
         frames.extend(raw.kernel.iter().zip(0..).map(|(&address, depth)| {
@@ -252,7 +277,6 @@ impl Pipeline {
             }
         }
 
-        let name = raw.task.and_then(|task| processes.thread_name(task));
         let symbolized = SymbolizedSample {
             view: raw.view,
             origin: catalog.add_origin(raw.task, name, &raw.labels),
@@ -278,8 +302,9 @@ impl Pipeline {
         let Recording { run, catalog, .. } = recording;
         profile.add_run(run, recording.now.0.saturating_sub(run.time.0), &recording.warnings);
         let stacks = catalog.export(symbolizer, profile);
-        let tables: Vec<_> =
-            (recording.views.iter()).map(|(view, lost)| profile.add_lost(&view.name, *lost)).collect();
+        for ((_, lost), table) in recording.views.iter().zip(&recording.tables) {
+            profile.add_lost(*table, *lost);
+        }
         let mut origins = FxHashMap::default();
         for sum in aggregator.sums() {
             let origin = *origins.entry(sum.origin).or_insert_with(|| {
@@ -287,7 +312,7 @@ impl Pipeline {
                 origin.labels.extend(run.labels.clone());
                 profile.add_origin(origin)
             });
-            if let Some(Some(table)) = tables.get(sum.view.0 as usize)
+            if let Some(table) = recording.tables.get(sum.view.0 as usize)
                 && let Some(stack) = stacks.get(sum.stack.index())
             {
                 profile.add_row(*table, origin, *stack, sum.count, &sum.values);

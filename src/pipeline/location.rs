@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use super::{ModuleId, Site};
+
 /// One function at a location.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
@@ -77,6 +79,18 @@ impl Location {
     /// A frame of which nothing but its kind is known.
     pub fn new(kind: FrameKind) -> Self {
         Self { kind, binary: None, offset: 0, symbols: Vec::new() }
+    }
+
+    /// The frame at `site`, still without names.
+    pub(crate) fn at(site: Site, binary_of: impl FnOnce(ModuleId) -> Option<Arc<Binary>>) -> Self {
+        match site {
+            Site::Native(module, offset) => {
+                Self { binary: binary_of(module), offset: offset.0, ..Self::new(FrameKind::Native) }
+            }
+            Site::Kernel(address) => Self { offset: address.0, ..Self::new(FrameKind::Kernel) },
+            Site::Truncated => Self::new(FrameKind::Truncated),
+            Site::Unknown | Site::Given(_) => Self::new(FrameKind::Native),
+        }
     }
 
     /// A frame of which only the function is known.

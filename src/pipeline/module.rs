@@ -6,6 +6,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use super::Binary;
+
 /// Bytes that are owned or mapped.
 pub type Bytes = Box<dyn AsRef<[u8]> + Send + Sync>;
 
@@ -16,6 +18,12 @@ pub trait Contents: Send + Sync {
 
     /// Exactly the bytes in `range`. Fails if the file is no longer what it was when mapped.
     fn read(&self, range: Range<u64>) -> io::Result<Bytes>;
+
+    /// Fills `buffer` with the bytes from `offset` on.
+    fn read_into(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        buffer.copy_from_slice((*self.read(offset..offset.saturating_add(buffer.len() as u64))?).as_ref());
+        Ok(())
+    }
 
     /// Fails if bytes that were read earlier may have changed since, as mapped ones can.
     fn check(&self) -> io::Result<()> {
@@ -38,7 +46,7 @@ impl Contents for Vec<u8> {
 #[derive(Clone)]
 #[non_exhaustive]
 pub enum Whereabouts {
-    /// At the module's path on this machine, unless that file has another build id.
+    /// To be sought by its path and its build id. A file with another build id is not it.
     AtPath,
     /// The source holds the very file that was mapped.
     Held(Arc<dyn Contents>),
@@ -81,6 +89,11 @@ impl Module {
             build_id: build_id.into(),
             whereabouts,
         })
+    }
+
+    /// What a profile says of it.
+    pub(crate) fn binary(&self) -> Binary {
+        Binary { path: self.path.clone(), build_id: hex::encode(&self.build_id).into() }
     }
 
     /// Whether this is memory with no file, as a JIT compiler fills it.

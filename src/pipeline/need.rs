@@ -15,14 +15,14 @@ pub enum Need {
     Tables(Arc<Module>),
     /// The block of a module's file at this offset, to unwind code that has no tables.
     Code(Arc<Module>, FileOffset),
-    /// The names at these offsets in a module.
-    Names(Arc<Module>, Vec<FileOffset>),
+    /// The names at these offsets in a module, whose executable segments follow if they are known.
+    Names(Arc<Module>, Vec<FileOffset>, Vec<Segment>),
 }
 
 impl Need {
     /// The module that it is about.
     pub(crate) fn module(&self) -> &Arc<Module> {
-        let (Self::Tables(module) | Self::Code(module, _) | Self::Names(module, _)) = self;
+        let (Self::Tables(module) | Self::Code(module, _) | Self::Names(module, ..)) = self;
         module
     }
 
@@ -31,7 +31,7 @@ impl Need {
         match self {
             Self::Tables(module) => Answer::Tables(module.clone(), None),
             Self::Code(module, offset) => Answer::Code(module.clone(), *offset, Arc::default()),
-            Self::Names(module, _) => Answer::Names(module.clone(), Vec::new()),
+            Self::Names(module, ..) => Answer::Names(module.clone(), Vec::new()),
         }
     }
 }

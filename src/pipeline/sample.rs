@@ -75,8 +75,11 @@ pub enum Stack {
     Absent,
     /// Registers and memory, still to be unwound.
     Raw(Box<Snapshot>),
-    /// The program counter, then return addresses, as the kernel or the hardware walked them.
+    /// The program counter, then return addresses by frame pointer, which may skip frames.
     Chain(Vec<RuntimeAddress>),
+    /// The program counter, then return addresses with none skipped, as hardware records them.
+    /// An address of 0 says that the stack is cut there.
+    Calls(Vec<RuntimeAddress>),
     /// Frames that are already named, innermost first.
     Named(Vec<Arc<Location>>),
 }
@@ -88,7 +91,7 @@ impl Stack {
             Self::Raw(snapshot) => {
                 size_of::<Snapshot>() + snapshot.memory().iter().map(MemoryRange::footprint).sum::<usize>()
             }
-            Self::Chain(addresses) => size_of_val(addresses.as_slice()),
+            Self::Chain(addresses) | Self::Calls(addresses) => size_of_val(addresses.as_slice()),
             Self::Named(locations) => size_of_val(locations.as_slice()),
         }
     }

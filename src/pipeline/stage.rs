@@ -68,7 +68,7 @@ pub trait Unwinder: Send {
         let _ = event;
     }
 
-    /// Appends the frames of a [`Stack::Raw`] or [`Stack::Chain`], innermost first.
+    /// Appends the frames of a [`Stack::Raw`], [`Stack::Chain`] or [`Stack::Calls`], innermost first.
     fn unwind(&mut self, stack: &Stack, space: &AddressSpace, frames: &mut Vec<Frame>) -> Unwound;
 }
 

@@ -13,6 +13,11 @@ impl StackId {
     /// The stack with no frames.
     pub const EMPTY: Self = Self(0);
 
+    /// The stack whose [`index`](Self::index) this is.
+    pub(crate) fn at(index: usize) -> Self {
+        Self(index as u32)
+    }
+
     /// A dense number for it, below [`StackTree::len`].
     pub(crate) fn index(self) -> usize {
         self.0 as usize

@@ -61,6 +61,9 @@ impl View {
     /// The name of the view of time on the CPU.
     pub const ON_CPU: &'static str = "on-cpu";
 
+    /// The name of the view of a pprof or folded file, unless it is time on the CPU.
+    pub const CONVERTED: &'static str = "profile";
+
     /// A sum of one value, from counted samples.
     pub fn new(name: &str, value: ValueType) -> Self {
         Self {

@@ -10,8 +10,8 @@ use super::sinks::Sinks;
 use super::{Profiler, RunError, reading};
 use crate::host::LocalResolver;
 use crate::pipeline::{
-    Aggregator, LabelValue, Pipeline, Profile, Resolver, Sink, Source, Sums, Symbolizer, UnwindMethod,
-    Unwinder,
+    Aggregator, Filter, LabelValue, Pipeline, Profile, Resolver, Sink, Source, Sums, Symbolizer,
+    UnwindMethod, Unwinder,
 };
 use crate::symbolize::NameTable;
 use crate::unwind::NativeUnwinder;
@@ -26,6 +26,7 @@ pub struct Builder {
     resolver: Arc<dyn Resolver>,
     sinks: Vec<Box<dyn Sink>>,
     overrides: Overrides,
+    filter: Filter,
 }
 
 impl Builder {
@@ -38,6 +39,7 @@ impl Builder {
             resolver: Arc::new(LocalResolver::default()),
             sinks: Vec::new(),
             overrides: Overrides::default(),
+            filter: Filter::default(),
         }
     }
 
@@ -85,12 +87,17 @@ impl Builder {
         self
     }
 
+    /// Keeps only the samples that `filter` does.
+    pub fn filter(self, filter: Filter) -> Self {
+        Self { filter, ..self }
+    }
+
     /// Starts the run on threads of its own.
     pub fn start(self) -> io::Result<Profiler> {
         let (requests, received) = mpsc::channel();
         let shared = Arc::new(Shared::new(requests));
         let running = Running {
-            pipeline: Pipeline::new(self.unwinder, self.symbolizer, self.aggregator),
+            pipeline: Pipeline::new(self.unwinder, self.symbolizer, self.aggregator).filter(self.filter),
             sinks: Sinks::new(self.sinks, shared.clone()),
             lanes: Lanes::start(&self.resolver, &shared)?,
             overrides: self.overrides,

@@ -6,7 +6,7 @@
 )]
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -14,10 +14,12 @@ use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 
 use super::Format;
+use super::timeline::Timeline;
 use crate::pipeline::{Event, Profile, Selection, Sink, UnwoundSample};
 
 /// In a path, it stands for each view's name in turn.
 const VIEW: &str = "{view}";
+const ALL_VIEWS: &str = "all";
 
 /// Writes one format to a path.
 ///
@@ -31,6 +33,8 @@ pub struct FileSink {
     owner: Option<(u32, u32)>,
     /// The sink of a format that is written as events come, from the first of them.
     streamed: Option<Box<dyn Sink>>,
+    /// The samples, for a format that lists them.
+    timeline: Option<Timeline>,
 }
 
 fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
@@ -40,8 +44,14 @@ fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
 impl FileSink {
     /// A sink for `path`, if a file can be made there. Nothing is changed yet.
     pub fn new(path: impl Into<PathBuf>, format: Format) -> io::Result<Self> {
-        let sink =
-            Self { path: path.into(), format, selection: Selection::default(), owner: None, streamed: None };
+        let sink = Self {
+            path: path.into(),
+            format,
+            selection: Selection::default(),
+            owner: None,
+            streamed: None,
+            timeline: format.lister().map(|_| Timeline::default()),
+        };
         let check = || match Destination::of(&sink.path_of("view"))? {
             Destination::File(path) => temporary_beside(&path).map(drop),
             Destination::Stream(path) => Ok(rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?),
@@ -62,11 +72,20 @@ impl FileSink {
         Self { owner: Some((user, group)), ..self }
     }
 
-    /// The files that a sink for `path` writes for `profile`.
-    pub fn paths(path: &Path, profile: &Profile) -> Vec<PathBuf> {
-        let mut paths: Vec<_> = profile.tables().iter().map(|table| expand(path, &table.view.name)).collect();
-        paths.dedup();
-        paths
+    /// The files that a sink for `path` and `format` writes for `profile`. With `{view}` there is one
+    /// for each of its tables, and views whose names come out alike are numbered.
+    pub fn paths(path: &Path, format: Format, profile: &Profile) -> Vec<PathBuf> {
+        if format.is_streamed() || expand(path, "") == path {
+            return vec![expand(path, ALL_VIEWS)];
+        }
+        let mut paths = indexmap::IndexSet::new();
+        for (table, number) in profile.tables().iter().zip(1..) {
+            let mut name = table.view.name.clone();
+            while !paths.insert(expand(path, &name)) {
+                name = format!("{number}-{name}");
+            }
+        }
+        paths.into_iter().collect()
     }
 
     fn path_of(&self, view: &str) -> PathBuf {
@@ -81,7 +100,7 @@ impl FileSink {
     }
 
     fn open_in_place(&self) -> io::Result<File> {
-        let path = match Destination::of(&self.path_of("all"))? {
+        let path = match Destination::of(&self.path_of(ALL_VIEWS))? {
             Destination::Stream(path) => return File::options().write(true).open(path),
             Destination::File(path) => path,
         };
@@ -94,18 +113,24 @@ impl FileSink {
         Ok(file)
     }
 
+    fn write_to(&self, mut file: &File, selection: Selection, profile: &Profile) -> io::Result<()> {
+        match self.format.lister().zip(self.timeline.as_ref()) {
+            Some((list, timeline)) => list(timeline, profile, &selection, &mut file),
+            None => self.format.sink(file, selection).profile(profile),
+        }
+    }
+
     fn write_whole(&self, path: &Path, selection: Selection, profile: &Profile) -> io::Result<()> {
         let path = match Destination::of(path)? {
             Destination::File(path) => path,
             Destination::Stream(path) => {
-                return self.format.sink(File::options().write(true).open(path)?, selection).profile(profile);
+                return self.write_to(&File::options().write(true).open(path)?, selection, profile);
             }
         };
         let temporary = temporary_beside(&path)?;
         // Written through the file itself, since the wrapper adds its own name to every error.
-        let mut file = temporary.as_file();
-        self.format.sink(file, selection).profile(profile)?;
-        file.flush()?;
+        let file = temporary.as_file();
+        self.write_to(file, selection, profile)?;
         if let Ok(earlier) = fs::metadata(&path) {
             file.set_permissions(earlier.permissions())?;
         }
@@ -118,6 +143,7 @@ impl FileSink {
 
 impl Sink for FileSink {
     fn event(&mut self, event: &Event) -> io::Result<()> {
+        self.timeline.iter_mut().for_each(|timeline| timeline.event(event));
         if self.streamed.is_none() && self.format.is_streamed() {
             let file = self.open_in_place().map_err(naming(&self.path))?;
             self.streamed = Some(self.format.sink(file, self.selection.clone()));
@@ -126,6 +152,7 @@ impl Sink for FileSink {
     }
 
     fn sample(&mut self, sample: &UnwoundSample<'_>) -> io::Result<()> {
+        self.timeline.iter_mut().for_each(|timeline| timeline.sample(sample));
         self.streamed.as_mut().map_or(Ok(()), |sink| sink.sample(sample)).map_err(naming(&self.path))
     }
 
@@ -140,18 +167,19 @@ impl Sink for FileSink {
         if self.path_of("") == self.path {
             return self.write_whole(&self.path, self.selection.clone(), profile).map_err(naming(&self.path));
         }
-        profile.tables().iter().try_for_each(|table| {
-            let selection = Selection { view: Some(table.view.name.clone()), ..self.selection.clone() };
-            let path = self.path_of(&table.view.name);
-            self.write_whole(&path, selection, profile).map_err(naming(&path))
-        })
+        profile.tables().iter().zip(Self::paths(&self.path, self.format, profile)).try_for_each(
+            |(table, path)| {
+                let selection = Selection { view: Some(table.view.name.clone()), ..self.selection.clone() };
+                self.write_whole(&path, selection, profile).map_err(naming(&path))
+            },
+        )
     }
 }
 
 /// `path` with the view's name, made safe for a file name, wherever it has [`VIEW`].
 fn expand(path: &Path, view: &str) -> PathBuf {
     let is_safe = |it: char| it.is_alphanumeric() || matches!(it, '-' | '_');
-    let view = view.replace(|it| !is_safe(it), "_");
+    let view: String = view.chars().take(60).map(|it| if is_safe(it) { it } else { '_' }).collect();
     let (mut expanded, mut rest) = (Vec::new(), path.as_os_str().as_bytes());
     while let Some((&byte, after)) = rest.split_first() {
         let placeholder = rest.strip_prefix(VIEW.as_bytes());

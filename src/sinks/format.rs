@@ -1,10 +1,13 @@
 //! The output formats, by name and by file ending.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::Path;
 
-use super::{Capture, FlameGraph, Folded, Pprof, Stats, Top};
-use crate::pipeline::{Selection, Sink};
+use super::timeline::Timeline;
+use super::{Capture, FlameGraph, Folded, JsonLines, PerfData, Pprof, Stats, Top, json_lines, perf_data};
+use crate::pipeline::{Profile, Selection, Sink};
+
+type Lister = fn(&Timeline, &Profile, &Selection, &mut dyn Write) -> io::Result<()>;
 
 /// An output format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,14 +23,26 @@ pub enum Format {
     FlameGraph,
     /// See [`Top`].
     Top,
+    /// See [`PerfData`].
+    PerfData,
+    /// See [`JsonLines`].
+    JsonLines,
     /// See [`Stats`].
     Stats,
 }
 
 impl Format {
     /// Every format.
-    pub const ALL: &'static [Self] =
-        &[Self::Capture, Self::Pprof, Self::Folded, Self::FlameGraph, Self::Top, Self::Stats];
+    pub const ALL: &'static [Self] = &[
+        Self::Capture,
+        Self::Pprof,
+        Self::Folded,
+        Self::FlameGraph,
+        Self::Top,
+        Self::PerfData,
+        Self::JsonLines,
+        Self::Stats,
+    ];
 
     /// The endings of its files, without the dot. Each is also a name for it.
     pub fn endings(self) -> &'static [&'static str] {
@@ -37,6 +52,8 @@ impl Format {
             Self::Folded => &["folded"],
             Self::FlameGraph => &["svg"],
             Self::Top => &["txt", "top"],
+            Self::PerfData => &["data", "perf"],
+            Self::JsonLines => &["jsonl"],
             Self::Stats => &["stats.json"],
         }
     }
@@ -60,6 +77,25 @@ impl Format {
         self == Self::Capture
     }
 
+    /// Whether it is text, and so fit for a terminal.
+    pub fn is_text(self) -> bool {
+        !matches!(self, Self::Capture | Self::Pprof | Self::PerfData)
+    }
+
+    /// Whether a file of it holds one view only.
+    pub fn has_one_view(self) -> bool {
+        !matches!(self, Self::Capture | Self::JsonLines | Self::Stats)
+    }
+
+    /// What writes it, if it lists samples one by one.
+    pub(super) fn lister(self) -> Option<Lister> {
+        match self {
+            Self::PerfData => Some(perf_data::write),
+            Self::JsonLines => Some(json_lines::write),
+            _ => None,
+        }
+    }
+
     /// A sink that writes this format to `output`.
     pub fn sink<'a>(self, output: impl Write + Send + 'a, selection: Selection) -> Box<dyn Sink + 'a> {
         match self {
@@ -68,6 +104,8 @@ impl Format {
             Self::Folded => Box::new(Folded::new(output).select(selection)),
             Self::FlameGraph => Box::new(FlameGraph::new(output).select(selection)),
             Self::Top => Box::new(Top::new(output).select(selection)),
+            Self::PerfData => Box::new(PerfData::new(output).select(selection)),
+            Self::JsonLines => Box::new(JsonLines::new(output).select(selection)),
             Self::Stats => Box::new(Stats::new(output)),
         }
     }

@@ -1,11 +1,18 @@
 //! Sources: [`Live`] samples running programs, and [`Replay`] reads recordings.
 
 mod ebpf;
+mod folded;
 mod live;
+mod named;
+mod perf_data;
 mod perf_event;
+mod pprof;
 pub(crate) mod procfs;
 mod reel;
 mod replay;
 
 pub use live::{Backend, Live, LiveError, LiveSource, Target};
 pub use replay::{Replay, ReplayError};
+
+/// About how much of a recording is handed on at a time.
+const BATCH_BYTES: usize = 1 << 20;

@@ -2,12 +2,9 @@
 
 use std::io::BufRead;
 
-use super::ReplayError;
+use super::{BATCH_BYTES, ReplayError};
 use crate::formats::reel::{Decoder, FrameReader, ReelError};
 use crate::pipeline::{BoxError, Event, Flow, Source, Time};
-
-/// About how much is handed on at a time.
-pub(super) const BATCH_BYTES: usize = 1 << 20;
 
 pub(super) struct Reel<R> {
     name: String,

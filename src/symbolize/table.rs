@@ -7,7 +7,8 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::pipeline::{
-    Answer, Catalog, Event, FileOffset, Module, ModuleId, Need, Site, Symbol, Symbolizer, Whereabouts,
+    Answer, Catalog, Event, FileOffset, Module, ModuleId, Need, Segment, Site, Symbol, Symbolizer,
+    Whereabouts,
 };
 
 type Batches = IndexMap<ModuleId, (Arc<Module>, Vec<FileOffset>), FxBuildHasher>;
@@ -17,6 +18,7 @@ type Batches = IndexMap<ModuleId, (Arc<Module>, Vec<FileOffset>), FxBuildHasher>
 pub struct NameTable {
     /// Every site that was requested or answered; without symbols until an answer has some.
     names: FxHashMap<(ModuleId, FileOffset), Vec<Symbol>>,
+    segments: FxHashMap<ModuleId, Vec<Segment>>,
     to_ask: Batches,
     /// Sites whose names may yet come in their recording, and are asked for only at its end.
     put_off: Batches,
@@ -26,6 +28,9 @@ impl Symbolizer for NameTable {
     fn observe(&mut self, event: &Event) {
         match event {
             Event::End(_) => *self = Self::default(),
+            Event::Answer(Answer::Tables(module, Some(tables))) => {
+                self.segments.insert(module.id, tables.segments.clone());
+            }
             Event::Answer(Answer::Names(module, found)) => {
                 for (offset, symbols) in found {
                     let known = self.names.entry((module.id, *offset)).or_default();
@@ -57,7 +62,11 @@ impl Symbolizer for NameTable {
             offsets.retain(|offset| self.names.get(&(id, *offset)).is_none_or(Vec::is_empty));
             if !offsets.is_empty() {
                 offsets.sort_unstable();
-                return Some(Need::Names(module, offsets));
+                return Some(Need::Names(
+                    module,
+                    offsets,
+                    self.segments.get(&id).cloned().unwrap_or_default(),
+                ));
             }
         }
     }

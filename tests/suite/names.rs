@@ -17,7 +17,11 @@ fn agrees_with_llvm(scratch: &Scratch, program: &str, oracle_program: &str, step
     let distances: Vec<_> = (0..size).step_by(step).collect();
 
     let module = Module::new(scratch.path(program).to_str().unwrap(), &[], Whereabouts::AtPath);
-    let need = Need::Names(module, distances.iter().map(|distance| FileOffset(start + distance)).collect());
+    let need = Need::Names(
+        module,
+        distances.iter().map(|distance| FileOffset(start + distance)).collect(),
+        Vec::new(),
+    );
     let mut warnings = Vec::new();
     let Answer::Names(_, found) = LocalResolver::default().resolve(&need, &mut warnings) else { panic!() };
     assert_eq!(warnings, [""; 0]);

@@ -20,6 +20,7 @@ Examples:
   stackreel record -- g++ -O2 -c big.cc          Profile a command and its children
   stackreel record --pid 4242 -o cpu.svg         Ten seconds of a running process
   stackreel replay run.reel -o run.folded        Any output from a capture, without root
+  stackreel replay perf.data -o cpu.svg          Open a recording of perf's
 
 Exit status: 0; 1 for a failure; 2 for a wrong call; else that of a launched command.";
 
@@ -68,13 +69,37 @@ pub struct Record {
 
 #[derive(Args)]
 pub struct Replay {
-    /// A .reel capture; - is standard input
+    /// A .reel capture, a perf.data file or folder, pprof or folded stacks; - is standard input
     #[arg(required = true, value_name = "FILE")]
     pub files: Vec<PathBuf>,
+    #[command(flatten, next_help_heading = "Filters")]
+    pub filters: Filters,
     #[command(flatten)]
     pub processing: Processing,
     #[command(flatten, next_help_heading = "Output")]
     pub outputs: Outputs,
+}
+
+#[derive(Args)]
+pub struct Filters {
+    /// Keep only these processes
+    #[arg(short, long, value_delimiter = ',')]
+    pub pid: Vec<u32>,
+    /// Keep only the threads of this name; repeats
+    #[arg(long, visible_alias = "comm", value_name = "NAME")]
+    pub thread: Vec<String>,
+    /// Keep only the samples from this long after a recording's start, such as 1.5s
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    pub from: Option<Duration>,
+    /// Keep only the samples before this long after a recording's start
+    #[arg(long, visible_alias = "to", value_name = "TIME", value_parser = values::duration)]
+    pub until: Option<Duration>,
+    /// Keep only the stacks with a frame that matches; repeats
+    #[arg(long, value_name = "REGEX")]
+    pub focus: Vec<String>,
+    /// Drop the stacks with a frame that matches; repeats
+    #[arg(long, value_name = "REGEX")]
+    pub ignore: Vec<String>,
 }
 
 #[derive(Args)]
@@ -136,11 +161,14 @@ pub enum SourceName {
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Stacks and labels")]
+#[command(next_help_heading = "Stacks, names and labels")]
 pub struct Processing {
     /// How to walk stacks [default: auto, or as a capture was made]
     #[arg(long, value_enum, value_name = "METHOD")]
     pub unwind: Option<UnwindName>,
+    /// Look here and below for binaries and debug files, by build id; repeats
+    #[arg(long, value_name = "DIR")]
+    pub symbol_path: Vec<PathBuf>,
     /// Add a comment to the profile; repeats
     #[arg(long, value_name = "KEY=VALUE", value_parser = values::pair)]
     pub tag: Vec<(String, String)>,
@@ -162,10 +190,10 @@ pub enum UnwindName {
 #[derive(Args)]
 pub struct Outputs {
     /// Write here; repeats. The ending picks the format: .reel (a capture), .pb.gz or .pprof,
-    /// .folded, .svg, .txt. {view} makes a file for each view, and - is standard output
+    /// .folded, .svg, .txt, .data (perf.data), .jsonl. {view} makes a file for each view, and - is standard output
     #[arg(short, long, value_name = "PATH")]
     pub output: Vec<PathBuf>,
-    /// The format for -o -, or for a path with no known ending: reel, pprof, folded, svg or txt
+    /// The format for -o -, or for a path with no known ending: one of those endings
     #[arg(long, value_name = "NAME", value_parser = values::format)]
     pub format: Option<Format>,
     /// The view for formats that hold one [default: the first]
@@ -177,6 +205,9 @@ pub struct Outputs {
     /// Write time on the CPU here as pprof, whatever the ending
     #[arg(long, value_name = "PATH")]
     pub profile_output: Option<PathBuf>,
+    /// Write time on the CPU here as perf.data, whatever the ending
+    #[arg(long, value_name = "PATH")]
+    pub perf_data_output: Option<PathBuf>,
     /// Write the counts of samples, lost samples and cut stacks here, as JSON
     #[arg(long, value_name = "PATH")]
     pub stats_json: Option<PathBuf>,

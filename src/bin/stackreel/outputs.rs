@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use stackreel::pipeline::{Selection, Sink, View};
+use stackreel::pipeline::{Selection, Sink};
 use stackreel::sinks::{FileSink, Format};
 
 use crate::args::{self, WrongCall};
@@ -27,7 +27,7 @@ impl args::Outputs {
 
     /// Whether a profile is to go anywhere in particular.
     pub fn names_any(&self) -> bool {
-        !self.output.is_empty() || self.profile_output.is_some()
+        !self.output.is_empty() || self.profile_output.is_some() || self.perf_data_output.is_some()
     }
 
     /// The outputs that were named, or else `defaults`.
@@ -42,16 +42,16 @@ impl args::Outputs {
             };
             chosen.push((path.clone(), format));
         }
-        chosen.extend(self.stats_json.clone().map(|path| (path, Format::Stats)));
-        let mut outputs: Vec<_> = chosen
+        let flags = [
+            (&self.profile_output, Format::Pprof),
+            (&self.perf_data_output, Format::PerfData),
+            (&self.stats_json, Format::Stats),
+        ];
+        chosen.extend(flags.into_iter().filter_map(|(path, format)| Some((path.clone()?, format))));
+        let outputs: Vec<_> = chosen
             .into_iter()
             .map(|(path, format)| Output { path, format, selection: self.selection() })
             .collect();
-        outputs.extend(self.profile_output.clone().map(|path| Output {
-            path,
-            format: Format::Pprof,
-            selection: Selection::of_view(View::ON_CPU),
-        }));
         for (index, output) in outputs.iter().enumerate() {
             if outputs[..index].iter().any(|earlier| is_same(&earlier.path, &output.path)) {
                 bail!(WrongCall(format!("two outputs would go to {}", output.path.display())));
@@ -74,7 +74,7 @@ impl Output {
 
     pub fn open(&self) -> Result<Box<dyn Sink>> {
         if self.is_standard_output() {
-            if matches!(self.format, Format::Capture | Format::Pprof) && io::stdout().is_terminal() {
+            if !self.format.is_text() && io::stdout().is_terminal() {
                 bail!(WrongCall("that format is binary; send standard output to a file or a pipe".into()));
             }
             return Ok(self.format.sink(StandardOutput, self.selection.clone()));

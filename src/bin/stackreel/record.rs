@@ -22,8 +22,9 @@ const DOING: &str = "recording (Ctrl-C to finish)";
 pub fn record(args: Record) -> Result<ExitCode> {
     check_selection(&args.outputs)?;
     let file_limit = child::raise_file_limit();
-    let prepare =
-        |subject: &str| Run::prepare(args.outputs.plan(default_outputs(subject))?, args.outputs.selection());
+    let prepare = |subject: &str| {
+        Run::prepare(args.outputs.plan(default_outputs(subject))?, args.outputs.selection(), &args.processing)
+    };
 
     let Some(program) = args.target.command.first() else {
         // Mistakes in the outputs are found before the target is touched.

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
+use stackreel::pipeline::Filter;
 use stackreel::sinks::Format;
 use stackreel::sources::Replay;
 
@@ -24,7 +25,16 @@ pub fn replay(args: args::Replay) -> Result<ExitCode> {
     if let Some(path) = args.files.iter().find(|path| is_output(path)) {
         bail!(WrongCall(format!("{} is both read and written; choose another output", path.display())));
     }
-    let run = Run::prepare(outputs, args.outputs.selection())?;
+    let looks_at_frames = !args.filters.focus.is_empty() || !args.filters.ignore.is_empty();
+    if looks_at_frames && outputs.iter().any(|output| output.format == Format::Capture) {
+        bail!(WrongCall(
+            "a capture is written before frames have names, so --focus and --ignore cannot apply to it"
+                .into()
+        ));
+    }
+    let filter = filter(&args.filters)?;
+    let mut run = Run::prepare(outputs, args.outputs.selection(), &args.processing)?;
+    run.filter = filter;
 
     let source = args.files.iter().try_fold(Replay::new(), |source, path| match is_standard(path) {
         true => source.reader("standard input", std::io::stdin()),
@@ -34,4 +44,27 @@ pub fn replay(args: args::Replay) -> Result<ExitCode> {
     // Other signals keep their meaning: the profile of half a file is no result.
     let outcome = run.run(source, &args.processing, "reading", None)?;
     Ok(if outcome.succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn filter(
+    args::Filters { pid, thread, from, until, focus, ignore }: &args::Filters,
+) -> Result<Option<Filter>, WrongCall> {
+    if until.is_some_and(|until| until <= from.unwrap_or_default()) {
+        return Err(WrongCall("--until must be later than --from".into()));
+    }
+    let mut filter = pid.iter().copied().fold(Filter::new().from(from.unwrap_or_default()), Filter::pid);
+    filter = thread.iter().map(String::as_str).fold(filter, Filter::thread);
+    filter = until.iter().copied().fold(filter, Filter::until);
+    for (flag, patterns, add) in
+        [("--focus", focus, Filter::focus as fn(_, _) -> _), ("--ignore", ignore, Filter::ignore)]
+    {
+        filter = patterns
+            .iter()
+            .map(String::as_str)
+            .try_fold(filter, add)
+            .map_err(|it| WrongCall(format!("{flag}: {it}")))?;
+    }
+    let is_empty =
+        pid.is_empty() && from.or(*until).is_none() && [thread, focus, ignore].iter().all(|it| it.is_empty());
+    Ok(Some(filter).filter(|_| !is_empty))
 }

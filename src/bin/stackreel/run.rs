@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
-use stackreel::pipeline::{Selection, Sink, Source, UnwindMethod};
+use anyhow::{Context, Result, bail};
+use stackreel::pipeline::{Filter, Selection, Sink, Source, UnwindMethod};
 use stackreel::sinks::{FileSink, Format};
-use stackreel::{Builder, Handle, Profiler};
+use stackreel::{Builder, Handle, LocalResolver, Profiler};
 
 use crate::args::{Processing, UnwindName};
 use crate::outputs::Output;
@@ -21,6 +21,8 @@ pub struct Run {
     outputs: Vec<Output>,
     sinks: Vec<Box<dyn Sink>>,
     selection: Selection,
+    resolver: LocalResolver,
+    pub filter: Option<Filter>,
 }
 
 /// How a run ended. Its errors have been shown.
@@ -30,8 +32,14 @@ pub struct Outcome {
 }
 
 impl Run {
-    pub fn prepare(outputs: Vec<Output>, selection: Selection) -> Result<Self> {
-        Ok(Self { sinks: outputs.iter().map(Output::open).collect::<Result<_>>()?, outputs, selection })
+    pub fn prepare(outputs: Vec<Output>, selection: Selection, processing: &Processing) -> Result<Self> {
+        for folder in &processing.symbol_path {
+            std::fs::read_dir(folder)
+                .with_context(|| format!("cannot read the symbol path {}", folder.display()))?;
+        }
+        let sinks = outputs.iter().map(Output::open).collect::<Result<_>>()?;
+        let resolver = LocalResolver::with_symbol_paths(&processing.symbol_path);
+        Ok(Self { outputs, sinks, selection, resolver, filter: None })
     }
 
     /// With `signals`, one of them ends the run early with complete outputs.
@@ -42,7 +50,9 @@ impl Run {
         doing: &str,
         signals: Option<&mut Signals>,
     ) -> Result<Outcome> {
-        let builder = self.sinks.into_iter().fold(Profiler::builder(source), Builder::sink);
+        let builder =
+            Profiler::builder(source).resolver(self.resolver).filter(self.filter.clone().unwrap_or_default());
+        let builder = self.sinks.into_iter().fold(builder, Builder::sink);
         let profiler = configure(builder, processing).sink(terminal::Warnings::default()).start()?;
         let stopped_by = watch(profiler.handle(), self.outputs.len(), doing, signals);
         terminal::clear_progress();
@@ -56,13 +66,22 @@ impl Run {
             Err(error) => (*error.profile, error.causes, error.completed_sinks),
         };
         if !completed.is_empty() {
+            if self.filter.is_some() && profile.tables().iter().all(|table| table.rows.is_empty()) {
+                terminal::note("warning: the filters left no samples");
+            }
+            let has_one_view = |it: &Output| {
+                it.format.has_one_view() && FileSink::paths(&it.path, it.format, &profile).len() == 1
+            };
+            if self.selection.view.is_none() && self.outputs.iter().any(has_one_view) {
+                terminal::other_views(&profile);
+            }
             if !self.outputs.iter().any(|it| it.is_standard_output() && it.format == Format::Top) {
                 terminal::top_functions(&profile, self.selection);
             }
             let files = completed.iter().filter_map(|place| self.outputs.get(*place));
             let files = files
                 .filter(|it| !it.is_standard_output())
-                .flat_map(|it| FileSink::paths(&it.path, &profile));
+                .flat_map(|it| FileSink::paths(&it.path, it.format, &profile));
             terminal::closing_line(
                 &profile,
                 &files.map(|path| path.display().to_string()).collect::<Vec<_>>(),

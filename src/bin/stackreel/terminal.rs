@@ -12,6 +12,7 @@ use stackreel::pipeline::{Event, Selection, Sink};
 use stackreel::sinks::{Top, printable};
 use stackreel::{Profile, Progress};
 
+const MAX_MISSING_FILES: usize = 5;
 const SUMMARY_ROWS: usize = 10;
 const SUMMARY_NAME_WIDTH: usize = 100;
 
@@ -58,7 +59,17 @@ impl Sink for Warnings {
         if let Event::Warning(text) = event
             && self.0.insert(text.clone())
         {
-            note(format_args!("warning: {text}"));
+            // Another machine's recording can lack hundreds of files.
+            let is_of_file = |text: &str| text.starts_with("cannot read ");
+            match self.0.iter().filter(|it| is_of_file(it)).take(MAX_MISSING_FILES + 2).count() {
+                count if !is_of_file(text) || count <= MAX_MISSING_FILES => {
+                    note(format_args!("warning: {text}"))
+                }
+                count if count == MAX_MISSING_FILES + 1 => {
+                    note("warning: more files cannot be read; --stats-json lists all")
+                }
+                _ => {}
+            }
         }
         Ok(())
     }
@@ -68,6 +79,15 @@ pub fn top_functions(profile: &Profile, selection: Selection) {
     let mut top = Top::new(io::stderr()).select(selection).rows(SUMMARY_ROWS).name_width(SUMMARY_NAME_WIDTH);
     if top.profile(profile).is_err() {
         say(profile.quality());
+    }
+}
+
+/// Says what an output that has room for one view leaves out.
+pub fn other_views(profile: &Profile) {
+    let others = profile.tables().iter().skip(1).filter(|table| !table.rows.is_empty());
+    let others = others.map(|table| table.view.name.as_str()).collect::<Vec<_>>().join(", ");
+    if !others.is_empty() {
+        say(format_args!("this is the first view; --view or {{view}} in a path gives the others: {others}"));
     }
 }
 

@@ -31,6 +31,11 @@ impl<'a> Fields<'a> {
         Some(Self { rest: self.bytes(count.checked_mul(8)?)?, ..*self })
     }
 
+    /// A count, and then so many words.
+    pub(crate) fn counted_words(&mut self) -> Option<Self> {
+        self.u64().and_then(|count| self.words(count))
+    }
+
     /// All that is left, as 64-bit words.
     pub(crate) fn iter(mut self) -> impl Iterator<Item = u64> {
         std::iter::from_fn(move || self.u64())

@@ -21,6 +21,31 @@ impl Layout {
     pub(crate) fn has(&self, field: sys::perf_event_sample_format) -> bool {
         self.sample_type & u64::from(field) != 0
     }
+
+    /// How many of these fields it has.
+    pub(super) fn count(&self, fields: sys::perf_event_sample_format) -> u64 {
+        (self.sample_type & u64::from(fields)).count_ones().into()
+    }
+
+    pub(crate) fn has_branch(&self, flag: sys::perf_branch_sample_type) -> bool {
+        self.has(sys::PERF_SAMPLE_BRANCH_STACK) && self.branch_sample_type & u64::from(flag) != 0
+    }
+
+    /// The id of a record's event. A sample has it near its start, and other records near their end.
+    pub(super) fn id_in(&self, is_sample: bool, mut fields: Fields<'_>) -> Option<u64> {
+        let distance = match (self.has(sys::PERF_SAMPLE_IDENTIFIER), self.has(sys::PERF_SAMPLE_ID)) {
+            (true, _) => 0,
+            (_, false) => return None,
+            _ if is_sample => self.count(
+                sys::PERF_SAMPLE_IP | sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME | sys::PERF_SAMPLE_ADDR,
+            ),
+            _ => self.count(sys::PERF_SAMPLE_STREAM_ID | sys::PERF_SAMPLE_CPU),
+        };
+        let from_end =
+            (fields.rest.len() as u64).checked_sub(8 * distance + 8).filter(|_| self.sample_id_all);
+        fields.bytes(if is_sample { 8 * distance } else { from_end? })?;
+        fields.u64()
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +62,15 @@ impl Header {
     pub(crate) fn parse(bytes: &[u8], big_endian: bool) -> Option<Self> {
         let mut fields = Fields { rest: bytes, big_endian };
         Some(Self { kind: fields.u32()?, misc: fields.u16()?, size: fields.u16()?.into() })
+    }
+
+    /// Where the CPU was: in the kernel, in user space and so on.
+    pub(crate) fn mode(&self) -> u32 {
+        u32::from(self.misc) & sys::PERF_RECORD_MISC_CPUMODE_MASK
+    }
+
+    pub(crate) fn is_of_guest(&self) -> bool {
+        matches!(self.mode(), sys::PERF_RECORD_MISC_GUEST_KERNEL | sys::PERF_RECORD_MISC_GUEST_USER)
     }
 
     fn has(&self, flag: u32) -> bool {
@@ -86,6 +120,13 @@ pub(crate) enum Body<'a> {
     Exited(Task),
     /// So many records did not fit into the ring.
     Lost(u64),
+    /// So many samples were dropped.
+    LostSamples(u64),
+    /// The user's part of the call chains of earlier samples.
+    Deferred {
+        cookie: u64,
+        chain: Fields<'a>,
+    },
     /// The kernel paused the event, since it fired more often than is allowed.
     Throttled,
     Other,
@@ -124,6 +165,11 @@ impl<'a> Record<'a> {
                 }
             }
             sys::PERF_RECORD_LOST => Body::Lost(fields.iter().nth(1)?),
+            // With this flag, perf counts what its user's filter left out.
+            sys::PERF_RECORD_LOST_SAMPLES if !header.has(1 << 15) => Body::LostSamples(fields.u64()?),
+            sys::PERF_RECORD_CALLCHAIN_DEFERRED => {
+                Body::Deferred { cookie: fields.u64()?, chain: fields.counted_words()? }
+            }
             sys::PERF_RECORD_THROTTLE => Body::Throttled,
             _ => Body::Other,
         };
@@ -143,8 +189,7 @@ fn trailing_time(fields: &mut Fields<'_>, layout: &Layout) -> Option<Option<u64>
         | sys::PERF_SAMPLE_STREAM_ID
         | sys::PERF_SAMPLE_CPU
         | sys::PERF_SAMPLE_IDENTIFIER;
-    let start =
-        fields.rest.len().checked_sub(8 * (layout.sample_type & u64::from(FIELDS)).count_ones() as usize)?;
+    let start = fields.rest.len().checked_sub(8 * layout.count(FIELDS) as usize)?;
     let mut trailer = Fields { rest: fields.rest.split_off(start..)?, ..*fields };
     trailer.optional(layout.has(sys::PERF_SAMPLE_TID))?;
     trailer.optional(layout.has(sys::PERF_SAMPLE_TIME))

@@ -21,7 +21,28 @@ fn dwarf_number(number: u32) -> Option<u16> {
     }
 }
 
+impl Layout {
+    /// A file that was cut, or an old pipe, names no architecture, but perf asks each for other registers.
+    pub(crate) fn is_x86_64(&self, arch: Option<&str>) -> bool {
+        arch.map_or(self.user_registers & !0xe00 == X86_64_REGISTERS, |arch| arch == "x86_64")
+    }
+}
+
 impl Sample<'_> {
+    /// Where the thread was in user space, on the architecture that `uname -m` calls `arch`.
+    pub(crate) fn user_pc(&self, layout: &Layout, arch: Option<&str>) -> Option<RuntimeAddress> {
+        let number = match arch.unwrap_or_default() {
+            _ if layout.is_x86_64(arch) => IP,
+            "i386" | "i486" | "i586" | "i686" => IP,
+            "aarch64" | "arm64" | "ppc" | "ppc64" | "ppc64le" => 32,
+            "s390x" => 33,
+            "riscv64" | "loongarch64" => 0,
+            arm if arm.starts_with("arm") => 15,
+            _ => return None,
+        };
+        self.register(layout, number).filter(|pc| *pc != 0).map(RuntimeAddress)
+    }
+
     fn numbered_registers(&self, layout: &Layout) -> impl Iterator<Item = (u32, u64)> {
         let mask = layout.user_registers;
         (0..64).filter(move |bit| mask >> bit & 1 == 1).zip(self.registers.iter())

@@ -178,6 +178,7 @@ impl Recording {
             None => Stack::Absent,
             Some(wire::Stack::Raw(delta)) => Stack::Raw(Box::new(self.snapshot(delta)?)),
             Some(wire::Stack::Chain(it)) => Stack::Chain(frames(it.numbers)?.map(RuntimeAddress).collect()),
+            Some(wire::Stack::Calls(it)) => Stack::Calls(frames(it.numbers)?.map(RuntimeAddress).collect()),
             Some(wire::Stack::Named(it)) => Stack::Named(
                 frames(it.numbers)?
                     .map(|number| numbered(&self.locations, number))

@@ -11,8 +11,8 @@ use super::wire::{self, Kind};
 use super::{CHUNK_BYTES, FrameWriter, MAX_BLOB_BYTES, MAX_SLOT_BYTES, MAX_SLOTS, delta};
 use crate::pipeline::{
     Accumulation, Answer, Change, Event, FrameKind, LabelValue, Labels, Location, MAX_DEPTH, MAX_STACK_BYTES,
-    Module, ModuleId, RawSample, Run, Section, Snapshot, Stack, Symbol, Task, TaskEvent, Time, UnwindMethod,
-    UnwindTables, ValueType, View,
+    Module, ModuleId, RawSample, Run, RuntimeAddress, Section, Snapshot, Stack, Symbol, Task, TaskEvent,
+    Time, UnwindMethod, UnwindTables, ValueType, View,
 };
 
 /// Keeps a record of names well within the limit.
@@ -199,13 +199,12 @@ impl<W: Write> Encoder<W> {
     fn sample(&mut self, sample: &RawSample) -> io::Result<wire::Sample> {
         // One frame more than the pipeline keeps, so that the stack is marked again in a replay.
         const KEPT: usize = MAX_DEPTH + 1;
+        let kept = |addresses: &[RuntimeAddress]| addresses.iter().take(KEPT).map(|it| it.0).collect();
         let stack = match &sample.stack {
             Stack::Absent => None,
             Stack::Raw(snapshot) => Some(wire::Stack::Raw(self.snapshot(sample.task, snapshot)?)),
-            Stack::Chain(addresses) => {
-                let numbers = addresses.iter().take(KEPT).map(|address| address.0).collect();
-                Some(wire::Stack::Chain(wire::Numbers { numbers }))
-            }
+            Stack::Chain(addresses) => Some(wire::Stack::Chain(wire::Numbers { numbers: kept(addresses) })),
+            Stack::Calls(addresses) => Some(wire::Stack::Calls(wire::Numbers { numbers: kept(addresses) })),
             Stack::Named(locations) => {
                 let numbers = locations.iter().take(KEPT).map(|location| self.location(location));
                 Some(wire::Stack::Named(wire::Numbers { numbers: numbers.collect::<io::Result<_>>()? }))
@@ -219,7 +218,7 @@ impl<W: Write> Encoder<W> {
             count: sample.count,
             values: sample.values.to_vec(),
             labels: labels(&sample.labels),
-            kernel: sample.kernel.iter().take(KEPT).map(|address| address.0).collect(),
+            kernel: kept(&sample.kernel),
             stack,
         })
     }

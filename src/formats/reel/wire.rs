@@ -176,7 +176,7 @@ pub(super) struct Sample {
     pub labels: Vec<Label>,
     #[prost(fixed64, repeated, tag = "8")]
     pub kernel: Vec<u64>,
-    #[prost(oneof = "Stack", tags = "9, 10, 11")]
+    #[prost(oneof = "Stack", tags = "9, 10, 11, 12")]
     pub stack: Option<Stack>,
 }
 
@@ -188,6 +188,8 @@ pub(super) enum Stack {
     Chain(Numbers),
     #[prost(message, tag = "11")]
     Named(Numbers),
+    #[prost(message, tag = "12")]
+    Calls(Numbers),
 }
 
 #[derive(Clone, PartialEq, Message)]

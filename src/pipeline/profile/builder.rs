@@ -10,7 +10,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::{About, Extent, Origin, Profile, Row, Table};
 use crate::pipeline::{Binary, Location, Run, StackId, StackTree, Values, View};
 
-/// Two views of one name measure different things.
+/// Two recordings measure different things.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("cannot merge {first} with {second}: their units differ")]
 #[non_exhaustive]
@@ -61,23 +61,45 @@ impl ProfileBuilder {
         });
     }
 
-    pub(in crate::pipeline) fn add_view(&mut self, view: &View) -> Result<(), MergeError> {
-        match self.sheets.iter_mut().find(|sheet| sheet.view.name == view.name) {
-            None => self.sheets.push(Sheet { view: view.clone(), lost: 0, rows: FxHashMap::default() }),
-            Some(Sheet { view: first, .. }) if first.values == view.values => {
-                first.period = first.period.max(view.period);
-                first.counted &= view.counted;
-            }
-            Some(sheet) => return Err(MergeError { first: sheet.view.units(), second: view.units() }),
-        }
-        Ok(())
+    /// The number of views so far.
+    pub(in crate::pipeline) fn views(&self) -> usize {
+        self.sheets.len()
     }
 
-    /// Counts lost samples of an added view, and returns the number that its rows go by.
-    pub(in crate::pipeline) fn add_lost(&mut self, view: &str, lost: u64) -> Option<usize> {
-        let table = self.sheets.iter().position(|sheet| sheet.view.name == view)?;
+    /// Returns the number that the view's rows go by. It joins the view of its name, or else one of
+    /// the `earlier` views, those of other recordings, that has its values: `cpu-clock` is `on-cpu`.
+    pub(in crate::pipeline) fn add_view(&mut self, view: &View, earlier: usize) -> Result<usize, MergeError> {
+        let by_name = self.sheets.iter().position(|sheet| sheet.view.name == view.name);
+        let by_values = || self.sheets[..earlier].iter().position(|sheet| sheet.view.values == view.values);
+        let Some(table) = by_name.or_else(by_values) else {
+            self.sheets.push(Sheet { view: view.clone(), lost: 0, rows: FxHashMap::default() });
+            return Ok(self.sheets.len() - 1);
+        };
+        let first = &mut self.sheets[table].view;
+        if first.values != view.values {
+            return Err(MergeError { first: first.units(), second: view.units() });
+        }
+        (first.period, first.counted) = (first.period.max(view.period), first.counted && view.counted);
+        Ok(table)
+    }
+
+    /// Fails if a recording, whose views got `tables`, has nothing in common with the `earlier` views.
+    pub(in crate::pipeline) fn check_overlap(
+        &self,
+        tables: &[usize],
+        earlier: usize,
+    ) -> Result<(), MergeError> {
+        match tables.iter().min() {
+            Some(&table) if earlier > 0 && table >= earlier => Err(MergeError {
+                first: self.sheets[0].view.units(),
+                second: self.sheets[table].view.units(),
+            }),
+            _ => Ok(()),
+        }
+    }
+
+    pub(in crate::pipeline) fn add_lost(&mut self, table: usize, lost: u64) {
         self.sheets[table].lost = self.sheets[table].lost.saturating_add(lost);
-        Some(table)
     }
 
     pub(in crate::pipeline) fn add_binary(
@@ -125,9 +147,12 @@ impl ProfileBuilder {
         let locations: Vec<_> = profile.locations.iter().map(|it| self.add_location(it.clone())).collect();
         let stacks = (profile.stacks)
             .derive(StackId::EMPTY, |caller, index| self.add_stack(*caller, locations[index as usize]));
-        for table in &profile.tables {
-            self.add_view(&table.view)?;
-            let Some(number) = self.add_lost(&table.view.name, table.lost) else { continue };
+        let earlier = self.views();
+        let numbers = profile.tables.iter().map(|table| self.add_view(&table.view, earlier));
+        let numbers = numbers.collect::<Result<Vec<_>, _>>()?;
+        self.check_overlap(&numbers, earlier)?;
+        for (table, number) in profile.tables.iter().zip(numbers) {
+            self.add_lost(number, table.lost);
             for row in &table.rows {
                 let origin = self.add_origin((*row.origin).clone());
                 self.add_row(number, origin, stacks[row.stack.index()], row.count, &row.values);
@@ -185,7 +210,7 @@ impl ProfileBuilder {
         for binary in locations.iter().filter_map(|location| location.binary.as_ref()) {
             binaries.entry(binary.clone()).or_insert_with(|| self.binaries.get(binary).copied().flatten());
         }
-        Profile { about: self.about, tables: tables.collect(), binaries, locations, stacks }
+        Profile { about: self.about, tables: tables.collect(), binaries, locations, stacks, verdicts: None }
     }
 }
 

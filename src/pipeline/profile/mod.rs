@@ -14,7 +14,8 @@ pub use quality::Quality;
 pub(crate) use selection::Column;
 pub use selection::{SelectError, Selection};
 
-use super::{Binary, Labels, Location, Mapping, StackId, StackTree, Task, Values, View};
+use super::filter::Verdict;
+use super::{Binary, Filter, Labels, Location, Mapping, StackId, StackTree, Task, Values, View};
 
 /// The thread that a row's samples were taken of.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -118,6 +119,8 @@ pub struct Profile {
     binaries: BTreeMap<Arc<Binary>, Option<Extent>>,
     locations: Vec<Location>,
     stacks: StackTree<u32>,
+    /// If a filter looked at frames: what it made of a stack with none, and of each location.
+    verdicts: Option<(Verdict, Vec<Verdict>)>,
 }
 
 impl Profile {
@@ -177,7 +180,27 @@ impl Profile {
         Duration::from_nanos(self.about.nanoseconds)
     }
 
-    /// The sum of this profile and `other`, view by view.
+    /// Drops the rows whose stacks `filter` does not keep.
+    pub(super) fn sift(&mut self, filter: &Filter) {
+        if filter.looks_at_frames() {
+            let verdicts: Vec<_> = self.locations.iter().map(|location| filter.judge(location)).collect();
+            let of_stack =
+                self.stacks.derive(filter.judge_nothing(), |caller, it| verdicts[it as usize].max(*caller));
+            self.verdicts = Some((filter.judge_nothing(), verdicts));
+            for table in &mut self.tables {
+                table.rows.retain(|row| of_stack[row.stack.index()] == Verdict::Kept);
+            }
+        }
+    }
+
+    /// Whether the filter, if there was one, keeps a stack of these [`Self::locations`].
+    pub(crate) fn keeps(&self, locations: impl Iterator<Item = usize>) -> bool {
+        self.verdicts
+            .as_ref()
+            .is_none_or(|(empty, of)| locations.map(|it| of[it]).fold(*empty, Ord::max) == Verdict::Kept)
+    }
+
+    /// The sum of this profile and `other`, view by view. They must have a view in common.
     pub fn merge(&self, other: &Self) -> Result<Self, MergeError> {
         let mut sum = ProfileBuilder::default();
         sum.add_profile(self)?;

@@ -11,6 +11,8 @@ use crate::pipeline::FrameKind;
 pub struct Quality {
     /// Samples in the profile.
     pub samples: u64,
+    /// Whether the input had no counts, so that `samples` are its entries.
+    pub uncounted: bool,
     /// Samples that were lost before they reached it.
     pub lost: u64,
     /// Samples whose stack does not reach its root.
@@ -45,8 +47,9 @@ fn share(part: u64, whole: u64) -> Option<f64> {
 /// One line, such as `812 samples, 0 lost, 1 truncated; 99.8% of stacks whole, 97.0% of frames named`.
 impl fmt::Display for Quality {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let noun = if self.uncounted { "stack" } else { "sample" };
         let plural = if self.samples == 1 { "" } else { "s" };
-        write!(f, "{} sample{plural}, {} lost, {} truncated", self.samples, self.lost, self.truncated)?;
+        write!(f, "{} {noun}{plural}, {} lost, {} truncated", self.samples, self.lost, self.truncated)?;
         if self.without_stack > 0 {
             write!(f, ", {} with no stack", self.without_stack)?;
         }
@@ -87,6 +90,7 @@ impl Profile {
         });
         let mut quality = Quality::default();
         for table in tables {
+            quality.uncounted |= !table.view.counted;
             quality.lost = quality.lost.saturating_add(table.lost);
             for row in &table.rows {
                 let stack = facts[row.stack.index()];

@@ -14,9 +14,8 @@ use rustix::process::Resource;
 
 use crate::formats::elf::Elf;
 use crate::formats::perf::MappedFile;
-use crate::host::{FileIdentity, HeldFile};
-use crate::pipeline::{Contents, FileOffset, Mapping, Module, Task, Whereabouts};
-use crate::sources::procfs;
+use crate::host::{FileIdentity, HeldFile, VDSO, own_vdso};
+use crate::pipeline::{FileOffset, Mapping, Module, Task, Whereabouts};
 
 /// The most files that are kept open. Those mapped longest ago are found by path again if needed.
 const MAX_OPEN_FILES: u64 = 8192;
@@ -39,7 +38,7 @@ impl Modules {
             NonZeroUsize::new((limit / 2).min(MAX_OPEN_FILES) as usize).unwrap_or(NonZeroUsize::MIN);
         Self {
             anonymous: Module::new(Module::ANONYMOUS, &[], Whereabouts::Unavailable),
-            vdso: own_vdso(),
+            vdso: vdso(),
             unavailable: FxHashMap::default(),
             known: FxHashMap::default(),
             open: LruCache::sparse(capacity),
@@ -51,7 +50,7 @@ impl Modules {
         let module = match &self.vdso {
             _ if file.is_anonymous() => self.anonymous.clone(),
             // A 32-bit process has another vdso, and no addresses this high.
-            Some(vdso) if file.path == b"[vdso]" && file.start.0 > u32::MAX.into() => vdso.clone(),
+            Some(vdso) if file.path == VDSO.as_bytes() && file.start.0 > u32::MAX.into() => vdso.clone(),
             _ => self.find(task, file, when).unwrap_or_else(|| {
                 let entry = self.unavailable.entry((file.plain_path().to_vec(), file.inode));
                 let path = String::from_utf8_lossy(file.plain_path());
@@ -126,13 +125,7 @@ impl Modules {
     }
 }
 
-/// The kernel gives all 64-bit processes the same vdso, so this one's serves for any target.
-fn own_vdso() -> Option<Arc<Module>> {
-    let own = procfs::mappings(Task::leader(std::process::id())).ok()?;
-    let vdso = own.iter().find(|file| file.path == b"[vdso]")?;
-    // SAFETY: the vdso is readable and constant for the life of the process.
-    let bytes = unsafe { std::slice::from_raw_parts(vdso.start.0 as *const u8, vdso.length as usize) };
-    let contents: Arc<dyn Contents> = Arc::new(bytes.to_vec());
-    let build_id = Elf::parse(contents.clone()).ok()?.build_id;
-    Some(Module::new("[vdso]", &build_id, Whereabouts::Held(contents)))
+fn vdso() -> Option<Arc<Module>> {
+    let contents = own_vdso()?;
+    Some(Module::new(VDSO, &Elf::parse(contents.clone()).ok()?.build_id, Whereabouts::Held(contents)))
 }

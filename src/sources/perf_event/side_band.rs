@@ -57,7 +57,7 @@ impl SideBand {
                 Body::Exited(task) => Report::Exited(task),
                 Body::Lost(_) => Report::Gap,
                 Body::Throttled => Report::Throttled,
-                Body::Sample(_) | Body::Other => return,
+                _ => return,
             };
             reports.push((Time(record.time.unwrap_or_default()), report));
         });

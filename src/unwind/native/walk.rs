@@ -163,6 +163,22 @@ impl<'a> Walk<'a> {
         self.along(frames.map(|registers| registers.pc()))
     }
 
+    /// Takes a list of calls as it is. It is whole if its last is a root.
+    pub(super) fn calls(&mut self, calls: &[RuntimeAddress]) -> Result<Unwound, Need> {
+        let mut unwound = Unwound::Truncated;
+        for (depth, &pc) in calls.iter().take(MAX_DEPTH).enumerate() {
+            unwound = match self.enter(pc, depth == 0)? {
+                Some(Plan::Root | Plan::FiberRoot) => Unwound::Whole,
+                Some(_) => Unwound::Truncated,
+                None => {
+                    self.frames.extend((depth > 0 && pc.0 != 0).then(|| Frame::new(pc, Site::Unknown)));
+                    Unwound::Truncated
+                }
+            };
+        }
+        Ok(unwound)
+    }
+
     /// Takes a chain of frame pointers as it is. It skips the caller of every function that keeps
     /// no frame pointer, so it is whole only if the tables show none of those on the way.
     pub(super) fn along(&mut self, chain: impl Iterator<Item = RuntimeAddress>) -> Result<Unwound, Need> {

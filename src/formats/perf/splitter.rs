@@ -1,0 +1,156 @@
+//! Splits perf.data's records out of bytes that come in any pieces, and unpacks compressed ones.
+
+use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
+
+use super::{Damage, Fields, Header, file};
+
+/// The most that one compressed record, itself under 64 KiB, may unpack to.
+const MAX_UNPACKED_BYTES: u64 = 256 << 20;
+const UNPACK_STEP_BYTES: usize = 256 << 10;
+
+/// A record's header, what follows that, and where in the file it is.
+type Split<'a> = (Header, &'a [u8], u64);
+
+#[derive(Default)]
+struct Buffer {
+    bytes: Vec<u8>,
+    /// How many have been used.
+    used: usize,
+}
+
+impl Buffer {
+    fn rest(&self) -> &[u8] {
+        &self.bytes[self.used..]
+    }
+
+    fn compact(&mut self) -> &mut Vec<u8> {
+        self.bytes.drain(..std::mem::take(&mut self.used));
+        &mut self.bytes
+    }
+
+    /// The header of the next record, if all of that is here.
+    fn peek(&self, big_endian: bool, offset: u64) -> Result<Option<Header>, Damage> {
+        match Header::parse(self.rest(), big_endian) {
+            Some(header) if header.size < Header::BYTES => {
+                Err(Damage::new(offset, format!("a record claims to have {} bytes", header.size)))
+            }
+            header => Ok(header.filter(|header| header.size <= self.rest().len())),
+        }
+    }
+
+    fn take(&mut self, header: Header) -> &[u8] {
+        self.used += header.size;
+        &self.bytes[self.used - header.size + Header::BYTES..self.used]
+    }
+}
+
+pub(crate) struct Splitter {
+    big_endian: bool,
+    plain: Buffer,
+    /// The offset in the file of the latest record, and of the next.
+    offset: u64,
+    next_offset: u64,
+    /// What is left of a payload that follows its record, uncounted in its size.
+    to_skip: u64,
+    /// All compressed records form one zstd stream, in which records may straddle them.
+    zstd: Option<Decoder<'static>>,
+    packed: Buffer,
+    unpacked: Buffer,
+    /// How much the latest compressed record has given, while it may give more.
+    unpacking: Option<u64>,
+}
+
+impl Splitter {
+    /// For records of which the first is at `offset` in its file.
+    pub(crate) fn new(big_endian: bool, offset: u64) -> Self {
+        let [plain, packed, unpacked] = Default::default();
+        Self {
+            big_endian,
+            plain,
+            offset,
+            next_offset: offset,
+            to_skip: 0,
+            zstd: None,
+            packed,
+            unpacked,
+            unpacking: None,
+        }
+    }
+
+    pub(crate) fn feed(&mut self, bytes: &[u8]) {
+        self.plain.compact().extend_from_slice(bytes);
+    }
+
+    /// The next record, or `None` if more bytes are needed.
+    pub(crate) fn next(&mut self) -> Result<Option<Split<'_>>, Damage> {
+        loop {
+            if let Some(header) = self.unpacked.peek(self.big_endian, self.offset)? {
+                return Ok(Some((header, self.unpacked.take(header), self.offset)));
+            }
+            if let Some(given) = self.unpacking {
+                self.unpack(given).map_err(|cause| Damage::new(self.offset, cause))?;
+                continue;
+            }
+            let skipped = self.to_skip.min(self.plain.rest().len() as u64);
+            self.plain.used += skipped as usize;
+            (self.to_skip, self.next_offset) = (self.to_skip - skipped, self.next_offset + skipped);
+
+            let Some(header) = self.plain.peek(self.big_endian, self.next_offset)? else { return Ok(None) };
+            (self.offset, self.next_offset) = (self.next_offset, self.next_offset + header.size as u64);
+            let is_special = matches!(
+                header.kind,
+                file::RECORD_TRACING_DATA
+                    | file::RECORD_AUXTRACE
+                    | file::RECORD_COMPRESSED
+                    | file::RECORD_COMPRESSED_2
+            );
+            if !is_special {
+                return Ok(Some((header, self.plain.take(header), self.offset)));
+            }
+            self.take_special(header)
+                .ok_or_else(|| Damage::new(self.offset, "a record is too short for its kind"))?;
+        }
+    }
+
+    fn take_special(&mut self, header: Header) -> Option<()> {
+        let mut fields = Fields { rest: self.plain.take(header), big_endian: self.big_endian };
+        match header.kind {
+            file::RECORD_TRACING_DATA => self.to_skip = u64::from(fields.u32()?).next_multiple_of(8),
+            file::RECORD_AUXTRACE => self.to_skip = fields.u64()?,
+            kind => {
+                let length =
+                    if kind == file::RECORD_COMPRESSED_2 { fields.u64()? } else { fields.rest.len() as u64 };
+                self.packed.compact().extend_from_slice(fields.bytes(length)?);
+                self.unpacking = Some(0);
+            }
+        }
+        Some(())
+    }
+
+    fn unpack(&mut self, given: u64) -> Result<(), String> {
+        let failed = |error| format!("a compressed record does not unpack: {error}");
+        let zstd = match &mut self.zstd {
+            Some(zstd) => zstd,
+            None => self.zstd.insert(Decoder::new().map_err(failed)?),
+        };
+        let bytes = self.unpacked.compact();
+        let had = bytes.len();
+        bytes.reserve(UNPACK_STEP_BYTES);
+        let (mut input, mut output) =
+            (InBuffer::around(self.packed.rest()), OutBuffer::around_pos(bytes, had));
+        zstd.run(&mut input, &mut output).map_err(failed)?;
+        let (read, written) = (input.pos(), (output.pos() - had) as u64);
+        self.packed.used += read;
+        self.unpacking = Some(given + written).filter(|_| read > 0 || written > 0);
+        if given + written > MAX_UNPACKED_BYTES {
+            return Err("a compressed record unpacks to over the limit of 256 MiB".into());
+        }
+        Ok(())
+    }
+
+    /// After the last bytes: whether they ended with a record.
+    pub(crate) fn finish(&self) -> Result<(), Damage> {
+        let is_whole = self.plain.rest().is_empty() && self.unpacked.rest().is_empty() && self.to_skip == 0;
+        if is_whole { Ok(()) } else { Err(Damage::new(self.next_offset, "it ends within a record")) }
+    }
+}

@@ -1,0 +1,112 @@
+//! Chooses samples by process, thread, time and frames.
+
+use std::time::Duration;
+
+use regex::Regex;
+
+use super::{LabelValue, Location, RawSample, Time};
+
+/// A regular expression is malformed.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct PatternError(regex::Error);
+
+/// Keeps the samples that meet all its conditions; with none, all.
+///
+/// Names are known only when a profile is made, so [`focus`](Self::focus) and
+/// [`ignore`](Self::ignore) come too late for a sink that writes events as they come, such as the
+/// capture.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Filter {
+    pids: Vec<u32>,
+    threads: Vec<String>,
+    from: Duration,
+    until: Option<Duration>,
+    focus: Vec<Regex>,
+    ignore: Vec<Regex>,
+}
+
+/// What a frame means for its stack. The highest of a stack's frames counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Verdict {
+    Passed,
+    Kept,
+    Dropped,
+}
+
+impl Filter {
+    /// A filter that keeps everything.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Keeps this process, and any others that are named so. In pprof, it is the label `pid`.
+    pub fn pid(mut self, pid: u32) -> Self {
+        self.pids.push(pid);
+        self
+    }
+
+    /// Keeps the threads of this name, and of any others that are named so. In pprof, it is the label `comm`.
+    pub fn thread(mut self, name: &str) -> Self {
+        self.threads.push(name.into());
+        self
+    }
+
+    /// Keeps the samples from this long after their recording's start.
+    pub fn from(self, from: Duration) -> Self {
+        Self { from, ..self }
+    }
+
+    /// Keeps the samples before this long after their recording's start.
+    pub fn until(self, until: Duration) -> Self {
+        Self { until: Some(until), ..self }
+    }
+
+    /// Keeps the stacks with a frame whose name has a match of this or another such expression.
+    pub fn focus(mut self, pattern: &str) -> Result<Self, PatternError> {
+        self.focus.push(Regex::new(pattern).map_err(PatternError)?);
+        Ok(self)
+    }
+
+    /// Drops the stacks with a frame whose name has a match of this expression.
+    pub fn ignore(mut self, pattern: &str) -> Result<Self, PatternError> {
+        self.ignore.push(Regex::new(pattern).map_err(PatternError)?);
+        Ok(self)
+    }
+
+    pub(super) fn admits(&self, sample: &RawSample, thread: Option<&str>, start: Time) -> bool {
+        let pid = || match sample.labels.get("pid") {
+            Some(LabelValue::Number(pid)) => (*pid).try_into().ok(),
+            _ => None,
+        };
+        let thread = || match sample.labels.get("comm") {
+            Some(LabelValue::Text(name)) => thread.or(Some(name)),
+            _ => thread,
+        };
+        let since = Duration::from_nanos(sample.time.0.saturating_sub(start.0));
+        (self.pids.is_empty()
+            || sample.task.map(|task| task.pid).or_else(pid).is_some_and(|it| self.pids.contains(&it)))
+            && (self.threads.is_empty() || self.threads.iter().any(|name| Some(name.as_str()) == thread()))
+            && since >= self.from
+            && self.until.is_none_or(|until| since < until)
+    }
+
+    pub(super) fn looks_at_frames(&self) -> bool {
+        !self.focus.is_empty() || !self.ignore.is_empty()
+    }
+
+    /// Whether a stack needs a frame in its favour to be kept.
+    pub(super) fn judge_nothing(&self) -> Verdict {
+        if self.focus.is_empty() { Verdict::Kept } else { Verdict::Passed }
+    }
+
+    pub(super) fn judge(&self, location: &Location) -> Verdict {
+        let matches = |all: &[Regex]| location.names().any(|name| all.iter().any(|it| it.is_match(&name)));
+        match (matches(&self.ignore), matches(&self.focus)) {
+            (true, _) => Verdict::Dropped,
+            (_, true) => Verdict::Kept,
+            _ => Verdict::Passed,
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! The records of a perf.data file, little-endian.
+
+use std::io;
+
+use perf_event_open_sys::bindings as sys;
+
+use crate::formats::perf::{Header, file};
+use crate::pipeline::{Change, Column, FrameKind, Profile, Task, TaskEvent};
+use crate::sinks::timeline::{Entry, Sample, Timeline};
+
+pub(super) const SAMPLE_TYPE: u32 = sys::PERF_SAMPLE_IP
+    | sys::PERF_SAMPLE_TID
+    | sys::PERF_SAMPLE_TIME
+    | sys::PERF_SAMPLE_CPU
+    | sys::PERF_SAMPLE_PERIOD
+    | sys::PERF_SAMPLE_CALLCHAIN;
+
+/// A record's size has 16 bits.
+const MAX_FRAMES: usize = 8000;
+const MAX_TEXT_BYTES: usize = 4095;
+/// perf holds two rounds in memory to sort them.
+const RECORDS_PER_ROUND: usize = 1024;
+
+#[derive(Default)]
+pub(super) struct Bytes(pub Vec<u8>);
+
+impl Bytes {
+    pub(super) fn raw(&mut self, bytes: &[u8]) -> &mut Self {
+        self.0.extend_from_slice(bytes);
+        self
+    }
+
+    pub(super) fn words(&mut self, words: impl IntoIterator<Item = u64>) -> &mut Self {
+        self.0.extend(words.into_iter().flat_map(u64::to_le_bytes));
+        self
+    }
+
+    pub(super) fn pair(&mut self, first: u32, second: u32) -> &mut Self {
+        self.raw(&first.to_le_bytes()).raw(&second.to_le_bytes())
+    }
+
+    /// Ended by at least one zero, and padded to whole words.
+    pub(super) fn text(&mut self, text: &str) -> &mut Self {
+        let text = &text.as_bytes()[..text.floor_char_boundary(MAX_TEXT_BYTES)];
+        self.raw(text).raw(&[0; 8][text.len() % 8..])
+    }
+
+    /// A text after its length.
+    pub(super) fn string(&mut self, text: &str) -> &mut Self {
+        let padded = std::mem::take(&mut Self::default().text(text).0);
+        self.raw(&(padded.len() as u32).to_le_bytes()).raw(&padded)
+    }
+
+    /// Cut or padded to the 20 bytes that perf has room for.
+    pub(super) fn build_id(&mut self, id: &[u8]) -> &mut Self {
+        self.0.extend(id.iter().chain(&[0; 20]).take(20));
+        self
+    }
+
+    pub(super) fn record(&mut self, kind: u32, misc: u32, body: &[u8]) -> &mut Self {
+        self.pair(kind, misc | ((Header::BYTES + body.len()) as u32) << 16).raw(body)
+    }
+}
+
+/// Hands `put` each record in turn.
+pub(super) fn each(
+    timeline: &Timeline,
+    profile: &Profile,
+    column: &Column<'_>,
+    mut put: impl FnMut(&[u8]) -> io::Result<()>,
+) -> io::Result<()> {
+    let (mut record, mut body) = (Bytes::default(), Bytes::default());
+    let (mut current, mut shift, mut latest) = (0, 0u64, 0u64);
+    for (entry, count) in timeline.entries(profile, Some(column.table)).zip(1..) {
+        let (recording, time) = match &entry {
+            Entry::Sample(sample) => (sample.recording, sample.time.0),
+            Entry::Task(recording, event) => (*recording, event.time.0),
+        };
+        // perf sorts by time, so merged recordings, whose pids may be the same, must not overlap.
+        if std::mem::replace(&mut current, recording) != recording {
+            shift = latest.saturating_sub(time);
+        }
+        let time = time.saturating_add(shift);
+        latest = latest.max(time);
+
+        record.0.clear();
+        body.0.clear();
+        let kind = match &entry {
+            Entry::Sample(it) => Some(sample(timeline, it, column, time, &mut body)?),
+            Entry::Task(_, event) => task(event, time, &mut body),
+        };
+        if let Some((kind, misc)) = kind {
+            record.record(kind, misc, &body.0);
+        }
+        if count % RECORDS_PER_ROUND == 0 {
+            record.record(file::RECORD_FINISHED_ROUND, 0, &[]);
+        }
+        put(&record.0)?;
+    }
+    let mut end = Bytes::default();
+    if column.table.lost > 0 {
+        end.record(sys::PERF_RECORD_LOST, 0, &Bytes::default().words([0, column.table.lost, 0, latest, 0]).0);
+    }
+    put(&end.record(file::RECORD_FINISHED_ROUND, 0, &[]).0)
+}
+
+fn sample(
+    timeline: &Timeline,
+    sample: &Sample<'_>,
+    column: &Column<'_>,
+    time: u64,
+    body: &mut Bytes,
+) -> io::Result<(u32, u32)> {
+    let period = column.index.map_or(Ok(sample.shared.count), |index| sample.values[index].try_into());
+    let period = period.map_err(|_| io::Error::other("perf.data has no room for negative values"))?;
+
+    let (mut chain, mut context) = (Vec::new(), None);
+    for (number, depth) in timeline.stacks.frames(sample.stack).zip(0..=MAX_FRAMES) {
+        let (address, location) = &timeline.frames[number as usize];
+        let own = if location.kind == FrameKind::Kernel {
+            sys::PERF_CONTEXT_KERNEL
+        } else {
+            sys::PERF_CONTEXT_USER
+        };
+        chain.extend(Some(own).filter(|_| context.replace(own) != Some(own)));
+        // An address of 0, which perf shows as unknown, marks where a stack is cut.
+        chain.push(if depth < MAX_FRAMES { address.0 } else { 0 });
+    }
+    let Task { pid, tid } = sample.shared.task.unwrap_or_default();
+    body.words([chain.get(1).copied().unwrap_or(0)])
+        .pair(pid, tid)
+        .words([time])
+        .pair(sample.shared.cpu.unwrap_or(0), 0);
+    // A sample has no stack only in the kernel.
+    let is_in_user_space = chain.first() == Some(&sys::PERF_CONTEXT_USER);
+    body.words([period, chain.len() as u64]).words(chain);
+    Ok((
+        sys::PERF_RECORD_SAMPLE,
+        if is_in_user_space { sys::PERF_RECORD_MISC_USER } else { sys::PERF_RECORD_MISC_KERNEL },
+    ))
+}
+
+fn task(event: &TaskEvent, time: u64, body: &mut Bytes) -> Option<(u32, u32)> {
+    let Task { pid, tid } = event.task;
+    let kind = match &event.change {
+        Change::Found => return None,
+        Change::BornOf(parent) => {
+            body.pair(pid, parent.pid).pair(tid, parent.tid).words([time]);
+            (sys::PERF_RECORD_FORK, 0)
+        }
+        Change::Exited => {
+            body.pair(pid, pid).pair(tid, tid).words([time]);
+            (sys::PERF_RECORD_EXIT, 0)
+        }
+        Change::Exec(name) | Change::Named(name) => {
+            body.pair(pid, tid).text(name);
+            (
+                sys::PERF_RECORD_COMM,
+                if matches!(event.change, Change::Exec(_)) { sys::PERF_RECORD_MISC_COMM_EXEC } else { 0 },
+            )
+        }
+        Change::Mapped(mapping) => {
+            let (module, id) = (&mapping.module, &mapping.module.build_id);
+            body.pair(pid, tid).words([
+                mapping.start.0,
+                mapping.end.0.saturating_sub(mapping.start.0),
+                mapping.offset.0,
+            ]);
+            body.raw(&[id.len().min(20) as u8, 0, 0, 0]).build_id(id);
+            body.pair((libc::PROT_READ | libc::PROT_EXEC) as u32, libc::MAP_PRIVATE as u32);
+            body.text(if module.is_anonymous() { "//anon" } else { &module.path });
+            let has_id = if id.is_empty() { 0 } else { sys::PERF_RECORD_MISC_MMAP_BUILD_ID };
+            (sys::PERF_RECORD_MMAP2, sys::PERF_RECORD_MISC_USER | has_id)
+        }
+    };
+    body.pair(pid, tid).words([time]).pair(0, 0);
+    Some(kind)
+}

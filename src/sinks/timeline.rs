@@ -1,0 +1,220 @@
+//! Every sample in its order, for the formats that list them. Names and sizes are known only at
+//! the end, so samples are kept until then, at about a dozen bytes each.
+
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::pipeline::{
+    Binary, Change, Event, FrameKind, Labels, Location, ModuleId, Profile, RuntimeAddress, Site, Stack,
+    StackId, StackTree, Table, Task, TaskEvent, Time, UnwoundSample, Values, View,
+};
+
+/// What many samples have in common.
+#[derive(PartialEq, Eq, Hash)]
+pub(super) struct Shared {
+    /// An index of [`Timeline::views`].
+    pub view: usize,
+    pub task: Option<Task>,
+    pub thread_name: Option<String>,
+    pub labels: Labels,
+    pub cpu: Option<u32>,
+    pub count: u64,
+}
+
+pub(super) struct Sample<'a> {
+    pub recording: usize,
+    pub time: Time,
+    pub shared: &'a Shared,
+    pub stack: StackId,
+    pub values: Values,
+}
+
+pub(super) enum Entry<'a> {
+    Sample(Sample<'a>),
+    Task(usize, &'a TaskEvent),
+}
+
+#[derive(Default)]
+pub(super) struct Timeline {
+    /// For each sample, as varints: the change in time, its `shared`, its stack and its values.
+    log: Vec<u8>,
+    latest: Time,
+    shared: IndexSet<Shared, FxBuildHasher>,
+    /// All recordings' views, each with its recording's number.
+    views: Vec<(usize, View)>,
+    /// Each with its recording, and its place in `log`.
+    tasks: Vec<(usize, usize, TaskEvent)>,
+    /// Each frame's address and location, which has names only if it came with them.
+    pub frames: Vec<(RuntimeAddress, Location)>,
+    pub stacks: StackTree<u32>,
+
+    recordings: usize,
+    first_view: usize,
+    labels: Labels,
+    binaries: FxHashMap<ModuleId, Arc<Binary>>,
+    frame_numbers: FxHashMap<(RuntimeAddress, Site), u32>,
+}
+
+impl Timeline {
+    pub(super) fn event(&mut self, event: &Event) {
+        match event {
+            Event::Start(run) => {
+                (self.recordings, self.first_view) = (self.recordings + 1, self.views.len());
+                self.labels = run.labels.clone();
+                self.frame_numbers.clear();
+            }
+            Event::View(view) => self.views.push((self.recordings, (**view).clone())),
+            Event::Task(event) => {
+                if let Change::Mapped(mapping) = &event.change {
+                    self.binaries
+                        .entry(mapping.module.id)
+                        .or_insert_with(|| Arc::new(mapping.module.binary()));
+                }
+                self.tasks.push((self.recordings, self.log.len(), event.clone()));
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn sample(&mut self, UnwoundSample { raw, thread_name, frames, .. }: &UnwoundSample<'_>) {
+        let mut stack = StackId::EMPTY;
+        for (depth, frame) in frames.iter().enumerate().rev() {
+            let number = *self.frame_numbers.entry((frame.address, frame.site)).or_insert_with(|| {
+                let location = match (frame.site, &raw.stack) {
+                    (Site::Given(_), Stack::Named(given)) => (*given[depth - raw.kernel.len()]).clone(),
+                    (site, _) => Location::at(site, |module| self.binaries.get(&module).cloned()),
+                };
+                self.frames.push((frame.address, location));
+                self.frames.len() as u32 - 1
+            });
+            stack = self.stacks.push(stack, number).0;
+        }
+        let shared = Shared {
+            view: self.first_view + raw.view.0 as usize,
+            task: raw.task,
+            thread_name: thread_name.map(str::to_owned),
+            labels: raw.labels.clone().into_iter().chain(self.labels.clone()).collect(),
+            cpu: raw.cpu,
+            count: raw.count,
+        };
+        let elapsed = raw.time.0.wrapping_sub(std::mem::replace(&mut self.latest, raw.time).0);
+        let numbers = [elapsed, self.shared.insert_full(shared).0 as u64, stack.index() as u64];
+        for number in numbers.into_iter().chain(raw.values.iter().map(|value| *value as u64)) {
+            prost::encoding::encode_varint(number, &mut self.log);
+        }
+    }
+
+    pub(super) fn view(&self, shared: &Shared) -> &View {
+        &self.views[shared.view].1
+    }
+
+    /// For each frame, the index of the profile's location that has its names.
+    pub(super) fn locations(&self, profile: &Profile) -> Vec<Option<usize>> {
+        let all = profile.locations();
+        let place = |it: &'_ Location| (it.kind, it.binary.clone(), it.offset);
+        let find = |(_, location): &(_, Location)| match all.binary_search(location) {
+            Ok(exact) => Some(exact),
+            // Without its names, a location sorts just before itself.
+            Err(next) => all.get(next).filter(|found| place(found) == place(location)).map(|_| next),
+        };
+        self.frames.iter().map(find).collect()
+    }
+
+    /// The tasks' changes, and the samples that the profile's filter kept, of `table` or of all.
+    pub(super) fn entries<'a>(
+        &'a self,
+        profile: &'a Profile,
+        table: Option<&'a Table>,
+    ) -> impl Iterator<Item = Entry<'a>> {
+        let locations = self.locations(profile);
+        // As in a merge, a view goes by its name, or failing that by its values.
+        let table_of = |view: &View| {
+            let tables = || profile.tables().iter();
+            tables()
+                .find(|it| it.view.name == view.name)
+                .or_else(|| tables().find(|it| it.view.values == view.values))
+        };
+        let is_wanted = |(_, view): &(_, View)| {
+            table.is_none_or(|it| table_of(view).is_some_and(|own| std::ptr::eq(own, it)))
+        };
+        let is_wanted: Vec<_> = self.views.iter().map(is_wanted).collect();
+
+        let (mut log, mut tasks, mut time) = (self.log.as_slice(), self.tasks.iter().peekable(), Time(0));
+        std::iter::from_fn(move || {
+            loop {
+                if let Some((recording, _, event)) =
+                    tasks.next_if(|(_, place, _)| *place <= self.log.len() - log.len())
+                {
+                    return Some(Entry::Task(*recording, event));
+                }
+                let mut number = || prost::encoding::decode_varint(&mut log).ok();
+                time.0 = time.0.wrapping_add(number()?);
+                let (shared, stack) = (&self.shared[number()? as usize], StackId::at(number()? as usize));
+                let (recording, view) = &self.views[shared.view];
+                let values: Vec<_> = view.values.iter().filter_map(|_| Some(number()? as i64)).collect();
+                if is_wanted[shared.view]
+                    && profile.keeps(self.stacks.frames(stack).filter_map(|it| locations[it as usize]))
+                {
+                    return Some(Entry::Sample(Sample {
+                        recording: *recording,
+                        time,
+                        shared,
+                        stack,
+                        values: values[..].into(),
+                    }));
+                }
+            }
+        })
+    }
+
+    /// Whether any frame came with names but no address, as those of pprof and folded stacks do.
+    pub(super) fn has_bare_names(&self) -> bool {
+        self.frames.iter().any(|(address, location)| {
+            address.0 == 0 && location.kind != FrameKind::Truncated && !location.symbols.is_empty()
+        })
+    }
+}
+
+/// Defines a sink that keeps a [`Timeline`], and hands it to `$write` at the end.
+macro_rules! timeline_sink {
+    ($(#[$doc:meta])* $name:ident, $write:path) => {
+        $(#[$doc])*
+        pub struct $name<W> {
+            output: W,
+            selection: $crate::pipeline::Selection,
+            timeline: $crate::sinks::timeline::Timeline,
+        }
+
+        impl<W: std::io::Write> $name<W> {
+            /// A sink that writes to `output`.
+            pub fn new(output: W) -> Self {
+                Self { output, selection: Default::default(), timeline: Default::default() }
+            }
+
+            /// Writes only this view.
+            #[must_use]
+            pub fn select(self, selection: $crate::pipeline::Selection) -> Self {
+                Self { selection, ..self }
+            }
+        }
+
+        impl<W: std::io::Write + Send> $crate::pipeline::Sink for $name<W> {
+            fn event(&mut self, event: &$crate::pipeline::Event) -> std::io::Result<()> {
+                self.timeline.event(event);
+                Ok(())
+            }
+
+            fn sample(&mut self, sample: &$crate::pipeline::UnwoundSample<'_>) -> std::io::Result<()> {
+                self.timeline.sample(sample);
+                Ok(())
+            }
+
+            fn profile(&mut self, profile: &$crate::pipeline::Profile) -> std::io::Result<()> {
+                $write(&self.timeline, profile, &self.selection, &mut self.output)
+            }
+        }
+    };
+}
+pub(super) use timeline_sink;

@@ -1,0 +1,131 @@
+//! Reads folded stacks: `root;…;leaf value`, one to a line.
+
+use std::io::{BufRead, Read};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::named::with_symbols;
+use super::{BATCH_BYTES, ReplayError};
+use crate::pipeline::{
+    BoxError, Event, Flow, FrameKind, Location, MAX_DEPTH, RawSample, Run, Source, Stack, Symbol, Time,
+    ValueType, View, ViewId,
+};
+
+const MAX_LINE_BYTES: u64 = 16 << 20;
+
+pub(super) struct Folded<R> {
+    name: String,
+    input: R,
+    line: u64,
+    stacks: u64,
+    /// How many stacks' last names end in a number.
+    numbered: u64,
+    /// What rounding has taken from the values so far, once any has had a fraction.
+    remainder: Option<f64>,
+    frames: FxHashMap<Box<str>, Arc<Location>>,
+}
+
+impl<R: BufRead> Folded<R> {
+    pub(super) fn new(name: String, input: R) -> Self {
+        Self { name, input, line: 0, stacks: 0, numbered: 0, remainder: None, frames: FxHashMap::default() }
+    }
+
+    fn refuse(&self, cause: String) -> ReplayError {
+        let name = self.name.clone();
+        match self.stacks {
+            0 => ReplayError::Unknown {
+                name,
+                detail: format!("as folded stacks, its line {} {cause}", self.line),
+            },
+            _ => ReplayError::Line { name, line: self.line, cause },
+        }
+    }
+
+    /// Fractions are carried on to the next line, so that the total stays true.
+    fn value(&mut self, text: &str) -> Option<i64> {
+        if let Ok(whole) = text.parse() {
+            return Some(whole);
+        }
+        let value = text.parse().ok().filter(|value: &f64| value.abs() < i64::MAX as f64)?;
+        if value.fract() == 0.0 {
+            return Some(value as i64);
+        }
+        let due = value + self.remainder.unwrap_or(0.0);
+        self.remainder = Some(due - due.round());
+        Some(due.round() as i64)
+    }
+
+    fn frame(&mut self, name: &str) -> Arc<Location> {
+        self.frames.get(name).cloned().unwrap_or_else(|| {
+            let location = Arc::new(with_symbols(Location::new(FrameKind::Native), vec![Symbol::new(name)]));
+            self.frames.entry(name.into()).or_insert(location).clone()
+        })
+    }
+
+    fn sample(&mut self, line: &str) -> Result<RawSample, ReplayError> {
+        let (stack, last) = line.rsplit_once(char::is_whitespace).unwrap_or(("", line));
+        let Some(value) = self.value(last).filter(|_| !stack.is_empty()) else {
+            let cause = format!(
+                "ends in {:?}, not in a blank and a number such as 1234 or 0.5",
+                format!("{last:.40}")
+            );
+            return Err(self.refuse(cause));
+        };
+        let stack = stack.trim_end();
+        self.numbered +=
+            u64::from(stack.rsplit_once(' ').is_some_and(|(_, word)| word.parse::<u64>().is_ok()));
+        let frames = stack.rsplit(';').take(MAX_DEPTH + 1).map(|name| self.frame(name));
+        Ok(RawSample::new(ViewId(0), Time(0), &[value], Stack::Named(frames.collect())))
+    }
+
+    fn finish(&self, events: &mut Vec<Event>) -> Result<Flow, BoxError> {
+        let name = &self.name;
+        if self.stacks == 0 {
+            return Err(ReplayError::Empty { name: name.clone() }.into());
+        }
+        let warnings = [
+            self.remainder.map(|_| {
+                format!("{name} has fractions; each value was rounded up or down, and the total kept")
+            }),
+            (self.numbered == self.stacks && self.stacks > 2).then(|| {
+                format!("every line of {name} ends in two numbers; the first was taken as part of a name")
+            }),
+        ];
+        events.extend(warnings.into_iter().flatten().map(Event::Warning).chain([Event::End(Time(0))]));
+        Ok(Flow::Done)
+    }
+}
+
+impl<R: BufRead + Send> Source for Folded<R> {
+    fn read(&mut self, events: &mut Vec<Event>) -> Result<Flow, BoxError> {
+        let (mut given, mut bytes) = (0, Vec::new());
+        while given < BATCH_BYTES {
+            bytes.clear();
+            let read = self.input.by_ref().take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut bytes);
+            self.line += 1;
+            match read.map_err(|cause| ReplayError::Io { name: self.name.clone(), cause })? as u64 {
+                0 => return self.finish(events),
+                1..=MAX_LINE_BYTES => {}
+                _ => return Err(self.refuse("is over the limit of 16 MiB".into()).into()),
+            }
+            let text = String::from_utf8_lossy(&bytes);
+            let line = text.trim();
+            if line.is_empty() || (line.starts_with('#') && !line.contains(';')) {
+                continue;
+            }
+            let sample = Event::Sample(self.sample(line)?);
+            if self.stacks == 0 {
+                let view = View { counted: false, ..View::new(View::CONVERTED, ValueType::samples()) };
+                events.extend([
+                    Event::Start(Box::new(Run::new("folded", Time(0)))),
+                    Event::View(Box::new(view)),
+                ]);
+            }
+            self.stacks += 1;
+            given += sample.footprint();
+            events.push(sample);
+        }
+        Ok(Flow::More)
+    }
+}

@@ -1,0 +1,149 @@
+//! The sans-IO reader: it says which input it wants more of, and gives out events.
+
+use super::order::Queue;
+use super::translate::{Item, Translator};
+use crate::formats::perf::{Damage, Metadata, Splitter, file};
+use crate::pipeline::Event;
+
+/// Each file of a folder is one CPU's ring, in which a record can be overtaken only by those
+/// that interrupt it.
+const OVERTAKING_NANOSECONDS: u64 = 1_000_000;
+
+pub(super) enum Step {
+    /// Feed it bytes of this input, or none at its end.
+    Wants(usize),
+    Gave,
+    Done,
+}
+
+struct Input {
+    splitter: Splitter,
+    newest: u64,
+    has_ended: bool,
+}
+
+pub(super) struct Reader {
+    name: String,
+    /// `None` once it has been read to its end, or to damage.
+    inputs: Vec<Option<Input>>,
+    translator: Translator,
+    queue: Queue<Item>,
+    damage: Option<Damage>,
+    /// How many records made no sense and were skipped, and where the first was.
+    malformed: (u64, u64),
+    pub warnings: Vec<String>,
+}
+
+impl Reader {
+    /// For inputs whose first records are at `offsets`.
+    pub(super) fn new(name: String, metadata: Metadata, offsets: &[u64]) -> Self {
+        let input = |&offset| Input {
+            splitter: Splitter::new(metadata.big_endian, offset),
+            newest: 0,
+            has_ended: false,
+        };
+        Self {
+            name,
+            inputs: offsets.iter().map(input).map(Some).collect(),
+            translator: Translator::new(metadata),
+            queue: Queue::default(),
+            damage: None,
+            malformed: (0, 0),
+            warnings: Vec::new(),
+        }
+    }
+
+    pub(super) fn feed(&mut self, input: usize, bytes: &[u8]) {
+        if let Some(input) = &mut self.inputs[input] {
+            input.has_ended |= bytes.is_empty();
+            input.splitter.feed(bytes);
+        }
+    }
+
+    /// Goes on until it needs input, has appended about `budget` bytes of events, or is done.
+    /// It fails only if damage came before any sample.
+    pub(super) fn step(&mut self, events: &mut Vec<Event>, budget: usize) -> Result<Step, Damage> {
+        loop {
+            let open = self
+                .inputs
+                .iter()
+                .enumerate()
+                .filter_map(|(index, input)| Some((input.as_ref()?.newest, index)));
+            let behind = open.min();
+            match behind {
+                None if self.translator.first_sample.is_none() && self.damage.is_some() => {
+                    return Err(self.damage.take().unwrap_or_else(|| unreachable!()));
+                }
+                None => self.queue.complete = u64::MAX,
+                Some((newest, _)) if self.inputs.len() > 1 => {
+                    self.queue.complete = newest.saturating_sub(OVERTAKING_NANOSECONDS);
+                }
+                Some(_) => {}
+            }
+            // A recording's start is stated first, and is the time of its first sample.
+            let can_begin =
+                self.translator.first_sample.is_some() || behind.is_none() || self.queue.is_full();
+            if can_begin && self.queue.is_due() {
+                let mut given = 0;
+                while given < budget
+                    && let Some((time, item, bytes)) = self.queue.pop()
+                {
+                    self.translator.release(time, item, events);
+                    given += bytes;
+                }
+                return Ok(Step::Gave);
+            }
+            match behind {
+                Some((_, input)) if self.split(input) => {}
+                Some((_, input)) => return Ok(Step::Wants(input)),
+                None => return self.finish(events).map(|()| Step::Done),
+            }
+        }
+    }
+
+    /// Queues records up to the end of a round, and returns `false` if it ran out of bytes.
+    fn split(&mut self, index: usize) -> bool {
+        let is_folder = self.inputs.len() > 1;
+        let Some(input) = &mut self.inputs[index] else { return true };
+        let result = loop {
+            let (header, bytes, offset) = match input.splitter.next() {
+                Ok(Some(record)) => record,
+                Ok(None) if input.has_ended => break input.splitter.finish(),
+                Ok(None) => return false,
+                Err(damage) => break Err(damage),
+            };
+            let is_round = header.kind == file::RECORD_FINISHED_ROUND;
+            if is_round && !is_folder {
+                self.queue.end_round();
+            }
+            match self.translator.queue(header, bytes, &mut self.queue) {
+                Some(time) => input.newest = input.newest.max(time),
+                None => {
+                    self.malformed =
+                        (self.malformed.0 + 1, if self.malformed.0 == 0 { offset } else { self.malformed.1 })
+                }
+            }
+            if is_round || is_folder || self.queue.is_full() {
+                return true;
+            }
+        };
+        self.inputs[index] = None;
+        self.damage = self.damage.take().or(result.err());
+        true
+    }
+
+    fn finish(&mut self, events: &mut Vec<Event>) -> Result<(), Damage> {
+        let (name, (skipped, first_skipped), late) = (&self.name, self.malformed, self.queue.late);
+        if self.translator.metadata.events.is_empty() {
+            return Err(Damage::new(file::PIPE_HEADER_BYTES, "it describes no events"));
+        }
+        let warnings = [
+            self.damage.take().map(|it| format!("{name} was read only up to byte {}: {}", it.offset, it.cause)),
+            (skipped > 0).then(|| format!("{name} has {skipped} malformed records, which were skipped; the first is at byte {first_skipped}")),
+            (late > 0).then(|| format!("{late} records of {name} were too far out of order to sort, so some frames may be wrong")),
+        ];
+        self.warnings.extend(warnings.into_iter().flatten());
+        self.translator.finish(name, std::mem::take(&mut self.warnings), events);
+        Ok(())
+    }
+}

@@ -1,0 +1,98 @@
+//! Tells the formats apart by how they begin.
+
+use std::io::{self, BufReader, Cursor, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use super::ReplayError;
+use crate::formats::perf::file::{Opening, PIPE_HEADER_BYTES};
+use crate::formats::reel;
+use crate::host::HeldFile;
+use crate::pipeline::{Contents, Source};
+use crate::sources::folded::Folded;
+use crate::sources::perf_data::PerfData;
+use crate::sources::pprof::{self, Pprof};
+use crate::sources::reel::Reel;
+
+const SNIFFED_BYTES: u64 = 512;
+/// The most that a gzipped input may unpack to.
+const MAX_GUNZIPPED_BYTES: u64 = 4 << 30;
+/// A perf.data file says at its end what its records mean. If it comes through a pipe, it is kept
+/// in memory up to this size, and in a temporary file past it.
+const MAX_HELD_BYTES: u64 = 16 << 20;
+
+type Input = Box<dyn Read + Send>;
+
+/// Where an input comes from.
+pub(super) enum Origin<'a> {
+    Stream,
+    Gzip,
+    /// A regular file, with the other files of its perf.data folder if it has one.
+    File(&'a Path, Option<Vec<Input>>),
+}
+
+pub(super) fn recognise(
+    name: String,
+    mut input: Input,
+    origin: Origin<'_>,
+) -> Result<Box<dyn Source>, ReplayError> {
+    let failed = |cause| ReplayError::Io { name: name.clone(), cause };
+    let mut begins = Vec::new();
+    input.by_ref().take(SNIFFED_BYTES).read_to_end(&mut begins).map_err(failed)?;
+    let mut whole = Cursor::new(begins.clone()).chain(input);
+
+    if begins.is_empty() {
+        Err(ReplayError::Empty { name })
+    } else if begins.starts_with(&reel::MAGIC[..5]) {
+        Ok(Box::new(Reel::new(name, BufReader::with_capacity(128 << 10, whole))))
+    } else if let Some(opening) = Opening::parse(&begins) {
+        let (file, parts): (Arc<dyn Contents>, _) = match origin {
+            _ if opening.is_pipe => {
+                whole.get_mut().0.set_position(PIPE_HEADER_BYTES);
+                return Ok(Box::new(PerfData::pipe(name, opening, Box::new(whole))));
+            }
+            Origin::File(path, parts) => (Arc::new(HeldFile::growing(path).map_err(failed)?), parts),
+            Origin::Stream | Origin::Gzip => (spool(whole).map_err(failed)?, None),
+        };
+        Ok(Box::new(PerfData::file(name, opening, file, parts)?))
+    } else if begins.starts_with(b"\x1f\x8b") && !matches!(origin, Origin::Gzip) {
+        let unpacked = flate2::read::MultiGzDecoder::new(whole).take(MAX_GUNZIPPED_BYTES);
+        recognise(name, Box::new(Capped(unpacked, "it unpacks to over the limit of 4 GiB")), Origin::Gzip)
+    } else if is_text(&begins) {
+        let text = encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(whole);
+        Ok(Box::new(Folded::new(name, BufReader::with_capacity(128 << 10, text))))
+    } else if begins[0] >> 3 > 15 || !matches!(begins[0] & 7, 0 | 2) {
+        // No field of pprof's begins so, and a large file of another kind need not be read.
+        Err(ReplayError::Unknown { name, detail: "it is binary, and begins like none of them".into() })
+    } else {
+        let mut bytes = Vec::new();
+        Capped(whole.take(pprof::MAX_BYTES), "as pprof, it is over the limit of 256 MiB")
+            .read_to_end(&mut bytes)
+            .map_err(failed)?;
+        Ok(Box::new(Pprof::new(name, bytes)?))
+    }
+}
+
+/// pprof has no magic number, but small numbers, which text lacks, are all over it.
+fn is_text(begins: &[u8]) -> bool {
+    begins.starts_with(b"\xff\xfe") || begins.starts_with(b"\xfe\xff") || begins.iter().all(|byte| *byte > 8)
+}
+
+fn spool(mut input: impl Read) -> io::Result<Arc<dyn Contents>> {
+    let mut bytes = Vec::new();
+    if (input.by_ref().take(MAX_HELD_BYTES).read_to_end(&mut bytes)? as u64) < MAX_HELD_BYTES {
+        return Ok(Arc::new(bytes));
+    }
+    let mut file = tempfile::NamedTempFile::new()?;
+    io::copy(&mut Cursor::new(bytes).chain(input), &mut file)?;
+    Ok(Arc::new(HeldFile::growing(file.path())?))
+}
+
+/// Fails at its limit, where [`io::Take`] would seem to end.
+struct Capped<R>(io::Take<R>, &'static str);
+
+impl<R: Read> Read for Capped<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.0.limit() == 0 { Err(io::Error::other(self.1)) } else { self.0.read(buffer) }
+    }
+}
