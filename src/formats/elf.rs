@@ -154,6 +154,16 @@ impl Elf {
         if self.section(".debug_info").is_some() { 2 } else { self.section(".symtab").is_some().into() }
     }
 
+    /// Where a section's bytes are, for reading them bit by bit.
+    pub(crate) fn unread(&self, section: &SectionInfo) -> Result<(Arc<dyn Contents>, Range<u64>), ElfError> {
+        if !section.compressed && section.range.end <= self.contents.size() {
+            return Ok((self.contents.clone(), section.range.clone()));
+        }
+        let bytes = (*self.read(section)?).as_ref().to_vec();
+        let range = 0..bytes.len() as u64;
+        Ok((Arc::new(bytes), range))
+    }
+
     /// A section's bytes, uncompressed.
     pub(crate) fn read(&self, section: &SectionInfo) -> Result<Bytes, ElfError> {
         let damaged = |cause: &str| {

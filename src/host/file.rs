@@ -11,8 +11,9 @@ use std::time::SystemTime;
 
 use crate::pipeline::{Bytes, Contents};
 
-/// Sections this large are mapped, so that only the parts that are used take memory.
-const MAPPED_BYTES: u64 = 2 << 20;
+/// Sections this large are mapped, so that only the parts that are used take memory. Smaller ones are
+/// read, since a build may truncate a file at any moment, and a mapping of it would then fault.
+const MAPPED_BYTES: u64 = 256 << 20;
 
 /// Tells a file from others, and from what it was before it was written again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

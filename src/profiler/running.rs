@@ -75,12 +75,20 @@ impl Running {
     }
 
     fn handle(&mut self, mut event: Event) -> Result<(), PipelineError> {
+        let mut lacks_tables = false;
         if let Event::Start(run) = &mut event {
+            lacks_tables = (run.unwind, self.overrides.unwind)
+                == (UnwindMethod::FramePointers, Some(UnwindMethod::Dwarf));
             run.tags.extend_from_slice(&self.overrides.tags);
             run.labels.extend(self.overrides.labels.clone());
             run.unwind = self.overrides.unwind.unwrap_or(run.unwind);
         }
         self.pipeline.handle(event, &mut self.sinks)?;
+        if lacks_tables {
+            let text =
+                "a capture made by frame pointers lacks the tables and names of the frames that it skipped";
+            self.pipeline.handle(Event::Warning(text.into()), &mut self.sinks)?;
+        }
         self.answer_while(|pipeline| pipeline.is_holding())
     }
 

@@ -8,7 +8,7 @@
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
@@ -56,7 +56,10 @@ impl FileSink {
             Destination::File(path) => temporary_beside(&path).map(drop),
             Destination::Stream(path) => Ok(rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?),
         };
-        check().map_err(naming(&sink.path))?;
+        // Which folders are meant is known only with the views.
+        if sink.path.parent().is_none_or(|folder| expand(folder, "") == folder) {
+            check().map_err(naming(&sink.path))?;
+        }
         Ok(sink)
     }
 
@@ -101,7 +104,7 @@ impl FileSink {
 
     fn open_in_place(&self) -> io::Result<File> {
         let path = match Destination::of(&self.path_of(ALL_VIEWS))? {
-            Destination::Stream(path) => return File::options().write(true).open(path),
+            Destination::Stream(path) => return File::options().append(true).open(path),
             Destination::File(path) => path,
         };
         if path.exists() {
@@ -124,7 +127,7 @@ impl FileSink {
         let path = match Destination::of(path)? {
             Destination::File(path) => path,
             Destination::Stream(path) => {
-                return self.write_to(&File::options().write(true).open(path)?, selection, profile);
+                return self.write_to(&File::options().append(true).open(path)?, selection, profile);
             }
         };
         let temporary = temporary_beside(&path)?;
@@ -133,6 +136,7 @@ impl FileSink {
         self.write_to(file, selection, profile)?;
         if let Ok(earlier) = fs::metadata(&path) {
             file.set_permissions(earlier.permissions())?;
+            let _ = std::os::unix::fs::fchown(file, Some(earlier.uid()), Some(earlier.gid()));
         }
         self.give_away(file);
         file.sync_data()?;
@@ -201,13 +205,19 @@ enum Destination {
 
 impl Destination {
     fn of(path: &Path) -> io::Result<Self> {
+        // These lead to whatever a descriptor has open, which others may be writing to as well.
+        let is_descriptor =
+            ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|it| path.starts_with(it));
         match fs::metadata(path) {
+            _ if path.as_os_str().as_bytes().ends_with(b"/") => Err(io::ErrorKind::IsADirectory.into()),
             Ok(found) if found.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
-            Ok(found) if found.is_file() => Ok(Self::File(fs::canonicalize(path)?)),
+            Ok(found) if found.is_file() && !is_descriptor => Ok(Self::File(fs::canonicalize(path)?)),
             Ok(_) => Ok(Self::Stream(path.into())),
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-            // Made absolute, since a program that embeds the profiler may change its folder.
-            Err(_) => std::path::absolute(path).map(Self::File),
+            Err(_) => match fs::read_link(path) {
+                Ok(target) => Self::of(&path.with_file_name(target)),
+                Err(_) => std::path::absolute(path).map(Self::File),
+            },
         }
     }
 }

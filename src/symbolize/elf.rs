@@ -68,7 +68,8 @@ impl ElfSymbols {
         if let Some(stub) = self.stub(address) {
             return vec![stub];
         }
-        let listed = self.tables.iter().find_map(|table| table.find(address)).map(String::from_utf8_lossy);
+        let listed = self.tables.iter().find_map(|table| table.find(address));
+        let listed = listed.as_deref().map(String::from_utf8_lossy);
         let (listed, texts) = (listed.as_deref(), &mut self.texts);
         match &mut self.dwarf {
             Some(dwarf) => dwarf.with_frames(address, |frames| {

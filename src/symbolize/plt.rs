@@ -61,7 +61,7 @@ impl Plt {
                         symbols.symbols.get(relocation.r_sym(file.endian, false) as usize).into_iter(),
                     )
                 };
-                named.extend(name.map(|name| (stub, name.to_vec())));
+                named.extend(name.map(|name| (stub, name)));
             }
         }
         named.sort_by_key(|(stub, _)| stub.start);

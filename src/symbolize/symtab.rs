@@ -1,10 +1,17 @@
 //! ELF symbol tables, searched by address.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use object::read::elf::Sym;
 use object::{Endianness, elf};
 
 use crate::formats::elf::{Elf, ElfError, SectionInfo};
-use crate::pipeline::{Bytes, ElfAddress};
+use crate::pipeline::{Contents, ElfAddress};
+
+const MAX_NAME_BYTES: u64 = 1 << 20;
+/// A linker that folds equal functions can give one address thousands of names.
+const MAX_ALIASES: usize = 32;
 
 #[derive(Clone, Copy)]
 pub(super) struct RawSymbol {
@@ -19,7 +26,8 @@ pub(super) struct RawSymbol {
 /// One symbol section, with its names still unread.
 pub(super) struct SymbolSection {
     pub symbols: Vec<RawSymbol>,
-    strings: Bytes,
+    /// The file, and where in it the names are. Few of them are ever needed.
+    strings: (Arc<dyn Contents>, Range<u64>),
 }
 
 impl SymbolSection {
@@ -44,23 +52,33 @@ impl SymbolSection {
             true => parse::<elf::Sym64<Endianness>>((*bytes).as_ref(), file.endian),
             false => parse::<elf::Sym32<Endianness>>((*bytes).as_ref(), file.endian),
         };
-        Ok(Self { symbols, strings: file.read(strings)? })
+        Ok(Self { symbols, strings: file.unread(strings)? })
     }
 
-    /// A symbol's name, without its version.
-    pub(super) fn name(&self, symbol: &RawSymbol) -> &[u8] {
-        let rest = (*self.strings).as_ref().get(symbol.name as usize..).unwrap_or_default();
-        let name = std::ffi::CStr::from_bytes_until_nul(rest).map_or(&[][..], |name| name.to_bytes());
+    /// A symbol's name, without its version; empty if it cannot be read.
+    fn name(&self, symbol: &RawSymbol) -> Vec<u8> {
+        let (file, strings) = &self.strings;
+        let start = strings.start.saturating_add(symbol.name.into());
+        let read = |length: u64| {
+            let mut bytes = vec![0; strings.end.checked_sub(start)?.min(length) as usize];
+            file.read_into(start, &mut bytes).ok()?;
+            bytes.truncate(bytes.iter().position(|byte| *byte == 0)?);
+            Some(bytes)
+        };
+        let mut name = [512, 16 << 10, MAX_NAME_BYTES].into_iter().find_map(read).unwrap_or_default();
         // Go's names hold `@` in their own right, after a slash or a dot.
         let version = name.iter().position(|byte| *byte == b'@').filter(|at| !name[..*at].contains(&b'/'));
-        &name[..version.unwrap_or(name.len())]
+        name.truncate(version.unwrap_or(name.len()));
+        name
     }
 
     /// The name that people know best, of several for one function.
-    pub(super) fn best_name<'a>(&self, aliases: impl Iterator<Item = &'a RawSymbol>) -> Option<&[u8]> {
-        let named = aliases.map(|symbol| (symbol.is_local, self.name(symbol))).filter(|it| !it.1.is_empty());
-        let underscores = |name: &[u8]| name.iter().take_while(|byte| **byte == b'_').count();
-        named.min_by_key(|&(is_local, name)| (is_local, underscores(name), name.len(), name)).map(|it| it.1)
+    pub(super) fn best_name<'a>(&self, aliases: impl Iterator<Item = &'a RawSymbol>) -> Option<Vec<u8>> {
+        let ranked = aliases.take(MAX_ALIASES).map(|symbol| {
+            let name = self.name(symbol);
+            (symbol.is_local, name.iter().take_while(|byte| **byte == b'_').count(), name.len(), name)
+        });
+        ranked.filter(|(.., name)| !name.is_empty()).min().map(|(.., name)| name)
     }
 }
 
@@ -95,7 +113,7 @@ impl Functions {
     }
 
     /// The name of the innermost symbol whose range holds `address`.
-    pub(super) fn find(&self, address: ElfAddress) -> Option<&[u8]> {
+    pub(super) fn find(&self, address: ElfAddress) -> Option<Vec<u8>> {
         let symbols = &self.section.symbols;
         let first = self.reach.partition_point(|reach| *reach <= address.0);
         let candidates = symbols.get(first..symbols.partition_point(|symbol| symbol.start <= address.0))?;

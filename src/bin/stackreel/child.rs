@@ -22,8 +22,15 @@ pub fn raise_file_limit() -> Rlimit {
 pub fn command(words: &[OsString], user: Option<&str>, file_limit: Rlimit) -> Result<Command> {
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
-    // SAFETY: the closure makes one system call.
-    unsafe { command.pre_exec(move || Ok(process::setrlimit(Resource::Nofile, file_limit)?)) };
+    // While SIGCHLD is ignored, the kernel keeps no exit status.
+    // SAFETY: no handler is installed, and the closure makes only two system calls.
+    unsafe {
+        let inherited = libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+        command.pre_exec(move || {
+            libc::signal(libc::SIGCHLD, inherited);
+            Ok(process::setrlimit(Resource::Nofile, file_limit)?)
+        });
+    }
     if let Some(name) = user {
         run_as(&mut command, name)?;
     }

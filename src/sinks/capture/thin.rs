@@ -68,7 +68,13 @@ impl Thinner {
         };
 
         let all = snapshot.registers();
-        let Some(innermost) = snapshot.memory().first() else { return snapshot.clone() };
+        let Some((innermost, outermost)) = snapshot.memory().first().zip(snapshot.memory().last()) else {
+            return snapshot.clone();
+        };
+        // A signal stack has pointers into the distant one that was interrupted.
+        if outermost.start().0 - innermost.start().0 > (MAX_STACK_BYTES / 2) as u64 {
+            return snapshot.clone();
+        }
         let mut registers = Registers::new(all.arch(), all.pc());
         all.iter().for_each(|(number, value)| registers.set(number, thin(value, innermost.start().0)));
 

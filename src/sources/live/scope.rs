@@ -123,10 +123,13 @@ impl Lifetime {
     /// so this asks `/proc`.
     pub(super) fn is_over(&mut self) -> bool {
         let has_ended = |(task, start_time): &mut (Task, u64)| {
-            Stat::of(*task).is_none_or(|stat| {
-                stat.start_time != *start_time
-                    || (stat.has_exited && (self.is_one_thread || stat.threads <= 1))
-            })
+            Stat::of(*task).map_or_else(
+                || procfs::is_gone(*task),
+                |stat| {
+                    stat.start_time != *start_time
+                        || (stat.has_exited && (self.is_one_thread || stat.threads <= 1))
+                },
+            )
         };
         while self.tasks.pop_if(has_ended).is_some() {}
         self.tasks.is_empty()

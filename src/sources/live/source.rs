@@ -148,6 +148,7 @@ impl LiveSource {
         self.drained = now();
         let complete = self.sampler.drain(self.drained, &mut self.pending);
         self.side_band.drain(&mut self.pending);
+        let complete = self.within_run(complete);
         self.tracker.release(&mut self.pending, complete, &mut self.ready);
         if complete >= after(self.ticked, LONGEST_WAIT) {
             self.ticked = complete;
@@ -155,13 +156,19 @@ impl LiveSource {
         }
     }
 
+    /// The samplers go on past the end if this thread is kept from stopping them.
+    fn within_run(&self, time: Time) -> Time {
+        self.ends.map_or(time, |ends| time.min(ends))
+    }
+
     fn finish(&mut self) {
         self.sampler.stop();
         self.is_sampling = false;
         self.drain();
-        self.tracker.release(&mut self.pending, now(), &mut self.ready);
+        let end = self.within_run(now());
+        self.tracker.release(&mut self.pending, end, &mut self.ready);
         self.ready.extend(self.sampler.shortfall().map(Event::Warning));
-        self.ready.push(Event::End(self.drained));
+        self.ready.push(Event::End(end));
     }
 }
 

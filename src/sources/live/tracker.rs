@@ -14,6 +14,8 @@ const GAP: &str =
     "the kernel dropped some reports of new processes and mappings, so some frames may be unknown";
 const THROTTLED: &str =
     "the kernel paused sampling at times, so the profile's times are too low; lower the sample rate";
+const DETACHED: &str =
+    "a target began a program that is set-user-id or unreadable, which only root can profile";
 
 pub(super) struct Tracker {
     scope: Scope,
@@ -103,7 +105,11 @@ impl Tracker {
                 self.emit(time, task, Change::Mapped(mapping), events);
             }
             Report::Exited(task) if self.processes.contains(task.pid) => {
-                self.emit(time, task, Change::Exited, events)
+                let is_alive = || Stat::of(task).is_some_and(|stat| !stat.is_exiting);
+                if task.pid == task.tid && procfs::mappings(task).is_err() && is_alive() {
+                    self.warn(DETACHED, events);
+                }
+                self.emit(time, task, Change::Exited, events);
             }
             Report::Lost(samples) => events.push(Event::Lost(Loss::new(ON_CPU, samples))),
             Report::Gap => {

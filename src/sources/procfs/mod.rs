@@ -54,6 +54,11 @@ pub(super) fn threads(pid: u32) -> impl Iterator<Item = Task> {
     numbered_entries(&format!("/proc/{pid}/task")).into_iter().map(move |tid| Task { pid, tid })
 }
 
+/// Whether the task is known not to exist, as opposed to not being readable just now.
+pub(super) fn is_gone(task: Task) -> bool {
+    rustix::fs::stat(format!("/proc/{}/task/{}", task.pid, task.tid)).is_err()
+}
+
 /// The thread `tid` with its process, if it exists.
 pub(super) fn task(tid: u32) -> Option<Task> {
     let pid = field(&read_text(format!("/proc/{tid}/status")).ok()?, "Tgid:")?.parse().ok()?;
@@ -70,6 +75,7 @@ pub(super) fn mappings(task: Task) -> io::Result<Vec<MappedFile>> {
 pub(crate) struct Stat {
     pub name: String,
     pub has_exited: bool,
+    pub is_exiting: bool,
     pub threads: u64,
     /// Tells a task from a later one with the same id.
     pub start_time: u64,
@@ -83,6 +89,7 @@ impl Stat {
     }
 
     pub(crate) fn parse(text: &str) -> Option<Self> {
+        const PF_EXITING: u64 = 4;
         let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
         let fields: Vec<_> = rest.split_whitespace().collect();
         // proc_pid_stat(5) numbers the fields from 1, and the state is the third.
@@ -90,6 +97,7 @@ impl Stat {
         Some(Self {
             name: name.into(),
             has_exited: matches!(*fields.first()?, "Z" | "X"),
+            is_exiting: number(9).is_some_and(|flags: u64| flags & PF_EXITING != 0),
             threads: number(20)?,
             start_time: number(22)?,
             start_stack: number(28)?,
@@ -105,7 +113,14 @@ mod tests {
     fn a_name_may_hold_brackets_blanks_and_line_breaks() {
         let text = "7 (a) Z\n(b) S 1 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 3 0 555 0 0 0 0 0 4096 0 0\n";
         let name = "a) Z\n(b".into();
-        let expected = Stat { name, has_exited: false, threads: 3, start_time: 555, start_stack: 4096 };
+        let expected = Stat {
+            name,
+            has_exited: false,
+            is_exiting: false,
+            threads: 3,
+            start_time: 555,
+            start_stack: 4096,
+        };
         assert_eq!(Stat::parse(text), Some(expected));
     }
 }

@@ -112,7 +112,10 @@ fn open(path: &Path) -> Result<Box<dyn Source>, ReplayError> {
         false => (path.to_owned(), None),
         true if path.join("data").is_file() => (path.join("data"), Some(parts(path).map_err(failed)?)),
         true => {
-            return Err(ReplayError::Unknown { name, detail: "it is a folder, and not one of perf's".into() });
+            return Err(ReplayError::Unknown {
+                name,
+                detail: "it is a folder, and not one of perf's".into(),
+            });
         }
     };
     let file = File::open(&path).map_err(failed)?;

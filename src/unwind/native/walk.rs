@@ -100,6 +100,10 @@ impl<'a> Walk<'a> {
             let caller = match plan {
                 Plan::Root | Plan::FiberRoot if may_have_gaps => break,
                 Plan::Root | Plan::FiberRoot => return Ok(Unwound::Whole),
+                Plan::Described(rule, _) if arch::may_return_elsewhere(rule) => {
+                    let caller = step(rule, &registers);
+                    self.first_plausible(caller.into_iter())?
+                }
                 Plan::Described(rule, _) => match step(rule, &registers) {
                     Some((caller, false)) if is_exact && !self.is_code(caller.pc()) => {
                         let by_code = self.second_opinion(registers.pc())?;
@@ -113,6 +117,10 @@ impl<'a> Walk<'a> {
                 }
                 Plan::Generated | Plan::Blind => {
                     may_have_gaps |= matches!(plan, Plan::Blind);
+                    // Before it has made its frame, and after, the pointer is still its caller's.
+                    may_have_gaps |= is_exact
+                        && arch::return_address_of_leaf(&registers, snapshot)
+                            .is_some_and(|it| self.is_code(it));
                     self.first_plausible(step(arch::frame_pointer_rule(), &registers).into_iter())?
                 }
             };

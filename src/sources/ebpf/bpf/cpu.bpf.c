@@ -42,7 +42,6 @@ int stackreel_cpu(struct bpf_perf_event_data *event) {
     sample->kind = RECORD_SAMPLE;
     sample->cpu = bpf_get_smp_processor_id();
     sample->time = time;
-    sample->period = event->sample_period;
     sample->pid = pid;
     sample->tid = thread_id(bpf_get_current_task());
     sample->pieces = 0;
@@ -55,6 +54,9 @@ int stackreel_cpu(struct bpf_perf_event_data *event) {
     if (sample->has_registers && (sample->registers.cs & 0xffff) == USER_CODE_64) {
         sample->pieces = copy_stack(task, sample->registers.sp, limit);
     }
+    /* The timer skips the ticks that fall due while this runs, so the sample stands for them too. */
+    u64 period = event->sample_period;
+    sample->period = period * (1 + (bpf_ktime_get_ns() - time) / period);
     /* A wake-up costs the target an interrupt, so the reader mostly comes by itself. */
     bpf_ringbuf_submit(sample, used > config.ring_bytes / 16 ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
     return 0;

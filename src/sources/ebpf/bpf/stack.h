@@ -67,19 +67,66 @@ SEPARATE u64 stack_end(u64 sp) {
     return MIN(area.end, sp + FOREIGN_STACK_BYTES);
 }
 
+/* Pages that were never touched, as those of a large buffer often are. Trying one costs a page
+ * fault, so long runs of them are remembered, by thread and start. */
+struct hole {
+    u64 end;
+    u64 uses;
+};
+
+struct hole_key {
+    u64 thread;
+    u64 start;
+};
+
+struct {
+    MAP_NUMBER(type, BPF_MAP_TYPE_LRU_HASH);
+    MAP_NUMBER(max_entries, 4096);
+    MAP_TYPE(key, struct hole_key);
+    MAP_TYPE(value, struct hole);
+} holes SEC(".maps");
+
+INLINE struct hole_key hole_at(u64 start) {
+    struct task_struct *task = (struct task_struct *)bpf_get_current_task();
+    return (struct hole_key){.thread = READ(task->pid), .start = start};
+}
+
+/* The end of the hole whose first page has just failed, or 0. Its last page is tried each time,
+ * and all of it now and then: a page that was wrongly left out only cuts the stack. */
+SEPARATE u64 known_hole_end(u64 start) {
+    enum { USES_BETWEEN_CHECKS = 32 };
+    struct hole_key key = hole_at(start);
+    struct hole *hole = bpf_map_lookup_elem(&holes, &key);
+    u8 byte;
+    if (!hole || ++hole->uses > USES_BETWEEN_CHECKS || bpf_probe_read_user(&byte, 1, hole->end - 1) == 0) {
+        return 0;
+    }
+    return hole->end;
+}
+
+SEPARATE int remember_hole(u64 start, u64 end) {
+    struct hole_key key = hole_at(start);
+    struct hole hole = {.end = end};
+    return end - start > 2ULL * PAGE_SIZE && bpf_map_update_elem(&holes, &key, &hole, 0) == 0;
+}
+
 struct copy {
     u64 address;
     u64 end;
     /* Up to here some page cannot be read, so pages are copied one by one. */
     u64 paged_until;
+    /* Where the run of unreadable pages that is being crossed began, or 0. */
+    u64 hole_start;
     u32 pieces;
 };
 
+enum outcome { COPIED, UNREADABLE, RING_FULL };
+
 /* The verifier wants a constant size for each reservation, hence the size classes. */
-INLINE long copy_in_class(struct copy *copy, u64 length, const u64 room) {
+INLINE enum outcome copy_in_class(struct copy *copy, u64 length, const u64 room) {
     struct piece *piece = bpf_ringbuf_reserve(&ring, sizeof(struct piece) + room, 0);
     if (!piece) {
-        return 1;
+        return RING_FULL;
     }
     OPAQUE(length);
     length = MIN(length, room);
@@ -87,18 +134,12 @@ INLINE long copy_in_class(struct copy *copy, u64 length, const u64 room) {
     piece->cpu = bpf_get_smp_processor_id();
     piece->address = copy->address;
     piece->length = length;
-    if (bpf_probe_read_user(piece->bytes, length, copy->address) == 0) {
-        bpf_ringbuf_submit(piece, BPF_RB_NO_WAKEUP);
-        copy->pieces++;
-    } else {
+    if (bpf_probe_read_user(piece->bytes, length, copy->address) != 0) {
         bpf_ringbuf_discard(piece, BPF_RB_NO_WAKEUP);
-        if (copy->address >= copy->paged_until) {
-            copy->paged_until = copy->address + length;
-            return 0;
-        }
+        return UNREADABLE;
     }
-    copy->address += length;
-    return 0;
+    bpf_ringbuf_submit(piece, BPF_RB_NO_WAKEUP);
+    return COPIED;
 }
 
 static long copy_piece(u64 index, struct copy *copy) {
@@ -109,19 +150,40 @@ static long copy_piece(u64 index, struct copy *copy) {
     /* Pieces end at fixed addresses, so that the reader can tell which ones have not changed. */
     u64 unit = copy->address < copy->paged_until ? PAGE_SIZE : 16 << 10;
     u64 length = MIN(copy->end - copy->address, unit - (copy->address & (unit - 1)));
-    long is_full;
+    enum outcome outcome;
     if (length > 8 << 10) {
-        is_full = copy_in_class(copy, length, 16 << 10);
+        outcome = copy_in_class(copy, length, 16 << 10);
     } else if (length > 4 << 10) {
-        is_full = copy_in_class(copy, length, 8 << 10);
+        outcome = copy_in_class(copy, length, 8 << 10);
     } else if (length > 2 << 10) {
-        is_full = copy_in_class(copy, length, 4 << 10);
+        outcome = copy_in_class(copy, length, 4 << 10);
     } else if (length > 1 << 10) {
-        is_full = copy_in_class(copy, length, 2 << 10);
+        outcome = copy_in_class(copy, length, 2 << 10);
     } else {
-        is_full = copy_in_class(copy, length, 1 << 10);
+        outcome = copy_in_class(copy, length, 1 << 10);
     }
-    return is_full ? 1 : 0;
+
+    if (outcome == RING_FULL) {
+        return 1;
+    }
+    if (outcome == COPIED) {
+        if (copy->hole_start) {
+            remember_hole(copy->hole_start, copy->address);
+        }
+        copy->hole_start = 0;
+        copy->address += length;
+        copy->pieces++;
+    } else if (unit != PAGE_SIZE) {
+        copy->paged_until = copy->address + length;
+    } else {
+        u64 hole_end = copy->hole_start ? 0 : known_hole_end(copy->address);
+        if (!hole_end && !copy->hole_start) {
+            copy->hole_start = copy->address;
+        }
+        copy->address = hole_end ? hole_end : copy->address + length;
+        copy->paged_until = copy->address + 1;
+    }
+    return 0;
 }
 
 /* Copies from `sp` toward `end`, and returns the number of pieces. */

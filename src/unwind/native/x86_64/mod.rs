@@ -10,12 +10,13 @@ pub(super) use infer::{by_return, infer, is_entry_stub, is_return_address};
 pub(super) use stepper::{FastState, Stepper};
 
 use super::rule::{Base, Recover, Rule};
-use crate::pipeline::{Arch, Registers};
+use crate::pipeline::{Arch, Registers, RuntimeAddress, Snapshot};
 
 pub(super) const ARCH: Arch = Arch::X86_64;
 
 // DWARF register numbers.
 const RAX: u16 = 0;
+const RDX: u16 = 1;
 const FP: u16 = 6;
 pub(super) const SP: u16 = 7;
 pub(super) const GENERAL_REGISTERS: u16 = 16;
@@ -54,6 +55,20 @@ pub(super) fn keeps_frame_pointer(rule: &Rule) -> bool {
     let by_pointer = frame_pointer_rule();
     (&rule.cfa, &rule.return_address, rule.register(FP))
         == (&by_pointer.cfa, &by_pointer.return_address, by_pointer.register(FP))
+}
+
+/// Whether it is one of the functions that throw exceptions. They alone save rax and rdx, and they
+/// end by replacing their return address with that of a handler several frames up.
+pub(super) fn may_return_elsewhere(rule: &Rule) -> bool {
+    !rule.is_signal_frame
+        && [RAX, RDX].iter().all(|it| matches!(rule.register(*it), Some(Recover::At(Base::Cfa, _))))
+}
+
+/// Where a function would return to if it had pushed nothing, or only the frame pointer.
+pub(super) fn return_address_of_leaf(registers: &Registers, memory: &Snapshot) -> Option<RuntimeAddress> {
+    let sp = registers.get(SP).filter(|sp| Some(*sp) != registers.get(FP))?;
+    let has_pushed = memory.word(sp).is_some_and(|top| top != 0 && Some(top) == registers.get(FP));
+    memory.word(sp.wrapping_add(if has_pushed { 8 } else { 0 })).map(RuntimeAddress)
 }
 
 /// The step out of a signal trampoline, whose stack pointer is at the kernel's `ucontext`.

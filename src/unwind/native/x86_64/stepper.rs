@@ -9,7 +9,7 @@ use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder};
 use gimli::{DW_EH_PE_udata4, DW_EH_PE_udata8};
 
-use super::{FP, SP, keeps_frame_pointer};
+use super::{FP, SP, keeps_frame_pointer, may_return_elsewhere};
 use crate::pipeline::{ElfAddress, Snapshot};
 use crate::unwind::native::cfi::Cfi;
 use crate::unwind::native::rule::{Base, Recover, Rule};
@@ -73,7 +73,8 @@ impl Stepper {
 
     /// Whether framehop's compact form of `rule` loses nothing of the three registers it tracks.
     pub(in crate::unwind) fn is_exact_for(rule: &Rule) -> bool {
-        if rule.is_signal_frame
+        if may_return_elsewhere(rule)
+            || rule.is_signal_frame
             || rule.return_address != Recover::At(Base::Cfa, -8)
             || rule.register(SP).is_some()
         {
