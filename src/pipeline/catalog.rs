@@ -25,7 +25,8 @@ pub struct Catalog {
     modules: FxHashMap<ModuleId, (Arc<Module>, Extent)>,
     given: IndexSet<Arc<Location>, FxBuildHasher>,
     origins: IndexSet<OriginKey, FxBuildHasher>,
-    stacks: StackTree<Site>,
+    sites: IndexSet<Site, FxBuildHasher>,
+    stacks: StackTree,
     /// The latest stack from the root on. The next one mostly begins alike, and skips that part.
     latest: Vec<(Site, StackId)>,
 }
@@ -56,7 +57,7 @@ impl Catalog {
 
     /// A stack's sites, innermost first.
     pub fn sites(&self, stack: StackId) -> impl Iterator<Item = Site> {
-        self.stacks.frames(stack)
+        self.stacks.frames(stack).map(|number| self.sites[number as usize])
     }
 
     /// The thread and labels that `id` stands for.
@@ -107,7 +108,7 @@ impl Catalog {
         }
     }
 
-    /// Interns `frames`, and tells the symbolizer of each site that may be new to it.
+    /// Interns `frames`, and tells the symbolizer of each new site.
     pub(super) fn add_stack(&mut self, frames: &[Frame], symbolizer: &mut dyn Symbolizer) -> StackId {
         let from_root = frames.iter().rev().map(|frame| frame.site);
         let pairs = from_root.clone().zip(&self.latest);
@@ -115,8 +116,8 @@ impl Catalog {
         self.latest.truncate(shared);
         let mut stack = self.latest.last().map_or(StackId::EMPTY, |(_, stack)| *stack);
         for site in from_root.skip(shared) {
-            let is_new;
-            (stack, is_new) = self.stacks.push(stack, site);
+            let (number, is_new) = self.sites.insert_full(site);
+            stack = self.stacks.push(stack, number as u32);
             if is_new {
                 symbolizer.request(site, self);
             }
@@ -127,32 +128,24 @@ impl Catalog {
 
     /// Copies all stacks into `profile` with their names; indexed by [`StackId::index`].
     pub(super) fn export(&self, symbolizer: &dyn Symbolizer, profile: &mut ProfileBuilder) -> Vec<StackId> {
-        let mut locations = FxHashMap::default();
         let mut binaries = FxHashMap::default();
-        self.stacks.derive(StackId::EMPTY, |caller, site| {
-            let location = *locations.entry(site).or_insert_with(|| {
-                let mut location = match site {
-                    Site::Given(number) => {
-                        self.given(number).cloned().unwrap_or(Location::new(FrameKind::Native))
-                    }
-                    _ => Location::at(site, |id| {
-                        let (module, extent) = self.modules.get(&id)?;
-                        let known = binaries.entry(id);
-                        Some(
-                            known
-                                .or_insert_with(|| {
-                                    profile.add_binary(Arc::new(module.binary()), Some(*extent))
-                                })
-                                .clone(),
-                        )
-                    }),
-                };
-                if location.symbols.is_empty() && location.kind != FrameKind::Truncated {
-                    location.symbols = symbolizer.symbols(site, self);
+        let locations = self.sites.iter().map(|&site| {
+            let mut location = match site {
+                Site::Given(number) => {
+                    self.given(number).cloned().unwrap_or(Location::new(FrameKind::Native))
                 }
-                profile.add_location(location)
-            });
-            profile.add_stack(*caller, location)
-        })
+                _ => Location::at(site, |id| {
+                    let (module, extent) = self.modules.get(&id)?;
+                    let add = || profile.add_binary(Arc::new(module.binary()), Some(*extent));
+                    Some(binaries.entry(id).or_insert_with(add).clone())
+                }),
+            };
+            if location.symbols.is_empty() && location.kind != FrameKind::Truncated {
+                location.symbols = symbolizer.symbols(site, self);
+            }
+            profile.add_location(location)
+        });
+        let locations: Vec<_> = locations.collect();
+        profile.add_stacks(&self.stacks, &locations)
     }
 }

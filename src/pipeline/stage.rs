@@ -79,7 +79,7 @@ pub trait Symbolizer: Send {
         let _ = event;
     }
 
-    /// Learns that `site` will have to be named. It may hear of a site more than once.
+    /// Learns that `site` will have to be named.
     fn request(&mut self, site: Site, catalog: &Catalog) {
         let _ = (site, catalog);
     }

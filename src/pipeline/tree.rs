@@ -1,8 +1,9 @@
-//! Interned stacks, as a tree in which stacks share their common outer frames.
+//! Interned stacks, as a tree in which stacks share their common outer frames. A frame is a
+//! number, whose meaning is its owner's.
 
-use std::hash::Hash;
+use std::hash::BuildHasher;
 
-use indexmap::IndexSet;
+use hashbrown::hash_table::{Entry, HashTable};
 use rustc_hash::FxBuildHasher;
 
 /// Names a stack within the [`Catalog`](super::Catalog) or [`Profile`](super::Profile) that made it.
@@ -25,29 +26,41 @@ impl StackId {
 }
 
 /// Each node is a stack: its caller's stack and one more frame. Callers have the smaller ids.
-#[derive(Clone, Debug)]
-pub(crate) struct StackTree<F> {
-    nodes: IndexSet<(StackId, F), FxBuildHasher>,
+#[derive(Clone, Debug, Default)]
+pub(crate) struct StackTree {
+    nodes: Vec<(StackId, u32)>,
+    /// The positions of the first so many nodes, by their content.
+    index: HashTable<u32>,
 }
 
-impl<F> Default for StackTree<F> {
-    fn default() -> Self {
-        Self { nodes: IndexSet::default() }
-    }
-}
-
-impl<F: Eq> PartialEq for StackTree<F> {
+impl PartialEq for StackTree {
     fn eq(&self, other: &Self) -> bool {
-        self.nodes.iter().eq(&other.nodes)
+        self.nodes == other.nodes
     }
 }
 
-impl<F: Copy + Eq + Hash> StackTree<F> {
-    /// The stack in which `caller` calls `frame`, and whether it is new.
+impl StackTree {
+    /// The stack in which `caller` calls `frame`.
     #[inline]
-    pub(crate) fn push(&mut self, caller: StackId, frame: F) -> (StackId, bool) {
-        let (index, is_new) = self.nodes.insert_full((caller, frame));
-        (StackId(index as u32 + 1), is_new)
+    pub(crate) fn push(&mut self, caller: StackId, frame: u32) -> StackId {
+        let hash_at = |position: &u32| FxBuildHasher.hash_one(self.nodes[*position as usize]);
+        for position in self.index.len() as u32..self.nodes.len() as u32 {
+            self.index.insert_unique(hash_at(&position), position, hash_at);
+        }
+        let is_it = |position: &u32| self.nodes[*position as usize] == (caller, frame);
+        match self.index.entry(FxBuildHasher.hash_one((caller, frame)), is_it, hash_at) {
+            Entry::Occupied(known) => StackId(known.get() + 1),
+            Entry::Vacant(slot) => {
+                slot.insert(self.nodes.len() as u32);
+                self.push_new(caller, frame)
+            }
+        }
+    }
+
+    /// As [`push`](Self::push), for a stack that is known to be new. It looks nothing up.
+    pub(crate) fn push_new(&mut self, caller: StackId, frame: u32) -> StackId {
+        self.nodes.push((caller, frame));
+        StackId(self.nodes.len() as u32)
     }
 
     /// The number of stacks, with the empty one.
@@ -56,23 +69,23 @@ impl<F: Copy + Eq + Hash> StackTree<F> {
     }
 
     /// The caller and the innermost frame of a stack that is not empty.
-    pub(crate) fn pop(&self, stack: StackId) -> Option<(StackId, F)> {
-        self.nodes.get_index(stack.index().checked_sub(1)?).copied()
+    pub(crate) fn pop(&self, stack: StackId) -> Option<(StackId, u32)> {
+        self.nodes.get(stack.index().checked_sub(1)?).copied()
     }
 
     /// A stack's frames, innermost first.
-    pub(crate) fn frames(&self, stack: StackId) -> impl Iterator<Item = F> {
+    pub(crate) fn frames(&self, stack: StackId) -> impl Iterator<Item = u32> {
         std::iter::successors(self.pop(stack), |(caller, _)| self.pop(*caller)).map(|(_, frame)| frame)
     }
 
     /// Every stack but the empty one, with its caller and innermost frame; callers come first.
-    pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = (StackId, StackId, F)> {
+    pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = (StackId, StackId, u32)> {
         let numbered = self.nodes.iter().enumerate();
         numbered.map(|(index, &(caller, frame))| (StackId(index as u32 + 1), caller, frame))
     }
 
     /// Gives each stack a value computed from its caller's; indexed by [`StackId::index`].
-    pub(crate) fn derive<T>(&self, empty: T, mut of: impl FnMut(&T, F) -> T) -> Vec<T> {
+    pub(crate) fn derive<T>(&self, empty: T, mut of: impl FnMut(&T, u32) -> T) -> Vec<T> {
         let mut values = Vec::with_capacity(self.len());
         values.push(empty);
         for (_, caller, frame) in self.iter() {
@@ -81,30 +94,33 @@ impl<F: Copy + Eq + Hash> StackTree<F> {
         values
     }
 
-    /// The callees of every stack, ordered by `key` of their frames.
-    pub(crate) fn callees<K: Ord>(&self, key: impl Fn(F) -> K) -> Callees<F> {
-        let mut edges: Vec<_> = self.iter().collect();
-        edges.sort_unstable_by_key(|&(_, caller, frame)| (caller, key(frame)));
+    /// The callees of every stack, in no particular order.
+    pub(crate) fn callees(&self) -> Callees {
         let mut first = vec![0u32; self.len() + 1];
-        for (_, caller, _) in &edges {
-            first[caller.index() + 1] += 1;
+        for (caller, _) in &self.nodes {
+            first[caller.index()] += 1;
         }
         for index in 1..first.len() {
             first[index] += first[index - 1];
         }
-        Callees { first, edges: edges.into_iter().map(|(stack, _, frame)| (stack, frame)).collect() }
+        let mut edges = vec![(StackId::EMPTY, 0); self.nodes.len()];
+        for (stack, caller, frame) in self.iter() {
+            first[caller.index()] -= 1;
+            edges[first[caller.index()] as usize] = (stack, frame);
+        }
+        Callees { first, edges }
     }
 }
 
 /// The tree seen from the root.
-pub(crate) struct Callees<F> {
+pub(crate) struct Callees {
     first: Vec<u32>,
-    edges: Vec<(StackId, F)>,
+    edges: Vec<(StackId, u32)>,
 }
 
-impl<F> Callees<F> {
+impl Callees {
     /// The stacks that are `caller` and one more frame, with that frame.
-    pub(crate) fn of(&self, caller: StackId) -> &[(StackId, F)] {
+    pub(crate) fn of(&self, caller: StackId) -> &[(StackId, u32)] {
         &self.edges[self.first[caller.index()] as usize..self.first[caller.index() + 1] as usize]
     }
 }

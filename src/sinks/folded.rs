@@ -28,30 +28,53 @@ impl<W: Write + Send> Sink for Folded<W> {
     /// The text can be far larger than the tree, so it is sorted node by node and never held.
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
         let stacks = NamedStacks::new(profile, &self.selection.column(profile)?);
-        let callees = stacks.tree.callees(|name| name);
+        let callees = stacks.tree.callees();
         let mut output = BufWriter::with_capacity(64 << 10, &mut self.output);
-        let mut line = String::new();
-        // Each is the length of a line's beginning, the text after it, and the stack that goes on.
-        let mut pending = vec![(0, String::new(), Some(StackId::EMPTY))];
-        while let Some((length, text, goes_on)) = pending.pop() {
-            line.truncate(length);
-            line.push_str(&text);
-            let Some(caller) = goes_on else {
-                writeln!(output, "{line}")?;
-                continue;
-            };
+        let mut line = Vec::new();
+        // Each is the length of a line's beginning, and what follows it.
+        let mut pending = Vec::new();
+        let mut caller = Some(StackId::EMPTY);
+        loop {
             let first = pending.len();
-            for &(stack, name) in callees.of(caller) {
+            for &(stack, name) in caller.map_or(&[][..], |caller| callees.of(caller)) {
                 let (name, value) = (stacks.name(name), stacks.values[stack.index()]);
-                if value != 0 {
-                    pending.push((line.len(), format!("{name} {value}"), None));
-                }
-                if !callees.of(stack).is_empty() {
-                    pending.push((line.len(), format!("{name};"), Some(stack)));
-                }
+                pending.extend((value != 0).then(|| (line.len(), Rest::Value(name, format!(" {value}")))));
+                pending.extend(
+                    (!callees.of(stack).is_empty()).then_some((line.len(), Rest::Callees(name, stack))),
+                );
             }
-            pending[first..].sort_unstable_by(|a, b| b.1.cmp(&a.1));
+            pending[first..].sort_unstable_by(|a, b| b.1.bytes().cmp(a.1.bytes()));
+            let Some((length, rest)) = pending.pop() else { break };
+            line.truncate(length);
+            rest.parts().iter().for_each(|part| line.extend_from_slice(part.as_bytes()));
+            caller = match rest {
+                Rest::Callees(_, stack) => Some(stack),
+                Rest::Value(..) => {
+                    line.push(b'\n');
+                    output.write_all(&line).map(|()| None)?
+                }
+            };
         }
         output.flush()
+    }
+}
+
+/// A name, and then the end of its line or the lines that go on from it.
+enum Rest<'a> {
+    Value(&'a str, String),
+    Callees(&'a str, StackId),
+}
+
+impl Rest<'_> {
+    fn parts(&self) -> [&str; 2] {
+        match self {
+            Self::Value(name, value) => [name, value],
+            Self::Callees(name, _) => [name, ";"],
+        }
+    }
+
+    fn bytes(&self) -> impl Iterator<Item = u8> {
+        let [name, end] = self.parts();
+        name.bytes().chain(end.bytes())
     }
 }

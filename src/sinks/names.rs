@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 
 use indexmap::IndexSet;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
 
 use crate::pipeline::{Column, Profile, StackId, StackTree};
 
@@ -14,52 +15,57 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         it.is_control()
             || matches!(it, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
     };
-    if text.contains(acts) { text.replace(acts, " ").into() } else { text.into() }
+    let is_plain = text.bytes().fold(true, |is_plain, byte| is_plain & (b' '..=b'~').contains(&byte));
+    if !is_plain && text.contains(acts) { text.replace(acts, " ").into() } else { text.into() }
 }
 
 /// Rows that differ only in addresses, lines, ids or labels are one stack here.
 pub(super) struct NamedStacks {
     /// Printable, not empty, and without `;`.
     names: IndexSet<String, FxBuildHasher>,
-    pub tree: StackTree<u32>,
+    pub tree: StackTree,
     /// The value of each stack itself, without its callees; indexed by [`StackId::index`].
     pub values: Vec<i128>,
 }
 
 impl NamedStacks {
     pub(super) fn new(profile: &Profile, column: &Column<'_>) -> Self {
-        let mut names = IndexSet::default();
+        let mut names = IndexSet::<String, FxBuildHasher>::default();
         let mut number = |name: &str| {
-            let name = if name.is_empty() { "[unnamed]".into() } else { printable(name).replace(';', ":") };
-            names.insert_full(name).0 as u32
+            let name = match printable(name) {
+                name if name.is_empty() => "[unnamed]".into(),
+                name if name.contains(';') => name.replace(';', ":").into(),
+                name => name,
+            };
+            names.get_index_of(&*name).unwrap_or_else(|| names.insert_full(name.into_owned()).0) as u32
         };
-        let by_location: Vec<Vec<u32>> = (profile.locations().iter())
+        let by_location: Vec<SmallVec<[u32; 4]>> = (profile.locations().iter())
             .map(|location| location.names().rev().map(|name| number(&name)).collect())
             .collect();
 
         let (mut tree, mut values) = (StackTree::default(), Vec::new());
-        let (mut known, mut unknown) = (FxHashMap::default(), Vec::new());
-        for rows in column.table.rows.chunk_by(|a, b| thread_name(a) == thread_name(b)) {
-            let root = thread_name(&rows[0]).map(|name| tree.push(StackId::EMPTY, number(name)).0);
-            known.clear();
-            known.insert(StackId::EMPTY, root.unwrap_or_default());
+        // For each of the profile's stacks: the thread that it was last named under, and the result.
+        let (mut known, mut unknown) = (vec![(0u32, StackId::EMPTY); profile.stacks().len()], Vec::new());
+        for (rows, thread) in column.table.rows.chunk_by(|a, b| thread_name(a) == thread_name(b)).zip(1..) {
+            let root = thread_name(&rows[0]).map(|name| tree.push(StackId::EMPTY, number(name)));
+            known[StackId::EMPTY.index()] = (thread, root.unwrap_or_default());
             for row in rows {
                 let mut stack = row.stack;
-                while !known.contains_key(&stack)
+                while known[stack.index()].0 != thread
                     && let Some((caller, location)) = profile.stacks().pop(stack)
                 {
                     unknown.push((stack, location));
                     stack = caller;
                 }
-                let mut named = known[&stack];
+                let mut named = known[stack.index()].1;
                 for (stack, location) in unknown.drain(..).rev() {
-                    for name in &by_location[location as usize] {
-                        named = tree.push(named, *name).0;
-                    }
-                    known.insert(stack, named);
+                    named = by_location[location as usize]
+                        .iter()
+                        .fold(named, |caller, name| tree.push(caller, *name));
+                    known[stack.index()] = (thread, named);
                 }
                 if named == StackId::EMPTY {
-                    named = tree.push(named, number("[no stack]")).0;
+                    named = tree.push(named, number("[no stack]"));
                 }
                 values.resize(tree.len(), 0);
                 values[named.index()] += i128::from(column.value(row));

@@ -48,7 +48,7 @@ pub(super) struct Timeline {
     tasks: Vec<(usize, usize, TaskEvent)>,
     /// Each frame's address and location, which has names only if it came with them.
     pub frames: Vec<(RuntimeAddress, Location)>,
-    pub stacks: StackTree<u32>,
+    pub stacks: StackTree,
 
     recordings: usize,
     first_view: usize,
@@ -89,7 +89,7 @@ impl Timeline {
                 self.frames.push((frame.address, location));
                 self.frames.len() as u32 - 1
             });
-            stack = self.stacks.push(stack, number).0;
+            stack = self.stacks.push(stack, number);
         }
         let shared = Shared {
             view: self.first_view + raw.view.0 as usize,

@@ -1,9 +1,11 @@
 //! The table of the functions that cost the most.
 
+use std::borrow::Cow;
 use std::io::{self, BufWriter, Write};
 
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
 
 use super::names::printable;
 use crate::pipeline::{Column, Profile, Selection, Sink, StackId};
@@ -42,7 +44,7 @@ impl<W: Write> Top<W> {
 }
 
 struct Function<'a> {
-    name: String,
+    name: Cow<'a, str>,
     file: &'a str,
     own: i128,
     total: i128,
@@ -53,9 +55,14 @@ impl<W: Write + Send> Sink for Top<W> {
         let column = self.selection.column(profile)?;
         let (mut functions, whole) = functions(profile, &column);
         functions.retain(|it| it.own != 0 || it.total != 0);
-        functions.sort_by(|a, b| {
+        let order = |a: &Function<'_>, b: &Function<'_>| {
             (b.own.abs(), b.total.abs(), &a.name, a.file).cmp(&(a.own.abs(), a.total.abs(), &b.name, b.file))
-        });
+        };
+        if self.rows < functions.len() {
+            functions.select_nth_unstable_by(self.rows, order);
+            functions.truncate(self.rows);
+        }
+        functions.sort_by(order);
 
         let value = column.value_type();
         let share = |part: i128| match whole {
@@ -69,10 +76,10 @@ impl<W: Write + Send> Sink for Top<W> {
         if !functions.is_empty() {
             writeln!(output, "{:>18} {:>18}  function", "self", "total")?;
         }
-        for Function { name, file, own, total } in functions.iter().take(self.rows) {
+        for Function { name, file, own, total } in &functions {
             let name = match name.char_indices().nth(self.width) {
                 Some((end, _)) => format!("{}…", &name[..end]),
-                None => name.clone(),
+                None => name.to_string(),
             };
             let file = if file.is_empty() { String::new() } else { format!("  ({file})") };
             let cell = |part: i128| format!("{:>11} {:>6}", amount(part, &value.unit), share(part));
@@ -85,14 +92,14 @@ impl<W: Write + Send> Sink for Top<W> {
 /// Every function's costs, and the sum of the column.
 fn functions<'a>(profile: &'a Profile, column: &Column<'_>) -> (Vec<Function<'a>>, i128) {
     let mut keys = IndexSet::<_, FxBuildHasher>::default();
-    let mut numbers = |location: &'a crate::pipeline::Location| -> Vec<usize> {
+    let mut numbers = |location: &'a crate::pipeline::Location| -> SmallVec<[usize; 2]> {
         let binary = location.binary.as_deref().filter(|_| !location.symbols.is_empty());
         let file = binary.map_or("", |binary| binary.file_name());
         location.names().map(|name| keys.insert_full((name, file)).0).collect()
     };
     let by_location: Vec<_> = profile.locations().iter().map(&mut numbers).collect();
     let mut functions: Vec<_> =
-        keys.into_iter().map(|(name, file)| Function { name: name.into(), file, own: 0, total: 0 }).collect();
+        keys.into_iter().map(|(name, file)| Function { name, file, own: 0, total: 0 }).collect();
 
     let stacks = profile.stacks();
     let mut totals = vec![0; stacks.len()];
@@ -108,19 +115,15 @@ fn functions<'a>(profile: &'a Profile, column: &Column<'_>) -> (Vec<Function<'a>
     }
 
     // A function that recurses counts once a stack: where it is outermost.
-    let callees = stacks.callees(|location| location);
-    let mut active = vec![0u32; functions.len()];
-    let mut pending: Vec<_> = callees.of(StackId::EMPTY).iter().map(|edge| (*edge, true)).collect();
-    while let Some(((stack, location), enters)) = pending.pop() {
-        for &function in &by_location[location as usize] {
-            if enters && active[function] == 0 {
-                functions[function].total += totals[stack.index()];
-            }
-            active[function] = if enters { active[function] + 1 } else { active[function] - 1 };
+    let (mut active, mut path) = (vec![0u32; functions.len()], Vec::new());
+    for (stack, caller, location) in stacks.iter() {
+        while let Some((_, left)) = path.pop_if(|(open, _)| *open != caller) {
+            by_location[left as usize].iter().for_each(|function| active[*function] -= 1);
         }
-        if enters {
-            pending.push(((stack, location), false));
-            pending.extend(callees.of(stack).iter().map(|edge| (*edge, true)));
+        path.push((stack, location));
+        for &function in &by_location[location as usize] {
+            functions[function].total += if active[function] == 0 { totals[stack.index()] } else { 0 };
+            active[function] += 1;
         }
     }
     functions.push(Function { name: "[no stack]".into(), file: "", own: stackless, total: stackless });

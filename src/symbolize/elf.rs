@@ -10,7 +10,7 @@ use super::demangle::demangle;
 use super::dwarf::{Companions, Dwarf, SourceFrame};
 use super::plt::Plt;
 use super::symtab::{Functions, SymbolSection};
-use crate::formats::elf::{Elf, ElfError};
+use crate::formats::elf::{Elf, ElfError, SectionInfo};
 use crate::pipeline::{ElfAddress, FileOffset, Segment, Symbol};
 
 /// Demangles each name once, and shares its text among the many addresses that have it.
@@ -32,6 +32,7 @@ pub(crate) struct ElfSymbols {
     /// The debug file's comes first.
     tables: Vec<Functions>,
     dwarf: Option<Dwarf>,
+    stub_sections: Vec<SectionInfo>,
     plt: Option<Plt>,
     texts: Texts,
     /// Damage costs the names in the damaged part only. This is the first that was met.
@@ -50,7 +51,8 @@ impl ElfSymbols {
         });
         let tables = tables.collect();
         let dwarf = files.iter().find_map(|file| noting(&mut problem, Dwarf::read(file, &companions))?);
-        Self { files, tables, dwarf, plt: None, texts: Texts::default(), problem }
+        let stub_sections = Plt::sections(&files[0]).cloned().collect();
+        Self { stub_sections, files, tables, dwarf, plt: None, texts: Texts::default(), problem }
     }
 
     /// Fails if a file changed under its mapped sections, which must then not be touched.
@@ -68,8 +70,7 @@ impl ElfSymbols {
         if let Some(stub) = self.stub(address) {
             return vec![stub];
         }
-        let listed = self.tables.iter().find_map(|table| table.find(address));
-        let listed = listed.as_deref().map(String::from_utf8_lossy);
+        let listed = self.tables.iter_mut().find_map(|table| table.find(address));
         let (listed, texts) = (listed.as_deref(), &mut self.texts);
         match &mut self.dwarf {
             Some(dwarf) => dwarf.with_frames(address, |frames| {
@@ -81,7 +82,7 @@ impl ElfSymbols {
 
     fn stub(&mut self, address: ElfAddress) -> Option<Symbol> {
         let binary = &self.files[0];
-        if !Plt::may_hold(binary, address) {
+        if !self.stub_sections.iter().any(|section| section.contains(address)) {
             return None;
         }
         let plt =

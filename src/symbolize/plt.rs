@@ -7,7 +7,7 @@ use object::{Endianness, elf};
 use rustc_hash::FxHashMap;
 
 use super::symtab::SymbolSection;
-use crate::formats::elf::{Elf, ElfError};
+use crate::formats::elf::{Elf, ElfError, SectionInfo};
 use crate::pipeline::ElfAddress;
 
 const SECTIONS: [&str; 4] = [".plt", ".plt.sec", ".plt.got", ".iplt"];
@@ -23,7 +23,7 @@ impl Plt {
             return Ok(Self::default());
         }
         let mut stubs = FxHashMap::default();
-        for section in SECTIONS.iter().filter_map(|name| file.section(name)) {
+        for section in Self::sections(file) {
             let bytes = file.read(section)?;
             let bytes = (*bytes).as_ref();
             // GNU ld's short stubs are a jump and a two-byte `nop`.
@@ -68,9 +68,9 @@ impl Plt {
         Ok(Self(named))
     }
 
-    /// Whether `address` is where stubs are, so that reading them is worth it.
-    pub(super) fn may_hold(file: &Elf, address: ElfAddress) -> bool {
-        SECTIONS.iter().filter_map(|name| file.section(name)).any(|section| section.contains(address))
+    /// The sections that hold stubs.
+    pub(super) fn sections(file: &Elf) -> impl Iterator<Item = &SectionInfo> {
+        SECTIONS.iter().filter_map(|name| file.section(name))
     }
 
     /// The target of the stub at `address`.

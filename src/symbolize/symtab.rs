@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use object::read::elf::Sym;
 use object::{Endianness, elf};
+use rustc_hash::FxHashMap;
 
 use crate::formats::elf::{Elf, ElfError, SectionInfo};
 use crate::pipeline::{Contents, ElfAddress};
@@ -87,6 +88,8 @@ pub(super) struct Functions {
     section: SymbolSection,
     /// For each symbol, the highest end of it and all before it, which bounds a search backward.
     reach: Vec<u64>,
+    /// By the start and size of a function.
+    names: FxHashMap<(u64, u64), Option<Arc<str>>>,
 }
 
 impl RawSymbol {
@@ -109,17 +112,19 @@ impl Functions {
             *reach = symbol.end().max(*reach);
             Some(*reach)
         });
-        Self { reach: reach.collect(), section }
+        Self { reach: reach.collect(), section, names: FxHashMap::default() }
     }
 
     /// The name of the innermost symbol whose range holds `address`.
-    pub(super) fn find(&self, address: ElfAddress) -> Option<Vec<u8>> {
+    pub(super) fn find(&mut self, address: ElfAddress) -> Option<Arc<str>> {
         let symbols = &self.section.symbols;
         let first = self.reach.partition_point(|reach| *reach <= address.0);
         let candidates = symbols.get(first..symbols.partition_point(|symbol| symbol.start <= address.0))?;
         let covering = candidates.iter().rev().filter(|symbol| address.0 < symbol.end());
         let innermost = covering.clone().find(|symbol| symbol.size > 0).or(covering.clone().next())?;
         let aliases = covering.skip_while(|symbol| symbol.start > innermost.start);
-        self.section.best_name(aliases.take_while(|symbol| symbol.start == innermost.start))
+        let read = || self.section.best_name(aliases.take_while(|symbol| symbol.start == innermost.start));
+        let name = self.names.entry((innermost.start, innermost.size));
+        name.or_insert_with(|| read().map(|name| String::from_utf8_lossy(&name).into())).clone()
     }
 }

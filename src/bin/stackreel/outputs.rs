@@ -62,14 +62,27 @@ impl args::Outputs {
 }
 
 /// Whether two paths lead to one file, which need not exist yet.
-pub fn is_same(one: &Path, other: &Path) -> bool {
-    let full = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+fn is_same(one: &Path, other: &Path) -> bool {
+    let full = |path: &Path| {
+        let path = std::path::absolute(path).ok()?;
+        path.canonicalize().ok().or_else(|| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?)))
+    };
     full(one).is_some_and(|one| Some(one) == full(other))
 }
 
 impl Output {
     pub fn is_standard_output(&self) -> bool {
         self.path == Path::new(STANDARD_STREAM)
+    }
+
+    /// Whether writing it would replace the file at `path`.
+    pub fn replaces(&self, path: &Path) -> bool {
+        let written = FileSink::paths(&self.path, self.format, &Default::default());
+        let moved_aside = written
+            .iter()
+            .filter(|_| self.format == Format::Capture)
+            .map(|it| it.with_added_extension("old"));
+        moved_aside.chain(written.clone()).any(|it| is_same(&it, path))
     }
 
     pub fn open(&self) -> Result<Box<dyn Sink>> {

@@ -45,6 +45,9 @@ pub fn record(args: Record) -> Result<ExitCode> {
 
 /// A live run's views are known beforehand, so a wrong name need not cost a recording.
 fn check_selection(outputs: &args::Outputs) -> Result<()> {
+    if outputs.format.is_some() && outputs.output.is_empty() {
+        bail!(WrongCall("--format needs a place to write to, such as -o -".into()));
+    }
     if let Some(view) = outputs.view.as_deref().filter(|view| *view != View::ON_CPU) {
         bail!(WrongCall(format!("--view {view}: this run has only the view {}", View::ON_CPU)));
     }
@@ -90,7 +93,15 @@ fn default_outputs(subject: &str) -> Vec<(PathBuf, Format)> {
         stem.push('-');
     }
     stem.push_str(&jiff::ZonedDateTime::now().strftime("%Y%m%d%H%M").to_string());
-    let outputs =
+    let endings =
         [("-{view}.pb.gz", Format::Pprof), (".svg", Format::FlameGraph), (".reel", Format::Capture)];
-    outputs.map(|(ending, format)| (format!("{stem}{ending}").into(), format)).into()
+    // A second run within the minute must not cost the first its files.
+    let mut stems = (1..).map(|run| if run == 1 { stem.clone() } else { format!("{stem}.{run}") });
+    let is_free = |stem: &String| {
+        endings
+            .iter()
+            .all(|(it, _)| !Path::new(&format!("{stem}{}", it.replace("{view}", View::ON_CPU))).exists())
+    };
+    let stem = stems.find(is_free).unwrap_or_default();
+    endings.map(|(ending, format)| (format!("{stem}{ending}").into(), format)).into()
 }

@@ -9,7 +9,7 @@ use stackreel::sinks::Format;
 use stackreel::sources::Replay;
 
 use crate::args::{self, WrongCall};
-use crate::outputs::{STANDARD_STREAM, is_same};
+use crate::outputs::STANDARD_STREAM;
 use crate::run::Run;
 use crate::signals;
 
@@ -20,8 +20,7 @@ pub fn replay(args: args::Replay) -> Result<ExitCode> {
     }
     let outputs =
         args.outputs.plan(vec![(STANDARD_STREAM.into(), args.outputs.format.unwrap_or(Format::Top))])?;
-    let is_output =
-        |path: &Path| !is_standard(path) && outputs.iter().any(|output| is_same(&output.path, path));
+    let is_output = |path: &Path| !is_standard(path) && outputs.iter().any(|output| output.replaces(path));
     if let Some(path) = args.files.iter().find(|path| is_output(path)) {
         bail!(WrongCall(format!("{} is both read and written; choose another output", path.display())));
     }

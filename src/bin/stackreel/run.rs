@@ -87,6 +87,8 @@ impl Run {
                 &files.map(|path| path.display().to_string()).collect::<Vec<_>>(),
             );
         }
+        // The process is about to end, and freeing a large profile takes a while.
+        std::mem::forget(profile);
         causes.iter().for_each(terminal::error);
         Ok(Outcome { succeeded: causes.is_empty(), stopped_by })
     }

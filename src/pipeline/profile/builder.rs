@@ -35,7 +35,7 @@ pub(in crate::pipeline) struct ProfileBuilder {
     binaries: BTreeMap<Arc<Binary>, Option<Extent>>,
     locations: IndexSet<Location, FxBuildHasher>,
     origins: IndexSet<Origin, FxBuildHasher>,
-    stacks: StackTree<u32>,
+    stacks: StackTree,
 }
 
 impl About {
@@ -118,8 +118,13 @@ impl ProfileBuilder {
         self.locations.insert_full(location).0 as u32
     }
 
-    pub(in crate::pipeline) fn add_stack(&mut self, caller: StackId, location: u32) -> StackId {
-        self.stacks.push(caller, location).0
+    /// Adds stacks whose frames are indices of `locations`; indexed by [`StackId::index`].
+    pub(in crate::pipeline) fn add_stacks(&mut self, stacks: &StackTree, locations: &[u32]) -> Vec<StackId> {
+        let all_are_new = self.stacks.len() == 1 && locations.is_sorted_by(|a, b| a < b);
+        let push = if all_are_new { StackTree::push_new } else { StackTree::push };
+        stacks.derive(StackId::EMPTY, |caller, index| {
+            push(&mut self.stacks, *caller, locations[index as usize])
+        })
     }
 
     pub(in crate::pipeline) fn add_origin(&mut self, origin: Origin) -> u32 {
@@ -145,8 +150,7 @@ impl ProfileBuilder {
             self.add_binary(binary.clone(), *extent);
         }
         let locations: Vec<_> = profile.locations.iter().map(|it| self.add_location(it.clone())).collect();
-        let stacks = (profile.stacks)
-            .derive(StackId::EMPTY, |caller, index| self.add_stack(*caller, locations[index as usize]));
+        let stacks = self.add_stacks(&profile.stacks, &locations);
         let earlier = self.views();
         let numbers = profile.tables.iter().map(|table| self.add_view(&table.view, earlier));
         let numbers = numbers.collect::<Result<Vec<_>, _>>()?;
@@ -178,17 +182,20 @@ impl ProfileBuilder {
         let (origins, origin_rank) = sorted(self.origins, |_| true);
         let origins: Vec<_> = origins.into_iter().map(Arc::new).collect();
 
-        let callees = self.stacks.callees(|location| location_rank[location as usize]);
+        let callees = self.stacks.callees();
         drop(self.stacks);
         let mut stacks = StackTree::default();
         let mut renumbered = vec![StackId::EMPTY; stack_is_used.len()];
-        let mut pending = vec![StackId::EMPTY];
-        while let Some(caller) = pending.pop() {
-            for &(stack, location) in callees.of(caller).iter().filter(|it| stack_is_used[it.0.index()]) {
-                let pushed = stacks.push(renumbered[caller.index()], location_rank[location as usize]);
-                renumbered[stack.index()] = pushed.0;
-                pending.push(stack);
-            }
+        let (mut pending, mut caller) = (Vec::new(), StackId::EMPTY);
+        loop {
+            let first = pending.len();
+            let used = callees.of(caller).iter().filter(|(stack, _)| stack_is_used[stack.index()]);
+            pending.extend(
+                used.map(|&(stack, it)| (location_rank[it as usize], stack, renumbered[caller.index()])),
+            );
+            pending[first..].sort_unstable_by(|a, b| b.cmp(a));
+            let Some((location, stack, new_caller)) = pending.pop() else { break };
+            (renumbered[stack.index()], caller) = (stacks.push_new(new_caller, location), stack);
         }
 
         let tables = self.sheets.into_iter().map(|sheet| {

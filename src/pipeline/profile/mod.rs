@@ -118,7 +118,7 @@ pub struct Profile {
     tables: Vec<Table>,
     binaries: BTreeMap<Arc<Binary>, Option<Extent>>,
     locations: Vec<Location>,
-    stacks: StackTree<u32>,
+    stacks: StackTree,
     /// If a filter looked at frames: what it made of a stack with none, and of each location.
     verdicts: Option<(Verdict, Vec<Verdict>)>,
 }
@@ -140,8 +140,9 @@ impl Profile {
         &self.locations
     }
 
-    /// The stacks, whose frames are indices of [`Self::locations`].
-    pub(crate) fn stacks(&self) -> &StackTree<u32> {
+    /// The stacks, whose frames are indices of [`Self::locations`]. They are numbered depth first:
+    /// all that begin with a stack come right after it.
+    pub(crate) fn stacks(&self) -> &StackTree {
         &self.stacks
     }
 

@@ -12,6 +12,16 @@ use crate::pipeline::{ElfAddress, Section, Segment};
 
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 
+pub(super) type Context = UnwindContext<usize, Storage>;
+
+/// gimli copies whole rows, and by default they have room for the 192 registers of any machine.
+pub(super) struct Storage;
+
+impl gimli::UnwindContextStorage<usize> for Storage {
+    type Rules = [(gimli::Register, RegisterRule<usize>); 32];
+    type Stack = [gimli::UnwindTableRow<usize, Self>; 4];
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Flavour {
     EhFrame,
@@ -22,16 +32,16 @@ pub(super) enum Flavour {
 #[derive(Clone, Copy)]
 pub(super) struct Fde {
     pub start: u64,
-    pub length: u32,
-    pub offset: u32,
+    length: u32,
+    offset: u32,
 }
 
 pub(super) struct Cfi {
-    pub section: Section,
+    section: Section,
     flavour: Flavour,
     /// By rising address. `.eh_frame_hdr` would do where it exists, but a capture would have to
     /// store it, and it compresses badly.
-    pub fdes: Vec<Fde>,
+    fdes: Vec<Fde>,
 }
 
 impl Cfi {
@@ -73,7 +83,7 @@ impl Cfi {
     }
 
     /// The rule at `address`, unless there is none or it is malformed.
-    pub(super) fn rule(&self, address: ElfAddress, context: &mut UnwindContext<usize>) -> Option<Rule> {
+    pub(super) fn rule(&self, address: ElfAddress, context: &mut Context) -> Option<Rule> {
         let offset = self.fde(address)?.offset as usize;
         match self.flavour {
             Flavour::EhFrame => row(&self.eh_frame(), &self.bases(), offset, address, context),
@@ -106,7 +116,7 @@ fn row<'a, S: UnwindSection<Reader<'a>>>(
     bases: &BaseAddresses,
     offset: usize,
     address: ElfAddress,
-    context: &mut UnwindContext<usize>,
+    context: &mut Context,
 ) -> Option<Rule> {
     let fde = section.fde_from_offset(bases, offset.into(), S::cie_from_offset).ok()?;
     let row = fde.unwind_info_for_address(section, bases, context, address.0).ok()?;

@@ -1,7 +1,7 @@
 //! The unwinder for machine code.
 //!
-//! Each address is classified once, into a [`Plan`](plan::Plan). Most plans are within what
-//! framehop does, and a stack of those takes the fast walk. Any other plan starts the sample
+//! Each address is classified once, into a [`Plan`](plan::Plan). Most plans need only two
+//! registers, and a stack of those takes the fast walk. Any other plan starts the sample
 //! again in the full walk, which restores every register from the innermost frame on.
 
 mod cfi;

@@ -3,11 +3,10 @@
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use gimli::UnwindContext;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::arch;
-use super::cfi::{Cfi, Flavour};
+use super::cfi::{Cfi, Context, Flavour};
 use super::code::{Code, Missing};
 use super::rule::{Recover, Rule};
 use crate::pipeline::{Answer, ElfAddress, FileOffset, Module, ModuleId, Need, Segment, UnwindTables};
@@ -22,8 +21,8 @@ pub(super) enum Plan {
     /// Nothing called this function: its first address was planted as a return address, which
     /// is how `makecontext` and its kin begin a fiber.
     FiberRoot,
-    /// The tables give this rule. With a [`Shortcut`], framehop gets it right too.
-    Described(Arc<Rule>, Option<Shortcut>),
+    /// The tables give this rule. With a shortcut, the fast walk can take it.
+    Described(Arc<Rule>, Option<arch::Shortcut>),
     /// The code suggests these rules, best first. One holds if it leads to just after a call.
     Inferred(Arc<[Rule]>),
     /// Generated code, which by convention keeps frame pointers.
@@ -32,18 +31,10 @@ pub(super) enum Plan {
     Blind,
 }
 
-/// Where framehop finds a rule.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Shortcut {
-    stepper: u32,
-    address: ElfAddress,
-}
-
 struct Known {
     entry: ElfAddress,
     eh_frame: Cfi,
     debug_frame: Cfi,
-    stepper: Option<u32>,
     code: Code,
 }
 
@@ -56,8 +47,7 @@ pub(super) struct Planner {
     by_code: FxHashMap<(ModuleId, FileOffset), Option<Arc<Rule>>>,
     /// A program has few distinct rules, so plans share them.
     rules: FxHashSet<Arc<Rule>>,
-    steppers: Vec<arch::Stepper>,
-    context: Box<UnwindContext<usize>>,
+    context: Box<Context>,
 }
 
 impl Planner {
@@ -66,7 +56,7 @@ impl Planner {
             Answer::Tables(module, tables) => match (self.modules.get(&module.id), tables) {
                 (Some(Some(_)), _) | (Some(None), None) => false,
                 (None | Some(None), tables) => {
-                    let known = tables.as_deref().map(|tables| self.index(tables));
+                    let known = tables.as_deref().map(Self::index);
                     self.modules.insert(module.id, known).is_some()
                 }
             },
@@ -82,16 +72,12 @@ impl Planner {
         }
     }
 
-    fn index(&mut self, tables: &UnwindTables) -> Box<Known> {
+    fn index(tables: &UnwindTables) -> Box<Known> {
         let eh_frame = Cfi::new(tables.eh_frame.clone(), Flavour::EhFrame, &tables.segments);
-        let stepper = arch::Stepper::new(&eh_frame).map(|stepper| {
-            self.steppers.push(stepper);
-            self.steppers.len() as u32 - 1
-        });
         let debug_frame = Cfi::new(tables.debug_frame.clone(), Flavour::DebugFrame, &tables.segments);
         let mut code = Code::default();
         code.segments.clone_from(&tables.segments);
-        Box::new(Known { entry: tables.entry, eh_frame, debug_frame, stepper, code })
+        Box::new(Known { entry: tables.entry, eh_frame, debug_frame, code })
     }
 
     /// The plan for the frame at `site`, which is a program counter if `is_exact`, and else
@@ -139,12 +125,6 @@ impl Planner {
         })
     }
 
-    /// Takes one step with framehop, and returns the return address.
-    #[inline]
-    pub(super) fn step(&mut self, shortcut: Shortcut, state: &mut arch::FastState<'_>) -> Option<u64> {
-        self.steppers[shortcut.stepper as usize].step(shortcut.address, state)
-    }
-
     /// Whether a call or a signal can return to `offset`. Code that cannot be read passes.
     pub(super) fn is_return_address(&self, module: &Arc<Module>, offset: FileOffset) -> Result<bool, Need> {
         let known = match self.modules.get(&module.id) {
@@ -165,19 +145,22 @@ impl Known {
         site: FileOffset,
         is_exact: bool,
         rules: &mut FxHashSet<Arc<Rule>>,
-        context: &mut UnwindContext<usize>,
+        context: &mut Context,
     ) -> Result<Plan, Missing> {
         let Some(address) = Segment::translate(&self.code.segments, site) else { return Ok(Plan::Blind) };
-        let described = (self.eh_frame.rule(address, context).map(|rule| (rule, self.stepper)))
-            .or_else(|| Some((self.debug_frame.rule(address, context)?, None)));
-        if let Some((rule, stepper)) = described {
+        if let Some(rule) =
+            self.eh_frame.rule(address, context).or_else(|| self.debug_frame.rule(address, context))
+        {
             if rule.return_address == Recover::Undefined {
                 return Ok(Plan::Root);
             }
-            let stepper = stepper.filter(|_| arch::Stepper::is_exact_for(&rule));
-            let rule = rules.get(&rule).cloned().unwrap_or_else(|| Arc::new(rule));
-            rules.insert(rule.clone());
-            return Ok(Plan::Described(rule, stepper.map(|stepper| Shortcut { stepper, address })));
+            let shortcut = arch::Shortcut::of(&rule);
+            let rule = rules.get(&rule).cloned().unwrap_or_else(|| {
+                let rule = Arc::new(rule);
+                rules.insert(rule.clone());
+                rule
+            });
+            return Ok(Plan::Described(rule, shortcut));
         }
 
         let pc = FileOffset(site.0.wrapping_add(u64::from(!is_exact)));

@@ -72,7 +72,7 @@ impl<'a> Walk<'a> {
         self.full(snapshot)
     }
 
-    /// The walk by framehop, or `None` at the first frame that is beyond it.
+    /// The walk by shortcuts, or `None` at the first frame that is beyond it.
     fn fast(&mut self, snapshot: &Snapshot) -> Result<Option<Unwound>, Need> {
         let Some(mut state) = arch::FastState::new(snapshot) else { return Ok(None) };
         let (mut pc, mut is_exact) = (snapshot.registers().pc(), true);
@@ -84,7 +84,7 @@ impl<'a> Walk<'a> {
                 // The innermost frame's tables may be wrong.
                 None => return Ok((self.frames.len() != self.base + 1).then_some(Unwound::Truncated)),
             };
-            let Some(caller) = self.planner.step(shortcut, &mut state) else {
+            let Some(caller) = state.step(shortcut) else {
                 return Ok(Some(Unwound::Truncated));
             };
             (pc, is_exact) = (RuntimeAddress(caller), false);
@@ -101,6 +101,8 @@ impl<'a> Walk<'a> {
                 Plan::Root | Plan::FiberRoot if may_have_gaps => break,
                 Plan::Root | Plan::FiberRoot => return Ok(Unwound::Whole),
                 Plan::Described(rule, _) if arch::may_return_elsewhere(rule) => {
+                    // In the function itself, the handler's address may look like a return's.
+                    may_have_gaps |= is_exact;
                     let caller = step(rule, &registers);
                     self.first_plausible(caller.into_iter())?
                 }

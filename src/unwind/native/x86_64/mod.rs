@@ -2,12 +2,12 @@
 
 mod infer;
 mod machine;
-mod stepper;
+mod shortcut;
 
 use std::sync::LazyLock;
 
 pub(super) use infer::{by_return, infer, is_entry_stub, is_return_address};
-pub(super) use stepper::{FastState, Stepper};
+pub(super) use shortcut::{FastState, Shortcut};
 
 use super::rule::{Base, Recover, Rule};
 use crate::pipeline::{Arch, Registers, RuntimeAddress, Snapshot};
