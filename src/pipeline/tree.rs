@@ -3,7 +3,7 @@
 
 use std::hash::BuildHasher;
 
-use hashbrown::hash_table::{Entry, HashTable};
+use hashbrown::HashTable;
 use rustc_hash::FxBuildHasher;
 
 /// Names a stack within the [`Catalog`](super::Catalog) or [`Profile`](super::Profile) that made it.
@@ -29,8 +29,10 @@ impl StackId {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct StackTree {
     nodes: Vec<(StackId, u32)>,
-    /// The positions of the first so many nodes, by their content.
+    /// The positions of nodes by their content. Most come right after their caller, and are left out.
     index: HashTable<u32>,
+    /// How many nodes have been considered for the index.
+    indexed: usize,
 }
 
 impl PartialEq for StackTree {
@@ -43,17 +45,21 @@ impl StackTree {
     /// The stack in which `caller` calls `frame`.
     #[inline]
     pub(crate) fn push(&mut self, caller: StackId, frame: u32) -> StackId {
+        match self.nodes.get(caller.index()) {
+            None => return self.push_new(caller, frame),
+            Some(next) if *next == (caller, frame) => return StackId(caller.0 + 1),
+            Some(_) => {}
+        }
         let hash_at = |position: &u32| FxBuildHasher.hash_one(self.nodes[*position as usize]);
-        for position in self.index.len() as u32..self.nodes.len() as u32 {
-            self.index.insert_unique(hash_at(&position), position, hash_at);
+        for position in std::mem::replace(&mut self.indexed, self.nodes.len())..self.nodes.len() {
+            if self.nodes[position].0.index() != position {
+                self.index.insert_unique(hash_at(&(position as u32)), position as u32, hash_at);
+            }
         }
         let is_it = |position: &u32| self.nodes[*position as usize] == (caller, frame);
-        match self.index.entry(FxBuildHasher.hash_one((caller, frame)), is_it, hash_at) {
-            Entry::Occupied(known) => StackId(known.get() + 1),
-            Entry::Vacant(slot) => {
-                slot.insert(self.nodes.len() as u32);
-                self.push_new(caller, frame)
-            }
+        match self.index.find(FxBuildHasher.hash_one((caller, frame)), is_it) {
+            Some(known) => StackId(known + 1),
+            None => self.push_new(caller, frame),
         }
     }
 

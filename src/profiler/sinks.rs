@@ -1,8 +1,9 @@
 //! Feeds all of a run's sinks, so that one that fails costs the others nothing.
 
-use std::io;
+use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::{io, thread};
 
 use super::handle::Shared;
 use crate::pipeline::{BoxError, Event, Profile, Sink, UnwoundSample};
@@ -48,7 +49,18 @@ impl Sink for Sinks {
         self.each(|sink| sink.sample(sample))
     }
 
+    /// Each on a thread of its own, since this is all that the user still waits for.
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
-        self.each(|sink| sink.profile(profile))
+        let results: Vec<_> = thread::scope(|scope| {
+            let threads = self.working.iter_mut().map(|(_, sink)| {
+                thread::Builder::new()
+                    .name("stackreel-sink".into())
+                    .spawn_scoped(scope, || sink.profile(profile))
+            });
+            let threads: Vec<_> = threads.collect();
+            threads.into_iter().map(|it| it?.join().unwrap_or_else(|panic| resume_unwind(panic))).collect()
+        });
+        let mut results = results.into_iter();
+        self.each(|_| results.next().unwrap_or(Ok(())))
     }
 }

@@ -96,15 +96,34 @@ FRAME void run_fiber(void) {
 #endif
 }
 
-FRAME void generated(void) {
-    /* push rbp; mov rbp, rsp; mov edi, 200; call rsi; pop rbp; ret */
-    static const char code[] = "\x55\x48\x89\xe5\xbf\xc8\x00\x00\x00\xff\xd6\x5d\xc3";
+static void *as_code(const char *code, size_t size) {
     char *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    for (size_t at = 0; at < sizeof(code); at++) {
+    for (size_t at = 0; at < size; at++) {
         page[at] = code[at];
     }
     mprotect(page, 4096, PROT_READ | PROT_EXEC);
-    ((void (*)(int, void (*)(int)))page)(0, larger);
+    return page;
+}
+
+FRAME void generated(void) {
+    /* push rbp; mov rbp, rsp; mov edi, 200; call rsi; pop rbp; ret */
+    static const char code[] = "\x55\x48\x89\xe5\xbf\xc8\x00\x00\x00\xff\xd6\x5d\xc3";
+    ((void (*)(int, void (*)(int)))as_code(code, sizeof(code)))(0, larger);
+}
+
+/* Generated code that makes no frame, so that the frame pointer is still its caller's. */
+FRAME void frameless(void) {
+    /* dec edi; jnz back; ret */
+    static const char code[] = "\xff\xcf\x75\xfc\xc3";
+    ((void (*)(int))as_code(code, sizeof(code)))(500000000);
+}
+
+/* Most of its frame is never touched, so those pages cannot be copied. */
+FRAME void sparse(void) {
+    volatile char buffer[600 << 10];
+    buffer[0] = 1;
+    larger(200);
+    result += buffer[0];
 }
 
 FRAME void call_library(void) {
@@ -173,6 +192,8 @@ int main(int count, char **words) {
     ON("vdso") { read_clock(); }
     ON("fiber") { run_fiber(); }
     ON("generated") { generated(); }
+    ON("frameless") { frameless(); }
+    ON("sparse") { sparse(); }
     ON("plt") { call_library(); }
     ON("secret") { keep_secret(); }
     ON("plugins") {

@@ -128,3 +128,20 @@ fn go_tool_pprof_shows_functions_lines_mappings_tags_and_labels() {
     let top = Ran::of(&mut scratch.command("go", "tool pprof -top -unit ns cpu")).ok().stdout;
     assert!(top.contains(&format!("of {}ns total", Stacks::of(&profile).total())), "{top}");
 }
+
+#[test]
+fn a_descriptor_is_added_to_and_a_dangling_link_is_followed() {
+    let scratch = Scratch::new();
+    scratch.write("in.folded", "a;b 1\n");
+    scratch.shell("echo first >log; $0 replay in.folded --format folded -o /dev/stdout >>log").ok();
+    assert_eq!(scratch.read("log"), b"first\na;b 1\n");
+    scratch.shell("ln -s target link.folded; $0 replay in.folded -o link.folded").ok();
+    assert_eq!(scratch.read("target"), b"a;b 1\n");
+}
+
+#[test]
+fn a_capture_is_not_moved_onto_an_input() {
+    let scratch = Scratch::new();
+    scratch.write("run.reel.old", "a 1\n");
+    scratch.stackreel("replay run.reel.old -o run.reel").ends(2, "both read and written");
+}

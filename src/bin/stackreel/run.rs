@@ -52,7 +52,11 @@ impl Run {
     ) -> Result<Outcome> {
         let builder =
             Profiler::builder(source).resolver(self.resolver).filter(self.filter.clone().unwrap_or_default());
-        let builder = self.sinks.into_iter().fold(builder, Builder::sink);
+        let mut builder = self.sinks.into_iter().fold(builder, Builder::sink);
+        let (summary, table) = std::sync::mpsc::channel();
+        if !self.outputs.iter().any(|it| it.is_standard_output() && it.format == Format::Top) {
+            builder = builder.sink(terminal::Summary(self.selection.clone(), summary));
+        }
         let profiler = configure(builder, processing).sink(terminal::Warnings::default()).start()?;
         let stopped_by = watch(profiler.handle(), self.outputs.len(), doing, signals);
         terminal::clear_progress();
@@ -75,9 +79,7 @@ impl Run {
             if self.selection.view.is_none() && self.outputs.iter().any(has_one_view) {
                 terminal::other_views(&profile);
             }
-            if !self.outputs.iter().any(|it| it.is_standard_output() && it.format == Format::Top) {
-                terminal::top_functions(&profile, self.selection);
-            }
+            table.try_iter().for_each(terminal::show);
             let files = completed.iter().filter_map(|place| self.outputs.get(*place));
             let files = files
                 .filter(|it| !it.is_standard_output())

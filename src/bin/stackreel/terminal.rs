@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::LazyLock;
+use std::sync::mpsc::Sender;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use nix::sys::resource::{UsageWho, getrusage};
@@ -75,11 +76,23 @@ impl Sink for Warnings {
     }
 }
 
-pub fn top_functions(profile: &Profile, selection: Selection) {
-    let mut top = Top::new(io::stderr()).select(selection).rows(SUMMARY_ROWS).name_width(SUMMARY_NAME_WIDTH);
-    if top.profile(profile).is_err() {
-        say(profile.quality());
+/// Makes the table of top functions while the outputs are written, to be shown after them.
+pub struct Summary(pub Selection, pub Sender<Vec<u8>>);
+
+impl Sink for Summary {
+    fn profile(&mut self, profile: &Profile) -> io::Result<()> {
+        let mut text = Vec::new();
+        let mut top =
+            Top::new(&mut text).select(self.0.clone()).rows(SUMMARY_ROWS).name_width(SUMMARY_NAME_WIDTH);
+        if top.profile(profile).is_err() {
+            writeln!(text, "{}", profile.quality())?;
+        }
+        self.1.send(text).map_err(io::Error::other)
     }
+}
+
+pub fn show(table: Vec<u8>) {
+    let _ = io::stderr().write_all(&table);
 }
 
 /// Says what an output that has room for one view leaves out.

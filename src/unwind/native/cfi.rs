@@ -42,11 +42,15 @@ pub(super) struct Cfi {
     /// By rising address. `.eh_frame_hdr` would do where it exists, but a capture would have to
     /// store it, and it compresses badly.
     fdes: Vec<Fde>,
+    /// The start of every [`STRIDE`]th entry: few enough to stay in the CPU's caches.
+    signposts: Vec<u64>,
 }
+
+const STRIDE: usize = 16;
 
 impl Cfi {
     pub(super) fn new(section: Section, flavour: Flavour, code: &[Segment]) -> Self {
-        let mut cfi = Self { section, flavour, fdes: Vec::new() };
+        let mut cfi = Self { section, flavour, fdes: Vec::new(), signposts: Vec::new() };
         let mut fdes = match flavour {
             Flavour::EhFrame => index(&cfi.eh_frame(), &cfi.bases()),
             Flavour::DebugFrame => index(&cfi.debug_frame(), &cfi.bases()),
@@ -56,6 +60,7 @@ impl Cfi {
         fdes.retain(|fde| fde.start != 0 && fde.length != 0 && is_code(fde.start));
         fdes.sort_by_key(|fde| fde.start);
         fdes.dedup_by_key(|fde| fde.start);
+        cfi.signposts = fdes.iter().step_by(STRIDE).map(|fde| fde.start).collect();
         cfi.fdes = fdes;
         cfi
     }
@@ -78,7 +83,8 @@ impl Cfi {
 
     /// The entry that describes `address`.
     pub(super) fn fde(&self, address: ElfAddress) -> Option<Fde> {
-        let fde = *self.fdes[..self.fdes.partition_point(|fde| fde.start <= address.0)].last()?;
+        let first = self.signposts.partition_point(|start| *start <= address.0).checked_sub(1)? * STRIDE;
+        let fde = *self.fdes[first..].iter().take_while(|fde| fde.start <= address.0).last()?;
         (address.0 - fde.start < u64::from(fde.length)).then_some(fde)
     }
 

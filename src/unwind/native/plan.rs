@@ -9,7 +9,7 @@ use super::arch;
 use super::cfi::{Cfi, Context, Flavour};
 use super::code::{Code, Missing};
 use super::rule::{Recover, Rule};
-use crate::pipeline::{Answer, ElfAddress, FileOffset, Module, ModuleId, Need, Segment, UnwindTables};
+use crate::pipeline::{Answer, ElfAddress, FileOffset, Module, ModuleId, Need, Segment, Site, UnwindTables};
 
 /// Past this many plans, all are dropped and made again as they are needed.
 const MAX_PLANS: usize = 1 << 18;
@@ -48,6 +48,24 @@ pub(super) struct Planner {
     /// A program has few distinct rules, so plans share them.
     rules: FxHashSet<Arc<Rule>>,
     context: Box<Context>,
+    pub recent: Recent,
+}
+
+/// The shortcut that was last taken at each place in a stack. Outer frames stay where they are from
+/// sample to sample, and a compiler has too many plans for the CPU's caches.
+pub(super) struct Recent(Box<[Option<(Site, arch::Shortcut)>; 1024]>);
+
+impl Default for Recent {
+    fn default() -> Self {
+        Self(Box::new([None; _]))
+    }
+}
+
+impl Recent {
+    #[inline]
+    pub(super) fn at(&mut self, sp: u64) -> &mut Option<(Site, arch::Shortcut)> {
+        &mut self.0[(sp / 16) as usize % self.0.len()]
+    }
 }
 
 impl Planner {

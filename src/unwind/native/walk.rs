@@ -33,16 +33,22 @@ impl<'a> Walk<'a> {
         Unwound::Truncated
     }
 
+    /// The mapping of the frame at `pc`, and an address in its instruction, if there is room for it.
+    #[inline]
+    fn locate(&mut self, pc: RuntimeAddress, is_exact: bool) -> Option<(&'a Mapping, RuntimeAddress)> {
+        let site = RuntimeAddress(pc.0.wrapping_sub(u64::from(!is_exact)));
+        if !self.mapping.is_some_and(|mapping| mapping.contains(site)) {
+            self.mapping = self.space.find(site);
+        }
+        Some((self.mapping.filter(|_| self.frames.len() < MAX_DEPTH)?, site))
+    }
+
     /// Adds the frame at `pc` and returns its plan, or `None` if the walk cannot go on.
     ///
     /// A caller outside executable memory is no frame but a misread word, and is left out.
     #[inline]
     fn enter(&mut self, pc: RuntimeAddress, is_exact: bool) -> Result<Option<&Plan>, Need> {
-        let site = RuntimeAddress(pc.0.wrapping_sub(u64::from(!is_exact)));
-        if !self.mapping.is_some_and(|mapping| mapping.contains(site)) {
-            self.mapping = self.space.find(site);
-        }
-        let Some(mapping) = self.mapping.filter(|_| self.frames.len() < MAX_DEPTH) else {
+        let Some((mapping, site)) = self.locate(pc, is_exact) else {
             self.frames.extend(is_exact.then(|| Frame::new(pc, Site::Unknown)));
             return Ok(None);
         };
@@ -77,12 +83,22 @@ impl<'a> Walk<'a> {
         let Some(mut state) = arch::FastState::new(snapshot) else { return Ok(None) };
         let (mut pc, mut is_exact) = (snapshot.registers().pc(), true);
         loop {
-            let shortcut = match self.enter(pc, is_exact)? {
-                Some(Plan::Described(_, Some(shortcut))) => *shortcut,
-                Some(Plan::Root | Plan::FiberRoot) => return Ok(Some(Unwound::Whole)),
-                Some(_) => return Ok(None),
-                // The innermost frame's tables may be wrong.
-                None => return Ok((self.frames.len() != self.base + 1).then_some(Unwound::Truncated)),
+            let site = self.locate(pc, is_exact).map(|(mapping, site)| mapping.site_of(site));
+            let shortcut = match *self.planner.recent.at(state.sp) {
+                Some((known, shortcut)) if Some(known) == site => {
+                    self.frames.push(Frame { address: pc, site: known, follows_addresses: true });
+                    shortcut
+                }
+                _ => match self.enter(pc, is_exact)? {
+                    Some(&Plan::Described(_, Some(shortcut))) => {
+                        *self.planner.recent.at(state.sp) = site.zip(Some(shortcut));
+                        shortcut
+                    }
+                    Some(Plan::Root | Plan::FiberRoot) => return Ok(Some(Unwound::Whole)),
+                    Some(_) => return Ok(None),
+                    // The innermost frame's tables may be wrong.
+                    None => return Ok((self.frames.len() != self.base + 1).then_some(Unwound::Truncated)),
+                },
             };
             let Some(caller) = state.step(shortcut) else {
                 return Ok(Some(Unwound::Truncated));

@@ -142,3 +142,40 @@ fn a_terminal_gets_a_progress_line_and_a_pipe_does_not() {
         assert!(!scratch.stackreel("-o a.folded -- sleep 0.5").ok().stderr.contains("Ctrl-C"));
     }
 }
+
+#[test]
+fn the_status_of_a_command_is_known_although_sigchld_was_ignored() {
+    if can_sample() {
+        Scratch::new()
+            .shell("env --ignore-signal=CHLD $0 record -o out.folded -- sh -c 'exit 7'")
+            .ends(7, "");
+    }
+}
+
+#[test]
+fn a_second_run_in_a_minute_leaves_the_first_its_files() {
+    if can_sample() {
+        let scratch = Scratch::new();
+        scratch.shell("$0 record -- true && $0 record -- true").ok();
+        assert_eq!(scratch.files().len(), 6, "{:?}", scratch.files());
+    }
+}
+
+#[test]
+fn a_recorder_that_is_kept_waiting_still_ends_its_profile_on_time() {
+    if is_root() {
+        let scratch = Scratch::with_work();
+        scratch.write("late.sh", "kill -STOP $PPID; ./work both 200; kill -CONT $PPID");
+        let total = scratch.record("--duration 300ms -- sh late.sh").total();
+        assert!((1..=310_000_000).contains(&total), "{total}");
+    }
+}
+
+#[test]
+fn a_program_that_its_user_cannot_read_is_reported() {
+    if is_root() {
+        let scratch = Scratch::with_work();
+        scratch.shell("chmod 111 work").ok();
+        scratch.as_nobody("record -o out.folded -- ./work both 50").ends(0, "set-user-id or unreadable");
+    }
+}

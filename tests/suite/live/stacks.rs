@@ -123,3 +123,58 @@ fn samples_that_find_the_ring_full_are_cut_and_then_counted_as_lost() {
     assert!(count("truncated") > 0 && count("lost") > 0, "{}", scratch.json("stats"));
     assert!((22_000..34_000).contains(&(count("samples") + count("lost"))), "{}", scratch.json("stats"));
 }
+
+#[test]
+fn generated_code_without_a_frame_is_marked() {
+    if can_sample() {
+        let scratch = Scratch::new();
+        scratch.build("work", "cc -fno-omit-frame-pointer");
+        let stacks = scratch.record("-- ./work frameless");
+        let generated = stacks.matching(|frames| frames.last().unwrap().starts_with("[anon]+0x"));
+        stacks.assert_mostly(&generated);
+        assert_eq!(generated.whole().total(), 0, "{stacks}");
+    }
+}
+
+#[test]
+fn untouched_pages_cost_neither_the_stack_nor_the_time() {
+    if is_root() {
+        let stacks = Scratch::with_work().record("--sample-rate 9999 -- ./work sparse");
+        stacks.assert_time("_start;main;sparse;larger", 200);
+    }
+}
+
+#[test]
+fn ticks_that_pass_while_a_large_stack_is_copied_still_count() {
+    if is_root() {
+        let stacks =
+            Scratch::with_work().record("--sample-rate 30000 --stats-json stats -- ./work deep 6000");
+        let milliseconds = stacks.under("larger").total() / 1_000_000;
+        assert!((150..250).contains(&milliseconds), "{milliseconds} ms");
+    }
+}
+
+#[test]
+fn an_exception_in_flight_never_skips_a_frame_unmarked() {
+    if can_sample() && has_program("g++") {
+        let scratch = Scratch::new();
+        scratch.shell(&format!("g++ -O2 {} -o throw", program_source("throw.cc"))).ok();
+        let stacks = scratch.record("--sample-rate 9999 -- ./throw");
+        stacks.assert_mostly(&stacks.whole().under("main"));
+        let throwing = stacks.whole().under("_Unwind_RaiseException");
+        assert_eq!(throwing.total(), throwing.under("main;__cxa_throw").total(), "{throwing}");
+    }
+}
+
+#[test]
+fn a_capture_by_frame_pointers_replays_alike_across_a_signal_stack() {
+    if is_root() {
+        let scratch = Scratch::new();
+        scratch.build("work", "cc -fno-omit-frame-pointer");
+        assert!(
+            scratch.record("--unwind fp -o run.reel -- ./work signal-stack").under("handler").total() > 0
+        );
+        scratch.stackreel("replay run.reel -o again.folded").ok();
+        assert!(scratch.read("again.folded") == scratch.read("out.folded"));
+    }
+}

@@ -136,8 +136,7 @@ impl Scratch {
         let (compiler, flags) = compiler.split_once(' ').unwrap_or((compiler, ""));
         let flags =
             format!("-O2 -g -fomit-frame-pointer -fno-optimize-sibling-calls -pthread {flags} -o {name}");
-        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs/work.c");
-        Ran::of(self.command(compiler, &flags).arg(source).arg("-ldl")).ok();
+        Ran::of(self.command(compiler, &flags).arg(program_source("work.c")).arg("-ldl")).ok();
     }
 
     /// A folder with the program `work` in it.
@@ -157,6 +156,10 @@ impl Scratch {
         assert!(BufReader::new(server.0.stdout.as_mut().unwrap()).lines().next().is_some());
         server
     }
+}
+
+pub fn program_source(name: &str) -> String {
+    format!("{}/tests/programs/{name}", env!("CARGO_MANIFEST_DIR"))
 }
 
 pub fn is_root() -> bool {

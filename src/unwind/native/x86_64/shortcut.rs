@@ -34,7 +34,7 @@ impl Shortcut {
 }
 
 pub(in crate::unwind) struct FastState<'a> {
-    sp: u64,
+    pub sp: u64,
     fp: Option<u64>,
     memory: &'a Snapshot,
 }
