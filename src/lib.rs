@@ -21,6 +21,8 @@
 //!
 //! A replay takes the same way, with [`sources::Replay`] as its source.
 
+#[cfg(feature = "debuginfod")]
+pub mod debuginfod;
 mod formats;
 #[cfg(fuzzing)]
 #[doc(hidden)]

@@ -1,6 +1,6 @@
 //! An ELF file's headers, read without touching the rest of it.
 
-use std::io;
+use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -12,6 +12,8 @@ use crate::pipeline::{Bytes, Contents, ElfAddress, FileOffset, Segment};
 
 /// The most that one compressed section may claim to hold.
 const MAX_SECTION_BYTES: u64 = 4 << 30;
+/// The most that is unpacked of `.gnu_debugdata`.
+const MAX_MINI_BYTES: u64 = 256 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ElfError {
@@ -46,6 +48,7 @@ impl SectionInfo {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Elf {
     pub contents: Arc<dyn Contents>,
     pub is_64: bool,
@@ -61,7 +64,9 @@ pub(crate) struct Elf {
     pub eh_frame_hdr: Option<Segment>,
     pub sections: Vec<SectionInfo>,
     /// Why `sections` is empty, if the file claims to have some. Programs run without them.
-    pub section_damage: Option<ElfError>,
+    pub section_damage: Option<String>,
+    /// How far below the thread pointer a program's zeroed thread-local variables begin.
+    pub zeroed_tls: Option<u64>,
 }
 
 impl Elf {
@@ -94,6 +99,7 @@ impl Elf {
             eh_frame_hdr: None,
             sections: Vec::new(),
             section_damage: None,
+            zeroed_tls: None,
         };
         let mut notes = Vec::new();
         for program in header.program_headers(endian, data)? {
@@ -106,11 +112,18 @@ impl Elf {
                     file.code.extend((program.p_flags(endian) & elf::PF_X != 0).then_some(segment));
                 }
                 elf::PT_GNU_EH_FRAME => file.eh_frame_hdr = Some(segment),
+                elf::PT_TLS => {
+                    let block = program
+                        .p_memsz(endian)
+                        .into()
+                        .checked_next_multiple_of(program.p_align(endian).into().max(1));
+                    file.zeroed_tls = block.and_then(|block: u64| block.checked_sub(size));
+                }
                 _ => notes.extend(program.notes(endian, data).ok().flatten()),
             }
         }
         match header.sections(endian, data) {
-            Err(error) => file.section_damage = Some(error.into()),
+            Err(error) => file.section_damage = Some(error.to_string()),
             Ok(table) => {
                 for section in table.iter() {
                     notes.extend(section.notes(endian, data).ok().flatten());
@@ -151,7 +164,58 @@ impl Elf {
 
     /// How much it says of names: 2 with DWARF, 1 with a full symbol table, else 0.
     pub(crate) fn richness(&self) -> u8 {
-        if self.section(".debug_info").is_some() { 2 } else { self.section(".symtab").is_some().into() }
+        if self.has_dwarf() { 2 } else { self.section(".symtab").is_some().into() }
+    }
+
+    pub(crate) fn has_dwarf(&self) -> bool {
+        self.section(".debug_info").is_some()
+    }
+
+    /// Whether the file is as long as its headers say.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.section_damage.is_none() && self.sections.iter().all(|it| it.range.end <= self.contents.size())
+    }
+
+    pub(crate) fn is_go(&self) -> bool {
+        self.is_64 && self.endian == Endianness::Little && self.section(".go.buildinfo").is_some()
+    }
+
+    /// Roughly the unpacked size of all that has to do with names.
+    pub(crate) fn debug_bytes(&self) -> u64 {
+        let prefixes = [&b".debug_"[..], b".zdebug_", b".symtab", b".dynsym", b".gopclntab"];
+        let sections =
+            self.sections.iter().filter(|it| prefixes.iter().any(|prefix| it.name.starts_with(prefix)));
+        let size = |it: &SectionInfo| (it.range.end - it.range.start).min(self.contents.size());
+        sections.map(|it| size(it) * if it.compressed { 4 } else { 1 }).sum()
+    }
+
+    /// What would be loaded at `address`.
+    pub(crate) fn bytes_at<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
+        let load = self.loads.iter().find(|load| address.wrapping_sub(load.address.0) < load.size)?;
+        let mut bytes = [0; N];
+        self.contents
+            .read_into(load.offset.0.checked_add(address.checked_sub(load.address.0)?)?, &mut bytes)
+            .ok()?;
+        Some(bytes)
+    }
+
+    /// The name and the CRC-32 of its debug file, from `.gnu_debuglink`.
+    pub(crate) fn debug_link(&self) -> Option<(Vec<u8>, u32)> {
+        let bytes = self.read(self.section(".gnu_debuglink")?).ok()?;
+        let name = std::ffi::CStr::from_bytes_until_nul((*bytes).as_ref()).ok()?.to_bytes();
+        let checksum = (*bytes).as_ref().get((name.len() + 1).next_multiple_of(4)..)?.first_chunk()?;
+        Some((name.to_vec(), object::Endian::read_u32(self.endian, *checksum)))
+    }
+
+    /// The file of symbols that Fedora and Android pack into a stripped binary.
+    pub(crate) fn mini_debug_info(&self) -> Result<Option<Self>, ElfError> {
+        let Some(section) = self.section(".gnu_debugdata") else { return Ok(None) };
+        let (packed, mut bytes) = (self.read(section)?, Vec::new());
+        let unpacked =
+            lzma_rust2::XzReader::new((*packed).as_ref(), true).take(MAX_MINI_BYTES).read_to_end(&mut bytes);
+        unpacked
+            .map_err(|error| ElfError::Damaged(format!("section .gnu_debugdata does not unpack: {error}")))?;
+        Self::parse(Arc::new(bytes)).map(Some)
     }
 
     /// Where a section's bytes are, for reading them bit by bit.

@@ -2,6 +2,9 @@
 
 pub(crate) mod counted;
 pub(crate) mod elf;
+pub(crate) mod jit;
+pub(crate) mod kallsyms;
+pub(crate) mod pclntab;
 pub(crate) mod perf;
 pub(crate) mod pprof;
 pub(crate) mod reel;

@@ -20,11 +20,16 @@ const MAPPED_BYTES: u64 = 256 << 20;
 pub(crate) struct FileIdentity {
     device: u64,
     pub inode: u64,
-    size: u64,
+    pub size: u64,
     pub modified: SystemTime,
 }
 
 impl FileIdentity {
+    /// Whatever has been written to it since.
+    pub(crate) fn is_same_file(&self, other: &Self) -> bool {
+        (self.device, self.inode) == (other.device, other.inode)
+    }
+
     fn of(metadata: &Metadata) -> io::Result<Self> {
         Ok(Self {
             device: metadata.dev(),
@@ -39,10 +44,20 @@ impl FileIdentity {
 pub(crate) struct Located {
     handle: File,
     pub identity: FileIdentity,
+    pub owner: u32,
 }
 
 impl Located {
-    fn open_for_reading(&self) -> io::Result<Arc<File>> {
+    /// `handle` was opened with `O_PATH`.
+    pub(super) fn new(handle: File) -> io::Result<Self> {
+        let metadata = handle.metadata()?;
+        if !metadata.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        Ok(Self { handle, identity: FileIdentity::of(&metadata)?, owner: metadata.uid() })
+    }
+
+    pub(super) fn open_for_reading(&self) -> io::Result<Arc<File>> {
         File::open(format!("/proc/self/fd/{}", self.handle.as_raw_fd())).map(Arc::new)
     }
 
@@ -71,12 +86,14 @@ fn changed() -> io::Error {
 impl HeldFile {
     /// A path from a target may lead to a device or a pipe, which opening alone would disturb.
     pub(crate) fn locate(path: &Path) -> io::Result<Located> {
-        let handle = File::options().read(true).custom_flags(libc::O_PATH).open(path)?;
-        let metadata = handle.metadata()?;
-        if !metadata.is_file() {
-            return Err(io::Error::other("it is not a regular file"));
-        }
-        Ok(Located { handle, identity: FileIdentity::of(&metadata)? })
+        Located::new(File::options().read(true).custom_flags(libc::O_PATH).open(path)?)
+    }
+
+    /// Takes a file that nothing writes to, whatever becomes of its name and its times.
+    #[cfg(feature = "debuginfod")]
+    pub(crate) fn constant(file: File) -> io::Result<Self> {
+        let identity = FileIdentity::of(&file.metadata()?)?;
+        Ok(Self { file: Mutex::new(Some(Arc::new(file))), path: PathBuf::new(), identity, may_grow: true })
     }
 
     pub(crate) fn open(path: &Path) -> io::Result<Self> {

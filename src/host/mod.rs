@@ -6,10 +6,18 @@
 )]
 
 mod file;
+mod jit;
+pub(crate) mod kernel;
+mod places;
 mod resolver;
+mod root;
 mod search;
 mod vdso;
 
-pub(crate) use file::{FileIdentity, HeldFile};
+pub(crate) use file::{FileIdentity, HeldFile, Located};
+pub(crate) use jit::JitFile;
+#[cfg(feature = "debuginfod")]
+pub(crate) use places::{Artifact, Fetcher};
 pub use resolver::LocalResolver;
+pub(crate) use root::TargetRoot;
 pub(crate) use vdso::{VDSO, own_vdso};

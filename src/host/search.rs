@@ -1,5 +1,7 @@
 //! Finds a module's binary and its debug file on this machine.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::{fs, io};
@@ -8,8 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::{HeldFile, VDSO, own_vdso};
 use crate::formats::elf::{Elf, ElfError};
-use crate::pipeline::{Module, Whereabouts};
-use crate::symbolize::Companions;
+use crate::pipeline::{Contents, Module, Whereabouts};
 
 /// Where distributions install separate debug files.
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
@@ -24,8 +25,23 @@ pub(super) struct Search {
     index: OnceLock<FxHashMap<Vec<u8>, Vec<PathBuf>>>,
 }
 
-fn open(path: &Path) -> Result<Elf, ElfError> {
+pub(super) fn open(path: &Path) -> Result<Elf, ElfError> {
     Elf::parse(Arc::new(HeldFile::open(path)?))
+}
+
+/// Opens a path that comes from a module, and so means what it does to the module's process.
+pub(super) fn open_beside(module: &Module, path: &Path) -> Option<Elf> {
+    module.root.as_ref().map_or_else(|| open(path), |root| Elf::parse(root.open(path)?)).ok()
+}
+
+fn checksum(file: &dyn Contents) -> io::Result<u32> {
+    let (mut crc, mut buffer) = (flate2::Crc::new(), vec![0; 256 << 10]);
+    for offset in (0..file.size()).step_by(buffer.len()) {
+        let length = (file.size() - offset).min(buffer.len() as u64) as usize;
+        file.read_into(offset, &mut buffer[..length])?;
+        crc.update(&buffer[..length]);
+    }
+    Ok(crc.sum())
 }
 
 fn short(build_id: &[u8]) -> &[u8] {
@@ -64,7 +80,7 @@ impl Search {
     }
 
     /// perf keeps a file under its build id, or since version 4.10 in a folder of that name.
-    fn in_perf_cache(&self, module: &Module, build_id: &[u8], names: &[&str]) -> Vec<PathBuf> {
+    pub(super) fn in_perf_cache(&self, module: &Module, build_id: &[u8], names: &[&str]) -> Vec<PathBuf> {
         let cache = self.perf_cache.as_ref().filter(|_| matches!(module.whereabouts, Whereabouts::AtPath));
         let Some(entry) = cache.and_then(|cache| by_id(cache, build_id)) else { return Vec::new() };
         names.iter().map(|name| entry.join(name)).chain([entry.clone()]).collect()
@@ -91,6 +107,7 @@ impl Search {
             return Ok(Some(found));
         }
         let own = match &module.whereabouts {
+            _ if module.is_kernel => None,
             Whereabouts::AtPath if &*module.path == VDSO => own_vdso().map(Elf::parse).transpose()?,
             Whereabouts::AtPath => Some(open(path)?),
             Whereabouts::Unavailable if path.is_absolute() => {
@@ -106,32 +123,45 @@ impl Search {
         }
     }
 
-    /// The file with this build id that says the most, if it says more than a binary's own symbols may.
-    pub(super) fn debug_file(&self, module: &Module, build_id: &[u8]) -> Option<Elf> {
+    /// The files with this build id in the places where debug files are filed by it.
+    pub(super) fn filed(&self, module: &Module, build_id: &[u8]) -> Vec<Elf> {
         let is_recorded = matches!(module.whereabouts, Whereabouts::Recorded);
         let system = by_id(Path::new(DEBUG_FOLDER), build_id).filter(|_| !is_recorded);
-        let places = self.indexed(build_id).chain(system.map(|path| path.with_extension("debug")));
-        let places = places.chain(self.in_perf_cache(module, build_id, &["debug"]));
-        let found = places.filter_map(|place| open(&place).ok()).filter(|file| has_id(file, build_id));
-        found.filter(|file| file.richness() > 0).max_by_key(Elf::richness)
-    }
-}
-
-/// Looks for a module's companions where a reference says, and beside the module.
-pub(super) struct Beside(pub Arc<Search>, pub Arc<Module>);
-
-impl Companions for Beside {
-    fn supplement(&self, path: &Path, build_id: &[u8]) -> Option<Elf> {
-        let named = open(&Path::new(&*self.1.path).with_file_name(path)).ok();
-        named.filter(|file| file.build_id == build_id).or_else(|| self.0.debug_file(&self.1, build_id))
+        let system = system.map(|path| path.with_extension("debug"));
+        let contained =
+            system.as_ref().filter(|_| module.root.is_some()).and_then(|it| open_beside(module, it));
+        let places =
+            self.indexed(build_id).chain(system).chain(self.in_perf_cache(module, build_id, &["debug"]));
+        let found = places.filter_map(|place| open(&place).ok()).chain(contained);
+        found.filter(|file| has_id(file, build_id)).collect()
     }
 
-    fn package(&self) -> Option<Elf> {
-        open(&Path::new(&*self.1.path).with_added_extension("dwp")).ok()
+    /// The file that `binary` names as its debug file, in one of the places where GDB looks.
+    fn linked(&self, module: &Module, binary: &Elf, is_of_use: impl Fn(&Elf) -> bool) -> Option<Elf> {
+        let (name, crc) = binary.debug_link()?;
+        let name = Path::new(OsStr::from_bytes(&name)).file_name()?;
+        let folder = Path::new(&*module.path).parent()?;
+        let system = Path::new(DEBUG_FOLDER).join(folder.strip_prefix("/").unwrap_or(folder));
+        let own = [folder.to_owned(), folder.join(".debug"), system];
+        let own = own.iter().filter(|_| !matches!(module.whereabouts, Whereabouts::Recorded));
+        let own = own.filter_map(|folder| open_beside(module, &folder.join(name)));
+        let given = self.symbol_paths.iter().filter_map(|folder| open(&folder.join(name)).ok());
+        own.chain(given).find(|file| is_of_use(file) && checksum(&*file.contents).is_ok_and(|sum| sum == crc))
     }
 
-    fn split(&self, path: &Path) -> Vec<Elf> {
-        let beside = path.file_name().map(|name| Path::new(&*self.1.path).with_file_name(name));
-        [path.into()].into_iter().chain(beside).filter_map(|path: PathBuf| open(&path).ok()).collect()
+    /// The module's debug file with the highest `worth`, if that is above 0.
+    pub(super) fn debug_file(
+        &self,
+        module: &Module,
+        binary: Option<&Elf>,
+        worth: fn(&Elf) -> u8,
+    ) -> Option<Elf> {
+        let filed = self.filed(module, binary.map_or(&module.build_id, |binary| &binary.build_id));
+        let best = filed
+            .into_iter()
+            .filter(|file| worth(file) > 0)
+            .max_by_key(|file| (file.is_whole(), worth(file)));
+        let to_beat = best.as_ref().filter(|file| file.is_whole()).map_or(0, worth);
+        binary.and_then(|binary| self.linked(module, binary, |file| worth(file) > to_beat)).or(best)
     }
 }

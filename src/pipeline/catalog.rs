@@ -5,10 +5,11 @@ use std::sync::Arc;
 use indexmap::{Equivalent, IndexSet};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::generated::Generated;
 use super::profile::ProfileBuilder;
 use super::{
-    Extent, Frame, FrameKind, LabelValue, Labels, Location, Mapping, Module, ModuleId, Origin, Site, StackId,
-    StackTree, Symbolizer, Task, Thread,
+    AddressSpace, Binary, Extent, Frame, FrameKind, LabelValue, Labels, Location, Mapping, Module, ModuleId,
+    Origin, RuntimeAddress, Site, StackId, StackTree, Symbolizer, Task, Thread, Time, Unnamed,
 };
 
 /// How many distinct pairs of thread and labels a recording keeps apart. Later ones lose their
@@ -22,7 +23,9 @@ pub struct OriginId(u32);
 /// The meaning of the ids in one recording's [`SymbolizedSample`](super::SymbolizedSample)s.
 #[derive(Default)]
 pub struct Catalog {
-    modules: FxHashMap<ModuleId, (Arc<Module>, Extent)>,
+    modules: FxHashMap<ModuleId, (Arc<Module>, Arc<Binary>, Extent)>,
+    pub(super) generated: Generated,
+    has_generated_code: bool,
     given: IndexSet<Arc<Location>, FxBuildHasher>,
     origins: IndexSet<OriginKey, FxBuildHasher>,
     sites: IndexSet<Site, FxBuildHasher>,
@@ -31,28 +34,41 @@ pub struct Catalog {
     latest: Vec<(Site, StackId)>,
 }
 
+/// A thread, its name, a sample's labels and those of its process.
 #[derive(PartialEq, Eq, Hash)]
-struct OriginKey(Option<Task>, Option<Arc<str>>, Labels);
+struct OriginKey(Option<Task>, Option<Arc<str>>, Labels, Option<Arc<Labels>>);
 
 /// Looks an [`OriginKey`] up without cloning its parts.
 #[derive(Hash)]
-struct OriginRef<'a>(Option<Task>, Option<&'a Arc<str>>, &'a Labels);
+struct OriginRef<'a>(Option<Task>, Option<&'a Arc<str>>, &'a Labels, Option<&'a Arc<Labels>>);
 
 impl Equivalent<OriginKey> for OriginRef<'_> {
     fn equivalent(&self, key: &OriginKey) -> bool {
-        (self.0, self.1, self.2) == (key.0, key.1.as_ref(), &key.2)
+        (self.0, self.1, self.2, self.3) == (key.0, key.1.as_ref(), &key.2, key.3.as_ref())
     }
 }
 
 impl Catalog {
-    /// The module that a [`Site::Native`] lies in.
+    /// The module that a [`Site::Native`] or a [`Site::Kernel`] lies in.
     pub fn module(&self, id: ModuleId) -> Option<&Arc<Module>> {
-        self.modules.get(&id).map(|(module, _)| module)
+        self.modules.get(&id).map(|(module, ..)| module)
     }
 
-    /// The frame that a [`Site::Given`] stands for.
-    pub fn given(&self, number: u32) -> Option<&Location> {
-        self.given.get_index(number as usize).map(|location| &**location)
+    /// The frame at `site`, with the names that the recording itself has brought so far.
+    pub fn location(&self, site: Site) -> Location {
+        let within = |kind, id, offset| {
+            let binary = self.modules.get(&id).map(|(_, binary, _)| binary.clone());
+            Some(Location { binary, offset, ..Location::new(kind) })
+        };
+        let location = match site {
+            Site::Native(id, offset) => within(FrameKind::Native, id, offset.0),
+            Site::Kernel(id, offset) => within(FrameKind::Kernel, id, offset.0),
+            Site::Generated(slot) => self.generated.location(slot).cloned(),
+            Site::Given(number) => self.given.get_index(number as usize).map(|it| (**it).clone()),
+            Site::Truncated => Some(Location::new(FrameKind::Truncated)),
+            Site::Unknown => None,
+        };
+        location.unwrap_or(Location { unnamed: Some(Unnamed::Unmapped), ..Location::new(FrameKind::Native) })
     }
 
     /// A stack's sites, innermost first.
@@ -62,17 +78,61 @@ impl Catalog {
 
     /// The thread and labels that `id` stands for.
     pub fn origin(&self, id: OriginId) -> Origin {
-        let Some(OriginKey(task, name, labels)) = self.origins.get_index(id.0 as usize) else {
+        let Some(OriginKey(task, name, own, of_process)) = self.origins.get_index(id.0 as usize) else {
             return Origin::default();
         };
         let name = name.clone().or_else(|| task.map(|_| "[unknown]".into()));
-        Origin { thread: name.map(|name| Thread { name, task: *task }), labels: labels.clone() }
+        let mut labels = of_process.as_deref().cloned().unwrap_or_default();
+        labels.extend(own.clone());
+        Origin { thread: name.map(|name| Thread { name, task: *task }), labels }
     }
 
     pub(super) fn add_mapping(&mut self, mapping: &Mapping) {
         let extent = Extent::of(mapping);
         let entry = self.modules.entry(mapping.module.id);
-        entry.or_insert_with(|| (mapping.module.clone(), extent)).1.widen(extent);
+        self.has_generated_code |= mapping.module.is_anonymous();
+        entry
+            .or_insert_with(|| (mapping.module.clone(), Arc::new(mapping.module.binary()), extent))
+            .2
+            .widen(extent);
+    }
+
+    /// Gives the frames in the process's generated code the sites that its routines name.
+    pub(super) fn place_generated(
+        &mut self,
+        pid: u32,
+        time: Time,
+        space: &AddressSpace,
+        frames: &mut [Frame],
+    ) {
+        for frame in frames.iter_mut().take_while(|_| self.has_generated_code) {
+            if let Site::Native(id, offset) = frame.site
+                && let Some((_, binary, _)) = self.modules.get(&id).filter(|it| it.0.is_anonymous())
+                && let Some(mapping) = space.find(frame.address)
+            {
+                let address =
+                    RuntimeAddress(mapping.start.0.wrapping_add(offset.0.wrapping_sub(mapping.offset.0)));
+                frame.site = Site::Generated(self.generated.slot(pid, address, time, || Location {
+                    binary: Some(binary.clone()),
+                    offset: offset.0,
+                    unnamed: Some(Unnamed::Generated),
+                    ..Location::new(FrameKind::Native)
+                }));
+            }
+        }
+    }
+
+    /// The site of an address in the kernel, whose mappings are `space`.
+    pub(super) fn kernel_site(&mut self, address: RuntimeAddress, time: Time, space: &AddressSpace) -> Site {
+        space.find(address).map(|mapping| mapping.site_of(address)).unwrap_or_else(|| {
+            let unnamed =
+                if space.iter().next().is_some() { Unnamed::Unmapped } else { Unnamed::KernelHidden };
+            Site::Generated(self.generated.slot(Task::KERNEL.pid, address, time, || Location {
+                offset: address.0,
+                unnamed: Some(unnamed),
+                ..Location::new(FrameKind::Kernel)
+            }))
+        })
     }
 
     pub(super) fn add_given(&mut self, location: &Arc<Location>) -> Site {
@@ -85,26 +145,28 @@ impl Catalog {
         task: Option<Task>,
         name: Option<&Arc<str>>,
         labels: &Labels,
+        of_process: Option<&Arc<Labels>>,
     ) -> OriginId {
-        let index = self.origins.get_index_of(&OriginRef(task, name, labels)).unwrap_or_else(|| {
-            let key = if self.origins.len() < MAX_ORIGINS {
-                OriginKey(task, name.cloned(), labels.clone())
-            } else {
-                self.overflow(name)
-            };
-            self.origins.insert_full(key).0
-        });
+        let index =
+            self.origins.get_index_of(&OriginRef(task, name, labels, of_process)).unwrap_or_else(|| {
+                let key = if self.origins.len() < MAX_ORIGINS {
+                    OriginKey(task, name.cloned(), labels.clone(), of_process.cloned())
+                } else {
+                    self.overflow(name)
+                };
+                self.origins.insert_full(key).0
+            });
         OriginId(index as u32)
     }
 
     fn overflow(&self, name: Option<&Arc<str>>) -> OriginKey {
         let other = || Arc::<str>::from(Origin::OTHER);
         let labels = Labels::from([(other(), LabelValue::Text(other()))]);
-        let key = OriginKey(None, name.cloned(), labels);
+        let key = OriginKey(None, name.cloned(), labels, None);
         if self.origins.len() < 2 * MAX_ORIGINS || self.origins.contains(&key) {
             key
         } else {
-            OriginKey(None, name.map(|_| other()), key.2)
+            OriginKey(None, name.map(|_| other()), key.2, None)
         }
     }
 
@@ -128,20 +190,15 @@ impl Catalog {
 
     /// Copies all stacks into `profile` with their names; indexed by [`StackId::index`].
     pub(super) fn export(&self, symbolizer: &dyn Symbolizer, profile: &mut ProfileBuilder) -> Vec<StackId> {
-        let mut binaries = FxHashMap::default();
+        for (_, binary, extent) in self.modules.values() {
+            profile.add_binary(binary.clone(), Some(*extent));
+        }
         let locations = self.sites.iter().map(|&site| {
-            let mut location = match site {
-                Site::Given(number) => {
-                    self.given(number).cloned().unwrap_or(Location::new(FrameKind::Native))
-                }
-                _ => Location::at(site, |id| {
-                    let (module, extent) = self.modules.get(&id)?;
-                    let add = || profile.add_binary(Arc::new(module.binary()), Some(*extent));
-                    Some(binaries.entry(id).or_insert_with(add).clone())
-                }),
-            };
+            let mut location = self.location(site);
             if location.symbols.is_empty() && location.kind != FrameKind::Truncated {
                 location.symbols = symbolizer.symbols(site, self);
+                let reason = || location.unnamed.or(symbolizer.unnamed(site)).unwrap_or(Unnamed::NotRecorded);
+                location.unnamed = location.symbols.is_empty().then(reason);
             }
             profile.add_location(location)
         });

@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 use super::profile::ProfileBuilder;
 use super::{
     Aggregator, Answer, Catalog, Change, Event, Filter, Frame, MAX_DEPTH, MergeError, Need, Processes,
-    Profile, RawSample, Run, RuntimeAddress, Sink, Site, Stack, SymbolizedSample, Symbolizer, Time, Unwinder,
-    Unwound, UnwoundSample, View, ViewId,
+    Profile, RawSample, Run, RuntimeAddress, Sink, Site, Stack, SymbolizedSample, Symbolizer, Task, Time,
+    Unwinder, Unwound, UnwoundSample, View, ViewId,
 };
 
 /// Why the pipeline refused an event. It goes on with the next one.
@@ -203,20 +203,31 @@ impl Pipeline {
                 return Err(PipelineError::Protocol("a view without its default value"));
             }
             Event::View(view) => {
-                recording.tables.push(self.finished.add_view(view, recording.earlier_views)?);
+                recording.tables.push(self.finished.add_view(
+                    view,
+                    recording.earlier_views,
+                    &recording.tables,
+                )?);
                 recording.views.push(((**view).clone(), 0));
             }
             Event::Task(change) => {
                 if let Change::Mapped(mapping) = &change.change {
                     recording.catalog.add_mapping(mapping);
                 }
+                recording.catalog.generated.apply(change);
                 recording.processes.apply(change);
             }
             Event::Lost(loss) => {
                 let (_, lost) = recording.view(loss.view)?;
                 *lost = lost.saturating_add(loss.samples);
             }
-            Event::Tick(now) => recording.processes.expire(*now),
+            Event::Tick(now) => {
+                recording.processes.expire(*now);
+                recording
+                    .catalog
+                    .generated
+                    .retain(|pid| pid == Task::KERNEL.pid || recording.processes.contains(pid));
+            }
             Event::Warning(text) => recording.warnings.push(text.clone()),
             Event::End(_) => {
                 self.finished.check_overlap(&recording.tables, recording.earlier_views)?;
@@ -246,11 +257,14 @@ impl Pipeline {
         if !self.filter.admits(raw, name.map(|name| &**name), run.time) {
             return Ok(true);
         }
-        let frames = &mut self.frames;
+        let (frames, pid) = (&mut self.frames, raw.task.unwrap_or_default().pid);
         frames.clear();
         frames.extend(raw.kernel.iter().zip(0..).map(|(&address, depth)| {
             let inside_call = address.0.wrapping_sub(u64::from(depth > 0));
-            Frame::new(address, Site::Kernel(RuntimeAddress(inside_call)))
+            Frame::new(
+                address,
+                catalog.kernel_site(RuntimeAddress(inside_call), raw.time, processes.space(Task::KERNEL.pid)),
+            )
         }));
         let unwound = match &raw.stack {
             Stack::Absent => Unwound::Whole,
@@ -259,10 +273,7 @@ impl Pipeline {
                 frames.extend(sites.map(|site| Frame::new(RuntimeAddress(0), site)));
                 Unwound::Whole
             }
-            stack => {
-                let space = processes.space(raw.task.unwrap_or_default().pid);
-                self.unwinder.unwind(stack, space, frames)
-            }
+            stack => self.unwinder.unwind(stack, processes.space(pid), frames),
         };
         match unwound {
             Unwound::Waiting(need) => {
@@ -277,9 +288,12 @@ impl Pipeline {
             }
         }
 
+        catalog.place_generated(pid, raw.time, processes.space(pid), frames);
+
+        let process_labels = raw.task.and_then(|task| processes.labels(task.pid));
         let symbolized = SymbolizedSample {
             view: raw.view,
-            origin: catalog.add_origin(raw.task, name, &raw.labels),
+            origin: catalog.add_origin(raw.task, name, &raw.labels, process_labels),
             stack: catalog.add_stack(frames, &mut *self.symbolizer),
             count: raw.count,
             values: raw.values.clone(),
@@ -287,7 +301,9 @@ impl Pipeline {
         self.aggregator.add(symbolized, catalog);
 
         let view = &views[raw.view.0 as usize].0;
-        sink.sample(&UnwoundSample { raw, view, thread_name: name.map(|name| &**name), frames })?;
+        let (thread_name, process_labels) =
+            (name.map(|name| &**name), process_labels.map(|labels| &**labels));
+        sink.sample(&UnwoundSample { raw, view, thread_name, frames, process_labels, catalog })?;
         sink.event(event)?;
         Ok(true)
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Answer, Labels, Mapping, RawSample, View, ViewId};
+use super::{Answer, Labels, Mapping, RawSample, Routine, View, ViewId};
 
 /// Nanoseconds on a recording's monotonic clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -18,6 +18,9 @@ pub struct Task {
 }
 
 impl Task {
+    /// Stands for the kernel, whose mappings and routines hold for every process.
+    pub const KERNEL: Self = Self { pid: u32::MAX, tid: u32::MAX };
+
     /// The first thread of a process.
     pub fn leader(pid: u32) -> Self {
         Self { pid, tid: pid }
@@ -143,6 +146,10 @@ pub enum Change {
     Named(Arc<str>),
     /// The process mapped executable memory, replacing whatever was there.
     Mapped(Mapping),
+    /// The process generated these functions, each replacing whatever was at its addresses.
+    Compiled(Arc<[Routine]>),
+    /// The samples of the process, and of its later children, have these labels from now on.
+    Labelled(Arc<Labels>),
     /// The thread ended.
     Exited,
 }

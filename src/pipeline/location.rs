@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::{ModuleId, Site};
+use super::Unnamed;
 
 /// One function at a location.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -70,6 +70,8 @@ pub struct Location {
     pub offset: u64,
     /// Its functions, innermost first; none if it has no name.
     pub symbols: Vec<Symbol>,
+    /// Why it has no name, if it is code without one.
+    pub unnamed: Option<Unnamed>,
 }
 
 impl Location {
@@ -78,19 +80,7 @@ impl Location {
 
     /// A frame of which nothing but its kind is known.
     pub fn new(kind: FrameKind) -> Self {
-        Self { kind, binary: None, offset: 0, symbols: Vec::new() }
-    }
-
-    /// The frame at `site`, still without names.
-    pub(crate) fn at(site: Site, binary_of: impl FnOnce(ModuleId) -> Option<Arc<Binary>>) -> Self {
-        match site {
-            Site::Native(module, offset) => {
-                Self { binary: binary_of(module), offset: offset.0, ..Self::new(FrameKind::Native) }
-            }
-            Site::Kernel(address) => Self { offset: address.0, ..Self::new(FrameKind::Kernel) },
-            Site::Truncated => Self::new(FrameKind::Truncated),
-            Site::Unknown | Site::Given(_) => Self::new(FrameKind::Native),
-        }
+        Self { kind, binary: None, offset: 0, symbols: Vec::new(), unnamed: None }
     }
 
     /// A frame of which only the function is known.

@@ -6,6 +6,7 @@ mod catalog;
 mod driver;
 mod event;
 mod filter;
+mod generated;
 mod location;
 mod module;
 mod need;
@@ -17,6 +18,7 @@ mod space;
 mod stage;
 mod sums;
 mod tree;
+mod unnamed;
 mod view;
 
 pub use address::{ElfAddress, FileOffset, RuntimeAddress};
@@ -24,19 +26,25 @@ pub use catalog::{Catalog, MAX_ORIGINS, OriginId};
 pub use driver::{Pipeline, PipelineError};
 pub use event::{Change, Event, Loss, Run, Task, TaskEvent, Time, UnwindMethod};
 pub use filter::{Filter, PatternError};
+pub use generated::Routine;
 pub use location::{Binary, FrameKind, Location, Symbol};
+pub(crate) use module::Root;
 pub use module::{Bytes, Contents, Module, ModuleId, Whereabouts};
 pub use need::{Answer, CODE_BLOCK_BYTES, Need, Resolver, Section, Segment, UnwindTables};
 pub(crate) use processes::Processes;
 pub(crate) use profile::Column;
-pub use profile::{Extent, MergeError, Origin, Profile, Quality, Row, SelectError, Selection, Table, Thread};
+pub use profile::{
+    Extent, MergeError, Origin, Profile, Quality, Row, SelectError, Selection, Table, Thread, UnnamedCode,
+};
 pub use sample::{
     Frame, LabelValue, Labels, MAX_DEPTH, RawSample, Site, Stack, SymbolizedSample, UnwoundSample, Values,
 };
+pub(crate) use snapshot::Goroutine;
 pub use snapshot::{Arch, MAX_STACK_BYTES, MemoryRange, Registers, Snapshot};
 pub use space::{AddressSpace, Mapping};
 pub use stage::{Aggregator, BoxError, Control, Flow, Sink, Source, Symbolizer, Unwinder, Unwound};
 pub use sums::Sums;
 pub use tree::StackId;
 pub(crate) use tree::StackTree;
+pub use unnamed::Unnamed;
 pub use view::{Accumulation, ValueType, View, ViewId};

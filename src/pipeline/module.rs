@@ -3,6 +3,7 @@
 use std::fmt;
 use std::io;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -42,6 +43,15 @@ impl Contents for Vec<u8> {
     }
 }
 
+/// The file system as a target in a container or a `chroot` sees it.
+pub(crate) trait Root: Send + Sync {
+    /// The regular file at `path`. No link and no `..` leads out of the root.
+    fn open(&self, path: &Path) -> io::Result<Arc<dyn Contents>>;
+
+    /// Whether it can still be searched.
+    fn is_held(&self) -> bool;
+}
+
 /// Where a module's bytes can be had.
 #[derive(Clone)]
 #[non_exhaustive]
@@ -74,21 +84,33 @@ pub struct Module {
     pub build_id: Arc<[u8]>,
     /// Where its bytes are.
     pub whereabouts: Whereabouts,
+    /// Whether it is the kernel or one of its modules. Their offsets count from their first code.
+    pub is_kernel: bool,
+    /// What its path is relative to, unless that is this process's root.
+    pub(crate) root: Option<Arc<dyn Root>>,
 }
 
 impl Module {
     /// The path that stands for executable memory with no file behind it.
     pub const ANONYMOUS: &'static str = "[anon]";
 
+    /// The path that stands for the kernel itself.
+    pub const KERNEL: &'static str = "[kernel.kallsyms]";
+
     /// A module that is distinct from all others.
     pub fn new(path: &str, build_id: &[u8], whereabouts: Whereabouts) -> Arc<Self> {
+        Arc::new(Self::plain(path, build_id, whereabouts))
+    }
+
+    /// As [`new`](Self::new), for the kernel or one of its modules.
+    pub fn of_kernel(path: &str, build_id: &[u8], whereabouts: Whereabouts) -> Arc<Self> {
+        Arc::new(Self { is_kernel: true, ..Self::plain(path, build_id, whereabouts) })
+    }
+
+    pub(crate) fn plain(path: &str, build_id: &[u8], whereabouts: Whereabouts) -> Self {
         static NEXT: AtomicU32 = AtomicU32::new(0);
-        Arc::new(Self {
-            id: ModuleId(NEXT.fetch_add(1, Ordering::Relaxed)),
-            path: path.into(),
-            build_id: build_id.into(),
-            whereabouts,
-        })
+        let id = ModuleId(NEXT.fetch_add(1, Ordering::Relaxed));
+        Self { id, path: path.into(), build_id: build_id.into(), whereabouts, is_kernel: false, root: None }
     }
 
     /// What a profile says of it.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{ElfAddress, FileOffset, Module, Symbol};
+use super::{ElfAddress, FileOffset, Module, Symbol, Unnamed};
 
 /// The size and alignment of the blocks in which machine code is asked for.
 pub const CODE_BLOCK_BYTES: u64 = 4096;
@@ -31,7 +31,7 @@ impl Need {
         match self {
             Self::Tables(module) => Answer::Tables(module.clone(), None),
             Self::Code(module, offset) => Answer::Code(module.clone(), *offset, Arc::default()),
-            Self::Names(module, ..) => Answer::Names(module.clone(), Vec::new()),
+            Self::Names(module, ..) => Answer::Names(module.clone(), Vec::new(), None),
         }
     }
 }
@@ -44,8 +44,8 @@ pub enum Answer {
     Tables(Arc<Module>, Option<Arc<UnwindTables>>),
     /// The block: short at the end of the file, and empty if it cannot be read.
     Code(Arc<Module>, FileOffset, Arc<[u8]>),
-    /// The functions at each offset that has any, innermost first.
-    Names(Arc<Module>, Vec<(FileOffset, Vec<Symbol>)>),
+    /// The functions at each offset that has any, innermost first, and why the others have none.
+    Names(Arc<Module>, Vec<(FileOffset, Vec<Symbol>)>, Option<Unnamed>),
 }
 
 /// Answers needs at the edge, where files may be read. It is called from several threads.
@@ -105,4 +105,6 @@ pub struct UnwindTables {
     pub eh_frame: Section,
     /// `.debug_frame`.
     pub debug_frame: Section,
+    /// The frame sizes of Go code, as `docs/capture-format.md` describes them.
+    pub go_frames: Section,
 }

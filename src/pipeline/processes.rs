@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{AddressSpace, Change, Task, TaskEvent, Time};
+use super::{AddressSpace, Change, Labels, Task, TaskEvent, Time};
 
 /// How long a thread is remembered after its exit. The kernel reports the exit before the thread
 /// has given back its memory, which takes seconds for a very large process.
@@ -21,6 +21,7 @@ struct Thread {
 struct Process {
     /// Shared with its parent until one of them maps something.
     space: Arc<AddressSpace>,
+    labels: Option<Arc<Labels>>,
     threads: FxHashMap<u32, Thread>,
     running: usize,
 }
@@ -49,7 +50,7 @@ impl Processes {
             Change::Found => drop(self.by_pid.insert(pid, Process::default())),
             Change::BornOf(parent) => self.fork(*parent, event.task),
             Change::Exec(name) => {
-                let mut process = Process::default();
+                let mut process = Process { labels: self.labels(pid).cloned(), ..Process::default() };
                 process.thread(tid).name = Some(name.clone());
                 self.by_pid.insert(pid, process);
             }
@@ -57,6 +58,8 @@ impl Processes {
             Change::Mapped(mapping) => {
                 Arc::make_mut(&mut self.process(pid).space).insert(mapping.clone());
             }
+            Change::Labelled(labels) => self.process(pid).labels = Some(labels.clone()),
+            Change::Compiled(_) => {}
             Change::Exited => {
                 let process = self.process(pid);
                 if process.thread(tid).exited.replace(event.time).is_none() {
@@ -76,7 +79,8 @@ impl Processes {
         let name = self.thread_name(parent).cloned();
         if child.pid != parent.pid {
             let space = self.by_pid.get(&parent.pid).map(|parent| parent.space.clone());
-            self.by_pid.insert(child.pid, Process { space: space.unwrap_or_default(), ..Process::default() });
+            let (space, labels) = (space.unwrap_or_default(), self.labels(parent.pid).cloned());
+            self.by_pid.insert(child.pid, Process { space, labels, ..Process::default() });
         }
         let process = self.process(child.pid);
         let thread = process.thread(child.tid);
@@ -107,6 +111,10 @@ impl Processes {
         self.by_pid.remove(&pid);
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.by_pid.len()
+    }
+
     pub(crate) fn contains(&self, pid: u32) -> bool {
         self.by_pid.contains_key(&pid)
     }
@@ -125,6 +133,10 @@ impl Processes {
 
     pub(crate) fn space(&self, pid: u32) -> &AddressSpace {
         self.by_pid.get(&pid).map_or(&self.nowhere, |process| &process.space)
+    }
+
+    pub(crate) fn labels(&self, pid: u32) -> Option<&Arc<Labels>> {
+        self.by_pid.get(&pid)?.labels.as_ref()
     }
 
     pub(crate) fn thread_name(&self, task: Task) -> Option<&Arc<str>> {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{
-    FileOffset, Location, MemoryRange, ModuleId, OriginId, RuntimeAddress, Snapshot, StackId, Task, Time,
-    View, ViewId,
+    Catalog, FileOffset, Location, MemoryRange, ModuleId, OriginId, RuntimeAddress, Snapshot, StackId, Task,
+    Time, View, ViewId,
 };
 
 /// The most frames in one stack. A deeper stack keeps its innermost frames and is marked.
@@ -146,13 +146,15 @@ impl RawSample {
 pub enum Site {
     /// In a mapped module.
     Native(ModuleId, FileOffset),
-    /// In the kernel.
-    Kernel(RuntimeAddress),
+    /// In the kernel, or one of its modules.
+    Kernel(ModuleId, FileOffset),
+    /// In code that has no file; see [`Catalog::location`](super::Catalog::location).
+    Generated(u32),
     /// Outside every known mapping.
     Unknown,
     /// Stands for the frames up to the root that were not reached.
     Truncated,
-    /// A frame that came with its names; see [`Catalog::given`](super::Catalog::given).
+    /// A frame that came with its names; see [`Catalog::location`](super::Catalog::location).
     Given(u32),
 }
 
@@ -177,7 +179,7 @@ impl Frame {
 }
 
 /// A sample whose stack is a list of frames.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 #[non_exhaustive]
 pub struct UnwoundSample<'a> {
     /// The sample as it came.
@@ -188,9 +190,13 @@ pub struct UnwoundSample<'a> {
     pub thread_name: Option<&'a str>,
     /// Its frames, innermost first. The last is [`Site::Truncated`] if the stack is not whole.
     pub frames: &'a [Frame],
+    /// The labels of its process. Its own win over them.
+    pub process_labels: Option<&'a Labels>,
+    /// What its frames' sites stand for.
+    pub catalog: &'a Catalog,
 }
 
-/// A sample reduced to ids in the [`Catalog`](super::Catalog). The symbolizer has been told of
+/// A sample reduced to ids in the [`Catalog`]. The symbolizer has been told of
 /// all its frames; their names are filled in when a profile is made.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -103,6 +103,29 @@ impl MemoryRange {
     }
 }
 
+/// The state of a thread of Go's, which moves between a goroutine's stack and its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Goroutine {
+    /// The bounds of the goroutine's stack; 0 if the thread runs none.
+    pub low: u64,
+    pub high: u64,
+    /// Where the goroutine goes on, if the thread has left its stack.
+    pub pc: u64,
+    pub sp: u64,
+    /// Where the thread left its own stack.
+    pub system_sp: u64,
+}
+
+impl Goroutine {
+    pub(crate) fn from_words([low, high, pc, sp, system_sp]: [u64; 5]) -> Self {
+        Self { low, high, pc, sp, system_sp }
+    }
+
+    pub(crate) fn words(self) -> [u64; 5] {
+        [self.low, self.high, self.pc, self.sp, self.system_sp]
+    }
+}
+
 /// What an unwinder works from. There can be several ranges, since pages that were never
 /// touched cannot be copied, a signal handler may run on a stack of its own, and the samples of a
 /// deep stack share its outer parts.
@@ -110,6 +133,7 @@ impl MemoryRange {
 pub struct Snapshot {
     registers: Registers,
     memory: Vec<MemoryRange>,
+    pub(crate) goroutine: Option<Goroutine>,
 }
 
 impl Snapshot {
@@ -119,7 +143,11 @@ impl Snapshot {
         memory.sort_by_key(|range| (range.start, std::cmp::Reverse(range.end())));
         // A signal stack can lie within the stack that was interrupted.
         memory.dedup_by(|later, earlier| later.end() <= earlier.end());
-        Self { registers, memory }
+        Self { registers, memory, goroutine: None }
+    }
+
+    pub(crate) fn on(self, goroutine: Option<Goroutine>) -> Self {
+        Self { goroutine, ..self }
     }
 
     /// The user-space registers.

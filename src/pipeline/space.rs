@@ -37,7 +37,8 @@ impl Mapping {
 
     /// The site at `address`.
     pub fn site_of(&self, address: RuntimeAddress) -> Site {
-        Site::Native(self.module.id, self.offset_of(address))
+        let site = if self.module.is_kernel { Site::Kernel } else { Site::Native };
+        site(self.module.id, self.offset_of(address))
     }
 }
 

@@ -4,7 +4,8 @@ use std::io;
 use std::num::NonZeroU32;
 
 use super::{
-    AddressSpace, Catalog, Event, Frame, Need, Profile, Site, Stack, Symbol, SymbolizedSample, UnwoundSample,
+    AddressSpace, Catalog, Event, Frame, Need, Profile, Site, Stack, Symbol, SymbolizedSample, Unnamed,
+    UnwoundSample,
 };
 
 /// Any error of a source.
@@ -93,6 +94,12 @@ pub trait Symbolizer: Send {
 
     /// The functions at `site`, innermost first; none if they are not known.
     fn symbols(&self, site: Site, catalog: &Catalog) -> Vec<Symbol>;
+
+    /// Why it has no functions for `site`, if it knows.
+    fn unnamed(&self, site: Site) -> Option<Unnamed> {
+        let _ = site;
+        None
+    }
 }
 
 /// Reduces the samples of one recording to those that its profile will hold.

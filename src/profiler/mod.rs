@@ -4,7 +4,7 @@
 //! ```text
 //! Handle ──requests──▶ source thread ──events──▶ mailbox ──▶ pipeline thread ──▶ sinks
 //!                                                  ▲               │ needs
-//!                                                  └──answers── two resolver threads
+//!                                                  └──answers── resolver threads
 //! ```
 #![expect(clippy::disallowed_methods, reason = "the edge at which threads are started")]
 

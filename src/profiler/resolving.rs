@@ -1,49 +1,100 @@
-//! The threads that answer needs. Names have one of their own, so that a slow debug file never
-//! keeps a sample waiting for its unwind tables.
+//! The threads that answer needs. Names have their own, so that a slow debug file never keeps a
+//! sample waiting for its unwind tables, and there are a few, so that a slow server keeps few waiting.
 
+use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::{io, thread};
 
 use super::handle::Shared;
-use crate::pipeline::{Need, Resolver};
+use crate::pipeline::{ModuleId, Need, Resolver};
 
 /// Demangling and DWARF's inlined functions both recurse.
 const STACK_BYTES: usize = 32 << 20;
 /// Names can wait, while the threads that drain the ring and the target itself cannot.
 const NAMING_NICENESS: i32 = 10;
+const NAMING_THREADS: usize = 4;
 
+#[derive(Default)]
+struct Queue {
+    needs: VecDeque<Need>,
+    /// A module is parsed once, so its needs take turns.
+    busy: Vec<ModuleId>,
+    is_closed: bool,
+}
+
+#[derive(Default)]
+struct Lane(Mutex<Queue>, Condvar);
+
+impl Lane {
+    fn lock(&self) -> MutexGuard<'_, Queue> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn next(&self, done: Option<ModuleId>) -> Option<Need> {
+        let mut queue = self.lock();
+        queue.busy.retain(|module| Some(*module) != done);
+        while !queue.is_closed {
+            if let Some(place) = queue.needs.iter().position(|need| !queue.busy.contains(&need.module().id)) {
+                return queue.needs.remove(place).inspect(|need| queue.busy.push(need.module().id));
+            }
+            queue = self.1.wait(queue).unwrap_or_else(PoisonError::into_inner);
+        }
+        None
+    }
+
+    fn work(&self, resolver: &dyn Resolver, shared: &Shared) {
+        let mut done = None;
+        while let Some(need) = self.next(done) {
+            let mut warnings = Vec::new();
+            let answer = catch_unwind(AssertUnwindSafe(|| resolver.resolve(&need, &mut warnings)));
+            let answer = answer.unwrap_or_else(|_| {
+                warnings.push(format!("reading {} ended in a panic", need.module().path));
+                need.not_found()
+            });
+            shared.mailbox.answer(answer, warnings);
+            done = Some(need.module().id);
+        }
+    }
+}
+
+#[derive(Default)]
 pub(super) struct Lanes {
-    unwinding: mpsc::Sender<Need>,
-    naming: mpsc::Sender<Need>,
+    unwinding: Arc<Lane>,
+    naming: Arc<Lane>,
 }
 
 impl Lanes {
     pub(super) fn start(resolver: &Arc<dyn Resolver>, shared: &Arc<Shared>) -> io::Result<Self> {
-        let lane = |name: &str, niceness: i32| {
-            let (sender, needs) = mpsc::channel::<Need>();
-            let (resolver, shared) = (resolver.clone(), shared.clone());
+        let lanes = Self::default();
+        let naming = [(&lanes.naming, "stackreel-names", NAMING_NICENESS); NAMING_THREADS];
+        for (lane, name, niceness) in [(&lanes.unwinding, "stackreel-table", 0)].into_iter().chain(naming) {
+            let (lane, resolver, shared) = (lane.clone(), resolver.clone(), shared.clone());
             thread::Builder::new().name(name.into()).stack_size(STACK_BYTES).spawn(move || {
                 // On Linux this concerns the calling thread alone.
                 let _ = rustix::process::nice(niceness);
-                for need in needs {
-                    let mut warnings = Vec::new();
-                    let answer = catch_unwind(AssertUnwindSafe(|| resolver.resolve(&need, &mut warnings)));
-                    let answer = answer.unwrap_or_else(|_| {
-                        warnings.push(format!("reading {} ended in a panic", need.module().path));
-                        need.not_found()
-                    });
-                    shared.mailbox.answer(answer, warnings);
-                }
+                lane.work(&*resolver, &shared);
             })?;
-            io::Result::Ok(sender)
-        };
-        Ok(Self { unwinding: lane("stackreel-table", 0)?, naming: lane("stackreel-names", NAMING_NICENESS)? })
+        }
+        Ok(lanes)
     }
 
     pub(super) fn ask(&self, need: Need) {
         let lane = if matches!(need, Need::Names(..)) { &self.naming } else { &self.unwinding };
-        // A lane ends only when its sender is dropped.
-        let _ = lane.send(need);
+        let mut queue = lane.lock();
+        // The thread that has its module takes it next.
+        if !queue.busy.contains(&need.module().id) {
+            lane.1.notify_one();
+        }
+        queue.needs.push_back(need);
+    }
+}
+
+impl Drop for Lanes {
+    fn drop(&mut self) {
+        for lane in [&self.unwinding, &self.naming] {
+            lane.lock().is_closed = true;
+            lane.1.notify_all();
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use crate::pipeline::{Profile, Sink};
+use crate::pipeline::{Profile, Selection, Sink};
 
 /// Writes the profile's [`Quality`](crate::pipeline::Quality), source, length and warnings.
 pub struct Stats<W> {
@@ -19,6 +19,13 @@ impl<W: Write> Stats<W> {
 impl<W: Write + Send> Sink for Stats<W> {
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
         let quality = profile.quality();
+        let unnamed = profile.unnamed(&Selection::default()).unwrap_or_default().into_iter().map(|code| {
+            let (path, build_id) = code.binary.as_ref().map(|it| (&*it.path, &*it.build_id)).unzip();
+            serde_json::json!({
+                "path": path, "build_id": build_id, "self": code.own, "total": code.total,
+                "reason": code.reason.cause(), "remedy": code.reason.remedy(),
+            })
+        });
         let stats = serde_json::json!({
             "source": profile.sources().collect::<Vec<_>>().join(","),
             "samples": quality.samples,
@@ -27,6 +34,7 @@ impl<W: Write + Send> Sink for Stats<W> {
             "without_stack": quality.without_stack,
             "frames": quality.frames,
             "named_frames": quality.named_frames,
+            "unnamed": unnamed.collect::<Vec<_>>(),
             "seconds": profile.duration().as_secs_f64(),
             "warnings": profile.warnings().collect::<Vec<_>>(),
         });

@@ -1,14 +1,12 @@
 //! Every sample in its order, for the formats that list them. Names and sizes are known only at
 //! the end, so samples are kept until then, at about a dozen bytes each.
 
-use std::sync::Arc;
-
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::pipeline::{
-    Binary, Change, Event, FrameKind, Labels, Location, ModuleId, Profile, RuntimeAddress, Site, Stack,
-    StackId, StackTree, Table, Task, TaskEvent, Time, UnwoundSample, Values, View,
+    Change, Event, FrameKind, Labels, Location, Profile, RuntimeAddress, Site, StackId, StackTree, Table,
+    Task, TaskEvent, Time, UnwoundSample, Values, View,
 };
 
 /// What many samples have in common.
@@ -53,7 +51,6 @@ pub(super) struct Timeline {
     recordings: usize,
     first_view: usize,
     labels: Labels,
-    binaries: FxHashMap<ModuleId, Arc<Binary>>,
     frame_numbers: FxHashMap<(RuntimeAddress, Site), u32>,
 }
 
@@ -66,27 +63,19 @@ impl Timeline {
                 self.frame_numbers.clear();
             }
             Event::View(view) => self.views.push((self.recordings, (**view).clone())),
-            Event::Task(event) => {
-                if let Change::Mapped(mapping) = &event.change {
-                    self.binaries
-                        .entry(mapping.module.id)
-                        .or_insert_with(|| Arc::new(mapping.module.binary()));
-                }
-                self.tasks.push((self.recordings, self.log.len(), event.clone()));
-            }
+            // A process's own list of routines stays where perf would look for it.
+            Event::Task(TaskEvent { change: Change::Compiled(_), task, .. }) if *task != Task::KERNEL => {}
+            Event::Task(event) => self.tasks.push((self.recordings, self.log.len(), event.clone())),
             _ => {}
         }
     }
 
-    pub(super) fn sample(&mut self, UnwoundSample { raw, thread_name, frames, .. }: &UnwoundSample<'_>) {
+    pub(super) fn sample(&mut self, sample: &UnwoundSample<'_>) {
+        let UnwoundSample { raw, thread_name, frames, process_labels, catalog, .. } = sample;
         let mut stack = StackId::EMPTY;
-        for (depth, frame) in frames.iter().enumerate().rev() {
+        for frame in frames.iter().rev() {
             let number = *self.frame_numbers.entry((frame.address, frame.site)).or_insert_with(|| {
-                let location = match (frame.site, &raw.stack) {
-                    (Site::Given(_), Stack::Named(given)) => (*given[depth - raw.kernel.len()]).clone(),
-                    (site, _) => Location::at(site, |module| self.binaries.get(&module).cloned()),
-                };
-                self.frames.push((frame.address, location));
+                self.frames.push((frame.address, catalog.location(frame.site)));
                 self.frames.len() as u32 - 1
             });
             stack = self.stacks.push(stack, number);
@@ -95,7 +84,11 @@ impl Timeline {
             view: self.first_view + raw.view.0 as usize,
             task: raw.task,
             thread_name: thread_name.map(str::to_owned),
-            labels: raw.labels.clone().into_iter().chain(self.labels.clone()).collect(),
+            labels: [*process_labels, Some(&raw.labels), Some(&self.labels)]
+                .into_iter()
+                .flatten()
+                .flat_map(Labels::clone)
+                .collect(),
             cpu: raw.cpu,
             count: raw.count,
         };
@@ -116,8 +109,11 @@ impl Timeline {
         let place = |it: &'_ Location| (it.kind, it.binary.clone(), it.offset);
         let find = |(_, location): &(_, Location)| match all.binary_search(location) {
             Ok(exact) => Some(exact),
-            // Without its names, a location sorts just before itself.
-            Err(next) => all.get(next).filter(|found| place(found) == place(location)).map(|_| next),
+            // Without its names, a location sorts just before itself. Generated code can have several.
+            Err(next) => {
+                let is_there = |index| all.get(index).is_some_and(|found| place(found) == place(location));
+                (is_there(next) && !is_there(next + 1)).then_some(next)
+            }
         };
         self.frames.iter().map(find).collect()
     }

@@ -2,7 +2,7 @@
 
 mod ebpf;
 mod folded;
-mod live;
+pub(crate) mod live;
 mod named;
 mod perf_data;
 mod perf_event;
@@ -11,7 +11,7 @@ pub(crate) mod procfs;
 mod reel;
 mod replay;
 
-pub use live::{Backend, Live, LiveError, LiveSource, Target};
+pub use live::{Backend, ContainerLabels, Enricher, Live, LiveError, LiveSource, Target};
 pub use replay::{Replay, ReplayError};
 
 /// About how much of a recording is handed on at a time.

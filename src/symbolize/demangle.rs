@@ -21,7 +21,7 @@ impl Write for Bounded {
 }
 
 /// The readable form of `name`, or `name` itself if it has none.
-pub(super) fn demangle(name: &str) -> String {
+pub(crate) fn demangle(name: &str) -> String {
     rust(name).or_else(|| cpp(name)).unwrap_or_else(|| name.into())
 }
 

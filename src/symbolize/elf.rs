@@ -8,9 +8,11 @@ use rustc_hash::FxHashMap;
 
 use super::demangle::demangle;
 use super::dwarf::{Companions, Dwarf, SourceFrame};
+use super::go;
 use super::plt::Plt;
 use super::symtab::{Functions, SymbolSection};
 use crate::formats::elf::{Elf, ElfError, SectionInfo};
+use crate::formats::pclntab::Pclntab;
 use crate::pipeline::{ElfAddress, FileOffset, Segment, Symbol};
 
 /// Demangles each name once, and shares its text among the many addresses that have it.
@@ -31,7 +33,9 @@ pub(crate) struct ElfSymbols {
     files: Vec<Elf>,
     /// The debug file's comes first.
     tables: Vec<Functions>,
-    dwarf: Option<Dwarf>,
+    go: Option<Pclntab>,
+    /// Read when it is first needed, which in a Go program it may never be.
+    dwarf: Result<Option<Dwarf>, Arc<dyn Companions>>,
     stub_sections: Vec<SectionInfo>,
     plt: Option<Plt>,
     texts: Texts,
@@ -42,7 +46,10 @@ pub(crate) struct ElfSymbols {
 impl ElfSymbols {
     pub(crate) fn new(binary: Elf, debug: Option<Elf>, companions: Arc<dyn Companions>) -> Self {
         let mut files: Vec<_> = [binary].into_iter().chain(debug).collect();
-        let mut problem = files.iter_mut().find_map(|file| file.section_damage.take());
+        let mut problem = files.iter_mut().find_map(|file| file.section_damage.take()).map(ElfError::Damaged);
+        if files.iter().all(|file| file.richness() == 0) {
+            files.extend(noting(&mut problem, files[0].mini_debug_info()).flatten());
+        }
         // Of a file's two tables, the full one holds all that the dynamic one does.
         let tables = files.iter().rev().filter_map(|file| {
             let of_kind = |kind| file.sections.iter().find(|section| section.kind == kind);
@@ -50,9 +57,20 @@ impl ElfSymbols {
             noting(&mut problem, SymbolSection::read(file, section)).map(Functions::new)
         });
         let tables = tables.collect();
-        let dwarf = files.iter().find_map(|file| noting(&mut problem, Dwarf::read(file, &companions))?);
+        let go = noting(&mut problem, Pclntab::read(&files[0])).flatten();
         let stub_sections = Plt::sections(&files[0]).cloned().collect();
-        Self { stub_sections, files, tables, dwarf, plt: None, texts: Texts::default(), problem }
+        let (dwarf, texts) = (Err(companions), Texts::default());
+        Self { stub_sections, files, tables, go, dwarf, plt: None, texts, problem }
+    }
+
+    /// Whether it has more names than those that the dynamic linker needs.
+    pub(crate) fn is_complete(&self) -> bool {
+        self.files.iter().any(|file| file.richness() > 0)
+    }
+
+    /// Roughly the most memory that it will take.
+    pub(crate) fn weight(&self) -> u64 {
+        self.files.iter().map(Elf::debug_bytes).sum()
     }
 
     /// Fails if a file changed under its mapped sections, which must then not be touched.
@@ -70,13 +88,26 @@ impl ElfSymbols {
         if let Some(stub) = self.stub(address) {
             return vec![stub];
         }
+        if let Some(frames) = self.go.as_ref().and_then(|go| go::frames(go, address)) {
+            let mut text = |text: &[u8]| self.texts.function(&String::from_utf8_lossy(text));
+            let symbol = |it: go::Frame<'_>| Symbol {
+                function: text(it.function),
+                file: it.file.map(&mut text),
+                line: it.line,
+            };
+            return frames.into_iter().map(symbol).collect();
+        }
+        if let Err(companions) = &self.dwarf {
+            let read = |file| noting(&mut self.problem, Dwarf::read(file, companions))?;
+            self.dwarf = Ok(self.files.iter().find_map(read));
+        }
         let listed = self.tables.iter_mut().find_map(|table| table.find(address));
         let (listed, texts) = (listed.as_deref(), &mut self.texts);
         match &mut self.dwarf {
-            Some(dwarf) => dwarf.with_frames(address, |frames| {
+            Ok(Some(dwarf)) => dwarf.with_frames(address, |frames| {
                 combine(noting(&mut self.problem, frames).unwrap_or_default(), listed, texts)
             }),
-            None => combine(Vec::new(), listed, texts),
+            _ => combine(Vec::new(), listed, texts),
         }
     }
 

@@ -6,10 +6,12 @@
 mod demangle;
 mod dwarf;
 mod elf;
+mod go;
 mod plt;
 mod symtab;
 mod table;
 
+pub(crate) use demangle::demangle;
 pub(crate) use dwarf::Companions;
 pub(crate) use elf::ElfSymbols;
 pub use table::NameTable;

@@ -7,18 +7,19 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::pipeline::{
-    Answer, Catalog, Event, FileOffset, Module, ModuleId, Need, Segment, Site, Symbol, Symbolizer,
+    Answer, Catalog, Event, FileOffset, Module, ModuleId, Need, Segment, Site, Symbol, Symbolizer, Unnamed,
     Whereabouts,
 };
 
 type Batches = IndexMap<ModuleId, (Arc<Module>, Vec<FileOffset>), FxBuildHasher>;
 
-/// Names native frames from the answers to its needs, asking about each distinct site once.
+/// Names native and kernel frames from the answers to its needs, asking about each distinct site once.
 #[derive(Default)]
 pub struct NameTable {
     /// Every site that was requested or answered; without symbols until an answer has some.
     names: FxHashMap<(ModuleId, FileOffset), Vec<Symbol>>,
     segments: FxHashMap<ModuleId, Vec<Segment>>,
+    reasons: FxHashMap<ModuleId, Unnamed>,
     to_ask: Batches,
     /// Sites whose names may yet come in their recording, and are asked for only at its end.
     put_off: Batches,
@@ -31,7 +32,8 @@ impl Symbolizer for NameTable {
             Event::Answer(Answer::Tables(module, Some(tables))) => {
                 self.segments.insert(module.id, tables.segments.clone());
             }
-            Event::Answer(Answer::Names(module, found)) => {
+            Event::Answer(Answer::Names(module, found, unnamed)) => {
+                self.reasons.extend(unnamed.map(|reason| (module.id, reason)));
                 for (offset, symbols) in found {
                     let known = self.names.entry((module.id, *offset)).or_default();
                     if known.is_empty() {
@@ -44,7 +46,7 @@ impl Symbolizer for NameTable {
     }
 
     fn request(&mut self, site: Site, catalog: &Catalog) {
-        if let Site::Native(id, offset) = site
+        if let Site::Native(id, offset) | Site::Kernel(id, offset) = site
             && let Entry::Vacant(slot) = self.names.entry((id, offset))
             && let Some(module) = catalog.module(id).filter(|module| !module.is_anonymous())
         {
@@ -72,7 +74,12 @@ impl Symbolizer for NameTable {
     }
 
     fn symbols(&self, site: Site, _: &Catalog) -> Vec<Symbol> {
-        let Site::Native(id, offset) = site else { return Vec::new() };
+        let (Site::Native(id, offset) | Site::Kernel(id, offset)) = site else { return Vec::new() };
         self.names.get(&(id, offset)).cloned().unwrap_or_default()
+    }
+
+    fn unnamed(&self, site: Site) -> Option<Unnamed> {
+        let (Site::Native(id, _) | Site::Kernel(id, _)) = site else { return None };
+        self.reasons.get(&id).copied()
     }
 }

@@ -3,30 +3,39 @@
 use gimli::{BaseAddresses, EhFrameHdr, LittleEndian, UnwindSection};
 
 use crate::formats::elf::{Elf, ElfError};
+use crate::formats::pclntab::Pclntab;
 use crate::pipeline::{ElfAddress, Section, UnwindTables};
 
 /// The file's tables, or `None` if it holds code for an architecture that cannot be unwound.
-pub(crate) fn unwind_tables(elf: &Elf) -> Result<Option<UnwindTables>, ElfError> {
+/// Stripping moves `.debug_frame` to the `debug` file, which is asked for if this one lacks it.
+pub(crate) fn unwind_tables(
+    elf: &Elf,
+    debug: impl FnOnce() -> Option<Elf>,
+) -> Result<Option<UnwindTables>, ElfError> {
     if elf.machine != object::elf::EM_X86_64 || !elf.is_64 {
         return Ok(None);
     }
-    let section = |name| {
+    let section = |elf: &Elf, name| {
         let Some(section) = elf.section(name) else { return Ok::<_, ElfError>(None) };
         Ok(Some(Section { address: section.address, bytes: (*elf.read(section)?).as_ref().into() }))
     };
-    let eh_frame = match section(".eh_frame") {
+    let eh_frame = match section(elf, ".eh_frame") {
         Ok(Some(eh_frame)) => eh_frame,
         missing => match eh_frame_by_segments(elf) {
             Some(eh_frame) => eh_frame,
             None => missing?.unwrap_or_default(),
         },
     };
+    // The symbolizer reports damage to these, and `.eh_frame` serves without them.
+    let go_frames = Pclntab::read(elf).ok().flatten().map(|table| super::go::frame_table(&table));
+    let debug_frame = |elf: &Elf| section(elf, ".debug_frame").ok().flatten();
+    let debug_frame = go_frames.is_none().then(|| debug_frame(elf).or_else(|| debug_frame(&debug()?)));
     Ok(Some(UnwindTables {
         segments: elf.code.clone(),
         entry: elf.entry,
         eh_frame,
-        // The symbolizer reports damage to debug sections, and `.eh_frame` serves without this one.
-        debug_frame: section(".debug_frame").ok().flatten().unwrap_or_default(),
+        debug_frame: debug_frame.flatten().unwrap_or_default(),
+        go_frames: go_frames.unwrap_or_default(),
     }))
 }
 

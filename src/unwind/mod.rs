@@ -1,6 +1,7 @@
 //! Unwinders: from registers and stack memory to frames.
 
 mod extract;
+mod go;
 mod native;
 
 pub(crate) use extract::unwind_tables;

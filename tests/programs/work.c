@@ -126,16 +126,6 @@ FRAME void sparse(void) {
     result += buffer[0];
 }
 
-FRAME void call_library(void) {
-    char *volatile text = "";
-    for (long end = nanoseconds(CLOCK_THREAD_CPUTIME_ID) + 400000000;
-         nanoseconds(CLOCK_THREAD_CPUTIME_ID) < end;) {
-        for (int call = 0; call < 100000; call++) {
-            result += strlen(text);
-        }
-    }
-}
-
 FRAME void keep_secret(void) {
     volatile char secret[] = "the password is swordfish";
     larger(100);
@@ -194,7 +184,6 @@ int main(int count, char **words) {
     ON("generated") { generated(); }
     ON("frameless") { frameless(); }
     ON("sparse") { sparse(); }
-    ON("plt") { call_library(); }
     ON("secret") { keep_secret(); }
     ON("plugins") {
         use_plugin("./one.so", "one");
@@ -225,7 +214,10 @@ int main(int count, char **words) {
     }
     ON("late-child") {
         say_ready();
-        usleep(700000);
+        /* The capture appears once the profiler has attached. */
+        while (access("run.reel", F_OK) != 0) {
+ usleep(10000);
+ }
         run(words[0], "50", 0);
     }
     ON("timed") {

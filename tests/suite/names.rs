@@ -23,7 +23,7 @@ fn agrees_with_llvm(scratch: &Scratch, program: &str, oracle_program: &str, step
         Vec::new(),
     );
     let mut warnings = Vec::new();
-    let Answer::Names(_, found) = LocalResolver::default().resolve(&need, &mut warnings) else { panic!() };
+    let Answer::Names(_, found, _) = LocalResolver::default().resolve(&need, &mut warnings) else { panic!() };
     assert_eq!(warnings, [""; 0]);
     assert!(found.len() * 10 > distances.len() * 7, "only {} of {} have names", found.len(), distances.len());
 
@@ -102,5 +102,25 @@ fn a_large_rust_program() {
         let scratch = Scratch::new();
         std::os::unix::fs::symlink(STACKREEL, scratch.path("large")).unwrap();
         assert!(agrees_with_llvm(&scratch, "large", "large", 1499) >= 8);
+    }
+}
+
+#[test]
+fn each_linker_s_plt_stubs_are_named_after_their_targets() {
+    for compiler in
+        ["cc", "cc -fcf-protection -Wl,-z,ibtplt,-z,now", "clang-19 -fuse-ld=lld", "cc -fuse-ld=mold"]
+    {
+        if !has_program("clang-19") || !has_program("mold") {
+            return;
+        }
+        let scratch = Scratch::new();
+        scratch.build("work", compiler);
+        let module = Module::new(scratch.path("work").to_str().unwrap(), &[], Whereabouts::AtPath);
+        let offsets = (0..scratch.read("work").len() as u64).step_by(8).map(FileOffset).collect();
+        let need = Need::Names(module, offsets, Vec::new());
+        let Answer::Names(_, found, _) = LocalResolver::default().resolve(&need, &mut Vec::new()) else {
+            panic!()
+        };
+        assert!(found.iter().any(|(_, symbols)| &*symbols[0].function == "dlsym@plt"), "{compiler}");
     }
 }

@@ -196,3 +196,16 @@ fn in_a_forked_child_the_profiler_is_inert() {
     spend(200);
     Stacks::of(&profiler.stop().unwrap()).assert_time("suite::profiler::spend", 200);
 }
+
+#[test]
+fn two_clocks_of_one_recording_are_not_added_up_in_a_merge() {
+    use stackreel::pipeline::{Event, View, ViewId};
+    let mut clock = View::on_cpu(1000);
+    clock.name = "task-clock".into();
+    let Event::Sample(mut second) = named_sample(&["a"], 20) else { panic!() };
+    second.view = ViewId(1);
+    let later =
+        recording("t", [Event::View(Box::new(clock)), named_sample(&["a"], 10), Event::Sample(second)]);
+    let merged = profile_of([recording("t", [named_sample(&["a"], 1)]), later].concat());
+    assert_eq!((Stacks::of(&merged).total(), merged.tables().len()), (11, 2));
+}

@@ -142,6 +142,12 @@ pub struct Sampling {
     /// The most stack to copy for one sample, up to 16MiB
     #[arg(long, value_name = "SIZE", default_value = "1MiB", value_parser = values::stack_bytes)]
     pub stack_bytes: usize,
+    /// Add the kernel's frames to the stacks
+    #[arg(long)]
+    pub kernel_stacks: bool,
+    /// Leave out the labels that name a process's cgroup, container and pod
+    #[arg(long)]
+    pub no_auto_labels: bool,
     /// How to sample
     #[arg(long, value_enum, default_value_t = SourceName::Auto)]
     pub source: SourceName,
@@ -169,6 +175,21 @@ pub struct Processing {
     /// Look here and below for binaries and debug files, by build id; repeats
     #[arg(long, value_name = "DIR")]
     pub symbol_path: Vec<PathBuf>,
+    /// Ask this server for missing debug files and binaries; repeats [default: DEBUGINFOD_URLS]
+    #[arg(long, value_name = "URL")]
+    pub debuginfod_url: Vec<String>,
+    /// Keep fetched files here [default: ~/.cache/stackreel/symbols]
+    #[arg(long, value_name = "DIR")]
+    pub symbol_cache_dir: Option<PathBuf>,
+    /// Keep at most this much there
+    #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = values::size)]
+    pub symbol_cache_max: u64,
+    /// Give a server this long for one file
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = values::length)]
+    pub symbol_fetch_timeout: Length,
+    /// Give no names at all to a binary whose debug file was asked for in vain
+    #[arg(long)]
+    pub symbol_fail_closed: bool,
     /// Add a comment to the profile; repeats
     #[arg(long, value_name = "KEY=VALUE", value_parser = values::pair)]
     pub tag: Vec<(String, String)>,

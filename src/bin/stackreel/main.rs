@@ -8,6 +8,7 @@ mod record;
 mod replay;
 mod run;
 mod signals;
+mod symbols;
 mod terminal;
 mod values;
 

@@ -72,7 +72,11 @@ fn live(sampling: &Sampling, is_launched: bool) -> Live {
         SourceName::Ebpf => Backend::Ebpf,
         SourceName::Perf => Backend::Perf,
     };
-    let mut live = Live::new().backend(backend).stack_bytes(sampling.stack_bytes);
+    let mut live =
+        Live::new().backend(backend).stack_bytes(sampling.stack_bytes).kernel_stacks(sampling.kernel_stacks);
+    if sampling.no_auto_labels {
+        live = live.enricher(());
+    }
     if let Some(rate) = sampling.sample_rate.or(is_launched.then_some(LAUNCHED_RATE)) {
         live = live.sample_rate(rate);
     }

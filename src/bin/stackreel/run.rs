@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
+use stackreel::debuginfod::Downloads;
 use stackreel::pipeline::{Filter, Selection, Sink, Source, UnwindMethod};
 use stackreel::sinks::{FileSink, Format};
 use stackreel::{Builder, Handle, LocalResolver, Profiler};
@@ -10,7 +11,7 @@ use stackreel::{Builder, Handle, LocalResolver, Profiler};
 use crate::args::{Processing, UnwindName};
 use crate::outputs::Output;
 use crate::signals::{Signal, Signals};
-use crate::terminal;
+use crate::{symbols, terminal};
 
 const TICK: Duration = Duration::from_millis(100);
 /// A second Ctrl-C this long after the first gives up on the outputs.
@@ -22,6 +23,7 @@ pub struct Run {
     sinks: Vec<Box<dyn Sink>>,
     selection: Selection,
     resolver: LocalResolver,
+    downloads: Downloads,
     pub filter: Option<Filter>,
 }
 
@@ -33,13 +35,9 @@ pub struct Outcome {
 
 impl Run {
     pub fn prepare(outputs: Vec<Output>, selection: Selection, processing: &Processing) -> Result<Self> {
-        for folder in &processing.symbol_path {
-            std::fs::read_dir(folder)
-                .with_context(|| format!("cannot read the symbol path {}", folder.display()))?;
-        }
+        let (resolver, downloads) = symbols::resolver(processing)?;
         let sinks = outputs.iter().map(Output::open).collect::<Result<_>>()?;
-        let resolver = LocalResolver::with_symbol_paths(&processing.symbol_path);
-        Ok(Self { outputs, sinks, selection, resolver, filter: None })
+        Ok(Self { outputs, sinks, selection, resolver, downloads, filter: None })
     }
 
     /// With `signals`, one of them ends the run early with complete outputs.
@@ -52,13 +50,13 @@ impl Run {
     ) -> Result<Outcome> {
         let builder =
             Profiler::builder(source).resolver(self.resolver).filter(self.filter.clone().unwrap_or_default());
-        let mut builder = self.sinks.into_iter().fold(builder, Builder::sink);
+        let builder = self.sinks.into_iter().fold(builder, Builder::sink);
         let (summary, table) = std::sync::mpsc::channel();
-        if !self.outputs.iter().any(|it| it.is_standard_output() && it.format == Format::Top) {
-            builder = builder.sink(terminal::Summary(self.selection.clone(), summary));
-        }
+        let has_table = !self.outputs.iter().any(|it| it.is_standard_output() && it.format == Format::Top);
+        let builder =
+            builder.sink(terminal::Summary { selection: self.selection.clone(), has_table, summary });
         let profiler = configure(builder, processing).sink(terminal::Warnings::default()).start()?;
-        let stopped_by = watch(profiler.handle(), self.outputs.len(), doing, signals);
+        let stopped_by = watch(profiler.handle(), &self.downloads, self.outputs.len(), doing, signals);
         terminal::clear_progress();
         let stopped_by = stopped_by.unwrap_or_else(|error| {
             terminal::error(error);
@@ -113,6 +111,7 @@ fn configure(mut builder: Builder, processing: &Processing) -> Builder {
 /// Returns when the run is over, with the signal that ended it.
 fn watch(
     handle: &Handle,
+    downloads: &Downloads,
     outputs: usize,
     doing: &str,
     mut signals: Option<&mut Signals>,
@@ -128,7 +127,11 @@ fn watch(
         if stopped.is_some() || handle.progress().failed_sinks >= outputs {
             handle.stop();
         }
-        terminal::show_progress(if stopped.is_some() { "finishing" } else { doing }, handle.progress());
+        terminal::show_progress(
+            if stopped.is_some() { "finishing" } else { doing },
+            handle.progress(),
+            downloads,
+        );
     }
     Ok(stopped.map(|(signal, _)| signal))
 }

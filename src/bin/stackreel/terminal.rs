@@ -6,15 +6,18 @@ use std::io::{self, Write};
 use std::sync::LazyLock;
 use std::sync::mpsc::Sender;
 
+use bytesize::ByteSize;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
-use stackreel::pipeline::{Event, Selection, Sink};
+use stackreel::debuginfod::Downloads;
+use stackreel::pipeline::{Event, Selection, Sink, Unnamed, UnnamedCode};
 use stackreel::sinks::{Top, printable};
 use stackreel::{Profile, Progress};
 
 const MAX_MISSING_FILES: usize = 5;
 const SUMMARY_ROWS: usize = 10;
+const UNNAMED_ROWS: usize = 5;
 const SUMMARY_NAME_WIDTH: usize = 100;
 
 /// Drawn on a terminal only, and only once it has a message.
@@ -40,8 +43,12 @@ pub fn error(error: impl Display) {
     note(format_args!("error: {error:#}"));
 }
 
-pub fn show_progress(doing: &str, Progress { samples, lost, .. }: Progress) {
-    PROGRESS.set_message(format!("{doing}: {samples} samples, {lost} lost"));
+pub fn show_progress(doing: &str, Progress { samples, lost, .. }: Progress, downloads: &Downloads) {
+    let fetching = match downloads.active() {
+        0 => String::new(),
+        files => format!("; fetching {files} debug files, {} so far", ByteSize(downloads.bytes())),
+    };
+    PROGRESS.set_message(format!("{doing}: {samples} samples, {lost} lost{fetching}"));
 }
 
 pub fn clear_progress() {
@@ -76,18 +83,40 @@ impl Sink for Warnings {
     }
 }
 
-/// Makes the table of top functions while the outputs are written, to be shown after them.
-pub struct Summary(pub Selection, pub Sender<Vec<u8>>);
+/// Makes the closing summary while the outputs are written, to be shown after them.
+pub struct Summary {
+    pub selection: Selection,
+    /// Whether it begins with the top functions.
+    pub has_table: bool,
+    pub summary: Sender<Vec<u8>>,
+}
 
 impl Sink for Summary {
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
         let mut text = Vec::new();
-        let mut top =
-            Top::new(&mut text).select(self.0.clone()).rows(SUMMARY_ROWS).name_width(SUMMARY_NAME_WIDTH);
-        if top.profile(profile).is_err() {
+        let top = Top::new(&mut text).select(self.selection.clone());
+        if self.has_table && top.rows(SUMMARY_ROWS).name_width(SUMMARY_NAME_WIDTH).profile(profile).is_err() {
             writeln!(text, "{}", profile.quality())?;
         }
-        self.1.send(text).map_err(io::Error::other)
+        let unnamed = profile.unnamed(&self.selection).unwrap_or_default();
+        let is_notable = |code: &&UnnamedCode| code.total >= 0.005 && code.reason != Unnamed::NotRecorded;
+        let mut explained = HashSet::new();
+        for (code, row) in unnamed.iter().filter(is_notable).zip(0..UNNAMED_ROWS) {
+            if row == 0 {
+                writeln!(text, "{:>7} {:>6}  code without names", "self", "total")?;
+            }
+            let place = match code.binary.as_deref() {
+                Some(binary) if binary.build_id.is_empty() => binary.path.to_string(),
+                Some(binary) => format!("{} (build id {})", binary.path, binary.build_id),
+                None => "[unknown]".into(),
+            };
+            let (own, total) = (100.0 * code.own, 100.0 * code.total);
+            writeln!(text, "{own:6.1}% {total:5.1}%  {}: {}", printable(&place), code.reason.cause())?;
+            if let Some(remedy) = code.reason.remedy().filter(|remedy| explained.insert(*remedy)) {
+                writeln!(text, "{:16}to name it, {remedy}", "")?;
+            }
+        }
+        self.summary.send(text).map_err(io::Error::other)
     }
 }
 

@@ -41,8 +41,12 @@ pub fn rate(text: &str) -> Result<NonZeroU32, String> {
     rate.ok_or_else(|| "a rate is a whole number from 1 to 100000".into())
 }
 
+pub fn size(text: &str) -> Result<u64, String> {
+    Ok(text.trim().parse::<bytesize::ByteSize>()?.as_u64())
+}
+
 pub fn stack_bytes(text: &str) -> Result<usize, String> {
-    let bytes = text.trim().parse::<bytesize::ByteSize>()?.as_u64();
+    let bytes = size(text)?;
     if !(256..=MAX_STACK_BYTES as u64).contains(&bytes) {
         return Err("it must be from 256 bytes to 16MiB".into());
     }

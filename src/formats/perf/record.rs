@@ -3,7 +3,7 @@
 use perf_event_open_sys::bindings as sys;
 
 use super::{Fields, Sample};
-use crate::pipeline::{FileOffset, RuntimeAddress, Task};
+use crate::pipeline::{FileOffset, Routine, RuntimeAddress, Task};
 
 /// What an event's attributes say of the shape of its records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -118,6 +118,8 @@ pub(crate) enum Body<'a> {
         parent: Task,
     },
     Exited(Task),
+    /// The kernel has new code, such as a BPF program.
+    Compiled(Routine),
     /// So many records did not fit into the ring.
     Lost(u64),
     /// So many samples were dropped.
@@ -169,6 +171,17 @@ impl<'a> Record<'a> {
             sys::PERF_RECORD_LOST_SAMPLES if !header.has(1 << 15) => Body::LostSamples(fields.u64()?),
             sys::PERF_RECORD_CALLCHAIN_DEFERRED => {
                 Body::Deferred { cookie: fields.u64()?, chain: fields.counted_words()? }
+            }
+            sys::PERF_RECORD_KSYMBOL => {
+                let (start, length, _kind) = (RuntimeAddress(fields.u64()?), fields.u32()?, fields.u16()?);
+                match u32::from(fields.u16()?) & sys::PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER {
+                    0 => Body::Compiled(Routine::new(
+                        start,
+                        length.into(),
+                        &String::from_utf8_lossy(fields.text()),
+                    )),
+                    _ => Body::Other,
+                }
             }
             sys::PERF_RECORD_THROTTLE => Body::Throttled,
             _ => Body::Other,

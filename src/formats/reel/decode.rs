@@ -10,8 +10,9 @@ use super::wire::{self, Kind};
 use super::{FrameReader, MAX_BLOB_BYTES, MAX_SLOT_BYTES, MAX_SLOTS, delta};
 use crate::pipeline::{
     Accumulation, Answer, Binary, Change, ElfAddress, Event, FileOffset, FrameKind, LabelValue, Labels,
-    Location, Loss, MAX_DEPTH, Mapping, Module, RawSample, Run, RuntimeAddress, Section, Segment, Snapshot,
-    Stack, Symbol, Task, TaskEvent, Time, UnwindMethod, UnwindTables, ValueType, View, ViewId, Whereabouts,
+    Location, Loss, MAX_DEPTH, Mapping, Module, RawSample, Routine, Run, RuntimeAddress, Section, Segment,
+    Snapshot, Stack, Symbol, Task, TaskEvent, Time, Unnamed, UnwindMethod, UnwindTables, ValueType, View,
+    ViewId, Whereabouts,
 };
 
 pub(crate) struct Decoder<R> {
@@ -94,7 +95,10 @@ impl Recording {
 
     fn define(&mut self, kind: Kind) -> Result<(), ReelError> {
         match kind {
-            Kind::Module(it) => self.modules.push(Module::new(&it.path, &it.build_id, Whereabouts::Recorded)),
+            Kind::Module(it) => {
+                let new = if it.kernel { Module::of_kernel } else { Module::new };
+                self.modules.push(new(&it.path, &it.build_id, Whereabouts::Recorded));
+            }
             Kind::Text(text) => self.texts.push(text.into()),
             Kind::Location(record) => self.locations.push(Arc::new(self.location(record)?)),
             Kind::Blob(blob) => {
@@ -161,6 +165,14 @@ impl Recording {
                     module,
                 ))
             }
+            wire::Change::Compiled(all) => {
+                let routine = |it: wire::Routine| Routine {
+                    since: it.since.map(Time),
+                    ..Routine::new(RuntimeAddress(it.start), it.length, &it.name)
+                };
+                Change::Compiled(all.routines.into_iter().map(routine).collect())
+            }
+            wire::Change::Labelled(it) => Change::Labelled(Arc::new(labels(it.labels))),
             wire::Change::Exited(()) => Change::Exited,
         };
         Ok(TaskEvent::new(self.time(record.time), task(record.task), change))
@@ -219,7 +231,7 @@ impl Recording {
         let mut symbols = self.symbols(record.symbols)?.into_iter();
         let found = (record.offsets.into_iter().zip(record.depths))
             .map(|(offset, depth)| (FileOffset(offset), symbols.by_ref().take(depth as usize).collect()));
-        Ok(Answer::Names(numbered(&self.modules, record.module)?, found.collect()))
+        Ok(Answer::Names(numbered(&self.modules, record.module)?, found.collect(), unnamed(record.unnamed)))
     }
 
     fn location(&self, record: wire::Location) -> Result<Location, ReelError> {
@@ -232,6 +244,7 @@ impl Recording {
             binary: binary.transpose()?,
             offset: record.offset,
             symbols: self.symbols(record.symbols)?,
+            unnamed: unnamed(record.unnamed),
         })
     }
 
@@ -252,9 +265,14 @@ impl Recording {
             entry: ElfAddress(record.entry),
             eh_frame: section(record.eh_frame)?,
             debug_frame: section(record.debug_frame)?,
+            go_frames: section(record.go_frames)?,
         };
         Ok(Answer::Tables(numbered(&self.modules, record.module)?, record.found.then(|| Arc::new(tables))))
     }
+}
+
+fn unnamed(number: Option<u32>) -> Option<Unnamed> {
+    Unnamed::ALL.get(number? as usize).copied()
 }
 
 fn task(ids: wire::Ids) -> Task {

@@ -2,7 +2,7 @@
 //! outer frames, byte for byte and at the same addresses.
 
 use super::{ReelError, wire};
-use crate::pipeline::{Arch, MAX_STACK_BYTES, MemoryRange, Registers, RuntimeAddress, Snapshot};
+use crate::pipeline::{Arch, Goroutine, MAX_STACK_BYTES, MemoryRange, Registers, RuntimeAddress, Snapshot};
 
 const WORD: usize = 8;
 /// Fewer equal words than this cost more as a run than as literals.
@@ -42,6 +42,7 @@ pub(super) fn encode(snapshot: &Snapshot, base: Option<&Snapshot>, slot: u32) ->
             Arch::Other => 0,
         },
         pc: registers.pc().0,
+        goroutine: snapshot.goroutine.into_iter().flat_map(Goroutine::words).collect(),
         ..wire::Snapshot::default()
     };
     for (number, value) in registers.iter() {
@@ -115,5 +116,6 @@ fn apply(delta: &wire::Snapshot, ranges: &[[u64; 2]], base: Option<&Snapshot>) -
         }
         Some(MemoryRange::new(RuntimeAddress(start), bytes))
     });
-    Some(Snapshot::new(registers, memory.collect::<Option<_>>()?))
+    let goroutine = delta.goroutine.first_chunk().copied().map(Goroutine::from_words);
+    Some(Snapshot::new(registers, memory.collect::<Option<_>>()?).on(goroutine))
 }

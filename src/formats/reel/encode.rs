@@ -17,6 +17,7 @@ use crate::pipeline::{
 
 /// Keeps a record of names well within the limit.
 const OFFSETS_PER_RECORD: usize = 2048;
+const ROUTINES_PER_RECORD: usize = 512;
 
 /// What the reader will know by now of the current recording.
 #[derive(Default)]
@@ -59,6 +60,14 @@ impl<W: Write> Encoder<W> {
                 Kind::Start(start(run))
             }
             Event::View(it) => Kind::View(view(it)),
+            Event::Task(event @ TaskEvent { change: Change::Compiled(all), .. })
+                if all.len() > ROUTINES_PER_RECORD =>
+            {
+                let part = |part: &[_]| TaskEvent::new(event.time, event.task, Change::Compiled(part.into()));
+                return all
+                    .chunks(ROUTINES_PER_RECORD)
+                    .try_for_each(|it| self.encode(&Event::Task(part(it))));
+            }
             Event::Task(event) => Kind::Task(self.task(event)?),
             Event::Sample(sample) => Kind::Sample(self.sample(sample)?),
             Event::Lost(loss) => Kind::Lost(wire::Lost { view: loss.view.0, samples: loss.samples }),
@@ -73,13 +82,15 @@ impl<W: Write> Encoder<W> {
                 offset: offset.0,
                 bytes: bytes.to_vec(),
             }),
-            Event::Answer(Answer::Names(module, found)) => {
-                for found in found.chunks(OFFSETS_PER_RECORD) {
+            Event::Answer(Answer::Names(module, found, unnamed)) => {
+                let only_reason = (found.is_empty() && unnamed.is_some()).then_some(&[][..]);
+                for found in found.chunks(OFFSETS_PER_RECORD).chain(only_reason) {
                     let names = wire::Names {
                         module: self.module(module)?,
                         offsets: found.iter().map(|(offset, _)| offset.0).collect(),
                         depths: found.iter().map(|(_, symbols)| symbols.len() as u32).collect(),
                         symbols: self.symbols(found.iter().flat_map(|(_, symbols)| symbols))?,
+                        unnamed: unnamed.map(|it| it as u32),
                     };
                     self.frames.put(Kind::Names(names))?;
                 }
@@ -98,7 +109,7 @@ impl<W: Write> Encoder<W> {
         let number = *self.written.modules.entry(module.id).or_insert(next);
         if number == next {
             let (path, build_id) = (module.path.to_string(), module.build_id.to_vec());
-            self.frames.put(Kind::Module(wire::Module { path, build_id }))?;
+            self.frames.put(Kind::Module(wire::Module { path, build_id, kernel: module.is_kernel }))?;
         }
         Ok(number)
     }
@@ -137,6 +148,7 @@ impl<W: Write> Encoder<W> {
                 build_id: binary.map_or(Ok(0), |binary| self.text(&binary.build_id))?,
                 offset: location.offset,
                 symbols: self.symbols(location.symbols.iter())?,
+                unnamed: location.unnamed.map(|it| it as u32),
             };
             self.frames.put(Kind::Location(record))?;
         }
@@ -176,6 +188,7 @@ impl<W: Write> Encoder<W> {
             entry: tables.entry.0,
             eh_frame: self.section(&tables.eh_frame)?,
             debug_frame: self.section(&tables.debug_frame)?,
+            go_frames: self.section(&tables.go_frames)?,
         })
     }
 
@@ -191,6 +204,16 @@ impl<W: Write> Encoder<W> {
                 offset: mapping.offset.0,
                 module: self.module(&mapping.module)?,
             }),
+            Change::Compiled(routines) => {
+                let routines = routines.iter().map(|it| wire::Routine {
+                    start: it.start.0,
+                    length: it.length,
+                    name: it.name.to_string(),
+                    since: it.since.map(|time| time.0),
+                });
+                wire::Change::Compiled(wire::Routines { routines: routines.collect() })
+            }
+            Change::Labelled(all) => wire::Change::Labelled(wire::Labels { labels: labels(all) }),
             Change::Exited => wire::Change::Exited(()),
         };
         Ok(wire::Task { time: self.time(event.time), task: ids(event.task), change: Some(change) })

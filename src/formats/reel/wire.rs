@@ -118,7 +118,7 @@ pub(super) struct Task {
     pub time: i64,
     #[prost(message, required, tag = "2")]
     pub task: Ids,
-    #[prost(oneof = "Change", tags = "3, 4, 5, 6, 7, 8")]
+    #[prost(oneof = "Change", tags = "3, 4, 5, 6, 7, 8, 9, 10")]
     pub change: Option<Change>,
 }
 
@@ -136,6 +136,35 @@ pub(super) enum Change {
     Mapped(Mapping),
     #[prost(message, tag = "8")]
     Exited(()),
+    #[prost(message, tag = "9")]
+    Compiled(Routines),
+    #[prost(message, tag = "10")]
+    Labelled(Labels),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Labels {
+    #[prost(message, repeated, tag = "1")]
+    pub labels: Vec<Label>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Routines {
+    #[prost(message, repeated, tag = "1")]
+    pub routines: Vec<Routine>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Routine {
+    #[prost(uint64, tag = "1")]
+    pub start: u64,
+    #[prost(uint64, tag = "2")]
+    pub length: u64,
+    #[prost(string, tag = "3")]
+    pub name: String,
+    /// A time in full, since it is none of the recording's order.
+    #[prost(uint64, optional, tag = "4")]
+    pub since: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -156,6 +185,8 @@ pub(super) struct Module {
     pub path: String,
     #[prost(bytes, tag = "2")]
     pub build_id: Vec<u8>,
+    #[prost(bool, tag = "3")]
+    pub kernel: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -222,6 +253,9 @@ pub(super) struct Snapshot {
     pub runs: Vec<u32>,
     #[prost(bytes, tag = "8")]
     pub literal: Vec<u8>,
+    /// Empty, or the five words of a thread of Go's.
+    #[prost(uint64, repeated, tag = "9")]
+    pub goroutine: Vec<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -255,6 +289,9 @@ pub(super) struct Names {
     pub depths: Vec<u32>,
     #[prost(message, required, tag = "4")]
     pub symbols: Symbols,
+    /// Why the module's other offsets have no names.
+    #[prost(uint32, optional, tag = "5")]
+    pub unnamed: Option<u32>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -270,6 +307,8 @@ pub(super) struct Location {
     pub offset: u64,
     #[prost(message, required, tag = "5")]
     pub symbols: Symbols,
+    #[prost(uint32, optional, tag = "6")]
+    pub unnamed: Option<u32>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -287,6 +326,8 @@ pub(super) struct Tables {
     pub eh_frame: Section,
     #[prost(message, required, tag = "6")]
     pub debug_frame: Section,
+    #[prost(message, required, tag = "7")]
+    pub go_frames: Section,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -68,11 +68,22 @@ impl ProfileBuilder {
 
     /// Returns the number that the view's rows go by. It joins the view of its name, or else one of
     /// the `earlier` views, those of other recordings, that has its values: `cpu-clock` is `on-cpu`.
-    pub(in crate::pipeline) fn add_view(&mut self, view: &View, earlier: usize) -> Result<usize, MergeError> {
-        let by_name = self.sheets.iter().position(|sheet| sheet.view.name == view.name);
-        let by_values = || self.sheets[..earlier].iter().position(|sheet| sheet.view.values == view.values);
+    /// It stays apart from the views that its recording's others have `taken`, or time would count twice.
+    pub(in crate::pipeline) fn add_view(
+        &mut self,
+        view: &View,
+        earlier: usize,
+        taken: &[usize],
+    ) -> Result<usize, MergeError> {
+        let free = |end| (0..end).filter(|table| *table >= earlier || !taken.contains(table));
+        let by_name = free(self.sheets.len()).find(|table| self.sheets[*table].view.name == view.name);
+        let by_values = || free(earlier).find(|table| self.sheets[*table].view.values == view.values);
         let Some(table) = by_name.or_else(by_values) else {
-            self.sheets.push(Sheet { view: view.clone(), lost: 0, rows: FxHashMap::default() });
+            let mut view = view.clone();
+            while self.sheets.iter().any(|sheet| sheet.view.name == view.name) {
+                view.name.push('+');
+            }
+            self.sheets.push(Sheet { view, lost: 0, rows: FxHashMap::default() });
             return Ok(self.sheets.len() - 1);
         };
         let first = &mut self.sheets[table].view;
@@ -102,16 +113,11 @@ impl ProfileBuilder {
         self.sheets[table].lost = self.sheets[table].lost.saturating_add(lost);
     }
 
-    pub(in crate::pipeline) fn add_binary(
-        &mut self,
-        binary: Arc<Binary>,
-        extent: Option<Extent>,
-    ) -> Arc<Binary> {
-        let known = self.binaries.entry(binary.clone()).or_default();
+    pub(in crate::pipeline) fn add_binary(&mut self, binary: Arc<Binary>, extent: Option<Extent>) {
+        let known = self.binaries.entry(binary).or_default();
         if let Some(extent) = extent {
             known.get_or_insert(extent).widen(extent);
         }
-        binary
     }
 
     pub(in crate::pipeline) fn add_location(&mut self, location: Location) -> u32 {
@@ -152,8 +158,10 @@ impl ProfileBuilder {
         let locations: Vec<_> = profile.locations.iter().map(|it| self.add_location(it.clone())).collect();
         let stacks = self.add_stacks(&profile.stacks, &locations);
         let earlier = self.views();
-        let numbers = profile.tables.iter().map(|table| self.add_view(&table.view, earlier));
-        let numbers = numbers.collect::<Result<Vec<_>, _>>()?;
+        let mut numbers = Vec::new();
+        for table in &profile.tables {
+            numbers.push(self.add_view(&table.view, earlier, &numbers)?);
+        }
         self.check_overlap(&numbers, earlier)?;
         for (table, number) in profile.tables.iter().zip(numbers) {
             self.add_lost(number, table.lost);

@@ -3,6 +3,7 @@
 mod builder;
 mod quality;
 mod selection;
+mod unnamed;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,6 +14,7 @@ pub(super) use builder::ProfileBuilder;
 pub use quality::Quality;
 pub(crate) use selection::Column;
 pub use selection::{SelectError, Selection};
+pub use unnamed::UnnamedCode;
 
 use super::filter::Verdict;
 use super::{Binary, Filter, Labels, Location, Mapping, StackId, StackTree, Task, Values, View};

@@ -39,9 +39,11 @@ impl Thinner {
             }
             Event::Task(event) => {
                 self.processes.apply(event);
-                let is_of_thread = matches!(event.change, Change::Named(_) | Change::Exited)
-                    || matches!(event.change, Change::BornOf(parent) if parent.pid == event.task.pid);
-                if !is_of_thread && self.code.remove(&event.task.pid).is_some() {
+                let keeps_code = matches!(
+                    event.change,
+                    Change::Named(_) | Change::Exited | Change::Compiled(_) | Change::Labelled(_)
+                ) || matches!(event.change, Change::BornOf(parent) if parent.pid == event.task.pid);
+                if !keeps_code && self.code.remove(&event.task.pid).is_some() {
                     self.remembered.clear();
                 }
             }
@@ -100,7 +102,7 @@ impl Thinner {
             }
             thinned
         });
-        Snapshot::new(registers, memory.collect())
+        Snapshot::new(registers, memory.collect()).on(snapshot.goroutine)
     }
 }
 

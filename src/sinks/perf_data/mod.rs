@@ -2,7 +2,7 @@
 
 mod records;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufWriter, Write};
 
 use perf_event_open_sys::bindings as sys;
@@ -10,7 +10,7 @@ use perf_event_open_sys::bindings as sys;
 use super::timeline::{Timeline, timeline_sink};
 use crate::formats::perf::Attributes;
 use crate::formats::perf::file::{self, feature};
-use crate::pipeline::{Column, Profile, Selection};
+use crate::pipeline::{Column, FrameKind, Profile, Selection};
 use records::{Bytes, SAMPLE_TYPE};
 
 timeline_sink! {
@@ -86,6 +86,8 @@ fn event(column: &Column<'_>) -> (String, Vec<u8>) {
 
 fn features(profile: &Profile, name: &str, attributes: &[u8]) -> BTreeMap<u64, Bytes> {
     let [mut build_ids, mut version, mut arch, mut events]: [Bytes; 4] = Default::default();
+    let kernel = profile.locations().iter().filter(|location| location.kind == FrameKind::Kernel);
+    let kernel: BTreeSet<_> = kernel.filter_map(|location| location.binary.as_deref()).collect();
     for (binary, _) in profile.binaries() {
         if let Some(id) = hex::decode(&*binary.build_id).ok().filter(|id| !id.is_empty()) {
             let mut body = Bytes::default();
@@ -94,7 +96,12 @@ fn features(profile: &Profile, name: &str, attributes: &[u8]) -> BTreeMap<u64, B
                 .build_id(&id)
                 .raw(&[id.len().min(20) as u8, 0, 0, 0])
                 .text(&binary.path);
-            build_ids.record(0, sys::PERF_RECORD_MISC_USER | u32::from(file::HAS_BUILD_ID_SIZE), &body.0);
+            let mode = if kernel.contains(binary) {
+                sys::PERF_RECORD_MISC_KERNEL
+            } else {
+                sys::PERF_RECORD_MISC_USER
+            };
+            build_ids.record(0, mode | u32::from(file::HAS_BUILD_ID_SIZE), &body.0);
         }
     }
     version.string(&format!("{}{}", file::WRITER, env!("CARGO_PKG_VERSION")));

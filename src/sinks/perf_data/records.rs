@@ -5,7 +5,7 @@ use std::io;
 use perf_event_open_sys::bindings as sys;
 
 use crate::formats::perf::{Header, file};
-use crate::pipeline::{Change, Column, FrameKind, Profile, Task, TaskEvent};
+use crate::pipeline::{Change, Column, FrameKind, Module, Profile, Routine, Task, TaskEvent};
 use crate::sinks::timeline::{Entry, Sample, Timeline};
 
 pub(super) const SAMPLE_TYPE: u32 = sys::PERF_SAMPLE_IP
@@ -87,6 +87,10 @@ pub(super) fn each(
         body.0.clear();
         let kind = match &entry {
             Entry::Sample(it) => Some(sample(timeline, it, column, time, &mut body)?),
+            Entry::Task(_, TaskEvent { change: Change::Compiled(routines), .. }) => {
+                routines.iter().for_each(|routine| kernel_routine(routine, time, &mut record));
+                None
+            }
             Entry::Task(_, event) => task(event, time, &mut body),
         };
         if let Some((kind, misc)) = kind {
@@ -140,10 +144,18 @@ fn sample(
     ))
 }
 
+fn kernel_routine(routine: &Routine, time: u64, record: &mut Bytes) {
+    // perf has room for no longer a name.
+    let name = &routine.name[..routine.name.floor_char_boundary(255)];
+    let mut body = Bytes::default();
+    body.words([routine.start.0]).pair(routine.length as u32, sys::PERF_RECORD_KSYMBOL_TYPE_BPF).text(name);
+    record.record(sys::PERF_RECORD_KSYMBOL, 0, &body.words([0, time, 0]).0);
+}
+
 fn task(event: &TaskEvent, time: u64, body: &mut Bytes) -> Option<(u32, u32)> {
     let Task { pid, tid } = event.task;
     let kind = match &event.change {
-        Change::Found => return None,
+        Change::Found | Change::Compiled(_) | Change::Labelled(_) => return None,
         Change::BornOf(parent) => {
             body.pair(pid, parent.pid).pair(tid, parent.tid).words([time]);
             (sys::PERF_RECORD_FORK, 0)
@@ -161,16 +173,24 @@ fn task(event: &TaskEvent, time: u64, body: &mut Bytes) -> Option<(u32, u32)> {
         }
         Change::Mapped(mapping) => {
             let (module, id) = (&mapping.module, &mapping.module.build_id);
+            // perf finds where the kernel was by a symbol, whose name ends the path, and whose address is the offset.
+            let (path, offset) = match &*module.path {
+                Module::ANONYMOUS => ("//anon", mapping.offset.0),
+                Module::KERNEL => ("[kernel.kallsyms]_text", mapping.start.0.wrapping_sub(mapping.offset.0)),
+                path => (path, mapping.offset.0),
+            };
             body.pair(pid, tid).words([
                 mapping.start.0,
                 mapping.end.0.saturating_sub(mapping.start.0),
-                mapping.offset.0,
+                offset,
             ]);
             body.raw(&[id.len().min(20) as u8, 0, 0, 0]).build_id(id);
             body.pair((libc::PROT_READ | libc::PROT_EXEC) as u32, libc::MAP_PRIVATE as u32);
-            body.text(if module.is_anonymous() { "//anon" } else { &module.path });
+            body.text(path);
+            let mode =
+                if module.is_kernel { sys::PERF_RECORD_MISC_KERNEL } else { sys::PERF_RECORD_MISC_USER };
             let has_id = if id.is_empty() { 0 } else { sys::PERF_RECORD_MISC_MMAP_BUILD_ID };
-            (sys::PERF_RECORD_MMAP2, sys::PERF_RECORD_MISC_USER | has_id)
+            (sys::PERF_RECORD_MMAP2, mode | has_id)
         }
     };
     body.pair(pid, tid).words([time]).pair(0, 0);

@@ -7,7 +7,9 @@ use lru::LruCache;
 use rustc_hash::FxHashMap;
 
 use super::layout::{self, Piece, Sample};
-use crate::pipeline::{Arch, MemoryRange, RawSample, Registers, RuntimeAddress, Snapshot, Stack, Task, Time};
+use crate::pipeline::{
+    Arch, Goroutine, MemoryRange, RawSample, Registers, RuntimeAddress, Snapshot, Stack, Task, Time,
+};
 use crate::sources::live::cpu_sample;
 
 /// A deep stack comes in pieces with fixed bounds, of which the outer ones seldom change. Pieces
@@ -15,9 +17,16 @@ use crate::sources::live::cpu_sample;
 const LARGE_PIECE_BYTES: usize = 4 << 10;
 const REMEMBERED_PIECES: NonZeroUsize = NonZeroUsize::new(512).unwrap();
 
+#[derive(Default)]
+struct Parts {
+    memory: Vec<MemoryRange>,
+    kernel: Vec<RuntimeAddress>,
+    goroutine: Option<Goroutine>,
+}
+
 pub(super) struct Assembler {
     /// By CPU, each of which writes one sample at a time. `pieces` counts down.
-    unfinished: FxHashMap<u32, (Sample, Vec<MemoryRange>)>,
+    unfinished: FxHashMap<u32, (Sample, Parts)>,
     /// By pid and address.
     remembered: LruCache<(u32, u64), MemoryRange>,
     /// The time of the latest sample that was begun.
@@ -43,24 +52,36 @@ impl Assembler {
     /// Takes a record in, and returns the sample that it completes.
     pub(super) fn add(&mut self, record: &[u8]) -> Option<RawSample> {
         let ([kind, cpu], _) = split::<[u32; 2]>(record)?;
-        let (sample, memory) = match kind {
-            layout::RECORD_SAMPLE => (split::<Sample>(record)?.0, Vec::new()),
-            layout::RECORD_PIECE => {
-                let (piece, bytes) = split::<Piece>(record)?;
-                let (mut sample, mut memory) = self.unfinished.remove(&cpu)?;
-                memory.push(self.range(sample.pid, piece.address, bytes.get(..piece.length as usize)?));
-                sample.pieces -= 1;
-                (sample, memory)
+        let (sample, parts) = if kind == layout::RECORD_SAMPLE {
+            (split::<Sample>(record)?.0, Parts::default())
+        } else {
+            let (piece, bytes) = split::<Piece>(record)?;
+            let ((mut sample, mut parts), bytes) =
+                (self.unfinished.remove(&cpu)?, bytes.get(..piece.length as usize)?);
+            match kind {
+                layout::RECORD_PIECE => parts.memory.push(self.range(sample.pid, piece.address, bytes)),
+                layout::RECORD_KERNEL_STACK => {
+                    parts
+                        .kernel
+                        .extend(bytes.as_chunks().0.iter().map(|it| RuntimeAddress(u64::from_ne_bytes(*it))));
+                }
+                layout::RECORD_GOROUTINE => parts.goroutine = Some(Goroutine::from_words(split(bytes)?.0)),
+                _ => return None,
             }
-            _ => return None,
+            sample.pieces -= 1;
+            (sample, parts)
         };
         self.latest = self.latest.max(Time(sample.time));
         if sample.pieces > 0 {
-            self.unfinished.insert(cpu, (sample, memory));
+            self.unfinished.insert(cpu, (sample, parts));
             return None;
         }
         let task = Task { pid: sample.pid, tid: sample.tid };
-        Some(cpu_sample(Time(sample.time), task, cpu, sample.period, stack(&sample, memory)))
+        let stack = stack(&sample, parts.memory, parts.goroutine);
+        Some(RawSample {
+            kernel: parts.kernel,
+            ..cpu_sample(Time(sample.time), task, cpu, sample.period, stack)
+        })
     }
 
     pub(super) fn earliest_unfinished(&self) -> Option<Time> {
@@ -80,7 +101,7 @@ impl Assembler {
     }
 }
 
-fn stack(sample: &Sample, memory: Vec<MemoryRange>) -> Stack {
+fn stack(sample: &Sample, memory: Vec<MemoryRange>, goroutine: Option<Goroutine>) -> Stack {
     if sample.has_registers == 0 {
         return Stack::Absent;
     }
@@ -92,7 +113,7 @@ fn stack(sample: &Sample, memory: Vec<MemoryRange>) -> Stack {
             registers.set(number, saved[index]);
         }
     }
-    Stack::Raw(Box::new(Snapshot::new(registers, memory)))
+    Stack::Raw(Box::new(Snapshot::new(registers, memory).on(goroutine)))
 }
 
 #[cfg(test)]

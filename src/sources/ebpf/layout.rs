@@ -18,10 +18,13 @@ pub(super) struct Config {
     pub tid: u32,
     pub stack_bytes: u32,
     pub ring_bytes: u64,
+    pub kernel_stacks: u64,
 }
 
 pub(super) const RECORD_SAMPLE: u32 = 1;
 pub(super) const RECORD_PIECE: u32 = 2;
+pub(super) const RECORD_KERNEL_STACK: u32 = 3;
+pub(super) const RECORD_GOROUTINE: u32 = 4;
 
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::io;
 
-use aya::maps::{Array, Map, MapData};
+use aya::maps::{Array, HashMap, Map, MapData};
 use aya::programs::{PerfEvent, Program, ProgramFd, RawTracePoint};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use rustix::thread::CapabilitySet;
@@ -25,6 +25,7 @@ const MAX_RING_BYTES: u64 = 16 << 20;
 pub(super) struct Programs {
     pub sampler: ProgramFd,
     pub ring: Ring,
+    pub go_programs: HashMap<MapData, u32, u32>,
     pub lost: Array<MapData, u64>,
     _loaded: Ebpf,
 }
@@ -61,7 +62,8 @@ impl Programs {
         let Map::RingBuf(ring) = map(&mut loaded, "ring")? else { return Err("the ring is no ring".into()) };
         let (ring, lost) =
             (Ring::new(ring, config.ring_bytes as usize)?, map(&mut loaded, "lost")?.try_into()?);
-        Ok(Self { sampler, ring, lost, _loaded: loaded })
+        let go_programs = map(&mut loaded, "go_programs")?.try_into()?;
+        Ok(Self { sampler, ring, go_programs, lost, _loaded: loaded })
     }
 }
 
@@ -100,6 +102,7 @@ fn config(plan: &Plan) -> io::Result<Config> {
         own_pid: std::process::id(),
         stack_bytes: plan.stack_bytes as u32,
         ring_bytes: wanted.clamp(MIN_RING_BYTES, most).max(8 * plan.stack_bytes as u64).next_power_of_two(),
+        kernel_stacks: plan.kernel_stacks.into(),
         ..Config::default()
     };
     match &plan.scope {

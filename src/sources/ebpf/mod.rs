@@ -9,7 +9,7 @@ mod ring;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use super::live::{Plan, Report, Reports, Sampler};
+use super::live::{Hint, Plan, Report, Reports, Sampler};
 use super::perf_event::{PerfEvent, Place, Settings, SideBand};
 use crate::pipeline::{Task, Time};
 use assemble::Assembler;
@@ -27,7 +27,7 @@ pub(super) struct EbpfSampler {
 impl EbpfSampler {
     pub(super) fn open(plan: &Plan) -> io::Result<(Self, SideBand)> {
         let programs = Programs::load(plan)?;
-        let side_band = SideBand::open(&[Place::Everyone], &plan.online)?;
+        let side_band = SideBand::open(&[Place::Everyone], plan)?;
         let assembler = Assembler::default();
         Ok((Self { timers: Vec::new(), programs, cpus: plan.cpus.clone(), assembler, lost: 0 }, side_band))
     }
@@ -55,6 +55,11 @@ impl Sampler for EbpfSampler {
 
     fn stop(&mut self) {
         self.timers.clear();
+    }
+
+    /// Without it, Go's stacks are only cut where they switch.
+    fn hint(&mut self, pid: u32, Hint::Go(distance): Hint) {
+        let _ = self.programs.go_programs.insert(pid, distance, 0);
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {

@@ -2,17 +2,22 @@
 #![expect(clippy::disallowed_methods, reason = "the edge at which clocks are read and commands started")]
 
 mod error;
+mod jit;
+mod kernel;
+pub(crate) mod labels;
 mod launch;
 mod modules;
 mod options;
+mod roots;
 mod sampler;
 mod scope;
 mod source;
 mod tracker;
 
 pub use error::LiveError;
+pub use labels::{ContainerLabels, Enricher};
 pub use options::{Backend, Live};
-pub(super) use sampler::{Plan, Report, Reports, Sampler, cpu_sample};
+pub(super) use sampler::{Hint, Plan, Report, Reports, Sampler, cpu_sample};
 pub(super) use scope::Scope;
 pub use scope::Target;
 pub use source::LiveSource;

@@ -2,6 +2,7 @@
 //! or its container may end, before its first sample is unwound.
 
 use std::ffi::OsStr;
+use std::io;
 use std::num::NonZeroUsize;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -12,17 +13,20 @@ use lru::LruCache;
 use rustc_hash::FxHashMap;
 use rustix::process::Resource;
 
+use super::Hint;
+use super::roots::Roots;
 use crate::formats::elf::Elf;
 use crate::formats::perf::MappedFile;
-use crate::host::{FileIdentity, HeldFile, VDSO, own_vdso};
+use crate::host::{FileIdentity, HeldFile, Located, VDSO, own_vdso};
 use crate::pipeline::{FileOffset, Mapping, Module, Task, Whereabouts};
 
 /// The most files that are kept open. Those mapped longest ago are found by path again if needed.
 const MAX_OPEN_FILES: u64 = 8192;
 
-type Known = (Arc<Module>, Arc<HeldFile>);
+type Known = (Arc<Module>, Arc<HeldFile>, Option<Hint>);
 
 pub(super) struct Modules {
+    pub roots: Roots,
     anonymous: Arc<Module>,
     vdso: Option<Arc<Module>>,
     /// By path and inode, those that could not be opened.
@@ -37,6 +41,7 @@ impl Modules {
         let capacity =
             NonZeroUsize::new((limit / 2).min(MAX_OPEN_FILES) as usize).unwrap_or(NonZeroUsize::MIN);
         Self {
+            roots: Roots::new(),
             anonymous: Module::new(Module::ANONYMOUS, &[], Whereabouts::Unavailable),
             vdso: vdso(),
             unavailable: FxHashMap::default(),
@@ -45,72 +50,97 @@ impl Modules {
         }
     }
 
-    /// The mapping that `task` made, at `when` if that is known.
-    pub(super) fn mapping(&mut self, task: Task, file: &MappedFile, when: Option<SystemTime>) -> Mapping {
-        let module = match &self.vdso {
-            _ if file.is_anonymous() => self.anonymous.clone(),
+    /// The mapping that `task` made, at `when` if that is known, and what it says of the process.
+    pub(super) fn mapping(
+        &mut self,
+        task: Task,
+        file: &MappedFile,
+        when: Option<SystemTime>,
+    ) -> (Mapping, Option<Hint>) {
+        let (module, hint) = match &self.vdso {
+            _ if file.is_anonymous() => (self.anonymous.clone(), None),
             // A 32-bit process has another vdso, and no addresses this high.
-            Some(vdso) if file.path == VDSO.as_bytes() && file.start.0 > u32::MAX.into() => vdso.clone(),
+            Some(vdso) if file.path == VDSO.as_bytes() && file.start.0 > u32::MAX.into() => {
+                (vdso.clone(), None)
+            }
             _ => self.find(task, file, when).unwrap_or_else(|| {
                 let entry = self.unavailable.entry((file.plain_path().to_vec(), file.inode));
                 let path = String::from_utf8_lossy(file.plain_path());
-                entry.or_insert_with(|| Module::new(&path, &[], Whereabouts::Unavailable)).clone()
+                (entry.or_insert_with(|| Module::new(&path, &[], Whereabouts::Unavailable)).clone(), None)
             }),
         };
         let offset = if module.is_anonymous() { FileOffset(file.start.0) } else { file.offset };
-        Mapping::new(file.start, file.length, offset, module)
+        (Mapping::new(file.start, file.length, offset, module), hint)
     }
 
-    fn find(&mut self, task: Task, file: &MappedFile, when: Option<SystemTime>) -> Option<Arc<Module>> {
-        let path = Path::new(OsStr::from_bytes(file.plain_path()));
+    /// The very file, if it has not been written to since `when`.
+    pub(super) fn locate(
+        &mut self,
+        task: Task,
+        file: &MappedFile,
+        when: Option<SystemTime>,
+    ) -> Option<Located> {
+        let path = Some(Path::new(OsStr::from_bytes(file.plain_path()))).filter(|path| path.is_absolute())?;
         let process = PathBuf::from(format!("/proc/{}", task.tid));
         let range = format!("map_files/{:x}-{:x}", file.start.0, file.start.0.wrapping_add(file.length));
-        // Only the first is sure to be it, but it takes a privilege, and a process that still runs.
-        let places = [
-            process.join(range),
-            process.join("root").join(path.strip_prefix("/").ok()?),
-            process.join("exe"),
-        ];
-        let descriptors = std::iter::once_with(|| std::fs::read_dir(process.join("fd")));
-        let descriptors = descriptors.flatten().flatten().flatten().map(|entry| entry.path());
-        let is_unnamed = file.plain_path() != file.path;
-        let places = places.into_iter().chain([path.into()]).chain(descriptors.take(if is_unnamed {
-            1024
-        } else {
-            0
-        }));
-
         let now = SystemTime::now();
-        let is_it = |found: &FileIdentity| {
-            // Inodes are reused at once, so a file written since the mapping is another one.
-            found.inode == file.inode && when.is_none_or(|when| !(when..=now).contains(&found.modified))
+        // Inodes are reused at once, so a file written since the mapping is another one.
+        let checked = |found: io::Result<Located>| {
+            found.ok().filter(|Located { identity, .. }| {
+                identity.inode == file.inode
+                    && when.is_none_or(|when| !(when..=now).contains(&identity.modified))
+            })
         };
-        let found =
-            places.filter_map(|place| HeldFile::locate(&place).ok()).find(|found| is_it(&found.identity))?;
+        let at = |path: PathBuf| checked(HeldFile::locate(&path));
+        let by_descriptor = || {
+            let is_unnamed = file.plain_path() != file.path;
+            let entries = is_unnamed.then(|| std::fs::read_dir(process.join("fd")))?.ok()?;
+            entries.flatten().take(1024).find_map(|entry| at(entry.path()))
+        };
+        // Only the first is sure to be it, but it takes a privilege, and a process that still runs.
+        at(process.join(range))
+            .or_else(|| {
+                self.roots.of(task).map_or_else(|| at(path.into()), |root| checked(root.locate(path)))
+            })
+            .or_else(|| at(process.join("exe")))
+            .or_else(by_descriptor)
+    }
 
-        let key = (file.plain_path().to_vec(), found.identity);
-        let (module, held) = match self.known.get(&key) {
-            Some((module, held)) => {
-                if !held.is_open() {
-                    held.reopen(&found).ok()?;
+    fn find(
+        &mut self,
+        task: Task,
+        file: &MappedFile,
+        when: Option<SystemTime>,
+    ) -> Option<(Arc<Module>, Option<Hint>)> {
+        let (found, path) = (self.locate(task, file, when)?, Path::new(OsStr::from_bytes(file.plain_path())));
+        let (root, key) = (self.roots.of(task), (file.plain_path().to_vec(), found.identity));
+        // The debug files beside a file can be sought only in a root that is still held.
+        let is_reachable = |module: &Module| module.root.as_ref().is_none_or(|root| root.is_held());
+        let (module, held, hint) = match self.known.get(&key).filter(|known| is_reachable(&known.0)) {
+            Some(known) => {
+                if !known.1.is_open() {
+                    known.1.reopen(&found).ok()?;
                 }
-                (module.clone(), held.clone())
+                known.clone()
             }
             None => {
                 let held = Arc::new(found.open(path).ok()?);
-                let module = match Elf::parse(held.clone()) {
-                    // Some JIT compilers map their code through a memfd, to keep it from being writable.
-                    Err(_) if file.path.starts_with(b"/memfd:") => return Some(self.anonymous.clone()),
-                    elf => {
-                        let build_id = elf.map(|elf| elf.build_id).unwrap_or_default();
-                        Module::new(&path.to_string_lossy(), &build_id, Whereabouts::Held(held.clone()))
-                    }
-                };
-                self.known.entry(key).or_insert((module, held)).clone()
+                let elf = Elf::parse(held.clone()).ok();
+                // Some JIT compilers map their code through a memfd, to keep it from being writable.
+                if elf.is_none() && file.path.starts_with(b"/memfd:") {
+                    return Some((self.anonymous.clone(), None));
+                }
+                let go = elf.as_ref().filter(|elf| elf.is_go());
+                let hint = go.and_then(|elf| elf.zeroed_tls.unwrap_or(8).try_into().ok()).map(Hint::Go);
+                let build_id = elf.map(|elf| elf.build_id).unwrap_or_default();
+                let mut module =
+                    Module::plain(&path.to_string_lossy(), &build_id, Whereabouts::Held(held.clone()));
+                module.root = root.map(|root| root as _);
+                self.known.entry(key).insert_entry((Arc::new(module), held, hint)).get().clone()
             }
         };
         self.keep_open(held);
-        Some(module)
+        Some((module, hint))
     }
 
     fn keep_open(&mut self, held: Arc<HeldFile>) {

@@ -3,9 +3,10 @@
 use std::num::NonZeroU32;
 use std::path::Path;
 use std::process::{Child, Command};
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::{LiveError, LiveSource, Plan, Sampler, Scope, Target, launch};
+use super::{ContainerLabels, Enricher, LiveError, LiveSource, Plan, Sampler, Scope, Target, launch};
 use crate::pipeline::MAX_STACK_BYTES;
 use crate::sources::ebpf::EbpfSampler;
 use crate::sources::perf_event::PerfSampler;
@@ -28,9 +29,11 @@ pub enum Backend {
 }
 
 /// Opens a [`LiveSource`], which samples time on the CPU.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[must_use]
 pub struct Live {
+    kernel_stacks: bool,
+    pub(super) enricher: Arc<dyn Enricher>,
     backend: Backend,
     rate: NonZeroU32,
     stack_bytes: usize,
@@ -42,6 +45,8 @@ pub struct Live {
 impl Default for Live {
     fn default() -> Self {
         Self {
+            kernel_stacks: false,
+            enricher: Arc::new(ContainerLabels),
             backend: Backend::Auto,
             rate: const { NonZeroU32::new(99).unwrap() },
             stack_bytes: 1 << 20,
@@ -71,6 +76,16 @@ impl Live {
     /// Copies at most this much stack for one sample, up to [`MAX_STACK_BYTES`].
     pub fn stack_bytes(self, stack_bytes: usize) -> Self {
         Self { stack_bytes, ..self }
+    }
+
+    /// Whether samples have the kernel's frames too, above those of user space.
+    pub fn kernel_stacks(self, kernel_stacks: bool) -> Self {
+        Self { kernel_stacks, ..self }
+    }
+
+    /// Replaces [`ContainerLabels`]. With `()`, processes get no labels.
+    pub fn enricher(self, enricher: impl Enricher + 'static) -> Self {
+        Self { enricher: Arc::new(enricher), ..self }
     }
 
     /// Samples only on those of these CPUs that are online.
@@ -112,22 +127,36 @@ impl Live {
         if cpus.is_empty() {
             return Err(LiveError::NoCpus);
         }
-        let plan = Plan { scope, cpus, online, period: period(self.rate)?, stack_bytes: self.stack_bytes };
+        let mut plan = Plan {
+            scope,
+            cpus,
+            online,
+            period: period(self.rate)?,
+            stack_bytes: self.stack_bytes,
+            kernel_stacks: self.kernel_stacks,
+        };
 
-        let mut warning = None;
+        let mut warnings = Vec::new();
         if self.backend != Backend::Perf {
             match EbpfSampler::open(&plan).map_err(LiveError::Ebpf) {
                 Ok((sampler, side_band)) => {
-                    return LiveSource::new(self, plan, Box::new(sampler), side_band, None);
+                    return LiveSource::new(self, plan, Box::new(sampler), side_band, warnings);
                 }
                 Err(error) if self.backend == Backend::Ebpf => return Err(error),
                 Err(error) => {
-                    warning = Some(format!("sampling with plain perf events, which cut deep stacks; {error}"))
+                    warnings.push(format!("sampling with plain perf events, which cut deep stacks; {error}"))
                 }
             }
         }
         let (sampler, side_band) = PerfSampler::open(&plan).map_err(LiveError::PerfEvents)?;
-        LiveSource::new(self, plan, Box::new(sampler) as Box<dyn Sampler>, side_band, warning)
+        if plan.kernel_stacks && sampler.user_only {
+            plan.kernel_stacks = false;
+            warnings.push(
+                "there are no kernel stacks: they take root, or kernel.perf_event_paranoid at 1 or less"
+                    .into(),
+            );
+        }
+        LiveSource::new(self, plan, Box::new(sampler) as Box<dyn Sampler>, side_band, warnings)
     }
 }
 

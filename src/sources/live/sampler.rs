@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::Scope;
 use crate::formats::perf::MappedFile;
-use crate::pipeline::{RawSample, Stack, Task, Time, ViewId};
+use crate::pipeline::{RawSample, Routine, Stack, Task, Time, ViewId};
 use crate::sources::perf_event::SideBand;
 
 /// The one view that a live source declares.
@@ -22,6 +22,14 @@ pub(in crate::sources) struct Plan {
     /// Nanoseconds between samples.
     pub period: u64,
     pub stack_bytes: usize,
+    pub kernel_stacks: bool,
+}
+
+/// What a sampler should know of a process, to copy the right memory.
+#[derive(Clone, Copy)]
+pub(in crate::sources) enum Hint {
+    /// It is a Go program, whose threads keep their goroutine at most this far below their TLS base.
+    Go(u32),
 }
 
 /// Something that the kernel said, perhaps of a task that is no target.
@@ -38,6 +46,8 @@ pub(in crate::sources) enum Report {
         parent: Task,
     },
     Exited(Task),
+    /// The kernel has new code, such as a BPF program.
+    Compiled(Routine),
     /// So many samples were lost.
     Lost(u64),
     /// Some reports about tasks were lost.
@@ -55,6 +65,10 @@ pub(in crate::sources) trait Sampler: Send {
 
     /// Takes no more samples. Those that were taken can still be drained.
     fn stop(&mut self);
+
+    fn hint(&mut self, pid: u32, hint: Hint) {
+        let _ = (pid, hint);
+    }
 
     /// What becomes readable when draining should not wait.
     fn descriptors(&self) -> Vec<BorrowedFd<'_>>;

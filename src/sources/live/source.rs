@@ -76,11 +76,16 @@ impl LiveSource {
         plan: Plan,
         sampler: Box<dyn Sampler>,
         side_band: SideBand,
-        warning: Option<String>,
+        warnings: Vec<String>,
     ) -> Result<Self, LiveError> {
         let (subject, lifetime) = (plan.scope.subject(), plan.scope.lifetime());
         let mut found = Vec::new();
-        let tracker = Tracker::new(plan.scope, (now(), SystemTime::now()), &mut found);
+        if plan.kernel_stacks {
+            super::kernel::describe(now(), &mut found);
+        }
+        let mut tracker =
+            Tracker::new(plan.scope, options.enricher.clone(), (now(), SystemTime::now()), &mut found);
+        tracker.keep_up(now(), &mut found);
 
         let begins = after(now(), options.delay);
         let since_1970 = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
@@ -95,7 +100,7 @@ impl LiveSource {
             tracker,
             lifetime,
             subject,
-            ready: opening.into_iter().chain(warning.map(Event::Warning)).chain(found).collect(),
+            ready: opening.into_iter().chain(warnings.into_iter().map(Event::Warning)).chain(found).collect(),
             pending: Reports::new(),
             period: plan.period,
             begins,
@@ -150,6 +155,7 @@ impl LiveSource {
         self.side_band.drain(&mut self.pending);
         let complete = self.within_run(complete);
         self.tracker.release(&mut self.pending, complete, &mut self.ready);
+        self.tracker.hints.drain(..).for_each(|(pid, hint)| self.sampler.hint(pid, hint));
         if complete >= after(self.ticked, LONGEST_WAIT) {
             self.ticked = complete;
             self.ready.push(Event::Tick(complete));
@@ -167,6 +173,7 @@ impl LiveSource {
         self.drain();
         let end = self.within_run(now());
         self.tracker.release(&mut self.pending, end, &mut self.ready);
+        self.tracker.keep_up(end, &mut self.ready);
         self.ready.extend(self.sampler.shortfall().map(Event::Warning));
         self.ready.push(Event::End(end));
     }

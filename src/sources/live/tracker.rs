@@ -1,14 +1,23 @@
 //! Turns the kernel's reports into events about the targets, and drops those about anyone else.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::jit::Jits;
 use super::modules::Modules;
 use super::sampler::ON_CPU;
-use super::{Report, Reports, Scope};
+use super::{Enricher, Hint, Report, Reports, Scope};
+use crate::formats::perf::MappedFile;
+use crate::host::JitFile;
 use crate::pipeline::{Change, Event, Loss, Processes, RawSample, Task, TaskEvent, Time};
 use crate::sources::procfs::{self, Stat};
+
+/// A process can be moved to another cgroup at any time, of which nothing tells.
+const LABELS_LAST_NANOSECONDS: u64 = 5_000_000_000;
+/// JIT compilers' lists are read at most this often.
+const UPKEEP_NANOSECONDS: u64 = 10_000_000;
 
 const GAP: &str =
     "the kernel dropped some reports of new processes and mappings, so some frames may be unknown";
@@ -21,7 +30,14 @@ pub(super) struct Tracker {
     scope: Scope,
     /// The processes that are followed.
     pub processes: Processes,
+    /// What the sampler is still to be told, by pid.
+    pub hints: Vec<(u32, Hint)>,
     modules: Modules,
+    jits: Jits,
+    enricher: Arc<dyn Enricher>,
+    /// When each process's labels were last asked for.
+    labelled: FxHashMap<u32, Time>,
+    kept_up: Time,
     /// Until a launched command has exec'd, its samples are of this program's code.
     awaits_exec: bool,
     /// A moment on both clocks.
@@ -32,12 +48,22 @@ pub(super) struct Tracker {
 }
 
 impl Tracker {
-    pub(super) fn new(scope: Scope, epoch: (Time, SystemTime), events: &mut Vec<Event>) -> Self {
+    pub(super) fn new(
+        scope: Scope,
+        enricher: Arc<dyn Enricher>,
+        epoch: (Time, SystemTime),
+        events: &mut Vec<Event>,
+    ) -> Self {
         let mut tracker = Self {
             awaits_exec: matches!(scope, Scope::Launched(..)),
             scope,
             processes: Processes::default(),
+            hints: Vec::new(),
             modules: Modules::new(),
+            jits: Jits::default(),
+            enricher,
+            labelled: FxHashMap::default(),
+            kept_up: Time(0),
             epoch,
             members: None,
             warned: FxHashSet::default(),
@@ -46,6 +72,7 @@ impl Tracker {
             Scope::Launched(pid, _) => {
                 tracker.emit(epoch.0, Task::leader(pid), Change::Found, events);
                 tracker.emit(epoch.0, Task::leader(pid), Change::Named("".into()), events);
+                tracker.label(epoch.0, pid, events);
             }
             // Most of a machine's processes sleep, so each is looked up at its first sample.
             Scope::All => {}
@@ -66,6 +93,12 @@ impl Tracker {
     pub(super) fn release(&mut self, reports: &mut Reports, until: Time, events: &mut Vec<Event>) {
         reports.sort_by_key(|(time, _)| *time);
         self.members = None;
+        // A compiler lists a function before it runs it.
+        if let Some((first, _)) = reports.first().filter(|_| until.0 > self.kept_up.0 + UPKEEP_NANOSECONDS) {
+            self.keep_up(until.min(*first), events);
+        } else if until.0 > self.kept_up.0 + 10 * UPKEEP_NANOSECONDS {
+            self.keep_up(until, events);
+        }
         let mut reports_left = std::mem::take(reports).into_iter();
         while reports_left.as_slice().first().is_some_and(|(time, _)| *time < until)
             && let Some((time, report)) = reports_left.next()
@@ -74,6 +107,45 @@ impl Tracker {
         }
         reports.extend(reports_left);
         self.processes.expire(until);
+    }
+
+    /// Reads what JIT compilers have listed, and lets go of what ended processes needed.
+    pub(super) fn keep_up(&mut self, time: Time, events: &mut Vec<Event>) {
+        self.kept_up = time;
+        let processes = &self.processes;
+        self.jits.read(time, |pid| processes.is_running(pid), events);
+        self.modules.roots.retain(|pid| processes.contains(pid));
+        if self.labelled.len() > 2 * processes.len() {
+            self.labelled.retain(|pid, _| processes.contains(*pid));
+        }
+    }
+
+    fn label(&mut self, time: Time, pid: u32, events: &mut Vec<Event>) {
+        self.labelled.insert(pid, time);
+        let labels = self.enricher.labels(pid);
+        if let Some(labels) = labels.filter(|new| self.processes.labels(pid).map(|old| &**old) != Some(new)) {
+            self.emit(time, Task::leader(pid), Change::Labelled(Arc::new(labels)), events);
+        }
+    }
+
+    fn map(
+        &mut self,
+        time: Time,
+        task: Task,
+        file: &MappedFile,
+        when: Option<SystemTime>,
+        events: &mut Vec<Event>,
+    ) {
+        let (mapping, hint) = self.modules.mapping(task, file, when);
+        self.hints.extend(hint.map(|hint| (task.pid, hint)));
+        let path = &*mapping.module.path;
+        let dump = JitFile::is_dump_path(path)
+            .then(|| Some((path, self.modules.locate(task, file, None)?)))
+            .flatten();
+        if dump.is_some() || mapping.module.is_anonymous() {
+            self.jits.watch(task, || self.modules.roots.of(task), dump);
+        }
+        self.emit(time, task, Change::Mapped(mapping), events);
     }
 
     fn take(&mut self, time: Time, report: Report, later: &[(Time, Report)], events: &mut Vec<Event>) {
@@ -95,14 +167,14 @@ impl Tracker {
             Report::Named { task, name, by_exec: true } if self.follows_exec(task.pid) => {
                 self.awaits_exec = false;
                 self.emit(time, task, Change::Exec(name), events);
+                self.label(time, task.pid, events);
             }
             Report::Named { task, name, .. } if self.processes.contains(task.pid) => {
                 self.emit(time, task, Change::Named(name), events);
             }
             Report::Mapped(task, file) if self.processes.contains(task.pid) => {
                 let when = self.epoch.1 + Duration::from_nanos(time.0.saturating_sub(self.epoch.0.0));
-                let mapping = self.modules.mapping(task, &file, Some(when));
-                self.emit(time, task, Change::Mapped(mapping), events);
+                self.map(time, task, &file, Some(when), events);
             }
             Report::Exited(task) if self.processes.contains(task.pid) => {
                 let is_alive = || Stat::of(task).is_some_and(|stat| !stat.is_exiting);
@@ -110,6 +182,13 @@ impl Tracker {
                     self.warn(DETACHED, events);
                 }
                 self.emit(time, task, Change::Exited, events);
+            }
+            Report::Compiled(routine) => {
+                events.push(Event::Task(TaskEvent::new(
+                    time,
+                    Task::KERNEL,
+                    Change::Compiled([routine].into()),
+                )));
             }
             Report::Lost(samples) => events.push(Event::Lost(Loss::new(ON_CPU, samples))),
             Report::Gap => {
@@ -133,6 +212,9 @@ impl Tracker {
         let is_named = self.scope.pids().contains(&pid);
         if (is_named || self.may_follow(pid)) && !self.awaits_exec {
             self.meet(sample.time, pid, later, events);
+            if self.labelled.get(&pid).is_none_or(|time| sample.time.0 > time.0 + LABELS_LAST_NANOSECONDS) {
+                self.label(sample.time, pid, events);
+            }
             events.push(Event::Sample(sample));
         }
     }
@@ -182,12 +264,25 @@ impl Tracker {
         }
         let Some(task) = running else { return self.emit(time, Task::leader(pid), Change::Exited, events) };
         for file in procfs::mappings(task).unwrap_or_default() {
-            let mapping = self.modules.mapping(task, &file, None);
-            self.emit(time, task, Change::Mapped(mapping), events);
+            self.map(time, task, &file, None, events);
         }
+        self.label(time, pid, events);
     }
 
     fn emit(&mut self, time: Time, task: Task, change: Change, events: &mut Vec<Event>) {
+        match &change {
+            Change::Found | Change::Exec(_) => self.jits.forget(task.pid),
+            Change::BornOf(parent) if parent.pid != task.pid => {
+                self.jits.forget(task.pid);
+                self.labelled.remove(&task.pid);
+                self.modules.roots.fork(parent.pid, task.pid);
+                // A server that forks its workers has them go on compiling, each with a map of its own.
+                if self.jits.watches(parent.pid) {
+                    self.jits.watch(task, || self.modules.roots.of(task), None);
+                }
+            }
+            _ => {}
+        }
         let event = TaskEvent::new(time, task, change);
         self.processes.apply(&event);
         events.push(Event::Task(event));

@@ -81,6 +81,19 @@ impl Settings {
         self
     }
 
+    /// Adds the kernel's call chain to each sample.
+    pub(super) fn with_kernel_stack(mut self, is_wanted: bool) -> Self {
+        self.0.sample_type |= if is_wanted { sys::PERF_SAMPLE_CALLCHAIN.into() } else { 0 };
+        self.0.set_exclude_callchain_user(1);
+        self
+    }
+
+    /// Reports the BPF programs and other code that the kernel makes.
+    pub(super) fn with_kernel_code(mut self, is_wanted: bool) -> Self {
+        self.0.set_ksymbol(is_wanted.into());
+        self
+    }
+
     pub(super) fn user_only(mut self, user_only: bool) -> Self {
         self.0.set_exclude_kernel(user_only.into());
         self.0.set_exclude_hv(user_only.into());

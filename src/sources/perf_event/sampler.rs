@@ -3,13 +3,14 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use perf_event_open_sys::bindings::PERF_CONTEXT_MAX;
 use rustc_hash::FxHashMap;
 use rustix::fs::{Mode, OFlags};
 
 use super::ring::Rings;
 use super::{PerfEvent, Place, Settings, SideBand};
 use crate::formats::perf::Body;
-use crate::pipeline::{Stack, Task, Time};
+use crate::pipeline::{RawSample, RuntimeAddress, Stack, Task, Time};
 use crate::sources::live::{Plan, Report, Reports, Sampler, Scope, cpu_sample};
 use crate::sources::procfs::{self, Stat};
 
@@ -50,7 +51,8 @@ pub(in crate::sources) struct PerfSampler {
     rings: Rings,
     reach: Reach,
     stack_bytes: u32,
-    user_only: bool,
+    pub user_only: bool,
+    kernel_stacks: bool,
     /// Where each process's main stack began, read once for each drain.
     stack_ends: FxHashMap<u32, u64>,
     /// Nanoseconds that the events counted, and those of them that samples or losses stand for.
@@ -75,7 +77,7 @@ impl PerfSampler {
             }
             _ => Reach::Threads { inherit: true },
         };
-        let side_band = SideBand::open(&reach.places(&threads), &plan.online)?;
+        let side_band = SideBand::open(&reach.places(&threads), plan)?;
         let bytes = (ALL_RINGS_BYTES / plan.cpus.len().next_power_of_two()).clamp(1 << 20, RING_BYTES);
         let rings = Rings::new(&plan.cpus, bytes, |bytes| bytes / 8)?;
         let stack_bytes = plan.stack_bytes.min(MAX_STACK_BYTES).min(rings.bytes / MIN_SAMPLES_PER_RING);
@@ -86,6 +88,7 @@ impl PerfSampler {
             reach,
             stack_bytes: (stack_bytes / 8 * 8) as u32,
             user_only: PerfEvent::open(Settings::timer(plan.period), own, plan.cpus[0]).is_err(),
+            kernel_stacks: plan.kernel_stacks,
             stack_ends: FxHashMap::default(),
             counted: 0,
             sampled: 0,
@@ -95,7 +98,10 @@ impl PerfSampler {
     }
 
     fn settings(&self) -> Settings {
-        Settings::timer(self.period).with_stack(self.stack_bytes).user_only(self.user_only)
+        Settings::timer(self.period)
+            .with_stack(self.stack_bytes)
+            .with_kernel_stack(self.kernel_stacks)
+            .user_only(self.user_only)
     }
 }
 
@@ -139,7 +145,10 @@ impl Sampler for PerfSampler {
                     let snapshot = sample.x86_snapshot(&layout);
                     self.sampled += period;
                     let stack = snapshot.map_or(Stack::Absent, |snapshot| Stack::Raw(Box::new(snapshot)));
-                    Report::Sample(cpu_sample(time, task, sample.cpu.unwrap_or_default(), period, stack))
+                    let kernel =
+                        sample.chain.iter().filter(|word| *word < PERF_CONTEXT_MAX).map(RuntimeAddress);
+                    let sample = cpu_sample(time, task, sample.cpu.unwrap_or_default(), period, stack);
+                    Report::Sample(RawSample { kernel: kernel.collect(), ..sample })
                 }
                 Body::Lost(samples) => {
                     self.sampled += samples * self.period;

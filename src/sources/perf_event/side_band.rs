@@ -7,7 +7,7 @@ use super::ring::Rings;
 use super::{PerfEvent, Place, Settings};
 use crate::formats::perf::Body;
 use crate::pipeline::Time;
-use crate::sources::live::{Report, Reports};
+use crate::sources::live::{Plan, Report, Reports};
 
 /// The most for one CPU, and for all together.
 const RING_BYTES: usize = 512 << 10;
@@ -22,7 +22,8 @@ pub(in crate::sources) struct SideBand {
 }
 
 impl SideBand {
-    pub(in crate::sources) fn open(places: &[Place<'_>], online: &[u32]) -> io::Result<Self> {
+    pub(in crate::sources) fn open(places: &[Place<'_>], plan: &Plan) -> io::Result<Self> {
+        let (online, settings) = (&plan.online, Settings::side_band().with_kernel_code(plan.kernel_stacks));
         let bytes = match places {
             [Place::Everyone] => {
                 (ALL_RINGS_BYTES / online.len().next_power_of_two()).clamp(SMALL_RING_BYTES, RING_BYTES)
@@ -32,7 +33,7 @@ impl SideBand {
         // Every record wakes the reader, which opens a mapped file while the process is still there.
         let mut side_band = Self { events: Vec::new(), rings: Rings::new(online, bytes, |_| 1)? };
         for place in places {
-            side_band.events.extend(side_band.rings.open(Settings::side_band(), *place)?);
+            side_band.events.extend(side_band.rings.open(settings, *place)?);
         }
         Ok(side_band)
     }
@@ -55,6 +56,7 @@ impl SideBand {
                 }
                 Body::Forked { task, parent } => Report::Forked { task, parent },
                 Body::Exited(task) => Report::Exited(task),
+                Body::Compiled(routine) => Report::Compiled(routine),
                 Body::Lost(_) => Report::Gap,
                 Body::Throttled => Report::Throttled,
                 _ => return,

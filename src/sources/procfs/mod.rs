@@ -6,6 +6,7 @@ mod cpus;
 mod maps;
 
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 pub(super) use cgroup::Cgroup;
@@ -68,6 +69,41 @@ pub(super) fn task(tid: u32) -> Option<Task> {
 /// The executable mappings, as one thread sees them: an exited first thread sees none.
 pub(super) fn mappings(task: Task) -> io::Result<Vec<MappedFile>> {
     Ok(parse_maps(&fs::read(format!("/proc/{}/maps", task.tid))?).collect())
+}
+
+pub(super) fn cgroups(pid: u32) -> Option<String> {
+    // A process that exits leaves its groups of version 1 for their roots.
+    read_text(format!("/proc/{pid}/cgroup"))
+        .ok()
+        .filter(|_| Stat::of(Task::leader(pid)).is_some_and(|stat| !stat.is_exiting || stat.threads > 1))
+}
+
+pub(super) fn environment(pid: u32) -> Option<String> {
+    read_text(format!("/proc/{pid}/environ")).ok()
+}
+
+/// Who a process is to itself.
+pub(super) struct Identity {
+    /// In its own PID namespace.
+    pub inner_pid: u32,
+    /// Whom its files belong to.
+    pub user: u32,
+    /// No later than it began, by the clock that files' times are from.
+    pub started: SystemTime,
+}
+
+impl Identity {
+    pub(super) fn of(task: Task) -> Option<Self> {
+        let status = read_text(format!("/proc/{}/status", task.tid)).ok()?;
+        let last = |key| field(&status, key)?.split_whitespace().last()?.parse().ok();
+        let tick = Duration::from_secs(1) / rustix::param::clock_ticks_per_second() as u32;
+        let since_boot =
+            Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::Boottime)).ok()?;
+        let age =
+            since_boot.saturating_sub(tick.mul_f64(Stat::of(Task::leader(task.pid))?.start_time as f64));
+        let started = SystemTime::now().checked_sub(age + 2 * tick)?;
+        Some(Self { inner_pid: last("NStgid:").unwrap_or(task.pid), user: last("Uid:")?, started })
+    }
 }
 
 /// The parts of `/proc/PID/task/TID/stat` that are of use.

@@ -9,7 +9,10 @@ use super::arch;
 use super::cfi::{Cfi, Context, Flavour};
 use super::code::{Code, Missing};
 use super::rule::{Recover, Rule};
-use crate::pipeline::{Answer, ElfAddress, FileOffset, Module, ModuleId, Need, Segment, Site, UnwindTables};
+use crate::pipeline::{
+    Answer, ElfAddress, FileOffset, Module, ModuleId, Need, Section, Segment, Site, UnwindTables,
+};
+use crate::unwind::go::{self, Role};
 
 /// Past this many plans, all are dropped and made again as they are needed.
 const MAX_PLANS: usize = 1 << 18;
@@ -23,6 +26,8 @@ pub(super) enum Plan {
     FiberRoot,
     /// The tables give this rule. With a shortcut, the fast walk can take it.
     Described(Arc<Rule>, Option<arch::Shortcut>),
+    /// Go code, whose rule holds unless its role says more.
+    Go(Role, Arc<Rule>, Option<arch::Shortcut>),
     /// The code suggests these rules, best first. One holds if it leads to just after a call.
     Inferred(Arc<[Rule]>),
     /// Generated code, which by convention keeps frame pointers.
@@ -35,6 +40,7 @@ struct Known {
     entry: ElfAddress,
     eh_frame: Cfi,
     debug_frame: Cfi,
+    go_frames: Section,
     code: Code,
 }
 
@@ -95,7 +101,13 @@ impl Planner {
         let debug_frame = Cfi::new(tables.debug_frame.clone(), Flavour::DebugFrame, &tables.segments);
         let mut code = Code::default();
         code.segments.clone_from(&tables.segments);
-        Box::new(Known { entry: tables.entry, eh_frame, debug_frame, code })
+        Box::new(Known {
+            entry: tables.entry,
+            eh_frame,
+            debug_frame,
+            go_frames: tables.go_frames.clone(),
+            code,
+        })
     }
 
     /// The plan for the frame at `site`, which is a program counter if `is_exact`, and else
@@ -166,6 +178,22 @@ impl Known {
         context: &mut Context,
     ) -> Result<Plan, Missing> {
         let Some(address) = Segment::translate(&self.code.segments, site) else { return Ok(Plan::Blind) };
+        let mut shared = |rule: Rule| {
+            rules.get(&rule).cloned().unwrap_or_else(|| {
+                let rule = Arc::new(rule);
+                rules.insert(rule.clone());
+                rule
+            })
+        };
+        match go::frame_at(&self.go_frames, address) {
+            None => {}
+            Some((Role::Root, _)) => return Ok(Plan::Root),
+            Some((role, size)) => {
+                let rule = arch::go_rule(role, size);
+                let shortcut = arch::Shortcut::of(&rule).filter(|_| role == Role::Plain);
+                return Ok(Plan::Go(role, shared(rule), shortcut));
+            }
+        }
         if let Some(rule) =
             self.eh_frame.rule(address, context).or_else(|| self.debug_frame.rule(address, context))
         {
@@ -173,12 +201,7 @@ impl Known {
                 return Ok(Plan::Root);
             }
             let shortcut = arch::Shortcut::of(&rule);
-            let rule = rules.get(&rule).cloned().unwrap_or_else(|| {
-                let rule = Arc::new(rule);
-                rules.insert(rule.clone());
-                rule
-            });
-            return Ok(Plan::Described(rule, shortcut));
+            return Ok(Plan::Described(shared(rule), shortcut));
         }
 
         let pc = FileOffset(site.0.wrapping_add(u64::from(!is_exact)));

@@ -8,6 +8,7 @@ use super::rule::Rule;
 use crate::pipeline::{
     AddressSpace, Frame, MAX_DEPTH, Mapping, Need, Registers, RuntimeAddress, Site, Snapshot, Unwound,
 };
+use crate::unwind::go::Role;
 
 /// How often a walk may fail to move up the stack. Signals on a stack of their own, `vfork` and
 /// `longjmp` do that by right; a walk that keeps doing it is going in circles.
@@ -58,11 +59,13 @@ impl<'a> Walk<'a> {
             Plan::Described(_, Some(_)) | Plan::Root | Plan::Generated | Plan::Blind => false,
             Plan::Described(rule, None) => rule.is_signal_frame,
             Plan::Inferred(rules) => rules.first().is_some_and(|rule| rule.is_signal_frame),
+            Plan::Go(role, ..) => *role == Role::SignalReturn,
             Plan::FiberRoot => true,
         };
         let follows_addresses = match plan {
             Plan::Described(rule, None) => !is_trampoline && !rule.computes(),
             Plan::Inferred(_) => !is_trampoline,
+            Plan::Go(role, ..) => *role == Role::Plain,
             _ => true,
         };
         let site = mapping.site_of(if is_trampoline { pc } else { site });
@@ -90,7 +93,7 @@ impl<'a> Walk<'a> {
                     shortcut
                 }
                 _ => match self.enter(pc, is_exact)? {
-                    Some(&Plan::Described(_, Some(shortcut))) => {
+                    Some(&(Plan::Described(_, Some(shortcut)) | Plan::Go(_, _, Some(shortcut)))) => {
                         *self.planner.recent.at(state.sp) = site.zip(Some(shortcut));
                         shortcut
                     }
@@ -109,7 +112,7 @@ impl<'a> Walk<'a> {
 
     fn full(&mut self, snapshot: &Snapshot) -> Result<Unwound, Need> {
         let (mut registers, mut is_exact) = (snapshot.registers().clone(), true);
-        let (mut may_have_gaps, mut backward_steps) = (false, 0);
+        let (mut may_have_gaps, mut backward_steps, mut goroutine) = (false, 0, snapshot.goroutine);
         let step =
             |rule: &Rule, callee: &Registers| Some((rule.apply(callee, snapshot)?, rule.is_signal_frame));
         while let Some(plan) = self.enter(registers.pc(), is_exact)? {
@@ -129,6 +132,16 @@ impl<'a> Walk<'a> {
                     }
                     caller => caller,
                 },
+                Plan::Go(role, ..) if arch::is_go_root(*role, goroutine) && !may_have_gaps => {
+                    return Ok(Unwound::Whole);
+                }
+                &Plan::Go(role, ref rule, _) => {
+                    let caller =
+                        arch::go_caller((role, rule), (&registers, is_exact), &mut goroutine, snapshot);
+                    let was_interrupted = rule.is_signal_frame;
+                    self.frames.pop_if(|_| role == Role::StandIn);
+                    caller.map(|caller| (caller, was_interrupted))
+                }
                 Plan::Inferred(rules) => {
                     let rules = rules.clone();
                     self.first_plausible(rules.iter().filter_map(|rule| step(rule, &registers)))?
@@ -215,6 +228,7 @@ impl<'a> Walk<'a> {
                 Some(Plan::Root | Plan::FiberRoot) => return Ok(Unwound::Whole),
                 Some(Plan::Described(rule, _)) => !arch::keeps_frame_pointer(rule),
                 Some(Plan::Inferred(rules)) => !rules.first().is_some_and(arch::keeps_frame_pointer),
+                Some(Plan::Go(_, rule, _)) => !arch::has_go_frame(rule),
                 Some(Plan::Generated) => false,
                 Some(Plan::Blind) => true,
                 None => {

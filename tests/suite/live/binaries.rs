@@ -53,14 +53,6 @@ fn two_libraries_at_one_address_are_told_apart(source: &str) {
 }
 
 #[test]
-fn a_plt_stub_is_named_after_its_target() {
-    if can_sample() {
-        let stacks = Scratch::with_work().record("--sample-rate 4000 -- ./work plt");
-        assert!(stacks.whole().under("main;call_library;strlen@plt").total() > 0, "{stacks}");
-    }
-}
-
-#[test]
 fn the_system_s_debug_files_name_a_stripped_library() {
     if can_sample() && requires("libc6-dbg", std::path::Path::new("/usr/share/doc/libc6-dbg").exists()) {
         Scratch::with_work().record("-- ./work both 50").assert_time("__libc_start_call_main;main;both", 200);

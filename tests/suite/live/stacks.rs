@@ -49,7 +49,7 @@ fn a_stack_over_the_limit_is_marked_and_still_counted(source: &str) {
 fn a_replay_gives_the_live_bytes_without_the_binary(source: &str) {
     let scratch = Scratch::with_work();
     let outputs = |name: &str| format!("-o {name}.folded -o {name}.pb.gz -o {name}.svg -o {name}.txt");
-    scratch.write("all.sh", "for it in signal generated fiber plt threads; do ./work $it; done");
+    scratch.write("all.sh", "for it in signal generated fiber vdso threads; do ./work $it; done");
     scratch.stackreel(&format!("record {source} -o run.reel {} -- sh all.sh", outputs("live"))).ok();
     scratch.write("work", "another file");
     scratch.stackreel(&format!("replay run.reel {}", outputs("again"))).ok();
@@ -147,10 +147,12 @@ fn untouched_pages_cost_neither_the_stack_nor_the_time() {
 #[test]
 fn ticks_that_pass_while_a_large_stack_is_copied_still_count() {
     if is_root() {
-        let stacks =
-            Scratch::with_work().record("--sample-rate 30000 --stats-json stats -- ./work deep 6000");
-        let milliseconds = stacks.under("larger").total() / 1_000_000;
-        assert!((150..250).contains(&milliseconds), "{milliseconds} ms");
+        let scratch = Scratch::with_work();
+        let total = scratch
+            .record("--sample-rate 40000 --stack-bytes 4MiB --stats-json stats -- ./work deep 25000")
+            .total();
+        let of_one_tick_each = scratch.json("stats")["samples"].as_i64().unwrap() * 25_000;
+        assert!((of_one_tick_each + 1..300_000_000).contains(&total), "{total}, {of_one_tick_each}");
     }
 }
 

@@ -39,8 +39,8 @@ fn forks_and_execs_are_followed(source: &str) {
 fn an_attached_process_brings_its_later_children_and_ends_the_run(source: &str) {
     let scratch = Scratch::with_work();
     let (_bystander, parent) = (scratch.serve("./work", "serve"), scratch.serve("./work", "late-child"));
-    let stacks =
-        scratch.record(&format!("{source} --pid {} --sample-rate 999 --duration forever", parent.pid()));
+    let stacks = scratch
+        .record(&format!("{source} --pid {} --sample-rate 999 --duration forever -o run.reel", parent.pid()));
     stacks.assert_time("main;both", 200);
     assert_eq!(thread_names(&stacks), ["work"].into());
 }

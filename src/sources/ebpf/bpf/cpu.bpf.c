@@ -52,7 +52,10 @@ int stackreel_cpu(struct bpf_perf_event_data *event) {
     u64 spare = config.ring_bytes - config.ring_bytes / 8;
     u64 limit = used < spare ? MIN(config.stack_bytes, (spare - used) / 4) : 0;
     if (sample->has_registers && (sample->registers.cs & 0xffff) == USER_CODE_64) {
-        sample->pieces = copy_stack(task, sample->registers.sp, limit);
+        sample->pieces = copy_stack(pid, sample->registers.sp, limit);
+    }
+    if (config.kernel_stacks) {
+        sample->pieces += copy_kernel_stack(event);
     }
     /* The timer skips the ticks that fall due while this runs, so the sample stands for them too. */
     u64 period = event->sample_period;

@@ -122,6 +122,7 @@ HELPER(2, long, bpf_map_update_elem, void *map, const void *key, const void *val
 HELPER(5, u64, bpf_ktime_get_ns, void);
 HELPER(8, u32, bpf_get_smp_processor_id, void);
 HELPER(35, u64, bpf_get_current_task, void);
+HELPER(67, long, bpf_get_stack, void *context, void *to, u32 size, u64 flags);
 HELPER(112, long, bpf_probe_read_user, void *to, u32 size, u64 from);
 HELPER(113, long, bpf_probe_read_kernel, void *to, u32 size, const void *from);
 HELPER(131, void *, bpf_ringbuf_reserve, void *ring, u64 size, u64 flags);

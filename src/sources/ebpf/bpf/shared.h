@@ -15,9 +15,10 @@ struct config {
     u32 tid;
     u32 stack_bytes;
     u64 ring_bytes;
+    u64 kernel_stacks;
 };
 
-enum record_kind { RECORD_SAMPLE = 1, RECORD_PIECE = 2 };
+enum record_kind { RECORD_SAMPLE = 1, RECORD_PIECE, RECORD_KERNEL_STACK, RECORD_GOROUTINE };
 
 /* Its pieces follow it in the ring, perhaps between the records of other CPUs. */
 struct sample {
@@ -32,7 +33,7 @@ struct sample {
     struct user_registers registers;
 };
 
-/* A stretch of stack memory. The record may have room for more than `length`. */
+/* A stretch of stack memory, or another part of a sample. The record may have room for more than `length`. */
 struct piece {
     u32 kind;
     u32 cpu;

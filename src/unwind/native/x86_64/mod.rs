@@ -1,11 +1,13 @@
 //! What the unwinder knows of x86-64 and its System V calling convention.
 
+mod go;
 mod infer;
 mod machine;
 mod shortcut;
 
 use std::sync::LazyLock;
 
+pub(super) use go::{go_caller, go_rule, has_go_frame, is_go_root};
 pub(super) use infer::{by_return, infer, is_entry_stub, is_return_address};
 pub(super) use shortcut::{FastState, Shortcut};
 

@@ -1,0 +1,136 @@
+//! Fetches debug files and binaries from debuginfod servers, through a cache on disk.
+//!
+//! ```no_run
+//! use stackreel::LocalResolver;
+//! use stackreel::debuginfod::Debuginfod;
+//!
+//! let servers = Debuginfod::new().server("https://debuginfod.example.org")?;
+//! let resolver = LocalResolver::default().debuginfod(servers);
+//! # Ok::<(), stackreel::debuginfod::UrlError>(())
+//! ```
+#![expect(
+    clippy::disallowed_methods,
+    clippy::disallowed_types,
+    reason = "the edge at which files are fetched"
+)]
+
+mod cache;
+mod client;
+mod http;
+mod protocol;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::Duration;
+
+use crate::LocalResolver;
+use protocol::Server;
+pub use protocol::UrlError;
+
+/// Which servers to ask, and how.
+#[derive(Clone)]
+#[must_use]
+pub struct Debuginfod {
+    servers: Vec<Server>,
+    /// Whether the servers are the environment's, of which a capture takes no notice.
+    is_implicit: bool,
+    cache_dir: Option<PathBuf>,
+    cache_max: u64,
+    timeout: Duration,
+    fails_closed: bool,
+    downloads: Downloads,
+    warnings: Vec<String>,
+}
+
+impl Default for Debuginfod {
+    fn default() -> Self {
+        Self {
+            servers: Vec::new(),
+            is_implicit: false,
+            cache_dir: None,
+            cache_max: 2 << 30,
+            timeout: Duration::from_secs(30),
+            fails_closed: false,
+            downloads: Downloads::default(),
+            warnings: Vec::new(),
+        }
+    }
+}
+
+impl Debuginfod {
+    /// No servers yet, a cache of 2 GiB in the user's cache folder, and 30 seconds for a file.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// With the servers in `DEBUGINFOD_URLS`. They are not asked about the frames of a capture.
+    pub fn from_environment() -> Self {
+        let mut settings = Self { is_implicit: true, ..Self::default() };
+        let urls = std::env::var_os("DEBUGINFOD_URLS").unwrap_or_default();
+        // Fedora puts its policies for signatures among the URLs.
+        for url in urls.to_string_lossy().split_whitespace().filter(|word| !word.starts_with("ima:")) {
+            match Server::parse(url) {
+                Ok(server) => settings.servers.push(server),
+                Err(error) => settings.warnings.push(format!("one of DEBUGINFOD_URLS is left out: {error}")),
+            }
+        }
+        settings
+    }
+
+    /// Adds a server, to be asked after those before it. Credentials in `url` are never shown.
+    pub fn server(mut self, url: &str) -> Result<Self, UrlError> {
+        self.servers.push(Server::parse(url)?);
+        Ok(self)
+    }
+
+    /// Keeps the cache in this folder, which is then used even with no server.
+    pub fn cache_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { cache_dir: Some(folder.into()), ..self }
+    }
+
+    /// Keeps at most this many bytes in the cache. A larger file serves one run.
+    pub fn cache_max(self, cache_max: u64) -> Self {
+        Self { cache_max, ..self }
+    }
+
+    /// Gives each server this long for each file, with its retries.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Whether a module whose debug file was asked for in vain goes without its own names too.
+    pub fn fail_closed(self, fails_closed: bool) -> Self {
+        Self { fails_closed, ..self }
+    }
+
+    /// Tells what is being fetched, once this is in use.
+    pub fn downloads(&self) -> Downloads {
+        self.downloads.clone()
+    }
+}
+
+/// The progress of fetching.
+#[derive(Clone, Debug, Default)]
+pub struct Downloads(Arc<(AtomicUsize, AtomicU64)>);
+
+impl Downloads {
+    /// How many requests are under way.
+    pub fn active(&self) -> usize {
+        self.0.0.load(Relaxed)
+    }
+
+    /// How many bytes have come, of all files.
+    pub fn bytes(&self) -> u64 {
+        self.0.1.load(Relaxed)
+    }
+}
+
+impl LocalResolver {
+    /// Asks these servers for what this machine lacks, about the modules that have samples.
+    #[must_use]
+    pub fn debuginfod(self, settings: Debuginfod) -> Self {
+        self.fetching(Arc::new(client::Client::new(settings, http::Http::default())))
+    }
+}

@@ -1,0 +1,141 @@
+//! What to ask a debuginfod server, and what its answers mean. It does no I/O.
+
+use std::fmt;
+use std::io::{self, Read};
+use std::time::Duration;
+
+use reqwest::Url;
+
+use crate::formats::elf::Elf;
+use crate::host::Artifact;
+
+/// The pauses before a request is repeated after a server's error.
+pub(super) const RETRIES: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(400)];
+/// How long a file is not asked for again of a server that lacked it, as in elfutils.
+pub(super) const MISS_LIFETIME: Duration = Duration::from_secs(600);
+
+/// A server's URL is malformed. The message leaves it out, since it may hold a password.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}; write it as https://HOST[:PORT][/PATH]")]
+pub struct UrlError(String);
+
+#[derive(Clone)]
+pub(super) struct Server(Url);
+
+impl Server {
+    pub(super) fn parse(text: &str) -> Result<Self, UrlError> {
+        // As for curl, and so for elfutils.
+        let scheme = if text.contains("://") { "" } else { "http://" };
+        match Url::parse(&format!("{scheme}{}", text.trim())) {
+            Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(Self(url)),
+            Ok(_) => Err(UrlError("only http and https are spoken".into())),
+            Err(error) => Err(UrlError(error.to_string())),
+        }
+    }
+
+    pub(super) fn url(&self, key: &Key) -> Url {
+        let mut url = self.0.clone();
+        url.set_path(&format!("{}/buildid/{}/{}", self.0.path().trim_end_matches('/'), key.id(), key.kind()));
+        url
+    }
+
+    /// Tells it from other servers, and from itself under other credentials.
+    pub(super) fn identity(&self) -> &str {
+        self.0.as_str()
+    }
+}
+
+/// Without the user, the path and the query, any of which may be a secret.
+impl fmt::Display for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.origin().ascii_serialization().fmt(f)
+    }
+}
+
+/// A file that can be asked for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Key(pub Vec<u8>, pub Artifact);
+
+impl Key {
+    pub(super) fn id(&self) -> String {
+        hex::encode(&self.0)
+    }
+
+    pub(super) fn kind(&self) -> &'static str {
+        match self.1 {
+            Artifact::Debug => "debuginfo",
+            Artifact::Executable => "executable",
+        }
+    }
+
+    /// What keeps `file` from being it.
+    pub(super) fn check(&self, file: &Elf) -> Result<(), &'static str> {
+        match self.1 {
+            _ if !file.is_whole() => Err("sent a file that is cut short"),
+            _ if file.build_id != self.0 => Err("sent a file with another build id"),
+            Artifact::Executable if !file.has_code() => Err("sent a binary without its code"),
+            _ => Ok(()),
+        }
+    }
+}
+
+pub(super) struct Request<'a> {
+    pub url: Url,
+    pub headers: &'a [(String, String)],
+    /// For the whole exchange.
+    pub timeout: Duration,
+}
+
+pub(super) struct Response {
+    pub status: u16,
+    /// Unpacked, and after redirects.
+    pub body: Box<dyn Read>,
+}
+
+pub(super) trait Transport: Send + Sync {
+    /// An error must not show the URL.
+    fn get(&self, request: Request<'_>) -> io::Result<Response>;
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Meaning {
+    Found,
+    Missing,
+    /// It may go better in a moment.
+    Busy,
+    Refused(String),
+}
+
+pub(super) fn meaning(status: u16) -> Meaning {
+    match status {
+        200 => Meaning::Found,
+        404 | 410 => Meaning::Missing,
+        429 | 500..600 => Meaning::Busy,
+        406 | 413 => Meaning::Refused("has a file over the limit of DEBUGINFOD_MAXSIZE".into()),
+        401 | 403 => Meaning::Refused(format!("wants other credentials (status {status})")),
+        _ => Meaning::Refused(format!("answered with status {status}")),
+    }
+}
+
+/// The `Name: value` lines of `DEBUGINFOD_HEADERS_FILE`.
+pub(super) fn headers(text: &str) -> Vec<(String, String)> {
+    let pairs = text.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split_once(':'));
+    pairs.map(|(name, value)| (name.trim().into(), value.trim().into())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_keeps_the_credentials_and_a_message_does_not() {
+        let server = Server::parse("https://me:secret@host:8002/secret/?key=secret").unwrap();
+        let url = server.url(&Key(vec![0xab, 1], Artifact::Executable));
+        assert_eq!(url.as_str(), "https://me:secret@host:8002/secret/buildid/ab01/executable?key=secret");
+        assert_eq!(server.to_string(), "https://host:8002");
+        assert_eq!(Server::parse("localhost:8002").unwrap().to_string(), "http://localhost:8002");
+        for wrong in ["ftp://me:secret@host", "http://me:secret@host:port"] {
+            assert!(Server::parse(wrong).is_err_and(|error| !error.to_string().contains("secret")));
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Follows a perf map or a jitdump as its compiler adds to it.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use super::{FileIdentity, Located};
+use crate::formats::jit::JitList;
+use crate::pipeline::Routine;
+
+const CHUNK_BYTES: usize = 1 << 20;
+/// The most that is read of one file.
+const MAX_BYTES: u64 = 2 << 30;
+const ENDING_BYTES: usize = 64;
+
+pub(crate) struct JitFile {
+    file: Arc<File>,
+    pub identity: FileIdentity,
+    is_dump: bool,
+    list: JitList,
+    offset: u64,
+    /// What was read but is no whole entry yet.
+    unused: Vec<u8>,
+    /// The last bytes that were read. The JVM writes its map anew each time that it is asked to.
+    ending: Vec<u8>,
+}
+
+impl JitFile {
+    pub(crate) fn new(found: &Located, is_dump: bool) -> io::Result<Self> {
+        let (file, identity) = (found.open_for_reading()?, found.identity);
+        let list = Self::list(is_dump);
+        Ok(Self { file, identity, is_dump, list, offset: 0, unused: Vec::new(), ending: Vec::new() })
+    }
+
+    fn list(is_dump: bool) -> JitList {
+        if is_dump { JitList::Dump } else { JitList::Map }
+    }
+
+    /// Whether a mapped file's path is that of a jitdump, which a compiler maps to be noticed.
+    pub(crate) fn is_dump_path(path: &str) -> bool {
+        let name = path.rsplit('/').next().unwrap_or_default();
+        name.starts_with("jit-") && name.ends_with(".dump")
+    }
+
+    /// Appends the routines that have been added since the last call.
+    pub(crate) fn read(&mut self, routines: &mut Vec<Routine>) -> io::Result<()> {
+        let mut ending = vec![0; self.ending.len()];
+        if self.file.read_exact_at(&mut ending, self.offset - self.ending.len() as u64).is_err()
+            || ending != self.ending
+        {
+            (self.list, self.offset) = (Self::list(self.is_dump), 0);
+            (self.unused, self.ending) = Default::default();
+        }
+        let size = self.file.metadata()?.len();
+        if size > MAX_BYTES {
+            return Err(io::Error::other("it is over the limit of 2 GiB"));
+        }
+        while self.offset < size {
+            // An entry that is not whole is parsed again, so the reads double.
+            let (had, wanted) = (self.unused.len(), CHUNK_BYTES.max(self.unused.len()));
+            self.unused.resize(had + wanted.min((size - self.offset) as usize), 0);
+            let length = self.file.read_at(&mut self.unused[had..], self.offset)?;
+            self.unused.truncate(had + length);
+            if length == 0 {
+                break;
+            }
+            self.offset += length as u64;
+            self.ending = self.unused[self.unused.len().saturating_sub(ENDING_BYTES)..].to_vec();
+            let used = self.list.parse(&self.unused, routines).map_err(io::Error::other)?;
+            self.unused.drain(..used);
+        }
+        self.unused.shrink_to_fit();
+        Ok(())
+    }
+}

@@ -1,0 +1,65 @@
+//! A target's view of the file system, which is kept for a while after the target has ended.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, PoisonError, RwLock};
+
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+
+use super::Located;
+use crate::pipeline::{Contents, Root};
+
+pub(crate) struct TargetRoot {
+    /// The root folder, and the mount namespace, without which the mounts below it would go.
+    held: RwLock<Option<[File; 2]>>,
+    /// Where the root is for this process. `/proc` shows a `chroot`'s paths with this before them.
+    prefix: PathBuf,
+}
+
+impl TargetRoot {
+    /// Equal for the processes that see the same files. `process` is a folder of `/proc`.
+    pub(crate) fn identity(process: &Path) -> Option<[u64; 3]> {
+        let [root, mounts] = ["root", "ns/mnt"].map(|name| rustix::fs::stat(process.join(name)).ok());
+        Some([root?.st_dev, root?.st_ino, mounts?.st_ino])
+    }
+
+    pub(crate) fn of(process: &Path) -> io::Result<Self> {
+        let folder = rustix::fs::open(process.join("root"), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        let held = RwLock::new(Some([folder.into(), File::open(process.join("ns/mnt"))?]));
+        Ok(Self { held, prefix: std::fs::read_link(process.join("root"))? })
+    }
+
+    pub(crate) fn locate(&self, path: &Path) -> io::Result<Located> {
+        let held = self.held.read().unwrap_or_else(PoisonError::into_inner);
+        let [root, _] = held.as_ref().ok_or_else(|| io::Error::other("its container has ended"))?;
+        let confined = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        let open = |path| {
+            // The kernel asks for another try if a mount or a rename anywhere raced with a `..`.
+            let once =
+                || rustix::fs::openat2(root, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), confined);
+            (0..8)
+                .map(|_| once())
+                .find(|it| !matches!(it, Err(rustix::io::Errno::AGAIN)))
+                .unwrap_or_else(once)
+        };
+        Located::new(
+            open(path).or_else(|error| path.strip_prefix(&self.prefix).map_or(Err(error), open))?.into(),
+        )
+    }
+
+    /// Lets the mounts go.
+    pub(crate) fn close(&self) {
+        *self.held.write().unwrap_or_else(PoisonError::into_inner) = None;
+    }
+}
+
+impl Root for TargetRoot {
+    fn open(&self, path: &Path) -> io::Result<Arc<dyn Contents>> {
+        Ok(Arc::new(self.locate(path)?.open(path)?))
+    }
+
+    fn is_held(&self) -> bool {
+        self.held.read().is_ok_and(|held| held.is_some())
+    }
+}

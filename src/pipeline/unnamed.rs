@@ -1,0 +1,101 @@
+//! Why a frame has no name, and what would give it one.
+
+/// The reason that a frame has no name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Unnamed {
+    /// The recording has neither a name nor a reason.
+    NotRecorded,
+    /// It is outside every known mapping.
+    Unmapped,
+    /// Its file is gone, out of reach, or another build.
+    NoFile,
+    /// Its file is stripped, and no debug file was found.
+    Stripped,
+    /// Its file is stripped, and no debuginfod server has a debug file.
+    NotOnServers,
+    /// Its file is stripped, and a debug file could not be fetched.
+    FetchFailed,
+    /// No debug file was fetched, and the file's own names were not to be used then.
+    FailedClosed,
+    /// Its file or its debug file is damaged.
+    Damaged,
+    /// Its file has all its symbols, but none covers it.
+    NoSymbol,
+    /// It is generated code that its compiler did not list.
+    Generated,
+    /// It is generated code, at an address that held different functions at unknown times.
+    Reused,
+    /// The kernel hides its symbols from this user.
+    KernelHidden,
+    /// It is in another kernel than the one that runs here.
+    OtherKernel,
+}
+
+impl Unnamed {
+    /// In the order of their numbers in a capture, to which new ones are added at the end.
+    pub(crate) const ALL: [Self; 13] = [
+        Self::NotRecorded,
+        Self::Unmapped,
+        Self::NoFile,
+        Self::Stripped,
+        Self::NotOnServers,
+        Self::FetchFailed,
+        Self::FailedClosed,
+        Self::Damaged,
+        Self::NoSymbol,
+        Self::Generated,
+        Self::Reused,
+        Self::KernelHidden,
+        Self::OtherKernel,
+    ];
+
+    /// The reason in a few words.
+    pub fn cause(self) -> &'static str {
+        self.words().0
+    }
+
+    /// What would give the frame a name, if anything would.
+    pub fn remedy(self) -> Option<&'static str> {
+        Some(self.words().1).filter(|remedy| !remedy.is_empty())
+    }
+
+    fn words(self) -> (&'static str, &'static str) {
+        const SEEK: &str = "give --symbol-path or --debuginfod-url";
+        match self {
+            Self::NotRecorded => ("the recording has no name for it", ""),
+            Self::Unmapped => ("outside every known mapping", ""),
+            Self::NoFile => ("the file is missing or is another build", SEEK),
+            Self::Stripped => {
+                ("stripped", "install its debug package, or give --symbol-path or --debuginfod-url")
+            }
+            Self::NotOnServers => (
+                "stripped, and unknown to the debuginfod servers",
+                "publish its debug file, or give --symbol-path",
+            ),
+            Self::FetchFailed => (
+                "stripped, and its debug file could not be fetched",
+                "see the warning, then replay the capture with --debuginfod-url",
+            ),
+            Self::FailedClosed => {
+                ("no debug file was fetched", "publish its debug file, or leave --symbol-fail-closed out")
+            }
+            Self::Damaged => ("the file or its debug file is damaged", SEEK),
+            Self::NoSymbol => ("no symbol covers the address", "give assembly functions a .type and a .size"),
+            Self::Generated => (
+                "generated code that no perf map or jitdump lists",
+                "run node with --perf-basic-prof, java with -XX:+UnlockDiagnosticVMOptions \
+                 -XX:+DumpPerfMapAtExit, or .NET with DOTNET_PerfMapEnabled=1",
+            ),
+            Self::Reused => {
+                ("generated code that was replaced before its jitdump was written", "use a perf map")
+            }
+            Self::KernelHidden => {
+                ("the kernel's symbols were hidden", "record as root, with kernel.kptr_restrict at 1 or less")
+            }
+            Self::OtherKernel => {
+                ("another kernel than runs here", "give its vmlinux by --symbol-path or --debuginfod-url")
+            }
+        }
+    }
+}

@@ -1,0 +1,94 @@
+/* Finds the stacks of a thread of Go's, which has one of its own beside that of its goroutine. */
+#pragma once
+
+#include "shared.h"
+
+/* By pid, how far below its TLS base a Go program's zeroed variables begin. Among the first is
+ * the pointer to the running `g`. An entry that is out of date leads to nothing that passes. */
+struct {
+    MAP_NUMBER(type, BPF_MAP_TYPE_LRU_HASH);
+    MAP_NUMBER(max_entries, 4096);
+    MAP_TYPE(key, u32);
+    MAP_TYPE(value, u32);
+} go_programs SEC(".maps");
+
+/* How the runtime's `g` has begun since Go 1.5. Its `m` is its thread, which begins with `g0`. */
+struct g {
+    u64 low;
+    u64 high;
+    u64 unused[4];
+    u64 m;
+    u64 saved_sp;
+    u64 saved_pc;
+};
+
+struct goroutine {
+    u64 low;
+    u64 high;
+    u64 pc;
+    u64 sp;
+    u64 system_sp;
+};
+
+struct go_thread {
+    struct goroutine goroutine;
+    u64 system_high;
+    /* Whether the runtime takes the goroutine to be running, as it does during a call of the vdso. */
+    u64 is_current;
+};
+
+INLINE u64 user_word(u64 address) {
+    u64 word;
+    bpf_probe_read_user(&word, sizeof(word), address);
+    return word;
+}
+
+/* Reads the `g` at `address`, and says whether it is one, of the thread `m` unless that is 0. */
+INLINE int read_g(struct g *g, u64 address, u64 m) {
+    return address >= PAGE_SIZE && !bpf_probe_read_user(g, sizeof(*g), address) && g->low < g->high &&
+           g->m >= PAGE_SIZE && (!m || g->m == m);
+}
+
+SEPARATE u64 current_g(u64 first) {
+    enum { TLS_WORDS = 8 };
+    for (u64 word = 0; word < TLS_WORDS; word++) {
+        struct g g;
+        u64 address = user_word(first + 8 * word);
+        if (read_g(&g, address, 0) && read_g(&g, user_word(g.m), g.m)) {
+            return address;
+        }
+    }
+    return 0;
+}
+
+/* `m.curg` moves by a word or two between versions, among fields that point to no `g`. */
+SEPARATE u64 goroutine_of(u64 m) {
+    enum { FIRST_PLACE = 176, LAST_PLACE = 208 };
+    for (u64 place = FIRST_PLACE; place <= LAST_PLACE; place += 8) {
+        struct g g;
+        u64 address = user_word(m + place);
+        if (read_g(&g, address, m) && address != user_word(m) && user_word(address + sizeof(g)) == address) {
+            return address;
+        }
+    }
+    return 0;
+}
+
+INLINE int find_go_thread(struct task_struct *task, u32 pid, struct go_thread *thread) {
+    u32 *distance = bpf_map_lookup_elem(&go_programs, &pid);
+    u64 current = distance ? current_g(READ(task->thread.fsbase) - *distance) : 0;
+    struct g g;
+    if (!read_g(&g, current, 0)) {
+        return 0;
+    }
+    u64 m = g.m;
+    read_g(&g, user_word(m), m);
+    *thread = (struct go_thread){.goroutine.system_sp = g.saved_sp, .system_high = g.high};
+    u64 goroutine = goroutine_of(m);
+    if (read_g(&g, goroutine, m)) {
+        thread->goroutine =
+            (struct goroutine){g.low, g.high, g.saved_pc, g.saved_sp, thread->goroutine.system_sp};
+        thread->is_current = goroutine == current;
+    }
+    return 1;
+}

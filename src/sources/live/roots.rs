@@ -1,0 +1,54 @@
+//! The roots of the targets that have their own, held until a while after their last process.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::host::TargetRoot;
+use crate::pipeline::Task;
+
+type Identity = [u64; 3];
+
+pub(super) struct Roots {
+    own: Option<Identity>,
+    held: FxHashMap<Identity, Arc<TargetRoot>>,
+    by_pid: FxHashMap<u32, Identity>,
+}
+
+impl Roots {
+    pub(super) fn new() -> Self {
+        let own = TargetRoot::identity(Path::new("/proc/self"));
+        Self { own, held: FxHashMap::default(), by_pid: FxHashMap::default() }
+    }
+
+    /// The task's root, or the last that its process was seen with, unless that is this process's.
+    pub(super) fn of(&mut self, task: Task) -> Option<Arc<TargetRoot>> {
+        let process = format!("/proc/{}", task.tid);
+        match TargetRoot::identity(Path::new(&process)) {
+            None => {}
+            own if own == self.own => drop(self.by_pid.remove(&task.pid)),
+            Some(identity) => {
+                if !self.held.contains_key(&identity) {
+                    self.held.insert(identity, Arc::new(TargetRoot::of(Path::new(&process)).ok()?));
+                }
+                self.by_pid.insert(task.pid, identity);
+            }
+        }
+        self.held.get(self.by_pid.get(&task.pid)?).cloned()
+    }
+
+    pub(super) fn fork(&mut self, parent: u32, child: u32) {
+        match self.by_pid.get(&parent).copied() {
+            Some(identity) => self.by_pid.insert(child, identity),
+            None => self.by_pid.remove(&child),
+        };
+    }
+
+    /// Lets go of the roots that none of the processes to `keep` has.
+    pub(super) fn retain(&mut self, keep: impl Fn(u32) -> bool) {
+        self.by_pid.retain(|pid, _| keep(*pid));
+        let used: FxHashSet<_> = self.by_pid.values().collect();
+        self.held.extract_if(|identity, _| !used.contains(identity)).for_each(|(_, root)| root.close());
+    }
+}
