@@ -78,7 +78,8 @@ impl Filter {
     pub(super) fn admits(&self, sample: &RawSample, thread: Option<&str>, start: Time) -> bool {
         let pid = || match sample.labels.get("pid") {
             Some(LabelValue::Number(pid)) => (*pid).try_into().ok(),
-            _ => None,
+            Some(LabelValue::Text(pid)) => pid.parse().ok(),
+            None => None,
         };
         let thread = || match sample.labels.get("comm") {
             Some(LabelValue::Text(name)) => thread.or(Some(name)),

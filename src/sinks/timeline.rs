@@ -5,8 +5,8 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::pipeline::{
-    Change, Event, FrameKind, Labels, Location, Profile, RuntimeAddress, Site, StackId, StackTree, Table,
-    Task, TaskEvent, Time, UnwoundSample, Values, View,
+    Change, Event, Labels, Location, Profile, RuntimeAddress, Site, Stack, StackId, StackTree, Table, Task,
+    TaskEvent, Time, UnwoundSample, Values, View,
 };
 
 /// What many samples have in common.
@@ -47,6 +47,8 @@ pub(super) struct Timeline {
     /// Each frame's address and location, which has names only if it came with them.
     pub frames: Vec<(RuntimeAddress, Location)>,
     pub stacks: StackTree,
+    /// Whether any sample has frames but neither addresses nor a thread, as in pprof and folded stacks.
+    pub has_bare_frames: bool,
 
     recordings: usize,
     first_view: usize,
@@ -72,6 +74,7 @@ impl Timeline {
 
     pub(super) fn sample(&mut self, sample: &UnwoundSample<'_>) {
         let UnwoundSample { raw, thread_name, frames, process_labels, catalog, .. } = sample;
+        self.has_bare_frames |= matches!(raw.stack, Stack::Named(_)) && raw.task.is_none();
         let mut stack = StackId::EMPTY;
         for frame in frames.iter().rev() {
             let number = *self.frame_numbers.entry((frame.address, frame.site)).or_insert_with(|| {
@@ -162,13 +165,6 @@ impl Timeline {
                     }));
                 }
             }
-        })
-    }
-
-    /// Whether any frame came with names but no address, as those of pprof and folded stacks do.
-    pub(super) fn has_bare_names(&self) -> bool {
-        self.frames.iter().any(|(address, location)| {
-            address.0 == 0 && location.kind != FrameKind::Truncated && !location.symbols.is_empty()
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Reads folded stacks: `root;…;leaf value`, one to a line.
 
-use std::io::{BufRead, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -14,9 +14,35 @@ use crate::pipeline::{
 
 const MAX_LINE_BYTES: u64 = 16 << 20;
 
+/// Turns CRLF and a lone CR into LF. Lines that ran together would pass for one deep stack.
+struct LineEnds<R> {
+    input: R,
+    follows_return: bool,
+}
+
+impl<R: Read> Read for LineEnds<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let (length, mut kept) = (self.input.read(buffer)?, 0);
+            if length == 0 || !(self.follows_return || buffer[..length].contains(&b'\r')) {
+                return Ok(length);
+            }
+            for index in 0..length {
+                let byte = buffer[index];
+                buffer[kept] = if byte == b'\r' { b'\n' } else { byte };
+                kept += usize::from(!self.follows_return || byte != b'\n');
+                self.follows_return = byte == b'\r';
+            }
+            if kept > 0 {
+                return Ok(kept);
+            }
+        }
+    }
+}
+
 pub(super) struct Folded<R> {
     name: String,
-    input: R,
+    input: BufReader<LineEnds<R>>,
     line: u64,
     stacks: u64,
     /// How many stacks' last names end in a number.
@@ -26,8 +52,9 @@ pub(super) struct Folded<R> {
     frames: FxHashMap<Box<str>, Arc<Location>>,
 }
 
-impl<R: BufRead> Folded<R> {
+impl<R: Read> Folded<R> {
     pub(super) fn new(name: String, input: R) -> Self {
+        let input = BufReader::with_capacity(128 << 10, LineEnds { input, follows_return: false });
         Self { name, input, line: 0, stacks: 0, numbered: 0, remainder: None, frames: FxHashMap::default() }
     }
 
@@ -97,7 +124,7 @@ impl<R: BufRead> Folded<R> {
     }
 }
 
-impl<R: BufRead + Send> Source for Folded<R> {
+impl<R: Read + Send> Source for Folded<R> {
     fn read(&mut self, events: &mut Vec<Event>) -> Result<Flow, BoxError> {
         let (mut given, mut bytes) = (0, Vec::new());
         while given < BATCH_BYTES {
@@ -110,7 +137,8 @@ impl<R: BufRead + Send> Source for Folded<R> {
                 _ => return Err(self.refuse("is over the limit of 16 MiB".into()).into()),
             }
             let text = String::from_utf8_lossy(&bytes);
-            let line = text.trim();
+            // Files that were joined each bring their byte order mark.
+            let line = text.trim_start_matches('\u{feff}').trim();
             if line.is_empty() || (line.starts_with('#') && !line.contains(';')) {
                 continue;
             }

@@ -5,6 +5,12 @@ use std::sync::Arc;
 
 use crate::pipeline::{Binary, FrameKind, Location, Symbol};
 
+/// About how much text [`with_symbols`] copies for these symbols.
+pub(super) fn copied_bytes(symbols: &[Symbol]) -> usize {
+    let names = symbols.iter().map(|symbol| &symbol.function);
+    names.filter(|name| name.ends_with("_[k]") || name.contains("+0x")).map(|name| name.len()).sum()
+}
+
 /// The frame whose functions, innermost first, are `symbols`, in `location`'s place.
 pub(super) fn with_symbols(mut location: Location, mut symbols: Vec<Symbol>) -> Location {
     if !symbols.is_empty() && symbols.iter().all(|symbol| symbol.function.ends_with("_[k]")) {

@@ -1,13 +1,14 @@
 //! Reads a pprof profile. Its tables may follow its samples, so it is read twice: for the tables,
 //! and then a sample at a time.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use super::named::with_symbols;
+use super::named::{copied_bytes, with_symbols};
 use super::{BATCH_BYTES, ReplayError};
 use crate::formats::pprof as wire;
 use crate::pipeline::{
@@ -54,6 +55,7 @@ pub(super) struct Pprof {
     /// Whether the first column is the count of samples, and so no value.
     is_counted: bool,
     duration: Time,
+    copied: Cell<u64>,
 }
 
 impl Pprof {
@@ -85,6 +87,7 @@ impl Pprof {
             columns: 0,
             is_counted: false,
             duration: Time(0),
+            copied: Cell::new(0),
         }
     }
 
@@ -131,8 +134,22 @@ impl Pprof {
         found.cloned().ok_or_else(|| format!("string {index} is referred to but missing"))
     }
 
+    /// A reference takes a byte or two, so a small file could ask for any amount of copies.
+    fn allow_copy(&self, bytes: usize) -> Result<(), String> {
+        self.copied.update(|copied| copied + bytes as u64);
+        match self.copied.get() {
+            ..=MAX_BYTES => Ok(()),
+            _ => Err("its names and comments are over the limit of 256 MiB".into()),
+        }
+    }
+
+    fn owned_string(&self, index: i64) -> Result<String, String> {
+        let string = self.string(index)?;
+        self.allow_copy(string.len()).map(|()| string.to_string())
+    }
+
     fn value_type(&self, wire: &wire::ValueType) -> Result<ValueType, String> {
-        Ok(ValueType::new(&self.string(wire.r#type)?, &self.string(wire.unit)?))
+        Ok(ValueType { name: self.owned_string(wire.r#type)?, unit: self.owned_string(wire.unit)? })
     }
 
     fn link(&mut self, tables: &wire::Profile, has_negative_count: bool) -> Result<(), String> {
@@ -163,6 +180,7 @@ impl Pprof {
                     line,
                 }));
             }
+            self.allow_copy(copied_bytes(&symbols))?;
             self.locations.insert(entry.id, Arc::new(with_symbols(location, symbols)));
         }
 
@@ -181,7 +199,7 @@ impl Pprof {
 
         let positive = |number: i64| number.try_into().unwrap_or(0);
         (view.period, self.duration) = (positive(tables.period), Time(positive(tables.duration_nanos)));
-        let tags = tables.comment.iter().map(|index| self.string(*index).map(|tag| tag.to_string()));
+        let tags = tables.comment.iter().map(|index| self.owned_string(*index));
         let run = Run {
             wall_time: positive(tables.time_nanos),
             tags: tags.collect::<Result<_, _>>()?,

@@ -151,6 +151,8 @@ impl Splitter {
     /// After the last bytes: whether they ended with a record.
     pub(crate) fn finish(&self) -> Result<(), Damage> {
         let is_whole = self.plain.rest().is_empty() && self.unpacked.rest().is_empty() && self.to_skip == 0;
-        if is_whole { Ok(()) } else { Err(Damage::new(self.next_offset, "it ends within a record")) }
+        // A payload, or a packed record, belongs to the record that was last taken.
+        let offset = if self.plain.rest().is_empty() { self.offset } else { self.next_offset };
+        if is_whole { Ok(()) } else { Err(Damage::new(offset, "it ends within a record")) }
     }
 }

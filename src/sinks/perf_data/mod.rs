@@ -29,7 +29,7 @@ pub(super) fn write(
     output: &mut dyn Write,
 ) -> io::Result<()> {
     let column = selection.column(profile)?;
-    if timeline.has_bare_names() {
+    if timeline.has_bare_frames {
         return Err(io::Error::other(
             "perf.data holds addresses, which pprof and folded stacks do not bring",
         ));

@@ -71,6 +71,8 @@ pub(super) fn each(
 ) -> io::Result<()> {
     let (mut record, mut body) = (Bytes::default(), Bytes::default());
     let (mut current, mut shift, mut latest) = (0, 0u64, 0u64);
+    // perf takes time 0 to mean that a record was made up.
+    let mut latest_change = 1;
     for (entry, count) in timeline.entries(profile, Some(column.table)).zip(1..) {
         let (recording, time) = match &entry {
             Entry::Sample(sample) => (sample.recording, sample.time.0),
@@ -80,7 +82,12 @@ pub(super) fn each(
         if std::mem::replace(&mut current, recording) != recording {
             shift = latest.saturating_sub(time);
         }
-        let time = time.saturating_add(shift);
+        // Nor may that move a change to a task past any other record.
+        let mut time = time.saturating_add(shift).max(latest_change);
+        if matches!(entry, Entry::Task(..)) {
+            time = time.max(latest);
+            latest_change = time;
+        }
         latest = latest.max(time);
 
         record.0.clear();

@@ -35,18 +35,19 @@ impl PerfData {
         Self::new(name, metadata, vec![(input, PIPE_HEADER_BYTES)])
     }
 
-    /// `parts` are the files `data.N` of its folder.
+    /// `parts` are the files `data.N` of its folder, with their names.
     pub(super) fn file(
         name: String,
         opening: Opening,
         file: Arc<dyn Contents>,
-        parts: Option<Vec<Input>>,
+        parts: Option<Vec<(String, Input)>>,
     ) -> Result<Self, ReplayError> {
         let outline = Outline::read(&*file, opening.big_endian).map_err(|damage| damaged(&name, damage))?;
         let Outline { metadata, records, is_unfinished, is_of_folder, damage } = outline;
-        let lacks_parts = is_of_folder && parts.is_none();
+        let (part_names, parts): (Vec<_>, Vec<_>) = parts.into_iter().flatten().unzip();
+        let lacks_parts = is_of_folder && parts.is_empty();
         let inputs = [(Box::new(Section(file, records.clone())) as Input, records.start)];
-        let inputs = inputs.into_iter().chain(parts.into_iter().flatten().map(|part| (part, 0)));
+        let inputs = inputs.into_iter().chain(parts.into_iter().map(|part| (part, 0)));
         let mut source = Self::new(name.clone(), metadata, inputs.collect());
         let warnings = [
             is_unfinished.then(|| {
@@ -62,6 +63,7 @@ impl PerfData {
                 format!("{name} is from `perf record --threads`; replay its whole folder to get the samples")
             }),
         ];
+        source.reader.part_names = part_names;
         source.reader.warnings.extend(warnings.into_iter().flatten());
         Ok(source)
     }

@@ -30,7 +30,9 @@ pub(super) struct Reader {
     queue: Queue<Item>,
     damage: Option<Damage>,
     /// How many records made no sense and were skipped, and where the first was.
-    malformed: (u64, u64),
+    malformed: (u64, Option<Damage>),
+    /// The names of the inputs after the first, since an offset alone does not say which is meant.
+    pub part_names: Vec<String>,
     pub warnings: Vec<String>,
 }
 
@@ -48,7 +50,8 @@ impl Reader {
             translator: Translator::new(metadata),
             queue: Queue::default(),
             damage: None,
-            malformed: (0, 0),
+            malformed: (0, None),
+            part_names: Vec::new(),
             warnings: Vec::new(),
         }
     }
@@ -105,6 +108,11 @@ impl Reader {
     fn split(&mut self, index: usize) -> bool {
         let is_folder = self.inputs.len() > 1;
         let Some(input) = &mut self.inputs[index] else { return true };
+        let part = index.checked_sub(1).and_then(|part| self.part_names.get(part));
+        let locate = |damage: Damage| match part {
+            Some(part) => Damage::new(damage.offset, format!("in {part}, {}", damage.cause)),
+            None => damage,
+        };
         let result = loop {
             let (header, bytes, offset) = match input.splitter.next() {
                 Ok(Some(record)) => record,
@@ -119,8 +127,9 @@ impl Reader {
             match self.translator.queue(header, bytes, &mut self.queue) {
                 Some(time) => input.newest = input.newest.max(time),
                 None => {
-                    self.malformed =
-                        (self.malformed.0 + 1, if self.malformed.0 == 0 { offset } else { self.malformed.1 })
+                    let cause = "its fields overrun it, or its event is not described";
+                    self.malformed.0 += 1;
+                    self.malformed.1.get_or_insert_with(|| locate(Damage::new(offset, cause)));
                 }
             }
             if is_round || is_folder || self.queue.is_full() {
@@ -128,18 +137,18 @@ impl Reader {
             }
         };
         self.inputs[index] = None;
-        self.damage = self.damage.take().or(result.err());
+        self.damage = self.damage.take().or(result.err().map(locate));
         true
     }
 
     fn finish(&mut self, events: &mut Vec<Event>) -> Result<(), Damage> {
-        let (name, (skipped, first_skipped), late) = (&self.name, self.malformed, self.queue.late);
+        let (name, (skipped, first_skipped), late) = (&self.name, &self.malformed, self.queue.late);
         if self.translator.metadata.events.is_empty() {
             return Err(Damage::new(file::PIPE_HEADER_BYTES, "it describes no events"));
         }
         let warnings = [
             self.damage.take().map(|it| format!("{name} was read only up to byte {}: {}", it.offset, it.cause)),
-            (skipped > 0).then(|| format!("{name} has {skipped} malformed records, which were skipped; the first is at byte {first_skipped}")),
+            first_skipped.as_ref().map(|Damage { offset, cause }| format!("{name} has {skipped} malformed records, which were skipped; the first is at byte {offset}: {cause}")),
             (late > 0).then(|| format!("{late} records of {name} were too far out of order to sort, so some frames may be wrong")),
         ];
         self.warnings.extend(warnings.into_iter().flatten());

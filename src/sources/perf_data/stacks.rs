@@ -54,6 +54,8 @@ pub(super) fn stacks(header: Header, sample: &Sample<'_>, layout: &Layout, metad
         None if user.is_empty() && (layout.has(sys::PERF_SAMPLE_CALLCHAIN) || stacks.kernel.is_empty()) => {
             Stack::Absent
         }
+        // The mark of a cut, with no frame before it, is no program counter.
+        None if metadata.has_whole_chains && user == [RuntimeAddress(0)] => Stack::Calls(Vec::new()),
         None if metadata.has_whole_chains => Stack::Calls(user),
         None => Stack::Chain(user),
     };

@@ -124,7 +124,7 @@ fn open(path: &Path) -> Result<Box<dyn Source>, ReplayError> {
 }
 
 /// The files `data.N` into which `perf record --threads` writes each ring.
-fn parts(folder: &Path) -> io::Result<Vec<Box<dyn Read + Send>>> {
+fn parts(folder: &Path) -> io::Result<Vec<(String, Box<dyn Read + Send>)>> {
     let mut numbered = Vec::new();
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
@@ -133,7 +133,10 @@ fn parts(folder: &Path) -> io::Result<Vec<Box<dyn Read + Send>>> {
         numbered.extend(number.map(|number| (number, path)));
     }
     numbered.sort();
-    numbered.into_iter().map(|(_, path)| Ok(Box::new(File::open(path)?) as _)).collect()
+    numbered
+        .into_iter()
+        .map(|(number, path)| Ok((format!("data.{number}"), Box::new(File::open(path)?) as _)))
+        .collect()
 }
 
 impl Source for Replay {

@@ -28,7 +28,7 @@ pub(super) enum Origin<'a> {
     Stream,
     Gzip,
     /// A regular file, with the other files of its perf.data folder if it has one.
-    File(&'a Path, Option<Vec<Input>>),
+    File(&'a Path, Option<Vec<(String, Input)>>),
 }
 
 pub(super) fn recognise(
@@ -60,7 +60,7 @@ pub(super) fn recognise(
         recognise(name, Box::new(Capped(unpacked, "it unpacks to over the limit of 4 GiB")), Origin::Gzip)
     } else if is_text(&begins) {
         let text = encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(whole);
-        Ok(Box::new(Folded::new(name, BufReader::with_capacity(128 << 10, text))))
+        Ok(Box::new(Folded::new(name, text)))
     } else if begins[0] >> 3 > 15 || !matches!(begins[0] & 7, 0 | 2) {
         // No field of pprof's begins so, and a large file of another kind need not be read.
         Err(ReplayError::Unknown { name, detail: "it is binary, and begins like none of them".into() })
