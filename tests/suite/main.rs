@@ -5,6 +5,7 @@ mod capture;
 #[cfg(feature = "cli")]
 mod command;
 mod fixtures;
+mod formats;
 #[cfg(feature = "cli")]
 mod live;
 #[cfg(feature = "cli")]
