@@ -6,7 +6,7 @@ cd "$(dirname "$0")"
 seconds=$1
 shift
 
-mkdir -p corpus/capture corpus/elf corpus/procfs
+mkdir -p corpus/capture corpus/elf corpus/procfs corpus/perf_data corpus/pprof corpus/folded
 cp ../fixtures/shapes.reel corpus/capture
 zstd -qdc ../fixtures/shapes.reel | head -c 12000 >corpus/capture/records
 for flags in -gdwarf-4 -gdwarf-5 -gz; do
@@ -14,6 +14,11 @@ for flags in -gdwarf-4 -gdwarf-5 -gz; do
 done
 printf '1000-2000 r-xp 00001000 fd:00 7   /a b (deleted)\n' >corpus/procfs/maps
 printf '7 (a) S 1 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 3 0 555 0 0 0 0 0 4096 0\n' >corpus/procfs/stat
+cp ../fixtures/perf/*.data corpus/perf_data
+cp ../fixtures/expected/shapes.pb.gz corpus/pprof
+gzip -dc ../fixtures/expected/shapes.pb.gz >corpus/pprof/shapes.pb
+cp ../fixtures/expected/shapes.folded corpus/folded
+printf '\357\273\277# note\r\n[truncated];a+0x1f;b_[k] 0.5\r\n\r\n[unknown];c d -1e3\n' >corpus/folded/odd
 
 targets=${*:-$(cargo fuzz list --fuzz-dir .)}
 for target in $targets; do

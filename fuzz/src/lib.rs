@@ -1,8 +1,10 @@
 //! What the fuzz targets share.
 
-use std::io::Cursor;
+use std::io::{self, Cursor};
 
-use stackreel::pipeline::{Event, Flow, Pipeline, Selection, Sink, Source, Sums};
+use stackreel::pipeline::{
+    Event, Flow, Pipeline, PipelineError, Selection, Sink, Source, Sums, UnwoundSample,
+};
 use stackreel::sinks::Format;
 use stackreel::sources::Replay;
 use stackreel::symbolize::NameTable;
@@ -27,20 +29,33 @@ fn run(events: Vec<Event>) {
         Box::new(NameTable::default()),
         Box::new(Sums::default()),
     );
-    let mut capture = Format::Capture.sink(std::io::sink(), Selection::default());
+    let mut sinks = Sinks(Format::ALL.iter().map(|it| it.sink(io::sink(), Selection::default())).collect());
     for event in events {
-        let mut result = pipeline.handle(event, &mut capture);
+        let mut result = pipeline.handle(event, &mut sinks);
         while let (Ok(()), Some(need)) = (&result, pipeline.poll_need()) {
-            result = pipeline.answer(need.not_found(), Vec::new(), &mut capture);
+            result = pipeline.answer(need.not_found(), Vec::new(), &mut sinks);
         }
         match result {
-            Err(error @ stackreel::pipeline::PipelineError::Protocol(_)) => panic!("{error}"),
+            Err(error @ PipelineError::Protocol(_)) => panic!("{error}"),
             Err(_) => return,
             Ok(()) => assert!(!pipeline.is_holding()),
         }
     }
     let profile = pipeline.into_profile();
-    for format in Format::ALL {
-        let _ = format.sink(std::io::sink(), Selection::default()).profile(&profile);
+    sinks.0.iter_mut().for_each(|sink| drop(sink.profile(&profile)));
+}
+
+/// As in a real run, one that fails gets nothing more, and the others go on.
+struct Sinks(Vec<Box<dyn Sink>>);
+
+impl Sink for Sinks {
+    fn event(&mut self, event: &Event) -> io::Result<()> {
+        self.0.retain_mut(|sink| sink.event(event).is_ok());
+        Ok(())
+    }
+
+    fn sample(&mut self, sample: &UnwoundSample<'_>) -> io::Result<()> {
+        self.0.retain_mut(|sink| sink.sample(sample).is_ok());
+        Ok(())
     }
 }
