@@ -109,7 +109,9 @@ fn record(kind: u32, mut fields: Fields<'_>, names: &mut FxHashMap<u64, Arc<str>
 mod tests {
     use super::*;
 
-    fn parsed(mut list: JitList, bytes: &[u8]) -> (Vec<(u64, u64, String, Option<u64>)>, usize) {
+    type Fields = (u64, u64, String, Option<u64>);
+
+    fn parsed(mut list: JitList, bytes: &[u8]) -> (Vec<Fields>, usize) {
         let mut routines = Vec::new();
         let used = list.parse(bytes, &mut routines).unwrap();
         let fields = |it: Routine| (it.start.0, it.length, it.name.to_string(), it.since.map(|it| it.0));

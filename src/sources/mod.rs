@@ -11,7 +11,7 @@ pub(crate) mod procfs;
 mod reel;
 mod replay;
 
-pub use live::{Backend, ContainerLabels, Enricher, Live, LiveError, LiveSource, Target};
+pub use live::{Backend, ContainerLabels, Enricher, Live, LiveError, LiveSource, Mode, Target};
 pub use replay::{Replay, ReplayError};
 
 /// About how much of a recording is handed on at a time.

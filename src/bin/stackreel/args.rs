@@ -59,6 +59,8 @@ stackreel record [OPTIONS] -- <COMMAND>...
 pub struct Record {
     #[command(flatten, next_help_heading = "Target")]
     pub target: Target,
+    #[command(flatten, next_help_heading = "Modes, which combine")]
+    pub modes: Modes,
     #[command(flatten, next_help_heading = "Sampling")]
     pub sampling: Sampling,
     #[command(flatten)]
@@ -123,10 +125,14 @@ pub struct Target {
 }
 
 #[derive(Args)]
-pub struct Sampling {
+pub struct Modes {
     /// Sample time on the CPU (the default)
     #[arg(long)]
     pub profile: bool,
+}
+
+#[derive(Args)]
+pub struct Sampling {
     /// Samples for each second on a CPU [default: 999 for a command, else 99]
     #[arg(long, value_name = "HZ", value_parser = values::rate)]
     pub sample_rate: Option<NonZeroU32>,

@@ -3,6 +3,7 @@
 
 mod args;
 mod child;
+mod live;
 mod outputs;
 mod record;
 mod replay;

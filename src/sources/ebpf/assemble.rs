@@ -8,9 +8,8 @@ use rustc_hash::FxHashMap;
 
 use super::layout::{self, Piece, Sample};
 use crate::pipeline::{
-    Arch, Goroutine, MemoryRange, RawSample, Registers, RuntimeAddress, Snapshot, Stack, Task, Time,
+    Arch, Goroutine, MemoryRange, RawSample, Registers, RuntimeAddress, Snapshot, Stack, Task, Time, ViewId,
 };
-use crate::sources::live::cpu_sample;
 
 /// A deep stack comes in pieces with fixed bounds, of which the outer ones seldom change. Pieces
 /// from this size on are remembered, and shared between samples: rustc has 600 KB under `main`.
@@ -24,8 +23,26 @@ struct Parts {
     goroutine: Option<Goroutine>,
 }
 
+/// A whole sample, of which its object knows the meaning.
+pub(super) struct Taken {
+    pub time: Time,
+    pub task: Task,
+    pub cpu: u32,
+    pub topic: u32,
+    pub facts: [u64; 6],
+    pub stack: Stack,
+    pub kernel: Vec<RuntimeAddress>,
+}
+
+impl Taken {
+    pub(super) fn into_sample(self, view: ViewId, values: &[i64]) -> RawSample {
+        let Self { time, task, cpu, stack, kernel, .. } = self;
+        RawSample { task: Some(task), cpu: Some(cpu), kernel, ..RawSample::new(view, time, values, stack) }
+    }
+}
+
 pub(super) struct Assembler {
-    /// By CPU, each of which writes one sample at a time. `pieces` counts down.
+    /// By thread, each of which writes one sample at a time. `pieces` counts down.
     unfinished: FxHashMap<u32, (Sample, Parts)>,
     /// By pid and address.
     remembered: LruCache<(u32, u64), MemoryRange>,
@@ -43,21 +60,22 @@ impl Default for Assembler {
     }
 }
 
-fn split<T: Pod>(record: &[u8]) -> Option<(T, &[u8])> {
+/// The structure that a record begins with, and the rest.
+pub(super) fn split<T: Pod>(record: &[u8]) -> Option<(T, &[u8])> {
     let (head, rest) = record.split_at_checked(size_of::<T>())?;
     Some((bytemuck::pod_read_unaligned(head), rest))
 }
 
 impl Assembler {
     /// Takes a record in, and returns the sample that it completes.
-    pub(super) fn add(&mut self, record: &[u8]) -> Option<RawSample> {
-        let ([kind, cpu], _) = split::<[u32; 2]>(record)?;
+    pub(super) fn add(&mut self, record: &[u8]) -> Option<Taken> {
+        let ([kind, writer], _) = split::<[u32; 2]>(record)?;
         let (sample, parts) = if kind == layout::RECORD_SAMPLE {
             (split::<Sample>(record)?.0, Parts::default())
         } else {
             let (piece, bytes) = split::<Piece>(record)?;
             let ((mut sample, mut parts), bytes) =
-                (self.unfinished.remove(&cpu)?, bytes.get(..piece.length as usize)?);
+                (self.unfinished.remove(&writer)?, bytes.get(..piece.length as usize)?);
             match kind {
                 layout::RECORD_PIECE => parts.memory.push(self.range(sample.pid, piece.address, bytes)),
                 layout::RECORD_KERNEL_STACK => {
@@ -73,15 +91,12 @@ impl Assembler {
         };
         self.latest = self.latest.max(Time(sample.time));
         if sample.pieces > 0 {
-            self.unfinished.insert(cpu, (sample, parts));
+            self.unfinished.insert(writer, (sample, parts));
             return None;
         }
-        let task = Task { pid: sample.pid, tid: sample.tid };
-        let stack = stack(&sample, parts.memory, parts.goroutine);
-        Some(RawSample {
-            kernel: parts.kernel,
-            ..cpu_sample(Time(sample.time), task, cpu, sample.period, stack)
-        })
+        let Sample { cpu, topic, facts, pid, tid, .. } = sample;
+        let (stack, kernel) = (stack(&sample, parts.memory, parts.goroutine), parts.kernel);
+        Some(Taken { time: Time(sample.time), task: Task { pid, tid }, cpu, topic, facts, stack, kernel })
     }
 
     pub(super) fn earliest_unfinished(&self) -> Option<Time> {
@@ -120,19 +135,25 @@ fn stack(sample: &Sample, memory: Vec<MemoryRange>, goroutine: Option<Goroutine>
 mod tests {
     use super::*;
 
-    fn begin(cpu: u32, time: u64, pieces: u32) -> Vec<u8> {
-        let mut sample =
-            Sample { kind: layout::RECORD_SAMPLE, cpu, time, pieces, has_registers: 1, ..Sample::default() };
+    fn begin(writer: u32, time: u64, pieces: u32) -> Vec<u8> {
+        let mut sample = Sample {
+            kind: layout::RECORD_SAMPLE,
+            writer,
+            time,
+            pieces,
+            has_registers: 1,
+            ..Sample::default()
+        };
         sample.registers[layout::CS] = layout::USER_CODE_64.into();
         bytemuck::bytes_of(&sample).to_vec()
     }
 
-    fn piece(cpu: u32, address: u64, bytes: &[u8]) -> Vec<u8> {
-        let head = Piece { kind: layout::RECORD_PIECE, cpu, address, length: bytes.len() as u64 };
+    fn piece(writer: u32, address: u64, bytes: &[u8]) -> Vec<u8> {
+        let head = Piece { kind: layout::RECORD_PIECE, writer, address, length: bytes.len() as u64 };
         [bytemuck::bytes_of(&head), bytes, b"unused room"].concat()
     }
 
-    fn ranges(sample: Option<RawSample>) -> Vec<MemoryRange> {
+    fn ranges(sample: Option<Taken>) -> Vec<MemoryRange> {
         let Stack::Raw(snapshot) = sample.unwrap().stack else { panic!("no snapshot") };
         snapshot.memory().to_vec()
     }
@@ -142,7 +163,7 @@ mod tests {
     }
 
     #[test]
-    fn the_pieces_of_two_cpus_may_interleave() {
+    fn the_pieces_of_two_threads_may_interleave() {
         let mut assembler = Assembler::default();
         for record in [begin(0, 5, 2), piece(0, 100, b"ab"), begin(1, 6, 1)] {
             assert!(assembler.add(&record).is_none());

@@ -25,16 +25,21 @@ pub(super) const RECORD_SAMPLE: u32 = 1;
 pub(super) const RECORD_PIECE: u32 = 2;
 pub(super) const RECORD_KERNEL_STACK: u32 = 3;
 pub(super) const RECORD_GOROUTINE: u32 = 4;
+pub(super) const RECORD_OWN: u32 = 64;
+
+pub(super) const MAX_TOPICS: usize = 16;
 
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 pub(super) struct Sample {
     pub kind: u32,
-    pub cpu: u32,
+    pub writer: u32,
     pub time: u64,
-    pub period: u64,
     pub pid: u32,
     pub tid: u32,
+    pub cpu: u32,
+    pub topic: u32,
+    pub facts: [u64; 6],
     pub pieces: u32,
     pub has_registers: u32,
     /// The kernel's `pt_regs`.
@@ -54,7 +59,7 @@ pub(super) const USER_CODE_64: u16 = 0x33;
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(super) struct Piece {
     pub kind: u32,
-    pub cpu: u32,
+    pub writer: u32,
     pub address: u64,
     pub length: u64,
 }

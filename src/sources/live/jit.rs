@@ -1,6 +1,7 @@
 //! Finds the files in which the targets' JIT compilers list their code, and reads what they add.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -32,7 +33,7 @@ impl Jits {
         root: impl FnOnce() -> Option<Arc<TargetRoot>>,
         dump: Option<(&str, Located)>,
     ) {
-        if !self.0.contains_key(&task.pid) {
+        if let Entry::Vacant(entry) = self.0.entry(task.pid) {
             let Some(identity) = procfs::Identity::of(task) else { return };
             let process = Process {
                 root: root(),
@@ -43,7 +44,7 @@ impl Jits {
                 dumps: Vec::new(),
                 is_map_damaged: false,
             };
-            self.0.insert(task.pid, process);
+            entry.insert(process);
         }
         if let (Some(process), Some((path, found))) = (self.0.get_mut(&task.pid), dump)
             && !process.dumps.iter().any(|(_, dump)| dump.identity.is_same_file(&found.identity))

@@ -20,7 +20,7 @@ pub(super) fn describe(time: Time, events: &mut Vec<Event>) {
         match if symbol.owner.is_empty() { Some(start) } else { kernel.modules.get(symbol.owner).copied() } {
             // A module's code for its start lies elsewhere, and is gone by now.
             Some(base) if range.start.wrapping_sub(base) < 1 << 30 => {
-                drop(extents.insert((base, symbol.owner), range.end))
+                extents.insert((base, symbol.owner), range.end);
             }
             Some(_) => {}
             None => {

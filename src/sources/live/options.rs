@@ -1,16 +1,16 @@
-//! The settings of a live profile, and the choice of a sampler for them.
+//! The settings of a live profile, and the choice of a backend for them.
 
+use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 use std::path::Path;
 use std::process::{Child, Command};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{ContainerLabels, Enricher, LiveError, LiveSource, Plan, Sampler, Scope, Target, launch};
-use crate::pipeline::MAX_STACK_BYTES;
-use crate::sources::ebpf::EbpfSampler;
-use crate::sources::perf_event::PerfSampler;
-use crate::sources::procfs;
+use super::{ContainerLabels, Enricher, LiveError, LiveSource, Mode, Opening, Plan, Scope, Target, launch};
+use crate::pipeline::{MAX_STACK_BYTES, View};
+use crate::sources::ebpf::Kernel;
+use crate::sources::{perf_event, procfs};
 
 /// The kernel's timers fire at most this often.
 const MAX_RATE: u32 = 100_000;
@@ -28,10 +28,11 @@ pub enum Backend {
     Perf,
 }
 
-/// Opens a [`LiveSource`], which samples time on the CPU.
+/// Opens a [`LiveSource`].
 #[derive(Clone)]
 #[must_use]
 pub struct Live {
+    modes: BTreeSet<Mode>,
     kernel_stacks: bool,
     pub(super) enricher: Arc<dyn Enricher>,
     backend: Backend,
@@ -45,6 +46,7 @@ pub struct Live {
 impl Default for Live {
     fn default() -> Self {
         Self {
+            modes: BTreeSet::new(),
             kernel_stacks: false,
             enricher: Arc::new(ContainerLabels),
             backend: Backend::Auto,
@@ -61,6 +63,22 @@ impl Live {
     /// 99 samples a second on every CPU, with up to 1 MiB of stack, until the target ends.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// Adds a mode. With none, time on the CPU is measured.
+    pub fn mode(mut self, mode: Mode) -> Self {
+        self.modes.insert(mode);
+        self
+    }
+
+    pub(super) fn chosen_modes(&self) -> impl Iterator<Item = Mode> {
+        self.modes.iter().copied().chain(self.modes.is_empty().then_some(Mode::OnCpu))
+    }
+
+    /// The views that a run will have.
+    pub fn views(&self) -> Vec<View> {
+        let period = 1_000_000_000 / u64::from(self.rate.get());
+        self.chosen_modes().flat_map(|mode| mode.views(period)).collect()
     }
 
     /// Chooses how samples are taken.
@@ -138,25 +156,34 @@ impl Live {
 
         let mut warnings = Vec::new();
         if self.backend != Backend::Perf {
-            match EbpfSampler::open(&plan).map_err(LiveError::Ebpf) {
-                Ok((sampler, side_band)) => {
-                    return LiveSource::new(self, plan, Box::new(sampler), side_band, warnings);
+            let kernel = Kernel::inspect().map_err(LiveError::Ebpf);
+            match kernel.and_then(|kernel| self.open_with(&plan, Some(&kernel), Vec::new())) {
+                Err(error @ LiveError::Ebpf(_)) if self.backend == Backend::Auto => {
+                    warnings.push(format!("sampling with plain perf events, which cut deep stacks; {error}"));
                 }
-                Err(error) if self.backend == Backend::Ebpf => return Err(error),
-                Err(error) => {
-                    warnings.push(format!("sampling with plain perf events, which cut deep stacks; {error}"))
-                }
+                opened => return opened,
             }
         }
-        let (sampler, side_band) = PerfSampler::open(&plan).map_err(LiveError::PerfEvents)?;
-        if plan.kernel_stacks && sampler.user_only {
+        if plan.kernel_stacks && perf_event::is_user_only(&plan) {
             plan.kernel_stacks = false;
             warnings.push(
                 "there are no kernel stacks: they take root, or kernel.perf_event_paranoid at 1 or less"
                     .into(),
             );
         }
-        LiveSource::new(self, plan, Box::new(sampler) as Box<dyn Sampler>, side_band, warnings)
+        self.open_with(&plan, None, warnings)
+    }
+
+    fn open_with(
+        &self,
+        plan: &Plan,
+        kernel: Option<&Kernel>,
+        warnings: Vec<String>,
+    ) -> Result<LiveSource, LiveError> {
+        let mut opening =
+            Opening { options: self, plan, kernel, views: self.views(), samplers: Vec::new(), warnings };
+        let side_band = opening.open_all()?;
+        LiveSource::new(opening, side_band)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The roots of the targets that have their own, held until a while after their last process.
 
+use std::collections::hash_map::Entry;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -29,8 +30,8 @@ impl Roots {
             None => {}
             own if own == self.own => drop(self.by_pid.remove(&task.pid)),
             Some(identity) => {
-                if !self.held.contains_key(&identity) {
-                    self.held.insert(identity, Arc::new(TargetRoot::of(Path::new(&process)).ok()?));
+                if let Entry::Vacant(entry) = self.held.entry(identity) {
+                    entry.insert(Arc::new(TargetRoot::of(Path::new(&process)).ok()?));
                 }
                 self.by_pid.insert(task.pid, identity);
             }

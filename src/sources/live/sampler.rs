@@ -6,11 +6,8 @@ use std::sync::Arc;
 
 use super::Scope;
 use crate::formats::perf::MappedFile;
-use crate::pipeline::{RawSample, Routine, Stack, Task, Time, ViewId};
+use crate::pipeline::{Event, Processes, RawSample, Routine, Task, Time, ViewId};
 use crate::sources::perf_event::SideBand;
-
-/// The one view that a live source declares.
-pub(super) const ON_CPU: ViewId = ViewId(0);
 
 /// What is to be sampled, checked against the machine.
 pub(in crate::sources) struct Plan {
@@ -49,7 +46,9 @@ pub(in crate::sources) enum Report {
     /// The kernel has new code, such as a BPF program.
     Compiled(Routine),
     /// So many samples were lost.
-    Lost(u64),
+    Lost(ViewId, u64),
+    /// What needs no more than its place in the order, such as a warning.
+    Event(Event),
     /// Some reports about tasks were lost.
     Gap,
     Throttled,
@@ -57,37 +56,42 @@ pub(in crate::sources) enum Report {
 
 pub(in crate::sources) type Reports = Vec<(Time, Report)>;
 
+/// One mode's way of watching the targets. A run may have several, all on one thread.
 pub(in crate::sources) trait Sampler: Send {
-    fn name(&self) -> &'static str;
-
-    /// Takes a sample every `period` nanoseconds. `threads` are the targets that run now.
+    /// Begins, or goes on after a stop. `threads` are the targets that run now, and `period` is the
+    /// nanoseconds between samples.
     fn start(&mut self, period: u64, threads: &[Task], side_band: &SideBand) -> io::Result<()>;
 
-    /// Takes no more samples. Those that were taken can still be drained.
+    /// Takes no more samples, and charges the time until a start to none. What was taken can still
+    /// be drained.
     fn stop(&mut self);
 
-    fn hint(&mut self, pid: u32, hint: Hint) {
+    /// Whether it heeds the period, and so is stopped and started when that changes.
+    fn has_rate(&self) -> bool {
+        false
+    }
+
+    fn hint(&mut self, pid: u32, hint: &Hint) {
         let _ = (pid, hint);
     }
 
     /// What becomes readable when draining should not wait.
-    fn descriptors(&self) -> Vec<BorrowedFd<'_>>;
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        Vec::new()
+    }
 
-    /// Appends what has come, and returns the time, at most `now`, before which nothing more will.
-    fn drain(&mut self, now: Time, reports: &mut Reports) -> Time;
-
-    /// After the last drain: what the profile is known to lack, beside lost samples.
-    fn shortfall(&self) -> Option<String> {
+    /// When it wants to be drained next, if that is sooner than within 50 ms.
+    fn deadline(&self) -> Option<Time> {
         None
     }
-}
 
-pub(in crate::sources) fn cpu_sample(
-    time: Time,
-    task: Task,
-    cpu: u32,
-    period: u64,
-    stack: Stack,
-) -> RawSample {
-    RawSample { task: Some(task), cpu: Some(cpu), ..RawSample::new(ON_CPU, time, &[period as i64], stack) }
+    /// Appends what has come, and returns the time, at most `now`, before which nothing more will.
+    /// `targets` are as of the drain before.
+    fn drain(&mut self, now: Time, targets: &Processes, reports: &mut Reports) -> Time;
+
+    /// After the last stop and drain: appends what is left to say, at times up to `end`. Reports from
+    /// after `end` are dropped.
+    fn finish(&mut self, end: Time, targets: &Processes, reports: &mut Reports) {
+        let _ = (end, targets, reports);
+    }
 }

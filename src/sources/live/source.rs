@@ -11,8 +11,8 @@ use rustix::time::ClockId;
 use super::options::period;
 use super::scope::Lifetime;
 use super::tracker::Tracker;
-use super::{Live, LiveError, Plan, Reports, Sampler};
-use crate::pipeline::{BoxError, Control, Event, Flow, Run, Source, Time, View};
+use super::{LiveError, Opening, Reports, Sampler};
+use crate::pipeline::{BoxError, Control, Event, Flow, Run, Source, Time};
 use crate::sources::perf_event::SideBand;
 
 /// The rings are drained at least this often, and at most that often.
@@ -23,7 +23,7 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(1);
 ///
 /// Sampling is under way from the moment that it is opened, so it should be read soon.
 pub struct LiveSource {
-    sampler: Box<dyn Sampler>,
+    samplers: Vec<Box<dyn Sampler>>,
     side_band: SideBand,
     wake_ups: OwnedFd,
     tracker: Tracker,
@@ -43,7 +43,8 @@ pub struct LiveSource {
     is_stopped: bool,
 }
 
-fn now() -> Time {
+/// The time on the clock of all live events.
+pub(in crate::sources) fn now() -> Time {
     let now = rustix::time::clock_gettime(ClockId::Monotonic);
     Time(now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64)
 }
@@ -71,36 +72,37 @@ fn wake_ups<'a>(rings: impl Iterator<Item = BorrowedFd<'a>>) -> io::Result<Owned
 }
 
 impl LiveSource {
-    pub(super) fn new(
-        options: &Live,
-        plan: Plan,
-        sampler: Box<dyn Sampler>,
-        side_band: SideBand,
-        warnings: Vec<String>,
-    ) -> Result<Self, LiveError> {
+    pub(super) fn new(opening: Opening<'_>, side_band: SideBand) -> Result<Self, LiveError> {
+        let Opening { options, plan, kernel, views, samplers, warnings } = opening;
         let (subject, lifetime) = (plan.scope.subject(), plan.scope.lifetime());
         let mut found = Vec::new();
         if plan.kernel_stacks {
             super::kernel::describe(now(), &mut found);
         }
-        let mut tracker =
-            Tracker::new(plan.scope, options.enricher.clone(), (now(), SystemTime::now()), &mut found);
+        let mut tracker = Tracker::new(
+            plan.scope.clone(),
+            options.enricher.clone(),
+            (now(), SystemTime::now()),
+            &mut found,
+        );
         tracker.keep_up(now(), &mut found);
 
         let begins = after(now(), options.delay);
         let since_1970 = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         let wall_time = after(after(Time(0), since_1970), options.delay).0;
-        let run = Run { subject: subject.clone(), wall_time, ..Run::new(sampler.name(), begins) };
-        let opening = [Event::Start(Box::new(run)), Event::View(Box::new(View::on_cpu(plan.period)))];
-        let rings = sampler.descriptors().into_iter().chain(side_band.descriptors());
+        let name = if kernel.is_some() { "ebpf" } else { "perf" };
+        let run = Run { subject: subject.clone(), wall_time, ..Run::new(name, begins) };
+        let views = views.into_iter().map(|view| Event::View(Box::new(view)));
+        let opening = [Event::Start(Box::new(run))].into_iter().chain(views);
+        let rings = samplers.iter().flat_map(|it| it.descriptors()).chain(side_band.descriptors());
         let mut source = Self {
             wake_ups: wake_ups(rings).map_err(LiveError::PerfEvents)?,
-            sampler,
+            samplers,
             side_band,
             tracker,
             lifetime,
             subject,
-            ready: opening.into_iter().chain(warnings.into_iter().map(Event::Warning)).chain(found).collect(),
+            ready: opening.chain(warnings.into_iter().map(Event::Warning)).chain(found).collect(),
             pending: Reports::new(),
             period: plan.period,
             begins,
@@ -120,19 +122,30 @@ impl LiveSource {
         &self.subject
     }
 
-    /// Starts or stops the sampler, as the clock and the controls have it.
+    /// Starts or stops the samplers, as the clock and the controls have it.
     fn switch(&mut self) -> io::Result<()> {
         let should_sample = !self.is_paused && !self.is_stopped && now() >= self.begins;
         if should_sample && !self.is_sampling {
-            // Threads born since the last read need events of their own.
-            self.drain();
-            let started = self.sampler.start(self.period, &self.tracker.threads(), &self.side_band);
-            started.inspect_err(|_| self.sampler.stop())?;
+            self.start(|_| true)?;
         } else if self.is_sampling && !should_sample {
-            self.sampler.stop();
+            self.stop();
         }
-        self.is_sampling = should_sample;
         Ok(())
+    }
+
+    fn start(&mut self, is_due: impl Fn(&dyn Sampler) -> bool) -> io::Result<()> {
+        // Threads born since the last read need events of their own.
+        self.drain();
+        self.is_sampling = true;
+        let threads = self.tracker.threads();
+        let mut due = self.samplers.iter_mut().filter(|it| is_due(&***it));
+        due.try_for_each(|it| it.start(self.period, &threads, &self.side_band)).inspect_err(|_| self.stop())
+    }
+
+    fn stop(&mut self) {
+        if std::mem::take(&mut self.is_sampling) {
+            self.samplers.iter_mut().for_each(|it| it.stop());
+        }
     }
 
     fn wait(&self) {
@@ -140,7 +153,9 @@ impl LiveSource {
             .is_some_and(|lifetime| !lifetime.pids().any(|pid| self.tracker.processes.is_running(pid)));
         let deadlines = [Some(self.begins).filter(|_| !self.is_sampling && !self.is_paused), self.ends];
         let longest = if is_ending { SHORTEST_WAIT } else { LONGEST_WAIT };
-        let timeout = deadlines.into_iter().flatten().map(until).fold(longest, Duration::min);
+        let of_samplers = self.samplers.iter().map(|it| it.deadline());
+        let timeout =
+            deadlines.into_iter().chain(of_samplers).flatten().map(until).fold(longest, Duration::min);
 
         // On a machine that starts programs all the time, the side band would never let it rest.
         std::thread::sleep(until(after(self.drained, SHORTEST_WAIT)));
@@ -151,11 +166,17 @@ impl LiveSource {
     /// The time is taken first: whatever an earlier sample depends on is then in a ring already.
     fn drain(&mut self) {
         self.drained = now();
-        let complete = self.sampler.drain(self.drained, &mut self.pending);
+        let each = self
+            .samplers
+            .iter_mut()
+            .map(|it| it.drain(self.drained, &self.tracker.processes, &mut self.pending));
+        let complete = each.fold(self.drained, Time::min);
         self.side_band.drain(&mut self.pending);
         let complete = self.within_run(complete);
         self.tracker.release(&mut self.pending, complete, &mut self.ready);
-        self.tracker.hints.drain(..).for_each(|(pid, hint)| self.sampler.hint(pid, hint));
+        for (pid, hint) in self.tracker.hints.drain(..) {
+            self.samplers.iter_mut().for_each(|it| it.hint(pid, &hint));
+        }
         if complete >= after(self.ticked, LONGEST_WAIT) {
             self.ticked = complete;
             self.ready.push(Event::Tick(complete));
@@ -168,13 +189,14 @@ impl LiveSource {
     }
 
     fn finish(&mut self) {
-        self.sampler.stop();
-        self.is_sampling = false;
+        self.stop();
         self.drain();
         let end = self.within_run(now());
-        self.tracker.release(&mut self.pending, end, &mut self.ready);
+        for sampler in &mut self.samplers {
+            sampler.finish(end, &self.tracker.processes, &mut self.pending);
+        }
+        self.tracker.release(&mut self.pending, Time(end.0 + 1), &mut self.ready);
         self.tracker.keep_up(end, &mut self.ready);
-        self.ready.extend(self.sampler.shortfall().map(Event::Warning));
         self.ready.push(Event::End(end));
     }
 }
@@ -208,8 +230,10 @@ impl Source for LiveSource {
             Control::SampleRate(rate) => {
                 self.period = period(rate)?;
                 // A new period does not reach events that were inherited, so all are made anew.
-                self.sampler.stop();
-                self.is_sampling = false;
+                if self.is_sampling {
+                    self.samplers.iter_mut().filter(|it| it.has_rate()).for_each(|it| it.stop());
+                    self.start(|it| it.has_rate()).map_err(LiveError::PerfEvents)?;
+                }
             }
         }
         self.switch().map_err(LiveError::PerfEvents)?;

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::jit::Jits;
 use super::modules::Modules;
-use super::sampler::ON_CPU;
+
 use super::{Enricher, Hint, Report, Reports, Scope};
 use crate::formats::perf::MappedFile;
 use crate::host::JitFile;
@@ -190,7 +190,8 @@ impl Tracker {
                     Change::Compiled([routine].into()),
                 )));
             }
-            Report::Lost(samples) => events.push(Event::Lost(Loss::new(ON_CPU, samples))),
+            Report::Lost(view, samples) => events.push(Event::Lost(Loss::new(view, samples))),
+            Report::Event(event) => events.push(event),
             Report::Gap => {
                 self.warn(GAP, events);
                 self.awaits_exec = false;

@@ -1,18 +1,18 @@
 //! Samples with plain perf events, which copy a fixed amount of stack.
 
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 
 use perf_event_open_sys::bindings::PERF_CONTEXT_MAX;
 use rustc_hash::FxHashMap;
-use rustix::fs::{Mode, OFlags};
 
+use super::reach::{Reach, is_user_only};
 use super::ring::Rings;
-use super::{PerfEvent, Place, Settings, SideBand};
+use super::{PerfEvent, Settings, SideBand};
 use crate::formats::perf::Body;
-use crate::pipeline::{RawSample, RuntimeAddress, Stack, Task, Time};
-use crate::sources::live::{Plan, Report, Reports, Sampler, Scope, cpu_sample};
-use crate::sources::procfs::{self, Stat};
+use crate::pipeline::{Event, Processes, RawSample, RuntimeAddress, Stack, Task, Time, ViewId};
+use crate::sources::live::{Plan, Report, Reports, Sampler};
+use crate::sources::procfs::Stat;
 
 /// A record's size has 16 bits, and the other fields need room too.
 const MAX_STACK_BYTES: usize = 65_000;
@@ -21,37 +21,14 @@ const RING_BYTES: usize = 8 << 20;
 const ALL_RINGS_BYTES: usize = 64 << 20;
 /// Stacks are cut shorter if a ring would hold fewer samples than this.
 const MIN_SAMPLES_PER_RING: usize = 16;
-/// `PROC_PID_INIT_INO` in the kernel.
-const FIRST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
-
-/// Which events it takes to see a scope and nothing else, since these copy memory unasked.
-enum Reach {
-    /// One for each thread, which its children inherit or not.
-    Threads {
-        inherit: bool,
-    },
-    Cgroup(OwnedFd),
-    Everyone,
-}
-
-impl Reach {
-    fn places(&self, threads: &[Task]) -> Vec<Place<'_>> {
-        match self {
-            Self::Threads { inherit } => {
-                threads.iter().map(|task| Place::Thread { tid: task.tid, inherit: *inherit }).collect()
-            }
-            Self::Cgroup(folder) => vec![Place::Cgroup(folder.as_fd())],
-            Self::Everyone => vec![Place::Everyone],
-        }
-    }
-}
 
 pub(in crate::sources) struct PerfSampler {
+    view: ViewId,
     events: Vec<PerfEvent>,
     rings: Rings,
     reach: Reach,
     stack_bytes: u32,
-    pub user_only: bool,
+    user_only: bool,
     kernel_stacks: bool,
     /// Where each process's main stack began, read once for each drain.
     stack_ends: FxHashMap<u32, u64>,
@@ -62,39 +39,23 @@ pub(in crate::sources) struct PerfSampler {
 }
 
 impl PerfSampler {
-    pub(in crate::sources) fn open(plan: &Plan) -> io::Result<(Self, SideBand)> {
-        let threads = plan.scope.threads();
-        let reach = match &plan.scope {
-            Scope::Thread(_) => Reach::Threads { inherit: false },
-            Scope::All if procfs::pid_namespace()? == FIRST_PID_NAMESPACE => Reach::Everyone,
-            Scope::Cgroup(cgroup) => {
-                let folder = rustix::fs::open(&cgroup.path, OFlags::CLOEXEC, Mode::empty())?;
-                // The kernel takes only the hierarchy that has the perf_event controller.
-                match PerfEvent::open(Settings::side_band(), Place::Cgroup(folder.as_fd()), plan.cpus[0]) {
-                    Ok(_) if procfs::pid_namespace()? == FIRST_PID_NAMESPACE => Reach::Cgroup(folder),
-                    _ => Reach::Threads { inherit: true },
-                }
-            }
-            _ => Reach::Threads { inherit: true },
-        };
-        let side_band = SideBand::open(&reach.places(&threads), plan)?;
+    pub(in crate::sources) fn open(plan: &Plan, view: ViewId) -> io::Result<Self> {
         let bytes = (ALL_RINGS_BYTES / plan.cpus.len().next_power_of_two()).clamp(1 << 20, RING_BYTES);
         let rings = Rings::new(&plan.cpus, bytes, |bytes| bytes / 8)?;
         let stack_bytes = plan.stack_bytes.min(MAX_STACK_BYTES).min(rings.bytes / MIN_SAMPLES_PER_RING);
-        let own = Place::Thread { tid: std::process::id(), inherit: false };
-        let sampler = Self {
+        Ok(Self {
+            view,
             events: Vec::new(),
             rings,
-            reach,
+            reach: Reach::of(plan)?,
             stack_bytes: (stack_bytes / 8 * 8) as u32,
-            user_only: PerfEvent::open(Settings::timer(plan.period), own, plan.cpus[0]).is_err(),
+            user_only: is_user_only(plan),
             kernel_stacks: plan.kernel_stacks,
             stack_ends: FxHashMap::default(),
             counted: 0,
             sampled: 0,
             period: plan.period,
-        };
-        Ok((sampler, side_band))
+        })
     }
 
     fn settings(&self) -> Settings {
@@ -106,8 +67,8 @@ impl PerfSampler {
 }
 
 impl Sampler for PerfSampler {
-    fn name(&self) -> &'static str {
-        "perf"
+    fn has_rate(&self) -> bool {
+        true
     }
 
     fn start(&mut self, period: u64, threads: &[Task], _: &SideBand) -> io::Result<()> {
@@ -128,7 +89,7 @@ impl Sampler for PerfSampler {
         self.rings.descriptors().collect()
     }
 
-    fn drain(&mut self, now: Time, reports: &mut Reports) -> Time {
+    fn drain(&mut self, now: Time, _: &Processes, reports: &mut Reports) -> Time {
         let layout = self.settings().layout();
         self.stack_ends.clear();
         self.rings.drain(&layout, |record| {
@@ -147,12 +108,16 @@ impl Sampler for PerfSampler {
                     let stack = snapshot.map_or(Stack::Absent, |snapshot| Stack::Raw(Box::new(snapshot)));
                     let kernel =
                         sample.chain.iter().filter(|word| *word < PERF_CONTEXT_MAX).map(RuntimeAddress);
-                    let sample = cpu_sample(time, task, sample.cpu.unwrap_or_default(), period, stack);
-                    Report::Sample(RawSample { kernel: kernel.collect(), ..sample })
+                    Report::Sample(RawSample {
+                        task: Some(task),
+                        cpu: sample.cpu,
+                        kernel: kernel.collect(),
+                        ..RawSample::new(self.view, time, &[period as i64], stack)
+                    })
                 }
                 Body::Lost(samples) => {
                     self.sampled += samples * self.period;
-                    Report::Lost(samples)
+                    Report::Lost(self.view, samples)
                 }
                 Body::Throttled => Report::Throttled,
                 _ => return,
@@ -162,6 +127,13 @@ impl Sampler for PerfSampler {
         now
     }
 
+    fn finish(&mut self, end: Time, _: &Processes, reports: &mut Reports) {
+        reports.extend(self.shortfall().map(|text| (end, Report::Event(Event::Warning(text)))));
+    }
+}
+
+impl PerfSampler {
+    /// What the profile is known to lack, beside lost samples.
     fn shortfall(&self) -> Option<String> {
         let missing = self.counted.saturating_sub(self.sampled);
         // A whole CPU's clock counts its idle time too.

@@ -121,6 +121,7 @@ HELPER(1, void *, bpf_map_lookup_elem, void *map, const void *key);
 HELPER(2, long, bpf_map_update_elem, void *map, const void *key, const void *value, u64 flags);
 HELPER(5, u64, bpf_ktime_get_ns, void);
 HELPER(8, u32, bpf_get_smp_processor_id, void);
+HELPER(14, u64, bpf_get_current_pid_tgid, void);
 HELPER(35, u64, bpf_get_current_task, void);
 HELPER(67, long, bpf_get_stack, void *context, void *to, u32 size, u64 flags);
 HELPER(112, long, bpf_probe_read_user, void *to, u32 size, u64 from);

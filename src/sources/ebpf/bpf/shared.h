@@ -18,16 +18,23 @@ struct config {
     u64 kernel_stacks;
 };
 
-enum record_kind { RECORD_SAMPLE = 1, RECORD_PIECE, RECORD_KERNEL_STACK, RECORD_GOROUTINE };
+/* Kinds from `RECORD_OWN` on mean what each object says. */
+enum record_kind { RECORD_SAMPLE = 1, RECORD_PIECE, RECORD_KERNEL_STACK, RECORD_GOROUTINE, RECORD_OWN = 64 };
 
-/* Its pieces follow it in the ring, perhaps between the records of other CPUs. */
+enum { MAX_TOPICS = 16 };
+
+/* Its pieces follow it in the ring, perhaps between the records of other writers. */
 struct sample {
     u32 kind;
-    u32 cpu;
+    /* The thread that the program runs in, which writes one sample at a time. */
+    u32 writer;
     u64 time;
-    u64 period;
     u32 pid;
     u32 tid;
+    u32 cpu;
+    /* Which of an object's kinds of sample it is, and what that kind has to say. */
+    u32 topic;
+    u64 facts[6];
     u32 pieces;
     u32 has_registers;
     struct user_registers registers;
@@ -36,11 +43,13 @@ struct sample {
 /* A stretch of stack memory, or another part of a sample. The record may have room for more than `length`. */
 struct piece {
     u32 kind;
-    u32 cpu;
+    u32 writer;
     u64 address;
     u64 length;
     u8 bytes[];
 };
+
+INLINE u32 writer(void) { return bpf_get_current_pid_tgid(); }
 
 const volatile struct config config = {};
 
@@ -50,10 +59,10 @@ struct {
     MAP_NUMBER(max_entries, PAGE_SIZE);
 } ring SEC(".maps");
 
-/* The number of samples that found the ring full. */
+/* By topic, the number of samples that found the ring full. */
 struct {
     MAP_NUMBER(type, BPF_MAP_TYPE_ARRAY);
-    MAP_NUMBER(max_entries, 1);
+    MAP_NUMBER(max_entries, MAX_TOPICS);
     MAP_TYPE(key, u32);
     MAP_TYPE(value, u64);
 } lost SEC(".maps");

@@ -131,7 +131,7 @@ INLINE enum outcome copy_in_class(struct copy *copy, u64 length, const u64 room)
     OPAQUE(length);
     length = MIN(length, room);
     piece->kind = RECORD_PIECE;
-    piece->cpu = bpf_get_smp_processor_id();
+    piece->writer = writer();
     piece->address = copy->address;
     piece->length = length;
     if (bpf_probe_read_user(piece->bytes, length, copy->address) != 0) {
@@ -227,7 +227,7 @@ SEPARATE u32 copy_go_stacks(u32 pid, u64 sp, u64 limit) {
     if (!piece) {
         return 0;
     }
-    *piece = (struct piece){RECORD_GOROUTINE, bpf_get_smp_processor_id(), 0, sizeof(struct goroutine)};
+    *piece = (struct piece){RECORD_GOROUTINE, writer(), 0, sizeof(struct goroutine)};
     struct goroutine goroutine = thread.goroutine;
     *(struct goroutine *)piece->bytes = goroutine;
     bpf_ringbuf_submit(piece, BPF_RB_NO_WAKEUP);
@@ -289,7 +289,7 @@ INLINE u32 copy_kernel_stack(void *context) {
         bpf_ringbuf_discard(piece, BPF_RB_NO_WAKEUP);
         return 0;
     }
-    *piece = (struct piece){RECORD_KERNEL_STACK, bpf_get_smp_processor_id(), 0, length};
+    *piece = (struct piece){RECORD_KERNEL_STACK, writer(), 0, length};
     bpf_ringbuf_submit(piece, BPF_RB_NO_WAKEUP);
     return 1;
 }

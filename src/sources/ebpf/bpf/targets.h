@@ -91,8 +91,14 @@ SEPARATE int is_within_target(u64 innermost) {
     return 0;
 }
 
-INLINE int is_target(u32 pid) {
-    struct task_struct *task = (struct task_struct *)bpf_get_current_task();
+SEC("raw_tracepoint/sched_process_fork")
+int stackreel_fork(u64 *arguments) {
+    inherit_mark((struct task_struct *)arguments[0], (struct task_struct *)arguments[1]);
+    return 0;
+}
+
+/* `pid` is the task's `process_id`. */
+INLINE int is_target(struct task_struct *task, u32 pid) {
     if (pid == 0) {
         return 0;
     }

@@ -1,0 +1,48 @@
+//! Turns the flags about targets, modes and sampling into the settings of a live source.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use stackreel::sources::{Backend, Live, Mode, Target};
+
+use crate::args::{self, Modes, Sampling, SourceName};
+
+const LAUNCHED_RATE: NonZeroU32 = NonZeroU32::new(999).unwrap();
+const ATTACHED_DURATION: Duration = Duration::from_secs(10);
+
+pub fn target(target: &args::Target) -> Target {
+    match (target.tid, &target.cgroup) {
+        (Some(tid), _) => Target::Thread(tid),
+        (_, Some(path)) => Target::Cgroup(path.clone()),
+        _ if target.all => Target::All,
+        _ => Target::Processes(target.pid.clone()),
+    }
+}
+
+pub fn settings(modes: &Modes, sampling: &Sampling, is_launched: bool) -> Live {
+    let backend = match sampling.source {
+        SourceName::Auto => Backend::Auto,
+        SourceName::Ebpf => Backend::Ebpf,
+        SourceName::Perf => Backend::Perf,
+    };
+    let mut live =
+        Live::new().backend(backend).stack_bytes(sampling.stack_bytes).kernel_stacks(sampling.kernel_stacks);
+    for (is_chosen, mode) in [(modes.profile, Mode::OnCpu)] {
+        if is_chosen {
+            live = live.mode(mode);
+        }
+    }
+    if sampling.no_auto_labels {
+        live = live.enricher(());
+    }
+    if let Some(rate) = sampling.sample_rate.or(is_launched.then_some(LAUNCHED_RATE)) {
+        live = live.sample_rate(rate);
+    }
+    if let Some(duration) = sampling.duration.map_or((!is_launched).then_some(ATTACHED_DURATION), |it| it.0) {
+        live = live.duration(duration);
+    }
+    if let Some(cpus) = &sampling.cpus {
+        live = live.cpus(cpus.0.iter().copied());
+    }
+    live.delay(sampling.delay.unwrap_or_default())
+}

@@ -1,0 +1,68 @@
+/* Writes a sample into the ring: `begin_sample`, `copy_own_stack` if it has one, `end_sample`. */
+#pragma once
+
+#include "stack.h"
+#include "targets.h"
+
+/* The helpers that read memory are open only to programs that are compatible with the GPL. */
+char licence[] SEC("license") = "Dual MIT/GPL";
+
+enum { USER_CODE_64 = 0x33 };
+
+INLINE void count_lost(u32 topic) {
+    u64 *count = bpf_map_lookup_elem(&lost, &topic);
+    if (count) {
+        __sync_fetch_and_add(count, 1);
+    }
+}
+
+/* A sample with no stack and no facts, taken now; or nothing if the ring is full, which is counted. */
+INLINE struct sample *begin_sample(u32 topic, u32 pid, u32 tid) {
+    u64 time = bpf_ktime_get_ns();
+    struct sample *sample = bpf_ringbuf_reserve(&ring, sizeof(struct sample), 0);
+    if (!sample) {
+        count_lost(topic);
+        return 0;
+    }
+    __builtin_memset(sample, 0, __builtin_offsetof(struct sample, registers));
+    sample->kind = RECORD_SAMPLE;
+    sample->writer = writer();
+    sample->time = time;
+    sample->pid = pid;
+    sample->tid = tid;
+    sample->cpu = bpf_get_smp_processor_id();
+    sample->topic = topic;
+    return sample;
+}
+
+/* Kernel threads have no user space, a process that exits has given it up, and during an
+ * exec the registers still belong to the old program. */
+INLINE int has_user_space(struct task_struct *task) {
+    struct mm_struct *mm = READ(task->mm);
+    return !(READ(task->flags) & PF_KTHREAD) && mm && READ(mm->end_code);
+}
+
+/* As the ring fills, stacks get shorter, so that a sample is cut long before one is lost. */
+INLINE u64 stack_limit(void) {
+    u64 used = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
+    u64 spare = config.ring_bytes - config.ring_bytes / 8;
+    return used < spare ? MIN(config.stack_bytes, (spare - used) / 4) : 0;
+}
+
+/* Adds the current thread's user registers and live stack. */
+INLINE void copy_own_stack(struct sample *sample) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    bpf_probe_read_kernel(&sample->registers, sizeof(sample->registers), bpf_task_pt_regs(task));
+    sample->has_registers = has_user_space(task) && sample->registers.ip;
+    if (sample->has_registers && (sample->registers.cs & 0xffff) == USER_CODE_64) {
+        sample->pieces += copy_stack(sample->pid, sample->registers.sp, stack_limit());
+    }
+}
+
+/* A wake-up costs the target an interrupt, so the reader mostly comes by itself. */
+INLINE u64 wake_up_flag(void) {
+    u64 used = bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA);
+    return used > config.ring_bytes / 16 ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP;
+}
+
+INLINE void end_sample(struct sample *sample) { bpf_ringbuf_submit(sample, wake_up_flag()); }

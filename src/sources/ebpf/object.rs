@@ -1,0 +1,197 @@
+//! A loaded BPF object, with what all of them have: the set of targets, and a ring of samples.
+//!
+//! Each mode has an object of its own, so a flood in one never cuts the stacks of another. Nothing
+//! is pinned, so all of it leaves the kernel with this process.
+
+use std::cell::OnceCell;
+use std::error::Error;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use aya::maps::{Array, HashMap, Map, MapData};
+use aya::programs::{Program, RawTracePoint};
+use aya::{Btf, Ebpf, EbpfLoader, VerifierLogLevel};
+use rustix::thread::CapabilitySet;
+
+use super::assemble::{Assembler, Taken, split};
+use super::layout::{self, Config};
+use super::ring::Ring;
+use crate::pipeline::{Time, ViewId};
+use crate::sources::live::{Hint, Plan, Report, Reports, Scope};
+use crate::sources::procfs;
+
+/// What the steps of loading return.
+pub(super) type Loading<T> = Result<T, Box<dyn Error>>;
+
+/// A kernel that this process may load programs into.
+pub(in crate::sources) struct Kernel(OnceCell<Btf>);
+
+/// What a program has written.
+pub(super) enum Record<'a> {
+    Sample(Taken),
+    /// A record of a kind from `RECORD_OWN` on, with its header.
+    Own(u32, &'a [u8]),
+}
+
+pub(super) struct Object {
+    loaded: Ebpf,
+    ring: Ring,
+    assembler: Assembler,
+    go_programs: HashMap<MapData, u32, u32>,
+    lost: Array<MapData, u64>,
+    reported_lost: [u64; layout::MAX_TOPICS],
+}
+
+/// Runs the steps of loading, and gives their error all its causes.
+pub(super) fn loading<T>(steps: impl FnOnce() -> Loading<T>) -> io::Result<T> {
+    steps().map_err(|error| {
+        let causes = std::iter::successors(Some(&*error), |error| (*error).source());
+        io::Error::other(causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+    })
+}
+
+impl Kernel {
+    pub(in crate::sources) fn inspect() -> io::Result<Self> {
+        requirements().map(|()| Self(OnceCell::new()))
+    }
+
+    /// Its types, which are parsed only for the programs that attach by them.
+    pub(super) fn btf(&self) -> Loading<&Btf> {
+        Ok(match self.0.get() {
+            Some(btf) => btf,
+            None => {
+                let btf = Btf::from_sys_fs()?;
+                self.0.get_or_init(|| btf)
+            }
+        })
+    }
+}
+
+impl Object {
+    /// Loads the maps of `object`, and follows the targets. `settings` replace its constants, by
+    /// name. The ring has at least `ring_bytes`.
+    pub(super) fn load(
+        object: &[u8],
+        plan: &Plan,
+        ring_bytes: u64,
+        settings: &[(&str, &[u8])],
+    ) -> Loading<Self> {
+        let config = config(plan, ring_bytes)?;
+        let mut loader = EbpfLoader::new();
+        for (name, bytes) in settings {
+            loader.override_global(name, *bytes, true);
+        }
+        let mut loaded = loader
+            .allow_unsupported_maps()
+            .verifier_log_level(VerifierLogLevel::STATS)
+            .override_global("config", bytemuck::bytes_of(&config), true)
+            .map_max_entries("ring", config.ring_bytes as u32)
+            .load(object)?;
+
+        let mut targets = Array::<_, u64>::try_from(map(&mut loaded, "targets")?)?;
+        for pid in plan.scope.pids() {
+            targets.set(pid / 64, targets.get(&(pid / 64), 0)? | 1 << (pid % 64), 0)?;
+        }
+        let Map::RingBuf(ring) = map(&mut loaded, "ring")? else { return Err("the ring is no ring".into()) };
+        let mut object = Self {
+            ring: Ring::new(ring, config.ring_bytes as usize)?,
+            assembler: Assembler::default(),
+            go_programs: map(&mut loaded, "go_programs")?.try_into()?,
+            lost: map(&mut loaded, "lost")?.try_into()?,
+            reported_lost: Default::default(),
+            loaded,
+        };
+        if config.scope == layout::SCOPE_PROCESSES {
+            let fork: &mut RawTracePoint = object.program("stackreel_fork")?.try_into()?;
+            fork.load()?;
+            fork.attach("sched_process_fork")?;
+        }
+        Ok(object)
+    }
+
+    pub(super) fn map(&mut self, name: &str) -> Loading<Map> {
+        map(&mut self.loaded, name)
+    }
+
+    pub(super) fn program(&mut self, name: &str) -> Loading<&mut Program> {
+        Ok(self.loaded.program_mut(name).ok_or_else(|| format!("the BPF object lacks the program {name}"))?)
+    }
+
+    /// Without it, Go's stacks are only cut where they switch.
+    pub(super) fn hint(&mut self, pid: u32, hint: &Hint) {
+        match hint {
+            Hint::Go(distance) => drop(self.go_programs.insert(pid, distance, 0)),
+        }
+    }
+
+    /// Visits what has come, and returns the time, at most `now`, before which no more samples will.
+    pub(super) fn drain(&mut self, now: Time, mut visit: impl FnMut(Record<'_>)) -> Time {
+        let is_drained = self.ring.drain(|record| match split::<u32>(record) {
+            Some((kind @ layout::RECORD_OWN.., _)) => visit(Record::Own(kind, record)),
+            _ => self.assembler.add(record).into_iter().for_each(|it| visit(Record::Sample(it))),
+        });
+        // A record that is still being written hides the finished ones behind it.
+        let seen = if is_drained { now } else { self.assembler.latest.min(now) };
+        self.assembler.earliest_unfinished().map_or(seen, |time| time.min(seen))
+    }
+
+    /// Reports the samples of `topic` that were lost since the last call, as those of `view`.
+    pub(super) fn report_lost(&mut self, topic: u32, view: ViewId, reports: &mut Reports) {
+        let reported = &mut self.reported_lost[topic as usize];
+        let lost = self.lost.get(&topic, 0).unwrap_or(*reported);
+        if lost > *reported {
+            reports
+                .push((self.assembler.latest, Report::Lost(view, lost - std::mem::replace(reported, lost))));
+        }
+    }
+}
+
+/// Readable when its ring should be drained.
+impl AsFd for Object {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.ring.as_fd()
+    }
+}
+
+fn map(loaded: &mut Ebpf, name: &str) -> Loading<Map> {
+    Ok(loaded.take_map(name).ok_or_else(|| format!("the BPF object lacks the map {name}"))?)
+}
+
+/// Says at once, and in plain words, what the loader would find out slowly.
+fn requirements() -> io::Result<()> {
+    let held = rustix::thread::capabilities(None)?.effective;
+    let is_allowed =
+        held.contains(CapabilitySet::SYS_ADMIN) || held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON);
+    let lacks = if !cfg!(target_arch = "x86_64") {
+        "it needs an x86-64 machine"
+    } else if !is_allowed {
+        "it needs root, or `sudo setcap cap_bpf,cap_perfmon,cap_sys_ptrace+ep` on the program"
+    } else if rustix::fs::stat("/sys/kernel/btf/vmlinux").is_err() {
+        "it needs Linux 6.1 or later with BTF, and /sys/kernel/btf/vmlinux is missing"
+    } else {
+        return Ok(());
+    };
+    Err(io::Error::other(lacks))
+}
+
+fn config(plan: &Plan, ring_bytes: u64) -> io::Result<Config> {
+    let mut config = Config {
+        scope: layout::SCOPE_PROCESSES,
+        pid_namespace: procfs::pid_namespace()? as u32,
+        own_pid: std::process::id(),
+        stack_bytes: plan.stack_bytes as u32,
+        ring_bytes: ring_bytes.max(8 * plan.stack_bytes as u64).next_power_of_two(),
+        kernel_stacks: plan.kernel_stacks.into(),
+        ..Config::default()
+    };
+    match &plan.scope {
+        Scope::Launched(..) | Scope::Processes(_) => {}
+        Scope::Thread(task) => (config.scope, config.tid) = (layout::SCOPE_THREAD, task.tid),
+        Scope::Cgroup(cgroup) => {
+            config.scope = layout::SCOPE_CGROUP;
+            (config.cgroup_id, config.cgroup_hierarchy) = (cgroup.id, cgroup.hierarchy);
+        }
+        Scope::All => config.scope = layout::SCOPE_ALL,
+    }
+    Ok(config)
+}

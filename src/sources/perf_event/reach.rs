@@ -1,0 +1,63 @@
+//! Which plain perf events it takes to see a scope.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::fs::{Mode, OFlags};
+
+use super::{PerfEvent, Place, Settings, SideBand};
+use crate::pipeline::Task;
+use crate::sources::live::{Plan, Scope};
+use crate::sources::procfs;
+
+/// `PROC_PID_INIT_INO` in the kernel.
+const FIRST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
+
+/// Which events it takes to see a scope and nothing else, since these copy memory unasked.
+pub(super) enum Reach {
+    /// One for each thread, which its children inherit or not.
+    Threads {
+        inherit: bool,
+    },
+    Cgroup(OwnedFd),
+    Everyone,
+}
+
+impl Reach {
+    pub(super) fn of(plan: &Plan) -> io::Result<Self> {
+        Ok(match &plan.scope {
+            Scope::Thread(_) => Self::Threads { inherit: false },
+            Scope::All if procfs::pid_namespace()? == FIRST_PID_NAMESPACE => Self::Everyone,
+            Scope::Cgroup(cgroup) => {
+                let folder = rustix::fs::open(&cgroup.path, OFlags::CLOEXEC, Mode::empty())?;
+                // The kernel takes only the hierarchy that has the perf_event controller.
+                match PerfEvent::open(Settings::side_band(), Place::Cgroup(folder.as_fd()), plan.cpus[0]) {
+                    Ok(_) if procfs::pid_namespace()? == FIRST_PID_NAMESPACE => Self::Cgroup(folder),
+                    _ => Self::Threads { inherit: true },
+                }
+            }
+            _ => Self::Threads { inherit: true },
+        })
+    }
+
+    pub(super) fn places(&self, threads: &[Task]) -> Vec<Place<'_>> {
+        match self {
+            Self::Threads { inherit } => {
+                threads.iter().map(|task| Place::Thread { tid: task.tid, inherit: *inherit }).collect()
+            }
+            Self::Cgroup(folder) => vec![Place::Cgroup(folder.as_fd())],
+            Self::Everyone => vec![Place::Everyone],
+        }
+    }
+}
+
+/// The side band of the scope alone, which is all that a user without privileges may have.
+pub(in crate::sources) fn side_band(plan: &Plan) -> io::Result<SideBand> {
+    SideBand::open(&Reach::of(plan)?.places(&plan.scope.threads()), plan)
+}
+
+/// Whether this user's events must leave the kernel out.
+pub(in crate::sources) fn is_user_only(plan: &Plan) -> bool {
+    let own = Place::Thread { tid: std::process::id(), inherit: false };
+    PerfEvent::open(Settings::timer(plan.period), own, plan.cpus[0]).is_err()
+}
