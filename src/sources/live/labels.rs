@@ -21,8 +21,8 @@ impl Enricher for () {
 
 /// The standard enricher. It gives `cgroup_path`, and `pod_uid` and `container_id` if that path has
 /// them. `pod_name`, `namespace` and `container_name` are the process's variables `POD_NAME`,
-/// `POD_NAMESPACE` and `CONTAINER_NAME`. If it has none and shares its pod with this process, as
-/// with a sidecar, they are this process's.
+/// `POD_NAMESPACE` and `CONTAINER_NAME`. If it has none, they are this process's, as suits a
+/// sidecar, unless the cgroups show that the two are in different pods.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct ContainerLabels;
@@ -32,18 +32,26 @@ const VARIABLES: [(&str, &str); 3] =
 
 impl Enricher for ContainerLabels {
     fn labels(&self, pid: u32) -> Option<Labels> {
-        let pod = |labels: &Labels| labels.get("pod_uid").cloned();
-        let mut labels = of_cgroups(&procfs::cgroups(pid)?);
+        // A process that has ended has no variables, and that shows in its having no groups.
         let mut named = of_environment(&procfs::environment(pid).unwrap_or_default());
+        let mut labels = of_cgroups(&procfs::cgroups(pid)?);
         let own = std::process::id();
         if named.is_empty() {
             named = of_environment(&procfs::environment(own).unwrap_or_default());
-            if !named.is_empty() && pod(&labels) != pod(&of_cgroups(&procfs::cgroups(own)?)) {
+            if !named.is_empty() && is_in_another_pod(&labels, &of_cgroups(&procfs::cgroups(own)?)) {
                 named.clear();
             }
         }
         labels.append(&mut named);
         Some(labels)
+    }
+}
+
+fn is_in_another_pod(target: &Labels, own: &Labels) -> bool {
+    match own.get("pod_uid") {
+        // A cgroup namespace hides this process's pod, whose other containers are then one step up.
+        None => target.get("cgroup_path").is_some_and(|path| path.to_string().starts_with("/../..")),
+        pod => pod != target.get("pod_uid"),
     }
 }
 
@@ -60,12 +68,14 @@ fn of_environment(text: &str) -> Labels {
 }
 
 fn container_id(path: &str) -> Option<&str> {
+    let is_hex = |id: &&str| id.bytes().all(|byte| byte.is_ascii_hexdigit());
     // crun and systemd make groups of their own within a container's.
-    path.rsplit('/').find_map(|part| {
-        let id = part.trim_end_matches(".scope").rsplit(['-', ':']).next()?;
-        (id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit()) && !part.contains("conmon"))
-            .then_some(id)
-    })
+    let mut parts =
+        path.rsplit('/').map(|it| it.trim_end_matches(".scope")).filter(|it| !it.contains("conmon"));
+    let last = parts.clone().next()?;
+    let whole = parts.find_map(|it| it.rsplit(['-', ':']).next().filter(|id| id.len() == 64).filter(is_hex));
+    let short = ["cri-containerd-", "crio-", "docker-", ""].iter().find_map(|it| last.strip_prefix(it));
+    whole.or(short.filter(|id| id.len() >= 12).filter(is_hex))
 }
 
 fn pod_uid(path: &str) -> Option<String> {
@@ -122,6 +132,29 @@ mod tests {
             assert_eq!(found(&format!("3:rdma:/\n2:cpu,cpuacct:{path}\n0::/system.slice/other\n")), expected);
         }
         assert_eq!(found(&format!("0::/system.slice/docker-{id}.scope"))[1..], [None, Some(id)]);
+    }
+
+    #[test]
+    fn a_short_id_counts_only_as_the_last_part() {
+        assert_eq!(container_id("/docker/0123456789ab"), Some("0123456789ab"));
+        assert_eq!(container_id("/a.slice/crio-0123456789ab.scope"), Some("0123456789ab"));
+        assert_eq!(container_id(&format!("/kubepods/pod{UID}")), None);
+    }
+
+    #[test]
+    fn only_processes_that_may_share_this_pod_take_its_names() {
+        let group = |path: &str| of_cgroups(&format!("0::{path}"));
+        let pod = format!("/kubepods/pod{UID}/a");
+        for (target, own, is_other) in [
+            (&*format!("/kubepods/pod{UID}/b"), &*pod, false),
+            (&pod.replace("0f", "1f"), &pod, true),
+            ("/system.slice", &pod, true),
+            ("/../b", "/", false),
+            ("/../../../system.slice", "/", true),
+            (&pod, "/user.slice", false),
+        ] {
+            assert_eq!(is_in_another_pod(&group(target), &group(own)), is_other, "{target} from {own}");
+        }
     }
 
     #[test]

@@ -168,6 +168,8 @@ impl Tracker {
                 self.awaits_exec = false;
                 self.emit(time, task, Change::Exec(name), events);
                 self.label(time, task.pid, events);
+                // The kernel reports an exec before it has set up the environment.
+                self.labelled.remove(&task.pid);
             }
             Report::Named { task, name, .. } if self.processes.contains(task.pid) => {
                 self.emit(time, task, Change::Named(name), events);
