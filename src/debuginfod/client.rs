@@ -1,7 +1,6 @@
 //! Gets each file once: from the caches, or else from the first server that has the right one.
 
-use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,6 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Debuginfod;
 use super::cache::Cache;
+use super::download::{Failure, receive, verified};
 use super::protocol::{self, Key, MISS_LIFETIME, Meaning, RETRIES, Request, Server, Transport};
 use crate::formats::elf::Elf;
 use crate::host::{Artifact, Fetcher, HeldFile};
@@ -25,14 +25,6 @@ const DOWN_TIME: Duration = Duration::from_secs(60);
 const MAX_OPEN: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
 type Outcome = Result<Elf, Unnamed>;
-
-enum Failure {
-    Missing,
-    /// It gave no answer at all.
-    Down(io::Error),
-    Server(String),
-    Disk(io::Error),
-}
 
 struct State {
     /// Each with the time that it was asked for.
@@ -61,12 +53,6 @@ fn user_cache() -> Option<PathBuf> {
     variable("XDG_CACHE_HOME")
         .filter(|it| it.is_absolute())
         .or_else(|| Some(std::env::home_dir()?.join(".cache")))
-}
-
-fn verified(file: File, key: &Key) -> Result<Elf, String> {
-    let held = HeldFile::constant(file).map_err(|error| error.to_string())?;
-    let elf = Elf::parse(Arc::new(held)).map_err(|error| format!("sent what is of no use ({error})"))?;
-    key.check(&elf).map(|()| elf).map_err(str::to_owned)
 }
 
 impl<T: Transport> Client<T> {
@@ -170,6 +156,7 @@ impl<T: Transport> Client<T> {
                     self.state().down_since.insert(place, Instant::now());
                     format!("did not answer ({})", self.explain(&error))
                 }
+                Err(Failure::Cut(error)) => format!("broke off ({})", self.explain(&error)),
                 Err(Failure::Server(problem)) => problem,
             };
             self.warn(
@@ -207,29 +194,12 @@ impl<T: Transport> Client<T> {
         }
     }
 
-    fn download(&self, mut body: impl Read, key: &Key, is_late: impl Fn() -> bool) -> Result<Elf, Failure> {
+    fn download(&self, body: impl Read, key: &Key, is_late: impl Fn() -> bool) -> Result<Elf, Failure> {
         let cache = self.cache();
-        let mut file = cache.map_or_else(tempfile::tempfile, Cache::scratch).map_err(Failure::Disk)?;
-        let (mut chunk, mut size) = (Vec::new(), 0);
-        while size == 0 || !chunk.is_empty() {
-            chunk.clear();
-            let read = body.by_ref().take(if size == 0 { 4 } else { 256 << 10 }).read_to_end(&mut chunk);
-            let read =
-                read.and_then(
-                    |it| if it > 0 && is_late() { Err(io::ErrorKind::TimedOut.into()) } else { Ok(it) },
-                );
-            let length =
-                read.map_err(|error| Failure::Server(format!("broke off ({})", self.explain(&error))))?;
-            if size == 0 && chunk != object::elf::ELFMAG {
-                return Err(Failure::Server("sent something that is no ELF file".into()));
-            }
-            size += length as u64;
-            if size > self.max_bytes {
-                return Err(Failure::Server(format!("sent over the limit of {} bytes", self.max_bytes)));
-            }
-            file.write_all(&chunk).map_err(Failure::Disk)?;
-            self.settings.downloads.0.1.fetch_add(length as u64, Relaxed);
-        }
+        // A cache that cannot be written to need not cost this run its names.
+        let file = cache.and_then(|cache| cache.scratch().ok()).map_or_else(tempfile::tempfile, Ok);
+        let file = file.map_err(Failure::Disk)?;
+        receive(body, &file, self.max_bytes, is_late, &self.settings.downloads)?;
         let elf = verified(file.try_clone().map_err(Failure::Disk)?, key).map_err(Failure::Server)?;
         if let Some(Err(error)) = cache.map(|cache| cache.put(key, &file)) {
             self.warn(None, format!("cannot keep a debug file in the symbol cache: {error}"));

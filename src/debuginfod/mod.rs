@@ -16,6 +16,7 @@
 
 mod cache;
 mod client;
+mod download;
 mod http;
 mod protocol;
 

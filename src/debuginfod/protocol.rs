@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::time::Duration;
 
 use reqwest::Url;
+use reqwest::header::HeaderName;
 
 use crate::formats::elf::Elf;
 use crate::host::Artifact;
@@ -27,6 +28,10 @@ impl Server {
         // As for curl, and so for elfutils.
         let scheme = if text.contains("://") { "" } else { "http://" };
         match Url::parse(&format!("{scheme}{}", text.trim())) {
+            // The start of the password would be taken for the host, which messages show.
+            Ok(url) if text.contains('@') && url.username().is_empty() && url.password().is_none() => {
+                Err(UrlError("a /, ? or # in the credentials, or an @ after them, needs %-encoding".into()))
+            }
             Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(Self(url)),
             Ok(_) => Err(UrlError("only http and https are spoken".into())),
             Err(error) => Err(UrlError(error.to_string())),
@@ -74,6 +79,7 @@ impl Key {
             _ if !file.is_whole() => Err("sent a file that is cut short"),
             _ if file.build_id != self.0 => Err("sent a file with another build id"),
             Artifact::Executable if !file.has_code() => Err("sent a binary without its code"),
+            Artifact::Debug if !file.has_debug_sections() => Err("sent a file with no debug information"),
             _ => Ok(()),
         }
     }
@@ -120,7 +126,10 @@ pub(super) fn meaning(status: u16) -> Meaning {
 /// The `Name: value` lines of `DEBUGINFOD_HEADERS_FILE`.
 pub(super) fn headers(text: &str) -> Vec<(String, String)> {
     let pairs = text.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split_once(':'));
-    pairs.map(|(name, value)| (name.trim().into(), value.trim().into())).collect()
+    let pairs = pairs.map(|(name, value)| (name.trim(), value.trim()));
+    // One line that is no header, such as a comment, would make every request fail.
+    let pairs = pairs.filter(|(name, _)| !name.starts_with('#') && HeaderName::try_from(*name).is_ok());
+    pairs.map(|(name, value)| (name.into(), value.into())).collect()
 }
 
 #[cfg(test)]
@@ -134,7 +143,7 @@ mod tests {
         assert_eq!(url.as_str(), "https://me:secret@host:8002/secret/buildid/ab01/executable?key=secret");
         assert_eq!(server.to_string(), "https://host:8002");
         assert_eq!(Server::parse("localhost:8002").unwrap().to_string(), "http://localhost:8002");
-        for wrong in ["ftp://me:secret@host", "http://me:secret@host:port"] {
+        for wrong in ["ftp://me:secret@host", "http://me:secret@host:port", "http://secret:1/x@host"] {
             assert!(Server::parse(wrong).is_err_and(|error| !error.to_string().contains("secret")));
         }
     }

@@ -67,15 +67,25 @@ impl Located {
             file: Mutex::new(Some(self.open_for_reading()?)),
             path: path.into(),
             identity: self.identity,
-            may_grow: false,
+            nature: Nature::Checked,
         })
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Nature {
+    /// It may be written again, and is then another file.
+    Checked,
+    /// It may be added to.
+    Growing,
+    #[cfg(feature = "debuginfod")]
+    Constant,
 }
 
 pub(crate) struct HeldFile {
     file: Mutex<Option<Arc<File>>>,
     path: PathBuf,
-    may_grow: bool,
+    nature: Nature,
     pub identity: FileIdentity,
 }
 
@@ -93,7 +103,12 @@ impl HeldFile {
     #[cfg(feature = "debuginfod")]
     pub(crate) fn constant(file: File) -> io::Result<Self> {
         let identity = FileIdentity::of(&file.metadata()?)?;
-        Ok(Self { file: Mutex::new(Some(Arc::new(file))), path: PathBuf::new(), identity, may_grow: true })
+        Ok(Self {
+            file: Mutex::new(Some(Arc::new(file))),
+            path: PathBuf::new(),
+            identity,
+            nature: Nature::Constant,
+        })
     }
 
     pub(crate) fn open(path: &Path) -> io::Result<Self> {
@@ -102,7 +117,7 @@ impl HeldFile {
 
     /// Opens a recording, to which its recorder may still be adding.
     pub(crate) fn growing(path: &Path) -> io::Result<Self> {
-        Ok(Self { may_grow: true, ..Self::open(path)? })
+        Ok(Self { nature: Nature::Growing, ..Self::open(path)? })
     }
 
     fn slot(&self) -> MutexGuard<'_, Option<Arc<File>>> {
@@ -127,7 +142,7 @@ impl HeldFile {
     fn unchanged(&self) -> io::Result<Arc<File>> {
         let held = self.slot().clone();
         let file = held.map_or_else(|| Self::locate(&self.path)?.open_for_reading(), Ok)?;
-        if self.may_grow || FileIdentity::of(&file.metadata()?)? == self.identity {
+        if self.nature != Nature::Checked || FileIdentity::of(&file.metadata()?)? == self.identity {
             Ok(file)
         } else {
             Err(changed())
@@ -144,7 +159,7 @@ impl Contents for HeldFile {
         let file = self.unchanged()?;
         let length = range.end.checked_sub(range.start).filter(|_| range.end <= self.identity.size);
         let length = length.ok_or(io::ErrorKind::UnexpectedEof)?;
-        if length >= MAPPED_BYTES && !self.may_grow {
+        if length >= MAPPED_BYTES && self.nature != Nature::Growing {
             let mut options = memmap2::MmapOptions::new();
             // SAFETY: nothing can rule out that another process writes to the file. Its users call
             // `check` before each use, which leaves only a write during that use.

@@ -1,11 +1,17 @@
-//! The kernel that runs here: its symbols, its modules and their build ids.
+//! The kernel's symbols, its modules and their build ids.
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::{BufRead, BufReader};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use super::parsed::Found;
+use super::search::Search;
 use crate::formats::kallsyms::{Kallsyms, parse_modules};
 use crate::formats::perf::Fields;
-use crate::pipeline::{FileOffset, Module, Symbol};
+use crate::pipeline::{FileOffset, Module, ModuleId, Symbol, Unnamed, Whereabouts};
+
+const KALLSYMS: &str = "/proc/kallsyms";
 
 pub(crate) struct Kernel {
     pub symbols: Kallsyms,
@@ -19,22 +25,70 @@ fn text(path: &str) -> String {
 
 impl Kernel {
     pub(crate) fn running() -> Self {
-        Self {
-            symbols: Kallsyms::new(text("/proc/kallsyms")),
-            modules: parse_modules(&text("/proc/modules")),
-        }
+        Self { symbols: Kallsyms::new(text(KALLSYMS)), modules: parse_modules(&text("/proc/modules")) }
+    }
+
+    fn has_addresses(self: &Arc<Self>) -> bool {
+        self.symbols.start.is_some()
     }
 
     /// The function at `offset` in the module `owner`, or with no owner in the kernel itself.
-    pub(super) fn symbol(&self, owner: &str, offset: FileOffset) -> Option<Symbol> {
+    fn symbol(&self, owner: &str, offset: FileOffset) -> Option<Symbol> {
         let base = if owner.is_empty() { self.symbols.start? } else { *self.modules.get(owner)? };
         let found = self.symbols.find(base.checked_add(offset.0)?).filter(|symbol| symbol.owner == owner)?;
         Some(Symbol::new(&crate::symbolize::demangle(found.name)))
     }
 }
 
+/// The lists of symbols that have been read.
+#[derive(Default)]
+pub(super) struct Kernels {
+    running: OnceLock<Arc<Kernel>>,
+    /// The latest of the copies that perf keeps.
+    copy: Mutex<Option<(ModuleId, Arc<Kernel>)>>,
+}
+
+impl Kernels {
+    /// From kallsyms: the running kernel's if it is the one, else the copy that perf may have kept.
+    pub(super) fn names(&self, search: &Search, module: &Module, offsets: &[FileOffset]) -> Option<Found> {
+        let owner = owner(module);
+        let is_running = match module.whereabouts {
+            Whereabouts::Held(_) => true,
+            Whereabouts::AtPath => !module.build_id.is_empty() && *module.build_id == build_id(&owner),
+            _ => return None,
+        };
+        let running = is_running.then(|| self.running.get_or_init(|| Arc::new(Kernel::running())).clone());
+        let Some(kernel) = running.filter(Kernel::has_addresses).or_else(|| self.copy(search, module)) else {
+            return is_running.then_some((Vec::new(), Some(Unnamed::KernelHidden)));
+        };
+        let found = offsets.iter().filter_map(|it| Some((*it, vec![kernel.symbol(&owner, *it)?])));
+        Some((found.collect(), Some(Unnamed::NoSymbol)))
+    }
+
+    fn copy(&self, search: &Search, module: &Module) -> Option<Arc<Kernel>> {
+        let mut latest = self.copy.lock().unwrap_or_else(PoisonError::into_inner);
+        if latest.as_ref().is_none_or(|(id, _)| *id != module.id) {
+            let places = search.in_perf_cache(module, &module.build_id, &["kallsyms"]);
+            let symbols = Kallsyms::new(places.iter().find_map(|place| fs::read_to_string(place).ok())?);
+            *latest = Some((module.id, Arc::new(Kernel { symbols, modules: BTreeMap::new() })));
+        }
+        latest.clone().map(|(_, kernel)| kernel).filter(Kernel::has_addresses)
+    }
+}
+
+/// Whether the running kernel is of this release, and was loaded at this address, as one boot in
+/// hundreds is.
+pub(crate) fn is_running(release: &str, start: u64) -> bool {
+    let has_start = |symbols| {
+        let mut lines = BufReader::new(symbols).lines().map_while(Result::ok);
+        lines.find_map(|line| Kallsyms::new(line).start) == Some(start)
+    };
+    rustix::system::uname().release().to_bytes() == release.as_bytes()
+        && fs::File::open(KALLSYMS).is_ok_and(has_start)
+}
+
 /// What kallsyms calls a module whose path is `[name]` or `…/name.ko`; empty for the kernel itself.
-pub(super) fn owner(module: &Module) -> String {
+fn owner(module: &Module) -> String {
     let name = module.path.rsplit('/').next().filter(|_| &*module.path != Module::KERNEL).unwrap_or_default();
     name.trim_matches(['[', ']']).split('.').next().unwrap_or_default().replace('-', "_")
 }

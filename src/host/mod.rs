@@ -8,6 +8,7 @@
 mod file;
 mod jit;
 pub(crate) mod kernel;
+mod parsed;
 mod places;
 mod resolver;
 mod root;

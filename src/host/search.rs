@@ -137,7 +137,12 @@ impl Search {
     }
 
     /// The file that `binary` names as its debug file, in one of the places where GDB looks.
-    fn linked(&self, module: &Module, binary: &Elf, is_of_use: impl Fn(&Elf) -> bool) -> Option<Elf> {
+    fn linked(
+        &self,
+        module: &Module,
+        binary: &Elf,
+        is_of_use: impl Fn(&Elf) -> bool,
+    ) -> Option<Result<Elf, String>> {
         let (name, crc) = binary.debug_link()?;
         let name = Path::new(OsStr::from_bytes(&name)).file_name()?;
         let folder = Path::new(&*module.path).parent()?;
@@ -146,7 +151,12 @@ impl Search {
         let own = own.iter().filter(|_| !matches!(module.whereabouts, Whereabouts::Recorded));
         let own = own.filter_map(|folder| open_beside(module, &folder.join(name)));
         let given = self.symbol_paths.iter().filter_map(|folder| open(&folder.join(name)).ok());
-        own.chain(given).find(|file| is_of_use(file) && checksum(&*file.contents).is_ok_and(|sum| sum == crc))
+        let mut files = own.chain(given).filter(is_of_use).peekable();
+        files.peek()?;
+        let found = files.find(|file| checksum(&*file.contents).is_ok_and(|sum| sum == crc));
+        Some(found.ok_or_else(|| {
+            format!("{} is not used: its CRC is not the one that {} names", name.display(), module.path)
+        }))
     }
 
     /// The module's debug file with the highest `worth`, if that is above 0.
@@ -155,6 +165,7 @@ impl Search {
         module: &Module,
         binary: Option<&Elf>,
         worth: fn(&Elf) -> u8,
+        warnings: &mut Vec<String>,
     ) -> Option<Elf> {
         let filed = self.filed(module, binary.map_or(&module.build_id, |binary| &binary.build_id));
         let best = filed
@@ -162,6 +173,7 @@ impl Search {
             .filter(|file| worth(file) > 0)
             .max_by_key(|file| (file.is_whole(), worth(file)));
         let to_beat = best.as_ref().filter(|file| file.is_whole()).map_or(0, worth);
-        binary.and_then(|binary| self.linked(module, binary, |file| worth(file) > to_beat)).or(best)
+        let linked = binary.and_then(|binary| self.linked(module, binary, |file| worth(file) > to_beat));
+        linked.and_then(|file| file.map_err(|problem| warnings.push(problem)).ok()).or(best)
     }
 }

@@ -18,7 +18,7 @@ pub struct Routine {
     pub start: RuntimeAddress,
     /// Its size.
     pub length: u64,
-    /// Its name.
+    /// Its name; empty if several functions were there, at times that are not known.
     pub name: Arc<str>,
     /// When it was put there, if that is known.
     pub since: Option<Time>,
@@ -60,8 +60,10 @@ pub(super) struct Generated {
 }
 
 fn name(location: &mut Location, name: &Arc<str>) {
-    (location.symbols, location.unnamed) =
-        (vec![Symbol { function: name.clone(), file: None, line: 0 }], None);
+    (location.symbols, location.unnamed) = match name.is_empty() {
+        true => (Vec::new(), Some(Unnamed::Reused)),
+        false => (vec![Symbol { function: name.clone(), file: None, line: 0 }], None),
+    };
 }
 
 impl Generated {

@@ -87,15 +87,17 @@ impl Unnamed {
                 "run node with --perf-basic-prof, java with -XX:+UnlockDiagnosticVMOptions \
                  -XX:+DumpPerfMapAtExit, or .NET with DOTNET_PerfMapEnabled=1",
             ),
-            Self::Reused => {
-                ("generated code that was replaced before its jitdump was written", "use a perf map")
-            }
+            Self::Reused => (
+                "generated code that was replaced at an unknown time",
+                "record live with a perf map, or with `perf record -k mono` and a jitdump",
+            ),
             Self::KernelHidden => {
                 ("the kernel's symbols were hidden", "record as root, with kernel.kptr_restrict at 1 or less")
             }
-            Self::OtherKernel => {
-                ("another kernel than runs here", "give its vmlinux by --symbol-path or --debuginfod-url")
-            }
+            Self::OtherKernel => (
+                "another kernel than runs here",
+                "replay it where it ran, or give its vmlinux by --symbol-path",
+            ),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use crate::pipeline::{
     Answer, Catalog, Event, FileOffset, Module, ModuleId, Need, Segment, Site, Symbol, Symbolizer, Unnamed,
@@ -23,6 +23,9 @@ pub struct NameTable {
     to_ask: Batches,
     /// Sites whose names may yet come in their recording, and are asked for only at its end.
     put_off: Batches,
+    /// The modules whose answer is awaited. Their new sites gather meanwhile, since one large
+    /// batch parses each unit of DWARF once, and many small ones would parse it again and again.
+    awaited: FxHashSet<ModuleId>,
 }
 
 impl Symbolizer for NameTable {
@@ -33,6 +36,7 @@ impl Symbolizer for NameTable {
                 self.segments.insert(module.id, tables.segments.clone());
             }
             Event::Answer(Answer::Names(module, found, unnamed)) => {
+                self.awaited.remove(&module.id);
                 self.reasons.extend(unnamed.map(|reason| (module.id, reason)));
                 for (offset, symbols) in found {
                     let known = self.names.entry((module.id, *offset)).or_default();
@@ -59,11 +63,16 @@ impl Symbolizer for NameTable {
 
     fn poll_need(&mut self, urgent: bool) -> Option<Need> {
         loop {
-            let batch = self.to_ask.pop().or_else(|| urgent.then(|| self.put_off.pop())?);
+            let due = self.to_ask.keys().rposition(|id| urgent || !self.awaited.contains(id));
+            let batch = match due {
+                Some(place) => self.to_ask.swap_remove_index(place),
+                None => urgent.then(|| self.put_off.pop())?,
+            };
             let (id, (module, mut offsets)) = batch?;
             offsets.retain(|offset| self.names.get(&(id, *offset)).is_none_or(Vec::is_empty));
             if !offsets.is_empty() {
                 offsets.sort_unstable();
+                self.awaited.insert(id);
                 return Some(Need::Names(
                     module,
                     offsets,

@@ -7,7 +7,8 @@ use crate::formats::pclntab::Pclntab;
 use crate::pipeline::{ElfAddress, Section, UnwindTables};
 
 /// The file's tables, or `None` if it holds code for an architecture that cannot be unwound.
-/// Stripping moves `.debug_frame` to the `debug` file, which is asked for if this one lacks it.
+/// Stripping moves `.debug_frame` to the `debug` file, which may take long to find while samples
+/// wait. So it is asked for only if `.eh_frame` leaves code out.
 pub(crate) fn unwind_tables(
     elf: &Elf,
     debug: impl FnOnce() -> Option<Elf>,
@@ -29,7 +30,11 @@ pub(crate) fn unwind_tables(
     // The symbolizer reports damage to these, and `.eh_frame` serves without them.
     let go_frames = Pclntab::read(elf).ok().flatten().map(|table| super::go::frame_table(&table));
     let debug_frame = |elf: &Elf| section(elf, ".debug_frame").ok().flatten();
-    let debug_frame = go_frames.is_none().then(|| debug_frame(elf).or_else(|| debug_frame(&debug()?)));
+    let of_debug_file = || {
+        let text = elf.section(".text")?.addresses();
+        debug_frame(&super::native::leaves_code_out(&eh_frame, &elf.code, text).then(debug)??)
+    };
+    let debug_frame = go_frames.is_none().then(|| debug_frame(elf).or_else(of_debug_file));
     Ok(Some(UnwindTables {
         segments: elf.code.clone(),
         entry: elf.entry,

@@ -8,6 +8,7 @@ use super::{Fields, Layout};
 const INHERIT: u32 = 1;
 const FREQUENCY: u32 = 10;
 const SAMPLE_ID_ALL: u32 = 18;
+const OWN_CLOCK: u32 = 25;
 
 const HARDWARE: [&str; 10] = [
     "cycles",
@@ -43,6 +44,8 @@ pub(crate) struct Attributes {
     pub period: Option<u64>,
     pub frequency: Option<u64>,
     pub is_inherited: bool,
+    /// Whether its times are those of `CLOCK_MONOTONIC`.
+    pub is_monotonic: bool,
     pub layout: Layout,
     /// As the file has it.
     pub name: Option<String>,
@@ -58,12 +61,14 @@ impl Attributes {
         let flags = if big_endian { flags?.reverse_bits() } else { flags? };
         let has = |flag: u32| flags >> flag & 1 == 1;
         let later = |index| fields.iter().nth(index).unwrap_or(0);
+        let clock = fields.rest.get(44..).and_then(|rest| Fields { rest, big_endian }.u32());
         Some(Self {
             kind,
             config: config?,
             period: interval.filter(|_| !has(FREQUENCY)),
             frequency: interval.filter(|_| has(FREQUENCY)),
             is_inherited: has(INHERIT),
+            is_monotonic: has(OWN_CLOCK) && clock == Some(libc::CLOCK_MONOTONIC as u32),
             layout: Layout {
                 big_endian,
                 sample_type: sample_type?,

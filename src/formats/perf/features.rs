@@ -19,6 +19,8 @@ pub(crate) struct Metadata {
     pub build_ids: FxHashMap<Vec<u8>, Vec<u8>>,
     /// As `uname -m` prints it.
     pub arch: Option<String>,
+    /// As `uname -r` prints it.
+    pub release: Option<String>,
     /// Whether stackreel wrote it, so that its call chains skip no frames.
     pub has_whole_chains: bool,
 }
@@ -98,6 +100,7 @@ impl Metadata {
                 }
             }
             feature::VERSION => self.has_whole_chains = string(&mut fields)?.starts_with(file::WRITER),
+            feature::RELEASE => self.release = Some(string(&mut fields)?),
             feature::ARCH => self.arch = Some(string(&mut fields)?),
             feature::EVENT_DESCRIPTIONS => {
                 let (count, attributes_size) = (fields.u32()?, fields.u32()?);

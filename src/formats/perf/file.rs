@@ -35,6 +35,7 @@ pub(crate) const HAS_BUILD_ID_SIZE: u16 = 1 << 15;
 pub(crate) mod feature {
     pub(crate) const BUILD_ID: u64 = 2;
     pub(super) const HOSTNAME: u64 = 3;
+    pub(crate) const RELEASE: u64 = 4;
     pub(crate) const VERSION: u64 = 5;
     pub(crate) const ARCH: u64 = 6;
     pub(crate) const EVENT_DESCRIPTIONS: u64 = 12;
@@ -116,12 +117,12 @@ impl Outline {
 
     /// A table of their sections follows the records.
     fn read_features(&mut self, file: &dyn Contents, numbers: &[u64]) -> Result<(), Damage> {
-        use feature::{ARCH, BUILD_ID, EVENT_DESCRIPTIONS, VERSION};
+        use feature::{ARCH, BUILD_ID, EVENT_DESCRIPTIONS, RELEASE, VERSION};
         let table =
             read(file, self.records.end..self.records.end + 16 * numbers.len() as u64, "the features")?;
         let (mut table, mut result) = (self.metadata.fields((*table).as_ref()), Ok(()));
         for (&number, range) in numbers.iter().zip(std::iter::from_fn(|| section(&mut table))) {
-            if [BUILD_ID, VERSION, ARCH, EVENT_DESCRIPTIONS].contains(&number) && !range.is_empty() {
+            if [BUILD_ID, RELEASE, VERSION, ARCH, EVENT_DESCRIPTIONS].contains(&number) && !range.is_empty() {
                 let malformed = Damage::new(range.start, format!("feature {number} is malformed"));
                 let bytes = read(file, range, "the features");
                 result = result.and(

@@ -2,18 +2,23 @@
 //!
 //! [`Reader`] is sans-IO, and [`PerfData`] feeds it.
 
+mod jit;
+mod modules;
 mod order;
 mod reader;
 mod stacks;
 mod translate;
 
 use std::io::{self, Read};
+use std::path::Path;
 use std::sync::Arc;
 
 use super::{BATCH_BYTES, ReplayError};
 use crate::formats::perf::file::{Opening, Outline, PIPE_HEADER_BYTES};
 use crate::formats::perf::{Damage, Metadata};
 use crate::pipeline::{BoxError, Contents, Event, Flow, Source};
+use jit::Jits;
+use modules::Modules;
 use reader::{Reader, Step};
 
 const CHUNK_BYTES: usize = 128 << 10;
@@ -25,6 +30,7 @@ pub(super) struct PerfData {
     reader: Reader,
     inputs: Vec<Input>,
     chunk: Vec<u8>,
+    jits: Jits,
 }
 
 impl PerfData {
@@ -68,23 +74,29 @@ impl PerfData {
         Ok(source)
     }
 
+    /// The recording is at `path`, beside which JIT compilers' lists are sought first.
+    pub(super) fn at(mut self, path: Option<&Path>) -> Self {
+        self.jits.recording = path.map(Path::to_owned);
+        self
+    }
+
     fn new(name: String, metadata: Metadata, inputs: Vec<(Input, u64)>) -> Self {
         let (inputs, offsets): (Vec<_>, Vec<_>) = inputs.into_iter().unzip();
         Self {
-            reader: Reader::new(name.clone(), metadata, &offsets),
+            reader: Reader::new(
+                name.clone(),
+                metadata,
+                Modules::new(crate::host::kernel::is_running),
+                &offsets,
+            ),
+            jits: Jits::default(),
             name,
             inputs,
             chunk: vec![0; CHUNK_BYTES],
         }
     }
-}
 
-fn damaged(name: &str, Damage { offset, cause }: Damage) -> ReplayError {
-    ReplayError::Damaged { name: name.into(), offset, cause }
-}
-
-impl Source for PerfData {
-    fn read(&mut self, events: &mut Vec<Event>) -> Result<Flow, BoxError> {
+    fn step(&mut self, events: &mut Vec<Event>) -> Result<Flow, BoxError> {
         loop {
             match self.reader.step(events, BATCH_BYTES).map_err(|damage| damaged(&self.name, damage))? {
                 Step::Gave => return Ok(Flow::More),
@@ -96,6 +108,20 @@ impl Source for PerfData {
                 },
             }
         }
+    }
+}
+
+fn damaged(name: &str, Damage { offset, cause }: Damage) -> ReplayError {
+    ReplayError::Damaged { name: name.into(), offset, cause }
+}
+
+impl Source for PerfData {
+    fn read(&mut self, events: &mut Vec<Event>) -> Result<Flow, BoxError> {
+        let first = events.len();
+        let flow = self.step(events)?;
+        let is_monotonic = self.reader.metadata().events.iter().any(|event| event.is_monotonic);
+        self.jits.add_routines(events, first, is_monotonic);
+        Ok(flow)
     }
 }
 

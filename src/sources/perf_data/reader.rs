@@ -1,5 +1,6 @@
 //! The sans-IO reader: it says which input it wants more of, and gives out events.
 
+use super::modules::Modules;
 use super::order::Queue;
 use super::translate::{Item, Translator};
 use crate::formats::perf::{Damage, Metadata, Splitter, file};
@@ -38,7 +39,7 @@ pub(super) struct Reader {
 
 impl Reader {
     /// For inputs whose first records are at `offsets`.
-    pub(super) fn new(name: String, metadata: Metadata, offsets: &[u64]) -> Self {
+    pub(super) fn new(name: String, metadata: Metadata, modules: Modules, offsets: &[u64]) -> Self {
         let input = |&offset| Input {
             splitter: Splitter::new(metadata.big_endian, offset),
             newest: 0,
@@ -47,13 +48,17 @@ impl Reader {
         Self {
             name,
             inputs: offsets.iter().map(input).map(Some).collect(),
-            translator: Translator::new(metadata),
+            translator: Translator::new(metadata, modules),
             queue: Queue::default(),
             damage: None,
             malformed: (0, None),
             part_names: Vec::new(),
             warnings: Vec::new(),
         }
+    }
+
+    pub(super) fn metadata(&self) -> &Metadata {
+        &self.translator.metadata
     }
 
     pub(super) fn feed(&mut self, input: usize, bytes: &[u8]) {

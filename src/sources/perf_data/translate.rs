@@ -7,12 +7,13 @@ use lru::LruCache;
 use perf_event_open_sys::bindings as sys;
 use rustc_hash::FxHashMap;
 
+use super::modules::Modules;
 use super::order::Queue;
 use super::stacks::{Stacks, stacks};
 use crate::formats::perf::{Attributes, Body, Header, MappedFile, Metadata, Record, Sample, file};
 use crate::pipeline::{
-    Change, Event, FileOffset, Loss, Mapping, Module, RawSample, Run, RuntimeAddress, Stack, Task, TaskEvent,
-    Time, ValueType, View, ViewId, Whereabouts,
+    Change, Event, Loss, RawSample, Run, RuntimeAddress, Stack, Task, TaskEvent, Time, ValueType, View,
+    ViewId,
 };
 
 /// How many deferred call chains are kept for samples that still wait for their turn.
@@ -33,7 +34,7 @@ pub(super) struct Translator {
     subject: Option<Arc<str>>,
     now: Option<Time>,
     views: FxHashMap<usize, ViewId>,
-    modules: FxHashMap<(Vec<u8>, Vec<u8>), Arc<Module>>,
+    modules: Modules,
     /// The latest count of each counter, by its id and, if it is inherited, its thread.
     counts: FxHashMap<(u64, u32), u64>,
     deferred: LruCache<u64, Vec<RuntimeAddress>>,
@@ -44,14 +45,14 @@ pub(super) struct Translator {
 }
 
 impl Translator {
-    pub(super) fn new(metadata: Metadata) -> Self {
+    pub(super) fn new(metadata: Metadata, modules: Modules) -> Self {
         Self {
             metadata,
             first_sample: None,
             subject: None,
             now: None,
             views: FxHashMap::default(),
-            modules: FxHashMap::default(),
+            modules,
             counts: FxHashMap::default(),
             deferred: LruCache::sparse(MAX_DEFERRED),
             lost_in_rings: 0,
@@ -80,7 +81,10 @@ impl Translator {
                 return Some(turn);
             }
             _ if header.is_of_guest() => return Some(turn),
-            Body::Mapped(..) if header.mode() == sys::PERF_RECORD_MISC_KERNEL => return Some(turn),
+            Body::Mapped(_, file) if header.mode() == sys::PERF_RECORD_MISC_KERNEL => {
+                Item::Mapped(Task::KERNEL, file)
+            }
+            Body::Compiled(routine) => Item::Task(Task::KERNEL, Change::Compiled([routine].into())),
             Body::Mapped(task, file) => Item::Mapped(task, file),
             Body::Named { task, name, by_exec } => {
                 let name: Arc<str> = String::from_utf8_lossy(name).into();
@@ -203,7 +207,8 @@ impl Translator {
             }
             Item::Task(task, change) => Event::Task(TaskEvent::new(time, task, change)),
             Item::Mapped(task, file) => {
-                Event::Task(TaskEvent::new(time, task, Change::Mapped(self.mapping(file))))
+                let Some(mapping) = self.modules.mapping(task, file, &self.metadata) else { return };
+                Event::Task(TaskEvent::new(time, task, Change::Mapped(mapping)))
             }
             Item::Lost { event, count } => Event::Lost(Loss::new(self.view_of_loss(event, events), count)),
         };
@@ -217,27 +222,6 @@ impl Translator {
         } else {
             ViewId(0)
         }
-    }
-
-    fn mapping(&mut self, file: MappedFile) -> Mapping {
-        let (path, offset) = match file.is_anonymous() {
-            true => (Module::ANONYMOUS.as_bytes(), FileOffset(file.start.0)),
-            false => (file.plain_path(), file.offset),
-        };
-        let listed = self.metadata.build_ids.get(&file.path).filter(|_| file.build_id.is_empty());
-        let build_id = listed.unwrap_or(&file.build_id);
-        // Without a build id, only the path says which file it was. It says nothing if the file was
-        // gone by then, was on another kind of machine, or is the vdso of a 32-bit process.
-        let is_foreign = self.metadata.arch.as_ref().is_some_and(|arch| arch != std::env::consts::ARCH);
-        let is_doubtful =
-            is_foreign || path != file.path || (path == b"[vdso]" && file.start.0 <= u32::MAX.into());
-        let is_sought =
-            (path.starts_with(b"/") || path == b"[vdso]") && !(is_doubtful && build_id.is_empty());
-        let whereabouts = if is_sought { Whereabouts::AtPath } else { Whereabouts::Unavailable };
-        let module = self.modules.entry((file.path.clone(), build_id.clone()));
-        let module =
-            module.or_insert_with(|| Module::new(&String::from_utf8_lossy(path), build_id, whereabouts));
-        Mapping::new(file.start, file.length, offset, module.clone())
     }
 
     pub(super) fn finish(&mut self, name: &str, mut warnings: Vec<String>, events: &mut Vec<Event>) {

@@ -46,15 +46,16 @@ pub(super) fn recognise(
     } else if begins.starts_with(&reel::MAGIC[..5]) {
         Ok(Box::new(Reel::new(name, BufReader::with_capacity(128 << 10, whole))))
     } else if let Some(opening) = Opening::parse(&begins) {
+        let place = if let Origin::File(path, _) = origin { Some(path) } else { None };
         let (file, parts): (Arc<dyn Contents>, _) = match origin {
             _ if opening.is_pipe => {
                 whole.get_mut().0.set_position(PIPE_HEADER_BYTES);
-                return Ok(Box::new(PerfData::pipe(name, opening, Box::new(whole))));
+                return Ok(Box::new(PerfData::pipe(name, opening, Box::new(whole)).at(place)));
             }
             Origin::File(path, parts) => (Arc::new(HeldFile::growing(path).map_err(failed)?), parts),
             Origin::Stream | Origin::Gzip => (spool(whole).map_err(failed)?, None),
         };
-        Ok(Box::new(PerfData::file(name, opening, file, parts)?))
+        Ok(Box::new(PerfData::file(name, opening, file, parts)?.at(place)))
     } else if begins.starts_with(b"\x1f\x8b") && !matches!(origin, Origin::Gzip) {
         let unpacked = flate2::read::MultiGzDecoder::new(whole).take(MAX_GUNZIPPED_BYTES);
         recognise(name, Box::new(Capped(unpacked, "it unpacks to over the limit of 4 GiB")), Origin::Gzip)

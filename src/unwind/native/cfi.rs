@@ -65,6 +65,16 @@ impl Cfi {
         cfi
     }
 
+    /// The longest stretch of `code` that it says nothing of.
+    pub(super) fn widest_gap(&self, code: std::ops::Range<u64>) -> u64 {
+        let (mut reach, mut widest) = (code.start, 0);
+        for fde in self.fdes.iter().filter(|fde| code.contains(&fde.start)) {
+            widest = fde.start.saturating_sub(reach).max(widest);
+            reach = fde.start.saturating_add(fde.length.into()).max(reach);
+        }
+        code.end.saturating_sub(reach).max(widest)
+    }
+
     fn eh_frame(&self) -> EhFrame<Reader<'_>> {
         let mut section = EhFrame::new(&self.section.bytes, LittleEndian);
         section.set_address_size(8);

@@ -15,9 +15,17 @@ mod x86_64;
 /// The seam behind which all knowledge of the instruction set lies.
 use x86_64 as arch;
 
-use crate::pipeline::{AddressSpace, Event, Frame, Stack, UnwindMethod, Unwinder, Unwound};
+use std::ops::Range;
+
+use crate::pipeline::{AddressSpace, Event, Frame, Section, Segment, Stack, UnwindMethod, Unwinder, Unwound};
 use plan::Planner;
 use walk::Walk;
+
+/// Whether `eh_frame` leaves out more of `text` than the few functions that start a C program.
+pub(super) fn leaves_code_out(eh_frame: &Section, segments: &[Segment], text: Range<u64>) -> bool {
+    const START_UP_BYTES: u64 = 256;
+    cfi::Cfi::new(eh_frame.clone(), cfi::Flavour::EhFrame, segments).widest_gap(text) > START_UP_BYTES
+}
 
 /// Unwinds by `.eh_frame` and `.debug_frame`. Where they say nothing, it reads the machine code,
 /// and as a last resort follows the frame pointer.

@@ -1,19 +1,16 @@
 //! An ELF file's headers, read without touching the rest of it.
 
-use std::io::{self, Read};
+mod contents;
+
+use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
 use object::read::ReadCacheOps;
-use object::read::elf::{CompressionHeader, FileHeader, ProgramHeader, SectionHeader};
-use object::{CompressedData, CompressionFormat, Endianness, FileKind, ReadCache, elf};
+use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
+use object::{Endianness, FileKind, ReadCache, elf};
 
-use crate::pipeline::{Bytes, Contents, ElfAddress, FileOffset, Segment};
-
-/// The most that one compressed section may claim to hold.
-const MAX_SECTION_BYTES: u64 = 4 << 30;
-/// The most that is unpacked of `.gnu_debugdata`.
-const MAX_MINI_BYTES: u64 = 256 << 20;
+use crate::pipeline::{Contents, ElfAddress, FileOffset, Segment};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ElfError {
@@ -43,6 +40,10 @@ pub(crate) struct SectionInfo {
 }
 
 impl SectionInfo {
+    pub(crate) fn addresses(&self) -> Range<u64> {
+        self.address.0..self.address.0.saturating_add(self.range.end - self.range.start)
+    }
+
     pub(crate) fn contains(&self, address: ElfAddress) -> bool {
         address.0.wrapping_sub(self.address.0) < self.range.end - self.range.start
     }
@@ -67,6 +68,8 @@ pub(crate) struct Elf {
     pub section_damage: Option<String>,
     /// How far below the thread pointer a program's zeroed thread-local variables begin.
     pub zeroed_tls: Option<u64>,
+    /// Where the table of sections ends in the file.
+    pub table_end: u64,
 }
 
 impl Elf {
@@ -87,6 +90,7 @@ impl Elf {
     ) -> Result<Self, ElfError> {
         let header = H::parse(data)?;
         let endian = header.endian()?;
+        let table_size = u64::from(header.e_shnum(endian)) * u64::from(header.e_shentsize(endian));
         let mut file = Self {
             contents,
             is_64: header.is_type_64(),
@@ -100,6 +104,7 @@ impl Elf {
             sections: Vec::new(),
             section_damage: None,
             zeroed_tls: None,
+            table_end: header.e_shoff(endian).into().saturating_add(table_size),
         };
         let mut notes = Vec::new();
         for program in header.program_headers(endian, data)? {
@@ -167,13 +172,26 @@ impl Elf {
         if self.has_dwarf() { 2 } else { self.section(".symtab").is_some().into() }
     }
 
+    /// Whether it has any of what stripping removes.
+    #[cfg(feature = "debuginfod")]
+    pub(crate) fn has_debug_sections(&self) -> bool {
+        self.richness() > 0 || [".debug_str", ".debug_frame"].iter().any(|name| self.section(name).is_some())
+    }
+
     pub(crate) fn has_dwarf(&self) -> bool {
         self.section(".debug_info").is_some()
     }
 
-    /// Whether the file is as long as its headers say.
+    /// How long its headers say that it is, as far as they can be read.
+    pub(crate) fn length(&self) -> u64 {
+        // Some tools leave a debug file with the segments of its binary.
+        let loads = self.loads.iter().filter(|_| self.has_code());
+        let ends = loads.map(|load| load.offset.0.saturating_add(load.size));
+        ends.chain(self.sections.iter().map(|it| it.range.end)).fold(self.table_end, u64::max)
+    }
+
     pub(crate) fn is_whole(&self) -> bool {
-        self.section_damage.is_none() && self.sections.iter().all(|it| it.range.end <= self.contents.size())
+        self.section_damage.is_none() && self.length() <= self.contents.size()
     }
 
     pub(crate) fn is_go(&self) -> bool {
@@ -198,83 +216,6 @@ impl Elf {
             .ok()?;
         Some(bytes)
     }
-
-    /// The name and the CRC-32 of its debug file, from `.gnu_debuglink`.
-    pub(crate) fn debug_link(&self) -> Option<(Vec<u8>, u32)> {
-        let bytes = self.read(self.section(".gnu_debuglink")?).ok()?;
-        let name = std::ffi::CStr::from_bytes_until_nul((*bytes).as_ref()).ok()?.to_bytes();
-        let checksum = (*bytes).as_ref().get((name.len() + 1).next_multiple_of(4)..)?.first_chunk()?;
-        Some((name.to_vec(), object::Endian::read_u32(self.endian, *checksum)))
-    }
-
-    /// The file of symbols that Fedora and Android pack into a stripped binary.
-    pub(crate) fn mini_debug_info(&self) -> Result<Option<Self>, ElfError> {
-        let Some(section) = self.section(".gnu_debugdata") else { return Ok(None) };
-        let (packed, mut bytes) = (self.read(section)?, Vec::new());
-        let unpacked =
-            lzma_rust2::XzReader::new((*packed).as_ref(), true).take(MAX_MINI_BYTES).read_to_end(&mut bytes);
-        unpacked
-            .map_err(|error| ElfError::Damaged(format!("section .gnu_debugdata does not unpack: {error}")))?;
-        Self::parse(Arc::new(bytes)).map(Some)
-    }
-
-    /// Where a section's bytes are, for reading them bit by bit.
-    pub(crate) fn unread(&self, section: &SectionInfo) -> Result<(Arc<dyn Contents>, Range<u64>), ElfError> {
-        if !section.compressed && section.range.end <= self.contents.size() {
-            return Ok((self.contents.clone(), section.range.clone()));
-        }
-        let bytes = (*self.read(section)?).as_ref().to_vec();
-        let range = 0..bytes.len() as u64;
-        Ok((Arc::new(bytes), range))
-    }
-
-    /// A section's bytes, uncompressed.
-    pub(crate) fn read(&self, section: &SectionInfo) -> Result<Bytes, ElfError> {
-        let damaged = |cause: &str| {
-            ElfError::Damaged(format!("section {} {cause}", String::from_utf8_lossy(&section.name)))
-        };
-        if section.range.end > self.contents.size() {
-            return Err(damaged("runs past the end of the file"));
-        }
-        let bytes = self.contents.read(section.range.clone())?;
-        let raw = (*bytes).as_ref();
-        let compressed = match (section.compressed, self.is_64) {
-            (true, true) => compressed::<elf::CompressionHeader64<Endianness>>(raw, self.endian),
-            (true, false) => compressed::<elf::CompressionHeader32<Endianness>>(raw, self.endian),
-            (false, _) if section.name.starts_with(b".zdebug_") => compressed_by_name(raw),
-            (false, _) => return Ok(bytes),
-        };
-        match compressed {
-            None => Err(damaged("is compressed in an unknown way")),
-            Some(data) if data.uncompressed_size > MAX_SECTION_BYTES => Err(damaged("unpacks to over 4 GiB")),
-            Some(data) => match data.decompress() {
-                Ok(bytes) => Ok(Box::new(bytes.into_owned())),
-                Err(error) => Err(damaged(&format!("does not unpack: {error}"))),
-            },
-        }
-    }
-}
-
-fn compressed<H: CompressionHeader<Endian = Endianness>>(
-    raw: &[u8],
-    endian: Endianness,
-) -> Option<CompressedData<'_>> {
-    let (header, data) = object::from_bytes::<H>(raw).ok()?;
-    let format = match header.ch_type(endian) {
-        elf::ELFCOMPRESS_ZLIB => CompressionFormat::Zlib,
-        elf::ELFCOMPRESS_ZSTD => CompressionFormat::Zstandard,
-        _ => return None,
-    };
-    Some(CompressedData { format, data, uncompressed_size: header.ch_size(endian).into() })
-}
-
-fn compressed_by_name(raw: &[u8]) -> Option<CompressedData<'_>> {
-    let (size, data) = raw.strip_prefix(b"ZLIB")?.split_first_chunk()?;
-    Some(CompressedData {
-        format: CompressionFormat::Zlib,
-        data,
-        uncompressed_size: u64::from_be_bytes(*size),
-    })
 }
 
 /// Lets `object` read from [`Contents`].

@@ -1,0 +1,158 @@
+//! Adds to a recording what its processes' JIT compilers listed, in perf maps and jitdumps.
+//!
+//! A jitdump on the recording's clock says what was where at each sample. Any other list is read at
+//! the end, when it is complete, and names only the addresses that it gives one name.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::host::{HeldFile, JitFile};
+use crate::pipeline::{Change, Event, Routine, RuntimeAddress, Task, TaskEvent, Time};
+
+struct Dump {
+    path: Arc<str>,
+    file: JitFile,
+    /// What has been read, and is not yet due.
+    routines: VecDeque<Routine>,
+}
+
+#[derive(Default)]
+struct Process {
+    dumps: Vec<Dump>,
+}
+
+#[derive(Default)]
+pub(super) struct Jits {
+    pub recording: Option<PathBuf>,
+    /// Those that have generated code.
+    processes: BTreeMap<u32, Process>,
+    has_dumps: bool,
+}
+
+fn compiled(time: Time, pid: u32, routines: Vec<Routine>) -> Option<Event> {
+    let change = (!routines.is_empty()).then(|| Change::Compiled(routines.into()))?;
+    Some(Event::Task(TaskEvent::new(time, Task::leader(pid), change)))
+}
+
+fn read(path: &str, file: &mut JitFile, events: &mut Vec<Event>) -> Vec<Routine> {
+    let mut routines = Vec::new();
+    if let Err(error) = file.read(&mut routines) {
+        events.push(Event::Warning(format!("cannot read {path}: {error}")));
+    }
+    routines
+}
+
+impl Jits {
+    /// Follows the events from `first` on, and puts others among them.
+    pub(super) fn add_routines(&mut self, events: &mut Vec<Event>, first: usize, is_monotonic: bool) {
+        let is_of_note = |event: &Event| !matches!(event, Event::Sample(_));
+        if !self.has_dumps && !events[first..].iter().any(is_of_note) {
+            return;
+        }
+        for event in events.split_off(first) {
+            match &event {
+                Event::Task(change) => self.follow(change, events),
+                Event::Sample(sample) if is_monotonic && self.has_dumps => {
+                    let pid = sample.task.unwrap_or_default().pid;
+                    let is_due = |it: &mut Routine| it.since.is_some_and(|since| since <= sample.time);
+                    for dump in self.processes.get_mut(&pid).into_iter().flat_map(|it| &mut it.dumps) {
+                        let due = std::iter::from_fn(|| dump.routines.pop_front_if(is_due));
+                        events.extend(compiled(sample.time, pid, due.collect()));
+                    }
+                }
+                Event::End(time) => self.finish(*time, is_monotonic, events),
+                _ => {}
+            }
+            events.push(event);
+        }
+    }
+
+    fn follow(&mut self, TaskEvent { task, change, .. }: &TaskEvent, events: &mut Vec<Event>) {
+        match change {
+            Change::Found | Change::Exec(_) => drop(self.processes.remove(&task.pid)),
+            Change::BornOf(parent) if parent.pid != task.pid => {
+                match self.processes.contains_key(&parent.pid) {
+                    true => self.processes.insert(task.pid, Process::default()),
+                    false => self.processes.remove(&task.pid),
+                };
+            }
+            Change::Mapped(mapping) if mapping.module.is_anonymous() => {
+                self.processes.entry(task.pid).or_default();
+            }
+            Change::Mapped(mapping) if JitFile::is_dump_path(&mapping.module.path) => {
+                let path = &mapping.module.path;
+                let is_new = |it: &Process| it.dumps.iter().all(|dump| dump.path != *path);
+                if self.processes.get(&task.pid).is_none_or(is_new)
+                    && let Some(mut file) = self.open(path, true, events)
+                {
+                    let routines = read(path, &mut file, events).into();
+                    let process = self.processes.entry(task.pid).or_default();
+                    process.dumps.push(Dump { path: path.clone(), file, routines });
+                    self.has_dumps = true;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn open(&self, path: &str, is_dump: bool, events: &mut Vec<Event>) -> Option<JitFile> {
+        let (path, recording) = (Path::new(path), self.recording.as_deref());
+        let beside = recording.zip(path.file_name()).map(|(recording, name)| recording.with_file_name(name));
+        let (place, found) = beside
+            .into_iter()
+            .chain([path.into()])
+            .find_map(|it| HeldFile::locate(&it).ok().map(|found| (it, found)))?;
+        // Anyone can write to `/tmp`. The mapping of a jitdump vouches for it.
+        let recorder = recording.and_then(|it| HeldFile::locate(it).ok()).map(|it| it.owner);
+        let owners = [Some(0), Some(rustix::process::geteuid().as_raw()), recorder];
+        if !is_dump && place == path && !owners.contains(&Some(found.owner)) {
+            let text = "belongs to another user, so it is not used; copy it beside the recording";
+            events.push(Event::Warning(format!("{} {text}", place.display())));
+            return None;
+        }
+        let unreadable =
+            |error| events.push(Event::Warning(format!("cannot read {}: {error}", place.display())));
+        JitFile::new(&found, is_dump).map_err(unreadable).ok()
+    }
+
+    fn finish(&mut self, time: Time, is_monotonic: bool, events: &mut Vec<Event>) {
+        for (pid, process) in std::mem::take(&mut self.processes) {
+            for Dump { path, mut file, mut routines } in process.dumps {
+                routines.extend(read(&path, &mut file, events));
+                let has_times = is_monotonic && routines.iter().all(|it| it.since.is_some());
+                let routines = Vec::from(routines);
+                events.extend(compiled(time, pid, if has_times { routines } else { timeless(&routines) }));
+            }
+            let path = format!("/tmp/perf-{pid}.map");
+            if let Some(mut file) = self.open(&path, false, events) {
+                let routines = read(&path, &mut file, events);
+                events.extend(compiled(time, pid, timeless(&routines)));
+            }
+        }
+    }
+}
+
+/// Routines that do not overlap, with no name where `routines` give several.
+fn timeless(routines: &[Routine]) -> Vec<Routine> {
+    let edges = routines
+        .iter()
+        .filter(|it| it.length > 0)
+        .flat_map(|it| [(it.start.0, 1, &it.name), (it.start.0.saturating_add(it.length), -1, &it.name)]);
+    let mut edges: Vec<_> = edges.collect();
+    edges.sort_by_key(|(address, ..)| *address);
+    let (mut open, mut pieces, mut start) = (BTreeMap::<&Arc<str>, isize>::new(), Vec::new(), 0);
+    for (address, change, name) in edges {
+        if let Some(first) = open.keys().next().filter(|_| address > start) {
+            let name = if open.len() == 1 { Arc::clone(first) } else { Arc::default() };
+            pieces.push(Routine { start: RuntimeAddress(start), length: address - start, name, since: None });
+        }
+        let count = open.entry(name).or_default();
+        *count += change;
+        if *count == 0 {
+            open.remove(name);
+        }
+        start = address;
+    }
+    pieces
+}
