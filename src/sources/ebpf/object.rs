@@ -88,7 +88,7 @@ impl Object {
             .map_max_entries("ring", config.ring_bytes as u32)
             .load(object)?;
 
-        let mut targets = Array::<_, u64>::try_from(map(&mut loaded, "targets")?)?;
+        let mut targets = Array::<_, u64>::try_from(loaded.map_mut("targets").ok_or("it has no targets")?)?;
         for pid in plan.scope.pids() {
             targets.set(pid / 64, targets.get(&(pid / 64), 0)? | 1 << (pid % 64), 0)?;
         }
@@ -109,6 +109,7 @@ impl Object {
         Ok(object)
     }
 
+    /// Takes a map out. It must be kept until the programs that use it are loaded.
     pub(super) fn map(&mut self, name: &str) -> Loading<Map> {
         map(&mut self.loaded, name)
     }
