@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use indexmap::{Equivalent, IndexSet};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::generated::Generated;
 use super::profile::ProfileBuilder;
@@ -26,6 +26,8 @@ pub struct Catalog {
     modules: FxHashMap<ModuleId, (Arc<Module>, Arc<Binary>, Extent)>,
     pub(super) generated: Generated,
     has_generated_code: bool,
+    /// The modules that ran Python frames.
+    interpreters: FxHashSet<ModuleId>,
     given: IndexSet<Arc<Location>, FxBuildHasher>,
     origins: IndexSet<OriginKey, FxBuildHasher>,
     sites: IndexSet<Site, FxBuildHasher>,
@@ -135,6 +137,10 @@ impl Catalog {
         })
     }
 
+    pub(super) fn add_interpreter(&mut self, mapping: Option<&Mapping>) {
+        self.interpreters.extend(mapping.map(|mapping| mapping.module.id));
+    }
+
     pub(super) fn add_given(&mut self, location: &Arc<Location>) -> Site {
         let known = self.given.get_index_of(location);
         Site::Given(known.unwrap_or_else(|| self.given.insert_full(location.clone()).0) as u32)
@@ -193,6 +199,8 @@ impl Catalog {
         for (_, binary, extent) in self.modules.values() {
             profile.add_binary(binary.clone(), Some(*extent));
         }
+        let interpreters = self.interpreters.iter().filter_map(|id| self.modules.get(id));
+        profile.interpreters.extend(interpreters.map(|(_, binary, _)| binary.clone()));
         let locations = self.sites.iter().map(|&site| {
             let mut location = self.location(site);
             if location.symbols.is_empty() && location.kind != FrameKind::Truncated {

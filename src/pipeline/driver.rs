@@ -158,9 +158,7 @@ impl Pipeline {
         if let Some(recording) = &self.recording {
             Self::export(recording, &*self.symbolizer, &*self.aggregator, &mut profile);
         }
-        let mut profile = profile.finish();
-        profile.sift(&self.filter);
-        profile
+        profile.filtered(&self.filter)
     }
 
     /// As [`profile`](Self::profile), but with less copying.
@@ -169,9 +167,7 @@ impl Pipeline {
             return self.profile();
         }
         drop((self.unwinder, self.symbolizer));
-        let mut profile = self.finished.finish();
-        profile.sift(&self.filter);
-        profile
+        self.finished.filtered(&self.filter)
     }
 
     /// Processes `event`, or returns `false` if it has to wait.
@@ -253,7 +249,8 @@ impl Pipeline {
             return Err(PipelineError::Protocol("a sample whose values do not match its view"));
         }
         let Recording { processes, catalog, views, run, .. } = recording;
-        let name = raw.task.and_then(|task| processes.thread_name(task));
+        let name = raw.interpreted.as_ref().and_then(|it| it.thread.as_ref());
+        let name = name.or_else(|| processes.thread_name(raw.task?));
         if !self.filter.admits(raw, name.map(|name| &**name), run.time) {
             return Ok(true);
         }
@@ -266,7 +263,7 @@ impl Pipeline {
                 catalog.kernel_site(RuntimeAddress(inside_call), raw.time, processes.space(Task::KERNEL.pid)),
             )
         }));
-        let unwound = match &raw.stack {
+        let mut unwound = match &raw.stack {
             Stack::Absent => Unwound::Whole,
             Stack::Named(given) => {
                 let sites = given.iter().map(|location| catalog.add_given(location));
@@ -275,6 +272,13 @@ impl Pipeline {
             }
             stack => self.unwinder.unwind(stack, processes.space(pid), frames),
         };
+        if let Some(interpreted) =
+            raw.interpreted.as_ref().filter(|_| !matches!(unwound, Unwound::Waiting(_)))
+        {
+            catalog.add_interpreter(processes.space(pid).find(interpreted.interpreter));
+            interpreted.merge(frames, raw.kernel.len(), |location| catalog.add_given(location));
+            unwound = if interpreted.is_cut { Unwound::Truncated } else { unwound };
+        }
         match unwound {
             Unwound::Waiting(need) => {
                 self.needs.push_back(need);

@@ -68,7 +68,10 @@ impl Event {
     pub(crate) fn footprint(&self) -> usize {
         size_of::<Self>()
             + match self {
-                Self::Sample(sample) => sample.stack.footprint(),
+                Self::Sample(sample) => {
+                    sample.stack.footprint()
+                        + sample.interpreted.as_ref().map_or(0, |it| size_of_val(&*it.frames))
+                }
                 _ => 0,
             }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use regex::Regex;
 
-use super::{LabelValue, Location, RawSample, Time};
+use super::{Detail, GIL, GIL_HELD, LabelValue, Location, RawSample, Time};
 
 /// A regular expression is malformed.
 #[derive(Debug, thiserror::Error)]
@@ -25,6 +25,8 @@ pub struct Filter {
     until: Option<Duration>,
     focus: Vec<Regex>,
     ignore: Vec<Regex>,
+    gil: bool,
+    pub(super) detail: Detail,
 }
 
 /// What a frame means for its stack. The highest of a stack's frames counts.
@@ -75,6 +77,17 @@ impl Filter {
         Ok(self)
     }
 
+    /// Keeps the samples of threads that held Python's global lock.
+    pub fn gil(self) -> Self {
+        Self { gil: true, ..self }
+    }
+
+    /// Shows this much of the stacks that it keeps. [`focus`](Self::focus) and
+    /// [`ignore`](Self::ignore) see what is shown.
+    pub fn detail(self, detail: Detail) -> Self {
+        Self { detail, ..self }
+    }
+
     pub(super) fn admits(&self, sample: &RawSample, thread: Option<&str>, start: Time) -> bool {
         let pid = || match sample.labels.get("pid") {
             Some(LabelValue::Number(pid)) => (*pid).try_into().ok(),
@@ -89,6 +102,8 @@ impl Filter {
         (self.pids.is_empty()
             || sample.task.map(|task| task.pid).or_else(pid).is_some_and(|it| self.pids.contains(&it)))
             && (self.threads.is_empty() || self.threads.iter().any(|name| Some(name.as_str()) == thread()))
+            && (!self.gil
+                || matches!(sample.labels.get(GIL), Some(LabelValue::Text(it)) if &**it == GIL_HELD))
             && since >= self.from
             && self.until.is_none_or(|until| since < until)
     }

@@ -56,6 +56,10 @@ pub enum FrameKind {
     Kernel,
     /// No code: it marks that the stack's root was not reached.
     Truncated,
+    /// Python code.
+    Python,
+    /// No code: it names the asyncio task or the greenlet whose frames follow.
+    Task,
 }
 
 /// One physical frame, and the functions that were inlined into it.
@@ -94,13 +98,30 @@ impl Location {
             (FrameKind::Truncated, _) => Self::TRUNCATED.into(),
             (_, Some(binary)) => format!("{}+{:#x}", binary.file_name(), self.offset).into(),
             (FrameKind::Kernel, None) => format!("[kernel]+{:#x}", self.offset).into(),
-            (FrameKind::Native, None) => "[unknown]".into(),
+            (_, None) => "[unknown]".into(),
         }
     }
 
-    /// The names to show for it, innermost first: at least one. Kernel frames end in `_[k]`.
+    /// The names to show for it, innermost first: at least one. Kernel frames end in `_[k]`, and
+    /// those of Python in `(file.py:LINE)`.
     pub fn names(&self) -> impl DoubleEndedIterator<Item = Cow<'_, str>> {
-        let functions = self.symbols.iter().map(|symbol| Cow::Borrowed(&*symbol.function));
+        self.shown(true)
+    }
+
+    /// As [`names`](Self::names), but the same for all lines of a function.
+    pub fn function_names(&self) -> impl DoubleEndedIterator<Item = Cow<'_, str>> {
+        self.shown(false)
+    }
+
+    fn shown(&self, with_line: bool) -> impl DoubleEndedIterator<Item = Cow<'_, str>> {
+        let functions = self.symbols.iter().map(move |Symbol { function, file, line }| {
+            let file = file.as_deref().filter(|_| self.kind == FrameKind::Python);
+            match file.and_then(|path| path.rsplit('/').next()) {
+                Some(file) if with_line && *line != 0 => format!("{function} ({file}:{line})").into(),
+                Some(file) => format!("{function} ({file})").into(),
+                None => Cow::Borrowed(&**function),
+            }
+        });
         let placeholder = self.symbols.is_empty().then(|| self.placeholder());
         functions.chain(placeholder).map(|name| match self.kind {
             FrameKind::Kernel => format!("{name}_[k]").into(),

@@ -7,6 +7,7 @@ mod driver;
 mod event;
 mod filter;
 mod generated;
+mod interpreted;
 mod location;
 mod module;
 mod need;
@@ -27,6 +28,7 @@ pub use driver::{Pipeline, PipelineError};
 pub use event::{Change, Event, Loss, Run, Task, TaskEvent, Time, UnwindMethod};
 pub use filter::{Filter, PatternError};
 pub use generated::Routine;
+pub(crate) use interpreted::{Caller, GIL, GIL_HELD, GIL_RELEASED, Interpreted, InterpretedFrame};
 pub use location::{Binary, FrameKind, Location, Symbol};
 pub(crate) use module::Root;
 pub use module::{Bytes, Contents, Module, ModuleId, Whereabouts};
@@ -34,7 +36,8 @@ pub use need::{Answer, CODE_BLOCK_BYTES, Need, Resolver, Section, Segment, Unwin
 pub(crate) use processes::Processes;
 pub(crate) use profile::Column;
 pub use profile::{
-    Extent, MergeError, Origin, Profile, Quality, Row, SelectError, Selection, Table, Thread, UnnamedCode,
+    Detail, Extent, MergeError, Origin, Profile, Quality, Row, SelectError, Selection, Table, Thread,
+    UnnamedCode,
 };
 pub use sample::{
     Frame, LabelValue, Labels, MAX_DEPTH, RawSample, Site, Stack, SymbolizedSample, UnwoundSample, Values,

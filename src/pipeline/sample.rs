@@ -7,8 +7,8 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{
-    Catalog, FileOffset, Location, MemoryRange, ModuleId, OriginId, RuntimeAddress, Snapshot, StackId, Task,
-    Time, View, ViewId,
+    Catalog, FileOffset, Interpreted, Location, MemoryRange, ModuleId, OriginId, RuntimeAddress, Snapshot,
+    StackId, Task, Time, View, ViewId,
 };
 
 /// The most frames in one stack. A deeper stack keeps its innermost frames and is marked.
@@ -119,6 +119,8 @@ pub struct RawSample {
     pub stack: Stack,
     /// The kernel's program counter, then its return addresses.
     pub kernel: Vec<RuntimeAddress>,
+    /// The Python frames that belong among those of `stack`.
+    pub(crate) interpreted: Option<Arc<Interpreted>>,
 }
 
 impl RawSample {
@@ -134,6 +136,7 @@ impl RawSample {
             labels: Labels::new(),
             stack,
             kernel: Vec::new(),
+            interpreted: None,
         }
     }
 }
@@ -169,12 +172,14 @@ pub struct Frame {
     /// Whether its caller was sought by following addresses of code and of the stack, and no other
     /// data. If that holds of all its frames, a capture leaves a sample's other data out.
     pub follows_addresses: bool,
+    /// Where its part of the stack ends, which is where that of its callee begins; 0 if unknown.
+    pub(crate) stack_pointer: u64,
 }
 
 impl Frame {
     /// A frame at `address`, which lies at `site`.
     pub fn new(address: RuntimeAddress, site: Site) -> Self {
-        Self { address, site, follows_addresses: false }
+        Self { address, site, follows_addresses: false, stack_pointer: 0 }
     }
 }
 

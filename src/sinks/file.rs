@@ -168,6 +168,7 @@ impl Sink for FileSink {
                 .map_or(Ok(()), |sink| sink.profile(profile))
                 .map_err(naming(&self.path));
         }
+        self.timeline.iter_mut().for_each(|timeline| timeline.show(profile, self.format == Format::PerfData));
         if self.path_of("") == self.path {
             return self.write_whole(&self.path, self.selection.clone(), profile).map_err(naming(&self.path));
         }

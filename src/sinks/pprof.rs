@@ -10,7 +10,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::formats::pprof as wire;
 use crate::pipeline::{
-    Binary, Column, Extent, LabelValue, Location, Origin, Profile, Selection, Sink, ValueType,
+    Binary, Column, Extent, FrameKind, LabelValue, Location, Origin, Profile, Selection, Sink, ValueType,
 };
 
 /// Writes one view as a pprof profile, with all its values. The selected one is the default.
@@ -117,6 +117,10 @@ impl<'a> Tables<'a> {
         };
         for (index, name) in location.names().enumerate() {
             let symbol = location.symbols.get(index);
+            // pprof has fields of its own for the file and the line.
+            let name = symbol
+                .filter(|_| location.kind == FrameKind::Python)
+                .map_or(name, |it| (*it.function).into());
             let file = symbol.and_then(|symbol| symbol.file.as_deref()).unwrap_or_default();
             let function = (self.string(name), self.string(file));
             record.line.push(wire::Line {

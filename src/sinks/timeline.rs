@@ -54,6 +54,8 @@ pub(super) struct Timeline {
     first_view: usize,
     labels: Labels,
     frame_numbers: FxHashMap<(RuntimeAddress, Site), u32>,
+    /// What each stack in `log` has become, once a detail has been applied.
+    shown: Vec<StackId>,
 }
 
 impl Timeline {
@@ -106,16 +108,33 @@ impl Timeline {
         &self.views[shared.view].1
     }
 
+    /// After the last sample: gives the stacks the profile's detail, but with `plumbing` hides nothing.
+    pub(super) fn show(&mut self, profile: &Profile, plumbing: bool) {
+        let Some(original) = profile.original().filter(|_| self.shown.is_empty()) else { return };
+        let found = self.frames.iter().zip(self.among(&original.locations));
+        let named = found.map(|((_, bare), found)| found.map_or(bare, |it| &original.locations[it]));
+        let mut frames = IndexSet::<_, FxBuildHasher>::default();
+        (self.stacks, self.shown) = original.reshape(
+            (&self.stacks, named),
+            plumbing || original.detail.plumbing,
+            |index, location| frames.insert_full((self.frames[index].0, location)).0 as u32,
+        );
+        self.frames = frames.into_iter().collect();
+    }
+
     /// For each frame, the index of the profile's location that has its names.
     pub(super) fn locations(&self, profile: &Profile) -> Vec<Option<usize>> {
-        let all = profile.locations();
+        self.among(profile.locations())
+    }
+
+    fn among(&self, all: &[Location]) -> Vec<Option<usize>> {
         let place = |it: &'_ Location| (it.kind, it.binary.clone(), it.offset);
         let find = |(_, location): &(_, Location)| match all.binary_search(location) {
             Ok(exact) => Some(exact),
             // Without its names, a location sorts just before itself. Generated code can have several.
             Err(next) => {
                 let is_there = |index| all.get(index).is_some_and(|found| place(found) == place(location));
-                (is_there(next) && !is_there(next + 1)).then_some(next)
+                (location.symbols.is_empty() && is_there(next) && !is_there(next + 1)).then_some(next)
             }
         };
         self.frames.iter().map(find).collect()
@@ -151,6 +170,7 @@ impl Timeline {
                 let mut number = || prost::encoding::decode_varint(&mut log).ok();
                 time.0 = time.0.wrapping_add(number()?);
                 let (shared, stack) = (&self.shared[number()? as usize], StackId::at(number()? as usize));
+                let stack = self.shown.get(stack.index()).copied().unwrap_or(stack);
                 let (recording, view) = &self.views[shared.view];
                 let values: Vec<_> = view.values.iter().filter_map(|_| Some(number()? as i64)).collect();
                 if is_wanted[shared.view]
@@ -171,7 +191,7 @@ impl Timeline {
 
 /// Defines a sink that keeps a [`Timeline`], and hands it to `$write` at the end.
 macro_rules! timeline_sink {
-    ($(#[$doc:meta])* $name:ident, $write:path) => {
+    ($(#[$doc:meta])* $name:ident, $write:path $(, plumbing: $plumbing:literal)?) => {
         $(#[$doc])*
         pub struct $name<W> {
             output: W,
@@ -204,6 +224,7 @@ macro_rules! timeline_sink {
             }
 
             fn profile(&mut self, profile: &$crate::pipeline::Profile) -> std::io::Result<()> {
+                self.timeline.show(profile, false $(|| $plumbing)?);
                 $write(&self.timeline, profile, &self.selection, &mut self.output)
             }
         }

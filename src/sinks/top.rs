@@ -95,7 +95,7 @@ fn functions<'a>(profile: &'a Profile, column: &Column<'_>) -> (Vec<Function<'a>
     let mut numbers = |location: &'a crate::pipeline::Location| -> SmallVec<[usize; 2]> {
         let binary = location.binary.as_deref().filter(|_| !location.symbols.is_empty());
         let file = binary.map_or("", |binary| binary.file_name());
-        location.names().map(|name| keys.insert_full((name, file)).0).collect()
+        location.function_names().map(|name| keys.insert_full((name, file)).0).collect()
     };
     let by_location: Vec<_> = profile.locations().iter().map(&mut numbers).collect();
     let mut functions: Vec<_> =

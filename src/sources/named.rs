@@ -8,7 +8,12 @@ use crate::pipeline::{Binary, FrameKind, Location, Symbol};
 /// About how much text [`with_symbols`] copies for these symbols.
 pub(super) fn copied_bytes(symbols: &[Symbol]) -> usize {
     let names = symbols.iter().map(|symbol| &symbol.function);
-    names.filter(|name| name.ends_with("_[k]") || name.contains("+0x")).map(|name| name.len()).sum()
+    names
+        .filter(|name| {
+            name.ends_with("_[k]") || name.contains("+0x") || name.ends_with(')') && name.contains(" (")
+        })
+        .map(|name| name.len())
+        .sum()
 }
 
 /// The frame whose functions, innermost first, are `symbols`, in `location`'s place.
@@ -30,5 +35,33 @@ pub(super) fn with_symbols(mut location: Location, mut symbols: Vec<Symbol>) -> 
             return unnamed;
         }
     }
+    if let [symbol] = symbols.as_mut_slice()
+        && location.kind == FrameKind::Native
+        && location.binary.is_none()
+    {
+        location.kind = of_python(symbol).unwrap_or(location.kind);
+    }
     Location { symbols, ..location }
+}
+
+/// The kind of a frame that stackreel names as one of Python's. A file and a line in its name are
+/// moved to their fields.
+fn of_python(symbol: &mut Symbol) -> Option<FrameKind> {
+    let is_python = |file: &str| file.ends_with(".py") || file.starts_with("<frozen ") || file == "<string>";
+    if let Some(file) = &symbol.file {
+        return is_python(file).then_some(FrameKind::Python);
+    }
+    let name = &*symbol.function;
+    if name.ends_with(']') && (name.starts_with("[task ") || name.starts_with("[greenlet ")) {
+        return Some(FrameKind::Task);
+    }
+    let (function, place) = name.strip_suffix(')')?.split_once(" (")?;
+    let (file, line) = match place.rsplit_once(':') {
+        Some((file, line)) => (file, line.parse().ok().filter(|_| !line.starts_with(['0', '+']))?),
+        None => (place, 0),
+    };
+    // Only a file's last part is shown, so a name with more would not be written back as it came.
+    (is_python(file) && !file.contains('/')).then_some(())?;
+    *symbol = Symbol { function: function.into(), file: Some(file.into()), line };
+    Some(FrameKind::Python)
 }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::ReelError::{self, Invalid};
 use super::wire::{self, Kind};
-use super::{FrameReader, MAX_BLOB_BYTES, MAX_SLOT_BYTES, MAX_SLOTS, delta};
+use super::{FrameReader, MAX_BLOB_BYTES, MAX_SLOT_BYTES, MAX_SLOTS, delta, interpreted};
 use crate::pipeline::{
     Accumulation, Answer, Binary, Change, ElfAddress, Event, FileOffset, FrameKind, LabelValue, Labels,
     Location, Loss, MAX_DEPTH, Mapping, Module, RawSample, Routine, Run, RuntimeAddress, Section, Segment,
@@ -197,7 +197,10 @@ impl Recording {
                     .collect::<Result<_, _>>()?,
             ),
         };
+        let interpreted =
+            record.interpreted.map(|it| interpreted::decode(it, |it| numbered(&self.locations, it)));
         Ok(RawSample {
+            interpreted: interpreted.transpose()?.map(Arc::new),
             task: record.task.map(task),
             cpu: record.cpu,
             count: record.count,
@@ -240,7 +243,16 @@ impl Recording {
             Ok::<_, ReelError>(Arc::new(Binary { path, build_id }))
         });
         Ok(Location {
-            kind: numbered(&[FrameKind::Native, FrameKind::Kernel, FrameKind::Truncated], record.kind)?,
+            kind: numbered(
+                &[
+                    FrameKind::Native,
+                    FrameKind::Kernel,
+                    FrameKind::Truncated,
+                    FrameKind::Python,
+                    FrameKind::Task,
+                ],
+                record.kind,
+            )?,
             binary: binary.transpose()?,
             offset: record.offset,
             symbols: self.symbols(record.symbols)?,

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use sha2::{Digest, Sha256};
 
 use super::wire::{self, Kind};
-use super::{CHUNK_BYTES, FrameWriter, MAX_BLOB_BYTES, MAX_SLOT_BYTES, MAX_SLOTS, delta};
+use super::{CHUNK_BYTES, FrameWriter, MAX_BLOB_BYTES, MAX_SLOT_BYTES, MAX_SLOTS, delta, interpreted};
 use crate::pipeline::{
     Accumulation, Answer, Change, Event, FrameKind, LabelValue, Labels, Location, MAX_DEPTH, MAX_STACK_BYTES,
     Module, ModuleId, RawSample, Run, RuntimeAddress, Section, Snapshot, Stack, Symbol, Task, TaskEvent,
@@ -143,6 +143,8 @@ impl<W: Write> Encoder<W> {
                     FrameKind::Native => 0,
                     FrameKind::Kernel => 1,
                     FrameKind::Truncated => 2,
+                    FrameKind::Python => 3,
+                    FrameKind::Task => 4,
                 },
                 path: binary.map(|binary| self.text(&binary.path)).transpose()?,
                 build_id: binary.map_or(Ok(0), |binary| self.text(&binary.build_id))?,
@@ -233,7 +235,10 @@ impl<W: Write> Encoder<W> {
                 Some(wire::Stack::Named(wire::Numbers { numbers: numbers.collect::<io::Result<_>>()? }))
             }
         };
+        let interpreted =
+            sample.interpreted.as_ref().map(|it| interpreted::encode(it, |it| self.location(it)));
         Ok(wire::Sample {
+            interpreted: interpreted.transpose()?,
             view: sample.view.0,
             time: self.time(sample.time),
             task: sample.task.map(ids),

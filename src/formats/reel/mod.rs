@@ -5,6 +5,7 @@ mod decode;
 mod delta;
 mod encode;
 mod frames;
+mod interpreted;
 mod wire;
 
 pub(crate) use decode::Decoder;

@@ -209,6 +209,8 @@ pub(super) struct Sample {
     pub kernel: Vec<u64>,
     #[prost(oneof = "Stack", tags = "9, 10, 11, 12")]
     pub stack: Option<Stack>,
+    #[prost(message, optional, tag = "20")]
+    pub interpreted: Option<super::interpreted::Record>,
 }
 
 #[derive(Clone, PartialEq, Oneof)]
@@ -296,7 +298,7 @@ pub(super) struct Names {
 
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Location {
-    /// 0 for native code, 1 for the kernel, 2 for the mark of a cut stack.
+    /// 0 for native code, 1 for the kernel, 2 for the mark of a cut stack, 3 for Python, 4 for a task.
     #[prost(uint32, tag = "1")]
     pub kind: u32,
     #[prost(uint32, optional, tag = "2")]

@@ -1,14 +1,14 @@
 //! Collects rows from any number of recordings, and puts them in an order that depends on
 //! nothing but their content.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{About, Extent, Origin, Profile, Row, Table};
-use crate::pipeline::{Binary, Location, Run, StackId, StackTree, Values, View};
+use crate::pipeline::{Binary, Filter, Location, Run, StackId, StackTree, Values, View};
 
 /// Two recordings measure different things.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -36,6 +36,8 @@ pub(in crate::pipeline) struct ProfileBuilder {
     locations: IndexSet<Location, FxBuildHasher>,
     origins: IndexSet<Origin, FxBuildHasher>,
     stacks: StackTree,
+    /// The binaries that ran Python frames.
+    pub interpreters: BTreeSet<Arc<Binary>>,
 }
 
 impl About {
@@ -173,6 +175,31 @@ impl ProfileBuilder {
         Ok(())
     }
 
+    /// Takes in the rows of `profile`, with `stacks` of this builder's locations in place of its own.
+    pub(super) fn refill(mut self, profile: &Profile, stacks: StackTree, renumbered: &[StackId]) -> Self {
+        (self.about, self.binaries, self.stacks) = (profile.about.clone(), profile.binaries.clone(), stacks);
+        for (number, table) in profile.tables.iter().enumerate() {
+            self.sheets.push(Sheet {
+                view: table.view.clone(),
+                lost: table.lost,
+                rows: FxHashMap::default(),
+            });
+            for row in &table.rows {
+                let origin = self.add_origin((*row.origin).clone());
+                self.add_row(number, origin, renumbered[row.stack.index()], row.count, &row.values);
+            }
+        }
+        self
+    }
+
+    /// The profile, with what `filter` keeps and shows of it.
+    pub(in crate::pipeline) fn filtered(mut self, filter: &Filter) -> Profile {
+        let interpreters = std::mem::take(&mut self.interpreters);
+        let mut profile = self.finish().with_detail(filter.detail, &interpreters);
+        profile.sift(filter);
+        profile
+    }
+
     /// Keeps what rows refer to, and numbers it by content.
     pub(in crate::pipeline) fn finish(self) -> Profile {
         let mut stack_is_used = vec![false; self.stacks.len()];
@@ -225,7 +252,15 @@ impl ProfileBuilder {
         for binary in locations.iter().filter_map(|location| location.binary.as_ref()) {
             binaries.entry(binary.clone()).or_insert_with(|| self.binaries.get(binary).copied().flatten());
         }
-        Profile { about: self.about, tables: tables.collect(), binaries, locations, stacks, verdicts: None }
+        Profile {
+            about: self.about,
+            tables: tables.collect(),
+            binaries,
+            locations,
+            stacks,
+            verdicts: None,
+            original: None,
+        }
     }
 }
 

@@ -1,6 +1,8 @@
 //! The result of a run: for each view, weights by thread, labels and named stack.
 
 mod builder;
+mod detail;
+mod plumbing;
 mod quality;
 mod selection;
 mod unnamed;
@@ -11,6 +13,7 @@ use std::time::Duration;
 
 pub use builder::MergeError;
 pub(super) use builder::ProfileBuilder;
+pub use detail::Detail;
 pub use quality::Quality;
 pub(crate) use selection::Column;
 pub use selection::{SelectError, Selection};
@@ -123,6 +126,7 @@ pub struct Profile {
     stacks: StackTree,
     /// If a filter looked at frames: what it made of a stack with none, and of each location.
     verdicts: Option<(Verdict, Vec<Verdict>)>,
+    original: Option<detail::Original>,
 }
 
 impl Profile {

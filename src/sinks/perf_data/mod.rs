@@ -15,7 +15,7 @@ use records::{Bytes, SAMPLE_TYPE};
 
 timeline_sink! {
     /// Writes one view's samples as a perf.data file, for `perf report`, `perf script` and AutoFDO.
-    PerfData, write
+    PerfData, write, plumbing: true
 }
 
 const ATTRIBUTES_BYTES: u32 = sys::PERF_ATTR_SIZE_VER5;

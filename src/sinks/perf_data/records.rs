@@ -128,6 +128,9 @@ fn sample(
     let (mut chain, mut context) = (Vec::new(), None);
     for (number, depth) in timeline.stacks.frames(sample.stack).zip(0..=MAX_FRAMES) {
         let (address, location) = &timeline.frames[number as usize];
+        if matches!(location.kind, FrameKind::Python | FrameKind::Task) {
+            continue;
+        }
         let own = if location.kind == FrameKind::Kernel {
             sys::PERF_CONTEXT_KERNEL
         } else {

@@ -48,7 +48,12 @@ impl<'a> Walk<'a> {
     ///
     /// A caller outside executable memory is no frame but a misread word, and is left out.
     #[inline]
-    fn enter(&mut self, pc: RuntimeAddress, is_exact: bool) -> Result<Option<&Plan>, Need> {
+    fn enter(
+        &mut self,
+        pc: RuntimeAddress,
+        stack_pointer: u64,
+        is_exact: bool,
+    ) -> Result<Option<&Plan>, Need> {
         let Some((mapping, site)) = self.locate(pc, is_exact) else {
             self.frames.extend(is_exact.then(|| Frame::new(pc, Site::Unknown)));
             return Ok(None);
@@ -69,7 +74,7 @@ impl<'a> Walk<'a> {
             _ => true,
         };
         let site = mapping.site_of(if is_trampoline { pc } else { site });
-        self.frames.push(Frame { address: pc, site, follows_addresses });
+        self.frames.push(Frame { address: pc, site, follows_addresses, stack_pointer });
         Ok(Some(plan))
     }
 
@@ -89,10 +94,15 @@ impl<'a> Walk<'a> {
             let site = self.locate(pc, is_exact).map(|(mapping, site)| mapping.site_of(site));
             let shortcut = match *self.planner.recent.at(state.sp) {
                 Some((known, shortcut)) if Some(known) == site => {
-                    self.frames.push(Frame { address: pc, site: known, follows_addresses: true });
+                    self.frames.push(Frame {
+                        address: pc,
+                        site: known,
+                        follows_addresses: true,
+                        stack_pointer: state.sp,
+                    });
                     shortcut
                 }
-                _ => match self.enter(pc, is_exact)? {
+                _ => match self.enter(pc, state.sp, is_exact)? {
                     Some(&(Plan::Described(_, Some(shortcut)) | Plan::Go(_, _, Some(shortcut)))) => {
                         *self.planner.recent.at(state.sp) = site.zip(Some(shortcut));
                         shortcut
@@ -115,7 +125,7 @@ impl<'a> Walk<'a> {
         let (mut may_have_gaps, mut backward_steps, mut goroutine) = (false, 0, snapshot.goroutine);
         let step =
             |rule: &Rule, callee: &Registers| Some((rule.apply(callee, snapshot)?, rule.is_signal_frame));
-        while let Some(plan) = self.enter(registers.pc(), is_exact)? {
+        while let Some(plan) = self.enter(registers.pc(), registers.get(arch::SP).unwrap_or(0), is_exact)? {
             let caller = match plan {
                 Plan::Root | Plan::FiberRoot if may_have_gaps => break,
                 Plan::Root | Plan::FiberRoot => return Ok(Unwound::Whole),
@@ -206,7 +216,7 @@ impl<'a> Walk<'a> {
     pub(super) fn calls(&mut self, calls: &[RuntimeAddress]) -> Result<Unwound, Need> {
         let mut unwound = Unwound::Truncated;
         for (depth, &pc) in calls.iter().take(MAX_DEPTH).enumerate() {
-            unwound = match self.enter(pc, depth == 0)? {
+            unwound = match self.enter(pc, 0, depth == 0)? {
                 Some(Plan::Root | Plan::FiberRoot) => Unwound::Whole,
                 Some(_) => Unwound::Truncated,
                 None => {
@@ -223,7 +233,7 @@ impl<'a> Walk<'a> {
     pub(super) fn along(&mut self, chain: impl Iterator<Item = RuntimeAddress>) -> Result<Unwound, Need> {
         let mut may_have_gaps = false;
         for (depth, pc) in chain.take(MAX_DEPTH).enumerate() {
-            may_have_gaps |= match self.enter(pc, depth == 0)? {
+            may_have_gaps |= match self.enter(pc, 0, depth == 0)? {
                 Some(Plan::Root | Plan::FiberRoot) if may_have_gaps => break,
                 Some(Plan::Root | Plan::FiberRoot) => return Ok(Unwound::Whole),
                 Some(Plan::Described(rule, _)) => !arch::keeps_frame_pointer(rule),

@@ -1,0 +1,132 @@
+//! The frames that an interpreter was running, and their places among the native ones.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Frame, Location, RuntimeAddress, Site};
+
+/// The label that says whether a thread held Python's global lock, and its two values.
+pub(crate) const GIL: &str = "gil";
+pub(crate) const GIL_HELD: &str = "held";
+pub(crate) const GIL_RELEASED: &str = "released";
+
+/// What called an interpreted frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Caller {
+    /// The next frame, in the same run of the interpreter's loop.
+    Interpreted,
+    /// Native code, which began a run of the loop. That keeps some state at this place on the stack.
+    Native(u64),
+    /// Native code, in an interpreter that keeps nothing on the stack.
+    Unplaced,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct InterpretedFrame {
+    pub location: Arc<Location>,
+    pub caller: Caller,
+}
+
+/// What a source read of an interpreter for one sample.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Interpreted {
+    /// Innermost first.
+    pub frames: Vec<InterpretedFrame>,
+    /// Whether frames are missing, because there were too many or they changed while being read.
+    pub is_cut: bool,
+    /// Some address in the interpreter's machine code.
+    pub interpreter: RuntimeAddress,
+    /// The machine code of its loop and of that one's cold part, if callers are [`Caller::Unplaced`].
+    pub loops: [Range<u64>; 2],
+    /// The interpreter's name for the thread, if the sample is to go by that.
+    pub thread: Option<Arc<str>>,
+}
+
+impl Interpreted {
+    /// Puts each run of frames on top of the native frame of the loop that ran it. `frames[..base]`
+    /// are the kernel's. Runs whose loop was not reached go below all native frames.
+    pub(super) fn merge(
+        &self,
+        frames: &mut Vec<Frame>,
+        base: usize,
+        mut site: impl FnMut(&Arc<Location>) -> Site,
+    ) {
+        let native = frames.split_off(base);
+        let runs = || self.frames.split_inclusive(|frame| frame.caller != Caller::Interpreted);
+        let is_loop = |frame: &Frame| self.loops.iter().any(|it| it.contains(&frame.address.0));
+        // A loop that is just beginning or ending runs no frame.
+        let is_idle = native.iter().filter(|it| is_loop(it)).count() > runs().count() && is_loop(&native[0]);
+
+        let (mut taken, mut sought) = (0, usize::from(is_idle));
+        for run in runs() {
+            let mut rest = sought..native.len();
+            let place = match run[run.len() - 1].caller {
+                Caller::Native(state) => rest.find(|&at| {
+                    let end = native.get(at + 1).map_or(0, |caller| caller.stack_pointer);
+                    (native[at].stack_pointer..end).contains(&state)
+                }),
+                Caller::Unplaced | Caller::Interpreted => rest.find(|&at| is_loop(&native[at])),
+            };
+            let place = place.unwrap_or(native.len());
+            frames.extend(&native[taken..place]);
+            frames.extend(run.iter().map(|frame| Frame::new(RuntimeAddress(0), site(&frame.location))));
+            (taken, sought) = (place, place + 1);
+        }
+        frames.extend(&native[taken..]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LOOP: u64 = 0x1000;
+
+    /// Native frames are 100 bytes each and are shown by number, from 0. Interpreted ones are letters.
+    fn merged(addresses: &[u64], callers: &[Caller]) -> String {
+        let mut frames: Vec<_> = (addresses.iter().zip(0..))
+            .map(|(address, depth)| Frame {
+                stack_pointer: 100 * u64::from(depth + 1),
+                ..Frame::new(RuntimeAddress(*address), Site::Generated(depth))
+            })
+            .collect();
+        let frame =
+            |caller: &Caller| InterpretedFrame { location: Location::named("f").into(), caller: *caller };
+        let interpreted = Interpreted {
+            frames: callers.iter().map(frame).collect(),
+            loops: [LOOP..LOOP + 1, 0..0],
+            ..Interpreted::default()
+        };
+        let mut letters = b'a'..;
+        interpreted.merge(&mut frames, 0, |_| Site::Given(letters.next().unwrap().into()));
+        let shown = frames.iter().map(|frame| match frame.site {
+            Site::Generated(depth) => char::from_digit(depth, 10),
+            Site::Given(letter) => char::from_u32(letter),
+            _ => None,
+        });
+        shown.flatten().collect()
+    }
+
+    #[test]
+    fn a_run_goes_on_top_of_the_frame_that_holds_its_state() {
+        let callers = [Caller::Native(250), Caller::Interpreted, Caller::Native(410)];
+        assert_eq!(merged(&[1; 5], &callers), "0a12bc34");
+    }
+
+    #[test]
+    fn runs_beyond_a_cut_native_stack_go_below_it() {
+        assert_eq!(merged(&[1; 3], &[Caller::Native(150), Caller::Native(900)]), "a012b");
+        assert_eq!(merged(&[], &[Caller::Unplaced, Caller::Unplaced]), "ab");
+    }
+
+    #[test]
+    fn unplaced_runs_go_on_top_of_the_loops_in_turn() {
+        assert_eq!(merged(&[1, LOOP, 1, LOOP, 1], &[Caller::Unplaced; 2]), "0a12b34");
+        assert_eq!(merged(&[LOOP, 1, LOOP, 1], &[Caller::Unplaced; 2]), "a01b23");
+    }
+
+    #[test]
+    fn a_loop_that_has_no_frame_yet_gets_none() {
+        assert_eq!(merged(&[LOOP, 1, LOOP, 1], &[Caller::Unplaced]), "01a23");
+    }
+}

@@ -1,0 +1,91 @@
+//! How much of its stacks a profile shows. It goes by names, so it is applied to the finished profile.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::plumbing::without_plumbing;
+use super::{Profile, ProfileBuilder};
+use crate::pipeline::{Binary, FrameKind, Location, StackId, StackTree};
+
+/// How much of its stacks a profile shows. By default, lines are kept apart and plumbing is hidden.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Detail {
+    /// Whether all lines and addresses of a function are one frame.
+    pub by_function: bool,
+    /// Whether stacks with Python frames keep the functions by which the interpreter runs them.
+    pub plumbing: bool,
+}
+
+/// What a profile's frames were before its detail was applied, for the sinks that list samples.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Original {
+    pub locations: Vec<Location>,
+    pub detail: Detail,
+    interpreters: BTreeSet<Arc<Binary>>,
+}
+
+impl Original {
+    /// Copies `stacks`, whose frames are indices of `locations`, with the frames that are to be
+    /// shown. `number` is given each of those, with the index of the one that it comes from. The
+    /// result is indexed by [`StackId::index`].
+    pub(crate) fn reshape<'a>(
+        &self,
+        (stacks, locations): (&StackTree, impl Iterator<Item = &'a Location>),
+        plumbing: bool,
+        mut number: impl FnMut(usize, Location) -> u32,
+    ) -> (StackTree, Vec<StackId>) {
+        let forms = locations.enumerate().map(|(index, location)| {
+            let mut location = location.clone();
+            if self.detail.by_function && !location.symbols.is_empty() {
+                location.offset = 0;
+                location.symbols.iter_mut().for_each(|symbol| symbol.line = 0);
+            }
+            let is_python = location.kind == FrameKind::Python;
+            let may_hide =
+                !plumbing && location.binary.as_ref().is_some_and(|it| self.interpreters.contains(it));
+            let lean = may_hide.then(|| without_plumbing(&location));
+            let lean = lean.map(|left| left.map(|it| number(index, it)));
+            let whole = number(index, location);
+            (is_python, whole, lean.unwrap_or(Some(whole)))
+        });
+        let forms: Vec<_> = forms.collect();
+
+        // Until a stack has a Python frame, it is not known which of its two forms will be wanted.
+        let mut tree = StackTree::default();
+        let both = stacks.derive((Some(StackId::EMPTY), StackId::EMPTY), |&(whole, lean), index| {
+            let (is_python, whole_frame, lean_frame) = forms[index as usize];
+            (
+                whole.filter(|_| !is_python).map(|caller| tree.push(caller, whole_frame)),
+                lean_frame.map_or(lean, |frame| tree.push(lean, frame)),
+            )
+        });
+        (tree, both.into_iter().map(|(whole, lean)| whole.unwrap_or(lean)).collect())
+    }
+}
+
+impl Profile {
+    /// Applies `detail`. `interpreters` are the binaries that ran its Python frames.
+    pub(in crate::pipeline) fn with_detail(
+        self,
+        detail: Detail,
+        interpreters: &BTreeSet<Arc<Binary>>,
+    ) -> Self {
+        if !detail.by_function && (detail.plumbing || interpreters.is_empty()) {
+            return self;
+        }
+        let mut original = Original { locations: Vec::new(), detail, interpreters: interpreters.clone() };
+        let mut builder = ProfileBuilder::default();
+        let (tree, renumbered) =
+            original.reshape((&self.stacks, self.locations.iter()), detail.plumbing, |_, it| {
+                builder.add_location(it)
+            });
+        let shown = builder.refill(&self, tree, &renumbered).finish();
+        original.locations = self.locations;
+        Self { original: Some(original), ..shown }
+    }
+
+    pub(crate) fn original(&self) -> Option<&Original> {
+        self.original.as_ref()
+    }
+}
