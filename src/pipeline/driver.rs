@@ -224,6 +224,7 @@ impl Pipeline {
                     .generated
                     .retain(|pid| pid == Task::KERNEL.pid || recording.processes.contains(pid));
             }
+            Event::Scheduled(span) => self.finished.add_scheduling(span, &self.filter),
             Event::Warning(text) => recording.warnings.push(text.clone()),
             Event::End(_) => {
                 self.finished.check_overlap(&recording.tables, recording.earlier_views)?;

@@ -1,12 +1,19 @@
 //! Everything that a source can tell the pipeline.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::{Answer, Labels, Mapping, RawSample, Routine, View, ViewId};
+use super::{Answer, Labels, Mapping, RawSample, Routine, Scheduling, View, ViewId};
 
 /// Nanoseconds on a recording's monotonic clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(pub u64);
+
+impl Time {
+    pub(crate) fn after(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(duration.as_nanos().try_into().unwrap_or(u64::MAX)))
+    }
+}
 
 /// A thread and its process, numbered as in the profiler's PID namespace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -42,6 +49,8 @@ pub enum Event {
     Sample(RawSample),
     /// Samples were taken but not delivered.
     Lost(Loss),
+    /// The scheduler's metrics since the last such event.
+    Scheduled(Box<Scheduling>),
     /// All events up to this time have been delivered.
     Tick(Time),
     /// Something that the reader of the profile should know.
@@ -60,7 +69,7 @@ impl Event {
             Self::Task(event) => Some(event.time),
             Self::Sample(sample) => Some(sample.time),
             Self::Tick(time) | Self::End(time) => Some(*time),
-            Self::View(_) | Self::Lost(_) | Self::Warning(_) | Self::Answer(_) => None,
+            Self::View(_) | Self::Scheduled(_) | Self::Lost(_) | Self::Warning(_) | Self::Answer(_) => None,
         }
     }
 

@@ -49,6 +49,10 @@ impl Filter {
         self
     }
 
+    pub(super) fn admits_process(&self, pid: u32) -> bool {
+        self.pids.is_empty() || self.pids.contains(&pid)
+    }
+
     /// Keeps the threads of this name, and of any others that are named so. In pprof, it is the label `comm`.
     pub fn thread(mut self, name: &str) -> Self {
         self.threads.push(name.into());

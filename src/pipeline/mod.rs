@@ -7,6 +7,7 @@ mod driver;
 mod event;
 mod filter;
 mod generated;
+mod histogram;
 mod interpreted;
 mod location;
 mod module;
@@ -14,6 +15,7 @@ mod need;
 mod processes;
 mod profile;
 mod sample;
+mod scheduling;
 mod snapshot;
 mod space;
 mod stage;
@@ -28,6 +30,7 @@ pub use driver::{Pipeline, PipelineError};
 pub use event::{Change, Event, Loss, Run, Task, TaskEvent, Time, UnwindMethod};
 pub use filter::{Filter, PatternError};
 pub use generated::Routine;
+pub use histogram::Histogram;
 pub(crate) use interpreted::{Caller, GIL, GIL_HELD, GIL_RELEASED, Interpreted, InterpretedFrame};
 pub use location::{Binary, FrameKind, Location, Symbol};
 pub(crate) use module::Root;
@@ -42,6 +45,7 @@ pub use profile::{
 pub use sample::{
     Frame, LabelValue, Labels, MAX_DEPTH, RawSample, Site, Stack, SymbolizedSample, UnwoundSample, Values,
 };
+pub use scheduling::{Activity, Scheduling};
 pub(crate) use snapshot::Goroutine;
 pub use snapshot::{Arch, MAX_STACK_BYTES, MemoryRange, Registers, Snapshot};
 pub use space::{AddressSpace, Mapping};

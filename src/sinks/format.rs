@@ -4,7 +4,10 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use super::timeline::Timeline;
-use super::{Capture, FlameGraph, Folded, JsonLines, PerfData, Pprof, Stats, Top, json_lines, perf_data};
+use super::{
+    Capture, Export, FlameGraph, Folded, JsonLines, MetricsFormat, PerfData, Pprof, Stats, Top, json_lines,
+    perf_data,
+};
 use crate::pipeline::{Profile, Selection, Sink};
 
 type Lister = fn(&Timeline, &Profile, &Selection, &mut dyn Write) -> io::Result<()>;
@@ -29,6 +32,8 @@ pub enum Format {
     JsonLines,
     /// See [`Stats`].
     Stats,
+    /// The scheduler's metrics; see [`Export`].
+    Metrics(MetricsFormat),
 }
 
 impl Format {
@@ -42,6 +47,9 @@ impl Format {
         Self::PerfData,
         Self::JsonLines,
         Self::Stats,
+        Self::Metrics(MetricsFormat::Text),
+        Self::Metrics(MetricsFormat::Json),
+        Self::Metrics(MetricsFormat::Prometheus),
     ];
 
     /// The endings of its files, without the dot. Each is also a name for it.
@@ -55,6 +63,9 @@ impl Format {
             Self::PerfData => &["data", "perf"],
             Self::JsonLines => &["jsonl"],
             Self::Stats => &["stats.json"],
+            Self::Metrics(MetricsFormat::Json) => &["pmu.json"],
+            Self::Metrics(MetricsFormat::Prometheus) => &["prom"],
+            Self::Metrics(_) => &["pmu.txt"],
         }
     }
 
@@ -84,7 +95,7 @@ impl Format {
 
     /// Whether a file of it holds one view only.
     pub fn has_one_view(self) -> bool {
-        !matches!(self, Self::Capture | Self::JsonLines | Self::Stats)
+        !matches!(self, Self::Capture | Self::JsonLines | Self::Stats | Self::Metrics(_))
     }
 
     /// What writes it, if it lists samples one by one.
@@ -107,6 +118,7 @@ impl Format {
             Self::PerfData => Box::new(PerfData::new(output).select(selection)),
             Self::JsonLines => Box::new(JsonLines::new(output).select(selection)),
             Self::Stats => Box::new(Stats::new(output)),
+            Self::Metrics(format) => Box::new(Export::new(format.exporter(output))),
         }
     }
 }

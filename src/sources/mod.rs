@@ -12,6 +12,7 @@ mod reel;
 mod replay;
 
 pub use live::{Backend, ContainerLabels, Enricher, Live, LiveError, LiveSource, Mode, Target};
+pub use perf_event::{Counter, UnknownCounter};
 pub use replay::{Replay, ReplayError};
 
 /// About how much of a recording is handed on at a time.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use stackreel::sinks::Format;
+use stackreel::sources::Counter;
 
 use crate::values::{self, CpuList, Length};
 
@@ -129,6 +130,15 @@ pub struct Modes {
     /// Sample time on the CPU (the default)
     #[arg(long)]
     pub profile: bool,
+    /// Sample on this perf event, such as page-faults, cycles or cache-misses; repeats
+    #[arg(short, long, value_name = "NAME", value_delimiter = ',')]
+    pub event: Vec<Counter>,
+    /// Measure time slices, run-queue latency, switches and the CPU's counters for each process
+    #[arg(long)]
+    pub pmu: bool,
+    /// With --pmu, count this perf event too; repeats
+    #[arg(long, value_name = "NAME", value_delimiter = ',', requires = "pmu")]
+    pub pmu_counter: Vec<Counter>,
 }
 
 #[derive(Args)]
@@ -235,6 +245,12 @@ pub struct Outputs {
     /// Write time on the CPU here as perf.data, whatever the ending
     #[arg(long, value_name = "PATH")]
     pub perf_data_output: Option<PathBuf>,
+    /// Write the metrics of --pmu here: as .json, .prom or else text; auto makes a name up [default: -]
+    #[arg(long, value_name = "PATH")]
+    pub pmu_output: Option<PathBuf>,
+    /// Give each process its own part in the text of --pmu
+    #[arg(long)]
+    pub per_pid: bool,
     /// Write the counts of samples, lost samples and cut stacks here, as JSON
     #[arg(long, value_name = "PATH")]
     pub stats_json: Option<PathBuf>,

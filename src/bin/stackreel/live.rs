@@ -27,11 +27,13 @@ pub fn settings(modes: &Modes, sampling: &Sampling, is_launched: bool) -> Live {
     };
     let mut live =
         Live::new().backend(backend).stack_bytes(sampling.stack_bytes).kernel_stacks(sampling.kernel_stacks);
-    for (is_chosen, mode) in [(modes.profile, Mode::OnCpu)] {
+    for (is_chosen, mode) in [(modes.profile, Mode::OnCpu), (modes.pmu, Mode::Scheduler)] {
         if is_chosen {
             live = live.mode(mode);
         }
     }
+    live = modes.event.iter().copied().map(Mode::Event).fold(live, Live::mode);
+    live = modes.pmu_counter.iter().copied().fold(live, Live::counter);
     if sampling.no_auto_labels {
         live = live.enricher(());
     }

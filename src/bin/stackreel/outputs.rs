@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use stackreel::pipeline::{Selection, Sink};
-use stackreel::sinks::{FileSink, Format};
+use stackreel::sinks::{FileSink, Format, MetricsFormat};
 
 use crate::args::{self, WrongCall};
 use crate::values;
@@ -48,6 +48,13 @@ impl args::Outputs {
             (&self.stats_json, Format::Stats),
         ];
         chosen.extend(flags.into_iter().filter_map(|(path, format)| Some((path.clone()?, format))));
+        chosen
+            .extend(self.pmu_output.iter().map(|path| (path.clone(), Format::Metrics(metrics_format(path)))));
+        for (_, format) in chosen.iter_mut().filter(|_| self.per_pid) {
+            if *format == Format::Metrics(MetricsFormat::Text) {
+                *format = Format::Metrics(MetricsFormat::TextByProcess);
+            }
+        }
         let outputs: Vec<_> = chosen
             .into_iter()
             .map(|(path, format)| Output { path, format, selection: self.selection() })
@@ -58,6 +65,14 @@ impl args::Outputs {
             }
         }
         Ok(outputs)
+    }
+}
+
+fn metrics_format(path: &Path) -> MetricsFormat {
+    match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+        Some("json") => MetricsFormat::Json,
+        Some("prom") => MetricsFormat::Prometheus,
+        _ => MetricsFormat::Text,
     }
 }
 

@@ -1,6 +1,6 @@
 //! `stackreel record`.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
@@ -8,23 +8,39 @@ use stackreel::pipeline::View;
 use stackreel::sinks::Format;
 
 use crate::args::{self, Record, WrongCall};
+use crate::outputs::STANDARD_STREAM;
 use crate::run::Run;
 use crate::signals::Signals;
 use crate::{child, live};
 
 const DOING: &str = "recording (Ctrl-C to finish)";
+const DEFAULT_OUTPUTS: &[(&str, Format)] =
+    &[("-{view}.pb.gz", Format::Pprof), (".svg", Format::FlameGraph), (".reel", Format::Capture)];
 
-pub fn record(args: Record) -> Result<ExitCode> {
+pub fn record(mut args: Record) -> Result<ExitCode> {
+    if args.modes.pmu {
+        args.outputs.pmu_output.get_or_insert(STANDARD_STREAM.into());
+    } else if args.outputs.pmu_output.is_some() || args.outputs.per_pid {
+        bail!(WrongCall("--pmu-output and --per-pid need --pmu".into()));
+    }
     let live = live::settings(&args.modes, &args.sampling, !args.target.command.is_empty());
     let views = live.views();
     check_selection(&args.outputs, &views)?;
     let file_limit = child::raise_file_limit();
     let prepare = |subject: &str| {
-        Run::prepare(
-            args.outputs.plan(default_outputs(subject, &views))?,
-            args.outputs.selection(),
-            &args.processing,
-        )
+        let stem = default_stem(subject, &views);
+        let defaults =
+            DEFAULT_OUTPUTS.iter().filter(|(_, format)| !views.is_empty() || !format.has_one_view());
+        let mut outputs = args
+            .outputs
+            .plan(defaults.map(|(it, format)| (format!("{stem}{it}").into(), *format)).collect())?;
+        if let Some(output) = outputs
+            .iter_mut()
+            .find(|it| it.path == Path::new("auto") && matches!(it.format, Format::Metrics(_)))
+        {
+            output.path = format!("{stem}-pmu.txt").into();
+        }
+        Run::prepare(outputs, args.outputs.selection(), &args.processing)
     };
 
     let Some(program) = args.target.command.first() else {
@@ -63,22 +79,20 @@ pub fn check_selection(outputs: &args::Outputs, views: &[View]) -> Result<()> {
 }
 
 /// A process chooses its own name, so it is cut down to what is harmless in a file's.
-fn default_outputs(subject: &str, views: &[View]) -> Vec<(PathBuf, Format)> {
+fn default_stem(subject: &str, views: &[View]) -> String {
     let harmless = |it: char| if it.is_alphanumeric() || "+-._".contains(it) { it } else { '_' };
     let mut stem: String = subject.trim_start_matches(['-', '.']).chars().take(40).map(harmless).collect();
     if !stem.is_empty() {
         stem.push('-');
     }
     stem.push_str(&jiff::ZonedDateTime::now().strftime("%Y%m%d%H%M").to_string());
-    let endings =
-        [("-{view}.pb.gz", Format::Pprof), (".svg", Format::FlameGraph), (".reel", Format::Capture)];
     // A second run within the minute must not cost the first its files.
     let mut stems = (1..).map(|run| if run == 1 { stem.clone() } else { format!("{stem}.{run}") });
     let is_free = |stem: &String| {
-        let mut paths =
-            endings.iter().flat_map(|(it, _)| views.iter().map(|view| it.replace("{view}", &view.name)));
+        let mut paths = DEFAULT_OUTPUTS.iter().flat_map(|(it, _)| {
+            views.iter().map(|view| &*view.name).chain([""]).map(|view| it.replace("{view}", view))
+        });
         paths.all(|ending| !Path::new(&format!("{stem}{ending}")).exists())
     };
-    let stem = stems.find(is_free).unwrap_or_default();
-    endings.map(|(ending, format)| (format!("{stem}{ending}").into(), format)).into()
+    stems.find(is_free).unwrap_or_default()
 }

@@ -79,6 +79,7 @@ impl Recording {
                 numbered(&self.views, lost.view)?;
                 Event::Lost(Loss::new(ViewId(lost.view), lost.samples))
             }
+            Kind::Scheduled(span) => Event::Scheduled(Box::new(span.into())),
             Kind::Tick(delta) => Event::Tick(self.time(delta)),
             Kind::Warning(text) => Event::Warning(text),
             Kind::End(delta) => Event::End(self.time(delta)),

@@ -71,6 +71,7 @@ impl<W: Write> Encoder<W> {
             Event::Task(event) => Kind::Task(self.task(event)?),
             Event::Sample(sample) => Kind::Sample(self.sample(sample)?),
             Event::Lost(loss) => Kind::Lost(wire::Lost { view: loss.view.0, samples: loss.samples }),
+            Event::Scheduled(span) => Kind::Scheduled((&**span).into()),
             Event::Tick(time) => Kind::Tick(self.time(*time)),
             Event::Warning(text) => Kind::Warning(text.clone()),
             Event::End(time) => Kind::End(self.time(*time)),

@@ -6,6 +6,7 @@ mod delta;
 mod encode;
 mod frames;
 mod interpreted;
+mod scheduling;
 mod wire;
 
 pub(crate) use decode::Decoder;

@@ -5,7 +5,7 @@ use prost::{Message, Oneof};
 
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Record {
-    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17")]
+    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18")]
     pub kind: Option<Kind>,
 }
 
@@ -47,6 +47,8 @@ pub(super) enum Kind {
     /// Empties a slot.
     #[prost(uint32, tag = "17")]
     Forget(u32),
+    #[prost(message, tag = "18")]
+    Scheduled(super::scheduling::Scheduling),
 }
 
 #[derive(Clone, PartialEq, Message)]

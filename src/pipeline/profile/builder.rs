@@ -8,7 +8,7 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{About, Extent, Origin, Profile, Row, Table};
-use crate::pipeline::{Binary, Filter, Location, Run, StackId, StackTree, Values, View};
+use crate::pipeline::{Binary, Filter, Location, Run, Scheduling, StackId, StackTree, Values, View};
 
 /// Two recordings measure different things.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -45,6 +45,9 @@ impl About {
         self.sources.extend(other.sources);
         self.subjects.extend(other.subjects);
         self.tags.extend(other.tags);
+        if let Some(span) = &other.scheduling {
+            self.scheduling.get_or_insert_default().add(span);
+        }
         self.warnings.extend(other.warnings);
         self.wall_time = self.wall_time.into_iter().chain(other.wall_time).min();
         self.nanoseconds = self.nanoseconds.saturating_add(other.nanoseconds);
@@ -60,7 +63,14 @@ impl ProfileBuilder {
             warnings: warnings.iter().cloned().collect(),
             wall_time: Some(run.wall_time).filter(|time| *time != 0),
             nanoseconds,
+            ..About::default()
         });
+    }
+
+    pub(in crate::pipeline) fn add_scheduling(&mut self, span: &Scheduling, filter: &Filter) {
+        let sum = self.about.scheduling.get_or_insert_default();
+        sum.add(span);
+        sum.retain(|process| filter.admits_process(process.pid));
     }
 
     /// The number of views so far.

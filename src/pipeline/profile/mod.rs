@@ -20,7 +20,7 @@ pub use selection::{SelectError, Selection};
 pub use unnamed::UnnamedCode;
 
 use super::filter::Verdict;
-use super::{Binary, Filter, Labels, Location, Mapping, StackId, StackTree, Task, Values, View};
+use super::{Binary, Filter, Labels, Location, Mapping, Scheduling, StackId, StackTree, Task, Values, View};
 
 /// The thread that a row's samples were taken of.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -111,6 +111,7 @@ struct About {
     warnings: BTreeSet<String>,
     wall_time: Option<u64>,
     nanoseconds: u64,
+    scheduling: Option<Scheduling>,
 }
 
 /// The sums of one recording or several, with names.
@@ -180,6 +181,11 @@ impl Profile {
     /// When the earliest recording began, in nanoseconds since 1970.
     pub fn wall_time(&self) -> Option<u64> {
         self.about.wall_time
+    }
+
+    /// The scheduler's metrics, if they were recorded.
+    pub fn scheduling(&self) -> Option<&Scheduling> {
+        self.about.scheduling.as_ref()
     }
 
     /// The sum of the recordings' lengths.

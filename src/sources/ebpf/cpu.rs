@@ -1,4 +1,4 @@
-//! Samples with a BPF program on each CPU's timer.
+//! Samples with a BPF program on each CPU's timer, or on one of its counters.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -8,7 +8,7 @@ use aya::programs::ProgramFd;
 use super::object::{Object, Record, loading};
 use crate::pipeline::{Processes, Task, Time, ViewId};
 use crate::sources::live::{Hint, Plan, Report, Reports, Sampler};
-use crate::sources::perf_event::{PerfEvent, Place, Settings, SideBand};
+use crate::sources::perf_event::{Counter, PerfEvent, Place, Settings, SideBand};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("bpf/cpu.bpf.o");
 
@@ -24,10 +24,11 @@ pub(in crate::sources) struct CpuSampler {
     object: Object,
     cpus: Vec<u32>,
     view: ViewId,
+    counter: Option<Counter>,
 }
 
 impl CpuSampler {
-    pub(in crate::sources) fn open(plan: &Plan, view: ViewId) -> io::Result<Self> {
+    pub(in crate::sources) fn open(plan: &Plan, view: ViewId, counter: Option<Counter>) -> io::Result<Self> {
         let cpus = plan.cpus.len() as u64;
         let wanted = TYPICAL_STACK_BYTES * cpus * 100_000_000 / plan.period;
         let ring_bytes = wanted.clamp(MIN_RING_BYTES, MAX_RING_BYTES * (cpus / 16).clamp(1, 4));
@@ -36,7 +37,7 @@ impl CpuSampler {
             let program: &mut aya::programs::PerfEvent = object.program("stackreel_cpu")?.try_into()?;
             program.load()?;
             let program = program.fd()?.try_clone()?;
-            Ok(Self { timers: Vec::new(), program, object, cpus: plan.cpus.clone(), view })
+            Ok(Self { timers: Vec::new(), program, object, cpus: plan.cpus.clone(), view, counter })
         })
     }
 }
@@ -44,7 +45,7 @@ impl CpuSampler {
 impl Sampler for CpuSampler {
     fn start(&mut self, period: u64, _: &[Task], side_band: &SideBand) -> io::Result<()> {
         for &cpu in &self.cpus {
-            let timer = match PerfEvent::open(Settings::timer(period), Place::Everyone, cpu) {
+            let timer = match PerfEvent::open(Settings::trigger(self.counter, period), Place::Everyone, cpu) {
                 // The CPU has gone offline.
                 Err(error) if error.raw_os_error() == Some(libc::ENODEV) => continue,
                 opened => opened?,
@@ -78,7 +79,7 @@ impl Sampler for CpuSampler {
             let Record::Sample(taken) = record else { return };
             // The timer skips the ticks that fall due while the program runs, so the sample stands for them too.
             let [period, took, ..] = taken.facts;
-            let weight = period * (1 + took / period.max(1));
+            let weight = period * (1 + if self.counter.is_none() { took / period.max(1) } else { 0 });
             reports.push((taken.time, Report::Sample(taken.into_sample(self.view, &[weight as i64]))));
         });
         self.object.report_lost(0, self.view, reports);

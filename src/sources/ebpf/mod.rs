@@ -5,7 +5,10 @@ mod assemble;
 mod cpu;
 mod layout;
 mod object;
+mod raw;
 mod ring;
+mod scheduler;
 
 pub(super) use cpu::CpuSampler;
 pub(super) use object::Kernel;
+pub(super) use scheduler::{MAX_COUNTERS, SchedulerSampler};

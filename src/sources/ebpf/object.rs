@@ -136,14 +136,17 @@ impl Object {
         self.assembler.earliest_unfinished().map_or(seen, |time| time.min(seen))
     }
 
-    /// Reports the samples of `topic` that were lost since the last call, as those of `view`.
-    pub(super) fn report_lost(&mut self, topic: u32, view: ViewId, reports: &mut Reports) {
+    /// How many of `topic` were lost since the last call.
+    pub(super) fn newly_lost(&mut self, topic: u32) -> u64 {
         let reported = &mut self.reported_lost[topic as usize];
         let lost = self.lost.get(&topic, 0).unwrap_or(*reported);
-        if lost > *reported {
-            reports
-                .push((self.assembler.latest, Report::Lost(view, lost - std::mem::replace(reported, lost))));
-        }
+        lost - std::mem::replace(reported, lost)
+    }
+
+    /// Reports the samples of `topic` that were lost since the last call, as those of `view`.
+    pub(super) fn report_lost(&mut self, topic: u32, view: ViewId, reports: &mut Reports) {
+        let lost = self.newly_lost(topic);
+        reports.extend((lost > 0).then_some((self.assembler.latest, Report::Lost(view, lost))));
     }
 }
 

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::sources::procfs;
+use crate::sources::{Counter, procfs};
 
 /// Why a live source cannot be opened.
 #[derive(Debug, thiserror::Error)]
@@ -54,9 +54,27 @@ pub enum LiveError {
     /// The eBPF source cannot be used.
     #[error("cannot use eBPF: {0}")]
     Ebpf(io::Error),
+    /// The machine cannot sample on this event.
+    #[error(
+        "this machine cannot sample on {0}; virtual machines mostly lack the CPU's counters, but have events such as page-faults"
+    )]
+    NoCounter(Counter),
+    /// More than six counters are to be read at each switch.
+    #[error("at most 6 counters can be read with the scheduler's metrics")]
+    TooManyCounters,
+    /// The first takes eBPF, which cannot be used for the second reason.
+    #[error("{0} takes eBPF, which cannot be used: {1}")]
+    NeedsEbpf(&'static str, io::Error),
     /// perf events cannot be used.
     #[error("cannot open perf events: {0}{advice}", advice = advice(.0))]
     PerfEvents(io::Error),
+}
+
+impl LiveError {
+    /// Its reason is replaced if eBPF was tried.
+    pub(in crate::sources) fn needs_ebpf(what: &'static str) -> Self {
+        Self::NeedsEbpf(what, io::Error::other("the source is set to perf"))
+    }
 }
 
 fn advice(error: &io::Error) -> String {

@@ -2,8 +2,8 @@
 
 use super::{Live, LiveError, Plan, Sampler};
 use crate::pipeline::{View, ViewId};
-use crate::sources::ebpf::{CpuSampler, Kernel};
-use crate::sources::perf_event::{self, PerfSampler, Place, SideBand};
+use crate::sources::ebpf::{CpuSampler, Kernel, MAX_COUNTERS, SchedulerSampler};
+use crate::sources::perf_event::{self, Counter, PerfSampler, Place, SideBand};
 
 /// Something that a live source measures. Modes combine freely, and their views come in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -11,6 +11,10 @@ use crate::sources::perf_event::{self, PerfSampler, Place, SideBand};
 pub enum Mode {
     /// Time on the CPU: the view `on-cpu`.
     OnCpu,
+    /// Samples on another event than time: a view of its name, whose values are numbers of events.
+    Event(Counter),
+    /// No view, but [`Profile::scheduling`](crate::Profile::scheduling). It takes eBPF.
+    Scheduler,
 }
 
 /// What the modes of a run add themselves to.
@@ -29,13 +33,17 @@ impl Mode {
     pub(super) fn views(self, period: u64) -> Vec<View> {
         match self {
             Self::OnCpu => vec![View::on_cpu(period)],
+            Self::Event(counter) => vec![counter.view()],
+            Self::Scheduler => Vec::new(),
         }
     }
 
     /// Adds its samplers. After [`LiveError::Ebpf`], the run may be opened again without a kernel.
     fn open(self, opening: &mut Opening<'_>) -> Result<(), LiveError> {
         match self {
-            Self::OnCpu => on_cpu(opening),
+            Self::OnCpu => on_cpu(opening, None),
+            Self::Event(counter) => on_cpu(opening, Some(counter)),
+            Self::Scheduler => scheduler(opening),
         }
     }
 }
@@ -56,11 +64,32 @@ impl Opening<'_> {
     }
 }
 
-fn on_cpu(opening: &mut Opening<'_>) -> Result<(), LiveError> {
-    let (plan, view) = (opening.plan, opening.view(View::ON_CPU));
+fn scheduler(opening: &mut Opening<'_>) -> Result<(), LiveError> {
+    let (kernel, counters) = (
+        opening.kernel.ok_or_else(|| LiveError::needs_ebpf("measuring the scheduler"))?,
+        &opening.options.counters,
+    );
+    if counters.len() > MAX_COUNTERS {
+        return Err(LiveError::TooManyCounters);
+    }
+    opening
+        .samplers
+        .push(Box::new(SchedulerSampler::open(kernel, opening.plan, counters).map_err(LiveError::Ebpf)?));
+    Ok(())
+}
+
+fn on_cpu(opening: &mut Opening<'_>, counter: Option<Counter>) -> Result<(), LiveError> {
+    let plan = opening.plan;
+    let view = opening.view(&counter.map_or(View::ON_CPU.into(), |it| it.to_string()));
+    if let Some(counter) = counter {
+        perf_event::try_counter(counter, plan).map_err(|cause| match cause.raw_os_error() {
+            Some(libc::ENOENT | libc::EOPNOTSUPP | libc::EINVAL) => LiveError::NoCounter(counter),
+            _ => LiveError::PerfEvents(cause),
+        })?;
+    }
     opening.samplers.push(match opening.kernel {
-        Some(_) => Box::new(CpuSampler::open(plan, view).map_err(LiveError::Ebpf)?),
-        None => Box::new(PerfSampler::open(plan, view).map_err(LiveError::PerfEvents)?),
+        Some(_) => Box::new(CpuSampler::open(plan, view, counter).map_err(LiveError::Ebpf)?),
+        None => Box::new(PerfSampler::open(plan, view, counter).map_err(LiveError::PerfEvents)?),
     });
     Ok(())
 }

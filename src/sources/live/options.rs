@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::{ContainerLabels, Enricher, LiveError, LiveSource, Mode, Opening, Plan, Scope, Target, launch};
 use crate::pipeline::{MAX_STACK_BYTES, View};
 use crate::sources::ebpf::Kernel;
-use crate::sources::{perf_event, procfs};
+use crate::sources::{Counter, perf_event, procfs};
 
 /// The kernel's timers fire at most this often.
 const MAX_RATE: u32 = 100_000;
@@ -33,6 +33,7 @@ pub enum Backend {
 #[must_use]
 pub struct Live {
     modes: BTreeSet<Mode>,
+    pub(super) counters: Vec<Counter>,
     kernel_stacks: bool,
     pub(super) enricher: Arc<dyn Enricher>,
     backend: Backend,
@@ -47,6 +48,7 @@ impl Default for Live {
     fn default() -> Self {
         Self {
             modes: BTreeSet::new(),
+            counters: ["cycles", "instructions", "cache-misses"].iter().flat_map(|it| it.parse()).collect(),
             kernel_stacks: false,
             enricher: Arc::new(ContainerLabels),
             backend: Backend::Auto,
@@ -68,6 +70,14 @@ impl Live {
     /// Adds a mode. With none, time on the CPU is measured.
     pub fn mode(mut self, mode: Mode) -> Self {
         self.modes.insert(mode);
+        self
+    }
+
+    /// Has [`Mode::Scheduler`] read this counter too, beside cycles, instructions and cache misses.
+    pub fn counter(mut self, counter: Counter) -> Self {
+        if !self.counters.contains(&counter) {
+            self.counters.push(counter);
+        }
         self
     }
 
@@ -154,12 +164,15 @@ impl Live {
             kernel_stacks: self.kernel_stacks,
         };
 
-        let mut warnings = Vec::new();
+        let (mut warnings, mut refusal) = (Vec::new(), None);
         if self.backend != Backend::Perf {
             let kernel = Kernel::inspect().map_err(LiveError::Ebpf);
             match kernel.and_then(|kernel| self.open_with(&plan, Some(&kernel), Vec::new())) {
-                Err(error @ LiveError::Ebpf(_)) if self.backend == Backend::Auto => {
-                    warnings.push(format!("sampling with plain perf events, which cut deep stacks; {error}"));
+                Err(LiveError::Ebpf(cause)) if self.backend == Backend::Auto => {
+                    warnings.push(format!(
+                        "sampling with plain perf events, which cut deep stacks; cannot use eBPF: {cause}"
+                    ));
+                    refusal = Some(cause);
                 }
                 opened => return opened,
             }
@@ -171,7 +184,10 @@ impl Live {
                     .into(),
             );
         }
-        self.open_with(&plan, None, warnings)
+        self.open_with(&plan, None, warnings).map_err(|error| match (error, refusal) {
+            (LiveError::NeedsEbpf(what, _), Some(cause)) => LiveError::NeedsEbpf(what, cause),
+            (error, _) => error,
+        })
     }
 
     fn open_with(

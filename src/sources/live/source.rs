@@ -49,10 +49,6 @@ pub(in crate::sources) fn now() -> Time {
     Time(now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64)
 }
 
-fn after(time: Time, duration: Duration) -> Time {
-    Time(time.0.saturating_add(duration.as_nanos().try_into().unwrap_or(u64::MAX)))
-}
-
 fn until(time: Time) -> Duration {
     Duration::from_nanos(time.0.saturating_sub(now().0))
 }
@@ -87,9 +83,9 @@ impl LiveSource {
         );
         tracker.keep_up(now(), &mut found);
 
-        let begins = after(now(), options.delay);
+        let begins = now().after(options.delay);
         let since_1970 = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        let wall_time = after(after(Time(0), since_1970), options.delay).0;
+        let wall_time = Time(0).after(since_1970).after(options.delay).0;
         let name = if kernel.is_some() { "ebpf" } else { "perf" };
         let run = Run { subject: subject.clone(), wall_time, ..Run::new(name, begins) };
         let views = views.into_iter().map(|view| Event::View(Box::new(view)));
@@ -106,7 +102,7 @@ impl LiveSource {
             pending: Reports::new(),
             period: plan.period,
             begins,
-            ends: options.duration.map(|duration| after(begins, duration)),
+            ends: options.duration.map(|duration| begins.after(duration)),
             drained: Time(0),
             ticked: begins,
             is_sampling: false,
@@ -158,7 +154,7 @@ impl LiveSource {
             deadlines.into_iter().chain(of_samplers).flatten().map(until).fold(longest, Duration::min);
 
         // On a machine that starts programs all the time, the side band would never let it rest.
-        std::thread::sleep(until(after(self.drained, SHORTEST_WAIT)));
+        std::thread::sleep(until(self.drained.after(SHORTEST_WAIT)));
         let mut woken = [MaybeUninit::uninit(); 64];
         let _ = epoll::wait(&self.wake_ups, &mut woken, Timespec::try_from(timeout).ok().as_ref());
     }
@@ -177,7 +173,7 @@ impl LiveSource {
         for (pid, hint) in self.tracker.hints.drain(..) {
             self.samplers.iter_mut().for_each(|it| it.hint(pid, &hint));
         }
-        if complete >= after(self.ticked, LONGEST_WAIT) {
+        if complete >= self.ticked.after(LONGEST_WAIT) {
             self.ticked = complete;
             self.ready.push(Event::Tick(complete));
         }

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use perf_event_open_sys::{bindings as sys, ioctls};
 
+use super::Counter;
 use crate::formats::perf::{Layout, X86_64_REGISTERS};
 
 /// Whose activity on a CPU an event sees.
@@ -19,7 +20,7 @@ pub(in crate::sources) enum Place<'a> {
     Everyone,
 }
 
-/// What an event is to do. All are software events, so no hardware counter is needed.
+/// What an event is to do. None but a [`Counter`] needs hardware that counts.
 #[derive(Clone, Copy)]
 pub(in crate::sources) struct Settings(sys::perf_event_attr);
 
@@ -69,6 +70,20 @@ impl Settings {
         let Self(mut attr) = Self::software(sys::PERF_COUNT_SW_CPU_CLOCK);
         attr.__bindgen_anon_1.sample_period = period;
         attr.set_exclude_idle(1);
+        Self(attr)
+    }
+
+    /// Only counts.
+    pub(in crate::sources) fn counting(counter: Counter) -> Self {
+        let Self(attr) = Self::software(0);
+        Self(sys::perf_event_attr { type_: counter.kind, config: counter.config, ..attr })
+    }
+
+    /// As [`timer`](Self::timer), or with a counter after however many events take about that long.
+    pub(in crate::sources) fn trigger(counter: Option<Counter>, period: u64) -> Self {
+        let Some(Self(mut attr)) = counter.map(Self::counting) else { return Self::timer(period) };
+        attr.__bindgen_anon_1.sample_freq = 1_000_000_000 / period;
+        attr.set_freq(1);
         Self(attr)
     }
 

@@ -1,12 +1,14 @@
 //! Plain perf events: the side band of both live sources, and the sampler that needs no eBPF.
 
+mod counter;
 mod event;
 mod reach;
 mod ring;
 mod sampler;
 mod side_band;
 
+pub use counter::{Counter, UnknownCounter};
 pub(super) use event::{PerfEvent, Place, Settings};
-pub(super) use reach::{is_user_only, side_band};
+pub(super) use reach::{is_user_only, side_band, try_counter};
 pub(super) use sampler::PerfSampler;
 pub(super) use side_band::SideBand;

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::{Mode, OFlags};
 
-use super::{PerfEvent, Place, Settings, SideBand};
+use super::{Counter, PerfEvent, Place, Settings, SideBand};
 use crate::pipeline::Task;
 use crate::sources::live::{Plan, Scope};
 use crate::sources::procfs;
@@ -54,6 +54,13 @@ impl Reach {
 /// The side band of the scope alone, which is all that a user without privileges may have.
 pub(in crate::sources) fn side_band(plan: &Plan) -> io::Result<SideBand> {
     SideBand::open(&Reach::of(plan)?.places(&plan.scope.threads()), plan)
+}
+
+/// Fails if the machine cannot sample on `counter`.
+pub(in crate::sources) fn try_counter(counter: Counter, plan: &Plan) -> io::Result<()> {
+    let own = Place::Thread { tid: std::process::id(), inherit: false };
+    PerfEvent::open(Settings::trigger(Some(counter), plan.period).user_only(true), own, plan.cpus[0])
+        .map(drop)
 }
 
 /// Whether this user's events must leave the kernel out.

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::reach::{Reach, is_user_only};
 use super::ring::Rings;
-use super::{PerfEvent, Settings, SideBand};
+use super::{Counter, PerfEvent, Settings, SideBand};
 use crate::formats::perf::Body;
 use crate::pipeline::{Event, Processes, RawSample, RuntimeAddress, Stack, Task, Time, ViewId};
 use crate::sources::live::{Plan, Report, Reports, Sampler};
@@ -24,6 +24,8 @@ const MIN_SAMPLES_PER_RING: usize = 16;
 
 pub(in crate::sources) struct PerfSampler {
     view: ViewId,
+    /// What triggers samples, if not time on the CPU.
+    counter: Option<Counter>,
     events: Vec<PerfEvent>,
     rings: Rings,
     reach: Reach,
@@ -39,12 +41,13 @@ pub(in crate::sources) struct PerfSampler {
 }
 
 impl PerfSampler {
-    pub(in crate::sources) fn open(plan: &Plan, view: ViewId) -> io::Result<Self> {
+    pub(in crate::sources) fn open(plan: &Plan, view: ViewId, counter: Option<Counter>) -> io::Result<Self> {
         let bytes = (ALL_RINGS_BYTES / plan.cpus.len().next_power_of_two()).clamp(1 << 20, RING_BYTES);
         let rings = Rings::new(&plan.cpus, bytes, |bytes| bytes / 8)?;
         let stack_bytes = plan.stack_bytes.min(MAX_STACK_BYTES).min(rings.bytes / MIN_SAMPLES_PER_RING);
         Ok(Self {
             view,
+            counter,
             events: Vec::new(),
             rings,
             reach: Reach::of(plan)?,
@@ -59,7 +62,7 @@ impl PerfSampler {
     }
 
     fn settings(&self) -> Settings {
-        Settings::timer(self.period)
+        Settings::trigger(self.counter, self.period)
             .with_stack(self.stack_bytes)
             .with_kernel_stack(self.kernel_stacks)
             .user_only(self.user_only)
@@ -128,7 +131,11 @@ impl Sampler for PerfSampler {
     }
 
     fn finish(&mut self, end: Time, _: &Processes, reports: &mut Reports) {
-        reports.extend(self.shortfall().map(|text| (end, Report::Event(Event::Warning(text)))));
+        reports.extend(
+            self.shortfall()
+                .filter(|_| self.counter.is_none())
+                .map(|text| (end, Report::Event(Event::Warning(text)))),
+        );
     }
 }
 

@@ -16,6 +16,11 @@ typedef unsigned long long u64;
 // NOLINTEND(bugprone-macro-parentheses)
 
 enum { BPF_MAP_TYPE_ARRAY = 2, BPF_MAP_TYPE_LRU_HASH = 9, BPF_MAP_TYPE_RINGBUF = 27 };
+enum { BPF_MAP_TYPE_TASK_STORAGE = 29 };
+enum { BPF_MAP_TYPE_PERCPU_ARRAY = 6 };
+enum { BPF_MAP_TYPE_PERF_EVENT_ARRAY = 4 };
+enum { BPF_F_NO_PREALLOC = 1 };
+enum { BPF_LOCAL_STORAGE_GET_F_CREATE = 1 };
 enum { BPF_RB_AVAIL_DATA = 0 };
 enum { BPF_RB_NO_WAKEUP = 1, BPF_RB_FORCE_WAKEUP = 2 };
 enum { PF_KTHREAD = 0x00200000, PAGE_SIZE = 4096 };
@@ -108,6 +113,8 @@ struct task_struct {
     int *clear_child_tid;
     unsigned long sas_ss_sp;
     unsigned long sas_ss_size;
+    u64 start_time;
+    char comm[16];
     struct css_set *cgroups;
     struct thread_struct thread;
 };
@@ -123,13 +130,16 @@ HELPER(5, u64, bpf_ktime_get_ns, void);
 HELPER(8, u32, bpf_get_smp_processor_id, void);
 HELPER(14, u64, bpf_get_current_pid_tgid, void);
 HELPER(35, u64, bpf_get_current_task, void);
+HELPER(55, long, bpf_perf_event_read_value, void *events, u64 index, void *to, u32 size);
 HELPER(67, long, bpf_get_stack, void *context, void *to, u32 size, u64 flags);
 HELPER(112, long, bpf_probe_read_user, void *to, u32 size, u64 from);
 HELPER(113, long, bpf_probe_read_kernel, void *to, u32 size, const void *from);
+HELPER(130, long, bpf_ringbuf_output, void *ring, void *from, u64 size, u64 flags);
 HELPER(131, void *, bpf_ringbuf_reserve, void *ring, u64 size, u64 flags);
 HELPER(132, void, bpf_ringbuf_submit, void *record, u64 flags);
 HELPER(133, void, bpf_ringbuf_discard, void *record, u64 flags);
 HELPER(134, u64, bpf_ringbuf_query, void *ring, u64 what);
+HELPER(156, void *, bpf_task_storage_get, void *map, struct task_struct *task, void *first, u64 flags);
 HELPER(158, struct task_struct *, bpf_get_current_task_btf, void);
 HELPER(175, void *, bpf_task_pt_regs, struct task_struct *task);
 HELPER(180, long, bpf_find_vma, struct task_struct *task, u64 address, void *callback, void *state,

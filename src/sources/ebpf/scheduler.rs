@@ -1,0 +1,200 @@
+//! Collects the scheduler's metrics from `bpf/scheduler.bpf.c`.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+
+use aya::maps::{Map, MapData};
+use aya::programs::{BtfTracePoint, ProgramFd, RawTracePoint};
+use bytemuck::{Pod, Zeroable};
+use rustc_hash::FxHashMap;
+
+use super::assemble::split;
+use super::object::{Kernel, Loading, Object, Record, loading};
+use super::raw;
+use crate::pipeline::{Event, Processes, Scheduling, Task, Time};
+use crate::sources::live::{Plan, Report, Reports, Sampler};
+use crate::sources::perf_event::{Counter, PerfEvent, Place, Settings, SideBand};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("bpf/scheduler.bpf.o");
+
+pub(in crate::sources) const MAX_COUNTERS: usize = 6;
+/// Holds a tenth of a second of the fastest switching.
+const RING_BYTES_PER_CPU: u64 = 2 << 20;
+const MAX_RING_BYTES: u64 = 32 << 20;
+const SPAN_NANOSECONDS: u64 = 500_000_000;
+/// Keeps a span well within the size of a capture's record.
+const MAX_SPAN_RECORDS: usize = 100_000;
+
+const TOPIC_AVERAGED: u32 = 0;
+const TOPIC_LOST: u32 = 1;
+
+/// The counts follow it.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Slices {
+    kind: u32,
+    pid: u32,
+    born: u64,
+    name: [u8; 16],
+    on_cpu: u64,
+    queued: u64,
+    runs: u32,
+    waits: u32,
+    reasons: [u32; 3],
+    unused: u32,
+}
+
+/// The span that is being added up.
+#[derive(Default)]
+struct Span {
+    sums: Scheduling,
+    /// By pid and birth, the parts that are too slow to put into `sums` at every switch.
+    pending: FxHashMap<(u32, u64), ([u8; 16], [u64; MAX_COUNTERS])>,
+    records: usize,
+}
+
+pub(in crate::sources) struct SchedulerSampler {
+    object: Object,
+    cut: ProgramFd,
+    cpus: Vec<u32>,
+    /// The counters that the machine has, in the order of their counts.
+    counters: Vec<(Arc<str>, MapData, Vec<PerfEvent>)>,
+    /// What every span begins as.
+    blank: Scheduling,
+    span: Span,
+    due: Time,
+}
+
+/// The counter on each of `cpus`, if all of them have it.
+fn count(counter: Counter, cpus: &[u32]) -> io::Result<Vec<PerfEvent>> {
+    let on = |cpu: &u32| {
+        let event = PerfEvent::open(Settings::counting(counter), Place::Everyone, *cpu)?;
+        event.enable().map(|()| event)
+    };
+    cpus.iter().map(on).collect()
+}
+
+impl SchedulerSampler {
+    pub(in crate::sources) fn open(kernel: &Kernel, plan: &Plan, counters: &[Counter]) -> io::Result<Self> {
+        loading(|| Self::load(kernel, plan, counters))
+    }
+
+    fn load(kernel: &Kernel, plan: &Plan, wanted: &[Counter]) -> Loading<Self> {
+        let found: Vec<_> = wanted.iter().filter_map(|it| Some((it, count(*it, &plan.cpus).ok()?))).collect();
+        let ring_bytes = (RING_BYTES_PER_CPU * plan.cpus.len() as u64).min(MAX_RING_BYTES);
+        let mut object =
+            Object::load(OBJECT, plan, ring_bytes, &[("counters", &(found.len() as u32).to_ne_bytes())])?;
+        let mut counters = Vec::new();
+        for (index, (counter, events)) in found.into_iter().enumerate() {
+            let Map::PerfEventArray(array) = object.map(&format!("counter{index}"))? else {
+                return Err("a map of counters is of another kind".into());
+            };
+            for (cpu, event) in plan.cpus.iter().zip(&events) {
+                raw::set_event(array.fd().as_fd(), *cpu, event.as_fd())?;
+            }
+            counters.push((counter.to_string().into(), array, events));
+        }
+        let hooks = [
+            ("stackreel_slice", "sched_switch"),
+            ("stackreel_woken", "sched_wakeup"),
+            ("stackreel_born", "sched_wakeup_new"),
+        ];
+        for (name, tracepoint) in hooks {
+            let program: &mut BtfTracePoint = object.program(name)?.try_into()?;
+            program.load(tracepoint, kernel.btf()?)?;
+            program.attach()?;
+        }
+        let cut: &mut RawTracePoint = object.program("stackreel_cut")?.try_into()?;
+        cut.load()?;
+        let cut = cut.fd()?.try_clone()?;
+
+        let mut blank = Scheduling::default();
+        blank.targets = plan.scope.pids().to_vec();
+        blank.counters = wanted.iter().map(|it| it.to_string().into()).collect();
+        Ok(Self {
+            object,
+            cut,
+            cpus: plan.cpus.clone(),
+            counters,
+            blank,
+            span: Span::default(),
+            due: Time(0),
+        })
+    }
+
+    fn switch(&self, is_on: bool) -> io::Result<()> {
+        self.cpus.iter().try_for_each(|cpu| match raw::run_on(*cpu, self.cut.as_fd(), is_on.into()) {
+            // The CPU has gone offline.
+            Err(error) if error.raw_os_error() == Some(libc::ENXIO) => Ok(()),
+            ran => ran,
+        })
+    }
+
+    fn report(&mut self, time: Time, reports: &mut Reports) {
+        let Span { mut sums, pending, .. } = std::mem::take(&mut self.span);
+        for ((pid, born), (name, counts)) in pending {
+            let process = sums.process(pid, born);
+            process.name =
+                String::from_utf8_lossy(name.split(|byte| *byte == 0).next().unwrap_or_default()).into();
+            process.counters = self.counters.iter().map(|(name, ..)| name.clone()).zip(counts).collect();
+        }
+        (sums.targets, sums.counters) = (self.blank.targets.clone(), self.blank.counters.clone());
+        (sums.averaged, sums.lost) =
+            (self.object.newly_lost(TOPIC_AVERAGED), self.object.newly_lost(TOPIC_LOST));
+        reports.push((time, Report::Event(Event::Scheduled(Box::new(sums)))));
+        self.due = Time(time.0 + SPAN_NANOSECONDS);
+    }
+}
+
+impl Span {
+    fn add(&mut self, slices: &Slices, counts: &[u8]) {
+        let process = self.sums.process(slices.pid, slices.born);
+        process.on_cpu.record_sum(slices.on_cpu, slices.runs.into());
+        process.run_queue.record_sum(slices.queued, slices.waits.into());
+        let sums = [&mut process.preempted, &mut process.voluntary, &mut process.io_wait];
+        sums.into_iter().zip(slices.reasons).for_each(|(sum, count)| *sum += u64::from(count));
+        let (name, sums) = self.pending.entry((slices.pid, slices.born)).or_default();
+        *name = slices.name;
+        sums.iter_mut().zip(counts.as_chunks().0).for_each(|(sum, count)| *sum += u64::from_ne_bytes(*count));
+        self.records += 1;
+    }
+}
+
+impl Sampler for SchedulerSampler {
+    fn start(&mut self, _: u64, _: &[Task], _: &SideBand) -> io::Result<()> {
+        self.switch(true)
+    }
+
+    fn stop(&mut self) {
+        let _ = self.switch(false);
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.object.as_fd()]
+    }
+
+    fn drain(&mut self, now: Time, _: &Processes, reports: &mut Reports) -> Time {
+        self.object.drain(now, |record| {
+            if let Record::Own(_, bytes) = record
+                && let Some((slices, counts)) = split::<Slices>(bytes)
+            {
+                self.span.add(&slices, counts);
+            }
+        });
+        if now >= self.due || self.span.records >= MAX_SPAN_RECORDS {
+            self.report(Time(now.0 - 1), reports);
+        }
+        now
+    }
+
+    fn finish(&mut self, end: Time, _: &Processes, reports: &mut Reports) {
+        // Spans have no times of their own, so one from after the end still counts.
+        for (time, report) in reports.iter_mut() {
+            if matches!(report, Report::Event(Event::Scheduled(_))) {
+                *time = end.min(*time);
+            }
+        }
+        self.report(end, reports);
+    }
+}
