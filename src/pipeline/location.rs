@@ -82,6 +82,9 @@ impl Location {
     /// The name of the frame that marks a cut stack.
     pub const TRUNCATED: &'static str = "[truncated]";
 
+    /// What text formats call the frame that they give to a sample with no stack.
+    pub(crate) const NO_STACK: &'static str = "[no stack]";
+
     /// A frame of which nothing but its kind is known.
     pub fn new(kind: FrameKind) -> Self {
         Self { kind, binary: None, offset: 0, symbols: Vec::new(), unnamed: None }

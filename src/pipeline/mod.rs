@@ -39,8 +39,8 @@ pub use need::{Answer, CODE_BLOCK_BYTES, Need, Resolver, Section, Segment, Unwin
 pub(crate) use processes::Processes;
 pub(crate) use profile::Column;
 pub use profile::{
-    Detail, Extent, MergeError, Origin, Profile, Quality, Row, SelectError, Selection, Table, Thread,
-    UnnamedCode,
+    Cost, Costs, Detail, Extent, MergeError, Origin, Profile, Quality, Row, SelectError, Selection, Table,
+    Thread, UnnamedCode,
 };
 pub use sample::{
     Frame, LabelValue, Labels, MAX_DEPTH, RawSample, Site, Stack, SymbolizedSample, UnwoundSample, Values,

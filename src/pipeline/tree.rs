@@ -2,6 +2,7 @@
 //! number, whose meaning is its owner's.
 
 use std::hash::BuildHasher;
+use std::ops::AddAssign;
 
 use hashbrown::HashTable;
 use rustc_hash::FxBuildHasher;
@@ -98,6 +99,42 @@ impl StackTree {
             values.push(of(&values[caller.index()], frame));
         }
         values
+    }
+
+    /// Given a value for each stack and the keys of each frame, innermost first, returns for each key
+    /// below `keys` the sums of the stacks that end in it, and of those that have it anywhere.
+    pub(crate) fn sums_by_key<'a, T: Copy + Default + AddAssign>(
+        &self,
+        mut values: Vec<T>,
+        keys: usize,
+        keys_of: impl Fn(u32) -> &'a [u32],
+    ) -> Vec<(T, T)> {
+        let mut sums = vec![(T::default(), T::default()); keys];
+        for (stack, _, frame) in self.iter() {
+            sums[keys_of(frame)[0] as usize].0 += values[stack.index()];
+        }
+        for (stack, caller, _) in self.iter().rev() {
+            let value = values[stack.index()];
+            values[caller.index()] += value;
+        }
+        // A key that recurs counts once a stack: where it is outermost.
+        let (callees, mut active) = (self.callees(), vec![0u32; keys]);
+        let mut path = vec![(&[][..], callees.of(StackId::EMPTY).iter())];
+        while let Some((open, rest)) = path.last_mut() {
+            let Some(&(stack, frame)) = rest.next() else {
+                open.iter().for_each(|key: &u32| active[*key as usize] -= 1);
+                path.pop();
+                continue;
+            };
+            for key in keys_of(frame).iter().map(|key| *key as usize) {
+                if active[key] == 0 {
+                    sums[key].1 += values[stack.index()];
+                }
+                active[key] += 1;
+            }
+            path.push((keys_of(frame), callees.of(stack).iter()));
+        }
+        sums
     }
 
     /// The callees of every stack, in no particular order.

@@ -20,6 +20,19 @@ impl ValueType {
         Self { name: name.into(), unit: unit.into() }
     }
 
+    /// `value` as text, in a unit that suits its size: `1.25 ms`.
+    pub fn amount(&self, value: i128) -> String {
+        let scales: &[(f64, &str)] = match self.unit.as_str() {
+            "nanoseconds" => &[(1e9, "s"), (1e6, "ms"), (1e3, "µs"), (1.0, "ns")],
+            "bytes" => &[(1_073_741_824.0, "GiB"), (1_048_576.0, "MiB"), (1024.0, "KiB"), (1.0, "B")],
+            _ => &[],
+        };
+        match scales.iter().find(|(size, _)| value.unsigned_abs() as f64 >= *size) {
+            Some((size, name)) => format!("{:.2} {name}", value as f64 / size),
+            None => value.to_string(),
+        }
+    }
+
     /// What a view's sample counts go by when they are shown as a value.
     pub(crate) fn samples() -> Self {
         Self::new("samples", "count")

@@ -1,19 +1,11 @@
-//! The edge at which outputs reach the disk, so that a failure never costs an earlier file.
-#![expect(
-    clippy::disallowed_methods,
-    clippy::disallowed_types,
-    reason = "the edge at which outputs are written"
-)]
+//! The sink that puts any format into a file, or into one for each view.
 
-use std::fs::{self, File, Permissions};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
-
 use super::Format;
+use super::output_file::{OutputFile, check, naming};
 use super::timeline::Timeline;
 use crate::pipeline::{Event, Profile, Selection, Sink, UnwoundSample};
 
@@ -37,10 +29,6 @@ pub struct FileSink {
     timeline: Option<Timeline>,
 }
 
-fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
-    move |error| io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display()))
-}
-
 impl FileSink {
     /// A sink for `path`, if a file can be made there. Nothing is changed yet.
     pub fn new(path: impl Into<PathBuf>, format: Format) -> io::Result<Self> {
@@ -52,13 +40,9 @@ impl FileSink {
             streamed: None,
             timeline: format.lister().map(|_| Timeline::default()),
         };
-        let check = || match Destination::of(&sink.path_of("view"))? {
-            Destination::File(path) => temporary_beside(&path).map(drop),
-            Destination::Stream(path) => Ok(rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?),
-        };
         // Which folders are meant is known only with the views.
         if sink.path.parent().is_none_or(|folder| expand(folder, "") == folder) {
-            check().map_err(naming(&sink.path))?;
+            check(&sink.path_of("view")).map_err(naming(&sink.path))?;
         }
         Ok(sink)
     }
@@ -95,53 +79,24 @@ impl FileSink {
         expand(&self.path, view)
     }
 
-    /// Some file systems have no owners, and the output matters more than whose it is.
-    fn give_away(&self, file: &File) {
-        if let Some((user, group)) = self.owner {
-            let _ = std::os::unix::fs::fchown(file, Some(user), Some(group));
-        }
+    fn file_at(&self, path: PathBuf) -> OutputFile {
+        OutputFile { path, owner: self.owner }
     }
 
-    fn open_in_place(&self) -> io::Result<File> {
-        let path = match Destination::of(&self.path_of(ALL_VIEWS))? {
-            Destination::Stream(path) => return File::options().append(true).open(path),
-            Destination::File(path) => path,
-        };
-        if path.exists() {
-            fs::rename(&path, path.with_added_extension("old"))?;
-        }
-        // It holds the target's stack memory.
-        let file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
-        self.give_away(&file);
-        Ok(file)
-    }
-
-    fn write_to(&self, mut file: &File, selection: Selection, profile: &Profile) -> io::Result<()> {
+    fn write_to(
+        &self,
+        file: &mut (dyn Write + Send),
+        selection: Selection,
+        profile: &Profile,
+    ) -> io::Result<()> {
         match self.format.lister().zip(self.timeline.as_ref()) {
-            Some((list, timeline)) => list(timeline, profile, &selection, &mut file),
+            Some((list, timeline)) => list(timeline, profile, &selection, file),
             None => self.format.sink(file, selection).profile(profile),
         }
     }
 
     fn write_whole(&self, path: &Path, selection: Selection, profile: &Profile) -> io::Result<()> {
-        let path = match Destination::of(path)? {
-            Destination::File(path) => path,
-            Destination::Stream(path) => {
-                return self.write_to(&File::options().append(true).open(path)?, selection, profile);
-            }
-        };
-        let temporary = temporary_beside(&path)?;
-        // Written through the file itself, since the wrapper adds its own name to every error.
-        let file = temporary.as_file();
-        self.write_to(file, selection, profile)?;
-        if let Ok(earlier) = fs::metadata(&path) {
-            file.set_permissions(earlier.permissions())?;
-            let _ = std::os::unix::fs::fchown(file, Some(earlier.uid()), Some(earlier.gid()));
-        }
-        self.give_away(file);
-        file.sync_data()?;
-        temporary.persist(path)?;
-        Ok(())
+        self.file_at(path.into()).write(|file| self.write_to(file, selection, profile))
     }
 }
 
@@ -149,7 +104,7 @@ impl Sink for FileSink {
     fn event(&mut self, event: &Event) -> io::Result<()> {
         self.timeline.iter_mut().for_each(|timeline| timeline.event(event));
         if self.streamed.is_none() && self.format.is_streamed() {
-            let file = self.open_in_place().map_err(naming(&self.path))?;
+            let file = self.file_at(self.path_of(ALL_VIEWS)).open_in_place().map_err(naming(&self.path))?;
             self.streamed = Some(self.format.sink(file, self.selection.clone()));
         }
         self.streamed.as_mut().map_or(Ok(()), |sink| sink.event(event)).map_err(naming(&self.path))
@@ -170,12 +125,12 @@ impl Sink for FileSink {
         }
         self.timeline.iter_mut().for_each(|timeline| timeline.show(profile, self.format == Format::PerfData));
         if self.path_of("") == self.path {
-            return self.write_whole(&self.path, self.selection.clone(), profile).map_err(naming(&self.path));
+            return self.write_whole(&self.path, self.selection.clone(), profile);
         }
         profile.tables().iter().zip(Self::paths(&self.path, self.format, profile)).try_for_each(
             |(table, path)| {
                 let selection = Selection { view: Some(table.view.name.clone()), ..self.selection.clone() };
-                self.write_whole(&path, selection, profile).map_err(naming(&path))
+                self.write_whole(&path, selection, profile)
             },
         )
     }
@@ -196,39 +151,4 @@ fn expand(path: &Path, view: &str) -> PathBuf {
         rest = placeholder.unwrap_or(after);
     }
     std::ffi::OsString::from_vec(expanded).into()
-}
-
-enum Destination {
-    /// A regular file or none yet, with links followed, so that a link stays a link.
-    File(PathBuf),
-    Stream(PathBuf),
-}
-
-impl Destination {
-    fn of(path: &Path) -> io::Result<Self> {
-        // These lead to whatever a descriptor has open, which others may be writing to as well.
-        let is_descriptor =
-            ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|it| path.starts_with(it));
-        match fs::metadata(path) {
-            _ if path.as_os_str().as_bytes().ends_with(b"/") => Err(io::ErrorKind::IsADirectory.into()),
-            Ok(found) if found.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
-            Ok(found) if found.is_file() && !is_descriptor => Ok(Self::File(fs::canonicalize(path)?)),
-            Ok(_) => Ok(Self::Stream(path.into())),
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-            Err(_) => match fs::read_link(path) {
-                Ok(target) => Self::of(&path.with_file_name(target)),
-                Err(_) => std::path::absolute(path).map(Self::File),
-            },
-        }
-    }
-}
-
-fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
-    let folder = path.parent().unwrap_or(path);
-    // Says why without the temporary name, which means nothing to the user.
-    rustix::fs::access(folder, rustix::fs::Access::WRITE_OK)?;
-    tempfile::Builder::new()
-        .prefix(".stackreel")
-        .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(folder)
 }

@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
-use crate::pipeline::{Column, Profile, StackId, StackTree};
+use crate::pipeline::{Column, Location, Profile, StackId, StackTree};
 
 /// `text` with a space for each character that a terminal, a line-based file or XML would not
 /// take as text: control characters, line separators and overrides of the writing direction.
@@ -65,7 +65,7 @@ impl NamedStacks {
                     known[stack.index()] = (thread, named);
                 }
                 if named == StackId::EMPTY {
-                    named = tree.push(named, number("[no stack]"));
+                    named = tree.push(named, number(Location::NO_STACK));
                 }
                 values.resize(tree.len(), 0);
                 values[named.index()] += i128::from(column.value(row));

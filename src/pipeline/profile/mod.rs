@@ -1,6 +1,7 @@
 //! The result of a run: for each view, weights by thread, labels and named stack.
 
 mod builder;
+mod costs;
 mod detail;
 mod plumbing;
 mod quality;
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 pub use builder::MergeError;
 pub(super) use builder::ProfileBuilder;
+pub use costs::{Cost, Costs};
 pub use detail::Detail;
 pub use quality::Quality;
 pub(crate) use selection::Column;

@@ -1,0 +1,89 @@
+//! What each function costs: by itself, and with all that it calls.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
+
+use super::{Profile, SelectError, Selection};
+use crate::pipeline::{Location, StackId, ValueType};
+
+/// One function's part of a profile.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Cost<'a> {
+    /// Its name, as [`Location::function_names`] gives it.
+    pub name: Cow<'a, str>,
+    /// The name of its binary's file; empty if that is unknown, or part of `name`.
+    pub binary: &'a str,
+    /// The sum of the samples in which it is the innermost function.
+    pub own: i128,
+    /// The sum of the samples that have it anywhere in their stack, each counted once.
+    pub total: i128,
+}
+
+/// One value of one view, by function.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Costs<'a> {
+    /// What the numbers are.
+    pub value: ValueType,
+    /// The sum of all samples.
+    pub whole: i128,
+    /// The functions that cost anything, by their own cost, the largest first.
+    pub functions: Vec<Cost<'a>>,
+}
+
+impl<'a> Costs<'a> {
+    /// The function of this name; of several in different binaries, the first.
+    pub fn of(&self, name: &str) -> Option<&Cost<'a>> {
+        self.functions.iter().find(|function| function.name == name)
+    }
+
+    /// `part` with its unit and its share of the whole, in 18 columns.
+    pub(crate) fn cell(&self, part: i128) -> String {
+        let share = match self.whole {
+            0 => "-".into(),
+            whole => format!("{:.1}%", 100.0 * part as f64 / whole as f64),
+        };
+        format!("{:>11} {share:>6}", self.value.amount(part))
+    }
+}
+
+impl Location {
+    /// The name of its binary's file, unless its placeholder has that already.
+    pub(crate) fn binary_beside_name(&self) -> &str {
+        self.binary.as_deref().filter(|_| !self.symbols.is_empty()).map_or("", |binary| binary.file_name())
+    }
+}
+
+impl Profile {
+    /// What each function costs. Samples with no stack count as a function `[no stack]`.
+    pub fn costs<'a>(&'a self, selection: &Selection) -> Result<Costs<'a>, SelectError> {
+        let column = selection.column(self)?;
+        let mut keys = IndexSet::<_, FxBuildHasher>::default();
+        let mut numbers = |location: &'a Location| -> SmallVec<[u32; 4]> {
+            let binary = location.binary_beside_name();
+            location.function_names().map(|name| keys.insert_full((name, binary)).0 as u32).collect()
+        };
+        let by_location: Vec<_> = self.locations.iter().map(&mut numbers).collect();
+
+        let mut values = vec![0; self.stacks.len()];
+        for row in &column.table.rows {
+            values[row.stack.index()] += i128::from(column.value(row));
+        }
+        let (stackless, whole) = (values[StackId::EMPTY.index()], values.iter().sum());
+        let sums = self.stacks.sums_by_key(values, keys.len(), |location| &by_location[location as usize]);
+        let all =
+            keys.into_iter().zip(sums).chain([((Location::NO_STACK.into(), ""), (stackless, stackless))]);
+        let mut functions: Vec<_> = all
+            .filter(|(_, sums)| *sums != (0, 0))
+            .map(|((name, binary), (own, total))| Cost { name, binary, own, total })
+            .collect();
+        let size = |it: &Cost<'_>| Reverse((it.own.abs(), it.total.abs()));
+        functions.sort_unstable_by(|a, b| (size(a), &a.name, a.binary).cmp(&(size(b), &b.name, b.binary)));
+        Ok(Costs { value: column.value_type(), whole, functions })
+    }
+}
