@@ -23,6 +23,7 @@
 
 #[cfg(feature = "debuginfod")]
 pub mod debuginfod;
+pub mod diff;
 mod formats;
 #[cfg(fuzzing)]
 #[doc(hidden)]

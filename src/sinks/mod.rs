@@ -23,6 +23,7 @@ pub use folded::Folded;
 pub use format::Format;
 pub use json_lines::JsonLines;
 pub use metrics::{Export, Exporter, MetricsFormat};
+pub(crate) use names::field;
 pub use names::printable;
 pub use output_file::OutputFile;
 pub use perf_data::PerfData;

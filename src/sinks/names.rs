@@ -19,6 +19,15 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     if !is_plain && text.contains(acts) { text.replace(acts, " ").into() } else { text.into() }
 }
 
+/// `name` as a field of folded stacks: printable, not empty, and without `;`.
+pub(crate) fn field(name: &str) -> Cow<'_, str> {
+    match printable(name) {
+        name if name.is_empty() => "[unnamed]".into(),
+        name if name.contains(';') => name.replace(';', ":").into(),
+        name => name,
+    }
+}
+
 /// Rows that differ only in addresses, lines, ids or labels are one stack here.
 pub(super) struct NamedStacks {
     /// Printable, not empty, and without `;`.
@@ -32,11 +41,7 @@ impl NamedStacks {
     pub(super) fn new(profile: &Profile, column: &Column<'_>) -> Self {
         let mut names = IndexSet::<String, FxBuildHasher>::default();
         let mut number = |name: &str| {
-            let name = match printable(name) {
-                name if name.is_empty() => "[unnamed]".into(),
-                name if name.contains(';') => name.replace(';', ":").into(),
-                name => name,
-            };
+            let name = field(name);
             names.get_index_of(&*name).unwrap_or_else(|| names.insert_full(name.into_owned()).0) as u32
         };
         let by_location: Vec<SmallVec<[u32; 4]>> = (profile.locations().iter())

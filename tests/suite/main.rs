@@ -4,6 +4,7 @@
 mod capture;
 #[cfg(feature = "cli")]
 mod command;
+mod diff;
 mod fixtures;
 mod formats;
 #[cfg(feature = "cli")]
@@ -14,3 +15,5 @@ mod profiler;
 mod properties;
 mod sinks;
 mod support;
+#[cfg(feature = "cli")]
+mod tools;

@@ -22,8 +22,10 @@ Examples:
   stackreel record --pid 4242 -o cpu.svg         Ten seconds of a running process
   stackreel replay run.reel -o run.folded        Any output from a capture, without root
   stackreel replay perf.data -o cpu.svg          Open a recording of perf's
+  stackreel diff a.reel b.reel --fail-above 5    What grew; fail if a function did by 5% of the whole
 
-Exit status: 0; 1 for a failure; 2 for a wrong call; else that of a launched command.";
+Exit status: 0; 1 for a failure; 2 for a wrong call; 3 when diff --fail-above trips;
+else that of a launched command.";
 
 /// Shows where a program's CPU time goes, with whole stacks, for binaries as they ship.
 #[derive(Parser)]
@@ -54,6 +56,14 @@ stackreel record [OPTIONS] -- <COMMAND>...
     Record(Box<Record>),
     /// Turn recordings into any output; several are merged
     Replay(Box<Replay>),
+    /// Compare two recordings function by function, or gate a change on it
+    Diff(Box<crate::diff::Diff>),
+    /// Say what works on this machine, and how to fix what does not
+    Doctor,
+    /// Print a script that completes this command's arguments
+    Completions(crate::manual::Completions),
+    /// Print the man page, as in `stackreel man | man -l -`
+    Man,
 }
 
 #[derive(Args)]

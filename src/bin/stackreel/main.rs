@@ -3,7 +3,10 @@
 
 mod args;
 mod child;
+mod diff;
+mod doctor;
 mod live;
+mod manual;
 mod outputs;
 mod record;
 mod replay;
@@ -25,6 +28,10 @@ fn main() -> ExitCode {
     let result = match Cli::from_environment().job {
         Job::Record(args) => record::record(*args),
         Job::Replay(args) => replay::replay(*args),
+        Job::Diff(args) => diff::diff(*args),
+        Job::Completions(args) => manual::completions(args),
+        Job::Doctor => doctor::doctor(),
+        Job::Man => manual::man(),
     };
     result.unwrap_or_else(|error| {
         terminal::error(&error);

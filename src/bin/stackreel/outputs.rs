@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use stackreel::pipeline::{Selection, Sink};
-use stackreel::sinks::{FileSink, Format, MetricsFormat};
+use stackreel::sinks::{FileSink, Format, MetricsFormat, OutputFile};
 
 use crate::args::{self, WrongCall};
 use crate::values;
@@ -77,7 +77,7 @@ fn metrics_format(path: &Path) -> MetricsFormat {
 }
 
 /// Whether two paths lead to one file, which need not exist yet.
-fn is_same(one: &Path, other: &Path) -> bool {
+pub fn is_same(one: &Path, other: &Path) -> bool {
     let full = |path: &Path| {
         let path = std::path::absolute(path).ok()?;
         path.canonicalize().ok().or_else(|| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?)))
@@ -115,13 +115,22 @@ impl Output {
     }
 }
 
+/// A file that can be written, and that belongs to the caller under `sudo`.
+pub fn file(path: &Path) -> io::Result<OutputFile> {
+    let file = OutputFile::new(path)?;
+    Ok(match sudo_caller() {
+        Some((user, group)) => file.owner(user, group),
+        None => file,
+    })
+}
+
 fn sudo_caller() -> Option<(u32, u32)> {
     let id = |name| std::env::var(name).ok()?.parse().ok();
     id("SUDO_UID").zip(id("SUDO_GID")).filter(|_| rustix::process::geteuid().is_root())
 }
 
 /// Standard output, whose reader may leave early, as `head` does.
-struct StandardOutput;
+pub struct StandardOutput;
 
 fn unless_closed<T>(result: io::Result<T>, instead: T) -> io::Result<T> {
     match result {

@@ -1,12 +1,12 @@
 //! `stackreel replay`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use stackreel::pipeline::Filter;
 use stackreel::sinks::Format;
-use stackreel::sources::Replay;
+use stackreel::sources::{Replay, ReplayError};
 
 use crate::args::{self, WrongCall};
 use crate::outputs::STANDARD_STREAM;
@@ -14,7 +14,6 @@ use crate::run::Run;
 use crate::signals;
 
 pub fn replay(args: args::Replay) -> Result<ExitCode> {
-    let is_standard = |path: &Path| path == Path::new(STANDARD_STREAM);
     if args.files.iter().filter(|path| is_standard(path)).count() > 1 {
         bail!(WrongCall("standard input can be read only once".into()));
     }
@@ -35,17 +34,30 @@ pub fn replay(args: args::Replay) -> Result<ExitCode> {
     let mut run = Run::prepare(outputs, args.outputs.selection(), &args.processing)?;
     run.filter = filter;
 
-    let source = args.files.iter().try_fold(Replay::new(), |source, path| match is_standard(path) {
-        true => source.reader("standard input", std::io::stdin()),
-        false => source.file(path),
-    })?;
+    let source = open(&args.files)?;
     signals::survive_file_limit()?;
     // Other signals keep their meaning: the profile of half a file is no result.
     let outcome = run.run(source, &args.processing, "reading", None)?;
     Ok(if outcome.succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn filter(
+pub fn is_standard(path: &Path) -> bool {
+    path == Path::new(STANDARD_STREAM)
+}
+
+/// What messages call an input.
+pub fn name(path: &Path) -> String {
+    if is_standard(path) { "standard input".into() } else { path.display().to_string() }
+}
+
+pub fn open(paths: &[PathBuf]) -> Result<Replay, ReplayError> {
+    paths.iter().try_fold(Replay::new(), |source, path| match is_standard(path) {
+        true => source.reader(&name(path), std::io::stdin()),
+        false => source.file(path),
+    })
+}
+
+pub fn filter(
     args::Filters { pid, thread, from, until, focus, ignore }: &args::Filters,
 ) -> Result<Option<Filter>, WrongCall> {
     if until.is_some_and(|until| until <= from.unwrap_or_default()) {

@@ -94,6 +94,20 @@ impl Run {
     }
 }
 
+/// Starts a run that has no outputs, and shows only its warnings.
+pub fn start_plain(
+    source: impl Source + 'static,
+    processing: &Processing,
+    filter: Filter,
+) -> Result<Profiler> {
+    Ok(builder(source, processing)?.filter(filter).sink(terminal::Warnings::default()).start()?)
+}
+
+/// A run with no sinks yet.
+pub fn builder(source: impl Source + 'static, processing: &Processing) -> Result<Builder> {
+    Ok(configure(Profiler::builder(source).resolver(symbols::resolver(processing)?.0), processing))
+}
+
 fn configure(mut builder: Builder, processing: &Processing) -> Builder {
     for (key, value) in &processing.tag {
         builder = builder.tag(&format!("{key}={value}"));

@@ -1,0 +1,122 @@
+//! `stackreel diff`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use clap::Args;
+use stackreel::diff::{Comparison, DiffFormat};
+use stackreel::pipeline::Selection;
+use stackreel::sinks::OutputFile;
+
+use crate::args::{Filters, Processing, WrongCall};
+use crate::outputs::{self, StandardOutput};
+use crate::replay::is_standard;
+use crate::{replay, run, signals, terminal};
+
+const GATE_TRIPPED: u8 = 3;
+
+#[derive(Args)]
+pub struct Diff {
+    /// The profile to compare with: anything that replay reads
+    base: PathBuf,
+    /// The profile to judge
+    new: PathBuf,
+    /// Exit with 3 if a function's total grew by more than this percentage of BASE's whole, and by
+    /// more than sampling noise
+    #[arg(long, value_name = "PCT", value_parser = percentage)]
+    fail_above: Option<f64>,
+    /// Compare shares of the whole, as for runs of different lengths
+    #[arg(long)]
+    normalize: bool,
+    /// Write here too; repeats. The ending picks the format: .txt, .md, .json, .svg, .html. With -,
+    /// it replaces the table on standard output
+    #[arg(short, long, value_name = "PATH")]
+    output: Vec<PathBuf>,
+    /// The format for standard output, or for a path with no known ending: one of those endings
+    #[arg(long, value_name = "NAME", value_parser = format)]
+    format: Option<DiffFormat>,
+    /// The view to compare [default: the first that both have]
+    #[arg(long, value_name = "NAME")]
+    view: Option<String>,
+    /// The value to compare, such as samples [default: the view's own]
+    #[arg(long, value_name = "NAME")]
+    value: Option<String>,
+    #[command(flatten, next_help_heading = "Filters, for both")]
+    filters: Filters,
+    #[command(flatten)]
+    processing: Processing,
+}
+
+fn percentage(text: &str) -> Result<f64, String> {
+    let number = text.trim().trim_end_matches('%').trim_end().parse().ok();
+    number
+        .filter(|it: &f64| it.is_finite() && *it >= 0.0)
+        .ok_or_else(|| "write a percentage such as 5 or 2.5".into())
+}
+
+fn endings() -> String {
+    DiffFormat::ALL.iter().flat_map(|format| format.endings()).copied().collect::<Vec<_>>().join(", ")
+}
+
+fn format(text: &str) -> Result<DiffFormat, String> {
+    DiffFormat::named(text.trim().trim_start_matches('.'))
+        .ok_or_else(|| format!("choose one of {}", endings()))
+}
+
+impl Diff {
+    /// The files to write, each checked.
+    fn files(&self) -> Result<Vec<(OutputFile, DiffFormat)>> {
+        let paths: Vec<_> = self.output.iter().filter(|path| !is_standard(path)).collect();
+        let check = |(index, &path): (usize, &&PathBuf)| {
+            let name = path.display();
+            let Some(format) = DiffFormat::of_path(path).or(self.format) else {
+                bail!(WrongCall(format!(
+                    "what format is {name} to have? End it in, or give --format, one of {}",
+                    endings()
+                )));
+            };
+            if [&self.base, &self.new].iter().any(|input| outputs::is_same(input, path)) {
+                bail!(WrongCall(format!("{name} is both read and written; choose another output")));
+            }
+            if paths[..index].iter().any(|earlier| outputs::is_same(earlier, path)) {
+                bail!(WrongCall(format!("two outputs would go to {name}")));
+            }
+            Ok((outputs::file(path)?, format))
+        };
+        paths.iter().enumerate().map(check).collect()
+    }
+}
+
+pub fn diff(args: Diff) -> Result<ExitCode> {
+    if is_standard(&args.base) && is_standard(&args.new) {
+        bail!(WrongCall("standard input can be read only once".into()));
+    }
+    let (files, filter) = (args.files()?, replay::filter(&args.filters)?.unwrap_or_default());
+    let sources =
+        [replay::open(std::slice::from_ref(&args.base))?, replay::open(std::slice::from_ref(&args.new))?];
+    signals::survive_file_limit()?;
+    let [base, new] = sources.map(|source| run::start_plain(source, &args.processing, filter.clone()));
+    let (base, new) = (base?.wait()?, new?.wait()?);
+
+    let mut selection = Selection::default();
+    (selection.view, selection.value) = (args.view.clone(), args.value.clone());
+    let [base_name, new_name] = [&args.base, &args.new].map(|path| replay::name(path));
+    let comparison =
+        Comparison::new().select(selection).normalize(args.normalize).names(&base_name, &new_name);
+    let diff = args.fail_above.into_iter().fold(comparison, Comparison::fail_above).run(&base, &new)?;
+    diff.warnings().for_each(|warning| terminal::note(format_args!("warning: {warning}")));
+
+    let asks_for_standard = files.is_empty() || files.len() < args.output.len();
+    let printed = args.format.filter(|_| asks_for_standard).unwrap_or(DiffFormat::Table);
+    let written = files.iter().map(|(file, format)| file.write(|output| diff.write(*format, output)));
+    let failures: Vec<_> =
+        written.chain([diff.write(printed, &mut StandardOutput)]).filter_map(Result::err).collect();
+    diff.verdict().into_iter().filter(|_| printed != DiffFormat::Table).for_each(terminal::note);
+    failures.iter().for_each(terminal::error);
+    Ok(match diff.regressions().next() {
+        _ if !failures.is_empty() => ExitCode::FAILURE,
+        Some(_) => GATE_TRIPPED.into(),
+        None => ExitCode::SUCCESS,
+    })
+}

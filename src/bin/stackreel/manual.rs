@@ -1,0 +1,60 @@
+//! Shell completions and the man page, both made from the definitions of the arguments.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Args, CommandFactory};
+use clap_complete::Shell;
+use clap_mangen::Man;
+
+use crate::args::Cli;
+use crate::outputs::StandardOutput;
+
+#[derive(Args)]
+pub struct Completions {
+    /// The shell that is to read them
+    shell: Shell,
+}
+
+pub fn completions(Completions { shell }: Completions) -> Result<ExitCode> {
+    // The generator panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "stackreel", &mut script);
+    StandardOutput.write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// One page, with a section for each command.
+pub fn man() -> Result<ExitCode> {
+    let mut command = Cli::command().disable_help_subcommand(true);
+    command.build();
+    let whole = Man::new(command.clone());
+    let mut page = rendered(|text| {
+        whole.render_title(text)?;
+        whole.render_name_section(text)?;
+        whole.render_synopsis_section(text)?;
+        whole.render_description_section(text)?;
+        whole.render_options_section(text)
+    })?;
+    for job in command.get_subcommands().filter(|job| !job.is_hide_set()) {
+        let part = Man::new(job.clone());
+        let text = rendered(|text| {
+            part.render_description_section(text)?;
+            part.render_synopsis_section(text)?;
+            part.render_options_section(text)
+        })?;
+        page += &format!(".SH \"STACKREEL {}\"\n", job.get_name().to_uppercase());
+        page += &text.replace(".SH DESCRIPTION\n", "").replace("\n.SH ", "\n.SS ");
+    }
+    // The examples are laid out in columns.
+    page += &rendered(|text| whole.render_extra_section(text))?.replace(".SH EXTRA\n", ".SH NOTES\n.nf\n");
+    StandardOutput.write_all(page.as_bytes())?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn rendered(render: impl FnOnce(&mut Vec<u8>) -> io::Result<()>) -> Result<String> {
+    let mut text = Vec::new();
+    render(&mut text)?;
+    Ok(String::from_utf8(text)?)
+}

@@ -1,0 +1,35 @@
+//! A diff for scripts.
+
+use std::io::{self, Write};
+
+use serde_json::json;
+
+use super::{Diff, noise};
+
+pub(super) fn write(diff: &Diff, output: &mut impl Write) -> io::Result<()> {
+    let number = |value: i128| i64::try_from(value).map_or(json!(value as f64), |value| json!(value));
+    let [base, new] = [0, 1].map(|side| {
+        let quality = &diff.qualities[side];
+        json!({
+            "name": diff.asked.names[side], "whole": number(diff.wholes()[side]),
+            "samples": (!quality.uncounted).then_some(quality.samples),
+            "lost": quality.lost, "truncated": quality.truncated,
+        })
+    });
+    let functions = diff.changes.iter().map(|it| {
+        json!({
+            "name": it.name,
+            "base": {"self": number(it.base_own), "total": number(it.base)},
+            "new": {"self": number(it.new_own), "total": number(it.new)},
+            "growth": it.growth, "self_growth": it.own_growth,
+            "p_value": it.p_value, "significant": it.is_significant, "regression": it.is_regression,
+        })
+    });
+    let all = json!({
+        "view": diff.view, "value": diff.value.name, "unit": diff.value.unit, "base": base, "new": new,
+        "normalized": diff.asked.normalize, "fail_above": diff.asked.fail_above,
+        "false_alarms": noise::FALSE_ALARMS, "failed": diff.regressions().next().is_some(),
+        "warnings": diff.warnings, "functions": functions.collect::<Vec<_>>(),
+    });
+    writeln!(output, "{all:#}")
+}

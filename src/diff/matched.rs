@@ -1,0 +1,109 @@
+//! Two profiles as one tree of stacks, in which functions go by their stable names.
+
+use std::ops::AddAssign;
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
+use super::names::{Naming, threads};
+use super::noise::Tally;
+use super::pairing::Input;
+use crate::pipeline::{FrameKind, Location, StackId, StackTree};
+
+/// The base's tally, and the new profile's.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Both(pub [Tally; 2]);
+
+impl AddAssign for Both {
+    fn add_assign(&mut self, Self([base, new]): Self) {
+        self.0[0] += base;
+        self.0[1] += new;
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Matched {
+    names: IndexMap<String, FrameKind, FxBuildHasher>,
+    tree: StackTree,
+    /// Of each stack itself, without its callees.
+    own: Vec<Both>,
+    pub whole: Both,
+    /// The weight of each profile's lightest sample.
+    pub finest: [f64; 2],
+}
+
+/// A function's own sums, and those with its callees.
+pub(super) struct Sums<'a> {
+    pub name: &'a str,
+    /// Whether it is code, and not a mark such as `[truncated]`.
+    pub is_code: bool,
+    pub own: Both,
+    pub total: Both,
+}
+
+impl Matched {
+    pub(super) fn new(inputs: &[Input<'_>; 2]) -> Self {
+        let naming = Naming::new(inputs.each_ref().map(|input| input.profile));
+        let mut matched = Self::default();
+        for (side, input) in inputs.iter().enumerate() {
+            let stacks = matched.add_stacks(input, &inputs[1 - side], &naming);
+            matched.add_rows(side, input, &stacks);
+        }
+        matched
+    }
+
+    fn number(&mut self, name: String, kind: FrameKind) -> u32 {
+        let entry = self.names.entry(name);
+        let number = entry.index() as u32;
+        entry.or_insert(kind);
+        number
+    }
+
+    /// Returns what became of each of the input's stacks.
+    fn add_stacks(&mut self, input: &Input<'_>, other: &Input<'_>, naming: &Naming<'_>) -> Vec<StackId> {
+        let locations = input.profile.locations();
+        let numbers: Vec<Vec<_>> = (locations.iter())
+            .map(|location| {
+                naming.of(location).into_iter().map(|name| self.number(name, location.kind)).collect()
+            })
+            .collect();
+        let (threads, mut stacks) = (threads(input, other), vec![StackId::EMPTY]);
+        for (stack, caller, location) in input.profile.stacks().iter() {
+            let names = if threads.contains(&stack) { &[][..] } else { &numbers[location as usize] };
+            stacks.push(
+                names.iter().fold(stacks[caller.index()], |caller, name| self.tree.push(caller, *name)),
+            );
+        }
+        let name = self.number(Location::NO_STACK.into(), FrameKind::Native);
+        let stackless = self.tree.push(StackId::EMPTY, name);
+        stacks.into_iter().map(|stack| if stack == StackId::EMPTY { stackless } else { stack }).collect()
+    }
+
+    fn add_rows(&mut self, side: usize, input: &Input<'_>, stacks: &[StackId]) {
+        self.own.resize(self.tree.len(), Both::default());
+        let (assumed, mut finest) = (input.assumed_weight(), None);
+        for row in &input.column.table.rows {
+            let value = input.column.value(row);
+            let weight =
+                assumed.map_or(value.unsigned_abs() as f64 / row.count.max(1) as f64, |it| it as f64);
+            if value != 0 {
+                finest = Some(weight.min(finest.unwrap_or(weight)));
+                self.own[stacks[row.stack.index()].index()].0[side] += Tally::new(value, weight);
+                self.whole.0[side] += Tally::new(value, weight);
+            }
+        }
+        self.finest[side] = finest.unwrap_or(0.0);
+    }
+
+    /// Every function that either profile has a sample of.
+    pub(super) fn functions(&self) -> Vec<Sums<'_>> {
+        let keys: Vec<_> = (0..self.names.len() as u32).collect();
+        let sums = self.tree.sums_by_key(self.own.clone(), keys.len(), |name| &keys[name as usize..][..1]);
+        let all = self.names.iter().zip(sums).map(|((name, kind), (own, total))| {
+            let is_code =
+                !matches!(kind, FrameKind::Truncated | FrameKind::Task) && name != Location::NO_STACK;
+            Sums { name, is_code, own, total }
+        });
+        all.filter(|function| !function.total.0.iter().all(Tally::is_empty)).collect()
+    }
+}

@@ -1,0 +1,65 @@
+//! `stackreel diff`: its exit status and its outputs.
+
+use crate::support::*;
+
+const HOSTILE: &str = "</code><img src=x>`|[a](b)\x1b[2J@team";
+
+fn with_inputs() -> Scratch {
+    let scratch = Scratch::new();
+    scratch.write("base.folded", format!("main;steady 1501\nmain;{HOSTILE} 499\nmain;gone 40\n"));
+    scratch.write("new.folded", format!("main;steady 1497\nmain;{HOSTILE} 803\n"));
+    scratch
+}
+
+#[test]
+fn the_gate_exits_with_3_only_if_it_is_set_and_trips() {
+    let scratch = with_inputs();
+    let table =
+        scratch.stackreel("diff base.folded new.folded --fail-above 5%").ends(3, "no sample counts").stdout;
+    assert!(
+        table.contains("+14.9%  REGRESSION  </code>") && table.contains("Failed: 2 functions"),
+        "{table}"
+    );
+    assert!(!table.contains('\x1b') && table.split_once("Shrank").unwrap().1.contains("gone"), "{table}");
+    assert!(scratch.stackreel("diff new.folded base.folded --fail-above 5").ok().stdout.contains("Passed"));
+    scratch.stackreel("diff base.folded new.folded --fail-above 15").ok();
+    scratch.stackreel("diff base.folded new.folded").ok();
+}
+
+#[test]
+fn outputs_are_written_though_the_gate_trips_and_hold_names_as_text() {
+    let scratch = with_inputs();
+    let ran = scratch
+        .shell("$0 diff base.folded - --fail-above 5 -o d.json -o - --format md <new.folded")
+        .ends(3, "Failed");
+    let row = ran.stdout.lines().find(|line| line.contains("img")).unwrap();
+    assert!(row.starts_with("| <code>&#60;/code&#62;&#60;img src=x&#62;&#96;&#124;&#91;a&#93;(b) "), "{row}");
+    assert_eq!(row.matches('|').count(), 7);
+    let json = scratch.json("d.json");
+    assert_eq!((&json["failed"], &json["new"]["whole"]), (&true.into(), &2300.into()));
+    assert_eq!(json["functions"][0]["new"]["total"], 803);
+}
+
+#[test]
+fn filters_apply_to_both_inputs() {
+    with_inputs().stackreel("diff base.folded new.folded --fail-above 5 --ignore img").ok();
+}
+
+#[test]
+fn wrong_calls_and_bad_inputs_are_told_from_a_regression() {
+    let scratch = with_inputs();
+    for (words, status, cause) in [
+        ("base.folded", 2, "NEW"),
+        ("- -", 2, "only once"),
+        ("base.folded new.folded --fail-above nan", 2, "percentage"),
+        ("base.folded new.folded -o d.png", 2, "d.png"),
+        ("base.folded new.folded -o new.folded --format json", 2, "both read and written"),
+        ("base.folded new.folded -o d.md -o ./d.md", 2, "two outputs"),
+        ("base.folded absent --fail-above 5", 1, "absent"),
+        ("base.folded new.folded --fail-above 5 -o absent/d.md", 1, "absent/d.md"),
+        ("base.folded new.folded --fail-above 5 -o /dev/full --format md", 1, "No space"),
+    ] {
+        scratch.stackreel(&format!("diff {words}")).ends(status, cause);
+    }
+    assert_eq!(scratch.files(), ["base.folded", "new.folded"]);
+}

@@ -1,0 +1,128 @@
+//! What counts as the same function, the same measure, and a sample.
+
+use stackreel::diff::DiffError;
+use stackreel::pipeline::{Selection, ValueType};
+use stackreel::sinks::Format;
+
+use super::*;
+
+fn waits() -> View {
+    View::new("off-cpu", ValueType::new("offcpu", "nanoseconds"))
+}
+
+#[track_caller]
+fn assert_unchanged(base: &Profile, new: &Profile) {
+    let diff = gate().run(base, new).unwrap();
+    let moved: Vec<_> =
+        diff.changes().iter().filter(|it| (it.base, it.base_own) != (it.new, it.new_own)).collect();
+    assert!(!diff.changes().is_empty() && moved.is_empty(), "{moved:?}");
+}
+
+#[test]
+fn a_profile_equals_itself_in_every_format() {
+    for name in ["demo.reel", "shapes.reel", "stripped.reel"] {
+        let profile = replay_fixture(name);
+        let converted = |format| profile_of(from_bytes(&render(&profile, format)).unwrap());
+        let all = [converted(Format::Pprof), converted(Format::Folded), profile.clone()];
+        all.iter().for_each(|base| all.iter().for_each(|new| assert_unchanged(base, new)));
+    }
+}
+
+#[test]
+fn functions_match_across_rebuilds_and_renamed_programs() {
+    assert_unchanged(
+        &folded("old;_start;main;parse.isra.0;old+0x10 901\nold;_start;main;run (a.py:3);libz.so+0x1 500"),
+        &folded("new;_start;main;parse.part.1;new+0x24 901\nnew;_start;main;run (a.py:7);libz.so+0x9 500"),
+    );
+}
+
+#[test]
+fn offsets_in_one_build_stay_apart() {
+    let profile = replay_fixture("stripped.reel");
+    let diff = gate().run(&profile, &profile).unwrap();
+    assert!(diff.changes().len() > 10 && diff.changes().iter().all(|it| it.name.starts_with("stripped+0x")));
+}
+
+#[test]
+fn a_recursive_function_counts_once_and_the_innermost_cause_comes_first() {
+    let diff = gate()
+        .run(&folded("main;a;a;b 1001\nmain;c 3000"), &folded("main;a;a;b 1001\nmain;a 900\nmain;c 3000"));
+    let diff = diff.unwrap();
+    assert_eq!(regressions(&diff), ["a", "main"]);
+    let a = &diff.changes()[0];
+    assert_eq!((a.base, a.new, a.base_own, a.new_own, a.growth), (1001, 1901, 0, 900, 90_000.0 / 4001.0));
+}
+
+#[test]
+fn real_growth_within_the_allowance_passes() {
+    let diff = gate().run(&folded("a 100001\nb 900000"), &folded("a 140001\nb 900000")).unwrap();
+    assert!(diff.changes()[0].is_significant && regressions(&diff).is_empty());
+}
+
+#[test]
+fn shares_ignore_the_length_of_a_run() {
+    let (base, longer, shifted) =
+        (folded("a 1001\nb 1000"), folded("a 3001\nb 3000"), folded("a 401\nb 600"));
+    assert_eq!(regressions(&gate().run(&base, &longer).unwrap()).len(), 2);
+    assert_eq!(regressions(&gate().normalize(true).run(&base, &longer).unwrap()), [""; 0]);
+    assert_eq!(regressions(&gate().normalize(true).run(&base, &shifted).unwrap()), ["b"]);
+}
+
+#[test]
+fn folded_values_are_divided_by_their_common_divisor() {
+    let diff = gate().run(&folded("a 9000000\nb 11000000"), &folded("a 11000000\nb 9000000")).unwrap();
+    assert!(regressions(&diff).is_empty() && diff.warnings().any(|it| it.contains("divided by 1000000")));
+}
+
+#[test]
+fn many_longer_waits_are_evidence_and_one_is_not() {
+    let grown = |count| {
+        let [base, new] = [1000, 2000].map(|weight| counted(waits(), [("read", count, weight)]));
+        gate().run(&base, &new).unwrap().regressions().count()
+    };
+    assert_eq!((grown(1), grown(200)), (0, 1));
+}
+
+#[test]
+fn a_mark_never_trips_the_gate_but_gets_a_warning() {
+    let diff = gate().run(&folded("a 1001\nb 1000"), &folded("[truncated];a 1001\nb 1000")).unwrap();
+    assert!(regressions(&diff).is_empty() && diff.warnings().any(|it| it.contains("more cut stacks")));
+}
+
+#[test]
+fn an_empty_profile_gets_a_warning() {
+    let [empty, full] = [0, 500].map(|count| counted(waits(), [("read", count, 1000)]));
+    assert_eq!(regressions(&gate().run(&empty, &full).unwrap()), ["read"]);
+    for comparison in [gate(), gate().normalize(true)] {
+        let diff = comparison.run(&full, &empty).unwrap();
+        assert!(regressions(&diff).is_empty() && diff.warnings().any(|it| it.contains("has no samples")));
+    }
+}
+
+#[test]
+fn unlike_views_or_units_are_an_error_that_names_both() {
+    let (cpu, waits) = (replay_fixture("demo.reel"), counted(waits(), [("read", 9, 1000)]));
+    let mut counts = Selection::default();
+    counts.value = Some("samples".into());
+    for comparison in [gate(), gate().select(counts.clone())] {
+        let error = comparison.names("a.reel", "b.reel").run(&cpu, &waits).unwrap_err().to_string();
+        assert!(["on-cpu", "off-cpu", "a.reel", "b.reel"].iter().all(|it| error.contains(it)), "{error}");
+    }
+    let few = folded("main;merge 169\nmain;churn 277");
+    assert!(matches!(gate().run(&cpu, &few), Err(DiffError::UnknownUnit { .. })));
+    assert_eq!(gate().select(counts).run(&cpu, &few).unwrap().wholes(), [446, 446]);
+    let missing = gate().select(Selection::of_view("heap")).run(&cpu, &cpu);
+    assert!(matches!(missing, Err(DiffError::Select { .. })));
+}
+
+#[test]
+fn negative_and_extreme_values_are_written_in_every_format() {
+    let base = folded(&format!("a {0}\nb {0}\na;c -7", i64::MAX));
+    for new in [folded("a -5\nb 5"), folded(&format!("a {}\nd 1", i64::MIN))] {
+        let diff = gate().run(&base, &new).unwrap();
+        assert!(diff.changes().iter().all(|it| (0.0..=0.5).contains(&it.p_value)), "{:?}", diff.changes());
+        for format in stackreel::diff::DiffFormat::ALL {
+            diff.write(*format, &mut Vec::new()).unwrap();
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! The completions and the man page, as their readers take them.
+
+use crate::support::*;
+
+#[test]
+fn bash_completes_commands_flags_and_values() {
+    let scratch = Scratch::new();
+    scratch.write("script", scratch.stackreel("completions bash").ok().stdout);
+    for (words, wanted) in
+        [("doc", "doctor"), ("diff --fail", "--fail-above"), ("record --source eb", "ebpf")]
+    {
+        let script = format!(
+            "source script; COMP_WORDS=(stackreel {words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+             _stackreel stackreel ${{COMP_WORDS[-1]}} ${{COMP_WORDS[-2]}}; echo ${{COMPREPLY[@]}}"
+        );
+        assert_eq!(Ran::of(scratch.command("bash", "-c").arg(script)).ok().stdout.trim(), wanted);
+    }
+    assert!(scratch.stackreel("completions zsh").ok().stdout.starts_with("#compdef stackreel"));
+    assert!(scratch.stackreel("completions fish").ok().stdout.contains("-l fail-above"));
+}
+
+#[test]
+fn the_man_page_has_every_flag_of_every_command() {
+    if !has_program("groff") {
+        return;
+    }
+    let scratch = Scratch::new();
+    let page = scratch.shell("$0 man | groff -man -Tascii -P-cbou -rLL=300n -ww").ok();
+    assert_eq!(page.stderr, "");
+    let help = scratch.stackreel("--help").ok().stdout;
+    let listed =
+        help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    let commands =
+        listed.filter_map(|line| line[2..].split(' ').next()).filter(|it| !["", "help"].contains(it));
+    for command in commands {
+        let (_, part) = page.stdout.split_once(&format!("\nSTACKREEL {}\n", command.to_uppercase())).unwrap();
+        let part = part.split("\nSTACKREEL ").next().unwrap();
+        let help = scratch.stackreel(&format!("{command} -h")).ok().stdout;
+        let flags =
+            help.lines().filter(|line| line.trim_start().starts_with('-')).flat_map(str::split_whitespace);
+        for flag in flags.filter(|word| word.starts_with("--")) {
+            assert!(part.contains(flag.trim_end_matches(|it: char| !it.is_alphabetic())), "{command} {flag}");
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! The commands and flags for a terminal.
+
+mod doctor;
+mod manual;
