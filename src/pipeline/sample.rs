@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::{
     Catalog, FileOffset, Interpreted, Location, MemoryRange, ModuleId, OriginId, RuntimeAddress, Snapshot,
-    StackId, Task, Time, View, ViewId,
+    StackId, Steps, Task, Time, View, ViewId,
 };
 
 /// The most frames in one stack. A deeper stack keeps its innermost frames and is marked.
@@ -82,6 +82,8 @@ pub enum Stack {
     Calls(Vec<RuntimeAddress>),
     /// Frames that are already named, innermost first.
     Named(Vec<Arc<Location>>),
+    /// Frames that an earlier run unwound.
+    Unwound(Steps),
 }
 
 impl Stack {
@@ -93,6 +95,7 @@ impl Stack {
             }
             Self::Chain(addresses) | Self::Calls(addresses) => size_of_val(addresses.as_slice()),
             Self::Named(locations) => size_of_val(locations.as_slice()),
+            Self::Unwound(steps) => size_of_val(steps.0.as_slice()),
         }
     }
 }

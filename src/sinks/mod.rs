@@ -16,7 +16,7 @@ mod stats;
 mod timeline;
 mod top;
 
-pub use capture::Capture;
+pub use capture::{Capture, Scrubbed};
 pub use file::FileSink;
 pub use flame_graph::FlameGraph;
 pub use folded::Folded;

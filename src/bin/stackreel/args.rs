@@ -91,6 +91,9 @@ pub struct Replay {
     pub processing: Processing,
     #[command(flatten, next_help_heading = "Output")]
     pub outputs: Outputs,
+    /// Write a .reel with unwound stacks and no stack memory, as for a bug report
+    #[arg(long)]
+    pub scrub: bool,
 }
 
 #[derive(Args)]

@@ -30,9 +30,15 @@ pub fn replay(args: args::Replay) -> Result<ExitCode> {
                 .into()
         ));
     }
+    if args.scrub && !outputs.iter().any(|output| output.format == Format::Capture) {
+        bail!(WrongCall("--scrub needs a capture to write, such as -o clean.reel".into()));
+    }
     let filter = filter(&args.filters)?;
     let mut run = Run::prepare(outputs, args.outputs.selection(), &args.processing)?;
     run.filter = filter;
+    if args.scrub {
+        run.scrub();
+    }
 
     let source = open(&args.files)?;
     signals::survive_file_limit()?;

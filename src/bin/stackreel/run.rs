@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use stackreel::debuginfod::Downloads;
 use stackreel::pipeline::{Filter, Selection, Sink, Source, UnwindMethod};
-use stackreel::sinks::{FileSink, Format};
+use stackreel::sinks::{FileSink, Format, Scrubbed};
 use stackreel::{Builder, Handle, LocalResolver, Profiler};
 
 use crate::args::{Processing, UnwindName};
@@ -38,6 +38,15 @@ impl Run {
         let (resolver, downloads) = symbols::resolver(processing)?;
         let sinks = outputs.iter().map(Output::open).collect::<Result<_>>()?;
         Ok(Self { outputs, sinks, selection, resolver, downloads, filter: None })
+    }
+
+    /// Keeps stack memory out of the captures.
+    pub fn scrub(&mut self) {
+        for (sink, _) in
+            self.sinks.iter_mut().zip(&self.outputs).filter(|(_, it)| it.format == Format::Capture)
+        {
+            *sink = Box::new(Scrubbed::new(std::mem::replace(sink, Box::new(()))));
+        }
     }
 
     /// With `signals`, one of them ends the run early with complete outputs.

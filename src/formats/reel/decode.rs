@@ -189,6 +189,9 @@ impl Recording {
         };
         let stack = match record.stack {
             None => Stack::Absent,
+            Some(wire::Stack::Unwound(it)) => {
+                Stack::Unwound(super::steps::decode(it, |it| numbered(&self.locations, it))?)
+            }
             Some(wire::Stack::Raw(delta)) => Stack::Raw(Box::new(self.snapshot(delta)?)),
             Some(wire::Stack::Chain(it)) => Stack::Chain(frames(it.numbers)?.map(RuntimeAddress).collect()),
             Some(wire::Stack::Calls(it)) => Stack::Calls(frames(it.numbers)?.map(RuntimeAddress).collect()),

@@ -228,6 +228,9 @@ impl<W: Write> Encoder<W> {
         let kept = |addresses: &[RuntimeAddress]| addresses.iter().take(KEPT).map(|it| it.0).collect();
         let stack = match &sample.stack {
             Stack::Absent => None,
+            Stack::Unwound(all) => {
+                Some(wire::Stack::Unwound(super::steps::encode(all, |it| self.location(it))?))
+            }
             Stack::Raw(snapshot) => Some(wire::Stack::Raw(self.snapshot(sample.task, snapshot)?)),
             Stack::Chain(addresses) => Some(wire::Stack::Chain(wire::Numbers { numbers: kept(addresses) })),
             Stack::Calls(addresses) => Some(wire::Stack::Calls(wire::Numbers { numbers: kept(addresses) })),

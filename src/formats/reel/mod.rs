@@ -7,6 +7,7 @@ mod encode;
 mod frames;
 mod interpreted;
 mod scheduling;
+mod steps;
 mod wire;
 
 pub(crate) use decode::Decoder;

@@ -209,7 +209,7 @@ pub(super) struct Sample {
     pub labels: Vec<Label>,
     #[prost(fixed64, repeated, tag = "8")]
     pub kernel: Vec<u64>,
-    #[prost(oneof = "Stack", tags = "9, 10, 11, 12")]
+    #[prost(oneof = "Stack", tags = "9, 10, 11, 12, 30")]
     pub stack: Option<Stack>,
     #[prost(message, optional, tag = "20")]
     pub interpreted: Option<super::interpreted::Record>,
@@ -225,6 +225,8 @@ pub(super) enum Stack {
     Named(Numbers),
     #[prost(message, tag = "12")]
     Calls(Numbers),
+    #[prost(message, tag = "30")]
+    Unwound(super::steps::Record),
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -1,11 +1,13 @@
 //! The `.reel` capture, which replays to the same profile on any machine.
 
+mod scrub;
 mod thin;
 
 use std::io::{self, Write};
 
 use crate::formats::reel::{Encoder, FrameWriter};
 use crate::pipeline::{Event, Profile, RawSample, Sink, Site, Stack, Time, UnwoundSample};
+pub use scrub::Scrubbed;
 use thin::Thinner;
 
 /// How much recorded time is gathered before it is written, and so the most that a crash loses.

@@ -57,7 +57,7 @@ impl Unwinder for NativeUnwinder {
             (Stack::Raw(snapshot), UnwindMethod::FramePointers) => walk.by_frame_pointers(snapshot),
             (Stack::Chain(addresses), _) => walk.along(addresses.iter().copied()),
             (Stack::Calls(addresses), _) => walk.calls(addresses),
-            (Stack::Absent | Stack::Named(_), _) => Ok(Unwound::Whole),
+            (Stack::Absent | Stack::Named(_) | Stack::Unwound(_), _) => Ok(Unwound::Whole),
         };
         result.unwrap_or_else(Unwound::Waiting)
     }

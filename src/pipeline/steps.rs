@@ -1,0 +1,63 @@
+//! A stack that was unwound before, and needs neither memory nor unwind tables.
+
+use std::sync::Arc;
+
+use super::{AddressSpace, Catalog, Frame, Location, RuntimeAddress, Site, Unwound};
+
+/// One frame of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Step {
+    /// An instruction that was running, or was interrupted.
+    At(RuntimeAddress),
+    /// A return address, whose site is the byte before it.
+    After(RuntimeAddress),
+    Given(Arc<Location>),
+    /// Outside every mapping, where the address may have been any word of the stack.
+    Unknown,
+    /// The root was not reached.
+    Cut,
+}
+
+/// The frames of a stack as [`Scrubbed`](crate::sinks::Scrubbed) keeps them.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Steps(pub(crate) Vec<Step>);
+
+impl Steps {
+    /// What gives `frames` again in `space`.
+    pub(crate) fn of(frames: &[Frame], space: &AddressSpace, catalog: &Catalog) -> Self {
+        let step = |&Frame { address, site, .. }: &Frame| {
+            let offset = match site {
+                Site::Unknown => return Step::Unknown,
+                Site::Truncated => return Step::Cut,
+                Site::Given(_) => return Step::Given(Arc::new(catalog.location(site))),
+                Site::Native(_, offset) | Site::Kernel(_, offset) => offset.0,
+                Site::Generated(_) => catalog.location(site).offset,
+            };
+            match space.find(address).is_some_and(|mapping| mapping.offset_of(address).0 == offset) {
+                true => Step::At(address),
+                false => Step::After(address),
+            }
+        };
+        Self(frames.iter().map(step).collect())
+    }
+
+    pub(super) fn follow(
+        &self,
+        space: &AddressSpace,
+        catalog: &mut Catalog,
+        frames: &mut Vec<Frame>,
+    ) -> Unwound {
+        for step in &self.0 {
+            frames.push(match step {
+                Step::At(address) => Frame::new(*address, space.site_of(*address)),
+                Step::After(address) => {
+                    Frame::new(*address, space.site_of(RuntimeAddress(address.0.wrapping_sub(1))))
+                }
+                Step::Given(location) => Frame::new(RuntimeAddress(0), catalog.add_given(location)),
+                Step::Unknown => Frame::new(RuntimeAddress(0), Site::Unknown),
+                Step::Cut => return Unwound::Truncated,
+            });
+        }
+        Unwound::Whole
+    }
+}

@@ -1,0 +1,77 @@
+//! `replay --scrub`.
+
+use stackreel::pipeline::{
+    Answer, Arch, Event, MemoryRange, RawSample, Registers, RuntimeAddress, Snapshot, Stack, Task, Time,
+    ViewId,
+};
+
+use crate::support::*;
+
+/// Scrubs `input`, and asserts that no memory is left and that all outputs are as before.
+#[track_caller]
+pub fn assert_scrubs(scratch: &Scratch, input: &str) {
+    let outputs = |name| format!("-o {name}-{{view}}.folded -o {name}-{{view}}.pb.gz -o {name}.jsonl");
+    scratch.stackreel(&format!("replay {input} --scrub -o clean.reel {}", outputs("before"))).ok();
+    scratch.stackreel(&format!("replay clean.reel {}", outputs("after"))).ok();
+    for before in scratch.files().iter().filter(|name| name.starts_with("before")) {
+        assert!(
+            scratch.read(before) == scratch.read(&before.replacen("before", "after", 1)),
+            "{before} of {input}"
+        );
+    }
+    for event in events_of(from_bytes(&scratch.read("clean.reel")).unwrap()) {
+        match event {
+            Event::Sample(sample) => assert!(!matches!(sample.stack, Stack::Raw(_)), "{input}"),
+            Event::Answer(Answer::Code(..)) => panic!("machine code is left in {input}"),
+            Event::Answer(Answer::Tables(_, Some(tables))) => assert!(tables.eh_frame.bytes.is_empty()),
+            _ => {}
+        }
+    }
+}
+
+#[test]
+fn a_scrubbed_capture_replays_to_the_same_bytes() {
+    for name in ["demo.reel", "shapes.reel", "stripped.reel", "perf/dwarf.data", "expected/demo.pb.gz"] {
+        let scratch = Scratch::new();
+        std::fs::copy(fixture(name), scratch.path("input")).unwrap();
+        std::fs::copy(fixture("perf/search"), scratch.path("search")).unwrap();
+        assert_scrubs(&scratch, "input --symbol-path .");
+        std::fs::rename(scratch.path("clean.reel"), scratch.path("again")).unwrap();
+        assert_scrubs(&scratch, "again");
+    }
+}
+
+#[test]
+fn a_secret_on_a_stack_is_gone() {
+    const SECRET: &[u8] = b"password=hunter2";
+    let registers = Registers::new(Arch::X86_64, RuntimeAddress(1));
+    let snapshot = Snapshot::new(registers, vec![MemoryRange::new(RuntimeAddress(0x7000), SECRET.to_vec())]);
+    let mut sample = RawSample::new(ViewId(0), Time(1), &[1], Stack::Raw(Box::new(snapshot)));
+    sample.task = Some(Task::leader(1));
+    let scratch = Scratch::new();
+    scratch.write("raw.reel", capture_of(&recording("app", [Event::Sample(sample)])));
+    scratch.stackreel("replay raw.reel --scrub -o clean.reel").ok();
+    let has_secret = |name| {
+        let records = zstd::decode_all(&scratch.read(name)[..]).unwrap();
+        records.windows(SECRET.len()).any(|it| it == SECRET)
+    };
+    assert!(has_secret("raw.reel") && !has_secret("clean.reel"));
+}
+
+#[test]
+fn a_scrubbed_capture_of_a_stripped_program_can_be_named_later() {
+    if !(can_sample() && has_program("objcopy")) {
+        return;
+    }
+    let scratch = Scratch::with_work();
+    scratch.shell("mkdir debug; objcopy --only-keep-debug work debug/it; strip work").ok();
+    scratch.stackreel("record -o raw.reel -- ./work both 50").ok();
+    scratch.shell("rm work; $0 replay raw.reel --scrub -o clean.reel").ok();
+    scratch.stackreel("replay clean.reel --symbol-path debug -o named.folded").ok();
+    assert!(scratch.stacks("named.folded").under("main").total() > 0);
+}
+
+#[test]
+fn scrubbing_with_no_capture_to_write_is_a_wrong_call() {
+    Scratch::new().stackreel("replay in.reel --scrub -o out.svg").ends(2, "--scrub needs");
+}
