@@ -36,6 +36,6 @@ pub mod sources;
 pub mod symbolize;
 pub mod unwind;
 
-pub use host::LocalResolver;
+pub use host::{LocalResolver, SourceFiles};
 pub use pipeline::Profile;
 pub use profiler::{Builder, ControlError, Handle, Pause, Profiler, Progress, RunError};

@@ -13,6 +13,7 @@ mod places;
 mod resolver;
 mod root;
 mod search;
+mod source_files;
 mod vdso;
 
 pub(crate) use file::{FileIdentity, HeldFile, Located};
@@ -21,4 +22,5 @@ pub(crate) use jit::JitFile;
 pub(crate) use places::{Artifact, Fetcher};
 pub use resolver::LocalResolver;
 pub(crate) use root::TargetRoot;
+pub use source_files::SourceFiles;
 pub(crate) use vdso::{VDSO, own_vdso};

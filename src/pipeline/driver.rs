@@ -304,12 +304,13 @@ impl Pipeline {
             count: raw.count,
             values: raw.values.clone(),
         };
+        let ids = (symbolized.origin, symbolized.stack);
         self.aggregator.add(symbolized, catalog);
 
         let view = &views[raw.view.0 as usize].0;
         let (thread_name, process_labels) =
             (name.map(|name| &**name), process_labels.map(|labels| &**labels));
-        sink.sample(&UnwoundSample { raw, view, thread_name, frames, process_labels, catalog })?;
+        sink.sample(&UnwoundSample { raw, view, thread_name, frames, process_labels, catalog, ids })?;
         sink.event(event)?;
         Ok(true)
     }
@@ -340,5 +341,6 @@ impl Pipeline {
                 profile.add_row(*table, origin, *stack, sum.count, &sum.values);
             }
         }
+        profile.add_ids(&recording.tables, origins, stacks);
     }
 }

@@ -202,6 +202,8 @@ pub struct UnwoundSample<'a> {
     pub process_labels: Option<&'a Labels>,
     /// What its frames' sites stand for.
     pub catalog: &'a Catalog,
+    /// What the aggregator knows it by.
+    pub(crate) ids: (OriginId, StackId),
 }
 
 /// A sample reduced to ids in the [`Catalog`]. The symbolizer has been told of

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::Format;
 use super::output_file::{OutputFile, check, naming};
+use super::page::Draft;
 use super::timeline::Timeline;
 use crate::pipeline::{Event, Profile, Selection, Sink, UnwoundSample};
 
@@ -27,6 +28,7 @@ pub struct FileSink {
     streamed: Option<Box<dyn Sink>>,
     /// The samples, for a format that lists them.
     timeline: Option<Timeline>,
+    page: Option<Draft>,
 }
 
 impl FileSink {
@@ -39,6 +41,7 @@ impl FileSink {
             owner: None,
             streamed: None,
             timeline: format.lister().map(|_| Timeline::default()),
+            page: (format == Format::Page).then(Draft::default),
         };
         // Which folders are meant is known only with the views.
         if sink.path.parent().is_none_or(|folder| expand(folder, "") == folder) {
@@ -57,6 +60,15 @@ impl FileSink {
     #[must_use]
     pub fn owner(self, user: u32, group: u32) -> Self {
         Self { owner: Some((user, group)), ..self }
+    }
+
+    /// Gives a page its source text, as [`Page::sources`](super::Page::sources) does.
+    #[must_use]
+    pub fn sources(mut self, read: impl Fn(&str) -> Option<String> + Send + 'static) -> Self {
+        if let Some(page) = &mut self.page {
+            page.sources = Some(Box::new(read));
+        }
+        self
     }
 
     /// The files that a sink for `path` and `format` writes for `profile`. With `{view}` there is one
@@ -89,6 +101,9 @@ impl FileSink {
         selection: Selection,
         profile: &Profile,
     ) -> io::Result<()> {
+        if let Some(page) = &self.page {
+            return page.write(profile, &selection, file);
+        }
         match self.format.lister().zip(self.timeline.as_ref()) {
             Some((list, timeline)) => list(timeline, profile, &selection, file),
             None => self.format.sink(file, selection).profile(profile),
@@ -103,6 +118,7 @@ impl FileSink {
 impl Sink for FileSink {
     fn event(&mut self, event: &Event) -> io::Result<()> {
         self.timeline.iter_mut().for_each(|timeline| timeline.event(event));
+        self.page.iter_mut().for_each(|page| page.event(event));
         if self.streamed.is_none() && self.format.is_streamed() {
             let file = self.file_at(self.path_of(ALL_VIEWS)).open_in_place().map_err(naming(&self.path))?;
             self.streamed = Some(self.format.sink(file, self.selection.clone()));
@@ -112,6 +128,7 @@ impl Sink for FileSink {
 
     fn sample(&mut self, sample: &UnwoundSample<'_>) -> io::Result<()> {
         self.timeline.iter_mut().for_each(|timeline| timeline.sample(sample));
+        self.page.iter_mut().for_each(|page| page.sample(sample));
         self.streamed.as_mut().map_or(Ok(()), |sink| sink.sample(sample)).map_err(naming(&self.path))
     }
 

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use super::timeline::Timeline;
 use super::{
-    Capture, Export, FlameGraph, Folded, JsonLines, MetricsFormat, PerfData, Pprof, Stats, Top, json_lines,
-    perf_data,
+    Capture, Export, Firefox, FlameGraph, Folded, JsonLines, MetricsFormat, Page, PerfData, Pprof,
+    Speedscope, Stats, Top, firefox, json_lines, perf_data, speedscope,
 };
 use crate::pipeline::{Profile, Selection, Sink};
 
@@ -30,6 +30,12 @@ pub enum Format {
     PerfData,
     /// See [`JsonLines`].
     JsonLines,
+    /// See [`Page`].
+    Page,
+    /// See [`Speedscope`].
+    Speedscope,
+    /// See [`Firefox`].
+    Firefox,
     /// See [`Stats`].
     Stats,
     /// The scheduler's metrics; see [`Export`].
@@ -46,6 +52,9 @@ impl Format {
         Self::Top,
         Self::PerfData,
         Self::JsonLines,
+        Self::Page,
+        Self::Speedscope,
+        Self::Firefox,
         Self::Stats,
         Self::Metrics(MetricsFormat::Text),
         Self::Metrics(MetricsFormat::Json),
@@ -62,6 +71,9 @@ impl Format {
             Self::Top => &["txt", "top"],
             Self::PerfData => &["data", "perf"],
             Self::JsonLines => &["jsonl"],
+            Self::Page => &["html"],
+            Self::Speedscope => &["speedscope.json", "speedscope"],
+            Self::Firefox => &["firefox.json", "firefox"],
             Self::Stats => &["stats.json"],
             Self::Metrics(MetricsFormat::Json) => &["pmu.json"],
             Self::Metrics(MetricsFormat::Prometheus) => &["prom"],
@@ -95,7 +107,7 @@ impl Format {
 
     /// Whether a file of it holds one view only.
     pub fn has_one_view(self) -> bool {
-        !matches!(self, Self::Capture | Self::JsonLines | Self::Stats | Self::Metrics(_))
+        !matches!(self, Self::Capture | Self::JsonLines | Self::Page | Self::Stats | Self::Metrics(_))
     }
 
     /// What writes it, if it lists samples one by one.
@@ -103,6 +115,8 @@ impl Format {
         match self {
             Self::PerfData => Some(perf_data::write),
             Self::JsonLines => Some(json_lines::write),
+            Self::Speedscope => Some(speedscope::write),
+            Self::Firefox => Some(firefox::write),
             _ => None,
         }
     }
@@ -117,6 +131,9 @@ impl Format {
             Self::Top => Box::new(Top::new(output).select(selection)),
             Self::PerfData => Box::new(PerfData::new(output).select(selection)),
             Self::JsonLines => Box::new(JsonLines::new(output).select(selection)),
+            Self::Page => Box::new(Page::new(output).select(selection)),
+            Self::Speedscope => Box::new(Speedscope::new(output).select(selection)),
+            Self::Firefox => Box::new(Firefox::new(output).select(selection)),
             Self::Stats => Box::new(Stats::new(output)),
             Self::Metrics(format) => Box::new(Export::new(format.exporter(output))),
         }

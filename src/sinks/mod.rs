@@ -3,6 +3,7 @@
 
 mod capture;
 mod file;
+mod firefox;
 mod flame_graph;
 mod folded;
 mod format;
@@ -10,14 +11,18 @@ mod json_lines;
 mod metrics;
 mod names;
 mod output_file;
+pub(crate) mod page;
 mod perf_data;
 mod pprof;
+mod speedscope;
 mod stats;
 mod timeline;
 mod top;
+mod tracks;
 
 pub use capture::{Capture, Scrubbed};
 pub use file::FileSink;
+pub use firefox::Firefox;
 pub use flame_graph::FlameGraph;
 pub use folded::Folded;
 pub use format::Format;
@@ -26,7 +31,9 @@ pub use metrics::{Export, Exporter, MetricsFormat};
 pub(crate) use names::field;
 pub use names::printable;
 pub use output_file::OutputFile;
+pub use page::Page;
 pub use perf_data::PerfData;
 pub use pprof::Pprof;
+pub use speedscope::Speedscope;
 pub use stats::Stats;
 pub use top::Top;

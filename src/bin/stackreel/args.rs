@@ -239,8 +239,9 @@ pub enum UnwindName {
 
 #[derive(Args)]
 pub struct Outputs {
-    /// Write here; repeats. The ending picks the format: .reel (a capture), .pb.gz or .pprof,
-    /// .folded, .svg, .txt, .data (perf.data), .jsonl. {view} makes a file for each view, and - is standard output
+    /// Write here; repeats. The ending picks the format: .html (a page), .reel (a capture), .pb.gz or
+    /// .pprof, .folded, .svg, .txt, .data (perf.data), .jsonl, .speedscope.json, .firefox.json. {view} makes a
+    /// file for each view, and - is standard output
     #[arg(short, long, value_name = "PATH")]
     pub output: Vec<PathBuf>,
     /// The format for -o -, or for a path with no known ending: one of those endings
@@ -267,4 +268,6 @@ pub struct Outputs {
     /// Write the counts of samples, lost samples and cut stacks here, as JSON
     #[arg(long, value_name = "PATH")]
     pub stats_json: Option<PathBuf>,
+    #[command(flatten)]
+    pub page: crate::page::PageFlags,
 }

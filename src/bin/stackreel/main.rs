@@ -8,6 +8,7 @@ mod doctor;
 mod live;
 mod manual;
 mod outputs;
+mod page;
 mod record;
 mod replay;
 mod run;

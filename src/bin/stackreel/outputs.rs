@@ -4,8 +4,9 @@ use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use stackreel::SourceFiles;
 use stackreel::pipeline::{Selection, Sink};
-use stackreel::sinks::{FileSink, Format, MetricsFormat, OutputFile};
+use stackreel::sinks::{FileSink, Format, MetricsFormat, OutputFile, Page};
 
 use crate::args::{self, WrongCall};
 use crate::values;
@@ -16,6 +17,9 @@ pub struct Output {
     pub path: PathBuf,
     pub format: Format,
     pub selection: Selection,
+    /// For a page: where its source text comes from, and whether to open it once it is written.
+    sources: Option<SourceFiles>,
+    pub is_to_open: bool,
 }
 
 impl args::Outputs {
@@ -55,10 +59,15 @@ impl args::Outputs {
                 *format = Format::Metrics(MetricsFormat::TextByProcess);
             }
         }
-        let outputs: Vec<_> = chosen
-            .into_iter()
-            .map(|(path, format)| Output { path, format, selection: self.selection() })
-            .collect();
+        let (to_open, sources) = (self.page.to_open(&mut chosen)?, self.page.sources()?);
+        let outputs = chosen.into_iter().enumerate().map(|(index, (path, format))| Output {
+            path,
+            format,
+            selection: self.selection(),
+            sources: sources.clone(),
+            is_to_open: to_open == Some(index),
+        });
+        let outputs: Vec<_> = outputs.collect();
         for (index, output) in outputs.iter().enumerate() {
             if outputs[..index].iter().any(|earlier| is_same(&earlier.path, &output.path)) {
                 bail!(WrongCall(format!("two outputs would go to {}", output.path.display())));
@@ -101,13 +110,20 @@ impl Output {
     }
 
     pub fn open(&self) -> Result<Box<dyn Sink>> {
+        let sources = self.sources.clone();
+        let read = move |path: &str| sources.as_ref()?.read(path);
         if self.is_standard_output() {
             if !self.format.is_text() && io::stdout().is_terminal() {
                 bail!(WrongCall("that format is binary; send standard output to a file or a pipe".into()));
             }
-            return Ok(self.format.sink(StandardOutput, self.selection.clone()));
+            return Ok(match self.format {
+                Format::Page => {
+                    Box::new(Page::new(StandardOutput).select(self.selection.clone()).sources(read))
+                }
+                format => format.sink(StandardOutput, self.selection.clone()),
+            });
         }
-        let sink = FileSink::new(&self.path, self.format)?.select(self.selection.clone());
+        let sink = FileSink::new(&self.path, self.format)?.select(self.selection.clone()).sources(read);
         Ok(Box::new(match sudo_caller() {
             Some((user, group)) => sink.owner(user, group),
             None => sink,
@@ -124,7 +140,7 @@ pub fn file(path: &Path) -> io::Result<OutputFile> {
     })
 }
 
-fn sudo_caller() -> Option<(u32, u32)> {
+pub fn sudo_caller() -> Option<(u32, u32)> {
     let id = |name| std::env::var(name).ok()?.parse().ok();
     id("SUDO_UID").zip(id("SUDO_GID")).filter(|_| rustix::process::geteuid().is_root())
 }

@@ -15,7 +15,7 @@ use crate::{child, live};
 
 const DOING: &str = "recording (Ctrl-C to finish)";
 const DEFAULT_OUTPUTS: &[(&str, Format)] =
-    &[("-{view}.pb.gz", Format::Pprof), (".svg", Format::FlameGraph), (".reel", Format::Capture)];
+    &[("-{view}.pb.gz", Format::Pprof), (".html", Format::Page), (".reel", Format::Capture)];
 
 pub fn record(mut args: Record) -> Result<ExitCode> {
     if args.modes.pmu {

@@ -95,6 +95,11 @@ impl Run {
                 &profile,
                 &files.map(|path| path.display().to_string()).collect::<Vec<_>>(),
             );
+            let pages =
+                completed.iter().filter_map(|place| self.outputs.get(*place)).filter(|it| it.is_to_open);
+            pages
+                .flat_map(|it| FileSink::paths(&it.path, it.format, &profile).into_iter().take(1))
+                .for_each(|it| crate::page::open(&it));
         }
         // The process is about to end, and freeing a large profile takes a while.
         std::mem::forget(profile);

@@ -7,8 +7,11 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::provenance::{Provenance, Renumbering};
 use super::{About, Extent, Origin, Profile, Row, Table};
-use crate::pipeline::{Binary, Filter, Location, Run, Scheduling, StackId, StackTree, Values, View};
+use crate::pipeline::{
+    Binary, Filter, Location, OriginId, Run, Scheduling, StackId, StackTree, Values, View,
+};
 
 /// Two recordings measure different things.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -35,6 +38,7 @@ pub(in crate::pipeline) struct ProfileBuilder {
     binaries: BTreeMap<Arc<Binary>, Option<Extent>>,
     locations: IndexSet<Location, FxBuildHasher>,
     origins: IndexSet<Origin, FxBuildHasher>,
+    provenance: Provenance,
     stacks: StackTree,
     /// The binaries that ran Python frames.
     pub interpreters: BTreeSet<Arc<Binary>>,
@@ -149,6 +153,17 @@ impl ProfileBuilder {
         self.origins.insert_full(origin).0 as u32
     }
 
+    /// Notes the numbers that a recording's views, origins and stacks were given.
+    pub(in crate::pipeline) fn add_ids(
+        &mut self,
+        tables: &[usize],
+        origins: FxHashMap<OriginId, u32>,
+        stacks: Vec<StackId>,
+    ) {
+        let origins = origins.into_iter().map(|(id, number)| (id, self.origins[number as usize].clone()));
+        self.provenance.0.push(Renumbering { tables: tables.into(), origins: origins.collect(), stacks });
+    }
+
     pub(in crate::pipeline) fn add_row(
         &mut self,
         table: usize,
@@ -188,6 +203,7 @@ impl ProfileBuilder {
     /// Takes in the rows of `profile`, with `stacks` of this builder's locations in place of its own.
     pub(super) fn refill(mut self, profile: &Profile, stacks: StackTree, renumbered: &[StackId]) -> Self {
         (self.about, self.binaries, self.stacks) = (profile.about.clone(), profile.binaries.clone(), stacks);
+        self.provenance = profile.provenance.clone().renumbered(renumbered);
         for (number, table) in profile.tables.iter().enumerate() {
             self.sheets.push(Sheet {
                 view: table.view.clone(),
@@ -270,6 +286,7 @@ impl ProfileBuilder {
             stacks,
             verdicts: None,
             original: None,
+            provenance: self.provenance.renumbered(&renumbered),
         }
     }
 }

@@ -4,6 +4,7 @@ mod builder;
 mod costs;
 mod detail;
 mod plumbing;
+mod provenance;
 mod quality;
 mod selection;
 mod unnamed;
@@ -130,6 +131,7 @@ pub struct Profile {
     /// If a filter looked at frames: what it made of a stack with none, and of each location.
     verdicts: Option<(Verdict, Vec<Verdict>)>,
     original: Option<detail::Original>,
+    provenance: provenance::Provenance,
 }
 
 impl Profile {

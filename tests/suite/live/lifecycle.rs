@@ -31,7 +31,7 @@ fn with_no_output_named_three_are_written_under_the_program_s_name() {
             scratch.files().iter().map(|name| name.replace(|it: char| it.is_ascii_digit(), "9")).collect();
         assert_eq!(
             names,
-            ["true-999999999999-on-cpu.pb.gz", "true-999999999999.reel", "true-999999999999.svg"]
+            ["true-999999999999-on-cpu.pb.gz", "true-999999999999.html", "true-999999999999.reel"]
         );
     }
 }

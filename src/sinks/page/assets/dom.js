@@ -1,0 +1,68 @@
+// Builds elements. Strings only ever become text nodes and attributes, so no name can be markup.
+
+/** @typedef {Node | string | false | null | undefined} Child */
+/** @typedef {Record<string, string | boolean | undefined>} Attributes */
+
+/** @param {Element} element @param {Attributes} attributes those that are false are removed */
+export function setAttributes(element, attributes) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "string") element.setAttribute(name, value);
+    else element.toggleAttribute(name, value === true);
+  }
+}
+
+/** @param {Element} parent @param {Child[]} children */
+export function fill(parent, children) {
+  parent.replaceChildren();
+  for (const child of children) if (child) parent.append(child);
+}
+
+/**
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag @param {Attributes} attributes @param {Child[]} children
+ */
+export function element(tag, attributes, ...children) {
+  const made = document.createElement(tag);
+  setAttributes(made, attributes);
+  fill(made, children);
+  return made;
+}
+
+/** @param {Attributes} attributes @param {() => void} action @param {Child[]} children */
+export function button(attributes, action, ...children) {
+  const made = element("button", { type: "button", ...attributes }, ...children);
+  made.addEventListener("click", action);
+  return made;
+}
+
+/** @param {string} id @returns {HTMLElement} */
+export function byId(id) {
+  const found = document.getElementById(id);
+  if (!found) throw new Error(`the page has no #${id}`);
+  return found;
+}
+
+/** Fills `parent` anew, and gives the focus back to the child with the same `data-key`.
+ * @param {Element} parent @param {Child[]} children */
+export function refill(parent, children) {
+  const hadFocus = parent.contains(document.activeElement);
+  const key = document.activeElement?.getAttribute("data-key");
+  fill(parent, children);
+  if (!hadFocus) return;
+  const keyed = [...parent.querySelectorAll("[data-key]")];
+  const heir = keyed.find((it) => it.getAttribute("data-key") === key) ?? keyed[0];
+  if (heir instanceof HTMLElement) heir.focus({ preventScroll: true });
+}
+
+/** Bars of these heights, from 0 to 1, which stretch to their container. @param {number[]} heights */
+export function bars(heights) {
+  const [picture, path] = ["svg", "path"].map((it) =>
+    document.createElementNS("http://www.w3.org/2000/svg", it),
+  );
+  setAttributes(picture, { viewBox: `0 0 ${heights.length} 100`, preserveAspectRatio: "none" });
+  // Whatever is above zero can be seen.
+  const steps = heights.map((it) => `V${it > 0 ? Math.round(94 - 94 * Math.min(it, 1)) : 100}h1`);
+  path.setAttribute("d", `M0 100${steps.join("")}V100z`);
+  picture.append(path);
+  return picture;
+}

@@ -1,0 +1,44 @@
+// The head of the page's data, as `document.rs` writes it.
+
+type Kind = "native" | "kernel" | "python" | "unnamed" | "mark";
+
+interface Origin {
+  pid: string | null;
+  tid: string | null;
+  thread: string | null;
+  labels: [key: string, value: string][];
+}
+
+interface Unnamed {
+  place: string;
+  own: number;
+  total: number;
+  cause: string;
+  remedy: string | null;
+}
+
+interface View {
+  name: string;
+  values: [name: string, unit: string][];
+  main: number;
+  timed: boolean;
+  quality: [line: string, isPoor: boolean];
+  unnamed: Unnamed[];
+  excuses: string[];
+}
+
+interface Head {
+  title: string;
+  facts: [name: string, value: string][];
+  started: number | null;
+  notes: string[];
+  warnings: string[];
+  functions: [name: string, home: string, kind: Kind][];
+  files: string[];
+  text: Record<number, Record<number, string> | undefined>;
+  origins: Origin[];
+  views: View[];
+  opening: [view: number, value: number];
+  timeline: [width: number, length: number];
+  flagged: string[] | null;
+}

@@ -1,0 +1,184 @@
+//! When samples were taken, in buckets that widen, so that a run of any length takes bounded memory.
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
+use crate::pipeline::{Accumulation, Event, OriginId, Profile, StackId, Time, UnwoundSample, Values, ViewId};
+
+const BUCKETS: u64 = 512;
+const FIRST_WIDTH: u64 = 1_000_000;
+/// Past this many cells, and two for each series, buckets widen even if there are few of them.
+const SPARE_CELLS: usize = 1 << 19;
+
+/// The sum of one series' samples in one bucket.
+pub(super) struct Cell {
+    /// While samples come, the series' number. In a [`Timing`], the row's.
+    pub owner: u32,
+    pub bucket: u32,
+    pub count: u64,
+    pub values: Values,
+}
+
+impl Cell {
+    fn add(&mut self, other: &Self) {
+        self.count = self.count.saturating_add(other.count);
+        self.values.add(&other.values);
+    }
+}
+
+/// The samples that will be one row: their recording, view, origin and stack.
+type Series = (u32, ViewId, OriginId, StackId);
+
+pub(super) struct Buckets {
+    /// In nanoseconds.
+    width: u64,
+    /// Each with the place of its latest cell.
+    series: IndexMap<Series, usize, FxBuildHasher>,
+    cells: Vec<Cell>,
+    /// For each recording, whether its samples have times. In converted files all are at the start.
+    is_timed: Vec<bool>,
+    /// When the open recording began on its own clock, and here, where recordings follow one another.
+    start: (Time, u64),
+    length: u64,
+}
+
+/// A finished timeline.
+pub(super) struct Timing {
+    pub width: u64,
+    pub length: u64,
+    /// For each table, its cells by row and bucket, if it has a timeline.
+    pub tables: Vec<Option<Vec<Cell>>>,
+}
+
+impl Default for Buckets {
+    fn default() -> Self {
+        Self {
+            width: FIRST_WIDTH,
+            series: IndexMap::default(),
+            cells: Vec::new(),
+            is_timed: Vec::new(),
+            start: (Time(0), 0),
+            length: 0,
+        }
+    }
+}
+
+impl Buckets {
+    pub(super) fn event(&mut self, event: &Event) {
+        match event {
+            Event::Start(run) => {
+                self.start = (run.time, self.length);
+                self.is_timed.push(false);
+            }
+            Event::End(time) => drop(self.reach(*time)),
+            _ => {}
+        }
+    }
+
+    pub(super) fn sample(&mut self, sample: &UnwoundSample<'_>) {
+        let UnwoundSample { raw, view, ids: (origin, stack), .. } = *sample;
+        let Some(is_timed) = self.is_timed.last_mut() else { return };
+        if view.accumulation != Accumulation::Sum {
+            return;
+        }
+        *is_timed |= raw.time > self.start.0;
+        let end = self.reach(raw.time);
+        let entry = self.series.entry((self.is_timed.len() as u32 - 1, raw.view, origin, stack));
+        let owner = entry.index() as u32;
+        entry.or_insert(usize::MAX);
+
+        // A thread's wait of seconds is one sample at its end, but belongs to every bucket that it spans.
+        let (column, mut values) = (view.default_value, raw.values.clone());
+        let time = u64::try_from(values[column]).unwrap_or(0);
+        if time / 2 > self.width && raw.task.is_some() && view.values[column].unit == "nanoseconds" {
+            let begin = end.saturating_sub(time).max(self.start.1);
+            let (mut part, mut given) = (vec![0; values.len()], 0);
+            for bucket in begin / self.width..end / self.width {
+                let elapsed = u128::from((bucket + 1) * self.width - begin);
+                let due = (u128::from(time) * elapsed / u128::from(end - begin)) as i64;
+                part[column] = due - std::mem::replace(&mut given, due);
+                self.add(Cell { owner, bucket: bucket as u32, count: 0, values: part[..].into() });
+            }
+            part[column] = -given;
+            values.add(&part);
+        }
+        self.add(Cell { owner, bucket: (end / self.width) as u32, count: raw.count, values });
+
+        let most = SPARE_CELLS + 2 * self.series.len();
+        if self.cells.len() > most {
+            while self.cells.len() > most / 4 * 3 && self.width < u64::MAX {
+                self.widen();
+            }
+        }
+    }
+
+    /// Makes room for a time of the open recording, and returns its place on the timeline.
+    fn reach(&mut self, time: Time) -> u64 {
+        let at = self.start.1.saturating_add(time.0.saturating_sub(self.start.0.0));
+        self.length = self.length.max(at);
+        while at / BUCKETS >= self.width {
+            self.widen();
+        }
+        at
+    }
+
+    fn add(&mut self, cell: Cell) {
+        let latest = &mut self.series[cell.owner as usize];
+        match self.cells.get_mut(*latest) {
+            Some(known) if known.bucket == cell.bucket => known.add(&cell),
+            _ => {
+                *latest = self.cells.len();
+                self.cells.push(cell);
+            }
+        }
+    }
+
+    fn widen(&mut self) {
+        self.width = self.width.saturating_mul(2);
+        self.cells.iter_mut().for_each(|cell| cell.bucket /= 2);
+        join(&mut self.cells);
+        for (place, cell) in self.cells.iter().enumerate() {
+            self.series[cell.owner as usize] = place;
+        }
+    }
+
+    /// A table has a timeline only if that adds up to its rows. It does not if this sink missed
+    /// samples, or if the aggregator did more than add them.
+    pub(super) fn finish(&self, profile: &Profile) -> Timing {
+        let mut find = profile.row_finder();
+        let row_of = |&(recording, view, origin, stack): &Series| {
+            let recording = recording as usize;
+            find(recording, view, origin, stack).filter(|_| self.is_timed[recording])
+        };
+        let rows: Vec<_> = self.series.keys().map(row_of).collect();
+        let mut tables: Vec<Vec<Cell>> = profile.tables().iter().map(|_| Vec::new()).collect();
+        for cell in &self.cells {
+            if let Some((table, row)) = rows[cell.owner as usize] {
+                tables[table].push(Cell { owner: row as u32, values: cell.values.clone(), ..*cell });
+            }
+        }
+        let tables = tables.into_iter().zip(profile.tables()).map(|(mut cells, table)| {
+            join(&mut cells);
+            let sums = cells.chunk_by(|a, b| a.owner == b.owner).map(|cells| {
+                let mut sum = Cell { owner: 0, bucket: 0, count: 0, values: Values::default() };
+                cells.iter().for_each(|cell| sum.add(cell));
+                (sum.count, sum.values)
+            });
+            let adds_up = sums.eq(table.rows.iter().map(|row| (row.count, row.values.clone())));
+            (adds_up && !cells.is_empty() && self.length > self.width).then_some(cells)
+        });
+        Timing { width: self.width, length: self.length, tables: tables.collect() }
+    }
+}
+
+/// Sorts cells, and makes one of those that share an owner and a bucket.
+fn join(cells: &mut Vec<Cell>) {
+    cells.sort_unstable_by_key(|cell| (cell.owner, cell.bucket));
+    cells.dedup_by(|later, first| {
+        let is_same = (later.owner, later.bucket) == (first.owner, first.bucket);
+        if is_same {
+            first.add(later);
+        }
+        is_same
+    });
+}

@@ -1,0 +1,199 @@
+//! Turns a profile into a page's document.
+
+use std::io;
+use std::time::Duration;
+
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
+
+use super::buckets::Timing;
+use super::document::{self, Document, Entry, Kind, Names, text};
+use super::{Draft, excerpts};
+use crate::pipeline::{
+    FrameKind, Location, Origin, Profile, Row, SelectError, Selection, Sink, Table, ValueType, View,
+};
+use crate::sinks::Top;
+use crate::sinks::tracks::Runner;
+
+const UNNAMED_ROWS: usize = 20;
+/// Below this share of whole stacks or named frames, the note on quality is a warning.
+const GOOD_SHARE: f64 = 0.95;
+
+pub(super) fn describe(draft: &Draft, profile: &Profile, selection: &Selection) -> io::Result<Document> {
+    let mut document = Document::default();
+    let Document { head, numbers, plain } = &mut document;
+    let subjects = profile.subjects().collect::<Vec<_>>().join(", ");
+    head.title = text(if subjects.is_empty() { "Profile" } else { &subjects });
+    head.started = profile.wall_time().map(|time| time / 1_000_000);
+    head.facts = facts(profile);
+    head.notes = draft.notes.iter().map(|note| text(note)).collect();
+    head.warnings = profile.warnings().map(text).collect();
+    *plain = head.notes.iter().map(|note| format!("{note}\n")).collect();
+
+    let mut names = Names::new();
+    numbers.push(profile.locations().len());
+    for location in profile.locations() {
+        add_location(location, &mut names, numbers);
+    }
+    numbers.stacks(profile.stacks().iter().map(|(_, caller, location)| (caller, location)));
+    if let Some(read) = &draft.sources {
+        head.text = excerpts::of(profile, &names.files, read);
+    }
+    names.finish(head);
+
+    let Timing { width, length, tables } = draft.buckets.finish(profile);
+    head.timeline = (width, length);
+    let mut origins = IndexSet::<&Origin, FxBuildHasher>::default();
+    for (table, cells) in profile.tables().iter().zip(tables) {
+        let runs = table.rows.chunk_by(|a, b| std::sync::Arc::ptr_eq(&a.origin, &b.origin));
+        let origin_of: Vec<_> = runs
+            .flat_map(|rows| std::iter::repeat_n(origins.insert_full(&rows[0].origin).0, rows.len()))
+            .collect();
+        let entry = |row: usize, bucket, count, values| Entry {
+            origin: origin_of[row],
+            stack: table.rows[row].stack.index(),
+            bucket,
+            values: columns(count, values),
+        };
+        let entries: Vec<_> = match &cells {
+            Some(cells) => {
+                cells.iter().map(|it| entry(it.owner as usize, it.bucket, it.count, &it.values)).collect()
+            }
+            None => {
+                let numbered = table.rows.iter().enumerate();
+                numbered.map(|(row, Row { count, values, .. })| entry(row, 0, *count, values)).collect()
+            }
+        };
+        let view = view(profile, table, cells.is_some());
+        numbers.entries(&entries, view.values.len());
+        head.views.push(view);
+    }
+    head.origins = origins.into_iter().map(origin).collect();
+
+    match opening(profile, selection) {
+        Err(SelectError::Empty) => plain.push_str("The profile is empty: nothing was recorded.\n"),
+        opening => {
+            let (selection, (view, value)) = opening?;
+            head.opening = (view, value);
+            let mut table = Vec::new();
+            Top::new(&mut table).select(selection).profile(profile)?;
+            plain.push_str(&String::from_utf8_lossy(&table));
+            plain.extend(head.views[view].excuses.iter().map(|excuse| format!("{excuse}\n")));
+        }
+    }
+    Ok(document)
+}
+
+/// A view's values, and then its count.
+fn columns(count: u64, values: &[i64]) -> impl Fn(usize) -> i64 {
+    move |column| values.get(column).copied().unwrap_or(i64::try_from(count).unwrap_or(i64::MAX))
+}
+
+/// The view and value to open with. Unless a view is named, it is the first that has the value, and
+/// samples too if any has.
+fn opening(profile: &Profile, selection: &Selection) -> Result<(Selection, (usize, usize)), SelectError> {
+    let tables = profile.tables();
+    let candidates = tables.iter().filter(|table| selection.view.is_none() && !table.rows.is_empty());
+    let mut candidates =
+        candidates.map(|it| Selection { view: Some(it.view.name.clone()), ..selection.clone() });
+    let selection = candidates.find(|it| it.column(profile).is_ok()).unwrap_or_else(|| selection.clone());
+    let column = selection.column(profile)?;
+    let view = tables.iter().position(|table| std::ptr::eq(table, column.table)).unwrap_or(0);
+    Ok((selection, (view, column.index.unwrap_or(column.table.view.values.len()))))
+}
+
+fn facts(profile: &Profile) -> Vec<(&'static str, String)> {
+    let duration = Some(profile.duration()).filter(|it| !it.is_zero()).map(|it| format!("{it:.2?}"));
+    let sources = profile.sources().map(|source| ("Source", text(source)));
+    let tags = profile.tags().map(|tag| ("Tag", text(tag)));
+    duration.map(|it| ("Length", it)).into_iter().chain(sources).chain(tags).collect()
+}
+
+/// Its number of frames, and for each from the outermost on its function, file and line.
+fn add_location<'a>(location: &'a Location, names: &mut Names<'a>, numbers: &mut document::Numbers) {
+    let kind = match location.kind {
+        FrameKind::Kernel => Kind::Kernel,
+        FrameKind::Python => Kind::Python,
+        FrameKind::Native if location.symbols.is_empty() => Kind::Unnamed,
+        FrameKind::Native => Kind::Native,
+        _ => Kind::Mark,
+    };
+    numbers.push(location.symbols.len().max(1));
+    if location.symbols.is_empty() {
+        [names.function(location.placeholder(), "", kind), 0, 0].into_iter().for_each(|it| numbers.push(it));
+    }
+    for symbol in location.symbols.iter().rev() {
+        let file = symbol.file.as_deref().unwrap_or_default();
+        let home = match kind {
+            Kind::Python => file.rsplit('/').next().unwrap_or_default(),
+            _ => location.binary.as_deref().map_or("", |binary| binary.file_name()),
+        };
+        numbers.push(names.function((*symbol.function).into(), home, kind));
+        numbers.push(names.files.insert_full(file).0);
+        numbers.push(symbol.line as usize);
+    }
+}
+
+fn origin(origin: &Origin) -> document::Origin {
+    let Runner { name, task } = Runner::of(origin.thread.as_ref(), &origin.labels);
+    let is_shown_apart = |key: &str| match key {
+        "pid" | "tid" => origin.thread.is_none() && task.is_some(),
+        "comm" => origin.thread.is_none() && name.is_some(),
+        _ => false,
+    };
+    let labels = origin.labels.iter().filter(|(key, _)| !is_shown_apart(key));
+    document::Origin {
+        pid: task.map(|task| task.pid.to_string()),
+        tid: task.map(|task| task.tid.to_string()),
+        thread: name.map(text),
+        labels: labels.map(|(key, value)| (text(key), text(&value.to_string()))).collect(),
+    }
+}
+
+fn view(profile: &Profile, table: &Table, timed: bool) -> document::View {
+    let view = &table.view;
+    let counts = view.counted.then(ValueType::samples);
+    let quality = profile.quality_of([table]);
+    let is_poor =
+        [quality.whole_share(), quality.named_share()].into_iter().flatten().any(|it| it < GOOD_SHARE);
+    let unnamed = profile.unnamed(&Selection::of_view(&view.name)).unwrap_or_default();
+    let unnamed = unnamed.into_iter().take(UNNAMED_ROWS).map(|code| document::Unnamed {
+        place: text(code.binary.as_ref().map_or("[unknown]", |binary| &binary.path)),
+        own: code.own,
+        total: code.total,
+        cause: code.reason.cause(),
+        remedy: code.reason.remedy(),
+    });
+    document::View {
+        name: text(&view.name),
+        values: view.values.iter().chain(&counts).map(|it| (text(&it.name), text(&it.unit))).collect(),
+        main: view.default_value,
+        timed,
+        quality: (quality.to_string(), is_poor || quality.lost > 0),
+        unnamed: unnamed.collect(),
+        excuses: if table.rows.is_empty() { excuses(profile, table) } else { Vec::new() },
+    }
+}
+
+/// Why a table may have no rows.
+fn excuses(profile: &Profile, Table { view, lost, .. }: &Table) -> Vec<String> {
+    let period = Duration::from_nanos(view.period);
+    let is_periodic = view.period > 1 && view.period_type.unit == "nanoseconds";
+    let all = [
+        (*lost > 0)
+            .then(|| format!("All {lost} samples were lost. Record again with a lower --sample-rate.")),
+        is_periodic.then(|| {
+            format!(
+                "The target may have been too brief: a sample is taken every {period:.2?}. \
+                 Record for longer, or with a higher --sample-rate."
+            )
+        }),
+        Some(match view.name == View::ON_CPU {
+            true => "The target may have been waiting all the time. --offcpu and --wall show where.".into(),
+            false => "The target may have done nothing that this view measures while it was recorded.".into(),
+        }),
+        Some("A filter, such as --pid, --thread, --from or --focus, may have left no samples.".into()),
+        profile.warnings().next().map(|_| "A warning may name the cause.".into()),
+    ];
+    all.into_iter().flatten().collect()
+}

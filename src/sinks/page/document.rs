@@ -1,0 +1,173 @@
+//! What a page's script is given: a head as JSON, and the bulk as varints. `assets/data.js` reads both.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
+use serde_derive::Serialize;
+
+use crate::pipeline::StackId;
+use crate::sinks::printable;
+
+#[derive(Default)]
+pub(super) struct Document {
+    pub head: Head,
+    /// The locations, the stacks, and then each view's entries, a column at a time.
+    pub numbers: Numbers,
+    /// What is shown where scripts may not run.
+    pub plain: String,
+}
+
+/// All its text is [`printable`].
+#[derive(Default, Serialize)]
+pub(super) struct Head {
+    pub title: String,
+    /// Names and values, such as when it was recorded.
+    pub facts: Vec<(&'static str, String)>,
+    /// Milliseconds since 1970.
+    pub started: Option<u64>,
+    pub notes: Vec<String>,
+    pub warnings: Vec<String>,
+    pub functions: Vec<Function>,
+    /// Source files; the first stands for none.
+    pub files: Vec<String>,
+    /// Lines of source text, by file and line.
+    pub text: BTreeMap<usize, BTreeMap<u32, String>>,
+    pub origins: Vec<Origin>,
+    pub views: Vec<View>,
+    /// The view and the value that the page opens with.
+    pub opening: (usize, usize),
+    /// A bucket's width and the timeline's length, in nanoseconds.
+    pub timeline: (u64, u64),
+    /// In a comparison, whose two values are the base and the new one, the functions that trip the gate.
+    pub flagged: Option<Vec<String>>,
+}
+
+/// Its name, the file name of its binary or script, and its kind.
+#[derive(Serialize)]
+pub(super) struct Function(pub String, pub String, pub Kind);
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Kind {
+    Native,
+    Kernel,
+    Python,
+    Unnamed,
+    /// No code: a task, or the mark of a cut stack.
+    Mark,
+}
+
+#[derive(Default, Serialize)]
+pub(super) struct Origin {
+    pub pid: Option<String>,
+    pub tid: Option<String>,
+    pub thread: Option<String>,
+    pub labels: Vec<(String, String)>,
+}
+
+#[derive(Default, Serialize)]
+pub(super) struct View {
+    pub name: String,
+    /// The name and the unit of each.
+    pub values: Vec<(String, String)>,
+    pub main: usize,
+    pub timed: bool,
+    /// One line on what was lost, cut or left without a name, and whether any of it is notable.
+    pub quality: (String, bool),
+    pub unnamed: Vec<Unnamed>,
+    /// Why it may be empty, if it is.
+    pub excuses: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Unnamed {
+    pub place: String,
+    pub own: f64,
+    pub total: f64,
+    pub cause: &'static str,
+    pub remedy: Option<&'static str>,
+}
+
+/// A sum of samples. Its values are those of its [`View`].
+pub(super) struct Entry<V> {
+    pub origin: usize,
+    pub stack: usize,
+    pub bucket: u32,
+    pub values: V,
+}
+
+#[derive(Default)]
+pub(super) struct Numbers(pub Vec<u8>);
+
+impl Numbers {
+    pub(super) fn push(&mut self, number: usize) {
+        prost::encoding::encode_varint(number as u64, &mut self.0);
+    }
+
+    fn push_signed(&mut self, number: i64) {
+        prost::encoding::encode_varint(((number << 1) ^ (number >> 63)) as u64, &mut self.0);
+    }
+
+    /// Takes each stack's caller and location, depth first. Most follow their caller, so the shape is
+    /// written as the steps back up from the stack before.
+    pub(super) fn stacks(&mut self, stacks: impl Iterator<Item = (StackId, u32)>) {
+        let (mut path, mut shape, mut locations) = (vec![0], Self::default(), Self::default());
+        let mut count = 0;
+        for (caller, location) in stacks {
+            let kept = path.iter().rposition(|open| *open == caller.index()).unwrap_or(0) + 1;
+            shape.push(path.len() - kept);
+            locations.push(location as usize);
+            count += 1;
+            path.truncate(kept);
+            path.push(count);
+        }
+        self.push(count);
+        self.0.extend([shape.0, locations.0].concat());
+    }
+
+    /// Takes one view's entries, each of which gives its value in any of the `columns`.
+    pub(super) fn entries(&mut self, entries: &[Entry<impl Fn(usize) -> i64>], columns: usize) {
+        self.push(entries.len());
+        for key in 0..3 {
+            let mut latest = 0;
+            for entry in entries {
+                let number = [entry.origin, entry.stack, entry.bucket as usize][key] as i64;
+                self.push_signed(number - std::mem::replace(&mut latest, number));
+            }
+        }
+        for column in 0..columns {
+            entries.iter().for_each(|entry| self.push_signed((entry.values)(column)));
+        }
+    }
+}
+
+/// Numbers functions and source files in the order in which they come.
+pub(super) struct Names<'a> {
+    functions: IndexSet<(Cow<'a, str>, &'a str, Kind), FxBuildHasher>,
+    pub files: IndexSet<&'a str, FxBuildHasher>,
+}
+
+impl<'a> Names<'a> {
+    pub(super) fn new() -> Self {
+        Self { functions: IndexSet::default(), files: [""].into_iter().collect() }
+    }
+
+    pub(super) fn function(&mut self, name: Cow<'a, str>, home: &'a str, kind: Kind) -> usize {
+        self.functions.insert_full((name, home, kind)).0
+    }
+
+    pub(super) fn finish(self, head: &mut Head) {
+        let function = |(name, home, kind): (Cow<'_, str>, _, _)| match name.is_empty() {
+            true => Function("[unnamed]".into(), text(home), kind),
+            false => Function(text(&name), text(home), kind),
+        };
+        head.functions = self.functions.into_iter().map(function).collect();
+        head.files = self.files.into_iter().map(text).collect();
+    }
+}
+
+pub(super) fn text(text: &str) -> String {
+    printable(text).into_owned()
+}

@@ -1,0 +1,86 @@
+//! Joins the frame, the styles, the script and a document into one file.
+
+use std::io::{self, BufWriter, Write};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use base64::write::EncoderWriter;
+use flate2::{Compression, write::GzEncoder};
+use quick_xml::escape::partial_escape;
+use sha2::{Digest, Sha256};
+
+use super::document::Document;
+
+macro_rules! assets {
+    ($($name:literal),*) => { concat!($(include_str!(concat!("assets/", $name))),*) };
+}
+
+const FRAME: &str = assets!("page.html");
+const STYLES: &str = assets!("theme.css", "graphs.css", "tables.css", "page.css");
+/// Each comes after those that it imports.
+const MODULES: &str = assets!(
+    "data.js",
+    "format.js",
+    "dom.js",
+    "state.js",
+    "slice.js",
+    "tally.js",
+    "tree.js",
+    "colors.js",
+    "flame-paint.js",
+    "flame.js",
+    "table.js",
+    "functions.js",
+    "source.js",
+    "details.js",
+    "timeline.js",
+    "filters.js",
+    "quality.js",
+    "main.js"
+);
+
+/// The modules as one, which they become by dropping their imports.
+fn script() -> String {
+    let (mut script, mut is_import) = (String::new(), false);
+    for line in MODULES.split_inclusive('\n') {
+        if is_import || line.starts_with("import ") {
+            is_import = !line.trim_end().ends_with(';');
+        } else {
+            script.push_str(line);
+        }
+    }
+    script
+}
+
+pub(super) fn write(document: &Document, output: &mut dyn Write) -> io::Result<()> {
+    let script = script();
+    let allowed = |text: &str| format!("'sha256-{}'", BASE64_STANDARD.encode(Sha256::digest(text)));
+    let mut output = BufWriter::with_capacity(64 << 10, output);
+    // The frame is split at its slots, so what fills one is never searched for another.
+    for (index, piece) in FRAME.split("@@").enumerate() {
+        match piece {
+            _ if index % 2 == 0 => output.write_all(piece.as_bytes()),
+            "policy" => write!(
+                output,
+                "default-src 'none'; img-src data:; script-src {}; style-src {}",
+                allowed(&script),
+                allowed(STYLES)
+            ),
+            "title" => write!(output, "{}", partial_escape(&document.head.title)),
+            "styles" => write!(output, "<style>{STYLES}</style>"),
+            "plain" => write!(output, "{}", partial_escape(&document.plain)),
+            "data" => pack(document, &mut output),
+            "script" => write!(output, "<script type=\"module\">{script}</script>"),
+            unknown => unreachable!("page.html has the unknown slot {unknown}"),
+        }?;
+    }
+    output.flush()
+}
+
+/// The head, a line end and the numbers, gzipped and in base 64, in which no name can be markup.
+fn pack(document: &Document, output: &mut dyn Write) -> io::Result<()> {
+    let mut packed = GzEncoder::new(EncoderWriter::new(output, &BASE64_STANDARD), Compression::new(3));
+    for part in [&serde_json::to_vec(&document.head)?, &b"\n"[..], &document.numbers.0] {
+        packed.write_all(part)?;
+    }
+    packed.finish()?.finish().map(drop)
+}

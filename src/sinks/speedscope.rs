@@ -1,0 +1,141 @@
+//! speedscope's own format, as its `file-format-spec.ts` defines it.
+
+use std::cmp::Reverse;
+use std::io::{self, BufWriter, Write};
+
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
+use serde::{Serialize, Serializer};
+use serde_derive::Serialize;
+use serde_json::json;
+
+use super::names::printable;
+use super::timeline::{Timeline, timeline_sink};
+use super::tracks::{Runner, Step, Tracks};
+use crate::pipeline::{Profile, Selection, StackId};
+
+timeline_sink! {
+    /// Writes one view for speedscope, with a profile for each thread and the values as weights.
+    /// speedscope refuses negative values, so those are left out.
+    Speedscope, write
+}
+
+#[derive(PartialEq, Eq, Hash, Serialize)]
+struct Frame {
+    name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    file: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Sampled<'a> {
+    r#type: &'static str,
+    name: String,
+    unit: &'static str,
+    start_value: u8,
+    end_value: i128,
+    samples: Vec<Stack<'a>>,
+    weights: Vec<i128>,
+}
+
+/// Stacks are most of the file, so each is spelled out only while it is written.
+struct Stack<'a>(StackId, &'a dyn Fn(StackId) -> Vec<usize>);
+
+impl Serialize for Stack<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.1(self.0).serialize(serializer)
+    }
+}
+
+#[derive(Serialize)]
+struct File<'a> {
+    #[serde(rename = "$schema")]
+    schema: &'static str,
+    exporter: &'static str,
+    name: &'a str,
+    shared: serde_json::Value,
+    profiles: Vec<Sampled<'a>>,
+}
+
+pub(super) fn write(
+    timeline: &Timeline,
+    profile: &Profile,
+    selection: &Selection,
+    output: &mut dyn Write,
+) -> io::Result<()> {
+    let column = selection.column(profile)?;
+    let tracks = Tracks::new(timeline, profile, &column);
+    let mut frames = IndexSet::<Frame, FxBuildHasher>::default();
+    let mut number = |name: &str, file: Option<&str>| {
+        frames
+            .insert_full(Frame { name: printable(name).into(), file: file.map(|it| printable(it).into()) })
+            .0
+    };
+    let by_location = tracks.locations.iter().map(|location| {
+        let file = |index: usize| location.symbols.get(index).and_then(|symbol| symbol.file.as_deref());
+        location
+            .function_names()
+            .enumerate()
+            .map(|(index, name)| number(&name, file(index)))
+            .collect::<Vec<_>>()
+    });
+    let by_location: Vec<_> = by_location.collect();
+    let stackless =
+        tracks.steps().any(|step| step.stack == StackId::EMPTY).then(|| number("[no stack]", None));
+    let spell = |stack: StackId| {
+        let frames = tracks.stacks.frames(stack).flat_map(|it| &by_location[it as usize]).copied();
+        let mut frames: Vec<_> = frames.chain(stackless.filter(|_| stack == StackId::EMPTY)).collect();
+        frames.reverse();
+        frames
+    };
+
+    let view = column.table.view.name.as_str();
+    let unit = match column.value_type().unit.as_str() {
+        "nanoseconds" => "nanoseconds",
+        "microseconds" => "microseconds",
+        "milliseconds" => "milliseconds",
+        "seconds" => "seconds",
+        "bytes" => "bytes",
+        _ => "none",
+    };
+    let sampled = |runner: &Runner<'_>, steps: &[Step]| {
+        let steps: Vec<_> = steps.iter().filter(|step| step.value > 0).collect();
+        let runs = steps.chunk_by(|a, b| a.stack == b.stack);
+        let weigh = |run: &[&Step]| run.iter().map(|step| i128::from(step.value)).sum::<i128>();
+        let (samples, weights): (_, Vec<_>) =
+            runs.map(|run| (Stack(run[0].stack, &spell), weigh(run))).unzip();
+        let ids = runner.task.map(|task| format!(" (pid {}, tid {})", task.pid, task.tid));
+        let name = format!("{}{}", printable(runner.name.unwrap_or(view)), ids.unwrap_or_default());
+        Sampled {
+            r#type: "sampled",
+            name,
+            unit,
+            start_value: 0,
+            end_value: weights.iter().sum(),
+            samples,
+            weights,
+        }
+    };
+    let mut profiles: Vec<_> = tracks.threads.iter().map(|(runner, steps)| sampled(runner, steps)).collect();
+    // speedscope opens the first, and fails if there is none.
+    profiles.sort_by_key(|it| Reverse(it.end_value));
+    if profiles.is_empty() {
+        profiles.push(sampled(&Runner { task: None, name: None }, &[]));
+    }
+
+    let subject = profile.subjects().chain([view]).collect::<Vec<_>>().join(" ");
+    let omission = if tracks.steps().any(|it| it.value < 0) { "; negative values are left out" } else { "" };
+    let name = format!("{subject}: {}{omission}", profile.quality_of([column.table]));
+    let file = File {
+        schema: "https://www.speedscope.app/file-format-schema.json",
+        exporter: "stackreel",
+        name: &printable(&name),
+        shared: json!({ "frames": frames.iter().collect::<Vec<_>>() }),
+        profiles,
+    };
+    let mut output = BufWriter::with_capacity(64 << 10, output);
+    serde_json::to_writer(&mut output, &file)?;
+    output.write_all(b"\n")?;
+    output.flush()
+}

@@ -1,0 +1,100 @@
+//! One view as other viewers want it: for each thread, its samples in the order of time.
+
+use std::collections::BTreeMap;
+
+use super::timeline::{Entry, Timeline};
+use crate::pipeline::{
+    Accumulation, Column, LabelValue, Labels, Location, Profile, StackId, StackTree, Task, Thread,
+};
+
+/// Who a sample was taken of, as far as is known.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Runner<'a> {
+    pub task: Option<Task>,
+    pub name: Option<&'a str>,
+}
+
+impl<'a> Runner<'a> {
+    pub(super) fn of(thread: Option<&'a Thread>, labels: &'a Labels) -> Self {
+        thread.map_or_else(|| Self::labelled(labels), |it| Self { task: it.task, name: Some(&it.name) })
+    }
+
+    /// pprof has no threads, but the labels `pid`, `tid` and `comm`.
+    fn labelled(labels: &'a Labels) -> Self {
+        let id = |key: &str| labels.get(key)?.to_string().parse().ok();
+        let name = match labels.get("comm") {
+            Some(LabelValue::Text(name)) => Some(&**name),
+            _ => None,
+        };
+        Self { task: id("pid").zip(id("tid")).map(|(pid, tid)| Task { pid, tid }), name }
+    }
+}
+
+pub(super) struct Step {
+    /// Nanoseconds since the first sample. Merged recordings follow one another.
+    pub time: u64,
+    pub stack: StackId,
+    pub value: i64,
+}
+
+pub(super) struct Tracks<'a> {
+    pub threads: BTreeMap<Runner<'a>, Vec<Step>>,
+    /// Whether the steps have times.
+    pub is_timed: bool,
+    /// Its frames are indices of `locations`.
+    pub stacks: &'a StackTree,
+    pub locations: Vec<&'a Location>,
+}
+
+impl<'a> Tracks<'a> {
+    /// The samples if they add up to the column, and else its rows. They do not for a gauge, or if
+    /// the sink was given only the profile.
+    pub(super) fn new(timeline: &'a Timeline, profile: &'a Profile, column: &Column<'a>) -> Self {
+        let rows = Self::of_rows(profile, column);
+        let is_plain_sum = column.table.view.accumulation == Accumulation::Sum;
+        let samples = is_plain_sum.then(|| Self::of_samples(timeline, profile, column));
+        samples.filter(|samples| samples.is_timed && samples.total() == rows.total()).unwrap_or(rows)
+    }
+
+    pub(super) fn steps(&self) -> impl Iterator<Item = &Step> {
+        self.threads.values().flatten()
+    }
+
+    fn total(&self) -> i128 {
+        self.steps().map(|step| i128::from(step.value)).sum()
+    }
+
+    fn of_rows(profile: &'a Profile, column: &Column<'a>) -> Self {
+        let mut threads = BTreeMap::<_, Vec<_>>::new();
+        for row in &column.table.rows {
+            let step = Step { time: 0, stack: row.stack, value: column.value(row) };
+            threads.entry(Runner::of(row.origin.thread.as_ref(), &row.origin.labels)).or_default().push(step);
+        }
+        let locations = profile.locations().iter().collect();
+        Self { threads, is_timed: false, stacks: profile.stacks(), locations }
+    }
+
+    fn of_samples(timeline: &'a Timeline, profile: &'a Profile, column: &Column<'a>) -> Self {
+        let mut threads = BTreeMap::<_, Vec<_>>::new();
+        // The open recording, its first sample's time, and where that is here.
+        let (mut open, mut latest) = (None::<(usize, u64, u64)>, 0u64);
+        for entry in timeline.entries(profile, Some(column.table)) {
+            let Entry::Sample(sample) = entry else { continue };
+            open.take_if(|(recording, ..)| *recording != sample.recording);
+            let (_, first, offset) = *open.get_or_insert((sample.recording, sample.time.0, latest));
+            latest = latest.max(offset.saturating_add(sample.time.0.saturating_sub(first)));
+            let shared = sample.shared;
+            let runner = match (shared.task, shared.thread_name.as_deref()) {
+                (None, None) => Runner::labelled(&shared.labels),
+                (task, name) => Runner { task, name },
+            };
+            let count = i64::try_from(shared.count).unwrap_or(i64::MAX);
+            let value = column.index.map_or(count, |index| sample.values.get(index).copied().unwrap_or(0));
+            threads.entry(runner).or_default().push(Step { time: latest, stack: sample.stack, value });
+        }
+        let named = timeline.frames.iter().zip(timeline.locations(profile));
+        let locations = named.map(|((_, bare), found)| found.map_or(bare, |it| &profile.locations()[it]));
+        let locations = locations.collect();
+        Self { threads, is_timed: latest > 0, stacks: &timeline.stacks, locations }
+    }
+}
