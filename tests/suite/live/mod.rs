@@ -23,5 +23,6 @@ macro_rules! with_each_source {
 
 mod binaries;
 mod lifecycle;
+mod scheduler;
 mod stacks;
 mod targets;

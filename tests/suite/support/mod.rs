@@ -3,6 +3,8 @@
 mod events;
 mod folded;
 #[cfg(feature = "cli")]
+mod guest;
+#[cfg(feature = "cli")]
 mod scratch;
 
 use std::io::Write;
@@ -11,6 +13,8 @@ use std::sync::{Arc, Mutex};
 
 pub use events::*;
 pub use folded::*;
+#[cfg(feature = "cli")]
+pub use guest::*;
 #[cfg(feature = "cli")]
 pub use scratch::*;
 use stackreel::pipeline::{Selection, Source};
