@@ -28,7 +28,10 @@ fn read_all(
         let mut snapshot = None;
         match if is_left_unread { requests.recv().ok() } else { requests.try_recv().ok() } {
             None => {}
-            Some(Request::Snapshot(reply)) => snapshot = Some(reply),
+            Some(Request::Snapshot(reply)) => {
+                source.control(Control::Flush)?;
+                snapshot = Some(reply);
+            }
             Some(Request::Control(control, reply)) => {
                 let obeyed = source.control(control);
                 let is_dropped = control == Control::Stop && !matches!(obeyed, Ok(true));

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::timeline::Timeline;
 use super::{
     Capture, Export, Firefox, FlameGraph, Folded, JsonLines, MetricsFormat, Page, PerfData, Pprof,
-    Speedscope, Stats, Top, firefox, json_lines, perf_data, speedscope,
+    Speedscope, Stacks, Stats, Top, firefox, json_lines, perf_data, speedscope,
 };
 use crate::pipeline::{Profile, Selection, Sink};
 
@@ -36,6 +36,8 @@ pub enum Format {
     Speedscope,
     /// See [`Firefox`].
     Firefox,
+    /// See [`Stacks`].
+    Stacks,
     /// See [`Stats`].
     Stats,
     /// The scheduler's metrics; see [`Export`].
@@ -55,6 +57,7 @@ impl Format {
         Self::Page,
         Self::Speedscope,
         Self::Firefox,
+        Self::Stacks,
         Self::Stats,
         Self::Metrics(MetricsFormat::Text),
         Self::Metrics(MetricsFormat::Json),
@@ -74,6 +77,7 @@ impl Format {
             Self::Page => &["html"],
             Self::Speedscope => &["speedscope.json", "speedscope"],
             Self::Firefox => &["firefox.json", "firefox"],
+            Self::Stacks => &["stacks"],
             Self::Stats => &["stats.json"],
             Self::Metrics(MetricsFormat::Json) => &["pmu.json"],
             Self::Metrics(MetricsFormat::Prometheus) => &["prom"],
@@ -134,6 +138,7 @@ impl Format {
             Self::Page => Box::new(Page::new(output).select(selection)),
             Self::Speedscope => Box::new(Speedscope::new(output).select(selection)),
             Self::Firefox => Box::new(Firefox::new(output).select(selection)),
+            Self::Stacks => Box::new(Stacks::new(output).select(selection)),
             Self::Stats => Box::new(Stats::new(output)),
             Self::Metrics(format) => Box::new(Export::new(format.exporter(output))),
         }

@@ -4,14 +4,16 @@ mod ebpf;
 mod folded;
 pub(crate) mod live;
 mod named;
+mod outside;
 mod perf_data;
 mod perf_event;
 mod pprof;
 pub(crate) mod procfs;
 mod reel;
 mod replay;
+mod waiting;
 
-pub use live::{Backend, ContainerLabels, Enricher, Live, LiveError, LiveSource, Mode, Target};
+pub use live::{Backend, ContainerLabels, Dump, Enricher, Live, LiveError, LiveSource, Mode, Target};
 pub use perf_event::{Counter, UnknownCounter};
 pub use replay::{Replay, ReplayError};
 

@@ -56,6 +56,8 @@ stackreel record [OPTIONS] -- <COMMAND>...
     Record(Box<Record>),
     /// Turn recordings into any output; several are merged
     Replay(Box<Replay>),
+    /// Show every thread's stack now, without stopping the process
+    Dump(Box<crate::dump::Dump>),
     /// Compare two recordings function by function, or gate a change on it
     Diff(Box<crate::diff::Diff>),
     /// Say what works on this machine, and how to fix what does not
@@ -143,6 +145,15 @@ pub struct Modes {
     /// Sample time on the CPU (the default)
     #[arg(long)]
     pub profile: bool,
+    /// Measure time off the CPU: asleep, on a disk or preempted
+    #[arg(long)]
+    pub offcpu: bool,
+    /// Sample each thread's time, running or not
+    #[arg(long)]
+    pub wall: bool,
+    /// Measure waits for locks (futexes)
+    #[arg(long)]
+    pub locks: bool,
     /// Sample on this perf event, such as page-faults, cycles or cache-misses; repeats
     #[arg(short, long, value_name = "NAME", value_delimiter = ',')]
     pub event: Vec<Counter>,
@@ -156,7 +167,7 @@ pub struct Modes {
 
 #[derive(Args)]
 pub struct Sampling {
-    /// Samples for each second on a CPU [default: 999 for a command, else 99]
+    /// Samples a second [default: 999 for the CPU time of a command, else 99]
     #[arg(long, value_name = "HZ", value_parser = values::rate)]
     pub sample_rate: Option<NonZeroU32>,
     /// 10s, 1m30s, 500ms, seconds, or forever [default: a command's life, else 10s]
@@ -256,6 +267,9 @@ pub struct Outputs {
     /// Write time on the CPU here as pprof, whatever the ending
     #[arg(long, value_name = "PATH")]
     pub profile_output: Option<PathBuf>,
+    /// Write time off the CPU here as pprof, whatever the ending
+    #[arg(long, value_name = "PATH")]
+    pub offcpu_output: Option<PathBuf>,
     /// Write time on the CPU here as perf.data, whatever the ending
     #[arg(long, value_name = "PATH")]
     pub perf_data_output: Option<PathBuf>,

@@ -8,7 +8,18 @@ use stackreel::sources::{Backend, Live, Mode, Target};
 use crate::args::{self, Modes, Sampling, SourceName};
 
 const LAUNCHED_RATE: NonZeroU32 = NonZeroU32::new(999).unwrap();
+const WALL_RATE: NonZeroU32 = NonZeroU32::new(99).unwrap();
 const ATTACHED_DURATION: Duration = Duration::from_secs(10);
+
+impl From<SourceName> for Backend {
+    fn from(name: SourceName) -> Self {
+        match name {
+            SourceName::Auto => Self::Auto,
+            SourceName::Ebpf => Self::Ebpf,
+            SourceName::Perf => Self::Perf,
+        }
+    }
+}
 
 pub fn target(target: &args::Target) -> Target {
     match (target.tid, &target.cgroup) {
@@ -20,14 +31,17 @@ pub fn target(target: &args::Target) -> Target {
 }
 
 pub fn settings(modes: &Modes, sampling: &Sampling, is_launched: bool) -> Live {
-    let backend = match sampling.source {
-        SourceName::Auto => Backend::Auto,
-        SourceName::Ebpf => Backend::Ebpf,
-        SourceName::Perf => Backend::Perf,
-    };
-    let mut live =
-        Live::new().backend(backend).stack_bytes(sampling.stack_bytes).kernel_stacks(sampling.kernel_stacks);
-    for (is_chosen, mode) in [(modes.profile, Mode::OnCpu), (modes.pmu, Mode::Scheduler)] {
+    let mut live = Live::new()
+        .backend(sampling.source.into())
+        .stack_bytes(sampling.stack_bytes)
+        .kernel_stacks(sampling.kernel_stacks);
+    for (is_chosen, mode) in [
+        (modes.profile, Mode::OnCpu),
+        (modes.offcpu, Mode::OffCpu),
+        (modes.wall, Mode::Wall),
+        (modes.locks, Mode::Locks),
+        (modes.pmu, Mode::Scheduler),
+    ] {
         if is_chosen {
             live = live.mode(mode);
         }
@@ -39,6 +53,9 @@ pub fn settings(modes: &Modes, sampling: &Sampling, is_launched: bool) -> Live {
     }
     if let Some(rate) = sampling.sample_rate.or(is_launched.then_some(LAUNCHED_RATE)) {
         live = live.sample_rate(rate);
+    }
+    if sampling.sample_rate.is_none() {
+        live = live.wall_rate(WALL_RATE);
     }
     if let Some(duration) = sampling.duration.map_or((!is_launched).then_some(ATTACHED_DURATION), |it| it.0) {
         live = live.duration(duration);

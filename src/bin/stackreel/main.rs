@@ -5,6 +5,7 @@ mod args;
 mod child;
 mod diff;
 mod doctor;
+mod dump;
 mod live;
 mod manual;
 mod outputs;
@@ -28,6 +29,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> ExitCode {
     let result = match Cli::from_environment().job {
         Job::Record(args) => record::record(*args),
+        Job::Dump(args) => dump::dump(*args),
         Job::Replay(args) => replay::replay(*args),
         Job::Diff(args) => diff::diff(*args),
         Job::Completions(args) => manual::completions(args),

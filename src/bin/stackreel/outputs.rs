@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use stackreel::SourceFiles;
-use stackreel::pipeline::{Selection, Sink};
+use stackreel::pipeline::{Selection, Sink, View};
 use stackreel::sinks::{FileSink, Format, MetricsFormat, OutputFile, Page};
 
 use crate::args::{self, WrongCall};
@@ -31,7 +31,23 @@ impl args::Outputs {
 
     /// Whether a profile is to go anywhere in particular.
     pub fn names_any(&self) -> bool {
-        !self.output.is_empty() || self.profile_output.is_some() || self.perf_data_output.is_some()
+        !self.output.is_empty() || !self.of_views().is_empty()
+    }
+
+    /// The outputs whose flags say which view they are of, each after that view's name.
+    pub fn of_views(&self) -> Vec<(&'static str, Output)> {
+        let flags = [
+            (&self.profile_output, Format::Pprof, View::ON_CPU),
+            (&self.offcpu_output, Format::Pprof, View::OFF_CPU),
+            (&self.perf_data_output, Format::PerfData, View::ON_CPU),
+        ];
+        let output = |(path, format, view): (&Option<PathBuf>, _, _)| {
+            // Time on the CPU comes first in any recording, but perf's has another name for it.
+            let selection =
+                if view == View::ON_CPU { Selection::default() } else { Selection::of_view(view) };
+            Some((view, Output { path: path.clone()?, format, selection, sources: None, is_to_open: false }))
+        };
+        flags.into_iter().filter_map(output).collect()
     }
 
     /// The outputs that were named, or else `defaults`.
@@ -46,12 +62,7 @@ impl args::Outputs {
             };
             chosen.push((path.clone(), format));
         }
-        let flags = [
-            (&self.profile_output, Format::Pprof),
-            (&self.perf_data_output, Format::PerfData),
-            (&self.stats_json, Format::Stats),
-        ];
-        chosen.extend(flags.into_iter().filter_map(|(path, format)| Some((path.clone()?, format))));
+        chosen.extend(self.stats_json.iter().map(|path| (path.clone(), Format::Stats)));
         chosen
             .extend(self.pmu_output.iter().map(|path| (path.clone(), Format::Metrics(metrics_format(path)))));
         for (_, format) in chosen.iter_mut().filter(|_| self.per_pid) {
@@ -67,7 +78,7 @@ impl args::Outputs {
             sources: sources.clone(),
             is_to_open: to_open == Some(index),
         });
-        let outputs: Vec<_> = outputs.collect();
+        let outputs: Vec<_> = outputs.chain(self.of_views().into_iter().map(|(_, output)| output)).collect();
         for (index, output) in outputs.iter().enumerate() {
             if outputs[..index].iter().any(|earlier| is_same(&earlier.path, &output.path)) {
                 bail!(WrongCall(format!("two outputs would go to {}", output.path.display())));

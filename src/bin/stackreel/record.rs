@@ -69,6 +69,15 @@ pub fn check_selection(outputs: &args::Outputs, views: &[View]) -> Result<()> {
     if let Some(view) = outputs.view.as_deref().filter(|view| !names.contains(view)) {
         bail!(WrongCall(format!("--view {view}: this run has only {}", names.join(", "))));
     }
+    for (view, output) in outputs.of_views() {
+        if !names.contains(&view) {
+            let flag = if view == View::ON_CPU { "--profile" } else { "--offcpu" };
+            bail!(WrongCall(format!(
+                "{} is to hold the view {view}, which takes {flag}",
+                output.path.display()
+            )));
+        }
+    }
     let chosen = views.iter().filter(|view| outputs.view.as_ref().is_none_or(|name| *name == view.name));
     let mut values: Vec<_> = chosen.flat_map(|view| &view.values).map(|it| it.name.as_str()).collect();
     values.push("samples");

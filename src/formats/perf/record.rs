@@ -104,6 +104,14 @@ impl MappedFile {
     }
 }
 
+/// A thread got a CPU, or left it in one of two ways.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Switch {
+    In,
+    Blocked,
+    Preempted,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) enum Body<'a> {
     Sample(Sample<'a>),
@@ -118,6 +126,7 @@ pub(crate) enum Body<'a> {
         parent: Task,
     },
     Exited(Task),
+    Switched(Task, Switch),
     /// The kernel has new code, such as a BPF program.
     Compiled(Routine),
     /// So many records did not fit into the ring.
@@ -148,7 +157,7 @@ impl<'a> Record<'a> {
             let sample = Sample::parse(fields, layout)?;
             return Some(Self { time: sample.time, body: Body::Sample(sample) });
         }
-        let time = if layout.sample_id_all { trailing_time(&mut fields, layout)? } else { None };
+        let (who, time) = if layout.sample_id_all { trailer(&mut fields, layout)? } else { (None, None) };
         let body = match header.kind {
             sys::PERF_RECORD_MMAP | sys::PERF_RECORD_MMAP2 => mapped(header, fields)?,
             sys::PERF_RECORD_COMM => Body::Named {
@@ -183,6 +192,17 @@ impl<'a> Record<'a> {
                     _ => Body::Other,
                 }
             }
+            sys::PERF_RECORD_SWITCH | sys::PERF_RECORD_SWITCH_CPU_WIDE => {
+                let switch =
+                    match [sys::PERF_RECORD_MISC_SWITCH_OUT, sys::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT]
+                        .map(|it| header.has(it))
+                    {
+                        [false, _] => Switch::In,
+                        [true, false] => Switch::Blocked,
+                        [true, true] => Switch::Preempted,
+                    };
+                who.map_or(Body::Other, |task| Body::Switched(task, switch))
+            }
             sys::PERF_RECORD_THROTTLE => Body::Throttled,
             _ => Body::Other,
         };
@@ -194,8 +214,8 @@ pub(super) fn task(fields: &mut Fields<'_>) -> Option<Task> {
     Some(Task { pid: fields.u32()?, tid: fields.u32()? })
 }
 
-/// Takes the `sample_id` off the end of `fields`, and returns the time in it.
-fn trailing_time(fields: &mut Fields<'_>, layout: &Layout) -> Option<Option<u64>> {
+/// Takes the `sample_id` off the end of `fields`, and returns the task and the time in it.
+fn trailer(fields: &mut Fields<'_>, layout: &Layout) -> Option<(Option<Task>, Option<u64>)> {
     const FIELDS: u32 = sys::PERF_SAMPLE_TID
         | sys::PERF_SAMPLE_TIME
         | sys::PERF_SAMPLE_ID
@@ -204,8 +224,8 @@ fn trailing_time(fields: &mut Fields<'_>, layout: &Layout) -> Option<Option<u64>
         | sys::PERF_SAMPLE_IDENTIFIER;
     let start = fields.rest.len().checked_sub(8 * layout.count(FIELDS) as usize)?;
     let mut trailer = Fields { rest: fields.rest.split_off(start..)?, ..*fields };
-    trailer.optional(layout.has(sys::PERF_SAMPLE_TID))?;
-    trailer.optional(layout.has(sys::PERF_SAMPLE_TIME))
+    let who = if layout.has(sys::PERF_SAMPLE_TID) { Some(task(&mut trailer)?) } else { None };
+    Some((who, trailer.optional(layout.has(sys::PERF_SAMPLE_TIME))?))
 }
 
 fn mapped(header: Header, mut fields: Fields<'_>) -> Option<Body<'static>> {

@@ -116,11 +116,8 @@ impl Assembler {
     }
 }
 
-fn stack(sample: &Sample, memory: Vec<MemoryRange>, goroutine: Option<Goroutine>) -> Stack {
-    if sample.has_registers == 0 {
-        return Stack::Absent;
-    }
-    let saved = &sample.registers;
+/// From the kernel's `pt_regs`.
+pub(super) fn registers(saved: &[u64; 21]) -> Registers {
     let arch = if saved[layout::CS] as u16 == layout::USER_CODE_64 { Arch::X86_64 } else { Arch::Other };
     let mut registers = Registers::new(arch, RuntimeAddress(saved[layout::IP]));
     if arch == Arch::X86_64 {
@@ -128,6 +125,14 @@ fn stack(sample: &Sample, memory: Vec<MemoryRange>, goroutine: Option<Goroutine>
             registers.set(number, saved[index]);
         }
     }
+    registers
+}
+
+fn stack(sample: &Sample, memory: Vec<MemoryRange>, goroutine: Option<Goroutine>) -> Stack {
+    if sample.has_registers == 0 {
+        return Stack::Absent;
+    }
+    let registers = registers(&sample.registers);
     Stack::Raw(Box::new(Snapshot::new(registers, memory).on(goroutine)))
 }
 

@@ -3,12 +3,18 @@
 
 mod assemble;
 mod cpu;
+mod iterator;
 mod layout;
 mod object;
 mod raw;
 mod ring;
 mod scheduler;
+mod threads;
+mod waits;
 
 pub(super) use cpu::CpuSampler;
+pub(super) use iterator::Among;
 pub(super) use object::Kernel;
 pub(super) use scheduler::{MAX_COUNTERS, SchedulerSampler};
+pub(super) use threads::ThreadTable;
+pub(super) use waits::{Blocked, Ended, Topic, WaitTracer, Waker};

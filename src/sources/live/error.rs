@@ -18,6 +18,9 @@ pub enum LiveError {
     /// This process's memory map is closed to this user.
     #[error("not allowed to inspect process {0}; run as its owner or as root, or with CAP_SYS_PTRACE")]
     NotAllowed(u32),
+    /// This process's memory is closed to this user.
+    #[error("not allowed to read the memory of process {0}; {advice}", advice = ptrace_advice())]
+    Unreadable(u32),
     /// The path is not that of a cgroup.
     #[error("cannot profile the cgroup {}: {cause}", path.display())]
     #[non_exhaustive]
@@ -74,6 +77,18 @@ impl LiveError {
     /// Its reason is replaced if eBPF was tried.
     pub(in crate::sources) fn needs_ebpf(what: &'static str) -> Self {
         Self::NeedsEbpf(what, io::Error::other("the source is set to perf"))
+    }
+}
+
+fn ptrace_advice() -> &'static str {
+    match procfs::kernel_setting("yama/ptrace_scope") {
+        Some(1) => {
+            "Yama lets a user read only their descendants, so start it under stackreel, run as root or \
+                    with CAP_SYS_PTRACE, or `sudo sysctl kernel.yama.ptrace_scope=0`"
+        }
+        Some(2) => "kernel.yama.ptrace_scope is 2, so run as root or with CAP_SYS_PTRACE",
+        Some(3..) => "kernel.yama.ptrace_scope is 3, which forbids it to everyone until the next boot",
+        _ => "run as its owner or as root, or with CAP_SYS_PTRACE",
     }
 }
 

@@ -1,6 +1,7 @@
 //! The live source: a sampler, the kernel's side band and `/proc`, merged into one order.
 #![expect(clippy::disallowed_methods, reason = "the edge at which clocks are read and commands started")]
 
+mod dump;
 mod error;
 mod jit;
 mod kernel;
@@ -15,6 +16,7 @@ mod scope;
 mod source;
 mod tracker;
 
+pub use dump::Dump;
 pub use error::LiveError;
 pub use labels::{ContainerLabels, Enricher};
 pub use modes::Mode;

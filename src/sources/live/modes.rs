@@ -4,6 +4,7 @@ use super::{Live, LiveError, Plan, Sampler};
 use crate::pipeline::{View, ViewId};
 use crate::sources::ebpf::{CpuSampler, Kernel, MAX_COUNTERS, SchedulerSampler};
 use crate::sources::perf_event::{self, Counter, PerfSampler, Place, SideBand};
+use crate::sources::waiting;
 
 /// Something that a live source measures. Modes combine freely, and their views come in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -11,6 +12,12 @@ use crate::sources::perf_event::{self, Counter, PerfSampler, Place, SideBand};
 pub enum Mode {
     /// Time on the CPU: the view `on-cpu`.
     OnCpu,
+    /// Time from switch-out to switch-in: the view `off-cpu`, with the labels `state`, `waker` and `waker_tid`.
+    OffCpu,
+    /// Each thread's time, running or not: the view `wall`, with the label `state`.
+    Wall,
+    /// Waits on futexes: the view `mutex`, with the futex's address as the label `lock`.
+    Locks,
     /// Samples on another event than time: a view of its name, whose values are numbers of events.
     Event(Counter),
     /// No view, but [`Profile::scheduling`](crate::Profile::scheduling). It takes eBPF.
@@ -33,6 +40,9 @@ impl Mode {
     pub(super) fn views(self, period: u64) -> Vec<View> {
         match self {
             Self::OnCpu => vec![View::on_cpu(period)],
+            Self::OffCpu => vec![View::off_cpu()],
+            Self::Wall => vec![View::wall(period)],
+            Self::Locks => vec![View::mutex()],
             Self::Event(counter) => vec![counter.view()],
             Self::Scheduler => Vec::new(),
         }
@@ -42,6 +52,9 @@ impl Mode {
     fn open(self, opening: &mut Opening<'_>) -> Result<(), LiveError> {
         match self {
             Self::OnCpu => on_cpu(opening, None),
+            Self::OffCpu => waiting::open_waits(opening, View::OFF_CPU),
+            Self::Wall => waiting::open_wall(opening, opening.options.wall_period()),
+            Self::Locks => waiting::open_waits(opening, View::MUTEX),
             Self::Event(counter) => on_cpu(opening, Some(counter)),
             Self::Scheduler => scheduler(opening),
         }

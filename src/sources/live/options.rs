@@ -7,7 +7,9 @@ use std::process::{Child, Command};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{ContainerLabels, Enricher, LiveError, LiveSource, Mode, Opening, Plan, Scope, Target, launch};
+use super::{
+    ContainerLabels, Dump, Enricher, LiveError, LiveSource, Mode, Opening, Plan, Scope, Target, launch,
+};
 use crate::pipeline::{MAX_STACK_BYTES, View};
 use crate::sources::ebpf::Kernel;
 use crate::sources::{Counter, perf_event, procfs};
@@ -38,6 +40,7 @@ pub struct Live {
     pub(super) enricher: Arc<dyn Enricher>,
     backend: Backend,
     rate: NonZeroU32,
+    wall_rate: Option<NonZeroU32>,
     stack_bytes: usize,
     cpus: Option<Vec<u32>>,
     pub(super) delay: Duration,
@@ -53,6 +56,7 @@ impl Default for Live {
             enricher: Arc::new(ContainerLabels),
             backend: Backend::Auto,
             rate: const { NonZeroU32::new(99).unwrap() },
+            wall_rate: None,
             stack_bytes: 1 << 20,
             cpus: None,
             delay: Duration::ZERO,
@@ -88,7 +92,12 @@ impl Live {
     /// The views that a run will have.
     pub fn views(&self) -> Vec<View> {
         let period = 1_000_000_000 / u64::from(self.rate.get());
-        self.chosen_modes().flat_map(|mode| mode.views(period)).collect()
+        let period_of = |mode| self.wall_period().filter(|_| mode == Mode::Wall).unwrap_or(period);
+        self.chosen_modes().flat_map(|mode| mode.views(period_of(mode))).collect()
+    }
+
+    pub(super) fn wall_period(&self) -> Option<u64> {
+        self.wall_rate.map(|rate| 1_000_000_000 / u64::from(rate.get()))
     }
 
     /// Chooses how samples are taken.
@@ -99,6 +108,11 @@ impl Live {
     /// Takes this many samples for each second on a CPU.
     pub fn sample_rate(self, rate: NonZeroU32) -> Self {
         Self { rate, ..self }
+    }
+
+    /// Has [`Mode::Wall`] look at the threads this often a second, whatever the sample rate is or becomes.
+    pub fn wall_rate(self, rate: NonZeroU32) -> Self {
+        Self { wall_rate: Some(rate), ..self }
     }
 
     /// Copies at most this much stack for one sample, up to [`MAX_STACK_BYTES`].
@@ -145,7 +159,26 @@ impl Live {
         launch::spawn_gated(command, |pid| self.open(Scope::Launched(pid, name)))
     }
 
-    fn open(&self, scope: Scope) -> Result<LiveSource, LiveError> {
+    /// Gets ready to take the stacks of all of `target`'s threads. Modes, rates and times play no part.
+    pub fn dump(&self, target: Target) -> Result<Dump, LiveError> {
+        check_proc()?;
+        let plan = self.plan(Scope::of(target)?)?;
+        let open = |plan: &Plan, kernel: Option<&Kernel>, warnings| {
+            Dump::new(plan, kernel, self.enricher.clone(), warnings)
+        };
+        if self.backend != Backend::Perf {
+            match Kernel::inspect().map_err(LiveError::Ebpf).and_then(|it| open(&plan, Some(&it), Vec::new()))
+            {
+                Err(LiveError::Ebpf(_)) if self.backend == Backend::Auto => {}
+                opened => return opened,
+            }
+        }
+        let warning =
+            plan.kernel_stacks.then(|| "there are no kernel stacks: they take eBPF, and so root".into());
+        open(&Plan { kernel_stacks: false, ..plan }, None, warning.into_iter().collect())
+    }
+
+    fn plan(&self, scope: Scope) -> Result<Plan, LiveError> {
         if self.stack_bytes > MAX_STACK_BYTES {
             return Err(LiveError::StackTooLarge(self.stack_bytes));
         }
@@ -155,15 +188,18 @@ impl Live {
         if cpus.is_empty() {
             return Err(LiveError::NoCpus);
         }
-        let mut plan = Plan {
+        Ok(Plan {
             scope,
             cpus,
             online,
             period: period(self.rate)?,
             stack_bytes: self.stack_bytes,
             kernel_stacks: self.kernel_stacks,
-        };
+        })
+    }
 
+    fn open(&self, scope: Scope) -> Result<LiveSource, LiveError> {
+        let mut plan = self.plan(scope)?;
         let (mut warnings, mut refusal) = (Vec::new(), None);
         if self.backend != Backend::Perf {
             let kernel = Kernel::inspect().map_err(LiveError::Ebpf);

@@ -10,6 +10,7 @@ use crate::pipeline::{Event, Processes, RawSample, Routine, Task, Time, ViewId};
 use crate::sources::perf_event::SideBand;
 
 /// What is to be sampled, checked against the machine.
+#[derive(Clone)]
 pub(in crate::sources) struct Plan {
     pub scope: Scope,
     /// The CPUs to sample, all online, and at least one.
@@ -65,6 +66,19 @@ pub(in crate::sources) trait Sampler: Send {
     /// Takes no more samples, and charges the time until a start to none. What was taken can still
     /// be drained.
     fn stop(&mut self);
+
+    /// Learns, before the first start, when the run is to end. The stop may come later than that.
+    fn ends_at(&mut self, end: Time) {
+        let _ = end;
+    }
+
+    /// Has the next drain bring what is under way too, such as the waits that go on.
+    fn flush(&mut self) {}
+
+    /// Is called after each drain, when `threads` gives the targets that run now.
+    fn look(&mut self, threads: &dyn Fn() -> Vec<Task>) {
+        let _ = threads;
+    }
 
     /// Whether it heeds the period, and so is stopped and started when that changes.
     fn has_rate(&self) -> bool {

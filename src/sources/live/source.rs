@@ -109,6 +109,9 @@ impl LiveSource {
             is_paused: false,
             is_stopped: false,
         };
+        if let Some(end) = source.ends {
+            source.samplers.iter_mut().for_each(|it| it.ends_at(end));
+        }
         source.switch().map_err(LiveError::PerfEvents)?;
         Ok(source)
     }
@@ -173,6 +176,7 @@ impl LiveSource {
         for (pid, hint) in self.tracker.hints.drain(..) {
             self.samplers.iter_mut().for_each(|it| it.hint(pid, &hint));
         }
+        self.samplers.iter_mut().for_each(|it| it.look(&|| self.tracker.threads()));
         if complete >= self.ticked.after(LONGEST_WAIT) {
             self.ticked = complete;
             self.ready.push(Event::Tick(complete));
@@ -223,6 +227,7 @@ impl Source for LiveSource {
             Control::Pause => self.is_paused = true,
             Control::Resume => self.is_paused = false,
             Control::Stop => self.is_stopped = true,
+            Control::Flush => self.samplers.iter_mut().filter(|_| self.is_sampling).for_each(|it| it.flush()),
             Control::SampleRate(rate) => {
                 self.period = period(rate)?;
                 // A new period does not reach events that were inherited, so all are made anew.

@@ -65,6 +65,13 @@ impl Settings {
         Self(attr)
     }
 
+    /// Reports each time that a thread leaves a CPU, or gets one.
+    pub(super) fn switches() -> Self {
+        let Self(mut attr) = Self::dummy();
+        attr.set_context_switch(1);
+        Self(attr)
+    }
+
     /// Fires after every `period` nanoseconds on the CPU.
     pub(in crate::sources) fn timer(period: u64) -> Self {
         let Self(mut attr) = Self::software(sys::PERF_COUNT_SW_CPU_CLOCK);

@@ -6,9 +6,11 @@ mod reach;
 mod ring;
 mod sampler;
 mod side_band;
+mod switches;
 
 pub use counter::{Counter, UnknownCounter};
 pub(super) use event::{PerfEvent, Place, Settings};
 pub(super) use reach::{is_user_only, side_band, try_counter};
 pub(super) use sampler::PerfSampler;
 pub(super) use side_band::SideBand;
+pub(super) use switches::Switches;

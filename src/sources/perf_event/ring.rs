@@ -20,6 +20,7 @@ struct Ring {
     owner: PerfEvent,
 }
 
+#[derive(Default)]
 pub(super) struct Rings {
     by_cpu: BTreeMap<u32, Ring>,
     /// The size of each one's data.

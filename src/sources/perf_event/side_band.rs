@@ -38,6 +38,11 @@ impl SideBand {
         Ok(side_band)
     }
 
+    /// One that reports nothing, and so takes no perf events.
+    pub(in crate::sources) fn none() -> Self {
+        Self { events: Vec::new(), rings: Rings::default() }
+    }
+
     /// The ring of `cpu`, for an event that has nothing to write but that it was throttled.
     pub(in crate::sources) fn ring(&self, cpu: u32) -> Option<BorrowedFd<'_>> {
         self.rings.owner(cpu)

@@ -1,17 +1,23 @@
 //! What `/proc` and `/sys` say of processes and CPUs that were there before a recording.
 #![expect(clippy::disallowed_methods, reason = "the edge at which /proc is read")]
 
+mod areas;
 mod cgroup;
 mod cpus;
 mod maps;
+mod memory;
+mod pose;
+pub(super) use memory::read_memory;
 
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
+pub(super) use areas::{Area, areas};
 pub(super) use cgroup::Cgroup;
 pub(super) use cpus::online_cpus;
 pub(crate) use maps::parse_maps;
+pub(super) use pose::{Pose, State, SystemCall};
 
 use crate::formats::perf::MappedFile;
 use crate::pipeline::Task;
@@ -111,6 +117,8 @@ impl Identity {
 pub(crate) struct Stat {
     pub name: String,
     pub has_exited: bool,
+    /// None if it has exited.
+    pub state: Option<State>,
     pub is_exiting: bool,
     pub threads: u64,
     /// Tells a task from a later one with the same id.
@@ -133,6 +141,7 @@ impl Stat {
         Some(Self {
             name: name.into(),
             has_exited: matches!(*fields.first()?, "Z" | "X"),
+            state: State::lettered(fields.first()?),
             is_exiting: number(9).is_some_and(|flags: u64| flags & PF_EXITING != 0),
             threads: number(20)?,
             start_time: number(22)?,
@@ -152,6 +161,7 @@ mod tests {
         let expected = Stat {
             name,
             has_exited: false,
+            state: Some(super::State::Sleeping),
             is_exiting: false,
             threads: 3,
             start_time: 555,

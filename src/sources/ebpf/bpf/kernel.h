@@ -134,11 +134,13 @@ HELPER(55, long, bpf_perf_event_read_value, void *events, u64 index, void *to, u
 HELPER(67, long, bpf_get_stack, void *context, void *to, u32 size, u64 flags);
 HELPER(112, long, bpf_probe_read_user, void *to, u32 size, u64 from);
 HELPER(113, long, bpf_probe_read_kernel, void *to, u32 size, const void *from);
+HELPER(127, long, bpf_seq_write, void *output, const void *from, u32 size);
 HELPER(130, long, bpf_ringbuf_output, void *ring, void *from, u64 size, u64 flags);
 HELPER(131, void *, bpf_ringbuf_reserve, void *ring, u64 size, u64 flags);
 HELPER(132, void, bpf_ringbuf_submit, void *record, u64 flags);
 HELPER(133, void, bpf_ringbuf_discard, void *record, u64 flags);
 HELPER(134, u64, bpf_ringbuf_query, void *ring, u64 what);
+HELPER(141, long, bpf_get_task_stack, struct task_struct *task, void *to, u32 size, u64 flags);
 HELPER(156, void *, bpf_task_storage_get, void *map, struct task_struct *task, void *first, u64 flags);
 HELPER(158, struct task_struct *, bpf_get_current_task_btf, void);
 HELPER(175, void *, bpf_task_pt_regs, struct task_struct *task);

@@ -1,0 +1,60 @@
+/* What the scheduler knows of a task, and the means of walking all tasks. */
+#pragma once
+
+#include "kernel.h"
+
+/* `State` in `procfs/pose.rs` mirrors it. */
+enum state { RUNNING, RUNNABLE, PREEMPTED, SLEEPING, DISK, STOPPED };
+
+enum { TASK_UNINTERRUPTIBLE = 0x2, TASK_STOPPED = 0x4, TASK_TRACED = 0x8, TASK_NOLOAD = 0x400 };
+enum { PF_EXITING = 0x4, MAX_BLOCKED_FRAMES = 64 };
+
+/* The inode of the namespace whose ids are the kernel's own. */
+#define FIRST_PID_NAMESPACE 0xEFFFFFFCU
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the kernel chose these names, and a flavour takes `___`.
+struct sched_entity___states {
+    u64 sum_exec_runtime;
+};
+
+struct task_struct___states {
+    u32 __state;
+    int exit_state;
+    int on_cpu;
+    void *stack;
+    struct sched_entity___states se;
+    unsigned long nvcsw;
+    unsigned long nivcsw;
+};
+
+#pragma clang attribute pop
+
+/* The context of a task iterator. The layout is part of the kernel's ABI. */
+struct task_visit {
+    struct {
+        void *output;
+    } *meta;
+    /* Null after the last. */
+    struct task_struct *task;
+};
+
+INLINE struct task_struct___states *scheduled(struct task_struct *task) { return (void *)task; }
+// NOLINTEND(bugprone-reserved-identifier)
+
+/* The field has had several sizes. */
+INLINE int is_on_cpu(struct task_struct *task) { return *(volatile u8 *)&scheduled(task)->on_cpu; }
+
+/* What the kernel's state `bits`, which are not 0, amount to. */
+INLINE enum state blocked_state(u32 bits) {
+    if (bits & (TASK_STOPPED | TASK_TRACED)) {
+        return STOPPED;
+    }
+    return (bits & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD)) == TASK_UNINTERRUPTIBLE ? DISK : SLEEPING;
+}
+
+/* The user registers with which the task last entered the kernel. */
+INLINE const struct user_registers *entry_registers(struct task_struct *task) {
+    return bpf_task_pt_regs(task);
+}

@@ -1,0 +1,64 @@
+/* Lists threads with their registers and states. It reads none of their memory. */
+#include "states.h"
+#include "targets.h"
+
+char licence[] SEC("license") = "Dual MIT/GPL";
+
+/* `threads.rs` mirrors it. Its kernel frames follow it. */
+struct thread {
+    u32 tid;
+    u32 state;
+    u64 switches;
+    u64 cpu_time;
+    u64 main_stack_end;
+    u64 tls;
+    u32 has_registers;
+    u32 kernel_frames;
+    struct user_registers registers;
+};
+
+/* Too large for the program's own stack. The object has one reader. */
+struct {
+    MAP_NUMBER(type, BPF_MAP_TYPE_ARRAY);
+    MAP_NUMBER(max_entries, 1);
+    MAP_TYPE(key, u32);
+    MAP_TYPE(value, u64[MAX_BLOCKED_FRAMES]);
+} frames SEC(".maps");
+
+SEC("iter/task")
+int stackreel_threads(struct task_visit *visit) {
+    struct task_struct *task = visit->task;
+    u32 first = 0;
+    u64 *kernel = bpf_map_lookup_elem(&frames, &first);
+    if (!task || !kernel || scheduled(task)->exit_state) {
+        return 0;
+    }
+    /* In this order, a thread that runs between two listings never looks the same in both. */
+    int is_running = is_on_cpu(task);
+    u32 bits = READ(scheduled(task)->__state);
+    struct mm_struct *mm = task->mm;
+    struct thread thread = {
+        .tid = thread_id((u64)task),
+        .state = bits ? blocked_state(bits) : RUNNABLE,
+        .switches = scheduled(task)->nvcsw + scheduled(task)->nivcsw,
+        .cpu_time = scheduled(task)->se.sum_exec_runtime,
+        .main_stack_end = mm->start_stack,
+        .tls = task->thread.fsbase,
+    };
+    if (is_running) {
+        thread.state = RUNNING;
+    } else {
+        bpf_probe_read_kernel(&thread.registers, sizeof(thread.registers), entry_registers(task));
+        thread.has_registers = !(task->flags & PF_KTHREAD) && mm->end_code && thread.registers.ip;
+    }
+    long length = 0;
+    if (config.kernel_stacks && !is_running) {
+        length = bpf_get_task_stack(task, kernel, 8 * MAX_BLOCKED_FRAMES, 0);
+    }
+    thread.kernel_frames = length > 0 ? length / 8 : 0;
+    bpf_seq_write(visit->meta->output, &thread, sizeof(thread));
+    if (length > 0 && length <= 8L * MAX_BLOCKED_FRAMES) {
+        bpf_seq_write(visit->meta->output, kernel, length);
+    }
+    return 0;
+}

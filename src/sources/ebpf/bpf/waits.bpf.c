@@ -1,0 +1,318 @@
+/* Measures each wait from switch-out to switch-in.
+ *
+ * A blocked thread's stack does not change, so it is copied afterwards, and only for the waits that
+ * become samples: at `sched_exit_tp`, or on older kernels at the end of the system call. There, a
+ * wait outside a system call has its stack copied early, at switch-out. `waits.rs` joins the two. */
+#include "pace.h"
+#include "sample.h"
+#include "states.h"
+
+/* `waits.rs` mirrors these, up to the maps. */
+enum topic { TOPIC_WAITS, TOPIC_LOCKS, TOPIC_STACKS };
+enum waker_kind { NO_WAKER, BY_THREAD, BY_INTERRUPT };
+
+const volatile struct {
+    /* Nanoseconds between one CPU's samples of one topic, in the long run. */
+    u64 interval;
+    u32 all;
+    u32 locks;
+} wanted = {};
+
+struct control {
+    /* When recording began; 0 while nothing is recorded. */
+    u64 opened;
+    u64 has_sched_exit;
+};
+
+struct waker {
+    u32 kind;
+    u32 tid;
+    char name[16];
+};
+
+/* The kernel's frames follow it. */
+struct wait {
+    u32 kind;
+    u32 state;
+    u32 pid;
+    u32 tid;
+    u32 cpu;
+    u32 kernel_frames;
+    u64 since;
+    u64 until;
+    /* Its part since recording began, and what that stands for. */
+    u64 length;
+    u64 weight;
+    /* The first fact of the sample that has its stack. */
+    u64 stack;
+    u64 call;
+    u64 argument;
+    struct waker waker;
+};
+
+struct blocked {
+    u32 pid;
+    u32 tid;
+    u64 since;
+    u64 state;
+};
+
+struct waiter {
+    /* 0 while the thread is on a CPU. */
+    u64 since;
+    u32 state;
+    u32 has_early_stack;
+    /* When, and in which state, its latest stack was copied early; `RUNNING` if a late one followed. */
+    u64 early_stack;
+    u32 early_state;
+    struct waker waker;
+};
+
+struct processor {
+    struct pace paces[3];
+    /* The stack that the current thread still has to deliver, or 0, and where it was blocked. */
+    u64 due_stack;
+    u64 due_ip;
+    u64 due_sp;
+    u64 due_is_lock;
+};
+
+struct {
+    MAP_NUMBER(type, BPF_MAP_TYPE_TASK_STORAGE);
+    MAP_NUMBER(map_flags, BPF_F_NO_PREALLOC);
+    MAP_TYPE(key, int);
+    MAP_TYPE(value, struct waiter);
+} waiters SEC(".maps");
+
+struct {
+    MAP_NUMBER(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+    MAP_NUMBER(max_entries, 1);
+    MAP_TYPE(key, u32);
+    MAP_TYPE(value, struct processor);
+} processors SEC(".maps");
+
+struct {
+    MAP_NUMBER(type, BPF_MAP_TYPE_ARRAY);
+    MAP_NUMBER(max_entries, 1);
+    MAP_TYPE(key, u32);
+    MAP_TYPE(value, struct control);
+} controls SEC(".maps");
+
+/* The weight of the waits that found the ring full: of all, and of those for locks. */
+struct {
+    MAP_NUMBER(type, BPF_MAP_TYPE_ARRAY);
+    MAP_NUMBER(max_entries, 2);
+    MAP_TYPE(key, u32);
+    MAP_TYPE(value, u64);
+} lost_time SEC(".maps");
+
+INLINE void *only_entry(void *map) {
+    u32 first = 0;
+    return bpf_map_lookup_elem(map, &first);
+}
+
+INLINE int is_lock_wait(struct task_struct *task, enum state state) {
+    enum { FUTEX = 202, FUTEX_WAITV = 449, FUTEX_WAIT = 455 };
+    u64 call = entry_registers(task)->orig_ax;
+    return state == SLEEPING && (call == FUTEX || call == FUTEX_WAITV || call == FUTEX_WAIT);
+}
+
+INLINE int is_in_call(struct task_struct *task) { return (long)entry_registers(task)->orig_ax >= 0; }
+
+INLINE void lose(u32 topic, u64 weight) {
+    count_lost(topic);
+    u64 *sum = bpf_map_lookup_elem(&lost_time, &topic);
+    if (sum) {
+        __sync_fetch_and_add(sum, weight);
+    }
+}
+
+/* Sends the current thread's stack, and returns what it cost in samples beyond the first. */
+SEPARATE u32 send_stack(u64 id, u64 is_early, u64 is_intact) {
+    enum { USUAL_PIECES = 2 };
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct sample *sample = begin_sample(TOPIC_STACKS, process_id(task), thread_id((u64)task));
+    if (!sample) {
+        return 0;
+    }
+    if (is_intact) {
+        copy_own_stack(sample);
+    }
+    sample->facts[0] = id;
+    sample->facts[1] = is_early;
+    u32 pieces = sample->pieces;
+    end_sample(sample);
+    return pieces > USUAL_PIECES ? pieces - USUAL_PIECES : 0;
+}
+
+INLINE void settle(struct processor *processor) {
+    u64 id = processor->due_stack;
+    if (!id) {
+        return;
+    }
+    processor->due_stack = 0;
+    /* An exec, for one, has left nothing of the stack that waited. */
+    const struct user_registers *registers = entry_registers(bpf_get_current_task_btf());
+    u32 cost = send_stack(id, 0, registers->ip == processor->due_ip && registers->sp == processor->due_sp);
+    spend(&processor->paces[processor->due_is_lock & 1], cost);
+}
+
+INLINE void copy_early(struct processor *processor, struct waiter *waiter) {
+    /* In a flood, a recent copy serves the thread's next waits of that kind too. */
+    struct pace *pace = &processor->paces[TOPIC_STACKS];
+    u64 now = waiter->since;
+    if (waiter->early_state != waiter->state ||
+        now - waiter->early_stack >= threshold(pace, now, wanted.interval)) {
+        waiter->early_stack = now;
+        waiter->early_state = waiter->state;
+        spend(pace, 1 + send_stack(now, 1, 1));
+    }
+}
+
+INLINE void send_wait(struct task_struct *task, struct processor *processor, struct waiter *waiter, u64 now,
+                      u64 opened) {
+    u64 length = now - (waiter->since > opened ? waiter->since : opened);
+    int is_lock = wanted.locks && is_lock_wait(task, waiter->state);
+    if ((long)length <= 0 || !(is_lock || wanted.all)) {
+        return;
+    }
+    u64 weight = weigh(&processor->paces[is_lock ? TOPIC_LOCKS : TOPIC_WAITS], now, wanted.interval, length);
+    u32 pid = weight ? process_id(task) : 0;
+    /* It may have left the cgroup since. */
+    if (!is_target(task, pid)) {
+        return;
+    }
+    const u64 room = 8ULL * MAX_BLOCKED_FRAMES;
+    struct wait *wait = bpf_ringbuf_reserve(&ring, sizeof(*wait) + (config.kernel_stacks ? room : 0), 0);
+    if (!wait) {
+        lose(TOPIC_WAITS, weight);
+        if (is_lock) {
+            lose(TOPIC_LOCKS, weight);
+        }
+        return;
+    }
+    const struct user_registers *registers = entry_registers(task);
+    wait->kind = RECORD_OWN;
+    wait->state = waiter->state;
+    wait->pid = pid;
+    wait->tid = thread_id((u64)task);
+    wait->cpu = bpf_get_smp_processor_id();
+    wait->since = waiter->since;
+    wait->until = now;
+    wait->length = length;
+    wait->weight = weight;
+    wait->stack = waiter->has_early_stack ? waiter->early_stack : now;
+    wait->call = registers->orig_ax;
+    wait->argument = registers->di;
+    wait->waker = waiter->waker;
+    /* It has not been switched in yet, so its kernel stack is as it left it. */
+    long bytes = config.kernel_stacks ? bpf_get_task_stack(task, wait + 1, room, 0) : 0;
+    wait->kernel_frames = bytes > 0 ? bytes / 8 : 0;
+    bpf_ringbuf_submit(wait, BPF_RB_NO_WAKEUP);
+    if (!waiter->has_early_stack) {
+        waiter->early_state = RUNNING;
+        processor->due_stack = now;
+        processor->due_ip = registers->ip;
+        processor->due_sp = registers->sp;
+        processor->due_is_lock = is_lock;
+    }
+}
+
+/* The task's record, which only targets have. One that is made now has waited `since`. */
+INLINE struct waiter *enrol(struct task_struct *task, u64 since, enum state state) {
+    struct waiter *waiter = bpf_task_storage_get(&waiters, task, 0, 0);
+    if (waiter || !task->pid || !is_target(task, process_id(task))) {
+        return waiter;
+    }
+    struct waiter first = {.since = since, .state = state};
+    return bpf_task_storage_get(&waiters, task, &first, BPF_LOCAL_STORAGE_GET_F_CREATE);
+}
+
+SEC("tp_btf/sched_switch")
+int stackreel_switch(u64 *arguments) {
+    struct task_struct *previous = (struct task_struct *)arguments[1];
+    struct task_struct *next = (struct task_struct *)arguments[2];
+    u32 bits = (u8)arguments[0] ? 0 : arguments[3];
+    struct processor *processor = only_entry(&processors);
+    struct control *control = only_entry(&controls);
+    if (!processor || !control) {
+        return 0;
+    }
+    settle(processor);
+
+    u64 now = 0;
+    struct waiter *waiter = scheduled(previous)->exit_state ? 0 : enrol(previous, 0, RUNNING);
+    if (waiter) {
+        now = bpf_ktime_get_ns();
+        enum state state = bits ? blocked_state(bits) : PREEMPTED;
+        waiter->state = state;
+        waiter->since = now;
+        /* A preemption or a stop may come after the end of the call has been reported. */
+        waiter->has_early_stack = !control->has_sched_exit && control->opened && wanted.all &&
+                                  !((state == SLEEPING || state == DISK) && is_in_call(previous));
+        if (waiter->has_early_stack) {
+            copy_early(processor, waiter);
+        }
+    }
+
+    waiter = bpf_task_storage_get(&waiters, next, 0, 0);
+    if (waiter && waiter->since) {
+        u64 opened = control->opened;
+        if (opened) {
+            send_wait(next, processor, waiter, now ? now : bpf_ktime_get_ns(), opened);
+        }
+        waiter->since = 0;
+        /* Not at switch-out, which the wake-up may precede. */
+        waiter->waker.kind = NO_WAKER;
+    }
+    return 0;
+}
+
+/* On `sched_exit_tp`, or else `sys_exit`. */
+SEC("raw_tracepoint/settle")
+int stackreel_settle(void) {
+    struct processor *processor = only_entry(&processors);
+    if (processor) {
+        settle(processor);
+    }
+    return 0;
+}
+
+SEC("tp_btf/sched_waking")
+int stackreel_waking(u64 *arguments) {
+    struct waiter *waiter = bpf_task_storage_get(&waiters, (struct task_struct *)arguments[0], 0, 0);
+    if (!waiter) {
+        return 0;
+    }
+    /* An interrupt borrows whichever task it finds. If that was in the kernel, the interrupt has a
+     * stack of its own; and if it was not, the task is in no system call. */
+    struct task_struct *task = bpf_get_current_task_btf();
+    int is_on_its_stack = (void *)arguments >= READ(scheduled(task)->stack) &&
+                          (void *)arguments < (void *)entry_registers(task);
+    int is_its_doing = task->flags & (PF_KTHREAD | PF_EXITING) || is_in_call(task);
+    if (!task->pid || !is_on_its_stack || !is_its_doing) {
+        waiter->waker.kind = BY_INTERRUPT;
+        return 0;
+    }
+    waiter->waker.kind = BY_THREAD;
+    waiter->waker.tid = config.pid_namespace == FIRST_PID_NAMESPACE ? (u32)task->pid : thread_id((u64)task);
+    __builtin_memcpy(waiter->waker.name, task->comm, sizeof(waiter->waker.name));
+    return 0;
+}
+
+/* Lists the targets that are off the CPU. Those that are new here have been so for ever. */
+SEC("iter/task")
+int stackreel_blocked(struct task_visit *visit) {
+    struct task_struct *task = visit->task;
+    if (!task || scheduled(task)->exit_state || is_on_cpu(task)) {
+        return 0;
+    }
+    u32 bits = READ(scheduled(task)->__state);
+    struct waiter *waiter = enrol(task, 1, bits ? blocked_state(bits) : PREEMPTED);
+    u32 pid = waiter ? process_id(task) : 0;
+    if (waiter && waiter->since && is_target(task, pid)) {
+        struct blocked blocked = {pid, thread_id((u64)task), waiter->since, waiter->state};
+        bpf_seq_write(visit->meta->output, &blocked, sizeof(blocked));
+    }
+    return 0;
+}

@@ -1,0 +1,64 @@
+//! Every thread's stack at one moment, as a recording of its own.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::tracker::Tracker;
+use super::{Enricher, LiveError, Plan, Reports, now};
+use crate::pipeline::{Event, Run, Time, View, ViewId};
+use crate::sources::ebpf::Kernel;
+use crate::sources::waiting::Census;
+
+/// Takes all of a target's stacks, as often as it is asked to, without stopping any thread; see
+/// [`Live::dump`](super::Live::dump).
+///
+/// ```no_run
+/// use stackreel::Profiler;
+/// use stackreel::sinks::Stacks;
+/// use stackreel::sources::{Live, Target};
+///
+/// let mut dump = Live::new().dump(Target::Processes(vec![4242]))?;
+/// Profiler::builder(dump.take()).sink(Stacks::new(std::io::stdout())).run()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Dump {
+    plan: Plan,
+    source: &'static str,
+    enricher: Arc<dyn Enricher>,
+    warnings: Vec<String>,
+    census: Census,
+}
+
+impl Dump {
+    pub(super) fn new(
+        plan: &Plan,
+        kernel: Option<&Kernel>,
+        enricher: Arc<dyn Enricher>,
+        warnings: Vec<String>,
+    ) -> Result<Self, LiveError> {
+        let source = if kernel.is_some() { "ebpf" } else { "procfs" };
+        Ok(Self { plan: plan.clone(), source, enricher, warnings, census: Census::open(plan, kernel)? })
+    }
+
+    /// A recording with the view `threads`: a sample for each thread, with the label `state`.
+    pub fn take(&mut self) -> Vec<Event> {
+        let (scope, epoch) = (&self.plan.scope, (now(), SystemTime::now()));
+        let wall_time = epoch.1.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
+        let run = Run { subject: scope.subject(), wall_time, ..Run::new(self.source, epoch.0) };
+        let mut events = vec![Event::Start(Box::new(run)), Event::View(Box::new(View::threads()))];
+        events.extend(self.warnings.iter().cloned().map(Event::Warning));
+        if self.plan.kernel_stacks {
+            super::kernel::describe(epoch.0, &mut events);
+        }
+        let mut tracker = Tracker::new(scope.clone(), self.enricher.clone(), epoch, &mut events);
+        tracker.keep_up(epoch.0, &mut events);
+        tracker.hints.drain(..).for_each(|(pid, hint)| self.census.hint(pid, &hint));
+
+        let mut reports = Reports::new();
+        self.census.take(&tracker.threads(), &tracker.processes, ViewId(0), &mut reports);
+        let end = now();
+        tracker.release(&mut reports, Time(end.0 + 1), &mut events);
+        events.push(Event::End(end));
+        events
+    }
+}

@@ -1,0 +1,192 @@
+//! Reads threads' registers, stacks and states from outside, and never stops them.
+//!
+//! Registers come from a task iterator if eBPF can be used, and else from `/proc`, which has fewer.
+//! A stack counts only if its thread did not run while it was copied.
+
+mod go;
+mod stacks;
+
+use std::io;
+
+use rustc_hash::FxHashMap;
+
+use super::ebpf::{Among, Kernel, ThreadTable};
+use super::live::{Hint, LiveError, Plan, Scope, now};
+use super::procfs::{self, Pose, State};
+use crate::pipeline::{Event, RawSample, Stack, Task, Time, ViewId};
+use stacks::Stacks;
+
+/// A thread that wakes during so many copies in a row counts as running.
+const ATTEMPTS: usize = 3;
+/// The most stack memory that is kept for threads that may not have run when they are next read.
+const REMEMBERED_BYTES: usize = 24 << 20;
+/// Asking for one thread costs about as much as listing this many with their process.
+const LISTED_FOR_ONE: usize = 8;
+
+/// A thread at one moment.
+#[derive(Clone)]
+pub(super) struct Glimpse {
+    pub task: Task,
+    pub time: Time,
+    pub pose: Pose,
+    /// Absent if the thread is running, or its memory cannot be read.
+    pub stack: Stack,
+}
+
+impl Glimpse {
+    pub(super) fn is_running(&self) -> bool {
+        self.pose.state == State::Running
+    }
+
+    /// A sample with the label `state`.
+    pub(super) fn into_sample(self, view: ViewId, values: &[i64]) -> RawSample {
+        let Self { task, time, pose, stack } = self;
+        let (task, labels, kernel) = (Some(task), pose.state.labels(), pose.kernel);
+        RawSample { task, labels, kernel, ..RawSample::new(view, time, values, stack) }
+    }
+}
+
+#[derive(Default)]
+struct Process {
+    stacks: Stacks,
+    /// How many threads it had when they were last listed.
+    threads: usize,
+    /// By tid, the latest stacks that were read.
+    remembered: FxHashMap<u32, (Pose, Stack)>,
+}
+
+pub(super) struct Outside {
+    table: Option<ThreadTable>,
+    stack_bytes: u64,
+    processes: FxHashMap<u32, Process>,
+    remembered_bytes: usize,
+    /// The first failure, until it is reported.
+    failure: Option<String>,
+    has_failed: bool,
+}
+
+impl Outside {
+    /// Fails if a process that was named may not be read.
+    pub(super) fn open(plan: &Plan, kernel: Option<&Kernel>) -> Result<Self, LiveError> {
+        for &pid in plan.scope.pids().iter().filter(|_| !matches!(plan.scope, Scope::Launched(..))) {
+            if procfs::threads(pid).next().is_some_and(|task| stacks::is_closed(task.tid)) {
+                return Err(LiveError::Unreadable(pid));
+            }
+        }
+        let table = kernel.map(|kernel| ThreadTable::open(kernel, plan.kernel_stacks));
+        Ok(Self {
+            table: table.transpose().map_err(LiveError::Ebpf)?,
+            stack_bytes: plan.stack_bytes as u64,
+            processes: FxHashMap::default(),
+            remembered_bytes: 0,
+            failure: None,
+            has_failed: false,
+        })
+    }
+
+    pub(super) fn hint(&mut self, pid: u32, hint: &Hint) {
+        self.processes.entry(pid).or_default().stacks.hint(hint);
+    }
+
+    /// Those of `tasks` that still exist, by process. One that has not run since it was last read
+    /// costs no copy.
+    pub(super) fn read(&mut self, tasks: &[Task]) -> Vec<Glimpse> {
+        let (mut tasks, mut glimpses) = (tasks.to_vec(), Vec::with_capacity(tasks.len()));
+        tasks.sort_unstable();
+        for threads in tasks.chunk_by(|a, b| a.pid == b.pid) {
+            let mut process = self.processes.remove(&threads[0].pid).unwrap_or_default();
+            process.stacks.may_have_changed();
+            let mut listed = self.list(threads, &mut process);
+            for &task in threads {
+                match self.glimpse(task, listed.remove(&task.tid), &mut process) {
+                    Ok(glimpse) => glimpses.extend(glimpse),
+                    Err(error) => self.fail(task.pid, &error),
+                }
+            }
+            self.processes.insert(threads[0].pid, process);
+        }
+        glimpses
+    }
+
+    /// Forgets the threads that are not among `alive`.
+    pub(super) fn retain(&mut self, alive: &[Task]) {
+        let mut alive = alive.to_vec();
+        alive.sort_unstable();
+        self.remembered_bytes = 0;
+        self.processes.retain(|&pid, process| {
+            process.remembered.retain(|&tid, _| alive.binary_search(&Task { pid, tid }).is_ok());
+            self.remembered_bytes += process.remembered.values().map(|(_, it)| size(it)).sum::<usize>();
+            alive.binary_search_by_key(&pid, |task| task.pid).is_ok()
+        });
+    }
+
+    /// Says, once, why some thread could not be read.
+    pub(super) fn warning(&mut self) -> Option<Event> {
+        self.failure.take().map(Event::Warning)
+    }
+
+    fn fail(&mut self, pid: u32, error: &io::Error) {
+        if !std::mem::replace(&mut self.has_failed, true) {
+            self.failure = Some(match error.kind() {
+                io::ErrorKind::PermissionDenied => {
+                    format!("some threads are missing: {}", LiveError::Unreadable(pid))
+                }
+                _ => format!("some threads are missing: cannot read those of process {pid}: {error}"),
+            });
+        }
+    }
+
+    /// The poses of all of a process's threads, if that is the cheaper way to see which have moved.
+    fn list(&mut self, wanted: &[Task], process: &mut Process) -> FxHashMap<u32, Pose> {
+        let is_cheaper = wanted.len() > 1 && wanted.len() * LISTED_FOR_ONE > process.threads;
+        let Some(table) = self.table.as_mut().filter(|_| is_cheaper) else { return FxHashMap::default() };
+        let poses = table.poses(Among::Process(wanted[0].pid)).unwrap_or_default();
+        process.threads = poses.len();
+        poses.into_iter().collect()
+    }
+
+    fn pose(&mut self, task: Task, earlier: Option<&Pose>) -> io::Result<Option<Pose>> {
+        match &mut self.table {
+            Some(table) => Ok(table.poses(Among::Thread(task.tid))?.pop().map(|(_, pose)| pose)),
+            None => Pose::of(task, earlier),
+        }
+    }
+
+    fn glimpse(&mut self, task: Task, listed: Option<Pose>, of: &mut Process) -> io::Result<Option<Glimpse>> {
+        let found = |time, pose, stack| Ok(Some(Glimpse { task, time, pose, stack }));
+        let (earlier, stack) = of.remembered.get(&task.tid).map(|(pose, stack)| (pose, stack)).unzip();
+        let is_still = |pose: &Pose| earlier.is_some_and(|earlier| pose.is_still(earlier));
+        // The list is a while old by now, so a thread that moves is asked for again.
+        let pose = listed.filter(is_still).map_or_else(|| self.pose(task, earlier), |pose| Ok(Some(pose)))?;
+        let Some(mut pose) = pose else { return Ok(None) };
+        if let Some(stack) = stack.filter(|_| is_still(&pose)) {
+            return found(now(), pose, stack.clone());
+        }
+        self.remembered_bytes -= of.remembered.remove(&task.tid).map_or(0, |(_, stack)| size(&stack));
+        for _ in 0..ATTEMPTS {
+            if pose.registers.is_none() {
+                return found(now(), pose, Stack::Absent);
+            }
+            let (time, stack) = (now(), of.stacks.copy(task, &pose, self.stack_bytes)?);
+            let Some(later) = self.pose(task, Some(&pose))? else { return Ok(None) };
+            if later.is_still(&pose) {
+                if self.remembered_bytes + size(&stack) <= REMEMBERED_BYTES {
+                    self.remembered_bytes += size(&stack);
+                    of.remembered.insert(task.tid, (pose.clone(), stack.clone()));
+                }
+                return found(time, pose, stack);
+            }
+            pose = later;
+        }
+        let kernel = Vec::new();
+        found(
+            now(),
+            Pose { state: State::Running, registers: None, call: None, kernel, ..pose },
+            Stack::Absent,
+        )
+    }
+}
+
+fn size(stack: &Stack) -> usize {
+    if let Stack::Raw(snapshot) = stack { snapshot.size() } else { 0 }
+}

@@ -1,0 +1,118 @@
+//! Finds stacks for running threads, which cannot be read from outside, by a timer's samples of them.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+
+use rustc_hash::FxHashMap;
+
+use crate::pipeline::{Event, Processes, RawSample, Task, Time, ViewId};
+use crate::sources::ebpf::CpuSampler;
+use crate::sources::live::{Hint, LiveError, Plan, Report, Reports, Sampler};
+use crate::sources::perf_event::{PerfSampler, SideBand};
+
+/// The timer's samples have no weight of their own here: each lends its stack to what is charged.
+pub(super) struct Catcher {
+    timer: Option<Box<dyn Sampler>>,
+    /// The latest sample of each thread that has had one since `forget`.
+    recent: FxHashMap<Task, RawSample>,
+    /// What waits for its thread's next sample.
+    owed: FxHashMap<Task, RawSample>,
+    /// Why there is no timer, until that matters and is reported.
+    failure: Option<io::Error>,
+}
+
+impl Catcher {
+    /// Without a timer, running threads still count, but have no stacks.
+    pub(super) fn open(plan: &Plan, has_ebpf: bool, view: ViewId) -> Self {
+        let plan = &Plan { cpus: plan.online.clone(), ..plan.clone() };
+        let timer = match has_ebpf {
+            true => CpuSampler::open(plan, view, None).map(|it| Box::new(it) as Box<dyn Sampler>),
+            false => PerfSampler::open(plan, view, None).map(|it| Box::new(it) as _),
+        };
+        let (timer, failure) = timer.map_or_else(|error| (None, Some(error)), |timer| (Some(timer), None));
+        Self { timer, recent: FxHashMap::default(), owed: FxHashMap::default(), failure }
+    }
+
+    pub(super) fn start(&mut self, period: u64, threads: &[Task], side_band: &SideBand) {
+        if let Some(Err(error)) = self.timer.as_mut().map(|timer| timer.start(period, threads, side_band)) {
+            (self.timer, self.failure) = (None, Some(error));
+        }
+    }
+
+    pub(super) fn stop(&mut self) {
+        self.timer.iter_mut().for_each(|timer| timer.stop());
+    }
+
+    pub(super) fn hint(&mut self, pid: u32, hint: &Hint) {
+        self.timer.iter_mut().for_each(|timer| timer.hint(pid, hint));
+    }
+
+    pub(super) fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.timer.iter().flat_map(|timer| timer.descriptors()).collect()
+    }
+
+    /// Reports `sample`, which has no stack, with that of its thread's latest sample, or else its next.
+    pub(super) fn charge(&mut self, sample: RawSample, reports: &mut Reports) {
+        let task = sample.task.unwrap_or_default();
+        if self.timer.is_none() {
+            let lacks = self.failure.take().map(LiveError::PerfEvents);
+            let warning = lacks.map(|error| format!("running threads have no stacks: {error}"));
+            reports.extend(warning.map(|text| (sample.time, Report::Event(Event::Warning(text)))));
+            reports.push((sample.time, Report::Sample(sample)));
+        } else if let Some(caught) = self.recent.get(&task) {
+            reports.push(lend(caught, sample));
+        } else if let Some(owed) = self.owed.get_mut(&task) {
+            owed.count += sample.count;
+            owed.values.add(&sample.values);
+        } else {
+            self.owed.insert(task, sample);
+        }
+    }
+
+    /// The samples so far are too old to stand for what is charged from now on.
+    pub(super) fn forget(&mut self) {
+        self.recent.clear();
+    }
+
+    /// The threads that wait for a sample.
+    pub(super) fn awaited(&self) -> Vec<Task> {
+        self.owed.keys().copied().collect()
+    }
+
+    /// Takes back what waits for a sample of `task`.
+    pub(super) fn cancel(&mut self, task: Task) -> Option<RawSample> {
+        self.owed.remove(&task)
+    }
+
+    /// Reports what waits for the threads that will have no more samples, at `time` and without stacks.
+    pub(super) fn write_off(&mut self, time: Time, is_over: impl Fn(Task) -> bool, reports: &mut Reports) {
+        let left = self.owed.extract_if(|task, _| is_over(*task));
+        reports.extend(left.map(|(_, owed)| (time, Report::Sample(RawSample { time, ..owed }))));
+    }
+
+    /// As [`Sampler::drain`]. Samples from after `end` are left out, since they would be dropped.
+    pub(super) fn drain(&mut self, now: Time, end: Time, targets: &Processes, reports: &mut Reports) -> Time {
+        let mut taken = Reports::new();
+        let complete = self.timer.as_mut().map_or(now, |timer| timer.drain(now, targets, &mut taken));
+        for (time, report) in taken {
+            match report {
+                Report::Sample(caught) if time <= end => {
+                    let task = caught.task.unwrap_or_default();
+                    reports.extend(self.owed.remove(&task).map(|it| lend(&caught, RawSample { time, ..it })));
+                    self.recent.insert(task, caught);
+                }
+                // The next sample serves as well.
+                Report::Sample(_) | Report::Lost(..) | Report::Throttled => {}
+                other => reports.push((time, other)),
+            }
+        }
+        complete
+    }
+}
+
+fn lend(
+    caught: &RawSample,
+    RawSample { view, time, count, values, labels, .. }: RawSample,
+) -> (Time, Report) {
+    (time, Report::Sample(RawSample { view, time, count, values, labels, ..caught.clone() }))
+}

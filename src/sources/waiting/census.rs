@@ -1,0 +1,82 @@
+//! Takes the stack of every thread once, running or not.
+#![expect(clippy::disallowed_methods, reason = "the edge at which running threads are waited for")]
+
+use std::time::Duration;
+
+use super::catcher::Catcher;
+use crate::pipeline::{Processes, Task, Time, ViewId};
+use crate::sources::ebpf::Kernel;
+use crate::sources::live::{Hint, LiveError, Plan, Report, Reports, now};
+use crate::sources::outside::Outside;
+use crate::sources::perf_event::SideBand;
+
+/// The timer's period while running threads are waited for, and the longest that they are.
+const PERIOD: Duration = Duration::from_micros(500);
+const PATIENCE: Duration = Duration::from_millis(500);
+
+pub(in crate::sources) struct Census {
+    plan: Plan,
+    has_ebpf: bool,
+    outside: Outside,
+    /// For a timer, which is set up only if some thread is running.
+    hints: Vec<(u32, Hint)>,
+}
+
+impl Census {
+    pub(in crate::sources) fn open(plan: &Plan, kernel: Option<&Kernel>) -> Result<Self, LiveError> {
+        let plan = Plan { period: PERIOD.as_nanos() as u64, ..plan.clone() };
+        Ok(Self {
+            outside: Outside::open(&plan, kernel)?,
+            plan,
+            has_ebpf: kernel.is_some(),
+            hints: Vec::new(),
+        })
+    }
+
+    pub(in crate::sources) fn hint(&mut self, pid: u32, hint: &Hint) {
+        self.outside.hint(pid, hint);
+        self.hints.push((pid, hint.to_owned()));
+    }
+
+    /// Reports a sample of `view` for each of `threads` that exists, with the value 1.
+    pub(in crate::sources) fn take(
+        &mut self,
+        threads: &[Task],
+        targets: &Processes,
+        view: ViewId,
+        reports: &mut Reports,
+    ) {
+        self.outside.retain(threads);
+        self.hints.retain(|(pid, _)| targets.contains(*pid));
+        let glimpses = self.outside.read(threads).into_iter();
+        let (running, blocked): (Vec<_>, _) = glimpses.partition(|glimpse| glimpse.is_running());
+        reports.extend(blocked.into_iter().map(|it| (it.time, Report::Sample(it.into_sample(view, &[1])))));
+        if !running.is_empty() {
+            let mut catcher = Catcher::open(&self.plan, self.has_ebpf, view);
+            self.hints.iter().for_each(|(pid, hint)| catcher.hint(*pid, hint));
+            let side_band = SideBand::none();
+            catcher.start(
+                self.plan.period,
+                &running.iter().map(|it| it.task).collect::<Vec<_>>(),
+                &side_band,
+            );
+            running.into_iter().for_each(|it| catcher.charge(it.into_sample(view, &[1]), reports));
+            self.catch(catcher, targets, view, reports);
+        }
+        reports.extend(self.outside.warning().map(|warning| (now(), Report::Event(warning))));
+    }
+
+    /// Waits until each running thread has had a sample, or has blocked.
+    fn catch(&mut self, mut catcher: Catcher, targets: &Processes, view: ViewId, reports: &mut Reports) {
+        let end = Time(now().0 + PATIENCE.as_nanos() as u64);
+        while !catcher.awaited().is_empty() && now() < end {
+            std::thread::sleep(2 * PERIOD);
+            catcher.drain(now(), Time(u64::MAX), targets, reports);
+            for glimpse in self.outside.read(&catcher.awaited()).into_iter().filter(|it| !it.is_running()) {
+                catcher.cancel(glimpse.task);
+                reports.push((glimpse.time, Report::Sample(glimpse.into_sample(view, &[1]))));
+            }
+        }
+        catcher.write_off(now(), |_| true, reports);
+    }
+}

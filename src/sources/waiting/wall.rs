@@ -1,0 +1,134 @@
+//! Samples wall time: at each tick, every thread is charged the time since the last.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+
+use rustc_hash::FxHashSet;
+
+use super::catcher::Catcher;
+use crate::pipeline::{Processes, Task, Time, ViewId};
+use crate::sources::ebpf::Kernel;
+use crate::sources::live::{Hint, LiveError, Plan, Report, Reports, Sampler, now};
+use crate::sources::outside::Outside;
+use crate::sources::perf_event::SideBand;
+
+/// How often what is known of threads that have ended is dropped.
+const UPKEEP_NANOSECONDS: u64 = 500_000_000;
+
+pub(in crate::sources) struct WallSampler {
+    view: ViewId,
+    outside: Outside,
+    catcher: Catcher,
+    /// The period, if it is not to be the run's.
+    own_period: Option<u64>,
+    period: u64,
+    /// The targets' threads at the last tick.
+    threads: Vec<Task>,
+    /// The time up to which threads have been charged, and that of the next tick; none after a stop.
+    clock: Option<(Time, Time)>,
+    end: Time,
+    kept_up: Time,
+    /// What the next drain hands on.
+    ready: Reports,
+}
+
+impl WallSampler {
+    pub(in crate::sources) fn open(
+        plan: &Plan,
+        kernel: Option<&Kernel>,
+        own_period: Option<u64>,
+        view: ViewId,
+    ) -> Result<Self, LiveError> {
+        let period = own_period.unwrap_or(plan.period);
+        Ok(Self {
+            view,
+            outside: Outside::open(plan, kernel)?,
+            catcher: Catcher::open(&Plan { period, ..plan.clone() }, kernel.is_some(), view),
+            own_period,
+            period,
+            threads: Vec::new(),
+            clock: None,
+            end: Time(u64::MAX),
+            kept_up: Time(0),
+            ready: Reports::new(),
+        })
+    }
+
+    fn tick(&mut self) {
+        let Some((charged, due)) = self.clock else { return };
+        let began = now();
+        let until = began.min(self.end);
+        let weight = until.0.saturating_sub(charged.0) as i64;
+        for mut glimpse in self.outside.read(if weight > 0 { &self.threads } else { &[] }) {
+            glimpse.time = glimpse.time.min(self.end);
+            match (glimpse.is_running(), glimpse.into_sample(self.view, &[weight])) {
+                (true, sample) => self.catcher.charge(sample, &mut self.ready),
+                (false, sample) => self.ready.push((sample.time, Report::Sample(sample))),
+            }
+        }
+        self.catcher.forget();
+        self.ready.extend(self.outside.warning().map(|warning| (until, Report::Event(warning))));
+        if began.0 > self.kept_up.0 + UPKEEP_NANOSECONDS {
+            self.kept_up = began;
+            self.outside.retain(&self.threads);
+            let alive: FxHashSet<_> = self.threads.iter().collect();
+            self.catcher.write_off(until, |task| !alive.contains(&task), &mut self.ready);
+        }
+        // However many threads there are, ticks take at most a fifth of the time.
+        let rested = began.0 + 5 * (now().0 - began.0);
+        self.clock = Some((until, Time((due.0 + self.period).max(rested).max(began.0 + self.period / 2))));
+    }
+}
+
+impl Sampler for WallSampler {
+    fn ends_at(&mut self, end: Time) {
+        self.end = end;
+    }
+
+    fn start(&mut self, period: u64, threads: &[Task], side_band: &SideBand) -> io::Result<()> {
+        (self.period, self.threads) = (self.own_period.unwrap_or(period), threads.to_vec());
+        let began = now();
+        self.clock = Some((began, Time(began.0 + self.period)));
+        self.catcher.start(self.period, threads, side_band);
+        Ok(())
+    }
+
+    fn stop(&mut self) {
+        self.tick();
+        self.clock = None;
+        self.catcher.stop();
+    }
+
+    fn has_rate(&self) -> bool {
+        self.own_period.is_none()
+    }
+
+    fn hint(&mut self, pid: u32, hint: &Hint) {
+        self.outside.hint(pid, hint);
+        self.catcher.hint(pid, hint);
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.catcher.descriptors()
+    }
+
+    fn deadline(&self) -> Option<Time> {
+        self.clock.map(|(_, due)| due)
+    }
+
+    fn drain(&mut self, now: Time, targets: &Processes, reports: &mut Reports) -> Time {
+        reports.append(&mut self.ready);
+        self.catcher.drain(now, self.end, targets, reports)
+    }
+
+    fn look(&mut self, threads: &dyn Fn() -> Vec<Task>) {
+        if self.deadline().is_some_and(|due| now() >= due) {
+            self.threads = threads();
+            self.tick();
+        }
+    }
+
+    fn finish(&mut self, end: Time, _: &Processes, reports: &mut Reports) {
+        self.catcher.write_off(end, |_| true, reports);
+    }
+}
