@@ -20,6 +20,12 @@ gzip -dc ../fixtures/expected/shapes.pb.gz >corpus/pprof/shapes.pb
 cp ../fixtures/expected/shapes.folded corpus/folded
 printf '\357\273\277# note\r\n[truncated];a+0x1f;b_[k] 0.5\r\n\r\n[unknown];c d -1e3\n' >corpus/folded/odd
 
+mkdir -p corpus/jit corpus/kallsyms corpus/cgroups
+printf '10 f JS:*a b.js:1\n0x20 0x08\tint b()\r\n' >corpus/jit/map
+printf 'DTiJ\1\0\0\0(%31s\0\0\0\0<%51sname' '' '' | tr ' ' '\0' >corpus/jit/dump
+printf '1000 T _text\n1200 T _etext\n9000 t open\t[ext4]\next4 9 1 - Live 0x9000\n' >corpus/kallsyms/both
+printf '2:cpu:/kubepods/pod%036d/crio-%064d.scope\n0::/\n' 0 0 >corpus/cgroups/pod
+
 targets=${*:-$(cargo fuzz list --fuzz-dir .)}
 for target in $targets; do
     cargo fuzz run --fuzz-dir . --sanitizer none --codegen-units 16 "$target" -- \

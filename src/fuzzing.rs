@@ -1,4 +1,8 @@
-//! Ways in for the fuzz targets to parsers that no public item exposes. Only `cargo fuzz` builds it.
+//! Ways in for the fuzz targets to parsers that no public item exposes. Only fuzzing and tests build it.
+
+mod names;
+
+pub use names::{cgroups, jit, kallsyms};
 
 use crate::formats::perf::{Body, Header, Layout, Record};
 use crate::sources::procfs::{Stat, parse_maps};

@@ -25,7 +25,7 @@
 pub mod debuginfod;
 pub mod diff;
 mod formats;
-#[cfg(fuzzing)]
+#[cfg(any(fuzzing, test))]
 #[doc(hidden)]
 pub mod fuzzing;
 mod host;

@@ -4,6 +4,7 @@
 #![expect(clippy::disallowed_methods, reason = "a benchmark is at the edge")]
 
 mod bench;
+mod naming;
 mod recording;
 mod unwinding;
 
@@ -13,6 +14,7 @@ type Part = fn(&Bench) -> String;
 
 const PARTS: &[(&str, Part)] = &[
     ("unwinding", unwinding::throughput),
+    ("naming", naming::inlined_frames),
     ("overhead", recording::overhead),
     ("start-to-answer", recording::start_to_answer),
     ("capture-size", recording::capture_size),

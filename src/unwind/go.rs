@@ -98,8 +98,10 @@ pub(super) fn frame_table(table: &Pclntab) -> Section {
                     }
                 }
                 Role::FramePointer => add(from, Role::Lost, size),
-                // It is returned to at its first byte, and a return address stands for the byte before it.
-                Role::SignalReturn => add(from.saturating_sub(1), role, size),
+                // These are returned to at their first byte, and a return address stands for the byte before it.
+                Role::SignalReturn | Role::StandIn if from == start => {
+                    add(from.saturating_sub(1), role, size)
+                }
                 role => add(from, role, size),
             }
         }

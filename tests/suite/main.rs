@@ -16,4 +16,6 @@ mod properties;
 mod sinks;
 mod support;
 #[cfg(feature = "cli")]
+mod symbols;
+#[cfg(feature = "cli")]
 mod tools;

@@ -7,6 +7,7 @@ mod json_lines;
 mod merging;
 mod perf_damage;
 mod perf_fixtures;
+mod perf_kernel;
 mod perf_output;
 mod perf_records;
 mod perf_stacks;

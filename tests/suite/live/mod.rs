@@ -22,6 +22,11 @@ macro_rules! with_each_source {
 }
 
 mod binaries;
+mod containers;
+mod go;
+mod jit;
+mod kernel;
+mod labels;
 mod lifecycle;
 mod scheduler;
 mod stacks;

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::PathBuf;
 
 use crate::support::*;
 
@@ -92,37 +91,14 @@ fn all_means_this_pid_namespace_without_the_profiler() {
     scratch.shell("unshare --pid --fork $0 record -a").ends(1, "mount -t proc");
 }
 
-/// A new cgroup with a child, `inner`, in the hierarchy that a mount of this type shows.
-struct Cgroup(PathBuf);
-
-impl Cgroup {
-    fn new(kind: &str, option: &str) -> Option<Self> {
-        let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
-        let mut mounts = mounts.lines().map(|line| line.split(' ').collect::<Vec<_>>());
-        let mount = mounts.find(|fields| fields[2] == kind && fields[3].contains(option))?;
-        let path = PathBuf::from(mount[1]).join(format!("stackreel-test-{}", std::process::id()));
-        fs::create_dir_all(path.join("inner")).ok().map(|()| Self(path))
-    }
-}
-
-impl Drop for Cgroup {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir(self.0.join("inner")).and_then(|()| fs::remove_dir(&self.0));
-    }
-}
-
 #[test]
 fn a_cgroup_holds_the_groups_below_it_and_nothing_else() {
     if !is_root() {
         return;
     }
-    let cgroups: Vec<_> =
-        [Cgroup::new("cgroup2", ""), Cgroup::new("cgroup", "cpuacct")].into_iter().flatten().collect();
-    if !requires("a cgroup file system to write to", !cgroups.is_empty()) {
-        return;
-    }
     let scratch = Scratch::with_work();
-    for Cgroup(path) in &cgroups {
+    for cgroup in Cgroup::of_each_version("inner") {
+        let path = &cgroup.0;
         let (member, _outsider) = (scratch.serve("./work", "serve"), scratch.serve("./work", "serve 2"));
         fs::write(path.join("inner/cgroup.procs"), member.pid().to_string()).unwrap();
         for source in ["ebpf", "perf"] {

@@ -1,5 +1,7 @@
 //! What the tests share.
 
+#[cfg(feature = "cli")]
+mod cgroup;
 mod events;
 mod folded;
 #[cfg(feature = "cli")]
@@ -11,6 +13,8 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+#[cfg(feature = "cli")]
+pub use cgroup::*;
 pub use events::*;
 pub use folded::*;
 #[cfg(feature = "cli")]

@@ -1,0 +1,70 @@
+//! The lists from which names and labels come.
+
+use crate::formats::jit::JitList;
+use crate::formats::kallsyms::{Kallsyms, parse_modules};
+use crate::sources::live::labels::of_cgroups;
+
+/// Parses `bytes` as a perf map and as a jitdump. Neither may depend on where a read ends.
+pub fn jit(bytes: &[u8]) {
+    for list in [|| JitList::Map, || JitList::Dump] {
+        let read = |pause: usize| {
+            let (mut list, mut routines) = (list(), Vec::new());
+            let first = list.parse(&bytes[..pause], &mut routines);
+            let used = first.and_then(|used| Ok(used + list.parse(&bytes[used..], &mut routines)?));
+            (used, routines)
+        };
+        assert_eq!(read(0), read(bytes.len() / 2));
+    }
+}
+
+/// Parses `text` as `/proc/kallsyms` and as `/proc/modules`.
+pub fn kallsyms(text: &[u8]) {
+    let text = String::from_utf8_lossy(text);
+    assert!(parse_modules(&text).keys().all(|name| text.contains(name)));
+    let symbols = Kallsyms::new(text.into());
+    for (function, range) in symbols.functions() {
+        assert!(range.start <= range.end);
+        assert!(symbols.find(range.start).is_none_or(|found| found.address == function.address));
+    }
+}
+
+/// Parses `text` as `/proc/PID/cgroup`.
+pub fn cgroups(text: &[u8]) {
+    let text = String::from_utf8_lossy(text);
+    let plain = |text: &str| text.replace('_', "-");
+    assert!(of_cgroups(&text).values().all(|value| plain(&text).contains(&plain(&value.to_string()))));
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn maps(text in "((0x)?[0-9a-g]{0,17}[ \t][0-9a-f]{0,17} ?.{0,4}\r?\n){0,8}") {
+            super::jit(text.as_bytes());
+        }
+
+        #[test]
+        fn dumps(records in prop::collection::vec((0..4u32, prop::collection::vec(0..3u8, 0..64)), 0..8)) {
+            let mut bytes = [&b"DTiJ\x01\0\0\0\x28"[..], &[0; 31]].concat();
+            for (kind, body) in records {
+                bytes.extend([&kind.to_le_bytes()[..], &(8 + body.len() as u32).to_le_bytes(), &body].concat());
+            }
+            super::jit(&bytes);
+        }
+
+        #[test]
+        fn kernel_symbols(text in "((f{13})?[0f]{1,3} [tTdW] (_text|_etext|.{0,3})(\t\\[[ab]\\])?\n){0,12}") {
+            super::kallsyms(text.as_bytes());
+        }
+
+        #[test]
+        fn cgroups(text in "([0-2]:(cpu)?:(/(kubepods|pod[0a_-]{36}|(crio-)?[0a]{64}|.{0,3})(.scope)?){0,4}\n){0,3}") {
+            super::cgroups(text.as_bytes());
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Generated code, named by perf maps and jitdumps, live and in perf.data.
+
+use crate::support::*;
+
+with_each_source!(a_function_that_replaces_another_gets_its_own_samples, node_is_named_by_either_list);
+
+pub(super) fn with_jit(flags: &str) -> Scratch {
+    let scratch = Scratch::new();
+    let source = program_source("jit.c");
+    scratch.shell(&format!("cc -O2 -fno-omit-frame-pointer {flags} {source} -o jit")).ok();
+    scratch
+}
+
+/// Runs `script` with a `/tmp` of its own, in which the scratch folder is `/tmp/here`.
+#[track_caller]
+fn run(scratch: &Scratch, script: &str) -> Ran {
+    scratch.write("script", script);
+    let setting = "cp $0 stackreel && mkdir -p tmp/here && mount --bind . tmp/here && mount --rbind tmp /tmp";
+    let script = "cd /tmp/here && HOME=$PWD exec timeout 200 sh -e script";
+    scratch.shell(&format!("unshare --mount sh -c '{setting} && {script}' $0")).ok()
+}
+
+#[track_caller]
+fn assert_all_three(stacks: &Stacks) {
+    ["first", "second", "other"].iter().for_each(|name| stacks.assert_time(&format!("main;run;{name}"), 200));
+}
+
+fn a_function_that_replaces_another_gets_its_own_samples(source: &str) {
+    if !is_root() {
+        return;
+    }
+    let scratch = with_jit("");
+    for list in ["map", "dump"] {
+        run(&scratch, &format!("./stackreel record {source} -o out.folded -o run.reel -- ./jit {list}"));
+        assert_all_three(&scratch.stacks("out.folded"));
+        scratch.stackreel("replay run.reel -o again.folded").ok();
+        assert_eq!(scratch.read("again.folded"), scratch.read("out.folded"));
+    }
+}
+
+#[test]
+fn a_map_is_not_used_if_it_is_stale_or_another_users() {
+    if !is_root() {
+        return;
+    }
+    let scratch = with_jit("");
+    let target =
+        |then| format!("map=/tmp/perf-$$.map; echo 70000000 100 listed >$map; {then} $map; exec ./jit");
+    for (then, is_used) in [("true", true), ("touch -d yesterday", false), ("chown nobody", false)] {
+        let ran = run(&scratch, &format!("./stackreel record -o out.folded -- sh -c '{}'", target(then)));
+        assert_eq!(scratch.stacks("out.folded").under("listed").total() > 0, is_used, "{then}");
+        assert_eq!(ran.stderr.contains("no perf map or jitdump lists"), !is_used, "{ran:?}");
+    }
+}
+
+#[test]
+fn perf_data_has_its_names_from_the_lists_where_they_are_sure() {
+    if !is_root() || !has_program("perf") {
+        return;
+    }
+    let scratch = with_jit("");
+    let record = "perf record -q -N --no-bpf-event -e cpu-clock:u -F 999 --call-graph dwarf -o in";
+    run(&scratch, &format!("{record} -k mono -- ./jit dump; ./stackreel replay in -o out.folded"));
+    assert_all_three(&scratch.stacks("out.folded"));
+
+    // Neither a map nor a jitdump on another clock says when an address changed hands.
+    let elsewhere = "mkdir -p away; mv in /tmp/perf-*.map away; ./stackreel replay away/in";
+    for rest in ["dump; ./stackreel replay in", "map; ./stackreel replay in", &format!("map; {elsewhere}")] {
+        run(&scratch, &format!("{record} -- ./jit {rest} -o out.folded"))
+            .ends(0, "replaced at an unknown time");
+        let stacks = scratch.stacks("out.folded");
+        stacks.assert_time("main;run;other", 200);
+        assert_eq!(stacks.under("first").total() + stacks.under("second").total(), 0);
+    }
+    let script = format!("{record} -- ./jit map; chown nobody /tmp/perf-*.map; ./stackreel replay in");
+    assert!(!run(&scratch, &script).ends(0, "belongs to another user").stdout.contains("other"));
+}
+
+/// Asserts that most of the stacks that have `leaf` are whole, and have frames that contain `callers`.
+#[track_caller]
+fn assert_called(stacks: &Stacks, callers: &[&str], leaf: &str, milliseconds: i64) {
+    let in_leaf = stacks.matching(|frames| frames.last().unwrap().contains(leaf));
+    assert!(in_leaf.total() > milliseconds * 1_000_000, "too little in {leaf}: {stacks}");
+    in_leaf.assert_mostly(&in_leaf.whole().matching(|frames| {
+        let mut frames = frames.iter();
+        callers.iter().all(|caller| frames.any(|frame| frame.contains(caller)))
+    }));
+}
+
+fn node_is_named_by_either_list(source: &str) {
+    if !is_root() || !has_program("node") {
+        return;
+    }
+    let scratch = Scratch::new();
+    std::fs::copy(program_source("compiled.js"), scratch.path("compiled.js")).unwrap();
+    for list in ["--perf-basic-prof", "--perf-prof"] {
+        let node = format!("node {list} --interpreted-frames-native-stack --no-turbo-inlining compiled.js");
+        run(&scratch, &format!("./stackreel record {source} -o out.folded -- {node}"));
+        for function in ["early", "late"] {
+            let leaf = format!("{function} /tmp/here/compiled.js");
+            assert_called(&scratch.stacks("out.folded"), &["node::Start", "repeat "], &leaf, 250);
+        }
+    }
+}
+
+#[test]
+fn java_is_named_by_the_map_that_it_writes_at_its_end() {
+    if !is_root() || !has_program("javac") {
+        return;
+    }
+    let scratch = Scratch::new();
+    scratch.shell(&format!("javac -Xlint:all -Werror -d . {}", program_source("Compiled.java"))).ok();
+    let flags = "-XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit -XX:-Inline";
+    run(&scratch, &format!("./stackreel record -o out.folded -- java {flags} -Xbatch Compiled"));
+    assert_called(&scratch.stacks("out.folded"), &["JavaMain", "call_stub"], "Compiled.hot", 30);
+}

@@ -1,0 +1,77 @@
+//! The labels that say where each process runs.
+
+use std::collections::BTreeSet;
+
+use stackreel::pipeline::{LabelValue, Labels};
+use stackreel::sources::{Enricher, Live};
+
+use crate::support::*;
+
+const UID: &str = "0f3c1a2b-1111-2222-3333-444455556666";
+
+/// For the samples that pass `function`, the distinct values of the labels `keys`.
+fn labels(scratch: &Scratch, function: &str, keys: &[&str]) -> BTreeSet<String> {
+    let text = String::from_utf8(scratch.read("out.jsonl")).unwrap();
+    let samples = text.lines().filter(|line| line.contains(&format!("\"name\":\"{function}\"")));
+    let values = |sample: serde_json::Value| {
+        keys.iter().map(|key| sample["labels"][key].as_str().unwrap_or("-")).collect::<Vec<_>>().join(" ")
+    };
+    samples.map(|line| values(serde_json::from_str(line).unwrap())).collect()
+}
+
+#[test]
+fn each_process_has_its_own_pod_and_container_on_both_versions_of_cgroups() {
+    if !is_root() {
+        return;
+    }
+    let (scratch, id) = (Scratch::with_work(), "ab".repeat(32));
+    let below = format!("kubepods.slice/kubepods-pod{}.slice/crio-{id}.scope", UID.replace('-', "_"));
+    for cgroup in Cgroup::of_each_version(&below) {
+        let join = format!("echo $$ >{}/{below}/cgroup.procs", cgroup.0.display());
+        let pod = "POD_NAME=web POD_NAMESPACE=shop CONTAINER_NAME=app";
+        scratch.write("script", format!("./work signal; {join}; {pod} exec ./work both 30"));
+        let keys = ["pod_uid", "container_id", "pod_name", "namespace", "container_name"];
+
+        scratch.record("-o out.jsonl -o run.reel --label namespace=mine -- sh script");
+        assert_eq!(labels(&scratch, "both", &keys), [format!("{UID} {id} web mine app")].into());
+        assert!(labels(&scratch, "both", &["cgroup_path"]).iter().all(|path| path.ends_with(&below)));
+        assert_eq!(labels(&scratch, "handler", &keys[2..]), ["- mine -".into()].into());
+        scratch.stackreel("replay run.reel -o again.jsonl").ok();
+        assert_eq!(scratch.read("again.jsonl"), scratch.read("out.jsonl"));
+
+        scratch.record("-o out.jsonl --no-auto-labels -- sh script");
+        assert_eq!(labels(&scratch, "both", &["cgroup_path", "pod_name"]), ["- -".into()].into());
+    }
+}
+
+#[test]
+fn a_process_with_no_names_of_its_own_takes_the_profilers() {
+    if can_sample() {
+        let scratch = Scratch::with_work();
+        let server = scratch.serve("./work", "serve");
+        scratch.shell(&format!("POD_NAME=web $0 record --pid {} -d 500ms -o out.jsonl", server.pid())).ok();
+        assert_eq!(labels(&scratch, "both", &["pod_name"]), ["web".into()].into());
+    }
+}
+
+struct ByPid;
+
+impl Enricher for ByPid {
+    fn labels(&self, pid: u32) -> Option<Labels> {
+        Some([("owner".into(), LabelValue::Number(pid.into()))].into())
+    }
+}
+
+#[test]
+fn a_library_user_replaces_the_enricher() {
+    if can_sample() {
+        let scratch = Scratch::with_work();
+        let command = scratch.command("./work", "both 30");
+        let (source, mut child) = Live::new().enricher(ByPid).launch(command).unwrap();
+        let profile = profile_of(source);
+        child.wait().unwrap();
+        let found: BTreeSet<_> =
+            profile.tables()[0].rows.iter().map(|row| row.origin.labels.clone()).collect();
+        assert_eq!(found, [ByPid.labels(child.id()).unwrap()].into());
+    }
+}

@@ -1,0 +1,36 @@
+//! Control groups that a test makes for its own processes.
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::requires;
+
+/// A new cgroup, and the path of the innermost of the groups that were made below it.
+pub struct Cgroup(pub PathBuf, PathBuf);
+
+impl Cgroup {
+    /// One in a hierarchy of each version that this machine has.
+    pub fn of_each_version(below: &str) -> Vec<Self> {
+        let all =
+            [("cgroup2", ""), ("cgroup", "cpuacct")].map(|(kind, option)| Self::new(kind, option, below));
+        requires("a cgroup file system to write to", all.iter().any(Option::is_some));
+        all.into_iter().flatten().collect()
+    }
+
+    fn new(kind: &str, option: &str, below: &str) -> Option<Self> {
+        static MADE: AtomicU32 = AtomicU32::new(0);
+        let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
+        let mut mounts = mounts.lines().map(|line| line.split(' ').collect::<Vec<_>>());
+        let mount = mounts.find(|fields| fields[2] == kind && fields[3].contains(option))?;
+        let name = format!("stackreel-test-{}-{}", std::process::id(), MADE.fetch_add(1, Ordering::Relaxed));
+        let path = PathBuf::from(mount[1]).join(name);
+        fs::create_dir_all(path.join(below)).ok().map(|()| Self(path.clone(), path.join(below)))
+    }
+}
+
+impl Drop for Cgroup {
+    fn drop(&mut self) {
+        let _ = self.1.ancestors().take_while(|it| it.starts_with(&self.0)).try_for_each(fs::remove_dir);
+    }
+}

@@ -1,0 +1,102 @@
+//! Debug information on this machine, and the reasons that are given without it.
+
+use stackreel::LocalResolver;
+use stackreel::pipeline::{Answer, FileOffset, Module, Need, Resolver, Unnamed, Whereabouts};
+
+use super::*;
+
+/// The functions that are found in the file `name`, why other places have none, and the warnings.
+fn functions(scratch: &Scratch, name: &str) -> (Vec<String>, Option<Unnamed>, Vec<String>) {
+    let module = Module::new(scratch.path(name).to_str().unwrap(), &[], Whereabouts::AtPath);
+    let need = Need::Names(module, (0..0x4000).step_by(4).map(FileOffset).collect(), Vec::new());
+    let mut warnings = Vec::new();
+    let Answer::Names(_, found, reason) = LocalResolver::default().resolve(&need, &mut warnings) else {
+        panic!()
+    };
+    let symbols = found.iter().flat_map(|(_, symbols)| symbols);
+    (symbols.map(|symbol| symbol.function.to_string()).collect(), reason, warnings)
+}
+
+#[test]
+fn a_debug_link_leads_beside_the_binary_and_to_its_debug_folder_if_the_crc_holds() {
+    let scratch = with_search();
+    scratch.shell("mkdir bin/.debug && objcopy --add-gnu-debuglink=debug bin/search").ok();
+    let all = functions(&scratch, "whole");
+    assert!(all.0.len() > 10);
+    for place in ["bin/debug", "bin/.debug/debug"] {
+        scratch.shell(&format!("cp debug {place}")).ok();
+        assert_eq!(functions(&scratch, "bin/search"), all);
+        scratch.shell(&format!("echo >>{place}")).ok();
+        let (found, reason, warnings) = functions(&scratch, "bin/search");
+        assert_eq!((found.len(), reason), (0, Some(Unnamed::Stripped)));
+        assert!(matches!(&warnings[..], [only] if only.contains("its CRC is not")), "{warnings:?}");
+    }
+}
+
+#[test]
+fn a_symbol_path_is_searched_by_build_id_whatever_the_names() {
+    let scratch = with_search();
+    scratch.shell("mkdir -p store/a/b && mkfifo store/pipe && head -c 900 debug >store/cut").ok();
+    scratch.shell("objcopy --compress-debug-sections=zlib debug store/a/b/anything").ok();
+    named(&mut replay(&scratch, "--symbol-path store"));
+}
+
+#[test]
+fn mini_debug_info_names_functions_and_its_damage_is_reported() {
+    if !has_program("xz") {
+        return;
+    }
+    let scratch = with_search();
+    scratch
+        .shell("strip -g -o symbols whole && strip -g -o mini debug && xz mini && head -c 99 mini.xz >cut")
+        .ok();
+    for (section, output) in [("mini.xz", "packed"), ("cut", "damaged")] {
+        scratch.shell(&format!("objcopy --add-section .gnu_debugdata={section} bin/search {output}")).ok();
+    }
+    assert_eq!(functions(&scratch, "packed"), functions(&scratch, "symbols"));
+    let (found, reason, warnings) = functions(&scratch, "damaged");
+    assert_eq!((found.len(), reason, warnings.len()), (0, Some(Unnamed::Damaged), 1));
+}
+
+#[test]
+fn a_debug_file_is_sought_for_its_frames_only_where_the_binary_lacks_some() {
+    let scratch = Scratch::new();
+    for (flags, is_needed) in [("-fno-asynchronous-unwind-tables", true), ("", false)] {
+        scratch.build("work", &format!("cc {flags}"));
+        scratch.shell("objcopy --only-keep-debug work debug && strip work").ok();
+        let server = Server::sending(scratch.read("debug"));
+        let servers = stackreel::debuginfod::Debuginfod::new().cache_dir(scratch.path("cache"));
+        let fetching = LocalResolver::default().debuginfod(servers.server(&server.url).unwrap());
+        for resolver in [fetching, LocalResolver::with_symbol_paths([scratch.path("")])] {
+            let module = Module::new(scratch.path("work").to_str().unwrap(), &[], Whereabouts::AtPath);
+            let answer = resolver.resolve(&Need::Tables(module), &mut Vec::new());
+            let Answer::Tables(_, Some(tables)) = answer else { panic!() };
+            assert_eq!(!tables.debug_frame.bytes.is_empty(), is_needed);
+        }
+        assert_eq!(server.paths().len(), usize::from(is_needed));
+    }
+}
+
+#[test]
+fn the_summary_and_the_stats_give_a_module_its_cost_its_build_id_and_a_remedy() {
+    let scratch = with_search();
+    let id = build_id(&scratch, "whole");
+    let row = format!("100.0% 100.0%  /tmp/fixtures/search (build id {id}): stripped\n");
+    unnamed(&mut replay(&scratch, "-o run.reel --stats-json stats.json"), &row).ends(0, "give --symbol-path");
+    let listed = &scratch.json("stats.json")["unnamed"];
+    assert_eq!((&listed[0]["build_id"], listed[0]["self"].as_f64()), (&id.into(), Some(1.0)));
+    // A capture keeps the reason.
+    scratch.stackreel("replay run.reel").ends(0, &row);
+    scratch.stackreel("replay in").ends(0, "the file is missing or is another build");
+}
+
+#[test]
+fn every_frame_without_a_name_has_a_reason() {
+    for name in ["stripped.reel", "perf/dwarf.data", "expected/stripped.folded", "expected/stripped.pb.gz"] {
+        let profile = replay_fixture(name);
+        let code =
+            profile.locations().iter().filter(|it| it.kind != stackreel::pipeline::FrameKind::Truncated);
+        assert!(code.clone().any(|location| location.symbols.is_empty()), "{name}");
+        code.for_each(|it| assert_eq!(it.symbols.is_empty(), it.unnamed.is_some(), "{name}: {it:?}"));
+    }
+}
