@@ -43,8 +43,10 @@ struct task_visit {
 INLINE struct task_struct___states *scheduled(struct task_struct *task) { return (void *)task; }
 // NOLINTEND(bugprone-reserved-identifier)
 
-/* The field has had several sizes. */
-INLINE int is_on_cpu(struct task_struct *task) { return *(volatile u8 *)&scheduled(task)->on_cpu; }
+/* The field has had several sizes, and a plain load is relocated only for the one declared here. */
+INLINE int is_on_cpu(struct task_struct *task) {
+    return ((volatile u8 *)task)[__builtin_preserve_field_info(scheduled(task)->on_cpu, 0)];
+}
 
 /* What the kernel's state `bits`, which are not 0, amount to. */
 INLINE enum state blocked_state(u32 bits) {
