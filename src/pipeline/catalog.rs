@@ -29,6 +29,8 @@ pub struct Catalog {
     /// The modules that ran Python frames.
     interpreters: FxHashSet<ModuleId>,
     given: IndexSet<Arc<Location>, FxBuildHasher>,
+    /// Those of `given` that are system calls, by name.
+    calls: FxHashMap<Arc<str>, Site>,
     origins: IndexSet<OriginKey, FxBuildHasher>,
     sites: IndexSet<Site, FxBuildHasher>,
     stacks: StackTree,
@@ -144,6 +146,13 @@ impl Catalog {
     pub(super) fn add_given(&mut self, location: &Arc<Location>) -> Site {
         let known = self.given.get_index_of(location);
         Site::Given(known.unwrap_or_else(|| self.given.insert_full(location.clone()).0) as u32)
+    }
+
+    pub(super) fn add_call(&mut self, name: &Arc<str>) -> Site {
+        self.calls.get(name).copied().unwrap_or_else(|| {
+            let site = self.add_given(&Arc::new(Location::named(name)));
+            *self.calls.entry(name.clone()).or_insert(site)
+        })
     }
 
     pub(super) fn add_origin(

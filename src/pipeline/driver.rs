@@ -5,7 +5,7 @@ use std::io;
 
 use rustc_hash::FxHashMap;
 
-use super::profile::ProfileBuilder;
+use super::profile::{FileSums, ProfileBuilder};
 use super::{
     Aggregator, Answer, Catalog, Change, Event, Filter, Frame, MAX_DEPTH, MergeError, Need, Processes,
     Profile, RawSample, Run, RuntimeAddress, Sink, Site, Stack, SymbolizedSample, Symbolizer, Task, Time,
@@ -40,6 +40,7 @@ struct Recording {
     warnings: Vec<String>,
     processes: Processes,
     catalog: Catalog,
+    files: FileSums,
 }
 
 impl Recording {
@@ -249,7 +250,7 @@ impl Pipeline {
         if recording.view(raw.view)?.0.values.len() != raw.values.len() {
             return Err(PipelineError::Protocol("a sample whose values do not match its view"));
         }
-        let Recording { processes, catalog, views, run, .. } = recording;
+        let Recording { processes, catalog, files, views, run, .. } = recording;
         let name = raw.interpreted.as_ref().and_then(|it| it.thread.as_ref());
         let name = name.or_else(|| processes.thread_name(raw.task?));
         if !self.filter.admits(raw, name.map(|name| &**name), run.time) {
@@ -281,6 +282,9 @@ impl Pipeline {
             interpreted.merge(frames, raw.kernel.len(), |location| catalog.add_given(location));
             unwound = if interpreted.is_cut { Unwound::Truncated } else { unwound };
         }
+        if let Some(call) = &raw.file_call {
+            frames.insert(raw.kernel.len(), Frame::new(RuntimeAddress(0), catalog.add_call(&call.name)));
+        }
         match unwound {
             Unwound::Waiting(need) => {
                 self.needs.push_back(need);
@@ -304,6 +308,7 @@ impl Pipeline {
             count: raw.count,
             values: raw.values.clone(),
         };
+        raw.file_call.iter().for_each(|call| files.add(call, &symbolized));
         let ids = (symbolized.origin, symbolized.stack);
         self.aggregator.add(symbolized, catalog);
 
@@ -328,13 +333,16 @@ impl Pipeline {
         for ((_, lost), table) in recording.views.iter().zip(&recording.tables) {
             profile.add_lost(*table, *lost);
         }
+        let origin_of = |id| {
+            let mut origin = catalog.origin(id);
+            origin.labels.extend(run.labels.clone());
+            origin
+        };
+        profile.files.absorb(recording.files.export(origin_of, &stacks));
         let mut origins = FxHashMap::default();
         for sum in aggregator.sums() {
-            let origin = *origins.entry(sum.origin).or_insert_with(|| {
-                let mut origin = catalog.origin(sum.origin);
-                origin.labels.extend(run.labels.clone());
-                profile.add_origin(origin)
-            });
+            let origin =
+                *origins.entry(sum.origin).or_insert_with(|| profile.add_origin(origin_of(sum.origin)));
             if let Some(table) = recording.tables.get(sum.view.0 as usize)
                 && let Some(stack) = stacks.get(sum.stack.index())
             {

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use regex::Regex;
 
-use super::{Detail, GIL, GIL_HELD, LabelValue, Location, RawSample, Time};
+use super::{CallFilter, Detail, GIL, GIL_HELD, LabelValue, Location, RawSample, Time};
 
 /// A regular expression is malformed.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct PatternError(regex::Error);
+pub struct PatternError(pub(crate) regex::Error);
 
 /// Keeps the samples that meet all its conditions; with none, all.
 ///
@@ -20,6 +20,8 @@ pub struct PatternError(regex::Error);
 #[must_use]
 pub struct Filter {
     pids: Vec<u32>,
+    tids: Vec<u32>,
+    calls: Option<CallFilter>,
     threads: Vec<String>,
     from: Duration,
     until: Option<Duration>,
@@ -51,6 +53,16 @@ impl Filter {
 
     pub(super) fn admits_process(&self, pid: u32) -> bool {
         self.pids.is_empty() || self.pids.contains(&pid)
+    }
+
+    /// Keeps this thread, and any others that are named so.
+    pub fn tid(mut self, tid: u32) -> Self {
+        self.tids.push(tid);
+        self
+    }
+
+    pub(crate) fn calls(self, calls: CallFilter) -> Self {
+        Self { calls: Some(calls), ..self }
     }
 
     /// Keeps the threads of this name, and of any others that are named so. In pprof, it is the label `comm`.
@@ -108,6 +120,12 @@ impl Filter {
             && (self.threads.is_empty() || self.threads.iter().any(|name| Some(name.as_str()) == thread()))
             && (!self.gil
                 || matches!(sample.labels.get(GIL), Some(LabelValue::Text(it)) if &**it == GIL_HELD))
+            && (self.tids.is_empty() || sample.task.is_some_and(|task| self.tids.contains(&task.tid)))
+            && self
+                .calls
+                .as_ref()
+                .zip(sample.file_call.as_ref())
+                .is_none_or(|(it, call)| it.admits(call, thread()))
             && since >= self.from
             && self.until.is_none_or(|until| since < until)
     }

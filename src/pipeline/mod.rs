@@ -5,6 +5,7 @@ mod address;
 mod catalog;
 mod driver;
 mod event;
+mod file_call;
 mod filter;
 mod generated;
 mod histogram;
@@ -29,6 +30,8 @@ pub use address::{ElfAddress, FileOffset, RuntimeAddress};
 pub use catalog::{Catalog, MAX_ORIGINS, OriginId};
 pub use driver::{Pipeline, PipelineError};
 pub use event::{Change, Event, Loss, Run, Task, TaskEvent, Time, UnwindMethod};
+pub(crate) use file_call::CallFilter;
+pub use file_call::FileCall;
 pub use filter::{Filter, PatternError};
 pub use generated::Routine;
 pub use histogram::Histogram;
@@ -40,8 +43,8 @@ pub use need::{Answer, CODE_BLOCK_BYTES, Need, Resolver, Section, Segment, Unwin
 pub(crate) use processes::Processes;
 pub(crate) use profile::Column;
 pub use profile::{
-    Cost, Costs, Detail, Extent, MergeError, Origin, Profile, Quality, Row, SelectError, Selection, Table,
-    Thread, UnnamedCode,
+    Cost, Costs, Detail, Extent, Field, FileKey, FileSummary, Files, MAX_PATHS, MergeError, Origin, Profile,
+    Quality, Rank, Row, SelectError, Selection, Table, Thread, UnnamedCode,
 };
 pub use sample::{
     Frame, LabelValue, Labels, MAX_DEPTH, RawSample, Site, Stack, SymbolizedSample, UnwoundSample, Values,

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{
-    Catalog, FileOffset, Interpreted, Location, MemoryRange, ModuleId, OriginId, RuntimeAddress, Snapshot,
-    StackId, Steps, Task, Time, View, ViewId,
+    Catalog, FileCall, FileOffset, Interpreted, Location, MemoryRange, ModuleId, OriginId, RuntimeAddress,
+    Snapshot, StackId, Steps, Task, Time, View, ViewId,
 };
 
 /// The most frames in one stack. A deeper stack keeps its innermost frames and is marked.
@@ -122,6 +122,8 @@ pub struct RawSample {
     pub stack: Stack,
     /// The kernel's program counter, then its return addresses.
     pub kernel: Vec<RuntimeAddress>,
+    /// The file call that it is of, in the view `io`.
+    pub file_call: Option<Box<FileCall>>,
     /// The Python frames that belong among those of `stack`.
     pub(crate) interpreted: Option<Arc<Interpreted>>,
 }
@@ -139,6 +141,7 @@ impl RawSample {
             labels: Labels::new(),
             stack,
             kernel: Vec::new(),
+            file_call: None,
             interpreted: None,
         }
     }

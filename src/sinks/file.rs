@@ -5,7 +5,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use super::Format;
-use super::output_file::{OutputFile, check, naming};
+use super::output_file::{OutputFile, Unfinished, check, naming};
 use super::page::Draft;
 use super::timeline::Timeline;
 use crate::pipeline::{Event, Profile, Selection, Sink, UnwoundSample};
@@ -26,6 +26,8 @@ pub struct FileSink {
     owner: Option<(u32, u32)>,
     /// The sink of a format that is written as events come, from the first of them.
     streamed: Option<Box<dyn Sink>>,
+    /// Where that writes to, unless it is in place.
+    unfinished: Option<Unfinished>,
     /// The samples, for a format that lists them.
     timeline: Option<Timeline>,
     page: Option<Draft>,
@@ -40,6 +42,7 @@ impl FileSink {
             selection: Selection::default(),
             owner: None,
             streamed: None,
+            unfinished: None,
             timeline: format.lister().map(|_| Timeline::default()),
             page: (format == Format::Page).then(Draft::default),
         };
@@ -95,6 +98,21 @@ impl FileSink {
         OutputFile { path, owner: self.owner }
     }
 
+    fn begin_stream(&mut self) -> io::Result<Box<dyn Sink>> {
+        let (file, selection) = (self.file_at(self.path_of(ALL_VIEWS)), self.selection.clone());
+        if self.format == Format::Capture {
+            return Ok(self.format.sink(file.open_in_place()?, selection));
+        }
+        let (output, unfinished) = file.begin()?;
+        self.unfinished = unfinished;
+        Ok(self.format.sink(output, selection))
+    }
+
+    fn end_stream(&mut self, profile: &Profile) -> io::Result<()> {
+        self.streamed.as_mut().map_or(Ok(()), |sink| sink.profile(profile))?;
+        self.unfinished.take().map_or(Ok(()), |it| self.file_at(self.path_of(ALL_VIEWS)).finish(it))
+    }
+
     fn write_to(
         &self,
         file: &mut (dyn Write + Send),
@@ -120,8 +138,7 @@ impl Sink for FileSink {
         self.timeline.iter_mut().for_each(|timeline| timeline.event(event));
         self.page.iter_mut().for_each(|page| page.event(event));
         if self.streamed.is_none() && self.format.is_streamed() {
-            let file = self.file_at(self.path_of(ALL_VIEWS)).open_in_place().map_err(naming(&self.path))?;
-            self.streamed = Some(self.format.sink(file, self.selection.clone()));
+            self.streamed = Some(self.begin_stream().map_err(naming(&self.path))?);
         }
         self.streamed.as_mut().map_or(Ok(()), |sink| sink.event(event)).map_err(naming(&self.path))
     }
@@ -134,11 +151,7 @@ impl Sink for FileSink {
 
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
         if self.format.is_streamed() {
-            return self
-                .streamed
-                .as_mut()
-                .map_or(Ok(()), |sink| sink.profile(profile))
-                .map_err(naming(&self.path));
+            return self.end_stream(profile).map_err(naming(&self.path));
         }
         self.timeline.iter_mut().for_each(|timeline| timeline.show(profile, self.format == Format::PerfData));
         if self.path_of("") == self.path {

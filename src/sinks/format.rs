@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::timeline::Timeline;
 use super::{
-    Capture, Export, Firefox, FlameGraph, Folded, JsonLines, MetricsFormat, Page, PerfData, Pprof,
+    CallRows, Capture, Export, Firefox, FlameGraph, Folded, JsonLines, MetricsFormat, Page, PerfData, Pprof,
     Speedscope, Stacks, Stats, Top, firefox, json_lines, perf_data, speedscope,
 };
 use crate::pipeline::{Profile, Selection, Sink};
@@ -38,6 +38,10 @@ pub enum Format {
     Firefox,
     /// See [`Stacks`].
     Stacks,
+    /// See [`CallRows::csv`].
+    CallsCsv,
+    /// See [`CallRows::json_lines`].
+    CallsJson,
     /// See [`Stats`].
     Stats,
     /// The scheduler's metrics; see [`Export`].
@@ -58,6 +62,8 @@ impl Format {
         Self::Speedscope,
         Self::Firefox,
         Self::Stacks,
+        Self::CallsCsv,
+        Self::CallsJson,
         Self::Stats,
         Self::Metrics(MetricsFormat::Text),
         Self::Metrics(MetricsFormat::Json),
@@ -78,6 +84,8 @@ impl Format {
             Self::Speedscope => &["speedscope.json", "speedscope"],
             Self::Firefox => &["firefox.json", "firefox"],
             Self::Stacks => &["stacks"],
+            Self::CallsCsv => &["csv"],
+            Self::CallsJson => &["calls.jsonl"],
             Self::Stats => &["stats.json"],
             Self::Metrics(MetricsFormat::Json) => &["pmu.json"],
             Self::Metrics(MetricsFormat::Prometheus) => &["prom"],
@@ -101,7 +109,7 @@ impl Format {
 
     /// Whether it is written while events come, and holds all views.
     pub(super) fn is_streamed(self) -> bool {
-        self == Self::Capture
+        matches!(self, Self::Capture | Self::CallsCsv | Self::CallsJson)
     }
 
     /// Whether it is text, and so fit for a terminal.
@@ -111,7 +119,7 @@ impl Format {
 
     /// Whether a file of it holds one view only.
     pub fn has_one_view(self) -> bool {
-        !matches!(self, Self::Capture | Self::JsonLines | Self::Page | Self::Stats | Self::Metrics(_))
+        !self.is_streamed() && !matches!(self, Self::JsonLines | Self::Page | Self::Stats | Self::Metrics(_))
     }
 
     /// What writes it, if it lists samples one by one.
@@ -139,6 +147,8 @@ impl Format {
             Self::Speedscope => Box::new(Speedscope::new(output).select(selection)),
             Self::Firefox => Box::new(Firefox::new(output).select(selection)),
             Self::Stacks => Box::new(Stacks::new(output).select(selection)),
+            Self::CallsCsv => Box::new(CallRows::csv(output)),
+            Self::CallsJson => Box::new(CallRows::json_lines(output)),
             Self::Stats => Box::new(Stats::new(output)),
             Self::Metrics(format) => Box::new(Export::new(format.exporter(output))),
         }

@@ -1,8 +1,10 @@
 //! Sinks: one for each output format, each writing to any [`Write`](std::io::Write), and
 //! [`FileSink`], which puts any of them safely into a file.
 
+mod call_rows;
 mod capture;
 mod file;
+mod file_table;
 mod firefox;
 mod flame_graph;
 mod folded;
@@ -21,8 +23,10 @@ mod timeline;
 mod top;
 mod tracks;
 
+pub use call_rows::CallRows;
 pub use capture::{Capture, Scrubbed};
 pub use file::FileSink;
+pub use file_table::FileTable;
 pub use firefox::Firefox;
 pub use flame_graph::FlameGraph;
 pub use folded::Folded;

@@ -20,6 +20,12 @@ pub struct OutputFile {
     pub(super) owner: Option<(u32, u32)>,
 }
 
+/// A file that has not taken its place yet, and is removed if it never does.
+pub(super) struct Unfinished {
+    temporary: NamedTempFile,
+    path: PathBuf,
+}
+
 pub(super) fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("cannot write {}: {error}", path.display()))
 }
@@ -52,14 +58,24 @@ impl OutputFile {
     }
 
     fn replace(&self, fill: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>) -> io::Result<()> {
+        let (mut file, unfinished) = self.begin()?;
+        fill(&mut file)?;
+        unfinished.map_or(Ok(()), |it| self.finish(it))
+    }
+
+    /// What to write to and, unless that is a pipe or a device, what to [`finish`](Self::finish).
+    pub(super) fn begin(&self) -> io::Result<(impl Write + Send + use<>, Option<Unfinished>)> {
         let path = match Destination::of(&self.path)? {
             Destination::File(path) => path,
-            Destination::Stream(path) => return fill(&mut File::options().append(true).open(path)?),
+            Destination::Stream(path) => return Ok((File::options().append(true).open(path)?, None)),
         };
         let temporary = temporary_beside(&path)?;
         // Written through the file itself, since the wrapper adds its own name to every error.
-        let mut file = temporary.as_file();
-        fill(&mut file)?;
+        Ok((temporary.as_file().try_clone()?, Some(Unfinished { temporary, path })))
+    }
+
+    pub(super) fn finish(&self, Unfinished { temporary, path }: Unfinished) -> io::Result<()> {
+        let file = temporary.as_file();
         if let Ok(earlier) = fs::metadata(&path) {
             file.set_permissions(earlier.permissions())?;
             let _ = std::os::unix::fs::fchown(file, Some(earlier.uid()), Some(earlier.gid()));

@@ -89,11 +89,16 @@ impl Timeline {
             view: self.first_view + raw.view.0 as usize,
             task: raw.task,
             thread_name: thread_name.map(str::to_owned),
-            labels: [*process_labels, Some(&raw.labels), Some(&self.labels)]
-                .into_iter()
-                .flatten()
-                .flat_map(Labels::clone)
-                .collect(),
+            labels: [
+                *process_labels,
+                raw.file_call.as_ref().map(|it| it.labels()).as_ref(),
+                Some(&raw.labels),
+                Some(&self.labels),
+            ]
+            .into_iter()
+            .flatten()
+            .flat_map(Labels::clone)
+            .collect(),
             cpu: raw.cpu,
             count: raw.count,
         };

@@ -2,10 +2,12 @@
 
 use std::io::{self, BufWriter, Write};
 
+use super::FileTable;
 use super::names::printable;
-use crate::pipeline::{Cost, Profile, Selection, Sink};
+use crate::pipeline::{Cost, Profile, Rank, Selection, Sink, View};
 
-/// Writes a table of functions by their own cost, and the cost with their callees.
+/// Writes a table of functions by their own cost, and the cost with their callees. For the view `io`
+/// a [`FileTable`] goes before it, or stands alone if the calls have no stacks.
 pub struct Top<W> {
     output: W,
     selection: Selection,
@@ -41,6 +43,12 @@ impl<W: Write> Top<W> {
 impl<W: Write + Send> Sink for Top<W> {
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
         let column = self.selection.column(profile)?;
+        if column.table.view.name == View::IO {
+            FileTable::new(&mut self.output).rows(self.rows).rank(Rank::of(&column)).profile(profile)?;
+            if column.table.rows.iter().all(|row| profile.frames(row.stack).nth(1).is_none()) {
+                return Ok(());
+            }
+        }
         let costs = profile.costs(&self.selection)?;
         let functions = &costs.functions[..self.rows.min(costs.functions.len())];
         let mut output = BufWriter::new(&mut self.output);

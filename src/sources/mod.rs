@@ -13,6 +13,7 @@ mod reel;
 mod replay;
 mod waiting;
 
+pub use ebpf::IoOptions;
 pub use live::{Backend, ContainerLabels, Dump, Enricher, Live, LiveError, LiveSource, Mode, Target};
 pub use perf_event::{Counter, UnknownCounter};
 pub use replay::{Replay, ReplayError};

@@ -43,6 +43,9 @@ impl Cli {
         if words.get(1).is_some_and(|word| word.as_encoded_bytes().starts_with(b"-") && !is_own(word)) {
             words.insert(1, "record".into());
         }
+        if words.get(1).is_some_and(|word| word == "io") {
+            crate::io::args::with_two_dashes(&mut words[2..]);
+        }
         Self::parse_from(words)
     }
 }
@@ -58,6 +61,8 @@ stackreel record [OPTIONS] -- <COMMAND>...
     Replay(Box<Replay>),
     /// Show every thread's stack now, without stopping the process
     Dump(Box<crate::dump::Dump>),
+    /// Trace file calls: which, on what file, from what code, for how long
+    Io(Box<crate::io::args::Io>),
     /// Compare two recordings function by function, or gate a change on it
     Diff(Box<crate::diff::Diff>),
     /// Say what works on this machine, and how to fix what does not
@@ -154,6 +159,9 @@ pub struct Modes {
     /// Measure waits for locks (futexes)
     #[arg(long)]
     pub locks: bool,
+    /// Trace file calls, with their stacks; `stackreel io` has filters and more outputs
+    #[arg(long)]
+    pub io: bool,
     /// Sample on this perf event, such as page-faults, cycles or cache-misses; repeats
     #[arg(short, long, value_name = "NAME", value_delimiter = ',')]
     pub event: Vec<Counter>,

@@ -71,7 +71,7 @@ fn forward(child: &Child, signal: Signal) {
 
 /// Waits for the command, which may outlast the recording, and returns its status as a shell would.
 pub fn wait(mut child: Child, signals: &mut Signals, mut stopped_by: Option<Signal>) -> Result<ExitCode> {
-    let mut is_announced = stopped_by.is_some();
+    let mut is_announced = stopped_by.is_some() || crate::outputs::reader_has_left();
     loop {
         if let Some(status) = child.try_wait().context("cannot wait for the command")? {
             return Ok(ExitCode::from(

@@ -37,6 +37,7 @@ pub fn settings(modes: &Modes, sampling: &Sampling, is_launched: bool) -> Live {
         .kernel_stacks(sampling.kernel_stacks);
     for (is_chosen, mode) in [
         (modes.profile, Mode::OnCpu),
+        (modes.io, Mode::Io),
         (modes.offcpu, Mode::OffCpu),
         (modes.wall, Mode::Wall),
         (modes.locks, Mode::Locks),

@@ -6,6 +6,7 @@ mod child;
 mod diff;
 mod doctor;
 mod dump;
+mod io;
 mod live;
 mod manual;
 mod outputs;
@@ -31,6 +32,7 @@ fn main() -> ExitCode {
         Job::Record(args) => record::record(*args),
         Job::Dump(args) => dump::dump(*args),
         Job::Replay(args) => replay::replay(*args),
+        Job::Io(args) => io::io(*args),
         Job::Diff(args) => diff::diff(*args),
         Job::Completions(args) => manual::completions(args),
         Job::Doctor => doctor::doctor(),

@@ -2,6 +2,8 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, bail};
 use stackreel::SourceFiles;
@@ -45,7 +47,7 @@ impl args::Outputs {
             // Time on the CPU comes first in any recording, but perf's has another name for it.
             let selection =
                 if view == View::ON_CPU { Selection::default() } else { Selection::of_view(view) };
-            Some((view, Output { path: path.clone()?, format, selection, sources: None, is_to_open: false }))
+            Some((view, Output::new(path.clone()?, format, selection)))
         };
         flags.into_iter().filter_map(output).collect()
     }
@@ -106,8 +108,21 @@ pub fn is_same(one: &Path, other: &Path) -> bool {
 }
 
 impl Output {
+    pub fn new(path: PathBuf, format: Format, selection: Selection) -> Self {
+        Self { path, format, selection, sources: None, is_to_open: false }
+    }
+
     pub fn is_standard_output(&self) -> bool {
         self.path == Path::new(STANDARD_STREAM)
+    }
+
+    pub fn lists_calls(&self) -> bool {
+        matches!(self.format, Format::CallsCsv | Format::CallsJson)
+    }
+
+    /// Whether it prints while a run goes on, which then lasts only as long as it is read.
+    pub fn streams_rows(&self) -> bool {
+        self.lists_calls() && self.is_standard_output()
     }
 
     /// Whether writing it would replace the file at `path`.
@@ -159,9 +174,18 @@ pub fn sudo_caller() -> Option<(u32, u32)> {
 /// Standard output, whose reader may leave early, as `head` does.
 pub struct StandardOutput;
 
+static READER_HAS_LEFT: AtomicBool = AtomicBool::new(false);
+
+pub fn reader_has_left() -> bool {
+    READER_HAS_LEFT.load(Relaxed)
+}
+
 fn unless_closed<T>(result: io::Result<T>, instead: T) -> io::Result<T> {
     match result {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(instead),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            READER_HAS_LEFT.store(true, Relaxed);
+            Ok(instead)
+        }
         Err(error) => Err(io::Error::new(error.kind(), format!("cannot write to standard output: {error}"))),
         written => written,
     }

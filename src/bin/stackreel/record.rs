@@ -1,13 +1,15 @@
 //! `stackreel record`.
 
+use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use stackreel::pipeline::View;
 use stackreel::sinks::Format;
+use stackreel::sources::{Live, Target};
 
-use crate::args::{self, Record, WrongCall};
+use crate::args::{self, Processing, Record, WrongCall};
 use crate::outputs::STANDARD_STREAM;
 use crate::run::Run;
 use crate::signals::Signals;
@@ -26,7 +28,7 @@ pub fn record(mut args: Record) -> Result<ExitCode> {
     let live = live::settings(&args.modes, &args.sampling, !args.target.command.is_empty());
     let views = live.views();
     check_selection(&args.outputs, &views)?;
-    let file_limit = child::raise_file_limit();
+
     let prepare = |subject: &str| {
         let stem = default_stem(subject, &views);
         let defaults =
@@ -43,19 +45,32 @@ pub fn record(mut args: Record) -> Result<ExitCode> {
         Run::prepare(outputs, args.outputs.selection(), &args.processing)
     };
 
-    let Some(program) = args.target.command.first() else {
+    let (target, user) = (&args.target, args.sampling.user.as_deref());
+    run_live(&live, (&target.command, user), live::target(target), prepare, &args.processing)
+}
+
+/// Records a command as a user or, if there is none, what is `attached`. `prepare` is given its name.
+pub fn run_live(
+    live: &Live,
+    (command, user): (&[OsString], Option<&str>),
+    attached: Target,
+    prepare: impl Fn(&str) -> Result<Run>,
+    processing: &Processing,
+) -> Result<ExitCode> {
+    let file_limit = child::raise_file_limit();
+    let Some(program) = command.first() else {
         // Mistakes in the outputs are found before the target is touched.
         prepare("")?;
-        let source = live.attach(live::target(&args.target))?;
+        let source = live.attach(attached)?;
         let run = prepare(source.subject())?;
-        let outcome = run.run(source, &args.processing, DOING, Some(&mut Signals::catch()?))?;
+        let outcome = run.run(source, processing, DOING, Some(&mut Signals::catch()?))?;
         return Ok(if outcome.succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE });
     };
     let run = prepare(&Path::new(program).file_name().unwrap_or_default().to_string_lossy())?;
-    let command = child::command(&args.target.command, args.sampling.user.as_deref(), file_limit)?;
+    let command = child::command(command, user, file_limit)?;
     let (source, launched) = live.launch(command)?;
     let mut signals = Signals::catch()?;
-    let outcome = run.run(source, &args.processing, DOING, Some(&mut signals))?;
+    let outcome = run.run(source, processing, DOING, Some(&mut signals))?;
     let status = child::wait(launched, &mut signals, outcome.stopped_by)?;
     Ok(if outcome.succeeded { status } else { ExitCode::FAILURE })
 }

@@ -1,5 +1,6 @@
 //! What `record` and `replay` share: run the profiler, show how it goes, and say what came of it.
 
+use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -9,7 +10,7 @@ use stackreel::sinks::{FileSink, Format, Scrubbed};
 use stackreel::{Builder, Handle, LocalResolver, Profiler};
 
 use crate::args::{Processing, UnwindName};
-use crate::outputs::Output;
+use crate::outputs::{Output, reader_has_left};
 use crate::signals::{Signal, Signals};
 use crate::{symbols, terminal};
 
@@ -40,11 +41,13 @@ impl Run {
         Ok(Self { outputs, sinks, selection, resolver, downloads, filter: None })
     }
 
+    pub fn sinks_mut(&mut self) -> impl Iterator<Item = (&Output, &mut Box<dyn Sink>)> {
+        self.outputs.iter().zip(&mut self.sinks)
+    }
+
     /// Keeps stack memory out of the captures.
     pub fn scrub(&mut self) {
-        for (sink, _) in
-            self.sinks.iter_mut().zip(&self.outputs).filter(|(_, it)| it.format == Format::Capture)
-        {
+        for (_, sink) in self.sinks_mut().filter(|(it, _)| it.format == Format::Capture) {
             *sink = Box::new(Scrubbed::new(std::mem::replace(sink, Box::new(()))));
         }
     }
@@ -65,7 +68,7 @@ impl Run {
         let builder =
             builder.sink(terminal::Summary { selection: self.selection.clone(), has_table, summary });
         let profiler = configure(builder, processing).sink(terminal::Warnings::default()).start()?;
-        let stopped_by = watch(profiler.handle(), &self.downloads, self.outputs.len(), doing, signals);
+        let stopped_by = watch(profiler.handle(), &self.downloads, &self.outputs, doing, signals);
         terminal::clear_progress();
         let stopped_by = stopped_by.unwrap_or_else(|error| {
             terminal::error(error);
@@ -76,7 +79,8 @@ impl Run {
             Ok(profile) => (profile, Vec::new(), (0..=self.outputs.len()).collect()),
             Err(error) => (*error.profile, error.causes, error.completed_sinks),
         };
-        if !completed.is_empty() {
+        let ends_quietly = reader_has_left() && self.outputs.iter().any(Output::streams_rows);
+        if !completed.is_empty() && !ends_quietly {
             if self.filter.is_some() && profile.tables().iter().all(|table| table.rows.is_empty()) {
                 terminal::note("warning: the filters left no samples");
             }
@@ -140,10 +144,11 @@ fn configure(mut builder: Builder, processing: &Processing) -> Builder {
 fn watch(
     handle: &Handle,
     downloads: &Downloads,
-    outputs: usize,
+    outputs: &[Output],
     doing: &str,
     mut signals: Option<&mut Signals>,
 ) -> Result<Option<Signal>> {
+    let streams_rows = outputs.iter().any(Output::streams_rows);
     let mut stopped: Option<(Signal, Instant)> = None;
     while !handle.wait_timeout(TICK) {
         for signal in signals.iter_mut().flat_map(|signals| signals.arrived()) {
@@ -152,8 +157,12 @@ fn watch(
             }
             stopped.get_or_insert((signal, Instant::now()));
         }
-        if stopped.is_some() || handle.progress().failed_sinks >= outputs {
+        let is_unread = streams_rows && reader_has_left() && signals.is_some();
+        if stopped.is_some() || is_unread || handle.progress().failed_sinks >= outputs.len() {
             handle.stop();
+        }
+        if streams_rows && std::io::stdout().is_terminal() {
+            continue;
         }
         terminal::show_progress(
             if stopped.is_some() { "finishing" } else { doing },

@@ -11,8 +11,8 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use stackreel::debuginfod::Downloads;
-use stackreel::pipeline::{Event, Selection, Sink, Unnamed, UnnamedCode};
-use stackreel::sinks::{Top, printable};
+use stackreel::pipeline::{Event, Selection, Sink, Unnamed, UnnamedCode, View};
+use stackreel::sinks::{FileTable, Top, printable};
 use stackreel::{Profile, Progress};
 
 const MAX_MISSING_FILES: usize = 5;
@@ -97,6 +97,10 @@ impl Sink for Summary {
         let top = Top::new(&mut text).select(self.selection.clone());
         if self.has_table && top.rows(SUMMARY_ROWS).name_width(SUMMARY_NAME_WIDTH).profile(profile).is_err() {
             writeln!(text, "{}", profile.quality())?;
+        }
+        let shown = self.selection.view.as_ref().or(profile.tables().first().map(|it| &it.view.name));
+        if shown.is_some_and(|view| view != View::IO) && !profile.files().is_empty() {
+            FileTable::new(&mut text).rows(SUMMARY_ROWS).profile(profile)?;
         }
         let unnamed = profile.unnamed(&self.selection).unwrap_or_default();
         let is_notable = |code: &&UnnamedCode| code.total >= 0.005 && code.reason != Unnamed::NotRecorded;

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::ReelError::{self, Invalid};
 use super::wire::{self, Kind};
-use super::{FrameReader, MAX_BLOB_BYTES, MAX_SLOT_BYTES, MAX_SLOTS, delta, interpreted};
+use super::{FrameReader, MAX_BLOB_BYTES, MAX_SLOT_BYTES, MAX_SLOTS, delta, file_call, interpreted};
 use crate::pipeline::{
     Accumulation, Answer, Binary, Change, ElfAddress, Event, FileOffset, FrameKind, LabelValue, Labels,
     Location, Loss, MAX_DEPTH, Mapping, Module, RawSample, Routine, Run, RuntimeAddress, Section, Segment,
@@ -204,6 +204,7 @@ impl Recording {
         let interpreted =
             record.interpreted.map(|it| interpreted::decode(it, |it| numbered(&self.locations, it)));
         Ok(RawSample {
+            file_call: record.file_call.map(|it| file_call::decode(*it)),
             interpreted: interpreted.transpose()?.map(Arc::new),
             task: record.task.map(task),
             cpu: record.cpu,

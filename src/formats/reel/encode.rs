@@ -8,7 +8,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use sha2::{Digest, Sha256};
 
 use super::wire::{self, Kind};
-use super::{CHUNK_BYTES, FrameWriter, MAX_BLOB_BYTES, MAX_SLOT_BYTES, MAX_SLOTS, delta, interpreted};
+use super::{
+    CHUNK_BYTES, FrameWriter, MAX_BLOB_BYTES, MAX_SLOT_BYTES, MAX_SLOTS, delta, file_call, interpreted,
+};
 use crate::pipeline::{
     Accumulation, Answer, Change, Event, FrameKind, LabelValue, Labels, Location, MAX_DEPTH, MAX_STACK_BYTES,
     Module, ModuleId, RawSample, Run, RuntimeAddress, Section, Snapshot, Stack, Symbol, Task, TaskEvent,
@@ -242,6 +244,7 @@ impl<W: Write> Encoder<W> {
         let interpreted =
             sample.interpreted.as_ref().map(|it| interpreted::encode(it, |it| self.location(it)));
         Ok(wire::Sample {
+            file_call: sample.file_call.as_deref().map(file_call::encode),
             interpreted: interpreted.transpose()?,
             view: sample.view.0,
             time: self.time(sample.time),

@@ -4,6 +4,7 @@
 mod decode;
 mod delta;
 mod encode;
+mod file_call;
 mod frames;
 mod interpreted;
 mod scheduling;

@@ -213,6 +213,8 @@ pub(super) struct Sample {
     pub stack: Option<Stack>,
     #[prost(message, optional, tag = "20")]
     pub interpreted: Option<super::interpreted::Record>,
+    #[prost(message, optional, boxed, tag = "21")]
+    pub file_call: Option<Box<super::file_call::Record>>,
 }
 
 #[derive(Clone, PartialEq, Oneof)]

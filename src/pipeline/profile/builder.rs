@@ -8,7 +8,7 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::provenance::{Provenance, Renumbering};
-use super::{About, Extent, Origin, Profile, Row, Table};
+use super::{About, Extent, Files, Origin, Profile, Row, Table};
 use crate::pipeline::{
     Binary, Filter, Location, OriginId, Run, Scheduling, StackId, StackTree, Values, View,
 };
@@ -40,6 +40,7 @@ pub(in crate::pipeline) struct ProfileBuilder {
     origins: IndexSet<Origin, FxBuildHasher>,
     provenance: Provenance,
     stacks: StackTree,
+    pub files: Files,
     /// The binaries that ran Python frames.
     pub interpreters: BTreeSet<Arc<Binary>>,
 }
@@ -184,6 +185,7 @@ impl ProfileBuilder {
         }
         let locations: Vec<_> = profile.locations.iter().map(|it| self.add_location(it.clone())).collect();
         let stacks = self.add_stacks(&profile.stacks, &locations);
+        self.files.absorb(profile.files.with_stacks(&stacks));
         let earlier = self.views();
         let mut numbers = Vec::new();
         for table in &profile.tables {
@@ -203,6 +205,7 @@ impl ProfileBuilder {
     /// Takes in the rows of `profile`, with `stacks` of this builder's locations in place of its own.
     pub(super) fn refill(mut self, profile: &Profile, stacks: StackTree, renumbered: &[StackId]) -> Self {
         (self.about, self.binaries, self.stacks) = (profile.about.clone(), profile.binaries.clone(), stacks);
+        self.files = profile.files.with_stacks(renumbered);
         self.provenance = profile.provenance.clone().renumbered(renumbered);
         for (number, table) in profile.tables.iter().enumerate() {
             self.sheets.push(Sheet {
@@ -280,6 +283,7 @@ impl ProfileBuilder {
         }
         Profile {
             about: self.about,
+            files: self.files.finish(&renumbered),
             tables: tables.collect(),
             binaries,
             locations,

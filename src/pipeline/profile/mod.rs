@@ -3,6 +3,7 @@
 mod builder;
 mod costs;
 mod detail;
+mod files;
 mod plumbing;
 mod provenance;
 mod quality;
@@ -17,6 +18,8 @@ pub use builder::MergeError;
 pub(super) use builder::ProfileBuilder;
 pub use costs::{Cost, Costs};
 pub use detail::Detail;
+pub(super) use files::FileSums;
+pub use files::{Field, FileKey, FileSummary, Files, MAX_PATHS, Rank};
 pub use quality::Quality;
 pub(crate) use selection::Column;
 pub use selection::{SelectError, Selection};
@@ -128,6 +131,7 @@ pub struct Profile {
     binaries: BTreeMap<Arc<Binary>, Option<Extent>>,
     locations: Vec<Location>,
     stacks: StackTree,
+    files: Files,
     /// If a filter looked at frames: what it made of a stack with none, and of each location.
     verdicts: Option<(Verdict, Vec<Verdict>)>,
     original: Option<detail::Original>,
@@ -138,6 +142,11 @@ impl Profile {
     /// One table for each view, in the order in which they were declared.
     pub fn tables(&self) -> &[Table] {
         &self.tables
+    }
+
+    /// The calls of the view `io` by file.
+    pub fn files(&self) -> &Files {
+        &self.files
     }
 
     /// A stack's frames, innermost first. A cut stack ends in a frame of
@@ -204,6 +213,7 @@ impl Profile {
             let of_stack =
                 self.stacks.derive(filter.judge_nothing(), |caller, it| verdicts[it as usize].max(*caller));
             self.verdicts = Some((filter.judge_nothing(), verdicts));
+            self.files.retain(|stack| of_stack[stack.index()] == Verdict::Kept);
             for table in &mut self.tables {
                 table.rows.retain(|row| of_stack[row.stack.index()] == Verdict::Kept);
             }

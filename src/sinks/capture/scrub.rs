@@ -36,7 +36,8 @@ fn without_frames(interpreted: &Arc<Interpreted>) -> Arc<Interpreted> {
 impl<S: Sink> Sink for Scrubbed<S> {
     fn sample(&mut self, UnwoundSample { raw, frames, catalog, .. }: &UnwoundSample<'_>) -> io::Result<()> {
         let space = self.processes.space(raw.task.unwrap_or_default().pid);
-        self.steps = Some(Steps::of(frames.get(raw.kernel.len()..).unwrap_or_default(), space, catalog));
+        let given = raw.kernel.len() + usize::from(raw.file_call.is_some());
+        self.steps = Some(Steps::of(frames.get(given..).unwrap_or_default(), space, catalog));
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 
 mod assemble;
 mod cpu;
+mod io;
 mod iterator;
 mod layout;
 mod object;
@@ -13,6 +14,8 @@ mod threads;
 mod waits;
 
 pub(super) use cpu::CpuSampler;
+pub use io::IoOptions;
+pub(super) use io::IoSampler;
 pub(super) use iterator::Among;
 pub(super) use object::Kernel;
 pub(super) use scheduler::{MAX_COUNTERS, SchedulerSampler};

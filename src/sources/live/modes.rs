@@ -2,7 +2,7 @@
 
 use super::{Live, LiveError, Plan, Sampler};
 use crate::pipeline::{View, ViewId};
-use crate::sources::ebpf::{CpuSampler, Kernel, MAX_COUNTERS, SchedulerSampler};
+use crate::sources::ebpf::{CpuSampler, IoSampler, Kernel, MAX_COUNTERS, SchedulerSampler};
 use crate::sources::perf_event::{self, Counter, PerfSampler, Place, SideBand};
 use crate::sources::waiting;
 
@@ -18,6 +18,8 @@ pub enum Mode {
     Wall,
     /// Waits on futexes: the view `mutex`, with the futex's address as the label `lock`.
     Locks,
+    /// File calls: the view `io`, and [`Profile::files`](crate::Profile::files). It takes eBPF.
+    Io,
     /// Samples on another event than time: a view of its name, whose values are numbers of events.
     Event(Counter),
     /// No view, but [`Profile::scheduling`](crate::Profile::scheduling). It takes eBPF.
@@ -43,6 +45,7 @@ impl Mode {
             Self::OffCpu => vec![View::off_cpu()],
             Self::Wall => vec![View::wall(period)],
             Self::Locks => vec![View::mutex()],
+            Self::Io => vec![View::io()],
             Self::Event(counter) => vec![counter.view()],
             Self::Scheduler => Vec::new(),
         }
@@ -56,6 +59,7 @@ impl Mode {
             Self::Wall => waiting::open_wall(opening, opening.options.wall_period()),
             Self::Locks => waiting::open_waits(opening, View::MUTEX),
             Self::Event(counter) => on_cpu(opening, Some(counter)),
+            Self::Io => IoSampler::open(opening, &opening.options.io),
             Self::Scheduler => scheduler(opening),
         }
     }

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::pipeline::{MAX_STACK_BYTES, View};
 use crate::sources::ebpf::Kernel;
-use crate::sources::{Counter, perf_event, procfs};
+use crate::sources::{Counter, IoOptions, perf_event, procfs};
 
 /// The kernel's timers fire at most this often.
 const MAX_RATE: u32 = 100_000;
@@ -36,6 +36,7 @@ pub enum Backend {
 pub struct Live {
     modes: BTreeSet<Mode>,
     pub(super) counters: Vec<Counter>,
+    pub(super) io: IoOptions,
     kernel_stacks: bool,
     pub(super) enricher: Arc<dyn Enricher>,
     backend: Backend,
@@ -51,6 +52,7 @@ impl Default for Live {
     fn default() -> Self {
         Self {
             modes: BTreeSet::new(),
+            io: IoOptions::new(),
             counters: ["cycles", "instructions", "cache-misses"].iter().flat_map(|it| it.parse()).collect(),
             kernel_stacks: false,
             enricher: Arc::new(ContainerLabels),
@@ -83,6 +85,11 @@ impl Live {
             self.counters.push(counter);
         }
         self
+    }
+
+    /// Says which calls [`Mode::Io`] traces, and in how much detail.
+    pub fn io(self, io: IoOptions) -> Self {
+        Self { io, ..self }
     }
 
     pub(super) fn chosen_modes(&self) -> impl Iterator<Item = Mode> {

@@ -1,0 +1,97 @@
+//! What a sample of the view `io` says beside its thread and stack.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::{LabelValue, Labels, ValueType, View};
+
+/// A system call on a file, or several that are alike. Their sample's values are those of [`View::io`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FileCall {
+    /// The call's name, such as `openat`. It becomes the innermost frame of the sample's stack.
+    pub name: Arc<str>,
+    /// The file as the caller sees it, unless the call is about none.
+    pub path: Option<Arc<str>>,
+    /// The new name of a rename or hard link, the text of a symbolic link, or where bytes are copied to.
+    pub second_path: Option<Arc<str>>,
+    /// What the file is opened with, such as `O_RDONLY|O_CLOEXEC`.
+    pub flags: Option<Arc<str>>,
+    /// Why it failed, such as `ENOENT`.
+    pub error: Option<Arc<str>>,
+    /// What it returned, if the recording lists calls one by one and this is one of them.
+    pub result: Option<i64>,
+    /// Whether the stack is that of a like call, which may have been on another file.
+    pub has_borrowed_stack: bool,
+}
+
+impl FileCall {
+    /// Stands for a path or an error that was lost.
+    pub const UNKNOWN: &'static str = "[unknown]";
+
+    /// A call that succeeded.
+    pub fn new(name: Arc<str>, path: Option<Arc<str>>) -> Self {
+        Self {
+            name,
+            path,
+            second_path: None,
+            flags: None,
+            error: None,
+            result: None,
+            has_borrowed_stack: false,
+        }
+    }
+
+    /// Whether one of its paths has `part` in it. Every call has the empty text.
+    pub(crate) fn touches(&self, part: &str) -> bool {
+        part.is_empty() || self.path.iter().chain(&self.second_path).any(|path| path.contains(part))
+    }
+
+    pub(super) fn footprint(&self) -> usize {
+        size_of::<Self>() + self.path.iter().chain(&self.second_path).map(|path| path.len()).sum::<usize>()
+    }
+
+    /// For the formats that have no other place for it.
+    pub(crate) fn labels(&self) -> Labels {
+        let texts = [
+            ("path", &self.path),
+            ("second_path", &self.second_path),
+            ("flags", &self.flags),
+            ("errno", &self.error),
+        ];
+        let texts =
+            texts.into_iter().filter_map(|(key, text)| Some((key.into(), LabelValue::Text(text.clone()?))));
+        let borrowed = self.has_borrowed_stack.then(|| ("stack".into(), LabelValue::Text("borrowed".into())));
+        texts.chain(borrowed).collect()
+    }
+}
+
+/// Keeps the file calls that have none of some names, and texts in their thread's name and a path.
+#[derive(Clone, Debug)]
+pub(crate) struct CallFilter {
+    pub unwanted: BTreeSet<&'static str>,
+    pub comm: String,
+    pub path: String,
+}
+
+impl CallFilter {
+    pub(super) fn admits(&self, call: &FileCall, thread: Option<&str>) -> bool {
+        !self.unwanted.contains(&*call.name)
+            && thread.unwrap_or_default().contains(&self.comm)
+            && call.touches(&self.path)
+    }
+}
+
+impl View {
+    /// The name of the view of file calls.
+    pub const IO: &'static str = "io";
+
+    /// File calls: their number, their `duration`, their `bytes`, and in `durationToPrev` the time
+    /// since the end of their thread's call before.
+    pub fn io() -> Self {
+        let values = [("duration", "nanoseconds"), ("bytes", "bytes"), ("durationToPrev", "nanoseconds")];
+        let mut view = Self::new(Self::IO, ValueType::new("calls", "count"));
+        view.values.extend(values.map(|(name, unit)| ValueType::new(name, unit)));
+        view
+    }
+}

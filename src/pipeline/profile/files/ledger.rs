@@ -1,0 +1,172 @@
+//! The sums of file calls by all that tells them apart, in some 50 bytes each: a large tree has
+//! hundreds of thousands.
+
+use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
+
+use hashbrown::HashTable;
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
+
+use crate::pipeline::Origin;
+
+/// How many distinct paths a profile keeps apart. Later ones count under `FOLDER/[other]`, and once
+/// there is an eighth more of those, under `[other]`.
+pub const MAX_PATHS: usize = 196_608;
+/// The same holds once the paths are this long together, or have this many entries.
+const MAX_PATH_BYTES: usize = 24 << 20;
+const MAX_ENTRIES: usize = 4 * MAX_PATHS;
+
+pub(super) const NO_PATH: u32 = u32::MAX;
+
+/// What many files have in common.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Operation {
+    pub call: Arc<str>,
+    pub flags: Option<Arc<str>>,
+    pub error: Option<Arc<str>>,
+    pub has_borrowed_stack: bool,
+    /// Keeps calls of unlike duration apart, so that their percentiles can be told.
+    pub latency_class: u8,
+}
+
+/// Numbers of a context, an operation and two paths.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Key {
+    pub paths: [u32; 2],
+    pub operation: u32,
+    pub context: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Entry {
+    pub key: Key,
+    /// Those of the view `io`.
+    pub values: [i64; 4],
+}
+
+impl Entry {
+    fn add(&mut self, values: [i64; 4]) {
+        self.values = std::array::from_fn(|index| self.values[index].saturating_add(values[index]));
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Ledger {
+    pub paths: IndexSet<Arc<str>, FxBuildHasher>,
+    pub operations: IndexSet<Operation, FxBuildHasher>,
+    pub entries: Vec<Entry>,
+    /// The positions of entries by their keys. It lacks those that were sorted, which nothing joins.
+    index: HashTable<u32>,
+    path_bytes: usize,
+    /// How many calls count under another path than their own.
+    pub pooled: u64,
+}
+
+impl PartialEq for Ledger {
+    fn eq(&self, other: &Self) -> bool {
+        (self.paths.as_slice(), self.operations.as_slice(), &self.entries, self.pooled)
+            == (other.paths.as_slice(), other.operations.as_slice(), &other.entries, other.pooled)
+    }
+}
+
+/// Four classes for each power of two, as the kernel's batches have them.
+pub(super) fn latency_class(nanoseconds: u64) -> u8 {
+    let shift = (nanoseconds | 4).ilog2() - 2;
+    (4 * shift + (nanoseconds >> shift) as u32) as u8
+}
+
+impl Ledger {
+    pub(super) fn add(
+        &mut self,
+        context: u32,
+        operation: Operation,
+        paths: [Option<&Arc<str>>; 2],
+        values: [i64; 4],
+    ) {
+        let operation = self.operations.insert_full(operation).0 as u32;
+        if self.add_if(context, operation, paths, values, self.has_room(8)) {
+            return;
+        }
+        self.pooled = self.pooled.saturating_add(values[0].unsigned_abs());
+        let in_folder =
+            |path: &Arc<str>| format!("{}{}", &path[..path.rfind('/').map_or(0, |it| it + 1)], Origin::OTHER);
+        let folders = paths.map(|path| path.map(|it| in_folder(it).into()));
+        if !self.add_if(context, operation, folders.each_ref().map(Option::as_ref), values, self.has_room(9))
+        {
+            self.add_if(context, operation, [Some(&Origin::OTHER.into()), None], values, true);
+        }
+    }
+
+    fn has_room(&self, eighths: usize) -> bool {
+        let used = [(self.paths.len(), MAX_PATHS), (self.path_bytes, MAX_PATH_BYTES)];
+        used.into_iter()
+            .chain([(self.entries.len(), MAX_ENTRIES)])
+            .all(|(used, most)| used < most / 8 * eighths)
+    }
+
+    /// Returns `false` if it would need room that there is not.
+    fn add_if(
+        &mut self,
+        context: u32,
+        operation: u32,
+        paths: [Option<&Arc<str>>; 2],
+        values: [i64; 4],
+        has_room: bool,
+    ) -> bool {
+        let mut number = |path: &Arc<str>| {
+            let known = self.paths.get_index_of(path).or_else(|| {
+                self.path_bytes += if has_room { path.len() } else { return None };
+                Some(self.paths.insert_full(path.clone()).0)
+            });
+            known.map(|it| it as u32)
+        };
+        let [Some(first), Some(second)] = paths.map(|path| path.map_or(Some(NO_PATH), &mut number)) else {
+            return false;
+        };
+        let key = Key { paths: [first, second], operation, context };
+        let (hash, entries) = (FxBuildHasher.hash_one(key), &mut self.entries);
+        match self.index.find(hash, |position| entries[*position as usize].key == key) {
+            Some(position) => entries[*position as usize].add(values),
+            // A file that has a name here keeps it for as long as can be.
+            None if !has_room && entries.len() >= MAX_ENTRIES / 8 * 9 => return false,
+            None => {
+                entries.push(Entry { key, values });
+                let hash_at = |position: &u32| FxBuildHasher.hash_one(entries[*position as usize].key);
+                self.index.insert_unique(hash, entries.len() as u32 - 1, hash_at);
+            }
+        }
+        true
+    }
+
+    pub(super) fn path(&self, number: u32) -> Option<&Arc<str>> {
+        self.paths.get_index(number as usize)
+    }
+
+    /// Numbers everything by content, given the new number of each context.
+    pub(super) fn sort(&mut self, contexts: &[u32]) {
+        self.index = HashTable::new();
+        let (paths, operations) = (sort(&mut self.paths), sort(&mut self.operations));
+        for Entry { key, .. } in &mut self.entries {
+            *key = Key {
+                paths: key.paths.map(|it| paths.get(it as usize).copied().unwrap_or(NO_PATH)),
+                operation: operations[key.operation as usize],
+                context: contexts[key.context as usize],
+            };
+        }
+        self.entries.sort_unstable_by_key(|entry| entry.key);
+        self.entries.dedup_by(|later, earlier| {
+            (later.key == earlier.key).then(|| earlier.add(later.values)).is_some()
+        });
+    }
+}
+
+/// Returns the new index for each old one.
+pub(super) fn sort<T: Ord + Hash>(items: &mut IndexSet<T, FxBuildHasher>) -> Vec<u32> {
+    let mut order: Vec<_> = (0..items.len() as u32).collect();
+    order.sort_unstable_by_key(|old| &items[*old as usize]);
+    let mut ranks = vec![0; order.len()];
+    order.into_iter().zip(0..).for_each(|(old, new)| ranks[old as usize] = new);
+    items.sort_unstable();
+    ranks
+}

@@ -1,0 +1,134 @@
+//! The files of the view `io`. Its table has rows by thread and stack; here they are split by path,
+//! flags and error too, which as labels would be too many and too large.
+
+mod ledger;
+mod regroup;
+mod summary;
+
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+pub use ledger::MAX_PATHS;
+pub use regroup::Field;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+pub use summary::{FileKey, FileSummary, Rank};
+
+use super::Origin;
+use crate::pipeline::{FileCall, OriginId, StackId, SymbolizedSample};
+use ledger::{Ledger, Operation, latency_class};
+
+/// A profile's file calls by file; see [`Profile::files`](super::Profile::files).
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Files {
+    /// The thread and the stack that each number in the ledger stands for.
+    contexts: Vec<(Arc<Origin>, StackId)>,
+    /// Shared, so that a large one is never copied on its way out of the pipeline.
+    ledger: Arc<Ledger>,
+    unlisted: u64,
+}
+
+/// What becomes the [`Files`] of one recording.
+#[derive(Default)]
+pub(in crate::pipeline) struct FileSums {
+    contexts: IndexSet<(OriginId, StackId), FxBuildHasher>,
+    ledger: Arc<Ledger>,
+    /// How many calls have come without their result, and whether any has come with it.
+    unlisted: u64,
+    lists_calls: bool,
+}
+
+impl FileSums {
+    pub(in crate::pipeline) fn add(&mut self, call: &FileCall, sample: &SymbolizedSample) {
+        let values: [i64; 4] = std::array::from_fn(|index| sample.values.get(index).copied().unwrap_or(0));
+        let operation = Operation {
+            call: call.name.clone(),
+            flags: call.flags.clone(),
+            error: call.error.clone(),
+            has_borrowed_stack: call.has_borrowed_stack,
+            latency_class: latency_class(values[1].unsigned_abs() / values[0].unsigned_abs().max(1)),
+        };
+        let context = self.contexts.insert_full((sample.origin, sample.stack)).0 as u32;
+        let paths = [call.path.as_ref(), call.second_path.as_ref()];
+        Arc::make_mut(&mut self.ledger).add(context, operation, paths, values);
+        match call.result {
+            Some(_) => self.lists_calls = true,
+            None => self.unlisted = self.unlisted.saturating_add(sample.count),
+        }
+    }
+
+    /// `stacks` are the profile's for each of the recording's.
+    pub(in crate::pipeline) fn export(
+        &self,
+        origin: impl Fn(OriginId) -> Origin,
+        stacks: &[StackId],
+    ) -> Files {
+        let mut origins = FxHashMap::<_, Arc<Origin>>::default();
+        let contexts = self.contexts.iter().map(|&(id, stack)| {
+            (origins.entry(id).or_insert_with(|| Arc::new(origin(id))).clone(), stacks[stack.index()])
+        });
+        let unlisted = if self.lists_calls { self.unlisted } else { 0 };
+        Files { contexts: contexts.collect(), ledger: self.ledger.clone(), unlisted }
+    }
+}
+
+impl Files {
+    /// Whether there were no file calls.
+    pub fn is_empty(&self) -> bool {
+        self.ledger.entries.is_empty()
+    }
+
+    /// How many calls are in the sums but were not listed one by one, in a recording that was to do so.
+    pub fn dropped_rows(&self) -> u64 {
+        self.unlisted
+    }
+
+    /// How many calls count under `[other]` and not under their path; see [`MAX_PATHS`].
+    pub fn pooled(&self) -> u64 {
+        self.ledger.pooled
+    }
+
+    /// The same, for a profile that has `stacks` in place of those of this one's.
+    pub(super) fn with_stacks(&self, stacks: &[StackId]) -> Self {
+        let mut files = self.clone();
+        files
+            .contexts
+            .iter_mut()
+            .for_each(|(_, stack)| *stack = stacks.get(stack.index()).copied().unwrap_or_default());
+        files
+    }
+
+    pub(in crate::pipeline) fn absorb(&mut self, other: Self) {
+        if self.is_empty() {
+            *self = other;
+        } else if !other.is_empty() {
+            let (first, ledger) = (self.contexts.len() as u32, Arc::make_mut(&mut self.ledger));
+            for entry in &other.ledger.entries {
+                let operation = other.ledger.operations[entry.key.operation as usize].clone();
+                ledger.add(
+                    first + entry.key.context,
+                    operation,
+                    entry.key.paths.map(|it| other.ledger.path(it)),
+                    entry.values,
+                );
+            }
+            ledger.pooled = ledger.pooled.saturating_add(other.ledger.pooled);
+            self.unlisted = self.unlisted.saturating_add(other.unlisted);
+            self.contexts.extend(other.contexts);
+        }
+    }
+
+    /// Takes the profile's final `stacks`, and numbers everything by content.
+    pub(super) fn finish(self, stacks: &[StackId]) -> Self {
+        let renumbered = self.contexts.into_iter().map(|(origin, stack)| (origin, stacks[stack.index()]));
+        let mut contexts = IndexSet::default();
+        let numbers: Vec<_> = renumbered.map(|context| contexts.insert_full(context).0).collect();
+        let ranks = ledger::sort(&mut contexts);
+        let mut ledger = Arc::unwrap_or_clone(self.ledger);
+        ledger.sort(&numbers.into_iter().map(|it| ranks[it]).collect::<Vec<_>>());
+        Self { contexts: contexts.into_iter().collect(), ledger: Arc::new(ledger), ..self }
+    }
+
+    pub(super) fn retain(&mut self, keeps: impl Fn(StackId) -> bool) {
+        Arc::make_mut(&mut self.ledger).entries.retain(|it| keeps(self.contexts[it.key.context as usize].1));
+    }
+}

@@ -1,0 +1,131 @@
+//! The files and calls that cost the most, with the percentiles of their durations.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::Files;
+use super::ledger::{Entry, NO_PATH};
+use crate::pipeline::{Column, Histogram};
+
+/// What a [`FileSummary`] is about. A call on two files counts for both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FileKey {
+    /// All calls on one file.
+    Path,
+    /// One call, on all files.
+    Call,
+    /// One call on one file.
+    PathAndCall,
+}
+
+/// What puts a [`FileSummary`] first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Rank {
+    /// The number of calls.
+    Calls,
+    /// The time in them.
+    Duration,
+    /// The bytes that they moved.
+    Bytes,
+}
+
+impl Rank {
+    /// By the value that is shown of the view `io`.
+    pub(crate) fn of(column: &Column<'_>) -> Self {
+        match column.index {
+            Some(1) => Self::Duration,
+            Some(2) => Self::Bytes,
+            _ => Self::Calls,
+        }
+    }
+}
+
+/// The sums of some file calls.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FileSummary {
+    /// Their file, if they are summed by it and have one.
+    pub path: Option<Arc<str>>,
+    /// Their name, if they are summed by it.
+    pub call: Option<Arc<str>>,
+    /// Their number.
+    pub calls: u64,
+    /// How many of them failed.
+    pub errors: u64,
+    /// The bytes that they moved.
+    pub bytes: u64,
+    /// The time in them.
+    pub nanoseconds: u64,
+    /// The nanoseconds that 50, 90 and 99 in 100 of them took at most, to within a quarter.
+    pub latency: [u64; 3],
+}
+
+/// The number of a path, and of the first operation that has a call's name.
+type Group = (u32, Option<u32>);
+
+impl Files {
+    /// At most `rows` summaries, the highest first.
+    pub fn top(&self, key: FileKey, rank: Rank, rows: usize) -> Vec<FileSummary> {
+        let ledger = &*self.ledger;
+        let mut firsts = FxHashMap::default();
+        let calls =
+            ledger.operations.iter().zip(0..).map(|(it, number)| *firsts.entry(&it.call).or_insert(number));
+        let calls: Vec<u32> = calls.collect();
+        let groups = |entry: &Entry| {
+            let [first, second] = if key == FileKey::Call { [NO_PATH; 2] } else { entry.key.paths };
+            let operation = entry.key.operation as usize;
+            let call = (key != FileKey::Path).then_some(calls[operation]);
+            let is_file = second != NO_PATH
+                && second != first
+                && !ledger.operations[operation].call.starts_with("symlink");
+            [(first, call)].into_iter().chain(is_file.then_some((second, call)))
+        };
+
+        let column = match rank {
+            Rank::Calls => 0,
+            Rank::Duration => 1,
+            Rank::Bytes => 2,
+        };
+        let mut totals = FxHashMap::<Group, i64>::default();
+        for entry in &ledger.entries {
+            for group in groups(entry) {
+                let total = totals.entry(group).or_default();
+                *total = total.saturating_add(entry.values[column]);
+            }
+        }
+        let mut order: Vec<_> = totals.into_iter().map(|(group, total)| (Reverse(total), group)).collect();
+        order.sort_unstable();
+        order.truncate(rows);
+
+        let mut members: FxHashMap<_, _> = order.iter().map(|(_, group)| (*group, Vec::new())).collect();
+        for entry in &ledger.entries {
+            groups(entry).for_each(|group| members.get_mut(&group).into_iter().for_each(|it| it.push(entry)));
+        }
+        let summaries = order.into_iter().map(|(_, group @ (path, call))| FileSummary {
+            path: ledger.path(path).cloned(),
+            call: call.map(|it| ledger.operations[it as usize].call.clone()),
+            ..self.summarize(&members[&group])
+        });
+        summaries.collect()
+    }
+
+    /// An entry's calls are of one class of duration, so their mean stands for each.
+    fn summarize(&self, entries: &[&Entry]) -> FileSummary {
+        let value = |entry: &Entry, index: usize| entry.values[index].max(0) as u64;
+        let mean = |entry: &Entry| value(entry, 1) / value(entry, 0).max(1);
+        let sum =
+            |of: &dyn Fn(&Entry) -> u64| entries.iter().fold(0u64, |sum, it| sum.saturating_add(of(it)));
+        let has_failed = |entry: &Entry| self.ledger.operations[entry.key.operation as usize].error.is_some();
+        let [calls, nanoseconds, bytes] = [0, 1, 2].map(|index| sum(&|it| value(it, index)));
+        let errors = sum(&|it| if has_failed(it) { value(it, 0) } else { 0 });
+
+        let mut durations = Histogram::default();
+        entries.iter().for_each(|entry| durations.record(mean(entry), value(entry, 0)));
+        let latency = [0.5, 0.9, 0.99].map(|share| durations.quantile(share));
+        FileSummary { calls, errors, bytes, nanoseconds, latency, ..FileSummary::default() }
+    }
+}

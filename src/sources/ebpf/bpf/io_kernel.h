@@ -1,0 +1,128 @@
+/* The kernel's types for files, and all that the tracing of calls knows of the architecture.
+ * A type's name counts up to its `___`, so these add to those of `kernel.h`. */
+#pragma once
+
+#include "kernel.h"
+
+typedef unsigned short u16;
+typedef long long s64;
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct qstr___io {
+    u64 hash_len;
+    const char *name;
+};
+
+struct hlist_bl_node___io {
+    void **pprev;
+};
+
+struct dentry_operations___io {
+    void *d_dname;
+};
+
+struct super_block___io {
+    unsigned long s_magic;
+};
+
+struct inode___io {
+    unsigned long i_ino;
+    void *i_private;
+};
+
+struct dentry___io {
+    struct hlist_bl_node___io d_hash;
+    struct dentry___io *d_parent;
+    struct qstr___io d_name;
+    struct inode___io *d_inode;
+    struct dentry_operations___io *d_op;
+    struct super_block___io *d_sb;
+};
+
+struct vfsmount___io {
+    struct dentry___io *mnt_root;
+};
+
+struct mount___io {
+    struct mount___io *mnt_parent;
+    struct dentry___io *mnt_mountpoint;
+    struct vfsmount___io mnt;
+};
+
+struct path___io {
+    struct vfsmount___io *mnt;
+    struct dentry___io *dentry;
+};
+
+struct file___io {
+    struct path___io f_path;
+    struct inode___io *f_inode;
+    void *f_op;
+    u32 f_flags;
+};
+
+struct fdtable___io {
+    u32 max_fds;
+    struct file___io **fd;
+    unsigned long *close_on_exec;
+};
+
+struct files_struct___io {
+    struct fdtable___io *fdt;
+};
+
+struct fs_struct___io {
+    struct path___io root;
+    struct path___io pwd;
+};
+
+struct proc_ns_operations___io {
+    const char *name;
+};
+
+struct ns_common___io {
+    struct proc_ns_operations___io *ops;
+};
+
+struct thread_info___io {
+    u32 status;
+};
+
+struct task_struct___io {
+    struct thread_info___io thread_info;
+    char comm[16];
+    u64 self_exec_id;
+    struct fs_struct___io *fs;
+    struct files_struct___io *files;
+    void *cgroups;
+};
+
+#pragma clang attribute pop
+
+enum { BPF_F_MMAPABLE = 1 << 10 };
+
+HELPER(114, long, bpf_probe_read_user_str, void *to, u32 size, u64 from);
+HELPER(165, long, bpf_snprintf, char *to, u32 size, const char *format, u64 *values, u32 values_size);
+
+#define OFFSET(type, field) __builtin_preserve_field_info(((type *)0)->field, 0)
+
+INLINE struct task_struct___io *current_task(void) { return (void *)bpf_get_current_task_btf(); }
+
+/* x86-64. A 64-bit program can make the calls of a 32-bit one too, so it is the call that has an ABI. */
+INLINE int is_32_bit_call(void) {
+    enum { TS_COMPAT = 2 };
+    return (current_task()->thread_info.status & TS_COMPAT) != 0;
+}
+
+INLINE u64 call_number(struct user_registers *registers) { return registers->orig_ax; }
+
+INLINE void copy_arguments(u64 *to, struct user_registers *from, int is_32_bit) {
+    if (is_32_bit) {
+        to[0] = (u32)from->bx, to[1] = (u32)from->cx, to[2] = (u32)from->dx;
+        to[3] = (u32)from->si, to[4] = (u32)from->di, to[5] = (u32)from->bp;
+    } else {
+        to[0] = from->di, to[1] = from->si, to[2] = from->dx;
+        to[3] = from->r10, to[4] = from->r8, to[5] = from->r9;
+    }
+}

@@ -1,0 +1,160 @@
+/* What the tracer of file calls and user space both know. `io/layout.rs` mirrors it. */
+#pragma once
+
+#include "io_kernel.h"
+#include "shared.h"
+
+enum {
+    /* The numbers of an ABI's calls are below this. Those of 32-bit calls follow the others. */
+    CALLS_PER_ABI = 512,
+    MAX_CALLS = 2 * CALLS_PER_ABI,
+    MAX_CPUS = 8192,
+    PATH_MAX = 4096,
+    SETS = 16384,
+    WAYS = 4,
+};
+
+/* Stands for an argument's index. */
+enum { NO_ARGUMENT = 7, WORKING_FOLDER = 6 };
+
+enum trait {
+    IS_TRACED = 1,
+    /* Once it has succeeded, in any process, files may have other paths. */
+    MOVES_FILES = 2,
+    RETURNS_BYTES = 4,
+    RETURNS_MESSAGES = 8,
+    RETURNS_FILE = 16,
+    /* The argument for its flags points to them. */
+    POINTS_TO_FLAGS = 32,
+    /* It is no file call if its fourth argument has MAP_ANONYMOUS. */
+    MAPS = 64,
+};
+
+/* A file that a call is about: a descriptor, a name, or a name that is relative to a descriptor. */
+struct operand {
+    u8 base;
+    u8 name;
+};
+
+struct call {
+    u8 traits;
+    u8 flags;
+    u8 unused[2];
+    struct operand operands[2];
+};
+
+/* Finds up to 64 bytes in a text. A byte's mask has a bit for each place that the byte has in them. */
+struct needle {
+    u64 masks[256];
+    /* The bit of the last place, or 0 if every text passes. */
+    u64 last;
+};
+
+struct io_config {
+    struct call calls[MAX_CALLS];
+    struct needle comm;
+    struct needle path;
+    u64 skipped_cpus[MAX_CPUS / 64];
+    u32 sets_per_cpu;
+    u8 takes_stacks;
+    u8 lists_calls;
+    u8 unused[2];
+};
+
+const volatile struct io_config io = {};
+
+struct sums {
+    u64 calls;
+    u64 nanoseconds;
+    u64 bytes;
+    /* From the end of the thread's call before. */
+    u64 gaps;
+};
+
+/* Takes in the calls that are like one that was recorded. Its sums go on from one batch to the next. */
+struct batch {
+    u64 serial;
+    u64 opened;
+    struct sums sums;
+};
+
+/* Each CPU has its own sets, so a batch has one writer. */
+struct set {
+    u64 keys[WAYS];
+    struct batch batches[WAYS];
+    u64 openings;
+    u64 unused[3];
+};
+
+struct board {
+    /* User space changes it with each start. */
+    u64 epoch;
+    /* How often files have moved. */
+    u64 moves;
+    u64 unused[6];
+    /* By call, and by whether it failed: those that found neither a batch nor room in the ring. */
+    struct sums overflow[MAX_CALLS][2];
+    /* By set, whether a batch has grown. User space clears it. */
+    u8 has_grown[SETS];
+};
+
+struct {
+    MAP_NUMBER(type, BPF_MAP_TYPE_ARRAY);
+    MAP_NUMBER(map_flags, BPF_F_MMAPABLE);
+    MAP_NUMBER(max_entries, SETS);
+    MAP_TYPE(key, u32);
+    MAP_TYPE(value, struct set);
+} sets SEC(".maps");
+
+struct {
+    MAP_NUMBER(type, BPF_MAP_TYPE_ARRAY);
+    MAP_NUMBER(map_flags, BPF_F_MMAPABLE);
+    MAP_NUMBER(max_entries, 1);
+    MAP_TYPE(key, u32);
+    MAP_TYPE(value, struct board);
+} boards SEC(".maps");
+
+enum { RECORD_PATH = RECORD_OWN, RECORD_CALL, RECORD_THREAD_END };
+
+/* A thread keeps its latest paths in places, and user space keeps a copy of each. */
+enum { DESCRIPTOR_PLACES = 32, FOLDER_PLACE = DESCRIPTOR_PLACES, SECOND_PLACE, PLACES };
+enum { BAD_DESCRIPTOR = 254, NO_PLACE = 255 };
+
+/* The path follows it. With RECORD_THREAD_END, nothing does. */
+struct path_record {
+    u32 kind;
+    u32 tid;
+    u32 place;
+};
+
+enum { UNREADABLE_NAME = 0xffff, NO_FLAGS = 0xffffffff };
+
+/* One call, which opens a batch. Its names follow it, and a sample with its stack may precede it. */
+struct call_record {
+    u32 kind;
+    u32 call;
+    u32 pid;
+    u32 tid;
+    u64 time;
+    s64 result;
+    struct sums own;
+    /* What the batch before it came to in the end. */
+    struct sums closed;
+    u64 serial;
+    /* The thread, as long as it keeps its name and its program. */
+    u64 identity;
+    u32 batch;
+    u32 cpu;
+    u32 flags;
+    /* The classes of its size and its duration. */
+    u32 classes;
+    u16 name_lengths[2];
+    u8 places[2];
+    u8 has_stack;
+    u8 is_listed;
+};
+
+INLINE u64 mix(u64 hash, u64 word) {
+    hash = (hash ^ word) * 0x9e3779b97f4a7c15ULL;
+    return hash ^ hash >> 32;
+}

@@ -1,0 +1,154 @@
+/* What is kept for each thread: its call in progress, and the paths of the files that it used last. */
+#pragma once
+
+#include "io_paths.h"
+#include "sample.h"
+
+struct place {
+    /* Stands for the file and for all that its path depends on. While it is the same, so is the path. */
+    u64 fingerprint;
+    /* A hash of the path. */
+    u64 path;
+    /* How far the search for the wanted part has come at its end. */
+    u64 search;
+    /* Whether user space has the path. */
+    u64 is_told;
+};
+
+/* A leaky bucket of the stacks that were taken lately. */
+struct debt {
+    /* When it will have been paid off. */
+    u64 until;
+};
+
+struct thread {
+    u64 identity;
+    u32 pid;
+    u32 tid;
+    u32 is_target;
+    /* One more than the index of the call in progress, or 0. */
+    u32 call;
+    u64 epoch;
+    u64 entered;
+    u64 last_exit;
+    u64 arguments[8];
+    u32 flags;
+    u8 operands[2];
+    u8 has_told;
+    struct debt for_repeats;
+    struct debt for_openings;
+    u64 random;
+    u64 woke;
+    struct place places[PLACES];
+};
+
+struct {
+    MAP_NUMBER(type, BPF_MAP_TYPE_TASK_STORAGE);
+    MAP_NUMBER(map_flags, BPF_F_NO_PREALLOC);
+    MAP_TYPE(key, int);
+    MAP_TYPE(value, struct thread);
+} io_threads SEC(".maps");
+
+INLINE struct board *the_board(void) {
+    u32 only = 0;
+    return bpf_map_lookup_elem(&boards, &only);
+}
+
+/* A wake-up costs the target microseconds, so in a flood there is one a millisecond. */
+INLINE int send(struct thread *thread, void *record, u64 length, u64 now) {
+    int wakes = now - thread->woke > 1000000 && wake_up_flag() == BPF_RB_FORCE_WAKEUP;
+    if (wakes) {
+        thread->woke = now;
+    }
+    OPAQUE(length);
+    u64 flag = wakes ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP;
+    return length <= MAX_RECORD && bpf_ringbuf_output(&ring, record, length, flag) == 0;
+}
+
+/* Spells the path of the file that is now in a place, and tells user space if it is another. */
+SEPARATE int fill_place(struct thread *thread, u64 index, u64 mount, u64 dentry, u32 name) {
+    struct scratch *scratch = scratch_of(name);
+    if (!thread || !scratch || index >= PLACES) {
+        return 0;
+    }
+    struct place *place = &thread->places[index];
+    u64 span = spell_path(name, mount, dentry);
+    u64 start = span >> 32, length = (u32)span - start;
+    u64 path = hash_text(name, start, length);
+    if (path != place->path || !place->is_told) {
+        place->path = path;
+        place->search = search_text(name, start, length, 0);
+        struct path_record *record = (void *)text_at(scratch, start - sizeof(*record));
+        *record = (struct path_record){RECORD_PATH, thread->tid, index};
+        place->is_told = send(thread, record, sizeof(*record) + length, thread->entered);
+        thread->has_told = 1;
+    }
+    return 0;
+}
+
+/* Puts the file of a descriptor, or the working folder, into a place, and returns which.
+ *
+ * Addresses are reused at once, so the fingerprint also has the inode's number, and the operations
+ * that tell anonymous inodes apart. It lasts only some milliseconds, since files also move in ways that
+ * are not seen here, as through io_uring or on a server. */
+INLINE u8 place_file(struct thread *thread, u64 moves, int descriptor, int is_second, u32 scratch) {
+    enum { AT_FDCWD = -100, O_CLOEXEC = 02000000, LIFETIME_BITS = 24 };
+    struct task_struct___io *task = current_task();
+    u64 index = FOLDER_PLACE, fingerprint = moves + (thread->entered >> LIFETIME_BITS << 32);
+    struct spot spot;
+    if (descriptor == AT_FDCWD) {
+        bpf_probe_read_kernel(&spot, sizeof(spot), &task->fs->pwd);
+    } else {
+        struct fdtable___io *table = task->files->fdt;
+        u32 number = descriptor;
+        struct file___io *file = number < table->max_fds ? READ(table->fd[number]) : 0;
+        if (!file) {
+            return BAD_DESCRIPTOR;
+        }
+        bpf_probe_read_kernel(&spot, sizeof(spot), &file->f_path);
+        struct inode___io *inode = READ(file->f_inode);
+        fingerprint = mix(mix(fingerprint, READ(inode->i_ino)), (u64)READ(file->f_op));
+        index = number % DESCRIPTOR_PLACES;
+        if (!is_second) {
+            u64 closes = READ(table->close_on_exec[number / 64]) >> number % 64 & 1;
+            thread->flags = (READ(file->f_flags) & ~O_CLOEXEC) | closes * O_CLOEXEC;
+        }
+    }
+    index = is_second ? SECOND_PLACE : index;
+    fingerprint = mix(mix(mix(fingerprint, thread->identity), spot.mount), spot.dentry);
+    struct place *place = &thread->places[index];
+    if (place->fingerprint != fingerprint || !place->is_told) {
+        place->fingerprint = fingerprint;
+        fill_place(thread, index, spot.mount, spot.dentry, scratch);
+        if (scratch == PATH_AT_ENTRY) {
+            thread->entered = bpf_ktime_get_ns();
+        }
+    }
+    return index;
+}
+
+/* Notices a new thread, program, name or cgroup, and only then asks whether it is a target. */
+INLINE void identify(struct thread *thread, u64 epoch) {
+    struct task_struct___io *task = current_task();
+    u64 *comm = (u64 *)task->comm;
+    u64 group = config.scope == SCOPE_CGROUP ? (u64)READ(task->cgroups) : 0;
+    u64 identity = mix(mix(mix(epoch + (task->self_exec_id << 32), comm[0]), comm[1]), group + writer());
+    if (identity == thread->identity) {
+        return;
+    }
+    struct task_struct *plain = (struct task_struct *)bpf_get_current_task();
+    u32 tid = thread_id((u64)plain);
+    /* A thread that execs takes its process's id, under which user space has other paths. */
+    if (tid != thread->tid) {
+        for (int index = 0; index < PLACES; index++) {
+            thread->places[index].is_told = 0;
+        }
+    }
+    thread->last_exit = epoch == thread->epoch ? thread->last_exit : 0;
+    thread->identity = identity;
+    thread->epoch = epoch;
+    thread->pid = process_id(plain);
+    thread->tid = tid;
+    thread->is_target = is_target(plain, thread->pid) && is_wanted_comm(comm[0], comm[1]);
+    thread->random = mix(identity, bpf_ktime_get_ns());
+}

@@ -1,0 +1,82 @@
+//! The paths of a call: copies of those that each thread keeps in the kernel, joined with its names.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::layout::{BAD_DESCRIPTOR, CallRecord, NO_PLACE, PATH_MAX, PLACES, PathRecord, UNREADABLE_NAME};
+use crate::pipeline::FileCall;
+
+/// By thread and place.
+#[derive(Default)]
+pub(super) struct Paths(FxHashMap<(u32, u8), Arc<str>>);
+
+impl Paths {
+    pub(super) fn learn(&mut self, record: PathRecord, path: &[u8]) {
+        self.0.insert((record.tid, record.place as u8), String::from_utf8_lossy(path).into());
+    }
+
+    pub(super) fn forget(&mut self, tid: u32) {
+        (0..PLACES as u8).for_each(|place| drop(self.0.remove(&(tid, place))));
+    }
+
+    /// The paths of a call's two operands. `names` is what follows its record.
+    pub(super) fn of(&self, record: &CallRecord, mut names: &[u8]) -> [Option<Arc<str>>; 2] {
+        [0, 1].map(|which| {
+            let base = || match record.places[which] {
+                NO_PLACE => None,
+                BAD_DESCRIPTOR => Some("[bad descriptor]".into()),
+                place => Some(
+                    self.0.get(&(record.tid, place)).map_or_else(|| FileCall::UNKNOWN.into(), Arc::clone),
+                ),
+            };
+            let name = match record.name_lengths[which] {
+                0 => return base(),
+                UNREADABLE_NAME => return Some("[bad address]".into()),
+                length => names.split_off(..usize::from(length)).unwrap_or_default(),
+            };
+            let (text, cut) = (String::from_utf8_lossy(name), if name.len() >= PATH_MAX { "…" } else { "" });
+            let path = match base() {
+                _ if text.starts_with('/') => join("/", &text),
+                Some(base) => join(&base, &text),
+                None => text.into_owned(),
+            };
+            Some((path + cut).into())
+        })
+    }
+}
+
+/// `base` has no links in it, so `..` leads to its parent. A part of `name` may be a link, so a `..`
+/// after one stays.
+fn join(base: &str, name: &str) -> String {
+    let mut path = String::with_capacity(base.len() + name.len() + 1);
+    path.push_str(base.trim_end_matches('/'));
+    let mut is_within_base = base.starts_with('/');
+    for part in name.split('/').filter(|part| !matches!(*part, "" | ".")) {
+        is_within_base &= part == "..";
+        match is_within_base {
+            true => path.truncate(path.rfind('/').unwrap_or(0)),
+            false => path.extend(["/", part]),
+        }
+    }
+    if path.is_empty() { "/".into() } else { path }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::join;
+
+    #[test]
+    fn a_name_is_tidied_only_as_far_as_no_link_can_change_its_meaning() {
+        for (base, name, path) in [
+            ("/a/b", "./c//d/", "/a/b/c/d"),
+            ("/a/b", "../c", "/a/c"),
+            ("/a/b", "./../../..", "/"),
+            ("/a/b", "c/../d", "/a/b/c/../d"),
+            ("/", "/etc/./passwd", "/etc/passwd"),
+            ("[bad descriptor]", "../c", "[bad descriptor]/../c"),
+        ] {
+            assert_eq!(join(base, name), path);
+        }
+    }
+}
