@@ -1,5 +1,4 @@
 // Spends CPU time in two functions, of which the second is compiled only once the first is done.
-"use strict";
 
 /** @param {(rounds: number) => number} body */
 function repeat(body) {
