@@ -45,7 +45,9 @@ INLINE struct task_struct___states *scheduled(struct task_struct *task) { return
 
 /* The field has had several sizes, and a plain load is relocated only for the one declared here. */
 INLINE int is_on_cpu(struct task_struct *task) {
-    return ((volatile u8 *)task)[__builtin_preserve_field_info(scheduled(task)->on_cpu, 0)];
+    u64 offset = __builtin_preserve_field_info(scheduled(task)->on_cpu, 0);
+    OPAQUE(offset);
+    return ((volatile u8 *)task)[offset];
 }
 
 /* What the kernel's state `bits`, which are not 0, amount to. */
