@@ -62,3 +62,6 @@ INLINE enum state blocked_state(u32 bits) {
 INLINE const struct user_registers *entry_registers(struct task_struct *task) {
     return bpf_task_pt_regs(task);
 }
+
+/* The task's address as a number, which the functions of `targets.h` take. */
+INLINE struct task_struct *untyped(struct task_struct *task) { return READ(task); }

@@ -38,7 +38,7 @@ int stackreel_threads(struct task_visit *visit) {
     u32 bits = READ(scheduled(task)->__state);
     struct mm_struct *mm = task->mm;
     struct thread thread = {
-        .tid = thread_id((u64)task),
+        .tid = thread_id((u64)untyped(task)),
         .state = bits ? blocked_state(bits) : RUNNABLE,
         .switches = scheduled(task)->nvcsw + scheduled(task)->nivcsw,
         .cpu_time = scheduled(task)->se.sum_exec_runtime,

@@ -131,7 +131,7 @@ INLINE void lose(u32 topic, u64 weight) {
 SEPARATE u32 send_stack(u64 id, u64 is_early, u64 is_intact) {
     enum { USUAL_PIECES = 2 };
     struct task_struct *task = bpf_get_current_task_btf();
-    struct sample *sample = begin_sample(TOPIC_STACKS, process_id(task), thread_id((u64)task));
+    struct sample *sample = begin_sample(TOPIC_STACKS, process_id(task), thread_id((u64)untyped(task)));
     if (!sample) {
         return 0;
     }
@@ -177,9 +177,12 @@ INLINE void send_wait(struct task_struct *task, struct processor *processor, str
         return;
     }
     u64 weight = weigh(&processor->paces[is_lock ? TOPIC_LOCKS : TOPIC_WAITS], now, wanted.interval, length);
-    u32 pid = weight ? process_id(task) : 0;
+    if (!weight) {
+        return;
+    }
+    u32 pid = process_id(task);
     /* It may have left the cgroup since. */
-    if (!is_target(task, pid)) {
+    if (!is_target(untyped(task), pid)) {
         return;
     }
     const u64 room = 8ULL * MAX_BLOCKED_FRAMES;
@@ -195,7 +198,7 @@ INLINE void send_wait(struct task_struct *task, struct processor *processor, str
     wait->kind = RECORD_OWN;
     wait->state = waiter->state;
     wait->pid = pid;
-    wait->tid = thread_id((u64)task);
+    wait->tid = thread_id((u64)untyped(task));
     wait->cpu = bpf_get_smp_processor_id();
     wait->since = waiter->since;
     wait->until = now;
@@ -221,7 +224,7 @@ INLINE void send_wait(struct task_struct *task, struct processor *processor, str
 /* The task's record, which only targets have. One that is made now has waited `since`. */
 INLINE struct waiter *enrol(struct task_struct *task, u64 since, enum state state) {
     struct waiter *waiter = bpf_task_storage_get(&waiters, task, 0, 0);
-    if (waiter || !task->pid || !is_target(task, process_id(task))) {
+    if (waiter || !task->pid || !is_target(untyped(task), process_id(task))) {
         return waiter;
     }
     struct waiter first = {.since = since, .state = state};
@@ -295,7 +298,8 @@ int stackreel_waking(u64 *arguments) {
         return 0;
     }
     waiter->waker.kind = BY_THREAD;
-    waiter->waker.tid = config.pid_namespace == FIRST_PID_NAMESPACE ? (u32)task->pid : thread_id((u64)task);
+    waiter->waker.tid =
+        config.pid_namespace == FIRST_PID_NAMESPACE ? (u32)task->pid : thread_id((u64)untyped(task));
     __builtin_memcpy(waiter->waker.name, task->comm, sizeof(waiter->waker.name));
     return 0;
 }
@@ -310,8 +314,8 @@ int stackreel_blocked(struct task_visit *visit) {
     u32 bits = READ(scheduled(task)->__state);
     struct waiter *waiter = enrol(task, 1, bits ? blocked_state(bits) : PREEMPTED);
     u32 pid = waiter ? process_id(task) : 0;
-    if (waiter && waiter->since && is_target(task, pid)) {
-        struct blocked blocked = {pid, thread_id((u64)task), waiter->since, waiter->state};
+    if (waiter && waiter->since && is_target(untyped(task), pid)) {
+        struct blocked blocked = {pid, thread_id((u64)untyped(task)), waiter->since, waiter->state};
         bpf_seq_write(visit->meta->output, &blocked, sizeof(blocked));
     }
     return 0;
