@@ -1,14 +1,14 @@
 //! The frames that an interpreter was running, and their places among the native ones.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use super::{Frame, Location, RuntimeAddress, Site};
+use super::{Frame, LabelValue, Location, RawSample, RuntimeAddress, Site};
 
 /// The label that says whether a thread held Python's global lock, and its two values.
 pub(crate) const GIL: &str = "gil";
 pub(crate) const GIL_HELD: &str = "held";
-pub(crate) const GIL_RELEASED: &str = "released";
+const GIL_RELEASED: &str = "released";
 
 /// What called an interpreted frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +40,18 @@ pub(crate) struct Interpreted {
     pub loops: [Range<u64>; 2],
     /// The interpreter's name for the thread, if the sample is to go by that.
     pub thread: Option<Arc<str>>,
+}
+
+impl RawSample {
+    /// Gives it Python frames, and the label `gil` if it is known whether its thread held that.
+    pub(crate) fn interpret(&mut self, interpreted: Arc<Interpreted>, holds_gil: Option<bool>) {
+        static TEXTS: LazyLock<[Arc<str>; 3]> =
+            LazyLock::new(|| [GIL_RELEASED, GIL_HELD, GIL].map(Arc::from));
+        self.interpreted = Some(interpreted);
+        if let Some(holds_gil) = holds_gil {
+            self.labels.insert(TEXTS[2].clone(), LabelValue::Text(TEXTS[usize::from(holds_gil)].clone()));
+        }
+    }
 }
 
 impl Interpreted {

@@ -35,7 +35,7 @@ pub use file_call::FileCall;
 pub use filter::{Filter, PatternError};
 pub use generated::Routine;
 pub use histogram::Histogram;
-pub(crate) use interpreted::{Caller, GIL, GIL_HELD, GIL_RELEASED, Interpreted, InterpretedFrame};
+pub(crate) use interpreted::{Caller, GIL, GIL_HELD, Interpreted, InterpretedFrame};
 pub use location::{Binary, FrameKind, Location, Symbol};
 pub(crate) use module::Root;
 pub use module::{Bytes, Contents, Module, ModuleId, Whereabouts};

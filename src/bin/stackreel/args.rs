@@ -220,6 +220,8 @@ pub struct Processing {
     /// How to walk stacks [default: auto, or as a capture was made]
     #[arg(long, value_enum, value_name = "METHOD")]
     pub unwind: Option<UnwindName>,
+    #[command(flatten)]
+    pub showing: crate::python::Showing,
     /// Look here and below for binaries and debug files, by build id; repeats
     #[arg(long, value_name = "DIR")]
     pub symbol_path: Vec<PathBuf>,

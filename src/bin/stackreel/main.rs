@@ -11,6 +11,7 @@ mod live;
 mod manual;
 mod outputs;
 mod page;
+mod python;
 mod record;
 mod replay;
 mod run;

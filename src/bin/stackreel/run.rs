@@ -60,8 +60,9 @@ impl Run {
         doing: &str,
         signals: Option<&mut Signals>,
     ) -> Result<Outcome> {
-        let builder =
-            Profiler::builder(source).resolver(self.resolver).filter(self.filter.clone().unwrap_or_default());
+        let builder = Profiler::builder(source)
+            .resolver(self.resolver)
+            .filter(processing.showing.apply(self.filter.clone().unwrap_or_default()));
         let builder = self.sinks.into_iter().fold(builder, Builder::sink);
         let (summary, table) = std::sync::mpsc::channel();
         let has_table = !self.outputs.iter().any(|it| it.is_standard_output() && it.format == Format::Top);

@@ -1,14 +1,17 @@
 //! Puts samples together from their records in the ring.
 
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use lru::LruCache;
 use rustc_hash::FxHashMap;
 
 use super::layout::{self, Piece, Sample};
+use super::python::{Pythons, Walked};
 use crate::pipeline::{
-    Arch, Goroutine, MemoryRange, RawSample, Registers, RuntimeAddress, Snapshot, Stack, Task, Time, ViewId,
+    Arch, Goroutine, Interpreted, MemoryRange, RawSample, Registers, RuntimeAddress, Snapshot, Stack, Task,
+    Time, ViewId,
 };
 
 /// A deep stack comes in pieces with fixed bounds, of which the outer ones seldom change. Pieces
@@ -21,6 +24,7 @@ struct Parts {
     memory: Vec<MemoryRange>,
     kernel: Vec<RuntimeAddress>,
     goroutine: Option<Goroutine>,
+    python: Walked,
 }
 
 /// A whole sample, of which its object knows the meaning.
@@ -32,12 +36,23 @@ pub(super) struct Taken {
     pub facts: [u64; 6],
     pub stack: Stack,
     pub kernel: Vec<RuntimeAddress>,
+    /// Its Python frames, and whether the thread held the GIL.
+    python: Option<(Interpreted, bool)>,
 }
 
 impl Taken {
     pub(super) fn into_sample(self, view: ViewId, values: &[i64]) -> RawSample {
-        let Self { time, task, cpu, stack, kernel, .. } = self;
-        RawSample { task: Some(task), cpu: Some(cpu), kernel, ..RawSample::new(view, time, values, stack) }
+        let Self { time, task, cpu, stack, kernel, python, .. } = self;
+        let mut sample = RawSample {
+            task: Some(task),
+            cpu: Some(cpu),
+            kernel,
+            ..RawSample::new(view, time, values, stack)
+        };
+        if let Some((frames, holds_gil)) = python {
+            sample.interpret(Arc::new(frames), Some(holds_gil));
+        }
+        sample
     }
 }
 
@@ -48,6 +63,7 @@ pub(super) struct Assembler {
     remembered: LruCache<(u32, u64), MemoryRange>,
     /// The time of the latest sample that was begun.
     pub latest: Time,
+    pub pythons: Pythons,
 }
 
 impl Default for Assembler {
@@ -56,6 +72,7 @@ impl Default for Assembler {
             unfinished: FxHashMap::default(),
             remembered: LruCache::new(REMEMBERED_PIECES),
             latest: Time(0),
+            pythons: Pythons::default(),
         }
     }
 }
@@ -84,7 +101,7 @@ impl Assembler {
                         .extend(bytes.as_chunks().0.iter().map(|it| RuntimeAddress(u64::from_ne_bytes(*it))));
                 }
                 layout::RECORD_GOROUTINE => parts.goroutine = Some(Goroutine::from_words(split(bytes)?.0)),
-                _ => return None,
+                _ => parts.python.add(kind, piece.address, bytes)?,
             }
             sample.pieces -= 1;
             (sample, parts)
@@ -96,7 +113,17 @@ impl Assembler {
         }
         let Sample { cpu, topic, facts, pid, tid, .. } = sample;
         let (stack, kernel) = (stack(&sample, parts.memory, parts.goroutine), parts.kernel);
-        Some(Taken { time: Time(sample.time), task: Task { pid, tid }, cpu, topic, facts, stack, kernel })
+        let python = self.pythons.name(pid, &parts.python);
+        Some(Taken {
+            python,
+            time: Time(sample.time),
+            task: Task { pid, tid },
+            cpu,
+            topic,
+            facts,
+            stack,
+            kernel,
+        })
     }
 
     pub(super) fn earliest_unfinished(&self) -> Option<Time> {

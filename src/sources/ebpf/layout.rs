@@ -25,6 +25,9 @@ pub(super) const RECORD_SAMPLE: u32 = 1;
 pub(super) const RECORD_PIECE: u32 = 2;
 pub(super) const RECORD_KERNEL_STACK: u32 = 3;
 pub(super) const RECORD_GOROUTINE: u32 = 4;
+pub(super) const RECORD_PYTHON: u32 = 16;
+pub(super) const RECORD_PYTHON_FRAMES: u32 = 17;
+pub(super) const RECORD_PYTHON_OBJECT: u32 = 18;
 pub(super) const RECORD_OWN: u32 = 64;
 
 pub(super) const MAX_TOPICS: usize = 16;

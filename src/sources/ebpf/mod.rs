@@ -7,6 +7,7 @@ mod io;
 mod iterator;
 mod layout;
 mod object;
+mod python;
 mod raw;
 mod ring;
 mod scheduler;

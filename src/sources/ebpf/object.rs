@@ -15,6 +15,7 @@ use rustix::thread::CapabilitySet;
 
 use super::assemble::{Assembler, Taken, split};
 use super::layout::{self, Config};
+use super::python::Described;
 use super::ring::Ring;
 use crate::pipeline::{Time, ViewId};
 use crate::sources::live::{Hint, Plan, Report, Reports, Scope};
@@ -38,6 +39,7 @@ pub(super) struct Object {
     ring: Ring,
     assembler: Assembler,
     go_programs: HashMap<MapData, u32, u32>,
+    pythons: HashMap<MapData, u32, Described>,
     lost: Array<MapData, u64>,
     reported_lost: [u64; layout::MAX_TOPICS],
 }
@@ -97,6 +99,7 @@ impl Object {
             ring: Ring::new(ring, config.ring_bytes as usize)?,
             assembler: Assembler::default(),
             go_programs: map(&mut loaded, "go_programs")?.try_into()?,
+            pythons: map(&mut loaded, "pythons")?.try_into()?,
             lost: map(&mut loaded, "lost")?.try_into()?,
             reported_lost: Default::default(),
             loaded,
@@ -118,10 +121,11 @@ impl Object {
         Ok(self.loaded.program_mut(name).ok_or_else(|| format!("the BPF object lacks the program {name}"))?)
     }
 
-    /// Without it, Go's stacks are only cut where they switch.
+    /// Without it, Go's stacks are only cut where they switch, and Python's are native.
     pub(super) fn hint(&mut self, pid: u32, hint: &Hint) {
         match hint {
             Hint::Go(distance) => drop(self.go_programs.insert(pid, distance, 0)),
+            Hint::Python(runs) => self.assembler.pythons.hint(&mut self.pythons, pid, runs.as_ref()),
         }
     }
 

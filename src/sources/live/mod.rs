@@ -10,6 +10,7 @@ mod launch;
 mod modes;
 mod modules;
 mod options;
+mod python;
 mod roots;
 mod sampler;
 mod scope;

@@ -8,6 +8,7 @@ use super::Scope;
 use crate::formats::perf::MappedFile;
 use crate::pipeline::{Event, Processes, RawSample, Routine, Task, Time, ViewId};
 use crate::sources::perf_event::SideBand;
+use crate::unwind::python::Interpreter;
 
 /// What is to be sampled, checked against the machine.
 #[derive(Clone)]
@@ -24,8 +25,10 @@ pub(in crate::sources) struct Plan {
 }
 
 /// What a sampler should know of a process, to copy the right memory.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(in crate::sources) enum Hint {
+    /// It runs this interpreter, or none any more.
+    Python(Option<Interpreter>),
     /// It is a Go program, whose threads keep their goroutine at most this far below their TLS base.
     Go(u32),
 }

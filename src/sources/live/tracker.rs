@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::jit::Jits;
 use super::modules::Modules;
+use super::python::Pythons;
 
 use super::{Enricher, Hint, Report, Reports, Scope};
 use crate::formats::perf::MappedFile;
@@ -34,6 +35,7 @@ pub(super) struct Tracker {
     pub hints: Vec<(u32, Hint)>,
     modules: Modules,
     jits: Jits,
+    pythons: Pythons,
     enricher: Arc<dyn Enricher>,
     /// When each process's labels were last asked for.
     labelled: FxHashMap<u32, Time>,
@@ -61,6 +63,7 @@ impl Tracker {
             hints: Vec::new(),
             modules: Modules::new(),
             jits: Jits::default(),
+            pythons: Pythons::default(),
             enricher,
             labelled: FxHashMap::default(),
             kept_up: Time(0),
@@ -288,6 +291,7 @@ impl Tracker {
         }
         let event = TaskEvent::new(time, task, change);
         self.processes.apply(&event);
+        self.hints.extend(self.pythons.follow(&event, &self.processes, events).map(|hint| (task.pid, hint)));
         events.push(Event::Task(event));
     }
 

@@ -11,3 +11,8 @@ pub(in crate::sources) fn read_memory(tid: u32, address: u64, bytes: &mut [u8]) 
     let length = unsafe { libc::process_vm_readv(tid as libc::pid_t, &local, 1, &remote, 1, 0) };
     usize::try_from(length).map_err(|_| io::Error::last_os_error())
 }
+
+/// As [`read_memory`], but all of `bytes` or nothing.
+pub(in crate::sources) fn read_exactly(tid: u32, address: u64, bytes: &mut [u8]) -> Option<()> {
+    (read_memory(tid, address, bytes).ok()? == bytes.len()).then_some(())
+}

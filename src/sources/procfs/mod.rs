@@ -7,7 +7,7 @@ mod cpus;
 mod maps;
 mod memory;
 mod pose;
-pub(super) use memory::read_memory;
+pub(super) use memory::{read_exactly, read_memory};
 
 use std::path::Path;
 use std::time::{Duration, SystemTime};

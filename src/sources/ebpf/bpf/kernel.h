@@ -19,6 +19,7 @@ enum { BPF_MAP_TYPE_ARRAY = 2, BPF_MAP_TYPE_LRU_HASH = 9, BPF_MAP_TYPE_RINGBUF =
 enum { BPF_MAP_TYPE_TASK_STORAGE = 29 };
 enum { BPF_MAP_TYPE_PERCPU_ARRAY = 6 };
 enum { BPF_MAP_TYPE_PERF_EVENT_ARRAY = 4 };
+enum { BPF_MAP_TYPE_HASH = 1 };
 enum { BPF_F_NO_PREALLOC = 1 };
 enum { BPF_LOCAL_STORAGE_GET_F_CREATE = 1 };
 enum { BPF_RB_AVAIL_DATA = 0 };
@@ -109,6 +110,7 @@ struct task_struct {
     int tgid;
     struct mm_struct *mm;
     struct task_struct *group_leader;
+    struct task_struct *real_parent;
     struct pid *thread_pid;
     int *clear_child_tid;
     unsigned long sas_ss_sp;

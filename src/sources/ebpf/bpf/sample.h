@@ -1,6 +1,7 @@
 /* Writes a sample into the ring: `begin_sample`, `copy_own_stack` if it has one, `end_sample`. */
 #pragma once
 
+#include "python.h"
 #include "stack.h"
 #include "targets.h"
 
@@ -49,12 +50,13 @@ INLINE u64 stack_limit(void) {
     return used < spare ? MIN(config.stack_bytes, (spare - used) / 4) : 0;
 }
 
-/* Adds the current thread's user registers and live stack. */
+/* Adds the current thread's user registers, live stack and Python frames. */
 INLINE void copy_own_stack(struct sample *sample) {
     struct task_struct *task = bpf_get_current_task_btf();
     bpf_probe_read_kernel(&sample->registers, sizeof(sample->registers), bpf_task_pt_regs(task));
     sample->has_registers = has_user_space(task) && sample->registers.ip;
     if (sample->has_registers && (sample->registers.cs & 0xffff) == USER_CODE_64) {
+        sample->pieces += copy_python_frames(sample->pid, stack_limit());
         sample->pieces += copy_stack(sample->pid, sample->registers.sp, stack_limit());
     }
 }

@@ -19,7 +19,16 @@ struct config {
 };
 
 /* Kinds from `RECORD_OWN` on mean what each object says. */
-enum record_kind { RECORD_SAMPLE = 1, RECORD_PIECE, RECORD_KERNEL_STACK, RECORD_GOROUTINE, RECORD_OWN = 64 };
+enum record_kind {
+    RECORD_SAMPLE = 1,
+    RECORD_PIECE,
+    RECORD_KERNEL_STACK,
+    RECORD_GOROUTINE,
+    RECORD_PYTHON = 16,
+    RECORD_PYTHON_FRAMES,
+    RECORD_PYTHON_OBJECT,
+    RECORD_OWN = 64
+};
 
 enum { MAX_TOPICS = 16 };
 

@@ -1,0 +1,240 @@
+/* Walks the current thread's Python frames, as `frames.rs` does from outside. */
+#pragma once
+
+#include "python_code.h"
+#include "targets.h"
+
+enum {
+    FRAMES_PER_PIECE = 16,
+    MAX_FRAME_PIECES = 512,
+    MAX_THREAD_STATES = 1 << 14,
+    KNOWN_THREAD_STATES = 1 << 10,
+    /* The caller of a frame that native code called, if the interpreter keeps nothing on the stack. */
+    UNPLACED = 1,
+};
+
+/* By pid. Only the reader writes to it. */
+struct {
+    MAP_NUMBER(type, BPF_MAP_TYPE_HASH);
+    MAP_NUMBER(map_flags, BPF_F_NO_PREALLOC);
+    MAP_NUMBER(max_entries, 8192);
+    MAP_TYPE(key, u32);
+    MAP_TYPE(value, struct python);
+} pythons SEC(".maps");
+
+/* Where a thread's state was last found. Threads share slots, so each use checks it. */
+struct {
+    MAP_NUMBER(type, BPF_MAP_TYPE_ARRAY);
+    MAP_NUMBER(max_entries, KNOWN_THREAD_STATES);
+    MAP_TYPE(key, u32);
+    MAP_TYPE(value, u64);
+} thread_states SEC(".maps");
+
+/* `RawFrame` in `frames.rs`. */
+struct python_frame {
+    u64 code;
+    u64 stamp;
+    u64 instruction;
+    u64 caller;
+    u64 address;
+    u64 globals;
+};
+
+struct python_summary {
+    u64 bias;
+    u32 build;
+    u8 holds_gil;
+    u8 is_cut;
+};
+
+/* Whether `pthread` is the current thread. This is all that depends on the instruction set: on
+ * x86-64, C libraries make a `pthread_t` the thread's TLS base. */
+INLINE int is_current_thread(u64 pthread) {
+    struct task_struct *task = (struct task_struct *)bpf_get_current_task();
+    return pthread && pthread == READ(task->thread.fsbase);
+}
+
+/* A child has its parent's interpreter from its first instruction, before the reader has heard of it. */
+INLINE struct python *python_of(u32 pid) {
+    struct python *own = bpf_map_lookup_elem(&pythons, &pid);
+    if (own) {
+        return own;
+    }
+    struct task_struct *task = (struct task_struct *)bpf_get_current_task();
+    struct task_struct *parent = READ(task->real_parent);
+    struct mm_struct *memory = READ(task->mm);
+    struct mm_struct *parents = READ(parent->mm);
+    if (READ(memory->start_stack) != READ(parents->start_stack)) {
+        return 0;
+    }
+    pid = process_id(parent);
+    return bpf_map_lookup_elem(&pythons, &pid);
+}
+
+/* The innermost frame of `state` if that is the current thread's, and else 0. */
+SEPARATE u64 own_top_frame(const struct python *python, u64 state) {
+    if (!python || !is_current_thread(user_word(state + python->thread_pthread))) {
+        return 0;
+    }
+    return user_word(python->thread_frame ? state + python->thread_frame
+                                          : user_word(state + python->thread_loop) + python->loop_frame);
+}
+
+struct state_search {
+    const struct python *python;
+    u64 interpreter;
+    u64 state;
+    u64 found;
+};
+
+/* The newest interpreter comes first, and a thread that runs it has left an older one to do so. */
+static long try_state(u64 index, struct state_search *search) {
+    (void)index;
+    const struct python *python = search->python;
+    if (!search->state) {
+        search->interpreter = user_word(search->interpreter + python->interpreter_next);
+        search->state = user_word(search->interpreter + python->interpreter_threads);
+        return !search->interpreter;
+    }
+    if (own_top_frame(python, search->state)) {
+        search->found = search->state;
+        return 1;
+    }
+    search->state = user_word(search->state + python->thread_next);
+    return 0;
+}
+
+/* The current thread's state, if it has frames. `holds_gil` is set if it holds the lock. */
+SEPARATE u64 find_state(const struct python *python, u8 *holds_gil) {
+    u32 slot = writer() % KNOWN_THREAD_STATES;
+    u64 *known = bpf_map_lookup_elem(&thread_states, &slot);
+    u64 interpreter = python ? user_word(python->interpreters) : 0;
+    if (!python || !holds_gil || !known || !interpreter) {
+        return 0;
+    }
+    u64 first = user_word(interpreter + python->interpreter_threads);
+    u64 state = *known;
+    /* A state that has been freed may look as it did, but nothing leads to it. */
+    if (!state || user_word(interpreter + python->interpreter_next) || !own_top_frame(python, state) ||
+        (state != first &&
+         user_word(user_word(state + python->thread_previous) + python->thread_next) != state)) {
+        struct state_search search = {python, interpreter, first, 0};
+        bpf_loop(MAX_THREAD_STATES, try_state, &search, 0);
+        *known = state = search.found;
+        interpreter = search.interpreter;
+    }
+    if (!state) {
+        return 0;
+    }
+    if (python->thread_attached) {
+        *holds_gil = user_int(state + python->thread_attached) == 1;
+    } else {
+        u64 gil = python->gil ? python->gil : user_word(interpreter + python->interpreter_gil);
+        *holds_gil = user_int(gil + python->gil_locked) == 1 && user_word(gil + python->gil_holder) == state;
+    }
+    return state;
+}
+
+struct frame_walk {
+    /* The next frame, and in 3.10 and 3.11 the state of its loop. */
+    u64 frame;
+    u64 run;
+    /* Those of the frame before, which recursion repeats. */
+    u64 code;
+    u64 stamp;
+    u32 pid;
+    u32 pieces;
+};
+
+INLINE u64 instruction_of(const struct python *python, u64 frame, u64 code) {
+    if (python->minor < 11) {
+        return (u64)(int)user_int(frame + python->frame_instruction) << (python->minor == 10);
+    }
+    u64 start = code + python->code_instructions;
+    if (python->code_copies) {
+        start = user_word(user_word(code + python->code_copies) + 8 +
+                          8ULL * user_int(frame + python->frame_copy));
+    }
+    return user_word(frame + python->frame_instruction) - start;
+}
+
+/* Fills `frame` in and steps to its caller, or returns 0. */
+SEPARATE int take_frame(const struct python *python, struct frame_walk *walk, struct python_frame *frame) {
+    if (!python || !walk || !frame || !walk->frame) {
+        return 0;
+    }
+    u64 address = walk->frame;
+    int is_entry =
+        python->minor < 11 || (u8)user_int(address + python->frame_entry) >= python->frame_entry_from;
+    *frame = (struct python_frame){.address = address};
+    if (is_entry && python->minor >= 12) {
+        frame->caller = address;
+    } else {
+        u64 code = user_word(address + python->frame_code) & ~3ULL;
+        if (!code) {
+            return 0;
+        }
+        if (code != walk->code) {
+            walk->code = code;
+            walk->stamp = stamp_of(python, code);
+            walk->pieces += copy_code_once(python, walk->pid, code, walk->stamp);
+        }
+        frame->code = code;
+        frame->stamp = walk->stamp;
+        frame->instruction = instruction_of(python, address, code);
+        frame->globals = python->minor < 11 ? user_word(address + python->frame_globals) : 0;
+        if (is_entry) {
+            frame->caller = walk->run ? walk->run : UNPLACED;
+            walk->run = walk->run ? user_word(walk->run + python->loop_previous) : 0;
+        }
+    }
+    walk->frame = user_word(address + python->frame_previous);
+    return 1;
+}
+
+struct frame_walker {
+    const struct python *python;
+    struct frame_walk walk;
+};
+
+static long copy_frames(u64 index, struct frame_walker *walker) {
+    (void)index;
+    struct piece *piece =
+        bpf_ringbuf_reserve(&ring, sizeof(struct piece) + FRAMES_PER_PIECE * sizeof(struct python_frame), 0);
+    if (!piece) {
+        return 1;
+    }
+    struct python_frame *frames = (struct python_frame *)piece->bytes;
+    u64 count = 0;
+#pragma nounroll
+    while (count < FRAMES_PER_PIECE && take_frame(walker->python, &walker->walk, &frames[count])) {
+        count++;
+    }
+    *piece = (struct piece){RECORD_PYTHON_FRAMES, writer(), 0, count * sizeof(struct python_frame)};
+    bpf_ringbuf_submit(piece, BPF_RB_NO_WAKEUP);
+    walker->walk.pieces++;
+    return count < FRAMES_PER_PIECE || !walker->walk.frame;
+}
+
+/* Adds the current thread's Python frames, in about `limit` bytes. Returns the number of pieces. */
+SEPARATE u32 copy_python_frames(u32 pid, u64 limit) {
+    struct python *python = python_of(pid);
+    u8 holds_gil = 0;
+    u64 state = python ? find_state(python, &holds_gil) : 0;
+    if (!python || !state) {
+        return 0;
+    }
+    struct piece *piece = bpf_ringbuf_reserve(&ring, sizeof(struct piece) + sizeof(struct python_summary), 0);
+    if (!piece) {
+        return 0;
+    }
+    struct frame_walker walker = {python, {.frame = own_top_frame(python, state), .pid = pid, .pieces = 1}};
+    walker.walk.run = python->thread_loop ? user_word(state + python->thread_loop) : 0;
+    bpf_loop(MIN(4 + limit / 1024, MAX_FRAME_PIECES), copy_frames, &walker, 0);
+
+    *piece = (struct piece){RECORD_PYTHON, writer(), 0, sizeof(struct python_summary)};
+    *(struct python_summary *)piece->bytes =
+        (struct python_summary){python->bias, python->build, holds_gil, walker.walk.frame != 0};
+    bpf_ringbuf_submit(piece, BPF_RB_NO_WAKEUP);
+    return walker.walk.pieces;
+}

@@ -1,0 +1,34 @@
+//! Reads CPython from outside: the frames, names and tasks that it keeps in its memory.
+//!
+//! Nothing here does I/O. Memory comes through [`Memory`], and is never trusted.
+
+mod binary;
+mod code;
+mod copied;
+mod dicts;
+mod frames;
+mod layout;
+mod lines;
+mod memory;
+mod objects;
+mod offsets;
+mod qualified;
+mod x86_64;
+
+/// The seam behind which all knowledge of the instruction set lies.
+use x86_64 as arch;
+
+pub(crate) use binary::{Build, Interpreter};
+pub(crate) use copied::Namer;
+pub(crate) use frames::RawFrame;
+pub(crate) use memory::{Memory, Pages};
+pub(crate) use offsets::Offsets;
+
+use crate::pipeline::{Interpreted, InterpretedFrame};
+
+impl Interpreter {
+    /// What a sample carries of `frames`, which this interpreter ran.
+    fn stack(&self, frames: Vec<InterpretedFrame>, is_cut: bool) -> Interpreted {
+        Interpreted { frames, is_cut, interpreter: self.text(), loops: self.loops(), thread: None }
+    }
+}

@@ -1,0 +1,50 @@
+//! What reading Python needs to know of x86-64.
+
+use std::ops::Range;
+
+use iced_x86::{Decoder, DecoderOptions, FlowControl};
+
+pub(super) const MACHINE: u16 = object::elf::EM_X86_64;
+
+/// Where glibc and musl keep a thread's id, from its `pthread_t`.
+pub(super) const TID_PLACES: [i64; 2] = [0x2d0, 0x30];
+
+/// The span of the code outside `function` that it jumps to. A function with a frame of its own
+/// makes no tail call without giving that up, so only conditional jumps count. `code` reads so many
+/// bytes at an address.
+pub(super) fn cold_part(
+    function: &Range<u64>,
+    code: impl Fn(u64, u64) -> Option<Vec<u8>>,
+) -> Option<Range<u64>> {
+    const MAX_BLOCK_BYTES: u64 = 1024;
+    let hot = code(function.start, function.end - function.start)?;
+    let targets = Decoder::with_ip(64, &hot, function.start, DecoderOptions::NONE)
+        .into_iter()
+        .filter(|it| it.is_jcc_near() && !function.contains(&it.near_branch_target()))
+        .map(|it| it.near_branch_target());
+    let targets: Vec<_> = targets.collect();
+    let (first, last) = (*targets.iter().min()?, *targets.iter().max()?);
+    let block = code(last, MAX_BLOCK_BYTES)?;
+    let mut block = Decoder::with_ip(64, &block, last, DecoderOptions::NONE).into_iter();
+    let goes_on =
+        [FlowControl::Next, FlowControl::Call, FlowControl::IndirectCall, FlowControl::ConditionalBranch];
+    let end = block.find(|it| !goes_on.contains(&it.flow_control()))?.next_ip();
+    (first < end).then_some(first..end)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cold_part_runs_to_the_end_of_its_last_block() {
+        let code = |address, _| match address {
+            // je 0x800; jne 0x810; call 0x2000; ret
+            0x1000 => Some(b"\x0f\x84\xfa\xf7\xff\xff\x0f\x85\x04\xf8\xff\xff\xe8\xef\x0f\0\0\xc3".to_vec()),
+            // call rax; jmp rbx; nop
+            0x810 => Some(b"\xff\xd0\xff\xe3\x90".to_vec()),
+            _ => None,
+        };
+        assert_eq!(cold_part(&(0x1000..0x1012), code), Some(0x800..0x814));
+    }
+}
