@@ -112,5 +112,5 @@ fn java_is_named_by_the_map_that_it_writes_at_its_end() {
     scratch.shell(&format!("javac -Xlint:all -Werror -d . {}", program_source("Compiled.java"))).ok();
     let flags = "-XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit -XX:-Inline";
     run(&scratch, &format!("./stackreel record -o out.folded -- java {flags} -Xbatch Compiled"));
-    assert_called(&scratch.stacks("out.folded"), &["JavaMain", "call_stub"], "Compiled.hot", 30);
+    assert_called(&scratch.stacks("out.folded"), &["JavaMain", "StubRoutines"], "Compiled.hot", 30);
 }

@@ -32,14 +32,16 @@ fn each_process_has_its_own_pod_and_container_on_both_versions_of_cgroups() {
         scratch.write("script", format!("./work signal; {join}; {pod} exec ./work both 30"));
         let keys = ["pod_uid", "container_id", "pod_name", "namespace", "container_name"];
 
-        scratch.record("-o out.jsonl -o run.reel --label namespace=mine -- sh script");
+        let record =
+            |flags| scratch.shell(&format!("env -i $0 record -o out.jsonl {flags} -- /bin/sh script")).ok();
+        record("-o run.reel --label namespace=mine");
         assert_eq!(labels(&scratch, "both", &keys), [format!("{UID} {id} web mine app")].into());
         assert!(labels(&scratch, "both", &["cgroup_path"]).iter().all(|path| path.ends_with(&below)));
         assert_eq!(labels(&scratch, "handler", &keys[2..]), ["- mine -".into()].into());
         scratch.stackreel("replay run.reel -o again.jsonl").ok();
         assert_eq!(scratch.read("again.jsonl"), scratch.read("out.jsonl"));
 
-        scratch.record("-o out.jsonl --no-auto-labels -- sh script");
+        record("--no-auto-labels");
         assert_eq!(labels(&scratch, "both", &["cgroup_path", "pod_name"]), ["- -".into()].into());
     }
 }
@@ -48,7 +50,7 @@ fn each_process_has_its_own_pod_and_container_on_both_versions_of_cgroups() {
 fn a_process_with_no_names_of_its_own_takes_the_profilers() {
     if can_sample() {
         let scratch = Scratch::with_work();
-        let server = scratch.serve("./work", "serve");
+        let server = scratch.serve("env", "-i ./work serve");
         scratch.shell(&format!("POD_NAME=web $0 record --pid {} -d 500ms -o out.jsonl", server.pid())).ok();
         assert_eq!(labels(&scratch, "both", &["pod_name"]), ["web".into()].into());
     }

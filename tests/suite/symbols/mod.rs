@@ -1,4 +1,4 @@
-//! Where names come from. Most tests replay `fixtures/perf/dwarf.data`, which has neither tables
+//! Where names come from. Most tests replay `fixtures/perf/build-id.data`, which has neither tables
 //! nor names, and offer the files of its program in one way or another.
 
 mod cache;
@@ -17,7 +17,7 @@ use server::Server;
 /// A folder with the program as `whole`, stripped as `bin/search`, and its `debug` file.
 fn with_search() -> Scratch {
     let scratch = Scratch::new();
-    for (from, to) in [("perf/search", "whole"), ("perf/dwarf.data", "in")] {
+    for (from, to) in [("perf/search", "whole"), ("perf/build-id.data", "in")] {
         std::fs::copy(fixture(from), scratch.path(to)).unwrap();
     }
     scratch.shell("mkdir bin && objcopy --only-keep-debug whole debug && strip -o bin/search whole").ok();
@@ -46,7 +46,7 @@ fn asking(scratch: &Scratch, server: &Server, flags: &str) -> Command {
 }
 
 fn expected() -> String {
-    std::fs::read_to_string(fixture("expected/dwarf.folded")).unwrap()
+    std::fs::read_to_string(fixture("expected/build-id.folded")).unwrap()
 }
 
 fn warnings(ran: &Ran) -> Vec<&str> {
