@@ -39,3 +39,4 @@ pub mod unwind;
 pub use host::{LocalResolver, SourceFiles};
 pub use pipeline::Profile;
 pub use profiler::{Builder, ControlError, Handle, Pause, Profiler, Progress, RunError};
+pub use sources::heap::SamplingAllocator;

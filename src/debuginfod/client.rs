@@ -15,7 +15,7 @@ use super::cache::Cache;
 use super::download::{Failure, receive, verified};
 use super::protocol::{self, Key, MISS_LIFETIME, Meaning, RETRIES, Request, Server, Transport};
 use crate::formats::elf::Elf;
-use crate::host::{Artifact, Fetcher, HeldFile};
+use crate::host::{Artifact, Fetcher, HeldFile, user_cache};
 use crate::pipeline::{Module, Unnamed, Whereabouts};
 
 /// The largest file that is taken, unless `DEBUGINFOD_MAXSIZE` says otherwise.
@@ -47,12 +47,6 @@ pub(super) struct Client<T> {
 
 fn variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
-}
-
-fn user_cache() -> Option<PathBuf> {
-    variable("XDG_CACHE_HOME")
-        .filter(|it| it.is_absolute())
-        .or_else(|| Some(std::env::home_dir()?.join(".cache")))
 }
 
 impl<T: Transport> Client<T> {

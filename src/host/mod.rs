@@ -24,3 +24,9 @@ pub use resolver::LocalResolver;
 pub(crate) use root::TargetRoot;
 pub use source_files::SourceFiles;
 pub(crate) use vdso::{VDSO, own_vdso};
+
+/// The folder in which this user's programs keep what they can make again.
+pub(crate) fn user_cache() -> Option<std::path::PathBuf> {
+    let named = std::env::var_os("XDG_CACHE_HOME").map(std::path::PathBuf::from);
+    named.filter(|it| it.is_absolute()).or_else(|| Some(std::env::home_dir()?.join(".cache")))
+}

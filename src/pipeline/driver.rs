@@ -5,6 +5,7 @@ use std::io;
 
 use rustc_hash::FxHashMap;
 
+use super::heap::Heap;
 use super::profile::{FileSums, ProfileBuilder};
 use super::{
     Aggregator, Answer, Catalog, Change, Event, Filter, Frame, MAX_DEPTH, MergeError, Need, Processes,
@@ -40,6 +41,7 @@ struct Recording {
     warnings: Vec<String>,
     processes: Processes,
     catalog: Catalog,
+    heap: Heap,
     files: FileSums,
 }
 
@@ -194,6 +196,10 @@ impl Pipeline {
         if let Event::Sample(sample) = event {
             return self.try_sample(sample, event, sink);
         }
+        // The heap is then shown as it was where the filter ends.
+        if matches!(event, Event::Freed(free) if self.filter.has_ended(free.time, recording.run.time)) {
+            return Ok(true);
+        }
         self.unwinder.observe(event);
         match event {
             Event::View(view) if view.default_value >= view.values.len() => {
@@ -215,8 +221,10 @@ impl Pipeline {
                 recording.processes.apply(change);
             }
             Event::Lost(loss) => {
-                let (_, lost) = recording.view(loss.view)?;
-                *lost = lost.saturating_add(loss.samples);
+                for view in recording.heap.views.derived_from(loss.view).chain([loss.view]) {
+                    let (_, lost) = recording.view(view)?;
+                    *lost = lost.saturating_add(loss.samples);
+                }
             }
             Event::Tick(now) => {
                 recording.processes.expire(*now);
@@ -233,7 +241,10 @@ impl Pipeline {
                 self.aggregator.clear();
                 self.recording = None;
             }
-            Event::Start(_) | Event::Sample(_) | Event::Answer(_) => {}
+            Event::Start(_) | Event::Sample(_) | Event::Freed(_) | Event::Answer(_) => {}
+        }
+        if let Some(Recording { heap, processes, .. }) = &mut self.recording {
+            heap.observe(event, processes);
         }
         self.symbolizer.observe(event);
         sink.event(event)?;
@@ -250,7 +261,7 @@ impl Pipeline {
         if recording.view(raw.view)?.0.values.len() != raw.values.len() {
             return Err(PipelineError::Protocol("a sample whose values do not match its view"));
         }
-        let Recording { processes, catalog, files, views, run, .. } = recording;
+        let Recording { heap, processes, catalog, files, views, run, .. } = recording;
         let name = raw.interpreted.as_ref().and_then(|it| it.thread.as_ref());
         let name = name.or_else(|| processes.thread_name(raw.task?));
         if !self.filter.admits(raw, name.map(|name| &**name), run.time) {
@@ -301,7 +312,7 @@ impl Pipeline {
         catalog.place_generated(pid, raw.time, processes.space(pid), frames);
 
         let process_labels = raw.task.and_then(|task| processes.labels(task.pid));
-        let symbolized = SymbolizedSample {
+        let mut symbolized = SymbolizedSample {
             view: raw.view,
             origin: catalog.add_origin(raw.task, name, &raw.labels, process_labels),
             stack: catalog.add_stack(frames, &mut *self.symbolizer),
@@ -310,6 +321,7 @@ impl Pipeline {
         };
         raw.file_call.iter().for_each(|call| files.add(call, &symbolized));
         let ids = (symbolized.origin, symbolized.stack);
+        heap.take(raw, &mut symbolized);
         self.aggregator.add(symbolized, catalog);
 
         let view = &views[raw.view.0 as usize].0;
@@ -340,7 +352,7 @@ impl Pipeline {
         };
         profile.files.absorb(recording.files.export(origin_of, &stacks));
         let mut origins = FxHashMap::default();
-        for sum in aggregator.sums() {
+        for sum in recording.heap.complete(aggregator.sums()) {
             let origin =
                 *origins.entry(sum.origin).or_insert_with(|| profile.add_origin(origin_of(sum.origin)));
             if let Some(table) = recording.tables.get(sum.view.0 as usize)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Answer, Labels, Mapping, RawSample, Routine, Scheduling, View, ViewId};
+use super::{Answer, Free, Labels, Mapping, RawSample, Routine, Scheduling, View, ViewId};
 
 /// Nanoseconds on a recording's monotonic clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -47,6 +47,8 @@ pub enum Event {
     Task(TaskEvent),
     /// A sample was taken.
     Sample(RawSample),
+    /// A sampled block of the heap was freed.
+    Freed(Free),
     /// Samples were taken but not delivered.
     Lost(Loss),
     /// The scheduler's metrics since the last such event.
@@ -68,6 +70,7 @@ impl Event {
             Self::Start(run) => Some(run.time),
             Self::Task(event) => Some(event.time),
             Self::Sample(sample) => Some(sample.time),
+            Self::Freed(free) => Some(free.time),
             Self::Tick(time) | Self::End(time) => Some(*time),
             Self::View(_) | Self::Scheduled(_) | Self::Lost(_) | Self::Warning(_) | Self::Answer(_) => None,
         }

@@ -127,7 +127,11 @@ impl Filter {
                 .zip(sample.file_call.as_ref())
                 .is_none_or(|(it, call)| it.admits(call, thread()))
             && since >= self.from
-            && self.until.is_none_or(|until| since < until)
+            && !self.has_ended(sample.time, start)
+    }
+
+    pub(super) fn has_ended(&self, time: Time, start: Time) -> bool {
+        self.until.is_some_and(|until| Duration::from_nanos(time.0.saturating_sub(start.0)) >= until)
     }
 
     pub(super) fn looks_at_frames(&self) -> bool {

@@ -122,6 +122,8 @@ pub struct RawSample {
     pub stack: Stack,
     /// The kernel's program counter, then its return addresses.
     pub kernel: Vec<RuntimeAddress>,
+    /// For an allocation, a number that no other live block of its process has; see [`View::allocs`].
+    pub block: Option<u64>,
     /// The file call that it is of, in the view `io`.
     pub file_call: Option<Box<FileCall>>,
     /// The Python frames that belong among those of `stack`.
@@ -141,6 +143,7 @@ impl RawSample {
             labels: Labels::new(),
             stack,
             kernel: Vec::new(),
+            block: None,
             file_call: None,
             interpreted: None,
         }

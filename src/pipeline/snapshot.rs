@@ -134,6 +134,8 @@ pub struct Snapshot {
     registers: Registers,
     memory: Vec<MemoryRange>,
     pub(crate) goroutine: Option<Goroutine>,
+    /// Whether the program counter is a return address, so that the frame is at the call before it.
+    pub(crate) is_after_call: bool,
 }
 
 impl Snapshot {
@@ -143,7 +145,11 @@ impl Snapshot {
         memory.sort_by_key(|range| (range.start, std::cmp::Reverse(range.end())));
         // A signal stack can lie within the stack that was interrupted.
         memory.dedup_by(|later, earlier| later.end() <= earlier.end());
-        Self { registers, memory, goroutine: None }
+        Self { registers, memory, goroutine: None, is_after_call: false }
+    }
+
+    pub(crate) fn after_call(self, is_after_call: bool) -> Self {
+        Self { is_after_call, ..self }
     }
 
     pub(crate) fn on(self, goroutine: Option<Goroutine>) -> Self {

@@ -3,6 +3,7 @@
 
 mod call_rows;
 mod capture;
+mod fates;
 mod file;
 mod file_table;
 mod firefox;

@@ -11,6 +11,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use crate::formats::pprof as wire;
 use crate::pipeline::{
     Binary, Column, Extent, FrameKind, LabelValue, Location, Origin, Profile, Selection, Sink, ValueType,
+    View,
 };
 
 /// Writes one view as a pprof profile, with all its values. The selected one is the default.
@@ -48,7 +49,7 @@ impl<W: Write + Send> Sink for Pprof<W> {
                 }
                 *id
             });
-            let count = view.counted.then(|| i64::try_from(row.count).unwrap_or(i64::MAX));
+            let count = has_counts(view).then(|| i64::try_from(row.count).unwrap_or(i64::MAX));
             let sample = wire::Sample {
                 location_id: location_id.collect(),
                 value: count.into_iter().chain(row.values.iter().copied()).collect(),
@@ -60,6 +61,11 @@ impl<W: Write + Send> Sink for Pprof<W> {
         output.write_all(&tables.finish(profile, &column).encode_to_vec())?;
         output.into_inner()?.finish()?.flush()
     }
+}
+
+/// Whether the counts of samples are written too. A heap has exactly the values that Go gives it.
+fn has_counts(view: &View) -> bool {
+    view.counted && !view.is_of_heap()
 }
 
 /// All of a pprof profile but its samples.
@@ -169,7 +175,7 @@ impl<'a> Tables<'a> {
 
     fn finish(mut self, profile: &'a Profile, column: &Column<'_>) -> wire::Profile {
         let view = &column.table.view;
-        let counts = view.counted.then(ValueType::samples);
+        let counts = has_counts(view).then(ValueType::samples);
         let quality = profile.quality_of([column.table]);
         let losses =
             (quality.lost > 0).then(|| format!("stackreel: {} samples were lost", quality.lost).into());

@@ -4,6 +4,7 @@
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::fates::{Fates, Role};
 use crate::pipeline::{
     Change, Event, Labels, Location, Profile, RuntimeAddress, Site, Stack, StackId, StackTree, Table, Task,
     TaskEvent, Time, UnwoundSample, Values, View,
@@ -19,6 +20,7 @@ pub(super) struct Shared {
     pub labels: Labels,
     pub cpu: Option<u32>,
     pub count: u64,
+    role: Option<Role>,
 }
 
 pub(super) struct Sample<'a> {
@@ -50,6 +52,7 @@ pub(super) struct Timeline {
     /// Whether any sample has frames but neither addresses nor a thread, as in pprof and folded stacks.
     pub has_bare_frames: bool,
 
+    fates: Fates,
     recordings: usize,
     first_view: usize,
     labels: Labels,
@@ -60,6 +63,7 @@ pub(super) struct Timeline {
 
 impl Timeline {
     pub(super) fn event(&mut self, event: &Event) {
+        self.fates.observe(event);
         match event {
             Event::Start(run) => {
                 (self.recordings, self.first_view) = (self.recordings + 1, self.views.len());
@@ -85,27 +89,30 @@ impl Timeline {
             });
             stack = self.stacks.push(stack, number);
         }
-        let shared = Shared {
-            view: self.first_view + raw.view.0 as usize,
-            task: raw.task,
-            thread_name: thread_name.map(str::to_owned),
-            labels: [
-                *process_labels,
-                raw.file_call.as_ref().map(|it| it.labels()).as_ref(),
-                Some(&raw.labels),
-                Some(&self.labels),
-            ]
-            .into_iter()
-            .flatten()
-            .flat_map(Labels::clone)
-            .collect(),
-            cpu: raw.cpu,
-            count: raw.count,
-        };
-        let elapsed = raw.time.0.wrapping_sub(std::mem::replace(&mut self.latest, raw.time).0);
-        let numbers = [elapsed, self.shared.insert_full(shared).0 as u64, stack.index() as u64];
-        for number in numbers.into_iter().chain(raw.values.iter().map(|value| *value as u64)) {
-            prost::encoding::encode_varint(number, &mut self.log);
+        for (view, role, values) in self.fates.add(raw) {
+            let shared = Shared {
+                role,
+                view: self.first_view + view.0 as usize,
+                task: raw.task,
+                thread_name: thread_name.map(str::to_owned),
+                labels: [
+                    *process_labels,
+                    raw.file_call.as_ref().map(|it| it.labels()).as_ref(),
+                    Some(&raw.labels),
+                    Some(&self.labels),
+                ]
+                .into_iter()
+                .flatten()
+                .flat_map(Labels::clone)
+                .collect(),
+                cpu: raw.cpu,
+                count: raw.count,
+            };
+            let elapsed = raw.time.0.wrapping_sub(std::mem::replace(&mut self.latest, raw.time).0);
+            let numbers = [elapsed, self.shared.insert_full(shared).0 as u64, stack.index() as u64];
+            for number in numbers.into_iter().chain(values.iter().map(|value| *value as u64)) {
+                prost::encoding::encode_varint(number, &mut self.log);
+            }
         }
     }
 
@@ -165,6 +172,7 @@ impl Timeline {
         let is_wanted: Vec<_> = self.views.iter().map(is_wanted).collect();
 
         let (mut log, mut tasks, mut time) = (self.log.as_slice(), self.tasks.iter().peekable(), Time(0));
+        let mut is_shown = self.fates.judge();
         std::iter::from_fn(move || {
             loop {
                 if let Some((recording, _, event)) =
@@ -177,8 +185,9 @@ impl Timeline {
                 let (shared, stack) = (&self.shared[number()? as usize], StackId::at(number()? as usize));
                 let stack = self.shown.get(stack.index()).copied().unwrap_or(stack);
                 let (recording, view) = &self.views[shared.view];
-                let values: Vec<_> = view.values.iter().filter_map(|_| Some(number()? as i64)).collect();
-                if is_wanted[shared.view]
+                let mut values: Vec<_> = view.values.iter().filter_map(|_| Some(number()? as i64)).collect();
+                if is_shown(shared.role, &mut values)
+                    && is_wanted[shared.view]
                     && profile.keeps(self.stacks.frames(stack).filter_map(|it| locations[it as usize]))
                 {
                     return Some(Entry::Sample(Sample {

@@ -162,6 +162,9 @@ pub struct Modes {
     /// Trace file calls, with their stacks; `stackreel io` has filters and more outputs
     #[arg(long)]
     pub io: bool,
+    /// Sample allocations: what is live at the end, what was allocated, and what was live at the peak
+    #[arg(long)]
+    pub heap: bool,
     /// Sample on this perf event, such as page-faults, cycles or cache-misses; repeats
     #[arg(short, long, value_name = "NAME", value_delimiter = ',')]
     pub event: Vec<Counter>,
@@ -190,6 +193,9 @@ pub struct Sampling {
     /// The most stack to copy for one sample, up to 16MiB
     #[arg(long, value_name = "SIZE", default_value = "1MiB", value_parser = values::stack_bytes)]
     pub stack_bytes: usize,
+    /// The mean number of bytes between samples of the heap; 1 records all [default: 512KiB]
+    #[arg(long, value_name = "BYTES", value_parser = values::heap_interval)]
+    pub heap_interval: Option<NonZeroU32>,
     /// Add the kernel's frames to the stacks
     #[arg(long)]
     pub kernel_stacks: bool,

@@ -37,6 +37,7 @@ pub fn settings(modes: &Modes, sampling: &Sampling, is_launched: bool) -> Live {
         .kernel_stacks(sampling.kernel_stacks);
     for (is_chosen, mode) in [
         (modes.profile, Mode::OnCpu),
+        (modes.heap, Mode::Heap),
         (modes.io, Mode::Io),
         (modes.offcpu, Mode::OffCpu),
         (modes.wall, Mode::Wall),
@@ -49,6 +50,7 @@ pub fn settings(modes: &Modes, sampling: &Sampling, is_launched: bool) -> Live {
     }
     live = modes.event.iter().copied().map(Mode::Event).fold(live, Live::mode);
     live = modes.pmu_counter.iter().copied().fold(live, Live::counter);
+    live = sampling.heap_interval.into_iter().fold(live, Live::heap_interval);
     if sampling.no_auto_labels {
         live = live.enricher(());
     }

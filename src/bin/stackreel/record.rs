@@ -25,6 +25,9 @@ pub fn record(mut args: Record) -> Result<ExitCode> {
     } else if args.outputs.pmu_output.is_some() || args.outputs.per_pid {
         bail!(WrongCall("--pmu-output and --per-pid need --pmu".into()));
     }
+    if args.sampling.heap_interval.is_some() && !args.modes.heap {
+        bail!(WrongCall("--heap-interval needs --heap".into()));
+    }
     let live = live::settings(&args.modes, &args.sampling, !args.target.command.is_empty());
     let views = live.views();
     check_selection(&args.outputs, &views)?;
@@ -94,9 +97,14 @@ pub fn check_selection(outputs: &args::Outputs, views: &[View]) -> Result<()> {
         }
     }
     let chosen = views.iter().filter(|view| outputs.view.as_ref().is_none_or(|name| *name == view.name));
-    let mut values: Vec<_> = chosen.flat_map(|view| &view.values).map(|it| it.name.as_str()).collect();
+    let mut values: Vec<_> =
+        chosen.clone().flat_map(|view| &view.values).map(|it| it.name.as_str()).collect();
     values.push("samples");
-    if let Some(value) = outputs.value.as_deref().filter(|value| !values.contains(value)) {
+    if let Some(value) = outputs
+        .value
+        .as_deref()
+        .filter(|value| *value != "samples" && chosen.clone().all(|view| view.value_named(value).is_none()))
+    {
         bail!(WrongCall(format!("--value {value}: this run has the values {}", values.join(", "))));
     }
     Ok(())

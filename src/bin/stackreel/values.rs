@@ -45,6 +45,11 @@ pub fn size(text: &str) -> Result<u64, String> {
     Ok(text.trim().parse::<bytesize::ByteSize>()?.as_u64())
 }
 
+pub fn heap_interval(text: &str) -> Result<NonZeroU32, String> {
+    let bytes = size(text)?.try_into().ok().and_then(NonZeroU32::new);
+    bytes.ok_or_else(|| "expected at least 1 byte, which records every allocation, and less than 4GiB".into())
+}
+
 pub fn stack_bytes(text: &str) -> Result<usize, String> {
     let bytes = size(text)?;
     if !(256..=MAX_STACK_BYTES as u64).contains(&bytes) {

@@ -9,7 +9,7 @@ use super::ReelError::{self, Invalid};
 use super::wire::{self, Kind};
 use super::{FrameReader, MAX_BLOB_BYTES, MAX_SLOT_BYTES, MAX_SLOTS, delta, file_call, interpreted};
 use crate::pipeline::{
-    Accumulation, Answer, Binary, Change, ElfAddress, Event, FileOffset, FrameKind, LabelValue, Labels,
+    Accumulation, Answer, Binary, Change, ElfAddress, Event, FileOffset, FrameKind, Free, LabelValue, Labels,
     Location, Loss, MAX_DEPTH, Mapping, Module, RawSample, Routine, Run, RuntimeAddress, Section, Segment,
     Snapshot, Stack, Symbol, Task, TaskEvent, Time, Unnamed, UnwindMethod, UnwindTables, ValueType, View,
     ViewId, Whereabouts,
@@ -80,6 +80,7 @@ impl Recording {
                 Event::Lost(Loss::new(ViewId(lost.view), lost.samples))
             }
             Kind::Scheduled(span) => Event::Scheduled(Box::new(span.into())),
+            Kind::Freed(it) => Event::Freed(Free::new(self.time(it.time), it.pid, it.block)),
             Kind::Tick(delta) => Event::Tick(self.time(delta)),
             Kind::Warning(text) => Event::Warning(text),
             Kind::End(delta) => Event::End(self.time(delta)),
@@ -209,6 +210,7 @@ impl Recording {
             task: record.task.map(task),
             cpu: record.cpu,
             count: record.count,
+            block: record.block,
             labels: labels(record.labels),
             kernel: frames(record.kernel)?.map(RuntimeAddress).collect(),
             ..RawSample::new(ViewId(record.view), self.time(record.time), &record.values, stack)

@@ -43,6 +43,7 @@ pub(super) fn encode(snapshot: &Snapshot, base: Option<&Snapshot>, slot: u32) ->
         },
         pc: registers.pc().0,
         goroutine: snapshot.goroutine.into_iter().flat_map(Goroutine::words).collect(),
+        after_call: snapshot.is_after_call,
         ..wire::Snapshot::default()
     };
     for (number, value) in registers.iter() {
@@ -117,5 +118,5 @@ fn apply(delta: &wire::Snapshot, ranges: &[[u64; 2]], base: Option<&Snapshot>) -
         Some(MemoryRange::new(RuntimeAddress(start), bytes))
     });
     let goroutine = delta.goroutine.first_chunk().copied().map(Goroutine::from_words);
-    Some(Snapshot::new(registers, memory.collect::<Option<_>>()?).on(goroutine))
+    Some(Snapshot::new(registers, memory.collect::<Option<_>>()?).on(goroutine).after_call(delta.after_call))
 }

@@ -74,6 +74,9 @@ impl<W: Write> Encoder<W> {
             Event::Sample(sample) => Kind::Sample(self.sample(sample)?),
             Event::Lost(loss) => Kind::Lost(wire::Lost { view: loss.view.0, samples: loss.samples }),
             Event::Scheduled(span) => Kind::Scheduled((&**span).into()),
+            Event::Freed(it) => {
+                Kind::Freed(wire::Freed { time: self.time(it.time), pid: it.pid, block: it.block })
+            }
             Event::Tick(time) => Kind::Tick(self.time(*time)),
             Event::Warning(text) => Kind::Warning(text.clone()),
             Event::End(time) => Kind::End(self.time(*time)),
@@ -251,6 +254,7 @@ impl<W: Write> Encoder<W> {
             task: sample.task.map(ids),
             cpu: sample.cpu,
             count: sample.count,
+            block: sample.block,
             values: sample.values.to_vec(),
             labels: labels(&sample.labels),
             kernel: kept(&sample.kernel),

@@ -5,7 +5,7 @@ use prost::{Message, Oneof};
 
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Record {
-    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18")]
+    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 24")]
     pub kind: Option<Kind>,
 }
 
@@ -47,6 +47,8 @@ pub(super) enum Kind {
     /// Empties a slot.
     #[prost(uint32, tag = "17")]
     Forget(u32),
+    #[prost(message, tag = "24")]
+    Freed(Freed),
     #[prost(message, tag = "18")]
     Scheduled(super::scheduling::Scheduling),
 }
@@ -209,6 +211,8 @@ pub(super) struct Sample {
     pub labels: Vec<Label>,
     #[prost(fixed64, repeated, tag = "8")]
     pub kernel: Vec<u64>,
+    #[prost(uint64, optional, tag = "24")]
+    pub block: Option<u64>,
     #[prost(oneof = "Stack", tags = "9, 10, 11, 12, 30")]
     pub stack: Option<Stack>,
     #[prost(message, optional, tag = "20")]
@@ -264,6 +268,19 @@ pub(super) struct Snapshot {
     /// Empty, or the five words of a thread of Go's.
     #[prost(uint64, repeated, tag = "9")]
     pub goroutine: Vec<u64>,
+    /// Whether `pc` is a return address.
+    #[prost(bool, tag = "14")]
+    pub after_call: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(super) struct Freed {
+    #[prost(sint64, tag = "1")]
+    pub time: i64,
+    #[prost(uint32, tag = "2")]
+    pub pid: u32,
+    #[prost(uint64, tag = "3")]
+    pub block: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{Origin, Profile, Table};
-use crate::pipeline::FrameKind;
+use crate::pipeline::{FrameKind, View};
 
 /// Counts of what a profile has and lacks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -75,7 +75,10 @@ struct StackFacts {
 impl Profile {
     /// The quality of all views together.
     pub fn quality(&self) -> Quality {
-        self.quality_of(&self.tables)
+        // The heap's levels are made of the samples of its allocations.
+        let has_allocs = self.tables.iter().any(|it| it.view.name == View::ALLOCS);
+        let is_derived = |view: &View| has_allocs && [View::HEAP, View::PEAK].contains(&&*view.name);
+        self.quality_of(self.tables.iter().filter(|it| !is_derived(&it.view)))
     }
 
     pub(crate) fn quality_of<'a>(&self, tables: impl IntoIterator<Item = &'a Table>) -> Quality {

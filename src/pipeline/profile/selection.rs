@@ -84,7 +84,7 @@ impl Selection {
         let Some(wanted) = &self.value else {
             return Ok(Column { table, index: Some(view.default_value) });
         };
-        let index = view.values.iter().position(|value| value.name == *wanted);
+        let index = view.value_named(wanted);
         if index.is_some() || (view.counted && *wanted == ValueType::samples().name) {
             return Ok(Column { table, index });
         }

@@ -102,7 +102,7 @@ impl Thinner {
             }
             thinned
         });
-        Snapshot::new(registers, memory.collect()).on(snapshot.goroutine)
+        Snapshot::new(registers, memory.collect()).on(snapshot.goroutine).after_call(snapshot.is_after_call)
     }
 }
 

@@ -54,6 +54,9 @@ pub enum LiveError {
     /// `/proc` is missing, or belongs to another PID namespace.
     #[error("/proc does not show this PID namespace; mount it with `mount -t proc proc /proc`")]
     ForeignProc,
+    /// The heap cannot be profiled.
+    #[error("cannot profile the heap: {0}")]
+    Heap(io::Error),
     /// The eBPF source cannot be used.
     #[error("cannot use eBPF: {0}")]
     Ebpf(io::Error),

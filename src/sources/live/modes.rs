@@ -20,6 +20,9 @@ pub enum Mode {
     Locks,
     /// File calls: the view `io`, and [`Profile::files`](crate::Profile::files). It takes eBPF.
     Io,
+    /// Allocations and frees: the views `heap`, `allocs` and `peak`. A launched command preloads a
+    /// library, and needs no privileges. Programs that are running already, or static, take eBPF.
+    Heap,
     /// Samples on another event than time: a view of its name, whose values are numbers of events.
     Event(Counter),
     /// No view, but [`Profile::scheduling`](crate::Profile::scheduling). It takes eBPF.
@@ -39,7 +42,7 @@ pub(in crate::sources) struct Opening<'a> {
 
 impl Mode {
     /// Its views, given the nanoseconds between samples.
-    pub(super) fn views(self, period: u64) -> Vec<View> {
+    pub(super) fn views(self, period: u64, options: &Live) -> Vec<View> {
         match self {
             Self::OnCpu => vec![View::on_cpu(period)],
             Self::OffCpu => vec![View::off_cpu()],
@@ -47,6 +50,7 @@ impl Mode {
             Self::Locks => vec![View::mutex()],
             Self::Io => vec![View::io()],
             Self::Event(counter) => vec![counter.view()],
+            Self::Heap => options.heap.views(),
             Self::Scheduler => Vec::new(),
         }
     }
@@ -60,6 +64,7 @@ impl Mode {
             Self::Locks => waiting::open_waits(opening, View::MUTEX),
             Self::Event(counter) => on_cpu(opening, Some(counter)),
             Self::Io => IoSampler::open(opening, &opening.options.io),
+            Self::Heap => crate::sources::heap::open(opening),
             Self::Scheduler => scheduler(opening),
         }
     }
@@ -74,6 +79,7 @@ impl Opening<'_> {
     pub(super) fn open_all(&mut self) -> Result<SideBand, LiveError> {
         let side_band = match self.kernel {
             Some(_) => SideBand::open(&[Place::Everyone], self.plan).map_err(LiveError::Ebpf)?,
+            None if self.options.heap.is_own() => SideBand::none(),
             None => perf_event::side_band(self.plan).map_err(LiveError::PerfEvents)?,
         };
         self.options.chosen_modes().try_for_each(|mode| mode.open(self))?;

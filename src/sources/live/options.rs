@@ -12,7 +12,7 @@ use super::{
 };
 use crate::pipeline::{MAX_STACK_BYTES, View};
 use crate::sources::ebpf::Kernel;
-use crate::sources::{Counter, IoOptions, perf_event, procfs};
+use crate::sources::{Counter, IoOptions, heap, perf_event, procfs};
 
 /// The kernel's timers fire at most this often.
 const MAX_RATE: u32 = 100_000;
@@ -37,6 +37,7 @@ pub struct Live {
     modes: BTreeSet<Mode>,
     pub(super) counters: Vec<Counter>,
     pub(super) io: IoOptions,
+    pub(in crate::sources) heap: heap::Settings,
     kernel_stacks: bool,
     pub(super) enricher: Arc<dyn Enricher>,
     backend: Backend,
@@ -54,6 +55,7 @@ impl Default for Live {
             modes: BTreeSet::new(),
             io: IoOptions::new(),
             counters: ["cycles", "instructions", "cache-misses"].iter().flat_map(|it| it.parse()).collect(),
+            heap: heap::Settings::default(),
             kernel_stacks: false,
             enricher: Arc::new(ContainerLabels),
             backend: Backend::Auto,
@@ -100,11 +102,18 @@ impl Live {
     pub fn views(&self) -> Vec<View> {
         let period = 1_000_000_000 / u64::from(self.rate.get());
         let period_of = |mode| self.wall_period().filter(|_| mode == Mode::Wall).unwrap_or(period);
-        self.chosen_modes().flat_map(|mode| mode.views(period_of(mode))).collect()
+        self.chosen_modes().flat_map(|mode| mode.views(period_of(mode), self)).collect()
     }
 
     pub(super) fn wall_period(&self) -> Option<u64> {
         self.wall_rate.map(|rate| 1_000_000_000 / u64::from(rate.get()))
+    }
+
+    /// Has [`Mode::Heap`] take a sample every this many bytes on average, 512 KiB by default. At 1 it
+    /// records every allocation.
+    pub fn heap_interval(mut self, bytes: NonZeroU32) -> Self {
+        self.heap.interval = bytes;
+        self
     }
 
     /// Chooses how samples are taken.
@@ -160,10 +169,25 @@ impl Live {
 
     /// Starts `command`, and samples it from its first instruction, with all its descendants.
     /// If sampling cannot begin, the command does not run.
-    pub fn launch(&self, command: Command) -> Result<(LiveSource, Child), LiveError> {
+    pub fn launch(&self, mut command: Command) -> Result<(LiveSource, Child), LiveError> {
         check_proc()?;
         let name = Path::new(command.get_program()).file_name().unwrap_or_default().to_string_lossy().into();
-        launch::spawn_gated(command, |pid| self.open(Scope::Launched(pid, name)))
+        let mut live = self.clone();
+        if self.modes.contains(&Mode::Heap) {
+            live.heap.preload(&mut command, self.stack_bytes.min(MAX_STACK_BYTES))?;
+        }
+        launch::spawn_gated(command, |pid| live.open(Scope::Launched(pid, name)))
+    }
+
+    /// Begins to sample this process's heap, whatever the modes, through its
+    /// [`SamplingAllocator`](crate::SamplingAllocator). It needs no privileges and no perf events.
+    ///
+    /// A process has one such source at a time. A forked child is not sampled until it opens its own.
+    pub fn own_heap(&self) -> Result<LiveSource, LiveError> {
+        check_proc()?;
+        let heap = self.heap.of_own_process();
+        let live = Self { modes: [Mode::Heap].into(), heap, backend: Backend::Perf, ..self.clone() };
+        live.kernel_stacks(false).open(Scope::Processes(vec![std::process::id()]))
     }
 
     /// Gets ready to take the stacks of all of `target`'s threads. Modes, rates and times play no part.
@@ -219,6 +243,10 @@ impl Live {
                 }
                 opened => return opened,
             }
+        }
+        // The heap's recorder copies stacks by itself.
+        if self.chosen_modes().eq([Mode::Heap]) {
+            warnings.clear();
         }
         if plan.kernel_stacks && perf_event::is_user_only(&plan) {
             plan.kernel_stacks = false;

@@ -36,6 +36,8 @@ pub(in crate::sources) enum Hint {
 /// Something that the kernel said, perhaps of a task that is no target.
 pub(in crate::sources) enum Report {
     Sample(RawSample),
+    /// A sample that a target wrote itself, and whose ids may be those of any process.
+    Claimed(RawSample),
     Mapped(Task, MappedFile),
     Named {
         task: Task,
@@ -90,6 +92,11 @@ pub(in crate::sources) trait Sampler: Send {
 
     fn hint(&mut self, pid: u32, hint: &Hint) {
         let _ = (pid, hint);
+    }
+
+    /// Sees the events that have been put in order. `targets` are as of the last of them.
+    fn observe(&mut self, events: &[Event], targets: &Processes) {
+        let _ = (events, targets);
     }
 
     /// What becomes readable when draining should not wait.

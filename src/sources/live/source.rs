@@ -86,7 +86,11 @@ impl LiveSource {
         let begins = now().after(options.delay);
         let since_1970 = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         let wall_time = Time(0).after(since_1970).after(options.delay).0;
-        let name = if kernel.is_some() { "ebpf" } else { "perf" };
+        let name = match kernel {
+            Some(_) => "ebpf",
+            None if options.heap.is_own() => "allocator",
+            None => "perf",
+        };
         let run = Run { subject: subject.clone(), wall_time, ..Run::new(name, begins) };
         let views = views.into_iter().map(|view| Event::View(Box::new(view)));
         let opening = [Event::Start(Box::new(run))].into_iter().chain(views);
@@ -172,7 +176,7 @@ impl LiveSource {
         let complete = each.fold(self.drained, Time::min);
         self.side_band.drain(&mut self.pending);
         let complete = self.within_run(complete);
-        self.tracker.release(&mut self.pending, complete, &mut self.ready);
+        self.release(complete);
         for (pid, hint) in self.tracker.hints.drain(..) {
             self.samplers.iter_mut().for_each(|it| it.hint(pid, &hint));
         }
@@ -181,6 +185,12 @@ impl LiveSource {
             self.ticked = complete;
             self.ready.push(Event::Tick(complete));
         }
+    }
+
+    fn release(&mut self, until: Time) {
+        let earlier = self.ready.len();
+        self.tracker.release(&mut self.pending, until, &mut self.ready);
+        self.samplers.iter_mut().for_each(|it| it.observe(&self.ready[earlier..], &self.tracker.processes));
     }
 
     /// The samplers go on past the end if this thread is kept from stopping them.

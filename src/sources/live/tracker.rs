@@ -154,6 +154,10 @@ impl Tracker {
     fn take(&mut self, time: Time, report: Report, later: &[(Time, Report)], events: &mut Vec<Event>) {
         match report {
             Report::Sample(sample) => self.sample(sample, later, events),
+            Report::Claimed(sample) if self.processes.contains(sample.task.unwrap_or_default().pid) => {
+                self.sample(sample, later, events);
+            }
+            Report::Claimed(sample) => events.push(Event::Lost(Loss::new(sample.view, sample.count))),
             Report::Forked { task, parent } => {
                 if matches!(self.scope, Scope::All) && self.may_follow(parent.pid) {
                     self.meet(time, parent.pid, later, events);

@@ -55,7 +55,7 @@ impl Unwinder for NativeUnwinder {
             }
             (Stack::Raw(snapshot), UnwindMethod::Dwarf) => walk.by_tables(snapshot),
             (Stack::Raw(snapshot), UnwindMethod::FramePointers) => walk.by_frame_pointers(snapshot),
-            (Stack::Chain(addresses), _) => walk.along(addresses.iter().copied()),
+            (Stack::Chain(addresses), _) => walk.along(addresses.iter().copied(), true),
             (Stack::Calls(addresses), _) => walk.calls(addresses),
             (Stack::Absent | Stack::Named(_) | Stack::Unwound(_), _) => Ok(Unwound::Whole),
         };

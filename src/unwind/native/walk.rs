@@ -89,7 +89,7 @@ impl<'a> Walk<'a> {
     /// The walk by shortcuts, or `None` at the first frame that is beyond it.
     fn fast(&mut self, snapshot: &Snapshot) -> Result<Option<Unwound>, Need> {
         let Some(mut state) = arch::FastState::new(snapshot) else { return Ok(None) };
-        let (mut pc, mut is_exact) = (snapshot.registers().pc(), true);
+        let (mut pc, mut is_exact) = (snapshot.registers().pc(), !snapshot.is_after_call);
         loop {
             let site = self.locate(pc, is_exact).map(|(mapping, site)| mapping.site_of(site));
             let shortcut = match *self.planner.recent.at(state.sp) {
@@ -121,7 +121,7 @@ impl<'a> Walk<'a> {
     }
 
     fn full(&mut self, snapshot: &Snapshot) -> Result<Unwound, Need> {
-        let (mut registers, mut is_exact) = (snapshot.registers().clone(), true);
+        let (mut registers, mut is_exact) = (snapshot.registers().clone(), !snapshot.is_after_call);
         let (mut may_have_gaps, mut backward_steps, mut goroutine) = (false, 0, snapshot.goroutine);
         let step =
             |rule: &Rule, callee: &Registers| Some((rule.apply(callee, snapshot)?, rule.is_signal_frame));
@@ -209,7 +209,7 @@ impl<'a> Walk<'a> {
             let in_call = RuntimeAddress(caller.pc().0.wrapping_sub(1));
             (caller.get(arch::SP) > callee.get(arch::SP) && space.find(in_call).is_some()).then_some(caller)
         });
-        self.along(frames.map(|registers| registers.pc()))
+        self.along(frames.map(|registers| registers.pc()), !snapshot.is_after_call)
     }
 
     /// Takes a list of calls as it is. It is whole if its last is a root.
@@ -230,10 +230,14 @@ impl<'a> Walk<'a> {
 
     /// Takes a chain of frame pointers as it is. It skips the caller of every function that keeps
     /// no frame pointer, so it is whole only if the tables show none of those on the way.
-    pub(super) fn along(&mut self, chain: impl Iterator<Item = RuntimeAddress>) -> Result<Unwound, Need> {
+    pub(super) fn along(
+        &mut self,
+        chain: impl Iterator<Item = RuntimeAddress>,
+        is_first_exact: bool,
+    ) -> Result<Unwound, Need> {
         let mut may_have_gaps = false;
         for (depth, pc) in chain.take(MAX_DEPTH).enumerate() {
-            may_have_gaps |= match self.enter(pc, 0, depth == 0)? {
+            may_have_gaps |= match self.enter(pc, 0, depth == 0 && is_first_exact)? {
                 Some(Plan::Root | Plan::FiberRoot) if may_have_gaps => break,
                 Some(Plan::Root | Plan::FiberRoot) => return Ok(Unwound::Whole),
                 Some(Plan::Described(rule, _)) => !arch::keeps_frame_pointer(rule),

@@ -1,0 +1,96 @@
+//! Keeps the heap's levels, which are no sums and so stay out of the aggregator.
+
+mod blocks;
+mod views;
+
+pub(crate) use blocks::Blocks;
+use rustc_hash::FxHashMap;
+pub(crate) use views::{HeapViews, IN_USE};
+
+use super::{Event, OriginId, Processes, RawSample, StackId, SymbolizedSample, Time, Values, ViewId};
+
+/// A sampled block of the heap was freed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Free {
+    /// When.
+    pub time: Time,
+    /// The process that allocated it.
+    pub pid: u32,
+    /// The [`block`](RawSample::block) of its sample.
+    pub block: u64,
+}
+
+impl Free {
+    /// The `block` that the process `pid` had allocated was freed at `time`.
+    pub fn new(time: Time, pid: u32, block: u64) -> Self {
+        Self { time, pid, block }
+    }
+}
+
+type Place = (OriginId, StackId);
+
+/// What is in use of one recording's heaps.
+#[derive(Default)]
+pub(super) struct Heap {
+    pub views: HeapViews,
+    blocks: Blocks<(Place, [i64; 2])>,
+    /// What came without blocks, as changes to a level. Go keeps its own books.
+    levels: FxHashMap<Place, Values>,
+}
+
+impl Heap {
+    /// Takes in an event that `processes` already has.
+    pub(super) fn observe(&mut self, event: &Event, processes: &Processes) {
+        match event {
+            Event::View(view) => self.views.declare(view),
+            _ => self.blocks.observe(event, processes),
+        }
+    }
+
+    /// Takes what is in use out of a sample of allocations, and leaves what can be summed.
+    pub(super) fn take(&mut self, raw: &RawSample, sample: &mut SymbolizedSample) {
+        let (true, &[objects, bytes, live_objects, live_bytes]) =
+            (self.views.sampled() == Some(sample.view), &*raw.values)
+        else {
+            return;
+        };
+        let (place, live) = ((sample.origin, sample.stack), [live_objects, live_bytes]);
+        match raw.block {
+            Some(block) => {
+                self.blocks.add(raw.task.unwrap_or_default().pid, block, live_bytes, (place, live))
+            }
+            None => self.levels.entry(place).or_default().add(&live),
+        }
+        sample.values = [objects, bytes, 0, 0][..].into();
+    }
+
+    /// Forgets the blocks of processes that have ended, and seeks the peak from now on.
+    #[expect(dead_code, reason = "no run is cut into intervals yet")]
+    pub(super) fn begin_interval(&mut self) {
+        self.blocks.begin_interval();
+    }
+
+    /// The aggregator's `sums`, and what the heap's views have beside them. A row's count is that of its
+    /// samples in `allocs`, and of those that are live in the others.
+    pub(super) fn complete<'a>(
+        &'a self,
+        sums: impl Iterator<Item = SymbolizedSample> + 'a,
+    ) -> impl Iterator<Item = SymbolizedSample> + 'a {
+        let (allocs, HeapViews { heap, peak, .. }) = (self.views.sampled(), self.views);
+        let row = |view: Option<ViewId>, (origin, stack): Place, count, values: &[i64]| {
+            Some(SymbolizedSample { view: view?, origin, stack, count, values: values.into() })
+        };
+        let sums = sums.flat_map(move |sum| {
+            let heap = heap.filter(|_| allocs == Some(sum.view));
+            [row(heap, (sum.origin, sum.stack), 0, &sum.values), Some(sum)]
+        });
+        let levels = self.levels.iter().map(|(place, live)| (*place, [live[0], live[1]]));
+        let live = self.blocks.live().copied().chain(levels).flat_map(move |(place, [objects, bytes])| {
+            [(allocs, 0), (heap, u64::from(objects != 0))]
+                .map(|(view, count)| row(view, place, count, &[0, 0, objects, bytes]))
+        });
+        let at_peak = self.blocks.at_peak().map(move |(place, live)| row(peak, *place, 1, live));
+        sums.chain(live).chain(at_peak).flatten()
+    }
+}

@@ -1,0 +1,85 @@
+/* The sampled blocks that are live in this process, by address.
+ *
+ * A block has one bucket in each level, and goes into the first that has room. Levels are added as
+ * they are needed, and nothing ever moves, so there is no lock. A forked child finds the levels
+ * empty: what it inherits is counted in its parent. */
+#include "recorder.h"
+
+enum { LEVELS = 10, FIRST_LEVEL_BITS = 9, BITS_PER_LEVEL = 2, SLOTS = 8 };
+
+struct bucket {
+    void *addresses[SLOTS];
+    uint64_t blocks[SLOTS];
+};
+
+uint8_t stackreel_filter[1 << FILTER_BITS];
+static struct bucket *levels[LEVELS];
+
+static unsigned bits_of(unsigned level) { return FIRST_LEVEL_BITS + BITS_PER_LEVEL * level; }
+
+static struct bucket *bucket_of(const void *address, unsigned level) {
+    struct bucket *buckets = LOAD(levels[level]);
+    return buckets ? &buckets[(uintptr_t)address * 0x9e3779b97f4a7c15 >> (64 - bits_of(level))] : NULL;
+}
+
+static void add_level(unsigned level) {
+    size_t bytes = sizeof(struct bucket) << bits_of(level);
+    struct bucket *buckets = map_uninherited(bytes);
+    if (buckets && !REPLACE(levels[level], NULL, buckets)) {
+        SYSTEM_CALL(munmap, buckets, bytes);
+    }
+}
+
+static void count_in_filter(const void *address, int change) {
+    uint8_t *count = filter_of(address);
+    uint8_t old = LOAD(*count);
+    while (old != UINT8_MAX && !REPLACE(*count, old, old + change)) {
+        old = LOAD(*count);
+    }
+}
+
+bool stackreel_remember(void *address, uint64_t block) {
+    for (unsigned level = 0; level < LEVELS; level++) {
+        if (!LOAD(levels[level])) {
+            add_level(level);
+        }
+        struct bucket *bucket = bucket_of(address, level);
+        if (!bucket) {
+            break;
+        }
+        for (unsigned slot = 0; slot < SLOTS; slot++) {
+            if (!LOAD(bucket->addresses[slot]) && REPLACE(bucket->addresses[slot], NULL, address)) {
+                bucket->blocks[slot] = block;
+                count_in_filter(address, 1);
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+uint64_t stackreel_forget(void *address) {
+    if (LIKELY(!may_be_sampled(address)) || !address) {
+        return 0;
+    }
+    struct bucket *bucket = NULL;
+    for (unsigned level = 0; level < LEVELS && (bucket = bucket_of(address, level)); level++) {
+        for (unsigned slot = 0; slot < SLOTS; slot++) {
+            if (LOAD(bucket->addresses[slot]) == address) {
+                uint64_t block = bucket->blocks[slot];
+                STORE(bucket->addresses[slot], NULL);
+                count_in_filter(address, -1);
+                return block;
+            }
+        }
+    }
+    return 0;
+}
+
+void stackreel_settle(void *address, uint64_t block, bool is_freed) {
+    if (block && is_freed) {
+        stackreel_record_free(block);
+    } else if (block && !stackreel_remember(address, block)) {
+        INCREMENT(stackreel_buffer->lost_frees);
+    }
+}

@@ -1,0 +1,79 @@
+/* The memory that recorders write and the profiler reads. `buffer.rs` mirrors it.
+ *
+ * It has many lanes, each a ring with one writer at a time. A writer takes any lane that is free
+ * and has room, so it never waits: not for the reader, not for another thread, and not for the
+ * code that its signal handler interrupted. If it is killed, it has published nothing by half. */
+#pragma once
+
+#include "system.h"
+
+enum { SMALL_LANES = 256, SMALL_LANE_BYTES = 64 << 10, LARGE_LANES = 16, LANES = SMALL_LANES + LARGE_LANES };
+
+enum state { CLOSED, PAUSED, SAMPLING };
+
+struct lane {
+    /* How many bytes have ever been written, and read. */
+    uint64_t written;
+    uint64_t read;
+    /* The process that is writing, or 0. */
+    uint64_t writer;
+    uint64_t padding[5];
+};
+
+struct buffer {
+    /* Set by the reader. */
+    uint64_t cookie;
+    uint64_t pid_namespace;
+    uint64_t large_lane_bytes;
+    uint64_t stack_bytes;
+    uint64_t interval;
+    uint64_t state;
+    uint64_t wants_names;
+    /* Counts the times that it has caught up. */
+    uint64_t round;
+
+    /* Set by writers. */
+    uint64_t blocks;
+    uint64_t lost_blocks;
+    uint64_t lost_frees;
+    /* One more than the last round in which no lane had room for a block, or for a free. */
+    uint64_t full_for_blocks;
+    uint64_t full_for_frees;
+    /* The programs that have attached, and those of them whose allocator can be called unseen. */
+    uint64_t programs;
+    uint64_t programs_seen_in_part;
+    uint64_t padding;
+
+    struct lane lanes[LANES];
+    char bytes[];
+};
+
+/* A block's number has the pid of its process above this many bits. */
+enum { SERIAL_BITS = 40 };
+
+/* All that there is to a free. */
+struct record {
+    /* With what follows it; a multiple of 8. */
+    uint64_t length;
+    uint64_t time;
+    uint64_t block;
+};
+
+/* The bytes of the stack follow it. */
+struct allocation {
+    struct record record;
+    uint64_t size;
+    uint64_t tid;
+    char thread_name[16];
+    uint64_t sp;
+    struct caller caller;
+};
+
+static inline uint64_t lane_bytes(unsigned lane, uint64_t large) {
+    return lane < SMALL_LANES ? SMALL_LANE_BYTES : large;
+}
+
+static inline uint64_t lane_offset(unsigned lane, uint64_t large) {
+    uint64_t small = lane < SMALL_LANES ? lane : SMALL_LANES;
+    return small * SMALL_LANE_BYTES + (lane - small) * large;
+}

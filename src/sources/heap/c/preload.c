@@ -1,0 +1,255 @@
+/* The preloaded library: the `malloc` family, each handing on to the next definition of its name.
+ * C++'s `new` and Rust's default allocator call these. */
+#include "preload.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/shm.h>
+#include <sys/stat.h>
+
+extern char **environ;
+
+/* Serves `dlsym`, which may allocate while it is asked for the real allocator. */
+enum { EARLY_BYTES = 16 << 10, ALIGNMENT = 16 };
+static _Alignas(ALIGNMENT) char early[EARLY_BYTES];
+static size_t early_used;
+
+static void *early_malloc(size_t size) {
+    size_t room = size < EARLY_BYTES ? size / ALIGNMENT * ALIGNMENT + ALIGNMENT : EARLY_BYTES + 1;
+    size_t end = __atomic_add_fetch(&early_used, room, __ATOMIC_RELAXED);
+    if (end > EARLY_BYTES) {
+        return NULL;
+    }
+    /* Its free must not take the fast way. */
+    *filter_of(early + end - room) = UINT8_MAX;
+    return early + end - room;
+}
+
+static void *early_calloc(size_t count, size_t size) { return early_malloc(count * size); }
+static bool is_early(const void *address) { return (uintptr_t)address - (uintptr_t)early < EARLY_BYTES; }
+static void first_free(void *address);
+
+static struct {
+    void *(*malloc)(size_t);
+    void (*free)(void *);
+    void *(*calloc)(size_t, size_t);
+    void *(*realloc)(void *, size_t);
+    int (*posix_memalign)(void **, size_t, size_t);
+    void *(*aligned_alloc)(size_t, size_t);
+    void *(*memalign)(size_t, size_t);
+    void *(*valloc)(size_t);
+    void *(*pvalloc)(size_t);
+} next = {.malloc = early_malloc, .free = first_free, .calloc = early_calloc};
+
+static const void *library_of(const void *function) {
+    Dl_info info;
+    return function && dladdr(function, &info) ? info.dli_fbase : NULL;
+}
+
+bool stackreel_allocator_has(const char *name) {
+    return library_of(dlsym(RTLD_NEXT, name)) == library_of((void *)next.malloc);
+}
+
+static void find_allocator(void) {
+#define FIND(name) next.name = (__typeof__(next.name))dlsym(RTLD_NEXT, #name)
+    FIND(free);
+    FIND(realloc);
+    FIND(calloc);
+    FIND(malloc);
+    FIND(posix_memalign);
+    FIND(aligned_alloc);
+    FIND(memalign);
+    FIND(valloc);
+    FIND(pvalloc);
+}
+
+static uint64_t hexadecimal(const char **text) {
+    uint64_t number = 0;
+    for (char digit; (digit = **text) && ++*text && digit != ':';) {
+        number = number * 16 + (digit <= '9' ? digit - '0' : digit - 'a' + 10);
+    }
+    return number;
+}
+
+/* Not `getenv`, of which bash has its own. */
+static const char *variable(const char *name_and_sign) {
+    for (char **entry = environ; entry && *entry; entry++) {
+        size_t same = 0;
+        while (name_and_sign[same] && name_and_sign[same] == (*entry)[same]) {
+            same++;
+        }
+        if (!name_and_sign[same]) {
+            return *entry + same;
+        }
+    }
+    return NULL;
+}
+
+/* Else the profiler would take this process's ids for those of others. */
+static bool is_in_pid_namespace(uint64_t inode) {
+    struct stat status = {0};
+    return SYSTEM_CALL(newfstatat, AT_FDCWD, "/proc/self/ns/pid", &status) != 0 || status.st_ino == inode;
+}
+
+/* System V memory needs no descriptor, and leaves nothing behind. If the profiler is gone, its id
+ * may be that of other memory by now, which lacks the cookie. */
+static struct buffer *attach(const char *id_and_cookie) {
+    long address = id_and_cookie ? SYSTEM_CALL(shmat, hexadecimal(&id_and_cookie)) : -1;
+    if (has_failed(address)) {
+        return NULL;
+    }
+    struct buffer *buffer = (struct buffer *)address;
+    if (buffer->cookie != hexadecimal(&id_and_cookie) || LOAD(buffer->state) == CLOSED ||
+        !is_in_pid_namespace(buffer->pid_namespace)) {
+        SYSTEM_CALL(shmdt, address);
+        return NULL;
+    }
+    /* It holds the stacks of other processes. */
+    SYSTEM_CALL(madvise, address, sizeof(*buffer) + lane_offset(LANES, buffer->large_lane_bytes), MADV_DONTDUMP);
+    return buffer;
+}
+
+static enum { UNPREPARED, FINDING, FOUND, ATTACHING, PREPARED } stage;
+
+void stackreel_prepare(void) {
+    if (LIKELY(LOAD(stage) == PREPARED)) {
+        if (!stackreel_recording) {
+            stackreel_thread.budget = UINT64_MAX;
+        }
+        return;
+    }
+    if (REPLACE(stage, UNPREPARED, FINDING)) {
+        find_allocator();
+        STORE(stage, FOUND);
+    }
+    /* The first allocation can come before the C library knows the environment. */
+    if (environ && REPLACE(stage, FOUND, ATTACHING)) {
+        struct buffer *buffer = attach(variable("STACKREEL_HEAP="));
+        if (buffer) {
+            INCREMENT(buffer->programs);
+            stackreel_begin(buffer);
+        }
+        STORE(stage, PREPARED);
+    }
+}
+
+/* Children that went on with their parent's budget would all be sampled alike. */
+static void draw_anew(void) { stackreel_thread.budget = stackreel_thread.recording = 0; }
+
+__attribute__((constructor)) void stackreel_start(void) {
+    static bool has_started;
+    stackreel_prepare();
+    struct call unsampled = begin_call(0);
+    stackreel_find_extensions();
+    if (stackreel_recording && REPLACE(has_started, false, true)) {
+        /* The first is glibc's, the second musl's. */
+        void *at_fork = dlsym(RTLD_NEXT, "__register_atfork");
+        at_fork = at_fork ? at_fork : dlsym(RTLD_NEXT, "pthread_atfork");
+        if (at_fork) {
+            ((int (*)(void *, void *, void (*)(void), void *))at_fork)(NULL, NULL, draw_anew, NULL);
+        }
+    }
+    /* The first call takes the error of a name that was not found, and the second frees it. */
+    dlerror();
+    dlerror();
+    end_call(unsampled, NULL, NULL);
+}
+
+/* `extensions.c` replaces it. */
+__attribute__((weak)) void stackreel_find_extensions(void) {
+    if (stackreel_recording && (stackreel_allocator_has("_Znwm") || stackreel_allocator_has("mallocx"))) {
+        INCREMENT(stackreel_buffer->programs_seen_in_part);
+    }
+}
+
+static void first_free(void *address) {
+    stackreel_prepare();
+    if (next.free != first_free) {
+        next.free(address);
+    }
+}
+
+HIDDEN void *stackreel_malloc(size_t size);
+__asm__(".hidden stackreel_malloc");
+WRAPPER(void *, stackreel_malloc, size_t size, UNUSED(b), UNUSED(c)) {
+    struct call call = begin_call(size);
+    return end_call(call, next.malloc(size), caller);
+}
+
+/* Both ways end in a jump, so this leaves no frame. */
+EXPORT void *malloc(size_t size) {
+    if (LIKELY(size < stackreel_thread.budget)) {
+        stackreel_thread.budget -= size;
+        return next.malloc(size);
+    }
+    return stackreel_malloc(size);
+}
+
+__attribute__((noinline)) static void free_slowly(void *address) {
+    if (!is_early(address)) {
+        note_free(address);
+        next.free(address);
+    }
+}
+
+EXPORT void free(void *address) {
+    if (LIKELY(!may_be_sampled(address))) {
+        next.free(address);
+    } else {
+        free_slowly(address);
+    }
+}
+
+WRAPPER(void *, calloc, size_t count, size_t size, UNUSED(c)) {
+    /* If the product overflows, the call fails. */
+    struct call call = begin_call(count * size);
+    return end_call(call, next.calloc(count, size), caller);
+}
+
+static void *move_early(const char *old, size_t size) {
+    void *address = next.malloc(size);
+    size_t rest = old ? (size_t)(early + EARLY_BYTES - old) : 0;
+    if (address) {
+        copy_bytes(address, old, size < rest ? size : rest);
+    }
+    return address;
+}
+
+/* It counts as a free and an allocation, whether or not the block moves. */
+WRAPPER(void *, realloc, void *old, size_t size, UNUSED(c)) {
+    struct call call = begin_call(size);
+    if (is_early(old) || !next.realloc) {
+        return end_call(call, move_early(old, size), caller);
+    }
+    uint64_t block = stackreel_forget(old);
+    void *address = next.realloc(old, size);
+    stackreel_settle(old, block, address || size == 0);
+    return end_call(call, address, caller);
+}
+
+WRAPPER(int, posix_memalign, void **address, size_t alignment, size_t size) {
+    struct call call = begin_call(size);
+    int error = next.posix_memalign(address, alignment, size);
+    end_call(call, error ? NULL : *address, caller);
+    return error;
+}
+
+WRAPPER(void *, aligned_alloc, size_t alignment, size_t size, UNUSED(c)) {
+    struct call call = begin_call(size);
+    return end_call(call, next.aligned_alloc(alignment, size), caller);
+}
+
+WRAPPER(void *, memalign, size_t alignment, size_t size, UNUSED(c)) {
+    struct call call = begin_call(size);
+    return end_call(call, next.memalign(alignment, size), caller);
+}
+
+WRAPPER(void *, valloc, size_t size, UNUSED(b), UNUSED(c)) {
+    struct call call = begin_call(size);
+    return end_call(call, next.valloc(size), caller);
+}
+
+WRAPPER(void *, pvalloc, size_t size, UNUSED(b), UNUSED(c)) {
+    struct call call = begin_call(size);
+    return end_call(call, next.pvalloc(size), caller);
+}

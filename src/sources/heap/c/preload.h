@@ -1,0 +1,61 @@
+/* What the wrappers of the preloaded library share. */
+#pragma once
+
+#include <dlfcn.h>
+
+#include "recorder.h"
+
+#define EXPORT __attribute__((visibility("default")))
+
+/* Defines the allocator's function `name`, of at most three arguments. Its body follows. */
+#define WRAPPER(result, name, a, b, c)                                                                       \
+    WITH_CALLER(name, wrapped_##name);                                                                       \
+    __attribute__((used)) HIDDEN result wrapped_##name(a, b, c, const struct caller *caller)
+#define UNUSED(name) __attribute__((unused)) size_t name
+
+/* A call of the real allocator that is under way. */
+struct call {
+    size_t size;
+    bool is_sampled;
+    uint64_t budget;
+};
+
+/* Finds the real allocator and the profiler's buffer, unless that has been done. */
+HIDDEN void stackreel_prepare(void);
+
+/* What cannot be done inside a call of `malloc`, whose caller may hold any lock. */
+HIDDEN void stackreel_start(void);
+
+/* Looks for the functions that only some allocators have. */
+HIDDEN void stackreel_find_extensions(void);
+
+/* Whether the next definition of `name` is in the library that has the next `malloc`. */
+HIDDEN bool stackreel_allocator_has(const char *name);
+
+/* Until the call ends, the thread's budget has no end, since one function of an allocator may call
+ * another, as musl's `calloc` calls `malloc`. */
+static inline struct call begin_call(size_t size) {
+    struct thread *thread = &stackreel_thread;
+    struct call call = {size, false, thread->budget - size};
+    if (!LIKELY(size < thread->budget)) {
+        stackreel_prepare();
+        call.is_sampled = stackreel_is_due(size);
+        call.budget = thread->budget;
+    }
+    thread->budget = UINT64_MAX;
+    return call;
+}
+
+static inline void *end_call(struct call call, void *address, const struct caller *caller) {
+    stackreel_thread.budget = call.budget;
+    if (call.is_sampled && address) {
+        stackreel_record_block(address, call.size, caller);
+    }
+    return address;
+}
+
+static inline void note_free(void *address) {
+    if (!LIKELY(!may_be_sampled(address))) {
+        stackreel_settle(address, stackreel_forget(address), true);
+    }
+}

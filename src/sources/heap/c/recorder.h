@@ -1,0 +1,70 @@
+/* Samples allocations by their bytes, and writes them and their frees into a buffer. Both the
+ * preloaded library and the Rust allocator are built on it.
+ *
+ * Nothing here takes a lock, waits, allocates or touches `errno`. */
+#pragma once
+
+#include "buffer.h"
+
+struct thread {
+    /* An allocation of fewer bytes than this is not sampled, and is taken off it. */
+    uint64_t budget;
+    uint64_t random;
+    /* The recording that the budget was drawn for. */
+    uint64_t recording;
+    /* The first lane to try while the reader is in this round. */
+    uint64_t round;
+    unsigned lane;
+};
+
+extern HIDDEN __thread struct thread stackreel_thread;
+
+/* The buffer, and a number that changes with each recording and is 0 before the first. */
+extern HIDDEN struct buffer *stackreel_buffer;
+extern HIDDEN uint64_t stackreel_recording;
+
+/* Begins a recording. The buffer must stay mapped for good. */
+HIDDEN void stackreel_begin(struct buffer *buffer);
+
+/* Charges an allocation to the thread's budget, and says whether it is to be sampled. */
+HIDDEN bool stackreel_is_due(size_t size);
+
+HIDDEN void stackreel_record_block(void *address, size_t size, const struct caller *caller);
+HIDDEN void stackreel_record_free(uint64_t block);
+
+/* The table of sampled blocks, in `blocks.c`. Blocks go by numbers that are never used again, so it
+ * does not matter whether a free is recorded before another thread is given the same address. */
+
+/* How many sampled blocks have each hash; 255 stays. Most frees need look no further. */
+enum { FILTER_BITS = 18 };
+extern HIDDEN uint8_t stackreel_filter[1 << FILTER_BITS];
+
+/* Neighbours stay neighbours, so a program's frees find it in the cache. */
+static inline uint8_t *filter_of(const void *address) {
+    uintptr_t word = (uintptr_t)address >> 4;
+    return &stackreel_filter[(word ^ word >> FILTER_BITS) & ((1 << FILTER_BITS) - 1)];
+}
+
+static inline bool may_be_sampled(const void *address) {
+    return __atomic_load_n(filter_of(address), __ATOMIC_RELAXED);
+}
+
+/* Returns false if there is no memory for the table. */
+HIDDEN bool stackreel_remember(void *address, uint64_t block);
+
+/* Removes the block at `address`, and returns its number, or 0 if it was not sampled. This must come
+ * before the allocator has the address back. */
+HIDDEN uint64_t stackreel_forget(void *address);
+
+/* Records the free of a block that was forgotten, or if it was not freed after all, remembers it. */
+HIDDEN void stackreel_settle(void *address, uint64_t block, bool is_freed);
+
+/* The bounds of stacks, in `stacks.c`. */
+
+HIDDEN void stackreel_find_main_stack(void);
+
+/* Where the stack that holds `sp` began, or 0 if it is a fiber's, a signal's or unknown. */
+HIDDEN uintptr_t stackreel_stack_end(uintptr_t sp);
+
+/* Copies memory that may not all be there, and returns how much was. */
+HIDDEN size_t stackreel_copy_carefully(void *to, uintptr_t from, size_t length);

@@ -1,0 +1,53 @@
+/* All that the recorder knows of x86-64. `machine.rs` mirrors `struct caller`. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* What the caller of an allocator will have in its registers once the call returns. It lies
+ * right below the caller's stack. */
+struct caller {
+    /* rbx, rbp, and r12 to r15. */
+    uint64_t saved[6];
+    uint64_t pc;
+};
+
+/* Defines `name(a, b, c)`, which calls `body(a, b, c, caller)`. */
+#define WITH_CALLER(name, body)                                                                              \
+    __asm__(".pushsection .text\n"                                                                           \
+            ".globl " #name "\n"                                                                             \
+            ".type " #name ", @function\n"                                                                   \
+            ".p2align 4\n" #name ":\n"                                                                       \
+            ".cfi_startproc\n"                                                                               \
+            "endbr64\n"                                                                                      \
+            "sub $56, %rsp\n"                                                                                \
+            ".cfi_adjust_cfa_offset 56\n"                                                                    \
+            "lea 8(%rsp), %rcx\n"                                                                            \
+            "mov %rbx, (%rcx)\n"                                                                             \
+            "mov %rbp, 8(%rcx)\n"                                                                            \
+            "mov %r12, 16(%rcx)\n"                                                                           \
+            "mov %r13, 24(%rcx)\n"                                                                           \
+            "mov %r14, 32(%rcx)\n"                                                                           \
+            "mov %r15, 40(%rcx)\n"                                                                           \
+            "call " #body "\n"                                                                               \
+            "add $56, %rsp\n"                                                                                \
+            ".cfi_adjust_cfa_offset -56\n"                                                                   \
+            "ret\n"                                                                                          \
+            ".cfi_endproc\n"                                                                                 \
+            ".size " #name ", . - " #name "\n"                                                               \
+            ".popsection")
+
+static inline long system_call(long number, long a, long b, long c, long d, long e, long f) {
+    register long fourth __asm__("r10") = d;
+    register long fifth __asm__("r8") = e;
+    register long sixth __asm__("r9") = f;
+    __asm__ volatile("syscall"
+                     : "+a"(number)
+                     : "D"(a), "S"(b), "d"(c), "r"(fourth), "r"(fifth), "r"(sixth)
+                     : "rcx", "r11", "memory");
+    return number;
+}
+
+static inline void copy_bytes(void *to, const void *from, size_t length) {
+    __asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(length) : : "memory");
+}

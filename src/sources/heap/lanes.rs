@@ -1,0 +1,291 @@
+//! Reads the buffer of `c/buffer.h`. Targets can write anything into it at any time, so it is read
+//! word by word, and nothing in it is believed.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::record::{Allocation, HEAD_BYTES};
+use crate::pipeline::{MAX_STACK_BYTES, Time};
+
+const SMALL_LANES: usize = 256;
+const SMALL_LANE_BYTES: u64 = 64 << 10;
+const LANES: usize = SMALL_LANES + 16;
+
+/// The words that the buffer begins with.
+#[derive(Clone, Copy)]
+pub(super) enum Field {
+    Cookie,
+    PidNamespace,
+    LargeLaneBytes,
+    StackBytes,
+    Interval,
+    State,
+    WantsNames,
+    Round,
+    LostBlocks = 9,
+    LostFrees,
+    Programs = 13,
+    ProgramsSeenInPart,
+}
+
+/// The values of [`Field::State`].
+#[derive(Clone, Copy)]
+pub(super) enum State {
+    Closed,
+    Paused,
+    Sampling,
+}
+
+const FIELDS: usize = 16;
+const WORDS_PER_LANE: usize = 8;
+const HEADER_WORDS: usize = FIELDS + LANES * WORDS_PER_LANE;
+
+/// About the most that one drain takes. The rest waits where it costs no more memory.
+const DRAIN_BYTES: u64 = 2 << 20;
+
+/// A buffer, and the size of its large lanes, which is a power of two.
+#[derive(Clone, Copy)]
+pub(super) struct Lanes<'a> {
+    pub words: &'a [AtomicU64],
+    pub large_lane_bytes: u64,
+}
+
+struct Lane<'a> {
+    written: &'a AtomicU64,
+    read: &'a AtomicU64,
+    writer: &'a AtomicU64,
+    ring: &'a [AtomicU64],
+}
+
+/// The words of a whole buffer, or those before `lane`.
+fn words_before(lane: usize, large_lane_bytes: u64) -> usize {
+    let small = lane.min(SMALL_LANES) as u64;
+    HEADER_WORDS + (small * SMALL_LANE_BYTES + (lane as u64 - small) * large_lane_bytes) as usize / 8
+}
+
+impl<'a> Lanes<'a> {
+    pub(super) fn words_for(large_lane_bytes: u64) -> usize {
+        words_before(LANES, large_lane_bytes)
+    }
+
+    pub(super) fn get(self, field: Field) -> u64 {
+        self.words[field as usize].load(Acquire)
+    }
+
+    pub(super) fn set(self, field: Field, value: u64) {
+        self.words[field as usize].store(value, Release);
+    }
+
+    fn lane(self, number: usize) -> Lane<'a> {
+        let head = &self.words[FIELDS + number * WORDS_PER_LANE..];
+        let [start, end] = [number, number + 1].map(|it| words_before(it, self.large_lane_bytes));
+        Lane { written: &head[0], read: &head[1], writer: &head[2], ring: &self.words[start..end] }
+    }
+
+    /// Frees the lanes of processes that were killed while they wrote.
+    pub(super) fn reclaim(self, is_gone: impl Fn(u32) -> bool) {
+        for Lane { writer, .. } in (0..LANES).map(|number| self.lane(number)) {
+            let pid = writer.load(Relaxed);
+            if pid != 0 && is_gone(pid as u32) {
+                let _ = writer.compare_exchange(pid, 0, Release, Relaxed);
+            }
+        }
+    }
+}
+
+impl Lane<'_> {
+    fn word(&self, position: u64) -> u64 {
+        self.ring[(position / 8) as usize & (self.ring.len() - 1)].load(Relaxed)
+    }
+
+    fn copy(&self, position: u64, bytes: &mut [u8]) {
+        let (wrapped, first) = self.ring.split_at((position / 8) as usize & (self.ring.len() - 1));
+        for (to, word) in bytes.as_chunks_mut().0.iter_mut().zip(first.iter().chain(wrapped)) {
+            *to = word.load(Relaxed).to_ne_bytes();
+        }
+    }
+
+    /// The length of the record at `position`, if it can be one and ends by `end`.
+    fn length(&self, position: u64, end: u64) -> Option<u64> {
+        let (length, unread) = (self.word(position), end.wrapping_sub(position));
+        let stack = length.checked_sub(HEAD_BYTES + size_of::<Allocation>() as u64);
+        let is_record = length == HEAD_BYTES || stack.is_some_and(|it| it <= MAX_STACK_BYTES as u64);
+        (is_record && length % 8 == 0 && length <= unread && unread <= size_of_val(self.ring) as u64)
+            .then_some(length)
+    }
+}
+
+pub(super) enum Record {
+    Allocated(u64, Allocation, Vec<u8>),
+    Freed(u64),
+    /// The rest of a lane made no sense.
+    Damaged,
+}
+
+pub(super) struct Reader {
+    positions: Vec<u64>,
+    /// What the last drain promised.
+    complete: Time,
+}
+
+impl Reader {
+    /// Skips what the buffer holds already.
+    pub(super) fn new(lanes: Lanes<'_>) -> Self {
+        let skip = |Lane { written, read, .. }| {
+            let position = written.load(Acquire);
+            read.store(position, Release);
+            position
+        };
+        Self { positions: (0..LANES).map(|number| skip(lanes.lane(number))).collect(), complete: Time(0) }
+    }
+
+    /// Visits records in the order of their times, and returns the time, at most `now`, before which no
+    /// more will come. Those that were published late, or by another clock, are moved into order.
+    pub(super) fn drain(
+        &mut self,
+        lanes: Lanes<'_>,
+        now: Time,
+        clock: impl FnOnce() -> Time,
+        mut visit: impl FnMut(Time, Record),
+    ) -> Time {
+        let ends: Vec<_> = (0..LANES).map(|number| lanes.lane(number).written.load(Acquire)).collect();
+        let (earliest, latest) = (self.complete, clock().max(self.complete));
+        let next = |number: usize, position: u64| {
+            let time = || Time(lanes.lane(number).word(position.wrapping_add(8)));
+            (position != ends[number]).then(|| Reverse((time(), number)))
+        };
+        let mut fronts: BinaryHeap<_> =
+            self.positions.iter().enumerate().filter_map(|it| next(it.0, *it.1)).collect();
+        let mut taken = 0;
+        while taken < DRAIN_BYTES
+            && let Some(Reverse((time, number))) = fronts.pop()
+        {
+            let (lane, position) = (lanes.lane(number), &mut self.positions[number]);
+            let length = lane.length(*position, ends[number]);
+            let record = length.map_or(Record::Damaged, |length| parse(&lane, *position, length));
+            *position = length.map_or(ends[number], |length| position.wrapping_add(length));
+            lane.read.store(*position, Release);
+            taken += length.unwrap_or_default();
+            fronts.extend(next(number, *position));
+            visit(time.clamp(earliest, latest), record);
+        }
+        lanes.set(Field::Round, lanes.get(Field::Round).wrapping_add(1));
+        self.complete = fronts.peek().map_or(now, |Reverse((time, _))| now.min(*time)).max(earliest);
+        self.complete
+    }
+
+    /// Whether the buffer holds records from before `time`.
+    pub(super) fn is_behind(&self, time: Time) -> bool {
+        self.complete < time
+    }
+}
+
+fn parse(lane: &Lane<'_>, position: u64, length: u64) -> Record {
+    let block = lane.word(position.wrapping_add(16));
+    let Some(stack_bytes) = length.checked_sub(HEAD_BYTES + size_of::<Allocation>() as u64) else {
+        return Record::Freed(block);
+    };
+    let (mut allocation, mut stack) = (bytemuck::Zeroable::zeroed(), vec![0; stack_bytes as usize]);
+    lane.copy(position.wrapping_add(HEAD_BYTES), bytemuck::bytes_of_mut::<Allocation>(&mut allocation));
+    lane.copy(position.wrapping_add(length - stack_bytes), &mut stack);
+    Record::Allocated(block, allocation, stack)
+}
+
+/// Reads a buffer on which `input` has scribbled, and checks what must hold whatever it has.
+///
+/// Each ten bytes of it are a place among the first words of the header or of some lane, and a value.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn read_scribbles(input: &[u8]) {
+    const LARGE_LANE_BYTES: u64 = 1 << 10;
+    thread_local! {
+        static WORDS: Vec<AtomicU64> = (0..Lanes::words_for(LARGE_LANE_BYTES)).map(|_| 0.into()).collect();
+    }
+    WORDS.with(|words| {
+        let lanes = Lanes { words, large_lane_bytes: LARGE_LANE_BYTES };
+        let (mut reader, mut complete, mut touched) = (Reader::new(lanes), Time(0), Vec::new());
+        for (scribbles, now) in input.as_chunks::<10>().0.chunks(32).zip((1..).map(|it| Time(it * 100))) {
+            for &[area, place, ref value @ ..] in scribbles {
+                let lane = lanes.lane([0, 1, SMALL_LANES, LANES - 1][usize::from(area % 4)]);
+                let word = match area / 4 % 4 {
+                    0 => [lane.written, lane.written, lane.read, lane.writer][usize::from(place % 4)],
+                    1 => &words[usize::from(place) % FIELDS],
+                    _ => &lane.ring[usize::from(place) % lane.ring.len()],
+                };
+                word.store(u64::from_le_bytes(*value), Relaxed);
+                touched.push(word);
+            }
+            let (promised, latest) = (complete, Time(now.0 + 10));
+            let check = |time, record| {
+                assert!(promised <= time && time <= latest);
+                if let Record::Allocated(block, allocation, stack) = record {
+                    assert!(stack.len() as u64 <= SMALL_LANE_BYTES && allocation.thread_name().len() <= 16);
+                    assert!(
+                        super::record::weigh(allocation.size, 1 << 19, block).iter().all(|value| *value >= 0)
+                    );
+                    drop(allocation.stack(stack));
+                }
+            };
+            complete = reader.drain(lanes, now, || latest, check);
+            assert!(promised <= complete && complete <= now);
+            lanes.reclaim(|pid| pid % 2 == 0);
+        }
+        touched.into_iter().for_each(|word| word.store(0, Relaxed));
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{Config, RngSeed};
+
+    use super::*;
+
+    /// Adds frees, each with its time as its block.
+    fn write(lane: &Lane<'_>, times: &[u64]) {
+        for word in times.iter().flat_map(|time| [HEAD_BYTES, *time, *time]) {
+            let position = lane.written.fetch_add(8, Relaxed);
+            lane.ring[(position / 8) as usize % lane.ring.len()].store(word, Relaxed);
+        }
+    }
+
+    #[test]
+    fn lanes_are_merged_by_time_and_a_damaged_one_recovers() {
+        let words: Vec<_> = (0..Lanes::words_for(64)).map(|_| 0.into()).collect();
+        let lanes = Lanes { words: &words, large_lane_bytes: 64 };
+        let mut reader = Reader::new(lanes);
+        let mut drain = |now| {
+            let mut seen = Vec::new();
+            let note =
+                |Time(time), record| seen.push((time, if let Record::Freed(it) = record { it } else { 0 }));
+            assert_eq!(reader.drain(lanes, Time(now), || Time(now + 1), note), Time(now));
+            seen
+        };
+        let (first, wrapping) = (lanes.lane(0), lanes.lane(LANES - 1));
+        write(&first, &[2, 5]);
+        write(&wrapping, &[1, 4]);
+        assert_eq!(drain(10), [(1, 1), (2, 2), (4, 4), (5, 5)]);
+        write(&wrapping, &[9, 500]);
+        assert_eq!(drain(20), [(10, 9), (21, 500)]);
+        first.written.fetch_add(8, Relaxed);
+        assert_eq!(drain(30), [(20, 0)]);
+        write(&first, &[35]);
+        assert_eq!(drain(40), [(35, 35)]);
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(8), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn no_scribble_breaks_the_reader(
+            scribbles in prop::collection::vec(
+                (any::<u8>(), 0..40u8, prop_oneof![(0..40u64).prop_map(|it| it * 8), any::<u64>()]),
+                0..200,
+            )
+        ) {
+            let bytes = scribbles.iter().flat_map(|(area, place, value)| [*area, *place].into_iter().chain(value.to_le_bytes()));
+            read_scribbles(&bytes.collect::<Vec<_>>());
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Puts the preloaded library on disk, and into a command's environment.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use rustix::fs::StatVfsMountFlags;
+use sha2::{Digest, Sha256};
+
+use super::buffer::Buffer;
+use crate::formats::elf::Elf;
+use crate::host::HeldFile;
+
+static PLAIN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/heap.so"));
+static EXTENDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/heap-extended.so"));
+
+/// The allocators that have ways in beside `malloc`, and so take the extended library.
+const EXTENDED_FOR: [&str; 3] = ["libjemalloc", "libtcmalloc", "libmimalloc"];
+
+/// What a command was given.
+pub(super) struct Preload {
+    pub(super) buffer: Arc<Buffer>,
+    pub(super) library: PathBuf,
+    /// The file that it is about to run, if that could be found.
+    pub(super) program: Option<PathBuf>,
+}
+
+impl Preload {
+    pub(super) fn add_to(command: &mut Command, interval: u64, stack_bytes: usize) -> io::Result<Self> {
+        let buffer = Buffer::shared(interval, stack_bytes)
+            .map_err(|error| io::Error::other(format!("there is no System V shared memory: {error}")))?;
+        let (program, others) = (program_of(command), variable(command, "LD_PRELOAD"));
+        let needed = program.as_deref().and_then(dynamic_strings).unwrap_or_default();
+        let names = [&needed[..], others.as_encoded_bytes()].map(String::from_utf8_lossy);
+        let is_extended = EXTENDED_FOR.iter().any(|it| names.iter().any(|names| names.contains(it)));
+        let library = install(if is_extended { EXTENDED } else { PLAIN })?;
+
+        // It comes first, so that it hands on to any other allocator. AddressSanitizer would refuse that.
+        let sanitizer = first_of("verify_asan_link_order=0".as_ref(), &variable(command, "ASAN_OPTIONS"));
+        command.env("LD_PRELOAD", first_of(library.as_os_str(), &others));
+        command.env("ASAN_OPTIONS", sanitizer).env("STACKREEL_HEAP", buffer.key());
+        Ok(Self { buffer: Arc::new(buffer), library, program })
+    }
+}
+
+fn first_of(first: &OsStr, others: &OsStr) -> OsString {
+    if others.is_empty() { first.into() } else { [first, others].join(OsStr::new(":")) }
+}
+
+/// As the command will have it; empty if it will not.
+fn variable(command: &Command, name: &str) -> OsString {
+    let given = command.get_envs().find(|(key, _)| *key == name);
+    given.map_or_else(|| std::env::var_os(name), |(_, value)| value.map(Into::into)).unwrap_or_default()
+}
+
+fn program_of(command: &Command) -> Option<PathBuf> {
+    let (name, here) = (command.get_program(), command.get_current_dir().unwrap_or(Path::new(".")));
+    let folders =
+        if name.as_encoded_bytes().contains(&b'/') { OsString::new() } else { variable(command, "PATH") };
+    let is_program =
+        |path: &PathBuf| fs::metadata(path).is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0);
+    std::env::split_paths(&folders).map(|folder| here.join(folder).join(name)).find(is_program)
+}
+
+/// Among them are the names of the libraries that it needs.
+fn dynamic_strings(program: &Path) -> Option<Vec<u8>> {
+    let elf = Elf::parse(Arc::new(HeldFile::open(program).ok()?)).ok()?;
+    Some((*elf.read(elf.section(".dynstr")?).ok()?).as_ref().to_vec())
+}
+
+/// The file is named by its content and never removed, since programs that outlive the profiler hand
+/// its path on to their children.
+fn install(library: &[u8]) -> io::Result<PathBuf> {
+    let name = format!("heap-{}.so", hex::encode(&Sha256::digest(library)[..8]));
+    let user = rustix::process::geteuid().as_raw();
+    let folders = [
+        crate::host::user_cache().map(|cache| cache.join("stackreel")),
+        (user == 0).then(|| "/var/cache/stackreel".into()),
+        Some(std::env::temp_dir().join(format!("stackreel-{user}"))),
+    ];
+    let mut refusals = Vec::new();
+    for folder in folders.into_iter().flatten() {
+        match check(&folder, user).and_then(|folder| write(folder.join(&name), library, user)) {
+            Ok(path) => return Ok(path),
+            Err(error) => refusals.push(format!("{}: {error}", folder.display())),
+        }
+    }
+    let refusals = refusals.join("; ");
+    Err(io::Error::other(format!("no folder can hold its library ({refusals}); set XDG_CACHE_HOME")))
+}
+
+/// Makes `folder`, and returns its real path if the library would be safe in it and could be loaded.
+fn check(folder: &Path, user: u32) -> io::Result<PathBuf> {
+    // Root's commands may become any user.
+    let needed = if user == 0 { 0o001 } else { 0 };
+    let is_closed = |path: &Path| fs::metadata(path).is_ok_and(|it| it.mode() & needed != needed);
+    let is_foreign = |path: &Path| fs::metadata(path).is_ok_and(|it| ![0, user].contains(&it.uid()));
+    let refusal = |folder: &Path| match folder.as_os_str().as_encoded_bytes() {
+        path if path.iter().any(|byte| b": $".contains(byte)) => Err("LD_PRELOAD cannot hold its path"),
+        _ if folder.ancestors().any(is_closed) => Err("other users cannot enter it"),
+        _ if user == 0 && folder.ancestors().any(is_foreign) => Err("it is in another user's folder"),
+        _ => Ok(()),
+    };
+    refusal(folder).map_err(io::Error::other)?;
+    fs::DirBuilder::new().recursive(true).mode(if user == 0 { 0o755 } else { 0o700 }).create(folder)?;
+    let (entry, folder) = (fs::symlink_metadata(folder)?, fs::canonicalize(folder)?);
+    refusal(&folder).map_err(io::Error::other)?;
+    let found = fs::metadata(&folder)?;
+    if [entry.uid(), found.uid()] != [user; 2] || found.mode() & 0o002 != 0 {
+        return Err(io::Error::other("another user can write to it"));
+    }
+    if rustix::fs::statvfs(&folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
+        return Err(io::Error::other("it is mounted noexec"));
+    }
+    Ok(folder)
+}
+
+fn write(path: PathBuf, library: &[u8], user: u32) -> io::Result<PathBuf> {
+    let is_own = fs::symlink_metadata(&path).is_ok_and(|it| it.is_file() && it.uid() == user);
+    if !is_own || fs::read(&path).ok().as_deref() != Some(library) {
+        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+        file.write_all(library)?;
+        file.as_file().set_permissions(Permissions::from_mode(0o444))?;
+        file.persist(&path)?;
+    }
+    Ok(path)
+}

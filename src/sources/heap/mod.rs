@@ -1,0 +1,136 @@
+//! The heap's samplers.
+//!
+//! A recorder, written in C, samples inside the target and writes into a buffer. It is in the library
+//! that a launched command preloads, and in [`SamplingAllocator`]. All else takes uprobes.
+#![expect(
+    clippy::disallowed_methods,
+    reason = "the edge at which a library is installed and probes are placed"
+)]
+
+mod allocator;
+mod buffer;
+pub(crate) mod lanes;
+mod library;
+mod machine;
+mod polling;
+mod record;
+mod recorded;
+
+use std::num::NonZeroU32;
+use std::process::Command;
+use std::sync::Arc;
+
+pub use allocator::SamplingAllocator;
+use allocator::Tenancy;
+use library::Preload;
+use recorded::RecordedSampler;
+
+use super::live::{LiveError, Opening, Report, Reports};
+use super::procfs;
+use crate::pipeline::{Event, Task, Time, View, ViewId};
+
+const LOST_BLOCKS: &str = "allocations came faster than they could be read, and some were lost, so the \
+                           heap's figures are too low; sample at a larger interval";
+const LOST_FREES: &str = "some frees were lost, so blocks that are shown as live may have been freed";
+
+/// The heap's part of a live source's settings.
+#[derive(Clone)]
+pub(super) struct Settings {
+    /// The mean number of bytes between samples.
+    pub interval: NonZeroU32,
+    recorder: Recorder,
+}
+
+/// What samples inside the target.
+#[derive(Clone)]
+enum Recorder {
+    None,
+    Preloaded(Arc<Preload>),
+    Own,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { interval: const { NonZeroU32::new(512 << 10).unwrap() }, recorder: Recorder::None }
+    }
+}
+
+impl Settings {
+    fn interval(&self) -> u64 {
+        self.interval.get().into()
+    }
+
+    pub(super) fn views(&self) -> Vec<View> {
+        [View::heap, View::allocs, View::peak].map(|view| view(self.interval())).into()
+    }
+
+    pub(super) fn of_own_process(&self) -> Self {
+        Self { recorder: Recorder::Own, ..*self }
+    }
+
+    pub(super) fn is_own(&self) -> bool {
+        matches!(self.recorder, Recorder::Own)
+    }
+
+    /// Has `command` preload the library.
+    pub(super) fn preload(&mut self, command: &mut Command, stack_bytes: usize) -> Result<(), LiveError> {
+        let preload = Preload::add_to(command, self.interval(), stack_bytes).map_err(LiveError::Heap)?;
+        self.recorder = Recorder::Preloaded(Arc::new(preload));
+        Ok(())
+    }
+}
+
+pub(super) fn open(opening: &mut Opening<'_>) -> Result<(), LiveError> {
+    let (settings, plan, view) = (&opening.options.heap, opening.plan, opening.view(View::ALLOCS));
+    let interval = settings.interval();
+    match &settings.recorder {
+        Recorder::Own => {
+            let (tenancy, buffer) = Tenancy::begin(interval, plan.stack_bytes).map_err(LiveError::Heap)?;
+            opening.samplers.push(Box::new(RecordedSampler::new(buffer, view, interval, Some(tenancy))));
+        }
+        Recorder::Preloaded(preload) => {
+            // By now the command is the user that it will run as.
+            let command = plan.scope.pids().first().and_then(|pid| procfs::Identity::of(Task::leader(*pid)));
+            command.map_or(Ok(()), |it| preload.buffer.give_to(it.user)).map_err(LiveError::Heap)?;
+            preload.buffer.open(interval, plan.stack_bytes, false);
+            opening.samplers.push(Box::new(RecordedSampler::new(
+                preload.buffer.clone(),
+                view,
+                interval,
+                None,
+            )));
+        }
+        Recorder::None => return Err(LiveError::Heap(std::io::Error::other("it takes a launched command"))),
+    }
+    Ok(())
+}
+
+fn warning(time: Time, text: &str) -> (Time, Report) {
+    (time, Report::Event(Event::Warning(text.into())))
+}
+
+/// Turns the counters of lost blocks and of lost frees into reports.
+#[derive(Default)]
+pub(super) struct Losses {
+    reported: [u64; 2],
+    has_warned: [bool; 2],
+}
+
+impl Losses {
+    fn since(reported: [u64; 2]) -> Self {
+        Self { reported, ..Self::default() }
+    }
+
+    pub(super) fn report(&mut self, counters: [u64; 2], time: Time, view: ViewId, reports: &mut Reports) {
+        for (kind, text) in [LOST_BLOCKS, LOST_FREES].into_iter().enumerate() {
+            let new =
+                counters[kind].saturating_sub(std::mem::replace(&mut self.reported[kind], counters[kind]));
+            if new > 0 {
+                reports.push((time, Report::Lost(view, new)));
+                reports.extend(
+                    (!std::mem::replace(&mut self.has_warned[kind], true)).then(|| warning(time, text)),
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! The records that a recorder writes, as `c/buffer.h` declares them, and what a sample stands for.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::machine;
+use crate::pipeline::{MemoryRange, Registers, RuntimeAddress, Snapshot, Stack, Task};
+
+/// A block's number has the pid of its process above this many bits.
+const SERIAL_BITS: u32 = 40;
+
+/// A record's length, its time and its block, which is all that a free has.
+pub(super) const HEAD_BYTES: u64 = 24;
+
+/// What follows the head of an allocation, before the bytes of its stack.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(super) struct Allocation {
+    pub size: u64,
+    tid: u64,
+    thread_name: [u8; 16],
+    sp: u64,
+    saved: [u64; machine::SAVED.len()],
+    pc: u64,
+}
+
+pub(super) fn pid_of(block: u64) -> u32 {
+    (block >> SERIAL_BITS) as u32
+}
+
+impl Allocation {
+    pub(super) fn task(&self, block: u64) -> Task {
+        Task { pid: pid_of(block), tid: self.tid as u32 }
+    }
+
+    /// Empty unless names were asked for.
+    pub(super) fn thread_name(&self) -> &[u8] {
+        self.thread_name.split(|byte| *byte == 0).next().unwrap_or_default()
+    }
+
+    /// The stack of the allocator's caller, of which `bytes` were copied.
+    pub(super) fn stack(&self, bytes: Vec<u8>) -> Stack {
+        let mut registers = Registers::new(machine::ARCH, RuntimeAddress(self.pc));
+        for (number, value) in machine::SAVED.into_iter().zip(self.saved).chain([(machine::SP, self.sp)]) {
+            registers.set(number, value);
+        }
+        let snapshot = Snapshot::new(registers, vec![MemoryRange::new(RuntimeAddress(self.sp), bytes)]);
+        Stack::Raw(Box::new(snapshot.after_call(true)))
+    }
+}
+
+/// The four values of a block of `size` bytes that was sampled with a mean distance of `interval`.
+///
+/// It stands for the inverse of its chance. Rounding that to the nearest number of objects would be
+/// biased, so the block's number decides which way it goes.
+pub(in crate::sources) fn weigh(size: u64, interval: u64, block: u64) -> [i64; 4] {
+    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+    // The recorders round their distances down, and so give an empty block the chance of one byte.
+    let chance = if interval > 1 { -(-(size as f64 + 1.0) / interval as f64).exp_m1() } else { 1.0 };
+    let dither = (block.wrapping_mul(GOLDEN_RATIO) >> 32) as f64 / 2f64.powi(32);
+    let (objects, bytes) = ((1.0 / chance + dither) as i64, (size as f64 / chance).round() as i64);
+    [objects, bytes, objects, bytes]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::weigh;
+
+    #[test]
+    fn at_an_interval_of_one_each_block_stands_for_itself() {
+        for size in [0, 1, 7000, 1 << 40] {
+            assert_eq!(weigh(size, 1, 77), [1, size as i64, 1, size as i64]);
+        }
+    }
+
+    #[test]
+    fn fractions_of_objects_are_right_on_average() {
+        let objects: i64 = (0..10_000).map(|block| weigh(1 << 20, 1 << 19, block)[0]).sum();
+        let truth = 10_000.0 / (1.0 - (-2f64).exp());
+        assert!((objects as f64 - truth).abs() < 5.0, "{objects}, not {truth}");
+    }
+}
