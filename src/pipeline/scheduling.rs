@@ -61,10 +61,9 @@ pub struct Scheduling {
     /// The counters that were asked for, whether the machine has them or not.
     pub counters: Vec<Arc<str>>,
     /// Switches that found the kernel's ring full. They are in the counts and sums, but in the
-    /// histograms only by their thread's mean.
+    /// histograms only by their process's mean.
     pub averaged: u64,
-    /// Switches that are in no figure, since the kernel had no memory for them, or their thread ended
-    /// while the ring was full.
+    /// Switches that are in no figure, since more than 4,096 processes found the ring full.
     pub lost: u64,
     processes: BTreeMap<(u32, u64), Activity>,
 }

@@ -4,6 +4,7 @@ use std::io::{self, BufWriter, Write};
 
 use super::FileTable;
 use super::names::printable;
+use super::{Exporter, MetricsFormat};
 use crate::pipeline::{Cost, Profile, Rank, Selection, Sink, View};
 
 /// Writes a table of functions by their own cost, and the cost with their callees. For the view `io`
@@ -42,6 +43,9 @@ impl<W: Write> Top<W> {
 
 impl<W: Write + Send> Sink for Top<W> {
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
+        if let Some(metrics) = profile.scheduling().filter(|_| profile.tables().is_empty()) {
+            return MetricsFormat::Text.exporter(&mut self.output).export(metrics);
+        }
         let column = self.selection.column(profile)?;
         if column.table.view.name == View::IO {
             FileTable::new(&mut self.output).rows(self.rows).rank(Rank::of(&column)).profile(profile)?;

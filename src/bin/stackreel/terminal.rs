@@ -95,7 +95,10 @@ impl Sink for Summary {
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
         let mut text = Vec::new();
         let top = Top::new(&mut text).select(self.selection.clone());
-        if self.has_table && top.rows(SUMMARY_ROWS).name_width(SUMMARY_NAME_WIDTH).profile(profile).is_err() {
+        if self.has_table
+            && !profile.tables().is_empty()
+            && top.rows(SUMMARY_ROWS).name_width(SUMMARY_NAME_WIDTH).profile(profile).is_err()
+        {
             writeln!(text, "{}", profile.quality())?;
         }
         let shown = self.selection.view.as_ref().or(profile.tables().first().map(|it| &it.view.name));

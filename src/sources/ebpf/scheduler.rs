@@ -4,12 +4,11 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
-use aya::maps::{Map, MapData};
+use aya::maps::{HashMap, Map, MapData};
 use aya::programs::{BtfTracePoint, ProgramFd, RawTracePoint};
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;
 
-use super::assemble::split;
 use super::object::{Kernel, Loading, Object, Record, loading};
 use super::raw;
 use crate::pipeline::{Event, Processes, Scheduling, Task, Time};
@@ -29,34 +28,33 @@ const MAX_SPAN_RECORDS: usize = 100_000;
 const TOPIC_AVERAGED: u32 = 0;
 const TOPIC_LOST: u32 = 1;
 
-/// The counts follow it.
+/// A record has only as many counts as there are counters.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Slices {
-    kind: u32,
-    pid: u32,
-    born: u64,
+    kind: u64,
+    process: Process,
     name: [u8; 16],
-    on_cpu: u64,
-    queued: u64,
-    runs: u32,
-    waits: u32,
-    reasons: [u32; 3],
-    unused: u32,
+    figures: [u64; 7 + MAX_COUNTERS],
 }
+
+/// Its birth and its pid.
+type Process = [u64; 2];
 
 /// The span that is being added up.
 #[derive(Default)]
 struct Span {
     sums: Scheduling,
-    /// By pid and birth, the parts that are too slow to put into `sums` at every switch.
-    pending: FxHashMap<(u32, u64), ([u8; 16], [u64; MAX_COUNTERS])>,
+    /// The parts that are too slow to put into `sums` at every switch.
+    pending: FxHashMap<Process, ([u8; 16], [u64; MAX_COUNTERS])>,
     records: usize,
 }
 
 pub(in crate::sources) struct SchedulerSampler {
     object: Object,
     cut: ProgramFd,
+    /// Of the slices that found the ring full: the kernel's sums, and how much of them has been taken.
+    overflow: (HashMap<MapData, Process, [u8; size_of::<Slices>()]>, FxHashMap<Process, Slices>),
     cpus: Vec<u32>,
     /// The counters that the machine has, in the order of their counts.
     counters: Vec<(Arc<str>, MapData, Vec<PerfEvent>)>,
@@ -112,9 +110,11 @@ impl SchedulerSampler {
         let mut blank = Scheduling::default();
         blank.targets = plan.scope.pids().to_vec();
         blank.counters = wanted.iter().map(|it| it.to_string().into()).collect();
+        let overflow = (object.map("overflow")?.try_into()?, FxHashMap::default());
         Ok(Self {
             object,
             cut,
+            overflow,
             cpus: plan.cpus.clone(),
             counters,
             blank,
@@ -131,32 +131,49 @@ impl SchedulerSampler {
         })
     }
 
+    fn take_overflow(&mut self) {
+        let (sums, taken) = &mut self.overflow;
+        for (process, bytes) in sums.iter().flatten() {
+            let mut slices: Slices = bytemuck::pod_read_unaligned(&bytes);
+            let before = taken.insert(process, slices).unwrap_or(Slices::zeroed()).figures;
+            if slices.figures != before {
+                slices.figures.iter_mut().zip(before).for_each(|(figure, before)| *figure -= before);
+                self.span.add(&slices);
+            }
+        }
+    }
+
     fn report(&mut self, time: Time, reports: &mut Reports) {
+        let [averaged, lost] = [TOPIC_AVERAGED, TOPIC_LOST].map(|topic| self.object.newly_lost(topic));
+        if averaged > 0 {
+            self.take_overflow();
+        }
         let Span { mut sums, pending, .. } = std::mem::take(&mut self.span);
-        for ((pid, born), (name, counts)) in pending {
-            let process = sums.process(pid, born);
+        for ([born, pid], (name, counts)) in pending {
+            let process = sums.process(pid as u32, born);
             process.name =
                 String::from_utf8_lossy(name.split(|byte| *byte == 0).next().unwrap_or_default()).into();
             process.counters = self.counters.iter().map(|(name, ..)| name.clone()).zip(counts).collect();
         }
         (sums.targets, sums.counters) = (self.blank.targets.clone(), self.blank.counters.clone());
-        (sums.averaged, sums.lost) =
-            (self.object.newly_lost(TOPIC_AVERAGED), self.object.newly_lost(TOPIC_LOST));
+        (sums.averaged, sums.lost) = (averaged, lost);
         reports.push((time, Report::Event(Event::Scheduled(Box::new(sums)))));
         self.due = Time(time.0 + SPAN_NANOSECONDS);
     }
 }
 
 impl Span {
-    fn add(&mut self, slices: &Slices, counts: &[u8]) {
-        let process = self.sums.process(slices.pid, slices.born);
-        process.on_cpu.record_sum(slices.on_cpu, slices.runs.into());
-        process.run_queue.record_sum(slices.queued, slices.waits.into());
-        let sums = [&mut process.preempted, &mut process.voluntary, &mut process.io_wait];
-        sums.into_iter().zip(slices.reasons).for_each(|(sum, count)| *sum += u64::from(count));
-        let (name, sums) = self.pending.entry((slices.pid, slices.born)).or_default();
-        *name = slices.name;
-        sums.iter_mut().zip(counts.as_chunks().0).for_each(|(sum, count)| *sum += u64::from_ne_bytes(*count));
+    fn add(&mut self, Slices { process: key @ [born, pid], name, figures, .. }: &Slices) {
+        let [on_cpu, runs, queued, waits, preempted, voluntary, io_wait, counts @ ..] = *figures;
+        let process = self.sums.process(*pid as u32, *born);
+        process.on_cpu.record_sum(on_cpu, runs);
+        process.run_queue.record_sum(queued, waits);
+        process.preempted += preempted;
+        process.voluntary += voluntary;
+        process.io_wait += io_wait;
+        let pending = self.pending.entry(*key).or_default();
+        pending.0 = *name;
+        pending.1.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
         self.records += 1;
     }
 }
@@ -168,6 +185,11 @@ impl Sampler for SchedulerSampler {
 
     fn stop(&mut self) {
         let _ = self.switch(false);
+        self.flush();
+    }
+
+    fn flush(&mut self) {
+        self.due = Time(0);
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
@@ -176,10 +198,12 @@ impl Sampler for SchedulerSampler {
 
     fn drain(&mut self, now: Time, _: &Processes, reports: &mut Reports) -> Time {
         self.object.drain(now, |record| {
+            let mut slices = Slices::zeroed();
             if let Record::Own(_, bytes) = record
-                && let Some((slices, counts)) = split::<Slices>(bytes)
+                && let Some(room) = bytemuck::bytes_of_mut(&mut slices).get_mut(..bytes.len())
             {
-                self.span.add(&slices, counts);
+                room.copy_from_slice(bytes);
+                self.span.add(&slices);
             }
         });
         if now >= self.due || self.span.records >= MAX_SPAN_RECORDS {

@@ -1,5 +1,6 @@
 //! The scheduler's metrics and other events than time, against the kernel's own counts.
 
+use std::process::Stdio;
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -78,10 +79,11 @@ fn a_full_ring_costs_no_totals() {
     if is_root() && has_program("perf") {
         let scratch = Scratch::new();
         // Two threads pass a byte to and fro, which takes at least one switch each way.
-        let script = "until [ -e go ]; do sleep 0.01; done; taskset -c 0 perf bench sched pipe -T -l 400000; touch done; sleep 1";
-        let mut command = scratch.command(STACKREEL, "--pmu --pmu-output pmu.json -o run.reel -- sh -c");
+        let script = "until [ -e go ]; do sleep 0.01; done; taskset -c 0 perf bench sched pipe -T -l 60000; touch done";
+        let mut command =
+            scratch.command(STACKREEL, "--pmu --cpus 0 --pmu-output pmu.json -o run.reel -- sh -c");
         let mut recorder =
-            Background(command.arg(script).stdout(std::process::Stdio::null()).spawn().unwrap());
+            Background(command.arg(script).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
         eventually(|| scratch.path("run.reel").exists());
         recorder.signal(Signal::STOP);
         scratch.write("go", "");
@@ -90,8 +92,8 @@ fn a_full_ring_costs_no_totals() {
         assert!(recorder.0.wait().unwrap().success());
         let metrics = scratch.json("pmu.json");
         let number = |path| metrics.pointer(path).unwrap().as_u64().unwrap();
-        assert!(number("/averaged") + number("/lost") > 0, "the ring was never full");
-        assert!(number("/total/on_cpu_ns/count") + number("/lost") >= 800_000, "{metrics}");
+        assert!(number("/averaged") > 0, "the ring was never full");
+        assert!(number("/total/on_cpu_ns/count") >= 120_000 && number("/lost") == 0, "{}", metrics["total"]);
     }
 }
 
@@ -116,7 +118,7 @@ fn an_exporter_and_snapshots_see_the_metrics_grow_but_not_in_a_pause() {
         profiler.handle().pause();
         let paused = profiler.handle().snapshot().unwrap().scheduling().unwrap().total();
         std::thread::sleep(Duration::from_millis(200));
-        assert_eq!(profiler.stop().unwrap().scheduling().unwrap().total(), paused);
+        assert!(profiler.stop().unwrap().scheduling().unwrap().total() == paused);
     }
 }
 

@@ -8,20 +8,35 @@ enum reason { PREEMPTED, VOLUNTARY, IO_WAIT, REASONS };
 /* How many of the maps of counters are filled. */
 const volatile u32 counters = 0;
 
-/* Mostly one slice and the wait before it. While the ring is full, more add up. */
+struct process {
+    u64 born;
+    u32 pid;
+    u32 unused;
+};
+
+/* One slice and the wait before it, or the sum of many. */
 struct slices {
     u32 kind;
-    u32 pid;
-    u64 born;
-    char name[16];
-    u64 on_cpu;
-    u64 queued;
-    u32 runs;
-    u32 waits;
-    u32 reasons[REASONS];
     u32 unused;
-    u64 counts[MAX_COUNTERS];
+    struct process process;
+    char name[16];
+    union {
+        struct {
+            u64 on_cpu, runs, queued, waits;
+            u64 reasons[REASONS];
+            u64 counts[MAX_COUNTERS];
+        };
+        u64 figures[4 + REASONS + MAX_COUNTERS];
+    };
 };
+
+/* What found the ring full. These sums only ever grow. */
+struct {
+    MAP_NUMBER(type, BPF_MAP_TYPE_HASH);
+    MAP_NUMBER(max_entries, 4096);
+    MAP_TYPE(key, struct process);
+    MAP_TYPE(value, struct slices);
+} overflow SEC(".maps");
 
 struct thread {
     /* Each is 0 unless the thread is in that state. */
@@ -106,7 +121,7 @@ INLINE void read_counters(struct cpu *cpu, struct thread *charged) {
 INLINE struct thread *thread_of(struct task_struct *task) {
     struct thread *thread = bpf_task_storage_get(&threads, task, 0, 0);
     if (thread) {
-        return config.scope != SCOPE_CGROUP || is_target(task, thread->sums.pid) ? thread : 0;
+        return config.scope != SCOPE_CGROUP || is_target(task, thread->sums.process.pid) ? thread : 0;
     }
     u32 pid = task->pid ? process_id(task) : 0;
     if (!is_target(task, pid)) {
@@ -115,13 +130,27 @@ INLINE struct thread *thread_of(struct task_struct *task) {
     thread = bpf_task_storage_get(&threads, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
     if (thread) {
         thread->sums.kind = RECORD_SLICES;
-        thread->sums.pid = pid;
-        thread->sums.born = task->group_leader->start_time;
+        thread->sums.process = (struct process){.born = task->group_leader->start_time, .pid = pid};
     }
     return thread;
 }
 
-INLINE void end_slice(struct task_struct *task, struct thread *thread, u64 now, int is_last) {
+INLINE void add_to_overflow(struct slices *sums) {
+    enum { ONLY_IF_NEW = 1 };
+    if (bpf_map_update_elem(&overflow, &sums->process, sums, ONLY_IF_NEW) != 0) {
+        struct slices *known = bpf_map_lookup_elem(&overflow, &sums->process);
+        if (!known) {
+            count_lost(TOPIC_LOST);
+            return;
+        }
+        for (u32 index = 0; index < sizeof(sums->figures) / 8; index++) {
+            __sync_fetch_and_add(&known->figures[index], sums->figures[index]);
+        }
+    }
+    count_lost(TOPIC_AVERAGED);
+}
+
+INLINE void end_slice(struct task_struct *task, struct thread *thread, u64 now) {
     struct slices *sums = &thread->sums;
     if (thread->running_since) {
         sums->on_cpu += now - thread->running_since;
@@ -130,11 +159,10 @@ INLINE void end_slice(struct task_struct *task, struct thread *thread, u64 now, 
     thread->running_since = 0;
     __builtin_memcpy(sums->name, task->group_leader->comm, sizeof(sums->name));
     u64 length = __builtin_offsetof(struct slices, counts) + 8ULL * MIN(counters, MAX_COUNTERS);
-    if (bpf_ringbuf_output(&ring, sums, length, wake_up_flag()) == 0) {
-        __builtin_memset(&sums->on_cpu, 0, sizeof(*sums) - __builtin_offsetof(struct slices, on_cpu));
-    } else {
-        count_lost(is_last ? TOPIC_LOST : TOPIC_AVERAGED);
+    if (bpf_ringbuf_output(&ring, sums, length, wake_up_flag()) != 0) {
+        add_to_overflow(sums);
     }
+    __builtin_memset(sums->figures, 0, sizeof(sums->figures));
 }
 
 INLINE int note_wake_up(struct task_struct *task) {
@@ -153,11 +181,14 @@ int stackreel_born(u64 *arguments) { return note_wake_up((struct task_struct *)a
 
 SEC("tp_btf/sched_switch")
 int stackreel_slice(u64 *arguments) {
-    enum { UNINTERRUPTIBLE = 0x2, DEAD = 0x80, NO_LOAD = 0x400 };
+    enum { UNINTERRUPTIBLE = 0x2, NO_LOAD = 0x400 };
     struct task_struct *task = (struct task_struct *)arguments[1];
     struct thread *leaving = thread_of(task);
     struct thread *coming = thread_of((struct task_struct *)arguments[2]);
-    struct cpu *cpu = leaving || coming ? this_cpu() : 0;
+    /* The verifier of 6.1 refuses the `|` of two pointers that this would else become. */
+    int is_leaving = leaving != 0;
+    OPAQUE(is_leaving);
+    struct cpu *cpu = is_leaving || coming ? this_cpu() : 0;
     if (!cpu) {
         return 0;
     }
@@ -173,7 +204,7 @@ int stackreel_slice(u64 *arguments) {
             leaving->sums.reasons[PREEMPTED] += !state;
             leaving->sums.reasons[VOLUNTARY] += state && !is_io;
             leaving->sums.reasons[IO_WAIT] += is_io;
-            end_slice(task, leaving, now, state & DEAD);
+            end_slice(task, leaving, now);
         }
     }
     if (coming) {
@@ -202,7 +233,7 @@ int stackreel_cut(u64 *arguments) {
     cpu->since = arguments[0] ? now : 0;
     if (thread) {
         if (thread->running_since) {
-            end_slice(task, thread, now, 1);
+            end_slice(task, thread, now);
         }
         thread->running_since = cpu->since;
     }
