@@ -17,7 +17,7 @@ pub(super) const MISS_LIFETIME: Duration = Duration::from_secs(600);
 
 /// A server's URL is malformed. The message leaves it out, since it may hold a password.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}; write it as https://HOST[:PORT][/PATH]")]
+#[error("{0}")]
 pub struct UrlError(String);
 
 #[derive(Clone)]
@@ -25,17 +25,7 @@ pub(super) struct Server(Url);
 
 impl Server {
     pub(super) fn parse(text: &str) -> Result<Self, UrlError> {
-        // As for curl, and so for elfutils.
-        let scheme = if text.contains("://") { "" } else { "http://" };
-        match Url::parse(&format!("{scheme}{}", text.trim())) {
-            // The start of the password would be taken for the host, which messages show.
-            Ok(url) if text.contains('@') && url.username().is_empty() && url.password().is_none() => {
-                Err(UrlError("a /, ? or # in the credentials, or an @ after them, needs %-encoding".into()))
-            }
-            Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(Self(url)),
-            Ok(_) => Err(UrlError("only http and https are spoken".into())),
-            Err(error) => Err(UrlError(error.to_string())),
-        }
+        crate::host::http::url(text).map(Self).map_err(UrlError)
     }
 
     pub(super) fn url(&self, key: &Key) -> Url {

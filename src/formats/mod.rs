@@ -4,7 +4,11 @@ pub(crate) mod counted;
 pub(crate) mod elf;
 pub(crate) mod jit;
 pub(crate) mod kallsyms;
+#[cfg(feature = "push")]
+pub(crate) mod otlp;
 pub(crate) mod pclntab;
 pub(crate) mod perf;
 pub(crate) mod pprof;
+#[cfg(feature = "push")]
+pub(crate) mod pyroscope;
 pub(crate) mod reel;

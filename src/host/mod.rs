@@ -6,6 +6,8 @@
 )]
 
 mod file;
+#[cfg(any(feature = "debuginfod", feature = "push"))]
+pub(crate) mod http;
 mod jit;
 pub(crate) mod kernel;
 mod parsed;

@@ -9,7 +9,8 @@ use super::generated::Generated;
 use super::profile::ProfileBuilder;
 use super::{
     AddressSpace, Binary, Extent, Frame, FrameKind, LabelValue, Labels, Location, Mapping, Module, ModuleId,
-    Origin, RuntimeAddress, Site, StackId, StackTree, Symbolizer, Task, Thread, Time, Unnamed,
+    Origin, Processes, RuntimeAddress, Site, StackId, StackTree, Symbolizer, Task, Thread, Time, Unnamed,
+    Whereabouts,
 };
 
 /// How many distinct pairs of thread and labels a recording keeps apart. Later ones lose their
@@ -201,6 +202,42 @@ impl Catalog {
             self.latest.push((site, stack));
         }
         stack
+    }
+
+    /// Begins again with the modules that `processes` have mapped, and returns what it was.
+    pub(super) fn renew(&mut self, processes: &Processes) -> Self {
+        let mut earlier = std::mem::take(self);
+        // A capture brings a module's tables and names only once.
+        let is_recorded = |module: &Module| matches!(module.whereabouts, Whereabouts::Recorded);
+        let recorded = earlier.modules.iter().filter(|(_, (module, ..))| is_recorded(module));
+        self.modules.extend(recorded.map(|(id, it)| (*id, it.clone())));
+        processes.mappings().for_each(|mapping| self.add_mapping(mapping));
+        self.interpreters.extend(earlier.interpreters.iter().filter(|id| self.modules.contains_key(id)));
+        self.generated = earlier.generated.take_routines();
+        earlier
+    }
+
+    /// The ids here of an origin and a stack of the `earlier` catalog.
+    pub(super) fn carry(
+        &mut self,
+        earlier: &Self,
+        (origin, stack): (OriginId, StackId),
+        symbolizer: &mut dyn Symbolizer,
+    ) -> (OriginId, StackId) {
+        let frames = earlier.sites(stack).map(|site| match site {
+            Site::Given(_) | Site::Generated(_) => self.add_given(&Arc::new(earlier.location(site))),
+            Site::Native(id, _) | Site::Kernel(id, _) if !self.modules.contains_key(&id) => {
+                self.modules.extend(earlier.modules.get(&id).map(|it| (id, it.clone())));
+                site
+            }
+            _ => site,
+        });
+        let frames: Vec<_> = frames.map(|site| Frame::new(RuntimeAddress(0), site)).collect();
+        let OriginKey(task, name, labels, of_process) = &earlier.origins[origin.0 as usize];
+        (
+            self.add_origin(*task, name.as_ref(), labels, of_process.as_ref()),
+            self.add_stack(&frames, symbolizer),
+        )
     }
 
     /// Copies all stacks into `profile` with their names; indexed by [`StackId::index`].

@@ -8,9 +8,9 @@ use rustc_hash::FxHashMap;
 use super::heap::Heap;
 use super::profile::{FileSums, ProfileBuilder};
 use super::{
-    Aggregator, Answer, Catalog, Change, Event, Filter, Frame, MAX_DEPTH, MergeError, Need, Processes,
-    Profile, RawSample, Run, RuntimeAddress, Sink, Site, Stack, SymbolizedSample, Symbolizer, Task, Time,
-    Unwinder, Unwound, UnwoundSample, View, ViewId,
+    Accumulation, Aggregator, Answer, Catalog, Change, Event, Filter, Frame, MAX_DEPTH, MergeError, Need,
+    Processes, Profile, RawSample, Run, RuntimeAddress, Sink, Site, Stack, SymbolizedSample, Symbolizer,
+    Task, Time, Unwinder, Unwound, UnwoundSample, View, ViewId,
 };
 
 /// Why the pipeline refused an event. It goes on with the next one.
@@ -171,6 +171,43 @@ impl Pipeline {
         }
         drop((self.unwinder, self.symbolizer));
         self.finished.filtered(&self.filter)
+    }
+
+    /// Ends an interval: returns the [`profile`](Self::profile) so far, and begins the next with no
+    /// sums but the gauges'. Whatever only ended processes needed is forgotten, so memory stays flat in a
+    /// run without end, and the ids and sites of earlier samples lose their meaning.
+    pub fn cut(&mut self) -> Profile {
+        let profile = self.profile();
+        self.finished = ProfileBuilder::default();
+        let Some(recording) = &mut self.recording else { return profile };
+        let Recording { run, now, views, tables, processes, catalog, heap, .. } = recording;
+        if run.wall_time != 0 {
+            run.wall_time = run.wall_time.saturating_add(now.0.saturating_sub(run.time.0));
+        }
+        run.time = run.time.max(*now);
+        tables.clear();
+        for (view, lost) in views.iter_mut() {
+            *lost = 0;
+            tables.extend(self.finished.add_view(view, 0, tables));
+        }
+
+        let is_gauge = |sum: &SymbolizedSample| {
+            views.get(sum.view.0 as usize).is_some_and(|(view, _)| view.accumulation == Accumulation::Gauge)
+        };
+        let levels: Vec<_> = self.aggregator.sums().filter(is_gauge).collect();
+        self.aggregator.clear();
+        let earlier = catalog.renew(processes);
+        for level in levels {
+            let (origin, stack) = catalog.carry(&earlier, (level.origin, level.stack), &mut *self.symbolizer);
+            self.aggregator.add(SymbolizedSample { origin, stack, ..level }, catalog);
+        }
+        heap.begin_interval(|place| catalog.carry(&earlier, place, &mut *self.symbolizer));
+
+        let is_needed = |id| catalog.module(id).is_some();
+        self.unwinder.retain(&is_needed);
+        self.symbolizer.retain(&is_needed);
+        (recording.earlier_views, recording.warnings, recording.files) = Default::default();
+        profile
     }
 
     /// Processes `event`, or returns `false` if it has to wait.

@@ -145,6 +145,13 @@ impl Generated {
         self.slots.get(slot as usize).map(|slot| &slot.location)
     }
 
+    /// Moves the routines into a table with no slots. This one keeps only its slots' locations.
+    pub(super) fn take_routines(&mut self) -> Self {
+        let mut by_pid = std::mem::take(&mut self.by_pid);
+        by_pid.values_mut().for_each(|process| process.slots.clear());
+        Self { by_pid, slots: Vec::new() }
+    }
+
     /// Forgets the routines of other processes than those to `keep`.
     pub(super) fn retain(&mut self, keep: impl Fn(u32) -> bool) {
         self.by_pid.retain(|pid, _| keep(*pid));

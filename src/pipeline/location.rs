@@ -105,6 +105,17 @@ impl Location {
         }
     }
 
+    /// Its functions for a format that has fields for the file and the line, innermost first.
+    pub(crate) fn functions(&self) -> impl Iterator<Item = (Cow<'_, str>, &str, u32)> {
+        self.names().enumerate().map(|(index, name)| match self.symbols.get(index) {
+            Some(Symbol { function, file, line }) => {
+                let name = if self.kind == FrameKind::Python { (**function).into() } else { name };
+                (name, file.as_deref().unwrap_or_default(), *line)
+            }
+            None => (name, "", 0),
+        })
+    }
+
     /// The names to show for it, innermost first: at least one. Kernel frames end in `_[k]`, and
     /// those of Python in `(file.py:LINE)`.
     pub fn names(&self) -> impl DoubleEndedIterator<Item = Cow<'_, str>> {

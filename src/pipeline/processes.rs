@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{AddressSpace, Change, Labels, Task, TaskEvent, Time};
+use super::{AddressSpace, Change, Labels, Mapping, Task, TaskEvent, Time};
 
 /// How long a thread is remembered after its exit. The kernel reports the exit before the thread
 /// has given back its memory, which takes seconds for a very large process.
@@ -131,6 +131,10 @@ impl Processes {
         })
     }
 
+    pub(super) fn mappings(&self) -> impl Iterator<Item = &Mapping> {
+        self.by_pid.values().flat_map(|process| process.space.iter())
+    }
+
     pub(crate) fn space(&self, pid: u32) -> &AddressSpace {
         self.by_pid.get(&pid).map_or(&self.nowhere, |process| &process.space)
     }
@@ -147,7 +151,7 @@ impl Processes {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pipeline::{FileOffset, Mapping, Module, RuntimeAddress, Whereabouts};
+    use crate::pipeline::{FileOffset, Module, RuntimeAddress, Whereabouts};
 
     const CODE: RuntimeAddress = RuntimeAddress(0x1000);
 

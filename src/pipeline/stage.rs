@@ -4,8 +4,8 @@ use std::io;
 use std::num::NonZeroU32;
 
 use super::{
-    AddressSpace, Catalog, Event, Frame, Need, Profile, Site, Stack, Symbol, SymbolizedSample, Unnamed,
-    UnwoundSample,
+    AddressSpace, Catalog, Event, Frame, ModuleId, Need, Profile, Site, Stack, Symbol, SymbolizedSample,
+    Unnamed, UnwoundSample,
 };
 
 /// Any error of a source.
@@ -71,6 +71,11 @@ pub trait Unwinder: Send {
         let _ = event;
     }
 
+    /// Forgets the other modules than those that are still needed, between two intervals.
+    fn retain(&mut self, is_needed: &dyn Fn(ModuleId) -> bool) {
+        let _ = is_needed;
+    }
+
     /// Appends the frames of a [`Stack::Raw`], [`Stack::Chain`] or [`Stack::Calls`], innermost first.
     fn unwind(&mut self, stack: &Stack, space: &AddressSpace, frames: &mut Vec<Frame>) -> Unwound;
 }
@@ -80,6 +85,11 @@ pub trait Symbolizer: Send {
     /// Sees every event but samples, among them the answers to its needs.
     fn observe(&mut self, event: &Event) {
         let _ = event;
+    }
+
+    /// Forgets the other modules than those that are still needed, between two intervals.
+    fn retain(&mut self, is_needed: &dyn Fn(ModuleId) -> bool) {
+        let _ = is_needed;
     }
 
     /// Learns that `site` will have to be named.
@@ -131,7 +141,8 @@ pub trait Sink: Send {
         Ok(())
     }
 
-    /// The finished profile, after the last event. The sink completes its output here.
+    /// The finished profile, after the last event. The sink completes its output here. A run that is cut
+    /// into intervals has one for each.
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
         let _ = profile;
         Ok(())

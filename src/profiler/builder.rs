@@ -1,6 +1,7 @@
 //! Puts a run together from any stages.
 
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 use std::{io, thread};
 
 use super::handle::{Handle, Shared};
@@ -27,6 +28,7 @@ pub struct Builder {
     sinks: Vec<Box<dyn Sink>>,
     overrides: Overrides,
     filter: Filter,
+    interval: Option<Duration>,
 }
 
 impl Builder {
@@ -40,6 +42,7 @@ impl Builder {
             sinks: Vec::new(),
             overrides: Overrides::default(),
             filter: Filter::default(),
+            interval: None,
         }
     }
 
@@ -92,6 +95,12 @@ impl Builder {
         Self { filter, ..self }
     }
 
+    /// Cuts a live run into intervals of this length, with no gap between them; see [`Pipeline::cut`]. The
+    /// sinks get a profile for each, and a snapshot or the run's result holds only the latest.
+    pub fn interval(self, interval: Duration) -> Self {
+        Self { interval: Some(interval), ..self }
+    }
+
     /// Starts the run on threads of its own.
     pub fn start(self) -> io::Result<Profiler> {
         let (requests, received) = mpsc::channel();
@@ -106,7 +115,7 @@ impl Builder {
         let for_source = shared.clone();
         thread::Builder::new()
             .name("stackreel-read".into())
-            .spawn(move || reading::read(self.source, &received, &for_source.mailbox))?;
+            .spawn(move || reading::read(self.source, self.interval, &received, &for_source.mailbox))?;
         let pipeline = thread::Builder::new().name("stackreel-pipe".into()).spawn(move || running.run())?;
         Ok(Profiler { handle: Handle::new(shared), pipeline: Some(pipeline) })
     }

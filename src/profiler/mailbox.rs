@@ -14,6 +14,8 @@ pub(super) enum Letter {
     Events(Vec<Event>),
     /// Asks for the profile of the events before it.
     Snapshot(Sender<Profile>),
+    /// Ends an interval.
+    Cut,
     /// The last.
     Done(Result<(), BoxError>),
 }

@@ -2,6 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, Sender};
+use std::time::{Duration, Instant};
 
 use super::ControlError;
 use super::mailbox::{Letter, Mailbox};
@@ -12,18 +13,25 @@ pub(super) enum Request {
     Snapshot(Sender<Profile>),
 }
 
-pub(super) fn read(source: Box<dyn Source>, requests: &Receiver<Request>, mailbox: &Mailbox) {
-    let result = catch_unwind(AssertUnwindSafe(|| read_all(source, requests, mailbox)));
+pub(super) fn read(
+    source: Box<dyn Source>,
+    interval: Option<Duration>,
+    requests: &Receiver<Request>,
+    mailbox: &Mailbox,
+) {
+    let result = catch_unwind(AssertUnwindSafe(|| read_all(source, interval, requests, mailbox)));
     mailbox.send(Letter::Done(result.unwrap_or_else(|_| Err("the source panicked".into()))));
 }
 
 fn read_all(
     mut source: Box<dyn Source>,
+    interval: Option<Duration>,
     requests: &Receiver<Request>,
     mailbox: &Mailbox,
 ) -> Result<(), BoxError> {
     // A source that cannot pause is left unread instead.
     let mut is_left_unread = false;
+    let mut cut = interval.and_then(|it| Instant::now().checked_add(it));
     loop {
         let mut snapshot = None;
         match if is_left_unread { requests.recv().ok() } else { requests.try_recv().ok() } {
@@ -51,10 +59,18 @@ fn read_all(
                 }
             }
         }
+        let is_cut_due = cut.is_some_and(|cut| cut <= Instant::now());
+        if is_cut_due {
+            source.control(Control::Flush)?;
+            // Cuts keep their beat, unless one comes so late that the next would follow at once.
+            cut = cut.zip(interval).map(|(cut, length)| (cut + length).max(Instant::now() + length / 2));
+        }
         let mut events = Vec::new();
         let flow = if is_left_unread { Ok(Flow::More) } else { source.read(&mut events) };
         let letters = (!events.is_empty()).then_some(Letter::Events(events));
-        let is_wanted = letters.into_iter().chain(snapshot.map(Letter::Snapshot)).all(|it| mailbox.send(it));
+        let cut = (is_cut_due && matches!(flow, Ok(Flow::More))).then_some(Letter::Cut);
+        let is_wanted =
+            [letters, snapshot.map(Letter::Snapshot), cut].into_iter().flatten().all(|it| mailbox.send(it));
         if flow? == Flow::Done || !is_wanted {
             return Ok(());
         }

@@ -63,6 +63,10 @@ impl Running {
                     self.answer_while(|pipeline| !pipeline.settle())?;
                     let _ = reply.send(self.pipeline.profile());
                 }
+                Mail::Letter(Letter::Cut) => {
+                    self.answer_while(|pipeline| !pipeline.settle())?;
+                    self.sinks.profile(&self.pipeline.cut())?;
+                }
                 Mail::Letter(Letter::Done(result)) => {
                     if let Some(now) = self.pipeline.now() {
                         self.handle(Event::End(now))?;

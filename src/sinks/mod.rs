@@ -17,6 +17,8 @@ mod output_file;
 pub(crate) mod page;
 mod perf_data;
 mod pprof;
+#[cfg(feature = "push")]
+mod push;
 mod speedscope;
 mod stacks;
 mod stats;
@@ -33,13 +35,15 @@ pub use flame_graph::FlameGraph;
 pub use folded::Folded;
 pub use format::Format;
 pub use json_lines::JsonLines;
-pub use metrics::{Export, Exporter, MetricsFormat};
+pub use metrics::{Export, Exporter, MetricsFormat, MetricsServer};
 pub(crate) use names::field;
 pub use names::printable;
 pub use output_file::OutputFile;
 pub use page::Page;
 pub use perf_data::PerfData;
 pub use pprof::Pprof;
+#[cfg(feature = "push")]
+pub use push::{Protocol, Push, PushCounts, PushHealth, PushOptions};
 pub use speedscope::Speedscope;
 pub use stacks::Stacks;
 pub use stats::Stats;

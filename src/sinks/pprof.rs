@@ -1,6 +1,7 @@
 //! pprof's gzipped protobuf.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Write};
 
 use flate2::{Compression, write::GzEncoder};
@@ -10,8 +11,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::formats::pprof as wire;
 use crate::pipeline::{
-    Binary, Column, Extent, FrameKind, LabelValue, Location, Origin, Profile, Selection, Sink, ValueType,
-    View,
+    Binary, Column, Extent, LabelValue, Location, Origin, Profile, Selection, Sink, Table, ValueType, View,
 };
 
 /// Writes one view as a pprof profile, with all its values. The selected one is the default.
@@ -34,38 +34,54 @@ impl<W: Write> Pprof<W> {
 }
 
 impl<W: Write + Send> Sink for Pprof<W> {
-    /// Protobuf messages merge when they are joined, so samples are written one at a time.
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
         let column = self.selection.column(profile)?;
-        let view = &column.table.view;
         let mut output = BufWriter::new(GzEncoder::new(&mut self.output, Compression::new(3)));
-        let mut tables = Tables::new(profile);
-        let mut location_ids = vec![0; profile.locations().len()];
-        for row in &column.table.rows {
-            let location_id = profile.stacks().frames(row.stack).map(|index| {
-                let id = &mut location_ids[index as usize];
-                if *id == 0 {
-                    *id = tables.location(&profile.locations()[index as usize]);
-                }
-                *id
-            });
-            let count = has_counts(view).then(|| i64::try_from(row.count).unwrap_or(i64::MAX));
-            let sample = wire::Sample {
-                location_id: location_id.collect(),
-                value: count.into_iter().chain(row.values.iter().copied()).collect(),
-                label: tables.labels(&row.origin),
-            };
-            output
-                .write_all(&wire::Profile { sample: vec![sample], ..Default::default() }.encode_to_vec())?;
-        }
-        output.write_all(&tables.finish(profile, &column).encode_to_vec())?;
+        write(profile, &column, profile.wall_time().unwrap_or(0), &mut output)?;
         output.into_inner()?.finish()?.flush()
     }
+}
+
+/// Writes a table of the stacks of `profile`, unzipped, as beginning at `time`. Protobuf messages merge
+/// when they are joined, so samples are written one at a time.
+pub(super) fn write(
+    profile: &Profile,
+    column: &Column<'_>,
+    time: u64,
+    output: &mut impl Write,
+) -> io::Result<()> {
+    let (view, mut tables) = (&column.table.view, Tables::new(profile, column.table));
+    let mut location_ids = vec![0; profile.locations().len()];
+    for row in &column.table.rows {
+        let location_id = profile.stacks().frames(row.stack).map(|index| {
+            let id = &mut location_ids[index as usize];
+            if *id == 0 {
+                *id = tables.location(&profile.locations()[index as usize]);
+            }
+            *id
+        });
+        let count = has_counts(view).then(|| i64::try_from(row.count).unwrap_or(i64::MAX));
+        let sample = wire::Sample {
+            location_id: location_id.collect(),
+            value: count.into_iter().chain(row.values.iter().copied()).collect(),
+            label: tables.labels(&row.origin),
+        };
+        output.write_all(&wire::Profile { sample: vec![sample], ..Default::default() }.encode_to_vec())?;
+    }
+    output.write_all(&tables.finish(profile, column, time).encode_to_vec())
 }
 
 /// Whether the counts of samples are written too. A heap has exactly the values that Go gives it.
 fn has_counts(view: &View) -> bool {
     view.counted && !view.is_of_heap()
+}
+
+/// Those that have a frame in `table`.
+fn binaries<'a>(profile: &'a Profile, table: &Table) -> BTreeSet<&'a Binary> {
+    let mut is_seen = vec![false; profile.locations().len()];
+    let frames = table.rows.iter().flat_map(|row| profile.stacks().frames(row.stack));
+    let new = frames.filter(|index| !std::mem::replace(&mut is_seen[*index as usize], true));
+    new.filter_map(|index| profile.locations()[index as usize].binary.as_deref()).collect()
 }
 
 /// All of a pprof profile but its samples.
@@ -78,7 +94,7 @@ struct Tables<'a> {
 }
 
 impl<'a> Tables<'a> {
-    fn new(profile: &'a Profile) -> Self {
+    fn new(profile: &'a Profile, table: &Table) -> Self {
         let mut tables = Self {
             strings: [Cow::Borrowed("")].into_iter().collect(),
             functions: IndexSet::default(),
@@ -87,13 +103,13 @@ impl<'a> Tables<'a> {
             locations: Vec::new(),
         };
         // pprof takes the first mapping for the main program.
-        let mut binaries: Vec<_> = profile.binaries().collect();
-        binaries.sort_by_key(|(binary, _)| {
+        let mut binaries = Vec::from_iter(binaries(profile, table));
+        binaries.sort_by_key(|binary| {
             let name = binary.file_name();
             (!profile.subjects().any(|it| it == name), name.contains(".so") || name.starts_with('['))
         });
-        for (binary, extent) in binaries {
-            let Extent { bias, start, end } = extent.unwrap_or(Extent { bias: 0, start: 0, end: u64::MAX });
+        for binary in binaries {
+            let Extent { bias, start, end } = profile.extent(binary);
             let mapping = wire::Mapping {
                 id: tables.mappings.len() as u64 + 1,
                 memory_start: bias.wrapping_add(start),
@@ -121,17 +137,11 @@ impl<'a> Tables<'a> {
             address: location.offset,
             ..Default::default()
         };
-        for (index, name) in location.names().enumerate() {
-            let symbol = location.symbols.get(index);
-            // pprof has fields of its own for the file and the line.
-            let name = symbol
-                .filter(|_| location.kind == FrameKind::Python)
-                .map_or(name, |it| (*it.function).into());
-            let file = symbol.and_then(|symbol| symbol.file.as_deref()).unwrap_or_default();
+        for (name, file, line) in location.functions() {
             let function = (self.string(name), self.string(file));
             record.line.push(wire::Line {
                 function_id: self.functions.insert_full(function).0 as u64 + 1,
-                line: symbol.map_or(0, |symbol| symbol.line.into()),
+                line: line.into(),
             });
         }
         if let Some(index) = location.binary.as_deref().and_then(|binary| self.mapping_of.get(binary)) {
@@ -173,7 +183,7 @@ impl<'a> Tables<'a> {
         wire::ValueType { r#type: self.string(value.name.clone()), unit: self.string(value.unit.clone()) }
     }
 
-    fn finish(mut self, profile: &'a Profile, column: &Column<'_>) -> wire::Profile {
+    fn finish(mut self, profile: &'a Profile, column: &Column<'_>, time: u64) -> wire::Profile {
         let view = &column.table.view;
         let counts = has_counts(view).then(ValueType::samples);
         let quality = profile.quality_of([column.table]);
@@ -183,7 +193,7 @@ impl<'a> Tables<'a> {
         wire::Profile {
             sample_type: counts.iter().chain(&view.values).map(|value| self.value_type(value)).collect(),
             sample: Vec::new(),
-            time_nanos: clamp(profile.wall_time().unwrap_or(0).into()),
+            time_nanos: clamp(time.into()),
             duration_nanos: clamp(profile.duration().as_nanos()),
             period_type: Some(self.value_type(&view.period_type)),
             period: clamp(view.period.into()),

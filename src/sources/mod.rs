@@ -15,7 +15,9 @@ mod replay;
 mod waiting;
 
 pub use ebpf::IoOptions;
-pub use live::{Backend, ContainerLabels, Dump, Enricher, Live, LiveError, LiveSource, Mode, Target};
+pub use live::{
+    Backend, ContainerLabels, Dump, Enricher, Live, LiveError, LiveSource, Mode, ServiceLabels, Target,
+};
 pub use perf_event::{Counter, UnknownCounter};
 pub use replay::{Replay, ReplayError};
 

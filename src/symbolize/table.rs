@@ -49,6 +49,12 @@ impl Symbolizer for NameTable {
         }
     }
 
+    fn retain(&mut self, is_needed: &dyn Fn(ModuleId) -> bool) {
+        self.names.retain(|(id, _), _| is_needed(*id));
+        self.segments.retain(|id, _| is_needed(*id));
+        self.reasons.retain(|id, _| is_needed(*id));
+    }
+
     fn request(&mut self, site: Site, catalog: &Catalog) {
         if let Site::Native(id, offset) | Site::Kernel(id, offset) = site
             && let Entry::Vacant(slot) = self.names.entry((id, offset))

@@ -59,6 +59,8 @@ stackreel record [OPTIONS] -- <COMMAND>...
     Record(Box<Record>),
     /// Turn recordings into any output; several are merged
     Replay(Box<Replay>),
+    /// Profile without end, and push to Pyroscope or an OTLP backend
+    Agent(Box<crate::agent::Agent>),
     /// Show every thread's stack now, without stopping the process
     Dump(Box<crate::dump::Dump>),
     /// Trace file calls: which, on what file, from what code, for how long
@@ -85,6 +87,8 @@ pub struct Record {
     pub processing: Processing,
     #[command(flatten, next_help_heading = "Output")]
     pub outputs: Outputs,
+    #[command(flatten)]
+    pub serving: crate::serve::Serving,
 }
 
 #[derive(Args)]

@@ -1,6 +1,7 @@
 //! The `stackreel` command: arguments, progress and exit status around the library.
 #![expect(clippy::disallowed_methods, reason = "the command is all edge")]
 
+mod agent;
 mod args;
 mod child;
 mod diff;
@@ -15,6 +16,7 @@ mod python;
 mod record;
 mod replay;
 mod run;
+mod serve;
 mod signals;
 mod symbols;
 mod terminal;
@@ -32,6 +34,7 @@ fn main() -> ExitCode {
     let result = match Cli::from_environment().job {
         Job::Record(args) => record::record(*args),
         Job::Dump(args) => dump::dump(*args),
+        Job::Agent(args) => agent::agent(*args),
         Job::Replay(args) => replay::replay(*args),
         Job::Io(args) => io::io(*args),
         Job::Diff(args) => diff::diff(*args),

@@ -45,7 +45,9 @@ pub fn record(mut args: Record) -> Result<ExitCode> {
         {
             output.path = format!("{stem}-pmu.txt").into();
         }
-        Run::prepare(outputs, args.outputs.selection(), &args.processing)
+        let mut run = Run::prepare(outputs, args.outputs.selection(), &args.processing)?;
+        run.server = args.serving.bind()?;
+        Ok(run)
     };
 
     let (target, user) = (&args.target, args.sampling.user.as_deref());

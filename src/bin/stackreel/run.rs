@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use stackreel::debuginfod::Downloads;
 use stackreel::pipeline::{Filter, Selection, Sink, Source, UnwindMethod};
-use stackreel::sinks::{FileSink, Format, Scrubbed};
+use stackreel::sinks::{FileSink, Format, MetricsServer, Scrubbed};
 use stackreel::{Builder, Handle, LocalResolver, Profiler};
 
 use crate::args::{Processing, UnwindName};
@@ -26,6 +26,7 @@ pub struct Run {
     resolver: LocalResolver,
     downloads: Downloads,
     pub filter: Option<Filter>,
+    pub server: Option<MetricsServer>,
 }
 
 /// How a run ended. Its errors have been shown.
@@ -38,7 +39,7 @@ impl Run {
     pub fn prepare(outputs: Vec<Output>, selection: Selection, processing: &Processing) -> Result<Self> {
         let (resolver, downloads) = symbols::resolver(processing)?;
         let sinks = outputs.iter().map(Output::open).collect::<Result<_>>()?;
-        Ok(Self { outputs, sinks, selection, resolver, downloads, filter: None })
+        Ok(Self { outputs, sinks, selection, resolver, downloads, filter: None, server: None })
     }
 
     pub fn sinks_mut(&mut self) -> impl Iterator<Item = (&Output, &mut Box<dyn Sink>)> {
@@ -68,7 +69,9 @@ impl Run {
         let has_table = !self.outputs.iter().any(|it| it.is_standard_output() && it.format == Format::Top);
         let builder =
             builder.sink(terminal::Summary { selection: self.selection.clone(), has_table, summary });
-        let profiler = configure(builder, processing).sink(terminal::Warnings::default()).start()?;
+        let profiler = configure(crate::serve::add(builder, self.server)?, processing)
+            .sink(terminal::Warnings::default())
+            .start()?;
         let stopped_by = watch(profiler.handle(), &self.downloads, &self.outputs, doing, signals);
         terminal::clear_progress();
         let stopped_by = stopped_by.unwrap_or_else(|error| {
@@ -127,7 +130,7 @@ pub fn builder(source: impl Source + 'static, processing: &Processing) -> Result
     Ok(configure(Profiler::builder(source).resolver(symbols::resolver(processing)?.0), processing))
 }
 
-fn configure(mut builder: Builder, processing: &Processing) -> Builder {
+pub fn configure(mut builder: Builder, processing: &Processing) -> Builder {
     for (key, value) in &processing.tag {
         builder = builder.tag(&format!("{key}={value}"));
     }

@@ -87,7 +87,13 @@ impl<T: Clone> Blocks<T> {
     }
 
     /// Forgets the processes that have ended, and seeks the peak from now on.
-    pub(crate) fn begin_interval(&mut self) {
+    /// `carry` sees the blocks that stay.
+    pub(crate) fn begin_interval(&mut self, carry: impl FnMut(&mut T)) {
+        self.by_pid
+            .values_mut()
+            .flat_map(FxHashMap::values_mut)
+            .map(|block| &mut block.about)
+            .for_each(carry);
         self.of_ended_processes.clear();
         self.level.gone_since_peak.clear();
         (self.level.peak_bytes, self.level.peak_serial) = (self.level.bytes, self.serial);

@@ -66,9 +66,16 @@ impl Heap {
     }
 
     /// Forgets the blocks of processes that have ended, and seeks the peak from now on.
-    #[expect(dead_code, reason = "no run is cut into intervals yet")]
-    pub(super) fn begin_interval(&mut self) {
-        self.blocks.begin_interval();
+    /// `carry` gives what stays its new ids.
+    pub(super) fn begin_interval(&mut self, mut carry: impl FnMut(Place) -> Place) {
+        let mut carried = FxHashMap::default();
+        let mut carry = |place| *carried.entry(place).or_insert_with(|| carry(place));
+        self.blocks.begin_interval(|(place, _)| *place = carry(*place));
+        for (place, live) in std::mem::take(&mut self.levels) {
+            if live.iter().any(|value| *value != 0) {
+                self.levels.entry(carry(place)).or_default().add(&live);
+            }
+        }
     }
 
     /// The aggregator's `sums`, and what the heap's views have beside them. A row's count is that of its

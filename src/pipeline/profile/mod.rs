@@ -171,6 +171,11 @@ impl Profile {
         self.binaries.iter().map(|(binary, extent)| (&**binary, *extent))
     }
 
+    /// Where `binary` was mapped; if that is unknown, all of it at 0.
+    pub(crate) fn extent(&self, binary: &Binary) -> Extent {
+        self.binaries.get(binary).copied().flatten().unwrap_or(Extent { bias: 0, start: 0, end: u64::MAX })
+    }
+
     /// What took the samples, such as `ebpf`.
     pub fn sources(&self) -> impl Iterator<Item = &str> {
         self.about.sources.iter().map(String::as_str)

@@ -1,11 +1,15 @@
-//! Reports of the scheduler's metrics, at the end of a run or all through it.
+//! Metrics: the scheduler's, at the end of a run or all through it, and the run's own health.
 
+mod health;
 mod json;
-pub(crate) mod prometheus;
+mod prometheus;
+mod server;
 mod text;
 
 use std::io::{self, Write};
 use std::time::Duration;
+
+pub use server::MetricsServer;
 
 use crate::pipeline::{Event, Profile, Scheduling, Sink, Time};
 

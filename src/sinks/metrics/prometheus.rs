@@ -7,11 +7,11 @@ use crate::pipeline::{Activity, Histogram, Scheduling};
 use crate::sinks::printable;
 
 /// Begins a family of series.
-pub(crate) fn declare(output: &mut dyn Write, name: &str, kind: &str, help: &str) -> io::Result<()> {
+pub(super) fn declare(output: &mut dyn Write, name: &str, kind: &str, help: &str) -> io::Result<()> {
     writeln!(output, "# HELP stackreel_{name} {help}\n# TYPE stackreel_{name} {kind}")
 }
 
-pub(crate) fn write(metrics: &Scheduling, output: &mut dyn Write) -> io::Result<()> {
+pub(super) fn write(metrics: &Scheduling, output: &mut dyn Write) -> io::Result<()> {
     // Series must differ in their labels, so of two processes with one pid and name the later is shown.
     let processes: BTreeMap<_, _> = metrics.processes().map(|it| (labels(it), it)).collect();
     let summaries: [(_, _, fn(&Activity) -> &Histogram); 2] = [
@@ -57,6 +57,10 @@ pub(crate) fn write(metrics: &Scheduling, output: &mut dyn Write) -> io::Result<
 }
 
 fn labels(process: &Activity) -> String {
-    let name = printable(&process.name).replace('\\', r"\\").replace('"', "\\\"");
-    format!("pid=\"{}\",comm=\"{name}\"", process.pid)
+    format!("pid=\"{}\",comm={}", process.pid, quoted(&process.name))
+}
+
+/// The value of a label.
+pub(super) fn quoted(text: &str) -> String {
+    format!("\"{}\"", printable(text).replace('\\', r"\\").replace('"', "\\\""))
 }

@@ -14,6 +14,7 @@ mod python;
 mod roots;
 mod sampler;
 mod scope;
+mod service;
 mod source;
 mod tracker;
 
@@ -26,5 +27,6 @@ pub use options::{Backend, Live};
 pub(super) use sampler::{Hint, Plan, Report, Reports, Sampler};
 pub(super) use scope::Scope;
 pub use scope::Target;
+pub use service::ServiceLabels;
 pub use source::LiveSource;
 pub(super) use source::now;

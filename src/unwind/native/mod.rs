@@ -17,7 +17,9 @@ use x86_64 as arch;
 
 use std::ops::Range;
 
-use crate::pipeline::{AddressSpace, Event, Frame, Section, Segment, Stack, UnwindMethod, Unwinder, Unwound};
+use crate::pipeline::{
+    AddressSpace, Event, Frame, ModuleId, Section, Segment, Stack, UnwindMethod, Unwinder, Unwound,
+};
 use plan::Planner;
 use walk::Walk;
 
@@ -45,6 +47,10 @@ impl Unwinder for NativeUnwinder {
             Event::Answer(answer) => self.planner.learn(answer),
             _ => {}
         }
+    }
+
+    fn retain(&mut self, is_needed: &dyn Fn(ModuleId) -> bool) {
+        self.planner.retain(is_needed);
     }
 
     fn unwind(&mut self, stack: &Stack, space: &AddressSpace, frames: &mut Vec<Frame>) -> Unwound {

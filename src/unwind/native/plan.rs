@@ -96,6 +96,13 @@ impl Planner {
         }
     }
 
+    pub(super) fn retain(&mut self, is_needed: &dyn Fn(ModuleId) -> bool) {
+        self.modules.retain(|id, _| is_needed(*id));
+        self.plans.retain(|(id, ..), _| is_needed(*id));
+        self.by_code.retain(|(id, _), _| is_needed(*id));
+        self.rules.retain(|rule| Arc::strong_count(rule) > 1);
+    }
+
     fn index(tables: &UnwindTables) -> Box<Known> {
         let eh_frame = Cfi::new(tables.eh_frame.clone(), Flavour::EhFrame, &tables.segments);
         let debug_frame = Cfi::new(tables.debug_frame.clone(), Flavour::DebugFrame, &tables.segments);

@@ -1,0 +1,109 @@
+//! A run's counts and this process's costs, in Prometheus's text format.
+
+use std::io::{self, Write};
+
+use rustc_hash::FxHashMap;
+use rustix::time::{ClockId, clock_gettime};
+
+use super::prometheus::{self, declare, quoted};
+use crate::pipeline::{Event, Scheduling, Site, Time, UnwoundSample};
+
+/// A process that has not run for this long leaves the metrics, as Prometheus's own series go stale.
+const STALE_NANOSECONDS: u64 = 300_000_000_000;
+
+#[derive(Default)]
+pub(super) struct Health {
+    /// Each view's name, with its samples, those that were lost and those that were cut.
+    views: Vec<(String, [u64; 3])>,
+    warnings: u64,
+    now: Time,
+    scheduling: Option<Scheduling>,
+    last_ran: FxHashMap<(u32, u64), Time>,
+    #[cfg(feature = "push")]
+    pub push: Option<crate::sinks::PushHealth>,
+}
+
+impl Health {
+    fn count(&mut self, view: u32, kind: usize, count: u64) {
+        if let Some((_, counts)) = self.views.get_mut(view as usize) {
+            counts[kind] = counts[kind].saturating_add(count);
+        }
+    }
+
+    pub(super) fn event(&mut self, event: &Event) {
+        match event {
+            Event::Start(_) => self.views.clear(),
+            Event::View(view) => self.views.push((view.name.clone(), [0; 3])),
+            Event::Lost(loss) => self.count(loss.view.0, 1, loss.samples),
+            Event::Warning(_) => self.warnings += 1,
+            Event::Tick(now) => self.now = *now,
+            Event::Scheduled(span) => {
+                self.last_ran.extend(span.processes().map(|it| ((it.pid, it.born), self.now)));
+                self.last_ran.retain(|_, time| self.now.0.saturating_sub(time.0) < STALE_NANOSECONDS);
+                let sum = self.scheduling.get_or_insert_default();
+                sum.add(span);
+                sum.retain(|it| it.pid == 0 || self.last_ran.contains_key(&(it.pid, it.born)));
+            }
+            _ => {}
+        }
+    }
+
+    pub(super) fn sample(&mut self, sample: &UnwoundSample<'_>) {
+        let is_cut = sample.frames.last().is_some_and(|frame| frame.site == Site::Truncated);
+        self.count(sample.raw.view.0, 0, sample.raw.count);
+        self.count(sample.raw.view.0, 2, if is_cut { sample.raw.count } else { 0 });
+    }
+
+    pub(super) fn write(&self, output: &mut dyn Write) -> io::Result<()> {
+        let kinds = [
+            ("samples_total", "Samples that were taken."),
+            ("samples_lost_total", "Samples that found a ring full."),
+            ("samples_truncated_total", "Samples whose stack is not whole."),
+        ];
+        for (kind, (name, help)) in kinds.into_iter().enumerate() {
+            declare(output, name, "counter", help)?;
+            for (view, counts) in &self.views {
+                writeln!(output, "stackreel_{name}{{view={}}} {}", quoted(view), counts[kind])?;
+            }
+        }
+        for (name, help, value) in self.figures() {
+            declare(output, name, if name.ends_with("_total") { "counter" } else { "gauge" }, help)?;
+            writeln!(output, "stackreel_{name} {value}")?;
+        }
+        self.scheduling.iter().try_for_each(|metrics| prometheus::write(metrics, output))
+    }
+
+    #[expect(clippy::disallowed_methods, reason = "the edge at which this process measures itself")]
+    fn figures(&self) -> Vec<(&'static str, &'static str, f64)> {
+        let used = clock_gettime(ClockId::ProcessCPUTime);
+        let mut all = vec![
+            ("warnings_total", "Warnings of the run.", self.warnings as f64),
+            (
+                "self_cpu_seconds_total",
+                "The profiler's own time on a CPU.",
+                used.tv_sec as f64 + used.tv_nsec as f64 / 1e9,
+            ),
+        ];
+        let pages = std::fs::read_to_string("/proc/self/statm")
+            .ok()
+            .and_then(|it| it.split(' ').nth(1)?.parse::<f64>().ok());
+        let bytes = pages.map(|pages| pages * rustix::param::page_size() as f64);
+        all.extend(bytes.map(|bytes| ("self_resident_bytes", "The profiler's resident memory.", bytes)));
+        let open = std::fs::read_dir("/proc/self/fd").map(|it| it.count() as f64);
+        all.extend(open.map(|open| ("self_open_descriptors", "The profiler's open descriptors.", open)));
+        #[cfg(feature = "push")]
+        all.extend(self.push.iter().map(|it| it.counts()).flat_map(|it| {
+            let counts = [
+                ("push_sent_total", "Requests that the server took.", it.sent),
+                ("push_sent_bytes_total", "Their bytes.", it.sent_bytes),
+                ("push_retries_total", "Tries that failed, and are made again.", it.retries),
+                ("push_refused_total", "Requests that the server refused.", it.refused),
+                ("push_dropped_total", "Requests that were given up.", it.dropped),
+                ("push_queued", "Requests that wait.", it.queued),
+                ("push_queued_bytes", "Their bytes.", it.queued_bytes),
+            ];
+            counts.map(|(name, help, count)| (name, help, count as f64))
+        }));
+        all
+    }
+}

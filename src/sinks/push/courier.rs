@@ -1,0 +1,224 @@
+//! The thread that takes requests from the queue to the server.
+#![expect(clippy::disallowed_methods, reason = "the edge at which requests are sent and retried")]
+
+use std::io;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::Warn;
+use super::client::Client;
+use super::queue::Queue;
+use super::retry::{self, Outcome};
+
+/// What has become of a [`Push`](super::Push)'s requests.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PushCounts {
+    /// Those that the server took.
+    pub sent: u64,
+    /// Their bytes.
+    pub sent_bytes: u64,
+    /// Tries that failed, and are made again.
+    pub retries: u64,
+    /// Those that the server refused, in whole or in part.
+    pub refused: u64,
+    /// Those that were given up: the queue was full, or the run ended.
+    pub dropped: u64,
+    /// Those that wait.
+    pub queued: u64,
+    /// Their bytes.
+    pub queued_bytes: u64,
+}
+
+/// Gives a [`Push`](super::Push)'s counts to any thread.
+#[derive(Clone)]
+pub struct PushHealth(Arc<Mutex<PushCounts>>);
+
+impl PushHealth {
+    /// The counts so far.
+    pub fn counts(&self) -> PushCounts {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+struct State {
+    queue: Queue,
+    counts: PushCounts,
+    /// In a row.
+    failures: u32,
+    /// When to try again, and the soonest that the server allows.
+    retry: Option<(Instant, Instant)>,
+    is_flushing: bool,
+    is_closed: bool,
+    latest_loss: Option<String>,
+    latest_failure: String,
+}
+
+struct Shared {
+    state: Mutex<State>,
+    changed: Condvar,
+    health: PushHealth,
+    server: String,
+    warn: Option<Warn>,
+}
+
+pub(super) struct Courier(Arc<Shared>);
+
+type Held<'a> = MutexGuard<'a, State>;
+
+impl Shared {
+    fn lock(&self) -> Held<'_> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn warn(&self, text: &str) {
+        self.warn.iter().for_each(|warn| warn(text));
+    }
+
+    /// Tells of a loss, unless it is the same as the last.
+    fn lose(&self, state: &mut State, text: String) {
+        if state.latest_loss.as_ref() != Some(&text) {
+            self.warn(state.latest_loss.insert(text));
+        }
+    }
+
+    fn publish(&self, state: &mut State) {
+        (state.counts.queued, state.counts.queued_bytes) = (state.queue.len(), state.queue.bytes());
+        *self.health.0.lock().unwrap_or_else(PoisonError::into_inner) = state.counts;
+        self.changed.notify_all();
+    }
+
+    /// Waits for a request that is due.
+    fn next(&self) -> Option<(u64, io::Result<Vec<u8>>)> {
+        let mut state = self.lock();
+        while !state.is_closed {
+            let wait =
+                state.retry.map_or(Duration::ZERO, |(due, _)| due.saturating_duration_since(Instant::now()));
+            state = match wait.is_zero().then(|| state.queue.oldest()) {
+                Some(Some(oldest)) => return Some(oldest),
+                Some(None) => self.changed.wait(state).unwrap_or_else(PoisonError::into_inner),
+                None => self.changed.wait_timeout(state, wait).unwrap_or_else(PoisonError::into_inner).0,
+            };
+        }
+        None
+    }
+
+    fn deliver(&self, client: &Client) {
+        while let Some((number, body)) = self.next() {
+            let sent = body.map(|body| (body.len() as u64, client.send(body)));
+            let state = &mut *self.lock();
+            match sent {
+                Ok((_, Outcome::Unavailable(reason, requested))) => self.put_off(state, reason, requested),
+                Ok((bytes, outcome)) => self.settle(state, number, bytes, outcome),
+                Err(error) => {
+                    state.counts.dropped += u64::from(state.queue.contains(number));
+                    state.queue.remove(number);
+                    self.lose(state, error.to_string());
+                }
+            }
+            self.publish(state);
+        }
+    }
+
+    fn put_off(&self, state: &mut State, reason: String, requested: Option<Duration>) {
+        state.counts.retries += 1;
+        state.failures += 1;
+        let (now, failures) = (Instant::now(), if state.is_flushing { 1 } else { state.failures });
+        let delay = retry::delay(failures, requested, fastrand::f64());
+        state.retry = Some((now + delay, now + requested.unwrap_or_default()));
+        if state.failures == 1 || reason != state.latest_failure {
+            self.warn(&format!("cannot push to {}, and will try again: {reason}", self.server));
+        }
+        state.latest_failure = reason;
+    }
+
+    fn settle(&self, state: &mut State, number: u64, bytes: u64, outcome: Outcome) {
+        // It was given up while it was on its way.
+        state.counts.dropped -= u64::from(!state.queue.contains(number));
+        state.queue.remove(number);
+        (state.failures, state.retry) = (0, None);
+        if let Outcome::Refused(reason) = outcome {
+            state.counts.refused += 1;
+            self.lose(state, format!("{} refused a request: {reason}", self.server));
+        } else {
+            state.counts.sent += 1;
+            state.counts.sent_bytes += bytes;
+            state.latest_loss.take_if(|_| self.warn.is_some());
+        }
+    }
+}
+
+impl Courier {
+    pub(super) fn start(client: Client, queue: Queue, warn: Option<Warn>) -> io::Result<Self> {
+        let state = Mutex::new(State {
+            queue,
+            counts: PushCounts::default(),
+            failures: 0,
+            retry: None,
+            is_flushing: false,
+            is_closed: false,
+            latest_loss: None,
+            latest_failure: String::new(),
+        });
+        let (changed, health) = (Condvar::new(), PushHealth(Arc::default()));
+        let shared = Arc::new(Shared { state, changed, health, server: client.name(), warn });
+        shared.publish(&mut shared.lock());
+        let for_thread = shared.clone();
+        std::thread::Builder::new()
+            .name("stackreel-push".into())
+            .spawn(move || for_thread.deliver(&client))?;
+        Ok(Self(shared))
+    }
+
+    pub(super) fn health(&self) -> PushHealth {
+        self.0.health.clone()
+    }
+
+    pub(super) fn post(&self, body: Vec<u8>) {
+        let state = &mut *self.0.lock();
+        if let Err(error) = state.queue.push(body) {
+            self.0.warn(&error.to_string());
+        }
+        let dropped = state.queue.trim();
+        if dropped > 0 {
+            state.counts.dropped += dropped;
+            self.0.lose(
+                state,
+                format!("the queue for {} is full, so its oldest requests are dropped", self.0.server),
+            );
+        }
+        self.0.publish(state);
+    }
+
+    /// Tries at once, and for at most `patience`, to send all that waits.
+    pub(super) fn flush(&self, patience: Duration) -> io::Result<()> {
+        let Shared { changed, server, warn, .. } = &*self.0;
+        let mut state = self.0.lock();
+        (state.is_flushing, state.retry) = (true, state.retry.map(|(_, allowed)| (allowed, allowed)));
+        changed.notify_all();
+        let waited = changed.wait_timeout_while(state, patience, |state| state.queue.len() > 0);
+        let state = &mut *waited.unwrap_or_else(PoisonError::into_inner).0;
+        let dropped = state.queue.drop_unspooled();
+        if dropped > 0 {
+            state.counts.dropped += dropped;
+            let reason = if state.failures > 0 { &state.latest_failure } else { "it is too slow" };
+            self.0.lose(state, format!("{dropped} requests never reached {server}: {reason}"));
+        }
+        self.0.publish(state);
+        state
+            .latest_loss
+            .clone()
+            .filter(|_| warn.is_none())
+            .map_or(Ok(()), |loss| Err(io::Error::other(loss)))
+    }
+}
+
+impl Drop for Courier {
+    /// The thread may be in a request, and ends after it.
+    fn drop(&mut self) {
+        let mut state = self.0.lock();
+        state.is_closed = true;
+        state.queue.release();
+        self.0.changed.notify_all();
+    }
+}

@@ -1,0 +1,167 @@
+//! Pushes each finished profile to a server, and outlasts its outages.
+//!
+//! ```text
+//! Profile ──series──▶ pyroscope | otlp ──bodies──▶ queue ──▶ courier's thread ──▶ client
+//! ```
+
+mod client;
+mod courier;
+mod otlp;
+mod pyroscope;
+mod queue;
+mod retry;
+mod series;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use client::Client;
+use courier::Courier;
+pub use courier::{PushCounts, PushHealth};
+use queue::Queue;
+
+use crate::pipeline::{Event, Profile, Sink};
+
+/// Pyroscope's limit for one profile, unpacked, and gRPC's for one message.
+const MAX_BYTES: usize = 4 << 20;
+
+/// What a server speaks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Protocol {
+    /// Pyroscope's own.
+    #[default]
+    Pyroscope,
+    /// OTLP's profiles over HTTP, as of opentelemetry-proto 1.10.
+    Otlp,
+}
+
+impl Protocol {
+    /// The bodies of the requests for `profile`: one, unless it is empty or over the servers' limits.
+    fn encode(self, profile: &Profile) -> io::Result<Vec<Vec<u8>>> {
+        let series = series::of(profile);
+        match self {
+            Self::Pyroscope => pyroscope::bodies(profile, series),
+            Self::Otlp => otlp::bodies(profile, &series),
+        }
+    }
+}
+
+type Warn = Arc<dyn Fn(&str) + Send + Sync>;
+
+/// Where and how a [`Push`] sends. Proxies come from `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`.
+#[derive(Clone)]
+#[must_use]
+pub struct PushOptions {
+    url: String,
+    protocol: Protocol,
+    tenant: Option<String>,
+    token_file: Option<PathBuf>,
+    headers_file: Option<PathBuf>,
+    ca_file: Option<PathBuf>,
+    spool: Option<PathBuf>,
+    queue_bytes: Option<u64>,
+    timeout: Duration,
+    warn: Option<Warn>,
+}
+
+impl PushOptions {
+    /// For the server at `url`, to which the protocol's path is added unless it is there. A user and a
+    /// password in it are sent as basic authentication, and never shown.
+    pub fn new(url: &str, protocol: Protocol) -> Self {
+        Self {
+            url: url.into(),
+            protocol,
+            tenant: None,
+            token_file: None,
+            headers_file: None,
+            ca_file: None,
+            spool: None,
+            queue_bytes: None,
+            timeout: Duration::from_secs(10),
+            warn: None,
+        }
+    }
+
+    /// Sends this as `X-Scope-OrgID`.
+    pub fn tenant(self, tenant: &str) -> Self {
+        Self { tenant: Some(tenant.into()), ..self }
+    }
+
+    /// Sends the text of this file as a bearer token. It is read for each request, so it may be rotated.
+    pub fn token_file(self, path: impl Into<PathBuf>) -> Self {
+        Self { token_file: Some(path.into()), ..self }
+    }
+
+    /// Sends the `Name: value` lines of this file as headers. It is read for each request.
+    pub fn headers_file(self, path: impl Into<PathBuf>) -> Self {
+        Self { headers_file: Some(path.into()), ..self }
+    }
+
+    /// Trusts the certificates of this PEM file, in place of the system's.
+    pub fn ca_file(self, path: impl Into<PathBuf>) -> Self {
+        Self { ca_file: Some(path.into()), ..self }
+    }
+
+    /// Keeps the requests that wait in this folder, where a later run finds them.
+    pub fn spool(self, folder: impl Into<PathBuf>) -> Self {
+        Self { spool: Some(folder.into()), ..self }
+    }
+
+    /// Drops the oldest requests when more than this waits: by default 16 MiB, or 256 MiB with a spool.
+    pub fn queue_bytes(self, bytes: u64) -> Self {
+        Self { queue_bytes: Some(bytes), ..self }
+    }
+
+    /// Gives each request this long, and so too all that waits when the run ends: by default 10 s.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Has `warn` told of outages, refusals and drops as they happen. Without it, the sink fails at the
+    /// end of a run in which any request was refused or dropped.
+    pub fn on_warning(self, warn: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { warn: Some(Arc::new(warn)), ..self }
+    }
+
+    /// Checks the URL and the files, and begins to send what an earlier run left in the spool.
+    pub fn open(self) -> io::Result<Push> {
+        let client = Client::new(&self)?;
+        let most = self.queue_bytes.unwrap_or(if self.spool.is_some() { 256 << 20 } else { 16 << 20 });
+        let queue = Queue::open(self.spool.as_deref(), self.protocol, most)?;
+        let courier = Courier::start(client, queue, self.warn)?;
+        Ok(Push { protocol: self.protocol, patience: self.timeout, courier, is_running: false })
+    }
+}
+
+/// Sends each finished profile to Pyroscope or an OTLP backend; see [`PushOptions`], and
+/// [`Builder::interval`](crate::Builder::interval) for a run without end.
+///
+/// Requests go on a thread of their own, in order. Only the last profile of a run waits for them.
+pub struct Push {
+    protocol: Protocol,
+    patience: Duration,
+    courier: Courier,
+    is_running: bool,
+}
+
+impl Push {
+    /// Its counts, which can be read while it runs.
+    pub fn health(&self) -> PushHealth {
+        self.courier.health()
+    }
+}
+
+impl Sink for Push {
+    fn event(&mut self, event: &Event) -> io::Result<()> {
+        self.is_running = !matches!(event, Event::End(_));
+        Ok(())
+    }
+
+    fn profile(&mut self, profile: &Profile) -> io::Result<()> {
+        self.protocol.encode(profile)?.into_iter().for_each(|body| self.courier.post(body));
+        if self.is_running { Ok(()) } else { self.courier.flush(self.patience) }
+    }
+}

@@ -1,0 +1,109 @@
+//! Sorts a profile's rows into series: by view, and by where they ran.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::pipeline::{LabelValue, Labels, Origin, Profile, Row, StackId, Table, Thread, View};
+
+pub(super) const SERVICE: &str = "service_name";
+
+/// The labels that say where a process ran, and their names in OpenTelemetry's conventions.
+pub(super) const PLACES: [(&str, &str); 7] = [
+    (SERVICE, "service.name"),
+    ("host", "host.name"),
+    ("namespace", "k8s.namespace.name"),
+    ("pod_name", "k8s.pod.name"),
+    ("pod_uid", "k8s.pod.uid"),
+    ("container_name", "k8s.container.name"),
+    ("container_id", "container.id"),
+];
+
+/// Pyroscope takes 30 labels, among which it counts a sample's, and a few of its own.
+const MAX_OTHER_LABELS: usize = 17;
+const MAX_NAME_BYTES: usize = 1024;
+const MAX_VALUE_BYTES: usize = 2048;
+
+pub(super) struct Series {
+    /// Of [`PLACES`]; always with [`SERVICE`].
+    pub place: BTreeMap<&'static str, Arc<str>>,
+    /// Its rows have no ids and no numeric labels, which would make a server's index burst.
+    pub table: Table,
+}
+
+/// `name` as Prometheus would take it.
+pub(super) fn identifier(name: &str) -> String {
+    let plain =
+        name.chars().take(MAX_NAME_BYTES - 1).map(|it| if it.is_ascii_alphanumeric() { it } else { '_' });
+    let plain: String = plain.collect();
+    // Names that begin with two underscores are the server's.
+    let rest = plain.trim_start_matches('_');
+    if rest.starts_with(|it: char| it.is_ascii_alphabetic()) { rest.into() } else { format!("_{rest}") }
+}
+
+fn divide(origin: &Origin, profile: &Profile) -> (BTreeMap<&'static str, Arc<str>>, Arc<Origin>) {
+    let (mut place, mut labels) = (BTreeMap::new(), Labels::new());
+    for (key, value) in &origin.labels {
+        let LabelValue::Text(text) = value else { continue };
+        let (key, text): (_, Arc<str>) =
+            (identifier(key), text[..text.floor_char_boundary(MAX_VALUE_BYTES)].into());
+        match PLACES.iter().find(|(it, _)| *it == key) {
+            _ if text.is_empty() => {}
+            Some((key, _)) => drop(place.insert(*key, text)),
+            None if labels.len() < MAX_OTHER_LABELS => {
+                drop(labels.insert(key.into(), LabelValue::Text(text)))
+            }
+            None => {}
+        }
+    }
+    let other_name =
+        place.get("container_name").cloned().or_else(|| profile.subjects().next().map(Into::into));
+    place.entry(SERVICE).or_insert(other_name.unwrap_or_else(|| "unknown_service".into()));
+    let thread = origin.thread.clone().filter(|it| !it.name.is_empty()).map(|it| Thread { task: None, ..it });
+    (place, Arc::new(Origin { thread, labels }))
+}
+
+pub(super) fn of(profile: &Profile) -> Vec<Series> {
+    // `heap` has all the values of `allocs`, and a peak is not a level that a server could plot.
+    let has_heap = profile.tables().iter().any(|table| table.view.name == View::HEAP);
+    let is_sent = |table: &&Table| !(has_heap && [View::ALLOCS, View::PEAK].contains(&&*table.view.name));
+    let mut all = Vec::new();
+    for table in profile.tables().iter().filter(is_sent) {
+        let mut by_place = BTreeMap::<_, BTreeMap<(Arc<Origin>, StackId), Row>>::new();
+        for rows in table.rows.chunk_by(|one, other| Arc::ptr_eq(&one.origin, &other.origin)) {
+            let (place, origin) = divide(&rows[0].origin, profile);
+            let sums = by_place.entry(place).or_default();
+            for row in rows {
+                let empty =
+                    || Row { origin: origin.clone(), stack: row.stack, count: 0, values: Default::default() };
+                let sum = sums.entry((origin.clone(), row.stack)).or_insert_with(empty);
+                sum.count = sum.count.saturating_add(row.count);
+                sum.values.add(&row.values);
+            }
+        }
+        for (index, (place, sums)) in by_place.into_iter().enumerate() {
+            // Lost samples have no place, and are told of once.
+            let lost = if index == 0 { table.lost } else { 0 };
+            all.push(Series {
+                place,
+                table: Table { view: table.view.clone(), rows: sums.into_values().collect(), lost },
+            });
+        }
+    }
+    all
+}
+
+impl Series {
+    pub(super) fn halves(&self) -> [Self; 2] {
+        let (first, second) = self.table.rows.split_at(self.table.rows.len() / 2);
+        [(first, self.table.lost), (second, 0)].map(|(rows, lost)| Self {
+            place: self.place.clone(),
+            table: Table { view: self.table.view.clone(), rows: rows.to_vec(), lost },
+        })
+    }
+}
+
+/// When the `part`th of a series is said to begin. Pyroscope takes profiles with the same labels and
+/// the same millisecond for copies of one.
+pub(super) fn time_of(profile: &Profile, part: usize) -> u64 {
+    profile.wall_time().map_or(0, |time| time.saturating_add(part as u64 * 1_000_000))
+}
