@@ -24,6 +24,7 @@ fn recorder() -> cc::Build {
 
 fn main() {
     println!("cargo::rerun-if-changed={FOLDER}");
+    println!("cargo::rerun-if-changed=src/sources/ebpf/bpf/distance.h");
     recorder().files(sources(&["linked.c"])).compile("stackreel_recorder");
 
     let output = PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets it"));

@@ -3,6 +3,7 @@
 
 mod assemble;
 mod cpu;
+mod heap;
 mod io;
 mod iterator;
 mod layout;
@@ -15,6 +16,7 @@ mod threads;
 mod waits;
 
 pub(super) use cpu::CpuSampler;
+pub(super) use heap::{HeapTracer, Probe, Prober, Seen};
 pub use io::IoOptions;
 pub(super) use io::IoSampler;
 pub(super) use iterator::Among;

@@ -78,8 +78,22 @@ impl Object {
         ring_bytes: u64,
         settings: &[(&str, &[u8])],
     ) -> Loading<Self> {
+        Self::load_sized(object, plan, ring_bytes, settings, &[])
+    }
+
+    /// As [`load`](Self::load), with the most entries of some maps, by name.
+    pub(super) fn load_sized(
+        object: &[u8],
+        plan: &Plan,
+        ring_bytes: u64,
+        settings: &[(&str, &[u8])],
+        sizes: &[(&str, u32)],
+    ) -> Loading<Self> {
         let config = config(plan, ring_bytes)?;
         let mut loader = EbpfLoader::new();
+        for (name, entries) in sizes {
+            loader.map_max_entries(name, *entries);
+        }
         for (name, bytes) in settings {
             loader.override_global(name, *bytes, true);
         }

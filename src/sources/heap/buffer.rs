@@ -5,13 +5,12 @@ use std::io;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 
+use super::DENSE_INTERVAL;
 use super::lanes::{Field, Lanes, State};
 use crate::sources::procfs;
 
 /// Of each of the sixteen. Pages take memory only once the reader has been that far behind.
 const LARGE_LANE_BYTES: u64 = 2 << 20;
-/// Below this interval, samples come in bursts that no reader keeps up with.
-const DENSE_INTERVAL: u64 = 16 << 10;
 const DENSE_LARGE_LANE_BYTES: u64 = 16 << 20;
 
 pub(super) struct Buffer {

@@ -8,11 +8,14 @@
 )]
 
 mod allocator;
+mod binaries;
 mod buffer;
+mod coverage;
 pub(crate) mod lanes;
 mod library;
 mod machine;
 mod polling;
+mod probed;
 mod record;
 mod recorded;
 
@@ -23,11 +26,15 @@ use std::sync::Arc;
 pub use allocator::SamplingAllocator;
 use allocator::Tenancy;
 use library::Preload;
+use probed::ProbedSampler;
 use recorded::RecordedSampler;
 
-use super::live::{LiveError, Opening, Report, Reports};
+use super::live::{LiveError, Opening, Report, Reports, Sampler};
 use super::procfs;
 use crate::pipeline::{Event, Task, Time, View, ViewId};
+
+/// Below this interval, samples come in bursts that no reader keeps up with, so buffers are larger.
+const DENSE_INTERVAL: u64 = 16 << 10;
 
 const LOST_BLOCKS: &str = "allocations came faster than they could be read, and some were lost, so the \
                            heap's figures are too low; sample at a larger interval";
@@ -83,25 +90,21 @@ impl Settings {
 pub(super) fn open(opening: &mut Opening<'_>) -> Result<(), LiveError> {
     let (settings, plan, view) = (&opening.options.heap, opening.plan, opening.view(View::ALLOCS));
     let interval = settings.interval();
-    match &settings.recorder {
+    let sampler: Box<dyn Sampler> = match &settings.recorder {
         Recorder::Own => {
             let (tenancy, buffer) = Tenancy::begin(interval, plan.stack_bytes).map_err(LiveError::Heap)?;
-            opening.samplers.push(Box::new(RecordedSampler::new(buffer, view, interval, Some(tenancy))));
+            Box::new(RecordedSampler::new(buffer, view, interval, Some(tenancy)))
         }
         Recorder::Preloaded(preload) => {
             // By now the command is the user that it will run as.
             let command = plan.scope.pids().first().and_then(|pid| procfs::Identity::of(Task::leader(*pid)));
             command.map_or(Ok(()), |it| preload.buffer.give_to(it.user)).map_err(LiveError::Heap)?;
             preload.buffer.open(interval, plan.stack_bytes, false);
-            opening.samplers.push(Box::new(RecordedSampler::new(
-                preload.buffer.clone(),
-                view,
-                interval,
-                None,
-            )));
+            Box::new(ProbedSampler::open(opening, Some(preload.clone()), view, interval)?)
         }
-        Recorder::None => return Err(LiveError::Heap(std::io::Error::other("it takes a launched command"))),
-    }
+        Recorder::None => Box::new(ProbedSampler::open(opening, None, view, interval)?),
+    };
+    opening.samplers.push(sampler);
     Ok(())
 }
 

@@ -73,7 +73,7 @@ impl Scope {
     }
 
     /// The processes that are in it now, without the children of those that were named.
-    pub(super) fn processes(&self) -> Vec<u32> {
+    pub(in crate::sources) fn processes(&self) -> Vec<u32> {
         let mut pids = match self {
             Self::Cgroup(cgroup) => cgroup.processes(),
             Self::All => procfs::processes(),

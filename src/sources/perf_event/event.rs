@@ -80,6 +80,16 @@ impl Settings {
         Self(attr)
     }
 
+    /// Fires at `offset` in the file at `path`, or when the function that begins there returns. `kind` is
+    /// the kernel's number for uprobes. The path is read when the event is opened.
+    pub(in crate::sources) fn uprobe(kind: u32, path: &std::ffi::CStr, offset: u64, at_return: bool) -> Self {
+        let Self(mut attr) = Self::software(at_return.into());
+        attr.type_ = kind;
+        attr.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;
+        attr.__bindgen_anon_4.probe_offset = offset;
+        Self(attr)
+    }
+
     /// Only counts.
     pub(in crate::sources) fn counting(counter: Counter) -> Self {
         let Self(attr) = Self::software(0);
@@ -141,6 +151,9 @@ fn checked(result: libc::c_int) -> io::Result<libc::c_int> {
 }
 
 impl PerfEvent {
+    /// For the event of a thread, wherever that runs.
+    pub(in crate::sources) const ANY_CPU: u32 = u32::MAX;
+
     /// Opens an event that is not enabled yet.
     pub(in crate::sources) fn open(
         Settings(mut attr): Settings,

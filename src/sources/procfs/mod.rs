@@ -53,6 +53,11 @@ pub(super) fn kernel_setting(name: &str) -> Option<i64> {
     read_text(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
 }
 
+/// The kernel's number for uprobes among the kinds of perf event, if it has them.
+pub(super) fn uprobe_kind() -> Option<u32> {
+    read_text("/sys/bus/event_source/devices/uprobe/type").ok()?.trim().parse().ok()
+}
+
 pub(super) fn processes() -> Vec<u32> {
     numbered_entries("/proc")
 }

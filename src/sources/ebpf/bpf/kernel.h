@@ -128,7 +128,9 @@ struct task_struct {
 
 HELPER(1, void *, bpf_map_lookup_elem, void *map, const void *key);
 HELPER(2, long, bpf_map_update_elem, void *map, const void *key, const void *value, u64 flags);
+HELPER(3, long, bpf_map_delete_elem, void *map, const void *key);
 HELPER(5, u64, bpf_ktime_get_ns, void);
+HELPER(7, u32, bpf_get_prandom_u32, void);
 HELPER(8, u32, bpf_get_smp_processor_id, void);
 HELPER(14, u64, bpf_get_current_pid_tgid, void);
 HELPER(35, u64, bpf_get_current_task, void);

@@ -82,7 +82,8 @@ static void *allocate(const struct extension *extension, size_t size, size_t b, 
 }
 
 /* A C++ library that was loaded later, by `dlopen`, is needed only to call handlers and to throw. */
-static void *new_by_malloc(const char *name, size_t alignment, bool may_fail, size_t size, size_t b, size_t c) {
+static void *new_by_malloc(const char *name, size_t alignment, bool may_fail, size_t size, size_t b,
+                           size_t c) {
     void *address = alignment ? memalign(alignment, size) : malloc(size);
     void *library = address ? NULL : dlopen("libstdc++.so.6", RTLD_LAZY | RTLD_NOLOAD);
     function *real = library ? (function *)dlsym(library, name) : NULL;

@@ -4,7 +4,7 @@
 #include <sys/prctl.h>
 #include <time.h>
 
-#include "distance.h"
+#include "../../ebpf/bpf/distance.h"
 
 /* How much is copied of a stack whose end is unknown, and of any stack when room is short. */
 enum { FOREIGN_STACK_BYTES = 32 << 10, SHORT_STACK_BYTES = 256 };
@@ -92,7 +92,8 @@ static bool take_lane(struct writing *writing, uint64_t length, enum share share
         if (LOAD(lane->written) == start) {
             thread->round = round;
             thread->lane = number;
-            *writing = (struct writing){lane, buffer->bytes + lane_offset(number, large_lane_bytes), size, start};
+            *writing =
+                (struct writing){lane, buffer->bytes + lane_offset(number, large_lane_bytes), size, start};
             return true;
         }
         STORE(lane->writer, 0);
@@ -101,7 +102,8 @@ static bool take_lane(struct writing *writing, uint64_t length, enum share share
 }
 
 /* As `take_lane`, but a buffer that was found full is not searched again until the reader has come. */
-static bool take_lane_unless_full(struct writing *writing, uint64_t length, enum share share, uint64_t block) {
+static bool take_lane_unless_full(struct writing *writing, uint64_t length, enum share share,
+                                  uint64_t block) {
     struct buffer *buffer = stackreel_buffer;
     uint64_t *full = share == FOR_FREES ? &buffer->full_for_frees : &buffer->full_for_blocks;
     uint64_t mark = LOAD(buffer->round) + 1;

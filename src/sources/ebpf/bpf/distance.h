@@ -1,4 +1,4 @@
-/* The distance between samples, in whole numbers, since BPF has no others. */
+/* The distance between samples of the heap, for its probes and its recorder. BPF has only whole numbers. */
 #pragma once
 
 /* Exponentially distributed with this mean, which is below 2^35, if `random` is uniform. So every
