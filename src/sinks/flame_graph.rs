@@ -2,10 +2,12 @@
 
 use std::io::{self, BufWriter, Write};
 
+use indexmap::IndexMap;
 use inferno::flamegraph::{self, Options};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::names::{NamedStacks, printable};
-use crate::pipeline::{Profile, Selection, Sink, StackId};
+use crate::pipeline::{Profile, Selection, Sink, StackId, StackTree};
 
 /// A frame narrower than this part of the whole is drawn as part of its caller.
 const FINEST: i128 = 20_000;
@@ -38,67 +40,108 @@ impl<W: Write + Send> Sink for FlameGraph<W> {
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
         let column = self.selection.column(profile)?;
         let stacks = NamedStacks::new(profile, &column);
-        let mut totals: Vec<_> = stacks.values.iter().map(|value| *value.max(&0)).collect();
-        for (stack, caller, _) in stacks.tree.iter().rev() {
-            totals[caller.index()] += totals[stack.index()];
-        }
-        let mut output = BufWriter::new(&mut self.output);
-        let whole = totals[StackId::EMPTY.index()];
-        if whole == 0 {
-            output.write_all(EMPTY_PICTURE.as_bytes())?;
-            return output.flush();
-        }
-        if u64::try_from(whole).is_err() {
-            return Err(io::Error::other("the values add up to more than a flame graph can show"));
-        }
-
-        let mut options = Options::default();
-        let title = profile.subjects().chain([column.table.view.name.as_str()]).collect::<Vec<_>>().join(" ");
-        options.title = printable(&title).into();
         let mut subtitle = profile.quality_of([column.table]).to_string();
         if stacks.values.iter().any(|value| *value < 0) {
             subtitle.push_str("; negative values are not drawn");
         }
-        options.subtitle = Some(subtitle);
-        options.count_name = printable(&column.value_type().unit).into();
-        options.deterministic = true;
-        options.min_width = 0.0;
-        flamegraph::from_lines(
-            &mut options,
-            lines(&stacks, &totals).iter().map(String::as_str),
-            &mut output,
-        )?;
-        output.flush()
+        let picture = Picture {
+            title: &profile.subjects().chain([column.table.view.name.as_str()]).collect::<Vec<_>>().join(" "),
+            subtitle: &subtitle,
+            unit: &column.value_type().unit,
+            tree: &stacks.tree,
+            name: &|number| stacks.name(number),
+            values: &stacks.values,
+            base: None,
+        };
+        picture.draw(&mut self.output)
     }
 }
 
-/// The stacks that are wide enough to see, as folded lines.
-fn lines(stacks: &NamedStacks, totals: &[i128]) -> Vec<String> {
-    let lengths = stacks.tree.derive(0, |caller, name| caller + stacks.name(name).len() + 1);
-    let mut narrowest = totals[StackId::EMPTY.index()] / FINEST;
-    let own = loop {
-        let mut own = vec![0; totals.len()];
-        for (stack, caller, _) in stacks.tree.iter() {
-            let total = totals[stack.index()];
-            if total >= narrowest || caller == StackId::EMPTY {
-                own[stack.index()] += total;
-                own[caller.index()] -= total;
+/// Stacks of names that are fit for folded stacks, and what to write above them.
+pub(super) struct Picture<'a> {
+    pub title: &'a str,
+    pub subtitle: &'a str,
+    pub unit: &'a str,
+    pub tree: &'a StackTree,
+    pub name: &'a dyn Fn(u32) -> &'a str,
+    /// The value of each stack itself, without its callees; indexed by [`StackId::index`].
+    pub values: &'a [i128],
+    /// If there are such values to compare with, a frame is red if its own grew, and blue if it shrank.
+    pub base: Option<&'a [i128]>,
+}
+
+impl Picture<'_> {
+    pub(super) fn draw(&self, output: &mut dyn Write) -> io::Result<()> {
+        let (totals, base) = (self.totals(self.values), self.base.map(|base| self.totals(base)));
+        let mut output = BufWriter::with_capacity(64 << 10, output);
+        if totals[StackId::EMPTY.index()] == 0 {
+            output.write_all(EMPTY_PICTURE.as_bytes())?;
+            return output.flush();
+        }
+        // inferno subtracts one side from the other in 64 bits.
+        let most = if base.is_some() { i64::MAX.into() } else { i128::from(u64::MAX) };
+        if base.iter().chain([&totals]).any(|totals| totals[StackId::EMPTY.index()] > most) {
+            return Err(io::Error::other("the values add up to more than a flame graph can show"));
+        }
+
+        let mut options = Options::default();
+        options.title = printable(self.title).into();
+        options.subtitle = Some(printable(self.subtitle).into());
+        options.count_name = printable(self.unit).into();
+        options.deterministic = true;
+        options.min_width = 0.0;
+        let lines = self.lines(&totals, base.as_deref());
+        flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut output)?;
+        output.flush()
+    }
+
+    /// Each stack's value with those of its callees, leaving out the negative ones.
+    fn totals(&self, values: &[i128]) -> Vec<i128> {
+        let mut totals: Vec<_> = values.iter().map(|value| *value.max(&0)).collect();
+        totals.resize(self.tree.len(), 0);
+        for (stack, caller, _) in self.tree.iter().rev() {
+            totals[caller.index()] += totals[stack.index()];
+        }
+        totals
+    }
+
+    /// The stacks that are wide enough to see, as folded lines.
+    fn lines(&self, totals: &[i128], base: Option<&[i128]>) -> Vec<String> {
+        let whole = totals[StackId::EMPTY.index()];
+        let mut narrowest = whole / FINEST;
+        let drawn = loop {
+            // For each stack that is drawn: the length of its names, and its own base and value.
+            let mut drawn = IndexMap::<_, _, FxBuildHasher>::default();
+            for (stack, caller, name) in self.tree.iter() {
+                let total = totals[stack.index()];
+                if total > 0 && (total >= narrowest || caller == StackId::EMPTY) {
+                    let values = [base.map_or(0, |base| base[stack.index()]), total];
+                    let above = drawn.get_mut(&caller).map_or(0, |(length, own): &mut (usize, [i128; 2])| {
+                        *own = [own[0] - values[0], own[1] - values[1]];
+                        *length
+                    });
+                    drawn.insert(stack, (above + (self.name)(name).len() + 1, values));
+                }
             }
-        }
-        let bytes = own.iter().zip(&lengths).filter(|(own, _)| **own > 0).map(|(_, length)| length);
-        if bytes.sum::<usize>() <= MAX_TEXT_BYTES || narrowest > totals[StackId::EMPTY.index()] {
-            break own;
-        }
-        narrowest = narrowest * 2 + 1;
-    };
-    let drawn = stacks.tree.iter().filter(|(stack, ..)| own[stack.index()] > 0);
-    drawn
-        .map(|(stack, ..)| {
-            let mut names: Vec<_> = stacks.tree.frames(stack).map(|name| disarm(stacks.name(name))).collect();
-            names.reverse();
-            format!("{} {}", names.join(";"), own[stack.index()])
-        })
-        .collect()
+            drawn.retain(|_, (_, own)| *own != [0, 0]);
+            if drawn.values().map(|(length, _)| length).sum::<usize>() <= MAX_TEXT_BYTES || narrowest > whole
+            {
+                break drawn;
+            }
+            narrowest = narrowest * 2 + 1;
+        };
+        let mut disarmed = FxHashMap::default();
+        let line = |(stack, (length, [own_base, own])): (StackId, (usize, [i128; 2]))| {
+            let mut line = String::with_capacity(length + 48);
+            for name in self.tree.frames(stack).collect::<Vec<_>>().into_iter().rev() {
+                line.push_str(disarmed.entry(name).or_insert_with(|| disarm((self.name)(name))));
+                line.push(';');
+            }
+            line.pop();
+            line + &if base.is_some() { format!(" {own_base} {own}") } else { format!(" {own}") }
+        };
+        drawn.into_iter().map(line).collect()
+    }
 }
 
 /// inferno trims lines, takes `# ` for a comment, and a number at a name's end for a second value.

@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use super::document::{Document, Entry, Kind, Names, Origin, View, text};
 use super::html;
 use crate::pipeline::{StackId, StackTree, ValueType};
+use crate::sinks::flame_graph::Picture;
 
 /// Two profiles whose functions have been matched.
 pub(crate) struct Comparison<'a> {
@@ -80,6 +81,20 @@ impl Comparison<'_> {
             ..View::default()
         }];
         html::write(&document, output)
+    }
+
+    /// Writes the SVG, in which widths are the new profile's.
+    pub(crate) fn draw(&self, output: &mut dyn Write) -> io::Result<()> {
+        let picture = Picture {
+            title: self.title,
+            subtitle: self.notes.first().map_or("", String::as_str),
+            unit: &self.value.unit,
+            tree: self.stacks,
+            name: &|number| self.names[number as usize],
+            values: self.new,
+            base: Some(self.base),
+        };
+        picture.draw(output)
     }
 
     fn own(&self, stack: StackId) -> [i128; 2] {

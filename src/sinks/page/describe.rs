@@ -8,9 +8,10 @@ use rustc_hash::FxBuildHasher;
 
 use super::buckets::Timing;
 use super::document::{self, Document, Entry, Kind, Names, text};
+use super::scheduling::Scheduling;
 use super::{Draft, excerpts};
 use crate::pipeline::{
-    FrameKind, Location, Origin, Profile, Row, SelectError, Selection, Sink, Table, ValueType, View,
+    FrameKind, Location, Module, Origin, Profile, Row, SelectError, Selection, Sink, Table, ValueType, View,
 };
 use crate::sinks::Top;
 use crate::sinks::tracks::Runner;
@@ -27,6 +28,7 @@ pub(super) fn describe(draft: &Draft, profile: &Profile, selection: &Selection) 
     head.started = profile.wall_time().map(|time| time / 1_000_000);
     head.facts = facts(profile);
     head.notes = draft.notes.iter().map(|note| text(note)).collect();
+    head.scheduling = profile.scheduling().map(Scheduling::of);
     head.warnings = profile.warnings().map(text).collect();
     *plain = head.notes.iter().map(|note| format!("{note}\n")).collect();
 
@@ -71,7 +73,9 @@ pub(super) fn describe(draft: &Draft, profile: &Profile, selection: &Selection) 
     head.origins = origins.into_iter().map(origin).collect();
 
     match opening(profile, selection) {
-        Err(SelectError::Empty) => plain.push_str("The profile is empty: nothing was recorded.\n"),
+        Err(SelectError::Empty) => {
+            plain.push_str("The profile has no stacks: no mode that takes them was recorded.\n")
+        }
         opening => {
             let (selection, (view, value)) = opening?;
             head.opening = (view, value);
@@ -126,7 +130,11 @@ fn add_location<'a>(location: &'a Location, names: &mut Names<'a>, numbers: &mut
         let file = symbol.file.as_deref().unwrap_or_default();
         let home = match kind {
             Kind::Python => file.rsplit('/').next().unwrap_or_default(),
-            _ => location.binary.as_deref().map_or("", |binary| binary.file_name()),
+            _ => location
+                .binary
+                .as_deref()
+                .filter(|it| &*it.path != Module::KERNEL)
+                .map_or("", |it| it.file_name()),
         };
         numbers.push(names.function((*symbol.function).into(), home, kind));
         numbers.push(names.files.insert_full(file).0);

@@ -35,6 +35,7 @@ const MODULES: &str = assets!(
     "timeline.js",
     "filters.js",
     "quality.js",
+    "scheduler.js",
     "main.js"
 );
 

@@ -137,3 +137,19 @@ export const entries = head.views.map((view) => {
   const node = stack.map((it) => nodes.ofStack[it]);
   return { count, origin, node, bucket, values: view.values.map(() => varints.column(count, false)) };
 });
+
+/** A run of `--pmu` alone has no view. It gets an empty one, so that there is always one to show. */
+export const HAS_STACKS = head.views.length > 0;
+if (!HAS_STACKS) {
+  const [none, values] = [new Int32Array(), [new Float64Array()]];
+  entries.push({ count: 0, origin: none, node: none, bucket: none, values });
+  head.views.push({
+    name: "",
+    values: [["", ""]],
+    main: 0,
+    timed: false,
+    quality: ["", false],
+    unnamed: [],
+    excuses: [],
+  });
+}

@@ -3,9 +3,9 @@
 import { head } from "./data.js";
 import { byId, element, refill } from "./dom.js";
 import { percent } from "./format.js";
-import { badges, nameColumn, SELF, TOTAL } from "./functions.js";
+import { badges, chooseFunction, nameColumn, SELF, TOTAL } from "./functions.js";
 import { cost, IS_COMPARISON, SLICE, whole } from "./slice.js";
-import { sourceOf } from "./source.js";
+import { centerSource, sourceOf } from "./source.js";
 import { derived, setting, watch } from "./state.js";
 import { table } from "./table.js";
 import { byFunction, surroundings } from "./tally.js";
@@ -24,8 +24,8 @@ export const chosenFunction = derived([...SLICE, "fn"], () => {
 
 /** @param {string} title @param {Sum[]} sums @returns {HTMLElement | false} */
 function neighbours(title, sums) {
-  const fn = (/** @type {Sum} */ sum) => sum.key;
-  return sums.length > 0 && table(sums, [TOTAL, nameColumn(title, fn)], { sort: TOTAL.title, rows: 5, fn });
+  const columns = [TOTAL, nameColumn(title, (sum) => sum.key, 28)];
+  return sums.length > 0 && table(sums, columns, { sort: TOTAL.title, rows: 20, choice: chooseFunction });
 }
 
 /** @param {number} fn @returns {import("./dom.js").Child[]} */
@@ -41,14 +41,14 @@ function detailsOf(fn) {
     element("h2", { title: name, tabindex: "-1", "data-key": "name" }, ...badges(fn), name),
     element("p", { class: "sums" }, [sums, home].filter(Boolean).join(" · ")),
     element("div", { class: "neighbours" }, neighbours("Callers", callers), neighbours("Callees", callees)),
-    ...sourceOf(lines),
+    lines.length > 0 && sourceOf(lines),
   ];
 }
 
 export function startDetails() {
-  watch([...SLICE, "fn"], () => {
+  watch([...SLICE, "fn", "line", "large"], () => {
     const fn = chosenFunction();
     refill(byId("details"), fn === undefined ? [] : detailsOf(fn));
-    byId("details").scrollTop = 0;
+    centerSource();
   });
 }

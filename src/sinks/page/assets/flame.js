@@ -27,7 +27,8 @@ function figures(box) {
 
 /** @param {Box} box */
 function zoomTo(box) {
-  change({ zoom: pathOf(box), fn: head.functions[box.fn][2] === "mark" ? setting("fn") : String(box.fn) });
+  const isCode = head.functions[box.fn][2] !== "mark";
+  change({ zoom: pathOf(box), ...(isCode && { fn: String(box.fn), line: "" }) });
 }
 
 export function toggleInversion() {

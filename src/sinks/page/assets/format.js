@@ -52,9 +52,21 @@ function withoutArguments(name) {
   return depth === 0 ? kept.replace(/\(…\)( const)?$/, "") : name;
 }
 
+/** @param {string} name @returns {string} `Type::method` for Rust's `<Type as Trait>::method` */
+function withoutTrait(name) {
+  if (!name.startsWith("<")) return name;
+  let [depth, typeEnd] = [0, 0];
+  for (const { 0: token, index } of name.matchAll(/->|[<>]| as /g)) {
+    if (token === " as " && depth === 1) typeEnd ||= index;
+    depth += token === "<" ? 1 : token === ">" ? -1 : 0;
+    if (depth === 0) return name.slice(1, typeEnd || index) + name.slice(index + 1);
+  }
+  return name;
+}
+
 /** @param {string} name @returns {string[]} ever shorter forms of a C++ or Rust name */
 export function abridgements(name) {
-  const parts = withoutArguments(name).split("::");
+  const parts = withoutArguments(withoutTrait(name)).split("::");
   // A closure is known by the function that holds it.
   const least = parts.at(-1)?.startsWith("{") ? 2 : 1;
   return [name, parts.join("::"), parts.slice(-least - 1).join("::"), parts.slice(-least).join("::")];

@@ -11,9 +11,6 @@ import { byFunction, byLine } from "./tally.js";
 /** @typedef {import("./table.js").Column<Sum>} SumColumn */
 
 const FLAGGED = new Set(head.flagged);
-/** Longer names lose their arguments in tables. The whole name is in the tooltip. */
-const LONG_NAME = 70;
-
 /** @param {number} value @returns {HTMLTableCellElement} an amount, over a bar of its share */
 export function shareCell(value) {
   if (value === 0) return element("td", { class: "share" });
@@ -56,11 +53,20 @@ export function badges(fn) {
   ];
 }
 
-/** @param {string} title @param {(sum: Sum) => number} fnOf @returns {SumColumn} */
-export function nameColumn(title, fnOf) {
+/** @param {Sum} sum whose key is a function @returns {import("./state.js").Changes} */
+export function chooseFunction({ key }) {
+  return { fn: String(key), line: "" };
+}
+
+/**
+ * @param {string} title @param {(sum: Sum) => number} fnOf
+ * @param {number} room longer names are abridged; the whole name is in the tooltip
+ * @returns {SumColumn}
+ */
+export function nameColumn(title, fnOf, room) {
   const cell = (/** @type {Sum} */ sum) => {
     const [name, home] = head.functions[fnOf(sum)];
-    const short = name.length > LONG_NAME ? abridgements(name)[1] : name;
+    const short = abridgements(name).find((form, index) => form.length <= room || index === 2);
     return element("td", { title: name }, ...badges(fnOf(sum)), short, home && element("small", {}, home));
   };
   return { title, order: (sum) => head.functions[fnOf(sum)][0], cell };
@@ -73,12 +79,8 @@ export function functionsPanel() {
   if (rows.length === 0) return element("p", { class: "hint" }, "No function matches.");
   // Those that are equal in the sorted column stay in this order.
   rows.sort((a, b) => Math.abs(b.total) - Math.abs(a.total));
-  const fn = (/** @type {Sum} */ sum) => sum.key;
-  return table(rows, [SELF, TOTAL, ...SIDES, nameColumn("Function", fn)], {
-    sort: SELF.title,
-    isMain: true,
-    fn,
-  });
+  const columns = [SELF, TOTAL, ...SIDES, nameColumn("Function", (sum) => sum.key, 60)];
+  return table(rows, columns, { sort: SELF.title, isMain: true, choice: chooseFunction });
 }
 
 /** @returns {HTMLElement} */
@@ -95,7 +97,8 @@ export function linesPanel() {
       all.length > 0 ? "No line matches." : "No frame has a line. Build with -g, or give --symbol-path.";
     return element("p", { class: "hint" }, why);
   }
-  const columns = [SELF, TOTAL, textColumn("Line", place), nameColumn("Function", fn)];
-  if (Object.keys(head.text).length > 0) columns.push({ ...textColumn("Source", text), kind: "text source" });
-  return table(rows, columns, { sort: SELF.title, isMain: true, fn });
+  const columns = [SELF, TOTAL, textColumn("Line", place), nameColumn("Function", fn, 24)];
+  if (Object.keys(head.text).length > 0) columns.push(textColumn("Source", text));
+  const choice = (/** @type {Sum} */ sum) => ({ fn: String(fn(sum)), line: String(frames[sum.key].line) });
+  return table(rows, columns, { sort: SELF.title, isMain: true, choice });
 }

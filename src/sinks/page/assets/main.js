@@ -1,21 +1,23 @@
 // Starts the page's parts, and holds what belongs to none: the tabs, the theme and the global keys.
 
 import { isDark } from "./colors.js";
-import { head } from "./data.js";
+import { HAS_STACKS, head } from "./data.js";
 import { chosenFunction, startDetails } from "./details.js";
 import { button, byId, element, fill, refill, setAttributes } from "./dom.js";
 import { chooseView, startFilters } from "./filters.js";
 import { Flame, toggleInversion, toggleThreads } from "./flame.js";
 import { functionsPanel, linesPanel } from "./functions.js";
 import { qualityPanel, startQuality } from "./quality.js";
+import { schedulerPanel } from "./scheduler.js";
 import { IS_COMPARISON, SLICE } from "./slice.js";
 import { change, setting, watch } from "./state.js";
 import { startTimeline } from "./timeline.js";
 
 /** @type {{name: string, draw: () => HTMLElement, isThere: boolean, isWide?: boolean}[]} */
 const PANELS = [
-  { name: "Functions", draw: functionsPanel, isThere: true },
-  { name: "Lines", draw: linesPanel, isThere: !IS_COMPARISON },
+  { name: "Functions", draw: functionsPanel, isThere: HAS_STACKS },
+  { name: "Lines", draw: linesPanel, isThere: HAS_STACKS && !IS_COMPARISON },
+  { name: "Scheduler", draw: schedulerPanel, isThere: head.scheduling !== null, isWide: true },
   { name: "Quality", draw: qualityPanel, isThere: !IS_COMPARISON, isWide: true },
 ].filter((panel) => panel.isThere);
 
@@ -30,11 +32,31 @@ function startPanels() {
     byId("details").hidden = open().isWide ?? false;
   });
   watch([...SLICE, "tab", "q", "sort"], () => refill(byId("panel"), [open().draw()]));
-  watch([...SLICE, "tab", "q", "sort", "fn"], () => {
-    for (const row of byId("panel").querySelectorAll("[data-fn]")) {
-      setAttributes(row, { "aria-current": row.getAttribute("data-fn") === `${chosenFunction()}` && "true" });
+  watch([...SLICE, "tab", "q", "sort", "fn", "line"], () => {
+    const chosen = [`${chosenFunction()}`, `${chosenFunction()} ${setting("line")}`];
+    for (const row of byId("panel").querySelectorAll("[data-choice]")) {
+      setAttributes(row, {
+        "aria-current": chosen.includes(row.getAttribute("data-choice") ?? "") && "true",
+      });
     }
   });
+}
+
+/** @param {"graph" | "tables"} part which is to fill the window, unless it does */
+function toggleLarge(part) {
+  change({ large: setting("large") === part ? "" : part });
+}
+
+function startLayout() {
+  for (const part of /** @type {const} */ (["graph", "tables"])) {
+    byId(`large-${part}`).addEventListener("click", () => toggleLarge(part));
+    watch(["large"], () =>
+      setAttributes(byId(`large-${part}`), { "aria-pressed": `${setting("large") === part}` }),
+    );
+  }
+  watch(["large"], () =>
+    setAttributes(byId("app"), { "data-large": setting("large"), class: !HAS_STACKS && "no-stacks" }),
+  );
 }
 
 function toggleTheme() {
@@ -63,6 +85,10 @@ const KEYS = {
   g: () => byId("flame").focus(),
   i: toggleInversion,
   l: () => byId("tracks").focus(),
+  m: () =>
+    toggleLarge(
+      document.activeElement?.closest("main") || setting("large") === "tables" ? "tables" : "graph",
+    ),
   t: toggleThreads,
   escape: clearOne,
   ...Object.fromEntries(head.views.slice(0, 9).map((view, index) => [index + 1, () => chooseView(view)])),
@@ -92,6 +118,7 @@ function startPage() {
   byId("help-button").addEventListener("click", showHelp);
   addEventListener("keydown", pressKey);
   watch(["theme"], () => setAttributes(document.documentElement, { "data-theme": setting("theme") }));
+  startLayout();
   startQuality();
   startFilters();
   startTimeline();
@@ -100,5 +127,5 @@ function startPage() {
   new Flame().start();
 }
 
-// With no view at all, the plain text says so.
-if (head.views.length > 0) startPage();
+// If there is nothing to draw at all, the plain text says so.
+if (HAS_STACKS || head.scheduling) startPage();

@@ -3,17 +3,17 @@
 import { frames, head } from "./data.js";
 import { element } from "./dom.js";
 import { shareCell } from "./functions.js";
+import { setting } from "./state.js";
 
 /** @typedef {import("./tally.js").Sum} Sum */
 
 const CONTEXT = 3;
 const MAX_LINES = 400;
 
-/** @param {number} file @param {Sum[]} sums @returns {HTMLElement[]} */
-function listing(file, sums) {
+/** @param {number} file @param {Sum[]} sums @param {Sum} chosen @returns {HTMLElement} */
+function listing(file, sums, chosen) {
   const text = head.text[file];
-  const costliest = sums.sort((a, b) => b.total - a.total).slice(0, MAX_LINES);
-  const byNumber = new Map(costliest.map((sum) => [frames[sum.key].line, sum]));
+  const byNumber = new Map(sums.map((sum) => [frames[sum.key].line, sum]));
   const numbers = new Set(byNumber.keys());
   for (const number of byNumber.keys()) {
     for (let near = number - CONTEXT; near <= number + CONTEXT; near++) {
@@ -24,9 +24,10 @@ function listing(file, sums) {
     .sort((a, b) => a - b)
     .map((number, index) => {
       const sum = byNumber.get(number);
+      const followsGap = text && index > 0 && !numbers.has(number - 1);
       return element(
         "tr",
-        { class: text && index > 0 && !numbers.has(number - 1) && "after-gap" },
+        { class: followsGap && "after-gap", "aria-current": sum === chosen && "true" },
         shareCell(sum?.own ?? 0),
         shareCell(sum?.total ?? 0),
         element("td", { class: "line" }, String(number)),
@@ -38,24 +39,32 @@ function listing(file, sums) {
     element("th", { class: "share" }, "Self"),
     element("th", { class: "share" }, "Total"),
     element("th", { class: "line" }, "Line"),
-    element("th", { class: "text", title: path }, path.split("/").slice(-3).join("/")),
+    element("th", { title: path }, path.split("/").at(-1)),
   ];
   const heading = element("thead", {}, element("tr", {}, ...titles));
-  return [element("table", { class: "listing" }, heading, element("tbody", {}, ...rows))];
+  return element("table", { class: "listing" }, heading, element("tbody", {}, ...rows));
 }
 
-/** @param {Sum[]} lines whose keys are frames @returns {import("./dom.js").Child[]} */
+/** @param {Sum[]} lines at least one, whose keys are frames @returns {HTMLElement} */
 export function sourceOf(lines) {
-  const files = [...new Set(lines.map((sum) => frames[sum.key].file))];
-  const lacksText = files.length > 0 && Object.keys(head.text).length === 0;
-  return [
-    ...files.flatMap((file) =>
-      listing(
-        file,
-        lines.filter((sum) => frames[sum.key].file === file),
-      ),
-    ),
-    lacksText &&
-      element("p", { class: "hint" }, "For the text of these lines, record or replay with --source-dir DIR."),
-  ];
+  const isNamed = (/** @type {Sum} */ sum) => Number(String(frames[sum.key].line) === setting("line"));
+  const shown = lines.sort((a, b) => isNamed(b) - isNamed(a) || b.total - a.total).slice(0, MAX_LINES);
+  const inFile = (/** @type {number} */ file) => shown.filter((sum) => frames[sum.key].file === file);
+  const files = [...new Set(shown.map((sum) => frames[sum.key].file))];
+  const hint = "For the text of these lines, name their folder with --source-dir, in record or replay.";
+  return element(
+    "div",
+    { id: "source" },
+    ...files.map((file) => listing(file, inFile(file), shown[0])),
+    !head.text[files[0]] && element("p", { class: "hint" }, hint),
+  );
+}
+
+/** Brings the chosen line, or else the costliest, into sight. */
+export function centerSource() {
+  const source = document.getElementById("source");
+  const line = source?.querySelector("[aria-current]");
+  if (!source || !line) return;
+  const offset = line.getBoundingClientRect().top - source.getBoundingClientRect().top;
+  source.scrollTop = offset - source.clientHeight / 2;
 }

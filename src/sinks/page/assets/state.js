@@ -2,7 +2,8 @@
 
 /**
  * @typedef {"view" | "value" | "pid" | "thread" | "label" | "range" | "q" | "invert" | "threads"
- *   | "zoom" | "fn" | "tab" | "sort" | "theme"} Key
+ *   | "zoom" | "fn" | "line" | "tab" | "sort" | "large" | "theme"} Key
+ * @typedef {Partial<Record<Key, string | string[]>>} Changes
  */
 
 let settings = new URLSearchParams(location.hash.slice(1));
@@ -20,7 +21,7 @@ export function allSettings(key) {
 }
 
 /**
- * @param {Partial<Record<Key, string | string[]>>} changes an empty one is removed
+ * @param {Changes} changes an empty one is removed
  * @param {boolean} isStep whether Back undoes it by itself
  */
 export function change(changes, isStep = true) {

@@ -1,6 +1,6 @@
 // A table that sorts, grows on demand, and is walked with the arrow keys.
 
-import { button, element, refill } from "./dom.js";
+import { button, element, refill, setAttributes } from "./dom.js";
 import { change, setting } from "./state.js";
 
 /**
@@ -18,7 +18,7 @@ import { change, setting } from "./state.js";
  * @property {string} sort the title of the column to sort by at first
  * @property {boolean} [isMain] whether the address holds its order
  * @property {number} [rows] how many to show at first
- * @property {(row: Row) => number} [fn] the function that a row leads to
+ * @property {(row: Row) => import("./state.js").Changes} [choice] what choosing a row changes
  */
 
 /** @param {KeyboardEvent} event */
@@ -70,10 +70,13 @@ export function table(rows, columns, options) {
     });
     const body = element("tbody", {});
     for (const [index, { row }] of keyed.slice(0, limit).entries()) {
-      const fn = options.fn && String(options.fn(row));
-      const attributes = { tabindex: index ? "-1" : "0", "data-fn": fn, "data-key": String(index) };
+      const choice = options.choice?.(row);
+      const attributes = { tabindex: index ? "-1" : "0", "data-key": String(index) };
       const line = element("tr", attributes, ...columns.map((column) => column.cell(row)));
-      if (fn) line.addEventListener("click", () => change({ fn }));
+      if (choice) {
+        setAttributes(line, { class: "choice", "data-choice": [choice.fn, choice.line].join(" ").trim() });
+        line.addEventListener("click", () => change(choice));
+      }
       body.append(line);
     }
     body.addEventListener("keydown", walkRows);

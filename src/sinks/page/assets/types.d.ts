@@ -27,6 +27,26 @@ interface View {
   excuses: string[];
 }
 
+interface Times {
+  count: number;
+  sum: number;
+  p50: number;
+  p99: number;
+  max: number;
+  bars: [bar: number, count: number][];
+}
+
+interface Activity {
+  pid: string;
+  name: string;
+  onCpu: Times;
+  runQueue: Times;
+  preempted: number;
+  voluntary: number;
+  ioWait: number;
+  counters: [name: string, count: number | null][];
+}
+
 interface Head {
   title: string;
   facts: [name: string, value: string][];
@@ -40,5 +60,6 @@ interface Head {
   views: View[];
   opening: [view: number, value: number];
   timeline: [width: number, length: number];
+  scheduling: { total: Activity; processes: Activity[]; averaged: number; lost: number } | null;
   flagged: string[] | null;
 }
