@@ -8,6 +8,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::buckets::Timing;
 use super::document::{self, Document, Entry, Kind, Names, text};
+use super::io_tables::Io;
 use super::scheduling::Scheduling;
 use super::{Draft, excerpts};
 use crate::pipeline::{
@@ -28,7 +29,8 @@ pub(super) fn describe(draft: &Draft, profile: &Profile, selection: &Selection) 
     head.started = profile.wall_time().map(|time| time / 1_000_000);
     head.facts = facts(profile);
     head.notes = draft.notes.iter().map(|note| text(note)).collect();
-    head.scheduling = profile.scheduling().map(Scheduling::of);
+    head.io = Io::of(profile.files());
+head.scheduling = profile.scheduling().map(Scheduling::of);
     head.warnings = profile.warnings().map(text).collect();
     *plain = head.notes.iter().map(|note| format!("{note}\n")).collect();
 

@@ -7,6 +7,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 use serde_derive::Serialize;
 
+use super::io_tables::Io;
 use super::scheduling::Scheduling;
 use crate::pipeline::StackId;
 use crate::sinks::printable;
@@ -41,7 +42,8 @@ pub(super) struct Head {
     pub opening: (usize, usize),
     /// A bucket's width and the timeline's length, in nanoseconds.
     pub timeline: (u64, u64),
-    pub scheduling: Option<Scheduling>,
+    pub io: Option<Io>,
+pub scheduling: Option<Scheduling>,
     /// In a comparison, whose two values are the base and the new one, the functions that trip the gate.
     pub flagged: Option<Vec<String>>,
 }

@@ -35,7 +35,7 @@ const MODULES: &str = assets!(
     "timeline.js",
     "filters.js",
     "quality.js",
-    "scheduler.js",
+    "scheduler.js", "io.js",
     "main.js"
 );
 

@@ -6,6 +6,7 @@ mod describe;
 mod document;
 mod excerpts;
 mod html;
+mod io_tables;
 mod scheduling;
 
 use std::io::{self, Write};

@@ -28,6 +28,16 @@ export function amount(value, unit) {
   return `${scaled.toFixed(digits)} ${scale[1]}`;
 }
 
+/** @param {number} value @returns {string} */
+export function inTime(value) {
+  return amount(value, "nanoseconds");
+}
+
+/** @param {number} value @returns {string} */
+export function inCount(value) {
+  return amount(value, "count");
+}
+
 /** @param {number} change @param {string} unit @returns {string} */
 export function signedAmount(change, unit) {
   return `${change > 0 ? "+" : change < 0 ? "−" : ""}${amount(Math.abs(change), unit)}`;

@@ -7,6 +7,7 @@ import { button, byId, element, fill, refill, setAttributes } from "./dom.js";
 import { chooseView, startFilters } from "./filters.js";
 import { Flame, toggleInversion, toggleThreads } from "./flame.js";
 import { functionsPanel, linesPanel } from "./functions.js";
+import { ioPanel } from "./io.js";
 import { qualityPanel, startQuality } from "./quality.js";
 import { schedulerPanel } from "./scheduler.js";
 import { IS_COMPARISON, SLICE } from "./slice.js";
@@ -17,6 +18,18 @@ import { startTimeline } from "./timeline.js";
 const PANELS = [
   { name: "Functions", draw: functionsPanel, isThere: HAS_STACKS },
   { name: "Lines", draw: linesPanel, isThere: HAS_STACKS && !IS_COMPARISON },
+  {
+    name: "Files",
+    draw: () => ioPanel("File", head.io?.files ?? []),
+    isThere: head.io !== null,
+    isWide: true,
+  },
+  {
+    name: "Calls",
+    draw: () => ioPanel("Call", head.io?.calls ?? []),
+    isThere: head.io !== null,
+    isWide: true,
+  },
   { name: "Scheduler", draw: schedulerPanel, isThere: head.scheduling !== null, isWide: true },
   { name: "Quality", draw: qualityPanel, isThere: !IS_COMPARISON, isWide: true },
 ].filter((panel) => panel.isThere);

@@ -2,19 +2,9 @@
 
 import { head } from "./data.js";
 import { bars, element } from "./dom.js";
-import { amount } from "./format.js";
+import { inCount, inTime } from "./format.js";
 import { setting } from "./state.js";
 import { figureColumn, table, textColumn } from "./table.js";
-
-/** @param {number} value @returns {string} */
-export function inTime(value) {
-  return amount(value, "nanoseconds");
-}
-
-/** @param {number} value @returns {string} */
-export function inCount(value) {
-  return amount(value, "count");
-}
 
 /** @param {string} title @param {Times} times @returns {HTMLElement} on an axis of whole powers of ten */
 function histogram(title, times) {

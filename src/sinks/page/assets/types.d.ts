@@ -47,6 +47,15 @@ interface Activity {
   counters: [name: string, count: number | null][];
 }
 
+interface IoRow {
+  name: string;
+  calls: number;
+  errors: number;
+  bytes: number;
+  nanoseconds: number;
+  latency: [p50: number, p90: number, p99: number];
+}
+
 interface Head {
   title: string;
   facts: [name: string, value: string][];
@@ -60,6 +69,7 @@ interface Head {
   views: View[];
   opening: [view: number, value: number];
   timeline: [width: number, length: number];
+  io: { files: IoRow[]; calls: IoRow[] } | null;
   scheduling: { total: Activity; processes: Activity[]; averaged: number; lost: number } | null;
   flagged: string[] | null;
 }
