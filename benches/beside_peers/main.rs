@@ -6,6 +6,7 @@
 mod bench;
 mod naming;
 mod recording;
+mod reports;
 mod unwinding;
 
 use bench::Bench;
@@ -19,6 +20,8 @@ const PARTS: &[(&str, Part)] = &[
     ("start-to-answer", recording::start_to_answer),
     ("capture-size", recording::capture_size),
     ("memory", recording::memory),
+    ("page", reports::page),
+    ("flame-graph", reports::flame_graph),
 ];
 
 fn main() {

@@ -56,7 +56,12 @@ pub fn flame_graph(bench: &Bench) -> String {
         let ours = bench.seconds(5, "$STACKREEL replay in.folded -o out.svg");
         let once = |_| {
             let (began, mut picture) = (Instant::now(), Vec::new());
-            inferno::flamegraph::from_files(&mut Default::default(), std::slice::from_ref(&path), &mut picture).unwrap();
+            inferno::flamegraph::from_files(
+                &mut Default::default(),
+                std::slice::from_ref(&path),
+                &mut picture,
+            )
+            .unwrap();
             std::fs::write(path.with_extension("svg"), picture).unwrap();
             began.elapsed().as_secs_f64()
         };

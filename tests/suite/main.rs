@@ -11,6 +11,7 @@ mod formats;
 mod live;
 #[cfg(feature = "cli")]
 mod names;
+mod page;
 mod profiler;
 mod properties;
 mod sinks;

@@ -30,7 +30,7 @@ pub(super) fn describe(draft: &Draft, profile: &Profile, selection: &Selection) 
     head.facts = facts(profile);
     head.notes = draft.notes.iter().map(|note| text(note)).collect();
     head.io = Io::of(profile.files());
-head.scheduling = profile.scheduling().map(Scheduling::of);
+    head.scheduling = profile.scheduling().map(Scheduling::of);
     head.warnings = profile.warnings().map(text).collect();
     *plain = head.notes.iter().map(|note| format!("{note}\n")).collect();
 

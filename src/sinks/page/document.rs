@@ -43,7 +43,7 @@ pub(super) struct Head {
     /// A bucket's width and the timeline's length, in nanoseconds.
     pub timeline: (u64, u64),
     pub io: Option<Io>,
-pub scheduling: Option<Scheduling>,
+    pub scheduling: Option<Scheduling>,
     /// In a comparison, whose two values are the base and the new one, the functions that trip the gate.
     pub flagged: Option<Vec<String>>,
 }

@@ -35,7 +35,8 @@ const MODULES: &str = assets!(
     "timeline.js",
     "filters.js",
     "quality.js",
-    "scheduler.js", "io.js",
+    "scheduler.js",
+    "io.js",
     "main.js"
 );
 

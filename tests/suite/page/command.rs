@@ -40,7 +40,11 @@ fn open_with_no_page_among_the_outputs_writes_a_private_one() {
 fn under_sudo_the_browser_runs_as_the_caller() {
     if is_root() {
         let scratch = scratch();
-        scratch.shell("SUDO_UID=65534 SUDO_GID=65534 TMPDIR=$PWD BROWSER='sh browser' $0 replay shop.reel --open").ok();
+        scratch
+            .shell(
+                "SUDO_UID=65534 SUDO_GID=65534 TMPDIR=$PWD BROWSER='sh browser' $0 replay shop.reel --open",
+            )
+            .ok();
         let (user, page) = opened(&scratch);
         assert_eq!((user, std::fs::metadata(page).unwrap().uid()), (NOBODY, NOBODY));
     }
@@ -49,7 +53,9 @@ fn under_sudo_the_browser_runs_as_the_caller() {
 #[test]
 fn a_missing_browser_is_a_warning_and_the_page_stays() {
     let scratch = scratch();
-    scratch.shell("BROWSER=./absent $0 replay shop.reel --open -o a.html").ends(0, "warning: cannot open a.html");
+    scratch
+        .shell("BROWSER=./absent $0 replay shop.reel --open -o a.html")
+        .ends(0, "warning: cannot open a.html");
     assert!(scratch.path("a.html").exists());
 }
 
@@ -68,7 +74,8 @@ fn source_text_is_read_only_when_a_folder_is_named() {
 #[test]
 fn the_page_opens_with_the_selected_view_and_a_wrong_one_is_an_error() {
     let scratch = scratch();
-    let page = scratch.stackreel("replay shop.reel --format html -o - --view off-cpu --value samples").ok().stdout;
+    let page =
+        scratch.stackreel("replay shop.reel --format html -o - --view off-cpu --value samples").ok().stdout;
     assert_eq!(Unpacked::of(&page).head["opening"], serde_json::json!([1, 1]));
     scratch.stackreel("replay shop.reel -o a.html --view heap").ends(1, "no view \"heap\"");
 }

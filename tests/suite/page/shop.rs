@@ -12,8 +12,8 @@
 use std::sync::Arc;
 
 use stackreel::pipeline::{
-    Binary, Change, Event, FrameKind, LabelValue, Location, Loss, RawSample, Run, Stack, Symbol, Task, TaskEvent,
-    Time, ValueType, View, ViewId,
+    Binary, Change, Event, FrameKind, LabelValue, Location, Loss, RawSample, Run, Stack, Symbol, Task,
+    TaskEvent, Time, ValueType, View, ViewId,
 };
 
 pub const MILLISECOND: u64 = 1_000_000;
@@ -70,9 +70,15 @@ pub fn events() -> Vec<Event> {
         let (task, route, frames) = match tick {
             ..400 => {
                 let scan = ("scan", if tick % 4 == 0 { 5 } else { 6 });
-                (WEB, Some("/cart"), vec![main.clone(), native(&[("serve", 20)]), native(&[scan, ("parse", 12)])])
+                (
+                    WEB,
+                    Some("/cart"),
+                    vec![main.clone(), native(&[("serve", 20)]), native(&[scan, ("parse", 12)])],
+                )
             }
-            400..700 => (WORKER, Some("/sum"), vec![native(&[("start", 45)]), fib.clone(), fib.clone(), fib.clone()]),
+            400..700 => {
+                (WORKER, Some("/sum"), vec![native(&[("start", 45)]), fib.clone(), fib.clone(), fib.clone()])
+            }
             700..900 => {
                 let python = frame(FrameKind::Python, "/app/db.py", &[("handle", 3)]);
                 let kernel = frame(FrameKind::Kernel, "", &[("write", 0)]);

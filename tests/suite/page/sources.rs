@@ -40,9 +40,14 @@ fn a_recording_cannot_name_anything_but_a_source_file_in_the_folder() {
     fs::write(folder.join("huge.c"), vec![b' '; (16 << 20) + 1]).unwrap();
 
     let files = SourceFiles::new().folder(&folder).unwrap();
-    let refused = ["../outside.c", ".env", "key.pem", "id_rsa", "out.c", "env.c", "up/outside.c", "pipe.c", "huge.c"];
+    let refused =
+        ["../outside.c", ".env", "key.pem", "id_rsa", "out.c", "env.c", "up/outside.c", "pipe.c", "huge.c"];
     for name in refused {
-        assert_eq!((files.read(name), files.read(folder.join(name).to_str().unwrap())), (None, None), "{name}");
+        assert_eq!(
+            (files.read(name), files.read(folder.join(name).to_str().unwrap())),
+            (None, None),
+            "{name}"
+        );
     }
     assert_eq!(files.read(outer.path().join("outside.c").to_str().unwrap()), None);
     assert!(files.read("fine.c").is_some());
@@ -74,7 +79,11 @@ fn a_source_file_as_windows_saves_it_gives_the_same_lines() {
     let folder = tempfile::tempdir().unwrap();
     let saved = format!("\u{feff}{}", shop::source().replace('\n', "\r\n"));
     fs::write(folder.path().join("8.c"), &saved).unwrap();
-    fs::write(folder.path().join("16.C"), saved.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()).unwrap();
+    fs::write(
+        folder.path().join("16.C"),
+        saved.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
+    )
+    .unwrap();
     for name in ["8.c", "16.C"] {
         let text = SourceFiles::new().folder(&folder).unwrap().read(name).unwrap();
         assert!(text.starts_with('\t') && lines_of_shop(text) == lines_of_shop(shop::source()), "{name}");

@@ -28,7 +28,8 @@ impl Unpacked {
         take(2 * stacks);
         let entries = head["views"].as_array().unwrap().iter().map(|view| {
             let count = take(1)[0];
-            let signed = |column: Vec<u64>| column.into_iter().map(|it| (it >> 1) as i64 ^ -((it & 1) as i64));
+            let signed =
+                |column: Vec<u64>| column.into_iter().map(|it| (it >> 1) as i64 ^ -((it & 1) as i64));
             take(2 * count);
             let buckets = signed(take(count)).scan(0, |bucket, step| {
                 *bucket += step;
@@ -53,7 +54,8 @@ impl Unpacked {
 
     /// The sum of a view's buckets that begin in `times`.
     pub fn sum(&self, view: usize, times: impl std::ops::RangeBounds<u64>) -> i64 {
-        let within = self.entries[view].iter().filter(|(bucket, _)| times.contains(&(*bucket as u64 * self.width())));
+        let within =
+            self.entries[view].iter().filter(|(bucket, _)| times.contains(&(*bucket as u64 * self.width())));
         within.map(|(_, value)| value).sum()
     }
 }

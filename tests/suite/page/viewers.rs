@@ -23,7 +23,9 @@ fn sum(numbers: &Value) -> i64 {
 /// The names of a Firefox thread's sample, root first.
 fn firefox_stack(thread: &Value, sample: usize) -> Vec<&str> {
     let at = |value: &Value| value.as_u64().map(|it| it as usize);
-    let stacks = std::iter::successors(at(&thread["samples"]["stack"][sample]), |it| at(&thread["stackTable"]["prefix"][it]));
+    let stacks = std::iter::successors(at(&thread["samples"]["stack"][sample]), |it| {
+        at(&thread["stackTable"]["prefix"][it])
+    });
     let name = |stack: usize| {
         let function = at(&thread["frameTable"]["func"][at(&thread["stackTable"]["frame"][stack])?])?;
         thread["stringArray"][at(&thread["funcTable"]["name"][function])?].as_str()
@@ -34,7 +36,10 @@ fn firefox_stack(thread: &Value, sample: usize) -> Vec<&str> {
 #[test]
 fn speedscope_gets_a_thread_s_samples_in_the_order_of_time_without_negative_ones() {
     let steps = [("b", 1), ("b", 2), ("a", 4), ("c", -8), ("b", 16)];
-    let samples = steps.iter().zip(1..).map(|((name, value), time)| sample(0, WEB, time, *value, &[Location::named(name)]));
+    let samples = steps
+        .iter()
+        .zip(1..)
+        .map(|((name, value), time)| sample(0, WEB, time, *value, &[Location::named(name)]));
     let file = json_of(around(samples, 9), Format::Speedscope, "on-cpu");
     let thread = &file["profiles"][0];
     let leaf = |stack: &Value| file["shared"]["frames"][stack[0].as_u64().unwrap() as usize]["name"].clone();
@@ -47,7 +52,9 @@ fn speedscope_gets_a_thread_s_samples_in_the_order_of_time_without_negative_ones
 fn firefox_gets_each_sample_with_its_thread_time_and_stack() {
     let file = json_of(shop::events(), Format::Firefox, "on-cpu");
     let threads = list(&file["threads"]);
-    let summary = |it: &Value| json!([it["processName"], it["name"], it["samples"]["length"], it["samples"]["timeDeltas"][0]]);
+    let summary = |it: &Value| {
+        json!([it["processName"], it["name"], it["samples"]["length"], it["samples"]["timeDeltas"][0]])
+    };
     let expected = json!([["web", "web", 400, 0.0], ["web", "worker", 300, 400.0], ["db", "db", 300, 700.0]]);
     assert_eq!(threads.iter().map(summary).collect::<Value>(), expected);
     assert_eq!(firefox_stack(&threads[0], 0), ["main", "serve", "parse", "scan"]);
@@ -87,7 +94,8 @@ fn a_finished_profile_and_its_pprof_give_the_same_threads_and_totals() {
             .map(|format| serde_json::from_str::<Value>(&text(&profile, format)).unwrap());
         let weights: Vec<_> = list(&speedscope["profiles"]).iter().map(|it| sum(&it["weights"])).collect();
         assert_eq!(weights, [400_000_000, 300_000_000, 300_000_000]);
-        let weights: Vec<_> = list(&firefox["threads"]).iter().map(|it| sum(&it["samples"]["weight"])).collect();
+        let weights: Vec<_> =
+            list(&firefox["threads"]).iter().map(|it| sum(&it["samples"]["weight"])).collect();
         assert_eq!(weights, [400, 300, 300]);
     }
 }
