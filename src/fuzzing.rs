@@ -1,6 +1,7 @@
 //! Ways in for the fuzz targets to parsers that no public item exposes. Only fuzzing and tests build it.
 
 mod names;
+mod threads;
 
 pub use names::{cgroups, jit, kallsyms};
 
@@ -9,6 +10,7 @@ use crate::sources::procfs::{Stat, parse_maps};
 
 /// Parses `text` as each of the files of `/proc` that a target has a say in.
 pub fn procfs(text: &[u8]) {
+    threads::threads(text);
     assert!(parse_maps(text).all(|file| file.plain_path().len() <= text.len()));
     let text = String::from_utf8_lossy(text);
     assert!(Stat::parse(&text).is_none_or(|stat| text.contains(&stat.name)));

@@ -8,6 +8,7 @@ mod naming;
 mod recording;
 mod reports;
 mod unwinding;
+mod waiting;
 
 use bench::Bench;
 
@@ -20,6 +21,8 @@ const PARTS: &[(&str, Part)] = &[
     ("start-to-answer", recording::start_to_answer),
     ("capture-size", recording::capture_size),
     ("memory", recording::memory),
+    ("switch-storm", waiting::switch_storm),
+    ("postgres", waiting::postgres),
     ("page", reports::page),
     ("flame-graph", reports::flame_graph),
 ];

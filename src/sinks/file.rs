@@ -8,7 +8,7 @@ use super::Format;
 use super::output_file::{OutputFile, Unfinished, check, naming};
 use super::page::Draft;
 use super::timeline::Timeline;
-use crate::pipeline::{Event, Profile, Selection, Sink, UnwoundSample};
+use crate::pipeline::{Event, Profile, Selection, Sink, Table, UnwoundSample};
 
 /// In a path, it stands for each view's name in turn.
 const VIEW: &str = "{view}";
@@ -159,7 +159,14 @@ impl Sink for FileSink {
         }
         profile.tables().iter().zip(Self::paths(&self.path, self.format, profile)).try_for_each(
             |(table, path)| {
-                let selection = Selection { view: Some(table.view.name.clone()), ..self.selection.clone() };
+                // A value of some views alone leaves the others their own.
+                let has = |table: &Table, value| table.view.value_named(value).is_some();
+                let value =
+                    self.selection.value.as_deref().filter(|value| {
+                        has(table, value) || !profile.tables().iter().any(|it| has(it, value))
+                    });
+                let selection =
+                    Selection { view: Some(table.view.name.clone()), value: value.map(Into::into) };
                 self.write_whole(&path, selection, profile)
             },
         )

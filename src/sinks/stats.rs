@@ -26,6 +26,27 @@ impl<W: Write + Send> Sink for Stats<W> {
                 "reason": code.reason.cause(), "remedy": code.reason.remedy(),
             })
         });
+        let views = profile.tables().iter().map(|table| {
+            let quality = profile.quality_of([table]);
+            let total = |index| {
+                table
+                    .rows
+                    .iter()
+                    .filter_map(|row| row.values.get(index))
+                    .fold(0i64, |sum, it| sum.saturating_add(*it))
+            };
+            let totals = table
+                .view
+                .values
+                .iter()
+                .zip(0usize..)
+                .map(|(value, index)| (value.name.clone(), total(index).into()));
+            let counts = serde_json::json!({
+                "samples": quality.samples, "lost": quality.lost, "truncated": quality.truncated,
+                "without_stack": quality.without_stack, "totals": totals.collect::<serde_json::Map<_, _>>(),
+            });
+            (table.view.name.clone(), counts)
+        });
         let stats = serde_json::json!({
             "source": profile.sources().collect::<Vec<_>>().join(","),
             "samples": quality.samples,
@@ -36,6 +57,7 @@ impl<W: Write + Send> Sink for Stats<W> {
             "without_stack": quality.without_stack,
             "frames": quality.frames,
             "named_frames": quality.named_frames,
+            "views": views.collect::<serde_json::Map<_, _>>(),
             "unnamed": unnamed.collect::<Vec<_>>(),
             "seconds": profile.duration().as_secs_f64(),
             "warnings": profile.warnings().collect::<Vec<_>>(),

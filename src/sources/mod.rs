@@ -5,7 +5,7 @@ mod folded;
 pub(crate) mod heap;
 pub(crate) mod live;
 mod named;
-mod outside;
+pub(crate) mod outside;
 mod perf_data;
 mod perf_event;
 mod pprof;

@@ -20,3 +20,4 @@ mod support;
 mod symbols;
 #[cfg(feature = "cli")]
 mod tools;
+mod waiting;

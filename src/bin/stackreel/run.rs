@@ -66,7 +66,10 @@ impl Run {
             .filter(processing.showing.apply(self.filter.clone().unwrap_or_default()));
         let builder = self.sinks.into_iter().fold(builder, Builder::sink);
         let (summary, table) = std::sync::mpsc::channel();
-        let has_table = !self.outputs.iter().any(|it| it.is_standard_output() && it.format == Format::Top);
+        let has_table = !self
+            .outputs
+            .iter()
+            .any(|it| it.is_standard_output() && matches!(it.format, Format::Top | Format::Stacks));
         let builder =
             builder.sink(terminal::Summary { selection: self.selection.clone(), has_table, summary });
         let profiler = configure(crate::serve::add(builder, self.server)?, processing)
@@ -89,10 +92,12 @@ impl Run {
                 terminal::note("warning: the filters left no samples");
             }
             let has_one_view = |it: &Output| {
-                it.format.has_one_view() && FileSink::paths(&it.path, it.format, &profile).len() == 1
+                it.format.has_one_view()
+                    && it.selection.view.is_none()
+                    && FileSink::paths(&it.path, it.format, &profile).len() == 1
             };
             if self.selection.view.is_none() && self.outputs.iter().any(has_one_view) {
-                terminal::other_views(&profile);
+                terminal::other_views(&profile, &self.selection);
             }
             table.try_iter().for_each(terminal::show);
             let files = completed.iter().filter_map(|place| self.outputs.get(*place));

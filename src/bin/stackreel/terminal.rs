@@ -11,12 +11,13 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use stackreel::debuginfod::Downloads;
-use stackreel::pipeline::{Event, Selection, Sink, Unnamed, UnnamedCode, View};
-use stackreel::sinks::{FileTable, Top, printable};
+use stackreel::pipeline::{Event, Selection, Sink, Unnamed, UnnamedCode};
+use stackreel::sinks::{Top, printable};
 use stackreel::{Profile, Progress};
 
 const MAX_MISSING_FILES: usize = 5;
 const SUMMARY_ROWS: usize = 10;
+const OTHER_ROWS: usize = 5;
 const UNNAMED_ROWS: usize = 5;
 const SUMMARY_NAME_WIDTH: usize = 100;
 
@@ -101,9 +102,17 @@ impl Sink for Summary {
         {
             writeln!(text, "{}", profile.quality())?;
         }
-        let shown = self.selection.view.as_ref().or(profile.tables().first().map(|it| &it.view.name));
-        if shown.is_some_and(|view| view != View::IO) && !profile.files().is_empty() {
-            FileTable::new(&mut text).rows(SUMMARY_ROWS).profile(profile)?;
+        let shown = self.selection.table(profile).map(|table| table.view.name.as_str()).ok();
+        for view in
+            profile.tables().iter().map(|table| table.view.name.as_str()).filter(|view| Some(*view) != shown)
+        {
+            // Whoever chose a view is told of the others only how far they can be trusted.
+            let rows = if self.selection.view.is_some() { 0 } else { OTHER_ROWS };
+            Top::new(&mut text)
+                .select(Selection::of_view(view))
+                .rows(rows)
+                .name_width(SUMMARY_NAME_WIDTH)
+                .profile(profile)?;
         }
         let unnamed = profile.unnamed(&self.selection).unwrap_or_default();
         let is_notable = |code: &&UnnamedCode| code.total >= 0.005 && code.reason != Unnamed::NotRecorded;
@@ -132,11 +141,14 @@ pub fn show(table: Vec<u8>) {
 }
 
 /// Says what an output that has room for one view leaves out.
-pub fn other_views(profile: &Profile) {
-    let others = profile.tables().iter().skip(1).filter(|table| !table.rows.is_empty());
+pub fn other_views(profile: &Profile, selection: &Selection) {
+    let Ok(shown) = selection.table(profile).map(|table| &table.view.name) else { return };
+    let others = profile.tables().iter().filter(|table| table.view.name != *shown && !table.rows.is_empty());
     let others = others.map(|table| table.view.name.as_str()).collect::<Vec<_>>().join(", ");
     if !others.is_empty() {
-        say(format_args!("this is the first view; --view or {{view}} in a path gives the others: {others}"));
+        say(format_args!(
+            "an output with room for one view has {shown}; --view or {{view}} in a path gives the others: {others}"
+        ));
     }
 }
 

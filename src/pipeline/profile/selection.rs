@@ -3,7 +3,7 @@
 use super::{Profile, Row, Table};
 use crate::pipeline::ValueType;
 
-/// Which view and value to show. By default, the first view and its default value.
+/// Which view and value to show. By default, the first view that has the value, and a view's own value.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Selection {
@@ -71,15 +71,25 @@ impl Selection {
         Self { view: Some(name.into()), value: None }
     }
 
-    pub(crate) fn column<'a>(&self, profile: &'a Profile) -> Result<Column<'a>, SelectError> {
+    /// The table of the view that it picks.
+    pub fn table<'a>(&self, profile: &'a Profile) -> Result<&'a Table, SelectError> {
         let tables = profile.tables();
-        let table = match &self.view {
-            None => tables.first().ok_or(SelectError::Empty)?,
+        Ok(match &self.view {
+            None => {
+                let has_value = |table: &&Table| {
+                    self.value.as_ref().is_some_and(|it| table.view.value_named(it).is_some())
+                };
+                tables.iter().find(has_value).or(tables.first()).ok_or(SelectError::Empty)?
+            }
             Some(wanted) => tables.iter().find(|table| table.view.name == *wanted).ok_or_else(|| {
                 let known = tables.iter().map(|table| table.view.name.clone()).collect();
                 SelectError::View { wanted: wanted.clone(), known }
             })?,
-        };
+        })
+    }
+
+    pub(crate) fn column<'a>(&self, profile: &'a Profile) -> Result<Column<'a>, SelectError> {
+        let table = self.table(profile)?;
         let view = &table.view;
         let Some(wanted) = &self.value else {
             return Ok(Column { table, index: Some(view.default_value) });

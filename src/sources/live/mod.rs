@@ -16,6 +16,7 @@ mod sampler;
 mod scope;
 mod service;
 mod source;
+mod survey;
 mod tracker;
 
 pub use dump::Dump;

@@ -1,5 +1,6 @@
 //! What a live run can measure, and the samplers that it takes.
 
+use super::survey::Survey;
 use super::{Live, LiveError, Plan, Sampler};
 use crate::pipeline::{View, ViewId};
 use crate::sources::ebpf::{CpuSampler, IoSampler, Kernel, MAX_COUNTERS, SchedulerSampler};
@@ -80,10 +81,23 @@ impl Opening<'_> {
         let side_band = match self.kernel {
             Some(_) => SideBand::open(&[Place::Everyone], self.plan).map_err(LiveError::Ebpf)?,
             None if self.options.heap.is_own() => SideBand::none(),
-            None => perf_event::side_band(self.plan).map_err(LiveError::PerfEvents)?,
+            None => perf_event::side_band(self.plan).or_else(|refusal| self.survey(refusal))?,
         };
-        self.options.chosen_modes().try_for_each(|mode| mode.open(self))?;
+        // Its plain perf events take whatever memory a user may still lock.
+        let (last, first): (Vec<_>, Vec<_>) =
+            self.options.chosen_modes().partition(|mode| *mode == Mode::OnCpu);
+        first.into_iter().chain(last).try_for_each(|mode| mode.open(self))?;
         Ok(side_band)
+    }
+
+    /// Wall time alone can do without perf events, which stock Debian and Ubuntu refuse their users.
+    fn survey(&mut self, refusal: std::io::Error) -> Result<SideBand, LiveError> {
+        let refusal = LiveError::PerfEvents(refusal);
+        let is_enough = self.options.chosen_modes().all(|mode| mode == Mode::Wall);
+        let Some(survey) = Survey::open(self.plan).filter(|_| is_enough) else { return Err(refusal) };
+        self.samplers.push(Box::new(survey));
+        self.warnings = vec![format!("reading /proc alone, which misses brief processes; {refusal}")];
+        Ok(SideBand::none())
     }
 }
 

@@ -4,7 +4,7 @@
 //! A stack counts only if its thread did not run while it was copied.
 
 mod go;
-mod stacks;
+pub(crate) mod stacks;
 
 use std::io;
 

@@ -116,7 +116,7 @@ fn copy(tid: u32, span: Range<u64>, limit: u64) -> io::Result<MemoryRange> {
 
 /// If `sp` is on a signal stack, the stack pointer of the code that the signal interrupted. The
 /// kernel's `ucontext` is recognised by its description of that very stack, near whose end it lies.
-fn interrupted_stack_pointer(stack: &MemoryRange, sp: u64) -> Option<u64> {
+pub(crate) fn interrupted_stack_pointer(stack: &MemoryRange, sp: u64) -> Option<u64> {
     const ALIGNMENT: u64 = 16;
     /// The places, in words, of `uc_link`, the stack's base and size, and the saved stack pointer.
     const FIELDS: [usize; 4] = [1, 2, 4, 20];

@@ -43,6 +43,16 @@ pub(in crate::sources) struct PerfSampler {
 impl PerfSampler {
     pub(in crate::sources) fn open(plan: &Plan, view: ViewId, counter: Option<Counter>) -> io::Result<Self> {
         let bytes = (ALL_RINGS_BYTES / plan.cpus.len().next_power_of_two()).clamp(1 << 20, RING_BYTES);
+        Self::with_rings(plan, view, counter, bytes)
+    }
+
+    /// Its ring for each CPU has at most `bytes`, a power of two.
+    pub(in crate::sources) fn with_rings(
+        plan: &Plan,
+        view: ViewId,
+        counter: Option<Counter>,
+        bytes: usize,
+    ) -> io::Result<Self> {
         let rings = Rings::new(&plan.cpus, bytes, |bytes| bytes / 8)?;
         let stack_bytes = plan.stack_bytes.min(MAX_STACK_BYTES).min(rings.bytes / MIN_SAMPLES_PER_RING);
         Ok(Self {

@@ -1,12 +1,12 @@
 //! What `/proc` and `/sys` say of processes and CPUs that were there before a recording.
 #![expect(clippy::disallowed_methods, reason = "the edge at which /proc is read")]
 
-mod areas;
+pub(crate) mod areas;
 mod cgroup;
 mod cpus;
 mod maps;
 mod memory;
-mod pose;
+pub(crate) mod pose;
 pub(super) use memory::{read_exactly, read_memory};
 
 use std::path::Path;
@@ -64,6 +64,12 @@ pub(super) fn processes() -> Vec<u32> {
 
 pub(super) fn threads(pid: u32) -> impl Iterator<Item = Task> {
     numbered_entries(&format!("/proc/{pid}/task")).into_iter().map(move |tid| Task { pid, tid })
+}
+
+/// The processes that the thread has started, and that have not been waited for.
+pub(super) fn children(task: Task) -> std::vec::IntoIter<u32> {
+    let listed = read_text(format!("/proc/{}/task/{}/children", task.pid, task.tid)).unwrap_or_default();
+    listed.split_whitespace().flat_map(str::parse).collect::<Vec<_>>().into_iter()
 }
 
 /// Whether the task is known not to exist, as opposed to not being readable just now.

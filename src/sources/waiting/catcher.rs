@@ -25,9 +25,11 @@ impl Catcher {
     /// Without a timer, running threads still count, but have no stacks.
     pub(super) fn open(plan: &Plan, has_ebpf: bool, view: ViewId) -> Self {
         let plan = &Plan { cpus: plan.online.clone(), ..plan.clone() };
+        // A user may lock little memory, and other modes need theirs.
+        let ring_bytes = ((2 << 20) / plan.cpus.len().next_power_of_two()).max(256 << 10);
         let timer = match has_ebpf {
             true => CpuSampler::open(plan, view, None).map(|it| Box::new(it) as Box<dyn Sampler>),
-            false => PerfSampler::open(plan, view, None).map(|it| Box::new(it) as _),
+            false => PerfSampler::with_rings(plan, view, None, ring_bytes).map(|it| Box::new(it) as _),
         };
         let (timer, failure) = timer.map_or_else(|error| (None, Some(error)), |timer| (Some(timer), None));
         Self { timer, recent: FxHashMap::default(), owed: FxHashMap::default(), failure }

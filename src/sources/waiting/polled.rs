@@ -18,6 +18,8 @@ use crate::sources::procfs::State;
 const PERIOD: u64 = 2_003_000;
 /// A wait of this length is all but sure to be looked at.
 const SHORT: u64 = 10 * PERIOD;
+/// Nanoseconds on a CPU between the samples that give preemptions their stacks.
+const TIMER_PERIOD: u64 = 4_000_000;
 const UPKEEP_NANOSECONDS: u64 = 250_000_000;
 
 pub(in crate::sources) struct PolledWaits {
@@ -114,13 +116,19 @@ impl PolledWaits {
     }
 }
 
+#[expect(clippy::disallowed_methods, reason = "the edge at which looks are timed")]
+fn own_cpu_time() -> u64 {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
 impl Sampler for PolledWaits {
     fn ends_at(&mut self, end: Time) {
         self.end = end;
     }
 
-    fn start(&mut self, period: u64, threads: &[Task], side_band: &SideBand) -> io::Result<()> {
-        self.catcher.iter_mut().for_each(|catcher| catcher.start(period, threads, side_band));
+    fn start(&mut self, _: u64, threads: &[Task], side_band: &SideBand) -> io::Result<()> {
+        self.catcher.iter_mut().for_each(|catcher| catcher.start(TIMER_PERIOD, threads, side_band));
         self.switches.start(threads)?;
         let began = now();
         self.ledgers = threads.iter().map(|task| (*task, Ledger::new(Some(began)))).collect();
@@ -175,9 +183,10 @@ impl Sampler for PolledWaits {
             self.kept_up = began;
             self.keep_up(began.min(self.end), &threads());
         }
+        let spent = own_cpu_time();
         self.glimpse();
         // However many threads there are, looks take at most a fifth of the time.
-        self.due = Some(Time(began.0 + PERIOD.max(5 * (now().0 - began.0))));
+        self.due = Some(Time(began.0 + PERIOD.max(5 * (own_cpu_time() - spent))));
     }
 
     fn finish(&mut self, end: Time, _: &Processes, reports: &mut Reports) {

@@ -51,6 +51,7 @@ pub(super) struct Planner {
     /// By module, site, and whether the site is a program counter rather than inside a call.
     plans: FxHashMap<(ModuleId, FileOffset, bool), Plan>,
     by_code: FxHashMap<(ModuleId, FileOffset), Option<Arc<Rule>>>,
+    frame_pointers: FxHashMap<(ModuleId, FileOffset), Option<u64>>,
     /// A program has few distinct rules, so plans share them.
     rules: FxHashSet<Arc<Rule>>,
     context: Box<Context>,
@@ -93,6 +94,7 @@ impl Planner {
         if plans_are_outdated {
             self.plans.clear();
             self.by_code.clear();
+            self.frame_pointers.clear();
         }
     }
 
@@ -129,6 +131,7 @@ impl Planner {
         if self.plans.len() >= MAX_PLANS {
             self.plans.clear();
             self.by_code.clear();
+            self.frame_pointers.clear();
             self.rules.clear();
         }
         Ok(match self.plans.entry((module.id, site, is_exact)) {
@@ -158,6 +161,25 @@ impl Planner {
                 let rule = arch::by_return(&known.code, pc.0, true);
                 slot.insert(rule.map_err(|Missing(block)| Need::Code(module.clone(), block))?.map(Arc::new))
                     .clone()
+            }
+        })
+    }
+
+    /// How far the frame pointer is above the stack pointer at `pc`, by its function's prologue.
+    pub(super) fn frame_pointer_distance(
+        &mut self,
+        module: &Arc<Module>,
+        pc: FileOffset,
+        is_exact: bool,
+    ) -> Result<Option<u64>, Need> {
+        let Some(Some(known)) = self.modules.get(&module.id) else { return Ok(None) };
+        Ok(match self.frame_pointers.entry((module.id, pc)) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(slot) => {
+                let start = known.function_start(FileOffset(pc.0.wrapping_sub(u64::from(!is_exact))));
+                let distance =
+                    start.map_or(Ok(None), |start| arch::frame_pointer_distance(&known.code, start, pc.0));
+                *slot.insert(distance.map_err(|Missing(block)| Need::Code(module.clone(), block))?)
             }
         })
     }
@@ -224,6 +246,13 @@ impl Known {
             Some(rules) => Plan::Inferred(rules.into()),
             None => Plan::Root,
         })
+    }
+
+    /// The offset at which the tables have the function around `site` begin.
+    fn function_start(&self, site: FileOffset) -> Option<u64> {
+        let address = Segment::translate(&self.code.segments, site)?;
+        let fde = self.eh_frame.fde(address).or_else(|| self.debug_frame.fde(address))?;
+        site.0.checked_sub(address.0 - fde.start)
     }
 
     /// Whether the tables have a function that begins at `offset`, with none just before it.

@@ -114,7 +114,7 @@ impl<'a> Walk<'a> {
                 },
             };
             let Some(caller) = state.step(shortcut) else {
-                return Ok(Some(Unwound::Truncated));
+                return Ok(state.has_frame_pointer().then_some(Unwound::Truncated));
             };
             (pc, is_exact) = (RuntimeAddress(caller), false);
         }
@@ -129,6 +129,11 @@ impl<'a> Walk<'a> {
             let caller = match plan {
                 Plan::Root | Plan::FiberRoot if may_have_gaps => break,
                 Plan::Root | Plan::FiberRoot => return Ok(Unwound::Whole),
+                Plan::Described(rule, _) if arch::lacks_frame_pointer(rule, &registers) => {
+                    let rule = rule.clone();
+                    let callee = self.with_frame_pointer(&registers, is_exact)?;
+                    self.first_plausible(callee.and_then(|callee| step(&rule, &callee)).into_iter())?
+                }
                 Plan::Described(rule, _) if arch::may_return_elsewhere(rule) => {
                     // In the function itself, the handler's address may look like a return's.
                     may_have_gaps |= is_exact;
@@ -184,6 +189,25 @@ impl<'a> Walk<'a> {
     fn second_opinion(&mut self, pc: RuntimeAddress) -> Result<Option<Arc<Rule>>, Need> {
         let Some(mapping) = self.mapping else { return Ok(None) };
         self.planner.rule_by_code(&mapping.module, mapping.offset_of(pc))
+    }
+
+    /// `registers` with the frame pointer that the prologue of their function has set.
+    fn with_frame_pointer(
+        &mut self,
+        registers: &Registers,
+        is_exact: bool,
+    ) -> Result<Option<Registers>, Need> {
+        let Some((mapping, sp)) = self.mapping.zip(registers.get(arch::SP)) else { return Ok(None) };
+        let distance = self.planner.frame_pointer_distance(
+            &mapping.module,
+            mapping.offset_of(registers.pc()),
+            is_exact,
+        )?;
+        Ok(distance.map(|distance| {
+            let mut registers = registers.clone();
+            registers.set(arch::FP, sp.wrapping_add(distance));
+            registers
+        }))
     }
 
     /// The first of these callers that resumes where a caller can.

@@ -31,3 +31,4 @@ mod lifecycle;
 mod scheduler;
 mod stacks;
 mod targets;
+mod waiting;

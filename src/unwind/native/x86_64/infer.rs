@@ -115,19 +115,19 @@ struct Path {
     calls: Option<(Value, Value)>,
 }
 
-/// Tries the ways on from `start`, each instruction once, until `visit` gives a rule.
-fn search(
+/// Tries the ways on from `start`, each instruction once, until `visit` gives an answer.
+fn search<T>(
     code: &Code,
     start: Path,
-    visit: impl Fn(&Path, &Instruction) -> Option<Rule>,
-) -> Result<Option<Rule>, Missing> {
+    visit: impl Fn(&Path, &Instruction) -> Option<T>,
+) -> Result<Option<T>, Missing> {
     let (mut paths, mut seen) = (vec![start], FxHashSet::default());
     let mut factory = InstructionInfoFactory::new();
     while let Some(mut path) = paths.pop() {
         while seen.len() < MAX_STEPS && seen.insert(path.offset) {
             let instruction = decode(code, path.offset)?;
-            if let Some(rule) = visit(&path, &instruction) {
-                return Ok(Some(rule));
+            if let Some(answer) = visit(&path, &instruction) {
+                return Ok(Some(answer));
             }
             path.offset = instruction.next_ip();
             match instruction.flow_control() {
@@ -255,4 +255,21 @@ fn rule_since_entry(path: &Path) -> Option<Rule> {
         }
     };
     calls_fit(path, Sum(SP, 0)).then(|| ordinary_rule(cfa, recover))
+}
+
+/// How far the frame pointer is above the stack pointer at `pc`, in the function that begins at
+/// `start`, unless the size of its frame varies.
+pub(in crate::unwind) fn frame_pointer_distance(
+    code: &Code,
+    start: u64,
+    pc: u64,
+) -> Result<Option<u64>, Missing> {
+    search(code, Path { offset: start, machine: Machine::new(), calls: None }, |path, _| {
+        match [FP, SP].map(|register| path.machine.get(register)) {
+            [Value::Sum(Sum(SP, frame)), Value::Sum(Sum(SP, top))] if path.offset == pc => {
+                frame.checked_sub(top)?.try_into().ok()
+            }
+            _ => None,
+        }
+    })
 }

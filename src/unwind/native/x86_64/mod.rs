@@ -8,7 +8,7 @@ mod shortcut;
 use std::sync::LazyLock;
 
 pub(super) use go::{go_caller, go_rule, has_go_frame, is_go_root};
-pub(super) use infer::{by_return, infer, is_entry_stub, is_return_address};
+pub(super) use infer::{by_return, frame_pointer_distance, infer, is_entry_stub, is_return_address};
 pub(super) use shortcut::{FastState, Shortcut};
 
 use super::rule::{Base, Recover, Rule};
@@ -19,7 +19,7 @@ pub(super) const ARCH: Arch = Arch::X86_64;
 // DWARF register numbers.
 const RAX: u16 = 0;
 const RDX: u16 = 1;
-const FP: u16 = 6;
+pub(super) const FP: u16 = 6;
 pub(super) const SP: u16 = 7;
 pub(super) const GENERAL_REGISTERS: u16 = 16;
 pub(super) const RETURN_ADDRESS: u16 = 16;
@@ -57,6 +57,11 @@ pub(super) fn keeps_frame_pointer(rule: &Rule) -> bool {
     let by_pointer = frame_pointer_rule();
     (&rule.cfa, &rule.return_address, rule.register(FP))
         == (&by_pointer.cfa, &by_pointer.return_address, by_pointer.register(FP))
+}
+
+/// Whether `rule` counts from a frame pointer that is not known, as in registers from `/proc`.
+pub(super) fn lacks_frame_pointer(rule: &Rule, registers: &Registers) -> bool {
+    matches!(rule.cfa, Recover::Is(Base::Register(FP), _)) && registers.get(FP).is_none()
 }
 
 /// Whether it is one of the functions that throw exceptions. They alone save rax and rdx, and they

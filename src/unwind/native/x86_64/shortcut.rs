@@ -44,6 +44,10 @@ impl<'a> FastState<'a> {
         Some(Self { sp: memory.registers().get(SP)?, fp: memory.registers().get(FP), memory })
     }
 
+    pub(in crate::unwind) fn has_frame_pointer(&self) -> bool {
+        self.fp.is_some()
+    }
+
     /// Moves to the caller, and returns the return address, unless memory is missing or the
     /// caller's frame is not further up.
     #[inline]

@@ -1,0 +1,49 @@
+//! Kernels without `sched_exit_tp`, and the limits that stock Debian puts on its users.
+
+use super::*;
+
+#[test]
+fn waits_are_traced_at_the_end_of_system_calls_in_a_guest() {
+    for kernel in KERNELS.into_iter().filter(|_| has_guest()) {
+        let scratch = with_waits("");
+        let script = "set -e
+            echo './waits causes >causes.json; ./waits locks >locks.json' >all.sh
+            ./stackreel --source ebpf --offcpu --locks --wall --kernel-stacks -o run.reel -- sh all.sh
+            ./waits serve 1 >ready & until [ -s ready ]; do sleep 1; done
+            ./stackreel dump --source ebpf --pid $! -o all.folded";
+        scratch.in_guest(kernel, script, &[]).ok();
+        let run =
+            |truth| Recorded::read(&scratch, "run.reel", &String::from_utf8_lossy(&scratch.read(truth)));
+        off_cpu::assert_causes(&run("causes.json"), true);
+        off_cpu::assert_locks(&run("locks.json"));
+        run("locks.json").assert_time("wall", "contend", "wall", 40);
+        assert!(!run("locks.json").rows("off-cpu", "futex_wait_[k]").is_empty());
+        let threads = scratch.stacks("all.folded").whole();
+        assert_eq!(
+            ["parked", "contend", "busy;burn"].map(|it| threads.under(it).total()),
+            [2, 1, 1],
+            "{threads}"
+        );
+    }
+}
+
+#[test]
+fn a_user_of_stock_debian_gets_wall_time_and_is_told_how_to_get_more_in_a_guest() {
+    if has_guest() {
+        let scratch = with_waits("");
+        let script = r#"echo 1 >/proc/sys/kernel/yama/ptrace_scope
+            user() { su nobody -c "cd /scratch; $1"; }
+            user './stackreel --wall -o run.reel -- sh -c "sleep 1; ./waits locks; true"' >locks.json
+            user './stackreel --offcpu -o off.reel -- true' 2>off-cpu.txt
+            user './waits serve >ready & echo $! >pid; until [ -s ready ]; do sleep 1; done'
+            user './stackreel dump --pid $(cat pid)' 2>yama.txt
+            echo 0 >/proc/sys/kernel/yama/ptrace_scope
+            user './stackreel dump --pid $(cat pid) -o all.folded'"#;
+        scratch.in_guest(KERNELS[0], script, &[]).ends(0, "perf_event_paranoid");
+        let text = |name| String::from_utf8(scratch.read(name)).unwrap();
+        assert!(text("off-cpu.txt").starts_with("error: ") && text("off-cpu.txt").contains("paranoid=2"));
+        assert!(text("yama.txt").contains("kernel.yama.ptrace_scope=0"), "{}", text("yama.txt"));
+        assert_eq!(scratch.stacks("all.folded").whole().under("parked").total(), 2);
+        Recorded::read(&scratch, "run.reel", &text("locks.json")).assert_time("wall", "time_out", "wall", 50);
+    }
+}

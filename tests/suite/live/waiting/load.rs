@@ -1,0 +1,110 @@
+//! Storms of switches, crowds of threads and of processes, and a reader that cannot keep up.
+
+use rustix::process::Signal;
+
+use super::*;
+
+pub(super) fn assert_storm(run: &Recorded) {
+    assert_eq!(run.profile.quality().lost, 0);
+    // The workload's clock counts part of each switch as running, and the kernel's records do not.
+    run.assert_time("off-cpu", "far", "off", 25);
+    let [near, far] = ["near", "far"].map(|it| run.truth[it]["off"].as_i64().unwrap());
+    assert!(is_near(
+        total(&run.rows("off-cpu", "round_trip")) - total(&run.rows("off-cpu", "echo")),
+        near + far,
+        25
+    ));
+    let waits: u64 = run.rows("off-cpu", "").iter().map(|row| row.count).sum();
+    assert!(is_near(waits as i64, run.truth["switches"].as_i64().unwrap(), 15), "{waits}: {}", run.truth);
+}
+
+#[test]
+fn a_storm_takes_few_samples_and_keeps_its_totals() {
+    if is_root() {
+        let scratch = with_waits("");
+        let run = Recorded::of(&scratch, "--offcpu -o all.jsonl -- ./waits uneven-storm 30000");
+        assert_storm(&run);
+        let most = 4000.0 * (run.profile.duration().as_secs_f64() + 3.0);
+        assert!((scratch.read("all.jsonl").split(|byte| *byte == b'\n').count() as f64) < most);
+    }
+}
+
+#[test]
+fn five_thousand_threads_keep_their_time() {
+    if is_root() {
+        let run = Recorded::of(&with_waits(""), "--offcpu -- ./waits crowd 5000");
+        run.assert_time("off-cpu", "member", "off", 10);
+        assert_eq!(run.profile.quality().lost, 0);
+    }
+}
+
+#[test]
+fn a_thousand_brief_processes_keep_their_time() {
+    if is_root() {
+        let run = Recorded::of(&with_waits(""), "--offcpu --wall --sample-rate 499 -- ./waits brood 1000");
+        run.assert_time("off-cpu", "brief_life", "off", 10);
+        run.assert_time("wall", "brief_life", "wall", 40);
+    }
+}
+
+#[test]
+fn a_full_ring_is_reported_and_costs_no_time() {
+    if is_root() {
+        let scratch = with_waits("");
+
+        let script = "until [ -e go ]; do sleep 0.01; done; for n in 1 2 3 4 5 6; do ./waits crowd 5000; done; touch done";
+        let mut command = scratch.command(STACKREEL, "--offcpu --kernel-stacks -o run.reel -- sh -c");
+        let printed = std::fs::File::create(scratch.path("printed")).unwrap();
+        let mut recorder = Background(command.arg(script).stdout(printed).spawn().unwrap());
+        eventually(|| scratch.path("run.reel").exists());
+        recorder.signal(Signal::STOP);
+        scratch.write("go", "");
+        while !scratch.path("done").exists() {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+        }
+        recorder.signal(Signal::CONT);
+        assert!(recorder.0.wait().unwrap().success());
+
+        let printed = String::from_utf8(scratch.read("printed")).unwrap();
+        let each = printed
+            .lines()
+            .map(|line| serde_json::from_str::<Value>(line).unwrap()["member"]["off"].as_i64());
+        let (truth, run) = (each.flatten().sum(), Recorded::read(&scratch, "run.reel", ""));
+        let found = total(&run.rows("off-cpu", ""));
+        assert!(is_near(found, truth, 15), "{found}, not {truth}: {}", run.profile.quality());
+        let quality = run.profile.quality();
+        assert!(quality.lost + quality.truncated + quality.without_stack > 0, "{quality}");
+    }
+}
+
+#[test]
+fn a_reused_pid_is_a_new_process_and_all_means_this_namespace() {
+    if is_root() && has_program("unshare") {
+        let scratch = with_waits("");
+        scratch.write(
+            "twice.sh",
+            "cp waits other; sleep 1\n\
+             echo 999 >/proc/sys/kernel/ns_last_pid; ./waits naps\n\
+             echo 999 >/proc/sys/kernel/ns_last_pid; ./other causes; kill $1",
+        );
+        let script = r#""$0" -a --offcpu --wall -d forever -o run.reel & until [ -e run.reel ]; do sleep 0.1; done; sh twice.sh $!; wait"#;
+        let ran =
+            Ran::of(scratch.command("unshare", "--pid --fork --mount-proc sh -c").args([script, STACKREEL]))
+                .ok();
+        let run = Recorded::read(&scratch, "run.reel", ran.stdout.lines().next().unwrap());
+        run.assert_time("off-cpu", "long_nap", "off", 5);
+        run.assert_time("wall", "long_nap", "wall", 20);
+        for view in ["off-cpu", "wall"] {
+            let thread =
+                |row: &Row| row.origin.thread.clone().map(|it| (it.name, it.task.unwrap().pid)).unwrap();
+            assert_eq!(thread(run.rows(view, "long_nap")[0]), ("waits".into(), 1000));
+            assert_eq!(thread(run.rows(view, "await_writer")[0]), ("other".into(), 1000));
+            assert!(
+                run.rows(view, "")
+                    .into_iter()
+                    .map(thread)
+                    .all(|(name, pid)| pid < 1010 && &*name != "stackreel")
+            );
+        }
+    }
+}
