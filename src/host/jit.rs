@@ -74,3 +74,27 @@ impl JitFile {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::HeldFile;
+
+    #[test]
+    fn a_map_is_followed_as_it_grows_and_when_it_is_written_anew() {
+        let map = tempfile::NamedTempFile::new().unwrap();
+        let mut file = JitFile::new(&HeldFile::locate(map.path()).unwrap(), false).unwrap();
+        for (text, added) in [
+            ("10 4 one\n20 4 t", "one"),
+            ("10 4 one\n20 4 two\n", "two"),
+            ("10 4 one\n20 4 two\n", ""),
+            ("10 4 one\n30 4 three\n40 4 four\n", "one three four"),
+            ("50 4 five\n", "five"),
+        ] {
+            std::fs::write(&map, text).unwrap();
+            let mut routines = Vec::new();
+            file.read(&mut routines).unwrap();
+            assert_eq!(routines.iter().map(|it| &*it.name).collect::<Vec<_>>().join(" "), added);
+        }
+    }
+}

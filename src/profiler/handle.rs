@@ -145,7 +145,8 @@ impl Handle {
         self.control(Control::SampleRate(rate))
     }
 
-    /// The profile of all samples up to now, with their names. The run goes on.
+    /// The profile of all samples up to now, with their names. The run goes on. Names that
+    /// take so long that a live source would lose samples are left to a later profile.
     pub fn snapshot(&self) -> Result<Profile, ControlError> {
         self.request(Request::Snapshot)?.recv().map_err(|_| ControlError::NotRunning)
     }

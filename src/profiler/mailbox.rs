@@ -31,6 +31,9 @@ struct State {
     bytes: usize,
     answers: VecDeque<Mail>,
     is_closed: bool,
+    /// Whether the source loses samples while it waits, and whether it is waiting for room.
+    is_live: bool,
+    is_waiting: bool,
 }
 
 #[derive(Default)]
@@ -51,8 +54,13 @@ impl Mailbox {
             Letter::Events(events) => events.iter().map(Event::footprint).sum(),
             _ => 0,
         };
-        let is_full =
-            |state: &mut State| !state.is_closed && state.bytes > 0 && state.bytes + bytes > MAX_BYTES;
+        let is_full = |state: &mut State| {
+            state.is_waiting = !state.is_closed && state.bytes > 0 && state.bytes + bytes > MAX_BYTES;
+            if state.is_waiting {
+                self.has_mail.notify_one();
+            }
+            state.is_waiting
+        };
         let mut state =
             self.has_room.wait_while(self.lock(), is_full).unwrap_or_else(PoisonError::into_inner);
         if state.is_closed {
@@ -84,6 +92,20 @@ impl Mailbox {
             }
             state = self.has_mail.wait(state).unwrap_or_else(PoisonError::into_inner);
         }
+    }
+
+    pub(super) fn set_live(&self, is_live: bool) {
+        self.lock().is_live = is_live;
+    }
+
+    /// Waits for an answer, but only for as long as that keeps no live source waiting.
+    pub(super) fn receive_in_time(&self) -> Option<Mail> {
+        let has_time = |state: &mut State| state.answers.is_empty() && !(state.is_live && state.is_waiting);
+        self.has_mail
+            .wait_while(self.lock(), has_time)
+            .unwrap_or_else(PoisonError::into_inner)
+            .answers
+            .pop_front()
     }
 
     /// Whether the source may be waiting for room.

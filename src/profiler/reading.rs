@@ -37,7 +37,7 @@ fn read_all(
         match if is_left_unread { requests.recv().ok() } else { requests.try_recv().ok() } {
             None => {}
             Some(Request::Snapshot(reply)) => {
-                source.control(Control::Flush)?;
+                mailbox.set_live(source.control(Control::Flush)?);
                 snapshot = Some(reply);
             }
             Some(Request::Control(control, reply)) => {
@@ -61,7 +61,7 @@ fn read_all(
         }
         let is_cut_due = cut.is_some_and(|cut| cut <= Instant::now());
         if is_cut_due {
-            source.control(Control::Flush)?;
+            mailbox.set_live(source.control(Control::Flush)?);
             // Cuts keep their beat, unless one comes so late that the next would follow at once.
             cut = cut.zip(interval).map(|(cut, length)| (cut + length).max(Instant::now() + length / 2));
         }

@@ -60,11 +60,11 @@ impl Running {
                     events.into_iter().try_for_each(|it| self.handle(it))?
                 }
                 Mail::Letter(Letter::Snapshot(reply)) => {
-                    self.answer_while(|pipeline| !pipeline.settle())?;
+                    self.await_names()?;
                     let _ = reply.send(self.pipeline.profile());
                 }
                 Mail::Letter(Letter::Cut) => {
-                    self.answer_while(|pipeline| !pipeline.settle())?;
+                    self.await_names()?;
                     self.sinks.profile(&self.pipeline.cut())?;
                 }
                 Mail::Letter(Letter::Done(result)) => {
@@ -93,15 +93,21 @@ impl Running {
                 "a capture made by frame pointers lacks the tables and names of the frames that it skipped";
             self.pipeline.handle(Event::Warning(text.into()), &mut self.sinks)?;
         }
-        self.answer_while(|pipeline| pipeline.is_holding())
-    }
-
-    fn answer_while(&mut self, lacks: impl Fn(&mut Pipeline) -> bool) -> Result<(), PipelineError> {
-        while lacks(&mut self.pipeline) {
+        while self.pipeline.is_holding() {
             self.ask();
             if let Mail::Answer(answer, warnings) = self.shared.mailbox.receive(false) {
                 self.pipeline.answer(answer, warnings, &mut self.sinks)?;
             }
+        }
+        Ok(())
+    }
+
+    /// For a profile in the midst of a run. A slow server costs it names, and the run no samples.
+    fn await_names(&mut self) -> Result<(), PipelineError> {
+        while !self.pipeline.settle() {
+            self.ask();
+            let Some(Mail::Answer(answer, warnings)) = self.shared.mailbox.receive_in_time() else { break };
+            self.pipeline.answer(answer, warnings, &mut self.sinks)?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Unpacks QEMU, BusyBox and Debian 12's cloud kernels 6.1 and 6.12 into target/guest, for run.sh.
-# Nothing is installed, so it needs no root.
+# Of their modules, only the RAM disk is kept. Nothing is installed, so it needs no root.
 set -eu
 mkdir -p "$(dirname "$0")/../../target/guest"
 cd "$(dirname "$0")/../../target/guest"
@@ -14,7 +14,7 @@ libraries=$(apt-get install --simulate --no-install-recommends $qemu | sed -n 's
 apt-get download -qq -o APT::Sandbox::User="$(id -un)" $qemu $libraries busybox-static \
     $(depends linux-image-cloud-amd64 linux-image-6.12-cloud-amd64)
 for package in linux-image-*.deb; do
-    dpkg --fsys-tarfile "$package" | tar -x --wildcards './boot/vmlinuz-*'
+    dpkg --fsys-tarfile "$package" | tar -x --wildcards './boot/vmlinuz-*' '*/brd.ko*'
     rm "$package"
 done
 for package in *.deb; do

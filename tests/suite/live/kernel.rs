@@ -87,3 +87,29 @@ fn hidden_symbols_cost_one_warning_and_the_kernels_names() {
     let bare = |frames: &[String]| frames.last().unwrap().starts_with("[kernel]+0x");
     stacks.assert_mostly(&stacks.under("main;read_zeros").matching(bare));
 }
+
+#[test]
+fn a_module_is_named_in_a_guest() {
+    if !has_guest() {
+        return;
+    }
+    let modules = concat!(env!("CARGO_MANIFEST_DIR"), "/target/guest/lib/modules");
+    for kernel in KERNELS {
+        let scratch = Scratch::new();
+        scratch
+            .shell(&format!(
+                "cp {modules}/{kernel}.*/kernel/drivers/block/brd.ko* . && unxz -f *.xz; ls brd.ko"
+            ))
+            .ok();
+        let write = "dd if=/dev/zero of=/dev/ram0 bs=1M count=200 oflag=direct";
+        let script = format!(
+            "insmod brd.ko rd_nr=1 rd_size=262144
+            ./stackreel record --source ebpf --kernel-stacks --sample-rate 99 -o out.folded -o a.data -- {write}
+            ./stackreel replay a.data -o again.folded"
+        );
+        scratch.in_guest(kernel, &script, &[]).ok();
+        let [live, replayed] = ["out.folded", "again.folded"]
+            .map(|file| scratch.stacks(file).under("vfs_write_[k];brd_submit_bio_[k]").total());
+        assert!(live > 0 && live == replayed, "{kernel}: {}", scratch.stacks("again.folded"));
+    }
+}

@@ -8,6 +8,7 @@ mod go_program;
 mod go_table;
 mod local;
 mod server;
+mod waiting;
 
 use std::process::Command;
 
