@@ -26,3 +26,13 @@ pub fn perf_record(sample_type: u64, user_registers: u64, bytes: &[u8]) {
         assert!(sample.x86_snapshot(&layout).is_none_or(|snapshot| snapshot.size() <= bytes.len()));
     }
 }
+
+/// Reads all of Go's profiles from `memory`, as a runtime of one of several versions keeps them.
+pub fn go_memory(version: u8, memory: &[u8]) {
+    crate::sources::go::fuzzing::read_all(version, memory);
+}
+
+/// Takes a watch's readings from files that all hold `text`.
+pub fn memory_limits(text: &str) {
+    crate::watch::fuzzing::read_all(text);
+}

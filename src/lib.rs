@@ -35,6 +35,7 @@ pub mod sinks;
 pub mod sources;
 pub mod symbolize;
 pub mod unwind;
+pub mod watch;
 
 pub use host::{LocalResolver, SourceFiles};
 pub use pipeline::Profile;

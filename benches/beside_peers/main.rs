@@ -9,6 +9,7 @@ mod recording;
 mod reports;
 mod unwinding;
 mod waiting;
+mod watching;
 
 use bench::Bench;
 
@@ -21,6 +22,7 @@ const PARTS: &[(&str, Part)] = &[
     ("start-to-answer", recording::start_to_answer),
     ("capture-size", recording::capture_size),
     ("memory", recording::memory),
+    ("report", watching::report),
     ("switch-storm", waiting::switch_storm),
     ("postgres", waiting::postgres),
     ("page", reports::page),

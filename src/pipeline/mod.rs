@@ -8,6 +8,7 @@ mod event;
 mod file_call;
 mod filter;
 mod generated;
+mod go_views;
 mod heap;
 mod histogram;
 mod interpreted;

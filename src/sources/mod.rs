@@ -2,6 +2,7 @@
 
 mod ebpf;
 mod folded;
+pub(crate) mod go;
 pub(crate) mod heap;
 pub(crate) mod live;
 mod named;

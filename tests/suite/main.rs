@@ -21,3 +21,5 @@ mod symbols;
 #[cfg(feature = "cli")]
 mod tools;
 mod waiting;
+#[cfg(feature = "cli")]
+mod watch;

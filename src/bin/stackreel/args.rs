@@ -65,6 +65,8 @@ stackreel record [OPTIONS] -- <COMMAND>...
     Dump(Box<crate::dump::Dump>),
     /// Trace file calls: which, on what file, from what code, for how long
     Io(Box<crate::io::args::Io>),
+    /// Write a full report before memory runs out
+    Watch(Box<crate::watch::WatchArgs>),
     /// Compare two recordings function by function, or gate a change on it
     Diff(Box<crate::diff::Diff>),
     /// Say what works on this machine, and how to fix what does not

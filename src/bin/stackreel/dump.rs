@@ -46,7 +46,13 @@ pub fn dump(mut args: Dump) -> Result<ExitCode> {
     if args.outputs.output.iter().any(|path| path.as_os_str() == STANDARD_STREAM) {
         args.outputs.format.get_or_insert(Format::Stacks);
     }
-    record::check_selection(&args.outputs, &[View::threads()])?;
+    let of_go = View::of_go();
+    record::check_selection(&args.outputs, &[&[View::threads()], &of_go[..]].concat())?;
+    let is_for_each = args.outputs.output.iter().any(|path| path.to_string_lossy().contains("{view}"));
+    let go_views = match &args.outputs.view {
+        _ if is_for_each => of_go.iter().map(|view| view.name.as_str()).collect(),
+        view => vec![view.as_deref().unwrap_or(View::GOROUTINE)],
+    };
     let run = Run::prepare(args.outputs.plan(Vec::new())?, args.outputs.selection(), &args.processing)?;
 
     let mut live = Live::new()
@@ -58,7 +64,8 @@ pub fn dump(mut args: Dump) -> Result<ExitCode> {
     }
     child::raise_file_limit();
     signals::survive_file_limit()?;
-    let recording = live.dump(args.tid.map_or(Target::Processes(args.pid), Target::Thread))?.take();
+    let recording =
+        live.dump(args.tid.map_or(Target::Processes(args.pid), Target::Thread))?.go_views(&go_views).take();
     let outcome = run.run(recording, &args.processing, "naming", None)?;
     Ok(if outcome.succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

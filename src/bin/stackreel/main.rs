@@ -21,6 +21,7 @@ mod signals;
 mod symbols;
 mod terminal;
 mod values;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -39,6 +40,7 @@ fn main() -> ExitCode {
         Job::Io(args) => io::io(*args),
         Job::Diff(args) => diff::diff(*args),
         Job::Completions(args) => manual::completions(args),
+        Job::Watch(args) => watch::watch(*args),
         Job::Doctor => doctor::doctor(),
         Job::Man => manual::man(),
     };

@@ -1,6 +1,7 @@
 //! An ELF file's headers, read without touching the rest of it.
 
 mod contents;
+mod symbols;
 
 use std::io;
 use std::ops::Range;

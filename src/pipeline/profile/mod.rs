@@ -149,6 +149,16 @@ impl Profile {
         &self.files
     }
 
+    /// For leaving views, rows and values out.
+    pub(crate) fn tables_mut(&mut self) -> &mut Vec<Table> {
+        &mut self.tables
+    }
+
+    /// For giving one output comments of its own.
+    pub(crate) fn tags_mut(&mut self) -> &mut BTreeSet<String> {
+        &mut self.about.tags
+    }
+
     /// A stack's frames, innermost first. A cut stack ends in a frame of
     /// [`FrameKind::Truncated`](super::FrameKind::Truncated).
     pub fn frames(&self, stack: StackId) -> impl Iterator<Item = &Location> {

@@ -7,6 +7,7 @@ use super::tracker::Tracker;
 use super::{Enricher, LiveError, Plan, Reports, now};
 use crate::pipeline::{Event, Run, Time, View, ViewId};
 use crate::sources::ebpf::Kernel;
+use crate::sources::go;
 use crate::sources::waiting::Census;
 
 /// Takes all of a target's stacks, as often as it is asked to, without stopping any thread; see
@@ -27,6 +28,7 @@ pub struct Dump {
     enricher: Arc<dyn Enricher>,
     warnings: Vec<String>,
     census: Census,
+    go_views: Vec<String>,
 }
 
 impl Dump {
@@ -37,10 +39,24 @@ impl Dump {
         warnings: Vec<String>,
     ) -> Result<Self, LiveError> {
         let source = if kernel.is_some() { "ebpf" } else { "procfs" };
-        Ok(Self { plan: plan.clone(), source, enricher, warnings, census: Census::open(plan, kernel)? })
+        Ok(Self {
+            plan: plan.clone(),
+            source,
+            enricher,
+            warnings,
+            census: Census::open(plan, kernel)?,
+            go_views: vec![View::GOROUTINE.into()],
+        })
+    }
+
+    /// Reads these of [`View::of_go`] from Go processes, and not just `goroutine`.
+    #[must_use]
+    pub fn go_views(self, names: &[&str]) -> Self {
+        Self { go_views: names.iter().copied().map(String::from).collect(), ..self }
     }
 
     /// A recording with the view `threads`: a sample for each thread, with the label `state`.
+    /// If a target is a Go process, it has Go's views too.
     pub fn take(&mut self) -> Vec<Event> {
         let (scope, epoch) = (&self.plan.scope, (now(), SystemTime::now()));
         let wall_time = epoch.1.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
@@ -58,6 +74,7 @@ impl Dump {
         self.census.take(&tracker.threads(), &tracker.processes, ViewId(0), &mut reports);
         let end = now();
         tracker.release(&mut reports, Time(end.0 + 1), &mut events);
+        go::add_views(&self.go_views, end, &tracker.processes, &mut events);
         events.push(Event::End(end));
         events
     }

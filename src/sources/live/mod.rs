@@ -1,6 +1,7 @@
 //! The live source: a sampler, the kernel's side band and `/proc`, merged into one order.
 #![expect(clippy::disallowed_methods, reason = "the edge at which clocks are read and commands started")]
 
+mod chore;
 mod dump;
 mod error;
 mod jit;
@@ -18,7 +19,9 @@ mod service;
 mod source;
 mod survey;
 mod tracker;
+mod watched;
 
+pub(super) use chore::Chore;
 pub use dump::Dump;
 pub use error::LiveError;
 pub use labels::{ContainerLabels, Enricher};
@@ -31,3 +34,4 @@ pub use scope::Target;
 pub use service::ServiceLabels;
 pub use source::LiveSource;
 pub(super) use source::now;
+pub(crate) use watched::{Bulletin, Death, News, Watched};

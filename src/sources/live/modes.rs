@@ -1,9 +1,11 @@
 //! What a live run can measure, and the samplers that it takes.
 
 use super::survey::Survey;
+use super::watched::lookout;
 use super::{Live, LiveError, Plan, Sampler};
 use crate::pipeline::{View, ViewId};
 use crate::sources::ebpf::{CpuSampler, IoSampler, Kernel, MAX_COUNTERS, SchedulerSampler};
+use crate::sources::go;
 use crate::sources::perf_event::{self, Counter, PerfSampler, Place, SideBand};
 use crate::sources::waiting;
 
@@ -57,7 +59,7 @@ impl Mode {
     }
 
     /// Adds its samplers. After [`LiveError::Ebpf`], the run may be opened again without a kernel.
-    fn open(self, opening: &mut Opening<'_>) -> Result<(), LiveError> {
+    pub(super) fn open(self, opening: &mut Opening<'_>) -> Result<(), LiveError> {
         match self {
             Self::OnCpu => on_cpu(opening, None),
             Self::OffCpu => waiting::open_waits(opening, View::OFF_CPU),
@@ -65,7 +67,7 @@ impl Mode {
             Self::Locks => waiting::open_waits(opening, View::MUTEX),
             Self::Event(counter) => on_cpu(opening, Some(counter)),
             Self::Io => IoSampler::open(opening, &opening.options.io),
-            Self::Heap => crate::sources::heap::open(opening),
+            Self::Heap => heap(opening),
             Self::Scheduler => scheduler(opening),
         }
     }
@@ -86,19 +88,36 @@ impl Opening<'_> {
         // Its plain perf events take whatever memory a user may still lock.
         let (last, first): (Vec<_>, Vec<_>) =
             self.options.chosen_modes().partition(|mode| *mode == Mode::OnCpu);
-        first.into_iter().chain(last).try_for_each(|mode| mode.open(self))?;
+        let (options, mut modes) = (self.options, first.into_iter().chain(last));
+        match &options.bulletin {
+            Some(bulletin) => lookout::open(self, modes, bulletin)?,
+            None => modes.try_for_each(|mode| mode.open(self))?,
+        }
         Ok(side_band)
     }
 
-    /// Wall time alone can do without perf events, which stock Debian and Ubuntu refuse their users.
+    /// Wall time alone, and a watch, can do without perf events, which stock Debian and Ubuntu refuse their users.
     fn survey(&mut self, refusal: std::io::Error) -> Result<SideBand, LiveError> {
         let refusal = LiveError::PerfEvents(refusal);
-        let is_enough = self.options.chosen_modes().all(|mode| mode == Mode::Wall);
+        let is_enough =
+            self.options.bulletin.is_some() || self.options.chosen_modes().all(|mode| mode == Mode::Wall);
         let Some(survey) = Survey::open(self.plan).filter(|_| is_enough) else { return Err(refusal) };
         self.samplers.push(Box::new(survey));
         self.warnings = vec![format!("reading /proc alone, which misses brief processes; {refusal}")];
         Ok(SideBand::none())
     }
+}
+
+/// Go keeps its own records, which take no eBPF. A watch reads them by itself.
+fn heap(opening: &mut Opening<'_>) -> Result<(), LiveError> {
+    match crate::sources::heap::open(opening) {
+        Err(_) if opening.kernel.is_none() && go::are_all_go(opening.plan.scope.pids()) => {}
+        opened => opened?,
+    }
+    if opening.options.bulletin.is_none() {
+        opening.samplers.push(Box::new(go::HeapSampler::new(opening.view(View::ALLOCS))));
+    }
+    Ok(())
 }
 
 fn scheduler(opening: &mut Opening<'_>) -> Result<(), LiveError> {

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    ContainerLabels, Dump, Enricher, LiveError, LiveSource, Mode, Opening, Plan, Scope, Target, launch,
+    Bulletin, ContainerLabels, Dump, Enricher, LiveError, LiveSource, Mode, Opening, Plan, Scope, Target,
+    launch,
 };
 use crate::pipeline::{MAX_STACK_BYTES, View};
 use crate::sources::ebpf::Kernel;
@@ -47,6 +48,8 @@ pub struct Live {
     cpus: Option<Vec<u32>>,
     pub(super) delay: Duration,
     pub(super) duration: Option<Duration>,
+    /// There if the run is that of a watch.
+    pub(super) bulletin: Option<Bulletin>,
 }
 
 impl Default for Live {
@@ -65,6 +68,7 @@ impl Default for Live {
             cpus: None,
             delay: Duration::ZERO,
             duration: None,
+            bulletin: None,
         }
     }
 }
@@ -159,6 +163,12 @@ impl Live {
     /// Ends this long after the delay, if the target has not ended by then.
     pub fn duration(self, duration: Duration) -> Self {
         Self { duration: Some(duration), ..self }
+    }
+
+    /// These settings for a source that [`Watched`](super::Watched) will wrap.
+    pub(crate) fn for_watch(&self, bulletin: Bulletin) -> Self {
+        let modes = [Mode::OffCpu, Mode::Locks, Mode::Heap].into();
+        Self { modes, delay: Duration::ZERO, bulletin: Some(bulletin), ..self.clone() }
     }
 
     /// Begins to sample what is already running.

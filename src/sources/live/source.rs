@@ -12,7 +12,7 @@ use super::options::period;
 use super::scope::Lifetime;
 use super::tracker::Tracker;
 use super::{LiveError, Opening, Reports, Sampler};
-use crate::pipeline::{BoxError, Control, Event, Flow, Run, Source, Time};
+use crate::pipeline::{BoxError, Control, Event, Flow, Processes, Run, Source, Time};
 use crate::sources::perf_event::SideBand;
 
 /// The rings are drained at least this often, and at most that often.
@@ -123,6 +123,16 @@ impl LiveSource {
     /// The name of the program that is profiled; empty if there are several.
     pub fn subject(&self) -> &str {
         &self.subject
+    }
+
+    /// The events that the next read would begin with: at first, the start and the views.
+    pub(super) fn take_ready(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.ready)
+    }
+
+    /// The processes that are followed, as of the latest read.
+    pub(super) fn targets(&self) -> &Processes {
+        &self.tracker.processes
     }
 
     /// Starts or stops the samplers, as the clock and the controls have it.

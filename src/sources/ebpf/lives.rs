@@ -1,0 +1,72 @@
+//! Traces the stacks that start the targets' threads, and the signals that end the targets.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use aya::programs::RawTracePoint;
+
+use super::object::{Object, Record, loading};
+use crate::pipeline::{Time, ViewId};
+use crate::sources::live::{Death, Hint, Plan, Report, Reports};
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("bpf/lives.bpf.o");
+
+const TOPIC_BIRTH: u32 = 0;
+/// Threads are started from shallow stacks, and this memory may be a starving cgroup's.
+const STACK_BYTES: usize = 128 << 10;
+const RING_BYTES: u64 = 1 << 20;
+
+pub(in crate::sources) struct LifeTracer {
+    object: Object,
+    view: ViewId,
+}
+
+impl LifeTracer {
+    pub(in crate::sources) fn open(plan: &Plan, view: ViewId) -> io::Result<Self> {
+        let plan = Plan { stack_bytes: plan.stack_bytes.min(STACK_BYTES), ..plan.clone() };
+        loading(|| {
+            let mut object = Object::load(OBJECT, &plan, RING_BYTES, &[])?;
+            for (name, place) in
+                [("stackreel_birth", "sched_process_fork"), ("stackreel_death", "sched_process_exit")]
+            {
+                let program: &mut RawTracePoint = object.program(name)?.try_into()?;
+                program.load()?;
+                program.attach(place)?;
+            }
+            Ok(Self { object, view })
+        })
+    }
+
+    pub(in crate::sources) fn hint(&mut self, pid: u32, hint: &Hint) {
+        self.object.hint(pid, hint);
+    }
+
+    pub(in crate::sources) fn descriptor(&self) -> BorrowedFd<'_> {
+        self.object.as_fd()
+    }
+
+    /// As [`Sampler::drain`](crate::sources::live::Sampler::drain). A death may come more than once.
+    pub(in crate::sources) fn drain(
+        &mut self,
+        now: Time,
+        reports: &mut Reports,
+        deaths: &mut Vec<Death>,
+    ) -> Time {
+        let complete = self.object.drain(now, |record| match record {
+            Record::Sample(taken) if taken.topic == TOPIC_BIRTH => {
+                reports.push((taken.time, Report::Sample(taken.into_sample(self.view, &[1]))));
+            }
+            Record::Sample(taken) => {
+                let [signal, is_oom_victim, ..] = taken.facts;
+                deaths.push(Death {
+                    pid: taken.task.pid,
+                    signal: signal as i32,
+                    is_oom_victim: is_oom_victim != 0,
+                });
+            }
+            Record::Own(..) => {}
+        });
+        self.object.report_lost(TOPIC_BIRTH, self.view, reports);
+        complete
+    }
+}

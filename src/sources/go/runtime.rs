@@ -1,0 +1,122 @@
+//! A Go runtime as it is seen from outside: memory behind a closure, which changes while it is read.
+
+use std::rc::Rc;
+
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::Unavailable;
+use super::program::{Place, Shape, Variable};
+use crate::pipeline::{ElfAddress, Labels, RuntimeAddress, Stack, Values};
+
+/// The most frames that are read for one profile, in all its distinct stacks.
+const MAX_FRAMES: usize = 8 << 20;
+
+/// A stack as return addresses, innermost first, with one for each physical frame.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Key {
+    pub calls: Vec<u64>,
+    pub labels: Labels,
+}
+
+impl Key {
+    pub(super) fn stack(&self) -> Stack {
+        let mut calls: Vec<_> = self.calls.iter().copied().map(RuntimeAddress).collect();
+        let Some(innermost) = calls.first_mut() else { return Stack::Absent };
+        // The first is taken as it is, so it has to be inside its call.
+        innermost.0 = innermost.0.wrapping_sub(1);
+        Stack::Calls(calls)
+    }
+}
+
+/// One profile: for each stack, a number of observations and their values.
+#[derive(Debug, Default)]
+pub(crate) struct Tally {
+    pub rows: IndexMap<Key, (u64, Values), FxBuildHasher>,
+    frames: usize,
+}
+
+impl Tally {
+    pub(super) fn add(&mut self, key: Key, count: u64, values: &[i64]) -> Result<(), Unavailable> {
+        let (frames, known) = (key.calls.len(), self.rows.len());
+        let row = self.rows.entry(key).or_default();
+        row.0 = row.0.saturating_add(count);
+        row.1.add(values);
+        self.frames += if self.rows.len() > known { frames } else { 0 };
+        if self.frames > MAX_FRAMES { Err(Unavailable::TooLarge) } else { Ok(()) }
+    }
+}
+
+/// The little-endian word at `offset`; 0 past the end.
+pub(super) fn word_at(bytes: &[u8], offset: usize) -> u64 {
+    bytes.get(offset..).and_then(<[u8]>::first_chunk).copied().map_or(0, u64::from_le_bytes)
+}
+
+pub(crate) struct Runtime<'a> {
+    pub(super) shape: &'a Shape,
+    /// What is added to the binary's addresses in this process.
+    bias: u64,
+    /// Fills a buffer from an address on, or says that it cannot.
+    memory: &'a dyn Fn(u64, &mut [u8]) -> bool,
+    code: &'a dyn Fn(ElfAddress) -> Option<Place>,
+    places: FxHashMap<u64, Option<Rc<Place>>>,
+}
+
+impl<'a> Runtime<'a> {
+    pub(crate) fn new(
+        shape: &'a Shape,
+        bias: u64,
+        memory: &'a dyn Fn(u64, &mut [u8]) -> bool,
+        code: &'a dyn Fn(ElfAddress) -> Option<Place>,
+    ) -> Self {
+        Self { shape, bias, memory, code, places: FxHashMap::default() }
+    }
+
+    pub(super) fn bytes(&self, address: u64, length: usize) -> Result<Vec<u8>, Unavailable> {
+        let mut bytes = vec![0; length];
+        if length == 0 || (self.memory)(address, &mut bytes) { Ok(bytes) } else { Err(Unavailable::Torn) }
+    }
+
+    pub(super) fn words(&self, address: u64, count: usize) -> Result<Vec<u64>, Unavailable> {
+        Ok(self.bytes(address, 8 * count)?.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect())
+    }
+
+    pub(super) fn word(&self, address: u64) -> Result<u64, Unavailable> {
+        Ok(word_at(&self.bytes(address, 8)?, 0))
+    }
+
+    pub(super) fn variable(&self, variable: Variable) -> Result<u64, Unavailable> {
+        let address = self.shape.variables[variable as usize];
+        self.word(self.loaded(address.ok_or(Unavailable::Unknown(self.shape.version))?))
+    }
+
+    pub(super) fn loaded(&self, address: ElfAddress) -> u64 {
+        address.0.wrapping_add(self.bias)
+    }
+
+    pub(super) fn place(&mut self, address: u64) -> Option<Rc<Place>> {
+        let find = || (self.code)(ElfAddress(address.wrapping_sub(self.bias))).map(Rc::new);
+        self.places.entry(address).or_insert_with(find).clone()
+    }
+
+    /// The place of the call that returns to `address`.
+    pub(super) fn call(&mut self, address: u64) -> Option<Rc<Place>> {
+        self.place(address.wrapping_sub(1))
+    }
+
+    /// The runtime records an address for most inlined calls too. The symbolizer finds those again
+    /// from the innermost, so they are left out here.
+    pub(super) fn physical(&mut self, recorded: &[u64]) -> Vec<u64> {
+        // A first word of all ones says that no inlined call is left out.
+        let mut rest = recorded.strip_prefix(&[u64::MAX]).unwrap_or(recorded);
+        let mut calls = Vec::new();
+        while let Some((&address, outer)) = rest.split_first().filter(|(address, _)| **address != 0) {
+            calls.push(address);
+            rest = outer;
+            for site in self.call(address).iter().flat_map(|place| &place.inlined_at) {
+                rest = rest.strip_prefix(&[self.loaded(*site).wrapping_add(1)]).unwrap_or(rest);
+            }
+        }
+        calls
+    }
+}

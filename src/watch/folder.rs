@@ -1,0 +1,154 @@
+//! The folder of reports: each appears whole or not at all, and only the latest are kept.
+#![expect(
+    clippy::disallowed_methods,
+    clippy::disallowed_types,
+    reason = "the edge at which reports are written"
+)]
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::num::NonZeroUsize;
+use std::os::unix::fs::{PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use tempfile::TempDir;
+
+/// What a report's name begins with while it is written.
+const DRAFT: &str = ".stackreel";
+/// A draft this old was left by a watch that was killed, and is not that of another one.
+const ABANDONED: Duration = Duration::from_secs(3600);
+/// The file that every report has.
+pub(super) const SUMMARY: &str = "report.json";
+
+#[derive(Clone)]
+pub(super) struct Folder {
+    pub path: PathBuf,
+    pub keep: NonZeroUsize,
+    pub owner: Option<(u32, u32)>,
+}
+
+/// A report that is being written. Dropping it leaves nothing.
+pub(super) struct Draft<'a> {
+    folder: &'a Folder,
+    place: TempDir,
+    files: Vec<File>,
+}
+
+impl Folder {
+    /// Makes it, and finds out now whether a report can be written. A service may change its
+    /// working directory later.
+    pub(super) fn prepare(&mut self) -> io::Result<()> {
+        self.path = std::path::absolute(&self.path)?;
+        let missing: Vec<_> = self.path.ancestors().take_while(|path| !path.exists()).collect();
+        fs::create_dir_all(&self.path)?;
+        missing.into_iter().try_for_each(|made| File::open(made).map(|made| self.give_away(&made)))?;
+        Ok(rustix::fs::access(&self.path, rustix::fs::Access::WRITE_OK)?)
+    }
+
+    /// Some file systems have no owners, and the report matters more than whose it is.
+    fn give_away(&self, file: &File) {
+        if let Some((user, group)) = self.owner {
+            let _ = fchown(file, Some(user), Some(group));
+        }
+    }
+
+    pub(super) fn draft(&self) -> io::Result<Draft<'_>> {
+        // Whoever tidies up may have taken the folder with the reports.
+        self.clone().prepare()?;
+        let mut builder = tempfile::Builder::new();
+        let place =
+            builder.prefix(DRAFT).permissions(Permissions::from_mode(0o777)).tempdir_in(&self.path)?;
+        Ok(Draft { folder: self, place, files: Vec::new() })
+    }
+
+    /// Removes the oldest reports, but never `latest`, whatever the clock has done.
+    fn prune(&self, latest: &Path) -> io::Result<()> {
+        let mut reports = Vec::new();
+        for entry in
+            fs::read_dir(&self.path)?.flatten().filter(|it| it.file_type().is_ok_and(|it| it.is_dir()))
+        {
+            let (name, path) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
+            let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
+            if name.starts_with(DRAFT) && age().is_some_and(|age| age > ABANDONED) {
+                let _ = fs::remove_dir_all(path);
+            } else if is_name_of_report(&name) && path != latest && path.join(SUMMARY).exists() {
+                reports.push(path);
+            }
+        }
+        reports.sort_unstable();
+        // Another watch that shares the folder may have been quicker.
+        reports.iter().rev().skip(self.keep.get() - 1).for_each(|path| drop(fs::remove_dir_all(path)));
+        Ok(())
+    }
+}
+
+impl Draft<'_> {
+    pub(super) fn write(
+        &mut self,
+        name: &str,
+        write: impl FnOnce(&File) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let file = File::create_new(self.place.path().join(name))?;
+        write(&file)?;
+        self.folder.give_away(&file);
+        self.files.push(file);
+        Ok(())
+    }
+
+    /// Gives it the name of `time`, and returns its path.
+    pub(super) fn publish(mut self, time: SystemTime) -> io::Result<PathBuf> {
+        let place = File::open(self.place.path())?;
+        self.files.iter().chain([&place]).try_for_each(File::sync_data)?;
+        self.folder.give_away(&place);
+        let times = (0..).map(|later| time + Duration::from_millis(later));
+        let path = times.map(|time| self.folder.path.join(name(time))).find(|path| !path.exists());
+        let path = path.expect("not every name is taken");
+        fs::rename(self.place.path(), &path)?;
+        self.place.disable_cleanup(true);
+        let _ = self.folder.prune(&path);
+        Ok(path)
+    }
+}
+
+/// `2026-03-01T09-30-00.250Z-4242`: the time in UTC, and this process, since several may share a folder.
+fn name(time: SystemTime) -> String {
+    format!("{}-{}", humantime::format_rfc3339_millis(time), std::process::id()).replace(':', "-")
+}
+
+fn is_name_of_report(name: &str) -> bool {
+    let shape: String = name.chars().map(|it| if it.is_ascii_digit() { '0' } else { it }).collect();
+    shape.trim_end_matches('0') == "0000-00-00T00-00-00.000Z-"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn folder(scratch: &TempDir) -> Folder {
+        Folder { path: scratch.path().into(), keep: NonZeroUsize::new(2).unwrap(), owner: None }
+    }
+
+    fn report(folder: &Folder, second: u64) -> PathBuf {
+        let mut draft = folder.draft().unwrap();
+        draft.write(SUMMARY, |_| Ok(())).unwrap();
+        draft.publish(SystemTime::UNIX_EPOCH + Duration::from_secs(second)).unwrap()
+    }
+
+    #[test]
+    fn only_reports_are_pruned_and_never_the_latest() {
+        let scratch = tempfile::tempdir().unwrap();
+        let (folder, saved) = (folder(&scratch), scratch.path().join("0-saved"));
+        fs::rename(report(&folder, 1), &saved).unwrap();
+        let reports = [50, 60, 60, 10].map(|second| report(&folder, second));
+        assert_eq!(reports.map(|path| path.exists()), [false, false, true, true]);
+        assert!(saved.exists());
+    }
+
+    #[test]
+    fn a_report_that_fails_leaves_nothing() {
+        let scratch = tempfile::tempdir().unwrap();
+        assert!(folder(&scratch).draft().unwrap().write(SUMMARY, |_| Err(io::Error::other("full"))).is_err());
+        assert_eq!(fs::read_dir(scratch.path()).unwrap().count(), 0);
+    }
+}

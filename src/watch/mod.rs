@@ -1,0 +1,43 @@
+//! Writes a full report before memory runs out, on other processes or on this one.
+//!
+//! A [`Watch`] profiles its targets all along, and looks at their memory as often as a [`Trigger`]
+//! says. A report is a folder with Go's six profiles, for programs in any language, `report.json` and
+//! `report.html`. A service needs no privileges and no second process to watch itself:
+//!
+//! ```no_run
+//! use std::alloc::System;
+//!
+//! use stackreel::SamplingAllocator;
+//! use stackreel::watch::Watch;
+//!
+//! #[global_allocator]
+//! static ALLOCATOR: SamplingAllocator = SamplingAllocator::new(System);
+//!
+//! fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     let watcher = Watch::new("/var/lib/service/reports").this_process()?;
+//!     // The service runs here.
+//!     watcher.stop()?;
+//!     Ok(())
+//! }
+//! ```
+
+mod censuses;
+mod cgroups;
+mod deaths;
+mod folder;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
+mod history;
+mod meter;
+mod options;
+mod report;
+mod summary;
+mod trigger;
+mod vigil;
+mod watcher;
+
+pub use deaths::Kill;
+pub use options::{Watch, WatchError};
+pub use report::Report;
+pub use trigger::{Cause, Trigger, Usage};
+pub use watcher::Watcher;

@@ -1,0 +1,154 @@
+//! The settings of a watch, and its start.
+
+use std::io;
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::PathBuf;
+use std::process::{Child, Command};
+
+use super::censuses::Censuses;
+use super::folder::Folder;
+use super::vigil::{Listener, Vigil};
+use super::{Report, Watcher};
+use crate::pipeline::View;
+use crate::sources::live::{Bulletin, Watched};
+use crate::sources::{Live, LiveError, LiveSource, Target};
+use crate::{Builder, Profiler, RunError};
+
+/// Why a watch could not begin, or did not go wholly well.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum WatchError {
+    /// The folder cannot be made, or a report cannot be written in it.
+    #[error("cannot write a report in {}: {}", .0.display(), .1)]
+    Folder(PathBuf, io::Error),
+    /// The threshold is no share of the limit.
+    #[error("a threshold of {0} is not above 0 and at most 1")]
+    Threshold(f64),
+    /// The targets cannot be profiled.
+    #[error(transparent)]
+    Live(#[from] LiveError),
+    /// Its threads cannot be started.
+    #[error("cannot start the watch: {0}")]
+    Start(io::Error),
+    /// The profiler failed, and the watch ended with it.
+    #[error(transparent)]
+    Run(#[from] RunError),
+    /// The watch belongs to the process that this one was forked from.
+    #[error("the watch is not running in this process")]
+    NotRunning,
+}
+
+/// Starts a [`Watcher`].
+#[must_use]
+pub struct Watch {
+    folder: Folder,
+    limit: Option<u64>,
+    threshold: f64,
+    live: Live,
+    profiler: Box<dyn FnOnce(Builder) -> Builder + Send>,
+    listener: Listener,
+}
+
+impl Watch {
+    /// A watch that keeps its latest 10 reports in `folder`, and writes one at 90% of the limit: that of
+    /// the targets' cgroup, or else what the machine has available.
+    pub fn new(folder: impl Into<PathBuf>) -> Self {
+        Self {
+            folder: Folder {
+                path: folder.into(),
+                keep: const { NonZeroUsize::new(10).unwrap() },
+                owner: None,
+            },
+            limit: None,
+            threshold: 0.9,
+            live: Live::new(),
+            profiler: Box::new(|builder| builder),
+            listener: Box::new(|_| {}),
+        }
+    }
+
+    /// Holds the targets' own use against this many bytes, whatever their cgroup allows.
+    pub fn memory_limit(self, bytes: NonZeroU64) -> Self {
+        Self { limit: Some(bytes.get()), ..self }
+    }
+
+    /// Reports at this share of the limit, which is above 0 and at most 1.
+    pub fn threshold(self, share: f64) -> Self {
+        Self { threshold: share, ..self }
+    }
+
+    /// Keeps this many reports in the folder, those of earlier watches included.
+    pub fn keep(mut self, reports: NonZeroUsize) -> Self {
+        self.folder.keep = reports;
+        self
+    }
+
+    /// Gives the reports to this user and group.
+    pub fn owner(mut self, user: u32, group: u32) -> Self {
+        self.folder.owner = Some((user, group));
+        self
+    }
+
+    /// Samples with these settings, such as the heap's interval and a duration. Their modes and their
+    /// delay are left out.
+    pub fn live(self, live: Live) -> Self {
+        Self { live, ..self }
+    }
+
+    /// Lets `configure` give the profiler a resolver, tags, labels or sinks.
+    pub fn profiler(self, configure: impl FnOnce(Builder) -> Builder + Send + 'static) -> Self {
+        Self { profiler: Box::new(configure), ..self }
+    }
+
+    /// Tells `listener` of each report, or why it could not be written; the watch goes on after that.
+    /// Memory is not looked at until it returns.
+    pub fn on_report(self, listener: impl FnMut(Result<Report, WatchError>) + Send + 'static) -> Self {
+        Self { listener: Box::new(listener), ..self }
+    }
+
+    /// Watches what is already running. A native program's heap has what it allocates from now on.
+    pub fn attach(mut self, target: Target) -> Result<Watcher, WatchError> {
+        let (live, bulletin) = self.prepare()?;
+        let cgroup = if let Target::Cgroup(path) = &target { std::path::absolute(path).ok() } else { None };
+        self.start(live.attach(target)?, bulletin, cgroup)
+    }
+
+    /// Starts `command`, and watches it with all its descendants. Without eBPF, the signal that kills
+    /// it is known only if the child is not waited for before the watcher is.
+    pub fn launch(mut self, command: Command) -> Result<(Watcher, Child), WatchError> {
+        let (live, bulletin) = self.prepare()?;
+        let (source, child) = live.launch(command)?;
+        Ok((self.start(source, bulletin, None)?, child))
+    }
+
+    /// Watches this process, whose global allocator must be a [`SamplingAllocator`](crate::SamplingAllocator).
+    /// The heap has what is allocated from now on.
+    ///
+    /// A forked child has no threads but one, and so no watch: it calls this again to have its own.
+    pub fn this_process(mut self) -> Result<Watcher, WatchError> {
+        let (live, bulletin) = self.prepare()?;
+        self.start(live.own_heap()?, bulletin, None)
+    }
+
+    fn prepare(&mut self) -> Result<(Live, Bulletin), WatchError> {
+        if !(self.threshold > 0.0 && self.threshold <= 1.0) {
+            return Err(WatchError::Threshold(self.threshold));
+        }
+        self.folder.prepare().map_err(|error| WatchError::Folder(self.folder.path.clone(), error))?;
+        let bulletin = Bulletin::default();
+        Ok((self.live.for_watch(bulletin.clone()), bulletin))
+    }
+
+    fn start(
+        self,
+        source: LiveSource,
+        bulletin: Bulletin,
+        cgroup: Option<PathBuf>,
+    ) -> Result<Watcher, WatchError> {
+        let source = Watched::new(source, bulletin.clone());
+        let censuses = Censuses::of([View::THREADS, View::GOROUTINE].map(|name| source.view(name)));
+        let builder = (self.profiler)(Profiler::builder(source)).aggregator(censuses);
+        let vigil = Vigil::new(self.folder, (self.limit, cgroup), self.threshold, bulletin, self.listener);
+        Watcher::start(builder, vigil).map_err(WatchError::Start)
+    }
+}

@@ -1,0 +1,126 @@
+//! Writes a report, one file at a time and each as a stream.
+
+use std::collections::BTreeSet;
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde_json::{Map, json};
+
+use super::folder::{Folder, SUMMARY};
+use super::summary::Summary;
+use super::{Cause, Kill, Usage};
+use crate::pipeline::{IN_USE, Profile, Selection, Sink, Table, View};
+use crate::sinks::{Page, Pprof};
+use crate::sources::live::News;
+
+const VIEWS: [&str; 7] =
+    [View::HEAP, View::ALLOCS, View::BLOCK, View::MUTEX, View::THREAD_CREATE, View::THREADS, View::GOROUTINE];
+
+/// A report that has been written.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// Its folder.
+    pub path: PathBuf,
+    /// Why it was written.
+    pub cause: Cause,
+    /// The reading that it is about.
+    pub usage: Option<Usage>,
+    /// The targets that were killed.
+    pub kills: Vec<Kill>,
+    /// All that in one line.
+    pub summary: String,
+    /// Which of its profiles are empty or incomplete, and why.
+    pub notes: Vec<String>,
+}
+
+/// The threads were counted `counted` before the report, if ever.
+pub(super) fn write(
+    folder: &Folder,
+    summary: &Summary<'_>,
+    mut profile: Profile,
+    news: &News,
+    counted: Option<Duration>,
+) -> io::Result<Report> {
+    let has_native =
+        news.gophers.is_empty() || summary.processes.keys().any(|pid| !news.gophers.contains(pid));
+    trim(&mut profile, summary, news, has_native);
+    let notes = |view: &str| {
+        let native = news.native_lacks.iter().filter(|(name, _)| has_native && *name == view);
+        let native = native.map(|(_, cause)| format!("the {view} profile is unavailable: {cause}"));
+        let go = news.go_lacks.iter().filter(|(name, _)| *name == view).map(|(_, text)| text.clone());
+        let age = match counted {
+            Some(Duration::ZERO) => None,
+            Some(age) => Some(format!("the threads are as they were {:.1} s before", age.as_secs_f64())),
+            None => Some("the threads profile is unavailable: the watch ended before they were read".into()),
+        };
+        native.chain(go).chain(age.filter(|_| view == View::THREADS)).collect::<Vec<_>>()
+    };
+
+    let (mut draft, mut profiles, mut all_notes) = (folder.draft()?, Map::new(), Vec::new());
+    let tags = profile.tags_mut().clone();
+    for index in 0..profile.tables().len() {
+        let name = profile.tables()[index].view.name.clone();
+        let notes = notes(&name);
+        profile.tags_mut().extend(notes.iter().cloned());
+        let selection = Selection::of_view(&name);
+        draft.write(&format!("{name}.pb.gz"), |file| Pprof::new(file).select(selection).profile(&profile))?;
+        profile.tags_mut().clone_from(&tags);
+
+        let table = &profile.tables()[index];
+        let quality = profile.quality_of([table]);
+        let total =
+            table.rows.iter().map(|row| row.values[table.view.default_value]).fold(0, i64::saturating_add);
+        let unit = &table.view.values[table.view.default_value].unit;
+        let facts = json!({"total": total, "unit": unit, "lost": quality.lost, "truncated": quality.truncated, "notes": notes});
+        profiles.insert(name, facts);
+        all_notes.extend(notes);
+    }
+    draft.write(SUMMARY, |file| {
+        let (mut json, mut output) = (summary.json(), BufWriter::new(file));
+        (json["profiles"], json["warnings"]) = (profiles.into(), profile.warnings().collect());
+        serde_json::to_writer_pretty(&mut output, &json)?;
+        writeln!(output)?;
+        output.flush()
+    })?;
+    draft.write("report.html", |file| {
+        let lines = [summary.headline(), summary.command_line().join(" ")];
+        let lines = lines.iter().chain(&all_notes).filter(|line| !line.is_empty());
+        let page = Page::new(file).select(Selection::of_view(View::HEAP));
+        lines.map(String::as_str).fold(page, Page::note).profile(&profile)
+    })?;
+    Ok(Report {
+        path: draft.publish(summary.time)?,
+        cause: summary.cause,
+        usage: summary.reading.map(|reading| reading.usage),
+        kills: summary.kills.to_vec(),
+        summary: summary.headline(),
+        notes: all_notes,
+    })
+}
+
+/// Leaves a report's views, and nothing of the memory and the goroutines of processes that had ended.
+fn trim(profile: &mut Profile, summary: &Summary<'_>, news: &News, has_native: bool) {
+    let is_concerned =
+        |pid: &u32| summary.processes.contains_key(pid) || summary.kills.iter().any(|it| it.pid == *pid);
+    let gone: BTreeSet<_> = news.ended.iter().filter(|pid| !is_concerned(pid)).collect();
+    let place = |table: &Table| VIEWS.iter().position(|name| *name == table.view.name);
+    let tables = profile.tables_mut();
+    tables.retain(|table| match table.view.name.as_str() {
+        View::THREADS => has_native,
+        View::GOROUTINE => !news.gophers.is_empty(),
+        _ => place(table).is_some(),
+    });
+    tables.sort_by_key(place);
+    for Table { view, rows, .. } in tables {
+        rows.retain_mut(|row| {
+            let pid = row.origin.thread.as_ref().and_then(|thread| thread.task).map(|task| task.pid);
+            let is_gone = pid.is_some_and(|pid| gone.contains(&pid));
+            if is_gone && view.is_of_heap() {
+                row.values = [&row.values[..IN_USE], &[0, 0]].concat()[..].into();
+            }
+            row.values.iter().any(|value| *value != 0) && !(is_gone && view.name == View::GOROUTINE)
+        });
+    }
+}

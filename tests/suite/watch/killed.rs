@@ -1,0 +1,87 @@
+//! The report of a target that was killed all the same.
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::*;
+
+fn verdict(report: &Report) -> Value {
+    let json = report.json();
+    json!([json["trigger"], json["killed"][0]["signal"], json["oom_killed"]])
+}
+
+#[test]
+fn a_killed_command_leaves_a_report_of_what_was_collected() {
+    if !is_root() {
+        return;
+    }
+    let scratch = with_greedy();
+    for source in ["ebpf", "perf"] {
+        let watch =
+            format!("watch --source {source} --heap-interval 16KiB --memory-limit 500MiB --report-dir");
+        let ran = scratch.stackreel(&format!("{watch} {source} -- ./greedy leak30 signal9"));
+        ran.ends(137, "killed by signal 9, not by the OOM killer");
+        let [report] = &reports(&scratch, source)[..] else { panic!("not one report") };
+        assert_eq!(verdict(report), json!(["killed", 9, false]));
+        assert_eq!(report.json()["command_line"][1], "leak30");
+        assert_mebibytes(report.stacks("heap").under("main;bloat").total(), 30..=30);
+        report.lacks("threads", "ended before they were read");
+
+        // Being asked to end is no kill.
+        scratch.stackreel(&format!("{watch} none -- ./greedy signal15")).ends(143, "");
+        assert!(reports(&scratch, "none").is_empty());
+    }
+}
+
+#[test]
+fn the_kill_of_an_attached_process_is_seen_though_its_parent_waits_for_it_at_once() {
+    if !is_root() {
+        return;
+    }
+    let scratch = with_greedy();
+    let mut greedy = Talk::start(scratch.command("./greedy", "begin"));
+    greedy.hear();
+    let mut watch = attach(&scratch, greedy.process.pid(), "");
+    greedy.process.signal(Signal::KILL);
+    assert_eq!((greedy.finish(), watch.0.wait().unwrap().code()), (None, Some(0)));
+    assert_eq!(verdict(&await_report(&scratch, 1)), json!(["killed", 9, false]));
+}
+
+/// The target moves itself into a group whose parent has the limit, and dies as a shell's child.
+const OOM: &str = r#"
+    mkdir -p $cg/outer/inner
+    [ $cg = /tmp/v1 ] || echo +memory | tee $cg/cgroup.subtree_control >$cg/outer/cgroup.subtree_control
+    echo 100M >$cg/outer/$limit
+    echo 900M >$cg/outer/inner/$limit
+    for source in ebpf perf; do
+        ./stackreel watch --source $source --threshold 50 --heap-interval 64KiB --report-dir $source -- \
+            sh -c "echo \$\$ >$cg/outer/inner/cgroup.procs; ./greedy leak300; exit 3" >/dev/null || echo $?
+    done
+"#;
+
+#[test]
+fn in_a_guest_the_oom_killer_strikes_under_the_limit_of_an_ancestor_cgroup() {
+    if !has_guest() {
+        return;
+    }
+    let version_1 = "cg=/tmp/v1 limit=memory.limit_in_bytes; mkdir $cg; mount -t cgroup -o memory none $cg";
+    for (kernel, cgroups) in KERNELS.into_iter().zip([version_1, "cg=/sys/fs/cgroup limit=memory.max"]) {
+        let scratch = with_greedy();
+        let ran = scratch.in_guest(kernel, &format!("{cgroups}{OOM}"), &[]).ok();
+        assert_eq!(ran.stdout, "3\n3\n", "{ran:?}");
+        for source in ["ebpf", "perf"] {
+            let [before, after] = &reports(&scratch, source)[..] else { panic!("not two reports: {ran:?}") };
+            let json = before.json();
+            assert_eq!(
+                json!([json["trigger"], json["limit_source"], json["limit"]]),
+                json!(["threshold", "cgroup", 100 * MIB])
+            );
+            assert_eq!(
+                (&after.json()["oom_killed"], &after.json()["command_line"][0]),
+                (&json!(true), &json!("./greedy"))
+            );
+            assert_mebibytes(after.stacks("heap").under("main;bloat").total(), 80..=100);
+        }
+        assert_eq!(reports(&scratch, "ebpf")[1].stacks("threadcreate").under("start_pool").total(), 3);
+    }
+}
