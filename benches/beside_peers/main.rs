@@ -1,11 +1,13 @@
 //! Measures stackreel beside the tools that it replaces, in one run. See `docs/performance.md`.
 //!
-//! `cargo bench` runs all parts, and `cargo bench -- NAME` those whose names contain NAME.
+//! `cargo bench` runs all parts but `churn`, and `cargo bench -- NAME` those whose names contain NAME.
 #![expect(clippy::disallowed_methods, reason = "a benchmark is at the edge")]
 
 mod bench;
+mod fleet;
 mod naming;
 mod recording;
+mod replaying;
 mod reports;
 mod unwinding;
 mod waiting;
@@ -22,6 +24,11 @@ const PARTS: &[(&str, Part)] = &[
     ("start-to-answer", recording::start_to_answer),
     ("capture-size", recording::capture_size),
     ("memory", recording::memory),
+    ("perf-data", replaying::perf_data),
+    ("scheduler", fleet::scheduler),
+    ("agent", fleet::agent),
+    ("first-sample", fleet::first_sample),
+    ("churn", fleet::churn),
     ("report", watching::report),
     ("switch-storm", waiting::switch_storm),
     ("postgres", waiting::postgres),
@@ -33,7 +40,7 @@ fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let bench = Bench::new();
     for (name, part) in PARTS {
-        if wanted.is_empty() || wanted.iter().any(|word| name.contains(word)) {
+        if (wanted.is_empty() && *name != "churn") || wanted.iter().any(|word| name.contains(word)) {
             println!("{name:16} {}", part(&bench));
         }
     }

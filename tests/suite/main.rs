@@ -14,6 +14,8 @@ mod names;
 mod page;
 mod profiler;
 mod properties;
+#[cfg(feature = "push")]
+mod push;
 mod sinks;
 mod support;
 #[cfg(feature = "cli")]

@@ -143,6 +143,17 @@ impl Modules {
         Some((module, hint))
     }
 
+    /// Lets go of the files that nothing maps or names any more, as after an interval.
+    pub(super) fn expire(&mut self) {
+        self.unavailable.retain(|_, module| Arc::strong_count(module) > 1);
+        self.known.retain(|_, (module, ..)| Arc::strong_count(module) > 1);
+        let is_used = |file: &Arc<HeldFile>| Arc::strong_count(file) > 1;
+        let unused = self.open.iter().filter(|(_, files)| !files.iter().any(is_used));
+        for identity in unused.map(|(identity, _)| *identity).collect::<Vec<_>>() {
+            self.open.pop(&identity);
+        }
+    }
+
     fn keep_open(&mut self, held: Arc<HeldFile>) {
         match self.open.get_mut(&held.identity) {
             Some(same) if same.iter().any(|it| Arc::ptr_eq(it, &held)) => {}

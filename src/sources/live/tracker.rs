@@ -19,6 +19,8 @@ use crate::sources::procfs::{self, Stat};
 const LABELS_LAST_NANOSECONDS: u64 = 5_000_000_000;
 /// JIT compilers' lists are read at most this often.
 const UPKEEP_NANOSECONDS: u64 = 10_000_000;
+/// Files that are no longer needed are closed this often.
+const EXPIRY_NANOSECONDS: u64 = 2_000_000_000;
 
 const GAP: &str =
     "the kernel dropped some reports of new processes and mappings, so some frames may be unknown";
@@ -114,7 +116,9 @@ impl Tracker {
 
     /// Reads what JIT compilers have listed, and lets go of what ended processes needed.
     pub(super) fn keep_up(&mut self, time: Time, events: &mut Vec<Event>) {
-        self.kept_up = time;
+        if time.0 / EXPIRY_NANOSECONDS != std::mem::replace(&mut self.kept_up, time).0 / EXPIRY_NANOSECONDS {
+            self.modules.expire();
+        }
         let processes = &self.processes;
         self.jits.read(time, |pid| processes.is_running(pid), events);
         self.modules.roots.retain(|pid| processes.contains(pid));

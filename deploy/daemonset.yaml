@@ -1,0 +1,73 @@
+# One agent on each node. Set the image and the server, and apply it in a namespace whose
+# pod security level is `privileged`, which hostPID takes. docs/agent.md explains each capability.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: stackreel
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: stackreel
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: stackreel
+    spec:
+      hostPID: true
+      automountServiceAccountToken: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: agent
+          image: stackreel
+          args:
+            - agent
+            - --all
+            - --sample-rate=19
+            - --push=http://pyroscope:4040
+            - --label=host=$(NODE_NAME)
+            - --spool-dir=/var/lib/stackreel/spool
+            - --symbol-cache-dir=/var/lib/stackreel/symbols
+            - --metrics-listen=$(POD_IP):9464
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            - name: POD_IP
+              valueFrom:
+                fieldRef:
+                  fieldPath: status.podIP
+          ports:
+            - name: metrics
+              containerPort: 9464
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: metrics
+          resources:
+            requests:
+              cpu: 20m
+              memory: 128Mi
+            limits:
+              memory: 1Gi
+          securityContext:
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            # The runtimes' own profiles let a container inspect only processes under the same one.
+            appArmorProfile:
+              type: Unconfined
+            capabilities:
+              drop: [ALL]
+              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE]
+          volumeMounts:
+            - name: state
+              mountPath: /var/lib/stackreel
+      volumes:
+        - name: state
+          hostPath:
+            path: /var/lib/stackreel
+            type: DirectoryOrCreate

@@ -1,0 +1,110 @@
+//! What becomes of requests when the server is away or refuses them.
+
+use std::time::Duration;
+
+use stackreel::pipeline::{Event, Run, Sink, Time};
+use stackreel::sinks::{Protocol, Push, PushOptions};
+
+use super::store::Store;
+use crate::support::*;
+
+fn options(store: &Store) -> PushOptions {
+    PushOptions::new(&store.url, Protocol::Pyroscope).timeout(Duration::from_secs(60))
+}
+
+/// Has `push` take an interval for each of `values`, as in a run that goes on.
+fn intervals(push: &mut Push, values: impl IntoIterator<Item = i64>) {
+    push.event(&Event::Start(Box::new(Run::new("test", Time(0))))).unwrap();
+    for value in values {
+        push.profile(&profile_of(recording("t", [named_sample(&["main"], value)]))).unwrap();
+    }
+}
+
+fn end(push: &mut Push) -> std::io::Result<()> {
+    push.event(&Event::End(Time(0)))?;
+    push.profile(&Default::default())
+}
+
+fn values(store: &Store) -> Vec<i64> {
+    store.stored("cpu/nanoseconds").iter().map(|it| it.stacks.total()).collect()
+}
+
+#[test]
+fn requests_are_tried_again_in_order_and_no_sooner_than_asked() {
+    let store = Store::start();
+    store.state().faults = vec![("429 Busy\r\nRetry-After: 1", ""), ("503 Away", "")];
+    let mut push = options(&store).open().unwrap();
+    intervals(&mut push, 1..=3);
+    end(&mut push).unwrap();
+    assert_eq!(values(&store), [1, 2, 3]);
+    let (requests, counts) = (&store.state().requests, push.health().counts());
+    assert!(requests[1].at - requests[0].at >= Duration::from_secs(1));
+    assert_eq!((counts.sent, counts.retries, counts.queued), (3, 2, 0));
+}
+
+#[test]
+fn a_refusal_or_a_redirect_is_reported_with_its_reason_and_not_tried_again() {
+    for (fault, reason) in [
+        (("400 Bad", r#"{"code": "invalid_argument", "message": "too old"}"#), "status 400: too old"),
+        (("302 Found\r\nLocation: /login", ""), "status 302"),
+    ] {
+        let store = Store::start();
+        store.state().faults = vec![fault];
+        let mut push = options(&store).open().unwrap();
+        intervals(&mut push, 1..=2);
+        assert!(end(&mut push).unwrap_err().to_string().ends_with(reason));
+        assert_eq!((values(&store), push.health().counts().refused), (vec![2], 1));
+    }
+}
+
+#[test]
+fn a_full_queue_drops_the_oldest_and_counts_them() {
+    let store = Store::start();
+    store.state().faults = vec![("503 Away\r\nRetry-After: 2", "")];
+    let mut push = options(&store).queue_bytes(1000).on_warning(|_| ()).open().unwrap();
+    intervals(&mut push, [1]);
+    eventually(|| push.health().counts().retries == 1);
+    store.state().is_down = true;
+    intervals(&mut push, 2..=20);
+    assert!(push.health().counts().queued_bytes <= 1000);
+    store.state().is_down = false;
+    end(&mut push).unwrap();
+    let dropped = push.health().counts().dropped as i64;
+    assert!((10..19).contains(&dropped), "{dropped}");
+    assert_eq!(values(&store), Vec::from_iter(dropped + 1..=20));
+}
+
+#[test]
+fn a_spool_outlasts_a_restart_and_has_one_user() {
+    let (store, folder) = (Store::start(), tempfile::tempdir().unwrap());
+    let spooling = options(&store).spool(folder.path().join("spool"));
+    store.state().faults = vec![("503 Away\r\nRetry-After: 3600", "")];
+    let mut first = spooling.clone().open().unwrap();
+    intervals(&mut first, 1..=2);
+    eventually(|| first.health().counts().retries == 1);
+    assert!(spooling.clone().open().is_err_and(|error| error.to_string().contains("another process")));
+    drop(first);
+    std::fs::write(folder.path().join("spool/.stackreel-unfinished1"), "half").unwrap();
+
+    // A child that another test forks holds the lock until its exec.
+    eventually(|| {
+        let second = spooling.clone().open();
+        second.map(|mut push| (intervals(&mut push, [3]), end(&mut push).unwrap())).is_ok()
+    });
+    assert_eq!(values(&store), [1, 2, 3]);
+    assert_eq!(folder.path().join("spool").read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn what_never_arrives_is_an_error_that_shows_no_password() {
+    let store = Store::start();
+    store.state().is_down = true;
+    let url = store.url.replace("://", "://me:secret@");
+    let mut push = PushOptions::new(&url, Protocol::Otlp).timeout(Duration::from_millis(300)).open().unwrap();
+    intervals(&mut push, 1..=2);
+    let error = end(&mut push).unwrap_err().to_string();
+    assert!(
+        error.starts_with("2 requests never reached http://127.0.0.1") && !error.contains("secret"),
+        "{error}"
+    );
+}
