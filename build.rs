@@ -28,8 +28,8 @@ fn main() {
     recorder().files(sources(&["linked.c"])).compile("stackreel_recorder");
 
     let output = PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets it"));
-    for (name, own) in [("heap.so", &["preload.c"][..]), ("heap-extended.so", &["preload.c", "extensions.c"])]
-    {
+    let own = ["attach.c", "preload.c", "extensions.c"];
+    for (name, own) in [("heap.so", &own[..2]), ("heap-extended.so", &own)] {
         let mut command = recorder().get_compiler().to_command();
         // Other models of thread-local storage allocate, and lazy binding takes the loader's lock.
         command.args(["-shared", "-ftls-model=initial-exec", "-Wl,-z,now,--build-id", "-o"]);

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
 use super::buffer::Buffer;
+use super::lanes::Audience;
 
 // The recorder of `c/recorder.h`. It only ever compares the addresses that it is given.
 unsafe extern "C" {
@@ -135,7 +136,7 @@ impl Tenancy {
         }
         // SAFETY: it has been set by now, and only the tenant does that.
         let buffer = unsafe { &*BUFFER.load(Acquire) }.clone();
-        buffer.open(interval, stack_bytes, true);
+        buffer.open(interval, stack_bytes, Audience::InThisProcess);
         // SAFETY: a private buffer stays mapped for good.
         unsafe { stackreel_begin(buffer.lanes().words.as_ptr()) };
         Ok((tenancy, buffer))

@@ -6,7 +6,8 @@ use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 
 use super::DENSE_INTERVAL;
-use super::lanes::{Field, Lanes, State};
+use super::lanes::{Audience, Field, Lanes, State};
+use crate::pipeline::MAX_STACK_BYTES;
 use crate::sources::procfs;
 
 /// Of each of the sixteen. Pages take memory only once the reader has been that far behind.
@@ -78,12 +79,15 @@ impl Buffer {
     }
 
     /// Readies it for a recording that has not started.
-    pub(super) fn open(&self, interval: u64, stack_bytes: usize, wants_names: bool) {
+    pub(super) fn open(&self, interval: u64, stack_bytes: usize, audience: Audience) {
         let lanes = self.lanes();
         lanes.set(Field::LargeLaneBytes, self.large_lane_bytes);
-        lanes.set(Field::StackBytes, (stack_bytes as u64).min(self.large_lane_bytes / 2));
+        lanes.set(
+            Field::StackBytes,
+            (stack_bytes as u64).min(self.large_lane_bytes / 2).min(MAX_STACK_BYTES as u64 - 4096),
+        );
         lanes.set(Field::Interval, interval);
-        lanes.set(Field::WantsNames, wants_names.into());
+        lanes.set(Field::Reader, audience as u64);
         lanes.set(Field::State, State::Paused as u64);
     }
 

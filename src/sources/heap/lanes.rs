@@ -6,7 +6,7 @@ use std::collections::BinaryHeap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::record::{Allocation, HEAD_BYTES};
+use super::record::{HEAD_BYTES, Record};
 use crate::pipeline::{MAX_STACK_BYTES, Time};
 
 const SMALL_LANES: usize = 256;
@@ -22,7 +22,7 @@ pub(super) enum Field {
     StackBytes,
     Interval,
     State,
-    WantsNames,
+    Reader,
     Round,
     LostBlocks = 9,
     LostFrees,
@@ -36,6 +36,14 @@ pub(super) enum State {
     Closed,
     Paused,
     Sampling,
+}
+
+/// The values of [`Field::Reader`].
+#[derive(Clone, Copy)]
+pub(super) enum Audience {
+    WithPerfEvents,
+    WithoutPerfEvents,
+    InThisProcess,
 }
 
 const FIELDS: usize = 16;
@@ -107,21 +115,21 @@ impl Lane<'_> {
         }
     }
 
-    /// The length of the record at `position`, if it can be one and ends by `end`.
-    fn length(&self, position: u64, end: u64) -> Option<u64> {
-        let (length, unread) = (self.word(position), end.wrapping_sub(position));
-        let stack = length.checked_sub(HEAD_BYTES + size_of::<Allocation>() as u64);
-        let is_record = length == HEAD_BYTES || stack.is_some_and(|it| it <= MAX_STACK_BYTES as u64);
-        (is_record && length % 8 == 0 && length <= unread && unread <= size_of_val(self.ring) as u64)
-            .then_some(length)
+    /// The record at `position` and its length, if it can be one and ends by `end`.
+    fn record(&self, position: u64, end: u64) -> Option<(Record, u64)> {
+        let [length, kind]: [u32; 2] = bytemuck::cast(self.word(position));
+        let (length, unread) = (u64::from(length), end.wrapping_sub(position));
+        let longest = unread.min(HEAD_BYTES + MAX_STACK_BYTES as u64);
+        if length % 8 != 0
+            || !(HEAD_BYTES..=longest).contains(&length)
+            || unread > size_of_val(self.ring) as u64
+        {
+            return None;
+        }
+        let mut body = vec![0; (length - HEAD_BYTES) as usize];
+        self.copy(position.wrapping_add(HEAD_BYTES), &mut body);
+        Some((Record::parse(kind, self.word(position.wrapping_add(16)), body), length))
     }
-}
-
-pub(super) enum Record {
-    Allocated(u64, Allocation, Vec<u8>),
-    Freed(u64),
-    /// The rest of a lane made no sense.
-    Damaged,
 }
 
 pub(super) struct Reader {
@@ -163,11 +171,11 @@ impl Reader {
             && let Some(Reverse((time, number))) = fronts.pop()
         {
             let (lane, position) = (lanes.lane(number), &mut self.positions[number]);
-            let length = lane.length(*position, ends[number]);
-            let record = length.map_or(Record::Damaged, |length| parse(&lane, *position, length));
-            *position = length.map_or(ends[number], |length| position.wrapping_add(length));
+            let rest = ends[number].wrapping_sub(*position);
+            let (record, length) = lane.record(*position, ends[number]).unwrap_or((Record::Damaged, rest));
+            *position = position.wrapping_add(length);
             lane.read.store(*position, Release);
-            taken += length.unwrap_or_default();
+            taken = length.saturating_add(taken);
             fronts.extend(next(number, *position));
             visit(time.clamp(earliest, latest), record);
         }
@@ -180,17 +188,6 @@ impl Reader {
     pub(super) fn is_behind(&self, time: Time) -> bool {
         self.complete < time
     }
-}
-
-fn parse(lane: &Lane<'_>, position: u64, length: u64) -> Record {
-    let block = lane.word(position.wrapping_add(16));
-    let Some(stack_bytes) = length.checked_sub(HEAD_BYTES + size_of::<Allocation>() as u64) else {
-        return Record::Freed(block);
-    };
-    let (mut allocation, mut stack) = (bytemuck::Zeroable::zeroed(), vec![0; stack_bytes as usize]);
-    lane.copy(position.wrapping_add(HEAD_BYTES), bytemuck::bytes_of_mut::<Allocation>(&mut allocation));
-    lane.copy(position.wrapping_add(length - stack_bytes), &mut stack);
-    Record::Allocated(block, allocation, stack)
 }
 
 /// Reads a buffer on which `input` has scribbled, and checks what must hold whatever it has.
@@ -280,7 +277,7 @@ mod tests {
         #[test]
         fn no_scribble_breaks_the_reader(
             scribbles in prop::collection::vec(
-                (any::<u8>(), 0..40u8, prop_oneof![(0..40u64).prop_map(|it| it * 8), any::<u64>()]),
+                (any::<u8>(), 0..40u8, prop_oneof![(0..40u64, 0..4u64).prop_map(|(words, kind)| kind << 32 | (words * 8)), (0..40u64).prop_map(|it| it * 8), any::<u64>()]),
                 0..200,
             )
         ) {

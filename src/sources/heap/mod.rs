@@ -25,6 +25,7 @@ use std::sync::Arc;
 
 pub use allocator::SamplingAllocator;
 use allocator::Tenancy;
+use lanes::Audience;
 use library::Preload;
 use probed::ProbedSampler;
 use recorded::RecordedSampler;
@@ -93,19 +94,39 @@ pub(super) fn open(opening: &mut Opening<'_>) -> Result<(), LiveError> {
     let sampler: Box<dyn Sampler> = match &settings.recorder {
         Recorder::Own => {
             let (tenancy, buffer) = Tenancy::begin(interval, plan.stack_bytes).map_err(LiveError::Heap)?;
-            Box::new(RecordedSampler::new(buffer, view, interval, Some(tenancy)))
+            Box::new(RecordedSampler::new(buffer, view, interval).polling(std::process::id(), Some(tenancy)))
         }
         Recorder::Preloaded(preload) => {
-            // By now the command is the user that it will run as.
-            let command = plan.scope.pids().first().and_then(|pid| procfs::Identity::of(Task::leader(*pid)));
-            command.map_or(Ok(()), |it| preload.buffer.give_to(it.user)).map_err(LiveError::Heap)?;
-            preload.buffer.open(interval, plan.stack_bytes, false);
+            ready(preload, opening, Audience::WithPerfEvents)?;
             Box::new(ProbedSampler::open(opening, Some(preload.clone()), view, interval)?)
         }
         Recorder::None => Box::new(ProbedSampler::open(opening, None, view, interval)?),
     };
     opening.samplers.push(sampler);
     Ok(())
+}
+
+/// Opens the heap as a run's only mode, when perf events have met with `refusal`.
+pub(super) fn open_alone(opening: &mut Opening<'_>, refusal: std::io::Error) -> Result<(), LiveError> {
+    let (settings, refusal) = (&opening.options.heap, LiveError::PerfEvents(refusal));
+    let (Recorder::Preloaded(preload), &[pid]) = (&settings.recorder, opening.plan.scope.pids()) else {
+        return Err(refusal);
+    };
+    ready(preload, opening, Audience::WithoutPerfEvents)?;
+    let sampler =
+        RecordedSampler::new(preload.buffer.clone(), opening.view(View::ALLOCS), settings.interval());
+    opening.samplers.push(Box::new(sampler.polling(pid, None)));
+    opening
+        .warnings
+        .push(format!("without perf events, programs that do not preload libraries go unnoticed; {refusal}"));
+    Ok(())
+}
+
+/// Readies the buffer for a command that waits to exec, and is by now the user that it will run as.
+fn ready(preload: &Preload, opening: &Opening<'_>, audience: Audience) -> Result<(), LiveError> {
+    let command = opening.plan.scope.pids().first().and_then(|pid| procfs::Identity::of(Task::leader(*pid)));
+    preload.buffer.open(opening.options.heap.interval(), opening.plan.stack_bytes, audience);
+    command.map_or(Ok(()), |it| preload.buffer.give_to(it.user)).map_err(LiveError::Heap)
 }
 
 fn warning(time: Time, text: &str) -> (Time, Report) {

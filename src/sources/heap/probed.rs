@@ -65,8 +65,7 @@ impl ProbedSampler {
         let opened =
             opening.kernel.map(|_| HeapTracer::open(opening.plan, interval, interval < DENSE_INTERVAL));
         let (tracer, prober) = opened.transpose().map_err(LiveError::Ebpf)?.unzip();
-        let recorded =
-            preload.as_ref().map(|it| RecordedSampler::new(it.buffer.clone(), view, interval, None));
+        let recorded = preload.as_ref().map(|it| RecordedSampler::new(it.buffer.clone(), view, interval));
         let ((jobs, received), (sent, warnings)) = (mpsc::channel(), mpsc::channel());
         let coverage = Coverage::new(prober, preload, &opening.plan.scope.processes(), sent);
         if tracer.is_none() && coverage.needs_probes() {

@@ -8,8 +8,50 @@ use crate::pipeline::{MemoryRange, Registers, RuntimeAddress, Snapshot, Stack, T
 /// A block's number has the pid of its process above this many bits.
 const SERIAL_BITS: u32 = 40;
 
-/// A record's length, its time and its block, which is all that a free has.
+/// The kernel's pids have 22 bits.
+const PID_MASK: u32 = (1 << 22) - 1;
+
+/// A record's length and kind, its time and its block.
 pub(super) const HEAD_BYTES: u64 = 24;
+
+pub(super) enum Record {
+    Freed(u64),
+    Allocated(u64, Allocation, Vec<u8>),
+    /// The process began a program of this name, and then had this text in `/proc/self/maps`.
+    Executed(u32, Vec<u8>, Vec<u8>),
+    Forked {
+        pid: u32,
+        parent: u32,
+    },
+    /// It makes no sense.
+    Damaged,
+}
+
+impl Record {
+    /// The record that has `body` after its head.
+    pub(super) fn parse(kind: u32, block: u64, mut body: Vec<u8>) -> Self {
+        match (kind, body.len()) {
+            (0, 0) => Self::Freed(block),
+            (1, length) if length >= size_of::<Allocation>() => {
+                let allocation =
+                    bytemuck::pod_read_unaligned(body.drain(..size_of::<Allocation>()).as_slice());
+                Self::Allocated(block, allocation, body)
+            }
+            (2, NAME_BYTES..) => {
+                let (name, maps) = body.split_at(NAME_BYTES);
+                Self::Executed(pid_of(block), text(name).into(), text(maps).into())
+            }
+            (3, 0) => Self::Forked { pid: pid_of(block), parent: block as u32 & PID_MASK },
+            _ => Self::Damaged,
+        }
+    }
+}
+
+const NAME_BYTES: usize = 16;
+
+fn text(padded: &[u8]) -> &[u8] {
+    padded.split(|byte| *byte == 0).next().unwrap_or_default()
+}
 
 /// What follows the head of an allocation, before the bytes of its stack.
 #[repr(C)]
@@ -17,14 +59,14 @@ pub(super) const HEAD_BYTES: u64 = 24;
 pub(super) struct Allocation {
     pub size: u64,
     tid: u64,
-    thread_name: [u8; 16],
+    thread_name: [u8; NAME_BYTES],
     sp: u64,
     saved: [u64; machine::SAVED.len()],
     pc: u64,
 }
 
 pub(super) fn pid_of(block: u64) -> u32 {
-    (block >> SERIAL_BITS) as u32
+    (block >> SERIAL_BITS) as u32 & PID_MASK
 }
 
 impl Allocation {
@@ -34,7 +76,7 @@ impl Allocation {
 
     /// Empty unless names were asked for.
     pub(super) fn thread_name(&self) -> &[u8] {
-        self.thread_name.split(|byte| *byte == 0).next().unwrap_or_default()
+        text(&self.thread_name)
     }
 
     /// The stack of the allocator's caller, of which `bytes` were copied.
@@ -52,7 +94,7 @@ impl Allocation {
 ///
 /// It stands for the inverse of its chance. Rounding that to the nearest number of objects would be
 /// biased, so the block's number decides which way it goes.
-pub(in crate::sources) fn weigh(size: u64, interval: u64, block: u64) -> [i64; 4] {
+pub(super) fn weigh(size: u64, interval: u64, block: u64) -> [i64; 4] {
     const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
     // The recorders round their distances down, and so give an empty block the chance of one byte.
     let chance = if interval > 1 { -(-(size as f64 + 1.0) / interval as f64).exp_m1() } else { 1.0 };

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::allocator::Tenancy;
 use super::buffer::Buffer;
-use super::lanes::{Field, Reader, Record, State};
+use super::lanes::{Field, Reader, State};
 use super::polling::Poller;
-use super::record::{pid_of, weigh};
+use super::record::{Record, pid_of, weigh};
 use super::{Losses, warning};
 use crate::pipeline::{Event, Free, Processes, RawSample, Task, Time, ViewId};
 use crate::sources::live::{Report, Reports, Sampler, now};
@@ -29,15 +29,17 @@ pub(super) struct RecordedSampler {
     view: ViewId,
     interval: u64,
     losses: Losses,
+    /// There if the run has no side band.
+    poller: Option<Poller>,
     /// There if the recorder is this process's.
-    own: Option<(Poller, Tenancy)>,
+    tenancy: Option<Tenancy>,
     is_damaged: bool,
     deadline: Option<Time>,
     kept_up: Time,
 }
 
 impl RecordedSampler {
-    pub(super) fn new(buffer: Arc<Buffer>, view: ViewId, interval: u64, tenancy: Option<Tenancy>) -> Self {
+    pub(super) fn new(buffer: Arc<Buffer>, view: ViewId, interval: u64) -> Self {
         let lanes = buffer.lanes();
         Self {
             reader: Reader::new(lanes),
@@ -45,11 +47,18 @@ impl RecordedSampler {
             buffer,
             view,
             interval,
-            own: tenancy.map(|tenancy| (Poller::new(), tenancy)),
+            poller: None,
+            tenancy: None,
             is_damaged: false,
             deadline: None,
             kept_up: Time(0),
         }
+    }
+
+    /// Has it follow the process `root` by itself.
+    pub(super) fn polling(mut self, root: u32, tenancy: Option<Tenancy>) -> Self {
+        (self.poller, self.tenancy) = (Some(Poller::new(root)), tenancy);
+        self
     }
 
     fn set(&self, state: State) {
@@ -73,43 +82,40 @@ impl Sampler for RecordedSampler {
     }
 
     fn drain(&mut self, time: Time, _: &Processes, reports: &mut Reports) -> Time {
-        let (lanes, mut first, mut batch) = (self.buffer.lanes(), None, Reports::new());
-        let complete = self.reader.drain(lanes, time, now, |time, record| match record {
-            Record::Allocated(block, allocation, stack) => {
-                let (task, values) = (allocation.task(block), weigh(allocation.size, self.interval, block));
-                if let Some((poller, _)) = &mut self.own {
-                    poller.name(time, task, allocation.thread_name(), &mut batch);
+        let (lanes, earlier) = (self.buffer.lanes(), reports.len());
+        let complete = self.reader.drain(lanes, time, now, |time, record| {
+            self.poller.iter_mut().for_each(|poller| poller.take(time, &record, reports));
+            reports.push(match record {
+                Record::Allocated(block, allocation, stack) => {
+                    let values = weigh(allocation.size, self.interval, block);
+                    let sample = RawSample::new(self.view, time, &values, allocation.stack(stack));
+                    let task = Some(allocation.task(block));
+                    (time, Report::Claimed(RawSample { task, block: Some(block), ..sample }))
                 }
-                first.get_or_insert(time);
-                let sample = RawSample::new(self.view, time, &values, allocation.stack(stack));
-                batch.push((
-                    time,
-                    Report::Claimed(RawSample { task: Some(task), block: Some(block), ..sample }),
-                ));
-            }
-            Record::Freed(block) => {
-                batch.push((time, Report::Event(Event::Freed(Free::new(time, pid_of(block), block)))));
-            }
-            Record::Damaged => {
-                batch
-                    .extend((!std::mem::replace(&mut self.is_damaged, true)).then(|| warning(time, DAMAGED)));
-            }
+                Record::Freed(block) => {
+                    (time, Report::Event(Event::Freed(Free::new(time, pid_of(block), block))))
+                }
+                Record::Damaged if !std::mem::replace(&mut self.is_damaged, true) => warning(time, DAMAGED),
+                _ => return,
+            });
         });
-        if let (Some((poller, _)), Some(first)) = (&mut self.own, first) {
-            poller.look_at_code(first, reports);
-        }
         // Looking at `/proc` costs a program that profiles itself more than a few records that wait.
-        let is_busy = batch.len() > if self.own.is_some() { 1000 } else { 0 };
+        let is_busy = reports.len() - earlier > if self.tenancy.is_some() { 1000 } else { 0 };
         self.deadline = is_busy.then(|| if complete < time { time } else { Time(time.0 + BUSY_NANOSECONDS) });
-        reports.append(&mut batch);
 
         let lost = [Field::LostBlocks, Field::LostFrees].map(|field| lanes.get(field));
         self.losses.report(lost, complete, self.view, reports);
-        if complete == time && time.0 > self.kept_up.0 + UPKEEP_NANOSECONDS {
+        let is_upkeep = complete == time && time.0 > self.kept_up.0 + UPKEEP_NANOSECONDS;
+        if is_upkeep {
             self.kept_up = time;
             lanes.reclaim(|pid| procfs::is_gone(Task::leader(pid)));
-            // The last records of a thread that has just ended come with the next drain.
-            self.own.iter_mut().for_each(|(poller, _)| poller.look_for_exits(now(), reports));
+        }
+        if let Some(poller) = &mut self.poller {
+            poller.look_at_code(reports);
+
+            if complete == time {
+                poller.look_for_exits(now(), is_upkeep, reports);
+            }
         }
         complete
     }

@@ -83,7 +83,12 @@ impl Opening<'_> {
         let side_band = match self.kernel {
             Some(_) => SideBand::open(&[Place::Everyone], self.plan).map_err(LiveError::Ebpf)?,
             None if self.options.heap.is_own() => SideBand::none(),
-            None => perf_event::side_band(self.plan).or_else(|refusal| self.survey(refusal))?,
+            None => match perf_event::side_band(self.plan) {
+                Err(refusal) if self.options.chosen_modes().eq([Mode::Heap]) => {
+                    return crate::sources::heap::open_alone(self, refusal).map(|()| SideBand::none());
+                }
+                opened => opened.or_else(|refusal| self.survey(refusal))?,
+            },
         };
         // Its plain perf events take whatever memory a user may still lock.
         let (last, first): (Vec<_>, Vec<_>) =

@@ -78,7 +78,7 @@ uint64_t stackreel_forget(void *address) {
 
 void stackreel_settle(void *address, uint64_t block, bool is_freed) {
     if (block && is_freed) {
-        stackreel_record_free(block);
+        stackreel_record(FREED, block, NULL, 0);
     } else if (block && !stackreel_remember(address, block)) {
         INCREMENT(stackreel_buffer->lost_frees);
     }

@@ -11,6 +11,9 @@ enum { SMALL_LANES = 256, SMALL_LANE_BYTES = 64 << 10, LARGE_LANES = 16, LANES =
 
 enum state { CLOSED, PAUSED, SAMPLING };
 
+/* A reader without perf events learns nothing of tasks from the kernel, so records say more. */
+enum reader { WITH_PERF_EVENTS, WITHOUT_PERF_EVENTS, IN_THIS_PROCESS };
+
 struct lane {
     /* How many bytes have ever been written, and read. */
     uint64_t written;
@@ -28,7 +31,7 @@ struct buffer {
     uint64_t stack_bytes;
     uint64_t interval;
     uint64_t state;
-    uint64_t wants_names;
+    uint64_t reader;
     /* Counts the times that it has caught up. */
     uint64_t round;
 
@@ -51,10 +54,21 @@ struct buffer {
 /* A block's number has the pid of its process above this many bits. */
 enum { SERIAL_BITS = 40 };
 
-/* All that there is to a free. */
+enum kind {
+    FREED,
+    ALLOCATED,
+    /* The thread's name follows, and the text of `/proc/self/maps`. */
+    EXECUTED,
+    /* In place of a serial number it has the parent's pid. */
+    FORKED,
+};
+
+enum { NAME_BYTES = 16 };
+
 struct record {
     /* With what follows it; a multiple of 8. */
-    uint64_t length;
+    uint32_t length;
+    uint32_t kind;
     uint64_t time;
     uint64_t block;
 };
@@ -64,7 +78,7 @@ struct allocation {
     struct record record;
     uint64_t size;
     uint64_t tid;
-    char thread_name[16];
+    char thread_name[NAME_BYTES];
     uint64_t sp;
     struct caller caller;
 };

@@ -2,12 +2,7 @@
  * C++'s `new` and Rust's default allocator call these. */
 #include "preload.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
-#include <sys/shm.h>
-#include <sys/stat.h>
-
-extern char **environ;
 
 /* Serves `dlsym`, which may allocate while it is asked for the real allocator. */
 enum { EARLY_BYTES = 16 << 10, ALIGNMENT = 16 };
@@ -63,53 +58,6 @@ static void find_allocator(void) {
     FIND(pvalloc);
 }
 
-static uint64_t hexadecimal(const char **text) {
-    uint64_t number = 0;
-    for (char digit; (digit = **text) && ++*text && digit != ':';) {
-        number = number * 16 + (digit <= '9' ? digit - '0' : digit - 'a' + 10);
-    }
-    return number;
-}
-
-/* Not `getenv`, of which bash has its own. */
-static const char *variable(const char *name_and_sign) {
-    for (char **entry = environ; entry && *entry; entry++) {
-        size_t same = 0;
-        while (name_and_sign[same] && name_and_sign[same] == (*entry)[same]) {
-            same++;
-        }
-        if (!name_and_sign[same]) {
-            return *entry + same;
-        }
-    }
-    return NULL;
-}
-
-/* Else the profiler would take this process's ids for those of others. */
-static bool is_in_pid_namespace(uint64_t inode) {
-    struct stat status = {0};
-    return SYSTEM_CALL(newfstatat, AT_FDCWD, "/proc/self/ns/pid", &status) != 0 || status.st_ino == inode;
-}
-
-/* System V memory needs no descriptor, and leaves nothing behind. If the profiler is gone, its id
- * may be that of other memory by now, which lacks the cookie. */
-static struct buffer *attach(const char *id_and_cookie) {
-    long address = id_and_cookie ? SYSTEM_CALL(shmat, hexadecimal(&id_and_cookie)) : -1;
-    if (has_failed(address)) {
-        return NULL;
-    }
-    struct buffer *buffer = (struct buffer *)address;
-    if (buffer->cookie != hexadecimal(&id_and_cookie) || LOAD(buffer->state) == CLOSED ||
-        !is_in_pid_namespace(buffer->pid_namespace)) {
-        SYSTEM_CALL(shmdt, address);
-        return NULL;
-    }
-    /* It holds the stacks of other processes. */
-    SYSTEM_CALL(madvise, address, sizeof(*buffer) + lane_offset(LANES, buffer->large_lane_bytes),
-                MADV_DONTDUMP);
-    return buffer;
-}
-
 static enum { UNPREPARED, FINDING, FOUND, ATTACHING, PREPARED } stage;
 
 void stackreel_prepare(void) {
@@ -125,17 +73,10 @@ void stackreel_prepare(void) {
     }
     /* The first allocation can come before the C library knows the environment. */
     if (environ && REPLACE(stage, FOUND, ATTACHING)) {
-        struct buffer *buffer = attach(variable("STACKREEL_HEAP="));
-        if (buffer) {
-            INCREMENT(buffer->programs);
-            stackreel_begin(buffer);
-        }
+        stackreel_attach();
         STORE(stage, PREPARED);
     }
 }
-
-/* Children that went on with their parent's budget would all be sampled alike. */
-static void draw_anew(void) { stackreel_thread.budget = stackreel_thread.recording = 0; }
 
 __attribute__((constructor)) void stackreel_start(void) {
     static bool has_started;
@@ -147,7 +88,8 @@ __attribute__((constructor)) void stackreel_start(void) {
         void *at_fork = dlsym(RTLD_NEXT, "__register_atfork");
         at_fork = at_fork ? at_fork : dlsym(RTLD_NEXT, "pthread_atfork");
         if (at_fork) {
-            ((int (*)(void *, void *, void (*)(void), void *))at_fork)(NULL, NULL, draw_anew, NULL);
+            ((int (*)(void *, void *, void (*)(void), void *))at_fork)(NULL, NULL, stackreel_after_fork,
+                                                                       NULL);
         }
     }
     /* The first call takes the error of a name that was not found, and the second frees it. */

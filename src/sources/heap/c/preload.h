@@ -20,6 +20,12 @@ struct call {
     uint64_t budget;
 };
 
+extern char **environ;
+
+/* Begins to record, if the environment names a profiler that can be reached. */
+HIDDEN void stackreel_attach(void);
+HIDDEN void stackreel_after_fork(void);
+
 /* Finds the real allocator and the profiler's buffer, unless that has been done. */
 HIDDEN void stackreel_prepare(void);
 

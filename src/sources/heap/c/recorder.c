@@ -146,13 +146,14 @@ static void publish(const struct writing *writing, struct record *record, size_t
     STORE(writing->lane->writer, 0);
 }
 
-void stackreel_record_free(uint64_t block) {
-    struct record record = {.length = sizeof(record), .block = block};
+void stackreel_record(enum kind kind, uint64_t block, const void *bytes, uint32_t length) {
+    struct record record = {.length = sizeof(record) + length, .kind = kind, .block = block};
     struct writing writing;
     if (LOAD(stackreel_buffer->state) == CLOSED) {
         return;
     }
-    if (take_lane_unless_full(&writing, sizeof(record), FOR_FREES, block)) {
+    if (take_lane_unless_full(&writing, record.length, FOR_FREES, block)) {
+        put(&writing, sizeof(record), bytes, length, true);
         publish(&writing, &record, sizeof(record));
     } else {
         INCREMENT(stackreel_buffer->lost_frees);
@@ -199,10 +200,11 @@ static bool write_block(struct allocation *allocation) {
 
 void stackreel_record_block(void *address, size_t size, const struct caller *caller) {
     struct buffer *buffer = stackreel_buffer;
-    struct allocation allocation = {.size = size, .sp = (uintptr_t)(caller + 1), .caller = *caller};
-    if (buffer->wants_names) {
+    struct allocation allocation = {
+        .record.kind = ALLOCATED, .size = size, .sp = (uintptr_t)(caller + 1), .caller = *caller};
+    if (buffer->reader != WITH_PERF_EVENTS) {
         SYSTEM_CALL(prctl, PR_GET_NAME, allocation.thread_name);
-        if (is_profiler(allocation.thread_name)) {
+        if (buffer->reader == IN_THIS_PROCESS && is_profiler(allocation.thread_name)) {
             return;
         }
     }

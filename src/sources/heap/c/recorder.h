@@ -30,7 +30,9 @@ HIDDEN void stackreel_begin(struct buffer *buffer);
 HIDDEN bool stackreel_is_due(size_t size);
 
 HIDDEN void stackreel_record_block(void *address, size_t size, const struct caller *caller);
-HIDDEN void stackreel_record_free(uint64_t block);
+
+/* Writes any other record, with `length` bytes after its head. Its loss counts as that of a free. */
+HIDDEN void stackreel_record(enum kind kind, uint64_t block, const void *bytes, uint32_t length);
 
 /* The table of sampled blocks, in `blocks.c`. Blocks go by numbers that are never used again, so it
  * does not matter whether a free is recorded before another thread is given the same address. */
