@@ -42,6 +42,12 @@ impl FileCall {
         }
     }
 
+    /// Calls are alike only if their sizes and durations are of one class, of four for each power of two.
+    pub(crate) fn class_of(number: u64) -> u8 {
+        let shift = (number | 4).ilog2() - 2;
+        (4 * shift + (number >> shift) as u32) as u8
+    }
+
     /// Whether one of its paths has `part` in it. Every call has the empty text.
     pub(crate) fn touches(&self, part: &str) -> bool {
         part.is_empty() || self.path.iter().chain(&self.second_path).any(|path| path.contains(part))

@@ -70,12 +70,6 @@ impl PartialEq for Ledger {
     }
 }
 
-/// Four classes for each power of two, as the kernel's batches have them.
-pub(super) fn latency_class(nanoseconds: u64) -> u8 {
-    let shift = (nanoseconds | 4).ilog2() - 2;
-    (4 * shift + (nanoseconds >> shift) as u32) as u8
-}
-
 impl Ledger {
     pub(super) fn add(
         &mut self,

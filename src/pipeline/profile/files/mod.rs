@@ -15,7 +15,7 @@ pub use summary::{FileKey, FileSummary, Rank};
 
 use super::Origin;
 use crate::pipeline::{FileCall, OriginId, StackId, SymbolizedSample};
-use ledger::{Ledger, Operation, latency_class};
+use ledger::{Ledger, Operation};
 
 /// A profile's file calls by file; see [`Profile::files`](super::Profile::files).
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -45,7 +45,7 @@ impl FileSums {
             flags: call.flags.clone(),
             error: call.error.clone(),
             has_borrowed_stack: call.has_borrowed_stack,
-            latency_class: latency_class(values[1].unsigned_abs() / values[0].unsigned_abs().max(1)),
+            latency_class: FileCall::class_of(values[1].unsigned_abs() / values[0].unsigned_abs().max(1)),
         };
         let context = self.contexts.insert_full((sample.origin, sample.stack)).0 as u32;
         let paths = [call.path.as_ref(), call.second_path.as_ref()];

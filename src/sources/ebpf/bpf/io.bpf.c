@@ -33,37 +33,37 @@ SEPARATE int begin_call(struct thread *thread, u64 moves) {
     return 0;
 }
 
+/* The index in the table of the call that is being made, or MAX_CALLS if it is of no interest. */
+INLINE u32 index_of(u64 number) {
+    u32 index = number % CALLS_PER_ABI + (is_32_bit_call() ? CALLS_PER_ABI : 0);
+    return number < CALLS_PER_ABI && io.calls[index].traits & (IS_TRACED | MOVES_FILES) ? index : MAX_CALLS;
+}
+
 SEC("tp_btf/sys_enter")
 int stackreel_io_enter(u64 *context) {
     enum { MAP_ANONYMOUS = 0x20 };
-    u64 number = context[1];
-    if (number >= CALLS_PER_ABI) {
-        return 0;
-    }
-    int is_32_bit = is_32_bit_call();
-    u32 index = number + (is_32_bit ? CALLS_PER_ABI : 0);
-    u8 traits = io.calls[index].traits;
+    u32 index = index_of(context[1]);
     struct board *board = the_board();
-    if (!(traits & (IS_TRACED | MOVES_FILES)) || !board) {
+    if (index >= MAX_CALLS || !board || !(io.calls[index].traits & IS_TRACED)) {
         return 0;
     }
     struct thread *thread =
         bpf_task_storage_get(&io_threads, bpf_get_current_task_btf(), 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
     if (!thread) {
         struct task_struct *task = (struct task_struct *)bpf_get_current_task();
-        if (traits & IS_TRACED && is_target(task, process_id(task))) {
+        if (is_target(task, process_id(task))) {
             count_lost(1);
         }
         return 0;
     }
     identify(thread, board->epoch);
-    thread->call = index + 1;
-    thread->entered = 0;
-    if (traits & IS_TRACED && thread->is_target) {
-        copy_arguments(thread->arguments, (struct user_registers *)context[0], is_32_bit);
-        if (!(traits & MAPS && thread->arguments[3] & MAP_ANONYMOUS)) {
-            begin_call(thread, board->moves);
-        }
+    if (!thread->is_target) {
+        return 0;
+    }
+    copy_arguments(thread->arguments, (struct user_registers *)context[0], index >= CALLS_PER_ABI);
+    if (!(io.calls[index].traits & MAPS && thread->arguments[3] & MAP_ANONYMOUS)) {
+        thread->call = index + 1;
+        begin_call(thread, board->moves);
     }
     return 0;
 }
@@ -122,7 +122,7 @@ INLINE void add_operand(struct files *files, struct thread *thread, struct call_
     u64 search = 0, address = name == NO_ARGUMENT ? 0 : argument(thread, name);
     record->name_lengths[which] = 0;
     OPAQUE(index);
-    files->hash = mix(files->hash, index < PLACES ? thread->places[index].path : index);
+    files->hash = files->hash * 3 + (index < PLACES ? thread->places[index].path : index);
     if (index < PLACES) {
         search = thread->places[index].search;
     }
@@ -197,21 +197,22 @@ SEPARATE int end_call(struct thread *thread, u64 moves, s64 result, u64 now) {
 
 SEC("tp_btf/sys_exit")
 int stackreel_io_exit(u64 *context) {
-    struct thread *thread = bpf_task_storage_get(&io_threads, bpf_get_current_task_btf(), 0, 0);
+    u32 index = index_of(call_number((struct user_registers *)context[0]));
+    s64 result = (s64)context[1];
     struct board *board = the_board();
-    if (!thread || !thread->call || !board) {
+    if (index >= MAX_CALLS || !board) {
+        return 0;
+    }
+    if (io.calls[index].traits & MOVES_FILES && result >= 0) {
+        __sync_fetch_and_add(&board->moves, 1);
+    }
+    struct thread *thread = bpf_task_storage_get(&io_threads, bpf_get_current_task_btf(), 0, 0);
+    if (!thread) {
         return 0;
     }
     /* A call that seccomp refuses ends without having begun, and one may have begun before a pause. */
-    u32 index = (thread->call - 1) % MAX_CALLS;
-    if (index % CALLS_PER_ABI == call_number((struct user_registers *)context[0]) &&
-        thread->epoch == board->epoch) {
-        if (io.calls[index].traits & MOVES_FILES && (s64)context[1] >= 0) {
-            __sync_fetch_and_add(&board->moves, 1);
-        }
-        if (thread->entered) {
-            end_call(thread, board->moves, (s64)context[1], bpf_ktime_get_ns());
-        }
+    if (thread->call == index + 1 && thread->seen.epoch == board->epoch) {
+        end_call(thread, board->moves, result, bpf_ktime_get_ns());
     }
     thread->call = 0;
     return 0;

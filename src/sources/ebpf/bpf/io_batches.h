@@ -15,34 +15,26 @@ enum {
     BATCH_LIFETIME = 100000000,
 };
 
-/* Four classes for each power of two. */
 INLINE u32 class_of(u64 number) {
-    u32 shift = 0;
-#pragma unroll
-    for (u32 step = 32; step; step /= 2) {
-        /* No branch, so that the verifier has one path. */
-        u64 rest = number >> step >> 2;
-        OPAQUE(rest);
-        u64 negated = -rest;
-        OPAQUE(negated);
-        u64 taken = (negated >> 63) * step;
-        number >>= taken;
-        shift += taken;
+    u32 octaves = 0;
+    for (; octaves < 56 && number >= SMALL_NUMBERS; octaves += 8) {
+        number >>= 8;
     }
-    return 4 * shift + number;
+    OPAQUE(number);
+    return 4 * octaves + io.classes[number % SMALL_NUMBERS];
 }
 
 /* Draws whether to take a stack. The odds halve as the debt grows, and depend on nothing about the call
  * at hand, so the stack is a fair sample of the calls that it comes to stand for. */
-INLINE int draw(struct thread *thread, struct debt *debt, u64 now) {
+INLINE int draw(struct thread *thread, u64 *debt, u64 now) {
     enum { HALVING_BITS = 24, MOST_HALVINGS = 16 };
     u64 allowed = now + (u64)STACKS_AT_ONCE * NANOSECONDS_PER_STACK;
-    u64 halvings = debt->until > allowed ? MIN((debt->until - allowed) >> HALVING_BITS, MOST_HALVINGS) : 0;
+    u64 halvings = *debt > allowed ? MIN((*debt - allowed) >> HALVING_BITS, MOST_HALVINGS) : 0;
     thread->random = thread->random * 6364136223846793005ULL + 1442695040888963407ULL;
     if (thread->random >> 40 & ((1ULL << halvings) - 1)) {
         return 0;
     }
-    debt->until = (debt->until > now ? debt->until : now) + NANOSECONDS_PER_STACK;
+    *debt = (*debt > now ? *debt : now) + NANOSECONDS_PER_STACK;
     return 1;
 }
 
@@ -120,8 +112,7 @@ SEPARATE int count_call(struct thread *thread, u64 files, u64 names, u32 error) 
         return 0;
     }
     record->classes = class_of(record->own.bytes) << 16 | class_of(record->own.nanoseconds);
-    u64 key = mix(mix(files, thread->identity), (u64)record->flags << 32 | record->classes);
-    key = mix(key, (u64)record->call << 32 | error);
+    u64 key = mix(files, thread->identity + blend(record->flags, record->classes, record->call, error, 0));
     u32 number = (record->cpu * io.sets_per_cpu + (key & (io.sets_per_cpu - 1))) % SETS;
     struct set *set = bpf_map_lookup_elem(&sets, &number);
     if (!set) {
@@ -137,7 +128,7 @@ SEPARATE int count_call(struct thread *thread, u64 files, u64 names, u32 error) 
     struct batch *batch = &set->batches[way % WAYS];
 
     int is_repeat = can_join && (!io.takes_stacks || record->time - batch->opened < BATCH_LIFETIME);
-    struct debt *debt = is_repeat ? &thread->for_repeats : &thread->for_openings;
+    u64 *debt = is_repeat ? thread->debts : thread->debts + 1;
     int has_stack = io.takes_stacks &&
                     (record->own.nanoseconds > SLOW_CALL || draw(thread, debt, record->time)) &&
                     has_spare_room();

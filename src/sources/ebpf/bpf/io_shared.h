@@ -10,6 +10,7 @@ enum {
     MAX_CALLS = 2 * CALLS_PER_ABI,
     MAX_CPUS = 8192,
     PATH_MAX = 4096,
+    SMALL_NUMBERS = 1024,
     SETS = 16384,
     WAYS = 4,
 };
@@ -55,6 +56,8 @@ struct io_config {
     struct needle comm;
     struct needle path;
     u64 skipped_cpus[MAX_CPUS / 64];
+    /* The class of each small number: there are four for each power of two. */
+    u8 classes[SMALL_NUMBERS];
     u32 sets_per_cpu;
     u8 takes_stacks;
     u8 lists_calls;
@@ -157,4 +160,10 @@ struct call_record {
 INLINE u64 mix(u64 hash, u64 word) {
     hash = (hash ^ word) * 0x9e3779b97f4a7c15ULL;
     return hash ^ hash >> 32;
+}
+
+/* A hash of addresses and small numbers. Unlike a chain of mixes, its products are made side by side. */
+INLINE u64 blend(u64 a, u64 b, u64 c, u64 d, u64 e) {
+    return a * 0x9e3779b97f4a7c15ULL + b * 0xbf58476d1ce4e5b9ULL + c * 0x94d049bb133111ebULL +
+           d * 0xd6e8feb86659fd93ULL + e * 0xa0761d6478bd642fULL;
 }

@@ -15,28 +15,31 @@ struct place {
     u64 is_told;
 };
 
-/* A leaky bucket of the stacks that were taken lately. */
-struct debt {
-    /* When it will have been paid off. */
-    u64 until;
+/* All that can change whether a thread is a target, or what it is called. */
+struct circumstances {
+    u64 epoch;
+    u64 program;
+    u64 cgroups;
+    u64 comm[2];
 };
 
 struct thread {
+    struct circumstances seen;
+    /* A random number that changes with those. */
     u64 identity;
     u32 pid;
     u32 tid;
     u32 is_target;
     /* One more than the index of the call in progress, or 0. */
     u32 call;
-    u64 epoch;
     u64 entered;
     u64 last_exit;
     u64 arguments[8];
     u32 flags;
     u8 operands[2];
     u8 has_told;
-    struct debt for_repeats;
-    struct debt for_openings;
+    /* When the stacks that it got lately, for calls with and without a batch, will have been paid off. */
+    u64 debts[2];
     u64 random;
     u64 woke;
     struct place places[PLACES];
@@ -86,6 +89,13 @@ SEPARATE int fill_place(struct thread *thread, u64 index, u64 mount, u64 dentry,
     return 0;
 }
 
+/* A read of kernel memory costs far more than its bytes do, so the front of a file is read at once. */
+enum { FRONT_BYTES = 80 };
+#define FILE_FIELD(type, field)                                                                              \
+    (OFFSET(struct file___io, field) + sizeof(type) <= FRONT_BYTES                                           \
+         ? *(type *)(front + OFFSET(struct file___io, field))                                                \
+         : (type)READ(file->field))
+
 /* Puts the file of a descriptor, or the working folder, into a place, and returns which.
  *
  * Addresses are reused at once, so the fingerprint also has the inode's number, and the operations
@@ -94,7 +104,7 @@ SEPARATE int fill_place(struct thread *thread, u64 index, u64 mount, u64 dentry,
 INLINE u8 place_file(struct thread *thread, u64 moves, int descriptor, int is_second, u32 scratch) {
     enum { AT_FDCWD = -100, O_CLOEXEC = 02000000, LIFETIME_BITS = 24 };
     struct task_struct___io *task = current_task();
-    u64 index = FOLDER_PLACE, fingerprint = moves + (thread->entered >> LIFETIME_BITS << 32);
+    u64 index = FOLDER_PLACE, inode_number = 0, operations = 0;
     struct spot spot;
     if (descriptor == AT_FDCWD) {
         bpf_probe_read_kernel(&spot, sizeof(spot), &task->fs->pwd);
@@ -102,20 +112,23 @@ INLINE u8 place_file(struct thread *thread, u64 moves, int descriptor, int is_se
         struct fdtable___io *table = task->files->fdt;
         u32 number = descriptor;
         struct file___io *file = number < table->max_fds ? READ(table->fd[number]) : 0;
-        if (!file) {
+        char front[FRONT_BYTES] __attribute__((aligned(8)));
+        if (!file || bpf_probe_read_kernel(front, sizeof(front), file)) {
             return BAD_DESCRIPTOR;
         }
-        bpf_probe_read_kernel(&spot, sizeof(spot), &file->f_path);
-        struct inode___io *inode = READ(file->f_inode);
-        fingerprint = mix(mix(fingerprint, READ(inode->i_ino)), (u64)READ(file->f_op));
+        spot = (struct spot){FILE_FIELD(u64, f_path.mnt), FILE_FIELD(u64, f_path.dentry)};
+        struct inode___io *inode = (void *)FILE_FIELD(u64, f_inode);
+        inode_number = READ(inode->i_ino);
+        operations = FILE_FIELD(u64, f_op);
         index = number % DESCRIPTOR_PLACES;
         if (!is_second) {
             u64 closes = READ(table->close_on_exec[number / 64]) >> number % 64 & 1;
-            thread->flags = (READ(file->f_flags) & ~O_CLOEXEC) | closes * O_CLOEXEC;
+            thread->flags = (FILE_FIELD(u32, f_flags) & ~O_CLOEXEC) | closes * O_CLOEXEC;
         }
     }
     index = is_second ? SECOND_PLACE : index;
-    fingerprint = mix(mix(mix(fingerprint, thread->identity), spot.mount), spot.dentry);
+    u64 age = (moves << 16) + (thread->entered >> LIFETIME_BITS);
+    u64 fingerprint = thread->identity + blend(age, inode_number, operations, spot.mount, spot.dentry);
     struct place *place = &thread->places[index];
     if (place->fingerprint != fingerprint || !place->is_told) {
         place->fingerprint = fingerprint;
@@ -131,9 +144,13 @@ INLINE u8 place_file(struct thread *thread, u64 moves, int descriptor, int is_se
 INLINE void identify(struct thread *thread, u64 epoch) {
     struct task_struct___io *task = current_task();
     u64 *comm = (u64 *)task->comm;
-    u64 group = config.scope == SCOPE_CGROUP ? (u64)READ(task->cgroups) : 0;
-    u64 identity = mix(mix(mix(epoch + (task->self_exec_id << 32), comm[0]), comm[1]), group + writer());
-    if (identity == thread->identity) {
+    struct circumstances now = {epoch,
+                                task->self_exec_id,
+                                config.scope == SCOPE_CGROUP ? (u64)READ(task->cgroups) : 0,
+                                {comm[0], comm[1]}};
+    struct circumstances *seen = &thread->seen;
+    if (epoch == seen->epoch && now.program == seen->program && now.cgroups == seen->cgroups &&
+        now.comm[0] == seen->comm[0] && now.comm[1] == seen->comm[1]) {
         return;
     }
     struct task_struct *plain = (struct task_struct *)bpf_get_current_task();
@@ -144,11 +161,11 @@ INLINE void identify(struct thread *thread, u64 epoch) {
             thread->places[index].is_told = 0;
         }
     }
-    thread->last_exit = epoch == thread->epoch ? thread->last_exit : 0;
-    thread->identity = identity;
-    thread->epoch = epoch;
+    thread->last_exit = epoch == seen->epoch ? thread->last_exit : 0;
+    thread->call = 0;
+    *seen = now;
+    thread->identity = thread->random = mix(mix(thread->identity, writer()), bpf_ktime_get_ns());
     thread->pid = process_id(plain);
     thread->tid = tid;
     thread->is_target = is_target(plain, thread->pid) && is_wanted_comm(comm[0], comm[1]);
-    thread->random = mix(identity, bpf_ktime_get_ns());
 }

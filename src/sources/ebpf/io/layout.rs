@@ -8,6 +8,7 @@ pub(super) const CALLS_PER_ABI: usize = 512;
 pub(super) const MAX_CALLS: usize = 2 * CALLS_PER_ABI;
 pub(super) const MAX_CPUS: usize = 8192;
 pub(super) const PATH_MAX: usize = 4096;
+pub(super) const SMALL_NUMBERS: usize = 1024;
 pub(super) const SETS: usize = 16384;
 pub(super) const WAYS: usize = 4;
 
@@ -55,7 +56,8 @@ pub(super) struct Config {
     pub comm: Needle,
     pub path: Needle,
     pub skipped_cpus: [u64; MAX_CPUS / 64],
-    pub sets_per_cpu: u32,
+    pub classes: [u8; SMALL_NUMBERS],
+pub sets_per_cpu: u32,
     pub takes_stacks: u8,
     pub lists_calls: u8,
     pub unused: [u8; 2],

@@ -5,7 +5,7 @@ use regex::Regex;
 
 use super::calls::{CALLS, COLUMNS, NONE, TRACEPOINTS};
 use super::layout::{CALLS_PER_ABI, Call, Config, IS_TRACED, Needle, SETS};
-use crate::pipeline::{CallFilter, Filter, PatternError};
+use crate::pipeline::{CallFilter, FileCall, Filter, PatternError};
 
 /// More would spread a CPU's hot batches over more cache than they are worth.
 const MAX_SETS_PER_CPU: usize = 4096;
@@ -112,7 +112,8 @@ impl IoOptions {
         let mut config = Config {
             comm: needle(&self.comm),
             path: needle(&self.path),
-            sets_per_cpu: (SETS / cpus.next_power_of_two()).clamp(1, MAX_SETS_PER_CPU) as u32,
+            classes: std::array::from_fn(|number| FileCall::class_of(number as u64)),
+sets_per_cpu: (SETS / cpus.next_power_of_two()).clamp(1, MAX_SETS_PER_CPU) as u32,
             takes_stacks: self.takes_stacks.into(),
             lists_calls: self.lists_calls.into(),
             ..Config::zeroed()
