@@ -34,15 +34,17 @@ SEPARATE int begin_call(struct thread *thread, u64 moves) {
 }
 
 /* The index in the table of the call that is being made, or MAX_CALLS if it is of no interest. */
-INLINE u32 index_of(u64 number) {
-    u32 index = number % CALLS_PER_ABI + (is_32_bit_call() ? CALLS_PER_ABI : 0);
+INLINE u64 index_of(u64 number) {
+    u64 index = number + (is_32_bit_call() ? CALLS_PER_ABI : 0);
+    OPAQUE(index);
+    index %= MAX_CALLS;
     return number < CALLS_PER_ABI && io.calls[index].traits & (IS_TRACED | MOVES_FILES) ? index : MAX_CALLS;
 }
 
 SEC("tp_btf/sys_enter")
 int stackreel_io_enter(u64 *context) {
     enum { MAP_ANONYMOUS = 0x20 };
-    u32 index = index_of(context[1]);
+    u64 index = index_of(context[1]);
     struct board *board = the_board();
     if (index >= MAX_CALLS || !board || !(io.calls[index].traits & IS_TRACED)) {
         return 0;
@@ -52,7 +54,7 @@ int stackreel_io_enter(u64 *context) {
     if (!thread) {
         struct task_struct *task = (struct task_struct *)bpf_get_current_task();
         if (is_target(task, process_id(task))) {
-            count_lost(1);
+            count_lost(TOPIC_UNFOLLOWED);
         }
         return 0;
     }
@@ -121,11 +123,12 @@ INLINE void add_operand(struct files *files, struct thread *thread, struct call_
     u64 index = record->places[which] = thread->operands[which];
     u64 search = 0, address = name == NO_ARGUMENT ? 0 : argument(thread, name);
     record->name_lengths[which] = 0;
-    OPAQUE(index);
-    files->hash = files->hash * 3 + (index < PLACES ? thread->places[index].path : index);
+    u64 base = index;
     if (index < PLACES) {
-        search = thread->places[index].search;
+        base = place_at(thread, index)->path;
+        search = place_at(thread, index)->search;
     }
+    files->hash = files->hash * 3 + base;
     if (address) {
         add_name(files, address, which, search);
     } else {
@@ -153,8 +156,9 @@ SEPARATE int end_open(struct thread *thread, u64 moves, s64 result) {
     return place != BAD_DESCRIPTOR;
 }
 
+/* Describes the call in the scratch, and returns whether it is still to be recorded. */
 SEPARATE int end_call(struct thread *thread, u64 moves, s64 result, u64 now) {
-    enum { MAX_ERRNO = 4095 };
+
     struct call_record *record = (void *)scratch_of(CALL_AT_EXIT);
     if (!thread || !record) {
         return 0;
@@ -192,12 +196,12 @@ SEPARATE int end_call(struct thread *thread, u64 moves, s64 result, u64 now) {
         struct messages messages = {thread->arguments[1] + 7 * word, 8 * word, &record->own};
         bpf_loop(result, add_message, &messages, 0);
     }
-    return count_call(thread, files.hash, files.name_bytes, result < 0 && result >= -MAX_ERRNO ? -result : 0);
+    return count_call(thread, record, files.hash);
 }
 
 SEC("tp_btf/sys_exit")
 int stackreel_io_exit(u64 *context) {
-    u32 index = index_of(call_number((struct user_registers *)context[0]));
+    u64 index = index_of(call_number((struct user_registers *)context[0]));
     s64 result = (s64)context[1];
     struct board *board = the_board();
     if (index >= MAX_CALLS || !board) {
@@ -211,8 +215,10 @@ int stackreel_io_exit(u64 *context) {
         return 0;
     }
     /* A call that seccomp refuses ends without having begun, and one may have begun before a pause. */
-    if (thread->call == index + 1 && thread->seen.epoch == board->epoch) {
-        end_call(thread, board->moves, result, bpf_ktime_get_ns());
+    if (thread->call == index + 1 && thread->seen.epoch == board->epoch &&
+        end_call(thread, board->moves, result, bpf_ktime_get_ns())) {
+        send_stack(thread);
+        record_call(thread);
     }
     thread->call = 0;
     return 0;

@@ -15,6 +15,11 @@ enum {
     BATCH_LIFETIME = 100000000,
 };
 
+INLINE u32 error_of(s64 result) {
+    enum { MAX_ERRNO = 4095 };
+    return result < 0 && result >= -MAX_ERRNO ? -result : 0;
+}
+
 INLINE u32 class_of(u64 number) {
     u32 octaves = 0;
     for (; octaves < 56 && number >= SMALL_NUMBERS; octaves += 8) {
@@ -43,109 +48,106 @@ INLINE int has_spare_room(void) {
     return bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) < config.ring_bytes / 2;
 }
 
-SEPARATE int send_stack(u32 pid, u32 tid) {
-    struct sample *sample = begin_sample(0, pid, tid);
-    if (!sample) {
-        return 0;
-    }
-    copy_own_stack(sample);
-    bpf_ringbuf_submit(sample, BPF_RB_NO_WAKEUP);
-    return 1;
-}
-
 INLINE int is_told(struct thread *thread, u64 index) {
-    OPAQUE(index);
-    return index >= PLACES || thread->places[index].is_told;
-}
-
-/* Returns whether the record, whose names take `names` bytes, has found room. */
-SEPARATE int open_batch(struct thread *thread, u64 key, u32 index, u64 names) {
-    struct call_record *record = (void *)scratch_of(CALL_AT_EXIT);
-    u32 number = index / WAYS;
-    struct set *set = bpf_map_lookup_elem(&sets, &number);
-    if (!thread || !record || !set || !is_told(thread, record->places[0]) ||
-        !is_told(thread, record->places[1])) {
-        return 0;
-    }
-    struct batch *batch = &set->batches[index % WAYS];
-    record->kind = RECORD_CALL;
-    record->pid = thread->pid;
-    record->tid = thread->tid;
-    record->identity = thread->identity;
-    record->closed = batch->sums;
-    record->serial = batch->serial + 1;
-    record->batch = index;
-    if (io.takes_stacks && record->has_stack) {
-        record->has_stack = send_stack(thread->pid, thread->tid);
-    }
-    if (!send(thread, record, sizeof(*record) + names, record->time)) {
-        return 0;
-    }
-    set->keys[index % WAYS] = key;
-    set->openings++;
-    batch->serial++;
-    batch->opened = record->time;
-    return 1;
+    return index >= PLACES || place_at(thread, index)->is_told;
 }
 
 /* User space reads the sums meanwhile, and heeds them once the number of calls has changed. */
-INLINE void join_batch(volatile struct sums *sums, struct sums *own) {
-    sums->nanoseconds += own->nanoseconds;
-    sums->bytes += own->bytes;
-    sums->gaps += own->gaps;
+INLINE void join_batch(struct board *board, struct set *set, struct call_record *record) {
+    volatile struct sums *sums = &set->batches[record->batch % WAYS].sums;
+    sums->nanoseconds += record->own.nanoseconds;
+    sums->bytes += record->own.bytes;
+    sums->gaps += record->own.gaps;
     sums->calls++;
+    ((volatile u8 *)board->has_grown)[record->batch / WAYS % SETS] = 1;
 }
 
-INLINE void overflow(struct board *board, struct call_record *record, int has_failed) {
-    struct sums *sums = &board->overflow[record->call % MAX_CALLS][has_failed != 0];
+INLINE void overflow(struct board *board, struct call_record *record) {
+    struct sums *sums = &board->overflow[record->call % MAX_CALLS][error_of(record->result) != 0];
     __sync_fetch_and_add(&sums->nanoseconds, record->own.nanoseconds);
     __sync_fetch_and_add(&sums->bytes, record->own.bytes);
     __sync_fetch_and_add(&sums->gaps, record->own.gaps);
     __sync_fetch_and_add(&sums->calls, 1);
 }
 
-/* Counts the call in the scratch, of which `files` is a hash of the paths. */
-SEPARATE int count_call(struct thread *thread, u64 files, u64 names, u32 error) {
-    struct call_record *record = (void *)scratch_of(CALL_AT_EXIT);
-    struct board *board = the_board();
-    if (!thread || !record || !board) {
-        return 0;
-    }
+/* Adds the call to its batch, or returns that it is to be recorded. `files` is a hash of its paths. */
+INLINE int count_call(struct thread *thread, struct call_record *record, u64 files) {
     record->classes = class_of(record->own.bytes) << 16 | class_of(record->own.nanoseconds);
-    u64 key = mix(files, thread->identity + blend(record->flags, record->classes, record->call, error, 0));
+    u64 key = mix(files, thread->identity + blend(record->flags, record->classes, record->call,
+                                                  error_of(record->result), 0));
     u32 number = (record->cpu * io.sets_per_cpu + (key & (io.sets_per_cpu - 1))) % SETS;
     struct set *set = bpf_map_lookup_elem(&sets, &number);
-    if (!set) {
+    struct board *board = the_board();
+    if (!set || !board) {
         return 0;
     }
     u64 way = 0;
     while (way < WAYS && set->keys[way] != key) {
         way++;
     }
-    int can_join = way < WAYS;
-    way = can_join ? way : set->openings;
+    int is_repeat = way < WAYS;
+    way = is_repeat ? way : set->openings;
     OPAQUE(way);
-    struct batch *batch = &set->batches[way % WAYS];
-
-    int is_repeat = can_join && (!io.takes_stacks || record->time - batch->opened < BATCH_LIFETIME);
-    u64 *debt = is_repeat ? thread->debts : thread->debts + 1;
-    int has_stack = io.takes_stacks &&
-                    (record->own.nanoseconds > SLOW_CALL || draw(thread, debt, record->time)) &&
-                    has_spare_room();
-    int is_listed = io.lists_calls && has_spare_room();
-    if (!is_repeat || has_stack || is_listed) {
-        record->has_stack = has_stack;
-        record->is_listed = is_listed;
-        if (open_batch(thread, key, number * WAYS + way % WAYS, names)) {
-            return 0;
-        }
+    thread->key = key;
+    record->batch = number * WAYS + way % WAYS;
+    record->is_listed = io.lists_calls && has_spare_room();
+    record->has_stack = 0;
+    if (io.takes_stacks) {
+        is_repeat = is_repeat && record->time - set->batches[way % WAYS].opened < BATCH_LIFETIME;
+        u64 *debt = is_repeat ? thread->debts : thread->debts + 1;
+        record->has_stack =
+            (record->own.nanoseconds > SLOW_CALL || draw(thread, debt, record->time)) && has_spare_room();
     }
-    if (can_join) {
-        join_batch(&batch->sums, &record->own);
-        OPAQUE(number);
-        ((volatile u8 *)board->has_grown)[number % SETS] = 1;
+    if (!is_repeat || record->has_stack || record->is_listed) {
+        return 1;
+    }
+    join_batch(board, set, record);
+    return 0;
+}
+
+/* Inlined into the program itself, since copying a stack takes most of the frames that one may have. */
+INLINE void send_stack(struct thread *thread) {
+    struct call_record *record = (void *)scratch_of(CALL_AT_EXIT);
+    if (!io.takes_stacks || !record || !record->has_stack) {
+        return;
+    }
+    struct sample *sample = begin_sample(TOPIC_STACK, thread->pid, thread->tid);
+    record->has_stack = sample != 0;
+    if (sample) {
+        copy_own_stack(sample);
+        bpf_ringbuf_submit(sample, BPF_RB_NO_WAKEUP);
+    }
+}
+
+INLINE u64 name_bytes(u16 length) { return length == UNREADABLE_NAME ? 0 : length; }
+
+SEPARATE int record_call(struct thread *thread) {
+    struct call_record *record = (void *)scratch_of(CALL_AT_EXIT);
+    u32 number = record ? record->batch / WAYS : SETS;
+    struct set *set = bpf_map_lookup_elem(&sets, &number);
+    struct board *board = the_board();
+    if (!thread || !record || !set || !board) {
+        return 0;
+    }
+    u64 way = record->batch % WAYS;
+    struct batch *batch = &set->batches[way];
+    record->kind = RECORD_CALL;
+    record->pid = thread->pid;
+    record->tid = thread->tid;
+    record->identity = thread->identity;
+    record->closed = batch->sums;
+    record->serial = batch->serial + 1;
+    u64 length = sizeof(*record) + name_bytes(record->name_lengths[0]) + name_bytes(record->name_lengths[1]);
+    if (is_told(thread, record->places[0]) && is_told(thread, record->places[1]) &&
+        send(thread, record, length, record->time)) {
+        set->keys[way] = thread->key;
+        set->openings++;
+        batch->serial++;
+        batch->opened = record->time;
+    } else if (set->keys[way] == thread->key) {
+        join_batch(board, set, record);
     } else {
-        overflow(board, record, error != 0);
+        overflow(board, record);
     }
     return 0;
 }

@@ -117,6 +117,9 @@ struct {
     MAP_TYPE(value, struct board);
 } boards SEC(".maps");
 
+/* What can be lost: a stack, whose call is counted all the same; a call, for want of memory. */
+enum { TOPIC_STACK, TOPIC_UNFOLLOWED };
+
 enum { RECORD_PATH = RECORD_OWN, RECORD_CALL, RECORD_THREAD_END };
 
 /* A thread keeps its latest paths in places, and user space keeps a copy of each. */

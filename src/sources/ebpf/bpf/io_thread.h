@@ -40,6 +40,8 @@ struct thread {
     u8 has_told;
     /* When the stacks that it got lately, for calls with and without a batch, will have been paid off. */
     u64 debts[2];
+    /* That of the batch of the call that is ending. */
+    u64 key;
     u64 random;
     u64 woke;
     struct place places[PLACES];
@@ -51,6 +53,13 @@ struct {
     MAP_TYPE(key, int);
     MAP_TYPE(value, struct thread);
 } io_threads SEC(".maps");
+
+INLINE struct place *place_at(struct thread *thread, u64 index) {
+    OPAQUE(index);
+    struct place *place = &thread->places[MIN(index, PLACES - 1)];
+    OPAQUE(place);
+    return place;
+}
 
 INLINE struct board *the_board(void) {
     u32 only = 0;
@@ -71,10 +80,10 @@ INLINE int send(struct thread *thread, void *record, u64 length, u64 now) {
 /* Spells the path of the file that is now in a place, and tells user space if it is another. */
 SEPARATE int fill_place(struct thread *thread, u64 index, u64 mount, u64 dentry, u32 name) {
     struct scratch *scratch = scratch_of(name);
-    if (!thread || !scratch || index >= PLACES) {
+    if (!thread || !scratch) {
         return 0;
     }
-    struct place *place = &thread->places[index];
+    struct place *place = place_at(thread, index);
     u64 span = spell_path(name, mount, dentry);
     u64 start = span >> 32, length = (u32)span - start;
     u64 path = hash_text(name, start, length);
@@ -127,9 +136,10 @@ INLINE u8 place_file(struct thread *thread, u64 moves, int descriptor, int is_se
         }
     }
     index = is_second ? SECOND_PLACE : index;
+
     u64 age = (moves << 16) + (thread->entered >> LIFETIME_BITS);
     u64 fingerprint = thread->identity + blend(age, inode_number, operations, spot.mount, spot.dentry);
-    struct place *place = &thread->places[index];
+    struct place *place = place_at(thread, index);
     if (place->fingerprint != fingerprint || !place->is_told) {
         place->fingerprint = fingerprint;
         fill_place(thread, index, spot.mount, spot.dentry, scratch);

@@ -1,0 +1,72 @@
+//! Real programs make the same calls, on the same files and with the same bytes, as strace sees.
+
+use std::collections::BTreeMap;
+
+use regex::Regex;
+
+use super::traced::Traced;
+use crate::support::*;
+
+const MOVERS: [&str; 6] = ["read", "write", "pread64", "getdents64", "copy_file_range", "readlinkat"];
+
+/// Calls and bytes by call and path.
+type Sums = BTreeMap<(String, String), (i64, i64)>;
+
+fn add(sums: &mut Sums, call: &str, path: &str, bytes: i64) {
+    // Both runs make their files anew.
+    let path = if path.starts_with("pipe:") || path.starts_with("/proc/") { "[its own]" } else { path };
+    let sum = sums.entry((call.into(), path.into())).or_default();
+    *sum = (sum.0 + 1, sum.1 + bytes);
+}
+
+/// `-y` gives each descriptor's path. These programs' names have no `..` in them.
+fn of_strace(log: &str, folder: &str, sums: &mut Sums) {
+    let line = Regex::new(r#"^(\w+)\((?:(?:\d+|AT_FDCWD)<([^>]*)>(?:, )?)?(?:"([^"]*)")?.* = (-?\w+)(?:<([^>]*)>)?"#);
+    let (line, mapped) = (line.unwrap(), Regex::new(r", \d+<([^>]*)>").unwrap());
+    let traced: Vec<_> = stackreel::sources::IoOptions::new().calls().collect();
+    for (text, parts) in log.lines().filter_map(|text| Some((text, line.captures(text)?))) {
+        let (call, part) = (&parts[1], |index| parts.get(index).map(|it| it.as_str()));
+        let name = part(3).filter(|_| part(2).is_none() || call.contains("at") && call != "fstatfs").unwrap_or("");
+        let base = if name.starts_with('/') { "" } else { part(2).unwrap_or(folder.trim_end_matches('/')) };
+        let joined = name.split('/').filter(|it| !["", "."].contains(it)).fold(base.into(), |path, it| format!("{path}/{it}"));
+        let path = match call {
+            "mmap" if text.contains("MAP_ANONYMOUS") => continue,
+            "mmap" => mapped.captures(text).unwrap()[1].to_owned(),
+            "openat" | "creat" => part(5).map_or(joined, Into::into),
+            _ if traced.contains(&call) => joined,
+            _ => continue,
+        };
+        let moves = MOVERS.contains(&call) || call == "readlink";
+        add(sums, call, &path, if moves { parts[4].parse::<i64>().unwrap().max(0) } else { 0 });
+    }
+}
+
+fn assert_alike(traced: &Traced, command: &str) {
+    let (mut ours, mut theirs) = (Sums::new(), Sums::new());
+    traced.shell(&format!("rm -rf out log.*; strace -ff -y -s 0 -qq -e signal=none -o log {command}")).ok();
+    for log in traced.files().into_iter().filter(|name| name.starts_with("log.")) {
+        of_strace(&String::from_utf8(traced.read(&log)).unwrap(), &traced.folder(), &mut theirs);
+    }
+    traced.shell(&format!("rm -rf out; $0 io -mapSize 64MiB -o rows.jsonl -- {command}")).ok();
+    for row in String::from_utf8(traced.read("rows.jsonl")).unwrap().lines() {
+        let row: serde_json::Value = serde_json::from_str(row).unwrap();
+        add(&mut ours, row["call"].as_str().unwrap(), row["path"].as_str().unwrap(), row["bytes"].as_i64().unwrap());
+    }
+    let keys = ours.keys().chain(theirs.keys()).filter(|key| ours.get(key) != theirs.get(key));
+    let differences: Vec<_> = keys.take(10).map(|key| (key, ours.get(key), theirs.get(key))).collect();
+    assert!(differences.is_empty() && ours.len() > 500, "{command}: {differences:#?}");
+}
+
+#[test]
+fn tar_git_status_and_cp_have_the_counts_and_bytes_that_strace_finds() {
+    let Some(traced) = Traced::new().filter(|_| ["strace", "git", "tar"].into_iter().all(has_program)) else { return };
+    for file in 0..600 {
+        let folder = format!("tree/{}/{}", file % 5, file % 7);
+        std::fs::create_dir_all(traced.path(&folder)).unwrap();
+        traced.write(&format!("{folder}/{file}.txt"), "x".repeat(file * file / 8));
+    }
+    traced.shell("cd tree; find . -exec touch -d 2020-01-01 {} +; git init -q; git add .; git status").ok();
+    for command in ["tar cf out tree", "cp -r tree out", "git --no-optional-locks -C tree status"] {
+        assert_alike(&traced, command);
+    }
+}

@@ -1,0 +1,13 @@
+//! File calls: of `tests/programs/files.c`, whose calls are known, and of made-up recordings.
+
+#[cfg(feature = "cli")]
+mod beside_strace;
+#[cfg(feature = "cli")]
+mod flags;
+#[cfg(feature = "cli")]
+mod load;
+#[cfg(feature = "cli")]
+mod paths;
+mod recorded;
+#[cfg(feature = "cli")]
+mod traced;
