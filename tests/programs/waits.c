@@ -148,8 +148,8 @@ FRAME void contend(void) { pthread_mutex_lock(&lock); }
 
 FRAME void time_out(void) {
     static int word;
-    for (int wait = 0; wait < 10; wait++) {
-        syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, 0, &(struct timespec){.tv_nsec = 30000000});
+    for (int wait = 0; wait < 4; wait++) {
+        syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, 0, &(struct timespec){.tv_nsec = 150000000});
     }
 }
 

@@ -30,7 +30,7 @@ fn each_wait_is_in_the_views_that_it_belongs_to() {
         wall.assert_time(path, milliseconds);
     }
     mutex.assert_time("take_lock", 150);
-    assert_eq!(mutex.0.len(), 1);
+    assert_eq!(mutex.under("take_lock").total(), mutex.total());
 }
 
 #[test]
@@ -42,5 +42,5 @@ fn listed_stacks_have_their_threads_states_wakers_and_lines() {
         lines[0].contains("\"waiter\" of process")
             && lines[0].contains(": sleeping, waker=server, waker_tid=")
     );
-    assert!(lines[2].starts_with("    await_reply  /tmp/fixtures/waiter.c:"), "{entry}");
+    assert!(lines[1].starts_with("    await_reply  /tmp/fixtures/waiter.c:"), "{entry}");
 }

@@ -59,6 +59,13 @@ impl PolledWaits {
             Place::Preempted => (State::Preempted, None, stackless()),
             Place::Unknown => (State::Sleeping, None, stackless()),
         };
+        // After a long sleep the thread runs other code, whose stack would misplace earlier preemptions.
+        if let Some(catcher) =
+            self.catcher.as_mut().filter(|_| state != State::Preempted && amount.nanoseconds > 5 * SHORT)
+        {
+            self.ready
+                .extend(catcher.cancel(task).map(|owed| (time, Report::Sample(RawSample { time, ..owed }))));
+        }
         let (sample, mut reports) = (RawSample { time, task: Some(task), ..sample }, Reports::new());
         self.views.report(sample, &Cause { state, call, waker: None }, amount, &mut reports);
         for (time, report) in reports {

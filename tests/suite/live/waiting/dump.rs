@@ -26,13 +26,12 @@ pub(super) fn assert_all_threads(stacks: &Stacks) {
 
 fn every_thread_has_its_whole_stack_and_its_state(source: &str) {
     let scratch = with_waits("");
-    let server = scratch.serve("./waits", "serve 1");
+    let server = serve(&scratch, "serve 1");
     let pid = server.pid();
     let switches = || {
         let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
         status.lines().filter(|line| line.contains("ctxt_switches")).collect::<String>()
     };
-    eventually(|| std::fs::read_to_string(format!("/proc/{pid}/syscall")).unwrap().starts_with("34 "));
     let before = switches();
     let words = format!("dump {source} --pid {pid} -o - -o all.folded -o run.reel");
     let text = scratch.stackreel(&words).ok().stdout;
@@ -49,7 +48,7 @@ fn every_thread_has_its_whole_stack_and_its_state(source: &str) {
 fn frame_pointers_do_not_cut_stacks(source: &str) {
     for flags in ["-O0 -fno-omit-frame-pointer", "-fno-omit-frame-pointer"] {
         let scratch = with_waits(flags);
-        let server = scratch.serve("./waits", "serve 1");
+        let server = serve(&scratch, "serve 1");
         scratch.stackreel(&format!("dump {source} --pid {} -o all.folded", server.pid())).ok();
         assert_all_threads(&scratch.stacks("all.folded"));
     }
@@ -57,7 +56,7 @@ fn frame_pointers_do_not_cut_stacks(source: &str) {
 
 fn a_stopped_process_stays_stopped(source: &str) {
     let scratch = with_waits("");
-    let server = scratch.serve("./waits", "serve 1");
+    let server = serve(&scratch, "serve 1");
     server.signal(Signal::STOP);
     let dump = || scratch.stackreel(&format!("dump {source} --pid {} -o - -o all.folded", server.pid())).ok();
     eventually(|| dump().stdout.matches(": stopped\n").count() == 5);
@@ -90,7 +89,7 @@ fn what_cannot_be_dumped_is_refused_with_its_cause() {
     scratch.stackreel("dump --pid 4194303").ends(1, "there is no process or thread 4194303");
     scratch.stackreel("dump --pid 1 --view wall").ends(2, "only threads");
     if is_root() {
-        let server = scratch.serve("./waits", "serve");
+        let server = serve(&scratch, "serve");
         scratch.as_nobody(&format!("dump --pid {}", server.pid())).ends(1, "CAP_SYS_PTRACE");
     }
 }

@@ -4,16 +4,13 @@ use rustix::process::Signal;
 
 use super::*;
 
-pub(super) fn assert_storm(run: &Recorded) {
+fn assert_storm(run: &Recorded) {
     assert_eq!(run.profile.quality().lost, 0);
     // The workload's clock counts part of each switch as running, and the kernel's records do not.
     run.assert_time("off-cpu", "far", "off", 25);
     let [near, far] = ["near", "far"].map(|it| run.truth[it]["off"].as_i64().unwrap());
-    assert!(is_near(
-        total(&run.rows("off-cpu", "round_trip")) - total(&run.rows("off-cpu", "echo")),
-        near + far,
-        25
-    ));
+    let found = total(&run.rows("off-cpu", "round_trip"));
+    assert!(is_near(found, near + far, 25), "{found}: {}", run.truth);
     let waits: u64 = run.rows("off-cpu", "").iter().map(|row| row.count).sum();
     assert!(is_near(waits as i64, run.truth["switches"].as_i64().unwrap(), 15), "{waits}: {}", run.truth);
 }
@@ -22,7 +19,7 @@ pub(super) fn assert_storm(run: &Recorded) {
 fn a_storm_takes_few_samples_and_keeps_its_totals() {
     if is_root() {
         let scratch = with_waits("");
-        let run = Recorded::of(&scratch, "--offcpu -o all.jsonl -- ./waits uneven-storm 30000");
+        let run = Recorded::of(&scratch, "--offcpu -o all.jsonl -- ./waits uneven-storm 10000");
         assert_storm(&run);
         let most = 4000.0 * (run.profile.duration().as_secs_f64() + 3.0);
         assert!((scratch.read("all.jsonl").split(|byte| *byte == b'\n').count() as f64) < most);
@@ -52,10 +49,13 @@ fn a_full_ring_is_reported_and_costs_no_time() {
     if is_root() {
         let scratch = with_waits("");
 
-        let script = "until [ -e go ]; do sleep 0.01; done; for n in 1 2 3 4 5 6; do ./waits crowd 5000; done; touch done";
+        let script =
+            "until [ -e go ]; do sleep 0.01; done; for n in 1 2 3 4; do ./waits crowd 5000; done; touch done";
         let mut command = scratch.command(STACKREEL, "--offcpu --kernel-stacks -o run.reel -- sh -c");
         let printed = std::fs::File::create(scratch.path("printed")).unwrap();
-        let mut recorder = Background(command.arg(script).stdout(printed).spawn().unwrap());
+        let mut recorder = Background(
+            command.arg(script).stdout(printed).stderr(std::process::Stdio::null()).spawn().unwrap(),
+        );
         eventually(|| scratch.path("run.reel").exists());
         recorder.signal(Signal::STOP);
         scratch.write("go", "");

@@ -67,7 +67,7 @@ fn each_wait_is_labelled_with_its_cause(source: &str) {
 
 fn a_wait_that_outlasts_the_run_counts_for_the_run(source: &str) {
     let scratch = with_waits("");
-    let server = scratch.serve("./waits", "serve");
+    let server = serve(&scratch, "serve");
     let run =
         Recorded::of(&scratch, &format!("{source} --offcpu --locks --duration 1s --pid {}", server.pid()));
     let stacks = Stacks::of(&run.profile);
@@ -99,12 +99,12 @@ fn locks_have_their_contentions_delays_and_addresses(source: &str) {
     let run = Recorded::of(&scratch, &format!("{source} --locks -- ./waits locks"));
     assert_locks(&run);
     let counted = scratch.stackreel("replay run.reel --value contentions -o - --format folded").ok().stdout;
-    assert_eq!(["contend", "time_out"].map(|it| Stacks::parse(&counted).under(it).total()), [1, 10]);
+    assert_eq!(["contend", "time_out"].map(|it| Stacks::parse(&counted).under(it).total()), [1, 4]);
 }
 
 fn a_snapshot_has_the_waits_that_go_on_and_a_pause_is_in_none(source: &str) {
     let scratch = with_waits("");
-    let server = scratch.serve("./waits", "serve");
+    let server = serve(&scratch, "serve");
     let backend = if source.ends_with("ebpf") { Backend::Ebpf } else { Backend::Perf };
     let live = Live::new().backend(backend).mode(Mode::OffCpu).mode(Mode::Wall);
     let profiler =
@@ -134,7 +134,7 @@ fn a_snapshot_has_the_waits_that_go_on_and_a_pause_is_in_none(source: &str) {
 
 fn one_thread_can_be_singled_out(source: &str) {
     let scratch = with_waits("");
-    let server = scratch.serve("./waits", "serve");
+    let server = serve(&scratch, "serve");
     let run =
         Recorded::of(&scratch, &format!("{source} --offcpu --wall --duration 500ms --tid {}", server.pid()));
     for view in ["off-cpu", "wall"] {
@@ -147,7 +147,7 @@ fn one_thread_can_be_singled_out(source: &str) {
 fn kernel_stacks_show_where_a_thread_blocked() {
     if is_root() {
         let scratch = with_waits("");
-        let server = scratch.serve("./waits", "serve");
+        let server = serve(&scratch, "serve");
         for target in ["-- ./waits locks", &format!("--duration 300ms --pid {}", server.pid())] {
             let waits = scratch.record(&format!("--offcpu --kernel-stacks {target}")).under("contend");
             waits.assert_mostly(&waits.under("contend;do_syscall_64_[k];futex_wait_[k]"));

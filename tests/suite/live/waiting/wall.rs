@@ -17,7 +17,7 @@ fn running_and_waiting_have_their_true_times(source: &str) {
 
 fn each_thread_adds_up_to_the_run(source: &str) {
     let scratch = with_waits("");
-    let server = scratch.serve("./waits", "serve 1");
+    let server = serve(&scratch, "serve 1");
     let run = Recorded::of(&scratch, &format!("{source} --wall --duration 1s --pid {}", server.pid()));
     let mut by_thread = BTreeMap::<_, i64>::new();
     for row in run.rows("wall", "") {
