@@ -235,8 +235,7 @@ FRAME void brood(int count) {
         usleep(700);
         waitpid(-1, NULL, WNOHANG);
     }
-    while (wait(NULL) > 0) {
-    }
+    while (wait(NULL) > 0) {}
     print("brief_life", shared);
 }
 

@@ -169,8 +169,9 @@ INLINE void copy_early(struct processor *processor, struct waiter *waiter) {
     }
 }
 
-INLINE void send_wait(struct task_struct *task, struct processor *processor, struct waiter *waiter, u64 now,
-                      u64 opened) {
+/* Apart, so that its variables are not under the copying of stacks, which needs most of the 512 bytes. */
+static SEPARATE void send_wait(struct task_struct *task, struct processor *processor, struct waiter *waiter,
+                               u64 now, u64 opened) {
     u64 length = now - (waiter->since > opened ? waiter->since : opened);
     int is_lock = wanted.locks && is_lock_wait(task, waiter->state);
     if ((long)length <= 0 || !(is_lock || wanted.all)) {
@@ -221,14 +222,13 @@ INLINE void send_wait(struct task_struct *task, struct processor *processor, str
     }
 }
 
-/* The task's record, which only targets have. One that is made now has waited `since`. */
-INLINE struct waiter *enrol(struct task_struct *task, u64 since, enum state state) {
+/* The task's record, which only targets have. A new one is a copy of `first`, or zeroed. */
+INLINE struct waiter *enrol(struct task_struct *task, struct waiter *first) {
     struct waiter *waiter = bpf_task_storage_get(&waiters, task, 0, 0);
     if (waiter || !task->pid || !is_target(untyped(task), process_id(task))) {
         return waiter;
     }
-    struct waiter first = {.since = since, .state = state};
-    return bpf_task_storage_get(&waiters, task, &first, BPF_LOCAL_STORAGE_GET_F_CREATE);
+    return bpf_task_storage_get(&waiters, task, first, BPF_LOCAL_STORAGE_GET_F_CREATE);
 }
 
 SEC("tp_btf/sched_switch")
@@ -244,7 +244,7 @@ int stackreel_switch(u64 *arguments) {
     settle(processor);
 
     u64 now = 0;
-    struct waiter *waiter = scheduled(previous)->exit_state ? 0 : enrol(previous, 0, RUNNING);
+    struct waiter *waiter = scheduled(previous)->exit_state ? 0 : enrol(previous, 0);
     if (waiter) {
         now = bpf_ktime_get_ns();
         enum state state = bits ? blocked_state(bits) : PREEMPTED;
@@ -312,7 +312,8 @@ int stackreel_blocked(struct task_visit *visit) {
         return 0;
     }
     u32 bits = READ(scheduled(task)->__state);
-    struct waiter *waiter = enrol(task, 1, bits ? blocked_state(bits) : PREEMPTED);
+    struct waiter first = {.since = 1, .state = bits ? blocked_state(bits) : PREEMPTED};
+    struct waiter *waiter = enrol(task, &first);
     u32 pid = waiter ? process_id(task) : 0;
     if (waiter && waiter->since && is_target(untyped(task), pid)) {
         struct blocked blocked = {pid, thread_id((u64)untyped(task)), waiter->since, waiter->state};

@@ -34,9 +34,9 @@ fn a_user_of_stock_debian_gets_wall_time_and_is_told_how_to_get_more_in_a_guest(
         let script = r#"echo 1 >/proc/sys/kernel/yama/ptrace_scope
             user() { su nobody -c "cd /scratch; $1"; }
             user './stackreel --wall -o run.reel -- sh -c "sleep 1; ./waits locks; true"' >locks.json
-            user './stackreel --offcpu -o off.reel -- true' 2>off-cpu.txt
+            ! user './stackreel --offcpu -o off.reel -- true' 2>off-cpu.txt
             user './waits serve >ready & echo $! >pid; until [ -s ready ]; do sleep 1; done'
-            user './stackreel dump --pid $(cat pid)' 2>yama.txt
+            ! user './stackreel dump --pid $(cat pid)' 2>yama.txt
             echo 0 >/proc/sys/kernel/yama/ptrace_scope
             user './stackreel dump --pid $(cat pid) -o all.folded'"#;
         scratch.in_guest(KERNELS[0], script, &[]).ends(0, "perf_event_paranoid");
