@@ -84,11 +84,11 @@ fn the_fixture_has_its_programs_calls_by_stack_and_by_file() {
     assert_eq!(text(&profile, Format::Top), std::fs::read_to_string(fixture("expected/journal.txt")).unwrap());
     assert_eq!(
         folded(&profile, &[Field::Stack, Field::Call, Field::Path, Field::Errno]),
-        "_start;main;append;fsync;/tmp;/fixtures;/journal.new;OK 3\n\
-         _start;main;append;write;/tmp;/fixtures;/journal.new;OK 12\n\
+        "_start;main;append;fsync;/tmp;/fixtures;/log.new;OK 3\n\
+         _start;main;append;write;/tmp;/fixtures;/log.new;OK 12\n\
          _start;main;load_settings;openat;/tmp;/fixtures;/settings;ENOENT 1\n\
-         _start;main;openat;/tmp;/fixtures;/journal.new;OK 1\n\
-         _start;main;publish;renameat;/tmp;/fixtures;/journal.new;->;/tmp;/fixtures;/journal;OK 1\n"
+         _start;main;openat;/tmp;/fixtures;/log.new;OK 1\n\
+         _start;main;publish;renameat;/tmp;/fixtures;/log.new;->;/tmp;/fixtures;/log;OK 1\n"
     );
 }
 
