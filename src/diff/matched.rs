@@ -24,7 +24,8 @@ impl AddAssign for Both {
 #[derive(Clone, Debug, Default)]
 pub(super) struct Matched {
     names: IndexMap<String, FrameKind, FxBuildHasher>,
-    tree: StackTree,
+    /// Its frames are indices of `names`.
+    pub tree: StackTree,
     /// Of each stack itself, without its callees.
     own: Vec<Both>,
     pub whole: Both,
@@ -93,6 +94,15 @@ impl Matched {
             }
         }
         self.finest[side] = finest.unwrap_or(0.0);
+    }
+
+    pub(super) fn names(&self) -> Vec<&str> {
+        self.names.keys().map(String::as_str).collect()
+    }
+
+    /// One profile's value of each stack itself; indexed by [`StackId::index`].
+    pub(super) fn values(&self, side: usize) -> impl Iterator<Item = i128> {
+        self.own.iter().map(move |both| both.0[side].value)
     }
 
     /// Every function that either profile has a sample of.

@@ -102,7 +102,10 @@ impl<'a> Naming<'a> {
         if !self.pools(location) {
             return location.names().rev().map(|name| field(&stable(&name, self.has_go)).into()).collect();
         }
-        vec![match location.binary.as_deref().map(Binary::file_name).filter(|it| self.files.contains(it)) {
+        // A library's version may change, and a program may be built under another name.
+        let file = location.binary.as_deref().map(Binary::file_name);
+        let library = file.and_then(|file| Some(&file[..file.find(".so")? + ".so".len()]));
+        vec![match library.or(file.filter(|it| self.files.contains(it) || it.starts_with('['))) {
             _ if location.kind == FrameKind::Kernel => "[unnamed code]_[k]".into(),
             Some(file) => field(&format!("[unnamed code in {file}]")).into(),
             None => "[unnamed code]".into(),

@@ -3,7 +3,10 @@
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
+use rustc_hash::FxHashSet;
+
 use super::{Change, Diff, json, markdown, table};
+use crate::sinks::page;
 
 /// How many functions that grew are listed, and how many that shrank.
 const ROWS: usize = 20;
@@ -20,11 +23,15 @@ pub enum DiffFormat {
     Markdown,
     /// Every function, for scripts.
     Json,
+    /// One offline page, with a flame graph and a table of the changes.
+    Page,
+    /// The new profile's flame graph, red where it grew and blue where it shrank.
+    FlameGraph,
 }
 
 impl DiffFormat {
     /// Every format.
-    pub const ALL: &'static [Self] = &[Self::Table, Self::Markdown, Self::Json];
+    pub const ALL: &'static [Self] = &[Self::Table, Self::Markdown, Self::Json, Self::Page, Self::FlameGraph];
 
     /// The endings of its files, without the dot. Each is also a name for it.
     pub fn endings(self) -> &'static [&'static str] {
@@ -32,6 +39,8 @@ impl DiffFormat {
             Self::Table => &["txt"],
             Self::Markdown => &["md", "markdown"],
             Self::Json => &["json"],
+            Self::Page => &["html"],
+            Self::FlameGraph => &["svg"],
         }
     }
 
@@ -61,6 +70,8 @@ impl Diff {
             DiffFormat::Table => table::write(self, &mut output)?,
             DiffFormat::Markdown => markdown::write(self, &mut output)?,
             DiffFormat::Json => json::write(self, &mut output)?,
+            DiffFormat::Page => self.picture(|picture| picture.write(&mut output))?,
+            DiffFormat::FlameGraph => self.picture(|picture| picture.draw(&mut output))?,
         }
         output.flush()
     }
@@ -77,6 +88,37 @@ impl Diff {
         Some(format!(
             "{outcome}: {subject} grew by more than {most}{measure} and by more than sampling noise."
         ))
+    }
+
+    /// Hands `draw` both profiles on one scale.
+    fn picture(&self, draw: impl FnOnce(page::Comparison<'_>) -> io::Result<()>) -> io::Result<()> {
+        let [base, new] = self.wholes();
+        let is_scaled = self.asked.normalize && base != 0 && new != 0;
+        let scaled = |value: i128| {
+            if is_scaled { (value as f64 * new as f64 / base as f64).round() as i128 } else { value }
+        };
+        let (names, grown) =
+            (self.matched.names(), self.regressions().map(|it| &*it.name).collect::<FxHashSet<_>>());
+        let flagged: Vec<_> =
+            names.iter().zip(0..).filter(|(name, _)| grown.contains(*name)).map(|it| it.1).collect();
+        let qualities =
+            self.asked.names.iter().zip(&self.qualities).map(|(name, it)| format!("{name}: {it}"));
+        let notes = [self.summary()].into_iter().chain(self.verdict());
+        let notes = notes.chain(is_scaled.then(|| "The base is scaled to the new profile's whole.".into()));
+        let mut plain = Vec::new();
+        table::write(self, &mut plain)?;
+        draw(page::Comparison {
+            title: &self.asked.names.join(" → "),
+            view: &self.view,
+            value: &self.value,
+            names: &names,
+            stacks: &self.matched.tree,
+            base: &self.matched.values(0).map(scaled).collect::<Vec<_>>(),
+            new: &self.matched.values(1).collect::<Vec<_>>(),
+            flagged: &flagged,
+            notes: &notes.chain(qualities).chain(self.warnings.iter().cloned()).collect::<Vec<_>>(),
+            plain: &String::from_utf8_lossy(&plain),
+        })
     }
 
     /// Such as `on-cpu: 800.00 ms → 960.00 ms (+20.0%)`.

@@ -57,7 +57,7 @@ impl<W: Write + Send> Sink for Top<W> {
         let functions = &costs.functions[..self.rows.min(costs.functions.len())];
         let mut output = BufWriter::new(&mut self.output);
         let (view, sum) = (&column.table.view.name, costs.value.amount(costs.whole));
-        let heading = format!("{view}: {sum} in {}", profile.quality_of([column.table]));
+        let heading = format!("{view}: {sum} in {}", costs.quality);
         writeln!(output, "{}", printable(&heading))?;
         if !functions.is_empty() {
             writeln!(output, "{:>18} {:>18}  function", "self", "total")?;

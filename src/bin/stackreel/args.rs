@@ -69,6 +69,11 @@ stackreel record [OPTIONS] -- <COMMAND>...
     Watch(Box<crate::watch::WatchArgs>),
     /// Compare two recordings function by function, or gate a change on it
     Diff(Box<crate::diff::Diff>),
+    /// Show the costliest functions, threads or files, live in the terminal
+    #[command(override_usage = "\
+stackreel top [OPTIONS] -- <COMMAND>...
+       stackreel top [OPTIONS] <--pid <PID>|--tid <TID>|--cgroup <PATH>|--all>")]
+    Top(Box<crate::top::Top>),
     /// Say what works on this machine, and how to fix what does not
     Doctor,
     /// Print a script that completes this command's arguments
@@ -104,6 +109,10 @@ pub struct Replay {
     pub processing: Processing,
     #[command(flatten, next_help_heading = "Output")]
     pub outputs: Outputs,
+    /// Print this function's callers, callees and source, with the cost of each line. Source is sought
+    /// in --source-dir, or else in the current folder
+    #[arg(long, value_name = "NAME")]
+    pub function: Option<String>,
     /// Write a .reel with unwound stacks and no stack memory, as for a bug report
     #[arg(long)]
     pub scrub: bool,

@@ -20,6 +20,7 @@ mod serve;
 mod signals;
 mod symbols;
 mod terminal;
+mod top;
 mod values;
 mod watch;
 
@@ -41,6 +42,7 @@ fn main() -> ExitCode {
         Job::Diff(args) => diff::diff(*args),
         Job::Completions(args) => manual::completions(args),
         Job::Watch(args) => watch::watch(*args),
+        Job::Top(args) => top::top(*args),
         Job::Doctor => doctor::doctor(),
         Job::Man => manual::man(),
     };

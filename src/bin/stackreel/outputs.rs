@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::{Result, bail};
 use stackreel::SourceFiles;
 use stackreel::pipeline::{Selection, Sink, View};
-use stackreel::sinks::{FileSink, Format, MetricsFormat, OutputFile, Page};
+use stackreel::sinks::{FileSink, Format, FunctionReport, MetricsFormat, OutputFile, Page};
 
 use crate::args::{self, WrongCall};
 use crate::values;
@@ -22,6 +22,8 @@ pub struct Output {
     /// For a page: where its source text comes from, and whether to open it once it is written.
     sources: Option<SourceFiles>,
     pub is_to_open: bool,
+    /// The function that standard output describes, in place of the top ones.
+    function: Option<String>,
 }
 
 impl args::Outputs {
@@ -52,6 +54,18 @@ impl args::Outputs {
         flags.into_iter().filter_map(output).collect()
     }
 
+    /// The report on one function, for standard output.
+    pub fn function(&self, name: &str) -> Result<Output> {
+        Ok(Output {
+            path: STANDARD_STREAM.into(),
+            format: Format::Top,
+            selection: self.selection(),
+            sources: self.page.sources()?.or_else(|| SourceFiles::new().folder(".").ok()),
+            is_to_open: false,
+            function: Some(name.into()),
+        })
+    }
+
     /// The outputs that were named, or else `defaults`.
     pub fn plan(&self, defaults: Vec<(PathBuf, Format)>) -> Result<Vec<Output>> {
         let mut chosen = if self.names_any() { Vec::new() } else { defaults };
@@ -79,6 +93,7 @@ impl args::Outputs {
             selection: self.selection(),
             sources: sources.clone(),
             is_to_open: to_open == Some(index),
+            function: None,
         });
         let outputs: Vec<_> = outputs.chain(self.of_views().into_iter().map(|(_, output)| output)).collect();
         for (index, output) in outputs.iter().enumerate() {
@@ -109,7 +124,7 @@ pub fn is_same(one: &Path, other: &Path) -> bool {
 
 impl Output {
     pub fn new(path: PathBuf, format: Format, selection: Selection) -> Self {
-        Self { path, format, selection, sources: None, is_to_open: false }
+        Self { path, format, selection, sources: None, is_to_open: false, function: None }
     }
 
     pub fn is_standard_output(&self) -> bool {
@@ -137,6 +152,10 @@ impl Output {
 
     pub fn open(&self) -> Result<Box<dyn Sink>> {
         let sources = self.sources.clone();
+        if let Some(name) = &self.function {
+            let report = FunctionReport::new(StandardOutput, name).select(self.selection.clone());
+            return Ok(Box::new(report.sources(sources.unwrap_or_default())));
+        }
         let read = move |path: &str| sources.as_ref()?.read(path);
         if self.is_standard_output() {
             if !self.format.is_text() && io::stdout().is_terminal() {

@@ -85,12 +85,9 @@ pub fn check_selection(outputs: &args::Outputs, views: &[View]) -> Result<()> {
     if outputs.format.is_some() && outputs.output.is_empty() {
         bail!(WrongCall("--format needs a place to write to, such as -o -".into()));
     }
-    let names: Vec<_> = views.iter().map(|view| view.name.as_str()).collect();
-    if let Some(view) = outputs.view.as_deref().filter(|view| !names.contains(view)) {
-        bail!(WrongCall(format!("--view {view}: this run has only {}", names.join(", "))));
-    }
+    check_names(outputs.view.as_deref(), outputs.value.as_deref(), views)?;
     for (view, output) in outputs.of_views() {
-        if !names.contains(&view) {
+        if views.iter().all(|it| it.name != view) {
             let flag = if view == View::ON_CPU { "--profile" } else { "--offcpu" };
             bail!(WrongCall(format!(
                 "{} is to hold the view {view}, which takes {flag}",
@@ -98,13 +95,20 @@ pub fn check_selection(outputs: &args::Outputs, views: &[View]) -> Result<()> {
             )));
         }
     }
-    let chosen = views.iter().filter(|view| outputs.view.as_ref().is_none_or(|name| *name == view.name));
+    Ok(())
+}
+
+/// Fails unless `--view` and `--value` name what `views` have.
+pub fn check_names(view: Option<&str>, value: Option<&str>, views: &[View]) -> Result<()> {
+    let names: Vec<_> = views.iter().map(|view| view.name.as_str()).collect();
+    if let Some(view) = view.filter(|view| !names.contains(view)) {
+        bail!(WrongCall(format!("--view {view}: this run has only {}", names.join(", "))));
+    }
+    let chosen = views.iter().filter(|it| view.is_none_or(|name| name == it.name));
     let mut values: Vec<_> =
         chosen.clone().flat_map(|view| &view.values).map(|it| it.name.as_str()).collect();
     values.push("samples");
-    if let Some(value) = outputs
-        .value
-        .as_deref()
+    if let Some(value) = value
         .filter(|value| *value != "samples" && chosen.clone().all(|view| view.value_named(value).is_none()))
     {
         bail!(WrongCall(format!("--value {value}: this run has the values {}", values.join(", "))));

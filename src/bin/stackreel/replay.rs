@@ -9,7 +9,7 @@ use stackreel::sinks::Format;
 use stackreel::sources::{Replay, ReplayError};
 
 use crate::args::{self, WrongCall};
-use crate::outputs::STANDARD_STREAM;
+use crate::outputs::{Output, STANDARD_STREAM};
 use crate::run::Run;
 use crate::signals;
 
@@ -17,8 +17,14 @@ pub fn replay(args: args::Replay) -> Result<ExitCode> {
     if args.files.iter().filter(|path| is_standard(path)).count() > 1 {
         bail!(WrongCall("standard input can be read only once".into()));
     }
-    let outputs =
-        args.outputs.plan(vec![(STANDARD_STREAM.into(), args.outputs.format.unwrap_or(Format::Top))])?;
+    let printed = (STANDARD_STREAM.into(), args.outputs.format.unwrap_or(Format::Top));
+    let mut outputs = args.outputs.plan(args.function.is_none().then_some(printed).into_iter().collect())?;
+    if let Some(name) = &args.function {
+        if outputs.iter().any(Output::is_standard_output) {
+            bail!(WrongCall("--function prints to standard output, so nothing else can go there".into()));
+        }
+        outputs.push(args.outputs.function(name)?);
+    }
     let is_output = |path: &Path| !is_standard(path) && outputs.iter().any(|output| output.replaces(path));
     if let Some(path) = args.files.iter().find(|path| is_output(path)) {
         bail!(WrongCall(format!("{} is both read and written; choose another output", path.display())));

@@ -7,7 +7,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
-use super::{Profile, SelectError, Selection};
+use super::{Profile, Quality, SelectError, Selection};
 use crate::pipeline::{Location, StackId, ValueType};
 
 /// One function's part of a profile.
@@ -32,6 +32,8 @@ pub struct Costs<'a> {
     pub value: ValueType,
     /// The sum of all samples.
     pub whole: i128,
+    /// How far this view can be trusted.
+    pub quality: Quality,
     /// The functions that cost anything, by their own cost, the largest first.
     pub functions: Vec<Cost<'a>>,
 }
@@ -84,6 +86,6 @@ impl Profile {
             .collect();
         let size = |it: &Cost<'_>| Reverse((it.own.abs(), it.total.abs()));
         functions.sort_unstable_by(|a, b| (size(a), &a.name, a.binary).cmp(&(size(b), &b.name, b.binary)));
-        Ok(Costs { value: column.value_type(), whole, functions })
+        Ok(Costs { value: column.value_type(), whole, quality: self.quality_of([column.table]), functions })
     }
 }

@@ -30,7 +30,9 @@ fn the_gate_exits_with_3_only_if_it_is_set_and_trips() {
 fn outputs_are_written_though_the_gate_trips_and_hold_names_as_text() {
     let scratch = with_inputs();
     let ran = scratch
-        .shell("$0 diff base.folded - --fail-above 5 -o d.json -o - --format md <new.folded")
+        .shell(
+            "$0 diff base.folded - --fail-above 5 -o d.json -o d.svg -o d.html -o - --format md <new.folded",
+        )
         .ends(3, "Failed");
     let row = ran.stdout.lines().find(|line| line.contains("img")).unwrap();
     assert!(row.starts_with("| <code>&#60;/code&#62;&#60;img src=x&#62;&#96;&#124;&#91;a&#93;(b) "), "{row}");
@@ -38,6 +40,11 @@ fn outputs_are_written_though_the_gate_trips_and_hold_names_as_text() {
     let json = scratch.json("d.json");
     assert_eq!((&json["failed"], &json["new"]["whole"]), (&true.into(), &2300.into()));
     assert_eq!(json["functions"][0]["new"]["total"], 803);
+    for picture in ["d.svg", "d.html"].map(|name| String::from_utf8(scratch.read(name)).unwrap()) {
+        assert!(
+            picture.contains("&lt;img src=x") && !picture.contains("<img src=x") && !picture.contains('\x1b')
+        );
+    }
 }
 
 #[test]

@@ -32,7 +32,7 @@ fn a_profile_equals_itself_in_every_format() {
 fn functions_match_across_rebuilds_and_renamed_programs() {
     assert_unchanged(
         &folded("old;_start;main;parse.isra.0;old+0x10 901\nold;_start;main;run (a.py:3);libz.so+0x1 500"),
-        &folded("new;_start;main;parse.part.1;new+0x24 901\nnew;_start;main;run (a.py:7);libz.so+0x9 500"),
+        &folded("new;_start;main;parse.part.1;new+0x24 901\nnew;_start;main;run (a.py:7);libz.so.2+0x9 500"),
     );
 }
 

@@ -10,7 +10,7 @@ fn bash_completes_commands_flags_and_values() {
         [("doc", "doctor"), ("diff --fail", "--fail-above"), ("record --source eb", "ebpf")]
     {
         let script = format!(
-            "source script; COMP_WORDS=(stackreel {words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+            "source ./script; COMP_WORDS=(stackreel {words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
              _stackreel stackreel ${{COMP_WORDS[-1]}} ${{COMP_WORDS[-2]}}; echo ${{COMPREPLY[@]}}"
         );
         assert_eq!(Ran::of(scratch.command("bash", "-c").arg(script)).ok().stdout.trim(), wanted);
@@ -25,7 +25,7 @@ fn the_man_page_has_every_flag_of_every_command() {
         return;
     }
     let scratch = Scratch::new();
-    let page = scratch.shell("$0 man | groff -man -Tascii -P-cbou -rLL=300n -ww").ok();
+    let page = scratch.shell("$0 man | groff -Kutf8 -man -Tascii -P-cbou -rLL=300n -ww").ok();
     assert_eq!(page.stderr, "");
     let help = scratch.stackreel("--help").ok().stdout;
     let listed =
@@ -36,9 +36,8 @@ fn the_man_page_has_every_flag_of_every_command() {
         let (_, part) = page.stdout.split_once(&format!("\nSTACKREEL {}\n", command.to_uppercase())).unwrap();
         let part = part.split("\nSTACKREEL ").next().unwrap();
         let help = scratch.stackreel(&format!("{command} -h")).ok().stdout;
-        let flags =
-            help.lines().filter(|line| line.trim_start().starts_with('-')).flat_map(str::split_whitespace);
-        for flag in flags.filter(|word| word.starts_with("--")) {
+        let lines = help.lines().filter(|line| line.trim_start().starts_with('-'));
+        for flag in lines.filter_map(|line| line.split_whitespace().find(|word| word.starts_with("--"))) {
             assert!(part.contains(flag.trim_end_matches(|it: char| !it.is_alphabetic())), "{command} {flag}");
         }
     }

@@ -10,7 +10,15 @@ use stackreel::{Profile, Profiler};
 
 use super::{Finding, State};
 
-const MODES: &[(&str, Mode)] = &[("--profile", Mode::OnCpu)];
+const MODES: &[(&str, Mode)] = &[
+    ("--profile", Mode::OnCpu),
+    ("--offcpu", Mode::OffCpu),
+    ("--wall", Mode::Wall),
+    ("--locks", Mode::Locks),
+    ("--io", Mode::Io),
+    ("--heap", Mode::Heap),
+    ("--pmu", Mode::Scheduler),
+];
 const SCRIPT: &str = "i=0; while [ $i -lt 30000 ]; do i=$((i + 1)); done";
 const RATE: NonZeroU32 = NonZeroU32::new(250).unwrap();
 

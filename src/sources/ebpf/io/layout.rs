@@ -57,7 +57,7 @@ pub(super) struct Config {
     pub path: Needle,
     pub skipped_cpus: [u64; MAX_CPUS / 64],
     pub classes: [u8; SMALL_NUMBERS],
-pub sets_per_cpu: u32,
+    pub sets_per_cpu: u32,
     pub takes_stacks: u8,
     pub lists_calls: u8,
     pub unused: [u8; 2],

@@ -113,7 +113,7 @@ impl IoOptions {
             comm: needle(&self.comm),
             path: needle(&self.path),
             classes: std::array::from_fn(|number| FileCall::class_of(number as u64)),
-sets_per_cpu: (SETS / cpus.next_power_of_two()).clamp(1, MAX_SETS_PER_CPU) as u32,
+            sets_per_cpu: (SETS / cpus.next_power_of_two()).clamp(1, MAX_SETS_PER_CPU) as u32,
             takes_stacks: self.takes_stacks.into(),
             lists_calls: self.lists_calls.into(),
             ..Config::zeroed()

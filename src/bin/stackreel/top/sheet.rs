@@ -1,0 +1,171 @@
+//! An interval's profile as tables of sums by name, which add up over intervals.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use stackreel::Profile;
+use stackreel::pipeline::{Accumulation, Costs, FileKey, Quality, Rank, Selection, Table, ValueType, View};
+
+/// Past this many names in a sheet, the half with the least is forgotten.
+const MAX_ROWS: usize = 20_000;
+
+type Sums = [i128; 4];
+
+#[derive(Clone)]
+pub struct Sheet {
+    pub view: String,
+    /// What its rows are, such as `function`.
+    pub subject: &'static str,
+    /// A level at the end of the latest interval, which replaces those before it.
+    pub is_gauge: bool,
+    /// Each with its heading.
+    pub columns: Vec<(&'static str, ValueType)>,
+    pub whole: Sums,
+    pub rows: HashMap<String, Sums>,
+    /// Samples, and those that were lost and cut.
+    pub counts: [u64; 3],
+}
+
+impl Sheet {
+    fn new(view: &str, subject: &'static str, columns: Vec<(&'static str, ValueType)>) -> Self {
+        Self {
+            view: view.into(),
+            subject,
+            is_gauge: false,
+            columns,
+            whole: [0; 4],
+            rows: HashMap::new(),
+            counts: [0; 3],
+        }
+    }
+
+    fn add_row(&mut self, name: String, sums: Sums) {
+        add(self.rows.entry(name).or_default(), sums);
+    }
+
+    /// Adds a row whose sums are no part of any other's.
+    fn add_part(&mut self, name: String, sums: Sums) {
+        self.add_row(name, sums);
+        add(&mut self.whole, sums);
+    }
+
+    /// Takes in the same sheet of the next interval.
+    pub fn extend(&mut self, next: &Self) {
+        if self.is_gauge {
+            return self.clone_from(next);
+        }
+        add(&mut self.whole, next.whole);
+        self.counts.iter_mut().zip(next.counts).for_each(|(sum, count)| *sum = sum.saturating_add(count));
+        next.rows.iter().for_each(|(name, sums)| self.add_row(name.clone(), *sums));
+        if self.rows.len() > MAX_ROWS {
+            let whole = self.whole.map(|it| it.max(1) as f64);
+            let share = |sums: &Sums| (0..4).map(|it| (sums[it].abs() as f64 / whole[it]).to_bits()).max();
+            let mut rows: Vec<_> = self.rows.drain().collect();
+            rows.sort_by_cached_key(|(_, sums)| Reverse(share(sums)));
+            self.rows.extend(rows.into_iter().take(MAX_ROWS / 2));
+        }
+    }
+
+    /// The first `count` rows by the column `order`.
+    pub fn top(&self, order: usize, count: usize) -> Vec<(&String, &Sums)> {
+        let mut rows: Vec<_> = self.rows.iter().filter(|(_, sums)| **sums != [0; 4]).collect();
+        rows.sort_unstable_by_key(|(name, sums)| (Reverse((sums[order], **sums)), *name));
+        rows.truncate(count);
+        rows
+    }
+}
+
+fn add(sums: &mut Sums, more: Sums) {
+    sums.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
+}
+
+/// The sheets of every view, the most telling one of each first. They are the same in each interval.
+pub fn of(profile: &Profile, value: Option<&str>) -> Vec<Sheet> {
+    let of_table = |table: &Table| {
+        let mut selection = Selection::of_view(&table.view.name);
+        let by_default = selection.clone();
+        selection.value = value.map(String::from);
+        let Ok(costs) = profile.costs(&selection).or_else(|_| profile.costs(&by_default)) else {
+            return Vec::new();
+        };
+        let Quality { samples, lost, truncated, .. } = costs.quality;
+        let files = (table.view.name == View::IO).then(|| files(profile));
+        let mut all: Vec<_> =
+            files.into_iter().flatten().chain(functions_and_threads(table, costs)).collect();
+        for sheet in &mut all {
+            (sheet.counts, sheet.is_gauge) =
+                ([samples, lost, truncated], table.view.accumulation == Accumulation::Gauge);
+        }
+        all
+    };
+    profile.tables().iter().flat_map(of_table).collect()
+}
+
+fn functions_and_threads(table: &Table, costs: Costs<'_>) -> [Sheet; 2] {
+    let view = &table.view;
+    let mut functions = Sheet::new(
+        &view.name,
+        "function",
+        vec![("self", costs.value.clone()), ("total", costs.value.clone())],
+    );
+    functions.whole = [costs.whole, costs.whole, 0, 0];
+    for function in &costs.functions {
+        let name = match function.binary {
+            "" => function.name.to_string(),
+            binary => format!("{}  ({binary})", function.name),
+        };
+        functions.add_row(name, [function.own, function.total, 0, 0]);
+    }
+
+    let index = view.values.iter().position(|value| *value == costs.value);
+    let mut threads = Sheet::new(&view.name, "thread", vec![("total", costs.value)]);
+    for rows in table.rows.chunk_by(|a, b| a.origin.thread == b.origin.thread) {
+        let name = rows[0].origin.thread.as_ref().map_or("[unknown]".into(), |thread| match thread.task {
+            Some(task) => format!("{}  (pid {}, tid {})", thread.name, task.pid, task.tid),
+            None => thread.name.to_string(),
+        });
+        let values = rows.iter().map(|row| index.map_or(row.count.into(), |it| i128::from(row.values[it])));
+        threads.add_part(name, [values.sum(), 0, 0, 0]);
+    }
+    [functions, threads]
+}
+
+fn files(profile: &Profile) -> [Sheet; 2] {
+    let column = |name, unit| (name, ValueType::new(name, unit));
+    let columns = [
+        column("calls", "count"),
+        column("time", "nanoseconds"),
+        column("bytes", "bytes"),
+        column("errors", "count"),
+    ];
+    [("file", FileKey::Path), ("call", FileKey::Call)].map(|(subject, key)| {
+        let mut sheet = Sheet::new(View::IO, subject, columns.to_vec());
+        for it in profile.files().top(key, Rank::Calls, usize::MAX) {
+            let name = it.path.or(it.call).map_or("[no file]".into(), |name| name.to_string());
+            sheet.add_part(name, [it.calls, it.nanoseconds, it.bytes, it.errors].map(i128::from));
+        }
+        sheet
+    })
+}
+
+/// The scheduler's sums, by process.
+pub fn scheduler(profile: &Profile) -> Sheet {
+    let column = |name, unit| (name, ValueType::new(name, unit));
+    let columns = vec![
+        column("on CPU", "nanoseconds"),
+        column("run queue", "nanoseconds"),
+        column("preempted", "count"),
+        column("waits", "count"),
+    ];
+    let mut sheet = Sheet::new("scheduler", "process", columns);
+    for it in profile.scheduling().iter().flat_map(|scheduling| scheduling.processes()) {
+        let sums = [
+            it.on_cpu.sum().into(),
+            it.run_queue.sum().into(),
+            it.preempted.into(),
+            (it.voluntary + it.io_wait).into(),
+        ];
+        sheet.add_part(format!("{}  (pid {})", it.name, it.pid), sums);
+    }
+    sheet
+}
