@@ -23,7 +23,11 @@ pub fn perf_record(sample_type: u64, user_registers: u64, bytes: &[u8]) {
     if let Some(Record { body: Body::Sample(sample), .. }) =
         Record::parse(header, &bytes[Header::BYTES..], &layout)
     {
-        assert!(sample.x86_snapshot(&layout).is_none_or(|snapshot| snapshot.size() <= bytes.len()));
+        assert!(
+            sample
+                .snapshot(&layout, layout.arch(Some(if sample_type % 2 == 0 { "x86_64" } else { "aarch64" })))
+                .is_none_or(|snapshot| snapshot.size() <= bytes.len())
+        );
     }
 }
 

@@ -30,9 +30,10 @@ impl Word {
 #[derive(Arbitrary, Debug)]
 struct Input {
     by_frame_pointers: bool,
+    is_arm: bool,
     pc: Word,
     entry: Word,
-    registers: [Word; 16],
+    registers: [Word; 32],
     stack: Vec<Word>,
     /// The start, the length and the instructions of functions' entries.
     functions: Vec<(u8, u8, Vec<u8>)>,
@@ -41,9 +42,12 @@ struct Input {
 }
 
 /// A well-formed `.eh_frame` around arbitrary instructions.
-fn eh_frame(functions: &[(u8, u8, Vec<u8>)]) -> Vec<u8> {
+fn eh_frame(is_arm: bool, functions: &[(u8, u8, Vec<u8>)]) -> Vec<u8> {
     // No augmentation, factors of 1 and -8, and the rule at a function's first instruction.
     let mut section = b"\x0e\0\0\0\0\0\0\0\x01\0\x01\x78\x10\x0c\x07\x08\x90\x01".to_vec();
+    if is_arm {
+        section[12..].copy_from_slice(b"\x1e\x0c\x1f\0\0\0");
+    }
     for (start, length, instructions) in functions {
         section.extend((20 + instructions.len() as u32).to_le_bytes());
         section.extend((section.len() as u32).to_le_bytes());
@@ -59,8 +63,10 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
     space.insert(Mapping::new(RuntimeAddress(CODE), 0x1000, FileOffset(0), module.clone()));
     let mut tables = UnwindTables::default();
     tables.segments.push(Segment { offset: FileOffset(0), address: ElfAddress(CODE), size: 0x1000 });
+    let arch = if input.is_arm { Arch::Aarch64 } else { Arch::X86_64 };
+    tables.arch = arch;
     tables.entry = ElfAddress(input.entry.value());
-    tables.eh_frame.bytes = eh_frame(&input.functions).into();
+    tables.eh_frame.bytes = eh_frame(input.is_arm, &input.functions).into();
     tables.debug_frame.bytes = input.debug_frame.into();
 
     let mut run = Run::new("fuzz", Time(0));
@@ -70,7 +76,7 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
     unwinder.observe(&Event::Answer(Answer::Tables(module.clone(), Some(Arc::new(tables)))));
     unwinder.observe(&Event::Answer(Answer::Code(module, FileOffset(0), input.code.into())));
 
-    let mut registers = Registers::new(Arch::X86_64, RuntimeAddress(input.pc.value()));
+    let mut registers = Registers::new(arch, RuntimeAddress(input.pc.value()));
     (0..).zip(&input.registers).for_each(|(number, word)| registers.set(number, word.value()));
     let bytes = input.stack.iter().flat_map(|word| word.value().to_le_bytes()).collect();
     let snapshot = Snapshot::new(registers, vec![MemoryRange::new(RuntimeAddress(STACK), bytes)]);

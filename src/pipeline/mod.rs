@@ -2,6 +2,7 @@
 //! [`Pipeline`] that joins them. Nothing here opens a file, reads a clock or starts a thread.
 
 mod address;
+mod arch;
 mod catalog;
 mod driver;
 mod event;
@@ -29,6 +30,7 @@ mod unnamed;
 mod view;
 
 pub use address::{ElfAddress, FileOffset, RuntimeAddress};
+pub use arch::Arch;
 pub use catalog::{Catalog, MAX_ORIGINS, OriginId};
 pub use driver::{Pipeline, PipelineError};
 pub use event::{Change, Event, Loss, Run, Task, TaskEvent, Time, UnwindMethod};
@@ -55,7 +57,7 @@ pub use sample::{
 };
 pub use scheduling::{Activity, Scheduling};
 pub(crate) use snapshot::Goroutine;
-pub use snapshot::{Arch, MAX_STACK_BYTES, MemoryRange, Registers, Snapshot};
+pub use snapshot::{MAX_STACK_BYTES, MemoryRange, Registers, Snapshot};
 pub use space::{AddressSpace, Mapping};
 pub use stage::{Aggregator, BoxError, Control, Flow, Sink, Source, Symbolizer, Unwinder, Unwound};
 pub(crate) use steps::Step;

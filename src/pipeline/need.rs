@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{ElfAddress, FileOffset, Module, Symbol, Unnamed};
+use super::{Arch, ElfAddress, FileOffset, Module, Symbol, Unnamed};
 
 /// The size and alignment of the blocks in which machine code is asked for.
 pub const CODE_BLOCK_BYTES: u64 = 4096;
@@ -97,6 +97,8 @@ impl std::fmt::Debug for Section {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct UnwindTables {
+    /// The instruction set of its code.
+    pub arch: Arch,
     /// The executable segments.
     pub segments: Vec<Segment>,
     /// The entry point; 0 if there is none.

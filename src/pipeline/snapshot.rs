@@ -2,20 +2,10 @@
 
 use std::sync::Arc;
 
-use super::RuntimeAddress;
+use super::{Arch, RuntimeAddress};
 
 /// The most stack memory that one sample may hold.
 pub const MAX_STACK_BYTES: usize = 16 << 20;
-
-/// The instruction set that a thread was running.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Arch {
-    /// 64-bit x86.
-    X86_64,
-    /// One that cannot be unwound. Only the program counter means anything.
-    Other,
-}
 
 /// The program counter, and those general registers that are known, by DWARF number.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,6 +33,19 @@ impl Registers {
     /// The address of the next instruction.
     pub fn pc(&self) -> RuntimeAddress {
         self.pc
+    }
+
+    /// With only these bits of the program counter.
+    pub(crate) fn masked(self, mask: u64) -> Self {
+        Self { pc: RuntimeAddress(self.pc.0 & mask), ..self }
+    }
+
+    pub(crate) fn stack_pointer(&self) -> Option<u64> {
+        self.get(self.arch.stack_pointer())
+    }
+
+    pub(crate) fn frame_pointer(&self) -> Option<u64> {
+        self.get(self.arch.frame_pointer())
     }
 
     /// A register's value, if known.

@@ -83,6 +83,11 @@ impl AddressSpace {
         self.find(address).map_or(Site::Unknown, |mapping| mapping.site_of(address))
     }
 
+    /// The address after the highest mapping.
+    pub(super) fn end(&self) -> RuntimeAddress {
+        self.by_start.last_key_value().map_or(RuntimeAddress(0), |(_, it)| it.end)
+    }
+
     /// All mappings, by rising address.
     pub fn iter(&self) -> impl Iterator<Item = &Mapping> {
         self.by_start.values()

@@ -4,7 +4,7 @@ use gimli::{BaseAddresses, EhFrameHdr, LittleEndian, UnwindSection};
 
 use crate::formats::elf::{Elf, ElfError};
 use crate::formats::pclntab::Pclntab;
-use crate::pipeline::{ElfAddress, Section, UnwindTables};
+use crate::pipeline::{Arch, ElfAddress, Section, UnwindTables};
 
 /// The file's tables, or `None` if it holds code for an architecture that cannot be unwound.
 /// Stripping moves `.debug_frame` to the `debug` file, which may take long to find while samples
@@ -13,7 +13,8 @@ pub(crate) fn unwind_tables(
     elf: &Elf,
     debug: impl FnOnce() -> Option<Elf>,
 ) -> Result<Option<UnwindTables>, ElfError> {
-    if elf.machine != object::elf::EM_X86_64 || !elf.is_64 {
+    let arch = elf.arch();
+    if arch == Arch::Other {
         return Ok(None);
     }
     let section = |elf: &Elf, name| {
@@ -32,10 +33,11 @@ pub(crate) fn unwind_tables(
     let debug_frame = |elf: &Elf| section(elf, ".debug_frame").ok().flatten();
     let of_debug_file = || {
         let text = elf.section(".text")?.addresses();
-        debug_frame(&super::native::leaves_code_out(&eh_frame, &elf.code, text).then(debug)??)
+        debug_frame(&super::native::leaves_code_out(&eh_frame, arch, &elf.code, text).then(debug)??)
     };
     let debug_frame = go_frames.is_none().then(|| debug_frame(elf).or_else(of_debug_file));
     Ok(Some(UnwindTables {
+        arch,
         segments: elf.code.clone(),
         entry: elf.entry,
         eh_frame,

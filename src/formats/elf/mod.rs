@@ -11,7 +11,7 @@ use object::read::ReadCacheOps;
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{Endianness, FileKind, ReadCache, elf};
 
-use crate::pipeline::{Contents, ElfAddress, FileOffset, Segment};
+use crate::pipeline::{Arch, Contents, ElfAddress, FileOffset, Segment};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ElfError {
@@ -74,6 +74,15 @@ pub(crate) struct Elf {
 }
 
 impl Elf {
+    /// The instruction set of its code.
+    pub(crate) fn arch(&self) -> Arch {
+        if self.is_64 && self.endian == Endianness::Little {
+            Arch::of_elf_machine(self.machine.into())
+        } else {
+            Arch::Other
+        }
+    }
+
     pub(crate) fn parse(contents: Arc<dyn Contents>) -> Result<Self, ElfError> {
         // `object` would report a failure to read as a malformed header.
         contents.read(0..0)?;

@@ -14,7 +14,7 @@ pub(crate) use attributes::Attributes;
 pub(crate) use features::Metadata;
 pub(crate) use fields::Fields;
 pub(crate) use record::{Body, Header, Layout, MappedFile, Record, Switch};
-pub(crate) use registers::X86_64_REGISTERS;
+pub(crate) use registers::HOST_REGISTERS;
 pub(crate) use sample::Sample;
 pub(crate) use splitter::Splitter;
 

@@ -5,26 +5,37 @@ use perf_event_open_sys::bindings as sys;
 use super::{Layout, Sample};
 use crate::pipeline::{Arch, MemoryRange, Registers, RuntimeAddress, Snapshot};
 
-/// The mask that asks for the general registers and the program counter.
-pub(crate) const X86_64_REGISTERS: u64 = 0xff_01ff;
+const X86_64_REGISTERS: u64 = 0xff_01ff;
+const AARCH64_REGISTERS: u64 = (1 << 33) - 1;
+/// The mask that asks this machine for the general registers and the program counter.
+pub(crate) const HOST_REGISTERS: u64 =
+    if matches!(Arch::HOST, Arch::Aarch64) { AARCH64_REGISTERS } else { X86_64_REGISTERS };
 
-// perf's numbers for x86 registers.
-const SP: u32 = 7;
-const IP: u32 = 8;
+/// perf's number for the program counter. That for the stack pointer is DWARF's.
+fn pc_number(arch: Arch) -> u32 {
+    if arch == Arch::Aarch64 { 32 } else { 8 }
+}
 
-fn dwarf_number(number: u32) -> Option<u16> {
-    match number {
+fn dwarf_number(arch: Arch, number: u32) -> Option<u16> {
+    match (arch, number) {
+        (Arch::Aarch64, 0..32) => Some(number as u16),
         // ax, bx, cx, dx, si, di, bp, sp
-        0..8 => Some([0, 3, 2, 1, 4, 5, 6, 7][number as usize]),
-        16..24 => Some(number as u16 - 8),
+        (Arch::X86_64, 0..8) => Some([0, 3, 2, 1, 4, 5, 6, 7][number as usize]),
+        (Arch::X86_64, 16..24) => Some(number as u16 - 8),
         _ => None,
     }
 }
 
 impl Layout {
-    /// A file that was cut, or an old pipe, names no architecture, but perf asks each for other registers.
-    pub(crate) fn is_x86_64(&self, arch: Option<&str>) -> bool {
-        arch.map_or(self.user_registers & !0xe00 == X86_64_REGISTERS, |arch| arch == "x86_64")
+    /// From what `uname -m` calls it. A file that was cut, or an old pipe, names none, but perf asks
+    /// x86-64 for other registers than any other.
+    pub(crate) fn arch(&self, name: Option<&str>) -> Arch {
+        match name {
+            Some("x86_64") => Arch::X86_64,
+            Some("aarch64" | "arm64") => Arch::Aarch64,
+            None if self.user_registers & !0xe00 == X86_64_REGISTERS => Arch::X86_64,
+            _ => Arch::Other,
+        }
     }
 }
 
@@ -32,9 +43,9 @@ impl Sample<'_> {
     /// Where the thread was in user space, on the architecture that `uname -m` calls `arch`.
     pub(crate) fn user_pc(&self, layout: &Layout, arch: Option<&str>) -> Option<RuntimeAddress> {
         let number = match arch.unwrap_or_default() {
-            _ if layout.is_x86_64(arch) => IP,
-            "i386" | "i486" | "i586" | "i686" => IP,
-            "aarch64" | "arm64" | "ppc" | "ppc64" | "ppc64le" => 32,
+            _ if layout.arch(arch) != Arch::Other => pc_number(layout.arch(arch)),
+            "i386" | "i486" | "i586" | "i686" => pc_number(Arch::X86_64),
+            "ppc" | "ppc64" | "ppc64le" => 32,
             "s390x" => 33,
             "riscv64" | "loongarch64" => 0,
             arm if arm.starts_with("arm") => 15,
@@ -52,23 +63,23 @@ impl Sample<'_> {
         self.numbered_registers(layout).find(|(number, _)| *number == wanted).map(|(_, value)| value)
     }
 
-    pub(crate) fn x86_stack_pointer(&self, layout: &Layout) -> Option<u64> {
-        self.register(layout, SP)
+    pub(crate) fn stack_pointer(&self, layout: &Layout, arch: Arch) -> Option<u64> {
+        self.register(layout, arch.stack_pointer().into())
     }
 
-    /// The state of an x86 thread in user space, if it has one.
-    pub(crate) fn x86_snapshot(&self, layout: &Layout) -> Option<Snapshot> {
-        let pc = RuntimeAddress(self.register(layout, IP).filter(|pc| *pc != 0)?);
+    /// The state of a thread in user space, if it has one.
+    pub(crate) fn snapshot(&self, layout: &Layout, arch: Arch) -> Option<Snapshot> {
+        let pc = RuntimeAddress(self.register(layout, pc_number(arch)).filter(|pc| *pc != 0)?);
         if self.registers_abi != u64::from(sys::PERF_SAMPLE_REGS_ABI_64) {
             return Some(Snapshot::new(Registers::new(Arch::Other, pc), Vec::new()));
         }
-        let mut registers = Registers::new(Arch::X86_64, pc);
+        let mut registers = Registers::new(arch, pc);
         for (number, value) in self.numbered_registers(layout) {
-            if let Some(number) = dwarf_number(number) {
+            if let Some(number) = dwarf_number(arch, number) {
                 registers.set(number, value);
             }
         }
         let range = |sp| MemoryRange::new(RuntimeAddress(sp), self.stack.to_vec());
-        Some(Snapshot::new(registers, self.x86_stack_pointer(layout).map(range).into_iter().collect()))
+        Some(Snapshot::new(registers, self.stack_pointer(layout, arch).map(range).into_iter().collect()))
     }
 }

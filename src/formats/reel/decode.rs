@@ -9,10 +9,10 @@ use super::ReelError::{self, Invalid};
 use super::wire::{self, Kind};
 use super::{FrameReader, MAX_BLOB_BYTES, MAX_SLOT_BYTES, MAX_SLOTS, delta, file_call, interpreted};
 use crate::pipeline::{
-    Accumulation, Answer, Binary, Change, ElfAddress, Event, FileOffset, FrameKind, Free, LabelValue, Labels,
-    Location, Loss, MAX_DEPTH, Mapping, Module, RawSample, Routine, Run, RuntimeAddress, Section, Segment,
-    Snapshot, Stack, Symbol, Task, TaskEvent, Time, Unnamed, UnwindMethod, UnwindTables, ValueType, View,
-    ViewId, Whereabouts,
+    Accumulation, Answer, Arch, Binary, Change, ElfAddress, Event, FileOffset, FrameKind, Free, LabelValue,
+    Labels, Location, Loss, MAX_DEPTH, Mapping, Module, RawSample, Routine, Run, RuntimeAddress, Section,
+    Segment, Snapshot, Stack, Symbol, Task, TaskEvent, Time, Unnamed, UnwindMethod, UnwindTables, ValueType,
+    View, ViewId, Whereabouts,
 };
 
 pub(crate) struct Decoder<R> {
@@ -280,6 +280,7 @@ impl Recording {
             size,
         });
         let tables = UnwindTables {
+            arch: record.machine.map(Arch::of_elf_machine).unwrap_or_default(),
             segments: segments.collect(),
             entry: ElfAddress(record.entry),
             eh_frame: section(record.eh_frame)?,

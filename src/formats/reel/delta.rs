@@ -37,10 +37,7 @@ pub(super) fn encode(snapshot: &Snapshot, base: Option<&Snapshot>, slot: u32) ->
     let registers = snapshot.registers();
     let mut delta = wire::Snapshot {
         slot,
-        machine: match registers.arch() {
-            Arch::X86_64 => object::elf::EM_X86_64.into(),
-            Arch::Other => 0,
-        },
+        machine: registers.arch().elf_machine(),
         pc: registers.pc().0,
         goroutine: snapshot.goroutine.into_iter().flat_map(Goroutine::words).collect(),
         after_call: snapshot.is_after_call,
@@ -90,8 +87,7 @@ pub(super) fn decode(delta: &wire::Snapshot, base: Option<&Snapshot>) -> Result<
 }
 
 fn apply(delta: &wire::Snapshot, ranges: &[[u64; 2]], base: Option<&Snapshot>) -> Option<Snapshot> {
-    let is_x86_64 = delta.machine == u32::from(object::elf::EM_X86_64);
-    let arch = if is_x86_64 { Arch::X86_64 } else { Arch::Other };
+    let arch = Arch::of_elf_machine(delta.machine);
     let mut registers = Registers::new(arch, RuntimeAddress(delta.pc));
     let mut values = delta.registers.iter();
     for number in (0..Registers::COUNT as u16).filter(|number| delta.known >> number & 1 == 1) {

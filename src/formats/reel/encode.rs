@@ -192,6 +192,7 @@ impl<W: Write> Encoder<W> {
         Ok(wire::Tables {
             module,
             found: true,
+            machine: Some(tables.arch.elf_machine()),
             segments: tables.segments.iter().flat_map(|it| [it.offset.0, it.address.0, it.size]).collect(),
             entry: tables.entry.0,
             eh_frame: self.section(&tables.eh_frame)?,

@@ -353,6 +353,9 @@ pub(super) struct Tables {
     pub debug_frame: Section,
     #[prost(message, required, tag = "7")]
     pub go_frames: Section,
+    /// The ELF machine number; without it, that of x86-64.
+    #[prost(uint32, optional, tag = "8")]
+    pub machine: Option<u32>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -63,10 +63,17 @@ impl Thinner {
             }
             bounds
         });
+        let mask = snapshot.registers().arch().address_mask(self.processes.space(pid));
         let thin = |word: u64, stack: u64| {
             let is_code =
-                || word >= *code.first().unwrap_or(&0) && code.partition_point(|it| *it <= word) % 2 == 1;
-            if word.abs_diff(stack) <= MAX_STACK_BYTES as u64 || is_code() { word } else { 0 }
+                |word| word >= *code.first().unwrap_or(&0) && code.partition_point(|it| *it <= word) % 2 == 1;
+            if word.abs_diff(stack) <= MAX_STACK_BYTES as u64 {
+                word
+            } else if is_code(word & mask) {
+                word & mask
+            } else {
+                0
+            }
         };
 
         let all = snapshot.registers();

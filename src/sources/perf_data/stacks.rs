@@ -5,7 +5,7 @@ use std::sync::Arc;
 use perf_event_open_sys::bindings as sys;
 
 use crate::formats::perf::{Header, Layout, Metadata, Sample};
-use crate::pipeline::{Location, RuntimeAddress, Stack};
+use crate::pipeline::{Arch, Location, RuntimeAddress, Stack};
 
 #[derive(Default)]
 pub(super) struct Stacks {
@@ -42,7 +42,8 @@ pub(super) fn stacks(header: Header, sample: &Sample<'_>, layout: &Layout, metad
 
     let arch = metadata.arch.as_deref();
     user.extend(sample.user_pc(layout, arch).filter(|_| user.is_empty()));
-    let snapshot = (!sample.stack.is_empty() && layout.is_x86_64(arch)).then(|| sample.x86_snapshot(layout));
+    let arch = layout.arch(arch);
+    let snapshot = (!sample.stack.is_empty() && arch != Arch::Other).then(|| sample.snapshot(layout, arch));
     stacks.user = match snapshot.flatten().filter(|snapshot| snapshot.size() > 0) {
         Some(snapshot) => Stack::Raw(Box::new(snapshot)),
         None if layout.has_branch(sys::PERF_SAMPLE_BRANCH_CALL_STACK) && !user.is_empty() => {

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use perf_event_open_sys::{bindings as sys, ioctls};
 
 use super::Counter;
-use crate::formats::perf::{Layout, X86_64_REGISTERS};
+use crate::formats::perf::{HOST_REGISTERS, Layout};
 
 /// Whose activity on a CPU an event sees.
 #[derive(Clone, Copy, Debug)]
@@ -108,7 +108,7 @@ impl Settings {
     pub(super) fn with_stack(mut self, bytes: u32) -> Self {
         let fields = sys::PERF_SAMPLE_PERIOD | sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER;
         self.0.sample_type |= u64::from(fields);
-        self.0.sample_regs_user = X86_64_REGISTERS;
+        self.0.sample_regs_user = HOST_REGISTERS;
         self.0.sample_stack_user = bytes;
         self
     }

@@ -10,7 +10,7 @@ use super::reach::{Reach, is_user_only};
 use super::ring::Rings;
 use super::{Counter, PerfEvent, Settings, SideBand};
 use crate::formats::perf::Body;
-use crate::pipeline::{Event, Processes, RawSample, RuntimeAddress, Stack, Task, Time, ViewId};
+use crate::pipeline::{Arch, Event, Processes, RawSample, RuntimeAddress, Stack, Task, Time, ViewId};
 use crate::sources::live::{Plan, Report, Reports, Sampler};
 use crate::sources::procfs::Stat;
 
@@ -113,10 +113,10 @@ impl Sampler for PerfSampler {
                     // The kernel copies on past the main stack, into the environment.
                     let end = self.stack_ends.entry(task.pid);
                     let end = *end.or_insert_with(|| Stat::of(task).map_or(0, |stat| stat.start_stack));
-                    let live = sample.x86_stack_pointer(&layout).and_then(|sp| end.checked_sub(sp));
+                    let live = sample.stack_pointer(&layout, Arch::HOST).and_then(|sp| end.checked_sub(sp));
                     sample.stack =
                         live.and_then(|live| sample.stack.get(..live as usize)).unwrap_or(sample.stack);
-                    let snapshot = sample.x86_snapshot(&layout);
+                    let snapshot = sample.snapshot(&layout, Arch::HOST);
                     self.sampled += period;
                     let stack = snapshot.map_or(Stack::Absent, |snapshot| Stack::Raw(Box::new(snapshot)));
                     let kernel =

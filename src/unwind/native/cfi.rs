@@ -6,9 +6,9 @@ use gimli::{
 };
 use rustc_hash::FxHashMap;
 
-use super::arch;
+use super::isa;
 use super::rule::{Base, Recover, Rule};
-use crate::pipeline::{ElfAddress, Section, Segment};
+use crate::pipeline::{Arch, ElfAddress, Section, Segment};
 
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -39,6 +39,7 @@ pub(super) struct Fde {
 pub(super) struct Cfi {
     section: Section,
     flavour: Flavour,
+    arch: Arch,
     /// By rising address. `.eh_frame_hdr` would do where it exists, but a capture would have to
     /// store it, and it compresses badly.
     fdes: Vec<Fde>,
@@ -49,8 +50,8 @@ pub(super) struct Cfi {
 const STRIDE: usize = 16;
 
 impl Cfi {
-    pub(super) fn new(section: Section, flavour: Flavour, code: &[Segment]) -> Self {
-        let mut cfi = Self { section, flavour, fdes: Vec::new(), signposts: Vec::new() };
+    pub(super) fn new(section: Section, flavour: Flavour, arch: Arch, code: &[Segment]) -> Self {
+        let mut cfi = Self { section, flavour, arch, fdes: Vec::new(), signposts: Vec::new() };
         let mut fdes = match flavour {
             Flavour::EhFrame => index(&cfi.eh_frame(), &cfi.bases()),
             Flavour::DebugFrame => index(&cfi.debug_frame(), &cfi.bases()),
@@ -78,13 +79,20 @@ impl Cfi {
     fn eh_frame(&self) -> EhFrame<Reader<'_>> {
         let mut section = EhFrame::new(&self.section.bytes, LittleEndian);
         section.set_address_size(8);
+        section.set_vendor(self.vendor());
         section
     }
 
     fn debug_frame(&self) -> DebugFrame<Reader<'_>> {
         let mut section = DebugFrame::new(&self.section.bytes, LittleEndian);
         section.set_address_size(8);
+        section.set_vendor(self.vendor());
         section
+    }
+
+    /// Arm's tables also say where the return address is signed, with a code that SPARC uses otherwise.
+    fn vendor(&self) -> gimli::Vendor {
+        if self.arch == Arch::Aarch64 { gimli::Vendor::AArch64 } else { gimli::Vendor::Default }
     }
 
     fn bases(&self) -> BaseAddresses {
@@ -102,8 +110,10 @@ impl Cfi {
     pub(super) fn rule(&self, address: ElfAddress, context: &mut Context) -> Option<Rule> {
         let offset = self.fde(address)?.offset as usize;
         match self.flavour {
-            Flavour::EhFrame => row(&self.eh_frame(), &self.bases(), offset, address, context),
-            Flavour::DebugFrame => row(&self.debug_frame(), &self.bases(), offset, address, context),
+            Flavour::EhFrame => row(&self.eh_frame(), &self.bases(), self.arch, offset, address, context),
+            Flavour::DebugFrame => {
+                row(&self.debug_frame(), &self.bases(), self.arch, offset, address, context)
+            }
         }
     }
 }
@@ -130,6 +140,7 @@ fn index<'a, S: UnwindSection<Reader<'a>>>(section: &S, bases: &BaseAddresses) -
 fn row<'a, S: UnwindSection<Reader<'a>>>(
     section: &S,
     bases: &BaseAddresses,
+    arch: Arch,
     offset: usize,
     address: ElfAddress,
     context: &mut Context,
@@ -149,20 +160,26 @@ fn row<'a, S: UnwindSection<Reader<'a>>>(
             _ => return None,
         })
     };
-    if fde.cie().return_address_register().0 != arch::RETURN_ADDRESS {
-        return None;
-    }
-    let general = row.registers().filter(|(register, _)| register.0 < arch::GENERAL_REGISTERS);
+    let (column, link) = (isa::of(arch).return_column(), isa::of(arch).link_register());
+    // Some assembly for Arm keeps the return address in another register than the usual one.
+    let return_column =
+        Some(fde.cie().return_address_register()).filter(|it| it.0 == column || link.is_some())?;
+    let general =
+        row.registers().filter(|(register, _)| register.0 < column || register.0 == arch.stack_pointer());
     let registers = general.map(|(register, rule)| Some((register.0, recover(register.0, rule)?)));
+    // The caller's own call has overwritten its link register.
+    let registers = registers.chain(link.map(|link| Some((link, Recover::Undefined))));
+    // A row that is silent on the return address proves no root; only `undefined` does.
+    let return_address = row.register(return_column).or(link.map(|_| RegisterRule::SameValue))?;
     Some(Rule {
+        arch,
         cfa: match row.cfa() {
             CfaRule::RegisterAndOffset { register, offset } => {
                 Recover::Is(Base::Register(register.0), *offset)
             }
             CfaRule::Expression(expression) => Recover::IsExpression(code(expression)?),
         },
-        // A row that is silent on the return address proves no root; only `undefined` does.
-        return_address: recover(arch::RETURN_ADDRESS, &row.register(gimli::Register(arch::RETURN_ADDRESS))?)?,
+        return_address: recover(return_column.0, &return_address)?,
         registers: registers.collect::<Option<_>>()?,
         is_signal_frame: fde.is_signal_trampoline(),
     })

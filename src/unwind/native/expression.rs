@@ -2,7 +2,7 @@
 
 use gimli::{Encoding, EndianSlice, EvaluationResult, Expression, Format, LittleEndian, Location, Value};
 
-use super::arch;
+use super::rule;
 use crate::pipeline::{Registers, Snapshot};
 
 /// Expressions can loop. The longest in real tables, for PLT stubs, takes nine steps.
@@ -27,7 +27,7 @@ pub(super) fn evaluate(
         state = match state.ok()? {
             EvaluationResult::Complete => break,
             EvaluationResult::RequiresRegister { register, .. } => {
-                evaluation.resume_with_register(Value::Generic(arch::register(registers, register.0)?))
+                evaluation.resume_with_register(Value::Generic(rule::register(registers, register.0)?))
             }
             EvaluationResult::RequiresMemory { address, size: size @ 1..=8, .. } => {
                 let mask = u64::MAX >> (64 - 8 * u32::from(size));

@@ -4,29 +4,34 @@
 //! registers, and a stack of those takes the fast walk. Any other plan starts the sample
 //! again in the full walk, which restores every register from the innermost frame on.
 
+mod aarch64;
 mod cfi;
 mod code;
 mod expression;
+mod isa;
 mod plan;
 mod rule;
+mod shortcut;
 mod walk;
 mod x86_64;
-
-/// The seam behind which all knowledge of the instruction set lies.
-use x86_64 as arch;
 
 use std::ops::Range;
 
 use crate::pipeline::{
-    AddressSpace, Event, Frame, ModuleId, Section, Segment, Stack, UnwindMethod, Unwinder, Unwound,
+    AddressSpace, Arch, Event, Frame, ModuleId, Section, Segment, Stack, UnwindMethod, Unwinder, Unwound,
 };
 use plan::Planner;
 use walk::Walk;
 
 /// Whether `eh_frame` leaves out more of `text` than the few functions that start a C program.
-pub(super) fn leaves_code_out(eh_frame: &Section, segments: &[Segment], text: Range<u64>) -> bool {
+pub(super) fn leaves_code_out(
+    eh_frame: &Section,
+    arch: Arch,
+    segments: &[Segment],
+    text: Range<u64>,
+) -> bool {
     const START_UP_BYTES: u64 = 256;
-    cfi::Cfi::new(eh_frame.clone(), cfi::Flavour::EhFrame, segments).widest_gap(text) > START_UP_BYTES
+    cfi::Cfi::new(eh_frame.clone(), cfi::Flavour::EhFrame, arch, segments).widest_gap(text) > START_UP_BYTES
 }
 
 /// Unwinds by `.eh_frame` and `.debug_frame`. Where they say nothing, it reads the machine code,
@@ -56,7 +61,7 @@ impl Unwinder for NativeUnwinder {
     fn unwind(&mut self, stack: &Stack, space: &AddressSpace, frames: &mut Vec<Frame>) -> Unwound {
         let mut walk = Walk::new(&mut self.planner, space, frames);
         let result = match (stack, self.method) {
-            (Stack::Raw(snapshot), _) if snapshot.registers().arch() != arch::ARCH => {
+            (Stack::Raw(snapshot), _) if snapshot.registers().arch() == Arch::Other => {
                 Ok(walk.leaf_only(snapshot.registers().pc()))
             }
             (Stack::Raw(snapshot), UnwindMethod::Dwarf) => walk.by_tables(snapshot),

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::arch;
 use super::cfi::{Cfi, Context, Flavour};
 use super::code::{Code, Missing};
+use super::isa::{self, Isa};
 use super::rule::{Recover, Rule};
+use super::shortcut::Shortcut;
 use crate::pipeline::{
     Answer, ElfAddress, FileOffset, Module, ModuleId, Need, Section, Segment, Site, UnwindTables,
 };
@@ -25,9 +26,9 @@ pub(super) enum Plan {
     /// is how `makecontext` and its kin begin a fiber.
     FiberRoot,
     /// The tables give this rule. With a shortcut, the fast walk can take it.
-    Described(Arc<Rule>, Option<arch::Shortcut>),
+    Described(Arc<Rule>, Option<Shortcut>),
     /// Go code, whose rule holds unless its role says more.
-    Go(Role, Arc<Rule>, Option<arch::Shortcut>),
+    Go(Role, Arc<Rule>, Option<Shortcut>),
     /// The code suggests these rules, best first. One holds if it leads to just after a call.
     Inferred(Arc<[Rule]>),
     /// Generated code, which by convention keeps frame pointers.
@@ -37,6 +38,7 @@ pub(super) enum Plan {
 }
 
 struct Known {
+    isa: &'static dyn Isa,
     entry: ElfAddress,
     eh_frame: Cfi,
     debug_frame: Cfi,
@@ -60,7 +62,7 @@ pub(super) struct Planner {
 
 /// The shortcut that was last taken at each place in a stack. Outer frames stay where they are from
 /// sample to sample, and a compiler has too many plans for the CPU's caches.
-pub(super) struct Recent(Box<[Option<(Site, arch::Shortcut)>; 1024]>);
+pub(super) struct Recent(Box<[Option<(Site, Shortcut)>; 1024]>);
 
 impl Default for Recent {
     fn default() -> Self {
@@ -70,7 +72,7 @@ impl Default for Recent {
 
 impl Recent {
     #[inline]
-    pub(super) fn at(&mut self, sp: u64) -> &mut Option<(Site, arch::Shortcut)> {
+    pub(super) fn at(&mut self, sp: u64) -> &mut Option<(Site, Shortcut)> {
         &mut self.0[(sp / 16) as usize % self.0.len()]
     }
 }
@@ -102,15 +104,18 @@ impl Planner {
         self.modules.retain(|id, _| is_needed(*id));
         self.plans.retain(|(id, ..), _| is_needed(*id));
         self.by_code.retain(|(id, _), _| is_needed(*id));
+        self.frame_pointers.retain(|(id, _), _| is_needed(*id));
         self.rules.retain(|rule| Arc::strong_count(rule) > 1);
     }
 
     fn index(tables: &UnwindTables) -> Box<Known> {
-        let eh_frame = Cfi::new(tables.eh_frame.clone(), Flavour::EhFrame, &tables.segments);
-        let debug_frame = Cfi::new(tables.debug_frame.clone(), Flavour::DebugFrame, &tables.segments);
+        let eh_frame = Cfi::new(tables.eh_frame.clone(), Flavour::EhFrame, tables.arch, &tables.segments);
+        let debug_frame =
+            Cfi::new(tables.debug_frame.clone(), Flavour::DebugFrame, tables.arch, &tables.segments);
         let mut code = Code::default();
         code.segments.clone_from(&tables.segments);
         Box::new(Known {
+            isa: isa::of(tables.arch),
             entry: tables.entry,
             eh_frame,
             debug_frame,
@@ -158,7 +163,7 @@ impl Planner {
         Ok(match self.by_code.entry((module.id, pc)) {
             Entry::Occupied(known) => known.get().clone(),
             Entry::Vacant(slot) => {
-                let rule = arch::by_return(&known.code, pc.0, true);
+                let rule = known.isa.by_return(&known.code, pc.0, true);
                 slot.insert(rule.map_err(|Missing(block)| Need::Code(module.clone(), block))?.map(Arc::new))
                     .clone()
             }
@@ -177,8 +182,8 @@ impl Planner {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(slot) => {
                 let start = known.function_start(FileOffset(pc.0.wrapping_sub(u64::from(!is_exact))));
-                let distance =
-                    start.map_or(Ok(None), |start| arch::frame_pointer_distance(&known.code, start, pc.0));
+                let distance = start
+                    .map_or(Ok(None), |start| known.isa.frame_pointer_distance(&known.code, start, pc.0));
                 *slot.insert(distance.map_err(|Missing(block)| Need::Code(module.clone(), block))?)
             }
         })
@@ -191,7 +196,7 @@ impl Planner {
             None | Some(None) => return Ok(true),
             Some(Some(known)) => known,
         };
-        let answer = arch::is_return_address(&known.code, offset.0);
+        let answer = known.isa.is_return_address(&known.code, offset.0);
         Ok(answer.map_err(|Missing(block)| Need::Code(module.clone(), block))?
             || known.begins_function(offset))
     }
@@ -218,8 +223,8 @@ impl Known {
             None => {}
             Some((Role::Root, _)) => return Ok(Plan::Root),
             Some((role, size)) => {
-                let rule = arch::go_rule(role, size);
-                let shortcut = arch::Shortcut::of(&rule).filter(|_| role == Role::Plain);
+                let rule = self.isa.go_rule(role, size);
+                let shortcut = Shortcut::of(&rule).filter(|_| role == Role::Plain);
                 return Ok(Plan::Go(role, shared(rule), shortcut));
             }
         }
@@ -229,20 +234,20 @@ impl Known {
             if rule.return_address == Recover::Undefined {
                 return Ok(Plan::Root);
             }
-            let shortcut = arch::Shortcut::of(&rule);
+            let shortcut = Shortcut::of(&rule);
             return Ok(Plan::Described(shared(rule), shortcut));
         }
 
         let pc = FileOffset(site.0.wrapping_add(u64::from(!is_exact)));
-        if !is_exact && self.begins_function(pc) && !arch::is_return_address(&self.code, pc.0)? {
+        if !is_exact && self.begins_function(pc) && !self.isa.is_return_address(&self.code, pc.0)? {
             return Ok(Plan::FiberRoot);
         }
         if let Some(distance) = address.0.checked_sub(self.entry.0)
-            && arch::is_entry_stub(&self.code, site.0.wrapping_sub(distance), distance)?
+            && self.isa.is_entry_stub(&self.code, site.0.wrapping_sub(distance), distance)?
         {
             return Ok(Plan::Root);
         }
-        Ok(match arch::infer(&self.code, pc.0, is_exact)? {
+        Ok(match self.isa.infer(&self.code, pc.0, is_exact)? {
             Some(rules) => Plan::Inferred(rules.into()),
             None => Plan::Root,
         })

@@ -1,7 +1,7 @@
 //! The evaluator: how to get all of a caller's registers from its callee's.
 
-use super::{arch, expression};
-use crate::pipeline::{Registers, RuntimeAddress, Snapshot};
+use super::{expression, isa};
+use crate::pipeline::{Arch, Registers, RuntimeAddress, Snapshot};
 
 /// What an offset counts from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,6 +29,7 @@ pub(super) enum Recover {
 /// One row of an unwind table, or the like, inferred from code.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Rule {
+    pub arch: Arch,
     pub cfa: Recover,
     pub return_address: Recover,
     /// Those that are not listed keep their values, even the ones that a callee may clobber:
@@ -41,6 +42,12 @@ pub(super) struct Rule {
 impl Rule {
     pub(super) fn register(&self, number: u16) -> Option<&Recover> {
         self.registers.iter().find(|(listed, _)| *listed == number).map(|(_, recover)| recover)
+    }
+
+    /// Whether it is an ordinary frame that holds all of these registers.
+    pub(super) fn saves(&self, registers: &[u16]) -> bool {
+        !self.is_signal_frame
+            && registers.iter().all(|it| matches!(self.register(*it), Some(Recover::At(Base::Cfa, _))))
     }
 
     /// Whether it has an expression, which may compute with any value.
@@ -57,13 +64,15 @@ impl Rule {
         for (number, value) in callee.iter().filter(|(number, _)| self.register(*number).is_none()) {
             caller.set(number, value);
         }
-        caller.set(arch::SP, cfa);
+        if self.register(self.arch.stack_pointer()).is_none() {
+            caller.set(self.arch.stack_pointer(), cfa);
+        }
         for (number, recover) in &self.registers {
             let value = recover.value(Some(cfa), callee, memory).or_else(|| {
                 // In an epilogue, tables still name the slot that a register was popped from.
                 // perf events copy nothing below the stack pointer, but the register is right.
                 let Recover::At(Base::Cfa, offset) = recover else { return None };
-                (cfa.wrapping_add_signed(*offset) < callee.get(arch::SP)?).then(|| callee.get(*number))?
+                (cfa.wrapping_add_signed(*offset) < callee.stack_pointer()?).then(|| callee.get(*number))?
             });
             if let Some(value) = value {
                 caller.set(*number, value);
@@ -73,12 +82,22 @@ impl Rule {
     }
 }
 
+/// A register as rules name it. A return address's column that is none reads as the program counter.
+pub(super) fn register(registers: &Registers, number: u16) -> Option<u64> {
+    let isa = isa::of(registers.arch());
+    if number == isa.return_column() && isa.link_register().is_none() {
+        Some(registers.pc().0)
+    } else {
+        registers.get(number)
+    }
+}
+
 impl Recover {
     fn value(&self, cfa: Option<u64>, callee: &Registers, memory: &Snapshot) -> Option<u64> {
         let sum = |base: &Base, offset: &i64| {
             let base = match base {
                 Base::Cfa => cfa,
-                Base::Register(number) => arch::register(callee, *number),
+                Base::Register(number) => register(callee, *number),
             };
             Some(base?.wrapping_add_signed(*offset))
         };

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use super::arch;
+use super::isa;
 use super::plan::{Plan, Planner};
-use super::rule::Rule;
+use super::rule::{Base, Recover, Rule};
+use super::shortcut::FastState;
 use crate::pipeline::{
     AddressSpace, Frame, MAX_DEPTH, Mapping, Need, Registers, RuntimeAddress, Site, Snapshot, Unwound,
 };
@@ -22,6 +23,22 @@ pub(super) struct Walk<'a> {
     base: usize,
     /// The latest frame's mapping, which is mostly the next one's too.
     mapping: Option<&'a Mapping>,
+}
+
+/// How far up its stack a frame is. On Arm, a step by frame pointer does not find the stack pointer.
+fn height(registers: &Registers) -> Option<u64> {
+    // The outermost record has a frame pointer of 0.
+    registers.stack_pointer().or(registers.frame_pointer().map(|it| it.wrapping_sub(1).saturating_add(2)))
+}
+
+/// Whether `rule` counts from a stack or frame pointer that is not known, as in registers from `/proc`.
+fn lacks_base(rule: &Rule, registers: &Registers) -> bool {
+    let pointers = [rule.arch.stack_pointer(), rule.arch.frame_pointer()];
+    matches!(rule.cfa, Recover::Is(Base::Register(base), _) if pointers.contains(&base) && registers.get(base).is_none())
+}
+
+fn keeps_frame_pointer(rule: &Rule) -> bool {
+    isa::of(rule.arch).keeps_frame_pointer(rule)
 }
 
 impl<'a> Walk<'a> {
@@ -88,8 +105,9 @@ impl<'a> Walk<'a> {
 
     /// The walk by shortcuts, or `None` at the first frame that is beyond it.
     fn fast(&mut self, snapshot: &Snapshot) -> Result<Option<Unwound>, Need> {
-        let Some(mut state) = arch::FastState::new(snapshot) else { return Ok(None) };
+        let Some(mut state) = FastState::new(snapshot) else { return Ok(None) };
         let (mut pc, mut is_exact) = (snapshot.registers().pc(), !snapshot.is_after_call);
+        let mask = snapshot.registers().arch().address_mask(self.space);
         loop {
             let site = self.locate(pc, is_exact).map(|(mapping, site)| mapping.site_of(site));
             let shortcut = match *self.planner.recent.at(state.sp) {
@@ -116,25 +134,27 @@ impl<'a> Walk<'a> {
             let Some(caller) = state.step(shortcut) else {
                 return Ok(state.has_frame_pointer().then_some(Unwound::Truncated));
             };
-            (pc, is_exact) = (RuntimeAddress(caller), false);
+            (pc, is_exact) = (RuntimeAddress(caller & mask), false);
         }
     }
 
     fn full(&mut self, snapshot: &Snapshot) -> Result<Unwound, Need> {
         let (mut registers, mut is_exact) = (snapshot.registers().clone(), !snapshot.is_after_call);
         let (mut may_have_gaps, mut backward_steps, mut goroutine) = (false, 0, snapshot.goroutine);
-        let step =
-            |rule: &Rule, callee: &Registers| Some((rule.apply(callee, snapshot)?, rule.is_signal_frame));
-        while let Some(plan) = self.enter(registers.pc(), registers.get(arch::SP).unwrap_or(0), is_exact)? {
+        let (isa, mask) = (isa::of(registers.arch()), registers.arch().address_mask(self.space));
+        let step = |rule: &Rule, callee: &Registers| {
+            Some((rule.apply(callee, snapshot)?.masked(mask), rule.is_signal_frame))
+        };
+        while let Some(plan) = self.enter(registers.pc(), registers.stack_pointer().unwrap_or(0), is_exact)? {
             let caller = match plan {
                 Plan::Root | Plan::FiberRoot if may_have_gaps => break,
                 Plan::Root | Plan::FiberRoot => return Ok(Unwound::Whole),
-                Plan::Described(rule, _) if arch::lacks_frame_pointer(rule, &registers) => {
+                Plan::Described(rule, _) if lacks_base(rule, &registers) => {
                     let rule = rule.clone();
-                    let callee = self.with_frame_pointer(&registers, is_exact)?;
+                    let callee = self.with_base(&rule, &registers, is_exact)?;
                     self.first_plausible(callee.and_then(|callee| step(&rule, &callee)).into_iter())?
                 }
-                Plan::Described(rule, _) if arch::may_return_elsewhere(rule) => {
+                Plan::Described(rule, _) if isa.may_return_elsewhere(rule) => {
                     // In the function itself, the handler's address may look like a return's.
                     may_have_gaps |= is_exact;
                     let caller = step(rule, &registers);
@@ -147,12 +167,15 @@ impl<'a> Walk<'a> {
                     }
                     caller => caller,
                 },
-                Plan::Go(role, ..) if arch::is_go_root(*role, goroutine) && !may_have_gaps => {
+                // The thread has left its own stack for no goroutine, as the scheduler does.
+                Plan::Go(Role::MoreStack, ..)
+                    if goroutine.is_some_and(|it| it.high == 0) && !may_have_gaps =>
+                {
                     return Ok(Unwound::Whole);
                 }
                 &Plan::Go(role, ref rule, _) => {
                     let caller =
-                        arch::go_caller((role, rule), (&registers, is_exact), &mut goroutine, snapshot);
+                        isa.go_caller((role, rule), (&registers, is_exact), &mut goroutine, snapshot);
                     let was_interrupted = rule.is_signal_frame;
                     self.frames.pop_if(|_| role == Role::StandIn);
                     caller.map(|caller| (caller, was_interrupted))
@@ -165,13 +188,14 @@ impl<'a> Walk<'a> {
                     may_have_gaps |= matches!(plan, Plan::Blind);
                     // Before it has made its frame, and after, the pointer is still its caller's.
                     may_have_gaps |= is_exact
-                        && arch::return_address_of_leaf(&registers, snapshot)
-                            .is_some_and(|it| self.is_code(it));
-                    self.first_plausible(step(arch::frame_pointer_rule(), &registers).into_iter())?
+                        && isa.may_lack_record(&registers, snapshot, &|it| {
+                            self.is_code(RuntimeAddress(it.0 & mask))
+                        });
+                    self.first_plausible(step(isa.frame_pointer_rule(), &registers).into_iter())?
                 }
             };
             let Some((caller, was_interrupted)) = caller else { break };
-            backward_steps += u32::from(caller.get(arch::SP) <= registers.get(arch::SP));
+            backward_steps += u32::from(height(&caller) <= height(&registers));
             if backward_steps > MAX_BACKWARD_STEPS {
                 break;
             }
@@ -191,23 +215,28 @@ impl<'a> Walk<'a> {
         self.planner.rule_by_code(&mapping.module, mapping.offset_of(pc))
     }
 
-    /// `registers` with the frame pointer that the prologue of their function has set.
-    fn with_frame_pointer(
+    /// `registers` with the one of the stack and the frame pointer that they lack, found from the other.
+    fn with_base(
         &mut self,
+        rule: &Rule,
         registers: &Registers,
         is_exact: bool,
     ) -> Result<Option<Registers>, Need> {
-        let Some((mapping, sp)) = self.mapping.zip(registers.get(arch::SP)) else { return Ok(None) };
+        let with = |number, value| {
+            let mut registers = registers.clone();
+            registers.set(number, value);
+            registers
+        };
+        let Some((mapping, sp)) = self.mapping.zip(registers.stack_pointer()) else {
+            let sp = registers.frame_pointer().and_then(|fp| isa::of(rule.arch).stack_pointer(rule, fp));
+            return Ok(sp.map(|sp| with(rule.arch.stack_pointer(), sp)));
+        };
         let distance = self.planner.frame_pointer_distance(
             &mapping.module,
             mapping.offset_of(registers.pc()),
             is_exact,
         )?;
-        Ok(distance.map(|distance| {
-            let mut registers = registers.clone();
-            registers.set(arch::FP, sp.wrapping_add(distance));
-            registers
-        }))
+        Ok(distance.map(|distance| with(rule.arch.frame_pointer(), sp.wrapping_add(distance))))
     }
 
     /// The first of these callers that resumes where a caller can.
@@ -227,11 +256,12 @@ impl<'a> Walk<'a> {
     }
 
     pub(super) fn by_frame_pointers(&mut self, snapshot: &Snapshot) -> Result<Unwound, Need> {
-        let space = self.space;
+        let (space, arch) = (self.space, snapshot.registers().arch());
         let frames = std::iter::successors(Some(snapshot.registers().clone()), |callee| {
-            let caller = arch::frame_pointer_rule().apply(callee, snapshot)?;
+            let caller =
+                isa::of(arch).frame_pointer_rule().apply(callee, snapshot)?.masked(arch.address_mask(space));
             let in_call = RuntimeAddress(caller.pc().0.wrapping_sub(1));
-            (caller.get(arch::SP) > callee.get(arch::SP) && space.find(in_call).is_some()).then_some(caller)
+            (height(&caller) > height(callee) && space.find(in_call).is_some()).then_some(caller)
         });
         self.along(frames.map(|registers| registers.pc()), !snapshot.is_after_call)
     }
@@ -264,9 +294,11 @@ impl<'a> Walk<'a> {
             may_have_gaps |= match self.enter(pc, 0, depth == 0 && is_first_exact)? {
                 Some(Plan::Root | Plan::FiberRoot) if may_have_gaps => break,
                 Some(Plan::Root | Plan::FiberRoot) => return Ok(Unwound::Whole),
-                Some(Plan::Described(rule, _)) => !arch::keeps_frame_pointer(rule),
-                Some(Plan::Inferred(rules)) => !rules.first().is_some_and(arch::keeps_frame_pointer),
-                Some(Plan::Go(_, rule, _)) => !arch::has_go_frame(rule),
+                Some(Plan::Described(rule, _)) => !keeps_frame_pointer(rule),
+                Some(Plan::Inferred(rules)) => !rules.first().is_some_and(keeps_frame_pointer),
+                Some(Plan::Go(_, rule, _)) => {
+                    rule.is_signal_frame || rule.register(rule.arch.frame_pointer()).is_none()
+                }
                 Some(Plan::Generated) => false,
                 Some(Plan::Blind) => true,
                 None => {

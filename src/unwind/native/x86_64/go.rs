@@ -1,16 +1,17 @@
 //! Follows a thread of Go's between a goroutine's stack and its own.
 
-use super::{FP, SP, frame_pointer_rule, signal_rule};
+use super::{ARCH, FP, SP, frame_pointer_rule, signal_rule};
 use crate::pipeline::{Goroutine, Registers, RuntimeAddress, Snapshot};
 use crate::unwind::go::Role;
 use crate::unwind::native::rule::{Base, Recover, Rule};
 
 /// The rule for a frame of `size` bytes, whose first word is the caller's frame pointer.
-pub(in crate::unwind) fn go_rule(role: Role, size: u32) -> Rule {
+pub(super) fn go_rule(role: Role, size: u32) -> Rule {
     match role {
         Role::SignalReturn => signal_rule(),
         Role::FramePointer => frame_pointer_rule().clone(),
         _ => Rule {
+            arch: ARCH,
             cfa: Recover::Is(Base::Register(SP), i64::from(size) + 8),
             return_address: Recover::At(Base::Cfa, -8),
             registers: (size > 0).then_some((FP, Recover::At(Base::Cfa, -16))).into_iter().collect(),
@@ -19,18 +20,8 @@ pub(in crate::unwind) fn go_rule(role: Role, size: u32) -> Rule {
     }
 }
 
-/// Whether a Go function that has this rule has a frame, and so keeps the frame pointer.
-pub(in crate::unwind) fn has_go_frame(rule: &Rule) -> bool {
-    !rule.is_signal_frame && rule.register(FP).is_some()
-}
-
-/// Whether the thread has left its own stack for no goroutine, as the scheduler does.
-pub(in crate::unwind) fn is_go_root(role: Role, state: Option<Goroutine>) -> bool {
-    role == Role::MoreStack && state.is_some_and(|state| state.high == 0)
-}
-
 /// The caller of a function that may have switched stacks. `state` follows the walk.
-pub(in crate::unwind) fn go_caller(
+pub(super) fn go_caller(
     (role, rule): (Role, &Rule),
     (callee, is_exact): (&Registers, bool),
     state: &mut Option<Goroutine>,

@@ -13,7 +13,7 @@ use iced_x86::{
 use rustc_hash::FxHashSet;
 
 use super::machine::{Machine, Sum, Value};
-use super::{CALLEE_SAVED, FP, RAX, SP, frame_pointer_rule, signal_rule};
+use super::{ARCH, CALLEE_SAVED, FP, RAX, SP, frame_pointer_rule, signal_rule};
 use crate::unwind::native::code::{Code, Missing};
 use crate::unwind::native::rule::{Base, Recover, Rule};
 
@@ -65,14 +65,14 @@ fn system_call_at(code: &Code, mut offset: u64) -> Result<Option<u64>, Missing> 
 }
 
 /// Whether a call or a signal can return to `offset`. Code that cannot be read passes.
-pub(in crate::unwind) fn is_return_address(code: &Code, offset: u64) -> Result<bool, Missing> {
+pub(super) fn is_return_address(code: &Code, offset: u64) -> Result<bool, Missing> {
     Ok(code.read(offset.wrapping_sub(1), &mut [0])?.is_empty()
         || follows(code, offset, is_call)?
         || system_call_at(code, offset)? == Some(SYS_RT_SIGRETURN))
 }
 
 /// Whether the byte `distance` past the entry point is in its first straight run of code.
-pub(in crate::unwind) fn is_entry_stub(code: &Code, entry: u64, distance: u64) -> Result<bool, Missing> {
+pub(super) fn is_entry_stub(code: &Code, entry: u64, distance: u64) -> Result<bool, Missing> {
     let (mut length, mut calls) = (0, false);
     while distance < MAX_ENTRY_STUB_BYTES && length < MAX_ENTRY_STUB_BYTES {
         let instruction = decode(code, entry.wrapping_add(length))?;
@@ -89,7 +89,7 @@ pub(in crate::unwind) fn is_entry_stub(code: &Code, entry: u64, distance: u64) -
 }
 
 /// The rules that may hold at `pc`, best first, or `None` if a thread began there.
-pub(in crate::unwind) fn infer(code: &Code, pc: u64, is_exact: bool) -> Result<Option<Vec<Rule>>, Missing> {
+pub(super) fn infer(code: &Code, pc: u64, is_exact: bool) -> Result<Option<Vec<Rule>>, Missing> {
     match system_call_at(code, pc)? {
         Some(SYS_RT_SIGRETURN) => return Ok(Some(vec![signal_rule()])),
         Some(SYS_EXIT) if !is_exact => return Ok(None),
@@ -165,7 +165,7 @@ fn calls_fit(path: &Path, return_slot: Sum) -> bool {
 }
 
 /// The rule at `pc` that the way from there to a return shows.
-pub(in crate::unwind) fn by_return(code: &Code, pc: u64, is_exact: bool) -> Result<Option<Rule>, Missing> {
+pub(super) fn by_return(code: &Code, pc: u64, is_exact: bool) -> Result<Option<Rule>, Missing> {
     let machine = Machine::new();
     let calls = (!is_exact).then(|| (machine.get(SP), machine.get(SP)));
     search(code, Path { offset: pc, machine, calls }, |path, instruction| {
@@ -195,6 +195,7 @@ pub(in crate::unwind) fn by_return(code: &Code, pc: u64, is_exact: bool) -> Resu
 
 fn ordinary_rule(cfa: Sum, recover: impl Fn(u16) -> Recover) -> Rule {
     Rule {
+        arch: ARCH,
         cfa: Recover::Is(Base::Register(cfa.0), cfa.1),
         return_address: Recover::At(Base::Cfa, -8),
         registers: CALLEE_SAVED.map(|number| (number, recover(number))).into(),
@@ -259,11 +260,7 @@ fn rule_since_entry(path: &Path) -> Option<Rule> {
 
 /// How far the frame pointer is above the stack pointer at `pc`, in the function that begins at
 /// `start`, unless the size of its frame varies.
-pub(in crate::unwind) fn frame_pointer_distance(
-    code: &Code,
-    start: u64,
-    pc: u64,
-) -> Result<Option<u64>, Missing> {
+pub(super) fn frame_pointer_distance(code: &Code, start: u64, pc: u64) -> Result<Option<u64>, Missing> {
     search(code, Path { offset: start, machine: Machine::new(), calls: None }, |path, _| {
         match [FP, SP].map(|register| path.machine.get(register)) {
             [Value::Sum(Sum(SP, frame)), Value::Sum(Sum(SP, top))] if path.offset == pc => {

@@ -3,43 +3,106 @@
 mod go;
 mod infer;
 mod machine;
-mod shortcut;
 
 use std::sync::LazyLock;
 
-pub(super) use go::{go_caller, go_rule, has_go_frame, is_go_root};
-pub(super) use infer::{by_return, frame_pointer_distance, infer, is_entry_stub, is_return_address};
-pub(super) use shortcut::{FastState, Shortcut};
-
+use super::code::{Code, Missing};
+use super::isa::Isa;
 use super::rule::{Base, Recover, Rule};
-use crate::pipeline::{Arch, Registers, RuntimeAddress, Snapshot};
+use crate::pipeline::{Arch, Goroutine, Registers, RuntimeAddress, Snapshot};
+use crate::unwind::go::Role;
 
-pub(super) const ARCH: Arch = Arch::X86_64;
+const ARCH: Arch = Arch::X86_64;
 
 // DWARF register numbers.
 const RAX: u16 = 0;
 const RDX: u16 = 1;
-pub(super) const FP: u16 = 6;
-pub(super) const SP: u16 = 7;
-pub(super) const GENERAL_REGISTERS: u16 = 16;
-pub(super) const RETURN_ADDRESS: u16 = 16;
+const FP: u16 = ARCH.frame_pointer();
+const SP: u16 = ARCH.stack_pointer();
+const GENERAL_REGISTERS: u16 = 16;
 /// rbx, rbp and r12 to r15.
 const CALLEE_SAVED: [u16; 6] = [3, FP, 12, 13, 14, 15];
 
-/// A register as rules name it: the return address's column reads as the program counter.
-pub(super) fn register(registers: &Registers, number: u16) -> Option<u64> {
-    if number == RETURN_ADDRESS { Some(registers.pc().0) } else { registers.get(number) }
+pub(super) struct X86_64;
+
+impl Isa for X86_64 {
+    fn return_column(&self) -> u16 {
+        GENERAL_REGISTERS
+    }
+
+    fn link_register(&self) -> Option<u16> {
+        None
+    }
+
+    fn frame_pointer_rule(&self) -> &'static Rule {
+        frame_pointer_rule()
+    }
+
+    fn keeps_frame_pointer(&self, rule: &Rule) -> bool {
+        let by_pointer = frame_pointer_rule();
+        (&rule.cfa, &rule.return_address, rule.register(FP))
+            == (&by_pointer.cfa, &by_pointer.return_address, by_pointer.register(FP))
+    }
+
+    fn may_return_elsewhere(&self, rule: &Rule) -> bool {
+        rule.saves(&[RAX, RDX])
+    }
+
+    /// It may if it has pushed nothing after a return address, or only the frame pointer.
+    fn may_lack_record(
+        &self,
+        registers: &Registers,
+        memory: &Snapshot,
+        is_code: &dyn Fn(RuntimeAddress) -> bool,
+    ) -> bool {
+        let Some(sp) = registers.get(SP).filter(|sp| Some(*sp) != registers.get(FP)) else { return false };
+        let has_pushed = memory.word(sp).is_some_and(|top| top != 0 && Some(top) == registers.get(FP));
+        memory.word(sp.wrapping_add(if has_pushed { 8 } else { 0 })).map(RuntimeAddress).is_some_and(is_code)
+    }
+
+    fn frame_pointer_distance(&self, code: &Code, start: u64, pc: u64) -> Result<Option<u64>, Missing> {
+        infer::frame_pointer_distance(code, start, pc)
+    }
+
+    fn is_return_address(&self, code: &Code, offset: u64) -> Result<bool, Missing> {
+        infer::is_return_address(code, offset)
+    }
+
+    fn is_entry_stub(&self, code: &Code, entry: u64, distance: u64) -> Result<bool, Missing> {
+        infer::is_entry_stub(code, entry, distance)
+    }
+
+    fn by_return(&self, code: &Code, pc: u64, is_exact: bool) -> Result<Option<Rule>, Missing> {
+        infer::by_return(code, pc, is_exact)
+    }
+
+    fn infer(&self, code: &Code, pc: u64, is_exact: bool) -> Result<Option<Vec<Rule>>, Missing> {
+        infer::infer(code, pc, is_exact)
+    }
+
+    fn go_rule(&self, role: Role, size: u32) -> Rule {
+        go::go_rule(role, size)
+    }
+
+    fn go_caller(
+        &self,
+        function: (Role, &Rule),
+        callee: (&Registers, bool),
+        state: &mut Option<Goroutine>,
+        memory: &Snapshot,
+    ) -> Option<Registers> {
+        go::go_caller(function, callee, state, memory)
+    }
 }
 
-/// The step over a frame record. It cannot tell where the other registers were saved.
-///
 /// ```text
 /// rbp + 16   the caller's stack pointer
 /// rbp +  8   return address
 /// rbp        the caller's rbp
 /// ```
-pub(super) fn frame_pointer_rule() -> &'static Rule {
+fn frame_pointer_rule() -> &'static Rule {
     static RULE: LazyLock<Rule> = LazyLock::new(|| Rule {
+        arch: ARCH,
         cfa: Recover::Is(Base::Register(FP), 16),
         return_address: Recover::At(Base::Cfa, -8),
         registers: CALLEE_SAVED
@@ -52,32 +115,6 @@ pub(super) fn frame_pointer_rule() -> &'static Rule {
     &RULE
 }
 
-/// Whether `rule` finds the caller where [`frame_pointer_rule`] does.
-pub(super) fn keeps_frame_pointer(rule: &Rule) -> bool {
-    let by_pointer = frame_pointer_rule();
-    (&rule.cfa, &rule.return_address, rule.register(FP))
-        == (&by_pointer.cfa, &by_pointer.return_address, by_pointer.register(FP))
-}
-
-/// Whether `rule` counts from a frame pointer that is not known, as in registers from `/proc`.
-pub(super) fn lacks_frame_pointer(rule: &Rule, registers: &Registers) -> bool {
-    matches!(rule.cfa, Recover::Is(Base::Register(FP), _)) && registers.get(FP).is_none()
-}
-
-/// Whether it is one of the functions that throw exceptions. They alone save rax and rdx, and they
-/// end by replacing their return address with that of a handler several frames up.
-pub(super) fn may_return_elsewhere(rule: &Rule) -> bool {
-    !rule.is_signal_frame
-        && [RAX, RDX].iter().all(|it| matches!(rule.register(*it), Some(Recover::At(Base::Cfa, _))))
-}
-
-/// Where a function would return to if it had pushed nothing, or only the frame pointer.
-pub(super) fn return_address_of_leaf(registers: &Registers, memory: &Snapshot) -> Option<RuntimeAddress> {
-    let sp = registers.get(SP).filter(|sp| Some(*sp) != registers.get(FP))?;
-    let has_pushed = memory.word(sp).is_some_and(|top| top != 0 && Some(top) == registers.get(FP));
-    memory.word(sp.wrapping_add(if has_pushed { 8 } else { 0 })).map(RuntimeAddress)
-}
-
 /// The step out of a signal trampoline, whose stack pointer is at the kernel's `ucontext`.
 fn signal_rule() -> Rule {
     const MCONTEXT: i64 = 40;
@@ -85,6 +122,7 @@ fn signal_rule() -> Rule {
     const SAVED: [u16; 16] = [8, 9, 10, 11, 12, 13, 14, 15, 5, 4, FP, 3, 1, RAX, 2, SP];
     let slot = |index: i64| Recover::At(Base::Cfa, MCONTEXT + 8 * index);
     Rule {
+        arch: ARCH,
         cfa: Recover::Is(Base::Register(SP), 0),
         return_address: slot(16),
         registers: SAVED.into_iter().zip((0..).map(slot)).collect(),

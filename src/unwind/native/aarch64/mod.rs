@@ -1,0 +1,153 @@
+//! What the unwinder knows of 64-bit Arm and its calling convention.
+
+mod infer;
+
+use std::sync::LazyLock;
+
+use super::code::{Code, Missing};
+use super::isa::Isa;
+use super::rule::{Base, Recover, Rule};
+use crate::pipeline::{Arch, Goroutine, Registers, RuntimeAddress, Snapshot};
+use crate::unwind::go::Role;
+
+const ARCH: Arch = Arch::Aarch64;
+
+// DWARF register numbers, which are those of x0 to x30 and sp.
+const FP: u16 = ARCH.frame_pointer();
+const LR: u16 = 30;
+const SP: u16 = ARCH.stack_pointer();
+
+pub(super) struct Aarch64;
+
+/// A rule that knows of no other registers than these two.
+fn plain_rule(cfa: Recover, return_address: Recover, frame_pointer: Option<Recover>) -> Rule {
+    let unknown = (19..FP).chain([LR]).map(|number| (number, Recover::Undefined));
+    let registers = unknown.chain(frame_pointer.map(|it| (FP, it))).collect();
+    Rule { arch: ARCH, cfa, return_address, registers, is_signal_frame: false }
+}
+
+/// The step out of a signal trampoline, whose stack pointer is at the kernel's `rt_sigframe`.
+fn signal_rule() -> Rule {
+    /// After the `siginfo`, the start of the `ucontext` and a fault's address: x0 to x30, sp and pc.
+    const REGISTERS: i64 = 128 + 176 + 8;
+    let slot = |number: u16| Recover::At(Base::Cfa, REGISTERS + 8 * i64::from(number));
+    Rule {
+        arch: ARCH,
+        cfa: Recover::Is(Base::Register(SP), 0),
+        return_address: slot(SP + 1),
+        registers: (0..=SP).map(|number| (number, slot(number))).collect(),
+        is_signal_frame: true,
+    }
+}
+
+/// Where `rule` has its frame record, from the canonical frame address.
+fn record_of(rule: &Rule) -> Option<i64> {
+    let &Recover::At(Base::Cfa, record) = rule.register(FP)? else { return None };
+    (rule.return_address == Recover::At(Base::Cfa, record.checked_add(8)?)).then_some(record)
+}
+
+impl Isa for Aarch64 {
+    fn return_column(&self) -> u16 {
+        LR
+    }
+
+    fn link_register(&self) -> Option<u16> {
+        Some(LR)
+    }
+
+    /// A record can lie anywhere in its frame, so it says nothing of the caller's stack pointer.
+    ///
+    /// ```text
+    /// x29 + 8   return address
+    /// x29       the caller's x29
+    /// ```
+    fn frame_pointer_rule(&self) -> &'static Rule {
+        static RULE: LazyLock<Rule> = LazyLock::new(|| {
+            let at = |offset| Recover::At(Base::Cfa, offset);
+            let mut rule = plain_rule(Recover::Is(Base::Register(FP), 16), at(-8), Some(at(-16)));
+            rule.registers.push((SP, Recover::Undefined));
+            rule
+        });
+        &RULE
+    }
+
+    fn keeps_frame_pointer(&self, rule: &Rule) -> bool {
+        record_of(rule).is_some()
+    }
+
+    fn may_return_elsewhere(&self, rule: &Rule) -> bool {
+        rule.saves(&[0, 1, 2, 3])
+    }
+
+    /// Until it calls another, a function has its own return address in the link register. If that is
+    /// not the one in the record, either it has made a call or the record is its caller's.
+    fn may_lack_record(
+        &self,
+        registers: &Registers,
+        memory: &Snapshot,
+        is_code: &dyn Fn(RuntimeAddress) -> bool,
+    ) -> bool {
+        const LARGE_FUNCTION_BYTES: u64 = 64 << 10;
+        let recorded = registers.get(FP).and_then(|record| memory.word(record.wrapping_add(8)));
+        registers.get(LR).is_none_or(|link| {
+            Some(link) != recorded
+                && is_code(RuntimeAddress(link))
+                && link.abs_diff(registers.pc().0) > LARGE_FUNCTION_BYTES
+        })
+    }
+
+    fn stack_pointer(&self, rule: &Rule, frame_pointer: u64) -> Option<u64> {
+        let Recover::Is(Base::Register(SP), size) = rule.cfa else { return None };
+        frame_pointer.checked_sub_signed(record_of(rule)?.checked_add(size)?)
+    }
+
+    fn is_return_address(&self, code: &Code, offset: u64) -> Result<bool, Missing> {
+        infer::is_return_address(code, offset)
+    }
+
+    fn is_entry_stub(&self, code: &Code, entry: u64, distance: u64) -> Result<bool, Missing> {
+        infer::is_entry_stub(code, entry, distance)
+    }
+
+    fn by_return(&self, code: &Code, pc: u64, is_exact: bool) -> Result<Option<Rule>, Missing> {
+        infer::by_return(code, pc, is_exact)
+    }
+
+    fn infer(&self, code: &Code, pc: u64, is_exact: bool) -> Result<Option<Vec<Rule>>, Missing> {
+        infer::infer(code, pc, is_exact)
+    }
+
+    /// A frame begins with the return address, and the caller's frame pointer is just below it.
+    fn go_rule(&self, role: Role, size: u32) -> Rule {
+        let (cfa, size) = (Recover::Is(Base::Register(SP), size.into()), i64::from(size));
+        match role {
+            Role::SignalReturn => signal_rule(),
+            _ if size == 0 => plain_rule(cfa, Recover::Is(Base::Register(LR), 0), None),
+            _ => plain_rule(cfa, Recover::At(Base::Cfa, -size), None),
+        }
+    }
+
+    /// Of the switches between stacks, only those for the runtime's own functions are followed.
+    fn go_caller(
+        &self,
+        (role, rule): (Role, &Rule),
+        (callee, is_exact): (&Registers, bool),
+        state: &mut Option<Goroutine>,
+        memory: &Snapshot,
+    ) -> Option<Registers> {
+        match (role, state) {
+            (Role::Plain | Role::StandIn | Role::SignalReturn, _) => rule.apply(callee, memory),
+            (Role::SystemStack | Role::MoreStack, Some(state))
+                if (state.low..state.high).contains(&callee.get(SP)?) =>
+            {
+                rule.apply(callee, memory)
+            }
+            (Role::SystemStack, Some(state)) if !is_exact => {
+                let mut caller = Registers::new(ARCH, RuntimeAddress(std::mem::take(&mut state.pc)));
+                caller.set(SP, state.sp);
+                Some(caller)
+            }
+            _ => None,
+        }
+    }
+}
