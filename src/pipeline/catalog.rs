@@ -30,6 +30,9 @@ pub struct Catalog {
     /// The modules that ran Python frames.
     interpreters: FxHashSet<ModuleId>,
     given: IndexSet<Arc<Location>, FxBuildHasher>,
+    /// Those of `given` by their address, which they keep since they are held. A source mostly
+    /// repeats the very same `Arc`, whose names then need no hashing.
+    given_at: FxHashMap<usize, u32>,
     /// Those of `given` that are system calls, by name.
     calls: FxHashMap<Arc<str>, Site>,
     origins: IndexSet<OriginKey, FxBuildHasher>,
@@ -145,8 +148,13 @@ impl Catalog {
     }
 
     pub(super) fn add_given(&mut self, location: &Arc<Location>) -> Site {
-        let known = self.given.get_index_of(location);
-        Site::Given(known.unwrap_or_else(|| self.given.insert_full(location.clone()).0) as u32)
+        let address = Arc::as_ptr(location).addr();
+        let known = self.given_at.get(&address).copied();
+        Site::Given(known.or_else(|| Some(self.given.get_index_of(location)? as u32)).unwrap_or_else(|| {
+            let number = self.given.insert_full(location.clone()).0 as u32;
+            self.given_at.insert(address, number);
+            number
+        }))
     }
 
     pub(super) fn add_call(&mut self, name: &Arc<str>) -> Site {

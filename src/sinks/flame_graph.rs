@@ -10,7 +10,7 @@ use super::names::{NamedStacks, printable};
 use crate::pipeline::{Profile, Selection, Sink, StackId, StackTree};
 
 /// A frame narrower than this part of the whole is drawn as part of its caller.
-const FINEST: i128 = 20_000;
+const FINEST: i128 = 10_000;
 /// inferno takes every stack as text. Past this much of it, wider frames are left out too.
 const MAX_TEXT_BYTES: usize = 24 << 20;
 

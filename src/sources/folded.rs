@@ -3,7 +3,8 @@
 use std::io::{self, BufRead, BufReader, Read};
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
 
 use super::named::with_symbols;
 use super::{BATCH_BYTES, ReplayError};
@@ -49,13 +50,24 @@ pub(super) struct Folded<R> {
     numbered: u64,
     /// What rounding has taken from the values so far, once any has had a fraction.
     remainder: Option<f64>,
-    frames: FxHashMap<Box<str>, Arc<Location>>,
+    frames: IndexMap<Box<str>, Arc<Location>, FxBuildHasher>,
+    /// For each depth, the place in `frames` of the latest frame there. Lines are mostly sorted, so it is a good guess.
+    latest: Vec<usize>,
 }
 
 impl<R: Read> Folded<R> {
     pub(super) fn new(name: String, input: R) -> Self {
         let input = BufReader::with_capacity(128 << 10, LineEnds { input, follows_return: false });
-        Self { name, input, line: 0, stacks: 0, numbered: 0, remainder: None, frames: FxHashMap::default() }
+        Self {
+            name,
+            input,
+            line: 0,
+            stacks: 0,
+            numbered: 0,
+            remainder: None,
+            frames: IndexMap::default(),
+            latest: Vec::new(),
+        }
     }
 
     fn refuse(&self, cause: String) -> ReplayError {
@@ -83,11 +95,24 @@ impl<R: Read> Folded<R> {
         Some(due.round() as i64)
     }
 
-    fn frame(&mut self, name: &str) -> Arc<Location> {
-        self.frames.get(name).cloned().unwrap_or_else(|| {
-            let location = Arc::new(with_symbols(Location::new(FrameKind::Native), vec![Symbol::new(name)]));
-            self.frames.entry(name.into()).or_insert(location).clone()
-        })
+    /// The innermost frames of `stack`, innermost first.
+    fn frames(&mut self, stack: &str) -> Vec<Arc<Location>> {
+        let separators = || memchr::memchr_iter(b';', stack.as_bytes());
+        let count = separators().count() + 1;
+        let names = separators()
+            .chain([stack.len()])
+            .scan(0, |start, end| Some(&stack[std::mem::replace(start, end + 1)..end]));
+        let depth = count.min(MAX_DEPTH + 1);
+        self.latest.resize(depth, 0);
+        for (name, place) in names.skip(count - depth).zip(&mut self.latest) {
+            if self.frames.get_index(*place).is_none_or(|(guess, _)| **guess != *name) {
+                *place = self.frames.get_index_of(name).unwrap_or_else(|| {
+                    let location = with_symbols(Location::new(FrameKind::Native), vec![Symbol::new(name)]);
+                    self.frames.insert_full(name.into(), Arc::new(location)).0
+                });
+            }
+        }
+        self.latest.iter().rev().map(|place| self.frames[*place].clone()).collect()
     }
 
     fn sample(&mut self, line: &str) -> Result<RawSample, ReplayError> {
@@ -100,10 +125,11 @@ impl<R: Read> Folded<R> {
             return Err(self.refuse(cause));
         };
         let stack = stack.trim_end();
-        self.numbered +=
-            u64::from(stack.rsplit_once(' ').is_some_and(|(_, word)| word.parse::<u64>().is_ok()));
-        let frames = stack.rsplit(';').take(MAX_DEPTH + 1).map(|name| self.frame(name));
-        Ok(RawSample::new(ViewId(0), Time(0), &[value], Stack::Named(frames.collect())))
+        self.numbered += u64::from(
+            memchr::memrchr(b' ', stack.as_bytes()).is_some_and(|at| stack[at + 1..].parse::<u64>().is_ok()),
+        );
+
+        Ok(RawSample::new(ViewId(0), Time(0), &[value], Stack::Named(self.frames(stack))))
     }
 
     fn finish(&self, events: &mut Vec<Event>) -> Result<Flow, BoxError> {

@@ -29,6 +29,9 @@ impl Profile {
         let mut keys = IndexSet::new();
         let key_of = self.locations.iter().map(|it| Some(keys.insert_full((&it.binary, it.unnamed?)).0));
         let key_of: Vec<_> = key_of.collect();
+        if keys.is_empty() {
+            return Ok(Vec::new());
+        }
 
         let (mut sums, mut totals) = (vec![(0u128, 0u128); keys.len()], vec![0; self.stacks.len()]);
         for row in &column.table.rows {
