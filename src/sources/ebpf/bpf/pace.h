@@ -26,7 +26,8 @@ struct pace {
     /* The samples that time has not paid for yet. */
     u64 level;
     u64 updated;
-    /* The sixteenths of the ring that were in use then. Each halves the bearable rate. */
+    /* The sixteenths of the ring that were in use then. Each halves the bearable rate, and makes a
+     * sample dearer, so that a burst of large stacks is over before any has to be cut. */
     u64 fill;
     /* The sum of the chances of the short waits since one was chosen. */
     u64 phase;
@@ -34,7 +35,7 @@ struct pace {
 
 INLINE void spend(struct pace *pace, u64 samples) {
     const u64 most = BURST + (u64)MAX_DOUBLINGS * SAMPLES_PER_DOUBLING * ONE_SAMPLE;
-    pace->level = MIN(pace->level + samples * ONE_SAMPLE, most);
+    pace->level = MIN(pace->level + samples * (1 + pace->fill) * ONE_SAMPLE, most);
 }
 
 /* In nanoseconds. A sample every `interval` of them is bearable. */
