@@ -65,6 +65,8 @@ struct waiter {
     /* When, and in which state, its latest stack was copied early; `RUNNING` if a late one followed. */
     u64 early_stack;
     u32 early_state;
+    /* The kernel's own id of `waker.tid`, which is dear to look up. */
+    int last_waker;
     struct waker waker;
 };
 
@@ -222,11 +224,17 @@ static SEPARATE void send_wait(struct task_struct *task, struct processor *proce
     }
 }
 
-/* The task's record, which only targets have. A new one is a copy of `first`, or zeroed. */
-INLINE struct waiter *enrol(struct task_struct *task, struct waiter *first) {
+/* The record of `task`, whose `address` is its untyped twin; only targets have one. A new one is a copy
+ * of `first`, or zeroed. */
+INLINE struct waiter *enrol(struct task_struct *task, struct task_struct *address, struct waiter *first) {
     struct waiter *waiter = bpf_task_storage_get(&waiters, task, 0, 0);
-    if (waiter || !task->pid || !is_target(untyped(task), process_id(task))) {
+    if (waiter || !task->pid) {
         return waiter;
+    }
+    /* Every switch of every other program comes this way. */
+    u32 pid = config.pid_namespace == FIRST_PID_NAMESPACE ? (u32)task->tgid : process_id(address);
+    if (!is_target(address, pid)) {
+        return 0;
     }
     return bpf_task_storage_get(&waiters, task, first, BPF_LOCAL_STORAGE_GET_F_CREATE);
 }
@@ -244,7 +252,8 @@ int stackreel_switch(u64 *arguments) {
     settle(processor);
 
     u64 now = 0;
-    struct waiter *waiter = scheduled(previous)->exit_state ? 0 : enrol(previous, 0);
+    struct task_struct *address = (struct task_struct *)bpf_get_current_task();
+    struct waiter *waiter = scheduled(previous)->exit_state ? 0 : enrol(previous, address, 0);
     if (waiter) {
         now = bpf_ktime_get_ns();
         enum state state = bits ? blocked_state(bits) : PREEMPTED;
@@ -290,16 +299,18 @@ int stackreel_waking(u64 *arguments) {
     /* An interrupt borrows whichever task it finds. If that was in the kernel, the interrupt has a
      * stack of its own; and if it was not, the task is in no system call. */
     struct task_struct *task = bpf_get_current_task_btf();
-    int is_on_its_stack = (void *)arguments >= READ(scheduled(task)->stack) &&
-                          (void *)arguments < (void *)entry_registers(task);
+    int is_on_its_stack =
+        (void *)arguments >= scheduled(task)->stack && (void *)arguments < (void *)entry_registers(task);
     int is_its_doing = task->flags & (PF_KTHREAD | PF_EXITING) || is_in_call(task);
     if (!task->pid || !is_on_its_stack || !is_its_doing) {
         waiter->waker.kind = BY_INTERRUPT;
         return 0;
     }
     waiter->waker.kind = BY_THREAD;
-    waiter->waker.tid =
-        config.pid_namespace == FIRST_PID_NAMESPACE ? (u32)task->pid : thread_id((u64)untyped(task));
+    if (waiter->last_waker != task->pid) {
+        waiter->last_waker = task->pid;
+        waiter->waker.tid = thread_id(bpf_get_current_task());
+    }
     __builtin_memcpy(waiter->waker.name, task->comm, sizeof(waiter->waker.name));
     return 0;
 }
@@ -313,7 +324,7 @@ int stackreel_blocked(struct task_visit *visit) {
     }
     u32 bits = READ(scheduled(task)->__state);
     struct waiter first = {.since = 1, .state = bits ? blocked_state(bits) : PREEMPTED};
-    struct waiter *waiter = enrol(task, &first);
+    struct waiter *waiter = enrol(task, untyped(task), &first);
     u32 pid = waiter ? process_id(task) : 0;
     if (waiter && waiter->since && is_target(untyped(task), pid)) {
         struct blocked blocked = {pid, thread_id((u64)untyped(task)), waiter->since, waiter->state};
