@@ -63,7 +63,7 @@ static void send(int pipe[2], char byte) { MUST(write(pipe[1], &byte, 1)); }
 
 static char receive(int pipe[2]) {
     char byte = 0;
-    MUST(read(pipe[0], &byte, 1));
+    MUST(read(pipe[0], &byte, 1)); // NOLINT(clang-analyzer-unix.BlockInCriticalSection): on purpose.
     return byte;
 }
 
@@ -115,12 +115,12 @@ FRAME void await_writer(void) { receive(there); }
 
 /* Until the child has ended, the parent's sleep is of the kind that disks cause. */
 FRAME void await_child(void) {
-    // NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork): that is the point.
+    // NOLINTBEGIN(bugprone-unsafe-functions,clang-analyzer-*fork): that is the point.
     if (vfork() == 0) {
         usleep(200000);
         _exit(0);
     }
-    // NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)
+    // NOLINTEND(bugprone-unsafe-functions,clang-analyzer-*fork)
 }
 
 FRAME void causes(void) {
@@ -212,7 +212,7 @@ FRAME void *member(void *unused) {
 }
 
 FRAME void crowd(int count) {
-    pthread_t *threads = calloc(count, sizeof(*threads));
+    pthread_t *threads = calloc(count + 1, sizeof(*threads));
     for (int at = 0; at < count; at++) {
         threads[at] = spawn(member);
     }

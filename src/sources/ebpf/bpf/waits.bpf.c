@@ -27,7 +27,7 @@ struct control {
 struct waker {
     u32 kind;
     u32 tid;
-    char name[16];
+    u64 name[2];
 };
 
 /* The kernel's frames follow it. */
@@ -311,7 +311,8 @@ int stackreel_waking(u64 *arguments) {
         waiter->last_waker = task->pid;
         waiter->waker.tid = thread_id(bpf_get_current_task());
     }
-    __builtin_memcpy(waiter->waker.name, task->comm, sizeof(waiter->waker.name));
+    waiter->waker.name[0] = ((u64 *)task->comm)[0];
+    waiter->waker.name[1] = ((u64 *)task->comm)[1];
     return 0;
 }
 

@@ -6,11 +6,12 @@ use super::*;
 fn waits_are_traced_at_the_end_of_system_calls_in_a_guest() {
     for kernel in KERNELS.into_iter().filter(|_| has_guest()) {
         let scratch = with_waits("");
-        let script = "set -e
-            echo './waits causes >causes.json; ./waits locks >locks.json' >all.sh
+        let script = "echo './waits causes >causes.json; ./waits locks >locks.json' >all.sh
             ./stackreel --source ebpf --offcpu --locks --wall --kernel-stacks -o run.reel -- sh all.sh
             ./waits serve 1 >ready & until [ -s ready ]; do sleep 1; done
-            ./stackreel dump --source ebpf --pid $! -o all.folded";
+            ./stackreel dump --source ebpf --pid $! -o all.folded
+            mkdir /sys/fs/cgroup/own; echo $! >/sys/fs/cgroup/own/cgroup.procs
+            ./stackreel --source ebpf --offcpu --cgroup /sys/fs/cgroup/own --duration 3s -o group.folded";
         scratch.in_guest(kernel, script, &[]).ok();
         let run =
             |truth| Recorded::read(&scratch, "run.reel", &String::from_utf8_lossy(&scratch.read(truth)));
@@ -18,6 +19,9 @@ fn waits_are_traced_at_the_end_of_system_calls_in_a_guest() {
         off_cpu::assert_locks(&run("locks.json"));
         run("locks.json").assert_time("wall", "contend", "wall", 40);
         assert!(!run("locks.json").rows("off-cpu", "futex_wait_[k]").is_empty());
+        let group = scratch.stacks("group.folded");
+        assert!(group.under("pause").total() > 1_000_000_000, "{group}");
+        assert_eq!(group.matching(|frames| frames[0] == "sh").total(), 0);
         let threads = scratch.stacks("all.folded").whole();
         assert_eq!(
             ["parked", "contend", "busy;burn"].map(|it| threads.under(it).total()),
