@@ -92,10 +92,9 @@ fn perf_events_reach_only_one_of_a_threads_stacks_and_say_so() {
 #[test]
 fn both_stacks_are_copied_in_a_guest_with_the_oldest_kernel() {
     let Some(scratch) = built("go1.26", false, &["-ldflags=-s -w"]).filter(|_| has_guest()) else { return };
-    let record = "./stackreel record --source ebpf --sample-rate 99 -o out.folded";
-    scratch
-        .in_guest(KERNELS[0], &format!("{record} -- ./stacks compute compute trace trace trace"), &[])
-        .ok();
+    let script = "./stacks $(yes trace | head -n 3000) &
+        ./stackreel record --source ebpf --pid $! -d 3s -o out.folded; kill $!";
+    scratch.in_guest(KERNELS[0], script, &[]).ok();
     let stacks = scratch.stacks("out.folded");
     assert_reached(&stacks, "runtime.callers.func1", &format!("{MAIN};main.trace;runtime.systemstack"));
 }

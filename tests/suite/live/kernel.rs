@@ -101,7 +101,7 @@ fn a_module_is_named_in_a_guest() {
                 "cp {modules}/{kernel}.*/kernel/drivers/block/brd.ko* . && unxz -f *.xz; ls brd.ko"
             ))
             .ok();
-        let write = "dd if=/dev/zero of=/dev/ram0 bs=1M count=200 oflag=direct";
+        let write = "dd if=/dev/zero of=/dev/ram0 bs=1M count=50 oflag=direct";
         let script = format!(
             "insmod brd.ko rd_nr=1 rd_size=262144
             ./stackreel record --source ebpf --kernel-stacks --sample-rate 99 -o out.folded -o a.data -- {write}
