@@ -94,9 +94,11 @@ impl Group {
     /// Its use and its limit, if it has one below `ceiling`. Version 1 also tells the limit of
     /// ancestors that are out of sight, as they are from within a container.
     pub(crate) fn usage(&self, ceiling: u64, files: Files<'_>) -> Option<Usage> {
-        let limit = match self.is_version_1 {
+        let is_outermost =
+            || self.folder.parent().and_then(|it| files(&it.join("memory.limit_in_bytes"))).is_none();
+        let limit = match self.is_version_1 && is_outermost() {
             true => figure(&self.statistics(files)?, &["hierarchical_memory_limit"]),
-            false => self.number(["memory.max"; 2], files),
+            false => self.number(["memory.limit_in_bytes", "memory.max"], files),
         };
         Some(Usage { limit: limit.filter(|limit| *limit < ceiling)?, used: self.used(files)? })
     }

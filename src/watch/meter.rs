@@ -55,6 +55,7 @@ pub(super) struct Meter {
     /// The target, if it is a cgroup.
     folder: Option<PathBuf>,
     pub processes: BTreeMap<u32, Process>,
+    looked: Duration,
     surveyed: Duration,
     mounts: String,
     /// When it was found of which processes, and by how much their sum counts shared pages too often.
@@ -114,7 +115,9 @@ impl Meter {
     fn survey(&mut self, now: Duration, tasks: &[Task], files: Files<'_>) -> Vec<Task> {
         let is_due = now >= self.surveyed + SURVEY_EVERY;
         self.surveyed = if is_due { now } else { self.surveyed };
-        self.processes.retain(|_, process| now < process.seen + MEMORY_OF_THE_DEAD);
+        // A report may have taken any time since the last look.
+        let looked = std::mem::replace(&mut self.looked, now);
+        self.processes.retain(|_, process| looked < process.seen + MEMORY_OF_THE_DEAD);
         let mut is_alive = |&Task { pid, tid }: &Task| {
             let status = files(&of_task(tid, "status")).filter(|it| figure(it, &["RssAnon"]).is_some())?;
             let process = self.processes.entry(pid).or_default();

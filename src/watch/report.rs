@@ -46,23 +46,11 @@ pub(super) fn write(
     let has_native =
         news.gophers.is_empty() || summary.processes.keys().any(|pid| !news.gophers.contains(pid));
     trim(&mut profile, summary, news, has_native);
-    let notes = |view: &str| {
-        let native = news.native_lacks.iter().filter(|(name, _)| has_native && *name == view);
-        let native = native.map(|(_, cause)| format!("the {view} profile is unavailable: {cause}"));
-        let go = news.go_lacks.iter().filter(|(name, _)| *name == view).map(|(_, text)| text.clone());
-        let age = match counted {
-            Some(Duration::ZERO) => None,
-            Some(age) => Some(format!("the threads are as they were {:.1} s before", age.as_secs_f64())),
-            None => Some("the threads profile is unavailable: the watch ended before they were read".into()),
-        };
-        native.chain(go).chain(age.filter(|_| view == View::THREADS)).collect::<Vec<_>>()
-    };
-
     let (mut draft, mut profiles, mut all_notes) = (folder.draft()?, Map::new(), Vec::new());
     let tags = profile.tags_mut().clone();
     for index in 0..profile.tables().len() {
         let name = profile.tables()[index].view.name.clone();
-        let notes = notes(&name);
+        let notes = notes(&profile.tables()[index], news, has_native, counted);
         profile.tags_mut().extend(notes.iter().cloned());
         let selection = Selection::of_view(&name);
         draft.write(&format!("{name}.pb.gz"), |file| Pprof::new(file).select(selection).profile(&profile))?;
@@ -98,6 +86,29 @@ pub(super) fn write(
         summary: summary.headline(),
         notes: all_notes,
     })
+}
+
+/// What a view lacks, and why.
+fn notes(table: &Table, news: &News, has_native: bool, counted: Option<Duration>) -> Vec<String> {
+    let view = table.view.name.as_str();
+    let native = news.native_lacks.iter().filter(|(name, _)| has_native && *name == view);
+    let mut notes: Vec<_> =
+        native.map(|(_, cause)| format!("the {view} profile is unavailable: {cause}")).collect();
+    match (view, counted) {
+        _ if !notes.is_empty() || !has_native => {}
+        (View::THREADS, _) if table.rows.is_empty() => {
+            notes.push("the threads profile is unavailable: the targets ended before they were read".into())
+        }
+        (View::THREADS, Some(age)) if !age.is_zero() => {
+            notes.push(format!("the threads are as they were {:.1} s before", age.as_secs_f64()))
+        }
+        (View::HEAP, _) if news.is_attached => {
+            notes.push("a native heap has only what was allocated after the watch began".into())
+        }
+        _ => {}
+    }
+    notes.extend(news.go_lacks.iter().filter(|(name, _)| *name == view).map(|(_, text)| text.clone()));
+    notes
 }
 
 /// Leaves a report's views, and nothing of the memory and the goroutines of processes that had ended.

@@ -30,6 +30,8 @@ pub(super) struct Vigil {
     began: Instant,
     /// When it last looked, and how many processes it found.
     looked: (Duration, usize),
+    /// If not, the run is about to end.
+    pub has_targets: bool,
     reading: Option<Reading>,
     /// Those that are still to be reported, and the latest that the kernel told of.
     kills: Vec<Kill>,
@@ -69,6 +71,7 @@ impl Vigil {
             history: History::default(),
             began: Instant::now(),
             looked: Default::default(),
+            has_targets: true,
             reading: None,
             kills: Vec::new(),
             latest_death: None,
@@ -80,6 +83,7 @@ impl Vigil {
     pub(super) fn look(&mut self) -> Option<Cause> {
         let (tasks, named, deaths) = {
             let mut news = self.bulletin.read();
+            news.note_look();
             (news.tasks.clone(), news.named.clone(), news.deaths.as_mut().map(std::mem::take))
         };
         let now = self.began.elapsed();
@@ -96,7 +100,8 @@ impl Vigil {
         self.kills.extend(kills.into_iter().filter(|kill| kill.matters(&named)));
 
         let mut cause = None;
-        if let Some(reading) = reading.filter(|_| self.looked.1 > 0 || named.is_empty()) {
+        self.has_targets = self.looked.1 > 0 || named.is_empty();
+        if let Some(reading) = reading.filter(|_| self.has_targets) {
             self.history.add(now, reading.usage);
             cause = self.trigger.handle(now, reading.usage);
             self.reading = Some(reading);

@@ -11,6 +11,8 @@ use super::{Cause, WatchError};
 use crate::pipeline::Sink;
 use crate::{Builder, Handle, Profiler};
 
+type Thread = JoinHandle<Result<(), WatchError>>;
+
 enum Message {
     Report,
     Ended,
@@ -34,7 +36,7 @@ impl Drop for EndOfRun {
 pub struct Watcher {
     profiler: Handle,
     pid: u32,
-    running: Option<(Sender<Message>, JoinHandle<Result<(), WatchError>>)>,
+    running: Option<(Sender<Message>, Thread)>,
 }
 
 impl Watcher {
@@ -94,7 +96,7 @@ fn run(mut vigil: Vigil, profiler: Profiler, messages: &Receiver<Message>) -> Re
     let (mut is_asked, mut is_over) = (false, false);
     let due = loop {
         let due = vigil.look().or(is_asked.then_some(Cause::Request));
-        if let Some(cause) = due {
+        if let Some(cause) = due.filter(|cause| vigil.has_targets || *cause != Cause::Killed) {
             // The run ends with its targets, which is no reason to go without the report.
             let Ok(profile) = profiler.handle().snapshot() else { break due };
             vigil.report(cause, profile, true);

@@ -15,7 +15,7 @@
 
 #define FRAME __attribute__((noinline))
 
-enum { MIB = 1 << 20, MAX_BLOCKS = 8192 };
+enum { PAGE = 4096, MIB = 1 << 20, MAX_BLOCKS = 8192 };
 
 static void *volatile blocks[MAX_BLOCKS];
 static int count;
@@ -24,8 +24,11 @@ static pthread_barrier_t begun;
 
 FRAME void bloat(long mebibytes, useconds_t rest) {
     for (; mebibytes > 0 && count < MAX_BLOCKS; mebibytes--) {
-        blocks[count] = malloc(MIB);
-        memset(blocks[count++], 1, MIB);
+        char *block = malloc(MIB);
+        for (int at = 0; block && at < MIB; at += PAGE) {
+            block[at] = 1;
+        }
+        blocks[count++] = block;
         if (rest) {
             usleep(rest);
         }

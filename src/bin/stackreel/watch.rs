@@ -85,6 +85,9 @@ fn share(text: &str) -> Result<f64, String> {
 }
 
 pub fn watch(WatchArgs { target, reports, sampling, processing }: WatchArgs) -> Result<ExitCode> {
+    // This process may share the starving cgroup, and is too idle to reach a delayed purge of the 70 MiB
+    // that loading its BPF programs takes.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
     let (is_asked, has_failed) = <(Arc<AtomicBool>, Arc<AtomicBool>)>::default();
     // Before anything shows that the watch has begun, since the signal would else end it.
     signal_hook::flag::register(libc::SIGUSR1, is_asked.clone())?;

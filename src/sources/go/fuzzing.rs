@@ -39,8 +39,8 @@ pub(crate) fn read_all(version: u8, bytes: &[u8]) -> usize {
         scheduler: Ok(scheduler),
     };
     let memory = |address: u64, buffer: &mut [u8]| {
-        let found = bytes.get(address as usize..).and_then(|rest| rest.get(..buffer.len()));
-        found.map(|found| buffer.copy_from_slice(found)).is_some()
+        let rest = bytes.get(address as usize..).unwrap_or_default();
+        std::io::Read::read(&mut { rest }, buffer).unwrap_or(0)
     };
     let code = |ElfAddress(address)| {
         (address < 1 << 16).then(|| Place {

@@ -1,24 +1,25 @@
 //! Follows the Go processes among a run's targets, and turns their profiles into samples.
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::{Arc, Weak};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::gopher::{Binary, Gopher, sample};
 use super::goroutines::{Goroutines, Running};
 use super::program::Program;
-use super::runtime::{Key, Runtime, Tally};
+use super::runtime::Key;
 use super::ticks::Ticks;
 use super::{Moment, Unavailable};
 use crate::formats::elf::Elf;
 use crate::host::HeldFile;
 use crate::pipeline::{
-    IN_USE, Location, Mapping, ModuleId, Processes, RawSample, Stack, Task, Time, Values, ViewId, Whereabouts,
+    IN_USE, Location, Mapping, ModuleId, Processes, RawSample, Stack, Time, Values, ViewId, Whereabouts,
 };
-use crate::sources::procfs::{Stat, read_memory};
+
+/// By its DWARF number on x86-64.
+const STACK_POINTER: u16 = 7;
 
 /// A profile that the runtime sums up over its whole life. Its samples are the changes since the last.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,19 +28,6 @@ pub(in crate::sources) enum Sum {
     Block,
     Mutex,
     ThreadCreations,
-}
-
-type Binary = Result<Program, Unavailable>;
-
-struct Gopher {
-    binary: Arc<Binary>,
-    mapping: Mapping,
-    bias: u64,
-    /// What the samples of each view add up to.
-    reported: BTreeMap<ViewId, Tally>,
-    goroutines: Goroutines,
-    /// How the latest reading for each view went.
-    outcomes: BTreeMap<ViewId, Result<(), Unavailable>>,
 }
 
 pub(in crate::sources) struct Gophers {
@@ -54,64 +42,6 @@ pub(in crate::sources) fn are_all_go(pids: &[u32]) -> bool {
     let program =
         |pid| Elf::parse(Arc::new(HeldFile::open(Path::new(&format!("/proc/{pid}/exe"))).ok()?)).ok();
     !pids.is_empty() && pids.iter().all(|pid| program(pid).is_some_and(|file| file.is_go()))
-}
-
-fn sample(pid: u32, (view, time): (ViewId, Time), key: &Key, count: u64, values: &[i64]) -> RawSample {
-    let (task, labels) = (Some(Task::leader(pid)), key.labels.clone());
-    RawSample { task, labels, count, ..RawSample::new(view, time, values, key.stack()) }
-}
-
-impl Gopher {
-    fn is_running(&self, pid: u32, targets: &Processes) -> bool {
-        let mapped = targets.space(pid).find(self.mapping.start);
-        targets.is_running(pid) && mapped.is_some_and(|it| it.module.id == self.mapping.module.id)
-    }
-
-    /// A runtime has a second thread before it runs any of the program. A process that has ended
-    /// keeps the outcome of its last reading.
-    fn read<T>(
-        &mut self,
-        pid: u32,
-        view: ViewId,
-        read: impl FnOnce(&mut Runtime<'_>) -> Result<T, Unavailable>,
-    ) -> Option<T> {
-        let is_up = || Stat::of(Task::leader(pid)).is_some_and(|it| it.threads > 1 && !it.is_exiting);
-        let result = (*self.binary).as_ref().map_err(Clone::clone).and_then(|program| {
-            let is_refused = Cell::new(false);
-            let memory = |address, buffer: &mut [u8]| {
-                let read = read_memory(pid, address, buffer);
-                is_refused.set(read.as_ref().is_err_and(|it| it.kind() == ErrorKind::PermissionDenied));
-                read.is_ok_and(|length| length == buffer.len())
-            };
-            let code = |address| program.place(address);
-            match is_up().then(|| read(&mut Runtime::new(&program.shape, self.bias, &memory, &code))) {
-                Some(result) if is_up() => {
-                    result.map_err(|it| if is_refused.get() { Unavailable::NotAllowed } else { it })
-                }
-                _ => Err(Unavailable::Unread),
-            }
-        });
-        let outcome = result.as_ref().map(drop).map_err(Clone::clone);
-        if outcome != Err(Unavailable::Unread) || !self.outcomes.contains_key(&view) {
-            self.outcomes.insert(view, outcome);
-        }
-        result.ok()
-    }
-
-    /// Appends the samples that make those of a view add up to `tally`.
-    fn report(&mut self, pid: u32, at: (ViewId, Time), tally: Tally, samples: &mut Vec<RawSample>) {
-        let (before, nothing) = (self.reported.remove(&at.0).unwrap_or_default(), (0, Values::default()));
-        let gone = before.rows.keys().filter(|key| !tally.rows.contains_key(*key));
-        for key in tally.rows.keys().chain(gone) {
-            let [old, new] = [&before, &tally].map(|it| it.rows.get(key).unwrap_or(&nothing));
-            let mut change = new.1.clone();
-            change.add(&old.1.iter().map(|value| value.saturating_neg()).collect::<Vec<_>>());
-            if change.iter().any(|value| *value != 0) {
-                samples.push(sample(pid, at, key, new.0.saturating_sub(old.0), &change));
-            }
-        }
-        self.reported.insert(at.0, tally);
-    }
 }
 
 impl Gophers {
@@ -167,7 +97,9 @@ impl Gophers {
     }
 
     pub(in crate::sources) fn forget(&mut self, pid: u32) {
-        self.by_pid.remove(&pid);
+        if self.by_pid.remove(&pid).is_some() {
+            self.binaries.retain(|_, binary| binary.strong_count() > 0);
+        }
     }
 
     /// The samples that say that nothing of a process's heap is in use any more.
@@ -257,6 +189,3 @@ impl Gophers {
         lacks
     }
 }
-
-/// By its DWARF number on x86-64.
-const STACK_POINTER: u16 = 7;

@@ -14,8 +14,8 @@ use crate::pipeline::{Labels, MAX_DEPTH};
 
 const MAX_GOROUTINES: u64 = 1 << 24;
 const MAX_THREADS: usize = 1 << 16;
-/// How much of a list or a stack is read at a time, in words.
-const WINDOW: u64 = 1024;
+/// How many goroutines are read together.
+const BATCH: u64 = 64;
 /// How often a goroutine is read before it is taken to be running.
 const ATTEMPTS: usize = 3;
 /// The length of `m.createstack`.
@@ -66,31 +66,35 @@ impl Runtime<'_> {
             return Err(Unavailable::TooLarge);
         }
         let (mut found, mut sets) = (Goroutines::default(), LabelSets::default());
-        for first in (0..count).step_by(WINDOW as usize) {
-            for address in self.words(list.wrapping_add(8 * first), WINDOW.min(count - first) as usize)? {
-                self.goroutine(address, &layout, &mut sets, &mut found)?;
+        for first in (0..count).step_by(BATCH as usize) {
+            let mut unsettled =
+                self.words(list.wrapping_add(8 * first), BATCH.min(count - first) as usize)?;
+            for attempt in 1..=ATTEMPTS {
+                let addresses = std::mem::take(&mut unsettled);
+                // A stack counts if its goroutine is the same before and after it is read.
+                let before = self.records(&addresses, &layout)?;
+                let stacks =
+                    before.iter().map(|record| record.saved.map(|saved| self.walk(saved, record.stack.end)));
+                let stacks: Vec<_> = stacks.collect();
+                let pairs = before.into_iter().zip(self.records(&addresses, &layout)?);
+                for ((address, calls), (before, after)) in addresses.into_iter().zip(stacks).zip(pairs) {
+                    match before == after {
+                        false if attempt < ATTEMPTS => unsettled.push(address),
+                        is_still => self.add(after, calls.filter(|_| is_still), &mut sets, &mut found)?,
+                    }
+                }
             }
         }
         Ok(found)
     }
 
-    fn goroutine(
+    fn add(
         &mut self,
-        address: u64,
-        layout: &SchedulerLayout,
+        record: Record,
+        calls: Option<Vec<u64>>,
         sets: &mut LabelSets,
         found: &mut Goroutines,
     ) -> Result<(), Unavailable> {
-        let (mut record, mut calls) = (self.record(address, layout)?, None);
-        for _ in 0..ATTEMPTS {
-            let Some(saved) = record.saved else { break };
-            let walked = self.walk(saved, record.stack.end);
-            let before = std::mem::replace(&mut record, self.record(address, layout)?);
-            if before == record {
-                calls = Some(walked);
-                break;
-            }
-        }
         let start = self.place(record.start).map_or_else(|| "[unknown]".into(), |it| it.function.clone());
         if matches!(record.status, IDLE | DEAD | DEAD_EXTRA) || self.is_runtimes_own(&start, calls.as_deref())
         {
@@ -105,6 +109,14 @@ impl Runtime<'_> {
                 Ok(())
             }
         }
+    }
+
+    /// They are read after all that was read so far, and before all that will be.
+    fn records(&self, addresses: &[u64], layout: &SchedulerLayout) -> Result<Vec<Record>, Unavailable> {
+        self.refresh();
+        let records = addresses.iter().map(|address| self.record(*address, layout)).collect();
+        self.refresh();
+        records
     }
 
     fn record(&self, address: u64, layout: &SchedulerLayout) -> Result<Record, Unavailable> {
@@ -140,7 +152,7 @@ impl Runtime<'_> {
     fn walk(&mut self, (mut address, mut sp): (u64, u64), top: u64) -> Vec<u64> {
         // One that has yet to begin is at its first instruction, which follows no call.
         let mut is_exact = self.place(address).is_some_and(|place| self.loaded(place.start) == address);
-        let (mut calls, mut window) = (Vec::new(), (0, Vec::new()));
+        let mut calls = Vec::new();
         while calls.len() < MAX_DEPTH {
             address = address.wrapping_add(is_exact.into());
             let Some(place) = self.call(address) else { break };
@@ -149,14 +161,10 @@ impl Runtime<'_> {
                 break;
             };
             let slot = sp.saturating_add(size.into());
-            if slot.wrapping_sub(window.0) / 8 >= window.1.len() as u64 {
-                let words = (top.saturating_sub(slot) / 8).min(WINDOW);
-                window = (slot, self.words(slot, words as usize).unwrap_or_default());
-            }
-            let Some(caller) = window.1.get((slot.wrapping_sub(window.0) / 8) as usize) else { break };
+            let Some(Ok(caller)) = (slot < top).then(|| self.word(slot)) else { break };
             // A signal handler made it look as if the interrupted instruction had called these.
             is_exact = matches!(&*place.function, "runtime.asyncPreempt" | "runtime.sigpanic");
-            (address, sp) = (*caller, slot.saturating_add(8));
+            (address, sp) = (caller, slot.saturating_add(8));
         }
         calls
     }

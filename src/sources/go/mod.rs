@@ -7,10 +7,12 @@ mod buckets;
 mod dump;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
+mod gopher;
 mod gophers;
 mod goroutines;
 mod labels;
 mod layout;
+mod pages;
 mod program;
 mod runtime;
 mod sampler;

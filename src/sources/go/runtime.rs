@@ -1,11 +1,13 @@
 //! A Go runtime as it is seen from outside: memory behind a closure, which changes while it is read.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::Unavailable;
+use super::pages::{Memory, Pages};
 use super::program::{Place, Shape, Variable};
 use crate::pipeline::{ElfAddress, Labels, RuntimeAddress, Stack, Values};
 
@@ -56,8 +58,7 @@ pub(crate) struct Runtime<'a> {
     pub(super) shape: &'a Shape,
     /// What is added to the binary's addresses in this process.
     bias: u64,
-    /// Fills a buffer from an address on, or says that it cannot.
-    memory: &'a dyn Fn(u64, &mut [u8]) -> bool,
+    pages: RefCell<Pages<'a>>,
     code: &'a dyn Fn(ElfAddress) -> Option<Place>,
     places: FxHashMap<u64, Option<Rc<Place>>>,
 }
@@ -66,15 +67,19 @@ impl<'a> Runtime<'a> {
     pub(crate) fn new(
         shape: &'a Shape,
         bias: u64,
-        memory: &'a dyn Fn(u64, &mut [u8]) -> bool,
+        memory: Memory<'a>,
         code: &'a dyn Fn(ElfAddress) -> Option<Place>,
     ) -> Self {
-        Self { shape, bias, memory, code, places: FxHashMap::default() }
+        Self { shape, bias, pages: Pages::new(memory).into(), code, places: FxHashMap::default() }
     }
 
     pub(super) fn bytes(&self, address: u64, length: usize) -> Result<Vec<u8>, Unavailable> {
-        let mut bytes = vec![0; length];
-        if length == 0 || (self.memory)(address, &mut bytes) { Ok(bytes) } else { Err(Unavailable::Torn) }
+        self.pages.borrow_mut().read(address, length).ok_or(Unavailable::Torn)
+    }
+
+    /// What is read from now on is no older than this moment.
+    pub(super) fn refresh(&self) {
+        self.pages.borrow_mut().forget();
     }
 
     pub(super) fn words(&self, address: u64, count: usize) -> Result<Vec<u64>, Unavailable> {
@@ -86,8 +91,10 @@ impl<'a> Runtime<'a> {
     }
 
     pub(super) fn variable(&self, variable: Variable) -> Result<u64, Unavailable> {
-        let address = self.shape.variables[variable as usize];
-        self.word(self.loaded(address.ok_or(Unavailable::Unknown(self.shape.version))?))
+        let address =
+            self.shape.variables[variable as usize].ok_or(Unavailable::Unknown(self.shape.version))?;
+        // The runtime writes a record before the variable that leads to it.
+        self.word(self.loaded(address)).inspect(|_| self.refresh())
     }
 
     pub(super) fn loaded(&self, address: ElfAddress) -> u64 {

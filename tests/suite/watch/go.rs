@@ -22,7 +22,7 @@ fn start(go: &str, flags: &str, words: &str) -> Option<(Scratch, Talk)> {
 }
 
 fn report_of(scratch: &Scratch, target: &Talk) -> Report {
-    let _watch = attach(scratch, target.process.pid(), "--memory-limit 1");
+    let _watch = attach(scratch, target.process.pid(), "--memory-limit 1 --no-auto-labels");
     await_report(scratch, 1)
 }
 
@@ -49,7 +49,8 @@ fn rows(profile: &Profile, shown: &BTreeSet<&str>) -> BTreeMap<String, Vec<i64>>
             symbols.into_iter().partition(|it| shown.contains(&*it.function));
         let is_plumbing = |name: &str| ["runtime.goexit", ".func", "wrap"].iter().any(|it| name.contains(it));
         assert!(hidden.iter().all(|it| is_plumbing(&it.function)), "{hidden:?}");
-        let labels = row.origin.labels.iter().filter(|(key, _)| !["bytes", "cgroup_path"].contains(&&***key));
+        let labels =
+            row.origin.labels.iter().filter(|(key, _)| !["bytes", "comm", "pid", "tid"].contains(&&***key));
         let frames = kept.iter().map(|it| format!("{}:{}", it.function, it.line));
         let key =
             frames.chain(labels.map(|(key, value)| format!("{key}={value}"))).collect::<Vec<_>>().join(" ");
@@ -180,8 +181,9 @@ fn a_crowd_with_endless_labels_is_counted_whole() {
 #[test]
 fn what_was_read_outlasts_the_process() {
     let Some((scratch, _)) = start("go1.26", "", "quiet") else { return };
-    let mut watch =
-        Talk::start(scratch.command(STACKREEL, "watch --report-dir reports -- ./records compare"));
+    let mut watch = Talk::start(
+        scratch.command(STACKREEL, "watch --no-auto-labels --report-dir reports -- ./records compare"),
+    );
     watch.hear();
     watch.process.signal(Signal::USR1);
     let pid = await_report(&scratch, 1).json()["processes"][0]["pid"].to_string();

@@ -76,6 +76,7 @@ fn in_a_guest_the_oom_killer_strikes_under_the_limit_of_an_ancestor_cgroup() {
                 json!([json["trigger"], json["limit_source"], json["limit"]]),
                 json!(["threshold", "cgroup", 100 * MIB])
             );
+            assert!(json["cgroup"]["path"].as_str().unwrap().ends_with("/outer"));
             assert_eq!(
                 (&after.json()["oom_killed"], &after.json()["command_line"][0]),
                 (&json!(true), &json!("./greedy"))
@@ -84,4 +85,17 @@ fn in_a_guest_the_oom_killer_strikes_under_the_limit_of_an_ancestor_cgroup() {
         }
         assert_eq!(reports(&scratch, "ebpf")[1].stacks("threadcreate").under("start_pool").total(), 3);
     }
+}
+
+#[test]
+fn in_a_guest_that_refuses_its_users_perf_events_a_command_is_still_watched() {
+    if !has_guest() {
+        return;
+    }
+    let scratch = with_greedy();
+    let watch = "./stackreel watch --heap-interval 64KiB --report-dir reports -- ./greedy leak30 signal9";
+    scratch.in_guest(KERNELS[1], &format!("su nobody -c '{watch}'"), &[]).ends(137, "reading /proc alone");
+    let report = await_report(&scratch, 1);
+    assert_eq!(verdict(&report), json!(["killed", 9, false]));
+    assert_mebibytes(report.stacks("heap").under("main;bloat").total(), 30..=30);
 }

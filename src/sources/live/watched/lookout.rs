@@ -10,7 +10,7 @@ use super::{Bulletin, end_of_census};
 use crate::pipeline::{Event, Location, Processes, RawSample, Stack, Task, Time, View, ViewId};
 use crate::sources::ebpf::LifeTracer;
 use crate::sources::go::are_all_go;
-use crate::sources::live::{Chore, Hint, LiveError, Mode, Opening, Report, Reports, Sampler, now};
+use crate::sources::live::{Chore, Hint, LiveError, Mode, Opening, Report, Reports, Sampler, Scope, now};
 use crate::sources::perf_event::SideBand;
 use crate::sources::procfs::{self, Stat};
 use crate::sources::waiting::Census;
@@ -79,6 +79,7 @@ pub(in crate::sources::live) fn open(
 
     let mut news = bulletin.read();
     (news.native_lacks, news.deaths) = (lacks, lives.as_ref().map(|_| Vec::new()));
+    news.is_attached = !matches!(plan.scope, Scope::Launched(..));
     news.named = plan.scope.pids().to_vec();
     news.tasks = news.named.iter().copied().map(Task::leader).collect();
     opening.samplers.push(Box::new(Lookout {

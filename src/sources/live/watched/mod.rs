@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use super::{Chore, LiveSource};
+use super::{Chore, LiveSource, now};
 use crate::pipeline::{
     BoxError, Change, Control, Event, Flow, RawSample, Source, Stack, Task, TaskEvent, Time, View, ViewId,
 };
@@ -18,7 +18,7 @@ use crate::sources::go::{Gophers, Moment, Sum};
 /// A Go process's records end with it, so they are read all along.
 const SUMS_INTERVAL: Duration = Duration::from_millis(100);
 const GOROUTINES_INTERVAL: Duration = Duration::from_secs(1);
-/// How long an ended process keeps its heap, for the report of its end.
+/// How long an ended process keeps its heap, for the report of its end, while the watch goes on looking.
 const WAKE: Duration = Duration::from_secs(5);
 
 /// A target that a signal has ended, as the kernel saw it.
@@ -43,6 +43,10 @@ pub(crate) struct News {
     pub gophers: BTreeSet<u32>,
     pub native_lacks: Vec<(&'static str, String)>,
     pub go_lacks: Vec<(&'static str, String)>,
+    /// Whether the targets ran before the watch.
+    pub is_attached: bool,
+    /// The times of the watch's last two looks. It has reported on all that came before the first.
+    looks: [Time; 2],
 }
 
 #[derive(Clone, Default)]
@@ -54,11 +58,18 @@ impl Bulletin {
     }
 }
 
+impl News {
+    /// Notes that the watch looks at it now.
+    pub(crate) fn note_look(&mut self) {
+        self.looks = [self.looks[1], now()];
+    }
+}
+
 fn end_of_census(view: ViewId, time: Time) -> RawSample {
     RawSample { count: 0, ..RawSample::new(view, time, &[0], Stack::Absent) }
 }
 
-/// See the module.
+/// Wraps a live source for a watch.
 pub(crate) struct Watched {
     source: LiveSource,
     bulletin: Bulletin,
@@ -163,7 +174,8 @@ impl Watched {
             .iter_mut()
             .filter(|(pid, _)| targets.is_running(**pid))
             .for_each(|(_, ran)| *ran = self.time);
-        let due = self.exits.iter().filter(|(_, ran)| ran.after(WAKE) < self.time);
+        let [settled, _] = self.bulletin.read().looks;
+        let due = self.exits.iter().filter(|(_, ran)| ran.after(WAKE) < settled);
         due.map(|(pid, _)| *pid).collect::<Vec<_>>().into_iter().for_each(|pid| self.bury(pid, events));
     }
 
