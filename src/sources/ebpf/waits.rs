@@ -133,8 +133,11 @@ impl WaitTracer {
                 program.load(tracepoint, kernel.btf()?)?;
                 program.attach()?;
             }
+            let mut blocked = TaskIterator::load(object.program("stackreel_blocked")?, kernel)?;
+            // This takes note of the threads that are waiting already.
+            blocked.run(Among::All)?;
             Ok(Self {
-                blocked: TaskIterator::load(object.program("stackreel_blocked")?, kernel)?,
+                blocked,
                 control: object.map("controls")?.try_into()?,
                 has_sched_exit,
                 lost_time: object.map("lost_time")?.try_into()?,
@@ -152,8 +155,7 @@ impl WaitTracer {
         self.control.set(0, control, 0).map_err(io::Error::other)
     }
 
-    /// The targets that are off the CPU. Until this has been called, waits that began before the
-    /// tracer was opened are not seen.
+    /// The targets that are off the CPU.
     pub(in crate::sources) fn blocked(&mut self) -> io::Result<FxHashMap<Task, Blocked>> {
         let records = self.blocked.run(Among::All)?.chunks_exact(size_of::<BlockedRecord>());
         let each =

@@ -118,7 +118,6 @@ impl Sampler for TracedWaits {
     }
 
     fn start(&mut self, _: u64, _: &[Task], _: &SideBand) -> io::Result<()> {
-        self.tracer.blocked()?;
         (self.opened, self.closed) = (now(), None);
         self.tracer.record(Some(self.opened))
     }

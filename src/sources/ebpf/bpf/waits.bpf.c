@@ -316,15 +316,19 @@ int stackreel_waking(u64 *arguments) {
     return 0;
 }
 
-/* Lists the targets that are off the CPU. Those that are new here have been so for ever. */
+/* Lists the targets that are off the CPU, but for those that have never been on it. */
 SEC("iter/task")
 int stackreel_blocked(struct task_visit *visit) {
     struct task_struct *task = visit->task;
-    if (!task || scheduled(task)->exit_state || is_on_cpu(task)) {
+    struct control *control = only_entry(&controls);
+    if (!task || !control || scheduled(task)->exit_state || is_on_cpu(task) ||
+        !(scheduled(task)->nvcsw + scheduled(task)->nivcsw)) {
         return 0;
     }
+    /* One that is new here has waited since before the run, or has been moved into the cgroup. */
+    u64 since = control->opened ? bpf_ktime_get_ns() : 1;
     u32 bits = READ(scheduled(task)->__state);
-    struct waiter first = {.since = 1, .state = bits ? blocked_state(bits) : PREEMPTED};
+    struct waiter first = {.since = since, .state = bits ? blocked_state(bits) : PREEMPTED};
     struct waiter *waiter = enrol(task, untyped(task), &first);
     u32 pid = waiter ? process_id(task) : 0;
     if (waiter && waiter->since && is_target(untyped(task), pid)) {

@@ -44,6 +44,26 @@ fn a_thousand_brief_processes_keep_their_time() {
     }
 }
 
+/// At any moment some are new, and have not had a turn yet.
+#[test]
+fn a_snapshot_charges_no_process_for_the_time_before_its_birth() {
+    if is_root() {
+        let scratch = with_waits("");
+        let live = stackreel::sources::Live::new().mode(stackreel::sources::Mode::OffCpu);
+        let mut command = scratch.command("./waits", "brood 1500");
+        command.stdout(std::process::Stdio::null());
+        let (source, child) = live.launch(command).unwrap();
+        let (_child, profiler) = (Background(child), stackreel::Profiler::builder(source).start().unwrap());
+        while profiler.handle().snapshot().is_ok() {}
+        let profile = profiler.wait().unwrap();
+        let parent = rows(&profile, "off-cpu", "usleep").into_iter().max_by_key(|row| row.count).unwrap();
+        let mut children = rows(&profile, "off-cpu", "");
+        children.retain(|row| row.origin.thread != parent.origin.thread);
+        let longest = children.iter().map(|row| row.values[0]).max().unwrap();
+        assert!(longest < profile.duration().as_nanos() as i64 / 2, "{longest}");
+    }
+}
+
 #[test]
 fn a_full_ring_is_reported_and_costs_no_time() {
     if is_root() {
