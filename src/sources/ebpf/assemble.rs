@@ -8,10 +8,10 @@ use lru::LruCache;
 use rustc_hash::FxHashMap;
 
 use super::layout::{self, Piece, Sample};
+use super::machine::registers;
 use super::python::{Pythons, Walked};
 use crate::pipeline::{
-    Arch, Goroutine, Interpreted, MemoryRange, RawSample, Registers, RuntimeAddress, Snapshot, Stack, Task,
-    Time, ViewId,
+    Goroutine, Interpreted, MemoryRange, RawSample, RuntimeAddress, Snapshot, Stack, Task, Time, ViewId,
 };
 
 /// A deep stack comes in pieces with fixed bounds, of which the outer ones seldom change. Pieces
@@ -143,18 +143,6 @@ impl Assembler {
     }
 }
 
-/// From the kernel's `pt_regs`.
-pub(super) fn registers(saved: &[u64; 21]) -> Registers {
-    let arch = if saved[layout::CS] as u16 == layout::USER_CODE_64 { Arch::X86_64 } else { Arch::Other };
-    let mut registers = Registers::new(arch, RuntimeAddress(saved[layout::IP]));
-    if arch == Arch::X86_64 {
-        for (index, number) in layout::GENERAL_REGISTERS.into_iter().enumerate().chain([layout::SP]) {
-            registers.set(number, saved[index]);
-        }
-    }
-    registers
-}
-
 fn stack(sample: &Sample, memory: Vec<MemoryRange>, goroutine: Option<Goroutine>) -> Stack {
     if sample.has_registers == 0 {
         return Stack::Absent;
@@ -168,15 +156,15 @@ mod tests {
     use super::*;
 
     fn begin(writer: u32, time: u64, pieces: u32) -> Vec<u8> {
-        let mut sample = Sample {
+        let sample = Sample {
             kind: layout::RECORD_SAMPLE,
             writer,
             time,
             pieces,
             has_registers: 1,
-            ..Sample::default()
+            ..bytemuck::Zeroable::zeroed()
         };
-        sample.registers[layout::CS] = layout::USER_CODE_64.into();
+
         bytemuck::bytes_of(&sample).to_vec()
     }
 

@@ -10,7 +10,7 @@ use crate::pipeline::{Processes, Task, Time, ViewId};
 use crate::sources::live::{Hint, Plan, Report, Reports, Sampler};
 use crate::sources::perf_event::{Counter, PerfEvent, Place, Settings, SideBand};
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("bpf/cpu.bpf.o");
+static OBJECT: &[u8] = super::machine::object!("cpu");
 
 /// The ring is to hold a tenth of a second of stacks this large.
 const TYPICAL_STACK_BYTES: u64 = 64 << 10;

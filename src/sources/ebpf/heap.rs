@@ -14,7 +14,7 @@ use crate::sources::live::{Hint, Plan};
 use crate::sources::perf_event::{PerfEvent, Place, Settings};
 use crate::sources::procfs;
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("bpf/heap.bpf.o");
+static OBJECT: &[u8] = super::machine::object!("heap");
 
 const TOPIC_BLOCK: u32 = 0;
 const TOPIC_FREE: u32 = 1;

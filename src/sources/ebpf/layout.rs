@@ -33,7 +33,7 @@ pub(super) const RECORD_OWN: u32 = 64;
 pub(super) const MAX_TOPICS: usize = 16;
 
 #[repr(C)]
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 pub(super) struct Sample {
     pub kind: u32,
     pub writer: u32,
@@ -45,17 +45,8 @@ pub(super) struct Sample {
     pub facts: [u64; 6],
     pub pieces: u32,
     pub has_registers: u32,
-    /// The kernel's `pt_regs`.
-    pub registers: [u64; 21],
+    pub registers: super::machine::SavedRegisters,
 }
-
-/// The DWARF numbers of the first of `pt_regs`: r15 to r12, bp, bx, r11 to r8, ax, cx, dx, si, di.
-pub(super) const GENERAL_REGISTERS: [u16; 15] = [15, 14, 13, 12, 6, 3, 11, 10, 9, 8, 0, 2, 1, 4, 5];
-pub(super) const IP: usize = 16;
-pub(super) const CS: usize = 17;
-/// Its place in `pt_regs`, and its DWARF number.
-pub(super) const SP: (usize, u16) = (19, 7);
-pub(super) const USER_CODE_64: u16 = 0x33;
 
 /// The bytes follow it.
 #[repr(C)]

@@ -9,7 +9,7 @@ use super::object::{Object, Record, loading};
 use crate::pipeline::{Time, ViewId};
 use crate::sources::live::{Death, Hint, Plan, Report, Reports};
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("bpf/lives.bpf.o");
+static OBJECT: &[u8] = super::machine::object!("lives");
 
 const TOPIC_BIRTH: u32 = 0;
 /// Threads are started from shallow stacks, and this memory may be a starving cgroup's.

@@ -8,6 +8,7 @@ mod io;
 mod iterator;
 mod layout;
 mod lives;
+mod machine;
 mod object;
 mod python;
 mod raw;

@@ -17,7 +17,7 @@ use super::assemble::{Assembler, Taken, split};
 use super::layout::{self, Config};
 use super::python::Described;
 use super::ring::Ring;
-use crate::pipeline::{Time, ViewId};
+use crate::pipeline::{Arch, Time, ViewId};
 use crate::sources::live::{Hint, Plan, Report, Reports, Scope};
 use crate::sources::procfs;
 
@@ -184,8 +184,8 @@ fn requirements() -> io::Result<()> {
     let held = rustix::thread::capabilities(None)?.effective;
     let is_allowed =
         held.contains(CapabilitySet::SYS_ADMIN) || held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON);
-    let lacks = if !cfg!(target_arch = "x86_64") {
-        "it needs an x86-64 machine"
+    let lacks = if Arch::HOST == Arch::Other {
+        "it needs an x86-64 or arm64 machine"
     } else if !is_allowed {
         "it needs root, or `sudo setcap cap_bpf,cap_perfmon,cap_sys_ptrace+ep` on the program"
     } else if rustix::fs::stat("/sys/kernel/btf/vmlinux").is_err() {

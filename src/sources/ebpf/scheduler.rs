@@ -15,7 +15,7 @@ use crate::pipeline::{Event, Processes, Scheduling, Task, Time};
 use crate::sources::live::{Plan, Report, Reports, Sampler};
 use crate::sources::perf_event::{Counter, PerfEvent, Place, Settings, SideBand};
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("bpf/scheduler.bpf.o");
+static OBJECT: &[u8] = super::machine::object!("scheduler");
 
 pub(in crate::sources) const MAX_COUNTERS: usize = 6;
 /// Holds a tenth of a second of the fastest switching.

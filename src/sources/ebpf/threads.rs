@@ -5,14 +5,15 @@ use std::io;
 use aya::{EbpfLoader, VerifierLogLevel};
 use bytemuck::{Pod, Zeroable};
 
-use super::assemble::{registers, split};
+use super::assemble::split;
 use super::iterator::{Among, TaskIterator};
 use super::layout::Config;
+use super::machine::{SavedRegisters, registers};
 use super::object::{Kernel, loading};
 use crate::pipeline::RuntimeAddress;
 use crate::sources::procfs::{self, Pose, State, SystemCall};
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("bpf/threads.bpf.o");
+static OBJECT: &[u8] = super::machine::object!("threads");
 
 /// The places in `pt_regs` of a system call's number, and of its first argument.
 const CALL: [usize; 2] = [15, 14];
@@ -28,7 +29,7 @@ struct Thread {
     tls: u64,
     has_registers: u32,
     kernel_frames: u32,
-    registers: [u64; 21],
+    registers: SavedRegisters,
 }
 
 pub(in crate::sources) struct ThreadTable(TaskIterator);

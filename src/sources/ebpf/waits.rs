@@ -17,7 +17,7 @@ use crate::pipeline::{RawSample, RuntimeAddress, Stack, Task, Time, ViewId};
 use crate::sources::live::{Hint, Plan, Reports};
 use crate::sources::procfs::{State, SystemCall};
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("bpf/waits.bpf.o");
+static OBJECT: &[u8] = super::machine::object!("waits");
 
 const RING_BYTES: u64 = 16 << 20;
 /// The samples a second that one CPU may take in the long run, and that all together may.

@@ -156,7 +156,7 @@ impl Gophers {
             samples.extend(running.iter().map(|Running { stack, start, labels }| {
                 let runs_it = |it: &&Stack| {
                     matches!(it, Stack::Raw(snapshot) if snapshot.goroutine.is_some_and(|it| it.low == stack.start)
-                        || snapshot.registers().get(STACK_POINTER).is_some_and(|sp| stack.contains(&sp)))
+                        || snapshot.registers().stack_pointer().is_some_and(|sp| stack.contains(&sp)))
                 };
                 let own = threads.iter().filter(|it| it.task.is_some_and(|task| task.pid == pid));
                 let known = || ["[running]", start, "runtime.goexit"].map(|it| Arc::new(Location::named(it)));

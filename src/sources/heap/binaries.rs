@@ -10,7 +10,6 @@ use object::{Endianness, StringTable, elf};
 use rustc_hash::FxHashMap;
 use rustix::fs::{Mode, OFlags};
 
-use super::machine;
 use crate::formats::elf::Elf;
 use crate::host::{FileIdentity, HeldFile};
 use crate::pipeline::{ElfAddress, FileOffset};
@@ -56,8 +55,7 @@ impl Binaries {
         let (handle, file) = paths.into_iter().find_map(|path| open(&path))?;
         let identity = file.identity;
         let read = || {
-            let elf =
-                Elf::parse(Arc::new(file)).ok().filter(|it| it.is_64 && it.machine == machine::ELF_MACHINE);
+            let elf = Elf::parse(Arc::new(file)).ok().filter(|it| it.arch() == crate::pipeline::Arch::HOST);
             let (mut probes, mut has_new, mut bypasses) = (BTreeSet::new(), false, false);
             let mut note = |name: &[u8], offset| {
                 has_new |= name == b"_Znwm";

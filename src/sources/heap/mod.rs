@@ -13,7 +13,7 @@ mod buffer;
 mod coverage;
 pub(crate) mod lanes;
 mod library;
-mod machine;
+
 mod polling;
 mod probed;
 mod record;

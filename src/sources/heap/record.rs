@@ -2,8 +2,14 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::machine;
-use crate::pipeline::{MemoryRange, Registers, RuntimeAddress, Snapshot, Stack, Task};
+use crate::pipeline::{Arch, MemoryRange, Registers, RuntimeAddress, Snapshot, Stack, Task};
+
+/// The DWARF numbers of the registers that a call preserves, in the order of `struct caller`.
+const SAVED: &[u16] = if cfg!(target_arch = "aarch64") {
+    &[19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29]
+} else {
+    &[3, 6, 12, 13, 14, 15]
+};
 
 /// A block's number has the pid of its process above this many bits.
 const SERIAL_BITS: u32 = 40;
@@ -61,7 +67,7 @@ pub(super) struct Allocation {
     tid: u64,
     thread_name: [u8; NAME_BYTES],
     sp: u64,
-    saved: [u64; machine::SAVED.len()],
+    saved: [u64; SAVED.len()],
     pc: u64,
 }
 
@@ -81,8 +87,10 @@ impl Allocation {
 
     /// The stack of the allocator's caller, of which `bytes` were copied.
     pub(super) fn stack(&self, bytes: Vec<u8>) -> Stack {
-        let mut registers = Registers::new(machine::ARCH, RuntimeAddress(self.pc));
-        for (number, value) in machine::SAVED.into_iter().zip(self.saved).chain([(machine::SP, self.sp)]) {
+        let mut registers = Registers::new(Arch::HOST, RuntimeAddress(self.pc));
+        for (number, value) in
+            SAVED.iter().copied().zip(self.saved).chain([(Arch::HOST.stack_pointer(), self.sp)])
+        {
             registers.set(number, value);
         }
         let snapshot = Snapshot::new(registers, vec![MemoryRange::new(RuntimeAddress(self.sp), bytes)]);

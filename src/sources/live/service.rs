@@ -18,7 +18,7 @@ impl<E: Enricher> ServiceLabels<E> {
 
 impl<E: Enricher> Enricher for ServiceLabels<E> {
     fn labels(&self, pid: u32) -> Option<Labels> {
-        let own_name = Stat::of(Task::leader(pid)).filter(|stat| !stat.has_exited)?.name;
+        let own_name = Stat::of(Task::leader(pid)).filter(|stat| !stat.has_exited || stat.threads > 1)?.name;
         let mut labels = self.0.labels(pid).unwrap_or_default();
         let service = service(&procfs::environment(pid).unwrap_or_default(), &labels, &own_name);
         labels.insert("service_name".into(), LabelValue::Text(service.into()));

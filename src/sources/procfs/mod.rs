@@ -95,8 +95,10 @@ pub(super) fn cgroups(pid: u32) -> Option<String> {
         .filter(|_| Stat::of(Task::leader(pid)).is_some_and(|stat| !stat.is_exiting || stat.threads > 1))
 }
 
+/// A first thread that has exited has none, although its process lives on.
 pub(super) fn environment(pid: u32) -> Option<String> {
-    read_text(format!("/proc/{pid}/environ")).ok()
+    let of = |tid: u32| read_text(format!("/proc/{pid}/task/{tid}/environ")).ok().filter(|it| !it.is_empty());
+    of(pid).or_else(|| of(threads(pid).into_iter().last()?.tid))
 }
 
 /// Who a process is to itself.

@@ -6,8 +6,9 @@ use super::{Stat, read_text};
 use crate::pipeline::{Arch, LabelValue, Labels, Registers, RuntimeAddress, Task};
 
 /// The DWARF numbers of the registers that hold a system call's arguments, and of the stack pointer.
-const ARGUMENTS: [u16; 6] = [5, 4, 1, 10, 8, 9];
-const SP: u16 = 7;
+const ARGUMENTS: [u16; 6] =
+    if cfg!(target_arch = "aarch64") { [0, 1, 2, 3, 4, 5] } else { [5, 4, 1, 10, 8, 9] };
+const SP: u16 = Arch::HOST.stack_pointer();
 
 /// What a thread is doing, as far as the scheduler knows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -146,8 +147,7 @@ pub(crate) fn parse_syscall(text: &str) -> Option<(Registers, Option<SystemCall>
     let values = words.map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok());
     let values: Vec<_> = values.collect::<Option<_>>()?;
     let [arguments @ .., sp, pc] = values.as_slice() else { return None };
-    let arch = if cfg!(target_arch = "x86_64") { Arch::X86_64 } else { Arch::Other };
-    let mut registers = Registers::new(arch, RuntimeAddress(*pc));
+    let mut registers = Registers::new(Arch::HOST, RuntimeAddress(*pc));
     for (number, value) in ARGUMENTS.into_iter().zip(arguments).chain([(SP, sp)]) {
         registers.set(number, *value);
     }
@@ -161,7 +161,10 @@ mod tests {
     #[test]
     fn a_blocked_thread_has_a_call_or_only_a_place() {
         let (registers, call) = parse_syscall("202 0x10 0x80 0x2 0x0 0x0 0x7 0x7ff0 0x4010\n").unwrap();
-        assert_eq!((registers.pc().0, registers.get(SP), registers.get(9)), (0x4010, Some(0x7ff0), Some(7)));
+        assert_eq!(
+            (registers.pc().0, registers.get(SP), registers.get(ARGUMENTS[5])),
+            (0x4010, Some(0x7ff0), Some(7))
+        );
         assert_eq!(call, Some(SystemCall { number: 202, argument: 0x10 }));
 
         let (registers, call) = parse_syscall("-1 0x7ff0 0x4010\n").unwrap();

@@ -5,8 +5,8 @@ use crate::sources::ebpf::Waker;
 use crate::sources::live::{Report, Reports};
 use crate::sources::procfs::{State, SystemCall};
 
-// The system calls of x86-64 that wait on a futex. The second takes a list of them.
-const FUTEX: i64 = 202;
+// The system calls that wait on a futex. The second takes a list of them.
+const FUTEX: i64 = libc::SYS_futex;
 const FUTEX_WAITV: i64 = 449;
 const FUTEX_WAIT: i64 = 455;
 

@@ -74,7 +74,7 @@ impl Build {
         let has_types = file
             .section(".data")?
             .contains(ElfAddress(file.section(".data")?.address.0.wrapping_add(MIN_DATA_BYTES)));
-        if !file.is_64 || file.machine != arch::MACHINE || !(has_types || section.is_some()) {
+        if file.arch() != crate::pipeline::Arch::HOST || !(has_types || section.is_some()) {
             return None;
         }
         // A program that has the interpreter linked in need not export it.

@@ -2,6 +2,9 @@
 //!
 //! Nothing here does I/O. Memory comes through [`Memory`], and is never trusted.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(not(target_arch = "aarch64"), path = "x86_64.rs")]
+mod arch;
 mod binary;
 mod code;
 mod copied;
@@ -13,10 +16,6 @@ mod memory;
 mod objects;
 mod offsets;
 mod qualified;
-mod x86_64;
-
-/// The seam behind which all knowledge of the instruction set lies.
-use x86_64 as arch;
 
 pub(crate) use binary::{Build, Interpreter};
 pub(crate) use copied::Namer;

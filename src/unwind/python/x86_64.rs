@@ -4,8 +4,6 @@ use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
 
-pub(super) const MACHINE: u16 = object::elf::EM_X86_64;
-
 /// Where glibc and musl keep a thread's id, from its `pthread_t`.
 pub(super) const TID_PLACES: [i64; 2] = [0x2d0, 0x30];
 

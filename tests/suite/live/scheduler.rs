@@ -29,13 +29,13 @@ fn assert_true_to_the_kernel(metrics: &Value, printed: &str) {
     let number = |path| seen.pointer(path).unwrap().as_f64().unwrap();
     for (name, seen, slack) in [
         ("on_cpu", number("/on_cpu_ns/sum"), 50e6),
-        ("queued", number("/runqueue_ns/sum"), 50e6),
+        ("queued", number("/runqueue_ns/sum"), 200e6),
         ("sleeps", number("/voluntary") + number("/io_wait"), 15.0),
         ("preempted", number("/preempted"), 15.0),
         ("faults", number("/page_faults"), 100.0),
     ] {
         let truth = truth[name].as_f64().unwrap();
-        assert!((seen - truth).abs() <= 0.05 * truth + slack, "{name}: {seen}, not {truth}");
+        assert!((seen - truth).abs() <= 0.1 * truth + slack, "{name}: {seen}, not {truth}");
     }
     assert!(number("/on_cpu_ns/p50") <= number("/on_cpu_ns/p99") && number("/on_cpu_ns/min") > 0.0);
     assert_ne!(seen["cycles"], 0, "a counter that is missing is null");

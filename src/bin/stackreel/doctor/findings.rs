@@ -26,11 +26,11 @@ fn sysctl(name: &str, value: i64) -> String {
 
 fn kernel(machine: &Machine) -> Finding {
     let text = format!("Linux {} on {}", machine.release, machine.architecture);
-    if machine.architecture != "x86_64" {
+    if !["x86_64", "aarch64"].contains(&&*machine.architecture) {
         Finding::limit(
             "kernel",
-            format!("{text}; only x86-64 stacks are unwound"),
-            "profile on an x86-64 machine",
+            format!("{text}; only x86-64 and arm64 stacks are unwound"),
+            "profile on such a machine",
         )
     } else if machine.version().is_none_or(|version| version < (6, 1)) {
         Finding::limit("kernel", format!("{text}; eBPF needs 6.1"), "boot Linux 6.1 or later")

@@ -76,13 +76,19 @@ SEPARATE u64 goroutine_of(u64 m) {
 
 INLINE int find_go_thread(struct task_struct *task, u32 pid, struct go_thread *thread) {
     u32 *distance = bpf_map_lookup_elem(&go_programs, &pid);
-    u64 current = distance ? current_g(READ(task->thread.fsbase) - *distance) : 0;
+    if (!distance) {
+        return 0;
+    }
+    u64 current = g_register();
+    current = current ? current : current_g(tls_base(task) - *distance);
     struct g g;
     if (!read_g(&g, current, 0)) {
         return 0;
     }
     u64 m = g.m;
-    read_g(&g, user_word(m), m);
+    if (!read_g(&g, user_word(m), m)) {
+        return 0;
+    }
     *thread = (struct go_thread){.goroutine.system_sp = g.saved_sp, .system_high = g.high};
     u64 goroutine = goroutine_of(m);
     if (read_g(&g, goroutine, m)) {

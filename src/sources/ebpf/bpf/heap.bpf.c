@@ -5,13 +5,6 @@
 #include "distance.h"
 #include "sample.h"
 
-/* All that depends on the instruction set. A function has returned once its return address is popped. */
-#define FIRST(registers) ((registers)->di)
-#define SECOND(registers) ((registers)->si)
-#define THIRD(registers) ((registers)->dx)
-#define RESULT(registers) ((registers)->ax)
-#define HAS_RETURNED(registers, sp_at_entry) ((registers)->sp > (sp_at_entry))
-
 enum topic { TOPIC_BLOCK, TOPIC_FREE, TOPIC_FRAMES };
 enum word { IS_SAMPLING, SERIAL, WORDS };
 

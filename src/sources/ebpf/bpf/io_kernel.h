@@ -1,4 +1,4 @@
-/* The kernel's types for files, and all that the tracing of calls knows of the architecture.
+/* The kernel's types for files.
  * A type's name counts up to its `___`, so these add to those of `kernel.h`. */
 #pragma once
 
@@ -85,12 +85,8 @@ struct ns_common___io {
     struct proc_ns_operations___io *ops;
 };
 
-struct thread_info___io {
-    u32 status;
-};
-
 struct task_struct___io {
-    struct thread_info___io thread_info;
+
     char comm[16];
     u64 self_exec_id;
     struct fs_struct___io *fs;
@@ -108,21 +104,3 @@ HELPER(165, long, bpf_snprintf, char *to, u32 size, const char *format, u64 *val
 #define OFFSET(type, field) __builtin_preserve_field_info(((type *)0)->field, 0)
 
 INLINE struct task_struct___io *current_task(void) { return (void *)bpf_get_current_task_btf(); }
-
-/* x86-64. A 64-bit program can make the calls of a 32-bit one too, so it is the call that has an ABI. */
-INLINE int is_32_bit_call(void) {
-    enum { TS_COMPAT = 2 };
-    return (current_task()->thread_info.status & TS_COMPAT) != 0;
-}
-
-INLINE u64 call_number(struct user_registers *registers) { return registers->orig_ax; }
-
-INLINE void copy_arguments(u64 *to, struct user_registers *from, int is_32_bit) {
-    if (is_32_bit) {
-        to[0] = (u32)from->bx, to[1] = (u32)from->cx, to[2] = (u32)from->dx;
-        to[3] = (u32)from->si, to[4] = (u32)from->di, to[5] = (u32)from->bp;
-    } else {
-        to[0] = from->di, to[1] = from->si, to[2] = from->dx;
-        to[3] = from->r10, to[4] = from->r8, to[5] = from->r9;
-    }
-}

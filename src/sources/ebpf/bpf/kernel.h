@@ -15,27 +15,20 @@ typedef unsigned long long u64;
 #define MAP_TYPE(name, type) typeof(type) *name
 // NOLINTEND(bugprone-macro-parentheses)
 
-enum { BPF_MAP_TYPE_ARRAY = 2, BPF_MAP_TYPE_LRU_HASH = 9, BPF_MAP_TYPE_RINGBUF = 27 };
-enum { BPF_MAP_TYPE_TASK_STORAGE = 29 };
-enum { BPF_MAP_TYPE_PERCPU_ARRAY = 6 };
-enum { BPF_MAP_TYPE_PERF_EVENT_ARRAY = 4 };
-enum { BPF_MAP_TYPE_HASH = 1 };
+enum {
+    BPF_MAP_TYPE_HASH = 1,
+    BPF_MAP_TYPE_ARRAY = 2,
+    BPF_MAP_TYPE_PERF_EVENT_ARRAY = 4,
+    BPF_MAP_TYPE_PERCPU_ARRAY = 6,
+    BPF_MAP_TYPE_LRU_HASH = 9,
+    BPF_MAP_TYPE_RINGBUF = 27,
+    BPF_MAP_TYPE_TASK_STORAGE = 29,
+};
 enum { BPF_F_NO_PREALLOC = 1 };
 enum { BPF_LOCAL_STORAGE_GET_F_CREATE = 1 };
 enum { BPF_RB_AVAIL_DATA = 0 };
 enum { BPF_RB_NO_WAKEUP = 1, BPF_RB_FORCE_WAKEUP = 2 };
 enum { PF_KTHREAD = 0x00200000, PAGE_SIZE = 4096 };
-
-/* x86-64. The layout is part of the kernel's ABI. */
-struct user_registers {
-    u64 r15, r14, r13, r12, bp, bx, r11, r10, r9, r8, ax, cx, dx, si, di;
-    u64 orig_ax, ip, cs, flags, sp, ss;
-};
-
-struct bpf_perf_event_data {
-    struct user_registers regs;
-    u64 sample_period;
-};
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -100,10 +93,6 @@ struct vm_area_struct {
     unsigned long vm_end;
 };
 
-struct thread_struct {
-    unsigned long fsbase;
-};
-
 struct task_struct {
     u32 flags;
     int pid;
@@ -118,7 +107,6 @@ struct task_struct {
     u64 start_time;
     char comm[16];
     struct css_set *cgroups;
-    struct thread_struct thread;
 };
 
 #pragma clang attribute pop
@@ -164,3 +152,9 @@ HELPER(181, long, bpf_loop, u32 times, void *callback, void *state, u64 flags);
 #define OPAQUE(variable) asm volatile("" : "+r"(variable))
 
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
+
+#ifdef FOR_aarch64
+#include "aarch64.h"
+#else
+#include "x86_64.h"
+#endif

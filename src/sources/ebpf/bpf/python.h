@@ -47,11 +47,8 @@ struct python_summary {
     u8 is_cut;
 };
 
-/* Whether `pthread` is the current thread. This is all that depends on the instruction set: on
- * x86-64, C libraries make a `pthread_t` the thread's TLS base. */
 INLINE int is_current_thread(u64 pthread) {
-    struct task_struct *task = (struct task_struct *)bpf_get_current_task();
-    return pthread && pthread == READ(task->thread.fsbase);
+    return pthread && tls_base((void *)bpf_get_current_task()) - pthread <= PTHREAD_DISTANCE;
 }
 
 /* A child has its parent's interpreter from its first instruction, before the reader has heard of it. */

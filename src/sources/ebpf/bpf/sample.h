@@ -8,8 +8,6 @@
 /* The helpers that read memory are open only to programs that are compatible with the GPL. */
 char licence[] SEC("license") = "Dual MIT/GPL";
 
-enum { USER_CODE_64 = 0x33 };
-
 INLINE void count_lost(u32 topic) {
     u64 *count = bpf_map_lookup_elem(&lost, &topic);
     if (count) {
@@ -55,7 +53,7 @@ INLINE void copy_own_stack(struct sample *sample) {
     struct task_struct *task = bpf_get_current_task_btf();
     bpf_probe_read_kernel(&sample->registers, sizeof(sample->registers), bpf_task_pt_regs(task));
     sample->has_registers = has_user_space(task) && sample->registers.ip;
-    if (sample->has_registers && (sample->registers.cs & 0xffff) == USER_CODE_64) {
+    if (sample->has_registers && is_64_bit(&sample->registers)) {
         sample->pieces += copy_python_frames(sample->pid, stack_limit());
         sample->pieces += copy_stack(sample->pid, sample->registers.sp, stack_limit());
     }

@@ -4,8 +4,6 @@
 #include "go.h"
 
 enum {
-    /* Leaf functions may keep saved registers this far below the stack pointer. */
-    RED_ZONE = 128,
     /* How much is copied of a stack whose beginning is unknown, such as a fiber's. */
     FOREIGN_STACK_BYTES = 64 << 10,
     /* The kernel maps nothing else this close below the main stack. */
@@ -46,7 +44,7 @@ SEPARATE u64 stack_end(u64 sp) {
     }
 
     u32 key = READ(task->pid);
-    struct area area = {.tls = READ(task->thread.fsbase)};
+    struct area area = {.tls = tls_base(task)};
     struct area *known = bpf_map_lookup_elem(&areas, &key);
     if (known && known->tls == area.tls && known->start <= sp && sp < known->end) {
         area = *known;
@@ -200,18 +198,19 @@ struct signal_search {
     u64 interrupted_sp;
 };
 
-/* The kernel puts a `ucontext` on a signal stack, 64-byte aligned, below the floating-point
+/* The kernel puts a `ucontext` on a signal stack, below the floating-point
  * state, whose size varies by CPU. It is recognised by its description of that very stack. */
 static long find_signal_context(u64 index, struct signal_search *search) {
-    enum { UC_STACK = 16, UC_SP = 160 };
-    u64 context = ((search->base + search->size) & ~63ULL) - 64 * (index + 8);
+    enum { UC_STACK = 16 };
+    u64 context = ((search->base + search->size) & -(u64)CONTEXT_ALIGNMENT) - NEAREST_CONTEXT -
+                  CONTEXT_ALIGNMENT * index;
     u64 stack[3];
     bpf_probe_read_user(stack, sizeof(stack), context + UC_STACK);
     if (stack[0] != search->base || stack[2] != search->size) {
         return 0;
     }
     u64 sp;
-    bpf_probe_read_user(&sp, sizeof(sp), context + UC_SP);
+    bpf_probe_read_user(&sp, sizeof(sp), context + CONTEXT_SP);
     search->interrupted_sp = sp;
     return 1;
 }

@@ -43,7 +43,7 @@ int stackreel_threads(struct task_visit *visit) {
         .switches = scheduled(task)->nvcsw + scheduled(task)->nivcsw,
         .cpu_time = scheduled(task)->se.sum_exec_runtime,
         .main_stack_end = mm->start_stack,
-        .tls = task->thread.fsbase,
+        .tls = tls_base(task),
     };
     if (is_running) {
         thread.state = RUNNING;

@@ -114,12 +114,12 @@ INLINE void *only_entry(void *map) {
 }
 
 INLINE int is_lock_wait(struct task_struct *task, enum state state) {
-    enum { FUTEX = 202, FUTEX_WAITV = 449, FUTEX_WAIT = 455 };
-    u64 call = entry_registers(task)->orig_ax;
-    return state == SLEEPING && (call == FUTEX || call == FUTEX_WAITV || call == FUTEX_WAIT);
+    enum { FUTEX_WAITV = 449, FUTEX_WAIT = 455 };
+    long call = call_number(entry_registers(task));
+    return state == SLEEPING && (call == FUTEX_CALL || call == FUTEX_WAITV || call == FUTEX_WAIT);
 }
 
-INLINE int is_in_call(struct task_struct *task) { return (long)entry_registers(task)->orig_ax >= 0; }
+INLINE int is_in_call(struct task_struct *task) { return call_number(entry_registers(task)) >= 0; }
 
 INLINE void lose(u32 topic, u64 weight) {
     count_lost(topic);
@@ -208,8 +208,8 @@ static SEPARATE void send_wait(struct task_struct *task, struct processor *proce
     wait->length = length;
     wait->weight = weight;
     wait->stack = waiter->has_early_stack ? waiter->early_stack : now;
-    wait->call = registers->orig_ax;
-    wait->argument = registers->di;
+    wait->call = call_number(registers);
+    wait->argument = first_of_call(registers);
     wait->waker = waiter->waker;
     /* It has not been switched in yet, so its kernel stack is as it left it. */
     long bytes = config.kernel_stacks ? bpf_get_task_stack(task, wait + 1, room, 0) : 0;

@@ -30,7 +30,7 @@ use layout::{CallRecord, PathRecord, Sums};
 use names::Names;
 use paths::Paths;
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../bpf/io.bpf.o");
+static OBJECT: &[u8] = super::machine::object!("io");
 
 /// Each with its tracepoint. No call begins before its end can be seen.
 const PROGRAMS: [(&str, &str); 3] = [

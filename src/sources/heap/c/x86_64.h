@@ -1,4 +1,4 @@
-/* All that the recorder knows of x86-64. `machine.rs` mirrors `struct caller`. */
+/* All that the recorder knows of x86-64. `record.rs` mirrors `struct caller`. */
 #pragma once
 
 #include <stddef.h>
