@@ -57,7 +57,13 @@ impl Isa for X86_64 {
     ) -> bool {
         let Some(sp) = registers.get(SP).filter(|sp| Some(*sp) != registers.get(FP)) else { return false };
         let has_pushed = memory.word(sp).is_some_and(|top| top != 0 && Some(top) == registers.get(FP));
-        memory.word(sp.wrapping_add(if has_pushed { 8 } else { 0 })).map(RuntimeAddress).is_some_and(is_code)
+        // V8 leaves old words in its frames. A return address above a pointer to a frame that lay within
+        // the present one is what remains of a call from that frame.
+        let within = sp..registers.get(FP).unwrap_or(0);
+        let is_stale =
+            !has_pushed && memory.word(sp.wrapping_sub(8)).is_some_and(|old| within.contains(&old));
+        let top = memory.word(sp.wrapping_add(if has_pushed { 8 } else { 0 }));
+        !is_stale && top.map(RuntimeAddress).is_some_and(is_code)
     }
 
     fn frame_pointer_distance(&self, code: &Code, start: u64, pc: u64) -> Result<Option<u64>, Missing> {
@@ -127,5 +133,25 @@ fn signal_rule() -> Rule {
         return_address: slot(16),
         registers: SAVED.into_iter().zip((0..).map(slot)).collect(),
         is_signal_frame: true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pipeline::MemoryRange;
+
+    #[test]
+    fn the_remains_of_an_earlier_call_are_no_sign_of_a_missing_frame() {
+        let mut registers = Registers::new(Arch::X86_64, RuntimeAddress(0x9000));
+        registers.set(SP, 0x100);
+        registers.set(FP, 0x138);
+        let may_lack = |below: u64| {
+            let stack =
+                MemoryRange::new(RuntimeAddress(0xf8), [below, 0x5000].map(u64::to_le_bytes).concat());
+            let memory = Snapshot::new(registers.clone(), vec![stack]);
+            X86_64.may_lack_record(&registers, &memory, &|address| address.0 == 0x5000)
+        };
+        assert_eq!([0x120, 0x138, 0].map(may_lack), [false, true, true]);
     }
 }
