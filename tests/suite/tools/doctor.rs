@@ -32,3 +32,24 @@ fn a_user_is_told_what_is_missing_and_the_fix_that_is_given_works() {
     let said = Ran::of(std::os::unix::process::CommandExt::uid(&mut again, NOBODY)).ok();
     assert!(line(&said, "--profile ").ends_with("with ebpf"), "{said:?}");
 }
+
+#[test]
+fn in_a_guest_of_stock_debian_the_settings_that_are_advised_let_a_user_profile() {
+    if has_guest() {
+        let scratch = Scratch::new();
+        let script = r#"echo 1 >/proc/sys/kernel/yama/ptrace_scope
+            su nobody -c '/scratch/stackreel doctor' >before || true
+            for setting in $(sed -n 's/^ *sudo sysctl \([^ ]*\).*/\1/p' before); do sysctl -qw "$setting"; done
+            su nobody -c '/scratch/stackreel doctor'"#;
+        let after = scratch.in_guest(KERNELS[0], script, &[]).ok();
+        let before = scratch.shell("cat before");
+        assert!(
+            line(&before, "--profile ").contains("FAILS") && line(&before, "Yama").contains("limited"),
+            "{before:?}"
+        );
+        assert!(
+            line(&after, "--profile ").contains("works") && line(&after, "Yama").contains(" ok "),
+            "{after:?}"
+        );
+    }
+}

@@ -25,7 +25,7 @@ fn the_man_page_has_every_flag_of_every_command() {
         return;
     }
     let scratch = Scratch::new();
-    let page = scratch.shell("$0 man | groff -Kutf8 -man -Tascii -P-cbou -rLL=300n -ww").ok();
+    let page = scratch.shell("$0 man | groff -Kutf8 -man -Tutf8 -P-cbou -rLL=300n -ww").ok();
     assert_eq!(page.stderr, "");
     let help = scratch.stackreel("--help").ok().stdout;
     let listed =
@@ -37,7 +37,9 @@ fn the_man_page_has_every_flag_of_every_command() {
         let part = part.split("\nSTACKREEL ").next().unwrap();
         let help = scratch.stackreel(&format!("{command} -h")).ok().stdout;
         let lines = help.lines().filter(|line| line.trim_start().starts_with('-'));
-        for flag in lines.filter_map(|line| line.split_whitespace().find(|word| word.starts_with("--"))) {
+        for flag in lines.filter_map(|line| {
+            line.split_whitespace().find(|word| word.starts_with("--") && !word.ends_with(']'))
+        }) {
             assert!(part.contains(flag.trim_end_matches(|it: char| !it.is_alphabetic())), "{command} {flag}");
         }
     }

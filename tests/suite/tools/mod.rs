@@ -5,3 +5,5 @@ mod function;
 mod manual;
 mod scrub;
 mod top;
+
+const ALL_MODES: &str = "--profile --offcpu --wall --locks --io --heap --heap-interval 1024 --pmu";

@@ -9,7 +9,7 @@ use crate::support::*;
 
 /// Scrubs `input`, and asserts that no memory is left and that all outputs are as before.
 #[track_caller]
-pub fn assert_scrubs(scratch: &Scratch, input: &str) {
+fn assert_scrubs(scratch: &Scratch, input: &str) {
     let outputs = |name| format!("-o {name}-{{view}}.folded -o {name}-{{view}}.pb.gz -o {name}.jsonl");
     scratch.stackreel(&format!("replay {input} --scrub -o clean.reel {}", outputs("before"))).ok();
     scratch.stackreel(&format!("replay clean.reel {}", outputs("after"))).ok();
@@ -31,13 +31,32 @@ pub fn assert_scrubs(scratch: &Scratch, input: &str) {
 
 #[test]
 fn a_scrubbed_capture_replays_to_the_same_bytes() {
-    for name in ["demo.reel", "shapes.reel", "stripped.reel", "perf/dwarf.data", "expected/demo.pb.gz"] {
+    for name in
+        ["demo.reel", "shapes.reel", "stripped.reel", "waiter.reel", "perf/dwarf.data", "expected/demo.pb.gz"]
+    {
         let scratch = Scratch::new();
         std::fs::copy(fixture(name), scratch.path("input")).unwrap();
         std::fs::copy(fixture("perf/search"), scratch.path("search")).unwrap();
         assert_scrubs(&scratch, "input --symbol-path .");
         std::fs::rename(scratch.path("clean.reel"), scratch.path("again")).unwrap();
         assert_scrubs(&scratch, "again");
+    }
+}
+
+#[test]
+fn every_mode_and_pythons_frames_come_through() {
+    if is_root() && has_program("python3") {
+        let scratch = Scratch::new();
+        scratch
+            .write("work.py", "import time\ndef add(): return sum(range(5_000_000))\nadd(); time.sleep(0.1)");
+        scratch
+            .stackreel(&format!(
+                "record {} --kernel-stacks -o raw.reel -- python3 -S work.py",
+                super::ALL_MODES
+            ))
+            .ok();
+        assert_scrubs(&scratch, "raw.reel");
+        assert!(scratch.stacks("after-on-cpu.folded").under("add (work.py:2)").total() > 0);
     }
 }
 

@@ -85,7 +85,7 @@ fn keys_turn_the_tables_and_the_terminal_is_put_back() {
         terminal.tmux("send-keys s t");
         terminal.shows(&["on-cpu, all", "▾total"]);
         terminal.tmux("send-keys Tab Space");
-        terminal.shows(&[&format!("a [2Jb  (pid {}", server.pid()), "(held)"]);
+        terminal.shows(&[&format!("first  (pid {}", server.pid()), "(held)"]);
         terminal.tmux(&format!("send-keys {last}"));
         assert!(!terminal.shows(&["on-cpu, all", "status 0 echo"]).contains("q quit"));
         drop(terminal);
@@ -113,4 +113,23 @@ fn wrong_calls_are_refused_before_anything_runs() {
         scratch.stackreel(words).ends(2, cause);
     }
     assert!(scratch.files().is_empty());
+}
+
+#[test]
+fn every_mode_has_a_table() {
+    if !is_root() {
+        return;
+    }
+    let scratch = Scratch::new();
+    scratch.write("marker", "text");
+    let text =
+        scratch.shell(&format!("$0 top {} -- sh -c 'cat marker; sleep 0.3'", super::ALL_MODES)).ok().stdout;
+    let table = |heading: &str| text.rsplit("\n\n").find(|it| it.starts_with(heading)).unwrap_or_default();
+    assert!(
+        table("io, all").contains("/marker\n") && table("scheduler, all").contains("sleep  (pid"),
+        "{text}"
+    );
+    for heading in ["off-cpu, all", "wall, all", "allocs, all", "heap, latest"] {
+        assert!(table(heading).lines().count() > 2, "no {heading} in {text}");
+    }
 }

@@ -71,7 +71,7 @@ fn grant(machine: &Machine) -> String {
 
 fn capabilities(machine: &Machine) -> impl Iterator<Item = Finding> {
     let all = [
-        ("CAP_BPF", CapabilitySet::BPF, "eBPF: stacks over 64 KiB, waits and I/O"),
+        ("CAP_BPF", CapabilitySet::BPF, "eBPF: stacks over 64 KiB, exact waits, --io and --pmu"),
         ("CAP_PERFMON", CapabilitySet::PERFMON, "eBPF, and whole machines"),
         ("CAP_SYS_PTRACE", CapabilitySet::SYS_PTRACE, "other users' processes"),
         ("CAP_SYSLOG", CapabilitySet::SYSLOG, "the names of the kernel's frames"),

@@ -1,5 +1,6 @@
 //! Tries each mode on a brief shell, since only that shows what a sandbox or a verifier refuses.
 
+use std::collections::HashSet;
 use std::num::NonZeroU32;
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -23,13 +24,15 @@ const SCRIPT: &str = "i=0; while [ $i -lt 30000 ]; do i=$((i + 1)); done";
 const RATE: NonZeroU32 = NonZeroU32::new(250).unwrap();
 
 pub fn all() -> impl Iterator<Item = Finding> {
-    MODES.iter().map(|&(flag, mode)| {
+    let mut said = HashSet::new();
+    MODES.iter().map(move |&(flag, mode)| {
         let (state, text) = match run(mode) {
             Err(error) => (State::Failure, format!("{error:#}")),
             Ok(profile) => {
                 let works = format!("works, with {}", profile.sources().collect::<String>());
-                let all: Vec<_> = [works.as_str()].into_iter().chain(profile.warnings()).collect();
-                (if all.len() == 1 { State::Fine } else { State::Limit }, all.join("; "))
+                let news = profile.warnings().filter(|warning| said.insert(warning.to_string()));
+                let all: Vec<_> = [works.as_str()].into_iter().chain(news).collect();
+                (if profile.warnings().next().is_none() { State::Fine } else { State::Limit }, all.join("; "))
             }
         };
         Finding { state, subject: flag, text, fix: None }

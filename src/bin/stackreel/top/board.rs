@@ -36,8 +36,11 @@ impl Span {
 
     /// A heading, the columns' names and at most so many rows.
     fn lines(&self, sheet: &Sheet, when: &str, order: usize, rows: usize) -> Vec<String> {
-        let when =
-            if sheet.is_gauge { "now".into() } else { format!("{when} {:.1} s", self.length.as_secs_f64()) };
+        let when = if sheet.is_gauge {
+            "latest".into()
+        } else {
+            format!("{when} {:.1} s", self.length.as_secs_f64())
+        };
         let (name, value) = &sheet.columns[0];
         let whole = format!(
             "{} {}",

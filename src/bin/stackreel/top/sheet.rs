@@ -16,7 +16,7 @@ pub struct Sheet {
     pub view: String,
     /// What its rows are, such as `function`.
     pub subject: &'static str,
-    /// A level at the end of the latest interval, which replaces those before it.
+    /// A level in the latest interval, which replaces those before it.
     pub is_gauge: bool,
     /// Each with its heading.
     pub columns: Vec<(&'static str, ValueType)>,
