@@ -1,39 +1,48 @@
 //! Compiles the heap's recorder: as an archive for the Rust allocator, and as the two forms of the
 //! preloaded library, which the crate embeds.
-#![expect(clippy::disallowed_methods, reason = "a build script is all edge")]
-
-use std::path::{Path, PathBuf};
-
-const FOLDER: &str = "src/sources/heap/c";
-const RECORDER: [&str; 3] = ["blocks.c", "recorder.c", "stacks.c"];
-
-fn sources(own: &[&str]) -> Vec<PathBuf> {
-    RECORDER.iter().chain(own).map(|name| Path::new(FOLDER).join(name)).collect()
-}
-
-/// It runs inside other programs' allocators, so it is optimised in every profile, and has no
-/// calls put in by the compiler.
-fn recorder() -> cc::Build {
-    let mut build = cc::Build::new();
-    build.opt_level(2).debug(false).force_frame_pointer(false).pic(true).inherit_rustflags(false);
-    build.define("_GNU_SOURCE", None).std("gnu11");
-    build.flags(["-fvisibility=hidden", "-fno-builtin", "-fno-stack-protector", "-fno-lto"]);
-    build.flags(["-fno-sanitize=all", "-fasynchronous-unwind-tables", "-U_FORTIFY_SOURCE"]);
-    build
-}
 
 fn main() {
-    println!("cargo::rerun-if-changed={FOLDER}");
-    println!("cargo::rerun-if-changed=src/sources/ebpf/bpf/distance.h");
-    recorder().files(sources(&["linked.c"])).compile("stackreel_recorder");
+    println!("cargo::rerun-if-changed=build.rs");
+    #[cfg(feature = "live")]
+    heap::build();
+}
 
-    let output = PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets it"));
-    let own = ["attach.c", "preload.c", "extensions.c"];
-    for (name, own) in [("heap.so", &own[..2]), ("heap-extended.so", &own)] {
-        let mut command = recorder().get_compiler().to_command();
-        // Other models of thread-local storage allocate, and lazy binding takes the loader's lock.
-        command.args(["-shared", "-ftls-model=initial-exec", "-Wl,-z,now,--build-id", "-o"]);
-        command.arg(output.join(name)).args(sources(own)).arg("-ldl");
-        assert!(command.status().is_ok_and(|status| status.success()), "{command:?} failed");
+#[cfg(feature = "live")]
+#[expect(clippy::disallowed_methods, reason = "a build script is all edge")]
+mod heap {
+    use std::path::{Path, PathBuf};
+
+    const FOLDER: &str = "src/sources/heap/c";
+    const RECORDER: [&str; 3] = ["blocks.c", "recorder.c", "stacks.c"];
+
+    fn sources(own: &[&str]) -> Vec<PathBuf> {
+        RECORDER.iter().chain(own).map(|name| Path::new(FOLDER).join(name)).collect()
+    }
+
+    /// It runs inside other programs' allocators, so it is optimised in every profile, and has no
+    /// calls put in by the compiler.
+    fn recorder() -> cc::Build {
+        let mut build = cc::Build::new();
+        build.opt_level(2).debug(false).force_frame_pointer(false).pic(true).inherit_rustflags(false);
+        build.define("_GNU_SOURCE", None).std("gnu11");
+        build.flags(["-fvisibility=hidden", "-fno-builtin", "-fno-stack-protector", "-fno-lto"]);
+        build.flags(["-fno-sanitize=all", "-fasynchronous-unwind-tables", "-U_FORTIFY_SOURCE"]);
+        build
+    }
+
+    pub fn build() {
+        println!("cargo::rerun-if-changed={FOLDER}");
+        println!("cargo::rerun-if-changed=src/sources/ebpf/bpf/distance.h");
+        recorder().files(sources(&["linked.c"])).compile("stackreel_recorder");
+
+        let output = PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets it"));
+        let own = ["attach.c", "preload.c", "extensions.c"];
+        for (name, own) in [("heap.so", &own[..2]), ("heap-extended.so", &own)] {
+            let mut command = recorder().get_compiler().to_command();
+            // Other models of thread-local storage allocate, and lazy binding takes the loader's lock.
+            command.args(["-shared", "-ftls-model=initial-exec", "-Wl,-z,now,--build-id", "-o"]);
+            command.arg(output.join(name)).args(sources(own)).arg("-ldl");
+            assert!(command.status().is_ok_and(|status| status.success()), "{command:?} failed");
+        }
     }
 }

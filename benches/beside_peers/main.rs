@@ -5,6 +5,7 @@
 
 mod bench;
 mod fleet;
+mod gate;
 mod naming;
 mod recording;
 mod replaying;
@@ -34,6 +35,7 @@ const PARTS: &[(&str, Part)] = &[
     ("postgres", waiting::postgres),
     ("page", reports::page),
     ("flame-graph", reports::flame_graph),
+    ("gate", gate::error_rates),
 ];
 
 fn main() {

@@ -7,6 +7,7 @@ use super::{Answer, Free, Labels, Mapping, RawSample, Routine, Scheduling, View,
 
 /// Nanoseconds on a recording's monotonic clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[expect(clippy::exhaustive_structs, reason = "a number with a type")]
 pub struct Time(pub u64);
 
 impl Time {
@@ -17,6 +18,7 @@ impl Time {
 
 /// A thread and its process, numbered as in the profiler's PID namespace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[expect(clippy::exhaustive_structs, reason = "Linux knows a thread by these two")]
 pub struct Task {
     /// The process.
     pub pid: u32,

@@ -56,6 +56,7 @@ pub trait Resolver: Send + Sync {
 
 /// An executable `PT_LOAD` segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(clippy::exhaustive_structs, reason = "ELF has no more to say of where code is")]
 pub struct Segment {
     /// Where it begins in the file.
     pub offset: FileOffset,
@@ -80,6 +81,7 @@ impl Segment {
 
 /// The uncompressed bytes of an ELF section; empty if the file lacks it.
 #[derive(Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Section {
     /// Its address, which relative pointers in it count from.
     pub address: ElfAddress,

@@ -2,6 +2,7 @@
 
 /// A view's place among the [`Event::View`](super::Event::View)s of its recording, from 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[expect(clippy::exhaustive_structs, reason = "a number with a type")]
 pub struct ViewId(pub u32);
 
 /// The meaning of one of a sample's values, as pprof states it: `cpu` in `nanoseconds`.

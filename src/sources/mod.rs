@@ -1,24 +1,35 @@
-//! Sources: [`Live`] samples running programs, and [`Replay`] reads recordings.
+//! Sources: `Live` samples running programs (with the feature `live`), and [`Replay`] reads recordings.
 
+#[cfg(feature = "live")]
 mod ebpf;
 mod folded;
+#[cfg(feature = "live")]
 pub(crate) mod go;
+#[cfg(feature = "live")]
 pub(crate) mod heap;
+#[cfg(feature = "live")]
 pub(crate) mod live;
 mod named;
+#[cfg(feature = "live")]
 pub(crate) mod outside;
 mod perf_data;
+#[cfg(feature = "live")]
 mod perf_event;
 mod pprof;
+#[cfg(feature = "live")]
 pub(crate) mod procfs;
 mod reel;
 mod replay;
+#[cfg(feature = "live")]
 mod waiting;
 
+#[cfg(feature = "live")]
 pub use ebpf::IoOptions;
+#[cfg(feature = "live")]
 pub use live::{
     Backend, ContainerLabels, Dump, Enricher, Live, LiveError, LiveSource, Mode, ServiceLabels, Target,
 };
+#[cfg(feature = "live")]
 pub use perf_event::{Counter, UnknownCounter};
 pub use replay::{Replay, ReplayError};
 

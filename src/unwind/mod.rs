@@ -3,6 +3,7 @@
 mod extract;
 mod go;
 mod native;
+#[cfg(feature = "live")]
 pub(crate) mod python;
 
 pub(crate) use extract::unwind_tables;

@@ -15,6 +15,7 @@ const FORECAST_HOLDS: Duration = Duration::from_secs(2);
 
 /// How much memory is in use, of how much may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Usage {
     /// Bytes in use.
     pub used: u64,
@@ -23,6 +24,11 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// So many bytes are `used` of `limit`.
+    pub fn new(used: u64, limit: u64) -> Self {
+        Self { used, limit }
+    }
+
     pub(super) fn share(self) -> f64 {
         self.used as f64 / self.limit.max(1) as f64
     }

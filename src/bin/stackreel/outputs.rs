@@ -23,7 +23,7 @@ pub struct Output {
     sources: Option<SourceFiles>,
     pub is_to_open: bool,
     /// The function that standard output describes, in place of the top ones.
-    function: Option<String>,
+    pub function: Option<String>,
 }
 
 impl args::Outputs {

@@ -99,7 +99,9 @@ impl Run {
             if self.selection.view.is_none() && self.outputs.iter().any(has_one_view) {
                 terminal::other_views(&profile, &self.selection);
             }
-            table.try_iter().for_each(terminal::show);
+            if self.outputs.iter().all(|it| it.function.is_none()) {
+                table.try_iter().for_each(terminal::show);
+            }
             let files = completed.iter().filter_map(|place| self.outputs.get(*place));
             let files = files
                 .filter(|it| !it.is_standard_output())

@@ -22,6 +22,7 @@ pub enum SelectError {
     Empty,
     /// No view has the name.
     #[error("there is no view {wanted:?}; choose one of {known:?}")]
+    #[non_exhaustive]
     View {
         /// The name that was asked for.
         wanted: String,
@@ -30,6 +31,7 @@ pub enum SelectError {
     },
     /// The view has no value of the name.
     #[error("there is no value {wanted:?}; choose one of {known:?}")]
+    #[non_exhaustive]
     Value {
         /// The name that was asked for.
         wanted: String,
