@@ -1,10 +1,16 @@
 // Unpacks what `document.rs` wrote.
 
+/** @param {string} text @returns {Uint8Array<ArrayBuffer>} */
+function fromBase64(text) {
+  const binary = atob(text);
+  const bytes = new Uint8Array(binary.length);
+  for (let i = 0; i < binary.length; i++) bytes[i] = binary.charCodeAt(i);
+  return bytes;
+}
+
 /** @returns {Promise<Uint8Array>} */
 async function unpack() {
-  const text = atob(document.getElementById("data")?.textContent ?? "");
-  const packed = new Uint8Array(text.length);
-  for (let i = 0; i < text.length; i++) packed[i] = text.charCodeAt(i);
+  const packed = fromBase64(document.getElementById("data")?.textContent ?? "");
   const stream = new DecompressionStream("gzip");
   const writer = stream.writable.getWriter();
   writer.write(packed).then(() => writer.close());
@@ -47,13 +53,6 @@ class Varints {
     return isNegative ? -number - 1 : number;
   }
 
-  /** @param {number} length */
-  list(length) {
-    const list = new Int32Array(length);
-    for (let i = 0; i < length; i++) list[i] = this.next();
-    return list;
-  }
-
   /** @param {number} length @param {boolean} areSteps whether each is added to the one before */
   column(length, areSteps) {
     const column = new Float64Array(length);
@@ -93,35 +92,39 @@ function readLocations() {
   return starts;
 }
 
-/** @param {Int32Array} starts */
+/** Memory that is touched costs more here than the loops do, so there are few arrays. @param {Int32Array} starts */
 function readNodes(starts) {
   const stacks = varints.next();
-  const [ups, locations] = [varints.list(stacks), varints.list(stacks)];
+  const ups = new Varints(varints.bytes.subarray(varints.at));
+  for (let i = 0; i < stacks; i++) varints.next();
+  // Each stack's location, until its node takes that place. The empty stack is node 1.
+  const ofStack = new Int32Array(stacks + 1);
+  ofStack[0] = 1;
   let count = 2;
-  for (let i = 0; i < stacks; i++) count += starts[locations[i] + 1] - starts[locations[i]];
-  const [parent, frame, fn, end] = [0, 0, 0, 0].map(() => new Int32Array(count));
-  const functionOf = Int32Array.from(frames, (it) => it.fn);
-  [frame[1], fn[0], fn[1]] = [1, functionOf[0], functionOf[1]];
-
-  const ofStack = new Int32Array(stacks + 1).fill(1);
+  for (let stack = 1; stack <= stacks; stack++) {
+    const location = varints.next();
+    ofStack[stack] = location;
+    count += starts[location + 1] - starts[location];
+  }
+  const [parent, frame, end] = [new Int32Array(count), new Int32Array(count), new Int32Array(count)];
+  frame[1] = 1;
   const path = new Int32Array(stacks + 1);
-  for (let i = 0, depth = 0, node = 2; i < stacks; i++) {
-    depth -= ups[i];
+  for (let stack = 1, depth = 0, node = 2; stack <= stacks; stack++) {
+    depth -= ups.next();
     let caller = path[depth];
-    for (let next = starts[locations[i]]; next < starts[locations[i] + 1]; next++) {
+    for (let next = starts[ofStack[stack]], last = starts[ofStack[stack] + 1]; next < last; next++) {
       parent[node] = caller;
       frame[node] = next;
-      fn[node] = functionOf[next];
       caller = node++;
     }
     path[++depth] = caller;
-    ofStack[i + 1] = caller;
+    ofStack[stack] = caller;
   }
   for (let node = count - 1; node > 0; node--) {
     end[node] ||= node + 1;
     end[parent[node]] ||= end[node];
   }
-  return { count, parent, frame, fn, end, ofStack };
+  return { count, parent, frame, end, ofStack };
 }
 
 /**
@@ -130,10 +133,13 @@ function readNodes(starts) {
  */
 export const nodes = readNodes(readLocations());
 
+/** For each frame, its function. */
+export const functionOf = Int32Array.from(frames, (frame) => frame.fn);
+
 /** For each view, its sums of samples, in the order of their origins and nodes. */
 export const entries = head.views.map((view) => {
   const count = varints.next();
-  const [origin, stack, bucket] = [0, 0, 0].map(() => Int32Array.from(varints.column(count, true)));
+  const [origin, stack, bucket] = [0, 0, 0].map(() => new Int32Array(varints.column(count, true)));
   const node = stack.map((it) => nodes.ofStack[it]);
   return { count, origin, node, bucket, values: view.values.map(() => varints.column(count, false)) };
 });

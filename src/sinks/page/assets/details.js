@@ -25,7 +25,7 @@ export const chosenFunction = derived([...SLICE, "fn"], () => {
 /** @param {string} title @param {Sum[]} sums @returns {HTMLElement | false} */
 function neighbours(title, sums) {
   const columns = [TOTAL, nameColumn(title, (sum) => sum.key, 28)];
-  return sums.length > 0 && table(sums, columns, { sort: TOTAL.title, rows: 20, choice: chooseFunction });
+  return sums.length > 0 && table(sums, columns, { sort: TOTAL.title, rows: 10, choice: chooseFunction });
 }
 
 /** @param {number} fn @returns {import("./dom.js").Child[]} */

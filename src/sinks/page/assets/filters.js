@@ -1,11 +1,11 @@
 // The controls for the view, the value, the filters and the search.
 
-import { head, nodes } from "./data.js";
+import { head } from "./data.js";
 import { button, byId, element, fill, refill } from "./dom.js";
 import { percent } from "./format.js";
 import { chosenRange, cost, costs, IS_COMPARISON, matches, SLICE, shown, threadKey, whole } from "./slice.js";
 import { allSettings, change, setting, watch } from "./state.js";
-import { tally } from "./tally.js";
+import { costUnder } from "./tally.js";
 
 /** A menu lists the costliest. Any other can be put in the address. */
 const MAX_CHOICES = 500;
@@ -96,7 +96,7 @@ export function chooseView(view) {
 
 function drawMatched() {
   const found = matches();
-  const total = found ? (tally(null, (node) => (found[nodes.fn[node]] ? 0 : -1), 1)[0]?.total ?? 0) : 0;
+  const total = found ? costUnder(found) : 0;
   const text = found ? `${cost(total)} match, ${percent(total, whole())}` : "Not a regular expression";
   fill(byId("matched"), [setting("q") && text]);
 }
@@ -122,7 +122,7 @@ export function startFilters() {
   watch(SLICE, () => {
     const isFiltered = setting("pid") || setting("thread") || setting("label") || chosenRange();
     const all = shown().entries.values[shown().column].reduce((sum, value) => sum + value, 0);
-    const sums = costs().map(({ total }) => cost(total[0]));
+    const sums = costs().map((total) => cost(total[0]));
     byId("reset").hidden = !isFiltered;
     fill(byId("sum"), [sums.reverse().join(" → "), isFiltered && element("span", {}, ` of ${cost(all)}`)]);
   });

@@ -67,7 +67,9 @@ export function paint(canvas, rows, { top, zoomed, cursor, chosen }) {
   const pen = canvas.getContext("2d");
   if (!pen) return;
   const [height, ratio, dark, found] = [canvas.clientHeight, devicePixelRatio, isDark(), matches()];
-  [canvas.width, canvas.height] = [Math.round(canvas.clientWidth * ratio), Math.round(height * ratio)];
+  const [wide, high] = [Math.round(canvas.clientWidth * ratio), Math.round(height * ratio)];
+  if (canvas.width === wide && canvas.height === high) pen.reset();
+  else [canvas.width, canvas.height] = [wide, high];
   pen.scale(ratio, ratio);
   pen.textBaseline = "middle";
   const ink = getComputedStyle(canvas).color;

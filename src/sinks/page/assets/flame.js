@@ -12,7 +12,7 @@ import { pathOf, TREE, tree } from "./tree.js";
 /** @typedef {import("./tree.js").Box} Box */
 
 /** Rows are laid out this far beyond those in sight, so that there is always more to scroll to. */
-const ROWS_AHEAD = 60;
+const ROWS_AHEAD = 20;
 
 /** @param {Box} box @returns {string} */
 function figures(box) {
@@ -48,6 +48,8 @@ export class Flame {
   cursor = this.zoomed;
   /** @type {import("./flame-paint.js").Placed[][]} */
   rows = [];
+  /** @type {{top: number | undefined} | null} */
+  pending = null;
 
   start() {
     const { canvas, scroller } = this;
@@ -66,6 +68,7 @@ export class Flame {
     scroller.addEventListener("scroll", () => this.draw());
     new ResizeObserver(() => this.draw()).observe(scroller);
     PREFERS_DARK.addEventListener("change", () => this.draw());
+    PREFERS_DARK.addEventListener("change", drawLegend);
 
     watch([...TREE, "zoom"], () => {
       this.zoomed = tree().find(setting("zoom"));
@@ -76,11 +79,19 @@ export class Flame {
       this.moveTo(this.zoomed, Math.max(0, this.zoomed.depth - 4) * ROW);
     });
     watch(["q", "fn", "theme"], () => this.draw());
+    watch(["theme"], drawLegend);
   }
 
-  /** @param {number} top how far down to scroll */
-  draw(top = this.scroller.scrollTop) {
+  /** Paints once all that the current event changes has changed. @param {number} [top] how far down to scroll */
+  draw(top) {
+    if (!this.pending) queueMicrotask(() => this.paintNow());
+    this.pending = { top: top ?? this.pending?.top };
+  }
+
+  paintNow() {
     const { canvas, scroller, zoomed } = this;
+    const top = this.pending?.top ?? scroller.scrollTop;
+    this.pending = null;
     const height = scroller.clientHeight;
     this.rows = layOut(tree(), zoomed, scroller.clientWidth, (top + height) / ROW + ROWS_AHEAD);
     byId("flame-space").style.height = `${Math.max(this.rows.length * ROW, height)}px`;
@@ -93,7 +104,6 @@ export class Flame {
       cursor,
       chosen: Number(setting("fn") || -1),
     });
-    drawLegend();
   }
 
   /** @param {Box} box @param {number} top */

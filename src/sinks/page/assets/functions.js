@@ -90,7 +90,7 @@ export function linesPanel() {
   const place = (/** @type {Sum} */ { key }) =>
     `${head.files[frames[key].file].split("/").at(-1)}:${frames[key].line}`;
   const text = (/** @type {Sum} */ { key }) => head.text[frames[key].file]?.[frames[key].line]?.trim() ?? "";
-  const all = byLine(null);
+  const all = byLine();
   const rows = all.filter((sum) => !test || found?.[fn(sum)] || test(place(sum)));
   if (rows.length === 0) {
     const why =

@@ -64,16 +64,18 @@ export const kept = derived(SLICE, () => {
   return places.subarray(0, length);
 });
 
-/** @typedef {{own: Float64Array, total: Float64Array}} Costs each node's, without and with those below */
-
-/** @param {number} column @returns {Costs} */
+/** @param {number} column @returns {Float64Array} each node's cost, with those below it */
 function costsOf(column) {
   const { node, values } = shown().entries;
-  const own = new Float64Array(nodes.count);
-  for (const i of kept()) own[node[i]] += values[column][i];
-  const [total, parent] = [own.slice(), nodes.parent];
-  for (let i = nodes.count - 1; i > 0; i--) total[parent[i]] += total[i];
-  return { own, total };
+  const total = new Float64Array(nodes.count);
+  for (const i of kept()) total[node[i]] += values[column][i];
+  addUpwards(total, nodes.parent);
+  return total;
+}
+
+/** @param {Float64Array} total @param {Int32Array} parent */
+function addUpwards(total, parent) {
+  for (let node = total.length - 1; node > 0; node--) total[parent[node]] += total[node];
 }
 
 /** The costs of the shown value; in a comparison, those of the new profile and then of the base. */
@@ -81,7 +83,7 @@ export const costs = derived(SLICE, () => (IS_COMPARISON ? [1, 0] : [shown().col
 
 /** @returns {number} the sum of the first of `costs` */
 export function whole() {
-  return costs()[0].total[0];
+  return costs()[0][0];
 }
 
 /** Whether a name matches the search; null if there is none. */

@@ -47,7 +47,7 @@ function walkRows(event) {
  */
 export function table(rows, columns, options) {
   const box = element("div", { class: "table" });
-  let limit = options.rows ?? 100;
+  let limit = options.rows ?? 50;
   // A title, with `-` before it for the opposite of its first order.
   let sort = (options.isMain && setting("sort")) || options.sort;
 

@@ -1,37 +1,48 @@
 // Adds the nodes' costs up by function, line, caller or callee.
 
-import { frames, head, nodes } from "./data.js";
+import { frames, functionOf, head, nodes } from "./data.js";
 import { costs, SLICE } from "./slice.js";
 import { derived } from "./state.js";
 
 /** @typedef {{key: number, own: number, total: number, baseOwn: number, baseTotal: number}} Sum */
 
 /**
- * A key that recurs in a stack counts once, where it is outermost.
- * @param {ArrayLike<number> | null} among rising nodes, or null for all
- * @param {(node: number) => number} keyOf gives a key below `keys`, or -1 for none
- * @param {number} keys
- * @returns {Sum[]} those that are not zero
+ * @typedef {object} Grouping
+ * @property {ArrayLike<number> | null} among rising nodes, or null for all
+ * @property {Int32Array} keyOf for each frame, its key or -1 for none
+ * @property {number} keys how many there are
+ * @property {boolean} isByCaller whether a node goes by its parent's frame
  */
-export function tally(among, keyOf, keys) {
-  const [now, base] = costs().map(({ own, total }) => {
-    const sums = { own: new Float64Array(keys), total: new Float64Array(keys) };
-    const countedUntil = new Int32Array(keys);
-    for (let i = among ? 0 : 1, count = among?.length ?? nodes.count; i < count; i++) {
-      const node = among ? among[i] : i;
-      const key = keyOf(node);
-      if (key < 0) continue;
-      sums.own[key] += own[node];
-      if (node >= countedUntil[key]) {
-        sums.total[key] += total[node];
-        countedUntil[key] = nodes.end[node];
-      }
+
+/**
+ * A key that recurs in a stack counts once, where it is outermost.
+ * @param {Float64Array} cost @param {Grouping} grouping
+ */
+function addUp(cost, { among, keyOf, keys, isByCaller }) {
+  const { frame, parent, end } = nodes;
+  const [own, total, countedUntil] = [new Float64Array(keys), new Float64Array(keys), new Int32Array(keys)];
+  for (let i = among ? 0 : 1, count = among ? among.length : nodes.count; i < count; i++) {
+    const node = among ? among[i] : i;
+    const key = keyOf[frame[isByCaller ? parent[node] : node]];
+    if (key < 0) continue;
+    let rest = cost[node];
+    for (let child = node + 1; child < end[node]; child = end[child]) rest -= cost[child];
+    own[key] += rest;
+    if (node >= countedUntil[key]) {
+      total[key] += cost[node];
+      countedUntil[key] = end[node];
     }
-    return sums;
-  });
+  }
+  return { own, total };
+}
+
+/** @param {Grouping} grouping @returns {Sum[]} those that are not zero */
+function tally(grouping) {
+  const [now, base] = costs().map((cost) => addUp(cost, grouping));
   const sums = [];
-  for (let key = 0; key < keys; key++) {
-    const [baseOwn, baseTotal] = [base?.own[key] ?? 0, base?.total[key] ?? 0];
+  for (let key = 0; key < grouping.keys; key++) {
+    const baseOwn = base?.own[key] ?? 0;
+    const baseTotal = base?.total[key] ?? 0;
     if (now.own[key] || now.total[key] || baseOwn || baseTotal) {
       sums.push({ key, own: now.own[key], total: now.total[key], baseOwn, baseTotal });
     }
@@ -39,7 +50,12 @@ export function tally(among, keyOf, keys) {
   return sums;
 }
 
-export const byFunction = derived(SLICE, () => tally(null, (node) => nodes.fn[node], head.functions.length));
+/** @param {ArrayLike<number> | null} among @param {boolean} isByCaller @returns {Sum[]} whose keys are functions */
+function tallyFunctions(among, isByCaller) {
+  return tally({ among, keyOf: functionOf, keys: head.functions.length, isByCaller });
+}
+
+export const byFunction = derived(SLICE, () => tallyFunctions(null, false));
 
 /** For each frame, the first frame of the same function and line, or -1 if it has no line. */
 const firstOfLine = derived([], () => {
@@ -54,22 +70,44 @@ const firstOfLine = derived([], () => {
 });
 
 /** @param {number[] | null} among @returns {Sum[]} whose keys are frames */
-export function byLine(among) {
-  const first = firstOfLine();
-  return tally(among, (node) => first[nodes.frame[node]], frames.length);
+function tallyLines(among) {
+  return tally({ among, keyOf: firstOfLine(), keys: frames.length, isByCaller: false });
+}
+
+export const byLine = derived(SLICE, () => tallyLines(null));
+
+/** @param {boolean[]} isWanted by function @returns {number} the cost of the stacks that have any of them */
+export function costUnder(isWanted) {
+  const { frame, end, count } = nodes;
+  const cost = costs()[0];
+  let sum = 0;
+  for (let node = 1; node < count; node++) {
+    if (!isWanted[functionOf[frame[node]]]) continue;
+    sum += cost[node];
+    node = end[node] - 1;
+  }
+  return sum;
+}
+
+/** @param {number} fn @returns {number[]} its nodes, rising */
+function nodesOf(fn) {
+  const { frame, count } = nodes;
+  const found = [];
+  for (let node = 1; node < count; node++) if (functionOf[frame[node]] === fn) found.push(node);
+  return found;
 }
 
 /** The callers, callees and lines of a function. @param {number} fn */
 export function surroundings(fn) {
-  const [own, called] = /** @type {number[][]} */ ([[], []]);
-  for (let node = nodes.fn.indexOf(fn); node >= 0; node = nodes.fn.indexOf(fn, node + 1)) {
-    own.push(node);
+  const own = nodesOf(fn);
+  const called = [];
+  for (const node of own) {
     for (let child = node + 1; child < nodes.end[node]; child = nodes.end[child]) called.push(child);
   }
-  const callerOf = (/** @type {number} */ node) => (nodes.parent[node] ? nodes.fn[nodes.parent[node]] : -1);
+  const haveCallers = own.filter((node) => nodes.parent[node] > 0);
   return {
-    callers: tally(own, callerOf, head.functions.length),
-    callees: tally(Int32Array.from(called).sort(), (node) => nodes.fn[node], head.functions.length),
-    lines: byLine(own),
+    callers: tallyFunctions(haveCallers, true),
+    callees: tallyFunctions(new Int32Array(called).sort(), false),
+    lines: tallyLines(own),
   };
 }

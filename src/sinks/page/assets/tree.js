@@ -1,7 +1,7 @@
 // The flame graph's tree. A box's children are found only when it is wide enough to be drawn, so a
 // zoom costs what is seen, however large the profile.
 
-import { addMark, frames, head, nodes, ROOT } from "./data.js";
+import { addMark, frames, functionOf, head, nodes, ROOT } from "./data.js";
 import { IS_COMPARISON, kept, SLICE, shown } from "./slice.js";
 import { derived, setting } from "./state.js";
 
@@ -116,12 +116,13 @@ export class Tree {
     const found = new Map();
     /** @type {(node: number, next: number, from: number, to: number) => void} */
     const add = (node, next, from, to) => {
-      let child = found.get(nodes.fn[node]);
+      const frame = nodes.frame[node];
+      let child = found.get(functionOf[frame]);
       if (!child) {
-        child = emptyBox(nodes.fn[node], box);
+        child = emptyBox(functionOf[frame], box);
         found.set(child.fn, child);
       }
-      this.grow(child, next, from, to, child.isInlined && frames[nodes.frame[node]].isInlined);
+      this.grow(child, next, from, to, child.isInlined && frames[frame].isInlined);
     };
     const ends = this.leaves.node;
     for (let part = 0; part < box.parts.length; part += 3) {
