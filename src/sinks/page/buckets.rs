@@ -90,7 +90,8 @@ impl Buckets {
         // A thread's wait of seconds is one sample at its end, but belongs to every bucket that it spans.
         let (column, mut values) = (view.default_value, raw.values.clone());
         let time = u64::try_from(values[column]).unwrap_or(0);
-        if time / 2 > self.width && raw.task.is_some() && view.values[column].unit == "nanoseconds" {
+        let is_long = time > view.period.clamp(self.width / 8, self.width);
+        if is_long && raw.task.is_some() && view.values[column].unit == "nanoseconds" {
             let begin = end.saturating_sub(time).max(self.start.1);
             let (mut part, mut given) = (vec![0; values.len()], 0);
             for bucket in begin / self.width..end / self.width {

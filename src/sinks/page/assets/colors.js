@@ -9,7 +9,7 @@ import { setting } from "./state.js";
 /** @type {Record<Look, [hue: number, saturation: number, light: number, dark: number]>} */
 const LOOKS = {
   native: [24, 88, 71, 38],
-  inlined: [46, 85, 78, 29],
+  inlined: [52, 85, 78, 28],
   kernel: [208, 75, 75, 40],
   python: [140, 48, 69, 31],
   unnamed: [25, 8, 78, 33],

@@ -93,7 +93,7 @@ function drawRange(range) {
   selection.style.left = `${(100 * from) / BUCKETS}%`;
   selection.style.width = `${(100 * (until - from)) / BUCKETS}%`;
   const length = amount((until - from) * BUCKET_MS, "milliseconds");
-  const text = range ? `${length} from ${moment(from * BUCKET_MS)}` : "Drag to choose a range";
+  const text = range ? `${length} from ${moment(from * BUCKET_MS)}` : "Drag for a range";
   fill(byId("range"), [text]);
   setAttributes(byId("tracks"), {
     "aria-valuemax": `${BUCKETS}`,
