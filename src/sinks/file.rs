@@ -128,6 +128,25 @@ impl FileSink {
         }
     }
 
+    fn write_views(&self, profile: &Profile) -> io::Result<()> {
+        if self.path_of("") == self.path {
+            return self.write_whole(&self.path, self.selection.clone(), profile);
+        }
+        profile.tables().iter().zip(Self::paths(&self.path, self.format, profile)).try_for_each(
+            |(table, path)| {
+                // A value of some views alone leaves the others their own.
+                let has = |table: &Table, value| table.view.value_named(value).is_some();
+                let value =
+                    self.selection.value.as_deref().filter(|value| {
+                        has(table, value) || !profile.tables().iter().any(|it| has(it, value))
+                    });
+                let selection =
+                    Selection { view: Some(table.view.name.clone()), value: value.map(Into::into) };
+                self.write_whole(&path, selection, profile)
+            },
+        )
+    }
+
     fn write_whole(&self, path: &Path, selection: Selection, profile: &Profile) -> io::Result<()> {
         self.file_at(path.into()).write(|file| self.write_to(file, selection, profile))
     }
@@ -154,22 +173,9 @@ impl Sink for FileSink {
             return self.end_stream(profile).map_err(naming(&self.path));
         }
         self.timeline.iter_mut().for_each(|timeline| timeline.show(profile, self.format == Format::PerfData));
-        if self.path_of("") == self.path {
-            return self.write_whole(&self.path, self.selection.clone(), profile);
-        }
-        profile.tables().iter().zip(Self::paths(&self.path, self.format, profile)).try_for_each(
-            |(table, path)| {
-                // A value of some views alone leaves the others their own.
-                let has = |table: &Table, value| table.view.value_named(value).is_some();
-                let value =
-                    self.selection.value.as_deref().filter(|value| {
-                        has(table, value) || !profile.tables().iter().any(|it| has(it, value))
-                    });
-                let selection =
-                    Selection { view: Some(table.view.name.clone()), value: value.map(Into::into) };
-                self.write_whole(&path, selection, profile)
-            },
-        )
+        let written = self.write_views(profile);
+        self.page.iter_mut().for_each(Draft::restart);
+        written
     }
 }
 

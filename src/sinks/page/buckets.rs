@@ -70,7 +70,7 @@ impl Buckets {
                 self.start = (run.time, self.length);
                 self.is_timed.push(false);
             }
-            Event::End(time) => drop(self.reach(*time)),
+            Event::Tick(time) | Event::End(time) => drop(self.reach(*time)),
             _ => {}
         }
     }
@@ -111,6 +111,12 @@ impl Buckets {
                 self.widen();
             }
         }
+    }
+
+    /// Starts again at the latest time, since a profile has been made and the ids have lost their meaning.
+    pub(super) fn restart(&mut self) {
+        let now = Time(self.start.0.0.saturating_add(self.length - self.start.1));
+        *self = Self { start: (now, 0), is_timed: vec![false], ..Self::default() };
     }
 
     /// Makes room for a time of the open recording, and returns its place on the timeline.

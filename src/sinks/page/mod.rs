@@ -36,6 +36,11 @@ impl Draft {
         self.buckets.sample(sample);
     }
 
+    /// Call it once a profile has been written, in case another interval follows.
+    pub(super) fn restart(&mut self) {
+        self.buckets.restart();
+    }
+
     pub(super) fn write(
         &self,
         profile: &Profile,
@@ -94,6 +99,8 @@ impl<W: Write + Send> Sink for Page<W> {
     }
 
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
-        self.draft.write(profile, &self.selection, &mut self.output)
+        let written = self.draft.write(profile, &self.selection, &mut self.output);
+        self.draft.restart();
+        written
     }
 }

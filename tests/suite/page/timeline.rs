@@ -2,8 +2,10 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use stackreel::pipeline::{Accumulation, Event, Filter, Location, Selection};
-use stackreel::sinks::Format;
+use stackreel::pipeline::{Accumulation, Event, Filter, Location, Pipeline, Selection, Sink, Sums};
+use stackreel::sinks::{Format, Page};
+use stackreel::symbolize::NameTable;
+use stackreel::unwind::NativeUnwinder;
 
 use super::shop::{self, MILLISECOND, WEB, around, sample};
 use super::unpacked::Unpacked;
@@ -62,6 +64,26 @@ fn a_finished_profile_a_converted_file_and_a_gauge_have_their_sums_and_no_timeli
         let page = Unpacked::of(&page);
         assert!(!page.is_timed(0) && page.entries[0].len() == 5, "{:?}", page.entries);
     }
+}
+
+#[test]
+fn each_interval_s_page_has_its_own_timeline() {
+    let stages =
+        (Box::new(NativeUnwinder::default()), Box::new(NameTable::default()), Box::new(Sums::default()));
+    let (mut pipeline, output) = (Pipeline::new(stages.0, stages.1, stages.2), Buffer::default());
+    let mut sink = Page::new(output.clone());
+    for event in shop::events() {
+        let is_due = event.time().is_some_and(|time| time.0 / MILLISECOND == 399);
+        pipeline.handle(event, &mut sink).unwrap();
+        if is_due {
+            sink.profile(&pipeline.cut()).unwrap();
+        }
+    }
+    let first = output.bytes().len();
+    sink.profile(&pipeline.into_profile()).unwrap();
+    let page = Unpacked::of(str::from_utf8(&output.bytes()[first..]).unwrap());
+    assert!(page.is_timed(0));
+    assert_eq!([page.sum(0, ..), page.sum(0, 602 * MILLISECOND..)], [600 * MS, 0]);
 }
 
 #[test]
