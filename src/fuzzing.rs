@@ -40,3 +40,8 @@ pub fn go_memory(version: u8, memory: &[u8]) {
 pub fn memory_limits(text: &str) {
     crate::watch::fuzzing::read_all(text);
 }
+
+/// Reads the heap's buffer after a target has scribbled on it.
+pub fn heap_buffer(scribbles: &[u8]) {
+    crate::sources::heap::lanes::scribbles::read_scribbles(scribbles);
+}

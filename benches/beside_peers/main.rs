@@ -6,6 +6,7 @@
 mod bench;
 mod fleet;
 mod gate;
+mod heap;
 mod naming;
 mod recording;
 mod replaying;
@@ -33,6 +34,10 @@ const PARTS: &[(&str, Part)] = &[
     ("report", watching::report),
     ("switch-storm", waiting::switch_storm),
     ("postgres", waiting::postgres),
+    ("heap-loop", heap::malloc_loop),
+    ("heap-compiler", heap::compiler),
+    ("heap-python", heap::python),
+    ("heap-memory", heap::memory),
     ("page", reports::page),
     ("flame-graph", reports::flame_graph),
     ("gate", gate::error_rates),

@@ -7,6 +7,7 @@ mod command;
 mod diff;
 mod fixtures;
 mod formats;
+mod heap;
 #[cfg(feature = "cli")]
 mod live;
 #[cfg(feature = "cli")]

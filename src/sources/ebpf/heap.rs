@@ -76,7 +76,7 @@ pub(in crate::sources) struct Prober {
 
 impl HeapTracer {
     pub(in crate::sources) fn open(plan: &Plan, interval: u64, is_dense: bool) -> io::Result<(Self, Prober)> {
-        let (ring_bytes, blocks) = if is_dense { (64 << 20, 1 << 22) } else { (8 << 20, 1 << 19) };
+        let (ring_bytes, blocks) = if is_dense { (32 << 20, 1 << 21) } else { (8 << 20, 1 << 19) };
         loading(|| {
             let kind = procfs::uprobe_kind().ok_or("this kernel has no uprobes")?;
             let settings = [("interval", &interval.to_ne_bytes()[..])];

@@ -1,13 +1,14 @@
 //! Finds an allocator's functions in a binary, by their names.
 
 use std::collections::BTreeSet;
+use std::num::NonZeroUsize;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use lru::LruCache;
 use object::read::elf::Sym;
 use object::{Endianness, StringTable, elf};
-use rustc_hash::FxHashMap;
 use rustix::fs::{Mode, OFlags};
 
 use crate::formats::elf::Elf;
@@ -46,8 +47,14 @@ pub(super) struct Binary {
     pub allocator: Option<(OwnedFd, BTreeSet<(Probe, FileOffset)>)>,
 }
 
-#[derive(Default)]
-pub(super) struct Binaries(FxHashMap<FileIdentity, Arc<Binary>>);
+/// Those that were mapped most recently.
+pub(super) struct Binaries(LruCache<FileIdentity, Arc<Binary>>);
+
+impl Default for Binaries {
+    fn default() -> Self {
+        Self(LruCache::new(const { NonZeroUsize::new(1024).unwrap() }))
+    }
+}
 
 impl Binaries {
     /// The file at the first of `paths` that has one.
@@ -76,7 +83,7 @@ impl Binaries {
                 allocator: is_allocator.then_some((handle, probes)),
             })
         };
-        Some(self.0.entry(identity).or_insert_with(read).clone())
+        Some(self.0.get_or_insert(identity, read).clone())
     }
 }
 

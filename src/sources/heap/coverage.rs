@@ -26,7 +26,7 @@ const ENDS_BETWEEN_SWEEPS: usize = 256;
 /// A program that has loaded the library has started it after this long.
 const START_NANOSECONDS: u64 = 500_000_000;
 
-const PROBING: &str = "an allocator is watched by uprobes, which add a microsecond or more to each of its \
+const PROBING: &str = "an allocator is watched by uprobes, which add microseconds to each of its \
                        calls; a launched, dynamically linked program needs none";
 const LATE: &str = "some processes began before uprobes could be placed in them, so their first \
                     allocations are missing";
@@ -146,9 +146,8 @@ impl Coverage {
                 self.end(task.pid);
                 let image = Image { loaded: None, orphaned: None, ..self.image(parent.pid).clone() };
                 image.watched.iter().for_each(|binary| self.place(task.pid, binary));
-                if image.is_python {
-                    self.interpret(task.pid);
-                }
+                let library = self.library.clone().filter(|_| image.is_python);
+                library.iter().for_each(|library| self.place(task.pid, library));
                 *self.image(task.pid) = image;
             }
             Change::Mapped(it) => self.map(time, task, Path::new(&*it.module.path), it.start.0..it.end.0),
@@ -189,7 +188,8 @@ impl Coverage {
 
     /// The process runs Python, whose frames the library cannot read.
     pub(super) fn interpret(&mut self, pid: u32) {
-        self.image(pid).is_python = true;
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        process.image.is_python = true;
         if let Some(library) = self.library.clone() {
             self.place(pid, &library);
         }

@@ -158,3 +158,22 @@ impl Losses {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_loss_is_counted_once_and_lost_frees_warn_of_false_leaks() {
+        let (mut losses, mut reports) = (Losses::since([5, 0]), Reports::new());
+        [[5, 0], [7, 0], [8, 3]]
+            .into_iter()
+            .for_each(|it| losses.report(it, Time(0), ViewId(0), &mut reports));
+        let said = reports.iter().map(|(_, report)| match report {
+            Report::Lost(_, count) => count.to_string(),
+            Report::Event(Event::Warning(text)) => text.clone(),
+            _ => String::new(),
+        });
+        assert_eq!(said.collect::<Vec<_>>(), ["2", LOST_BLOCKS, "1", "3", LOST_FREES]);
+    }
+}

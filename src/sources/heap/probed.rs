@@ -136,6 +136,14 @@ impl Sampler for ProbedSampler {
         self.tracer.iter_mut().for_each(|it| drop(it.set_sampling(false)));
     }
 
+    fn flush(&mut self) {
+        self.recorded.iter_mut().for_each(Sampler::flush);
+    }
+
+    fn has_backlog(&mut self) -> bool {
+        self.recorded.as_mut().is_some_and(Sampler::has_backlog)
+    }
+
     fn hint(&mut self, pid: u32, hint: &Hint) {
         self.tracer.iter_mut().for_each(|it| it.hint(pid, hint));
         if matches!(hint, Hint::Python(Some(_))) {

@@ -17,8 +17,8 @@ use crate::sources::procfs;
 /// Recorders wake nobody, so the buffer is looked at again after this long if it had records.
 const BUSY_NANOSECONDS: u64 = 10_000_000;
 const UPKEEP_NANOSECONDS: u64 = 1_000_000_000;
-/// A buffer that has been closed is empty after far fewer, unless a target keeps filling it.
-const MAX_LAST_DRAINS: usize = 1024;
+/// A full buffer is empty after far fewer, unless a target keeps filling it.
+const MAX_DRAINS: usize = 1024;
 
 const DAMAGED: &str = "a target overwrote the memory that it shares with the profiler, so some of its \
                        allocations and frees are missing, and freed blocks may be shown as live";
@@ -34,6 +34,9 @@ pub(super) struct RecordedSampler {
     /// There if the recorder is this process's.
     tenancy: Option<Tenancy>,
     is_damaged: bool,
+    is_flushing: bool,
+    /// How often it has held the end of the run up.
+    delays: usize,
     deadline: Option<Time>,
     kept_up: Time,
 }
@@ -50,6 +53,8 @@ impl RecordedSampler {
             poller: None,
             tenancy: None,
             is_damaged: false,
+            is_flushing: false,
+            delays: 0,
             deadline: None,
             kept_up: Time(0),
         }
@@ -61,27 +66,7 @@ impl RecordedSampler {
         self
     }
 
-    fn set(&self, state: State) {
-        self.buffer.lanes().set(Field::State, state as u64);
-    }
-}
-
-impl Sampler for RecordedSampler {
-    fn start(&mut self, _: u64, _: &[Task], _: &SideBand) -> io::Result<()> {
-        self.set(State::Sampling);
-        Ok(())
-    }
-
-    /// Frees are still recorded, or a pause would make leaks.
-    fn stop(&mut self) {
-        self.set(State::Paused);
-    }
-
-    fn deadline(&self) -> Option<Time> {
-        self.deadline
-    }
-
-    fn drain(&mut self, time: Time, _: &Processes, reports: &mut Reports) -> Time {
+    fn drain_some(&mut self, time: Time, reports: &mut Reports) -> Time {
         let (lanes, earlier) = (self.buffer.lanes(), reports.len());
         let complete = self.reader.drain(lanes, time, now, |time, record| {
             self.poller.iter_mut().for_each(|poller| poller.take(time, &record, reports));
@@ -120,13 +105,51 @@ impl Sampler for RecordedSampler {
         complete
     }
 
-    fn finish(&mut self, end: Time, targets: &Processes, reports: &mut Reports) {
-        self.set(State::Closed);
-        for _ in 0..MAX_LAST_DRAINS {
-            if self.reader.is_behind(end) {
-                self.drain(end, targets, reports);
+    fn set(&self, state: State) {
+        self.buffer.lanes().set(Field::State, state as u64);
+    }
+}
+
+impl Sampler for RecordedSampler {
+    fn start(&mut self, _: u64, _: &[Task], _: &SideBand) -> io::Result<()> {
+        self.set(State::Sampling);
+        Ok(())
+    }
+
+    /// Frees are still recorded, or a pause would make leaks.
+    fn stop(&mut self) {
+        self.set(State::Paused);
+    }
+
+    fn deadline(&self) -> Option<Time> {
+        self.deadline
+    }
+
+    fn flush(&mut self) {
+        self.is_flushing = true;
+    }
+
+    fn has_backlog(&mut self) -> bool {
+        self.delays += 1;
+        self.delays < MAX_DRAINS && self.reader.has_backlog(self.buffer.lanes())
+    }
+
+    fn drain(&mut self, time: Time, _: &Processes, reports: &mut Reports) -> Time {
+        let mut complete = self.drain_some(time, reports);
+        if std::mem::take(&mut self.is_flushing) {
+            for _ in 0..MAX_DRAINS {
+                if complete < time {
+                    complete = self.drain_some(time, reports);
+                }
             }
         }
+        complete
+    }
+
+    fn finish(&mut self, end: Time, targets: &Processes, reports: &mut Reports) {
+        self.set(State::Closed);
+        self.flush();
+        self.drain(end, targets, reports);
     }
 }
 

@@ -113,6 +113,11 @@ pub(in crate::sources) trait Sampler: Send {
     /// `targets` are as of the drain before.
     fn drain(&mut self, now: Time, targets: &Processes, reports: &mut Reports) -> Time;
 
+    /// After the last stop: whether it holds so much that the end should wait for another drain.
+    fn has_backlog(&mut self) -> bool {
+        false
+    }
+
     /// After the last stop and drain: appends what is left to say, at times up to `end`. Reports from
     /// after `end` are dropped.
     fn finish(&mut self, end: Time, targets: &Processes, reports: &mut Reports) {

@@ -234,12 +234,16 @@ impl Source for LiveSource {
                 .push(Event::Warning(format!("sampling ended early: {}", LiveError::PerfEvents(error))));
             self.is_stopped = true;
         }
-        match self.is_stopped {
+        let is_over = self.is_stopped && !self.samplers.iter_mut().any(|it| it.has_backlog());
+        if self.is_stopped && !is_over {
+            self.ends = Some(self.within_run(now()));
+        }
+        match is_over {
             true => self.finish(),
             false => self.drain(),
         }
         events.append(&mut self.ready);
-        Ok(if self.is_stopped { Flow::Done } else { Flow::More })
+        Ok(if is_over { Flow::Done } else { Flow::More })
     }
 
     fn control(&mut self, control: Control) -> Result<bool, BoxError> {

@@ -10,7 +10,11 @@ static uint64_t own_pid;
 
 static uint64_t hexadecimal(const char **text) {
     uint64_t number = 0;
-    for (char digit; (digit = **text) && ++*text && digit != ':';) {
+    while (**text) {
+        char digit = *(*text)++;
+        if (digit == ':') {
+            break;
+        }
         number = number * 16 + (digit <= '9' ? digit - '0' : digit - 'a' + 10);
     }
     return number;
@@ -77,7 +81,7 @@ void stackreel_attach(void) {
     if (buffer) {
         INCREMENT(buffer->programs);
         stackreel_begin(buffer);
-        own_pid = SYSTEM_CALL(getpid, 0);
+        own_pid = stackreel_pid();
         if (buffer->reader == WITHOUT_PERF_EVENTS) {
             announce_program();
         }
@@ -87,9 +91,9 @@ void stackreel_attach(void) {
 void stackreel_after_fork(void) {
     /* Children that went on with their parent's budget would all be sampled alike. */
     stackreel_thread.budget = stackreel_thread.recording = 0;
+    uint64_t parent = own_pid;
+    own_pid = stackreel_pid();
     if (stackreel_buffer->reader == WITHOUT_PERF_EVENTS) {
-        uint64_t parent = own_pid;
-        own_pid = SYSTEM_CALL(getpid, 0);
         stackreel_record(FORKED, own_pid << SERIAL_BITS | parent, NULL, 0);
     }
 }

@@ -69,16 +69,16 @@ static const struct extension *found(const struct extension *extension) {
     return extension;
 }
 
-/* An exception may pass through, so the budget is left as it is for the call. */
-static void *allocate(const struct extension *extension, size_t size, size_t b, size_t c,
-                      const struct caller *caller) {
-    struct call call = begin_call(extension->is_own ? size : 0);
-    end_call(call, NULL, NULL);
+/* An exception may pass through, so nothing is changed for the length of the call. If it has called
+ * another of the allocator's functions, as jemalloc's aligned `new` does, that has counted the block. */
+__attribute__((always_inline)) static inline void *allocate(const struct extension *extension, size_t size,
+                                                            size_t b, size_t c, const struct caller *caller) {
+    const volatile struct thread *thread = &stackreel_thread;
+    uint64_t budget = thread->budget;
+    uint64_t random = thread->random;
     void *address = extension->next(size, b, c);
-    if (address && call.is_sampled && extension->is_own) {
-        stackreel_record_block(address, size, caller);
-    }
-    return address;
+    bool is_counted = !extension->is_own || thread->budget != budget || thread->random != random;
+    return is_counted ? address : end_call(begin_call(size), address, caller);
 }
 
 /* A C++ library that was loaded later, by `dlopen`, is needed only to call handlers and to throw. */

@@ -84,6 +84,10 @@ __attribute__((constructor)) void stackreel_start(void) {
     struct call unsampled = begin_call(0);
     stackreel_find_extensions();
     if (stackreel_recording && REPLACE(has_started, false, true)) {
+        void *clock = dlsym(RTLD_NEXT, "clock_gettime");
+        if (library_of(clock) == library_of(dlsym(RTLD_NEXT, "getauxval"))) {
+            stackreel_clock = (__typeof__(stackreel_clock))clock;
+        }
         /* The first is glibc's, the second musl's. */
         void *at_fork = dlsym(RTLD_NEXT, "__register_atfork");
         at_fork = at_fork ? at_fork : dlsym(RTLD_NEXT, "pthread_atfork");

@@ -2,7 +2,6 @@
 #include "recorder.h"
 
 #include <sys/prctl.h>
-#include <time.h>
 
 #include "../../ebpf/bpf/distance.h"
 
@@ -16,11 +15,37 @@ enum share { FOR_WHOLE_STACKS = 5, FOR_SHORT_STACKS = 7, FOR_FREES = 8 };
 __thread struct thread stackreel_thread;
 struct buffer *stackreel_buffer;
 uint64_t stackreel_recording;
+int (*stackreel_clock)(clockid_t, struct timespec *);
 
 /* A copy, since other processes can write to the buffer. */
 static uint64_t large_lane_bytes;
 
+/* Where the pid is kept, so that any kind of fork forgets it. */
+static uint32_t *known_pid;
+
+uint32_t stackreel_pid(void) {
+    uint32_t pid = known_pid ? *known_pid : 0;
+    pid = pid ? pid : SYSTEM_CALL(getpid, 0);
+    if (known_pid && !*known_pid) {
+        *known_pid = pid;
+    }
+    return pid;
+}
+
+/* A child of `vfork` allocates in its parent's heap, and so goes by its parent's ids. */
+static uint32_t own_tid(void) {
+    struct thread *thread = &stackreel_thread;
+    uint32_t pid = stackreel_pid();
+    if (thread->pid != pid && SYSTEM_CALL(getpid, 0) == pid) {
+        thread->tid = SYSTEM_CALL(gettid, 0);
+        STORE(thread->pid, pid);
+    }
+    return thread->pid == pid ? thread->tid : pid;
+}
+
 void stackreel_begin(struct buffer *buffer) {
+    known_pid = known_pid ? known_pid : map_uninherited(sizeof(*known_pid));
+    stackreel_pid();
     stackreel_find_main_stack();
     large_lane_bytes = buffer->large_lane_bytes;
     STORE(stackreel_buffer, buffer);
@@ -29,7 +54,11 @@ void stackreel_begin(struct buffer *buffer) {
 
 static uint64_t now(void) {
     struct timespec time = {0};
-    SYSTEM_CALL(clock_gettime, CLOCK_MONOTONIC, &time);
+    if (stackreel_clock) {
+        stackreel_clock(CLOCK_MONOTONIC, &time);
+    } else {
+        SYSTEM_CALL(clock_gettime, CLOCK_MONOTONIC, &time);
+    }
     return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
 }
 
@@ -46,7 +75,7 @@ bool stackreel_is_due(size_t size) {
     uint64_t recording = LOAD(stackreel_recording);
     if (thread->recording != recording) {
         thread->recording = recording;
-        thread->random = now() ^ (uint64_t)SYSTEM_CALL(gettid, 0) << 40;
+        thread->random = now() ^ (uint64_t)own_tid() << 40;
         draw_budget(thread);
     }
     if (LIKELY(size < thread->budget)) {
@@ -192,7 +221,7 @@ static bool write_block(struct allocation *allocation) {
     }
     length = put(&writing, sizeof(*allocation), (const void *)allocation->sp, length, end != 0);
     allocation->record.length = sizeof(*allocation) + length / 8 * 8;
-    allocation->tid = SYSTEM_CALL(gettid, 0);
+    allocation->tid = own_tid();
     stackreel_sampled(block);
     publish(&writing, &allocation->record, sizeof(*allocation));
     return true;
@@ -212,7 +241,7 @@ void stackreel_record_block(void *address, size_t size, const struct caller *cal
     stackreel_settle(address, stackreel_forget(address), true);
 
     uint64_t serial = INCREMENT(buffer->blocks) & ((1ULL << SERIAL_BITS) - 1);
-    allocation.record.block = (uint64_t)SYSTEM_CALL(getpid, 0) << SERIAL_BITS | serial;
+    allocation.record.block = (uint64_t)stackreel_pid() << SERIAL_BITS | serial;
     if (!stackreel_remember(address, allocation.record.block) || !write_block(&allocation)) {
         stackreel_forget(address);
         INCREMENT(buffer->lost_blocks);

@@ -4,6 +4,8 @@
  * Nothing here takes a lock, waits, allocates or touches `errno`. */
 #pragma once
 
+#include <time.h>
+
 #include "buffer.h"
 
 struct thread {
@@ -15,6 +17,9 @@ struct thread {
     /* The first lane to try while the reader is in this round. */
     uint64_t round;
     unsigned lane;
+    /* Its id, and the process in which that was found. */
+    uint32_t tid;
+    uint32_t pid;
 };
 
 extern HIDDEN __thread struct thread stackreel_thread;
@@ -25,6 +30,12 @@ extern HIDDEN uint64_t stackreel_recording;
 
 /* Begins a recording. The buffer must stay mapped for good. */
 HIDDEN void stackreel_begin(struct buffer *buffer);
+
+/* The C library's `clock_gettime`, which needs no system call, once that is known to be the real one. */
+extern HIDDEN int (*stackreel_clock)(clockid_t, struct timespec *);
+
+/* This process's id. The first call after a fork must not come from a child of `vfork`. */
+HIDDEN uint32_t stackreel_pid(void);
 
 /* Charges an allocation to the thread's budget, and says whether it is to be sampled. */
 HIDDEN bool stackreel_is_due(size_t size);

@@ -1,0 +1,11 @@
+//! Profiles of the heap: of made-up recordings, and of programs whose allocations are known.
+
+#[cfg(feature = "cli")]
+mod harmless;
+#[cfg(feature = "cli")]
+mod preloaded;
+#[cfg(feature = "cli")]
+mod probed;
+#[cfg(feature = "cli")]
+mod programs;
+mod views;
