@@ -70,6 +70,11 @@ fn signal(pid: u32, files: Files<'_>) -> Option<i32> {
 }
 
 impl Inquest {
+    /// Takes the process to have been alive before the first look.
+    pub(super) fn expect(&mut self, pid: u32) {
+        self.living.push(pid);
+    }
+
     /// The kills since the last look. `processes` that were not seen `now` have ended.
     pub(super) fn look(
         &mut self,

@@ -14,7 +14,8 @@ impl History {
         if self.0.len() == POINTS {
             // The older part is cut into equal stretches of time, and each keeps its peak.
             let latest = self.0.split_off(POINTS / 4 * 3);
-            let stretch = latest[0].0.as_nanos() / (POINTS as u128 / 2) + 1;
+            // Their length only ever doubles, so that each new one is made of whole old ones.
+            let stretch = (latest[0].0.as_nanos() / (POINTS as u128 / 2) + 1).next_power_of_two();
             let stretches = self.0.chunk_by(|a, b| a.0.as_nanos() / stretch == b.0.as_nanos() / stretch);
             let peaks = stretches.filter_map(|points| points.iter().max_by_key(|(_, usage)| usage.used));
             self.0 = peaks.copied().chain(latest).collect();

@@ -115,14 +115,11 @@ impl Meter {
     fn survey(&mut self, now: Duration, tasks: &[Task], files: Files<'_>) -> Vec<Task> {
         let is_due = now >= self.surveyed + SURVEY_EVERY;
         self.surveyed = if is_due { now } else { self.surveyed };
-        // A report may have taken any time since the last look.
-        let looked = std::mem::replace(&mut self.looked, now);
-        self.processes.retain(|_, process| looked < process.seen + MEMORY_OF_THE_DEAD);
         let mut is_alive = |&Task { pid, tid }: &Task| {
             let status = files(&of_task(tid, "status")).filter(|it| figure(it, &["RssAnon"]).is_some())?;
             let process = self.processes.entry(pid).or_default();
             // Once it is dying it has no command line, and may have left its groups.
-            if (is_due || process.status.is_empty())
+            if (is_due || process.groups.is_empty())
                 && let Some(memberships) = files(&of_task(tid, "cgroup"))
                 && let Some(words) = files(&of_task(tid, "cmdline")).filter(|words| !words.is_empty())
             {
@@ -132,7 +129,11 @@ impl Meter {
             (process.status, process.seen) = (status, now);
             Some(())
         };
-        tasks.iter().copied().filter(|task| is_alive(task).is_some()).collect()
+        let living: Vec<_> = tasks.iter().copied().filter(|task| is_alive(task).is_some()).collect();
+        // A report may have taken any time since the last look, and so may the end of the run.
+        let looked = std::mem::replace(&mut self.looked, now);
+        self.processes.retain(|_, process| living.is_empty() || looked < process.seen + MEMORY_OF_THE_DEAD);
+        living
     }
 
     /// The sum of what processes hold, in which a page that several of them have counts once.

@@ -110,15 +110,17 @@ impl Watch {
     pub fn attach(mut self, target: Target) -> Result<Watcher, WatchError> {
         let (live, bulletin) = self.prepare()?;
         let cgroup = if let Target::Cgroup(path) = &target { std::path::absolute(path).ok() } else { None };
-        self.start(live.attach(target)?, bulletin, cgroup)
+        self.start(live.attach(target)?, bulletin, cgroup, None)
     }
 
     /// Starts `command`, and watches it with all its descendants. Without eBPF, the signal that kills
     /// it is known only if the child is not waited for before the watcher is.
     pub fn launch(mut self, command: Command) -> Result<(Watcher, Child), WatchError> {
         let (live, bulletin) = self.prepare()?;
+        let words = [command.get_program()].into_iter().chain(command.get_args());
+        let words: Vec<String> = words.map(|word| word.to_string_lossy().into_owned()).collect();
         let (source, child) = live.launch(command)?;
-        Ok((self.start(source, bulletin, None)?, child))
+        Ok((self.start(source, bulletin, None, Some((child.id(), words)))?, child))
     }
 
     /// Watches this process, whose global allocator must be a [`SamplingAllocator`](crate::SamplingAllocator).
@@ -127,7 +129,7 @@ impl Watch {
     /// A forked child has no threads but one, and so no watch: it calls this again to have its own.
     pub fn this_process(mut self) -> Result<Watcher, WatchError> {
         let (live, bulletin) = self.prepare()?;
-        self.start(live.own_heap()?, bulletin, None)
+        self.start(live.own_heap()?, bulletin, None, None)
     }
 
     fn prepare(&mut self) -> Result<(Live, Bulletin), WatchError> {
@@ -144,11 +146,16 @@ impl Watch {
         source: LiveSource,
         bulletin: Bulletin,
         cgroup: Option<PathBuf>,
+        launched: Option<(u32, Vec<String>)>,
     ) -> Result<Watcher, WatchError> {
         let source = Watched::new(source, bulletin.clone());
         let censuses = Censuses::of([View::THREADS, View::GOROUTINE].map(|name| source.view(name)));
         let builder = (self.profiler)(Profiler::builder(source)).aggregator(censuses);
-        let vigil = Vigil::new(self.folder, (self.limit, cgroup), self.threshold, bulletin, self.listener);
+        let mut vigil =
+            Vigil::new(self.folder, (self.limit, cgroup), self.threshold, bulletin, self.listener);
+        if let Some((pid, command_line)) = launched {
+            vigil.expect(pid, command_line);
+        }
         Watcher::start(builder, vigil).map_err(WatchError::Start)
     }
 }

@@ -170,16 +170,29 @@ mod tests {
         assert!(wait(80, 88) < wait(87, 88) && wait(80, 88) < wait(72, 80));
     }
 
+    /// What comes of readings that are milliseconds and percent.
+    fn answers(readings: &[(u64, u64)]) -> Vec<Option<Cause>> {
+        let mut trigger = Trigger::new(0.9);
+        let usage = |percent: u64| Usage { used: LIMIT / 100 * percent, limit: LIMIT };
+        readings
+            .iter()
+            .map(|&(time, used)| trigger.handle(Duration::from_millis(time), usage(used)))
+            .collect()
+    }
+
     #[test]
     fn growth_that_would_outrun_the_next_look_is_reported_early_and_once() {
-        let [(cause, share)] = reports(9.0, |time| (0.7 + 16.0 * time).min(0.99)).try_into().unwrap();
-        assert!(cause == Cause::Growth && share < 0.9, "{cause:?} at {share}");
+        assert_eq!(
+            answers(&[(0, 55), (10, 80), (20, 99), (9000, 99)]),
+            [None, Some(Cause::Growth), None, None]
+        );
+        assert_eq!(answers(&[(0, 65), (10, 80)]), [None, None]);
     }
 
     #[test]
     fn a_forecast_that_fails_does_not_use_up_the_report() {
-        let share = |time: f64| if time < 60.0 { (0.7 + 16.0 * time).min(0.86) } else { 0.95 };
-        assert_eq!(causes(70.0, share), [Cause::Growth, Cause::Threshold]);
+        let found = answers(&[(0, 55), (10, 80), (20, 80), (9000, 91)]);
+        assert_eq!(found, [None, Some(Cause::Growth), None, Some(Cause::Threshold)]);
     }
 
     #[test]

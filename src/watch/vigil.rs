@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use super::deaths::Inquest;
 use super::folder::Folder;
 use super::history::History;
-use super::meter::{Meter, Reading};
+use super::meter::{Meter, Process, Reading};
 use super::summary::Summary;
 use super::{Cause, Kill, Report, Trigger, WatchError, report};
 use crate::Profile;
@@ -77,6 +77,12 @@ impl Vigil {
             latest_death: None,
             counted: None,
         }
+    }
+
+    /// Learns of a launched command, which may be killed before the first look.
+    pub(super) fn expect(&mut self, pid: u32, command_line: Vec<String>) {
+        self.meter.processes.insert(pid, Process { command_line, ..Process::default() });
+        self.inquest.expect(pid);
     }
 
     /// Takes a reading, and says whether a report is due.

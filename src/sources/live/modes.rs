@@ -84,7 +84,7 @@ impl Opening<'_> {
             Some(_) => SideBand::open(&[Place::Everyone], self.plan).map_err(LiveError::Ebpf)?,
             None if self.options.heap.is_own() => SideBand::none(),
             None => match perf_event::side_band(self.plan) {
-                Err(refusal) if self.options.chosen_modes().eq([Mode::Heap]) => {
+                Err(refusal) if self.options.chosen_modes().eq([Mode::Heap]) && !self.has_only_go() => {
                     return crate::sources::heap::open_alone(self, refusal).map(|()| SideBand::none());
                 }
                 opened => opened.or_else(|refusal| self.survey(refusal))?,
@@ -101,11 +101,19 @@ impl Opening<'_> {
         Ok(side_band)
     }
 
-    /// Wall time alone, and a watch, can do without perf events, which stock Debian and Ubuntu refuse their users.
+    fn has_only_go(&self) -> bool {
+        go::are_all_go(self.plan.scope.pids())
+    }
+
+    /// Wall time, Go's heap and a watch can do without perf events, which stock Debian and Ubuntu refuse
+    /// their users.
     fn survey(&mut self, refusal: std::io::Error) -> Result<SideBand, LiveError> {
         let refusal = LiveError::PerfEvents(refusal);
-        let is_enough =
-            self.options.bulletin.is_some() || self.options.chosen_modes().all(|mode| mode == Mode::Wall);
+        let is_enough = self.options.bulletin.is_some()
+            || self
+                .options
+                .chosen_modes()
+                .all(|mode| mode == Mode::Wall || (mode == Mode::Heap && self.has_only_go()));
         let Some(survey) = Survey::open(self.plan).filter(|_| is_enough) else { return Err(refusal) };
         self.samplers.push(Box::new(survey));
         self.warnings = vec![format!("reading /proc alone, which misses brief processes; {refusal}")];
@@ -116,7 +124,7 @@ impl Opening<'_> {
 /// Go keeps its own records, which take no eBPF. A watch reads them by itself.
 fn heap(opening: &mut Opening<'_>) -> Result<(), LiveError> {
     match crate::sources::heap::open(opening) {
-        Err(_) if opening.kernel.is_none() && go::are_all_go(opening.plan.scope.pids()) => {}
+        Err(_) if opening.kernel.is_none() && opening.has_only_go() => {}
         opened => opened?,
     }
     if opening.options.bulletin.is_none() {

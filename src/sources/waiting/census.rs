@@ -52,7 +52,9 @@ impl Census {
         let (running, blocked): (Vec<_>, _) = glimpses.partition(|glimpse| glimpse.is_running());
         reports.extend(blocked.into_iter().map(|it| (it.time, Report::Sample(it.into_sample(view, &[1])))));
         if !running.is_empty() {
-            let mut catcher = Catcher::open(&self.plan, self.has_ebpf, view);
+            // It is after one sample of each thread, so the smallest ring will do.
+            let seldom = Plan { period: PATIENCE.as_nanos() as u64, ..self.plan.clone() };
+            let mut catcher = Catcher::open(&seldom, self.has_ebpf, view);
             self.hints.iter().for_each(|(pid, hint)| catcher.hint(*pid, hint));
             let side_band = SideBand::none();
             catcher.start(

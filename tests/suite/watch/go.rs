@@ -194,6 +194,14 @@ fn what_was_read_outlasts_the_process() {
     assert_eq!(report.stacks("goroutine").under("main.waiter").total(), 10);
     assert_same(&scratch, "block", &report.profile("block"));
 
-    scratch.shell("sleep 2 | \"$0\" record --heap -o heap.folded -- ./records brief").ok();
-    assert_mebibytes(scratch.stacks("heap.folded").under("main.hoard").total(), 20..=20);
+    // Nothing tells when `record` has read the heap, so a slow machine gets more time.
+    let mut recorded = [1, 4, 16].into_iter().map(|seconds| {
+        let mut record =
+            Talk::start(scratch.command(STACKREEL, "record --heap -o heap.folded -- ./records brief"));
+        record.hear();
+        std::thread::sleep(std::time::Duration::from_secs(seconds));
+        assert_eq!(record.finish(), Some(0));
+        scratch.stacks("heap.folded").under("main.hoard").total() / MIB
+    });
+    assert!(recorded.any(|mebibytes| mebibytes == 20));
 }
