@@ -1,9 +1,11 @@
 //! Ways in for the fuzz targets to parsers that no public item exposes. Only fuzzing and tests build it.
 
 mod names;
+mod python;
 mod threads;
 
 pub use names::{cgroups, jit, kallsyms};
+pub use python::python;
 
 use crate::formats::perf::{Body, Header, Layout, Record};
 use crate::sources::procfs::{Stat, parse_maps};

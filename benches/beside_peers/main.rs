@@ -8,6 +8,7 @@ mod fleet;
 mod gate;
 mod heap;
 mod naming;
+mod python;
 mod recording;
 mod replaying;
 mod reports;
@@ -38,6 +39,7 @@ const PARTS: &[(&str, Part)] = &[
     ("heap-compiler", heap::compiler),
     ("heap-python", heap::python),
     ("heap-memory", heap::memory),
+    ("python", python::overhead),
     ("page", reports::page),
     ("flame-graph", reports::flame_graph),
     ("gate", gate::error_rates),

@@ -327,8 +327,9 @@ impl Pipeline {
             raw.interpreted.as_ref().filter(|_| !matches!(unwound, Unwound::Waiting(_)))
         {
             catalog.add_interpreter(processes.space(pid).find(interpreted.interpreter));
-            interpreted.merge(frames, raw.kernel.len(), |location| catalog.add_given(location));
-            unwound = if interpreted.is_cut { Unwound::Truncated } else { unwound };
+            let native = (raw.kernel.len(), matches!(unwound, Unwound::Truncated));
+            let is_cut = interpreted.merge(frames, native, |location| catalog.add_given(location));
+            unwound = if is_cut { Unwound::Truncated } else { unwound };
         }
         if let Some(call) = &raw.file_call {
             frames.insert(raw.kernel.len(), Frame::new(RuntimeAddress(0), catalog.add_call(&call.name)));

@@ -34,9 +34,12 @@ pub(crate) struct Interpreted {
     pub frames: Vec<InterpretedFrame>,
     /// Whether frames are missing, because there were too many or they changed while being read.
     pub is_cut: bool,
+    /// Whether the sample's native stack is of another moment. Then only its part below all these
+    /// frames, which stays the same, is kept.
+    pub is_apart: bool,
     /// Some address in the interpreter's machine code.
     pub interpreter: RuntimeAddress,
-    /// The machine code of its loop and of that one's cold part, if callers are [`Caller::Unplaced`].
+    /// The machine code of its loop and of that one's cold part, for when the stack does not tell.
     pub loops: [Range<u64>; 2],
     /// The interpreter's name for the thread, if the sample is to go by that.
     pub thread: Option<Arc<str>>,
@@ -57,34 +60,61 @@ impl RawSample {
 impl Interpreted {
     /// Puts each run of frames on top of the native frame of the loop that ran it. `frames[..base]`
     /// are the kernel's. Runs whose loop was not reached go below all native frames.
+    ///
+    /// Returns whether the result is cut, given whether the native stack is.
     pub(super) fn merge(
         &self,
         frames: &mut Vec<Frame>,
-        base: usize,
+        (base, is_native_cut): (usize, bool),
         mut site: impl FnMut(&Arc<Location>) -> Site,
-    ) {
-        let native = frames.split_off(base);
+    ) -> bool {
+        let mut native = frames.split_off(base);
+        let mut frame_of = |frame: &InterpretedFrame| Frame::new(RuntimeAddress(0), site(&frame.location));
+        if self.is_apart {
+            frames.extend(self.frames.iter().map(frame_of));
+            let outermost = self.frames.last().map(|frame| frame.caller);
+            let place =
+                outermost.and_then(|it| (0..native.len()).rfind(|at| self.is_loop_of(it, &native[*at..])));
+            if let Some(place) = place {
+                // A capture must keep whatever it took to get there.
+                native[place].follows_addresses = native[..=place].iter().all(|it| it.follows_addresses);
+                frames.extend(&native[place..]);
+            }
+            return self.is_cut || (is_native_cut && place.is_some());
+        }
         let runs = || self.frames.split_inclusive(|frame| frame.caller != Caller::Interpreted);
-        let is_loop = |frame: &Frame| self.loops.iter().any(|it| it.contains(&frame.address.0));
         // A loop that is just beginning or ending runs no frame.
-        let is_idle = native.iter().filter(|it| is_loop(it)).count() > runs().count() && is_loop(&native[0]);
-
+        let is_idle = native.iter().filter(|it| self.is_loop(it)).count() == runs().count() + 1
+            && self.is_loop(&native[0])
+            && (native[0].stack_pointer == 0 || self.frames.iter().all(|it| it.caller == Caller::Unplaced));
         let (mut taken, mut sought) = (0, usize::from(is_idle));
         for run in runs() {
-            let mut rest = sought..native.len();
-            let place = match run[run.len() - 1].caller {
-                Caller::Native(state) => rest.find(|&at| {
-                    let end = native.get(at + 1).map_or(0, |caller| caller.stack_pointer);
-                    (native[at].stack_pointer..end).contains(&state)
-                }),
-                Caller::Unplaced | Caller::Interpreted => rest.find(|&at| is_loop(&native[at])),
-            };
+            let place =
+                (sought..native.len()).find(|at| self.is_loop_of(run[run.len() - 1].caller, &native[*at..]));
             let place = place.unwrap_or(native.len());
             frames.extend(&native[taken..place]);
-            frames.extend(run.iter().map(|frame| Frame::new(RuntimeAddress(0), site(&frame.location))));
+            frames.extend(run.iter().map(&mut frame_of));
             (taken, sought) = (place, place + 1);
         }
         frames.extend(&native[taken..]);
+        self.is_cut || is_native_cut
+    }
+
+    fn is_loop(&self, frame: &Frame) -> bool {
+        self.loops.iter().any(|code| code.contains(&frame.address.0))
+    }
+
+    /// Whether the first of `native` can be the loop that ran a frame with this `caller`.
+    fn is_loop_of(&self, caller: Caller, native: &[Frame]) -> bool {
+        match (caller, native) {
+            (Caller::Native(state), [own, next, ..]) if own.stack_pointer != 0 => {
+                (own.stack_pointer..next.stack_pointer).contains(&state)
+            }
+            // A walk by frame pointers does not say where frames are.
+            (Caller::Native(_), [own, ..]) if own.stack_pointer == 0 => self.is_loop(own),
+            (Caller::Unplaced, [own, ..]) => self.is_loop(own),
+            _ => false,
+        }
     }
 }
 
@@ -96,6 +126,10 @@ mod tests {
 
     /// Native frames are 100 bytes each and are shown by number, from 0. Interpreted ones are letters.
     fn merged(addresses: &[u64], callers: &[Caller]) -> String {
+        merged_as(false, addresses, callers)
+    }
+
+    fn merged_as(is_apart: bool, addresses: &[u64], callers: &[Caller]) -> String {
         let mut frames: Vec<_> = (addresses.iter().zip(0..))
             .map(|(address, depth)| Frame {
                 stack_pointer: 100 * u64::from(depth + 1),
@@ -107,10 +141,11 @@ mod tests {
         let interpreted = Interpreted {
             frames: callers.iter().map(frame).collect(),
             loops: [LOOP..LOOP + 1, 0..0],
+            is_apart,
             ..Interpreted::default()
         };
         let mut letters = b'a'..;
-        interpreted.merge(&mut frames, 0, |_| Site::Given(letters.next().unwrap().into()));
+        interpreted.merge(&mut frames, (0, false), |_| Site::Given(letters.next().unwrap().into()));
         let shown = frames.iter().map(|frame| match frame.site {
             Site::Generated(depth) => char::from_digit(depth, 10),
             Site::Given(letter) => char::from_u32(letter),
@@ -135,6 +170,13 @@ mod tests {
     fn unplaced_runs_go_on_top_of_the_loops_in_turn() {
         assert_eq!(merged(&[1, LOOP, 1, LOOP, 1], &[Caller::Unplaced; 2]), "0a12b34");
         assert_eq!(merged(&[LOOP, 1, LOOP, 1], &[Caller::Unplaced; 2]), "a01b23");
+    }
+
+    #[test]
+    fn a_native_stack_of_another_moment_gives_only_its_root() {
+        assert_eq!(merged_as(true, &[1; 5], &[Caller::Native(250), Caller::Native(410)]), "ab34");
+        assert_eq!(merged_as(true, &[1, LOOP, 1, LOOP, 1], &[Caller::Unplaced]), "a34");
+        assert_eq!(merged_as(true, &[1; 3], &[Caller::Native(900)]), "a");
     }
 
     #[test]

@@ -10,6 +10,7 @@ mod file_call;
 mod filter;
 mod generated;
 mod go_views;
+mod governor;
 mod heap;
 mod histogram;
 mod interpreted;
@@ -18,6 +19,8 @@ mod module;
 mod need;
 mod processes;
 mod profile;
+#[cfg(feature = "live")]
+mod reservoir;
 mod sample;
 mod scheduling;
 mod snapshot;
@@ -38,6 +41,7 @@ pub(crate) use file_call::CallFilter;
 pub use file_call::FileCall;
 pub use filter::{Filter, PatternError};
 pub use generated::Routine;
+pub use governor::{Budget, Governor};
 pub use heap::Free;
 pub(crate) use heap::{Blocks, HeapViews, IN_USE};
 pub use histogram::Histogram;
@@ -52,6 +56,8 @@ pub use profile::{
     Cost, Costs, Detail, Extent, Field, FileKey, FileSummary, Files, MAX_PATHS, MergeError, Origin, Profile,
     Quality, Rank, Row, SelectError, Selection, Table, Thread, UnnamedCode,
 };
+#[cfg(feature = "live")]
+pub(crate) use reservoir::Reservoir;
 pub use sample::{
     Frame, LabelValue, Labels, MAX_DEPTH, RawSample, Site, Stack, SymbolizedSample, UnwoundSample, Values,
 };

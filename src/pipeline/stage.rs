@@ -31,6 +31,8 @@ pub enum Control {
     Resume,
     /// Take this many samples a second from now on.
     SampleRate(NonZeroU32),
+    /// Let the rate move to keep to its budget, or hold it where it is.
+    Adapt(bool),
     /// Deliver what is under way too, such as waits that go on, since a snapshot is about to be made.
     Flush,
     /// Deliver what has been sampled, and end.

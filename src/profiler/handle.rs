@@ -145,6 +145,11 @@ impl Handle {
         self.control(Control::SampleRate(rate))
     }
 
+    /// Has the rate move to keep to its [budget](crate::sources::Pacing), or holds it where it is.
+    pub fn set_adaptive(&self, is_on: bool) -> Result<(), ControlError> {
+        self.control(Control::Adapt(is_on))
+    }
+
     /// The profile of all samples up to now, with their names. The run goes on. Names that
     /// take so long that a live source would lose samples are left to a later profile.
     pub fn snapshot(&self) -> Result<Profile, ControlError> {

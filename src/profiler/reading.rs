@@ -48,7 +48,8 @@ fn read_all(
                     (Ok(false), Control::SampleRate(_)) => {
                         Err(ControlError::Refused("it has no rate".into()))
                     }
-                    (Ok(true), Control::SampleRate(_)) => Ok(()),
+                    (Ok(false), Control::Adapt(_)) => Err(ControlError::Refused("it has no budget".into())),
+                    (Ok(true), Control::SampleRate(_) | Control::Adapt(_)) => Ok(()),
                     (Ok(obeyed), _) => {
                         is_left_unread = control == Control::Pause && !obeyed;
                         Ok(())

@@ -27,7 +27,8 @@ mod waiting;
 pub use ebpf::IoOptions;
 #[cfg(feature = "live")]
 pub use live::{
-    Backend, ContainerLabels, Dump, Enricher, Live, LiveError, LiveSource, Mode, ServiceLabels, Target,
+    Backend, ContainerLabels, Dump, Enricher, Live, LiveError, LiveSource, Mode, Pacing, ServiceLabels,
+    Target,
 };
 #[cfg(feature = "live")]
 pub use perf_event::{Counter, UnknownCounter};

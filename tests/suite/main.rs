@@ -17,6 +17,8 @@ mod profiler;
 mod properties;
 #[cfg(feature = "push")]
 mod push;
+#[cfg(feature = "cli")]
+mod python;
 mod sinks;
 mod support;
 #[cfg(feature = "cli")]

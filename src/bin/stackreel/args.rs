@@ -196,6 +196,8 @@ pub struct Sampling {
     /// Samples a second [default: 999 for the CPU time of a command, else 99]
     #[arg(long, value_name = "HZ", value_parser = values::rate)]
     pub sample_rate: Option<NonZeroU32>,
+    #[command(flatten)]
+    pub costs: crate::pacing::Costs,
     /// 10s, 1m30s, 500ms, seconds, or forever [default: a command's life, else 10s]
     #[arg(short, long, value_name = "TIME", value_parser = values::length)]
     pub duration: Option<Length>,

@@ -66,5 +66,5 @@ pub fn settings(modes: &Modes, sampling: &Sampling, is_launched: bool) -> Live {
     if let Some(cpus) = &sampling.cpus {
         live = live.cpus(cpus.0.iter().copied());
     }
-    live.delay(sampling.delay.unwrap_or_default())
+    sampling.costs.apply(live, sampling.sample_rate.is_some()).delay(sampling.delay.unwrap_or_default())
 }

@@ -11,6 +11,7 @@ mod io;
 mod live;
 mod manual;
 mod outputs;
+mod pacing;
 mod page;
 mod python;
 mod record;

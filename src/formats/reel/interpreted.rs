@@ -24,13 +24,15 @@ pub(super) struct Record {
     loops: Vec<u64>,
     #[prost(string, optional, tag = "6")]
     thread: Option<String>,
+    #[prost(bool, tag = "7")]
+    apart: bool,
 }
 
 pub(super) fn encode(
     interpreted: &Interpreted,
     mut number: impl FnMut(&Arc<Location>) -> io::Result<u64>,
 ) -> io::Result<Record> {
-    let Interpreted { frames, is_cut, interpreter, loops, thread } = interpreted;
+    let Interpreted { frames, is_cut, is_apart, interpreter, loops, thread } = interpreted;
     let callers = frames.iter().map(|frame| match frame.caller {
         Caller::Interpreted => 0,
         Caller::Unplaced => 1,
@@ -40,6 +42,7 @@ pub(super) fn encode(
         locations: frames.iter().map(|frame| number(&frame.location)).collect::<io::Result<_>>()?,
         callers: callers.collect(),
         cut: *is_cut,
+        apart: *is_apart,
         interpreter: interpreter.0,
         loops: loops.iter().filter(|it| !it.is_empty()).flat_map(|it| [it.start, it.end]).collect(),
         thread: thread.as_deref().map(Into::into),
@@ -65,6 +68,7 @@ pub(super) fn decode(
     Ok(Interpreted {
         frames: frames.collect::<Result<_, ReelError>>()?,
         is_cut: record.cut,
+        is_apart: record.apart,
         interpreter: RuntimeAddress(record.interpreter),
         loops: [0, 1].map(|index| loops.get(index).map_or(0..0, |&[start, end]| start..end)),
         thread: record.thread.map(Into::into),

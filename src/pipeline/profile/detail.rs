@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::plumbing::without_plumbing;
+use super::plumbing::{is_thread_lookup, without_plumbing};
 use super::{Profile, ProfileBuilder};
 use crate::pipeline::{Binary, FrameKind, Location, StackId, StackTree};
 
@@ -42,9 +42,9 @@ impl Original {
                 location.symbols.iter_mut().for_each(|symbol| symbol.line = 0);
             }
             let is_python = location.kind == FrameKind::Python;
-            let may_hide =
-                !plumbing && location.binary.as_ref().is_some_and(|it| self.interpreters.contains(it));
-            let lean = may_hide.then(|| without_plumbing(&location));
+            let is_its_own = location.binary.as_ref().is_some_and(|it| self.interpreters.contains(it));
+            let lean = (!plumbing && (is_its_own || is_thread_lookup(&location)))
+                .then(|| without_plumbing(&location));
             let lean = lean.map(|left| left.map(|it| number(index, it)));
             let whole = number(index, location);
             (is_python, whole, lean.unwrap_or(Some(whole)))

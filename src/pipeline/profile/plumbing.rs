@@ -10,7 +10,7 @@ use crate::pipeline::Location;
 /// are none of these.
 const PLUMBING: &str = r"(?x-u) ^(?:
     # The C API and its private half: the loop, calls, attributes, references and allocation.
-    _?Py.* | _TAIL_CALL_.* | py_trampoline.* | py::.*
+    _?Py.* | _TAIL_CALL_.* | py_trampoline.* | py::.* | __tls_get_addr.*
     # From `main` or a thread's start to the first frame.
   | pymain_.* | pyrun_.* | run_(?:mod|eval_code_obj) | t_bootstrap | thread_run | pythread_wrapper
     # Calls.
@@ -35,6 +35,11 @@ fn is_plumbing(function: &str) -> bool {
 
 fn is_built_in(function: &str) -> bool {
     (function.starts_with("builtin_") || function.ends_with("_impl")) && !is_plumbing(function)
+}
+
+/// From 3.12, a shared interpreter asks the dynamic linker for its thread's state all the time.
+pub(super) fn is_thread_lookup(location: &Location) -> bool {
+    location.symbols.last().is_some_and(|symbol| &*symbol.function == "__tls_get_addr")
 }
 
 /// What is left of a frame in an interpreter's binary without the plumbing, if anything is.

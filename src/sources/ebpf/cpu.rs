@@ -14,6 +14,8 @@ static OBJECT: &[u8] = super::machine::object!("cpu");
 
 /// The ring is to hold a tenth of a second of stacks this large.
 const TYPICAL_STACK_BYTES: u64 = 64 << 10;
+/// About what a timer's interrupt costs, beside the program.
+const TICK_NANOSECONDS: u64 = 2500;
 const MIN_RING_BYTES: u64 = 4 << 20;
 /// The most that a machine with few CPUs gets; larger ones get more.
 const MAX_RING_BYTES: u64 = 16 << 20;
@@ -25,6 +27,7 @@ pub(in crate::sources) struct CpuSampler {
     cpus: Vec<u32>,
     view: ViewId,
     counter: Option<Counter>,
+    cost: u64,
 }
 
 impl CpuSampler {
@@ -37,7 +40,7 @@ impl CpuSampler {
             let program: &mut aya::programs::PerfEvent = object.program("stackreel_cpu")?.try_into()?;
             program.load()?;
             let program = program.fd()?.try_clone()?;
-            Ok(Self { timers: Vec::new(), program, object, cpus: plan.cpus.clone(), view, counter })
+            Ok(Self { timers: Vec::new(), program, object, cpus: plan.cpus.clone(), view, counter, cost: 0 })
         })
     }
 }
@@ -66,6 +69,10 @@ impl Sampler for CpuSampler {
         true
     }
 
+    fn cost(&self) -> u64 {
+        self.cost
+    }
+
     fn hint(&mut self, pid: u32, hint: &Hint) {
         self.object.hint(pid, hint);
     }
@@ -79,6 +86,7 @@ impl Sampler for CpuSampler {
             let Record::Sample(taken) = record else { return };
             // The timer skips the ticks that fall due while the program runs, so the sample stands for them too.
             let [period, took, ..] = taken.facts;
+            self.cost += took + TICK_NANOSECONDS;
             let weight = period * (1 + if self.counter.is_none() { took / period.max(1) } else { 0 });
             reports.push((taken.time, Report::Sample(taken.into_sample(self.view, &[weight as i64]))));
         });

@@ -158,7 +158,10 @@ fn on_cpu(opening: &mut Opening<'_>, counter: Option<Counter>) -> Result<(), Liv
     }
     opening.samplers.push(match opening.kernel {
         Some(_) => Box::new(CpuSampler::open(plan, view, counter).map_err(LiveError::Ebpf)?),
-        None => Box::new(PerfSampler::open(plan, view, counter).map_err(LiveError::PerfEvents)?),
+        None => match PerfSampler::open(plan, view, counter).map_err(LiveError::PerfEvents)? {
+            perf if counter.is_some() => Box::new(perf),
+            perf => Box::new(waiting::ClockedSampler::new(perf, view)),
+        },
     });
     Ok(())
 }

@@ -8,11 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    Bulletin, ContainerLabels, Dump, Enricher, LiveError, LiveSource, Mode, Opening, Plan, Scope, Target,
-    launch,
+    Bulletin, ContainerLabels, Dump, Enricher, LiveError, LiveSource, Mode, Opening, Pacing, Plan, Scope,
+    Target, launch,
 };
-use crate::pipeline::{MAX_STACK_BYTES, View};
+use crate::pipeline::{Budget, MAX_STACK_BYTES, View};
 use crate::sources::ebpf::Kernel;
+use crate::sources::waiting::Limits;
 use crate::sources::{Counter, IoOptions, heap, perf_event, procfs};
 
 /// The kernel's timers fire at most this often.
@@ -44,6 +45,10 @@ pub struct Live {
     backend: Backend,
     rate: NonZeroU32,
     wall_rate: Option<NonZeroU32>,
+    /// With none, it goes by whether a rate was given.
+    pacing: Option<Pacing>,
+    has_rate: bool,
+    pub(in crate::sources) limits: Limits,
     stack_bytes: usize,
     cpus: Option<Vec<u32>>,
     pub(super) delay: Duration,
@@ -64,6 +69,9 @@ impl Default for Live {
             backend: Backend::Auto,
             rate: const { NonZeroU32::new(99).unwrap() },
             wall_rate: None,
+            pacing: None,
+            has_rate: false,
+            limits: Limits::DEFAULT,
             stack_bytes: 1 << 20,
             cpus: None,
             delay: Duration::ZERO,
@@ -127,12 +135,35 @@ impl Live {
 
     /// Takes this many samples for each second on a CPU.
     pub fn sample_rate(self, rate: NonZeroU32) -> Self {
-        Self { rate, ..self }
+        Self { rate, has_rate: true, ..self }
     }
 
     /// Has [`Mode::Wall`] look at the threads this often a second, whatever the sample rate is or becomes.
     pub fn wall_rate(self, rate: NonZeroU32) -> Self {
-        Self { wall_rate: Some(rate), ..self }
+        Self { wall_rate: Some(rate), has_rate: true, ..self }
+    }
+
+    /// Has samplers keep to a budget, from the rates that they begin with. By default those that read
+    /// threads from outside do, unless a rate was given.
+    pub fn pacing(self, pacing: Pacing) -> Self {
+        Self { pacing: Some(pacing), ..self }
+    }
+
+    pub(super) fn chosen_pacing(&self) -> Pacing {
+        self.pacing.unwrap_or(if self.has_rate { Pacing::Fixed } else { Pacing::Outside(Budget::default()) })
+    }
+
+    /// Has [`Mode::Wall`] look at no more threads than this at a time, chosen at random and weighed
+    /// to stand for the rest; 0 is all. By default only Python's threads have a limit, of 25.
+    pub fn max_threads_per_sample(mut self, threads: usize) -> Self {
+        self.limits.threads = Some(threads);
+        self
+    }
+
+    /// The same for each process's asyncio tasks and greenlets; 50 by default.
+    pub fn max_tasks_per_sample(mut self, tasks: usize) -> Self {
+        self.limits.tasks = tasks;
+        self
     }
 
     /// Copies at most this much stack for one sample, up to [`MAX_STACK_BYTES`].

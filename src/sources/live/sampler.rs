@@ -90,6 +90,16 @@ pub(in crate::sources) trait Sampler: Send {
         false
     }
 
+    /// If it reads threads from outside, it looks every `period` nanoseconds from now on.
+    fn pace(&mut self, period: u64) {
+        let _ = period;
+    }
+
+    /// The nanoseconds that its timers have taken in the kernel.
+    fn cost(&self) -> u64 {
+        0
+    }
+
     fn hint(&mut self, pid: u32, hint: &Hint) {
         let _ = (pid, hint);
     }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::mem::MaybeUninit;
+use std::num::NonZeroU32;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::{Duration, SystemTime};
 
@@ -9,6 +10,7 @@ use rustix::event::{Timespec, epoll};
 use rustix::time::ClockId;
 
 use super::options::period;
+use super::pacer::Pacer;
 use super::scope::Lifetime;
 use super::tracker::Tracker;
 use super::{LiveError, Opening, Reports, Sampler};
@@ -18,6 +20,10 @@ use crate::sources::perf_event::SideBand;
 /// The rings are drained at least this often, and at most that often.
 const LONGEST_WAIT: Duration = Duration::from_millis(50);
 const SHORTEST_WAIT: Duration = Duration::from_millis(1);
+
+/// A sampler that looks at the clock's pace hands on up to so many events with the next tick, since
+/// waking the pipeline costs as much as a look.
+const MAX_KEPT_BACK: usize = 512;
 
 /// Samples of running programs; see [`Live`].
 ///
@@ -34,6 +40,7 @@ pub struct LiveSource {
     /// Reports that may still have others come before them.
     pending: Reports,
     period: u64,
+    pacer: Option<Pacer>,
     begins: Time,
     ends: Option<Time>,
     drained: Time,
@@ -41,6 +48,8 @@ pub struct LiveSource {
     is_sampling: bool,
     is_paused: bool,
     is_stopped: bool,
+    /// When the last read delivered events, unless the next is to in any case.
+    delivered: Option<Time>,
 }
 
 /// The time on the clock of all live events.
@@ -92,6 +101,7 @@ impl LiveSource {
             None => "perf",
         };
         let run = Run { subject: subject.clone(), wall_time, ..Run::new(name, begins) };
+        let pacer = Pacer::new(options.chosen_pacing(), &views, kernel.is_some());
         let views = views.into_iter().map(|view| Event::View(Box::new(view)));
         let opening = [Event::Start(Box::new(run))].into_iter().chain(views);
         let rings = samplers.iter().flat_map(|it| it.descriptors()).chain(side_band.descriptors());
@@ -105,6 +115,7 @@ impl LiveSource {
             ready: opening.chain(warnings.into_iter().map(Event::Warning)).chain(found).collect(),
             pending: Reports::new(),
             period: plan.period,
+            pacer,
             begins,
             ends: options.duration.map(|duration| begins.after(duration)),
             drained: Time(0),
@@ -112,6 +123,7 @@ impl LiveSource {
             is_sampling: false,
             is_paused: false,
             is_stopped: false,
+            delivered: None,
         };
         if let Some(end) = source.ends {
             source.samplers.iter_mut().for_each(|it| it.ends_at(end));
@@ -140,6 +152,7 @@ impl LiveSource {
         let should_sample = !self.is_paused && !self.is_stopped && now() >= self.begins;
         if should_sample && !self.is_sampling {
             self.start(|_| true)?;
+            self.pace_from(self.pacer.as_ref().map_or(self.period, Pacer::period));
         } else if self.is_sampling && !should_sample {
             self.stop();
         }
@@ -155,18 +168,66 @@ impl LiveSource {
         due.try_for_each(|it| it.start(self.period, &threads, &self.side_band)).inspect_err(|_| self.stop())
     }
 
+    /// A new period does not reach events that were inherited, so all are made anew.
+    fn set_period(&mut self, period: u64) -> io::Result<()> {
+        self.period = period;
+        if self.is_sampling {
+            self.samplers.iter_mut().filter(|it| it.has_rate()).for_each(|it| it.stop());
+            self.start(|it| it.has_rate())?;
+        }
+        self.pace_from(period);
+        Ok(())
+    }
+
+    fn pace_from(&mut self, period: u64) {
+        if let Some(pacer) = &mut self.pacer {
+            pacer.resume(period);
+            self.samplers.iter_mut().for_each(|it| it.pace(period));
+        }
+    }
+
+    /// Moves the rate, if it is to keep to a budget and that is due.
+    fn adapt(&mut self) -> io::Result<()> {
+        let Some(pacer) = self.pacer.as_mut().filter(|_| self.is_sampling) else { return Ok(()) };
+        let Some(wanted) =
+            pacer.step(&self.tracker.processes, || self.samplers.iter().map(|it| it.cost()).sum())
+        else {
+            return Ok(());
+        };
+        if !pacer.moves_timers {
+            self.samplers.iter_mut().for_each(|it| it.pace(wanted));
+            return Ok(());
+        }
+        // The kernel may allow less than the shortest period asks.
+        let rate = NonZeroU32::new((1_000_000_000 / wanted) as u32);
+        self.set_period(if rate.is_none_or(|rate| period(rate).is_ok()) { wanted } else { self.period })
+    }
+
     fn stop(&mut self) {
         if std::mem::take(&mut self.is_sampling) {
             self.samplers.iter_mut().for_each(|it| it.stop());
         }
     }
 
+    fn is_ending(&self) -> bool {
+        (self.lifetime.as_ref())
+            .is_some_and(|lifetime| !lifetime.pids().any(|pid| self.tracker.processes.is_running(pid)))
+    }
+
+    /// Whether what is ready can wait for a later read.
+    fn may_keep_back(&self) -> bool {
+        let Some(due) = self.delivered.map(|time| time.after(LONGEST_WAIT)) else { return false };
+        let looks_sooner =
+            self.samplers.iter().any(|it| it.deadline().is_some_and(|next| next.max(now()) < due));
+        looks_sooner && self.ready.len() < MAX_KEPT_BACK && !self.is_stopped && !self.is_ending()
+    }
+
     fn wait(&self) {
-        let is_ending = (self.lifetime.as_ref())
-            .is_some_and(|lifetime| !lifetime.pids().any(|pid| self.tracker.processes.is_running(pid)));
         let deadlines = [Some(self.begins).filter(|_| !self.is_sampling && !self.is_paused), self.ends];
-        let longest = if is_ending { SHORTEST_WAIT } else { LONGEST_WAIT };
-        let of_samplers = self.samplers.iter().map(|it| it.deadline());
+        let longest = if self.is_ending() { SHORTEST_WAIT } else { LONGEST_WAIT };
+        let of_pacer =
+            self.pacer.as_ref().filter(|it| it.moves_timers && self.is_sampling).and_then(Pacer::due);
+        let of_samplers = self.samplers.iter().map(|it| it.deadline()).chain([of_pacer]);
         let timeout =
             deadlines.into_iter().chain(of_samplers).flatten().map(until).fold(longest, Duration::min);
 
@@ -190,7 +251,11 @@ impl LiveSource {
         for (pid, hint) in self.tracker.hints.drain(..) {
             self.samplers.iter_mut().for_each(|it| it.hint(pid, &hint));
         }
-        self.samplers.iter_mut().for_each(|it| it.look(&|| self.tracker.threads()));
+        let mut look = || self.samplers.iter_mut().for_each(|it| it.look(&|| self.tracker.threads()));
+        match &mut self.pacer {
+            Some(pacer) => pacer.time(look),
+            None => look(),
+        }
         if complete >= self.ticked.after(LONGEST_WAIT) {
             self.ticked = complete;
             self.ready.push(Event::Tick(complete));
@@ -200,6 +265,7 @@ impl LiveSource {
     fn release(&mut self, until: Time) {
         let earlier = self.ready.len();
         self.tracker.release(&mut self.pending, until, &mut self.ready);
+        self.pacer.iter_mut().for_each(|pacer| pacer.count(&self.ready[earlier..]));
         self.samplers.iter_mut().for_each(|it| it.observe(&self.ready[earlier..], &self.tracker.processes));
     }
 
@@ -223,13 +289,14 @@ impl LiveSource {
 
 impl Source for LiveSource {
     fn read(&mut self, events: &mut Vec<Event>) -> Result<Flow, BoxError> {
-        if self.ready.is_empty() && !self.is_stopped {
+        if (self.ready.is_empty() && !self.is_stopped) || self.may_keep_back() {
             self.wait();
         }
         self.is_stopped |= self.ends.is_some_and(|ends| now() >= ends);
-        self.is_stopped |= self.lifetime.as_mut().is_some_and(Lifetime::is_over);
+        let keeps_back = self.may_keep_back();
+        self.is_stopped |= !keeps_back && self.lifetime.as_mut().is_some_and(Lifetime::is_over);
         // What has been recorded is worth keeping, so a failure ends the run as a stop does.
-        if let Err(error) = self.switch() {
+        if let Err(error) = self.switch().and_then(|()| self.adapt()) {
             self.ready
                 .push(Event::Warning(format!("sampling ended early: {}", LiveError::PerfEvents(error))));
             self.is_stopped = true;
@@ -242,23 +309,25 @@ impl Source for LiveSource {
             true => self.finish(),
             false => self.drain(),
         }
-        events.append(&mut self.ready);
+        if !keeps_back || !self.may_keep_back() {
+            events.append(&mut self.ready);
+            self.delivered = Some(now());
+        }
         Ok(if is_over { Flow::Done } else { Flow::More })
     }
 
     fn control(&mut self, control: Control) -> Result<bool, BoxError> {
+        self.delivered = None;
         match control {
             Control::Pause => self.is_paused = true,
             Control::Resume => self.is_paused = false,
             Control::Stop => self.is_stopped = true,
             Control::Flush => self.samplers.iter_mut().filter(|_| self.is_sampling).for_each(|it| it.flush()),
-            Control::SampleRate(rate) => {
-                self.period = period(rate)?;
-                // A new period does not reach events that were inherited, so all are made anew.
-                if self.is_sampling {
-                    self.samplers.iter_mut().filter(|it| it.has_rate()).for_each(|it| it.stop());
-                    self.start(|it| it.has_rate()).map_err(LiveError::PerfEvents)?;
-                }
+            Control::SampleRate(rate) => self.set_period(period(rate)?).map_err(LiveError::PerfEvents)?,
+            Control::Adapt(is_on) => {
+                let Some(pacer) = &mut self.pacer else { return Ok(false) };
+                pacer.is_on = is_on;
+                pacer.resume(pacer.period());
             }
         }
         self.switch().map_err(LiveError::PerfEvents)?;

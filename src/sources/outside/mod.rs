@@ -4,6 +4,9 @@
 //! A stack counts only if its thread did not run while it was copied.
 
 mod go;
+mod python;
+#[cfg(test)]
+mod python_damage;
 pub(crate) mod stacks;
 
 use std::io;
@@ -13,7 +16,8 @@ use rustc_hash::FxHashMap;
 use super::ebpf::{Among, Kernel, ThreadTable};
 use super::live::{Hint, LiveError, Plan, Scope, now};
 use super::procfs::{self, Pose, State};
-use crate::pipeline::{Event, RawSample, Stack, Task, Time, ViewId};
+use crate::pipeline::{Event, RawSample, Reservoir, Stack, Task, Time, ViewId};
+pub(super) use python::{Pythons, Seen};
 use stacks::Stacks;
 
 /// A thread that wakes during so many copies in a row counts as running.
@@ -31,6 +35,7 @@ pub(super) struct Glimpse {
     pub pose: Pose,
     /// Absent if the thread is running, or its memory cannot be read.
     pub stack: Stack,
+    python: Option<Seen>,
 }
 
 impl Glimpse {
@@ -40,9 +45,11 @@ impl Glimpse {
 
     /// A sample with the label `state`.
     pub(super) fn into_sample(self, view: ViewId, values: &[i64]) -> RawSample {
-        let Self { task, time, pose, stack } = self;
+        let Self { task, time, pose, stack, python } = self;
         let (task, labels, kernel) = (Some(task), pose.state.labels(), pose.kernel);
-        RawSample { task, labels, kernel, ..RawSample::new(view, time, values, stack) }
+        let mut sample = RawSample { task, labels, kernel, ..RawSample::new(view, time, values, stack) };
+        python.into_iter().for_each(|seen| sample.interpret(seen.stack, seen.holds_gil));
+        sample
     }
 }
 
@@ -52,7 +59,7 @@ struct Process {
     /// How many threads it had when they were last listed.
     threads: usize,
     /// By tid, the latest stacks that were read.
-    remembered: FxHashMap<u32, (Pose, Stack)>,
+    remembered: FxHashMap<u32, (Pose, Stack, Option<Seen>)>,
 }
 
 pub(super) struct Outside {
@@ -60,6 +67,9 @@ pub(super) struct Outside {
     stack_bytes: u64,
     processes: FxHashMap<u32, Process>,
     remembered_bytes: usize,
+    pub pythons: Pythons,
+    /// Whether running threads get Python frames too, and all get Python's names for them and their tasks.
+    shows_threads: bool,
     /// The first failure, until it is reported.
     failure: Option<String>,
     has_failed: bool,
@@ -79,12 +89,22 @@ impl Outside {
             stack_bytes: plan.stack_bytes as u64,
             processes: FxHashMap::default(),
             remembered_bytes: 0,
+            pythons: Pythons::default(),
+            shows_threads: false,
             failure: None,
             has_failed: false,
         })
     }
 
+    /// For a view of all threads, running or not.
+    pub(super) fn showing_threads(self) -> Self {
+        Self { shows_threads: true, ..self }
+    }
+
     pub(super) fn hint(&mut self, pid: u32, hint: &Hint) {
+        if self.pythons.hint(pid, hint) {
+            self.forget_stacks(pid);
+        }
         self.processes.entry(pid).or_default().stacks.hint(hint);
     }
 
@@ -99,7 +119,7 @@ impl Outside {
             let mut listed = self.list(threads, &mut process);
             for &task in threads {
                 match self.glimpse(task, listed.remove(&task.tid), &mut process) {
-                    Ok(glimpse) => glimpses.extend(glimpse),
+                    Ok(glimpse) => glimpses.extend(glimpse.map(|it| self.with_python(it, &mut process))),
                     Err(error) => self.fail(task.pid, &error),
                 }
             }
@@ -108,14 +128,40 @@ impl Outside {
         glimpses
     }
 
+    /// A sample of `view` with `weight` for each of the waiting tasks and greenlets of `threads`, or
+    /// for those that `reservoir` chooses in each process.
+    pub(super) fn suspended(
+        &mut self,
+        threads: &[Task],
+        measure: (ViewId, i64),
+        mut reservoir: Option<&mut Reservoir>,
+    ) -> Vec<RawSample> {
+        let mut threads: Vec<_> = threads.iter().copied().filter(|it| self.pythons.runs_in(it.pid)).collect();
+        threads.sort_unstable();
+        let mut samples = Vec::new();
+        for threads in threads.chunk_by(|a, b| a.pid == b.pid) {
+            if self.pythons.suspended(threads, measure, reservoir.as_deref_mut(), &mut samples) == Some(true)
+            {
+                self.forget_stacks(threads[0].pid);
+            }
+        }
+        samples
+    }
+
+    fn forget_stacks(&mut self, pid: u32) {
+        let remembered = self.processes.get_mut(&pid).into_iter().flat_map(|it| it.remembered.drain());
+        self.remembered_bytes -= remembered.map(|(_, (_, stack, _))| size(&stack)).sum::<usize>();
+    }
+
     /// Forgets the threads that are not among `alive`.
     pub(super) fn retain(&mut self, alive: &[Task]) {
         let mut alive = alive.to_vec();
         alive.sort_unstable();
+        self.pythons.retain(&alive);
         self.remembered_bytes = 0;
         self.processes.retain(|&pid, process| {
             process.remembered.retain(|&tid, _| alive.binary_search(&Task { pid, tid }).is_ok());
-            self.remembered_bytes += process.remembered.values().map(|(_, it)| size(it)).sum::<usize>();
+            self.remembered_bytes += process.remembered.values().map(|(_, it, _)| size(it)).sum::<usize>();
             alive.binary_search_by_key(&pid, |task| task.pid).is_ok()
         });
     }
@@ -152,29 +198,48 @@ impl Outside {
         }
     }
 
+    /// Adds what does not depend on the thread's having stayed still.
+    fn with_python(&mut self, mut glimpse: Glimpse, of: &mut Process) -> Glimpse {
+        let Glimpse { task, pose, python, .. } = &mut glimpse;
+        if self.shows_threads && self.pythons.runs_in(task.pid) {
+            if pose.state == State::Running {
+                *python = if self.table.is_some() {
+                    self.pythons.frames_of_host(*task)
+                } else {
+                    self.pythons.frames(*task, true)
+                };
+            }
+            self.pythons.name(*task, python);
+            of.remembered.entry(task.tid).and_modify(|(.., seen)| seen.clone_from(python));
+        }
+        glimpse
+    }
+
     fn glimpse(&mut self, task: Task, listed: Option<Pose>, of: &mut Process) -> io::Result<Option<Glimpse>> {
-        let found = |time, pose, stack| Ok(Some(Glimpse { task, time, pose, stack }));
-        let (earlier, stack) = of.remembered.get(&task.tid).map(|(pose, stack)| (pose, stack)).unzip();
+        let found = |time, pose, stack, python| Ok(Some(Glimpse { task, time, pose, stack, python }));
+        let (earlier, stack) =
+            of.remembered.get(&task.tid).map(|(pose, stack, python)| (pose, (stack, python))).unzip();
         let is_still = |pose: &Pose| earlier.is_some_and(|earlier| pose.is_still(earlier));
         // The list is a while old by now, so a thread that moves is asked for again.
         let pose = listed.filter(is_still).map_or_else(|| self.pose(task, earlier), |pose| Ok(Some(pose)))?;
         let Some(mut pose) = pose else { return Ok(None) };
-        if let Some(stack) = stack.filter(|_| is_still(&pose)) {
-            return found(now(), pose, stack.clone());
+        if let Some((stack, python)) = stack.filter(|_| is_still(&pose)) {
+            return found(now(), pose, stack.clone(), python.clone());
         }
-        self.remembered_bytes -= of.remembered.remove(&task.tid).map_or(0, |(_, stack)| size(&stack));
+        self.remembered_bytes -= of.remembered.remove(&task.tid).map_or(0, |(_, stack, _)| size(&stack));
         for _ in 0..ATTEMPTS {
             if pose.registers.is_none() {
-                return found(now(), pose, Stack::Absent);
+                return found(now(), pose, Stack::Absent, None);
             }
             let (time, stack) = (now(), of.stacks.copy(task, &pose, self.stack_bytes)?);
+            let python = self.pythons.frames(task, self.shows_threads);
             let Some(later) = self.pose(task, Some(&pose))? else { return Ok(None) };
             if later.is_still(&pose) {
                 if self.remembered_bytes + size(&stack) <= REMEMBERED_BYTES {
                     self.remembered_bytes += size(&stack);
-                    of.remembered.insert(task.tid, (pose.clone(), stack.clone()));
+                    of.remembered.insert(task.tid, (pose.clone(), stack.clone(), python.clone()));
                 }
-                return found(time, pose, stack);
+                return found(time, pose, stack, python);
             }
             pose = later;
         }
@@ -183,6 +248,7 @@ impl Outside {
             now(),
             Pose { state: State::Running, registers: None, call: None, kernel, ..pose },
             Stack::Absent,
+            None,
         )
     }
 }

@@ -3,6 +3,7 @@
 
 pub(crate) mod areas;
 mod cgroup;
+mod clocks;
 mod cpus;
 mod maps;
 mod memory;
@@ -15,6 +16,7 @@ use std::{fs, io};
 
 pub(super) use areas::{Area, areas};
 pub(super) use cgroup::Cgroup;
+pub(super) use clocks::{own_thread_cpu_time, process_cpu_time};
 pub(super) use cpus::online_cpus;
 pub(crate) use maps::parse_maps;
 pub(super) use pose::{Pose, State, SystemCall};
@@ -81,6 +83,13 @@ pub(super) fn is_gone(task: Task) -> bool {
 pub(super) fn task(tid: u32) -> Option<Task> {
     let pid = field(&read_text(format!("/proc/{tid}/status")).ok()?, "Tgid:")?.parse().ok()?;
     Some(Task { pid, tid })
+}
+
+/// Whether the thread is in a PID namespace within this one, and its id in its own.
+pub(super) fn inner_tid(tid: u32) -> Option<(bool, u32)> {
+    let status = read_text(format!("/proc/{tid}/status")).ok()?;
+    let nested = field(&status, "NSpid:").and_then(|ids| ids.rsplit_once('\t')?.1.parse().ok());
+    Some((nested.is_some(), nested.unwrap_or(tid)))
 }
 
 /// The executable mappings, as one thread sees them: an exited first thread sees none.

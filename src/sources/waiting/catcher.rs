@@ -2,10 +2,11 @@
 
 use std::io;
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::pipeline::{Event, Processes, RawSample, Task, Time, ViewId};
+use crate::pipeline::{Event, Interpreted, Processes, RawSample, Stack, Task, Time, ViewId};
 use crate::sources::ebpf::CpuSampler;
 use crate::sources::live::{Hint, LiveError, Plan, Report, Reports, Sampler};
 use crate::sources::perf_event::{PerfSampler, SideBand};
@@ -15,6 +16,8 @@ pub(super) struct Catcher {
     timer: Option<Box<dyn Sampler>>,
     /// The latest sample of each thread that has had one since `forget`.
     recent: FxHashMap<Task, RawSample>,
+    /// By thread, an older stack, for the root of Python frames that were read from outside.
+    roots: FxHashMap<Task, Stack>,
     /// What waits for its thread's next sample.
     owed: FxHashMap<Task, RawSample>,
     /// Why there is no timer, until that matters and is reported.
@@ -32,7 +35,13 @@ impl Catcher {
             false => PerfSampler::with_rings(plan, view, None, ring_bytes).map(|it| Box::new(it) as _),
         };
         let (timer, failure) = timer.map_or_else(|error| (None, Some(error)), |timer| (Some(timer), None));
-        Self { timer, recent: FxHashMap::default(), owed: FxHashMap::default(), failure }
+        Self {
+            timer,
+            recent: FxHashMap::default(),
+            roots: FxHashMap::default(),
+            owed: FxHashMap::default(),
+            failure,
+        }
     }
 
     pub(super) fn start(&mut self, period: u64, threads: &[Task], side_band: &SideBand) {
@@ -46,6 +55,7 @@ impl Catcher {
     }
 
     pub(super) fn hint(&mut self, pid: u32, hint: &Hint) {
+        self.roots.retain(|task, _| task.pid != pid);
         self.timer.iter_mut().for_each(|timer| timer.hint(pid, hint));
     }
 
@@ -54,9 +64,15 @@ impl Catcher {
     }
 
     /// Reports `sample`, which has no stack, with that of its thread's latest sample, or else its next.
+    /// If it has Python frames, it takes only their root from there.
     pub(super) fn charge(&mut self, sample: RawSample, reports: &mut Reports) {
         let task = sample.task.unwrap_or_default();
-        if self.timer.is_none() {
+        if let Some(own) = sample.interpreted.as_ref().filter(|it| it.is_cut || !it.frames.is_empty()) {
+            self.roots.extend(self.recent.get(&task).map(|caught| (task, caught.stack.clone())));
+            let stack = self.roots.get(&task).cloned().unwrap_or_default();
+            let interpreted = Some(Arc::new(Interpreted { is_apart: true, ..(**own).clone() }));
+            reports.push((sample.time, Report::Sample(RawSample { stack, interpreted, ..sample })));
+        } else if self.timer.is_none() {
             let lacks = self.failure.take().map(LiveError::PerfEvents);
             let warning = lacks.map(|error| format!("running threads have no stacks: {error}"));
             reports.extend(warning.map(|text| (sample.time, Report::Event(Event::Warning(text)))));
@@ -88,6 +104,7 @@ impl Catcher {
 
     /// Reports what waits for the threads that will have no more samples, at `time` and without stacks.
     pub(super) fn write_off(&mut self, time: Time, is_over: impl Fn(Task) -> bool, reports: &mut Reports) {
+        self.roots.retain(|task, _| !is_over(*task));
         let left = self.owed.extract_if(|task, _| is_over(*task));
         reports.extend(left.map(|(_, owed)| (time, Report::Sample(RawSample { time, ..owed }))));
     }
@@ -112,9 +129,14 @@ impl Catcher {
     }
 }
 
-fn lend(
-    caught: &RawSample,
-    RawSample { view, time, count, values, labels, .. }: RawSample,
-) -> (Time, Report) {
-    (time, Report::Sample(RawSample { view, time, count, values, labels, ..caught.clone() }))
+fn lend(caught: &RawSample, charged: RawSample) -> (Time, Report) {
+    let RawSample { view, time, count, values, mut labels, interpreted, .. } = charged;
+    labels.extend(caught.labels.clone());
+    let interpreted = match (&caught.interpreted, interpreted) {
+        (Some(frames), Some(named)) => {
+            Some(Arc::new(Interpreted { thread: named.thread.clone(), ..(**frames).clone() }))
+        }
+        (frames, named) => named.or(frames.clone()),
+    };
+    (time, Report::Sample(RawSample { view, time, count, values, labels, interpreted, ..caught.clone() }))
 }

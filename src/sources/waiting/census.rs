@@ -26,7 +26,7 @@ impl Census {
     pub(in crate::sources) fn open(plan: &Plan, kernel: Option<&Kernel>) -> Result<Self, LiveError> {
         let plan = Plan { period: PERIOD.as_nanos() as u64, ..plan.clone() };
         Ok(Self {
-            outside: Outside::open(&plan, kernel)?,
+            outside: Outside::open(&plan, kernel)?.showing_threads(),
             plan,
             has_ebpf: kernel.is_some(),
             hints: Vec::new(),
@@ -38,7 +38,8 @@ impl Census {
         self.hints.push((pid, hint.to_owned()));
     }
 
-    /// Reports a sample of `view` for each of `threads` that exists, with the value 1.
+    /// Reports a sample of `view` for each of `threads` that exists, and for each of their
+    /// waiting tasks and greenlets, with the value 1.
     pub(in crate::sources) fn take(
         &mut self,
         threads: &[Task],
@@ -48,6 +49,8 @@ impl Census {
     ) {
         self.outside.retain(threads);
         self.hints.retain(|(pid, _)| targets.contains(*pid));
+        let suspended = self.outside.suspended(threads, (view, 1), None);
+        reports.extend(suspended.into_iter().map(|sample| (sample.time, Report::Sample(sample))));
         let glimpses = self.outside.read(threads).into_iter();
         let (running, blocked): (Vec<_>, _) = glimpses.partition(|glimpse| glimpse.is_running());
         reports.extend(blocked.into_iter().map(|it| (it.time, Report::Sample(it.into_sample(view, &[1])))));

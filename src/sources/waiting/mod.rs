@@ -2,6 +2,7 @@
 
 mod catcher;
 mod census;
+mod clocked;
 mod ledger;
 mod polled;
 mod traced;
@@ -9,9 +10,11 @@ mod wait;
 mod wall;
 
 pub(super) use census::Census;
+pub(super) use clocked::ClockedSampler;
+pub(super) use wall::Limits;
 
 use super::live::{LiveError, Opening};
-use crate::pipeline::{View, ViewId};
+use crate::pipeline::{Time, View, ViewId};
 use polled::PolledWaits;
 use traced::TracedWaits;
 use wait::WaitViews;
@@ -36,7 +39,24 @@ pub(super) fn open_waits(opening: &mut Opening<'_>, view: &str) -> Result<(), Li
 }
 
 pub(super) fn open_wall(opening: &mut Opening<'_>, own_period: Option<u64>) -> Result<(), LiveError> {
-    let sampler = WallSampler::open(opening.plan, opening.kernel, own_period, opening.view(View::WALL))?;
+    let sampler = WallSampler::open(
+        opening.plan,
+        opening.kernel,
+        own_period,
+        opening.options.limits,
+        opening.view(View::WALL),
+    )?;
     opening.samplers.push(Box::new(sampler));
     Ok(())
+}
+
+/// When to look again, after a look that was `due`, and `began` when this thread had run for
+/// `cpu_time`. However many threads there are, looks take at most a fifth of the time.
+fn next_look(due: Time, (began, cpu_time): (Time, u64), period: u64) -> Time {
+    let rested = began.0 + 5 * own_cpu_time().saturating_sub(cpu_time);
+    Time((due.0 + period).max(rested).max(began.0 + period / 2))
+}
+
+fn own_cpu_time() -> u64 {
+    super::procfs::own_thread_cpu_time(0).unwrap_or(0)
 }

@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 use rustc_hash::FxHashSet;
 
 use super::catcher::Catcher;
-use crate::pipeline::{Processes, Task, Time, ViewId};
+use crate::pipeline::{Processes, RawSample, Reservoir, Stack, Task, Time, ViewId};
 use crate::sources::ebpf::Kernel;
 use crate::sources::live::{Hint, LiveError, Plan, Report, Reports, Sampler, now};
 use crate::sources::outside::Outside;
@@ -15,10 +15,26 @@ use crate::sources::perf_event::SideBand;
 /// How often what is known of threads that have ended is dropped.
 const UPKEEP_NANOSECONDS: u64 = 500_000_000;
 
+/// How many threads, and how many of a process's tasks and greenlets, one tick looks at; 0 is all.
+#[derive(Clone, Copy)]
+pub(in crate::sources) struct Limits {
+    /// With none, only the threads of Python's processes have a limit.
+    pub threads: Option<usize>,
+    pub tasks: usize,
+}
+
+impl Limits {
+    pub(in crate::sources) const DEFAULT: Self = Self { threads: None, tasks: 50 };
+    const PYTHON_THREADS: usize = 25;
+}
+
 pub(in crate::sources) struct WallSampler {
     view: ViewId,
     outside: Outside,
     catcher: Catcher,
+    limits: Limits,
+    of_threads: Reservoir,
+    of_tasks: Reservoir,
     /// The period, if it is not to be the run's.
     own_period: Option<u64>,
     period: u64,
@@ -37,12 +53,16 @@ impl WallSampler {
         plan: &Plan,
         kernel: Option<&Kernel>,
         own_period: Option<u64>,
+        limits: Limits,
         view: ViewId,
     ) -> Result<Self, LiveError> {
         let period = own_period.unwrap_or(plan.period);
         Ok(Self {
             view,
-            outside: Outside::open(plan, kernel)?,
+            outside: Outside::open(plan, kernel)?.showing_threads(),
+            limits,
+            of_threads: Reservoir::new(limits.threads.unwrap_or(Limits::PYTHON_THREADS), 0),
+            of_tasks: Reservoir::new(limits.tasks, 1),
             catcher: Catcher::open(&Plan { period, ..plan.clone() }, kernel.is_some(), view),
             own_period,
             period,
@@ -54,17 +74,43 @@ impl WallSampler {
         })
     }
 
+    fn charge(&mut self, weight: i64) {
+        for sample in self.outside.suspended(&self.threads, (self.view, weight), Some(&mut self.of_tasks)) {
+            let time = sample.time.min(self.end);
+            self.ready.push((time, Report::Sample(RawSample { time, ..sample })));
+        }
+        let is_limited =
+            |task: &&Task| self.limits.threads.is_some() || self.outside.pythons.runs_in(task.pid);
+        let (limited, others): (Vec<Task>, Vec<Task>) = self.threads.iter().partition(is_limited);
+        let chosen: Vec<_> =
+            self.of_threads.choose(limited.len()).into_iter().map(|it| limited[it]).collect();
+        let scaled = Reservoir::scale(weight, (chosen.len(), limited.len()));
+        for (threads, weight) in [(others, weight), (chosen, scaled)] {
+            let glimpses = self.outside.read(&threads);
+            // One that has ended since it was listed was still there for most of the time.
+            for &task in
+                threads.iter().filter(|task| glimpses.binary_search_by_key(*task, |it| it.task).is_err())
+            {
+                let sample = RawSample::new(self.view, now().min(self.end), &[weight], Stack::Absent);
+                self.ready.push((sample.time, Report::Sample(RawSample { task: Some(task), ..sample })));
+            }
+            for mut glimpse in glimpses {
+                glimpse.time = glimpse.time.min(self.end);
+                match (glimpse.is_running(), glimpse.into_sample(self.view, &[weight])) {
+                    (true, sample) => self.catcher.charge(sample, &mut self.ready),
+                    (false, sample) => self.ready.push((sample.time, Report::Sample(sample))),
+                }
+            }
+        }
+    }
+
     fn tick(&mut self) {
         let Some((charged, due)) = self.clock else { return };
-        let began = now();
+        let (began, cpu_time) = (now(), super::own_cpu_time());
         let until = began.min(self.end);
         let weight = until.0.saturating_sub(charged.0) as i64;
-        for mut glimpse in self.outside.read(if weight > 0 { &self.threads } else { &[] }) {
-            glimpse.time = glimpse.time.min(self.end);
-            match (glimpse.is_running(), glimpse.into_sample(self.view, &[weight])) {
-                (true, sample) => self.catcher.charge(sample, &mut self.ready),
-                (false, sample) => self.ready.push((sample.time, Report::Sample(sample))),
-            }
+        if weight > 0 {
+            self.charge(weight);
         }
         self.catcher.forget();
         self.ready.extend(self.outside.warning().map(|warning| (until, Report::Event(warning))));
@@ -74,9 +120,7 @@ impl WallSampler {
             let alive: FxHashSet<_> = self.threads.iter().collect();
             self.catcher.write_off(until, |task| !alive.contains(&task), &mut self.ready);
         }
-        // However many threads there are, ticks take at most a fifth of the time.
-        let rested = began.0 + 5 * (now().0 - began.0);
-        self.clock = Some((until, Time((due.0 + self.period).max(rested).max(began.0 + self.period / 2))));
+        self.clock = Some((until, super::next_look(due, (began, cpu_time), self.period)));
     }
 }
 
@@ -101,6 +145,11 @@ impl Sampler for WallSampler {
 
     fn has_rate(&self) -> bool {
         self.own_period.is_none()
+    }
+
+    /// The timer keeps its period, since its samples only lend their stacks.
+    fn pace(&mut self, period: u64) {
+        self.period = period;
     }
 
     fn hint(&mut self, pid: u32, hint: &Hint) {

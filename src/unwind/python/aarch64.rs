@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
-/// Where glibc and musl keep a thread's id, from its `pthread_t`.
-pub(super) const TID_PLACES: [i64; 2] = [0xd0, 0x20];
+/// Where the C library keeps the id of the thread `pthread`. musl's first word is that pointer again.
+pub(super) fn tid_place(pthread: u64, word: impl Fn(u64) -> Option<u64>) -> Option<u64> {
+    Some(pthread + if word(pthread)? == pthread { 0x20 } else { 0xd0 })
+}
 
 /// Compilers split no cold part off a function here, since a conditional branch reaches only 1 MiB.
 pub(super) fn cold_part(_: &Range<u64>, _: impl Fn(u64, u64) -> Option<Vec<u8>>) -> Option<Range<u64>> {

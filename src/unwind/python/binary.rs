@@ -107,8 +107,8 @@ impl Build {
         {
             return Err(format!("a build of {name} that traces references"));
         }
-        let hot = symbols.range("_PyEval_EvalFrameDefault").filter(|_| minor < 10).unwrap_or_default();
-        let cold = cold_part(file, &hot).unwrap_or_default();
+        let hot = symbols.range("_PyEval_EvalFrameDefault").unwrap_or_default();
+        let cold = (minor < 10).then(|| cold_part(file, &hot)).flatten().unwrap_or_default();
         let (code_type, segments) = (symbols.address("PyCode_Type"), file.code.clone());
         Ok(Self { offsets, runtime, code_type, loops: [hot, cold], segments })
     }

@@ -39,10 +39,11 @@ impl Objects<'_> {
         Some((frame, run))
     }
 
-    /// Appends the frames from `frame` outward. Returns `None` if it did not reach the outermost.
+    /// Fills `frames` with those from `frame` outward. Returns `None` if it did not reach the outermost.
     pub(super) fn walk(
         &self,
         (mut frame, mut run): (u64, Option<u64>),
+        may_run: bool,
         frames: &mut Vec<RawFrame>,
     ) -> Option<()> {
         let (at, mut met) = (self.at, 0);
@@ -53,7 +54,7 @@ impl Objects<'_> {
             let address = super::objects::as_pointer(frame)?;
             let is_entry =
                 at.minor < 11 || u64::from(self.byte(address + at.frame_entry)?) >= at.frame_entry_from;
-            frames.push(if is_entry && at.minor >= 12 {
+            let found = if is_entry && at.minor >= 12 {
                 RawFrame { caller: address, ..RawFrame::default() }
             } else if is_entry {
                 let caller = run.unwrap_or(UNPLACED);
@@ -61,10 +62,33 @@ impl Objects<'_> {
                 RawFrame { caller, ..self.frame(address)? }
             } else {
                 self.frame(address)?
-            });
+            };
+            // The innermost frame was found a moment ago, and may have returned since.
+            if may_run
+                && found.code != 0
+                && frames.last().is_some_and(|it| it.caller == INTERPRETED)
+                && self.calls_nothing(&found)?
+            {
+                frames.clear();
+            }
+            frames.push(found);
             frame = self.word(address + at.frame_previous)?;
         }
         Some(())
+    }
+
+    /// Whether a frame is known to have no callee in its own run of the loop.
+    fn calls_nothing(&self, frame: &RawFrame) -> Option<bool> {
+        let at = self.at;
+        Some(match at.frame_return {
+            // While it runs, the top of its stack is in a register.
+            0 => self.int(frame.address + at.frame_top)? == -1,
+            // It has never had a place to be returned to. Nor has the frame below an `__init__`.
+            place => {
+                self.array(frame.address + place)? == [0; 2]
+                    && self.word(frame.code + at.code_name)? != self.word(frame.code + at.code_file)?
+            }
+        })
     }
 
     pub(super) fn frame(&self, address: u64) -> Option<RawFrame> {

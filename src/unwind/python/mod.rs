@@ -5,29 +5,43 @@
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(not(target_arch = "aarch64"), path = "x86_64.rs")]
 mod arch;
+mod asyncio;
+mod awaiting;
 mod binary;
 mod code;
 mod copied;
 mod dicts;
 mod frames;
+mod greenlets;
 mod layout;
 mod lines;
 mod memory;
+mod modules;
 mod objects;
 mod offsets;
 mod qualified;
+mod reader;
+mod suspended;
+mod threads;
 
 pub(crate) use binary::{Build, Interpreter};
 pub(crate) use copied::Namer;
 pub(crate) use frames::RawFrame;
 pub(crate) use memory::{Memory, Pages};
 pub(crate) use offsets::Offsets;
+pub(crate) use reader::{Look, Reader};
 
 use crate::pipeline::{Interpreted, InterpretedFrame};
 
 impl Interpreter {
     /// What a sample carries of `frames`, which this interpreter ran.
     fn stack(&self, frames: Vec<InterpretedFrame>, is_cut: bool) -> Interpreted {
-        Interpreted { frames, is_cut, interpreter: self.text(), loops: self.loops(), thread: None }
+        Interpreted {
+            frames,
+            is_cut,
+            interpreter: self.text(),
+            loops: self.loops(),
+            ..Interpreted::default()
+        }
     }
 }

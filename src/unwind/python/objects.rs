@@ -80,6 +80,7 @@ impl Kind {
 /// The kinds of the types that have been met, by address.
 pub(super) type Kinds = RefCell<FxHashMap<u64, Kind>>;
 
+#[derive(Clone, Copy)]
 pub(super) struct Objects<'a> {
     pub memory: &'a dyn Memory,
     pub at: &'a Offsets,
@@ -131,8 +132,19 @@ impl Objects<'_> {
         self.pointer(object + self.at.object_type)
     }
 
-    pub(super) fn type_name(&self, class: u64) -> Option<Vec<u8>> {
-        let name = as_pointer(self.word(class + self.at.type_name)?)?;
+    /// The objects from `first` on, each of which points to the next at `link`. A cycle ends them.
+    pub(super) fn chain(&self, first: Option<u64>, link: u64) -> impl Iterator<Item = u64> {
+        let (mut met, all) = (0, std::iter::successors(first, move |it| self.pointer(it + link)));
+        all.zip(1u64..).map_while(move |(object, count)| {
+            let is_new = object != met;
+            met = if count.is_power_of_two() { object } else { met };
+            is_new.then_some(object)
+        })
+    }
+
+    /// The beginning of the C string to which `address` points.
+    pub(super) fn c_text(&self, address: u64) -> Option<Vec<u8>> {
+        let name = as_pointer(self.word(address)?)?;
         (name..name + 64).map(|at| self.byte(at)).take_while(|byte| *byte != Some(0)).collect()
     }
 
@@ -146,10 +158,8 @@ impl Objects<'_> {
             return *kind;
         }
         let mut kind = Kind::Other;
-        for base in
-            std::iter::successors(Some(class), |it| self.pointer(it + self.at.type_base)).take(MAX_BASES)
-        {
-            let Some(name) = self.type_name(base) else { return Kind::Other };
+        for base in self.chain(Some(class), self.at.type_base).take(MAX_BASES) {
+            let Some(name) = self.c_text(base + self.at.type_name) else { return Kind::Other };
             // A class of the program's may have any name, but none with a dot.
             if let Some(found) =
                 Kind::named(&name).filter(|_| name.contains(&b'.') || !self.is_heap_type(base))

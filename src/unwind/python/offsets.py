@@ -55,6 +55,7 @@ frame_globals | | 8 Frame.f_globals
 frame_locals | interpreter_frame.localsplus | 8 Frame.f_localsplus | 11 Frame.localsplus
 frame_values | | 8 Frame.f_valuestack | 11 0
 frame_top | | 8 Frame.f_stacktop | 10 Frame.f_stackdepth | 11 Frame.stacktop | 14 Frame.stackpointer
+frame_return | | 14 Frame.return_offset
 frame_copy | | 14t Frame.tlbc_index
 frame_object_frame | | 11 PyFrameObject.f_frame
 code_name | code_object.name | 8 PyCodeObject.co_name

@@ -37,6 +37,7 @@ super::layout::offsets! {
     frame_locals          [   360   360   352    72    72    72    80    72    80] [256 280]
     frame_values          [    64    64    64     0     0     0     0     0     0] [0 0]
     frame_top             [    72    72    80    64    64    64    64    64    64] [0 0]
+    frame_return          [     0     0     0     0     0     0    72     0    76] [0 0]
     frame_copy            [     0     0     0     0     0     0     0     0    72] [0 0]
     frame_object_frame    [     0     0     0    24    24    24    24    40    40] [0 0]
     code_name             [   112   112   112   120   120   120   120   136   136] [288 328]

@@ -4,8 +4,12 @@ use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
 
-/// Where glibc and musl keep a thread's id, from its `pthread_t`.
-pub(super) const TID_PLACES: [i64; 2] = [0x2d0, 0x30];
+/// Where the C library keeps the id of the thread `pthread`. glibc's third word is that pointer again.
+/// In musl it is the previous thread, so the same only if the fourth, the next thread, is too.
+pub(super) fn tid_place(pthread: u64, word: impl Fn(u64) -> Option<u64>) -> Option<u64> {
+    let is_glibc = word(pthread + 0x10)? == pthread && word(pthread + 0x18)? != pthread;
+    Some(pthread + if is_glibc { 0x2d0 } else { 0x30 })
+}
 
 /// The span of the code outside `function` that it jumps to. A function with a frame of its own
 /// makes no tail call without giving that up, so only conditional jumps count. `code` reads so many

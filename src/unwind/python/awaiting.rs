@@ -1,0 +1,119 @@
+//! Which task awaits which. The link is among a future's callbacks: the one that wakes a task, or
+//! one by which `gather`, `wait`, `wait_for`, `shield` or a `TaskGroup` passes the result on.
+
+use super::asyncio::Asyncio;
+use super::objects::Kind;
+
+/// How many futures may lie between two tasks, and how many of each one's callbacks or children
+/// are looked at.
+const MAX_FUTURES: usize = 6;
+const MAX_CALLBACKS: usize = 8;
+const MAX_CHILDREN: usize = 16;
+
+/// The functions of `asyncio/tasks.py` that finish another future.
+const RELAYS: [&str; 4] = ["_done_callback", "_inner_done_callback", "_on_completion", "_release_waiter"];
+
+impl Asyncio<'_> {
+    /// The task that goes on when `task` is done. Of several, it is the one that came first.
+    pub(super) fn parent(&self, task: u64) -> Option<u64> {
+        self.awaiter(task, MAX_FUTURES)
+    }
+
+    fn awaiter(&self, future: u64, depth: usize) -> Option<u64> {
+        let (objects, at, depth) = (self.objects, self.objects.at, depth.checked_sub(1)?);
+        let through = |held: Vec<u64>| {
+            let next = held.into_iter().find(|it| *it != future && objects.kind(*it) == Kind::Future)?;
+            self.awaiter(next, depth)
+        };
+        self.callbacks(future).into_iter().find_map(|callback| {
+            let task = match objects.kind(callback) {
+                Kind::BuiltIn => {
+                    let name = objects.c_text(objects.first_field(callback)?)?;
+                    objects.pointer(callback + at.built_in_self).filter(|_| name == b"task_wakeup")?
+                }
+                Kind::Wrapper => objects.first_field(callback)?,
+                Kind::Method
+                    if self
+                        .is_one_of(objects.pointer(callback + at.method_function)?, &["_on_task_done"]) =>
+                {
+                    objects.attribute(objects.pointer(callback + at.method_self)?, "_parent_task")?
+                }
+                Kind::Function if self.is_one_of(callback, &RELAYS) => through(self.closure(callback))?,
+                Kind::Partial if self.is_one_of(objects.first_field(callback)?, &RELAYS) => {
+                    through(objects.items(objects.pointer(callback + at.partial_arguments)?)?)?
+                }
+                _ => return None,
+            };
+            objects.of_kind(Kind::Task, task)
+        })
+    }
+
+    /// Whether `task` waits for another whose [`parent`](Self::parent) it is, and so is shown below
+    /// that one. `innermost` is its innermost frame.
+    pub(super) fn has_child(&self, task: u64, innermost: Option<u64>) -> bool {
+        let objects = self.objects;
+        let Some(waiter) = self.waiter(task) else { return false };
+        // `wait`, `wait_for` and a group wait for a plain future, and have the tasks in their first argument.
+        let argument = || {
+            let frame = innermost.filter(|it| {
+                objects.pointer(it + objects.at.frame_code).is_some_and(|it| self.is_its_own(it))
+            })?;
+            let argument = objects.pointer(frame + objects.at.frame_locals)?;
+            Some(objects.attribute(argument, "_tasks").unwrap_or(argument))
+        };
+        self.leads_to_child(task, waiter, MAX_FUTURES)
+            || argument().is_some_and(|it| self.leads_to_child(task, it, MAX_FUTURES))
+    }
+
+    fn leads_to_child(&self, parent: u64, object: u64, depth: usize) -> bool {
+        let objects = self.objects;
+        let held = match objects.kind(object) {
+            _ if depth == 0 => return false,
+            Kind::Task => return self.is_pending(object) && self.parent(object) == Some(parent),
+            Kind::Future => match objects.attribute(object, "_children") {
+                Some(children) => vec![children],
+                None => {
+                    let mut callbacks = self.callbacks(object).into_iter();
+                    let of_shield = callbacks.find(|it| self.is_one_of(*it, &["_outer_done_callback"]));
+                    of_shield.map(|it| self.closure(it)).unwrap_or_default()
+                }
+            },
+            _ => objects.items(object).unwrap_or_default(),
+        };
+        let open = held.into_iter().filter(|it| objects.kind(*it) != Kind::Task || self.is_pending(*it));
+        open.take(MAX_CHILDREN).any(|it| self.leads_to_child(parent, it, depth - 1))
+    }
+
+    fn callbacks(&self, future: u64) -> Vec<u64> {
+        let (objects, at) = (self.objects, self.objects.at);
+        let later = objects.pointer(future + at.future_callbacks).and_then(|list| objects.items(list));
+        let later = later
+            .into_iter()
+            .flatten()
+            .take(MAX_CALLBACKS)
+            .filter_map(|pair| objects.pointer(pair + at.tuple_items));
+        objects.pointer(future + at.future_callback).into_iter().chain(later).collect()
+    }
+
+    fn closure(&self, function: u64) -> Vec<u64> {
+        let objects = self.objects;
+        let cells = objects.pointer(function + objects.at.function_closure).and_then(|it| objects.items(it));
+        cells.into_iter().flatten().filter_map(|cell| objects.first_field(cell)).collect()
+    }
+
+    /// Whether `function` is asyncio's, and has one of these names.
+    fn is_one_of(&self, function: u64, names: &[&str]) -> bool {
+        let objects = self.objects;
+        let code = objects
+            .of_kind(Kind::Function, function)
+            .and_then(|it| objects.pointer(it + objects.at.function_code));
+        let name = code.and_then(|code| objects.text(objects.pointer(code + objects.at.code_name)?));
+        name.is_some_and(|name| names.contains(&&*name)) && code.is_some_and(|code| self.is_its_own(code))
+    }
+
+    fn is_its_own(&self, code: u64) -> bool {
+        let file =
+            self.objects.pointer(code + self.objects.at.code_file).and_then(|it| self.objects.text(it));
+        file.is_some_and(|file| file.ends_with("asyncio/tasks.py") || file.ends_with("asyncio/taskgroups.py"))
+    }
+}

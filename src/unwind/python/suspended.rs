@@ -1,0 +1,184 @@
+//! The stacks of the tasks and greenlets that no thread is running.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::asyncio::Asyncio;
+use super::frames::Progress;
+use super::reader::{Known, Look, SEARCH_FUEL};
+use super::threads::State;
+use crate::pipeline::{Caller, FrameKind, Interpreted, InterpretedFrame, Location, Reservoir};
+
+/// How many tasks may await each other in a row.
+const MAX_ANCESTORS: usize = 256;
+/// A server has a new name for each request. Numbered names past the first limit are one, as are all
+/// names past the second.
+const MAX_NUMBER: u64 = 99;
+const MAX_NAMES: usize = 2048;
+const MAX_REMEMBERED: usize = 16_384;
+
+/// A task or a greenlet that waits.
+#[derive(Clone)]
+pub(crate) struct Waiter {
+    /// The thread that will run it.
+    pub tid: u32,
+    pub name: Arc<str>,
+    pub stack: Arc<Interpreted>,
+}
+
+/// A sample of those that wait.
+#[derive(Default)]
+pub(crate) struct Waiters {
+    pub found: Vec<Waiter>,
+    /// How many tasks and greenlets were looked at, and how many there are.
+    pub share: (usize, usize),
+    /// Whether a thread may turn out to run a greenlet, although it has not moved.
+    pub has_new_greenlets: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Suspended {
+    /// These two hold until the process runs.
+    tasks: Vec<u64>,
+    read: FxHashMap<u64, Option<Waiter>>,
+    greenlets: usize,
+    marks: FxHashMap<String, Arc<Location>>,
+    keeps_all_names: bool,
+}
+
+impl Suspended {
+    pub(super) fn has_any(&self) -> bool {
+        self.tasks.len() + self.greenlets > 0
+    }
+
+    fn shown<'a>(&self, sort: &str, name: &'a str) -> std::borrow::Cow<'a, str> {
+        let numbered = name.split_once('-').filter(|(stem, number)| {
+            ["Task", "Greenlet"].contains(stem) && number.parse().is_ok_and(|it: u64| it > MAX_NUMBER)
+        });
+        match numbered {
+            _ if self.keeps_all_names => name.into(),
+            Some((stem, _)) => format!("{stem}-N").into(),
+            None if self.marks.len() < MAX_NAMES || self.marks.contains_key(&format!("[{sort} {name}]")) => {
+                name.into()
+            }
+            None => "[other]".into(),
+        }
+    }
+
+    /// The frame that names a task or a greenlet.
+    pub(super) fn mark(&mut self, sort: &str, name: &str) -> InterpretedFrame {
+        let location = self.marks.entry(format!("[{sort} {}]", self.shown(sort, name)));
+        let location = location
+            .or_insert_with_key(|it| Arc::new(Location { kind: FrameKind::Task, ..Location::named(it) }));
+        InterpretedFrame { location: location.clone(), caller: Caller::Interpreted }
+    }
+}
+
+impl Look<'_> {
+    /// Those that `reservoir` chooses, but for tasks that are shown above a task that they await.
+    /// With no reservoir it is all, under their exact names. `has_run` says whether the process may
+    /// have run since the last call.
+    pub(crate) fn suspended(&mut self, has_run: bool, reservoir: Option<&mut Reservoir>) -> Waiters {
+        let objects = self.objects;
+        objects.fuel.set(SEARCH_FUEL);
+        if has_run {
+            self.update();
+        }
+        let Known { modules, threads, greenlets, suspended, .. } = self.known;
+        if has_run || suspended.read.len() > MAX_REMEMBERED {
+            suspended.read.clear();
+        }
+        let asyncio =
+            (has_run || !suspended.tasks.is_empty()).then(|| Asyncio::find(&objects, modules)).flatten();
+        if has_run {
+            suspended.tasks = asyncio.and_then(|it| it.list(threads)).unwrap_or_default();
+        }
+        // Without the GIL, the collector has no lists.
+        let main =
+            threads.main.filter(|_| modules.has("greenlet._greenlet") && !objects.at.is_free_threaded());
+        let has_new_greenlets =
+            main.is_some_and(|it| greenlets.search(&objects, (self.interpreter, it), self.now, has_run));
+        (suspended.greenlets, suspended.keeps_all_names) = (greenlets.known.len(), reservoir.is_none());
+
+        let (tasks, all) = (suspended.tasks.len(), suspended.tasks.len() + suspended.greenlets);
+        let chosen = reservoir.map_or_else(|| (0..all).collect(), |it| it.choose(all));
+        let mut loops = FxHashMap::default();
+        let found = chosen.iter().filter_map(|&index| {
+            let listed = self.known.suspended.tasks.get(index);
+            let object = *listed.or_else(|| self.known.greenlets.known.get_index(index - tasks))?;
+            if let Some(known) = self.known.suspended.read.get(&object) {
+                return known.clone();
+            }
+            let waiter =
+                if index < tasks { self.task(&asyncio?, object, &mut loops) } else { self.greenlet(object) };
+            self.known.suspended.read.insert(object, waiter.clone());
+            waiter
+        });
+        Waiters { found: found.collect(), share: (chosen.len(), all), has_new_greenlets }
+    }
+
+    fn task(
+        &mut self,
+        asyncio: &Asyncio<'_>,
+        listed: u64,
+        loops: &mut FxHashMap<u64, Option<State>>,
+    ) -> Option<Waiter> {
+        let task = asyncio.task(listed).filter(|task| asyncio.is_pending(*task))?;
+        let threads = &self.known.threads;
+        let state =
+            (*loops.entry(asyncio.loop_of(task)?).or_insert_with_key(|it| asyncio.thread_of(*it, threads)))?;
+        let raw = asyncio.frames(task);
+        let runs = asyncio.root(task).is_some_and(|(_, progress)| progress == Progress::Running);
+        if runs || asyncio.has_child(task, raw.iter().flatten().next().map(|frame| frame.address)) {
+            return None;
+        }
+        let mut frames = Vec::new();
+        let own = raw.and_then(|raw| self.append(&raw, &mut frames));
+        let is_whole = own.and_then(|()| self.append_ancestry(asyncio, task, &mut frames)).is_some();
+        self.waiter(state, ("task", &asyncio.name(task)?), Some(frames).filter(|_| is_whole))
+    }
+
+    /// Appends the mark of `task`, and then the frames and marks of the tasks that await it.
+    pub(super) fn append_ancestry(
+        &mut self,
+        asyncio: &Asyncio<'_>,
+        task: u64,
+        frames: &mut Vec<InterpretedFrame>,
+    ) -> Option<()> {
+        let mut line = vec![task];
+        loop {
+            let task = *line.last()?;
+            frames.push(self.known.suspended.mark("task", &asyncio.name(task)?));
+            let Some(parent) = asyncio.parent(task).filter(|it| !line.contains(it)) else { return Some(()) };
+            (line.len() < MAX_ANCESTORS && frames.len() < super::frames::MAX_FRAMES).then_some(())?;
+            self.append(&asyncio.frames(parent)?, frames)?;
+            line.push(parent);
+        }
+    }
+
+    fn greenlet(&mut self, object: u64) -> Option<Waiter> {
+        let greenlet = self.known.greenlets.read(&self.objects, object).filter(|it| it.frame.is_some())?;
+        let (state, name) =
+            (greenlet.thread(&self.known.threads, self.known.pid)?, greenlet.name(&self.objects)?);
+        let (mut raw, mut frames) = (Vec::new(), Vec::new());
+        let is_whole =
+            greenlet.walk(&self.objects, &mut raw).and_then(|()| self.append(&raw, &mut frames)).is_some();
+        frames.push(self.known.suspended.mark("greenlet", &name));
+        self.waiter(state, ("greenlet", &name), Some(frames).filter(|_| is_whole))
+    }
+
+    /// Without `frames`, which changed while they were read, its stack is only its mark, and is cut.
+    fn waiter(
+        &mut self,
+        state: State,
+        (sort, name): (&str, &str),
+        frames: Option<Vec<InterpretedFrame>>,
+    ) -> Option<Waiter> {
+        let is_cut = frames.is_none();
+        let frames = frames.unwrap_or_else(|| vec![self.known.suspended.mark(sort, name)]);
+        let stack =
+            Arc::new(Interpreted { thread: self.name(state.tid), ..self.interpreter.stack(frames, is_cut) });
+        Some(Waiter { tid: state.tid, name: self.known.suspended.shown(sort, name).into(), stack })
+    }
+}

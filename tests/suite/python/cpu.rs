@@ -1,0 +1,119 @@
+//! Python frames in samples that the kernel takes.
+
+use super::{Python, functions};
+use crate::support::{KERNELS, Ran, Stacks, has_guest, program_source, requires};
+
+const KEY: &str = "Kiln.fire.<locals>.größe_名前_𐐀";
+
+fn line_of(mark: &str) -> usize {
+    let source = std::fs::read_to_string(program_source("scenes.py")).unwrap();
+    source.lines().position(|line| line.ends_with(&format!("# line: {mark}"))).unwrap() + 1
+}
+
+fn has_frame(stacks: &Stacks, part: &str) -> bool {
+    stacks.matching(|frames| frames.iter().any(|frame| frame.contains(part))).total() > 0
+}
+
+with_each_version!(frames_have_names_and_lines_among_native_ones);
+fn frames_have_names_and_lines_among_native_ones(python: Python) {
+    let lines = python.record("-o run.reel --sample-rate 499", "mixed");
+    let stacks = functions(&lines);
+    stacks.assert_time(&format!("<module>;mixed;logged.<locals>.wrapper;Kiln.fire;{KEY};spin"), 300);
+    stacks.assert_time("mixed;Kiln.batches;spin", 200);
+    stacks.assert_time("mixed;squeeze;deflate", 200);
+    // A busy machine may cut so deep a native stack, which must not cost the Python frames.
+    let deep = stacks.under(&format!("<module>;mixed;{}spin", "descend;".repeat(1000)));
+    stacks.under("descend;spin").assert_mostly(&deep);
+    assert_eq!(stacks.under(&["descend"; 1001].join(";")).total(), 0);
+    let exact = format!("Kiln.fire (scenes.py:{});{KEY} (scenes.py:{})", line_of("sorted"), line_of("key"));
+    assert_eq!(
+        functions(&lines.under(&exact)).under("spin").total(),
+        stacks.under(&format!("{KEY};spin")).total()
+    );
+    if !python.path.starts_with("/usr") {
+        stacks.assert_time(&format!("Kiln.fire;builtin_sorted;{KEY}"), 300);
+    }
+    assert!(!has_frame(&stacks.under("mixed"), "_PyEval"), "{stacks}");
+
+    python.scratch.stackreel("replay run.reel -o again.folded").ok();
+    assert_eq!(python.scratch.read("again.folded"), python.scratch.read("out.folded"));
+}
+
+with_each_version!(code_that_is_freed_keeps_its_own_name: v3_8 "3.8", v3_11 "3.11", v3_14 "3.14");
+fn code_that_is_freed_keeps_its_own_name(python: Python) {
+    let stacks = python.record("", "churn");
+    let frames = stacks.0.iter().flat_map(|(frames, _)| frames).filter(|frame| frame.starts_with("made"));
+    let made: std::collections::BTreeSet<_> = frames.collect();
+    assert!(
+        made.len() > 200 && made.iter().all(|it| **it == format!("{0} ({0}.py:1)", &it[..8])),
+        "{made:?}"
+    );
+    functions(&stacks).assert_time("churn;spin", 300);
+}
+
+#[test]
+fn a_fork_keeps_its_frames_and_an_exec_brings_another_version() {
+    let (Some(old), Some(new)) = (Python::as_root("3.9"), Python::new("3.14")) else { return };
+    let stacks = functions(&old.record("", &format!("family {}", new.path)));
+    stacks.assert_time("<module>;family;spin", 200);
+    stacks.assert_time("<module>;squeeze", 200);
+}
+
+#[test]
+fn a_program_that_loads_the_library_has_its_own_frames_below() {
+    let library = "/usr/lib/x86_64-linux-gnu/libpython3.11.so.1";
+    let python =
+        Python::as_root("debian").filter(|_| requires(library, std::path::Path::new(library).exists()));
+    let Some(Python { scratch, .. }) = python else { return };
+    Ran::of(scratch.command("cc", "-O2 -o embeds").arg(program_source("embeds.c"))).ok();
+    let code = "__import__('sys').argv=['','squeeze'];exec(open('scenes.py').read())";
+    let stacks = functions(&scratch.record(&format!("-- ./embeds {library} {code}")));
+    stacks.assert_time("main;run_script;<module>;<module>;squeeze;deflate", 200);
+}
+
+#[test]
+fn an_unknown_version_has_native_stacks_and_one_warning() {
+    let Some(Python { path, scratch }) = Python::as_root("3.7") else { return };
+    let ran = scratch.stackreel(&format!("record -o out.folded -- {path} scenes.py family {path}"));
+    assert_eq!(ran.ok().stderr.matches("is Python 3.7, so its stacks are native only").count(), 1);
+    let stacks = scratch.stacks("out.folded");
+    assert!(has_frame(&stacks, "_PyEval_EvalFrameDefault") && !has_frame(&stacks, "scenes.py"), "{stacks}");
+}
+
+#[test]
+fn other_modes_have_python_frames_too() {
+    let Some(python) = Python::as_root("debian") else { return };
+    assert_eq!(functions(&python.record("--io", "files")).under("<module>;files;write").total(), 50);
+    let waits = functions(&python.record("--offcpu", "files"));
+    assert!(waits.under("<module>;files").total() >= 100_000_000, "{waits}");
+    // One that is still blocked at the end is read from outside, and keeps the kernel's name.
+    let target = python.serve("threads 1");
+    let waits =
+        functions(&python.scratch.record(&format!("--offcpu --inject-python --pid {} -d 0.3", target.pid())));
+    assert!(waits.under("python3;Thread.run;nap").total() >= 250_000_000, "{waits}");
+}
+
+#[test]
+fn without_root_the_time_goes_to_the_frames_that_ran() {
+    let Some(Python { path, scratch }) = Python::as_root("debian") else { return };
+    scratch.as_nobody(&format!("record -o out.folded -- {path} scenes.py fitful")).ok();
+    functions(&scratch.stacks("out.folded")).assert_time("<module>;fitful;spin", 300);
+}
+
+#[test]
+fn guest_kernels_walk_the_frames() {
+    let Some(Python { path, scratch }) = Python::new("debian").filter(|_| has_guest()) else { return };
+    let library = std::fs::canonicalize(&path).unwrap().to_str().unwrap().replace("/bin/", "/lib/");
+    scratch.write("hot.py", "def hot():\n    for _ in range(300000): pass\nhot()\n");
+    for kernel in KERNELS {
+        let script = format!(
+            "./stackreel record --source ebpf --sample-rate 99 -o - --format folded -- {path} -S hot.py"
+        );
+        let ran = scratch.in_guest(
+            kernel,
+            &script,
+            &[&path, &format!("{library}/encodings"), &format!("{library}/os.py")],
+        );
+        assert!(ran.stdout.contains("<module> (hot.py:3);hot (hot.py:2)"), "{ran:?}");
+    }
+}
