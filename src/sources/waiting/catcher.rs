@@ -4,12 +4,16 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::pipeline::{Event, Interpreted, Processes, RawSample, Stack, Task, Time, ViewId};
 use crate::sources::ebpf::CpuSampler;
 use crate::sources::live::{Hint, LiveError, Plan, Report, Reports, Sampler};
 use crate::sources::perf_event::{PerfSampler, SideBand};
+
+/// The most charges that wait for a sample across a sleep. More come of waiting for a CPU, not of
+/// running, so the next sample may be of quite other code.
+const MAX_CARRIED: u64 = 3;
 
 /// The timer's samples have no weight of their own here: each lends its stack to what is charged.
 pub(super) struct Catcher {
@@ -20,6 +24,10 @@ pub(super) struct Catcher {
     roots: FxHashMap<Task, Stack>,
     /// What waits for its thread's next sample.
     owed: FxHashMap<Task, RawSample>,
+    /// The threads that were charged since `forget`.
+    charged: FxHashSet<Task>,
+    /// What is no longer to wait, and is reported by the next drain.
+    given_up: Vec<RawSample>,
     /// Why there is no timer, until that matters and is reported.
     failure: Option<io::Error>,
 }
@@ -40,6 +48,8 @@ impl Catcher {
             recent: FxHashMap::default(),
             roots: FxHashMap::default(),
             owed: FxHashMap::default(),
+            charged: FxHashSet::default(),
+            given_up: Vec::new(),
             failure,
         }
     }
@@ -67,6 +77,7 @@ impl Catcher {
     /// If it has Python frames, it takes only their root from there.
     pub(super) fn charge(&mut self, sample: RawSample, reports: &mut Reports) {
         let task = sample.task.unwrap_or_default();
+        self.charged.insert(task);
         if let Some(own) = sample.interpreted.as_ref().filter(|it| it.is_cut || !it.frames.is_empty()) {
             self.roots.extend(self.recent.get(&task).map(|caught| (task, caught.stack.clone())));
             let stack = self.roots.get(&task).cloned().unwrap_or_default();
@@ -90,6 +101,10 @@ impl Catcher {
     /// The samples so far are too old to stand for what is charged from now on.
     pub(super) fn forget(&mut self) {
         self.recent.clear();
+        let has_slept =
+            |task: &Task, owed: &mut RawSample| owed.count > MAX_CARRIED && !self.charged.contains(task);
+        self.given_up.extend(self.owed.extract_if(has_slept).map(|(_, owed)| owed));
+        self.charged.clear();
     }
 
     /// The threads that wait for a sample.
@@ -111,6 +126,9 @@ impl Catcher {
 
     /// As [`Sampler::drain`]. Samples from after `end` are left out, since they would be dropped.
     pub(super) fn drain(&mut self, now: Time, end: Time, targets: &Processes, reports: &mut Reports) -> Time {
+        let time = now.min(end);
+        reports
+            .extend(self.given_up.drain(..).map(|owed| (time, Report::Sample(RawSample { time, ..owed }))));
         let mut taken = Reports::new();
         let complete = self.timer.as_mut().map_or(now, |timer| timer.drain(now, targets, &mut taken));
         for (time, report) in taken {
@@ -139,4 +157,42 @@ fn lend(caught: &RawSample, charged: RawSample) -> (Time, Report) {
         (frames, named) => named.or(frames.clone()),
     };
     (time, Report::Sample(RawSample { view, time, count, values, labels, interpreted, ..caught.clone() }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A timer that never fires.
+    struct Silent;
+
+    impl Sampler for Silent {
+        fn start(&mut self, _: u64, _: &[Task], _: &SideBand) -> io::Result<()> {
+            Ok(())
+        }
+
+        fn stop(&mut self) {}
+
+        fn drain(&mut self, now: Time, _: &Processes, _: &mut Reports) -> Time {
+            now
+        }
+    }
+
+    #[test]
+    fn only_a_little_time_waits_for_a_stack_across_a_sleep() {
+        let (recent, roots, owed, charged, given_up) = Default::default();
+        let mut catcher =
+            Catcher { timer: Some(Box::new(Silent)), recent, roots, owed, charged, given_up, failure: None };
+        let mut reports = Reports::new();
+        for pids in [&[1, 2, 3][..], &[2, 3], &[2, 3], &[2, 3], &[3]] {
+            for &pid in pids {
+                let sample = RawSample::new(ViewId(0), Time(0), &[10], Stack::Absent);
+                catcher.charge(RawSample { task: Some(Task::leader(pid)), ..sample }, &mut reports);
+            }
+            catcher.forget();
+        }
+        catcher.drain(Time(5), Time(9), &Processes::default(), &mut reports);
+        let [(_, Report::Sample(sample))] = &reports[..] else { panic!("not one sample") };
+        assert_eq!((sample.task, sample.values[0], catcher.awaited().len()), (Some(Task::leader(2)), 40, 2));
+    }
 }

@@ -166,6 +166,6 @@ fn a_user_without_privileges_gets_waits_and_is_told_what_they_lack() {
         let run = Recorded::read(&scratch, "run.reel", &ran.stdout);
         assert_naps(&run);
         run.assert_time("wall", "long_nap", "wall", 20);
-        run.assert_time("wall", "compute", "wall", 20);
+        run.assert_time("wall", "compute", "wall", 30);
     }
 }
