@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-static volatile long sink;
+static volatile unsigned long sink;
 
 static long nanoseconds(void) {
     struct timespec now;
@@ -11,11 +11,14 @@ static long nanoseconds(void) {
     return (now.tv_sec * 1000000000L) + now.tv_nsec;
 }
 
+/* A chain of multiplications takes the same time wherever its code lies, as a loop over memory does not. */
 #define WORKER(name)                                                                                         \
     __attribute__((noipa)) static void name(void) {                                                          \
-        for (int round = 0; round < 5000; round++) {                                                         \
-            sink += round;                                                                                   \
+        unsigned long value = sink;                                                                          \
+        for (int round = 0; round < 3000; round++) {                                                         \
+            value = (value * value) + 1;                                                                     \
         }                                                                                                    \
+        sink = value;                                                                                        \
     }
 #define FOUR(name) WORKER(name##1) WORKER(name##2) WORKER(name##3) WORKER(name##4)
 #define NAMES(name) name##1, name##2, name##3, name##4

@@ -104,7 +104,7 @@ impl<'a> Naming<'a> {
         }
         // A library's version may change, and a program may be built under another name.
         let file = location.binary.as_deref().map(Binary::file_name);
-        let library = file.and_then(|file| Some(&file[..file.find(".so")? + ".so".len()]));
+        let library = file.and_then(|file| Some(&file[..format!("{file}.").find(".so.")? + ".so".len()]));
         vec![match library.or(file.filter(|it| self.files.contains(it) || it.starts_with('['))) {
             _ if location.kind == FrameKind::Kernel => "[unnamed code]_[k]".into(),
             Some(file) => field(&format!("[unnamed code in {file}]")).into(),

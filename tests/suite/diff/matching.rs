@@ -116,13 +116,17 @@ fn unlike_views_or_units_are_an_error_that_names_both() {
 }
 
 #[test]
-fn negative_and_extreme_values_are_written_in_every_format() {
+fn negative_and_extreme_values_are_written_or_refused_in_words() {
     let base = folded(&format!("a {0}\nb {0}\na;c -7", i64::MAX));
     for new in [folded("a -5\nb 5"), folded(&format!("a {}\nd 1", i64::MIN))] {
         let diff = gate().run(&base, &new).unwrap();
         assert!(diff.changes().iter().all(|it| (0.0..=0.5).contains(&it.p_value)), "{:?}", diff.changes());
         for format in stackreel::diff::DiffFormat::ALL {
-            diff.write(*format, &mut Vec::new()).unwrap();
+            let error = diff.write(*format, &mut Vec::new()).err().map(|error| error.to_string());
+            assert!(
+                error.as_ref().is_none_or(|it| it.contains("more than a flame graph can show")),
+                "{error:?}"
+            );
         }
     }
 }

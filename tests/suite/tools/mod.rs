@@ -6,4 +6,4 @@ mod manual;
 mod scrub;
 mod top;
 
-const ALL_MODES: &str = "--profile --offcpu --wall --locks --io --heap --heap-interval 1024 --pmu";
+const ALL_MODES: &str = "--profile --offcpu --wall --locks --io --heap --pmu";

@@ -121,9 +121,14 @@ fn every_mode_has_a_table() {
         return;
     }
     let scratch = Scratch::new();
-    scratch.write("marker", "text");
-    let text =
-        scratch.shell(&format!("$0 top {} -- sh -c 'cat marker; sleep 0.3'", super::ALL_MODES)).ok().stdout;
+    scratch.write("marker", "");
+    let text = scratch
+        .shell(&format!(
+            "LC_ALL=C $0 top {} --heap-interval 256 -- sh -c 'cat marker marker marker; sleep 0.3'",
+            super::ALL_MODES
+        ))
+        .ok()
+        .stdout;
     let table = |heading: &str| text.rsplit("\n\n").find(|it| it.starts_with(heading)).unwrap_or_default();
     assert!(
         table("io, all").contains("/marker\n") && table("scheduler, all").contains("sleep  (pid"),
