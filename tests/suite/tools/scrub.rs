@@ -47,8 +47,10 @@ fn a_scrubbed_capture_replays_to_the_same_bytes() {
 fn every_mode_and_pythons_frames_come_through() {
     if is_root() && has_program("python3") {
         let scratch = Scratch::new();
-        scratch
-            .write("work.py", "import time\ndef add(): return sum(range(5_000_000))\nadd(); time.sleep(0.1)");
+        scratch.write(
+            "work.py",
+            "import time\ndef add(): return sum(range(999_999))\nfor _ in range(30): add(); time.sleep(0.1)",
+        );
         scratch
             .stackreel(&format!(
                 "record {} --kernel-stacks -o raw.reel -- python3 -S work.py",

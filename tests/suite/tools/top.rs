@@ -124,7 +124,7 @@ fn every_mode_has_a_table() {
     scratch.write("marker", "");
     let text = scratch
         .shell(&format!(
-            "LC_ALL=C $0 top {} --heap-interval 256 -- sh -c 'cat marker marker marker; sleep 0.3'",
+            "LC_ALL=C $0 top {} --heap-interval 256 -- sh -c 'cat marker marker marker; sleep 3'",
             super::ALL_MODES
         ))
         .ok()
