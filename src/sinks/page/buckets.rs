@@ -39,6 +39,7 @@ pub(super) struct Buckets {
     is_timed: Vec<bool>,
     /// When the open recording began on its own clock, and here, where recordings follow one another.
     start: (Time, u64),
+    now: Time,
     length: u64,
 }
 
@@ -58,6 +59,7 @@ impl Default for Buckets {
             cells: Vec::new(),
             is_timed: Vec::new(),
             start: (Time(0), 0),
+            now: Time(0),
             length: 0,
         }
     }
@@ -65,12 +67,13 @@ impl Default for Buckets {
 
 impl Buckets {
     pub(super) fn event(&mut self, event: &Event) {
+        self.now = self.now.max(event.time().unwrap_or_default());
         match event {
             Event::Start(run) => {
-                self.start = (run.time, self.length);
+                (self.start, self.now) = ((run.time, self.length), run.time);
                 self.is_timed.push(false);
             }
-            Event::Tick(time) | Event::End(time) => drop(self.reach(*time)),
+            Event::End(time) => drop(self.reach(*time)),
             _ => {}
         }
     }
@@ -115,8 +118,7 @@ impl Buckets {
 
     /// Starts again at the latest time, since a profile has been made and the ids have lost their meaning.
     pub(super) fn restart(&mut self) {
-        let now = Time(self.start.0.0.saturating_add(self.length - self.start.1));
-        *self = Self { start: (now, 0), is_timed: vec![false], ..Self::default() };
+        *self = Self { start: (self.now, 0), now: self.now, is_timed: vec![false], ..Self::default() };
     }
 
     /// Makes room for a time of the open recording, and returns its place on the timeline.
