@@ -12,7 +12,8 @@ fn build(bench: &Bench) {
 
 /// The nanoseconds for each one-byte read under `tracer`, as the program measures them.
 fn per_call(bench: &Bench, tracer: &str, calls: u32) -> f64 {
-    bench.number(&format!("{tracer} ./files bytes {calls} 2>said >/dev/null; grep -x '[0-9]*' said")) / f64::from(calls)
+    bench.number(&format!("{tracer} ./files bytes {calls} 2>said >/dev/null; grep -x '[0-9]*' said"))
+        / f64::from(calls)
 }
 
 pub fn overhead(bench: &Bench) -> String {
@@ -30,7 +31,8 @@ pub fn overhead(bench: &Bench) -> String {
         }
         lost += bench.stats("lost");
         // The command that is traced tells that it runs, and then waits for the program that is not.
-        let beside = "rm -f gate; mkfifo gate; $STACKREEL io -o out.folded -- cat gate 2>/dev/null & exec 3>gate;";
+        let beside =
+            "rm -f gate; mkfifo gate; $STACKREEL io -o out.folded -- cat gate 2>/dev/null & exec 3>gate;";
         best[4] = best[4].min(per_call(bench, beside, CALLS));
     }
     let [bare, sums, stacks, strace, other] = best;
@@ -46,13 +48,15 @@ pub fn overhead(bench: &Bench) -> String {
 
 pub fn stream(bench: &Bench) -> String {
     build(bench);
-    let memory = bench.peak_memory(&format!("io -o rows.csv --stats-json stats.json -- ./files bytes {CALLS}"));
+    let memory =
+        bench.peak_memory(&format!("io -o rows.csv --stats-json stats.json -- ./files bytes {CALLS}"));
     let (rows, dropped) = (bench.number("wc -l <rows.csv"), bench.stats("dropped_rows"));
     format!("{:.0} rows a second, {dropped} dropped; {memory} MiB resident", rows / bench.stats("seconds"))
 }
 
 pub fn many_files(bench: &Bench) -> String {
     build(bench);
-    let memory = bench.peak_memory("io -tps faccessat -o out.folded --stats-json stats.json -- ./files many_files 1000000");
+    let memory = bench
+        .peak_memory("io -tps faccessat -o out.folded --stats-json stats.json -- ./files many_files 1000000");
     format!("{} calls on a million files counted; {memory} MiB resident", bench.stats("samples"))
 }

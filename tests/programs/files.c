@@ -61,6 +61,7 @@ static void basics(void) {
     MUST(sendfile(create("b.log"), file, NULL, 40));
     MUST(copy_file_range(file, NULL, create("c.log"), NULL, 50, 0));
     ignored = open("absent", O_RDONLY);
+    ignored = open("", O_RDONLY);
     ignored = syscall(SYS_openat, AT_FDCWD, 8, O_RDONLY);
 }
 
@@ -77,7 +78,8 @@ static int pass(int file) {
     close(file);
     create("in its place");
     MUST(recvmsg(ends[1], &message, 0));
-    struct mmsghdr several[] = {{{.msg_iov = &bytes, .msg_iovlen = 1}, 0}, {{.msg_iov = &bytes, .msg_iovlen = 1}, 0}};
+    struct mmsghdr several[] = {{{.msg_iov = &bytes, .msg_iovlen = 1}, 0},
+                                {{.msg_iov = &bytes, .msg_iovlen = 1}, 0}};
     MUST(sendmmsg(ends[0], several, 2, 0));
     return control.file;
 }
@@ -209,8 +211,8 @@ static void bytes(long calls) {
     dprintf(2, "%ld\n", now() - began);
 }
 
-FRAME void seek_a(const char *name) { ignored = faccessat(AT_FDCWD, name, F_OK, 0); }
-FRAME void seek_b(const char *name) { ignored = 1 + faccessat(AT_FDCWD, name, F_OK, 0); }
+FRAME void seek_a(const char *name) { ignored = syscall(SYS_faccessat, AT_FDCWD, name, F_OK); }
+FRAME void seek_b(const char *name) { ignored = 1 + syscall(SYS_faccessat, AT_FDCWD, name, F_OK); }
 
 static void many_files(long files) {
     for (long file = 0; file < files; file++) {
@@ -254,10 +256,10 @@ static void serve(void) {
 }
 
 int main(int count, char **words) {
-#define SCENARIO(name, ...) \
-    if (count > 1 && !strcmp(words[1], #name)) { \
-        name(__VA_ARGS__); \
-        return 0; \
+#define SCENARIO(name, ...)                                                                                  \
+    if (count > 1 && !strcmp(words[1], #name)) {                                                             \
+        name(__VA_ARGS__);                                                                                   \
+        return 0;                                                                                            \
     }
     long number = count > 2 ? strtol(words[2], NULL, 10) : 0;
     SCENARIO(basics)

@@ -7,28 +7,37 @@ use regex::Regex;
 use super::traced::Traced;
 use crate::support::*;
 
-const MOVERS: [&str; 6] = ["read", "write", "pread64", "getdents64", "copy_file_range", "readlinkat"];
+const MOVERS: [&str; 7] =
+    ["readlink", "read", "write", "pread64", "getdents64", "copy_file_range", "readlinkat"];
 
 /// Calls and bytes by call and path.
 type Sums = BTreeMap<(String, String), (i64, i64)>;
 
 fn add(sums: &mut Sums, call: &str, path: &str, bytes: i64) {
     // Both runs make their files anew.
-    let path = if path.starts_with("pipe:") || path.starts_with("/proc/") { "[its own]" } else { path };
+    let is_its_own = ["pipe:", "socket:", "/proc/"].iter().any(|it| path.starts_with(it));
+    let path = if is_its_own { "[its own]" } else { path.trim_end_matches('/') };
     let sum = sums.entry((call.into(), path.into())).or_default();
     *sum = (sum.0 + 1, sum.1 + bytes);
 }
 
 /// `-y` gives each descriptor's path. These programs' names have no `..` in them.
 fn of_strace(log: &str, folder: &str, sums: &mut Sums) {
-    let line = Regex::new(r#"^(\w+)\((?:(?:\d+|AT_FDCWD)<([^>]*)>(?:, )?)?(?:"([^"]*)")?.* = (-?\w+)(?:<([^>]*)>)?"#);
+    let line = Regex::new(
+        r#"^(\w+)\((?:(?:\d+|AT_FDCWD)<([^>]*)>(?:, )?)?(?:"([^"]*)")?.* = (-?\w+)(?:<([^>]*)>)?"#,
+    );
     let (line, mapped) = (line.unwrap(), Regex::new(r", \d+<([^>]*)>").unwrap());
     let traced: Vec<_> = stackreel::sources::IoOptions::new().calls().collect();
+    let mut folder = folder.trim_end_matches('/').to_owned();
     for (text, parts) in log.lines().filter_map(|text| Some((text, line.captures(text)?))) {
         let (call, part) = (&parts[1], |index| parts.get(index).map(|it| it.as_str()));
-        let name = part(3).filter(|_| part(2).is_none() || call.contains("at") && call != "fstatfs").unwrap_or("");
-        let base = if name.starts_with('/') { "" } else { part(2).unwrap_or(folder.trim_end_matches('/')) };
-        let joined = name.split('/').filter(|it| !["", "."].contains(it)).fold(base.into(), |path, it| format!("{path}/{it}"));
+        let name =
+            part(3).filter(|_| part(2).is_none() || call.contains("at") && call != "fstatfs").unwrap_or("");
+        let base = if name.starts_with('/') { "" } else { part(2).unwrap_or(&folder) };
+        let joined = name
+            .split('/')
+            .filter(|it| !["", "."].contains(it))
+            .fold(base.into(), |path, it| format!("{path}/{it}"));
         let path = match call {
             "mmap" if text.contains("MAP_ANONYMOUS") => continue,
             "mmap" => mapped.captures(text).unwrap()[1].to_owned(),
@@ -36,7 +45,10 @@ fn of_strace(log: &str, folder: &str, sums: &mut Sums) {
             _ if traced.contains(&call) => joined,
             _ => continue,
         };
-        let moves = MOVERS.contains(&call) || call == "readlink";
+        if call == "chdir" {
+            folder.clone_from(&path);
+        }
+        let moves = MOVERS.contains(&call);
         add(sums, call, &path, if moves { parts[4].parse::<i64>().unwrap().max(0) } else { 0 });
     }
 }
@@ -50,7 +62,12 @@ fn assert_alike(traced: &Traced, command: &str) {
     traced.shell(&format!("rm -rf out; $0 io -mapSize 64MiB -o rows.jsonl -- {command}")).ok();
     for row in String::from_utf8(traced.read("rows.jsonl")).unwrap().lines() {
         let row: serde_json::Value = serde_json::from_str(row).unwrap();
-        add(&mut ours, row["call"].as_str().unwrap(), row["path"].as_str().unwrap(), row["bytes"].as_i64().unwrap());
+        add(
+            &mut ours,
+            row["call"].as_str().unwrap(),
+            row["path"].as_str().unwrap(),
+            row["bytes"].as_i64().unwrap(),
+        );
     }
     let keys = ours.keys().chain(theirs.keys()).filter(|key| ours.get(key) != theirs.get(key));
     let differences: Vec<_> = keys.take(10).map(|key| (key, ours.get(key), theirs.get(key))).collect();
@@ -59,7 +76,9 @@ fn assert_alike(traced: &Traced, command: &str) {
 
 #[test]
 fn tar_git_status_and_cp_have_the_counts_and_bytes_that_strace_finds() {
-    let Some(traced) = Traced::new().filter(|_| ["strace", "git", "tar"].into_iter().all(has_program)) else { return };
+    let Some(traced) = Traced::new().filter(|_| ["strace", "git", "tar"].into_iter().all(has_program)) else {
+        return;
+    };
     for file in 0..600 {
         let folder = format!("tree/{}/{}", file % 5, file % 7);
         std::fs::create_dir_all(traced.path(&folder)).unwrap();

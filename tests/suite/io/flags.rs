@@ -28,7 +28,9 @@ fn iors_own_files_are_refused_with_a_way_out() {
     let scratch = Scratch::new();
     scratch.write("host.ior.zst", zstd::encode_all(&b"gob"[..], 1).unwrap());
     scratch.stackreel("io -ior host.ior.zst").ends(1, "export folded stacks");
-    scratch.stackreel(&format!("io -ior {} -o a.folded", fixture("demo.reel").display())).ends(1, "no view \"io\"");
+    scratch
+        .stackreel(&format!("io -ior {} -o a.folded", fixture("demo.reel").display()))
+        .ends(1, "no view \"io\"");
     assert_eq!(scratch.files(), ["host.ior.zst"]);
 }
 
@@ -77,7 +79,10 @@ fn with_no_target_all_of_the_namespace_is_traced_but_the_tracer() {
 fn flamegraph_keeps_a_capture_and_a_picture_that_can_be_regrouped() {
     let Some(traced) = Traced::new() else { return };
     let ran = traced.io("-flamegraph -name trial -tps _write$ -- ./files basics");
-    assert!(ran.stdout.is_empty() && ran.stderr.contains("p99  file") && ran.stderr.contains("/a.log\n"), "{ran:?}");
+    assert!(
+        ran.stdout.is_empty() && ran.stderr.contains("p99  file") && ran.stderr.contains("/a.log\n"),
+        "{ran:?}"
+    );
     let made: Vec<_> = traced.files().into_iter().filter(|name| name.contains("-trial-")).collect();
     let [capture, picture] = &made[..] else { panic!("{made:?}") };
     assert!(capture.ends_with(".reel") && String::from_utf8_lossy(&traced.read(picture)).contains("/a.log"));
@@ -91,7 +96,8 @@ fn flamegraph_keeps_a_capture_and_a_picture_that_can_be_regrouped() {
 #[test]
 fn every_output_of_a_capture_is_that_of_its_run() {
     let Some(traced) = Traced::new() else { return };
-    let endings = ["folded", "svg", "txt", "csv", "calls.jsonl", "jsonl", "html", "speedscope.json", "firefox.json"];
+    let endings =
+        ["folded", "svg", "txt", "csv", "calls.jsonl", "jsonl", "html", "speedscope.json", "firefox.json"];
     let outputs = |stem| endings.map(|ending| format!("-o {stem}.{ending}")).join(" ");
     traced.io(&format!("-fields stack,path {} -o run.reel -- ./files basics", outputs("live")));
     traced.io(&format!("-fields stack,path {} -ior run.reel", outputs("again")));
@@ -104,9 +110,18 @@ fn every_output_of_a_capture_is_that_of_its_run() {
 #[test]
 fn record_joins_file_calls_to_other_modes() {
     let Some(traced) = Traced::new() else { return };
-    traced.stackreel("record --profile --io -o run.reel -o {view}.folded -- ./files flood 200000").ends(0, "/dev/zero");
+    traced
+        .stackreel("record --profile --io -o run.reel -o {view}.folded -- ./files flood 200000")
+        .ends(0, "/dev/zero");
     assert!(traced.stacks("on-cpu.folded").under("main;much").total() > 0);
-    assert!(traced.stacks("io.folded").under("files;main;much;read").0.iter().any(|it| it.0.ends_with(&["read".into()])));
+    assert!(
+        traced
+            .stacks("io.folded")
+            .under("files;main;much;read")
+            .0
+            .iter()
+            .any(|it| it.0.ends_with(&["read".into()]))
+    );
     traced.stackreel("replay run.reel --view io --value bytes -o bytes.folded").ok();
     assert!(traced.stacks("bytes.folded").total() >= 50_000 * 4099);
     traced.stackreel("record --io --source perf -o a.folded -- true").ends(1, "takes eBPF");
@@ -117,5 +132,7 @@ fn pprof_profiles_the_tracer_itself() {
     let Some(traced) = Traced::new() else { return };
     traced.io("-pprof -o rows.csv -- ./files bytes 200000");
     traced.stackreel("replay stackreel-io.cpuprofile -o own.folded").ok();
-    assert!(traced.stacks("own.folded").matching(|frames| frames.join(";").contains("stackreel::")).total() > 0);
+    assert!(
+        traced.stacks("own.folded").matching(|frames| frames.join(";").contains("stackreel::")).total() > 0
+    );
 }

@@ -8,7 +8,8 @@ use crate::support::*;
 #[test]
 fn a_flood_has_exact_sums_and_stacks_in_their_true_shares() {
     let Some(traced) = Traced::new() else { return };
-    traced.io("-path /dev/zero -tps _read$ -o run.reel -- ./files flood 800000");
+    // The ring holds all stacks, however slowly they are read.
+    traced.io("-mapSize 512MiB -path /dev/zero -tps _read$ -o run.reel -- ./files flood 800000");
     assert_sums(&traced.sums("-ior run.reel -fields path"), &[("/dev/zero", 800_000)]);
     assert_sums(&traced.sums("-ior run.reel -fields path -count bytes"), &[("/dev/zero", 200_000 * 4099)]);
 
@@ -26,7 +27,7 @@ fn a_flood_has_exact_sums_and_stacks_in_their_true_shares() {
 #[test]
 fn a_flood_of_files_has_exact_totals_and_no_file_under_anothers_stack() {
     let Some(traced) = Traced::new() else { return };
-    traced.io("-tps faccessat -o run.reel -- ./files many_files 40000");
+    traced.io("-mapSize 128MiB -tps faccessat -o run.reel -- ./files many_files 40000");
     assert_sums(&traced.sums("-ior run.reel -fields tracepoint"), &[("faccessat", 40_000)]);
     traced.io("-ior run.reel -fields stack,path -o both.folded");
     let stacks = traced.stacks("both.folded");
@@ -43,14 +44,17 @@ fn a_ring_that_overflows_loses_paths_but_no_calls() {
     let ran = traced.io("-mapSize 65536 -tps faccessat -fields tracepoint,path -o out.folded -- sh stop.sh");
     let stacks = traced.stacks("out.folded");
     assert_eq!(stacks.under("faccessat").total(), 20_000);
-    assert!(stacks.under("[unknown]").total() > 19_000 && ran.stderr.contains("warning: file calls came faster"));
+    assert!(
+        stacks.under("[unknown]").total() > 19_000 && ran.stderr.contains("warning: file calls came faster")
+    );
 }
 
 #[test]
 fn rows_that_are_not_read_in_time_are_counted_and_stay_in_the_sums() {
     let Some(traced) = Traced::new() else { return };
     traced.write("flood.sh", "./files bytes 400000; : >done");
-    let mut run = traced.start(STACKREEL, "io -path /dev/zero -tps _read$ --stats-json stats.json -- sh flood.sh");
+    let mut run =
+        traced.start(STACKREEL, "io -path /dev/zero -tps _read$ --stats-json stats.json -- sh flood.sh");
     eventually(|| traced.path("done").exists());
     let mut rows = String::new();
     run.0.stdout.take().unwrap().read_to_string(&mut rows).unwrap();
@@ -65,7 +69,8 @@ fn rows_that_are_not_read_in_time_are_counted_and_stay_in_the_sums() {
 fn a_closed_pipe_ends_the_run_quietly() {
     let Some(traced) = Traced::new() else { return };
     let server = traced.serve("./files", "serve");
-    let ran = traced.shell(&format!("($0 io -pid {} -duration forever; echo $? >&2) | head -2", server.pid()));
+    let ran =
+        traced.shell(&format!("($0 io -pid {} -duration forever; echo $? >&2) | head -2", server.pid()));
     assert_eq!((ran.stdout.lines().count(), &*ran.stderr), (2, "0\n"));
     assert!(ran.stdout.contains(",pwrite64,10,,10,"), "{ran:?}");
 }
@@ -81,7 +86,9 @@ fn nothing_is_charged_to_a_pause() {
     let profiler = stackreel::Profiler::builder(live.attach(Target::Processes(vec![server.pid()])).unwrap());
     let profiler = profiler.start().unwrap();
     let handle = profiler.handle();
-    let calls = || handle.snapshot().unwrap().files().top(FileKey::Path, Rank::Calls, 1).pop().unwrap_or_default().calls;
+    let calls = || {
+        handle.snapshot().unwrap().files().top(FileKey::Path, Rank::Calls, 1).pop().unwrap_or_default().calls
+    };
     eventually(|| calls() > 0);
     handle.pause();
     let (began, before) = (std::time::Instant::now(), calls());

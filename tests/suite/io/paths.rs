@@ -37,6 +37,7 @@ fn a_call_that_fails_still_says_what_it_was_about() {
             "EBADF read -9 a.log O_WRONLY|O_CLOEXEC",
             "EBADF write -9 [bad descriptor]",
             "ENOENT openat -2 absent O_RDONLY",
+            "ENOENT openat -2 [empty name] O_RDONLY",
             "EFAULT openat -14 [bad address] O_RDONLY",
         ]
     );
@@ -121,7 +122,10 @@ fn odd_paths_survive_or_are_visibly_shortened() {
 #[cfg(target_arch = "x86_64")]
 fn the_calls_of_32_bit_code_have_their_own_names() {
     let Some(traced) = Traced::new() else { return };
-    if requires("a kernel that runs 32-bit code", Ran::of(&mut traced.command("./files", "as_32_bit")).status == Some(0)) {
+    if requires(
+        "a kernel that runs 32-bit code",
+        Ran::of(&mut traced.command("./files", "as_32_bit")).status == Some(0),
+    ) {
         let rows = traced.columns("call path bytes", "-- ./files as_32_bit");
         assert_eq!(rows[rows.len() - 2..], ["openat low 0", "write low 7"]);
     }
@@ -131,7 +135,8 @@ fn the_calls_of_32_bit_code_have_their_own_names() {
 fn a_duration_and_a_gap_lie_within_what_the_program_measured() {
     let Some(traced) = Traced::new() else { return };
     let (rows, printed) = traced.rows("-path pipe: -comm files -- ./files slow");
-    let [until_read, until_end] = [0, 1].map(|it| printed.split_whitespace().nth(it).unwrap().parse::<u64>().unwrap());
+    let [until_read, until_end] =
+        [0, 1].map(|it| printed.split_whitespace().nth(it).unwrap().parse::<u64>().unwrap());
     let number = |row: usize, column: &str| rows[row][column].as_u64().unwrap();
     assert_eq!((&rows[0]["call"], &rows[1]["call"]), (&"read".into(), &"fsync".into()));
     assert!((until_read / 4..until_read).contains(&number(0, "durationNs")), "{rows:?} {printed}");
@@ -148,7 +153,9 @@ fn in_a_guest_the_oldest_kernels_give_paths_and_stacks() {
             ./stackreel io -comm files -path .log -fields stack,path -count bytes -o out.folded -- ./files basics";
         let printed = traced.in_guest(kernel, script, &[]).ok().stdout;
         let rows = String::from_utf8(traced.read("rows.jsonl")).unwrap();
-        let path = |row| serde_json::from_str::<serde_json::Value>(row).unwrap()["path"].as_str().unwrap().to_owned();
+        let path = |row| {
+            serde_json::from_str::<serde_json::Value>(row).unwrap()["path"].as_str().unwrap().to_owned()
+        };
         assert_eq!(rows.lines().map(path).collect::<Vec<_>>(), printed.lines().collect::<Vec<_>>());
         assert_eq!(traced.stacks("out.folded").whole().under("main;/scratch;/a.log").total(), 1120);
     }

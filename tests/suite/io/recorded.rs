@@ -2,8 +2,8 @@
 
 use proptest::prelude::*;
 use stackreel::pipeline::{
-    Change, Event, Field, FileCall, FileKey, Filter, MAX_PATHS, Rank, RawSample, Run, Stack, Task, TaskEvent, Time,
-    View, ViewId,
+    Change, Event, Field, FileCall, FileKey, Filter, MAX_PATHS, Rank, RawSample, Run, Stack, Task, TaskEvent,
+    Time, View, ViewId,
 };
 use stackreel::sinks::{CallRows, Capture, Format, Scrubbed};
 use stackreel::sources::Replay;
@@ -13,8 +13,10 @@ use crate::support::*;
 
 /// `calls` of `nanoseconds` each, which move a byte each.
 fn sample(call: FileCall, calls: i64, nanoseconds: i64) -> Event {
-    let mut sample = RawSample::new(ViewId(0), Time(1), &[calls, calls * nanoseconds, calls, 0], Stack::Absent);
-    (sample.task, sample.count, sample.file_call) = (Some(Task::leader(7)), calls as u64, Some(Box::new(call)));
+    let mut sample =
+        RawSample::new(ViewId(0), Time(1), &[calls, calls * nanoseconds, calls, 0], Stack::Absent);
+    (sample.task, sample.count, sample.file_call) =
+        (Some(Task::leader(7)), calls as u64, Some(Box::new(call)));
     Event::Sample(sample)
 }
 
@@ -40,7 +42,8 @@ fn fields_become_frames_in_their_order() {
     let (mut failed, mut renamed) = (call("openat", "/etc/a;b"), call("rename", "/old"));
     (failed.error, failed.flags) = (Some("ENOENT".into()), Some("O_RDONLY".into()));
     renamed.second_path = Some("/var/new".into());
-    let profile = profile_of(calls([failed, renamed, FileCall::new("sync".into(), None)].map(|it| sample(it, 2, 5))));
+    let profile =
+        profile_of(calls([failed, renamed, FileCall::new("sync".into(), None)].map(|it| sample(it, 2, 5))));
     assert_eq!(
         folded(&profile, &[Field::Pid, Field::Path, Field::Call]),
         "7;/etc;/a:b;openat 2\n7;/old;->;/var;/new;rename 2\n7;[no file];sync 2\n"
@@ -56,7 +59,8 @@ fn fields_become_frames_in_their_order() {
 fn summaries_have_percentiles_and_count_a_copy_for_both_its_files() {
     let mut copy = call("sendfile", "/a");
     copy.second_path = Some("/b".into());
-    let reads = [(50, 1000), (40, 2000), (9, 50_000), (1, 900_000)].map(|(n, time)| sample(call("read", "/a"), n, time));
+    let reads = [(50, 1000), (40, 2000), (9, 50_000), (1, 900_000)]
+        .map(|(n, time)| sample(call("read", "/a"), n, time));
     let profile = profile_of(calls(reads.into_iter().chain([sample(copy, 1, 9_000_000)])));
     let top = |key, rank| profile.files().top(key, rank, 2);
     let read = &top(FileKey::PathAndCall, Rank::Calls)[0];
@@ -64,38 +68,49 @@ fn summaries_have_percentiles_and_count_a_copy_for_both_its_files() {
     assert_eq!(read.latency.map(|it| (it + 50) / 100), [10, 20, 500]);
     assert_eq!(top(FileKey::Call, Rank::Duration)[0].call.as_deref(), Some("sendfile"));
     let by_path = top(FileKey::Path, Rank::Bytes);
-    assert_eq!(by_path.iter().map(|it| (it.path.as_deref().unwrap(), it.bytes)).collect::<Vec<_>>(), [("/a", 101), ("/b", 1)]);
+    assert_eq!(
+        by_path.iter().map(|it| (it.path.as_deref().unwrap(), it.bytes)).collect::<Vec<_>>(),
+        [("/a", 101), ("/b", 1)]
+    );
 }
 
 #[test]
 fn too_many_files_are_pooled_by_folder_and_then_altogether() {
     let files = MAX_PATHS + MAX_PATHS / 4;
     let path = |file| if file < MAX_PATHS + 100 { format!("/one/{file}") } else { format!("/{file}/own") };
-    let profile = profile_of(calls((0..files).chain([0]).map(|file| sample(call("stat", &path(file)), 1, 5))));
+    let profile =
+        profile_of(calls((0..files).chain([0]).map(|file| sample(call("stat", &path(file)), 1, 5))));
     let top = profile.files().top(FileKey::Path, Rank::Calls, 3);
     let top: Vec<_> = top.iter().map(|it| (it.path.as_deref().unwrap(), it.calls as usize)).collect();
     assert_eq!(top, [("[other]", MAX_PATHS / 8 - 99), ("/one/[other]", 100), ("/one/0", 2)]);
-    assert_eq!((profile.files().pooled(), profile.quality().samples), (MAX_PATHS as u64 / 4, files as u64 + 1));
+    assert_eq!(
+        (profile.files().pooled(), profile.quality().samples),
+        (MAX_PATHS as u64 / 4, files as u64 + 1)
+    );
 }
 
 #[test]
 fn the_fixture_has_its_programs_calls_by_stack_and_by_file() {
     let profile = replay_fixture("journal.reel");
-    assert_eq!(text(&profile, Format::Top), std::fs::read_to_string(fixture("expected/journal.txt")).unwrap());
+    assert_eq!(
+        text(&profile, Format::Top),
+        std::fs::read_to_string(fixture("expected/journal.txt")).unwrap()
+    );
     assert_eq!(
         folded(&profile, &[Field::Stack, Field::Call, Field::Path, Field::Errno]),
-        "_start;main;append;fsync;/tmp;/fixtures;/log.new;OK 3\n\
-         _start;main;append;write;/tmp;/fixtures;/log.new;OK 12\n\
-         _start;main;load_settings;openat;/tmp;/fixtures;/settings;ENOENT 1\n\
-         _start;main;openat;/tmp;/fixtures;/log.new;OK 1\n\
-         _start;main;publish;renameat;/tmp;/fixtures;/log.new;->;/tmp;/fixtures;/log;OK 1\n"
+        "_start;main;append;system_call;fsync;/tmp;/fixtures;/log.new;OK 3\n\
+         _start;main;append;system_call;write;/tmp;/fixtures;/log.new;OK 12\n\
+         _start;main;load_settings;system_call;openat;/tmp;/fixtures;/settings;ENOENT 1\n\
+         _start;main;publish;system_call;renameat;/tmp;/fixtures;/log.new;->;/tmp;/fixtures;/log;OK 1\n\
+         _start;main;system_call;openat;/tmp;/fixtures;/log.new;OK 1\n"
     );
 }
 
 #[test]
 fn frame_filters_and_scrubbing_keep_files_and_stacks_together() {
     let source = || Replay::new().file(fixture("journal.reel")).unwrap();
-    let focused = Profiler::builder(source()).filter(Filter::new().focus("load_settings").unwrap()).run().unwrap();
+    let focused =
+        Profiler::builder(source()).filter(Filter::new().focus("load_settings").unwrap()).run().unwrap();
     assert_eq!(folded(&focused, &[Field::Path]), "/tmp;/fixtures;/settings 1\n");
 
     let copy = Buffer::default();
@@ -108,7 +123,8 @@ fn any_call() -> impl Strategy<Value = Event> {
     ("read|write", [text(), text(), text()], proptest::option::of(-3..3i64), 1..1000i64).prop_map(
         |(name, [path, second, error], result, time)| {
             let mut call = FileCall::new(name.into(), path.map(Into::into));
-            (call.second_path, call.error, call.result) = (second.map(Into::into), error.map(Into::into), result);
+            (call.second_path, call.error, call.result) =
+                (second.map(Into::into), error.map(Into::into), result);
             sample(call, 1, time)
         },
     )

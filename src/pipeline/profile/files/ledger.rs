@@ -12,9 +12,9 @@ use crate::pipeline::Origin;
 
 /// How many distinct paths a profile keeps apart. Later ones count under `FOLDER/[other]`, and once
 /// there is an eighth more of those, under `[other]`.
-pub const MAX_PATHS: usize = 196_608;
+pub const MAX_PATHS: usize = 131_072;
 /// The same holds once the paths are this long together, or have this many entries.
-const MAX_PATH_BYTES: usize = 24 << 20;
+const MAX_PATH_BYTES: usize = 16 << 20;
 const MAX_ENTRIES: usize = 4 * MAX_PATHS;
 
 pub(super) const NO_PATH: u32 = u32::MAX;

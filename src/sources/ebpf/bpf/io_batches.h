@@ -13,6 +13,7 @@ enum {
     SLOW_CALL = 1000000,
     /* A batch with a stack is closed at this age, since the code in it may be unmapped. */
     BATCH_LIFETIME = 100000000,
+    SYSTEM_CALL_BYTES = 2,
 };
 
 INLINE u32 error_of(s64 result) {
@@ -29,6 +30,13 @@ INLINE u32 class_of(u64 number) {
     return 4 * octaves + io.classes[number % SMALL_NUMBERS];
 }
 
+/* How full the ring may be. The rest is left to the records that keep the sums exact. */
+enum { SIXTEENTHS_FOR_ROWS = 8, SIXTEENTHS_FOR_STACKS = 12 };
+
+INLINE u64 ring_sixteenths(void) {
+    return bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) / (config.ring_bytes / 16);
+}
+
 /* Draws whether to take a stack. The odds halve as the debt grows, and depend on nothing about the call
  * at hand, so the stack is a fair sample of the calls that it comes to stand for. */
 INLINE int draw(struct thread *thread, u64 *debt, u64 now) {
@@ -39,13 +47,10 @@ INLINE int draw(struct thread *thread, u64 *debt, u64 now) {
     if (thread->random >> 40 & ((1ULL << halvings) - 1)) {
         return 0;
     }
-    *debt = (*debt > now ? *debt : now) + NANOSECONDS_PER_STACK;
+    /* A reader that falls behind gets fewer stacks, and so goes on getting some. */
+    u64 sixteenths = ring_sixteenths();
+    *debt = (*debt > now ? *debt : now) + (NANOSECONDS_PER_STACK << MIN(sixteenths ? sixteenths - 1 : 0, 6));
     return 1;
-}
-
-/* Rows and stacks leave half of the ring to the records that keep the sums exact. */
-INLINE int has_spare_room(void) {
-    return bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) < config.ring_bytes / 2;
 }
 
 INLINE int is_told(struct thread *thread, u64 index) {
@@ -90,13 +95,13 @@ INLINE int count_call(struct thread *thread, struct call_record *record, u64 fil
     OPAQUE(way);
     thread->key = key;
     record->batch = number * WAYS + way % WAYS;
-    record->is_listed = io.lists_calls && has_spare_room();
+    record->is_listed = io.lists_calls && ring_sixteenths() < SIXTEENTHS_FOR_ROWS;
     record->has_stack = 0;
     if (io.takes_stacks) {
         is_repeat = is_repeat && record->time - set->batches[way % WAYS].opened < BATCH_LIFETIME;
         u64 *debt = is_repeat ? thread->debts : thread->debts + 1;
-        record->has_stack =
-            (record->own.nanoseconds > SLOW_CALL || draw(thread, debt, record->time)) && has_spare_room();
+        record->has_stack = (record->own.nanoseconds > SLOW_CALL || draw(thread, debt, record->time)) &&
+                            ring_sixteenths() < SIXTEENTHS_FOR_STACKS;
     }
     if (!is_repeat || record->has_stack || record->is_listed) {
         return 1;
@@ -115,6 +120,8 @@ INLINE void send_stack(struct thread *thread) {
     record->has_stack = sample != 0;
     if (sample) {
         copy_own_stack(sample);
+        /* The instruction after the call may belong to another line, or to another inlined function. */
+        sample->registers.ip -= SYSTEM_CALL_BYTES;
         bpf_ringbuf_submit(sample, BPF_RB_NO_WAKEUP);
     }
 }

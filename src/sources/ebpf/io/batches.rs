@@ -12,6 +12,8 @@ use crate::sources::live::{Report, Reports};
 
 /// The kernel closes a batch that has a stack after half of this. So long is a stack kept.
 const STACK_NANOSECONDS: u64 = 200_000_000;
+/// For so long may other calls borrow it.
+const LOAN_NANOSECONDS: u64 = 2_000_000_000;
 const LENDERS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
 struct Batch {
@@ -100,7 +102,7 @@ impl Batches {
             }
             None if self.takes_stacks => {
                 let mut lenders = likenesses.iter().filter_map(|it| self.lenders.peek(it));
-                let lender = lenders.find(|it| time.0.saturating_sub(it.time.0) < STACK_NANOSECONDS);
+                let lender = lenders.find(|it| time.0.saturating_sub(it.time.0) < LOAN_NANOSECONDS);
                 call.has_borrowed_stack = lender.is_some();
                 lender.cloned()
             }

@@ -85,6 +85,7 @@ pub(super) const RECORD_PATH: u32 = RECORD_OWN;
 pub(super) const RECORD_CALL: u32 = RECORD_OWN + 1;
 pub(super) const RECORD_THREAD_END: u32 = RECORD_OWN + 2;
 
+pub(super) const FOLDER_PLACE: u8 = 32;
 pub(super) const PLACES: usize = 34;
 pub(super) const BAD_DESCRIPTOR: u8 = 254;
 pub(super) const NO_PLACE: u8 = 255;

@@ -139,8 +139,10 @@ pub(super) fn numbered() -> impl Iterator<Item = (usize, &'static str, Call)> {
     })
 }
 
-/// Of a longer text, the kernel seeks the end, which tells most about a path.
+/// Of a longer text, the kernel seeks the end, which tells most about a path. It cannot seek what stands
+/// for bytes that are not UTF-8.
 fn needle(text: &str) -> Needle {
+    let text = text.rsplit(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
     let mut needle = Needle::zeroed();
     for (place, byte) in text.as_bytes()[text.len().saturating_sub(64)..].iter().enumerate() {
         needle.last = 1 << place;

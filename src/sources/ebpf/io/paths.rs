@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::layout::{BAD_DESCRIPTOR, CallRecord, NO_PLACE, PATH_MAX, PLACES, PathRecord, UNREADABLE_NAME};
+use super::layout::{
+    BAD_DESCRIPTOR, CallRecord, FOLDER_PLACE, NO_PLACE, PATH_MAX, PLACES, PathRecord, UNREADABLE_NAME,
+};
 use crate::pipeline::FileCall;
 
 /// By thread and place.
@@ -31,6 +33,9 @@ impl Paths {
                 ),
             };
             let name = match record.name_lengths[which] {
+                0 if record.places[which] == FOLDER_PLACE && record.result == -i64::from(libc::ENOENT) => {
+                    return Some("[empty name]".into());
+                }
                 0 => return base(),
                 UNREADABLE_NAME => return Some("[bad address]".into()),
                 length => names.split_off(..usize::from(length)).unwrap_or_default(),
