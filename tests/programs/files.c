@@ -68,12 +68,12 @@ static void basics(void) {
 static int pass(int file) {
     int ends[2];
     MUST(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends));
-    struct {
-        struct cmsghdr header;
-        int file;
-    } control = {{CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS}, file};
+    long control[CMSG_SPACE(sizeof(int)) / sizeof(long)];
+    struct cmsghdr *header = (struct cmsghdr *)control;
+    *header = (struct cmsghdr){CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+    *(int *)CMSG_DATA(header) = file;
     struct iovec bytes = {block, 3};
-    struct msghdr message = {NULL, 0, &bytes, 1, &control, sizeof(control), 0};
+    struct msghdr message = {NULL, 0, &bytes, 1, control, sizeof(control), 0};
     MUST(sendmsg(ends[0], &message, 0));
     close(file);
     create("in its place");
@@ -81,7 +81,7 @@ static int pass(int file) {
     struct mmsghdr several[] = {{{.msg_iov = &bytes, .msg_iovlen = 1}, 0},
                                 {{.msg_iov = &bytes, .msg_iovlen = 1}, 0}};
     MUST(sendmmsg(ends[0], several, 2, 0));
-    return control.file;
+    return *(int *)CMSG_DATA(header);
 }
 
 /* Each write has a size of its own. */

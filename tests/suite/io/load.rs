@@ -9,7 +9,7 @@ use crate::support::*;
 fn a_flood_has_exact_sums_and_stacks_in_their_true_shares() {
     let Some(traced) = Traced::new() else { return };
     // The ring holds all stacks, however slowly they are read.
-    traced.io("-mapSize 512MiB -path /dev/zero -tps _read$ -o run.reel -- ./files flood 800000");
+    traced.io("-mapSize 256MiB -path /dev/zero -tps _read$ -o run.reel -- ./files flood 800000");
     assert_sums(&traced.sums("-ior run.reel -fields path"), &[("/dev/zero", 800_000)]);
     assert_sums(&traced.sums("-ior run.reel -fields path -count bytes"), &[("/dev/zero", 200_000 * 4099)]);
 

@@ -80,7 +80,7 @@ INLINE int count_call(struct thread *thread, struct call_record *record, u64 fil
     record->classes = class_of(record->own.bytes) << 16 | class_of(record->own.nanoseconds);
     u64 key = mix(files, thread->identity + blend(record->flags, record->classes, record->call,
                                                   error_of(record->result), 0));
-    u32 number = (record->cpu * io.sets_per_cpu + (key & (io.sets_per_cpu - 1))) % SETS;
+    u32 number = (record->cpu * io.sets_per_cpu + ((u32)key & (io.sets_per_cpu - 1))) % SETS;
     struct set *set = bpf_map_lookup_elem(&sets, &number);
     struct board *board = the_board();
     if (!set || !board) {
@@ -94,7 +94,7 @@ INLINE int count_call(struct thread *thread, struct call_record *record, u64 fil
     way = is_repeat ? way : set->openings;
     OPAQUE(way);
     thread->key = key;
-    record->batch = number * WAYS + way % WAYS;
+    record->batch = number * WAYS + (u32)way % WAYS;
     record->is_listed = io.lists_calls && ring_sixteenths() < SIXTEENTHS_FOR_ROWS;
     record->has_stack = 0;
     if (io.takes_stacks) {

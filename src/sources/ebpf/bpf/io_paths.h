@@ -106,12 +106,15 @@ SEPARATE u64 spell_path(u32 name, u64 mount, u64 entry) {
     bpf_loop(PATH_MAX, walk_up, &walker, 0);
     u64 start = walk->start;
     if (!walk->is_whole) {
-        start -= 3;
-        __builtin_memcpy(text_at(walker.scratch, start), "…", 3);
+        struct ellipsis {
+            char bytes[3];
+        };
+        start -= sizeof(struct ellipsis);
+        *(struct ellipsis *)text_at(walker.scratch, start) = (struct ellipsis){"…"};
     } else if (start == PATH_END) {
         *text_at(walker.scratch, --start) = '/';
     }
-    static const char deleted[] = " (deleted)";
-    __builtin_memcpy(end, deleted, sizeof(deleted));
-    return start << 32 | (PATH_END + (!is_top && !READ(dentry->d_hash.pprev) ? sizeof(deleted) - 1 : 0));
+    int is_deleted = !is_top && !READ(dentry->d_hash.pprev);
+    long remark = is_deleted ? bpf_snprintf(end, 16, " (deleted)", 0, 0) - 1 : 0;
+    return start << 32 | (PATH_END + remark);
 }
