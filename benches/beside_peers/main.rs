@@ -4,6 +4,7 @@
 #![expect(clippy::disallowed_methods, reason = "a benchmark is at the edge")]
 
 mod bench;
+mod files;
 mod fleet;
 mod gate;
 mod heap;
@@ -28,6 +29,9 @@ const PARTS: &[(&str, Part)] = &[
     ("capture-size", recording::capture_size),
     ("memory", recording::memory),
     ("perf-data", replaying::perf_data),
+    ("io-overhead", files::overhead),
+    ("io-stream", files::stream),
+    ("io-many-files", files::many_files),
     ("scheduler", fleet::scheduler),
     ("agent", fleet::agent),
     ("first-sample", fleet::first_sample),

@@ -8,6 +8,7 @@ mod diff;
 mod fixtures;
 mod formats;
 mod heap;
+mod io;
 #[cfg(feature = "cli")]
 mod live;
 #[cfg(feature = "cli")]

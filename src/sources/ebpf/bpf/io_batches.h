@@ -13,7 +13,6 @@ enum {
     SLOW_CALL = 1000000,
     /* A batch with a stack is closed at this age, since the code in it may be unmapped. */
     BATCH_LIFETIME = 100000000,
-    SYSTEM_CALL_BYTES = 2,
 };
 
 INLINE u32 error_of(s64 result) {
