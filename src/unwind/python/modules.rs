@@ -25,7 +25,9 @@ impl Modules {
         }
         if count != self.searched.1 {
             let new = usize::try_from(count.saturating_sub(self.searched.1)).ok()?;
-            for entry in objects.entries(dict)?.iter().rev().take(new.saturating_add(MOVED)) {
+            // If more have been imported since they were counted, some of the new ones would be passed over.
+            let entries = objects.entries(dict).filter(|entries| entries.len() as u64 == count)?;
+            for entry in entries.iter().rev().take(new.saturating_add(MOVED)) {
                 let name = WANTED.into_iter().find(|name| objects.is_text(entry.key, name));
                 self.found.extend(name.map(|name| (name, entry.value)));
             }
