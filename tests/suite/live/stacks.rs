@@ -180,3 +180,15 @@ fn a_capture_by_frame_pointers_replays_alike_across_a_signal_stack() {
         assert!(scratch.read("again.folded") == scratch.read("out.folded"));
     }
 }
+
+#[test]
+fn untouched_pages_and_signal_stacks_are_crossed_in_a_guest() {
+    for kernel in KERNELS.into_iter().filter(|_| has_guest()) {
+        let scratch = Scratch::with_work();
+        let script = "./stackreel --source ebpf --sample-rate 99 -o out.folded -- sh -c './work sparse; ./work signal-stack'";
+        scratch.in_guest(kernel, script, &[]).ends(0, " 0 lost");
+        let stacks = scratch.stacks("out.folded").under("larger");
+        stacks.assert_mostly(&stacks.whole());
+        assert!(stacks.under("main;sparse").total() > 0 && stacks.under("main;interrupted;handler").total() > 0);
+    }
+}

@@ -151,6 +151,10 @@ HELPER(181, long, bpf_loop, u32 times, void *callback, void *state, u64 flags);
 /* Hides a value from the compiler, which would else drop or merge a bound that the verifier needs. */
 #define OPAQUE(variable) asm volatile("" : "+r"(variable))
 
+/* Hides numbers from the verifier. That of 6.1 takes a callback of `bpf_loop` to run once, and removes
+ * the branches that only a later run would take. */
+#define UNKNOWN(state) bpf_probe_read_kernel(&(state), sizeof(state), &(state))
+
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 
 #ifdef FOR_aarch64

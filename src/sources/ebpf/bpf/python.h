@@ -227,6 +227,7 @@ SEPARATE u32 copy_python_frames(u32 pid, u64 limit) {
     }
     struct frame_walker walker = {python, {.frame = own_top_frame(python, state), .pid = pid, .pieces = 1}};
     walker.walk.run = python->thread_loop ? user_word(state + python->thread_loop) : 0;
+    UNKNOWN(walker.walk);
     bpf_loop(MIN(4 + limit / 1024, MAX_FRAME_PIECES), copy_frames, &walker, 0);
 
     *piece = (struct piece){RECORD_PYTHON, writer(), 0, sizeof(struct python_summary)};

@@ -188,6 +188,7 @@ static long copy_piece(u64 index, struct copy *copy) {
 SEPARATE u32 copy_range(u64 sp, u64 end, u64 limit) {
     /* Two words past the end, where the outermost frame's return address may lie. */
     struct copy copy = {.address = sp - RED_ZONE, .end = MIN(end + 16, sp - RED_ZONE + limit)};
+    UNKNOWN(copy);
     bpf_loop(MAX_PIECES, copy_piece, &copy, 0);
     return copy.pieces;
 }
