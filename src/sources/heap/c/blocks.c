@@ -12,7 +12,8 @@ struct bucket {
     uint64_t blocks[SLOTS];
 };
 
-uint8_t stackreel_filter[1 << FILTER_BITS];
+uint8_t stackreel_small_filter[1 << SMALL_FILTER_BITS];
+uint8_t stackreel_large_filter[1 << LARGE_FILTER_BITS];
 static struct bucket *levels[LEVELS];
 
 static unsigned bits_of(unsigned level) { return FIRST_LEVEL_BITS + BITS_PER_LEVEL * level; }
@@ -30,12 +31,16 @@ static void add_level(unsigned level) {
     }
 }
 
-static void count_in_filter(const void *address, int change) {
-    uint8_t *count = filter_of(address);
+static void add(uint8_t *count, int change) {
     uint8_t old = LOAD(*count);
     while (old != UINT8_MAX && !REPLACE(*count, old, old + change)) {
         old = LOAD(*count);
     }
+}
+
+void stackreel_count_in_filters(const void *address, int change) {
+    add(&stackreel_small_filter[hash_of(address, SMALL_FILTER_BITS)], change);
+    add(&stackreel_large_filter[hash_of(address, LARGE_FILTER_BITS)], change);
 }
 
 bool stackreel_remember(void *address, uint64_t block) {
@@ -50,7 +55,7 @@ bool stackreel_remember(void *address, uint64_t block) {
         for (unsigned slot = 0; slot < SLOTS; slot++) {
             if (!LOAD(bucket->addresses[slot]) && REPLACE(bucket->addresses[slot], NULL, address)) {
                 bucket->blocks[slot] = block;
-                count_in_filter(address, 1);
+                stackreel_count_in_filters(address, 1);
                 return true;
             }
         }
@@ -68,7 +73,7 @@ uint64_t stackreel_forget(void *address) {
             if (LOAD(bucket->addresses[slot]) == address) {
                 uint64_t block = bucket->blocks[slot];
                 STORE(bucket->addresses[slot], NULL);
-                count_in_filter(address, -1);
+                stackreel_count_in_filters(address, -1);
                 return block;
             }
         }

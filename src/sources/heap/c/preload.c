@@ -16,7 +16,7 @@ static void *early_malloc(size_t size) {
         return NULL;
     }
     /* Its free must not take the fast way. */
-    *filter_of(early + end - room) = UINT8_MAX;
+    stackreel_count_in_filters(early + end - room, 1);
     return early + end - room;
 }
 

@@ -48,19 +48,23 @@ HIDDEN void stackreel_record(enum kind kind, uint64_t block, const void *bytes, 
 /* The table of sampled blocks, in `blocks.c`. Blocks go by numbers that are never used again, so it
  * does not matter whether a free is recorded before another thread is given the same address. */
 
-/* How many sampled blocks have each hash; 255 stays. Most frees need look no further. */
-enum { FILTER_BITS = 18 };
-extern HIDDEN uint8_t stackreel_filter[1 << FILTER_BITS];
+/* How many sampled blocks have each hash; 255 stays. Most frees need look no further than the small
+ * filter, which stays in the cache. The large one serves large heaps, which fill the small. */
+enum { SMALL_FILTER_BITS = 12, LARGE_FILTER_BITS = 18 };
+extern HIDDEN uint8_t stackreel_small_filter[1 << SMALL_FILTER_BITS];
+extern HIDDEN uint8_t stackreel_large_filter[1 << LARGE_FILTER_BITS];
 
-/* Neighbours stay neighbours, so a program's frees find it in the cache. */
-static inline uint8_t *filter_of(const void *address) {
+static inline size_t hash_of(const void *address, unsigned bits) {
     uintptr_t word = (uintptr_t)address >> 4;
-    return &stackreel_filter[(word ^ word >> FILTER_BITS) & ((1 << FILTER_BITS) - 1)];
+    return (word ^ word >> bits) & (((size_t)1 << bits) - 1);
 }
 
 static inline bool may_be_sampled(const void *address) {
-    return __atomic_load_n(filter_of(address), __ATOMIC_RELAXED);
+    return !LIKELY(!LOAD(stackreel_small_filter[hash_of(address, SMALL_FILTER_BITS)])) &&
+           LOAD(stackreel_large_filter[hash_of(address, LARGE_FILTER_BITS)]);
 }
+
+HIDDEN void stackreel_count_in_filters(const void *address, int change);
 
 /* Returns false if there is no memory for the table. */
 HIDDEN bool stackreel_remember(void *address, uint64_t block);
