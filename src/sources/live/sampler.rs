@@ -123,7 +123,7 @@ pub(in crate::sources) trait Sampler: Send {
     /// `targets` are as of the drain before.
     fn drain(&mut self, now: Time, targets: &Processes, reports: &mut Reports) -> Time;
 
-    /// After the last stop: whether it holds so much that the end should wait for another drain.
+    /// After a stop: whether it holds more than one drain brings. A snapshot or the end waits for that.
     fn has_backlog(&mut self) -> bool {
         false
     }

@@ -322,7 +322,13 @@ impl Source for LiveSource {
             Control::Pause => self.is_paused = true,
             Control::Resume => self.is_paused = false,
             Control::Stop => self.is_stopped = true,
-            Control::Flush => self.samplers.iter_mut().filter(|_| self.is_sampling).for_each(|it| it.flush()),
+            Control::Flush => {
+                for sampler in &mut self.samplers {
+                    if self.is_sampling || sampler.has_backlog() {
+                        sampler.flush();
+                    }
+                }
+            }
             Control::SampleRate(rate) => self.set_period(period(rate)?).map_err(LiveError::PerfEvents)?,
             Control::Adapt(is_on) => {
                 let Some(pacer) = &mut self.pacer else { return Ok(false) };
