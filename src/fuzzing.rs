@@ -27,7 +27,10 @@ pub fn perf_record(sample_type: u64, user_registers: u64, bytes: &[u8]) {
     {
         assert!(
             sample
-                .snapshot(&layout, layout.arch(Some(if sample_type % 2 == 0 { "x86_64" } else { "aarch64" })))
+                .snapshot(
+                    &layout,
+                    layout.arch(Some(if sample_type.is_multiple_of(2) { "x86_64" } else { "aarch64" }))
+                )
                 .is_none_or(|snapshot| snapshot.size() <= bytes.len())
         );
     }

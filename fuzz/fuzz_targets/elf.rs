@@ -11,7 +11,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (resolver, mut warnings) = (LocalResolver::default(), Vec::new());
     resolver.resolve(&Need::Tables(module.clone()), &mut warnings);
     let offsets = (0..bytes.len() as u64).step_by(29).map(FileOffset).collect();
-    let Answer::Names(_, found, _) = resolver.resolve(&Need::Names(module, offsets, Vec::new()), &mut warnings)
+    let Answer::Names(_, found, _) =
+        resolver.resolve(&Need::Names(module, offsets, Vec::new()), &mut warnings)
     else {
         panic!()
     };

@@ -1,24 +1,41 @@
 #!/bin/sh
 # Unpacks QEMU, BusyBox and Debian 12's cloud kernels 6.1 and 6.12 into target/guest, for run.sh.
-# Of their modules, only the RAM disk is kept. Nothing is installed, so it needs no root.
+# With `arm64`, it adds those for a guest of that kind. Nothing is installed, so it needs no root.
 set -eu
 mkdir -p "$(dirname "$0")/../../target/guest"
 cd "$(dirname "$0")/../../target/guest"
-[ ! -e complete ] || exit 0
+
+# Unpacks packages here, and of a kernel only its image and one module to test with.
+# Words that begin with a dash are apt's options.
+unpack() {
+    apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$@"
+    for package in *.deb; do
+        case $package in
+        linux-image-*) dpkg --fsys-tarfile "$package" | tar -x --wildcards './boot/vmlinuz-*' '*/brd.ko*' ;;
+        *) dpkg -x "$package" . ;;
+        esac
+        rm "$package"
+    done
+}
 
 depends() { apt-cache depends --important "$@" | sed -n 's/^ *Depends: \([a-z].*\)/\1/p'; }
-qemu="qemu-system-x86 qemu-system-common qemu-system-data seabios"
-# shellcheck disable=SC2086 # a list of words
-libraries=$(apt-get install --simulate --no-install-recommends $qemu | sed -n 's/^Inst \(lib[^ ]*\).*/\1/p')
-# shellcheck disable=SC2046,SC2086 # lists of words
-apt-get download -qq -o APT::Sandbox::User="$(id -un)" $qemu $libraries busybox-static \
-    $(depends linux-image-cloud-amd64 linux-image-6.12-cloud-amd64)
-for package in linux-image-*.deb; do
-    dpkg --fsys-tarfile "$package" | tar -x --wildcards './boot/vmlinuz-*' '*/brd.ko*'
-    rm "$package"
-done
-for package in *.deb; do
-    dpkg -x "$package" .
-    rm "$package"
-done
-touch complete
+
+# shellcheck disable=SC2046,SC2086 # These are lists of words.
+if [ ! -e complete ]; then
+    qemu="qemu-system-x86 qemu-system-common qemu-system-data seabios"
+    unpack $qemu busybox-static $(depends linux-image-cloud-amd64 linux-image-6.12-cloud-amd64) \
+        $(apt-get install --simulate --no-install-recommends $qemu | sed -n 's/^Inst \(lib[^ ]*\).*/\1/p')
+    touch complete
+fi
+
+# shellcheck disable=SC2046,SC2086 # As above.
+if [ "${1:-}" = arm64 ] && [ ! -e arm64/complete ]; then
+    unpack qemu-system-arm
+    mkdir -p arm64/lists/partial
+    cd arm64
+    apt="-oAPT::Architecture=arm64 -oAPT::Architectures=arm64 -oDir::State::status=/dev/null"
+    apt="$apt -oDir::State::Lists=$PWD/lists -oDir::Cache=$PWD/lists"
+    apt-get $apt -o APT::Sandbox::User="$(id -un)" update -qq
+    unpack $apt busybox-static libc6 libgcc-s1 $(depends $apt linux-image-cloud-arm64)
+    touch complete
+fi

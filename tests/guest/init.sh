@@ -1,6 +1,7 @@
 #!/bin/busybox sh
 # shellcheck shell=sh
-# The guest's first process. It runs the script, and sends what came of it down the second serial line.
+# The guest's first process. It runs the script, and sends what came of it down the serial `line`,
+# a variable from the kernel's command line.
 /bin/busybox --install -s /bin
 export PATH=/bin:/usr/bin HOME=/tmp
 mount -t proc proc /proc
@@ -14,6 +15,6 @@ find /scratch /script -exec touch -d 2000-01-01 {} +
 (cd /scratch && sh -e /script) </dev/null >/said/stdout 2>/said/stderr
 echo $? >/said/status
 
-stty -F /dev/ttyS1 raw 115200
-find said scratch -type f -newer /script -print0 | xargs -0 tar -cz >/dev/ttyS1
+stty -F "${line:?}" raw 115200
+find said scratch -type f -newer /script -print0 | xargs -0 tar -cz >"$line"
 reboot -f

@@ -1,8 +1,9 @@
 #!/bin/sh
-# Runs a shell script as root in a virtual machine of two CPUs: run.sh 6.1|6.12 SCRIPT [PATH...]
+# Runs a shell script as root in a virtual machine of two CPUs: run.sh 6.1|6.12|arm64 SCRIPT [PATH...]
 #
 # The script runs in a copy of the current folder, and the files that it writes there are copied back.
 # Each PATH is copied to the same place, and so are the libraries that the programs among all these need.
+# An arm64 guest gets only the C library.
 # Its output and its exit status become this script's. Run fetch.sh first.
 set -eu
 guest=$(realpath "$(dirname "$0")/../../target/guest")
@@ -13,7 +14,16 @@ trap 'rm -rf "$scratch"' EXIT
 root=$scratch/root
 
 mkdir -p "$root/bin" "$root/dev" "$root/etc" "$root/proc" "$root/sys" "$root/tmp" "$root/said"
-cp "$guest/bin/busybox" "$root/bin"
+if [ "$kernel" = arm64 ]; then
+    # The machine has one serial line, so the second is on a card. Arm's own way of signing pointers is slow here.
+    machine="aarch64 -machine virt -cpu max,pauth-impdef=on -device pci-serial,chardev=result" console=ttyAMA0 line=ttyS0
+    image=$(echo "$guest"/arm64/boot/vmlinuz-*)
+    cp -R "$guest/arm64/bin" "$guest/arm64/lib" "$root"
+else
+    machine="x86_64 -device isa-serial,index=1,chardev=result" console=ttyS0 line=ttyS1
+    image=$(echo "$guest"/boot/vmlinuz-"$kernel".*)
+    cp "$guest/bin/busybox" "$root/bin"
+fi
 cp -RL . "$root/scratch"
 [ $# = 0 ] || cp -RL --parents "$@" "$root"
 find "$root" -type f \( -perm -u+x -o -name '*.so*' \) -exec ldd {} + 2>/dev/null |
@@ -24,13 +34,14 @@ cp "$(dirname "$0")/init.sh" "$root/init"
 chmod 1777 "$root/tmp" "$root/scratch"
 (cd "$root" && find . | "$guest/bin/busybox" cpio -o -H newc 2>/dev/null) >"$scratch/initrd"
 
+# shellcheck disable=SC2086 # The machine is several words.
 LD_LIBRARY_PATH=$guest/usr/lib/x86_64-linux-gnu:$guest/lib/x86_64-linux-gnu \
     QEMU_MODULE_DIR=$guest/usr/lib/x86_64-linux-gnu/qemu \
-    timeout --foreground 600 "$guest/usr/bin/qemu-system-x86_64" \
+    timeout --foreground 600 "$guest"/usr/bin/qemu-system-$machine \
     -L "$guest/usr/share/qemu" -L "$guest/usr/share/seabios" -nodefaults -display none -no-reboot \
-    -accel tcg -smp 2 -m 2G -kernel "$guest"/boot/vmlinuz-"$kernel".* -initrd "$scratch/initrd" \
-    -append 'console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests' \
-    -serial "file:$scratch/console" -serial "file:$scratch/result.tar.gz" </dev/null
+    -accel tcg -smp 2 -m 2G -kernel "$image" -initrd "$scratch/initrd" \
+    -append "console=$console quiet panic=-1 mitigations=off cryptomgr.notests line=/dev/$line" \
+    -serial "file:$scratch/console" -chardev "file,id=result,path=$scratch/result.tar.gz" </dev/null
 
 if ! tar -xf "$scratch/result.tar.gz" -m --no-same-owner -C "$scratch" || [ ! -e "$scratch/said/status" ]; then
     echo "the guest did not finish; its console said:" >&2

@@ -69,7 +69,9 @@ int main(void) {
     add_queued();
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
-    printf("{\"pid\": %d, \"on_cpu\": %ld, \"queued\": %ld, \"sleeps\": %ld, \"preempted\": %ld, \"faults\": %ld}\n",
-           getpid(), used(CLOCK_PROCESS_CPUTIME_ID), queued, usage.ru_nvcsw, usage.ru_nivcsw, usage.ru_minflt);
+    printf("{\"pid\": %d, \"on_cpu\": %ld, \"queued\": %ld, \"sleeps\": %ld, \"preempted\": %ld, \"faults\": "
+           "%ld}\n",
+           getpid(), used(CLOCK_PROCESS_CPUTIME_ID), queued, usage.ru_nvcsw, usage.ru_nivcsw,
+           usage.ru_minflt);
     return 0;
 }

@@ -216,8 +216,8 @@ int main(int count, char **words) {
         say_ready();
         /* The capture appears once the profiler has attached. */
         while (access("run.reel", F_OK) != 0) {
- usleep(10000);
- }
+            usleep(10000);
+        }
         run(words[0], "50", 0);
     }
     ON("timed") {

@@ -1,5 +1,5 @@
 //! The tests that use the crate from outside: as a library, and through the real command.
-#![expect(clippy::disallowed_methods, reason = "tests are at the edge")]
+#![expect(clippy::disallowed_methods, clippy::disallowed_types, reason = "tests are at the edge")]
 
 mod capture;
 #[cfg(feature = "cli")]

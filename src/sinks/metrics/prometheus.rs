@@ -14,7 +14,8 @@ pub(super) fn declare(output: &mut dyn Write, name: &str, kind: &str, help: &str
 pub(super) fn write(metrics: &Scheduling, output: &mut dyn Write) -> io::Result<()> {
     // Series must differ in their labels, so of two processes with one pid and name the later is shown.
     let processes: BTreeMap<_, _> = metrics.processes().map(|it| (labels(it), it)).collect();
-    let summaries: [(_, _, fn(&Activity) -> &Histogram); 2] = [
+    type Figure = fn(&Activity) -> &Histogram;
+    let summaries: [(_, _, Figure); 2] = [
         ("on_cpu_seconds", "Time slices on a CPU.", |it| &it.on_cpu),
         ("runqueue_seconds", "Waits in the run queue.", |it| &it.run_queue),
     ];

@@ -28,6 +28,7 @@ pub(super) type Loading<T> = Result<T, Box<dyn Error>>;
 pub(in crate::sources) struct Kernel(OnceCell<Btf>);
 
 /// What a program has written.
+#[expect(clippy::large_enum_variant, reason = "it is only handed on, never stored")]
 pub(super) enum Record<'a> {
     Sample(Taken),
     /// A record of a kind from `RECORD_OWN` on, with its header.

@@ -18,9 +18,6 @@ use crate::pipeline::{
     IN_USE, Location, Mapping, ModuleId, Processes, RawSample, Stack, Time, Values, ViewId, Whereabouts,
 };
 
-/// By its DWARF number on x86-64.
-const STACK_POINTER: u16 = 7;
-
 /// A profile that the runtime sums up over its whole life. Its samples are the changes since the last.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::sources) enum Sum {

@@ -107,7 +107,7 @@ pub(super) fn cgroups(pid: u32) -> Option<String> {
 /// A first thread that has exited has none, although its process lives on.
 pub(super) fn environment(pid: u32) -> Option<String> {
     let of = |tid: u32| read_text(format!("/proc/{pid}/task/{tid}/environ")).ok().filter(|it| !it.is_empty());
-    of(pid).or_else(|| of(threads(pid).into_iter().last()?.tid))
+    of(pid).or_else(|| of(threads(pid).last()?.tid))
 }
 
 /// Who a process is to itself.

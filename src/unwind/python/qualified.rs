@@ -15,7 +15,9 @@ const MAX_NESTING: usize = 8;
 
 /// For the modules that were met last, by process and globals: how many globals it had, and the
 /// names of its code objects.
-pub(super) struct QualifiedNames(LruCache<(u32, u64), (u64, FxHashMap<u64, Arc<str>>)>);
+pub(super) struct QualifiedNames(LruCache<(u32, u64), (u64, ByCode)>);
+
+type ByCode = FxHashMap<u64, Arc<str>>;
 
 impl Default for QualifiedNames {
     fn default() -> Self {

@@ -153,7 +153,10 @@ impl Look<'_> {
         }
         self.append(rest, frames)?;
         if let Some(name) = marks.then(|| self.running_greenlet(state)).flatten() {
-            within_run(frames, |frames| Some(frames.push(self.known.suspended.mark("greenlet", &name))))?;
+            within_run(frames, |frames| {
+                frames.push(self.known.suspended.mark("greenlet", &name));
+                Some(())
+            })?;
         }
         Some(())
     }

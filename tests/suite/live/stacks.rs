@@ -189,6 +189,8 @@ fn untouched_pages_and_signal_stacks_are_crossed_in_a_guest() {
         scratch.in_guest(kernel, script, &[]).ends(0, " 0 lost");
         let stacks = scratch.stacks("out.folded").under("larger");
         stacks.assert_mostly(&stacks.whole());
-        assert!(stacks.under("main;sparse").total() > 0 && stacks.under("main;interrupted;handler").total() > 0);
+        assert!(
+            stacks.under("main;sparse").total() > 0 && stacks.under("main;interrupted;handler").total() > 0
+        );
     }
 }

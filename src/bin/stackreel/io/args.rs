@@ -137,7 +137,7 @@ pub struct Grouping {
     )]
     pub fields: Vec<FieldName>,
     /// What the outputs add up
-    #[arg(long, value_enum, default_value_t = Count::Count)]
+    #[arg(long, value_enum, default_value_t = Count::Calls)]
     pub count: Count,
     /// Keep sums and print no rows: write HOST-NAME-DATE.reel and .svg
     #[arg(long, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
@@ -185,7 +185,8 @@ impl From<FieldName> for Field {
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 #[value(rename_all = "camelCase")]
 pub enum Count {
-    Count,
+    #[value(name = "count")]
+    Calls,
     Duration,
     Bytes,
     DurationToPrev,

@@ -26,7 +26,7 @@ const OWN_PROFILE: &str = "stackreel-io.cpuprofile";
 
 pub fn io(mut args: Io) -> Result<ExitCode> {
     let value =
-        if args.grouping.count == Count::Count { "calls".into() } else { spelling(&args.grouping.count) };
+        if args.grouping.count == Count::Calls { "calls".into() } else { spelling(&args.grouping.count) };
     args.outputs.value.get_or_insert(value);
     record::check_selection(&args.outputs, &[View::io()])?;
     args.outputs.view = Some(View::IO.into());
