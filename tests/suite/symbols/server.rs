@@ -1,5 +1,4 @@
 //! A debuginfod stand-in on loopback, which answers as a test tells it to.
-#![expect(clippy::disallowed_types, reason = "tests are at the edge")]
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::TcpListener;
