@@ -9,7 +9,7 @@ use crate::support::*;
 
 #[test]
 fn every_capture_replays_to_its_committed_outputs() {
-    for name in ["demo", "shapes", "stripped"] {
+    for name in ["arm64", "demo", "shapes", "stripped"] {
         let profile = replay_fixture(&format!("{name}.reel"));
         let expected = |ending: &str| std::fs::read(fixture(&format!("expected/{name}.{ending}"))).unwrap();
         assert_eq!(text(&profile, Format::Folded).as_bytes(), expected("folded"), "{name}");
@@ -34,6 +34,21 @@ fn each_hard_shape_has_exactly_its_true_stack() {
         assert!(folded.contains(&format!("shapes;_start;main;{stack} ")), "no {stack} in {folded}");
     }
     assert!(folded.contains("<b>:& [1m  7;_start;main;forked;leaf;churn "), "{folded}");
+}
+
+#[test]
+fn each_hard_shape_on_arm_has_exactly_its_true_stack() {
+    let folded = text(&replay_fixture("arm64.reel"), Format::Folded);
+    for stack in [
+        &format!("{}leaf", "nest;".repeat(9)),
+        "of_any_size;leaf",
+        "without_tables;leaf",
+        "leaf_without_tables",
+        "with_a_record;only_a_record;leaf",
+        "interrupted;system_call;return_from_signal;handler;leaf",
+    ] {
+        assert!(folded.contains(&format!("arm64;_start;main;{stack} ")), "no {stack} in {folded}");
+    }
 }
 
 #[test]
