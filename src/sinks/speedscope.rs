@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::io::{self, BufWriter, Write};
 
 use indexmap::IndexSet;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 use serde::{Serialize, Serializer};
 use serde_derive::Serialize;
 use serde_json::json;
@@ -72,10 +72,14 @@ pub(super) fn write(
             .insert_full(Frame { name: printable(name).into(), file: file.map(|it| printable(it).into()) })
             .0
     };
-    let by_location = tracks.locations.iter().map(|location| {
+    // Hidden and filtered frames are among the locations too.
+    let stacks: FxHashSet<_> = tracks.steps().map(|step| step.stack).collect();
+    let shown: FxHashSet<_> = stacks.into_iter().flat_map(|stack| tracks.stacks.frames(stack)).collect();
+    let by_location = tracks.locations.iter().zip(0..).map(|(location, index)| {
         let file = |index: usize| location.symbols.get(index).and_then(|symbol| symbol.file.as_deref());
         location
             .function_names()
+            .take_while(|_| shown.contains(&index))
             .enumerate()
             .map(|(index, name)| number(&name, file(index)))
             .collect::<Vec<_>>()
