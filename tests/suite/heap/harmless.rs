@@ -139,6 +139,7 @@ fn it_never_waits_for_the_profiler_and_every_loss_is_counted() {
             ["allocs.folded", "heap.folded"].map(|it| scratch.stacks(it).under("flood").total());
         let lost = scratch.json("stats.json")["lost"].as_i64().unwrap();
         assert!(said.contains("some were lost"), "{said}");
-        assert_eq!((allocated + lost, live), (200_000, 0), "{said}");
+        // The buffer of standard output may be among the lost.
+        assert!((200_000..=200_001).contains(&(allocated + lost)) && live == 0, "{said}");
     }
 }
