@@ -25,7 +25,7 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(1);
 /// waking the pipeline costs as much as a look.
 const MAX_KEPT_BACK: usize = 512;
 
-/// Samples of running programs; see [`Live`].
+/// Samples of running programs; see [`Live`](crate::sources::Live).
 ///
 /// Sampling is under way from the moment that it is opened, so it should be read soon.
 pub struct LiveSource {

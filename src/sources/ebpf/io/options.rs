@@ -170,7 +170,6 @@ mod tests {
     /// The generic numbers are those of aarch64. Headers that are older than a call lack it.
     #[test]
     #[cfg(target_arch = "x86_64")]
-
     fn the_numbers_are_those_of_the_kernels_headers() {
         for (column, header) in
             ["asm/unistd_64.h", "asm-generic/unistd.h", "asm/unistd_32.h"].iter().enumerate()
