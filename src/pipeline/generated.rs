@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Change, Location, RuntimeAddress, Symbol, TaskEvent, Time, Unnamed};
+use super::{Change, Location, RuntimeAddress, Symbol, Task, TaskEvent, Time, Unnamed};
 
 /// A function that was generated while its process ran.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,6 +89,12 @@ impl Generated {
         }
         let process = self.by_pid.entry(pid).or_default();
         let (routines, mut replaced) = (Arc::make_mut(&mut process.routines), start..end);
+        // The kernel lists its routines without sizes, so one may have been taken to reach too far.
+        if pid == Task::KERNEL.pid
+            && let Some((_, (earlier_end, _))) = routines.range_mut(..start).next_back()
+        {
+            *earlier_end = start.min(*earlier_end);
+        }
         while let Some((&old, &(old_end, _))) =
             routines.range(..end).next_back().filter(|(_, it)| it.0 > start)
         {
@@ -188,6 +194,16 @@ mod tests {
             names(&generated, [early, before, edge, after, freed]),
             ["old", "old", "new", "new", "[unknown]"]
         );
+    }
+
+    #[test]
+    fn a_routine_of_the_kernels_outlasts_a_new_one_in_the_space_behind_it() {
+        let (mut generated, pid) = (Generated::default(), Task::KERNEL.pid);
+        generated.add(pid, &Routine::new(RuntimeAddress(100), 900, "listed"));
+        generated.add(pid, &Routine::new(RuntimeAddress(200), 16, "loaded"));
+        let slots = [199, 200, 216]
+            .map(|it| generated.slot(pid, RuntimeAddress(it), Time(1), || Location::new(FrameKind::Native)));
+        assert_eq!(names(&generated, slots), ["listed", "loaded", "[unknown]"]);
     }
 
     #[test]

@@ -50,7 +50,7 @@ fn the_kill_of_an_attached_process_is_seen_though_its_parent_waits_for_it_at_onc
 /// The target moves itself into a group whose parent has the limit, and dies as a shell's child.
 const OOM: &str = r#"
     mkdir -p $cg/outer/inner
-    [ $cg = /tmp/v1 ] || echo +memory | tee $cg/cgroup.subtree_control >$cg/outer/cgroup.subtree_control
+    [ $cg = /tmp/v1 ] || for group in $cg $cg/outer; do echo +memory >$group/cgroup.subtree_control; done
     echo 100M >$cg/outer/$limit
     echo 900M >$cg/outer/inner/$limit
     for source in ebpf perf; do
