@@ -49,7 +49,7 @@ pub enum Format {
 }
 
 impl Format {
-    /// Every format.
+    /// The formats that an ending or a name can choose. Later versions may have more.
     pub const ALL: &'static [Self] = &[
         Self::Capture,
         Self::Pprof,
@@ -78,7 +78,7 @@ impl Format {
             Self::Folded => &["folded"],
             Self::FlameGraph => &["svg"],
             Self::Top => &["txt", "top"],
-            Self::PerfData => &["data", "perf"],
+            Self::PerfData => &["data"],
             Self::JsonLines => &["jsonl"],
             Self::Page => &["html"],
             Self::Speedscope => &["speedscope.json", "speedscope"],

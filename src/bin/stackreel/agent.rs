@@ -17,6 +17,8 @@ use crate::values::{self, Length};
 use crate::{child, live, run, serve, terminal};
 
 #[derive(Args)]
+#[command(mut_arg("duration", |it| it.help("10s, 1m30s, 500ms, seconds, or forever [default: forever]")))]
+#[command(mut_arg("sample_rate", |it| it.help("Samples a second [default: 99]")))]
 pub struct Agent {
     #[command(flatten, next_help_heading = "Target")]
     target: args::Target,
@@ -110,7 +112,7 @@ impl Pushing {
 pub fn agent(mut args: Agent) -> Result<ExitCode> {
     args.sampling.duration.get_or_insert(Length(None));
     let live = live::settings(&args.modes, &args.sampling, false);
-    let live = if args.sampling.no_auto_labels {
+    let live = if args.sampling.copying.no_auto_labels {
         live
     } else {
         live.enricher(ServiceLabels::new(ContainerLabels::default()))
@@ -137,8 +139,8 @@ pub fn agent(mut args: Agent) -> Result<ExitCode> {
         }
     };
     let mut signals = Signals::catch()?;
-    let builder = run::configure(stackreel::Profiler::builder(source).resolver(resolver), &args.processing)
-        .filter(args.processing.showing.apply(Default::default()));
+    let builder = stackreel::Profiler::builder(source).resolver(resolver);
+    let builder = run::configure(builder, &args.processing, Default::default());
     let builder = builder.interval(args.pushing.interval).sink(push).sink(terminal::Warnings::default());
     let profiler = serve::add(builder, server.map(|it| it.with_push(health.clone())))?.start()?;
 

@@ -27,7 +27,7 @@ Examples:
 Exit status: 0; 1 for a failure; 2 for a wrong call; 3 when diff --fail-above trips;
 else that of a launched command.";
 
-/// Shows where a program's CPU time goes, with whole stacks, for binaries as they ship.
+/// Shows where a program's time and memory go, with whole stacks, for binaries as they ship.
 #[derive(Parser)]
 #[command(name = "stackreel", version, after_help = EXAMPLES, max_term_width = 110)]
 pub struct Cli {
@@ -124,7 +124,7 @@ pub struct Filters {
     #[arg(short, long, value_delimiter = ',')]
     pub pid: Vec<u32>,
     /// Keep only the threads of this name; repeats
-    #[arg(long, visible_alias = "comm", value_name = "NAME")]
+    #[arg(long, value_name = "NAME")]
     pub thread: Vec<String>,
     /// Keep only the samples from this long after a recording's start, such as 1.5s
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
@@ -207,24 +207,31 @@ pub struct Sampling {
     /// Sample only on these CPUs, such as 0-3,8
     #[arg(long, value_name = "LIST", value_parser = values::cpus)]
     pub cpus: Option<CpuList>,
-    /// The most stack to copy for one sample, up to 16MiB
-    #[arg(long, value_name = "SIZE", default_value = "1MiB", value_parser = values::stack_bytes)]
-    pub stack_bytes: usize,
+    #[command(flatten)]
+    pub copying: Copying,
     /// The mean number of bytes between samples of the heap; 1 records all [default: 512KiB]
-    #[arg(long, value_name = "BYTES", value_parser = values::heap_interval)]
+    #[arg(long, value_name = "BYTES", value_parser = values::heap_interval, requires = "heap")]
     pub heap_interval: Option<NonZeroU32>,
     /// Add the kernel's frames to the stacks
     #[arg(long)]
     pub kernel_stacks: bool,
-    /// Leave out the labels that name a process's cgroup, container and pod
-    #[arg(long)]
-    pub no_auto_labels: bool,
     /// How to sample
     #[arg(long, value_enum, default_value_t = SourceName::Auto)]
     pub source: SourceName,
     /// Run the command as this user
     #[arg(long, value_name = "NAME", conflicts_with_all = ["pid", "tid", "cgroup", "all"])]
     pub user: Option<String>,
+}
+
+// What all commands that look at live processes have.
+#[derive(Args)]
+pub struct Copying {
+    /// The most stack to copy for one sample, up to 16MiB
+    #[arg(long, value_name = "SIZE", default_value = "1MiB", value_parser = values::stack_bytes)]
+    pub stack_bytes: usize,
+    /// Leave out the labels that name a process's cgroup, container and pod
+    #[arg(long)]
+    pub no_auto_labels: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -244,7 +251,7 @@ pub struct Processing {
     #[arg(long, value_enum, value_name = "METHOD")]
     pub unwind: Option<UnwindName>,
     #[command(flatten)]
-    pub showing: crate::python::Showing,
+    pub showing: crate::showing::Showing,
     /// Look here and below for binaries and debug files, by build id; repeats
     #[arg(long, value_name = "DIR")]
     pub symbol_path: Vec<PathBuf>,
@@ -284,8 +291,8 @@ pub enum UnwindName {
 #[derive(Args)]
 pub struct Outputs {
     /// Write here; repeats. The ending picks the format: .html (a page), .reel (a capture), .pb.gz or
-    /// .pprof, .folded, .svg, .txt, .data (perf.data), .jsonl, .speedscope.json, .firefox.json. {view} makes a
-    /// file for each view, and - is standard output
+    /// .pprof, .folded, .svg, .txt, .stacks, .data (perf.data), .jsonl, .csv (file calls), .speedscope.json,
+    /// .firefox.json. {view} makes a file for each view, and - is standard output
     #[arg(short, long, value_name = "PATH")]
     pub output: Vec<PathBuf>,
     /// The format for -o -, or for a path with no known ending: one of those endings

@@ -92,8 +92,7 @@ pub fn diff(args: Diff) -> Result<ExitCode> {
     if is_standard(&args.base) && is_standard(&args.new) {
         bail!(WrongCall("standard input can be read only once".into()));
     }
-    let (files, filter) =
-        (args.files()?, args.processing.showing.apply(replay::filter(&args.filters)?.unwrap_or_default()));
+    let (files, filter) = (args.files()?, replay::filter(&args.filters)?.unwrap_or_default());
     let sources =
         [replay::open(std::slice::from_ref(&args.base))?, replay::open(std::slice::from_ref(&args.new))?];
     signals::survive_file_limit()?;

@@ -6,12 +6,12 @@ use anyhow::Result;
 use clap::Args;
 use stackreel::pipeline::View;
 use stackreel::sinks::Format;
-use stackreel::sources::{Live, Target};
+use stackreel::sources::Target;
 
-use crate::args::{Outputs, Processing, SourceName};
+use crate::args::{Copying, Outputs, Processing, SourceName};
 use crate::outputs::STANDARD_STREAM;
 use crate::run::Run;
-use crate::{child, record, signals, values};
+use crate::{child, selection, signals, values};
 
 #[derive(Args)]
 pub struct Dump {
@@ -24,12 +24,8 @@ pub struct Dump {
     /// Add the kernel's frames to the stacks
     #[arg(long)]
     kernel_stacks: bool,
-    /// The most stack to copy for one thread, up to 16MiB
-    #[arg(long, value_name = "SIZE", default_value = "1MiB", value_parser = values::stack_bytes)]
-    stack_bytes: usize,
-    /// Leave out the labels that name a process's cgroup, container and pod
-    #[arg(long)]
-    no_auto_labels: bool,
+    #[command(flatten)]
+    copying: Copying,
     /// How to read the threads; perf uses /proc, and perf events for those that are running
     #[arg(long, value_enum, default_value_t = SourceName::Auto)]
     source: SourceName,
@@ -47,7 +43,7 @@ pub fn dump(mut args: Dump) -> Result<ExitCode> {
         args.outputs.format.get_or_insert(Format::Stacks);
     }
     let of_go = View::of_go();
-    record::check_selection(&args.outputs, &[&[View::threads()], &of_go[..]].concat())?;
+    selection::check_outputs(&args.outputs, false, &[&[View::threads()], &of_go[..]].concat())?;
     let is_for_each = args.outputs.output.iter().any(|path| path.to_string_lossy().contains("{view}"));
     let go_views = match &args.outputs.view {
         _ if is_for_each => of_go.iter().map(|view| view.name.as_str()).collect(),
@@ -55,13 +51,7 @@ pub fn dump(mut args: Dump) -> Result<ExitCode> {
     };
     let run = Run::prepare(args.outputs.plan(Vec::new())?, args.outputs.selection(), &args.processing)?;
 
-    let mut live = Live::new()
-        .backend(args.source.into())
-        .stack_bytes(args.stack_bytes)
-        .kernel_stacks(args.kernel_stacks);
-    if args.no_auto_labels {
-        live = live.enricher(());
-    }
+    let live = args.copying.live().backend(args.source.into()).kernel_stacks(args.kernel_stacks);
     child::raise_file_limit();
     signals::survive_file_limit()?;
     let recording =

@@ -61,9 +61,8 @@ impl Run {
         doing: &str,
         signals: Option<&mut Signals>,
     ) -> Result<Outcome> {
-        let builder = Profiler::builder(source)
-            .resolver(self.resolver)
-            .filter(processing.showing.apply(self.filter.clone().unwrap_or_default()));
+        let builder = Profiler::builder(source).resolver(self.resolver);
+        let builder = configure(builder, processing, self.filter.clone().unwrap_or_default());
         let builder = self.sinks.into_iter().fold(builder, Builder::sink);
         let (summary, table) = std::sync::mpsc::channel();
         let has_table = !self
@@ -72,9 +71,8 @@ impl Run {
             .any(|it| it.is_standard_output() && matches!(it.format, Format::Top | Format::Stacks));
         let builder =
             builder.sink(terminal::Summary { selection: self.selection.clone(), has_table, summary });
-        let profiler = configure(crate::serve::add(builder, self.server)?, processing)
-            .sink(terminal::Warnings::default())
-            .start()?;
+        let profiler =
+            crate::serve::add(builder, self.server)?.sink(terminal::Warnings::default()).start()?;
         let stopped_by = watch(profiler.handle(), &self.downloads, &self.outputs, doing, signals);
         terminal::clear_progress();
         let stopped_by = stopped_by.unwrap_or_else(|error| {
@@ -129,15 +127,12 @@ pub fn start_plain(
     processing: &Processing,
     filter: Filter,
 ) -> Result<Profiler> {
-    Ok(builder(source, processing)?.filter(filter).sink(terminal::Warnings::default()).start()?)
+    let builder = Profiler::builder(source).resolver(symbols::resolver(processing)?.0);
+    Ok(configure(builder, processing, filter).sink(terminal::Warnings::default()).start()?)
 }
 
-/// A run with no sinks yet.
-pub fn builder(source: impl Source + 'static, processing: &Processing) -> Result<Builder> {
-    Ok(configure(Profiler::builder(source).resolver(symbols::resolver(processing)?.0), processing))
-}
-
-pub fn configure(mut builder: Builder, processing: &Processing) -> Builder {
+pub fn configure(builder: Builder, processing: &Processing, filter: Filter) -> Builder {
+    let mut builder = builder.filter(processing.showing.apply(filter));
     for (key, value) in &processing.tag {
         builder = builder.tag(&format!("{key}={value}"));
     }

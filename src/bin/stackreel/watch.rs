@@ -14,7 +14,7 @@ use clap::Args;
 use stackreel::sources::Live;
 use stackreel::watch::{Report, Watch, WatchError};
 
-use crate::args::{Processing, SourceName, Target};
+use crate::args::{Copying, Processing, SourceName, Target};
 use crate::signals::Signals;
 use crate::values::{self, Length};
 use crate::{child, live, outputs, run, symbols, terminal};
@@ -58,12 +58,8 @@ struct WatchSampling {
     /// The mean bytes between samples of a native program's heap; 1 records all
     #[arg(long, value_name = "BYTES", default_value = "512KiB", value_parser = values::heap_interval)]
     heap_interval: NonZeroU32,
-    /// The most stack to copy for one sample, up to 16MiB
-    #[arg(long, value_name = "SIZE", default_value = "1MiB", value_parser = values::stack_bytes)]
-    stack_bytes: usize,
-    /// Leave out the labels that name a process's cgroup, container and pod
-    #[arg(long)]
-    no_auto_labels: bool,
+    #[command(flatten)]
+    copying: Copying,
     /// How to see waits and threads
     #[arg(long, value_enum, default_value_t = SourceName::Auto)]
     source: SourceName,
@@ -97,7 +93,8 @@ pub fn watch(WatchArgs { target, reports, sampling, processing }: WatchArgs) -> 
         .keep(reports.max_reports)
         .live(settings(&sampling))
         .profiler(move |it| {
-            run::configure(it.resolver(resolver), &processing).sink(terminal::Warnings::default())
+            run::configure(it.resolver(resolver), &processing, Default::default())
+                .sink(terminal::Warnings::default())
         })
         .on_report(announcer(has_failed.clone()));
     if let Some(bytes) = reports.memory_limit {
@@ -128,9 +125,8 @@ pub fn watch(WatchArgs { target, reports, sampling, processing }: WatchArgs) -> 
 }
 
 fn settings(sampling: &WatchSampling) -> Live {
-    let live = Live::new().backend(sampling.source.into()).heap_interval(sampling.heap_interval);
-    let live = sampling.duration.0.into_iter().fold(live.stack_bytes(sampling.stack_bytes), Live::duration);
-    if sampling.no_auto_labels { live.enricher(()) } else { live }
+    let live = sampling.copying.live().backend(sampling.source.into()).heap_interval(sampling.heap_interval);
+    sampling.duration.0.into_iter().fold(live, Live::duration)
 }
 
 /// Says what was written, and once what the reports lack.

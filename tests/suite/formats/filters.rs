@@ -59,7 +59,7 @@ fn the_command_takes_each_filter_and_refuses_those_that_make_no_sense() {
     scratch.write("in", three_processes());
     for (flags, total) in [
         ("--pid 1,3", 5),
-        ("--thread two --comm one", 3),
+        ("--thread two --thread one", 3),
         ("--from 0.5 --until 1500ms", 2),
         ("--focus libt --ignore two", 4),
     ] {

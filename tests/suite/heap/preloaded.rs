@@ -206,5 +206,5 @@ fn a_wrong_interval_is_a_wrong_call() {
     let scratch = Scratch::new();
     scratch.stackreel("record --heap --heap-interval 0 -- true").ends(2, "at least 1 byte");
     scratch.stackreel("record --heap --heap-interval 4GiB -- true").ends(2, "less than 4GiB");
-    scratch.stackreel("record --heap-interval 1 -- true").ends(2, "needs --heap");
+    scratch.stackreel("record --heap-interval 1 -- true").ends(2, "not provided:\n  --heap");
 }

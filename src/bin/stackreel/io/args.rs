@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::{ArgAction, Args, Command, ValueEnum};
 use stackreel::pipeline::Field;
 
-use crate::args::{Outputs, Processing};
+use crate::args::{Copying, Outputs, Processing};
 use crate::values::{self, CpuList, Length};
 
 const EXAMPLES: &str = "\
@@ -70,7 +70,7 @@ pub struct IoTarget {
     #[arg(short, long, conflicts_with = "ior")]
     pub all: bool,
     /// Trace nothing, and regroup this .reel capture [default output: FILE.FIELDS-by-COUNT.svg]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["delay", "cpus"])]
     pub ior: Option<PathBuf>,
 }
 
@@ -104,12 +104,8 @@ pub struct Tracing {
     /// The bytes in the ring to the kernel, up to 1GiB [default: 8MiB]
     #[arg(long = "mapSize", value_name = "SIZE", value_parser = ring_bytes)]
     pub map_size: Option<u64>,
-    /// The most stack to copy for one call, up to 16MiB
-    #[arg(long, value_name = "SIZE", default_value = "1MiB", value_parser = values::stack_bytes)]
-    pub stack_bytes: usize,
-    /// Leave out the labels that name a process's cgroup, container and pod
-    #[arg(long)]
-    pub no_auto_labels: bool,
+    #[command(flatten)]
+    pub copying: Copying,
     /// Run the command as this user
     #[arg(long, value_name = "NAME", requires = "command")]
     pub user: Option<String>,

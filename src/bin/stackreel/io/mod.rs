@@ -17,7 +17,7 @@ use stackreel::sources::{IoOptions, Live, Mode, Replay, Target};
 use crate::args::WrongCall;
 use crate::outputs::{self, Output, STANDARD_STREAM};
 use crate::run::Run;
-use crate::{record, signals, terminal};
+use crate::{live, selection, signals, terminal};
 use args::{CallFilters, Count, FieldName, Io, IoTarget, spelling};
 use sinks::{ByFields, Regrouped, Tool};
 
@@ -28,7 +28,7 @@ pub fn io(mut args: Io) -> Result<ExitCode> {
     let value =
         if args.grouping.count == Count::Calls { "calls".into() } else { spelling(&args.grouping.count) };
     args.outputs.value.get_or_insert(value);
-    record::check_selection(&args.outputs, &[View::io()])?;
+    selection::check_outputs(&args.outputs, false, &[View::io()])?;
     args.outputs.view = Some(View::IO.into());
     let options = filtered(&args.filters)?;
     match &args.target.ior {
@@ -149,18 +149,15 @@ fn trace(args: &Io, mut options: IoOptions) -> Result<ExitCode> {
     options = options.each_call(outputs.iter().any(Output::lists_calls) || has(Format::JsonLines));
     options = tracing.map_size.into_iter().fold(options, IoOptions::ring_bytes);
 
-    let mut live = Live::new().mode(Mode::Io).io(options).stack_bytes(tracing.stack_bytes);
+    let mut live = tracing.copying.live().mode(Mode::Io).io(options);
     let duration = tracing.duration.map_or(target.command.is_empty().then_some(ATTACHED_DURATION), |it| it.0);
     live = duration.into_iter().fold(live.delay(tracing.delay.unwrap_or_default()), Live::duration);
     live = tracing.cpus.iter().fold(live, |live, cpus| live.cpus(cpus.0.iter().copied()));
-    if tracing.no_auto_labels {
-        live = live.enricher(());
-    }
 
     let own = tracing.pprof.then(profile_itself).transpose()?;
     let (command, prepare) =
         ((&target.command[..], tracing.user.as_deref()), |_: &str| prepare(args, plan()?));
-    let status = record::run_live(&live, command, attached, prepare, &args.processing)?;
+    let status = live::run(&live, command, attached, prepare, &args.processing)?;
     if let Some(own) = own {
         own.stop()?;
         terminal::note(format_args!("wrote {OWN_PROFILE}"));

@@ -19,7 +19,7 @@ use stackreel::{Handle, Profile};
 use crate::args::{Modes, Processing, Sampling, Target, WrongCall};
 use crate::signals::{Signal, Signals};
 use crate::values::{self, Length};
-use crate::{child, live, record, run, terminal};
+use crate::{child, live, run, selection, terminal};
 
 const TICK: Duration = Duration::from_millis(50);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
@@ -79,7 +79,7 @@ pub fn top(mut args: Top) -> Result<ExitCode> {
     args.sampling.duration.get_or_insert(Length(None));
     let is_launched = !args.target.command.is_empty();
     let live = live::settings(&args.modes, &args.sampling, is_launched);
-    record::check_names(args.view.as_deref(), args.value.as_deref(), &live.views())?;
+    selection::check_names(args.view.as_deref(), args.value.as_deref(), &live.views())?;
     let (resolver, file_limit) = (crate::symbols::resolver(&args.processing)?.0, child::raise_file_limit());
 
     let has_screen = Screen::is_there();
@@ -94,9 +94,11 @@ pub fn top(mut args: Top) -> Result<ExitCode> {
     let mut signals = Signals::catch()?;
     let (news, received) = mpsc::channel();
     let feed = Feed { value: args.value.clone(), has_scheduler: args.modes.pmu, news };
-    let builder = run::configure(stackreel::Profiler::builder(source).resolver(resolver), &args.processing);
-    let filter = args.processing.showing.apply(Default::default());
-    let profiler = builder.filter(filter).interval(args.interval).sink(feed).start()?;
+    let builder = stackreel::Profiler::builder(source).resolver(resolver);
+    let profiler = run::configure(builder, &args.processing, Default::default())
+        .interval(args.interval)
+        .sink(feed)
+        .start()?;
 
     let screen = has_screen.then(Screen::enter).transpose()?;
     let mut watcher =
