@@ -25,6 +25,9 @@ const SPAN_NANOSECONDS: u64 = 500_000_000;
 /// Keeps a span well within the size of a capture's record.
 const MAX_SPAN_RECORDS: usize = 100_000;
 
+const UNSCALED: &str = "this kernel does not say when a counter had to give up its hardware, so counts are \
+                        too low if more are in use than the CPU has";
+
 const TOPIC_AVERAGED: u32 = 0;
 const TOPIC_LOST: u32 = 1;
 
@@ -74,15 +77,26 @@ fn count(counter: Counter, cpus: &[u32]) -> io::Result<Vec<PerfEvent>> {
 }
 
 impl SchedulerSampler {
-    pub(in crate::sources) fn open(kernel: &Kernel, plan: &Plan, counters: &[Counter]) -> io::Result<Self> {
-        loading(|| Self::load(kernel, plan, counters))
+    /// Some kernels, such as Debian's 6.12.122, give tracing programs a counter's count but not its times.
+    pub(in crate::sources) fn open(
+        kernel: &Kernel,
+        plan: &Plan,
+        counters: &[Counter],
+        warnings: &mut Vec<String>,
+    ) -> io::Result<Self> {
+        loading(|| Self::load(kernel, plan, counters, true)).or_else(|refusal| {
+            let sampler = Self::load(kernel, plan, counters, false).map_err(|_| refusal)?;
+            warnings.push(UNSCALED.into());
+            Ok(sampler)
+        })
     }
 
-    fn load(kernel: &Kernel, plan: &Plan, wanted: &[Counter]) -> Loading<Self> {
+    fn load(kernel: &Kernel, plan: &Plan, wanted: &[Counter], has_times: bool) -> Loading<Self> {
         let found: Vec<_> = wanted.iter().filter_map(|it| Some((it, count(*it, &plan.cpus).ok()?))).collect();
         let ring_bytes = (RING_BYTES_PER_CPU * plan.cpus.len() as u64).min(MAX_RING_BYTES);
+        let [filled, has_times] = [found.len() as u32, has_times.into()].map(u32::to_ne_bytes);
         let mut object =
-            Object::load(OBJECT, plan, ring_bytes, &[("counters", &(found.len() as u32).to_ne_bytes())])?;
+            Object::load(OBJECT, plan, ring_bytes, &[("counters", &filled), ("has_times", &has_times)])?;
         let mut counters = Vec::new();
         for (index, (counter, events)) in found.into_iter().enumerate() {
             let Map::PerfEventArray(array) = object.map(&format!("counter{index}"))? else {

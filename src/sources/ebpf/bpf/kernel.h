@@ -121,6 +121,7 @@ HELPER(5, u64, bpf_ktime_get_ns, void);
 HELPER(7, u32, bpf_get_prandom_u32, void);
 HELPER(8, u32, bpf_get_smp_processor_id, void);
 HELPER(14, u64, bpf_get_current_pid_tgid, void);
+HELPER(22, u64, bpf_perf_event_read, void *events, u64 index);
 HELPER(35, u64, bpf_get_current_task, void);
 HELPER(55, long, bpf_perf_event_read_value, void *events, u64 index, void *to, u32 size);
 HELPER(67, long, bpf_get_stack, void *context, void *to, u32 size, u64 flags);

@@ -7,6 +7,8 @@ enum reason { PREEMPTED, VOLUNTARY, IO_WAIT, REASONS };
 
 /* How many of the maps of counters are filled. */
 const volatile u32 counters = 0;
+/* Whether the kernel lets this program see for how long a counter had its hardware. */
+const volatile u32 has_times = 1;
 
 struct process {
     u64 born;
@@ -89,8 +91,14 @@ INLINE struct cpu *this_cpu(void) {
  * of it meanwhile, its rate so far stands in. */
 INLINE u64 advance(struct events *events, struct reading *latest) {
     const u64 current_cpu = 0xffffffff;
-    struct reading now;
-    if (bpf_perf_event_read_value(events, current_cpu, &now, sizeof(now)) != 0) {
+    const u64 least_error = -4095;
+    struct reading now = {};
+    if (!has_times) {
+        now.count = bpf_perf_event_read(events, current_cpu);
+        if (now.count >= least_error) {
+            return 0;
+        }
+    } else if (bpf_perf_event_read_value(events, current_cpu, &now, sizeof(now)) != 0) {
         return 0;
     }
     u64 count = now.count - latest->count;
