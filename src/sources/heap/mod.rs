@@ -97,7 +97,9 @@ pub(super) fn open(opening: &mut Opening<'_>) -> Result<(), LiveError> {
             Box::new(RecordedSampler::new(buffer, view, interval).polling(std::process::id(), Some(tenancy)))
         }
         Recorder::Preloaded(preload) => {
-            ready(preload, opening, Audience::WithPerfEvents)?;
+            let audience =
+                if opening.is_surveyed { Audience::WithoutPerfEvents } else { Audience::WithPerfEvents };
+            ready(preload, opening, audience)?;
             Box::new(ProbedSampler::open(opening, Some(preload.clone()), view, interval)?)
         }
         Recorder::None => Box::new(ProbedSampler::open(opening, None, view, interval)?),

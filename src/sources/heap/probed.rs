@@ -66,6 +66,10 @@ impl ProbedSampler {
             opening.kernel.map(|_| HeapTracer::open(opening.plan, interval, interval < DENSE_INTERVAL));
         let (tracer, prober) = opened.transpose().map_err(LiveError::Ebpf)?.unzip();
         let recorded = preload.as_ref().map(|it| RecordedSampler::new(it.buffer.clone(), view, interval));
+        let recorded = recorded.map(|recorded| match opening.plan.scope.pids() {
+            [pid] if opening.is_surveyed => recorded.polling(*pid, None),
+            _ => recorded,
+        });
         let ((jobs, received), (sent, warnings)) = (mpsc::channel(), mpsc::channel());
         let coverage = Coverage::new(prober, preload, &opening.plan.scope.processes(), sent);
         if tracer.is_none() && coverage.needs_probes() {

@@ -41,6 +41,8 @@ pub(in crate::sources) struct Opening<'a> {
     pub views: Vec<View>,
     pub samplers: Vec<Box<dyn Sampler>>,
     pub warnings: Vec<String>,
+    /// Whether `/proc` stands in for the side band, and so tells of forks and execs late.
+    pub is_surveyed: bool,
 }
 
 impl Mode {
@@ -116,6 +118,7 @@ impl Opening<'_> {
                 .all(|mode| mode == Mode::Wall || (mode == Mode::Heap && self.has_only_go()));
         let Some(survey) = Survey::open(self.plan).filter(|_| is_enough) else { return Err(refusal) };
         self.samplers.push(Box::new(survey));
+        self.is_surveyed = true;
         self.warnings = vec![format!("reading /proc alone, which misses brief processes; {refusal}")];
         Ok(SideBand::none())
     }
@@ -141,9 +144,8 @@ fn scheduler(opening: &mut Opening<'_>) -> Result<(), LiveError> {
     if counters.len() > MAX_COUNTERS {
         return Err(LiveError::TooManyCounters);
     }
-    opening
-        .samplers
-        .push(Box::new(SchedulerSampler::open(kernel, opening.plan, counters).map_err(LiveError::Ebpf)?));
+    let sampler = SchedulerSampler::open(kernel, opening.plan, counters, &mut opening.warnings);
+    opening.samplers.push(Box::new(sampler.map_err(LiveError::Ebpf)?));
     Ok(())
 }
 

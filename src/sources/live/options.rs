@@ -308,8 +308,15 @@ impl Live {
         kernel: Option<&Kernel>,
         warnings: Vec<String>,
     ) -> Result<LiveSource, LiveError> {
-        let mut opening =
-            Opening { options: self, plan, kernel, views: self.views(), samplers: Vec::new(), warnings };
+        let mut opening = Opening {
+            options: self,
+            plan,
+            kernel,
+            views: self.views(),
+            samplers: Vec::new(),
+            warnings,
+            is_surveyed: false,
+        };
         let side_band = opening.open_all()?;
         LiveSource::new(opening, side_band)
     }

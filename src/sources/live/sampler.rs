@@ -49,6 +49,13 @@ pub(in crate::sources) enum Report {
         parent: Task,
     },
     Exited(Task),
+    /// A fork or an exec of the process `pid` that `/proc` did not show yet at `since`. It is old news if
+    /// the process has told of one by itself meanwhile.
+    Noticed {
+        since: Time,
+        pid: u32,
+        report: Box<Report>,
+    },
     /// The kernel has new code, such as a BPF program.
     Compiled(Routine),
     /// So many samples were lost.

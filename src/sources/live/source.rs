@@ -78,7 +78,7 @@ fn wake_ups<'a>(rings: impl Iterator<Item = BorrowedFd<'a>>) -> io::Result<Owned
 
 impl LiveSource {
     pub(super) fn new(opening: Opening<'_>, side_band: SideBand) -> Result<Self, LiveError> {
-        let Opening { options, plan, kernel, views, samplers, warnings } = opening;
+        let Opening { options, plan, kernel, views, samplers, warnings, .. } = opening;
         let (subject, lifetime) = (plan.scope.subject(), plan.scope.lifetime());
         let mut found = Vec::new();
         if plan.kernel_stacks {

@@ -29,6 +29,8 @@ pub(super) struct Survey {
     strangers: Option<Vec<u32>>,
     /// A launched command has this process's stack until it has begun its program.
     own_stack: Option<u64>,
+    /// When the latest survey began.
+    surveyed: Time,
     due: Time,
 }
 
@@ -46,8 +48,13 @@ impl Survey {
             processes: plan.scope.pids().iter().map(seen).collect(),
             strangers: Some(strangers).filter(|_| !matches!(plan.scope, Scope::Thread(_))),
             own_stack: own.as_ref().map(|stat| stat.start_stack),
+            surveyed: Time(0),
             due: Time(0),
         })
+    }
+
+    fn noticed(&self, pid: u32, report: Report) -> Report {
+        Report::Noticed { since: self.surveyed, pid, report: Box::new(report) }
     }
 
     /// Reports how the process has changed, and returns its threads.
@@ -65,7 +72,8 @@ impl Survey {
             }
             if stat.start_stack != seen.start_stack {
                 *seen = Seen { start_stack: stat.start_stack, start_time: started, ..Seen::default() };
-                report(Report::Named { task: *task, name: stat.name.as_str().into(), by_exec: true });
+                let name = stat.name.as_str().into();
+                report(self.noticed(pid, Report::Named { task: *task, name, by_exec: true }));
             }
             let mappings = procfs::mappings(*task).unwrap_or_default();
             let new = mappings.iter().filter(|file| !seen.mappings.contains(file));
@@ -98,7 +106,7 @@ impl Survey {
                 let task = Task::leader(child);
                 if !is_known && !strangers.contains(&child) && Stat::of(task).is_some_and(|it| !it.has_exited)
                 {
-                    report(Report::Forked { task, parent });
+                    report(self.noticed(child, Report::Forked { task, parent }));
                     unseen.insert(child, Seen { names: [(child, String::new())].into(), ..Seen::default() });
                 }
             }
@@ -121,6 +129,7 @@ impl Sampler for Survey {
         if time >= self.due {
             // Just before `time`, so that this drain releases them.
             self.survey(&mut |report| reports.push((Time(time.0 - 1), report)));
+            self.surveyed = time;
             self.due =
                 Time(time.0 + PERIOD_NANOSECONDS.max(REST * (now().0 - time.0)).min(50 * PERIOD_NANOSECONDS));
         }

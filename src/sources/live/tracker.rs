@@ -41,6 +41,8 @@ pub(super) struct Tracker {
     enricher: Arc<dyn Enricher>,
     /// When each process's labels were last asked for.
     labelled: FxHashMap<u32, Time>,
+    /// When each process last forked or exec'd, by an exact report.
+    began: FxHashMap<u32, Time>,
     kept_up: Time,
     /// Until a launched command has exec'd, its samples are of this program's code.
     awaits_exec: bool,
@@ -68,6 +70,7 @@ impl Tracker {
             pythons: Pythons::default(),
             enricher,
             labelled: FxHashMap::default(),
+            began: FxHashMap::default(),
             kept_up: Time(0),
             epoch,
             members: None,
@@ -108,6 +111,14 @@ impl Tracker {
         while reports_left.as_slice().first().is_some_and(|(time, _)| *time < until)
             && let Some((time, report)) = reports_left.next()
         {
+            match &report {
+                Report::Named { task, by_exec: true, .. } | Report::Forked { task, .. }
+                    if task.pid == task.tid =>
+                {
+                    self.began.insert(task.pid, time);
+                }
+                _ => {}
+            }
             self.take(time, report, reports_left.as_slice(), events);
         }
         reports.extend(reports_left);
@@ -122,8 +133,10 @@ impl Tracker {
         let processes = &self.processes;
         self.jits.read(time, |pid| processes.is_running(pid), events);
         self.modules.roots.retain(|pid| processes.contains(pid));
-        if self.labelled.len() > 2 * processes.len() {
-            self.labelled.retain(|pid, _| processes.contains(*pid));
+        for times in [&mut self.labelled, &mut self.began] {
+            if times.len() > 2 * processes.len() {
+                times.retain(|pid, _| processes.contains(*pid));
+            }
         }
     }
 
@@ -195,6 +208,11 @@ impl Tracker {
                     self.warn(DETACHED, events);
                 }
                 self.emit(time, task, Change::Exited, events);
+            }
+            Report::Noticed { since, pid, report } => {
+                if self.began.get(&pid).is_none_or(|began| *began < since) {
+                    self.take(time, *report, later, events);
+                }
             }
             Report::Compiled(routine) => {
                 events.push(Event::Task(TaskEvent::new(

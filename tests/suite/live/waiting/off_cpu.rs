@@ -42,7 +42,10 @@ pub(super) fn assert_causes(run: &Recorded, has_wakers: bool) {
         ("await_writer", "sleeping", "writer"),
         ("compute", "preempted", ""),
     ] {
-        let rows = run.rows("off-cpu", function);
+        let mut rows = run.rows("off-cpu", function);
+        // The child of a `vfork` naps under its parent's frames.
+        let naps = run.rows("off-cpu", "usleep");
+        rows.retain(|row| naps.iter().all(|nap| nap.stack != row.stack));
         assert_eq!(main_label(&rows, "state"), state, "{function}");
         assert_eq!(main_label(&rows, "waker"), if has_wakers { waker } else { "" }, "{function}");
     }
