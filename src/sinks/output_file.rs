@@ -5,13 +5,18 @@
     reason = "the edge at which outputs are written"
 )]
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use tempfile::NamedTempFile;
+use rustix::fs::{AtFlags, CWD};
+use tempfile::{NamedTempFile, TempPath};
+
+/// As many as the kernel follows.
+const MAX_LINKS: usize = 40;
 
 /// A file that appears whole or not at all. A pipe or a device is written to directly.
 #[derive(Clone, Debug)]
@@ -22,7 +27,9 @@ pub struct OutputFile {
 
 /// A file that has not taken its place yet, and is removed if it never does.
 pub(super) struct Unfinished {
-    temporary: NamedTempFile,
+    file: File,
+    /// Only where files cannot be without a name. One that has none does not outlast `kill -9`.
+    temporary: Option<TempPath>,
     path: PathBuf,
 }
 
@@ -33,8 +40,8 @@ pub(super) fn naming(path: &Path) -> impl Fn(io::Error) -> io::Error {
 /// Fails if no file can be made at `path`.
 pub(super) fn check(path: &Path) -> io::Result<()> {
     match Destination::of(path)? {
-        Destination::File(path) => temporary_beside(&path).map(drop),
-        Destination::Stream(path) => Ok(rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?),
+        Destination::File(path) => Unfinished::beside(path).map(drop),
+        Destination::Stream(path, _) => Ok(rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?),
     }
 }
 
@@ -67,29 +74,32 @@ impl OutputFile {
     pub(super) fn begin(&self) -> io::Result<(impl Write + Send + use<>, Option<Unfinished>)> {
         let path = match Destination::of(&self.path)? {
             Destination::File(path) => path,
-            Destination::Stream(path) => return Ok((File::options().append(true).open(path)?, None)),
+            Destination::Stream(path, options) => return Ok((options.open(path)?, None)),
         };
-        let temporary = temporary_beside(&path)?;
-        // Written through the file itself, since the wrapper adds its own name to every error.
-        Ok((temporary.as_file().try_clone()?, Some(Unfinished { temporary, path })))
+        let unfinished = Unfinished::beside(path)?;
+        Ok((unfinished.file.try_clone()?, Some(unfinished)))
     }
 
-    pub(super) fn finish(&self, Unfinished { temporary, path }: Unfinished) -> io::Result<()> {
-        let file = temporary.as_file();
-        if let Ok(earlier) = fs::metadata(&path) {
-            file.set_permissions(earlier.permissions())?;
-            let _ = std::os::unix::fs::fchown(file, Some(earlier.uid()), Some(earlier.gid()));
+    pub(super) fn finish(&self, Unfinished { file, temporary, path }: Unfinished) -> io::Result<()> {
+        if let Some(earlier) = fs::symlink_metadata(&path).ok().filter(fs::Metadata::is_file) {
+            file.set_permissions(Permissions::from_mode(earlier.mode() & 0o777))?;
+            let _ = std::os::unix::fs::fchown(&file, Some(earlier.uid()), Some(earlier.gid()));
         }
-        self.give_away(file);
+        self.give_away(&file);
         file.sync_data()?;
-        temporary.persist(path)?;
-        Ok(())
+        let unnamed = format!("/proc/self/fd/{}", file.as_raw_fd());
+        let link = |name: &Path| Ok(rustix::fs::linkat(CWD, &unnamed, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
+        let temporary = match temporary {
+            Some(temporary) => temporary,
+            None => temporaries().make_in(folder_of(&path), link)?.into_temp_path(),
+        };
+        Ok(temporary.persist(path)?)
     }
 
     /// Opens it for a capture, after renaming a file that is in its way to end in `.old`.
     pub(super) fn open_in_place(&self) -> io::Result<impl Write + Send + use<>> {
         let path = match Destination::of(&self.path)? {
-            Destination::Stream(path) => return File::options().append(true).open(path),
+            Destination::Stream(path, options) => return options.open(path),
             Destination::File(path) => path,
         };
         if path.exists() {
@@ -112,34 +122,71 @@ impl OutputFile {
 enum Destination {
     /// A regular file or none yet, with links followed, so that a link stays a link.
     File(PathBuf),
-    Stream(PathBuf),
+    Stream(PathBuf, OpenOptions),
 }
 
 impl Destination {
+    /// A target may be able to write to the folder. So another user's link must lead to what is theirs,
+    /// and a pipe must be root's, this user's or that of the folder's owner.
     fn of(path: &Path) -> io::Result<Self> {
-        // These lead to whatever a descriptor has open, which others may be writing to as well.
-        let is_descriptor =
-            ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|it| path.starts_with(it));
-        match fs::metadata(path) {
-            _ if path.as_os_str().as_bytes().ends_with(b"/") => Err(io::ErrorKind::IsADirectory.into()),
-            Ok(found) if found.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
-            Ok(found) if found.is_file() && !is_descriptor => Ok(Self::File(fs::canonicalize(path)?)),
-            Ok(_) => Ok(Self::Stream(path.into())),
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-            Err(_) => match fs::read_link(path) {
-                Ok(target) => Self::of(&path.with_file_name(target)),
-                Err(_) => std::path::absolute(path).map(Self::File),
-            },
+        let is_trusted = |user: u32| user == 0 || user == rustix::process::geteuid().as_raw();
+        let refusal = |cause| Err(io::Error::new(io::ErrorKind::PermissionDenied, cause));
+        let (mut path, mut linkers) = (std::path::absolute(path)?, Vec::new());
+        for _ in 0..MAX_LINKS {
+            let mut stream = File::options();
+            // These lead to whatever a descriptor has open, which others may be writing to as well.
+            let is_descriptor =
+                ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|it| path.starts_with(it));
+            let found = if is_descriptor { fs::metadata(&path) } else { fs::symlink_metadata(&path) };
+            let found = match found {
+                _ if path.as_os_str().as_bytes().ends_with(b"/") => {
+                    return Err(io::ErrorKind::IsADirectory.into());
+                }
+                Ok(found) if found.is_dir() => return Err(io::ErrorKind::IsADirectory.into()),
+                Ok(found) if found.is_symlink() => {
+                    linkers.push(found.uid());
+                    path = folder_of(&path).join(fs::read_link(&path)?);
+                    continue;
+                }
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                found => found.ok(),
+            };
+            let host = fs::metadata(folder_of(&path))?.uid();
+            let owner = found.as_ref().map_or(host, MetadataExt::uid);
+            return if linkers.iter().any(|user| !is_trusted(*user) && *user != owner) {
+                refusal("it is another user's link to what is not theirs")
+            } else if found.is_none_or(|found| found.is_file() && !is_descriptor) {
+                Ok(Self::File(path))
+            } else if is_descriptor || is_trusted(owner) || owner == host || path.starts_with("/dev") {
+                stream.append(true).custom_flags(if is_descriptor { 0 } else { libc::O_NOFOLLOW });
+                Ok(Self::Stream(path, stream))
+            } else {
+                refusal("it is another user's pipe")
+            };
         }
+        Err(rustix::io::Errno::LOOP.into())
     }
 }
 
-fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
-    let folder = path.parent().unwrap_or(path);
-    // Says why without the temporary name, which means nothing to the user.
-    rustix::fs::access(folder, rustix::fs::Access::WRITE_OK)?;
-    tempfile::Builder::new()
-        .prefix(".stackreel")
-        .permissions(Permissions::from_mode(0o666))
-        .tempfile_in(folder)
+fn folder_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+fn temporaries() -> tempfile::Builder<'static, 'static> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".stackreel").permissions(Permissions::from_mode(0o666));
+    builder
+}
+
+impl Unfinished {
+    fn beside(path: PathBuf) -> io::Result<Self> {
+        let folder = folder_of(&path);
+        // Says why without the temporary name, which means nothing to the user.
+        rustix::fs::access(folder, rustix::fs::Access::WRITE_OK)?;
+        if let Ok(file) = File::options().write(true).custom_flags(libc::O_TMPFILE).open(folder) {
+            return Ok(Self { file, temporary: None, path });
+        }
+        let (file, temporary) = temporaries().tempfile_in(folder).map(NamedTempFile::into_parts)?;
+        Ok(Self { file, temporary: Some(temporary), path })
+    }
 }

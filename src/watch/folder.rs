@@ -8,10 +8,12 @@
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::num::NonZeroUsize;
-use std::os::unix::fs::{PermissionsExt, fchown};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use rustix::fs::{Mode, OFlags};
 use tempfile::TempDir;
 
 /// What a report's name begins with while it is written.
@@ -32,6 +34,8 @@ pub(super) struct Folder {
 pub(super) struct Draft<'a> {
     folder: &'a Folder,
     place: TempDir,
+    /// All is done through this, since the folder's owner could put a link at the draft's path.
+    handle: File,
     files: Vec<File>,
 }
 
@@ -42,7 +46,7 @@ impl Folder {
         self.path = std::path::absolute(&self.path)?;
         let missing: Vec<_> = self.path.ancestors().take_while(|path| !path.exists()).collect();
         fs::create_dir_all(&self.path)?;
-        missing.into_iter().try_for_each(|made| File::open(made).map(|made| self.give_away(&made)))?;
+        missing.into_iter().try_for_each(|made| open_folder(made).map(|made| self.give_away(&made)))?;
         Ok(rustix::fs::access(&self.path, rustix::fs::Access::WRITE_OK)?)
     }
 
@@ -59,7 +63,11 @@ impl Folder {
         let mut builder = tempfile::Builder::new();
         let place =
             builder.prefix(DRAFT).permissions(Permissions::from_mode(0o777)).tempdir_in(&self.path)?;
-        Ok(Draft { folder: self, place, files: Vec::new() })
+        let handle = open_folder(place.path())?;
+        if fs::read_dir(format!("/proc/self/fd/{}", handle.as_raw_fd()))?.next().is_some() {
+            return Err(io::Error::other("another process has replaced the report's folder"));
+        }
+        Ok(Draft { folder: self, place, handle, files: Vec::new() })
     }
 
     /// Removes the oldest reports, but never `latest`, whatever the clock has done.
@@ -89,7 +97,8 @@ impl Draft<'_> {
         name: &str,
         write: impl FnOnce(&File) -> io::Result<()>,
     ) -> io::Result<()> {
-        let file = File::create_new(self.place.path().join(name))?;
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let file = File::from(rustix::fs::openat(&self.handle, name, flags, Mode::from(0o666))?);
         write(&file)?;
         self.folder.give_away(&file);
         self.files.push(file);
@@ -98,9 +107,8 @@ impl Draft<'_> {
 
     /// Gives it the name of `time`, and returns its path.
     pub(super) fn publish(mut self, time: SystemTime) -> io::Result<PathBuf> {
-        let place = File::open(self.place.path())?;
-        self.files.iter().chain([&place]).try_for_each(File::sync_data)?;
-        self.folder.give_away(&place);
+        self.files.iter().chain([&self.handle]).try_for_each(File::sync_data)?;
+        self.folder.give_away(&self.handle);
         let times = (0..).map(|later| time + Duration::from_millis(later));
         let path = times.map(|time| self.folder.path.join(name(time))).find(|path| !path.exists());
         let path = path.expect("not every name is taken");
@@ -109,6 +117,10 @@ impl Draft<'_> {
         let _ = self.folder.prune(&path);
         Ok(path)
     }
+}
+
+fn open_folder(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(path)
 }
 
 /// `2026-03-01T09-30-00.250Z-4242`: the time in UTC, and this process, since several may share a folder.
@@ -143,6 +155,17 @@ mod tests {
         let reports = [50, 60, 60, 10].map(|second| report(&folder, second));
         assert_eq!(reports.map(|path| path.exists()), [false, false, true, true]);
         assert!(saved.exists());
+    }
+
+    #[test]
+    fn a_link_in_the_place_of_a_draft_is_not_followed() {
+        let (scratch, elsewhere) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let (folder, moved) = (folder(&scratch), scratch.path().join("moved"));
+        let mut draft = folder.draft().unwrap();
+        fs::rename(draft.place.path(), &moved).unwrap();
+        std::os::unix::fs::symlink(&elsewhere, draft.place.path()).unwrap();
+        draft.write(SUMMARY, |_| Ok(())).unwrap();
+        assert_eq!([moved.as_path(), elsewhere.path()].map(|it| it.join(SUMMARY).exists()), [true, false]);
     }
 
     #[test]

@@ -109,3 +109,35 @@ fn a_file_is_replaced_whole_and_a_link_to_it_stays_a_link() {
     assert_eq!(std::fs::read(&file).unwrap(), b"t;a 5\n");
     assert!(link.is_symlink() && std::fs::read_dir(&folder).unwrap().count() == 2);
 }
+
+#[test]
+fn what_another_user_has_planted_at_an_output_leads_nowhere_else() {
+    use std::os::unix::fs::{lchown, symlink};
+    if !requires("root", rustix::process::geteuid().is_root()) {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let path = |name: &str| folder.path().join(name);
+    ["roots", "theirs"].into_iter().for_each(|name| std::fs::write(path(name), "").unwrap());
+    ["roots", "theirs", "new"].into_iter().for_each(|to| symlink(to, path(&format!("to-{to}"))).unwrap());
+    rustix::fs::mkfifoat(rustix::fs::CWD, path("pipe"), 0o666.into()).unwrap();
+    for name in ["theirs", "to-roots", "to-theirs", "to-new", "pipe"] {
+        lchown(path(name), Some(4242), None).unwrap();
+    }
+    for name in ["to-roots", "to-new", "pipe"] {
+        let refusal = FileSink::new(path(name), Format::Folded).err().unwrap().to_string();
+        assert!(refusal.contains(name) && refusal.contains("another user's"), "{refusal}");
+    }
+    let profile = profile_of(recording("t", [named_sample(&["a"], 5)]));
+    FileSink::new(path("to-theirs"), Format::Folded).unwrap().profile(&profile).unwrap();
+    assert_eq!(std::fs::read(path("theirs")).unwrap(), b"t;a 5\n");
+}
+
+#[test]
+fn an_output_has_no_name_until_it_is_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let files = || std::fs::read_dir(&folder).unwrap().count();
+    let output = stackreel::sinks::OutputFile::new(folder.path().join("file")).unwrap();
+    output.write(|to| write!(to, "{}", files())).unwrap();
+    assert_eq!((std::fs::read(folder.path().join("file")).unwrap(), files()), (b"0".into(), 1));
+}
