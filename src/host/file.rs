@@ -58,7 +58,9 @@ impl Located {
     }
 
     pub(super) fn open_for_reading(&self) -> io::Result<Arc<File>> {
-        File::open(format!("/proc/self/fd/{}", self.handle.as_raw_fd())).map(Arc::new)
+        // Its owner can hold a lease, for which the kernel would else wait.
+        let path = format!("/proc/self/fd/{}", self.handle.as_raw_fd());
+        File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).map(Arc::new)
     }
 
     /// Opens it. If it is closed, it will be sought at `path`.

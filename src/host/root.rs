@@ -10,6 +10,8 @@ use rustix::fs::{Mode, OFlags, ResolveFlags};
 use super::Located;
 use crate::pipeline::{Contents, Root};
 
+/// The default is closed: no file is found in it.
+#[derive(Default)]
 pub(crate) struct TargetRoot {
     /// The root folder, and the mount namespace, without which the mounts below it would go.
     held: RwLock<Option<[File; 2]>>,

@@ -8,7 +8,7 @@ use object::read::elf::CompressionHeader;
 use object::{CompressedData, CompressionFormat, Endianness, elf};
 
 use super::{Elf, ElfError, SectionInfo};
-use crate::pipeline::{Bytes, Contents};
+use crate::pipeline::{BoxError, Bytes, Contents};
 
 /// The most that one compressed section may claim to hold.
 const MAX_SECTION_BYTES: u64 = 4 << 30;
@@ -64,12 +64,20 @@ impl Elf {
         match compressed {
             None => Err(damaged("is compressed in an unknown way")),
             Some(data) if data.uncompressed_size > MAX_SECTION_BYTES => Err(damaged("unpacks to over 4 GiB")),
-            Some(data) => match data.decompress() {
-                Ok(bytes) => Ok(Box::new(bytes.into_owned())),
+            Some(data) => match unpack(data) {
+                Ok(bytes) => Ok(Box::new(bytes)),
                 Err(error) => Err(damaged(&format!("does not unpack: {error}"))),
             },
         }
     }
+}
+
+/// `object` would unpack all that a zstd stream holds before it compares the sizes.
+fn unpack(data: CompressedData<'_>) -> Result<Vec<u8>, BoxError> {
+    Ok(match data.format {
+        CompressionFormat::Zstandard => zstd::bulk::decompress(data.data, data.uncompressed_size as usize)?,
+        _ => data.decompress()?.into_owned(),
+    })
 }
 
 fn compressed<H: CompressionHeader<Endian = Endianness>>(

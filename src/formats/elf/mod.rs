@@ -1,17 +1,21 @@
 //! An ELF file's headers, read without touching the rest of it.
 
 mod contents;
+mod headers;
 mod symbols;
 
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use object::read::ReadCacheOps;
 use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
-use object::{Endianness, FileKind, ReadCache, elf};
+use object::{Endianness, FileKind, elf};
 
+use self::headers::Headers;
 use crate::pipeline::{Arch, Contents, ElfAddress, FileOffset, Segment};
+
+/// A longer one would not fit the name of a debug file, and counts as none.
+const MAX_BUILD_ID_BYTES: usize = 120;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ElfError {
@@ -86,7 +90,7 @@ impl Elf {
     pub(crate) fn parse(contents: Arc<dyn Contents>) -> Result<Self, ElfError> {
         // `object` would report a failure to read as a malformed header.
         contents.read(0..0)?;
-        let data = ReadCache::new(Cursor { contents: contents.clone(), position: 0 });
+        let data = Headers::of(contents.clone());
         match FileKind::parse(&data) {
             Ok(FileKind::Elf64) => Self::parse_as::<elf::FileHeader64<Endianness>>(contents, &data),
             Ok(FileKind::Elf32) => Self::parse_as::<elf::FileHeader32<Endianness>>(contents, &data),
@@ -96,7 +100,7 @@ impl Elf {
 
     fn parse_as<H: FileHeader<Endian = Endianness>>(
         contents: Arc<dyn Contents>,
-        data: &ReadCache<Cursor>,
+        data: &Headers,
     ) -> Result<Self, ElfError> {
         let header = H::parse(data)?;
         let endian = header.endian()?;
@@ -158,7 +162,8 @@ impl Elf {
         let mut notes = notes.into_iter().flat_map(|notes| notes.map_while(Result::ok));
         let build_id = notes
             .find(|note| note.name() == elf::ELF_NOTE_GNU && note.n_type(endian) == elf::NT_GNU_BUILD_ID);
-        file.build_id = build_id.map(|note| note.desc().to_vec()).unwrap_or_default();
+        let build_id = build_id.map(|note| note.desc()).filter(|id| id.len() <= MAX_BUILD_ID_BYTES);
+        file.build_id = build_id.unwrap_or_default().to_vec();
         Ok(file)
     }
 
@@ -225,35 +230,5 @@ impl Elf {
             .read_into(load.offset.0.checked_add(address.checked_sub(load.address.0)?)?, &mut bytes)
             .ok()?;
         Some(bytes)
-    }
-}
-
-/// Lets `object` read from [`Contents`].
-struct Cursor {
-    contents: Arc<dyn Contents>,
-    position: u64,
-}
-
-impl ReadCacheOps for Cursor {
-    fn len(&mut self) -> Result<u64, ()> {
-        Ok(self.contents.size())
-    }
-
-    fn seek(&mut self, position: u64) -> Result<u64, ()> {
-        self.position = position;
-        Ok(position)
-    }
-
-    fn read(&mut self, buffer: &mut [u8]) -> Result<usize, ()> {
-        let left = self.contents.size().saturating_sub(self.position);
-        let length = left.min(buffer.len() as u64) as usize;
-        self.read_exact(&mut buffer[..length]).map(|()| length)
-    }
-
-    fn read_exact(&mut self, buffer: &mut [u8]) -> Result<(), ()> {
-        let end = self.position.checked_add(buffer.len() as u64).ok_or(())?;
-        self.contents.read_into(self.position, buffer).map_err(drop)?;
-        self.position = end;
-        Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
@@ -99,14 +99,24 @@ fn check(folder: &Path, user: u32) -> io::Result<PathBuf> {
     let needed = if user == 0 { 0o001 } else { 0 };
     let is_closed = |path: &Path| fs::metadata(path).is_ok_and(|it| it.mode() & needed != needed);
     let is_foreign = |path: &Path| fs::metadata(path).is_ok_and(|it| ![0, user].contains(&it.uid()));
+    let is_open = |path: &Path| fs::metadata(path).is_ok_and(|it| it.mode() & 0o1002 == 0o002);
     let refusal = |folder: &Path| match folder.as_os_str().as_encoded_bytes() {
         path if path.iter().any(|byte| b": $".contains(byte)) => Err("LD_PRELOAD cannot hold its path"),
         _ if folder.ancestors().any(is_closed) => Err("other users cannot enter it"),
         _ if user == 0 && folder.ancestors().any(is_foreign) => Err("it is in another user's folder"),
+        _ if user == 0 && folder.ancestors().any(is_open) => Err("another user could replace it"),
         _ => Ok(()),
     };
     refusal(folder).map_err(io::Error::other)?;
-    fs::DirBuilder::new().recursive(true).mode(if user == 0 { 0o755 } else { 0o700 }).create(folder)?;
+    let mode = if user == 0 { 0o755 } else { 0o700 };
+    let missing: Vec<_> = folder.ancestors().take_while(|path| !path.exists()).collect();
+    fs::DirBuilder::new().recursive(true).mode(mode).create(folder)?;
+    for made in missing {
+        // Whatever the umask is.
+        let made =
+            fs::File::options().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(made)?;
+        made.set_permissions(Permissions::from_mode(mode))?;
+    }
     let (entry, folder) = (fs::symlink_metadata(folder)?, fs::canonicalize(folder)?);
     refusal(&folder).map_err(io::Error::other)?;
     let found = fs::metadata(&folder)?;

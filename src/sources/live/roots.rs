@@ -31,7 +31,7 @@ impl Roots {
             own if own == self.own => drop(self.by_pid.remove(&task.pid)),
             Some(identity) => {
                 if let Entry::Vacant(entry) = self.held.entry(identity) {
-                    entry.insert(Arc::new(TargetRoot::of(Path::new(&process)).ok()?));
+                    entry.insert(Arc::new(TargetRoot::of(Path::new(&process)).unwrap_or_default()));
                 }
                 self.by_pid.insert(task.pid, identity);
             }

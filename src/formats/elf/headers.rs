@@ -1,0 +1,87 @@
+//! Lets `object` read a file's headers, but no more of them than any real file has.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::sync::Arc;
+
+use object::read::ReadCacheOps;
+use object::{ReadCache, ReadRef};
+
+use crate::pipeline::Contents;
+
+/// Of the tables of segments and sections, their names and the notes, all together. What was read is
+/// kept, and a sparse file can claim any size at no cost.
+const MAX_BYTES: u64 = 64 << 20;
+
+pub(super) struct Headers {
+    cache: ReadCache<Cursor>,
+    left: Cell<u64>,
+}
+
+impl Headers {
+    pub(super) fn of(contents: Arc<dyn Contents>) -> Self {
+        Self { cache: ReadCache::new(Cursor { contents, position: 0 }), left: MAX_BYTES.into() }
+    }
+
+    fn spend(&self, bytes: u64) -> Result<(), ()> {
+        self.left.get().checked_sub(bytes).map(|left| self.left.set(left)).ok_or(())
+    }
+}
+
+impl<'a> ReadRef<'a> for &'a Headers {
+    fn len(self) -> Result<u64, ()> {
+        self.cache.len()
+    }
+
+    fn read_bytes_at(self, offset: u64, size: u64) -> Result<&'a [u8], ()> {
+        self.spend(size)?;
+        self.cache.read_bytes_at(offset, size)
+    }
+
+    fn read_bytes_at_until(self, range: Range<u64>, delimiter: u8) -> Result<&'a [u8], ()> {
+        self.spend(1)?;
+        let found = self.cache.read_bytes_at_until(range, delimiter)?;
+        self.spend(found.len() as u64).inspect_err(|()| self.left.set(0)).map(|()| found)
+    }
+}
+
+struct Cursor {
+    contents: Arc<dyn Contents>,
+    position: u64,
+}
+
+impl ReadCacheOps for Cursor {
+    fn len(&mut self) -> Result<u64, ()> {
+        Ok(self.contents.size())
+    }
+
+    fn seek(&mut self, position: u64) -> Result<u64, ()> {
+        self.position = position;
+        Ok(position)
+    }
+
+    fn read(&mut self, buffer: &mut [u8]) -> Result<usize, ()> {
+        let left = self.contents.size().saturating_sub(self.position);
+        let length = left.min(buffer.len() as u64) as usize;
+        self.read_exact(&mut buffer[..length]).map(|()| length)
+    }
+
+    fn read_exact(&mut self, buffer: &mut [u8]) -> Result<(), ()> {
+        let end = self.position.checked_add(buffer.len() as u64).ok_or(())?;
+        self.contents.read_into(self.position, buffer).map_err(drop)?;
+        self.position = end;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn overlapping_reads_of_a_small_file_come_to_an_end() {
+        let headers = Headers::of(Arc::new(vec![0; 2 << 20]));
+        let read = (0..1000).take_while(|offset| headers.read_bytes_at(*offset, 1 << 20).is_ok());
+        assert_eq!(read.count() as u64, MAX_BYTES >> 20);
+    }
+}
