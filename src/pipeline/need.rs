@@ -110,5 +110,5 @@ pub struct UnwindTables {
     /// `.debug_frame`.
     pub debug_frame: Section,
     /// The frame sizes of Go code, as `docs/capture-format.md` describes them.
-    pub go_frames: Section,
+    pub(crate) go_frames: Section,
 }

@@ -180,7 +180,7 @@ pub struct Frame {
     pub site: Site,
     /// Whether its caller was sought by following addresses of code and of the stack, and no other
     /// data. If that holds of all its frames, a capture leaves a sample's other data out.
-    pub follows_addresses: bool,
+    pub(crate) follows_addresses: bool,
     /// Where its part of the stack ends, which is where that of its callee begins; 0 if unknown.
     pub(crate) stack_pointer: u64,
 }

@@ -88,7 +88,7 @@ impl View {
     pub const THREADS: &'static str = "threads";
 
     /// The name of the view of a pprof or folded file, unless it is time on the CPU.
-    pub const CONVERTED: &'static str = "profile";
+    pub(crate) const CONVERTED: &'static str = "profile";
 
     /// A sum of one value, from counted samples.
     pub fn new(name: &str, value: ValueType) -> Self {

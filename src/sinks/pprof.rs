@@ -200,7 +200,11 @@ impl<'a> Tables<'a> {
             comment: profile.tags().map(Cow::Borrowed).chain(losses).map(|text| self.string(text)).collect(),
             default_sample_type: self.string(column.value_type().name),
             function: (self.functions.iter().zip(1..))
-                .map(|(&(name, filename), id)| wire::Function { id, name, system_name: name, filename })
+                .map(|(&(name, filename), id)| {
+                    // Where both are the same, pprof takes what is in brackets for C++, and cuts it out.
+                    let is_bracketed = self.strings[name as usize].starts_with(['<', '(']);
+                    wire::Function { id, name, system_name: if is_bracketed { 0 } else { name }, filename }
+                })
                 .collect(),
             string_table: self.strings.into_iter().map(|text| text.into_owned().into_bytes()).collect(),
             mapping: self.mappings,

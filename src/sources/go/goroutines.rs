@@ -152,7 +152,8 @@ impl Runtime<'_> {
     fn walk(&mut self, (mut address, mut sp): (u64, u64), top: u64) -> Vec<u64> {
         // One that has yet to begin is at its first instruction, which follows no call.
         let mut is_exact = self.place(address).is_some_and(|place| self.loaded(place.start) == address);
-        let mut calls = Vec::new();
+        const HAS_LINK_REGISTER: bool = cfg!(target_arch = "aarch64");
+        let (mut calls, mut link) = (Vec::new(), None);
         while calls.len() < MAX_DEPTH {
             address = address.wrapping_add(is_exact.into());
             let Some(place) = self.call(address) else { break };
@@ -160,11 +161,20 @@ impl Runtime<'_> {
             let Some(size) = place.frame_bytes.filter(|_| &*place.function != "runtime.goexit") else {
                 break;
             };
-            let slot = sp.saturating_add(size.into());
-            let Some(Ok(caller)) = (slot < top).then(|| self.word(slot)) else { break };
+            let above = sp.saturating_add(size.into());
+            let mut word = |slot: u64| self.word(slot).ok().filter(|_| slot < top);
+            let caller = match (HAS_LINK_REGISTER, size) {
+                (false, _) => word(above),
+                (true, 0) => link.take(),
+                (true, _) => word(sp),
+            };
+            let Some(caller) = caller else { break };
             // A signal handler made it look as if the interrupted instruction had called these.
             is_exact = matches!(&*place.function, "runtime.asyncPreempt" | "runtime.sigpanic");
-            (address, sp) = (caller, slot.saturating_add(8));
+            (address, sp) = (caller, above.saturating_add(if HAS_LINK_REGISTER { 0 } else { 8 }));
+            if HAS_LINK_REGISTER && is_exact {
+                (link, sp) = (word(sp), sp.saturating_add(16));
+            }
         }
         calls
     }

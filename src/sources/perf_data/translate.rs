@@ -16,6 +16,9 @@ use crate::pipeline::{
     ViewId,
 };
 
+/// `perf record --off-cpu` appends its sums as samples with times from here on.
+const SUMMED_TIME: u64 = u64::MAX << 32;
+
 /// How many deferred call chains are kept for samples that still wait for their turn.
 const MAX_DEFERRED: NonZeroUsize = NonZeroUsize::new(16_384).unwrap();
 
@@ -72,6 +75,7 @@ impl Translator {
         // Where some records have no time, only the order in the file relates them to the others.
         let turn = match time {
             Some(u64::MAX) => 0,
+            Some(SUMMED_TIME..) => queue.newest,
             Some(time) if layout.sample_id_all => time,
             _ => queue.newest.max(time.unwrap_or(0)),
         };
@@ -129,7 +133,7 @@ impl Translator {
         let attributes = &self.metadata.events[event];
         let Stacks { kernel, user, deferred } = stacks(header, sample, &attributes.layout, &self.metadata);
         let period = sample.period.or(attributes.period).or(nominal_period(attributes)).unwrap_or(1);
-        let time = sample.time.unwrap_or(0);
+        let time = sample.time.map_or(0, |time| if time < SUMMED_TIME { time } else { turn });
         let raw = RawSample {
             task: sample.task,
             cpu: sample.cpu,
