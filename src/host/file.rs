@@ -3,7 +3,7 @@
 use std::fs::{File, Metadata};
 use std::io;
 use std::ops::Range;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -71,6 +71,12 @@ impl Located {
             identity: self.identity,
             nature: Nature::Checked,
         })
+    }
+}
+
+impl From<Located> for OwnedFd {
+    fn from(located: Located) -> Self {
+        located.handle.into()
     }
 }
 

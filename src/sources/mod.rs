@@ -11,6 +11,8 @@ pub(crate) mod heap;
 pub(crate) mod live;
 mod named;
 #[cfg(feature = "live")]
+mod opening;
+#[cfg(feature = "live")]
 pub(crate) mod outside;
 mod perf_data;
 #[cfg(feature = "live")]
@@ -21,18 +23,17 @@ pub(crate) mod procfs;
 mod reel;
 mod replay;
 #[cfg(feature = "live")]
+pub(crate) mod sampling;
+#[cfg(feature = "live")]
 mod waiting;
 
 #[cfg(feature = "live")]
 pub use ebpf::IoOptions;
 #[cfg(feature = "live")]
-pub use live::{
-    Backend, ContainerLabels, Dump, Enricher, Live, LiveError, LiveSource, Mode, Pacing, ServiceLabels,
-    Target,
-};
-#[cfg(feature = "live")]
-pub use perf_event::{Counter, UnknownCounter};
+pub use live::{Backend, ContainerLabels, Dump, Enricher, Live, LiveSource, Mode, Pacing, ServiceLabels};
 pub use replay::{Replay, ReplayError};
+#[cfg(feature = "live")]
+pub use sampling::{Counter, LiveError, Target, UnknownCounter};
 
 /// About how much of a recording is handed on at a time.
 const BATCH_BYTES: usize = 1 << 20;

@@ -188,6 +188,16 @@ static void as_32_bit(void) {
 }
 #endif
 
+/* Each call is made on a descriptor, and then on the registered ring of that number. All fail. */
+static void rings(void) {
+    const unsigned enter_registered = 1U << 4, register_registered = 1U << 31;
+    int file = create("no_ring");
+    ignored = syscall(SYS_io_uring_enter, file, 0, 0, 0, NULL, 0);
+    ignored = syscall(SYS_io_uring_enter, file, 0, 0, enter_registered, NULL, 0);
+    ignored = syscall(SYS_io_uring_register, file, 1, NULL, 0);
+    ignored = syscall(SYS_io_uring_register, file, 1 | register_registered, NULL, 0);
+}
+
 FRAME void often(int file) { MUST(read(file, block, 1)); }
 FRAME void seldom(int file) { MUST(read(file, block, 1)); }
 FRAME void much(int file) { MUST(read(file, block, 4096)); }
@@ -268,6 +278,7 @@ int main(int count, char **words) {
     SCENARIO(folderless)
     SCENARIO(mounts)
     SCENARIO(odd_names)
+    SCENARIO(rings)
 #ifdef __x86_64__
     SCENARIO(as_32_bit)
 #endif

@@ -7,8 +7,8 @@ use aya::programs::ProgramFd;
 
 use super::object::{Object, Record, loading};
 use crate::pipeline::{Processes, Task, Time, ViewId};
-use crate::sources::live::{Hint, Plan, Report, Reports, Sampler};
-use crate::sources::perf_event::{Counter, PerfEvent, Place, Settings, SideBand};
+use crate::sources::perf_event::{PerfEvent, Place, Settings};
+use crate::sources::sampling::{Counter, Hint, Plan, Report, Reports, Sampler, SideRings};
 
 static OBJECT: &[u8] = super::machine::object!("cpu");
 
@@ -46,7 +46,7 @@ impl CpuSampler {
 }
 
 impl Sampler for CpuSampler {
-    fn start(&mut self, period: u64, _: &[Task], side_band: &SideBand) -> io::Result<()> {
+    fn start(&mut self, period: u64, _: &[Task], side_band: &dyn SideRings) -> io::Result<()> {
         for &cpu in &self.cpus {
             let timer = match PerfEvent::open(Settings::trigger(self.counter, period), Place::Everyone, cpu) {
                 // The CPU has gone offline.

@@ -10,9 +10,9 @@ use aya::programs::{ProgramFd, UProbe};
 use super::assemble::split;
 use super::object::{Object, Record, loading};
 use crate::pipeline::{FileOffset, RawSample, Stack, Time, ViewId};
-use crate::sources::live::{Hint, Plan};
 use crate::sources::perf_event::{PerfEvent, Place, Settings};
 use crate::sources::procfs;
+use crate::sources::sampling::{Hint, Plan};
 
 static OBJECT: &[u8] = super::machine::object!("heap");
 

@@ -7,7 +7,7 @@ use aya::programs::RawTracePoint;
 
 use super::object::{Object, Record, loading};
 use crate::pipeline::{Time, ViewId};
-use crate::sources::live::{Death, Hint, Plan, Report, Reports};
+use crate::sources::sampling::{Death, Hint, Plan, Report, Reports};
 
 static OBJECT: &[u8] = super::machine::object!("lives");
 
@@ -45,7 +45,7 @@ impl LifeTracer {
         self.object.as_fd()
     }
 
-    /// As [`Sampler::drain`](crate::sources::live::Sampler::drain). A death may come more than once.
+    /// As [`Sampler::drain`](crate::sources::sampling::Sampler::drain). A death may come more than once.
     pub(in crate::sources) fn drain(
         &mut self,
         now: Time,

@@ -18,8 +18,8 @@ use super::layout::{self, Config};
 use super::python::Described;
 use super::ring::Ring;
 use crate::pipeline::{Arch, Time, ViewId};
-use crate::sources::live::{Hint, Plan, Report, Reports, Scope};
 use crate::sources::procfs;
+use crate::sources::sampling::{Hint, Plan, Report, Reports, Scope};
 
 /// What the steps of loading return.
 pub(super) type Loading<T> = Result<T, Box<dyn Error>>;

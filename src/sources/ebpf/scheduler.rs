@@ -12,8 +12,8 @@ use rustc_hash::FxHashMap;
 use super::object::{Kernel, Loading, Object, Record, loading};
 use super::raw;
 use crate::pipeline::{Event, Processes, Scheduling, Task, Time};
-use crate::sources::live::{Plan, Report, Reports, Sampler};
-use crate::sources::perf_event::{Counter, PerfEvent, Place, Settings, SideBand};
+use crate::sources::perf_event::{PerfEvent, Place, Settings};
+use crate::sources::sampling::{Counter, Plan, Report, Reports, Sampler, SideRings};
 
 static OBJECT: &[u8] = super::machine::object!("scheduler");
 
@@ -193,7 +193,7 @@ impl Span {
 }
 
 impl Sampler for SchedulerSampler {
-    fn start(&mut self, _: u64, _: &[Task], _: &SideBand) -> io::Result<()> {
+    fn start(&mut self, _: u64, _: &[Task], _: &dyn SideRings) -> io::Result<()> {
         self.switch(true)
     }
 

@@ -14,8 +14,8 @@ use super::iterator::{Among, TaskIterator};
 use super::object::{Kernel, Object, Record, loading};
 use super::threads::kernel_frames;
 use crate::pipeline::{RawSample, RuntimeAddress, Stack, Task, Time, ViewId};
-use crate::sources::live::{Hint, Plan, Reports};
 use crate::sources::procfs::{State, SystemCall};
+use crate::sources::sampling::{Hint, Plan, Reports};
 
 static OBJECT: &[u8] = super::machine::object!("waits");
 

@@ -162,7 +162,7 @@ impl Runtime<'_> {
                 break;
             };
             let above = sp.saturating_add(size.into());
-            let mut word = |slot: u64| self.word(slot).ok().filter(|_| slot < top);
+            let word = |slot: u64| self.word(slot).ok().filter(|_| slot < top);
             let caller = match (HAS_LINK_REGISTER, size) {
                 (false, _) => word(above),
                 (true, 0) => link.take(),

@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use super::{Gophers, Moment, Sum, are_all_go};
 use crate::pipeline::{Event, Processes, RawSample, Stack, Task, Time, View, ViewId};
-use crate::sources::live::{Chore, Hint, Report, Reports, Sampler};
-use crate::sources::perf_event::SideBand;
+use crate::sources::sampling::{Chore, Hint, Report, Reports, Sampler, SideRings};
 
 /// A process's records end with it, so they are read all along.
 const INTERVAL: Duration = Duration::from_millis(50);
@@ -51,7 +50,7 @@ impl HeapSampler {
 }
 
 impl Sampler for HeapSampler {
-    fn start(&mut self, _: u64, threads: &[Task], _: &SideBand) -> io::Result<()> {
+    fn start(&mut self, _: u64, threads: &[Task], _: &dyn SideRings) -> io::Result<()> {
         self.unmet = threads.iter().filter(|task| task.pid == task.tid).map(|task| task.pid).collect();
         self.is_sampling = true;
         Ok(())

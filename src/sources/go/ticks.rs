@@ -2,7 +2,7 @@
 //! program asks for a profile, so it is measured here.
 
 use crate::pipeline::Time;
-use crate::sources::live::now;
+use crate::sources::sampling::now;
 
 /// Over this time, the error of reading two clocks at once is some millionths.
 const SPAN_NANOSECONDS: u64 = 20_000_000;

@@ -2,17 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::sync::Arc;
 
 use lru::LruCache;
 use object::read::elf::Sym;
 use object::{Endianness, StringTable, elf};
-use rustix::fs::{Mode, OFlags};
 
 use crate::formats::elf::Elf;
-use crate::host::{FileIdentity, HeldFile};
+use crate::host::{FileIdentity, HeldFile, Located};
 use crate::pipeline::{ElfAddress, FileOffset};
 use crate::sources::ebpf::Probe;
 
@@ -57,9 +56,8 @@ impl Default for Binaries {
 }
 
 impl Binaries {
-    /// The file at the first of `paths` that has one.
-    pub(super) fn find(&mut self, paths: impl IntoIterator<Item = PathBuf>) -> Option<Arc<Binary>> {
-        let (handle, file) = paths.into_iter().find_map(|path| open(&path))?;
+    pub(super) fn read(&mut self, located: Located) -> Option<Arc<Binary>> {
+        let (handle, file) = open(located)?;
         let identity = file.identity;
         let read = || {
             let elf = Elf::parse(Arc::new(file)).ok().filter(|it| it.arch() == crate::pipeline::Arch::HOST);
@@ -89,7 +87,7 @@ impl Binaries {
 
 /// The preloaded library, with the one probe that it takes.
 pub(super) fn library(path: &Path) -> Option<Binary> {
-    let (handle, file) = open(path)?;
+    let (handle, file) = open(HeldFile::locate(path).ok()?)?;
     let (identity, mut probes) = (file.identity, BTreeSet::new());
     each_function(&Elf::parse(Arc::new(file)).ok()?, |name, offset| {
         probes.extend((name == b"stackreel_sampled").then_some((Probe::Sampled, offset)));
@@ -98,10 +96,9 @@ pub(super) fn library(path: &Path) -> Option<Binary> {
 }
 
 /// Both are the same file, so a probe never lands at an offset that was read in another.
-fn open(path: &Path) -> Option<(OwnedFd, HeldFile)> {
-    let handle = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
-    let file = HeldFile::open(Path::new(&format!("/proc/self/fd/{}", handle.as_raw_fd()))).ok()?;
-    Some((handle, file))
+fn open(located: Located) -> Option<(OwnedFd, HeldFile)> {
+    let file = located.open(Path::new("")).ok()?;
+    Some((located.into(), file))
 }
 
 /// Visits the functions that a 64-bit file defines.

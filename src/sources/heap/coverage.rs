@@ -15,7 +15,7 @@ use super::binaries::{self, Binaries, Binary};
 use super::lanes::Field;
 use super::library::Preload;
 use super::record::pid_of;
-use crate::host::FileIdentity;
+use crate::host::{FileIdentity, HeldFile, TargetRoot};
 use crate::pipeline::{Change, Task, TaskEvent, Time};
 use crate::sources::ebpf::Prober;
 use crate::sources::perf_event::PerfEvent;
@@ -105,7 +105,8 @@ impl Coverage {
         for &pid in pids {
             match coverage.preload.clone() {
                 Some(preload) => {
-                    let program = coverage.binaries.find(preload.program.clone());
+                    let program = preload.program.as_deref().and_then(|path| HeldFile::locate(path).ok());
+                    let program = program.and_then(|it| coverage.binaries.read(it));
                     program.into_iter().for_each(|program| coverage.place(pid, &program));
                 }
                 None => coverage.adopt(pid),
@@ -173,11 +174,11 @@ impl Coverage {
             return;
         }
         let folder = PathBuf::from(format!("/proc/{}", task.tid));
-        let found = self.binaries.find([
-            folder.join(format!("map_files/{:x}-{:x}", addresses.start, addresses.end)),
-            folder.join("root").join(path.strip_prefix("/").unwrap_or(path)),
-            path.into(),
-        ]);
+        let mapped = folder.join(format!("map_files/{:x}-{:x}", addresses.start, addresses.end));
+        // A process that has ended takes no probes, so a file at its path serves only to judge it.
+        let by_path =
+            |_| TargetRoot::of(&folder).map_or_else(|_| HeldFile::locate(path), |it| it.locate(path));
+        let found = HeldFile::locate(&mapped).or_else(by_path).ok().and_then(|it| self.binaries.read(it));
         let Some(binary) = found else { return image.is_unknown = true };
         image.is_go |= binary.is_go;
         if binary.allocator.is_some() && image.watched.iter().all(|it| it.identity != binary.identity) {

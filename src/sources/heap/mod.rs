@@ -30,9 +30,10 @@ use library::Preload;
 use probed::ProbedSampler;
 use recorded::RecordedSampler;
 
-use super::live::{LiveError, Opening, Report, Reports, Sampler};
 use super::procfs;
 use crate::pipeline::{Event, Task, Time, View, ViewId};
+use crate::sources::opening::Opening;
+use crate::sources::sampling::{LiveError, Plan, Report, Reports, Sampler};
 
 /// Below this interval, samples come in bursts that no reader keeps up with, so buffers are larger.
 const DENSE_INTERVAL: u64 = 16 << 10;
@@ -88,8 +89,8 @@ impl Settings {
     }
 }
 
-pub(super) fn open(opening: &mut Opening<'_>) -> Result<(), LiveError> {
-    let (settings, plan, view) = (&opening.options.heap, opening.plan, opening.view(View::ALLOCS));
+pub(super) fn open(opening: &mut Opening<'_>, settings: &Settings) -> Result<(), LiveError> {
+    let (plan, view) = (opening.plan, opening.view(View::ALLOCS));
     let interval = settings.interval();
     let sampler: Box<dyn Sampler> = match &settings.recorder {
         Recorder::Own => {
@@ -99,7 +100,7 @@ pub(super) fn open(opening: &mut Opening<'_>) -> Result<(), LiveError> {
         Recorder::Preloaded(preload) => {
             let audience =
                 if opening.is_surveyed { Audience::WithoutPerfEvents } else { Audience::WithPerfEvents };
-            ready(preload, opening, audience)?;
+            ready(preload, plan, interval, audience)?;
             Box::new(ProbedSampler::open(opening, Some(preload.clone()), view, interval)?)
         }
         Recorder::None => Box::new(ProbedSampler::open(opening, None, view, interval)?),
@@ -109,12 +110,16 @@ pub(super) fn open(opening: &mut Opening<'_>) -> Result<(), LiveError> {
 }
 
 /// Opens the heap as a run's only mode, when perf events have met with `refusal`.
-pub(super) fn open_alone(opening: &mut Opening<'_>, refusal: std::io::Error) -> Result<(), LiveError> {
-    let (settings, refusal) = (&opening.options.heap, LiveError::PerfEvents(refusal));
+pub(super) fn open_alone(
+    opening: &mut Opening<'_>,
+    settings: &Settings,
+    refusal: std::io::Error,
+) -> Result<(), LiveError> {
+    let refusal = LiveError::PerfEvents(refusal);
     let (Recorder::Preloaded(preload), &[pid]) = (&settings.recorder, opening.plan.scope.pids()) else {
         return Err(refusal);
     };
-    ready(preload, opening, Audience::WithoutPerfEvents)?;
+    ready(preload, opening.plan, settings.interval(), Audience::WithoutPerfEvents)?;
     let sampler =
         RecordedSampler::new(preload.buffer.clone(), opening.view(View::ALLOCS), settings.interval());
     opening.samplers.push(Box::new(sampler.polling(pid, None)));
@@ -125,9 +130,9 @@ pub(super) fn open_alone(opening: &mut Opening<'_>, refusal: std::io::Error) -> 
 }
 
 /// Readies the buffer for a command that waits to exec, and is by now the user that it will run as.
-fn ready(preload: &Preload, opening: &Opening<'_>, audience: Audience) -> Result<(), LiveError> {
-    let command = opening.plan.scope.pids().first().and_then(|pid| procfs::Identity::of(Task::leader(*pid)));
-    preload.buffer.open(opening.options.heap.interval(), opening.plan.stack_bytes, audience);
+fn ready(preload: &Preload, plan: &Plan, interval: u64, audience: Audience) -> Result<(), LiveError> {
+    let command = plan.scope.pids().first().and_then(|pid| procfs::Identity::of(Task::leader(*pid)));
+    preload.buffer.open(interval, plan.stack_bytes, audience);
     command.map_or(Ok(()), |it| preload.buffer.give_to(it.user)).map_err(LiveError::Heap)
 }
 

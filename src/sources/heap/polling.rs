@@ -7,8 +7,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::record::Record;
 use crate::formats::perf::MappedFile;
 use crate::pipeline::{Task, Time};
-use crate::sources::live::{Report, Reports};
 use crate::sources::procfs::{self, Stat};
+use crate::sources::sampling::{Report, Reports};
 
 #[derive(Clone, Default)]
 struct Process {

@@ -14,8 +14,8 @@ use super::recorded::RecordedSampler;
 use super::{DENSE_INTERVAL, Losses, warning};
 use crate::pipeline::{Change, Event, Free, Processes, RawSample, Task, Time, ViewId};
 use crate::sources::ebpf::{HeapTracer, Seen};
-use crate::sources::live::{Hint, LiveError, Opening, Report, Reports, Sampler};
-use crate::sources::perf_event::SideBand;
+use crate::sources::opening::Opening;
+use crate::sources::sampling::{Hint, LiveError, Report, Reports, Sampler, SideRings};
 
 /// Probes that wait to be removed hold descriptors. Past this many they go before new ones are placed.
 const MAX_SPENT_PROBES: usize = 512;
@@ -130,7 +130,7 @@ impl ProbedSampler {
 }
 
 impl Sampler for ProbedSampler {
-    fn start(&mut self, period: u64, threads: &[Task], side_band: &SideBand) -> io::Result<()> {
+    fn start(&mut self, period: u64, threads: &[Task], side_band: &dyn SideRings) -> io::Result<()> {
         self.recorded.iter_mut().try_for_each(|it| it.start(period, threads, side_band))?;
         self.tracer.iter_mut().try_for_each(|it| it.set_sampling(true))
     }

@@ -10,9 +10,8 @@ use super::polling::Poller;
 use super::record::{Record, pid_of, weigh};
 use super::{Losses, warning};
 use crate::pipeline::{Event, Free, Processes, RawSample, Task, Time, ViewId};
-use crate::sources::live::{Report, Reports, Sampler, now};
-use crate::sources::perf_event::SideBand;
 use crate::sources::procfs;
+use crate::sources::sampling::{Report, Reports, Sampler, SideRings, now};
 
 /// Recorders wake nobody, so the buffer is looked at again after this long if it had records.
 const BUSY_NANOSECONDS: u64 = 10_000_000;
@@ -111,7 +110,7 @@ impl RecordedSampler {
 }
 
 impl Sampler for RecordedSampler {
-    fn start(&mut self, _: u64, _: &[Task], _: &SideBand) -> io::Result<()> {
+    fn start(&mut self, _: u64, _: &[Task], _: &dyn SideRings) -> io::Result<()> {
         self.set(State::Sampling);
         Ok(())
     }

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use super::Enricher;
 use super::tracker::Tracker;
-use super::{Enricher, LiveError, Plan, Reports, now};
 use crate::pipeline::{Event, Run, Time, View, ViewId};
 use crate::sources::ebpf::Kernel;
 use crate::sources::go;
+use crate::sources::sampling::{LiveError, Plan, Reports, now};
 use crate::sources::waiting::Census;
 
 /// Takes all of a target's stacks, as often as it is asked to, without stopping any thread; see

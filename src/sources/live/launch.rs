@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
-use super::LiveError;
+use crate::sources::sampling::LiveError;
 
 /// Forks, and lets the child exec once `prepare` has succeeded for its pid.
 ///

@@ -1,12 +1,14 @@
 //! What a live run can measure, and the samplers that it takes.
 
+use super::Live;
 use super::survey::Survey;
 use super::watched::lookout;
-use super::{Live, LiveError, Plan, Sampler};
-use crate::pipeline::{View, ViewId};
-use crate::sources::ebpf::{CpuSampler, IoSampler, Kernel, MAX_COUNTERS, SchedulerSampler};
+use crate::pipeline::View;
+use crate::sources::ebpf::{CpuSampler, IoSampler, MAX_COUNTERS, SchedulerSampler};
 use crate::sources::go;
-use crate::sources::perf_event::{self, Counter, PerfSampler, Place, SideBand};
+use crate::sources::opening::Opening;
+use crate::sources::perf_event::{self, PerfSampler, Place, SideBand};
+use crate::sources::sampling::{Counter, LiveError};
 use crate::sources::waiting;
 
 /// Something that a live source measures. Modes combine freely, and their views come in this order.
@@ -32,19 +34,6 @@ pub enum Mode {
     Scheduler,
 }
 
-/// What the modes of a run add themselves to.
-pub(in crate::sources) struct Opening<'a> {
-    pub options: &'a Live,
-    pub plan: &'a Plan,
-    /// There if eBPF is to be used.
-    pub kernel: Option<&'a Kernel>,
-    pub views: Vec<View>,
-    pub samplers: Vec<Box<dyn Sampler>>,
-    pub warnings: Vec<String>,
-    /// Whether `/proc` stands in for the side band, and so tells of forks and execs late.
-    pub is_surveyed: bool,
-}
-
 impl Mode {
     /// Its views, given the nanoseconds between samples.
     pub(super) fn views(self, period: u64, options: &Live) -> Vec<View> {
@@ -61,44 +50,39 @@ impl Mode {
     }
 
     /// Adds its samplers. After [`LiveError::Ebpf`], the run may be opened again without a kernel.
-    pub(super) fn open(self, opening: &mut Opening<'_>) -> Result<(), LiveError> {
+    pub(super) fn open(self, options: &Live, opening: &mut Opening<'_>) -> Result<(), LiveError> {
         match self {
             Self::OnCpu => on_cpu(opening, None),
             Self::OffCpu => waiting::open_waits(opening, View::OFF_CPU),
-            Self::Wall => waiting::open_wall(opening, opening.options.wall_period()),
+            Self::Wall => waiting::open_wall(opening, options.wall_period(), options.limits),
             Self::Locks => waiting::open_waits(opening, View::MUTEX),
             Self::Event(counter) => on_cpu(opening, Some(counter)),
-            Self::Io => IoSampler::open(opening, &opening.options.io),
-            Self::Heap => heap(opening),
-            Self::Scheduler => scheduler(opening),
+            Self::Io => io(opening, options),
+            Self::Heap => heap(opening, options),
+            Self::Scheduler => scheduler(opening, &options.counters),
         }
     }
 }
 
 impl Opening<'_> {
-    /// The id of one of the views that the run's modes have.
-    pub(in crate::sources) fn view(&self, name: &str) -> ViewId {
-        ViewId(self.views.iter().position(|view| view.name == name).expect("its mode declares it") as u32)
-    }
-
-    pub(super) fn open_all(&mut self) -> Result<SideBand, LiveError> {
+    pub(super) fn open_all(&mut self, options: &Live) -> Result<SideBand, LiveError> {
         let side_band = match self.kernel {
             Some(_) => SideBand::open(&[Place::Everyone], self.plan).map_err(LiveError::Ebpf)?,
-            None if self.options.heap.is_own() => SideBand::none(),
+            None if options.heap.is_own() => SideBand::none(),
             None => match perf_event::side_band(self.plan) {
-                Err(refusal) if self.options.chosen_modes().eq([Mode::Heap]) && !self.has_only_go() => {
-                    return crate::sources::heap::open_alone(self, refusal).map(|()| SideBand::none());
+                Err(refusal) if options.chosen_modes().eq([Mode::Heap]) && !self.has_only_go() => {
+                    return crate::sources::heap::open_alone(self, &options.heap, refusal)
+                        .map(|()| SideBand::none());
                 }
-                opened => opened.or_else(|refusal| self.survey(refusal))?,
+                opened => opened.or_else(|refusal| self.survey(options, refusal))?,
             },
         };
         // Its plain perf events take whatever memory a user may still lock.
-        let (last, first): (Vec<_>, Vec<_>) =
-            self.options.chosen_modes().partition(|mode| *mode == Mode::OnCpu);
-        let (options, mut modes) = (self.options, first.into_iter().chain(last));
+        let (last, first): (Vec<_>, Vec<_>) = options.chosen_modes().partition(|mode| *mode == Mode::OnCpu);
+        let mut modes = first.into_iter().chain(last);
         match &options.bulletin {
-            Some(bulletin) => lookout::open(self, modes, bulletin)?,
-            None => modes.try_for_each(|mode| mode.open(self))?,
+            Some(bulletin) => lookout::open(self, options, modes, bulletin)?,
+            None => modes.try_for_each(|mode| mode.open(options, self))?,
         }
         Ok(side_band)
     }
@@ -109,11 +93,10 @@ impl Opening<'_> {
 
     /// Wall time, Go's heap and a watch can do without perf events, which stock Debian and Ubuntu refuse
     /// their users.
-    fn survey(&mut self, refusal: std::io::Error) -> Result<SideBand, LiveError> {
+    fn survey(&mut self, options: &Live, refusal: std::io::Error) -> Result<SideBand, LiveError> {
         let refusal = LiveError::PerfEvents(refusal);
-        let is_enough = self.options.bulletin.is_some()
-            || self
-                .options
+        let is_enough = options.bulletin.is_some()
+            || options
                 .chosen_modes()
                 .all(|mode| mode == Mode::Wall || (mode == Mode::Heap && self.has_only_go()));
         let Some(survey) = Survey::open(self.plan).filter(|_| is_enough) else { return Err(refusal) };
@@ -125,22 +108,26 @@ impl Opening<'_> {
 }
 
 /// Go keeps its own records, which take no eBPF. A watch reads them by itself.
-fn heap(opening: &mut Opening<'_>) -> Result<(), LiveError> {
-    match crate::sources::heap::open(opening) {
+fn heap(opening: &mut Opening<'_>, options: &Live) -> Result<(), LiveError> {
+    match crate::sources::heap::open(opening, &options.heap) {
         Err(_) if opening.kernel.is_none() && opening.has_only_go() => {}
         opened => opened?,
     }
-    if opening.options.bulletin.is_none() {
+    if options.bulletin.is_none() {
         opening.samplers.push(Box::new(go::HeapSampler::new(opening.view(View::ALLOCS))));
     }
     Ok(())
 }
 
-fn scheduler(opening: &mut Opening<'_>) -> Result<(), LiveError> {
-    let (kernel, counters) = (
-        opening.kernel.ok_or_else(|| LiveError::needs_ebpf("measuring the scheduler"))?,
-        &opening.options.counters,
-    );
+fn io(opening: &mut Opening<'_>, options: &Live) -> Result<(), LiveError> {
+    let kernel = opening.kernel.ok_or_else(|| LiveError::needs_ebpf("tracing file calls"))?;
+    let sampler = IoSampler::open(kernel, opening.plan, &options.io, opening.view(View::IO));
+    opening.samplers.push(Box::new(sampler.map_err(LiveError::Ebpf)?));
+    Ok(())
+}
+
+fn scheduler(opening: &mut Opening<'_>, counters: &[Counter]) -> Result<(), LiveError> {
+    let kernel = opening.kernel.ok_or_else(|| LiveError::needs_ebpf("measuring the scheduler"))?;
     if counters.len() > MAX_COUNTERS {
         return Err(LiveError::TooManyCounters);
     }

@@ -13,12 +13,12 @@ use lru::LruCache;
 use rustc_hash::FxHashMap;
 use rustix::process::Resource;
 
-use super::Hint;
 use super::roots::Roots;
 use crate::formats::elf::Elf;
 use crate::formats::perf::MappedFile;
 use crate::host::{FileIdentity, HeldFile, Located, VDSO, own_vdso};
 use crate::pipeline::{FileOffset, Mapping, Module, Task, Whereabouts};
+use crate::sources::sampling::Hint;
 
 /// The most files that are kept open. Those mapped longest ago are found by path again if needed.
 const MAX_OPEN_FILES: u64 = 8192;

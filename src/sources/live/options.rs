@@ -7,12 +7,11 @@ use std::process::{Child, Command};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{
-    Bulletin, ContainerLabels, Dump, Enricher, LiveError, LiveSource, Mode, Opening, Pacing, Plan, Scope,
-    Target, launch,
-};
+use super::{Bulletin, ContainerLabels, Dump, Enricher, LiveSource, Mode, Pacing, launch};
 use crate::pipeline::{Budget, MAX_STACK_BYTES, View};
 use crate::sources::ebpf::Kernel;
+use crate::sources::opening::Opening;
+use crate::sources::sampling::{LiveError, Plan, Scope, Target};
 use crate::sources::waiting::Limits;
 use crate::sources::{Counter, IoOptions, heap, perf_event, procfs};
 
@@ -39,7 +38,7 @@ pub struct Live {
     modes: BTreeSet<Mode>,
     pub(super) counters: Vec<Counter>,
     pub(super) io: IoOptions,
-    pub(in crate::sources) heap: heap::Settings,
+    pub(super) heap: heap::Settings,
     kernel_stacks: bool,
     pub(super) enricher: Arc<dyn Enricher>,
     backend: Backend,
@@ -48,7 +47,7 @@ pub struct Live {
     /// With none, it goes by whether a rate was given.
     pacing: Option<Pacing>,
     has_rate: bool,
-    pub(in crate::sources) limits: Limits,
+    pub(super) limits: Limits,
     stack_bytes: usize,
     cpus: Option<Vec<u32>>,
     pub(super) delay: Duration,
@@ -308,17 +307,10 @@ impl Live {
         kernel: Option<&Kernel>,
         warnings: Vec<String>,
     ) -> Result<LiveSource, LiveError> {
-        let mut opening = Opening {
-            options: self,
-            plan,
-            kernel,
-            views: self.views(),
-            samplers: Vec::new(),
-            warnings,
-            is_surveyed: false,
-        };
-        let side_band = opening.open_all()?;
-        LiveSource::new(opening, side_band)
+        let mut opening =
+            Opening { plan, kernel, views: self.views(), samplers: Vec::new(), warnings, is_surveyed: false };
+        let side_band = opening.open_all(self)?;
+        LiveSource::new(self, opening, side_band)
     }
 }
 

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::now;
 use crate::pipeline::{Budget, Event, Governor, Processes, Time, View, ViewId};
 use crate::sources::procfs::{self, Stat};
+use crate::sources::sampling::now;
 
 /// The thread of a [`Profiler`](crate::Profiler) that unwinds and sums what this one delivers.
 const PIPELINE_THREAD: &str = "stackreel-pipe";

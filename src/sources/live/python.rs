@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Hint;
 use crate::formats::elf::Elf;
 use crate::pipeline::{Change, Event, ModuleId, Processes, TaskEvent};
 use crate::pipeline::{Module, Whereabouts};
+use crate::sources::sampling::Hint;
 use crate::unwind::python::{Build, Interpreter};
 
 #[derive(Default)]

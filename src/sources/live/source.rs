@@ -7,15 +7,15 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::{Duration, SystemTime};
 
 use rustix::event::{Timespec, epoll};
-use rustix::time::ClockId;
 
+use super::Live;
 use super::options::period;
 use super::pacer::Pacer;
-use super::scope::Lifetime;
 use super::tracker::Tracker;
-use super::{LiveError, Opening, Reports, Sampler};
 use crate::pipeline::{BoxError, Control, Event, Flow, Processes, Run, Source, Time};
+use crate::sources::opening::Opening;
 use crate::sources::perf_event::SideBand;
+use crate::sources::sampling::{Lifetime, LiveError, Reports, Sampler, now};
 
 /// The rings are drained at least this often, and at most that often.
 const LONGEST_WAIT: Duration = Duration::from_millis(50);
@@ -52,12 +52,6 @@ pub struct LiveSource {
     delivered: Option<Time>,
 }
 
-/// The time on the clock of all live events.
-pub(in crate::sources) fn now() -> Time {
-    let now = rustix::time::clock_gettime(ClockId::Monotonic);
-    Time(now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64)
-}
-
 fn until(time: Time) -> Duration {
     Duration::from_nanos(time.0.saturating_sub(now().0))
 }
@@ -77,8 +71,8 @@ fn wake_ups<'a>(rings: impl Iterator<Item = BorrowedFd<'a>>) -> io::Result<Owned
 }
 
 impl LiveSource {
-    pub(super) fn new(opening: Opening<'_>, side_band: SideBand) -> Result<Self, LiveError> {
-        let Opening { options, plan, kernel, views, samplers, warnings, .. } = opening;
+    pub(super) fn new(options: &Live, opening: Opening<'_>, side_band: SideBand) -> Result<Self, LiveError> {
+        let Opening { plan, kernel, views, samplers, warnings, .. } = opening;
         let (subject, lifetime) = (plan.scope.subject(), plan.scope.lifetime());
         let mut found = Vec::new();
         if plan.kernel_stacks {

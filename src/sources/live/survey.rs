@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use super::{Plan, Report, Reports, Sampler, Scope, now};
 use crate::formats::perf::MappedFile;
 use crate::pipeline::{Processes, Task, Time};
-use crate::sources::perf_event::SideBand;
 use crate::sources::procfs::{self, Stat};
+use crate::sources::sampling::{Plan, Report, Reports, Sampler, Scope, SideRings, now};
 
 const PERIOD_NANOSECONDS: u64 = 10_000_000;
 /// However many threads there are, surveys take at most one part in so many of the time.
@@ -115,7 +114,7 @@ impl Survey {
 }
 
 impl Sampler for Survey {
-    fn start(&mut self, _: u64, _: &[Task], _: &SideBand) -> io::Result<()> {
+    fn start(&mut self, _: u64, _: &[Task], _: &dyn SideRings) -> io::Result<()> {
         Ok(())
     }
 

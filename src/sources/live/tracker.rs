@@ -9,11 +9,12 @@ use super::jit::Jits;
 use super::modules::Modules;
 use super::python::Pythons;
 
-use super::{Enricher, Hint, Report, Reports, Scope};
+use super::Enricher;
 use crate::formats::perf::MappedFile;
 use crate::host::JitFile;
 use crate::pipeline::{Change, Event, Loss, Processes, RawSample, Task, TaskEvent, Time};
 use crate::sources::procfs::{self, Stat};
+use crate::sources::sampling::{Hint, Report, Reports, Scope};
 
 /// A process can be moved to another cgroup at any time, of which nothing tells.
 const LABELS_LAST_NANOSECONDS: u64 = 5_000_000_000;

@@ -14,8 +14,8 @@ use std::io;
 use rustc_hash::FxHashMap;
 
 use super::ebpf::{Among, Kernel, ThreadTable};
-use super::live::{Hint, LiveError, Plan, Scope, now};
 use super::procfs::{self, Pose, State};
+use super::sampling::{Hint, LiveError, Plan, Scope, now};
 use crate::pipeline::{Event, RawSample, Reservoir, Stack, Task, Time, ViewId};
 pub(super) use python::{Pythons, Seen};
 use stacks::Stacks;

@@ -7,8 +7,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::pipeline::{
     FrameKind, Interpreted, LabelValue, Labels, RawSample, Reservoir, Stack, Task, ViewId,
 };
-use crate::sources::live::{Hint, now};
 use crate::sources::procfs;
+use crate::sources::sampling::{Hint, now};
 use crate::unwind::python::{Look, Pages, Reader};
 
 /// What Python says of a thread.

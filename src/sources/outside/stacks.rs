@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use super::go::GoThread;
 use crate::pipeline::{MemoryRange, RuntimeAddress, Snapshot, Stack, Task};
-use crate::sources::live::Hint;
 use crate::sources::procfs::{self, Area, Pose, read_memory};
+use crate::sources::sampling::Hint;
 
 /// Leaf functions may keep saved registers this far below the stack pointer.
 const RED_ZONE: u64 = 128;

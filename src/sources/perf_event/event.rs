@@ -5,8 +5,8 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use perf_event_open_sys::{bindings as sys, ioctls};
 
-use super::Counter;
 use crate::formats::perf::{HOST_REGISTERS, Layout};
+use crate::sources::sampling::Counter;
 
 /// Whose activity on a CPU an event sees.
 #[derive(Clone, Copy, Debug)]

@@ -1,6 +1,5 @@
 //! Plain perf events: the side band of both live sources, and the sampler that needs no eBPF.
 
-mod counter;
 mod event;
 mod reach;
 mod ring;
@@ -8,7 +7,6 @@ mod sampler;
 mod side_band;
 mod switches;
 
-pub use counter::{Counter, UnknownCounter};
 pub(super) use event::{PerfEvent, Place, Settings};
 pub(super) use reach::{is_user_only, side_band, try_counter};
 pub(super) use sampler::PerfSampler;

@@ -5,10 +5,10 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::{Mode, OFlags};
 
-use super::{Counter, PerfEvent, Place, Settings, SideBand};
+use super::{PerfEvent, Place, Settings, SideBand};
 use crate::pipeline::Task;
-use crate::sources::live::{Plan, Scope};
 use crate::sources::procfs;
+use crate::sources::sampling::{Counter, Plan, Scope};
 
 /// `PROC_PID_INIT_INO` in the kernel.
 const FIRST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;

@@ -8,11 +8,11 @@ use rustc_hash::FxHashMap;
 
 use super::reach::{Reach, is_user_only};
 use super::ring::Rings;
-use super::{Counter, PerfEvent, Settings, SideBand};
+use super::{PerfEvent, Settings};
 use crate::formats::perf::Body;
 use crate::pipeline::{Arch, Event, Processes, RawSample, RuntimeAddress, Stack, Task, Time, ViewId};
-use crate::sources::live::{Plan, Report, Reports, Sampler};
 use crate::sources::procfs::Stat;
+use crate::sources::sampling::{Counter, Plan, Report, Reports, Sampler, SideRings};
 
 /// A record's size has 16 bits, and the other fields need room too.
 const MAX_STACK_BYTES: usize = 65_000;
@@ -84,7 +84,7 @@ impl Sampler for PerfSampler {
         true
     }
 
-    fn start(&mut self, period: u64, threads: &[Task], _: &SideBand) -> io::Result<()> {
+    fn start(&mut self, period: u64, threads: &[Task], _: &dyn SideRings) -> io::Result<()> {
         self.period = period;
         for place in self.reach.places(threads) {
             self.events.extend(self.rings.open(self.settings(), place)?);

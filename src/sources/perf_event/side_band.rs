@@ -7,7 +7,7 @@ use super::ring::Rings;
 use super::{PerfEvent, Place, Settings};
 use crate::formats::perf::Body;
 use crate::pipeline::Time;
-use crate::sources::live::{Plan, Report, Reports};
+use crate::sources::sampling::{Plan, Report, Reports, SideRings};
 
 /// The most for one CPU, and for all together.
 const RING_BYTES: usize = 512 << 10;
@@ -43,11 +43,6 @@ impl SideBand {
         Self { events: Vec::new(), rings: Rings::default() }
     }
 
-    /// The ring of `cpu`, for an event that has nothing to write but that it was throttled.
-    pub(in crate::sources) fn ring(&self, cpu: u32) -> Option<BorrowedFd<'_>> {
-        self.rings.owner(cpu)
-    }
-
     pub(in crate::sources) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.rings.descriptors()
     }
@@ -68,5 +63,11 @@ impl SideBand {
             };
             reports.push((Time(record.time.unwrap_or_default()), report));
         });
+    }
+}
+
+impl SideRings for SideBand {
+    fn ring(&self, cpu: u32) -> Option<BorrowedFd<'_>> {
+        self.rings.owner(cpu)
     }
 }

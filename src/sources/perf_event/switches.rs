@@ -8,7 +8,7 @@ use super::ring::Rings;
 use super::{PerfEvent, Settings};
 use crate::formats::perf::{Body, Switch};
 use crate::pipeline::{Task, Time};
-use crate::sources::live::Plan;
+use crate::sources::sampling::Plan;
 
 /// The most for one CPU, and for all together.
 const RING_BYTES: usize = 1 << 20;

@@ -8,8 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::pipeline::{Event, Interpreted, Processes, RawSample, Stack, Task, Time, ViewId};
 use crate::sources::ebpf::CpuSampler;
-use crate::sources::live::{Hint, LiveError, Plan, Report, Reports, Sampler};
-use crate::sources::perf_event::{PerfSampler, SideBand};
+use crate::sources::perf_event::PerfSampler;
+use crate::sources::sampling::{Hint, LiveError, Plan, Report, Reports, Sampler, SideRings};
 
 /// The most charges that wait for a sample across a sleep. More come of waiting for a CPU, not of
 /// running, so the next sample may be of quite other code.
@@ -54,7 +54,7 @@ impl Catcher {
         }
     }
 
-    pub(super) fn start(&mut self, period: u64, threads: &[Task], side_band: &SideBand) {
+    pub(super) fn start(&mut self, period: u64, threads: &[Task], side_band: &dyn SideRings) {
         if let Some(Err(error)) = self.timer.as_mut().map(|timer| timer.start(period, threads, side_band)) {
             (self.timer, self.failure) = (None, Some(error));
         }
@@ -167,7 +167,7 @@ mod tests {
     struct Silent;
 
     impl Sampler for Silent {
-        fn start(&mut self, _: u64, _: &[Task], _: &SideBand) -> io::Result<()> {
+        fn start(&mut self, _: u64, _: &[Task], _: &dyn SideRings) -> io::Result<()> {
             Ok(())
         }
 

@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::catcher::Catcher;
 use crate::pipeline::{Processes, Task, Time, ViewId};
 use crate::sources::ebpf::Kernel;
-use crate::sources::live::{Hint, LiveError, Plan, Report, Reports, now};
 use crate::sources::outside::Outside;
 use crate::sources::perf_event::SideBand;
+use crate::sources::sampling::{Hint, LiveError, Plan, Report, Reports, now};
 
 /// The timer's period while running threads are waited for, and the longest that they are.
 const PERIOD: Duration = Duration::from_micros(500);

@@ -7,10 +7,10 @@ use std::os::fd::BorrowedFd;
 use rustc_hash::FxHashMap;
 
 use crate::pipeline::{Processes, RawSample, Reservoir, Stack, Task, Time, ViewId};
-use crate::sources::live::{Hint, Report, Reports, Sampler, now};
 use crate::sources::outside::{Pythons, Seen};
-use crate::sources::perf_event::{PerfSampler, SideBand};
+use crate::sources::perf_event::PerfSampler;
 use crate::sources::procfs::{Pose, State};
+use crate::sources::sampling::{Hint, Report, Reports, Sampler, SideRings, now};
 
 /// Beside the threads that are at work, each look tries so many of the others.
 const IDLE_THREADS: usize = 4;
@@ -113,7 +113,7 @@ impl ClockedSampler {
 }
 
 impl Sampler for ClockedSampler {
-    fn start(&mut self, period: u64, threads: &[Task], side_band: &SideBand) -> io::Result<()> {
+    fn start(&mut self, period: u64, threads: &[Task], side_band: &dyn SideRings) -> io::Result<()> {
         (self.period, self.due) = (period, Some(now()));
         self.perf.start(period, threads, side_band)
     }

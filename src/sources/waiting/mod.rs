@@ -13,8 +13,9 @@ pub(super) use census::Census;
 pub(super) use clocked::ClockedSampler;
 pub(super) use wall::Limits;
 
-use super::live::{LiveError, Opening};
 use crate::pipeline::{Time, View, ViewId};
+use crate::sources::opening::Opening;
+use crate::sources::sampling::LiveError;
 use polled::PolledWaits;
 use traced::TracedWaits;
 use wait::WaitViews;
@@ -38,14 +39,13 @@ pub(super) fn open_waits(opening: &mut Opening<'_>, view: &str) -> Result<(), Li
     Ok(())
 }
 
-pub(super) fn open_wall(opening: &mut Opening<'_>, own_period: Option<u64>) -> Result<(), LiveError> {
-    let sampler = WallSampler::open(
-        opening.plan,
-        opening.kernel,
-        own_period,
-        opening.options.limits,
-        opening.view(View::WALL),
-    )?;
+pub(super) fn open_wall(
+    opening: &mut Opening<'_>,
+    own_period: Option<u64>,
+    limits: Limits,
+) -> Result<(), LiveError> {
+    let sampler =
+        WallSampler::open(opening.plan, opening.kernel, own_period, limits, opening.view(View::WALL))?;
     opening.samplers.push(Box::new(sampler));
     Ok(())
 }

@@ -9,10 +9,10 @@ use super::catcher::Catcher;
 use super::ledger::{Ledger, Place};
 use super::wait::{Amount, Cause, WaitViews};
 use crate::pipeline::{Processes, RawSample, Stack, Task, Time, ViewId};
-use crate::sources::live::{Hint, LiveError, Plan, Report, Reports, Sampler, now};
 use crate::sources::outside::{Glimpse, Outside};
-use crate::sources::perf_event::{SideBand, Switches};
+use crate::sources::perf_event::Switches;
 use crate::sources::procfs::State;
+use crate::sources::sampling::{Hint, LiveError, Plan, Report, Reports, Sampler, SideRings, now};
 
 /// Nanoseconds between looks at the threads that have blocked since the last.
 const PERIOD: u64 = 2_003_000;
@@ -134,7 +134,7 @@ impl Sampler for PolledWaits {
         self.end = end;
     }
 
-    fn start(&mut self, _: u64, threads: &[Task], side_band: &SideBand) -> io::Result<()> {
+    fn start(&mut self, _: u64, threads: &[Task], side_band: &dyn SideRings) -> io::Result<()> {
         self.catcher.iter_mut().for_each(|catcher| catcher.start(TIMER_PERIOD, threads, side_band));
         self.switches.start(threads)?;
         let began = now();

@@ -8,9 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::wait::{Amount, Cause, WaitViews};
 use crate::pipeline::{Event, Processes, RawSample, Stack, Task, Time, ViewId};
 use crate::sources::ebpf::{Blocked, Ended, Kernel, Topic, WaitTracer};
-use crate::sources::live::{Hint, LiveError, Plan, Report, Reports, Sampler, now};
 use crate::sources::outside::Outside;
-use crate::sources::perf_event::SideBand;
+use crate::sources::sampling::{Hint, LiveError, Plan, Report, Reports, Sampler, SideRings, now};
 
 const UPKEEP_NANOSECONDS: u64 = 1_000_000_000;
 
@@ -117,7 +116,7 @@ impl Sampler for TracedWaits {
         self.end = end;
     }
 
-    fn start(&mut self, _: u64, _: &[Task], _: &SideBand) -> io::Result<()> {
+    fn start(&mut self, _: u64, _: &[Task], _: &dyn SideRings) -> io::Result<()> {
         (self.opened, self.closed) = (now(), None);
         self.tracer.record(Some(self.opened))
     }

@@ -2,8 +2,8 @@
 
 use crate::pipeline::{LabelValue, Labels, RawSample, ViewId};
 use crate::sources::ebpf::Waker;
-use crate::sources::live::{Report, Reports};
 use crate::sources::procfs::{State, SystemCall};
+use crate::sources::sampling::{Report, Reports};
 
 // The system calls that wait on a futex. The second takes a list of them.
 const FUTEX: i64 = libc::SYS_futex;

@@ -8,9 +8,8 @@ use rustc_hash::FxHashSet;
 use super::catcher::Catcher;
 use crate::pipeline::{Processes, RawSample, Reservoir, Stack, Task, Time, ViewId};
 use crate::sources::ebpf::Kernel;
-use crate::sources::live::{Hint, LiveError, Plan, Report, Reports, Sampler, now};
 use crate::sources::outside::Outside;
-use crate::sources::perf_event::SideBand;
+use crate::sources::sampling::{Hint, LiveError, Plan, Report, Reports, Sampler, SideRings, now};
 
 /// How often what is known of threads that have ended is dropped.
 const UPKEEP_NANOSECONDS: u64 = 500_000_000;
@@ -129,7 +128,7 @@ impl Sampler for WallSampler {
         self.end = end;
     }
 
-    fn start(&mut self, period: u64, threads: &[Task], side_band: &SideBand) -> io::Result<()> {
+    fn start(&mut self, period: u64, threads: &[Task], side_band: &dyn SideRings) -> io::Result<()> {
         (self.period, self.threads) = (self.own_period.unwrap_or(period), threads.to_vec());
         let began = now();
         self.clock = Some((began, Time(began.0 + self.period)));

@@ -57,6 +57,20 @@ fn duplicated_passed_inherited_and_reused_descriptors_have_their_files() {
 }
 
 #[test]
+fn the_number_of_a_registered_ring_is_not_taken_for_a_descriptor() {
+    let Some(traced) = Traced::new() else { return };
+    assert_eq!(
+        traced.columns("call path", "-tps io_uring -- ./files rings"),
+        [
+            "io_uring_enter no_ring",
+            "io_uring_enter [no file]",
+            "io_uring_register no_ring",
+            "io_uring_register [no file]"
+        ]
+    );
+}
+
+#[test]
 fn a_file_that_was_opened_before_the_run_has_its_path() {
     let Some(traced) = Traced::new() else { return };
     let server = traced.serve("./files", "serve");

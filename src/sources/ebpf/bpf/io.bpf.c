@@ -6,9 +6,14 @@ INLINE u64 argument(struct thread *thread, u64 index) {
     return thread->arguments[index % 8];
 }
 
+INLINE int has_own_numbers(struct thread *thread, const volatile struct call *call) {
+    u8 index = call->numbering_argument;
+    return index != NO_ARGUMENT && (argument(thread, index) >> (call->numbering_bit % 64) & 1) != 0;
+}
+
 INLINE u8 place_operand(struct thread *thread, u64 moves, const volatile struct call *call, int which) {
     u8 base = call->operands[which].base;
-    if (base == NO_ARGUMENT) {
+    if (base == NO_ARGUMENT || has_own_numbers(thread, call)) {
         return NO_PLACE;
     }
     /* What stands for the working folder is no descriptor by itself. */

@@ -40,7 +40,9 @@ struct operand {
 struct call {
     u8 traits;
     u8 flags;
-    u8 unused[2];
+    /* If this argument has this bit, what would be a descriptor is a number of another kind. */
+    u8 numbering_argument;
+    u8 numbering_bit;
     struct operand operands[2];
 };
 

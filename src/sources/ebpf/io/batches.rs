@@ -8,7 +8,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::layout::{CallRecord, Sums};
 use crate::pipeline::{FileCall, RawSample, RuntimeAddress, Stack, Task, Time, ViewId};
-use crate::sources::live::{Report, Reports};
+use crate::sources::sampling::{Report, Reports};
 
 /// The kernel closes a batch that has a stack after half of this. So long is a stack kept.
 const STACK_NANOSECONDS: u64 = 200_000_000;

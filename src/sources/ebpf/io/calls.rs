@@ -12,7 +12,13 @@ pub(super) const COLUMNS: &[usize] = if cfg!(target_arch = "aarch64") { &[1] } e
 pub(super) const NONE: u16 = u16::MAX;
 
 const ABSENT: Operand = Operand { base: NO_ARGUMENT, name: NO_ARGUMENT };
-const NOTHING: Call = Call { traits: IS_TRACED, flags: NO_ARGUMENT, unused: [0; 2], operands: [ABSENT; 2] };
+const NOTHING: Call = Call {
+    traits: IS_TRACED,
+    flags: NO_ARGUMENT,
+    numbering_argument: NO_ARGUMENT,
+    numbering_bit: 0,
+    operands: [ABSENT; 2],
+};
 const DATA: Call = fd(0).with(RETURNS_BYTES);
 /// It is watched only because paths may change with it.
 const UNTRACED: Call = Call { traits: MOVES_FILES, ..NOTHING };
@@ -41,6 +47,11 @@ impl Call {
 
     const fn to(self, second: Self) -> Self {
         Self { operands: [self.operands[0], second.operands[0]], ..self }
+    }
+
+    /// A ring that has been registered goes by its place in the thread's own table.
+    const fn unless_registered(self, numbering_argument: u8, numbering_bit: u8) -> Self {
+        Self { numbering_argument, numbering_bit, ..self }
     }
 
     const fn opens(self, flags: u8) -> Self {
@@ -197,8 +208,8 @@ pub(super) const CALLS: &[(&str, [u16; 3], Call)] = &[
     ("io_pgetevents", [333, 292, 385], NOTHING),
     ("io_pgetevents_time64", [NONE, NONE, 416], NOTHING),
     ("io_uring_setup", [425, 425, 425], NOTHING),
-    ("io_uring_enter", [426, 426, 426], fd(0)),
-    ("io_uring_register", [427, 427, 427], fd(0)),
+    ("io_uring_enter", [426, 426, 426], fd(0).unless_registered(3, 4)),
+    ("io_uring_register", [427, 427, 427], fd(0).unless_registered(1, 31)),
     // File systems and the kernel
     ("fsconfig", [431, 431, 431], fd(0)),
     ("quotactl_fd", [443, 443, 443], fd(0)),

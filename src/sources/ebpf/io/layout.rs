@@ -38,7 +38,8 @@ pub(super) struct Operand {
 pub(super) struct Call {
     pub traits: u8,
     pub flags: u8,
-    pub unused: [u8; 2],
+    pub numbering_argument: u8,
+    pub numbering_bit: u8,
     pub operands: [Operand; 2],
 }
 

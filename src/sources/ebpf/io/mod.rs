@@ -21,9 +21,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::assemble::split;
 use super::object::{Kernel, Object, Record, loading};
-use crate::pipeline::{Event, FileCall, Processes, RawSample, Task, Time, View, ViewId};
-use crate::sources::live::{Hint, LiveError, Opening, Plan, Report, Reports, Sampler};
-use crate::sources::perf_event::SideBand;
+use crate::pipeline::{Event, FileCall, Processes, RawSample, Task, Time, ViewId};
+use crate::sources::sampling::{Hint, Plan, Report, Reports, Sampler, SideRings};
 use batches::{Batches, growth};
 use counters::Counters;
 use layout::{CallRecord, PathRecord, Sums};
@@ -62,14 +61,12 @@ pub(in crate::sources) struct IoSampler {
 }
 
 impl IoSampler {
-    pub(in crate::sources) fn open(opening: &mut Opening<'_>, options: &IoOptions) -> Result<(), LiveError> {
-        let kernel = opening.kernel.ok_or_else(|| LiveError::needs_ebpf("tracing file calls"))?;
-        let sampler = Self::load(kernel, opening.plan, options, opening.view(View::IO));
-        opening.samplers.push(Box::new(sampler.map_err(LiveError::Ebpf)?));
-        Ok(())
-    }
-
-    fn load(kernel: &Kernel, plan: &Plan, options: &IoOptions, view: ViewId) -> io::Result<Self> {
+    pub(in crate::sources) fn open(
+        kernel: &Kernel,
+        plan: &Plan,
+        options: &IoOptions,
+        view: ViewId,
+    ) -> io::Result<Self> {
         let skipped = plan.online.iter().copied().filter(|cpu| !plan.cpus.contains(cpu));
         let config = options.config(aya::util::nr_cpus().map_err(|(_, error)| error)?, skipped);
         let plan =
@@ -118,9 +115,9 @@ impl IoSampler {
 }
 
 impl Sampler for IoSampler {
-    fn start(&mut self, _: u64, _: &[Task], _: &SideBand) -> io::Result<()> {
+    fn start(&mut self, _: u64, _: &[Task], _: &dyn SideRings) -> io::Result<()> {
         self.counters.begin_epoch();
-        self.batches.complete = self.batches.complete.max(crate::sources::live::now());
+        self.batches.complete = self.batches.complete.max(crate::sources::sampling::now());
         loading(|| {
             for (name, _) in PROGRAMS {
                 let program: &mut BtfTracePoint = self.object.program(name)?.try_into()?;

@@ -10,9 +10,10 @@ use super::{Bulletin, end_of_census};
 use crate::pipeline::{Event, Location, Processes, RawSample, Stack, Task, Time, View, ViewId};
 use crate::sources::ebpf::LifeTracer;
 use crate::sources::go::are_all_go;
-use crate::sources::live::{Chore, Hint, LiveError, Mode, Opening, Report, Reports, Sampler, Scope, now};
-use crate::sources::perf_event::SideBand;
+use crate::sources::live::{Live, Mode};
+use crate::sources::opening::Opening;
 use crate::sources::procfs::{self, Stat};
+use crate::sources::sampling::{Chore, Hint, LiveError, Report, Reports, Sampler, Scope, SideRings, now};
 use crate::sources::waiting::Census;
 
 const LISTING_INTERVAL: Duration = Duration::from_millis(10);
@@ -37,10 +38,11 @@ struct Lookout {
 /// Opens `modes`, and the lookout. What cannot be measured costs only its own views.
 pub(in crate::sources::live) fn open(
     opening: &mut Opening<'_>,
+    options: &Live,
     modes: impl Iterator<Item = Mode>,
     bulletin: &Bulletin,
 ) -> Result<(), LiveError> {
-    let (plan, kernel, is_own) = (opening.plan, opening.kernel, opening.options.heap.is_own());
+    let (plan, kernel, is_own) = (opening.plan, opening.kernel, options.heap.is_own());
     let is_go = are_all_go(plan.scope.pids());
     let mut lacks = Vec::new();
     let mut tolerate = |views: &[&'static str], error: LiveError| match error {
@@ -54,12 +56,14 @@ pub(in crate::sources::live) fn open(
     };
     for mode in modes {
         match mode {
-            Mode::Heap if is_own => mode.open(opening)?,
-            Mode::Heap => mode.open(opening).or_else(|it| tolerate(&[View::HEAP, View::ALLOCS], it))?,
+            Mode::Heap if is_own => mode.open(options, opening)?,
+            Mode::Heap => {
+                mode.open(options, opening).or_else(|it| tolerate(&[View::HEAP, View::ALLOCS], it))?
+            }
             // Go's runtime has its own records of those, by goroutine.
             _ if is_go => {}
             // One sampler has both views.
-            _ => mode.open(opening).or_else(|it| tolerate(&[View::BLOCK, View::MUTEX], it))?,
+            _ => mode.open(options, opening).or_else(|it| tolerate(&[View::BLOCK, View::MUTEX], it))?,
         }
     }
 
@@ -112,7 +116,7 @@ impl Lookout {
 }
 
 impl Sampler for Lookout {
-    fn start(&mut self, _: u64, threads: &[Task], _: &SideBand) -> io::Result<()> {
+    fn start(&mut self, _: u64, threads: &[Task], _: &dyn SideRings) -> io::Result<()> {
         self.earlier =
             threads.iter().copied().filter(|it| it.tid != it.pid && self.lives.is_some()).collect();
         Ok(())

@@ -9,25 +9,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use super::{Chore, LiveSource, now};
+use super::LiveSource;
 use crate::pipeline::{
     BoxError, Change, Control, Event, Flow, RawSample, Source, Stack, Task, TaskEvent, Time, View, ViewId,
 };
 use crate::sources::go::{Gophers, Moment, Sum};
+use crate::sources::sampling::{Chore, Death, now};
 
 /// A Go process's records end with it, so they are read all along.
 const SUMS_INTERVAL: Duration = Duration::from_millis(100);
 const GOROUTINES_INTERVAL: Duration = Duration::from_secs(1);
 /// How long an ended process keeps its heap, for the report of its end, while the watch goes on looking.
 const WAKE: Duration = Duration::from_secs(5);
-
-/// A target that a signal has ended, as the kernel saw it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Death {
-    pub pid: u32,
-    pub signal: i32,
-    pub is_oom_victim: bool,
-}
 
 /// What the source knows beside its events.
 #[derive(Clone, Default)]

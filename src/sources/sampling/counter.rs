@@ -52,8 +52,8 @@ const SOFTWARE: &[(&str, u32)] = &[
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Counter {
     name: Option<&'static str>,
-    pub(super) kind: u32,
-    pub(super) config: u64,
+    pub(in crate::sources) kind: u32,
+    pub(in crate::sources) config: u64,
 }
 
 /// No event has this name.

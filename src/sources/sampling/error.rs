@@ -3,7 +3,8 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::sources::{Counter, procfs};
+use super::Counter;
+use crate::sources::procfs;
 
 /// Why a live source cannot be opened.
 #[derive(Debug, thiserror::Error)]

@@ -33,7 +33,7 @@ pub(in crate::sources) enum Scope {
 }
 
 impl Scope {
-    pub(super) fn of(target: Target) -> Result<Self, LiveError> {
+    pub(in crate::sources) fn of(target: Target) -> Result<Self, LiveError> {
         let find = |tid| {
             let task = procfs::task(tid).ok_or(LiveError::NoSuchTask(tid))?;
             match procfs::mappings(task) {
@@ -92,7 +92,7 @@ impl Scope {
     }
 
     /// The name of the one program that is profiled, or nothing.
-    pub(super) fn subject(&self) -> String {
+    pub(in crate::sources) fn subject(&self) -> String {
         match (self, self.pids()) {
             (Self::Launched(_, name), _) => name.clone(),
             (_, [pid]) => Stat::of(Task::leader(*pid)).map(|stat| stat.name).unwrap_or_default(),
@@ -101,7 +101,7 @@ impl Scope {
     }
 
     /// What ends the recording by ending, if anything does.
-    pub(super) fn lifetime(&self) -> Option<Lifetime> {
+    pub(in crate::sources) fn lifetime(&self) -> Option<Lifetime> {
         let (tasks, is_one_thread) = match self {
             Self::Cgroup(_) | Self::All => return None,
             Self::Thread(task) => (vec![*task], true),
@@ -113,7 +113,7 @@ impl Scope {
 }
 
 /// The targets that have not been seen to end, each with its start time.
-pub(super) struct Lifetime {
+pub(in crate::sources) struct Lifetime {
     tasks: Vec<(Task, u64)>,
     is_one_thread: bool,
 }
@@ -121,7 +121,7 @@ pub(super) struct Lifetime {
 impl Lifetime {
     /// The side band reports an exit before the process has freed its memory, and may be lost,
     /// so this asks `/proc`.
-    pub(super) fn is_over(&mut self) -> bool {
+    pub(in crate::sources) fn is_over(&mut self) -> bool {
         let has_ended = |(task, start_time): &mut (Task, u64)| {
             Stat::of(*task).map_or_else(
                 || procfs::is_gone(*task),
@@ -135,7 +135,7 @@ impl Lifetime {
         self.tasks.is_empty()
     }
 
-    pub(super) fn pids(&self) -> impl Iterator<Item = u32> {
+    pub(in crate::sources) fn pids(&self) -> impl Iterator<Item = u32> {
         self.tasks.iter().map(|(task, _)| task.pid)
     }
 }

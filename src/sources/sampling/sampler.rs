@@ -7,7 +7,6 @@ use std::sync::Arc;
 use super::Scope;
 use crate::formats::perf::MappedFile;
 use crate::pipeline::{Event, Processes, RawSample, Routine, Task, Time, ViewId};
-use crate::sources::perf_event::SideBand;
 use crate::unwind::python::Interpreter;
 
 /// What is to be sampled, checked against the machine.
@@ -69,11 +68,25 @@ pub(in crate::sources) enum Report {
 
 pub(in crate::sources) type Reports = Vec<(Time, Report)>;
 
+/// A target that a signal has ended, as the kernel saw it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Death {
+    pub pid: u32,
+    pub signal: i32,
+    pub is_oom_victim: bool,
+}
+
+/// The rings in which the kernel tells of tasks.
+pub(in crate::sources) trait SideRings {
+    /// That of `cpu`, for an event that has nothing to write but that it was throttled.
+    fn ring(&self, cpu: u32) -> Option<BorrowedFd<'_>>;
+}
+
 /// One mode's way of watching the targets. A run may have several, all on one thread.
 pub(in crate::sources) trait Sampler: Send {
     /// Begins, or goes on after a stop. `threads` are the targets that run now, and `period` is the
     /// nanoseconds between samples.
-    fn start(&mut self, period: u64, threads: &[Task], side_band: &SideBand) -> io::Result<()>;
+    fn start(&mut self, period: u64, threads: &[Task], side_band: &dyn SideRings) -> io::Result<()>;
 
     /// Takes no more samples, and charges the time until a start to none. What was taken can still
     /// be drained.
