@@ -1,7 +1,9 @@
 //! Replays the committed captures, whose programs' stacks are known from their source.
 
+use std::io::Write;
+
 use stackreel::Profiler;
-use stackreel::pipeline::UnwindMethod;
+use stackreel::pipeline::{Selection, UnwindMethod};
 use stackreel::sinks::{Capture, Format};
 use stackreel::sources::Replay;
 
@@ -95,4 +97,26 @@ fn captures_merge_whether_listed_or_joined() {
     assert_eq!(profile_of(Replay::new().file(&demo).unwrap().file(&shapes).unwrap()), merged);
     let joined = [std::fs::read(shapes).unwrap(), std::fs::read(demo).unwrap()].concat();
     assert_eq!(profile_of(from_bytes(&joined).unwrap()), merged);
+}
+
+/// Each folder of `fixtures/released` has captures that a release made, with what it read in them.
+#[test]
+fn the_captures_of_every_release_open_whole() {
+    let entries = |folder| std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let files = entries(fixture("released")).flat_map(entries);
+    let captures: Vec<_> = files.filter(|path| path.extension().unwrap() == "reel").collect();
+    assert!(captures.len() >= 7);
+    for capture in captures {
+        let profile = profile_of(Replay::new().file(&capture).unwrap());
+        let mut found = Vec::new();
+        for table in profile.tables() {
+            Format::Folded.sink(&mut found, Selection::of_view(&table.view.name)).profile(&profile).unwrap();
+        }
+        if let Some(scheduling) = profile.scheduling() {
+            let total = scheduling.total();
+            writeln!(found, "{} slices, {} ns", total.on_cpu.count(), total.on_cpu.sum()).unwrap();
+        }
+        let expected = std::fs::read_to_string(capture.with_extension("txt")).unwrap();
+        assert_eq!(String::from_utf8(found).unwrap(), expected, "{}", capture.display());
+    }
 }

@@ -1,5 +1,7 @@
 //! The completions and the man page, as their readers take them.
 
+use std::collections::BTreeSet;
+
 use crate::support::*;
 
 #[test]
@@ -43,4 +45,28 @@ fn the_man_page_has_every_flag_of_every_command() {
             assert!(part.contains(flag.trim_end_matches(|it: char| !it.is_alphabetic())), "{command} {flag}");
         }
     }
+}
+
+/// Each flag in `flags.txt` is a promise: flags are added to it, and never taken out.
+#[test]
+fn the_flags_are_those_on_the_list() {
+    let script = Scratch::new().stackreel("completions fish").ok().stdout;
+    let mut found = BTreeSet::new();
+    for line in script.lines() {
+        let Some((_, rest)) = line.split_once("using_subcommand ") else { continue };
+        let command = rest.split(['"', ';']).next().unwrap();
+        let words: Vec<_> = rest.split(" -d '").next().unwrap().split(' ').collect();
+        found.extend(words.windows(2).filter_map(|pair| match pair {
+            ["-s", letter] => Some(format!("{command} -{letter}")),
+            ["-l", name] => Some(format!("{command} --{name}")),
+            _ => None,
+        }));
+    }
+    let listed = include_str!("flags.txt").lines().flat_map(|line| {
+        let (command, flags) = line.split_once(' ').unwrap();
+        flags.split(' ').map(move |flag| format!("{command} {flag}"))
+    });
+    let listed: BTreeSet<_> = listed.collect();
+    assert_eq!(listed.difference(&found).collect::<Vec<_>>(), [""; 0], "these have gone");
+    assert_eq!(found.difference(&listed).collect::<Vec<_>>(), [""; 0], "add these to flags.txt");
 }
