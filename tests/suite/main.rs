@@ -21,6 +21,8 @@ mod push;
 #[cfg(feature = "cli")]
 mod python;
 mod sinks;
+#[cfg(feature = "cli")]
+mod stress;
 mod support;
 #[cfg(feature = "cli")]
 mod symbols;

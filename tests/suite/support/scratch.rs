@@ -11,6 +11,7 @@ use std::process::{Child, Command, Stdio};
 use super::{Stacks, requires};
 
 pub const STACKREEL: &str = env!("CARGO_BIN_EXE_stackreel");
+pub const ALL_MODES: &str = "--profile --offcpu --wall --locks --io --heap --pmu";
 pub const NOBODY: u32 = 65534;
 
 pub struct Scratch(tempfile::TempDir);

@@ -5,5 +5,3 @@ mod function;
 mod manual;
 mod scrub;
 mod top;
-
-const ALL_MODES: &str = "--profile --offcpu --wall --locks --io --heap --pmu";

@@ -52,10 +52,7 @@ fn every_mode_and_pythons_frames_come_through() {
             "import time\ndef add(): return sum(range(999_999))\nfor _ in range(30): add(); time.sleep(0.1)",
         );
         scratch
-            .stackreel(&format!(
-                "record {} --kernel-stacks -o raw.reel -- python3 -S work.py",
-                super::ALL_MODES
-            ))
+            .stackreel(&format!("record {} --kernel-stacks -o raw.reel -- python3 -S work.py", ALL_MODES))
             .ok();
         assert_scrubs(&scratch, "raw.reel");
         assert!(scratch.stacks("after-on-cpu.folded").under("add (work.py:2)").total() > 0);

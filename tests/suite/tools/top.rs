@@ -125,7 +125,7 @@ fn every_mode_has_a_table() {
     let text = scratch
         .shell(&format!(
             "LC_ALL=C $0 top {} --heap-interval 256 -- sh -c 'cat marker marker marker; sleep 3'",
-            super::ALL_MODES
+            ALL_MODES
         ))
         .ok()
         .stdout;
