@@ -16,6 +16,8 @@ use crate::pipeline::{Contents, Module, Whereabouts};
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
 /// perf has room for this much of a build id.
 const SHORT_ID_BYTES: usize = 20;
+/// A sparse file costs its maker nothing, and would take hours to sum.
+const MAX_SUMMED_BYTES: u64 = 32 << 30;
 
 #[derive(Default)]
 pub(super) struct Search {
@@ -35,6 +37,9 @@ pub(super) fn open_beside(module: &Module, path: &Path) -> Option<Elf> {
 }
 
 fn checksum(file: &dyn Contents) -> io::Result<u32> {
+    if file.size() > MAX_SUMMED_BYTES {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
     let (mut crc, mut buffer) = (flate2::Crc::new(), vec![0; 256 << 10]);
     for offset in (0..file.size()).step_by(buffer.len()) {
         let length = (file.size() - offset).min(buffer.len() as u64) as usize;
@@ -155,7 +160,8 @@ impl Search {
         files.peek()?;
         let found = files.find(|file| checksum(&*file.contents).is_ok_and(|sum| sum == crc));
         Some(found.ok_or_else(|| {
-            format!("{} is not used: its CRC is not the one that {} names", name.display(), module.path)
+            let (name, binary) = (name.display(), &module.path);
+            format!("{name} is not used: its CRC is not the one that {binary} names, or it is over 32 GiB")
         }))
     }
 

@@ -2,6 +2,8 @@
 
 mod extract;
 mod go;
+#[cfg(feature = "live")]
+pub(crate) mod memory;
 mod native;
 #[cfg(feature = "live")]
 pub(crate) mod python;

@@ -92,6 +92,27 @@ fn a_stopped_recorder_holds_no_target_up_and_loses_nothing_uncounted() {
 }
 
 #[test]
+fn threads_that_come_and_go_while_the_recorder_is_stopped_are_charged_their_lives() {
+    if !is_root() {
+        return;
+    }
+    let scratch = Scratch::new();
+    scratch.shell("cp /bin/sleep brief; cp /bin/sleep late").ok();
+    let script = "until [ -e go ]; do sleep 0.01; done; sleep 2; ./brief 1; touch done; ./late 1";
+    let (mut recorder, _) = launch(&scratch, script);
+    recorder.signal(Signal::STOP);
+    scratch.write("go", "");
+    eventually(|| scratch.path("done").exists());
+    scratch.shell("sleep 0.2").ok();
+    recorder.signal(Signal::CONT);
+    assert!(recorder.0.wait().unwrap().success());
+    let stacks = scratch.stacks("wall.folded");
+    for name in ["brief", "late"] {
+        assert!((700..1500).contains(&(stacks.under(name).total() / 1_000_000)), "{name}: {stacks}");
+    }
+}
+
+#[test]
 fn too_few_descriptors_are_named_as_the_cause() {
     if !is_root() {
         return;

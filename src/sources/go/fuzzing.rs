@@ -39,8 +39,7 @@ pub(crate) fn read_all(version: u8, bytes: &[u8]) -> usize {
         scheduler: Ok(scheduler),
     };
     let memory = |address: u64, buffer: &mut [u8]| {
-        let rest = bytes.get(address as usize..).unwrap_or_default();
-        std::io::Read::read(&mut { rest }, buffer).unwrap_or(0)
+        bytes.get(address as usize..)?.get(..buffer.len()).map(|found| buffer.copy_from_slice(found))
     };
     let code = |ElfAddress(address)| {
         (address < 1 << 16).then(|| Place {

@@ -11,6 +11,7 @@ use super::program::Program;
 use super::runtime::{Key, Runtime, Tally};
 use crate::pipeline::{Mapping, Processes, RawSample, Task, Time, Values, ViewId};
 use crate::sources::procfs::{Stat, read_memory};
+use crate::unwind::memory::Pages;
 
 pub(super) type Binary = Result<Program, Unavailable>;
 
@@ -53,11 +54,13 @@ impl Gopher {
         let is_up = || Stat::of(Task::leader(pid)).is_some_and(|it| it.threads > 1 && !it.is_exiting);
         let result = (*self.binary).as_ref().map_err(Clone::clone).and_then(|program| {
             let is_refused = Cell::new(false);
-            let memory = |address, buffer: &mut [u8]| {
+            // The runtime keeps records of a kind side by side, and a system call for each would take seconds.
+            let pages = Pages::default();
+            let memory = pages.of(|address, buffer: &mut [u8]| {
                 let read = read_memory(pid, address, buffer);
                 is_refused.set(read.as_ref().is_err_and(|it| it.kind() == ErrorKind::PermissionDenied));
-                read.unwrap_or(0)
-            };
+                (read.ok()? == buffer.len()).then_some(())
+            });
             let code = |address| program.place(address);
             match is_up().then(|| read(&mut Runtime::new(&program.shape, self.bias, &memory, &code))) {
                 Some(result) if is_up() => {

@@ -12,7 +12,6 @@ mod gophers;
 mod goroutines;
 mod labels;
 mod layout;
-mod pages;
 mod program;
 mod runtime;
 mod sampler;

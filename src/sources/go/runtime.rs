@@ -1,15 +1,14 @@
-//! A Go runtime as it is seen from outside: memory behind a closure, which changes while it is read.
+//! A Go runtime as it is seen from outside: memory that changes while it is read.
 
-use std::cell::RefCell;
 use std::rc::Rc;
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::Unavailable;
-use super::pages::{Memory, Pages};
 use super::program::{Place, Shape, Variable};
 use crate::pipeline::{ElfAddress, Labels, RuntimeAddress, Stack, Values};
+use crate::unwind::memory::Memory;
 
 /// The most frames that are read for one profile, in all its distinct stacks.
 const MAX_FRAMES: usize = 8 << 20;
@@ -58,7 +57,7 @@ pub(crate) struct Runtime<'a> {
     pub(super) shape: &'a Shape,
     /// What is added to the binary's addresses in this process.
     bias: u64,
-    pages: RefCell<Pages<'a>>,
+    memory: &'a dyn Memory,
     code: &'a dyn Fn(ElfAddress) -> Option<Place>,
     places: FxHashMap<u64, Option<Rc<Place>>>,
 }
@@ -67,19 +66,20 @@ impl<'a> Runtime<'a> {
     pub(crate) fn new(
         shape: &'a Shape,
         bias: u64,
-        memory: Memory<'a>,
+        memory: &'a dyn Memory,
         code: &'a dyn Fn(ElfAddress) -> Option<Place>,
     ) -> Self {
-        Self { shape, bias, pages: Pages::new(memory).into(), code, places: FxHashMap::default() }
+        Self { shape, bias, memory, code, places: FxHashMap::default() }
     }
 
     pub(super) fn bytes(&self, address: u64, length: usize) -> Result<Vec<u8>, Unavailable> {
-        self.pages.borrow_mut().read(address, length).ok_or(Unavailable::Torn)
+        let mut bytes = vec![0; length];
+        self.memory.read(address, &mut bytes).map(|()| bytes).ok_or(Unavailable::Torn)
     }
 
     /// What is read from now on is no older than this moment.
     pub(super) fn refresh(&self) {
-        self.pages.borrow_mut().forget();
+        self.memory.refresh();
     }
 
     pub(super) fn words(&self, address: u64, count: usize) -> Result<Vec<u64>, Unavailable> {

@@ -7,8 +7,8 @@ use crate::sources::procfs;
 pub trait Enricher: Send + Sync {
     /// The labels of the process `pid`, or `None` to leave them as they are: at first, its parent's.
     ///
-    /// It is asked when a process is found or begins a program, and every few seconds while it has
-    /// samples. The rings are not drained meanwhile, so it should be quick.
+    /// It is asked when a process is found or begins a program, and again while it has samples:
+    /// soon at first, and then every few seconds. The rings are not drained meanwhile, so it should be quick.
     fn labels(&self, pid: u32) -> Option<Labels>;
 }
 

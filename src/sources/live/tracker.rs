@@ -149,6 +149,14 @@ impl Tracker {
         }
     }
 
+    /// A new program's labels last only as long as it is old, since a sample can fall within the exec.
+    fn needs_labels(&self, pid: u32, now: Time) -> bool {
+        self.labelled.get(&pid).is_none_or(|asked| {
+            let age = self.began.get(&pid).map_or(u64::MAX, |began| asked.0.saturating_sub(began.0));
+            now.0 > asked.0 + age.min(LABELS_LAST_NANOSECONDS)
+        })
+    }
+
     fn map(
         &mut self,
         time: Time,
@@ -245,7 +253,7 @@ impl Tracker {
         let is_named = self.scope.pids().contains(&pid);
         if (is_named || self.may_follow(pid)) && !self.awaits_exec {
             self.meet(sample.time, pid, later, events);
-            if self.labelled.get(&pid).is_none_or(|time| sample.time.0 > time.0 + LABELS_LAST_NANOSECONDS) {
+            if self.needs_labels(pid, sample.time) {
                 self.label(sample.time, pid, events);
             }
             events.push(Event::Sample(sample));

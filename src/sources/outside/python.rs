@@ -9,7 +9,8 @@ use crate::pipeline::{
 };
 use crate::sources::procfs;
 use crate::sources::sampling::{Hint, now};
-use crate::unwind::python::{Look, Pages, Reader};
+use crate::unwind::memory::Pages;
+use crate::unwind::python::{Look, Reader};
 
 /// What Python says of a thread.
 #[derive(Clone)]

@@ -12,7 +12,8 @@ use crate::formats::elf::Elf;
 use crate::host::HeldFile;
 use crate::pipeline::{Mapping, Module, Task, Time, Whereabouts};
 use crate::sources::procfs;
-use crate::unwind::python::{Build, Pages, Reader};
+use crate::unwind::memory::Pages;
+use crate::unwind::python::{Build, Reader};
 
 const PYTHON: &str = "/usr/bin/python3";
 

@@ -3,16 +3,20 @@
 use std::io;
 use std::os::fd::BorrowedFd;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::catcher::Catcher;
-use crate::pipeline::{Processes, RawSample, Reservoir, Stack, Task, Time, ViewId};
+use crate::pipeline::{Change, Event, Processes, RawSample, Reservoir, Stack, Task, Time, ViewId};
 use crate::sources::ebpf::Kernel;
 use crate::sources::outside::Outside;
 use crate::sources::sampling::{Hint, LiveError, Plan, Report, Reports, Sampler, SideRings, now};
 
 /// How often what is known of threads that have ended is dropped.
 const UPKEEP_NANOSECONDS: u64 = 500_000_000;
+
+/// A tick that is later than this was held up, which happens most when threads come and go. Chance
+/// then no longer evens out their first and last periods.
+const LATE_NANOSECONDS: u64 = 30_000_000;
 
 /// How many threads, and how many of a process's tasks and greenlets, one tick looks at; 0 is all.
 #[derive(Clone, Copy)]
@@ -39,6 +43,9 @@ pub(in crate::sources) struct WallSampler {
     period: u64,
     /// The targets' threads at the last tick.
     threads: Vec<Task>,
+    /// When threads were born and ended, since the last tick.
+    births: FxHashMap<Task, Time>,
+    deaths: Vec<(Task, Time)>,
     /// The time up to which threads have been charged, and that of the next tick; none after a stop.
     clock: Option<(Time, Time)>,
     end: Time,
@@ -66,6 +73,8 @@ impl WallSampler {
             own_period,
             period,
             threads: Vec::new(),
+            births: FxHashMap::default(),
+            deaths: Vec::new(),
             clock: None,
             end: Time(u64::MAX),
             kept_up: Time(0),
@@ -73,7 +82,17 @@ impl WallSampler {
         })
     }
 
-    fn charge(&mut self, weight: i64) {
+    /// Charges the time from `since` to `until`, or the part of it that `births` and `deaths` leave.
+    fn charge(&mut self, since: Time, until: Time) {
+        let (weight, births) = ((until.0 - since.0) as i64, &self.births);
+        let lived = |task: Task, end: Time| {
+            end.min(until).0.saturating_sub(births.get(&task).map_or(since, |born| since.max(*born)).0) as i64
+        };
+        let stackless = |task, weight| {
+            let sample = RawSample::new(self.view, now().min(self.end), &[weight], Stack::Absent);
+            (sample.time, Report::Sample(RawSample { task: Some(task), ..sample }))
+        };
+        self.ready.extend(self.deaths.iter().map(|&(task, ended)| stackless(task, lived(task, ended))));
         for sample in self.outside.suspended(&self.threads, (self.view, weight), Some(&mut self.of_tasks)) {
             let time = sample.time.min(self.end);
             self.ready.push((time, Report::Sample(RawSample { time, ..sample })));
@@ -83,18 +102,19 @@ impl WallSampler {
         let (limited, others): (Vec<Task>, Vec<Task>) = self.threads.iter().partition(is_limited);
         let chosen: Vec<_> =
             self.of_threads.choose(limited.len()).into_iter().map(|it| limited[it]).collect();
-        let scaled = Reservoir::scale(weight, (chosen.len(), limited.len()));
-        for (threads, weight) in [(others, weight), (chosen, scaled)] {
+        let drawn = (chosen.len(), limited.len());
+        for (threads, drawn) in [(others, (1, 1)), (chosen, drawn)] {
+            let weight = |task| Reservoir::scale(lived(task, until), drawn);
             let glimpses = self.outside.read(&threads);
             // One that has ended since it was listed was still there for most of the time.
             for &task in
                 threads.iter().filter(|task| glimpses.binary_search_by_key(*task, |it| it.task).is_err())
             {
-                let sample = RawSample::new(self.view, now().min(self.end), &[weight], Stack::Absent);
-                self.ready.push((sample.time, Report::Sample(RawSample { task: Some(task), ..sample })));
+                self.ready.push(stackless(task, weight(task)));
             }
             for mut glimpse in glimpses {
                 glimpse.time = glimpse.time.min(self.end);
+                let weight = weight(glimpse.task);
                 match (glimpse.is_running(), glimpse.into_sample(self.view, &[weight])) {
                     (true, sample) => self.catcher.charge(sample, &mut self.ready),
                     (false, sample) => self.ready.push((sample.time, Report::Sample(sample))),
@@ -103,14 +123,22 @@ impl WallSampler {
         }
     }
 
+    fn forget_lives(&mut self) {
+        self.births.clear();
+        self.deaths.clear();
+    }
+
     fn tick(&mut self) {
         let Some((charged, due)) = self.clock else { return };
         let (began, cpu_time) = (now(), super::own_cpu_time());
         let until = began.min(self.end);
-        let weight = until.0.saturating_sub(charged.0) as i64;
-        if weight > 0 {
-            self.charge(weight);
+        if until.0 <= due.0 + LATE_NANOSECONDS {
+            self.forget_lives();
         }
+        if until > charged {
+            self.charge(charged, until);
+        }
+        self.forget_lives();
         self.catcher.forget();
         self.ready.extend(self.outside.warning().map(|warning| (until, Report::Event(warning))));
         if began.0 > self.kept_up.0 + UPKEEP_NANOSECONDS {
@@ -154,6 +182,17 @@ impl Sampler for WallSampler {
     fn hint(&mut self, pid: u32, hint: &Hint) {
         self.outside.hint(pid, hint);
         self.catcher.hint(pid, hint);
+    }
+
+    fn observe(&mut self, events: &[Event], _: &Processes) {
+        for event in events.iter().filter(|_| self.clock.is_some()) {
+            let Event::Task(event) = event else { continue };
+            match event.change {
+                Change::BornOf(_) => drop(self.births.insert(event.task, event.time)),
+                Change::Exited => self.deaths.push((event.task, event.time)),
+                _ => {}
+            }
+        }
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {

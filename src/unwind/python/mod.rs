@@ -15,7 +15,6 @@ mod frames;
 mod greenlets;
 mod layout;
 mod lines;
-mod memory;
 mod modules;
 mod objects;
 mod offsets;
@@ -27,10 +26,10 @@ mod threads;
 pub(crate) use binary::{Build, Interpreter};
 pub(crate) use copied::Namer;
 pub(crate) use frames::RawFrame;
-pub(crate) use memory::{Memory, Pages};
 pub(crate) use offsets::Offsets;
 pub(crate) use reader::{Look, Reader};
 
+use super::memory::{self, Memory, Pages};
 use crate::pipeline::{Interpreted, InterpretedFrame};
 
 impl Interpreter {

@@ -61,12 +61,7 @@ fn the_number_of_a_registered_ring_is_not_taken_for_a_descriptor() {
     let Some(traced) = Traced::new() else { return };
     assert_eq!(
         traced.columns("call path", "-tps io_uring -- ./files rings"),
-        [
-            "io_uring_enter no_ring",
-            "io_uring_enter [no file]",
-            "io_uring_register no_ring",
-            "io_uring_register [no file]"
-        ]
+        ["io_uring_enter no_ring", "io_uring_enter", "io_uring_register no_ring", "io_uring_register"]
     );
 }
 

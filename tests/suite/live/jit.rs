@@ -31,7 +31,9 @@ fn a_function_that_replaces_another_gets_its_own_samples(source: &str) {
     }
     let scratch = with_jit("");
     for list in ["map", "dump"] {
-        run(&scratch, &format!("./stackreel record {source} -o out.folded -o run.reel -- ./jit {list}"));
+        // Large copies would hold the reader up, and it would then find both functions listed at once.
+        let flags = "--stack-bytes 8192 -o out.folded -o run.reel";
+        run(&scratch, &format!("./stackreel record {source} {flags} -- ./jit {list}"));
         assert_all_three(&scratch.stacks("out.folded"));
         scratch.stackreel("replay run.reel -o again.folded").ok();
         assert_eq!(scratch.read("again.folded"), scratch.read("out.folded"));

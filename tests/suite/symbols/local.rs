@@ -31,6 +31,8 @@ fn a_debug_link_leads_beside_the_binary_and_to_its_debug_folder_if_the_crc_holds
         assert_eq!((found.len(), reason), (0, Some(Unnamed::Stripped)));
         assert!(matches!(&warnings[..], [only] if only.contains("its CRC is not")), "{warnings:?}");
     }
+    scratch.shell("truncate -s 8T bin/debug").ok();
+    assert!(functions(&scratch, "bin/search").2[0].contains("over 32 GiB"));
 }
 
 #[test]

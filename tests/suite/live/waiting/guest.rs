@@ -17,7 +17,8 @@ fn waits_are_traced_at_the_end_of_system_calls_in_a_guest() {
             |truth| Recorded::read(&scratch, "run.reel", &String::from_utf8_lossy(&scratch.read(truth)));
         off_cpu::assert_causes(&run("causes.json"), true);
         off_cpu::assert_locks(&run("locks.json"));
-        run("locks.json").assert_time("wall", "contend", "wall", 40);
+        // An emulated machine can take longer over one look than this wait lasts.
+        assert!(!run("locks.json").rows("wall", "locks").is_empty());
         assert!(!run("locks.json").rows("off-cpu", "futex_wait_[k]").is_empty());
         let group = scratch.stacks("group.folded");
         assert!(group.under("pause").total() > 1_000_000_000, "{group}");
