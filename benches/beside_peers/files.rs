@@ -24,25 +24,32 @@ pub fn overhead(bench: &Bench) -> String {
         ("$STACKREEL io -fields stack -o out.folded --", CALLS),
         ("strace -c -o strace.txt", STRACE_CALLS),
     ];
-    let (mut best, mut lost) = ([f64::INFINITY; 5], 0.0);
+    let (mut best, mut lost) = ([f64::INFINITY; 6], 0.0);
     for _ in 0..5 {
         for (best, (tracer, calls)) in best.iter_mut().zip(tracers) {
             *best = best.min(per_call(bench, tracer, calls));
         }
         lost += bench.stats("lost");
         // The command that is traced tells that it runs, and then waits for the program that is not.
-        let beside =
-            "rm -f gate; mkfifo gate; $STACKREEL io -o out.folded -- cat gate 2>/dev/null & exec 3>gate;";
-        best[4] = best[4].min(per_call(bench, beside, CALLS));
+        // With a filter that no read passes, what is left is the kernel's cost of calling the programs.
+        for (best, filter) in best[4..].iter_mut().zip(["", "-tps syslog"]) {
+            let tracer = format!("$STACKREEL io {filter} -o out.folded -- cat gate 2>/dev/null");
+            *best = best.min(per_call(
+                bench,
+                &format!("rm -f gate; mkfifo gate; {tracer} & exec 3>gate;"),
+                CALLS,
+            ));
+        }
     }
-    let [bare, sums, stacks, strace, other] = best;
+    let [bare, sums, stacks, strace, other, floor] = best;
     format!(
         "a read of {bare:.0} ns takes {:.2}× with sums, {:.2}× with stacks, {:.0}× under strace -c; {lost} lost; \
-         other processes pay {:.0} ns",
+         other processes pay {:.0} ns, and {:.0} ns if the programs return at once",
         sums / bare,
         stacks / bare,
         strace / bare,
-        other - bare
+        other - bare,
+        floor - bare
     )
 }
 

@@ -50,10 +50,10 @@ pub fn page(bench: &Bench) -> String {
     })
 }
 
-/// inferno runs in this process, which spares it the start of one.
+/// inferno runs in this process, which spares it the start of one. Neither picture goes to a disk.
 pub fn flame_graph(bench: &Bench) -> String {
     of_both_shapes(bench, |path| {
-        let ours = bench.seconds(5, "$STACKREEL replay in.folded -o out.svg");
+        let ours = bench.seconds(5, "$STACKREEL replay in.folded -o /dev/null --format svg");
         let once = |_| {
             let (began, mut picture) = (Instant::now(), Vec::new());
             inferno::flamegraph::from_files(
@@ -62,7 +62,6 @@ pub fn flame_graph(bench: &Bench) -> String {
                 &mut picture,
             )
             .unwrap();
-            std::fs::write(path.with_extension("svg"), picture).unwrap();
             began.elapsed().as_secs_f64()
         };
         format!("{ours:.2} s, inferno {:.2} s", (0..5).map(once).fold(f64::INFINITY, f64::min))

@@ -1,5 +1,6 @@
 //! Folded stacks: `thread;root;…;leaf value`, one line a stack.
 
+use std::cmp::Ordering;
 use std::io::{self, BufWriter, Write};
 
 use super::names::NamedStacks;
@@ -43,7 +44,7 @@ impl<W: Write + Send> Sink for Folded<W> {
                     (!callees.of(stack).is_empty()).then_some((line.len(), Rest::Callees(name, stack))),
                 );
             }
-            pending[first..].sort_unstable_by(|a, b| b.1.bytes().cmp(a.1.bytes()));
+            pending[first..].sort_unstable_by(|a, b| b.1.order(&a.1));
             let Some((length, rest)) = pending.pop() else { break };
             line.truncate(length);
             rest.parts().iter().for_each(|part| line.extend_from_slice(part.as_bytes()));
@@ -73,8 +74,11 @@ impl Rest<'_> {
         }
     }
 
-    fn bytes(&self) -> impl Iterator<Item = u8> {
-        let [name, end] = self.parts();
-        name.bytes().chain(end.bytes())
+    /// By their bytes. The names mostly settle it, and slices compare far faster than iterators.
+    fn order(&self, other: &Self) -> Ordering {
+        let [own, others] = [self, other].map(|it| it.parts().map(str::as_bytes));
+        let shared = own[0].len().min(others[0].len());
+        let [rest, other_rest] = [own, others].map(|[name, end]| name[shared..].iter().chain(end));
+        own[0][..shared].cmp(&others[0][..shared]).then_with(|| rest.cmp(other_rest))
     }
 }

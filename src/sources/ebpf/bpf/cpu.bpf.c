@@ -3,9 +3,17 @@
 
 SEC("perf_event")
 int stackreel_cpu(struct bpf_perf_event_data *event) {
+    /* The first PID namespace has a fixed inode, and its ids stand in the task itself. */
+    int is_outermost = config.pid_namespace == 0xeffffffc;
+    u64 ids = bpf_get_current_pid_tgid();
     struct task_struct *task = (struct task_struct *)bpf_get_current_task();
-    u32 pid = process_id(task);
-    struct sample *sample = is_target(task, pid) ? begin_sample(0, pid, thread_id((u64)task)) : 0;
+    /* One that has been waited for has given its ids up. */
+    if (!bpf_get_current_task_btf()->thread_pid) {
+        return 0;
+    }
+    u32 pid = is_outermost ? ids >> 32 : process_id(task);
+    struct sample *sample =
+        is_target(task, pid) ? begin_sample(0, pid, is_outermost ? ids : thread_id((u64)task)) : 0;
     if (!sample) {
         return 0;
     }

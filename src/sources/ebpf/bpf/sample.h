@@ -37,8 +37,8 @@ INLINE struct sample *begin_sample(u32 topic, u32 pid, u32 tid) {
 /* Kernel threads have no user space, a process that exits has given it up, and during an
  * exec the registers still belong to the old program. */
 INLINE int has_user_space(struct task_struct *task) {
-    struct mm_struct *mm = READ(task->mm);
-    return !(READ(task->flags) & PF_KTHREAD) && mm && READ(mm->end_code);
+    struct mm_struct *mm = task->mm;
+    return !(task->flags & PF_KTHREAD) && mm && mm->end_code;
 }
 
 /* As the ring fills, stacks get shorter, so that a sample is cut long before one is lost. */

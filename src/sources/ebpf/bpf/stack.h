@@ -37,13 +37,13 @@ static long note_area(struct task_struct *task, struct vm_area_struct *vma, stru
 /* Where the stack that holds `sp` began, as far as that can be known. */
 SEPARATE u64 stack_end(u64 sp) {
     struct task_struct *task = bpf_get_current_task_btf();
-    struct mm_struct *mm = READ(task->mm);
-    u64 main_end = READ(mm->start_stack);
+    struct mm_struct *mm = task->mm;
+    u64 main_end = mm ? mm->start_stack : 0;
     if (main_end - sp < MAIN_STACK_GAP) {
         return main_end;
     }
 
-    u32 key = READ(task->pid);
+    u32 key = task->pid;
     struct area area = {.tls = tls_base(task)};
     struct area *known = bpf_map_lookup_elem(&areas, &key);
     if (known && known->tls == area.tls && known->start <= sp && sp < known->end) {
@@ -260,7 +260,7 @@ SEPARATE u32 copy_go_stacks(u32 pid, u64 sp, u64 limit) {
 SEPARATE u32 copy_stack(u32 pid, u64 sp, u64 limit) {
     enum { SIGNAL_FRAME_SLOTS = 256 };
     struct task_struct *task = bpf_get_current_task_btf();
-    struct signal_search search = {.base = READ(task->sas_ss_sp), .size = READ(task->sas_ss_size)};
+    struct signal_search search = {.base = task->sas_ss_sp, .size = task->sas_ss_size};
     u32 pieces = 0;
     if (sp - search.base < search.size) {
         u64 end = search.base + search.size;
