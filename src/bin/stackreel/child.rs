@@ -23,11 +23,12 @@ pub fn command(words: &[OsString], user: Option<&str>, file_limit: Rlimit) -> Re
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]);
     // While SIGCHLD is ignored, the kernel keeps no exit status.
-    // SAFETY: no handler is installed, and the closure makes only two system calls.
+    // SAFETY: no handler is installed, and the closure makes only three system calls.
     unsafe {
         let inherited = libc::signal(libc::SIGCHLD, libc::SIG_DFL);
         command.pre_exec(move || {
             libc::signal(libc::SIGCHLD, inherited);
+            crate::memory::restore_huge_pages()?;
             Ok(process::setrlimit(Resource::Nofile, file_limit)?)
         });
     }

@@ -10,6 +10,7 @@ mod dump;
 mod io;
 mod live;
 mod manual;
+mod memory;
 mod outputs;
 mod pacing;
 mod page;
@@ -30,12 +31,12 @@ use std::process::ExitCode;
 
 use args::{Cli, Job};
 
-/// Samples are made on one thread and freed on another, which makes glibc's arenas contend.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
-    let result = match Cli::from_environment().job {
+    let job = Cli::from_environment().job;
+    if !matches!(job, Job::Replay(_) | Job::Diff(_)) {
+        memory::avoid_huge_pages();
+    }
+    let result = match job {
         Job::Record(args) => record::record(*args),
         Job::Dump(args) => dump::dump(*args),
         Job::Agent(args) => agent::agent(*args),

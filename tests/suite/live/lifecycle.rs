@@ -13,7 +13,7 @@ fn a_command_keeps_its_streams_limits_and_status() {
     }
     let scratch = Scratch::new();
     let run = |profiler: &str| {
-        let command = "sh -c 'cat; ulimit -n; ls /proc/$$/fd; echo err >&2; exit 7'";
+        let command = "sh -c 'cat; ulimit -n; ls /proc/$$/fd; grep -e THP -e Umask /proc/$$/status; nice; echo err >&2; exit 7'";
         scratch.shell(&format!("ulimit -Sn 300; echo in | {profiler} {command}")).ends(7, "err\n").stdout
     };
     assert_eq!(run("$0 -o a.folded --"), run(""));

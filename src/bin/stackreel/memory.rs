@@ -1,0 +1,25 @@
+//! The command's own allocator, and the size of its pages.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use nix::sys::prctl;
+
+/// Samples are made on one thread and freed on another, which makes glibc's arenas contend.
+///
+/// Its feature `no_thp` must stay off: it leaves no way to know what a launched command should inherit.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+static HAS_SWITCHED: AtomicBool = AtomicBool::new(false);
+
+/// Huge pages make a replay faster, but cost tens of MiB, which a run beside its target should not take.
+pub fn avoid_huge_pages() {
+    if prctl::get_thp_disable() == Ok(false) {
+        HAS_SWITCHED.store(prctl::set_thp_disable(true).is_ok(), Relaxed);
+    }
+}
+
+/// For a child, which would inherit the setting. It makes at most one system call.
+pub fn restore_huge_pages() -> nix::Result<()> {
+    if HAS_SWITCHED.load(Relaxed) { prctl::set_thp_disable(false) } else { Ok(()) }
+}
