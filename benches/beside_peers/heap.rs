@@ -35,11 +35,11 @@ pub fn malloc_loop(bench: &Bench) -> String {
 /// The driver starts the compiler, which heaptrack would not follow, so only that is timed.
 pub fn compiler(bench: &Bench) -> String {
     bench.run(&format!("{} -o compile.ii", COMPILE.replace(" -c ", " -E ")));
-    let script = r#"began=$(date +%s%N); "$@" $(g++ -print-prog-name=cc1plus) -quiet -O2 -fpreprocessed compile.ii >&2
+    let script = r#"began=$(date +%s%N); "$@" $(g++ -print-prog-name=cc1plus) -quiet -O2 -fpreprocessed compile.ii -o /dev/null >&2
                     echo $(($(date +%s%N) - began))"#;
     bench.run(&format!("cat >timed <<'END'\n{script}\nEND"));
-    let [bare, ours] = best(bench, 15, ["", OURS], "sh timed");
-    let [heaptrack] = best(bench, 2, [""], "sh timed heaptrack -o heaptrack");
+    let [bare, ours] = best(bench, 7, ["", OURS], "sh timed");
+    let [heaptrack] = best(bench, 1, [""], "sh timed heaptrack -o heaptrack");
     format!("g++ takes {:.3}× its bare time; under heaptrack {:.1}×", ours / bare, heaptrack / bare)
 }
 

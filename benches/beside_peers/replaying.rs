@@ -9,7 +9,7 @@ pub fn perf_data(bench: &Bench) -> String {
         (bench.megabytes("perf.data"), bench.peak_memory("replay perf.data -o out.folded"))
     };
     let (size, memory) = record(1);
-    // None writes to a disk, for which only stackreel would wait.
+    // None writes to a disk.
     let ours = bench.seconds(5, "$STACKREEL replay perf.data -o /dev/null --format folded");
     let perf = bench.seconds(1, "perf script --no-inline >/dev/null");
     let samply = bench.seconds(3, "samply import perf.data --save-only -o /dev/null");

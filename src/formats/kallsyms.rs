@@ -37,13 +37,14 @@ impl Kallsyms {
     pub(crate) fn new(text: String) -> Self {
         let (mut lines, mut start, mut offset) = (Vec::new(), None, 0);
         for line in text.split_inclusive('\n') {
-            if let Some(symbol) = parse(line).filter(|symbol| symbol.address != 0) {
-                lines.push((symbol.address, offset));
+            // Few of the lines are ever needed, so the rest of each is parsed only then.
+            let digits = line.bytes().take_while(u8::is_ascii_hexdigit).count();
+            if let Ok(address @ 1..) = u64::from_str_radix(&line[..digits], 16) {
+                lines.push((address, offset));
                 // Some architectures list only `_stext`, and then perf counts from that too.
-                if symbol.owner.is_empty()
-                    && (symbol.name == "_text" || (symbol.name == "_stext" && start.is_none()))
-                {
-                    start = Some(symbol.address);
+                let line = line.trim_ascii_end();
+                if line.ends_with(" _text") || (line.ends_with(" _stext") && start.is_none()) {
+                    start = Some(address);
                 }
             }
             offset += line.len();

@@ -20,7 +20,7 @@ pub(crate) struct Kernel {
 }
 
 fn text(path: &str) -> String {
-    String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+    encoding_rs::UTF_8.decode_without_bom_handling(&fs::read(path).unwrap_or_default()).0.into_owned()
 }
 
 impl Kernel {

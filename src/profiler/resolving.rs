@@ -7,11 +7,11 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::{io, thread};
 
 use super::handle::Shared;
-use crate::pipeline::{ModuleId, Need, Resolver};
+use crate::pipeline::{ModuleId, Need, Resolver, Whereabouts};
 
 /// Demangling and DWARF's inlined functions both recurse.
 const STACK_BYTES: usize = 32 << 20;
-/// Names can wait, while the threads that drain the ring and the target itself cannot.
+/// In a live run names can wait, while the threads that drain the ring and the target itself cannot.
 const NAMING_NICENESS: i32 = 10;
 const NAMING_THREADS: usize = 4;
 
@@ -44,8 +44,13 @@ impl Lane {
     }
 
     fn work(&self, resolver: &dyn Resolver, shared: &Shared) {
-        let mut done = None;
+        let (mut done, mut is_nice) = (None, false);
         while let Some(need) = self.next(done) {
+            let is_live = matches!(need.module().whereabouts, Whereabouts::Held(_));
+            if is_live && matches!(need, Need::Names(..)) && !std::mem::replace(&mut is_nice, true) {
+                // On Linux this concerns the calling thread alone.
+                let _ = rustix::process::nice(NAMING_NICENESS);
+            }
             let mut warnings = Vec::new();
             let answer = catch_unwind(AssertUnwindSafe(|| resolver.resolve(&need, &mut warnings)));
             let answer = answer.unwrap_or_else(|_| {
@@ -67,14 +72,11 @@ pub(super) struct Lanes {
 impl Lanes {
     pub(super) fn start(resolver: &Arc<dyn Resolver>, shared: &Arc<Shared>) -> io::Result<Self> {
         let lanes = Self::default();
-        let naming = [(&lanes.naming, "stackreel-names", NAMING_NICENESS); NAMING_THREADS];
-        for (lane, name, niceness) in [(&lanes.unwinding, "stackreel-table", 0)].into_iter().chain(naming) {
+        let naming = [(&lanes.naming, "stackreel-names"); NAMING_THREADS];
+        for (lane, name) in [(&lanes.unwinding, "stackreel-table")].into_iter().chain(naming) {
             let (lane, resolver, shared) = (lane.clone(), resolver.clone(), shared.clone());
-            thread::Builder::new().name(name.into()).stack_size(STACK_BYTES).spawn(move || {
-                // On Linux this concerns the calling thread alone.
-                let _ = rustix::process::nice(niceness);
-                lane.work(&*resolver, &shared);
-            })?;
+            let thread = thread::Builder::new().name(name.into()).stack_size(STACK_BYTES);
+            thread.spawn(move || lane.work(&*resolver, &shared))?;
         }
         Ok(lanes)
     }

@@ -84,9 +84,10 @@ impl OutputFile {
         if let Some(earlier) = fs::symlink_metadata(&path).ok().filter(fs::Metadata::is_file) {
             file.set_permissions(Permissions::from_mode(earlier.mode() & 0o777))?;
             let _ = std::os::unix::fs::fchown(&file, Some(earlier.uid()), Some(earlier.gid()));
+            // Or a power cut could leave neither.
+            file.sync_data()?;
         }
         self.give_away(&file);
-        file.sync_data()?;
         let unnamed = format!("/proc/self/fd/{}", file.as_raw_fd());
         let link = |name: &Path| Ok(rustix::fs::linkat(CWD, &unnamed, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
         let temporary = match temporary {

@@ -162,7 +162,7 @@ impl<R: Read + Send> Source for Folded<R> {
                 1..=MAX_LINE_BYTES => {}
                 _ => return Err(self.refuse("is over the limit of 16 MiB".into()).into()),
             }
-            let text = String::from_utf8_lossy(&bytes);
+            let (text, _) = encoding_rs::UTF_8.decode_without_bom_handling(&bytes);
             // Files that were joined each bring their byte order mark.
             let line = text.trim_start_matches('\u{feff}').trim();
             if line.is_empty() || (line.starts_with('#') && !line.contains(';')) {
