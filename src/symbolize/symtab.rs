@@ -13,6 +13,8 @@ use crate::pipeline::{Contents, ElfAddress};
 const MAX_NAME_BYTES: u64 = 1 << 20;
 /// A linker that folds equal functions can give one address thousands of names.
 const MAX_ALIASES: usize = 32;
+/// Reading one name from a file costs as much as reading this much of all names at once.
+const BYTES_FOR_A_READ: u64 = 8 << 10;
 
 #[derive(Clone, Copy)]
 pub(super) struct RawSymbol {
@@ -56,6 +58,15 @@ impl SymbolSection {
         Ok(Self { symbols, strings: file.unread(strings)? })
     }
 
+    /// Takes all names into memory.
+    fn load_names(&mut self) {
+        let (file, strings) = &self.strings;
+        let mut bytes = vec![0; (strings.end - strings.start) as usize];
+        if file.read_into(strings.start, &mut bytes).is_ok() {
+            self.strings = (Arc::new(bytes), 0..strings.end - strings.start);
+        }
+    }
+
     /// A symbol's name, without its version; empty if it cannot be read.
     fn name(&self, symbol: &RawSymbol) -> Vec<u8> {
         let (file, strings) = &self.strings;
@@ -90,6 +101,7 @@ pub(super) struct Functions {
     reach: Vec<u64>,
     /// By the start and size of a function.
     names: FxHashMap<(u64, u64), Option<Arc<str>>>,
+    has_all_names: bool,
 }
 
 impl RawSymbol {
@@ -112,11 +124,16 @@ impl Functions {
             *reach = symbol.end().max(*reach);
             Some(*reach)
         });
-        Self { reach: reach.collect(), section, names: FxHashMap::default() }
+        Self { reach: reach.collect(), section, names: FxHashMap::default(), has_all_names: false }
     }
 
     /// The name of the innermost symbol whose range holds `address`.
     pub(super) fn find(&mut self, address: ElfAddress) -> Option<Arc<str>> {
+        let strings = &self.section.strings.1;
+        if !self.has_all_names && self.names.len() as u64 * BYTES_FOR_A_READ > strings.end - strings.start {
+            self.has_all_names = true;
+            self.section.load_names();
+        }
         let symbols = &self.section.symbols;
         let first = self.reach.partition_point(|reach| *reach <= address.0);
         let candidates = symbols.get(first..symbols.partition_point(|symbol| symbol.start <= address.0))?;
