@@ -164,6 +164,7 @@ fn kill_9_leaves_no_program_and_no_file_and_the_target_runs_on() {
     let programs: BTreeSet<u32> = listed.stdout.split_whitespace().map(|id| id.parse().unwrap()).collect();
     let are_loaded = || aya::programs::loaded_programs().flatten().any(|it| programs.contains(&it.id()));
     assert!(programs.len() > 5 && are_loaded());
+    eventually(|| scratch.path("run.reel").exists());
     drop(recorder);
     eventually(|| !are_loaded());
     scratch.write("go", "");

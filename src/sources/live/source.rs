@@ -245,7 +245,8 @@ impl LiveSource {
         for (pid, hint) in self.tracker.hints.drain(..) {
             self.samplers.iter_mut().for_each(|it| it.hint(pid, &hint));
         }
-        let mut look = || self.samplers.iter_mut().for_each(|it| it.look(&|| self.tracker.threads()));
+        let mut look =
+            || self.samplers.iter_mut().for_each(|it| it.look(complete, &|| self.tracker.threads()));
         match &mut self.pacer {
             Some(pacer) => pacer.time(look),
             None => look(),

@@ -100,9 +100,10 @@ pub(in crate::sources) trait Sampler: Send {
     /// Has the next drain bring what is under way too, such as the waits that go on.
     fn flush(&mut self) {}
 
-    /// Is called after each drain, when `threads` gives the targets that run now.
-    fn look(&mut self, threads: &dyn Fn() -> Vec<Task>) {
-        let _ = threads;
+    /// Is called after each drain, when `threads` gives the targets that ran at `known`, up to which the
+    /// events have been observed.
+    fn look(&mut self, known: Time, threads: &dyn Fn() -> Vec<Task>) {
+        let _ = (known, threads);
     }
 
     /// Whether it heeds the period, and so is stopped and started when that changes.

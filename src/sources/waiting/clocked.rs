@@ -150,7 +150,7 @@ impl Sampler for ClockedSampler {
         self.due.filter(|_| !self.pythons.is_empty())
     }
 
-    fn look(&mut self, threads: &dyn Fn() -> Vec<Task>) {
+    fn look(&mut self, _: Time, threads: &dyn Fn() -> Vec<Task>) {
         let began = now();
         let Some(due) = self.deadline().filter(|due| (*due..self.end).contains(&began)) else { return };
         let (mut alive, cpu_time) = (threads(), super::own_cpu_time());

@@ -181,7 +181,7 @@ impl Sampler for PolledWaits {
         complete
     }
 
-    fn look(&mut self, threads: &dyn Fn() -> Vec<Task>) {
+    fn look(&mut self, _: Time, threads: &dyn Fn() -> Vec<Task>) {
         let began = now();
         if self.due.is_none_or(|due| began < due) {
             return;

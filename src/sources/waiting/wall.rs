@@ -17,6 +17,8 @@ const UPKEEP_NANOSECONDS: u64 = 500_000_000;
 /// A tick that is later than this was held up, which happens most when threads come and go. Chance
 /// then no longer evens out their first and last periods.
 const LATE_NANOSECONDS: u64 = 30_000_000;
+/// How long the end of a run waits for the births and ends that are still unread.
+const PATIENCE_NANOSECONDS: u64 = 5_000_000_000;
 
 /// How many threads, and how many of a process's tasks and greenlets, one tick looks at; 0 is all.
 #[derive(Clone, Copy)]
@@ -45,9 +47,14 @@ pub(in crate::sources) struct WallSampler {
     threads: Vec<Task>,
     /// When threads were born and ended, since the last tick.
     births: FxHashMap<Task, Time>,
-    deaths: Vec<(Task, Time)>,
+    deaths: FxHashMap<Task, Time>,
+    /// The time from the last tick to when the next is due.
+    planned: u64,
     /// The time up to which threads have been charged, and that of the next tick; none after a stop.
     clock: Option<(Time, Time)>,
+    /// How far births and ends are known, and when it was stopped if they were not known that far.
+    known: Time,
+    stopped: Option<Time>,
     end: Time,
     kept_up: Time,
     /// What the next drain hands on.
@@ -74,8 +81,11 @@ impl WallSampler {
             period,
             threads: Vec::new(),
             births: FxHashMap::default(),
-            deaths: Vec::new(),
+            deaths: FxHashMap::default(),
+            planned: period,
             clock: None,
+            known: Time(0),
+            stopped: None,
             end: Time(u64::MAX),
             kept_up: Time(0),
             ready: Reports::new(),
@@ -84,6 +94,7 @@ impl WallSampler {
 
     /// Charges the time from `since` to `until`, or the part of it that `births` and `deaths` leave.
     fn charge(&mut self, since: Time, until: Time) {
+        self.threads.retain(|task| !self.deaths.contains_key(task));
         let (weight, births) = ((until.0 - since.0) as i64, &self.births);
         let lived = |task: Task, end: Time| {
             end.min(until).0.saturating_sub(births.get(&task).map_or(since, |born| since.max(*born)).0) as i64
@@ -92,7 +103,7 @@ impl WallSampler {
             let sample = RawSample::new(self.view, now().min(self.end), &[weight], Stack::Absent);
             (sample.time, Report::Sample(RawSample { task: Some(task), ..sample }))
         };
-        self.ready.extend(self.deaths.iter().map(|&(task, ended)| stackless(task, lived(task, ended))));
+        self.ready.extend(self.deaths.iter().map(|(&task, &ended)| stackless(task, lived(task, ended))));
         for sample in self.outside.suspended(&self.threads, (self.view, weight), Some(&mut self.of_tasks)) {
             let time = sample.time.min(self.end);
             self.ready.push((time, Report::Sample(RawSample { time, ..sample })));
@@ -123,16 +134,22 @@ impl WallSampler {
         }
     }
 
+    fn close(&mut self, stopped: Time) {
+        self.tick(stopped);
+        (self.clock, self.stopped) = (None, None);
+    }
+
     fn forget_lives(&mut self) {
         self.births.clear();
         self.deaths.clear();
     }
 
-    fn tick(&mut self) {
+    /// The threads are `known` as of a time that lags when the rings are not read to their ends.
+    fn tick(&mut self, known: Time) {
         let Some((charged, due)) = self.clock else { return };
         let (began, cpu_time) = (now(), super::own_cpu_time());
-        let until = began.min(self.end);
-        if until.0 <= due.0 + LATE_NANOSECONDS {
+        let until = known.min(self.end).max(charged);
+        if until.0 - charged.0 <= self.planned + LATE_NANOSECONDS {
             self.forget_lives();
         }
         if until > charged {
@@ -147,7 +164,8 @@ impl WallSampler {
             let alive: FxHashSet<_> = self.threads.iter().collect();
             self.catcher.write_off(until, |task| !alive.contains(&task), &mut self.ready);
         }
-        self.clock = Some((until, super::next_look(due, (began, cpu_time), self.period)));
+        let next = super::next_look(due, (began, cpu_time), self.period);
+        (self.clock, self.planned) = (Some((until, next)), next.0 - began.0);
     }
 }
 
@@ -159,14 +177,18 @@ impl Sampler for WallSampler {
     fn start(&mut self, period: u64, threads: &[Task], side_band: &dyn SideRings) -> io::Result<()> {
         (self.period, self.threads) = (self.own_period.unwrap_or(period), threads.to_vec());
         let began = now();
-        self.clock = Some((began, Time(began.0 + self.period)));
+        (self.clock, self.stopped) = (Some((began, Time(began.0 + self.period))), None);
         self.catcher.start(self.period, threads, side_band);
         Ok(())
     }
 
     fn stop(&mut self) {
-        self.tick();
-        self.clock = None;
+        let stopped = now();
+        if stopped.0 <= self.known.0 + LATE_NANOSECONDS {
+            self.close(stopped);
+        } else {
+            self.stopped = Some(stopped);
+        }
         self.catcher.stop();
     }
 
@@ -189,7 +211,7 @@ impl Sampler for WallSampler {
             let Event::Task(event) = event else { continue };
             match event.change {
                 Change::BornOf(_) => drop(self.births.insert(event.task, event.time)),
-                Change::Exited => self.deaths.push((event.task, event.time)),
+                Change::Exited => drop(self.deaths.insert(event.task, event.time)),
                 _ => {}
             }
         }
@@ -200,7 +222,7 @@ impl Sampler for WallSampler {
     }
 
     fn deadline(&self) -> Option<Time> {
-        self.clock.map(|(_, due)| due)
+        self.clock.filter(|_| self.stopped.is_none()).map(|(_, due)| due)
     }
 
     fn drain(&mut self, now: Time, targets: &Processes, reports: &mut Reports) -> Time {
@@ -208,14 +230,30 @@ impl Sampler for WallSampler {
         self.catcher.drain(now, self.end, targets, reports)
     }
 
-    fn look(&mut self, threads: &dyn Fn() -> Vec<Task>) {
-        if self.deadline().is_some_and(|due| now() >= due) {
+    fn look(&mut self, known: Time, threads: &dyn Fn() -> Vec<Task>) {
+        self.known = known;
+        if let Some(stopped) = self.stopped.filter(|stopped| known >= self.end.min(*stopped)) {
             self.threads = threads();
-            self.tick();
+            // The run may have ended since, and what is dated after that would be dropped.
+            let end = std::mem::replace(&mut self.end, known);
+            self.close(stopped);
+            self.end = end;
+        } else if self.deadline().is_some_and(|due| now() >= due) {
+            self.threads = threads();
+            self.tick(known);
         }
     }
 
+    fn has_backlog(&mut self) -> bool {
+        self.stopped.is_some_and(|stopped| now().0 < stopped.0 + PATIENCE_NANOSECONDS)
+    }
+
     fn finish(&mut self, end: Time, _: &Processes, reports: &mut Reports) {
+        if let Some(stopped) = self.stopped {
+            self.end = end;
+            self.close(stopped);
+        }
+        reports.append(&mut self.ready);
         self.catcher.write_off(end, |_| true, reports);
     }
 }

@@ -128,7 +128,7 @@ impl Sampler for Lookout {
         self.is_census_due = true;
     }
 
-    fn look(&mut self, threads: &dyn Fn() -> Vec<Task>) {
+    fn look(&mut self, _: Time, threads: &dyn Fn() -> Vec<Task>) {
         self.listing.run(false, || {
             self.threads = threads();
             let mut tasks = self.threads.clone();
