@@ -14,8 +14,8 @@ use crate::sources::sampling::{Hint, LiveError, Plan, Report, Reports, Sampler, 
 /// How often what is known of threads that have ended is dropped.
 const UPKEEP_NANOSECONDS: u64 = 500_000_000;
 
-/// A tick that is later than this was held up, which happens most when threads come and go. Chance
-/// then no longer evens out their first and last periods.
+/// Ticks are later than this when threads are many, or come and go. Chance then no longer evens out
+/// their first and last periods, and the times of their births and ends are used.
 const LATE_NANOSECONDS: u64 = 30_000_000;
 /// How long the end of a run waits for the births and ends that are still unread.
 const PATIENCE_NANOSECONDS: u64 = 5_000_000_000;
@@ -48,8 +48,6 @@ pub(in crate::sources) struct WallSampler {
     /// When threads were born and ended, since the last tick.
     births: FxHashMap<Task, Time>,
     deaths: FxHashMap<Task, Time>,
-    /// The time from the last tick to when the next is due.
-    planned: u64,
     /// The time up to which threads have been charged, and that of the next tick; none after a stop.
     clock: Option<(Time, Time)>,
     /// How far births and ends are known, and when it was stopped if they were not known that far.
@@ -82,7 +80,6 @@ impl WallSampler {
             threads: Vec::new(),
             births: FxHashMap::default(),
             deaths: FxHashMap::default(),
-            planned: period,
             clock: None,
             known: Time(0),
             stopped: None,
@@ -149,7 +146,7 @@ impl WallSampler {
         let Some((charged, due)) = self.clock else { return };
         let (began, cpu_time) = (now(), super::own_cpu_time());
         let until = known.min(self.end).max(charged);
-        if until.0 - charged.0 <= self.planned + LATE_NANOSECONDS {
+        if until.0 - charged.0 <= self.period + LATE_NANOSECONDS {
             self.forget_lives();
         }
         if until > charged {
@@ -164,8 +161,7 @@ impl WallSampler {
             let alive: FxHashSet<_> = self.threads.iter().collect();
             self.catcher.write_off(until, |task| !alive.contains(&task), &mut self.ready);
         }
-        let next = super::next_look(due, (began, cpu_time), self.period);
-        (self.clock, self.planned) = (Some((until, next)), next.0 - began.0);
+        self.clock = Some((until, super::next_look(due, (began, cpu_time), self.period)));
     }
 }
 

@@ -36,6 +36,16 @@ fn five_thousand_threads_keep_their_time() {
 }
 
 #[test]
+fn the_wall_time_of_five_thousand_threads_is_their_lives() {
+    if is_root() {
+        let scratch = with_waits("");
+        let total = scratch.record("--wall -- ./waits crowd 5000").total() as f64;
+        // Each sleeps for 0.4 s, and waits a little for its turns.
+        assert!((0.9..1.5).contains(&(total / 5000.0 / 0.4e9)), "{total}");
+    }
+}
+
+#[test]
 fn a_thousand_brief_processes_keep_their_time() {
     if is_root() {
         let run = Recorded::of(&with_waits(""), "--offcpu --wall --sample-rate 499 -- ./waits brood 1000");
