@@ -6,6 +6,8 @@
 )]
 
 mod file;
+#[cfg(feature = "live")]
+mod folders;
 #[cfg(any(feature = "debuginfod", feature = "push"))]
 pub(crate) mod http;
 mod jit;
@@ -19,6 +21,8 @@ mod source_files;
 mod vdso;
 
 pub(crate) use file::{FileIdentity, HeldFile, Located};
+#[cfg(feature = "live")]
+pub(crate) use folders::{make_folders, open_folder};
 pub(crate) use jit::JitFile;
 #[cfg(feature = "debuginfod")]
 pub(crate) use places::{Artifact, Fetcher};

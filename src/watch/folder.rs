@@ -9,12 +9,14 @@ use std::fs::{self, File, Permissions};
 use std::io;
 use std::num::NonZeroUsize;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown};
+use std::os::unix::fs::{PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use rustix::fs::{Mode, OFlags};
 use tempfile::TempDir;
+
+use crate::host::{make_folders, open_folder};
 
 /// What a report's name begins with while it is written.
 const DRAFT: &str = ".stackreel";
@@ -44,9 +46,7 @@ impl Folder {
     /// working directory later.
     pub(super) fn prepare(&mut self) -> io::Result<()> {
         self.path = std::path::absolute(&self.path)?;
-        let missing: Vec<_> = self.path.ancestors().take_while(|path| !path.exists()).collect();
-        fs::create_dir_all(&self.path)?;
-        missing.into_iter().try_for_each(|made| open_folder(made).map(|made| self.give_away(&made)))?;
+        make_folders(&self.path, 0o777)?.iter().for_each(|made| self.give_away(made));
         Ok(rustix::fs::access(&self.path, rustix::fs::Access::WRITE_OK)?)
     }
 
@@ -117,10 +117,6 @@ impl Draft<'_> {
         let _ = self.folder.prune(&path);
         Ok(path)
     }
-}
-
-fn open_folder(path: &Path) -> io::Result<File> {
-    File::options().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(path)
 }
 
 /// `2026-03-01T09-30-00.250Z-4242`: the time in UTC, and this process, since several may share a folder.

@@ -20,15 +20,14 @@ pub fn raise_file_limit() -> Rlimit {
 }
 
 pub fn command(words: &[OsString], user: Option<&str>, file_limit: Rlimit) -> Result<Command> {
-    let mut command = Command::new(&words[0]);
+    let mut command = crate::memory::command(&words[0]);
     command.args(&words[1..]);
     // While SIGCHLD is ignored, the kernel keeps no exit status.
-    // SAFETY: no handler is installed, and the closure makes only three system calls.
+    // SAFETY: no handler is installed, and the closure makes only two system calls.
     unsafe {
         let inherited = libc::signal(libc::SIGCHLD, libc::SIG_DFL);
         command.pre_exec(move || {
             libc::signal(libc::SIGCHLD, inherited);
-            crate::memory::restore_huge_pages()?;
             Ok(process::setrlimit(Resource::Nofile, file_limit)?)
         });
     }

@@ -1,5 +1,8 @@
 //! The command's own allocator, and the size of its pages.
 
+use std::ffi::OsStr;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use nix::sys::prctl;
@@ -19,7 +22,12 @@ pub fn avoid_huge_pages() {
     }
 }
 
-/// For a child, which would inherit the setting. It makes at most one system call.
-pub fn restore_huge_pages() -> nix::Result<()> {
-    if HAS_SWITCHED.load(Relaxed) { prctl::set_thp_disable(false) } else { Ok(()) }
+/// A command for `program`, which will have the huge pages that this process was given.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    if HAS_SWITCHED.load(Relaxed) {
+        // SAFETY: the closure makes one system call.
+        unsafe { command.pre_exec(|| Ok(prctl::set_thp_disable(false)?)) };
+    }
+    command
 }

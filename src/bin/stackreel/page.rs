@@ -69,7 +69,7 @@ pub fn open(page: &Path) {
     let program = words.next().unwrap_or("xdg-open");
     // An absolute path cannot pass for a flag or a URL.
     let started = std::path::absolute(page).and_then(|page| {
-        let mut command = Command::new(program);
+        let mut command = crate::memory::command(program);
         command.args(words.filter(|word| *word != "%s")).arg(page).process_group(0);
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         if let Some((user, group)) = sudo_caller() {

@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 
 use super::buffer::Buffer;
 use crate::formats::elf::Elf;
-use crate::host::HeldFile;
+use crate::host::{HeldFile, make_folders};
 
 static PLAIN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/heap.so"));
 static EXTENDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/heap-extended.so"));
@@ -109,12 +109,8 @@ fn check(folder: &Path, user: u32) -> io::Result<PathBuf> {
     };
     refusal(folder).map_err(io::Error::other)?;
     let mode = if user == 0 { 0o755 } else { 0o700 };
-    let missing: Vec<_> = folder.ancestors().take_while(|path| !path.exists()).collect();
-    fs::DirBuilder::new().recursive(true).mode(mode).create(folder)?;
-    for made in missing {
+    for made in make_folders(folder, mode)? {
         // Whatever the umask is.
-        let made =
-            fs::File::options().read(true).custom_flags(libc::O_DIRECTORY | libc::O_NOFOLLOW).open(made)?;
         made.set_permissions(Permissions::from_mode(mode))?;
     }
     let (entry, folder) = (fs::symlink_metadata(folder)?, fs::canonicalize(folder)?);

@@ -180,6 +180,13 @@ impl Tracker {
     fn take(&mut self, time: Time, report: Report, later: &[(Time, Report)], events: &mut Vec<Event>) {
         match report {
             Report::Sample(sample) => self.sample(sample, later, events),
+            Report::Lent(taken, mut sample) => {
+                // The stack of the program before an exec means nothing in the mappings of the next.
+                if self.began.get(&sample.task.unwrap_or_default().pid).is_some_and(|began| *began > taken) {
+                    (sample.stack, sample.kernel, sample.interpreted) = Default::default();
+                }
+                self.sample(sample, later, events);
+            }
             Report::Claimed(sample) if self.processes.contains(sample.task.unwrap_or_default().pid) => {
                 self.sample(sample, later, events);
             }
@@ -334,5 +341,30 @@ impl Tracker {
         if self.warned.insert(text) {
             events.push(Event::Warning(text.into()));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pipeline::{RuntimeAddress, Stack, ViewId};
+
+    #[test]
+    fn no_stack_is_lent_across_an_exec() {
+        let (task, mut events) = (Task::leader(i32::MAX as u32), Vec::new());
+        let epoch = (Time(0), SystemTime::UNIX_EPOCH);
+        let mut tracker =
+            Tracker::new(Scope::Launched(task.pid, "a".into()), Arc::new(()), epoch, &mut events);
+        let lent = |taken| {
+            let sample = RawSample::new(ViewId(0), Time(30), &[1], Stack::Calls(vec![RuntimeAddress(1)]));
+            (sample.time, Report::Lent(Time(taken), RawSample { task: Some(task), ..sample }))
+        };
+        let exec = (Time(20), Report::Named { task, name: "b".into(), by_exec: true });
+        tracker.release(&mut vec![exec, lent(10), lent(25)], Time(40), &mut events);
+        let has_stack = events.iter().filter_map(|event| match event {
+            Event::Sample(sample) => Some(sample.stack != Stack::Absent),
+            _ => None,
+        });
+        assert_eq!(has_stack.collect::<Vec<_>>(), [false, true]);
     }
 }

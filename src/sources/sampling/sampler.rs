@@ -37,6 +37,8 @@ pub(in crate::sources) enum Report {
     Sample(RawSample),
     /// A sample that a target wrote itself, and whose ids may be those of any process.
     Claimed(RawSample),
+    /// A sample whose stack was taken earlier, at this time.
+    Lent(Time, RawSample),
     Mapped(Task, MappedFile),
     Named {
         task: Task,

@@ -156,7 +156,8 @@ fn lend(caught: &RawSample, charged: RawSample) -> (Time, Report) {
         }
         (frames, named) => named.or(frames.clone()),
     };
-    (time, Report::Sample(RawSample { view, time, count, values, labels, interpreted, ..caught.clone() }))
+    let sample = RawSample { view, time, count, values, labels, interpreted, ..caught.clone() };
+    (time, Report::Lent(caught.time, sample))
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Samples wall time: at each tick, every thread is charged the time since the last.
 
 use std::io;
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -33,6 +34,22 @@ impl Limits {
     const PYTHON_THREADS: usize = 25;
 }
 
+/// When threads were born and ended, since the last tick.
+#[derive(Default)]
+struct Lives {
+    births: FxHashMap<Task, Time>,
+    deaths: FxHashMap<Task, Time>,
+}
+
+impl Lives {
+    /// The nanoseconds of `span` in which `task` was there.
+    fn within(&self, task: Task, span: &Range<Time>) -> i64 {
+        let from = self.births.get(&task).map_or(span.start, |born| span.start.max(*born));
+        let to = self.deaths.get(&task).map_or(span.end, |ended| span.end.min(*ended));
+        to.0.saturating_sub(from.0) as i64
+    }
+}
+
 pub(in crate::sources) struct WallSampler {
     view: ViewId,
     outside: Outside,
@@ -45,9 +62,7 @@ pub(in crate::sources) struct WallSampler {
     period: u64,
     /// The targets' threads at the last tick.
     threads: Vec<Task>,
-    /// When threads were born and ended, since the last tick.
-    births: FxHashMap<Task, Time>,
-    deaths: FxHashMap<Task, Time>,
+    lives: Lives,
     /// The time up to which threads have been charged, and that of the next tick; none after a stop.
     clock: Option<(Time, Time)>,
     /// How far births and ends are known, and when it was stopped if they were not known that far.
@@ -78,8 +93,7 @@ impl WallSampler {
             own_period,
             period,
             threads: Vec::new(),
-            births: FxHashMap::default(),
-            deaths: FxHashMap::default(),
+            lives: Lives::default(),
             clock: None,
             known: Time(0),
             stopped: None,
@@ -89,20 +103,17 @@ impl WallSampler {
         })
     }
 
-    /// Charges the time from `since` to `until`, or the part of it that `births` and `deaths` leave.
-    fn charge(&mut self, since: Time, until: Time) {
-        self.threads.retain(|task| !self.deaths.contains_key(task));
-        let (weight, births) = ((until.0 - since.0) as i64, &self.births);
-        let lived = |task: Task, end: Time| {
-            end.min(until).0.saturating_sub(births.get(&task).map_or(since, |born| since.max(*born)).0) as i64
-        };
+    /// Charges each thread what `lives` leave of `span`, in samples that are dated `latest` at most.
+    fn charge(&mut self, span: Range<Time>, lives: &Lives, latest: Time) {
+        self.threads.retain(|task| !lives.deaths.contains_key(task));
+        let weight = (span.end.0 - span.start.0) as i64;
         let stackless = |task, weight| {
-            let sample = RawSample::new(self.view, now().min(self.end), &[weight], Stack::Absent);
+            let sample = RawSample::new(self.view, now().min(latest), &[weight], Stack::Absent);
             (sample.time, Report::Sample(RawSample { task: Some(task), ..sample }))
         };
-        self.ready.extend(self.deaths.iter().map(|(&task, &ended)| stackless(task, lived(task, ended))));
+        self.ready.extend(lives.deaths.keys().map(|&task| stackless(task, lives.within(task, &span))));
         for sample in self.outside.suspended(&self.threads, (self.view, weight), Some(&mut self.of_tasks)) {
-            let time = sample.time.min(self.end);
+            let time = sample.time.min(latest);
             self.ready.push((time, Report::Sample(RawSample { time, ..sample })));
         }
         let is_limited =
@@ -112,7 +123,7 @@ impl WallSampler {
             self.of_threads.choose(limited.len()).into_iter().map(|it| limited[it]).collect();
         let drawn = (chosen.len(), limited.len());
         for (threads, drawn) in [(others, (1, 1)), (chosen, drawn)] {
-            let weight = |task| Reservoir::scale(lived(task, until), drawn);
+            let weight = |task| Reservoir::scale(lives.within(task, &span), drawn);
             let glimpses = self.outside.read(&threads);
             // One that has ended since it was listed was still there for most of the time.
             for &task in
@@ -121,7 +132,7 @@ impl WallSampler {
                 self.ready.push(stackless(task, weight(task)));
             }
             for mut glimpse in glimpses {
-                glimpse.time = glimpse.time.min(self.end);
+                glimpse.time = glimpse.time.min(latest);
                 let weight = weight(glimpse.task);
                 match (glimpse.is_running(), glimpse.into_sample(self.view, &[weight])) {
                     (true, sample) => self.catcher.charge(sample, &mut self.ready),
@@ -131,28 +142,24 @@ impl WallSampler {
         }
     }
 
-    fn close(&mut self, stopped: Time) {
-        self.tick(stopped);
-        (self.clock, self.stopped) = (None, None);
-    }
-
-    fn forget_lives(&mut self) {
-        self.births.clear();
-        self.deaths.clear();
+    /// Charges the time up to the stop, if there was one.
+    fn close(&mut self, latest: Time) {
+        if let Some(stopped) = self.stopped.take() {
+            self.tick(stopped, latest);
+            self.clock = None;
+        }
     }
 
     /// The threads are `known` as of a time that lags when the rings are not read to their ends.
-    fn tick(&mut self, known: Time) {
+    fn tick(&mut self, known: Time, latest: Time) {
         let Some((charged, due)) = self.clock else { return };
         let (began, cpu_time) = (now(), super::own_cpu_time());
-        let until = known.min(self.end).max(charged);
-        if until.0 - charged.0 <= self.period + LATE_NANOSECONDS {
-            self.forget_lives();
-        }
+        let until = known.min(latest).max(charged);
+        let is_late = until.0 - charged.0 > self.period + LATE_NANOSECONDS;
+        let lives = Some(std::mem::take(&mut self.lives)).filter(|_| is_late).unwrap_or_default();
         if until > charged {
-            self.charge(charged, until);
+            self.charge(charged..until, &lives, latest);
         }
-        self.forget_lives();
         self.catcher.forget();
         self.ready.extend(self.outside.warning().map(|warning| (until, Report::Event(warning))));
         if began.0 > self.kept_up.0 + UPKEEP_NANOSECONDS {
@@ -180,10 +187,9 @@ impl Sampler for WallSampler {
 
     fn stop(&mut self) {
         let stopped = now();
+        self.stopped = Some(stopped);
         if stopped.0 <= self.known.0 + LATE_NANOSECONDS {
-            self.close(stopped);
-        } else {
-            self.stopped = Some(stopped);
+            self.close(self.end);
         }
         self.catcher.stop();
     }
@@ -206,8 +212,8 @@ impl Sampler for WallSampler {
         for event in events.iter().filter(|_| self.clock.is_some()) {
             let Event::Task(event) = event else { continue };
             match event.change {
-                Change::BornOf(_) => drop(self.births.insert(event.task, event.time)),
-                Change::Exited => drop(self.deaths.insert(event.task, event.time)),
+                Change::BornOf(_) => drop(self.lives.births.insert(event.task, event.time)),
+                Change::Exited => drop(self.lives.deaths.insert(event.task, event.time)),
                 _ => {}
             }
         }
@@ -228,15 +234,13 @@ impl Sampler for WallSampler {
 
     fn look(&mut self, known: Time, threads: &dyn Fn() -> Vec<Task>) {
         self.known = known;
-        if let Some(stopped) = self.stopped.filter(|stopped| known >= self.end.min(*stopped)) {
+        if self.stopped.is_some_and(|stopped| known >= self.end.min(stopped)) {
             self.threads = threads();
             // The run may have ended since, and what is dated after that would be dropped.
-            let end = std::mem::replace(&mut self.end, known);
-            self.close(stopped);
-            self.end = end;
+            self.close(known);
         } else if self.deadline().is_some_and(|due| now() >= due) {
             self.threads = threads();
-            self.tick(known);
+            self.tick(known, self.end);
         }
     }
 
@@ -245,10 +249,7 @@ impl Sampler for WallSampler {
     }
 
     fn finish(&mut self, end: Time, _: &Processes, reports: &mut Reports) {
-        if let Some(stopped) = self.stopped {
-            self.end = end;
-            self.close(stopped);
-        }
+        self.close(end);
         reports.append(&mut self.ready);
         self.catcher.write_off(end, |_| true, reports);
     }

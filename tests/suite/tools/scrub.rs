@@ -1,5 +1,8 @@
 //! `replay --scrub`.
 
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
 use stackreel::pipeline::{
     Answer, Arch, Event, MemoryRange, RawSample, Registers, RuntimeAddress, Snapshot, Stack, Task, Time,
     ViewId,
@@ -7,17 +10,20 @@ use stackreel::pipeline::{
 
 use crate::support::*;
 
-/// Scrubs `input`, and asserts that no memory is left and that all outputs are as before.
+/// The address of an unknown frame in JSON lines, and what follows it.
+static UNKNOWN: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#""address":"0x\w+",("name":"\[unknown\]")"#).unwrap());
+
+/// Scrubs `input`, and asserts that no memory is left and that all outputs are as before, but for
+/// the addresses of unknown frames.
 #[track_caller]
 fn assert_scrubs(scratch: &Scratch, input: &str) {
     let outputs = |name| format!("-o {name}-{{view}}.folded -o {name}-{{view}}.pb.gz -o {name}.jsonl");
     scratch.stackreel(&format!("replay {input} --scrub -o clean.reel {}", outputs("before"))).ok();
     scratch.stackreel(&format!("replay clean.reel {}", outputs("after"))).ok();
     for before in scratch.files().iter().filter(|name| name.starts_with("before")) {
-        assert!(
-            scratch.read(before) == scratch.read(&before.replacen("before", "after", 1)),
-            "{before} of {input}"
-        );
+        let expected = UNKNOWN.replace_all(&scratch.read(before), &b"$1"[..]).into_owned();
+        assert!(expected == scratch.read(&before.replacen("before", "after", 1)), "{before} of {input}");
     }
     for event in events_of(from_bytes(&scratch.read("clean.reel")).unwrap()) {
         match event {
@@ -74,6 +80,17 @@ fn a_secret_on_a_stack_is_gone() {
         records.windows(SECRET.len()).any(|it| it == SECRET)
     };
     assert!(has_secret("raw.reel") && !has_secret("clean.reel"));
+}
+
+#[test]
+fn a_frame_outside_every_mapping_loses_its_address() {
+    let mut sample = RawSample::new(ViewId(0), Time(1), &[1], Stack::Calls(vec![RuntimeAddress(0x5ec2e7)]));
+    sample.task = Some(Task::leader(1));
+    let scratch = Scratch::new();
+    scratch.write("raw.reel", capture_of(&recording("app", [Event::Sample(sample)])));
+    assert_scrubs(&scratch, "raw.reel");
+    let has_address = |name| String::from_utf8_lossy(&scratch.read(name)).contains("5ec2e7");
+    assert_eq!(["before.jsonl", "after.jsonl"].map(has_address), [true, false]);
 }
 
 #[test]

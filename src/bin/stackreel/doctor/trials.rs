@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::num::NonZeroU32;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -41,7 +41,7 @@ pub fn all() -> impl Iterator<Item = Finding> {
 
 fn run(mode: Mode) -> Result<Profile> {
     let live = Live::new().mode(mode).sample_rate(RATE).enricher(());
-    let mut shell = Command::new("/bin/sh");
+    let mut shell = crate::memory::command("/bin/sh");
     shell.args(["-c", SCRIPT]).stdin(Stdio::null());
     let (source, child) = match live.launch(shell) {
         // A container may have no shell.

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::sync::{Arc, OnceLock};
 
 use stackreel::Profile;
@@ -37,7 +37,8 @@ pub struct Tool {
 
 impl Tool {
     fn draw(&self, profile: &Profile) -> io::Result<Vec<u8>> {
-        let mut child = Command::new(&self.program).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let mut child =
+            crate::memory::command(&self.program).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let mut input = child.stdin.take().map(|input| Folded::new(input).select(self.selection.clone()));
         // Whether it has read enough is for the program to say.
         let output = std::thread::scope(|scope| {

@@ -3,8 +3,7 @@
 
 SEC("perf_event")
 int stackreel_cpu(struct bpf_perf_event_data *event) {
-    /* The first PID namespace has a fixed inode, and its ids stand in the task itself. */
-    int is_outermost = config.pid_namespace == 0xeffffffc;
+    int is_outermost = has_plain_ids();
     u64 ids = bpf_get_current_pid_tgid();
     struct task_struct *task = (struct task_struct *)bpf_get_current_task();
     /* One that has been waited for has given its ids up. */

@@ -9,9 +9,6 @@ enum state { RUNNING, RUNNABLE, PREEMPTED, SLEEPING, DISK, STOPPED };
 enum { TASK_UNINTERRUPTIBLE = 0x2, TASK_STOPPED = 0x4, TASK_TRACED = 0x8, TASK_NOLOAD = 0x400 };
 enum { PF_EXITING = 0x4, MAX_BLOCKED_FRAMES = 64 };
 
-/* The inode of the namespace whose ids are the kernel's own. */
-#define FIRST_PID_NAMESPACE 0xEFFFFFFCU
-
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the kernel chose these names, and a flavour takes `___`.

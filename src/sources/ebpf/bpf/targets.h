@@ -14,6 +14,9 @@ struct {
     MAP_TYPE(value, u64);
 } targets SEC(".maps");
 
+/* Whether the profiler's ids are the kernel's own. The first PID namespace has a fixed inode. */
+INLINE int has_plain_ids(void) { return config.pid_namespace == 0xEFFFFFFCU; }
+
 /* The task's id in the profiler's PID namespace; 0 if it is outside it, or idle. */
 SEPARATE u32 thread_id(u64 task) {
     struct pid *pid = READ(((struct task_struct *)task)->thread_pid);

@@ -232,7 +232,7 @@ INLINE struct waiter *enrol(struct task_struct *task, struct task_struct *addres
         return waiter;
     }
     /* Every switch of every other program comes this way. */
-    u32 pid = config.pid_namespace == FIRST_PID_NAMESPACE ? (u32)task->tgid : process_id(address);
+    u32 pid = has_plain_ids() ? (u32)task->tgid : process_id(address);
     if (!is_target(address, pid)) {
         return 0;
     }
