@@ -4,7 +4,6 @@
 //! that a launched command preloads, and in [`SamplingAllocator`]. All else takes uprobes.
 #![expect(
     clippy::disallowed_methods,
-    clippy::disallowed_types,
     reason = "the edge at which a library is installed and probes are placed"
 )]
 
