@@ -25,8 +25,15 @@ fn parse(line: &str) -> Option<KernelSymbol<'_>> {
     Some(KernelSymbol { address, name, owner, is_code, is_global: kind == "T" })
 }
 
+fn leading_address(line: &[u8]) -> Option<u64> {
+    let (mut digits, mut address) = ([b'0'; 16], [0; 8]);
+    let given = &line[..memchr::memchr(b' ', line)?];
+    digits[16usize.checked_sub(given.len())?..].copy_from_slice(given);
+    hex::decode_to_slice(digits, &mut address).ok().map(|()| u64::from_be_bytes(address))
+}
+
 pub(crate) struct Kallsyms {
-    text: String,
+    text: Vec<u8>,
     /// Each symbol's address and the start of its line, by rising address.
     lines: Vec<(u64, usize)>,
     /// The address of `_text`, unless addresses are hidden.
@@ -34,27 +41,26 @@ pub(crate) struct Kallsyms {
 }
 
 impl Kallsyms {
-    pub(crate) fn new(text: String) -> Self {
+    pub(crate) fn new(text: Vec<u8>) -> Self {
         let (mut lines, mut start, mut offset) = (Vec::new(), None, 0);
-        for line in text.split_inclusive('\n') {
+        for end in memchr::memchr_iter(b'\n', &text).chain([text.len()]) {
             // Few of the lines are ever needed, so the rest of each is parsed only then.
-            let digits = line.bytes().take_while(u8::is_ascii_hexdigit).count();
-            if let Ok(address @ 1..) = u64::from_str_radix(&line[..digits], 16) {
+            let line = text[offset..end].trim_ascii_end();
+            if let Some(address @ 1..) = leading_address(line) {
                 lines.push((address, offset));
                 // Some architectures list only `_stext`, and then perf counts from that too.
-                let line = line.trim_ascii_end();
-                if line.ends_with(" _text") || (line.ends_with(" _stext") && start.is_none()) {
+                if line.ends_with(b" _text") || (line.ends_with(b" _stext") && start.is_none()) {
                     start = Some(address);
                 }
             }
-            offset += line.len();
+            offset = end + 1;
         }
         lines.sort_unstable();
         Self { text, lines, start }
     }
 
     fn symbol(&self, (_, offset): &(u64, usize)) -> Option<KernelSymbol<'_>> {
-        parse(self.text[*offset..].lines().next()?)
+        parse(str::from_utf8(self.text[*offset..].split(|byte| *byte == b'\n').next()?).ok()?)
     }
 
     /// The function that is the last symbol at or before `address`. Of aliases, the best known.

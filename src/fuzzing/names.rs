@@ -19,9 +19,9 @@ pub fn jit(bytes: &[u8]) {
 
 /// Parses `text` as `/proc/kallsyms` and as `/proc/modules`.
 pub fn kallsyms(text: &[u8]) {
+    let symbols = Kallsyms::new(text.into());
     let text = String::from_utf8_lossy(text);
     assert!(parse_modules(&text).keys().all(|name| text.contains(name)));
-    let symbols = Kallsyms::new(text.into());
     for (function, range) in symbols.functions() {
         assert!(range.start <= range.end);
         assert!(symbols.find(range.start).is_none_or(|found| found.address == function.address));

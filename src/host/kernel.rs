@@ -19,13 +19,10 @@ pub(crate) struct Kernel {
     pub modules: BTreeMap<String, u64>,
 }
 
-fn text(path: &str) -> String {
-    encoding_rs::UTF_8.decode_without_bom_handling(&fs::read(path).unwrap_or_default()).0.into_owned()
-}
-
 impl Kernel {
     pub(crate) fn running() -> Self {
-        Self { symbols: Kallsyms::new(text(KALLSYMS)), modules: parse_modules(&text("/proc/modules")) }
+        let [symbols, modules] = [KALLSYMS, "/proc/modules"].map(|path| fs::read(path).unwrap_or_default());
+        Self { symbols: Kallsyms::new(symbols), modules: parse_modules(&String::from_utf8_lossy(&modules)) }
     }
 
     fn has_addresses(self: &Arc<Self>) -> bool {
@@ -69,7 +66,7 @@ impl Kernels {
         let mut latest = self.copy.lock().unwrap_or_else(PoisonError::into_inner);
         if latest.as_ref().is_none_or(|(id, _)| *id != module.id) {
             let places = search.in_perf_cache(module, &module.build_id, &["kallsyms"]);
-            let symbols = Kallsyms::new(places.iter().find_map(|place| fs::read_to_string(place).ok())?);
+            let symbols = Kallsyms::new(places.iter().find_map(|place| fs::read(place).ok())?);
             *latest = Some((module.id, Arc::new(Kernel { symbols, modules: BTreeMap::new() })));
         }
         latest.clone().map(|(_, kernel)| kernel).filter(Kernel::has_addresses)
@@ -80,7 +77,7 @@ impl Kernels {
 /// hundreds is.
 pub(crate) fn is_running(release: &str, start: u64) -> bool {
     let has_start = |symbols| {
-        let mut lines = BufReader::new(symbols).lines().map_while(Result::ok);
+        let mut lines = BufReader::new(symbols).split(b'\n').map_while(Result::ok);
         lines.find_map(|line| Kallsyms::new(line).start) == Some(start)
     };
     rustix::system::uname().release().to_bytes() == release.as_bytes()

@@ -1,11 +1,12 @@
 //! Splits perf.data's records out of bytes that come in any pieces, and unpacks compressed ones.
 
-use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
+use zstd::stream::raw::{Decoder, Operation};
 
 use super::{Damage, Fields, Header, file};
 
 /// The most that one compressed record, itself under 64 KiB, may unpack to.
 const MAX_UNPACKED_BYTES: u64 = 256 << 20;
+const FEED_STEP_BYTES: usize = 128 << 10;
 const UNPACK_STEP_BYTES: usize = 256 << 10;
 
 /// A record's header, what follows that, and where in the file it is.
@@ -14,18 +15,22 @@ type Split<'a> = (Header, &'a [u8], u64);
 #[derive(Default)]
 struct Buffer {
     bytes: Vec<u8>,
-    /// How many have been used.
+    /// How many have been used, and how many filled.
     used: usize,
+    filled: usize,
 }
 
 impl Buffer {
     fn rest(&self) -> &[u8] {
-        &self.bytes[self.used..]
+        &self.bytes[self.used..self.filled]
     }
 
-    fn compact(&mut self) -> &mut Vec<u8> {
-        self.bytes.drain(..std::mem::take(&mut self.used));
-        &mut self.bytes
+    /// Room for `length` bytes after the rest.
+    fn room(&mut self, length: usize) -> &mut [u8] {
+        self.bytes.copy_within(self.used..self.filled, 0);
+        self.filled -= std::mem::take(&mut self.used);
+        self.bytes.resize(self.bytes.len().max(self.filled + length), 0);
+        &mut self.bytes[self.filled..][..length]
     }
 
     /// The header of the next record, if all of that is here.
@@ -77,8 +82,9 @@ impl Splitter {
         }
     }
 
-    pub(crate) fn feed(&mut self, bytes: &[u8]) {
-        self.plain.compact().extend_from_slice(bytes);
+    /// Lets `fill` put more bytes in, and returns how many it says that it did.
+    pub(crate) fn feed<E>(&mut self, fill: impl FnOnce(&mut [u8]) -> Result<usize, E>) -> Result<usize, E> {
+        fill(self.plain.room(FEED_STEP_BYTES)).inspect(|length| self.plain.filled += length)
     }
 
     /// The next record, or `None` if more bytes are needed.
@@ -120,7 +126,9 @@ impl Splitter {
             kind => {
                 let length =
                     if kind == file::RECORD_COMPRESSED_2 { fields.u64()? } else { fields.rest.len() as u64 };
-                self.packed.compact().extend_from_slice(fields.bytes(length)?);
+                let bytes = fields.bytes(length)?;
+                self.packed.room(bytes.len()).copy_from_slice(bytes);
+                self.packed.filled += bytes.len();
                 self.unpacking = Some(0);
             }
         }
@@ -133,14 +141,11 @@ impl Splitter {
             Some(zstd) => zstd,
             None => self.zstd.insert(Decoder::new().map_err(failed)?),
         };
-        let bytes = self.unpacked.compact();
-        let had = bytes.len();
-        bytes.reserve(UNPACK_STEP_BYTES);
-        let (mut input, mut output) =
-            (InBuffer::around(self.packed.rest()), OutBuffer::around_pos(bytes, had));
-        zstd.run(&mut input, &mut output).map_err(failed)?;
-        let (read, written) = (input.pos(), (output.pos() - had) as u64);
+        let room = self.unpacked.room(UNPACK_STEP_BYTES);
+        let status = zstd.run_on_buffers(self.packed.rest(), room).map_err(failed)?;
+        let (read, written) = (status.bytes_read, status.bytes_written as u64);
         self.packed.used += read;
+        self.unpacked.filled += status.bytes_written;
         self.unpacking = Some(given + written).filter(|_| read > 0 || written > 0);
         if given + written > MAX_UNPACKED_BYTES {
             return Err("a compressed record unpacks to over the limit of 256 MiB".into());

@@ -21,15 +21,12 @@ use jit::Jits;
 use modules::Modules;
 use reader::{Reader, Step};
 
-const CHUNK_BYTES: usize = 128 << 10;
-
 type Input = Box<dyn Read + Send>;
 
 pub(super) struct PerfData {
     name: String,
     reader: Reader,
     inputs: Vec<Input>,
-    chunk: Vec<u8>,
     jits: Jits,
 }
 
@@ -92,7 +89,6 @@ impl PerfData {
             jits: Jits::default(),
             name,
             inputs,
-            chunk: vec![0; CHUNK_BYTES],
         }
     }
 
@@ -101,8 +97,8 @@ impl PerfData {
             match self.reader.step(events, BATCH_BYTES).map_err(|damage| damaged(&self.name, damage))? {
                 Step::Gave => return Ok(Flow::More),
                 Step::Done => return Ok(Flow::Done),
-                Step::Wants(input) => match self.inputs[input].read(&mut self.chunk) {
-                    Ok(length) => self.reader.feed(input, &self.chunk[..length]),
+                Step::Wants(input) => match self.reader.feed(input, |room| self.inputs[input].read(room)) {
+                    Ok(()) => {}
                     Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                     Err(cause) => return Err(ReplayError::Io { name: self.name.clone(), cause }.into()),
                 },

@@ -61,11 +61,16 @@ impl Reader {
         &self.translator.metadata
     }
 
-    pub(super) fn feed(&mut self, input: usize, bytes: &[u8]) {
+    /// `fill` is given room for the input's next bytes, and says how many it put there.
+    pub(super) fn feed<E>(
+        &mut self,
+        input: usize,
+        fill: impl FnOnce(&mut [u8]) -> Result<usize, E>,
+    ) -> Result<(), E> {
         if let Some(input) = &mut self.inputs[input] {
-            input.has_ended |= bytes.is_empty();
-            input.splitter.feed(bytes);
+            input.has_ended |= input.splitter.feed(fill)? == 0;
         }
+        Ok(())
     }
 
     /// Goes on until it needs input, has appended about `budget` bytes of events, or is done.
