@@ -262,9 +262,9 @@ impl Catalog {
                 let reason = || location.unnamed.or(symbolizer.unnamed(site)).unwrap_or(Unnamed::NotRecorded);
                 location.unnamed = location.symbols.is_empty().then(reason);
             }
-            profile.add_location(location)
+            location
         });
-        let locations: Vec<_> = locations.collect();
+        let locations = profile.add_locations(locations);
         profile.add_stacks(&self.stacks, &locations)
     }
 }

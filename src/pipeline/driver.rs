@@ -380,8 +380,13 @@ impl Pipeline {
         let Recording { run, catalog, .. } = recording;
         profile.add_run(run, recording.now.0.saturating_sub(run.time.0), &recording.warnings);
         let stacks = catalog.export(symbolizer, profile);
-        for ((_, lost), table) in recording.views.iter().zip(&recording.tables) {
+        let mut rows = vec![0; recording.tables.len()];
+        for sum in aggregator.sums() {
+            rows.get_mut(sum.view.0 as usize).into_iter().for_each(|rows| *rows += 1);
+        }
+        for (((_, lost), table), rows) in recording.views.iter().zip(&recording.tables).zip(rows) {
             profile.add_lost(*table, *lost);
+            profile.reserve_rows(*table, rows);
         }
         let origin_of = |id| {
             let mut origin = catalog.origin(id);

@@ -1,13 +1,14 @@
 //! The standard aggregator.
 
-use rustc_hash::FxHashMap;
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
 
 use super::{Aggregator, Catalog, OriginId, StackId, SymbolizedSample, Values, ViewId};
 
 /// Adds up the samples that have the same view, thread, labels and stack.
 #[derive(Debug, Default)]
 pub struct Sums {
-    sums: FxHashMap<(ViewId, OriginId, StackId), (u64, Values)>,
+    sums: IndexMap<(ViewId, OriginId, StackId), (u64, Values), FxBuildHasher>,
 }
 
 impl Aggregator for Sums {

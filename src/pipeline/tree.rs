@@ -70,6 +70,11 @@ impl StackTree {
         StackId(self.nodes.len() as u32)
     }
 
+    /// Makes room for `more` stacks. A tree that doubles its way there leaves as much memory behind.
+    pub(crate) fn reserve(&mut self, more: usize) {
+        self.nodes.reserve(more);
+    }
+
     /// The number of stacks, with the empty one.
     pub(crate) fn len(&self) -> usize {
         self.nodes.len() + 1

@@ -48,7 +48,8 @@ impl NamedStacks {
             .map(|location| location.names().rev().map(|name| number(&name)).collect())
             .collect();
 
-        let (mut tree, mut values) = (StackTree::default(), Vec::new());
+        let (mut tree, mut of_row) = (StackTree::default(), Vec::with_capacity(column.table.rows.len()));
+        tree.reserve(profile.stacks().len());
         // For each of the profile's stacks: the thread that it was last named under, and the result.
         let (mut known, mut unknown) = (vec![(0u32, StackId::EMPTY); profile.stacks().len()], Vec::new());
         for (rows, thread) in column.table.rows.chunk_by(|a, b| thread_name(a) == thread_name(b)).zip(1..) {
@@ -72,11 +73,14 @@ impl NamedStacks {
                 if named == StackId::EMPTY {
                     named = tree.push(named, number(Location::NO_STACK));
                 }
-                values.resize(tree.len(), 0);
-                values[named.index()] += i128::from(column.value(row));
+                of_row.push(named);
             }
         }
-        values.resize(tree.len(), 0);
+        drop((known, by_location));
+        let mut values = vec![0; tree.len()];
+        for (row, named) in column.table.rows.iter().zip(of_row) {
+            values[named.index()] += i128::from(column.value(row));
+        }
         Self { names, tree, values }
     }
 

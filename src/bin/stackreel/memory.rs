@@ -1,11 +1,13 @@
-//! The command's own allocator, and the size of its pages.
+//! The command's own allocator: the size of its pages, and when it gives memory back.
 
 use std::ffi::OsStr;
+use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use nix::sys::prctl;
+use stackreel::pipeline::{Event, Sink};
 
 /// Samples are made on one thread and freed on another, which makes glibc's arenas contend.
 ///
@@ -30,4 +32,25 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
         unsafe { command.pre_exec(|| Ok(prctl::set_thp_disable(false)?)) };
     }
     command
+}
+
+/// Gives free memory back as a long recording ends. The allocator would keep what small blocks have
+/// left for a second more, and take new memory for the large ones that the outputs need.
+#[derive(Default)]
+pub struct Trimmer {
+    samples: u64,
+}
+
+impl Sink for Trimmer {
+    fn event(&mut self, event: &Event) -> io::Result<()> {
+        /// After fewer, it would cost more time than the memory is worth.
+        const MANY_SAMPLES: u64 = 100_000;
+        self.samples += u64::from(matches!(event, Event::Sample(_)));
+        if matches!(event, Event::End(_)) && self.samples >= MANY_SAMPLES {
+            self.samples = 0;
+            // SAFETY: any thread may call it at any time.
+            unsafe { mimalloc::sys::mi_collect(true) };
+        }
+        Ok(())
+    }
 }

@@ -71,8 +71,8 @@ impl Run {
             .any(|it| it.is_standard_output() && matches!(it.format, Format::Top | Format::Stacks));
         let builder =
             builder.sink(terminal::Summary { selection: self.selection.clone(), has_table, summary });
-        let profiler =
-            crate::serve::add(builder, self.server)?.sink(terminal::Warnings::default()).start()?;
+        let builder = crate::serve::add(builder, self.server)?.sink(crate::memory::Trimmer::default());
+        let profiler = builder.sink(terminal::Warnings::default()).start()?;
         let stopped_by = watch(profiler.handle(), &self.downloads, &self.outputs, doing, signals);
         terminal::clear_progress();
         let stopped_by = stopped_by.unwrap_or_else(|error| {

@@ -28,7 +28,29 @@ pub struct MergeError {
 struct Sheet {
     view: View,
     lost: u64,
-    rows: FxHashMap<(u32, StackId), (u64, Values)>,
+    /// By origin and stack, of which a pair can come several times.
+    rows: Vec<((u32, StackId), u64, Values)>,
+    /// How many there were when each last came once.
+    distinct: usize,
+}
+
+impl Sheet {
+    fn new(view: View, lost: u64) -> Self {
+        Self { view, lost, rows: Vec::new(), distinct: 0 }
+    }
+
+    /// Sorts the rows, and adds up those of one origin and stack.
+    fn add_up(&mut self) {
+        self.rows.sort_unstable_by_key(|(key, ..)| *key);
+        self.rows.dedup_by(|later, first| {
+            if later.0 == first.0 {
+                first.1 = first.1.saturating_add(later.1);
+                first.2.add(&later.2);
+            }
+            later.0 == first.0
+        });
+        self.distinct = self.rows.len();
+    }
 }
 
 #[derive(Clone, Default)]
@@ -100,10 +122,14 @@ impl ProfileBuilder {
             while self.sheets.iter().any(|sheet| sheet.view.name == view.name) {
                 view.name.push('+');
             }
-            self.sheets.push(Sheet { view, lost: 0, rows: FxHashMap::default() });
+            self.sheets.push(Sheet::new(view, 0));
             return Ok(self.sheets.len() - 1);
         };
-        let first = &mut self.sheets[table].view;
+        let sheet = &mut self.sheets[table];
+        if sheet.rows.len() > 2 * sheet.distinct {
+            sheet.add_up();
+        }
+        let first = &mut sheet.view;
         if first.values != view.values {
             return Err(MergeError { first: first.units(), second: view.units() });
         }
@@ -141,10 +167,16 @@ impl ProfileBuilder {
         self.locations.insert_full(location).0 as u32
     }
 
+    pub(in crate::pipeline) fn add_locations(&mut self, all: impl Iterator<Item = Location>) -> Vec<u32> {
+        self.locations.reserve(all.size_hint().0);
+        all.map(|location| self.add_location(location)).collect()
+    }
+
     /// Adds stacks whose frames are indices of `locations`; indexed by [`StackId::index`].
     pub(in crate::pipeline) fn add_stacks(&mut self, stacks: &StackTree, locations: &[u32]) -> Vec<StackId> {
         let all_are_new = self.stacks.len() == 1 && locations.is_sorted_by(|a, b| a < b);
         let push = if all_are_new { StackTree::push_new } else { StackTree::push };
+        self.stacks.reserve(stacks.len());
         stacks.derive(StackId::EMPTY, |caller, index| {
             push(&mut self.stacks, *caller, locations[index as usize])
         })
@@ -165,6 +197,10 @@ impl ProfileBuilder {
         self.provenance.0.push(Renumbering { tables: tables.into(), origins: origins.collect(), stacks });
     }
 
+    pub(in crate::pipeline) fn reserve_rows(&mut self, table: usize, more: usize) {
+        self.sheets[table].rows.reserve(more);
+    }
+
     pub(in crate::pipeline) fn add_row(
         &mut self,
         table: usize,
@@ -173,9 +209,7 @@ impl ProfileBuilder {
         count: u64,
         values: &[i64],
     ) {
-        let row = self.sheets[table].rows.entry((origin, stack)).or_default();
-        row.0 = row.0.saturating_add(count);
-        row.1.add(values);
+        self.sheets[table].rows.push(((origin, stack), count, values.into()));
     }
 
     pub(super) fn add_profile(&mut self, profile: &Profile) -> Result<(), MergeError> {
@@ -183,7 +217,7 @@ impl ProfileBuilder {
         for (binary, extent) in &profile.binaries {
             self.add_binary(binary.clone(), *extent);
         }
-        let locations: Vec<_> = profile.locations.iter().map(|it| self.add_location(it.clone())).collect();
+        let locations = self.add_locations(profile.locations.iter().cloned());
         let stacks = self.add_stacks(&profile.stacks, &locations);
         self.files.absorb(profile.files.with_stacks(&stacks));
         let earlier = self.views();
@@ -208,11 +242,7 @@ impl ProfileBuilder {
         self.files = profile.files.with_stacks(renumbered);
         self.provenance = profile.provenance.clone().renumbered(renumbered);
         for (number, table) in profile.tables.iter().enumerate() {
-            self.sheets.push(Sheet {
-                view: table.view.clone(),
-                lost: table.lost,
-                rows: FxHashMap::default(),
-            });
+            self.sheets.push(Sheet::new(table.view.clone(), table.lost));
             for row in &table.rows {
                 let origin = self.add_origin((*row.origin).clone());
                 self.add_row(number, origin, renumbered[row.stack.index()], row.count, &row.values);
@@ -233,7 +263,7 @@ impl ProfileBuilder {
     pub(in crate::pipeline) fn finish(self) -> Profile {
         let mut stack_is_used = vec![false; self.stacks.len()];
         let mut location_is_used = vec![false; self.locations.len()];
-        for (_, stack) in self.sheets.iter().flat_map(|sheet| sheet.rows.keys()) {
+        for ((_, stack), ..) in self.sheets.iter().flat_map(|sheet| &sheet.rows) {
             stack_is_used[stack.index()] = true;
         }
         for (stack, caller, location) in self.stacks.iter().rev() {
@@ -249,6 +279,7 @@ impl ProfileBuilder {
         let callees = self.stacks.callees();
         drop(self.stacks);
         let mut stacks = StackTree::default();
+        stacks.reserve(stack_is_used.len());
         let mut renumbered = vec![StackId::EMPTY; stack_is_used.len()];
         let (mut pending, mut caller) = (Vec::new(), StackId::EMPTY);
         loop {
@@ -262,14 +293,12 @@ impl ProfileBuilder {
             (renumbered[stack.index()], caller) = (stacks.push_new(new_caller, location), stack);
         }
 
-        let tables = self.sheets.into_iter().map(|sheet| {
-            let mut rows: Vec<_> = (sheet.rows.into_iter())
-                .map(|((origin, stack), sums)| {
-                    ((origin_rank[origin as usize], renumbered[stack.index()]), sums)
-                })
-                .collect();
-            rows.sort_unstable_by_key(|(key, _)| *key);
-            let rows = rows.into_iter().map(|((origin, stack), (count, values))| Row {
+        let tables = self.sheets.into_iter().map(|mut sheet| {
+            for ((origin, stack), ..) in &mut sheet.rows {
+                (*origin, *stack) = (origin_rank[*origin as usize], renumbered[stack.index()]);
+            }
+            sheet.add_up();
+            let rows = sheet.rows.into_iter().map(|((origin, stack), count, values)| Row {
                 origin: origins[origin as usize].clone(),
                 stack,
                 count,
@@ -298,7 +327,8 @@ impl ProfileBuilder {
 /// The items to `keep` in order, and for each old index the new one.
 fn sorted<T: Ord>(items: IndexSet<T, FxBuildHasher>, keep: impl Fn(usize) -> bool) -> (Vec<T>, Vec<u32>) {
     let mut rank = vec![0; items.len()];
-    let mut kept: Vec<_> = items.into_iter().enumerate().filter(|(index, _)| keep(*index)).collect();
+    let mut kept = Vec::with_capacity(items.len());
+    kept.extend(items.into_iter().enumerate().filter(|(index, _)| keep(*index)));
     kept.sort_unstable_by(|a, b| a.1.cmp(&b.1));
     for (new, (old, _)) in kept.iter().enumerate() {
         rank[*old] = new as u32;

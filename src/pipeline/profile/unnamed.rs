@@ -6,7 +6,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 
 use super::{Profile, SelectError, Selection};
-use crate::pipeline::{Binary, Unnamed};
+use crate::pipeline::{Binary, StackId, Unnamed};
 
 /// The frames of one binary that lack their names for one reason.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,13 +46,13 @@ impl Profile {
         }
         // Stacks are numbered depth first, so all that begin with one follow it, up to its end.
         let mut below = vec![usize::MAX; keys.len()];
-        let mut ends: Vec<_> = (0..self.stacks.len()).collect();
+        let mut ends: Vec<_> = (0..self.stacks.len()).map(StackId::at).collect();
         self.stacks.iter().rev().for_each(|(stack, caller, _)| {
             ends[caller.index()] = ends[caller.index()].max(ends[stack.index()]);
         });
         for (stack, _, location) in self.stacks.iter() {
             if let Some(key) = key_of[location as usize]
-                && ends.get(below[key]).is_none_or(|end| stack.index() > *end)
+                && ends.get(below[key]).is_none_or(|end| stack > *end)
             {
                 (below[key], sums[key].1) = (stack.index(), sums[key].1 + totals[stack.index()]);
             }
