@@ -34,14 +34,19 @@ cp "$(dirname "$0")/init.sh" "$root/init"
 chmod 1777 "$root/tmp" "$root/scratch"
 (cd "$root" && find . | "$guest/bin/busybox" cpio -o -H newc 2>/dev/null) >"$scratch/initrd"
 
-# shellcheck disable=SC2086 # The machine is several words.
-LD_LIBRARY_PATH=$guest/usr/lib/x86_64-linux-gnu:$guest/lib/x86_64-linux-gnu \
-    QEMU_MODULE_DIR=$guest/usr/lib/x86_64-linux-gnu/qemu \
-    timeout --foreground 600 "$guest"/usr/bin/qemu-system-$machine \
-    -L "$guest/usr/share/qemu" -L "$guest/usr/share/seabios" -nodefaults -display none -no-reboot \
-    -accel tcg -smp 2 -m 2G -kernel "$image" -initrd "$scratch/initrd" \
-    -append "console=$console quiet panic=-1 mitigations=off cryptomgr.notests line=/dev/$line" \
-    -serial "file:$scratch/console" -chardev "file,id=result,path=$scratch/result.tar.gz" </dev/null
+# While the kernel patches its own code, QEMU can run a breakpoint that the other CPU has already taken
+# out again. The kernel dies of that, and gets another try.
+for _ in 1 2 3; do
+    # shellcheck disable=SC2086 # The machine is several words.
+    LD_LIBRARY_PATH=$guest/usr/lib/x86_64-linux-gnu:$guest/lib/x86_64-linux-gnu \
+        QEMU_MODULE_DIR=$guest/usr/lib/x86_64-linux-gnu/qemu \
+        timeout --foreground 600 "$guest"/usr/bin/qemu-system-$machine \
+        -L "$guest/usr/share/qemu" -L "$guest/usr/share/seabios" -nodefaults -display none -no-reboot \
+        -accel tcg -smp 2 -m 2G -kernel "$image" -initrd "$scratch/initrd" \
+        -append "console=$console quiet panic=-1 mitigations=off cryptomgr.notests line=/dev/$line" \
+        -serial "file:$scratch/console" -chardev "file,id=result,path=$scratch/result.tar.gz" </dev/null
+    grep -q 'int3: 0000' "$scratch/console" || break
+done
 
 if ! tar -xf "$scratch/result.tar.gz" -m --no-same-owner -C "$scratch" || [ ! -e "$scratch/said/status" ]; then
     echo "the guest did not finish; its console said:" >&2

@@ -135,7 +135,7 @@ FRAME static void workers(void) {
 
 /* Each frees what others allocated, at addresses that are used again at once. */
 FRAME static void *swapping(void *slots) {
-    for (unsigned round = 0; round < 3000; round++) {
+    for (long round = 0, rounds = number(2); round < rounds; round++) {
         void *block = realloc(malloc(16), 32 + round % 64);
         free(__atomic_exchange_n((void **)slots + round % 8, block, __ATOMIC_ACQ_REL));
     }

@@ -40,7 +40,7 @@ fn a_block_counts_in_the_process_that_allocated_it_until_that_execs() {
 fn threads_that_free_each_others_blocks_leave_no_leak() {
     if can_sample() {
         let scratch = built("cc", "");
-        record_all(&scratch, "./heap threads");
+        record_all(&scratch, "./heap threads 3000");
         let each: i64 = (0..3000).map(|round| 16 + 32 + round % 64).sum();
         assert_bytes(&scratch, &[("swapping", 8 * each, 0)]);
     }
