@@ -272,20 +272,20 @@ impl Pipeline {
             }
             Event::Scheduled(span) => self.finished.add_scheduling(span, &self.filter),
             Event::Warning(text) => recording.warnings.push(text.clone()),
-            Event::End(_) => {
-                self.finished.check_overlap(&recording.tables, recording.earlier_views)?;
-                Self::export(recording, &*self.symbolizer, &*self.aggregator, &mut self.finished);
-                self.aggregator.clear();
-                self.recording = None;
-            }
+            Event::End(_) => self.finished.check_overlap(&recording.tables, recording.earlier_views)?,
             Event::Start(_) | Event::Sample(_) | Event::Freed(_) | Event::Answer(_) => {}
         }
-        if let Some(Recording { heap, processes, .. }) = &mut self.recording {
-            heap.observe(event, processes);
+        // Sinks hear of the end first, and can let go of memory before the profile takes it.
+        let told = sink.event(event);
+        if let Event::End(_) = event {
+            Self::export(recording, &*self.symbolizer, &*self.aggregator, &mut self.finished);
+            self.aggregator.clear();
+            self.recording = None;
+        } else {
+            recording.heap.observe(event, &recording.processes);
         }
         self.symbolizer.observe(event);
-        sink.event(event)?;
-        Ok(true)
+        Ok(told.map(|()| true)?)
     }
 
     fn try_sample(

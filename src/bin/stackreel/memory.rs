@@ -7,7 +7,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use nix::sys::prctl;
-use stackreel::pipeline::{Event, Sink};
+use stackreel::pipeline::{Event, Profile, Sink};
 
 /// Samples are made on one thread and freed on another, which makes glibc's arenas contend.
 ///
@@ -34,23 +34,37 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-/// Gives free memory back as a long recording ends. The allocator would keep what small blocks have
-/// left for a second more, and take new memory for the large ones that the outputs need.
+/// Gives free memory back at the end of a long recording, and again before its outputs are written. The
+/// allocator would keep it for a second more, and take new memory for the profile and for the outputs.
 #[derive(Default)]
 pub struct Trimmer {
     samples: u64,
 }
 
-impl Sink for Trimmer {
-    fn event(&mut self, event: &Event) -> io::Result<()> {
-        /// After fewer, it would cost more time than the memory is worth.
+impl Trimmer {
+    fn trim(&self) {
+        /// After fewer samples, it would cost more time than the memory is worth.
         const MANY_SAMPLES: u64 = 100_000;
-        self.samples += u64::from(matches!(event, Event::Sample(_)));
-        if matches!(event, Event::End(_)) && self.samples >= MANY_SAMPLES {
-            self.samples = 0;
+        if self.samples >= MANY_SAMPLES {
             // SAFETY: any thread may call it at any time.
             unsafe { mimalloc::sys::mi_collect(true) };
         }
+    }
+}
+
+impl Sink for Trimmer {
+    fn event(&mut self, event: &Event) -> io::Result<()> {
+        match event {
+            Event::Start(_) => self.samples = 0,
+            Event::Sample(_) => self.samples += 1,
+            Event::End(_) => self.trim(),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn profile(&mut self, _: &Profile) -> io::Result<()> {
+        self.trim();
         Ok(())
     }
 }
