@@ -53,6 +53,11 @@ pub trait Source: Send {
         let _ = control;
         Ok(false)
     }
+
+    /// Whether it loses nothing while it is left unread, as a file does. Less of it is then read ahead.
+    fn can_wait(&self) -> bool {
+        false
+    }
 }
 
 /// How far an unwinder got.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use std::{io, thread};
 
 use super::handle::{Handle, Shared};
+use super::mailbox::Mailbox;
 use super::resolving::Lanes;
 use super::running::{Overrides, Running};
 use super::sinks::Sinks;
@@ -104,7 +105,7 @@ impl Builder {
     /// Starts the run on threads of its own.
     pub fn start(self) -> io::Result<Profiler> {
         let (requests, received) = mpsc::channel();
-        let shared = Arc::new(Shared::new(requests));
+        let shared = Arc::new(Shared::new(requests, Mailbox::new(self.source.can_wait())));
         let running = Running {
             pipeline: Pipeline::new(self.unwinder, self.symbolizer, self.aggregator).filter(self.filter),
             sinks: Sinks::new(self.sinks, shared.clone()),

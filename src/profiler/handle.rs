@@ -66,9 +66,9 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub(super) fn new(requests: Sender<Request>) -> Self {
+    pub(super) fn new(requests: Sender<Request>, mailbox: Mailbox) -> Self {
         Self {
-            mailbox: Mailbox::default(),
+            mailbox,
             samples: AtomicU64::new(0),
             lost: AtomicU64::new(0),
             failed_sinks: AtomicUsize::new(0),

@@ -8,6 +8,8 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use crate::pipeline::{Answer, BoxError, Event, Profile};
 
 const MAX_BYTES: usize = 16 << 20;
+/// For a source that [can wait](crate::pipeline::Source::can_wait).
+const MAX_PATIENT_BYTES: usize = 4 << 20;
 
 /// What the source's thread sends, in order.
 pub(super) enum Letter {
@@ -36,14 +38,19 @@ struct State {
     is_waiting: bool,
 }
 
-#[derive(Default)]
 pub(super) struct Mailbox {
+    max_bytes: usize,
     state: Mutex<State>,
     has_mail: Condvar,
     has_room: Condvar,
 }
 
 impl Mailbox {
+    pub(super) fn new(source_can_wait: bool) -> Self {
+        let max_bytes = if source_can_wait { MAX_PATIENT_BYTES } else { MAX_BYTES };
+        Self { max_bytes, state: Mutex::default(), has_mail: Condvar::new(), has_room: Condvar::new() }
+    }
+
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -55,7 +62,7 @@ impl Mailbox {
             _ => 0,
         };
         let is_full = |state: &mut State| {
-            state.is_waiting = !state.is_closed && state.bytes > 0 && state.bytes + bytes > MAX_BYTES;
+            state.is_waiting = !state.is_closed && state.bytes > 0 && state.bytes + bytes > self.max_bytes;
             if state.is_waiting {
                 self.has_mail.notify_one();
             }

@@ -103,6 +103,12 @@ fn views_of_one_name_but_other_units_do_not_merge() {
 }
 
 #[test]
+fn a_file_can_wait_to_be_read_and_a_stream_cannot() {
+    assert!(demo().can_wait());
+    assert!(!demo().reader("a pipe", &b"main;work 1\n"[..]).unwrap().can_wait());
+}
+
+#[test]
 fn a_source_that_hangs_makes_a_pause_time_out_but_can_be_stopped() {
     struct Hanging(mpsc::Sender<()>, mpsc::Receiver<()>);
     impl Source for Hanging {

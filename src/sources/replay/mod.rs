@@ -80,6 +80,8 @@ enum Input {
 #[derive(Default)]
 pub struct Replay {
     inputs: VecDeque<Input>,
+    /// A recorder may be at its other end.
+    has_stream: bool,
 }
 
 impl Replay {
@@ -93,14 +95,16 @@ impl Replay {
     pub fn file(mut self, path: impl AsRef<Path>) -> Result<Self, ReplayError> {
         let path = path.as_ref();
         let source = open(path)?;
-        let can_wait = !self.inputs.is_empty() && path.is_file();
-        self.inputs.push_back(if can_wait { Input::Later(path.into()) } else { Input::Open(source) });
+        let is_put_off = !self.inputs.is_empty() && path.is_file();
+        self.has_stream |= !path.is_file() && !path.is_dir();
+        self.inputs.push_back(if is_put_off { Input::Later(path.into()) } else { Input::Open(source) });
         Ok(self)
     }
 
     /// Adds the recording that `input` holds. Messages call it `name`.
     pub fn reader(mut self, name: &str, input: impl Read + Send + 'static) -> Result<Self, ReplayError> {
         self.inputs.push_back(Input::Open(recognise(name.into(), Box::new(input), Origin::Stream)?));
+        self.has_stream = true;
         Ok(self)
     }
 }
@@ -151,5 +155,9 @@ impl Source for Replay {
             }
         }
         Ok(Flow::More)
+    }
+
+    fn can_wait(&self) -> bool {
+        !self.has_stream
     }
 }
