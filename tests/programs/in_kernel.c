@@ -41,9 +41,13 @@ int main(int count, char **words) {
     int descriptor = is_bpf ? load_program() : open("/dev/zero", O_RDONLY);
     puts("ready");
     fflush(stdout);
+    /* `clock` is a system call too, and after every read it would take several percent of the time. */
+    int calls_between_clocks = is_bpf ? 1 : 32;
     while (clock() < (count > 2 ? 60 * CLOCKS_PER_SEC : CLOCKS_PER_SEC / 4)) {
-        if (!(is_bpf ? run_program(descriptor) : read_zeros(descriptor))) {
-            return 1;
+        for (int call = 0; call < calls_between_clocks; call++) {
+            if (!(is_bpf ? run_program(descriptor) : read_zeros(descriptor))) {
+                return 1;
+            }
         }
     }
     return 0;
