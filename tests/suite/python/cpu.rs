@@ -21,9 +21,11 @@ fn frames_have_names_and_lines_among_native_ones(python: Python) {
     stacks.assert_time(&format!("<module>;mixed;logged.<locals>.wrapper;Kiln.fire;{KEY};spin"), 300);
     stacks.assert_time("mixed;Kiln.batches;spin", 200);
     stacks.assert_time("mixed;squeeze;deflate", 200);
-    // A busy machine may cut so deep a native stack, which must not cost the Python frames.
-    let deep = stacks.under(&format!("<module>;mixed;{}spin", "descend;".repeat(1000)));
-    stacks.under("descend;spin").assert_mostly(&deep);
+    // So deep a stack can fill a busy machine's ring. That cuts the native frames first, and is marked.
+    let deep = format!("<module>;mixed;{}spin", "descend;".repeat(1000));
+    let all = stacks.under("descend;spin");
+    assert!(2 * all.under(&deep).total() > all.total(), "{all}");
+    assert_eq!(all.whole().under(&deep).total(), all.whole().total(), "{all}");
     assert_eq!(stacks.under(&["descend"; 1001].join(";")).total(), 0);
     let exact = format!("Kiln.fire (scenes.py:{});{KEY} (scenes.py:{})", line_of("sorted"), line_of("key"));
     assert_eq!(
