@@ -40,9 +40,10 @@ impl Stacks {
     #[track_caller]
     pub fn assert_time(&self, path: &str, milliseconds: i64) {
         let found = self.whole().under(path).total() / 1_000_000;
+        let (slack, stolen) = (milliseconds / 5, super::stolen::milliseconds());
         assert!(
-            (found - milliseconds).abs() <= milliseconds / 5,
-            "{found} ms under {path}, not {milliseconds}: {self}"
+            (-slack..=slack + stolen).contains(&(found - milliseconds)),
+            "{found} ms under {path}, not {milliseconds}, with {stolen} ms stolen: {self}"
         );
     }
 

@@ -8,6 +8,7 @@ mod folded;
 mod guest;
 #[cfg(feature = "cli")]
 mod scratch;
+mod stolen;
 
 use std::io::Write;
 use std::path::PathBuf;

@@ -71,6 +71,7 @@ impl Drop for Background {
 
 impl Scratch {
     pub fn new() -> Self {
+        super::stolen::start_counting();
         let folder = tempfile::tempdir().unwrap();
         fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
         Self(folder)
