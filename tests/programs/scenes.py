@@ -143,12 +143,16 @@ def fitful():
 
 
 def files():
-    # On a busy machine, the profiler takes a while to recognise the interpreter.
-    time.sleep(0.5)
     with open("written", "wb", buffering=0) as file:
         for _ in range(50):
             file.write(b"x")
     time.sleep(0.1)
+
+
+def later():
+    """On a busy machine, the profiler takes a while to recognise the interpreter."""
+    time.sleep(0.5)
+    files()
 
 
 async def leaf():

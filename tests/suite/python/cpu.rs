@@ -85,8 +85,8 @@ fn an_unknown_version_has_native_stacks_and_one_warning() {
 #[test]
 fn other_modes_have_python_frames_too() {
     let Some(python) = Python::as_root("debian") else { return };
-    assert_eq!(functions(&python.record("--io", "files")).under("<module>;files;write").total(), 50);
-    let waits = functions(&python.record("--offcpu", "files"));
+    assert_eq!(functions(&python.record("--io", "later")).under("<module>;files;write").total(), 50);
+    let waits = functions(&python.record("--offcpu", "later"));
     assert!(waits.under("<module>;files").total() >= 100_000_000, "{waits}");
     // One that is still blocked at the end is read from outside, and keeps the kernel's name.
     let target = python.serve("threads 1");
