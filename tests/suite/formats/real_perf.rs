@@ -65,8 +65,7 @@ fn several_events_and_a_group_have_perfs_totals() {
     let Some(scratch) = with_perf() else { return };
     for events in ["cpu-clock:u,page-faults/period=1/u", "'{cpu-clock,page-faults}:Su'"] {
         // A group reads only the counts of the CPU that it samples, and most faults come before any sample.
-        let pin = "taskset -pc $(cut -d' ' -f39 /proc/self/stat) $$";
-        run(&scratch, &format!("{pin}; record -g -e {events} -o in"));
+        run(&scratch, &format!("taskset -pc 0 $$; record -g -e {events} -o in"));
         let profile = read(&scratch.read("in"));
         let expected = ["cpu-clock", "page-faults"].map(|event| total_by_perf(&scratch, "in", event));
         assert!(
