@@ -21,8 +21,8 @@ impl Enricher for () {
 
 /// The standard enricher. It gives `cgroup_path`, and `pod_uid` and `container_id` if that path has
 /// them. `pod_name`, `namespace` and `container_name` are the process's variables `POD_NAME`,
-/// `POD_NAMESPACE` and `CONTAINER_NAME`. If it has none, they are this process's, as suits a
-/// sidecar, unless the cgroups show that the two are in different pods.
+/// `POD_NAMESPACE` and `CONTAINER_NAME`. Those that it lacks are this process's only where the cgroups
+/// show that they apply: the pod's names within the same pod, and all three within the same container.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct ContainerLabels;
@@ -33,26 +33,46 @@ const VARIABLES: [(&str, &str); 3] =
 impl Enricher for ContainerLabels {
     fn labels(&self, pid: u32) -> Option<Labels> {
         // A process that has ended has no variables, and that shows in its having no groups.
-        let mut named = of_environment(&procfs::environment(pid).unwrap_or_default());
+        let named = of_environment(&procfs::environment(pid).unwrap_or_default());
         let mut labels = of_cgroups(&procfs::cgroups(pid)?);
         let own = std::process::id();
-        if named.is_empty() {
-            named = of_environment(&procfs::environment(own).unwrap_or_default());
-            if !named.is_empty() && is_in_another_pod(&labels, &of_cgroups(&procfs::cgroups(own)?)) {
-                named.clear();
-            }
-        }
-        labels.append(&mut named);
+        let mut shared = shared_names(&labels, &procfs::environment(own).unwrap_or_default(), || {
+            of_cgroups(&procfs::cgroups(own).unwrap_or_default())
+        });
+        labels.append(&mut shared);
+        labels.extend(named);
         Some(labels)
     }
 }
 
-fn is_in_another_pod(target: &Labels, own: &Labels) -> bool {
-    match own.get("pod_uid") {
-        // A cgroup namespace hides this process's pod, whose other containers are then one step up.
-        None => target.get("cgroup_path").is_some_and(|path| path.to_string().starts_with("/../..")),
-        pod => pod != target.get("pod_uid"),
+/// The names in this process's environment that are also true of a process with the labels `target`.
+fn shared_names(target: &Labels, own_environment: &str, own_cgroups: impl FnOnce() -> Labels) -> Labels {
+    let mut names = of_environment(own_environment);
+    if names.is_empty() {
+        return names;
     }
+    let own = own_cgroups();
+    let agree = |key: &str| own.contains_key(key) && own.get(key) == target.get(key);
+    if agree("container_id") || agree("cgroup_path") {
+        return names;
+    }
+    names.remove("container_name");
+    // The kubelet gives this variable to every container.
+    let is_in_kubernetes = own_environment.split('\0').any(|it| it.starts_with("KUBERNETES_SERVICE_HOST="));
+    let is_in_hidden_pod = !own.contains_key("pod_uid")
+        && !target.contains_key("pod_uid")
+        && target.get("cgroup_path").is_some_and(|it| is_sibling_in_pod(&it.to_string(), is_in_kubernetes));
+    if agree("pod_uid") || is_in_hidden_pod { names } else { Labels::new() }
+}
+
+/// A cgroup namespace hides this process's pod, and shows the pod's other containers as `/../CONTAINER`.
+/// Docker's containers are siblings too, without sharing a pod.
+fn is_sibling_in_pod(path: &str, is_in_kubernetes: bool) -> bool {
+    let sibling = path.strip_prefix("/../").and_then(|rest| rest.split('/').find(|part| *part != ".."));
+    sibling.is_some_and(|group| {
+        let is_of_kubelet = ["cri-containerd-", "crio-"].iter().any(|prefix| group.starts_with(prefix));
+        container_id(group).is_some() && (is_in_kubernetes || is_of_kubelet)
+    })
 }
 
 fn labels<'a>(pairs: impl IntoIterator<Item = (&'a str, Option<&'a str>)>) -> Labels {
@@ -82,7 +102,9 @@ fn pod_uid(path: &str) -> Option<String> {
     let is_uid = |it: &&str| {
         matches!(it.len(), 32 | 36) && it.chars().all(|it| it.is_ascii_hexdigit() || "-_".contains(it))
     };
-    let mut rests = path.contains("kubepods").then(|| path.split("pod").skip(1))?;
+    // From within another pod's cgroup namespace, the path begins below `kubepods`.
+    let mut rests =
+        (path.contains("kubepods") || path.starts_with("/../")).then(|| path.split("pod").skip(1))?;
     rests.find_map(|rest| rest.split(['.', '/', ':']).next().filter(is_uid)).map(|uid| uid.replace('_', "-"))
 }
 
@@ -126,6 +148,7 @@ mod tests {
             format!("/kubepods.slice/kubepods-pod{systemd}.slice/crio-{id}.scope/container"),
             format!("/system.slice/containerd.service/kubepods-pod{systemd}.slice:cri-containerd:{id}"),
             format!("/kubepods/besteffort/pod{UID}/{id}"),
+            format!("/../../pod{UID}/{id}"),
         ] {
             let expected = [Some(path.clone()), Some(UID.into()), Some(id.clone())];
             assert_eq!(found(&format!("0::{path}\n")), expected);
@@ -142,18 +165,34 @@ mod tests {
     }
 
     #[test]
-    fn only_processes_that_may_share_this_pod_take_its_names() {
+    fn own_names_go_only_to_the_same_pod_or_container() {
         let group = |path: &str| of_cgroups(&format!("0::{path}"));
-        let pod = format!("/kubepods/pod{UID}/a");
-        for (target, own, is_other) in [
-            (&*format!("/kubepods/pod{UID}/b"), &*pod, false),
-            (&pod.replace("0f", "1f"), &pod, true),
-            ("/system.slice", &pod, true),
-            ("/../b", "/", false),
-            ("/../../../system.slice", "/", true),
-            (&pod, "/user.slice", false),
+        let (mine, other, pod) = ("ab".repeat(32), "cd".repeat(32), format!("/kubepods/pod{UID}"));
+        let (in_pod, in_docker) = (format!("{pod}/{mine}"), format!("/docker/{mine}"));
+        let (all, of_pod, kubelet) =
+            ("container_name namespace pod_name", "namespace pod_name", "KUBERNETES_SERVICE_HOST=x");
+        for (own, variable, target, expected) in [
+            (&*in_pod, "", in_pod.clone(), all),
+            (&in_pod, "", format!("{pod}/{other}"), of_pod),
+            (&in_pod, "", format!("{}/{other}", pod.replace("0f", "1f")), ""),
+            (&in_pod, "", "/system.slice".into(), ""),
+            (&in_docker, "", format!("{in_docker}/init.scope"), all),
+            (&in_docker, "", format!("{in_docker}/docker/{other}"), ""),
+            (&in_docker, "", format!("{pod}/{other}"), ""),
+            ("/user.slice", "", "/user.slice".into(), all),
+            ("/user.slice", "", "/system.slice".into(), ""),
+            ("/", "", "/".into(), all),
+            ("/", "", format!("/../{other}"), ""),
+            ("/", kubelet, format!("/../{other}"), of_pod),
+            ("/", "", format!("/../../crio-{other}.scope/container"), of_pod),
+            ("/", kubelet, format!("/../../pod{UID}/{other}"), ""),
+            ("/", kubelet, format!("/../../../system.slice/docker-{other}.scope"), ""),
+            ("/", kubelet, "/../sshd.service".into(), ""),
         ] {
-            assert_eq!(is_in_another_pod(&group(target), &group(own)), is_other, "{target} from {own}");
+            let environment = format!("POD_NAME=p\0POD_NAMESPACE=n\0CONTAINER_NAME=c\0{variable}");
+            let names = shared_names(&group(&target), &environment, || group(own));
+            let keys: Vec<_> = names.keys().map(|key| &**key).collect();
+            assert_eq!(keys.join(" "), expected, "{target} from {own}");
         }
     }
 
