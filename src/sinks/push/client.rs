@@ -8,11 +8,11 @@ use std::time::SystemTime;
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Certificate, Url, redirect};
 
-use super::retry::{Answer, Outcome};
+use super::answer::{Answer, Outcome};
 use super::{Protocol, PushOptions};
 use crate::host::http;
 
-const MAX_ANSWER_BYTES: u64 = 16 << 10;
+const MAX_ANSWER_BYTES: u64 = 1 << 20;
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 pub(super) struct Client {
@@ -129,9 +129,11 @@ impl Client {
     fn post(&self, body: Vec<u8>) -> io::Result<Answer> {
         let request = self.http.post(self.url.clone()).headers(self.headers()?).body(body);
         let response = request.send().map_err(http::cause)?;
-        let retry_after =
-            response.headers().get(header::RETRY_AFTER).and_then(|it| Some(it.to_str().ok()?.into()));
-        let mut answer = Answer { status: response.status().as_u16(), retry_after, body: Vec::new() };
+        let text = |name| response.headers().get(name).and_then(|it| Some(it.to_str().ok()?.into()));
+        let [retry_after, content_type, grpc_status] =
+            ["retry-after", "content-type", "grpc-status"].map(text);
+        let status = response.status().as_u16();
+        let mut answer = Answer { status, retry_after, content_type, grpc_status, body: Vec::new() };
         // The status stands, even if the rest is cut.
         let _ = response.take(MAX_ANSWER_BYTES).read_to_end(&mut answer.body);
         Ok(answer)

@@ -6,9 +6,10 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::Warn;
+use super::answer::Outcome;
 use super::client::Client;
 use super::queue::Queue;
-use super::retry::{self, Outcome};
+use super::schedule::Schedule;
 
 /// What has become of a [`Push`](super::Push)'s requests.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,14 +45,11 @@ impl PushHealth {
 struct State {
     queue: Queue,
     counts: PushCounts,
-    /// In a row.
-    failures: u32,
-    /// When to try again, and the soonest that the server allows.
-    retry: Option<(Instant, Instant)>,
-    is_flushing: bool,
+    schedule: Schedule,
     is_closed: bool,
     latest_loss: Option<String>,
-    latest_failure: String,
+    /// Why the latest request that failed did, until the queue is empty.
+    latest_failure: Option<String>,
 }
 
 struct Shared {
@@ -92,12 +90,14 @@ impl Shared {
     fn next(&self) -> Option<(u64, io::Result<Vec<u8>>)> {
         let mut state = self.lock();
         while !state.is_closed {
-            let wait =
-                state.retry.map_or(Duration::ZERO, |(due, _)| due.saturating_duration_since(Instant::now()));
-            state = match wait.is_zero().then(|| state.queue.oldest()) {
-                Some(Some(oldest)) => return Some(oldest),
-                Some(None) => self.changed.wait(state).unwrap_or_else(PoisonError::into_inner),
-                None => self.changed.wait_timeout(state, wait).unwrap_or_else(PoisonError::into_inner).0,
+            let waiting = state.queue.numbers();
+            let left = |due: Instant| due.checked_duration_since(Instant::now());
+            state = match state.schedule.next(&waiting).map(|(number, due)| (number, due.and_then(left))) {
+                Some((number, None)) => return Some((number, state.queue.body(number))),
+                Some((_, Some(wait))) => {
+                    self.changed.wait_timeout(state, wait).unwrap_or_else(PoisonError::into_inner).0
+                }
+                None => self.changed.wait(state).unwrap_or_else(PoisonError::into_inner),
             };
         }
         None
@@ -108,8 +108,14 @@ impl Shared {
             let sent = body.map(|body| (body.len() as u64, client.send(body)));
             let state = &mut *self.lock();
             match sent {
-                Ok((_, Outcome::Unavailable(reason, requested))) => self.put_off(state, reason, requested),
+                Ok((_, Outcome::Unavailable(reason, requested))) => {
+                    self.put_off(state, number, reason, requested)
+                }
                 Ok((bytes, outcome)) => self.settle(state, number, bytes, outcome),
+                // The file is still there, and may be readable later, as when descriptors ran out.
+                Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                    self.put_off(state, number, error.to_string(), None);
+                }
                 Err(error) => {
                     state.counts.dropped += u64::from(state.queue.contains(number));
                     state.queue.remove(number);
@@ -120,23 +126,22 @@ impl Shared {
         }
     }
 
-    fn put_off(&self, state: &mut State, reason: String, requested: Option<Duration>) {
+    fn put_off(&self, state: &mut State, number: u64, reason: String, requested: Option<Duration>) {
         state.counts.retries += 1;
-        state.failures += 1;
-        let (now, failures) = (Instant::now(), if state.is_flushing { 1 } else { state.failures });
-        let delay = retry::delay(failures, requested, fastrand::f64());
-        state.retry = Some((now + delay, now + requested.unwrap_or_default()));
-        if state.failures == 1 || reason != state.latest_failure {
+        let (waiting, requested) = (state.queue.numbers(), requested.unwrap_or_default());
+        state.schedule.failed(number, &waiting, Instant::now(), requested, fastrand::f64());
+        if state.latest_failure.as_ref() != Some(&reason) {
             self.warn(&format!("cannot push to {}, and will try again: {reason}", self.server));
         }
-        state.latest_failure = reason;
+        state.latest_failure = Some(reason);
     }
 
     fn settle(&self, state: &mut State, number: u64, bytes: u64, outcome: Outcome) {
         // It was given up while it was on its way.
         state.counts.dropped -= u64::from(!state.queue.contains(number));
         state.queue.remove(number);
-        (state.failures, state.retry) = (0, None);
+        state.schedule.settled(number);
+        state.latest_failure.take_if(|_| state.queue.len() == 0);
         if let Outcome::Refused(reason) = outcome {
             state.counts.refused += 1;
             self.lose(state, format!("{} refused a request: {reason}", self.server));
@@ -153,12 +158,10 @@ impl Courier {
         let state = Mutex::new(State {
             queue,
             counts: PushCounts::default(),
-            failures: 0,
-            retry: None,
-            is_flushing: false,
+            schedule: Schedule::default(),
             is_closed: false,
             latest_loss: None,
-            latest_failure: String::new(),
+            latest_failure: None,
         });
         let (changed, health) = (Condvar::new(), PushHealth(Arc::default()));
         let shared = Arc::new(Shared { state, changed, health, server: client.name(), warn });
@@ -194,14 +197,14 @@ impl Courier {
     pub(super) fn flush(&self, patience: Duration) -> io::Result<()> {
         let Shared { changed, server, warn, .. } = &*self.0;
         let mut state = self.0.lock();
-        (state.is_flushing, state.retry) = (true, state.retry.map(|(_, allowed)| (allowed, allowed)));
+        state.schedule.flush();
         changed.notify_all();
         let waited = changed.wait_timeout_while(state, patience, |state| state.queue.len() > 0);
         let state = &mut *waited.unwrap_or_else(PoisonError::into_inner).0;
         let dropped = state.queue.drop_unspooled();
         if dropped > 0 {
             state.counts.dropped += dropped;
-            let reason = if state.failures > 0 { &state.latest_failure } else { "it is too slow" };
+            let reason = state.latest_failure.clone().unwrap_or("it is too slow".into());
             self.0.lose(state, format!("{dropped} requests never reached {server}: {reason}"));
         }
         self.0.publish(state);

@@ -4,12 +4,13 @@
 //! Profile ──series──▶ pyroscope | otlp ──bodies──▶ queue ──▶ courier's thread ──▶ client
 //! ```
 
+mod answer;
 mod client;
 mod courier;
 mod otlp;
 mod pyroscope;
 mod queue;
-mod retry;
+mod schedule;
 mod series;
 
 use std::io;
@@ -24,8 +25,9 @@ use queue::Queue;
 
 use crate::pipeline::{Event, Profile, Sink};
 
-/// Pyroscope's limit for one profile, unpacked, and gRPC's for one message.
-const MAX_BYTES: usize = 4 << 20;
+/// The most in one request, unpacked. Pyroscope's default burst size is 2 MiB, and it answers anything
+/// larger with 429 for ever. It counts labels too, so some room is left for them.
+const MAX_BYTES: usize = (2 << 20) - (64 << 10);
 
 /// What a server speaks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -139,7 +141,8 @@ impl PushOptions {
 /// Sends each finished profile to Pyroscope or an OTLP backend; see [`PushOptions`], and
 /// [`Builder::interval`](crate::Builder::interval) for a run without end.
 ///
-/// Requests go on a thread of their own, in order. Only the last profile of a run waits for them.
+/// Requests go on a thread of their own, in order unless one keeps failing while others get through.
+/// Only the last profile of a run waits for them.
 pub struct Push {
     protocol: Protocol,
     patience: Duration,

@@ -14,28 +14,33 @@ use crate::sinks::pprof;
 const MAX_SAMPLES: usize = 16_000;
 
 pub(super) fn bodies(profile: &Profile, all: Vec<Series>) -> io::Result<Vec<Vec<u8>>> {
-    let mut bodies: Vec<Vec<u8>> = Vec::new();
+    let (mut bodies, mut room) = (Vec::<Vec<u8>>::new(), 0);
     for mut series in all {
         // The server refuses a dash in the name of a value.
         let view = &mut series.table.view;
         view.values.iter_mut().chain([&mut view.period_type]).for_each(|it| it.name = identifier(&it.name));
         let mut parts = Vec::new();
         pack(profile, &series, &mut parts)?;
-        for pprof in parts {
+        for (pprof, plain_bytes) in parts {
             let series = wire::Series { labels: labels(&series), samples: vec![wire::RawProfile { pprof }] };
+            let bytes = plain_bytes + series.labels.iter().map(Message::encoded_len).sum::<usize>();
             // Protobuf messages merge when they are joined.
             let request = wire::PushRequest { series: vec![series] }.encode_to_vec();
-            match bodies.last_mut().filter(|body| body.len() + request.len() <= MAX_BYTES) {
+            match bodies.last_mut().filter(|_| bytes <= room) {
                 Some(body) => body.extend(request),
-                None => bodies.push(request),
+                None => {
+                    bodies.push(request);
+                    room = MAX_BYTES;
+                }
             }
+            room = room.saturating_sub(bytes);
         }
     }
     Ok(bodies)
 }
 
-/// Appends `series` as gzipped pprof, in as many parts as the server's limits take.
-fn pack(profile: &Profile, series: &Series, parts: &mut Vec<Vec<u8>>) -> io::Result<()> {
+/// Appends `series` as gzipped pprof with its unpacked size, in as many parts as the server's limits take.
+fn pack(profile: &Profile, series: &Series, parts: &mut Vec<(Vec<u8>, usize)>) -> io::Result<()> {
     let (table, mut plain) = (&series.table, Vec::new());
     if table.rows.len() <= MAX_SAMPLES {
         let column = Column { table, index: Some(table.view.default_value) };
@@ -47,7 +52,7 @@ fn pack(profile: &Profile, series: &Series, parts: &mut Vec<Vec<u8>>) -> io::Res
     }
     let mut packed = GzEncoder::new(Vec::new(), Compression::default());
     packed.write_all(&plain)?;
-    parts.push(packed.finish()?);
+    parts.push((packed.finish()?, plain.len()));
     Ok(())
 }
 

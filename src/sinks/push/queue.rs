@@ -119,12 +119,16 @@ impl Queue {
         dropped.len() as u64
     }
 
-    pub(super) fn oldest(&self) -> Option<(u64, io::Result<Vec<u8>>)> {
-        let (&number, waiting) = self.waiting.first_key_value()?;
-        Some(match (&waiting.body, &self.spool) {
-            (None, Some(spool)) => (number, fs::read(spool.path(number)).map_err(naming(&spool.folder))),
-            (body, _) => (number, Ok(body.clone().unwrap_or_default())),
-        })
+    /// In ascending order, and so oldest first.
+    pub(super) fn numbers(&self) -> Vec<u64> {
+        self.waiting.keys().copied().collect()
+    }
+
+    pub(super) fn body(&self, number: u64) -> io::Result<Vec<u8>> {
+        match (self.waiting.get(&number).and_then(|it| it.body.as_ref()), &self.spool) {
+            (None, Some(spool)) => fs::read(spool.path(number)).map_err(naming(&spool.folder)),
+            (body, _) => body.cloned().ok_or(io::ErrorKind::NotFound.into()),
+        }
     }
 
     pub(super) fn contains(&self, number: u64) -> bool {

@@ -43,18 +43,42 @@ fn requests_are_tried_again_in_order_and_no_sooner_than_asked() {
 }
 
 #[test]
-fn a_refusal_or_a_redirect_is_reported_with_its_reason_and_not_tried_again() {
-    for (fault, reason) in [
-        (("400 Bad", r#"{"code": "invalid_argument", "message": "too old"}"#), "status 400: too old"),
-        (("302 Found\r\nLocation: /login", ""), "status 302"),
-    ] {
+fn a_refusal_is_reported_with_its_reason_and_not_tried_again() {
+    let store = Store::start();
+    store.state().faults = vec![("400 Bad", r#"{"code": "invalid_argument", "message": "too old"}"#)];
+    let mut push = options(&store).open().unwrap();
+    intervals(&mut push, 1..=2);
+    assert!(end(&mut push).unwrap_err().to_string().ends_with("status 400: too old"));
+    assert_eq!((values(&store), push.health().counts().refused), (vec![2], 1));
+}
+
+#[test]
+fn a_request_that_reached_no_store_is_kept_and_arrives_later() {
+    for protocol in [Protocol::Pyroscope, Protocol::Otlp] {
         let store = Store::start();
-        store.state().faults = vec![fault];
-        let mut push = options(&store).open().unwrap();
-        intervals(&mut push, 1..=2);
-        assert!(end(&mut push).unwrap_err().to_string().ends_with(reason));
-        assert_eq!((values(&store), push.health().counts().refused), (vec![2], 1));
+        store.state().faults = vec![
+            ("302 Found\r\nLocation: /login", ""),
+            ("200 OK\r\nContent-Type: text/html", "Sign in"),
+            ("200 OK\r\ngrpc-status: 12", ""),
+            ("401 Unauthorized", "the token has expired"),
+        ];
+        let mut push =
+            PushOptions::new(&store.url, protocol).timeout(Duration::from_secs(60)).open().unwrap();
+        intervals(&mut push, [7]);
+        end(&mut push).unwrap();
+        let counts = push.health().counts();
+        assert_eq!((values(&store), counts.sent, counts.retries), (vec![7], 1, 4));
     }
+}
+
+#[test]
+fn a_request_that_keeps_failing_is_overtaken_and_not_lost() {
+    let store = Store::start();
+    store.state().faults = vec![("429 Busy", "over the burst size"); 4];
+    let mut push = options(&store).open().unwrap();
+    intervals(&mut push, 1..=3);
+    end(&mut push).unwrap();
+    assert_eq!(values(&store), [3, 2, 1]);
 }
 
 #[test]

@@ -74,7 +74,7 @@ pub fn pyroscope(body: &[u8]) -> Result<Vec<Stored>, String> {
 
 fn pprof(profile: &[u8], labels: &BTreeMap<String, String>) -> Result<Vec<Stored>, String> {
     let samples = fields(profile, 2);
-    check(profile.len() <= 4 << 20 && samples.len() <= 16_000, "4 MiB and 16,000 samples")?;
+    check(profile.len() <= 2 << 20 && samples.len() <= 16_000, "2 MiB and 16,000 samples")?;
     let strings = fields(profile, 6);
     let text = |message, field| String::from_utf8(strings[number(message, field) as usize].to_vec()).unwrap();
     let by_id =
@@ -110,7 +110,7 @@ fn pprof(profile: &[u8], labels: &BTreeMap<String, String>) -> Result<Vec<Stored
 /// With the rules of `profiles.proto`, and gRPC's limit for a message.
 pub fn otlp(body: &[u8]) -> Result<Vec<Stored>, String> {
     let plain = unzip(body);
-    check(plain.len() <= 4 << 20, "4 MiB")?;
+    check(plain.len() <= 2 << 20, "2 MiB")?;
     let request = ExportProfilesServiceRequest::decode(&*plain).map_err(|error| error.to_string())?;
     let all = request.dictionary.unwrap();
     let firsts = [
