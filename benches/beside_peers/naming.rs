@@ -31,7 +31,7 @@ fn capture(program: &object::File<'_>, addresses: &[u64], output: impl Write + S
     });
     let opening =
         [Event::Start(Box::new(Run::new("bench", Time(0)))), Event::View(Box::new(View::on_cpu(1)))];
-    let mut capture = Capture::new(output);
+    let mut capture = Capture::raw(output);
     for event in opening.into_iter().chain(mappings).chain(samples).chain([Event::End(Time(2))]) {
         capture.event(&event).unwrap();
     }

@@ -38,6 +38,8 @@ struct Recording {
     /// Where in the profile each view goes, and how many views earlier recordings brought.
     tables: Vec<usize>,
     earlier_views: usize,
+    /// Views are known by their place, so none can be declared after one that was refused.
+    has_refused_view: bool,
     warnings: Vec<String>,
     processes: Processes,
     catalog: Catalog,
@@ -46,6 +48,18 @@ struct Recording {
 }
 
 impl Recording {
+    fn declare(&mut self, view: &View, profile: &mut ProfileBuilder) -> Result<(), PipelineError> {
+        if self.has_refused_view {
+            return Err(PipelineError::Protocol("a view after one that was refused"));
+        }
+        if view.default_value >= view.values.len() {
+            return Err(PipelineError::Protocol("a view without its default value"));
+        }
+        self.tables.push(profile.add_view(view, self.earlier_views, &self.tables)?);
+        self.views.push((view.clone(), 0));
+        Ok(())
+    }
+
     fn view(&mut self, id: ViewId) -> Result<&mut (View, u64), PipelineError> {
         let view = self.views.get_mut(id.0 as usize);
         view.ok_or(PipelineError::Protocol("samples of a view that it had not declared"))
@@ -117,6 +131,7 @@ impl Pipeline {
     }
 
     /// Takes the answer to a need, with the resolver's warnings, and goes on with held events.
+    /// If some of them are refused, it goes on all the same, and returns the first error.
     pub fn answer(
         &mut self,
         answer: Answer,
@@ -125,18 +140,21 @@ impl Pipeline {
     ) -> Result<(), PipelineError> {
         self.unanswered = self.unanswered.saturating_sub(1);
         self.unwinder_waits &= matches!(answer, Answer::Names(..)) && self.unanswered > 0;
+        let mut result = Ok(());
         for event in warnings.into_iter().map(Event::Warning).chain([Event::Answer(answer)]) {
-            self.try_event(&event, sink)?;
+            result = result.and(self.try_event(&event, sink).map(drop));
         }
         while !self.unwinder_waits
             && let Some(event) = self.held.pop_front()
         {
-            if !self.try_event(&event, sink)? {
+            let taken = self.try_event(&event, sink);
+            if let Ok(false) = taken {
                 self.held.push_front(event);
                 break;
             }
+            result = result.and(taken.map(drop));
         }
-        Ok(())
+        result
     }
 
     /// Whether events are waiting for an answer. A driver should then answer before it reads on.
@@ -239,16 +257,10 @@ impl Pipeline {
         }
         self.unwinder.observe(event);
         match event {
-            Event::View(view) if view.default_value >= view.values.len() => {
-                return Err(PipelineError::Protocol("a view without its default value"));
-            }
             Event::View(view) => {
-                recording.tables.push(self.finished.add_view(
-                    view,
-                    recording.earlier_views,
-                    &recording.tables,
-                )?);
-                recording.views.push(((**view).clone(), 0));
+                let declared = recording.declare(view, &mut self.finished);
+                recording.has_refused_view = declared.is_err();
+                declared?;
             }
             Event::Task(change) => {
                 if let Change::Mapped(mapping) = &change.change {
@@ -272,19 +284,23 @@ impl Pipeline {
             }
             Event::Scheduled(span) => self.finished.add_scheduling(span, &self.filter),
             Event::Warning(text) => recording.warnings.push(text.clone()),
-            Event::End(_) => self.finished.check_overlap(&recording.tables, recording.earlier_views)?,
-            Event::Start(_) | Event::Sample(_) | Event::Freed(_) | Event::Answer(_) => {}
+            Event::Start(_) | Event::Sample(_) | Event::Freed(_) | Event::Answer(_) | Event::End(_) => {}
         }
         // Sinks hear of the end first, and can let go of memory before the profile takes it.
         let told = sink.event(event);
+        let mut fits = Ok(());
         if let Event::End(_) = event {
-            Self::export(recording, &*self.symbolizer, &*self.aggregator, &mut self.finished);
+            fits = self.finished.check_overlap(&recording.tables, recording.earlier_views);
+            if fits.is_ok() {
+                Self::export(recording, &*self.symbolizer, &*self.aggregator, &mut self.finished);
+            }
             self.aggregator.clear();
             self.recording = None;
         } else {
             recording.heap.observe(event, &recording.processes);
         }
         self.symbolizer.observe(event);
+        fits?;
         Ok(told.map(|()| true)?)
     }
 
@@ -347,6 +363,9 @@ impl Pipeline {
             }
         }
 
+        // A return address outside every mapping may be any word of the stack, such as part of a key.
+        let callers = frames.iter_mut().skip(raw.kernel.len() + usize::from(raw.file_call.is_some()) + 1);
+        callers.filter(|it| it.site == Site::Unknown).for_each(|it| it.address = RuntimeAddress(0));
         catalog.place_generated(pid, raw.time, processes.space(pid), frames);
 
         let process_labels = raw.task.and_then(|task| processes.labels(task.pid));

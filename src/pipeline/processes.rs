@@ -1,6 +1,6 @@
 //! The table of processes: their threads' names and their mappings, as of the latest event.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -129,6 +129,22 @@ impl Processes {
             let running = process.threads.iter().filter(|(_, thread)| thread.exited.is_none());
             running.map(move |(&tid, _)| Task { pid, tid })
         })
+    }
+
+    /// The events that give the threads and mappings of this table again, as of `time`.
+    pub(crate) fn describe(&self, time: Time) -> Vec<TaskEvent> {
+        let mut events = Vec::new();
+        for (&pid, process) in self.by_pid.iter().collect::<BTreeMap<_, _>>() {
+            let mapped = process.space.iter().cloned().map(Change::Mapped);
+            events.extend(mapped.map(|change| TaskEvent::new(time, Task::leader(pid), change)));
+            for (&tid, thread) in process.threads.iter().collect::<BTreeMap<_, _>>() {
+                let task = Task { pid, tid };
+                events
+                    .extend(thread.name.clone().map(|name| TaskEvent::new(time, task, Change::Named(name))));
+                events.extend(thread.exited.map(|time| TaskEvent::new(time, task, Change::Exited)));
+            }
+        }
+        events
     }
 
     pub(super) fn mappings(&self) -> impl Iterator<Item = &Mapping> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{AddressSpace, Catalog, Frame, Location, RuntimeAddress, Site, Unwound};
+use super::{AddressSpace, Catalog, Frame, Location, Mapping, RuntimeAddress, Site, Unwound};
 
 /// One frame of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,28 +12,32 @@ pub(crate) enum Step {
     /// A return address, whose site is the byte before it.
     After(RuntimeAddress),
     Given(Arc<Location>),
-    /// Outside every mapping, where the address may have been any word of the stack.
+    /// Outside every mapping, with its address withheld.
     Unknown,
     /// The root was not reached.
     Cut,
 }
 
-/// The frames of a stack as [`Scrubbed`](crate::sinks::Scrubbed) keeps them.
+/// The frames of a stack as a [`Capture`](crate::sinks::Capture) keeps them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Steps(pub(crate) Vec<Step>);
 
 impl Steps {
     /// What gives `frames` again in `space`.
     pub(crate) fn of(frames: &[Frame], space: &AddressSpace, catalog: &Catalog) -> Self {
+        // Neighbouring frames are mostly in one mapping.
+        let mut mapping: Option<&Mapping> = None;
         let step = |&Frame { address, site, .. }: &Frame| {
             let offset = match site {
-                Site::Unknown => return Step::Unknown,
+                Site::Unknown if address.0 == 0 => return Step::Unknown,
+                Site::Unknown => None,
                 Site::Truncated => return Step::Cut,
                 Site::Given(_) => return Step::Given(Arc::new(catalog.location(site))),
-                Site::Native(_, offset) | Site::Kernel(_, offset) => offset.0,
-                Site::Generated(_) => catalog.location(site).offset,
+                Site::Native(_, offset) | Site::Kernel(_, offset) => Some(offset.0),
+                Site::Generated(_) => Some(catalog.location(site).offset),
             };
-            match space.find(address).is_some_and(|mapping| mapping.offset_of(address).0 == offset) {
+            mapping = mapping.filter(|it| it.contains(address)).or_else(|| space.find(address));
+            match mapping.map(|it| it.offset_of(address).0) == offset {
                 true => Step::At(address),
                 false => Step::After(address),
             }

@@ -85,7 +85,7 @@ impl Builder {
         self
     }
 
-    /// Unwinds by this method, whatever a recording was made with.
+    /// Unwinds by this method, whatever a recording was made with. Of captures, only raw ones allow another.
     pub fn unwind(mut self, method: UnwindMethod) -> Self {
         self.overrides.unwind = Some(method);
         self
@@ -97,7 +97,8 @@ impl Builder {
     }
 
     /// Cuts a live run into intervals of this length, with no gap between them; see [`Pipeline::cut`]. The
-    /// sinks get a profile for each, and a snapshot or the run's result holds only the latest.
+    /// sinks get a profile for each, and a snapshot or the run's result holds only the latest. A format that
+    /// lists samples lists those that were taken in the interval.
     pub fn interval(self, interval: Duration) -> Self {
         Self { interval: Some(interval), ..self }
     }
@@ -111,6 +112,7 @@ impl Builder {
             sinks: Sinks::new(self.sinks, shared.clone()),
             lanes: Lanes::start(&self.resolver, &shared)?,
             overrides: self.overrides,
+            replaced_unwind: None,
             shared: shared.clone(),
         };
         let for_source = shared.clone();

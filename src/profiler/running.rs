@@ -7,7 +7,17 @@ use super::handle::Shared;
 use super::mailbox::{Letter, Mail};
 use super::resolving::Lanes;
 use super::sinks::Sinks;
-use crate::pipeline::{BoxError, Event, Labels, Pipeline, PipelineError, Profile, Sink, UnwindMethod};
+use crate::pipeline::{BoxError, Event, Labels, Pipeline, PipelineError, Profile, Sink, Stack, UnwindMethod};
+
+const LACKS_TABLES: &str =
+    "a capture made by frame pointers lacks the tables and names of the frames that it skipped";
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the capture's stacks are unwound already, and cannot be unwound in another way; record with --raw-capture \
+     for that"
+)]
+struct UnwoundAlready;
 
 /// What the builder adds to each recording's start.
 #[derive(Default)]
@@ -22,6 +32,8 @@ pub(super) struct Running {
     pub sinks: Sinks,
     pub lanes: Lanes,
     pub overrides: Overrides,
+    /// The method of the open recording, if another one is asked for and no sample has been unwound by that yet.
+    pub replaced_unwind: Option<UnwindMethod>,
     pub shared: Arc<Shared>,
 }
 
@@ -78,20 +90,28 @@ impl Running {
         }
     }
 
-    fn handle(&mut self, mut event: Event) -> Result<(), PipelineError> {
-        let mut lacks_tables = false;
-        if let Event::Start(run) = &mut event {
-            lacks_tables = (run.unwind, self.overrides.unwind)
-                == (UnwindMethod::FramePointers, Some(UnwindMethod::Dwarf));
-            run.tags.extend_from_slice(&self.overrides.tags);
-            run.labels.extend(self.overrides.labels.clone());
-            run.unwind = self.overrides.unwind.unwrap_or(run.unwind);
+    fn handle(&mut self, mut event: Event) -> Result<(), BoxError> {
+        let mut warning = None;
+        match &mut event {
+            Event::Start(run) => {
+                self.replaced_unwind =
+                    self.overrides.unwind.is_some_and(|it| it != run.unwind).then_some(run.unwind);
+                run.tags.extend_from_slice(&self.overrides.tags);
+                run.labels.extend(self.overrides.labels.clone());
+                run.unwind = self.overrides.unwind.unwrap_or(run.unwind);
+            }
+            Event::Sample(sample) if self.replaced_unwind.is_some() => match sample.stack {
+                Stack::Unwound(_) => return Err(UnwoundAlready.into()),
+                Stack::Raw(_) => {
+                    let lacks_tables = self.replaced_unwind.take() == Some(UnwindMethod::FramePointers);
+                    warning = lacks_tables.then_some(LACKS_TABLES);
+                }
+                _ => {}
+            },
+            _ => {}
         }
-        self.pipeline.handle(event, &mut self.sinks)?;
-        if lacks_tables {
-            let text =
-                "a capture made by frame pointers lacks the tables and names of the frames that it skipped";
-            self.pipeline.handle(Event::Warning(text.into()), &mut self.sinks)?;
+        for event in warning.map(|text| Event::Warning(text.into())).into_iter().chain([event]) {
+            self.pipeline.handle(event, &mut self.sinks)?;
         }
         while self.pipeline.is_holding() {
             self.ask();

@@ -23,7 +23,8 @@ pub(super) struct Fates {
     earlier: Vec<Fate>,
     views: HeapViews,
     processes: Processes,
-    blocks: Blocks<usize>,
+    /// Each with its index in `earlier`, unless it is of an earlier interval.
+    blocks: Blocks<Option<usize>>,
 }
 
 impl Fates {
@@ -50,7 +51,7 @@ impl Fates {
                 sample.task.unwrap_or_default().pid,
                 block,
                 values[IN_USE + 1],
-                self.earlier.len(),
+                Some(self.earlier.len()),
             );
             self.earlier.push(Fate::default());
         }
@@ -62,10 +63,16 @@ impl Fates {
         entries.into_iter().flatten().map(move |(view, role, values)| (view, block.map(|_| role), values))
     }
 
+    /// Forgets the entries so far. Their blocks still count toward the next peak.
+    pub(super) fn begin_interval(&mut self) {
+        self.earlier.clear();
+        self.blocks.begin_interval(|number| *number = None);
+    }
+
     fn all(&self) -> Vec<Fate> {
         let mut all = self.earlier.clone();
-        self.blocks.live().for_each(|number| all[*number].is_live = true);
-        self.blocks.at_peak().for_each(|number| all[*number].was_at_peak = true);
+        self.blocks.live().flatten().for_each(|number| all[*number].is_live = true);
+        self.blocks.at_peak().flatten().for_each(|number| all[*number].was_at_peak = true);
         all
     }
 

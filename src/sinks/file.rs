@@ -100,7 +100,7 @@ impl FileSink {
 
     fn begin_stream(&mut self) -> io::Result<Box<dyn Sink>> {
         let (file, selection) = (self.file_at(self.path_of(ALL_VIEWS)), self.selection.clone());
-        if self.format == Format::Capture {
+        if self.format.is_capture() {
             return Ok(self.format.sink(file.open_in_place()?, selection));
         }
         let (output, unfinished) = file.begin()?;
@@ -175,6 +175,7 @@ impl Sink for FileSink {
         self.timeline.iter_mut().for_each(|timeline| timeline.show(profile, self.format == Format::PerfData));
         let written = self.write_views(profile);
         self.page.iter_mut().for_each(Draft::restart);
+        self.timeline.iter_mut().for_each(Timeline::restart);
         written
     }
 }

@@ -18,6 +18,8 @@ type Lister = fn(&Timeline, &Profile, &Selection, &mut dyn Write) -> io::Result<
 pub enum Format {
     /// See [`Capture`].
     Capture,
+    /// See [`Capture::raw`]. No ending or name chooses it.
+    RawCapture,
     /// See [`Pprof`].
     Pprof,
     /// See [`Folded`].
@@ -73,7 +75,7 @@ impl Format {
     /// The endings of its files, without the dot. Each is also a name for it.
     pub fn endings(self) -> &'static [&'static str] {
         match self {
-            Self::Capture => &["reel"],
+            Self::Capture | Self::RawCapture => &["reel"],
             Self::Pprof => &["pprof", "pb.gz"],
             Self::Folded => &["folded"],
             Self::FlameGraph => &["svg"],
@@ -107,14 +109,19 @@ impl Format {
         name.match_indices('.').find_map(|(dot, _)| Self::named(&name[dot + 1..]))
     }
 
+    /// Whether it is a capture of either form.
+    pub fn is_capture(self) -> bool {
+        matches!(self, Self::Capture | Self::RawCapture)
+    }
+
     /// Whether it is written while events come, and holds all views.
     pub(super) fn is_streamed(self) -> bool {
-        matches!(self, Self::Capture | Self::CallsCsv | Self::CallsJson)
+        self.is_capture() || matches!(self, Self::CallsCsv | Self::CallsJson)
     }
 
     /// Whether it is text, and so fit for a terminal.
     pub fn is_text(self) -> bool {
-        !matches!(self, Self::Capture | Self::Pprof | Self::PerfData)
+        !self.is_capture() && !matches!(self, Self::Pprof | Self::PerfData)
     }
 
     /// Whether a file of it holds one view only.
@@ -137,6 +144,7 @@ impl Format {
     pub fn sink<'a>(self, output: impl Write + Send + 'a, selection: Selection) -> Box<dyn Sink + 'a> {
         match self {
             Self::Capture => Box::new(Capture::new(output)),
+            Self::RawCapture => Box::new(Capture::raw(output)),
             Self::Pprof => Box::new(Pprof::new(output).select(selection)),
             Self::Folded => Box::new(Folded::new(output).select(selection)),
             Self::FlameGraph => Box::new(FlameGraph::new(output).select(selection)),

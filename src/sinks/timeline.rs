@@ -6,8 +6,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::fates::{Fates, Role};
 use crate::pipeline::{
-    Change, Event, Labels, Location, Profile, RuntimeAddress, Site, Stack, StackId, StackTree, Table, Task,
-    TaskEvent, Time, UnwoundSample, Values, View,
+    Change, Event, Labels, Location, Processes, Profile, RuntimeAddress, Site, Stack, StackId, StackTree,
+    Table, Task, TaskEvent, Time, UnwoundSample, Values, View,
 };
 
 /// What many samples have in common.
@@ -116,13 +116,32 @@ impl Timeline {
         }
     }
 
+    /// After a profile has been written. Another interval may follow, in which sites are numbered anew, and
+    /// whose profile has no names for the samples so far. It begins with the processes as they are now.
+    pub(super) fn restart(&mut self) {
+        let Self { views, tasks, mut fates, recordings, first_view, labels, latest, .. } =
+            std::mem::take(self);
+        let (mut processes, mut routines) = (Processes::default(), Vec::new());
+        for (.., event) in tasks.into_iter().filter(|(recording, ..)| *recording == recordings) {
+            match event.change {
+                Change::Compiled(_) => routines.push(event),
+                _ => processes.apply(&event),
+            }
+        }
+        processes.expire(latest);
+        let tasks = processes.describe(latest).into_iter().chain(routines);
+        let tasks = tasks.map(|event| (recordings, 0, event)).collect();
+        fates.begin_interval();
+        *self = Self { views, tasks, fates, recordings, first_view, labels, ..Self::default() };
+    }
+
     pub(super) fn view(&self, shared: &Shared) -> &View {
         &self.views[shared.view].1
     }
 
     /// After the last sample: gives the stacks the profile's detail, but with `plumbing` hides nothing.
     pub(super) fn show(&mut self, profile: &Profile, plumbing: bool) {
-        let Some(original) = profile.original().filter(|_| self.shown.is_empty()) else { return };
+        let Some(original) = profile.original() else { return };
         let found = self.frames.iter().zip(self.among(&original.locations));
         let named = found.map(|((_, bare), found)| found.map_or(bare, |it| &original.locations[it]));
         let mut frames = IndexSet::<_, FxBuildHasher>::default();
@@ -239,7 +258,9 @@ macro_rules! timeline_sink {
 
             fn profile(&mut self, profile: &$crate::pipeline::Profile) -> std::io::Result<()> {
                 self.timeline.show(profile, false $(|| $plumbing)?);
-                $write(&self.timeline, profile, &self.selection, &mut self.output)
+                let written = $write(&self.timeline, profile, &self.selection, &mut self.output);
+                self.timeline.restart();
+                written
             }
         }
     };

@@ -85,9 +85,11 @@ fn frame_pointers_that_the_program_does_not_keep_give_marked_stacks() {
 
 #[test]
 fn a_capture_of_a_replay_replays_alike() {
-    let (source, copy) = (Replay::new().file(fixture("shapes.reel")).unwrap(), Buffer::default());
-    let first = Profiler::builder(source).sink(Capture::new(copy.clone())).run().unwrap();
-    assert_eq!(profile_of(from_bytes(&copy.bytes()).unwrap()), first);
+    for capture in [Capture::new, Capture::raw] {
+        let (source, copy) = (Replay::new().file(fixture("shapes.reel")).unwrap(), Buffer::default());
+        let first = Profiler::builder(source).sink(capture(copy.clone())).run().unwrap();
+        assert_eq!(profile_of(from_bytes(&copy.bytes()).unwrap()), first);
+    }
 }
 
 #[test]

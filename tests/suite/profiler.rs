@@ -6,8 +6,9 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use stackreel::pipeline::{
-    AddressSpace, Aggregator, Answer, BoxError, Catalog, Event, Flow, Frame, Need, Pipeline, Sink, Site,
-    Source, Stack, Sums, Symbol, SymbolizedSample, Symbolizer, Unwinder, Unwound, ValueType, View,
+    AddressSpace, Aggregator, Answer, BoxError, Catalog, Event, Flow, Frame, Loss, Need, Pipeline, Sink,
+    Site, Source, Stack, Sums, Symbol, SymbolizedSample, Symbolizer, Unwinder, Unwound, ValueType, View,
+    ViewId,
 };
 use stackreel::sinks::{Folded, Format};
 use stackreel::sources::{Backend, Live, Replay, Target};
@@ -19,6 +20,14 @@ use crate::support::*;
 
 fn demo() -> Replay {
     Replay::new().file(fixture("demo.reel")).unwrap()
+}
+
+fn standard_pipeline() -> Pipeline {
+    Pipeline::new(
+        Box::new(NativeUnwinder::default()),
+        Box::new(NameTable::default()),
+        Box::new(Sums::default()),
+    )
 }
 
 #[test]
@@ -60,11 +69,7 @@ fn answers_that_come_late_change_no_stack() {
     let is_answer = |event: &Event| matches!(event, Event::Answer(Answer::Tables(..) | Answer::Code(..)));
     let events = events_of(Replay::new().file(fixture("shapes.reel")).unwrap());
     let (answers, events): (Vec<_>, Vec<_>) = events.into_iter().partition(is_answer);
-    let mut pipeline = Pipeline::new(
-        Box::new(NativeUnwinder::default()),
-        Box::new(NameTable::default()),
-        Box::new(Sums::default()),
-    );
+    let mut pipeline = standard_pipeline();
     events.into_iter().for_each(|event| pipeline.handle(event, &mut ()).unwrap());
     assert!(pipeline.is_holding());
     while let Some(need) = pipeline.poll_need() {
@@ -78,6 +83,54 @@ fn answers_that_come_late_change_no_stack() {
         pipeline.answer(answer.unwrap_or_else(|| need.not_found()), Vec::new(), &mut ()).unwrap();
     }
     assert_eq!(pipeline.into_profile(), replay_fixture("shapes.reel"));
+}
+
+#[test]
+fn held_events_go_on_after_one_that_is_refused() {
+    let is_answer = |event: &Event| matches!(event, Event::Answer(_));
+    let mut events: Vec<_> = events_of(demo()).into_iter().filter(|event| !is_answer(event)).collect();
+    events.insert(events.len() / 2, Event::Lost(Loss::new(ViewId(7), 1)));
+    let (mut pipeline, mut errors) = (standard_pipeline(), 0);
+    events.into_iter().for_each(|event| pipeline.handle(event, &mut ()).unwrap());
+    while let Some(need) = pipeline.poll_need() {
+        errors += pipeline.answer(need.not_found(), Vec::new(), &mut ()).err().iter().count();
+    }
+    assert_eq!((errors, pipeline.is_holding()), (1, false));
+    assert_eq!(pipeline.into_profile().quality().samples, replay_fixture("demo.reel").quality().samples);
+}
+
+#[test]
+fn a_recording_that_does_not_fit_costs_the_next_one_nothing() {
+    for name in [View::ON_CPU, "other"] {
+        let mut odd = recording("t", [Event::View(Box::new(View::on_cpu(1))), named_sample(&["odd"], 5)]);
+        odd[1] = Event::View(Box::new(View::new(name, ValueType::new("space", "bytes"))));
+        if name != View::ON_CPU {
+            odd.remove(3);
+        }
+        let sound = recording("t", [named_sample(&["sound"], 1)]);
+        let mut pipeline = standard_pipeline();
+        let refusals = [sound.clone(), odd, sound].map(|events| {
+            events.into_iter().filter_map(|event| pipeline.handle(event, &mut ()).err()).count()
+        });
+        assert!(refusals.map(|count| count > 0) == [false, true, false], "{refusals:?}");
+        assert_eq!(text(&pipeline.into_profile(), Format::Folded), "t;sound 2\n");
+    }
+}
+
+#[test]
+fn each_interval_lists_its_own_samples_under_their_own_names() {
+    let output = Buffer::default();
+    let mut sink = Format::JsonLines.sink(output.clone(), Default::default());
+    let mut pipeline = standard_pipeline();
+    let mut opening = recording("t", [named_sample(&["first"], 1)]);
+    opening.pop();
+    for events in [opening, vec![named_sample(&["second"], 2)]] {
+        events.into_iter().for_each(|event| pipeline.handle(event, &mut sink).unwrap());
+        sink.profile(&pipeline.cut()).unwrap();
+    }
+    let text = String::from_utf8(output.bytes()).unwrap();
+    let names = text.lines().map(|line| ["first", "second"].map(|name| line.contains(name)));
+    assert_eq!(names.collect::<Vec<_>>(), [[true, false], [false, true]], "{text}");
 }
 
 #[test]
@@ -205,7 +258,6 @@ fn in_a_forked_child_the_profiler_is_inert() {
 
 #[test]
 fn two_clocks_of_one_recording_are_not_added_up_in_a_merge() {
-    use stackreel::pipeline::{Event, View, ViewId};
     let mut clock = View::on_cpu(1000);
     clock.name = "task-clock".into();
     let Event::Sample(mut second) = named_sample(&["a"], 20) else { panic!() };

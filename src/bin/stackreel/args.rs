@@ -113,8 +113,8 @@ pub struct Replay {
     /// in --source-dir, or else in the current folder
     #[arg(long, value_name = "NAME")]
     pub function: Option<String>,
-    /// Write a .reel with unwound stacks and no stack memory, as for a bug report
-    #[arg(long)]
+    /// Insist that a .reel is written, with unwound stacks and no stack memory
+    #[arg(long, conflicts_with = "raw_capture")]
     pub scrub: bool,
 }
 
@@ -298,6 +298,9 @@ pub struct Outputs {
     /// The format for -o -, or for a path with no known ending: one of those endings
     #[arg(long, value_name = "NAME", value_parser = values::format)]
     pub format: Option<Format>,
+    /// Keep registers and stack memory in a .reel, so that `replay --unwind` works; it can then hold secrets
+    #[arg(long)]
+    pub raw_capture: bool,
     /// The view for formats that hold one [default: the first]
     #[arg(long, value_name = "NAME")]
     pub view: Option<String>,

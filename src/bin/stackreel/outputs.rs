@@ -66,6 +66,17 @@ impl args::Outputs {
         })
     }
 
+    /// The form of `format` that other flags ask for.
+    pub fn variant_of(&self, format: Format) -> Format {
+        match format {
+            Format::Metrics(MetricsFormat::Text) if self.per_pid => {
+                Format::Metrics(MetricsFormat::TextByProcess)
+            }
+            Format::Capture if self.raw_capture => Format::RawCapture,
+            format => format,
+        }
+    }
+
     /// The outputs that were named, or else `defaults`.
     pub fn plan(&self, defaults: Vec<(PathBuf, Format)>) -> Result<Vec<Output>> {
         let mut chosen = if self.names_any() { Vec::new() } else { defaults };
@@ -81,11 +92,7 @@ impl args::Outputs {
         chosen.extend(self.stats_json.iter().map(|path| (path.clone(), Format::Stats)));
         chosen
             .extend(self.pmu_output.iter().map(|path| (path.clone(), Format::Metrics(metrics_format(path)))));
-        for (_, format) in chosen.iter_mut().filter(|_| self.per_pid) {
-            if *format == Format::Metrics(MetricsFormat::Text) {
-                *format = Format::Metrics(MetricsFormat::TextByProcess);
-            }
-        }
+        chosen.iter_mut().for_each(|(_, format)| *format = self.variant_of(*format));
         let (to_open, sources) = (self.page.to_open(&mut chosen)?, self.page.sources()?);
         let outputs = chosen.into_iter().enumerate().map(|(index, (path, format))| Output {
             path,
@@ -143,10 +150,8 @@ impl Output {
     /// Whether writing it would replace the file at `path`.
     pub fn replaces(&self, path: &Path) -> bool {
         let written = FileSink::paths(&self.path, self.format, &Default::default());
-        let moved_aside = written
-            .iter()
-            .filter(|_| self.format == Format::Capture)
-            .map(|it| it.with_added_extension("old"));
+        let moved_aside =
+            written.iter().filter(|_| self.format.is_capture()).map(|it| it.with_added_extension("old"));
         moved_aside.chain(written.clone()).any(|it| is_same(&it, path))
     }
 

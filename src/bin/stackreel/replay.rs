@@ -30,21 +30,18 @@ pub fn replay(args: args::Replay) -> Result<ExitCode> {
         bail!(WrongCall(format!("{} is both read and written; choose another output", path.display())));
     }
     let looks_at_frames = !args.filters.focus.is_empty() || !args.filters.ignore.is_empty();
-    if looks_at_frames && outputs.iter().any(|output| output.format == Format::Capture) {
+    if looks_at_frames && outputs.iter().any(|output| output.format.is_capture()) {
         bail!(WrongCall(
             "a capture is written before frames have names, so --focus and --ignore cannot apply to it"
                 .into()
         ));
     }
-    if args.scrub && !outputs.iter().any(|output| output.format == Format::Capture) {
+    if args.scrub && !outputs.iter().any(|output| output.format.is_capture()) {
         bail!(WrongCall("--scrub needs a capture to write, such as -o clean.reel".into()));
     }
     let filter = filter(&args.filters)?;
     let mut run = Run::prepare(outputs, args.outputs.selection(), &args.processing)?;
     run.filter = filter;
-    if args.scrub {
-        run.scrub();
-    }
 
     let source = open(&args.files)?;
     signals::survive_file_limit()?;

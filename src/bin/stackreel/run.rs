@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use stackreel::debuginfod::Downloads;
 use stackreel::pipeline::{Filter, Selection, Sink, Source, UnwindMethod};
-use stackreel::sinks::{FileSink, Format, MetricsServer, Scrubbed};
+use stackreel::sinks::{FileSink, Format, MetricsServer};
 use stackreel::{Builder, Handle, LocalResolver, Profiler};
 
 use crate::args::{Processing, UnwindName};
@@ -44,13 +44,6 @@ impl Run {
 
     pub fn sinks_mut(&mut self) -> impl Iterator<Item = (&Output, &mut Box<dyn Sink>)> {
         self.outputs.iter().zip(&mut self.sinks)
-    }
-
-    /// Keeps stack memory out of the captures.
-    pub fn scrub(&mut self) {
-        for (_, sink) in self.sinks_mut().filter(|(it, _)| it.format == Format::Capture) {
-            *sink = Box::new(Scrubbed::new(std::mem::replace(sink, Box::new(()))));
-        }
     }
 
     /// With `signals`, one of them ends the run early with complete outputs.

@@ -1,4 +1,4 @@
-//! The stacks of a scrubbed capture.
+//! The unwound stacks of a capture.
 
 use std::io;
 use std::sync::Arc;

@@ -2,68 +2,57 @@
 
 mod scrub;
 mod thin;
+mod writer;
 
 use std::io::{self, Write};
 
-use crate::formats::reel::{Encoder, FrameWriter};
-use crate::pipeline::{Event, Profile, RawSample, Sink, Site, Stack, Time, UnwoundSample};
+use crate::pipeline::{Event, Profile, Sink, UnwoundSample};
 pub use scrub::Scrubbed;
-use thin::Thinner;
+use thin::Thinned;
+use writer::EventWriter;
 
-/// How much recorded time is gathered before it is written, and so the most that a crash loses.
-const FLUSH_NANOSECONDS: u64 = 500_000_000;
+/// Writes every event as it comes, with the names that were found for it.
+pub struct Capture<W>(Form<W>);
 
-/// Writes every event as it comes, with the unwind tables and names that were found for it.
-///
-/// Of a sample's stack memory it keeps the words that are addresses of code or of the stack, which
-/// is all that unwinding reads. A sample whose unwinding computed with other data is kept whole,
-/// so a capture can hold whatever secrets the target had on its stack.
-pub struct Capture<W> {
-    encoder: Encoder<W>,
-    thinner: Thinner,
-    /// The sample whose event comes next, if it can do without its data.
-    thinned: Option<Event>,
-    flushed: Time,
+enum Form<W> {
+    Unwound(Scrubbed<EventWriter<W>>),
+    Raw(Thinned<EventWriter<W>>),
 }
 
 impl<W: Write> Capture<W> {
-    /// A sink that writes to `output`.
+    /// A sink that writes to `output`. It holds unwound stacks, and no memory of the target.
     pub fn new(output: W) -> Self {
-        let encoder = Encoder::new(FrameWriter::new(output));
-        Self { encoder, thinner: Thinner::default(), thinned: None, flushed: Time::default() }
+        Self(Form::Unwound(Scrubbed::new(EventWriter::new(output))))
+    }
+
+    /// A sink that keeps registers, stack memory and unwind tables, so that a replay can unwind anew.
+    ///
+    /// Most words that are no addresses are blanked. But a sample whose unwinding computed with other
+    /// data is kept whole, so this form can hold whatever secrets the target had on its stack.
+    pub fn raw(output: W) -> Self {
+        Self(Form::Raw(Thinned::new(EventWriter::new(output))))
+    }
+}
+
+impl<W: Write + Send> Capture<W> {
+    fn sink(&mut self) -> &mut dyn Sink {
+        match &mut self.0 {
+            Form::Unwound(sink) => sink,
+            Form::Raw(sink) => sink,
+        }
     }
 }
 
 impl<W: Write + Send> Sink for Capture<W> {
-    fn sample(&mut self, UnwoundSample { raw, frames, .. }: &UnwoundSample<'_>) -> io::Result<()> {
-        let mut native = frames.iter().filter(|frame| matches!(frame.site, Site::Native(..)));
-        self.thinned = match &raw.stack {
-            Stack::Raw(snapshot) if native.all(|frame| frame.follows_addresses) => {
-                let stack = Stack::Raw(Box::new(self.thinner.thin(raw.task.unwrap_or_default(), snapshot)));
-                Some(Event::Sample(RawSample { stack, ..(*raw).clone() }))
-            }
-            _ => None,
-        };
-        Ok(())
+    fn sample(&mut self, sample: &UnwoundSample<'_>) -> io::Result<()> {
+        self.sink().sample(sample)
     }
 
     fn event(&mut self, event: &Event) -> io::Result<()> {
-        self.thinner.observe(event);
-        self.encoder.encode(self.thinned.take().as_ref().unwrap_or(event))?;
-        match event {
-            Event::Start(run) => self.flushed = run.time,
-            // Only live sources tick. A conversion can be run again, and packs better in large frames.
-            Event::Tick(now) if now.0.saturating_sub(self.flushed.0) >= FLUSH_NANOSECONDS => {
-                self.flushed = *now;
-                self.encoder.frames.end_frame()?;
-            }
-            Event::End(_) => self.encoder.frames.end_frame()?,
-            _ => {}
-        }
-        Ok(())
+        self.sink().event(event)
     }
 
-    fn profile(&mut self, _: &Profile) -> io::Result<()> {
-        self.encoder.frames.end_frame()
+    fn profile(&mut self, profile: &Profile) -> io::Result<()> {
+        self.sink().profile(profile)
     }
 }

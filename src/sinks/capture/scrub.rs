@@ -8,10 +8,10 @@ use crate::pipeline::{
     UnwoundSample,
 };
 
-/// Gives a [`Capture`](super::Capture), or a [`FileSink`](crate::sinks::FileSink) of one, unwound
-/// stacks in place of registers and stack memory, and neither unwind tables nor machine code.
+/// Gives a sink events with unwound stacks in place of registers and stack memory, and with neither unwind
+/// tables nor machine code. A [`Capture`](super::Capture) does this by itself.
 ///
-/// The capture replays to the same profile. It still has the names of functions and threads, paths,
+/// The events replay to the same profile. They still have the names of functions and threads, paths,
 /// labels, and the addresses of code.
 pub struct Scrubbed<S> {
     capture: S,
@@ -20,21 +20,26 @@ pub struct Scrubbed<S> {
     steps: Option<Steps>,
 }
 
-impl<S: Sink> Scrubbed<S> {
+impl<S> Scrubbed<S> {
     /// A sink that feeds `capture`.
     pub fn new(capture: S) -> Self {
         Self { capture, processes: Processes::default(), steps: None }
     }
 }
 
-/// Python's frames are among the steps, so only what is said of the thread remains.
-fn without_frames(interpreted: &Arc<Interpreted>) -> Arc<Interpreted> {
-    let Interpreted { interpreter, thread, .. } = &**interpreted;
-    Arc::new(Interpreted { interpreter: *interpreter, thread: thread.clone(), ..Interpreted::default() })
+/// Python's frames are among the steps, so only what is said of the thread remains of them.
+fn unwound(raw: &RawSample, steps: Steps) -> RawSample {
+    let interpreted = raw.interpreted.as_deref().map(|Interpreted { interpreter, thread, .. }| {
+        Arc::new(Interpreted { interpreter: *interpreter, thread: thread.clone(), ..Interpreted::default() })
+    });
+    RawSample { stack: Stack::Unwound(steps), interpreted, ..raw.clone() }
 }
 
 impl<S: Sink> Sink for Scrubbed<S> {
     fn sample(&mut self, UnwoundSample { raw, frames, catalog, .. }: &UnwoundSample<'_>) -> io::Result<()> {
+        if matches!(raw.stack, Stack::Absent | Stack::Named(_) | Stack::Unwound(_)) {
+            return Ok(());
+        }
         let space = self.processes.space(raw.task.unwrap_or_default().pid);
         let given = raw.kernel.len() + usize::from(raw.file_call.is_some());
         self.steps = Some(Steps::of(frames.get(given..).unwrap_or_default(), space, catalog));
@@ -46,16 +51,19 @@ impl<S: Sink> Sink for Scrubbed<S> {
             Event::Start(_) => self.processes = Processes::default(),
             Event::Task(change) => self.processes.apply(change),
             Event::Tick(now) => self.processes.expire(*now),
-            Event::Sample(raw) if !matches!(raw.stack, Stack::Absent | Stack::Named(_)) => {
-                let steps =
-                    self.steps.take().ok_or_else(|| io::Error::other("a sample came without its frames"))?;
-                let interpreted = raw.interpreted.as_ref().map(without_frames);
-                let sample = RawSample { stack: Stack::Unwound(steps), interpreted, ..raw.clone() };
-                return self.capture.event(&Event::Sample(sample));
-            }
+            Event::Sample(raw) => match self.steps.take() {
+                Some(steps) => return self.capture.event(&Event::Sample(unwound(raw, steps))),
+                None if matches!(raw.stack, Stack::Raw(_)) => {
+                    return Err(io::Error::other(
+                        "a sample came without its frames; only a raw capture takes those",
+                    ));
+                }
+                None => {}
+            },
             // With the segments, a debug file alone can name the frames later.
             Event::Answer(Answer::Tables(module, Some(tables))) => {
-                let tables = UnwindTables { segments: tables.segments.clone(), ..UnwindTables::default() };
+                let (arch, segments) = (tables.arch, tables.segments.clone());
+                let tables = UnwindTables { arch, segments, ..UnwindTables::default() };
                 return self
                     .capture
                     .event(&Event::Answer(Answer::Tables(module.clone(), Some(Arc::new(tables)))));

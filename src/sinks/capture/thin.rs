@@ -3,18 +3,59 @@
 //! Unwinding follows return addresses and saved stack pointers. The rest of a stack is the
 //! program's data, which is most of a capture's size and all of its secrets.
 
+use std::io;
 use std::num::NonZeroUsize;
 
 use lru::LruCache;
 use rustc_hash::FxHashMap;
 
-use crate::pipeline::{Change, Event, MAX_STACK_BYTES, MemoryRange, Processes, Registers, Snapshot, Task};
+use crate::pipeline::{
+    Change, Event, MAX_STACK_BYTES, MemoryRange, Processes, Profile, RawSample, Registers, Sink, Site,
+    Snapshot, Stack, Task, UnwoundSample,
+};
 
 /// How many ranges are remembered with their thinned form, and up to what size.
 const REMEMBERED_RANGES: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 const MAX_REMEMBERED_BYTES: usize = 16 << 10;
 
-pub(super) struct Thinner {
+/// Passes events on, with samples thinned wherever their unwinding followed nothing but addresses.
+pub(super) struct Thinned<S> {
+    sink: S,
+    thinner: Thinner,
+    /// The sample whose event comes next, if it can do without its data.
+    next: Option<Event>,
+}
+
+impl<S> Thinned<S> {
+    pub(super) fn new(sink: S) -> Self {
+        Self { sink, thinner: Thinner::default(), next: None }
+    }
+}
+
+impl<S: Sink> Sink for Thinned<S> {
+    fn sample(&mut self, UnwoundSample { raw, frames, .. }: &UnwoundSample<'_>) -> io::Result<()> {
+        let mut native = frames.iter().filter(|frame| matches!(frame.site, Site::Native(..)));
+        self.next = match &raw.stack {
+            Stack::Raw(snapshot) if native.all(|frame| frame.follows_addresses) => {
+                let stack = Stack::Raw(Box::new(self.thinner.thin(raw.task.unwrap_or_default(), snapshot)));
+                Some(Event::Sample(RawSample { stack, ..(*raw).clone() }))
+            }
+            _ => None,
+        };
+        Ok(())
+    }
+
+    fn event(&mut self, event: &Event) -> io::Result<()> {
+        self.thinner.observe(event);
+        self.sink.event(self.next.take().as_ref().unwrap_or(event))
+    }
+
+    fn profile(&mut self, profile: &Profile) -> io::Result<()> {
+        self.sink.profile(profile)
+    }
+}
+
+struct Thinner {
     processes: Processes,
     /// By pid, the bounds of executable memory, rising: a start, an end, a start and so on.
     code: FxHashMap<u32, Vec<u64>>,
@@ -30,7 +71,7 @@ impl Default for Thinner {
 }
 
 impl Thinner {
-    pub(super) fn observe(&mut self, event: &Event) {
+    fn observe(&mut self, event: &Event) {
         match event {
             Event::Start(_) => *self = Self::default(),
             Event::Tick(now) => {
@@ -51,7 +92,7 @@ impl Thinner {
         }
     }
 
-    pub(super) fn thin(&mut self, Task { pid, .. }: Task, snapshot: &Snapshot) -> Snapshot {
+    fn thin(&mut self, Task { pid, .. }: Task, snapshot: &Snapshot) -> Snapshot {
         let code = self.code.entry(pid).or_insert_with(|| {
             // A function that ends in a call leaves a return address just past its last byte.
             let mut bounds: Vec<u64> = Vec::new();

@@ -5,7 +5,7 @@ use std::io;
 use perf_event_open_sys::bindings as sys;
 
 use crate::formats::perf::{Header, file};
-use crate::pipeline::{Change, Column, FrameKind, Module, Profile, Routine, Task, TaskEvent};
+use crate::pipeline::{Change, Column, FrameKind, Module, Profile, Routine, Task, TaskEvent, Unnamed};
 use crate::sinks::timeline::{Entry, Sample, Timeline};
 
 pub(super) const SAMPLE_TYPE: u32 = sys::PERF_SAMPLE_IP
@@ -137,8 +137,10 @@ fn sample(
             sys::PERF_CONTEXT_USER
         };
         chain.extend(Some(own).filter(|_| context.replace(own) != Some(own)));
-        // An address of 0, which perf shows as unknown, marks where a stack is cut.
-        chain.push(if depth < MAX_FRAMES { address.0 } else { 0 });
+        // An address of 0, which perf shows as unknown, marks where a stack is cut. So a frame whose address
+        // was withheld gets 1, which is in no mapping either.
+        let least = u64::from(location.unnamed == Some(Unnamed::Unmapped));
+        chain.push(if depth < MAX_FRAMES { address.0.max(least) } else { 0 });
     }
     let Task { pid, tid } = sample.shared.task.unwrap_or_default();
     body.words([chain.get(1).copied().unwrap_or(0)])

@@ -1,7 +1,9 @@
 //! The perf.data sink, at the edges of what the format holds.
 
 use perf_event_open_sys::bindings as sys;
-use stackreel::pipeline::{RuntimeAddress, Stack, Time, ViewId};
+use stackreel::pipeline::{
+    Change, FileOffset, Mapping, Module, RuntimeAddress, Stack, Task, TaskEvent, Time, ViewId, Whereabouts,
+};
 
 use super::builder::*;
 use super::*;
@@ -43,7 +45,12 @@ fn a_stack_that_is_cut_in_the_kernel_gains_no_frame() {
 #[test]
 fn a_stack_too_deep_for_a_record_keeps_its_innermost_frames() {
     let chain = |length| (1..=length).map(RuntimeAddress);
-    let written = of_sample(1, Stack::Chain(chain(9000).collect())).unwrap();
+    let module = Module::new("/app", &[], Whereabouts::Unavailable);
+    let mapped = Change::Mapped(Mapping::new(RuntimeAddress(0), 10_000, FileOffset(0), module));
+    let mut sample = RawSample::new(ViewId(0), Time(1), &[1], Stack::Chain(chain(9000).collect()));
+    sample.task = Some(Task::leader(1));
+    let events = [Event::Task(TaskEvent::new(Time(0), Task::leader(1), mapped)), Event::Sample(sample)];
+    let written = convert(recording("t", events), Format::PerfData, Filter::new()).unwrap();
     assert_eq!(samples(&written)[0].stack, Stack::Calls(chain(8000).chain([RuntimeAddress(0)]).collect()));
 }
 

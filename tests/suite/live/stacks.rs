@@ -103,7 +103,7 @@ fn frame_pointers_alone_serve_a_program_that_keeps_them() {
 fn a_capture_leaves_out_the_data_on_a_stack() {
     if can_sample() {
         let scratch = Scratch::with_work();
-        scratch.record("-o run.reel -- ./work secret").assert_time("keep_secret;larger", 100);
+        scratch.record("--raw-capture -o run.reel -- ./work secret").assert_time("keep_secret;larger", 100);
         let records = zstd::decode_all(&scratch.read("run.reel")[..]).unwrap();
         let holds = |text: &[u8]| records.windows(text.len()).any(|window| window == text);
         assert!(holds(b"keep_secret") && !holds(b"password"));

@@ -33,7 +33,7 @@ pub fn events_of(mut source: impl Source) -> Vec<Event> {
 
 pub fn capture_of(events: &[Event]) -> Vec<u8> {
     let mut bytes = Vec::new();
-    let mut capture = Capture::new(&mut bytes);
+    let mut capture = Capture::raw(&mut bytes);
     events.iter().for_each(|event| capture.event(event).unwrap());
     drop(capture);
     bytes

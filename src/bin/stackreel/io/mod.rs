@@ -98,7 +98,7 @@ fn plan(args: &Io, default: Option<(PathBuf, Format)>) -> Result<Vec<Output>> {
     let host = rustix::system::uname().nodename().to_string_lossy().replace('/', "_");
     let date = jiff::ZonedDateTime::now().strftime("%Y-%m-%d_%H:%M:%S").to_string();
     for (is_wanted, ending, format) in [
-        (keeps_sums, "reel", Format::Capture),
+        (keeps_sums, "reel", args.outputs.variant_of(Format::Capture)),
         (keeps_sums || (args.grouping.flamegraph_tool.is_some() && !has_picture), "svg", Format::FlameGraph),
     ] {
         let path = format!("{host}-{}-{date}.{ending}", args.grouping.name).into();
@@ -145,7 +145,8 @@ fn trace(args: &Io, mut options: IoOptions) -> Result<ExitCode> {
     let outputs = plan()?;
     let has = |format| outputs.iter().any(|it| it.format == format);
     // A capture can be grouped by any field later.
-    options = options.stacks(grouping.fields.contains(&FieldName::Stack) || has(Format::Capture));
+    options = options
+        .stacks(grouping.fields.contains(&FieldName::Stack) || has(args.outputs.variant_of(Format::Capture)));
     options = options.each_call(outputs.iter().any(Output::lists_calls) || has(Format::JsonLines));
     options = tracing.map_size.into_iter().fold(options, IoOptions::ring_bytes);
 
