@@ -170,6 +170,8 @@ pub(crate) struct Function {
     pub name: i32,
     #[prost(int32, tag = "3")]
     pub file: i32,
+    #[prost(int64, tag = "4")]
+    pub start_line: i64,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Message)]

@@ -1,5 +1,6 @@
 //! Answers needs from the files on this machine, and from those that a fetcher brings.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -13,11 +14,13 @@ use crate::formats::elf::{Elf, ElfError};
 use crate::pipeline::{
     Answer, CODE_BLOCK_BYTES, FileOffset, Module, ModuleId, Need, Resolver, Segment, Whereabouts,
 };
-use crate::unwind::unwind_tables;
+use crate::unwind::{FunctionRanges, unwind_tables};
 
 /// How many modules' symbols stay parsed, and how much debug information they may have together.
 const MAX_PARSED: usize = 64;
 const MAX_PARSED_BYTES: u64 = 1 << 30;
+/// How many modules' ranges of functions stay indexed.
+const MAX_INDEXED: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 
 /// Reads the mapped files themselves, and their debug files: by build id and by debug link, also in
 /// the target's own root. The files of a perf.data recording are sought in perf's cache too.
@@ -27,6 +30,7 @@ const MAX_PARSED_BYTES: u64 = 1 << 30;
 pub struct LocalResolver {
     places: Places,
     parsed: Mutex<LruCache<ModuleId, Parsed>>,
+    ranges: Mutex<LruCache<ModuleId, Arc<FunctionRanges>>>,
     kernels: Kernels,
 }
 
@@ -45,7 +49,8 @@ impl LocalResolver {
             .map(PathBuf::from)
             .or(std::env::home_dir().map(|home| home.join(".debug")));
         let places = Places { search: Arc::new(search), fetcher: None };
-        Self { places, parsed: Mutex::new(LruCache::unbounded()), kernels: Kernels::default() }
+        let ranges = Mutex::new(LruCache::new(MAX_INDEXED));
+        Self { places, parsed: Mutex::new(LruCache::unbounded()), ranges, kernels: Kernels::default() }
     }
 
     #[cfg(feature = "debuginfod")]
@@ -72,6 +77,21 @@ impl LocalResolver {
         let end = offset.0.saturating_add(CODE_BLOCK_BYTES).min(contents.size());
         let block = contents.read(offset.0.min(end)..end)?;
         Ok(Some(Answer::Code(module.clone(), offset, (*block).as_ref().into())))
+    }
+
+    /// A file that cannot be read has none, and was warned of when its names were asked for.
+    fn ranges(&self, module: &Module) -> Arc<FunctionRanges> {
+        let indexed = || self.ranges.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = indexed().get(&module.id) {
+            return known.clone();
+        }
+        let binary = self.places.binary(module).ok().flatten();
+        let Some(tables) = binary.and_then(|binary| unwind_tables(&binary, || None).ok()?) else {
+            return Arc::default();
+        };
+        let ranges = Arc::new(FunctionRanges::new(&tables));
+        indexed().put(module.id, ranges.clone());
+        ranges
     }
 
     fn parsed(&self) -> MutexGuard<'_, LruCache<ModuleId, Parsed>> {
@@ -109,6 +129,9 @@ impl Resolver for LocalResolver {
         let answer = match need {
             Need::Tables(module) => self.tables(module, warnings),
             Need::Code(module, offset) => self.code(module, *offset),
+            Need::Ranges(module, offsets) => {
+                Ok(Some(Answer::Ranges(module.clone(), self.ranges(module).holding(offsets))))
+            }
             Need::Names(module, offsets, segments) => {
                 let listed = module
                     .is_kernel

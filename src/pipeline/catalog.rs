@@ -261,6 +261,9 @@ impl Catalog {
                 location.symbols = symbolizer.symbols(site, self);
                 let reason = || location.unnamed.or(symbolizer.unnamed(site)).unwrap_or(Unnamed::NotRecorded);
                 location.unnamed = location.symbols.is_empty().then(reason);
+                if location.symbols.is_empty() && location.function_start.is_none() {
+                    location.function_start = symbolizer.function_start(site).map(|start| start.0);
+                }
             }
             location
         });

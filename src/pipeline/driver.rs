@@ -139,7 +139,8 @@ impl Pipeline {
         sink: &mut dyn Sink,
     ) -> Result<(), PipelineError> {
         self.unanswered = self.unanswered.saturating_sub(1);
-        self.unwinder_waits &= matches!(answer, Answer::Names(..)) && self.unanswered > 0;
+        self.unwinder_waits &=
+            matches!(answer, Answer::Names(..) | Answer::Ranges(..)) && self.unanswered > 0;
         let mut result = Ok(());
         for event in warnings.into_iter().map(Event::Warning).chain([Event::Answer(answer)]) {
             result = result.and(self.try_event(&event, sink).map(drop));

@@ -62,7 +62,7 @@ pub(super) struct Generated {
 fn name(location: &mut Location, name: &Arc<str>) {
     (location.symbols, location.unnamed) = match name.is_empty() {
         true => (Vec::new(), Some(Unnamed::Reused)),
-        false => (vec![Symbol { function: name.clone(), file: None, line: 0 }], None),
+        false => (vec![Symbol::of(name.clone())], None),
     };
 }
 

@@ -15,12 +15,21 @@ pub struct Symbol {
     pub file: Option<Arc<str>>,
     /// The line in it; 0 if unknown.
     pub line: u32,
+    /// The file in which the function is defined, if known. Some of its lines can be in others.
+    pub start_file: Option<Arc<str>>,
+    /// The line on which its definition starts; 0 if unknown.
+    pub start_line: u32,
 }
 
 impl Symbol {
     /// A function with no source position.
     pub fn new(function: &str) -> Self {
-        Self { function: function.into(), file: None, line: 0 }
+        Self::of(function.into())
+    }
+
+    /// As [`new`](Self::new), with a name that is shared.
+    pub(crate) fn of(function: Arc<str>) -> Self {
+        Self { function, file: None, line: 0, start_file: None, start_line: 0 }
     }
 }
 
@@ -76,6 +85,17 @@ pub struct Location {
     pub symbols: Vec<Symbol>,
     /// Why it has no name, if it is code without one.
     pub unnamed: Option<Unnamed>,
+    /// If it has no name: the offset at which its function starts, where unwind tables give that.
+    pub function_start: Option<u64>,
+}
+
+/// A frame's function as pprof and OTLP have it. They give each function one file.
+pub(crate) struct FunctionLine<'a> {
+    pub name: Cow<'a, str>,
+    pub file: &'a str,
+    /// 0 if the function starts in another file.
+    pub start_line: u32,
+    pub line: u32,
 }
 
 impl Location {
@@ -87,7 +107,7 @@ impl Location {
 
     /// A frame of which nothing but its kind is known.
     pub fn new(kind: FrameKind) -> Self {
-        Self { kind, binary: None, offset: 0, symbols: Vec::new(), unnamed: None }
+        Self { kind, binary: None, offset: 0, symbols: Vec::new(), unnamed: None, function_start: None }
     }
 
     /// A frame of which only the function is known.
@@ -95,24 +115,28 @@ impl Location {
         Self { symbols: vec![Symbol::new(function)], ..Self::new(FrameKind::Native) }
     }
 
-    /// What to call a frame that has no symbol.
+    /// What to call a frame that has no symbol: the same for all of its function, if that is known.
     pub fn placeholder(&self) -> Cow<'static, str> {
+        let offset = self.function_start.unwrap_or(self.offset);
         match (self.kind, &self.binary) {
             (FrameKind::Truncated, _) => Self::TRUNCATED.into(),
-            (_, Some(binary)) => format!("{}+{:#x}", binary.file_name(), self.offset).into(),
-            (FrameKind::Kernel, None) => format!("[kernel]+{:#x}", self.offset).into(),
+            (_, Some(binary)) => format!("{}+{offset:#x}", binary.file_name()).into(),
+            (FrameKind::Kernel, None) => format!("[kernel]+{offset:#x}").into(),
             (_, None) => "[unknown]".into(),
         }
     }
 
     /// Its functions for a format that has fields for the file and the line, innermost first.
-    pub(crate) fn functions(&self) -> impl Iterator<Item = (Cow<'_, str>, &str, u32)> {
+    pub(crate) fn functions(&self) -> impl Iterator<Item = FunctionLine<'_>> {
         self.names().enumerate().map(|(index, name)| match self.symbols.get(index) {
-            Some(Symbol { function, file, line }) => {
+            Some(Symbol { function, file, line, start_file, start_line }) => {
                 let name = if self.kind == FrameKind::Python { (**function).into() } else { name };
-                (name, file.as_deref().unwrap_or_default(), *line)
+                let file = start_file.as_deref().filter(|_| *line == 0).or(file.as_deref());
+                let starts_there = start_file.is_none() || start_file.as_deref() == file;
+                let start_line = if starts_there { *start_line } else { 0 };
+                FunctionLine { name, file: file.unwrap_or_default(), start_line, line: *line }
             }
-            None => (name, "", 0),
+            None => FunctionLine { name, file: "", start_line: 0, line: 0 },
         })
     }
 
@@ -128,7 +152,7 @@ impl Location {
     }
 
     fn shown(&self, with_line: bool) -> impl DoubleEndedIterator<Item = Cow<'_, str>> {
-        let functions = self.symbols.iter().map(move |Symbol { function, file, line }| {
+        let functions = self.symbols.iter().map(move |Symbol { function, file, line, .. }| {
             let file = file.as_deref().filter(|_| self.kind == FrameKind::Python);
             match file.and_then(|path| path.rsplit('/').next()) {
                 Some(file) if with_line && *line != 0 => format!("{function} ({file}:{line})").into(),

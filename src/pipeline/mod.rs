@@ -46,6 +46,7 @@ pub use heap::Free;
 pub(crate) use heap::{Blocks, HeapViews, IN_USE};
 pub use histogram::Histogram;
 pub(crate) use interpreted::{Caller, GIL, GIL_HELD, Interpreted, InterpretedFrame};
+pub(crate) use location::FunctionLine;
 pub use location::{Binary, FrameKind, Location, Symbol};
 pub(crate) use module::Root;
 pub use module::{Bytes, Contents, Module, ModuleId, Whereabouts};

@@ -1,5 +1,6 @@
 //! What a stage asks of the world outside, and the answers that come back.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Arch, ElfAddress, FileOffset, Module, Symbol, Unnamed};
@@ -17,12 +18,17 @@ pub enum Need {
     Code(Arc<Module>, FileOffset),
     /// The names at these offsets in a module, whose executable segments follow if they are known.
     Names(Arc<Module>, Vec<FileOffset>, Vec<Segment>),
+    /// The ranges of the functions at these offsets, for which there were no names.
+    Ranges(Arc<Module>, Vec<FileOffset>),
 }
 
 impl Need {
     /// The module that it is about.
     pub(crate) fn module(&self) -> &Arc<Module> {
-        let (Self::Tables(module) | Self::Code(module, _) | Self::Names(module, ..)) = self;
+        let (Self::Tables(module)
+        | Self::Code(module, _)
+        | Self::Names(module, ..)
+        | Self::Ranges(module, _)) = self;
         module
     }
 
@@ -32,6 +38,7 @@ impl Need {
             Self::Tables(module) => Answer::Tables(module.clone(), None),
             Self::Code(module, offset) => Answer::Code(module.clone(), *offset, Arc::default()),
             Self::Names(module, ..) => Answer::Names(module.clone(), Vec::new(), None),
+            Self::Ranges(module, _) => Answer::Ranges(module.clone(), Vec::new()),
         }
     }
 }
@@ -46,6 +53,8 @@ pub enum Answer {
     Code(Arc<Module>, FileOffset, Arc<[u8]>),
     /// The functions at each offset that has any, innermost first, and why the others have none.
     Names(Arc<Module>, Vec<(FileOffset, Vec<Symbol>)>, Option<Unnamed>),
+    /// Those ranges of the module's unwind tables that hold any of the offsets.
+    Ranges(Arc<Module>, Vec<Range<FileOffset>>),
 }
 
 /// Answers needs at the edge, where files may be read. It is called from several threads.

@@ -4,8 +4,8 @@ use std::io;
 use std::num::NonZeroU32;
 
 use super::{
-    AddressSpace, Catalog, Event, Frame, ModuleId, Need, Profile, Site, Stack, Symbol, SymbolizedSample,
-    Unnamed, UnwoundSample,
+    AddressSpace, Catalog, Event, FileOffset, Frame, ModuleId, Need, Profile, Site, Stack, Symbol,
+    SymbolizedSample, Unnamed, UnwoundSample,
 };
 
 /// Any error of a source.
@@ -117,6 +117,12 @@ pub trait Symbolizer: Send {
 
     /// Why it has no functions for `site`, if it knows.
     fn unnamed(&self, site: Site) -> Option<Unnamed> {
+        let _ = site;
+        None
+    }
+
+    /// Where the function at `site` starts in its file, if it knows that but not its name.
+    fn function_start(&self, site: Site) -> Option<FileOffset> {
         let _ = site;
         None
     }

@@ -82,7 +82,8 @@ impl Lanes {
     }
 
     pub(super) fn ask(&self, need: Need) {
-        let lane = if matches!(need, Need::Names(..)) { &self.naming } else { &self.unwinding };
+        let is_naming = matches!(need, Need::Names(..) | Need::Ranges(..));
+        let lane = if is_naming { &self.naming } else { &self.unwinding };
         let mut queue = lane.lock();
         // The thread that has its module takes it next.
         if !queue.busy.contains(&need.module().id) {

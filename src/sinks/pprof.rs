@@ -11,7 +11,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::formats::pprof as wire;
 use crate::pipeline::{
-    Binary, Column, Extent, LabelValue, Location, Origin, Profile, Selection, Sink, Table, ValueType, View,
+    Binary, Column, Extent, FunctionLine, LabelValue, Location, Origin, Profile, Selection, Sink, Table,
+    ValueType, View,
 };
 
 /// Writes one view as a pprof profile, with all its values. The selected one is the default.
@@ -87,7 +88,8 @@ fn binaries<'a>(profile: &'a Profile, table: &Table) -> BTreeSet<&'a Binary> {
 /// All of a pprof profile but its samples.
 struct Tables<'a> {
     strings: IndexSet<Cow<'a, str>, FxBuildHasher>,
-    functions: IndexSet<(i64, i64), FxBuildHasher>,
+    /// Each with its name, its file and its first line.
+    functions: IndexSet<(i64, i64, i64), FxBuildHasher>,
     mappings: Vec<wire::Mapping>,
     mapping_of: FxHashMap<&'a Binary, usize>,
     locations: Vec<wire::Location>,
@@ -137,8 +139,8 @@ impl<'a> Tables<'a> {
             address: location.offset,
             ..Default::default()
         };
-        for (name, file, line) in location.functions() {
-            let function = (self.string(name), self.string(file));
+        for FunctionLine { name, file, start_line, line } in location.functions() {
+            let function = (self.string(name), self.string(file), start_line.into());
             record.line.push(wire::Line {
                 function_id: self.functions.insert_full(function).0 as u64 + 1,
                 line: line.into(),
@@ -200,10 +202,11 @@ impl<'a> Tables<'a> {
             comment: profile.tags().map(Cow::Borrowed).chain(losses).map(|text| self.string(text)).collect(),
             default_sample_type: self.string(column.value_type().name),
             function: (self.functions.iter().zip(1..))
-                .map(|(&(name, filename), id)| {
+                .map(|(&(name, filename, start_line), id)| {
                     // Where both are the same, pprof takes what is in brackets for C++, and cuts it out.
                     let is_bracketed = self.strings[name as usize].starts_with(['<', '(']);
-                    wire::Function { id, name, system_name: if is_bracketed { 0 } else { name }, filename }
+                    let system_name = if is_bracketed { 0 } else { name };
+                    wire::Function { id, name, system_name, filename, start_line }
                 })
                 .collect(),
             string_table: self.strings.into_iter().map(|text| text.into_owned().into_bytes()).collect(),

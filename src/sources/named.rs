@@ -24,13 +24,17 @@ pub(super) fn with_symbols(mut location: Location, mut symbols: Vec<Symbol>) -> 
             .iter_mut()
             .for_each(|it| it.function = it.function[..it.function.len() - "_[k]".len()].into());
     }
-    if let [Symbol { function, file: None, line: 0 }] = symbols.as_slice() {
-        let in_file = function.rsplit_once("+0x").and_then(|(file, offset)| {
+    if let [Symbol { function, file: None, line: 0, .. }] = symbols.as_slice() {
+        let place = function.rsplit_once("+0x");
+        let place = place.and_then(|(file, offset)| Some((file, u64::from_str_radix(offset, 16).ok()?)));
+        let in_function = place.filter(|_| location.binary.is_some());
+        let in_function = in_function.map(|it| Location { function_start: Some(it.1), ..location.clone() });
+        let in_file = place.map(|(file, offset)| {
             let binary = Some(Arc::new(Binary::new(file, ""))).filter(|_| file != "[kernel]");
-            Some(Location { binary, offset: u64::from_str_radix(offset, 16).ok()?, ..location.clone() })
+            Location { binary, offset, ..location.clone() }
         });
         let mark = Some(Location::new(FrameKind::Truncated)).filter(|_| location.kind == FrameKind::Native);
-        let mut unnamed = [Some(location.clone()), mark, in_file].into_iter().flatten();
+        let mut unnamed = [Some(location.clone()), mark, in_function, in_file].into_iter().flatten();
         if let Some(unnamed) = unnamed.find(|it| it.placeholder() == **function) {
             return unnamed;
         }
@@ -62,6 +66,6 @@ fn of_python(symbol: &mut Symbol) -> Option<FrameKind> {
     };
     // Only a file's last part is shown, so a name with more would not be written back as it came.
     (is_python(file) && !file.contains('/')).then_some(())?;
-    *symbol = Symbol { function: function.into(), file: Some(file.into()), line };
+    *symbol = Symbol { file: Some(file.into()), line, ..Symbol::new(function) };
     Some(FrameKind::Python)
 }

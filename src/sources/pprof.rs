@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use prost::Message;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::named::{copied_bytes, with_symbols};
 use super::{BATCH_BYTES, ReplayError};
@@ -154,6 +154,8 @@ impl Pprof {
 
     fn link(&mut self, tables: &wire::Profile, has_negative_count: bool) -> Result<(), String> {
         let functions: FxHashMap<_, _> = tables.function.iter().map(|it| (it.id, it)).collect();
+        let with_start: FxHashSet<_> =
+            tables.function.iter().filter(|it| it.start_line > 0).map(|it| it.name).collect();
         let mut mappings = FxHashMap::default();
         for mapping in &tables.mapping {
             let binary =
@@ -173,11 +175,17 @@ impl Pprof {
                     functions.get(&line.function_id).ok_or("a function is referred to but missing")?;
                 let names = [self.string(function.name)?, self.string(function.system_name)?];
                 let file = Some(self.string(function.filename)?).filter(|file| !file.is_empty());
-                let line = line.line.try_into().unwrap_or(0);
+                let [line, start_line] =
+                    [line.line, function.start_line].map(|it| it.try_into().unwrap_or(0));
+                // The lines that a function has in another file are an entry of its name with no start.
+                let starts_there = start_line != 0 || !with_start.contains(&function.name);
+                let start_file = file.clone().filter(|_| starts_there);
                 symbols.extend(names.into_iter().find(|name| !name.is_empty()).map(|function| Symbol {
                     function,
                     file,
                     line,
+                    start_file,
+                    start_line,
                 }));
             }
             self.allow_copy(copied_bytes(&symbols))?;

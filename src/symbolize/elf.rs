@@ -94,6 +94,8 @@ impl ElfSymbols {
                 function: text(it.function),
                 file: it.file.map(&mut text),
                 line: it.line,
+                start_file: None,
+                start_line: it.start_line,
             };
             return frames.into_iter().map(symbol).collect();
         }
@@ -144,9 +146,9 @@ fn combine(mut frames: Vec<SourceFrame<'_>>, listed: Option<&str>, texts: &mut T
     };
     let inlined = frames.iter().filter_map(|frame| Some((frame.function.as_deref()?, frame)));
     let symbols = inlined.chain([(outer_name, &outer)]).map(|(name, frame)| Symbol {
-        function: texts.function(name),
         file: frame.file.clone(),
         line: frame.line,
+        ..Symbol::of(texts.function(name))
     });
     symbols.collect()
 }

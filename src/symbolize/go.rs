@@ -10,6 +10,7 @@ pub(super) struct Frame<'a> {
     pub function: &'a [u8],
     pub file: Option<&'a [u8]>,
     pub line: u32,
+    pub start_line: u32,
 }
 
 /// The functions at `address`, innermost first, if it is in Go code.
@@ -18,17 +19,18 @@ pub(super) fn frames(table: &Pclntab, address: ElfAddress) -> Option<Vec<Frame<'
     let (mut distance, mut frames) = (u32::try_from(address.0 - function.start.0).ok()?, Vec::new());
     // Padding has no line, nor has C code that Go's linker took in.
     function.line(distance)?;
-    let frame = |name, distance| Frame {
+    let frame = |name, start_line, distance| Frame {
         function: name,
         file: function.file(distance),
         line: function.line(distance).unwrap_or(0),
+        start_line,
     };
     while frames.len() < MAX_INLINING
-        && let Some((name, call)) = function.inlined(distance)
+        && let Some(inlined) = function.inlined(distance)
     {
-        frames.push(frame(name, distance));
-        distance = call;
+        frames.push(frame(inlined.name, inlined.start_line, distance));
+        distance = inlined.call;
     }
-    frames.push(frame(function.name()?, distance));
+    frames.push(frame(function.name()?, function.start_line(), distance));
     Some(frames)
 }

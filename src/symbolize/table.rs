@@ -1,5 +1,6 @@
 //! The symbolizer stage: the table of names, and the list of those still to ask for.
 
+use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
@@ -26,6 +27,33 @@ pub struct NameTable {
     /// The modules whose answer is awaited. Their new sites gather meanwhile, since one large
     /// batch parses each unit of DWARF once, and many small ones would parse it again and again.
     awaited: FxHashSet<ModuleId>,
+    /// The sites of each need for names that is unanswered, the earliest first.
+    asked: Vec<(ModuleId, Vec<FileOffset>)>,
+    /// The sites that got no name, and whose functions' ranges are to be asked for instead.
+    nameless: Batches,
+    /// The ends of functions without names, by their starts.
+    ranges: BTreeMap<(ModuleId, FileOffset), FileOffset>,
+}
+
+impl NameTable {
+    fn lacks_name(&self, id: ModuleId, offset: FileOffset) -> bool {
+        self.names.get(&(id, offset)).is_none_or(Vec::is_empty)
+    }
+
+    fn start(&self, id: ModuleId, offset: FileOffset) -> Option<FileOffset> {
+        let ((_, start), end) = self.ranges.range((id, FileOffset(0))..=(id, offset)).next_back()?;
+        (offset < *end).then_some(*start)
+    }
+
+    /// After an answer about `module`: notes the sites that it was asked about in vain.
+    fn note_nameless(&mut self, module: &Arc<Module>) {
+        let Some(place) = self.asked.iter().position(|(id, _)| *id == module.id) else { return };
+        let (id, mut offsets) = self.asked.remove(place);
+        offsets.retain(|offset| self.lacks_name(id, *offset) && self.start(id, *offset).is_none());
+        if !offsets.is_empty() && !module.is_kernel {
+            self.nameless.entry(id).or_insert_with(|| (module.clone(), Vec::new())).1.extend(offsets);
+        }
+    }
 }
 
 impl Symbolizer for NameTable {
@@ -44,6 +72,10 @@ impl Symbolizer for NameTable {
                         known.clone_from(symbols);
                     }
                 }
+                self.note_nameless(module);
+            }
+            Event::Answer(Answer::Ranges(module, ranges)) => {
+                self.ranges.extend(ranges.iter().map(|range| ((module.id, range.start), range.end)));
             }
             _ => {}
         }
@@ -51,6 +83,7 @@ impl Symbolizer for NameTable {
 
     fn retain(&mut self, is_needed: &dyn Fn(ModuleId) -> bool) {
         self.names.retain(|(id, _), _| is_needed(*id));
+        self.ranges.retain(|(id, _), _| is_needed(*id));
         self.segments.retain(|id, _| is_needed(*id));
         self.reasons.retain(|id, _| is_needed(*id));
     }
@@ -68,6 +101,9 @@ impl Symbolizer for NameTable {
     }
 
     fn poll_need(&mut self, urgent: bool) -> Option<Need> {
+        if let Some((_, (module, offsets))) = self.nameless.pop() {
+            return Some(Need::Ranges(module, offsets));
+        }
         loop {
             let due = self.to_ask.keys().rposition(|id| urgent || !self.awaited.contains(id));
             let batch = match due {
@@ -75,10 +111,11 @@ impl Symbolizer for NameTable {
                 None => urgent.then(|| self.put_off.pop())?,
             };
             let (id, (module, mut offsets)) = batch?;
-            offsets.retain(|offset| self.names.get(&(id, *offset)).is_none_or(Vec::is_empty));
+            offsets.retain(|offset| self.lacks_name(id, *offset));
             if !offsets.is_empty() {
                 offsets.sort_unstable();
                 self.awaited.insert(id);
+                self.asked.push((id, offsets.clone()));
                 return Some(Need::Names(
                     module,
                     offsets,
@@ -96,5 +133,10 @@ impl Symbolizer for NameTable {
     fn unnamed(&self, site: Site) -> Option<Unnamed> {
         let (Site::Native(id, _) | Site::Kernel(id, _)) = site else { return None };
         self.reasons.get(&id).copied()
+    }
+
+    fn function_start(&self, site: Site) -> Option<FileOffset> {
+        let Site::Native(id, offset) = site else { return None };
+        self.start(id, offset)
     }
 }

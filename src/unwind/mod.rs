@@ -9,4 +9,5 @@ mod native;
 pub(crate) mod python;
 
 pub(crate) use extract::unwind_tables;
+pub(crate) use native::FunctionRanges;
 pub use native::NativeUnwinder;

@@ -27,6 +27,8 @@ const FILE_NUMBERS: usize = 20;
 const LINES: usize = 24;
 const VALUE_TABLE_COUNT: usize = 28;
 const UNIT: usize = 32;
+/// From Go 1.20 on.
+const START_LINE: usize = 36;
 
 /// Which of a function's tables of values gives inlined calls, and which of its data describes them.
 const INLINED_INDEX: usize = 2;
@@ -116,7 +118,21 @@ pub(crate) struct Function<'a> {
     pub size: u32,
 }
 
+/// A call that was inlined.
+pub(crate) struct Inlined<'a> {
+    pub name: &'a [u8],
+    /// A place that has the line of the call.
+    pub call: u32,
+    /// As [`Function::start_line`].
+    pub start_line: u32,
+}
+
 impl<'a> Function<'a> {
+    /// The line of its `func` keyword; 0 before Go 1.20.
+    pub(crate) fn start_line(&self) -> u32 {
+        u32_at(self.record, START_LINE).filter(|_| self.table.is_from_1_20()).unwrap_or(0)
+    }
+
     pub(crate) fn name(&self) -> Option<&'a [u8]> {
         self.table.text(NAMES, u32_at(self.record, NAME)?)
     }
@@ -168,8 +184,8 @@ impl<'a> Function<'a> {
         self.table.text(FILES, u32_at(self.table.part(UNITS), number * 4)?)
     }
 
-    /// The innermost function that was inlined at `distance`, and a place that has the line of its call.
-    pub(crate) fn inlined(&self, distance: u32) -> Option<(&'a [u8], u32)> {
+    /// The innermost function that was inlined at `distance`.
+    pub(crate) fn inlined(&self, distance: u32) -> Option<Inlined<'a>> {
         let (fixed, tables) = (self.fixed_size(), u32_at(self.record, VALUE_TABLE_COUNT)? as usize);
         if tables <= INLINED_INDEX || usize::from(*self.record.get(fixed - 1)?) <= INLINED_TREE {
             return None;
@@ -178,8 +194,12 @@ impl<'a> Function<'a> {
         let tree = u32_at(self.record, fixed + 4 * (tables + INLINED_TREE)).filter(|it| *it != u32::MAX)?;
         let (size, name) = if self.table.is_from_1_20() { (16, 4) } else { (20, 12) };
         let (file, data) = self.table.data.as_ref()?;
-        let fields: [u8; 8] =
+        let fields: [u8; 12] =
             file.bytes_at(data.checked_add(u64::from(tree) + u64::from(index) * size + name)?)?;
-        Some((self.table.text(NAMES, u32_at(&fields, 0)?)?, u32_at(&fields, 4)?))
+        Some(Inlined {
+            name: self.table.text(NAMES, u32_at(&fields, 0)?)?,
+            call: u32_at(&fields, 4)?,
+            start_line: if self.table.is_from_1_20() { u32_at(&fields, 8)? } else { 0 },
+        })
     }
 }

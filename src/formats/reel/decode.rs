@@ -230,14 +230,24 @@ impl Recording {
 
     fn symbols(&self, lists: wire::Symbols) -> Result<Vec<Symbol>, ReelError> {
         let each = lists.functions.into_iter().zip(lists.files).zip(lists.lines);
-        each.map(|((function, file), line)| {
-            let file = file.checked_sub(1).map(|file| numbered(&self.texts, file)).transpose()?;
-            Ok(Symbol { function: numbered(&self.texts, function)?, file, line })
-        })
-        .collect()
+        let path = |file: u32| file.checked_sub(1).map(|file| numbered(&self.texts, file)).transpose();
+        each.enumerate()
+            .map(|(index, ((function, file), line))| {
+                let [start_file, start_line] = [&lists.start_files, &lists.start_lines]
+                    .map(|list| list.get(index).copied().unwrap_or(0));
+                let function = numbered(&self.texts, function)?;
+                Ok(Symbol { function, file: path(file)?, line, start_file: path(start_file)?, start_line })
+            })
+            .collect()
     }
 
     fn names(&self, record: wire::Names) -> Result<Answer, ReelError> {
+        if !record.ranges.is_empty() {
+            let ranges = record.ranges.as_chunks().0.iter();
+            let ranges =
+                ranges.map(|&[start, size]| FileOffset(start)..FileOffset(start.saturating_add(size)));
+            return Ok(Answer::Ranges(numbered(&self.modules, record.module)?, ranges.collect()));
+        }
         let mut symbols = self.symbols(record.symbols)?.into_iter();
         let found = (record.offsets.into_iter().zip(record.depths))
             .map(|(offset, depth)| (FileOffset(offset), symbols.by_ref().take(depth as usize).collect()));
@@ -264,6 +274,7 @@ impl Recording {
             offset: record.offset,
             symbols: self.symbols(record.symbols)?,
             unnamed: unnamed(record.unnamed),
+            function_start: record.function_start,
         })
     }
 

@@ -97,8 +97,18 @@ impl<W: Write> Encoder<W> {
                         depths: found.iter().map(|(_, symbols)| symbols.len() as u32).collect(),
                         symbols: self.symbols(found.iter().flat_map(|(_, symbols)| symbols))?,
                         unnamed: unnamed.map(|it| it as u32),
+                        ranges: Vec::new(),
                     };
                     self.frames.put(Kind::Names(names))?;
+                }
+                return Ok(());
+            }
+            Event::Answer(Answer::Ranges(module, ranges)) => {
+                for ranges in ranges.chunks(OFFSETS_PER_RECORD) {
+                    let ranges =
+                        ranges.iter().flat_map(|it| [it.start.0, it.end.0.saturating_sub(it.start.0)]);
+                    let (module, ranges) = (self.module(module)?, ranges.collect());
+                    self.frames.put(Kind::Names(wire::Names { module, ranges, ..wire::Names::default() }))?;
                 }
                 return Ok(());
             }
@@ -133,8 +143,16 @@ impl<W: Write> Encoder<W> {
         let mut lists = wire::Symbols::default();
         for symbol in symbols {
             lists.functions.push(self.text(&symbol.function)?);
-            lists.files.push(symbol.file.as_ref().map_or(Ok(0), |file| self.text(file).map(|it| it + 1))?);
+            let mut file = |file: Option<_>| file.map_or(Ok(0), |file| self.text(file).map(|it| it + 1));
+            lists.files.push(file(symbol.file.as_ref())?);
             lists.lines.push(symbol.line);
+            lists.start_files.push(file(symbol.start_file.as_ref())?);
+            lists.start_lines.push(symbol.start_line);
+        }
+        for list in [&mut lists.start_files, &mut lists.start_lines] {
+            if list.iter().all(|it| *it == 0) {
+                list.clear();
+            }
         }
         Ok(lists)
     }
@@ -157,6 +175,7 @@ impl<W: Write> Encoder<W> {
                 offset: location.offset,
                 symbols: self.symbols(location.symbols.iter())?,
                 unnamed: location.unnamed.map(|it| it as u32),
+                function_start: location.function_start,
             };
             self.frames.put(Kind::Location(record))?;
         }

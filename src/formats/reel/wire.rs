@@ -292,7 +292,7 @@ pub(super) struct Lost {
     pub samples: u64,
 }
 
-/// Symbols, as three lists of one length.
+/// Symbols, as lists of one length. The last two are empty if they would hold only zeros.
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Symbols {
     #[prost(uint32, repeated, tag = "1")]
@@ -302,6 +302,11 @@ pub(super) struct Symbols {
     pub files: Vec<u32>,
     #[prost(uint32, repeated, tag = "3")]
     pub lines: Vec<u32>,
+    /// Numbered as `files` are.
+    #[prost(uint32, repeated, tag = "4")]
+    pub start_files: Vec<u32>,
+    #[prost(uint32, repeated, tag = "5")]
+    pub start_lines: Vec<u32>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -318,6 +323,9 @@ pub(super) struct Names {
     /// Why the module's other offsets have no names.
     #[prost(uint32, optional, tag = "5")]
     pub unnamed: Option<u32>,
+    /// The offset and the size of functions without names. A record that has any has only these.
+    #[prost(uint64, repeated, tag = "6")]
+    pub ranges: Vec<u64>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -335,6 +343,8 @@ pub(super) struct Location {
     pub symbols: Symbols,
     #[prost(uint32, optional, tag = "6")]
     pub unnamed: Option<u32>,
+    #[prost(uint64, optional, tag = "7")]
+    pub function_start: Option<u64>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -37,8 +37,9 @@ impl Original {
     ) -> (StackTree, Vec<StackId>) {
         let forms = locations.enumerate().map(|(index, location)| {
             let mut location = location.clone();
-            if self.detail.by_function && !location.symbols.is_empty() {
-                location.offset = 0;
+            if self.detail.by_function {
+                let start = location.function_start.unwrap_or(location.offset);
+                location.offset = if location.symbols.is_empty() { start } else { 0 };
                 location.symbols.iter_mut().for_each(|symbol| symbol.line = 0);
             }
             let is_python = location.kind == FrameKind::Python;

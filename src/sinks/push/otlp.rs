@@ -169,9 +169,10 @@ impl Tables {
     }
 
     fn location(&mut self, profile: &Profile, location: &Location) -> i32 {
-        let lines = location.functions().map(|(name, file, line)| {
-            let function = wire::Function { name: self.strings.add(name), file: self.strings.add(file) };
-            wire::Line { function: self.functions.add(function), line: line.into() }
+        let lines = location.functions().map(|it| {
+            let (name, file) = (self.strings.add(it.name), self.strings.add(it.file));
+            let function = wire::Function { name, file, start_line: it.start_line.into() };
+            wire::Line { function: self.functions.add(function), line: it.line.into() }
         });
         let mut record = wire::Location { lines: lines.collect(), ..Default::default() };
         let kind = match location.kind {

@@ -93,15 +93,15 @@ impl Program {
     pub(super) fn place(&self, address: ElfAddress) -> Option<Place> {
         let function = self.code.function_at(address)?;
         let distance = u32::try_from(address.0 - function.start.0).ok()?;
-        let calls = std::iter::successors(function.inlined(distance), |(_, call)| function.inlined(*call));
+        let calls = std::iter::successors(function.inlined(distance), |it| function.inlined(it.call));
         let calls: Vec<_> = calls.take(MAX_INLINING).collect();
-        let name = calls.first().map(|(name, _)| *name).or(function.name())?;
+        let name = calls.first().map(|it| it.name).or(function.name())?;
         let size = function.frame_sizes().find(|(range, _)| range.contains(&distance));
         let at = |distance: u32| ElfAddress(function.start.0.wrapping_add(distance.into()));
         Some(Place {
             function: String::from_utf8_lossy(name).into(),
             start: function.start,
-            inlined_at: calls.iter().map(|(_, call)| at(*call)).collect(),
+            inlined_at: calls.iter().map(|it| at(it.call)).collect(),
             frame_bytes: size.and_then(|(_, size)| size.try_into().ok()),
         })
     }

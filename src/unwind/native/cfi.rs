@@ -66,6 +66,11 @@ impl Cfi {
         cfi
     }
 
+    /// The addresses of each entry, by rising start.
+    pub(super) fn ranges(&self) -> impl Iterator<Item = std::ops::Range<u64>> {
+        self.fdes.iter().map(|fde| fde.start..fde.start.saturating_add(fde.length.into()))
+    }
+
     /// The longest stretch of `code` that it says nothing of.
     pub(super) fn widest_gap(&self, code: std::ops::Range<u64>) -> u64 {
         let (mut reach, mut widest) = (code.start, 0);

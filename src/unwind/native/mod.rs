@@ -10,6 +10,7 @@ mod code;
 mod expression;
 mod isa;
 mod plan;
+mod ranges;
 mod rule;
 mod shortcut;
 mod walk;
@@ -21,6 +22,7 @@ use crate::pipeline::{
     AddressSpace, Arch, Event, Frame, ModuleId, Section, Segment, Stack, UnwindMethod, Unwinder, Unwound,
 };
 use plan::Planner;
+pub(crate) use ranges::FunctionRanges;
 use walk::Walk;
 
 /// Whether `eh_frame` leaves out more of `text` than the few functions that start a C program.

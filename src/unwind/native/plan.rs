@@ -91,7 +91,7 @@ impl Planner {
                 Some(Some(known)) => known.code.add(*offset, block.clone()),
                 _ => false,
             },
-            Answer::Names(..) => false,
+            Answer::Names(..) | Answer::Ranges(..) => false,
         };
         if plans_are_outdated {
             self.plans.clear();

@@ -127,10 +127,12 @@ impl Code {
         let (plain, path) = (objects.text(name)?, objects.text(file)?);
         let found =
             as_pointer(frame.globals).and_then(|globals| qualified.of(objects, (pid, globals), code, &plain));
+        let line = first_line.try_into().unwrap_or(0);
         let function = Symbol {
-            function: found.unwrap_or_else(|| plain.into()),
             file: Some(path.into()),
-            line: first_line.try_into().unwrap_or(0),
+            line,
+            start_line: line,
+            ..Symbol::of(found.unwrap_or_else(|| plain.into()))
         };
         Some(Self { function: (name != file).then_some(function), lines, locations: FxHashMap::default() })
     }
