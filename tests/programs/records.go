@@ -14,6 +14,7 @@ import (
 	"runtime/pprof"
 	"strconv"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -153,6 +154,14 @@ func main() {
 		for i := 0; i < count; i++ {
 			labelled(1, "request", strconv.Itoa(i))
 		}
+	case "twice":
+		hoard(10, 1<<20)
+		runtime.GC()
+		time.Sleep(500 * time.Millisecond)
+		if len(os.Args) == 2 {
+			panic(syscall.Exec(os.Args[0], append(os.Args, "again"), os.Environ()))
+		}
+		return
 	case "brief":
 		hoard(20, 1<<20)
 		runtime.GC()

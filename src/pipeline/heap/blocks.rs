@@ -28,6 +28,17 @@ impl<T> Level<T> {
     }
 }
 
+/// The process whose heap ends with an event that `processes` already has, and whether that stays live.
+pub(super) fn ending(event: &Event, processes: &Processes) -> Option<(u32, bool)> {
+    let Event::Task(TaskEvent { task, change, .. }) = event else { return None };
+    match change {
+        Change::Exec(_) => Some((task.pid, false)),
+        Change::Exited if !processes.is_running(task.pid) => Some((task.pid, true)),
+        Change::BornOf(parent) if parent.pid != task.pid => Some((task.pid, true)),
+        _ => None,
+    }
+}
+
 /// Keeps a `T` for each block. A block belongs to the process that allocated it. An exec frees all of
 /// them. At an exit they stay live, but no longer count toward a peak.
 pub(crate) struct Blocks<T> {
@@ -61,21 +72,12 @@ impl<T: Clone> Blocks<T> {
 
     /// Takes in an event that `processes` already has.
     pub(crate) fn observe(&mut self, event: &Event, processes: &Processes) {
-        match event {
-            Event::Freed(free) => {
-                if let Some(block) = self.by_pid.get_mut(&free.pid).and_then(|it| it.remove(&free.block)) {
-                    self.level.lower(block);
-                }
-            }
-            Event::Task(TaskEvent { task, change, .. }) if self.by_pid.contains_key(&task.pid) => {
-                match change {
-                    Change::Exec(_) => self.end(task.pid, false),
-                    Change::Exited if !processes.is_running(task.pid) => self.end(task.pid, true),
-                    Change::BornOf(parent) if parent.pid != task.pid => self.end(task.pid, true),
-                    _ => {}
-                }
-            }
-            _ => {}
+        if let Event::Freed(free) = event
+            && let Some(block) = self.by_pid.get_mut(&free.pid).and_then(|it| it.remove(&free.block))
+        {
+            self.level.lower(block);
+        } else if let Some((pid, stays_live)) = ending(event, processes) {
+            self.end(pid, stays_live);
         }
     }
 

@@ -1,13 +1,15 @@
 //! Keeps the heap's levels, which are no sums and so stay out of the aggregator.
 
 mod blocks;
+mod levels;
 mod views;
 
 pub(crate) use blocks::Blocks;
+use levels::Levels;
 use rustc_hash::FxHashMap;
 pub(crate) use views::{HeapViews, IN_USE};
 
-use super::{Event, OriginId, Processes, RawSample, StackId, SymbolizedSample, Time, Values, ViewId};
+use super::{Event, OriginId, Processes, RawSample, StackId, SymbolizedSample, Time, ViewId};
 
 /// A sampled block of the heap was freed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,8 +37,7 @@ type Place = (OriginId, StackId);
 pub(super) struct Heap {
     pub views: HeapViews,
     blocks: Blocks<(Place, [i64; 2])>,
-    /// What came without blocks, as changes to a level. Go keeps its own books.
-    levels: FxHashMap<Place, Values>,
+    levels: Levels,
 }
 
 impl Heap {
@@ -44,7 +45,10 @@ impl Heap {
     pub(super) fn observe(&mut self, event: &Event, processes: &Processes) {
         match event {
             Event::View(view) => self.views.declare(view),
-            _ => self.blocks.observe(event, processes),
+            _ => {
+                self.blocks.observe(event, processes);
+                self.levels.observe(event, processes);
+            }
         }
     }
 
@@ -56,26 +60,21 @@ impl Heap {
             return;
         };
         let (place, live) = ((sample.origin, sample.stack), [live_objects, live_bytes]);
+        let pid = raw.task.unwrap_or_default().pid;
         match raw.block {
-            Some(block) => {
-                self.blocks.add(raw.task.unwrap_or_default().pid, block, live_bytes, (place, live))
-            }
-            None => self.levels.entry(place).or_default().add(&live),
+            Some(block) => self.blocks.add(pid, block, live_bytes, (place, live)),
+            None => self.levels.add(pid, place, &live),
         }
         sample.values = [objects, bytes, 0, 0][..].into();
     }
 
-    /// Forgets the blocks of processes that have ended, and seeks the peak from now on.
+    /// Forgets the heaps of processes that have ended, and seeks the peak from now on.
     /// `carry` gives what stays its new ids.
     pub(super) fn begin_interval(&mut self, mut carry: impl FnMut(Place) -> Place) {
         let mut carried = FxHashMap::default();
         let mut carry = |place| *carried.entry(place).or_insert_with(|| carry(place));
         self.blocks.begin_interval(|(place, _)| *place = carry(*place));
-        for (place, live) in std::mem::take(&mut self.levels) {
-            if live.iter().any(|value| *value != 0) {
-                self.levels.entry(carry(place)).or_default().add(&live);
-            }
-        }
+        self.levels.begin_interval(carry);
     }
 
     /// The aggregator's `sums`, and what the heap's views have beside them. A row's count is that of its
@@ -92,11 +91,12 @@ impl Heap {
             let heap = heap.filter(|_| allocs == Some(sum.view));
             [row(heap, (sum.origin, sum.stack), 0, &sum.values), Some(sum)]
         });
-        let levels = self.levels.iter().map(|(place, live)| (*place, [live[0], live[1]]));
-        let live = self.blocks.live().copied().chain(levels).flat_map(move |(place, [objects, bytes])| {
-            [(allocs, 0), (heap, u64::from(objects != 0))]
-                .map(|(view, count)| row(view, place, count, &[0, 0, objects, bytes]))
-        });
+        let live = self.blocks.live().copied().chain(self.levels.live()).flat_map(
+            move |(place, [objects, bytes])| {
+                [(allocs, 0), (heap, u64::from(objects != 0))]
+                    .map(|(view, count)| row(view, place, count, &[0, 0, objects, bytes]))
+            },
+        );
         let at_peak = self.blocks.at_peak().map(move |(place, live)| row(peak, *place, 1, live));
         sums.chain(live).chain(at_peak).flatten()
     }

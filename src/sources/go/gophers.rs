@@ -14,9 +14,7 @@ use super::ticks::Ticks;
 use super::{Moment, Unavailable};
 use crate::formats::elf::Elf;
 use crate::host::HeldFile;
-use crate::pipeline::{
-    IN_USE, Location, Mapping, ModuleId, Processes, RawSample, Stack, Time, Values, ViewId, Whereabouts,
-};
+use crate::pipeline::{Location, Mapping, ModuleId, Processes, RawSample, Stack, Time, ViewId, Whereabouts};
 
 /// A profile that the runtime sums up over its whole life. Its samples are the changes since the last.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -97,16 +95,6 @@ impl Gophers {
         if self.by_pid.remove(&pid).is_some() {
             self.binaries.retain(|_, binary| binary.strong_count() > 0);
         }
-    }
-
-    /// The samples that say that nothing of a process's heap is in use any more.
-    pub(in crate::sources) fn empty_heap(&mut self, pid: u32, at: (ViewId, Time)) -> Vec<RawSample> {
-        let rows =
-            self.by_pid.get_mut(&pid).and_then(|it| it.reported.remove(&at.0)).unwrap_or_default().rows;
-        let freed = |(key, (_, values)): (&Key, &(u64, Values))| {
-            sample(pid, at, key, 0, &[0, 0, -values[IN_USE], -values[IN_USE + 1]])
-        };
-        rows.iter().filter(|(_, (_, values))| values[IN_USE] != 0).map(freed).collect()
     }
 
     /// What has changed since the last call.

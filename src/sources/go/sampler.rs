@@ -5,7 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use super::{Gophers, Moment, Sum, are_all_go};
-use crate::pipeline::{Event, Processes, RawSample, Stack, Task, Time, View, ViewId};
+use crate::pipeline::{Change, Event, Processes, RawSample, Stack, Task, TaskEvent, Time, View, ViewId};
 use crate::sources::sampling::{Chore, Hint, Report, Reports, Sampler, SideRings};
 
 /// A process's records end with it, so they are read all along.
@@ -18,6 +18,10 @@ pub(in crate::sources) struct HeapSampler {
     /// Processes that have mapped Go code, and Go processes that the run has yet to look up.
     hinted: Vec<u32>,
     unmet: Vec<u32>,
+    /// The time of the latest change to any process that has been observed, and the Go processes that
+    /// have begun another program or given up their pids since the last drain.
+    observed: Time,
+    replaced: Vec<u32>,
     warned: BTreeSet<String>,
     is_sampling: bool,
     is_urgent: bool,
@@ -26,18 +30,26 @@ pub(in crate::sources) struct HeapSampler {
 impl HeapSampler {
     /// `view` is `allocs`.
     pub(in crate::sources) fn new(view: ViewId) -> Self {
-        let (hinted, unmet, warned, is_sampling, is_urgent) = Default::default();
+        let (hinted, unmet, observed, replaced, warned, is_sampling, is_urgent) = Default::default();
         let (gophers, chore) = (Gophers::new(), Chore::every(INTERVAL));
-        Self { view, gophers, chore, hinted, unmet, warned, is_sampling, is_urgent }
+        Self { view, gophers, chore, hinted, unmet, observed, replaced, warned, is_sampling, is_urgent }
     }
 
     fn read(&mut self, time: Time, targets: &Processes, reports: &mut Reports) {
+        // The same program may have begun again at the same address, with its records at zero.
+        let replaced = std::mem::take(&mut self.replaced);
+        self.warn(time, |pid| replaced.contains(&pid), reports);
+        replaced.into_iter().for_each(|pid| self.gophers.forget(pid));
         for pid in self.hinted.drain(..) {
             targets.space(pid).iter().for_each(|mapping| self.gophers.notice(pid, mapping));
         }
         self.chore.run(std::mem::take(&mut self.is_urgent), || {
             let samples = self.gophers.sum(Sum::Heap(Moment::Collected), (self.view, time), targets);
-            reports.extend(samples.into_iter().map(|sample| (time, Report::Sample(sample))));
+            // They are changes since the last reading, and so wrong after an exec that has yet to be observed.
+            reports.extend(samples.into_iter().map(|sample| {
+                let (since, pid) = (Time(self.observed.0 + 1), sample.task.unwrap_or_default().pid);
+                (time, Report::Noticed { since, pid, report: Box::new(Report::Sample(sample)) })
+            }));
         });
     }
 
@@ -66,6 +78,15 @@ impl Sampler for HeapSampler {
 
     fn hint(&mut self, pid: u32, hint: &Hint) {
         self.hinted.extend(matches!(hint, Hint::Go(_)).then_some(pid));
+    }
+
+    fn observe(&mut self, events: &[Event], _: &Processes) {
+        for event in events {
+            let Event::Task(TaskEvent { time, task, change }) = event else { continue };
+            self.observed = self.observed.max(*time);
+            let begins = matches!(change, Change::Exec(_) | Change::BornOf(_)) && task.pid == task.tid;
+            self.replaced.extend((begins && self.gophers.contains(task.pid)).then_some(task.pid));
+        }
     }
 
     fn drain(&mut self, now: Time, targets: &Processes, reports: &mut Reports) -> Time {

@@ -6,10 +6,12 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use stackreel::pipeline::{
-    Change, Event, Filter, Free, Location, Loss, RawSample, Run, Selection, Sink, Stack, Task, TaskEvent,
-    Time, View, ViewId,
+    Change, Event, Filter, Free, Location, Loss, Pipeline, RawSample, Run, Selection, Sink, Stack, Sums,
+    Task, TaskEvent, Time, View, ViewId,
 };
 use stackreel::sinks::Format;
+use stackreel::symbolize::NameTable;
+use stackreel::unwind::NativeUnwinder;
 use stackreel::{Profile, Profiler};
 
 use crate::support::*;
@@ -166,6 +168,22 @@ fn changes_without_blocks_add_up_in_both_views() {
     let changes = [[3, 30, 3, 30], [1, 10, -2, -20]].map(|it| Event::Sample(allocation(Time(1), 1, 0, it)));
     let profile = profile_of([events(&[]), changes.into()].concat());
     assert_eq!(bytes_of(&profile).map(|it| it[0]), [10, 40, 0]);
+}
+
+/// A Go process has such samples.
+#[test]
+fn a_level_without_blocks_ends_at_an_exec_or_with_the_interval_in_which_its_process_did() {
+    let hold = |pid: u32| Event::Sample(allocation(Time(1), pid, pid.into(), [1, 10, 1, 10]));
+    let change = |pid, change| Event::Task(TaskEvent::new(Time(2), Task::leader(pid), change));
+    let mut first = [events(&[]), [0, 1, 2].map(hold).into()].concat();
+    first.extend([change(1, Change::Exited), change(2, Change::Exec("p".into()))]);
+    let mut pipeline = Pipeline::new(
+        Box::new(NativeUnwinder::default()),
+        Box::new(NameTable::default()),
+        Box::new(Sums::default()),
+    );
+    first.into_iter().for_each(|event| pipeline.handle(event, &mut ()).unwrap());
+    assert_eq!([pipeline.cut(), pipeline.cut()].map(|it| bytes_of(&it)[0]), [[10, 10, 0, 0], [10, 0, 0, 0]]);
 }
 
 #[test]

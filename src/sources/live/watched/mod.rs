@@ -152,8 +152,6 @@ impl Watched {
     /// A report is about what takes memory now, so a process's heap ends with it. To the pipeline,
     /// that is what an `exec` means.
     fn bury(&mut self, pid: u32, events: &mut Vec<Event>) {
-        let at = (self.view(View::ALLOCS), self.time);
-        events.extend(self.gophers.empty_heap(pid, at).into_iter().map(Event::Sample));
         self.gophers.forget(pid);
         if self.exits.remove(&pid).is_some() {
             let changes = [Change::Exec("".into()), Change::Exited];

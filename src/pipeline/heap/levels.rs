@@ -1,0 +1,47 @@
+//! What is in use of heaps whose runtimes count it themselves, as Go's does. Their samples have no
+//! blocks, and are changes to a level.
+
+use rustc_hash::FxHashMap;
+
+use super::Place;
+use super::blocks::ending;
+use crate::pipeline::{Event, Processes, Values};
+
+type ByPlace = FxHashMap<Place, Values>;
+
+/// As with blocks, an exec frees a process's heap, and after an exit it stays live until the interval ends.
+#[derive(Default)]
+pub(super) struct Levels {
+    by_pid: FxHashMap<u32, ByPlace>,
+    of_ended_processes: ByPlace,
+}
+
+impl Levels {
+    pub(super) fn add(&mut self, pid: u32, place: Place, change: &[i64; 2]) {
+        self.by_pid.entry(pid).or_default().entry(place).or_default().add(change);
+    }
+
+    /// Takes in an event that `processes` already has.
+    pub(super) fn observe(&mut self, event: &Event, processes: &Processes) {
+        if let Some((pid, stays_live)) = ending(event, processes) {
+            for (place, live) in self.by_pid.remove(&pid).into_iter().flatten().filter(|_| stays_live) {
+                self.of_ended_processes.entry(place).or_default().add(&live);
+            }
+        }
+    }
+
+    /// Forgets the processes that have ended. `carry` gives what stays its new ids.
+    pub(super) fn begin_interval(&mut self, mut carry: impl FnMut(Place) -> Place) {
+        for (pid, levels) in std::mem::take(self).by_pid {
+            for (place, live) in levels.into_iter().filter(|(_, live)| live.iter().any(|value| *value != 0)) {
+                self.add(pid, carry(place), &[live[0], live[1]]);
+            }
+        }
+    }
+
+    /// Objects and bytes, in any order.
+    pub(super) fn live(&self) -> impl Iterator<Item = (Place, [i64; 2])> {
+        let all = self.by_pid.values().flatten().chain(&self.of_ended_processes);
+        all.map(|(place, live)| (*place, [live[0], live[1]]))
+    }
+}
