@@ -13,7 +13,7 @@ mod heap {
     use std::path::{Path, PathBuf};
 
     const FOLDER: &str = "src/sources/heap/c";
-    const RECORDER: [&str; 3] = ["blocks.c", "recorder.c", "stacks.c"];
+    const RECORDER: [&str; 4] = ["blocks.c", "recorder.c", "stacks.c", "waiting.c"];
 
     fn sources(own: &[&str]) -> Vec<PathBuf> {
         RECORDER.iter().chain(own).map(|name| Path::new(FOLDER).join(name)).collect()
@@ -36,8 +36,8 @@ mod heap {
         recorder().files(sources(&["linked.c"])).compile("stackreel_recorder");
 
         let output = PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets it"));
-        let own = ["attach.c", "preload.c", "extensions.c"];
-        for (name, own) in [("heap.so", &own[..2]), ("heap-extended.so", &own)] {
+        let own = ["attach.c", "binding.c", "preload.c", "symbols.c", "extensions.c"];
+        for (name, own) in [("heap.so", &own[..4]), ("heap-extended.so", &own)] {
             let mut command = recorder().get_compiler().to_command();
             // Other models of thread-local storage allocate, and lazy binding takes the loader's lock.
             command.args(["-shared", "-ftls-model=initial-exec", "-Wl,-z,now,--build-id", "-o"]);

@@ -42,6 +42,10 @@ pub(super) struct Binary {
     pub identity: FileIdentity,
     pub is_go: bool,
     pub has_own_new: bool,
+    /// Whether it has a `malloc` of no known allocator, which may only hand calls on to the next one.
+    pub may_hand_on: bool,
+    /// Whether it also has all that it takes to look that one up with `dlsym`.
+    pub likely_hands_on: bool,
     /// The file, and the probes that its allocator takes, in order.
     pub allocator: Option<(OwnedFd, BTreeSet<(Probe, FileOffset)>)>,
 }
@@ -61,8 +65,11 @@ impl Binaries {
         let identity = file.identity;
         let read = || {
             let elf = Elf::parse(Arc::new(file)).ok().filter(|it| it.arch() == crate::pipeline::Arch::HOST);
-            let (mut probes, mut has_new, mut bypasses) = (BTreeSet::new(), false, false);
+            let (mut probes, [mut has_malloc, mut has_new, mut bypasses, mut is_c_library]) =
+                (BTreeSet::new(), [false; 4]);
             let mut note = |name: &[u8], offset| {
+                has_malloc |= name == b"malloc";
+                is_c_library |= name == b"__libc_malloc";
                 has_new |= name == b"_Znwm";
                 bypasses |= WITH_OWN_NEW.contains(&name);
                 let plain = PREFIXES.iter().find_map(|prefix| name.strip_prefix(*prefix));
@@ -72,12 +79,20 @@ impl Binaries {
                 }
             };
             elf.iter().for_each(|elf| each_function(elf, &mut note));
-            let is_allocator =
-                [Probe::Malloc, Probe::Free].iter().all(|it| probes.iter().any(|(probe, _)| probe == it));
+            let may_hand_on = has_malloc && !is_c_library && !bypasses;
+            let has = |section, name| elf.as_ref().is_some_and(|elf| has_string(elf, section, name));
+            let likely_hands_on =
+                may_hand_on && has(".dynstr", b"\0dlsym\0") && has(".rodata", b"\0malloc\0");
+            // The library cannot tell that a `malloc` which is not exported hands calls on, so that is assumed.
+            let is_seen_elsewhere = likely_hands_on && !has(".dynstr", b"malloc\0");
+            let is_allocator = !is_seen_elsewhere
+                && [Probe::Malloc, Probe::Free].iter().all(|it| probes.iter().any(|(probe, _)| probe == it));
             Arc::new(Binary {
                 identity,
                 is_go: elf.is_some_and(|elf| elf.is_go()),
                 has_own_new: has_new && bypasses,
+                may_hand_on,
+                likely_hands_on,
                 allocator: is_allocator.then_some((handle, probes)),
             })
         };
@@ -92,7 +107,14 @@ pub(super) fn library(path: &Path) -> Option<Binary> {
     each_function(&Elf::parse(Arc::new(file)).ok()?, |name, offset| {
         probes.extend((name == b"stackreel_sampled").then_some((Probe::Sampled, offset)));
     });
-    Some(Binary { identity, is_go: false, has_own_new: false, allocator: Some((handle, probes)) })
+    Some(Binary {
+        identity,
+        is_go: false,
+        has_own_new: false,
+        may_hand_on: false,
+        likely_hands_on: false,
+        allocator: Some((handle, probes)),
+    })
 }
 
 /// Both are the same file, so a probe never lands at an offset that was read in another.
@@ -118,6 +140,11 @@ fn each_function(file: &Elf, mut visit: impl FnMut(&[u8], FileOffset)) {
             }
         }
     }
+}
+
+fn has_string(file: &Elf, section: &str, string: &[u8]) -> bool {
+    let bytes = file.section(section).and_then(|it| file.read(it).ok());
+    bytes.is_some_and(|it| memchr::memmem::find((*it).as_ref(), string).is_some())
 }
 
 fn offset_of(file: &Elf, address: ElfAddress) -> Option<FileOffset> {

@@ -39,7 +39,9 @@ impl Buffer {
     /// A buffer for other processes of this user. Linux lets them attach to a segment that is already
     /// marked for removal, so it goes with its last user, however this process ends.
     pub(super) fn shared(interval: u64, stack_bytes: usize) -> io::Result<Self> {
-        let least = if interval < DENSE_INTERVAL { DENSE_LARGE_LANE_BYTES } else { LARGE_LANE_BYTES };
+        // At an interval of 1 recorders wait, so a larger buffer would only take memory.
+        let least =
+            if (2..DENSE_INTERVAL).contains(&interval) { DENSE_LARGE_LANE_BYTES } else { LARGE_LANE_BYTES };
         let large_lane_bytes = (2 * stack_bytes as u64).next_power_of_two().max(least);
         let flags = libc::IPC_CREAT | libc::SHM_NORESERVE | 0o600;
         // SAFETY: the segment is new, the kernel chooses its address, and `IPC_RMID` takes no argument.

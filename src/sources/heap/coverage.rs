@@ -15,6 +15,7 @@ use super::binaries::{self, Binaries, Binary};
 use super::lanes::Field;
 use super::library::Preload;
 use super::record::pid_of;
+use super::recorded::Binding;
 use crate::host::{FileIdentity, HeldFile, TargetRoot};
 use crate::pipeline::{Change, Task, TaskEvent, Time};
 use crate::sources::ebpf::Prober;
@@ -25,6 +26,10 @@ use crate::sources::procfs::{self, Stat};
 const ENDS_BETWEEN_SWEEPS: usize = 256;
 /// A program that has loaded the library has started it after this long.
 const START_NANOSECONDS: u64 = 500_000_000;
+
+/// A return probe replaces its function's return address, which cuts the stacks that the library takes
+/// inside it. So a `malloc` that likely hands calls on is probed only if it has not done so after this long.
+pub(super) const PATIENCE_NANOSECONDS: u64 = 100_000_000;
 
 const PROBING: &str = "an allocator is watched by uprobes, which add microseconds to each of its \
                        calls; a launched, dynamically linked program needs none";
@@ -50,10 +55,14 @@ struct Image {
     is_preloaded: bool,
     is_go: bool,
     is_python: bool,
+    /// Whether it has loaded a library with `RTLD_DEEPBIND`.
+    binds_deep: bool,
     /// Whether a file could not be read, as when its process was gone.
     is_unknown: bool,
     /// What takes probes.
     watched: Vec<Arc<Binary>>,
+    /// What may take them later, each with when it was mapped.
+    postponed: Vec<(Time, Arc<Binary>)>,
     /// When this very process loaded the library.
     loaded: Option<Time>,
     /// When the thread that has its probes ended.
@@ -64,6 +73,8 @@ struct Image {
 struct Process {
     image: Image,
     probes: FxHashMap<FileIdentity, Vec<PerfEvent>>,
+    /// The warnings about probes that may turn out not to be needed. They are given at its end.
+    notes: Vec<&'static str>,
 }
 
 pub(super) struct Coverage {
@@ -107,6 +118,7 @@ impl Coverage {
                 Some(preload) => {
                     let program = preload.program.as_deref().and_then(|path| HeldFile::locate(path).ok());
                     let program = program.and_then(|it| coverage.binaries.read(it));
+                    let program = program.filter(|it| !it.likely_hands_on);
                     program.into_iter().for_each(|program| coverage.place(pid, &program));
                 }
                 None => coverage.adopt(pid),
@@ -170,7 +182,8 @@ impl Coverage {
             self.spent.extend(process.probes.extract_if(is_stale).flat_map(|(_, probes)| probes));
         }
         // musl's loader is its C library, and comes before it is known whether the library will.
-        if image.is_preloaded || !path.is_absolute() || (is_launched && image.is_new && image.files == 2) {
+        let is_loader = is_launched && image.is_new && image.files == 2;
+        if (image.is_preloaded && (is_library || !image.binds_deep)) || !path.is_absolute() || is_loader {
             return;
         }
         let folder = PathBuf::from(format!("/proc/{}", task.tid));
@@ -180,10 +193,51 @@ impl Coverage {
             |_| TargetRoot::of(&folder).map_or_else(|_| HeldFile::locate(path), |it| it.locate(path));
         let found = HeldFile::locate(&mapped).or_else(by_path).ok().and_then(|it| self.binaries.read(it));
         let Some(binary) = found else { return image.is_unknown = true };
+        if image.is_preloaded {
+            if binary.allocator.is_some() {
+                self.warn(&format!(
+                    "{} has an allocator of its own, and what libraries that were loaded with RTLD_DEEPBIND \
+                     take from that is missing",
+                    path.display()
+                ));
+            }
+            return;
+        }
         image.is_go |= binary.is_go;
         if binary.allocator.is_some() && image.watched.iter().all(|it| it.identity != binary.identity) {
+            if is_launched && binary.likely_hands_on {
+                return image.postponed.push((time, binary));
+            }
             image.watched.push(binary.clone());
             self.place(task.pid, &binary);
+        }
+    }
+
+    /// Probes the allocators that had handed no call on by `time`.
+    pub(super) fn place_overdue(&mut self, time: Time) {
+        let mut overdue = Vec::new();
+        for (&pid, Process { image, .. }) in &mut self.processes {
+            for (_, binary) in
+                image.postponed.extract_if(.., |(mapped, _)| mapped.0 + PATIENCE_NANOSECONDS < time.0)
+            {
+                image.watched.push(binary.clone());
+                overdue.push((pid, binary));
+            }
+        }
+        overdue.into_iter().for_each(|(pid, binary)| self.place(pid, &binary));
+    }
+
+    pub(super) fn bind(&mut self, pid: u32, binding: Binding) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        match binding {
+            Binding::Deep => process.image.binds_deep = true,
+            Binding::HandsOn => {
+                process.notes.clear();
+                process.image.postponed.clear();
+                let probes =
+                    process.image.watched.drain(..).filter_map(|it| process.probes.remove(&it.identity));
+                self.spent.extend(probes.flatten());
+            }
         }
     }
 
@@ -219,13 +273,18 @@ impl Coverage {
             _ if !is_allocator => {}
             _ => {
                 let notes = [(true, PROBING), (self.has_begun, LATE), (binary.has_own_new, OWN_NEW)];
-                notes.into_iter().filter(|(holds, _)| *holds).for_each(|(_, text)| self.warn(text));
+                let notes = notes.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text);
+                match binary.may_hand_on && self.preload.is_some() {
+                    true => process.notes.extend(notes),
+                    false => notes.for_each(|text| self.warn(text)),
+                }
             }
         }
     }
 
     pub(super) fn end(&mut self, pid: u32) {
-        let Some(Process { image, probes }) = self.processes.remove(&pid) else { return };
+        let Some(Process { image, probes, notes }) = self.processes.remove(&pid) else { return };
+        notes.into_iter().for_each(|text| self.warn(text));
         self.judge(&image);
         self.ends += usize::from(!probes.is_empty());
         self.spent.extend(probes.into_values().flatten());
@@ -245,11 +304,12 @@ impl Coverage {
         if image.files == 0 || image.is_go {
             return;
         }
-        if !image.watched.is_empty() && self.prober.is_none() {
+        let is_postponed = !image.postponed.is_empty();
+        if (is_postponed || !image.watched.is_empty()) && self.prober.is_none() {
             self.warn(&missing(
                 "its allocator is linked in, or it does not preload libraries, so it takes root",
             ));
-        } else if image.watched.is_empty() && !image.is_preloaded && image.is_unknown {
+        } else if is_postponed || (image.watched.is_empty() && !image.is_preloaded && image.is_unknown) {
             self.warn(LATE);
         } else if image.watched.is_empty() && !image.is_preloaded {
             self.warn(&missing("it has no known allocator, or is static and has no symbols"));
@@ -259,7 +319,8 @@ impl Coverage {
     /// Says what is left to say, and lets go of all probes.
     pub(super) fn finish(&mut self, end: Time) {
         let is_old = |time: &Time| time.0 + START_NANOSECONDS < end.0;
-        for (_, Process { image, probes }) in std::mem::take(&mut self.processes) {
+        for (_, Process { image, probes, notes }) in std::mem::take(&mut self.processes) {
+            notes.into_iter().for_each(|text| self.warn(text));
             if !probes.is_empty() && !image.is_preloaded && image.orphaned.as_ref().is_some_and(is_old) {
                 self.warn(LEADERLESS);
             }

@@ -8,12 +8,12 @@
 )]
 
 mod allocator;
+mod backpressure;
 mod binaries;
 mod buffer;
 mod coverage;
 pub(crate) mod lanes;
 mod library;
-
 mod polling;
 mod probed;
 mod record;

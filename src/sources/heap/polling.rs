@@ -90,7 +90,7 @@ impl Poller {
                 process.map(time, task, procfs::parse_maps(maps), reports);
             }
             Record::Forked { pid, parent } => self.fork(time, *pid, *parent, reports),
-            Record::Freed(_) | Record::Damaged => {}
+            Record::Freed(_) | Record::HandsOn(_) | Record::DeepBound { .. } | Record::Damaged => {}
         }
     }
 

@@ -1,5 +1,6 @@
 //! The sampler of other processes' heaps: the preloaded library where it is, and uprobes elsewhere.
 
+use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -7,10 +8,10 @@ use std::{io, thread};
 
 use rustc_hash::FxHashMap;
 
-use super::coverage::Coverage;
+use super::coverage::{Coverage, PATIENCE_NANOSECONDS};
 use super::library::Preload;
 use super::record::{pid_of, weigh};
-use super::recorded::RecordedSampler;
+use super::recorded::{Binding, RecordedSampler};
 use super::{DENSE_INTERVAL, Losses, warning};
 use crate::pipeline::{Change, Event, Free, Processes, RawSample, Task, Time, ViewId};
 use crate::sources::ebpf::{HeapTracer, Seen};
@@ -39,6 +40,14 @@ pub(super) struct ProbedSampler {
     /// What the library has recorded, until the frames that were read for it are sure to have come.
     waiting: Reports,
     frames: FxHashMap<u64, RawSample>,
+    /// What the probes have sampled, until it is known whether the library has counted it too.
+    probed: Reports,
+    /// The processes whose own `malloc` hands its calls on to the library, and when that was found.
+    handing_on: FxHashMap<u32, Time>,
+    /// What the coverage is still to be told, each when the events before it have come.
+    bindings: VecDeque<(Time, u32, Binding)>,
+    /// When it was last asked to place the probes that it has put off.
+    reminded: Time,
 }
 
 /// Does the jobs, and between them removes spent probes. The rest go when the sampler does.
@@ -66,10 +75,11 @@ impl ProbedSampler {
             opening.kernel.map(|_| HeapTracer::open(opening.plan, interval, interval < DENSE_INTERVAL));
         let (tracer, prober) = opened.transpose().map_err(LiveError::Ebpf)?.unzip();
         let recorded = preload.as_ref().map(|it| RecordedSampler::new(it.buffer.clone(), view, interval));
-        let recorded = recorded.map(|recorded| match opening.plan.scope.pids() {
+        let mut recorded = recorded.map(|recorded| match opening.plan.scope.pids() {
             [pid] if opening.is_surveyed => recorded.polling(*pid, None),
             _ => recorded,
         });
+        recorded.iter_mut().for_each(|it| it.bindings = Some(Vec::new()));
         let ((jobs, received), (sent, warnings)) = (mpsc::channel(), mpsc::channel());
         let coverage = Coverage::new(prober, preload, &opening.plan.scope.processes(), sent);
         if tracer.is_none() && coverage.needs_probes() {
@@ -88,6 +98,10 @@ impl ProbedSampler {
             has_lost_frames: false,
             waiting: Reports::new(),
             frames: FxHashMap::default(),
+            probed: Reports::new(),
+            handing_on: FxHashMap::default(),
+            bindings: VecDeque::new(),
+            reminded: Time(0),
         })
     }
 
@@ -95,8 +109,21 @@ impl ProbedSampler {
         let _ = self.jobs.send(Box::new(job));
     }
 
-    /// Drains the probes, and hands on what the library recorded before they are complete.
-    fn join(&mut self, now: Time, reports: &mut Reports) -> Time {
+    fn tell_bindings(&mut self, until: Time) {
+        while let Some((_, pid, binding)) = self.bindings.pop_front_if(|(time, ..)| *time <= until) {
+            self.ask(move |coverage| coverage.bind(pid, binding));
+        }
+    }
+
+    /// Drains the probes, and hands on what the library recorded before they are complete. That has
+    /// been read up to `recorded`.
+    fn join(&mut self, now: Time, recorded: Time, reports: &mut Reports) -> Time {
+        for found @ (time, pid, binding) in
+            self.recorded.iter_mut().flat_map(|it| &mut it.bindings).flat_map(|it| it.drain(..))
+        {
+            self.handing_on.extend((binding == Binding::HandsOn).then_some((pid, time)));
+            self.bindings.push_back(found);
+        }
         let Some(tracer) = &mut self.tracer else {
             reports.append(&mut self.waiting);
             return now;
@@ -104,7 +131,7 @@ impl ProbedSampler {
         let complete = tracer.drain(now, self.view, |seen| match seen {
             Seen::Allocated { block, size, sample } => {
                 let values = weigh(size, self.interval, block)[..].into();
-                reports
+                self.probed
                     .push((sample.time, Report::Sample(RawSample { values, block: Some(block), ..sample })));
             }
             Seen::Freed { block, time } => {
@@ -112,6 +139,9 @@ impl ProbedSampler {
             }
             Seen::Frames { block, sample } => drop(self.frames.insert(block, sample)),
         });
+        let is_counted_twice = |report: &Report| matches!(report, Report::Sample(it) if it.task.is_some_and(|task| self.handing_on.contains_key(&task.pid)));
+        let settled = self.probed.extract_if(.., |(time, _)| *time <= recorded);
+        reports.extend(settled.filter(|(_, report)| !is_counted_twice(report)));
         let [blocks, frees, frames] = tracer.lost();
         self.losses.report([blocks, frees], complete, self.view, reports);
         if frames > 0 && !std::mem::replace(&mut self.has_lost_frames, true) {
@@ -158,8 +188,20 @@ impl Sampler for ProbedSampler {
     fn observe(&mut self, events: &[Event], targets: &Processes) {
         let mut ended = Vec::new();
         for event in events {
+            if !self.bindings.is_empty() {
+                self.tell_bindings(event.time().unwrap_or_default());
+            }
             let Event::Task(event) = event else { continue };
             let Task { pid, tid } = event.task;
+            let begins_or_ends = match event.change {
+                Change::Exec(_) => true,
+                Change::BornOf(parent) => parent.pid != pid,
+                Change::Exited => !targets.is_running(pid),
+                _ => false,
+            };
+            if begins_or_ends && self.handing_on.get(&pid).is_some_and(|found| *found < event.time) {
+                self.handing_on.remove(&pid);
+            }
             let matters = match &event.change {
                 Change::Exec(_) | Change::Mapped(_) => true,
                 Change::BornOf(parent) => parent.pid != pid,
@@ -186,7 +228,12 @@ impl Sampler for ProbedSampler {
 
     fn drain(&mut self, now: Time, targets: &Processes, reports: &mut Reports) -> Time {
         let recorded = self.recorded.as_mut().map_or(now, |it| it.drain(now, targets, &mut self.waiting));
-        let complete = self.join(now, reports).min(recorded);
+        let complete = self.join(now, recorded, reports).min(recorded);
+        if self.recorded.is_some() && complete.0 > self.reminded.0 + PATIENCE_NANOSECONDS {
+            let earlier = std::mem::replace(&mut self.reminded, complete);
+            self.tell_bindings(earlier);
+            self.ask(move |coverage| coverage.place_overdue(earlier));
+        }
         self.frames.retain(|_, read| read.time.0 + FRAMES_LAST_NANOSECONDS > complete.0);
         reports.extend(self.warnings.try_iter().map(|text| warning(complete, &text)));
         complete
@@ -194,7 +241,8 @@ impl Sampler for ProbedSampler {
 
     fn finish(&mut self, end: Time, targets: &Processes, reports: &mut Reports) {
         self.recorded.iter_mut().for_each(|it| it.finish(end, targets, &mut self.waiting));
-        self.join(end, reports);
+        self.join(end, end, reports);
+        self.tell_bindings(end);
         reports.append(&mut self.waiting);
         let (done, is_done) = mpsc::channel::<()>();
         self.ask(move |coverage| {

@@ -29,6 +29,15 @@ pub(super) enum Record {
         pid: u32,
         parent: u32,
     },
+    /// The process's own `malloc` hands its calls on to the library.
+    HandsOn(u32),
+    /// A library is about to be loaded that does not bind to `malloc` by the usual search order.
+    DeepBound {
+        pid: u32,
+        library: Vec<u8>,
+        /// Whether its calls of the C library's allocator will be seen.
+        is_seen: bool,
+    },
     /// It makes no sense.
     Damaged,
 }
@@ -48,12 +57,17 @@ impl Record {
                 Self::Executed(pid_of(block), text(name).into(), text(maps).into())
             }
             (3, 0) => Self::Forked { pid: pid_of(block), parent: block as u32 & PID_MASK },
+            (4, 0) => Self::HandsOn(pid_of(block)),
+            (5, ..=MAX_PATH_BYTES) => {
+                Self::DeepBound { pid: pid_of(block), library: text(&body).into(), is_seen: block & 1 == 1 }
+            }
             _ => Self::Damaged,
         }
     }
 }
 
 const NAME_BYTES: usize = 16;
+const MAX_PATH_BYTES: usize = 512;
 
 fn text(padded: &[u8]) -> &[u8] {
     padded.split(|byte| *byte == 0).next().unwrap_or_default()

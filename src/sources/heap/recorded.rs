@@ -1,9 +1,11 @@
 //! The sampler that reads what recorders write: the preloaded library, or this process's allocator.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
 use super::allocator::Tenancy;
+use super::backpressure::Backpressure;
 use super::buffer::Buffer;
 use super::lanes::{Field, Reader, State};
 use super::polling::Poller;
@@ -22,7 +24,24 @@ const MAX_DRAINS: usize = 1024;
 const DAMAGED: &str = "a target overwrote the memory that it shares with the profiler, so some of its \
                        allocations and frees are missing, and freed blocks may be shown as live";
 
+/// No more libraries than this are named as unseen.
+const MAX_UNSEEN: usize = 32;
+
+/// What the preloaded library has found out about how a process calls its allocator.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Binding {
+    /// The program's own `malloc` hands its calls on to the library.
+    HandsOn,
+    /// It loads a library that prefers any allocator among its own dependencies.
+    Deep,
+}
+
 pub(super) struct RecordedSampler {
+    /// Until they are taken, if anyone does, in order and each with its pid.
+    pub bindings: Option<Vec<(Time, u32, Binding)>>,
+    backpressure: Option<Backpressure>,
+    /// The libraries that have been named as unseen.
+    unseen: BTreeSet<Vec<u8>>,
     buffer: Arc<Buffer>,
     reader: Reader,
     view: ViewId,
@@ -40,12 +59,23 @@ pub(super) struct RecordedSampler {
     kept_up: Time,
 }
 
+fn unseen(library: &[u8]) -> String {
+    format!(
+        "the allocations and frees of {} are missing: it was loaded with dlmopen or RTLD_DEEPBIND, and could \
+         not be led to the allocator that is watched; blocks that it freed are shown as live",
+        String::from_utf8_lossy(library)
+    )
+}
+
 impl RecordedSampler {
     pub(super) fn new(buffer: Arc<Buffer>, view: ViewId, interval: u64) -> Self {
         let lanes = buffer.lanes();
         Self {
             reader: Reader::new(lanes),
             losses: Losses::since([Field::LostBlocks, Field::LostFrees].map(|field| lanes.get(field))),
+            bindings: None,
+            backpressure: None,
+            unseen: BTreeSet::new(),
             buffer,
             view,
             interval,
@@ -80,9 +110,21 @@ impl RecordedSampler {
                     (time, Report::Event(Event::Freed(Free::new(time, pid_of(block), block))))
                 }
                 Record::Damaged if !std::mem::replace(&mut self.is_damaged, true) => warning(time, DAMAGED),
+                Record::HandsOn(pid) => {
+                    return self.bindings.iter_mut().for_each(|it| it.push((time, pid, Binding::HandsOn)));
+                }
+                Record::DeepBound { pid, is_seen: true, .. } => {
+                    return self.bindings.iter_mut().for_each(|it| it.push((time, pid, Binding::Deep)));
+                }
+                Record::DeepBound { library, .. }
+                    if self.unseen.len() < MAX_UNSEEN && self.unseen.insert(library.clone()) =>
+                {
+                    warning(time, &unseen(&library))
+                }
                 _ => return,
             });
         });
+        self.backpressure.iter().for_each(|it| it.wake(lanes));
         // Looking at `/proc` costs a program that profiles itself more than a few records that wait.
         let is_busy = reports.len() - earlier > if self.tenancy.is_some() { 1000 } else { 0 };
         self.deadline = is_busy.then(|| if complete < time { time } else { Time(time.0 + BUSY_NANOSECONDS) });
@@ -111,6 +153,9 @@ impl RecordedSampler {
 
 impl Sampler for RecordedSampler {
     fn start(&mut self, _: u64, _: &[Task], _: &dyn SideRings) -> io::Result<()> {
+        if self.interval == 1 && self.backpressure.is_none() {
+            self.backpressure = Some(Backpressure::apply(self.buffer.clone())?);
+        }
         self.set(State::Sampling);
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! The preloaded library changes nothing that a program does.
 
-use std::io::{BufRead, BufReader, Read};
-use std::process::Stdio;
+use std::io::{BufRead, BufReader, Lines, Read};
+use std::process::{ChildStdout, Stdio};
 
 use rustix::process::Signal;
 
@@ -107,37 +107,86 @@ fn a_signal_handler_may_allocate_while_a_sample_is_written() {
     }
 }
 
-/// Has the program flood the buffer after the profiler got `signal`, and returns what that then says.
-fn flood_after(signal: Signal) -> (Scratch, String) {
-    let scratch = built("cc", "");
-    let words = "--heap --heap-interval 16KiB --value objects -o {view}.folded --stats-json stats.json";
-    let mut command = scratch.command(STACKREEL, &format!("{words} -- ./heap flood"));
-    let mut profiler = Background(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap());
-    let mut lines = BufReader::new(profiler.0.stdout.take().unwrap()).lines().map(Result::unwrap);
-    assert_eq!(lines.next().as_deref(), Some("ready"));
-    profiler.signal(signal);
-    scratch.write("go", "");
-    assert_eq!(lines.next().as_deref(), Some("done"));
-    profiler.signal(Signal::CONT);
-    let mut said = String::new();
-    profiler.0.stderr.take().unwrap().read_to_string(&mut said).unwrap();
-    (scratch, said)
+/// A profiled program that floods the buffer, while its profiler is stopped.
+struct Flood {
+    scratch: Scratch,
+    profiler: Background,
+    lines: Lines<BufReader<ChildStdout>>,
 }
 
-#[test]
-fn it_outlives_the_profiler_and_so_do_its_children() {
-    if can_sample() {
-        assert_eq!(flood_after(Signal::KILL).1, "");
+impl Flood {
+    fn begin(interval: &str) -> Self {
+        let scratch = built("cc", "");
+        let words = format!("--heap --heap-interval {interval} --value objects --stats-json stats.json");
+        let mut command = scratch.command(STACKREEL, &format!("{words} -o {{view}}.folded -- ./heap flood"));
+        let mut profiler = Background(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap());
+        let lines = BufReader::new(profiler.0.stdout.take().unwrap()).lines();
+        let mut flood = Self { scratch, profiler, lines };
+        flood.expect("ready");
+        flood.profiler.signal(Signal::STOP);
+        flood.scratch.write("go", "");
+        flood
+    }
+
+    #[track_caller]
+    fn expect(&mut self, line: &str) {
+        assert_eq!(self.lines.next().unwrap().unwrap(), line);
+    }
+
+    fn await_waiting(&self) {
+        let read = |path: String| std::fs::read_to_string(path).unwrap();
+        let program = read(format!("/proc/{0}/task/{0}/children", self.profiler.pid()));
+        let futex = format!("{} ", libc::SYS_futex);
+        eventually(|| read(format!("/proc/{}/syscall", program.trim())).starts_with(&futex));
+    }
+
+    /// What the profiler and the program say until both have ended.
+    fn said(&mut self) -> String {
+        let mut said = String::new();
+        self.profiler.0.stderr.take().unwrap().read_to_string(&mut said).unwrap();
+        said
+    }
+
+    /// How many blocks were allocated, are live, and were lost.
+    fn counts(&self) -> [i64; 3] {
+        let [allocated, live] =
+            ["allocs.folded", "heap.folded"].map(|it| self.scratch.stacks(it).under("flood").total());
+        [allocated, live, self.scratch.json("stats.json")["lost"].as_i64().unwrap()]
     }
 }
 
 #[test]
-fn it_never_waits_for_the_profiler_and_every_loss_is_counted() {
+fn it_outlives_the_profiler_that_it_waits_for_and_so_do_its_children() {
     if can_sample() {
-        let (scratch, said) = flood_after(Signal::STOP);
-        let [allocated, live] =
-            ["allocs.folded", "heap.folded"].map(|it| scratch.stacks(it).under("flood").total());
-        let lost = scratch.json("stats.json")["lost"].as_i64().unwrap();
+        let mut flood = Flood::begin("1");
+        flood.await_waiting();
+        // It is not waited for yet, and so keeps its pid.
+        flood.profiler.signal(Signal::KILL);
+        flood.expect("done");
+        assert_eq!(flood.said(), "");
+    }
+}
+
+#[test]
+fn at_an_interval_of_one_it_waits_for_the_profiler_and_nothing_is_lost_or_cut() {
+    if can_sample() {
+        let mut flood = Flood::begin("1");
+        flood.await_waiting();
+        flood.profiler.signal(Signal::CONT);
+        flood.expect("done");
+        let said = flood.said();
+        assert_eq!(flood.counts(), [200_000, 0, 0], "{said}");
+        assert_eq!(flood.scratch.json("stats.json")["truncated"], 0);
+    }
+}
+
+#[test]
+fn at_other_intervals_it_never_waits_and_every_loss_is_counted() {
+    if can_sample() {
+        let mut flood = Flood::begin("16KiB");
+        flood.expect("done");
+        flood.profiler.signal(Signal::CONT);
+        let (said, [allocated, live, lost]) = (flood.said(), flood.counts());
         assert!(said.contains("some were lost"), "{said}");
         // The buffer of standard output may be among the lost.
         assert!((200_000..=200_001).contains(&(allocated + lost)) && live == 0, "{said}");

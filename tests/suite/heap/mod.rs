@@ -1,6 +1,8 @@
 //! Profiles of the heap: of made-up recordings, and of programs whose allocations are known.
 
 #[cfg(feature = "cli")]
+mod bindings;
+#[cfg(feature = "cli")]
 mod harmless;
 #[cfg(feature = "cli")]
 mod preloaded;

@@ -93,8 +93,34 @@ INLINE int remember(u64 address, u64 block) {
     return bpf_map_update_elem(&blocks, &place, &block, 0) == 0;
 }
 
+/* The last of the ring is kept for frees, whose loss would leave false leaks. */
+INLINE int is_full_for_blocks(void) {
+    return bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > config.ring_bytes - config.ring_bytes / 16;
+}
+
+INLINE int is_reader_behind(void) {
+    return bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > config.ring_bytes / 4;
+}
+
+static long has_waited_enough(u32 turn, const u64 *deadline) {
+    (void)turn;
+    return !is_reader_behind() || bpf_ktime_get_ns() > *deadline;
+}
+
+/* At an interval of 1 the target waits for a reader that is behind. A program cannot sleep, so it spins,
+ * and only briefly for each record. That is slow enough for any reader that runs at all. */
+SEPARATE int await_reader(void) {
+    enum { SPIN_NANOSECONDS = 1000000, MAX_TURNS = 1 << 20 };
+    if (interval == 1 && is_reader_behind() && !is_full_for_blocks()) {
+        u64 deadline = bpf_ktime_get_ns() + SPIN_NANOSECONDS;
+        bpf_loop(MAX_TURNS, has_waited_enough, &deadline, 0);
+    }
+    return 0;
+}
+
 SEPARATE int report_free(u64 block) {
     if (block) {
+        await_reader();
         struct freed freed = {RECORD_OWN, 0, bpf_ktime_get_ns(), block};
         if (bpf_ringbuf_output(&ring, &freed, sizeof(freed), wake_up_flag()) != 0) {
             count_lost(TOPIC_FREE);
@@ -159,9 +185,8 @@ SEPARATE int take_sample(u64 address, u64 size) {
     u64 block =
         PROBED | (u64)pid << SERIAL_BITS | (__sync_fetch_and_add(serial, 1) & ((1ULL << SERIAL_BITS) - 1));
 
-    /* The last of the ring is kept for frees, whose loss would leave false leaks. */
-    u64 room = config.ring_bytes - config.ring_bytes / 16;
-    if (bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) > room || !remember(address, block)) {
+    await_reader();
+    if (is_full_for_blocks() || !remember(address, block)) {
         count_lost(TOPIC_BLOCK);
         return 0;
     }
@@ -199,6 +224,7 @@ SEC("uretprobe") int stackreel_return(struct user_registers *at) {
 /* Reads an interpreter's frames for a block that the preloaded library has sampled. */
 SEC("uprobe") int stackreel_sampled(struct user_registers *at) {
     struct task_struct *task = (struct task_struct *)bpf_get_current_task();
+    await_reader();
     struct sample *sample = begin_sample(TOPIC_FRAMES, process_id(task), thread_id((u64)task));
     if (sample) {
         sample->facts[0] = FIRST(at);

@@ -37,6 +37,28 @@ struct caller {
             ".size " #name ", . - " #name "\n"                                                               \
             ".popsection")
 
+#define JUMP_TO_RESULT(name, chooser)                                                                        \
+    __asm__(".pushsection .text\n"                                                                           \
+            ".globl " #name "\n"                                                                             \
+            ".type " #name ", %function\n"                                                                   \
+            ".p2align 4\n" #name ":\n"                                                                       \
+            ".cfi_startproc\n"                                                                               \
+            "hint 34\n"                                                                                      \
+            "stp x0, x1, [sp, -32]!\n"                                                                       \
+            ".cfi_adjust_cfa_offset 32\n"                                                                    \
+            "stp x2, x30, [sp, 16]\n"                                                                        \
+            ".cfi_offset 30, -8\n"                                                                           \
+            "bl " #chooser "\n"                                                                              \
+            "mov x16, x0\n"                                                                                  \
+            "ldp x2, x30, [sp, 16]\n"                                                                        \
+            "ldp x0, x1, [sp], 32\n"                                                                         \
+            ".cfi_restore 30\n"                                                                              \
+            ".cfi_adjust_cfa_offset -32\n"                                                                   \
+            "br x16\n"                                                                                       \
+            ".cfi_endproc\n"                                                                                 \
+            ".size " #name ", . - " #name "\n"                                                               \
+            ".popsection")
+
 static inline long system_call(long number, long a, long b, long c, long d, long e, long f) {
     register long x8 __asm__("x8") = number;
     register long x0 __asm__("x0") = a;

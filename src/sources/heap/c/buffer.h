@@ -1,8 +1,9 @@
 /* The memory that recorders write and the profiler reads. `buffer.rs` mirrors it.
  *
  * It has many lanes, each a ring with one writer at a time. A writer takes any lane that is free
- * and has room, so it never waits: not for the reader, not for another thread, and not for the
- * code that its signal handler interrupted. If it is killed, it has published nothing by half. */
+ * and has room, so it never waits for another thread, or for the code that its signal handler
+ * interrupted. If it is killed, it has published nothing by half. If no lane has room, it waits only
+ * for a reader that has asked for that. */
 #pragma once
 
 #include "system.h"
@@ -32,7 +33,7 @@ struct buffer {
     uint64_t interval;
     uint64_t state;
     uint64_t reader;
-    /* Counts the times that it has caught up. */
+    /* Counts the times that it has read. Writers that wait for room use its low half as a futex. */
     uint64_t round;
 
     /* Set by writers. */
@@ -45,7 +46,10 @@ struct buffer {
     /* The programs that have attached, and those of them whose allocator can be called unseen. */
     uint64_t programs;
     uint64_t programs_seen_in_part;
-    uint64_t padding;
+
+    /* A thread of the reader, if writers are to wait for room. Its low half is a robust futex, so the
+     * kernel clears the id when that thread dies. */
+    uint64_t awaited_thread;
 
     struct lane lanes[LANES];
     char bytes[];
@@ -61,6 +65,11 @@ enum kind {
     EXECUTED,
     /* In place of a serial number it has the parent's pid. */
     FORKED,
+    /* The program's own `malloc` hands its calls on to the library. */
+    HANDS_ON,
+    /* The name of a library follows that is about to be loaded outside the usual search order. In place
+     * of a serial number it has 1 if that library's calls of the C library's allocator will be seen. */
+    DEEP_BOUND,
 };
 
 enum { NAME_BYTES = 16 };

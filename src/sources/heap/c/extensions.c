@@ -54,7 +54,8 @@ static bool are_found;
 
 void stackreel_find_extensions(void) {
 #define FIND(name, ...)                                                                                      \
-    extensions.name = (struct extension){(function *)dlsym(RTLD_NEXT, #name), stackreel_allocator_has(#name)};
+    extensions.name =                                                                                        \
+        (struct extension){(function *)stackreel_find_next(#name), stackreel_allocator_has(#name)};
     if (!LOAD(are_found)) {
         ALL(FIND)
         STORE(are_found, true);
@@ -64,7 +65,8 @@ void stackreel_find_extensions(void) {
 /* The constructors of other libraries run before this one's. */
 static const struct extension *found(const struct extension *extension) {
     if (!LIKELY(LOAD(are_found))) {
-        stackreel_start();
+        stackreel_prepare();
+        stackreel_find_extensions();
     }
     return extension;
 }

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-/* Serves `dlsym`, which may allocate while it is asked for the real allocator. */
+/* Serves the calls that come while the real allocator is being looked up. */
 enum { EARLY_BYTES = 16 << 10, ALIGNMENT = 16 };
 static _Alignas(ALIGNMENT) char early[EARLY_BYTES];
 static size_t early_used;
@@ -36,17 +36,13 @@ static struct {
     void *(*pvalloc)(size_t);
 } next = {.malloc = early_malloc, .free = first_free, .calloc = early_calloc};
 
-static const void *library_of(const void *function) {
-    Dl_info info;
-    return function && dladdr(function, &info) ? info.dli_fbase : NULL;
-}
-
 bool stackreel_allocator_has(const char *name) {
-    return library_of(dlsym(RTLD_NEXT, name)) == library_of((void *)next.malloc);
+    const struct link_map *definer = stackreel_next_definer(name);
+    return definer && definer == stackreel_next_definer("malloc");
 }
 
 static void find_allocator(void) {
-#define FIND(name) next.name = (__typeof__(next.name))dlsym(RTLD_NEXT, #name)
+#define FIND(name) next.name = (__typeof__(next.name))stackreel_find_next(#name)
     FIND(free);
     FIND(realloc);
     FIND(calloc);
@@ -74,32 +70,34 @@ void stackreel_prepare(void) {
     /* The first allocation can come before the C library knows the environment. */
     if (environ && REPLACE(stage, FOUND, ATTACHING)) {
         stackreel_attach();
+        stackreel_find_extensions();
+        if (stackreel_recording) {
+            stackreel_inspect_bindings();
+        }
         STORE(stage, PREPARED);
     }
 }
 
-__attribute__((constructor)) void stackreel_start(void) {
-    static bool has_started;
+/* It runs before the program's constructors, so it must not lead to a call of the program's `malloc`. */
+__attribute__((constructor)) static void start(void) {
     stackreel_prepare();
-    struct call unsampled = begin_call(0);
-    stackreel_find_extensions();
-    if (stackreel_recording && REPLACE(has_started, false, true)) {
-        void *clock = dlsym(RTLD_NEXT, "clock_gettime");
-        if (library_of(clock) == library_of(dlsym(RTLD_NEXT, "getauxval"))) {
-            stackreel_clock = (__typeof__(stackreel_clock))clock;
-        }
-        /* The first is glibc's, the second musl's. */
-        void *at_fork = dlsym(RTLD_NEXT, "__register_atfork");
-        at_fork = at_fork ? at_fork : dlsym(RTLD_NEXT, "pthread_atfork");
-        if (at_fork) {
-            ((int (*)(void *, void *, void (*)(void), void *))at_fork)(NULL, NULL, stackreel_after_fork,
-                                                                       NULL);
-        }
+    if (!stackreel_recording) {
+        return;
     }
-    /* The first call takes the error of a name that was not found, and the second frees it. */
-    dlerror();
-    dlerror();
-    end_call(unsampled, NULL, NULL);
+    if (stackreel_next_definer("clock_gettime") == stackreel_next_definer("getauxval")) {
+        stackreel_clock = (__typeof__(stackreel_clock))stackreel_find_next("clock_gettime");
+    }
+    /* The first is glibc's. The second is musl's, which allocates. */
+    void *at_fork = stackreel_find_next("__register_atfork");
+    if (!at_fork && !stackreel_is_interposed("malloc")) {
+        at_fork = stackreel_find_next("pthread_atfork");
+    }
+    if (at_fork) {
+        uint64_t budget = stackreel_thread.budget;
+        stackreel_thread.budget = UINT64_MAX;
+        ((int (*)(void *, void *, void (*)(void), void *))at_fork)(NULL, NULL, stackreel_after_fork, NULL);
+        stackreel_thread.budget = budget;
+    }
 }
 
 /* `extensions.c` replaces it. */

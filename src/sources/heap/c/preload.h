@@ -2,6 +2,7 @@
 #pragma once
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include "recorder.h"
 
@@ -29,14 +30,33 @@ HIDDEN void stackreel_after_fork(void);
 /* Finds the real allocator and the profiler's buffer, unless that has been done. */
 HIDDEN void stackreel_prepare(void);
 
-/* What cannot be done inside a call of `malloc`, whose caller may hold any lock. */
-HIDDEN void stackreel_start(void);
-
 /* Looks for the functions that only some allocators have. */
 HIDDEN void stackreel_find_extensions(void);
 
 /* Whether the next definition of `name` is in the library that has the next `malloc`. */
 HIDDEN bool stackreel_allocator_has(const char *name);
+
+/* The symbols of loaded objects, in `symbols.c`. Nothing there allocates or takes a lock. */
+
+HIDDEN const struct link_map *stackreel_own_object(void);
+
+/* The object's definition of `name`, or NULL. */
+HIDDEN Elf64_Sym *stackreel_symbol_in(const struct link_map *object, const char *name);
+
+/* Whether an object before this library defines `name`. */
+HIDDEN bool stackreel_is_interposed(const char *name);
+
+/* The first object after this library that defines `name`, and that function; or NULL. */
+HIDDEN const struct link_map *stackreel_next_definer(const char *name);
+HIDDEN void *stackreel_find_next(const char *name);
+
+/* Code that binds to other allocators, in `binding.c`. */
+
+/* Called once, when the recording has begun. */
+HIDDEN void stackreel_inspect_bindings(void);
+
+/* Called for a thread's first allocation, among others. */
+HIDDEN void stackreel_note_call(void);
 
 /* Until the call ends, the thread's budget has no end, since one function of an allocator may call
  * another, as musl's `calloc` calls `malloc`. */
@@ -45,6 +65,7 @@ static inline struct call begin_call(size_t size) {
     struct call call = {size, false, thread->budget - size};
     if (!LIKELY(size < thread->budget)) {
         stackreel_prepare();
+        stackreel_note_call();
         call.is_sampled = stackreel_is_due(size);
         call.budget = thread->budget;
     }

@@ -146,6 +146,20 @@ static bool take_lane_unless_full(struct writing *writing, uint64_t length, enum
     return is_taken;
 }
 
+/* As `take_lane`, if the reader is to be waited for. */
+static bool await_lane(struct writing *writing, uint64_t length, enum share share, uint64_t block) {
+    while (stackreel_must_wait()) {
+        uint64_t round = LOAD(stackreel_buffer->round);
+        if (take_lane(writing, length, share, block)) {
+            return true;
+        }
+        if (!stackreel_await_reader(round)) {
+            break;
+        }
+    }
+    return false;
+}
+
 /* Puts bytes at `offset` in the record, and returns how many could be read. */
 static size_t put(const struct writing *writing, uint64_t offset, const void *from, size_t length,
                   bool is_all_there) {
@@ -175,33 +189,31 @@ static void publish(const struct writing *writing, struct record *record, size_t
     STORE(writing->lane->writer, 0);
 }
 
+/* A writer that was waiting when the recording ended has lost nothing of it. */
+static void count_loss(uint64_t *losses) {
+    if (LOAD(stackreel_buffer->state) != CLOSED) {
+        INCREMENT(*losses);
+    }
+}
+
 void stackreel_record(enum kind kind, uint64_t block, const void *bytes, uint32_t length) {
     struct record record = {.length = sizeof(record) + length, .kind = kind, .block = block};
     struct writing writing;
     if (LOAD(stackreel_buffer->state) == CLOSED) {
         return;
     }
-    if (take_lane_unless_full(&writing, record.length, FOR_FREES, block)) {
+    if (await_lane(&writing, record.length, FOR_FREES, block) ||
+        take_lane_unless_full(&writing, record.length, FOR_FREES, block)) {
         put(&writing, sizeof(record), bytes, length, true);
         publish(&writing, &record, sizeof(record));
     } else {
-        INCREMENT(stackreel_buffer->lost_frees);
+        count_loss(&stackreel_buffer->lost_frees);
     }
 }
 
 /* Does nothing. A profiler that may use BPF puts a probe here, to read an interpreter's frames. */
 __attribute__((noinline)) HIDDEN void stackreel_sampled(uint64_t block) {
     __asm__ volatile("nop" : : "r"(block) : "memory");
-}
-
-/* The profiler's threads are among those of a program that profiles itself. */
-static bool is_profiler(const char *thread_name) {
-    const char *prefix = "stackreel-";
-    while (*prefix && *prefix == *thread_name) {
-        prefix++;
-        thread_name++;
-    }
-    return !*prefix;
 }
 
 static bool write_block(struct allocation *allocation) {
@@ -212,8 +224,10 @@ static bool write_block(struct allocation *allocation) {
     length = (length < buffer->stack_bytes ? length : buffer->stack_bytes) / 8 * 8;
 
     struct writing writing;
-    if (LOAD(buffer->full_for_blocks) == LOAD(buffer->round) + 1 ||
-        !take_lane(&writing, sizeof(*allocation) + length, FOR_WHOLE_STACKS, block)) {
+    bool is_whole = await_lane(&writing, sizeof(*allocation) + length, FOR_WHOLE_STACKS, block) ||
+                    (LOAD(buffer->full_for_blocks) != LOAD(buffer->round) + 1 &&
+                     take_lane(&writing, sizeof(*allocation) + length, FOR_WHOLE_STACKS, block));
+    if (!is_whole) {
         length = length < SHORT_STACK_BYTES ? length : SHORT_STACK_BYTES;
         if (!take_lane_unless_full(&writing, sizeof(*allocation) + length, FOR_SHORT_STACKS, block)) {
             return false;
@@ -244,6 +258,6 @@ void stackreel_record_block(void *address, size_t size, const struct caller *cal
     allocation.record.block = (uint64_t)stackreel_pid() << SERIAL_BITS | serial;
     if (!stackreel_remember(address, allocation.record.block) || !write_block(&allocation)) {
         stackreel_forget(address);
-        INCREMENT(buffer->lost_blocks);
+        count_loss(&buffer->lost_blocks);
     }
 }

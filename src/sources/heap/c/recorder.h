@@ -1,7 +1,7 @@
 /* Samples allocations by their bytes, and writes them and their frees into a buffer. Both the
  * preloaded library and the Rust allocator are built on it.
  *
- * Nothing here takes a lock, waits, allocates or touches `errno`. */
+ * Nothing here takes a lock, allocates or touches `errno`. */
 #pragma once
 
 #include <time.h>
@@ -44,6 +44,24 @@ HIDDEN void stackreel_record_block(void *address, size_t size, const struct call
 
 /* Writes any other record, with `length` bytes after its head. Its loss counts as that of a free. */
 HIDDEN void stackreel_record(enum kind kind, uint64_t block, const void *bytes, uint32_t length);
+
+/* The profiler's threads are among those of a program that profiles itself. */
+static inline bool is_profiler(const char *thread_name) {
+    const char *prefix = "stackreel-";
+    while (*prefix && *prefix == *thread_name) {
+        prefix++;
+        thread_name++;
+    }
+    return !*prefix;
+}
+
+/* Waiting for room in the buffer, in `waiting.c`. */
+
+/* Whether the reader wants every record, and is still there to read them. */
+HIDDEN bool stackreel_must_wait(void);
+
+/* Returns once the reader has gone on from `round`; or false, once it is of no use to wait. */
+HIDDEN bool stackreel_await_reader(uint64_t round);
 
 /* The table of sampled blocks, in `blocks.c`. Blocks go by numbers that are never used again, so it
  * does not matter whether a free is recorded before another thread is given the same address. */

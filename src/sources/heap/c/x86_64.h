@@ -37,6 +37,31 @@ struct caller {
             ".size " #name ", . - " #name "\n"                                                               \
             ".popsection")
 
+/* Defines `name(a, b, c)`, which calls `chooser(a, b, c)` and then jumps to the function that that returns.
+ */
+#define JUMP_TO_RESULT(name, chooser)                                                                        \
+    __asm__(".pushsection .text\n"                                                                           \
+            ".globl " #name "\n"                                                                             \
+            ".type " #name ", @function\n"                                                                   \
+            ".p2align 4\n" #name ":\n"                                                                       \
+            ".cfi_startproc\n"                                                                               \
+            "endbr64\n"                                                                                      \
+            "sub $24, %rsp\n"                                                                                \
+            ".cfi_adjust_cfa_offset 24\n"                                                                    \
+            "mov %rdi, (%rsp)\n"                                                                             \
+            "mov %rsi, 8(%rsp)\n"                                                                            \
+            "mov %rdx, 16(%rsp)\n"                                                                           \
+            "call " #chooser "\n"                                                                            \
+            "mov (%rsp), %rdi\n"                                                                             \
+            "mov 8(%rsp), %rsi\n"                                                                            \
+            "mov 16(%rsp), %rdx\n"                                                                           \
+            "add $24, %rsp\n"                                                                                \
+            ".cfi_adjust_cfa_offset -24\n"                                                                   \
+            "jmp *%rax\n"                                                                                    \
+            ".cfi_endproc\n"                                                                                 \
+            ".size " #name ", . - " #name "\n"                                                               \
+            ".popsection")
+
 static inline long system_call(long number, long a, long b, long c, long d, long e, long f) {
     register long fourth __asm__("r10") = d;
     register long fifth __asm__("r8") = e;

@@ -31,6 +31,7 @@ pub(super) enum Field {
     LostFrees,
     Programs = 13,
     ProgramsSeenInPart,
+    AwaitedThread,
 }
 
 /// The values of [`Field::State`].
@@ -81,12 +82,16 @@ impl<'a> Lanes<'a> {
         words_before(LANES, large_lane_bytes)
     }
 
+    pub(super) fn word(self, field: Field) -> &'a AtomicU64 {
+        &self.words[field as usize]
+    }
+
     pub(super) fn get(self, field: Field) -> u64 {
-        self.words[field as usize].load(Acquire)
+        self.word(field).load(Acquire)
     }
 
     pub(super) fn set(self, field: Field, value: u64) {
-        self.words[field as usize].store(value, Release);
+        self.word(field).store(value, Release);
     }
 
     fn lane(self, number: usize) -> Lane<'a> {

@@ -87,7 +87,7 @@ mod tests {
         #[test]
         fn no_scribble_breaks_the_reader(
             scribbles in prop::collection::vec(
-                (any::<u8>(), 0..40u8, prop_oneof![(0..40u64, 0..4u64).prop_map(|(words, kind)| kind << 32 | (words * 8)), (0..40u64).prop_map(|it| it * 8), any::<u64>()]),
+                (any::<u8>(), 0..40u8, prop_oneof![(0..40u64, 0..6u64).prop_map(|(words, kind)| kind << 32 | (words * 8)), (0..40u64).prop_map(|it| it * 8), any::<u64>()]),
                 0..200,
             )
         ) {
