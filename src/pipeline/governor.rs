@@ -7,6 +7,8 @@ use super::Time;
 
 /// The most steps that are kept for the stable percentile. A longer window keeps every few.
 const MAX_HISTORY: u32 = 4096;
+/// When it slows gradually, the period is at most the run's length so far divided by this.
+const LEAST_SAMPLES: u32 = 1000;
 
 /// How much CPU time sampling may take: the baseline, and the target overhead of the larger of the
 /// target's present and stable use.
@@ -47,6 +49,10 @@ pub struct Governor {
     began: Time,
     /// The target's use of the CPU in each earlier step, in cores, with the step's end.
     history: VecDeque<(Time, f64)>,
+    /// The length of all steps so far.
+    age: Duration,
+    /// The period that it began with, if a young run is to keep that.
+    first_period: Option<Duration>,
 }
 
 impl Governor {
@@ -57,7 +63,14 @@ impl Governor {
 
     /// One that begins at `now`, with `period`.
     pub fn new(budget: Budget, period: Duration, now: Time) -> Self {
-        Self { budget, period, began: now, history: VecDeque::new() }
+        Self { budget, period, began: now, history: VecDeque::new(), age: Duration::ZERO, first_period: None }
+    }
+
+    /// Lets the period grow past its first value only as the run gets longer, whatever that costs. A
+    /// profile's error depends on its number of samples, and a short run would have too few.
+    #[must_use]
+    pub(crate) fn slowing_gradually(self) -> Self {
+        Self { first_period: Some(self.period), ..self }
     }
 
     /// The time between samples.
@@ -85,7 +98,10 @@ impl Governor {
         let Budget { target_overhead, baseline, longest_period, .. } = self.budget;
         let allowed = (baseline + target_overhead * used.max(self.stable(now, used))) / 100.0;
         let wanted = Duration::try_from_secs_f64(self.period.as_secs_f64() * spent / allowed);
-        self.period = wanted.unwrap_or(Duration::MAX).min(longest_period).max(Self::SHORTEST_PERIOD);
+        self.age += elapsed;
+        let longest_yet = self.first_period.map_or(Duration::MAX, |it| it.max(self.age / LEAST_SAMPLES));
+        let longest = longest_period.min(longest_yet);
+        self.period = wanted.unwrap_or(Duration::MAX).min(longest).max(Self::SHORTEST_PERIOD);
         self.period
     }
 
@@ -142,6 +158,13 @@ mod tests {
         assert_eq!(World::new(no_baseline, 0).run(1, 0.0), 70_000);
         assert_eq!(World::new(Budget::default(), 50_000).run(1, 1.0), 100_000);
         assert_eq!(World::new(Budget::default(), 1).run(1, 8.0), 100);
+    }
+
+    #[test]
+    fn a_costly_sampler_slows_only_as_the_run_gets_long() {
+        let mut world = World::new(Budget::default(), 50_000);
+        world.governor = world.governor.slowing_gradually();
+        assert_eq!([5, 5, 30, 100].map(|seconds| world.run(seconds, 0.0)), [10_000, 10_000, 40_000, 100_000]);
     }
 
     #[test]

@@ -23,7 +23,8 @@ pub enum Pacing {
     /// None.
     Fixed,
     /// Those that read threads from outside: that of [`Mode::Wall`](super::Mode::Wall), and without
-    /// eBPF that of Python's time on the CPU.
+    /// eBPF that of Python's time on the CPU. So that a short run has enough samples, their period
+    /// grows past its first value only up to a thousandth of the run so far.
     Outside(Budget),
     /// Those, and the sampler of time on the CPU.
     All(Budget),
@@ -64,8 +65,9 @@ impl Pacer {
         let find = |name| views.iter().position(|view| view.name == name).map(|it| ViewId(it as u32));
         let (wall, on_cpu) = (find(View::WALL), find(View::ON_CPU));
         let leading = if moves_timers { on_cpu.or(wall) } else { wall.or(on_cpu.filter(|_| !has_ebpf)) }?;
+        let governor = Governor::new(budget, Duration::from_nanos(views[leading.0 as usize].period), now());
         Some(Self {
-            governor: Governor::new(budget, Duration::from_nanos(views[leading.0 as usize].period), now()),
+            governor: if moves_timers { governor } else { governor.slowing_gradually() },
             moves_timers: moves_timers && on_cpu.is_some(),
             is_on: true,
             started: None,

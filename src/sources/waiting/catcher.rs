@@ -55,6 +55,7 @@ impl Catcher {
     }
 
     pub(super) fn start(&mut self, period: u64, threads: &[Task], side_band: &dyn SideRings) {
+        let period = super::schedule::off_beat(period);
         if let Some(Err(error)) = self.timer.as_mut().map(|timer| timer.start(period, threads, side_band)) {
             (self.timer, self.failure) = (None, Some(error));
         }

@@ -6,6 +6,7 @@ use std::os::fd::BorrowedFd;
 
 use rustc_hash::FxHashMap;
 
+use super::schedule::Look;
 use crate::pipeline::{Processes, RawSample, Reservoir, Stack, Task, Time, ViewId};
 use crate::sources::outside::{Pythons, Seen};
 use crate::sources::perf_event::PerfSampler;
@@ -153,7 +154,7 @@ impl Sampler for ClockedSampler {
     fn look(&mut self, _: Time, threads: &dyn Fn() -> Vec<Task>) {
         let began = now();
         let Some(due) = self.deadline().filter(|due| (*due..self.end).contains(&began)) else { return };
-        let (mut alive, cpu_time) = (threads(), super::own_cpu_time());
+        let (mut alive, look) = (threads(), Look::begin());
         alive.retain(|task| self.pythons.runs_in(task.pid));
         alive.sort_unstable();
         self.close_all(|task| alive.binary_search(&task).is_err());
@@ -167,7 +168,7 @@ impl Sampler for ClockedSampler {
             self.look_at(task, &mut thread);
             self.threads.insert(task, thread);
         }
-        self.due = Some(super::next_look(due, (began, cpu_time), self.period));
+        self.due = Some(look.next(due, self.period));
     }
 
     fn drain(&mut self, now: Time, targets: &Processes, reports: &mut Reports) -> Time {

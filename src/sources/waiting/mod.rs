@@ -5,6 +5,7 @@ mod census;
 mod clocked;
 mod ledger;
 mod polled;
+mod schedule;
 mod traced;
 mod wait;
 mod wall;
@@ -13,7 +14,7 @@ pub(super) use census::Census;
 pub(super) use clocked::ClockedSampler;
 pub(super) use wall::Limits;
 
-use crate::pipeline::{Time, View, ViewId};
+use crate::pipeline::{View, ViewId};
 use crate::sources::opening::Opening;
 use crate::sources::sampling::LiveError;
 use polled::PolledWaits;
@@ -48,15 +49,4 @@ pub(super) fn open_wall(
         WallSampler::open(opening.plan, opening.kernel, own_period, limits, opening.view(View::WALL))?;
     opening.samplers.push(Box::new(sampler));
     Ok(())
-}
-
-/// When to look again, after a look that was `due`, and `began` when this thread had run for
-/// `cpu_time`. However many threads there are, looks take at most a fifth of the time.
-fn next_look(due: Time, (began, cpu_time): (Time, u64), period: u64) -> Time {
-    let rested = began.0 + 5 * own_cpu_time().saturating_sub(cpu_time);
-    Time((due.0 + period).max(rested).max(began.0 + period / 2))
-}
-
-fn own_cpu_time() -> u64 {
-    super::procfs::own_thread_cpu_time(0).unwrap_or(0)
 }

@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::catcher::Catcher;
 use super::ledger::{Ledger, Place};
+use super::schedule::Look;
 use super::wait::{Amount, Cause, WaitViews};
 use crate::pipeline::{Processes, RawSample, Stack, Task, Time, ViewId};
 use crate::sources::outside::{Glimpse, Outside};
@@ -14,8 +15,8 @@ use crate::sources::perf_event::Switches;
 use crate::sources::procfs::State;
 use crate::sources::sampling::{Hint, LiveError, Plan, Report, Reports, Sampler, SideRings, now};
 
-/// Nanoseconds between looks at the threads that have blocked since the last.
-const PERIOD: u64 = 2_003_000;
+/// The mean nanoseconds between looks at the threads that have blocked since the last.
+const PERIOD: u64 = 2_000_000;
 /// A wait of this length is all but sure to be looked at.
 const SHORT: u64 = 10 * PERIOD;
 /// Nanoseconds on a CPU between the samples that give preemptions their stacks.
@@ -123,12 +124,6 @@ impl PolledWaits {
     }
 }
 
-#[expect(clippy::disallowed_methods, reason = "the edge at which looks are timed")]
-fn own_cpu_time() -> u64 {
-    let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
-
 impl Sampler for PolledWaits {
     fn ends_at(&mut self, end: Time) {
         self.end = end;
@@ -183,17 +178,14 @@ impl Sampler for PolledWaits {
 
     fn look(&mut self, _: Time, threads: &dyn Fn() -> Vec<Task>) {
         let began = now();
-        if self.due.is_none_or(|due| began < due) {
-            return;
-        }
+        let Some(due) = self.due.filter(|due| began >= *due) else { return };
         if began.0 > self.kept_up.0 + UPKEEP_NANOSECONDS {
             self.kept_up = began;
             self.keep_up(began.min(self.end), &threads());
         }
-        let spent = own_cpu_time();
+        let look = Look::begin();
         self.glimpse();
-        // However many threads there are, looks take at most a fifth of the time.
-        self.due = Some(Time(began.0 + PERIOD.max(5 * (own_cpu_time() - spent))));
+        self.due = Some(look.next(due, PERIOD));
     }
 
     fn finish(&mut self, end: Time, _: &Processes, reports: &mut Reports) {

@@ -7,6 +7,7 @@ use std::os::fd::BorrowedFd;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::catcher::Catcher;
+use super::schedule::{self, Look};
 use crate::pipeline::{Change, Event, Processes, RawSample, Reservoir, Stack, Task, Time, ViewId};
 use crate::sources::ebpf::Kernel;
 use crate::sources::outside::Outside;
@@ -153,22 +154,22 @@ impl WallSampler {
     /// The threads are `known` as of a time that lags when the rings are not read to their ends.
     fn tick(&mut self, known: Time, latest: Time) {
         let Some((charged, due)) = self.clock else { return };
-        let (began, cpu_time) = (now(), super::own_cpu_time());
+        let look = Look::begin();
         let until = known.min(latest).max(charged);
-        let is_late = until.0 - charged.0 > self.period + LATE_NANOSECONDS;
+        let is_late = until.0 - charged.0 > schedule::longest_gap(self.period) + LATE_NANOSECONDS;
         let lives = Some(std::mem::take(&mut self.lives)).filter(|_| is_late).unwrap_or_default();
         if until > charged {
             self.charge(charged..until, &lives, latest);
         }
         self.catcher.forget();
         self.ready.extend(self.outside.warning().map(|warning| (until, Report::Event(warning))));
-        if began.0 > self.kept_up.0 + UPKEEP_NANOSECONDS {
-            self.kept_up = began;
+        if look.began.0 > self.kept_up.0 + UPKEEP_NANOSECONDS {
+            self.kept_up = look.began;
             self.outside.retain(&self.threads);
             let alive: FxHashSet<_> = self.threads.iter().collect();
             self.catcher.write_off(until, |task| !alive.contains(&task), &mut self.ready);
         }
-        self.clock = Some((until, super::next_look(due, (began, cpu_time), self.period)));
+        self.clock = Some((until, look.next(due, self.period)));
     }
 }
 
@@ -179,8 +180,9 @@ impl Sampler for WallSampler {
 
     fn start(&mut self, period: u64, threads: &[Task], side_band: &dyn SideRings) -> io::Result<()> {
         (self.period, self.threads) = (self.own_period.unwrap_or(period), threads.to_vec());
-        let began = now();
-        (self.clock, self.stopped) = (Some((began, Time(began.0 + self.period))), None);
+        let look = Look::begin();
+        let began = look.began;
+        (self.clock, self.stopped) = (Some((began, look.next(began, self.period))), None);
         self.catcher.start(self.period, threads, side_band);
         Ok(())
     }
