@@ -338,7 +338,7 @@ impl Pipeline {
                 frames.extend(sites.map(|site| Frame::new(RuntimeAddress(0), site)));
                 Unwound::Whole
             }
-            stack => self.unwinder.unwind(stack, processes.space(pid), frames),
+            _ => self.unwinder.unwind_sample(raw, processes.space(pid), frames),
         };
         if let Some(interpreted) =
             raw.interpreted.as_ref().filter(|_| !matches!(unwound, Unwound::Waiting(_)))

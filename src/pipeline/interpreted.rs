@@ -30,7 +30,8 @@ pub(crate) struct InterpretedFrame {
 /// What a source read of an interpreter for one sample.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Interpreted {
-    /// Innermost first.
+    /// Innermost first. If there are none, but the native stack passes through one of `loops`, they
+    /// were not read, and the sample counts as cut.
     pub frames: Vec<InterpretedFrame>,
     /// Whether frames are missing, because there were too many or they changed while being read.
     pub is_cut: bool,
@@ -70,6 +71,11 @@ impl Interpreted {
     ) -> bool {
         let mut native = frames.split_off(base);
         let mut frame_of = |frame: &InterpretedFrame| Frame::new(RuntimeAddress(0), site(&frame.location));
+        if self.frames.is_empty() && !self.is_apart {
+            let has_unread = native.iter().any(|it| self.is_loop(it.address));
+            frames.append(&mut native);
+            return self.is_cut || is_native_cut || has_unread;
+        }
         if self.is_apart {
             frames.extend(self.frames.iter().map(frame_of));
             let outermost = self.frames.last().map(|frame| frame.caller);
@@ -84,8 +90,8 @@ impl Interpreted {
         }
         let runs = || self.frames.split_inclusive(|frame| frame.caller != Caller::Interpreted);
         // A loop that is just beginning or ending runs no frame.
-        let is_idle = native.iter().filter(|it| self.is_loop(it)).count() == runs().count() + 1
-            && self.is_loop(&native[0])
+        let is_idle = native.iter().filter(|it| self.is_loop(it.address)).count() == runs().count() + 1
+            && self.is_loop(native[0].address)
             && (native[0].stack_pointer == 0 || self.frames.iter().all(|it| it.caller == Caller::Unplaced));
         let (mut taken, mut sought) = (0, usize::from(is_idle));
         for run in runs() {
@@ -100,8 +106,8 @@ impl Interpreted {
         self.is_cut || is_native_cut
     }
 
-    fn is_loop(&self, frame: &Frame) -> bool {
-        self.loops.iter().any(|code| code.contains(&frame.address.0))
+    pub(crate) fn is_loop(&self, address: RuntimeAddress) -> bool {
+        self.loops.iter().any(|code| code.contains(&address.0))
     }
 
     /// Whether the first of `native` can be the loop that ran a frame with this `caller`.
@@ -111,8 +117,8 @@ impl Interpreted {
                 (own.stack_pointer..next.stack_pointer).contains(&state)
             }
             // A walk by frame pointers does not say where frames are.
-            (Caller::Native(_), [own, ..]) if own.stack_pointer == 0 => self.is_loop(own),
-            (Caller::Unplaced, [own, ..]) => self.is_loop(own),
+            (Caller::Native(_), [own, ..]) if own.stack_pointer == 0 => self.is_loop(own.address),
+            (Caller::Unplaced, [own, ..]) => self.is_loop(own.address),
             _ => false,
         }
     }
@@ -177,6 +183,18 @@ mod tests {
         assert_eq!(merged_as(true, &[1; 5], &[Caller::Native(250), Caller::Native(410)]), "ab34");
         assert_eq!(merged_as(true, &[1, LOOP, 1, LOOP, 1], &[Caller::Unplaced]), "a34");
         assert_eq!(merged_as(true, &[1; 3], &[Caller::Native(900)]), "a");
+    }
+
+    #[test]
+    fn a_stack_through_the_loop_without_its_frames_is_cut() {
+        let unread = Interpreted { loops: [LOOP..LOOP + 1, 0..0], ..Interpreted::default() };
+        let is_cut = |addresses: [u64; 3]| {
+            let mut frames = addresses.map(|it| Frame::new(RuntimeAddress(it), Site::Unknown)).to_vec();
+            let is_cut = unread.merge(&mut frames, (0, false), |_| Site::Unknown);
+            assert_eq!(frames.len(), 3);
+            is_cut
+        };
+        assert_eq!([[1, LOOP, 1], [LOOP, 1, 1], [1, 1, 1]].map(is_cut), [true, true, false]);
     }
 
     #[test]

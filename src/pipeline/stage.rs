@@ -4,7 +4,7 @@ use std::io;
 use std::num::NonZeroU32;
 
 use super::{
-    AddressSpace, Catalog, Event, FileOffset, Frame, ModuleId, Need, Profile, Site, Stack, Symbol,
+    AddressSpace, Catalog, Event, FileOffset, Frame, ModuleId, Need, Profile, RawSample, Site, Stack, Symbol,
     SymbolizedSample, Unnamed, UnwoundSample,
 };
 
@@ -86,6 +86,16 @@ pub trait Unwinder: Send {
 
     /// Appends the frames of a [`Stack::Raw`], [`Stack::Chain`] or [`Stack::Calls`], innermost first.
     fn unwind(&mut self, stack: &Stack, space: &AddressSpace, frames: &mut Vec<Frame>) -> Unwound;
+
+    /// What the pipeline calls: [`unwind`](Self::unwind) of the sample's stack, with the rest of it at hand.
+    fn unwind_sample(
+        &mut self,
+        sample: &RawSample,
+        space: &AddressSpace,
+        frames: &mut Vec<Frame>,
+    ) -> Unwound {
+        self.unwind(&sample.stack, space, frames)
+    }
 }
 
 /// Names sites. It never holds a sample up: names are needed only when a profile is made.

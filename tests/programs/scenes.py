@@ -188,6 +188,52 @@ async def groups():
         group.create_task(leaf(), name="grouped")
 
 
+async def completes():
+    for answer in asyncio.as_completed([child("completed"), child("completed")]):
+        await answer
+
+
+async def completes_a_future():
+    for answer in asyncio.as_completed([asyncio.get_running_loop().create_future()]):
+        await answer
+
+
+async def races():
+    from asyncio.staggered import staggered_race
+
+    await staggered_race([leaf], 0)
+
+
+class Proxy:
+    """An awaitable whose inside nothing but its own code knows."""
+
+    def __init__(self, awaitable):
+        self.inner = awaitable.__await__()
+
+    def __await__(self):
+        return self
+
+    def __next__(self):
+        return next(self.inner)
+
+
+async def proxies():
+    await Proxy(leaf())
+
+
+async def relays():
+    import compiled
+
+    await compiled.Relay().relay(leaf)
+
+
+async def cython_tree():
+    import compiled
+
+    inner = compiled.Relay().relay(lambda: child("inner"))
+    await asyncio.gather(relays(), asyncio.create_task(inner, name="compiled"), proxies(), busy())
+
+
 async def produce():
     await leaf()
     yield
@@ -205,7 +251,8 @@ async def busy():
 
 
 async def tree():
-    parts = [directly, gathers, waits, shields, limits, iterates] + [groups] * hasattr(asyncio, "TaskGroup")
+    parts = [directly, gathers, waits, shields, limits, iterates, completes, completes_a_future, races]
+    parts += [groups] * hasattr(asyncio, "TaskGroup")
     await asyncio.gather(*(asyncio.create_task(part(), name=part.__name__) for part in [*parts, busy]))
 
 
@@ -227,8 +274,32 @@ def tasks():
     run(tree)
 
 
+def cython():
+    run(cython_tree)
+
+
 def crowd():
     run(many)
+
+
+def interpreters():
+    """The older interpreter is the inner one, so their order in the runtime's list is not the stack's."""
+    from concurrent import interpreters
+
+    inner, outer = interpreters.create(), interpreters.create()
+    inside = "def inside():\n print('ready', flush=True)\n while True: sum(range(100))\ninside()"
+    outer.exec(f"import _interpreters\ndef between(): _interpreters.exec({inner.id}, {inside!r})\nbetween()")
+
+
+def calls():
+    def hot():
+        for number in range(20000):
+            left()
+            sorted([number, 3, 2])
+
+    end = time.thread_time() + 0.3
+    while time.thread_time() < end:
+        hot()
 
 
 def greenlets():

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::plumbing::{is_thread_lookup, without_plumbing};
+use super::plumbing::{is_outer_plumbing, without_plumbing};
 use super::{Profile, ProfileBuilder};
 use crate::pipeline::{Binary, FrameKind, Location, StackId, StackTree};
 
@@ -44,7 +44,7 @@ impl Original {
             }
             let is_python = location.kind == FrameKind::Python;
             let is_its_own = location.binary.as_ref().is_some_and(|it| self.interpreters.contains(it));
-            let lean = (!plumbing && (is_its_own || is_thread_lookup(&location)))
+            let lean = (!plumbing && (is_its_own || is_outer_plumbing(&location)))
                 .then(|| without_plumbing(&location));
             let lean = lean.map(|left| left.map(|it| number(index, it)));
             let whole = number(index, location);

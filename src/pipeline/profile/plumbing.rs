@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::pipeline::Location;
+use crate::pipeline::{Location, Module};
 
 /// Built-in functions and methods, operators, the collector, the compiler and the wait for the GIL
 /// are none of these.
@@ -37,9 +37,13 @@ fn is_built_in(function: &str) -> bool {
     (function.starts_with("builtin_") || function.ends_with("_impl")) && !is_plumbing(function)
 }
 
-/// From 3.12, a shared interpreter asks the dynamic linker for its thread's state all the time.
-pub(super) fn is_thread_lookup(location: &Location) -> bool {
-    location.symbols.last().is_some_and(|symbol| &*symbol.function == "__tls_get_addr")
+/// The plumbing outside the interpreter's binary. From 3.12, a shared interpreter asks the dynamic linker
+/// for its thread's state all the time, and `-X perf` generates a trampoline `py::NAME:FILE` for each function.
+pub(super) fn is_outer_plumbing(location: &Location) -> bool {
+    let is_trampoline = |name: &str| {
+        name.starts_with("py::") && location.binary.as_ref().is_some_and(|it| &*it.path == Module::ANONYMOUS)
+    };
+    location.symbols.last().is_some_and(|it| &*it.function == "__tls_get_addr" || is_trampoline(&it.function))
 }
 
 /// What is left of a frame in an interpreter's binary without the plumbing, if anything is.

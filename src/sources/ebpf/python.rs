@@ -9,13 +9,19 @@ use super::assemble::split;
 use super::layout;
 use crate::pipeline::{Interpreted, MemoryRange, RuntimeAddress};
 use crate::sources::procfs;
-use crate::unwind::python::{Build, Interpreter, Namer, RawFrame};
+use crate::unwind::python::{Build, Interpreter, Namer, RawFrame, interleave};
+
+/// `BY_PROGRAM`.
+const BY_PROGRAM: u32 = 1 << 31;
+/// `BPF_NOEXIST`, by which an entry is not replaced while samples use it.
+const NO_EXIST: u64 = 1;
 
 /// `struct python`.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(super) struct Described {
-    bias: u64,
+    code_start: u64,
+    file_code_start: u64,
     interpreters: u64,
     gil: u64,
     build: u32,
@@ -36,7 +42,8 @@ struct Summary {
     build: u32,
     holds_gil: u8,
     is_cut: u8,
-    padding: [u8; 2],
+    states: u8,
+    padding: u8,
 }
 
 /// What has come of one sample's Python frames.
@@ -85,22 +92,27 @@ impl Pythons {
                 self.builds.push(interpreter.build.clone());
                 self.builds.len() - 1
             });
-        let _ = map.insert(pid, describe(interpreter, build as u32), 0);
+        let (described, code) = (describe(interpreter, build as u32), interpreter.build.code());
+        // If the map is full, the samples have no frames, and are marked for that.
+        let _ = map.insert(code.end.wrapping_sub(code.start) as u32 | BY_PROGRAM, described, NO_EXIST);
+        let _ = map.insert(pid, described, 0);
     }
 
     /// The frames of a sample of the process `pid`, and whether its thread held the GIL.
     pub(super) fn name(&mut self, pid: u32, walked: &Walked) -> Option<(Interpreted, bool)> {
-        let Summary { bias, build, holds_gil, is_cut, .. } = walked.summary?;
+        let Summary { bias, build, holds_gil, is_cut, states, .. } = walked.summary?;
         let interpreter = Interpreter { build: self.builds.get(build as usize)?.clone(), bias };
         let live = |address: u64, bytes: &mut [u8]| procfs::read_exactly(pid, address, bytes);
-        let frames =
-            self.namer.name((pid, &interpreter), (&walked.frames, is_cut != 0), &walked.objects, live);
+        let ordered = (states > 1).then(|| interleave(&walked.frames));
+        let raw = ordered.as_ref().unwrap_or(&walked.frames);
+        let frames = self.namer.name((pid, &interpreter), (raw, is_cut != 0), &walked.objects, live);
         Some((frames, holds_gil != 0))
     }
 }
 
 fn describe(interpreter: &Interpreter, build: u32) -> Described {
-    let (at, runtime) = (interpreter.offsets(), interpreter.runtime());
+    let (at, runtime) = (interpreter.offsets(), interpreter.runtime().wrapping_sub(interpreter.bias));
+    let file_code_start = interpreter.build.code().start;
     #[rustfmt::skip]
     let offsets = [
         at.interpreter_next, at.interpreter_threads, at.interpreter_gil, at.gil_locked, at.gil_holder,
@@ -112,9 +124,10 @@ fn describe(interpreter: &Interpreter, build: u32) -> Described {
     ];
     let narrow = |offset: u64| offset as u32;
     Described {
-        bias: interpreter.bias,
-        interpreters: runtime + at.runtime_interpreters,
-        gil: if at.runtime_gil == 0 { 0 } else { runtime + at.runtime_gil },
+        code_start: file_code_start.wrapping_add(interpreter.bias),
+        file_code_start,
+        interpreters: runtime.wrapping_add(at.runtime_interpreters),
+        gil: if at.runtime_gil == 0 { 0 } else { runtime.wrapping_add(at.runtime_gil) },
         build,
         minor: at.minor.into(),
         offsets: offsets.map(narrow),

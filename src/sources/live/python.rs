@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::formats::elf::Elf;
-use crate::pipeline::{Change, Event, ModuleId, Processes, TaskEvent};
+use crate::pipeline::{Change, Event, Interpreted, ModuleId, Processes, RawSample, Stack, TaskEvent};
 use crate::pipeline::{Module, Whereabouts};
 use crate::sources::sampling::Hint;
 use crate::unwind::python::{Build, Interpreter};
@@ -47,6 +47,19 @@ impl Pythons {
             None => drop(self.by_pid.remove(&pid)?),
         }
         Some(Hint::Python(runs))
+    }
+
+    /// Notes in a sample that has no Python frames which interpreter its process runs. A sampler may not
+    /// have been told yet, or have had no room, and the pipeline can then see that frames are missing.
+    pub(super) fn note_unread(&self, sample: &mut RawSample) {
+        let is_unread = sample.interpreted.as_ref().is_none_or(|it| it.frames.is_empty() && !it.is_cut);
+        if is_unread
+            && !matches!(sample.stack, Stack::Absent | Stack::Named(_))
+            && let Some(interpreter) = sample.task.and_then(|task| self.by_pid.get(&task.pid))
+        {
+            let thread = sample.interpreted.take().and_then(|it| it.thread.clone());
+            sample.interpreted = Some(Arc::new(Interpreted { thread, ..interpreter.unread() }));
+        }
     }
 
     fn build(&mut self, module: &Module, events: &mut Vec<Event>) -> Option<&Arc<Build>> {

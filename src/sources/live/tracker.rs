@@ -255,7 +255,7 @@ impl Tracker {
         }
     }
 
-    fn sample(&mut self, sample: RawSample, later: &[(Time, Report)], events: &mut Vec<Event>) {
+    fn sample(&mut self, mut sample: RawSample, later: &[(Time, Report)], events: &mut Vec<Event>) {
         let pid = sample.task.unwrap_or_default().pid;
         let is_named = self.scope.pids().contains(&pid);
         if (is_named || self.may_follow(pid)) && !self.awaits_exec {
@@ -263,6 +263,7 @@ impl Tracker {
             if self.needs_labels(pid, sample.time) {
                 self.label(sample.time, pid, events);
             }
+            self.pythons.note_unread(&mut sample);
             events.push(Event::Sample(sample));
         }
     }

@@ -7,6 +7,7 @@
 mod aarch64;
 mod cfi;
 mod code;
+mod cpython;
 mod expression;
 mod isa;
 mod plan;
@@ -19,7 +20,8 @@ mod x86_64;
 use std::ops::Range;
 
 use crate::pipeline::{
-    AddressSpace, Arch, Event, Frame, ModuleId, Section, Segment, Stack, UnwindMethod, Unwinder, Unwound,
+    AddressSpace, Arch, Event, Frame, Interpreted, ModuleId, RawSample, Section, Segment, Stack,
+    UnwindMethod, Unwinder, Unwound,
 };
 use plan::Planner;
 pub(crate) use ranges::FunctionRanges;
@@ -61,7 +63,29 @@ impl Unwinder for NativeUnwinder {
     }
 
     fn unwind(&mut self, stack: &Stack, space: &AddressSpace, frames: &mut Vec<Frame>) -> Unwound {
+        self.walk(stack, None, space, frames)
+    }
+
+    fn unwind_sample(
+        &mut self,
+        sample: &RawSample,
+        space: &AddressSpace,
+        frames: &mut Vec<Frame>,
+    ) -> Unwound {
+        self.walk(&sample.stack, sample.interpreted.as_deref(), space, frames)
+    }
+}
+
+impl NativeUnwinder {
+    fn walk(
+        &mut self,
+        stack: &Stack,
+        python: Option<&Interpreted>,
+        space: &AddressSpace,
+        frames: &mut Vec<Frame>,
+    ) -> Unwound {
         let mut walk = Walk::new(&mut self.planner, space, frames);
+        walk.python = python;
         let result = match (stack, self.method) {
             (Stack::Raw(snapshot), _) if snapshot.registers().arch() == Arch::Other => {
                 Ok(walk.leaf_only(snapshot.registers().pc()))

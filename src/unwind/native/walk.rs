@@ -7,7 +7,8 @@ use super::plan::{Plan, Planner};
 use super::rule::{Base, Recover, Rule};
 use super::shortcut::FastState;
 use crate::pipeline::{
-    AddressSpace, Frame, MAX_DEPTH, Mapping, Need, Registers, RuntimeAddress, Site, Snapshot, Unwound,
+    AddressSpace, Frame, Interpreted, MAX_DEPTH, Mapping, Need, Registers, RuntimeAddress, Site, Snapshot,
+    Unwound,
 };
 use crate::unwind::go::Role;
 
@@ -16,11 +17,13 @@ use crate::unwind::go::Role;
 const MAX_BACKWARD_STEPS: u32 = 16;
 
 pub(super) struct Walk<'a> {
-    planner: &'a mut Planner,
-    space: &'a AddressSpace,
-    frames: &'a mut Vec<Frame>,
+    pub planner: &'a mut Planner,
+    pub space: &'a AddressSpace,
+    pub frames: &'a mut Vec<Frame>,
     /// How many frames were there before this walk's.
-    base: usize,
+    pub base: usize,
+    /// What is known of the process's Python, if it runs one.
+    pub python: Option<&'a Interpreted>,
     /// The latest frame's mapping, which is mostly the next one's too.
     mapping: Option<&'a Mapping>,
 }
@@ -43,7 +46,7 @@ fn keeps_frame_pointer(rule: &Rule) -> bool {
 
 impl<'a> Walk<'a> {
     pub(super) fn new(planner: &'a mut Planner, space: &'a AddressSpace, frames: &'a mut Vec<Frame>) -> Self {
-        Self { planner, space, base: frames.len(), frames, mapping: None }
+        Self { planner, space, base: frames.len(), frames, python: None, mapping: None }
     }
 
     pub(super) fn leaf_only(&mut self, pc: RuntimeAddress) -> Unwound {
@@ -184,8 +187,12 @@ impl<'a> Walk<'a> {
                     let rules = rules.clone();
                     self.first_plausible(rules.iter().filter_map(|rule| step(rule, &registers)))?
                 }
-                Plan::Generated | Plan::Blind => {
-                    may_have_gaps |= matches!(plan, Plan::Blind);
+                Plan::Generated | Plan::Blind => 'step: {
+                    if matches!(plan, Plan::Blind) {
+                        may_have_gaps = true;
+                    } else if let Some(caller) = self.leave_cpython((&registers, is_exact), snapshot)? {
+                        break 'step Some((caller, false));
+                    }
                     // Before it has made its frame, and after, the pointer is still its caller's.
                     may_have_gaps |= is_exact
                         && isa.may_lack_record(&registers, snapshot, &|it| {
@@ -240,7 +247,7 @@ impl<'a> Walk<'a> {
     }
 
     /// The first of these callers that resumes where a caller can.
-    fn first_plausible(
+    pub(super) fn first_plausible(
         &self,
         callers: impl Iterator<Item = (Registers, bool)>,
     ) -> Result<Option<(Registers, bool)>, Need> {

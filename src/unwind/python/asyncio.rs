@@ -3,7 +3,8 @@
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
-use super::frames::{MAX_FRAMES, Progress, RawFrame};
+use super::coroutines::AwaitChain;
+use super::frames::Progress;
 use super::modules::Modules;
 use super::objects::{Kind, Objects};
 use super::threads::{State, Threads};
@@ -97,25 +98,9 @@ impl<'a> Asyncio<'a> {
         numbered.or_else(|| self.objects.text(self.objects.of_kind(Kind::Text, name)?))
     }
 
-    /// The frames of the coroutines that await each other in a task, innermost first.
-    pub(super) fn frames(&self, task: u64) -> Option<Vec<RawFrame>> {
-        let (objects, mut frames) = (self.objects, Vec::new());
-        let mut next = self.field(task, objects.at.task_coroutine_back);
-        for _ in 0..MAX_FRAMES {
-            next = match next.map(|object| (objects.kind(object), object)) {
-                Some((Kind::Wrapper, object)) => objects.first_field(object),
-                Some((Kind::Generator, object)) => {
-                    let (frame, progress) = objects.generator(object)?;
-                    frames.push(objects.frame(frame)?);
-                    objects.awaited(frame).filter(|_| progress == Progress::Suspended)
-                }
-                _ => {
-                    frames.reverse();
-                    return Some(frames);
-                }
-            };
-        }
-        None
+    /// The coroutines that await each other in a task.
+    pub(super) fn chain(&self, task: u64) -> Option<AwaitChain> {
+        AwaitChain::of(self.objects, self.field(task, self.objects.at.task_coroutine_back)?)
     }
 
     pub(super) fn loop_of(&self, task: u64) -> Option<u64> {

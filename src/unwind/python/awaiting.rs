@@ -1,7 +1,9 @@
 //! Which task awaits which. The link is among a future's callbacks: the one that wakes a task, or
-//! one by which `gather`, `wait`, `wait_for`, `shield` or a `TaskGroup` passes the result on.
+//! one by which `gather`, `wait`, `wait_for`, `shield`, `as_completed`, a `TaskGroup` or
+//! the race of `open_connection` passes the result on.
 
 use super::asyncio::Asyncio;
+use super::coroutines::AwaitChain;
 use super::objects::Kind;
 
 /// How many futures may lie between two tasks, and how many of each one's callbacks or children
@@ -10,8 +12,12 @@ const MAX_FUTURES: usize = 6;
 const MAX_CALLBACKS: usize = 8;
 const MAX_CHILDREN: usize = 16;
 
-/// The functions of `asyncio/tasks.py` that finish another future.
-const RELAYS: [&str; 4] = ["_done_callback", "_inner_done_callback", "_on_completion", "_release_waiter"];
+const FILES: [&str; 3] = ["asyncio/tasks.py", "asyncio/taskgroups.py", "asyncio/staggered.py"];
+/// The functions there that finish another future, or put a result in a queue.
+const RELAYS: [&str; 5] =
+    ["_done_callback", "_inner_done_callback", "_on_completion", "_release_waiter", "task_done"];
+/// Those that wait for tasks which their first argument does not hold.
+const COLLECTORS: [&str; 2] = ["_wait_for_one", "staggered_race"];
 
 impl Asyncio<'_> {
     /// The task that goes on when `task` is done. Of several, it is the one that came first.
@@ -22,8 +28,8 @@ impl Asyncio<'_> {
     fn awaiter(&self, future: u64, depth: usize) -> Option<u64> {
         let (objects, at, depth) = (self.objects, self.objects.at, depth.checked_sub(1)?);
         let through = |held: Vec<u64>| {
-            let next = held.into_iter().find(|it| *it != future && objects.kind(*it) == Kind::Future)?;
-            self.awaiter(next, depth)
+            let relayed = held.iter().copied().find(|it| *it != future && objects.kind(*it) == Kind::Future);
+            self.awaiter(relayed.or_else(|| held.iter().find_map(|it| self.first_getter(*it)))?, depth)
         };
         self.callbacks(future).into_iter().find_map(|callback| {
             let task = match objects.kind(callback) {
@@ -32,11 +38,15 @@ impl Asyncio<'_> {
                     objects.pointer(callback + at.built_in_self).filter(|_| name == b"task_wakeup")?
                 }
                 Kind::Wrapper => objects.first_field(callback)?,
-                Kind::Method
-                    if self
-                        .is_one_of(objects.pointer(callback + at.method_function)?, &["_on_task_done"]) =>
-                {
-                    objects.attribute(objects.pointer(callback + at.method_self)?, "_parent_task")?
+                Kind::Method => {
+                    let function = objects.pointer(callback + at.method_function)?;
+                    let owner = objects.pointer(callback + at.method_self)?;
+                    if self.is_one_of(function, &["_handle_completion"]) {
+                        through(vec![objects.attribute(owner, "_done")?])?
+                    } else {
+                        self.is_one_of(function, &["_on_task_done"]).then_some(())?;
+                        objects.attribute(owner, "_parent_task")?
+                    }
                 }
                 Kind::Function if self.is_one_of(callback, &RELAYS) => through(self.closure(callback))?,
                 Kind::Partial if self.is_one_of(objects.first_field(callback)?, &RELAYS) => {
@@ -46,6 +56,18 @@ impl Asyncio<'_> {
             };
             objects.of_kind(Kind::Task, task)
         })
+    }
+
+    /// The future that gets the next item, if `queue` is an `asyncio.Queue` and some task waits for one.
+    fn first_getter(&self, queue: u64) -> Option<u64> {
+        let getter = self.objects.front(self.objects.attribute(queue, "_getters")?)?;
+        self.objects.of_kind(Kind::Future, getter)
+    }
+
+    /// Whether a task with this `chain` may have children that [`has_child`](Self::has_child) cannot find.
+    pub(super) fn may_hide_children(&self, chain: &AwaitChain) -> bool {
+        // `as_completed` waits in `Queue.get`.
+        chain.frames().take(2).any(|frame| self.is_code_of(frame.code, &COLLECTORS))
     }
 
     /// Whether `task` waits for another whose [`parent`](Self::parent) it is, and so is shown below
@@ -107,13 +129,18 @@ impl Asyncio<'_> {
         let code = objects
             .of_kind(Kind::Function, function)
             .and_then(|it| objects.pointer(it + objects.at.function_code));
-        let name = code.and_then(|code| objects.text(objects.pointer(code + objects.at.code_name)?));
-        name.is_some_and(|name| names.contains(&&*name)) && code.is_some_and(|code| self.is_its_own(code))
+        code.is_some_and(|code| self.is_code_of(code, names))
+    }
+
+    fn is_code_of(&self, code: u64, names: &[&str]) -> bool {
+        let name =
+            self.objects.pointer(code + self.objects.at.code_name).and_then(|it| self.objects.text(it));
+        name.is_some_and(|name| names.contains(&&*name)) && self.is_its_own(code)
     }
 
     fn is_its_own(&self, code: u64) -> bool {
         let file =
             self.objects.pointer(code + self.objects.at.code_file).and_then(|it| self.objects.text(it));
-        file.is_some_and(|file| file.ends_with("asyncio/tasks.py") || file.ends_with("asyncio/taskgroups.py"))
+        file.is_some_and(|file| FILES.iter().any(|it| file.ends_with(it)))
     }
 }

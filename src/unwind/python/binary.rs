@@ -108,9 +108,16 @@ impl Build {
             return Err(format!("a build of {name} that traces references"));
         }
         let hot = symbols.range("_PyEval_EvalFrameDefault").unwrap_or_default();
-        let cold = (minor < 10).then(|| cold_part(file, &hot)).flatten().unwrap_or_default();
+        let cold = cold_part(file, &hot).unwrap_or_default();
         let (code_type, segments) = (symbols.address("PyCode_Type"), file.code.clone());
         Ok(Self { offsets, runtime, code_type, loops: [hot, cold], segments })
+    }
+
+    /// From the first byte of the file's machine code to its last, as in a process's `start_code` and `end_code`.
+    pub(crate) fn code(&self) -> Range<u64> {
+        let starts = self.segments.iter().map(|it| it.address.0);
+        let ends = self.segments.iter().map(|it| it.address.0.wrapping_add(it.size));
+        starts.min().unwrap_or(0)..ends.max().unwrap_or(0)
     }
 
     /// The interpreter of which `mapping` holds code.

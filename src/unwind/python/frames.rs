@@ -29,6 +29,16 @@ pub(crate) struct RawFrame {
     pub globals: u64,
 }
 
+/// Orders the frames of several states of one thread, which were walked one state after another. Each
+/// run of the loop goes by its place on the native stack. Before 3.10 none has one, and the order stays.
+pub(crate) fn interleave(frames: &[RawFrame]) -> Vec<RawFrame> {
+    let mut runs: Vec<_> = frames.split_inclusive(|it| it.caller != INTERPRETED).collect();
+    runs.sort_by_key(|run| {
+        run.last().map(|it| it.caller).filter(|it| *it != INTERPRETED).unwrap_or(u64::MAX)
+    });
+    runs.concat()
+}
+
 impl Objects<'_> {
     /// The innermost frame of the thread `state` or 0, and the state of its loop in 3.10 and 3.11.
     pub(super) fn top_of(&self, state: u64) -> Option<(u64, Option<u64>)> {

@@ -10,6 +10,8 @@ mod awaiting;
 mod binary;
 mod code;
 mod copied;
+mod coroutines;
+mod cython;
 mod dicts;
 mod frames;
 mod greenlets;
@@ -25,7 +27,7 @@ mod threads;
 
 pub(crate) use binary::{Build, Interpreter};
 pub(crate) use copied::Namer;
-pub(crate) use frames::RawFrame;
+pub(crate) use frames::{RawFrame, interleave};
 pub(crate) use offsets::Offsets;
 pub(crate) use reader::{Look, Reader};
 
@@ -33,6 +35,12 @@ use super::memory::{self, Memory, Pages};
 use crate::pipeline::{Interpreted, InterpretedFrame};
 
 impl Interpreter {
+    /// What a sample carries if nobody read its frames. If its native stack shows that it had some,
+    /// it then counts as cut.
+    pub(crate) fn unread(&self) -> Interpreted {
+        self.stack(Vec::new(), false)
+    }
+
     /// What a sample carries of `frames`, which this interpreter ran.
     fn stack(&self, frames: Vec<InterpretedFrame>, is_cut: bool) -> Interpreted {
         Interpreted {

@@ -5,7 +5,7 @@ use std::cell::{Cell, RefCell};
 use rustc_hash::FxHashMap;
 
 use super::memory::ADDRESSES;
-use super::{Memory, Offsets};
+use super::{Memory, Offsets, cython};
 
 /// Longer names are cut. `python.h` has the same limit.
 const MAX_CHARACTERS: u64 = 2048;
@@ -22,6 +22,7 @@ pub(super) enum Kind {
     Tuple,
     List,
     Set,
+    Deque,
     Dict,
     Type,
     Code,
@@ -34,9 +35,13 @@ pub(super) enum Kind {
     Partial,
     /// A coroutine or a generator of either sort.
     Generator,
+    /// One that Cython compiled, which has what it awaits at this offset.
+    Compiled(u16),
     /// It stands for the object in its first field.
     Wrapper,
     Future,
+    /// What `await` makes of a future.
+    FutureIterator,
     Task,
     Greenlet,
     Other,
@@ -45,12 +50,13 @@ pub(super) enum Kind {
 impl Kind {
     /// By a type's `tp_name`. Addresses would not do: most of these types are not exported.
     fn named(name: &[u8]) -> Option<Self> {
-        Some(match name {
+        Some(match cython::without_module(name) {
             b"str" => Self::Text,
             b"int" => Self::Integer,
             b"tuple" => Self::Tuple,
             b"list" => Self::List,
             b"set" => Self::Set,
+            b"collections.deque" => Self::Deque,
             b"dict" => Self::Dict,
             b"type" => Self::Type,
             b"code" => Self::Code,
@@ -60,7 +66,7 @@ impl Kind {
             b"builtin_function_or_method" => Self::BuiltIn,
             b"property" | b"staticmethod" | b"classmethod" => Self::Descriptor,
             b"functools.partial" => Self::Partial,
-            b"coroutine" | b"generator" | b"async_generator" => Self::Generator,
+            b"coroutine" | b"generator" | b"async_generator" | b"iterable_coroutine" => Self::Generator,
             b"coroutine_wrapper"
             | b"async_generator_asend"
             | b"async_generator_athrow"
@@ -70,6 +76,7 @@ impl Kind {
             | b"weakref"
             | b"weakref.ReferenceType" => Self::Wrapper,
             b"_asyncio.Future" => Self::Future,
+            b"_asyncio.FutureIter" => Self::FutureIterator,
             b"_asyncio.Task" => Self::Task,
             b"greenlet.greenlet" => Self::Greenlet,
             _ => return None,
@@ -164,7 +171,8 @@ impl Objects<'_> {
             if let Some(found) =
                 Kind::named(&name).filter(|_| name.contains(&b'.') || !self.is_heap_type(base))
             {
-                kind = found;
+                let awaits = (found == Kind::Generator).then(|| cython::awaited_offset(self, base)).flatten();
+                kind = awaits.map_or(found, Kind::Compiled);
                 break;
             }
         }
@@ -221,6 +229,15 @@ impl Objects<'_> {
             let digit = self.int(object + self.at.integer_digits + 4 * index)?;
             number.checked_mul(1 << DIGIT_BITS)?.checked_add(digit.try_into().ok()?)
         })
+    }
+
+    /// The oldest member of a deque. `dequeobject` in `Modules/_collectionsmodule.c` has its length,
+    /// its first and last blocks, and an index into each. A block has a link before its members.
+    pub(super) fn front(&self, deque: u64) -> Option<u64> {
+        let fields = self.words(self.of_kind(Kind::Deque, deque)? + self.at.object_length, 4)?;
+        let [length, block, _, index] = fields[..] else { return None };
+        (length > 0 && index < 64).then_some(())?;
+        self.pointer(as_pointer(block)? + 8 + 8 * index)
     }
 
     /// The members of a tuple, a list or a set.

@@ -77,6 +77,7 @@ object_dict_before | | 11 3 * sizeof(void *) | 13 -MANAGED_DICT_OFFSET
 type_name | type_object.tp_name | 8 PyTypeObject.tp_name
 type_size | | 8 PyTypeObject.tp_basicsize
 type_flags | type_object.tp_flags | 8 PyTypeObject.tp_flags
+type_members | | 8 PyTypeObject.tp_members
 type_base | | 8 PyTypeObject.tp_base
 type_dict | | 8 PyTypeObject.tp_dict
 type_dict_offset | | 8 PyTypeObject.tp_dictoffset

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::asyncio::Asyncio;
 use super::code::Codes;
-use super::frames::RawFrame;
+use super::frames::{MAX_FRAMES, RawFrame, interleave};
 use super::greenlets::Greenlets;
 use super::modules::Modules;
 use super::objects::{Kinds, Objects};
@@ -109,47 +109,62 @@ impl Look<'_> {
     pub(crate) fn thread(&mut self, tid: u32, marks: bool) -> Option<(Interpreted, bool)> {
         self.update();
         let state = self.known.threads.find(&self.objects, tid)?;
+        let others: Vec<_> = self.known.threads.beside(state).collect();
         for attempt in 0..ATTEMPTS {
             if attempt > 0 {
                 self.objects.memory.refresh();
             }
-            let holds_gil = state.holds_gil(&self.objects, self.interpreter)?;
+            let holds = |it: &State| it.holds_gil(&self.objects, self.interpreter);
+            let holds_gil = holds(&state)? || others.iter().any(|it| holds(it) == Some(true));
             let top = self.objects.top_of(state.address).filter(|(frame, _)| *frame != 0)?;
             let (mut raw, mut frames) = (Vec::new(), Vec::new());
-            let is_whole = self.objects.walk(top, true, &mut raw).is_some();
-            let is_too_deep = raw.len() == super::frames::MAX_FRAMES;
-            if (is_whole || is_too_deep) && self.name_frames(state, &raw, marks, &mut frames).is_some() {
-                return Some((self.interpreter.stack(frames, !is_whole), holds_gil));
+            let walked = self.objects.walk(top, true, &mut raw);
+            let is_whole = walked.and_then(|()| self.add_frames_of(&others, &mut raw)).is_some();
+            if (is_whole || raw.len() == MAX_FRAMES)
+                && let Some(is_cut) = self.name_frames(state, &raw, marks, &mut frames)
+            {
+                return Some((self.interpreter.stack(frames, is_cut || !is_whole), holds_gil));
             }
         }
         Some((self.interpreter.stack(Vec::new(), true), state.holds_gil(&self.objects, self.interpreter)?))
+    }
+
+    /// Adds the frames that a thread has in its `others` states, which are of other interpreters.
+    fn add_frames_of(&self, others: &[State], raw: &mut Vec<RawFrame>) -> Option<()> {
+        for state in others {
+            self.objects.walk(self.objects.top_of(state.address)?, false, raw)?;
+            *raw = interleave(raw);
+        }
+        Some(())
     }
 
     pub(super) fn append(&mut self, raw: &[RawFrame], frames: &mut Vec<InterpretedFrame>) -> Option<()> {
         self.known.codes.name((0, self.interpreter), &self.objects, raw, frames)
     }
 
+    /// Returns whether frames are missing among those of the tasks that await the running one.
     fn name_frames(
         &mut self,
         state: State,
         raw: &[RawFrame],
         marks: bool,
         frames: &mut Vec<InterpretedFrame>,
-    ) -> Option<()> {
+    ) -> Option<bool> {
         let objects = self.objects;
         let asyncio = marks.then(|| Asyncio::find(&objects, &mut self.known.modules)).flatten();
         let running = asyncio.and_then(|asyncio| {
-            asyncio.running(state).into_iter().find_map(|task| {
+            let states = [state].into_iter().chain(self.known.threads.beside(state));
+            states.flat_map(|it| asyncio.running(it)).find_map(|task| {
                 let root = asyncio.root(task)?.0;
                 Some((asyncio, task, raw.iter().position(|frame| frame.address == root)?))
             })
         });
-        let mut rest = raw;
+        let (mut rest, mut is_cut) = (raw, false);
         if let Some((asyncio, task, root)) = running {
             // With the stand-in that began the coroutine's run of the loop.
             let length = root + 1 + usize::from(raw.get(root + 1).is_some_and(|frame| frame.code == 0));
             self.append(rest.split_off(..length)?, frames)?;
-            within_run(frames, |frames| self.append_ancestry(&asyncio, task, frames))?;
+            is_cut = within_run(frames, |frames| self.append_ancestry(&asyncio, task, frames))?;
         }
         self.append(rest, frames)?;
         if let Some(name) = marks.then(|| self.running_greenlet(state)).flatten() {
@@ -158,7 +173,7 @@ impl Look<'_> {
                 Some(())
             })?;
         }
-        Some(())
+        Some(is_cut)
     }
 
     fn running_greenlet(&mut self, state: State) -> Option<String> {
@@ -174,12 +189,12 @@ impl Look<'_> {
 }
 
 /// Has `extend` add callers of the last of `frames` that no native frame will come between.
-fn within_run(
+fn within_run<T>(
     frames: &mut Vec<InterpretedFrame>,
-    extend: impl FnOnce(&mut Vec<InterpretedFrame>) -> Option<()>,
-) -> Option<()> {
+    extend: impl FnOnce(&mut Vec<InterpretedFrame>) -> Option<T>,
+) -> Option<T> {
     let caller = std::mem::replace(&mut frames.last_mut()?.caller, Caller::Interpreted);
-    extend(frames)?;
+    let result = extend(frames)?;
     frames.last_mut()?.caller = caller;
-    Some(())
+    Some(result)
 }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::asyncio::Asyncio;
+use super::coroutines::{AwaitChain, Coroutine};
 use super::frames::Progress;
 use super::reader::{Known, Look, SEARCH_FUEL};
 use super::threads::State;
@@ -39,8 +40,10 @@ pub(crate) struct Waiters {
 
 #[derive(Default)]
 pub(super) struct Suspended {
-    /// These two hold until the process runs.
+    /// These three hold until the process runs.
     tasks: Vec<u64>,
+    /// The parents of the first so many of `tasks`.
+    parents: (usize, FxHashSet<u64>),
     read: FxHashMap<u64, Option<Waiter>>,
     greenlets: usize,
     marks: FxHashMap<String, Arc<Location>>,
@@ -50,6 +53,19 @@ pub(super) struct Suspended {
 impl Suspended {
     pub(super) fn has_any(&self) -> bool {
         self.tasks.len() + self.greenlets > 0
+    }
+
+    /// Whether any task has `task` for its parent. The search goes on where the last one ended, so
+    /// one look reads each task once at most.
+    fn is_parent(&mut self, asyncio: &Asyncio<'_>, task: u64) -> bool {
+        let (searched, parents) = &mut self.parents;
+        while !parents.contains(&task)
+            && let Some(listed) = self.tasks.get(*searched)
+        {
+            *searched += 1;
+            parents.extend(asyncio.task(*listed).and_then(|it| asyncio.parent(it)));
+        }
+        parents.contains(&task)
     }
 
     fn shown<'a>(&self, sort: &str, name: &'a str) -> std::borrow::Cow<'a, str> {
@@ -93,6 +109,7 @@ impl Look<'_> {
             (has_run || !suspended.tasks.is_empty()).then(|| Asyncio::find(&objects, modules)).flatten();
         if has_run {
             suspended.tasks = asyncio.and_then(|it| it.list(threads)).unwrap_or_default();
+            suspended.parents = Default::default();
         }
         // Without the GIL, the collector has no lists.
         let main =
@@ -128,31 +145,52 @@ impl Look<'_> {
         let threads = &self.known.threads;
         let state =
             (*loops.entry(asyncio.loop_of(task)?).or_insert_with_key(|it| asyncio.thread_of(*it, threads)))?;
-        let raw = asyncio.frames(task);
+        let chain = asyncio.chain(task);
         let runs = asyncio.root(task).is_some_and(|(_, progress)| progress == Progress::Running);
-        if runs || asyncio.has_child(task, raw.iter().flatten().next().map(|frame| frame.address)) {
+        let innermost = chain.iter().flat_map(AwaitChain::frames).next().map(|frame| frame.address);
+        if runs
+            || asyncio.has_child(task, innermost)
+            || (chain.as_ref().is_some_and(|it| asyncio.may_hide_children(it))
+                && self.known.suspended.is_parent(asyncio, task))
+        {
             return None;
         }
         let mut frames = Vec::new();
-        let own = raw.and_then(|raw| self.append(&raw, &mut frames));
-        let is_whole = own.and_then(|()| self.append_ancestry(asyncio, task, &mut frames)).is_some();
-        self.waiter(state, ("task", &asyncio.name(task)?), Some(frames).filter(|_| is_whole))
+        let own = chain.and_then(|chain| self.append_chain(chain, &mut frames));
+        let is_cut = own.and_then(|is_cut| Some(is_cut | self.append_ancestry(asyncio, task, &mut frames)?));
+        self.waiter(state, ("task", &asyncio.name(task)?), is_cut.map(|is_cut| (frames, is_cut)))
     }
 
-    /// Appends the mark of `task`, and then the frames and marks of the tasks that await it.
+    /// Returns whether the chain is cut.
+    fn append_chain(&mut self, chain: AwaitChain, frames: &mut Vec<InterpretedFrame>) -> Option<bool> {
+        for coroutine in chain.coroutines {
+            match coroutine {
+                Coroutine::Interpreted(frame) => self.append(&[frame], frames)?,
+                Coroutine::Compiled(location) => {
+                    frames.push(InterpretedFrame { location, caller: Caller::Interpreted });
+                }
+            }
+        }
+        Some(chain.is_cut)
+    }
+
+    /// Appends the mark of `task`, and then the frames and marks of the tasks that await it. Returns
+    /// whether some of their frames are missing.
     pub(super) fn append_ancestry(
         &mut self,
         asyncio: &Asyncio<'_>,
         task: u64,
         frames: &mut Vec<InterpretedFrame>,
-    ) -> Option<()> {
-        let mut line = vec![task];
+    ) -> Option<bool> {
+        let (mut line, mut is_cut) = (vec![task], false);
         loop {
             let task = *line.last()?;
             frames.push(self.known.suspended.mark("task", &asyncio.name(task)?));
-            let Some(parent) = asyncio.parent(task).filter(|it| !line.contains(it)) else { return Some(()) };
+            let Some(parent) = asyncio.parent(task).filter(|it| !line.contains(it)) else {
+                return Some(is_cut);
+            };
             (line.len() < MAX_ANCESTORS && frames.len() < super::frames::MAX_FRAMES).then_some(())?;
-            self.append(&asyncio.frames(parent)?, frames)?;
+            is_cut |= self.append_chain(asyncio.chain(parent)?, frames)?;
             line.push(parent);
         }
     }
@@ -165,18 +203,18 @@ impl Look<'_> {
         let is_whole =
             greenlet.walk(&self.objects, &mut raw).and_then(|()| self.append(&raw, &mut frames)).is_some();
         frames.push(self.known.suspended.mark("greenlet", &name));
-        self.waiter(state, ("greenlet", &name), Some(frames).filter(|_| is_whole))
+        self.waiter(state, ("greenlet", &name), is_whole.then_some((frames, false)))
     }
 
-    /// Without `frames`, which changed while they were read, its stack is only its mark, and is cut.
+    /// `read` is its frames, and whether some are missing. Without them, since they changed while they
+    /// were read, its stack is only its mark, and is cut.
     fn waiter(
         &mut self,
         state: State,
         (sort, name): (&str, &str),
-        frames: Option<Vec<InterpretedFrame>>,
+        read: Option<(Vec<InterpretedFrame>, bool)>,
     ) -> Option<Waiter> {
-        let is_cut = frames.is_none();
-        let frames = frames.unwrap_or_else(|| vec![self.known.suspended.mark(sort, name)]);
+        let (frames, is_cut) = read.unwrap_or_else(|| (vec![self.known.suspended.mark(sort, name)], true));
         let stack =
             Arc::new(Interpreted { thread: self.name(state.tid), ..self.interpreter.stack(frames, is_cut) });
         Some(Waiter { tid: state.tid, name: self.known.suspended.shown(sort, name).into(), stack })

@@ -22,6 +22,8 @@ pub(super) struct State {
 #[derive(Default)]
 pub(super) struct Threads {
     by_tid: FxHashMap<u32, State>,
+    /// The further states with frames of threads that have called from one interpreter into another.
+    further: Vec<State>,
     /// The newest state, unless there may be more to learn without a newer one. A new thread often
     /// has both addresses of one that has ended, and differs only in its id.
     listed: Option<State>,
@@ -31,7 +33,12 @@ pub(super) struct Threads {
 
 impl Threads {
     pub(super) fn all(&self) -> impl Iterator<Item = State> {
-        self.by_tid.values().copied()
+        self.by_tid.values().chain(&self.further).copied()
+    }
+
+    /// The other states in which the thread of `state` has frames.
+    pub(super) fn beside(&self, state: State) -> impl Iterator<Item = State> {
+        self.further.iter().copied().filter(move |it| it.tid == state.tid)
     }
 
     /// The state of the thread `tid`, if it has one.
@@ -55,6 +62,7 @@ impl Threads {
         }
         (self.listed, self.main) = (newest, None);
         self.by_tid.clear();
+        self.further.clear();
         let has_frames = |state: &State| objects.top_of(state.address).is_some_and(|(frame, _)| frame != 0);
         for interpreter in objects.chain(first, at.interpreter_next).take(MAX_INTERPRETERS) {
             if self.main.replace(interpreter).is_some() {
@@ -68,8 +76,10 @@ impl Threads {
                 if state.is_none() || rival.is_some() {
                     self.listed = None;
                 }
-                if let Some(state) = state.filter(|_| !rival.as_ref().is_some_and(has_frames)) {
-                    self.by_tid.insert(state.tid, state);
+                if rival.as_ref().is_some_and(has_frames) {
+                    self.further.extend(state.filter(has_frames));
+                } else {
+                    self.by_tid.extend(state.map(|it| (it.tid, it)));
                 }
             }
         }

@@ -73,6 +73,55 @@ fn a_program_that_loads_the_library_has_its_own_frames_below() {
     stacks.assert_time("main;run_script;<module>;<module>;squeeze;deflate", 200);
 }
 
+/// Runs `script` in a shell that has stopped the profiler, which then hears of nothing until the end.
+fn unnoticed(python: &Python, before: &str, script: &str) -> Stacks {
+    python.scratch.write("run.sh", format!("{before}\nkill -STOP $PPID; {script}; kill -CONT $PPID"));
+    functions(&python.scratch.record("--sample-rate 199 -o run.reel -- sh run.sh")).under("deflate")
+}
+
+#[test]
+fn samples_from_before_the_interpreter_is_noticed_are_marked() {
+    let Some(python) = Python::as_root("3.12") else { return };
+    let stacks = unnoticed(&python, "", &format!("{} scenes.py squeeze", python.path));
+    assert!(stacks.total() > 0 && stacks.whole().total() == 0, "{stacks}");
+    python.scratch.stackreel("replay run.reel -o again.folded").ok();
+    assert_eq!(python.scratch.read("again.folded"), python.scratch.read("out.folded"));
+}
+
+#[test]
+fn a_program_that_was_met_before_has_its_frames_at_once() {
+    let Some(python) = Python::as_root("3.12") else { return };
+    let before = format!("{} scenes.py later", python.path);
+    let stacks = unnoticed(&python, &before, &format!("{} scenes.py squeeze", python.path));
+    assert!(stacks.total() > 0 && stacks.under("<module>;squeeze").total() == stacks.total(), "{stacks}");
+}
+
+/// Asserts that the stacks under `path` are whole and have no frame of generated code, also in a replay.
+fn assert_no_generated_code(python: &Python, command: &str, path: &str) {
+    let stacks = functions(&python.scratch.record(&format!("-o run.reel -- {command}"))).under(path);
+    assert!(stacks.total() > 0 && !has_frame(&stacks, "py::"), "{stacks}");
+    stacks
+        .assert_mostly(&stacks.whole().matching(|frames| !frames.iter().any(|it| it.starts_with("[anon]"))));
+    python.scratch.stackreel("replay run.reel -o again.folded").ok();
+    assert_eq!(python.scratch.read("again.folded"), python.scratch.read("out.folded"));
+}
+
+with_each_version!(trampolines_neither_cut_stacks_nor_add_frames: v3_12 "3.12", v3_14 "3.14");
+fn trampolines_neither_cut_stacks_nor_add_frames(python: Python) {
+    python.scratch.write("run.sh", format!("echo $$ >pid; exec {} -X perf scenes.py calls", python.path));
+    assert_no_generated_code(&python, "sh run.sh", "<module>;calls;calls.<locals>.hot");
+    let pid = String::from_utf8(python.scratch.read("pid")).unwrap();
+    std::fs::remove_file(format!("/tmp/perf-{}.map", pid.trim())).unwrap();
+}
+
+with_each_version!(the_jit_compilers_code_is_stepped_over: v3_13 "3.13", v3_14 "3.14");
+fn the_jit_compilers_code_is_stepped_over(python: Python) {
+    if cfg!(target_arch = "x86_64") {
+        let command = format!("env PYTHON_JIT=1 {} scenes.py calls", python.path);
+        assert_no_generated_code(&python, &command, "<module>;calls;calls.<locals>.hot");
+    }
+}
+
 #[test]
 fn an_unknown_version_has_native_stacks_and_one_warning() {
     let Some(Python { path, scratch }) = Python::as_root("3.7") else { return };

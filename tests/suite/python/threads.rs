@@ -1,7 +1,7 @@
 //! Threads, tasks and greenlets, read from outside.
 
 use super::{Python, assert_near, functions};
-use crate::support::{Stacks, eventually};
+use crate::support::{Ran, Stacks, eventually, program_source, requires};
 
 /// The stacks of `target` once all its threads have got to where they stay.
 fn settled(python: &Python, scene: &str, path: &str, count: i64) -> Stacks {
@@ -32,6 +32,9 @@ fn assert_tree(stacks: &Stacks, has_groups: bool) {
         ("[task shields];shields;[task shielded];leaf;sleep", 1),
         ("[task limits];limits;wait_for;[task limited];leaf;sleep", 1),
         ("[task iterates];iterates;produce;leaf;sleep", 1),
+        ("[task completes];completes;Queue.get;[task completed];leaf;sleep", 2),
+        ("[task completes_a_future];completes_a_future;Queue.get", 1),
+        ("[task races];races;staggered_race;leaf;sleep", 1),
         ("[task groups];groups;[task grouped];leaf;sleep", has_groups.into()),
         ("[task busy];busy", 1),
     ];
@@ -53,6 +56,38 @@ fn tasks_are_under_those_that_await_them(python: Python) {
 with_each_version!(uvloop_has_the_same_tasks: v3_12 "3.12", v3_14 "3.14");
 fn uvloop_has_the_same_tasks(python: Python) {
     assert_tree(&python.dump(&python.serve("tasks uvloop"), ""), true);
+}
+
+with_each_version!(awaits_go_through_cython_and_are_marked_at_a_proxy: v3_10 "3.10", v3_14 "3.14");
+fn awaits_go_through_cython_and_are_marked_at_a_proxy(python: Python) {
+    let run = |arguments: &str| python.scratch.command(&python.path, arguments).output().unwrap();
+    python.scratch.write("compiled.pyx", std::fs::read(program_source("compiled.pyx")).unwrap());
+    if !requires("Cython, from tests/pythons.sh", run("-m cython compiled.pyx").status.success()) {
+        return;
+    }
+    let headers =
+        String::from_utf8(run("-c print(__import__('sysconfig').get_path('include'))").stdout).unwrap();
+    let flags = format!("-shared -fPIC -I{} -o compiled.so compiled.c", headers.trim());
+    Ran::of(&mut python.scratch.command("cc", &flags)).ok();
+    let stacks = python.dump(&python.serve("cython"), "");
+    for path in
+        ["relays;Relay.relay;produce;leaf;sleep", "[task compiled];Relay.relay;produce;[task inner];leaf"]
+    {
+        assert_eq!(stacks.whole().under(&format!("cython_tree;{path}")).total(), 1, "{path} in {stacks}");
+    }
+    assert_eq!((stacks.under("[truncated];cython_tree;proxies").total(), stacks.total()), (1, 4), "{stacks}");
+}
+
+#[test]
+fn a_subinterpreter_has_its_callers_in_the_kernels_walk_and_from_outside() {
+    let Some(python) = Python::as_root("3.14") else { return };
+    let target = python.serve("interpreters");
+    for flags in ["--profile", "--wall --source perf"] {
+        let stacks = functions(&python.scratch.record(&format!("{flags} -d 0.3 --pid {}", target.pid())));
+        let expected =
+            stacks.under("<module>;interpreters;Interpreter.exec;<module>;between;<module>;inside");
+        assert!(expected.total() > 0 && expected.total() == stacks.under("inside").total(), "{stacks}");
+    }
 }
 
 with_each_version!(parked_greenlets_have_their_stacks: v3_10 "3.10", v3_12 "3.12", v3_14 "3.14");

@@ -84,6 +84,7 @@ struct css_set {
 };
 
 struct mm_struct {
+    unsigned long start_code;
     unsigned long end_code;
     unsigned long start_stack;
 };

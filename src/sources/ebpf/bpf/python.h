@@ -9,11 +9,16 @@ enum {
     MAX_FRAME_PIECES = 512,
     MAX_THREAD_STATES = 1 << 14,
     KNOWN_THREAD_STATES = 1 << 10,
+    /* How many interpreters one thread can be seen in at once. */
+    MAX_OWN_STATES = 4,
     /* The caller of a frame that native code called, if the interpreter keeps nothing on the stack. */
     UNPLACED = 1,
 };
 
-/* By pid. Only the reader writes to it. */
+/* In a key, it says that the rest is the size of a program's code. No pid has this bit. */
+#define BY_PROGRAM (1U << 31)
+
+/* By pid, and by program. Only the reader writes to it. */
 struct {
     MAP_NUMBER(type, BPF_MAP_TYPE_HASH);
     MAP_NUMBER(map_flags, BPF_F_NO_PREALLOC);
@@ -45,27 +50,41 @@ struct python_summary {
     u32 build;
     u8 holds_gil;
     u8 is_cut;
+    u8 states;
 };
 
 INLINE int is_current_thread(u64 pthread) {
     return pthread && tls_base((void *)bpf_get_current_task()) - pthread <= PTHREAD_DISTANCE;
 }
 
-/* A child has its parent's interpreter from its first instruction, before the reader has heard of it. */
-INLINE struct python *python_of(u32 pid) {
-    struct python *own = bpf_map_lookup_elem(&pythons, &pid);
-    if (own) {
-        return own;
-    }
+/* The current process's interpreter, and how far its addresses are from those of its file. Two cases
+ * are known before the reader has heard of the process: a program that has been met before, and a child,
+ * which has its parent's interpreter. Another program with as much code has no state of this thread. */
+INLINE struct python *python_of(u32 pid, u64 *bias) {
     struct task_struct *task = (struct task_struct *)bpf_get_current_task();
-    struct task_struct *parent = READ(task->real_parent);
     struct mm_struct *memory = READ(task->mm);
-    struct mm_struct *parents = READ(parent->mm);
-    if (READ(memory->start_stack) != READ(parents->start_stack)) {
-        return 0;
+    u64 code_start = READ(memory->start_code);
+    u32 key = (READ(memory->end_code) - code_start) | BY_PROGRAM;
+    struct python *python = bpf_map_lookup_elem(&pythons, &key);
+    if (python) {
+        *bias = code_start - python->file_code_start;
+        return python;
     }
-    pid = process_id(parent);
-    return bpf_map_lookup_elem(&pythons, &pid);
+    key = pid;
+    python = bpf_map_lookup_elem(&pythons, &key);
+    if (!python) {
+        struct task_struct *parent = READ(task->real_parent);
+        struct mm_struct *parents = READ(parent->mm);
+        if (READ(memory->start_stack) != READ(parents->start_stack)) {
+            return 0;
+        }
+        key = process_id(parent);
+        python = bpf_map_lookup_elem(&pythons, &key);
+    }
+    if (python) {
+        *bias = python->code_start - python->file_code_start;
+    }
+    return python;
 }
 
 /* The innermost frame of `state` if that is the current thread's, and else 0. */
@@ -77,59 +96,75 @@ SEPARATE u64 own_top_frame(const struct python *python, u64 state) {
                                           : user_word(state + python->thread_loop) + python->loop_frame);
 }
 
+/* A place in the lists of all interpreters' states. */
+struct state_cursor {
+    u64 interpreter;
+    /* The next to try. */
+    u64 state;
+};
+
 struct state_search {
     const struct python *python;
-    u64 interpreter;
-    u64 state;
+    struct state_cursor cursor;
     u64 found;
 };
 
-/* The newest interpreter comes first, and a thread that runs it has left an older one to do so. */
 static long try_state(u64 index, struct state_search *search) {
     (void)index;
     const struct python *python = search->python;
-    if (!search->state) {
-        search->interpreter = user_word(search->interpreter + python->interpreter_next);
-        search->state = user_word(search->interpreter + python->interpreter_threads);
-        return !search->interpreter;
+    struct state_cursor *cursor = &search->cursor;
+    u64 state = cursor->state;
+    if (!state) {
+        cursor->interpreter = user_word(cursor->interpreter + python->interpreter_next);
+        cursor->state = user_word(cursor->interpreter + python->interpreter_threads);
+        return !cursor->interpreter;
     }
-    if (own_top_frame(python, search->state)) {
-        search->found = search->state;
+    cursor->state = user_word(state + python->thread_next);
+    if (own_top_frame(python, state)) {
+        search->found = state;
         return 1;
     }
-    search->state = user_word(search->state + python->thread_next);
     return 0;
 }
 
-/* The current thread's state, if it has frames. `holds_gil` is set if it holds the lock. */
-SEPARATE u64 find_state(const struct python *python, u8 *holds_gil) {
-    u32 slot = writer() % KNOWN_THREAD_STATES;
-    u64 *known = bpf_map_lookup_elem(&thread_states, &slot);
-    u64 interpreter = python ? user_word(python->interpreters) : 0;
-    if (!python || !holds_gil || !known || !interpreter) {
+/* The next state in which the current thread has frames. One that has called into another interpreter
+ * has a state in each, and the newest interpreter comes first. */
+SEPARATE u64 next_state(const struct python *python, struct state_cursor *cursor) {
+    if (!python || !cursor) {
         return 0;
     }
-    u64 first = user_word(interpreter + python->interpreter_threads);
+    struct state_search search = {python, *cursor, 0};
+    bpf_loop(MAX_THREAD_STATES, try_state, &search, 0);
+    *cursor = search.cursor;
+    return search.found;
+}
+
+/* As `next_state` from the start of the only interpreter's list, but mostly without a search. */
+SEPARATE u64 only_state(const struct python *python, struct state_cursor *cursor) {
+    u32 slot = writer() % KNOWN_THREAD_STATES;
+    u64 *known = bpf_map_lookup_elem(&thread_states, &slot);
+    if (!python || !cursor || !known) {
+        return 0;
+    }
     u64 state = *known;
     /* A state that has been freed may look as it did, but nothing leads to it. */
-    if (!state || user_word(interpreter + python->interpreter_next) || !own_top_frame(python, state) ||
-        (state != first &&
+    if (!state || !own_top_frame(python, state) ||
+        (state != cursor->state &&
          user_word(user_word(state + python->thread_previous) + python->thread_next) != state)) {
-        struct state_search search = {python, interpreter, first, 0};
-        bpf_loop(MAX_THREAD_STATES, try_state, &search, 0);
-        *known = state = search.found;
-        interpreter = search.interpreter;
+        *known = state = next_state(python, cursor);
     }
-    if (!state) {
+    return state;
+}
+
+SEPARATE int holds_gil(const struct python *python, u64 bias, u64 interpreter, u64 state) {
+    if (!python) {
         return 0;
     }
     if (python->thread_attached) {
-        *holds_gil = user_int(state + python->thread_attached) == 1;
-    } else {
-        u64 gil = python->gil ? python->gil : user_word(interpreter + python->interpreter_gil);
-        *holds_gil = user_int(gil + python->gil_locked) == 1 && user_word(gil + python->gil_holder) == state;
+        return user_int(state + python->thread_attached) == 1;
     }
-    return state;
+    u64 gil = python->gil ? python->gil + bias : user_word(interpreter + python->interpreter_gil);
+    return user_int(gil + python->gil_locked) == 1 && user_word(gil + python->gil_holder) == state;
 }
 
 struct frame_walk {
@@ -213,26 +248,53 @@ static long copy_frames(u64 index, struct frame_walker *walker) {
     return count < FRAMES_PER_PIECE || !walker->walk.frame;
 }
 
+/* Adds the frames of one state, in about `limit` bytes. `walk->frame` is left at 0 if that was all. */
+SEPARATE int copy_state(const struct python *python, struct frame_walk *walk, u64 state, u64 limit) {
+    if (!python || !walk) {
+        return 0;
+    }
+    struct frame_walker walker = {python, *walk};
+    walker.walk.frame = own_top_frame(python, state);
+    walker.walk.run = python->thread_loop ? user_word(state + python->thread_loop) : 0;
+    UNKNOWN(walker.walk);
+    bpf_loop(MIN(4 + limit / 1024, MAX_FRAME_PIECES), copy_frames, &walker, 0);
+    *walk = walker.walk;
+    return 0;
+}
+
 /* Adds the current thread's Python frames, in about `limit` bytes. Returns the number of pieces. */
 SEPARATE u32 copy_python_frames(u32 pid, u64 limit) {
-    struct python *python = python_of(pid);
-    u8 holds_gil = 0;
-    u64 state = python ? find_state(python, &holds_gil) : 0;
-    if (!python || !state) {
+    u64 bias = 0;
+    struct python *python = python_of(pid, &bias);
+    if (!python) {
+        return 0;
+    }
+    struct state_cursor cursor = {user_word(python->interpreters + bias), 0};
+    if (!cursor.interpreter) {
+        return 0;
+    }
+    cursor.state = user_word(cursor.interpreter + python->interpreter_threads);
+    int has_several = user_word(cursor.interpreter + python->interpreter_next) != 0;
+    u64 state = has_several ? next_state(python, &cursor) : only_state(python, &cursor);
+    if (!state) {
         return 0;
     }
     struct piece *piece = bpf_ringbuf_reserve(&ring, sizeof(struct piece) + sizeof(struct python_summary), 0);
     if (!piece) {
         return 0;
     }
-    struct frame_walker walker = {python, {.frame = own_top_frame(python, state), .pid = pid, .pieces = 1}};
-    walker.walk.run = python->thread_loop ? user_word(state + python->thread_loop) : 0;
-    UNKNOWN(walker.walk);
-    bpf_loop(MIN(4 + limit / 1024, MAX_FRAME_PIECES), copy_frames, &walker, 0);
-
     *piece = (struct piece){RECORD_PYTHON, writer(), 0, sizeof(struct python_summary)};
-    *(struct python_summary *)piece->bytes =
-        (struct python_summary){python->bias, python->build, holds_gil, walker.walk.frame != 0};
+    struct python_summary *summary = (struct python_summary *)piece->bytes;
+    *summary = (struct python_summary){.bias = bias, .build = python->build};
+    struct frame_walk walk = {.pid = pid, .pieces = 1};
+#pragma nounroll
+    for (int index = 0; index < MAX_OWN_STATES && state && !walk.frame; index++) {
+        summary->states++;
+        summary->holds_gil |= holds_gil(python, bias, cursor.interpreter, state);
+        copy_state(python, &walk, state, limit);
+        state = has_several ? next_state(python, &cursor) : 0;
+    }
+    summary->is_cut = state || walk.frame;
     bpf_ringbuf_submit(piece, BPF_RB_NO_WAKEUP);
-    return walker.walk.pieces;
+    return walk.pieces;
 }

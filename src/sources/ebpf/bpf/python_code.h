@@ -8,9 +8,10 @@ enum { MAX_CHARACTERS = 2048, SEEN_CODES = 1 << 14 };
 
 /* An interpreter in one process. `python.rs` mirrors it, and `offsets.py` says what the offsets are. */
 struct python {
-    u64 bias;
+    /* Where its file's code begins, in the process and by the file's own addresses. */
+    u64 code_start, file_code_start;
+    /* These two are addresses of the file. The lock is that of the process before 3.12, and else 0. */
     u64 interpreters;
-    /* The lock itself before 3.12, and else 0. */
     u64 gil;
     u32 build;
     u32 minor;
