@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
 use super::names::{Naming, threads};
+use super::namesakes::Namesakes;
 use super::noise::Tally;
 use super::pairing::Input;
 use crate::pipeline::{FrameKind, Location, StackId, StackTree};
@@ -45,29 +46,34 @@ pub(super) struct Sums<'a> {
 impl Matched {
     pub(super) fn new(inputs: &[Input<'_>; 2]) -> Self {
         let naming = Naming::new(inputs.each_ref().map(|input| input.profile));
-        let mut matched = Self::default();
+        let mut namesakes = Namesakes::default();
+        let seen = [0, 1].map(|side| {
+            let each = inputs[side].profile.locations().iter().map(|location| {
+                let mut symbols = location.symbols.iter().rev();
+                let names = naming.of(location).into_iter();
+                names.map(|name| namesakes.add(name, side, location, symbols.next())).collect::<Vec<_>>()
+            });
+            each.collect::<Vec<_>>()
+        });
+        let (mut matched, names) = (Self::default(), namesakes.finish());
         for (side, input) in inputs.iter().enumerate() {
-            let stacks = matched.add_stacks(input, &inputs[1 - side], &naming);
+            let numbers: Vec<_> = (seen[side].iter().zip(input.profile.locations()))
+                .map(|(seen, location)| {
+                    seen.iter().map(|it| matched.number(&names[*it], location.kind)).collect()
+                })
+                .collect();
+            let stacks = matched.add_stacks(input, &inputs[1 - side], &numbers);
             matched.add_rows(side, input, &stacks);
         }
         matched
     }
 
-    fn number(&mut self, name: String, kind: FrameKind) -> u32 {
-        let entry = self.names.entry(name);
-        let number = entry.index() as u32;
-        entry.or_insert(kind);
-        number
+    fn number(&mut self, name: &str, kind: FrameKind) -> u32 {
+        self.names.get_index_of(name).unwrap_or_else(|| self.names.insert_full(name.into(), kind).0) as u32
     }
 
-    /// Returns what became of each of the input's stacks.
-    fn add_stacks(&mut self, input: &Input<'_>, other: &Input<'_>, naming: &Naming<'_>) -> Vec<StackId> {
-        let locations = input.profile.locations();
-        let numbers: Vec<Vec<_>> = (locations.iter())
-            .map(|location| {
-                naming.of(location).into_iter().map(|name| self.number(name, location.kind)).collect()
-            })
-            .collect();
+    /// Returns what became of each of the input's stacks. `numbers` are the names at each location.
+    fn add_stacks(&mut self, input: &Input<'_>, other: &Input<'_>, numbers: &[Vec<u32>]) -> Vec<StackId> {
         let (threads, mut stacks) = (threads(input, other), vec![StackId::EMPTY]);
         for (stack, caller, location) in input.profile.stacks().iter() {
             let names = if threads.contains(&stack) { &[][..] } else { &numbers[location as usize] };
@@ -75,7 +81,7 @@ impl Matched {
                 names.iter().fold(stacks[caller.index()], |caller, name| self.tree.push(caller, *name)),
             );
         }
-        let name = self.number(Location::NO_STACK.into(), FrameKind::Native);
+        let name = self.number(Location::NO_STACK, FrameKind::Native);
         let stackless = self.tree.push(StackId::EMPTY, name);
         stacks.into_iter().map(|stack| if stack == StackId::EMPTY { stackless } else { stack }).collect()
     }

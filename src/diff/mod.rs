@@ -23,6 +23,7 @@ mod json;
 mod markdown;
 mod matched;
 mod names;
+mod namesakes;
 mod noise;
 mod pairing;
 mod report;
@@ -92,7 +93,8 @@ impl Default for Comparison {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Change {
-    /// Its name, without what differs between builds.
+    /// Its name, without what differs between builds. If another function has that name too, its
+    /// file or its binary follows: `process  (returns.c)`.
     pub name: String,
     /// Its cost with its callees, in the base.
     pub base: i128,

@@ -52,10 +52,10 @@ pub(crate) use module::Root;
 pub use module::{Bytes, Contents, Module, ModuleId, Whereabouts};
 pub use need::{Answer, CODE_BLOCK_BYTES, Need, Resolver, Section, Segment, UnwindTables};
 pub(crate) use processes::Processes;
-pub(crate) use profile::Column;
+pub(crate) use profile::{Build, Column, Function, Functions, Sources};
 pub use profile::{
-    Cost, Costs, Detail, Extent, Field, FileKey, FileSummary, Files, MAX_PATHS, MergeError, Origin, Profile,
-    Quality, Rank, Row, SelectError, Selection, Table, Thread, UnnamedCode,
+    Cost, Costs, Definition, Detail, Extent, Field, FileKey, FileSummary, Files, MAX_PATHS, MergeError,
+    Origin, Profile, Quality, Rank, Row, SelectError, Selection, Table, Thread, UnnamedCode,
 };
 #[cfg(feature = "live")]
 pub(crate) use reservoir::Reservoir;

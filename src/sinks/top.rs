@@ -62,16 +62,16 @@ impl<W: Write + Send> Sink for Top<W> {
         if !functions.is_empty() {
             writeln!(output, "{:>18} {:>18}  function", "self", "total")?;
         }
-        for Cost { name, binary: file, own, total } in functions {
+        for function @ Cost { name, own, total, .. } in functions {
             let name = match name.char_indices().nth(self.width) {
                 Some((end, _)) => format!("{}…", &name[..end]),
                 None => name.to_string(),
             };
-            let file = if file.is_empty() { String::new() } else { format!("  ({file})") };
+            let place = function.place();
             writeln!(
                 output,
                 "{}",
-                printable(&format!("{} {}  {name}{file}", costs.cell(*own), costs.cell(*total)))
+                printable(&format!("{} {}  {name}{place}", costs.cell(*own), costs.cell(*total)))
             )?;
         }
         output.flush()

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 use rustc_hash::FxHashMap;
 
+use super::closures;
 use super::demangle::demangle;
 use super::dwarf::{Companions, Dwarf, SourceFrame};
 use super::go;
 use super::plt::Plt;
-use super::symtab::{Functions, SymbolSection};
+use super::symtab::{Functions, Listed, SymbolSection};
 use crate::formats::elf::{Elf, ElfError, SectionInfo};
 use crate::formats::pclntab::Pclntab;
 use crate::pipeline::{ElfAddress, FileOffset, Segment, Symbol};
@@ -104,9 +105,9 @@ impl ElfSymbols {
             self.dwarf = Ok(self.files.iter().find_map(read));
         }
         let listed = self.tables.iter_mut().find_map(|table| table.find(address));
-        let (listed, texts) = (listed.as_deref(), &mut self.texts);
+        let (listed, texts) = (listed.as_ref(), &mut self.texts);
         match &mut self.dwarf {
-            Ok(Some(dwarf)) => dwarf.with_frames(address, |frames| {
+            Ok(Some(dwarf)) => dwarf.with_frames(address, listed.is_some(), |frames| {
                 combine(noting(&mut self.problem, frames).unwrap_or_default(), listed, texts)
             }),
             _ => combine(Vec::new(), listed, texts),
@@ -129,26 +130,35 @@ fn noting<T>(problem: &mut Option<ElfError>, result: Result<T, ElfError>) -> Opt
 }
 
 /// Joins what DWARF and the symbol table say of one address.
-///
-/// The outermost function takes the symbol table's name: DWARF has only `operator()` for a lambda,
-/// and glibc's internal aliases for its functions. But where the symbol is a compiler's part of a
-/// function, such as `parse.cold`, DWARF's `parse` is the name in the source.
-fn combine(mut frames: Vec<SourceFrame<'_>>, listed: Option<&str>, texts: &mut Texts) -> Vec<Symbol> {
-    let outer = frames.pop().unwrap_or_default();
-    let outer_name = match (listed, outer.function.as_deref()) {
-        (Some(listed), Some(source))
-            if listed.strip_prefix(source).is_some_and(|rest| rest.starts_with('.')) =>
-        {
-            source
-        }
-        (Some(name), _) | (None, Some(name)) => name,
-        (None, None) => return Vec::new(),
-    };
-    let inlined = frames.iter().filter_map(|frame| Some((frame.function.as_deref()?, frame)));
-    let symbols = inlined.chain([(outer_name, &outer)]).map(|(name, frame)| Symbol {
+fn combine(mut frames: Vec<SourceFrame<'_>>, listed: Option<&Listed>, texts: &mut Texts) -> Vec<Symbol> {
+    let mut outer = frames.pop().unwrap_or_default();
+    outer.start_file = outer.start_file.or_else(|| listed?.file.clone().filter(|_| outer.file.is_none()));
+    let Some(name) = outer_name(&outer, listed.map(|it| &*it.name)) else { return Vec::new() };
+    // Outermost first, since a closure takes its name from a caller.
+    let mut named = vec![(&outer, texts.function(name))];
+    for frame in frames.iter().rev() {
+        let Some(name) = frame.name() else { continue };
+        let scoped = closures::lacks_scope(name).then(|| closures::scoped_name(frame, &named)).flatten();
+        named.push((frame, texts.function(scoped.as_deref().unwrap_or(name))));
+    }
+    let symbols = named.into_iter().rev().map(|(frame, function)| Symbol {
+        function,
         file: frame.file.clone(),
         line: frame.line,
-        ..Symbol::of(texts.function(name))
+        start_file: frame.start_file.clone(),
+        start_line: frame.start_line,
     });
     symbols.collect()
+}
+
+/// The outermost function takes the symbol table's name, since DWARF has glibc's internal aliases,
+/// and often no linkage name. But a compiler's part of a function, such as `parse.cold`, is `parse`.
+fn outer_name<'a>(outer: &'a SourceFrame<'_>, listed: Option<&'a str>) -> Option<&'a str> {
+    let (Some(listed), Some(source)) = (listed, outer.name()) else { return listed.or(outer.name()) };
+    match listed.strip_prefix(source) {
+        Some(rest) if rest.starts_with('.') => Some(source),
+        // Rust's mangled names have dots of their own, in pairs.
+        _ if listed.starts_with("_Z") && !listed.contains("..") => listed.split('.').next(),
+        _ => Some(listed),
+    }
 }

@@ -3,6 +3,7 @@
 //! [`NameTable`] is the stage. It asks for the names of each distinct site once, and the edge
 //! answers from the ELF and DWARF readers here.
 
+mod closures;
 mod demangle;
 mod dwarf;
 mod elf;

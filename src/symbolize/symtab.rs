@@ -21,6 +21,8 @@ pub(super) struct RawSymbol {
     pub start: u64,
     size: u64,
     name: u32,
+    /// Where the name of its source file is, as for `name`; 0 if it has none.
+    file: u32,
     pub kind: u8,
     is_local: bool,
     is_defined: bool,
@@ -42,6 +44,7 @@ impl SymbolSection {
                 start: symbol.st_value(endian).into(),
                 size: symbol.st_size(endian).into(),
                 name: symbol.st_name(endian),
+                file: 0,
                 kind: symbol.st_type(),
                 is_local: symbol.is_local(),
                 is_defined: !symbol.is_undefined(endian) && !symbol.is_absolute(endian),
@@ -67,17 +70,22 @@ impl SymbolSection {
         }
     }
 
-    /// A symbol's name, without its version; empty if it cannot be read.
-    fn name(&self, symbol: &RawSymbol) -> Vec<u8> {
+    /// Empty if it cannot be read.
+    fn string(&self, offset: u32) -> Vec<u8> {
         let (file, strings) = &self.strings;
-        let start = strings.start.saturating_add(symbol.name.into());
+        let start = strings.start.saturating_add(offset.into());
         let read = |length: u64| {
             let mut bytes = vec![0; strings.end.checked_sub(start)?.min(length) as usize];
             file.read_into(start, &mut bytes).ok()?;
             bytes.truncate(bytes.iter().position(|byte| *byte == 0)?);
             Some(bytes)
         };
-        let mut name = [512, 16 << 10, MAX_NAME_BYTES].into_iter().find_map(read).unwrap_or_default();
+        [512, 16 << 10, MAX_NAME_BYTES].into_iter().find_map(read).unwrap_or_default()
+    }
+
+    /// A symbol's name, without its version; empty if it cannot be read.
+    fn name(&self, symbol: &RawSymbol) -> Vec<u8> {
+        let mut name = self.string(symbol.name);
         // Go's names hold `@` in their own right, after a slash or a dot.
         let version = name.iter().position(|byte| *byte == b'@').filter(|at| !name[..*at].contains(&b'/'));
         name.truncate(version.unwrap_or(name.len()));
@@ -94,13 +102,21 @@ impl SymbolSection {
     }
 }
 
+/// What a symbol table says of a function.
+#[derive(Clone)]
+pub(super) struct Listed {
+    pub name: Arc<str>,
+    /// Its source file, if it is static.
+    pub file: Option<Arc<str>>,
+}
+
 /// The functions of one symbol section, by address.
 pub(super) struct Functions {
     section: SymbolSection,
     /// For each symbol, the highest end of it and all before it, which bounds a search backward.
     reach: Vec<u64>,
     /// By the start and size of a function.
-    names: FxHashMap<(u64, u64), Option<Arc<str>>>,
+    names: FxHashMap<(u64, u64), Option<Listed>>,
     has_all_names: bool,
 }
 
@@ -113,6 +129,12 @@ impl RawSymbol {
 
 impl Functions {
     pub(super) fn new(mut section: SymbolSection) -> Self {
+        // A file's local symbols follow the symbol of its name.
+        let mut file = 0;
+        for symbol in section.symbols.iter_mut().filter(|symbol| symbol.is_local) {
+            file = if symbol.kind == elf::STT_FILE { symbol.name } else { file };
+            symbol.file = file;
+        }
         section.symbols.retain(|symbol| match symbol.kind {
             elf::STT_FUNC | elf::STT_GNU_IFUNC => symbol.is_defined,
             elf::STT_NOTYPE => symbol.is_defined && symbol.size > 0,
@@ -127,8 +149,8 @@ impl Functions {
         Self { reach: reach.collect(), section, names: FxHashMap::default(), has_all_names: false }
     }
 
-    /// The name of the innermost symbol whose range holds `address`.
-    pub(super) fn find(&mut self, address: ElfAddress) -> Option<Arc<str>> {
+    /// The innermost symbol whose range holds `address`.
+    pub(super) fn find(&mut self, address: ElfAddress) -> Option<Listed> {
         let strings = &self.section.strings.1;
         if !self.has_all_names && self.names.len() as u64 * BYTES_FOR_A_READ > strings.end - strings.start {
             self.has_all_names = true;
@@ -140,8 +162,23 @@ impl Functions {
         let covering = candidates.iter().rev().filter(|symbol| address.0 < symbol.end());
         let innermost = covering.clone().find(|symbol| symbol.size > 0).or(covering.clone().next())?;
         let aliases = covering.skip_while(|symbol| symbol.start > innermost.start);
-        let read = || self.section.best_name(aliases.take_while(|symbol| symbol.start == innermost.start));
-        let name = self.names.entry((innermost.start, innermost.size));
-        name.or_insert_with(|| read().map(|name| String::from_utf8_lossy(&name).into())).clone()
+        let aliases = aliases.take_while(|symbol| symbol.start == innermost.start);
+        let read = || {
+            let text = |bytes: Vec<u8>| Arc::from(String::from_utf8_lossy(&bytes));
+            let name: Arc<str> = text(self.section.best_name(aliases.clone())?);
+            let is_local = aliases.take(MAX_ALIASES).all(|symbol| symbol.file != 0);
+            let file = is_local.then(|| text(self.section.string(innermost.file)));
+            Some(Listed { file: file.filter(|file| is_defined_in(&name, file)), name })
+        };
+        self.names.entry((innermost.start, innermost.size)).or_insert_with(read).clone()
     }
+}
+
+/// Whether the local symbol `name` that follows `file` is a function of that file's own. Rust's files
+/// are units of code generation, and each file has its own `.isra.0` copy of a shared template.
+fn is_defined_in(name: &str, file: &str) -> bool {
+    let ending = file.rsplit_once('.').map(|(_, ending)| ending.to_ascii_lowercase());
+    let is_static = || name.starts_with("_ZL") || name.contains("_GLOBAL__N_");
+    ending.is_some_and(|it| ["c", "cc", "cpp", "cxx", "c++", "m", "mm", "s"].contains(&&*it))
+        && (!name.starts_with("_Z") || !name.contains('.') || is_static())
 }

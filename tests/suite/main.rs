@@ -7,6 +7,8 @@ mod command;
 mod diff;
 mod fixtures;
 mod formats;
+#[cfg(feature = "cli")]
+mod functions;
 mod heap;
 mod io;
 #[cfg(feature = "cli")]

@@ -3,11 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
-use indexmap::IndexSet;
-use rustc_hash::FxBuildHasher;
-use smallvec::SmallVec;
-
-use super::{Profile, Quality, SelectError, Selection};
+use super::{Definition, Function, Functions, Profile, Quality, SelectError, Selection};
 use crate::pipeline::{Location, StackId, ValueType};
 
 /// One function's part of a profile.
@@ -18,6 +14,10 @@ pub struct Cost<'a> {
     pub name: Cow<'a, str>,
     /// The name of its binary's file; empty if that is unknown, or part of `name`.
     pub binary: &'a str,
+    /// If its binary has another function of its name: what tells them apart, such as `a.c` or `a.rs:12`.
+    pub source: String,
+    /// Where it is defined, to tell it from the functions of other profiles.
+    pub definition: Definition,
     /// The sum of the samples in which it is the innermost function.
     pub own: i128,
     /// The sum of the samples that have it anywhere in their stack, each counted once.
@@ -38,8 +38,24 @@ pub struct Costs<'a> {
     pub functions: Vec<Cost<'a>>,
 }
 
+impl Cost<'_> {
+    /// What follows its name in a table, such as `  (a.c, server)`.
+    pub(crate) fn place(&self) -> String {
+        Self::place_of(&self.source, self.binary)
+    }
+
+    /// What tables put after a name: those of `source` and `binary` that are not empty, in brackets.
+    pub fn place_of(source: &str, binary: &str) -> String {
+        match (source, binary) {
+            ("", "") => String::new(),
+            (only, "") | ("", only) => format!("  ({only})"),
+            (source, binary) => format!("  ({source}, {binary})"),
+        }
+    }
+}
+
 impl<'a> Costs<'a> {
-    /// The function of this name; of several in different binaries, the first.
+    /// The function of this name; of several, the first.
     pub fn of(&self, name: &str) -> Option<&Cost<'a>> {
         self.functions.iter().find(|function| function.name == name)
     }
@@ -54,38 +70,35 @@ impl<'a> Costs<'a> {
     }
 }
 
-impl Location {
-    /// The name of its binary's file, unless its placeholder has that already.
-    pub(crate) fn binary_beside_name(&self) -> &str {
-        self.binary.as_deref().filter(|_| !self.symbols.is_empty()).map_or("", |binary| binary.file_name())
-    }
-}
-
 impl Profile {
     /// What each function costs. Samples with no stack count as a function `[no stack]`.
     pub fn costs<'a>(&'a self, selection: &Selection) -> Result<Costs<'a>, SelectError> {
         let column = selection.column(self)?;
-        let mut keys = IndexSet::<_, FxBuildHasher>::default();
-        let mut numbers = |location: &'a Location| -> SmallVec<[u32; 4]> {
-            let binary = location.binary_beside_name();
-            location.function_names().map(|name| keys.insert_full((name, binary)).0 as u32).collect()
-        };
-        let by_location: Vec<_> = self.locations.iter().map(&mut numbers).collect();
+        let Functions { all, by_location } = self.functions();
 
         let mut values = vec![0; self.stacks.len()];
         for row in &column.table.rows {
             values[row.stack.index()] += i128::from(column.value(row));
         }
         let (stackless, whole) = (values[StackId::EMPTY.index()], values.iter().sum());
-        let sums = self.stacks.sums_by_key(values, keys.len(), |location| &by_location[location as usize]);
-        let all =
-            keys.into_iter().zip(sums).chain([((Location::NO_STACK.into(), ""), (stackless, stackless))]);
+        let sums = self.stacks.sums_by_key(values, all.len(), |location| &by_location[location as usize]);
+        let no_stack = Function { name: Location::NO_STACK.into(), ..Function::default() };
+        let all = all.into_iter().zip(sums).chain([(no_stack, (stackless, stackless))]);
         let mut functions: Vec<_> = all
             .filter(|(_, sums)| *sums != (0, 0))
-            .map(|((name, binary), (own, total))| Cost { name, binary, own, total })
+            .map(|(Function { name, binary, source, definition }, (own, total))| Cost {
+                name,
+                binary,
+                source,
+                definition,
+                own,
+                total,
+            })
             .collect();
         let size = |it: &Cost<'_>| Reverse((it.own.abs(), it.total.abs()));
-        functions.sort_unstable_by(|a, b| (size(a), &a.name, a.binary).cmp(&(size(b), &b.name, b.binary)));
+        functions.sort_unstable_by(|a, b| {
+            (size(a), &a.name, a.binary, &a.source).cmp(&(size(b), &b.name, b.binary, &b.source))
+        });
         Ok(Costs { value: column.value_type(), whole, quality: self.quality_of([column.table]), functions })
     }
 }

@@ -58,13 +58,15 @@ impl<W: Write + Send> Sink for FunctionReport<W> {
         let mut text = Text { output: BufWriter::new(&mut self.output), costs: &costs };
         let (view, whole) = (&column.table.view.name, costs.value.amount(costs.whole));
         text.line(&format!("{view}: {whole} in {}", costs.quality))?;
+        let functions = profile.functions();
         for function in meant.iter().take(MAX_FUNCTIONS) {
-            text.function(function, &Survey::new(profile, &column, function), &self.sources)?;
+            text.function(function, &Survey::new(profile, &functions, &column, function), &self.sources)?;
         }
         if meant.len() > MAX_FUNCTIONS {
             text.line("")?;
-            let rest = meant[MAX_FUNCTIONS..].iter().map(|it| (&*it.name, it.total));
-            text.list("Others of that name", rest.collect())?;
+            let rest =
+                meant[MAX_FUNCTIONS..].iter().map(|it| (format!("{}{}", it.name, it.place()), it.total));
+            text.list("Others of that name", &rest.collect::<Vec<_>>())?;
         }
         text.output.flush()
     }
@@ -94,14 +96,12 @@ impl<W: Write> Text<'_, W> {
         survey: &Survey<'_>,
         sources: &SourceFiles,
     ) -> io::Result<()> {
-        let binary =
-            if function.binary.is_empty() { String::new() } else { format!("  ({})", function.binary) };
         self.line("")?;
-        self.line(&format!("{}{binary}", function.name))?;
+        self.line(&format!("{}{}", function.name, function.place()))?;
         self.line(&format!("{}  self", self.costs.cell(function.own)))?;
         self.line(&format!("{}  total", self.costs.cell(function.total)))?;
         for (title, all) in [("Called by", &survey.callers), ("Calls", &survey.callees)] {
-            self.list(title, all.iter().map(|(name, value)| (&**name, *value)).collect())?;
+            self.list(title, all)?;
         }
         if survey.lines.is_empty() {
             self.line("The profile has no lines for it; they take debug information.")?;
@@ -112,7 +112,7 @@ impl<W: Write> Text<'_, W> {
             .try_for_each(|(file, lines)| self.source(file, lines, sources.read(file).as_deref()))
     }
 
-    fn list(&mut self, title: &str, all: Vec<(&str, i128)>) -> io::Result<()> {
+    fn list(&mut self, title: &str, all: &[(String, i128)]) -> io::Result<()> {
         if !all.is_empty() {
             self.line(title)?;
         }

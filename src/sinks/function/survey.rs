@@ -1,12 +1,11 @@
 //! Finds the functions that a name means, and sums up their callers, callees and lines.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use indexmap::IndexSet;
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
-use crate::pipeline::{Column, Cost, Location, Profile};
+use crate::pipeline::{Column, Cost, Function, Functions, Location, Profile};
 
 /// `name` without its parameters or its Python file, its template arguments, and the kernel's mark.
 fn bare(name: &str) -> &str {
@@ -50,31 +49,39 @@ impl Sum {
 #[derive(Default)]
 pub(super) struct Survey<'a> {
     /// Each the largest first.
-    pub callers: Vec<(Cow<'a, str>, i128)>,
-    pub callees: Vec<(Cow<'a, str>, i128)>,
+    pub callers: Vec<(String, i128)>,
+    pub callees: Vec<(String, i128)>,
     /// By file and line: its own cost, and that with its callees.
     pub lines: BTreeMap<&'a str, BTreeMap<u32, (Sum, Sum)>>,
 }
 
 /// One function in one frame.
 struct Call<'a> {
-    name: usize,
+    function: usize,
     is_surveyed: bool,
     line: Option<(&'a str, u32)>,
 }
 
 impl<'a> Survey<'a> {
-    pub(super) fn new(profile: &'a Profile, column: &Column<'_>, function: &Cost<'_>) -> Self {
-        let mut names = IndexSet::<_, FxBuildHasher>::default();
-        let mut calls_at = |location: &'a Location| -> Vec<Call<'a>> {
-            let each = location.function_names().enumerate().map(|(index, name)| Call {
-                is_surveyed: name == function.name && location.binary_beside_name() == function.binary,
-                name: names.insert_full(name).0,
+    pub(super) fn new(
+        profile: &'a Profile,
+        functions: &Functions<'_>,
+        column: &Column<'_>,
+        function: &Cost<'_>,
+    ) -> Self {
+        let is_it = |it: &Function<'_>| {
+            (&it.name, it.binary, &it.source) == (&function.name, function.binary, &function.source)
+        };
+        let surveyed = functions.all.iter().position(is_it);
+        let calls_at = |(location, numbers): (&'a Location, &SmallVec<[u32; 4]>)| -> Vec<Call<'a>> {
+            let each = numbers.iter().enumerate().map(|(index, &number)| Call {
+                function: number as usize,
+                is_surveyed: Some(number as usize) == surveyed,
                 line: location.symbols.get(index).and_then(|it| Some((it.file.as_deref()?, it.line))),
             });
             each.collect()
         };
-        let calls: Vec<_> = profile.locations().iter().map(&mut calls_at).collect();
+        let calls: Vec<_> = profile.locations().iter().zip(&functions.by_location).map(calls_at).collect();
         let has_it = profile
             .stacks()
             .derive(false, |has, at| *has || calls[at as usize].iter().any(|it| it.is_surveyed));
@@ -85,10 +92,10 @@ impl<'a> Survey<'a> {
             let (value, mut callee) = (column.value(row), None::<&Call<'_>>);
             for call in profile.stacks().frames(row.stack).flat_map(|at| &calls[at as usize]) {
                 if callee.is_some_and(|callee| callee.is_surveyed) {
-                    Sum::add(callers.entry(call.name).or_default(), number, value);
+                    Sum::add(callers.entry(call.function).or_default(), number, value);
                 }
                 if let Some(callee) = callee.filter(|_| call.is_surveyed) {
-                    Sum::add(callees.entry(callee.name).or_default(), number, value);
+                    Sum::add(callees.entry(callee.function).or_default(), number, value);
                 }
                 if let Some((file, line)) = call.line.filter(|_| call.is_surveyed) {
                     let (own, total) = survey.lines.entry(file).or_default().entry(line).or_default();
@@ -98,9 +105,21 @@ impl<'a> Survey<'a> {
                 callee = Some(call);
             }
         }
+        let mut binaries = FxHashMap::default();
+        for it in &functions.all {
+            binaries
+                .entry(&it.name)
+                .and_modify(|only| *only = Some(it.binary).filter(|it| *only == Some(*it)))
+                .or_insert(Some(it.binary));
+        }
+        // A neighbour's binary is shown only if another has its name too.
+        let shown = |it: &Function<'_>| {
+            let binary = if binaries[&it.name].is_some() { "" } else { it.binary };
+            format!("{}{}", it.name, Cost::place_of(&it.source, binary))
+        };
         [survey.callers, survey.callees] = [callers, callees].map(|sums| {
             let mut all: Vec<_> =
-                sums.into_iter().map(|(name, sum)| (names[name].clone(), sum.value)).collect();
+                sums.into_iter().map(|(number, sum)| (shown(&functions.all[number]), sum.value)).collect();
             all.retain(|(_, value)| *value != 0);
             all.sort_by(|a, b| (b.1.abs(), &a.0).cmp(&(a.1.abs(), &b.0)));
             all

@@ -12,7 +12,7 @@ pub(crate) struct Comparison<'a> {
     pub title: &'a str,
     pub view: &'a str,
     pub value: &'a ValueType,
-    /// As folded stacks have them.
+    /// As folded stacks have them, and followed as in a table by what sets namesakes apart.
     pub names: &'a [&'a str],
     /// Its frames are indices of `names`.
     pub stacks: &'a StackTree,
@@ -33,12 +33,16 @@ impl Comparison<'_> {
         let Document { head, numbers, .. } = &mut document;
         let mut names = Names::new();
         numbers.push(self.names.len());
+        let mut functions = Vec::new();
         for name in self.names {
+            let (name, home) =
+                name.strip_suffix(')').and_then(|it| it.rsplit_once("  (")).unwrap_or((name, ""));
             let function = match name.strip_suffix("_[k]") {
-                Some(name) => names.function(name.into(), "", Kind::Kernel),
-                None => names.function((*name).into(), "", Kind::Native),
+                Some(name) => names.function(name.into(), home.into(), Kind::Kernel),
+                None => names.function(name.into(), home.into(), Kind::Native),
             };
             [1, function, 0, 0].into_iter().for_each(|number| numbers.push(number));
+            functions.push(function);
         }
         names.finish(head);
 
@@ -65,7 +69,7 @@ impl Comparison<'_> {
 
         head.title = text(self.title);
         head.notes = self.notes.iter().map(|note| text(note)).collect();
-        head.flagged = Some(self.flagged.iter().map(|name| text(self.names[*name as usize])).collect());
+        head.flagged = Some(self.flagged.iter().map(|name| functions[*name as usize]).collect());
         head.origins = vec![Origin::default()];
         head.opening = (0, 1);
         head.timeline = (1, 0);

@@ -36,8 +36,10 @@ pub(super) fn describe(draft: &Draft, profile: &Profile, selection: &Selection) 
 
     let mut names = Names::new();
     numbers.push(profile.locations().len());
-    for location in profile.locations() {
-        add_location(location, &mut names, numbers);
+    let functions = profile.functions();
+    for (location, own) in profile.locations().iter().zip(&functions.by_location) {
+        let sources = own.iter().map(|function| &*functions.all[*function as usize].source);
+        add_location(location, sources.rev(), &mut names, numbers);
     }
     numbers.stacks(profile.stacks().iter().map(|(_, caller, location)| (caller, location)));
     if let Some(read) = &draft.sources {
@@ -115,8 +117,14 @@ fn facts(profile: &Profile) -> Vec<(&'static str, String)> {
     duration.map(|it| ("Length", it)).into_iter().chain(sources).chain(tags).collect()
 }
 
-/// Its number of frames, and for each from the outermost on its function, file and line.
-fn add_location<'a>(location: &'a Location, names: &mut Names<'a>, numbers: &mut document::Numbers) {
+/// Its number of frames, and for each from the outermost on its function, file and line. `sources`
+/// are in that order, and set its functions apart from others of their names.
+fn add_location<'a>(
+    location: &'a Location,
+    sources: impl Iterator<Item = &'a str>,
+    names: &mut Names<'a>,
+    numbers: &mut document::Numbers,
+) {
     let kind = match location.kind {
         FrameKind::Kernel => Kind::Kernel,
         FrameKind::Python => Kind::Python,
@@ -126,9 +134,11 @@ fn add_location<'a>(location: &'a Location, names: &mut Names<'a>, numbers: &mut
     };
     numbers.push(location.symbols.len().max(1));
     if location.symbols.is_empty() {
-        [names.function(location.placeholder(), "", kind), 0, 0].into_iter().for_each(|it| numbers.push(it));
+        [names.function(location.placeholder(), "".into(), kind), 0, 0]
+            .into_iter()
+            .for_each(|it| numbers.push(it));
     }
-    for symbol in location.symbols.iter().rev() {
+    for (symbol, source) in location.symbols.iter().rev().zip(sources) {
         let file = symbol.file.as_deref().unwrap_or_default();
         let home = match kind {
             Kind::Python => file.rsplit('/').next().unwrap_or_default(),
@@ -137,6 +147,11 @@ fn add_location<'a>(location: &'a Location, names: &mut Names<'a>, numbers: &mut
                 .as_deref()
                 .filter(|it| &*it.path != Module::KERNEL)
                 .map_or("", |it| it.file_name()),
+        };
+        let home = match source {
+            "" => home.into(),
+            _ if kind == Kind::Python || home.is_empty() => source.into(),
+            _ => format!("{source}, {home}").into(),
         };
         numbers.push(names.function((*symbol.function).into(), home, kind));
         numbers.push(names.files.insert_full(file).0);

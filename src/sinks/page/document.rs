@@ -45,10 +45,10 @@ pub(super) struct Head {
     pub io: Option<Io>,
     pub scheduling: Option<Scheduling>,
     /// In a comparison, whose two values are the base and the new one, the functions that trip the gate.
-    pub flagged: Option<Vec<String>>,
+    pub flagged: Option<Vec<usize>>,
 }
 
-/// Its name, the file name of its binary or script, and its kind.
+/// Its name, the file name of its binary or script after any source that sets it apart, and its kind.
 #[derive(Serialize)]
 pub(super) struct Function(pub String, pub String, pub Kind);
 
@@ -149,7 +149,7 @@ impl Numbers {
 
 /// Numbers functions and source files in the order in which they come.
 pub(super) struct Names<'a> {
-    functions: IndexSet<(Cow<'a, str>, &'a str, Kind), FxBuildHasher>,
+    functions: IndexSet<(Cow<'a, str>, Cow<'a, str>, Kind), FxBuildHasher>,
     pub files: IndexSet<&'a str, FxBuildHasher>,
 }
 
@@ -158,14 +158,14 @@ impl<'a> Names<'a> {
         Self { functions: IndexSet::default(), files: [""].into_iter().collect() }
     }
 
-    pub(super) fn function(&mut self, name: Cow<'a, str>, home: &'a str, kind: Kind) -> usize {
+    pub(super) fn function(&mut self, name: Cow<'a, str>, home: Cow<'a, str>, kind: Kind) -> usize {
         self.functions.insert_full((name, home, kind)).0
     }
 
     pub(super) fn finish(self, head: &mut Head) {
-        let function = |(name, home, kind): (Cow<'_, str>, _, _)| match name.is_empty() {
-            true => Function("[unnamed]".into(), text(home), kind),
-            false => Function(text(&name), text(home), kind),
+        let function = |(name, home, kind): (Cow<'_, str>, Cow<'_, str>, _)| match name.is_empty() {
+            true => Function("[unnamed]".into(), text(&home), kind),
+            false => Function(text(&name), text(&home), kind),
         };
         head.functions = self.functions.into_iter().map(function).collect();
         head.files = self.files.into_iter().map(text).collect();

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use gimli::{AttributeValue, Range, UnitRef};
-use rustc_hash::FxHashMap;
 
 use super::Reader;
 use super::index::RangeIndex;
@@ -20,7 +19,6 @@ pub(super) struct Lines {
     rows: Vec<Row>,
     /// Each sequence's part of `rows`.
     sequences: RangeIndex<std::ops::Range<usize>>,
-    paths: FxHashMap<u64, Option<Arc<str>>>,
 }
 
 impl Lines {
@@ -43,7 +41,7 @@ impl Lines {
             }
         }
         rows.shrink_to_fit();
-        Ok(Self { rows, sequences: RangeIndex::new(sequences), paths: FxHashMap::default() })
+        Ok(Self { rows, sequences: RangeIndex::new(sequences) })
     }
 
     /// The file's number and the line at `address`.
@@ -53,17 +51,22 @@ impl Lines {
         Some((row.file.into(), row.line))
     }
 
-    pub(super) fn path<'a>(&mut self, unit: UnitRef<'_, Reader<'a>>, file: u64) -> Option<Arc<str>> {
-        let join = || {
-            let header = unit.line_program.as_ref()?.header();
-            let entry = header.file(file)?;
-            // Folder 0 is the unit's own, and a part that is absolute replaces those before it.
-            let folder = entry.directory(header).filter(|_| entry.directory_index() != 0);
-            let parts = [unit.comp_dir.map(AttributeValue::String), folder, Some(entry.path_name())];
-            let parts = parts.into_iter().flatten().filter_map(|part| unit.attr_string(part).ok());
-            let path: PathBuf = parts.map(|part| part.to_string_lossy().into_owned()).collect();
-            Some(path.to_string_lossy().into())
-        };
-        self.paths.entry(file).or_insert_with(join).clone()
+    /// The address, the file's number and the line of each row for the code in `range`.
+    pub(super) fn within(&self, range: Range) -> impl Iterator<Item = (u64, (u64, u32))> {
+        let rows = self.sequences.find(range.begin).next().map_or(&[][..], |rows| &self.rows[rows.clone()]);
+        let first = rows.partition_point(|row| row.address <= range.begin).saturating_sub(1);
+        let rows = rows[first..].iter().take_while(move |row| row.address < range.end);
+        rows.map(move |row| (row.address.max(range.begin), (row.file.into(), row.line)))
     }
+}
+
+pub(super) fn path(unit: UnitRef<'_, Reader<'_>>, file: u64) -> Option<Arc<str>> {
+    let header = unit.line_program.as_ref()?.header();
+    let entry = header.file(file)?;
+    // Folder 0 is the unit's own, and a part that is absolute replaces those before it.
+    let folder = entry.directory(header).filter(|_| entry.directory_index() != 0);
+    let parts = [unit.comp_dir.map(AttributeValue::String), folder, Some(entry.path_name())];
+    let parts = parts.into_iter().flatten().filter_map(|part| unit.attr_string(part).ok());
+    let path: PathBuf = parts.map(|part| part.to_string_lossy().into_owned()).collect();
+    Some(path.to_string_lossy().into())
 }

@@ -3,13 +3,17 @@
 //! A unit is parsed when an address first falls in it. The addr2line crate reads the abbreviations
 //! and the line header of every unit beforehand, which for glibc alone takes 20 MiB.
 
+mod cpp;
+mod entries;
 mod index;
 mod lines;
+mod nesting;
 mod scopes;
 mod sections;
 mod units;
 
 use std::borrow::Cow;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use gimli::{EndianSlice, RunTimeEndian};
@@ -34,10 +38,23 @@ self_cell::self_cell!(
 /// One function at an address, with the position in it.
 #[derive(Default)]
 pub(super) struct SourceFrame<'a> {
-    /// Its linkage name, or failing that its plain one.
-    pub function: Option<Cow<'a, str>>,
+    pub linkage_name: Option<Cow<'a, str>>,
+    /// With its scope and its parameters, for C++ that has no linkage name.
+    pub qualified_name: Option<Arc<str>>,
+    pub plain_name: Option<Cow<'a, str>>,
     pub file: Option<Arc<str>>,
     pub line: u32,
+    pub start_file: Option<Arc<str>>,
+    pub start_line: u32,
+    /// The lines that it is known to span. A closure without a scope has them, and so do its callers.
+    pub lines: Option<RangeInclusive<u32>>,
+}
+
+impl SourceFrame<'_> {
+    /// The name that says the most.
+    pub(super) fn name(&self) -> Option<&str> {
+        self.linkage_name.as_deref().or(self.qualified_name.as_deref()).or(self.plain_name.as_deref())
+    }
 }
 
 impl From<gimli::Error> for ElfError {
@@ -54,12 +71,14 @@ impl Dwarf {
         Self::try_new(Store::new(companions.clone()), |store| Units::new(store, file)).map(Some)
     }
 
-    /// Calls `visit` with the functions at `address`, innermost first.
+    /// Calls `visit` with the functions at `address`, innermost first. `has_symbol` saves the work
+    /// of naming the outermost.
     pub(super) fn with_frames<T>(
         &mut self,
         address: ElfAddress,
+        has_symbol: bool,
         visit: impl FnOnce(Result<Vec<SourceFrame<'_>>, ElfError>) -> T,
     ) -> T {
-        self.with_dependent_mut(|_, units| visit(units.frames(address.0)))
+        self.with_dependent_mut(|_, units| visit(units.frames(address.0, has_symbol)))
     }
 }

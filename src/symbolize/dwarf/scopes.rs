@@ -1,10 +1,14 @@
 //! One unit's functions, and the calls that were inlined into them.
 
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
 use gimli::{Abbreviation, AttributeValue, EntriesRaw, Range, UnitOffset, UnitRef, constants as dw};
 use rustc_hash::FxHashMap;
 
 use super::Reader;
 use super::index::RangeIndex;
+use super::lines::Lines;
 
 /// A function's body, inlined or not.
 #[derive(Clone, Copy)]
@@ -14,16 +18,21 @@ pub(super) struct Scope {
     pub call: Option<(u64, u32)>,
 }
 
-/// Some of an inlined call's code. A call comes before those that were inlined into it.
+/// A file's number, and the first and the last line in it.
+type Span = (u64, RangeInclusive<u32>);
+
+/// Some of a scope's code. A scope comes before the calls that were inlined into it.
 struct Inlined {
     range: Range,
-    depth: isize,
+    /// How many scopes hold it.
+    depth: usize,
     scope: Scope,
 }
 
 pub(super) struct Scopes {
     functions: RangeIndex<UnitOffset>,
     inlined: FxHashMap<UnitOffset, Vec<Inlined>>,
+    spans: FxHashMap<UnitOffset, Option<Span>>,
 }
 
 impl Scopes {
@@ -41,7 +50,11 @@ impl Scopes {
                 None => {}
             }
         }
-        Ok(Self { functions: RangeIndex::new(functions), inlined: FxHashMap::default() })
+        Ok(Self {
+            functions: RangeIndex::new(functions),
+            inlined: FxHashMap::default(),
+            spans: FxHashMap::default(),
+        })
     }
 
     /// The scopes that hold `address`, outermost first.
@@ -59,6 +72,38 @@ impl Scopes {
         }
         Ok(scopes)
     }
+
+    /// The lines of a `scope` that was found in `function`, without those of the calls that were inlined
+    /// into it. Of several files, it is the one with the most rows, or else the last: a scope
+    /// can begin within the row of its caller's prologue.
+    pub(super) fn own_lines(
+        &mut self,
+        function: UnitOffset,
+        scope: UnitOffset,
+        lines: &Lines,
+    ) -> Option<Span> {
+        let all = self.inlined.get(&function)?;
+        self.spans.entry(scope).or_insert_with(|| own_lines(all, scope, lines)).clone()
+    }
+}
+
+fn own_lines(all: &[Inlined], scope: UnitOffset, lines: &Lines) -> Option<Span> {
+    let rest = &all[all.partition_point(|it| it.scope.entry < scope)..];
+    let (own, rest) = rest.split_at(rest.partition_point(|it| it.scope.entry == scope));
+    let depth = own.first()?.depth;
+    let calls = rest.iter().take_while(|it| it.depth > depth).filter(|it| it.depth == depth + 1);
+    let of_calls = RangeIndex::new(calls.clone().map(|it| (it.range, ())).collect());
+    let rows = own.iter().flat_map(|it| lines.within(it.range));
+    let rows = rows.filter(|(address, _)| of_calls.find(*address).next().is_none()).map(|(_, row)| row);
+
+    let positions = rows.chain(calls.filter_map(|it| it.scope.call)).filter(|(_, line)| *line != 0);
+    let mut files = BTreeMap::new();
+    for (index, (file, line)) in positions.enumerate() {
+        let ((count, _), first, last) = files.remove(&file).unwrap_or(((0, 0), line, line));
+        files.insert(file, ((count + 1, index), line.min(first), line.max(last)));
+    }
+    let (file, (_, first, last)) = files.into_iter().max_by_key(|(_, (rank, ..))| *rank)?;
+    Some((file, first..=last))
 }
 
 fn has_code(abbreviation: &Abbreviation) -> bool {
@@ -69,19 +114,23 @@ fn inlined_into(unit: UnitRef<'_, Reader<'_>>, function: UnitOffset) -> gimli::R
     let (mut entries, mut inlined) = (unit.entries_raw(Some(function))?, Vec::new());
     // The depth of a function that is declared within this one, and has its own code.
     let mut nested = None;
+    // The depths of the entries of the scopes around this entry.
+    let mut open = Vec::new();
     while !entries.is_empty() && (entries.next_depth() > 0 || entries.next_offset() == function) {
         let (entry, depth) = (entries.next_offset(), entries.next_depth());
         let Some(abbreviation) = entries.read_abbreviation()? else { continue };
         nested = nested.filter(|nested| depth > *nested);
-        if abbreviation.tag() == dw::DW_TAG_inlined_subroutine && nested.is_none() {
+        while open.pop_if(|opened| *opened >= depth).is_some() {}
+        if entry == function || abbreviation.tag() == dw::DW_TAG_inlined_subroutine && nested.is_none() {
             let (ranges, call) = read_scope(unit, &mut entries, abbreviation)?;
             inlined.extend(ranges.into_iter().map(|range| Inlined {
                 range,
-                depth,
+                depth: open.len(),
                 scope: Scope { entry, call },
             }));
+            open.push(depth);
         } else {
-            nested = nested.or((abbreviation.tag() == dw::DW_TAG_subprogram && depth > 0).then_some(depth));
+            nested = nested.or((abbreviation.tag() == dw::DW_TAG_subprogram).then_some(depth));
             entries.skip_attributes(abbreviation.attributes())?;
         }
     }

@@ -1,39 +1,26 @@
-//! Finds the unit that an address or a reference leads to, and keeps the latest ones parsed.
+//! Finds the unit that an address falls in, and keeps the latest ones parsed.
 
-use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::num::NonZeroUsize;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use gimli::{AttributeValue, DebugInfoOffset, Dwarf, DwarfPackage, UnitOffset, UnitRef, constants as dw};
+use gimli::DwarfPackage;
 use lru::LruCache;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::entries::{Declaration, Entries, Entry, Unit};
 use super::index::RangeIndex;
 use super::lines::Lines;
 use super::scopes::Scopes;
 use super::sections::Store;
-use super::{Reader, SourceFrame};
+use super::{Reader, SourceFrame, cpp};
 use crate::formats::elf::{Elf, ElfError};
+use crate::symbolize::closures;
 
-/// How many units stay parsed: with their lines and functions, and only to follow references.
+/// How many units stay parsed with their lines and functions.
 const MAX_DESCRIBED: NonZeroUsize = NonZeroUsize::new(512).unwrap();
-const MAX_REFERRED: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
-/// An inlined call refers to a definition, and that to a declaration. More is a loop.
-const MAX_REFERENCES: usize = 8;
-
-struct Unit<'a> {
-    dwarf: Arc<Dwarf<Reader<'a>>>,
-    unit: gimli::Unit<Reader<'a>>,
-}
-
-impl<'a> Unit<'a> {
-    fn get(&self) -> UnitRef<'_, Reader<'a>> {
-        self.unit.unit_ref(&self.dwarf)
-    }
-}
 
 struct Described<'a> {
     /// The unit that has the lines, and the one that has the entries. They differ if it is split.
@@ -41,43 +28,13 @@ struct Described<'a> {
     full: Arc<Unit<'a>>,
     lines: Lines,
     scopes: Scopes,
-}
-
-/// The units of one `.debug_info`.
-struct Section<'a> {
-    dwarf: Arc<Dwarf<Reader<'a>>>,
-    starts: Vec<usize>,
-    parsed: LruCache<usize, Arc<Unit<'a>>>,
-}
-
-impl<'a> Section<'a> {
-    fn new(dwarf: Arc<Dwarf<Reader<'a>>>) -> gimli::Result<Self> {
-        let (mut headers, mut starts) = (dwarf.units(), Vec::new());
-        while let Some(header) = headers.next()? {
-            starts.extend(header.debug_info_offset().map(|offset| offset.0));
-        }
-        Ok(Self { dwarf, starts, parsed: LruCache::sparse(MAX_REFERRED) })
-    }
-
-    fn parse(&self, start: usize) -> gimli::Result<Unit<'a>> {
-        let unit = self.dwarf.unit(self.dwarf.debug_info.header_from_offset(DebugInfoOffset(start))?)?;
-        Ok(Unit { dwarf: self.dwarf.clone(), unit })
-    }
-
-    /// The unit that holds `offset`, and where in it that is.
-    fn holding(&mut self, offset: usize) -> gimli::Result<(Arc<Unit<'a>>, UnitOffset)> {
-        let start = self.starts[..self.starts.partition_point(|start| *start <= offset)].last();
-        let start = *start.ok_or(gimli::Error::UnsupportedOffset)?;
-        let unit = self.parsed.get(&start).cloned().map_or_else(|| self.parse(start).map(Arc::new), Ok)?;
-        self.parsed.put(start, unit.clone());
-        Ok((unit, UnitOffset(offset - start)))
-    }
+    /// By [`Entry::id`].
+    qualified_names: FxHashMap<(usize, usize), Option<Arc<str>>>,
 }
 
 pub(super) struct Units<'a> {
     store: &'a Store,
-    own: Section<'a>,
-    supplement: Option<Section<'a>>,
+    entries: Entries<'a>,
     /// Looked for when the first split unit is met.
     package: Option<Option<DwarfPackage<Reader<'a>>>>,
     /// The units that `.debug_aranges` lists.
@@ -89,7 +46,8 @@ pub(super) struct Units<'a> {
 
 impl<'a> Units<'a> {
     pub(super) fn new(store: &'a Store, file: &Elf) -> Result<Self, ElfError> {
-        let own = Section::new(Arc::new(store.dwarf(file)?))?;
+        let entries = Entries::new(store.dwarf(file)?)?;
+        let own = &entries.own;
         let (mut headers, mut listed) = (own.dwarf.debug_aranges.headers(), Vec::new());
         while let Some(header) = headers.next()? {
             let mut entries = header.entries();
@@ -100,12 +58,11 @@ impl<'a> Units<'a> {
         let is_listed: FxHashSet<_> = listed.iter().map(|(_, start)| *start).collect();
         Ok(Self {
             store,
-            supplement: own.dwarf.sup.clone().map(Section::new).transpose()?,
             package: None,
             listed: RangeIndex::new(listed),
             unlisted: Err(own.starts.iter().copied().filter(|start| !is_listed.contains(start)).collect()),
             described: LruCache::sparse(MAX_DESCRIBED),
-            own,
+            entries,
         })
     }
 
@@ -114,7 +71,8 @@ impl<'a> Units<'a> {
         if let (Err(starts), true) = (&self.unlisted, listed.is_empty()) {
             let mut ranges = Vec::new();
             for &start in starts {
-                let Ok(mut list) = self.own.parse(start).and_then(|unit| unit.get().unit_ranges()) else {
+                let Ok(mut list) = self.entries.own.parse(start).and_then(|unit| unit.get().unit_ranges())
+                else {
                     continue;
                 };
                 ranges.extend(std::iter::from_fn(|| list.next().ok()?).map(|range| (range, start)));
@@ -127,11 +85,15 @@ impl<'a> Units<'a> {
         }
     }
 
-    /// The functions at `address`, innermost first.
-    pub(super) fn frames(&mut self, address: u64) -> Result<Vec<SourceFrame<'a>>, ElfError> {
+    /// The functions at `address`, innermost first. The outermost is not spelled out if it `has_symbol`.
+    pub(super) fn frames(
+        &mut self,
+        address: u64,
+        has_symbol: bool,
+    ) -> Result<Vec<SourceFrame<'a>>, ElfError> {
         for start in self.units_at(address) {
             let mut unit = self.described.pop(&start).map_or_else(|| self.describe(start), Ok)?;
-            let frames = self.frames_in(&mut unit, address);
+            let frames = self.frames_in(&mut unit, address, has_symbol);
             self.described.put(start, unit);
             if !frames.as_ref().is_ok_and(Vec::is_empty) {
                 return Ok(frames?);
@@ -141,11 +103,12 @@ impl<'a> Units<'a> {
     }
 
     fn describe(&mut self, start: usize) -> Result<Described<'a>, ElfError> {
-        let (skeleton, _) = self.own.holding(start)?;
+        let skeleton = self.entries.own.entry(start)?.unit;
         let full = self.split_part(&skeleton)?.map_or_else(|| skeleton.clone(), Arc::new);
         Ok(Described {
             lines: Lines::parse(skeleton.get())?,
             scopes: Scopes::parse(full.get())?,
+            qualified_names: FxHashMap::default(),
             skeleton,
             full,
         })
@@ -167,58 +130,57 @@ impl<'a> Units<'a> {
         let Some(header) = dwarf.units().next()? else { return Ok(None) };
         let mut unit = dwarf.unit(header)?;
         unit.copy_relocated_attributes(&skeleton.unit);
-        Ok(Some(Unit { dwarf: Arc::new(dwarf), unit }))
+        Ok(Some(Unit::new(Arc::new(dwarf), unit)))
     }
 
-    fn frames_in(&mut self, unit: &mut Described<'a>, address: u64) -> gimli::Result<Vec<SourceFrame<'a>>> {
+    fn frames_in(
+        &mut self,
+        unit: &mut Described<'a>,
+        address: u64,
+        has_symbol: bool,
+    ) -> gimli::Result<Vec<SourceFrame<'a>>> {
         let scopes = unit.scopes.find(unit.full.get(), address)?;
         let (mut position, mut frames) = (unit.lines.find(address), Vec::new());
-        let mut frame = |function, position: Option<(u64, u32)>| SourceFrame {
-            function,
-            file: position.and_then(|(file, _)| unit.lines.path(unit.skeleton.get(), file)),
+        let at = |skeleton: &Unit<'a>, position: Option<(u64, u32)>| SourceFrame {
+            file: position.and_then(|(file, _)| skeleton.path(file)),
             line: position.map_or(0, |(_, line)| line),
+            ..SourceFrame::default()
         };
-        for scope in scopes.iter().rev() {
-            frames.push(frame(self.name(unit.full.clone(), scope.entry)?, position));
-            position = scope.call;
+        let mut follows_closure = false;
+        for (depth, scope) in scopes.iter().enumerate().rev() {
+            let function =
+                self.entries.declaration(Entry { unit: unit.full.clone(), offset: scope.entry })?;
+            let mut frame = at(&unit.skeleton, std::mem::replace(&mut position, scope.call));
+            if function.linkage_name.is_none() && (depth > 0 || !has_symbol) {
+                frame.qualified_name = self.qualified_name(unit, &function);
+            }
+            // A split unit numbers its files as its skeleton does.
+            frame.start_file = function.file.and_then(|(owner, file)| {
+                if Arc::ptr_eq(&owner, &unit.full) { unit.skeleton.path(file) } else { owner.path(file) }
+            });
+            frame.start_line = function.line.and_then(|line| line.try_into().ok()).unwrap_or(0);
+            (frame.linkage_name, frame.plain_name) = (function.linkage_name, function.name);
+
+            follows_closure |= depth > 0 && frame.name().is_some_and(closures::lacks_scope);
+            if (follows_closure || frame.start_file.is_none())
+                && let Some((file, lines)) = unit.scopes.own_lines(scopes[0].entry, scope.entry, &unit.lines)
+            {
+                frame.start_file = frame.start_file.or_else(|| unit.skeleton.path(file));
+                let first = if frame.start_line == 0 { *lines.start() } else { frame.start_line };
+                frame.lines = Some(first..=*lines.end());
+            }
+            frames.push(frame);
         }
         // Assembly has lines but no functions.
-        frames.extend((scopes.is_empty() && position.is_some()).then(|| frame(None, position)));
+        frames.extend((scopes.is_empty() && position.is_some()).then(|| at(&unit.skeleton, position)));
         Ok(frames)
     }
 
-    fn name(
-        &mut self,
-        mut unit: Arc<Unit<'a>>,
-        mut offset: UnitOffset,
-    ) -> gimli::Result<Option<Cow<'a, str>>> {
-        let mut plain = None;
-        for _ in 0..MAX_REFERENCES {
-            let (entry, mut next) = (unit.unit.entry(offset)?, None);
-            for attribute in entry.attrs() {
-                let text = || unit.get().attr_string(attribute.value()).ok().map(|it| it.to_string_lossy());
-                match attribute.name() {
-                    dw::DW_AT_linkage_name | dw::DW_AT_MIPS_linkage_name if text().is_some() => {
-                        return Ok(text());
-                    }
-                    dw::DW_AT_name => plain = plain.or_else(text),
-                    dw::DW_AT_abstract_origin | dw::DW_AT_specification => next = Some(attribute.value()),
-                    _ => {}
-                }
-            }
-            let is_in = |section: &Section<'a>| Arc::ptr_eq(&section.dwarf, &unit.dwarf);
-            (unit, offset) = match (next, &mut self.supplement) {
-                (Some(AttributeValue::UnitRef(next)), _) => (unit, next),
-                (Some(AttributeValue::DebugInfoRef(next)), _) if is_in(&self.own) => {
-                    self.own.holding(next.0)?
-                }
-                (Some(AttributeValue::DebugInfoRef(next)), Some(common)) if is_in(common) => {
-                    common.holding(next.0)?
-                }
-                (Some(AttributeValue::DebugInfoRefSup(next)), Some(common)) => common.holding(next.0)?,
-                _ => break,
-            };
-        }
-        Ok(plain)
+    fn qualified_name(&mut self, unit: &mut Described<'a>, function: &Declaration<'a>) -> Option<Arc<str>> {
+        let spell = || {
+            let is_cpp = function.entry.unit.is_cpp().or_else(|| unit.full.is_cpp())?;
+            is_cpp.then(|| cpp::qualified_name(&mut self.entries, function))?.map(Arc::from)
+        };
+        unit.qualified_names.entry(function.entry.id()).or_insert_with(spell).clone()
     }
 }

@@ -7,7 +7,7 @@ mod command;
 mod shop;
 mod sources;
 mod timeline;
-mod unpacked;
+pub mod unpacked;
 mod viewers;
 
 use stackreel::Profiler;

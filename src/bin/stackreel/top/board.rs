@@ -64,8 +64,8 @@ impl Span {
         });
         let rows = sheet.top(order, rows).into_iter().map(|(name, sums)| {
             let cells = sheet.columns.iter().zip(sums).zip(sheet.whole).map(|(((_, value), sum), whole)| {
-                let share = format!("{:5.1}% ", 100.0 * *sum as f64 / whole.max(1) as f64);
-                format!("{:>11} {}", value.amount(*sum), if has_shares { &share } else { "" })
+                let share = format!("{:5.1}% ", 100.0 * sum as f64 / whole.max(1) as f64);
+                format!("{:>11} {}", value.amount(sum), if has_shares { &share } else { "" })
             });
             format!("{} {name}", cells.collect::<String>())
         });

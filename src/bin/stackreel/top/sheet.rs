@@ -4,12 +4,22 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use stackreel::Profile;
-use stackreel::pipeline::{Accumulation, Costs, FileKey, Quality, Rank, Selection, Table, ValueType, View};
+use stackreel::pipeline::{
+    Accumulation, Cost, Costs, Definition, FileKey, Quality, Rank, Selection, Table, ValueType, View,
+};
 
 /// Past this many names in a sheet, the half with the least is forgotten.
 const MAX_ROWS: usize = 20_000;
 
 type Sums = [i128; 4];
+
+/// What a row is of. A function keeps its definition, since its namesake may come in another interval.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Subject {
+    name: String,
+    binary: String,
+    definition: Definition,
+}
 
 #[derive(Clone)]
 pub struct Sheet {
@@ -21,7 +31,7 @@ pub struct Sheet {
     /// Each with its heading.
     pub columns: Vec<(&'static str, ValueType)>,
     pub whole: Sums,
-    pub rows: HashMap<String, Sums>,
+    pub rows: HashMap<Subject, Sums>,
     /// Samples, and those that were lost and cut.
     pub counts: [u64; 3],
 }
@@ -39,13 +49,13 @@ impl Sheet {
         }
     }
 
-    fn add_row(&mut self, name: String, sums: Sums) {
-        add(self.rows.entry(name).or_default(), sums);
+    fn add_row(&mut self, subject: Subject, sums: Sums) {
+        add(self.rows.entry(subject).or_default(), sums);
     }
 
     /// Adds a row whose sums are no part of any other's.
     fn add_part(&mut self, name: String, sums: Sums) {
-        self.add_row(name, sums);
+        self.add_row(Subject { name, ..Subject::default() }, sums);
         add(&mut self.whole, sums);
     }
 
@@ -67,9 +77,23 @@ impl Sheet {
     }
 
     /// The first `count` rows by the column `order`.
-    pub fn top(&self, order: usize, count: usize) -> Vec<(&String, &Sums)> {
-        let mut rows: Vec<_> = self.rows.iter().filter(|(_, sums)| **sums != [0; 4]).collect();
-        rows.sort_unstable_by_key(|(name, sums)| (Reverse((sums[order], **sums)), *name));
+    pub fn top(&self, order: usize, count: usize) -> Vec<(String, Sums)> {
+        let mut all: Vec<_> = self.rows.iter().collect();
+        all.sort_unstable();
+        let mut by_name = HashMap::<_, Sums>::new();
+        for alike in all.chunk_by(|(a, _), (b, _)| (&a.name, &a.binary) == (&b.name, &b.binary)) {
+            let sources =
+                Definition::sources(&alike.iter().map(|(it, _)| &it.definition).collect::<Vec<_>>());
+            for ((it, sums), source) in alike.iter().zip(sources) {
+                add(
+                    by_name.entry(format!("{}{}", it.name, Cost::place_of(&source, &it.binary))).or_default(),
+                    **sums,
+                );
+            }
+        }
+        let mut rows: Vec<_> = by_name.into_iter().filter(|(_, sums)| *sums != [0; 4]).collect();
+        let size = |sums: &Sums| Reverse((sums[order], *sums));
+        rows.sort_unstable_by(|a, b| (size(&a.1), &a.0).cmp(&(size(&b.1), &b.0)));
         rows.truncate(count);
         rows
     }
@@ -109,12 +133,9 @@ fn functions_and_threads(table: &Table, costs: Costs<'_>) -> [Sheet; 2] {
         vec![("self", costs.value.clone()), ("total", costs.value.clone())],
     );
     functions.whole = [costs.whole, costs.whole, 0, 0];
-    for function in &costs.functions {
-        let name = match function.binary {
-            "" => function.name.to_string(),
-            binary => format!("{}  ({binary})", function.name),
-        };
-        functions.add_row(name, [function.own, function.total, 0, 0]);
+    for Cost { name, binary, definition, own, total, .. } in costs.functions {
+        functions
+            .add_row(Subject { name: name.into(), binary: binary.into(), definition }, [own, total, 0, 0]);
     }
 
     let index = view.values.iter().position(|value| *value == costs.value);

@@ -45,11 +45,10 @@ const SIDES = IS_COMPARISON
 
 /** @param {number} fn @returns {import("./dom.js").Child[]} what sets a function apart from native ones */
 export function badges(fn) {
-  const [name, , kind] = head.functions[fn];
+  const kind = head.functions[fn][2];
   return [
     (kind === "kernel" || kind === "python") && element("span", { class: `badge ${kind}` }, kind),
-    FLAGGED.has(kind === "kernel" ? `${name}_[k]` : name) &&
-      element("span", { class: "badge grew" }, "trips the gate"),
+    FLAGGED.has(fn) && element("span", { class: "badge grew" }, "trips the gate"),
   ];
 }
 

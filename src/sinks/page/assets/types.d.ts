@@ -71,5 +71,5 @@ interface Head {
   timeline: [width: number, length: number];
   io: { files: IoRow[]; calls: IoRow[] } | null;
   scheduling: { total: Activity; processes: Activity[]; averaged: number; lost: number } | null;
-  flagged: string[] | null;
+  flagged: number[] | null;
 }
