@@ -1,5 +1,6 @@
 //! Reads source text by the paths that a profile has, and nothing else that those may name.
 
+use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
@@ -22,13 +23,30 @@ const ENDINGS: &[&str] = &[
 /// The source files in some folders.
 ///
 /// A target or a recording chooses the paths in its profile, and may choose `/etc/shadow`. So a file
-/// is read only if it is a regular one beneath one of the folders, is reached without a symbolic
-/// link, ends as source files do, and has at most 16 MiB.
-#[derive(Clone, Debug, Default)]
+/// is read only if, with all symbolic links followed, it is a regular one beneath one of the folders,
+/// ends as source files do, and has at most 16 MiB.
+#[derive(Clone, Default)]
 #[must_use]
 pub struct SourceFiles {
-    /// Each with what the recorded paths of its files begin with.
-    folders: Vec<(PathBuf, Arc<OwnedFd>)>,
+    folders: Vec<Folder>,
+    warn: Option<Warn>,
+}
+
+type Warn = Arc<dyn Fn(&str) + Send + Sync>;
+
+#[derive(Clone, Debug)]
+struct Folder {
+    /// What the recorded paths of its files begin with.
+    recorded: PathBuf,
+    /// Its path without links.
+    real: PathBuf,
+    held: Arc<OwnedFd>,
+}
+
+impl fmt::Debug for SourceFiles {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SourceFiles").field("folders", &self.folders).finish_non_exhaustive()
+    }
 }
 
 impl SourceFiles {
@@ -51,17 +69,49 @@ impl SourceFiles {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let held = rustix::fs::open(folder.as_ref(), flags, Mode::empty());
         let held = held.map_err(io::Error::from).map_err(naming(folder.as_ref()))?;
-        self.folders.push((plain(recorded.as_ref()), Arc::new(held)));
+        let real = folder.as_ref().canonicalize().map_err(naming(folder.as_ref()))?;
+        self.folders.push(Folder { recorded: plain(recorded.as_ref()), real, held: Arc::new(held) });
         Ok(self)
+    }
+
+    /// Has `warn` told of each source file that is in a folder but is not read, and why.
+    pub fn on_warning(self, warn: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { warn: Some(Arc::new(warn)), ..self }
     }
 
     /// The text of the file that a profile has at `recorded`, if it may be read.
     pub fn read(&self, recorded: &str) -> Option<String> {
-        let path = plain(Path::new(recorded));
-        let ending = path.extension()?.to_str()?.to_ascii_lowercase();
-        let mut folders = self.folders.iter().filter(|_| ENDINGS.contains(&ending.as_str()));
-        folders.find_map(|(prefix, folder)| read_beneath(folder, path.strip_prefix(prefix).ok()?).ok())
+        let path = Some(plain(Path::new(recorded))).filter(|path| is_source(path))?;
+        let rests = self.folders.iter().filter_map(|it| Some((it, path.strip_prefix(&it.recorded).ok()?)));
+        let rests = rests.filter(|(_, rest)| rest.is_relative() && !rest.starts_with(".."));
+        let within = rests.filter_map(|(folder, rest)| folder.real.join(rest).canonicalize().ok());
+        // The build may have reached a folder by a link, as a shell's working directory often does.
+        let linked =
+            Some(Path::new(recorded)).filter(|it| it.is_absolute()).and_then(|it| it.canonicalize().ok());
+        let linked = linked.filter(|real| self.folders.iter().any(|folder| real.starts_with(&folder.real)));
+        let mut problem = None;
+        let text =
+            within.chain(linked).find_map(|real| self.read_real(&real).map_err(|it| problem = Some(it)).ok());
+        if let (None, Some(problem), Some(warn)) = (&text, problem, &self.warn) {
+            warn(&format!("the source file {recorded} is not read: {problem}"));
+        }
+        text
     }
+
+    /// `real` has no links.
+    fn read_real(&self, real: &Path) -> io::Result<String> {
+        let refuse = |cause| Err(io::Error::other(format!("a link leads to {}, {cause}", real.display())));
+        match self.folders.iter().find_map(|it| Some((it, real.strip_prefix(&it.real).ok()?))) {
+            _ if !is_source(real) => refuse("which is no source file"),
+            None => refuse("outside the source folders; add its folder as another --source-dir"),
+            Some((folder, rest)) => read_beneath(&folder.held, rest),
+        }
+    }
+}
+
+fn is_source(path: &Path) -> bool {
+    let ending = path.extension().and_then(|it| it.to_str()).map(str::to_ascii_lowercase);
+    ending.is_some_and(|ending| ENDINGS.contains(&ending.as_str()))
 }
 
 fn naming(folder: &Path) -> impl Fn(io::Error) -> io::Error {
@@ -82,12 +132,13 @@ fn plain(path: &Path) -> PathBuf {
     plain
 }
 
+/// The kernel refuses links here, in case one was put in since the path was resolved.
 fn read_beneath(folder: &OwnedFd, path: &Path) -> io::Result<String> {
     let confined = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
     let handle = rustix::fs::openat2(folder, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), confined)?;
     let found = Located::new(File::from(handle))?;
     if found.identity.size > MAX_BYTES {
-        return Err(io::ErrorKind::FileTooLarge.into());
+        return Err(io::Error::other("it is over the limit of 16 MiB"));
     }
     let file = found.open_for_reading()?;
     let mut bytes = Vec::new();

@@ -60,7 +60,7 @@ impl args::Outputs {
             path: STANDARD_STREAM.into(),
             format: Format::Top,
             selection: self.selection(),
-            sources: self.page.sources()?.or_else(|| SourceFiles::new().folder(".").ok()),
+            sources: self.page.sources()?.or_else(|| crate::page::source_files().folder(".").ok()),
             is_to_open: false,
             function: Some(name.into()),
         })

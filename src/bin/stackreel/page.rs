@@ -4,6 +4,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result};
 use clap::{Args, ValueHint};
@@ -45,9 +46,19 @@ impl PageFlags {
             Some((recorded, folder)) if !word.is_dir() => files.moved(recorded, folder),
             _ => files.folder(word),
         };
-        let files = self.source_dir.iter().try_fold(SourceFiles::new(), add)?;
+        let files = self.source_dir.iter().try_fold(source_files(), add)?;
         Ok(Some(files).filter(|_| !self.source_dir.is_empty()))
     }
+}
+
+/// No folders yet. A link to a whole tree would give a warning for each file, so only the first few do.
+pub fn source_files() -> SourceFiles {
+    let count = AtomicUsize::new(0);
+    SourceFiles::new().on_warning(move |text| match count.fetch_add(1, Ordering::Relaxed) {
+        0..3 => terminal::note(format_args!("warning: {text}")),
+        3 => terminal::note("warning: more source files are not read"),
+        _ => {}
+    })
 }
 
 /// A file that only its owner can read. It stays, since the browser reads it after this process has ended.

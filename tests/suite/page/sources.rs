@@ -53,6 +53,24 @@ fn a_recording_cannot_name_anything_but_a_source_file_in_the_folder() {
     assert!(files.read("fine.c").is_some());
 }
 
+#[test]
+fn links_are_followed_into_the_folders_and_one_that_leads_out_is_reported() {
+    let scratch = Scratch::new();
+    scratch.shell("mkdir -p real/lib vendor && echo text | tee real/lib/a.c vendor/b.c").ok();
+    scratch.shell("ln -s real link && ln -s lib real/src && ln -s ../vendor real/out").ok();
+    let (said, heard) = std::sync::mpsc::channel();
+    let files = SourceFiles::new().on_warning(move |text| said.send(text.to_owned()).unwrap());
+    let files = files.folder(scratch.path("real")).unwrap();
+    let absolute = |name| scratch.path(name).to_str().unwrap().to_owned();
+    for path in [absolute("link/lib/a.c"), absolute("link/src/a.c"), "src/a.c".into()] {
+        assert_eq!(files.read(&path).as_deref(), Some("text\n"), "{path}");
+    }
+    assert_eq!((files.read(&absolute("vendor/b.c")), heard.try_recv().ok()), (None, None));
+    assert_eq!(files.read("out/b.c"), None);
+    assert!(heard.try_recv().unwrap().contains("vendor/b.c, outside the source folders"));
+    assert!(files.folder(scratch.path("vendor")).unwrap().read("out/b.c").is_some());
+}
+
 fn lines_of_shop(source: String) -> serde_json::Value {
     let mut bytes = Vec::new();
     let read = move |path: &str| (path == "/build/shop.c").then(|| source.clone());
