@@ -71,8 +71,8 @@ impl Cache {
         format!("{}.{}.", key.id(), key.kind())
     }
 
-    /// The file, if it is there and as it was stored. One that is not is removed.
-    pub(super) fn get(&self, key: &Key) -> Option<File> {
+    /// The file and its path, if it is there and as it was stored. One that is not is removed.
+    pub(super) fn get(&self, key: &Key) -> Option<(File, PathBuf)> {
         let prefix = Self::prefix(key);
         self.entries().find_map(|(name, entry)| {
             let (sum, file) = (name.strip_prefix(&prefix)?, File::open(entry.path()).ok()?);
@@ -81,7 +81,7 @@ impl Cache {
                 return None;
             }
             let _ = file.set_modified(SystemTime::now());
-            Some(file)
+            Some((file, entry.path()))
         })
     }
 
@@ -90,11 +90,11 @@ impl Cache {
         tempfile::tempfile_in(&self.folder)
     }
 
-    /// Keeps a [`scratch`](Self::scratch) file, unless it is larger than the whole cache.
-    pub(super) fn put(&self, key: &Key, mut file: &File) -> io::Result<()> {
+    /// Keeps a [`scratch`](Self::scratch) file and returns its path, unless it is larger than the whole cache.
+    pub(super) fn put(&self, key: &Key, mut file: &File) -> io::Result<Option<PathBuf>> {
         let size = file.metadata()?.len();
         if size > self.max_bytes {
-            return Ok(());
+            return Ok(None);
         }
         let path = self.folder.join(Self::prefix(key) + &sha256(file)?);
         let _held = self.lock()?;
@@ -111,9 +111,9 @@ impl Cache {
             let mut copy = tempfile::NamedTempFile::new_in(&self.folder)?;
             file.rewind()?;
             io::copy(&mut file, &mut copy)?;
-            copy.persist(path)?;
+            copy.persist(&path)?;
         }
-        Ok(())
+        Ok(Some(path))
     }
 
     /// Removes the files that were used longest ago until `wanted` more bytes fit, and old misses.
@@ -208,7 +208,7 @@ mod tests {
                     Step::Get(id) => {
                         let entry = model.extract_if(.., |entry| entry.0 == id).next().filter(|entry| entry.2);
                         model.extend(entry);
-                        let found = cache.get(&key(id)).map(|file| io::read_to_string(file).unwrap().into_bytes());
+                        let found = cache.get(&key(id)).map(|(file, _)| io::read_to_string(file).unwrap().into_bytes());
                         prop_assert_eq!(found, entry.map(|entry| vec![id; entry.1]));
                     }
                     Step::Damage(id) => {

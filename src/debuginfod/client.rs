@@ -13,22 +13,26 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Debuginfod;
 use super::cache::Cache;
 use super::download::{Failure, receive, verified};
+use super::failures::{Failed, Failures};
 use super::protocol::{self, Key, MISS_LIFETIME, Meaning, RETRIES, Request, Server, Transport};
+use super::scratch::Scratch;
 use crate::formats::elf::Elf;
 use crate::host::{Artifact, Fetcher, HeldFile, user_cache};
 use crate::pipeline::{Module, Unnamed, Whereabouts};
 
 /// The largest file that is taken, unless `DEBUGINFOD_MAXSIZE` says otherwise.
 const MAX_FILE_BYTES: u64 = 8 << 30;
-/// How long a server that did not answer is left alone, so that not every module waits for it.
-const DOWN_TIME: Duration = Duration::from_secs(60);
 const MAX_OPEN: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
 type Outcome = Result<Elf, Unnamed>;
 
 struct State {
-    /// Each with the time that it was asked for.
-    outcomes: LruCache<Key, (Instant, Arc<OnceLock<Outcome>>)>,
+    /// The files that have been fetched, or are being fetched.
+    outcomes: LruCache<Key, Arc<OnceLock<Outcome>>>,
+    failures: Failures,
+    /// Whether a thread is working through the retries of `failures`.
+    is_retrying: bool,
+    /// The servers that did not answer. They are left alone for a while, so that not every module waits.
     down_since: FxHashMap<usize, Instant>,
     /// The servers that have had their one warning, and as `None` the cache.
     warned: FxHashSet<Option<usize>>,
@@ -67,7 +71,14 @@ impl<T: Transport> Client<T> {
         headers.extend(most.map(|most: u64| ("X-DEBUGINFOD-MAXSIZE".into(), most.to_string())));
         let (outcomes, down_since, warned) =
             (LruCache::new(MAX_OPEN), Default::default(), Default::default());
-        let state = Mutex::new(State { outcomes, down_since, warned, warnings });
+        let state = Mutex::new(State {
+            outcomes,
+            failures: Failures::new(),
+            is_retrying: false,
+            down_since,
+            warned,
+            warnings,
+        });
         Self {
             settings,
             transport,
@@ -116,26 +127,57 @@ impl<T: Transport> Client<T> {
         Elf::parse(Arc::new(file)).ok().filter(|elf| key.check(elf).is_ok()).map(Ok)
     }
 
-    fn get(&self, key: &Key) -> Outcome {
+    fn work_through_retries(&self) {
+        loop {
+            let mut state = self.state();
+            let next = state.failures.next_retry();
+            state.is_retrying = next.is_some();
+            drop(state);
+            let Some(key) = next else { return };
+            let result = self.get(&key, &[]);
+            let mut state = self.state();
+            state.failures.note(&key, result.as_ref().err().copied(), Instant::now());
+            state.failures.end_retry();
+            if let Ok(file) = result {
+                state.outcomes.put(key, Arc::new(Ok(file).into()));
+            }
+        }
+    }
+
+    /// `pauses` come between the tries at a server that is busy.
+    fn get(&self, key: &Key, pauses: &[Duration]) -> Result<Elf, Failed> {
         let cache = self.cache();
-        if let Some(kept) = cache.and_then(|cache| verified(cache.get(key)?, key).ok()) {
+        let kept = cache.and_then(|cache| cache.get(key));
+        if let Some(kept) = kept.and_then(|(file, path)| verified(file, Some(&path), key).ok()) {
             return Ok(kept);
         }
+        let mut failed = Failed { reason: Unnamed::NotOnServers, pause: MISS_LIFETIME };
         if let Some(outcome) = self.of_elfutils(key) {
-            return outcome;
+            return outcome.map_err(|_| failed);
         }
-        let mut reason = Unnamed::NotOnServers;
+        let outage = Failed { reason: Unnamed::FetchFailed, pause: self.settings.retry_pause };
         for (place, server) in self.settings.servers.iter().enumerate() {
             if cache.is_some_and(|cache| cache.is_missing(key, server.identity())) {
                 continue;
             }
-            if self.state().down_since.get(&place).is_some_and(|since| since.elapsed() < DOWN_TIME) {
-                reason = Unnamed::FetchFailed;
+            if self
+                .state()
+                .down_since
+                .get(&place)
+                .is_some_and(|since| since.elapsed() < self.settings.retry_pause)
+            {
+                failed = outage;
                 continue;
             }
             self.settings.downloads.0.0.fetch_add(1, Relaxed);
-            let result = self.ask(server, key);
+            let result = self.ask(server, key, pauses);
             self.settings.downloads.0.0.fetch_sub(1, Relaxed);
+            // Fetching a large file that was wrong every few seconds would only load the server.
+            let pause = if matches!(result, Err(Failure::Wrong(_))) {
+                failed.pause
+            } else {
+                self.settings.retry_pause
+            };
             let problem = match result {
                 Ok(file) => return Ok(file),
                 Err(Failure::Missing) => {
@@ -144,40 +186,43 @@ impl<T: Transport> Client<T> {
                 }
                 Err(Failure::Disk(error)) => {
                     self.warn(None, format!("cannot store a debug file, so its names are missing: {error}"));
-                    return Err(Unnamed::FetchFailed);
+                    return Err(Failed { pause: MISS_LIFETIME, ..outage });
                 }
                 Err(Failure::Down(error)) => {
                     self.state().down_since.insert(place, Instant::now());
                     format!("did not answer ({})", self.explain(&error))
                 }
                 Err(Failure::Cut(error)) => format!("broke off ({})", self.explain(&error)),
-                Err(Failure::Server(problem)) => problem,
+                Err(Failure::Server(problem) | Failure::Wrong(problem)) => problem,
             };
             self.warn(
                 Some(place),
                 format!("the debuginfod server {server} {problem}, so names may be missing"),
             );
-            reason = Unnamed::FetchFailed;
+            failed = Failed { pause, ..outage };
         }
-        Err(reason)
+        Err(failed)
     }
 
     fn explain(&self, error: &io::Error) -> String {
         match error.kind() {
-            io::ErrorKind::TimedOut => format!("the fetch timeout of {:?} passed", self.settings.timeout),
+            io::ErrorKind::TimedOut => {
+                format!("it stalled for the fetch timeout of {:?}", self.settings.timeout)
+            }
             _ => error.to_string(),
         }
     }
 
-    fn ask(&self, server: &Server, key: &Key) -> Result<Elf, Failure> {
-        let (began, mut pauses) = (Instant::now(), RETRIES.into_iter());
+    fn ask(&self, server: &Server, key: &Key, pauses: &[Duration]) -> Result<Elf, Failure> {
+        let (began, mut pauses) = (Instant::now(), pauses.iter().copied());
         // A year is for ever, and keeps clocks from overflowing.
-        let left = || self.settings.timeout.min(Duration::from_secs(1 << 25)).saturating_sub(began.elapsed());
+        let timeout = self.settings.timeout.min(Duration::from_secs(1 << 25));
         loop {
-            let request = Request { url: server.url(key), headers: &self.headers, timeout: left() };
+            let request = Request { url: server.url(key), headers: &self.headers, timeout };
             let response = self.transport.get(request).map_err(Failure::Down)?;
-            match (protocol::meaning(response.status), pauses.next().filter(|pause| *pause < left())) {
-                (Meaning::Found, _) => return self.download(response.body, key, || left().is_zero()),
+            let pause = pauses.next().filter(|pause| began.elapsed() + *pause < timeout);
+            match (protocol::meaning(response.status), pause) {
+                (Meaning::Found, _) => return self.download(response.body, key, timeout),
                 (Meaning::Missing, _) => return Err(Failure::Missing),
                 (Meaning::Refused(problem), _) => return Err(Failure::Server(problem)),
                 (Meaning::Busy, Some(pause)) => std::thread::sleep(pause),
@@ -188,21 +233,26 @@ impl<T: Transport> Client<T> {
         }
     }
 
-    fn download(&self, body: impl Read, key: &Key, is_late: impl Fn() -> bool) -> Result<Elf, Failure> {
+    fn download(&self, body: impl Read, key: &Key, timeout: Duration) -> Result<Elf, Failure> {
         let cache = self.cache();
-        // A cache that cannot be written to need not cost this run its names.
-        let file = cache.and_then(|cache| cache.scratch().ok()).map_or_else(tempfile::tempfile, Ok);
-        let file = file.map_err(Failure::Disk)?;
-        receive(body, &file, self.max_bytes, is_late, &self.settings.downloads)?;
-        let elf = verified(file.try_clone().map_err(Failure::Disk)?, key).map_err(Failure::Server)?;
-        if let Some(Err(error)) = cache.map(|cache| cache.put(key, &file)) {
-            self.warn(None, format!("cannot keep a debug file in the symbol cache: {error}"));
+        let mut scratch = Scratch::new(cache.map(Cache::scratch)).map_err(Failure::Disk)?;
+        receive(body, &mut scratch, self.max_bytes, timeout, &self.settings.downloads)?;
+        let copy = scratch.file.try_clone().map_err(Failure::Disk)?;
+        let elf = verified(copy, None, key).map_err(Failure::Wrong)?;
+        let kept = cache.filter(|_| scratch.is_in_cache()).map(|cache| cache.put(key, &scratch.file));
+        match kept.or(scratch.cache_error.map(Err)) {
+            // With a path, it need not hold a descriptor.
+            Some(Ok(Some(path))) => return Ok(verified(scratch.file, Some(&path), key).unwrap_or(elf)),
+            Some(Err(error)) => {
+                self.warn(None, format!("cannot keep a debug file in the symbol cache: {error}"))
+            }
+            _ => {}
         }
         Ok(elf)
     }
 }
 
-impl<T: Transport> Fetcher for Client<T> {
+impl<T: Transport + 'static> Fetcher for Client<T> {
     fn fetch(&self, module: &Module, build_id: &[u8], artifact: Artifact) -> Option<Outcome> {
         let Debuginfod { servers, is_implicit, cache_dir, .. } = &self.settings;
         let is_barred =
@@ -212,16 +262,32 @@ impl<T: Transport> Fetcher for Client<T> {
             return None;
         }
         let key = Key(build_id.to_vec(), artifact);
-        let slot = {
-            let outcomes = &mut self.state().outcomes;
-            let (asked, slot) = outcomes.get_or_insert_mut(key.clone(), || (Instant::now(), Arc::default()));
-            if slot.get().is_some_and(Result::is_err) && asked.elapsed() > MISS_LIFETIME {
-                (*asked, *slot) = (Instant::now(), Arc::default());
-            }
-            slot.clone()
-        };
-        Some(slot.get_or_init(|| self.get(&key)).clone())
-            .filter(|outcome| outcome.is_ok() || !servers.is_empty())
+        let mut state = self.state();
+        if let Some(reason) = state.failures.standing(&key, Instant::now()) {
+            return (!servers.is_empty()).then_some(Err(reason));
+        }
+        let slot = state.outcomes.get_or_insert(key.clone(), Arc::default).clone();
+        drop(state);
+        let outcome = slot.get_or_init(|| {
+            let result = self.get(&key, &RETRIES);
+            let mut state = self.state();
+            state.failures.note(&key, result.as_ref().err().copied(), Instant::now());
+            result.map_err(|failed| {
+                state.outcomes.pop(&key);
+                failed.reason
+            })
+        });
+        Some(outcome.clone()).filter(|outcome| outcome.is_ok() || !servers.is_empty())
+    }
+
+    fn poll(self: Arc<Self>, build_id: &[u8]) -> Option<Unnamed> {
+        let mut state = self.state();
+        let reason = state.failures.poll(&Key(build_id.to_vec(), Artifact::Debug), Instant::now());
+        if !state.is_retrying && state.failures.next_retry().is_some() {
+            let (client, thread) = (self.clone(), std::thread::Builder::new().name("stackreel-fetch".into()));
+            state.is_retrying = thread.spawn(move || client.work_through_retries()).is_ok();
+        }
+        reason
     }
 
     fn warnings(&self) -> Vec<String> {

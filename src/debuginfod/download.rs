@@ -1,17 +1,22 @@
 //! Streams an answer to disk, and gives up as soon as it cannot be the file that was asked for.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use super::Downloads;
 use super::protocol::Key;
+use super::scratch::Scratch;
 use crate::formats::elf::Elf;
 use crate::host::HeldFile;
 
 /// How far a body may go past the end that its headers state, and how often that is checked.
 const MAX_TRAILING_BYTES: u64 = 16 << 20;
+/// A download that is slower for a whole time-out has stalled, as a trickle would else never end.
+const MIN_BYTES_A_SECOND: f64 = 1024.0;
 
 pub(super) enum Failure {
     Missing,
@@ -20,50 +25,58 @@ pub(super) enum Failure {
     /// Its answer did not end as it should.
     Cut(io::Error),
     Server(String),
+    /// It sent an ELF file that is of no use, and would send it again.
+    Wrong(String),
     Disk(io::Error),
 }
 
-fn parse(file: File) -> Result<Elf, String> {
-    let held = HeldFile::constant(file).map_err(|error| error.to_string())?;
+fn parse(file: File, path: Option<&Path>) -> Result<Elf, String> {
+    let held = HeldFile::constant(file, path).map_err(|error| error.to_string())?;
     Elf::parse(Arc::new(held)).map_err(|error| format!("sent what is of no use ({error})"))
 }
 
-pub(super) fn verified(file: File, key: &Key) -> Result<Elf, String> {
-    let elf = parse(file)?;
+pub(super) fn verified(file: File, path: Option<&Path>, key: &Key) -> Result<Elf, String> {
+    let elf = parse(file, path)?;
     key.check(&elf).map(|()| elf).map_err(str::to_owned)
 }
 
 pub(super) fn receive(
     mut body: impl Read,
-    mut file: &File,
+    scratch: &mut Scratch,
     max_bytes: u64,
-    is_late: impl Fn() -> bool,
+    timeout: Duration,
     Downloads(progress): &Downloads,
 ) -> Result<(), Failure> {
-    let refuse = |problem: &str| Err(Failure::Server(problem.into()));
+    let refuse = |problem: &str| Err(Failure::Wrong(problem.into()));
     let mut magic = Vec::new();
     body.by_ref().take(4).read_to_end(&mut magic).map_err(Failure::Cut)?;
     if magic != object::elf::ELFMAG {
-        return refuse("sent something that is no ELF file");
+        return Err(Failure::Server("sent something that is no ELF file".into()));
     }
     let (mut body, mut buffer) = (magic.chain(body), vec![0; 256 << 10]);
-    let (mut size, mut checked) = (0, 0);
+    // The size at the last check of the headers, and the latest time and size at which it had progressed.
+    let (mut checked, mut progressed) = (0, (Instant::now(), 0));
     loop {
         let length = match body.read(&mut buffer) {
             Ok(0) => return Ok(()),
-            Ok(_) if is_late() => return Err(Failure::Cut(io::ErrorKind::TimedOut.into())),
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
             read => read.map_err(Failure::Cut)?,
         };
-        size += length as u64;
+        let size = scratch.size + length as u64;
+        if (size - progressed.1) as f64 >= MIN_BYTES_A_SECOND * timeout.as_secs_f64() {
+            progressed = (Instant::now(), size);
+        } else if progressed.0.elapsed() > timeout {
+            return Err(Failure::Cut(io::ErrorKind::TimedOut.into()));
+        }
         if size > max_bytes {
             return refuse(&format!("sent over the limit of {max_bytes} bytes"));
         }
-        file.write_all(&buffer[..length]).map_err(Failure::Disk)?;
+        scratch.append(&buffer[..length]).map_err(Failure::Disk)?;
         progress.1.fetch_add(length as u64, Relaxed);
         if size - checked >= MAX_TRAILING_BYTES {
             checked = size;
-            let so_far = parse(file.try_clone().map_err(Failure::Disk)?).map_err(Failure::Server)?;
+            let so_far =
+                parse(scratch.file.try_clone().map_err(Failure::Disk)?, None).map_err(Failure::Wrong)?;
             if size.saturating_sub(so_far.length()) > MAX_TRAILING_BYTES {
                 return refuse("went on past the end of the file");
             }

@@ -14,9 +14,10 @@ pub(super) struct Http(OnceLock<Result<Client, String>>);
 
 impl Transport for Http {
     fn get(&self, Request { url, headers, timeout }: Request<'_>) -> io::Result<Response> {
-        let client = self.0.get_or_init(|| client(None, |it| it).map_err(|error| error.to_string()));
+        // On a request, reqwest's time-out would be for the whole download.
+        let build = || client(None, |it| it.timeout(timeout)).map_err(|error| error.to_string());
         let request =
-            client.as_ref().map_err(|error| io::Error::other(error.clone()))?.get(url).timeout(timeout);
+            self.0.get_or_init(build).as_ref().map_err(|error| io::Error::other(error.clone()))?.get(url);
         let request = headers.iter().fold(request, |request, (name, value)| request.header(name, value));
         let response = request.send().map_err(cause)?;
         Ok(Response { status: response.status().as_u16(), body: Box::new(Body(response)) })

@@ -17,8 +17,10 @@
 mod cache;
 mod client;
 mod download;
+mod failures;
 mod http;
 mod protocol;
+mod scratch;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -40,6 +42,7 @@ pub struct Debuginfod {
     cache_dir: Option<PathBuf>,
     cache_max: u64,
     timeout: Duration,
+    retry_pause: Duration,
     fails_closed: bool,
     downloads: Downloads,
     warnings: Vec<String>,
@@ -53,6 +56,7 @@ impl Default for Debuginfod {
             cache_dir: None,
             cache_max: 2 << 30,
             timeout: Duration::from_secs(30),
+            retry_pause: Duration::from_secs(20),
             fails_closed: false,
             downloads: Downloads::default(),
             warnings: Vec::new(),
@@ -61,7 +65,7 @@ impl Default for Debuginfod {
 }
 
 impl Debuginfod {
-    /// No servers yet, a cache of 2 GiB in the user's cache folder, and 30 seconds for a file.
+    /// No servers yet, a cache of 2 GiB in the user's cache folder, and a time-out of 30 seconds.
     pub fn new() -> Self {
         Self::default()
     }
@@ -96,9 +100,14 @@ impl Debuginfod {
         Self { cache_max, ..self }
     }
 
-    /// Gives each server this long for each file, with its retries.
+    /// Gives up on a server that does not answer for this long, or sends under 1 KiB a second for this long.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    /// After a server has failed, leaves it alone for this long: by default 20 seconds, and at most ten minutes.
+    pub fn retry_pause(self, retry_pause: Duration) -> Self {
+        Self { retry_pause: retry_pause.min(protocol::MISS_LIFETIME), ..self }
     }
 
     /// Whether a module whose debug file was asked for in vain goes without its own names too.

@@ -78,7 +78,7 @@ impl Key {
 pub(super) struct Request<'a> {
     pub url: Url,
     pub headers: &'a [(String, String)],
-    /// For the whole exchange.
+    /// For the answer to begin, and then for each read of it. It is the same in all requests.
     pub timeout: Duration,
 }
 

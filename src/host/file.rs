@@ -6,14 +6,19 @@ use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
+use rustix::process::Resource;
+
+use super::TargetRoot;
+use super::mapping::GuardedMapping;
 use crate::pipeline::{Bytes, Contents};
 
 /// Sections this large are mapped, so that only the parts that are used take memory. Smaller ones are
-/// read, since a build may truncate a file at any moment, and a mapping of it would then fault.
-const MAPPED_BYTES: u64 = 256 << 20;
+/// read, and so stay as they were if a build writes the file again.
+pub(super) const MAPPED_BYTES: u64 = 256 << 20;
 
 /// Tells a file from others, and from what it was before it was written again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -65,12 +70,13 @@ impl Located {
 
     /// Opens it. If it is closed, it will be sought at `path`.
     pub(crate) fn open(&self, path: &Path) -> io::Result<HeldFile> {
-        Ok(HeldFile {
-            file: Mutex::new(Some(self.open_for_reading()?)),
-            path: path.into(),
-            identity: self.identity,
-            nature: Nature::Checked,
-        })
+        self.open_in(None, path)
+    }
+
+    /// As [`open`](Self::open), for a `path` that may be in a target's root.
+    pub(crate) fn open_in(&self, root: Option<&TargetRoot>, path: &Path) -> io::Result<HeldFile> {
+        let held = HeldFile::closed(root.cloned(), path, self.identity, Nature::Checked);
+        held.reopen(self).map(|()| held)
     }
 }
 
@@ -92,8 +98,11 @@ enum Nature {
 
 pub(crate) struct HeldFile {
     file: Mutex<Option<Arc<File>>>,
+    root: Option<TargetRoot>,
     path: PathBuf,
     nature: Nature,
+    /// Whether a mapping of it has lost its bytes.
+    has_faulted: Arc<AtomicBool>,
     pub identity: FileIdentity,
 }
 
@@ -107,16 +116,24 @@ impl HeldFile {
         Located::new(File::options().read(true).custom_flags(libc::O_PATH).open(path)?)
     }
 
-    /// Takes a file that nothing writes to, whatever becomes of its name and its times.
-    #[cfg(feature = "debuginfod")]
-    pub(crate) fn constant(file: File) -> io::Result<Self> {
-        let identity = FileIdentity::of(&file.metadata()?)?;
-        Ok(Self {
-            file: Mutex::new(Some(Arc::new(file))),
-            path: PathBuf::new(),
+    fn closed(root: Option<TargetRoot>, path: &Path, identity: FileIdentity, nature: Nature) -> Self {
+        Self {
+            file: Mutex::default(),
+            root,
+            path: path.into(),
+            nature,
+            has_faulted: Arc::default(),
             identity,
-            nature: Nature::Constant,
-        })
+        }
+    }
+
+    /// Takes a file that nothing writes to, whatever becomes of its times and of `path`, its name if it has one.
+    #[cfg(feature = "debuginfod")]
+    pub(crate) fn constant(file: File, path: Option<&Path>) -> io::Result<Self> {
+        let identity = FileIdentity::of(&file.metadata()?)?;
+        let held = Self::closed(None, path.unwrap_or(Path::new("")), identity, Nature::Constant);
+        held.hold(Arc::new(file));
+        Ok(held)
     }
 
     pub(crate) fn open(path: &Path) -> io::Result<Self> {
@@ -125,7 +142,10 @@ impl HeldFile {
 
     /// Opens a recording, to which its recorder may still be adding.
     pub(crate) fn growing(path: &Path) -> io::Result<Self> {
-        Ok(Self { nature: Nature::Growing, ..Self::open(path)? })
+        let found = Self::locate(path)?;
+        let held = Self::closed(None, path, found.identity, Nature::Growing);
+        *held.slot() = Some(found.open_for_reading()?);
+        Ok(held)
     }
 
     fn slot(&self) -> MutexGuard<'_, Option<Arc<File>>> {
@@ -143,17 +163,33 @@ impl HeldFile {
 
     /// Holds it again, through another way to the same file.
     pub(crate) fn reopen(&self, same: &Located) -> io::Result<()> {
-        *self.slot() = Some(same.open_for_reading()?);
-        Ok(())
+        same.open_for_reading().map(|file| self.hold(file))
+    }
+
+    /// Keeps the descriptor, unless descriptors are scarce and the path leads to the same file.
+    ///
+    /// The kernel gives out the lowest free number. So one in the upper half of the limit shows that the
+    /// lower half is used up, and the rest is left for rings, sockets, outputs and files that have no path.
+    fn hold(&self, file: Arc<File>) {
+        let limit = rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let is_scarce = file.as_raw_fd() as u64 >= limit / 2;
+        let has_path = || self.find().is_ok_and(|found| found.identity.is_same_file(&self.identity));
+        *self.slot() = Some(file).filter(|_| !(is_scarce && has_path()));
+    }
+
+    fn find(&self) -> io::Result<Located> {
+        self.root.as_ref().map_or_else(|| Self::locate(&self.path), |root| root.locate(&self.path))
     }
 
     fn unchanged(&self) -> io::Result<Arc<File>> {
         let held = self.slot().clone();
-        let file = held.map_or_else(|| Self::locate(&self.path)?.open_for_reading(), Ok)?;
-        if self.nature != Nature::Checked || FileIdentity::of(&file.metadata()?)? == self.identity {
-            Ok(file)
-        } else {
+        let file = held.map_or_else(|| self.find()?.open_for_reading(), Ok)?;
+        if self.nature == Nature::Checked && FileIdentity::of(&file.metadata()?)? != self.identity {
             Err(changed())
+        } else if self.has_faulted.load(Ordering::SeqCst) {
+            Err(io::Error::other("a part of it could not be read"))
+        } else {
+            Ok(file)
         }
     }
 }
@@ -168,10 +204,7 @@ impl Contents for HeldFile {
         let length = range.end.checked_sub(range.start).filter(|_| range.end <= self.identity.size);
         let length = length.ok_or(io::ErrorKind::UnexpectedEof)?;
         if length >= MAPPED_BYTES && self.nature != Nature::Growing {
-            let mut options = memmap2::MmapOptions::new();
-            // SAFETY: nothing can rule out that another process writes to the file. Its users call
-            // `check` before each use, which leaves only a write during that use.
-            return Ok(Box::new(unsafe { options.offset(range.start).len(length as usize).map(&*file)? }));
+            return Ok(Box::new(GuardedMapping::new(&file, range, &self.has_faulted)?));
         }
         let mut bytes = vec![0; length as usize];
         file.read_exact_at(&mut bytes, range.start)?;

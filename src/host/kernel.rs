@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::SystemTime;
 
 use super::parsed::Found;
 use super::search::Search;
@@ -80,8 +81,18 @@ pub(crate) fn is_running(release: &str, start: u64) -> bool {
         let mut lines = BufReader::new(symbols).split(b'\n').map_while(Result::ok);
         lines.find_map(|line| Kallsyms::new(line).start) == Some(start)
     };
-    rustix::system::uname().release().to_bytes() == release.as_bytes()
-        && fs::File::open(KALLSYMS).is_ok_and(has_start)
+    self::release() == release && fs::File::open(KALLSYMS).is_ok_and(has_start)
+}
+
+/// As `uname -r` prints it.
+pub(crate) fn release() -> String {
+    rustix::system::uname().release().to_string_lossy().into_owned()
+}
+
+/// When the monotonic clock was 0. That is later than the boot by the time spent suspended.
+pub(crate) fn booted() -> Option<SystemTime> {
+    let uptime = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    SystemTime::now().checked_sub(uptime.try_into().ok()?)
 }
 
 /// What kallsyms calls a module whose path is `[name]` or `…/name.ko`; empty for the kernel itself.

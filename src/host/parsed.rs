@@ -1,8 +1,9 @@
 //! What names one module: the best of its files that can be had, or the reason that there is none.
 
+use std::io;
 use std::sync::Arc;
 
-use super::places::{Artifact, Beside, Places};
+use super::places::{Beside, Places, Unfetched};
 use crate::formats::elf::{Elf, ElfError};
 use crate::pipeline::{FileOffset, Module, Segment, Symbol, Unnamed, Whereabouts};
 use crate::symbolize::ElfSymbols;
@@ -11,8 +12,9 @@ use crate::symbolize::ElfSymbols;
 pub(super) type Found = (Vec<(FileOffset, Vec<Symbol>)>, Option<Unnamed>);
 
 pub(super) struct Parsed {
-    symbols: Option<ElfSymbols>,
+    symbols: Option<(ElfSymbols, Arc<Beside>)>,
     unnamed: Option<Unnamed>,
+    unfetched: Option<Unfetched>,
 }
 
 pub(super) fn unreadable(module: &Module, error: &ElfError) -> String {
@@ -25,7 +27,7 @@ fn debug_file(
     module: &Module,
     binary: Option<&Elf>,
     warnings: &mut Vec<String>,
-) -> (Option<Elf>, Option<Unnamed>) {
+) -> (Option<Elf>, Option<Unfetched>) {
     if binary.is_some_and(Elf::has_dwarf) {
         return (None, None);
     }
@@ -33,15 +35,15 @@ fn debug_file(
     if local.as_ref().is_some_and(|file| file.has_dwarf() && file.is_whole()) {
         return (local, None);
     }
-    match places.fetch(module, binary.map_or(&module.build_id, |it| &it.build_id), Artifact::Debug) {
+    match places.fetch_debug(module, binary.map_or(&module.build_id, |it| &it.build_id)) {
         Some(Ok(fetched)) => (Some(fetched), None),
         failed => (local, failed.and_then(Result::err)),
     }
 }
 
 impl Parsed {
-    fn nothing(reason: Unnamed) -> Self {
-        Self { symbols: None, unnamed: Some(reason) }
+    fn nothing(reason: impl Into<Option<Unnamed>>) -> Self {
+        Self { symbols: None, unnamed: reason.into(), unfetched: None }
     }
 
     pub(super) fn new(
@@ -53,16 +55,17 @@ impl Parsed {
         let is_recorded = matches!(module.whereabouts, Whereabouts::Recorded);
         // A kernel module's file does not say where its sections were loaded.
         if module.is_kernel && &*module.path != Module::KERNEL {
-            return Self { symbols: None, unnamed: (!is_recorded).then_some(Unnamed::OtherKernel) };
+            return Self::nothing((!is_recorded).then_some(Unnamed::OtherKernel));
         }
         let binary = places.binary(module);
-        let (debug, failure) =
+        let (debug, unfetched) =
             debug_file(places, module, binary.as_ref().ok().and_then(Option::as_ref), warnings);
-        if failure.is_some() && places.fetcher.as_ref().is_some_and(|fetcher| fetcher.fails_closed()) {
-            return Self::nothing(Unnamed::FailedClosed);
+        if unfetched.is_some() && places.fetcher.as_ref().is_some_and(|fetcher| fetcher.fails_closed()) {
+            return Self { unfetched, ..Self::nothing(Unnamed::FailedClosed) };
         }
 
-        let companions = Arc::new(Beside(places.clone(), module.clone()));
+        let beside = Arc::new(Beside::new(places.clone(), module.clone()));
+        let companions = beside.clone();
         let symbols = match (binary, debug) {
             (_, Some(file)) | (Ok(Some(file)), _) if module.is_kernel => {
                 let text =
@@ -76,41 +79,52 @@ impl Parsed {
             }
             (Err(error), _) => {
                 warnings.push(unreadable(module, &error));
-                let is_missing = matches!(error, ElfError::Io(_));
-                return Self::nothing(if is_missing { Unnamed::NoFile } else { Unnamed::Damaged });
+                return Self::nothing(error.unnamed());
             }
             // A capture has its own reason.
-            _ if is_recorded => return Self { symbols: None, unnamed: None },
+            _ if is_recorded => return Self::nothing(None),
             _ if module.is_kernel => return Self::nothing(Unnamed::OtherKernel),
             _ => return Self::nothing(Unnamed::NoFile),
         };
-        let unnamed =
-            if symbols.is_complete() { Unnamed::NoSymbol } else { failure.unwrap_or(Unnamed::Stripped) };
-        Self { symbols: Some(symbols), unnamed: Some(unnamed) }
+        let unnamed = match unfetched.as_ref().map(|it| it.reason) {
+            // Its lines and inlined functions may yet come, even if it has all its symbols.
+            Some(Unnamed::FetchFailed) => Unnamed::FetchFailed,
+            _ if symbols.is_complete() => Unnamed::NoSymbol,
+            reason => reason.unwrap_or(Unnamed::Stripped),
+        };
+        Self { symbols: Some((symbols, beside)), unnamed: Some(unnamed), unfetched }
     }
 
     /// Roughly the most memory that it will take.
     pub(super) fn weight(&self) -> u64 {
-        self.symbols.as_ref().map_or(0, ElfSymbols::weight)
+        self.symbols.as_ref().map_or(0, |(symbols, _)| symbols.weight())
     }
 
+    /// The debug file that would improve it, but could not be fetched.
+    pub(super) fn unfetched(&self) -> Option<&Unfetched> {
+        self.unfetched.as_ref()
+    }
+
+    /// Fails if one of its files has changed, before or while it was read. It is then of no more use.
     pub(super) fn names(
         &mut self,
         module: &Module,
         offsets: &[FileOffset],
         warnings: &mut Vec<String>,
-    ) -> Found {
-        if let Some(Err(error)) = self.symbols.as_ref().map(ElfSymbols::check) {
-            warnings.push(unreadable(module, &error.into()));
-            *self = Self::nothing(Unnamed::NoFile);
-        }
-        let Some(symbols) = &mut self.symbols else { return (Vec::new(), self.unnamed) };
+    ) -> io::Result<Found> {
+        let Some((symbols, beside)) = &mut self.symbols else { return Ok((Vec::new(), self.unnamed)) };
+        let check = |symbols: &ElfSymbols| symbols.check().and_then(|()| beside.check());
+        check(symbols)?;
         let found = offsets.iter().map(|it| (*it, symbols.symbols(*it)));
         let found = found.filter(|(_, symbols)| !symbols.is_empty()).collect();
+        check(symbols)?;
+        if let Some(supplement) = beside.unfetched.get().filter(|it| it.reason == Unnamed::FetchFailed) {
+            (self.unnamed, self.unfetched) = (Some(supplement.reason), Some(supplement.clone()));
+        }
         if let Some(problem) = symbols.take_problem() {
             warnings.push(format!("some names in {} are lost: {problem}", module.path));
-            self.unnamed = Some(Unnamed::Damaged);
+            self.unnamed = Some(problem.unnamed());
         }
-        (found, self.unnamed)
+        Ok((found, self.unnamed))
     }
 }

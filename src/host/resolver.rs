@@ -8,11 +8,11 @@ use lru::LruCache;
 
 use super::kernel::Kernels;
 use super::parsed::{Found, Parsed, unreadable};
-use super::places::{Artifact, Places};
+use super::places::{Artifact, Places, Unfetched};
 use super::search::Search;
 use crate::formats::elf::{Elf, ElfError};
 use crate::pipeline::{
-    Answer, CODE_BLOCK_BYTES, FileOffset, Module, ModuleId, Need, Resolver, Segment, Whereabouts,
+    Answer, CODE_BLOCK_BYTES, FileOffset, Module, ModuleId, Need, Resolver, Segment, Unnamed, Whereabouts,
 };
 use crate::unwind::{FunctionRanges, unwind_tables};
 
@@ -21,6 +21,7 @@ const MAX_PARSED: usize = 64;
 const MAX_PARSED_BYTES: u64 = 1 << 30;
 /// How many modules' ranges of functions stay indexed.
 const MAX_INDEXED: NonZeroUsize = NonZeroUsize::new(16).unwrap();
+const MAX_UNFETCHED: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
 
 /// Reads the mapped files themselves, and their debug files: by build id and by debug link, also in
 /// the target's own root. The files of a perf.data recording are sought in perf's cache too.
@@ -31,6 +32,8 @@ pub struct LocalResolver {
     places: Places,
     parsed: Mutex<LruCache<ModuleId, Parsed>>,
     ranges: Mutex<LruCache<ModuleId, Arc<FunctionRanges>>>,
+    /// What each module lacked when it was last parsed, so that a poll need not parse it.
+    unfetched: Mutex<LruCache<ModuleId, Unfetched>>,
     kernels: Kernels,
 }
 
@@ -50,7 +53,14 @@ impl LocalResolver {
             .or(std::env::home_dir().map(|home| home.join(".debug")));
         let places = Places { search: Arc::new(search), fetcher: None };
         let ranges = Mutex::new(LruCache::new(MAX_INDEXED));
-        Self { places, parsed: Mutex::new(LruCache::unbounded()), ranges, kernels: Kernels::default() }
+        let unfetched = Mutex::new(LruCache::sparse(MAX_UNFETCHED));
+        Self {
+            places,
+            parsed: Mutex::new(LruCache::unbounded()),
+            ranges,
+            unfetched,
+            kernels: Kernels::default(),
+        }
     }
 
     #[cfg(feature = "debuginfod")]
@@ -69,7 +79,9 @@ impl LocalResolver {
                 can_wait.then(|| self.places.fetch(module, &binary.build_id, Artifact::Debug))??.ok()
             })
         };
-        Ok(Some(Answer::Tables(module.clone(), unwind_tables(&binary, debug)?.map(Arc::new))))
+        let tables = unwind_tables(&binary, debug)?;
+        binary.contents.check()?;
+        Ok(Some(Answer::Tables(module.clone(), tables.map(Arc::new))))
     }
 
     fn code(&self, module: &Arc<Module>, offset: FileOffset) -> Result<Option<Answer>, ElfError> {
@@ -116,11 +128,31 @@ impl LocalResolver {
         segments: &[Segment],
         warnings: &mut Vec<String>,
     ) -> Found {
-        let known = self.parsed().pop(&module.id);
-        let mut parsed = known.unwrap_or_else(|| Parsed::new(&self.places, module, segments, warnings));
-        let found = parsed.names(module, offsets, warnings);
-        self.keep(module.id, parsed);
-        found
+        let unfetched = || self.unfetched.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_poll = offsets.is_empty();
+        if is_poll && unfetched().get(&module.id).is_some_and(|it| self.places.still_fails(it)) {
+            return (Vec::new(), None);
+        }
+        let mut known = self.parsed().pop(&module.id).filter(|_| !is_poll);
+        // If a file changes under the first try, the second makes do with the files that are there then.
+        for _ in 0..2 {
+            let mut parsed =
+                known.take().unwrap_or_else(|| Parsed::new(&self.places, module, segments, warnings));
+            match parsed.names(module, offsets, warnings) {
+                Ok(found) => {
+                    match parsed.unfetched() {
+                        Some(lacked) => unfetched().put(module.id, lacked.clone()),
+                        None => unfetched().pop(&module.id),
+                    };
+                    self.keep(module.id, parsed);
+                    return found;
+                }
+                Err(error) => {
+                    warnings.push(format!("cannot read {} or its debug file: {error}", module.path))
+                }
+            }
+        }
+        (Vec::new(), Some(Unnamed::NoFile))
     }
 }
 

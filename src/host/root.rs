@@ -11,10 +11,10 @@ use super::Located;
 use crate::pipeline::{Contents, Root};
 
 /// The default is closed: no file is found in it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct TargetRoot {
     /// The root folder, and the mount namespace, without which the mounts below it would go.
-    held: RwLock<Option<[File; 2]>>,
+    held: Arc<RwLock<Option<[File; 2]>>>,
     /// Where the root is for this process. `/proc` shows a `chroot`'s paths with this before them.
     prefix: PathBuf,
 }
@@ -29,7 +29,7 @@ impl TargetRoot {
     pub(crate) fn of(process: &Path) -> io::Result<Self> {
         let folder = rustix::fs::open(process.join("root"), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         let held = RwLock::new(Some([folder.into(), File::open(process.join("ns/mnt"))?]));
-        Ok(Self { held, prefix: std::fs::read_link(process.join("root"))? })
+        Ok(Self { held: Arc::new(held), prefix: std::fs::read_link(process.join("root"))? })
     }
 
     pub(crate) fn locate(&self, path: &Path) -> io::Result<Located> {
@@ -58,7 +58,7 @@ impl TargetRoot {
 
 impl Root for TargetRoot {
     fn open(&self, path: &Path) -> io::Result<Arc<dyn Contents>> {
-        Ok(Arc::new(self.locate(path)?.open(path)?))
+        Ok(Arc::new(self.locate(path)?.open_in(Some(self), path)?))
     }
 
     fn is_held(&self) -> bool {

@@ -8,9 +8,10 @@ use std::{fs, io};
 
 use rustc_hash::FxHashMap;
 
+use super::recorded::doubt;
 use super::{HeldFile, VDSO, own_vdso};
 use crate::formats::elf::{Elf, ElfError};
-use crate::pipeline::{Contents, Module, Whereabouts};
+use crate::pipeline::{Contents, Module, Unnamed, Whereabouts};
 
 /// Where distributions install separate debug files.
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
@@ -114,7 +115,16 @@ impl Search {
         let own = match &module.whereabouts {
             _ if module.is_kernel => None,
             Whereabouts::AtPath if &*module.path == VDSO => own_vdso().map(Elf::parse).transpose()?,
-            Whereabouts::AtPath => Some(open(path)?),
+            Whereabouts::AtPath => match doubt(module)? {
+                None => Some(open(path)?),
+                Some(doubt) => {
+                    let text = format!(
+                        "{doubt}, and the recording has no build id to check it by; if it is the same build, \
+                         give its folder as --symbol-path"
+                    );
+                    return Err(io::Error::other(text).into());
+                }
+            },
             Whereabouts::Unavailable if path.is_absolute() => {
                 return Err(io::Error::other("it was out of reach").into());
             }
@@ -129,15 +139,22 @@ impl Search {
     }
 
     /// The files with this build id in the places where debug files are filed by it.
-    pub(super) fn filed(&self, module: &Module, build_id: &[u8]) -> Vec<Elf> {
+    pub(super) fn filed(&self, module: &Module, build_id: &[u8], warnings: &mut Vec<String>) -> Vec<Elf> {
         let is_recorded = matches!(module.whereabouts, Whereabouts::Recorded);
         let system = by_id(Path::new(DEBUG_FOLDER), build_id).filter(|_| !is_recorded);
         let system = system.map(|path| path.with_extension("debug"));
         let contained =
             system.as_ref().filter(|_| module.root.is_some()).and_then(|it| open_beside(module, it));
-        let places =
-            self.indexed(build_id).chain(system).chain(self.in_perf_cache(module, build_id, &["debug"]));
-        let found = places.filter_map(|place| open(&place).ok()).chain(contained);
+        // perf's cache is in a home folder, which need not be this user's to read.
+        let cached = self.in_perf_cache(module, build_id, &["debug"]);
+        let found = self.indexed(build_id).chain(system).filter_map(|place| match open(&place) {
+            Err(error) if error.unnamed() == Unnamed::Unreadable => {
+                warnings.push(format!("cannot read {}: {error}", place.display()));
+                None
+            }
+            opened => opened.ok(),
+        });
+        let found = found.chain(cached.iter().filter_map(|place| open(place).ok())).chain(contained);
         found.filter(|file| has_id(file, build_id)).collect()
     }
 
@@ -173,7 +190,7 @@ impl Search {
         worth: fn(&Elf) -> u8,
         warnings: &mut Vec<String>,
     ) -> Option<Elf> {
-        let filed = self.filed(module, binary.map_or(&module.build_id, |binary| &binary.build_id));
+        let filed = self.filed(module, binary.map_or(&module.build_id, |binary| &binary.build_id), warnings);
         let best = filed
             .into_iter()
             .filter(|file| worth(file) > 0)

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::SystemTime;
 
 use super::Binary;
 
@@ -66,6 +67,15 @@ pub enum Whereabouts {
     Recorded,
 }
 
+/// What a recording knows of a file for which it has no build id.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct RecordedFile {
+    pub inode: Option<u64>,
+    pub generation: Option<u32>,
+    /// The file was mapped at this time or earlier.
+    pub mapped_by: Option<SystemTime>,
+}
+
 /// Tells modules apart within this process. It never reaches an output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ModuleId(u32);
@@ -88,6 +98,8 @@ pub struct Module {
     pub is_kernel: bool,
     /// What its path is relative to, unless that is this process's root.
     pub(crate) root: Option<Arc<dyn Root>>,
+    /// What the file at its path must agree with.
+    pub(crate) recorded_file: RecordedFile,
 }
 
 impl Module {
@@ -110,7 +122,15 @@ impl Module {
     pub(crate) fn plain(path: &str, build_id: &[u8], whereabouts: Whereabouts) -> Self {
         static NEXT: AtomicU32 = AtomicU32::new(0);
         let id = ModuleId(NEXT.fetch_add(1, Ordering::Relaxed));
-        Self { id, path: path.into(), build_id: build_id.into(), whereabouts, is_kernel: false, root: None }
+        Self {
+            id,
+            path: path.into(),
+            build_id: build_id.into(),
+            whereabouts,
+            is_kernel: false,
+            root: None,
+            recorded_file: RecordedFile::default(),
+        }
     }
 
     /// What a profile says of it.

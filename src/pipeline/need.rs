@@ -17,6 +17,7 @@ pub enum Need {
     /// The block of a module's file at this offset, to unwind code that has no tables.
     Code(Arc<Module>, FileOffset),
     /// The names at these offsets in a module, whose executable segments follow if they are known.
+    /// With no offsets, it asks only whether the reason for missing names has changed.
     Names(Arc<Module>, Vec<FileOffset>, Vec<Segment>),
     /// The ranges of the functions at these offsets, for which there were no names.
     Ranges(Arc<Module>, Vec<FileOffset>),

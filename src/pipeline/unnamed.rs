@@ -30,11 +30,13 @@ pub enum Unnamed {
     KernelHidden,
     /// It is in another kernel than the one that runs here.
     OtherKernel,
+    /// The system did not let its file be read, as when descriptors ran out.
+    Unreadable,
 }
 
 impl Unnamed {
     /// In the order of their numbers in a capture, to which new ones are added at the end.
-    pub(crate) const ALL: [Self; 13] = [
+    pub(crate) const ALL: [Self; 14] = [
         Self::NotRecorded,
         Self::Unmapped,
         Self::NoFile,
@@ -48,7 +50,13 @@ impl Unnamed {
         Self::Reused,
         Self::KernelHidden,
         Self::OtherKernel,
+        Self::Unreadable,
     ];
+
+    /// Whether a server may yet deliver what is lacking.
+    pub(crate) fn awaits_server(self) -> bool {
+        matches!(self, Self::NotOnServers | Self::FetchFailed | Self::FailedClosed)
+    }
 
     /// The reason in a few words.
     pub fn cause(self) -> &'static str {
@@ -98,6 +106,7 @@ impl Unnamed {
                 "another kernel than runs here",
                 "replay it where it ran, or give its vmlinux by --symbol-path",
             ),
+            Self::Unreadable => ("the file could not be read", "see the warning for the cause"),
         }
     }
 }

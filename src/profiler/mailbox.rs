@@ -4,12 +4,16 @@
 use std::collections::VecDeque;
 use std::sync::mpsc::Sender;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use crate::pipeline::{Answer, BoxError, Event, Profile};
 
 const MAX_BYTES: usize = 16 << 20;
 /// For a source that [can wait](crate::pipeline::Source::can_wait).
 const MAX_PATIENT_BYTES: usize = 4 << 20;
+/// How late a profile in the midst of a live run may be for the sake of its names. A download can take
+/// any time, and an agent has to push meanwhile.
+const MAX_NAMING_DELAY: Duration = Duration::from_secs(30);
 
 /// What the source's thread sends, in order.
 pub(super) enum Letter {
@@ -29,7 +33,9 @@ pub(super) enum Mail {
 
 #[derive(Default)]
 struct State {
-    letters: VecDeque<(Letter, usize)>,
+    letters: VecDeque<(Letter, usize, Instant)>,
+    /// When the letter that was last received had been sent.
+    sent: Option<Instant>,
     bytes: usize,
     answers: VecDeque<Mail>,
     is_closed: bool,
@@ -75,7 +81,7 @@ impl Mailbox {
         }
         state.is_closed = matches!(letter, Letter::Done(_));
         state.bytes += bytes;
-        state.letters.push_back((letter, bytes));
+        state.letters.push_back((letter, bytes, Instant::now()));
         self.has_mail.notify_one();
         true
     }
@@ -92,8 +98,9 @@ impl Mailbox {
             if let Some(answer) = state.answers.pop_front() {
                 return answer;
             }
-            if let Some((letter, bytes)) = state.letters.pop_front_if(|_| wants_letters) {
+            if let Some((letter, bytes, sent)) = state.letters.pop_front_if(|_| wants_letters) {
                 state.bytes -= bytes;
+                state.sent = Some(sent);
                 self.has_room.notify_one();
                 return Mail::Letter(letter);
             }
@@ -105,14 +112,15 @@ impl Mailbox {
         self.lock().is_live = is_live;
     }
 
-    /// Waits for an answer, but only for as long as that keeps no live source waiting.
+    /// Waits for an answer, but only for as long as that keeps no live source waiting, and makes none
+    /// of its profiles very late.
     pub(super) fn receive_in_time(&self) -> Option<Mail> {
         let has_time = |state: &mut State| state.answers.is_empty() && !(state.is_live && state.is_waiting);
-        self.has_mail
-            .wait_while(self.lock(), has_time)
-            .unwrap_or_else(PoisonError::into_inner)
-            .answers
-            .pop_front()
+        let state = self.lock();
+        let sent = state.sent.filter(|_| state.is_live);
+        let left = sent.map_or(Duration::MAX, |sent| MAX_NAMING_DELAY.saturating_sub(sent.elapsed()));
+        let waited = self.has_mail.wait_timeout_while(state, left, has_time);
+        waited.unwrap_or_else(PoisonError::into_inner).0.answers.pop_front()
     }
 
     /// Whether the source may be waiting for room.

@@ -8,13 +8,17 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use crate::pipeline::{
-    Answer, Catalog, Event, FileOffset, Module, ModuleId, Need, Segment, Site, Symbol, Symbolizer, Unnamed,
-    Whereabouts,
+    Answer, Catalog, Event, FileOffset, Module, ModuleId, Need, Segment, Site, Symbol, Symbolizer, Time,
+    Unnamed, Whereabouts,
 };
 
 type Batches = IndexMap<ModuleId, (Arc<Module>, Vec<FileOffset>), FxBuildHasher>;
 
-/// Names native and kernel frames from the answers to its needs, asking about each distinct site once.
+/// How often a live run asks whether a debug file that it lacks has come.
+const POLL_NANOSECONDS: u64 = 10_000_000_000;
+
+/// Names native and kernel frames from the answers to its needs, asking about each distinct site once,
+/// and once more if a debug file comes late.
 #[derive(Default)]
 pub struct NameTable {
     /// Every site that was requested or answered; without symbols until an answer has some.
@@ -33,6 +37,11 @@ pub struct NameTable {
     nameless: Batches,
     /// The ends of functions without names, by their starts.
     ranges: BTreeMap<(ModuleId, FileOffset), FileOffset>,
+    /// The modules of a live run whose debug files a server may yet deliver, and when to ask next.
+    unfetched: IndexMap<ModuleId, Arc<Module>, FxBuildHasher>,
+    next_poll: Time,
+    /// Sites that are asked about even if they have names. A batch with no sites is a poll.
+    again: Batches,
 }
 
 impl NameTable {
@@ -43,6 +52,26 @@ impl NameTable {
     fn start(&self, id: ModuleId, offset: FileOffset) -> Option<FileOffset> {
         let ((_, start), end) = self.ranges.range((id, FileOffset(0))..=(id, offset)).next_back()?;
         (offset < *end).then_some(*start)
+    }
+
+    /// Takes in why `module` lacks names. If that shows news from a server, all its sites are asked about again.
+    fn note_reason(&mut self, module: &Arc<Module>, reason: Unnamed) {
+        let has_changed = self.reasons.insert(module.id, reason) != Some(reason);
+        if has_changed && self.unfetched.swap_remove(&module.id).is_some() {
+            let offsets = self.names.keys().filter(|(id, _)| *id == module.id).map(|(_, offset)| *offset);
+            self.again.insert(module.id, (module.clone(), offsets.collect()));
+        }
+        if reason.awaits_server() && matches!(module.whereabouts, Whereabouts::Held(_)) {
+            self.unfetched.insert(module.id, module.clone());
+        }
+    }
+
+    fn ask(&mut self, module: Arc<Module>, mut offsets: Vec<FileOffset>) -> Need {
+        offsets.sort_unstable();
+        self.awaited.insert(module.id);
+        self.asked.push((module.id, offsets.clone()));
+        let segments = self.segments.get(&module.id).cloned().unwrap_or_default();
+        Need::Names(module, offsets, segments)
     }
 
     /// After an answer about `module`: notes the sites that it was asked about in vain.
@@ -65,14 +94,17 @@ impl Symbolizer for NameTable {
             }
             Event::Answer(Answer::Names(module, found, unnamed)) => {
                 self.awaited.remove(&module.id);
-                self.reasons.extend(unnamed.map(|reason| (module.id, reason)));
-                for (offset, symbols) in found {
-                    let known = self.names.entry((module.id, *offset)).or_default();
-                    if known.is_empty() {
-                        known.clone_from(symbols);
-                    }
+                for (offset, symbols) in found.iter().filter(|(_, symbols)| !symbols.is_empty()) {
+                    self.names.insert((module.id, *offset), symbols.clone());
                 }
+                unnamed.iter().for_each(|reason| self.note_reason(module, *reason));
                 self.note_nameless(module);
+            }
+            Event::Tick(now) if *now >= self.next_poll => {
+                self.next_poll = Time(now.0.saturating_add(POLL_NANOSECONDS));
+                for (id, module) in self.unfetched.iter().filter(|(id, _)| !self.awaited.contains(id)) {
+                    self.again.entry(*id).or_insert_with(|| (module.clone(), Vec::new()));
+                }
             }
             Event::Answer(Answer::Ranges(module, ranges)) => {
                 self.ranges.extend(ranges.iter().map(|range| ((module.id, range.start), range.end)));
@@ -86,6 +118,7 @@ impl Symbolizer for NameTable {
         self.ranges.retain(|(id, _), _| is_needed(*id));
         self.segments.retain(|id, _| is_needed(*id));
         self.reasons.retain(|id, _| is_needed(*id));
+        self.unfetched.retain(|id, _| is_needed(*id));
     }
 
     fn request(&mut self, site: Site, catalog: &Catalog) {
@@ -104,6 +137,9 @@ impl Symbolizer for NameTable {
         if let Some((_, (module, offsets))) = self.nameless.pop() {
             return Some(Need::Ranges(module, offsets));
         }
+        if let Some((_, (module, offsets))) = self.again.pop() {
+            return Some(self.ask(module, offsets));
+        }
         loop {
             let due = self.to_ask.keys().rposition(|id| urgent || !self.awaited.contains(id));
             let batch = match due {
@@ -113,14 +149,7 @@ impl Symbolizer for NameTable {
             let (id, (module, mut offsets)) = batch?;
             offsets.retain(|offset| self.lacks_name(id, *offset));
             if !offsets.is_empty() {
-                offsets.sort_unstable();
-                self.awaited.insert(id);
-                self.asked.push((id, offsets.clone()));
-                return Some(Need::Names(
-                    module,
-                    offsets,
-                    self.segments.get(&id).cloned().unwrap_or_default(),
-                ));
+                return Some(self.ask(module, offsets));
             }
         }
     }

@@ -1,6 +1,7 @@
 //! Lets `object` read a file's headers, but no more of them than any real file has.
 
 use std::cell::Cell;
+use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -20,7 +21,12 @@ pub(super) struct Headers {
 
 impl Headers {
     pub(super) fn of(contents: Arc<dyn Contents>) -> Self {
-        Self { cache: ReadCache::new(Cursor { contents, position: 0 }), left: MAX_BYTES.into() }
+        Self { cache: ReadCache::new(Cursor { contents, position: 0, error: None }), left: MAX_BYTES.into() }
+    }
+
+    /// The first failure to read, which `object` reports as a malformed header, or not at all.
+    pub(super) fn into_error(self) -> Option<io::Error> {
+        self.cache.into_inner().error
     }
 
     fn spend(&self, bytes: u64) -> Result<(), ()> {
@@ -48,6 +54,7 @@ impl<'a> ReadRef<'a> for &'a Headers {
 struct Cursor {
     contents: Arc<dyn Contents>,
     position: u64,
+    error: Option<io::Error>,
 }
 
 impl ReadCacheOps for Cursor {
@@ -67,8 +74,12 @@ impl ReadCacheOps for Cursor {
     }
 
     fn read_exact(&mut self, buffer: &mut [u8]) -> Result<(), ()> {
-        let end = self.position.checked_add(buffer.len() as u64).ok_or(())?;
-        self.contents.read_into(self.position, buffer).map_err(drop)?;
+        let end = self.position.checked_add(buffer.len() as u64);
+        let end = end.filter(|end| *end <= self.contents.size()).ok_or(())?;
+        if let Err(error) = self.contents.read_into(self.position, buffer) {
+            self.error.get_or_insert(error);
+            return Err(());
+        }
         self.position = end;
         Ok(())
     }

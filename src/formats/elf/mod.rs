@@ -12,7 +12,7 @@ use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{Endianness, FileKind, elf};
 
 use self::headers::Headers;
-use crate::pipeline::{Arch, Contents, ElfAddress, FileOffset, Segment};
+use crate::pipeline::{Arch, Contents, ElfAddress, FileOffset, Segment, Unnamed};
 
 /// A longer one would not fit the name of a debug file, and counts as none.
 const MAX_BUILD_ID_BYTES: usize = 120;
@@ -25,6 +25,20 @@ pub(crate) enum ElfError {
     Damaged(String),
     #[error(transparent)]
     Io(#[from] io::Error),
+}
+
+impl ElfError {
+    /// The reason to give for the names that it costs.
+    pub(crate) fn unnamed(&self) -> Unnamed {
+        match self {
+            Self::NotElf | Self::Damaged(_) => Unnamed::Damaged,
+            Self::Io(error) if error.raw_os_error().is_none() => Unnamed::NoFile,
+            Self::Io(error) => match error.kind() {
+                io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => Unnamed::NoFile,
+                _ => Unnamed::Unreadable,
+            },
+        }
+    }
 }
 
 impl From<object::Error> for ElfError {
@@ -88,14 +102,15 @@ impl Elf {
     }
 
     pub(crate) fn parse(contents: Arc<dyn Contents>) -> Result<Self, ElfError> {
-        // `object` would report a failure to read as a malformed header.
+        // A file that seems empty may only be unreadable.
         contents.read(0..0)?;
         let data = Headers::of(contents.clone());
-        match FileKind::parse(&data) {
+        let parsed = match FileKind::parse(&data) {
             Ok(FileKind::Elf64) => Self::parse_as::<elf::FileHeader64<Endianness>>(contents, &data),
             Ok(FileKind::Elf32) => Self::parse_as::<elf::FileHeader32<Endianness>>(contents, &data),
             _ => Err(ElfError::NotElf),
-        }
+        };
+        data.into_error().map_or(parsed, |error| Err(error.into()))
     }
 
     fn parse_as<H: FileHeader<Endian = Endianness>>(

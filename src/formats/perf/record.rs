@@ -86,6 +86,8 @@ pub(crate) struct MappedFile {
     pub offset: FileOffset,
     /// 0 if unknown, or if there is no file.
     pub inode: u64,
+    /// Of the inode; 0 if unknown.
+    pub generation: u64,
     /// Empty unless the kernel was asked for it.
     pub build_id: Vec<u8>,
     pub path: Vec<u8>,
@@ -237,7 +239,7 @@ fn mapped(header: Header, mut fields: Fields<'_>) -> Option<Body<'static>> {
         if header.has(sys::PERF_RECORD_MISC_MMAP_BUILD_ID) {
             file.build_id = identity.rest[4..].get(..identity.rest[0].into())?.to_vec();
         } else {
-            file.inode = identity.iter().nth(1)?;
+            (file.inode, file.generation) = (identity.iter().nth(1)?, identity.iter().nth(2)?);
         }
         let _protection_and_flags = fields.u64()?;
     }

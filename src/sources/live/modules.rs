@@ -4,6 +4,7 @@
 use std::ffi::OsStr;
 use std::io;
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,13 +12,15 @@ use std::time::SystemTime;
 
 use lru::LruCache;
 use rustc_hash::FxHashMap;
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
 use rustix::process::Resource;
 
 use super::roots::Roots;
 use crate::formats::elf::Elf;
 use crate::formats::perf::MappedFile;
 use crate::host::{FileIdentity, HeldFile, Located, VDSO, own_vdso};
-use crate::pipeline::{FileOffset, Mapping, Module, Task, Whereabouts};
+use crate::pipeline::{Bytes, Contents, FileOffset, Mapping, Module, Task, Whereabouts};
 use crate::sources::sampling::Hint;
 
 /// The most files that are kept open. Those mapped longest ago are found by path again if needed.
@@ -66,7 +69,9 @@ impl Modules {
             _ => self.find(task, file, when).unwrap_or_else(|| {
                 let entry = self.unavailable.entry((file.plain_path().to_vec(), file.inode));
                 let path = String::from_utf8_lossy(file.plain_path());
-                (entry.or_insert_with(|| Module::new(&path, &[], Whereabouts::Unavailable)).clone(), None)
+                let whereabouts =
+                    || if path.starts_with('/') { unreachable_file() } else { Whereabouts::Unavailable };
+                (entry.or_insert_with(|| Module::new(&path, &[], whereabouts())).clone(), None)
             }),
         };
         let offset = if module.is_anonymous() { FileOffset(file.start.0) } else { file.offset };
@@ -124,7 +129,7 @@ impl Modules {
                 known.clone()
             }
             None => {
-                let held = Arc::new(found.open(path).ok()?);
+                let held = Arc::new(found.open_in(root.as_deref(), path).ok()?);
                 let elf = Elf::parse(held.clone()).ok();
                 // Some JIT compilers map their code through a memfd, to keep it from being writable.
                 if elf.is_none() && file.path.starts_with(b"/memfd:") {
@@ -163,6 +168,28 @@ impl Modules {
                 oldest.into_iter().flat_map(|(_, files)| files).for_each(|file| file.close());
             }
         }
+    }
+}
+
+/// Stands for a file that could not be opened for lack of descriptors, and gives that cause to its readers.
+struct Unopened(Errno);
+
+impl Contents for Unopened {
+    fn size(&self) -> u64 {
+        0
+    }
+
+    fn read(&self, _: Range<u64>) -> io::Result<Bytes> {
+        Err(self.0.into())
+    }
+}
+
+/// Where a file is that none of the ways led to. Opening one takes up to three descriptors at a time.
+fn unreachable_file() -> Whereabouts {
+    let spare = || rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+    match (0..3).map(|_| spare()).collect::<Result<Vec<_>, _>>() {
+        Err(error @ (Errno::MFILE | Errno::NFILE)) => Whereabouts::Held(Arc::new(Unopened(error))),
+        _ => Whereabouts::Unavailable,
     }
 }
 

@@ -16,9 +16,10 @@ use std::sync::Arc;
 use super::{BATCH_BYTES, ReplayError};
 use crate::formats::perf::file::{Opening, Outline, PIPE_HEADER_BYTES};
 use crate::formats::perf::{Damage, Metadata};
+use crate::host::{HeldFile, kernel};
 use crate::pipeline::{BoxError, Contents, Event, Flow, Source};
 use jit::Jits;
-use modules::Modules;
+use modules::{Host, Modules};
 use reader::{Reader, Step};
 
 type Input = Box<dyn Read + Send>;
@@ -74,6 +75,8 @@ impl PerfData {
     /// The recording is at `path`, beside which JIT compilers' lists are sought first.
     pub(super) fn at(mut self, path: Option<&Path>) -> Self {
         self.jits.recording = path.map(Path::to_owned);
+        self.reader.modules().written =
+            path.and_then(|path| Some(HeldFile::locate(path).ok()?.identity.modified));
         self
     }
 
@@ -83,7 +86,11 @@ impl PerfData {
             reader: Reader::new(
                 name.clone(),
                 metadata,
-                Modules::new(crate::host::kernel::is_running),
+                Modules::new(Host {
+                    is_running: kernel::is_running,
+                    release: kernel::release(),
+                    booted: kernel::booted(),
+                }),
                 &offsets,
             ),
             jits: Jits::default(),

@@ -1,47 +1,98 @@
 //! The modules that a recording's mappings are of, and where each is to be sought.
 
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use rustc_hash::FxHashMap;
 
 use crate::formats::perf::{MappedFile, Metadata};
-use crate::pipeline::{FileOffset, Mapping, Module, RuntimeAddress, Task, Whereabouts};
+use crate::pipeline::{FileOffset, Mapping, Module, RuntimeAddress, Task, Time, Whereabouts};
+
+/// perf's clock and the monotonic one both start at boot, though not at the same instant.
+const CLOCK_OFFSET: Duration = Duration::from_secs(2);
+/// Only the monotonic clock is slewed by NTP, by at most one part in this many.
+const CLOCK_DRIFT: u32 = 2000;
+
+/// What is known of the machine that replays.
+pub(super) struct Host {
+    /// Whether the kernel of this release, loaded at this address, is the one that runs here.
+    pub is_running: fn(&str, u64) -> bool,
+    /// As `uname -r` prints it.
+    pub release: String,
+    /// When the monotonic clock was 0.
+    pub booted: Option<SystemTime>,
+}
+
+/// The path, the build id, and without a build id the inode and its generation.
+type Key = (Vec<u8>, Vec<u8>, [u64; 2]);
 
 pub(super) struct Modules {
-    /// By path and build id.
-    known: FxHashMap<(Vec<u8>, Vec<u8>), Arc<Module>>,
-    /// Whether the kernel of this release, loaded at this address, is the one that runs here.
-    is_running: fn(&str, u64) -> bool,
+    known: FxHashMap<Key, Arc<Module>>,
+    host: Host,
+    /// When the recording's file was last written, if it is a file.
+    pub written: Option<SystemTime>,
     is_of_this_boot: bool,
 }
 
 impl Modules {
-    pub(super) fn new(is_running: fn(&str, u64) -> bool) -> Self {
-        Self { known: FxHashMap::default(), is_running, is_of_this_boot: false }
+    pub(super) fn new(host: Host) -> Self {
+        Self { known: FxHashMap::default(), host, written: None, is_of_this_boot: false }
     }
 
-    pub(super) fn mapping(&mut self, task: Task, file: MappedFile, metadata: &Metadata) -> Option<Mapping> {
-        if task == Task::KERNEL { self.of_kernel(file, metadata) } else { Some(self.of_user(file, metadata)) }
+    pub(super) fn mapping(
+        &mut self,
+        task: Task,
+        file: MappedFile,
+        time: Time,
+        metadata: &Metadata,
+    ) -> Option<Mapping> {
+        if task == Task::KERNEL {
+            self.of_kernel(file, metadata)
+        } else {
+            Some(self.of_user(file, time, metadata))
+        }
     }
 
-    fn of_user(&mut self, file: MappedFile, metadata: &Metadata) -> Mapping {
+    /// Tells `module` what identifies its `file`, which was mapped at `time`.
+    fn identify(&self, module: &mut Module, file: &MappedFile, time: Time) {
+        // A file with the recorded inode is on the machine that recorded. The time then counts from this
+        // boot or from an earlier one, which bounds it even for a recording that was copied or piped in.
+        let uptime = Some(Duration::from_nanos(time.0)).filter(|it| !it.is_zero() && file.inode != 0);
+        let by_clock =
+            uptime.and_then(|it| self.host.booted?.checked_add(it + it / CLOCK_DRIFT + CLOCK_OFFSET));
+        let recorded = &mut module.recorded_file;
+        recorded.inode = Some(file.inode).filter(|inode| *inode != 0);
+        // In the records that perf makes up itself it is 0 or 1.
+        recorded.generation = u32::try_from(file.generation).ok().filter(|generation| *generation > 1);
+        recorded.mapped_by = by_clock.into_iter().chain(self.written).min();
+    }
+
+    fn of_user(&mut self, file: MappedFile, time: Time, metadata: &Metadata) -> Mapping {
         let (path, offset) = match file.is_anonymous() {
             true => (Module::ANONYMOUS.as_bytes(), FileOffset(file.start.0)),
             false => (file.plain_path(), file.offset),
         };
         let build_id = build_id(&file, &file.path, metadata);
-        // Without a build id, only the path says which file it was. It says nothing if the file was
-        // gone by then, was on another kind of machine, or is the vdso of a 32-bit process.
+        // Without a build id, the file is sought by its path. That says nothing if the file was gone by
+        // then, was on another kind of machine, or is the vdso of a 32-bit process or of another kernel.
         let is_foreign = metadata.arch.as_ref().is_some_and(|arch| arch != std::env::consts::ARCH);
-        let is_doubtful =
-            is_foreign || path != file.path || (path == b"[vdso]" && file.start.0 <= u32::MAX.into());
+        let has_other_vdso = file.start.0 <= u32::MAX.into()
+            || metadata.release.as_ref().is_some_and(|it| *it != self.host.release);
+        let is_doubtful = is_foreign || path != file.path || (path == b"[vdso]" && has_other_vdso);
         let is_sought =
             (path.starts_with(b"/") || path == b"[vdso]") && !(is_doubtful && build_id.is_empty());
         let whereabouts = if is_sought { Whereabouts::AtPath } else { Whereabouts::Unavailable };
-        let module = self.known.entry((file.path.clone(), build_id.clone()));
-        let module =
-            module.or_insert_with(|| Module::new(&String::from_utf8_lossy(path), build_id, whereabouts));
-        Mapping::new(file.start, file.length, offset, module.clone())
+        let goes_by_inode = build_id.is_empty() && path.starts_with(b"/");
+        let inode = if goes_by_inode { [file.inode, file.generation] } else { [0; 2] };
+        let key = (file.path.clone(), build_id.clone(), inode);
+        let module = self.known.get(&key).cloned().unwrap_or_else(|| {
+            let mut module = Module::plain(&String::from_utf8_lossy(path), build_id, whereabouts);
+            if goes_by_inode {
+                self.identify(&mut module, &file, time);
+            }
+            self.known.entry(key).or_insert(Arc::new(module)).clone()
+        });
+        Mapping::new(file.start, file.length, offset, module)
     }
 
     /// `None` if the kernel hid its addresses from perf.
@@ -54,14 +105,15 @@ impl Modules {
         let build_id = build_id(&file, own.unwrap_or(&file.path), metadata);
         if own.is_some() && build_id.is_empty() {
             // A pipe has no build ids.
-            self.is_of_this_boot = metadata.release.as_ref().is_some_and(|it| (self.is_running)(it, start));
+            self.is_of_this_boot =
+                metadata.release.as_ref().is_some_and(|it| (self.host.is_running)(it, start));
         }
         let whereabouts = match self.is_of_this_boot && build_id.is_empty() {
             true => Whereabouts::Held(Arc::new(Vec::new())),
             false => Whereabouts::AtPath,
         };
         let path = if own.is_some() { Module::KERNEL.into() } else { String::from_utf8_lossy(&file.path) };
-        let module = self.known.entry((file.path.clone(), build_id.clone()));
+        let module = self.known.entry((file.path.clone(), build_id.clone(), [0; 2]));
         let module = module.or_insert_with(|| Module::of_kernel(&path, build_id, whereabouts));
         Some(Mapping::new(RuntimeAddress(start), length, FileOffset(0), module.clone()))
     }

@@ -57,6 +57,10 @@ impl Reader {
         }
     }
 
+    pub(super) fn modules(&mut self) -> &mut Modules {
+        &mut self.translator.modules
+    }
+
     pub(super) fn metadata(&self) -> &Metadata {
         &self.translator.metadata
     }

@@ -37,7 +37,7 @@ pub(super) struct Translator {
     subject: Option<Arc<str>>,
     now: Option<Time>,
     views: FxHashMap<usize, ViewId>,
-    modules: Modules,
+    pub modules: Modules,
     /// The latest count of each counter, by its id and, if it is inherited, its thread.
     counts: FxHashMap<(u64, u32), u64>,
     deferred: LruCache<u64, Vec<RuntimeAddress>>,
@@ -211,7 +211,7 @@ impl Translator {
             }
             Item::Task(task, change) => Event::Task(TaskEvent::new(time, task, change)),
             Item::Mapped(task, file) => {
-                let Some(mapping) = self.modules.mapping(task, file, &self.metadata) else { return };
+                let Some(mapping) = self.modules.mapping(task, file, time, &self.metadata) else { return };
                 Event::Task(TaskEvent::new(time, task, Change::Mapped(mapping)))
             }
             Item::Lost { event, count } => Event::Lost(Loss::new(self.view_of_loss(event, events), count)),

@@ -22,6 +22,7 @@ fn parse_line(line: &[u8]) -> Option<MappedFile> {
         length: hex(end)?.checked_sub(hex(start)?)?,
         offset: FileOffset(hex(offset)?),
         inode: inode.parse().ok()?,
+        generation: 0,
         build_id: Vec::new(),
         path: fields.next().unwrap_or_default().trim_ascii_start().to_vec(),
     })

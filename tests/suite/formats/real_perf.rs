@@ -102,6 +102,23 @@ fn a_binary_is_found_by_its_build_id_and_a_rebuilt_one_is_not_used() {
 }
 
 #[test]
+fn without_build_ids_only_the_very_file_or_one_that_is_given_is_used() {
+    let Some(scratch) = with_perf() else { return };
+    run(&scratch, &format!("record {DWARF} -N -o - >in; mkdir kept; cp -p work kept; chmod go-r work"));
+    assert_named(&replay(&scratch, "in").0);
+    // The first keeps the inode. The others are told by it, as the recording's own time then says nothing.
+    for (change, input) in
+        [("cp kept/work work", "in"), ("cp -p kept/work new; mv new work; touch in", "in"), ("true", "- <in")]
+    {
+        run(&scratch, change);
+        let (stacks, said) = replay(&scratch, input);
+        assert_eq!((stacks.under("spend").total(), stacks.under("work;_start").total()), (0, 0), "{change}");
+        assert_says(&said, "no build id to check it by");
+    }
+    assert_named(&replay(&scratch, "in --symbol-path kept").0);
+}
+
+#[test]
 fn the_file_of_a_killed_perf_gives_whole_stacks() {
     let Some(scratch) = with_perf() else { return };
     // The target kills its parent, which is perf, once that has written some samples.

@@ -53,6 +53,23 @@ fn two_libraries_at_one_address_are_told_apart(source: &str) {
 }
 
 #[test]
+fn more_libraries_than_descriptors_keep_their_names() {
+    if can_sample() {
+        let scratch = Scratch::with_work();
+        scratch.build("one.so", "cc -shared -fPIC -DPLUGIN=one");
+        scratch.build("two.so", "cc -shared -fPIC -DPLUGIN=two");
+        // The perf events of many CPUs need descriptors of their own.
+        let limit = 56 + 4 * std::fs::read_to_string("/proc/cpuinfo").unwrap().matches("processor\t").count();
+        let copies = format!("for n in $(seq {limit}); do cp one.so $n.so; all=\"$all ./$n.so\"; done");
+        let record = "$0 record -o out.folded -- env LD_PRELOAD=\"$all\" ./work plugins";
+        let ran = scratch.shell(&format!("{copies}; ulimit -n {limit}; {record}")).ok();
+        assert!(!ran.stderr.contains("cannot read"), "{}", ran.stderr);
+        let stacks = scratch.stacks("out.folded");
+        assert!(stacks.whole().under("main;use_plugin;two").total() > 0, "{stacks}");
+    }
+}
+
+#[test]
 fn the_system_s_debug_files_name_a_stripped_library() {
     if can_sample() && requires("libc6-dbg", std::path::Path::new("/usr/share/doc/libc6-dbg").exists()) {
         Scratch::with_work().record("-- ./work both 50").assert_time("__libc_start_call_main;main;both", 200);

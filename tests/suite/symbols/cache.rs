@@ -88,13 +88,15 @@ fn a_folder_that_cannot_be_used_costs_only_a_warning() {
 }
 
 #[test]
-fn a_full_disk_costs_names_and_one_warning() {
-    if is_root() {
+fn a_full_disk_costs_one_warning_and_no_names() {
+    // With the temporary folder full too, the file is kept in memory.
+    for temporary in ["TMPDIR=.", "TMPDIR=full"].into_iter().filter(|_| is_root()) {
         let (scratch, server) = with_server();
         let script = "mkdir full && mount -t tmpfs -o size=4k none full && echo >full/ballast && exec \"$@\"";
         let replay = asking(&scratch, &server, "--symbol-cache-dir full");
         let mut command = scratch.command("unshare", "--mount sh -c");
-        command.args([script, "-", "env", "-i", "HOME=home", STACKREEL]).args(replay.get_args());
-        assert_eq!(warnings(&unnamed(&mut command, "No space left")).len(), 1);
+        command.args([script, "-", "env", "-i", "HOME=home", temporary, STACKREEL]).args(replay.get_args());
+        let ran = named(&mut command);
+        assert!(matches!(warnings(&ran)[..], [only] if only.contains("No space left")), "{ran:?}");
     }
 }

@@ -98,6 +98,20 @@ fn the_time_out_holds_for_silence_and_for_a_trickle() {
 }
 
 #[test]
+fn a_steady_download_may_take_longer_than_the_time_out() {
+    let scratch = with_search();
+    let mut whole = Vec::new();
+    respond(&mut whole, 200, "", &[scratch.read("debug"), vec![0; 64 << 10]].concat()).unwrap();
+    let server = Server::new(move |_, _, output| {
+        whole.chunks(whole.len() / 12).try_for_each(|piece| {
+            std::thread::sleep(Duration::from_millis(250));
+            output.write_all(piece)
+        })
+    });
+    assert_eq!(warnings(&named(&mut asking(&scratch, &server, "--symbol-fetch-timeout 2s"))), [""; 0]);
+}
+
+#[test]
 fn a_servers_error_is_retried_twice_and_a_refusal_never() {
     let scratch = with_search();
     for (status, requests, problem) in [(503, 3, "status 503"), (403, 1, "credentials"), (406, 1, "MAXSIZE")]

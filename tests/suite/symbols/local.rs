@@ -1,7 +1,10 @@
 //! Debug information on this machine, and the reasons that are given without it.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
+
 use stackreel::LocalResolver;
-use stackreel::pipeline::{Answer, FileOffset, Module, Need, Resolver, Unnamed, Whereabouts};
+use stackreel::pipeline::{Answer, Contents, FileOffset, Module, Need, Resolver, Unnamed, Whereabouts};
 
 use super::*;
 
@@ -100,5 +103,75 @@ fn every_frame_without_a_name_has_a_reason() {
             profile.locations().iter().filter(|it| it.kind != stackreel::pipeline::FrameKind::Truncated);
         assert!(code.clone().any(|location| location.symbols.is_empty()), "{name}");
         code.for_each(|it| assert_eq!(it.symbols.is_empty(), it.unnamed.is_some(), "{name}: {it:?}"));
+    }
+}
+
+#[test]
+fn a_debug_file_that_is_truncated_while_mapped_costs_only_its_own_names() {
+    let scratch = with_search();
+    scratch.shell("mkdir store && strip -g -o symbols whole").ok();
+    // A hole makes a section large enough to be mapped, at no cost.
+    let mut debug = scratch.read("debug");
+    let range = {
+        use object::{Object, ObjectSection};
+        object::File::parse(&*debug).unwrap().section_by_name(".debug_str").unwrap().file_range().unwrap()
+    };
+    let header = [range.0.to_le_bytes(), range.1.to_le_bytes()].concat();
+    let size_at = debug.windows(16).rposition(|bytes| bytes == header).unwrap() + 8;
+    debug[size_at..size_at + 8].copy_from_slice(&(256u64 << 20).to_le_bytes());
+    scratch.write("store/debug", debug);
+    scratch.shell("truncate -s 257M store/debug").ok();
+
+    let module = Module::new("search", &[], Whereabouts::Held(Arc::new(scratch.read("symbols"))));
+    let resolver = LocalResolver::with_symbol_paths([scratch.path("store")]);
+    let ask = || {
+        let need = Need::Names(module.clone(), (0..0x4000).step_by(4).map(FileOffset).collect(), Vec::new());
+        let mut warnings = Vec::new();
+        let Answer::Names(_, found, _) = resolver.resolve(&need, &mut warnings) else { panic!() };
+        let symbols = found.iter().flat_map(|(_, symbols)| symbols);
+        (Vec::from_iter(symbols.map(|symbol| symbol.function.to_string())), warnings)
+    };
+    assert_eq!(ask(), (functions(&scratch, "whole").0, vec![]));
+    scratch.write("store/debug", "");
+    let (found, warnings) = ask();
+    assert_eq!(found, functions(&scratch, "symbols").0);
+    assert!(matches!(&warnings[..], [only] if only.contains("has changed")), "{warnings:?}");
+}
+
+/// A sound file that stops being readable after so many reads.
+struct Failing(Vec<u8>, AtomicIsize);
+
+impl Contents for Failing {
+    fn size(&self) -> u64 {
+        self.0.size()
+    }
+
+    fn read(&self, range: std::ops::Range<u64>) -> std::io::Result<stackreel::pipeline::Bytes> {
+        if self.1.fetch_sub(1, Relaxed) > 0 {
+            self.0.read(range)
+        } else {
+            Err(rustix::io::Errno::MFILE.into())
+        }
+    }
+
+    fn check(&self) -> std::io::Result<()> {
+        self.read(0..0).map(drop)
+    }
+}
+
+#[test]
+fn a_failure_to_read_is_never_called_damage() {
+    for reads in 0.. {
+        let file = Arc::new(Failing(std::fs::read(fixture("perf/search")).unwrap(), reads.into()));
+        let module = Module::new("search", &[], Whereabouts::Held(file.clone()));
+        let (need, mut warnings) = (Need::Names(module, vec![FileOffset(0x210)], Vec::new()), Vec::new());
+        let Answer::Names(_, _, reason) = LocalResolver::default().resolve(&need, &mut warnings) else {
+            panic!()
+        };
+        if file.1.load(Relaxed) >= 0 {
+            return assert!(reads > 5 && warnings.is_empty());
+        }
+        assert_eq!(reason, Some(Unnamed::Unreadable), "after {reads} reads");
+        assert!(warnings[0].contains("Too many open files"), "{warnings:?}");
     }
 }

@@ -56,6 +56,58 @@ fn a_snapshot_goes_without_names_before_it_keeps_a_live_source_waiting() {
     assert_eq!(Stacks::of(&profiler.wait().unwrap()).under("late").total(), 1);
 }
 
+#[test]
+fn names_that_a_server_delivers_late_replace_those_known_so_far() {
+    let module = Module::new("app", &[1], Whereabouts::Held(Arc::new(Vec::new())));
+    let answer = |names: &[(u64, &str)], reason| {
+        let found = names.iter().map(|(offset, name)| (FileOffset(*offset), vec![Symbol::new(name)]));
+        Event::Answer(Answer::Names(module.clone(), found.collect(), reason))
+    };
+    let mut table = stackreel::symbolize::NameTable::default();
+    let mut asked_after = |event| {
+        table.observe(&event);
+        match table.poll_need(false) {
+            Some(Need::Names(_, offsets, _)) => Some(Vec::from_iter(offsets.iter().map(|it| it.0))),
+            _ => None,
+        }
+    };
+    let second = |count: u64| Event::Tick(Time(count * 1_000_000_000));
+    assert_eq!(asked_after(answer(&[(16, "exported")], Some(Unnamed::FetchFailed))), None);
+    assert_eq!(asked_after(second(1)), Some(vec![]));
+    assert_eq!((asked_after(answer(&[], None)), asked_after(second(10))), (None, None));
+    assert_eq!(asked_after(second(11)), Some(vec![]));
+    assert_eq!(asked_after(answer(&[], Some(Unnamed::NoSymbol))), Some(vec![16]));
+    assert_eq!(
+        (asked_after(answer(&[(16, "inlined")], Some(Unnamed::NoSymbol))), asked_after(second(60))),
+        (None, None)
+    );
+    let symbols = table.symbols(Site::Native(module.id, FileOffset(16)), &Catalog::default());
+    assert_eq!(symbols, [Symbol::new("inlined")]);
+}
+
+#[test]
+fn a_poll_finds_the_debug_file_once_the_server_is_back() {
+    let (scratch, is_back) = (super::with_search(), Arc::new(AtomicBool::new(false)));
+    let (debug, is_up) = (scratch.read("debug"), is_back.clone());
+    let server = super::Server::new(move |_, _, output| {
+        super::server::respond(output, if is_up.load(Relaxed) { 200 } else { 503 }, "", &debug)
+    });
+    let servers = stackreel::debuginfod::Debuginfod::new().cache_dir(scratch.path("cache"));
+    let servers = servers.server(&server.url).unwrap().retry_pause(std::time::Duration::ZERO);
+    let resolver = LocalResolver::default().debuginfod(servers);
+    let module = Module::new("search", &[], Whereabouts::Held(Arc::new(scratch.read("bin/search"))));
+    let ask = |offsets: &[FileOffset]| match resolver
+        .resolve(&Need::Names(module.clone(), offsets.into(), vec![]), &mut vec![])
+    {
+        Answer::Names(_, found, reason) => (found.len(), reason),
+        _ => panic!(),
+    };
+    assert_eq!((ask(&[FileOffset(0x210)]), ask(&[])), ((0, Some(Unnamed::FetchFailed)), (0, None)));
+    is_back.store(true, Relaxed);
+    eventually(|| ask(&[]).1 == Some(Unnamed::NoSymbol));
+    assert_eq!(ask(&[FileOffset(0x210)]).0, 1);
+}
+
 /// Counts how often it is parsed from its first byte.
 struct Counted(Vec<u8>, AtomicUsize);
 
