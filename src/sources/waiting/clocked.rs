@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 
 use rustc_hash::FxHashMap;
 
-use super::schedule::Look;
+use super::schedule::{Look, Schedule};
 use crate::pipeline::{Processes, RawSample, Reservoir, Stack, Task, Time, ViewId};
 use crate::sources::outside::{Pythons, Seen};
 use crate::sources::perf_event::PerfSampler;
@@ -45,6 +45,7 @@ pub(in crate::sources) struct ClockedSampler {
     threads: FxHashMap<Task, Thread>,
     reservoir: Reservoir,
     period: u64,
+    schedule: Schedule,
     /// The time of the next look; none after a stop.
     due: Option<Time>,
     end: Time,
@@ -63,6 +64,7 @@ impl ClockedSampler {
             threads: FxHashMap::default(),
             reservoir: Reservoir::new(IDLE_THREADS, 0),
             period: 0,
+            schedule: Schedule::default(),
             due: None,
             end: Time(u64::MAX),
             has_replaced: false,
@@ -168,7 +170,7 @@ impl Sampler for ClockedSampler {
             self.look_at(task, &mut thread);
             self.threads.insert(task, thread);
         }
-        self.due = Some(look.next(due, self.period));
+        self.due = Some(self.schedule.after(look, due, self.period));
     }
 
     fn drain(&mut self, now: Time, targets: &Processes, reports: &mut Reports) -> Time {

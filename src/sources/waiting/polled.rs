@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::catcher::Catcher;
 use super::ledger::{Ledger, Place};
-use super::schedule::Look;
+use super::schedule::{Look, Schedule};
 use super::wait::{Amount, Cause, WaitViews};
 use crate::pipeline::{Processes, RawSample, Stack, Task, Time, ViewId};
 use crate::sources::outside::{Glimpse, Outside};
@@ -30,6 +30,7 @@ pub(in crate::sources) struct PolledWaits {
     /// For preempted threads, which `/proc` shows as running; there if their time is wanted.
     catcher: Option<Catcher>,
     ledgers: FxHashMap<Task, Ledger<Glimpse>>,
+    schedule: Schedule,
     /// The time of the next look; none after a stop.
     due: Option<Time>,
     end: Time,
@@ -46,6 +47,7 @@ impl PolledWaits {
             outside: Outside::open(plan, None)?,
             catcher: views.off_cpu.map(|view| Catcher::open(plan, false, view)),
             ledgers: FxHashMap::default(),
+            schedule: Schedule::default(),
             due: None,
             end: Time(u64::MAX),
             kept_up: Time(0),
@@ -185,7 +187,7 @@ impl Sampler for PolledWaits {
         }
         let look = Look::begin();
         self.glimpse();
-        self.due = Some(look.next(due, PERIOD));
+        self.due = Some(self.schedule.after(look, due, PERIOD));
     }
 
     fn finish(&mut self, end: Time, _: &Processes, reports: &mut Reports) {

@@ -7,7 +7,7 @@ use std::os::fd::BorrowedFd;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::catcher::Catcher;
-use super::schedule::{self, Look};
+use super::schedule::{self, Look, Schedule};
 use crate::pipeline::{Change, Event, Processes, RawSample, Reservoir, Stack, Task, Time, ViewId};
 use crate::sources::ebpf::Kernel;
 use crate::sources::outside::Outside;
@@ -61,6 +61,7 @@ pub(in crate::sources) struct WallSampler {
     /// The period, if it is not to be the run's.
     own_period: Option<u64>,
     period: u64,
+    schedule: Schedule,
     /// The targets' threads at the last tick.
     threads: Vec<Task>,
     lives: Lives,
@@ -93,6 +94,7 @@ impl WallSampler {
             catcher: Catcher::open(&Plan { period, ..plan.clone() }, kernel.is_some(), view),
             own_period,
             period,
+            schedule: Schedule::default(),
             threads: Vec::new(),
             lives: Lives::default(),
             clock: None,
@@ -169,7 +171,7 @@ impl WallSampler {
             let alive: FxHashSet<_> = self.threads.iter().collect();
             self.catcher.write_off(until, |task| !alive.contains(&task), &mut self.ready);
         }
-        self.clock = Some((until, look.next(due, self.period)));
+        self.clock = Some((until, self.schedule.after(look, due, self.period)));
     }
 }
 
@@ -180,9 +182,8 @@ impl Sampler for WallSampler {
 
     fn start(&mut self, period: u64, threads: &[Task], side_band: &dyn SideRings) -> io::Result<()> {
         (self.period, self.threads) = (self.own_period.unwrap_or(period), threads.to_vec());
-        let look = Look::begin();
-        let began = look.began;
-        (self.clock, self.stopped) = (Some((began, look.next(began, self.period))), None);
+        let began = now();
+        (self.clock, self.stopped) = (Some((began, Time(began.0 + fastrand::u64(..=self.period)))), None);
         self.catcher.start(self.period, threads, side_band);
         Ok(())
     }
