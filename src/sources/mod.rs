@@ -28,7 +28,7 @@ pub(crate) mod sampling;
 mod waiting;
 
 #[cfg(feature = "live")]
-pub use ebpf::IoOptions;
+pub use ebpf::{IoOptions, KernelVersion};
 #[cfg(feature = "live")]
 pub use live::{Backend, ContainerLabels, Dump, Enricher, Live, LiveSource, Mode, Pacing, ServiceLabels};
 pub use replay::{Replay, ReplayError};

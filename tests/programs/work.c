@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -211,6 +212,20 @@ int main(int count, char **words) {
         say_ready();
         /* The process lives on without its first thread. */
         pthread_exit(NULL);
+    }
+    ON("prefork") {
+        /* A master that only waits, with a worker that has a worker of its own. */
+        pid_t parent = getpid();
+        for (int level = 0; level < 2 && fork() == 0; level++) {
+            prctl(PR_SET_PDEATHSIG, SIGKILL);
+            start(endless, level ? "second" : "first");
+            if (level) {
+                usleep(20000);
+                say_ready();
+            }
+        }
+        alarm(getpid() == parent ? 100 : 0);
+        pause();
     }
     ON("late-child") {
         say_ready();

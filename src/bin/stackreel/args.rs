@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use stackreel::sinks::Format;
 use stackreel::sources::Counter;
 
@@ -141,14 +141,18 @@ pub struct Filters {
 }
 
 #[derive(Args)]
-#[group(required = true, multiple = false)]
+#[group(skip)]
+#[command(group = ArgGroup::new("target").required(true).args(["command", "pid", "tid", "cgroup", "all"]))]
 pub struct Target {
     /// Run this command, and profile it with all its descendants
     #[arg(trailing_var_arg = true)]
     pub command: Vec<OsString>,
-    /// These processes, with their threads and the children that they have from now on
+    /// These processes, with their threads and all their descendants
     #[arg(short, long, value_delimiter = ',', value_parser = values::id)]
     pub pid: Vec<u32>,
+    /// With --pid, leave out the processes' children, both present and future
+    #[arg(long, conflicts_with_all = ["command", "tid", "cgroup", "all"])]
+    pub no_children: bool,
     /// This thread alone
     #[arg(long, value_parser = values::id)]
     pub tid: Option<u32>,

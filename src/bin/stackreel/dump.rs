@@ -11,13 +11,16 @@ use stackreel::sources::Target;
 use crate::args::{Copying, Outputs, Processing, SourceName};
 use crate::outputs::STANDARD_STREAM;
 use crate::run::Run;
-use crate::{child, selection, signals, values};
+use crate::{child, live, selection, signals, values};
 
 #[derive(Args)]
 pub struct Dump {
-    /// The threads of these processes
+    /// The threads of these processes, and of their descendants
     #[arg(short, long, value_delimiter = ',', value_parser = values::id, required_unless_present = "tid")]
     pid: Vec<u32>,
+    /// With --pid, leave out the processes' children, both present and future
+    #[arg(long, conflicts_with = "tid")]
+    no_children: bool,
     /// This thread alone
     #[arg(long, value_parser = values::id, conflicts_with = "pid")]
     tid: Option<u32>,
@@ -54,8 +57,10 @@ pub fn dump(mut args: Dump) -> Result<ExitCode> {
     let live = args.copying.live().backend(args.source.into()).kernel_stacks(args.kernel_stacks);
     child::raise_file_limit();
     signals::survive_file_limit()?;
-    let recording =
-        live.dump(args.tid.map_or(Target::Processes(args.pid), Target::Thread))?.go_views(&go_views).take();
+    let recording = live
+        .dump(args.tid.map_or(live::processes(args.pid, args.no_children), Target::Thread))?
+        .go_views(&go_views)
+        .take();
     let outcome = run.run(recording, &args.processing, "naming", None)?;
     Ok(if outcome.succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

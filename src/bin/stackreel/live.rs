@@ -36,12 +36,16 @@ impl Copying {
     }
 }
 
+pub fn processes(pids: Vec<u32>, no_children: bool) -> Target {
+    if no_children { Target::ProcessesAlone(pids) } else { Target::Processes(pids) }
+}
+
 pub fn target(target: &args::Target) -> Target {
     match (target.tid, &target.cgroup) {
         (Some(tid), _) => Target::Thread(tid),
         (_, Some(path)) => Target::Cgroup(path.clone()),
         _ if target.all => Target::All,
-        _ => Target::Processes(target.pid.clone()),
+        _ => processes(target.pid.clone(), target.no_children),
     }
 }
 

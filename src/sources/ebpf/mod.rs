@@ -15,6 +15,7 @@ mod raw;
 mod ring;
 mod scheduler;
 mod threads;
+mod version;
 mod waits;
 
 pub(super) use cpu::CpuSampler;
@@ -26,4 +27,5 @@ pub(super) use lives::LifeTracer;
 pub(super) use object::Kernel;
 pub(super) use scheduler::{MAX_COUNTERS, SchedulerSampler};
 pub(super) use threads::ThreadTable;
+pub use version::KernelVersion;
 pub(super) use waits::{Blocked, Ended, Topic, WaitTracer, Waker};

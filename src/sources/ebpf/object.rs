@@ -17,6 +17,7 @@ use super::assemble::{Assembler, Taken, split};
 use super::layout::{self, Config};
 use super::python::Described;
 use super::ring::Ring;
+use super::version::KernelVersion;
 use crate::pipeline::{Arch, Time, ViewId};
 use crate::sources::procfs;
 use crate::sources::sampling::{Hint, Plan, Report, Reports, Scope};
@@ -105,10 +106,6 @@ impl Object {
             .map_max_entries("ring", config.ring_bytes as u32)
             .load(object)?;
 
-        let mut targets = Array::<_, u64>::try_from(loaded.map_mut("targets").ok_or("it has no targets")?)?;
-        for pid in plan.scope.pids() {
-            targets.set(pid / 64, targets.get(&(pid / 64), 0)? | 1 << (pid % 64), 0)?;
-        }
         let Map::RingBuf(ring) = map(&mut loaded, "ring")? else { return Err("the ring is no ring".into()) };
         let mut object = Self {
             ring: Ring::new(ring, config.ring_bytes as usize)?,
@@ -120,11 +117,36 @@ impl Object {
             loaded,
         };
         if config.scope == layout::SCOPE_PROCESSES {
-            let fork: &mut RawTracePoint = object.program("stackreel_fork")?.try_into()?;
+            object.follow(&plan.scope)?;
+        }
+        Ok(object)
+    }
+
+    /// Marks the processes of `scope` as targets, and has their children inherit the mark if it takes them.
+    fn follow(&mut self, scope: &Scope) -> Loading<()> {
+        /// A child that is born to a parent that has no mark yet is found by the next pass.
+        const MAX_PASSES: usize = 8;
+        if scope.takes_children() {
+            let fork: &mut RawTracePoint = self.program("stackreel_fork")?.try_into()?;
             fork.load()?;
             fork.attach("sched_process_fork")?;
         }
-        Ok(object)
+        let mut targets =
+            Array::<_, u64>::try_from(self.loaded.map_mut("targets").ok_or("it has no targets")?)?;
+        for _ in 0..MAX_PASSES {
+            let mut has_marked = false;
+            for pid in scope.processes() {
+                let (word, bit) = (targets.get(&(pid / 64), 0)?, 1 << (pid % 64));
+                if word & bit == 0 {
+                    targets.set(pid / 64, word | bit, 0)?;
+                    has_marked = true;
+                }
+            }
+            if !has_marked {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Takes a map out. It must be kept until the programs that use it are loaded.
@@ -187,6 +209,8 @@ fn requirements() -> io::Result<()> {
         held.contains(CapabilitySet::SYS_ADMIN) || held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON);
     let lacks = if Arch::HOST == Arch::Other {
         "it needs an x86-64 or arm64 machine"
+    } else if let Some(cause) = KernelVersion::running().and_then(KernelVersion::deadlock) {
+        return Err(io::Error::other(cause));
     } else if !is_allowed {
         "it needs root, or `sudo setcap cap_bpf,cap_perfmon,cap_sys_ptrace+ep` on the program"
     } else if rustix::fs::stat("/sys/kernel/btf/vmlinux").is_err() {
@@ -208,7 +232,7 @@ fn config(plan: &Plan, ring_bytes: u64) -> io::Result<Config> {
         ..Config::default()
     };
     match &plan.scope {
-        Scope::Launched(..) | Scope::Processes(_) => {}
+        Scope::Launched(..) | Scope::Processes { .. } => {}
         Scope::Thread(task) => (config.scope, config.tid) = (layout::SCOPE_THREAD, task.tid),
         Scope::Cgroup(cgroup) => {
             config.scope = layout::SCOPE_CGROUP;

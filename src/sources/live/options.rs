@@ -227,7 +227,8 @@ impl Live {
         check_proc()?;
         let heap = self.heap.of_own_process();
         let live = Self { modes: [Mode::Heap].into(), heap, backend: Backend::Perf, ..self.clone() };
-        live.kernel_stacks(false).open(Scope::Processes(vec![std::process::id()]))
+        live.kernel_stacks(false)
+            .open(Scope::Processes { named: vec![std::process::id()], with_children: false })
     }
 
     /// Gets ready to take the stacks of all of `target`'s threads. Modes, rates and times play no part.

@@ -24,8 +24,7 @@ struct Seen {
 
 pub(super) struct Survey {
     processes: BTreeMap<u32, Seen>,
-    /// The children that were there before the run, and so are no targets; none if no child is.
-    strangers: Option<Vec<u32>>,
+    takes_children: bool,
     /// A launched command has this process's stack until it has begun its program.
     own_stack: Option<u64>,
     /// When the latest survey began.
@@ -36,16 +35,15 @@ pub(super) struct Survey {
 impl Survey {
     /// None for a scope that only the kernel can follow.
     pub(super) fn open(plan: &Plan) -> Option<Self> {
-        let strangers = plan.scope.threads().into_iter().flat_map(procfs::children).collect();
         let own =
             Stat::of(Task::leader(std::process::id())).filter(|_| matches!(plan.scope, Scope::Launched(..)));
-        let seen = |&pid| {
+        let seen = |pid| {
             let stat = Stat::of(Task::leader(pid)).filter(|_| own.is_none());
             (pid, Seen { start_stack: stat.map_or(0, |stat| stat.start_stack), ..Seen::default() })
         };
         (!plan.scope.pids().is_empty()).then(|| Self {
-            processes: plan.scope.pids().iter().map(seen).collect(),
-            strangers: Some(strangers).filter(|_| !matches!(plan.scope, Scope::Thread(_))),
+            processes: plan.scope.processes().into_iter().map(seen).collect(),
+            takes_children: plan.scope.takes_children(),
             own_stack: own.as_ref().map(|stat| stat.start_stack),
             surveyed: Time(0),
             due: Time(0),
@@ -97,14 +95,16 @@ impl Survey {
             if !threads.is_empty() {
                 self.processes.insert(pid, seen);
             }
-            let Some(strangers) = &self.strangers else { continue };
+            if !self.takes_children {
+                continue;
+            }
             for (parent, child) in
                 threads.iter().flat_map(|&it| procfs::children(it).map(move |child| (it, child)))
             {
                 let is_known = self.processes.contains_key(&child) || unseen.contains_key(&child);
                 let task = Task::leader(child);
-                if !is_known && !strangers.contains(&child) && Stat::of(task).is_some_and(|it| !it.has_exited)
-                {
+                let is_target = || child != std::process::id() && !procfs::is_closed(child);
+                if !is_known && is_target() && Stat::of(task).is_some_and(|it| !it.has_exited) {
                     report(self.noticed(child, Report::Forked { task, parent }));
                     unseen.insert(child, Seen { names: [(child, String::new())].into(), ..Seen::default() });
                 }

@@ -87,13 +87,20 @@ impl Tracker {
             Scope::All => {}
             _ => tracker.scope.processes().into_iter().for_each(|pid| tracker.adopt(epoch.0, pid, events)),
         }
+        if let closed @ [first, ..] = &tracker.scope.descendants().1[..] {
+            events.push(Event::Warning(format!(
+                "{} of the target's descendants, such as process {first}, are left out, since this user may not \
+                 inspect them; run as root",
+                closed.len()
+            )));
+        }
         tracker
     }
 
     /// The targets' threads that run now.
     pub(super) fn threads(&self) -> Vec<Task> {
         match self.scope {
-            Scope::Launched(..) | Scope::Processes(_) => self.processes.running().collect(),
+            Scope::Launched(..) | Scope::Processes { .. } => self.processes.running().collect(),
             _ => self.scope.threads(),
         }
     }
@@ -196,9 +203,7 @@ impl Tracker {
                     self.meet(time, parent.pid, later, events);
                 }
                 let is_process = task.pid != parent.pid;
-                if self.processes.contains(parent.pid)
-                    && !(is_process && matches!(self.scope, Scope::Thread(_)))
-                {
+                if self.processes.contains(parent.pid) && (!is_process || self.scope.takes_children()) {
                     self.emit(time, task, Change::BornOf(parent), events);
                 } else if is_process {
                     self.processes.forget(task.pid);
@@ -258,6 +263,10 @@ impl Tracker {
     fn sample(&mut self, mut sample: RawSample, later: &[(Time, Report)], events: &mut Vec<Event>) {
         let pid = sample.task.unwrap_or_default().pid;
         let is_named = self.scope.pids().contains(&pid);
+        // A thread's perf events are inherited by its children too.
+        if !self.scope.takes_children() && !self.processes.contains(pid) {
+            return;
+        }
         if (is_named || self.may_follow(pid)) && !self.awaits_exec {
             self.meet(sample.time, pid, later, events);
             if self.needs_labels(pid, sample.time) {

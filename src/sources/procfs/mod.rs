@@ -10,6 +10,7 @@ mod memory;
 pub(crate) mod pose;
 pub(super) use memory::{read_exactly, read_memory};
 
+use std::ffi::CStr;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
@@ -55,6 +56,14 @@ pub(super) fn kernel_setting(name: &str) -> Option<i64> {
     read_text(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
 }
 
+/// The kernel's release, and all that is said of its build. `uname` can be told to lie, by a personality.
+pub(super) fn kernel_release() -> (String, String) {
+    let uname = rustix::system::uname();
+    let read = |path, own: &CStr| read_text(path).unwrap_or_else(|_| own.to_string_lossy().into());
+    let build = read("/proc/sys/kernel/version", uname.version()) + &read("/proc/version_signature", c"");
+    (read("/proc/sys/kernel/osrelease", uname.release()), build)
+}
+
 /// The kernel's number for uprobes among the kinds of perf event, if it has them.
 pub(super) fn uprobe_kind() -> Option<u32> {
     read_text("/sys/bus/event_source/devices/uprobe/type").ok()?.trim().parse().ok()
@@ -72,6 +81,16 @@ pub(super) fn threads(pid: u32) -> impl Iterator<Item = Task> {
 pub(super) fn children(task: Task) -> std::vec::IntoIter<u32> {
     let listed = read_text(format!("/proc/{}/task/{}/children", task.pid, task.tid)).unwrap_or_default();
     listed.split_whitespace().flat_map(str::parse).collect::<Vec<_>>().into_iter()
+}
+
+/// The same for all threads of a process.
+pub(super) fn children_of_process(pid: u32) -> impl Iterator<Item = u32> {
+    threads(pid).flat_map(children)
+}
+
+/// Whether this user may neither read the process's mappings nor open perf events on it.
+pub(super) fn is_closed(pid: u32) -> bool {
+    fs::File::open(format!("/proc/{pid}/maps")).is_err_and(|it| it.kind() == io::ErrorKind::PermissionDenied)
 }
 
 /// Whether the task is known not to exist, as opposed to not being readable just now.

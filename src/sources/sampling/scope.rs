@@ -3,6 +3,8 @@
 use std::io;
 use std::path::PathBuf;
 
+use indexmap::IndexSet;
+
 use super::LiveError;
 use crate::pipeline::Task;
 use crate::sources::procfs::{self, Cgroup, Stat};
@@ -11,9 +13,11 @@ use crate::sources::procfs::{self, Cgroup, Stat};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Target {
-    /// These processes, with their threads and the children that they have from now on.
+    /// These processes, with their threads and their descendants, both present and future.
     /// The recording ends when all of these have.
     Processes(Vec<u32>),
+    /// These processes with their threads, and none of their children.
+    ProcessesAlone(Vec<u32>),
     /// One thread. The recording ends with it.
     Thread(u32),
     /// The processes in the cgroup at this path and below it, except this one.
@@ -26,7 +30,10 @@ pub enum Target {
 pub(in crate::sources) enum Scope {
     /// A child that is about to exec the program of this name.
     Launched(u32, String),
-    Processes(Vec<u32>),
+    Processes {
+        named: Vec<u32>,
+        with_children: bool,
+    },
     Thread(Task),
     Cgroup(Cgroup),
     All,
@@ -43,8 +50,9 @@ impl Scope {
                 _ => Ok(task),
             }
         };
+        let with_children = matches!(target, Target::Processes(_));
         Ok(match target {
-            Target::Processes(mut pids) => {
+            Target::Processes(mut pids) | Target::ProcessesAlone(mut pids) => {
                 pids.sort_unstable();
                 pids.dedup();
                 for &pid in &pids {
@@ -53,7 +61,7 @@ impl Scope {
                         return Err(LiveError::NotAProcess(pid, task.pid));
                     }
                 }
-                Self::Processes(pids)
+                Self::Processes { named: pids, with_children }
             }
             Target::Thread(tid) => Self::Thread(find(tid)?),
             Target::Cgroup(path) => {
@@ -67,17 +75,35 @@ impl Scope {
     pub(in crate::sources) fn pids(&self) -> &[u32] {
         match self {
             Self::Launched(pid, _) | Self::Thread(Task { pid, .. }) => std::slice::from_ref(pid),
-            Self::Processes(pids) => pids,
+            Self::Processes { named, .. } => named,
             Self::Cgroup(_) | Self::All => &[],
         }
     }
 
-    /// The processes that are in it now, without the children of those that were named.
+    /// Whether a process that one of its own creates is in it too.
+    pub(in crate::sources) fn takes_children(&self) -> bool {
+        !matches!(self, Self::Thread(_) | Self::Processes { with_children: false, .. })
+    }
+
+    /// The present descendants of the processes that were named, if it takes those: first the ones that
+    /// this user may inspect, and then the others. The profiler is not among them, nor is what it started.
+    pub(in crate::sources) fn descendants(&self) -> (Vec<u32>, Vec<u32>) {
+        let Self::Processes { named, with_children: true } = self else { return Default::default() };
+        let mut found: IndexSet<_> = named.iter().copied().collect();
+        let mut parents = 0;
+        while let Some(&parent) = found.get_index(parents) {
+            found.extend(procfs::children_of_process(parent).filter(|pid| *pid != std::process::id()));
+            parents += 1;
+        }
+        found.into_iter().skip(named.len()).partition(|pid| !procfs::is_closed(*pid))
+    }
+
+    /// The processes that are in it now.
     pub(in crate::sources) fn processes(&self) -> Vec<u32> {
         let mut pids = match self {
             Self::Cgroup(cgroup) => cgroup.processes(),
             Self::All => procfs::processes(),
-            named => return named.pids().to_vec(),
+            named => return [named.pids(), &named.descendants().0].concat(),
         };
         pids.retain(|pid| *pid != std::process::id());
         pids

@@ -9,6 +9,8 @@ with_each_source!(
     threads_have_their_own_names_and_stacks,
     forks_and_execs_are_followed,
     an_attached_process_brings_its_later_children_and_ends_the_run,
+    an_attached_process_brings_the_descendants_that_it_has,
+    without_children_neither_present_nor_later_ones_are_sampled,
     one_thread_can_be_singled_out,
     only_the_listed_cpus_are_sampled,
 );
@@ -42,6 +44,57 @@ fn an_attached_process_brings_its_later_children_and_ends_the_run(source: &str) 
         .record(&format!("{source} --pid {} --sample-rate 999 --duration forever -o run.reel", parent.pid()));
     stacks.assert_time("main;both", 200);
     assert_eq!(thread_names(&stacks), ["work"].into());
+}
+
+fn an_attached_process_brings_the_descendants_that_it_has(source: &str) {
+    let scratch = Scratch::with_work();
+    let master = scratch.serve("./work", "prefork");
+    let stacks = scratch.record(&format!("{source} --pid {} -d 700ms", master.pid()));
+    assert_eq!(thread_names(&stacks), ["first", "second"].into());
+    stacks.assert_mostly(&stacks.whole().under("endless;both"));
+    let threads = |flag| {
+        scratch.stackreel(&format!("dump {source} --pid {} {flag} -o out.folded", master.pid())).ok();
+        scratch.stacks("out.folded").total()
+    };
+    assert_eq!([threads(""), threads("--no-children")], [5, 1]);
+}
+
+fn without_children_neither_present_nor_later_ones_are_sampled(source: &str) {
+    let scratch = Scratch::with_work();
+    let (master, parent) = (scratch.serve("./work", "prefork"), scratch.serve("./work", "late-child"));
+    let pids = format!("{},{}", master.pid(), parent.pid());
+    let stacks = scratch.record(&format!("{source} --pid {pids} --no-children -d 1s -o run.reel"));
+    assert_eq!(stacks.under("both").total(), 0);
+    scratch.stackreel("record --no-children -- true").ends(2, "--no-children");
+}
+
+#[test]
+fn the_profiler_is_no_target_when_it_descends_from_one() {
+    if can_sample() {
+        let scratch = Scratch::with_work();
+        scratch
+            .shell("./work both 300 & $0 record --pid $$ --sample-rate 999 -d 500ms -o out.folded; wait")
+            .ok();
+        let stacks = scratch.stacks("out.folded");
+        assert!(thread_names(&stacks).iter().all(|name| !name.starts_with("stackreel")), "{stacks}");
+    }
+}
+
+#[test]
+fn a_kernel_that_bpf_can_deadlock_gets_perf_events() {
+    if !is_root() {
+        return;
+    }
+    let scratch = Scratch::with_work();
+    scratch.write("release", "6.2.0-39-generic\n");
+    let run = |words: &str| {
+        let inside = format!("mount --bind release /proc/sys/kernel/osrelease && $0 {words}");
+        scratch.shell(&format!("unshare --mount sh -c '{inside}' $0"))
+    };
+    run("record --stats-json stats -o out.folded -- ./work both 20").ends(0, "can deadlock Linux 6.2");
+    assert_eq!(scratch.json("stats")["source"], "perf");
+    run("record --source ebpf -o out.folded -- true").ends(1, "can deadlock");
+    run("io -- true").ends(1, "can deadlock");
 }
 
 fn one_thread_can_be_singled_out(source: &str) {

@@ -34,6 +34,12 @@ fn kernel(machine: &Machine) -> Finding {
         )
     } else if machine.version().is_none_or(|version| version < (6, 1)) {
         Finding::limit("kernel", format!("{text}; eBPF needs 6.1"), "boot Linux 6.1 or later")
+    } else if let Some(cause) = &machine.deadlock {
+        Finding::limit(
+            "kernel",
+            format!("{text}; eBPF is not used, since {cause}"),
+            "boot a kernel with that fix",
+        )
     } else {
         Finding::fine("kernel", text)
     }
@@ -205,6 +211,7 @@ mod tests {
         Machine {
             program: "/bin/stackreel".into(),
             release: "6.8.0-31-generic".into(),
+            deadlock: None,
             architecture: "x86_64".into(),
             has_btf: true,
             capabilities: CapabilitySet::empty(),
@@ -250,6 +257,7 @@ mod tests {
             ),
             (Machine { is_in_first_user_namespace: false, ..root() }, "CAP_BPF", "user namespace"),
             (Machine { release: "5.15.0".into(), ..root() }, "kernel", "6.1"),
+            (Machine { deadlock: Some("it hangs".into()), ..root() }, "kernel", "that fix"),
             (Machine { has_btf: false, ..root() }, "BTF", "CONFIG_DEBUG_INFO_BTF"),
             (Machine { ptrace_scope: Some(3), ..root() }, "Yama", "reboot"),
             (Machine { kptr_restrict: Some(2), ..root() }, "kptr_restrict", "kptr_restrict=1"),

@@ -5,12 +5,15 @@ use std::path::Path;
 
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::CapabilitySet;
+use stackreel::sources::KernelVersion;
 
 #[derive(Clone)]
 pub struct Machine {
     /// This program's path, as a word for a shell.
     pub program: String,
     pub release: String,
+    /// Why BPF programs could deadlock this kernel.
+    pub deadlock: Option<String>,
     pub architecture: String,
     pub has_btf: bool,
     pub capabilities: CapabilitySet,
@@ -52,6 +55,7 @@ impl Machine {
         Self {
             program: program.unwrap_or_else(|| "\"$(command -v stackreel)\"".into()),
             release: system.release().to_string_lossy().into(),
+            deadlock: KernelVersion::running().and_then(KernelVersion::deadlock),
             architecture: system.machine().to_string_lossy().into(),
             has_btf: Path::new("/sys/kernel/btf/vmlinux").exists(),
             capabilities: rustix::thread::capabilities(None)

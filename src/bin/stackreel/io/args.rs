@@ -57,9 +57,12 @@ pub struct IoTarget {
     /// Run this command, and trace it with all its descendants
     #[arg(trailing_var_arg = true, conflicts_with_all = ["cgroup", "all", "ior"])]
     pub command: Vec<OsString>,
-    /// These processes, with their threads and the children that they have from now on
+    /// These processes, with their threads and all their descendants
     #[arg(short, long, value_delimiter = ',', value_parser = id, allow_negative_numbers = true)]
     pub pid: Vec<Id>,
+    /// With --pid, leave out the processes' children, both present and future
+    #[arg(long, requires = "pid", conflicts_with_all = ["command", "cgroup", "all", "ior"])]
+    pub no_children: bool,
     /// This thread alone
     #[arg(long, value_parser = id, allow_negative_numbers = true)]
     pub tid: Option<Id>,

@@ -85,7 +85,7 @@ impl IoTarget {
             (Some(tid), _) => return Err(WrongCall(format!("-tid {tid} is no thread of what -pid names"))),
             (_, Some(path)) => Target::Cgroup(path.clone()),
             _ if pids.is_empty() => Target::All,
-            _ => Target::Processes(pids),
+            _ => live::processes(pids, self.no_children),
         })
     }
 }
@@ -169,9 +169,8 @@ fn trace(args: &Io, mut options: IoOptions) -> Result<ExitCode> {
 fn profile_itself() -> Result<Profiler> {
     let output = Output::new(OWN_PROFILE.into(), Format::Pprof, Selection::default());
     let sink: Box<dyn Sink> = output.open()?;
-    // Its children would be sampled too, and one of them may be the command.
-    let source = Live::new().attach(Target::Processes(vec![std::process::id()]))?;
-    Ok(Profiler::builder(source).filter(Filter::new().pid(std::process::id())).sink(sink).start()?)
+    let source = Live::new().attach(Target::ProcessesAlone(vec![std::process::id()]))?;
+    Ok(Profiler::builder(source).sink(sink).start()?)
 }
 
 fn regroup(args: &Io, capture: &Path, options: &IoOptions) -> Result<ExitCode> {
