@@ -1,15 +1,15 @@
 //! Puts a run together from any stages.
 
+use std::io;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
-use std::{io, thread};
 
 use super::handle::{Handle, Shared};
 use super::mailbox::Mailbox;
 use super::resolving::Lanes;
 use super::running::{Overrides, Running};
 use super::sinks::Sinks;
-use super::{Profiler, RunError, reading};
+use super::{Profiler, RunError, reading, threads};
 use crate::host::LocalResolver;
 use crate::pipeline::{
     Aggregator, Filter, LabelValue, Pipeline, Profile, Resolver, Sink, Source, Sums, Symbolizer,
@@ -17,6 +17,8 @@ use crate::pipeline::{
 };
 use crate::symbolize::NameTable;
 use crate::unwind::NativeUnwinder;
+
+const STACK_BYTES: usize = 2 << 20;
 
 /// The stages and settings of a run. Each stage has a standard that can be replaced by itself.
 #[must_use]
@@ -110,16 +112,17 @@ impl Builder {
         let running = Running {
             pipeline: Pipeline::new(self.unwinder, self.symbolizer, self.aggregator).filter(self.filter),
             sinks: Sinks::new(self.sinks, shared.clone()),
-            lanes: Lanes::start(&self.resolver, &shared)?,
+            lanes: Lanes::new(self.resolver, shared.clone()),
             overrides: self.overrides,
             replaced_unwind: None,
             shared: shared.clone(),
         };
         let for_source = shared.clone();
-        thread::Builder::new()
-            .name("stackreel-read".into())
-            .spawn(move || reading::read(self.source, self.interval, &received, &for_source.mailbox))?;
-        let pipeline = thread::Builder::new().name("stackreel-pipe".into()).spawn(move || running.run())?;
+        let read = move || reading::read(self.source, self.interval, &received, &for_source.mailbox);
+        threads::spawn("stackreel-read", STACK_BYTES, read)?;
+        let pipeline = threads::spawn("stackreel-pipe", STACK_BYTES, move || running.run());
+        // Else the source would be read for ever.
+        let pipeline = pipeline.inspect_err(|_| shared.end())?;
         Ok(Profiler { handle: Handle::new(shared), pipeline: Some(pipeline) })
     }
 

@@ -15,6 +15,7 @@ mod reading;
 mod resolving;
 mod running;
 mod sinks;
+mod threads;
 
 use std::thread::JoinHandle;
 

@@ -1,12 +1,14 @@
 //! The threads that answer needs. Names have their own, so that a slow debug file never keeps a
 //! sample waiting for its unwind tables, and there are a few, so that a slow server keeps few waiting.
+//! Each is started when there is work for it, since its stack takes address space.
 
 use std::collections::VecDeque;
+use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::{io, thread};
 
 use super::handle::Shared;
+use super::threads;
 use crate::pipeline::{ModuleId, Need, Resolver, Whereabouts};
 
 /// Demangling and DWARF's inlined functions both recurse.
@@ -20,6 +22,7 @@ struct Queue {
     needs: VecDeque<Need>,
     /// A module is parsed once, so its needs take turns.
     busy: Vec<ModuleId>,
+    threads: usize,
     is_closed: bool,
 }
 
@@ -63,33 +66,41 @@ impl Lane {
     }
 }
 
-#[derive(Default)]
 pub(super) struct Lanes {
     unwinding: Arc<Lane>,
     naming: Arc<Lane>,
+    resolver: Arc<dyn Resolver>,
+    shared: Arc<Shared>,
 }
 
 impl Lanes {
-    pub(super) fn start(resolver: &Arc<dyn Resolver>, shared: &Arc<Shared>) -> io::Result<Self> {
-        let lanes = Self::default();
-        let naming = [(&lanes.naming, "stackreel-names"); NAMING_THREADS];
-        for (lane, name) in [(&lanes.unwinding, "stackreel-table")].into_iter().chain(naming) {
-            let (lane, resolver, shared) = (lane.clone(), resolver.clone(), shared.clone());
-            let thread = thread::Builder::new().name(name.into()).stack_size(STACK_BYTES);
-            thread.spawn(move || lane.work(&*resolver, &shared))?;
-        }
-        Ok(lanes)
+    pub(super) fn new(resolver: Arc<dyn Resolver>, shared: Arc<Shared>) -> Self {
+        Self { unwinding: Arc::default(), naming: Arc::default(), resolver, shared }
     }
 
-    pub(super) fn ask(&self, need: Need) {
-        let is_naming = matches!(need, Need::Names(..) | Need::Ranges(..));
-        let lane = if is_naming { &self.naming } else { &self.unwinding };
+    /// Fails if there is no thread to answer it, and none can be started.
+    pub(super) fn ask(&self, need: Need) -> io::Result<()> {
+        let (lane, name, most) = match need {
+            Need::Names(..) | Need::Ranges(..) => (&self.naming, "stackreel-names", NAMING_THREADS),
+            _ => (&self.unwinding, "stackreel-table", 1),
+        };
         let mut queue = lane.lock();
-        // The thread that has its module takes it next.
-        if !queue.busy.contains(&need.module().id) {
-            lane.1.notify_one();
-        }
+        let is_taken_next = queue.busy.contains(&need.module().id);
         queue.needs.push_back(need);
+        // The thread that has its module takes it next.
+        if is_taken_next {
+            return Ok(());
+        }
+        lane.1.notify_one();
+        if queue.threads < most.min(queue.busy.len() + queue.needs.len()) {
+            let (lane, resolver, shared) = (lane.clone(), self.resolver.clone(), self.shared.clone());
+            match threads::spawn(name, STACK_BYTES, move || lane.work(&*resolver, &shared)) {
+                Ok(_) => queue.threads += 1,
+                Err(error) if queue.threads == 0 => return Err(error),
+                Err(_) => {}
+            }
+        }
+        Ok(())
     }
 }
 

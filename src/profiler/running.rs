@@ -1,5 +1,6 @@
 //! The pipeline's thread.
 
+use std::io;
 use std::sync::Arc;
 
 use super::RunError;
@@ -7,7 +8,7 @@ use super::handle::Shared;
 use super::mailbox::{Letter, Mail};
 use super::resolving::Lanes;
 use super::sinks::Sinks;
-use crate::pipeline::{BoxError, Event, Labels, Pipeline, PipelineError, Profile, Sink, Stack, UnwindMethod};
+use crate::pipeline::{BoxError, Event, Labels, Pipeline, Profile, Sink, Stack, UnwindMethod};
 
 const LACKS_TABLES: &str =
     "a capture made by frame pointers lacks the tables and names of the frames that it skipped";
@@ -86,7 +87,7 @@ impl Running {
                     return result;
                 }
             }
-            self.ask();
+            self.ask()?;
         }
     }
 
@@ -114,7 +115,7 @@ impl Running {
             self.pipeline.handle(event, &mut self.sinks)?;
         }
         while self.pipeline.is_holding() {
-            self.ask();
+            self.ask()?;
             if let Mail::Answer(answer, warnings) = self.shared.mailbox.receive(false) {
                 self.pipeline.answer(answer, warnings, &mut self.sinks)?;
             }
@@ -123,18 +124,16 @@ impl Running {
     }
 
     /// For a profile in the midst of a run. A slow server costs it names, and the run no samples.
-    fn await_names(&mut self) -> Result<(), PipelineError> {
+    fn await_names(&mut self) -> Result<(), BoxError> {
         while !self.pipeline.settle() {
-            self.ask();
+            self.ask()?;
             let Some(Mail::Answer(answer, warnings)) = self.shared.mailbox.receive_in_time() else { break };
             self.pipeline.answer(answer, warnings, &mut self.sinks)?;
         }
         Ok(())
     }
 
-    fn ask(&mut self) {
-        while let Some(need) = self.pipeline.poll_need() {
-            self.lanes.ask(need);
-        }
+    fn ask(&mut self) -> io::Result<()> {
+        std::iter::from_fn(|| self.pipeline.poll_need()).try_for_each(|need| self.lanes.ask(need))
     }
 }

@@ -58,9 +58,12 @@ impl Sink for Sinks {
                     .spawn_scoped(scope, || sink.profile(profile))
             });
             let threads: Vec<_> = threads.collect();
-            threads.into_iter().map(|it| it?.join().unwrap_or_else(|panic| resume_unwind(panic))).collect()
+            let join =
+                |it: thread::ScopedJoinHandle<_>| it.join().unwrap_or_else(|panic| resume_unwind(panic));
+            threads.into_iter().map(|it| it.ok().map(join)).collect()
         });
         let mut results = results.into_iter();
-        self.each(|_| results.next().unwrap_or(Ok(())))
+        // A limit on threads must not cost a recording its outputs.
+        self.each(|sink| results.next().flatten().unwrap_or_else(|| sink.profile(profile)))
     }
 }

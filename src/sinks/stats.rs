@@ -55,6 +55,7 @@ impl<W: Write + Send> Sink for Stats<W> {
             "dropped_rows": profile.files().dropped_rows(),
             "truncated": quality.truncated,
             "without_stack": quality.without_stack,
+            "lowered_rate": quality.lowered_rate.map(|(reached, _)| reached),
             "frames": quality.frames,
             "named_frames": quality.named_frames,
             "views": views.collect::<serde_json::Map<_, _>>(),

@@ -145,3 +145,33 @@ fn a_capture_is_not_moved_onto_an_input() {
     scratch.write("run.reel.old", "a 1\n");
     scratch.stackreel("replay run.reel.old -o run.reel").ends(2, "both read and written");
 }
+
+#[test]
+fn a_small_replay_fits_into_little_address_space_or_names_the_limit() {
+    let scratch = Scratch::new();
+    scratch.write("in.txt", "a;b 1\na;c 2\n");
+    let within = |mebibytes: u32| {
+        scratch.shell(&format!("ulimit -v {}; $0 replay in.txt -o out.folded", mebibytes << 10))
+    };
+    for mebibytes in [160, 400, 1100] {
+        within(mebibytes).ok();
+        assert_eq!(scratch.read("out.folded"), scratch.read("in.txt"));
+    }
+    // Between the limit at which the program cannot be loaded and that at which it works, threads fail.
+    let refusals: Vec<_> = (20..160).map(within).filter(|ran| ran.stderr.contains("unavailable")).collect();
+    assert!(
+        !refusals.is_empty() && refusals.iter().all(|ran| ran.stderr.contains("ulimit -v")),
+        "{refusals:?}"
+    );
+}
+
+#[test]
+fn an_empty_replay_says_what_it_read() {
+    let scratch = Scratch::new();
+    scratch.write("idle.reel", capture_of(&recording("idler", [])));
+    scratch.write("busy.reel", capture_of(&recording("worker", [named_sample(&["a"], 1)])));
+    scratch.stackreel("replay idle.reel").ends(0, "the input holds no samples");
+    scratch
+        .stackreel("replay busy.reel --thread wroker")
+        .ends(0, "its processes are 1; its threads are worker");
+}

@@ -7,6 +7,7 @@ mod child;
 mod diff;
 mod doctor;
 mod dump;
+mod empty;
 mod io;
 mod live;
 mod manual;
@@ -32,6 +33,7 @@ use std::process::ExitCode;
 use args::{Cli, Job};
 
 fn main() -> ExitCode {
+    memory::spare_address_space();
     let job = Cli::from_environment().job;
     if !matches!(job, Job::Replay(_) | Job::Diff(_)) {
         memory::avoid_huge_pages();

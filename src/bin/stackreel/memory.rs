@@ -7,6 +7,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use nix::sys::prctl;
+use rustix::process::{Resource, getrlimit};
 use stackreel::pipeline::{Event, Profile, Sink};
 
 /// Samples are made on one thread and freed on another, which makes glibc's arenas contend.
@@ -16,6 +17,20 @@ use stackreel::pipeline::{Event, Profile, Sink};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 static HAS_SWITCHED: AtomicBool = AtomicBool::new(false);
+
+/// Both allocators reserve far more address space than they use: mimalloc 1 GiB at a time, and glibc, which C
+/// code calls, 64 MiB for each thread. Under `ulimit -v` that would leave none for the threads' stacks.
+pub fn spare_address_space() {
+    const RESERVE_KIB: libc::c_long = 32 << 10;
+    if getrlimit(Resource::As).current.is_some() {
+        // SAFETY: both only change a setting, and no other thread runs yet.
+        unsafe {
+            mimalloc::sys::mi_option_set(mimalloc::sys::mi_option_arena_reserve, RESERVE_KIB);
+            #[cfg(target_env = "gnu")]
+            libc::mallopt(libc::M_ARENA_MAX, 1);
+        }
+    }
+}
 
 /// Huge pages make a replay faster, but cost tens of MiB, which a run beside its target should not take.
 pub fn avoid_huge_pages() {

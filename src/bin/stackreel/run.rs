@@ -10,6 +10,7 @@ use stackreel::sinks::{FileSink, Format, MetricsServer};
 use stackreel::{Builder, Handle, LocalResolver, Profiler};
 
 use crate::args::{Processing, UnwindName};
+use crate::empty::EmptyReplay;
 use crate::outputs::{Output, reader_has_left};
 use crate::signals::{Signal, Signals};
 use crate::{symbols, terminal};
@@ -65,6 +66,9 @@ impl Run {
         let builder =
             builder.sink(terminal::Summary { selection: self.selection.clone(), has_table, summary });
         let builder = crate::serve::add(builder, self.server)?.sink(crate::memory::Trimmer::default());
+        // A live source knows more, and explains by itself.
+        let explains = signals.is_none().then(|| EmptyReplay::new(self.filter.is_some()));
+        let builder = explains.into_iter().fold(builder, Builder::sink);
         let profiler = builder.sink(terminal::Warnings::default()).start()?;
         let stopped_by = watch(profiler.handle(), &self.downloads, &self.outputs, doing, signals);
         terminal::clear_progress();
@@ -79,9 +83,6 @@ impl Run {
         };
         let ends_quietly = reader_has_left() && self.outputs.iter().any(Output::streams_rows);
         if !completed.is_empty() && !ends_quietly {
-            if self.filter.is_some() && profile.tables().iter().all(|table| table.rows.is_empty()) {
-                terminal::note("warning: the filters left no samples");
-            }
             let has_one_view = |it: &Output| {
                 it.format.has_one_view()
                     && it.selection.view.is_none()

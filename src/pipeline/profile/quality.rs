@@ -25,6 +25,8 @@ pub struct Quality {
     pub frames: u64,
     /// Those of them that have a name.
     pub named_frames: u64,
+    /// The samples for each second on a CPU, and the rate that was asked for, if the first is a tenth lower.
+    pub lowered_rate: Option<(u64, u64)>,
 }
 
 impl Quality {
@@ -50,6 +52,9 @@ impl fmt::Display for Quality {
         let noun = if self.uncounted { "stack" } else { "sample" };
         let plural = if self.samples == 1 { "" } else { "s" };
         write!(f, "{} {noun}{plural}, {} lost, {} truncated", self.samples, self.lost, self.truncated)?;
+        if let Some((reached, asked)) = self.lowered_rate {
+            write!(f, ", at {reached} Hz of {asked}")?;
+        }
         if self.without_stack > 0 {
             write!(f, ", {} with no stack", self.without_stack)?;
         }
@@ -63,6 +68,16 @@ impl fmt::Display for Quality {
         }
         Ok(())
     }
+}
+
+/// A sample weighs more than the view's period if others were skipped, or if the rate kept to a budget.
+fn lowered_rate(Table { view, rows, .. }: &Table) -> Option<(u64, u64)> {
+    let rows = rows.iter().filter(|_| view.name == View::ON_CPU && view.counted);
+    let sums =
+        rows.map(|row| (row.count as f64, row.values.get(view.default_value).map_or(0.0, |it| *it as f64)));
+    let (samples, nanoseconds) = sums.reduce(|(a, b), (c, d)| (a + c, b + d))?;
+    let (reached, asked) = (samples * 1e9 / nanoseconds, 1e9 / view.period as f64);
+    (view.period > 0 && reached < 0.9 * asked).then(|| (reached.round() as u64, asked.round() as u64))
 }
 
 #[derive(Clone, Copy, Default)]
@@ -94,6 +109,7 @@ impl Profile {
         let mut quality = Quality::default();
         for table in tables {
             quality.uncounted |= !table.view.counted;
+            quality.lowered_rate = quality.lowered_rate.or_else(|| lowered_rate(table));
             quality.lost = quality.lost.saturating_add(table.lost);
             for row in &table.rows {
                 let stack = facts[row.stack.index()];

@@ -4,11 +4,14 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use aya::programs::ProgramFd;
+use bytemuck::{Pod, Zeroable};
 
+use super::assemble::split;
 use super::object::{Object, Record, loading};
+use super::skipped::Skipped;
 use crate::pipeline::{Processes, Task, Time, ViewId};
 use crate::sources::perf_event::{PerfEvent, Place, Settings};
-use crate::sources::sampling::{Counter, Hint, Plan, Report, Reports, Sampler, SideRings};
+use crate::sources::sampling::{ChosenCpus, Counter, Hint, Plan, Report, Reports, Sampler, SideRings};
 
 static OBJECT: &[u8] = super::machine::object!("cpu");
 
@@ -20,11 +23,25 @@ const MIN_RING_BYTES: u64 = 4 << 20;
 /// The most that a machine with few CPUs gets; larger ones get more.
 const MAX_RING_BYTES: u64 = 16 << 20;
 
+/// The topic of a sample whose stack did not fit into the ring.
+const TOPIC_CUT: u32 = 1;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct SkippedTick {
+    header: u64,
+    time: u64,
+    pid: u32,
+    tid: u32,
+    period: u64,
+}
+
 pub(in crate::sources) struct CpuSampler {
     timers: Vec<PerfEvent>,
     program: ProgramFd,
     object: Object,
-    cpus: Vec<u32>,
+    cpus: ChosenCpus,
+    skipped: Skipped,
     view: ViewId,
     counter: Option<Counter>,
     cost: u64,
@@ -36,19 +53,23 @@ impl CpuSampler {
         let wanted = TYPICAL_STACK_BYTES * cpus * 100_000_000 / plan.period;
         let ring_bytes = wanted.clamp(MIN_RING_BYTES, MAX_RING_BYTES * (cpus / 16).clamp(1, 4));
         loading(|| {
-            let mut object = Object::load(OBJECT, plan, ring_bytes, &[])?;
+            let is_timer = u32::from(counter.is_none()).to_ne_bytes();
+            let mut object = Object::load(OBJECT, plan, ring_bytes, &[("is_timer", &is_timer)])?;
             let program: &mut aya::programs::PerfEvent = object.program("stackreel_cpu")?.try_into()?;
             program.load()?;
             let program = program.fd()?.try_clone()?;
-            Ok(Self { timers: Vec::new(), program, object, cpus: plan.cpus.clone(), view, counter, cost: 0 })
+            let (cpus, skipped) = (plan.chosen.clone(), Skipped::default());
+            Ok(Self { timers: Vec::new(), program, object, cpus, skipped, view, counter, cost: 0 })
         })
     }
 }
 
 impl Sampler for CpuSampler {
     fn start(&mut self, period: u64, _: &[Task], side_band: &dyn SideRings) -> io::Result<()> {
-        for &cpu in &self.cpus {
-            let timer = match PerfEvent::open(Settings::trigger(self.counter, period), Place::Everyone, cpu) {
+        // The program has to know when a CPU idles, to tell whose time was stolen.
+        let settings = Settings::trigger(self.counter, period).also_when_idle();
+        for cpu in self.cpus.online()? {
+            let timer = match PerfEvent::open(settings, Place::Everyone, cpu) {
                 // The CPU has gone offline.
                 Err(error) if error.raw_os_error() == Some(libc::ENODEV) => continue,
                 opened => opened?,
@@ -82,15 +103,37 @@ impl Sampler for CpuSampler {
     }
 
     fn drain(&mut self, now: Time, _: &Processes, reports: &mut Reports) -> Time {
-        let complete = self.object.drain(now, |record| {
-            let Record::Sample(taken) = record else { return };
-            // The timer skips the ticks that fall due while the program runs, so the sample stands for them too.
-            let [period, took, ..] = taken.facts;
-            self.cost += took + TICK_NANOSECONDS;
-            let weight = period * (1 + if self.counter.is_none() { took / period.max(1) } else { 0 });
-            reports.push((taken.time, Report::Sample(taken.into_sample(self.view, &[weight as i64]))));
+        let complete = self.object.drain(now, |record| match record {
+            Record::Sample(taken) => {
+                let [weight, took, ..] = taken.facts;
+                self.cost += took + TICK_NANOSECONDS;
+                if taken.topic == TOPIC_CUT {
+                    return self.skipped.add(taken.task, taken.time, weight);
+                }
+                let weight = weight + self.skipped.take(taken.task);
+                reports.push((taken.time, Report::Sample(taken.into_sample(self.view, &[weight as i64]))));
+            }
+            Record::Own(_, bytes) => {
+                if let Some((SkippedTick { time, pid, tid, period, .. }, _)) = split(bytes) {
+                    self.cost += TICK_NANOSECONDS;
+                    self.skipped.add(Task { pid, tid }, Time(time), period);
+                }
+            }
         });
         self.object.report_lost(0, self.view, reports);
+        self.report_skipped(complete, Time(complete.0.saturating_sub(1)), reports);
         complete
+    }
+
+    fn finish(&mut self, end: Time, _: &Processes, reports: &mut Reports) {
+        self.report_skipped(Time(u64::MAX), end, reports);
+    }
+}
+
+impl CpuSampler {
+    /// Reports, at `time`, the skipped samples that no later one had taken up by `now`.
+    fn report_skipped(&mut self, now: Time, time: Time, reports: &mut Reports) {
+        let lost = self.skipped.newly_lost(now);
+        reports.extend((lost > 0).then_some((time, Report::Lost(self.view, lost))));
     }
 }

@@ -14,6 +14,7 @@ mod python;
 mod raw;
 mod ring;
 mod scheduler;
+mod skipped;
 mod threads;
 mod version;
 mod waits;

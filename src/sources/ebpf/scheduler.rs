@@ -2,7 +2,6 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
 
 use aya::maps::{HashMap, Map, MapData};
 use aya::programs::{BtfTracePoint, ProgramFd, RawTracePoint};
@@ -13,7 +12,7 @@ use super::object::{Kernel, Loading, Object, Record, loading};
 use super::raw;
 use crate::pipeline::{Event, Processes, Scheduling, Task, Time};
 use crate::sources::perf_event::{PerfEvent, Place, Settings};
-use crate::sources::sampling::{Counter, Plan, Report, Reports, Sampler, SideRings};
+use crate::sources::sampling::{ChosenCpus, Counter, Plan, Report, Reports, Sampler, SideRings};
 
 static OBJECT: &[u8] = super::machine::object!("scheduler");
 
@@ -58,9 +57,11 @@ pub(in crate::sources) struct SchedulerSampler {
     cut: ProgramFd,
     /// Of the slices that found the ring full: the kernel's sums, and how much of them has been taken.
     overflow: (HashMap<MapData, Process, [u8; size_of::<Slices>()]>, FxHashMap<Process, Slices>),
+    chosen: ChosenCpus,
+    /// Those of them that were online at the latest start.
     cpus: Vec<u32>,
     /// The counters that the machine has, in the order of their counts.
-    counters: Vec<(Arc<str>, MapData, Vec<PerfEvent>)>,
+    counters: Vec<(Counter, MapData, Vec<PerfEvent>)>,
     /// What every span begins as.
     blank: Scheduling,
     span: Span,
@@ -92,20 +93,17 @@ impl SchedulerSampler {
     }
 
     fn load(kernel: &Kernel, plan: &Plan, wanted: &[Counter], has_times: bool) -> Loading<Self> {
-        let found: Vec<_> = wanted.iter().filter_map(|it| Some((it, count(*it, &plan.cpus).ok()?))).collect();
+        let found: Vec<_> = wanted.iter().filter(|it| count(**it, &plan.cpus).is_ok()).collect();
         let ring_bytes = (RING_BYTES_PER_CPU * plan.cpus.len() as u64).min(MAX_RING_BYTES);
         let [filled, has_times] = [found.len() as u32, has_times.into()].map(u32::to_ne_bytes);
         let mut object =
             Object::load(OBJECT, plan, ring_bytes, &[("counters", &filled), ("has_times", &has_times)])?;
         let mut counters = Vec::new();
-        for (index, (counter, events)) in found.into_iter().enumerate() {
+        for (index, counter) in found.into_iter().enumerate() {
             let Map::PerfEventArray(array) = object.map(&format!("counter{index}"))? else {
                 return Err("a map of counters is of another kind".into());
             };
-            for (cpu, event) in plan.cpus.iter().zip(&events) {
-                raw::set_event(array.fd().as_fd(), *cpu, event.as_fd())?;
-            }
-            counters.push((counter.to_string().into(), array, events));
+            counters.push((*counter, array, Vec::new()));
         }
         let hooks = [
             ("stackreel_slice", "sched_switch"),
@@ -129,7 +127,8 @@ impl SchedulerSampler {
             object,
             cut,
             overflow,
-            cpus: plan.cpus.clone(),
+            chosen: plan.chosen.clone(),
+            cpus: Vec::new(),
             counters,
             blank,
             span: Span::default(),
@@ -167,7 +166,8 @@ impl SchedulerSampler {
             let process = sums.process(pid as u32, born);
             process.name =
                 String::from_utf8_lossy(name.split(|byte| *byte == 0).next().unwrap_or_default()).into();
-            process.counters = self.counters.iter().map(|(name, ..)| name.clone()).zip(counts).collect();
+            process.counters =
+                self.counters.iter().map(|(it, ..)| it.to_string().into()).zip(counts).collect();
         }
         (sums.targets, sums.counters) = (self.blank.targets.clone(), self.blank.counters.clone());
         (sums.averaged, sums.lost) = (averaged, lost);
@@ -194,7 +194,20 @@ impl Span {
 
 impl Sampler for SchedulerSampler {
     fn start(&mut self, _: u64, _: &[Task], _: &dyn SideRings) -> io::Result<()> {
+        self.cpus = self.chosen.online()?;
+        for (counter, array, events) in &mut self.counters {
+            // The CPU has few counters, so the old events go first.
+            events.clear();
+            *events = count(*counter, &self.cpus)?;
+            for (cpu, event) in self.cpus.iter().zip(events) {
+                raw::set_event(array.fd().as_fd(), *cpu, event.as_fd())?;
+            }
+        }
         self.switch(true)
+    }
+
+    fn is_per_cpu(&self) -> bool {
+        true
     }
 
     fn stop(&mut self) {

@@ -2,6 +2,7 @@
 #![expect(clippy::disallowed_methods, reason = "the edge at which clocks are read and commands started")]
 
 mod dump;
+mod empty;
 mod jit;
 mod kernel;
 pub(crate) mod labels;

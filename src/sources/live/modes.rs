@@ -7,7 +7,7 @@ use crate::pipeline::View;
 use crate::sources::ebpf::{CpuSampler, IoSampler, MAX_COUNTERS, SchedulerSampler};
 use crate::sources::go;
 use crate::sources::opening::Opening;
-use crate::sources::perf_event::{self, PerfSampler, Place, SideBand};
+use crate::sources::perf_event::{self, PerfSampler, SideBand};
 use crate::sources::sampling::{Counter, LiveError};
 use crate::sources::waiting;
 
@@ -67,9 +67,9 @@ impl Mode {
 impl Opening<'_> {
     pub(super) fn open_all(&mut self, options: &Live) -> Result<SideBand, LiveError> {
         let side_band = match self.kernel {
-            Some(_) => SideBand::open(&[Place::Everyone], self.plan).map_err(LiveError::Ebpf)?,
+            Some(_) => SideBand::of_everyone(self.plan).map_err(LiveError::Ebpf)?,
             None if options.heap.is_own() => SideBand::none(),
-            None => match perf_event::side_band(self.plan) {
+            None => match SideBand::of_scope(self.plan) {
                 Err(refusal) if options.chosen_modes().eq([Mode::Heap]) && !self.has_only_go() => {
                     return crate::sources::heap::open_alone(self, &options.heap, refusal)
                         .map(|()| SideBand::none());

@@ -11,7 +11,7 @@ use super::{Bulletin, ContainerLabels, Dump, Enricher, LiveSource, Mode, Pacing,
 use crate::pipeline::{Budget, MAX_STACK_BYTES, View};
 use crate::sources::ebpf::Kernel;
 use crate::sources::opening::Opening;
-use crate::sources::sampling::{LiveError, Plan, Scope, Target};
+use crate::sources::sampling::{ChosenCpus, LiveError, Plan, Scope, Target};
 use crate::sources::waiting::Limits;
 use crate::sources::{Counter, IoOptions, heap, perf_event, procfs};
 
@@ -49,7 +49,7 @@ pub struct Live {
     has_rate: bool,
     pub(super) limits: Limits,
     stack_bytes: usize,
-    cpus: Option<Vec<u32>>,
+    cpus: ChosenCpus,
     pub(super) delay: Duration,
     pub(super) duration: Option<Duration>,
     /// There if the run is that of a watch.
@@ -72,7 +72,7 @@ impl Default for Live {
             has_rate: false,
             limits: Limits::DEFAULT,
             stack_bytes: 1 << 20,
-            cpus: None,
+            cpus: ChosenCpus::default(),
             delay: Duration::ZERO,
             duration: None,
             bulletin: None,
@@ -182,7 +182,7 @@ impl Live {
 
     /// Samples only on those of these CPUs that are online.
     pub fn cpus(self, cpus: impl IntoIterator<Item = u32>) -> Self {
-        Self { cpus: Some(cpus.into_iter().collect()), ..self }
+        Self { cpus: ChosenCpus(Some(cpus.into_iter().collect())), ..self }
     }
 
     /// Takes no samples for this long at first.
@@ -256,12 +256,13 @@ impl Live {
         }
         let online = procfs::online_cpus().map_err(LiveError::PerfEvents)?;
         let mut cpus = online.clone();
-        cpus.retain(|cpu| self.cpus.as_ref().is_none_or(|wanted| wanted.contains(cpu)));
+        cpus.retain(|cpu| self.cpus.contains(*cpu));
         if cpus.is_empty() {
             return Err(LiveError::NoCpus);
         }
         Ok(Plan {
             scope,
+            chosen: self.cpus.clone(),
             cpus,
             online,
             period: period(self.rate)?,

@@ -3,19 +3,20 @@
 use std::io;
 use std::mem::MaybeUninit;
 use std::num::NonZeroU32;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::time::{Duration, SystemTime};
 
 use rustix::event::{Timespec, epoll};
 
 use super::Live;
+use super::empty::EmptyRun;
 use super::options::period;
 use super::pacer::Pacer;
 use super::tracker::Tracker;
 use crate::pipeline::{BoxError, Control, Event, Flow, Processes, Run, Source, Time};
 use crate::sources::opening::Opening;
 use crate::sources::perf_event::SideBand;
-use crate::sources::sampling::{Lifetime, LiveError, Reports, Sampler, now};
+use crate::sources::sampling::{Hotplug, Lifetime, LiveError, Report, Reports, Sampler, now};
 
 /// The rings are drained at least this often, and at most that often.
 const LONGEST_WAIT: Duration = Duration::from_millis(50);
@@ -25,6 +26,9 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(1);
 /// waking the pipeline costs as much as a look.
 const MAX_KEPT_BACK: usize = 512;
 
+const HOTPLUG: &str =
+    "a CPU came online during the run, and up to a second of its time is not in the profile";
+
 /// Samples of running programs; see [`Live`](crate::sources::Live).
 ///
 /// Sampling is under way from the moment that it is opened, so it should be read soon.
@@ -32,7 +36,10 @@ pub struct LiveSource {
     samplers: Vec<Box<dyn Sampler>>,
     side_band: SideBand,
     wake_ups: OwnedFd,
+    hotplug: Hotplug,
     tracker: Tracker,
+    /// None for a watch, in which views are often empty.
+    empty: Option<EmptyRun>,
     lifetime: Option<Lifetime>,
     subject: String,
     /// Events that the next read begins with.
@@ -57,9 +64,9 @@ fn until(time: Time) -> Duration {
 }
 
 /// Edge-triggered, since the BPF ring counts as readable whenever it holds a single sample.
-fn wake_ups<'a>(rings: impl Iterator<Item = BorrowedFd<'a>>) -> io::Result<OwnedFd> {
+fn wake_ups(samplers: &[Box<dyn Sampler>], side_band: &SideBand) -> io::Result<OwnedFd> {
     let wake_ups = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-    for ring in rings {
+    for ring in samplers.iter().flat_map(|it| it.descriptors()).chain(side_band.descriptors()) {
         epoll::add(
             &wake_ups,
             ring,
@@ -96,11 +103,14 @@ impl LiveSource {
         };
         let run = Run { subject: subject.clone(), wall_time, ..Run::new(name, begins) };
         let pacer = Pacer::new(options.chosen_pacing(), &views, kernel.is_some());
+        let mut empty = options.bulletin.is_none().then(|| EmptyRun::new(plan, &views));
+        empty.iter_mut().for_each(|it| it.observe(&found));
         let views = views.into_iter().map(|view| Event::View(Box::new(view)));
         let opening = [Event::Start(Box::new(run))].into_iter().chain(views);
-        let rings = samplers.iter().flat_map(|it| it.descriptors()).chain(side_band.descriptors());
         let mut source = Self {
-            wake_ups: wake_ups(rings).map_err(LiveError::PerfEvents)?,
+            wake_ups: wake_ups(&samplers, &side_band).map_err(LiveError::PerfEvents)?,
+            hotplug: Hotplug::new(&plan.online),
+            empty,
             samplers,
             side_band,
             tracker,
@@ -157,6 +167,7 @@ impl LiveSource {
         // Threads born since the last read need events of their own.
         self.drain();
         self.is_sampling = true;
+        self.empty.iter_mut().for_each(|it| it.begin(&self.tracker.processes));
         let threads = self.tracker.threads();
         let mut due = self.samplers.iter_mut().filter(|it| is_due(&***it));
         due.try_for_each(|it| it.start(self.period, &threads, &self.side_band)).inspect_err(|_| self.stop())
@@ -165,11 +176,30 @@ impl LiveSource {
     /// A new period does not reach events that were inherited, so all are made anew.
     fn set_period(&mut self, period: u64) -> io::Result<()> {
         self.period = period;
-        if self.is_sampling {
-            self.samplers.iter_mut().filter(|it| it.has_rate()).for_each(|it| it.stop());
-            self.start(|it| it.has_rate())?;
-        }
+        self.restart(|it| it.has_rate())?;
         self.pace_from(period);
+        Ok(())
+    }
+
+    fn restart(&mut self, is_due: fn(&dyn Sampler) -> bool) -> io::Result<()> {
+        if !self.is_sampling {
+            return Ok(());
+        }
+        self.samplers.iter_mut().filter(|it| is_due(&***it)).for_each(|it| it.stop());
+        self.start(is_due)
+    }
+
+    /// Takes in the CPUs that have come online.
+    fn follow_cpus(&mut self) -> io::Result<()> {
+        let arrivals = self.hotplug.arrivals(now());
+        if arrivals.is_empty() {
+            return Ok(());
+        }
+        self.side_band.reopen(&arrivals, &self.tracker.threads())?;
+        self.pending.push((now(), Report::Gap(HOTPLUG)));
+        self.restart(|it| it.is_per_cpu())?;
+        self.pace_from(self.pacer.as_ref().map_or(self.period, Pacer::period));
+        self.wake_ups = wake_ups(&self.samplers, &self.side_band)?;
         Ok(())
     }
 
@@ -260,6 +290,7 @@ impl LiveSource {
     fn release(&mut self, until: Time) {
         let earlier = self.ready.len();
         self.tracker.release(&mut self.pending, until, &mut self.ready);
+        self.empty.iter_mut().for_each(|it| it.observe(&self.ready[earlier..]));
         self.pacer.iter_mut().for_each(|pacer| pacer.count(&self.ready[earlier..]));
         self.samplers.iter_mut().for_each(|it| it.observe(&self.ready[earlier..], &self.tracker.processes));
     }
@@ -276,7 +307,12 @@ impl LiveSource {
         for sampler in &mut self.samplers {
             sampler.finish(end, &self.tracker.processes, &mut self.pending);
         }
+        let earlier = self.ready.len();
         self.tracker.release(&mut self.pending, Time(end.0 + 1), &mut self.ready);
+        if let Some(empty) = &mut self.empty {
+            empty.observe(&self.ready[earlier..]);
+            self.ready.extend(empty.explain(self.begins..end).into_iter().map(Event::Warning));
+        }
         self.tracker.keep_up(end, &mut self.ready);
         self.ready.push(Event::End(end));
     }
@@ -291,7 +327,7 @@ impl Source for LiveSource {
         let keeps_back = self.may_keep_back();
         self.is_stopped |= !keeps_back && self.lifetime.as_mut().is_some_and(Lifetime::is_over);
         // What has been recorded is worth keeping, so a failure ends the run as a stop does.
-        if let Err(error) = self.switch().and_then(|()| self.adapt()) {
+        if let Err(error) = self.follow_cpus().and_then(|()| self.switch()).and_then(|()| self.adapt()) {
             self.ready
                 .push(Event::Warning(format!("sampling ended early: {}", LiveError::PerfEvents(error))));
             self.is_stopped = true;

@@ -23,8 +23,6 @@ const UPKEEP_NANOSECONDS: u64 = 10_000_000;
 /// Files that are no longer needed are closed this often.
 const EXPIRY_NANOSECONDS: u64 = 2_000_000_000;
 
-const GAP: &str =
-    "the kernel dropped some reports of new processes and mappings, so some frames may be unknown";
 const THROTTLED: &str =
     "the kernel paused sampling at times, so the profile's times are too low; lower the sample rate";
 const DETACHED: &str =
@@ -244,8 +242,8 @@ impl Tracker {
             }
             Report::Lost(view, samples) => events.push(Event::Lost(Loss::new(view, samples))),
             Report::Event(event) => events.push(event),
-            Report::Gap => {
-                self.warn(GAP, events);
+            Report::Gap(warning) => {
+                self.warn(warning, events);
                 self.awaits_exec = false;
                 let mut pids: Vec<_> = self.processes.running().map(|task| task.pid).collect();
                 pids.sort_unstable();

@@ -104,6 +104,11 @@ impl Settings {
         Self(attr)
     }
 
+    pub(in crate::sources) fn also_when_idle(mut self) -> Self {
+        self.0.set_exclude_idle(0);
+        self
+    }
+
     /// Adds the registers and `bytes` of stack to each sample.
     pub(super) fn with_stack(mut self, bytes: u32) -> Self {
         let fields = sys::PERF_SAMPLE_PERIOD | sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER;

@@ -5,10 +5,11 @@ mod reach;
 mod ring;
 mod sampler;
 mod side_band;
+mod steal;
 mod switches;
 
 pub(super) use event::{PerfEvent, Place, Settings};
-pub(super) use reach::{is_user_only, side_band, try_counter};
+pub(super) use reach::{is_user_only, try_counter};
 pub(super) use sampler::PerfSampler;
 pub(super) use side_band::SideBand;
 pub(super) use switches::Switches;

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::{Mode, OFlags};
 
-use super::{PerfEvent, Place, Settings, SideBand};
+use super::{PerfEvent, Place, Settings};
 use crate::pipeline::Task;
 use crate::sources::procfs;
 use crate::sources::sampling::{Counter, Plan, Scope};
@@ -49,11 +49,6 @@ impl Reach {
             Self::Everyone => vec![Place::Everyone],
         }
     }
-}
-
-/// The side band of the scope alone, which is all that a user without privileges may have.
-pub(in crate::sources) fn side_band(plan: &Plan) -> io::Result<SideBand> {
-    SideBand::open(&Reach::of(plan)?.places(&plan.scope.threads()), plan)
 }
 
 /// Fails if the machine cannot sample on `counter`.

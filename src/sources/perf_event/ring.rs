@@ -1,6 +1,7 @@
 //! The ring buffers, one a CPU, into which the kernel writes perf events' records.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -25,6 +26,8 @@ pub(super) struct Rings {
     by_cpu: BTreeMap<u32, Ring>,
     /// The size of each one's data.
     pub bytes: usize,
+    /// A reader that polls is woken whenever so many bytes have been written.
+    wake_after: u32,
     /// Holds a record that wraps around a ring's end.
     joined: Vec<u8>,
 }
@@ -34,31 +37,46 @@ impl Rings {
     /// A reader that polls is woken whenever `wake_after` of a ring's size has been written.
     pub(super) fn new(cpus: &[u32], mut bytes: usize, wake_after: fn(usize) -> usize) -> io::Result<Self> {
         loop {
-            let open = |&cpu: &u32| {
-                let place = Place::Thread { tid: std::process::id(), inherit: false };
-                let owner = PerfEvent::open(Settings::ring_owner(wake_after(bytes) as u32), place, cpu)?;
-                let map = MmapOptions::new().len(rustix::param::page_size() + bytes).map_raw(&owner.as_fd());
-                Ok(map.map(|map| (cpu, Ring { map, owner })))
-            };
-            match cpus.iter().map(open).collect::<io::Result<io::Result<_>>>()? {
-                Ok(by_cpu) => return Ok(Self { by_cpu, bytes, joined: Vec::new() }),
-                Err(_) if bytes > SMALLEST_RING_BYTES => bytes /= 2,
-                Err(error) => {
-                    let advice = "raise `ulimit -l` or kernel.perf_event_mlock_kb";
-                    return Err(io::Error::other(format!("no memory for a ring buffer ({error}); {advice}")));
+            let mut rings = Self { bytes, wake_after: wake_after(bytes) as u32, ..Self::default() };
+            match rings.cover(cpus) {
+                Err(error) if error.kind() == io::ErrorKind::OutOfMemory && bytes > SMALLEST_RING_BYTES => {
+                    bytes /= 2
                 }
+                covered => return covered.map(|()| rings),
             }
         }
     }
 
-    /// Opens and enables an event at `place` for each ring. A thread that has ended gets none.
+    /// Adds a ring for each of `cpus` that has none.
+    pub(super) fn cover(&mut self, cpus: &[u32]) -> io::Result<()> {
+        for &cpu in cpus {
+            let Entry::Vacant(entry) = self.by_cpu.entry(cpu) else { continue };
+            let place = Place::Thread { tid: std::process::id(), inherit: false };
+            let owner = PerfEvent::open(Settings::ring_owner(self.wake_after), place, cpu)?;
+            let map = MmapOptions::new().len(rustix::param::page_size() + self.bytes).map_raw(&owner.as_fd());
+            let map = map.map_err(|error| {
+                let advice = "raise `ulimit -l` or kernel.perf_event_mlock_kb";
+                io::Error::new(
+                    io::ErrorKind::OutOfMemory,
+                    format!("no memory for a ring buffer ({error}); {advice}"),
+                )
+            })?;
+            entry.insert(Ring { map, owner });
+        }
+        Ok(())
+    }
+
+    /// Opens and enables an event at `place` for each ring. A thread that has ended gets none, nor does a
+    /// CPU that is offline.
     pub(super) fn open(&self, settings: Settings, place: Place<'_>) -> io::Result<Vec<PerfEvent>> {
         let open = |(cpu, ring): (&u32, &Ring)| {
             let event = PerfEvent::open(settings, place, *cpu)?;
             event.write_to(ring.owner.as_fd())?;
             event.enable().map(|()| event)
         };
-        match self.by_cpu.iter().map(open).collect::<io::Result<_>>() {
+        let is_offline =
+            |it: &io::Result<_>| it.as_ref().is_err_and(|it| it.raw_os_error() == Some(libc::ENODEV));
+        match self.by_cpu.iter().map(open).filter(|it| !is_offline(it)).collect::<io::Result<_>>() {
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(Vec::new()),
             result => result,
         }

@@ -4,15 +4,16 @@ use std::io;
 use std::os::fd::BorrowedFd;
 
 use perf_event_open_sys::bindings::PERF_CONTEXT_MAX;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::reach::{Reach, is_user_only};
 use super::ring::Rings;
+use super::steal::Charged;
 use super::{PerfEvent, Settings};
 use crate::formats::perf::Body;
 use crate::pipeline::{Arch, Event, Processes, RawSample, RuntimeAddress, Stack, Task, Time, ViewId};
-use crate::sources::procfs::Stat;
-use crate::sources::sampling::{Counter, Plan, Report, Reports, Sampler, SideRings};
+use crate::sources::procfs::{self, Stat};
+use crate::sources::sampling::{ChosenCpus, Counter, Plan, Report, Reports, Sampler, SideRings};
 
 /// A record's size has 16 bits, and the other fields need room too.
 const MAX_STACK_BYTES: usize = 65_000;
@@ -28,7 +29,9 @@ pub(in crate::sources) struct PerfSampler {
     counter: Option<Counter>,
     events: Vec<PerfEvent>,
     rings: Rings,
+    cpus: ChosenCpus,
     reach: Reach,
+    charged: Charged,
     stack_bytes: u32,
     user_only: bool,
     kernel_stacks: bool,
@@ -60,7 +63,9 @@ impl PerfSampler {
             counter,
             events: Vec::new(),
             rings,
+            cpus: plan.chosen.clone(),
             reach: Reach::of(plan)?,
+            charged: Charged::default(),
             stack_bytes: (stack_bytes / 8 * 8) as u32,
             user_only: is_user_only(plan),
             kernel_stacks: plan.kernel_stacks,
@@ -86,6 +91,10 @@ impl Sampler for PerfSampler {
 
     fn start(&mut self, period: u64, threads: &[Task], _: &dyn SideRings) -> io::Result<()> {
         self.period = period;
+        self.rings.cover(&self.cpus.online()?)?;
+        let pids: FxHashSet<_> = threads.iter().map(|task| task.pid).collect();
+        self.charged.0 =
+            pids.into_iter().filter_map(|pid| Some((pid, procfs::process_cpu_time(pid)?))).collect();
         for place in self.reach.places(threads) {
             self.events.extend(self.rings.open(self.settings(), place)?);
         }
@@ -102,8 +111,8 @@ impl Sampler for PerfSampler {
         self.rings.descriptors().collect()
     }
 
-    fn drain(&mut self, now: Time, _: &Processes, reports: &mut Reports) -> Time {
-        let layout = self.settings().layout();
+    fn drain(&mut self, now: Time, targets: &Processes, reports: &mut Reports) -> Time {
+        let (layout, mut taken) = (self.settings().layout(), Reports::new());
         self.stack_ends.clear();
         self.rings.drain(&layout, |record| {
             let time = Time(record.time.unwrap_or_default());
@@ -135,8 +144,14 @@ impl Sampler for PerfSampler {
                 Body::Throttled => Report::Throttled,
                 _ => return,
             };
-            reports.push((time, report));
+            taken.push((time, report));
         });
+        // The timer of a whole CPU hits each process by chance, and so may well exceed its clock.
+        if self.counter.is_none() && matches!(self.reach, Reach::Threads { .. }) {
+            self.charged.0.retain(|pid, _| targets.is_running(*pid));
+            self.leave_out_stolen(&mut taken);
+        }
+        reports.extend(taken);
         now
     }
 
@@ -150,6 +165,24 @@ impl Sampler for PerfSampler {
 }
 
 impl PerfSampler {
+    fn leave_out_stolen(&mut self, taken: &mut Reports) {
+        let task_of = |report: &Report| if let Report::Sample(sample) = report { sample.task } else { None };
+        let mut by_pid = FxHashMap::<_, (u64, FxHashSet<u32>)>::default();
+        for Task { pid, tid } in taken.iter().filter_map(|(_, report)| task_of(report)) {
+            let (samples, threads) = by_pid.entry(pid).or_default();
+            *samples += 1;
+            threads.insert(tid);
+        }
+        let verdicts = by_pid.into_iter().filter_map(|(pid, (samples, threads))| {
+            let clock = procfs::process_cpu_time(pid)?;
+            Some((pid, self.charged.admit(pid, clock, (samples, threads.len() as u64), self.period)))
+        });
+        let mut verdicts: FxHashMap<_, _> = verdicts.collect();
+        taken.retain(|(_, report)| {
+            task_of(report).and_then(|it| verdicts.get_mut(&it.pid)?.next()) != Some(false)
+        });
+    }
+
     /// What the profile is known to lack, beside lost samples.
     fn shortfall(&self) -> Option<String> {
         let missing = self.counted.saturating_sub(self.sampled);

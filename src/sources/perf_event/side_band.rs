@@ -3,10 +3,11 @@
 use std::io;
 use std::os::fd::BorrowedFd;
 
+use super::reach::Reach;
 use super::ring::Rings;
-use super::{PerfEvent, Place, Settings};
+use super::{PerfEvent, Settings};
 use crate::formats::perf::Body;
-use crate::pipeline::Time;
+use crate::pipeline::{Task, Time};
 use crate::sources::sampling::{Plan, Report, Reports, SideRings};
 
 /// The most for one CPU, and for all together.
@@ -15,32 +16,56 @@ const ALL_RINGS_BYTES: usize = 8 << 20;
 /// Without privileges, the samples' rings need most of the memory that may be locked.
 const SMALL_RING_BYTES: usize = 128 << 10;
 
+const DROPPED: &str =
+    "the kernel dropped some reports of new processes and mappings, so some frames may be unknown";
+
 /// Has rings of its own, so that a flood of samples never costs a mapping.
 pub(in crate::sources) struct SideBand {
     events: Vec<PerfEvent>,
     rings: Rings,
+    /// What its events are opened with; none if it has none.
+    origin: Option<(Settings, Reach)>,
 }
 
 impl SideBand {
-    pub(in crate::sources) fn open(places: &[Place<'_>], plan: &Plan) -> io::Result<Self> {
+    /// That of all CPUs, which takes privileges.
+    pub(in crate::sources) fn of_everyone(plan: &Plan) -> io::Result<Self> {
+        Self::open(Reach::Everyone, &[], plan)
+    }
+
+    /// That of the scope alone, which is all that a user without privileges may have.
+    pub(in crate::sources) fn of_scope(plan: &Plan) -> io::Result<Self> {
+        Self::open(Reach::of(plan)?, &plan.scope.threads(), plan)
+    }
+
+    fn open(reach: Reach, threads: &[Task], plan: &Plan) -> io::Result<Self> {
         let (online, settings) = (&plan.online, Settings::side_band().with_kernel_code(plan.kernel_stacks));
-        let bytes = match places {
-            [Place::Everyone] => {
+        let bytes = match reach {
+            Reach::Everyone => {
                 (ALL_RINGS_BYTES / online.len().next_power_of_two()).clamp(SMALL_RING_BYTES, RING_BYTES)
             }
             _ => SMALL_RING_BYTES,
         };
         // Every record wakes the reader, which opens a mapped file while the process is still there.
-        let mut side_band = Self { events: Vec::new(), rings: Rings::new(online, bytes, |_| 1)? };
-        for place in places {
-            side_band.events.extend(side_band.rings.open(settings, *place)?);
+        let rings = Rings::new(online, bytes, |_| 1)?;
+        let mut side_band = Self { events: Vec::new(), rings, origin: Some((settings, reach)) };
+        side_band.reopen(&[], threads).map(|()| side_band)
+    }
+
+    /// Opens its events anew, and on `more` CPUs too. It misses what happens meanwhile.
+    pub(in crate::sources) fn reopen(&mut self, more: &[u32], threads: &[Task]) -> io::Result<()> {
+        let Some((settings, reach)) = &self.origin else { return Ok(()) };
+        self.rings.cover(more)?;
+        self.events.clear();
+        for place in reach.places(threads) {
+            self.events.extend(self.rings.open(*settings, place)?);
         }
-        Ok(side_band)
+        Ok(())
     }
 
     /// One that reports nothing, and so takes no perf events.
     pub(in crate::sources) fn none() -> Self {
-        Self { events: Vec::new(), rings: Rings::default() }
+        Self { events: Vec::new(), rings: Rings::default(), origin: None }
     }
 
     pub(in crate::sources) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
@@ -57,7 +82,7 @@ impl SideBand {
                 Body::Forked { task, parent } => Report::Forked { task, parent },
                 Body::Exited(task) => Report::Exited(task),
                 Body::Compiled(routine) => Report::Compiled(routine),
-                Body::Lost(_) => Report::Gap,
+                Body::Lost(_) => Report::Gap(DROPPED),
                 Body::Throttled => Report::Throttled,
                 _ => return,
             };

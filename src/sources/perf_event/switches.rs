@@ -8,6 +8,7 @@ use super::ring::Rings;
 use super::{PerfEvent, Settings};
 use crate::formats::perf::{Body, Switch};
 use crate::pipeline::{Task, Time};
+use crate::sources::procfs;
 use crate::sources::sampling::Plan;
 
 /// The most for one CPU, and for all together.
@@ -30,6 +31,7 @@ impl Switches {
     }
 
     pub(in crate::sources) fn start(&mut self, threads: &[Task]) -> io::Result<()> {
+        self.rings.cover(&procfs::online_cpus()?)?;
         for place in self.reach.places(threads) {
             self.events.extend(self.rings.open(Settings::switches(), place)?);
         }

@@ -18,7 +18,7 @@ use std::{fs, io};
 pub(super) use areas::{Area, areas};
 pub(super) use cgroup::Cgroup;
 pub(super) use clocks::{own_thread_cpu_time, process_cpu_time};
-pub(super) use cpus::online_cpus;
+pub(super) use cpus::{cpu_generation, online_cpus};
 pub(crate) use maps::parse_maps;
 pub(super) use pose::{Pose, State, SystemCall};
 

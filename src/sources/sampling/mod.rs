@@ -3,6 +3,7 @@
 
 mod chore;
 mod counter;
+mod cpus;
 mod error;
 mod sampler;
 mod scope;
@@ -11,6 +12,7 @@ use rustix::time::ClockId;
 
 pub(super) use chore::Chore;
 pub use counter::{Counter, UnknownCounter};
+pub(super) use cpus::{ChosenCpus, Hotplug};
 pub use error::LiveError;
 pub(crate) use sampler::Death;
 pub(super) use sampler::{Hint, Plan, Report, Reports, Sampler, SideRings};

@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
-use super::Scope;
+use super::{ChosenCpus, Scope};
 use crate::formats::perf::MappedFile;
 use crate::pipeline::{Event, Processes, RawSample, Routine, Task, Time, ViewId};
 use crate::unwind::python::Interpreter;
@@ -13,7 +13,8 @@ use crate::unwind::python::Interpreter;
 #[derive(Clone)]
 pub(in crate::sources) struct Plan {
     pub scope: Scope,
-    /// The CPUs to sample, all online, and at least one.
+    pub chosen: ChosenCpus,
+    /// Those of them that are online at the start: at least one.
     pub cpus: Vec<u32>,
     /// A target's mappings matter wherever it made them.
     pub online: Vec<u32>,
@@ -63,8 +64,8 @@ pub(in crate::sources) enum Report {
     Lost(ViewId, u64),
     /// What needs no more than its place in the order, such as a warning.
     Event(Event),
-    /// Some reports about tasks were lost.
-    Gap,
+    /// Some reports about tasks were lost, as this warning says.
+    Gap(&'static str),
     Throttled,
 }
 
@@ -111,6 +112,11 @@ pub(in crate::sources) trait Sampler: Send {
     /// Whether it heeds the period, and so is stopped and started when that changes.
     fn has_rate(&self) -> bool {
         false
+    }
+
+    /// Whether it opens something on each CPU at its start, and so is stopped and started when one comes online.
+    fn is_per_cpu(&self) -> bool {
+        self.has_rate()
     }
 
     /// If it reads threads from outside, it looks every `period` nanoseconds from now on.

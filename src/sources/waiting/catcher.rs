@@ -35,7 +35,7 @@ pub(super) struct Catcher {
 impl Catcher {
     /// Without a timer, running threads still count, but have no stacks.
     pub(super) fn open(plan: &Plan, has_ebpf: bool, view: ViewId) -> Self {
-        let plan = &Plan { cpus: plan.online.clone(), ..plan.clone() };
+        let plan = &Plan { chosen: Default::default(), cpus: plan.online.clone(), ..plan.clone() };
         // A user may lock little memory, and other modes need theirs.
         let ring_bytes = ((2 << 20) / plan.cpus.len().next_power_of_two()).max(256 << 10);
         let timer = match has_ebpf {

@@ -140,6 +140,10 @@ impl Sampler for PolledWaits {
         Ok(())
     }
 
+    fn is_per_cpu(&self) -> bool {
+        true
+    }
+
     fn stop(&mut self) {
         self.flush();
         self.due = None;

@@ -23,6 +23,7 @@ macro_rules! with_each_source {
 
 mod binaries;
 mod containers;
+mod cpus;
 mod go;
 mod jit;
 mod kernel;

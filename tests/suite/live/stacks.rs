@@ -111,17 +111,21 @@ fn a_capture_leaves_out_the_data_on_a_stack() {
 }
 
 #[test]
-fn samples_that_find_the_ring_full_are_cut_and_then_counted_as_lost() {
+fn a_full_ring_costs_samples_and_no_stack_its_root() {
     if !is_root() {
         return;
     }
     let scratch = Scratch::with_work();
     // The command stops its parent, the recorder, for as long as it works.
     scratch.write("flood.sh", "kill -STOP $PPID; ./work deep 3000; ./work both 300; kill -CONT $PPID");
-    scratch.record("--sample-rate 20000 --stats-json stats -- sh flood.sh");
-    let count = |key: &str| scratch.json("stats")[key].as_u64().unwrap();
-    assert!(count("truncated") > 0 && count("lost") > 0, "{}", scratch.json("stats"));
-    assert!((22_000..34_000).contains(&(count("samples") + count("lost"))), "{}", scratch.json("stats"));
+    let stacks = scratch.record("--sample-rate 20000 --stats-json stats -- sh flood.sh");
+    let stats = scratch.json("stats");
+    let count = |key: &str| stats[key].as_i64().unwrap();
+    let deep = stacks.under("nest");
+    assert!(deep.total() > 0 && deep.whole().total() == deep.total(), "{stats}");
+    // Each tick is a sample, or is part of one's weight, or is counted as lost.
+    assert!((22_000..34_000).contains(&(stacks.total() / 50_000 + count("lost"))), "{stats}");
+    assert!(stacks.total() / 50_000 > 2 * count("samples") && count("lowered_rate") < 10_000, "{stats}");
 }
 
 #[test]

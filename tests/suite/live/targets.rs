@@ -69,6 +69,21 @@ fn without_children_neither_present_nor_later_ones_are_sampled(source: &str) {
 }
 
 #[test]
+fn an_empty_profile_says_what_was_seen_and_why() {
+    if !can_sample() {
+        return;
+    }
+    let scratch = Scratch::with_work();
+    let master = scratch.serve("./work", "prefork");
+    let record = |words: &str| scratch.stackreel(&format!("record -o out.folded {words}"));
+    record(&format!("--pid {} --no-children -d 200ms", master.pid()))
+        .ends(0, "on-cpu has no samples after 0.20 s of 1 process: the target ran for 0.0 ms")
+        .ends(0, "use --wall or --offcpu; of its children, --no-children left out 1");
+    record("--delay 10s -- true").ends(0, "the run ended before the delay did");
+    assert!(!record("-- ./work both 50").ok().stderr.contains("no samples"));
+}
+
+#[test]
 fn the_profiler_is_no_target_when_it_descends_from_one() {
     if can_sample() {
         let scratch = Scratch::with_work();

@@ -67,8 +67,8 @@ impl IoSampler {
         options: &IoOptions,
         view: ViewId,
     ) -> io::Result<Self> {
-        let skipped = plan.online.iter().copied().filter(|cpu| !plan.cpus.contains(cpu));
-        let config = options.config(aya::util::nr_cpus().map_err(|(_, error)| error)?, skipped);
+        let possible = aya::util::nr_cpus().map_err(|(_, error)| error)?;
+        let config = options.config(possible, (0..possible as u32).filter(|cpu| !plan.chosen.contains(*cpu)));
         let plan =
             Plan { stack_bytes: if options.takes_stacks { plan.stack_bytes } else { 0 }, ..plan.clone() };
         loading(|| {

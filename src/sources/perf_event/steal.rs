@@ -1,0 +1,49 @@
+//! Leaves out of a process's samples the time that a hypervisor gave to other machines.
+//!
+//! A thread's timer counts all of its time on a CPU, stolen or not, and a process's CPU clock only what it
+//! really ran. So the samples must never add up to more than that clock.
+
+use rustc_hash::FxHashMap;
+
+/// The clock of a thread that is running lags by up to a jiffy.
+const LAG_NANOSECONDS: u64 = 10_000_000;
+
+/// By pid, the reading of the clock that the samples so far stand for.
+#[derive(Default)]
+pub(super) struct Charged(pub FxHashMap<u32, u64>);
+
+impl Charged {
+    /// Says for each of a process's new `samples` whether it is kept. They come from so many `threads`, and
+    /// `clock` was read after the last. Those that are left out are spread evenly.
+    pub(super) fn admit(
+        &mut self,
+        pid: u32,
+        clock: u64,
+        (samples, threads): (u64, u64),
+        period: u64,
+    ) -> impl Iterator<Item = bool> + use<> {
+        let charged = self.0.entry(pid).or_default();
+        let kept = ((clock + threads * LAG_NANOSECONDS).saturating_sub(*charged) / period).min(samples);
+        *charged += kept * period;
+        (0..samples).map(move |index| (index + 1) * kept / samples > index * kept / samples)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: u64 = 1_000_000;
+
+    /// The samples that are kept of 1,000, of a process that ran for this share of its time on the CPU.
+    fn kept(percent: u64) -> usize {
+        let mut charged = Charged::default();
+        let clock = |drain: u64| (drain * 50 * percent / 100 - 4) * MS;
+        (1..=20).flat_map(|drain| charged.admit(1, clock(drain), (50, 1), MS)).filter(|it| *it).count()
+    }
+
+    #[test]
+    fn samples_add_up_to_the_time_that_was_not_stolen() {
+        assert_eq!([100, 70].map(kept), [1000, 706]);
+    }
+}
