@@ -169,9 +169,9 @@ impl<T: Transport> Client<T> {
                 failed = outage;
                 continue;
             }
-            self.settings.downloads.0.0.fetch_add(1, Relaxed);
+            self.settings.downloads.0.active.fetch_add(1, Relaxed);
             let result = self.ask(server, key, pauses);
-            self.settings.downloads.0.0.fetch_sub(1, Relaxed);
+            self.settings.downloads.0.active.fetch_sub(1, Relaxed);
             // Fetching a large file that was wrong every few seconds would only load the server.
             let pause = if matches!(result, Err(Failure::Wrong(_))) {
                 failed.pause

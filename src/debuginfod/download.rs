@@ -62,6 +62,9 @@ pub(super) fn receive(
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
             read => read.map_err(Failure::Cut)?,
         };
+        if progress.deadline.get().is_some_and(|deadline| *deadline <= Instant::now()) {
+            return Err(Failure::Server("had not sent the whole file when the run had to end".into()));
+        }
         let size = scratch.size + length as u64;
         if (size - progressed.1) as f64 >= MIN_BYTES_A_SECOND * timeout.as_secs_f64() {
             progressed = (Instant::now(), size);
@@ -72,7 +75,7 @@ pub(super) fn receive(
             return refuse(&format!("sent over the limit of {max_bytes} bytes"));
         }
         scratch.append(&buffer[..length]).map_err(Failure::Disk)?;
-        progress.1.fetch_add(length as u64, Relaxed);
+        progress.bytes.fetch_add(length as u64, Relaxed);
         if size - checked >= MAX_TRAILING_BYTES {
             checked = size;
             let so_far =

@@ -23,10 +23,10 @@ mod protocol;
 mod scratch;
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use crate::LocalResolver;
 use protocol::Server;
@@ -123,17 +123,32 @@ impl Debuginfod {
 
 /// The progress of fetching.
 #[derive(Clone, Debug, Default)]
-pub struct Downloads(Arc<(AtomicUsize, AtomicU64)>);
+pub struct Downloads(Arc<Progress>);
+
+#[derive(Debug, Default)]
+struct Progress {
+    active: AtomicUsize,
+    bytes: AtomicU64,
+    deadline: OnceLock<Instant>,
+}
 
 impl Downloads {
     /// How many requests are under way.
     pub fn active(&self) -> usize {
-        self.0.0.load(Relaxed)
+        self.0.active.load(Relaxed)
     }
 
     /// How many bytes have come, of all files.
     pub fn bytes(&self) -> u64 {
-        self.0.1.load(Relaxed)
+        self.0.bytes.load(Relaxed)
+    }
+
+    /// Gives up the downloads that are not whole after `time`. The end of a run waits for all files, and
+    /// a steady download may take any time, so call this when a run has to end soon.
+    pub fn give_up_after(&self, time: Duration) {
+        if let Some(deadline) = Instant::now().checked_add(time) {
+            self.0.deadline.get_or_init(|| deadline);
+        }
     }
 }
 

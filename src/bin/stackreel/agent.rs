@@ -14,7 +14,7 @@ use stackreel::sources::{ContainerLabels, ServiceLabels};
 use crate::args::{self, WrongCall};
 use crate::signals::Signals;
 use crate::values::{self, Length};
-use crate::{child, live, run, serve, terminal};
+use crate::{child, live, run, serve, symbols, terminal};
 
 #[derive(Args)]
 #[command(mut_arg("duration", |it| it.help("10s, 1m30s, 500ms, seconds, or forever [default: forever]")))]
@@ -129,7 +129,7 @@ pub fn agent(mut args: Agent) -> Result<ExitCode> {
 
     let (file_limit, push) = (child::raise_file_limit(), args.pushing.open()?);
     let (health, server) = (push.health(), args.serving.bind()?);
-    let resolver = crate::symbols::resolver(&args.processing)?.0;
+    let (resolver, downloads) = symbols::resolver(&args.processing)?;
     let (source, launched) = match &*args.target.command {
         [] => (live.attach(live::target(&args.target))?, None),
         words => {
@@ -148,6 +148,7 @@ pub fn agent(mut args: Agent) -> Result<ExitCode> {
     while !handle.wait_timeout(Duration::from_millis(250)) {
         stopped_by = stopped_by.or(signals.arrived().next());
         if stopped_by.is_some() || handle.progress().failed_sinks > 0 {
+            downloads.give_up_after(symbols::LAST_DOWNLOADS);
             handle.stop();
         }
     }

@@ -8,6 +8,9 @@ use stackreel::debuginfod::{Debuginfod, Downloads};
 
 use crate::args::{Processing, WrongCall};
 
+/// How long downloads may go on once `agent` or `top` is told to end.
+pub const LAST_DOWNLOADS: Duration = Duration::from_secs(5);
+
 pub fn resolver(args: &Processing) -> Result<(LocalResolver, Downloads)> {
     for folder in &args.symbol_path {
         std::fs::read_dir(folder)

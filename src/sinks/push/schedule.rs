@@ -115,6 +115,7 @@ mod tests {
     /// The requests that arrive within an hour of virtual time, with their seconds, and the number of tries.
     fn deliver(count: u64, is_taken: impl Fn(u64, u64) -> bool) -> (Vec<(u64, u64)>, usize) {
         let (mut schedule, mut waiting) = (Schedule::default(), Vec::from_iter(0..count));
+        #[expect(clippy::disallowed_methods, reason = "an `Instant` has no other origin")]
         let start = Instant::now();
         let (mut now, mut arrived, mut tries) = (start, Vec::new(), 0);
         while let Some((number, due)) = schedule.next(&waiting).filter(|_| (now - start).as_secs() < 3600) {
