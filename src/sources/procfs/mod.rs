@@ -117,10 +117,12 @@ pub(super) fn mappings(task: Task) -> io::Result<Vec<MappedFile>> {
 }
 
 pub(super) fn cgroups(pid: u32) -> Option<String> {
-    // A process that exits leaves its groups of version 1 for their roots.
-    read_text(format!("/proc/{pid}/cgroup"))
-        .ok()
-        .filter(|_| Stat::of(Task::leader(pid)).is_some_and(|stat| !stat.is_exiting || stat.threads > 1))
+    // A thread that exits leaves its groups of version 1 for their roots, even if its process lives on.
+    let of = |task: Task| {
+        let text = read_text(format!("/proc/{pid}/task/{}/cgroup", task.tid)).ok();
+        text.filter(|_| Stat::of(task).is_some_and(|stat| !stat.is_exiting))
+    };
+    of(Task::leader(pid)).or_else(|| threads(pid).find_map(of))
 }
 
 /// A first thread that has exited has none, although its process lives on.
