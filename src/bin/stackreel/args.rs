@@ -268,7 +268,7 @@ pub struct Processing {
     /// Keep at most this much there
     #[arg(long, value_name = "SIZE", default_value = "2GiB", value_parser = values::size)]
     pub symbol_cache_max: u64,
-    /// Give a server this long for one file
+    /// Give up on a server that is silent or stalled for this long
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = values::length)]
     pub symbol_fetch_timeout: Length,
     /// Give no names at all to a binary whose debug file was asked for in vain
