@@ -97,10 +97,20 @@ fn a_forked_child_profiles_itself_and_leaves_its_parents_run_alone() {
     assert_eq!(bytes(&profiler.stop().unwrap(), "kept"), (1111, 1111));
 }
 
+/// The stacks take more room than the buffer has.
+fn a_source_that_nobody_reads_is_waited_for_but_not_for_ever() {
+    let _unread = Live::new().heap_interval(1.try_into().unwrap()).own_heap().unwrap();
+    let (began, ballast) = (std::time::Instant::now(), [0u8; 256 << 10]);
+    churned(1000);
+    black_box(&ballast);
+    assert!(began.elapsed().as_secs() >= 1);
+}
+
 /// One after the other, since a process has one such source at a time.
 #[test]
 fn a_program_profiles_its_own_heap() {
     every_block_is_seen_while_the_run_goes_on();
     a_later_run_has_its_own_interval();
     a_forked_child_profiles_itself_and_leaves_its_parents_run_alone();
+    a_source_that_nobody_reads_is_waited_for_but_not_for_ever();
 }
