@@ -1,6 +1,7 @@
 //! What is read of threads from outside.
 
 use crate::pipeline::{MemoryRange, RuntimeAddress};
+use crate::sources::live::command::arguments::shown;
 use crate::sources::outside::stacks::interrupted_stack_pointer;
 use crate::sources::procfs::areas::parse_areas;
 use crate::sources::procfs::pose::{parse_schedstat, parse_syscall};
@@ -11,6 +12,11 @@ pub(super) fn threads(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     assert!(parse_schedstat(&text) == (0, 0) || text.contains(|it: char| it.is_ascii_digit()));
     assert!(parse_syscall(&text).is_none_or(|(registers, _)| registers.iter().count() > 0));
+    let words: Vec<_> = text.split(['\0', ' ']).collect();
+    for program in ["python", "java"] {
+        assert!(shown(program, &words, &|_| false).len() <= 1);
+        assert!(shown(program, &words, &|path| path.len() % 2 == 0).iter().all(|word| text.contains(word)));
+    }
 
     let sp = bytes.first_chunk().map_or(0, |word| u64::from_le_bytes(*word));
     let found = interrupted_stack_pointer(&MemoryRange::new(RuntimeAddress(sp), bytes.to_vec()), sp);
@@ -29,6 +35,11 @@ mod tests {
 
         #[test]
         fn files(text in "(-?[0-9]{1,20}(-[0-9a-g]{0,17} [rw-]{0,3})?( (0x)?[0-9a-g]{0,17}){0,9}\n){0,4}") {
+            super::threads(text.as_bytes());
+        }
+
+        #[test]
+        fn command_lines(text in "((-|--|--module=|-cp|-jar)?[mcXé.:=/]{0,4}\0){0,6}") {
             super::threads(text.as_bytes());
         }
 

@@ -6,8 +6,8 @@ use super::names::printable;
 use crate::pipeline::{FrameKind, Location, Origin, Profile, Selection, Sink};
 
 /// Labels that all threads of a process share, and that so tell none apart.
-const OF_PROCESSES: [&str; 6] =
-    ["cgroup_path", "container_id", "container_name", "namespace", "pod_name", "pod_uid"];
+const OF_PROCESSES: [&str; 7] =
+    ["cgroup_path", "command", "container_id", "container_name", "namespace", "pod_name", "pod_uid"];
 
 /// Writes one view's stacks, innermost frame first, each under its thread's ids, name and labels.
 pub struct Stacks<W> {

@@ -30,7 +30,9 @@ mod waiting;
 #[cfg(feature = "live")]
 pub use ebpf::{IoOptions, KernelVersion};
 #[cfg(feature = "live")]
-pub use live::{Backend, ContainerLabels, Dump, Enricher, Live, LiveSource, Mode, Pacing, ServiceLabels};
+pub use live::{
+    Backend, CommandLines, ContainerLabels, Dump, Enricher, Live, LiveSource, Mode, Pacing, ServiceLabels,
+};
 pub use replay::{Replay, ReplayError};
 #[cfg(feature = "live")]
 pub use sampling::{Counter, LiveError, Target, UnknownCounter};

@@ -1,4 +1,4 @@
-//! The folder of reports: each appears whole or not at all, and only the latest are kept.
+//! The folder of reports: each is private, appears whole or not at all, and only the latest are kept.
 #![expect(
     clippy::disallowed_methods,
     clippy::disallowed_types,
@@ -62,7 +62,7 @@ impl Folder {
         self.clone().prepare()?;
         let mut builder = tempfile::Builder::new();
         let place =
-            builder.prefix(DRAFT).permissions(Permissions::from_mode(0o777)).tempdir_in(&self.path)?;
+            builder.prefix(DRAFT).permissions(Permissions::from_mode(0o700)).tempdir_in(&self.path)?;
         let handle = open_folder(place.path())?;
         if fs::read_dir(format!("/proc/self/fd/{}", handle.as_raw_fd()))?.next().is_some() {
             return Err(io::Error::other("another process has replaced the report's folder"));
@@ -98,7 +98,7 @@ impl Draft<'_> {
         write: impl FnOnce(&File) -> io::Result<()>,
     ) -> io::Result<()> {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let file = File::from(rustix::fs::openat(&self.handle, name, flags, Mode::from(0o666))?);
+        let file = File::from(rustix::fs::openat(&self.handle, name, flags, Mode::from(0o600))?);
         write(&file)?;
         self.folder.give_away(&file);
         self.files.push(file);

@@ -34,7 +34,11 @@ pub(super) struct Reading {
 /// A target as it was last seen alive.
 #[derive(Default)]
 pub(super) struct Process {
+    /// What may be shown of its command line.
     pub command_line: Vec<String>,
+    /// The whole of it, and a thread if that has changed since `command_line` was made.
+    pub arguments: String,
+    pub changed_in: Option<u32>,
     pub status: String,
     /// Its cgroup, and then that one's ancestors.
     pub groups: Vec<Group>,
@@ -124,7 +128,9 @@ impl Meter {
                 && let Some(words) = files(&of_task(tid, "cmdline")).filter(|words| !words.is_empty())
             {
                 process.groups = Group::chain(&memberships, &self.mounts);
-                process.command_line = words.split_terminator('\0').map(String::from).collect();
+                if process.arguments != words {
+                    (process.arguments, process.changed_in) = (words, Some(tid));
+                }
             }
             (process.status, process.seen) = (status, now);
             Some(())

@@ -151,10 +151,16 @@ impl Watch {
         let source = Watched::new(source, bulletin.clone());
         let censuses = Censuses::of([View::THREADS, View::GOROUTINE].map(|name| source.view(name)));
         let builder = (self.profiler)(Profiler::builder(source)).aggregator(censuses);
-        let mut vigil =
-            Vigil::new(self.folder, (self.limit, cgroup), self.threshold, bulletin, self.listener);
-        if let Some((pid, command_line)) = launched {
-            vigil.expect(pid, command_line);
+        let mut vigil = Vigil::new(
+            self.folder,
+            (self.limit, cgroup),
+            self.threshold,
+            self.live.chosen_command_lines(),
+            bulletin,
+            self.listener,
+        );
+        if let Some((pid, words)) = launched {
+            vigil.expect(pid, &words);
         }
         Watcher::start(builder, vigil).map_err(WatchError::Start)
     }

@@ -11,6 +11,7 @@ use super::meter::{Meter, Process, Reading};
 use super::summary::Summary;
 use super::{Cause, Kill, Report, Trigger, WatchError, report};
 use crate::Profile;
+use crate::sources::CommandLines;
 use crate::sources::live::Bulletin;
 
 /// Looking at many processes takes a while, and is to leave this thread mostly idle.
@@ -23,6 +24,7 @@ pub(super) struct Vigil {
     bulletin: Bulletin,
     listener: Listener,
     threshold: f64,
+    command_lines: CommandLines,
     meter: Meter,
     trigger: Trigger,
     inquest: Inquest,
@@ -57,6 +59,7 @@ impl Vigil {
         folder: Folder,
         (limit, cgroup): (Option<u64>, Option<PathBuf>),
         threshold: f64,
+        command_lines: CommandLines,
         bulletin: Bulletin,
         listener: Listener,
     ) -> Self {
@@ -65,6 +68,7 @@ impl Vigil {
             bulletin,
             listener,
             threshold,
+            command_lines,
             meter: Meter::new(limit, cgroup, &files),
             trigger: Trigger::new(threshold),
             inquest: Inquest::default(),
@@ -80,9 +84,20 @@ impl Vigil {
     }
 
     /// Learns of a launched command, which may be killed before the first look.
-    pub(super) fn expect(&mut self, pid: u32, command_line: Vec<String>) {
+    pub(super) fn expect(&mut self, pid: u32, words: &[String]) {
+        let command_line =
+            self.command_lines.show(pid, &words.iter().map(String::as_str).collect::<Vec<_>>());
         self.meter.processes.insert(pid, Process { command_line, ..Process::default() });
         self.inquest.expect(pid);
+    }
+
+    /// Which arguments name files can be found out only while their process lives.
+    fn show_commands(&mut self) {
+        for process in self.meter.processes.values_mut() {
+            let Some(tid) = process.changed_in.take() else { continue };
+            let words: Vec<_> = process.arguments.split_terminator('\0').collect();
+            process.command_line = self.command_lines.show(tid, &words);
+        }
     }
 
     /// Takes a reading, and says whether a report is due.
@@ -94,6 +109,7 @@ impl Vigil {
         };
         let now = self.began.elapsed();
         let reading = self.meter.read(now, &tasks, &files, &is_one_memory);
+        self.show_commands();
         self.looked = (now, self.meter.processes.values().filter(|it| it.seen == now).count());
 
         let kills = match deaths {

@@ -3,7 +3,7 @@
  * It begins three threads that wait, and has waited for a timer and for a lock.
  * "grow N" and "shrink N" count in MiB, "leak N" grows by a MiB every 20 ms, "fork" leaves a child
  * that shares all of it, "child N" has a child grow and exit, and "signal N" sends itself that signal.
- * It answers each with a line. */
+ * "worker N" leaves a child that grows once there is a file `go`. It answers each with a line. */
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -41,6 +41,19 @@ FRAME void in_child(long mebibytes) {
         _exit(0);
     }
     wait(NULL);
+}
+
+FRAME void start_worker(long mebibytes) {
+    if (fork() == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        while (access("go", F_OK) != 0) {
+            usleep(1000);
+        }
+        bloat(mebibytes, 0);
+        puts("grown");
+        (void)fflush(stdout);
+        pause();
+    }
 }
 
 FRAME void contend(void) {
@@ -83,6 +96,8 @@ FRAME void obey(const char *command) {
         }
     } else if (!strncmp(command, "child", 5)) {
         in_child(number);
+    } else if (!strncmp(command, "worker", 6)) {
+        start_worker(number);
     } else if (!strncmp(command, "fork", 4) && fork() == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         pause();

@@ -233,9 +233,12 @@ pub struct Copying {
     /// The most stack to copy for one sample, up to 16MiB
     #[arg(long, value_name = "SIZE", default_value = "1MiB", value_parser = values::stack_bytes)]
     pub stack_bytes: usize,
-    /// Leave out the labels that name a process's cgroup, container and pod
+    /// Leave out the labels that name a process's command, cgroup, container and pod
     #[arg(long)]
     pub no_auto_labels: bool,
+    /// Show every argument of a command, and so any password among them [default: only files, modules and main classes]
+    #[arg(long)]
+    pub full_command_lines: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

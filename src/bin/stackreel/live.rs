@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use stackreel::sources::{Backend, Live, Mode, Target};
+use stackreel::sources::{Backend, CommandLines, Live, Mode, Target};
 
 use crate::args::{self, Copying, Modes, Processing, Sampling, SourceName};
 use crate::child;
@@ -31,7 +31,12 @@ impl From<SourceName> for Backend {
 
 impl Copying {
     pub fn live(&self) -> Live {
-        let live = Live::new().stack_bytes(self.stack_bytes);
+        let command_lines = match (self.full_command_lines, self.no_auto_labels) {
+            (true, _) => CommandLines::Full,
+            (_, true) => CommandLines::Omitted,
+            _ => CommandLines::Redacted,
+        };
+        let live = Live::new().stack_bytes(self.stack_bytes).command_lines(command_lines);
         if self.no_auto_labels { live.enricher(()) } else { live }
     }
 }

@@ -44,6 +44,8 @@ fn divide(origin: &Origin, profile: &Profile) -> (BTreeMap<&'static str, Arc<str
     let (mut place, mut labels) = (BTreeMap::new(), Labels::new());
     for (key, value) in &origin.labels {
         let LabelValue::Text(text) = value else { continue };
+        // A build has new file names without end, and each value would be a series.
+        let text = if &**key == "command" { text.split(' ').next().unwrap_or_default() } else { text };
         let (key, text): (_, Arc<str>) =
             (identifier(key), text[..text.floor_char_boundary(MAX_VALUE_BYTES)].into());
         match PLACES.iter().find(|(it, _)| *it == key) {

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::Enricher;
 use super::tracker::Tracker;
+use super::{CommandLines, Enricher};
 use crate::pipeline::{Event, Run, Time, View, ViewId};
 use crate::sources::ebpf::Kernel;
 use crate::sources::go;
@@ -27,6 +27,7 @@ pub struct Dump {
     plan: Plan,
     source: &'static str,
     enricher: Arc<dyn Enricher>,
+    command_lines: CommandLines,
     warnings: Vec<String>,
     census: Census,
     go_views: Vec<String>,
@@ -37,6 +38,7 @@ impl Dump {
         plan: &Plan,
         kernel: Option<&Kernel>,
         enricher: Arc<dyn Enricher>,
+        command_lines: CommandLines,
         warnings: Vec<String>,
     ) -> Result<Self, LiveError> {
         let source = if kernel.is_some() { "ebpf" } else { "procfs" };
@@ -44,6 +46,7 @@ impl Dump {
             plan: plan.clone(),
             source,
             enricher,
+            command_lines,
             warnings,
             census: Census::open(plan, kernel)?,
             go_views: vec![View::GOROUTINE.into()],
@@ -67,7 +70,8 @@ impl Dump {
         if self.plan.kernel_stacks {
             super::kernel::describe(epoch.0, &mut events);
         }
-        let mut tracker = Tracker::new(scope.clone(), self.enricher.clone(), epoch, &mut events);
+        let mut tracker =
+            Tracker::new(scope.clone(), self.enricher.clone(), self.command_lines, epoch, &mut events);
         tracker.keep_up(epoch.0, &mut events);
         tracker.hints.drain(..).for_each(|(pid, hint)| self.census.hint(pid, &hint));
 

@@ -1,6 +1,7 @@
 //! The live source: a sampler, the kernel's side band and `/proc`, merged into one order.
 #![expect(clippy::disallowed_methods, reason = "the edge at which clocks are read and commands started")]
 
+pub(crate) mod command;
 mod dump;
 mod empty;
 mod jit;
@@ -19,6 +20,7 @@ mod survey;
 mod tracker;
 mod watched;
 
+pub use command::CommandLines;
 pub use dump::Dump;
 pub use labels::{ContainerLabels, Enricher};
 pub use modes::Mode;

@@ -7,7 +7,7 @@ use std::process::{Child, Command};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Bulletin, ContainerLabels, Dump, Enricher, LiveSource, Mode, Pacing, launch};
+use super::{Bulletin, CommandLines, ContainerLabels, Dump, Enricher, LiveSource, Mode, Pacing, launch};
 use crate::pipeline::{Budget, MAX_STACK_BYTES, View};
 use crate::sources::ebpf::Kernel;
 use crate::sources::opening::Opening;
@@ -41,6 +41,9 @@ pub struct Live {
     pub(super) heap: heap::Settings,
     kernel_stacks: bool,
     pub(super) enricher: Arc<dyn Enricher>,
+    /// With none, it goes by whether the enricher was replaced.
+    command_lines: Option<CommandLines>,
+    has_enricher: bool,
     backend: Backend,
     rate: NonZeroU32,
     wall_rate: Option<NonZeroU32>,
@@ -65,6 +68,8 @@ impl Default for Live {
             heap: heap::Settings::default(),
             kernel_stacks: false,
             enricher: Arc::new(ContainerLabels),
+            command_lines: None,
+            has_enricher: false,
             backend: Backend::Auto,
             rate: const { NonZeroU32::new(99).unwrap() },
             wall_rate: None,
@@ -175,9 +180,23 @@ impl Live {
         Self { kernel_stacks, ..self }
     }
 
-    /// Replaces [`ContainerLabels`]. With `()`, processes get no labels.
+    /// Replaces [`ContainerLabels`], and the label `command` too unless [`command_lines`](Self::command_lines)
+    /// asks for that. With `()`, processes get no labels.
     pub fn enricher(self, enricher: impl Enricher + 'static) -> Self {
-        Self { enricher: Arc::new(enricher), ..self }
+        Self { enricher: Arc::new(enricher), has_enricher: true, ..self }
+    }
+
+    /// Says how much of a process's command line its label `command` has.
+    pub fn command_lines(self, command_lines: CommandLines) -> Self {
+        Self { command_lines: Some(command_lines), ..self }
+    }
+
+    pub(crate) fn chosen_command_lines(&self) -> CommandLines {
+        self.command_lines.unwrap_or(if self.has_enricher {
+            CommandLines::Omitted
+        } else {
+            CommandLines::Redacted
+        })
     }
 
     /// Samples only on those of these CPUs that are online.
@@ -236,7 +255,7 @@ impl Live {
         check_proc()?;
         let plan = self.plan(Scope::of(target)?)?;
         let open = |plan: &Plan, kernel: Option<&Kernel>, warnings| {
-            Dump::new(plan, kernel, self.enricher.clone(), warnings)
+            Dump::new(plan, kernel, self.enricher.clone(), self.chosen_command_lines(), warnings)
         };
         if self.backend != Backend::Perf {
             match Kernel::inspect().map_err(LiveError::Ebpf).and_then(|it| open(&plan, Some(&it), Vec::new()))

@@ -88,6 +88,7 @@ impl LiveSource {
         let mut tracker = Tracker::new(
             plan.scope.clone(),
             options.enricher.clone(),
+            options.chosen_command_lines(),
             (now(), SystemTime::now()),
             &mut found,
         );

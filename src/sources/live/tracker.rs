@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::command::{CommandLines, Commands};
 use super::jit::Jits;
 use super::modules::Modules;
 use super::python::Pythons;
@@ -12,7 +13,7 @@ use super::python::Pythons;
 use super::Enricher;
 use crate::formats::perf::MappedFile;
 use crate::host::JitFile;
-use crate::pipeline::{Change, Event, Loss, Processes, RawSample, Task, TaskEvent, Time};
+use crate::pipeline::{Change, Event, Labels, Loss, Processes, RawSample, Task, TaskEvent, Time};
 use crate::sources::procfs::{self, Stat};
 use crate::sources::sampling::{Hint, Report, Reports, Scope};
 
@@ -38,6 +39,7 @@ pub(super) struct Tracker {
     jits: Jits,
     pythons: Pythons,
     enricher: Arc<dyn Enricher>,
+    commands: Commands,
     /// When each process's labels were last asked for.
     labelled: FxHashMap<u32, Time>,
     /// When each process last forked or exec'd, by an exact report.
@@ -56,6 +58,7 @@ impl Tracker {
     pub(super) fn new(
         scope: Scope,
         enricher: Arc<dyn Enricher>,
+        command_lines: CommandLines,
         epoch: (Time, SystemTime),
         events: &mut Vec<Event>,
     ) -> Self {
@@ -68,6 +71,7 @@ impl Tracker {
             jits: Jits::default(),
             pythons: Pythons::default(),
             enricher,
+            commands: Commands::new(command_lines),
             labelled: FxHashMap::default(),
             began: FxHashMap::default(),
             kept_up: Time(0),
@@ -148,7 +152,12 @@ impl Tracker {
 
     fn label(&mut self, time: Time, pid: u32, events: &mut Vec<Event>) {
         self.labelled.insert(pid, time);
-        let labels = self.enricher.labels(pid);
+        self.relabel(time, pid, self.enricher.labels(pid), events);
+    }
+
+    /// With no `labels`, only the command may change.
+    fn relabel(&mut self, time: Time, pid: u32, labels: Option<Labels>, events: &mut Vec<Event>) {
+        let labels = self.commands.label(pid, labels, &self.processes);
         if let Some(labels) = labels.filter(|new| self.processes.labels(pid).map(|old| &**old) != Some(new)) {
             self.emit(time, Task::leader(pid), Change::Labelled(Arc::new(labels)), events);
         }
@@ -220,6 +229,8 @@ impl Tracker {
             Report::Mapped(task, file) if self.processes.contains(task.pid) => {
                 let when = self.epoch.1 + Duration::from_nanos(time.0.saturating_sub(self.epoch.0.0));
                 self.map(time, task, &file, Some(when), events);
+                // A new program has its arguments by now, and may be gone before its first sample is read.
+                self.relabel(time, task.pid, None, events);
             }
             Report::Exited(task) if self.processes.contains(task.pid) => {
                 let is_alive = || Stat::of(task).is_some_and(|stat| !stat.is_exiting);
@@ -341,6 +352,7 @@ impl Tracker {
         }
         let event = TaskEvent::new(time, task, change);
         self.processes.apply(&event);
+        self.commands.follow(task, &event.change, &self.processes);
         self.hints.extend(self.pythons.follow(&event, &self.processes, events).map(|hint| (task.pid, hint)));
         events.push(Event::Task(event));
     }
@@ -361,8 +373,13 @@ mod tests {
     fn no_stack_is_lent_across_an_exec() {
         let (task, mut events) = (Task::leader(i32::MAX as u32), Vec::new());
         let epoch = (Time(0), SystemTime::UNIX_EPOCH);
-        let mut tracker =
-            Tracker::new(Scope::Launched(task.pid, "a".into()), Arc::new(()), epoch, &mut events);
+        let mut tracker = Tracker::new(
+            Scope::Launched(task.pid, "a".into()),
+            Arc::new(()),
+            CommandLines::Omitted,
+            epoch,
+            &mut events,
+        );
         let lent = |taken| {
             let sample = RawSample::new(ViewId(0), Time(30), &[1], Stack::Calls(vec![RuntimeAddress(1)]));
             (sample.time, Report::Lent(Time(taken), RawSample { task: Some(task), ..sample }))

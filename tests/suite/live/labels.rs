@@ -56,6 +56,25 @@ fn a_process_with_no_names_of_its_own_takes_the_profilers() {
     }
 }
 
+#[test]
+fn each_program_has_its_command_without_the_arguments_that_could_be_secrets() {
+    if !can_sample() || !has_program("bash") {
+        return;
+    }
+    let scratch = Scratch::with_work();
+    let script = "./work both 300 a.c -ps3cret; (exec -a 'title s3cret' ./work both 300 --in=$PWD/b.c); true";
+    ["a.c", "b.c"].into_iter().for_each(|name| scratch.write(name, ""));
+    scratch.write("script", script);
+    let commands = |flags: &str| {
+        scratch.stackreel(&format!("record -o out.jsonl {flags} -- bash script s3cret")).ok();
+        labels(&scratch, "both", &["command"])
+    };
+    let second = format!("work {}", scratch.path("b.c").display());
+    assert_eq!(commands(""), ["work a.c".into(), second].into());
+    assert!(!String::from_utf8_lossy(&scratch.read("out.jsonl")).contains("s3cret"));
+    assert!(commands("--full-command-lines").contains("./work both 300 a.c -ps3cret"));
+}
+
 struct ByPid;
 
 impl Enricher for ByPid {

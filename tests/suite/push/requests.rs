@@ -116,3 +116,17 @@ fn an_empty_profile_makes_no_request() {
         assert!(pushed(&profile_with([]), protocol).state().requests.is_empty());
     }
 }
+
+#[test]
+fn commands_that_differ_only_in_their_files_are_one_series() {
+    let compile = |pid: u32| {
+        let mut sample = sample_of(pid, &["main"], 10);
+        sample.labels.insert("command".into(), LabelValue::Text(format!("cc1 file{pid}.c").into()));
+        Event::Sample(sample)
+    };
+    for protocol in PROTOCOLS {
+        let store = pushed(&profile_with((1..4).map(compile)), protocol);
+        let [stored] = &*store.stored(faults(protocol)) else { panic!() };
+        assert_eq!((stored.stacks.0.len(), stored.stacks.under("command=cc1").total()), (1, 30));
+    }
+}

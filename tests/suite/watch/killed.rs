@@ -19,7 +19,8 @@ fn a_killed_command_leaves_a_report_of_what_was_collected() {
     for source in ["ebpf", "perf"] {
         let watch =
             format!("watch --source {source} --heap-interval 16KiB --memory-limit 500MiB --report-dir");
-        let ran = scratch.stackreel(&format!("{watch} {source} -- ./greedy leak30 signal9"));
+        let ran =
+            scratch.stackreel(&format!("{watch} {source} --full-command-lines -- ./greedy leak30 signal9"));
         ran.ends(137, "killed by signal 9, not by the OOM killer");
         let [report] = &reports(&scratch, source)[..] else { panic!("not one report") };
         assert_eq!(verdict(report), json!(["killed", 9, false]));
@@ -79,7 +80,7 @@ fn in_a_guest_the_oom_killer_strikes_under_the_limit_of_an_ancestor_cgroup() {
             assert!(json["cgroup"]["path"].as_str().unwrap().ends_with("/outer"));
             assert_eq!(
                 (&after.json()["oom_killed"], &after.json()["command_line"][0]),
-                (&json!(true), &json!("./greedy"))
+                (&json!(true), &json!("greedy"))
             );
             assert_mebibytes(after.stacks("heap").under("main;bloat").total(), 80..=100);
         }

@@ -1,5 +1,7 @@
 //! When a watch of a native program reports, and what.
 
+use std::os::unix::fs::PermissionsExt;
+
 use rustix::process::Signal;
 
 use super::*;
@@ -53,7 +55,7 @@ fn a_report_at_the_threshold_has_the_six_profiles_and_the_figures() {
 
     let json = report.json();
     assert_eq!((json["limit"].as_i64(), json["limit_source"].as_str()), (Some(100 * MIB), Some("given")));
-    assert_eq!(json["command_line"], serde_json::json!(["./greedy", "begin"]));
+    assert_eq!(json["command_line"], serde_json::json!(["greedy"]));
     assert_mebibytes(json["used"].as_i64().unwrap(), 40..=45);
     assert_mebibytes(json["processes"][0]["memory"]["RssAnon"].as_i64().unwrap(), 36..=45);
     let history = json["history"].as_array().unwrap();
@@ -163,4 +165,43 @@ fn mistakes_are_found_before_the_command_runs() {
     }
     scratch.stackreel("watch -- touch ran").ends(2, "--report-dir");
     assert_eq!(scratch.files(), ["file"]);
+}
+
+#[test]
+fn a_report_is_private_and_shows_only_the_arguments_that_name_files() {
+    if !can_sample() {
+        return;
+    }
+    let scratch = with_greedy();
+    scratch.write("shop.conf", "");
+    let words = "watch --report-dir reports -- ./greedy --password=s3cret shop.conf pg://a:s3cret@db/shop";
+    let mut watch = Talk::start(scratch.command(STACKREEL, words));
+    watch.hear();
+    let report = ask(&scratch, &watch);
+    assert_eq!(report.json()["command_line"], serde_json::json!(["greedy", "shop.conf"]));
+    let mode = |path: &std::path::Path| path.metadata().unwrap().permissions().mode() & 0o777;
+    assert_eq!(mode(&report.0), 0o700);
+    for path in std::fs::read_dir(&report.0).unwrap().map(|it| it.unwrap().path()) {
+        let bytes = std::fs::read(&path).unwrap();
+        let bytes = if path.extension().is_some_and(|it| it == "gz") { unzip(&bytes) } else { bytes };
+        assert!(mode(&path) == 0o600 && !String::from_utf8_lossy(&bytes).contains("s3cret"), "{path:?}");
+    }
+}
+
+#[test]
+fn the_workers_of_an_attached_master_count_and_have_their_heaps() {
+    if !is_root() {
+        return;
+    }
+    let scratch = with_greedy();
+    let mut master = Talk::start(scratch.command("./greedy", ""));
+    ["worker 20"; 2].into_iter().for_each(|line| master.say(line));
+    let watch = attach(&scratch, master.process.pid(), "--heap-interval 16KiB --memory-limit 1GiB");
+    scratch.write("go", "");
+    (0..2).for_each(|_| master.hear());
+    watch.signal(Signal::USR1);
+    let report = await_report(&scratch, 1);
+    assert_eq!(report.json()["processes"].as_array().unwrap().len(), 3);
+    assert_mebibytes(report.json()["used"].as_i64().unwrap(), 40..=45);
+    assert_mebibytes(report.stacks("heap").under("start_worker;bloat").total(), 40..=40);
 }

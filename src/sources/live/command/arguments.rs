@@ -1,0 +1,165 @@
+//! Chooses the words of a command line that may be shown. Any argument can be a secret, so one is
+//! shown only if it is known to name a file, a module or a main class.
+
+/// So that a linker's thousands of arguments cost little, and a label stays readable.
+const MAX_LOOK_UPS: usize = 128;
+const MAX_SHOWN: usize = 8;
+
+/// After an option with one of these in its name, a file of the same name as the value is chance.
+const SECRET_OPTIONS: [&str; 7] = ["pass", "pw", "secret", "token", "key", "auth", "cred"];
+
+/// The launcher's options whose value is the next argument. See the `java` command's manual.
+const JAVA_OPTIONS: [&str; 16] = [
+    "-cp",
+    "-classpath",
+    "--class-path",
+    "-p",
+    "--module-path",
+    "--upgrade-module-path",
+    "--add-modules",
+    "--limit-modules",
+    "--add-opens",
+    "--add-exports",
+    "--add-reads",
+    "--patch-module",
+    "--enable-native-access",
+    "--source",
+    "-d",
+    "--describe-module",
+];
+
+/// Those of `program`'s arguments that may be shown, in order. `is_file` says whether a path leads to a
+/// regular file.
+pub(crate) fn shown<'a>(
+    program: &str,
+    arguments: &[&'a str],
+    is_file: &dyn Fn(&str) -> bool,
+) -> Vec<&'a str> {
+    let is_python = ["python", "pypy"].iter().any(|name| program.starts_with(name));
+    let entry = match program {
+        "java" => java_entry(arguments),
+        _ if is_python => python_module(arguments),
+        _ => None,
+    };
+    let mut look_ups = 0..MAX_LOOK_UPS;
+    let mut is_file = |path: &str| look_ups.next().is_some() && is_file(path);
+    let mut choose = |index: usize| {
+        let (option, value) = option_and_value(arguments, index)?;
+        if is_about_a_secret(option) || value.is_empty() {
+            None
+        } else if is_file(value) {
+            Some(value)
+        } else {
+            // WSGI and ASGI servers take an application as `package.module:name`.
+            let (module, _) = value.split_once(':').filter(|(module, _)| is_python && is_dotted(module))?;
+            let path = module.replace('.', "/");
+            (is_file(&format!("{path}.py")) || is_file(&format!("{path}/__init__.py"))).then_some(module)
+        }
+    };
+    let each = |index| entry.filter(|(at, _)| *at == index).map(|(_, name)| name).or_else(|| choose(index));
+    (0..arguments.len()).filter_map(each).take(MAX_SHOWN).collect()
+}
+
+/// An argument's value and the option, if any, that it may belong to; or `None` for a mere option.
+fn option_and_value<'a>(arguments: &[&'a str], index: usize) -> Option<(&'a str, &'a str)> {
+    match arguments[index] {
+        long if long.starts_with("--") => long.split_once('='),
+        short if short.starts_with('-') => None,
+        plain => {
+            let before = arguments[..index].last().filter(|it| it.starts_with('-') && !it.contains('='));
+            Some((before.copied().unwrap_or_default(), plain))
+        }
+    }
+}
+
+fn is_about_a_secret(option: &str) -> bool {
+    let option = option.to_ascii_lowercase();
+    option == "-p" || SECRET_OPTIONS.iter().any(|word| option.contains(word))
+}
+
+fn is_dotted(name: &str) -> bool {
+    let is_letter = |it: char| it.is_alphanumeric() || "_$".contains(it);
+    name.split('.').all(|part| !part.is_empty() && part.chars().all(is_letter))
+}
+
+/// The module of the interpreter's own `-m`, and its argument's index. A script may have an `-m` too.
+fn python_module<'a>(arguments: &[&'a str]) -> Option<(usize, &'a str)> {
+    let mut rest = arguments.iter().copied().enumerate();
+    loop {
+        let (index, word) = rest.next()?;
+        let letters = word.strip_prefix('-').filter(|it| !it.is_empty() && !it.starts_with('-'))?;
+        // Of joined options such as `-um`, the first that takes a value takes the rest of the word.
+        let Some(at) = letters.find(['c', 'm', 'W', 'X']) else { continue };
+        let value =
+            Some((index, &letters[at + 1..])).filter(|it| !it.1.is_empty()).or_else(|| rest.next())?;
+        match letters.as_bytes()[at] {
+            b'm' => return is_dotted(value.1).then_some(value),
+            b'c' => return None,
+            _ => {}
+        }
+    }
+}
+
+/// The main class or module, and its argument's index. What follows it, or a jar, is the program's own.
+fn java_entry<'a>(arguments: &[&'a str]) -> Option<(usize, &'a str)> {
+    let mut rest = arguments.iter().copied().enumerate();
+    let (index, name) = loop {
+        match rest.next()? {
+            (_, "-jar") => return None,
+            (_, "-m" | "--module") => break rest.next()?,
+            (index, word) if word.starts_with("--module=") => break (index, word.split_once('=')?.1),
+            (_, word) if JAVA_OPTIONS.contains(&word) => drop(rest.next()),
+            (_, word) if word.starts_with('-') => {}
+            // That may be a file of arguments, `@name`, which may hold the main class.
+            first => break first,
+        }
+    };
+    name.split('/').all(is_dotted).then_some((index, name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn show(line: &str) -> String {
+        let files = ["foo.c", "app.jar", "app.py", "shop/wsgi.py", "/etc/a.conf", "admin", "A.java"];
+        let words: Vec<_> = line.split(' ').collect();
+        shown(words[0], &words[1..], &|path| files.contains(&path)).join(" ")
+    }
+
+    #[test]
+    fn only_files_modules_and_main_classes_are_shown() {
+        for (line, expected) in [
+            ("cc1 -quiet -DKEY=s3cret -I include foo.c -o /tmp/x.s", "foo.c"),
+            ("db --password=s3cret --token s3cret -ps3cret pg://a:s3cret@db/foo.c KEY=foo.c s3cret.c", ""),
+            ("db --config=/etc/a.conf -Dpw=foo.c", "/etc/a.conf"),
+            ("db --Password admin --api-key=admin -p admin --key=1 foo.c", "foo.c"),
+            ("sh -c s3cret", ""),
+            ("python3 -c s3cret -m s3cret", ""),
+            ("python3 -cm s3cret", ""),
+            ("python3 app.py -m s3cret", "app.py"),
+            ("python3 - -m s3cret", ""),
+            ("python3.12 -X dev -Wignore::m -um http.server s3cret", "http.server"),
+            ("python -mgunicorn shop.wsgi:app user:s3cret", "gunicorn shop.wsgi"),
+            ("git commit -m s3cret", ""),
+            ("java -Dpw=s3cret -cp x com.shop.Main s3cret", "com.shop.Main"),
+            ("java --add-opens a/b=c --class-path=x -cp app.jar Main", "app.jar Main"),
+            ("java -jar app.jar s3cret", "app.jar"),
+            ("java -jar missing.jar s3cret", ""),
+            ("java @options s3cret", ""),
+            ("java -p mods -m shop/shop.Main s3cret", "shop/shop.Main"),
+            ("java --module=shop s3cret", "shop"),
+            ("java A.java s3cret", "A.java"),
+        ] {
+            assert_eq!(show(line), expected, "{line}");
+        }
+    }
+
+    #[test]
+    fn a_long_line_takes_few_look_ups() {
+        let asked = std::cell::Cell::new(0);
+        let is_file = |_: &str| asked.replace(asked.get() + 1) == usize::MAX;
+        assert_eq!((shown("ld", &["a.o"; 5000], &is_file).len(), asked.get()), (0, MAX_LOOK_UPS));
+        assert_eq!(shown("ld", &["a.o"; 5000], &|_| true).len(), MAX_SHOWN);
+    }
+}
