@@ -12,6 +12,9 @@ use crate::pipeline::{FrameKind, Location, Symbol};
 /// The endings of the files that are compiled by themselves, and so are known under one path.
 const UNIT_ENDINGS: [&str; 6] = [".c", ".cc", ".cpp", ".cxx", ".S", ".s"];
 
+/// Only so much of the end of a path is compared, since an input can have paths of megabytes.
+const MAX_PATH_BYTES: usize = 512;
+
 /// Where a function is defined.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
@@ -145,7 +148,8 @@ fn places_in_one_build(all: Vec<&Definition>) -> Vec<Place<'_>> {
 
 /// Without `.` and `..`, by which each unit reaches a header in its own way.
 fn parts(path: &str) -> Vec<&str> {
-    let mut parts = Vec::new();
+    let (path, mut parts) =
+        (&path[path.ceil_char_boundary(path.len().saturating_sub(MAX_PATH_BYTES))..], Vec::new());
     for part in path.split('/').filter(|part| !matches!(*part, "" | ".")) {
         match part {
             ".." => parts.truncate(parts.len().saturating_sub(1)),

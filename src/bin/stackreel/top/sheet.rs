@@ -190,3 +190,27 @@ pub fn scheduler(profile: &Profile) -> Sheet {
     }
     sheet
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn functions_of_one_name_stay_apart_across_intervals() {
+        let interval = |file: &str, sum| {
+            let (mut sheet, mut definition) =
+                (Sheet::new("on-cpu", "function", Vec::new()), Definition::default());
+            definition.file = Some(file.into());
+            sheet.add_row(Subject { name: "process".into(), binary: "shop".into(), definition }, [sum; 4]);
+            sheet
+        };
+        let mut sheet = interval("/src/a.c", 1);
+        assert_eq!(sheet.top(0, 9), [("process  (shop)".into(), [1; 4])]);
+        sheet.extend(&interval("/src/b.c", 5));
+        sheet.extend(&interval("/src/net/../a.c", 2));
+        assert_eq!(
+            sheet.top(0, 9),
+            [("process  (b.c, shop)".into(), [5; 4]), ("process  (a.c, shop)".into(), [3; 4])]
+        );
+    }
+}
