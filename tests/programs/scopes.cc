@@ -7,8 +7,12 @@
 #endif
 volatile long sink;
 
-typedef struct { int x; } Point;
-template <class T> struct Box { T value; };
+typedef struct {
+    int x;
+} Point;
+template <class T> struct Box {
+    T value;
+};
 
 namespace {
 struct Hidden {

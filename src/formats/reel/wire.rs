@@ -10,7 +10,6 @@ pub(super) struct Record {
 }
 
 #[derive(Clone, PartialEq, Oneof)]
-#[expect(clippy::large_enum_variant, reason = "most records are samples, which a box would only slow")]
 pub(super) enum Kind {
     #[prost(message, tag = "1")]
     Start(Start),
