@@ -18,5 +18,5 @@ for version in 3.8 3.9 3.10 3.11 3.12 3.13 3.14 3.13t 3.14t 3.7; do
 done
 for version in 3.10 3.12 3.14; do
     "$folder/$version/bin/python3" -m pip install -q --disable-pip-version-check --root-user-action ignore --only-binary :all: \
-        gevent uvloop cython
+        gevent uvloop cython anyio
 done

@@ -234,6 +234,14 @@ async def cython_tree():
     await asyncio.gather(relays(), asyncio.create_task(inner, name="compiled"), proxies(), busy())
 
 
+async def anyio_tree():
+    import anyio
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(leaf, name="grouped")
+        group.start_soon(busy)
+
+
 async def produce():
     await leaf()
     yield
@@ -272,6 +280,10 @@ def run(main):
 
 def tasks():
     run(tree)
+
+
+def with_anyio():
+    run(anyio_tree)
 
 
 def cython():

@@ -12,7 +12,8 @@ const MAX_FUTURES: usize = 6;
 const MAX_CALLBACKS: usize = 8;
 const MAX_CHILDREN: usize = 16;
 
-const FILES: [&str; 3] = ["asyncio/tasks.py", "asyncio/taskgroups.py", "asyncio/staggered.py"];
+const FILES: [&str; 4] =
+    ["asyncio/tasks.py", "asyncio/taskgroups.py", "asyncio/staggered.py", "anyio/_backends/_asyncio.py"];
 /// The functions there that finish another future, or put a result in a queue.
 const RELAYS: [&str; 5] =
     ["_done_callback", "_inner_done_callback", "_on_completion", "_release_waiter", "task_done"];
@@ -28,8 +29,13 @@ impl Asyncio<'_> {
     fn awaiter(&self, future: u64, depth: usize) -> Option<u64> {
         let (objects, at, depth) = (self.objects, self.objects.at, depth.checked_sub(1)?);
         let through = |held: Vec<u64>| {
-            let relayed = held.iter().copied().find(|it| *it != future && objects.kind(*it) == Kind::Future);
-            self.awaiter(relayed.or_else(|| held.iter().find_map(|it| self.first_getter(*it)))?, depth)
+            let futures = held.iter().copied().filter(|it| *it != future);
+            // anyio's `TaskGroup` has a future while its block is being left.
+            let within = held.iter().filter_map(|it| {
+                self.first_getter(*it).or_else(|| objects.attribute(*it, "_on_completed_fut"))
+            });
+            let mut next = futures.chain(within).filter(|it| objects.kind(*it) == Kind::Future);
+            next.find_map(|it| self.awaiter(it, depth))
         };
         self.callbacks(future).into_iter().find_map(|callback| {
             let task = match objects.kind(callback) {
@@ -60,8 +66,7 @@ impl Asyncio<'_> {
 
     /// The future that gets the next item, if `queue` is an `asyncio.Queue` and some task waits for one.
     fn first_getter(&self, queue: u64) -> Option<u64> {
-        let getter = self.objects.front(self.objects.attribute(queue, "_getters")?)?;
-        self.objects.of_kind(Kind::Future, getter)
+        self.objects.front(self.objects.attribute(queue, "_getters")?)
     }
 
     /// Whether a task with this `chain` may have children that [`has_child`](Self::has_child) cannot find.

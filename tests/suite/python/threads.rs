@@ -58,6 +58,13 @@ fn uvloop_has_the_same_tasks(python: Python) {
     assert_tree(&python.dump(&python.serve("tasks uvloop"), ""), true);
 }
 
+with_each_version!(anyios_groups_have_their_tasks: v3_12 "3.12");
+fn anyios_groups_have_their_tasks(python: Python) {
+    let stacks = python.dump(&python.serve("with_anyio"), "");
+    let grouped = stacks.whole().under("anyio_tree;TaskGroup.__aexit__;[task grouped];leaf");
+    assert_eq!((grouped.total(), stacks.total()), (1, 2), "{stacks}");
+}
+
 with_each_version!(awaits_go_through_cython_and_are_marked_at_a_proxy: v3_10 "3.10", v3_14 "3.14");
 fn awaits_go_through_cython_and_are_marked_at_a_proxy(python: Python) {
     let run = |arguments: &str| python.scratch.command(&python.path, arguments).output().unwrap();
