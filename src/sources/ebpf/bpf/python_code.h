@@ -86,10 +86,8 @@ SEPARATE u32 copy_object(u64 address, u64 length) {
                          : copy_object_in_class(address, length, 16 << 10);
 }
 
-SEPARATE u32 copy_text(const struct python *python, u64 text) {
-    if (!python) {
-        return 0;
-    }
+/* Inlined, since calls may be only eight deep. */
+INLINE u32 copy_text(const struct python *python, u64 text) {
     u32 state = user_int(text + python->text_state) >> python->text_kind_bit;
     u64 length = user_word(text + python->object_length);
     u64 head = state & 16 ? python->text_ascii : python->text_wide;
