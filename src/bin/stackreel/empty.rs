@@ -29,7 +29,7 @@ fn list(what: &str, all: &BTreeSet<impl ToString>) -> String {
     let first = all.iter().take(LISTED).map(ToString::to_string).collect::<Vec<_>>().join(", ");
     match all.len() {
         0 => String::new(),
-        ..=LISTED => format!("; its {what} are {first}"),
+        1..=LISTED => format!("; its {what} are {first}"),
         _ => format!("; among its {what} are {first}"),
     }
 }

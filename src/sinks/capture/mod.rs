@@ -15,14 +15,14 @@ use writer::EventWriter;
 pub struct Capture<W>(Form<W>);
 
 enum Form<W> {
-    Unwound(Scrubbed<EventWriter<W>>),
-    Raw(Thinned<EventWriter<W>>),
+    Unwound(Box<Scrubbed<EventWriter<W>>>),
+    Raw(Box<Thinned<EventWriter<W>>>),
 }
 
 impl<W: Write> Capture<W> {
     /// A sink that writes to `output`. It holds unwound stacks, and no memory of the target.
     pub fn new(output: W) -> Self {
-        Self(Form::Unwound(Scrubbed::new(EventWriter::new(output))))
+        Self(Form::Unwound(Scrubbed::new(EventWriter::new(output)).into()))
     }
 
     /// A sink that keeps registers, stack memory and unwind tables, so that a replay can unwind anew.
@@ -30,7 +30,7 @@ impl<W: Write> Capture<W> {
     /// Most words that are no addresses are blanked. But a sample whose unwinding computed with other
     /// data is kept whole, so this form can hold whatever secrets the target had on its stack.
     pub fn raw(output: W) -> Self {
-        Self(Form::Raw(Thinned::new(EventWriter::new(output))))
+        Self(Form::Raw(Thinned::new(EventWriter::new(output)).into()))
     }
 }
 

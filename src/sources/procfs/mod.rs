@@ -15,6 +15,8 @@ use std::path::Path;
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
+use rustix::fs::{Mode, OFlags};
+
 pub(super) use areas::{Area, areas};
 pub(super) use cgroup::Cgroup;
 pub(super) use clocks::{own_thread_cpu_time, process_cpu_time};
@@ -90,7 +92,8 @@ pub(super) fn children_of_process(pid: u32) -> impl Iterator<Item = u32> {
 
 /// Whether this user may neither read the process's mappings nor open perf events on it.
 pub(super) fn is_closed(pid: u32) -> bool {
-    fs::File::open(format!("/proc/{pid}/maps")).is_err_and(|it| it.kind() == io::ErrorKind::PermissionDenied)
+    let opened = rustix::fs::open(format!("/proc/{pid}/maps"), OFlags::CLOEXEC, Mode::empty());
+    opened.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
 }
 
 /// Whether the task is known not to exist, as opposed to not being readable just now.
