@@ -157,7 +157,7 @@ func main() {
 	case "twice":
 		hoard(10, 1<<20)
 		runtime.GC()
-		time.Sleep(500 * time.Millisecond)
+		time.Sleep(time.Second)
 		if len(os.Args) == 2 {
 			panic(syscall.Exec(os.Args[0], append(os.Args, "again"), os.Environ()))
 		}

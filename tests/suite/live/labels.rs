@@ -52,7 +52,7 @@ fn a_process_with_no_names_of_its_own_takes_the_profilers() {
         let scratch = Scratch::with_work();
         let server = scratch.serve("env", "-i ./work serve");
         scratch.shell(&format!("POD_NAME=web $0 record --pid {} -d 500ms -o out.jsonl", server.pid())).ok();
-        assert_eq!(labels(&scratch, "both", &["pod_name"]), ["web".into()].into());
+        assert_eq!(labels(&scratch, "both", &["pod_name", "command"]), ["web work".into()].into());
     }
 }
 

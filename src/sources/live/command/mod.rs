@@ -12,6 +12,7 @@ use rustc_hash::FxHashSet;
 
 use crate::host::TargetRoot;
 use crate::pipeline::{Change, LabelValue, Labels, Processes, Task};
+use crate::sources::procfs;
 
 const KEY: &str = "command";
 
@@ -55,17 +56,17 @@ impl CommandLines {
         [program].into_iter().chain(shown.into_iter().map(String::from)).collect()
     }
 
-    /// `None` if the process has no arguments yet or any more, or no longer has the name `expected`.
-    fn read(self, pid: u32, expected: &str) -> Option<String> {
+    /// `None` if the thread has no arguments yet or any more, or no longer has the name `expected`.
+    fn read(self, tid: u32, expected: &str) -> Option<String> {
         let mut bytes = Vec::with_capacity(4096);
-        File::open(format!("/proc/{pid}/cmdline")).ok()?.take(MAX_LINE_BYTES).read_to_end(&mut bytes).ok()?;
+        File::open(format!("/proc/{tid}/cmdline")).ok()?.take(MAX_LINE_BYTES).read_to_end(&mut bytes).ok()?;
         // An exec changes the name before the arguments, so these are not those of a later program.
-        if bytes.is_empty() || own_name(pid)? != expected {
+        if bytes.is_empty() || own_name(tid)? != expected {
             return None;
         }
         let line = String::from_utf8_lossy(&bytes);
         let mut label =
-            self.show(pid, &line.trim_end_matches('\0').split('\0').collect::<Vec<_>>()).join(" ");
+            self.show(tid, &line.trim_end_matches('\0').split('\0').collect::<Vec<_>>()).join(" ");
         label.truncate(label.floor_char_boundary(MAX_LABEL_BYTES));
         Some(label).filter(|label| !label.is_empty())
     }
@@ -114,10 +115,13 @@ impl Commands {
     /// The process's `new` labels, or else its present ones, with its command; or `None` for no change.
     pub(super) fn label(&mut self, pid: u32, new: Option<Labels>, processes: &Processes) -> Option<Labels> {
         let present = processes.labels(pid);
-        let name = processes.thread_name(Task::leader(pid)).filter(|name| !name.is_empty());
-        let command = match name.filter(|_| self.unread.contains(&pid)) {
-            Some(name) => {
-                let read = self.detail.read(pid, name).inspect(|_| _ = self.unread.remove(&pid));
+        let named =
+            |task: Task| Some((task.tid, processes.thread_name(task).filter(|name| !name.is_empty())?));
+        // A process can live on without its first thread.
+        let thread = || named(Task::leader(pid)).or_else(|| procfs::threads(pid).find_map(named));
+        let command = match self.unread.contains(&pid).then(thread).flatten() {
+            Some((tid, name)) => {
+                let read = self.detail.read(tid, name).inspect(|_| _ = self.unread.remove(&pid));
                 Some(LabelValue::Text(read.map_or_else(|| name.clone(), Into::into)))
             }
             None if new.is_none() || self.detail == CommandLines::Omitted => return new,
