@@ -7,6 +7,7 @@ use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 use rustc_hash::FxHashMap;
 
 use super::closures;
+use super::cython::{self, Cython};
 use super::demangle::demangle;
 use super::dwarf::{Companions, Dwarf, SourceFrame};
 use super::go;
@@ -39,6 +40,8 @@ pub(crate) struct ElfSymbols {
     dwarf: Result<Option<Dwarf>, Arc<dyn Companions>>,
     stub_sections: Vec<SectionInfo>,
     plt: Option<Plt>,
+    /// Read when the first of its symbols is met.
+    cython: Option<Cython>,
     texts: Texts,
     /// Damage costs the names in the damaged part only. This is the first that was met.
     problem: Option<ElfError>,
@@ -61,7 +64,7 @@ impl ElfSymbols {
         let go = noting(&mut problem, Pclntab::read(&files[0])).flatten();
         let stub_sections = Plt::sections(&files[0]).cloned().collect();
         let (dwarf, texts) = (Err(companions), Texts::default());
-        Self { stub_sections, files, tables, go, dwarf, plt: None, texts, problem }
+        Self { stub_sections, files, tables, go, dwarf, plt: None, cython: None, texts, problem }
     }
 
     /// Whether it has more names than those that the dynamic linker needs.
@@ -106,12 +109,27 @@ impl ElfSymbols {
         }
         let listed = self.tables.iter_mut().find_map(|table| table.find(address));
         let (listed, texts) = (listed.as_ref(), &mut self.texts);
-        match &mut self.dwarf {
+        let mut symbols = match &mut self.dwarf {
             Ok(Some(dwarf)) => dwarf.with_frames(address, listed.is_some(), |frames| {
                 combine(noting(&mut self.problem, frames).unwrap_or_default(), listed, texts)
             }),
             _ => combine(Vec::new(), listed, texts),
+        };
+        if symbols.iter().any(|symbol| symbol.function.starts_with(cython::PREFIX)) {
+            self.cython().rename(&mut symbols);
         }
+        symbols
+    }
+
+    fn cython(&mut self) -> &Cython {
+        self.cython.get_or_insert_with(|| {
+            let binary = &self.files[0];
+            let constants =
+                binary.section(".rodata").and_then(|it| noting(&mut self.problem, binary.read(it)));
+            let names = self.tables.iter_mut().flat_map(Functions::all_names);
+            let names = names.filter(|name| name.contains(cython::PREFIX)).map(|name| demangle(&name));
+            Cython::new(constants.as_deref().map_or(&[], AsRef::as_ref), names)
+        })
     }
 
     fn stub(&mut self, address: ElfAddress) -> Option<Symbol> {

@@ -4,6 +4,7 @@
 //! answers from the ELF and DWARF readers here.
 
 mod closures;
+mod cython;
 mod demangle;
 mod dwarf;
 mod elf;
@@ -12,6 +13,8 @@ mod plt;
 mod symtab;
 mod table;
 
+#[cfg(any(test, fuzzing))]
+pub(crate) use cython::Cython;
 pub(crate) use demangle::demangle;
 pub(crate) use dwarf::Companions;
 pub(crate) use elf::ElfSymbols;

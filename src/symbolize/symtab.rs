@@ -149,6 +149,14 @@ impl Functions {
         Self { reach: reach.collect(), section, names: FxHashMap::default(), has_all_names: false }
     }
 
+    /// The name of every function.
+    pub(super) fn all_names(&mut self) -> impl Iterator<Item = String> {
+        if !std::mem::replace(&mut self.has_all_names, true) {
+            self.section.load_names();
+        }
+        self.section.symbols.iter().map(|symbol| String::from_utf8_lossy(&self.section.name(symbol)).into())
+    }
+
     /// The innermost symbol whose range holds `address`.
     pub(super) fn find(&mut self, address: ElfAddress) -> Option<Listed> {
         let strings = &self.section.strings.1;

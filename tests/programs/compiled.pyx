@@ -11,3 +11,11 @@ class Relay:
     async def relay(self, handler):
         async for _ in produce(handler):
             pass
+
+
+def rows(work):
+    yield work()
+
+
+def pull_data(work):
+    return list(rows(work))

@@ -290,6 +290,16 @@ def cython():
     run(cython_tree)
 
 
+def in_cython():
+    import compiled
+
+    def work():
+        ready()
+        time.sleep(FOREVER)
+
+    compiled.pull_data(work)
+
+
 def crowd():
     run(many)
 

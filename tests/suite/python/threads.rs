@@ -65,17 +65,33 @@ fn anyios_groups_have_their_tasks(python: Python) {
     assert_eq!((grouped.total(), stacks.total()), (1, 2), "{stacks}");
 }
 
-with_each_version!(awaits_go_through_cython_and_are_marked_at_a_proxy: v3_10 "3.10", v3_14 "3.14");
-fn awaits_go_through_cython_and_are_marked_at_a_proxy(python: Python) {
+/// Builds the module `compiled`, unless Cython is missing.
+fn builds_cython(python: &Python) -> bool {
     let run = |arguments: &str| python.scratch.command(&python.path, arguments).output().unwrap();
     python.scratch.write("compiled.pyx", std::fs::read(program_source("compiled.pyx")).unwrap());
     if !requires("Cython, from tests/pythons.sh", run("-m cython compiled.pyx").status.success()) {
-        return;
+        return false;
     }
     let headers =
         String::from_utf8(run("-c print(__import__('sysconfig').get_path('include'))").stdout).unwrap();
     let flags = format!("-shared -fPIC -I{} -o compiled.so compiled.c", headers.trim());
     Ran::of(&mut python.scratch.command("cc", &flags)).ok();
+    true
+}
+
+with_each_version!(cython_s_functions_have_their_source_names: v3_14 "3.14");
+fn cython_s_functions_have_their_source_names(python: Python) {
+    if builds_cython(&python) {
+        let stacks = python.dump(&python.serve("in_cython"), "");
+        assert_eq!(stacks.under("in_cython;compiled.pull_data;compiled.rows").total(), 1, "{stacks}");
+    }
+}
+
+with_each_version!(awaits_go_through_cython_and_are_marked_at_a_proxy: v3_10 "3.10", v3_14 "3.14");
+fn awaits_go_through_cython_and_are_marked_at_a_proxy(python: Python) {
+    if !builds_cython(&python) {
+        return;
+    }
     let stacks = python.dump(&python.serve("cython"), "");
     for path in
         ["relays;Relay.relay;produce;leaf;sleep", "[task compiled];Relay.relay;produce;[task inner];leaf"]
