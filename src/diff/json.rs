@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{Diff, noise};
 
 pub(super) fn write(diff: &Diff, output: &mut impl Write) -> io::Result<()> {
-    let number = |value: i128| i64::try_from(value).map_or(json!(value as f64), |value| json!(value));
+    let number = |value: i128| diff.value.json(value);
     let [base, new] = [0, 1].map(|side| {
         let quality = &diff.qualities[side];
         json!({
@@ -26,7 +26,7 @@ pub(super) fn write(diff: &Diff, output: &mut impl Write) -> io::Result<()> {
         })
     });
     let all = json!({
-        "view": diff.view, "value": diff.value.name, "unit": diff.value.unit, "base": base, "new": new,
+        "view": diff.view, "value": diff.value.name, "unit": diff.value.with_decimals(0).unit, "base": base, "new": new,
         "normalized": diff.asked.normalize, "fail_above": diff.asked.fail_above,
         "false_alarms": noise::FALSE_ALARMS, "failed": diff.regressions().next().is_some(),
         "warnings": diff.warnings, "functions": functions.collect::<Vec<_>>(),

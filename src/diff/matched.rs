@@ -5,10 +5,11 @@ use std::ops::AddAssign;
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
-use super::names::{Naming, threads};
+use super::names::Naming;
 use super::namesakes::Namesakes;
 use super::noise::Tally;
 use super::pairing::Input;
+use super::threads::threads;
 use crate::pipeline::{FrameKind, Location, StackId, StackTree};
 
 /// The base's tally, and the new profile's.
@@ -88,11 +89,11 @@ impl Matched {
 
     fn add_rows(&mut self, side: usize, input: &Input<'_>, stacks: &[StackId]) {
         self.own.resize(self.tree.len(), Both::default());
-        let (assumed, mut finest) = (input.assumed_weight(), None);
+        let (assumed, scale, mut finest) = (input.assumed_weight(), input.scale(), None);
         for row in &input.column.table.rows {
-            let value = input.column.value(row);
-            let weight =
-                assumed.map_or(value.unsigned_abs() as f64 / row.count.max(1) as f64, |it| it as f64);
+            let value = i128::from(input.column.value(row)) * scale;
+            let weight = assumed
+                .map_or(value.unsigned_abs() as f64 / row.count.max(1) as f64, |it| it as f64 * scale as f64);
             if value != 0 {
                 finest = Some(weight.min(finest.unwrap_or(weight)));
                 self.own[stacks[row.stack.index()].index()].0[side] += Tally::new(value, weight);

@@ -27,7 +27,9 @@ mod namesakes;
 mod noise;
 mod pairing;
 mod report;
+mod stable;
 mod table;
+mod threads;
 
 use matched::{Matched, Sums};
 use noise::Test;
@@ -170,10 +172,10 @@ impl Comparison {
             let sizes = |it: &Change| [it.growth, it.own_growth].map(|growth| growth.abs().to_bits());
             (order(b, *b_score), sizes(b), &a.name).cmp(&(order(a, *a_score), sizes(a), &b.name))
         });
-        let stated = &inputs[usize::from(inputs[0].is_folded())].column;
+        let stated = &inputs[usize::from(inputs[0].is_folded())];
         Ok(Diff {
             asked: self.clone(),
-            view: stated.table.view.name.clone(),
+            view: stated.column.table.view.name.clone(),
             value: stated.value_type(),
             qualities: inputs.each_ref().map(|it| it.profile.quality_of([it.column.table])),
             changes: changes.into_iter().map(|(change, _)| change).collect(),
@@ -226,6 +228,7 @@ impl Comparison {
         let all = [
             table.rows.is_empty().then(|| format!("{name} has no samples of {}", table.view.name)),
             input.assumed_weight().map(|weight| {
+                let weight = input.column.value_type().number(weight.into());
                 format!("{name} has no sample counts; its values divided by {weight} stand in for them")
             }),
             (input.is_folded() && !other.is_folded() && !self.normalize)

@@ -27,9 +27,10 @@ impl AddAssign for Tally {
 
 impl Tally {
     /// `value`, made of samples that each weigh `weight`.
-    pub(super) fn new(value: i64, weight: f64) -> Self {
+    pub(super) fn new(value: impl Into<i128>, weight: f64) -> Self {
+        let value = value.into();
         let size = value.unsigned_abs() as f64;
-        Self { value: value.into(), size, squares: size * weight }
+        Self { value, size, squares: size * weight }
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -11,12 +11,24 @@ pub(super) struct Input<'a> {
     pub name: &'a str,
     pub profile: &'a Profile,
     pub column: Column<'a>,
+    /// The decimals that it is compared at: its own, or the other input's if those are more.
+    decimals: u32,
 }
 
 impl Input<'_> {
     /// Whether it is folded stacks, which have no unit and no mark on a thread's name.
     pub(super) fn is_folded(&self) -> bool {
         is_folded(self.profile)
+    }
+
+    /// What its values are in, once they are scaled.
+    pub(super) fn value_type(&self) -> ValueType {
+        self.column.value_type().with_decimals(self.decimals)
+    }
+
+    /// What its values are multiplied by, to be in the unit of both inputs.
+    pub(super) fn scale(&self) -> i128 {
+        10i128.pow(self.decimals - self.column.value_type().decimals())
     }
 
     /// The weight that stands in for a sample's, if it has no counts.
@@ -31,7 +43,9 @@ impl Input<'_> {
     }
 
     fn size(&self) -> f64 {
-        self.column.table.rows.iter().map(|row: &Row| self.column.value(row).unsigned_abs() as f64).sum()
+        let each =
+            self.column.table.rows.iter().map(|row: &Row| self.column.value(row).unsigned_abs() as f64);
+        each.sum::<f64>() * self.scale() as f64
     }
 
     fn describe(&self) -> String {
@@ -53,7 +67,8 @@ impl Input<'_> {
             || one.values.iter().any(|value| two.values.contains(value) && tells(value));
         self.is_folded()
             || other.is_folded()
-            || is_one_kind && self.column.value_type() == other.column.value_type()
+            || is_one_kind
+                && self.column.value_type().with_decimals(0) == other.column.value_type().with_decimals(0)
     }
 }
 
@@ -76,7 +91,9 @@ fn candidates<'a>(
     let views = profile.tables().iter().map(|table| Some(table.view.name.clone()));
     let views = views.filter(|view| !has_view || *view == wanted.view);
     let columns = views.filter_map(|view| Selection { view, ..wanted.clone() }.column(profile).ok());
-    let all: Vec<_> = columns.map(|column| Input { name, profile, column }).collect();
+    let all: Vec<_> = columns
+        .map(|column| Input { name, profile, decimals: column.value_type().decimals(), column })
+        .collect();
     match wanted.column(profile) {
         Err(cause) if all.is_empty() => Err(DiffError::Select { input: name.into(), cause }),
         _ => Ok(all),
@@ -101,7 +118,15 @@ pub(super) fn pair<'a>(
         Some((place, namesake?.0))
     });
     let (base, new) = found.unwrap_or_default();
-    let (base, new) = (bases.swap_remove(base), news.swap_remove(new));
+    let (mut base, mut new) = (bases.swap_remove(base), news.swap_remove(new));
+    let is_count = |it: &Input<'_>| it.value_type().with_decimals(0).unit == "count";
+    // Fractions cannot be nanoseconds or bytes.
+    if base.decimals != new.decimals && !(is_count(&base) && is_count(&new)) && !compares_shares {
+        return Err(DiffError::Unlike { base: base.describe(), new: new.describe() });
+    } else if is_count(&base) && is_count(&new) {
+        let decimals = base.decimals.max(new.decimals);
+        (base.decimals, new.decimals) = (decimals, decimals);
+    }
     let sizes = [base.size(), new.size()];
     let is_far =
         !sizes.contains(&0.0) && (sizes[0] / sizes[1]).max(sizes[1] / sizes[0]) > MOST_PLAUSIBLE_RATIO;

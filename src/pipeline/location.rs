@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::Unnamed;
+use super::{Unnamed, without_line};
 
 /// One function at a location.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -157,7 +157,8 @@ impl Location {
             match file.and_then(|path| path.rsplit('/').next()) {
                 Some(file) if with_line && *line != 0 => format!("{function} ({file}:{line})").into(),
                 Some(file) => format!("{function} ({file})").into(),
-                None => Cow::Borrowed(&**function),
+                None if with_line => Cow::Borrowed(&**function),
+                None => without_line(function),
             }
         });
         let placeholder = self.symbols.is_empty().then(|| self.placeholder());

@@ -16,9 +16,48 @@ pub struct ValueType {
 }
 
 impl ValueType {
+    pub(crate) const MAX_DECIMALS: u32 = 18;
+
     /// A value of `name`, in `unit`.
     pub fn new(name: &str, unit: &str) -> Self {
         Self { name: name.into(), unit: unit.into() }
+    }
+
+    /// How many of a value's digits stand after the decimal point. Values are whole numbers, so an
+    /// input's fractions are counted in a smaller unit: with 0.125 it is `count/1000`, and this is 3.
+    pub fn decimals(&self) -> u32 {
+        let zeros = self.unit.strip_prefix("count/1").filter(|it| it.bytes().all(|digit| digit == b'0'));
+        zeros.map(|it| it.len() as u32).filter(|it| *it <= Self::MAX_DECIMALS).unwrap_or(0)
+    }
+
+    /// The same in the unit that has so many [`decimals`](Self::decimals), which only a count can have.
+    pub(crate) fn with_decimals(&self, decimals: u32) -> Self {
+        match decimals {
+            _ if decimals == self.decimals() => self.clone(),
+            0 => Self::new(&self.name, "count"),
+            _ => Self::new(&self.name, &format!("count/{}", 10u64.pow(decimals))),
+        }
+    }
+
+    /// `value` as a plain number, with its [`decimals`](Self::decimals) but no zeros at their end.
+    pub(crate) fn number(&self, value: i128) -> String {
+        let decimals = self.decimals();
+        let (sign, size, one) =
+            (if value < 0 { "-" } else { "" }, value.unsigned_abs(), 10u128.pow(decimals));
+        match (size / one, size % one) {
+            (whole, 0) => format!("{sign}{whole}"),
+            (whole, part) => {
+                format!("{sign}{whole}.{part:00$}", decimals as usize).trim_end_matches('0').into()
+            }
+        }
+    }
+
+    /// The same for JSON.
+    pub(crate) fn json(&self, value: i128) -> serde_json::Value {
+        match (i64::try_from(value), self.decimals()) {
+            (Ok(whole), 0) => whole.into(),
+            (_, decimals) => (value as f64 / 10u64.pow(decimals) as f64).into(),
+        }
     }
 
     /// `value` as text, in a unit that suits its size: `1.25 ms`.
@@ -30,7 +69,7 @@ impl ValueType {
         };
         match scales.iter().find(|(size, _)| value.unsigned_abs() as f64 >= *size) {
             Some((size, name)) => format!("{:.2} {name}", value as f64 / size),
-            None => value.to_string(),
+            None => self.number(value),
         }
     }
 
@@ -131,9 +170,29 @@ impl View {
         Self { period: 1, accumulation: Accumulation::Gauge, ..view }
     }
 
-    /// Its values as `name/unit`, for messages.
+    /// Whether it has the values of `other`, however many decimals each has.
+    pub(crate) fn has_values_of(&self, other: &Self) -> bool {
+        let whole = |value: &ValueType| value.with_decimals(0);
+        self.values.iter().map(whole).eq(other.values.iter().map(whole))
+    }
+
+    /// Whether `other`, a view of another recording, can measure the same thing. A converted file
+    /// has lost its view's name, and each source has its own for time on the CPU.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        let is_converted = self.name == Self::CONVERTED || other.name == Self::CONVERTED;
+        // `heap` and `allocs` have the same values, and differ in which is the default.
+        let is_other_half = self.is_of_heap() && self.default_value / 2 != other.default_value / 2;
+        self.has_values_of(other)
+            && match is_converted {
+                true => !is_other_half,
+                false => self.name == other.name || self.values == Self::on_cpu(0).values,
+            }
+    }
+
+    /// Its values as `name/unit`, for messages. A heap goes by its default value.
     pub(crate) fn units(&self) -> String {
-        let each = self.values.iter().map(|value| format!("{}/{}", value.name, value.unit));
+        let shown = if self.is_of_heap() { &self.values[self.default_value..][..1] } else { &self.values };
+        let each = shown.iter().map(|value| format!("{}/{}", value.name, value.with_decimals(0).unit));
         each.collect::<Vec<_>>().join(", ")
     }
 }

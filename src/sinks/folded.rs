@@ -28,7 +28,8 @@ impl<W: Write> Folded<W> {
 impl<W: Write + Send> Sink for Folded<W> {
     /// The text can be far larger than the tree, so it is sorted node by node and never held.
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
-        let stacks = NamedStacks::new(profile, &self.selection.column(profile)?);
+        let column = self.selection.column(profile)?;
+        let (stacks, kind) = (NamedStacks::new(profile, &column), column.value_type());
         let callees = stacks.tree.callees();
         let mut output = BufWriter::with_capacity(64 << 10, &mut self.output);
         let mut line = Vec::new();
@@ -39,7 +40,9 @@ impl<W: Write + Send> Sink for Folded<W> {
             let first = pending.len();
             for &(stack, name) in caller.map_or(&[][..], |caller| callees.of(caller)) {
                 let (name, value) = (stacks.name(name), stacks.values[stack.index()]);
-                pending.extend((value != 0).then(|| (line.len(), Rest::Value(name, format!(" {value}")))));
+                pending.extend(
+                    (value != 0).then(|| (line.len(), Rest::Value(name, format!(" {}", kind.number(value))))),
+                );
                 pending.extend(
                     (!callees.of(stack).is_empty()).then_some((line.len(), Rest::Callees(name, stack))),
                 );

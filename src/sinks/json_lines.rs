@@ -29,8 +29,12 @@ pub(super) fn write(
     for entry in timeline.entries(profile, table) {
         let Entry::Sample(Sample { time, shared, stack, values, .. }) = entry else { continue };
         let view = timeline.view(shared);
-        let values: Map<_, _> =
-            view.values.iter().zip(values.iter()).map(|(kind, it)| (kind.name.clone(), json!(it))).collect();
+        let values: Map<_, _> = view
+            .values
+            .iter()
+            .zip(values.iter())
+            .map(|(kind, it)| (kind.name.clone(), kind.json((*it).into())))
+            .collect();
         let labels = shared.labels.iter().map(|(key, value)| match value {
             LabelValue::Text(text) => (key.to_string(), json!(**text)),
             LabelValue::Number(number) => (key.to_string(), json!(number)),

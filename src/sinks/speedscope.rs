@@ -34,9 +34,9 @@ struct Sampled<'a> {
     name: String,
     unit: &'static str,
     start_value: u8,
-    end_value: i128,
+    end_value: serde_json::Value,
     samples: Vec<Stack<'a>>,
-    weights: Vec<i128>,
+    weights: Vec<serde_json::Value>,
 }
 
 /// Stacks are most of the file, so each is spelled out only while it is written.
@@ -95,7 +95,8 @@ pub(super) fn write(
     };
 
     let view = column.table.view.name.as_str();
-    let unit = match column.value_type().unit.as_str() {
+    let kind = column.value_type();
+    let unit = match kind.unit.as_str() {
         "nanoseconds" => "nanoseconds",
         "microseconds" => "microseconds",
         "milliseconds" => "milliseconds",
@@ -111,19 +112,21 @@ pub(super) fn write(
             runs.map(|run| (Stack(run[0].stack, &spell), weigh(run))).unzip();
         let ids = runner.task.map(|task| format!(" (pid {}, tid {})", task.pid, task.tid));
         let name = format!("{}{}", printable(runner.name.unwrap_or(view)), ids.unwrap_or_default());
-        Sampled {
+        let total = weights.iter().sum();
+        let sampled = Sampled {
             r#type: "sampled",
             name,
             unit,
             start_value: 0,
-            end_value: weights.iter().sum(),
+            end_value: kind.json(total),
             samples,
-            weights,
-        }
+            weights: weights.into_iter().map(|weight| kind.json(weight)).collect(),
+        };
+        (total, sampled)
     };
     let mut profiles: Vec<_> = tracks.threads.iter().map(|(runner, steps)| sampled(runner, steps)).collect();
     // speedscope opens the first, and fails if there is none.
-    profiles.sort_by_key(|it| Reverse(it.end_value));
+    profiles.sort_by_key(|(total, _)| Reverse(*total));
     if profiles.is_empty() {
         profiles.push(sampled(&Runner { task: None, name: None }, &[]));
     }
@@ -136,7 +139,7 @@ pub(super) fn write(
         exporter: "stackreel",
         name: &printable(&name),
         shared: json!({ "frames": frames.iter().collect::<Vec<_>>() }),
-        profiles,
+        profiles: profiles.into_iter().map(|(_, sampled)| sampled).collect(),
     };
     let mut output = BufWriter::with_capacity(64 << 10, output);
     serde_json::to_writer(&mut output, &file)?;

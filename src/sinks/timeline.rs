@@ -178,12 +178,12 @@ impl Timeline {
         table: Option<&'a Table>,
     ) -> impl Iterator<Item = Entry<'a>> {
         let locations = self.locations(profile);
-        // As in a merge, a view goes by its name, or failing that by its values.
+        // As in a merge, a view goes by its name, or failing that by what it measures.
         let table_of = |view: &View| {
             let tables = || profile.tables().iter();
             tables()
                 .find(|it| it.view.name == view.name)
-                .or_else(|| tables().find(|it| it.view.values == view.values))
+                .or_else(|| tables().find(|it| it.view.is_like(view)))
         };
         let is_wanted = |(_, view): &(_, View)| {
             table.is_none_or(|it| table_of(view).is_some_and(|own| std::ptr::eq(own, it)))

@@ -19,6 +19,8 @@ use crate::pipeline::{
 pub(super) const MAX_BYTES: u64 = 256 << 20;
 const MAX_FIELD_BYTES: usize = 4 << 20;
 const MAX_SAMPLE_TYPES: usize = 1024;
+/// A field of up to three bytes holds next to nothing, and millions of them pack to little.
+const MAX_TINY_FIELDS: usize = 1 << 18;
 
 const SAMPLE: usize = 2;
 const STRING: usize = 6;
@@ -61,11 +63,15 @@ pub(super) struct Pprof {
 impl Pprof {
     pub(super) fn new(name: String, bytes: Vec<u8>) -> Result<Self, ReplayError> {
         let (mut source, mut tables) = (Self::empty(name, bytes), wire::Profile::default());
-        let (mut fields, mut has_negative_count) = (0, false);
+        let (mut fields, mut tiny_fields, mut has_negative_count) = (0, 0, false);
         while source.position < source.bytes.len() {
             let read = source.read_table(&mut tables, &mut has_negative_count);
-            source.position = read.map_err(|cause| source.refuse(fields >= 3, cause))?;
-            fields += 1;
+            let end = read.map_err(|cause| source.refuse(fields >= 3, cause))?;
+            (fields, tiny_fields) = (fields + 1, tiny_fields + usize::from(end - source.position <= 3));
+            if tiny_fields > MAX_TINY_FIELDS {
+                return Err(source.refuse(true, "its empty fields are over the limit of 262,144".into()));
+            }
+            source.position = end;
         }
         if tables.sample_type.is_empty() || source.strings.first().is_none_or(|first| !first.is_empty()) {
             return Err(source.refuse(fields >= 3, "it lacks its sample types or its strings".into()));

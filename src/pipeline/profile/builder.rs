@@ -7,51 +7,11 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::merging::{self, MergeError};
 use super::provenance::{Provenance, Renumbering};
+use super::sheet::Sheet;
 use super::{About, Extent, Files, Origin, Profile, Row, Table};
-use crate::pipeline::{
-    Binary, Filter, Location, OriginId, Run, Scheduling, StackId, StackTree, Values, View,
-};
-
-/// Two recordings measure different things.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("cannot merge {first} with {second}: their units differ")]
-#[non_exhaustive]
-pub struct MergeError {
-    /// The values of the earlier view, as `name/unit`.
-    pub first: String,
-    /// The values of the later view.
-    pub second: String,
-}
-
-#[derive(Clone)]
-struct Sheet {
-    view: View,
-    lost: u64,
-    /// By origin and stack, of which a pair can come several times.
-    rows: Vec<((u32, StackId), u64, Values)>,
-    /// How many there were when each last came once.
-    distinct: usize,
-}
-
-impl Sheet {
-    fn new(view: View, lost: u64) -> Self {
-        Self { view, lost, rows: Vec::new(), distinct: 0 }
-    }
-
-    /// Sorts the rows, and adds up those of one origin and stack.
-    fn add_up(&mut self) {
-        self.rows.sort_unstable_by_key(|(key, ..)| *key);
-        self.rows.dedup_by(|later, first| {
-            if later.0 == first.0 {
-                first.1 = first.1.saturating_add(later.1);
-                first.2.add(&later.2);
-            }
-            later.0 == first.0
-        });
-        self.distinct = self.rows.len();
-    }
-}
+use crate::pipeline::{Binary, Filter, Location, OriginId, Run, Scheduling, StackId, StackTree, View};
 
 #[derive(Clone, Default)]
 pub(in crate::pipeline) struct ProfileBuilder {
@@ -105,36 +65,25 @@ impl ProfileBuilder {
         self.sheets.len()
     }
 
-    /// Returns the number that the view's rows go by. It joins the view of its name, or else one of
-    /// the `earlier` views, those of other recordings, that has its values: `cpu-clock` is `on-cpu`.
-    /// It stays apart from the views that its recording's others have `taken`, or time would count twice.
+    /// Returns the number that the view's rows go by. `earlier` views are those of other recordings,
+    /// and its own recording's have `taken` some numbers.
     pub(in crate::pipeline) fn add_view(
         &mut self,
         view: &View,
         earlier: usize,
         taken: &[usize],
     ) -> Result<usize, MergeError> {
-        let free = |end| (0..end).filter(|table| *table >= earlier || !taken.contains(table));
-        let by_name = free(self.sheets.len()).find(|table| self.sheets[*table].view.name == view.name);
-        let by_values = || free(earlier).find(|table| self.sheets[*table].view.values == view.values);
-        let Some(table) = by_name.or_else(by_values) else {
-            let mut view = view.clone();
-            while self.sheets.iter().any(|sheet| sheet.view.name == view.name) {
-                view.name.push('+');
-            }
-            self.sheets.push(Sheet::new(view, 0));
-            return Ok(self.sheets.len() - 1);
-        };
-        let sheet = &mut self.sheets[table];
-        if sheet.rows.len() > 2 * sheet.distinct {
-            sheet.add_up();
+        if let Some(table) = merging::find(&self.sheets, view, earlier, taken)? {
+            self.sheets[table].join(view);
+            return Ok(table);
         }
-        let first = &mut sheet.view;
-        if first.values != view.values {
-            return Err(MergeError { first: first.units(), second: view.units() });
+        let mut view = view.clone();
+        // A recording can have one name twice. A converted file that fits no view is refused at its end.
+        while self.sheets.iter().any(|sheet| sheet.view.name == view.name) {
+            view.name.push('+');
         }
-        (first.period, first.counted) = (first.period.max(view.period), first.counted && view.counted);
-        Ok(table)
+        self.sheets.push(Sheet::new(view, 0));
+        Ok(self.sheets.len() - 1)
     }
 
     /// Fails if a recording, whose views got `tables`, has nothing in common with the `earlier` views.
@@ -144,10 +93,9 @@ impl ProfileBuilder {
         earlier: usize,
     ) -> Result<(), MergeError> {
         match tables.iter().min() {
-            Some(&table) if earlier > 0 && table >= earlier => Err(MergeError {
-                first: self.sheets[0].view.units(),
-                second: self.sheets[table].view.units(),
-            }),
+            Some(&table) if earlier > 0 && table >= earlier => {
+                Err(MergeError::unlike(&self.sheets[0].view, &self.sheets[table].view))
+            }
             _ => Ok(()),
         }
     }
@@ -209,7 +157,7 @@ impl ProfileBuilder {
         count: u64,
         values: &[i64],
     ) {
-        self.sheets[table].rows.push(((origin, stack), count, values.into()));
+        self.sheets[table].add_row((origin, stack), count, values);
     }
 
     pub(super) fn add_profile(&mut self, profile: &Profile) -> Result<(), MergeError> {

@@ -1,11 +1,12 @@
 //! How much of its stacks a profile shows. It goes by names, so it is applied to the finished profile.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::plumbing::{is_outer_plumbing, without_plumbing};
 use super::{Profile, ProfileBuilder};
-use crate::pipeline::{Binary, FrameKind, Location, StackId, StackTree};
+use crate::pipeline::{Binary, FrameKind, Location, StackId, StackTree, without_line};
 
 /// How much of its stacks a profile shows. By default, lines are kept apart and plumbing is hidden.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -40,7 +41,12 @@ impl Original {
             if self.detail.by_function {
                 let start = location.function_start.unwrap_or(location.offset);
                 location.offset = if location.symbols.is_empty() { start } else { 0 };
-                location.symbols.iter_mut().for_each(|symbol| symbol.line = 0);
+                for symbol in &mut location.symbols {
+                    symbol.line = 0;
+                    if let Cow::Owned(name) = without_line(&symbol.function) {
+                        symbol.function = name.into();
+                    }
+                }
             }
             let is_python = location.kind == FrameKind::Python;
             let is_its_own = location.binary.as_ref().is_some_and(|it| self.interpreters.contains(it));

@@ -5,24 +5,26 @@ mod costs;
 mod detail;
 mod files;
 mod functions;
+mod merging;
 mod namesakes;
 mod plumbing;
 mod provenance;
 mod quality;
 mod selection;
+mod sheet;
 mod unnamed;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use builder::MergeError;
 pub(super) use builder::ProfileBuilder;
 pub use costs::{Cost, Costs};
 pub use detail::Detail;
 pub(super) use files::FileSums;
 pub use files::{Field, FileKey, FileSummary, Files, MAX_PATHS, Rank};
 pub(crate) use functions::{Function, Functions};
+pub use merging::MergeError;
 pub use namesakes::Definition;
 pub(crate) use namesakes::{Build, Sources};
 pub use quality::Quality;

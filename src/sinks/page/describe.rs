@@ -13,6 +13,7 @@ use super::scheduling::Scheduling;
 use super::{Draft, excerpts};
 use crate::pipeline::{
     FrameKind, Location, Module, Origin, Profile, Row, SelectError, Selection, Sink, Table, ValueType, View,
+    without_line,
 };
 use crate::sinks::Top;
 use crate::sinks::tracks::Runner;
@@ -153,7 +154,7 @@ fn add_location<'a>(
             _ if kind == Kind::Python || home.is_empty() => source.into(),
             _ => format!("{source}, {home}").into(),
         };
-        numbers.push(names.function((*symbol.function).into(), home, kind));
+        numbers.push(names.function(without_line(&symbol.function), home, kind));
         numbers.push(names.files.insert_full(file).0);
         numbers.push(symbol.line as usize);
     }

@@ -1,5 +1,7 @@
 //! The sans-IO reader: it says which input it wants more of, and gives out events.
 
+use perf_event_open_sys::bindings::PERF_RECORD_SAMPLE;
+
 use super::modules::Modules;
 use super::order::Queue;
 use super::translate::{Item, Translator};
@@ -9,6 +11,9 @@ use crate::pipeline::Event;
 /// Each file of a folder is one CPU's ring, in which a record can be overtaken only by those
 /// that interrupt it.
 const OVERTAKING_NANOSECONDS: u64 = 1_000_000;
+
+/// Gigabytes of records that yield nothing pack to little.
+const MAX_RECORDS_WITHOUT_A_SAMPLE: u32 = 1 << 22;
 
 pub(super) enum Step {
     /// Feed it bytes of this input, or none at its end.
@@ -20,6 +25,7 @@ pub(super) enum Step {
 struct Input {
     splitter: Splitter,
     newest: u64,
+    records_since_sample: u32,
     has_ended: bool,
 }
 
@@ -43,6 +49,7 @@ impl Reader {
         let input = |&offset| Input {
             splitter: Splitter::new(metadata.big_endian, offset),
             newest: 0,
+            records_since_sample: 0,
             has_ended: false,
         };
         Self {
@@ -138,7 +145,16 @@ impl Reader {
             if is_round && !is_folder {
                 self.queue.end_round();
             }
-            match self.translator.queue(header, bytes, &mut self.queue) {
+            let time = self.translator.queue(header, bytes, &mut self.queue);
+            let is_sample = time.is_some() && header.kind == PERF_RECORD_SAMPLE;
+            input.records_since_sample = if is_sample { 0 } else { input.records_since_sample + 1 };
+            if input.records_since_sample > MAX_RECORDS_WITHOUT_A_SAMPLE {
+                break Err(Damage::new(
+                    offset,
+                    "over the limit of 4,194,304 records in a row are no samples",
+                ));
+            }
+            match time {
                 Some(time) => input.newest = input.newest.max(time),
                 None => {
                     let cause = "its fields overrun it, or its event is not described";

@@ -17,6 +17,8 @@ use crate::sources::reel::Reel;
 const SNIFFED_BYTES: u64 = 512;
 /// The most that a gzipped input may unpack to.
 const MAX_GUNZIPPED_BYTES: u64 = 4 << 30;
+/// No format has so many bytes alike in a row, and gigabytes of them pack to little.
+const MAX_RUN_BYTES: usize = 32 << 20;
 /// A perf.data file says at its end what its records mean. If it comes through a pipe, it is kept
 /// in memory up to this size, and in a temporary file past it.
 const MAX_HELD_BYTES: u64 = 16 << 20;
@@ -57,7 +59,8 @@ pub(super) fn recognise(
         };
         Ok(Box::new(PerfData::file(name, opening, file, parts)?.at(place)))
     } else if begins.starts_with(b"\x1f\x8b") && !matches!(origin, Origin::Gzip) {
-        let unpacked = flate2::read::MultiGzDecoder::new(whole).take(MAX_GUNZIPPED_BYTES);
+        let unpacked =
+            Varied { input: flate2::read::MultiGzDecoder::new(whole), run: 0 }.take(MAX_GUNZIPPED_BYTES);
         recognise(name, Box::new(Capped(unpacked, "it unpacks to over the limit of 4 GiB")), Origin::Gzip)
     } else if is_text(&begins) {
         let text = encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(whole);
@@ -95,5 +98,23 @@ struct Capped<R>(io::Take<R>, &'static str);
 impl<R: Read> Read for Capped<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.0.limit() == 0 { Err(io::Error::other(self.1)) } else { self.0.read(buffer) }
+    }
+}
+
+/// Fails once its reads have long given nothing but runs of one byte.
+struct Varied<R> {
+    input: R,
+    run: usize,
+}
+
+impl<R: Read> Read for Varied<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.input.read(buffer)?;
+        let is_run = length == 0 || buffer[1..length] == buffer[..length - 1];
+        self.run = if is_run { self.run + length } else { 0 };
+        match self.run {
+            ..=MAX_RUN_BYTES => Ok(length),
+            _ => Err(io::Error::other("it unpacks to a run of one byte over the limit of 32 MiB")),
+        }
     }
 }

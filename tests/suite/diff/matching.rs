@@ -37,6 +37,69 @@ fn functions_match_across_rebuilds_and_renamed_programs() {
 }
 
 #[test]
+fn what_a_run_puts_into_a_name_makes_no_other_function() {
+    for (base, new) in [
+        ("Shop.pay_[j]", "Shop.pay_[0]"),
+        ("Shop.pay:12_[i]", "Shop.pay:14_[1]"),
+        ("Shop$$Lambda$14/0x0000000800c01234.run_[j]", "Shop$$Lambda$15/0x0000000801005678.run"),
+        ("Shop$$Lambda.0x00007f0c3c000a00.run", "Shop$$Lambda.0x00007f9a10000c28.run"),
+        ("Shop$$Lambda$1/834600351.run", "Shop$$Lambda$2/1418481495.run"),
+        ("invoke/LambdaForm$MH/1831932724.invoke", "invoke/LambdaForm$MH.0x0000000800c00400.invoke"),
+        ("reflect/GeneratedMethodAccessor12.invoke", "reflect/GeneratedMethodAccessor7.invoke"),
+        ("jdk/proxy2/$Proxy41.pay", "jdk/proxy3/$Proxy9.pay"),
+        ("Shop$$EnhancerBySpringCGLIB$$a1b2c3d4.pay", "Shop$$EnhancerBySpringCGLIB$$99e0f1.pay"),
+        ("Shop$$FastClassByGuice$$10d2.invoke", "Shop$$FastClassByGuice$$77.invoke"),
+        ("Shop$HibernateProxy$Ab3dEf9x.pay", "Shop$HibernateProxy$Zq81LmnO.pay"),
+        ("[main tid=41];pay", "[pool-1-thread-2 tid=77];pay"),
+        ("java-41/42;pay", "java-77/79;pay"),
+        (
+            "process 4:\"sh\";process 5:\"python\";thread (5): A;pay",
+            "process 7:\"python\";thread (0x7F0A);pay",
+        ),
+        ("P41;T0:41;/ci/base/shop.py:pay:3", "P77;T0:78;/ci/new/shop.py:pay:4"),
+        ("<frozen site>:main:3", "<frozen site>:main:9"),
+        ("pay (shop/cart.py:3)", "pay (shop/cart.py:4)"),
+        ("block in pay - /ci/base/shop.rb:3", "block in pay - /ci/new/shop.rb:4"),
+        ("#<Class:0x000055d0c0ffee00>#pay - a.rb:3", "#<Class:0x00007f31a2b3c4d8>#pay - a.rb:3"),
+        ("_app_cart_html_erb___4127_1180", "_app_cart_html_erb__93_2260"),
+        ("JS:~pay /ci/base/shop.js:1:13", "LazyCompile:*pay /ci/new/shop.js:2:13"),
+        ("Eval:~ /app/shop.js:1:1", "JS:^ /app/shop.js:1:1"),
+        ("JS:pay-3-liftoff", "JS:pay-3-turbofan"),
+        ("void [shop] Shop::Pay()[QuickJitted]", "void [shop] Shop::Pay()[OptimizedTier1]"),
+        ("[perf-41.map];[jitted-41-7.so];0x7f31a2b3;pay+26", "[perf-77.map];[jitted-77-9.so];0x7e00;pay+31"),
+    ] {
+        assert_unchanged(&folded(&format!("{base} 701\nrest 300")), &folded(&format!("{new} 701\nrest 300")));
+    }
+}
+
+#[test]
+fn work_that_moves_to_a_function_with_a_like_name_is_a_regression() {
+    for (base, new) in [
+        ("Shop.lambda$pay$0_[j]", "Shop.lambda$pay$1"),
+        ("Cart$$Lambda$1/0x0000000800c01234.run", "Shop$$Lambda.run"),
+        ("sha1", "sha256"),
+        ("main;T1", "T2"),
+        ("shop.py:pay:3", "shop.py:ship"),
+        ("pay (a/cart.py:3)", "pay (b/cart.py)"),
+        ("example.com/a/b.F", "example.com/c/b.F"),
+    ] {
+        let diff = gate().run(
+            &folded(&format!("main;{base} 701\nrest 300")),
+            &folded(&format!("main;{new} 701\nrest 300")),
+        );
+        assert_eq!(regressions(&diff.unwrap()), [new]);
+    }
+}
+
+#[test]
+fn fractions_are_compared_at_their_value() {
+    assert_unchanged(&folded("a 7\nb 3"), &folded("a 6.75\na 0.25\nb 3"));
+    let diff = gate().run(&folded("a 700\nb 300.5"), &folded("a 700.125\nb 900")).unwrap();
+    assert_eq!((regressions(&diff), diff.wholes()), (vec!["b"], [1_000_500, 1_600_125]));
+    assert_eq!(diff.value().amount(diff.wholes()[0]), "1000.5");
+}
+
+#[test]
 fn offsets_in_one_build_stay_apart() {
     let profile = replay_fixture("stripped.reel");
     let diff = gate().run(&profile, &profile).unwrap();
@@ -72,6 +135,16 @@ fn shares_ignore_the_length_of_a_run() {
 fn folded_values_are_divided_by_their_common_divisor() {
     let diff = gate().run(&folded("a 9000000\nb 11000000"), &folded("a 11000000\nb 9000000")).unwrap();
     assert!(regressions(&diff).is_empty() && diff.warnings().any(|it| it.contains("divided by 1000000")));
+}
+
+#[test]
+fn austins_times_count_as_samples_of_its_interval() {
+    let grown = |mode| {
+        let run =
+            |time| folded(&format!("# interval: 5000\n# mode: {mode}\na.py:f:1 {time}\na.py:g:2 300007"));
+        gate().run(&run(41_540), &run(78_821)).unwrap().regressions().count()
+    };
+    assert_eq!((grown("wall"), grown("memory")), (0, 1));
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod filters;
 mod folded_input;
 mod json_lines;
 mod merging;
+mod packed;
 mod perf_damage;
 mod perf_fixtures;
 mod perf_kernel;
