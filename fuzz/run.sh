@@ -26,6 +26,9 @@ printf '10 f JS:*a b.js:1\n0x20 0x08\tint b()\r\n' >corpus/jit/map
 printf 'DTiJ\1\0\0\0(%31s\0\0\0\0<%51sname' '' '' | tr ' ' '\0' >corpus/jit/dump
 printf '1000 T _text\n1200 T _etext\n9000 t open\t[ext4]\next4 9 1 - Live 0x9000\n' >corpus/kallsyms/both
 printf '2:cpu:/kubepods/pod%036d/crio-%064d.scope\n0::/\n' 0 0 >corpus/cgroups/pod
+mkdir -p corpus/symbol
+printf '_ZZN1A1fIJiRcEEEDTclsr1BIT_E1gfp_EEDpOT_ENKUlPFvM1CA3_iEE_clES0_.cold' >corpus/symbol/lambda
+printf '__pyx_pw_1a_4pull_1data\n\0a.pull.data' >corpus/symbol/cython
 mkdir -p corpus/memory_limits
 printf '0::/a\n1 1 0:1 / /c\\040d - cgroup2 x rw\nMemTotal: 9 kB\nRssAnon: 1 kB\nPss_Anon: 1 kB\noom_kill 1\n' >corpus/memory_limits/all
 

@@ -4,7 +4,7 @@ mod names;
 mod python;
 mod threads;
 
-pub use names::{cgroups, jit, kallsyms};
+pub use names::{cgroups, jit, kallsyms, symbol};
 pub use python::python;
 
 use crate::formats::perf::{Body, Header, Layout, Record};

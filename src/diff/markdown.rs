@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::Diff;
-use crate::sinks::printable;
+use crate::sinks::{printable, shorten};
 
 /// A comment holds 65,536 characters, and C++ has names of thousands.
 const NAME_WIDTH: usize = 160;
@@ -46,10 +46,7 @@ fn text(plain: &str) -> String {
 
 /// As code, in which nothing becomes a link or a mention. Backticks cannot hold everything in a table.
 fn code(name: &str) -> String {
-    let name = match name.char_indices().nth(NAME_WIDTH) {
-        Some((end, _)) => format!("{}…", &name[..end]),
-        None => name.into(),
-    };
+    let name = shorten(name, NAME_WIDTH);
     match name.contains(['`', '|', '\\', '<', '[']) {
         true => format!("<code>{}</code>", text(&name)),
         false => format!("`{}`", printable(&name)),

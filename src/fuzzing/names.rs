@@ -28,6 +28,16 @@ pub fn kallsyms(text: &[u8]) {
     }
 }
 
+/// Demangles `text` as each language's symbol, and shortens it.
+pub fn symbol(text: &str) {
+    let mut symbols = vec![crate::pipeline::Symbol::new(text)];
+    crate::symbolize::Cython::new(text.as_bytes(), text.lines().map(String::from)).rename(&mut symbols);
+    assert_eq!(symbols.len(), 1);
+    let name = crate::symbolize::demangle(text);
+    assert!(name.len() <= text.len().max(64 << 10));
+    assert!(crate::sinks::shorten(&name, 20).chars().count() <= 20);
+}
+
 /// Parses `text` as `/proc/PID/cgroup`.
 pub fn cgroups(text: &[u8]) {
     let text = String::from_utf8_lossy(text);
@@ -60,6 +70,11 @@ mod tests {
         #[test]
         fn kernel_symbols(text in "((f{13})?[0f]{1,3} [tTdW] (_text|_etext|.{0,3})(\t\\[[ab]\\])?\n){0,12}") {
             super::kallsyms(text.as_bytes());
+        }
+
+        #[test]
+        fn symbols(text in "_Z(1f|N1a|Z1fv?E)?(I|E|J|X|L|[PRKMFivé]|1b|[ST]0?_|Dp|DT|A2_|Ul|E_|cv|C1|sr|cl|fp_|Li1E){0,12}") {
+            super::symbol(&text);
         }
 
         #[test]

@@ -20,6 +20,7 @@ mod perf_data;
 mod pprof;
 #[cfg(feature = "push")]
 mod push;
+mod short_names;
 mod speedscope;
 mod stacks;
 mod stats;
@@ -46,6 +47,7 @@ pub use perf_data::PerfData;
 pub use pprof::Pprof;
 #[cfg(feature = "push")]
 pub use push::{Protocol, Push, PushCounts, PushHealth, PushOptions};
+pub use short_names::shorten;
 pub use speedscope::Speedscope;
 pub use stacks::Stacks;
 pub use stats::Stats;

@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 
 use super::FileTable;
 use super::names::printable;
-use super::{Exporter, MetricsFormat};
+use super::{Exporter, MetricsFormat, shorten};
 use crate::pipeline::{Cost, Profile, Rank, Selection, Sink, View};
 
 /// Writes a table of functions by their own cost, and the cost with their callees. For the view `io`
@@ -34,7 +34,7 @@ impl<W: Write> Top<W> {
         Self { rows, ..self }
     }
 
-    /// Cuts names after this many characters.
+    /// [Shortens](shorten) names to this many characters.
     #[must_use]
     pub fn name_width(self, width: usize) -> Self {
         Self { width, ..self }
@@ -63,11 +63,7 @@ impl<W: Write + Send> Sink for Top<W> {
             writeln!(output, "{:>18} {:>18}  function", "self", "total")?;
         }
         for function @ Cost { name, own, total, .. } in functions {
-            let name = match name.char_indices().nth(self.width) {
-                Some((end, _)) => format!("{}…", &name[..end]),
-                None => name.to_string(),
-            };
-            let place = function.place();
+            let (name, place) = (shorten(name, self.width), function.place());
             writeln!(
                 output,
                 "{}",

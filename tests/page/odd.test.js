@@ -41,3 +41,19 @@ pageTest("a negative value keeps its sign, and is drawn by its size", "signed.ht
   assert.equal(await frameAt(page, 0.7, 2), "freed -30, 75.0%; self -30");
   assert.equal(await text(page, "#sum"), "-20");
 });
+
+pageTest(
+  "long names are shortened, lines join their function, and fractions stay",
+  "long.html",
+  async (page) => {
+    assert.deepEqual(await rows(page, "#panel"), [
+      ["0.25 66.7%", "0.25 66.7%", "shop::Matcher::operator()"],
+      ["0.125 33.3%", "0.125 33.3%", "pay (a/b.py)"],
+    ]);
+  },
+);
+
+pageTest("the SVG's labels are shortened to the room that they have", "long.svg", async (page) => {
+  await page.setViewportSize({ width: 290, height: 600 });
+  await page.getByText(/^Matcher::operator\(\)$/).waitFor();
+});

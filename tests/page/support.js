@@ -19,7 +19,7 @@ export function pageTest(name, address, body, options = {}) {
     page.on("console", (message) => problems.push(message.text()));
     page.on("request", (request) => request.url() === url || problems.push(request.url()));
     await page.goto(`${url}#${fragment}`);
-    if (options.javaScriptEnabled !== false) await page.locator("#app").waitFor();
+    if (options.javaScriptEnabled !== false && file.endsWith(".html")) await page.locator("#app").waitFor();
     await body(page);
     assert.deepEqual(problems, []);
     await page.close();

@@ -22,6 +22,7 @@ mod properties;
 mod push;
 #[cfg(feature = "cli")]
 mod python;
+mod short_names;
 mod sinks;
 #[cfg(feature = "cli")]
 mod stress;

@@ -92,7 +92,7 @@ impl Comparison<'_> {
         let picture = Picture {
             title: self.title,
             subtitle: self.notes.first().map_or("", String::as_str),
-            unit: &self.value.unit,
+            value: self.value,
             tree: self.stacks,
             name: &|number| self.names[number as usize],
             values: self.new,

@@ -11,6 +11,7 @@ use super::io_tables::Io;
 use super::scheduling::Scheduling;
 use crate::pipeline::StackId;
 use crate::sinks::printable;
+use crate::sinks::short_names::short_forms;
 
 #[derive(Default)]
 pub(super) struct Document {
@@ -32,6 +33,9 @@ pub(super) struct Head {
     pub notes: Vec<String>,
     pub warnings: Vec<String>,
     pub functions: Vec<Function>,
+    /// For each function, ever shorter forms of its name.
+    #[serde(rename = "shortNames")]
+    pub short_names: Vec<Vec<String>>,
     /// Source files; the first stands for none.
     pub files: Vec<String>,
     /// Lines of source text, by file and line.
@@ -168,6 +172,7 @@ impl<'a> Names<'a> {
             false => Function(text(&name), text(&home), kind),
         };
         head.functions = self.functions.into_iter().map(function).collect();
+        head.short_names = head.functions.iter().map(|function| short_forms(&function.0)).collect();
         head.files = self.files.into_iter().map(text).collect();
     }
 }

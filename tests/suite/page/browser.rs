@@ -75,6 +75,9 @@ fn odd_profiles_stay_text_and_say_what_they_lack() {
         replay(&scratch, &around([sample(0, WEB, 1, 1, &deep)], 1), "-o deep.html");
         scratch.write("signed.folded", "main;freed -30\nmain;kept 10\n");
         scratch.stackreel("replay signed.folded -o signed.html").ok();
+        let long = format!("shop::Matcher::operator()({}) const", ["std::char_traits<char>"; 20].join(", "));
+        scratch.write("long.folded", format!("{long} 0.25\npay (a/b.py:1) 0.0625\npay (a/b.py:2) 0.0625\n"));
+        scratch.stackreel("replay long.folded -o long.html -o long.svg").ok();
         run(&scratch, "odd");
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use stackreel::sinks::printable;
+use stackreel::sinks::{printable, shorten};
 
 use super::sheet::Sheet;
 
@@ -31,11 +31,11 @@ impl Span {
     pub fn text(&self, view: Option<&str>, when: &str, rows: usize) -> String {
         let views = self.sheets.chunk_by(|a, b| a.view == b.view).map(|sheets| &sheets[0]);
         let chosen = views.filter(|sheet| view.is_none_or(|view| sheet.view == view));
-        chosen.map(|sheet| self.lines(sheet, when, 0, rows).join("\n") + "\n\n").collect()
+        chosen.map(|sheet| self.lines(sheet, when, 0, (rows, usize::MAX)).join("\n") + "\n\n").collect()
     }
 
-    /// A heading, the columns' names and at most so many rows.
-    fn lines(&self, sheet: &Sheet, when: &str, order: usize, rows: usize) -> Vec<String> {
+    /// A heading, the columns' names and at most so many rows, in which functions fit into so many columns.
+    fn lines(&self, sheet: &Sheet, when: &str, order: usize, (rows, columns): (usize, usize)) -> Vec<String> {
         let when = if sheet.is_gauge {
             "latest".into()
         } else {
@@ -67,7 +67,9 @@ impl Span {
                 let share = format!("{:5.1}% ", 100.0 * sum as f64 / whole.max(1) as f64);
                 format!("{:>11} {}", value.amount(sum), if has_shares { &share } else { "" })
             });
-            format!("{} {name}", cells.collect::<String>())
+            let cells: String = cells.collect();
+            let room = columns.saturating_sub(cells.chars().count() + 2);
+            format!("{cells} {}", shorten(&name, if sheet.subject == "function" { room } else { usize::MAX }))
         });
         let all =
             [heading, format!("{} {}", titles.collect::<String>(), sheet.subject)].into_iter().chain(rows);
@@ -115,7 +117,7 @@ impl Board {
     }
 
     /// At most `height` lines, of which the second names the columns.
-    pub fn lines(&self, height: usize) -> Vec<String> {
+    pub fn lines(&self, (height, width): (usize, usize)) -> Vec<String> {
         let recent = self.recent();
         let spans = self.held.as_ref().map_or([&recent, &self.total], <[_; 2]>::each_ref);
         let (span, when) = if self.shows_total { (spans[1], "all") } else { (spans[0], "last") };
@@ -123,7 +125,7 @@ impl Board {
         let keys = format!("{KEYS}{}", if self.held.is_some() { " (held)" } else { "" });
         let foot: Vec<_> = warning.into_iter().chain([keys]).collect();
         let mut lines = match span.sheets.get(self.sheet) {
-            Some(sheet) => span.lines(sheet, when, self.order % sheet.columns.len(), height),
+            Some(sheet) => span.lines(sheet, when, self.order % sheet.columns.len(), (height, width)),
             None => vec!["waiting for the first interval".into()],
         };
         lines.resize(height.saturating_sub(foot.len()), String::new());

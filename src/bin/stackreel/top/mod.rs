@@ -171,7 +171,7 @@ impl Watcher<'_> {
             if let Some(screen) = &self.screen
                 && (drawn_size.replace(screen.size()) != drawn_size || has_changed)
             {
-                screen.draw(&self.board.lines(screen.size().0))?;
+                screen.draw(&self.board.lines(screen.size()))?;
             }
         }
     }

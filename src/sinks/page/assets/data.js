@@ -73,6 +73,11 @@ export function addMark(name) {
   return head.functions.push([name, "", "mark"]) - 1;
 }
 
+/** @param {number} fn @returns {string[]} its name, and the ever shorter forms that `short_names.rs` gave it */
+export function formsOf(fn) {
+  return [head.functions[fn][0], ...(head.shortNames[fn] ?? [])];
+}
+
 export const ROOT = addMark("all");
 
 /** @typedef {{fn: number, file: number, line: number, isInlined: boolean}} Frame */

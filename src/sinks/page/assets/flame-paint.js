@@ -1,8 +1,7 @@
 // Lays the flame graph out, and paints the rows that are in sight.
 
 import { boxColor, colorOf, isDark } from "./colors.js";
-import { head } from "./data.js";
-import { abridgements } from "./format.js";
+import { formsOf } from "./data.js";
 import { matches } from "./slice.js";
 
 /** @typedef {import("./tree.js").Box} Box */
@@ -47,11 +46,12 @@ export function layOut(tree, zoomed, width, depth) {
   return rows;
 }
 
-/** @param {CanvasRenderingContext2D} pen @param {string} name @param {number} room @returns {string} */
-function fitted(pen, name, room) {
+/**
+ * @param {CanvasRenderingContext2D} pen @param {string[]} forms of a name, ever shorter
+ * @param {number} room @returns {string}
+ */
+function fitted(pen, forms, room) {
   const fits = (/** @type {string} */ text) => text.length < room / 3 && pen.measureText(text).width <= room;
-  if (fits(name)) return name;
-  const forms = abridgements(name);
   const form = forms.find(fits);
   if (form) return form;
   let text = forms[forms.length - 1].slice(0, room / 5);
@@ -89,8 +89,8 @@ export function paint(canvas, rows, { top, zoomed, cursor, chosen }) {
       if (span > 26) {
         pen.font = `${box.isInlined || isRest ? "italic " : ""}${FONT}`;
         pen.fillStyle = ink;
-        const name = isRest ? "narrower frames" : head.functions[box.fn][0];
-        pen.fillText(fitted(pen, name, span - 7), left + 4, y + ROW / 2);
+        const forms = isRest ? ["narrower frames"] : formsOf(box.fn);
+        pen.fillText(fitted(pen, forms, span - 7), left + 4, y + ROW / 2);
       }
       if (!isRest && (box === cursor || (box.fn === chosen && span > 3))) {
         const line = box === cursor ? 2 : 1;

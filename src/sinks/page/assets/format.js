@@ -15,10 +15,14 @@ const NANOSECONDS = new Map([
   ["milliseconds", 1e6],
   ["seconds", 1e9],
 ]);
+const DECIMAL = new Intl.NumberFormat("en", { maximumSignificantDigits: 15 });
 const GROUPED = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 
 /** @param {number} value @param {string} unit @returns {string} */
 export function amount(value, unit) {
+  // An input's fractions are counted in a unit such as `count/1000`.
+  const parts = /^count\/(10+)$/.exec(unit)?.[1];
+  if (parts) return DECIMAL.format(value / Number(parts));
   const base = value * (NANOSECONDS.get(unit) ?? 1);
   const scales = NANOSECONDS.has(unit) ? TIMES : unit === "bytes" ? SIZES : [];
   const scale = scales.find(([size]) => Math.abs(base) >= size);
@@ -48,36 +52,4 @@ export function percent(part, whole) {
   if (whole === 0) return "–";
   const share = (100 * part) / whole;
   return share > 0 && share < 0.05 ? "<0.1%" : `${share.toFixed(1)}%`;
-}
-
-/** @param {string} name @returns {string} the name without its template arguments and parameters */
-function withoutArguments(name) {
-  let [kept, depth] = ["", 0];
-  for (const [token] of name.matchAll(/operator[<>()=-]+|->|[<>()]|\w+|./g)) {
-    if (token === "<" || token === "(") kept += depth++ === 0 ? `${token}…` : "";
-    else if (token === ">" || token === ")") kept += --depth === 0 ? token : "";
-    else if (depth === 0) kept += token;
-    if (depth < 0) return name;
-  }
-  return depth === 0 ? kept.replace(/\(…\)( const)?$/, "") : name;
-}
-
-/** @param {string} name @returns {string} `Type::method` for Rust's `<Type as Trait>::method` */
-function withoutTrait(name) {
-  if (!name.startsWith("<")) return name;
-  let [depth, typeEnd] = [0, 0];
-  for (const { 0: token, index } of name.matchAll(/->|[<>]| as /g)) {
-    if (token === " as " && depth === 1) typeEnd ||= index;
-    depth += token === "<" ? 1 : token === ">" ? -1 : 0;
-    if (depth === 0) return name.slice(1, typeEnd || index) + name.slice(index + 1);
-  }
-  return name;
-}
-
-/** @param {string} name @returns {string[]} ever shorter forms of a C++ or Rust name */
-export function abridgements(name) {
-  const parts = withoutArguments(withoutTrait(name)).split("::");
-  // A closure is known by the function that holds it.
-  const least = parts.at(-1)?.startsWith("{") ? 2 : 1;
-  return [name, parts.join("::"), parts.slice(-least - 1).join("::"), parts.slice(-least).join("::")];
 }

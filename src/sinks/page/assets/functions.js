@@ -1,8 +1,8 @@
 // The tables of functions and of lines.
 
-import { frames, head } from "./data.js";
+import { formsOf, frames, head } from "./data.js";
 import { element } from "./dom.js";
-import { abridgements, percent, signedAmount } from "./format.js";
+import { percent, signedAmount } from "./format.js";
 import { cost, IS_COMPARISON, matcher, matches, shown, whole } from "./slice.js";
 import { figureColumn, table, textColumn } from "./table.js";
 import { byFunction, byLine } from "./tally.js";
@@ -59,13 +59,14 @@ export function chooseFunction({ key }) {
 
 /**
  * @param {string} title @param {(sum: Sum) => number} fnOf
- * @param {number} room longer names are abridged; the whole name is in the tooltip
+ * @param {number} room longer names are shortened; the whole name is in the tooltip
  * @returns {SumColumn}
  */
 export function nameColumn(title, fnOf, room) {
   const cell = (/** @type {Sum} */ sum) => {
     const [name, home] = head.functions[fnOf(sum)];
-    const short = abridgements(name).find((form, index) => form.length <= room || index === 2);
+    const forms = formsOf(fnOf(sum));
+    const short = forms.find((form) => form.length <= room) ?? forms.at(-1);
     return element("td", { title: name }, ...badges(fnOf(sum)), short, home && element("small", {}, home));
   };
   return { title, order: (sum) => head.functions[fnOf(sum)][0], cell };

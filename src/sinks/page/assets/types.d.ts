@@ -63,6 +63,7 @@ interface Head {
   notes: string[];
   warnings: string[];
   functions: [name: string, home: string, kind: Kind][];
+  shortNames: (string[] | undefined)[];
   files: string[];
   text: Record<number, Record<number, string> | undefined>;
   origins: Origin[];

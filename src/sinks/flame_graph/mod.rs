@@ -1,13 +1,15 @@
 //! An interactive SVG flame graph, drawn by inferno.
 
+mod labels;
+
 use std::io::{self, BufWriter, Write};
 
 use indexmap::IndexMap;
-use inferno::flamegraph::{self, Options};
+use inferno::flamegraph::{self, Options, TextTruncateDirection};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::names::{NamedStacks, printable};
-use crate::pipeline::{Profile, Selection, Sink, StackId, StackTree};
+use crate::pipeline::{Profile, Selection, Sink, StackId, StackTree, ValueType};
 
 /// A frame narrower than this part of the whole is drawn as part of its caller.
 const FINEST: i128 = 10_000;
@@ -47,7 +49,7 @@ impl<W: Write + Send> Sink for FlameGraph<W> {
         let picture = Picture {
             title: &profile.subjects().chain([column.table.view.name.as_str()]).collect::<Vec<_>>().join(" "),
             subtitle: &subtitle,
-            unit: &column.value_type().unit,
+            value: &column.value_type(),
             tree: &stacks.tree,
             name: &|number| stacks.name(number),
             values: &stacks.values,
@@ -61,7 +63,7 @@ impl<W: Write + Send> Sink for FlameGraph<W> {
 pub(super) struct Picture<'a> {
     pub title: &'a str,
     pub subtitle: &'a str,
-    pub unit: &'a str,
+    pub value: &'a ValueType,
     pub tree: &'a StackTree,
     pub name: &'a dyn Fn(u32) -> &'a str,
     /// The value of each stack itself, without its callees; indexed by [`StackId::index`].
@@ -87,11 +89,14 @@ impl Picture<'_> {
         let mut options = Options::default();
         options.title = printable(self.title).into();
         options.subtitle = Some(printable(self.subtitle).into());
-        options.count_name = printable(self.unit).into();
+        options.count_name = printable(&self.value.with_decimals(0).unit).into();
+        options.text_truncate_direction = TextTruncateDirection::Right;
         options.deterministic = true;
         options.min_width = 0.0;
         let lines = self.lines(&totals, base.as_deref());
-        flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut output)?;
+        let mut picture = Vec::new();
+        flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut picture)?;
+        labels::rewrite(&String::from_utf8_lossy(&picture), self.value, &mut output)?;
         output.flush()
     }
 
