@@ -80,7 +80,8 @@ pub fn top(mut args: Top) -> Result<ExitCode> {
     let is_launched = !args.target.command.is_empty();
     let live = live::settings(&args.modes, &args.sampling, is_launched);
     selection::check_names(args.view.as_deref(), args.value.as_deref(), &live.views())?;
-    let (resolver, file_limit) = (crate::symbols::resolver(&args.processing)?.0, child::raise_file_limit());
+    let ((resolver, downloads), file_limit) =
+        (crate::symbols::resolver(&args.processing)?, child::raise_file_limit());
 
     let has_screen = Screen::is_there();
     let (source, launched, held_output) = if is_launched {
@@ -104,6 +105,7 @@ pub fn top(mut args: Top) -> Result<ExitCode> {
     let mut watcher =
         Watcher { board: Board::default(), screen, view: args.view.as_deref(), stopped_by: None };
     let watched = watcher.watch(profiler.handle(), &received, &mut signals);
+    downloads.give_up_after(crate::symbols::LAST_DOWNLOADS);
     let ended = profiler.stop();
     let Watcher { board, screen, stopped_by, .. } = watcher;
     if screen.map(drop).is_some() {
