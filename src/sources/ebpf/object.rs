@@ -162,6 +162,7 @@ impl Object {
     pub(super) fn hint(&mut self, pid: u32, hint: &Hint) {
         match hint {
             Hint::Go(distance) => drop(self.go_programs.insert(pid, distance, 0)),
+            Hint::PythonProgram(build) => self.assembler.pythons.expect(&mut self.pythons, build),
             Hint::Python(runs) => self.assembler.pythons.hint(&mut self.pythons, pid, runs.as_ref()),
         }
     }

@@ -87,15 +87,24 @@ impl Pythons {
         runs: Option<&Interpreter>,
     ) {
         let Some(interpreter) = runs else { return drop(map.remove(&pid)) };
+        // If the map is full, the samples have no frames, and are marked for that.
+        self.expect(map, &interpreter.build);
+        let _ = map.insert(pid, self.describe(interpreter), 0);
+    }
+
+    /// Makes `build` known in every process that has it as its program, wherever that is mapped.
+    pub(super) fn expect(&mut self, map: &mut HashMap<MapData, u32, Described>, build: &Arc<Build>) {
+        let (described, code) = (self.describe(&Interpreter { build: build.clone(), bias: 0 }), build.code());
+        let _ = map.insert(code.end.wrapping_sub(code.start) as u32 | BY_PROGRAM, described, NO_EXIST);
+    }
+
+    fn describe(&mut self, interpreter: &Interpreter) -> Described {
         let build =
             self.builds.iter().position(|it| Arc::ptr_eq(it, &interpreter.build)).unwrap_or_else(|| {
                 self.builds.push(interpreter.build.clone());
                 self.builds.len() - 1
             });
-        let (described, code) = (describe(interpreter, build as u32), interpreter.build.code());
-        // If the map is full, the samples have no frames, and are marked for that.
-        let _ = map.insert(code.end.wrapping_sub(code.start) as u32 | BY_PROGRAM, described, NO_EXIST);
-        let _ = map.insert(pid, described, 0);
+        describe(interpreter, build as u32)
     }
 
     /// The frames of a sample of the process `pid`, and whether its thread held the GIL.

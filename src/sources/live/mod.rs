@@ -12,6 +12,7 @@ mod modes;
 mod modules;
 mod options;
 mod pacer;
+mod program;
 mod python;
 mod roots;
 mod service;

@@ -235,7 +235,12 @@ impl Live {
         if self.modes.contains(&Mode::Heap) {
             live.heap.preload(&mut command, self.stack_bytes.min(MAX_STACK_BYTES))?;
         }
-        launch::spawn_gated(command, |pid| live.open(Scope::Launched(pid, name)))
+        let expected = super::python::expected_of(&command);
+        launch::spawn_gated(command, |pid| {
+            let mut source = live.open(Scope::Launched(pid, name))?;
+            expected.iter().for_each(|hint| source.hint(pid, hint));
+            Ok(source)
+        })
     }
 
     /// Begins to sample this process's heap, whatever the modes, through its

@@ -1,14 +1,24 @@
 //! Knows which targets run Python, through forks and execs, and tells the samplers.
 
+use std::process::Command;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::formats::elf::Elf;
+use crate::host::HeldFile;
 use crate::pipeline::{Change, Event, Interpreted, ModuleId, Processes, RawSample, Stack, TaskEvent};
 use crate::pipeline::{Module, Whereabouts};
 use crate::sources::sampling::Hint;
 use crate::unwind::python::{Build, Interpreter};
+
+/// Tells of the interpreter that is linked into what `command` will run, so that even its first samples
+/// have frames. If this is the wrong file, nothing comes of it.
+pub(super) fn expected_of(command: &Command) -> Option<Hint> {
+    let file = HeldFile::open(&super::program::binary_of(command)?).ok()?;
+    let build = Build::recognise(&Elf::parse(Arc::new(file)).ok()?)?.ok()?;
+    Some(Hint::PythonProgram(Arc::new(build)))
+}
 
 #[derive(Default)]
 pub(super) struct Pythons {

@@ -16,7 +16,7 @@ use super::tracker::Tracker;
 use crate::pipeline::{BoxError, Control, Event, Flow, Processes, Run, Source, Time};
 use crate::sources::opening::Opening;
 use crate::sources::perf_event::SideBand;
-use crate::sources::sampling::{Hotplug, Lifetime, LiveError, Report, Reports, Sampler, now};
+use crate::sources::sampling::{Hint, Hotplug, Lifetime, LiveError, Report, Reports, Sampler, now};
 
 /// The rings are drained at least this often, and at most that often.
 const LONGEST_WAIT: Duration = Duration::from_millis(50);
@@ -145,6 +145,11 @@ impl LiveSource {
     /// The events that the next read would begin with: at first, the start and the views.
     pub(super) fn take_ready(&mut self) -> Vec<Event> {
         std::mem::take(&mut self.ready)
+    }
+
+    /// Tells the samplers of a process at once.
+    pub(super) fn hint(&mut self, pid: u32, hint: &Hint) {
+        self.samplers.iter_mut().for_each(|it| it.hint(pid, hint));
     }
 
     /// The processes that are followed, as of the latest read.

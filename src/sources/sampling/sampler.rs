@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::{ChosenCpus, Scope};
 use crate::formats::perf::MappedFile;
 use crate::pipeline::{Event, Processes, RawSample, Routine, Task, Time, ViewId};
-use crate::unwind::python::Interpreter;
+use crate::unwind::python::{Build, Interpreter};
 
 /// What is to be sampled, checked against the machine.
 #[derive(Clone)]
@@ -29,6 +29,8 @@ pub(in crate::sources) struct Plan {
 pub(in crate::sources) enum Hint {
     /// It runs this interpreter, or none any more.
     Python(Option<Interpreter>),
+    /// It may be about to run this program, which has the interpreter linked in.
+    PythonProgram(Arc<Build>),
     /// It is a Go program, whose threads keep their goroutine at most this far below their TLS base.
     Go(u32),
 }

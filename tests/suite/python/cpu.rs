@@ -89,6 +89,16 @@ fn samples_from_before_the_interpreter_is_noticed_are_marked() {
 }
 
 #[test]
+fn a_launched_script_has_its_frames_at_once() {
+    let Some(Python { path, scratch }) = Python::as_root("3.12") else { return };
+    scratch.write("job", format!("#!/usr/bin/env {path}\nopen('written', 'w').write('x')"));
+    Ran::of(&mut scratch.command("chmod", "+x job")).ok();
+    let stacks = functions(&scratch.record("--io -- ./job"));
+    let importing = stacks.under("_find_and_load").total();
+    assert!(importing > 0 && stacks.whole().total() == stacks.total(), "{stacks}");
+}
+
+#[test]
 fn a_program_that_was_met_before_has_its_frames_at_once() {
     let Some(python) = Python::as_root("3.12") else { return };
     let before = format!("{} scenes.py later", python.path);
