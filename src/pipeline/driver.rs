@@ -283,9 +283,17 @@ impl Pipeline {
                     .generated
                     .retain(|pid| pid == Task::KERNEL.pid || recording.processes.contains(pid));
             }
+            Event::Looked(time) if self.filter.admits_time(*time, recording.run.time) => {
+                self.finished.add_look()
+            }
             Event::Scheduled(span) => self.finished.add_scheduling(span, &self.filter),
             Event::Warning(text) => recording.warnings.push(text.clone()),
-            Event::Start(_) | Event::Sample(_) | Event::Freed(_) | Event::Answer(_) | Event::End(_) => {}
+            Event::Start(_)
+            | Event::Sample(_)
+            | Event::Looked(_)
+            | Event::Freed(_)
+            | Event::Answer(_)
+            | Event::End(_) => {}
         }
         // Sinks hear of the end first, and can let go of memory before the profile takes it.
         let told = sink.event(event);

@@ -53,6 +53,8 @@ pub enum Event {
     Freed(Free),
     /// Samples were taken but not delivered.
     Lost(Loss),
+    /// The threads were looked at for the view `wall`. One look gives a sample of each thread and task.
+    Looked(Time),
     /// The scheduler's metrics since the last such event.
     Scheduled(Box<Scheduling>),
     /// All events up to this time have been delivered.
@@ -73,7 +75,7 @@ impl Event {
             Self::Task(event) => Some(event.time),
             Self::Sample(sample) => Some(sample.time),
             Self::Freed(free) => Some(free.time),
-            Self::Tick(time) | Self::End(time) => Some(*time),
+            Self::Looked(time) | Self::Tick(time) | Self::End(time) => Some(*time),
             Self::View(_) | Self::Scheduled(_) | Self::Lost(_) | Self::Warning(_) | Self::Answer(_) => None,
         }
     }

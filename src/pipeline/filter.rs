@@ -114,7 +114,6 @@ impl Filter {
             Some(LabelValue::Text(name)) => thread.or(Some(name)),
             _ => thread,
         };
-        let since = Duration::from_nanos(sample.time.0.saturating_sub(start.0));
         (self.pids.is_empty()
             || sample.task.map(|task| task.pid).or_else(pid).is_some_and(|it| self.pids.contains(&it)))
             && (self.threads.is_empty() || self.threads.iter().any(|name| Some(name.as_str()) == thread()))
@@ -126,8 +125,11 @@ impl Filter {
                 .as_ref()
                 .zip(sample.file_call.as_ref())
                 .is_none_or(|(it, call)| it.admits(call, thread()))
-            && since >= self.from
-            && !self.has_ended(sample.time, start)
+            && self.admits_time(sample.time, start)
+    }
+
+    pub(super) fn admits_time(&self, time: Time, start: Time) -> bool {
+        Duration::from_nanos(time.0.saturating_sub(start.0)) >= self.from && !self.has_ended(time, start)
     }
 
     pub(super) fn has_ended(&self, time: Time, start: Time) -> bool {

@@ -50,8 +50,9 @@ impl<W: Write + Send> Sink for Stats<W> {
         let stats = serde_json::json!({
             "source": profile.sources().collect::<Vec<_>>().join(","),
             "samples": quality.samples,
+            "looks": quality.looks,
             // A script that looks here wants to know whether any output lacks something.
-        "lost": quality.lost.saturating_add(profile.files().dropped_rows()),
+            "lost": quality.lost.saturating_add(profile.files().dropped_rows()),
             "dropped_rows": profile.files().dropped_rows(),
             "truncated": quality.truncated,
             "without_stack": quality.without_stack,

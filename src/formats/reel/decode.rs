@@ -81,6 +81,7 @@ impl Recording {
             }
             Kind::Scheduled(span) => Event::Scheduled(Box::new(span.into())),
             Kind::Freed(it) => Event::Freed(Free::new(self.time(it.time), it.pid, it.block)),
+            Kind::Looked(delta) => Event::Looked(self.time(delta)),
             Kind::Tick(delta) => Event::Tick(self.time(delta)),
             Kind::Warning(text) => Event::Warning(text),
             Kind::End(delta) => Event::End(self.time(delta)),

@@ -77,6 +77,7 @@ impl<W: Write> Encoder<W> {
             Event::Freed(it) => {
                 Kind::Freed(wire::Freed { time: self.time(it.time), pid: it.pid, block: it.block })
             }
+            Event::Looked(time) => Kind::Looked(self.time(*time)),
             Event::Tick(time) => Kind::Tick(self.time(*time)),
             Event::Warning(text) => Kind::Warning(text.clone()),
             Event::End(time) => Kind::End(self.time(*time)),

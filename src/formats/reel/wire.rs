@@ -5,7 +5,7 @@ use prost::{Message, Oneof};
 
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Record {
-    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 24")]
+    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 24")]
     pub kind: Option<Kind>,
 }
 
@@ -51,6 +51,8 @@ pub(super) enum Kind {
     Freed(Freed),
     #[prost(message, tag = "18")]
     Scheduled(super::scheduling::Scheduling),
+    #[prost(sint64, tag = "19")]
+    Looked(i64),
 }
 
 #[derive(Clone, PartialEq, Message)]

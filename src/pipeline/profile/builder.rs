@@ -38,6 +38,7 @@ impl About {
         self.warnings.extend(other.warnings);
         self.wall_time = self.wall_time.into_iter().chain(other.wall_time).min();
         self.nanoseconds = self.nanoseconds.saturating_add(other.nanoseconds);
+        self.looks = self.looks.saturating_add(other.looks);
     }
 }
 
@@ -52,6 +53,10 @@ impl ProfileBuilder {
             nanoseconds,
             ..About::default()
         });
+    }
+
+    pub(in crate::pipeline) fn add_look(&mut self) {
+        self.about.looks += 1;
     }
 
     pub(in crate::pipeline) fn add_scheduling(&mut self, span: &Scheduling, filter: &Filter) {

@@ -124,6 +124,7 @@ struct About {
     warnings: BTreeSet<String>,
     wall_time: Option<u64>,
     nanoseconds: u64,
+    looks: u64,
     scheduling: Option<Scheduling>,
 }
 

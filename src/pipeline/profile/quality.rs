@@ -13,6 +13,9 @@ pub struct Quality {
     pub samples: u64,
     /// Whether the input had no counts, so that `samples` are its entries.
     pub uncounted: bool,
+    /// How often the threads were looked at for the view `wall`; 0 without it, or if the input does not
+    /// say. It is this that sets the view's error, since the samples of one look are not independent.
+    pub looks: u64,
     /// Samples that were lost before they reached it.
     pub lost: u64,
     /// Samples whose stack does not reach its root.
@@ -52,6 +55,9 @@ impl fmt::Display for Quality {
         let noun = if self.uncounted { "stack" } else { "sample" };
         let plural = if self.samples == 1 { "" } else { "s" };
         write!(f, "{} {noun}{plural}, {} lost, {} truncated", self.samples, self.lost, self.truncated)?;
+        if self.looks > 0 {
+            write!(f, ", {} look{}", self.looks, if self.looks == 1 { "" } else { "s" })?;
+        }
         if let Some((reached, asked)) = self.lowered_rate {
             write!(f, ", at {reached} Hz of {asked}")?;
         }
@@ -109,6 +115,9 @@ impl Profile {
         let mut quality = Quality::default();
         for table in tables {
             quality.uncounted |= !table.view.counted;
+            if table.view.name == View::WALL {
+                quality.looks = self.about.looks;
+            }
             quality.lowered_rate = quality.lowered_rate.or_else(|| lowered_rate(table));
             quality.lost = quality.lost.saturating_add(table.lost);
             for row in &table.rows {

@@ -109,7 +109,8 @@ impl WallSampler {
     /// Charges each thread what `lives` leave of `span`, in samples that are dated `latest` at most.
     fn charge(&mut self, span: Range<Time>, lives: &Lives, latest: Time) {
         self.threads.retain(|task| !lives.deaths.contains_key(task));
-        let weight = (span.end.0 - span.start.0) as i64;
+        let (weight, time) = ((span.end.0 - span.start.0) as i64, now().min(latest));
+        self.ready.push((time, Report::Event(Event::Looked(time))));
         let stackless = |task, weight| {
             let sample = RawSample::new(self.view, now().min(latest), &[weight], Stack::Absent);
             (sample.time, Report::Sample(RawSample { task: Some(task), ..sample }))

@@ -30,6 +30,31 @@ fn each_thread_adds_up_to_the_run(source: &str) {
 }
 
 #[test]
+fn looks_are_unevenly_spaced_and_counted_also_in_a_replay() {
+    if !can_sample() {
+        return;
+    }
+    let scratch = with_waits("");
+    let server = serve(&scratch, "serve 1");
+    let outputs = "-o run.reel -o run.jsonl --stats-json live.json";
+    let ran =
+        scratch.stackreel(&format!("record --wall --sample-rate 50 -d 1 --pid {} {outputs}", server.pid()));
+    let lines = String::from_utf8(scratch.read("run.jsonl")).unwrap();
+    let samples = lines.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
+    let of_main = samples.filter(|sample| sample["tid"] == server.pid());
+    let gaps: Vec<_> = of_main.map(|sample| sample["values"]["wall"].as_u64().unwrap()).collect();
+    assert!(gaps.iter().filter(|gap| **gap < 16_000_000).count() > 2, "{gaps:?}");
+    assert!(ran.ok().stderr.contains(&format!(", {} looks", gaps.len())));
+
+    let replayed = |flags: &str| {
+        scratch.stackreel(&format!("replay run.reel --stats-json again.json {flags}")).ok();
+        scratch.json("again.json")["looks"].as_u64().unwrap() as usize
+    };
+    assert_eq!((&scratch.json("live.json")["looks"], replayed("")), (&gaps.len().into(), gaps.len()));
+    assert_eq!(replayed("--until 500ms") + replayed("--from 500ms"), gaps.len());
+}
+
+#[test]
 fn a_launched_command_is_looked_at_less_often_than_its_cpu_is_sampled() {
     if can_sample() {
         let run = Recorded::of(&Scratch::new(), "--profile --wall -- true");
