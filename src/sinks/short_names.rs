@@ -61,11 +61,11 @@ fn forms_of_path(name: &str) -> Vec<String> {
 }
 
 /// Splits off what is no part of the function's name: `_[k]`, ` [clone .cold]`, `@plt`, ` (file.py:12)`,
-/// or the `  (binary)` of a table.
+/// or the `  (file, binary)` of a table.
 fn split_ending(name: &str) -> (&str, &str) {
     let mut function = name.strip_suffix("_[k]").unwrap_or(name);
     if let Some((before, place)) = function.strip_suffix(')').and_then(|it| it.rsplit_once(" ("))
-        && !place.contains(['(', ')', ','])
+        && (before.ends_with(' ') || !place.contains(['(', ')', ',']))
         && !before.is_empty()
     {
         function = before.trim_end();

@@ -32,6 +32,7 @@ fn a_name_loses_its_arguments_and_then_its_scopes() {
             "a::f(int) const::{lambda(b::C)#2}::operator()(b::C) const",
             &["a::f::{lambda#2}::operator()", "f::{lambda#2}::operator()"],
         ),
+        ("a::f(int)  (x.cc, shop)", &["a::f  (x.cc, shop)", "f  (x.cc, shop)", "f"]),
         ("a::f(int) [clone .cold]", &["a::f [clone .cold]", "f [clone .cold]", "f"]),
         (
             "<alloc::vec::Vec<T> as core::ops::Drop>::drop",
