@@ -11,53 +11,45 @@ struct caller {
 };
 
 /* `hint 34` is `bti c`, which older assemblers do not know by name. */
-#define WITH_CALLER(name, body)                                                                              \
+#define FUNCTION(name, code)                                                                                 \
     __asm__(".pushsection .text\n"                                                                           \
             ".globl " #name "\n"                                                                             \
             ".type " #name ", %function\n"                                                                   \
             ".p2align 4\n" #name ":\n"                                                                       \
             ".cfi_startproc\n"                                                                               \
-            "hint 34\n"                                                                                      \
-            "stp x19, x20, [sp, -96]!\n"                                                                     \
-            ".cfi_adjust_cfa_offset 96\n"                                                                    \
-            "stp x21, x22, [sp, 16]\n"                                                                       \
-            "stp x23, x24, [sp, 32]\n"                                                                       \
-            "stp x25, x26, [sp, 48]\n"                                                                       \
-            "stp x27, x28, [sp, 64]\n"                                                                       \
-            "stp x29, x30, [sp, 80]\n"                                                                       \
-            ".cfi_offset 30, -8\n"                                                                           \
-            "mov x3, sp\n"                                                                                   \
-            "bl " #body "\n"                                                                                 \
-            "ldr x30, [sp, 88]\n"                                                                            \
-            "add sp, sp, 96\n"                                                                               \
-            ".cfi_restore 30\n"                                                                              \
-            ".cfi_adjust_cfa_offset -96\n"                                                                   \
-            "ret\n"                                                                                          \
-            ".cfi_endproc\n"                                                                                 \
+            "hint 34\n" code ".cfi_endproc\n"                                                                \
             ".size " #name ", . - " #name "\n"                                                               \
             ".popsection")
 
+#define WITH_CALLER(name, body)                                                                              \
+    FUNCTION(name, "stp x19, x20, [sp, -96]!\n"                                                              \
+                   ".cfi_adjust_cfa_offset 96\n"                                                             \
+                   "stp x21, x22, [sp, 16]\n"                                                                \
+                   "stp x23, x24, [sp, 32]\n"                                                                \
+                   "stp x25, x26, [sp, 48]\n"                                                                \
+                   "stp x27, x28, [sp, 64]\n"                                                                \
+                   "stp x29, x30, [sp, 80]\n"                                                                \
+                   ".cfi_offset 30, -8\n"                                                                    \
+                   "mov x3, sp\n"                                                                            \
+                   "bl " #body "\n"                                                                          \
+                   "ldr x30, [sp, 88]\n"                                                                     \
+                   "add sp, sp, 96\n"                                                                        \
+                   ".cfi_restore 30\n"                                                                       \
+                   ".cfi_adjust_cfa_offset -96\n"                                                            \
+                   "ret\n")
+
 #define JUMP_TO_RESULT(name, chooser)                                                                        \
-    __asm__(".pushsection .text\n"                                                                           \
-            ".globl " #name "\n"                                                                             \
-            ".type " #name ", %function\n"                                                                   \
-            ".p2align 4\n" #name ":\n"                                                                       \
-            ".cfi_startproc\n"                                                                               \
-            "hint 34\n"                                                                                      \
-            "stp x0, x1, [sp, -32]!\n"                                                                       \
-            ".cfi_adjust_cfa_offset 32\n"                                                                    \
-            "stp x2, x30, [sp, 16]\n"                                                                        \
-            ".cfi_offset 30, -8\n"                                                                           \
-            "bl " #chooser "\n"                                                                              \
-            "mov x16, x0\n"                                                                                  \
-            "ldp x2, x30, [sp, 16]\n"                                                                        \
-            "ldp x0, x1, [sp], 32\n"                                                                         \
-            ".cfi_restore 30\n"                                                                              \
-            ".cfi_adjust_cfa_offset -32\n"                                                                   \
-            "br x16\n"                                                                                       \
-            ".cfi_endproc\n"                                                                                 \
-            ".size " #name ", . - " #name "\n"                                                               \
-            ".popsection")
+    FUNCTION(name, "stp x0, x1, [sp, -32]!\n"                                                                \
+                   ".cfi_adjust_cfa_offset 32\n"                                                             \
+                   "stp x2, x30, [sp, 16]\n"                                                                 \
+                   ".cfi_offset 30, -8\n"                                                                    \
+                   "bl " #chooser "\n"                                                                       \
+                   "mov x16, x0\n"                                                                           \
+                   "ldp x2, x30, [sp, 16]\n"                                                                 \
+                   "ldp x0, x1, [sp], 32\n"                                                                  \
+                   ".cfi_restore 30\n"                                                                       \
+                   ".cfi_adjust_cfa_offset -32\n"                                                            \
+                   "br x16\n")
 
 static inline long system_call(long number, long a, long b, long c, long d, long e, long f) {
     register long x8 __asm__("x8") = number;

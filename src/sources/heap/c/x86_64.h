@@ -12,55 +12,47 @@ struct caller {
     uint64_t pc;
 };
 
-/* Defines `name(a, b, c)`, which calls `body(a, b, c, caller)`. */
-#define WITH_CALLER(name, body)                                                                              \
+/* Defines the exported function `name`, with these instructions. */
+#define FUNCTION(name, code)                                                                                 \
     __asm__(".pushsection .text\n"                                                                           \
             ".globl " #name "\n"                                                                             \
             ".type " #name ", @function\n"                                                                   \
             ".p2align 4\n" #name ":\n"                                                                       \
             ".cfi_startproc\n"                                                                               \
-            "endbr64\n"                                                                                      \
-            "sub $56, %rsp\n"                                                                                \
-            ".cfi_adjust_cfa_offset 56\n"                                                                    \
-            "lea 8(%rsp), %rcx\n"                                                                            \
-            "mov %rbx, (%rcx)\n"                                                                             \
-            "mov %rbp, 8(%rcx)\n"                                                                            \
-            "mov %r12, 16(%rcx)\n"                                                                           \
-            "mov %r13, 24(%rcx)\n"                                                                           \
-            "mov %r14, 32(%rcx)\n"                                                                           \
-            "mov %r15, 40(%rcx)\n"                                                                           \
-            "call " #body "\n"                                                                               \
-            "add $56, %rsp\n"                                                                                \
-            ".cfi_adjust_cfa_offset -56\n"                                                                   \
-            "ret\n"                                                                                          \
-            ".cfi_endproc\n"                                                                                 \
+            "endbr64\n" code ".cfi_endproc\n"                                                                \
             ".size " #name ", . - " #name "\n"                                                               \
             ".popsection")
 
-/* Defines `name(a, b, c)`, which calls `chooser(a, b, c)` and then jumps to the function that that returns.
- */
+/* Defines `name(a, b, c)`, which calls `body(a, b, c, caller)`. */
+#define WITH_CALLER(name, body)                                                                              \
+    FUNCTION(name, "sub $56, %rsp\n"                                                                         \
+                   ".cfi_adjust_cfa_offset 56\n"                                                             \
+                   "lea 8(%rsp), %rcx\n"                                                                     \
+                   "mov %rbx, (%rcx)\n"                                                                      \
+                   "mov %rbp, 8(%rcx)\n"                                                                     \
+                   "mov %r12, 16(%rcx)\n"                                                                    \
+                   "mov %r13, 24(%rcx)\n"                                                                    \
+                   "mov %r14, 32(%rcx)\n"                                                                    \
+                   "mov %r15, 40(%rcx)\n"                                                                    \
+                   "call " #body "\n"                                                                        \
+                   "add $56, %rsp\n"                                                                         \
+                   ".cfi_adjust_cfa_offset -56\n"                                                            \
+                   "ret\n")
+
+/* Defines `name(a, b, c)`, which calls `chooser(a, b, c)` and jumps to the function that it returns. */
 #define JUMP_TO_RESULT(name, chooser)                                                                        \
-    __asm__(".pushsection .text\n"                                                                           \
-            ".globl " #name "\n"                                                                             \
-            ".type " #name ", @function\n"                                                                   \
-            ".p2align 4\n" #name ":\n"                                                                       \
-            ".cfi_startproc\n"                                                                               \
-            "endbr64\n"                                                                                      \
-            "sub $24, %rsp\n"                                                                                \
-            ".cfi_adjust_cfa_offset 24\n"                                                                    \
-            "mov %rdi, (%rsp)\n"                                                                             \
-            "mov %rsi, 8(%rsp)\n"                                                                            \
-            "mov %rdx, 16(%rsp)\n"                                                                           \
-            "call " #chooser "\n"                                                                            \
-            "mov (%rsp), %rdi\n"                                                                             \
-            "mov 8(%rsp), %rsi\n"                                                                            \
-            "mov 16(%rsp), %rdx\n"                                                                           \
-            "add $24, %rsp\n"                                                                                \
-            ".cfi_adjust_cfa_offset -24\n"                                                                   \
-            "jmp *%rax\n"                                                                                    \
-            ".cfi_endproc\n"                                                                                 \
-            ".size " #name ", . - " #name "\n"                                                               \
-            ".popsection")
+    FUNCTION(name, "sub $24, %rsp\n"                                                                         \
+                   ".cfi_adjust_cfa_offset 24\n"                                                             \
+                   "mov %rdi, (%rsp)\n"                                                                      \
+                   "mov %rsi, 8(%rsp)\n"                                                                     \
+                   "mov %rdx, 16(%rsp)\n"                                                                    \
+                   "call " #chooser "\n"                                                                     \
+                   "mov (%rsp), %rdi\n"                                                                      \
+                   "mov 8(%rsp), %rsi\n"                                                                     \
+                   "mov 16(%rsp), %rdx\n"                                                                    \
+                   "add $24, %rsp\n"                                                                         \
+                   ".cfi_adjust_cfa_offset -24\n"                                                            \
+                   "jmp *%rax\n")
 
 static inline long system_call(long number, long a, long b, long c, long d, long e, long f) {
     register long fourth __asm__("r10") = d;

@@ -1,6 +1,8 @@
 //! Chooses the words of a command line that may be shown. Any argument can be a secret, so one is
 //! shown only if it is known to name a file, a module or a main class.
 
+use std::collections::HashSet;
+
 /// So that a linker's thousands of arguments cost little, and a label stays readable.
 const MAX_LOOK_UPS: usize = 128;
 const MAX_SHOWN: usize = 8;
@@ -28,7 +30,7 @@ const JAVA_OPTIONS: [&str; 16] = [
     "--describe-module",
 ];
 
-/// Those of `program`'s arguments that may be shown, in order. `is_file` says whether a path leads to a
+/// Those of `program`'s arguments that may be shown, in order and each once. `is_file` says whether a path leads to a
 /// regular file.
 pub(crate) fn shown<'a>(
     program: &str,
@@ -57,7 +59,8 @@ pub(crate) fn shown<'a>(
         }
     };
     let each = |index| entry.filter(|(at, _)| *at == index).map(|(_, name)| name).or_else(|| choose(index));
-    (0..arguments.len()).filter_map(each).take(MAX_SHOWN).collect()
+    let mut seen = HashSet::new();
+    (0..arguments.len()).filter_map(each).filter(|word| seen.insert(*word)).take(MAX_SHOWN).collect()
 }
 
 /// An argument's value and the option, if any, that it may belong to; or `None` for a mere option.
@@ -130,7 +133,7 @@ mod tests {
     #[test]
     fn only_files_modules_and_main_classes_are_shown() {
         for (line, expected) in [
-            ("cc1 -quiet -DKEY=s3cret -I include foo.c -o /tmp/x.s", "foo.c"),
+            ("cc1 -quiet -DKEY=s3cret -I include foo.c -dumpbase foo.c -o /tmp/x.s", "foo.c"),
             ("db --password=s3cret --token s3cret -ps3cret pg://a:s3cret@db/foo.c KEY=foo.c s3cret.c", ""),
             ("db --config=/etc/a.conf -Dpw=foo.c", "/etc/a.conf"),
             ("db --Password admin --api-key=admin -p admin --key=1 foo.c", "foo.c"),
@@ -160,6 +163,7 @@ mod tests {
         let asked = std::cell::Cell::new(0);
         let is_file = |_: &str| asked.replace(asked.get() + 1) == usize::MAX;
         assert_eq!((shown("ld", &["a.o"; 5000], &is_file).len(), asked.get()), (0, MAX_LOOK_UPS));
-        assert_eq!(shown("ld", &["a.o"; 5000], &|_| true).len(), MAX_SHOWN);
+        let letters: Vec<_> = "a b c d e f g h i j".split(' ').collect();
+        assert_eq!(shown("ld", &letters, &|_| true), letters[..MAX_SHOWN]);
     }
 }
