@@ -94,8 +94,8 @@ fn a_launched_script_has_its_frames_at_once() {
     scratch.write("job", format!("#!/usr/bin/env {path}\nopen('written', 'w').write('x')"));
     Ran::of(&mut scratch.command("chmod", "+x job")).ok();
     let stacks = functions(&scratch.record("--io -- ./job"));
-    let importing = stacks.under("_find_and_load").total();
-    assert!(importing > 0 && stacks.whole().total() == stacks.total(), "{stacks}");
+    // The loop is hidden in every stack that has its Python frames.
+    assert!(has_frame(&stacks, "_find_and_load") && !has_frame(&stacks, "_PyEval_EvalFrame"), "{stacks}");
 }
 
 #[test]
