@@ -12,7 +12,7 @@ fn main() {
 mod heap {
     use std::path::{Path, PathBuf};
 
-    const FOLDER: &str = "src/sources/heap/c";
+    const FOLDER: &str = "src/sources/live/heap/c";
     const RECORDER: [&str; 4] = ["blocks.c", "recorder.c", "stacks.c", "waiting.c"];
 
     fn sources(own: &[&str]) -> Vec<PathBuf> {
@@ -32,7 +32,7 @@ mod heap {
 
     pub fn build() {
         println!("cargo::rerun-if-changed={FOLDER}");
-        println!("cargo::rerun-if-changed=src/sources/ebpf/bpf/distance.h");
+        println!("cargo::rerun-if-changed=src/sources/live/heap/bpf/distance.h");
         recorder().files(sources(&["linked.c"])).compile("stackreel_recorder");
 
         let output = PathBuf::from(std::env::var_os("OUT_DIR").expect("cargo sets it"));

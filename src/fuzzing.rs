@@ -8,7 +8,7 @@ pub use names::{cgroups, jit, kallsyms, symbol};
 pub use python::python;
 
 use crate::formats::perf::{Body, Header, Layout, Record};
-use crate::sources::procfs::{Stat, parse_maps};
+use crate::linux::procfs::{Stat, parse_maps};
 
 /// Parses `text` as each of the files of `/proc` that a target has a say in.
 pub fn procfs(text: &[u8]) {
@@ -38,7 +38,7 @@ pub fn perf_record(sample_type: u64, user_registers: u64, bytes: &[u8]) {
 
 /// Reads all of Go's profiles from `memory`, as a runtime of one of several versions keeps them.
 pub fn go_memory(version: u8, memory: &[u8]) {
-    crate::sources::go::fuzzing::read_all(version, memory);
+    crate::sources::live::go::fuzzing::read_all(version, memory);
 }
 
 /// Takes a watch's readings from files that all hold `text`.
@@ -48,5 +48,5 @@ pub fn memory_limits(text: &str) {
 
 /// Reads the heap's buffer after a target has scribbled on it.
 pub fn heap_buffer(scribbles: &[u8]) {
-    crate::sources::heap::lanes::scribbles::read_scribbles(scribbles);
+    crate::sources::live::heap::lanes::scribbles::read_scribbles(scribbles);
 }

@@ -103,6 +103,8 @@ mod formats;
 #[doc(hidden)]
 pub mod fuzzing;
 mod host;
+#[cfg(feature = "live")]
+mod linux;
 pub mod pipeline;
 mod profiler;
 pub mod sinks;
@@ -112,8 +114,8 @@ pub mod unwind;
 #[cfg(feature = "live")]
 pub mod watch;
 
+#[cfg(feature = "live")]
+pub use crate::sources::live::heap::SamplingAllocator;
 pub use host::{LocalResolver, SourceFiles};
 pub use pipeline::Profile;
 pub use profiler::{Builder, ControlError, Handle, Pause, Profiler, Progress, RunError};
-#[cfg(feature = "live")]
-pub use sources::heap::SamplingAllocator;

@@ -2,7 +2,7 @@
 
 use crate::formats::jit::JitList;
 use crate::formats::kallsyms::{Kallsyms, parse_modules};
-use crate::sources::live::labels::of_cgroups;
+use crate::sources::live::processes::labels::of_cgroups;
 
 /// Parses `bytes` as a perf map and as a jitdump. Neither may depend on where a read ends.
 pub fn jit(bytes: &[u8]) {

@@ -1,10 +1,10 @@
 //! What is read of threads from outside.
 
+use crate::linux::procfs::areas::parse_areas;
+use crate::linux::procfs::thread_state::{parse_schedstat, parse_syscall};
 use crate::pipeline::{MemoryRange, RuntimeAddress};
-use crate::sources::live::command::arguments::shown;
-use crate::sources::outside::stacks::interrupted_stack_pointer;
-use crate::sources::procfs::areas::parse_areas;
-use crate::sources::procfs::pose::{parse_schedstat, parse_syscall};
+use crate::sources::live::outside::stacks::interrupted_stack_pointer;
+use crate::sources::live::processes::command::arguments::shown;
 
 /// Takes `bytes` for each of a thread's files in `/proc`, and for its stack.
 pub(super) fn threads(bytes: &[u8]) {

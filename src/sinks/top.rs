@@ -2,9 +2,8 @@
 
 use std::io::{self, BufWriter, Write};
 
-use super::FileTable;
 use super::names::printable;
-use super::{Exporter, MetricsFormat, shorten};
+use super::{Exporter, FileTable, MetricsFormat, shorten};
 use crate::pipeline::{Cost, Profile, Rank, Selection, Sink, View};
 
 /// Writes a table of functions by their own cost, and the cost with their callees. For the view `io`

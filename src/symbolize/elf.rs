@@ -6,13 +6,12 @@ use std::sync::Arc;
 use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 use rustc_hash::FxHashMap;
 
-use super::closures;
 use super::cython::{self, Cython};
 use super::demangle::demangle;
 use super::dwarf::{Companions, Dwarf, SourceFrame};
-use super::go;
 use super::plt::Plt;
 use super::symtab::{Functions, Listed, SymbolSection};
+use super::{closures, go};
 use crate::formats::elf::{Elf, ElfError, SectionInfo};
 use crate::formats::pclntab::Pclntab;
 use crate::pipeline::{ElfAddress, FileOffset, Segment, Symbol};

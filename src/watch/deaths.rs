@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::cgroups::{Files, Group, figure};
 use super::meter::Process;
-use crate::sources::sampling::Death;
+use crate::sources::live::sampling::Death;
 
 /// The kernel counts a kill before it sends the signal, and the victim may take a while to get to it.
 const DYING: Duration = Duration::from_secs(2);

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "../../src/sources/ebpf/bpf/steal.h"
+#include "../../src/sources/live/cpu/bpf/steal.h"
 
 enum { MICROSECOND = 1000, JIFFY = 4000, WORK = 10000000 };
 

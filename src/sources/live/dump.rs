@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::tracker::Tracker;
-use super::{CommandLines, Enricher};
+use super::processes::Tracker;
+use super::sampling::{LiveError, Plan, Reports};
+use super::waiting::ThreadDump;
+use super::{CommandLines, Enricher, go};
+use crate::linux::bpf::Kernel;
+use crate::linux::clock::now;
 use crate::pipeline::{Event, Run, Time, View, ViewId};
-use crate::sources::ebpf::Kernel;
-use crate::sources::go;
-use crate::sources::sampling::{LiveError, Plan, Reports, now};
-use crate::sources::waiting::Census;
 
 /// Takes all of a target's stacks, as often as it is asked to, without stopping any thread; see
 /// [`Live::dump`](super::Live::dump).
@@ -29,7 +29,7 @@ pub struct Dump {
     enricher: Arc<dyn Enricher>,
     command_lines: CommandLines,
     warnings: Vec<String>,
-    census: Census,
+    census: ThreadDump,
     go_views: Vec<String>,
 }
 
@@ -48,7 +48,7 @@ impl Dump {
             enricher,
             command_lines,
             warnings,
-            census: Census::open(plan, kernel)?,
+            census: ThreadDump::open(plan, kernel)?,
             go_views: vec![View::GOROUTINE.into()],
         })
     }
@@ -68,7 +68,7 @@ impl Dump {
         let mut events = vec![Event::Start(Box::new(run)), Event::View(Box::new(View::threads()))];
         events.extend(self.warnings.iter().cloned().map(Event::Warning));
         if self.plan.kernel_stacks {
-            super::kernel::describe(epoch.0, &mut events);
+            crate::sources::live::processes::kernel::describe(epoch.0, &mut events);
         }
         let mut tracker =
             Tracker::new(scope.clone(), self.enricher.clone(), self.command_lines, epoch, &mut events);

@@ -2,9 +2,9 @@
 
 use rustc_hash::FxHashMap;
 
+use super::sampling::{Plan, Scope};
+use crate::linux::{clock, procfs};
 use crate::pipeline::{Change, Event, Processes, Time, View};
-use crate::sources::procfs;
-use crate::sources::sampling::{Plan, Scope};
 
 pub(super) struct EmptyRun {
     plan: Plan,
@@ -25,7 +25,7 @@ impl EmptyRun {
         self.clocks.get_or_insert_with(|| {
             let leaders = targets.running().filter(|task| task.pid == task.tid).map(|task| task.pid);
             let pids = leaders.chain(self.plan.scope.pids().iter().copied());
-            pids.filter_map(|pid| Some((pid, procfs::process_cpu_time(pid)?))).collect()
+            pids.filter_map(|pid| Some((pid, clock::process_cpu_time(pid)?))).collect()
         });
     }
 
@@ -93,7 +93,7 @@ impl EmptyRun {
 
     fn cause_on_cpu(&self, period: u64) -> String {
         let clocks = self.clocks.iter().flatten().filter(|_| !matches!(self.plan.scope, Scope::Thread(_)));
-        let used = clocks.filter_map(|(pid, before)| procfs::process_cpu_time(*pid)?.checked_sub(*before));
+        let used = clocks.filter_map(|(pid, before)| clock::process_cpu_time(*pid)?.checked_sub(*before));
         let (used, milliseconds) = (used.reduce(|a, b| a + b), |nanoseconds| nanoseconds as f64 / 1e6);
         let rate = format!("a sample is taken for every {:.1} ms on a CPU", milliseconds(period));
         let cause = match used {

@@ -5,7 +5,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
-use crate::sources::sampling::LiveError;
+use super::sampling::LiveError;
 
 /// Forks, and lets the child exec once `prepare` has succeeded for its pid.
 ///

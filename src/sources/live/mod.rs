@@ -1,32 +1,34 @@
 //! The live source: a sampler, the kernel's side band and `/proc`, merged into one order.
 #![expect(clippy::disallowed_methods, reason = "the edge at which clocks are read and commands started")]
 
-pub(crate) mod command;
+mod cpu;
 mod dump;
+mod ebpf;
 mod empty;
-mod jit;
-mod kernel;
-pub(crate) mod labels;
+pub(crate) mod go;
+pub(crate) mod heap;
+mod io;
 mod launch;
 mod modes;
-mod modules;
 mod options;
+pub(crate) mod outside;
 mod pacer;
+pub(crate) mod processes;
 mod program;
-mod python;
-mod roots;
-mod service;
+pub(crate) mod sampling;
+mod scheduler;
 mod source;
-mod survey;
-mod tracker;
+mod waiting;
 mod watched;
 
-pub use command::CommandLines;
 pub use dump::Dump;
-pub use labels::{ContainerLabels, Enricher};
+pub use io::IoOptions;
 pub use modes::Mode;
 pub use options::{Backend, Live};
 pub use pacer::Pacing;
-pub use service::ServiceLabels;
+pub use processes::command::CommandLines;
+pub use processes::labels::{ContainerLabels, Enricher};
+pub use processes::service::ServiceLabels;
+pub use sampling::{LiveError, Target};
 pub use source::LiveSource;
 pub(crate) use watched::{Bulletin, News, Watched};

@@ -1,15 +1,14 @@
 //! What a live run can measure, and the samplers that it takes.
 
-use super::Live;
-use super::survey::Survey;
+use super::cpu::{CpuSampler, PerfSampler};
+use super::io::IoSampler;
+use super::processes::{SideBand, Survey};
+use super::sampling::{LiveError, Opening, perf_scope};
+use super::scheduler::{MAX_COUNTERS, SchedulerSampler};
 use super::watched::lookout;
+use super::{Live, go, waiting};
+use crate::linux::perf::Counter;
 use crate::pipeline::View;
-use crate::sources::ebpf::{CpuSampler, IoSampler, MAX_COUNTERS, SchedulerSampler};
-use crate::sources::go;
-use crate::sources::opening::Opening;
-use crate::sources::perf_event::{self, PerfSampler, SideBand};
-use crate::sources::sampling::{Counter, LiveError};
-use crate::sources::waiting;
 
 /// Something that a live source measures. Modes combine freely, and their views come in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -71,7 +70,7 @@ impl Opening<'_> {
             None if options.heap.is_own() => SideBand::none(),
             None => match SideBand::of_scope(self.plan) {
                 Err(refusal) if options.chosen_modes().eq([Mode::Heap]) && !self.has_only_go() => {
-                    return crate::sources::heap::open_alone(self, &options.heap, refusal)
+                    return crate::sources::live::heap::open_alone(self, &options.heap, refusal)
                         .map(|()| SideBand::none());
                 }
                 opened => opened.or_else(|refusal| self.survey(options, refusal))?,
@@ -109,7 +108,7 @@ impl Opening<'_> {
 
 /// Go keeps its own records, which take no eBPF. A watch reads them by itself.
 fn heap(opening: &mut Opening<'_>, options: &Live) -> Result<(), LiveError> {
-    match crate::sources::heap::open(opening, &options.heap) {
+    match crate::sources::live::heap::open(opening, &options.heap) {
         Err(_) if opening.kernel.is_none() && opening.has_only_go() => {}
         opened => opened?,
     }
@@ -140,7 +139,7 @@ fn on_cpu(opening: &mut Opening<'_>, counter: Option<Counter>) -> Result<(), Liv
     let plan = opening.plan;
     let view = opening.view(&counter.map_or(View::ON_CPU.into(), |it| it.to_string()));
     if let Some(counter) = counter {
-        perf_event::try_counter(counter, plan).map_err(|cause| match cause.raw_os_error() {
+        perf_scope::try_counter(counter, plan).map_err(|cause| match cause.raw_os_error() {
             Some(libc::ENOENT | libc::EOPNOTSUPP | libc::EINVAL) => LiveError::NoCounter(counter),
             _ => LiveError::PerfEvents(cause),
         })?;

@@ -7,13 +7,16 @@ use std::process::{Child, Command};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Bulletin, CommandLines, ContainerLabels, Dump, Enricher, LiveSource, Mode, Pacing, launch};
+use super::sampling::{LiveError, Opening, Plan, Scope, Target, perf_scope};
+use super::waiting::Limits;
+use super::{
+    Bulletin, CommandLines, ContainerLabels, Dump, Enricher, LiveSource, Mode, Pacing, heap, launch,
+};
+use crate::linux::bpf::Kernel;
+use crate::linux::cpus::ChosenCpus;
+use crate::linux::{cpus, procfs};
 use crate::pipeline::{Budget, MAX_STACK_BYTES, View};
-use crate::sources::ebpf::Kernel;
-use crate::sources::opening::Opening;
-use crate::sources::sampling::{ChosenCpus, LiveError, Plan, Scope, Target};
-use crate::sources::waiting::Limits;
-use crate::sources::{Counter, IoOptions, heap, perf_event, procfs};
+use crate::sources::{Counter, IoOptions};
 
 /// The kernel's timers fire at most this often.
 const MAX_RATE: u32 = 100_000;
@@ -235,7 +238,7 @@ impl Live {
         if self.modes.contains(&Mode::Heap) {
             live.heap.preload(&mut command, self.stack_bytes.min(MAX_STACK_BYTES))?;
         }
-        let expected = super::python::expected_of(&command);
+        let expected = crate::sources::live::processes::python::expected_of(&command);
         launch::spawn_gated(command, |pid| {
             let mut source = live.open(Scope::Launched(pid, name))?;
             expected.iter().for_each(|hint| source.hint(pid, hint));
@@ -278,7 +281,7 @@ impl Live {
         if self.stack_bytes > MAX_STACK_BYTES {
             return Err(LiveError::StackTooLarge(self.stack_bytes));
         }
-        let online = procfs::online_cpus().map_err(LiveError::PerfEvents)?;
+        let online = cpus::online_cpus().map_err(LiveError::PerfEvents)?;
         let mut cpus = online.clone();
         cpus.retain(|cpu| self.cpus.contains(*cpu));
         if cpus.is_empty() {
@@ -314,7 +317,7 @@ impl Live {
         if self.chosen_modes().eq([Mode::Heap]) {
             warnings.clear();
         }
-        if plan.kernel_stacks && perf_event::is_user_only(&plan) {
+        if plan.kernel_stacks && perf_scope::is_user_only(&plan) {
             plan.kernel_stacks = false;
             warnings.push(
                 "there are no kernel stacks: they take root, or kernel.perf_event_paranoid at 1 or less"

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+use crate::linux::clock::now;
+use crate::linux::procfs::Stat;
+use crate::linux::{clock, procfs};
 use crate::pipeline::{Budget, Event, Governor, Processes, Time, View, ViewId};
-use crate::sources::procfs::{self, Stat};
-use crate::sources::sampling::now;
 
 /// The thread of a [`Profiler`](crate::Profiler) that unwinds and sums what this one delivers.
 const PIPELINE_THREAD: &str = "stackreel-pipe";
@@ -99,9 +100,9 @@ impl Pacer {
 
     /// Runs `look`, whose time is all the paced samplers'.
     pub(super) fn time(&mut self, look: impl FnOnce()) {
-        let began = procfs::own_thread_cpu_time(0);
+        let began = clock::own_thread_cpu_time(0);
         look();
-        self.step.looking += procfs::own_thread_cpu_time(0).zip(began).map_or(0, |(end, began)| end - began);
+        self.step.looking += clock::own_thread_cpu_time(0).zip(began).map_or(0, |(end, began)| end - began);
     }
 
     pub(super) fn count(&mut self, events: &[Event]) {
@@ -149,14 +150,14 @@ impl Pacer {
             self.pipelines =
                 procfs::threads(std::process::id()).filter(is_pipeline).map(|task| task.tid).collect();
         }
-        self.pipelines.iter().chain(&[0]).filter_map(|tid| procfs::own_thread_cpu_time(*tid)).sum()
+        self.pipelines.iter().chain(&[0]).filter_map(|tid| clock::own_thread_cpu_time(*tid)).sum()
     }
 
     /// Since the last call, of the processes that were there then too.
     fn targets_cpu_time(&mut self, processes: &Processes) -> u64 {
         let earlier = std::mem::take(&mut self.targets);
         for task in processes.running() {
-            self.targets.entry(task.pid).or_insert_with(|| procfs::process_cpu_time(task.pid).unwrap_or(0));
+            self.targets.entry(task.pid).or_insert_with(|| clock::process_cpu_time(task.pid).unwrap_or(0));
         }
         self.targets.iter().filter_map(|(pid, time)| time.checked_sub(*earlier.get(pid)?)).sum()
     }

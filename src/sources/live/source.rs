@@ -12,11 +12,11 @@ use super::Live;
 use super::empty::EmptyRun;
 use super::options::period;
 use super::pacer::Pacer;
-use super::tracker::Tracker;
+use super::processes::{SideBand, Tracker};
+use super::sampling::{Hint, Lifetime, LiveError, Opening, Report, Reports, Sampler};
+use crate::linux::clock::now;
+use crate::linux::cpus::Hotplug;
 use crate::pipeline::{BoxError, Control, Event, Flow, Processes, Run, Source, Time};
-use crate::sources::opening::Opening;
-use crate::sources::perf_event::SideBand;
-use crate::sources::sampling::{Hint, Hotplug, Lifetime, LiveError, Report, Reports, Sampler, now};
 
 /// The rings are drained at least this often, and at most that often.
 const LONGEST_WAIT: Duration = Duration::from_millis(50);
@@ -83,7 +83,7 @@ impl LiveSource {
         let (subject, lifetime) = (plan.scope.subject(), plan.scope.lifetime());
         let mut found = Vec::new();
         if plan.kernel_stacks {
-            super::kernel::describe(now(), &mut found);
+            crate::sources::live::processes::kernel::describe(now(), &mut found);
         }
         let mut tracker = Tracker::new(
             plan.scope.clone(),

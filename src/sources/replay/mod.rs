@@ -5,7 +5,12 @@
     reason = "the edge at which recordings are opened"
 )]
 
+mod folded;
+mod named;
+mod perf_data;
+mod pprof;
 mod recognise;
+mod reel;
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
@@ -15,6 +20,8 @@ use std::path::{Path, PathBuf};
 use crate::pipeline::{BoxError, Event, Flow, Source};
 use recognise::{Origin, recognise};
 
+/// About how much of a recording is handed on at a time.
+const BATCH_BYTES: usize = 1 << 20;
 const FORMATS: &str = "stackreel reads .reel captures, perf.data, pprof and folded stacks";
 
 /// Why a recording cannot be read at all. Damage after a sound beginning is only a warning.

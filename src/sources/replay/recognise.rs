@@ -4,15 +4,15 @@ use std::io::{self, BufReader, Cursor, Read};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::ReplayError;
+use super::folded::Folded;
+use super::perf_data::PerfData;
+use super::pprof::Pprof;
+use super::reel::Reel;
+use super::{ReplayError, pprof};
 use crate::formats::perf::file::{Opening, PIPE_HEADER_BYTES};
 use crate::formats::reel;
 use crate::host::HeldFile;
 use crate::pipeline::{Contents, Source};
-use crate::sources::folded::Folded;
-use crate::sources::perf_data::PerfData;
-use crate::sources::pprof::{self, Pprof};
-use crate::sources::reel::Reel;
 
 const SNIFFED_BYTES: u64 = 512;
 /// The most that a gzipped input may unpack to.

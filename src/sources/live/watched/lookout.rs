@@ -6,15 +6,18 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::lifecycle::LifecycleTracer;
 use super::{Bulletin, end_of_census};
+use crate::linux::clock::now;
+use crate::linux::procfs;
+use crate::linux::procfs::Stat;
 use crate::pipeline::{Event, Location, Processes, RawSample, Stack, Task, Time, View, ViewId};
-use crate::sources::ebpf::LifeTracer;
-use crate::sources::go::are_all_go;
+use crate::sources::live::go::are_all_go;
+use crate::sources::live::sampling::{
+    Hint, LiveError, Opening, PeriodicTask, Report, Reports, Sampler, Scope, SideRings,
+};
+use crate::sources::live::waiting::ThreadDump;
 use crate::sources::live::{Live, Mode};
-use crate::sources::opening::Opening;
-use crate::sources::procfs::{self, Stat};
-use crate::sources::sampling::{Chore, Hint, LiveError, Report, Reports, Sampler, Scope, SideRings, now};
-use crate::sources::waiting::Census;
 
 const LISTING_INTERVAL: Duration = Duration::from_millis(10);
 /// Stands for the stacks that started the threads which were there at the beginning.
@@ -22,12 +25,12 @@ const EARLIER: &str = "[before the watch]";
 
 struct Lookout {
     bulletin: Bulletin,
-    lives: Option<LifeTracer>,
-    census: Option<Census>,
+    lives: Option<LifecycleTracer>,
+    census: Option<ThreadDump>,
     threads_view: ViewId,
     creations_view: ViewId,
     is_own: bool,
-    listing: Chore,
+    listing: PeriodicTask,
     threads: Vec<Task>,
     earlier: Vec<Task>,
     is_census_due: bool,
@@ -36,7 +39,7 @@ struct Lookout {
 }
 
 /// Opens `modes`, and the lookout. What cannot be measured costs only its own views.
-pub(in crate::sources::live) fn open(
+pub(crate) fn open(
     opening: &mut Opening<'_>,
     options: &Live,
     modes: impl Iterator<Item = Mode>,
@@ -70,10 +73,11 @@ pub(in crate::sources::live) fn open(
     let [creations_view, threads_view] = [0, 1].map(|it| ViewId(opening.views.len() as u32 + it));
     let [.., creations] = View::of_go();
     opening.views.extend([creations, View { counted: false, ..View::threads() }]);
-    let census =
-        Census::open(plan, kernel).map(Some).or_else(|it| tolerate(&[View::THREADS], it).map(|()| None))?;
+    let census = ThreadDump::open(plan, kernel)
+        .map(Some)
+        .or_else(|it| tolerate(&[View::THREADS], it).map(|()| None))?;
     let lives =
-        kernel.map(|_| LifeTracer::open(plan, creations_view)).transpose().map_err(LiveError::Ebpf)?;
+        kernel.map(|_| LifecycleTracer::open(plan, creations_view)).transpose().map_err(LiveError::Ebpf)?;
     if is_own {
         let cause = "a process that watches itself records only its heap and its threads";
         lacks.extend([View::BLOCK, View::MUTEX, View::THREAD_CREATE].map(|view| (view, cause.into())));
@@ -93,7 +97,7 @@ pub(in crate::sources::live) fn open(
         threads_view,
         creations_view,
         is_own,
-        listing: Chore::every(LISTING_INTERVAL),
+        listing: PeriodicTask::every(LISTING_INTERVAL),
         threads: Vec::new(),
         earlier: Vec::new(),
         is_census_due: false,
@@ -144,7 +148,7 @@ impl Sampler for Lookout {
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        self.lives.iter().map(LifeTracer::descriptor).collect()
+        self.lives.iter().map(LifecycleTracer::descriptor).collect()
     }
 
     fn deadline(&self) -> Option<Time> {

@@ -3,6 +3,7 @@
 //! Time off the CPU becomes `block`, and a Go process has its runtime's records instead. Threads and
 //! goroutines are counted at each flush, and such a census ends in a sample that has no count.
 
+mod lifecycle;
 pub(super) mod lookout;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,11 +11,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use super::LiveSource;
+use super::go::{Gophers, Moment, Sum};
+use super::sampling::{Death, PeriodicTask};
+use crate::linux::clock::now;
 use crate::pipeline::{
     BoxError, Change, Control, Event, Flow, RawSample, Source, Stack, Task, TaskEvent, Time, View, ViewId,
 };
-use crate::sources::go::{Gophers, Moment, Sum};
-use crate::sources::sampling::{Chore, Death, now};
 
 /// A Go process's records end with it, so they are read all along.
 const SUMS_INTERVAL: Duration = Duration::from_millis(100);
@@ -70,8 +72,8 @@ pub(crate) struct Watched {
     /// The recording's first events, until they are read.
     opening: Vec<Event>,
     gophers: Gophers,
-    sums: Chore,
-    goroutines: Chore,
+    sums: PeriodicTask,
+    goroutines: PeriodicTask,
     /// The exits of first threads, which are held back so that the pipeline can still be told to
     /// free their processes' heaps. Each has the time at which its process last ran.
     exits: BTreeMap<u32, Time>,
@@ -101,8 +103,8 @@ impl Watched {
             names,
             opening,
             gophers: Gophers::new(),
-            sums: Chore::every(SUMS_INTERVAL),
-            goroutines: Chore::every(GOROUTINES_INTERVAL),
+            sums: PeriodicTask::every(SUMS_INTERVAL),
+            goroutines: PeriodicTask::every(GOROUTINES_INTERVAL),
             exits: BTreeMap::new(),
             time: Time(0),
             is_counting: false,

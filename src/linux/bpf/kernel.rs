@@ -1,0 +1,61 @@
+//! Whether this process may load BPF programs, and the kernel's types for those that need them.
+
+use std::cell::OnceCell;
+use std::error::Error;
+use std::io;
+
+use aya::Btf;
+use rustix::thread::CapabilitySet;
+
+use super::version::KernelVersion;
+use crate::pipeline::Arch;
+
+/// What the steps of loading return.
+pub(crate) type Loading<T> = Result<T, Box<dyn Error>>;
+
+/// A kernel that this process may load programs into.
+pub(crate) struct Kernel(OnceCell<Btf>);
+
+/// Runs the steps of loading, and gives their error all its causes.
+pub(crate) fn loading<T>(steps: impl FnOnce() -> Loading<T>) -> io::Result<T> {
+    steps().map_err(|error| {
+        let causes = std::iter::successors(Some(&*error), |error| (*error).source());
+        io::Error::other(causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+    })
+}
+
+impl Kernel {
+    pub(crate) fn inspect() -> io::Result<Self> {
+        requirements().map(|()| Self(OnceCell::new()))
+    }
+
+    /// Its types, which are parsed only for the programs that attach by them.
+    pub(crate) fn btf(&self) -> Loading<&Btf> {
+        Ok(match self.0.get() {
+            Some(btf) => btf,
+            None => {
+                let btf = Btf::from_sys_fs()?;
+                self.0.get_or_init(|| btf)
+            }
+        })
+    }
+}
+
+/// Says at once, and in plain words, what the loader would find out slowly.
+fn requirements() -> io::Result<()> {
+    let held = rustix::thread::capabilities(None)?.effective;
+    let is_allowed =
+        held.contains(CapabilitySet::SYS_ADMIN) || held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON);
+    let lacks = if Arch::HOST == Arch::Other {
+        "it needs an x86-64 or arm64 machine"
+    } else if let Some(cause) = KernelVersion::running().and_then(KernelVersion::deadlock) {
+        return Err(io::Error::other(cause));
+    } else if !is_allowed {
+        "it needs root, or `sudo setcap cap_bpf,cap_perfmon,cap_sys_ptrace+ep` on the program"
+    } else if rustix::fs::stat("/sys/kernel/btf/vmlinux").is_err() {
+        "it needs Linux 6.1 or later with BTF, and /sys/kernel/btf/vmlinux is missing"
+    } else {
+        return Ok(());
+    };
+    Err(io::Error::other(lacks))
+}

@@ -1,0 +1,12 @@
+//! What BPF needs beside the crate aya: checks of the kernel, a ring buffer's reader and task iterators.
+
+mod iterator;
+mod kernel;
+mod ring;
+pub(crate) mod syscall;
+mod version;
+
+pub(crate) use iterator::{Among, TaskIterator};
+pub(crate) use kernel::{Kernel, Loading, loading};
+pub(crate) use ring::Ring;
+pub use version::KernelVersion;

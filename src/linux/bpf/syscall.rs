@@ -1,0 +1,78 @@
+//! The commands of the `bpf` system call that aya does not offer.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use bytemuck::{Pod, Zeroable};
+
+const MAP_UPDATE_ELEM: libc::c_int = 2;
+const PROG_TEST_RUN: libc::c_int = 10;
+const LINK_CREATE: libc::c_int = 28;
+const ITER_CREATE: libc::c_int = 33;
+const TEST_RUN_ON_CPU: u32 = 1;
+const TRACE_ITER: u32 = 28;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Update {
+    map: u32,
+    padding: u32,
+    key: u64,
+    value: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct TestRun {
+    program: u32,
+    about_data: [u32; 9],
+    context_bytes: [u32; 2],
+    context: [u64; 2],
+    flags: u32,
+    cpu: u32,
+}
+
+/// # Safety
+///
+/// `attributes` must be those of `command`, and each address in them valid for what it does.
+unsafe fn bpf<T: Pod>(command: libc::c_int, mut attributes: T) -> io::Result<i32> {
+    // SAFETY: the kernel takes the fields that are left out to be zero; the caller vouches for the rest.
+    let result = unsafe { libc::syscall(libc::SYS_bpf, command, &raw mut attributes, size_of::<T>()) };
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result as i32) }
+}
+
+/// Puts `event` at the place of `cpu` in an array of perf events.
+pub(crate) fn set_event(array: BorrowedFd<'_>, cpu: u32, event: BorrowedFd<'_>) -> io::Result<()> {
+    let event = event.as_raw_fd();
+    let (key, value) = (&raw const cpu as u64, &raw const event as u64);
+    // SAFETY: the keys and the values of such an array have four bytes, which are only read.
+    unsafe { bpf(MAP_UPDATE_ELEM, Update { map: array.as_raw_fd() as u32, padding: 0, key, value }) }
+        .map(drop)
+}
+
+/// Runs a program for raw tracepoints once, on `cpu`, in whichever task is running there.
+pub(crate) fn run_on(cpu: u32, program: BorrowedFd<'_>, argument: u64) -> io::Result<()> {
+    let run = TestRun {
+        program: program.as_raw_fd() as u32,
+        context_bytes: [8, 0],
+        context: [&raw const argument as u64, 0],
+        flags: TEST_RUN_ON_CPU,
+        cpu,
+        ..TestRun::zeroed()
+    };
+    // SAFETY: the only address is that of the eight bytes that it reads.
+    unsafe { bpf(PROG_TEST_RUN, run) }.map(drop)
+}
+
+/// A file of what an iterator's `program` writes for the thread `tid`, or else the process `pid`, or
+/// else every task of this PID namespace.
+pub(crate) fn iterate(program: BorrowedFd<'_>, tid: u32, pid: u32) -> io::Result<OwnedFd> {
+    let filter = [tid, pid, 0, 0];
+    let [low, high] = bytemuck::cast(&raw const filter as u64);
+    let link = [program.as_raw_fd() as u32, 0, TRACE_ITER, 0, low, high, size_of_val(&filter) as u32, 0];
+    // SAFETY: the only address is that of the filter, which is read; both calls return a new descriptor.
+    unsafe {
+        let link = OwnedFd::from_raw_fd(bpf(LINK_CREATE, link)?);
+        Ok(OwnedFd::from_raw_fd(bpf(ITER_CREATE, [link.as_raw_fd(), 0])?))
+    }
+}

@@ -1,0 +1,18 @@
+//! Reads another process's memory, without stopping it.
+
+use std::io;
+
+/// Fills `bytes` from `address` in the thread's memory, up to the first page that cannot be read,
+/// and returns how far that is. It fails if that is the very first.
+pub(crate) fn read_memory(tid: u32, address: u64, bytes: &mut [u8]) -> io::Result<usize> {
+    let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+    let remote = libc::iovec { iov_base: address as _, iov_len: bytes.len() };
+    // SAFETY: the kernel writes only to `bytes`, and checks the other address itself.
+    let length = unsafe { libc::process_vm_readv(tid as libc::pid_t, &local, 1, &remote, 1, 0) };
+    usize::try_from(length).map_err(|_| io::Error::last_os_error())
+}
+
+/// As [`read_memory`], but all of `bytes` or nothing.
+pub(crate) fn read_exactly(tid: u32, address: u64, bytes: &mut [u8]) -> Option<()> {
+    (read_memory(tid, address, bytes).ok()? == bytes.len()).then_some(())
+}

@@ -1,0 +1,9 @@
+//! Thin, safe wrappers of the kernel's interfaces. They know nothing of modes, targets or languages.
+#![expect(clippy::disallowed_methods, reason = "the edge at which the kernel is asked")]
+
+pub(crate) mod bpf;
+pub(crate) mod clock;
+pub(crate) mod cpus;
+pub(crate) mod memory;
+pub(crate) mod perf;
+pub(crate) mod procfs;

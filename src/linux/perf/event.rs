@@ -1,0 +1,222 @@
+//! Opens and controls one perf event.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use perf_event_open_sys::{bindings as sys, ioctls};
+
+use super::Counter;
+use crate::formats::perf::{HOST_REGISTERS, Layout};
+
+/// Whose activity on a CPU an event sees.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Place<'a> {
+    /// A thread's, and with `inherit` that of the tasks that it creates.
+    Thread {
+        tid: u32,
+        inherit: bool,
+    },
+    Cgroup(BorrowedFd<'a>),
+    Everyone,
+}
+
+/// What an event is to do. None but a [`Counter`] needs hardware that counts.
+#[derive(Clone, Copy)]
+pub(crate) struct Settings(sys::perf_event_attr);
+
+impl Settings {
+    fn software(config: u32) -> Self {
+        let mut attr = sys::perf_event_attr {
+            type_: sys::PERF_TYPE_SOFTWARE,
+            size: sys::PERF_ATTR_SIZE_VER3,
+            config: config.into(),
+            sample_type: (sys::PERF_SAMPLE_TID | sys::PERF_SAMPLE_TIME | sys::PERF_SAMPLE_CPU).into(),
+            // The clock of `bpf_ktime_get_ns`.
+            clockid: libc::CLOCK_MONOTONIC,
+            ..Default::default()
+        };
+        attr.set_use_clockid(1);
+        attr.set_sample_id_all(1);
+        attr.set_disabled(1);
+        Self(attr)
+    }
+
+    /// An event that never fires. Counting the kernel would take a privilege that it does not need.
+    fn dummy() -> Self {
+        Self::software(sys::PERF_COUNT_SW_DUMMY).user_only(true)
+    }
+
+    /// Owns a ring, whose reader is woken after every `bytes`.
+    pub(crate) fn ring_owner(bytes: u32) -> Self {
+        let mut settings = Self::dummy();
+        settings.0.set_watermark(1);
+        settings.0.__bindgen_anon_2.wakeup_watermark = bytes;
+        settings
+    }
+
+    /// Reports forks, execs, names, executable mappings and exits.
+    pub(crate) fn side_band() -> Self {
+        let Self(mut attr) = Self::dummy();
+        attr.set_task(1);
+        attr.set_comm(1);
+        attr.set_comm_exec(1);
+        attr.set_mmap(1);
+        attr.set_mmap2(1);
+        Self(attr)
+    }
+
+    /// Reports each time that a thread leaves a CPU, or gets one.
+    pub(crate) fn switches() -> Self {
+        let Self(mut attr) = Self::dummy();
+        attr.set_context_switch(1);
+        Self(attr)
+    }
+
+    /// Fires after every `period` nanoseconds on the CPU.
+    pub(crate) fn timer(period: u64) -> Self {
+        let Self(mut attr) = Self::software(sys::PERF_COUNT_SW_CPU_CLOCK);
+        attr.__bindgen_anon_1.sample_period = period;
+        attr.set_exclude_idle(1);
+        Self(attr)
+    }
+
+    /// Fires at `offset` in the file at `path`, or when the function that begins there returns. `kind` is
+    /// the kernel's number for uprobes. The path is read when the event is opened.
+    pub(crate) fn uprobe(kind: u32, path: &std::ffi::CStr, offset: u64, at_return: bool) -> Self {
+        let Self(mut attr) = Self::software(at_return.into());
+        attr.type_ = kind;
+        attr.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;
+        attr.__bindgen_anon_4.probe_offset = offset;
+        Self(attr)
+    }
+
+    /// Only counts.
+    pub(crate) fn counting(counter: Counter) -> Self {
+        let Self(attr) = Self::software(0);
+        Self(sys::perf_event_attr { type_: counter.kind, config: counter.config, ..attr })
+    }
+
+    /// As [`timer`](Self::timer), or with a counter after however many events take about that long.
+    pub(crate) fn trigger(counter: Option<Counter>, period: u64) -> Self {
+        let Some(Self(mut attr)) = counter.map(Self::counting) else { return Self::timer(period) };
+        attr.__bindgen_anon_1.sample_freq = 1_000_000_000 / period;
+        attr.set_freq(1);
+        Self(attr)
+    }
+
+    pub(crate) fn also_when_idle(mut self) -> Self {
+        self.0.set_exclude_idle(0);
+        self
+    }
+
+    /// Adds the registers and `bytes` of stack to each sample.
+    pub(crate) fn with_stack(mut self, bytes: u32) -> Self {
+        let fields = sys::PERF_SAMPLE_PERIOD | sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER;
+        self.0.sample_type |= u64::from(fields);
+        self.0.sample_regs_user = HOST_REGISTERS;
+        self.0.sample_stack_user = bytes;
+        self
+    }
+
+    /// Adds the kernel's call chain to each sample.
+    pub(crate) fn with_kernel_stack(mut self, is_wanted: bool) -> Self {
+        self.0.sample_type |= if is_wanted { sys::PERF_SAMPLE_CALLCHAIN.into() } else { 0 };
+        self.0.set_exclude_callchain_user(1);
+        self
+    }
+
+    /// Reports the BPF programs and other code that the kernel makes.
+    pub(crate) fn with_kernel_code(mut self, is_wanted: bool) -> Self {
+        self.0.set_ksymbol(is_wanted.into());
+        self
+    }
+
+    pub(crate) fn user_only(mut self, user_only: bool) -> Self {
+        self.0.set_exclude_kernel(user_only.into());
+        self.0.set_exclude_hv(user_only.into());
+        self
+    }
+
+    pub(crate) fn layout(&self) -> Layout {
+        Layout {
+            big_endian: cfg!(target_endian = "big"),
+            sample_type: self.0.sample_type,
+            user_registers: self.0.sample_regs_user,
+            sample_id_all: true,
+            ..Layout::default()
+        }
+    }
+}
+
+/// An open event. The kernel removes it when its descriptor is closed, however that comes about.
+pub(crate) struct PerfEvent(OwnedFd);
+
+fn checked(result: libc::c_int) -> io::Result<libc::c_int> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+impl PerfEvent {
+    /// For the event of a thread, wherever that runs.
+    pub(crate) const ANY_CPU: u32 = u32::MAX;
+
+    /// Opens an event that is not enabled yet.
+    pub(crate) fn open(Settings(mut attr): Settings, place: Place<'_>, cpu: u32) -> io::Result<Self> {
+        let (pid, flags) = match place {
+            Place::Thread { tid, inherit } => {
+                attr.set_inherit(inherit.into());
+                (tid as libc::pid_t, 0)
+            }
+            Place::Cgroup(folder) => (folder.as_raw_fd(), sys::PERF_FLAG_PID_CGROUP),
+            Place::Everyone => (-1, 0),
+        };
+        let flags = (flags | sys::PERF_FLAG_FD_CLOEXEC).into();
+        // SAFETY: `attr` is valid for the size that it states, and the new descriptor has no owner.
+        unsafe {
+            let fd =
+                checked(perf_event_open_sys::perf_event_open(&mut attr, pid, cpu as libc::c_int, -1, flags))?;
+            Ok(Self(OwnedFd::from_raw_fd(fd)))
+        }
+    }
+
+    pub(crate) fn enable(&self) -> io::Result<()> {
+        // SAFETY: the request takes a number, and the descriptor is a perf event's.
+        checked(unsafe { ioctls::ENABLE(self.0.as_raw_fd(), 0) }).map(drop)
+    }
+
+    pub(crate) fn disable(&self) -> io::Result<()> {
+        // SAFETY: as in `enable`.
+        checked(unsafe { ioctls::DISABLE(self.0.as_raw_fd(), 0) }).map(drop)
+    }
+
+    /// Sends its records to the ring of another event on the same CPU.
+    pub(crate) fn write_to(&self, owner: BorrowedFd<'_>) -> io::Result<()> {
+        // SAFETY: as in `enable`.
+        checked(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), owner.as_raw_fd()) }).map(drop)
+    }
+
+    /// Runs a BPF program each time that it fires.
+    pub(crate) fn run(&self, program: BorrowedFd<'_>) -> io::Result<()> {
+        // SAFETY: as in `enable`.
+        checked(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program.as_raw_fd() as u32) }).map(drop)
+    }
+
+    /// Its count, with that of the events that were inherited from it.
+    pub(crate) fn count(&self) -> io::Result<u64> {
+        let mut count = [0; 8];
+        rustix::io::read(&self.0, &mut count)?;
+        Ok(u64::from_ne_bytes(count))
+    }
+}
+
+impl AsFd for PerfEvent {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Drop for PerfEvent {
+    /// A forked child of this process may hold a copy of the descriptor, and so keep it open.
+    fn drop(&mut self) {
+        let _ = self.disable();
+    }
+}

@@ -1,0 +1,9 @@
+//! perf events and their ring buffers, as perf_event_open(2) describes them.
+
+mod counter;
+mod event;
+mod ring;
+
+pub use counter::{Counter, UnknownCounter};
+pub(crate) use event::{PerfEvent, Place, Settings};
+pub(crate) use ring::Rings;

@@ -1,0 +1,141 @@
+//! Samples with a BPF program on each CPU's timer, or on one of its counters.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use aya::programs::ProgramFd;
+use bytemuck::{Pod, Zeroable};
+
+use super::skipped::Skipped;
+use crate::linux::bpf::loading;
+use crate::linux::cpus::ChosenCpus;
+use crate::linux::perf::{Counter, PerfEvent, Place, Settings};
+use crate::pipeline::{Processes, Task, Time, ViewId};
+use crate::sources::live::ebpf::assemble::split;
+use crate::sources::live::ebpf::object::{Object, Record};
+use crate::sources::live::sampling::{Hint, Plan, Report, Reports, Sampler, SideRings};
+
+static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("cpu");
+
+/// The ring is to hold a tenth of a second of stacks this large.
+const TYPICAL_STACK_BYTES: u64 = 64 << 10;
+/// About what a timer's interrupt costs, beside the program.
+const TICK_NANOSECONDS: u64 = 2500;
+const MIN_RING_BYTES: u64 = 4 << 20;
+/// The most that a machine with few CPUs gets; larger ones get more.
+const MAX_RING_BYTES: u64 = 16 << 20;
+
+/// The topic of a sample whose stack did not fit into the ring.
+const TOPIC_CUT: u32 = 1;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct SkippedTick {
+    header: u64,
+    time: u64,
+    pid: u32,
+    tid: u32,
+    period: u64,
+}
+
+pub(crate) struct CpuSampler {
+    timers: Vec<PerfEvent>,
+    program: ProgramFd,
+    object: Object,
+    cpus: ChosenCpus,
+    skipped: Skipped,
+    view: ViewId,
+    counter: Option<Counter>,
+    cost: u64,
+}
+
+impl CpuSampler {
+    pub(crate) fn open(plan: &Plan, view: ViewId, counter: Option<Counter>) -> io::Result<Self> {
+        let cpus = plan.cpus.len() as u64;
+        let wanted = TYPICAL_STACK_BYTES * cpus * 100_000_000 / plan.period;
+        let ring_bytes = wanted.clamp(MIN_RING_BYTES, MAX_RING_BYTES * (cpus / 16).clamp(1, 4));
+        loading(|| {
+            let is_timer = u32::from(counter.is_none()).to_ne_bytes();
+            let mut object = Object::load(OBJECT, plan, ring_bytes, &[("is_timer", &is_timer)])?;
+            let program: &mut aya::programs::PerfEvent = object.program("stackreel_cpu")?.try_into()?;
+            program.load()?;
+            let program = program.fd()?.try_clone()?;
+            let (cpus, skipped) = (plan.chosen.clone(), Skipped::default());
+            Ok(Self { timers: Vec::new(), program, object, cpus, skipped, view, counter, cost: 0 })
+        })
+    }
+}
+
+impl Sampler for CpuSampler {
+    fn start(&mut self, period: u64, _: &[Task], side_band: &dyn SideRings) -> io::Result<()> {
+        // The program has to know when a CPU idles, to tell whose time was stolen.
+        let settings = Settings::trigger(self.counter, period).also_when_idle();
+        for cpu in self.cpus.online()? {
+            let timer = match PerfEvent::open(settings, Place::Everyone, cpu) {
+                // The CPU has gone offline.
+                Err(error) if error.raw_os_error() == Some(libc::ENODEV) => continue,
+                opened => opened?,
+            };
+            timer.run(self.program.as_fd())?;
+            side_band.ring(cpu).map_or(Ok(()), |ring| timer.write_to(ring))?;
+            timer.enable()?;
+            self.timers.push(timer);
+        }
+        Ok(())
+    }
+
+    fn stop(&mut self) {
+        self.timers.clear();
+    }
+
+    fn has_rate(&self) -> bool {
+        true
+    }
+
+    fn cost(&self) -> u64 {
+        self.cost
+    }
+
+    fn hint(&mut self, pid: u32, hint: &Hint) {
+        self.object.hint(pid, hint);
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.object.as_fd()]
+    }
+
+    fn drain(&mut self, now: Time, _: &Processes, reports: &mut Reports) -> Time {
+        let complete = self.object.drain(now, |record| match record {
+            Record::Sample(taken) => {
+                let [weight, took, ..] = taken.facts;
+                self.cost += took + TICK_NANOSECONDS;
+                if taken.topic == TOPIC_CUT {
+                    return self.skipped.add(taken.task, taken.time, weight);
+                }
+                let weight = weight + self.skipped.take(taken.task);
+                reports.push((taken.time, Report::Sample(taken.into_sample(self.view, &[weight as i64]))));
+            }
+            Record::Own(_, bytes) => {
+                if let Some((SkippedTick { time, pid, tid, period, .. }, _)) = split(bytes) {
+                    self.cost += TICK_NANOSECONDS;
+                    self.skipped.add(Task { pid, tid }, Time(time), period);
+                }
+            }
+        });
+        self.object.report_lost(0, self.view, reports);
+        self.report_skipped(complete, Time(complete.0.saturating_sub(1)), reports);
+        complete
+    }
+
+    fn finish(&mut self, end: Time, _: &Processes, reports: &mut Reports) {
+        self.report_skipped(Time(u64::MAX), end, reports);
+    }
+}
+
+impl CpuSampler {
+    /// Reports, at `time`, the skipped samples that no later one had taken up by `now`.
+    fn report_skipped(&mut self, now: Time, time: Time, reports: &mut Reports) {
+        let lost = self.skipped.newly_lost(now);
+        reports.extend((lost > 0).then_some((time, Report::Lost(self.view, lost))));
+    }
+}

@@ -1,0 +1,207 @@
+//! Puts samples together from their records in the ring.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use lru::LruCache;
+use rustc_hash::FxHashMap;
+
+use super::layout;
+use super::layout::{Piece, Sample};
+use super::machine::registers;
+use super::python::{Pythons, Walked};
+use crate::pipeline::{
+    Goroutine, Interpreted, MemoryRange, RawSample, RuntimeAddress, Snapshot, Stack, Task, Time, ViewId,
+};
+
+/// A deep stack comes in pieces with fixed bounds, of which the outer ones seldom change. Pieces
+/// from this size on are remembered, and shared between samples: rustc has 600 KB under `main`.
+const LARGE_PIECE_BYTES: usize = 4 << 10;
+const REMEMBERED_PIECES: NonZeroUsize = NonZeroUsize::new(512).unwrap();
+
+#[derive(Default)]
+struct Parts {
+    memory: Vec<MemoryRange>,
+    kernel: Vec<RuntimeAddress>,
+    goroutine: Option<Goroutine>,
+    python: Walked,
+}
+
+/// A whole sample, of which its object knows the meaning.
+pub(crate) struct Taken {
+    pub time: Time,
+    pub task: Task,
+    pub cpu: u32,
+    pub topic: u32,
+    pub facts: [u64; 6],
+    pub stack: Stack,
+    pub kernel: Vec<RuntimeAddress>,
+    /// Its Python frames, and whether the thread held the GIL.
+    python: Option<(Interpreted, bool)>,
+}
+
+impl Taken {
+    pub(crate) fn into_sample(self, view: ViewId, values: &[i64]) -> RawSample {
+        let Self { time, task, cpu, stack, kernel, python, .. } = self;
+        let mut sample = RawSample {
+            task: Some(task),
+            cpu: Some(cpu),
+            kernel,
+            ..RawSample::new(view, time, values, stack)
+        };
+        if let Some((frames, holds_gil)) = python {
+            sample.interpret(Arc::new(frames), Some(holds_gil));
+        }
+        sample
+    }
+}
+
+pub(crate) struct Assembler {
+    /// By thread, each of which writes one sample at a time. `pieces` counts down.
+    unfinished: FxHashMap<u32, (Sample, Parts)>,
+    /// By pid and address.
+    remembered: LruCache<(u32, u64), MemoryRange>,
+    /// The time of the latest sample that was begun.
+    pub latest: Time,
+    pub pythons: Pythons,
+}
+
+impl Default for Assembler {
+    fn default() -> Self {
+        Self {
+            unfinished: FxHashMap::default(),
+            remembered: LruCache::new(REMEMBERED_PIECES),
+            latest: Time(0),
+            pythons: Pythons::default(),
+        }
+    }
+}
+
+/// The structure that a record begins with, and the rest.
+pub(crate) fn split<T: Pod>(record: &[u8]) -> Option<(T, &[u8])> {
+    let (head, rest) = record.split_at_checked(size_of::<T>())?;
+    Some((bytemuck::pod_read_unaligned(head), rest))
+}
+
+impl Assembler {
+    /// Takes a record in, and returns the sample that it completes.
+    pub(crate) fn add(&mut self, record: &[u8]) -> Option<Taken> {
+        let ([kind, writer], _) = split::<[u32; 2]>(record)?;
+        let (sample, parts) = if kind == layout::RECORD_SAMPLE {
+            (split::<Sample>(record)?.0, Parts::default())
+        } else {
+            let (piece, bytes) = split::<Piece>(record)?;
+            let ((mut sample, mut parts), bytes) =
+                (self.unfinished.remove(&writer)?, bytes.get(..piece.length as usize)?);
+            match kind {
+                layout::RECORD_PIECE => parts.memory.push(self.range(sample.pid, piece.address, bytes)),
+                layout::RECORD_KERNEL_STACK => {
+                    parts
+                        .kernel
+                        .extend(bytes.as_chunks().0.iter().map(|it| RuntimeAddress(u64::from_ne_bytes(*it))));
+                }
+                layout::RECORD_GOROUTINE => parts.goroutine = Some(Goroutine::from_words(split(bytes)?.0)),
+                _ => parts.python.add(kind, piece.address, bytes)?,
+            }
+            sample.pieces -= 1;
+            (sample, parts)
+        };
+        self.latest = self.latest.max(Time(sample.time));
+        if sample.pieces > 0 {
+            self.unfinished.insert(writer, (sample, parts));
+            return None;
+        }
+        let Sample { cpu, topic, facts, pid, tid, .. } = sample;
+        let (stack, kernel) = (stack(&sample, parts.memory, parts.goroutine), parts.kernel);
+        let python = self.pythons.name(pid, &parts.python);
+        Some(Taken {
+            python,
+            time: Time(sample.time),
+            task: Task { pid, tid },
+            cpu,
+            topic,
+            facts,
+            stack,
+            kernel,
+        })
+    }
+
+    pub(crate) fn earliest_unfinished(&self) -> Option<Time> {
+        self.unfinished.values().map(|(sample, _)| Time(sample.time)).min()
+    }
+
+    fn range(&mut self, pid: u32, address: u64, bytes: &[u8]) -> MemoryRange {
+        let copy = || MemoryRange::new(RuntimeAddress(address), bytes.to_vec());
+        if bytes.len() < LARGE_PIECE_BYTES {
+            return copy();
+        }
+        let range = self.remembered.get_or_insert_mut((pid, address), copy);
+        if range.bytes() != bytes {
+            *range = copy();
+        }
+        range.clone()
+    }
+}
+
+fn stack(sample: &Sample, memory: Vec<MemoryRange>, goroutine: Option<Goroutine>) -> Stack {
+    if sample.has_registers == 0 {
+        return Stack::Absent;
+    }
+    let registers = registers(&sample.registers);
+    Stack::Raw(Box::new(Snapshot::new(registers, memory).on(goroutine)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn begin(writer: u32, time: u64, pieces: u32) -> Vec<u8> {
+        let sample = Sample {
+            kind: layout::RECORD_SAMPLE,
+            writer,
+            time,
+            pieces,
+            has_registers: 1,
+            ..bytemuck::Zeroable::zeroed()
+        };
+
+        bytemuck::bytes_of(&sample).to_vec()
+    }
+
+    fn piece(writer: u32, address: u64, bytes: &[u8]) -> Vec<u8> {
+        let head = Piece { kind: layout::RECORD_PIECE, writer, address, length: bytes.len() as u64 };
+        [bytemuck::bytes_of(&head), bytes, b"unused room"].concat()
+    }
+
+    fn ranges(sample: Option<Taken>) -> Vec<MemoryRange> {
+        let Stack::Raw(snapshot) = sample.unwrap().stack else { panic!("no snapshot") };
+        snapshot.memory().to_vec()
+    }
+
+    fn range(address: u64, bytes: &[u8]) -> MemoryRange {
+        MemoryRange::new(RuntimeAddress(address), bytes.to_vec())
+    }
+
+    #[test]
+    fn the_pieces_of_two_threads_may_interleave() {
+        let mut assembler = Assembler::default();
+        for record in [begin(0, 5, 2), piece(0, 100, b"ab"), begin(1, 6, 1)] {
+            assert!(assembler.add(&record).is_none());
+        }
+        assert_eq!(ranges(assembler.add(&piece(1, 100, b"xy"))), [range(100, b"xy")]);
+        assert_eq!(assembler.earliest_unfinished(), Some(Time(5)));
+        assert_eq!(ranges(assembler.add(&piece(0, 200, b"ef"))), [range(100, b"ab"), range(200, b"ef")]);
+    }
+
+    #[test]
+    fn a_large_piece_is_shared_only_while_it_stays_the_same() {
+        let mut assembler = Assembler::default();
+        let [first, same, changed] = [1, 1, 2].map(|byte| {
+            assembler.add(&begin(0, 5, 1));
+            ranges(assembler.add(&piece(0, 4096, &[byte; LARGE_PIECE_BYTES]))).remove(0)
+        });
+        assert!(first.is_shared_with(&same));
+        assert_eq!((first.bytes()[0], changed.bytes()[0]), (1, 2));
+    }
+}

@@ -1,0 +1,59 @@
+//! The structures of `bpf/shared.h`.
+
+use bytemuck::{Pod, Zeroable};
+
+pub(crate) const SCOPE_PROCESSES: u32 = 0;
+pub(crate) const SCOPE_THREAD: u32 = 1;
+pub(crate) const SCOPE_CGROUP: u32 = 2;
+pub(crate) const SCOPE_ALL: u32 = 3;
+
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+pub(crate) struct Config {
+    pub cgroup_id: u64,
+    pub cgroup_hierarchy: u32,
+    pub scope: u32,
+    pub pid_namespace: u32,
+    pub own_pid: u32,
+    pub tid: u32,
+    pub stack_bytes: u32,
+    pub ring_bytes: u64,
+    pub kernel_stacks: u64,
+}
+
+pub(crate) const RECORD_SAMPLE: u32 = 1;
+pub(crate) const RECORD_PIECE: u32 = 2;
+pub(crate) const RECORD_KERNEL_STACK: u32 = 3;
+pub(crate) const RECORD_GOROUTINE: u32 = 4;
+pub(crate) const RECORD_PYTHON: u32 = 16;
+pub(crate) const RECORD_PYTHON_FRAMES: u32 = 17;
+pub(crate) const RECORD_PYTHON_OBJECT: u32 = 18;
+pub(crate) const RECORD_OWN: u32 = 64;
+
+pub(crate) const MAX_TOPICS: usize = 16;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(crate) struct Sample {
+    pub kind: u32,
+    pub writer: u32,
+    pub time: u64,
+    pub pid: u32,
+    pub tid: u32,
+    pub cpu: u32,
+    pub topic: u32,
+    pub facts: [u64; 6],
+    pub pieces: u32,
+    pub has_registers: u32,
+    pub registers: super::machine::SavedRegisters,
+}
+
+/// The bytes follow it.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(crate) struct Piece {
+    pub kind: u32,
+    pub writer: u32,
+    pub address: u64,
+    pub length: u64,
+}

@@ -1,0 +1,192 @@
+//! A loaded BPF object, with what all of them have: the set of targets, and a ring of samples.
+//!
+//! Each mode has an object of its own, so a flood in one never cuts the stacks of another. Nothing
+//! is pinned, so all of it leaves the kernel with this process.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use aya::maps::{Array, HashMap, Map, MapData};
+use aya::programs::{Program, RawTracePoint};
+use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
+
+use super::assemble::{Assembler, Taken, split};
+use super::layout;
+use super::layout::Config;
+use super::python::Described;
+use crate::linux::bpf::{Loading, Ring};
+use crate::linux::procfs;
+use crate::pipeline::{Time, ViewId};
+use crate::sources::live::sampling::{Hint, Plan, Report, Reports, Scope};
+
+/// What a program has written.
+#[expect(clippy::large_enum_variant, reason = "it is only handed on, never stored")]
+pub(crate) enum Record<'a> {
+    Sample(Taken),
+    /// A record of a kind from `RECORD_OWN` on, with its header.
+    Own(u32, &'a [u8]),
+}
+
+pub(crate) struct Object {
+    loaded: Ebpf,
+    ring: Ring,
+    assembler: Assembler,
+    go_programs: HashMap<MapData, u32, u32>,
+    pythons: HashMap<MapData, u32, Described>,
+    lost: Array<MapData, u64>,
+    reported_lost: [u64; layout::MAX_TOPICS],
+}
+
+impl Object {
+    /// Loads the maps of `object`, and follows the targets. `settings` replace its constants, by
+    /// name. The ring has at least `ring_bytes`.
+    pub(crate) fn load(
+        object: &[u8],
+        plan: &Plan,
+        ring_bytes: u64,
+        settings: &[(&str, &[u8])],
+    ) -> Loading<Self> {
+        Self::load_sized(object, plan, ring_bytes, settings, &[])
+    }
+
+    /// As [`load`](Self::load), with the most entries of some maps, by name.
+    pub(crate) fn load_sized(
+        object: &[u8],
+        plan: &Plan,
+        ring_bytes: u64,
+        settings: &[(&str, &[u8])],
+        sizes: &[(&str, u32)],
+    ) -> Loading<Self> {
+        let config = config(plan, ring_bytes)?;
+        let mut loader = EbpfLoader::new();
+        for (name, entries) in sizes {
+            loader.map_max_entries(name, *entries);
+        }
+        for (name, bytes) in settings {
+            loader.override_global(name, *bytes, true);
+        }
+        let mut loaded = loader
+            .allow_unsupported_maps()
+            .verifier_log_level(VerifierLogLevel::STATS)
+            .override_global("config", bytemuck::bytes_of(&config), true)
+            .map_max_entries("ring", config.ring_bytes as u32)
+            .load(object)?;
+
+        let Map::RingBuf(ring) = map(&mut loaded, "ring")? else { return Err("the ring is no ring".into()) };
+        let mut object = Self {
+            ring: Ring::new(ring, config.ring_bytes as usize)?,
+            assembler: Assembler::default(),
+            go_programs: map(&mut loaded, "go_programs")?.try_into()?,
+            pythons: map(&mut loaded, "pythons")?.try_into()?,
+            lost: map(&mut loaded, "lost")?.try_into()?,
+            reported_lost: Default::default(),
+            loaded,
+        };
+        if config.scope == layout::SCOPE_PROCESSES {
+            object.follow(&plan.scope)?;
+        }
+        Ok(object)
+    }
+
+    /// Marks the processes of `scope` as targets, and has their children inherit the mark if it takes them.
+    fn follow(&mut self, scope: &Scope) -> Loading<()> {
+        /// A child that is born to a parent that has no mark yet is found by the next pass.
+        const MAX_PASSES: usize = 8;
+        if scope.takes_children() {
+            let fork: &mut RawTracePoint = self.program("stackreel_fork")?.try_into()?;
+            fork.load()?;
+            fork.attach("sched_process_fork")?;
+        }
+        let mut targets =
+            Array::<_, u64>::try_from(self.loaded.map_mut("targets").ok_or("it has no targets")?)?;
+        for _ in 0..MAX_PASSES {
+            let mut has_marked = false;
+            for pid in scope.processes() {
+                let (word, bit) = (targets.get(&(pid / 64), 0)?, 1 << (pid % 64));
+                if word & bit == 0 {
+                    targets.set(pid / 64, word | bit, 0)?;
+                    has_marked = true;
+                }
+            }
+            if !has_marked {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes a map out. It must be kept until the programs that use it are loaded.
+    pub(crate) fn map(&mut self, name: &str) -> Loading<Map> {
+        map(&mut self.loaded, name)
+    }
+
+    pub(crate) fn program(&mut self, name: &str) -> Loading<&mut Program> {
+        Ok(self.loaded.program_mut(name).ok_or_else(|| format!("the BPF object lacks the program {name}"))?)
+    }
+
+    /// Without it, Go's stacks are only cut where they switch, and Python's are native.
+    pub(crate) fn hint(&mut self, pid: u32, hint: &Hint) {
+        match hint {
+            Hint::Go(distance) => drop(self.go_programs.insert(pid, distance, 0)),
+            Hint::PythonProgram(build) => self.assembler.pythons.expect(&mut self.pythons, build),
+            Hint::Python(runs) => self.assembler.pythons.hint(&mut self.pythons, pid, runs.as_ref()),
+        }
+    }
+
+    /// Visits what has come, and returns the time, at most `now`, before which no more samples will.
+    pub(crate) fn drain(&mut self, now: Time, mut visit: impl FnMut(Record<'_>)) -> Time {
+        let is_drained = self.ring.drain(|record| match split::<u32>(record) {
+            Some((kind @ layout::RECORD_OWN.., _)) => visit(Record::Own(kind, record)),
+            _ => self.assembler.add(record).into_iter().for_each(|it| visit(Record::Sample(it))),
+        });
+        // A record that is still being written hides the finished ones behind it.
+        let seen = if is_drained { now } else { self.assembler.latest.min(now) };
+        self.assembler.earliest_unfinished().map_or(seen, |time| time.min(seen))
+    }
+
+    /// How many of `topic` were lost since the last call.
+    pub(crate) fn newly_lost(&mut self, topic: u32) -> u64 {
+        let reported = &mut self.reported_lost[topic as usize];
+        let lost = self.lost.get(&topic, 0).unwrap_or(*reported);
+        lost - std::mem::replace(reported, lost)
+    }
+
+    /// Reports the samples of `topic` that were lost since the last call, as those of `view`.
+    pub(crate) fn report_lost(&mut self, topic: u32, view: ViewId, reports: &mut Reports) {
+        let lost = self.newly_lost(topic);
+        reports.extend((lost > 0).then_some((self.assembler.latest, Report::Lost(view, lost))));
+    }
+}
+
+/// Readable when its ring should be drained.
+impl AsFd for Object {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.ring.as_fd()
+    }
+}
+
+fn map(loaded: &mut Ebpf, name: &str) -> Loading<Map> {
+    Ok(loaded.take_map(name).ok_or_else(|| format!("the BPF object lacks the map {name}"))?)
+}
+
+fn config(plan: &Plan, ring_bytes: u64) -> io::Result<Config> {
+    let mut config = Config {
+        scope: layout::SCOPE_PROCESSES,
+        pid_namespace: procfs::pid_namespace()? as u32,
+        own_pid: std::process::id(),
+        stack_bytes: plan.stack_bytes as u32,
+        ring_bytes: ring_bytes.max(8 * plan.stack_bytes as u64).next_power_of_two(),
+        kernel_stacks: plan.kernel_stacks.into(),
+        ..Config::default()
+    };
+    match &plan.scope {
+        Scope::Launched(..) | Scope::Processes { .. } => {}
+        Scope::Thread(task) => (config.scope, config.tid) = (layout::SCOPE_THREAD, task.tid),
+        Scope::Cgroup(cgroup) => {
+            config.scope = layout::SCOPE_CGROUP;
+            (config.cgroup_id, config.cgroup_hierarchy) = (cgroup.id, cgroup.hierarchy);
+        }
+        Scope::All => config.scope = layout::SCOPE_ALL,
+    }
+    Ok(config)
+}

@@ -1,0 +1,350 @@
+//! Sees to it that each target's allocator is watched, by the preloaded library or by uprobes, and
+//! says so where it is not.
+
+use std::ffi::OsStr;
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::mpsc::Sender;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::binaries;
+use super::binaries::{Binaries, Binary};
+use super::lanes::Field;
+use super::library::Preload;
+use super::record::pid_of;
+use super::recorded::Binding;
+use super::uprobes::Prober;
+use crate::host::{FileIdentity, HeldFile, TargetRoot};
+use crate::linux::perf::PerfEvent;
+use crate::linux::procfs;
+use crate::linux::procfs::Stat;
+use crate::pipeline::{Change, Task, TaskEvent, Time};
+
+/// The kernel's table is searched for the blocks of ended processes after this many.
+const ENDS_BETWEEN_SWEEPS: usize = 256;
+/// A program that has loaded the library has started it after this long.
+const START_NANOSECONDS: u64 = 500_000_000;
+
+/// A return probe replaces its function's return address, which cuts the stacks that the library takes
+/// inside it. So a `malloc` that likely hands calls on is probed only if it has not done so after this long.
+pub(super) const PATIENCE_NANOSECONDS: u64 = 100_000_000;
+
+const PROBING: &str = "an allocator is watched by uprobes, which add microseconds to each of its \
+                       calls; a launched, dynamically linked program needs none";
+const LATE: &str = "some processes began before uprobes could be placed in them, so their first \
+                    allocations are missing";
+const UNATTACHED: &str = "the heaps of some programs are missing: they loaded the library, but as another \
+                          user, in other namespaces, or without STACKREEL_HEAP in their environment";
+const IN_PART: &str = "a program's allocator has a `new` or `mallocx` of its own, whose calls are missing; \
+                       launch that program itself, or name its allocator in stackreel's LD_PRELOAD";
+const OWN_NEW: &str = "an allocator has its own C++ `new`, whose calls are missing, since uprobes on it \
+                       would break exceptions";
+const LEADERLESS: &str = "a process went on without its first thread, and uprobes ended with that, so its \
+                          later allocations and frees are missing";
+const NO_PYTHON: &str = "the heap's stacks have no Python frames, which take eBPF, and so root";
+
+/// The program that a process runs.
+#[derive(Clone, Default)]
+struct Image {
+    name: Arc<str>,
+    /// How many files it has mapped. In a new one, the first is the program, and the second its loader.
+    files: usize,
+    is_new: bool,
+    is_preloaded: bool,
+    is_go: bool,
+    is_python: bool,
+    /// Whether it has loaded a library with `RTLD_DEEPBIND`.
+    binds_deep: bool,
+    /// Whether a file could not be read, as when its process was gone.
+    is_unknown: bool,
+    /// What takes probes.
+    watched: Vec<Arc<Binary>>,
+    /// What may take them later, each with when it was mapped.
+    postponed: Vec<(Time, Arc<Binary>)>,
+    /// When this very process loaded the library.
+    loaded: Option<Time>,
+    /// When the thread that has its probes ended.
+    orphaned: Option<Time>,
+}
+
+#[derive(Default)]
+struct Process {
+    image: Image,
+    probes: FxHashMap<FileIdentity, Vec<PerfEvent>>,
+    /// The warnings about probes that may turn out not to be needed. They are given at its end.
+    notes: Vec<&'static str>,
+}
+
+pub(super) struct Coverage {
+    prober: Option<Prober>,
+    preload: Option<Arc<Preload>>,
+    library: Option<Arc<Binary>>,
+    binaries: Binaries,
+    processes: FxHashMap<u32, Process>,
+    /// Probes that are no longer needed. Removing one takes tens of milliseconds.
+    pub spent: Vec<PerfEvent>,
+    has_begun: bool,
+    ends: usize,
+    loads: u64,
+    warned: FxHashSet<String>,
+    warnings: Sender<String>,
+}
+
+impl Coverage {
+    /// Covers the processes that run already, or the command that is about to.
+    pub(super) fn new(
+        prober: Option<Prober>,
+        preload: Option<Arc<Preload>>,
+        pids: &[u32],
+        warnings: Sender<String>,
+    ) -> Self {
+        let mut coverage = Self {
+            prober,
+            library: preload.as_ref().and_then(|it| binaries::library(&it.library)).map(Arc::new),
+            preload,
+            binaries: Binaries::default(),
+            processes: FxHashMap::default(),
+            spent: Vec::new(),
+            has_begun: false,
+            ends: 0,
+            loads: 0,
+            warned: FxHashSet::default(),
+            warnings,
+        };
+        for &pid in pids {
+            match coverage.preload.clone() {
+                Some(preload) => {
+                    let program = preload.program.as_deref().and_then(|path| HeldFile::locate(path).ok());
+                    let program = program.and_then(|it| coverage.binaries.read(it));
+                    let program = program.filter(|it| !it.likely_hands_on);
+                    program.into_iter().for_each(|program| coverage.place(pid, &program));
+                }
+                None => coverage.adopt(pid),
+            }
+        }
+        coverage.has_begun = true;
+        coverage
+    }
+
+    /// Whether a target's heap can be seen only by uprobes.
+    pub(super) fn needs_probes(&self) -> bool {
+        self.processes.values().any(|it| !it.image.is_go && !it.image.watched.is_empty())
+    }
+
+    fn adopt(&mut self, pid: u32) {
+        let name = Stat::of(Task::leader(pid)).map(|stat| stat.name).unwrap_or_default();
+        self.image(pid).name = name.into();
+        let mut each = procfs::threads(pid).filter_map(|task| Some((task, procfs::mappings(task).ok()?)));
+        let Some((task, files)) = each.find(|(_, files)| !files.is_empty()) else { return };
+        for file in files {
+            let path = Path::new(OsStr::from_bytes(file.plain_path()));
+            self.map(Time(0), task, path, file.start.0..file.start.0.wrapping_add(file.length));
+        }
+    }
+
+    fn image(&mut self, pid: u32) -> &mut Image {
+        &mut self.processes.entry(pid).or_default().image
+    }
+
+    pub(super) fn change(&mut self, TaskEvent { time, task, change }: TaskEvent) {
+        match change {
+            Change::Exec(name) => {
+                let old =
+                    std::mem::replace(self.image(task.pid), Image { name, is_new: true, ..Image::default() });
+                self.judge(&old);
+            }
+            Change::BornOf(parent) => {
+                self.end(task.pid);
+                let image = Image { loaded: None, orphaned: None, ..self.image(parent.pid).clone() };
+                image.watched.iter().for_each(|binary| self.place(task.pid, binary));
+                let library = self.library.clone().filter(|_| image.is_python);
+                library.iter().for_each(|library| self.place(task.pid, library));
+                *self.image(task.pid) = image;
+            }
+            Change::Mapped(it) => self.map(time, task, Path::new(&*it.module.path), it.start.0..it.end.0),
+            Change::Exited => self.image(task.pid).orphaned = Some(time),
+            _ => {}
+        }
+    }
+
+    fn map(&mut self, time: Time, task: Task, path: &Path, addresses: Range<u64>) {
+        let is_library = self.preload.as_ref().is_some_and(|it| it.library == path);
+        let (is_launched, process) = (self.preload.is_some(), self.processes.entry(task.pid).or_default());
+        let image = &mut process.image;
+        image.files += usize::from(path.is_absolute());
+        if is_library && !image.is_preloaded {
+            (image.is_preloaded, image.loaded) = (true, Some(time));
+            // An earlier program may have had probes on its C library, which would now count twice.
+            let wanted = || image.watched.iter().chain(self.library.as_ref().filter(|_| image.is_python));
+            let is_stale = |file: &FileIdentity, _: &mut _| wanted().all(|it| it.identity != *file);
+            self.spent.extend(process.probes.extract_if(is_stale).flat_map(|(_, probes)| probes));
+        }
+        // musl's loader is its C library, and comes before it is known whether the library will.
+        let is_loader = is_launched && image.is_new && image.files == 2;
+        if (image.is_preloaded && (is_library || !image.binds_deep)) || !path.is_absolute() || is_loader {
+            return;
+        }
+        let folder = PathBuf::from(format!("/proc/{}", task.tid));
+        let mapped = folder.join(format!("map_files/{:x}-{:x}", addresses.start, addresses.end));
+        // A process that has ended takes no probes, so a file at its path serves only to judge it.
+        let by_path =
+            |_| TargetRoot::of(&folder).map_or_else(|_| HeldFile::locate(path), |it| it.locate(path));
+        let found = HeldFile::locate(&mapped).or_else(by_path).ok().and_then(|it| self.binaries.read(it));
+        let Some(binary) = found else { return image.is_unknown = true };
+        if image.is_preloaded {
+            if binary.allocator.is_some() {
+                self.warn(&format!(
+                    "{} has an allocator of its own, and what libraries that were loaded with RTLD_DEEPBIND \
+                     take from that is missing",
+                    path.display()
+                ));
+            }
+            return;
+        }
+        image.is_go |= binary.is_go;
+        if binary.allocator.is_some() && image.watched.iter().all(|it| it.identity != binary.identity) {
+            if is_launched && binary.likely_hands_on {
+                return image.postponed.push((time, binary));
+            }
+            image.watched.push(binary.clone());
+            self.place(task.pid, &binary);
+        }
+    }
+
+    /// Probes the allocators that had handed no call on by `time`.
+    pub(super) fn place_overdue(&mut self, time: Time) {
+        let mut overdue = Vec::new();
+        for (&pid, Process { image, .. }) in &mut self.processes {
+            for (_, binary) in
+                image.postponed.extract_if(.., |(mapped, _)| mapped.0 + PATIENCE_NANOSECONDS < time.0)
+            {
+                image.watched.push(binary.clone());
+                overdue.push((pid, binary));
+            }
+        }
+        overdue.into_iter().for_each(|(pid, binary)| self.place(pid, &binary));
+    }
+
+    pub(super) fn bind(&mut self, pid: u32, binding: Binding) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        match binding {
+            Binding::Deep => process.image.binds_deep = true,
+            Binding::HandsOn => {
+                process.notes.clear();
+                process.image.postponed.clear();
+                let probes =
+                    process.image.watched.drain(..).filter_map(|it| process.probes.remove(&it.identity));
+                self.spent.extend(probes.flatten());
+            }
+        }
+    }
+
+    /// The process runs Python, whose frames the library cannot read.
+    pub(super) fn interpret(&mut self, pid: u32) {
+        let Some(process) = self.processes.get_mut(&pid) else { return };
+        process.image.is_python = true;
+        if let Some(library) = self.library.clone() {
+            self.place(pid, &library);
+        }
+    }
+
+    fn place(&mut self, pid: u32, binary: &Binary) {
+        let (Some(prober), Some((file, wanted))) = (&self.prober, &binary.allocator) else { return };
+        let process = self.processes.entry(pid).or_default();
+        if process.probes.contains_key(&binary.identity) {
+            return;
+        }
+        let is_running = |task: &Task| Stat::of(*task).is_some_and(|stat| !stat.has_exited);
+        let tid = procfs::threads(pid).find(is_running).map_or(pid, |task| task.tid);
+        let probes = process.probes.entry(binary.identity).or_default();
+        let placed =
+            wanted.iter().try_for_each(|it| prober.place(tid, file.as_fd(), *it).map(|it| probes.push(it)));
+
+        let is_allocator = self.library.as_ref().is_none_or(|it| it.identity != binary.identity);
+        match placed {
+            Err(error) if error.raw_os_error() != Some(libc::ESRCH) => {
+                let advice = if error.raw_os_error() == Some(libc::EACCES) { "; they take root" } else { "" };
+                self.warn(&format!(
+                    "the heap is incomplete, since uprobes cannot be placed: {error}{advice}"
+                ));
+            }
+            _ if !is_allocator => {}
+            _ => {
+                let notes = [(true, PROBING), (self.has_begun, LATE), (binary.has_own_new, OWN_NEW)];
+                let notes = notes.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text);
+                match binary.may_hand_on && self.preload.is_some() {
+                    true => process.notes.extend(notes),
+                    false => notes.for_each(|text| self.warn(text)),
+                }
+            }
+        }
+    }
+
+    pub(super) fn end(&mut self, pid: u32) {
+        let Some(Process { image, probes, notes }) = self.processes.remove(&pid) else { return };
+        notes.into_iter().for_each(|text| self.warn(text));
+        self.judge(&image);
+        self.ends += usize::from(!probes.is_empty());
+        self.spent.extend(probes.into_values().flatten());
+        if let Some(prober) = self.prober.as_mut().filter(|_| self.ends >= ENDS_BETWEEN_SWEEPS) {
+            prober.retain(|block| self.processes.contains_key(&pid_of(block)));
+            self.ends = 0;
+        }
+    }
+
+    /// Says what was missed of a program.
+    fn judge(&mut self, image: &Image) {
+        self.loads += u64::from(image.loaded.is_some());
+        let missing = |cause: &str| format!("the heap of {} is missing: {cause}", image.name);
+        if image.is_python && image.is_preloaded && self.prober.is_none() {
+            self.warn(NO_PYTHON);
+        }
+        if image.files == 0 || image.is_go {
+            return;
+        }
+        let is_postponed = !image.postponed.is_empty();
+        if (is_postponed || !image.watched.is_empty()) && self.prober.is_none() {
+            self.warn(&missing(
+                "its allocator is linked in, or it does not preload libraries, so it takes root",
+            ));
+        } else if is_postponed || (image.watched.is_empty() && !image.is_preloaded && image.is_unknown) {
+            self.warn(LATE);
+        } else if image.watched.is_empty() && !image.is_preloaded {
+            self.warn(&missing("it has no known allocator, or is static and has no symbols"));
+        }
+    }
+
+    /// Says what is left to say, and lets go of all probes.
+    pub(super) fn finish(&mut self, end: Time) {
+        let is_old = |time: &Time| time.0 + START_NANOSECONDS < end.0;
+        for (_, Process { image, probes, notes }) in std::mem::take(&mut self.processes) {
+            notes.into_iter().for_each(|text| self.warn(text));
+            if !probes.is_empty() && !image.is_preloaded && image.orphaned.as_ref().is_some_and(is_old) {
+                self.warn(LEADERLESS);
+            }
+            let is_starting = image.is_new && !image.is_preloaded && image.files == 2;
+            if !is_starting {
+                self.judge(&Image { loaded: image.loaded.filter(is_old), ..image });
+            }
+            self.spent.extend(probes.into_values().flatten());
+        }
+        if let Some(preload) = self.preload.clone() {
+            let lanes = preload.buffer.lanes();
+            let notes = [
+                (lanes.get(Field::Programs) < self.loads, UNATTACHED),
+                (lanes.get(Field::ProgramsSeenInPart) > 0, IN_PART),
+            ];
+            notes.into_iter().filter(|(holds, _)| *holds).for_each(|(_, text)| self.warn(text));
+        }
+    }
+
+    fn warn(&mut self, text: &str) {
+        if self.warned.insert(text.into()) {
+            let _ = self.warnings.send(text.into());
+        }
+    }
+}

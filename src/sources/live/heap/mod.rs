@@ -1,0 +1,186 @@
+//! The heap's samplers.
+//!
+//! A recorder, written in C, samples inside the target and writes into a buffer. It is in the library
+//! that a launched command preloads, and in [`SamplingAllocator`]. All else takes uprobes.
+#![expect(
+    clippy::disallowed_methods,
+    reason = "the edge at which a library is installed and probes are placed"
+)]
+
+mod allocator;
+mod backpressure;
+mod binaries;
+mod buffer;
+mod coverage;
+pub(crate) mod lanes;
+mod library;
+mod polling;
+mod probed;
+mod record;
+mod recorded;
+mod uprobes;
+
+use std::num::NonZeroU32;
+use std::process::Command;
+use std::sync::Arc;
+
+pub use allocator::SamplingAllocator;
+use allocator::Tenancy;
+use lanes::Audience;
+use library::Preload;
+use probed::ProbedSampler;
+use recorded::RecordedSampler;
+
+use super::sampling::{LiveError, Opening, Plan, Report, Reports, Sampler};
+use crate::linux::procfs;
+use crate::pipeline::{Event, Task, Time, View, ViewId};
+
+/// Below this interval, samples come in bursts that no reader keeps up with, so buffers are larger.
+const DENSE_INTERVAL: u64 = 16 << 10;
+
+const LOST_BLOCKS: &str = "allocations came faster than they could be read, and some were lost, so the \
+                           heap's figures are too low; sample at a larger interval";
+const LOST_FREES: &str = "some frees were lost, so blocks that are shown as live may have been freed";
+
+/// The heap's part of a live source's settings.
+#[derive(Clone)]
+pub(super) struct Settings {
+    /// The mean number of bytes between samples.
+    pub interval: NonZeroU32,
+    recorder: Recorder,
+}
+
+/// What samples inside the target.
+#[derive(Clone)]
+enum Recorder {
+    None,
+    Preloaded(Arc<Preload>),
+    Own,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { interval: const { NonZeroU32::new(512 << 10).unwrap() }, recorder: Recorder::None }
+    }
+}
+
+impl Settings {
+    fn interval(&self) -> u64 {
+        self.interval.get().into()
+    }
+
+    pub(super) fn views(&self) -> Vec<View> {
+        [View::heap, View::allocs, View::peak].map(|view| view(self.interval())).into()
+    }
+
+    pub(super) fn of_own_process(&self) -> Self {
+        Self { recorder: Recorder::Own, ..*self }
+    }
+
+    pub(super) fn is_own(&self) -> bool {
+        matches!(self.recorder, Recorder::Own)
+    }
+
+    /// Has `command` preload the library.
+    pub(super) fn preload(&mut self, command: &mut Command, stack_bytes: usize) -> Result<(), LiveError> {
+        let preload = Preload::add_to(command, self.interval(), stack_bytes).map_err(LiveError::Heap)?;
+        self.recorder = Recorder::Preloaded(Arc::new(preload));
+        Ok(())
+    }
+}
+
+pub(super) fn open(opening: &mut Opening<'_>, settings: &Settings) -> Result<(), LiveError> {
+    let (plan, view) = (opening.plan, opening.view(View::ALLOCS));
+    let interval = settings.interval();
+    let sampler: Box<dyn Sampler> = match &settings.recorder {
+        Recorder::Own => {
+            let (tenancy, buffer) = Tenancy::begin(interval, plan.stack_bytes).map_err(LiveError::Heap)?;
+            Box::new(RecordedSampler::new(buffer, view, interval).polling(std::process::id(), Some(tenancy)))
+        }
+        Recorder::Preloaded(preload) => {
+            let audience =
+                if opening.is_surveyed { Audience::WithoutPerfEvents } else { Audience::WithPerfEvents };
+            ready(preload, plan, interval, audience)?;
+            Box::new(ProbedSampler::open(opening, Some(preload.clone()), view, interval)?)
+        }
+        Recorder::None => Box::new(ProbedSampler::open(opening, None, view, interval)?),
+    };
+    opening.samplers.push(sampler);
+    Ok(())
+}
+
+/// Opens the heap as a run's only mode, when perf events have met with `refusal`.
+pub(super) fn open_alone(
+    opening: &mut Opening<'_>,
+    settings: &Settings,
+    refusal: std::io::Error,
+) -> Result<(), LiveError> {
+    let refusal = LiveError::PerfEvents(refusal);
+    let (Recorder::Preloaded(preload), &[pid]) = (&settings.recorder, opening.plan.scope.pids()) else {
+        return Err(refusal);
+    };
+    ready(preload, opening.plan, settings.interval(), Audience::WithoutPerfEvents)?;
+    let sampler =
+        RecordedSampler::new(preload.buffer.clone(), opening.view(View::ALLOCS), settings.interval());
+    opening.samplers.push(Box::new(sampler.polling(pid, None)));
+    opening
+        .warnings
+        .push(format!("without perf events, programs that do not preload libraries go unnoticed; {refusal}"));
+    Ok(())
+}
+
+/// Readies the buffer for a command that waits to exec, and is by now the user that it will run as.
+fn ready(preload: &Preload, plan: &Plan, interval: u64, audience: Audience) -> Result<(), LiveError> {
+    let command = plan.scope.pids().first().and_then(|pid| procfs::Identity::of(Task::leader(*pid)));
+    preload.buffer.open(interval, plan.stack_bytes, audience);
+    command.map_or(Ok(()), |it| preload.buffer.give_to(it.user)).map_err(LiveError::Heap)
+}
+
+fn warning(time: Time, text: &str) -> (Time, Report) {
+    (time, Report::Event(Event::Warning(text.into())))
+}
+
+/// Turns the counters of lost blocks and of lost frees into reports.
+#[derive(Default)]
+pub(super) struct Losses {
+    reported: [u64; 2],
+    has_warned: [bool; 2],
+}
+
+impl Losses {
+    fn since(reported: [u64; 2]) -> Self {
+        Self { reported, ..Self::default() }
+    }
+
+    pub(super) fn report(&mut self, counters: [u64; 2], time: Time, view: ViewId, reports: &mut Reports) {
+        for (kind, text) in [LOST_BLOCKS, LOST_FREES].into_iter().enumerate() {
+            let new =
+                counters[kind].saturating_sub(std::mem::replace(&mut self.reported[kind], counters[kind]));
+            if new > 0 {
+                reports.push((time, Report::Lost(view, new)));
+                reports.extend(
+                    (!std::mem::replace(&mut self.has_warned[kind], true)).then(|| warning(time, text)),
+                );
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_loss_is_counted_once_and_lost_frees_warn_of_false_leaks() {
+        let (mut losses, mut reports) = (Losses::since([5, 0]), Reports::new());
+        [[5, 0], [7, 0], [8, 3]]
+            .into_iter()
+            .for_each(|it| losses.report(it, Time(0), ViewId(0), &mut reports));
+        let said = reports.iter().map(|(_, report)| match report {
+            Report::Lost(_, count) => count.to_string(),
+            Report::Event(Event::Warning(text)) => text.clone(),
+            _ => String::new(),
+        });
+        assert_eq!(said.collect::<Vec<_>>(), ["2", LOST_BLOCKS, "1", "3", LOST_FREES]);
+    }
+}

@@ -1,0 +1,205 @@
+//! The sampler that reads what recorders write: the preloaded library, or this process's allocator.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+
+use super::allocator::Tenancy;
+use super::backpressure::Backpressure;
+use super::buffer::Buffer;
+use super::lanes::{Field, Reader, State};
+use super::polling::Poller;
+use super::record::{Record, pid_of, weigh};
+use super::{Losses, warning};
+use crate::linux::clock::now;
+use crate::linux::procfs;
+use crate::pipeline::{Event, Free, Processes, RawSample, Task, Time, ViewId};
+use crate::sources::live::sampling::{Report, Reports, Sampler, SideRings};
+
+/// Recorders wake nobody, so the buffer is looked at again after this long if it had records.
+const BUSY_NANOSECONDS: u64 = 10_000_000;
+const UPKEEP_NANOSECONDS: u64 = 1_000_000_000;
+/// A full buffer is empty after far fewer, unless a target keeps filling it.
+const MAX_DRAINS: usize = 1024;
+
+const DAMAGED: &str = "a target overwrote the memory that it shares with the profiler, so some of its \
+                       allocations and frees are missing, and freed blocks may be shown as live";
+
+/// No more libraries than this are named as unseen.
+const MAX_UNSEEN: usize = 32;
+
+/// What the preloaded library has found out about how a process calls its allocator.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Binding {
+    /// The program's own `malloc` hands its calls on to the library.
+    HandsOn,
+    /// It loads a library that prefers any allocator among its own dependencies.
+    Deep,
+}
+
+pub(super) struct RecordedSampler {
+    /// Until they are taken, if anyone does, in order and each with its pid.
+    pub bindings: Option<Vec<(Time, u32, Binding)>>,
+    backpressure: Option<Backpressure>,
+    /// The libraries that have been named as unseen.
+    unseen: BTreeSet<Vec<u8>>,
+    buffer: Arc<Buffer>,
+    reader: Reader,
+    view: ViewId,
+    interval: u64,
+    losses: Losses,
+    /// There if the run has no side band.
+    poller: Option<Poller>,
+    /// There if the recorder is this process's.
+    tenancy: Option<Tenancy>,
+    is_damaged: bool,
+    is_flushing: bool,
+    /// How often it has held the end of the run up.
+    delays: usize,
+    deadline: Option<Time>,
+    kept_up: Time,
+}
+
+fn unseen(library: &[u8]) -> String {
+    format!(
+        "the allocations and frees of {} are missing: it was loaded with dlmopen or RTLD_DEEPBIND, and could \
+         not be led to the allocator that is watched; blocks that it freed are shown as live",
+        String::from_utf8_lossy(library)
+    )
+}
+
+impl RecordedSampler {
+    pub(super) fn new(buffer: Arc<Buffer>, view: ViewId, interval: u64) -> Self {
+        let lanes = buffer.lanes();
+        Self {
+            reader: Reader::new(lanes),
+            losses: Losses::since([Field::LostBlocks, Field::LostFrees].map(|field| lanes.get(field))),
+            bindings: None,
+            backpressure: None,
+            unseen: BTreeSet::new(),
+            buffer,
+            view,
+            interval,
+            poller: None,
+            tenancy: None,
+            is_damaged: false,
+            is_flushing: false,
+            delays: 0,
+            deadline: None,
+            kept_up: Time(0),
+        }
+    }
+
+    /// Has it follow the process `root` by itself.
+    pub(super) fn polling(mut self, root: u32, tenancy: Option<Tenancy>) -> Self {
+        (self.poller, self.tenancy) = (Some(Poller::new(root)), tenancy);
+        self
+    }
+
+    fn drain_some(&mut self, time: Time, reports: &mut Reports) -> Time {
+        let (lanes, earlier) = (self.buffer.lanes(), reports.len());
+        let complete = self.reader.drain(lanes, time, now, |time, record| {
+            self.poller.iter_mut().for_each(|poller| poller.take(time, &record, reports));
+            reports.push(match record {
+                Record::Allocated(block, allocation, stack) => {
+                    let values = weigh(allocation.size, self.interval, block);
+                    let sample = RawSample::new(self.view, time, &values, allocation.stack(stack));
+                    let task = Some(allocation.task(block));
+                    (time, Report::Claimed(RawSample { task, block: Some(block), ..sample }))
+                }
+                Record::Freed(block) => {
+                    (time, Report::Event(Event::Freed(Free::new(time, pid_of(block), block))))
+                }
+                Record::Damaged if !std::mem::replace(&mut self.is_damaged, true) => warning(time, DAMAGED),
+                Record::HandsOn(pid) => {
+                    return self.bindings.iter_mut().for_each(|it| it.push((time, pid, Binding::HandsOn)));
+                }
+                Record::DeepBound { pid, is_seen: true, .. } => {
+                    return self.bindings.iter_mut().for_each(|it| it.push((time, pid, Binding::Deep)));
+                }
+                Record::DeepBound { library, .. }
+                    if self.unseen.len() < MAX_UNSEEN && self.unseen.insert(library.clone()) =>
+                {
+                    warning(time, &unseen(&library))
+                }
+                _ => return,
+            });
+        });
+        self.backpressure.iter().for_each(|it| it.wake(lanes));
+        // Looking at `/proc` costs a program that profiles itself more than a few records that wait.
+        let is_busy = reports.len() - earlier > if self.tenancy.is_some() { 1000 } else { 0 };
+        self.deadline = is_busy.then(|| if complete < time { time } else { Time(time.0 + BUSY_NANOSECONDS) });
+
+        let lost = [Field::LostBlocks, Field::LostFrees].map(|field| lanes.get(field));
+        self.losses.report(lost, complete, self.view, reports);
+        let is_upkeep = complete == time && time.0 > self.kept_up.0 + UPKEEP_NANOSECONDS;
+        if is_upkeep {
+            self.kept_up = time;
+            lanes.reclaim(|pid| procfs::is_gone(Task::leader(pid)));
+        }
+        if let Some(poller) = &mut self.poller {
+            poller.look_at_code(reports);
+
+            if complete == time {
+                poller.look_for_exits(now(), is_upkeep, reports);
+            }
+        }
+        complete
+    }
+
+    fn set(&self, state: State) {
+        self.buffer.lanes().set(Field::State, state as u64);
+    }
+}
+
+impl Sampler for RecordedSampler {
+    fn start(&mut self, _: u64, _: &[Task], _: &dyn SideRings) -> io::Result<()> {
+        if self.interval == 1 && self.backpressure.is_none() {
+            self.backpressure = Some(Backpressure::apply(self.buffer.clone())?);
+        }
+        self.set(State::Sampling);
+        Ok(())
+    }
+
+    /// Frees are still recorded, or a pause would make leaks.
+    fn stop(&mut self) {
+        self.set(State::Paused);
+    }
+
+    fn deadline(&self) -> Option<Time> {
+        self.deadline
+    }
+
+    fn flush(&mut self) {
+        self.is_flushing = true;
+    }
+
+    fn has_backlog(&mut self) -> bool {
+        self.delays += 1;
+        self.delays < MAX_DRAINS && self.reader.has_backlog(self.buffer.lanes())
+    }
+
+    fn drain(&mut self, time: Time, _: &Processes, reports: &mut Reports) -> Time {
+        let mut complete = self.drain_some(time, reports);
+        if std::mem::take(&mut self.is_flushing) {
+            for _ in 0..MAX_DRAINS {
+                if complete < time {
+                    complete = self.drain_some(time, reports);
+                }
+            }
+        }
+        complete
+    }
+
+    fn finish(&mut self, end: Time, targets: &Processes, reports: &mut Reports) {
+        self.set(State::Closed);
+        self.flush();
+        self.drain(end, targets, reports);
+    }
+}
+
+impl Drop for RecordedSampler {
+    fn drop(&mut self) {
+        self.set(State::Closed);
+    }
+}

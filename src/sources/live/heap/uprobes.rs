@@ -1,0 +1,164 @@
+//! The programs that watch an allocator, and the uprobes that run them.
+
+use std::ffi::CString;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+
+use aya::maps::{Array, HashMap, MapData};
+use aya::programs::{ProgramFd, UProbe};
+
+use crate::linux::bpf::loading;
+use crate::linux::perf::{PerfEvent, Place, Settings};
+use crate::linux::procfs;
+use crate::pipeline::{FileOffset, RawSample, Stack, Time, ViewId};
+use crate::sources::live::ebpf::assemble::split;
+use crate::sources::live::ebpf::object::{Object, Record};
+use crate::sources::live::sampling::{Hint, Plan};
+
+static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("heap");
+
+const TOPIC_BLOCK: u32 = 0;
+const TOPIC_FREE: u32 = 1;
+const TOPIC_FRAMES: u32 = 2;
+const IS_SAMPLING: u32 = 0;
+
+/// What a probe expects of its function. They are placed in this order, so that no block is sampled
+/// whose free could be missed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Probe {
+    /// The return of any that allocates.
+    Return,
+    Free,
+    Realloc,
+    Malloc,
+    Calloc,
+    Memalign,
+    PosixMemalign,
+    /// The preloaded library has sampled a block.
+    Sampled,
+}
+
+const PROGRAMS: [&str; 8] =
+    ["return", "free", "realloc", "malloc", "calloc", "memalign", "posix_memalign", "sampled"];
+
+/// What the programs have seen. Samples have no values yet.
+pub(crate) enum Seen {
+    Allocated {
+        block: u64,
+        size: u64,
+        sample: RawSample,
+    },
+    Freed {
+        block: u64,
+        time: Time,
+    },
+    /// The interpreter's frames for a block of the preloaded library.
+    Frames {
+        block: u64,
+        sample: RawSample,
+    },
+}
+
+/// The side that reads.
+pub(crate) struct HeapTracer {
+    object: Object,
+    words: Array<MapData, u64>,
+    /// Of blocks, of frees and of frames.
+    lost: [u64; 3],
+}
+
+/// The side that places probes, which is slow and so has a thread of its own.
+pub(crate) struct Prober {
+    programs: Vec<ProgramFd>,
+    blocks: HashMap<MapData, [u64; 2], u64>,
+    /// The kernel's number for uprobes among the kinds of perf event.
+    kind: u32,
+}
+
+impl HeapTracer {
+    pub(crate) fn open(plan: &Plan, interval: u64, is_dense: bool) -> io::Result<(Self, Prober)> {
+        let (ring_bytes, blocks) = if is_dense { (32 << 20, 1 << 21) } else { (8 << 20, 1 << 19) };
+        loading(|| {
+            let kind = procfs::uprobe_kind().ok_or("this kernel has no uprobes")?;
+            let settings = [("interval", &interval.to_ne_bytes()[..])];
+            let mut object = Object::load_sized(OBJECT, plan, ring_bytes, &settings, &[("blocks", blocks)])?;
+            let mut programs = Vec::new();
+            for name in PROGRAMS {
+                let program: &mut UProbe = object.program(&format!("stackreel_{name}"))?.try_into()?;
+                program.load()?;
+                programs.push(program.fd()?.try_clone()?);
+            }
+            let prober = Prober { programs, blocks: object.map("blocks")?.try_into()?, kind };
+            Ok((Self { words: object.map("words")?.try_into()?, object, lost: [0; 3] }, prober))
+        })
+    }
+
+    /// Frees are seen either way.
+    pub(crate) fn set_sampling(&mut self, is_sampling: bool) -> io::Result<()> {
+        self.words.set(IS_SAMPLING, u64::from(is_sampling), 0).map_err(io::Error::other)
+    }
+
+    pub(crate) fn hint(&mut self, pid: u32, hint: &Hint) {
+        self.object.hint(pid, hint);
+    }
+
+    /// Visits what has come, and returns the time, at most `now`, before which nothing more will.
+    pub(crate) fn drain(&mut self, now: Time, view: ViewId, mut visit: impl FnMut(Seen)) -> Time {
+        self.object.drain(now, |record| match record {
+            Record::Own(_, bytes) => {
+                if let Some(([_, time, block], _)) = split::<[u64; 3]>(bytes) {
+                    visit(Seen::Freed { block, time: Time(time) });
+                }
+            }
+            Record::Sample(taken) => {
+                let (topic, [block, size, ..]) = (taken.topic, taken.facts);
+                let mut sample = taken.into_sample(view, &[]);
+                if let Stack::Raw(snapshot) = &mut sample.stack {
+                    snapshot.is_after_call = true;
+                }
+                visit(match topic {
+                    TOPIC_BLOCK => Seen::Allocated { block, size, sample },
+                    _ => Seen::Frames { block, sample },
+                });
+            }
+        })
+    }
+
+    /// How many blocks, frees and interpreters' frames have been lost so far.
+    pub(crate) fn lost(&mut self) -> [u64; 3] {
+        for (lost, topic) in self.lost.iter_mut().zip([TOPIC_BLOCK, TOPIC_FREE, TOPIC_FRAMES]) {
+            *lost += self.object.newly_lost(topic);
+        }
+        self.lost
+    }
+}
+
+impl AsFd for HeapTracer {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.object.as_fd()
+    }
+}
+
+impl Prober {
+    /// Places a probe in the memory of the thread `tid`, and so for all threads of its process, but for
+    /// no other user of `file`. It lasts through an exec, for as long as that thread does.
+    pub(crate) fn place(
+        &self,
+        tid: u32,
+        file: BorrowedFd<'_>,
+        (probe, offset): (Probe, FileOffset),
+    ) -> io::Result<PerfEvent> {
+        let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+        let settings = Settings::uprobe(self.kind, &path, offset.0, probe == Probe::Return);
+        // A child's copy of the event would look the path up again, in the target's memory.
+        let event = PerfEvent::open(settings, Place::Thread { tid, inherit: false }, PerfEvent::ANY_CPU)?;
+        event.run(self.programs[probe as usize].as_fd())?;
+        event.enable().map(|()| event)
+    }
+
+    /// Drops the blocks whose numbers are not to be kept.
+    pub(crate) fn retain(&mut self, keep: impl Fn(u64) -> bool) {
+        let stale: Vec<_> = self.blocks.iter().flatten().filter(|(_, block)| !keep(*block)).collect();
+        stale.iter().for_each(|(place, _)| drop(self.blocks.remove(place)));
+    }
+}

@@ -1,0 +1,159 @@
+//! Turns the records of calls, and the growth of the batches that they open, into samples.
+
+use std::collections::VecDeque;
+use std::num::NonZeroUsize;
+
+use lru::LruCache;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::layout::{CallRecord, Sums};
+use crate::pipeline::{FileCall, RawSample, RuntimeAddress, Stack, Task, Time, ViewId};
+use crate::sources::live::sampling::{Report, Reports};
+
+/// The kernel closes a batch that has a stack after half of this. So long is a stack kept.
+const STACK_NANOSECONDS: u64 = 200_000_000;
+/// For so long may other calls borrow it.
+const LOAN_NANOSECONDS: u64 = 2_000_000_000;
+const LENDERS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+
+struct Batch {
+    serial: u64,
+    /// The kernel's sums when they were last reported.
+    reported: Sums,
+    /// Its first call, unless that was filtered out.
+    first: Option<Box<RawSample>>,
+}
+
+/// A thread's identity and a call, and perhaps the classes of its size and duration, and if it failed.
+type Likeness = (u64, u32, Option<(u32, bool)>);
+
+pub(super) struct Batches {
+    view: ViewId,
+    takes_stacks: bool,
+    /// By their index in the kernel.
+    open: FxHashMap<usize, Batch>,
+    /// When each batch with a stack was opened, with its index and serial number.
+    with_stacks: VecDeque<(Time, usize, u64)>,
+    /// The latest calls that had stacks of their own.
+    lenders: LruCache<Likeness, RawSample, FxBuildHasher>,
+    /// No report is from before it.
+    pub complete: Time,
+}
+
+/// What the stack of a call is, if it was wanted and could not be had.
+fn cut() -> Stack {
+    Stack::Calls(vec![RuntimeAddress(0)])
+}
+
+/// What `sums` have gained since they were `reported`, if any call.
+pub(super) fn growth(reported: &mut Sums, sums: Sums) -> Option<[i64; 4]> {
+    let earlier = std::mem::replace(Some(reported).filter(|it| it[0] != sums[0])?, sums);
+    Some(std::array::from_fn(|index| sums[index].wrapping_sub(earlier[index]) as i64))
+}
+
+impl Batches {
+    pub(super) fn new(view: ViewId, takes_stacks: bool) -> Self {
+        Self {
+            view,
+            takes_stacks,
+            open: FxHashMap::default(),
+            with_stacks: VecDeque::new(),
+            lenders: LruCache::with_hasher(LENDERS, FxBuildHasher),
+            complete: Time(0),
+        }
+    }
+
+    /// A sample of calls of which nothing but `call` is known.
+    pub(super) fn bare(&self, call: FileCall, values: [i64; 4]) -> RawSample {
+        let stack = if self.takes_stacks { cut() } else { Stack::Absent };
+        let sample = RawSample::new(self.view, self.complete, &values, stack);
+        RawSample { count: values[0] as u64, file_call: Some(Box::new(call)), ..sample }
+    }
+
+    /// Closes the batch that the record's takes the place of. `taken` has its stack, if it has its own.
+    pub(super) fn open(
+        &mut self,
+        record: &CallRecord,
+        call: Option<FileCall>,
+        taken: Option<RawSample>,
+        reports: &mut Reports,
+    ) {
+        let index = record.batch as usize;
+        self.update(index, |_| Some(record.closed), reports);
+        let first = call.map(|call| {
+            let sample = self.first(record, call, taken);
+            if self.takes_stacks {
+                self.with_stacks.push_back((sample.time, index, record.serial));
+            }
+            reports.push((sample.time, Report::Sample(sample.clone())));
+            Box::new(sample)
+        });
+        self.open.insert(index, Batch { serial: record.serial, reported: record.closed, first });
+    }
+
+    fn first(&mut self, record: &CallRecord, mut call: FileCall, taken: Option<RawSample>) -> RawSample {
+        let time = Time(record.time).max(self.complete);
+        let classes = (record.classes, call.error.is_some());
+        let likenesses = [Some(classes), None].map(|it| (record.identity, record.call, it));
+        let with_stack = match taken {
+            Some(taken) => {
+                likenesses.into_iter().for_each(|it| drop(self.lenders.put(it, taken.clone())));
+                Some(taken)
+            }
+            None if self.takes_stacks => {
+                let mut lenders = likenesses.iter().filter_map(|it| self.lenders.peek(it));
+                let lender = lenders.find(|it| time.0.saturating_sub(it.time.0) < LOAN_NANOSECONDS);
+                call.has_borrowed_stack = lender.is_some();
+                lender.cloned()
+            }
+            None => None,
+        };
+        let mut sample = self.bare(call, record.own.map(|it| it as i64));
+        if let Some(with_stack) = with_stack {
+            sample = RawSample { values: sample.values, file_call: sample.file_call, ..with_stack };
+        }
+        RawSample {
+            time,
+            task: Some(Task { pid: record.pid, tid: record.tid }),
+            cpu: Some(record.cpu),
+            ..sample
+        }
+    }
+
+    /// Reports how a batch has grown, given a way from its serial number to its sums.
+    ///
+    /// The sample has the earliest time that its calls can have, which is before whatever they preceded.
+    pub(super) fn update(
+        &mut self,
+        index: usize,
+        sums: impl FnOnce(u64) -> Option<Sums>,
+        reports: &mut Reports,
+    ) {
+        if let Some(Batch { serial, reported, first: Some(first) }) = self.open.get_mut(&index)
+            && let Some(values) = sums(*serial).and_then(|sums| growth(reported, sums))
+        {
+            let mut sample = (**first).clone();
+            (sample.time, sample.count, sample.values) =
+                (first.time.max(self.complete), values[0] as u64, values[..].into());
+            sample.file_call.iter_mut().for_each(|call| call.result = None);
+            reports.push((sample.time, Report::Sample(sample)));
+        }
+    }
+
+    /// The indices of all batches, in no particular order.
+    pub(super) fn indices(&self) -> impl Iterator<Item = usize> {
+        self.open.keys().copied()
+    }
+
+    /// Lets go of the stacks of the batches that can have grown no more since long before `now`.
+    pub(super) fn expire(&mut self, now: Time) {
+        while let Some((_, index, serial)) =
+            self.with_stacks.pop_front_if(|it| it.0.0 + STACK_NANOSECONDS < now.0)
+        {
+            let batch = self.open.get_mut(&index).filter(|batch| batch.serial == serial);
+            if let Some(Batch { first: Some(first), .. }) = batch {
+                (first.stack, first.interpreted) = (cut(), None);
+            }
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! The structures of `bpf/io_shared.h`.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::sources::live::ebpf::layout::RECORD_OWN;
+
+pub(super) const CALLS_PER_ABI: usize = 512;
+pub(super) const MAX_CALLS: usize = 2 * CALLS_PER_ABI;
+pub(super) const MAX_CPUS: usize = 8192;
+pub(super) const PATH_MAX: usize = 4096;
+pub(super) const SMALL_NUMBERS: usize = 1024;
+pub(super) const SETS: usize = 16384;
+pub(super) const WAYS: usize = 4;
+
+pub(super) const WORKING_FOLDER: u8 = 6;
+pub(super) const NO_ARGUMENT: u8 = 7;
+
+pub(super) const IS_TRACED: u8 = 1;
+pub(super) const MOVES_FILES: u8 = 2;
+pub(super) const RETURNS_BYTES: u8 = 4;
+pub(super) const RETURNS_MESSAGES: u8 = 8;
+pub(super) const RETURNS_FILE: u8 = 16;
+pub(super) const POINTS_TO_FLAGS: u8 = 32;
+pub(super) const MAPS: u8 = 64;
+
+/// The topic under which calls are counted that the kernel had no memory to follow.
+pub(super) const TOPIC_UNFOLLOWED: u32 = 1;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(super) struct Operand {
+    pub base: u8,
+    pub name: u8,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(super) struct Call {
+    pub traits: u8,
+    pub flags: u8,
+    pub numbering_argument: u8,
+    pub numbering_bit: u8,
+    pub operands: [Operand; 2],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(super) struct Needle {
+    pub masks: [u64; 256],
+    pub last: u64,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(super) struct Config {
+    pub calls: [Call; MAX_CALLS],
+    pub comm: Needle,
+    pub path: Needle,
+    pub skipped_cpus: [u64; MAX_CPUS / 64],
+    pub classes: [u8; SMALL_NUMBERS],
+    pub sets_per_cpu: u32,
+    pub takes_stacks: u8,
+    pub lists_calls: u8,
+    pub unused: [u8; 2],
+}
+
+/// Calls, nanoseconds, bytes and gaps: the values of the view.
+pub(super) type Sums = [u64; 4];
+
+/// Where things are in a `struct set` and in the `struct board`, in words.
+pub(super) mod word {
+    use super::{MAX_CALLS, SETS, WAYS};
+
+    pub const PER_SET: usize = 32;
+    pub const FIRST_BATCH: usize = WAYS;
+    pub const PER_BATCH: usize = 6;
+    pub const SUMS_IN_BATCH: usize = 2;
+
+    pub const EPOCH: usize = 0;
+    pub const OVERFLOW: usize = 8;
+    pub const HAS_GROWN: usize = OVERFLOW + MAX_CALLS * 2 * 4;
+    pub const PER_BOARD: usize = HAS_GROWN + SETS / 8;
+}
+
+pub(super) const RECORD_PATH: u32 = RECORD_OWN;
+pub(super) const RECORD_CALL: u32 = RECORD_OWN + 1;
+pub(super) const RECORD_THREAD_END: u32 = RECORD_OWN + 2;
+
+pub(super) const FOLDER_PLACE: u8 = 32;
+pub(super) const PLACES: usize = 34;
+pub(super) const BAD_DESCRIPTOR: u8 = 254;
+pub(super) const NO_PLACE: u8 = 255;
+pub(super) const UNREADABLE_NAME: u16 = u16::MAX;
+pub(super) const NO_FLAGS: u32 = u32::MAX;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(super) struct PathRecord {
+    pub kind: u32,
+    pub tid: u32,
+    pub place: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub(super) struct CallRecord {
+    pub kind: u32,
+    pub call: u32,
+    pub pid: u32,
+    pub tid: u32,
+    pub time: u64,
+    pub result: i64,
+    pub own: Sums,
+    pub closed: Sums,
+    pub serial: u64,
+    pub identity: u64,
+    pub batch: u32,
+    pub cpu: u32,
+    pub flags: u32,
+    pub classes: u32,
+    pub name_lengths: [u16; 2],
+    pub places: [u8; 2],
+    pub has_stack: u8,
+    pub is_listed: u8,
+}

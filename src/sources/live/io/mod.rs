@@ -1,0 +1,185 @@
+//! Traces file calls with a pair of BPF programs at the entry to and the exit from system calls.
+//!
+//! `bpf/io_batches.h` says what becomes of a call in the kernel.
+
+mod batches;
+mod calls;
+mod counters;
+mod layout;
+mod names;
+mod options;
+mod paths;
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use aya::programs::BtfTracePoint;
+use aya::programs::tp_btf::BtfTracePointLink;
+use indexmap::IndexSet;
+pub use options::IoOptions;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::ebpf::assemble::split;
+use super::ebpf::object::{Object, Record};
+use super::sampling::{Hint, Plan, Report, Reports, Sampler, SideRings};
+use crate::linux::bpf::{Kernel, loading};
+use crate::pipeline::{Event, FileCall, Processes, RawSample, Task, Time, ViewId};
+use batches::{Batches, growth};
+use counters::Counters;
+use layout::{CallRecord, PathRecord, Sums};
+use names::Names;
+use paths::Paths;
+
+static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("io");
+
+/// Each with its tracepoint. No call begins before its end can be seen.
+const PROGRAMS: [(&str, &str); 3] = [
+    ("stackreel_io_end", "sched_process_exit"),
+    ("stackreel_io_exit", "sys_exit"),
+    ("stackreel_io_enter", "sys_enter"),
+];
+
+const OVERFLOW: &str = "file calls came faster than they could be read; the totals are exact, but some \
+                        calls have [unknown] for their thread and path. A larger ring or a filter helps";
+
+pub(crate) struct IoSampler {
+    links: Vec<BtfTracePointLink>,
+    object: Object,
+    counters: Counters,
+    view: ViewId,
+    /// What a path must hold. The kernel lets some more through.
+    wanted: String,
+    names: Names,
+    paths: Paths,
+    batches: Batches,
+    /// The batches that are still to be read.
+    grown: IndexSet<usize, FxBuildHasher>,
+    /// By thread, the stack of the call whose record comes next.
+    stacks: FxHashMap<u32, RawSample>,
+    /// As last reported, by their index in the kernel.
+    overflows: Vec<(usize, Sums)>,
+    has_overflowed: bool,
+}
+
+impl IoSampler {
+    pub(crate) fn open(kernel: &Kernel, plan: &Plan, options: &IoOptions, view: ViewId) -> io::Result<Self> {
+        let possible = aya::util::nr_cpus().map_err(|(_, error)| error)?;
+        let config = options.config(possible, (0..possible as u32).filter(|cpu| !plan.chosen.contains(*cpu)));
+        let plan =
+            Plan { stack_bytes: if options.takes_stacks { plan.stack_bytes } else { 0 }, ..plan.clone() };
+        loading(|| {
+            let mut object =
+                Object::load(OBJECT, &plan, options.ring_bytes, &[("io", bytemuck::bytes_of(&config))])?;
+            for (name, tracepoint) in PROGRAMS {
+                <&mut BtfTracePoint>::try_from(object.program(name)?)?.load(tracepoint, kernel.btf()?)?;
+            }
+            let overflows = options::numbered().flat_map(|(index, ..)| [2 * index, 2 * index + 1]);
+            Ok(Self {
+                links: Vec::new(),
+                counters: Counters::new(object.map("sets")?, object.map("boards")?)?,
+                object,
+                view,
+                wanted: options.path.clone(),
+                names: Names::new(),
+                paths: Paths::default(),
+                batches: Batches::new(view, options.takes_stacks),
+                grown: IndexSet::default(),
+                stacks: FxHashMap::default(),
+                overflows: overflows.map(|index| (index, Sums::default())).collect(),
+                has_overflowed: false,
+            })
+        })
+    }
+
+    fn poll(&mut self, reports: &mut Reports) {
+        for index in self.grown.drain(..) {
+            self.batches.update(index, |serial| self.counters.batch(index, serial), reports);
+        }
+    }
+
+    fn report_overflow(&mut self, reports: &mut Reports) {
+        for (index, reported) in &mut self.overflows {
+            let Some(values) = growth(reported, self.counters.overflow(*index)) else { continue };
+            let mut call = FileCall::new(self.names.call(*index / 2), Some(FileCall::UNKNOWN.into()));
+            call.error = (*index % 2 == 1).then(|| FileCall::UNKNOWN.into());
+            let warning =
+                (!std::mem::replace(&mut self.has_overflowed, true)).then(|| Event::Warning(OVERFLOW.into()));
+            let events = warning.into_iter().chain([Event::Sample(self.batches.bare(call, values))]);
+            reports.extend(events.map(|event| (self.batches.complete, Report::Event(event))));
+        }
+    }
+}
+
+impl Sampler for IoSampler {
+    fn start(&mut self, _: u64, _: &[Task], _: &dyn SideRings) -> io::Result<()> {
+        self.counters.begin_epoch();
+        self.batches.complete = self.batches.complete.max(crate::linux::clock::now());
+        loading(|| {
+            for (name, _) in PROGRAMS {
+                let program: &mut BtfTracePoint = self.object.program(name)?.try_into()?;
+                let link = program.attach()?;
+                self.links.push(program.take_link(link)?);
+            }
+            Ok(())
+        })
+    }
+
+    fn stop(&mut self) {
+        self.links.clear();
+    }
+
+    fn hint(&mut self, pid: u32, hint: &Hint) {
+        self.object.hint(pid, hint);
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.object.as_fd()]
+    }
+
+    fn drain(&mut self, now: Time, _: &Processes, reports: &mut Reports) -> Time {
+        // The records that opened these batches are in the ring by now.
+        self.grown.extend(self.counters.grown());
+        let Self { object, names, paths, batches, stacks, wanted, view, .. } = self;
+        let mut latest = batches.complete;
+        let complete = object.drain(now, |record| match record {
+            Record::Sample(taken) => drop(stacks.insert(taken.task.tid, taken.into_sample(*view, &[]))),
+            Record::Own(layout::RECORD_CALL, bytes) => {
+                let Some((record, rest)) = split::<CallRecord>(bytes) else { return };
+                latest = latest.max(Time(record.time));
+                let [path, second_path] = paths.of(&record, rest);
+                let call = FileCall {
+                    second_path,
+                    flags: names.flags(record.flags),
+                    error: names.error(record.result),
+                    result: (record.is_listed != 0).then_some(record.result),
+                    ..FileCall::new(names.call(record.call as usize), path)
+                };
+                let taken = (record.has_stack != 0).then(|| stacks.remove(&record.tid)).flatten();
+                batches.open(&record, Some(call).filter(|it| it.touches(wanted)), taken, reports);
+            }
+            Record::Own(kind, bytes) => match (kind, split::<PathRecord>(bytes)) {
+                (layout::RECORD_PATH, Some((record, path))) => paths.learn(record, path),
+                (layout::RECORD_THREAD_END, Some((record, _))) => {
+                    paths.forget(record.tid);
+                    stacks.remove(&record.tid);
+                }
+                _ => {}
+            },
+        });
+        let unread = if complete == now { Vec::new() } else { self.grown.iter().copied().collect() };
+        self.poll(reports);
+        self.grown.extend(unread);
+        self.report_overflow(reports);
+        self.object.report_lost(layout::TOPIC_UNFOLLOWED, self.view, reports);
+        let complete = complete.max(latest.min(now));
+        self.batches.complete = complete;
+        self.batches.expire(complete);
+        complete
+    }
+
+    fn finish(&mut self, end: Time, _: &Processes, reports: &mut Reports) {
+        self.batches.complete = self.batches.complete.min(end);
+        self.grown.extend(self.batches.indices());
+        self.poll(reports);
+    }
+}

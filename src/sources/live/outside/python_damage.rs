@@ -1,0 +1,63 @@
+//! Reads a real interpreter through memory that has been damaged at random, which reaches far more
+//! of the reader than memory that is made up.
+#![expect(clippy::disallowed_methods, reason = "it starts a program")]
+
+use std::cell::Cell;
+use std::io::Read;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
+use crate::formats::elf::Elf;
+use crate::host::HeldFile;
+use crate::linux::procfs;
+use crate::pipeline::{Mapping, Module, Task, Time, Whereabouts};
+use crate::unwind::memory::Pages;
+use crate::unwind::python::{Build, Reader};
+
+const PYTHON: &str = "/usr/bin/python3";
+
+#[test]
+fn damaged_memory_is_read_to_an_end() {
+    let scenes = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/scenes.py");
+    let Ok(mut child) = Command::new(PYTHON).args([scenes, "tasks"]).stdout(Stdio::piped()).spawn() else {
+        assert!(std::env::var_os("CI").is_none(), "it needs {PYTHON}, and CI skips nothing");
+        return eprintln!("skipped: it needs {PYTHON}");
+    };
+    let pid = child.id();
+    let outcome =
+        child.stdout.take().unwrap().read_exact(&mut [0]).map(|()| std::panic::catch_unwind(|| read(pid)));
+    child.kill().and_then(|()| child.wait()).unwrap();
+    let (undamaged, fewer) = outcome.unwrap().unwrap();
+    assert!(undamaged >= 8 && fewer > 0, "{undamaged} tasks, and fewer {fewer} times");
+}
+
+/// How many tasks wait, and how often damage hid some.
+fn read(pid: u32) -> (usize, usize) {
+    let build = Build::recognise(&Elf::parse(Arc::new(HeldFile::open(Path::new(PYTHON)).unwrap())).unwrap());
+    let file = procfs::mappings(Task::leader(pid)).unwrap().remove(0);
+    let mapping =
+        Mapping::new(file.start, file.length, file.offset, Module::new("", &[], Whereabouts::Unavailable));
+    let interpreter = Arc::new(build.unwrap().unwrap()).at(&mapping).unwrap();
+    let counts = (0..300u64).map(|seed| {
+        let (pages, draws) = (Pages::default(), Cell::new(seed << 32));
+        let memory = pages.of(|address: u64, bytes: &mut [u8]| {
+            crate::linux::memory::read_exactly(pid, address, bytes)?;
+            let mut random = fastrand::Rng::with_seed(draws.replace(draws.get() + 1));
+            let words = bytes.as_chunks_mut::<8>().0;
+            for _ in 0..words.len() as u64 * (seed % 30) / 2000 {
+                let (to, from) = (random.usize(..words.len()), random.usize(..words.len()));
+                let choices =
+                    [0, u64::MAX, random.u64(..), address + 8 * from as u64, u64::from_le_bytes(words[from])];
+                words[to] = random.choice(choices)?.to_le_bytes();
+            }
+            Some(())
+        });
+        let mut reader = Reader::new(pid, interpreter.clone());
+        let mut look = reader.look(&memory, Time(0));
+        look.thread(pid, true);
+        look.suspended(true, None).found.len()
+    });
+    let counts: Vec<_> = counts.collect();
+    (counts[0], counts.iter().filter(|count| **count < counts[0]).count())
+}

@@ -1,0 +1,105 @@
+//! Finds the files in which the targets' JIT compilers list their code, and reads what they add.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use crate::host::{HeldFile, JitFile, Located, TargetRoot};
+use crate::linux::procfs;
+use crate::pipeline::{Change, Event, Task, TaskEvent, Time};
+
+struct Process {
+    root: Option<Arc<TargetRoot>>,
+    /// By the pid that the process has for itself.
+    map_path: PathBuf,
+    /// Anyone can write to `/tmp`, and an earlier process with this pid may have left a map.
+    user: u32,
+    started: SystemTime,
+    map: Option<JitFile>,
+    dumps: Vec<(String, JitFile)>,
+    is_map_damaged: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Jits(BTreeMap<u32, Process>);
+
+impl Jits {
+    /// Notes that the task has code with no file, or has mapped the `dump` at a path.
+    pub(super) fn watch(
+        &mut self,
+        task: Task,
+        root: impl FnOnce() -> Option<Arc<TargetRoot>>,
+        dump: Option<(&str, Located)>,
+    ) {
+        if let Entry::Vacant(entry) = self.0.entry(task.pid) {
+            let Some(identity) = procfs::Identity::of(task) else { return };
+            let process = Process {
+                root: root(),
+                map_path: format!("/tmp/perf-{}.map", identity.inner_pid).into(),
+                user: identity.user,
+                started: identity.started,
+                map: None,
+                dumps: Vec::new(),
+                is_map_damaged: false,
+            };
+            entry.insert(process);
+        }
+        if let (Some(process), Some((path, found))) = (self.0.get_mut(&task.pid), dump)
+            && !process.dumps.iter().any(|(_, dump)| dump.identity.is_same_file(&found.identity))
+        {
+            process.dumps.extend(JitFile::new(&found, true).map(|dump| (path.into(), dump)));
+        }
+    }
+
+    pub(super) fn watches(&self, pid: u32) -> bool {
+        self.0.contains_key(&pid)
+    }
+
+    pub(super) fn forget(&mut self, pid: u32) {
+        self.0.remove(&pid);
+    }
+
+    /// Reports what is new. A process that is not `running` is read for the last time.
+    pub(super) fn read(&mut self, time: Time, running: impl Fn(u32) -> bool, events: &mut Vec<Event>) {
+        self.0.retain(|pid, process| {
+            process.read(*pid, time, events);
+            running(*pid)
+        });
+    }
+}
+
+impl Process {
+    fn find_map(&mut self) -> Option<()> {
+        let path = Path::new(&self.map_path);
+        let found =
+            self.root.as_ref().map_or_else(|| HeldFile::locate(path), |root| root.locate(path)).ok()?;
+        let is_its_own = [0, self.user].contains(&found.owner) && found.identity.modified >= self.started;
+        if is_its_own && !self.map.as_ref().is_some_and(|map| map.identity.is_same_file(&found.identity)) {
+            self.map = JitFile::new(&found, false).ok();
+        }
+        Some(())
+    }
+
+    fn read(&mut self, pid: u32, time: Time, events: &mut Vec<Event>) {
+        let mut routines = Vec::new();
+        let mut read = |path: &Path, file: &mut JitFile| {
+            let warn =
+                |error| events.push(Event::Warning(format!("cannot read {}: {error}", path.display())));
+            file.read(&mut routines).map_err(warn).is_ok()
+        };
+        if !self.is_map_damaged {
+            self.find_map();
+            self.is_map_damaged = self.map.as_mut().is_some_and(|map| !read(&self.map_path, map));
+        }
+        self.dumps.retain_mut(|(path, dump)| read(Path::new(path), dump));
+        if !routines.is_empty() {
+            events.push(Event::Task(TaskEvent::new(
+                time,
+                Task::leader(pid),
+                Change::Compiled(routines.into()),
+            )));
+        }
+    }
+}

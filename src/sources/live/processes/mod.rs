@@ -1,0 +1,18 @@
+//! The table of live processes. It follows the targets through forks, execs and mappings, holds their
+//! binaries open, and gives them labels.
+
+pub(crate) mod command;
+mod jit;
+pub(crate) mod kernel;
+pub(crate) mod labels;
+mod modules;
+pub(crate) mod python;
+mod roots;
+pub(crate) mod service;
+mod side_band;
+mod survey;
+mod tracker;
+
+pub(crate) use side_band::SideBand;
+pub(crate) use survey::Survey;
+pub(crate) use tracker::Tracker;

@@ -1,0 +1,199 @@
+//! Finds the very file that a process mapped, and holds on to it: it may be deleted or replaced,
+//! or its container may end, before its first sample is unwound.
+
+use std::ffi::OsStr;
+use std::io;
+use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use lru::LruCache;
+use rustc_hash::FxHashMap;
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+use rustix::process::Resource;
+
+use super::roots::Roots;
+use crate::formats::elf::Elf;
+use crate::formats::perf::MappedFile;
+use crate::host::{FileIdentity, HeldFile, Located, VDSO, own_vdso};
+use crate::pipeline::{Bytes, Contents, FileOffset, Mapping, Module, Task, Whereabouts};
+use crate::sources::live::sampling::Hint;
+
+/// The most files that are kept open. Those mapped longest ago are found by path again if needed.
+const MAX_OPEN_FILES: u64 = 8192;
+
+type Known = (Arc<Module>, Arc<HeldFile>, Option<Hint>);
+
+pub(super) struct Modules {
+    pub roots: Roots,
+    anonymous: Arc<Module>,
+    vdso: Option<Arc<Module>>,
+    /// By path and inode, those that could not be opened.
+    unavailable: FxHashMap<(Vec<u8>, u64), Arc<Module>>,
+    known: FxHashMap<(Vec<u8>, FileIdentity), Known>,
+    open: LruCache<FileIdentity, Vec<Arc<HeldFile>>>,
+}
+
+impl Modules {
+    pub(super) fn new() -> Self {
+        let limit = rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let capacity =
+            NonZeroUsize::new((limit / 2).min(MAX_OPEN_FILES) as usize).unwrap_or(NonZeroUsize::MIN);
+        Self {
+            roots: Roots::new(),
+            anonymous: Module::new(Module::ANONYMOUS, &[], Whereabouts::Unavailable),
+            vdso: vdso(),
+            unavailable: FxHashMap::default(),
+            known: FxHashMap::default(),
+            open: LruCache::sparse(capacity),
+        }
+    }
+
+    /// The mapping that `task` made, at `when` if that is known, and what it says of the process.
+    pub(super) fn mapping(
+        &mut self,
+        task: Task,
+        file: &MappedFile,
+        when: Option<SystemTime>,
+    ) -> (Mapping, Option<Hint>) {
+        let (module, hint) = match &self.vdso {
+            _ if file.is_anonymous() => (self.anonymous.clone(), None),
+            // A 32-bit process has another vdso, and no addresses this high.
+            Some(vdso) if file.path == VDSO.as_bytes() && file.start.0 > u32::MAX.into() => {
+                (vdso.clone(), None)
+            }
+            _ => self.find(task, file, when).unwrap_or_else(|| {
+                let entry = self.unavailable.entry((file.plain_path().to_vec(), file.inode));
+                let path = String::from_utf8_lossy(file.plain_path());
+                let whereabouts =
+                    || if path.starts_with('/') { unreachable_file() } else { Whereabouts::Unavailable };
+                (entry.or_insert_with(|| Module::new(&path, &[], whereabouts())).clone(), None)
+            }),
+        };
+        let offset = if module.is_anonymous() { FileOffset(file.start.0) } else { file.offset };
+        (Mapping::new(file.start, file.length, offset, module), hint)
+    }
+
+    /// The very file, if it has not been written to since `when`.
+    pub(super) fn locate(
+        &mut self,
+        task: Task,
+        file: &MappedFile,
+        when: Option<SystemTime>,
+    ) -> Option<Located> {
+        let path = Some(Path::new(OsStr::from_bytes(file.plain_path()))).filter(|path| path.is_absolute())?;
+        let process = PathBuf::from(format!("/proc/{}", task.tid));
+        let range = format!("map_files/{:x}-{:x}", file.start.0, file.start.0.wrapping_add(file.length));
+        let now = SystemTime::now();
+        // Inodes are reused at once, so a file written since the mapping is another one.
+        let checked = |found: io::Result<Located>| {
+            found.ok().filter(|Located { identity, .. }| {
+                identity.inode == file.inode
+                    && when.is_none_or(|when| !(when..=now).contains(&identity.modified))
+            })
+        };
+        let at = |path: PathBuf| checked(HeldFile::locate(&path));
+        let by_descriptor = || {
+            let is_unnamed = file.plain_path() != file.path;
+            let entries = is_unnamed.then(|| std::fs::read_dir(process.join("fd")))?.ok()?;
+            entries.flatten().take(1024).find_map(|entry| at(entry.path()))
+        };
+        // Only the first is sure to be it, but it takes a privilege, and a process that still runs.
+        at(process.join(range))
+            .or_else(|| {
+                self.roots.of(task).map_or_else(|| at(path.into()), |root| checked(root.locate(path)))
+            })
+            .or_else(|| at(process.join("exe")))
+            .or_else(by_descriptor)
+    }
+
+    fn find(
+        &mut self,
+        task: Task,
+        file: &MappedFile,
+        when: Option<SystemTime>,
+    ) -> Option<(Arc<Module>, Option<Hint>)> {
+        let (found, path) = (self.locate(task, file, when)?, Path::new(OsStr::from_bytes(file.plain_path())));
+        let (root, key) = (self.roots.of(task), (file.plain_path().to_vec(), found.identity));
+        // The debug files beside a file can be sought only in a root that is still held.
+        let is_reachable = |module: &Module| module.root.as_ref().is_none_or(|root| root.is_held());
+        let (module, held, hint) = match self.known.get(&key).filter(|known| is_reachable(&known.0)) {
+            Some(known) => {
+                if !known.1.is_open() {
+                    known.1.reopen(&found).ok()?;
+                }
+                known.clone()
+            }
+            None => {
+                let held = Arc::new(found.open_in(root.as_deref(), path).ok()?);
+                let elf = Elf::parse(held.clone()).ok();
+                // Some JIT compilers map their code through a memfd, to keep it from being writable.
+                if elf.is_none() && file.path.starts_with(b"/memfd:") {
+                    return Some((self.anonymous.clone(), None));
+                }
+                let go = elf.as_ref().filter(|elf| elf.is_go());
+                let hint = go.and_then(|elf| elf.zeroed_tls.unwrap_or(8).try_into().ok()).map(Hint::Go);
+                let build_id = elf.map(|elf| elf.build_id).unwrap_or_default();
+                let mut module =
+                    Module::plain(&path.to_string_lossy(), &build_id, Whereabouts::Held(held.clone()));
+                module.root = root.map(|root| root as _);
+                self.known.entry(key).insert_entry((Arc::new(module), held, hint)).get().clone()
+            }
+        };
+        self.keep_open(held);
+        Some((module, hint))
+    }
+
+    /// Lets go of the files that nothing maps or names any more, as after an interval.
+    pub(super) fn expire(&mut self) {
+        self.unavailable.retain(|_, module| Arc::strong_count(module) > 1);
+        self.known.retain(|_, (module, ..)| Arc::strong_count(module) > 1);
+        let is_used = |file: &Arc<HeldFile>| Arc::strong_count(file) > 1;
+        let unused = self.open.iter().filter(|(_, files)| !files.iter().any(is_used));
+        for identity in unused.map(|(identity, _)| *identity).collect::<Vec<_>>() {
+            self.open.pop(&identity);
+        }
+    }
+
+    fn keep_open(&mut self, held: Arc<HeldFile>) {
+        match self.open.get_mut(&held.identity) {
+            Some(same) if same.iter().any(|it| Arc::ptr_eq(it, &held)) => {}
+            Some(same) => same.push(held),
+            None => {
+                let oldest = self.open.push(held.identity, vec![held]);
+                oldest.into_iter().flat_map(|(_, files)| files).for_each(|file| file.close());
+            }
+        }
+    }
+}
+
+/// Stands for a file that could not be opened for lack of descriptors, and gives that cause to its readers.
+struct Unopened(Errno);
+
+impl Contents for Unopened {
+    fn size(&self) -> u64 {
+        0
+    }
+
+    fn read(&self, _: Range<u64>) -> io::Result<Bytes> {
+        Err(self.0.into())
+    }
+}
+
+/// Where a file is that none of the ways led to. Opening one takes up to three descriptors at a time.
+fn unreachable_file() -> Whereabouts {
+    let spare = || rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+    match (0..3).map(|_| spare()).collect::<Result<Vec<_>, _>>() {
+        Err(error @ (Errno::MFILE | Errno::NFILE)) => Whereabouts::Held(Arc::new(Unopened(error))),
+        _ => Whereabouts::Unavailable,
+    }
+}
+
+fn vdso() -> Option<Arc<Module>> {
+    let contents = own_vdso()?;
+    Some(Module::new(VDSO, &Elf::parse(contents.clone()).ok()?.build_id, Whereabouts::Held(contents)))
+}

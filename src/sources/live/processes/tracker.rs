@@ -1,0 +1,396 @@
+//! Turns the kernel's reports into events about the targets, and drops those about anyone else.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::command::{CommandLines, Commands};
+use super::jit::Jits;
+use super::modules::Modules;
+use super::python::Pythons;
+
+use crate::formats::perf::MappedFile;
+use crate::host::JitFile;
+use crate::linux::procfs;
+use crate::linux::procfs::Stat;
+use crate::pipeline::{Change, Event, Labels, Loss, Processes, RawSample, Task, TaskEvent, Time};
+use crate::sources::live::Enricher;
+use crate::sources::live::sampling::{Hint, Report, Reports, Scope};
+
+/// A process can be moved to another cgroup at any time, of which nothing tells.
+const LABELS_LAST_NANOSECONDS: u64 = 5_000_000_000;
+/// JIT compilers' lists are read at most this often.
+const UPKEEP_NANOSECONDS: u64 = 10_000_000;
+/// Files that are no longer needed are closed this often.
+const EXPIRY_NANOSECONDS: u64 = 2_000_000_000;
+
+const THROTTLED: &str =
+    "the kernel paused sampling at times, so the profile's times are too low; lower the sample rate";
+const DETACHED: &str =
+    "a target began a program that is set-user-id or unreadable, which only root can profile";
+
+pub(crate) struct Tracker {
+    scope: Scope,
+    /// The processes that are followed.
+    pub processes: Processes,
+    /// What the sampler is still to be told, by pid.
+    pub hints: Vec<(u32, Hint)>,
+    modules: Modules,
+    jits: Jits,
+    pythons: Pythons,
+    enricher: Arc<dyn Enricher>,
+    commands: Commands,
+    /// When each process's labels were last asked for.
+    labelled: FxHashMap<u32, Time>,
+    /// When each process last forked or exec'd, by an exact report.
+    began: FxHashMap<u32, Time>,
+    kept_up: Time,
+    /// Until a launched command has exec'd, its samples are of this program's code.
+    awaits_exec: bool,
+    /// A moment on both clocks.
+    epoch: (Time, SystemTime),
+    /// The cgroup's processes, listed at most once for each batch of reports.
+    members: Option<FxHashSet<u32>>,
+    warned: FxHashSet<&'static str>,
+}
+
+impl Tracker {
+    pub(crate) fn new(
+        scope: Scope,
+        enricher: Arc<dyn Enricher>,
+        command_lines: CommandLines,
+        epoch: (Time, SystemTime),
+        events: &mut Vec<Event>,
+    ) -> Self {
+        let mut tracker = Self {
+            awaits_exec: matches!(scope, Scope::Launched(..)),
+            scope,
+            processes: Processes::default(),
+            hints: Vec::new(),
+            modules: Modules::new(),
+            jits: Jits::default(),
+            pythons: Pythons::default(),
+            enricher,
+            commands: Commands::new(command_lines),
+            labelled: FxHashMap::default(),
+            began: FxHashMap::default(),
+            kept_up: Time(0),
+            epoch,
+            members: None,
+            warned: FxHashSet::default(),
+        };
+        match tracker.scope {
+            Scope::Launched(pid, _) => {
+                tracker.emit(epoch.0, Task::leader(pid), Change::Found, events);
+                tracker.emit(epoch.0, Task::leader(pid), Change::Named("".into()), events);
+                tracker.label(epoch.0, pid, events);
+            }
+            // Most of a machine's processes sleep, so each is looked up at its first sample.
+            Scope::All => {}
+            _ => tracker.scope.processes().into_iter().for_each(|pid| tracker.adopt(epoch.0, pid, events)),
+        }
+        if let closed @ [first, ..] = &tracker.scope.descendants().1[..] {
+            events.push(Event::Warning(format!(
+                "{} of the target's descendants, such as process {first}, are left out, since this user may not \
+                 inspect them; run as root",
+                closed.len()
+            )));
+        }
+        tracker
+    }
+
+    /// The targets' threads that run now.
+    pub(crate) fn threads(&self) -> Vec<Task> {
+        match self.scope {
+            Scope::Launched(..) | Scope::Processes { .. } => self.processes.running().collect(),
+            _ => self.scope.threads(),
+        }
+    }
+
+    /// Takes in, in order, the reports from before `until`, and leaves the later ones.
+    pub(crate) fn release(&mut self, reports: &mut Reports, until: Time, events: &mut Vec<Event>) {
+        reports.sort_by_key(|(time, _)| *time);
+        self.members = None;
+        // A compiler lists a function before it runs it.
+        if let Some((first, _)) = reports.first().filter(|_| until.0 > self.kept_up.0 + UPKEEP_NANOSECONDS) {
+            self.keep_up(until.min(*first), events);
+        } else if until.0 > self.kept_up.0 + 10 * UPKEEP_NANOSECONDS {
+            self.keep_up(until, events);
+        }
+        let mut reports_left = std::mem::take(reports).into_iter();
+        while reports_left.as_slice().first().is_some_and(|(time, _)| *time < until)
+            && let Some((time, report)) = reports_left.next()
+        {
+            match &report {
+                Report::Named { task, by_exec: true, .. } | Report::Forked { task, .. }
+                    if task.pid == task.tid =>
+                {
+                    self.began.insert(task.pid, time);
+                }
+                _ => {}
+            }
+            self.take(time, report, reports_left.as_slice(), events);
+        }
+        reports.extend(reports_left);
+        self.processes.expire(until);
+    }
+
+    /// Reads what JIT compilers have listed, and lets go of what ended processes needed.
+    pub(crate) fn keep_up(&mut self, time: Time, events: &mut Vec<Event>) {
+        if time.0 / EXPIRY_NANOSECONDS != std::mem::replace(&mut self.kept_up, time).0 / EXPIRY_NANOSECONDS {
+            self.modules.expire();
+        }
+        let processes = &self.processes;
+        self.jits.read(time, |pid| processes.is_running(pid), events);
+        self.modules.roots.retain(|pid| processes.contains(pid));
+        for times in [&mut self.labelled, &mut self.began] {
+            if times.len() > 2 * processes.len() {
+                times.retain(|pid, _| processes.contains(*pid));
+            }
+        }
+    }
+
+    fn label(&mut self, time: Time, pid: u32, events: &mut Vec<Event>) {
+        self.labelled.insert(pid, time);
+        self.relabel(time, pid, self.enricher.labels(pid), events);
+    }
+
+    /// With no `labels`, only the command may change.
+    fn relabel(&mut self, time: Time, pid: u32, labels: Option<Labels>, events: &mut Vec<Event>) {
+        let labels = self.commands.label(pid, labels, &self.processes);
+        if let Some(labels) = labels.filter(|new| self.processes.labels(pid).map(|old| &**old) != Some(new)) {
+            self.emit(time, Task::leader(pid), Change::Labelled(Arc::new(labels)), events);
+        }
+    }
+
+    /// A new program's labels last only as long as it is old, since a sample can fall within the exec.
+    fn needs_labels(&self, pid: u32, now: Time) -> bool {
+        self.labelled.get(&pid).is_none_or(|asked| {
+            let age = self.began.get(&pid).map_or(u64::MAX, |began| asked.0.saturating_sub(began.0));
+            now.0 > asked.0 + age.min(LABELS_LAST_NANOSECONDS)
+        })
+    }
+
+    fn map(
+        &mut self,
+        time: Time,
+        task: Task,
+        file: &MappedFile,
+        when: Option<SystemTime>,
+        events: &mut Vec<Event>,
+    ) {
+        let (mapping, hint) = self.modules.mapping(task, file, when);
+        self.hints.extend(hint.map(|hint| (task.pid, hint)));
+        let path = &*mapping.module.path;
+        let dump = JitFile::is_dump_path(path)
+            .then(|| Some((path, self.modules.locate(task, file, None)?)))
+            .flatten();
+        if dump.is_some() || mapping.module.is_anonymous() {
+            self.jits.watch(task, || self.modules.roots.of(task), dump);
+        }
+        self.emit(time, task, Change::Mapped(mapping), events);
+    }
+
+    fn take(&mut self, time: Time, report: Report, later: &[(Time, Report)], events: &mut Vec<Event>) {
+        match report {
+            Report::Sample(sample) => self.sample(sample, later, events),
+            Report::Lent(taken, mut sample) => {
+                // The stack of the program before an exec means nothing in the mappings of the next.
+                if self.began.get(&sample.task.unwrap_or_default().pid).is_some_and(|began| *began > taken) {
+                    (sample.stack, sample.kernel, sample.interpreted) = Default::default();
+                }
+                self.sample(sample, later, events);
+            }
+            Report::Claimed(sample) if self.processes.contains(sample.task.unwrap_or_default().pid) => {
+                self.sample(sample, later, events);
+            }
+            Report::Claimed(sample) => events.push(Event::Lost(Loss::new(sample.view, sample.count))),
+            Report::Forked { task, parent } => {
+                if matches!(self.scope, Scope::All) && self.may_follow(parent.pid) {
+                    self.meet(time, parent.pid, later, events);
+                }
+                let is_process = task.pid != parent.pid;
+                if self.processes.contains(parent.pid) && (!is_process || self.scope.takes_children()) {
+                    self.emit(time, task, Change::BornOf(parent), events);
+                } else if is_process {
+                    self.processes.forget(task.pid);
+                }
+            }
+            Report::Named { task, name, by_exec: true } if self.follows_exec(task.pid) => {
+                self.awaits_exec = false;
+                self.emit(time, task, Change::Exec(name), events);
+                self.label(time, task.pid, events);
+                // The kernel reports an exec before it has set up the environment.
+                self.labelled.remove(&task.pid);
+            }
+            Report::Named { task, name, .. } if self.processes.contains(task.pid) => {
+                self.emit(time, task, Change::Named(name), events);
+            }
+            Report::Mapped(task, file) if self.processes.contains(task.pid) => {
+                let when = self.epoch.1 + Duration::from_nanos(time.0.saturating_sub(self.epoch.0.0));
+                self.map(time, task, &file, Some(when), events);
+                // A new program has its arguments by now, and may be gone before its first sample is read.
+                self.relabel(time, task.pid, None, events);
+            }
+            Report::Exited(task) if self.processes.contains(task.pid) => {
+                let is_alive = || Stat::of(task).is_some_and(|stat| !stat.is_exiting);
+                if task.pid == task.tid && procfs::mappings(task).is_err() && is_alive() {
+                    self.warn(DETACHED, events);
+                }
+                self.emit(time, task, Change::Exited, events);
+            }
+            Report::Noticed { since, pid, report } => {
+                if self.began.get(&pid).is_none_or(|began| *began < since) {
+                    self.take(time, *report, later, events);
+                }
+            }
+            Report::Compiled(routine) => {
+                events.push(Event::Task(TaskEvent::new(
+                    time,
+                    Task::KERNEL,
+                    Change::Compiled([routine].into()),
+                )));
+            }
+            Report::Lost(view, samples) => events.push(Event::Lost(Loss::new(view, samples))),
+            Report::Event(event) => events.push(event),
+            Report::Gap(warning) => {
+                self.warn(warning, events);
+                self.awaits_exec = false;
+                let mut pids: Vec<_> = self.processes.running().map(|task| task.pid).collect();
+                pids.sort_unstable();
+                pids.dedup();
+                for pid in pids {
+                    self.processes.forget(pid);
+                    self.meet(time, pid, later, events);
+                }
+            }
+            Report::Throttled => self.warn(THROTTLED, events),
+            Report::Named { .. } | Report::Mapped(..) | Report::Exited(_) => {}
+        }
+    }
+
+    fn sample(&mut self, mut sample: RawSample, later: &[(Time, Report)], events: &mut Vec<Event>) {
+        let pid = sample.task.unwrap_or_default().pid;
+        let is_named = self.scope.pids().contains(&pid);
+        // A thread's perf events are inherited by its children too.
+        if !self.scope.takes_children() && !self.processes.contains(pid) {
+            return;
+        }
+        if (is_named || self.may_follow(pid)) && !self.awaits_exec {
+            self.meet(sample.time, pid, later, events);
+            if self.needs_labels(pid, sample.time) {
+                self.label(sample.time, pid, events);
+            }
+            self.pythons.note_unread(&mut sample);
+            events.push(Event::Sample(sample));
+        }
+    }
+
+    fn may_follow(&self, pid: u32) -> bool {
+        pid != 0 && pid != std::process::id()
+    }
+
+    fn follows_exec(&mut self, pid: u32) -> bool {
+        self.processes.contains(pid)
+            || match &self.scope {
+                Scope::All => self.may_follow(pid),
+                Scope::Cgroup(_) => self
+                    .members
+                    .get_or_insert_with(|| self.scope.processes().into_iter().collect())
+                    .contains(&pid),
+                _ => false,
+            }
+    }
+
+    /// Looks up a process that is new here. `/proc` shows it as it is now, which is not what it
+    /// was at `time` if it has begun another program since; it then stays without mappings.
+    fn meet(&mut self, time: Time, pid: u32, later: &[(Time, Report)], events: &mut Vec<Event>) {
+        if self.processes.contains(pid) {
+            return;
+        }
+        let has_changed = later.iter().any(|(_, report)| match report {
+            Report::Named { task, by_exec, .. } => *by_exec && task.pid == pid,
+            Report::Forked { task, .. } => task.tid == pid,
+            _ => false,
+        });
+        if has_changed {
+            self.emit(time, Task::leader(pid), Change::Found, events);
+        } else {
+            self.adopt(time, pid, events);
+        }
+    }
+
+    fn adopt(&mut self, time: Time, pid: u32, events: &mut Vec<Event>) {
+        self.emit(time, Task::leader(pid), Change::Found, events);
+        let mut running = None;
+        for task in procfs::threads(pid) {
+            if let Some(stat) = Stat::of(task).filter(|stat| !stat.has_exited) {
+                self.emit(time, task, Change::Named(stat.name.into()), events);
+                running.get_or_insert(task);
+            }
+        }
+        let Some(task) = running else { return self.emit(time, Task::leader(pid), Change::Exited, events) };
+        for file in procfs::mappings(task).unwrap_or_default() {
+            self.map(time, task, &file, None, events);
+        }
+        self.label(time, pid, events);
+    }
+
+    fn emit(&mut self, time: Time, task: Task, change: Change, events: &mut Vec<Event>) {
+        match &change {
+            Change::Found | Change::Exec(_) => self.jits.forget(task.pid),
+            Change::BornOf(parent) if parent.pid != task.pid => {
+                self.jits.forget(task.pid);
+                self.labelled.remove(&task.pid);
+                self.modules.roots.fork(parent.pid, task.pid);
+                // A server that forks its workers has them go on compiling, each with a map of its own.
+                if self.jits.watches(parent.pid) {
+                    self.jits.watch(task, || self.modules.roots.of(task), None);
+                }
+            }
+            _ => {}
+        }
+        let event = TaskEvent::new(time, task, change);
+        self.processes.apply(&event);
+        self.commands.follow(task, &event.change, &self.processes);
+        self.hints.extend(self.pythons.follow(&event, &self.processes, events).map(|hint| (task.pid, hint)));
+        events.push(Event::Task(event));
+    }
+
+    fn warn(&mut self, text: &'static str, events: &mut Vec<Event>) {
+        if self.warned.insert(text) {
+            events.push(Event::Warning(text.into()));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pipeline::{RuntimeAddress, Stack, ViewId};
+
+    #[test]
+    fn no_stack_is_lent_across_an_exec() {
+        let (task, mut events) = (Task::leader(i32::MAX as u32), Vec::new());
+        let epoch = (Time(0), SystemTime::UNIX_EPOCH);
+        let mut tracker = Tracker::new(
+            Scope::Launched(task.pid, "a".into()),
+            Arc::new(()),
+            CommandLines::Omitted,
+            epoch,
+            &mut events,
+        );
+        let lent = |taken| {
+            let sample = RawSample::new(ViewId(0), Time(30), &[1], Stack::Calls(vec![RuntimeAddress(1)]));
+            (sample.time, Report::Lent(Time(taken), RawSample { task: Some(task), ..sample }))
+        };
+        let exec = (Time(20), Report::Named { task, name: "b".into(), by_exec: true });
+        tracker.release(&mut vec![exec, lent(10), lent(25)], Time(40), &mut events);
+        let has_stack = events.iter().filter_map(|event| match event {
+            Event::Sample(sample) => Some(sample.stack != Stack::Absent),
+            _ => None,
+        });
+        assert_eq!(has_stack.collect::<Vec<_>>(), [false, true]);
+    }
+}

@@ -1,0 +1,168 @@
+//! What the live source asks of a way of sampling.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use super::Scope;
+use crate::formats::perf::MappedFile;
+use crate::linux::cpus::ChosenCpus;
+use crate::pipeline::{Event, Processes, RawSample, Routine, Task, Time, ViewId};
+use crate::unwind::python::{Build, Interpreter};
+
+/// What is to be sampled, checked against the machine.
+#[derive(Clone)]
+pub(crate) struct Plan {
+    pub scope: Scope,
+    pub chosen: ChosenCpus,
+    /// Those of them that are online at the start: at least one.
+    pub cpus: Vec<u32>,
+    /// A target's mappings matter wherever it made them.
+    pub online: Vec<u32>,
+    /// Nanoseconds between samples.
+    pub period: u64,
+    pub stack_bytes: usize,
+    pub kernel_stacks: bool,
+}
+
+/// What a sampler should know of a process, to copy the right memory.
+#[derive(Clone)]
+pub(crate) enum Hint {
+    /// It runs this interpreter, or none any more.
+    Python(Option<Interpreter>),
+    /// It may be about to run this program, which has the interpreter linked in.
+    PythonProgram(Arc<Build>),
+    /// It is a Go program, whose threads keep their goroutine at most this far below their TLS base.
+    Go(u32),
+}
+
+/// Something that the kernel said, perhaps of a task that is no target.
+pub(crate) enum Report {
+    Sample(RawSample),
+    /// A sample that a target wrote itself, and whose ids may be those of any process.
+    Claimed(RawSample),
+    /// A sample whose stack was taken earlier, at this time.
+    Lent(Time, RawSample),
+    Mapped(Task, MappedFile),
+    Named {
+        task: Task,
+        name: Arc<str>,
+        by_exec: bool,
+    },
+    Forked {
+        task: Task,
+        parent: Task,
+    },
+    Exited(Task),
+    /// A fork or an exec of the process `pid` that `/proc` did not show yet at `since`. It is old news if
+    /// the process has told of one by itself meanwhile.
+    Noticed {
+        since: Time,
+        pid: u32,
+        report: Box<Report>,
+    },
+    /// The kernel has new code, such as a BPF program.
+    Compiled(Routine),
+    /// So many samples were lost.
+    Lost(ViewId, u64),
+    /// What needs no more than its place in the order, such as a warning.
+    Event(Event),
+    /// Some reports about tasks were lost, as this warning says.
+    Gap(&'static str),
+    Throttled,
+}
+
+pub(crate) type Reports = Vec<(Time, Report)>;
+
+/// A target that a signal has ended, as the kernel saw it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Death {
+    pub pid: u32,
+    pub signal: i32,
+    pub is_oom_victim: bool,
+}
+
+/// The rings in which the kernel tells of tasks.
+pub(crate) trait SideRings {
+    /// That of `cpu`, for an event that has nothing to write but that it was throttled.
+    fn ring(&self, cpu: u32) -> Option<BorrowedFd<'_>>;
+}
+
+/// One mode's way of watching the targets. A run may have several, all on one thread.
+pub(crate) trait Sampler: Send {
+    /// Begins, or goes on after a stop. `threads` are the targets that run now, and `period` is the
+    /// nanoseconds between samples.
+    fn start(&mut self, period: u64, threads: &[Task], side_band: &dyn SideRings) -> io::Result<()>;
+
+    /// Takes no more samples, and charges the time until a start to none. What was taken can still
+    /// be drained.
+    fn stop(&mut self);
+
+    /// Learns, before the first start, when the run is to end. The stop may come later than that.
+    fn ends_at(&mut self, end: Time) {
+        let _ = end;
+    }
+
+    /// Has the next drain bring what is under way too, such as the waits that go on.
+    fn flush(&mut self) {}
+
+    /// Is called after each drain, when `threads` gives the targets that ran at `known`, up to which the
+    /// events have been observed.
+    fn look(&mut self, known: Time, threads: &dyn Fn() -> Vec<Task>) {
+        let _ = (known, threads);
+    }
+
+    /// Whether it heeds the period, and so is stopped and started when that changes.
+    fn has_rate(&self) -> bool {
+        false
+    }
+
+    /// Whether it opens something on each CPU at its start, and so is stopped and started when one comes online.
+    fn is_per_cpu(&self) -> bool {
+        self.has_rate()
+    }
+
+    /// If it reads threads from outside, it looks every `period` nanoseconds from now on.
+    fn pace(&mut self, period: u64) {
+        let _ = period;
+    }
+
+    /// The nanoseconds that its timers have taken in the kernel.
+    fn cost(&self) -> u64 {
+        0
+    }
+
+    fn hint(&mut self, pid: u32, hint: &Hint) {
+        let _ = (pid, hint);
+    }
+
+    /// Sees the events that have been put in order. `targets` are as of the last of them.
+    fn observe(&mut self, events: &[Event], targets: &Processes) {
+        let _ = (events, targets);
+    }
+
+    /// What becomes readable when draining should not wait.
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        Vec::new()
+    }
+
+    /// When it wants to be drained next, if that is sooner than within 50 ms.
+    fn deadline(&self) -> Option<Time> {
+        None
+    }
+
+    /// Appends what has come, and returns the time, at most `now`, before which nothing more will.
+    /// `targets` are as of the drain before.
+    fn drain(&mut self, now: Time, targets: &Processes, reports: &mut Reports) -> Time;
+
+    /// After a stop: whether it holds more than one drain brings. A snapshot or the end waits for that.
+    fn has_backlog(&mut self) -> bool {
+        false
+    }
+
+    /// After the last stop and drain: appends what is left to say, at times up to `end`. Reports from
+    /// after `end` are dropped.
+    fn finish(&mut self, end: Time, targets: &Processes, reports: &mut Reports) {
+        let _ = (end, targets, reports);
+    }
+}

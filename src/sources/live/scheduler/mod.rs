@@ -1,0 +1,252 @@
+//! Collects the scheduler's metrics from `bpf/scheduler.bpf.c`.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use aya::maps::{HashMap, Map, MapData};
+use aya::programs::{BtfTracePoint, ProgramFd, RawTracePoint};
+use bytemuck::{Pod, Zeroable};
+use rustc_hash::FxHashMap;
+
+use super::ebpf::object::{Object, Record};
+use super::sampling::{Plan, Report, Reports, Sampler, SideRings};
+use crate::linux::bpf::{Kernel, Loading, loading, syscall};
+use crate::linux::cpus::ChosenCpus;
+use crate::linux::perf::{Counter, PerfEvent, Place, Settings};
+use crate::pipeline::{Event, Processes, Scheduling, Task, Time};
+
+static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("scheduler");
+
+pub(crate) const MAX_COUNTERS: usize = 6;
+/// Holds a tenth of a second of the fastest switching.
+const RING_BYTES_PER_CPU: u64 = 2 << 20;
+const MAX_RING_BYTES: u64 = 32 << 20;
+const SPAN_NANOSECONDS: u64 = 500_000_000;
+/// Keeps a span well within the size of a capture's record.
+const MAX_SPAN_RECORDS: usize = 100_000;
+
+const UNSCALED: &str = "this kernel does not say when a counter had to give up its hardware, so counts are \
+                        too low if more are in use than the CPU has";
+
+const TOPIC_AVERAGED: u32 = 0;
+const TOPIC_LOST: u32 = 1;
+
+/// A record has only as many counts as there are counters.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Slices {
+    kind: u64,
+    process: Process,
+    name: [u8; 16],
+    figures: [u64; 7 + MAX_COUNTERS],
+}
+
+/// Its birth and its pid.
+type Process = [u64; 2];
+
+/// The span that is being added up.
+#[derive(Default)]
+struct Span {
+    sums: Scheduling,
+    /// The parts that are too slow to put into `sums` at every switch.
+    pending: FxHashMap<Process, ([u8; 16], [u64; MAX_COUNTERS])>,
+    records: usize,
+}
+
+pub(crate) struct SchedulerSampler {
+    object: Object,
+    cut: ProgramFd,
+    /// Of the slices that found the ring full: the kernel's sums, and how much of them has been taken.
+    overflow: (HashMap<MapData, Process, [u8; size_of::<Slices>()]>, FxHashMap<Process, Slices>),
+    chosen: ChosenCpus,
+    /// Those of them that were online at the latest start.
+    cpus: Vec<u32>,
+    /// The counters that the machine has, in the order of their counts.
+    counters: Vec<(Counter, MapData, Vec<PerfEvent>)>,
+    /// What every span begins as.
+    blank: Scheduling,
+    span: Span,
+    due: Time,
+}
+
+/// The counter on each of `cpus`, if all of them have it.
+fn count(counter: Counter, cpus: &[u32]) -> io::Result<Vec<PerfEvent>> {
+    let on = |cpu: &u32| {
+        let event = PerfEvent::open(Settings::counting(counter), Place::Everyone, *cpu)?;
+        event.enable().map(|()| event)
+    };
+    cpus.iter().map(on).collect()
+}
+
+impl SchedulerSampler {
+    /// Some kernels, such as Debian's 6.12.122, give tracing programs a counter's count but not its times.
+    pub(crate) fn open(
+        kernel: &Kernel,
+        plan: &Plan,
+        counters: &[Counter],
+        warnings: &mut Vec<String>,
+    ) -> io::Result<Self> {
+        loading(|| Self::load(kernel, plan, counters, true)).or_else(|refusal| {
+            let sampler = Self::load(kernel, plan, counters, false).map_err(|_| refusal)?;
+            warnings.push(UNSCALED.into());
+            Ok(sampler)
+        })
+    }
+
+    fn load(kernel: &Kernel, plan: &Plan, wanted: &[Counter], has_times: bool) -> Loading<Self> {
+        let found: Vec<_> = wanted.iter().filter(|it| count(**it, &plan.cpus).is_ok()).collect();
+        let ring_bytes = (RING_BYTES_PER_CPU * plan.cpus.len() as u64).min(MAX_RING_BYTES);
+        let [filled, has_times] = [found.len() as u32, has_times.into()].map(u32::to_ne_bytes);
+        let mut object =
+            Object::load(OBJECT, plan, ring_bytes, &[("counters", &filled), ("has_times", &has_times)])?;
+        let mut counters = Vec::new();
+        for (index, counter) in found.into_iter().enumerate() {
+            let Map::PerfEventArray(array) = object.map(&format!("counter{index}"))? else {
+                return Err("a map of counters is of another kind".into());
+            };
+            counters.push((*counter, array, Vec::new()));
+        }
+        let hooks = [
+            ("stackreel_slice", "sched_switch"),
+            ("stackreel_woken", "sched_wakeup"),
+            ("stackreel_born", "sched_wakeup_new"),
+        ];
+        for (name, tracepoint) in hooks {
+            let program: &mut BtfTracePoint = object.program(name)?.try_into()?;
+            program.load(tracepoint, kernel.btf()?)?;
+            program.attach()?;
+        }
+        let cut: &mut RawTracePoint = object.program("stackreel_cut")?.try_into()?;
+        cut.load()?;
+        let cut = cut.fd()?.try_clone()?;
+
+        let mut blank = Scheduling::default();
+        blank.targets = plan.scope.pids().to_vec();
+        blank.counters = wanted.iter().map(|it| it.to_string().into()).collect();
+        let overflow = (object.map("overflow")?.try_into()?, FxHashMap::default());
+        Ok(Self {
+            object,
+            cut,
+            overflow,
+            chosen: plan.chosen.clone(),
+            cpus: Vec::new(),
+            counters,
+            blank,
+            span: Span::default(),
+            due: Time(0),
+        })
+    }
+
+    fn switch(&self, is_on: bool) -> io::Result<()> {
+        self.cpus.iter().try_for_each(|cpu| match syscall::run_on(*cpu, self.cut.as_fd(), is_on.into()) {
+            // The CPU has gone offline.
+            Err(error) if error.raw_os_error() == Some(libc::ENXIO) => Ok(()),
+            ran => ran,
+        })
+    }
+
+    fn take_overflow(&mut self) {
+        let (sums, taken) = &mut self.overflow;
+        for (process, bytes) in sums.iter().flatten() {
+            let mut slices: Slices = bytemuck::pod_read_unaligned(&bytes);
+            let before = taken.insert(process, slices).unwrap_or(Slices::zeroed()).figures;
+            if slices.figures != before {
+                slices.figures.iter_mut().zip(before).for_each(|(figure, before)| *figure -= before);
+                self.span.add(&slices);
+            }
+        }
+    }
+
+    fn report(&mut self, time: Time, reports: &mut Reports) {
+        let [averaged, lost] = [TOPIC_AVERAGED, TOPIC_LOST].map(|topic| self.object.newly_lost(topic));
+        if averaged > 0 {
+            self.take_overflow();
+        }
+        let Span { mut sums, pending, .. } = std::mem::take(&mut self.span);
+        for ([born, pid], (name, counts)) in pending {
+            let process = sums.process(pid as u32, born);
+            process.name =
+                String::from_utf8_lossy(name.split(|byte| *byte == 0).next().unwrap_or_default()).into();
+            process.counters =
+                self.counters.iter().map(|(it, ..)| it.to_string().into()).zip(counts).collect();
+        }
+        (sums.targets, sums.counters) = (self.blank.targets.clone(), self.blank.counters.clone());
+        (sums.averaged, sums.lost) = (averaged, lost);
+        reports.push((time, Report::Event(Event::Scheduled(Box::new(sums)))));
+        self.due = Time(time.0 + SPAN_NANOSECONDS);
+    }
+}
+
+impl Span {
+    fn add(&mut self, Slices { process: key @ [born, pid], name, figures, .. }: &Slices) {
+        let [on_cpu, runs, queued, waits, preempted, voluntary, io_wait, counts @ ..] = *figures;
+        let process = self.sums.process(*pid as u32, *born);
+        process.on_cpu.record_sum(on_cpu, runs);
+        process.run_queue.record_sum(queued, waits);
+        process.preempted += preempted;
+        process.voluntary += voluntary;
+        process.io_wait += io_wait;
+        let pending = self.pending.entry(*key).or_default();
+        pending.0 = *name;
+        pending.1.iter_mut().zip(counts).for_each(|(sum, count)| *sum += count);
+        self.records += 1;
+    }
+}
+
+impl Sampler for SchedulerSampler {
+    fn start(&mut self, _: u64, _: &[Task], _: &dyn SideRings) -> io::Result<()> {
+        self.cpus = self.chosen.online()?;
+        for (counter, array, events) in &mut self.counters {
+            // The CPU has few counters, so the old events go first.
+            events.clear();
+            *events = count(*counter, &self.cpus)?;
+            for (cpu, event) in self.cpus.iter().zip(events) {
+                syscall::set_event(array.fd().as_fd(), *cpu, event.as_fd())?;
+            }
+        }
+        self.switch(true)
+    }
+
+    fn is_per_cpu(&self) -> bool {
+        true
+    }
+
+    fn stop(&mut self) {
+        let _ = self.switch(false);
+        self.flush();
+    }
+
+    fn flush(&mut self) {
+        self.due = Time(0);
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.object.as_fd()]
+    }
+
+    fn drain(&mut self, now: Time, _: &Processes, reports: &mut Reports) -> Time {
+        self.object.drain(now, |record| {
+            let mut slices = Slices::zeroed();
+            if let Record::Own(_, bytes) = record
+                && let Some(room) = bytemuck::bytes_of_mut(&mut slices).get_mut(..bytes.len())
+            {
+                room.copy_from_slice(bytes);
+                self.span.add(&slices);
+            }
+        });
+        if now >= self.due || self.span.records >= MAX_SPAN_RECORDS {
+            self.report(Time(now.0 - 1), reports);
+        }
+        now
+    }
+
+    fn finish(&mut self, end: Time, _: &Processes, reports: &mut Reports) {
+        // Spans have no times of their own, so one from after the end still counts.
+        for (time, report) in reports.iter_mut() {
+            if matches!(report, Report::Event(Event::Scheduled(_))) {
+                *time = end.min(*time);
+            }
+        }
+        self.report(end, reports);
+    }
+}

@@ -1,0 +1,98 @@
+//! When threads are looked at. The gaps between looks are random, since evenly spaced looks would meet
+//! a periodic program at the same point of its cycle each time.
+
+use crate::linux::clock;
+use crate::linux::clock::now;
+use crate::pipeline::Time;
+
+/// However many threads there are, looks take at most one part in so many of the time.
+const REST_FACTOR: u64 = 5;
+/// About how many of the latest looks make the mean cost.
+const AVERAGED_LOOKS: u64 = 32;
+
+/// A look that is under way, and this thread's CPU time when it began.
+pub(super) struct Look {
+    pub began: Time,
+    cpu_time: u64,
+}
+
+impl Look {
+    pub(super) fn begin() -> Self {
+        Self { began: now(), cpu_time: own_cpu_time() }
+    }
+}
+
+/// The rest after a look goes by the mean cost of looks. One look's own cost depends on what it saw, and
+/// gaps that did too would favour some states of the program.
+#[derive(Default)]
+pub(super) struct Schedule {
+    looks: u64,
+    mean_cost: u64,
+}
+
+impl Schedule {
+    /// When to look again, after a `look` that was `due` then, if looks are `period` apart on average.
+    pub(super) fn after(&mut self, look: Look, due: Time, period: u64) -> Time {
+        let cost = own_cpu_time().saturating_sub(look.cpu_time);
+        self.next((due, look.began), cost, period, fastrand::f64())
+    }
+
+    /// `chance`, from 0 to 1, makes the gap from half to one and a half times its mean.
+    fn next(&mut self, (due, began): (Time, Time), cost: u64, period: u64, chance: f64) -> Time {
+        self.looks = (self.looks + 1).min(AVERAGED_LOOKS);
+        self.mean_cost = (self.mean_cost * (self.looks - 1) + cost) / self.looks;
+        let jittered = |gap: u64| (gap as f64 * (0.5 + chance)) as u64;
+        let rest = (REST_FACTOR * self.mean_cost).max(period / 2);
+        Time((due.0 + jittered(period)).max(began.0 + jittered(rest)))
+    }
+}
+
+/// The longest gap between two looks that are on time.
+pub(super) fn longest_gap(period: u64) -> u64 {
+    period + period / 2
+}
+
+/// A period near `period` for a timer of the kernel's, whose gaps cannot vary. The ratio is far from
+/// any simple fraction, so the timer drifts through a cycle of a round length.
+pub(super) fn off_beat(period: u64) -> u64 {
+    (period as f64 * 1.038_196_6) as u64
+}
+
+fn own_cpu_time() -> u64 {
+    clock::own_thread_cpu_time(0).unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CYCLE: u64 = 100_000_000;
+
+    /// The share of the time that 4,000 looks give to the first tenth of each cycle, and their mean gap.
+    /// `costs` are those of a look outside that tenth and inside it.
+    fn seen(costs: [u64; 2], period: u64) -> (f64, u64) {
+        let is_inside = |time: Time| time.0 % CYCLE < CYCLE / 10;
+        let (mut schedule, mut random) = (Schedule::default(), fastrand::Rng::with_seed(1));
+        let (mut time, mut inside) = (Time(0), 0);
+        for _ in 0..4000 {
+            let next = schedule.next((time, time), costs[usize::from(is_inside(time))], period, random.f64());
+            inside += if is_inside(next) { next.0 - time.0 } else { 0 };
+            time = next;
+        }
+        (inside as f64 / time.0 as f64, time.0 / 4000)
+    }
+
+    #[test]
+    fn looks_at_the_programs_own_period_see_all_of_its_cycle() {
+        // In the second case, it is the cost of a look that sets the gap.
+        for (share, gap) in [seen([0; 2], CYCLE), seen([CYCLE / REST_FACTOR; 2], 1000)] {
+            assert!((0.085..0.115).contains(&share) && gap.abs_diff(CYCLE) < CYCLE / 50, "{share}, {gap}");
+        }
+    }
+
+    #[test]
+    fn a_state_that_is_costly_to_read_keeps_its_share() {
+        let (share, _) = seen([0, CYCLE / 25], CYCLE / 20);
+        assert!((0.09..0.11).contains(&share), "{share}");
+    }
+}

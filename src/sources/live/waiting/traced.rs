@@ -1,0 +1,165 @@
+//! Waits as eBPF traces them, cut to the time that is recorded.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::tracer::{Blocked, Ended, Topic, WaitTracer};
+use super::wait::{Amount, Cause, WaitViews};
+use crate::linux::bpf::Kernel;
+use crate::linux::clock::now;
+use crate::pipeline::{Event, Processes, RawSample, Stack, Task, Time, ViewId};
+use crate::sources::live::outside::Outside;
+use crate::sources::live::sampling::{Hint, LiveError, Plan, Report, Reports, Sampler, SideRings};
+
+const UPKEEP_NANOSECONDS: u64 = 1_000_000_000;
+
+pub(crate) struct TracedWaits {
+    views: WaitViews,
+    tracer: WaitTracer,
+    outside: Outside,
+    /// When recording last began, and when it stopped if it has.
+    opened: Time,
+    closed: Option<Time>,
+    end: Time,
+    /// The waits that were reported while they went on: when each began, and how far it was charged.
+    swept: FxHashMap<Task, (Time, Time)>,
+    last_sweep: Time,
+    kept_up: Time,
+    /// What the next drain hands on.
+    ready: Reports,
+}
+
+impl TracedWaits {
+    pub(crate) fn open(plan: &Plan, kernel: &Kernel, views: WaitViews) -> Result<Self, LiveError> {
+        let tracer = WaitTracer::open(plan, kernel, views.off_cpu.is_some(), views.mutex.is_some());
+        Ok(Self {
+            views,
+            tracer: tracer.map_err(LiveError::Ebpf)?,
+            outside: Outside::open(plan, Some(kernel))?,
+            opened: Time(0),
+            closed: Some(Time(0)),
+            end: Time(u64::MAX),
+            swept: FxHashMap::default(),
+            last_sweep: Time(0),
+            kept_up: Time(0),
+            ready: Reports::new(),
+        })
+    }
+
+    /// What is still to be charged of a wait, which counts as one when its first part is.
+    fn amount(&self, task: Task, since: Time, until: Time, scale: f64) -> Amount {
+        let charged = self.swept.get(&task).filter(|(began, _)| *began == since).map(|(_, charged)| *charged);
+        let from = charged.unwrap_or(since).max(self.opened);
+        let length = until.min(self.closed.unwrap_or(until)).min(self.end).0.saturating_sub(from.0);
+        let waits = if charged.is_some() { 0 } else { scale.round() as u64 };
+        Amount { waits, nanoseconds: (length as f64 * scale).round() as u64 }
+    }
+
+    fn report(&self, waits: Vec<Ended>, reports: &mut Reports) {
+        for Ended { since, until, scale, state, call, waker, mut sample } in waits {
+            let amount = self.amount(sample.task.unwrap_or_default(), since, until, scale);
+            sample.time = sample.time.min(self.end);
+            self.views.report(sample, &Cause { state, call, waker }, amount, reports);
+        }
+    }
+
+    /// Charges the waits that go on, up to `time`. The kernel reports those that end meanwhile.
+    fn sweep(&mut self, time: Time) -> io::Result<()> {
+        let before = self.tracer.blocked()?;
+        let snapshots = self.outside.read(&before.keys().copied().collect::<Vec<_>>());
+        let mut snapshots: FxHashMap<_, _> = snapshots.into_iter().map(|it| (it.task, it)).collect();
+        self.swept.retain(|_, (_, charged)| *charged >= self.last_sweep);
+        self.last_sweep = time;
+        for (task, blocked @ Blocked { since, state }) in self.tracer.blocked()? {
+            if before.get(&task) != Some(&blocked) || since >= time {
+                continue;
+            }
+            let snapshot = snapshots.remove(&task);
+            let cause = Cause { state, call: snapshot.as_ref().and_then(|it| it.pose.call), waker: None };
+            let place =
+                snapshot.map_or_else(|| stackless(ViewId(0), time, &[]), |it| it.into_sample(ViewId(0), &[]));
+            let place = RawSample { time: time.min(self.end), task: Some(task), ..place };
+            self.views.report(place, &cause, self.amount(task, since, time, 1.0), &mut self.ready);
+            self.swept.insert(task, (since, time));
+        }
+        Ok(())
+    }
+
+    fn sweep_or_warn(&mut self, time: Time) {
+        let failure = self.sweep(time).err().map(|error| format!("waits that go on are missing: {error}"));
+        let warnings = failure.map(Event::Warning).into_iter().chain(self.outside.warning());
+        self.ready.extend(warnings.map(|warning| (time.min(self.end), Report::Event(warning))));
+    }
+
+    /// The time of lost samples is known, although their threads and stacks are not.
+    fn report_losses(&mut self, time: Time, reports: &mut Reports) {
+        for (topic, view) in [(Topic::All, self.views.off_cpu), (Topic::Locks, self.views.mutex)] {
+            let Some(view) = view else { continue };
+            let lost = self.tracer.lost(topic, view, reports) as i64;
+            let values: &[i64] = if matches!(topic, Topic::All) { &[lost] } else { &[0, lost] };
+            let sample = (lost > 0).then(|| RawSample { count: 0, ..stackless(view, time, values) });
+            reports.extend(sample.map(|sample| (time, Report::Event(Event::Sample(sample)))));
+        }
+    }
+}
+
+fn stackless(view: ViewId, time: Time, values: &[i64]) -> RawSample {
+    RawSample::new(view, time, values, Stack::Absent)
+}
+
+impl Sampler for TracedWaits {
+    fn ends_at(&mut self, end: Time) {
+        self.end = end;
+    }
+
+    fn start(&mut self, _: u64, _: &[Task], _: &dyn SideRings) -> io::Result<()> {
+        (self.opened, self.closed) = (now(), None);
+        self.tracer.record(Some(self.opened))
+    }
+
+    fn stop(&mut self) {
+        self.closed = Some(now());
+        self.sweep_or_warn(self.closed.unwrap_or_default());
+        // What it would still send is cut to nothing.
+        let _ = self.tracer.record(None);
+    }
+
+    fn flush(&mut self) {
+        if self.closed.is_none() {
+            self.sweep_or_warn(now());
+        }
+    }
+
+    fn hint(&mut self, pid: u32, hint: &Hint) {
+        self.tracer.hint(pid, hint);
+        self.outside.hint(pid, hint);
+    }
+
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        vec![self.tracer.as_fd()]
+    }
+
+    fn drain(&mut self, now: Time, targets: &Processes, reports: &mut Reports) -> Time {
+        reports.append(&mut self.ready);
+        let mut waits = Vec::new();
+        let complete = self.tracer.drain(now, &mut waits);
+        self.report(waits, reports);
+        self.report_losses(now.min(self.end), reports);
+        if now.0 > self.kept_up.0 + UPKEEP_NANOSECONDS {
+            self.kept_up = now;
+            let alive: Vec<_> = targets.running().collect();
+            self.outside.retain(&alive);
+            let alive: FxHashSet<_> = alive.into_iter().collect();
+            self.tracer.retain(|task| alive.contains(&task));
+        }
+        complete
+    }
+
+    fn finish(&mut self, end: Time, _: &Processes, reports: &mut Reports) {
+        let mut waits = Vec::new();
+        self.tracer.give_up(Time(u64::MAX), end, &mut waits);
+        self.report(waits, reports);
+    }
+}

@@ -1,0 +1,213 @@
+//! Reads folded stacks: `root;…;leaf value`, one to a line.
+
+mod held;
+mod line_ends;
+
+use std::io::{BufRead, BufReader, Read};
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
+use held::{Held, Number};
+use line_ends::LineEnds;
+
+use super::BATCH_BYTES;
+use super::named::with_symbols;
+use crate::pipeline::{
+    BoxError, Event, Flow, FrameKind, Location, MAX_DEPTH, RawSample, Run, Source, Stack, Symbol, Time,
+    ValueType, Values, View, ViewId,
+};
+use crate::sources::ReplayError;
+
+const MAX_LINE_BYTES: u64 = 16 << 20;
+/// How much more of blanks and comments than of stacks a file may have. Gigabytes of them pack to little.
+const MAX_FILLER_BYTES: i64 = 1 << 20;
+
+pub(super) struct Folded<R> {
+    name: String,
+    input: BufReader<LineEnds<R>>,
+    line: u64,
+    stacks: u64,
+    /// The bytes of blanks and comments so far, less those of stacks.
+    filler: i64,
+    /// Whether any line was more than a number. A list of numbers is no profile.
+    is_profile: bool,
+    has_started: bool,
+    /// What one sample weighs, or 0. austin states it, since its values are times and not counts.
+    period: u64,
+    /// Once a line is held, all after it are.
+    held: Option<Held>,
+    /// What is left of the held lines, after the input's end.
+    released: Option<std::vec::IntoIter<(Box<str>, Values)>>,
+    frames: IndexMap<Box<str>, Arc<Location>, FxBuildHasher>,
+    /// For each depth, the place in `frames` of the latest frame there. Lines are mostly sorted, so it is a good guess.
+    latest: Vec<usize>,
+}
+
+impl<R: Read> Folded<R> {
+    pub(super) fn new(name: String, input: R) -> Self {
+        let input = BufReader::with_capacity(128 << 10, LineEnds::new(input));
+        Self {
+            name,
+            input,
+            line: 0,
+            stacks: 0,
+            filler: 0,
+            is_profile: false,
+            has_started: false,
+            period: 0,
+            held: None,
+            released: None,
+            frames: IndexMap::default(),
+            latest: Vec::new(),
+        }
+    }
+
+    fn refuse(&self, cause: String) -> ReplayError {
+        let name = self.name.clone();
+        match self.stacks {
+            0 => ReplayError::Unknown {
+                name,
+                detail: format!("as folded stacks, its line {} {cause}", self.line),
+            },
+            _ => ReplayError::Line { name, line: self.line, cause },
+        }
+    }
+
+    /// The innermost frames of `stack`, innermost first.
+    fn frames(&mut self, stack: &str) -> Vec<Arc<Location>> {
+        let separators = || memchr::memchr_iter(b';', stack.as_bytes());
+        let count = separators().count() + 1;
+        let names = separators()
+            .chain([stack.len()])
+            .scan(0, |start, end| Some(&stack[std::mem::replace(start, end + 1)..end]));
+        let depth = count.min(MAX_DEPTH + 1);
+        self.latest.resize(depth, 0);
+        for (name, place) in names.skip(count - depth).zip(&mut self.latest) {
+            if self.frames.get_index(*place).is_none_or(|(guess, _)| **guess != *name) {
+                *place = self.frames.get_index_of(name).unwrap_or_else(|| {
+                    let location = with_symbols(Location::new(FrameKind::Native), vec![Symbol::new(name)]);
+                    self.frames.insert_full(name.into(), Arc::new(location)).0
+                });
+            }
+        }
+        self.latest.iter().rev().map(|place| self.frames[*place].clone()).collect()
+    }
+
+    fn sample(&mut self, stack: &str, values: &[i64]) -> Event {
+        let frames = if stack.is_empty() { Vec::new() } else { self.frames(stack) };
+        Event::Sample(RawSample::new(ViewId(0), Time(0), values, Stack::Named(frames)))
+    }
+
+    /// Begins a recording. If there was one, the two merge as those of two files would.
+    fn start(&mut self, values: Vec<ValueType>, events: &mut Vec<Event>) {
+        let (view, period) = (View::new(View::CONVERTED, ValueType::samples()), self.period);
+        let view = View { counted: false, period, default_value: values.len() - 1, values, ..view };
+        events.extend(std::mem::replace(&mut self.has_started, true).then_some(Event::End(Time(0))));
+        events.extend([Event::Start(Box::new(Run::new("folded", Time(0)))), Event::View(Box::new(view))]);
+    }
+
+    /// Returns `false` at the input's end.
+    fn read_line(&mut self, bytes: &mut Vec<u8>) -> Result<bool, ReplayError> {
+        bytes.clear();
+        let read = self.input.by_ref().take(MAX_LINE_BYTES + 1).read_until(b'\n', bytes);
+        self.line += 1;
+        match read.map_err(|cause| ReplayError::Io { name: self.name.clone(), cause })? as u64 {
+            0 => Ok(false),
+            1..=MAX_LINE_BYTES => Ok(true),
+            _ => Err(self.refuse("is over the limit of 16 MiB".into())),
+        }
+    }
+
+    /// Takes in a line, and returns its sample unless it has none or that is held.
+    fn take(&mut self, bytes: &[u8], events: &mut Vec<Event>) -> Result<Option<Event>, ReplayError> {
+        let (text, _) = encoding_rs::UTF_8.decode_without_bom_handling(bytes);
+        // Files that were joined each bring their byte order mark.
+        let text = text.trim_start_matches('\u{feff}');
+        let line = Some(text.trim()).filter(|it| !it.starts_with('#') || it.contains(';')).unwrap_or("");
+        self.filler += bytes.len() as i64 - 2 * line.len() as i64;
+        if self.filler > MAX_FILLER_BYTES {
+            return Err(
+                self.refuse("passes the limit of 1 MiB more of blanks and comments than of stacks".into())
+            );
+        }
+        if line.is_empty() {
+            match text.trim_end().split_once(": ") {
+                Some(("# interval", microseconds)) => self.period = microseconds.parse().unwrap_or(0),
+                Some(("# mode", "memory")) => self.period = 0,
+                _ => {}
+            }
+            return Ok(None);
+        }
+        // py-spy counts the samples that have no Python frame on a line of a blank and a number.
+        self.is_profile = self.is_profile || text.trim_end().contains(char::is_whitespace);
+        let (stack, last) = split(line);
+        let Some(value) = Number::parse(last) else {
+            let last = format!("{last:.40}");
+            return Err(
+                self.refuse(format!("ends in {last:?}, not in a blank and a number such as 1234 or 0.5"))
+            );
+        };
+        self.stacks += 1;
+        let may_have_two = self.stacks == 1 && held::first_count(stack).is_some();
+        let Some(value) = value.whole().filter(|_| self.held.is_none() && !may_have_two) else {
+            self.held.get_or_insert_default().add(stack, value);
+            return Ok(None);
+        };
+        if !self.has_started {
+            self.start(vec![ValueType::samples()], events);
+        }
+        Ok(Some(self.sample(stack, &[value])))
+    }
+
+    /// At the input's end, lets the held lines go.
+    fn release(&mut self, events: &mut Vec<Event>) -> Result<(), ReplayError> {
+        let name = self.name.clone();
+        if self.stacks == 0 {
+            return Err(ReplayError::Empty { name });
+        } else if !self.is_profile {
+            return Err(ReplayError::Unknown { name, detail: "it has only numbers, and no stacks".into() });
+        }
+        let mut lines = Vec::new();
+        if let Some(held) = self.held.take() {
+            let values;
+            (values, lines) = held.finish(!self.has_started);
+            let warning = (values.len() == 2).then(|| {
+                format!(
+                    "every line of {name} ends in two counts, as difffolded writes them; \
+                     the second is shown, and the first with --value before"
+                )
+            });
+            self.start(values, events);
+            events.extend(warning.map(Event::Warning));
+        }
+        self.released = Some(lines.into_iter());
+        Ok(())
+    }
+}
+
+/// A line's stack, and its last word.
+fn split(line: &str) -> (&str, &str) {
+    line.rsplit_once(char::is_whitespace).map_or(("", line), |(stack, last)| (stack.trim_end(), last))
+}
+
+impl<R: Read + Send> Source for Folded<R> {
+    fn read(&mut self, events: &mut Vec<Event>) -> Result<Flow, BoxError> {
+        let (mut given, mut bytes) = (0, Vec::new());
+        while given < BATCH_BYTES {
+            let sample = match self.released.as_mut().map(Iterator::next) {
+                Some(Some((stack, values))) => Some(self.sample(&stack, &values)),
+                Some(None) => {
+                    events.push(Event::End(Time(0)));
+                    return Ok(Flow::Done);
+                }
+                None if self.read_line(&mut bytes)? => self.take(&bytes, events)?,
+                None => self.release(events).map(|()| None)?,
+            };
+            given += sample.as_ref().map_or(bytes.len(), Event::footprint);
+            events.extend(sample);
+        }
+        Ok(Flow::More)
+    }
+}
