@@ -4,7 +4,6 @@
 use std::io;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
 use super::vigil::Vigil;
 use super::{Cause, WatchError};
@@ -60,9 +59,9 @@ impl Watcher {
         }
     }
 
-    /// Waits at most `timeout` for the targets or the duration to end, and says whether they have.
-    pub fn wait_timeout(&self, timeout: Duration) -> bool {
-        self.profiler.wait_timeout(timeout)
+    /// The controls of the watch's profiler, whose run ends with the targets or the duration.
+    pub fn handle(&self) -> &Handle {
+        &self.profiler
     }
 
     /// Waits until the targets or the duration have ended, and the last report is written.

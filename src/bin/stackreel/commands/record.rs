@@ -1,0 +1,82 @@
+//! `stackreel record`: profiles a command or running processes.
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Args;
+use stackreel::pipeline::View;
+use stackreel::sinks::Format;
+
+use crate::flags::{MetricsFlags, ModeFlags, OutputFlags, ProcessingFlags, SamplingFlags, TargetFlags};
+use crate::run::Run;
+use crate::stdio::STANDARD_STREAM;
+
+#[derive(Args)]
+pub struct RecordArgs {
+    #[command(flatten, next_help_heading = "Target")]
+    target: TargetFlags,
+    #[command(flatten, next_help_heading = "Modes, which combine")]
+    modes: ModeFlags,
+    #[command(flatten, next_help_heading = "Sampling")]
+    sampling: SamplingFlags,
+    #[command(flatten)]
+    processing: ProcessingFlags,
+    #[command(flatten, next_help_heading = "Output")]
+    outputs: OutputFlags,
+    #[command(flatten)]
+    metrics: MetricsFlags,
+}
+
+const DEFAULT_OUTPUTS: &[(&str, Format)] =
+    &[("-{view}.pb.gz", Format::Pprof), (".html", Format::Page), (".reel", Format::Capture)];
+
+pub fn run(mut args: RecordArgs) -> Result<ExitCode> {
+    if args.modes.pmu {
+        args.outputs.pmu_output.get_or_insert(STANDARD_STREAM.into());
+    }
+    let live = args.sampling.live(&args.modes, !args.target.command.is_empty());
+    let views = live.views();
+    args.outputs.check(args.modes.pmu, &views)?;
+
+    let prepare = |subject: &str| {
+        let stem = default_stem(subject, &views);
+        let defaults =
+            DEFAULT_OUTPUTS.iter().filter(|(_, format)| !views.is_empty() || !format.has_one_view());
+        let mut outputs = args
+            .outputs
+            .plan(defaults.map(|(it, format)| (format!("{stem}{it}").into(), *format)).collect())?;
+        if let Some(output) = outputs
+            .iter_mut()
+            .find(|it| it.path == Path::new("auto") && matches!(it.format, Format::Metrics(_)))
+        {
+            output.path = format!("{stem}-pmu.txt").into();
+        }
+        let mut run = Run::prepare(outputs, args.outputs.selection(), &args.processing)?;
+        run.server = args.metrics.bind()?;
+        Ok(run)
+    };
+
+    let (target, user) = (&args.target, args.sampling.user.as_deref());
+    Run::record(&live, &target.command, user, target.attached(), prepare)
+}
+
+/// The start of the default outputs' names. A process chooses its own name, so only the characters that
+/// are safe in a file name are kept.
+fn default_stem(subject: &str, views: &[View]) -> String {
+    let harmless = |it: char| if it.is_alphanumeric() || "+-._".contains(it) { it } else { '_' };
+    let mut stem: String = subject.trim_start_matches(['-', '.']).chars().take(40).map(harmless).collect();
+    if !stem.is_empty() {
+        stem.push('-');
+    }
+    stem.push_str(&jiff::ZonedDateTime::now().strftime("%Y%m%d%H%M").to_string());
+    // A second run within the same minute must not overwrite the first one's files.
+    let mut stems = (1..).map(|run| if run == 1 { stem.clone() } else { format!("{stem}.{run}") });
+    let is_free = |stem: &String| {
+        let mut paths = DEFAULT_OUTPUTS.iter().flat_map(|(it, _)| {
+            views.iter().map(|view| &*view.name).chain([""]).map(|view| it.replace("{view}", view))
+        });
+        paths.all(|ending| !Path::new(&format!("{stem}{ending}")).exists())
+    };
+    stems.find(is_free).unwrap_or_default()
+}

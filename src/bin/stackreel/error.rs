@@ -1,0 +1,6 @@
+//! The error that sets the exit status apart.
+
+/// Arguments that clap accepts but that make no sense together. It exits with 2, as clap's own errors do.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct UsageError(pub String);

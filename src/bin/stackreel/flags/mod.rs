@@ -1,0 +1,22 @@
+//! The groups of flags that several subcommands share, each with the code that turns it into settings.
+//!
+//! A doc comment on a field is its line in `--help`. The structs have none, since clap would take it for the
+//! description of the subcommand.
+
+mod filters;
+mod frames;
+mod metrics;
+mod outputs;
+mod overhead;
+mod page;
+mod processing;
+mod sampling;
+mod target;
+pub mod values;
+
+pub use filters::FilterFlags;
+pub use metrics::MetricsFlags;
+pub use outputs::{OutputFlags, check_view_and_value, selection};
+pub use processing::ProcessingFlags;
+pub use sampling::{BackendName, CollectionFlags, ModeFlags, SamplingFlags};
+pub use target::{TargetFlags, processes};

@@ -1,0 +1,85 @@
+//! One output of a run: where it goes, in what format, and the sink that writes it.
+
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use stackreel::SourceFiles;
+use stackreel::pipeline::{Selection, Sink};
+use stackreel::sinks::{FileSink, Format, FunctionReport, Page};
+
+use crate::error::UsageError;
+use crate::stdio::{StandardOutput, is_standard};
+use crate::sudo;
+
+pub struct Output {
+    pub path: PathBuf,
+    pub format: Format,
+    pub selection: Selection,
+    /// Where a page or a function's report finds source text.
+    pub sources: Option<SourceFiles>,
+    pub opens_in_browser: bool,
+    /// For `replay --function`: the function to report on, in place of the top functions.
+    pub function: Option<String>,
+}
+
+impl Output {
+    pub fn new(path: PathBuf, format: Format, selection: Selection) -> Self {
+        Self { path, format, selection, sources: None, opens_in_browser: false, function: None }
+    }
+
+    pub fn is_standard_output(&self) -> bool {
+        is_standard(&self.path)
+    }
+
+    pub fn lists_calls(&self) -> bool {
+        matches!(self.format, Format::CallsCsv | Format::CallsJson)
+    }
+
+    /// Whether it prints rows during the run. Such a run ends when the reader closes the pipe.
+    pub fn streams_rows(&self) -> bool {
+        self.lists_calls() && self.is_standard_output()
+    }
+
+    /// Whether writing it would replace the file at `path`.
+    pub fn replaces(&self, path: &Path) -> bool {
+        let written = FileSink::paths(&self.path, self.format, &Default::default());
+        let moved_aside =
+            written.iter().filter(|_| self.format.is_capture()).map(|it| it.with_added_extension("old"));
+        moved_aside.chain(written.clone()).any(|it| is_same_file(&it, path))
+    }
+
+    pub fn open(&self) -> Result<Box<dyn Sink>> {
+        let sources = self.sources.clone();
+        if let Some(name) = &self.function {
+            let report = FunctionReport::new(StandardOutput, name).select(self.selection.clone());
+            return Ok(Box::new(report.sources(sources.unwrap_or_default())));
+        }
+        let read = move |path: &str| sources.as_ref()?.read(path);
+        if self.is_standard_output() {
+            if !self.format.is_text() && io::stdout().is_terminal() {
+                bail!(UsageError("that format is binary; send standard output to a file or a pipe".into()));
+            }
+            return Ok(match self.format {
+                Format::Page => {
+                    Box::new(Page::new(StandardOutput).select(self.selection.clone()).sources(read))
+                }
+                format => format.sink(StandardOutput, self.selection.clone()),
+            });
+        }
+        let sink = FileSink::new(&self.path, self.format)?.select(self.selection.clone()).sources(read);
+        Ok(Box::new(match sudo::caller() {
+            Some((user, group)) => sink.owner(user, group),
+            None => sink,
+        }))
+    }
+}
+
+/// Whether two paths lead to one file, which need not exist yet.
+pub fn is_same_file(one: &Path, other: &Path) -> bool {
+    let full = |path: &Path| {
+        let path = std::path::absolute(path).ok()?;
+        path.canonicalize().ok().or_else(|| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?)))
+    };
+    full(one).is_some_and(|one| Some(one) == full(other))
+}

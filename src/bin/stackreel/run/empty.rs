@@ -1,0 +1,60 @@
+//! Explains a replay whose profile is empty.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+
+use stackreel::pipeline::{Change, Event, Profile, Sink, Task};
+
+use crate::terminal;
+
+/// At most this many processes, and as many threads, are listed.
+const LISTED: usize = 8;
+
+/// Warns if the profile is empty, and lists the processes and threads that a filter could name.
+#[derive(Default)]
+pub struct EmptyReplay {
+    is_filtered: bool,
+    pids: BTreeSet<u32>,
+    threads: BTreeSet<Arc<str>>,
+}
+
+impl EmptyReplay {
+    pub fn new(is_filtered: bool) -> Self {
+        Self { is_filtered, ..Self::default() }
+    }
+}
+
+fn list(what: &str, all: &BTreeSet<impl ToString>) -> String {
+    let first = all.iter().take(LISTED).map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    match all.len() {
+        0 => String::new(),
+        1..=LISTED => format!("; its {what} are {first}"),
+        _ => format!("; among its {what} are {first}"),
+    }
+}
+
+impl Sink for EmptyReplay {
+    fn event(&mut self, event: &Event) -> io::Result<()> {
+        if let Event::Task(event) = event
+            && event.task != Task::KERNEL
+        {
+            self.pids.extend(Some(event.task.pid).filter(|_| self.pids.len() <= LISTED));
+            if let Change::Exec(name) | Change::Named(name) = &event.change {
+                self.threads.extend((!name.is_empty() && self.threads.len() <= LISTED).then(|| name.clone()));
+            }
+        }
+        Ok(())
+    }
+
+    fn profile(&mut self, profile: &Profile) -> io::Result<()> {
+        if profile.tables().iter().all(|table| table.rows.is_empty()) && profile.scheduling().is_none() {
+            let cause =
+                if self.is_filtered { "the filters left no samples" } else { "the input holds no samples" };
+            let (seconds, pids) = (profile.duration().as_secs_f64(), list("processes", &self.pids));
+            let threads = list("threads", &self.threads);
+            terminal::warn(format_args!("{cause}; it spans {seconds:.2} s{pids}{threads}"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,14 @@
+//! Starts a profiler, launches or attaches to its target, and sees both to their ends.
+
+mod browser;
+mod child;
+mod empty;
+mod signals;
+mod summary;
+mod supervisor;
+mod with_outputs;
+
+pub use child::raise_file_limit;
+pub use signals::survive_file_size_limit;
+pub use supervisor::{Action, DOWNLOAD_GRACE, Phase, Subject, Supervisor};
+pub use with_outputs::{Run, serve_metrics};

@@ -1,0 +1,51 @@
+//! The signals that end a run early.
+
+use std::io;
+use std::sync::Arc;
+
+use libc::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ, c_int};
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithOrigin;
+use signal_hook::low_level::siginfo::Process;
+
+pub struct Signals(SignalsInfo<WithOrigin>);
+
+#[derive(Clone, Copy)]
+pub struct Signal {
+    pub number: c_int,
+    /// Whether it came from a key such as Ctrl-C. That signals the whole foreground process group, so a
+    /// launched command has had it too.
+    pub is_from_terminal: bool,
+}
+
+impl Signals {
+    /// Call it after launching, so that the command inherits the signal dispositions that this process did.
+    pub fn catch() -> io::Result<Self> {
+        survive_file_size_limit()?;
+        // Under `nohup` SIGHUP is ignored, and must stay so.
+        let hang_up = Some(SIGHUP).filter(|_| !is_ignored(SIGHUP));
+        SignalsInfo::new([SIGINT, SIGTERM].into_iter().chain(hang_up)).map(Self)
+    }
+
+    /// The signals that have arrived since the last call.
+    pub fn arrived(&mut self) -> impl Iterator<Item = Signal> {
+        // `top` has the terminal in raw mode, and sends the signal of Ctrl-C itself.
+        let is_own = |sender: Process| sender.pid as u32 == std::process::id();
+        self.0
+            .pending()
+            .map(move |it| Signal { number: it.signal, is_from_terminal: it.process.is_none_or(is_own) })
+    }
+}
+
+/// Handles SIGXFSZ, so that a write past `ulimit -f` returns an error and does not kill this process.
+pub fn survive_file_size_limit() -> io::Result<()> {
+    signal_hook::flag::register(SIGXFSZ, Arc::default()).map(drop)
+}
+
+fn is_ignored(signal: c_int) -> bool {
+    // SAFETY: all zeroes are a valid `sigaction`, and with no new action the call only reads.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}

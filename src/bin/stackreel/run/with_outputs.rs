@@ -1,0 +1,160 @@
+//! A run that writes outputs and ends with a summary, as those of `record`, `replay`, `dump` and `io` do.
+
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use stackreel::debuginfod::Downloads;
+use stackreel::pipeline::{Filter, Selection, Sink, Source};
+use stackreel::sinks::{FileSink, Format, MetricsServer};
+use stackreel::sources::{Live, Target};
+use stackreel::{Builder, LocalResolver, Profile, Profiler};
+
+use super::browser;
+use super::empty::EmptyReplay;
+use super::summary::{self, Summary};
+use super::supervisor::{Action, Phase, Subject, Supervisor};
+use crate::allocator::HeapTrimmer;
+use crate::flags::ProcessingFlags;
+use crate::output::Output;
+use crate::stdio::is_pipe_closed;
+use crate::terminal;
+
+const PROGRESS_PERIOD: Duration = Duration::from_millis(100);
+
+/// Outputs that have been checked, and are ready for a source.
+pub struct Run<'a> {
+    outputs: Vec<Output>,
+    sinks: Vec<Box<dyn Sink>>,
+    selection: Selection,
+    processing: &'a ProcessingFlags,
+    resolver: LocalResolver,
+    downloads: Downloads,
+    pub filter: Option<Filter>,
+    pub server: Option<MetricsServer>,
+}
+
+impl<'a> Run<'a> {
+    pub fn prepare(
+        outputs: Vec<Output>,
+        selection: Selection,
+        processing: &'a ProcessingFlags,
+    ) -> Result<Self> {
+        let (resolver, downloads) = processing.resolver()?;
+        let sinks = outputs.iter().map(Output::open).collect::<Result<_>>()?;
+        Ok(Self { outputs, sinks, selection, processing, resolver, downloads, filter: None, server: None })
+    }
+
+    pub fn sinks_mut(&mut self) -> impl Iterator<Item = (&Output, &mut Box<dyn Sink>)> {
+        self.outputs.iter().zip(&mut self.sinks)
+    }
+
+    /// Records `command`, run as `user`, or else `attached`. `prepare` gets the name of what is recorded.
+    pub fn record(
+        live: &Live,
+        command: &[OsString],
+        user: Option<&str>,
+        attached: Target,
+        prepare: impl Fn(&str) -> Result<Self>,
+    ) -> Result<ExitCode> {
+        // Mistakes in the outputs are found before the target is touched.
+        let program = command.first().and_then(|program| Path::new(program).file_name());
+        let run = prepare(&program.unwrap_or_default().to_string_lossy())?;
+        // The name of a running target is known only after attaching, so its outputs are prepared again.
+        let run = (!command.is_empty()).then_some(run);
+        let (source, supervisor) = Subject::new(command, user, attached)?.start(live)?;
+        let run = run.map_or_else(|| prepare(source.subject()), Ok)?;
+        run.run(source, supervisor, "recording (Ctrl-C to finish)")
+    }
+
+    /// Reads a recording to its end. `activity` is the word on the progress line.
+    pub fn replay(self, source: impl Source + 'static, activity: &str) -> Result<ExitCode> {
+        self.run(source, Supervisor::replay()?, activity)
+    }
+
+    fn run(
+        self,
+        source: impl Source + 'static,
+        mut supervisor: Supervisor,
+        activity: &str,
+    ) -> Result<ExitCode> {
+        let Self { outputs, selection, downloads, .. } = self;
+        let is_live = supervisor.is_live();
+        let builder = Profiler::builder(source).resolver(self.resolver);
+        let builder = self.processing.configure(builder, self.filter.clone().unwrap_or_default());
+        let builder = self.sinks.into_iter().fold(builder, Builder::sink);
+        let (summary, summaries) = std::sync::mpsc::channel();
+        let has_table = !outputs
+            .iter()
+            .any(|it| it.is_standard_output() && matches!(it.format, Format::Top | Format::Stacks));
+        let builder = builder.sink(Summary { selection: selection.clone(), has_table, summary });
+        let builder = serve_metrics(builder, self.server)?.sink(HeapTrimmer::default());
+        // A live source warns by itself when it got no samples, and knows more about why.
+        let explainer = (!is_live).then(|| EmptyReplay::new(self.filter.is_some()));
+        let builder = explainer.into_iter().fold(builder, Builder::sink);
+        let profiler = builder.sink(terminal::Warnings::default()).start()?;
+
+        let streams_rows = outputs.iter().any(Output::streams_rows);
+        let has_lost_reader = || streams_rows && is_pipe_closed();
+        let supervised = supervisor.run(profiler.handle(), PROGRESS_PERIOD, |phase| {
+            let activity = match phase {
+                Phase::Running => activity,
+                Phase::Stopping => "finishing",
+                Phase::InterruptedAgain => bail!("interrupted again; only a capture keeps what was recorded"),
+            };
+            let progress = profiler.handle().progress();
+            if !(streams_rows && std::io::stdout().is_terminal()) {
+                terminal::show_progress(activity, progress, &downloads);
+            }
+            let is_useless = (is_live && has_lost_reader()) || progress.failed_sinks >= outputs.len();
+            Ok(if is_useless { Action::Stop } else { Action::Continue })
+        });
+        terminal::clear_progress();
+        if let Err(error) = supervised {
+            // Returning would drop the profiler, which waits for the outputs.
+            terminal::error(error);
+            std::process::exit(1);
+        }
+
+        let (profile, causes, completed) = match profiler.wait() {
+            Ok(profile) => (profile, Vec::new(), (0..=outputs.len()).collect()),
+            Err(error) => (*error.profile, error.causes, error.completed_sinks),
+        };
+        if !completed.is_empty() && !has_lost_reader() {
+            let has_one_view = |it: &Output| {
+                it.format.has_one_view()
+                    && it.selection.view.is_none()
+                    && FileSink::paths(&it.path, it.format, &profile).len() == 1
+            };
+            if selection.view.is_none() && outputs.iter().any(has_one_view) {
+                summary::other_views(&profile, &selection);
+            }
+            if outputs.iter().all(|it| it.function.is_none()) {
+                summaries.try_iter().for_each(summary::show);
+            }
+            announce(&profile, completed.iter().filter_map(|index| outputs.get(*index)));
+        }
+        // The process is about to end, and freeing a large profile takes a while.
+        std::mem::forget(profile);
+        causes.iter().for_each(terminal::error);
+        supervisor.finish(causes.is_empty())
+    }
+}
+
+/// Lists the files that were written, and opens the page if `--open` asked for that.
+fn announce<'a>(profile: &Profile, written: impl Iterator<Item = &'a Output> + Clone) {
+    let paths = |it: &Output| FileSink::paths(&it.path, it.format, profile);
+    let files = written.clone().filter(|it| !it.is_standard_output()).flat_map(paths);
+    summary::closing_line(profile, &files.map(|path| path.display().to_string()).collect::<Vec<_>>());
+    written.filter(|it| it.opens_in_browser).flat_map(paths).take(1).for_each(|page| browser::open(&page));
+}
+
+/// Adds the server to a run, if there is one, and says where it is.
+pub fn serve_metrics(builder: Builder, server: Option<MetricsServer>) -> Result<Builder> {
+    let Some(server) = server else { return Ok(builder) };
+    terminal::note(format_args!("serving http://{}/metrics", server.address()?));
+    Ok(builder.sink(server))
+}
