@@ -1,25 +1,25 @@
 //! Distributions of durations.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
-/// Three decimal digits take this many binary ones.
-const SIGNIFICANT_BITS: u32 = 11;
+const SIGNIFICANT_DIGITS: u8 = 3;
 
-/// An HDR histogram of three digits, whose count, sum, least and greatest value are exact.
+/// An empty histogram, which is only asked where the bounds of buckets are.
+static LAYOUT: LazyLock<hdrhistogram::Histogram<u8>> = LazyLock::new(|| {
+    hdrhistogram::Histogram::new(SIGNIFICANT_DIGITS).expect("up to five digits are allowed")
+});
+
+/// An [HDR histogram](https://hdrhistogram.org) of three significant digits, whose count, sum, least and greatest value are exact.
 ///
 /// Only the buckets in use are stored. All of them would take 200 KB, for each of a machine's processes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Histogram {
-    /// By the least value that each can hold.
+    /// Counts, by hdrhistogram's `lowest_equivalent` of their values.
     buckets: BTreeMap<u64, u64>,
     count: u64,
     sum: u64,
     range: Option<(u64, u64)>,
-}
-
-/// The bits in which the values of one bucket differ.
-fn slack(value: u64) -> u64 {
-    (u64::MAX >> SIGNIFICANT_BITS).unbounded_shr(value.leading_zeros())
 }
 
 impl Histogram {
@@ -63,8 +63,10 @@ impl Histogram {
     }
 
     fn fill(&mut self, value: u64, count: u64) {
-        let bucket = self.buckets.entry(value & !slack(value)).or_default();
-        (*bucket, self.count) = (bucket.saturating_add(count), self.count.saturating_add(count));
+        // hdrhistogram adds counts up unchecked, and a damaged capture can state any.
+        let count = count.min(u64::MAX - self.count);
+        *self.buckets.entry(LAYOUT.lowest_equivalent(value)).or_default() += count;
+        self.count += count;
     }
 
     fn add_totals(&mut self, sum: u64, (min, max): (u64, u64)) {
@@ -94,12 +96,25 @@ impl Histogram {
 
     /// The value that this share of all, from 0 to 1, does not exceed; 0 if there is none.
     pub fn quantile(&self, share: f64) -> u64 {
-        let mut left = (share * self.count as f64).ceil() as u64;
-        let bucket = self.buckets().find(|(_, count)| {
-            left = left.saturating_sub(*count);
-            left == 0
-        });
-        bucket.map_or(self.max(), |(value, _)| (value | slack(value)).clamp(self.min(), self.max()))
+        self.quantiles([share])[0]
+    }
+
+    /// Several [quantiles](Self::quantile), for the cost of one.
+    pub fn quantiles<const N: usize>(&self, shares: [f64; N]) -> [u64; N] {
+        let Some(dense) = self.dense() else { return [0; N] };
+        shares.map(|share| dense.value_at_quantile(share).clamp(self.min(), self.max()))
+    }
+
+    /// The same counts in hdrhistogram's array, which spans only the range in use so that it stays small.
+    fn dense(&self) -> Option<hdrhistogram::Histogram<u64>> {
+        /// The widest unit with which three digits still fit in 64 bits.
+        const MAX_UNIT: u64 = 1 << 52;
+        let (first, last) = (*self.buckets.first_key_value()?.0, *self.buckets.last_key_value()?.0);
+        let unit = LAYOUT.equivalent_range(first).min(MAX_UNIT);
+        let mut dense =
+            hdrhistogram::Histogram::new_with_bounds(unit, last.max(2 * unit), SIGNIFICANT_DIGITS).ok()?;
+        self.buckets().for_each(|(value, count)| dense.saturating_record_n(value, count));
+        Some(dense)
     }
 
     /// The buckets in use, rising: the least value that each can hold, and its count.
@@ -114,6 +129,16 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+
+    #[test]
+    fn the_largest_values_and_counts_have_quantiles() {
+        for values in [[0, 1 << 63], [1 << 63, u64::MAX], [1, 2]] {
+            let mut histogram = Histogram::default();
+            values.iter().for_each(|value| histogram.record(*value, u64::MAX / 3 * 2));
+            let [low, high] = histogram.quantiles([0.5, 0.9]);
+            assert!(LAYOUT.equivalent(low, values[0]) && LAYOUT.equivalent(high, values[1]), "{low} {high}");
+        }
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), ..Default::default() })]

@@ -1,11 +1,12 @@
 //! A run's counts and this process's costs, in Prometheus's text format.
+#![expect(clippy::disallowed_methods, reason = "the edge at which this process measures itself")]
 
 use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
 use rustix::time::{ClockId, clock_gettime};
 
-use super::prometheus::{self, declare, quoted};
+use super::prometheus::{Metrics, Value};
 use crate::pipeline::{Event, Scheduling, Site, Time, UnwoundSample};
 
 /// A process that has not run for this long leaves the metrics, as Prometheus's own series go stale.
@@ -60,40 +61,33 @@ impl Health {
             ("samples_lost_total", "Samples that found a ring full."),
             ("samples_truncated_total", "Samples whose stack is not whole."),
         ];
-        for (kind, (name, help)) in kinds.into_iter().enumerate() {
-            declare(output, name, "counter", help)?;
-            for (view, counts) in &self.views {
-                writeln!(output, "stackreel_{name}{{view={}}} {}", quoted(view), counts[kind])?;
+        let mut metrics = Metrics::default();
+        for (view, counts) in &self.views {
+            for ((name, help), count) in kinds.into_iter().zip(counts) {
+                metrics.add(name, help, &[("view", view)], Value::Count(*count));
             }
         }
-        for (name, help, value) in self.figures() {
-            declare(output, name, if name.ends_with("_total") { "counter" } else { "gauge" }, help)?;
-            writeln!(output, "stackreel_{name} {value}")?;
+        let used = clock_gettime(ClockId::ProcessCPUTime);
+        let used = Value::Seconds(used.tv_sec as f64 + used.tv_nsec as f64 / 1e9);
+        metrics.add("self_cpu_seconds_total", "The profiler's own time on a CPU.", &[], used);
+        for (name, help, count) in self.counts() {
+            metrics.add(name, help, &[], Value::Count(count));
         }
-        self.scheduling.iter().try_for_each(|metrics| prometheus::write(metrics, output))
+        self.scheduling.iter().fold(metrics, Metrics::with_scheduler).write(output)
     }
 
-    #[expect(clippy::disallowed_methods, reason = "the edge at which this process measures itself")]
-    fn figures(&self) -> Vec<(&'static str, &'static str, f64)> {
-        let used = clock_gettime(ClockId::ProcessCPUTime);
-        let mut all = vec![
-            ("warnings_total", "Warnings of the run.", self.warnings as f64),
-            (
-                "self_cpu_seconds_total",
-                "The profiler's own time on a CPU.",
-                used.tv_sec as f64 + used.tv_nsec as f64 / 1e9,
-            ),
-        ];
-        let pages = std::fs::read_to_string("/proc/self/statm")
-            .ok()
-            .and_then(|it| it.split(' ').nth(1)?.parse::<f64>().ok());
-        let bytes = pages.map(|pages| pages * rustix::param::page_size() as f64);
+    /// The name, the help and the value of each metric that has no labels.
+    fn counts(&self) -> Vec<(&'static str, &'static str, u64)> {
+        let mut all = vec![("warnings_total", "Warnings of the run.", self.warnings)];
+        let statm = std::fs::read_to_string("/proc/self/statm").unwrap_or_default();
+        let pages = statm.split(' ').nth(1).and_then(|it| it.parse::<u64>().ok());
+        let bytes = pages.map(|pages| pages * rustix::param::page_size() as u64);
         all.extend(bytes.map(|bytes| ("self_resident_bytes", "The profiler's resident memory.", bytes)));
-        let open = std::fs::read_dir("/proc/self/fd").map(|it| it.count() as f64);
+        let open = std::fs::read_dir("/proc/self/fd").map(|it| it.count() as u64);
         all.extend(open.map(|open| ("self_open_descriptors", "The profiler's open descriptors.", open)));
         #[cfg(feature = "push")]
         all.extend(self.push.iter().map(|it| it.counts()).flat_map(|it| {
-            let counts = [
+            [
                 ("push_sent_total", "Requests that the server took.", it.sent),
                 ("push_sent_bytes_total", "Their bytes.", it.sent_bytes),
                 ("push_retries_total", "Tries that failed, and are made again.", it.retries),
@@ -101,8 +95,7 @@ impl Health {
                 ("push_dropped_total", "Requests that were given up.", it.dropped),
                 ("push_queued", "Requests that wait.", it.queued),
                 ("push_queued_bytes", "Their bytes.", it.queued_bytes),
-            ];
-            counts.map(|(name, help, count)| (name, help, count as f64))
+            ]
         }));
         all
     }

@@ -36,8 +36,9 @@ fn figures(activity: &Activity, metrics: &Scheduling) -> Value {
 }
 
 fn distribution(it: &Histogram) -> Value {
+    let [p50, p95, p99, p999] = it.quantiles(super::QUANTILES);
     json!({
         "count": it.count(), "sum": it.sum(), "min": it.min(), "max": it.max(),
-        "p50": it.quantile(0.5), "p95": it.quantile(0.95), "p99": it.quantile(0.99), "p999": it.quantile(0.999),
+        "p50": p50, "p95": p95, "p99": p99, "p999": p999,
     })
 }

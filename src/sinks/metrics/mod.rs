@@ -13,6 +13,8 @@ pub use server::MetricsServer;
 
 use crate::pipeline::{Event, Profile, Scheduling, Sink, Time};
 
+const QUANTILES: [f64; 4] = [0.5, 0.95, 0.99, 0.999];
+
 /// Takes the scheduler's metrics somewhere; see [`Export`].
 pub trait Exporter: Send {
     /// Takes the metrics from the start of the run until now.
@@ -49,7 +51,9 @@ impl<W: Write + Send> Exporter for Writer<W> {
             MetricsFormat::Text => text::write(metrics, false, &mut output),
             MetricsFormat::TextByProcess => text::write(metrics, true, &mut output),
             MetricsFormat::Json => json::write(metrics, &mut output),
-            MetricsFormat::Prometheus => prometheus::write(metrics, &mut output),
+            MetricsFormat::Prometheus => {
+                prometheus::Metrics::default().with_scheduler(metrics).write(&mut output)
+            }
         }?;
         output.flush()
     }
@@ -99,7 +103,7 @@ impl<E: Exporter> Sink for Export<E> {
     }
 }
 
-/// A counter's name as a key.
+/// A perf event's name as a JSON key or part of a metric's name: `page-faults` becomes `page_faults`.
 fn key_of(counter: &str) -> String {
     counter.chars().map(|it| if it.is_ascii_alphanumeric() { it.to_ascii_lowercase() } else { '_' }).collect()
 }

@@ -49,9 +49,9 @@ fn section(activity: &Activity, metrics: &Scheduling, output: &mut impl Write) -
 fn distribution(title: &str, it: &Histogram, output: &mut impl Write) -> io::Result<()> {
     writeln!(output, "\n{title}:")?;
     let Some(mean) = it.sum().checked_div(it.count()) else { return writeln!(output, "  none") };
-    let quantiles = [("P50:", 0.5), ("P95:", 0.95), ("P99:", 0.99), ("P99.9:", 0.999)];
+    let quantiles = ["P50:", "P95:", "P99:", "P99.9:"].into_iter().zip(it.quantiles(super::QUANTILES));
     let figures = [("Total:", it.sum()), ("Min:", it.min()), ("Max:", it.max()), ("Mean:", mean)];
-    let mut figures = figures.into_iter().chain(quantiles.map(|(name, share)| (name, it.quantile(share))));
+    let mut figures = figures.into_iter().chain(quantiles);
     figures.try_for_each(|(name, value)| writeln!(output, "  {name:6} {:12.3} ms", value as f64 / 1e6))
 }
 

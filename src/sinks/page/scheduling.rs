@@ -75,7 +75,7 @@ impl Times {
                 None => bars.push((bar, count)),
             }
         }
-        let [p50, p99] = [0.5, 0.99].map(|share| times.quantile(share));
+        let [p50, p99] = times.quantiles([0.5, 0.99]);
         Self { count: times.count(), sum: times.sum(), p50, p99, max: times.max(), bars }
     }
 }

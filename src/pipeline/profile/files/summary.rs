@@ -125,7 +125,7 @@ impl Files {
 
         let mut durations = Histogram::default();
         entries.iter().for_each(|entry| durations.record(mean(entry), value(entry, 0)));
-        let latency = [0.5, 0.9, 0.99].map(|share| durations.quantile(share));
+        let latency = durations.quantiles([0.5, 0.9, 0.99]);
         FileSummary { calls, errors, bytes, nanoseconds, latency, ..FileSummary::default() }
     }
 }
