@@ -1,7 +1,7 @@
 #!/bin/busybox sh
 # shellcheck shell=sh
-# The guest's first process. It runs the script, and sends what came of it down the serial `line`,
-# a variable from the kernel's command line.
+# The guest's first process. For each line on the console it runs the script that is on the disk, writes
+# what came of it to the disk, and undoes what would disturb the next script.
 /bin/busybox --install -s /bin
 export PATH=/bin:/usr/bin HOME=/tmp
 mount -t proc proc /proc
@@ -9,12 +9,25 @@ mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 ip link set lo up
+disk=/dev/nvme0n1
+until [ -e $disk ]; do sleep 0.1; done
+sysctl -a 2>/dev/null | grep -E '^kernel\.(perf_event_(paranoid|mlock_kb)|kptr_restrict|yama)' >/etc/sysctl.conf
 
-# Whatever the script writes is then newer than this.
-find /scratch /script -exec touch -d 2000-01-01 {} +
-(cd /scratch && sh -e /script) </dev/null >/said/stdout 2>/said/stderr
-echo $? >/said/status
+while echo ready && read -r _; do
+    # The host has written to the disk behind the page cache.
+    blockdev --flushbufs $disk
+    mkdir /said
+    tar -xf $disk
+    mount -t tmpfs tmpfs /tmp
+    # Whatever the script writes is then newer than this.
+    find /scratch /script -exec touch -d 2000-01-01 {} +
+    (cd /scratch && sh -e /script) </dev/null >/said/stdout 2>/said/stderr
+    echo $? >/said/status
+    kill -KILL -1
+    find said scratch -type f -newer /script -print0 | xargs -0 tar -c | dd of=$disk bs=1M conv=fsync 2>/dev/null
 
-stty -F "${line:?}" raw 115200
-find said scratch -type f -newer /script -print0 | xargs -0 tar -cz >"$line"
-reboot -f
+    rm -rf /said /scratch
+    umount -l /tmp
+    sysctl -qp
+    echo 0 >/sys/devices/system/cpu/cpu1/online
+done

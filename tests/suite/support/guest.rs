@@ -1,4 +1,9 @@
 //! Runs scripts in virtual machines with other kernels, where settings may be changed too.
+//! Each kernel is booted once, by the first test that needs it, and then runs one script at a time.
+
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Mutex, PoisonError};
 
 use super::{Ran, STACKREEL, Scratch, requires};
 
@@ -6,6 +11,33 @@ use super::{Ran, STACKREEL, Scratch, requires};
 pub const KERNELS: [&str; 2] = ["6.1", "6.12"];
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+static GUESTS: [Mutex<Option<Guest>>; KERNELS.len()] = [const { Mutex::new(None) }; KERNELS.len()];
+
+struct Guest {
+    folder: PathBuf,
+    /// It stops the machine and removes the folder when its input ends, which is when this process does.
+    _boot_script: Child,
+}
+
+impl Guest {
+    fn boot(kernel: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap().keep();
+        let mut boot = Command::new(format!("{ROOT}/tests/guest/boot.sh"));
+        boot.arg(kernel).arg(&folder).stdin(Stdio::piped()).stdout(Stdio::null());
+        let guest = Self { folder, _boot_script: boot.spawn().unwrap() };
+
+        let scratch = Scratch::new();
+        Ran::of(scratch.command("strip", "-o stackreel").arg(STACKREEL)).ok();
+        guest.run(&scratch, "mv stackreel /bin", &[]).ok();
+        guest
+    }
+
+    fn run(&self, scratch: &Scratch, script: &str, paths: &[&str]) -> Ran {
+        let mut run = scratch.command(format!("{ROOT}/tests/guest/run.sh"), "");
+        Ran::of(run.arg(&self.folder).arg(script).args(paths))
+    }
+}
 
 pub fn has_guest() -> bool {
     requires(
@@ -16,9 +48,11 @@ pub fn has_guest() -> bool {
 
 impl Scratch {
     /// Runs `script` as root on `kernel`, in a copy of this folder that has `./stackreel` too, and
-    /// with the host's `paths`. What it writes there comes back. The machine is emulated, and slow.
+    /// with the host's `paths`. What it writes there comes back.
     pub fn in_guest(&self, kernel: &str, script: &str, paths: &[&str]) -> Ran {
-        Ran::of(self.command("strip", "-o stackreel").arg(STACKREEL)).ok();
-        Ran::of(self.command(format!("{ROOT}/tests/guest/run.sh"), kernel).arg(script).args(paths))
+        let index = KERNELS.iter().position(|it| *it == kernel).unwrap();
+        let mut guest = GUESTS[index].lock().unwrap_or_else(PoisonError::into_inner);
+        let script = format!("ln -s /bin/stackreel .\n{script}");
+        guest.get_or_insert_with(|| Guest::boot(kernel)).run(self, &script, paths)
     }
 }
