@@ -223,13 +223,17 @@ FRAME void crowd(int count) {
     print("member", shared);
 }
 
-FRAME void brief_life(void) { usleep(2000); }
+/* It reads the clocks itself, since on a busy machine it is often preempted at a reading. */
+FRAME void brief_life(struct times *own) { MEASURE(*own, usleep(2000)); }
 
 /* A new process every millisecond or so. */
 FRAME void brood(int count) {
     while (count--) {
         if (fork() == 0) {
-            MEASURE(*shared, brief_life());
+            struct times own = {0};
+            brief_life(&own);
+            shared->wall += own.wall;
+            shared->off += own.off;
             _exit(0);
         }
         usleep(700);

@@ -198,12 +198,13 @@ fn profile_this_thread(backend: Backend) -> Profiler {
 }
 
 fn pauses_resumes_and_changes_its_rate(backend: Backend) {
-    let profiler = profile_this_thread(backend);
+    // Perf events on a single thread are charged stolen time.
+    let (profiler, stolen) = (profile_this_thread(backend), StolenTime::start());
     let handle = profiler.handle();
     spend(200);
     assert_eq!(handle.pause(), Pause::Paused);
     let first = handle.snapshot().unwrap();
-    Stacks::of(&first).assert_time("suite::profiler::spend", 200);
+    Stacks::of(&first).assert_time_or_more("suite::profiler::spend", 200, stolen.milliseconds());
 
     spend(200);
     assert_eq!(handle.snapshot().unwrap().quality().samples, first.quality().samples);
@@ -212,13 +213,14 @@ fn pauses_resumes_and_changes_its_rate(backend: Backend) {
     handle.resume().unwrap();
     spend(200);
     let last = profiler.stop().unwrap();
-    Stacks::of(&last).assert_time("suite::profiler::spend", 400);
-    assert!((400..600).contains(&last.quality().samples), "100 and 400 samples, not {}", last.quality());
+    Stacks::of(&last).assert_time_or_more("suite::profiler::spend", 400, stolen.milliseconds());
+    let most = 600 + 2 * stolen.milliseconds() as u64;
+    assert!((400..most).contains(&last.quality().samples), "100 and 400 samples, not {}", last.quality());
 }
 
 #[test]
 fn an_ebpf_run_pauses_resumes_and_changes_its_rate() {
-    if requires("root", rustix::process::geteuid().is_root()) {
+    if can_use_ebpf() {
         pauses_resumes_and_changes_its_rate(Backend::Ebpf);
     }
 }
@@ -235,7 +237,7 @@ fn in_a_forked_child_the_profiler_is_inert() {
     if !can_sample() {
         return;
     }
-    let profiler = profile_this_thread(Backend::Auto);
+    let (profiler, stolen) = (profile_this_thread(Backend::Auto), StolenTime::start());
     // SAFETY: the child makes only calls that promise to be inert, and leaves by `_exit`.
     let child = unsafe { libc::fork() };
     if child == 0 {
@@ -253,7 +255,11 @@ fn in_a_forked_child_the_profiler_is_inert() {
         rustix::process::waitpid(child, rustix::process::WaitOptions::empty()).unwrap().unwrap();
     assert_eq!(status.exit_status(), Some(0));
     spend(200);
-    Stacks::of(&profiler.stop().unwrap()).assert_time("suite::profiler::spend", 200);
+    Stacks::of(&profiler.stop().unwrap()).assert_time_or_more(
+        "suite::profiler::spend",
+        200,
+        stolen.milliseconds(),
+    );
 }
 
 #[test]

@@ -113,7 +113,7 @@ fn a_file_is_replaced_whole_and_a_link_to_it_stays_a_link() {
 #[test]
 fn what_another_user_has_planted_at_an_output_leads_nowhere_else() {
     use std::os::unix::fs::{lchown, symlink};
-    if !requires("root", rustix::process::geteuid().is_root()) {
+    if !can_switch_user() {
         return;
     }
     let folder = tempfile::tempdir().unwrap();

@@ -34,8 +34,10 @@ fn launch(scratch: &Scratch, script: &str) -> (Background, String) {
 }
 
 #[test]
+#[ignore = "slow: stress"]
 fn a_parallel_build_has_whole_stacks_and_its_times_add_up() {
-    if !is_root() {
+    let _lock = TimingLock::acquire();
+    if !can_use_ebpf() {
         return;
     }
     let scratch = Scratch::new();
@@ -58,7 +60,7 @@ fn a_parallel_build_has_whole_stacks_and_its_times_add_up() {
 
 #[test]
 fn a_target_that_execs_and_is_then_killed_keeps_both_its_programs() {
-    if !is_root() {
+    if !can_use_ebpf() {
         return;
     }
     let scratch = Scratch::with_work();
@@ -73,8 +75,9 @@ fn a_target_that_execs_and_is_then_killed_keeps_both_its_programs() {
 }
 
 #[test]
+#[ignore = "slow: stress"]
 fn a_stopped_recorder_holds_no_target_up_and_loses_nothing_uncounted() {
-    if !is_root() {
+    if !can_use_ebpf() {
         return;
     }
     let scratch = Scratch::new();
@@ -92,8 +95,10 @@ fn a_stopped_recorder_holds_no_target_up_and_loses_nothing_uncounted() {
 }
 
 #[test]
+#[ignore = "slow: stress"]
 fn threads_that_come_and_go_while_the_recorder_is_stopped_are_charged_their_lives() {
-    if !is_root() {
+    let _lock = TimingLock::acquire();
+    if !can_use_ebpf() {
         return;
     }
     let scratch = Scratch::new();
@@ -113,8 +118,9 @@ fn threads_that_come_and_go_while_the_recorder_is_stopped_are_charged_their_live
 }
 
 #[test]
+#[ignore = "slow: stress"]
 fn too_few_descriptors_are_named_as_the_cause() {
-    if !is_root() {
+    if !can_use_ebpf() {
         return;
     }
     let scratch = Scratch::with_work();
@@ -130,8 +136,9 @@ fn too_few_descriptors_are_named_as_the_cause() {
 }
 
 #[test]
+#[ignore = "slow: stress"]
 fn a_disk_that_fills_in_the_middle_leaves_the_capture_so_far_and_the_other_outputs() {
-    if !is_root() {
+    if !can_use_ebpf() || !can_unshare() {
         return;
     }
     let scratch = Scratch::with_work();
@@ -154,7 +161,7 @@ fn a_disk_that_fills_in_the_middle_leaves_the_capture_so_far_and_the_other_outpu
 
 #[test]
 fn kill_9_leaves_no_program_and_no_file_and_the_target_runs_on() {
-    if !is_root() {
+    if !can_use_uprobes() {
         return;
     }
     let scratch = Scratch::with_work();

@@ -1,4 +1,4 @@
-//! Measures the gate on seeded draws from known workloads. `--nocapture` shows the rates.
+//! Measures the gate on seeded draws from known workloads. `--ignored --nocapture` shows the rates.
 
 use fastrand::Rng;
 
@@ -32,6 +32,7 @@ fn draw(random: &mut Rng, workload: &[(String, f64)], rate: f64, is_poisson: boo
 }
 
 #[test]
+#[ignore = "slow: thousands of comparisons"]
 fn at_most_1_in_100_comparisons_of_a_workload_with_itself_trip() {
     let mut random = Rng::with_seed(1);
     for (functions, is_poisson, rate) in
@@ -58,6 +59,7 @@ fn at_most_1_in_100_comparisons_of_a_workload_with_itself_trip() {
 }
 
 #[test]
+#[ignore = "slow: thousands of comparisons"]
 fn a_function_that_grows_by_a_tenth_of_the_whole_is_caught_in_95_of_100() {
     let mut random = Rng::with_seed(2);
     for first in [0.0, 0.1, 0.25, 0.5, 0.75, 0.9] {

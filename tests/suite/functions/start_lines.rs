@@ -44,6 +44,7 @@ fn dwarf_gives_them_for_inlined_functions_too() {
 }
 
 #[test]
+#[ignore = "slow: builds Go programs"]
 fn go_optimises_by_a_recorded_profile_and_by_a_merged_one() {
     if !can_sample() || !has_program("go1.26") {
         return;

@@ -42,7 +42,7 @@ fn a_malloc_that_hands_calls_on_runs_unharmed_and_counts_once() {
 /// Nothing in the file shows that it will, so it gets uprobes at first.
 #[test]
 fn a_malloc_that_unexpectedly_hands_calls_on_counts_once() {
-    if is_root() {
+    if can_use_uprobes() {
         let scratch = Scratch::new();
         let source = "void *memalign(long, long), *volatile kept;\n\
                       void *malloc(long size) { return memalign(16, size); }\n\

@@ -20,6 +20,7 @@ fn assert_unchanged(scratch: &Scratch, environment: &str, script: &str) {
 }
 
 #[test]
+#[ignore = "slow: runs large programs"]
 fn git_perl_python_and_gxx_give_the_same_results() {
     if can_sample() && ["git", "perl", "python3", "g++"].into_iter().all(has_program) {
         let script = r#"
@@ -39,10 +40,11 @@ fn git_perl_python_and_gxx_give_the_same_results() {
 }
 
 #[test]
+#[ignore = "slow: runs large programs"]
 fn postgresql_gives_the_same_results() {
     let folders = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let folder = folders.map(|it| it.path().join("bin")).find(|it| it.join("initdb").exists());
-    if is_root() && requires("PostgreSQL", folder.is_some()) {
+    if can_sample() && can_switch_user() && requires("PostgreSQL", folder.is_some()) {
         let scratch = Scratch::new();
         let script = r#"
             set -e; data=$(mktemp -d -p .); initdb -N -A trust "$data" >/dev/null
@@ -87,7 +89,7 @@ fn it_works_beside_a_preload_that_replaces_the_clock_and_allocates_as_it_starts(
 
 #[test]
 fn a_program_with_address_sanitizer_still_runs() {
-    if can_sample() && has_library("libasan.so") {
+    if can_sample() && can_build("cc -fsanitize=address") {
         let scratch = built("cc", "-fsanitize=address");
         scratch.shell(&format!("ASAN_OPTIONS=detect_leaks=0 $0 {RECORD_ALL} -- ./heap peak")).ok();
         assert_bytes(&scratch, &[("at_the_peak", 5_000_000, 0)]);

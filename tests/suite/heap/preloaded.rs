@@ -18,7 +18,7 @@ fn every_function_of_the_family_is_counted_once_and_no_failed_call() {
 
 #[test]
 fn it_needs_no_root_and_root_can_run_the_command_as_another_user() {
-    if is_root() {
+    if can_sample_as_nobody() {
         let scratch = built("cc", "");
         assert_quiet(scratch.as_nobody(&format!("{RECORD_ALL} -- ./heap family")));
         assert_family(&scratch);
@@ -153,7 +153,10 @@ fn musl_whose_calloc_calls_malloc_counts_once() {
 
 #[test]
 fn python_frames_are_in_the_stacks_with_root_and_are_said_to_be_missing_without() {
-    if is_root() && requires("/usr/bin/python3", std::path::Path::new("/usr/bin/python3").exists()) {
+    if can_use_ebpf()
+        && can_switch_user()
+        && requires("/usr/bin/python3", std::path::Path::new("/usr/bin/python3").exists())
+    {
         let scratch = Scratch::new();
         let script = "import os, time\n\
                       def hoard():\n    return bytes(50 << 20)\n\
@@ -190,7 +193,7 @@ fn a_capture_replays_to_the_same_bytes_in_every_view_also_beside_another_mode() 
 
 #[test]
 fn a_program_that_cannot_be_seen_is_named() {
-    if is_root() {
+    if can_use_uprobes() && can_sample_as_nobody() && can_build("cc -static") {
         let scratch = built("cc", "-static");
         scratch.as_nobody(&format!("{RECORD_ALL} -- ./heap family")).ends(0, "the heap of heap is missing");
         Ran::of(&mut scratch.command("strip", "heap")).ok();

@@ -12,7 +12,7 @@ use crate::support::*;
 
 #[test]
 fn a_static_program_has_every_function_counted_once_and_no_failed_call() {
-    if is_root() {
+    if can_use_uprobes() && can_build("cc -static") {
         let scratch = built("cc", "-static");
         scratch.stackreel(&format!("{RECORD_ALL} -- ./heap family")).ends(0, "watched by uprobes");
         assert_family(&scratch);
@@ -24,7 +24,7 @@ fn a_static_program_has_every_function_counted_once_and_no_failed_call() {
 
 #[test]
 fn children_that_may_have_been_probed_too_late_are_warned_of() {
-    if is_root() {
+    if can_use_uprobes() && can_build("cc -static") {
         let scratch = built("cc", "-static");
         scratch.stackreel(&format!("{RECORD_ALL} -- ./heap forks")).ends(0, "first allocations are missing");
         assert_bytes(&scratch, &[("inherited", 1111, 1111)]);
@@ -33,7 +33,7 @@ fn children_that_may_have_been_probed_too_late_are_warned_of() {
 
 #[test]
 fn static_new_still_throws() {
-    if is_root() && has_program("g++") {
+    if can_use_uprobes() && can_build("g++ -static") {
         let scratch = built("g++", "-static");
         scratch.stackreel(&format!("{RECORD_ALL} -- ./heap")).ok();
         assert_news(&scratch);
@@ -42,7 +42,7 @@ fn static_new_still_throws() {
 
 #[test]
 fn jemalloc_is_seen_when_it_is_linked_in() {
-    if is_root() && has_library("libjemalloc_pic.a") {
+    if can_use_uprobes() && has_library("libjemalloc_pic.a") {
         let scratch = built("cc", "-l:libjemalloc_pic.a -lm");
         scratch.stackreel(&format!("{RECORD_ALL} -- ./heap family")).ends(0, "watched by uprobes");
         assert_family(&scratch);
@@ -51,7 +51,7 @@ fn jemalloc_is_seen_when_it_is_linked_in() {
 
 #[test]
 fn probes_sample_without_bias() {
-    if is_root() {
+    if can_use_uprobes() && can_build("cc -static") {
         let scratch = built("cc", "-static");
         let heap = scratch.record("--heap --heap-interval 4096 -- ./heap leak 40000 200");
         assert_near(heap.under("main;by_malloc").total(), 8_000_000, 10);
@@ -60,7 +60,7 @@ fn probes_sample_without_bias() {
 
 #[test]
 fn a_running_program_is_seen_from_the_attach_on() {
-    if is_root() {
+    if can_use_uprobes() {
         let scratch = built("cc", "");
         let target = scratch.serve("./heap", "served");
         let live = Live::new().mode(Mode::Heap).heap_interval(1.try_into().unwrap());
@@ -75,7 +75,7 @@ fn a_running_program_is_seen_from_the_attach_on() {
 
 #[test]
 fn nothing_stays_in_the_target_when_the_profiler_is_killed() {
-    if is_root() {
+    if can_use_uprobes() && can_build("cc -static") {
         let scratch = built("cc", "-static");
         let mut target = scratch.serve("./heap", "served");
         let code = |pid: u32| {
@@ -97,7 +97,7 @@ fn nothing_stays_in_the_target_when_the_profiler_is_killed() {
 
 #[test]
 fn attaching_without_privileges_says_what_it_takes() {
-    if is_root() {
+    if can_sample() && can_switch_user() && has_program("setpriv") {
         let scratch = built("cc", "");
         let user = format!("--reuid {NOBODY} --regid {NOBODY} --clear-groups ./heap served");
         let target = scratch.serve("setpriv", &user);
@@ -107,8 +107,9 @@ fn attaching_without_privileges_says_what_it_takes() {
 
 /// Stock Debian refuses perf events to users, so the library also tells of processes and their code.
 #[test]
+#[ignore = "slow: runs in a guest"]
 fn in_a_guest_probes_work_and_a_user_needs_no_perf_events() {
-    if has_guest() {
+    if has_guest() && can_build("cc -static") {
         for kernel in KERNELS {
             let scratch = built("cc", "-static");
             scratch.in_guest(kernel, &format!("./stackreel {RECORD_ALL} -- ./heap family"), &[]).ok();

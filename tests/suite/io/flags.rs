@@ -65,7 +65,7 @@ fn a_thread_is_filtered_by_the_name_that_it_has_at_the_time() {
 
 #[test]
 fn with_no_target_all_of_the_namespace_is_traced_but_the_tracer() {
-    let Some(traced) = Traced::new().filter(|_| has_program("unshare")) else { return };
+    let Some(traced) = Traced::new().filter(|_| can_unshare()) else { return };
     let _outside = traced.serve("./files", "serve");
     traced.write("all.sh", "mkdir in; cd in; ../files serve | (read ready; $1 io -duration 1 -fields comm,path -o ../out.folded)&\nwhile ! [ -e ../out.folded ]; do sleep 0.1; done");
     traced.shell("timeout 60 unshare --pid --fork --kill-child --mount-proc sh all.sh $0").ok();

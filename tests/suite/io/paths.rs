@@ -106,7 +106,7 @@ fn files_without_a_folder_are_named_as_proc_names_them() {
 
 #[test]
 fn paths_cross_mounts_and_end_at_the_targets_root() {
-    let Some(traced) = Traced::new() else { return };
+    let Some(traced) = Traced::new().filter(|_| can_unshare()) else { return };
     let paths = traced.columns("path", "-tps _write$ -- ./files mounts");
     assert_eq!(paths, ["jail/here/file", "jail/there/file", "/there/file"]);
 }
@@ -155,6 +155,7 @@ fn a_duration_and_a_gap_lie_within_what_the_program_measured() {
 }
 
 #[test]
+#[ignore = "slow: runs in a guest"]
 fn in_a_guest_the_oldest_kernels_give_paths_and_stacks() {
     let Some(traced) = Traced::new().filter(|_| has_guest()) else { return };
     for kernel in KERNELS {

@@ -2,8 +2,8 @@
 
 use crate::support::*;
 
-fn is_unwound_and_named(tool: &str, compiler: &str) {
-    if can_sample() && has_program(tool) {
+fn is_unwound_and_named(compiler: &str) {
+    if can_sample() && can_build(compiler) {
         let scratch = Scratch::new();
         scratch.build("work", compiler);
         scratch.record("-- ./work both 75").assert_time("main;both;larger;spend", 225);
@@ -11,24 +11,24 @@ fn is_unwound_and_named(tool: &str, compiler: &str) {
 }
 
 macro_rules! builds {
-    ($($name:ident: $tool:literal, $compiler:literal;)*) => {$(
+    ($($name:ident: $compiler:literal;)*) => {$(
         #[test]
         fn $name() {
-            is_unwound_and_named($tool, $compiler);
+            is_unwound_and_named($compiler);
         }
     )*};
 }
 
 builds! {
-    at_a_fixed_address: "cc", "cc -no-pie";
-    static_and_relocatable: "cc", "cc -static-pie";
-    linked_by_lld: "ld.lld-19", "clang-19 -fuse-ld=lld";
-    linked_by_mold: "mold", "cc -fuse-ld=mold";
-    with_musl_which_has_no_tables: "musl-gcc", "musl-gcc -static";
-    without_an_index_of_its_tables: "cc", "cc -Wl,--no-eh-frame-hdr";
-    with_compressed_debug_frame_alone: "cc", "cc -fno-asynchronous-unwind-tables -gz";
-    with_frame_pointers_alone: "cc", "cc -g0 -fno-asynchronous-unwind-tables -fno-omit-frame-pointer";
-    with_neither_tables_nor_frame_pointers: "cc", "cc -g0 -fno-asynchronous-unwind-tables";
+    at_a_fixed_address: "cc -no-pie";
+    static_and_relocatable: "cc -static-pie";
+    linked_by_lld: "clang-19 -fuse-ld=lld";
+    linked_by_mold: "cc -fuse-ld=mold";
+    with_musl_which_has_no_tables: "musl-gcc -static";
+    without_an_index_of_its_tables: "cc -Wl,--no-eh-frame-hdr";
+    with_compressed_debug_frame_alone: "cc -fno-asynchronous-unwind-tables -gz";
+    with_frame_pointers_alone: "cc -g0 -fno-asynchronous-unwind-tables -fno-omit-frame-pointer";
+    with_neither_tables_nor_frame_pointers: "cc -g0 -fno-asynchronous-unwind-tables";
 }
 
 with_each_source!(a_deleted_binary_keeps_its_names, two_libraries_at_one_address_are_told_apart);

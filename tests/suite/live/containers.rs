@@ -14,7 +14,7 @@ fn contained(scratch: &Scratch, source: &str, setting: &str, command: &str) -> S
 }
 
 fn debug_files_are_found_in_the_root_and_never_outside_it(source: &str) {
-    if !is_root() {
+    if !(can_use_ebpf() && can_unshare() && can_build("cc -static")) {
         return;
     }
     let scratch = Scratch::new();
@@ -47,7 +47,7 @@ fn debug_files_are_found_in_the_root_and_never_outside_it(source: &str) {
 
 #[test]
 fn lists_of_generated_code_are_found_by_the_inner_pid_and_never_outside_the_root() {
-    if !is_root() {
+    if !(can_use_ebpf() && can_unshare() && can_build("cc -static")) {
         return;
     }
     let scratch = with_jit("-static");
@@ -65,7 +65,7 @@ fn lists_of_generated_code_are_found_by_the_inner_pid_and_never_outside_the_root
 
 #[test]
 fn a_running_container_is_named_for_one_who_attaches() {
-    if !is_root() {
+    if !(can_use_ebpf() && can_unshare() && can_build("cc -static")) {
         return;
     }
     let scratch = Scratch::new();

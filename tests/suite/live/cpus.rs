@@ -20,6 +20,7 @@ fn stolen_time_is_not_charged() {
 
 /// The second CPU is offline at the start, and later goes and comes back between two looks at the list.
 #[test]
+#[ignore = "slow: runs in a guest"]
 fn a_cpu_that_comes_online_is_sampled_in_a_guest() {
     if !has_guest() {
         return;

@@ -5,7 +5,7 @@ use crate::support::*;
 const MAIN: &str = "runtime.goexit;runtime.main;main.main;main.repeat";
 
 fn built(go: &str, has_c: bool, flags: &[&str]) -> Option<Scratch> {
-    (is_root() && has_program(go)).then(|| {
+    (can_use_ebpf() && has_program(go)).then(|| {
         let scratch = Scratch::new();
         let mut build = scratch.command(go, "build -buildvcs=false -o");
         build.arg(scratch.path("stacks")).args(flags).current_dir(program_source("go_stacks"));
@@ -61,11 +61,13 @@ macro_rules! builds {
     ($($name:ident: $has_c:literal, $flags:expr;)*) => {$(
         mod $name {
             #[test]
+            #[ignore = "slow: builds Go programs"]
             fn go_1_19() {
                 super::has_whole_named_stacks("go", $has_c, &$flags);
             }
 
             #[test]
+            #[ignore = "slow: builds Go programs"]
             fn go_1_26() {
                 super::has_whole_named_stacks("go1.26", $has_c, &$flags);
             }
@@ -90,6 +92,7 @@ fn perf_events_reach_only_one_of_a_threads_stacks_and_say_so() {
 }
 
 #[test]
+#[ignore = "slow: runs in a guest"]
 fn both_stacks_are_copied_in_a_guest_with_the_oldest_kernel() {
     let Some(scratch) = built("go1.26", false, &["-ldflags=-s -w"]).filter(|_| has_guest()) else { return };
     let script = "./stacks $(yes trace | head -n 3000) &

@@ -21,12 +21,15 @@ fn run(scratch: &Scratch, script: &str) -> Ran {
 }
 
 #[track_caller]
-fn assert_all_three(stacks: &Stacks) {
-    ["first", "second", "other"].iter().for_each(|name| stacks.assert_time(&format!("main;run;{name}"), 200));
+fn assert_all_three(stacks: &Stacks, stolen: i64) {
+    for name in ["first", "second", "other"] {
+        stacks.assert_time_or_more(&format!("main;run;{name}"), 200, stolen);
+    }
 }
 
 fn a_function_that_replaces_another_gets_its_own_samples(source: &str) {
-    if !is_root() {
+    let _lock = TimingLock::acquire();
+    if !(can_unshare() && can_use_ebpf()) {
         return;
     }
     let scratch = with_jit("");
@@ -34,7 +37,7 @@ fn a_function_that_replaces_another_gets_its_own_samples(source: &str) {
         // Large copies would hold the reader up, and it would then find both functions listed at once.
         let flags = "--stack-bytes 8192 -o out.folded -o run.reel";
         run(&scratch, &format!("./stackreel record {source} {flags} -- ./jit {list}"));
-        assert_all_three(&scratch.stacks("out.folded"));
+        assert_all_three(&scratch.stacks("out.folded"), 0);
         scratch.stackreel("replay run.reel -o again.folded").ok();
         assert_eq!(scratch.read("again.folded"), scratch.read("out.folded"));
     }
@@ -42,7 +45,7 @@ fn a_function_that_replaces_another_gets_its_own_samples(source: &str) {
 
 #[test]
 fn a_map_is_not_used_if_it_is_stale_or_another_users() {
-    if !is_root() {
+    if !(can_use_ebpf() && can_unshare() && can_switch_user()) {
         return;
     }
     let scratch = with_jit("");
@@ -57,13 +60,13 @@ fn a_map_is_not_used_if_it_is_stale_or_another_users() {
 
 #[test]
 fn perf_data_has_its_names_from_the_lists_where_they_are_sure() {
-    if !is_root() || !has_program("perf") {
+    if !(can_sample() && can_unshare() && can_switch_user() && has_program("perf")) {
         return;
     }
-    let scratch = with_jit("");
+    let (scratch, stolen) = (with_jit(""), StolenTime::start());
     let record = "perf record -q -N --no-bpf-event -e cpu-clock:u -F 999 --call-graph dwarf -o in";
     run(&scratch, &format!("{record} -k mono -- ./jit dump; ./stackreel replay in -o out.folded"));
-    assert_all_three(&scratch.stacks("out.folded"));
+    assert_all_three(&scratch.stacks("out.folded"), stolen.milliseconds());
 
     // Neither a map nor a jitdump on another clock says when an address changed hands.
     let elsewhere = "mkdir -p away; mv in /tmp/perf-*.map away; ./stackreel replay away/in";
@@ -71,7 +74,7 @@ fn perf_data_has_its_names_from_the_lists_where_they_are_sure() {
         run(&scratch, &format!("{record} -- ./jit {rest} -o out.folded"))
             .ends(0, "replaced at an unknown time");
         let stacks = scratch.stacks("out.folded");
-        stacks.assert_time("main;run;other", 200);
+        stacks.assert_time_or_more("main;run;other", 200, stolen.milliseconds());
         assert_eq!(stacks.under("first").total() + stacks.under("second").total(), 0);
     }
     let script = format!("{record} -- ./jit map; chown nobody /tmp/perf-*.map; ./stackreel replay in");
@@ -90,7 +93,7 @@ fn assert_called(stacks: &Stacks, callers: &[&str], leaf: &str, milliseconds: i6
 }
 
 fn node_is_named_by_either_list(source: &str) {
-    if !is_root() || !has_program("node") {
+    if !can_unshare() || !can_use_ebpf() || !has_program("node") {
         return;
     }
     let scratch = Scratch::new();
@@ -106,8 +109,9 @@ fn node_is_named_by_either_list(source: &str) {
 }
 
 #[test]
+#[ignore = "slow: runs large programs"]
 fn java_is_named_by_the_map_that_it_writes_at_its_end() {
-    if !is_root() || !has_program("javac") {
+    if !can_unshare() || !can_use_ebpf() || !has_program("javac") {
         return;
     }
     let scratch = Scratch::new();

@@ -7,7 +7,7 @@ with_each_source!(kernel_frames_lie_above_the_users_in_every_format, bpf_program
 const READ: &str = "main;read_zeros;do_syscall_64_[k];vfs_read_[k]";
 
 fn with_program() -> Option<Scratch> {
-    is_root().then(|| {
+    can_see_kernel_stacks().then(|| {
         let scratch = Scratch::new();
         scratch.shell(&format!("cc -O2 {} -o in_kernel", program_source("in_kernel.c"))).ok();
         scratch
@@ -71,14 +71,15 @@ fn perfs_files_and_pipes_are_named_by_the_kernel_that_runs() {
         "HOME=$PWD timeout 60 perf record -q -N --no-bpf-event -e cpu-clock -F 999 --call-graph dwarf";
     // Under a pipe, perf sends its target's output to standard error.
     for output in ["-o in", "-o - >in"] {
+        let stolen = StolenTime::start();
         scratch.shell(&format!("{record} {output} -- ./in_kernel")).ok();
-        replay(&scratch, "in").assert_time(READ, 250);
+        replay(&scratch, "in").assert_time_or_more(READ, 250, stolen.milliseconds());
     }
 }
 
 #[test]
 fn hidden_symbols_cost_one_warning_and_the_kernels_names() {
-    let Some(scratch) = with_program() else { return };
+    let Some(scratch) = with_program().filter(|_| can_unshare()) else { return };
     let record = "$0 record --kernel-stacks -o out.folded -- ./in_kernel";
     let ran =
         scratch.shell(&format!("unshare --mount sh -c 'mount --bind /dev/null /proc/kallsyms; {record}' $0"));
@@ -89,6 +90,7 @@ fn hidden_symbols_cost_one_warning_and_the_kernels_names() {
 }
 
 #[test]
+#[ignore = "slow: runs in a guest"]
 fn a_module_is_named_in_a_guest() {
     if !has_guest() {
         return;

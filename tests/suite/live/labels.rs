@@ -21,7 +21,7 @@ fn labels(scratch: &Scratch, function: &str, keys: &[&str]) -> BTreeSet<String> 
 
 #[test]
 fn each_process_has_its_own_pod_and_container_on_both_versions_of_cgroups() {
-    if !is_root() {
+    if !can_use_ebpf() {
         return;
     }
     let (scratch, id) = (Scratch::with_work(), "ab".repeat(32));

@@ -38,6 +38,7 @@ fn with_no_output_named_three_are_written_under_the_program_s_name() {
 
 #[test]
 fn a_delay_skips_the_start_and_a_duration_lets_the_command_finish() {
+    let _lock = TimingLock::acquire();
     if can_sample() {
         let scratch = Scratch::with_work();
         scratch
@@ -101,8 +102,7 @@ fn a_killed_recorder_leaves_a_capture_with_names_and_a_running_target() {
 
 #[test]
 fn without_privileges_perf_events_stand_in_and_say_so() {
-    let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
-    if !is_root() || !requires("kernel.perf_event_paranoid at 2", level.trim() == "2") {
+    if !can_sample_as_nobody() {
         return;
     }
     let scratch = Scratch::with_work();
@@ -121,7 +121,7 @@ fn without_privileges_perf_events_stand_in_and_say_so() {
 
 #[test]
 fn under_sudo_the_command_can_be_another_user_s_and_the_outputs_are_the_caller_s() {
-    if is_root() {
+    if can_sample() && can_switch_user() {
         let scratch = Scratch::new();
         let ran =
             scratch.shell("SUDO_UID=1234 SUDO_GID=1235 $0 --user nobody -o a.reel -o a.svg -- id -G").ok();
@@ -163,7 +163,7 @@ fn a_second_run_in_a_minute_leaves_the_first_its_files() {
 
 #[test]
 fn a_recorder_that_is_kept_waiting_still_ends_its_profile_on_time() {
-    if is_root() {
+    if can_use_ebpf() {
         let scratch = Scratch::with_work();
         scratch.write("late.sh", "kill -STOP $PPID; ./work both 200; kill -CONT $PPID");
         let total = scratch.record("--duration 300ms -- sh late.sh").total();
@@ -173,7 +173,7 @@ fn a_recorder_that_is_kept_waiting_still_ends_its_profile_on_time() {
 
 #[test]
 fn a_program_that_its_user_cannot_read_is_reported() {
-    if is_root() {
+    if can_sample_as_nobody() {
         let scratch = Scratch::with_work();
         scratch.shell("chmod 111 work").ok();
         scratch.as_nobody("record -o out.folded -- ./work both 50").ends(0, "set-user-id or unreadable");

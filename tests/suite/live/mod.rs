@@ -6,7 +6,7 @@ macro_rules! with_each_source {
         mod $name {
             #[test]
             fn ebpf() {
-                if crate::support::is_root() {
+                if crate::support::can_use_ebpf() {
                     super::$name("--source ebpf");
                 }
             }

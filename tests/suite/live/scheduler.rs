@@ -43,7 +43,8 @@ fn assert_true_to_the_kernel(metrics: &Value, printed: &str) {
 
 #[test]
 fn the_metrics_are_the_kernels_and_replay_in_every_format() {
-    if is_root() {
+    let _lock = TimingLock::acquire();
+    if can_use_ebpf() {
         let scratch = with_crowd();
         let outputs = |name| format!("--pmu-output {name}.json -o {name}.prom -o {name}.pmu.txt --per-pid");
         let words = format!("--pmu --pmu-counter page-faults -o run.reel {} -- ./crowd", outputs("live"));
@@ -64,6 +65,7 @@ fn the_metrics_are_the_kernels_and_replay_in_every_format() {
 }
 
 #[test]
+#[ignore = "slow: runs in a guest"]
 fn the_metrics_are_the_kernels_in_a_guest_too() {
     for kernel in KERNELS.into_iter().filter(|_| has_guest()) {
         let scratch = with_crowd();
@@ -76,7 +78,7 @@ fn the_metrics_are_the_kernels_in_a_guest_too() {
 
 #[test]
 fn a_full_ring_costs_no_totals() {
-    if is_root() && has_program("perf") {
+    if can_use_ebpf() && has_program("perf") {
         let scratch = Scratch::new();
         // Two threads pass a byte to and fro, which takes at least one switch each way.
         let script = "until [ -e go ]; do sleep 0.01; done; taskset -c 0 perf bench sched pipe -T -l 60000; touch done";
@@ -105,7 +107,7 @@ fn an_exporter_and_snapshots_see_the_metrics_grow_but_not_in_a_pause() {
             self.0.send(metrics.total().on_cpu.sum()).map_err(std::io::Error::other)
         }
     }
-    if is_root() {
+    if can_use_ebpf() {
         let scratch = Scratch::with_work();
         let server = scratch.serve("./work", "serve");
         let source = Live::new().mode(Mode::Scheduler).attach(Target::Processes(vec![server.pid()])).unwrap();
@@ -124,7 +126,7 @@ fn an_exporter_and_snapshots_see_the_metrics_grow_but_not_in_a_pause() {
 
 #[test]
 fn without_privileges_the_metrics_say_what_they_need() {
-    if is_root() {
+    if can_switch_user() {
         Scratch::new()
             .as_nobody("--pmu -- true")
             .ends(1, "the scheduler takes eBPF, which cannot be used: it needs root");

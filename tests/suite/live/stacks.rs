@@ -64,7 +64,7 @@ fn a_replay_gives_the_live_bytes_without_the_binary(source: &str) {
 
 #[test]
 fn a_deep_stack_is_whole_with_no_flag() {
-    if is_root() {
+    if can_use_ebpf() {
         let stacks = Scratch::with_work().record("-- ./work deep 4000");
         stacks.assert_time(&format!("main;{}larger", "nest;".repeat(4000)), 200);
     }
@@ -72,7 +72,7 @@ fn a_deep_stack_is_whole_with_no_flag() {
 
 #[test]
 fn a_handler_on_a_stack_of_its_own_is_joined_to_the_interrupted_one() {
-    if is_root() {
+    if can_use_ebpf() {
         Scratch::with_work()
             .record("-- ./work signal-stack")
             .assert_time("_start;main;interrupted;handler;larger", 200);
@@ -112,7 +112,7 @@ fn a_capture_leaves_out_the_data_on_a_stack() {
 
 #[test]
 fn a_full_ring_costs_samples_and_no_stack_its_root() {
-    if !is_root() {
+    if !can_use_ebpf() {
         return;
     }
     let scratch = Scratch::with_work();
@@ -142,7 +142,7 @@ fn generated_code_without_a_frame_is_marked() {
 
 #[test]
 fn untouched_pages_cost_neither_the_stack_nor_the_time() {
-    if is_root() {
+    if can_use_ebpf() {
         let stacks = Scratch::with_work().record("--sample-rate 9999 -- ./work sparse");
         stacks.assert_time("_start;main;sparse;larger", 200);
     }
@@ -150,7 +150,7 @@ fn untouched_pages_cost_neither_the_stack_nor_the_time() {
 
 #[test]
 fn ticks_that_pass_while_a_large_stack_is_copied_still_count() {
-    if is_root() {
+    if can_use_ebpf() {
         let scratch = Scratch::with_work();
         let total = scratch
             .record("--sample-rate 40000 --stack-bytes 4MiB --stats-json stats -- ./work deep 25000")
@@ -174,7 +174,7 @@ fn an_exception_in_flight_never_skips_a_frame_unmarked() {
 
 #[test]
 fn a_capture_by_frame_pointers_replays_alike_across_a_signal_stack() {
-    if is_root() {
+    if can_use_ebpf() {
         let scratch = Scratch::new();
         scratch.build("work", "cc -fno-omit-frame-pointer");
         assert!(
@@ -186,6 +186,7 @@ fn a_capture_by_frame_pointers_replays_alike_across_a_signal_stack() {
 }
 
 #[test]
+#[ignore = "slow: runs in a guest"]
 fn untouched_pages_and_signal_stacks_are_crossed_in_a_guest() {
     for kernel in KERNELS.into_iter().filter(|_| has_guest()) {
         let scratch = Scratch::with_work();

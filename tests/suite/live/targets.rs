@@ -97,7 +97,7 @@ fn the_profiler_is_no_target_when_it_descends_from_one() {
 
 #[test]
 fn a_kernel_that_bpf_can_deadlock_gets_perf_events() {
-    if !is_root() {
+    if !(can_use_ebpf() && can_unshare()) {
         return;
     }
     let scratch = Scratch::with_work();
@@ -137,20 +137,24 @@ fn only_the_listed_cpus_are_sampled(source: &str) {
 
 #[test]
 fn processes_that_live_for_less_than_a_period_get_their_share() {
-    if is_root() {
-        Scratch::with_work().record("--sample-rate 200 -- ./work brief").assert_time("main;both", 1650);
+    if can_use_ebpf() {
+        // The CPU idles between them, and stolen time is known only from one tick of a busy CPU to the next.
+        let (scratch, stolen) = (Scratch::with_work(), StolenTime::start());
+        let stacks = scratch.record("--sample-rate 200 -- ./work brief");
+        stacks.assert_time_or_more("main;both", 1650, stolen.milliseconds());
     }
 }
 
 #[test]
 fn all_means_this_pid_namespace_without_the_profiler() {
-    if !is_root() {
+    if !(can_use_ebpf() && can_unshare()) {
         return;
     }
     let scratch = Scratch::with_work();
     let _outsider = scratch.serve("./work", "serve 2");
+    let serve = "rm -f ready; ./work serve >ready & until [ -s ready ]; do sleep 0.1; done";
     for source in ["ebpf", "perf"] {
-        let inside = format!("./work serve & sleep 0.2; $0 record --source {source} -a -d 1s -o out.folded");
+        let inside = format!("{serve}; $0 record --source {source} -a -d 1s -o out.folded");
         scratch.shell(&format!("unshare --pid --fork --mount-proc sh -c '{inside}' $0")).ok();
         let stacks = scratch.stacks("out.folded");
         stacks.assert_mostly(&stacks.whole().under("first;endless;both"));
@@ -161,7 +165,7 @@ fn all_means_this_pid_namespace_without_the_profiler() {
 
 #[test]
 fn a_cgroup_holds_the_groups_below_it_and_nothing_else() {
-    if !is_root() {
+    if !can_use_ebpf() {
         return;
     }
     let scratch = Scratch::with_work();

@@ -37,26 +37,31 @@ fn on_the_shop(script: &str) {
 }
 
 #[test]
+#[ignore = "slow: starts a browser"]
 fn the_flame_graph_zooms_searches_and_inverts() {
     on_the_shop("flame");
 }
 
 #[test]
+#[ignore = "slow: starts a browser"]
 fn the_tables_sort_and_lead_to_callers_callees_and_lines() {
     on_the_shop("tables");
 }
 
 #[test]
+#[ignore = "slow: starts a browser"]
 fn the_timeline_and_the_filters_narrow_all_else() {
     on_the_shop("filters");
 }
 
 #[test]
+#[ignore = "slow: starts a browser"]
 fn speedscope_itself_opens_our_file() {
     on_the_shop("speedscope");
 }
 
 #[test]
+#[ignore = "slow: starts a browser"]
 fn odd_profiles_stay_text_and_say_what_they_lack() {
     if has_browser() {
         let scratch = Scratch::new();
@@ -83,6 +88,7 @@ fn odd_profiles_stay_text_and_say_what_they_lack() {
 }
 
 #[test]
+#[ignore = "slow: starts a browser"]
 fn a_comparison_shows_what_grew_and_shrank() {
     if has_browser() {
         let scratch = Scratch::new();
@@ -94,8 +100,9 @@ fn a_comparison_shows_what_grew_and_shrank() {
 }
 
 #[test]
+#[ignore = "slow: starts a browser"]
 fn the_scheduler_s_and_the_files_figures_are_those_of_the_run() {
-    if is_root() && has_browser() {
+    if can_use_ebpf() && has_browser() {
         let scratch = Scratch::new();
         let copy = "dd if=/dev/zero of=copy bs=1024 count=300";
         scratch.stackreel(&format!("record --pmu --pmu-output pmu.json -o pmu.html -- {copy}")).ok();

@@ -38,7 +38,7 @@ fn open_with_no_page_among_the_outputs_writes_a_private_one() {
 
 #[test]
 fn under_sudo_the_browser_runs_as_the_caller() {
-    if is_root() {
+    if can_switch_user() {
         let scratch = scratch();
         scratch
             .shell(

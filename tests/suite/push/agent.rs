@@ -35,7 +35,8 @@ fn intervals_join_without_a_gap_and_add_up() {
 
 #[test]
 fn a_wait_is_shared_among_intervals_and_live_memory_is_in_each() {
-    if is_root() {
+    let _lock = TimingLock::acquire();
+    if can_use_ebpf() {
         let (scratch, store) = (Scratch::new(), Store::start());
         let program = "#include <stdlib.h>\n#include <unistd.h>\nvoid *volatile kept;\nint main() { kept = malloc(50000000); sleep(3); }";
         scratch.write("keep.c", program);
@@ -61,7 +62,7 @@ fn get(address: &str, path: &str) -> String {
 
 #[test]
 fn health_is_served_and_a_signal_flushes() {
-    if is_root() {
+    if can_use_ebpf() {
         let (scratch, store) = (Scratch::with_work(), Store::start());
         let server = scratch.serve("./work", "serve");
         let agent = format!("agent --protocol otlp --push {} --interval 1h --profile", store.url);

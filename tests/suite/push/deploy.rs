@@ -18,9 +18,16 @@ fn capabilities() -> Vec<String> {
     listed(set, "add: [")
 }
 
+fn can_grant_them() -> bool {
+    let all = capabilities().join(",+");
+    let script =
+        format!("setpriv --reuid 1 --bounding-set=-all,+{all} --inh-caps=+{all} --ambient-caps=+{all} true");
+    requires(&format!("setpriv, and to grant {all}"), try_script(&script).is_ok())
+}
+
 #[test]
 fn the_capabilities_are_the_fewest_that_work() {
-    if is_root() && has_program("setpriv") {
+    if can_use_ebpf() && can_switch_user() && can_grant_them() {
         // Another user's service, which only that user may read, and whose library an upgrade has deleted.
         let scratch = Scratch::new();
         scratch.build("libwork.so", "cc -shared -fPIC");

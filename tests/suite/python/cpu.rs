@@ -1,7 +1,7 @@
 //! Python frames in samples that the kernel takes.
 
 use super::{Python, functions};
-use crate::support::{KERNELS, Ran, Stacks, has_guest, program_source, requires};
+use crate::support::*;
 
 const KEY: &str = "Kiln.fire.<locals>.größe_名前_𐐀";
 
@@ -54,8 +54,9 @@ fn code_that_is_freed_keeps_its_own_name(python: Python) {
 }
 
 #[test]
+#[ignore = "slow: one of many interpreters"]
 fn a_fork_keeps_its_frames_and_an_exec_brings_another_version() {
-    let (Some(old), Some(new)) = (Python::as_root("3.9"), Python::new("3.14")) else { return };
+    let (Some(old), Some(new)) = (Python::with_ebpf("3.9"), Python::new("3.14")) else { return };
     let stacks = functions(&old.record("", &format!("family {}", new.path)));
     stacks.assert_time("<module>;family;spin", 200);
     stacks.assert_time("<module>;squeeze", 200);
@@ -65,7 +66,7 @@ fn a_fork_keeps_its_frames_and_an_exec_brings_another_version() {
 fn a_program_that_loads_the_library_has_its_own_frames_below() {
     let library = "/usr/lib/x86_64-linux-gnu/libpython3.11.so.1";
     let python =
-        Python::as_root("debian").filter(|_| requires(library, std::path::Path::new(library).exists()));
+        Python::with_ebpf("debian").filter(|_| requires(library, std::path::Path::new(library).exists()));
     let Some(Python { scratch, .. }) = python else { return };
     Ran::of(scratch.command("cc", "-O2 -o embeds").arg(program_source("embeds.c"))).ok();
     let code = "__import__('sys').argv=['','squeeze'];exec(open('scenes.py').read())";
@@ -80,8 +81,9 @@ fn unnoticed(python: &Python, before: &str, script: &str) -> Stacks {
 }
 
 #[test]
+#[ignore = "slow: one of many interpreters"]
 fn samples_from_before_the_interpreter_is_noticed_are_marked() {
-    let Some(python) = Python::as_root("3.12") else { return };
+    let Some(python) = Python::with_ebpf("3.12") else { return };
     let stacks = unnoticed(&python, "", &format!("{} scenes.py squeeze", python.path));
     assert!(stacks.total() > 0 && stacks.whole().total() == 0, "{stacks}");
     python.scratch.stackreel("replay run.reel -o again.folded").ok();
@@ -89,8 +91,9 @@ fn samples_from_before_the_interpreter_is_noticed_are_marked() {
 }
 
 #[test]
+#[ignore = "slow: one of many interpreters"]
 fn a_launched_script_has_its_frames_at_once() {
-    let Some(Python { path, scratch }) = Python::as_root("3.12") else { return };
+    let Some(Python { path, scratch }) = Python::with_ebpf("3.12") else { return };
     scratch.write("job", format!("#!/usr/bin/env {path}\nopen('written', 'w').write('x')"));
     Ran::of(&mut scratch.command("chmod", "+x job")).ok();
     let stacks = functions(&scratch.record("--io -- ./job"));
@@ -99,8 +102,9 @@ fn a_launched_script_has_its_frames_at_once() {
 }
 
 #[test]
+#[ignore = "slow: one of many interpreters"]
 fn a_program_that_was_met_before_has_its_frames_at_once() {
-    let Some(python) = Python::as_root("3.12") else { return };
+    let Some(python) = Python::with_ebpf("3.12") else { return };
     let before = format!("{} scenes.py later", python.path);
     let stacks = unnoticed(&python, &before, &format!("{} scenes.py squeeze", python.path));
     assert!(stacks.total() > 0 && stacks.under("<module>;squeeze").total() == stacks.total(), "{stacks}");
@@ -133,8 +137,9 @@ fn the_jit_compilers_code_is_stepped_over(python: Python) {
 }
 
 #[test]
+#[ignore = "slow: one of many interpreters"]
 fn an_unknown_version_has_native_stacks_and_one_warning() {
-    let Some(Python { path, scratch }) = Python::as_root("3.7") else { return };
+    let Some(Python { path, scratch }) = Python::with_ebpf("3.7") else { return };
     let ran = scratch.stackreel(&format!("record -o out.folded -- {path} scenes.py family {path}"));
     assert_eq!(ran.ok().stderr.matches("is Python 3.7, so its stacks are native only").count(), 1);
     let stacks = scratch.stacks("out.folded");
@@ -143,7 +148,7 @@ fn an_unknown_version_has_native_stacks_and_one_warning() {
 
 #[test]
 fn other_modes_have_python_frames_too() {
-    let Some(python) = Python::as_root("debian") else { return };
+    let Some(python) = Python::with_ebpf("debian") else { return };
     assert_eq!(functions(&python.record("--io", "later")).under("<module>;files;write").total(), 50);
     let waits = functions(&python.record("--offcpu", "later"));
     assert!(waits.under("<module>;files").total() >= 100_000_000, "{waits}");
@@ -156,12 +161,16 @@ fn other_modes_have_python_frames_too() {
 
 #[test]
 fn without_root_the_time_goes_to_the_frames_that_ran() {
-    let Some(Python { path, scratch }) = Python::as_root("debian") else { return };
+    let _lock = TimingLock::acquire();
+    let Some(Python { path, scratch }) = Python::new("debian").filter(|_| can_sample_as_nobody()) else {
+        return;
+    };
     scratch.as_nobody(&format!("record -o out.folded -- {path} scenes.py fitful")).ok();
     functions(&scratch.stacks("out.folded")).assert_time("<module>;fitful;spin", 300);
 }
 
 #[test]
+#[ignore = "slow: runs in a guest"]
 fn guest_kernels_walk_the_frames() {
     let Some(Python { path, scratch }) = Python::new("debian").filter(|_| has_guest()) else { return };
     let library = std::fs::canonicalize(&path).unwrap().to_str().unwrap().replace("/bin/", "/lib/");

@@ -7,12 +7,22 @@ macro_rules! with_each_version {
             v3_14 "3.14", v3_13t "3.13t", v3_14t "3.14t", debian "debian");
     };
     ($name:ident: $($test:ident $version:literal),*) => {
-        mod $name {$(
-            #[test]
-            fn $test() {
-                crate::python::Python::as_root($version).into_iter().for_each(super::$name);
-            }
-        )*}
+        mod $name {
+            $(with_each_version!(@one $name, $test, $version);)*
+        }
+    };
+    (@one $name:ident, debian, $version:literal) => {
+        #[test]
+        fn debian() {
+            crate::python::Python::with_ebpf($version).into_iter().for_each(super::$name);
+        }
+    };
+    (@one $name:ident, $test:ident, $version:literal) => {
+        #[test]
+        #[ignore = "slow: one of many interpreters"]
+        fn $test() {
+            crate::python::Python::with_ebpf($version).into_iter().for_each(super::$name);
+        }
     };
 }
 
@@ -21,9 +31,7 @@ mod fixtures;
 mod pacing;
 mod threads;
 
-use std::path::Path;
-
-use crate::support::{Background, Scratch, Stacks, is_root, program_source, requires};
+use crate::support::{Background, Scratch, Stacks, can_use_ebpf, program_source, requires, try_script};
 
 /// An interpreter, and a folder that has the scenes in it.
 struct Python {
@@ -34,19 +42,23 @@ struct Python {
 impl Python {
     /// `debian` is the system's, which is static and stripped.
     fn new(version: &str) -> Option<Self> {
-        let path = match version {
+        let path: String = match version {
             "debian" => "/usr/bin/python3".into(),
             _ => format!("{}/target/pythons/{version}/bin/python3", env!("CARGO_MANIFEST_DIR")),
         };
-        requires(&format!("Python {version}, from tests/pythons.sh"), Path::new(&path).exists())
-            .then_some(())?;
+        let (what, minors) = match version {
+            "debian" => (format!("Python 3.11 to 3.14 as {path}"), "11 <= sys.version_info.minor <= 14"),
+            _ => (format!("Python {version}, from tests/pythons.sh"), "True"),
+        };
+        let is_there = try_script(&format!("'{path}' -Sc 'import sys; assert {minors}'")).is_ok();
+        requires(&what, is_there).then_some(())?;
         let scratch = Scratch::new();
         scratch.write("scenes.py", std::fs::read(program_source("scenes.py")).unwrap());
         Some(Self { path, scratch })
     }
 
-    fn as_root(version: &str) -> Option<Self> {
-        Self::new(version).filter(|_| is_root())
+    fn with_ebpf(version: &str) -> Option<Self> {
+        Self::new(version).filter(|_| can_use_ebpf())
     }
 
     fn record(&self, flags: &str, scene: &str) -> Stacks {

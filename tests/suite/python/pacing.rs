@@ -7,13 +7,15 @@ use stackreel::sources::{Live, Mode, Pacing, Target};
 use stackreel::{Pause, Profiler};
 
 use super::{Python, assert_near, functions};
-use crate::support::{Scratch, Stacks, is_root};
+use crate::support::*;
 
 const STINGY: &str = "--target-overhead 0 --overhead-baseline 0.001 --longest-period 50ms";
 
 #[test]
+#[ignore = "slow: waits for the rate to settle"]
 fn the_budget_moves_the_rate_of_wall_time() {
-    let Some(python) = Python::as_root("debian") else { return };
+    let _lock = TimingLock::acquire();
+    let Some(python) = Python::with_ebpf("debian") else { return };
     let target = python.serve("threads 2");
     let samples = |flags: &str| {
         assert_near(python.wall(&target, &format!("-d 3 {flags}"))("nap"), 2.0);
@@ -27,7 +29,8 @@ fn the_budget_moves_the_rate_of_wall_time() {
 
 #[test]
 fn the_budget_moves_the_rate_of_any_program_on_the_cpu() {
-    let Some(python) = Python::as_root("debian") else { return };
+    let _lock = TimingLock::acquire();
+    let Some(python) = Python::with_ebpf("debian") else { return };
     let code = "import time\nwhile time.process_time() < 2: pass";
     python.scratch.write("two.py", code);
     let stacks =
@@ -39,7 +42,8 @@ fn the_budget_moves_the_rate_of_any_program_on_the_cpu() {
 
 #[test]
 fn a_pause_is_charged_to_nobody_and_the_rate_can_be_held() {
-    let Some(python) = Python::as_root("debian") else { return };
+    let _lock = TimingLock::acquire();
+    let Some(python) = Python::with_ebpf("debian") else { return };
     let target = python.serve("threads 1");
     let live = Live::new().mode(Mode::Wall).pacing(Pacing::Outside(Budget::default()));
     let source = live.attach(Target::Processes(vec![target.pid()])).unwrap();
@@ -66,7 +70,7 @@ fn a_budget_that_makes_no_sense_is_a_wrong_call() {
         Scratch::new().stackreel(&format!("record {flags} -- true")).ends(2, "a percentage from 0 to 100");
     }
     Scratch::new().stackreel("record --longest-period 0 -- true").ends(2, "--longest-period");
-    if is_root() {
+    if can_use_ebpf() {
         Scratch::new().stackreel("record --target-overhead 2% --stable-window 1m -o out.txt -- true").ok();
     }
 }

@@ -1,7 +1,7 @@
 //! Threads, tasks and greenlets, read from outside.
 
 use super::{Python, assert_near, functions};
-use crate::support::{Ran, Stacks, eventually, program_source, requires};
+use crate::support::*;
 
 /// The stacks of `target` once all its threads have got to where they stay.
 fn settled(python: &Python, scene: &str, path: &str, count: i64) -> Stacks {
@@ -102,8 +102,9 @@ fn awaits_go_through_cython_and_are_marked_at_a_proxy(python: Python) {
 }
 
 #[test]
+#[ignore = "slow: one of many interpreters"]
 fn a_subinterpreter_has_its_callers_in_the_kernels_walk_and_from_outside() {
-    let Some(python) = Python::as_root("3.14") else { return };
+    let Some(python) = Python::with_ebpf("3.14") else { return };
     let target = python.serve("interpreters");
     for flags in ["--profile", "--wall --source perf"] {
         let stacks = functions(&python.scratch.record(&format!("{flags} -d 0.3 --pid {}", target.pid())));
@@ -129,8 +130,9 @@ fn parked_greenlets_have_their_stacks(python: Python) {
 }
 
 #[test]
+#[ignore = "slow: one of many interpreters"]
 fn a_process_in_a_namespace_of_its_own_is_read_alike() {
-    let Some(python) = Python::as_root("3.10") else { return };
+    let Some(python) = Python::with_ebpf("3.10").filter(|_| can_unshare()) else { return };
     let outer =
         python.scratch.serve("unshare", &format!("--pid --kill-child {} scenes.py tasks", python.path));
     let inner = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", outer.pid())).unwrap();
@@ -140,7 +142,8 @@ fn a_process_in_a_namespace_of_its_own_is_read_alike() {
 
 #[test]
 fn wall_time_is_true_with_either_source_and_the_gil_tells_who_ran() {
-    let Some(python) = Python::as_root("debian") else { return };
+    let _lock = TimingLock::acquire();
+    let Some(python) = Python::with_ebpf("debian") else { return };
     let target = python.serve("threads 2");
     for source in ["ebpf", "perf"] {
         let share = python.wall(&target, &format!("-d 1 --source {source} -o run.reel"));
@@ -159,7 +162,8 @@ fn wall_time_is_true_with_either_source_and_the_gil_tells_who_ran() {
 
 #[test]
 fn reservoirs_keep_the_totals_of_threads_and_tasks() {
-    let Some(python) = Python::as_root("debian") else { return };
+    let _lock = TimingLock::acquire();
+    let Some(python) = Python::with_ebpf("debian") else { return };
     let samples = || python.scratch.json("stats.json")["samples"].as_u64().unwrap();
     let share = python.wall(&python.serve("threads 100"), "-d 1 --sample-rate 50 --max-threads-per-sample 4");
     assert_near(share("schläfer;nap"), 100.0);
@@ -185,7 +189,7 @@ fn frames_that_change_make_no_stack_that_never_was(python: Python) {
 
 #[test]
 fn a_thread_in_the_place_of_an_earlier_one_is_itself() {
-    let Some(python) = Python::as_root("debian") else { return };
+    let Some(python) = Python::with_ebpf("debian") else { return };
     let stacks = functions(&python.record("--wall --sample-rate 50", "relay"));
     assert!((0..4).all(|it| stacks.under(&format!("leg{it};Thread.run")).total() > 0), "{stacks}");
 }

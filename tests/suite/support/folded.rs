@@ -39,8 +39,13 @@ impl Stacks {
     /// Asserts that the whole stacks under `path` hold about `milliseconds`.
     #[track_caller]
     pub fn assert_time(&self, path: &str, milliseconds: i64) {
-        let found = self.whole().under(path).total() / 1_000_000;
-        let (slack, stolen) = (milliseconds / 5, super::stolen::milliseconds());
+        self.assert_time_or_more(path, milliseconds, 0);
+    }
+
+    /// Likewise, for samples that may also stand for up to `stolen` milliseconds.
+    #[track_caller]
+    pub fn assert_time_or_more(&self, path: &str, milliseconds: i64, stolen: i64) {
+        let (found, slack) = (self.whole().under(path).total() / 1_000_000, milliseconds / 5);
         assert!(
             (-slack..=slack + stolen).contains(&(found - milliseconds)),
             "{found} ms under {path}, not {milliseconds}, with {stolen} ms stolen: {self}"

@@ -6,9 +6,10 @@ mod events;
 mod folded;
 #[cfg(feature = "cli")]
 mod guest;
+mod needs;
 #[cfg(feature = "cli")]
 mod scratch;
-mod stolen;
+mod timing;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -20,12 +21,14 @@ pub use events::*;
 pub use folded::*;
 #[cfg(feature = "cli")]
 pub use guest::*;
+pub use needs::*;
 #[cfg(feature = "cli")]
 pub use scratch::*;
 use stackreel::pipeline::{Selection, Source};
 use stackreel::sinks::Format;
 use stackreel::sources::Replay;
 use stackreel::{Profile, Profiler};
+pub use timing::*;
 
 pub fn fixture(name: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
@@ -77,23 +80,4 @@ impl Write for Buffer {
     fn flush(&mut self) -> std::io::Result<()> {
         Ok(())
     }
-}
-
-/// Passes `is_there` on. If it is false, says that the test is skipped, which in CI is a failure.
-pub fn requires(what: &str, is_there: bool) -> bool {
-    if !is_there {
-        let test = std::thread::current().name().unwrap_or_default().to_owned();
-        assert!(std::env::var_os("CI").is_none(), "{test} needs {what}, and CI skips nothing");
-        // The harness hides what `eprintln!` prints for a test that passes.
-        std::io::stderr().write_all(format!("skipped: {test} needs {what}\n").as_bytes()).unwrap();
-    }
-    is_there
-}
-
-/// Whether this user may take samples in any way. Stock Debian and Ubuntu let only root.
-pub fn can_sample() -> bool {
-    let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();
-    let is_allowed =
-        level.trim().parse().is_ok_and(|level: i32| level <= 2 || rustix::process::geteuid().is_root());
-    requires("root, or kernel.perf_event_paranoid at 2 or less", is_allowed)
 }

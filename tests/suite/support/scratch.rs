@@ -8,11 +8,10 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use super::{Stacks, requires};
+use super::{NOBODY, Stacks};
 
 pub const STACKREEL: &str = env!("CARGO_BIN_EXE_stackreel");
 pub const ALL_MODES: &str = "--profile --offcpu --wall --locks --io --heap --pmu";
-pub const NOBODY: u32 = 65534;
 
 pub struct Scratch(tempfile::TempDir);
 
@@ -71,7 +70,6 @@ impl Drop for Background {
 
 impl Scratch {
     pub fn new() -> Self {
-        super::stolen::start_counting();
         let folder = tempfile::tempdir().unwrap();
         fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
         Self(folder)
@@ -164,19 +162,10 @@ pub fn program_source(name: &str) -> String {
     format!("{}/tests/programs/{name}", env!("CARGO_MANIFEST_DIR"))
 }
 
-pub fn is_root() -> bool {
-    requires("root", rustix::process::geteuid().is_root())
-}
-
-pub fn has_program(name: &str) -> bool {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    requires(name, std::env::split_paths(&path).any(|folder| folder.join(name).exists()))
-}
-
 /// Waits for `holds`, for longer than any machine should need.
 #[track_caller]
 pub fn eventually(mut holds: impl FnMut() -> bool) {
-    let has_held = (0..3000).any(|_| {
+    let has_held = (0..12_000).any(|_| {
         holds() || {
             std::thread::sleep(std::time::Duration::from_millis(10));
             false

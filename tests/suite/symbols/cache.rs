@@ -90,7 +90,7 @@ fn a_folder_that_cannot_be_used_costs_only_a_warning() {
 #[test]
 fn a_full_disk_costs_one_warning_and_no_names() {
     // With the temporary folder full too, the file is kept in memory.
-    for temporary in ["TMPDIR=.", "TMPDIR=full"].into_iter().filter(|_| is_root()) {
+    for temporary in ["TMPDIR=.", "TMPDIR=full"].into_iter().filter(|_| can_unshare()) {
         let (scratch, server) = with_server();
         let script = "mkdir full && mount -t tmpfs -o size=4k none full && echo >full/ballast && exec \"$@\"";
         let replay = asking(&scratch, &server, "--symbol-cache-dir full");

@@ -7,7 +7,7 @@ use super::*;
 
 #[test]
 fn elfutils_server_gives_a_recording_from_elsewhere_its_stacks_and_names() {
-    if !is_root() || !has_program("debuginfod") || !has_program("ip") {
+    if !can_unshare() || !has_program("debuginfod") || !has_program("ip") {
         return;
     }
     let scratch = with_search();

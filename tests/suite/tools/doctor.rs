@@ -11,7 +11,7 @@ fn line<'a>(said: &'a Ran, subject: &str) -> &'a str {
 
 #[test]
 fn root_is_told_that_every_mode_works() {
-    if is_root() {
+    if can_use_uprobes() {
         let said = Scratch::new().stackreel("doctor").ok();
         assert!(line(&said, "CAP_BPF").ends_with("held") && line(&said, "--profile ").ends_with("with ebpf"));
         assert!(!said.stdout.contains("FAILS"), "{said:?}");
@@ -20,7 +20,7 @@ fn root_is_told_that_every_mode_works() {
 
 #[test]
 fn a_user_is_told_what_is_missing_and_the_fix_that_is_given_works() {
-    if !(is_root() && has_program("setcap")) {
+    if !(can_use_uprobes() && can_switch_user() && has_program("setcap")) {
         return;
     }
     let scratch = Scratch::new();
@@ -34,6 +34,7 @@ fn a_user_is_told_what_is_missing_and_the_fix_that_is_given_works() {
 }
 
 #[test]
+#[ignore = "slow: runs in a guest"]
 fn in_a_guest_of_stock_debian_the_settings_that_are_advised_let_a_user_profile() {
     if has_guest() {
         let scratch = Scratch::new();

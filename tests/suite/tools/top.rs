@@ -117,7 +117,7 @@ fn wrong_calls_are_refused_before_anything_runs() {
 
 #[test]
 fn every_mode_has_a_table() {
-    if !is_root() {
+    if !can_use_ebpf() {
         return;
     }
     let scratch = Scratch::new();

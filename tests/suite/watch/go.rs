@@ -79,6 +79,7 @@ fn assert_same(scratch: &Scratch, view: &str, ours: &Profile) {
 }
 
 #[test]
+#[ignore = "slow: builds Go programs"]
 fn all_six_profiles_are_those_that_the_process_writes_itself() {
     let builds = TOOLCHAINS.into_iter().zip(["", "-buildmode=pie"]);
     for (scratch, target) in builds.filter_map(|(go, flags)| start(go, flags, "compare")) {
@@ -119,6 +120,7 @@ fn all_six_profiles_are_those_that_the_process_writes_itself() {
 }
 
 #[test]
+#[ignore = "slow: builds Go programs"]
 fn a_report_has_what_was_allocated_since_the_last_collection_under_a_label() {
     let Some((scratch, target)) = start("go1.26", "", "pending") else { return };
     let collected = dump(&scratch, &target, "heap");
@@ -130,6 +132,7 @@ fn a_report_has_what_was_allocated_since_the_last_collection_under_a_label() {
 }
 
 #[test]
+#[ignore = "slow: builds Go programs"]
 fn a_rate_of_0_is_told_as_disabled_and_not_as_empty() {
     let Some((scratch, target)) = start("go1.26", "", "quiet") else { return };
     let report = report_of(&scratch, &target);
@@ -145,6 +148,7 @@ fn a_rate_of_0_is_told_as_disabled_and_not_as_empty() {
 }
 
 #[test]
+#[ignore = "slow: builds Go programs"]
 fn without_dwarf_the_sums_can_still_be_read_and_without_symbols_nothing() {
     let Some((scratch, target)) = start("go1.26", "-ldflags=-w", "compare") else { return };
     let report = report_of(&scratch, &target);
@@ -160,6 +164,7 @@ fn without_dwarf_the_sums_can_still_be_read_and_without_symbols_nothing() {
 }
 
 #[test]
+#[ignore = "slow: builds Go programs"]
 fn running_and_deep_goroutines_are_whole() {
     for (scratch, target) in TOOLCHAINS.into_iter().filter_map(|go| start(go, "", "busy")) {
         let goroutines = dump(&scratch, &target, "goroutine").whole();
@@ -171,6 +176,7 @@ fn running_and_deep_goroutines_are_whole() {
 }
 
 #[test]
+#[ignore = "slow: builds Go programs"]
 fn a_crowd_with_endless_labels_is_counted_whole() {
     let Some((scratch, target)) = start("go1.26", "", "crowd 5000") else { return };
     let profile = report_of(&scratch, &target).profile("goroutine");
@@ -179,6 +185,7 @@ fn a_crowd_with_endless_labels_is_counted_whole() {
 }
 
 #[test]
+#[ignore = "slow: builds Go programs"]
 fn what_was_read_outlasts_the_process() {
     let Some((scratch, _)) = start("go1.26", "", "quiet") else { return };
     let mut watch = Talk::start(
@@ -194,20 +201,22 @@ fn what_was_read_outlasts_the_process() {
     assert_eq!(report.stacks("goroutine").under("main.waiter").total(), 10);
     assert_same(&scratch, "block", &report.profile("block"));
 
-    // Nothing tells when `record` has read the heap, so a slow machine gets more time.
-    let mut recorded = [1, 4, 16].into_iter().map(|seconds| {
-        let mut record =
-            Talk::start(scratch.command(STACKREEL, "record --heap -o heap.folded -- ./records brief"));
-        record.hear();
-        std::thread::sleep(std::time::Duration::from_secs(seconds));
-        assert_eq!(record.finish(), Some(0));
-        scratch.stacks("heap.folded").under("main.hoard").total() / MIB
+    let words = "record --heap -o heap.folded -o run.reel -- ./records brief";
+    let mut record = Talk::start(scratch.command(STACKREEL, words));
+    record.hear();
+    // The capture shows when the heap has been read, and only then may the program end.
+    eventually(|| {
+        let so_far = scratch.stackreel("replay run.reel --view heap --format folded -o -").stdout;
+        Stacks::parse(&so_far).total() >= 20 * MIB
     });
-    assert!(recorded.any(|mebibytes| mebibytes == 20));
+    assert_eq!(record.finish(), Some(0));
+    assert_mebibytes(scratch.stacks("heap.folded").under("main.hoard").total(), 20..=20);
 }
 
 #[test]
+#[ignore = "slow: builds Go programs"]
 fn a_program_that_execs_itself_frees_its_heap_and_counts_anew() {
+    let _lock = TimingLock::acquire();
     if let Some((scratch, _)) = start("go", "", "quiet") {
         scratch.stackreel("record --heap -o {view}.folded -- ./records twice").ok();
         let hoarded = |view: &str| scratch.stacks(view).under("main.hoard").total();

@@ -12,7 +12,7 @@ fn verdict(report: &Report) -> Value {
 
 #[test]
 fn a_killed_command_leaves_a_report_of_what_was_collected() {
-    if !is_root() {
+    if !can_use_ebpf() {
         return;
     }
     let scratch = with_greedy();
@@ -36,7 +36,7 @@ fn a_killed_command_leaves_a_report_of_what_was_collected() {
 
 #[test]
 fn the_kill_of_an_attached_process_is_seen_though_its_parent_waits_for_it_at_once() {
-    if !is_root() {
+    if !can_use_ebpf() {
         return;
     }
     let scratch = with_greedy();
@@ -61,6 +61,7 @@ const OOM: &str = r#"
 "#;
 
 #[test]
+#[ignore = "slow: runs in a guest"]
 fn in_a_guest_the_oom_killer_strikes_under_the_limit_of_an_ancestor_cgroup() {
     if !has_guest() {
         return;
@@ -89,6 +90,7 @@ fn in_a_guest_the_oom_killer_strikes_under_the_limit_of_an_ancestor_cgroup() {
 }
 
 #[test]
+#[ignore = "slow: runs in a guest"]
 fn in_a_guest_that_refuses_its_users_perf_events_a_command_is_still_watched() {
     if !has_guest() {
         return;

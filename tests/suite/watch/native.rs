@@ -26,7 +26,7 @@ fn ask(scratch: &Scratch, watch: &Talk) -> Report {
 
 #[test]
 fn a_report_at_the_threshold_has_the_six_profiles_and_the_figures() {
-    if !is_root() {
+    if !can_use_ebpf() {
         return;
     }
     let scratch = with_greedy();
@@ -66,7 +66,7 @@ fn a_report_at_the_threshold_has_the_six_profiles_and_the_figures() {
 
 #[test]
 fn without_privileges_the_heap_and_the_threads_are_there_and_the_rest_says_why_not() {
-    if !is_root() || !can_sample() {
+    if !can_sample_as_nobody() {
         return;
     }
     let scratch = with_greedy();
@@ -139,7 +139,7 @@ fn shared_pages_count_once_and_an_ended_child_holds_nothing() {
 
 #[test]
 fn a_running_process_has_what_it_allocates_from_then_on_and_its_earlier_threads_are_marked() {
-    if !is_root() {
+    if !can_use_uprobes() {
         return;
     }
     let scratch = with_greedy();
@@ -190,7 +190,7 @@ fn a_report_is_private_and_shows_only_the_arguments_that_name_files() {
 
 #[test]
 fn the_workers_of_an_attached_master_count_and_have_their_heaps() {
-    if !is_root() {
+    if !can_use_uprobes() {
         return;
     }
     let scratch = with_greedy();

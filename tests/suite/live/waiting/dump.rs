@@ -66,7 +66,7 @@ fn a_stopped_process_stays_stopped(source: &str) {
 
 #[test]
 fn a_thread_of_go_has_its_goroutine() {
-    if is_root() && has_program("go") {
+    if can_use_ebpf() && has_program("go") {
         let scratch = Scratch::new();
         let program = "package main\nimport \"syscall\"\n//go:noinline\n\
                        func doze() { syscall.Nanosleep(&syscall.Timespec{Sec: 600}, nil) }\n\
@@ -88,7 +88,7 @@ fn what_cannot_be_dumped_is_refused_with_its_cause() {
     scratch.stackreel("dump").ends(2, "--pid");
     scratch.stackreel("dump --pid 4194303").ends(1, "there is no process or thread 4194303");
     scratch.stackreel("dump --pid 1 --view wall").ends(2, "only threads");
-    if is_root() {
+    if can_sample() && can_switch_user() {
         let server = serve(&scratch, "serve");
         scratch.as_nobody(&format!("dump --pid {}", server.pid())).ends(1, "CAP_SYS_PTRACE");
     }

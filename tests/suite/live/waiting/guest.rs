@@ -3,6 +3,7 @@
 use super::*;
 
 #[test]
+#[ignore = "slow: runs in a guest"]
 fn waits_are_traced_at_the_end_of_system_calls_in_a_guest() {
     for kernel in KERNELS.into_iter().filter(|_| has_guest()) {
         let scratch = with_waits("");
@@ -33,6 +34,7 @@ fn waits_are_traced_at_the_end_of_system_calls_in_a_guest() {
 }
 
 #[test]
+#[ignore = "slow: runs in a guest"]
 fn a_user_of_stock_debian_gets_wall_time_and_is_told_how_to_get_more_in_a_guest() {
     if has_guest() {
         let scratch = with_waits("");

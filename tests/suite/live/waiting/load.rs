@@ -17,7 +17,8 @@ fn assert_storm(run: &Recorded) {
 
 #[test]
 fn a_storm_takes_few_samples_and_keeps_its_totals() {
-    if is_root() {
+    let _lock = TimingLock::acquire();
+    if can_use_ebpf() {
         let scratch = with_waits("");
         let run = Recorded::of(&scratch, "--offcpu -o all.jsonl -- ./waits uneven-storm 10000");
         assert_storm(&run);
@@ -27,8 +28,10 @@ fn a_storm_takes_few_samples_and_keeps_its_totals() {
 }
 
 #[test]
+#[ignore = "slow: thousands of tasks"]
 fn five_thousand_threads_keep_their_time() {
-    if is_root() {
+    let _lock = TimingLock::acquire();
+    if can_use_ebpf() {
         let run = Recorded::of(&with_waits(""), "--offcpu -- ./waits crowd 5000");
         run.assert_time("off-cpu", "member", "off", 10);
         assert_eq!(run.profile.quality().lost, 0);
@@ -36,8 +39,10 @@ fn five_thousand_threads_keep_their_time() {
 }
 
 #[test]
+#[ignore = "slow: thousands of tasks"]
 fn the_wall_time_of_five_thousand_threads_is_their_lives() {
-    if is_root() {
+    let _lock = TimingLock::acquire();
+    if can_use_ebpf() {
         let scratch = with_waits("");
         let total = scratch.record("--wall -- ./waits crowd 5000").total() as f64;
         // Each sleeps for 0.4 s, and waits a little for its turns.
@@ -47,7 +52,8 @@ fn the_wall_time_of_five_thousand_threads_is_their_lives() {
 
 #[test]
 fn a_thousand_brief_processes_keep_their_time() {
-    if is_root() {
+    let _lock = TimingLock::acquire();
+    if can_use_ebpf() {
         let run = Recorded::of(&with_waits(""), "--offcpu --wall --sample-rate 499 -- ./waits brood 1000");
         run.assert_time("off-cpu", "brief_life", "off", 10);
         run.assert_time("wall", "brief_life", "wall", 40);
@@ -56,8 +62,10 @@ fn a_thousand_brief_processes_keep_their_time() {
 
 /// At any moment some are new, and have not had a turn yet.
 #[test]
+#[ignore = "slow: thousands of tasks"]
 fn a_snapshot_charges_no_process_for_the_time_before_its_birth() {
-    if is_root() {
+    let _lock = TimingLock::acquire();
+    if can_use_ebpf() {
         let scratch = with_waits("");
         let live = stackreel::sources::Live::new().mode(stackreel::sources::Mode::OffCpu);
         let mut command = scratch.command("./waits", "brood 1500");
@@ -75,8 +83,10 @@ fn a_snapshot_charges_no_process_for_the_time_before_its_birth() {
 }
 
 #[test]
+#[ignore = "slow: thousands of tasks"]
 fn a_full_ring_is_reported_and_costs_no_time() {
-    if is_root() {
+    let _lock = TimingLock::acquire();
+    if can_use_ebpf() {
         let scratch = with_waits("");
 
         let script =
@@ -109,7 +119,8 @@ fn a_full_ring_is_reported_and_costs_no_time() {
 
 #[test]
 fn a_reused_pid_is_a_new_process_and_all_means_this_namespace() {
-    if is_root() && has_program("unshare") {
+    let _lock = TimingLock::acquire();
+    if can_use_ebpf() && can_unshare() {
         let scratch = with_waits("");
         scratch.write(
             "twice.sh",

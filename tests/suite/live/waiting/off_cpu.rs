@@ -26,6 +26,7 @@ pub(super) fn assert_naps(run: &Recorded) {
 }
 
 fn waits_have_their_true_times_and_running_is_not_one(source: &str) {
+    let _lock = TimingLock::acquire();
     let run = Recorded::of(&with_waits(""), &format!("{source} --offcpu -- ./waits naps"));
     assert_naps(&run);
     if source.ends_with("ebpf") {
@@ -64,11 +65,13 @@ pub(super) fn assert_causes(run: &Recorded, has_wakers: bool) {
 }
 
 fn each_wait_is_labelled_with_its_cause(source: &str) {
+    let _lock = TimingLock::acquire();
     let run = Recorded::of(&with_waits(""), &format!("{source} --offcpu -- ./waits causes"));
     assert_causes(&run, source.ends_with("ebpf"));
 }
 
 fn a_wait_that_outlasts_the_run_counts_for_the_run(source: &str) {
+    let _lock = TimingLock::acquire();
     let scratch = with_waits("");
     let server = serve(&scratch, "serve");
     let run =
@@ -85,6 +88,7 @@ fn a_wait_that_outlasts_the_run_counts_for_the_run(source: &str) {
 }
 
 fn only_the_part_of_a_wait_after_the_delay_counts(source: &str) {
+    let _lock = TimingLock::acquire();
     let scratch = with_waits("");
     let stacks = scratch.record(&format!("{source} --offcpu --delay 1s --duration 30s -- sleep 2"));
     assert!((700..1500).contains(&(stacks.total() / 1_000_000)), "{stacks}");
@@ -98,6 +102,7 @@ pub(super) fn assert_locks(run: &Recorded) {
 }
 
 fn locks_have_their_contentions_delays_and_addresses(source: &str) {
+    let _lock = TimingLock::acquire();
     let scratch = with_waits("");
     let run = Recorded::of(&scratch, &format!("{source} --locks -- ./waits locks"));
     assert_locks(&run);
@@ -106,6 +111,7 @@ fn locks_have_their_contentions_delays_and_addresses(source: &str) {
 }
 
 fn a_snapshot_has_the_waits_that_go_on_and_a_pause_is_in_none(source: &str) {
+    let _lock = TimingLock::acquire();
     let scratch = with_waits("");
     let server = serve(&scratch, "serve");
     let backend = if source.ends_with("ebpf") { Backend::Ebpf } else { Backend::Perf };
@@ -148,7 +154,7 @@ fn one_thread_can_be_singled_out(source: &str) {
 
 #[test]
 fn kernel_stacks_show_where_a_thread_blocked() {
-    if is_root() {
+    if can_see_kernel_stacks() {
         let scratch = with_waits("");
         let server = serve(&scratch, "serve");
         for target in ["-- ./waits locks", &format!("--duration 300ms --pid {}", server.pid())] {
@@ -161,7 +167,8 @@ fn kernel_stacks_show_where_a_thread_blocked() {
 
 #[test]
 fn a_user_without_privileges_gets_waits_and_is_told_what_they_lack() {
-    if is_root() {
+    let _lock = TimingLock::acquire();
+    if can_sample_as_nobody() {
         let scratch = with_waits("");
         let ran = scratch
             .as_nobody("--profile --offcpu --wall --locks -o run.reel -- ./waits naps")

@@ -7,6 +7,7 @@ use super::*;
 with_each_source!(running_and_waiting_have_their_true_times, each_thread_adds_up_to_the_run);
 
 fn running_and_waiting_have_their_true_times(source: &str) {
+    let _lock = TimingLock::acquire();
     let run = Recorded::of(&with_waits(""), &format!("{source} --wall --sample-rate 499 -- ./waits naps"));
     for function in ["long_nap", "short_naps", "compute"] {
         run.assert_time("wall", function, "wall", 20);
@@ -16,6 +17,7 @@ fn running_and_waiting_have_their_true_times(source: &str) {
 }
 
 fn each_thread_adds_up_to_the_run(source: &str) {
+    let _lock = TimingLock::acquire();
     let scratch = with_waits("");
     let server = serve(&scratch, "serve 1");
     let run = Recorded::of(&scratch, &format!("{source} --wall --duration 1s --pid {}", server.pid()));
@@ -31,6 +33,7 @@ fn each_thread_adds_up_to_the_run(source: &str) {
 
 #[test]
 fn looks_are_unevenly_spaced_and_counted_also_in_a_replay() {
+    let _lock = TimingLock::acquire();
     if !can_sample() {
         return;
     }
