@@ -21,11 +21,11 @@ accelerator="tcg,thread=single -icount shift=2"
 mkdir -p root/bin root/dev root/etc root/proc root/sys root/tmp
 if [ "$kernel" = arm64 ]; then
     # Arm's own way of signing pointers is slow to emulate.
-    machine="aarch64 -machine virt -cpu max,pauth-impdef=on" console=ttyAMA0
+    machine="aarch64 -machine virt -cpu max,pauth-impdef=on" serial=ttyAMA0
     image=$(echo "$guest"/arm64/boot/vmlinuz-*)
     cp -R "$guest/arm64/bin" "$guest/arm64/lib" root
 else
-    machine=x86_64 console=ttyS0
+    machine=x86_64 serial=ttyS0
     image=$(echo "$guest"/boot/vmlinuz-"$kernel".*)
     cp "$guest/bin/busybox" root/bin
     # A /dev/kvm without the processor's support, such as PVM's, opens but cannot boot these kernels.
@@ -46,7 +46,7 @@ LD_LIBRARY_PATH=$guest/usr/lib/x86_64-linux-gnu:$guest/lib/x86_64-linux-gnu \
     "$guest"/usr/bin/qemu-system-$machine \
     -L "$guest/usr/share/qemu" -L "$guest/usr/share/seabios" -nodefaults -display none -no-reboot \
     -accel $accelerator -smp 2 -m 1G -kernel "$image" -initrd initrd \
-    -append "console=$console quiet panic=-1 mitigations=off cryptomgr.notests tsc=reliable maxcpus=1" \
+    -append "console=$serial quiet panic=-1 mitigations=off cryptomgr.notests tsc=reliable maxcpus=1" \
     -drive file=disk,format=raw,if=none,id=disk,cache=unsafe -device nvme,serial=0,drive=disk \
     -serial stdio 0<>requests >console 2>&1 &
 qemu=$!

@@ -24,12 +24,13 @@ fn agrees(ours: &str, theirs: &str) -> bool {
 }
 
 #[test]
+#[ignore = "slow: demangles all of LLVM"]
 fn names_are_spelled_as_cxxfilt_spells_them() {
     for file in FILES {
         let list = format!("nm -Dj {file} | grep -o '^_Z[^@]*' | LC_ALL=C sort -u");
         let (symbols, theirs) = (output(&list), output(&format!("{list} | c++filt")));
         if theirs.is_empty() {
-            assert!(std::env::var_os("CI").is_none(), "{file} or binutils is missing");
+            assert!(std::env::var_os("STACKREEL_TEST_NO_SKIPS").is_none(), "{file} or binutils is missing");
             writeln!(std::io::stderr(), "skipped: {file} or binutils is missing").unwrap();
             continue;
         }

@@ -3,7 +3,7 @@
 #![expect(clippy::disallowed_methods, reason = "it starts a program")]
 
 use std::cell::Cell;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
@@ -18,11 +18,12 @@ use crate::unwind::python::{Build, Reader};
 const PYTHON: &str = "/usr/bin/python3";
 
 #[test]
+#[ignore = "slow: reads Debian's Python 300 times"]
 fn damaged_memory_is_read_to_an_end() {
     let scenes = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/scenes.py");
     let Ok(mut child) = Command::new(PYTHON).args([scenes, "tasks"]).stdout(Stdio::piped()).spawn() else {
-        assert!(std::env::var_os("CI").is_none(), "it needs {PYTHON}, and CI skips nothing");
-        return eprintln!("skipped: it needs {PYTHON}");
+        assert!(std::env::var_os("STACKREEL_TEST_NO_SKIPS").is_none(), "it needs {PYTHON}");
+        return writeln!(std::io::stderr(), "skipped: it needs {PYTHON}").unwrap();
     };
     let pid = child.id();
     let outcome =
