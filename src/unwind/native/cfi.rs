@@ -1,4 +1,7 @@
-//! Call frame information: an index of one `.eh_frame` or `.debug_frame`, and its rows as rules.
+//! Call frame information (CFI): indexes the frame description entries (FDEs) of one section, and turns their
+//! rows into rules. `.debug_frame` is section 6.4 of [DWARF 5](https://dwarfstd.org/doc/DWARF5.pdf), and
+//! `.eh_frame` is in the [Linux Standard
+//! Base](https://refspecs.linuxfoundation.org/LSB_5.0.0/LSB-Core-generic/LSB-Core-generic/ehframechpt.html).
 
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, CommonInformationEntry, DebugFrame, EhFrame, EndianSlice, LittleEndian,
@@ -23,7 +26,7 @@ impl gimli::UnwindContextStorage<usize> for Storage {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Flavour {
+pub(super) enum CfiKind {
     EhFrame,
     DebugFrame,
 }
@@ -38,30 +41,30 @@ pub(super) struct Fde {
 
 pub(super) struct Cfi {
     section: Section,
-    flavour: Flavour,
+    kind: CfiKind,
     arch: Arch,
     /// By rising address. `.eh_frame_hdr` would do where it exists, but a capture would have to
     /// store it, and it compresses badly.
     fdes: Vec<Fde>,
     /// The start of every [`STRIDE`]th entry: few enough to stay in the CPU's caches.
-    signposts: Vec<u64>,
+    coarse_index: Vec<u64>,
 }
 
 const STRIDE: usize = 16;
 
 impl Cfi {
-    pub(super) fn new(section: Section, flavour: Flavour, arch: Arch, code: &[Segment]) -> Self {
-        let mut cfi = Self { section, flavour, arch, fdes: Vec::new(), signposts: Vec::new() };
-        let mut fdes = match flavour {
-            Flavour::EhFrame => index(&cfi.eh_frame(), &cfi.bases()),
-            Flavour::DebugFrame => index(&cfi.debug_frame(), &cfi.bases()),
+    pub(super) fn new(section: Section, kind: CfiKind, arch: Arch, code: &[Segment]) -> Self {
+        let mut cfi = Self { section, kind, arch, fdes: Vec::new(), coarse_index: Vec::new() };
+        let mut fdes = match kind {
+            CfiKind::EhFrame => index(&cfi.eh_frame(), &cfi.bases()),
+            CfiKind::DebugFrame => index(&cfi.debug_frame(), &cfi.bases()),
         };
         // Entries of functions that the linker dropped stay in `.debug_frame`, at address 0.
         let is_code = |start: u64| code.iter().any(|it| start.wrapping_sub(it.address.0) < it.size);
         fdes.retain(|fde| fde.start != 0 && fde.length != 0 && is_code(fde.start));
         fdes.sort_by_key(|fde| fde.start);
         fdes.dedup_by_key(|fde| fde.start);
-        cfi.signposts = fdes.iter().step_by(STRIDE).map(|fde| fde.start).collect();
+        cfi.coarse_index = fdes.iter().step_by(STRIDE).map(|fde| fde.start).collect();
         cfi.fdes = fdes;
         cfi
     }
@@ -71,7 +74,7 @@ impl Cfi {
         self.fdes.iter().map(|fde| fde.start..fde.start.saturating_add(fde.length.into()))
     }
 
-    /// The longest stretch of `code` that it says nothing of.
+    /// The length of the longest part of `code` that no FDE covers.
     pub(super) fn widest_gap(&self, code: std::ops::Range<u64>) -> u64 {
         let (mut reach, mut widest) = (code.start, 0);
         for fde in self.fdes.iter().filter(|fde| code.contains(&fde.start)) {
@@ -95,7 +98,8 @@ impl Cfi {
         section
     }
 
-    /// Arm's tables also say where the return address is signed, with a code that SPARC uses otherwise.
+    /// Opcode 0x2d is `DW_CFA_AARCH64_negate_ra_state` on arm64, and `DW_CFA_GNU_window_save` on SPARC, so
+    /// gimli accepts it only when told the architecture.
     fn vendor(&self) -> gimli::Vendor {
         if self.arch == Arch::Aarch64 { gimli::Vendor::AArch64 } else { gimli::Vendor::Default }
     }
@@ -106,7 +110,7 @@ impl Cfi {
 
     /// The entry that describes `address`.
     pub(super) fn fde(&self, address: ElfAddress) -> Option<Fde> {
-        let first = self.signposts.partition_point(|start| *start <= address.0).checked_sub(1)? * STRIDE;
+        let first = self.coarse_index.partition_point(|start| *start <= address.0).checked_sub(1)? * STRIDE;
         let fde = *self.fdes[first..].iter().take_while(|fde| fde.start <= address.0).last()?;
         (address.0 - fde.start < u64::from(fde.length)).then_some(fde)
     }
@@ -114,16 +118,16 @@ impl Cfi {
     /// The rule at `address`, unless there is none or it is malformed.
     pub(super) fn rule(&self, address: ElfAddress, context: &mut Context) -> Option<Rule> {
         let offset = self.fde(address)?.offset as usize;
-        match self.flavour {
-            Flavour::EhFrame => row(&self.eh_frame(), &self.bases(), self.arch, offset, address, context),
-            Flavour::DebugFrame => {
+        match self.kind {
+            CfiKind::EhFrame => row(&self.eh_frame(), &self.bases(), self.arch, offset, address, context),
+            CfiKind::DebugFrame => {
                 row(&self.debug_frame(), &self.bases(), self.arch, offset, address, context)
             }
         }
     }
 }
 
-/// Lists the entries that parse. One that does not costs only its own function.
+/// Lists the FDEs. A malformed one is skipped, so only its own function loses its CFI.
 fn index<'a, S: UnwindSection<Reader<'a>>>(section: &S, bases: &BaseAddresses) -> Vec<Fde> {
     let mut cies: FxHashMap<usize, gimli::Result<CommonInformationEntry<Reader<'a>>>> = FxHashMap::default();
     let (mut entries, mut fdes) = (section.entries(bases), Vec::new());
@@ -174,7 +178,7 @@ fn row<'a, S: UnwindSection<Reader<'a>>>(
     let registers = general.map(|(register, rule)| Some((register.0, recover(register.0, rule)?)));
     // The caller's own call has overwritten its link register.
     let registers = registers.chain(link.map(|link| Some((link, Recover::Undefined))));
-    // A row that is silent on the return address proves no root; only `undefined` does.
+    // Only an explicit `DW_CFA_undefined` marks a root. With no rule, arm64's return address is still in x30.
     let return_address = row.register(return_column).or(link.map(|_| RegisterRule::SameValue))?;
     Some(Rule {
         arch,

@@ -4,11 +4,17 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::pipeline::{CODE_BLOCK_BYTES, FileOffset, Segment};
+use crate::pipeline::{CODE_BLOCK_BYTES, FileOffset, Module, Need, Segment};
 
 /// The offset of a block that has not been asked for yet.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Missing(pub FileOffset);
+pub(super) struct Missing(FileOffset);
+
+impl Missing {
+    pub(super) fn need(self, module: &Arc<Module>) -> Need {
+        Need::Code(module.clone(), self.0)
+    }
+}
 
 #[derive(Default)]
 pub(super) struct Code {

@@ -1,8 +1,8 @@
 //! Steps over the code that CPython generates, which has no unwind tables and may keep no frame pointer:
 //! the trampolines of `-X perf` (`Python/asm_trampoline.S`), and its JIT compiler's output (`Tools/jit`).
 
+use super::classify::Strategy;
 use super::isa;
-use super::plan::Plan;
 use super::walk::Walk;
 use crate::pipeline::{Interpreted, Need, Registers, RuntimeAddress, Snapshot};
 
@@ -118,8 +118,8 @@ impl Walk<'_> {
     fn caller_by_tables(&mut self, callee: &Registers, memory: &Snapshot) -> Result<Option<Registers>, Need> {
         let site = RuntimeAddress(callee.pc().0.wrapping_sub(1));
         let Some(mapping) = self.space.find(site) else { return Ok(None) };
-        let caller = match self.planner.plan(&mapping.module, mapping.offset_of(site), false)? {
-            Plan::Described(rule, _) => rule.apply(callee, memory),
+        let caller = match self.classifier.classify(&mapping.module, mapping.offset_of(site), false)? {
+            Strategy::Cfi(rule, _) => rule.apply(callee, memory),
             _ => None,
         };
         self.plausible(caller)

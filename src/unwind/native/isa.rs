@@ -1,4 +1,4 @@
-//! The seam behind which the unwinder's knowledge of each instruction set lies.
+//! What the unwinder needs to know of an instruction set.
 
 use super::aarch64::Aarch64;
 use super::code::{Code, Missing};
@@ -11,25 +11,25 @@ pub(super) fn of(arch: Arch) -> &'static dyn Isa {
     if arch == Arch::Aarch64 { &Aarch64 } else { &X86_64 }
 }
 
-/// Places in code are offsets in its file.
+/// All positions in code are file offsets.
 pub(super) trait Isa: Sync {
-    /// The tables' column for the return address. The general registers are at most this.
+    /// The CFI's column for the return address. No general register but arm64's sp has a higher number.
     fn return_column(&self) -> u16;
 
     /// The register in which a call leaves its return address, unless it pushes that.
     fn link_register(&self) -> Option<u16>;
 
-    /// The step over a frame record. It cannot tell where the other registers were saved.
+    /// The rule that follows the frame pointer. It recovers no other callee-saved register.
     fn frame_pointer_rule(&self) -> &'static Rule;
 
     /// Whether `rule` finds the caller where [`Self::frame_pointer_rule`] does.
     fn keeps_frame_pointer(&self, rule: &Rule) -> bool;
 
-    /// Whether it is one of the functions that throw exceptions. They alone save the registers of a
-    /// result, and they end by replacing their return address with that of a handler several frames up.
+    /// Whether `rule` belongs to a function that throws, such as `_Unwind_RaiseException`. Only those save
+    /// the registers of a return value, and they overwrite their return address with that of a handler.
     fn may_return_elsewhere(&self, rule: &Rule) -> bool;
 
-    /// Whether a function that was interrupted may not have made its frame record, or have given it up.
+    /// Whether an interrupted function may be in its prologue or epilogue, and so have no frame record.
     fn may_lack_record(
         &self,
         registers: &Registers,
@@ -48,16 +48,16 @@ pub(super) trait Isa: Sync {
         Ok(None)
     }
 
-    /// Whether a call or a signal can return to `offset`. Code that cannot be read passes.
+    /// Whether `offset` follows a call or is a signal trampoline. True if the code cannot be read.
     fn is_return_address(&self, code: &Code, offset: u64) -> Result<bool, Missing>;
 
     /// Whether the byte `distance` past the entry point is in its first straight run of code.
     fn is_entry_stub(&self, code: &Code, entry: u64, distance: u64) -> Result<bool, Missing>;
 
-    /// The rule at `pc` that the way from there to a return shows.
+    /// The rule at `pc`, inferred by following the instructions to a return.
     fn by_return(&self, code: &Code, pc: u64, is_exact: bool) -> Result<Option<Rule>, Missing>;
 
-    /// The rules that may hold at `pc`, best first, or `None` if a thread began there.
+    /// The candidate rules at `pc`, best first, or `None` if it is the outermost frame of a thread.
     fn infer(&self, code: &Code, pc: u64, is_exact: bool) -> Result<Option<Vec<Rule>>, Missing>;
 
     /// The rule for a frame of Go's, of `size` bytes.

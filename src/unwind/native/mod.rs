@@ -1,19 +1,23 @@
 //! The unwinder for machine code.
 //!
-//! Each address is classified once, into a [`Plan`](plan::Plan). Most plans need only two
-//! registers, and a stack of those takes the fast walk. Any other plan starts the sample
-//! again in the full walk, which restores every register from the innermost frame on.
+//! Each address is classified once, which gives its [`Strategy`](classify::Strategy). Most frames need only
+//! the stack and frame pointers, and a stack of such frames takes the fast walk. Any other frame restarts the
+//! sample in the full walk, which restores every register from the innermost frame on.
+//!
+//! Throughout, `is_exact` means that an address is that of an interrupted instruction. Otherwise it is a
+//! return address, and its frame is looked up one byte earlier, inside the call.
 
 mod aarch64;
 mod cfi;
+mod classify;
 mod code;
 mod cpython;
 mod expression;
+mod fast;
+mod frame_pointers;
 mod isa;
-mod plan;
 mod ranges;
 mod rule;
-mod shortcut;
 mod walk;
 mod x86_64;
 
@@ -23,7 +27,7 @@ use crate::pipeline::{
     AddressSpace, Arch, Event, Frame, Interpreted, ModuleId, RawSample, Section, Segment, Stack,
     UnwindMethod, Unwinder, Unwound,
 };
-use plan::Planner;
+use classify::Classifier;
 pub(crate) use ranges::FunctionRanges;
 use walk::Walk;
 
@@ -35,7 +39,7 @@ pub(super) fn leaves_code_out(
     text: Range<u64>,
 ) -> bool {
     const START_UP_BYTES: u64 = 256;
-    cfi::Cfi::new(eh_frame.clone(), cfi::Flavour::EhFrame, arch, segments).widest_gap(text) > START_UP_BYTES
+    cfi::Cfi::new(eh_frame.clone(), cfi::CfiKind::EhFrame, arch, segments).widest_gap(text) > START_UP_BYTES
 }
 
 /// Unwinds by `.eh_frame` and `.debug_frame`. Where they say nothing, it reads the machine code,
@@ -45,21 +49,21 @@ pub(super) fn leaves_code_out(
 #[derive(Default)]
 pub struct NativeUnwinder {
     method: UnwindMethod,
-    planner: Planner,
+    classifier: Classifier,
 }
 
 impl Unwinder for NativeUnwinder {
     fn observe(&mut self, event: &Event) {
         match event {
-            Event::Start(run) => *self = Self { method: run.unwind, planner: Planner::default() },
-            Event::End(_) => self.planner = Planner::default(),
-            Event::Answer(answer) => self.planner.learn(answer),
+            Event::Start(run) => *self = Self { method: run.unwind, classifier: Classifier::default() },
+            Event::End(_) => self.classifier = Classifier::default(),
+            Event::Answer(answer) => self.classifier.learn(answer),
             _ => {}
         }
     }
 
     fn retain(&mut self, is_needed: &dyn Fn(ModuleId) -> bool) {
-        self.planner.retain(is_needed);
+        self.classifier.retain(is_needed);
     }
 
     fn unwind(&mut self, stack: &Stack, space: &AddressSpace, frames: &mut Vec<Frame>) -> Unwound {
@@ -84,7 +88,7 @@ impl NativeUnwinder {
         space: &AddressSpace,
         frames: &mut Vec<Frame>,
     ) -> Unwound {
-        let mut walk = Walk::new(&mut self.planner, space, frames);
+        let mut walk = Walk::new(&mut self.classifier, space, frames);
         walk.python = python;
         let result = match (stack, self.method) {
             (Stack::Raw(snapshot), _) if snapshot.registers().arch() == Arch::Other => {
@@ -92,8 +96,8 @@ impl NativeUnwinder {
             }
             (Stack::Raw(snapshot), UnwindMethod::Dwarf) => walk.by_tables(snapshot),
             (Stack::Raw(snapshot), UnwindMethod::FramePointers) => walk.by_frame_pointers(snapshot),
-            (Stack::Chain(addresses), _) => walk.along(addresses.iter().copied(), true),
-            (Stack::Calls(addresses), _) => walk.calls(addresses),
+            (Stack::Chain(addresses), _) => walk.by_chain(addresses.iter().copied(), true),
+            (Stack::Calls(addresses), _) => walk.by_calls(addresses),
             (Stack::Absent | Stack::Named(_) | Stack::Unwound(_), _) => Ok(Unwound::Whole),
         };
         result.unwrap_or_else(Unwound::Waiting)

@@ -1,8 +1,8 @@
-//! Where functions begin and end, which unwind tables say even of stripped code.
+//! The address ranges of functions, which the CFI gives even for stripped code.
 
 use std::ops::Range;
 
-use super::cfi::{Cfi, Flavour};
+use super::cfi::{Cfi, CfiKind};
 use crate::pipeline::{FileOffset, UnwindTables};
 
 /// The code of each frame description entry of one file, by rising offset.
@@ -20,10 +20,10 @@ impl FunctionRanges {
             })
         };
         let mut ranges = Vec::new();
-        for (section, flavour) in
-            [(&tables.eh_frame, Flavour::EhFrame), (&tables.debug_frame, Flavour::DebugFrame)]
+        for (section, kind) in
+            [(&tables.eh_frame, CfiKind::EhFrame), (&tables.debug_frame, CfiKind::DebugFrame)]
         {
-            let cfi = Cfi::new(section.clone(), flavour, tables.arch, &tables.segments);
+            let cfi = Cfi::new(section.clone(), kind, tables.arch, &tables.segments);
             ranges.extend(cfi.ranges().filter_map(in_file));
         }
         ranges.sort_by_key(|range| range.start);

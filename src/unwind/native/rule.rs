@@ -1,39 +1,40 @@
-//! The evaluator: how to get all of a caller's registers from its callee's.
+//! Unwind rules, which compute all of a caller's registers from its callee's. They follow the rows of section
+//! 6.4.1 of [DWARF 5](https://dwarfstd.org/doc/DWARF5.pdf).
 
 use super::{expression, isa};
 use crate::pipeline::{Arch, Registers, RuntimeAddress, Snapshot};
 
-/// What an offset counts from.
+/// What an offset is relative to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Base {
-    /// The canonical frame address: the caller's stack pointer before the call.
+    /// The canonical frame address (CFA): the caller's stack pointer before the call.
     Cfa,
     /// One of the callee's registers.
     Register(u16),
 }
 
-/// How to get one value.
+/// How to recover the CFA or one register: DWARF's "register rule".
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Recover {
     Undefined,
-    /// It is this sum.
+    /// The value is base + offset.
     Is(Base, i64),
-    /// It is in memory, at this sum.
+    /// The value is in memory at base + offset.
     At(Base, i64),
-    /// It is the result of this DWARF expression.
+    /// The value is the result of this DWARF expression.
     IsExpression(Box<[u8]>),
-    /// It is in memory, at the result of this DWARF expression.
+    /// The value is in memory, at the address that this DWARF expression gives.
     AtExpression(Box<[u8]>),
 }
 
-/// One row of an unwind table, or the like, inferred from code.
+/// One row of the CFI table, or its equivalent inferred from instructions.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Rule {
     pub arch: Arch,
     pub cfa: Recover,
     pub return_address: Recover,
-    /// Those that are not listed keep their values, even the ones that a callee may clobber:
-    /// OpenSSL's AES-GCM keeps its frame's address in rax across calls that it knows spare it.
+    /// A register that is not listed keeps its value, even a caller-saved one: OpenSSL's AES-GCM keeps its
+    /// frame's address in rax across calls to helpers that leave rax alone.
     pub registers: Vec<(u16, Recover)>,
     /// The caller was interrupted by a signal, so its address is not that of a return.
     pub is_signal_frame: bool,
@@ -44,13 +45,13 @@ impl Rule {
         self.registers.iter().find(|(listed, _)| *listed == number).map(|(_, recover)| recover)
     }
 
-    /// Whether it is an ordinary frame that holds all of these registers.
+    /// Whether this frame saves all of `registers` on the stack, and is no signal frame.
     pub(super) fn saves(&self, registers: &[u16]) -> bool {
         !self.is_signal_frame
             && registers.iter().all(|it| matches!(self.register(*it), Some(Recover::At(Base::Cfa, _))))
     }
 
-    /// Whether it has an expression, which may compute with any value.
+    /// Whether the rule has a DWARF expression, which may read any register or word of the stack.
     pub(super) fn computes(&self) -> bool {
         let mut all = self.registers.iter().map(|(_, it)| it).chain([&self.cfa, &self.return_address]);
         all.any(|recover| matches!(recover, Recover::IsExpression(_) | Recover::AtExpression(_)))
@@ -82,7 +83,8 @@ impl Rule {
     }
 }
 
-/// A register as rules name it. A return address's column that is none reads as the program counter.
+/// Reads a register by its DWARF number. On x86-64 the return address's column is no real register, and reads
+/// as the program counter.
 pub(super) fn register(registers: &Registers, number: u16) -> Option<u64> {
     let isa = isa::of(registers.arch());
     if number == isa.return_column() && isa.link_register().is_none() {

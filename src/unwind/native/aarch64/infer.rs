@@ -91,7 +91,7 @@ impl Flow {
     }
 }
 
-/// What x29, x30 and sp hold on one way through the code, in terms of what they held at its start.
+/// The values of x29, x30 and sp on one path of control flow, in terms of their values at its start.
 #[derive(Clone)]
 struct Path {
     offset: u64,
@@ -117,7 +117,7 @@ impl Path {
         }
     }
 
-    /// Loads or stores `registers` at `base` plus `offset`. `mode` is 1 to add that afterwards, and 3 to keep the sum.
+    /// Loads or stores `registers` at `base` plus `offset`. `mode` is 1 for post-index and 3 for pre-index.
     fn transfer(&mut self, is_load: bool, registers: &[u16], (base, offset, mode): (u16, i64, u32)) {
         let first = plus(&self.get(base), if mode == 1 { 0 } else { offset });
         // Here 31 is the zero register.

@@ -1,4 +1,7 @@
-//! What the unwinder knows of 64-bit Arm and its calling convention.
+//! Unwinding on arm64. Frame records are in
+//! [AAPCS64](https://github.com/ARM-software/abi-aa/blob/main/aapcs64/aapcs64.rst#the-frame-pointer), and the
+//! registers' numbers in
+//! [AADWARF64](https://github.com/ARM-software/abi-aa/blob/main/aadwarf64/aadwarf64.rst).
 
 mod infer;
 
@@ -19,14 +22,15 @@ const SP: u16 = ARCH.stack_pointer();
 
 pub(super) struct Aarch64;
 
-/// A rule that knows of no other registers than these two.
+/// A rule that recovers only the return address and the frame pointer.
 fn plain_rule(cfa: Recover, return_address: Recover, frame_pointer: Option<Recover>) -> Rule {
     let unknown = (19..FP).chain([LR]).map(|number| (number, Recover::Undefined));
     let registers = unknown.chain(frame_pointer.map(|it| (FP, it))).collect();
     Rule { arch: ARCH, cfa, return_address, registers, is_signal_frame: false }
 }
 
-/// The step out of a signal trampoline, whose stack pointer is at the kernel's `rt_sigframe`.
+/// The rule for a signal trampoline, whose stack pointer is at the kernel's `rt_sigframe`. See
+/// [`signal.c`](https://github.com/torvalds/linux/blob/v6.1/arch/arm64/kernel/signal.c).
 fn signal_rule() -> Rule {
     /// After the `siginfo`, the start of the `ucontext` and a fault's address: x0 to x30, sp and pc.
     const REGISTERS: i64 = 128 + 176 + 8;
@@ -40,7 +44,7 @@ fn signal_rule() -> Rule {
     }
 }
 
-/// Where `rule` has its frame record, from the canonical frame address.
+/// The offset of the frame record from the CFA, if `rule` saves x29 and x30 side by side.
 fn record_of(rule: &Rule) -> Option<i64> {
     let &Recover::At(Base::Cfa, record) = rule.register(FP)? else { return None };
     (rule.return_address == Recover::At(Base::Cfa, record.checked_add(8)?)).then_some(record)
@@ -79,8 +83,8 @@ impl Isa for Aarch64 {
         rule.saves(&[0, 1, 2, 3])
     }
 
-    /// Until it calls another, a function has its own return address in the link register. If that is
-    /// not the one in the record, either it has made a call or the record is its caller's.
+    /// A function's return address stays in x30 until it makes a call. If x30 differs from the address in the
+    /// frame record, then either it has made a call, and x30 is near `pc`, or the record is its caller's.
     fn may_lack_record(
         &self,
         registers: &Registers,

@@ -4,15 +4,15 @@
 //! files, and the instructions around glibc's `clone`. Little of it keeps a frame pointer, and
 //! following one that belongs to an outer function would skip frames without a trace.
 //!
-//! The first way follows the code forward to a `ret`, which shows where the return address is.
-//! A function that never returns has none, so the second way looks back for its prologue.
+//! `by_return` follows the code forward to a `ret`, which shows where the return address is. A function that
+//! never returns has none, so `by_prologues` searches backward for its prologue.
 
 use iced_x86::{
     Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, Register,
 };
 use rustc_hash::FxHashSet;
 
-use super::machine::{Machine, Sum, Value};
+use super::symbolic::{Sum, SymbolicState, Value};
 use super::{ARCH, CALLEE_SAVED, FP, RAX, SP, frame_pointer_rule, signal_rule};
 use crate::unwind::native::code::{Code, Missing};
 use crate::unwind::native::rule::{Base, Recover, Rule};
@@ -51,20 +51,20 @@ fn is_call(instruction: &Instruction) -> bool {
 
 /// The number of the system call that a few instructions without a branch lead to.
 fn system_call_at(code: &Code, mut offset: u64) -> Result<Option<u64>, Missing> {
-    let (mut machine, mut factory) = (Machine::new(), InstructionInfoFactory::new());
+    let (mut state, mut factory) = (SymbolicState::new(), InstructionInfoFactory::new());
     for _ in 0..5 {
         let instruction = decode(code, offset)?;
-        match (instruction.mnemonic(), machine.get(RAX)) {
+        match (instruction.mnemonic(), state.get(RAX)) {
             (Mnemonic::Syscall, Value::Constant(number)) => return Ok(Some(number)),
             _ if instruction.flow_control() != FlowControl::Next => break,
-            _ => machine.execute(&instruction, &mut factory),
+            _ => state.execute(&instruction, &mut factory),
         }
         offset = instruction.next_ip();
     }
     Ok(None)
 }
 
-/// Whether a call or a signal can return to `offset`. Code that cannot be read passes.
+/// Whether `offset` follows a call or is a signal trampoline. True if the code cannot be read.
 pub(super) fn is_return_address(code: &Code, offset: u64) -> Result<bool, Missing> {
     Ok(code.read(offset.wrapping_sub(1), &mut [0])?.is_empty()
         || follows(code, offset, is_call)?
@@ -88,7 +88,7 @@ pub(super) fn is_entry_stub(code: &Code, entry: u64, distance: u64) -> Result<bo
     Ok(calls && distance < length)
 }
 
-/// The rules that may hold at `pc`, best first, or `None` if a thread began there.
+/// The candidate rules at `pc`, best first, or `None` if it is the outermost frame of a thread.
 pub(super) fn infer(code: &Code, pc: u64, is_exact: bool) -> Result<Option<Vec<Rule>>, Missing> {
     match system_call_at(code, pc)? {
         Some(SYS_RT_SIGRETURN) => return Ok(Some(vec![signal_rule()])),
@@ -106,16 +106,16 @@ pub(super) fn infer(code: &Code, pc: u64, is_exact: bool) -> Result<Option<Vec<R
     Ok(Some(rules))
 }
 
-/// One way through the code.
+/// One path of control flow, and the state at its end.
 #[derive(Clone)]
 struct Path {
     offset: u64,
-    machine: Machine,
+    state: SymbolicState,
     /// The stack pointer at the first call on the way, and at the latest.
     calls: Option<(Value, Value)>,
 }
 
-/// Tries the ways on from `start`, each instruction once, until `visit` gives an answer.
+/// Explores the paths from `start`, each instruction once, until `visit` returns a value.
 fn search<T>(
     code: &Code,
     start: Path,
@@ -132,17 +132,17 @@ fn search<T>(
             path.offset = instruction.next_ip();
             match instruction.flow_control() {
                 _ if is_call(&instruction) => {
-                    let now = path.machine.get(SP);
+                    let now = path.state.get(SP);
                     path.calls = Some((path.calls.map_or(now, |(first, _)| first), now));
-                    path.machine.call();
+                    path.state.call();
                 }
                 FlowControl::UnconditionalBranch => path.offset = instruction.near_branch_target(),
                 FlowControl::ConditionalBranch => {
-                    path.machine.execute(&instruction, &mut factory);
+                    path.state.execute(&instruction, &mut factory);
                     paths.push(Path { offset: instruction.near_branch_target(), ..path.clone() });
                 }
                 FlowControl::Next | FlowControl::Call if instruction.mnemonic() != Mnemonic::Hlt => {
-                    path.machine.execute(&instruction, &mut factory);
+                    path.state.execute(&instruction, &mut factory);
                 }
                 _ => break,
             }
@@ -151,10 +151,9 @@ fn search<T>(
     Ok(None)
 }
 
-/// The stack pointer is a multiple of 16 at a call, and 8 off that at a function's first and last
-/// instruction. A path that runs on past a call that never returns, into the next function,
-/// breaks this.
-fn calls_fit(path: &Path, return_slot: Sum) -> bool {
+/// Checks the ABI's alignment: the stack pointer is a multiple of 16 at a call, and 8 off that at a `ret`.
+/// This rejects a path that ran past a call that never returns, into the next function.
+fn is_aligned_at_calls(path: &Path, return_slot: Sum) -> bool {
     path.calls.into_iter().flat_map(<[Value; 2]>::from).all(|at_call| match at_call {
         Value::Sum(Sum(base, offset)) if base == return_slot.0 => {
             let depth = return_slot.1.wrapping_sub(offset);
@@ -164,20 +163,23 @@ fn calls_fit(path: &Path, return_slot: Sum) -> bool {
     })
 }
 
-/// The rule at `pc` that the way from there to a return shows.
+/// The rule at `pc`, inferred by following the instructions to a return.
 pub(super) fn by_return(code: &Code, pc: u64, is_exact: bool) -> Result<Option<Rule>, Missing> {
-    let machine = Machine::new();
-    let calls = (!is_exact).then(|| (machine.get(SP), machine.get(SP)));
-    search(code, Path { offset: pc, machine, calls }, |path, instruction| {
+    let state = SymbolicState::new();
+    let calls = (!is_exact).then(|| (state.get(SP), state.get(SP)));
+    search(code, Path { offset: pc, state, calls }, |path, instruction| {
         // A jump through the global offset table is a tail call; other indirect jumps may not be.
         let is_tail_call = instruction.is_jmp_near_indirect() && instruction.is_ip_rel_memory_operand();
         if instruction.mnemonic() != Mnemonic::Ret && !is_tail_call {
             return None;
         }
-        let Value::Loaded(slot @ Sum(base, offset)) = path.machine.load(path.machine.get(SP)) else {
+        let Value::Loaded(slot @ Sum(base, offset)) = path.state.load(path.state.get(SP)) else {
             return None;
         };
-        if !calls_fit(path, slot) || path.machine.get(SP) != Value::Sum(slot) || (base == SP && offset < 0) {
+        if !is_aligned_at_calls(path, slot)
+            || path.state.get(SP) != Value::Sum(slot)
+            || (base == SP && offset < 0)
+        {
             return None;
         }
         let cfa = offset.wrapping_add(8);
@@ -189,7 +191,7 @@ pub(super) fn by_return(code: &Code, pc: u64, is_exact: bool) -> Result<Option<R
             Value::Sum(Sum(register, plus)) => Recover::Is(Base::Register(register), plus),
             Value::Unknown | Value::Constant(_) => Recover::Undefined,
         };
-        Some(ordinary_rule(Sum(base, cfa), |number| recover(path.machine.get(number))))
+        Some(ordinary_rule(Sum(base, cfa), |number| recover(path.state.get(number))))
     })
 }
 
@@ -203,7 +205,7 @@ fn ordinary_rule(cfa: Sum, recover: impl Fn(u16) -> Recover) -> Rule {
     }
 }
 
-/// The rules that the nearest places before `pc` give, if taken for its function's start.
+/// One candidate rule for each of the nearest likely prologues before `pc`.
 fn by_prologues(code: &Code, pc: u64) -> Result<Vec<Rule>, Missing> {
     let ends_function = |it: &Instruction| {
         matches!(
@@ -227,7 +229,7 @@ fn by_prologues(code: &Code, pc: u64) -> Result<Vec<Rule>, Missing> {
             _ => false,
         };
         if begins_function && follows(code, start, ends_function)? {
-            let path = Path { offset: start, machine: Machine::new(), calls: None };
+            let path = Path { offset: start, state: SymbolicState::new(), calls: None };
             rules.extend(search(code, path, |path, _| {
                 (path.offset == pc).then(|| rule_since_entry(path))?
             })?);
@@ -242,27 +244,27 @@ fn by_prologues(code: &Code, pc: u64) -> Result<Vec<Rule>, Missing> {
 
 /// The rule at the end of a path that began at its function's first instruction.
 fn rule_since_entry(path: &Path) -> Option<Rule> {
-    let machine = &path.machine;
-    let cfa = [FP, SP].into_iter().find_map(|register| match machine.get(register) {
+    let state = &path.state;
+    let cfa = [FP, SP].into_iter().find_map(|register| match state.get(register) {
         Value::Sum(Sum(SP, offset)) if offset <= 0 => Some(Sum(register, 8i64.wrapping_sub(offset))),
         _ => None,
     })?;
     let recover = |number| {
         let original = Value::Sum(Sum(number, 0));
-        match machine.stores.iter().find(|(slot, value)| slot.0 == SP && *value == original) {
+        match state.stores.iter().find(|(slot, value)| slot.0 == SP && *value == original) {
             Some((Sum(_, offset), _)) => Recover::At(Base::Cfa, offset.wrapping_sub(8)),
-            None if machine.get(number) == original => Recover::Is(Base::Register(number), 0),
+            None if state.get(number) == original => Recover::Is(Base::Register(number), 0),
             None => Recover::Undefined,
         }
     };
-    calls_fit(path, Sum(SP, 0)).then(|| ordinary_rule(cfa, recover))
+    is_aligned_at_calls(path, Sum(SP, 0)).then(|| ordinary_rule(cfa, recover))
 }
 
 /// How far the frame pointer is above the stack pointer at `pc`, in the function that begins at
 /// `start`, unless the size of its frame varies.
 pub(super) fn frame_pointer_distance(code: &Code, start: u64, pc: u64) -> Result<Option<u64>, Missing> {
-    search(code, Path { offset: start, machine: Machine::new(), calls: None }, |path, _| {
-        match [FP, SP].map(|register| path.machine.get(register)) {
+    search(code, Path { offset: start, state: SymbolicState::new(), calls: None }, |path, _| {
+        match [FP, SP].map(|register| path.state.get(register)) {
             [Value::Sum(Sum(SP, frame)), Value::Sum(Sum(SP, top))] if path.offset == pc => {
                 frame.checked_sub(top)?.try_into().ok()
             }

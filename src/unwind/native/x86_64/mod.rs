@@ -1,8 +1,9 @@
-//! What the unwinder knows of x86-64 and its System V calling convention.
+//! Unwinding on x86-64. The [System V psABI](https://gitlab.com/x86-psABIs/x86-64-ABI) gives the stack frame
+//! in "Function Calling Sequence", and the registers' numbers in "DWARF Definition".
 
 mod go;
 mod infer;
-mod machine;
+mod symbolic;
 
 use std::sync::LazyLock;
 
@@ -48,7 +49,7 @@ impl Isa for X86_64 {
         rule.saves(&[RAX, RDX])
     }
 
-    /// It may if it has pushed nothing after a return address, or only the frame pointer.
+    /// The sign of that is a return address on top of the stack, or just under a pushed frame pointer.
     fn may_lack_record(
         &self,
         registers: &Registers,
@@ -57,8 +58,8 @@ impl Isa for X86_64 {
     ) -> bool {
         let Some(sp) = registers.get(SP).filter(|sp| Some(*sp) != registers.get(FP)) else { return false };
         let has_pushed = memory.word(sp).is_some_and(|top| top != 0 && Some(top) == registers.get(FP));
-        // V8 leaves old words in its frames. A return address above a pointer to a frame that lay within
-        // the present one is what remains of a call from that frame.
+        // V8 does not clear its frames, so a return address on top may be left from a finished call. In that
+        // case the word below it is a saved frame pointer that points into the current frame.
         let within = sp..registers.get(FP).unwrap_or(0);
         let is_stale =
             !has_pushed && memory.word(sp.wrapping_sub(8)).is_some_and(|old| within.contains(&old));
@@ -121,7 +122,8 @@ fn frame_pointer_rule() -> &'static Rule {
     &RULE
 }
 
-/// The step out of a signal trampoline, whose stack pointer is at the kernel's `ucontext`.
+/// The rule for a signal trampoline, whose stack pointer is at the kernel's `ucontext`. See
+/// [`sigcontext.h`](https://github.com/torvalds/linux/blob/v6.1/arch/x86/include/uapi/asm/sigcontext.h).
 fn signal_rule() -> Rule {
     const MCONTEXT: i64 = 40;
     /// The order of `struct sigcontext`: r8 to r15, rdi, rsi, rbp, rbx, rdx, rax, rcx, rsp; then rip.

@@ -1,4 +1,4 @@
-//! Runs instructions on symbols instead of numbers, to learn what they do to the stack.
+//! Executes instructions symbolically, to learn what they do to the stack and the registers.
 
 use iced_x86::{
     Instruction, InstructionInfoFactory, InstructionInfoOptions, Mnemonic, OpAccess, OpKind, Register,
@@ -32,7 +32,7 @@ impl Value {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Machine {
+pub(super) struct SymbolicState {
     registers: [Value; GENERAL_REGISTERS as usize],
     pub stores: Vec<(Sum, Value)>,
 }
@@ -45,7 +45,7 @@ fn number(register: Register) -> Option<u16> {
     Some(FIRST_EIGHT.get(index).copied().unwrap_or(index as u16))
 }
 
-impl Machine {
+impl SymbolicState {
     pub(super) fn new() -> Self {
         Self {
             registers: std::array::from_fn(|number| Value::Sum(Sum(number as u16, 0))),
@@ -105,7 +105,7 @@ impl Machine {
         }
     }
 
-    /// What is left of the registers after a call.
+    /// Forgets the caller-saved registers, as a call may change them.
     pub(super) fn call(&mut self) {
         for number in (0..GENERAL_REGISTERS).filter(|it| *it != SP && !CALLEE_SAVED.contains(it)) {
             self.set(number, Value::Unknown);
