@@ -5,8 +5,8 @@ use std::io;
 
 use rustc_hash::FxHashMap;
 
-use super::heap::Heap;
-use super::profile::{FileSums, ProfileBuilder};
+use super::aggregation::Aggregation;
+use super::profile::ProfileBuilder;
 use super::{
     Accumulation, Aggregator, Answer, Catalog, Change, Event, Filter, Frame, MAX_DEPTH, MergeError, Need,
     Processes, Profile, RawSample, Run, RuntimeAddress, Sink, Site, Stack, SymbolizedSample, Symbolizer,
@@ -43,8 +43,6 @@ struct Recording {
     warnings: Vec<String>,
     processes: Processes,
     catalog: Catalog,
-    heap: Heap,
-    files: FileSums,
 }
 
 impl Recording {
@@ -75,7 +73,7 @@ impl Recording {
 pub struct Pipeline {
     unwinder: Box<dyn Unwinder>,
     symbolizer: Box<dyn Symbolizer>,
-    aggregator: Box<dyn Aggregator>,
+    aggregator: Aggregation,
     filter: Filter,
     recording: Option<Recording>,
     finished: ProfileBuilder,
@@ -97,7 +95,7 @@ impl Pipeline {
         Self {
             unwinder,
             symbolizer,
-            aggregator,
+            aggregator: Aggregation::new(aggregator),
             filter: Filter::default(),
             recording: None,
             finished: ProfileBuilder::default(),
@@ -116,8 +114,8 @@ impl Pipeline {
     }
 
     /// Takes the source's next event.
-    pub fn handle(&mut self, event: Event, sink: &mut dyn Sink) -> Result<(), PipelineError> {
-        if !self.held.is_empty() || !self.try_event(&event, sink)? {
+    pub fn handle(&mut self, mut event: Event, sink: &mut dyn Sink) -> Result<(), PipelineError> {
+        if !self.held.is_empty() || !self.try_event(&mut event, sink)? {
             self.held.push_back(event);
         }
         Ok(())
@@ -142,13 +140,13 @@ impl Pipeline {
         self.unwinder_waits &=
             matches!(answer, Answer::Names(..) | Answer::Ranges(..)) && self.unanswered > 0;
         let mut result = Ok(());
-        for event in warnings.into_iter().map(Event::Warning).chain([Event::Answer(answer)]) {
-            result = result.and(self.try_event(&event, sink).map(drop));
+        for mut event in warnings.into_iter().map(Event::Warning).chain([Event::Answer(answer)]) {
+            result = result.and(self.try_event(&mut event, sink).map(drop));
         }
         while !self.unwinder_waits
-            && let Some(event) = self.held.pop_front()
+            && let Some(mut event) = self.held.pop_front()
         {
-            let taken = self.try_event(&event, sink);
+            let taken = self.try_event(&mut event, sink);
             if let Ok(false) = taken {
                 self.held.push_front(event);
                 break;
@@ -178,7 +176,7 @@ impl Pipeline {
     pub fn profile(&self) -> Profile {
         let mut profile = self.finished.clone();
         if let Some(recording) = &self.recording {
-            Self::export(recording, &*self.symbolizer, &*self.aggregator, &mut profile);
+            Self::export(recording, &*self.symbolizer, &self.aggregator, &mut profile);
         }
         profile.filtered(&self.filter)
     }
@@ -199,7 +197,7 @@ impl Pipeline {
         let profile = self.profile();
         self.finished = ProfileBuilder::default();
         let Some(recording) = &mut self.recording else { return profile };
-        let Recording { run, now, views, tables, processes, catalog, heap, .. } = recording;
+        let Recording { run, now, views, tables, processes, catalog, .. } = recording;
         if run.wall_time != 0 {
             run.wall_time = run.wall_time.saturating_add(now.0.saturating_sub(run.time.0));
         }
@@ -210,27 +208,21 @@ impl Pipeline {
             tables.extend(self.finished.add_view(view, 0, tables));
         }
 
-        let is_gauge = |sum: &SymbolizedSample| {
-            views.get(sum.view.0 as usize).is_some_and(|(view, _)| view.accumulation == Accumulation::Gauge)
+        let is_gauge = |ViewId(id)| {
+            views.get(id as usize).is_some_and(|(view, _)| view.accumulation == Accumulation::Gauge)
         };
-        let levels: Vec<_> = self.aggregator.sums().filter(is_gauge).collect();
-        self.aggregator.clear();
-        let earlier = catalog.renew(processes);
-        for level in levels {
-            let (origin, stack) = catalog.carry(&earlier, (level.origin, level.stack), &mut *self.symbolizer);
-            self.aggregator.add(SymbolizedSample { origin, stack, ..level }, catalog);
-        }
-        heap.begin_interval(|place| catalog.carry(&earlier, place, &mut *self.symbolizer));
+        let (earlier, symbolizer) = (catalog.renew(processes), &mut *self.symbolizer);
+        self.aggregator.begin_interval(is_gauge, catalog, |next, ids| next.carry(&earlier, ids, symbolizer));
 
         let is_needed = |id| catalog.module(id).is_some();
         self.unwinder.retain(&is_needed);
         self.symbolizer.retain(&is_needed);
-        (recording.earlier_views, recording.warnings, recording.files) = Default::default();
+        (recording.earlier_views, recording.warnings) = Default::default();
         profile
     }
 
     /// Processes `event`, or returns `false` if it has to wait.
-    fn try_event(&mut self, event: &Event, sink: &mut dyn Sink) -> Result<bool, PipelineError> {
+    fn try_event(&mut self, event: &mut Event, sink: &mut dyn Sink) -> Result<bool, PipelineError> {
         match event {
             Event::Start(_) if self.recording.is_some() => {
                 return Err(PipelineError::Protocol("a start inside a recording"));
@@ -249,13 +241,19 @@ impl Pipeline {
             return Err(PipelineError::Protocol("an event outside a recording"));
         };
         recording.now = recording.now.max(event.time().unwrap_or_default());
-        if let Event::Sample(sample) = event {
+        if let Event::Sample(sample) = &*event {
             return self.try_sample(sample, event, sink);
         }
         // The heap is then shown as it was where the filter ends.
         if matches!(event, Event::Freed(free) if self.filter.has_ended(free.time, recording.run.time)) {
             return Ok(true);
         }
+        if let Event::Task(change) = event {
+            recording.processes.apply(change);
+            change.ends_process =
+                matches!(change.change, Change::Exited) && !recording.processes.is_running(change.task.pid);
+        }
+        let event = &*event;
         self.unwinder.observe(event);
         match event {
             Event::View(view) => {
@@ -268,10 +266,9 @@ impl Pipeline {
                     recording.catalog.add_mapping(mapping);
                 }
                 recording.catalog.generated.apply(change);
-                recording.processes.apply(change);
             }
             Event::Lost(loss) => {
-                for view in recording.heap.views.derived_from(loss.view).chain([loss.view]) {
+                for view in self.aggregator.views_fed_by(loss.view) {
                     let (_, lost) = recording.view(view)?;
                     *lost = lost.saturating_add(loss.samples);
                 }
@@ -288,25 +285,19 @@ impl Pipeline {
             }
             Event::Scheduled(span) => self.finished.add_scheduling(span, &self.filter),
             Event::Warning(text) => recording.warnings.push(text.clone()),
-            Event::Start(_)
-            | Event::Sample(_)
-            | Event::Looked(_)
-            | Event::Freed(_)
-            | Event::Answer(_)
-            | Event::End(_) => {}
+            _ => {}
         }
         // Sinks hear of the end first, and can let go of memory before the profile takes it.
         let told = sink.event(event);
+        self.aggregator.observe(event);
         let mut fits = Ok(());
         if let Event::End(_) = event {
             fits = self.finished.check_overlap(&recording.tables, recording.earlier_views);
             if fits.is_ok() {
-                Self::export(recording, &*self.symbolizer, &*self.aggregator, &mut self.finished);
+                Self::export(recording, &*self.symbolizer, &self.aggregator, &mut self.finished);
             }
             self.aggregator.clear();
             self.recording = None;
-        } else {
-            recording.heap.observe(event, &recording.processes);
         }
         self.symbolizer.observe(event);
         fits?;
@@ -323,7 +314,7 @@ impl Pipeline {
         if recording.view(raw.view)?.0.values.len() != raw.values.len() {
             return Err(PipelineError::Protocol("a sample whose values do not match its view"));
         }
-        let Recording { heap, processes, catalog, files, views, run, .. } = recording;
+        let Recording { processes, catalog, views, run, .. } = recording;
         let name = raw.interpreted.as_ref().and_then(|it| it.thread.as_ref());
         let name = name.or_else(|| processes.thread_name(raw.task?));
         if !self.filter.admits(raw, name.map(|name| &**name), run.time) {
@@ -378,22 +369,29 @@ impl Pipeline {
         catalog.place_generated(pid, raw.time, processes.space(pid), frames);
 
         let process_labels = raw.task.and_then(|task| processes.labels(task.pid));
-        let mut symbolized = SymbolizedSample {
+        let symbolized = SymbolizedSample {
             view: raw.view,
             origin: catalog.add_origin(raw.task, name, &raw.labels, process_labels),
             stack: catalog.add_stack(frames, &mut *self.symbolizer),
             count: raw.count,
             values: raw.values.clone(),
         };
-        raw.file_call.iter().for_each(|call| files.add(call, &symbolized));
         let ids = (symbolized.origin, symbolized.stack);
-        heap.take(raw, &mut symbolized);
-        self.aggregator.add(symbolized, catalog);
+        self.aggregator.add_sample(raw, symbolized, catalog);
 
         let view = &views[raw.view.0 as usize].0;
         let (thread_name, process_labels) =
             (name.map(|name| &**name), process_labels.map(|labels| &**labels));
-        sink.sample(&UnwoundSample { raw, view, thread_name, frames, process_labels, catalog, ids })?;
+        sink.sample(&UnwoundSample {
+            raw,
+            view,
+            thread_name,
+            frames,
+            process_labels,
+            catalog,
+            processes,
+            ids,
+        })?;
         sink.event(event)?;
         Ok(true)
     }
@@ -402,7 +400,7 @@ impl Pipeline {
     fn export(
         recording: &Recording,
         symbolizer: &dyn Symbolizer,
-        aggregator: &dyn Aggregator,
+        aggregator: &Aggregation,
         profile: &mut ProfileBuilder,
     ) {
         let Recording { run, catalog, .. } = recording;
@@ -421,9 +419,9 @@ impl Pipeline {
             origin.labels.extend(run.labels.clone());
             origin
         };
-        profile.files.absorb(recording.files.export(origin_of, &stacks));
+        profile.files.absorb(aggregator.files.export(origin_of, &stacks));
         let mut origins = FxHashMap::default();
-        for sum in recording.heap.complete(aggregator.sums()) {
+        for sum in aggregator.sums() {
             let origin =
                 *origins.entry(sum.origin).or_insert_with(|| profile.add_origin(origin_of(sum.origin)));
             if let Some(table) = recording.tables.get(sum.view.0 as usize)

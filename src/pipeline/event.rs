@@ -51,6 +51,12 @@ pub enum Event {
     Sample(RawSample),
     /// A sampled block of the heap was freed.
     Freed(Free),
+    /// All of this process's heap counts as freed, as after an exec. An exit alone leaves it in use, so
+    /// that leaks show.
+    FreedAll(u32),
+    /// The samples of this gauge since the last such event are one whole reading of it, such as a dump
+    /// of all threads.
+    GaugeRead(ViewId),
     /// Samples were taken but not delivered.
     Lost(Loss),
     /// The threads were looked at for the view `wall`. One look gives a sample of each thread and task.
@@ -77,6 +83,7 @@ impl Event {
             Self::Freed(free) => Some(free.time),
             Self::Looked(time) | Self::Tick(time) | Self::End(time) => Some(*time),
             Self::View(_) | Self::Scheduled(_) | Self::Lost(_) | Self::Warning(_) | Self::Answer(_) => None,
+            Self::FreedAll(_) | Self::GaugeRead(_) => None,
         }
     }
 
@@ -142,12 +149,15 @@ pub struct TaskEvent {
     pub task: Task,
     /// What.
     pub change: Change,
+    /// Whether this is the exit of the last thread of its process. The pipeline fills it in from its
+    /// table of processes, so that later stages need no table of their own.
+    pub ends_process: bool,
 }
 
 impl TaskEvent {
     /// `change` happened to `task` at `time`.
     pub fn new(time: Time, task: Task, change: Change) -> Self {
-        Self { time, task, change }
+        Self { time, task, change, ends_process: false }
     }
 }
 

@@ -2,6 +2,7 @@
 //! [`Pipeline`] that joins them. Nothing here opens a file, reads a clock or starts a thread.
 
 mod address;
+mod aggregation;
 mod arch;
 mod catalog;
 mod driver;

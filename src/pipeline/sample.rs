@@ -7,8 +7,8 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{
-    Catalog, FileCall, FileOffset, Interpreted, Location, MemoryRange, ModuleId, OriginId, RuntimeAddress,
-    Snapshot, StackId, Steps, Task, Time, View, ViewId,
+    Catalog, FileCall, FileOffset, Interpreted, Location, MemoryRange, ModuleId, OriginId, Processes,
+    RuntimeAddress, Snapshot, StackId, Steps, Task, Time, View, ViewId,
 };
 
 /// The most frames in one stack. A deeper stack keeps its innermost frames and is marked.
@@ -208,6 +208,8 @@ pub struct UnwoundSample<'a> {
     pub process_labels: Option<&'a Labels>,
     /// What its frames' sites stand for.
     pub catalog: &'a Catalog,
+    /// The pipeline's table of processes, as of this sample.
+    pub(crate) processes: &'a Processes,
     /// What the aggregator knows it by.
     pub(crate) ids: (OriginId, StackId),
 }

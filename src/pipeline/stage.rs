@@ -1,4 +1,5 @@
 //! The five stages, each replaceable by itself: source, unwinder, symbolizer, aggregator, sink.
+#![expect(unused_variables, reason = "default methods ignore arguments that the docs refer to by name")]
 
 use std::io;
 use std::num::NonZeroU32;
@@ -50,7 +51,6 @@ pub trait Source: Send {
     /// Obeys `control`, or returns `false` if it cannot. Such a source is paused by not being
     /// read, and stopped by being dropped.
     fn control(&mut self, control: Control) -> Result<bool, BoxError> {
-        let _ = control;
         Ok(false)
     }
 
@@ -58,6 +58,10 @@ pub trait Source: Send {
     fn can_wait(&self) -> bool {
         false
     }
+
+    /// Learns which thread of this process handles its events, so that it can count that thread's CPU
+    /// time as part of the cost of sampling.
+    fn set_pipeline_thread(&mut self, tid: u32) {}
 }
 
 /// How far an unwinder got.
@@ -75,14 +79,10 @@ pub enum Unwound {
 /// Turns what a source knows of a stack into frames.
 pub trait Unwinder: Send {
     /// Sees every event but samples, among them the answers to its needs.
-    fn observe(&mut self, event: &Event) {
-        let _ = event;
-    }
+    fn observe(&mut self, event: &Event) {}
 
     /// Forgets the other modules than those that are still needed, between two intervals.
-    fn retain(&mut self, is_needed: &dyn Fn(ModuleId) -> bool) {
-        let _ = is_needed;
-    }
+    fn retain(&mut self, is_needed: &dyn Fn(ModuleId) -> bool) {}
 
     /// Appends the frames of a [`Stack::Raw`], [`Stack::Chain`] or [`Stack::Calls`], innermost first.
     fn unwind(&mut self, stack: &Stack, space: &AddressSpace, frames: &mut Vec<Frame>) -> Unwound;
@@ -101,24 +101,17 @@ pub trait Unwinder: Send {
 /// Names sites. It never holds a sample up: names are needed only when a profile is made.
 pub trait Symbolizer: Send {
     /// Sees every event but samples, among them the answers to its needs.
-    fn observe(&mut self, event: &Event) {
-        let _ = event;
-    }
+    fn observe(&mut self, event: &Event) {}
 
     /// Forgets the other modules than those that are still needed, between two intervals.
-    fn retain(&mut self, is_needed: &dyn Fn(ModuleId) -> bool) {
-        let _ = is_needed;
-    }
+    fn retain(&mut self, is_needed: &dyn Fn(ModuleId) -> bool) {}
 
     /// Learns that `site` will have to be named.
-    fn request(&mut self, site: Site, catalog: &Catalog) {
-        let _ = (site, catalog);
-    }
+    fn request(&mut self, site: Site, catalog: &Catalog) {}
 
     /// Something that it lacks. With `urgent`, a profile is about to be made, and it must not
     /// put any need off.
     fn poll_need(&mut self, urgent: bool) -> Option<Need> {
-        let _ = urgent;
         None
     }
 
@@ -127,21 +120,27 @@ pub trait Symbolizer: Send {
 
     /// Why it has no functions for `site`, if it knows.
     fn unnamed(&self, site: Site) -> Option<Unnamed> {
-        let _ = site;
         None
     }
 
     /// Where the function at `site` starts in its file, if it knows that but not its name.
     fn function_start(&self, site: Site) -> Option<FileOffset> {
-        let _ = site;
         None
     }
 }
 
 /// Reduces the samples of one recording to those that its profile will hold.
 pub trait Aggregator: Send {
+    /// Sees every event but samples.
+    fn observe(&mut self, event: &Event) {}
+
     /// Takes a sample in.
     fn add(&mut self, sample: SymbolizedSample, catalog: &Catalog);
+
+    /// What the pipeline calls: [`add`](Self::add), with the sample as the source delivered it at hand.
+    fn add_sample(&mut self, raw: &RawSample, sample: SymbolizedSample, catalog: &Catalog) {
+        self.add(sample, catalog);
+    }
 
     /// The result so far, in any order.
     fn sums(&self) -> Box<dyn Iterator<Item = SymbolizedSample> + '_>;
@@ -155,20 +154,17 @@ pub trait Sink: Send {
     /// Each event, once the pipeline has all that it needed for it. So an answer comes before
     /// the sample that waited for it, and before the end of its recording.
     fn event(&mut self, event: &Event) -> io::Result<()> {
-        let _ = event;
         Ok(())
     }
 
     /// Each sample with its frames, just before its event.
     fn sample(&mut self, sample: &UnwoundSample<'_>) -> io::Result<()> {
-        let _ = sample;
         Ok(())
     }
 
     /// The finished profile, after the last event. The sink completes its output here. A run that is cut
     /// into intervals has one for each.
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
-        let _ = profile;
         Ok(())
     }
 }

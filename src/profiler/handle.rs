@@ -59,7 +59,7 @@ pub(super) struct Shared {
     pub samples: AtomicU64,
     pub lost: AtomicU64,
     pub failed_sinks: AtomicUsize,
-    requests: Sender<Request>,
+    pub requests: Sender<Request>,
     pid: u32,
     is_over: AtomicBool,
     ended: (Mutex<()>, Condvar),

@@ -11,6 +11,8 @@ use crate::pipeline::{BoxError, Control, Flow, Profile, Source};
 pub(super) enum Request {
     Control(Control, Sender<Result<(), ControlError>>),
     Snapshot(Sender<Profile>),
+    /// The pipeline's thread has started, and has this id.
+    PipelineThread(u32),
 }
 
 pub(super) fn read(
@@ -36,6 +38,10 @@ fn read_all(
         let mut snapshot = None;
         match if is_left_unread { requests.recv().ok() } else { requests.try_recv().ok() } {
             None => {}
+            Some(Request::PipelineThread(tid)) => {
+                source.set_pipeline_thread(tid);
+                continue;
+            }
             Some(Request::Snapshot(reply)) => {
                 mailbox.set_live(source.control(Control::Flush)?);
                 snapshot = Some(reply);

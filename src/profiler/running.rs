@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::RunError;
 use super::handle::Shared;
 use super::mailbox::{Letter, Mail};
+use super::reading::Request;
 use super::resolving::Lanes;
 use super::sinks::Sinks;
 use crate::pipeline::{BoxError, Event, Labels, Pipeline, Profile, Sink, Stack, UnwindMethod};
@@ -50,6 +51,8 @@ impl Drop for Ending {
 impl Running {
     pub(super) fn run(mut self) -> Result<Profile, RunError> {
         let _ending = Ending(self.shared.clone());
+        let tid = rustix::thread::gettid().as_raw_pid() as u32;
+        let _ = self.shared.requests.send(Request::PipelineThread(tid));
         let read = self.read_all();
         self.shared.mailbox.close();
         let Self { pipeline, mut sinks, lanes, .. } = self;

@@ -1,7 +1,7 @@
 //! What became of each sampled block of the heap, so that a list of samples agrees with the profile
 //! in each of the heap's views.
 
-use crate::pipeline::{Blocks, Event, HeapViews, IN_USE, Processes, RawSample, ViewId};
+use crate::pipeline::{Blocks, Event, HeapViews, IN_USE, RawSample, ViewId};
 
 /// The view that one of the entries for a block is in. That for `allocs` comes last.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -22,7 +22,6 @@ pub(super) struct Fates {
     /// Those of all blocks in order, but not filled in for the latest recording.
     earlier: Vec<Fate>,
     views: HeapViews,
-    processes: Processes,
     /// Each with its index in `earlier`, unless it is of an earlier interval.
     blocks: Blocks<Option<usize>>,
 }
@@ -32,11 +31,8 @@ impl Fates {
         match event {
             Event::Start(_) => *self = Self { earlier: self.all(), ..Self::default() },
             Event::View(view) => self.views.declare(view),
-            _ if self.views.sampled().is_none() => {}
-            Event::Task(change) => self.processes.apply(change),
-            _ => {}
+            _ => self.blocks.observe(event),
         }
-        self.blocks.observe(event, &self.processes);
     }
 
     /// Takes a sample in, and returns the entries that it makes, each with its view and its values.

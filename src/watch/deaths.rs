@@ -9,10 +9,16 @@ use std::time::Duration;
 
 use super::cgroups::{Files, Group, figure};
 use super::meter::Process;
-use crate::sources::live::sampling::Death;
 
 /// The kernel counts a kill before it sends the signal, and the victim may take a while to get to it.
 const DYING: Duration = Duration::from_secs(2);
+
+/// A target that a signal has ended, as the BPF program saw it.
+pub(super) struct Death {
+    pub pid: u32,
+    pub signal: i32,
+    pub is_oom_victim: bool,
+}
 
 /// A target that was killed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,8 +43,8 @@ impl Kill {
         Self { pid, signal: Some(signal), by_oom_killer: is_oom_victim, evidence: evidence.into() }
     }
 
-    /// A process that is asked to end is not killed, and what a target does to its children is its
-    /// own affair.
+    /// Whether it deserves a report: any OOM kill, or a `named` target ended by a signal other than a
+    /// request to stop. Targets often kill their own children on purpose.
     pub(super) fn matters(&self, named: &[u32]) -> bool {
         let requests = [libc::SIGHUP, libc::SIGINT, libc::SIGPIPE, libc::SIGTERM];
         self.by_oom_killer
@@ -46,8 +52,9 @@ impl Kill {
     }
 }
 
+/// Infers kills without eBPF, from exit statuses and the kernel's counts of OOM kills.
 #[derive(Default)]
-pub(super) struct Inquest {
+pub(super) struct KillDetector {
     /// Those that were alive at the last look.
     living: Vec<u32>,
     /// For each cgroup and for the machine: the OOM kills that are accounted for, and since when there
@@ -69,7 +76,7 @@ fn signal(pid: u32, files: Files<'_>) -> Option<i32> {
     Some(stat.rsplit_once(')')?.1.split_whitespace().nth(52 - 3)?.parse::<i32>().ok()? & 0x7f)
 }
 
-impl Inquest {
+impl KillDetector {
     /// Takes the process to have been alive before the first look.
     pub(super) fn expect(&mut self, pid: u32) {
         self.living.push(pid);
@@ -125,14 +132,14 @@ mod tests {
 
     /// What is made of the end of process 7 in the `second` after the count went from 4 to `kills`.
     fn verdict(status: Option<i32>, kills: u64, second: u64) -> Option<(Option<i32>, bool)> {
-        let mut inquest = Inquest::default();
+        let mut kill_detector = KillDetector::default();
         let mut look = |now: u64, seen: u64, kills: u64| {
             let files = |path: &Path| match path.to_str()? {
                 "/proc/vmstat" => Some(format!("pgfault 99\noom_kill {kills}\n")),
                 _ => Some(format!("7 (a) b) Z {}{}\n", "1 ".repeat(48), status?)),
             };
             let process = Process { seen: Duration::from_secs(seen), ..Process::default() };
-            inquest.look(Duration::from_secs(now), &[(7, process)].into(), &files).pop()
+            kill_detector.look(Duration::from_secs(now), &[(7, process)].into(), &files).pop()
         };
         assert_eq!((look(0, 0, 4), look(1, 1, kills)), (None, None));
         let verdict = look(1 + second, 1, kills);

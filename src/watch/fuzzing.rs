@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::deaths::Inquest;
+use super::deaths::KillDetector;
 use super::meter::Meter;
 use crate::pipeline::Task;
 
@@ -11,11 +11,11 @@ use crate::pipeline::Task;
 pub(crate) fn read_all(text: &str) -> bool {
     let files = |_: &Path| Some(text.to_owned());
     let looks = |limit| {
-        let (mut meter, mut inquest) = (Meter::new(limit, None, &files), Inquest::default());
+        let (mut meter, mut kill_detector) = (Meter::new(limit, None, &files), KillDetector::default());
         let tasks = [1, 2].map(Task::leader);
         let reading = meter.read(Duration::ZERO, &tasks, &files, &|_, _| false);
-        inquest.look(Duration::ZERO, &meter.processes, &files);
-        assert!(inquest.look(Duration::from_secs(1), &meter.processes, &files).len() <= tasks.len());
+        kill_detector.look(Duration::ZERO, &meter.processes, &files);
+        assert!(kill_detector.look(Duration::from_secs(1), &meter.processes, &files).len() <= tasks.len());
         reading.is_some_and(|it| it.usage.share() >= 0.0)
     };
     looks(None) | looks(Some(1))

@@ -10,12 +10,12 @@ use super::cgroups::{Files, Group, figure};
 use crate::pipeline::Task;
 
 /// A process can be moved to another cgroup, and change its command line, and nothing tells of that.
-const SURVEY_EVERY: Duration = Duration::from_millis(100);
+const REREAD_EVERY: Duration = Duration::from_millis(100);
 /// Finding out what processes share walks their page tables, so it is done after this long for each
 /// gibibyte, and when processes come or go.
 const SHARING_EVERY: Duration = Duration::from_secs(1);
 /// How long a process is remembered after its end, for the report of that.
-const MEMORY_OF_THE_DEAD: Duration = Duration::from_secs(10);
+const KEEP_ENDED: Duration = Duration::from_secs(10);
 
 /// Where a limit comes from.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,7 +60,7 @@ pub(super) struct Meter {
     folder: Option<PathBuf>,
     pub processes: BTreeMap<u32, Process>,
     looked: Duration,
-    surveyed: Duration,
+    reread: Duration,
     mounts: String,
     /// When it was found of which processes, and by how much their sum counts shared pages too often.
     shared: (Duration, Vec<u32>, u64),
@@ -86,7 +86,7 @@ impl Meter {
         files: Files<'_>,
         is_one_memory: &dyn Fn(u32, u32) -> bool,
     ) -> Option<Reading> {
-        let living = self.survey(now, tasks, files);
+        let living = self.update_processes(now, tasks, files);
         let machine = files(Path::new("/proc/meminfo"))?;
         let ceiling = figure(&machine, &["MemTotal"])?;
         let around = self.folder.iter().flat_map(|folder| folder.ancestors());
@@ -116,9 +116,9 @@ impl Meter {
     }
 
     /// Returns those of `tasks` that still have their memory.
-    fn survey(&mut self, now: Duration, tasks: &[Task], files: Files<'_>) -> Vec<Task> {
-        let is_due = now >= self.surveyed + SURVEY_EVERY;
-        self.surveyed = if is_due { now } else { self.surveyed };
+    fn update_processes(&mut self, now: Duration, tasks: &[Task], files: Files<'_>) -> Vec<Task> {
+        let is_due = now >= self.reread + REREAD_EVERY;
+        self.reread = if is_due { now } else { self.reread };
         let mut is_alive = |&Task { pid, tid }: &Task| {
             let status = files(&of_task(tid, "status")).filter(|it| figure(it, &["RssAnon"]).is_some())?;
             let process = self.processes.entry(pid).or_default();
@@ -138,7 +138,7 @@ impl Meter {
         let living: Vec<_> = tasks.iter().copied().filter(|task| is_alive(task).is_some()).collect();
         // A report may have taken any time since the last look, and so may the end of the run.
         let looked = std::mem::replace(&mut self.looked, now);
-        self.processes.retain(|_, process| living.is_empty() || looked < process.seen + MEMORY_OF_THE_DEAD);
+        self.processes.retain(|_, process| living.is_empty() || looked < process.seen + KEEP_ENDED);
         living
     }
 
@@ -151,11 +151,11 @@ impl Meter {
         is_one_memory: &dyn Fn(u32, u32) -> bool,
     ) -> u64 {
         let each = living.iter().map(|task| (task, &self.processes[&task.pid]));
-        let is_borrower = |(task, process): &(&Task, &Process)| {
+        let is_vfork_child = |(task, process): &(&Task, &Process)| {
             let parent = figure(&process.status, &["PPid"]).and_then(|pid| u32::try_from(pid).ok());
             parent.is_some_and(|it| self.processes.contains_key(&it) && is_one_memory(it, task.pid))
         };
-        let owners: Vec<_> = each.filter(|it| !is_borrower(it)).collect();
+        let owners: Vec<_> = each.filter(|it| !is_vfork_child(it)).collect();
         let sum = owners.iter().map(|(_, process)| process.used()).fold(0, u64::saturating_add);
         if owners.len() < 2 {
             return sum;

@@ -21,19 +21,23 @@
 //! }
 //! ```
 
-mod censuses;
 mod cgroups;
 mod deaths;
 mod folder;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
+mod gauges;
 mod history;
+mod lifecycle;
 mod meter;
+mod monitor;
 mod options;
 mod report;
+mod sampler;
+mod source;
 mod summary;
+mod targets;
 mod trigger;
-mod vigil;
 mod watcher;
 
 pub use deaths::Kill;

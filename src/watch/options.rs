@@ -4,15 +4,21 @@ use std::io;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::process::{Child, Command};
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
 
-use super::censuses::Censuses;
 use super::folder::Folder;
-use super::vigil::{Listener, Vigil};
-use super::{Report, Watcher};
+use super::gauges::LatestReadings;
+use super::monitor::{Listener, Monitor};
+use super::source::WatchSource;
+use super::targets::TargetEvent;
+use super::{Report, Watcher, sampler};
 use crate::pipeline::View;
-use crate::sources::live::{Bulletin, Watched};
-use crate::sources::{Live, LiveError, LiveSource, Target};
+use crate::sources::live::sampling::Setup;
+use crate::sources::{Live, LiveError, LiveSource, Mode, Target};
 use crate::{Builder, Profiler, RunError};
+
+type Channel = (Sender<TargetEvent>, Receiver<TargetEvent>);
 
 /// Why a watch could not begin, or did not go wholly well.
 #[derive(Debug, thiserror::Error)]
@@ -108,19 +114,19 @@ impl Watch {
 
     /// Watches what is already running. A native program's heap has what it allocates from now on.
     pub fn attach(mut self, target: Target) -> Result<Watcher, WatchError> {
-        let (live, bulletin) = self.prepare()?;
+        let (live, channel) = self.prepare()?;
         let cgroup = if let Target::Cgroup(path) = &target { std::path::absolute(path).ok() } else { None };
-        self.start(live.attach(target)?, bulletin, cgroup, None)
+        self.start(live.attach(target)?, channel, cgroup, None)
     }
 
     /// Starts `command`, and watches it with all its descendants. Without eBPF, the signal that kills
     /// it is known only if the child is not waited for before the watcher is.
     pub fn launch(mut self, command: Command) -> Result<(Watcher, Child), WatchError> {
-        let (live, bulletin) = self.prepare()?;
+        let (live, channel) = self.prepare()?;
         let words = [command.get_program()].into_iter().chain(command.get_args());
         let words: Vec<String> = words.map(|word| word.to_string_lossy().into_owned()).collect();
         let (source, child) = live.launch(command)?;
-        Ok((self.start(source, bulletin, None, Some((child.id(), words)))?, child))
+        Ok((self.start(source, channel, None, Some((child.id(), words)))?, child))
     }
 
     /// Watches this process, whose global allocator must be a [`SamplingAllocator`](crate::SamplingAllocator).
@@ -128,40 +134,43 @@ impl Watch {
     ///
     /// A forked child has no threads but one, and so no watch: it calls this again to have its own.
     pub fn this_process(mut self) -> Result<Watcher, WatchError> {
-        let (live, bulletin) = self.prepare()?;
-        self.start(live.own_heap()?, bulletin, None, None)
+        let (live, channel) = self.prepare()?;
+        self.start(live.own_heap()?, channel, None, None)
     }
 
-    fn prepare(&mut self) -> Result<(Live, Bulletin), WatchError> {
+    fn prepare(&mut self) -> Result<(Live, Channel), WatchError> {
         if !(self.threshold > 0.0 && self.threshold <= 1.0) {
             return Err(WatchError::Threshold(self.threshold));
         }
         self.folder.prepare().map_err(|error| WatchError::Folder(self.folder.path.clone(), error))?;
-        let bulletin = Bulletin::default();
-        Ok((self.live.for_watch(bulletin.clone()), bulletin))
+        let (sender, events) = mpsc::channel();
+        let monitor = sender.clone();
+        let open =
+            Arc::new(move |live: &_, setup: &mut Setup<'_>| sampler::open(live, setup, monitor.clone()));
+        Ok((self.live.with_custom_open(&[Mode::OffCpu, Mode::Locks, Mode::Heap], open), (sender, events)))
     }
 
     fn start(
         self,
         source: LiveSource,
-        bulletin: Bulletin,
+        (sender, events): Channel,
         cgroup: Option<PathBuf>,
         launched: Option<(u32, Vec<String>)>,
     ) -> Result<Watcher, WatchError> {
-        let source = Watched::new(source, bulletin.clone());
-        let censuses = Censuses::of([View::THREADS, View::GOROUTINE].map(|name| source.view(name)));
-        let builder = (self.profiler)(Profiler::builder(source)).aggregator(censuses);
-        let mut vigil = Vigil::new(
+        let (mut monitor, handled) = Monitor::new(
             self.folder,
             (self.limit, cgroup),
             self.threshold,
             self.live.chosen_command_lines(),
-            bulletin,
+            events,
             self.listener,
         );
         if let Some((pid, words)) = launched {
-            vigil.expect(pid, &words);
+            monitor.expect(pid, &words);
         }
-        Watcher::start(builder, vigil).map_err(WatchError::Start)
+        let source = WatchSource::new(source, sender, handled);
+        let gauges = LatestReadings::of([View::THREADS, View::GOROUTINE].map(|name| source.view(name)));
+        let builder = (self.profiler)(Profiler::builder(source)).aggregator(gauges);
+        Watcher::start(builder, monitor).map_err(WatchError::Start)
     }
 }

@@ -9,10 +9,10 @@ use serde_json::{Map, json};
 
 use super::folder::{Folder, SUMMARY};
 use super::summary::Summary;
+use super::targets::TargetState;
 use super::{Cause, Kill, Usage};
 use crate::pipeline::{IN_USE, Profile, Selection, Sink, Table, View};
 use crate::sinks::{Page, Pprof};
-use crate::sources::live::News;
 
 const VIEWS: [&str; 7] =
     [View::HEAP, View::ALLOCS, View::BLOCK, View::MUTEX, View::THREAD_CREATE, View::THREADS, View::GOROUTINE];
@@ -35,22 +35,22 @@ pub struct Report {
     pub notes: Vec<String>,
 }
 
-/// The threads were counted `counted` before the report, if ever.
+/// `dump_age` is how long before the report the threads were last dumped, if ever.
 pub(super) fn write(
     folder: &Folder,
     summary: &Summary<'_>,
     mut profile: Profile,
-    news: &News,
-    counted: Option<Duration>,
+    targets: &TargetState,
+    dump_age: Option<Duration>,
 ) -> io::Result<Report> {
-    let has_native =
-        news.gophers.is_empty() || summary.processes.keys().any(|pid| !news.gophers.contains(pid));
-    trim(&mut profile, summary, news, has_native);
+    let has_native = targets.flush.go_pids.is_empty()
+        || summary.processes.keys().any(|pid| !targets.flush.go_pids.contains(pid));
+    trim(&mut profile, summary, targets, has_native);
     let (mut draft, mut profiles, mut all_notes) = (folder.draft()?, Map::new(), Vec::new());
     let tags = profile.tags_mut().clone();
     for index in 0..profile.tables().len() {
         let name = profile.tables()[index].view.name.clone();
-        let notes = notes(&profile.tables()[index], news, has_native, counted);
+        let notes = notes(&profile.tables()[index], targets, has_native, dump_age);
         profile.tags_mut().extend(notes.iter().cloned());
         let selection = Selection::of_view(&name);
         draft.write(&format!("{name}.pb.gz"), |file| Pprof::new(file).select(selection).profile(&profile))?;
@@ -89,12 +89,12 @@ pub(super) fn write(
 }
 
 /// What a view lacks, and why.
-fn notes(table: &Table, news: &News, has_native: bool, counted: Option<Duration>) -> Vec<String> {
+fn notes(table: &Table, targets: &TargetState, has_native: bool, dump_age: Option<Duration>) -> Vec<String> {
     let view = table.view.name.as_str();
-    let native = news.native_lacks.iter().filter(|(name, _)| has_native && *name == view);
+    let native = targets.native_gaps.iter().filter(|(name, _)| has_native && *name == view);
     let mut notes: Vec<_> =
         native.map(|(_, cause)| format!("the {view} profile is unavailable: {cause}")).collect();
-    match (view, counted) {
+    match (view, dump_age) {
         _ if !notes.is_empty() || !has_native => {}
         (View::THREADS, _) if table.rows.is_empty() => {
             notes.push("the threads profile is unavailable: the targets ended before they were read".into())
@@ -102,25 +102,26 @@ fn notes(table: &Table, news: &News, has_native: bool, counted: Option<Duration>
         (View::THREADS, Some(age)) if !age.is_zero() => {
             notes.push(format!("the threads are as they were {:.1} s before", age.as_secs_f64()))
         }
-        (View::HEAP, _) if news.is_attached => {
+        (View::HEAP, _) if targets.is_attached => {
             notes.push("a native heap has only what was allocated after the watch began".into())
         }
         _ => {}
     }
-    notes.extend(news.go_lacks.iter().filter(|(name, _)| *name == view).map(|(_, text)| text.clone()));
+    notes
+        .extend(targets.flush.go_gaps.iter().filter(|(name, _)| *name == view).map(|(_, text)| text.clone()));
     notes
 }
 
-/// Leaves a report's views, and nothing of the memory and the goroutines of processes that had ended.
-fn trim(profile: &mut Profile, summary: &Summary<'_>, news: &News, has_native: bool) {
+/// Keeps only the views of a report, and drops the live heap and the goroutines of processes that had ended.
+fn trim(profile: &mut Profile, summary: &Summary<'_>, targets: &TargetState, has_native: bool) {
     let is_concerned =
         |pid: &u32| summary.processes.contains_key(pid) || summary.kills.iter().any(|it| it.pid == *pid);
-    let gone: BTreeSet<_> = news.ended.iter().filter(|pid| !is_concerned(pid)).collect();
+    let gone: BTreeSet<_> = targets.flush.ended.iter().filter(|pid| !is_concerned(pid)).collect();
     let place = |table: &Table| VIEWS.iter().position(|name| *name == table.view.name);
     let tables = profile.tables_mut();
     tables.retain(|table| match table.view.name.as_str() {
         View::THREADS => has_native,
-        View::GOROUTINE => !news.gophers.is_empty(),
+        View::GOROUTINE => !targets.flush.go_pids.is_empty(),
         _ => place(table).is_some(),
     });
     tables.sort_by_key(place);

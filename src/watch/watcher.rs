@@ -5,7 +5,7 @@ use std::io;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 
-use super::vigil::Vigil;
+use super::monitor::Monitor;
 use super::{Cause, WatchError};
 use crate::pipeline::Sink;
 use crate::{Builder, Handle, Profiler};
@@ -39,12 +39,12 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    pub(super) fn start(builder: Builder, vigil: Vigil) -> io::Result<Self> {
+    pub(super) fn start(builder: Builder, monitor: Monitor) -> io::Result<Self> {
         let (sender, messages) = mpsc::channel();
         let profiler = builder.sink(EndOfRun(sender.clone())).start()?;
         let (handle, thread) =
             (profiler.handle().clone(), thread::Builder::new().name("stackreel-watch".into()));
-        let thread = thread.spawn(move || run(vigil, profiler, &messages))?;
+        let thread = thread.spawn(move || run(monitor, profiler, &messages))?;
         Ok(Self { profiler: handle, pid: std::process::id(), running: Some((sender, thread)) })
     }
 
@@ -91,19 +91,19 @@ impl Drop for Watcher {
     }
 }
 
-fn run(mut vigil: Vigil, profiler: Profiler, messages: &Receiver<Message>) -> Result<(), WatchError> {
+fn run(mut monitor: Monitor, profiler: Profiler, messages: &Receiver<Message>) -> Result<(), WatchError> {
     let (mut is_asked, mut is_over) = (false, false);
     let due = loop {
-        let due = vigil.look().or(is_asked.then_some(Cause::Request));
-        if let Some(cause) = due.filter(|cause| vigil.has_targets || *cause != Cause::Killed) {
+        let due = monitor.look().or(is_asked.then_some(Cause::Request));
+        if let Some(cause) = due.filter(|cause| monitor.has_targets || *cause != Cause::Killed) {
             // The run ends with its targets, which is no reason to go without the report.
             let Ok(profile) = profiler.handle().snapshot() else { break due };
-            vigil.report(cause, profile, true);
+            monitor.report(cause, profile, true);
         }
         if is_over {
             break None;
         }
-        let first = messages.recv_timeout(vigil.wait());
+        let first = messages.recv_timeout(monitor.wait());
         (is_asked, is_over) = (false, matches!(first, Err(RecvTimeoutError::Disconnected)));
         for message in first.into_iter().chain(messages.try_iter()) {
             *if matches!(message, Message::Report) { &mut is_asked } else { &mut is_over } = true;
@@ -113,8 +113,8 @@ fn run(mut vigil: Vigil, profiler: Profiler, messages: &Receiver<Message>) -> Re
         Ok(profile) => (profile, Ok(())),
         Err(error) => ((*error.profile).clone(), Err(error.into())),
     };
-    if let Some(cause) = vigil.look().filter(|cause| *cause == Cause::Killed).or(due) {
-        vigil.report(cause, profile, false);
+    if let Some(cause) = monitor.look().filter(|cause| *cause == Cause::Killed).or(due) {
+        monitor.report(cause, profile, false);
     }
     result
 }

@@ -81,6 +81,8 @@ impl Recording {
             }
             Kind::Scheduled(span) => Event::Scheduled(Box::new(span.into())),
             Kind::Freed(it) => Event::Freed(Free::new(self.time(it.time), it.pid, it.block)),
+            Kind::FreedAll(pid) => Event::FreedAll(pid),
+            Kind::GaugeRead(view) => Event::GaugeRead(ViewId(view)),
             Kind::Looked(delta) => Event::Looked(self.time(delta)),
             Kind::Tick(delta) => Event::Tick(self.time(delta)),
             Kind::Warning(text) => Event::Warning(text),

@@ -77,6 +77,8 @@ impl<W: Write> Encoder<W> {
             Event::Freed(it) => {
                 Kind::Freed(wire::Freed { time: self.time(it.time), pid: it.pid, block: it.block })
             }
+            Event::FreedAll(pid) => Kind::FreedAll(*pid),
+            Event::GaugeRead(view) => Kind::GaugeRead(view.0),
             Event::Looked(time) => Kind::Looked(self.time(*time)),
             Event::Tick(time) => Kind::Tick(self.time(*time)),
             Event::Warning(text) => Kind::Warning(text.clone()),

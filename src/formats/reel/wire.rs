@@ -5,7 +5,10 @@ use prost::{Message, Oneof};
 
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Record {
-    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 24")]
+    #[prost(
+        oneof = "Kind",
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 24, 25, 26"
+    )]
     pub kind: Option<Kind>,
 }
 
@@ -49,6 +52,10 @@ pub(super) enum Kind {
     Forget(u32),
     #[prost(message, tag = "24")]
     Freed(Freed),
+    #[prost(uint32, tag = "25")]
+    FreedAll(u32),
+    #[prost(uint32, tag = "26")]
+    GaugeRead(u32),
     #[prost(message, tag = "18")]
     Scheduled(super::scheduling::Scheduling),
     #[prost(sint64, tag = "19")]

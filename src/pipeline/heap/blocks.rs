@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::pipeline::{Change, Event, Processes, TaskEvent};
+use crate::pipeline::{Change, Event, TaskEvent};
 
 struct Block<T> {
     /// Its place among all allocations, from 1.
@@ -28,13 +28,15 @@ impl<T> Level<T> {
     }
 }
 
-/// The process whose heap ends with an event that `processes` already has, and whether that stays live.
-pub(super) fn ending(event: &Event, processes: &Processes) -> Option<(u32, bool)> {
-    let Event::Task(TaskEvent { task, change, .. }) = event else { return None };
-    match change {
-        Change::Exec(_) => Some((task.pid, false)),
-        Change::Exited if !processes.is_running(task.pid) => Some((task.pid, true)),
-        Change::BornOf(parent) if parent.pid != task.pid => Some((task.pid, true)),
+/// The process whose heap ends with `event`, and whether its blocks still count as live after that.
+pub(super) fn ending(event: &Event) -> Option<(u32, bool)> {
+    match event {
+        Event::FreedAll(pid) => Some((*pid, false)),
+        Event::Task(TaskEvent { task, change, ends_process, .. }) => match change {
+            Change::Exec(_) => Some((task.pid, false)),
+            Change::BornOf(parent) if parent.pid != task.pid => Some((task.pid, true)),
+            _ => ends_process.then_some((task.pid, true)),
+        },
         _ => None,
     }
 }
@@ -70,13 +72,12 @@ impl<T: Clone> Blocks<T> {
         }
     }
 
-    /// Takes in an event that `processes` already has.
-    pub(crate) fn observe(&mut self, event: &Event, processes: &Processes) {
+    pub(crate) fn observe(&mut self, event: &Event) {
         if let Event::Freed(free) = event
             && let Some(block) = self.by_pid.get_mut(&free.pid).and_then(|it| it.remove(&free.block))
         {
             self.level.lower(block);
-        } else if let Some((pid, stays_live)) = ending(event, processes) {
+        } else if let Some((pid, stays_live)) = ending(event) {
             self.end(pid, stays_live);
         }
     }

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::Place;
 use super::blocks::ending;
-use crate::pipeline::{Event, Processes, Values};
+use crate::pipeline::{Event, Values};
 
 type ByPlace = FxHashMap<Place, Values>;
 
@@ -21,9 +21,8 @@ impl Levels {
         self.by_pid.entry(pid).or_default().entry(place).or_default().add(change);
     }
 
-    /// Takes in an event that `processes` already has.
-    pub(super) fn observe(&mut self, event: &Event, processes: &Processes) {
-        if let Some((pid, stays_live)) = ending(event, processes) {
+    pub(super) fn observe(&mut self, event: &Event) {
+        if let Some((pid, stays_live)) = ending(event) {
             for (place, live) in self.by_pid.remove(&pid).into_iter().flatten().filter(|_| stays_live) {
                 self.of_ended_processes.entry(place).or_default().add(&live);
             }

@@ -1,4 +1,5 @@
-//! Keeps the heap's levels, which are no sums and so stay out of the aggregator.
+//! Tracks which allocations are in use now and which were at the peak. Sums cannot tell that, since a
+//! free takes away what an earlier sample added.
 
 mod blocks;
 mod levels;
@@ -9,7 +10,7 @@ use levels::Levels;
 use rustc_hash::FxHashMap;
 pub(crate) use views::{HeapViews, IN_USE};
 
-use super::{Event, OriginId, Processes, RawSample, StackId, SymbolizedSample, Time, ViewId};
+use super::{Event, OriginId, RawSample, StackId, SymbolizedSample, Time, ViewId};
 
 /// A sampled block of the heap was freed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,13 +42,12 @@ pub(super) struct Heap {
 }
 
 impl Heap {
-    /// Takes in an event that `processes` already has.
-    pub(super) fn observe(&mut self, event: &Event, processes: &Processes) {
+    pub(super) fn observe(&mut self, event: &Event) {
         match event {
             Event::View(view) => self.views.declare(view),
             _ => {
-                self.blocks.observe(event, processes);
-                self.levels.observe(event, processes);
+                self.blocks.observe(event);
+                self.levels.observe(event);
             }
         }
     }

@@ -4,8 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use crate::pipeline::{
-    Answer, Event, Interpreted, Processes, Profile, RawSample, Sink, Stack, Steps, UnwindTables,
-    UnwoundSample,
+    Answer, Event, Interpreted, Profile, RawSample, Sink, Stack, Steps, UnwindTables, UnwoundSample,
 };
 
 /// Gives a sink events with unwound stacks in place of registers and stack memory, and with neither unwind
@@ -15,7 +14,6 @@ use crate::pipeline::{
 /// labels, and the addresses of code.
 pub struct Scrubbed<S> {
     capture: S,
-    processes: Processes,
     /// The stack of the sample whose event comes next.
     steps: Option<Steps>,
 }
@@ -23,7 +21,7 @@ pub struct Scrubbed<S> {
 impl<S> Scrubbed<S> {
     /// A sink that feeds `capture`.
     pub fn new(capture: S) -> Self {
-        Self { capture, processes: Processes::default(), steps: None }
+        Self { capture, steps: None }
     }
 }
 
@@ -36,11 +34,14 @@ fn unwound(raw: &RawSample, steps: Steps) -> RawSample {
 }
 
 impl<S: Sink> Sink for Scrubbed<S> {
-    fn sample(&mut self, UnwoundSample { raw, frames, catalog, .. }: &UnwoundSample<'_>) -> io::Result<()> {
+    fn sample(
+        &mut self,
+        UnwoundSample { raw, frames, catalog, processes, .. }: &UnwoundSample<'_>,
+    ) -> io::Result<()> {
         if matches!(raw.stack, Stack::Absent | Stack::Named(_) | Stack::Unwound(_)) {
             return Ok(());
         }
-        let space = self.processes.space(raw.task.unwrap_or_default().pid);
+        let space = processes.space(raw.task.unwrap_or_default().pid);
         let given = raw.kernel.len() + usize::from(raw.file_call.is_some());
         self.steps = Some(Steps::of(frames.get(given..).unwrap_or_default(), space, catalog));
         Ok(())
@@ -48,9 +49,6 @@ impl<S: Sink> Sink for Scrubbed<S> {
 
     fn event(&mut self, event: &Event) -> io::Result<()> {
         match event {
-            Event::Start(_) => self.processes = Processes::default(),
-            Event::Task(change) => self.processes.apply(change),
-            Event::Tick(now) => self.processes.expire(*now),
             Event::Sample(raw) => match self.steps.take() {
                 Some(steps) => return self.capture.event(&Event::Sample(unwound(raw, steps))),
                 None if matches!(raw.stack, Stack::Raw(_)) => {

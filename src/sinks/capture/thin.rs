@@ -33,11 +33,15 @@ impl<S> Thinned<S> {
 }
 
 impl<S: Sink> Sink for Thinned<S> {
-    fn sample(&mut self, UnwoundSample { raw, frames, .. }: &UnwoundSample<'_>) -> io::Result<()> {
+    fn sample(&mut self, UnwoundSample { raw, frames, processes, .. }: &UnwoundSample<'_>) -> io::Result<()> {
         let mut native = frames.iter().filter(|frame| matches!(frame.site, Site::Native(..)));
         self.next = match &raw.stack {
             Stack::Raw(snapshot) if native.all(|frame| frame.follows_addresses) => {
-                let stack = Stack::Raw(Box::new(self.thinner.thin(raw.task.unwrap_or_default(), snapshot)));
+                let stack = Stack::Raw(Box::new(self.thinner.thin(
+                    raw.task.unwrap_or_default(),
+                    snapshot,
+                    processes,
+                )));
                 Some(Event::Sample(RawSample { stack, ..(*raw).clone() }))
             }
             _ => None,
@@ -56,7 +60,6 @@ impl<S: Sink> Sink for Thinned<S> {
 }
 
 struct Thinner {
-    processes: Processes,
     /// By pid, the bounds of executable memory, rising: a start, an end, a start and so on.
     code: FxHashMap<u32, Vec<u64>>,
     /// By pid and end, since the outer part of a stack is the same from sample to sample.
@@ -66,7 +69,7 @@ struct Thinner {
 impl Default for Thinner {
     fn default() -> Self {
         let remembered = LruCache::new(REMEMBERED_RANGES);
-        Self { processes: Processes::default(), code: FxHashMap::default(), remembered }
+        Self { code: FxHashMap::default(), remembered }
     }
 }
 
@@ -74,12 +77,7 @@ impl Thinner {
     fn observe(&mut self, event: &Event) {
         match event {
             Event::Start(_) => *self = Self::default(),
-            Event::Tick(now) => {
-                self.processes.expire(*now);
-                self.code.retain(|pid, _| self.processes.contains(*pid));
-            }
             Event::Task(event) => {
-                self.processes.apply(event);
                 let keeps_code = matches!(
                     event.change,
                     Change::Named(_) | Change::Exited | Change::Compiled(_) | Change::Labelled(_)
@@ -92,11 +90,15 @@ impl Thinner {
         }
     }
 
-    fn thin(&mut self, Task { pid, .. }: Task, snapshot: &Snapshot) -> Snapshot {
+    fn thin(&mut self, Task { pid, .. }: Task, snapshot: &Snapshot, processes: &Processes) -> Snapshot {
+        if self.code.len() > 2 * processes.len() {
+            self.code.retain(|pid, _| processes.contains(*pid));
+            self.remembered.clear();
+        }
         let code = self.code.entry(pid).or_insert_with(|| {
             // A function that ends in a call leaves a return address just past its last byte.
             let mut bounds: Vec<u64> = Vec::new();
-            for mapping in self.processes.space(pid).iter() {
+            for mapping in processes.space(pid).iter() {
                 if bounds.pop_if(|end| *end >= mapping.start.0).is_none() {
                     bounds.push(mapping.start.0);
                 }
@@ -104,7 +106,7 @@ impl Thinner {
             }
             bounds
         });
-        let mask = snapshot.registers().arch().address_mask(self.processes.space(pid));
+        let mask = snapshot.registers().arch().address_mask(processes.space(pid));
         let thin = |word: u64, stack: u64| {
             let is_code =
                 |word| word >= *code.first().unwrap_or(&0) && code.partition_point(|it| *it <= word) % 2 == 1;

@@ -3,13 +3,14 @@
 
 mod cpu;
 mod dump;
-mod ebpf;
+pub(crate) mod ebpf;
 mod empty;
 pub(crate) mod go;
 pub(crate) mod heap;
 mod io;
 mod launch;
 mod modes;
+mod open;
 mod options;
 pub(crate) mod outside;
 mod pacer;
@@ -18,12 +19,13 @@ mod program;
 pub(crate) mod sampling;
 mod scheduler;
 mod source;
-mod waiting;
-mod watched;
+pub(crate) mod waiting;
 
 pub use dump::Dump;
+use empty::EmptyRun;
 pub use io::IoOptions;
 pub use modes::Mode;
+use modes::ModeSpec;
 pub use options::{Backend, Live};
 pub use pacer::Pacing;
 pub use processes::command::CommandLines;
@@ -31,4 +33,3 @@ pub use processes::labels::{ContainerLabels, Enricher};
 pub use processes::service::ServiceLabels;
 pub use sampling::{LiveError, Target};
 pub use source::LiveSource;
-pub(crate) use watched::{Bulletin, News, Watched};

@@ -7,11 +7,10 @@ use std::process::{Child, Command};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::sampling::{LiveError, Opening, Plan, Scope, Target, perf_scope};
+use super::open::{CustomOpen, open_samplers};
+use super::sampling::{LiveError, Plan, Scope, Setup, Target, perf_scope};
 use super::waiting::Limits;
-use super::{
-    Bulletin, CommandLines, ContainerLabels, Dump, Enricher, LiveSource, Mode, Pacing, heap, launch,
-};
+use super::{CommandLines, ContainerLabels, Dump, Enricher, LiveSource, Mode, Pacing, heap, launch};
 use crate::linux::bpf::Kernel;
 use crate::linux::cpus::ChosenCpus;
 use crate::linux::{cpus, procfs};
@@ -41,7 +40,7 @@ pub struct Live {
     modes: BTreeSet<Mode>,
     pub(super) counters: Vec<Counter>,
     pub(super) io: IoOptions,
-    pub(super) heap: heap::Settings,
+    pub(crate) heap: heap::Settings,
     kernel_stacks: bool,
     pub(super) enricher: Arc<dyn Enricher>,
     /// With none, it goes by whether the enricher was replaced.
@@ -58,8 +57,7 @@ pub struct Live {
     cpus: ChosenCpus,
     pub(super) delay: Duration,
     pub(super) duration: Option<Duration>,
-    /// There if the run is that of a watch.
-    pub(super) bulletin: Option<Bulletin>,
+    pub(super) custom_open: Option<Arc<CustomOpen>>,
 }
 
 impl Default for Live {
@@ -83,7 +81,7 @@ impl Default for Live {
             cpus: ChosenCpus::default(),
             delay: Duration::ZERO,
             duration: None,
-            bulletin: None,
+            custom_open: None,
         }
     }
 }
@@ -113,15 +111,18 @@ impl Live {
         Self { io, ..self }
     }
 
-    pub(super) fn chosen_modes(&self) -> impl Iterator<Item = Mode> {
+    pub(crate) fn chosen_modes(&self) -> impl Iterator<Item = Mode> {
         self.modes.iter().copied().chain(self.modes.is_empty().then_some(Mode::OnCpu))
     }
 
     /// The views that a run will have.
     pub fn views(&self) -> Vec<View> {
-        let period = 1_000_000_000 / u64::from(self.rate.get());
-        let period_of = |mode| self.wall_period().filter(|_| mode == Mode::Wall).unwrap_or(period);
-        self.chosen_modes().flat_map(|mode| mode.views(period_of(mode), self)).collect()
+        self.chosen_modes().flat_map(|mode| (mode.spec().views)(mode, self)).collect()
+    }
+
+    /// The nanoseconds between samples at first.
+    pub(super) fn period(&self) -> u64 {
+        1_000_000_000 / u64::from(self.rate.get())
     }
 
     pub(super) fn wall_period(&self) -> Option<u64> {
@@ -217,10 +218,10 @@ impl Live {
         Self { duration: Some(duration), ..self }
     }
 
-    /// These settings for a source that [`Watched`](super::Watched) will wrap.
-    pub(crate) fn for_watch(&self, bulletin: Bulletin) -> Self {
-        let modes = [Mode::OffCpu, Mode::Locks, Mode::Heap].into();
-        Self { modes, delay: Duration::ZERO, bulletin: Some(bulletin), ..self.clone() }
+    /// These settings with no delay, and with `modes` whose samplers `open` adds.
+    pub(crate) fn with_custom_open(&self, modes: &[Mode], open: Arc<CustomOpen>) -> Self {
+        let modes = modes.iter().copied().collect();
+        Self { modes, delay: Duration::ZERO, custom_open: Some(open), ..self.clone() }
     }
 
     /// Begins to sample what is already running.
@@ -336,10 +337,10 @@ impl Live {
         kernel: Option<&Kernel>,
         warnings: Vec<String>,
     ) -> Result<LiveSource, LiveError> {
-        let mut opening =
-            Opening { plan, kernel, views: self.views(), samplers: Vec::new(), warnings, is_surveyed: false };
-        let side_band = opening.open_all(self)?;
-        LiveSource::new(self, opening, side_band)
+        let mut setup =
+            Setup { plan, kernel, views: self.views(), samplers: Vec::new(), warnings, polls_proc: false };
+        let side_band = open_samplers(self, &mut setup)?;
+        LiveSource::new(self, setup, side_band)
     }
 }
 

@@ -4,13 +4,9 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use crate::linux::clock::now;
-use crate::linux::procfs::Stat;
-use crate::linux::{clock, procfs};
+use crate::linux::clock::{self, now};
 use crate::pipeline::{Budget, Event, Governor, Processes, Time, View, ViewId};
 
-/// The thread of a [`Profiler`](crate::Profiler) that unwinds and sums what this one delivers.
-const PIPELINE_THREAD: &str = "stackreel-pipe";
 /// A timer that is made anew loses the part of a period that had passed. So that is done just after
 /// it has fired, and only for a change of more than this share.
 const AFTER_TICK_NANOSECONDS: u64 = 200_000;
@@ -52,7 +48,8 @@ pub(super) struct Pacer {
     /// The CPU time of this side and of each target, when the step began.
     own: Option<(u64, u64)>,
     targets: FxHashMap<u32, u64>,
-    pipelines: Vec<u32>,
+    /// The thread that unwinds and sums the samples.
+    pub pipeline_thread: Option<u32>,
 }
 
 impl Pacer {
@@ -77,7 +74,7 @@ impl Pacer {
             step: Step::default(),
             own: None,
             targets: FxHashMap::default(),
-            pipelines: Vec::new(),
+            pipeline_thread: None,
         })
     }
 
@@ -144,13 +141,8 @@ impl Pacer {
         Some(self.period())
     }
 
-    fn own_cpu_time(&mut self) -> u64 {
-        if self.pipelines.is_empty() {
-            let is_pipeline = |task: &_| Stat::of(*task).is_some_and(|stat| stat.name == PIPELINE_THREAD);
-            self.pipelines =
-                procfs::threads(std::process::id()).filter(is_pipeline).map(|task| task.tid).collect();
-        }
-        self.pipelines.iter().chain(&[0]).filter_map(|tid| clock::own_thread_cpu_time(*tid)).sum()
+    fn own_cpu_time(&self) -> u64 {
+        self.pipeline_thread.iter().chain(&[0]).filter_map(|tid| clock::own_thread_cpu_time(*tid)).sum()
     }
 
     /// Since the last call, of the processes that were there then too.

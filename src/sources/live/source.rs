@@ -13,7 +13,7 @@ use super::empty::EmptyRun;
 use super::options::period;
 use super::pacer::Pacer;
 use super::processes::{SideBand, Tracker};
-use super::sampling::{Hint, Lifetime, LiveError, Opening, Report, Reports, Sampler};
+use super::sampling::{Hint, Lifetime, LiveError, Report, Reports, Sampler, Setup};
 use crate::linux::clock::now;
 use crate::linux::cpus::Hotplug;
 use crate::pipeline::{BoxError, Control, Event, Flow, Processes, Run, Source, Time};
@@ -38,7 +38,7 @@ pub struct LiveSource {
     wake_ups: OwnedFd,
     hotplug: Hotplug,
     tracker: Tracker,
-    /// None for a watch, in which views are often empty.
+    /// `None` if the run does not explain its empty views.
     empty: Option<EmptyRun>,
     lifetime: Option<Lifetime>,
     subject: String,
@@ -78,8 +78,8 @@ fn wake_ups(samplers: &[Box<dyn Sampler>], side_band: &SideBand) -> io::Result<O
 }
 
 impl LiveSource {
-    pub(super) fn new(options: &Live, opening: Opening<'_>, side_band: SideBand) -> Result<Self, LiveError> {
-        let Opening { plan, kernel, views, samplers, warnings, .. } = opening;
+    pub(super) fn new(options: &Live, setup: Setup<'_>, side_band: SideBand) -> Result<Self, LiveError> {
+        let Setup { plan, kernel, views, samplers, warnings, .. } = setup;
         let (subject, lifetime) = (plan.scope.subject(), plan.scope.lifetime());
         let mut found = Vec::new();
         if plan.kernel_stacks {
@@ -104,10 +104,10 @@ impl LiveSource {
         };
         let run = Run { subject: subject.clone(), wall_time, ..Run::new(name, begins) };
         let pacer = Pacer::new(options.chosen_pacing(), &views, kernel.is_some());
-        let mut empty = options.bulletin.is_none().then(|| EmptyRun::new(plan, &views));
+        let mut empty = options.custom_open.is_none().then(|| EmptyRun::new(plan, options));
         empty.iter_mut().for_each(|it| it.observe(&found));
         let views = views.into_iter().map(|view| Event::View(Box::new(view)));
-        let opening = [Event::Start(Box::new(run))].into_iter().chain(views);
+        let header = [Event::Start(Box::new(run))].into_iter().chain(views);
         let mut source = Self {
             wake_ups: wake_ups(&samplers, &side_band).map_err(LiveError::PerfEvents)?,
             hotplug: Hotplug::new(&plan.online),
@@ -117,7 +117,7 @@ impl LiveSource {
             tracker,
             lifetime,
             subject,
-            ready: opening.chain(warnings.into_iter().map(Event::Warning)).chain(found).collect(),
+            ready: header.chain(warnings.into_iter().map(Event::Warning)).chain(found).collect(),
             pending: Reports::new(),
             period: plan.period,
             pacer,
@@ -143,7 +143,7 @@ impl LiveSource {
     }
 
     /// The events that the next read would begin with: at first, the start and the views.
-    pub(super) fn take_ready(&mut self) -> Vec<Event> {
+    pub(crate) fn take_ready(&mut self) -> Vec<Event> {
         std::mem::take(&mut self.ready)
     }
 
@@ -153,7 +153,7 @@ impl LiveSource {
     }
 
     /// The processes that are followed, as of the latest read.
-    pub(super) fn targets(&self) -> &Processes {
+    pub(crate) fn targets(&self) -> &Processes {
         &self.tracker.processes
     }
 
@@ -351,6 +351,10 @@ impl Source for LiveSource {
             self.delivered = Some(now());
         }
         Ok(if is_over { Flow::Done } else { Flow::More })
+    }
+
+    fn set_pipeline_thread(&mut self, tid: u32) {
+        self.pacer.iter_mut().for_each(|pacer| pacer.pipeline_thread = Some(tid));
     }
 
     fn control(&mut self, control: Control) -> Result<bool, BoxError> {

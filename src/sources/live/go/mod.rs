@@ -17,9 +17,9 @@ mod runtime;
 mod sampler;
 mod ticks;
 
-pub(super) use buckets::Moment;
+pub(crate) use buckets::Moment;
 pub(super) use dump::add_views;
-pub(super) use gophers::{Gophers, Sum, are_all_go};
+pub(crate) use gophers::{Gophers, Sum, are_all_go};
 pub(super) use sampler::HeapSampler;
 
 /// Why a profile of a Go process cannot be had.

@@ -82,7 +82,7 @@ impl Sampler for HeapSampler {
 
     fn observe(&mut self, events: &[Event], _: &Processes) {
         for event in events {
-            let Event::Task(TaskEvent { time, task, change }) = event else { continue };
+            let Event::Task(TaskEvent { time, task, change, .. }) = event else { continue };
             self.observed = self.observed.max(*time);
             let begins = matches!(change, Change::Exec(_) | Change::BornOf(_)) && task.pid == task.tid;
             self.replaced.extend((begins && self.gophers.contains(task.pid)).then_some(task.pid));

@@ -150,7 +150,7 @@ impl Coverage {
         &mut self.processes.entry(pid).or_default().image
     }
 
-    pub(super) fn change(&mut self, TaskEvent { time, task, change }: TaskEvent) {
+    pub(super) fn change(&mut self, TaskEvent { time, task, change, .. }: TaskEvent) {
         match change {
             Change::Exec(name) => {
                 let old =

@@ -31,7 +31,8 @@ use library::Preload;
 use probed::ProbedSampler;
 use recorded::RecordedSampler;
 
-use super::sampling::{LiveError, Opening, Plan, Report, Reports, Sampler};
+use super::sampling::{LiveError, Plan, Report, Reports, Setup};
+use super::{Live, Mode, ModeSpec, go};
 use crate::linux::procfs;
 use crate::pipeline::{Event, Task, Time, View, ViewId};
 
@@ -42,9 +43,25 @@ const LOST_BLOCKS: &str = "allocations came faster than they could be read, and 
                            heap's figures are too low; sample at a larger interval";
 const LOST_FREES: &str = "some frees were lost, so blocks that are shown as live may have been freed";
 
+pub(super) static MODE: ModeSpec = ModeSpec {
+    views: |_, options| {
+        [View::heap, View::allocs, View::peak].map(|view| view(options.heap.interval())).into()
+    },
+    open,
+    works_without_perf: has_only_go,
+    why_empty: |view, _| match view.period {
+        _ if view.name != View::ALLOCS => None,
+        ..=1 => Some("nothing was allocated with malloc".into()),
+        bytes => Some(format!(
+            "an allocation is sampled once in {bytes} bytes, and fewer were allocated with malloc; \
+             --heap-interval 1 records all"
+        )),
+    },
+};
+
 /// The heap's part of a live source's settings.
 #[derive(Clone)]
-pub(super) struct Settings {
+pub(crate) struct Settings {
     /// The mean number of bytes between samples.
     pub interval: NonZeroU32,
     recorder: Recorder,
@@ -69,15 +86,11 @@ impl Settings {
         self.interval.get().into()
     }
 
-    pub(super) fn views(&self) -> Vec<View> {
-        [View::heap, View::allocs, View::peak].map(|view| view(self.interval())).into()
-    }
-
     pub(super) fn of_own_process(&self) -> Self {
         Self { recorder: Recorder::Own, ..*self }
     }
 
-    pub(super) fn is_own(&self) -> bool {
+    pub(crate) fn is_own(&self) -> bool {
         matches!(self.recorder, Recorder::Own)
     }
 
@@ -89,41 +102,55 @@ impl Settings {
     }
 }
 
-pub(super) fn open(opening: &mut Opening<'_>, settings: &Settings) -> Result<(), LiveError> {
-    let (plan, view) = (opening.plan, opening.view(View::ALLOCS));
-    let interval = settings.interval();
-    let sampler: Box<dyn Sampler> = match &settings.recorder {
+fn has_only_go(setup: &Setup<'_>) -> bool {
+    go::are_all_go(setup.plan.scope.pids())
+}
+
+/// Go keeps its own records, which take no eBPF.
+fn open(_: Mode, options: &Live, setup: &mut Setup<'_>) -> Result<(), LiveError> {
+    match open_native(setup, &options.heap) {
+        Err(_) if setup.kernel.is_none() && has_only_go(setup) => {}
+        opened => opened?,
+    }
+    setup.add(go::HeapSampler::new(setup.view(View::ALLOCS)));
+    Ok(())
+}
+
+/// Adds the sampler of `malloc` and its like.
+pub(crate) fn open_native(setup: &mut Setup<'_>, settings: &Settings) -> Result<(), LiveError> {
+    let (plan, view, interval) = (setup.plan, setup.view(View::ALLOCS), settings.interval());
+    let preload = match &settings.recorder {
         Recorder::Own => {
             let (tenancy, buffer) = Tenancy::begin(interval, plan.stack_bytes).map_err(LiveError::Heap)?;
-            Box::new(RecordedSampler::new(buffer, view, interval).polling(std::process::id(), Some(tenancy)))
+            setup
+                .add(RecordedSampler::new(buffer, view, interval).polling(std::process::id(), Some(tenancy)));
+            return Ok(());
         }
         Recorder::Preloaded(preload) => {
             let audience =
-                if opening.is_surveyed { Audience::WithoutPerfEvents } else { Audience::WithPerfEvents };
+                if setup.polls_proc { Audience::WithoutPerfEvents } else { Audience::WithPerfEvents };
             ready(preload, plan, interval, audience)?;
-            Box::new(ProbedSampler::open(opening, Some(preload.clone()), view, interval)?)
+            Some(preload.clone())
         }
-        Recorder::None => Box::new(ProbedSampler::open(opening, None, view, interval)?),
+        Recorder::None => None,
     };
-    opening.samplers.push(sampler);
-    Ok(())
+    ProbedSampler::open(setup, preload, view, interval).map(|it| setup.add(it))
 }
 
 /// Opens the heap as a run's only mode, when perf events have met with `refusal`.
 pub(super) fn open_alone(
-    opening: &mut Opening<'_>,
+    setup: &mut Setup<'_>,
     settings: &Settings,
     refusal: std::io::Error,
 ) -> Result<(), LiveError> {
     let refusal = LiveError::PerfEvents(refusal);
-    let (Recorder::Preloaded(preload), &[pid]) = (&settings.recorder, opening.plan.scope.pids()) else {
+    let (Recorder::Preloaded(preload), &[pid]) = (&settings.recorder, setup.plan.scope.pids()) else {
         return Err(refusal);
     };
-    ready(preload, opening.plan, settings.interval(), Audience::WithoutPerfEvents)?;
-    let sampler =
-        RecordedSampler::new(preload.buffer.clone(), opening.view(View::ALLOCS), settings.interval());
-    opening.samplers.push(Box::new(sampler.polling(pid, None)));
-    opening
+    ready(preload, setup.plan, settings.interval(), Audience::WithoutPerfEvents)?;
+    let sampler = RecordedSampler::new(preload.buffer.clone(), setup.view(View::ALLOCS), settings.interval());
+    setup.add(sampler.polling(pid, None));
+    setup
         .warnings
         .push(format!("without perf events, programs that do not preload libraries go unnoticed; {refusal}"));
     Ok(())

@@ -15,7 +15,7 @@ use super::recorded::{Binding, RecordedSampler};
 use super::uprobes::{HeapTracer, Seen};
 use super::{DENSE_INTERVAL, Losses, warning};
 use crate::pipeline::{Change, Event, Free, Processes, RawSample, Task, Time, ViewId};
-use crate::sources::live::sampling::{Hint, LiveError, Opening, Report, Reports, Sampler, SideRings};
+use crate::sources::live::sampling::{Hint, LiveError, Report, Reports, Sampler, Setup, SideRings};
 
 /// Probes that wait to be removed hold descriptors. Past this many they go before new ones are placed.
 const MAX_SPENT_PROBES: usize = 512;
@@ -65,22 +65,21 @@ fn work(mut coverage: Coverage, jobs: &Receiver<Job>) {
 
 impl ProbedSampler {
     pub(super) fn open(
-        opening: &Opening<'_>,
+        setup: &Setup<'_>,
         preload: Option<Arc<Preload>>,
         view: ViewId,
         interval: u64,
     ) -> Result<Self, LiveError> {
-        let opened =
-            opening.kernel.map(|_| HeapTracer::open(opening.plan, interval, interval < DENSE_INTERVAL));
+        let opened = setup.kernel.map(|_| HeapTracer::open(setup.plan, interval, interval < DENSE_INTERVAL));
         let (tracer, prober) = opened.transpose().map_err(LiveError::Ebpf)?.unzip();
         let recorded = preload.as_ref().map(|it| RecordedSampler::new(it.buffer.clone(), view, interval));
-        let mut recorded = recorded.map(|recorded| match opening.plan.scope.pids() {
-            [pid] if opening.is_surveyed => recorded.polling(*pid, None),
+        let mut recorded = recorded.map(|recorded| match setup.plan.scope.pids() {
+            [pid] if setup.polls_proc => recorded.polling(*pid, None),
             _ => recorded,
         });
         recorded.iter_mut().for_each(|it| it.bindings = Some(Vec::new()));
         let ((jobs, received), (sent, warnings)) = (mpsc::channel(), mpsc::channel());
-        let coverage = Coverage::new(prober, preload, &opening.plan.scope.processes(), sent);
+        let coverage = Coverage::new(prober, preload, &setup.plan.scope.processes(), sent);
         if tracer.is_none() && coverage.needs_probes() {
             return Err(LiveError::needs_ebpf("profiling the heap of a running program"));
         }

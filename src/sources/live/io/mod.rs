@@ -19,16 +19,28 @@ use indexmap::IndexSet;
 pub use options::IoOptions;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::ModeSpec;
 use super::ebpf::assemble::split;
 use super::ebpf::object::{Object, Record};
-use super::sampling::{Hint, Plan, Report, Reports, Sampler, SideRings};
+use super::sampling::{Hint, LiveError, Plan, Report, Reports, Sampler, SideRings};
 use crate::linux::bpf::{Kernel, loading};
-use crate::pipeline::{Event, FileCall, Processes, RawSample, Task, Time, ViewId};
+use crate::pipeline::{Event, FileCall, Processes, RawSample, Task, Time, View, ViewId};
 use batches::{Batches, growth};
 use counters::Counters;
 use layout::{CallRecord, PathRecord, Sums};
 use names::Names;
 use paths::Paths;
+
+pub(super) static MODE: ModeSpec = ModeSpec {
+    views: |_, _| vec![View::io()],
+    open: |_, options, setup| {
+        let kernel = setup.kernel.ok_or_else(|| LiveError::needs_ebpf("tracing file calls"))?;
+        let sampler = IoSampler::open(kernel, setup.plan, &options.io, setup.view(View::IO));
+        sampler.map(|it| setup.add(it)).map_err(LiveError::Ebpf)
+    },
+    works_without_perf: |_| false,
+    why_empty: |_, _| Some("none of the file calls that are traced was made".into()),
+};
 
 static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("io");
 

@@ -6,13 +6,13 @@ mod jit;
 pub(crate) mod kernel;
 pub(crate) mod labels;
 mod modules;
+mod poller;
 pub(crate) mod python;
 mod roots;
 pub(crate) mod service;
 mod side_band;
-mod survey;
 mod tracker;
 
+pub(crate) use poller::ProcPoller;
 pub(crate) use side_band::SideBand;
-pub(crate) use survey::Survey;
 pub(crate) use tracker::Tracker;

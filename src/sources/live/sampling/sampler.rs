@@ -1,4 +1,5 @@
 //! What the live source asks of a way of sampling.
+#![expect(unused_variables, reason = "default methods ignore arguments that the docs refer to by name")]
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -74,14 +75,6 @@ pub(crate) enum Report {
 
 pub(crate) type Reports = Vec<(Time, Report)>;
 
-/// A target that a signal has ended, as the kernel saw it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Death {
-    pub pid: u32,
-    pub signal: i32,
-    pub is_oom_victim: bool,
-}
-
 /// The rings in which the kernel tells of tasks.
 pub(crate) trait SideRings {
     /// That of `cpu`, for an event that has nothing to write but that it was throttled.
@@ -99,18 +92,14 @@ pub(crate) trait Sampler: Send {
     fn stop(&mut self);
 
     /// Learns, before the first start, when the run is to end. The stop may come later than that.
-    fn ends_at(&mut self, end: Time) {
-        let _ = end;
-    }
+    fn ends_at(&mut self, end: Time) {}
 
     /// Has the next drain bring what is under way too, such as the waits that go on.
     fn flush(&mut self) {}
 
     /// Is called after each drain, when `threads` gives the targets that ran at `known`, up to which the
     /// events have been observed.
-    fn look(&mut self, known: Time, threads: &dyn Fn() -> Vec<Task>) {
-        let _ = (known, threads);
-    }
+    fn look(&mut self, known: Time, threads: &dyn Fn() -> Vec<Task>) {}
 
     /// Whether it heeds the period, and so is stopped and started when that changes.
     fn has_rate(&self) -> bool {
@@ -123,23 +112,17 @@ pub(crate) trait Sampler: Send {
     }
 
     /// If it reads threads from outside, it looks every `period` nanoseconds from now on.
-    fn pace(&mut self, period: u64) {
-        let _ = period;
-    }
+    fn pace(&mut self, period: u64) {}
 
     /// The nanoseconds that its timers have taken in the kernel.
     fn cost(&self) -> u64 {
         0
     }
 
-    fn hint(&mut self, pid: u32, hint: &Hint) {
-        let _ = (pid, hint);
-    }
+    fn hint(&mut self, pid: u32, hint: &Hint) {}
 
     /// Sees the events that have been put in order. `targets` are as of the last of them.
-    fn observe(&mut self, events: &[Event], targets: &Processes) {
-        let _ = (events, targets);
-    }
+    fn observe(&mut self, events: &[Event], targets: &Processes) {}
 
     /// What becomes readable when draining should not wait.
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
@@ -162,7 +145,5 @@ pub(crate) trait Sampler: Send {
 
     /// After the last stop and drain: appends what is left to say, at times up to `end`. Reports from
     /// after `end` are dropped.
-    fn finish(&mut self, end: Time, targets: &Processes, reports: &mut Reports) {
-        let _ = (end, targets, reports);
-    }
+    fn finish(&mut self, end: Time, targets: &Processes, reports: &mut Reports) {}
 }

@@ -8,16 +8,31 @@ use aya::programs::{BtfTracePoint, ProgramFd, RawTracePoint};
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;
 
+use super::ModeSpec;
 use super::ebpf::object::{Object, Record};
-use super::sampling::{Plan, Report, Reports, Sampler, SideRings};
+use super::sampling::{LiveError, Plan, Report, Reports, Sampler, SideRings};
 use crate::linux::bpf::{Kernel, Loading, loading, syscall};
 use crate::linux::cpus::ChosenCpus;
 use crate::linux::perf::{Counter, PerfEvent, Place, Settings};
 use crate::pipeline::{Event, Processes, Scheduling, Task, Time};
 
+pub(super) static MODE: ModeSpec = ModeSpec {
+    views: |_, _| Vec::new(),
+    open: |_, options, setup| {
+        let kernel = setup.kernel.ok_or_else(|| LiveError::needs_ebpf("measuring the scheduler"))?;
+        if options.counters.len() > MAX_COUNTERS {
+            return Err(LiveError::TooManyCounters);
+        }
+        let sampler = SchedulerSampler::open(kernel, setup.plan, &options.counters, &mut setup.warnings);
+        sampler.map(|it| setup.add(it)).map_err(LiveError::Ebpf)
+    },
+    works_without_perf: |_| false,
+    why_empty: |_, _| None,
+};
+
 static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("scheduler");
 
-pub(crate) const MAX_COUNTERS: usize = 6;
+const MAX_COUNTERS: usize = 6;
 /// Holds a tenth of a second of the fastest switching.
 const RING_BYTES_PER_CPU: u64 = 2 << 20;
 const MAX_RING_BYTES: u64 = 32 << 20;

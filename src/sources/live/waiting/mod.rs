@@ -13,10 +13,11 @@ mod wait;
 mod wall;
 
 pub(super) use clocked::ClockedSampler;
-pub(super) use thread_dump::ThreadDump;
+pub(crate) use thread_dump::ThreadDump;
 pub(super) use wall::Limits;
 
-use super::sampling::{LiveError, Opening};
+use super::sampling::{LiveError, Setup};
+use super::{Live, Mode, ModeSpec};
 use crate::pipeline::{View, ViewId};
 use polled::PolledWaits;
 use traced::TracedWaits;
@@ -26,28 +27,44 @@ use wall::WallSampler;
 const ESTIMATED: &str = "without eBPF, the stacks of waits under 20 ms are sampled and no waker is known; \
                          it takes root, or CAP_BPF, CAP_PERFMON and CAP_SYS_PTRACE";
 
+pub(super) static OFF_CPU: ModeSpec = ModeSpec {
+    views: |_, _| vec![View::off_cpu()],
+    open: |_, _, setup| open_waits(setup, View::OFF_CPU),
+    works_without_perf: |_| false,
+    why_empty: |_, _| Some("no thread left the CPU".into()),
+};
+
+pub(super) static LOCKS: ModeSpec = ModeSpec {
+    views: |_, _| vec![View::mutex()],
+    open: |_, _, setup| open_waits(setup, View::MUTEX),
+    works_without_perf: |_| false,
+    why_empty: |_, _| Some("no thread waited for a lock".into()),
+};
+
+pub(super) static WALL: ModeSpec = ModeSpec {
+    views: |_, options| vec![View::wall(options.wall_period().unwrap_or(options.period()))],
+    open: open_wall,
+    works_without_perf: |_| true,
+    why_empty: |_, _| Some("the run ended before the first look at the threads".into()),
+};
+
 /// Adds the one sampler of the views `off-cpu` and `mutex`, if `view` is the first of them in the run.
-pub(super) fn open_waits(opening: &mut Opening<'_>, view: &str) -> Result<(), LiveError> {
-    let find = |name| opening.views.iter().position(|view| view.name == name).map(|it| ViewId(it as u32));
+pub(crate) fn open_waits(setup: &mut Setup<'_>, view: &str) -> Result<(), LiveError> {
+    let find = |name| setup.views.iter().position(|view| view.name == name).map(|it| ViewId(it as u32));
     let views = WaitViews { off_cpu: find(View::OFF_CPU), mutex: find(View::MUTEX) };
     if views.off_cpu.or(views.mutex) != find(view) {
         return Ok(());
     }
-    opening.samplers.push(match opening.kernel {
-        Some(kernel) => Box::new(TracedWaits::open(opening.plan, kernel, views)?),
-        None => Box::new(PolledWaits::open(opening.plan, views)?),
+    setup.samplers.push(match setup.kernel {
+        Some(kernel) => Box::new(TracedWaits::open(setup.plan, kernel, views)?),
+        None => Box::new(PolledWaits::open(setup.plan, views)?),
     });
-    opening.warnings.extend(opening.kernel.is_none().then(|| ESTIMATED.into()));
+    setup.warnings.extend(setup.kernel.is_none().then(|| ESTIMATED.into()));
     Ok(())
 }
 
-pub(super) fn open_wall(
-    opening: &mut Opening<'_>,
-    own_period: Option<u64>,
-    limits: Limits,
-) -> Result<(), LiveError> {
-    let sampler =
-        WallSampler::open(opening.plan, opening.kernel, own_period, limits, opening.view(View::WALL))?;
-    opening.samplers.push(Box::new(sampler));
+fn open_wall(_: Mode, options: &Live, setup: &mut Setup<'_>) -> Result<(), LiveError> {
+    let view = setup.view(View::WALL);
+    setup.add(WallSampler::open(setup.plan, setup.kernel, options.wall_period(), options.limits, view)?);
     Ok(())
 }

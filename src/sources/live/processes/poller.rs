@@ -1,4 +1,4 @@
-//! Stands in for the side band where perf events are refused, by reading `/proc` again and again.
+//! Polls `/proc` for forks, execs, mappings and exits, in place of the side band where perf events are refused.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -11,30 +11,30 @@ use crate::pipeline::{Processes, Task, Time};
 use crate::sources::live::sampling::{Plan, Report, Reports, Sampler, Scope, SideRings};
 
 const PERIOD_NANOSECONDS: u64 = 10_000_000;
-/// However many threads there are, surveys take at most one part in so many of the time.
+/// However many threads there are, polls take at most one part in so many of the time.
 const REST: u64 = 30;
 
 /// A process as it was last seen.
 #[derive(Default)]
 struct Seen {
-    /// Tells its program from the next one; 0 before the first survey.
+    /// Tells its program from the next one; 0 before the first poll.
     start_stack: u64,
     start_time: Option<u64>,
     names: BTreeMap<u32, String>,
     mappings: Vec<MappedFile>,
 }
 
-pub(crate) struct Survey {
+pub(crate) struct ProcPoller {
     processes: BTreeMap<u32, Seen>,
     takes_children: bool,
     /// A launched command has this process's stack until it has begun its program.
     own_stack: Option<u64>,
-    /// When the latest survey began.
-    surveyed: Time,
+    /// When the latest poll began.
+    polled: Time,
     due: Time,
 }
 
-impl Survey {
+impl ProcPoller {
     /// None for a scope that only the kernel can follow.
     pub(crate) fn open(plan: &Plan) -> Option<Self> {
         let own =
@@ -47,13 +47,13 @@ impl Survey {
             processes: plan.scope.processes().into_iter().map(seen).collect(),
             takes_children: plan.scope.takes_children(),
             own_stack: own.as_ref().map(|stat| stat.start_stack),
-            surveyed: Time(0),
+            polled: Time(0),
             due: Time(0),
         })
     }
 
     fn noticed(&self, pid: u32, report: Report) -> Report {
-        Report::Noticed { since: self.surveyed, pid, report: Box::new(report) }
+        Report::Noticed { since: self.polled, pid, report: Box::new(report) }
     }
 
     /// Reports how the process has changed, and returns its threads.
@@ -90,7 +90,7 @@ impl Survey {
         threads
     }
 
-    fn survey(&mut self, report: &mut impl FnMut(Report)) {
+    fn poll(&mut self, report: &mut impl FnMut(Report)) {
         let mut unseen = std::mem::take(&mut self.processes);
         while let Some((pid, mut seen)) = unseen.pop_first() {
             let threads = self.compare(pid, &mut seen, report);
@@ -115,7 +115,7 @@ impl Survey {
     }
 }
 
-impl Sampler for Survey {
+impl Sampler for ProcPoller {
     fn start(&mut self, _: u64, _: &[Task], _: &dyn SideRings) -> io::Result<()> {
         Ok(())
     }
@@ -129,8 +129,8 @@ impl Sampler for Survey {
     fn drain(&mut self, time: Time, _: &Processes, reports: &mut Reports) -> Time {
         if time >= self.due {
             // Just before `time`, so that this drain releases them.
-            self.survey(&mut |report| reports.push((Time(time.0 - 1), report)));
-            self.surveyed = time;
+            self.poll(&mut |report| reports.push((Time(time.0 - 1), report)));
+            self.polled = time;
             self.due =
                 Time(time.0 + PERIOD_NANOSECONDS.max(REST * (now().0 - time.0)).min(50 * PERIOD_NANOSECONDS));
         }

@@ -5,25 +5,26 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use aya::programs::RawTracePoint;
 
+use super::deaths::Death;
 use crate::linux::bpf::loading;
 use crate::pipeline::{Time, ViewId};
 use crate::sources::live::ebpf::object::{Object, Record};
-use crate::sources::live::sampling::{Death, Hint, Plan, Report, Reports};
+use crate::sources::live::sampling::{Hint, Plan, Report, Reports};
 
 static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("lifecycle");
 
 const TOPIC_BIRTH: u32 = 0;
-/// Threads are started from shallow stacks, and this memory may be a starving cgroup's.
+/// Threads are started from shallow stacks, and the ring may be charged to a cgroup that is near its limit.
 const STACK_BYTES: usize = 128 << 10;
 const RING_BYTES: u64 = 1 << 20;
 
-pub(crate) struct LifecycleTracer {
+pub(super) struct LifecycleTracer {
     object: Object,
     view: ViewId,
 }
 
 impl LifecycleTracer {
-    pub(crate) fn open(plan: &Plan, view: ViewId) -> io::Result<Self> {
+    pub(super) fn open(plan: &Plan, view: ViewId) -> io::Result<Self> {
         let plan = Plan { stack_bytes: plan.stack_bytes.min(STACK_BYTES), ..plan.clone() };
         loading(|| {
             let mut object = Object::load(OBJECT, &plan, RING_BYTES, &[])?;
@@ -38,23 +39,28 @@ impl LifecycleTracer {
         })
     }
 
-    pub(crate) fn hint(&mut self, pid: u32, hint: &Hint) {
+    pub(super) fn hint(&mut self, pid: u32, hint: &Hint) {
         self.object.hint(pid, hint);
     }
 
-    pub(crate) fn descriptor(&self) -> BorrowedFd<'_> {
+    pub(super) fn descriptor(&self) -> BorrowedFd<'_> {
         self.object.as_fd()
     }
 
     /// As [`Sampler::drain`](crate::sources::live::sampling::Sampler::drain). A death may come more than once.
-    pub(crate) fn drain(&mut self, now: Time, reports: &mut Reports, deaths: &mut Vec<Death>) -> Time {
+    pub(super) fn drain(
+        &mut self,
+        now: Time,
+        reports: &mut Reports,
+        mut on_death: impl FnMut(Death),
+    ) -> Time {
         let complete = self.object.drain(now, |record| match record {
             Record::Sample(taken) if taken.topic == TOPIC_BIRTH => {
                 reports.push((taken.time, Report::Sample(taken.into_sample(self.view, &[1]))));
             }
             Record::Sample(taken) => {
                 let [signal, is_oom_victim, ..] = taken.facts;
-                deaths.push(Death {
+                on_death(Death {
                     pid: taken.task.pid,
                     signal: signal as i32,
                     is_oom_victim: is_oom_victim != 0,

@@ -1,33 +1,38 @@
-//! The edge at which a watch looks at memory, and gathers what a report says of that.
+//! Reads the targets' memory use, decides when a report is due, and has it written.
 #![expect(clippy::disallowed_methods, reason = "the edge at which clocks, /proc and cgroups are read")]
 
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant, SystemTime};
 
-use super::deaths::Inquest;
+use super::deaths::KillDetector;
 use super::folder::Folder;
 use super::history::History;
 use super::meter::{Meter, Process, Reading};
 use super::summary::Summary;
+use super::targets::{TargetEvent, TargetState};
 use super::{Cause, Kill, Report, Trigger, WatchError, report};
-use crate::Profile;
+use crate::linux::clock;
+use crate::pipeline::{Profile, Time};
 use crate::sources::CommandLines;
-use crate::sources::live::Bulletin;
 
 /// Looking at many processes takes a while, and is to leave this thread mostly idle.
 const WAIT_FOR_EACH_PROCESS: Duration = Duration::from_micros(200);
 
 pub(super) type Listener = Box<dyn FnMut(Result<Report, WatchError>) + Send>;
 
-pub(super) struct Vigil {
+pub(super) struct Monitor {
     folder: Folder,
-    bulletin: Bulletin,
+    events: Receiver<TargetEvent>,
+    targets: TargetState,
+    /// Tells the source up to when everything has been reported: the time of the look before this one.
+    handled: (Sender<Time>, Time),
     listener: Listener,
     threshold: f64,
     command_lines: CommandLines,
     meter: Meter,
     trigger: Trigger,
-    inquest: Inquest,
+    kill_detector: KillDetector,
     history: History,
     began: Instant,
     /// When it last looked, and how many processes it found.
@@ -35,11 +40,11 @@ pub(super) struct Vigil {
     /// If not, the run is about to end.
     pub has_targets: bool,
     reading: Option<Reading>,
-    /// Those that are still to be reported, and the latest that the kernel told of.
+    /// Kills that are still to be reported, and the latest death, which the kernel may report again.
     kills: Vec<Kill>,
     latest_death: Option<u32>,
-    /// When the threads were last counted.
-    counted: Option<Duration>,
+    /// When the threads were last dumped.
+    dumped: Option<Duration>,
 }
 
 /// Names from a target need not be UTF-8.
@@ -54,24 +59,27 @@ fn is_one_memory(parent: u32, child: u32) -> bool {
     unsafe { libc::syscall(libc::SYS_kcmp, parent, child, KCMP_VM, 0, 0) == 0 }
 }
 
-impl Vigil {
+impl Monitor {
     pub(super) fn new(
         folder: Folder,
         (limit, cgroup): (Option<u64>, Option<PathBuf>),
         threshold: f64,
         command_lines: CommandLines,
-        bulletin: Bulletin,
+        events: Receiver<TargetEvent>,
         listener: Listener,
-    ) -> Self {
-        Self {
+    ) -> (Self, Receiver<Time>) {
+        let (handled, for_source) = mpsc::channel();
+        let monitor = Self {
             folder,
-            bulletin,
+            events,
+            targets: TargetState::default(),
+            handled: (handled, Time(0)),
             listener,
             threshold,
             command_lines,
             meter: Meter::new(limit, cgroup, &files),
             trigger: Trigger::new(threshold),
-            inquest: Inquest::default(),
+            kill_detector: KillDetector::default(),
             history: History::default(),
             began: Instant::now(),
             looked: Default::default(),
@@ -79,8 +87,9 @@ impl Vigil {
             reading: None,
             kills: Vec::new(),
             latest_death: None,
-            counted: None,
-        }
+            dumped: None,
+        };
+        (monitor, for_source)
     }
 
     /// Learns of a launched command, which may be killed before the first look.
@@ -88,7 +97,7 @@ impl Vigil {
         let command_line =
             self.command_lines.show(pid, &words.iter().map(String::as_str).collect::<Vec<_>>());
         self.meter.processes.insert(pid, Process { command_line, ..Process::default() });
-        self.inquest.expect(pid);
+        self.kill_detector.expect(pid);
     }
 
     /// Which arguments name files can be found out only while their process lives.
@@ -102,27 +111,24 @@ impl Vigil {
 
     /// Takes a reading, and says whether a report is due.
     pub(super) fn look(&mut self) -> Option<Cause> {
-        let (tasks, named, deaths) = {
-            let mut news = self.bulletin.read();
-            news.note_look();
-            (news.tasks.clone(), news.named.clone(), news.deaths.as_mut().map(std::mem::take))
-        };
+        let _ = self.handled.0.send(std::mem::replace(&mut self.handled.1, clock::now()));
+        self.events.try_iter().for_each(|event| self.targets.apply(event));
         let now = self.began.elapsed();
-        let reading = self.meter.read(now, &tasks, &files, &is_one_memory);
+        let reading = self.meter.read(now, &self.targets.tasks, &files, &is_one_memory);
         self.show_commands();
         self.looked = (now, self.meter.processes.values().filter(|it| it.seen == now).count());
 
-        let kills = match deaths {
+        let kills = match &mut self.targets.deaths {
             Some(deaths) => {
-                let new = deaths.into_iter().filter(|it| self.latest_death.replace(it.pid) != Some(it.pid));
+                let new = deaths.drain(..).filter(|it| self.latest_death.replace(it.pid) != Some(it.pid));
                 new.map(Kill::seen).collect()
             }
-            None => self.inquest.look(now, &self.meter.processes, &files),
+            None => self.kill_detector.look(now, &self.meter.processes, &files),
         };
-        self.kills.extend(kills.into_iter().filter(|kill| kill.matters(&named)));
+        self.kills.extend(kills.into_iter().filter(|kill| kill.matters(&self.targets.named)));
 
         let mut cause = None;
-        self.has_targets = self.looked.1 > 0 || named.is_empty();
+        self.has_targets = self.looked.1 > 0 || self.targets.named.is_empty();
         if let Some(reading) = reading.filter(|_| self.has_targets) {
             self.history.add(now, reading.usage);
             cause = self.trigger.handle(now, reading.usage);
@@ -138,10 +144,10 @@ impl Vigil {
         (then + wait).saturating_sub(self.began.elapsed())
     }
 
-    /// Reports on the latest look. `profile` has a count of the threads that was made for it if `is_counted`.
-    pub(super) fn report(&mut self, cause: Cause, profile: Profile, is_counted: bool) {
+    /// Reports on the latest look. With `is_dumped`, the threads in `profile` were dumped for this report.
+    pub(super) fn report(&mut self, cause: Cause, profile: Profile, is_dumped: bool) {
         let (now, kills) = (self.looked.0, std::mem::take(&mut self.kills));
-        self.counted = is_counted.then_some(now).or(self.counted);
+        self.dumped = is_dumped.then_some(now).or(self.dumped);
         let is_victim = |pid: u32| kills.iter().any(|kill| kill.pid == pid);
         let of_victims = kills.iter().filter_map(|kill| self.meter.processes.get(&kill.pid));
         let reading = of_victims.filter_map(|it| it.reading.as_ref()).next().or(self.reading.as_ref());
@@ -157,9 +163,9 @@ impl Vigil {
             history: &self.history,
             files: &files,
         };
-        let news = self.bulletin.read().clone();
+        self.events.try_iter().for_each(|event| self.targets.apply(event));
         let written =
-            report::write(&self.folder, &summary, profile, &news, self.counted.map(|then| now - then));
+            report::write(&self.folder, &summary, profile, &self.targets, self.dumped.map(|then| now - then));
         (self.listener)(written.map_err(|error| WatchError::Folder(self.folder.path.clone(), error)));
     }
 }

@@ -5,18 +5,22 @@ use crate::linux::bpf::Kernel;
 use crate::pipeline::{View, ViewId};
 
 /// What the modes of a run add themselves to.
-pub(crate) struct Opening<'a> {
+pub(crate) struct Setup<'a> {
     pub plan: &'a Plan,
-    /// There if eBPF is to be used.
+    /// `None` if the run does without eBPF.
     pub kernel: Option<&'a Kernel>,
     pub views: Vec<View>,
     pub samplers: Vec<Box<dyn Sampler>>,
     pub warnings: Vec<String>,
-    /// Whether `/proc` stands in for the side band, and so tells of forks and execs late.
-    pub is_surveyed: bool,
+    /// Whether `/proc` is polled in place of the side band, so that forks and execs are reported late.
+    pub polls_proc: bool,
 }
 
-impl Opening<'_> {
+impl Setup<'_> {
+    pub(crate) fn add(&mut self, sampler: impl Sampler + 'static) {
+        self.samplers.push(Box::new(sampler));
+    }
+
     /// The id of one of the views that the run's modes have.
     pub(crate) fn view(&self, name: &str) -> ViewId {
         ViewId(self.views.iter().position(|view| view.name == name).expect("its mode declares it") as u32)
