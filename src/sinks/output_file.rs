@@ -106,7 +106,7 @@ impl OutputFile {
         if path.exists() {
             fs::rename(&path, path.with_added_extension("old"))?;
         }
-        // It holds the target's stack memory.
+        // It has the addresses of the target's code and, in its raw form, stack memory.
         let file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
         self.give_away(&file);
         Ok(file)

@@ -7,6 +7,7 @@ pub(crate) mod thread_state;
 
 use std::ffi::CStr;
 use std::path::Path;
+use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
@@ -74,8 +75,29 @@ pub(crate) fn threads(pid: u32) -> impl Iterator<Item = Task> {
 
 /// The processes that the thread has started, and that have not been waited for.
 pub(crate) fn children(task: Task) -> std::vec::IntoIter<u32> {
-    let listed = read_text(format!("/proc/{}/task/{}/children", task.pid, task.tid)).unwrap_or_default();
-    listed.split_whitespace().flat_map(str::parse).collect::<Vec<_>>().into_iter()
+    static ARE_LISTED: LazyLock<bool> = LazyLock::new(|| Path::new("/proc/thread-self/children").exists());
+    let children: Vec<_> = if *ARE_LISTED {
+        let listed = read_text(format!("/proc/{}/task/{}/children", task.pid, task.tid)).unwrap_or_default();
+        listed.split_whitespace().flat_map(str::parse).collect()
+    } else if task.pid == task.tid {
+        // The kernel was built without CONFIG_PROC_CHILDREN, and tells only each process's parent.
+        processes().into_iter().filter(|pid| parent(*pid) == Some(task.pid)).collect()
+    } else {
+        Vec::new()
+    };
+    children.into_iter()
+}
+
+fn parent(pid: u32) -> Option<u32> {
+    field(&read_text(format!("/proc/{pid}/status")).ok()?, "PPid:")?.parse().ok()
+}
+
+/// The clock ticks since boot for which the CPUs were busy, and those that a hypervisor stole from them.
+pub(crate) fn busy_and_stolen_ticks() -> Option<[u64; 2]> {
+    let stat = read_text("/proc/stat").ok()?;
+    let ticks: Vec<u64> = field(&stat, "cpu ")?.split_whitespace().flat_map(str::parse).collect();
+    let [user, nice, system, _idle, _iowait, irq, softirq, stolen, ..] = ticks[..] else { return None };
+    Some([user + nice + system + irq + softirq, stolen])
 }
 
 /// The same for all threads of a process.

@@ -67,7 +67,9 @@ impl Answer {
 
     /// Neither protocol answers with one, so it comes from a proxy or from another service.
     fn is_web_page(&self) -> bool {
-        self.has_type("text/html") || self.body.trim_ascii_start().starts_with(b"<")
+        // A partial success can begin with the bytes of a line feed and a `<`.
+        let is_reply = self.body.starts_with(b"\n") && otlp::Response::decode(&*self.body).is_ok();
+        self.has_type("text/html") || (self.body.trim_ascii_start().starts_with(b"<") && !is_reply)
     }
 
     /// The part that a success leaves out, or `None` if the body is not the protocol's reply.
@@ -147,6 +149,7 @@ mod tests {
         let partly = Outcome::Refused("status 200: 2 of its profiles: old".into());
         assert_eq!(outcome(200, "", b"\x0a\x07\x08\x02\x12\x03old"), partly);
         assert_eq!(outcome(200, "", b""), Outcome::Taken);
+        assert_eq!(outcome(200, "", &[&b"\n<\x12\x3a"[..], &[b'w'; 58]].concat()), Outcome::Taken);
     }
 
     #[test]

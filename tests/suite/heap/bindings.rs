@@ -56,6 +56,21 @@ fn a_malloc_that_unexpectedly_hands_calls_on_counts_once() {
 }
 
 #[test]
+fn an_allocator_is_still_watched_after_a_call_of_a_function_that_it_lacks() {
+    if is_root() {
+        let scratch = Scratch::new();
+        let source = "int posix_memalign(void **, long, long); void *kept; char pool[1 << 20], *next = pool;\n\
+                      void *malloc(long size) { return (next += size) - size; }\n\
+                      void free(void *block) {}\n\
+                      void fill(void) { for (int i = 0; i < 100; i++) kept = malloc(1024); }\n\
+                      int main(void) { posix_memalign(&kept, 64, 64); fill(); }";
+        scratch.write("pool.c", source);
+        scratch.shell(&format!("cc -fno-builtin pool.c && $0 {RECORD_ALL} -- ./a.out")).ok();
+        assert_eq!(scratch.stacks("allocs.folded").under("fill").total(), 102_400);
+    }
+}
+
+#[test]
 fn with_musl_too_a_malloc_is_not_called_before_its_constructor() {
     if can_sample() && has_program("musl-gcc") {
         let scratch = Scratch::new();

@@ -93,6 +93,13 @@ fn a_program_with_address_sanitizer_still_runs() {
         let scratch = built("cc", "-fsanitize=address");
         scratch.shell(&format!("ASAN_OPTIONS=detect_leaks=0 $0 {RECORD_ALL} -- ./heap peak")).ok();
         assert_bytes(&scratch, &[("at_the_peak", 5_000_000, 0)]);
+
+        // What the loader keeps is no leak.
+        scratch.write(
+            "load.c",
+            "#include <dlfcn.h>\nint main(void) { return !dlopen(\"libc.so.6\", RTLD_NOW); }",
+        );
+        scratch.shell(&format!("cc -fsanitize=address load.c && $0 {RECORD_ALL} -- ./a.out")).ok();
     }
 }
 

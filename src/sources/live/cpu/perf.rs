@@ -6,12 +6,12 @@ use std::os::fd::BorrowedFd;
 use perf_event_open_sys::bindings::PERF_CONTEXT_MAX;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::steal::Charged;
+use super::steal::{Charged, Unchecked};
 use crate::formats::perf::Body;
 use crate::linux::clock;
 use crate::linux::cpus::ChosenCpus;
 use crate::linux::perf::{Counter, PerfEvent, Rings, Settings};
-use crate::linux::procfs::Stat;
+use crate::linux::procfs::{self, Stat};
 use crate::pipeline::{Arch, Event, Processes, RawSample, RuntimeAddress, Stack, Task, Time, ViewId};
 use crate::sources::live::sampling::perf_scope::{PerfScope, is_user_only};
 use crate::sources::live::sampling::{Plan, Report, Reports, Sampler, SideRings};
@@ -33,6 +33,7 @@ pub(crate) struct PerfSampler {
     cpus: ChosenCpus,
     reach: PerfScope,
     charged: Charged,
+    unchecked: Unchecked,
     stack_bytes: u32,
     user_only: bool,
     kernel_stacks: bool,
@@ -67,6 +68,7 @@ impl PerfSampler {
             cpus: plan.chosen.clone(),
             reach: PerfScope::of(plan)?,
             charged: Charged::default(),
+            unchecked: Unchecked::new(procfs::busy_and_stolen_ticks()),
             stack_bytes: (stack_bytes / 8 * 8) as u32,
             user_only: is_user_only(plan),
             kernel_stacks: plan.kernel_stacks,
@@ -147,8 +149,7 @@ impl Sampler for PerfSampler {
             };
             taken.push((time, report));
         });
-        // The timer of a whole CPU hits each process by chance, and so may well exceed its clock.
-        if self.counter.is_none() && matches!(self.reach, PerfScope::Threads { .. }) {
+        if self.counter.is_none() {
             self.charged.0.retain(|pid, _| targets.is_running(*pid));
             self.leave_out_stolen(&mut taken);
         }
@@ -157,11 +158,9 @@ impl Sampler for PerfSampler {
     }
 
     fn finish(&mut self, end: Time, _: &Processes, reports: &mut Reports) {
-        reports.extend(
-            self.shortfall()
-                .filter(|_| self.counter.is_none())
-                .map(|text| (end, Report::Event(Event::Warning(text)))),
-        );
+        let shortfall = self.shortfall().filter(|_| self.counter.is_none());
+        let warnings = shortfall.into_iter().chain(self.unchecked.warning(procfs::busy_and_stolen_ticks()));
+        reports.extend(warnings.map(|text| (end, Report::Event(Event::Warning(text)))));
     }
 }
 
@@ -175,8 +174,12 @@ impl PerfSampler {
             threads.insert(tid);
         }
         let verdicts = by_pid.into_iter().filter_map(|(pid, (samples, threads))| {
-            let clock = clock::process_cpu_time(pid)?;
-            Some((pid, self.charged.admit(pid, clock, (samples, threads.len() as u64), self.period)))
+            // The timer of a whole CPU hits each process by chance, and so may well exceed its clock.
+            let clock = matches!(self.reach, PerfScope::Threads { .. })
+                .then(|| clock::process_cpu_time(pid))
+                .flatten();
+            self.unchecked.count(samples, clock.is_some());
+            Some((pid, self.charged.admit(pid, clock?, (samples, threads.len() as u64), self.period)))
         });
         let mut verdicts: FxHashMap<_, _> = verdicts.collect();
         taken.retain(|(_, report)| {

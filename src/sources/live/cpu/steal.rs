@@ -29,7 +29,42 @@ impl Charged {
     }
 }
 
+/// Counts the samples that no clock could be had for: those of whole CPUs, and of processes that were gone.
+pub(super) struct Unchecked {
+    /// The machine's busy and stolen ticks at the start.
+    at_start: Option<[u64; 2]>,
+    samples: u64,
+    unchecked: u64,
+}
+
+impl Unchecked {
+    pub(super) fn new(at_start: Option<[u64; 2]>) -> Self {
+        Self { at_start, samples: 0, unchecked: 0 }
+    }
+
+    pub(super) fn count(&mut self, samples: u64, has_clock: bool) {
+        self.samples += samples;
+        self.unchecked += if has_clock { 0 } else { samples };
+    }
+
+    /// Says how much of the profile can be stolen time, if that is a twentieth or more.
+    pub(super) fn warning(&self, at_end: Option<[u64; 2]>) -> Option<String> {
+        /// Fewer ticks say too little.
+        const LEAST_STOLEN: u64 = 10;
+        let (start, end) = self.at_start.zip(at_end)?;
+        let [busy, stolen] = [0, 1].map(|it| end[it].saturating_sub(start[it]));
+        let percent = (100 * stolen * self.unchecked).checked_div((busy + stolen) * self.samples)?;
+        (percent >= 5 && stolen >= LEAST_STOLEN).then(|| {
+            format!(
+                "up to {percent}% of the CPU time in the profile was stolen by this machine's host; plain perf \
+                 events cannot leave that out for whole CPUs or very brief processes, and the eBPF source can"
+            )
+        })
+    }
+}
+
 #[cfg(test)]
+
 mod tests {
     use super::*;
 
@@ -45,5 +80,14 @@ mod tests {
     #[test]
     fn samples_add_up_to_the_time_that_was_not_stolen() {
         assert_eq!([100, 70].map(kept), [1000, 706]);
+    }
+
+    #[test]
+    fn stolen_time_that_stays_in_is_reported() {
+        let mut unchecked = Unchecked::new(Some([1000, 50]));
+        unchecked.count(100, true);
+        assert_eq!(unchecked.warning(Some([1600, 450])), None);
+        unchecked.count(100, false);
+        assert!(unchecked.warning(Some([1600, 450])).unwrap().starts_with("up to 20%"));
     }
 }

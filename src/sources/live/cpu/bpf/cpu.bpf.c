@@ -77,6 +77,7 @@ INLINE int has_room(void) {
     if (free <= reserved) {
         return 0;
     }
+    // NOLINTNEXTLINE(clang-analyzer-core.DivideZero): the sizes are set at load time.
     u64 left = (free - reserved) * 2 * STEPS / (config.ring_bytes - reserved);
     return left >= STEPS || bpf_get_prandom_u32() % (STEPS * STEPS * STEPS) < left * left * left;
 }

@@ -17,18 +17,28 @@ static enum { UNTRIED, TRIED, REDIRECTED } redirection;
 /* Whether another `malloc` comes first, and no call has reached this library yet. */
 static bool may_be_handed_calls;
 
-/* The last object in the loader's list when the table was changed. */
-static const struct link_map *last_object;
+/* How many objects followed glibc in the loader's list when the table was changed. */
+static unsigned objects_at_redirection;
+
+void (*stackreel_ignore_leak)(const void *address);
 
 static const struct link_map *glibc(void) { return stackreel_next_definer("gnu_get_libc_version"); }
 
-/* A library's first segment begins with its headers. */
+static unsigned objects_after(const struct link_map *object) {
+    unsigned count = 0;
+    for (; object->l_next; object = object->l_next) {
+        count++;
+    }
+    return count;
+}
+
+/* The segment that holds `address`. A library's first one begins with its headers. */
 static const Elf64_Phdr *segment_of(const struct link_map *library, const void *address) {
     const Elf64_Ehdr *header = (const Elf64_Ehdr *)library->l_addr;
     for (unsigned number = 0; header && number < header->e_phnum; number++) {
         const Elf64_Phdr *segment = (const Elf64_Phdr *)(library->l_addr + header->e_phoff) + number;
-        if (segment->p_type == PT_LOAD && segment->p_vaddr == 0 &&
-            (uintptr_t)address - library->l_addr < segment->p_memsz) {
+        if (segment->p_type == PT_LOAD &&
+            (uintptr_t)address - library->l_addr - segment->p_vaddr < segment->p_memsz) {
             return segment;
         }
     }
@@ -55,13 +65,11 @@ static void redirect(void) {
     /* The segment may hold code too, and must then stay executable throughout. */
     const Elf64_Phdr *segment = segment_of(library, stackreel_symbol_in(library, "malloc"));
     int protection = PROT_READ | (segment && segment->p_flags & PF_X ? PROT_EXEC : 0);
-    if (!segment || segment->p_flags & PF_W ||
+    if (!segment || segment->p_vaddr != 0 || segment->p_flags & PF_W ||
         SYSTEM_CALL(mprotect, library->l_addr, segment->p_memsz, protection | PROT_WRITE) != 0) {
         return;
     }
-    for (last_object = library; last_object->l_next;) {
-        last_object = last_object->l_next;
-    }
+    objects_at_redirection = objects_after(library);
     for (unsigned at = 0; at < FUNCTIONS; at++) {
         uintptr_t wrapper = own->l_addr + stackreel_symbol_in(own, FAMILY[at])->st_value;
         STORE(stackreel_symbol_in(library, FAMILY[at])->st_value, wrapper - library->l_addr);
@@ -71,20 +79,39 @@ static void redirect(void) {
 }
 
 void stackreel_inspect_bindings(void) {
+    stackreel_ignore_leak = (__typeof__(stackreel_ignore_leak))stackreel_find_next("__lsan_ignore_object");
     /* Until such a `malloc` has been called, a redirected call could be taken for one that it handed on. */
-    if (stackreel_is_interposed("malloc")) {
+    if (stackreel_interposer("malloc")) {
         STORE(may_be_handed_calls, true);
     } else {
         redirect();
     }
 }
 
-void stackreel_note_call(void) {
-    if (LIKELY(!LOAD(may_be_handed_calls)) || !REPLACE(may_be_handed_calls, true, false)) {
+/* LeakSanitizer knows the loader's blocks by the caller of `malloc`, which a wrapper's frame hides. */
+void stackreel_excuse_loader(const void *address, const struct caller *caller) {
+    const struct link_map *loader = stackreel_next_definer("_r_debug");
+    if (loader && segment_of(loader, (const void *)caller->pc)) {
+        stackreel_ignore_leak(address);
+    }
+}
+
+/* A program with an allocator of its own may still call a function that it does not define, such as
+ * `posix_memalign`. That says nothing of its `malloc`, unless the call comes from there. */
+static bool is_handed_on(const char *name, const struct caller *caller) {
+    const struct link_map *program = stackreel_interposer("malloc");
+    const Elf64_Sym *own = stackreel_symbol_in(program, "malloc");
+    return stackreel_interposer(name) || !stackreel_interposer("free") ||
+           caller->pc - program->l_addr - own->st_value < own->st_size;
+}
+
+void stackreel_note_call(const char *name, const struct caller *caller) {
+    if (LIKELY(!LOAD(may_be_handed_calls)) || !is_handed_on(name, caller) ||
+        !REPLACE(may_be_handed_calls, true, false)) {
         return;
     }
     /* `dlopen` allocates before it adds an object, whose own calls say nothing of the program's `malloc`. */
-    if (LOAD(redirection) != REDIRECTED || !last_object->l_next) {
+    if (LOAD(redirection) != REDIRECTED || objects_after(glibc()) <= objects_at_redirection) {
         stackreel_record(HANDS_ON, (uint64_t)stackreel_pid() << SERIAL_BITS, NULL, 0);
         redirect();
     }

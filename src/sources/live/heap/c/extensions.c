@@ -80,7 +80,7 @@ __attribute__((always_inline)) static inline void *allocate(const struct extensi
     uint64_t random = thread->random;
     void *address = extension->next(size, b, c);
     bool is_counted = !extension->is_own || thread->budget != budget || thread->random != random;
-    return is_counted ? address : end_call(begin_call(size), address, caller);
+    return is_counted ? address : end_call(begin_call("_Znwm", size, caller), address, caller);
 }
 
 /* A C++ library that was loaded later, by `dlopen`, is needed only to call handlers and to throw. */
@@ -122,7 +122,7 @@ WRAPPER(void *, mallocx, size_t size, size_t flags, UNUSED(c)) {
 
 WRAPPER(void *, rallocx, void *old, size_t size, size_t flags) {
     function *real = found(&extensions.rallocx)->next;
-    struct call call = begin_call(size);
+    struct call call = begin_call("mallocx", size, caller);
     uint64_t block = stackreel_forget(old);
     void *address = real ? real((size_t)old, size, flags) : NULL;
     stackreel_settle(old, block, address);

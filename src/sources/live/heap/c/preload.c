@@ -89,7 +89,7 @@ __attribute__((constructor)) static void start(void) {
     }
     /* The first is glibc's. The second is musl's, which allocates. */
     void *at_fork = stackreel_find_next("__register_atfork");
-    if (!at_fork && !stackreel_is_interposed("malloc")) {
+    if (!at_fork && !stackreel_interposer("malloc")) {
         at_fork = stackreel_find_next("pthread_atfork");
     }
     if (at_fork) {
@@ -117,7 +117,7 @@ static void first_free(void *address) {
 HIDDEN void *stackreel_malloc(size_t size);
 __asm__(".hidden stackreel_malloc");
 WRAPPER(void *, stackreel_malloc, size_t size, UNUSED(b), UNUSED(c)) {
-    struct call call = begin_call(size);
+    struct call call = begin_call("malloc", size, caller);
     return end_call(call, next.malloc(size), caller);
 }
 
@@ -147,7 +147,7 @@ EXPORT void free(void *address) {
 
 WRAPPER(void *, calloc, size_t count, size_t size, UNUSED(c)) {
     /* If the product overflows, the call fails. */
-    struct call call = begin_call(count * size);
+    struct call call = begin_call("calloc", count * size, caller);
     return end_call(call, next.calloc(count, size), caller);
 }
 
@@ -162,7 +162,7 @@ static void *move_early(const char *old, size_t size) {
 
 /* It counts as a free and an allocation, whether or not the block moves. */
 WRAPPER(void *, realloc, void *old, size_t size, UNUSED(c)) {
-    struct call call = begin_call(size);
+    struct call call = begin_call("realloc", size, caller);
     if (is_early(old) || !next.realloc) {
         return end_call(call, move_early(old, size), caller);
     }
@@ -173,28 +173,28 @@ WRAPPER(void *, realloc, void *old, size_t size, UNUSED(c)) {
 }
 
 WRAPPER(int, posix_memalign, void **address, size_t alignment, size_t size) {
-    struct call call = begin_call(size);
+    struct call call = begin_call("posix_memalign", size, caller);
     int error = next.posix_memalign(address, alignment, size);
     end_call(call, error ? NULL : *address, caller);
     return error;
 }
 
 WRAPPER(void *, aligned_alloc, size_t alignment, size_t size, UNUSED(c)) {
-    struct call call = begin_call(size);
+    struct call call = begin_call("aligned_alloc", size, caller);
     return end_call(call, next.aligned_alloc(alignment, size), caller);
 }
 
 WRAPPER(void *, memalign, size_t alignment, size_t size, UNUSED(c)) {
-    struct call call = begin_call(size);
+    struct call call = begin_call("memalign", size, caller);
     return end_call(call, next.memalign(alignment, size), caller);
 }
 
 WRAPPER(void *, valloc, size_t size, UNUSED(b), UNUSED(c)) {
-    struct call call = begin_call(size);
+    struct call call = begin_call("valloc", size, caller);
     return end_call(call, next.valloc(size), caller);
 }
 
 WRAPPER(void *, pvalloc, size_t size, UNUSED(b), UNUSED(c)) {
-    struct call call = begin_call(size);
+    struct call call = begin_call("pvalloc", size, caller);
     return end_call(call, next.pvalloc(size), caller);
 }

@@ -43,8 +43,8 @@ HIDDEN const struct link_map *stackreel_own_object(void);
 /* The object's definition of `name`, or NULL. */
 HIDDEN Elf64_Sym *stackreel_symbol_in(const struct link_map *object, const char *name);
 
-/* Whether an object before this library defines `name`. */
-HIDDEN bool stackreel_is_interposed(const char *name);
+/* The object before this library that defines `name`, or NULL. */
+HIDDEN const struct link_map *stackreel_interposer(const char *name);
 
 /* The first object after this library that defines `name`, and that function; or NULL. */
 HIDDEN const struct link_map *stackreel_next_definer(const char *name);
@@ -55,17 +55,23 @@ HIDDEN void *stackreel_find_next(const char *name);
 /* Called once, when the recording has begun. */
 HIDDEN void stackreel_inspect_bindings(void);
 
-/* Called for a thread's first allocation, among others. */
-HIDDEN void stackreel_note_call(void);
+/* Called for a thread's first allocation, among others, with the name of the function. */
+HIDDEN void stackreel_note_call(const char *name, const struct caller *caller);
+
+/* LeakSanitizer's `__lsan_ignore_object`, if the program has it. */
+HIDDEN extern void (*stackreel_ignore_leak)(const void *address);
+
+/* Tells LeakSanitizer that a block is no leak, if the dynamic loader asked for it. */
+HIDDEN void stackreel_excuse_loader(const void *address, const struct caller *caller);
 
 /* Until the call ends, the thread's budget has no end, since one function of an allocator may call
  * another, as musl's `calloc` calls `malloc`. */
-static inline struct call begin_call(size_t size) {
+static inline struct call begin_call(const char *name, size_t size, const struct caller *caller) {
     struct thread *thread = &stackreel_thread;
     struct call call = {size, false, thread->budget - size};
     if (!LIKELY(size < thread->budget)) {
         stackreel_prepare();
-        stackreel_note_call();
+        stackreel_note_call(name, caller);
         call.is_sampled = stackreel_is_due(size);
         call.budget = thread->budget;
     }
@@ -74,6 +80,9 @@ static inline struct call begin_call(size_t size) {
 }
 
 static inline void *end_call(struct call call, void *address, const struct caller *caller) {
+    if (!LIKELY(!stackreel_ignore_leak) && address) {
+        stackreel_excuse_loader(address, caller);
+    }
     stackreel_thread.budget = call.budget;
     if (call.is_sampled && address) {
         stackreel_record_block(address, call.size, caller);

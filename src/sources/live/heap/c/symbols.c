@@ -100,8 +100,9 @@ const struct link_map *stackreel_own_object(void) {
     return object;
 }
 
-bool stackreel_is_interposed(const char *name) {
-    return definer_from(first_object(), name) != stackreel_own_object();
+const struct link_map *stackreel_interposer(const char *name) {
+    const struct link_map *first = definer_from(first_object(), name);
+    return first == stackreel_own_object() ? NULL : first;
 }
 
 const struct link_map *stackreel_next_definer(const char *name) {

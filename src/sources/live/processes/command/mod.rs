@@ -3,14 +3,14 @@
 
 pub(crate) mod arguments;
 
-use std::cell::LazyCell;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashSet;
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags};
+use rustix::io::Errno;
 
-use crate::host::TargetRoot;
 use crate::linux::procfs;
 use crate::pipeline::{Change, LabelValue, Labels, Processes, Task};
 
@@ -40,11 +40,7 @@ impl CommandLines {
             return words.iter().map(|word| (*word).into()).collect();
         };
         let process = PathBuf::from(format!("/proc/{tid}"));
-        let root = LazyCell::new(|| TargetRoot::of(&process).unwrap_or_default());
-        let is_file = |path: &str| match path.starts_with('/') {
-            true => root.locate(Path::new(path)).is_ok(),
-            false => process.join("cwd").join(path).is_file(),
-        };
+        let is_file = |path: &str| is_file_of(&process, path).unwrap_or(false);
         // A process can write anything over its first word, so that needs a second witness.
         let (claimed, name) = (first.rsplit('/').next().unwrap_or(first), own_name(tid).unwrap_or_default());
         let is_plain = claimed.chars().all(|it| it.is_ascii_alphanumeric() || "._+-".contains(it));
@@ -70,6 +66,26 @@ impl CommandLines {
         label.truncate(label.floor_char_boundary(MAX_LABEL_BYTES));
         Some(label).filter(|label| !label.is_empty())
     }
+}
+
+/// Whether `path` is a regular file to the process whose folder in `/proc` this is. Only the kernel's caches are
+/// asked, since an argument may lead to a network file system that hangs, or to one that is mounted on demand.
+fn is_file_of(process: &Path, path: &str) -> Result<bool, Errno> {
+    let (start, resolve) = match path.starts_with('/') {
+        true => ("root", ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS),
+        false => ("cwd", ResolveFlags::empty()),
+    };
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let start = rustix::fs::open(process.join(start), flags, Mode::empty())?;
+    let open = |resolve| rustix::fs::openat2(&start, path, flags, Mode::empty(), resolve);
+    let file = match open(resolve | ResolveFlags::CACHED) {
+        // Linux has that flag from 5.12 on.
+        Err(Errno::INVAL) => open(resolve),
+        opened => opened,
+    };
+    let stat =
+        rustix::fs::statx(file?, "", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, StatxFlags::TYPE)?;
+    Ok(FileType::from_raw_mode(stat.stx_mode.into()) == FileType::RegularFile)
 }
 
 fn own_name(tid: u32) -> Option<String> {
