@@ -1,5 +1,7 @@
-//! The two files in which JIT compilers list their functions: perf maps and jitdump. Both are read
-//! while they grow.
+//! The two files in which JIT compilers list their functions: [perf
+//! maps](https://github.com/torvalds/linux/blob/v6.1/tools/perf/Documentation/jit-interface.txt) and
+//! [jitdump](https://github.com/torvalds/linux/blob/v6.1/tools/perf/Documentation/jitdump-specification.txt).
+//! Both are read while they grow.
 
 use super::perf::Fields;
 use crate::pipeline::{Routine, RuntimeAddress, Time};
@@ -10,7 +12,7 @@ use std::sync::Arc;
 pub(crate) const MAX_ENTRY_BYTES: usize = 64 << 20;
 
 const MAGIC: u32 = 0x4a69_5444;
-/// The flag that says that times are the CPU's cycles, and no clock's.
+/// `JITDUMP_FLAGS_ARCH_TIMESTAMP`: times count CPU cycles, so they cannot be compared with those of samples.
 const HAS_CYCLES: u64 = 1;
 const CODE_LOAD: u32 = 0;
 const CODE_MOVE: u32 = 1;

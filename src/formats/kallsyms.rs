@@ -63,7 +63,8 @@ impl Kallsyms {
         parse(str::from_utf8(self.text[*offset..].split(|byte| *byte == b'\n').next()?).ok()?)
     }
 
-    /// The function that is the last symbol at or before `address`. Of aliases, the best known.
+    /// The last symbol at or before `address`, if it is a function. Among aliases, the one with the fewest
+    /// leading underscores wins, and then a global one.
     pub(crate) fn find(&self, address: u64) -> Option<KernelSymbol<'_>> {
         let before = &self.lines[..self.lines.partition_point(|(start, _)| *start <= address)];
         let start = before.last()?.0;

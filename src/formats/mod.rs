@@ -1,6 +1,5 @@
 //! File formats that more than one stage uses. All of it works on bytes that it is handed.
 
-pub(crate) mod counted;
 pub(crate) mod elf;
 pub(crate) mod jit;
 pub(crate) mod kallsyms;

@@ -1,5 +1,6 @@
-//! The messages of OTLP's profiles, as of opentelemetry-proto 1.10. Indices are into the tables of the
-//! dictionary, each of which begins with an empty entry.
+//! The messages of OTLP's
+//! [`profiles.proto`](https://github.com/open-telemetry/opentelemetry-proto/blob/v1.10.0/opentelemetry/proto/profiles/v1development/profiles.proto).
+//! Indices are into the tables of the dictionary, each of which begins with an empty entry.
 
 use prost::Message;
 

@@ -1,5 +1,5 @@
-//! The messages of pprof's `profile.proto`. Strings are indices into `string_table`, whose first
-//! entry is empty, and ids begin at 1.
+//! The messages of pprof's [`profile.proto`](https://github.com/google/pprof/blob/main/proto/profile.proto).
+//! Strings are indices into `string_table`, whose first entry is empty, and ids begin at 1.
 
 use prost::Message;
 

@@ -1,4 +1,5 @@
-//! The request of Pyroscope's `push.v1.PusherService/Push`.
+//! The request of Pyroscope's
+//! [`push.v1.PusherService/Push`](https://github.com/grafana/pyroscope/blob/main/api/push/v1/push.proto).
 
 use prost::Message;
 

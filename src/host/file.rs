@@ -1,4 +1,4 @@
-//! A file that is read only for as long as it is what it was.
+//! Opens files safely, and refuses to read one that has changed since it was opened.
 
 use std::fs::{File, Metadata};
 use std::io;
@@ -20,7 +20,7 @@ use crate::pipeline::{Bytes, Contents};
 /// read, and so stay as they were if a build writes the file again.
 pub(super) const MAPPED_BYTES: u64 = 256 << 20;
 
-/// Tells a file from others, and from what it was before it was written again.
+/// Identifies one version of one file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct FileIdentity {
     device: u64,
@@ -30,7 +30,7 @@ pub(crate) struct FileIdentity {
 }
 
 impl FileIdentity {
-    /// Whatever has been written to it since.
+    /// Whether both are the same inode, even if it has been written since.
     pub(crate) fn is_same_file(&self, other: &Self) -> bool {
         (self.device, self.inode) == (other.device, other.inode)
     }
@@ -63,19 +63,19 @@ impl Located {
     }
 
     pub(super) fn open_for_reading(&self) -> io::Result<Arc<File>> {
-        // Its owner can hold a lease, for which the kernel would else wait.
+        // Without `O_NONBLOCK`, a lease that the file's owner holds would block the open.
         let path = format!("/proc/self/fd/{}", self.handle.as_raw_fd());
         File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).map(Arc::new)
     }
 
-    /// Opens it. If it is closed, it will be sought at `path`.
+    /// Opens the file. If its descriptor is closed later, it is reopened by `path`.
     pub(crate) fn open(&self, path: &Path) -> io::Result<HeldFile> {
         self.open_in(None, path)
     }
 
     /// As [`open`](Self::open), for a `path` that may be in a target's root.
     pub(crate) fn open_in(&self, root: Option<&TargetRoot>, path: &Path) -> io::Result<HeldFile> {
-        let held = HeldFile::closed(root.cloned(), path, self.identity, Nature::Checked);
+        let held = HeldFile::closed(root.cloned(), path, self.identity, Mutability::Rewritable);
         held.reopen(self).map(|()| held)
     }
 }
@@ -87,21 +87,22 @@ impl From<Located> for OwnedFd {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Nature {
-    /// It may be written again, and is then another file.
-    Checked,
-    /// It may be added to.
-    Growing,
+enum Mutability {
+    /// A binary, which a build may overwrite. Each read checks its size and time.
+    Rewritable,
+    /// A recording, which may still grow.
+    AppendOnly,
     #[cfg(feature = "debuginfod")]
-    Constant,
+    Immutable,
 }
 
+/// A file that is kept open, so that it stays readable after it is deleted or its container ends.
 pub(crate) struct HeldFile {
     file: Mutex<Option<Arc<File>>>,
     root: Option<TargetRoot>,
     path: PathBuf,
-    nature: Nature,
-    /// Whether a mapping of it has lost its bytes.
+    mutability: Mutability,
+    /// Whether a mapping of the file has raised SIGBUS, and now holds zeros.
     has_faulted: Arc<AtomicBool>,
     pub identity: FileIdentity,
 }
@@ -111,27 +112,28 @@ fn changed() -> io::Error {
 }
 
 impl HeldFile {
-    /// A path from a target may lead to a device or a pipe, which opening alone would disturb.
+    /// Finds a regular file without opening it for reading. A path from a target may lead to a device or a
+    /// pipe, on which even an open has side effects.
     pub(crate) fn locate(path: &Path) -> io::Result<Located> {
         Located::new(File::options().read(true).custom_flags(libc::O_PATH).open(path)?)
     }
 
-    fn closed(root: Option<TargetRoot>, path: &Path, identity: FileIdentity, nature: Nature) -> Self {
+    fn closed(root: Option<TargetRoot>, path: &Path, identity: FileIdentity, mutability: Mutability) -> Self {
         Self {
             file: Mutex::default(),
             root,
             path: path.into(),
-            nature,
+            mutability,
             has_faulted: Arc::default(),
             identity,
         }
     }
 
-    /// Takes a file that nothing writes to, whatever becomes of its times and of `path`, its name if it has one.
+    /// Wraps a file whose contents never change, although its times may. `path` is its name, if it has one.
     #[cfg(feature = "debuginfod")]
     pub(crate) fn constant(file: File, path: Option<&Path>) -> io::Result<Self> {
         let identity = FileIdentity::of(&file.metadata()?)?;
-        let held = Self::closed(None, path.unwrap_or(Path::new("")), identity, Nature::Constant);
+        let held = Self::closed(None, path.unwrap_or(Path::new("")), identity, Mutability::Immutable);
         held.hold(Arc::new(file));
         Ok(held)
     }
@@ -143,7 +145,7 @@ impl HeldFile {
     /// Opens a recording, to which its recorder may still be adding.
     pub(crate) fn growing(path: &Path) -> io::Result<Self> {
         let found = Self::locate(path)?;
-        let held = Self::closed(None, path, found.identity, Nature::Growing);
+        let held = Self::closed(None, path, found.identity, Mutability::AppendOnly);
         *held.slot() = Some(found.open_for_reading()?);
         Ok(held)
     }
@@ -156,12 +158,12 @@ impl HeldFile {
         self.slot().is_some()
     }
 
-    /// Gives its descriptor back.
+    /// Closes the descriptor. Later reads open the file by its path.
     pub(crate) fn close(&self) {
         *self.slot() = None;
     }
 
-    /// Holds it again, through another way to the same file.
+    /// Keeps the file open again. `same` may have been found by another path.
     pub(crate) fn reopen(&self, same: &Located) -> io::Result<()> {
         same.open_for_reading().map(|file| self.hold(file))
     }
@@ -184,7 +186,8 @@ impl HeldFile {
     fn unchanged(&self) -> io::Result<Arc<File>> {
         let held = self.slot().clone();
         let file = held.map_or_else(|| self.find()?.open_for_reading(), Ok)?;
-        if self.nature == Nature::Checked && FileIdentity::of(&file.metadata()?)? != self.identity {
+        if self.mutability == Mutability::Rewritable && FileIdentity::of(&file.metadata()?)? != self.identity
+        {
             Err(changed())
         } else if self.has_faulted.load(Ordering::SeqCst) {
             Err(io::Error::other("a part of it could not be read"))
@@ -203,7 +206,7 @@ impl Contents for HeldFile {
         let file = self.unchanged()?;
         let length = range.end.checked_sub(range.start).filter(|_| range.end <= self.identity.size);
         let length = length.ok_or(io::ErrorKind::UnexpectedEof)?;
-        if length >= MAPPED_BYTES && self.nature != Nature::Growing {
+        if length >= MAPPED_BYTES && self.mutability != Mutability::AppendOnly {
             return Ok(Box::new(GuardedMapping::new(&file, range, &self.has_faulted)?));
         }
         let mut bytes = vec![0; length as usize];

@@ -21,7 +21,7 @@ pub(crate) fn url(text: &str) -> Result<Url, String> {
     Err(format!("{cause}; write the URL as https://HOST[:PORT][/PATH]"))
 }
 
-/// The innermost cause says the most, and has no URL.
+/// The innermost cause of `error`. It is the most specific, and has no URL, which may hold a password.
 pub(crate) fn cause(error: reqwest::Error) -> io::Error {
     if error.is_timeout() {
         return io::ErrorKind::TimedOut.into();
@@ -36,7 +36,7 @@ pub(crate) fn client(
     trusted: Option<Vec<Certificate>>,
     adjust: impl Fn(ClientBuilder) -> ClientBuilder,
 ) -> io::Result<Client> {
-    // This fails only if the embedding program has chosen one.
+    // This fails only if the embedding program has already installed a provider.
     #[allow(
         deprecated,
         reason = "aws-lc would double the time to build; ring lacks only post-quantum key exchange"

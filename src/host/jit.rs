@@ -20,9 +20,9 @@ pub(crate) struct JitFile {
     is_dump: bool,
     list: JitList,
     offset: u64,
-    /// What was read but is no whole entry yet.
+    /// The start of an entry that is not complete yet.
     unused: Vec<u8>,
-    /// The last bytes that were read. The JVM writes its map anew each time that it is asked to.
+    /// The last bytes that were read, to detect a rewrite: the JVM rewrites its whole map on each request.
     ending: Vec<u8>,
 }
 
@@ -57,7 +57,8 @@ impl JitFile {
             return Err(io::Error::other("it is over the limit of 2 GiB"));
         }
         while self.offset < size {
-            // An entry that is not whole is parsed again, so the reads double.
+            // An incomplete entry is parsed again after each read, so reads double in size to keep that
+            // linear.
             let (had, wanted) = (self.unused.len(), CHUNK_BYTES.max(self.unused.len()));
             self.unused.resize(had + wanted.min((size - self.offset) as usize), 0);
             let length = self.file.read_at(&mut self.unused[had..], self.offset)?;

@@ -6,10 +6,12 @@ use std::io::{BufRead, BufReader};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::SystemTime;
 
-use super::parsed::Found;
-use super::search::Search;
+use object::read::elf::NoteIterator;
+use object::{NativeEndian, elf};
+
+use super::module_symbols::FoundNames;
+use super::search::LocalSearch;
 use crate::formats::kallsyms::{Kallsyms, parse_modules};
-use crate::formats::perf::Fields;
 use crate::pipeline::{FileOffset, Module, ModuleId, Symbol, Unnamed, Whereabouts};
 
 const KALLSYMS: &str = "/proc/kallsyms";
@@ -38,17 +40,23 @@ impl Kernel {
     }
 }
 
-/// The lists of symbols that have been read.
+/// The kallsyms files that have been parsed.
 #[derive(Default)]
-pub(super) struct Kernels {
+pub(super) struct KallsymsCache {
     running: OnceLock<Arc<Kernel>>,
     /// The latest of the copies that perf keeps.
     copy: Mutex<Option<(ModuleId, Arc<Kernel>)>>,
 }
 
-impl Kernels {
-    /// From kallsyms: the running kernel's if it is the one, else the copy that perf may have kept.
-    pub(super) fn names(&self, search: &Search, module: &Module, offsets: &[FileOffset]) -> Option<Found> {
+impl KallsymsCache {
+    /// Names `offsets` from `/proc/kallsyms` if `module` is of the running kernel, else from the copy in
+    /// perf's cache.
+    pub(super) fn names(
+        &self,
+        search: &LocalSearch,
+        module: &Module,
+        offsets: &[FileOffset],
+    ) -> Option<FoundNames> {
         let owner = owner(module);
         let is_running = match module.whereabouts {
             Whereabouts::Held(_) => true,
@@ -63,7 +71,7 @@ impl Kernels {
         Some((found.collect(), Some(Unnamed::NoSymbol)))
     }
 
-    fn copy(&self, search: &Search, module: &Module) -> Option<Arc<Kernel>> {
+    fn copy(&self, search: &LocalSearch, module: &Module) -> Option<Arc<Kernel>> {
         let mut latest = self.copy.lock().unwrap_or_else(PoisonError::into_inner);
         if latest.as_ref().is_none_or(|(id, _)| *id != module.id) {
             let places = search.in_perf_cache(module, &module.build_id, &["kallsyms"]);
@@ -74,8 +82,8 @@ impl Kernels {
     }
 }
 
-/// Whether the running kernel is of this release, and was loaded at this address, as one boot in
-/// hundreds is.
+/// Whether the running kernel has this release and load address. KASLR chooses among hundreds of addresses,
+/// so a match is good evidence of the same boot.
 pub(crate) fn is_running(release: &str, start: u64) -> bool {
     let has_start = |symbols| {
         let mut lines = BufReader::new(symbols).split(b'\n').map_while(Result::ok);
@@ -108,15 +116,9 @@ pub(crate) fn build_id(owner: &str) -> Vec<u8> {
         module => format!("/sys/module/{module}/notes/.note.gnu.build-id"),
     };
     let notes = fs::read(path).unwrap_or_default();
-    let mut fields = Fields { rest: &notes, big_endian: cfg!(target_endian = "big") };
-    let mut note = || {
-        let (name_size, size, kind) = (u64::from(fields.u32()?), u64::from(fields.u32()?), fields.u32()?);
-        let (name, content) =
-            (fields.bytes(name_size.next_multiple_of(4))?, fields.bytes(size.next_multiple_of(4))?);
-        Some(
-            (name == b"GNU\0" && kind == object::elf::NT_GNU_BUILD_ID)
-                .then(|| content[..size as usize].to_vec()),
-        )
-    };
-    std::iter::from_fn(&mut note).flatten().next().unwrap_or_default()
+    let endian = NativeEndian::default();
+    let notes = NoteIterator::<elf::FileHeader64<_>>::new(endian, 4, &notes);
+    let mut notes = notes.into_iter().flatten().map_while(Result::ok);
+    let note = notes.find(|it| it.name() == elf::ELF_NOTE_GNU && it.n_type(endian) == elf::NT_GNU_BUILD_ID);
+    note.map(|it| it.desc().to_vec()).unwrap_or_default()
 }

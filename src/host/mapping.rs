@@ -32,7 +32,7 @@ static SLOTS: [Slot; 256] = [const {
         length: AtomicUsize::new(0),
     }
 }; 256];
-static EARLIER: OnceLock<libc::sigaction> = OnceLock::new();
+static PREVIOUS_HANDLER: OnceLock<libc::sigaction> = OnceLock::new();
 
 pub(super) struct GuardedMapping {
     map: Mmap,
@@ -78,7 +78,7 @@ fn install_handler() -> io::Result<()> {
     let install = || unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
         libc::sigaction(libc::SIGBUS, ptr::null(), &mut action);
-        EARLIER.get_or_init(|| action);
+        PREVIOUS_HANDLER.get_or_init(|| action);
         action.sa_sigaction = on_bus_error as *const () as usize;
         action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
         libc::sigaction(libc::SIGBUS, &action, ptr::null_mut()) == 0
@@ -93,7 +93,7 @@ fn install_handler() -> io::Result<()> {
 fn replace_with_zeros(address: usize) -> bool {
     SLOTS.iter().any(|slot| {
         let (start, length) = (slot.start.load(SeqCst), slot.length.load(SeqCst));
-        // The second look shows that the length is not that of the slot's next mapping.
+        // `start` is read again in case the slot was reused between the two loads.
         if start == 0 || address.wrapping_sub(start) >= length || slot.start.load(SeqCst) != start {
             return false;
         }
@@ -111,7 +111,7 @@ extern "C" fn on_bus_error(signal: c_int, info: *mut libc::siginfo_t, context: *
     // The earlier handler is called as its flags say that it expects.
     unsafe {
         let is_fault = (*info).si_code > 0;
-        let Some(earlier) = EARLIER.get() else { return };
+        let Some(earlier) = PREVIOUS_HANDLER.get() else { return };
         match earlier.sa_sigaction {
             _ if is_fault && replace_with_zeros((*info).si_addr().addr()) => {}
             libc::SIG_IGN if !is_fault => {}

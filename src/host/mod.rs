@@ -1,4 +1,4 @@
-//! The edge at which this machine's binaries are read, to answer the stages' needs.
+//! Reads this machine's binaries and debug files, to answer the stages' needs.
 #![expect(
     clippy::disallowed_methods,
     clippy::disallowed_types,
@@ -6,16 +6,16 @@
 )]
 
 mod file;
+mod finder;
 #[cfg(feature = "live")]
 mod folders;
 #[cfg(any(feature = "debuginfod", feature = "push"))]
 pub(crate) mod http;
+mod inode_check;
 mod jit;
 pub(crate) mod kernel;
 mod mapping;
-mod parsed;
-mod places;
-mod recorded;
+mod module_symbols;
 mod resolver;
 mod root;
 mod search;
@@ -23,17 +23,17 @@ mod source_files;
 mod vdso;
 
 pub(crate) use file::{FileIdentity, HeldFile, Located};
+#[cfg(feature = "debuginfod")]
+pub(crate) use finder::{Artifact, Fetcher};
 #[cfg(feature = "live")]
 pub(crate) use folders::{make_folders, open_folder};
 pub(crate) use jit::JitFile;
-#[cfg(feature = "debuginfod")]
-pub(crate) use places::{Artifact, Fetcher};
 pub use resolver::LocalResolver;
 pub(crate) use root::TargetRoot;
 pub use source_files::SourceFiles;
 pub(crate) use vdso::{VDSO, own_vdso};
 
-/// The folder in which this user's programs keep what they can make again.
+/// The user's cache folder: `$XDG_CACHE_HOME`, or else `~/.cache`.
 pub(crate) fn user_cache() -> Option<std::path::PathBuf> {
     let named = std::env::var_os("XDG_CACHE_HOME").map(std::path::PathBuf::from);
     named.filter(|it| it.is_absolute()).or_else(|| Some(std::env::home_dir()?.join(".cache")))

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use lru::LruCache;
 
-use super::kernel::Kernels;
-use super::parsed::{Found, Parsed, unreadable};
-use super::places::{Artifact, Places, Unfetched};
-use super::search::Search;
+use super::finder::{Artifact, FetchFailure, FileFinder};
+use super::kernel::KallsymsCache;
+use super::module_symbols::{FoundNames, ModuleSymbols, unreadable};
+use super::search::LocalSearch;
 use crate::formats::elf::{Elf, ElfError};
 use crate::pipeline::{
     Answer, CODE_BLOCK_BYTES, FileOffset, Module, ModuleId, Need, Resolver, Segment, Unnamed, Whereabouts,
@@ -29,12 +29,12 @@ const MAX_UNFETCHED: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
 /// The modules of a capture are sought only in the places that it was given, so that without any a
 /// capture replays alike on every machine.
 pub struct LocalResolver {
-    places: Places,
-    parsed: Mutex<LruCache<ModuleId, Parsed>>,
+    finder: FileFinder,
+    parsed: Mutex<LruCache<ModuleId, ModuleSymbols>>,
     ranges: Mutex<LruCache<ModuleId, Arc<FunctionRanges>>>,
-    /// What each module lacked when it was last parsed, so that a poll need not parse it.
-    unfetched: Mutex<LruCache<ModuleId, Unfetched>>,
-    kernels: Kernels,
+    /// Each module's latest failed fetch, so that a poll need not parse the module again.
+    unfetched: Mutex<LruCache<ModuleId, FetchFailure>>,
+    kernels: KallsymsCache,
 }
 
 impl Default for LocalResolver {
@@ -46,37 +46,37 @@ impl Default for LocalResolver {
 impl LocalResolver {
     /// A resolver that also looks in these folders and below them, for files with the right build id.
     pub fn with_symbol_paths<P: Into<PathBuf>>(folders: impl IntoIterator<Item = P>) -> Self {
-        let mut search = Search::default();
+        let mut search = LocalSearch::default();
         search.symbol_paths = folders.into_iter().map(Into::into).collect();
         search.perf_cache = std::env::var_os("PERF_BUILDID_DIR")
             .map(PathBuf::from)
             .or(std::env::home_dir().map(|home| home.join(".debug")));
-        let places = Places { search: Arc::new(search), fetcher: None };
+        let finder = FileFinder { search: Arc::new(search), fetcher: None };
         let ranges = Mutex::new(LruCache::new(MAX_INDEXED));
         let unfetched = Mutex::new(LruCache::sparse(MAX_UNFETCHED));
         Self {
-            places,
+            finder,
             parsed: Mutex::new(LruCache::unbounded()),
             ranges,
             unfetched,
-            kernels: Kernels::default(),
+            kernels: KallsymsCache::default(),
         }
     }
 
     #[cfg(feature = "debuginfod")]
     pub(crate) fn fetching(mut self, fetcher: Arc<dyn super::Fetcher>) -> Self {
-        self.places.fetcher = Some(fetcher);
+        self.finder.fetcher = Some(fetcher);
         self
     }
 
     fn tables(&self, module: &Arc<Module>, warnings: &mut Vec<String>) -> Result<Option<Answer>, ElfError> {
-        let Some(binary) = self.places.binary(module)? else { return Ok(None) };
+        let Some(binary) = self.finder.binary(module)? else { return Ok(None) };
         let debug = || {
             let has_frames = |file: &Elf| file.section(".debug_frame").is_some().into();
-            self.places.search.debug_file(module, Some(&binary), has_frames, warnings).or_else(|| {
+            self.finder.search.debug_file(module, Some(&binary), has_frames, warnings).or_else(|| {
                 // Samples wait for this answer, which only those of a file can afford.
                 let can_wait = matches!(module.whereabouts, Whereabouts::AtPath);
-                can_wait.then(|| self.places.fetch(module, &binary.build_id, Artifact::Debug))??.ok()
+                can_wait.then(|| self.finder.fetch(module, &binary.build_id, Artifact::Debug))??.ok()
             })
         };
         let tables = unwind_tables(&binary, debug)?;
@@ -85,19 +85,19 @@ impl LocalResolver {
     }
 
     fn code(&self, module: &Arc<Module>, offset: FileOffset) -> Result<Option<Answer>, ElfError> {
-        let Some(Elf { contents, .. }) = self.places.binary(module)? else { return Ok(None) };
+        let Some(Elf { contents, .. }) = self.finder.binary(module)? else { return Ok(None) };
         let end = offset.0.saturating_add(CODE_BLOCK_BYTES).min(contents.size());
         let block = contents.read(offset.0.min(end)..end)?;
         Ok(Some(Answer::Code(module.clone(), offset, (*block).as_ref().into())))
     }
 
-    /// A file that cannot be read has none, and was warned of when its names were asked for.
+    /// Empty if the file cannot be read. The request for its names has already warned of that.
     fn ranges(&self, module: &Module) -> Arc<FunctionRanges> {
         let indexed = || self.ranges.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) = indexed().get(&module.id) {
             return known.clone();
         }
-        let binary = self.places.binary(module).ok().flatten();
+        let binary = self.finder.binary(module).ok().flatten();
         let Some(tables) = binary.and_then(|binary| unwind_tables(&binary, || None).ok()?) else {
             return Arc::default();
         };
@@ -106,11 +106,11 @@ impl LocalResolver {
         ranges
     }
 
-    fn parsed(&self) -> MutexGuard<'_, LruCache<ModuleId, Parsed>> {
+    fn parsed(&self) -> MutexGuard<'_, LruCache<ModuleId, ModuleSymbols>> {
         self.parsed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn keep(&self, module: ModuleId, parsed: Parsed) {
+    fn keep(&self, module: ModuleId, parsed: ModuleSymbols) {
         let mut all = self.parsed();
         let mut bytes = all.iter().map(|(_, it)| it.weight()).sum::<u64>() + parsed.weight();
         while (all.len() >= MAX_PARSED || bytes > MAX_PARSED_BYTES)
@@ -127,17 +127,17 @@ impl LocalResolver {
         offsets: &[FileOffset],
         segments: &[Segment],
         warnings: &mut Vec<String>,
-    ) -> Found {
+    ) -> FoundNames {
         let unfetched = || self.unfetched.lock().unwrap_or_else(PoisonError::into_inner);
         let is_poll = offsets.is_empty();
-        if is_poll && unfetched().get(&module.id).is_some_and(|it| self.places.still_fails(it)) {
+        if is_poll && unfetched().get(&module.id).is_some_and(|it| self.finder.still_fails(it)) {
             return (Vec::new(), None);
         }
         let mut known = self.parsed().pop(&module.id).filter(|_| !is_poll);
-        // If a file changes under the first try, the second makes do with the files that are there then.
+        // If a file changes during the first attempt, the second parses the files anew.
         for _ in 0..2 {
             let mut parsed =
-                known.take().unwrap_or_else(|| Parsed::new(&self.places, module, segments, warnings));
+                known.take().unwrap_or_else(|| ModuleSymbols::new(&self.finder, module, segments, warnings));
             match parsed.names(module, offsets, warnings) {
                 Ok(found) => {
                     match parsed.unfetched() {
@@ -167,14 +167,14 @@ impl Resolver for LocalResolver {
             Need::Names(module, offsets, segments) => {
                 let listed = module
                     .is_kernel
-                    .then(|| self.kernels.names(&self.places.search, module, offsets))
+                    .then(|| self.kernels.names(&self.finder.search, module, offsets))
                     .flatten();
                 let (found, unnamed) =
                     listed.unwrap_or_else(|| self.names(module, offsets, segments, warnings));
                 Ok(Some(Answer::Names(module.clone(), found, unnamed)))
             }
         };
-        warnings.extend(self.places.fetcher.iter().flat_map(|fetcher| fetcher.warnings()));
+        warnings.extend(self.finder.fetcher.iter().flat_map(|fetcher| fetcher.warnings()));
         let answer = answer.inspect_err(|error| warnings.push(unreadable(need.module(), error)));
         answer.ok().flatten().unwrap_or_else(|| need.not_found())
     }

@@ -10,7 +10,7 @@ use rustix::fs::{Mode, OFlags, ResolveFlags};
 use super::Located;
 use crate::pipeline::{Contents, Root};
 
-/// The default is closed: no file is found in it.
+/// A process's root folder. The default is closed: no file is found in it.
 #[derive(Clone, Default)]
 pub(crate) struct TargetRoot {
     /// The root folder, and the mount namespace, without which the mounts below it would go.
@@ -50,7 +50,7 @@ impl TargetRoot {
         )
     }
 
-    /// Lets the mounts go.
+    /// Releases the root and the mount namespace, so that the container can be unmounted.
     pub(crate) fn close(&self) {
         *self.held.write().unwrap_or_else(PoisonError::into_inner) = None;
     }

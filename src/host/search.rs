@@ -1,4 +1,5 @@
-//! Finds a module's binary and its debug file on this machine.
+//! Finds a module's binary and debug file on this machine, by GDB's conventions for [separate debug
+//! files](https://sourceware.org/gdb/current/onlinedocs/gdb.html/Separate-Debug-Files.html).
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -8,7 +9,7 @@ use std::{fs, io};
 
 use rustc_hash::FxHashMap;
 
-use super::recorded::doubt;
+use super::inode_check::mismatch;
 use super::{HeldFile, VDSO, own_vdso};
 use crate::formats::elf::{Elf, ElfError};
 use crate::pipeline::{Contents, Module, Unnamed, Whereabouts};
@@ -17,11 +18,11 @@ use crate::pipeline::{Contents, Module, Unnamed, Whereabouts};
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
 /// perf has room for this much of a build id.
 const SHORT_ID_BYTES: usize = 20;
-/// A sparse file costs its maker nothing, and would take hours to sum.
+/// The largest file whose CRC is computed. A huge sparse file could otherwise take hours.
 const MAX_SUMMED_BYTES: u64 = 32 << 30;
 
 #[derive(Default)]
-pub(super) struct Search {
+pub(super) struct LocalSearch {
     pub symbol_paths: Vec<PathBuf>,
     pub perf_cache: Option<PathBuf>,
     /// The ELF files under the symbol paths, by build id. They are listed when first needed.
@@ -32,7 +33,7 @@ pub(super) fn open(path: &Path) -> Result<Elf, ElfError> {
     Elf::parse(Arc::new(HeldFile::open(path)?))
 }
 
-/// Opens a path that comes from a module, and so means what it does to the module's process.
+/// Opens a path that comes from a module, within the root of the module's process.
 pub(super) fn open_beside(module: &Module, path: &Path) -> Option<Elf> {
     module.root.as_ref().map_or_else(|| open(path), |root| Elf::parse(root.open(path)?)).ok()
 }
@@ -58,13 +59,13 @@ fn has_id(file: &Elf, build_id: &[u8]) -> bool {
     short(&file.build_id) == short(build_id)
 }
 
-/// `.build-id/ab/cdef…`, as GDB and perf file things.
+/// `.build-id/ab/cdef…`, the layout of GDB's debug folder and of perf's cache.
 fn by_id(folder: &Path, build_id: &[u8]) -> Option<PathBuf> {
     let (first, rest) = build_id.split_first()?;
     Some(folder.join(format!(".build-id/{first:02x}/{}", hex::encode(rest))))
 }
 
-impl Search {
+impl LocalSearch {
     fn indexed(&self, build_id: &[u8]) -> impl Iterator<Item = PathBuf> {
         let index = self.index.get_or_init(|| {
             let (mut index, mut folders) = (FxHashMap::<_, Vec<_>>::default(), self.symbol_paths.clone());
@@ -99,27 +100,27 @@ impl Search {
             return Elf::parse(contents.clone()).map(Some);
         }
         let is_it = |file: &Elf| file.has_code() && (id.is_empty() || has_id(file, id));
-        let mut places: Vec<_> = self.indexed(id).collect();
+        let mut paths: Vec<_> = self.indexed(id).collect();
         if matches!(module.whereabouts, Whereabouts::AtPath) {
             let ends = [path.strip_prefix("/").ok(), path.file_name().map(Path::new)];
-            places.extend(
+            paths.extend(
                 self.symbol_paths
                     .iter()
                     .flat_map(|folder| ends.into_iter().flatten().map(|it| folder.join(it))),
             );
-            places.extend(self.in_perf_cache(module, id, &["elf", "vdso"]));
+            paths.extend(self.in_perf_cache(module, id, &["elf", "vdso"]));
         }
-        if let Some(found) = places.iter().filter_map(|place| open(place).ok()).find(is_it) {
+        if let Some(found) = paths.iter().filter_map(|path| open(path).ok()).find(is_it) {
             return Ok(Some(found));
         }
         let own = match &module.whereabouts {
             _ if module.is_kernel => None,
             Whereabouts::AtPath if &*module.path == VDSO => own_vdso().map(Elf::parse).transpose()?,
-            Whereabouts::AtPath => match doubt(module)? {
+            Whereabouts::AtPath => match mismatch(module)? {
                 None => Some(open(path)?),
-                Some(doubt) => {
+                Some(mismatch) => {
                     let text = format!(
-                        "{doubt}, and the recording has no build id to check it by; if it is the same build, \
+                        "{mismatch}, and the recording has no build id to check it by; if it is the same build, \
                          give its folder as --symbol-path"
                     );
                     return Err(io::Error::other(text).into());
@@ -138,8 +139,13 @@ impl Search {
         }
     }
 
-    /// The files with this build id in the places where debug files are filed by it.
-    pub(super) fn filed(&self, module: &Module, build_id: &[u8], warnings: &mut Vec<String>) -> Vec<Elf> {
+    /// The debug files with this build id in the symbol paths, `/usr/lib/debug` and perf's cache.
+    pub(super) fn by_build_id(
+        &self,
+        module: &Module,
+        build_id: &[u8],
+        warnings: &mut Vec<String>,
+    ) -> Vec<Elf> {
         let is_recorded = matches!(module.whereabouts, Whereabouts::Recorded);
         let system = by_id(Path::new(DEBUG_FOLDER), build_id).filter(|_| !is_recorded);
         let system = system.map(|path| path.with_extension("debug"));
@@ -147,19 +153,19 @@ impl Search {
             system.as_ref().filter(|_| module.root.is_some()).and_then(|it| open_beside(module, it));
         // perf's cache is in a home folder, which need not be this user's to read.
         let cached = self.in_perf_cache(module, build_id, &["debug"]);
-        let found = self.indexed(build_id).chain(system).filter_map(|place| match open(&place) {
+        let found = self.indexed(build_id).chain(system).filter_map(|path| match open(&path) {
             Err(error) if error.unnamed() == Unnamed::Unreadable => {
-                warnings.push(format!("cannot read {}: {error}", place.display()));
+                warnings.push(format!("cannot read {}: {error}", path.display()));
                 None
             }
             opened => opened.ok(),
         });
-        let found = found.chain(cached.iter().filter_map(|place| open(place).ok())).chain(contained);
+        let found = found.chain(cached.iter().filter_map(|path| open(path).ok())).chain(contained);
         found.filter(|file| has_id(file, build_id)).collect()
     }
 
-    /// The file that `binary` names as its debug file, in one of the places where GDB looks.
-    fn linked(
+    /// The file that `.gnu_debuglink` names, in one of the folders that GDB searches.
+    fn by_debug_link(
         &self,
         module: &Module,
         binary: &Elf,
@@ -182,21 +188,23 @@ impl Search {
         }))
     }
 
-    /// The module's debug file with the highest `worth`, if that is above 0.
+    /// The module's debug file with the highest `score`, if that is above 0.
     pub(super) fn debug_file(
         &self,
         module: &Module,
         binary: Option<&Elf>,
-        worth: fn(&Elf) -> u8,
+        score: fn(&Elf) -> u8,
         warnings: &mut Vec<String>,
     ) -> Option<Elf> {
-        let filed = self.filed(module, binary.map_or(&module.build_id, |binary| &binary.build_id), warnings);
-        let best = filed
+        let files =
+            self.by_build_id(module, binary.map_or(&module.build_id, |binary| &binary.build_id), warnings);
+        let best = files
             .into_iter()
-            .filter(|file| worth(file) > 0)
-            .max_by_key(|file| (file.is_whole(), worth(file)));
-        let to_beat = best.as_ref().filter(|file| file.is_whole()).map_or(0, worth);
-        let linked = binary.and_then(|binary| self.linked(module, binary, |file| worth(file) > to_beat));
+            .filter(|file| score(file) > 0)
+            .max_by_key(|file| (file.is_whole(), score(file)));
+        let to_beat = best.as_ref().filter(|file| file.is_whole()).map_or(0, score);
+        let linked =
+            binary.and_then(|binary| self.by_debug_link(module, binary, |file| score(file) > to_beat));
         linked.and_then(|file| file.map_err(|problem| warnings.push(problem)).ok()).or(best)
     }
 }

@@ -1,4 +1,4 @@
-//! Reads source text by the paths that a profile has, and nothing else that those may name.
+//! Reads the source files that a profile names, but only from folders that the user allowed.
 
 use std::fmt;
 use std::fs::File;
@@ -98,7 +98,7 @@ impl SourceFiles {
         text
     }
 
-    /// `real` has no links.
+    /// Reads `real`, a path whose symbolic links have been resolved.
     fn read_real(&self, real: &Path) -> io::Result<String> {
         let refuse = |cause| Err(io::Error::other(format!("a link leads to {}, {cause}", real.display())));
         match self.folders.iter().find_map(|it| Some((it, real.strip_prefix(&it.real).ok()?))) {

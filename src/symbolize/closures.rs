@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::dwarf::SourceFrame;
 
-/// Real names have a few, and each takes a pass over the name.
+/// Bounds the closure types that are examined in one name, since each costs a pass over it.
 const MAX_CANDIDATES: usize = 64;
 
 /// Whether `name` is one that all closures, or all lambdas, share.
@@ -25,7 +25,7 @@ pub(super) fn scoped_name(
         let file = closure.start_file.as_ref();
         callers.iter().rev().filter(move |(caller, _)| file.is_some() && caller.start_file.as_ref() == file)
     };
-    // What stands between two lines of a function is a part of it.
+    // A closure whose lines lie between two lines of a caller was declared in that caller.
     let by_lines = || {
         let line = closure.lines.as_ref()?.start();
         let (_, scope) =

@@ -26,8 +26,8 @@ pub struct NameTable {
     segments: FxHashMap<ModuleId, Vec<Segment>>,
     reasons: FxHashMap<ModuleId, Unnamed>,
     to_ask: Batches,
-    /// Sites whose names may yet come in their recording, and are asked for only at its end.
-    put_off: Batches,
+    /// Sites from a capture, which may hold their names further on. They are asked for only at its end.
+    deferred: Batches,
     /// The modules whose answer is awaited. Their new sites gather meanwhile, since one large
     /// batch parses each unit of DWARF once, and many small ones would parse it again and again.
     awaited: FxHashSet<ModuleId>,
@@ -41,7 +41,7 @@ pub struct NameTable {
     unfetched: IndexMap<ModuleId, Arc<Module>, FxBuildHasher>,
     next_poll: Time,
     /// Sites that are asked about even if they have names. A batch with no sites is a poll.
-    again: Batches,
+    to_ask_again: Batches,
 }
 
 impl NameTable {
@@ -54,12 +54,13 @@ impl NameTable {
         (offset < *end).then_some(*start)
     }
 
-    /// Takes in why `module` lacks names. If that shows news from a server, all its sites are asked about again.
+    /// Records why `module` lacks names. A change means that a server has answered, so its sites are asked
+    /// for again.
     fn note_reason(&mut self, module: &Arc<Module>, reason: Unnamed) {
         let has_changed = self.reasons.insert(module.id, reason) != Some(reason);
         if has_changed && self.unfetched.swap_remove(&module.id).is_some() {
             let offsets = self.names.keys().filter(|(id, _)| *id == module.id).map(|(_, offset)| *offset);
-            self.again.insert(module.id, (module.clone(), offsets.collect()));
+            self.to_ask_again.insert(module.id, (module.clone(), offsets.collect()));
         }
         if reason.awaits_server() && matches!(module.whereabouts, Whereabouts::Held(_)) {
             self.unfetched.insert(module.id, module.clone());
@@ -74,7 +75,7 @@ impl NameTable {
         Need::Names(module, offsets, segments)
     }
 
-    /// After an answer about `module`: notes the sites that it was asked about in vain.
+    /// Queues the sites that an answer left without names, to ask for the ranges of their functions.
     fn note_nameless(&mut self, module: &Arc<Module>) {
         let Some(place) = self.asked.iter().position(|(id, _)| *id == module.id) else { return };
         let (id, mut offsets) = self.asked.remove(place);
@@ -103,7 +104,7 @@ impl Symbolizer for NameTable {
             Event::Tick(now) if *now >= self.next_poll => {
                 self.next_poll = Time(now.0.saturating_add(POLL_NANOSECONDS));
                 for (id, module) in self.unfetched.iter().filter(|(id, _)| !self.awaited.contains(id)) {
-                    self.again.entry(*id).or_insert_with(|| (module.clone(), Vec::new()));
+                    self.to_ask_again.entry(*id).or_insert_with(|| (module.clone(), Vec::new()));
                 }
             }
             Event::Answer(Answer::Ranges(module, ranges)) => {
@@ -128,7 +129,7 @@ impl Symbolizer for NameTable {
         {
             slot.insert(Vec::new());
             let is_recorded = matches!(module.whereabouts, Whereabouts::Recorded);
-            let batches = if is_recorded { &mut self.put_off } else { &mut self.to_ask };
+            let batches = if is_recorded { &mut self.deferred } else { &mut self.to_ask };
             batches.entry(id).or_insert_with(|| (module.clone(), Vec::new())).1.push(offset);
         }
     }
@@ -137,14 +138,14 @@ impl Symbolizer for NameTable {
         if let Some((_, (module, offsets))) = self.nameless.pop() {
             return Some(Need::Ranges(module, offsets));
         }
-        if let Some((_, (module, offsets))) = self.again.pop() {
+        if let Some((_, (module, offsets))) = self.to_ask_again.pop() {
             return Some(self.ask(module, offsets));
         }
         loop {
             let due = self.to_ask.keys().rposition(|id| urgent || !self.awaited.contains(id));
             let batch = match due {
                 Some(place) => self.to_ask.swap_remove_index(place),
-                None => urgent.then(|| self.put_off.pop())?,
+                None => urgent.then(|| self.deferred.pop())?,
             };
             let (id, (module, mut offsets)) = batch?;
             offsets.retain(|offset| self.lacks_name(id, *offset));

@@ -1,4 +1,5 @@
-//! The bytes of an ELF file's sections, which may be compressed.
+//! Reads an ELF file's sections, which may be
+//! [compressed](https://www.sco.com/developers/gabi/latest/ch4.sheader.html#compression_header).
 
 use std::io::Read;
 use std::ops::Range;
@@ -24,7 +25,8 @@ impl Elf {
         Some((name.to_vec(), object::Endian::read_u32(self.endian, *checksum)))
     }
 
-    /// The file of symbols that Fedora and Android pack into a stripped binary.
+    /// The [MiniDebugInfo](https://sourceware.org/gdb/current/onlinedocs/gdb.html/MiniDebugInfo.html) that
+    /// Fedora and Android pack into a stripped binary.
     pub(crate) fn mini_debug_info(&self) -> Result<Option<Self>, ElfError> {
         let Some(section) = self.section(".gnu_debugdata") else { return Ok(None) };
         let (packed, mut bytes) = (self.read(section)?, Vec::new());

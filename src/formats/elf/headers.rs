@@ -10,8 +10,8 @@ use object::{ReadCache, ReadRef};
 
 use crate::pipeline::Contents;
 
-/// Of the tables of segments and sections, their names and the notes, all together. What was read is
-/// kept, and a sparse file can claim any size at no cost.
+/// The most that is read of the program headers, section headers, names and notes together. `object` keeps
+/// all that it reads, and a sparse file can claim any size.
 const MAX_BYTES: u64 = 64 << 20;
 
 pub(super) struct Headers {

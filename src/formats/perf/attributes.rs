@@ -107,7 +107,7 @@ impl Attributes {
         matches!(self.common_name(), Some("cpu-clock" | "task-clock"))
     }
 
-    /// Whether it is there only to bring the side band.
+    /// Whether it is perf's `dummy` event, which takes no samples and only reports mappings, forks and names.
     pub(crate) fn is_dummy(&self) -> bool {
         self.common_name() == Some("dummy")
     }

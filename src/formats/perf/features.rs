@@ -1,5 +1,5 @@
-//! What a perf.data file says about its recording. A file has it around the records, and a pipe
-//! has it among them.
+//! The metadata of a recording: its events, build ids and machine. A file has them in its header and feature
+//! sections, and a pipe in records of their own.
 
 use rustc_hash::FxHashMap;
 
@@ -54,12 +54,12 @@ impl Metadata {
         let id = first.id_in(is_sample, self.fields(bytes)).filter(|_| self.events.len() > 1);
         match id.map(|id| self.event_with(id)) {
             Some(None) if is_sample && !self.by_id.is_empty() => None,
-            // Records that perf makes up itself have no id.
+            // Records that perf synthesizes have no id.
             event => event.flatten().or(Some(0)),
         }
     }
 
-    /// Takes in one of the records that perf adds to the kernel's, or returns `None` if it is malformed.
+    /// Handles a record of perf's own, as opposed to the kernel's. Returns `None` if it is malformed.
     pub(crate) fn add_record(&mut self, header: Header, bytes: &[u8]) -> Option<()> {
         let mut fields = self.fields(bytes);
         match header.kind {

@@ -42,14 +42,14 @@ pub(crate) mod feature {
     pub(super) const FOLDER: u64 = 24;
 }
 
-/// How a perf.data file begins.
+/// What the first bytes of perf.data say: its byte order, and whether it is in the pipe format.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Opening {
+pub(crate) struct FileStart {
     pub big_endian: bool,
     pub is_pipe: bool,
 }
 
-impl Opening {
+impl FileStart {
     pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
         let (magic, rest) =
             bytes.split_first_chunk().filter(|(magic, _)| [MAGIC, SWAPPED_MAGIC].contains(magic))?;
@@ -58,13 +58,13 @@ impl Opening {
     }
 }
 
-/// All of a file but its records.
-pub(crate) struct Outline {
+/// What the header and the feature sections say, and where the records are.
+pub(crate) struct FileIndex {
     pub metadata: Metadata,
     pub records: Range<u64>,
-    /// perf fills the records' size in, and adds the features, only as it ends.
+    /// perf was killed: it writes the size of the records, and the features, only when it exits.
     pub is_unfinished: bool,
-    /// Most of the records are in other files of its folder.
+    /// It is from `perf record --threads`, so most records are in other files of its folder.
     pub is_of_folder: bool,
     /// What was wrong but did not stop the reading.
     pub damage: Option<Damage>,
@@ -86,7 +86,7 @@ fn read(file: &dyn Contents, range: Range<u64>, what: &str) -> Result<Bytes, Dam
     }
 }
 
-impl Outline {
+impl FileIndex {
     pub(crate) fn read(file: &dyn Contents, big_endian: bool) -> Result<Self, Damage> {
         let mut metadata = Metadata::default();
         metadata.big_endian = big_endian;
@@ -106,13 +106,13 @@ impl Outline {
         let is_of_folder = features.contains(&feature::FOLDER);
         let is_unfinished =
             records.is_empty() && records.end < file.size() && !is_sound_table(file, &metadata, records.end);
-        let mut outline = Self { metadata, records, is_unfinished, is_of_folder, damage: None };
-        if is_unfinished || outline.records.end > file.size() {
-            (outline.is_unfinished, outline.records.end) = (true, file.size());
+        let mut index = Self { metadata, records, is_unfinished, is_of_folder, damage: None };
+        if is_unfinished || index.records.end > file.size() {
+            (index.is_unfinished, index.records.end) = (true, file.size());
         } else {
-            outline.damage = outline.read_features(file, &features).err();
+            index.damage = index.read_features(file, &features).err();
         }
-        Ok(outline)
+        Ok(index)
     }
 
     /// A table of their sections follows the records.

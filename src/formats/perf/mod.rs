@@ -1,5 +1,7 @@
-//! The records of `perf_event_open(2)`, as the kernel puts them in a ring and perf in its files,
-//! and the perf.data container around them.
+//! The records of [`perf_event_open(2)`](https://man7.org/linux/man-pages/man2/perf_event_open.2.html), which
+//! are the same in a ring buffer and in a file, and the [perf.data
+//! container](https://github.com/torvalds/linux/blob/v6.1/tools/perf/Documentation/perf.data-file-format.txt)
+//! around them.
 
 mod attributes;
 mod features;
@@ -18,7 +20,7 @@ pub(crate) use registers::HOST_REGISTERS;
 pub(crate) use sample::Sample;
 pub(crate) use splitter::Splitter;
 
-/// Where a perf.data file stops making sense, and why.
+/// The offset and the cause of damage in a perf.data file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Damage {
     pub offset: u64,

@@ -106,7 +106,7 @@ impl MappedFile {
     }
 }
 
-/// A thread got a CPU, or left it in one of two ways.
+/// A context switch: in, out because the thread blocked, or out because it was preempted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Switch {
     In,
@@ -131,11 +131,11 @@ pub(crate) enum Body<'a> {
     Switched(Task, Switch),
     /// The kernel has new code, such as a BPF program.
     Compiled(Routine),
-    /// So many records did not fit into the ring.
+    /// The number of records that did not fit into the ring buffer.
     Lost(u64),
-    /// So many samples were dropped.
+    /// The number of samples that were dropped.
     LostSamples(u64),
-    /// The user's part of the call chains of earlier samples.
+    /// The deferred user-space call chain of earlier samples.
     Deferred {
         cookie: u64,
         chain: Fields<'a>,

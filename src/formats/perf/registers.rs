@@ -1,4 +1,6 @@
-//! A sample's dump of registers and stack, as a [`Snapshot`].
+//! A sample's dump of registers and stack, as a [`Snapshot`]. The order of registers is that of the kernel's
+//! `perf_regs.h` for [x86](https://github.com/torvalds/linux/blob/v6.1/arch/x86/include/uapi/asm/perf_regs.h)
+//! and [arm64](https://github.com/torvalds/linux/blob/v6.1/arch/arm64/include/uapi/asm/perf_regs.h).
 
 use perf_event_open_sys::bindings as sys;
 
@@ -27,8 +29,8 @@ fn dwarf_number(arch: Arch, number: u32) -> Option<u16> {
 }
 
 impl Layout {
-    /// From what `uname -m` calls it. A file that was cut, or an old pipe, names none, but perf asks
-    /// x86-64 for other registers than any other.
+    /// The architecture, from its name in `uname -m`. A truncated file or an old pipe lacks that name, and
+    /// then the mask of registers identifies x86-64.
     pub(crate) fn arch(&self, name: Option<&str>) -> Arch {
         match name {
             Some("x86_64") => Arch::X86_64,

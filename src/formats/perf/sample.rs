@@ -17,7 +17,7 @@ pub(crate) struct Sample<'a> {
     /// The id and the count so far of each event that was read with it.
     pub counters: Vec<(u64, u64)>,
     pub chain: Fields<'a>,
-    /// Three words each, of which the first is where it was taken from. The latest comes first.
+    /// The branch stack, latest first. Each entry is three words: source, target and flags.
     pub branches: Fields<'a>,
     pub registers_abi: u64,
     pub registers: Fields<'a>,

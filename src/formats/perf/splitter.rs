@@ -61,7 +61,7 @@ pub(crate) struct Splitter {
     zstd: Option<Decoder<'static>>,
     packed: Buffer,
     unpacked: Buffer,
-    /// How much the latest compressed record has given, while it may give more.
+    /// How many bytes the latest compressed record has unpacked to, until it is exhausted.
     unpacking: Option<u64>,
 }
 
@@ -82,7 +82,7 @@ impl Splitter {
         }
     }
 
-    /// Lets `fill` put more bytes in, and returns how many it says that it did.
+    /// Calls `fill` to append bytes, and returns their number.
     pub(crate) fn feed<E>(&mut self, fill: impl FnOnce(&mut [u8]) -> Result<usize, E>) -> Result<usize, E> {
         fill(self.plain.room(FEED_STEP_BYTES)).inspect(|length| self.plain.filled += length)
     }

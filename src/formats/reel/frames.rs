@@ -7,7 +7,6 @@ use zstd::zstd_safe::DCtx;
 
 use super::wire::{Kind, Record};
 use super::{MAX_FRAME_BYTES, MAX_RECORD_BYTES, ReelError};
-use crate::formats::counted::Counted;
 
 /// A zstd skippable frame of eight bytes, so that `zstd -d` unpacks a capture. The version follows.
 pub(crate) const MAGIC: &[u8; 12] = b"\x5e\x2a\x4d\x18\x08\0\0\0REEL";
@@ -61,7 +60,8 @@ impl<W: Write> FrameWriter<W> {
 }
 
 pub(crate) struct FrameReader<R> {
-    input: Counted<R>,
+    /// Its limit counts down from `u64::MAX`, which gives the offset.
+    input: io::Take<R>,
     context: DCtx<'static>,
     /// Where in the input the current frame begins.
     frame_start: u64,
@@ -72,7 +72,7 @@ pub(crate) struct FrameReader<R> {
 
 impl<R: BufRead> FrameReader<R> {
     pub(crate) fn new(input: R) -> Self {
-        let input = Counted::new(input);
+        let input = input.take(u64::MAX);
         Self { input, context: DCtx::create(), frame_start: 0, records: Vec::new(), position: 0 }
     }
 
@@ -83,7 +83,7 @@ impl<R: BufRead> FrameReader<R> {
 
     pub(super) fn next(&mut self) -> Result<Option<Kind>, ReelError> {
         while self.position == self.records.len() {
-            self.frame_start = self.input.count();
+            self.frame_start = u64::MAX - self.input.limit();
             if self.input.fill_buf()?.is_empty() {
                 return Ok(None);
             }

@@ -20,13 +20,14 @@ use crate::sources::ReplayError;
 pub(super) const MAX_BYTES: u64 = 256 << 20;
 const MAX_FIELD_BYTES: usize = 4 << 20;
 const MAX_SAMPLE_TYPES: usize = 1024;
-/// A field of up to three bytes holds next to nothing, and millions of them pack to little.
+/// Bounds the fields of at most three bytes. They hold almost nothing, and a gzip bomb can have millions.
 const MAX_TINY_FIELDS: usize = 1 << 18;
 
 const SAMPLE: usize = 2;
 const STRING: usize = 6;
 
-/// The number of the field at `start`, all its bytes, and those of its content.
+/// The number of the [protobuf field](https://protobuf.dev/programming-guides/encoding/) at `start`, the
+/// range of all its bytes, and the range of its content.
 fn field(bytes: &[u8], start: usize) -> Result<(usize, Range<usize>, Range<usize>), String> {
     let mut rest = &bytes[start..];
     let mut varint =
@@ -51,7 +52,7 @@ pub(super) struct Pprof {
     name: String,
     bytes: Vec<u8>,
     position: usize,
-    opening: Vec<Event>,
+    start: Vec<Event>,
     strings: Vec<Arc<str>>,
     locations: FxHashMap<u64, Arc<Location>>,
     columns: usize,
@@ -83,12 +84,12 @@ impl Pprof {
     }
 
     fn empty(name: String, bytes: Vec<u8>) -> Self {
-        let (opening, strings, locations) = Default::default();
+        let (start, strings, locations) = Default::default();
         Self {
             name,
             bytes,
             position: 0,
-            opening,
+            start,
             strings,
             locations,
             columns: 0,
@@ -220,7 +221,7 @@ impl Pprof {
             tags: tags.collect::<Result<_, _>>()?,
             ..Run::new("pprof", Time(0))
         };
-        self.opening = vec![Event::Start(Box::new(run)), Event::View(Box::new(view))];
+        self.start = vec![Event::Start(Box::new(run)), Event::View(Box::new(view))];
         Ok(())
     }
 
@@ -253,7 +254,7 @@ impl Pprof {
 
 impl Source for Pprof {
     fn read(&mut self, events: &mut Vec<Event>) -> Result<Flow, BoxError> {
-        events.append(&mut self.opening);
+        events.append(&mut self.start);
         let mut given = 0;
         while self.position < self.bytes.len() {
             let (number, whole, content) =

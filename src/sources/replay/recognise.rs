@@ -1,4 +1,4 @@
-//! Tells the formats apart by how they begin.
+//! Detects the format of a recording from its first bytes.
 
 use std::io::{self, BufReader, Cursor, Read};
 use std::path::Path;
@@ -9,7 +9,7 @@ use super::perf_data::PerfData;
 use super::pprof::Pprof;
 use super::reel::Reel;
 use super::{ReplayError, pprof};
-use crate::formats::perf::file::{Opening, PIPE_HEADER_BYTES};
+use crate::formats::perf::file::{FileStart, PIPE_HEADER_BYTES};
 use crate::formats::reel;
 use crate::host::HeldFile;
 use crate::pipeline::{Contents, Source};
@@ -17,7 +17,7 @@ use crate::pipeline::{Contents, Source};
 const SNIFFED_BYTES: u64 = 512;
 /// The most that a gzipped input may unpack to.
 const MAX_GUNZIPPED_BYTES: u64 = 4 << 30;
-/// No format has so many bytes alike in a row, and gigabytes of them pack to little.
+/// The longest run of one byte. No real profile has one, but a gzip bomb does.
 const MAX_RUN_BYTES: usize = 32 << 20;
 /// A perf.data file says at its end what its records mean. If it comes through a pipe, it is kept
 /// in memory up to this size, and in a temporary file past it.
@@ -47,37 +47,42 @@ pub(super) fn recognise(
         Err(ReplayError::Empty { name })
     } else if begins.starts_with(&reel::MAGIC[..5]) {
         Ok(Box::new(Reel::new(name, BufReader::with_capacity(128 << 10, whole))))
-    } else if let Some(opening) = Opening::parse(&begins) {
+    } else if let Some(start) = FileStart::parse(&begins) {
         let place = if let Origin::File(path, _) = origin { Some(path) } else { None };
         let (file, parts): (Arc<dyn Contents>, _) = match origin {
-            _ if opening.is_pipe => {
+            _ if start.is_pipe => {
                 whole.get_mut().0.set_position(PIPE_HEADER_BYTES);
-                return Ok(Box::new(PerfData::pipe(name, opening, Box::new(whole)).at(place)));
+                return Ok(Box::new(PerfData::pipe(name, start, Box::new(whole)).at(place)));
             }
             Origin::File(path, parts) => (Arc::new(HeldFile::growing(path).map_err(failed)?), parts),
             Origin::Stream | Origin::Gzip => (spool(whole).map_err(failed)?, None),
         };
-        Ok(Box::new(PerfData::file(name, opening, file, parts)?.at(place)))
+        Ok(Box::new(PerfData::file(name, start, file, parts)?.at(place)))
     } else if begins.starts_with(b"\x1f\x8b") && !matches!(origin, Origin::Gzip) {
         let unpacked =
-            Varied { input: flate2::read::MultiGzDecoder::new(whole), run: 0 }.take(MAX_GUNZIPPED_BYTES);
-        recognise(name, Box::new(Capped(unpacked, "it unpacks to over the limit of 4 GiB")), Origin::Gzip)
+            RunLimited { input: flate2::read::MultiGzDecoder::new(whole), run: 0 }.take(MAX_GUNZIPPED_BYTES);
+        recognise(
+            name,
+            Box::new(SizeLimited(unpacked, "it unpacks to over the limit of 4 GiB")),
+            Origin::Gzip,
+        )
     } else if is_text(&begins) {
         let text = encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(whole);
         Ok(Box::new(Folded::new(name, text)))
     } else if begins[0] >> 3 > 15 || !matches!(begins[0] & 7, 0 | 2) {
-        // No field of pprof's begins so, and a large file of another kind need not be read.
+        // The first byte is no key of a pprof field, so there is no need to read a large file of another
+        // kind.
         Err(ReplayError::Unknown { name, detail: "it is binary, and begins like none of them".into() })
     } else {
         let mut bytes = Vec::new();
-        Capped(whole.take(pprof::MAX_BYTES), "as pprof, it is over the limit of 256 MiB")
+        SizeLimited(whole.take(pprof::MAX_BYTES), "as pprof, it is over the limit of 256 MiB")
             .read_to_end(&mut bytes)
             .map_err(failed)?;
         Ok(Box::new(Pprof::new(name, bytes)?))
     }
 }
 
-/// pprof has no magic number, but small numbers, which text lacks, are all over it.
+/// pprof has no magic number, but it is full of bytes below 9, which text never has.
 fn is_text(begins: &[u8]) -> bool {
     begins.starts_with(b"\xff\xfe") || begins.starts_with(b"\xfe\xff") || begins.iter().all(|byte| *byte > 8)
 }
@@ -92,22 +97,22 @@ fn spool(mut input: impl Read) -> io::Result<Arc<dyn Contents>> {
     Ok(Arc::new(HeldFile::growing(file.path())?))
 }
 
-/// Fails at its limit, where [`io::Take`] would seem to end.
-struct Capped<R>(io::Take<R>, &'static str);
+/// A reader that fails at its limit, where [`io::Take`] would report the end of the input.
+struct SizeLimited<R>(io::Take<R>, &'static str);
 
-impl<R: Read> Read for Capped<R> {
+impl<R: Read> Read for SizeLimited<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.0.limit() == 0 { Err(io::Error::other(self.1)) } else { self.0.read(buffer) }
     }
 }
 
-/// Fails once its reads have long given nothing but runs of one byte.
-struct Varied<R> {
+/// A reader that fails after [`MAX_RUN_BYTES`] of one repeated byte.
+struct RunLimited<R> {
     input: R,
     run: usize,
 }
 
-impl<R: Read> Read for Varied<R> {
+impl<R: Read> Read for RunLimited<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.input.read(buffer)?;
         let is_run = length == 0 || buffer[1..length] == buffer[..length - 1];

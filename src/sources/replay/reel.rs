@@ -1,4 +1,4 @@
-//! Reads a `.reel` capture, as far as it is sound.
+//! Reads a `.reel` capture, up to its end or to the first damage.
 
 use std::io::BufRead;
 

@@ -1,4 +1,4 @@
-//! Turns C++ and Rust linkage names into what their authors wrote.
+//! Demangles C++ and Rust linkage names.
 
 #[cfg(test)]
 mod agreement;
@@ -25,7 +25,7 @@ pub(crate) fn demangle(name: &str) -> String {
 }
 
 fn rust(name: &str) -> Option<String> {
-    // Only its hash tells a name of Rust's older scheme from that of a C++ variable.
+    // Only the trailing hash distinguishes Rust's legacy mangling from the name of a C++ variable.
     let is_hash = |it: &[u8]| it.starts_with(b"17h") && it[3..19].iter().all(u8::is_ascii_hexdigit);
     if !(name.starts_with("_R") || name.starts_with("_ZN") && name.as_bytes().windows(20).any(is_hash)) {
         return None;

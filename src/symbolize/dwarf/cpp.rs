@@ -1,4 +1,4 @@
-//! Spells out a C++ function that has no linkage name, with its scope and its parameters.
+//! Builds the full name of a C++ function that has no linkage name, with its scope and its parameters.
 //!
 //! GCC gives none to a function that is local to its unit: a static one, one in an anonymous
 //! namespace, most lambdas, and the templates that are instantiated with those. The spelling is a
@@ -30,11 +30,11 @@ const INTEGERS: [(&str, &str); 6] = [
 
 /// The function's whole name, unless its entries do not give one.
 pub(super) fn qualified_name<'a>(entries: &mut Entries<'a>, function: &Declaration<'a>) -> Option<String> {
-    let mut speller = Speller { entries, depth: 0, entries_left: MAX_ENTRIES };
-    function.entry.unit.nesting().has_types.then(|| speller.name(function))?
+    let mut builder = NameBuilder { entries, depth: 0, entries_left: MAX_ENTRIES };
+    function.entry.unit.nesting().has_types.then(|| builder.name(function))?
 }
 
-/// A type is written around what it declares: `int (*` and `)(char)`.
+/// A type's text, in the two parts that surround a declared name: `int (*` and `)(char)`.
 #[derive(Default)]
 struct Type {
     before: String,
@@ -62,13 +62,13 @@ impl Type {
 
 type Attributes<'a> = DebuggingInformationEntry<Reader<'a>>;
 
-struct Speller<'e, 'a> {
+struct NameBuilder<'e, 'a> {
     entries: &'e mut Entries<'a>,
     depth: usize,
     entries_left: usize,
 }
 
-impl<'a> Speller<'_, 'a> {
+impl<'a> NameBuilder<'_, 'a> {
     fn deeper<T>(&mut self, spell: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         self.entries_left = self.entries_left.checked_sub(1).filter(|_| self.depth < MAX_DEPTH)?;
         self.depth += 1;

@@ -1,4 +1,4 @@
-//! Units and their entries, and the references that lead from one entry to another.
+//! Units, their debugging information entries (DIEs), and the references between those (section 2.13).
 
 use std::borrow::Cow;
 use std::num::NonZeroUsize;
@@ -13,7 +13,8 @@ use super::{Reader, lines};
 
 /// How many units stay parsed to follow references.
 const MAX_REFERRED: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
-/// An inlined call refers to a definition, and that to a declaration. More is a loop.
+/// How many references are followed. An inlined call refers to a definition and that to a declaration, so a
+/// long chain is a loop.
 const MAX_REFERENCES: usize = 8;
 
 pub(super) struct Unit<'a> {
@@ -69,7 +70,8 @@ impl Entry<'_> {
     }
 }
 
-/// What an entry says of a function or a type, with what it takes over from those that it refers to.
+/// The attributes of a function or type, with those inherited through `DW_AT_abstract_origin` and
+/// `DW_AT_specification`.
 pub(super) struct Declaration<'a> {
     /// The last of those entries, which stands in the scope that declares it.
     pub entry: Entry<'a>,

@@ -9,7 +9,7 @@ pub(super) struct RangeIndex<T> {
 
 impl<T> RangeIndex<T> {
     pub(super) fn new(mut ranges: Vec<(Range, T)>) -> Self {
-        // What the linker dropped stays described, at address 0.
+        // Code that the linker discarded keeps its DWARF, at address 0.
         ranges.retain(|(range, _)| range.begin != 0 && range.begin < range.end);
         ranges.sort_by_key(|(range, _)| range.begin);
         let mut reach = 0;

@@ -1,4 +1,4 @@
-//! One unit's table of files and lines.
+//! One unit's line table (section 6.2).
 
 use std::path::PathBuf;
 use std::sync::Arc;

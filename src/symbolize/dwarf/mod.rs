@@ -1,4 +1,5 @@
-//! Source files, lines and inlined functions, from DWARF.
+//! Source files, lines and inlined functions, from DWARF. Section numbers in this folder are those of [DWARF
+//! 5](https://dwarfstd.org/doc/DWARF5.pdf).
 //!
 //! A unit is parsed when an address first falls in it. The addr2line crate reads the abbreviations
 //! and the line header of every unit beforehand, which for glibc alone takes 20 MiB.
@@ -21,7 +22,7 @@ use gimli::{EndianSlice, RunTimeEndian};
 use crate::formats::elf::{Elf, ElfError};
 use crate::pipeline::ElfAddress;
 pub(crate) use sections::Companions;
-use sections::Store;
+use sections::SectionStore;
 use units::Units;
 
 type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
@@ -29,7 +30,7 @@ type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
 self_cell::self_cell!(
     /// One file's DWARF, with that of the files that it refers to.
     pub(super) struct Dwarf {
-        owner: Store,
+        owner: SectionStore,
         #[not_covariant]
         dependent: Units,
     }
@@ -51,7 +52,7 @@ pub(super) struct SourceFrame<'a> {
 }
 
 impl SourceFrame<'_> {
-    /// The name that says the most.
+    /// The most qualified of its names.
     pub(super) fn name(&self) -> Option<&str> {
         self.linkage_name.as_deref().or(self.qualified_name.as_deref()).or(self.plain_name.as_deref())
     }
@@ -68,7 +69,7 @@ impl Dwarf {
         if file.section(".debug_info").is_none() {
             return Ok(None);
         }
-        Self::try_new(Store::new(companions.clone()), |store| Units::new(store, file)).map(Some)
+        Self::try_new(SectionStore::new(companions.clone()), |store| Units::new(store, file)).map(Some)
     }
 
     /// Calls `visit` with the functions at `address`, innermost first. `has_symbol` saves the work

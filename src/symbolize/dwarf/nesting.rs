@@ -1,4 +1,5 @@
-//! Which namespace, class or function holds each one of a unit. Entries do not point to their parents.
+//! Maps each entry of a unit to the namespace, class or function that holds it, since DWARF has no links to
+//! parents.
 
 use gimli::{DwTag, UnitOffset, UnitRef, constants as dw};
 use rustc_hash::FxHashMap;

@@ -1,4 +1,4 @@
-//! One unit's functions, and the calls that were inlined into them.
+//! One unit's functions, and the calls that were inlined into them (section 3.3.8).
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -21,7 +21,7 @@ pub(super) struct Scope {
 /// A file's number, and the first and the last line in it.
 type Span = (u64, RangeInclusive<u32>);
 
-/// Some of a scope's code. A scope comes before the calls that were inlined into it.
+/// One address range of a scope. A scope comes before the calls that were inlined into it.
 struct Inlined {
     range: Range,
     /// How many scopes hold it.

@@ -1,4 +1,4 @@
-//! Loads the DWARF sections of a file, and of the other files that DWARF can be spread over.
+//! Loads the DWARF sections of a file, of its split units (section 7.3.2) and of its supplement (7.3.6).
 
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
@@ -14,7 +14,7 @@ use crate::pipeline::Bytes;
 
 /// Finds, at the edge, the files that a module's DWARF refers to.
 pub(crate) trait Companions: Send + Sync {
-    /// The file with what dwz found common to several, which must have this build id.
+    /// The supplementary file into which dwz moved shared entries. It must have this build id.
     fn supplement(&self, path: &Path, build_id: &[u8]) -> Option<Elf>;
 
     /// The `.dwp` package of the module's split units.
@@ -25,12 +25,12 @@ pub(crate) trait Companions: Send + Sync {
 }
 
 /// Owns every section that has been loaded, so that all parsed data can borrow from one place.
-pub(super) struct Store {
+pub(super) struct SectionStore {
     sections: boxcar::Vec<Bytes>,
     companions: Arc<dyn Companions>,
 }
 
-impl Store {
+impl SectionStore {
     pub(super) fn new(companions: Arc<dyn Companions>) -> Self {
         Self { sections: boxcar::Vec::new(), companions }
     }

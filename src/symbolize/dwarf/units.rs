@@ -1,4 +1,4 @@
-//! Finds the unit that an address falls in, and keeps the latest ones parsed.
+//! Finds the unit that covers an address (section 6.1.2), and caches the parsed units.
 
 use std::ffi::OsStr;
 use std::num::NonZeroUsize;
@@ -14,15 +14,15 @@ use super::entries::{Declaration, Entries, Entry, Unit};
 use super::index::RangeIndex;
 use super::lines::Lines;
 use super::scopes::Scopes;
-use super::sections::Store;
+use super::sections::SectionStore;
 use super::{Reader, SourceFrame, cpp};
 use crate::formats::elf::{Elf, ElfError};
 use crate::symbolize::closures;
 
 /// How many units stay parsed with their lines and functions.
-const MAX_DESCRIBED: NonZeroUsize = NonZeroUsize::new(512).unwrap();
+const MAX_PARSED_UNITS: NonZeroUsize = NonZeroUsize::new(512).unwrap();
 
-struct Described<'a> {
+struct ParsedUnit<'a> {
     /// The unit that has the lines, and the one that has the entries. They differ if it is split.
     skeleton: Arc<Unit<'a>>,
     full: Arc<Unit<'a>>,
@@ -33,7 +33,7 @@ struct Described<'a> {
 }
 
 pub(super) struct Units<'a> {
-    store: &'a Store,
+    store: &'a SectionStore,
     entries: Entries<'a>,
     /// Looked for when the first split unit is met.
     package: Option<Option<DwarfPackage<Reader<'a>>>>,
@@ -41,11 +41,11 @@ pub(super) struct Units<'a> {
     listed: RangeIndex<usize>,
     /// The others, which clang and Go leave out. They are read only once an address is not listed.
     unlisted: Result<RangeIndex<usize>, Vec<usize>>,
-    described: LruCache<usize, Described<'a>>,
+    parsed_units: LruCache<usize, ParsedUnit<'a>>,
 }
 
 impl<'a> Units<'a> {
-    pub(super) fn new(store: &'a Store, file: &Elf) -> Result<Self, ElfError> {
+    pub(super) fn new(store: &'a SectionStore, file: &Elf) -> Result<Self, ElfError> {
         let entries = Entries::new(store.dwarf(file)?)?;
         let own = &entries.own;
         let (mut headers, mut listed) = (own.dwarf.debug_aranges.headers(), Vec::new());
@@ -61,7 +61,7 @@ impl<'a> Units<'a> {
             package: None,
             listed: RangeIndex::new(listed),
             unlisted: Err(own.starts.iter().copied().filter(|start| !is_listed.contains(start)).collect()),
-            described: LruCache::sparse(MAX_DESCRIBED),
+            parsed_units: LruCache::sparse(MAX_PARSED_UNITS),
             entries,
         })
     }
@@ -92,9 +92,9 @@ impl<'a> Units<'a> {
         has_symbol: bool,
     ) -> Result<Vec<SourceFrame<'a>>, ElfError> {
         for start in self.units_at(address) {
-            let mut unit = self.described.pop(&start).map_or_else(|| self.describe(start), Ok)?;
+            let mut unit = self.parsed_units.pop(&start).map_or_else(|| self.parse_unit(start), Ok)?;
             let frames = self.frames_in(&mut unit, address, has_symbol);
-            self.described.put(start, unit);
+            self.parsed_units.put(start, unit);
             if !frames.as_ref().is_ok_and(Vec::is_empty) {
                 return Ok(frames?);
             }
@@ -102,10 +102,10 @@ impl<'a> Units<'a> {
         Ok(Vec::new())
     }
 
-    fn describe(&mut self, start: usize) -> Result<Described<'a>, ElfError> {
+    fn parse_unit(&mut self, start: usize) -> Result<ParsedUnit<'a>, ElfError> {
         let skeleton = self.entries.own.entry(start)?.unit;
         let full = self.split_part(&skeleton)?.map_or_else(|| skeleton.clone(), Arc::new);
-        Ok(Described {
+        Ok(ParsedUnit {
             lines: Lines::parse(skeleton.get())?,
             scopes: Scopes::parse(full.get())?,
             qualified_names: FxHashMap::default(),
@@ -135,7 +135,7 @@ impl<'a> Units<'a> {
 
     fn frames_in(
         &mut self,
-        unit: &mut Described<'a>,
+        unit: &mut ParsedUnit<'a>,
         address: u64,
         has_symbol: bool,
     ) -> gimli::Result<Vec<SourceFrame<'a>>> {
@@ -176,7 +176,7 @@ impl<'a> Units<'a> {
         Ok(frames)
     }
 
-    fn qualified_name(&mut self, unit: &mut Described<'a>, function: &Declaration<'a>) -> Option<Arc<str>> {
+    fn qualified_name(&mut self, unit: &mut ParsedUnit<'a>, function: &Declaration<'a>) -> Option<Arc<str>> {
         let spell = || {
             let is_cpp = function.entry.unit.is_cpp().or_else(|| unit.full.is_cpp())?;
             is_cpp.then(|| cpp::qualified_name(&mut self.entries, function))?.map(Arc::from)

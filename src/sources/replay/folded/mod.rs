@@ -1,6 +1,6 @@
 //! Reads folded stacks: `root;…;leaf value`, one to a line.
 
-mod held;
+mod deferred;
 mod line_ends;
 
 use std::io::{BufRead, BufReader, Read};
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
-use held::{Held, Number};
+use deferred::{DeferredLines, Number};
 use line_ends::LineEnds;
 
 use super::BATCH_BYTES;
@@ -37,7 +37,7 @@ pub(super) struct Folded<R> {
     /// What one sample weighs, or 0. austin states it, since its values are times and not counts.
     period: u64,
     /// Once a line is held, all after it are.
-    held: Option<Held>,
+    held: Option<DeferredLines>,
     /// What is left of the held lines, after the input's end.
     released: Option<std::vec::IntoIter<(Box<str>, Values)>>,
     frames: IndexMap<Box<str>, Arc<Location>, FxBuildHasher>,
@@ -150,7 +150,7 @@ impl<R: Read> Folded<R> {
             );
         };
         self.stacks += 1;
-        let may_have_two = self.stacks == 1 && held::first_count(stack).is_some();
+        let may_have_two = self.stacks == 1 && deferred::first_count(stack).is_some();
         let Some(value) = value.whole().filter(|_| self.held.is_none() && !may_have_two) else {
             self.held.get_or_insert_default().add(stack, value);
             return Ok(None);

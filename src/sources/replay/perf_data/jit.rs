@@ -23,7 +23,7 @@ struct Process {
 }
 
 #[derive(Default)]
-pub(super) struct Jits {
+pub(super) struct JitSymbols {
     pub recording: Option<PathBuf>,
     /// Those that have generated code.
     processes: BTreeMap<u32, Process>,
@@ -43,7 +43,7 @@ fn read(path: &str, file: &mut JitFile, events: &mut Vec<Event>) -> Vec<Routine>
     routines
 }
 
-impl Jits {
+impl JitSymbols {
     /// Follows the events from `first` on, and puts others among them.
     pub(super) fn add_routines(&mut self, events: &mut Vec<Event>, first: usize, is_monotonic: bool) {
         let is_of_note = |event: &Event| !matches!(event, Event::Sample(_));
@@ -103,7 +103,8 @@ impl Jits {
             .into_iter()
             .chain([path.into()])
             .find_map(|it| HeldFile::locate(&it).ok().map(|found| (it, found)))?;
-        // Anyone can write to `/tmp`. The mapping of a jitdump vouches for it.
+        // Anyone can write to `/tmp`, so a perf map's owner is checked. A jitdump is trusted, as the process
+        // mapped it.
         let recorder = recording.and_then(|it| HeldFile::locate(it).ok()).map(|it| it.owner);
         let owners = [Some(0), Some(rustix::process::geteuid().as_raw()), recorder];
         if !is_dump && place == path && !owners.contains(&Some(found.owner)) {

@@ -14,12 +14,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::BATCH_BYTES;
-use crate::formats::perf::file::{Opening, Outline, PIPE_HEADER_BYTES};
+use crate::formats::perf::file::{FileIndex, FileStart, PIPE_HEADER_BYTES};
 use crate::formats::perf::{Damage, Metadata};
 use crate::host::{HeldFile, kernel};
 use crate::pipeline::{BoxError, Contents, Event, Flow, Source};
 use crate::sources::ReplayError;
-use jit::Jits;
+use jit::JitSymbols;
 use modules::{Host, Modules};
 use reader::{Reader, Step};
 
@@ -29,26 +29,26 @@ pub(super) struct PerfData {
     name: String,
     reader: Reader,
     inputs: Vec<Input>,
-    jits: Jits,
+    jits: JitSymbols,
 }
 
 impl PerfData {
     /// `input` begins after the header.
-    pub(super) fn pipe(name: String, opening: Opening, input: Input) -> Self {
+    pub(super) fn pipe(name: String, start: FileStart, input: Input) -> Self {
         let mut metadata = Metadata::default();
-        metadata.big_endian = opening.big_endian;
+        metadata.big_endian = start.big_endian;
         Self::new(name, metadata, vec![(input, PIPE_HEADER_BYTES)])
     }
 
     /// `parts` are the files `data.N` of its folder, with their names.
     pub(super) fn file(
         name: String,
-        opening: Opening,
+        start: FileStart,
         file: Arc<dyn Contents>,
         parts: Option<Vec<(String, Input)>>,
     ) -> Result<Self, ReplayError> {
-        let outline = Outline::read(&*file, opening.big_endian).map_err(|damage| damaged(&name, damage))?;
-        let Outline { metadata, records, is_unfinished, is_of_folder, damage } = outline;
+        let index = FileIndex::read(&*file, start.big_endian).map_err(|damage| damaged(&name, damage))?;
+        let FileIndex { metadata, records, is_unfinished, is_of_folder, damage } = index;
         let (part_names, parts): (Vec<_>, Vec<_>) = parts.into_iter().flatten().unzip();
         let lacks_parts = is_of_folder && parts.is_empty();
         let inputs = [(Box::new(Section(file, records.clone())) as Input, records.start)];
@@ -94,7 +94,7 @@ impl PerfData {
                 }),
                 &offsets,
             ),
-            jits: Jits::default(),
+            jits: JitSymbols::default(),
             name,
             inputs,
         }
@@ -103,13 +103,15 @@ impl PerfData {
     fn step(&mut self, events: &mut Vec<Event>) -> Result<Flow, BoxError> {
         loop {
             match self.reader.step(events, BATCH_BYTES).map_err(|damage| damaged(&self.name, damage))? {
-                Step::Gave => return Ok(Flow::More),
+                Step::Emitted => return Ok(Flow::More),
                 Step::Done => return Ok(Flow::Done),
-                Step::Wants(input) => match self.reader.feed(input, |room| self.inputs[input].read(room)) {
-                    Ok(()) => {}
-                    Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                    Err(cause) => return Err(ReplayError::Io { name: self.name.clone(), cause }.into()),
-                },
+                Step::NeedsInput(input) => {
+                    match self.reader.feed(input, |room| self.inputs[input].read(room)) {
+                        Ok(()) => {}
+                        Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                        Err(cause) => return Err(ReplayError::Io { name: self.name.clone(), cause }.into()),
+                    }
+                }
             }
         }
     }

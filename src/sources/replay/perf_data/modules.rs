@@ -1,4 +1,4 @@
-//! The modules that a recording's mappings are of, and where each is to be sought.
+//! Turns a recording's mappings into modules, and decides where each one's file is to be sought.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -53,7 +53,8 @@ impl Modules {
         }
     }
 
-    /// Tells `module` what identifies its `file`, which was mapped at `time`.
+    /// Stores in `module` the inode of its `file` and a bound on when it was mapped, for checking the file
+    /// later.
     fn identify(&self, module: &mut Module, file: &MappedFile, time: Time) {
         // A file with the recorded inode is on the machine that recorded. The time then counts from this
         // boot or from an earlier one, which bounds it even for a recording that was copied or piped in.
@@ -62,7 +63,7 @@ impl Modules {
             uptime.and_then(|it| self.host.booted?.checked_add(it + it / CLOCK_DRIFT + CLOCK_OFFSET));
         let recorded = &mut module.recorded_file;
         recorded.inode = Some(file.inode).filter(|inode| *inode != 0);
-        // In the records that perf makes up itself it is 0 or 1.
+        // In the records that perf synthesizes, the generation is 0 or 1.
         recorded.generation = u32::try_from(file.generation).ok().filter(|generation| *generation > 1);
         recorded.mapped_by = by_clock.into_iter().chain(self.written).min();
     }

@@ -1,19 +1,21 @@
 //! Puts records in time order, in bounded memory.
 //!
-//! perf empties one CPU's ring after another, and marks the end of each round. No record of a
-//! later round is older than the newest of the round before the last.
+//! perf drains one CPU's ring buffer after another, and writes `PERF_RECORD_FINISHED_ROUND` after each pass.
+//! No record of a later round is older than the newest of the round before the last. See
+//! `process_finished_round` in perf's
+//! [`session.c`](https://github.com/torvalds/linux/blob/v6.1/tools/perf/util/session.c).
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashMap;
 
-/// Past this, the oldest records are given out whether their turn is sure or not.
+/// Past this size the oldest records are released, even though older ones may still come.
 const MAX_BYTES: usize = 96 << 20;
 
-pub(super) struct Queue<T> {
-    /// Times, each with the number that says where in the file it came.
-    turns: BinaryHeap<Reverse<(u64, u64)>>,
+pub(super) struct ReorderQueue<T> {
+    /// Each record's time and its sequence number, which breaks ties and is its key in `items`.
+    order: BinaryHeap<Reverse<(u64, u64)>>,
     items: FxHashMap<u64, (T, usize)>,
     count: u64,
     bytes: usize,
@@ -27,10 +29,10 @@ pub(super) struct Queue<T> {
     pub late: u64,
 }
 
-impl<T> Default for Queue<T> {
+impl<T> Default for ReorderQueue<T> {
     fn default() -> Self {
         Self {
-            turns: BinaryHeap::new(),
+            order: BinaryHeap::new(),
             items: FxHashMap::default(),
             count: 0,
             bytes: 0,
@@ -43,12 +45,12 @@ impl<T> Default for Queue<T> {
     }
 }
 
-impl<T> Queue<T> {
-    /// Time 0 is that of the records that perf makes up for what was there before it began.
+impl<T> ReorderQueue<T> {
+    /// Time 0 marks the records that perf synthesizes for processes that were already running.
     pub(super) fn push(&mut self, time: u64, item: T, bytes: usize) {
         self.late += u64::from(time != 0 && time < self.given && self.given > self.complete);
         self.newest = self.newest.max(time);
-        self.turns.push(Reverse((time, self.count)));
+        self.order.push(Reverse((time, self.count)));
         self.items.insert(self.count, (item, bytes));
         (self.count, self.bytes) = (self.count + 1, self.bytes + bytes);
     }
@@ -63,11 +65,11 @@ impl<T> Queue<T> {
 
     /// Whether [`pop`](Self::pop) has something to give.
     pub(super) fn is_due(&self) -> bool {
-        self.turns.peek().is_some_and(|Reverse((time, _))| *time <= self.complete || self.is_full())
+        self.order.peek().is_some_and(|Reverse((time, _))| *time <= self.complete || self.is_full())
     }
 
     pub(super) fn pop(&mut self) -> Option<(u64, T, usize)> {
-        let Reverse((time, number)) = self.is_due().then(|| self.turns.pop())??;
+        let Reverse((time, number)) = self.is_due().then(|| self.order.pop())??;
         let (item, bytes) = self.items.remove(&number)?;
         (self.given, self.bytes) = (self.given.max(time), self.bytes - bytes);
         Some((time, item, bytes))
@@ -78,13 +80,13 @@ impl<T> Queue<T> {
 mod tests {
     use super::*;
 
-    fn drain(queue: &mut Queue<char>) -> String {
+    fn drain(queue: &mut ReorderQueue<char>) -> String {
         std::iter::from_fn(|| queue.pop()).map(|(_, item, _)| item).collect()
     }
 
     #[test]
     fn a_record_waits_for_the_round_after_its_own() {
-        let mut queue = Queue::default();
+        let mut queue = ReorderQueue::default();
         queue.push(20, 'c', 1);
         queue.push(10, 'a', 1);
         queue.end_round();
@@ -97,7 +99,7 @@ mod tests {
 
     #[test]
     fn a_full_queue_gives_its_oldest_and_counts_those_that_come_too_late() {
-        let mut queue = Queue::default();
+        let mut queue = ReorderQueue::default();
         queue.push(30, 'c', MAX_BYTES);
         queue.push(20, 'b', 1);
         assert_eq!(drain(&mut queue), "b");

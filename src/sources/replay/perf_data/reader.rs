@@ -1,24 +1,24 @@
-//! The sans-IO reader: it says which input it wants more of, and gives out events.
+//! The sans-IO reader of perf.data: it asks for bytes of one of its inputs, and emits events.
 
 use perf_event_open_sys::bindings::PERF_RECORD_SAMPLE;
 
 use super::modules::Modules;
-use super::order::Queue;
+use super::order::ReorderQueue;
 use super::translate::{Item, Translator};
 use crate::formats::perf::{Damage, Metadata, Splitter, file};
 use crate::pipeline::Event;
 
-/// Each file of a folder is one CPU's ring, in which a record can be overtaken only by those
-/// that interrupt it.
-const OVERTAKING_NANOSECONDS: u64 = 1_000_000;
+/// Each file of a folder is one CPU's ring buffer. Its records are out of order only when an interrupt writes
+/// one in the middle of another, so this window is enough.
+const MAX_DISORDER_NANOSECONDS: u64 = 1_000_000;
 
-/// Gigabytes of records that yield nothing pack to little.
+/// Stops a decompression bomb made of records that yield no samples.
 const MAX_RECORDS_WITHOUT_A_SAMPLE: u32 = 1 << 22;
 
 pub(super) enum Step {
     /// Feed it bytes of this input, or none at its end.
-    Wants(usize),
-    Gave,
+    NeedsInput(usize),
+    Emitted,
     Done,
 }
 
@@ -34,7 +34,7 @@ pub(super) struct Reader {
     /// `None` once it has been read to its end, or to damage.
     inputs: Vec<Option<Input>>,
     translator: Translator,
-    queue: Queue<Item>,
+    queue: ReorderQueue<Item>,
     damage: Option<Damage>,
     /// How many records made no sense and were skipped, and where the first was.
     malformed: (u64, Option<Damage>),
@@ -56,7 +56,7 @@ impl Reader {
             name,
             inputs: offsets.iter().map(input).map(Some).collect(),
             translator: Translator::new(metadata, modules),
-            queue: Queue::default(),
+            queue: ReorderQueue::default(),
             damage: None,
             malformed: (0, None),
             part_names: Vec::new(),
@@ -100,7 +100,7 @@ impl Reader {
                 }
                 None => self.queue.complete = u64::MAX,
                 Some((newest, _)) if self.inputs.len() > 1 => {
-                    self.queue.complete = newest.saturating_sub(OVERTAKING_NANOSECONDS);
+                    self.queue.complete = newest.saturating_sub(MAX_DISORDER_NANOSECONDS);
                 }
                 Some(_) => {}
             }
@@ -115,11 +115,11 @@ impl Reader {
                     self.translator.release(time, item, events);
                     given += bytes;
                 }
-                return Ok(Step::Gave);
+                return Ok(Step::Emitted);
             }
             match behind {
                 Some((_, input)) if self.split(input) => {}
-                Some((_, input)) => return Ok(Step::Wants(input)),
+                Some((_, input)) => return Ok(Step::NeedsInput(input)),
                 None => return self.finish(events).map(|()| Step::Done),
             }
         }

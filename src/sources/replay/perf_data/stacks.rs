@@ -47,7 +47,8 @@ pub(super) fn stacks(header: Header, sample: &Sample<'_>, layout: &Layout, metad
     stacks.user = match snapshot.flatten().filter(|snapshot| snapshot.size() > 0) {
         Some(snapshot) => Stack::Raw(Box::new(snapshot)),
         None if layout.has_branch(sys::PERF_SAMPLE_BRANCH_CALL_STACK) && !user.is_empty() => {
-            // The hardware notes where each call begins, and a frame is the byte after one inside it.
+            // LBR records the address of each call. Frames are looked up one byte before their address, so
+            // add one.
             let calls = sample.branches.iter().step_by(3).map(|from| RuntimeAddress(from.wrapping_add(1)));
             Stack::Calls(user.into_iter().take(1).chain(calls).collect())
         }
@@ -55,7 +56,7 @@ pub(super) fn stacks(header: Header, sample: &Sample<'_>, layout: &Layout, metad
         None if user.is_empty() && (layout.has(sys::PERF_SAMPLE_CALLCHAIN) || stacks.kernel.is_empty()) => {
             Stack::Absent
         }
-        // The mark of a cut, with no frame before it, is no program counter.
+        // stackreel writes address 0 to mark a truncated stack. Alone, it means that there are no frames.
         None if metadata.has_whole_chains && user == [RuntimeAddress(0)] => Stack::Calls(Vec::new()),
         None if metadata.has_whole_chains => Stack::Calls(user),
         None => Stack::Chain(user),

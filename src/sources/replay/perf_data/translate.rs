@@ -1,4 +1,4 @@
-//! Turns records into events: first into items that wait for their turn, and then into events.
+//! Turns records into events, in two steps: into items for the reorder queue, and on release into events.
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use perf_event_open_sys::bindings as sys;
 use rustc_hash::FxHashMap;
 
 use super::modules::Modules;
-use super::order::Queue;
+use super::order::ReorderQueue;
 use super::stacks::{Stacks, stacks};
 use crate::formats::perf::{Attributes, Body, Header, MappedFile, Metadata, Record, Sample, file};
 use crate::pipeline::{
@@ -65,7 +65,12 @@ impl Translator {
     }
 
     /// Queues what a record stands for, and returns its time, or `None` if it is malformed.
-    pub(super) fn queue(&mut self, header: Header, bytes: &[u8], queue: &mut Queue<Item>) -> Option<u64> {
+    pub(super) fn queue(
+        &mut self,
+        header: Header,
+        bytes: &[u8],
+        queue: &mut ReorderQueue<Item>,
+    ) -> Option<u64> {
         if header.kind >= file::FIRST_OWN_RECORD {
             return self.metadata.add_record(header, bytes).map(|()| 0);
         }
@@ -95,7 +100,8 @@ impl Translator {
                 self.subject = self.subject.take().or(Some(name.clone()).filter(|_| by_exec));
                 Item::Task(task, if by_exec { Change::Exec(name) } else { Change::Named(name) })
             }
-            // perf reports the processes that it finds as forks, but they are no copies of their parents.
+            // perf synthesizes a fork for each process that was already running, but those inherit no
+            // mappings.
             Body::Forked { task, parent } if turn == 0 && time.is_some() && task.pid != parent.pid => {
                 Item::Task(task, Change::Found)
             }
@@ -128,7 +134,7 @@ impl Translator {
         sample: &Sample<'_>,
         event: usize,
         turn: u64,
-        queue: &mut Queue<Item>,
+        queue: &mut ReorderQueue<Item>,
     ) {
         let attributes = &self.metadata.events[event];
         let Stacks { kernel, user, deferred } = stacks(header, sample, &attributes.layout, &self.metadata);
@@ -194,7 +200,7 @@ impl Translator {
         })
     }
 
-    /// Appends the event of an item whose turn has come.
+    /// Appends the event of an item that the reorder queue has released.
     pub(super) fn release(&mut self, turn: u64, item: Item, events: &mut Vec<Event>) {
         let now = self.begin(events).max(Time(turn));
         self.now = Some(now);

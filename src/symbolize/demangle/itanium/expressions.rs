@@ -1,4 +1,5 @@
-//! The productions for the expressions in template arguments and in `decltype`.
+//! The productions for the [expressions](https://itanium-cxx-abi.github.io/cxx-abi/abi.html#expressions) in
+//! template arguments and in `decltype`.
 
 use super::operators::OPERATORS;
 use super::parser::Parser;

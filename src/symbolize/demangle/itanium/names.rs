@@ -1,4 +1,5 @@
-//! The productions for whole symbols and for names.
+//! The productions for [whole symbols and for
+//! names](https://itanium-cxx-abi.github.io/cxx-abi/abi.html#mangling-structure).
 
 use super::operators::OPERATORS;
 use super::parser::Parser;
@@ -20,7 +21,7 @@ const OF_TYPES: [(&str, &str); 4] =
 const OF_VARIABLES: [(&str, &str); 3] =
     [("GV", "guard variable for %"), ("TH", "TLS init function for %"), ("TW", "TLS wrapper function for %")];
 
-/// Each has this many offsets before its function.
+/// Thunks and other special names of a function, each with the number of offsets that precede the function.
 const OF_FUNCTIONS: [(&str, (&str, usize)); 6] = [
     ("Th", ("non-virtual thunk to %", 1)),
     ("Tv", ("virtual thunk to %", 2)),
@@ -37,7 +38,7 @@ pub(super) struct Name {
     arguments: Option<Id>,
     /// A method's qualifiers.
     suffix: Option<Id>,
-    /// Constructors, destructors and conversions have none, even as templates.
+    /// Constructors, destructors and conversions have no return type in their mangling, even as templates.
     has_result: bool,
 }
 

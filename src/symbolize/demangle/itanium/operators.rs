@@ -1,4 +1,5 @@
-//! The operators, as names of functions and in expressions.
+//! The [operators](https://itanium-cxx-abi.github.io/cxx-abi/abi.html#mangling-operator), as names of
+//! functions and in expressions.
 
 /// Each one's code, its sign, and its number of operands. With 0, an expression has a form of its own.
 #[rustfmt::skip]

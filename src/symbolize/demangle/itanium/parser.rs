@@ -7,7 +7,8 @@ use super::tree::{Id, Ids, Node, QUALIFIERS, Qualifiers, Tree};
 pub(super) struct Parser<'a> {
     pub rest: &'a str,
     pub tree: Tree<'a>,
-    /// What `S_`, `S0_` and so on stand for.
+    /// The [substitutions](https://itanium-cxx-abi.github.io/cxx-abi/abi.html#mangling-compression): what
+    /// `S_`, `S0_` and so on stand for.
     pub substitutions: Vec<Id>,
     /// The latest identifier outside template arguments, which a constructor repeats.
     pub class_name: Option<&'a str>,
@@ -76,7 +77,7 @@ impl<'a> Parser<'a> {
         (0..QUALIFIERS.len()).rev().map(|bit| u8::from(self.eat(QUALIFIERS[bit].0)) << bit).sum()
     }
 
-    /// Reads a production that can hold itself.
+    /// Reads a recursive production, within the limit on depth.
     pub(super) fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         self.depth += 1;
         let result = if self.depth <= MAX_NESTING { read(self) } else { None };

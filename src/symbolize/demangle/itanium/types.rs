@@ -1,4 +1,5 @@
-//! The productions for types, template parameters and template arguments.
+//! The productions for [types](https://itanium-cxx-abi.github.io/cxx-abi/abi.html#mangling-type), template
+//! parameters and template arguments.
 
 use super::parser::Parser;
 use super::tree::{Function, Id, Ids, Node, Qualifiers};

@@ -24,8 +24,8 @@ fn generation(file: &File) -> Option<u32> {
     (result == 0).then_some(value[0])
 }
 
-/// What speaks against the file at the module's path being the one that ran, if anything does.
-pub(super) fn doubt(module: &Module) -> io::Result<Option<&'static str>> {
+/// The reason to believe that the file at the module's path is not the one that ran, if there is one.
+pub(super) fn mismatch(module: &Module) -> io::Result<Option<&'static str>> {
     let (recorded, file) =
         (module.recorded_file, HeldFile::locate((*module.path).as_ref())?.open_for_reading()?);
     let (found, now) = (file.metadata()?, SystemTime::now());

@@ -1,5 +1,5 @@
-//! The lines whose meaning depends on the rest of their file: how many decimals its values need, and
-//! whether every line has two counts.
+//! Lines that can be interpreted only at the end of their file, when it is known how many decimals the values
+//! need, and whether every line has two counts (as in the output of `difffolded.pl`).
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
@@ -14,7 +14,7 @@ const MAX_SUM: u128 = 10u128.pow(15);
 #[derive(Clone, Copy)]
 pub(super) enum Number {
     Whole(i64),
-    /// In parts of [`ONE`].
+    /// In units of 1 / [`ONE`].
     Fraction(i128),
 }
 
@@ -45,7 +45,7 @@ impl Number {
     }
 }
 
-/// The stack and the first count of a line that has lost its last, if it had two.
+/// Splits a line whose last count has been removed into its stack and its first count, if it has one.
 pub(super) fn first_count(rest: &str) -> Option<(&str, Number)> {
     let (stack, last) = super::split(rest);
     Some((stack, Number::parse(last).filter(|_| !stack.is_empty())?))
@@ -53,9 +53,9 @@ pub(super) fn first_count(rest: &str) -> Option<(&str, Number)> {
 
 /// For each line without its last number: how often it came, and the sum of those numbers.
 #[derive(Default)]
-pub(super) struct Held(IndexMap<Box<str>, (i128, i128), FxBuildHasher>);
+pub(super) struct DeferredLines(IndexMap<Box<str>, (i128, i128), FxBuildHasher>);
 
-impl Held {
+impl DeferredLines {
     pub(super) fn add(&mut self, stack: &str, value: Number) {
         let (times, sum) = self.0.entry(stack.into()).or_default();
         (*times, *sum) = (*times + 1, sum.saturating_add(value.parts()));

@@ -1,11 +1,11 @@
-//! All the places where a module's files can be: on this machine first, and then with a fetcher.
+//! Finds a module's files: first on this machine, then through a fetcher such as debuginfod.
 
 use std::io;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use super::file::MAPPED_BYTES;
-use super::search::{Search, open, open_beside};
+use super::search::{LocalSearch, open, open_beside};
 use crate::formats::elf::{Elf, ElfError};
 use crate::pipeline::{Contents, Module, Unnamed, Whereabouts};
 use crate::symbolize::Companions;
@@ -16,7 +16,7 @@ pub(crate) enum Artifact {
     Executable,
 }
 
-/// Brings files from elsewhere, by their build id.
+/// Downloads files by their build id.
 pub(crate) trait Fetcher: Send + Sync {
     /// The file, or why there is none; `None` if nothing is to be fetched for `module`.
     fn fetch(&self, module: &Module, build_id: &[u8], artifact: Artifact) -> Option<Result<Elf, Unnamed>>;
@@ -32,20 +32,20 @@ pub(crate) trait Fetcher: Send + Sync {
     fn fails_closed(&self) -> bool;
 }
 
-/// A debug file that was asked for in vain.
+/// A debug file that could not be fetched.
 #[derive(Clone)]
-pub(super) struct Unfetched {
+pub(super) struct FetchFailure {
     pub build_id: Vec<u8>,
     pub reason: Unnamed,
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Places {
-    pub search: Arc<Search>,
+pub(super) struct FileFinder {
+    pub search: Arc<LocalSearch>,
     pub fetcher: Option<Arc<dyn Fetcher>>,
 }
 
-impl Places {
+impl FileFinder {
     pub(super) fn fetch(
         &self,
         module: &Module,
@@ -56,13 +56,13 @@ impl Places {
     }
 
     /// The debug file with this build id, if any is to be fetched for `module`.
-    pub(super) fn fetch_debug(&self, module: &Module, build_id: &[u8]) -> Option<Result<Elf, Unfetched>> {
+    pub(super) fn fetch_debug(&self, module: &Module, build_id: &[u8]) -> Option<Result<Elf, FetchFailure>> {
         let fetched = self.fetch(module, build_id, Artifact::Debug)?;
-        Some(fetched.map_err(|reason| Unfetched { build_id: build_id.into(), reason }))
+        Some(fetched.map_err(|reason| FetchFailure { build_id: build_id.into(), reason }))
     }
 
-    /// Whether asking for the file again would end as it did before.
-    pub(super) fn still_fails(&self, Unfetched { build_id, reason }: &Unfetched) -> bool {
+    /// Whether the latest attempt to fetch the file failed for the same reason.
+    pub(super) fn still_fails(&self, FetchFailure { build_id, reason }: &FetchFailure) -> bool {
         self.fetcher.clone().and_then(|fetcher| fetcher.poll(build_id)) == Some(*reason)
     }
 
@@ -80,21 +80,22 @@ impl Places {
     }
 }
 
-/// Looks for a module's companions where a reference says, beside the module, and under the symbol paths.
-pub(super) struct Beside {
-    places: Places,
+/// Finds the files that a module's DWARF refers to (dwz supplements, `.dwo` and `.dwp`): at the path that it
+/// names, beside the module, and under the symbol paths.
+pub(super) struct CompanionFinder {
+    finder: FileFinder,
     module: Arc<Module>,
     /// The companions that are large enough to be mapped.
     large: boxcar::Vec<Arc<dyn Contents>>,
-    pub unfetched: OnceLock<Unfetched>,
+    pub unfetched: OnceLock<FetchFailure>,
 }
 
-impl Beside {
-    pub(super) fn new(places: Places, module: Arc<Module>) -> Self {
-        Self { places, module, large: boxcar::Vec::new(), unfetched: OnceLock::new() }
+impl CompanionFinder {
+    pub(super) fn new(finder: FileFinder, module: Arc<Module>) -> Self {
+        Self { finder, module, large: boxcar::Vec::new(), unfetched: OnceLock::new() }
     }
 
-    /// Fails if a companion has changed under its mapped sections.
+    /// Fails if a companion that is mapped into memory has changed.
     pub(super) fn check(&self) -> io::Result<()> {
         self.large.iter().try_for_each(|(_, contents)| contents.check())
     }
@@ -106,20 +107,20 @@ impl Beside {
     }
 
     fn named(&self, path: &Path) -> impl Iterator<Item = Elf> {
-        let Self { places, module, .. } = self;
+        let Self { finder, module, .. } = self;
         let beside = |path: &Path| Path::new(&*module.path).with_file_name(path);
         let name = Path::new(path.file_name().unwrap_or_default());
         let own = [beside(path), beside(name)].into_iter().filter_map(|path| open_beside(module, &path));
-        own.chain(places.search.symbol_paths.iter().filter_map(move |it| open(&it.join(name)).ok()))
+        own.chain(finder.search.symbol_paths.iter().filter_map(move |it| open(&it.join(name)).ok()))
     }
 }
 
-impl Companions for Beside {
+impl Companions for CompanionFinder {
     fn supplement(&self, path: &Path, build_id: &[u8]) -> Option<Elf> {
-        let Self { places, module, unfetched, .. } = self;
+        let Self { finder, module, unfetched, .. } = self;
         let local = self.named(path).find(|file| file.build_id == build_id);
-        let local = local.or_else(|| places.search.filed(module, build_id, &mut Vec::new()).pop());
-        let fetched = || places.fetch_debug(module, build_id)?.map_err(|failure| unfetched.set(failure)).ok();
+        let local = local.or_else(|| finder.search.by_build_id(module, build_id, &mut Vec::new()).pop());
+        let fetched = || finder.fetch_debug(module, build_id)?.map_err(|failure| unfetched.set(failure)).ok();
         local.or_else(fetched).inspect(|file| self.note_use(file))
     }
 
