@@ -46,7 +46,7 @@ pub fn memory_limits(text: &str) {
     crate::watch::fuzzing::read_all(text);
 }
 
-/// Reads the heap's buffer after a target has scribbled on it.
-pub fn heap_buffer(scribbles: &[u8]) {
-    crate::sources::live::heap::lanes::scribbles::read_scribbles(scribbles);
+/// Reads the heap's buffer after a target has overwritten it.
+pub fn heap_buffer(writes: &[u8]) {
+    crate::sources::live::heap::rings::fuzzing::read_corrupted(writes);
 }

@@ -106,3 +106,16 @@ fn the_librarys_top_folders_have_no_circle() {
     assert!(graph["sinks"].contains("pipeline") && graph["watch"].contains("profiler"), "{graph:?}");
     assert_eq!(circles(graph), Graph::new());
 }
+
+#[test]
+fn the_core_makes_no_system_call() {
+    let mut modules = BTreeMap::new();
+    read_modules(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), "crate", &mut modules);
+    let call = Regex::new(r"(?-u)\b(rustix|nix)::|\blibc::[a-z{]").unwrap();
+    let callers = modules.iter().filter(|(_, code)| call.is_match(code));
+    let folders: BTreeSet<_> = callers.filter_map(|(name, _)| name.split("::").nth(1)).collect();
+    assert!(folders.contains("linux"), "{folders:?}");
+    for core in ["pipeline", "formats", "unwind", "symbolize", "runtimes", "diff"] {
+        assert!(!folders.contains(core), "{core} uses rustix, nix or libc");
+    }
+}

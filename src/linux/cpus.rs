@@ -5,8 +5,8 @@ use std::io;
 
 use crate::pipeline::Time;
 
-/// Linux tells only the first network namespace of a new CPU, so the list is read this often, and less often
-/// on a machine with many.
+/// Hotplug uevents reach only the initial network namespace, so the list of CPUs is polled: this often, and
+/// less often on a machine with many.
 const LOOK_NANOSECONDS: u64 = 200_000_000;
 const LOOK_NANOSECONDS_PER_CPU: u64 = 4_000_000;
 

@@ -38,7 +38,7 @@ pub struct Catalog {
     origins: IndexSet<OriginKey, FxBuildHasher>,
     sites: IndexSet<Site, FxBuildHasher>,
     stacks: StackTree,
-    /// The latest stack from the root on. The next one mostly begins alike, and skips that part.
+    /// The latest stack, root first. The next one mostly shares its outer frames, which then need no lookup.
     latest: Vec<(Site, StackId)>,
 }
 
@@ -212,7 +212,7 @@ impl Catalog {
         stack
     }
 
-    /// Begins again with the modules that `processes` have mapped, and returns what it was.
+    /// Starts a new catalog with only the modules that `processes` have mapped, and returns the old one.
     pub(super) fn renew(&mut self, processes: &Processes) -> Self {
         let mut earlier = std::mem::take(self);
         // A capture brings a module's tables and names only once.

@@ -5,11 +5,11 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use super::handle::{Handle, Shared};
-use super::mailbox::Mailbox;
-use super::resolving::Lanes;
-use super::running::{Overrides, Running};
+use super::pipeline_thread::{Overrides, PipelineThread};
+use super::queue::InputQueue;
+use super::resolver_threads::ResolverThreads;
 use super::sinks::Sinks;
-use super::{Profiler, RunError, reading, threads};
+use super::{Profiler, RunError, source_thread, threads};
 use crate::host::LocalResolver;
 use crate::pipeline::{
     Aggregator, Filter, LabelValue, Pipeline, Profile, Resolver, Sink, Source, Sums, Symbolizer,
@@ -108,19 +108,19 @@ impl Builder {
     /// Starts the run on threads of its own.
     pub fn start(self) -> io::Result<Profiler> {
         let (requests, received) = mpsc::channel();
-        let shared = Arc::new(Shared::new(requests, Mailbox::new(self.source.can_wait())));
-        let running = Running {
+        let shared = Arc::new(Shared::new(requests, InputQueue::new(self.source.can_wait())));
+        let worker = PipelineThread {
             pipeline: Pipeline::new(self.unwinder, self.symbolizer, self.aggregator).filter(self.filter),
             sinks: Sinks::new(self.sinks, shared.clone()),
-            lanes: Lanes::new(self.resolver, shared.clone()),
+            resolvers: ResolverThreads::new(self.resolver, shared.clone()),
             overrides: self.overrides,
             replaced_unwind: None,
             shared: shared.clone(),
         };
         let for_source = shared.clone();
-        let read = move || reading::read(self.source, self.interval, &received, &for_source.mailbox);
+        let read = move || source_thread::read(self.source, self.interval, &received, &for_source.inputs);
         threads::spawn("stackreel-read", STACK_BYTES, read)?;
-        let pipeline = threads::spawn("stackreel-pipe", STACK_BYTES, move || running.run());
+        let pipeline = threads::spawn("stackreel-pipe", STACK_BYTES, move || worker.run());
         // Else the source would be read for ever.
         let pipeline = pipeline.inspect_err(|_| shared.end())?;
         Ok(Profiler { handle: Handle::new(shared), pipeline: Some(pipeline) })

@@ -7,8 +7,8 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use super::mailbox::{Letter, Mailbox};
-use super::reading::Request;
+use super::queue::{InputQueue, SourceMessage};
+use super::source_thread::Request;
 use crate::pipeline::{BoxError, Control, Profile};
 
 /// How long a source has to answer.
@@ -55,7 +55,7 @@ pub struct Progress {
 
 /// What a run's threads and its handles all see.
 pub(super) struct Shared {
-    pub mailbox: Mailbox,
+    pub inputs: InputQueue,
     pub samples: AtomicU64,
     pub lost: AtomicU64,
     pub failed_sinks: AtomicUsize,
@@ -66,9 +66,9 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub(super) fn new(requests: Sender<Request>, mailbox: Mailbox) -> Self {
+    pub(super) fn new(requests: Sender<Request>, inputs: InputQueue) -> Self {
         Self {
-            mailbox,
+            inputs,
             samples: AtomicU64::new(0),
             lost: AtomicU64::new(0),
             failed_sinks: AtomicUsize::new(0),
@@ -80,7 +80,7 @@ impl Shared {
     }
 
     pub(super) fn end(&self) {
-        self.mailbox.close();
+        self.inputs.close();
         let _held = self.ended.0.lock();
         self.is_over.store(true, Release);
         self.ended.1.notify_all();
@@ -126,7 +126,7 @@ impl Handle {
         }
     }
 
-    /// Takes no samples until [`resume`](Self::resume). The time between is charged to none.
+    /// Takes no samples until [`resume`](Self::resume). The time between is charged to no sample.
     pub fn pause(&self) -> Pause {
         match self.control(Control::Pause) {
             Ok(()) => Pause::Paused,
@@ -161,8 +161,8 @@ impl Handle {
         let Ok(reply) = self.request(|reply| Request::Control(Control::Stop, reply)) else { return };
         while let Err(RecvTimeoutError::Timeout) = reply.recv_timeout(TIMEOUT) {
             // A source that hangs in a read, as on a silent pipe, is left behind.
-            if !self.0.mailbox.has_letters() {
-                self.0.mailbox.send(Letter::Done(Ok(())));
+            if !self.0.inputs.has_messages() {
+                self.0.inputs.send(SourceMessage::Done(Ok(())));
                 return;
             }
         }

@@ -2,7 +2,7 @@
 //! its sinks.
 //!
 //! ```text
-//! Handle ──requests──▶ source thread ──events──▶ mailbox ──▶ pipeline thread ──▶ sinks
+//! Handle ──requests──▶ source thread ──events──▶  queue  ──▶ pipeline thread ──▶ sinks
 //!                                                  ▲               │ needs
 //!                                                  └──answers── resolver threads
 //! ```
@@ -10,11 +10,11 @@
 
 mod builder;
 mod handle;
-mod mailbox;
-mod reading;
-mod resolving;
-mod running;
+mod pipeline_thread;
+mod queue;
+mod resolver_threads;
 mod sinks;
+mod source_thread;
 mod threads;
 
 use std::thread::JoinHandle;

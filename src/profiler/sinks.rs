@@ -49,7 +49,7 @@ impl Sink for Sinks {
         self.each(|sink| sink.sample(sample))
     }
 
-    /// Each on a thread of its own, since this is all that the user still waits for.
+    /// The sinks write in parallel, since the user is waiting for them.
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
         let results: Vec<_> = thread::scope(|scope| {
             let threads = self.working.iter_mut().map(|(_, sink)| {

@@ -1,4 +1,5 @@
-//! The memory controller of either version of cgroups, through a closure that reads files.
+//! The memory controller of either version of cgroups, through a closure that reads files. See
+//! <https://docs.kernel.org/admin-guide/cgroup-v2.html#memory> and `cgroup-v1/memory.html` beside it.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -81,7 +82,7 @@ impl Group {
         self.read(["memory.stat"; 2], files)
     }
 
-    /// What it holds that the kernel cannot reclaim. Shared memory and tmpfs are on no list of files.
+    /// Its use without the page cache and other reclaimable memory. Shared memory and tmpfs count as used.
     pub(super) fn used(&self, files: Files<'_>) -> Option<u64> {
         let cache: &[_] = match self.is_version_1 {
             true => &["total_active_file", "total_inactive_file"],

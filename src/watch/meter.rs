@@ -9,7 +9,7 @@ use super::Usage;
 use super::cgroups::{Files, Group, figure};
 use crate::pipeline::Task;
 
-/// A process can be moved to another cgroup, and change its command line, and nothing tells of that.
+/// A process can be moved to another cgroup, and change its command line, and the kernel reports neither.
 const REREAD_EVERY: Duration = Duration::from_millis(100);
 /// Finding out what processes share walks their page tables, so it is done after this long for each
 /// gibibyte, and when processes come or go.
@@ -47,7 +47,7 @@ pub(super) struct Process {
 }
 
 impl Process {
-    /// What it holds that no file backs.
+    /// Its memory use: RssAnon + RssShmem + VmSwap.
     pub(super) fn used(&self) -> u64 {
         figure(&self.status, &["RssAnon", "RssShmem", "VmSwap"]).unwrap_or(0)
     }
@@ -62,7 +62,7 @@ pub(super) struct Meter {
     looked: Duration,
     reread: Duration,
     mounts: String,
-    /// When it was found of which processes, and by how much their sum counts shared pages too often.
+    /// When sharing was last measured, among which pids, and the bytes that their sum counts more than once.
     shared: (Duration, Vec<u32>, u64),
 }
 

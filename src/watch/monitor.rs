@@ -2,7 +2,7 @@
 #![expect(clippy::disallowed_methods, reason = "the edge at which clocks, /proc and cgroups are read")]
 
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::deaths::KillDetector;
@@ -19,16 +19,21 @@ use crate::sources::CommandLines;
 /// Looking at many processes takes a while, and is to leave this thread mostly idle.
 const WAIT_FOR_EACH_PROCESS: Duration = Duration::from_micros(200);
 
-pub(super) type Listener = Box<dyn FnMut(Result<Report, WatchError>) + Send>;
+type Listener = Box<dyn FnMut(Result<Report, WatchError>) + Send>;
+
+pub(super) struct Settings {
+    pub folder: Folder,
+    pub limit: Option<u64>,
+    pub threshold: f64,
+    pub listener: Listener,
+}
 
 pub(super) struct Monitor {
-    folder: Folder,
+    settings: Settings,
     events: Receiver<TargetEvent>,
     targets: TargetState,
     /// Tells the source up to when everything has been reported: the time of the look before this one.
     handled: (Sender<Time>, Time),
-    listener: Listener,
-    threshold: f64,
     command_lines: CommandLines,
     meter: Meter,
     trigger: Trigger,
@@ -61,24 +66,19 @@ fn is_one_memory(parent: u32, child: u32) -> bool {
 
 impl Monitor {
     pub(super) fn new(
-        folder: Folder,
-        (limit, cgroup): (Option<u64>, Option<PathBuf>),
-        threshold: f64,
+        settings: Settings,
+        cgroup: Option<PathBuf>,
         command_lines: CommandLines,
-        events: Receiver<TargetEvent>,
-        listener: Listener,
-    ) -> (Self, Receiver<Time>) {
-        let (handled, for_source) = mpsc::channel();
-        let monitor = Self {
-            folder,
+        (handled, events): (Sender<Time>, Receiver<TargetEvent>),
+    ) -> Self {
+        Self {
             events,
             targets: TargetState::default(),
             handled: (handled, Time(0)),
-            listener,
-            threshold,
             command_lines,
-            meter: Meter::new(limit, cgroup, &files),
-            trigger: Trigger::new(threshold),
+            meter: Meter::new(settings.limit, cgroup, &files),
+            trigger: Trigger::new(settings.threshold),
+            settings,
             kill_detector: KillDetector::default(),
             history: History::default(),
             began: Instant::now(),
@@ -88,8 +88,7 @@ impl Monitor {
             kills: Vec::new(),
             latest_death: None,
             dumped: None,
-        };
-        (monitor, for_source)
+        }
     }
 
     /// Learns of a launched command, which may be killed before the first look.
@@ -156,7 +155,7 @@ impl Monitor {
             cause,
             time: SystemTime::now() - self.began.elapsed().saturating_sub(now),
             watched: now,
-            threshold: self.threshold,
+            threshold: self.settings.threshold,
             reading,
             kills: &kills,
             processes: processes.map(|(pid, process)| (*pid, process)).collect(),
@@ -164,8 +163,9 @@ impl Monitor {
             files: &files,
         };
         self.events.try_iter().for_each(|event| self.targets.apply(event));
+        let Settings { folder, listener, .. } = &mut self.settings;
         let written =
-            report::write(&self.folder, &summary, profile, &self.targets, self.dumped.map(|then| now - then));
-        (self.listener)(written.map_err(|error| WatchError::Folder(self.folder.path.clone(), error)));
+            report::write(folder, &summary, profile, &self.targets, self.dumped.map(|then| now - then));
+        listener(written.map_err(|error| WatchError::Folder(folder.path.clone(), error)));
     }
 }

@@ -9,7 +9,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 
 use super::folder::Folder;
 use super::gauges::LatestReadings;
-use super::monitor::{Listener, Monitor};
+use super::monitor::{Monitor, Settings};
 use super::source::WatchSource;
 use super::targets::TargetEvent;
 use super::{Report, Watcher, sampler};
@@ -47,51 +47,40 @@ pub enum WatchError {
 /// Starts a [`Watcher`].
 #[must_use]
 pub struct Watch {
-    folder: Folder,
-    limit: Option<u64>,
-    threshold: f64,
+    settings: Settings,
     live: Live,
     profiler: Box<dyn FnOnce(Builder) -> Builder + Send>,
-    listener: Listener,
 }
 
 impl Watch {
     /// A watch that keeps its latest 10 reports in `folder`, and writes one at 90% of the limit: that of
     /// the targets' cgroup, or else what the machine has available.
     pub fn new(folder: impl Into<PathBuf>) -> Self {
-        Self {
-            folder: Folder {
-                path: folder.into(),
-                keep: const { NonZeroUsize::new(10).unwrap() },
-                owner: None,
-            },
-            limit: None,
-            threshold: 0.9,
-            live: Live::new(),
-            profiler: Box::new(|builder| builder),
-            listener: Box::new(|_| {}),
-        }
+        let folder =
+            Folder { path: folder.into(), keep: const { NonZeroUsize::new(10).unwrap() }, owner: None };
+        let settings = Settings { folder, limit: None, threshold: 0.9, listener: Box::new(|_| {}) };
+        Self { settings, live: Live::new(), profiler: Box::new(|builder| builder) }
     }
 
     /// Holds the targets' own use against this many bytes, whatever their cgroup allows.
     pub fn memory_limit(self, bytes: NonZeroU64) -> Self {
-        Self { limit: Some(bytes.get()), ..self }
+        Self { settings: Settings { limit: Some(bytes.get()), ..self.settings }, ..self }
     }
 
     /// Reports at this share of the limit, which is above 0 and at most 1.
     pub fn threshold(self, share: f64) -> Self {
-        Self { threshold: share, ..self }
+        Self { settings: Settings { threshold: share, ..self.settings }, ..self }
     }
 
     /// Keeps this many reports in the folder, those of earlier watches included.
     pub fn keep(mut self, reports: NonZeroUsize) -> Self {
-        self.folder.keep = reports;
+        self.settings.folder.keep = reports;
         self
     }
 
     /// Gives the reports to this user and group.
     pub fn owner(mut self, user: u32, group: u32) -> Self {
-        self.folder.owner = Some((user, group));
+        self.settings.folder.owner = Some((user, group));
         self
     }
 
@@ -109,7 +98,7 @@ impl Watch {
     /// Tells `listener` of each report, or why it could not be written; the watch goes on after that.
     /// Memory is not looked at until it returns.
     pub fn on_report(self, listener: impl FnMut(Result<Report, WatchError>) + Send + 'static) -> Self {
-        Self { listener: Box::new(listener), ..self }
+        Self { settings: Settings { listener: Box::new(listener), ..self.settings }, ..self }
     }
 
     /// Watches what is already running. A native program's heap has what it allocates from now on.
@@ -139,10 +128,11 @@ impl Watch {
     }
 
     fn prepare(&mut self) -> Result<(Live, Channel), WatchError> {
-        if !(self.threshold > 0.0 && self.threshold <= 1.0) {
-            return Err(WatchError::Threshold(self.threshold));
+        let Settings { folder, threshold, .. } = &mut self.settings;
+        if !(*threshold > 0.0 && *threshold <= 1.0) {
+            return Err(WatchError::Threshold(*threshold));
         }
-        self.folder.prepare().map_err(|error| WatchError::Folder(self.folder.path.clone(), error))?;
+        folder.prepare().map_err(|error| WatchError::Folder(folder.path.clone(), error))?;
         let (sender, events) = mpsc::channel();
         let monitor = sender.clone();
         let open =
@@ -157,18 +147,13 @@ impl Watch {
         cgroup: Option<PathBuf>,
         launched: Option<(u32, Vec<String>)>,
     ) -> Result<Watcher, WatchError> {
-        let (mut monitor, handled) = Monitor::new(
-            self.folder,
-            (self.limit, cgroup),
-            self.threshold,
-            self.live.chosen_command_lines(),
-            events,
-            self.listener,
-        );
+        let (handled, for_source) = mpsc::channel();
+        let mut monitor =
+            Monitor::new(self.settings, cgroup, self.live.chosen_command_lines(), (handled, events));
         if let Some((pid, words)) = launched {
             monitor.expect(pid, &words);
         }
-        let source = WatchSource::new(source, sender, handled);
+        let source = WatchSource::new(source, sender, for_source);
         let gauges = LatestReadings::of([View::THREADS, View::GOROUTINE].map(|name| source.view(name)));
         let builder = (self.profiler)(Profiler::builder(source)).aggregator(gauges);
         Watcher::start(builder, monitor).map_err(WatchError::Start)

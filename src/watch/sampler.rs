@@ -131,8 +131,6 @@ impl Sampler for WatchSampler {
         Ok(())
     }
 
-    fn stop(&mut self) {}
-
     fn flush(&mut self) {
         self.is_dump_due = true;
     }

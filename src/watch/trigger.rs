@@ -8,7 +8,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(1);
 const SHORTEST_WAIT_DISARMED: Duration = Duration::from_millis(100);
 /// About how many bytes of new memory a thread can touch in a second, without warning.
 const SUDDEN_GROWTH: f64 = 2e9;
-/// Use has to fall to this part of what it was reported at, before another report can come.
+/// Use has to fall to this share of its level at the last report, before another report can come.
 const REAL_FALL: f64 = 0.8;
 /// An early report stands for the crossing of the threshold if that follows within this time.
 const FORECAST_HOLDS: Duration = Duration::from_secs(2);

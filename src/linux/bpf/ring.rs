@@ -1,4 +1,4 @@
-//! Reads a BPF ring buffer.
+//! Reads a BPF ring buffer, as laid out in <https://docs.kernel.org/bpf/ringbuf.html>.
 //!
 //! aya's reader maps all of the data twice, which counts twice as resident memory, and it cannot
 //! tell an empty ring from one whose next record is still being written.

@@ -1,4 +1,5 @@
-//! The commands of the `bpf` system call that aya does not offer.
+//! The commands of the `bpf` system call that aya does not offer. The structures are parts of `union bpf_attr` in
+//! <https://github.com/torvalds/linux/blob/v6.1/include/uapi/linux/bpf.h>.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};

@@ -1,4 +1,4 @@
-//! Parses `/proc/PID/maps`. Paths in it are bytes, and may hold blanks.
+//! Parses `/proc/PID/maps`; see proc_pid_maps(5). Paths in it are bytes, and may hold blanks.
 
 use crate::formats::perf::MappedFile;
 use crate::pipeline::{FileOffset, RuntimeAddress};

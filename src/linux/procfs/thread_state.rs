@@ -1,4 +1,4 @@
-//! Where a thread stands: its state and, unless it is on a CPU, its registers.
+//! A thread's scheduler state and, unless it is on a CPU, its registers.
 
 use std::{fs, io};
 
@@ -61,7 +61,7 @@ impl State {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct SystemCall {
     pub number: i64,
-    /// The first.
+    /// The call's first argument.
     pub argument: u64,
 }
 
@@ -96,11 +96,11 @@ impl ThreadState {
     pub(crate) fn of(task: Task, earlier: Option<&Self>) -> io::Result<Option<Self>> {
         let path = |name| format!("/proc/{}/task/{}/{name}", task.pid, task.tid);
         let (cpu_time, turns) = parse_schedstat(&read_text(path("schedstat")).unwrap_or_default());
-        let is_current = |pose: &&Self| {
-            pose.state != State::Running && turns != 0 && (pose.turns, pose.cpu_time) == (turns, cpu_time)
+        let is_current = |known: &&Self| {
+            known.state != State::Running && turns != 0 && (known.turns, known.cpu_time) == (turns, cpu_time)
         };
-        if let Some(pose) = earlier.filter(is_current) {
-            return Ok(Some(pose.clone()));
+        if let Some(known) = earlier.filter(is_current) {
+            return Ok(Some(known.clone()));
         }
         let Some(Stat { state: Some(mut state), start_stack: main_stack_end, .. }) = Stat::of(task) else {
             return Ok(None);
@@ -139,8 +139,8 @@ pub(crate) fn parse_schedstat(text: &str) -> (u64, u64) {
     (number(0), number(2))
 }
 
-/// A call's number, its six arguments if there is one, the stack pointer and the program counter;
-/// or the word `running`.
+/// Parses `/proc/PID/syscall`; see proc_pid_syscall(5). It has a call's number, its six arguments if there is one, the
+/// stack pointer and the program counter; or the word `running`.
 pub(crate) fn parse_syscall(text: &str) -> Option<(Registers, Option<SystemCall>)> {
     let mut words = text.split_whitespace();
     let number = words.next()?.parse().ok()?;

@@ -9,14 +9,14 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::merging::{self, MergeError};
 use super::provenance::{Provenance, Renumbering};
-use super::sheet::Sheet;
+use super::table_builder::TableBuilder;
 use super::{About, Extent, Files, Origin, Profile, Row, Table};
 use crate::pipeline::{Binary, Filter, Location, OriginId, Run, Scheduling, StackId, StackTree, View};
 
 #[derive(Clone, Default)]
 pub(in crate::pipeline) struct ProfileBuilder {
     about: About,
-    sheets: Vec<Sheet>,
+    tables: Vec<TableBuilder>,
     binaries: BTreeMap<Arc<Binary>, Option<Extent>>,
     locations: IndexSet<Location, FxBuildHasher>,
     origins: IndexSet<Origin, FxBuildHasher>,
@@ -67,7 +67,7 @@ impl ProfileBuilder {
 
     /// The number of views so far.
     pub(in crate::pipeline) fn views(&self) -> usize {
-        self.sheets.len()
+        self.tables.len()
     }
 
     /// Returns the number that the view's rows go by. `earlier` views are those of other recordings,
@@ -78,17 +78,17 @@ impl ProfileBuilder {
         earlier: usize,
         taken: &[usize],
     ) -> Result<usize, MergeError> {
-        if let Some(table) = merging::find(&self.sheets, view, earlier, taken)? {
-            self.sheets[table].join(view);
+        if let Some(table) = merging::find(&self.tables, view, earlier, taken)? {
+            self.tables[table].join(view);
             return Ok(table);
         }
         let mut view = view.clone();
         // A recording can have one name twice. A converted file that fits no view is refused at its end.
-        while self.sheets.iter().any(|sheet| sheet.view.name == view.name) {
+        while self.tables.iter().any(|builder| builder.view.name == view.name) {
             view.name.push('+');
         }
-        self.sheets.push(Sheet::new(view, 0));
-        Ok(self.sheets.len() - 1)
+        self.tables.push(TableBuilder::new(view, 0));
+        Ok(self.tables.len() - 1)
     }
 
     /// Fails if a recording, whose views got `tables`, has nothing in common with the `earlier` views.
@@ -99,14 +99,14 @@ impl ProfileBuilder {
     ) -> Result<(), MergeError> {
         match tables.iter().min() {
             Some(&table) if earlier > 0 && table >= earlier => {
-                Err(MergeError::unlike(&self.sheets[0].view, &self.sheets[table].view))
+                Err(MergeError::unlike(&self.tables[0].view, &self.tables[table].view))
             }
             _ => Ok(()),
         }
     }
 
     pub(in crate::pipeline) fn add_lost(&mut self, table: usize, lost: u64) {
-        self.sheets[table].lost = self.sheets[table].lost.saturating_add(lost);
+        self.tables[table].lost = self.tables[table].lost.saturating_add(lost);
     }
 
     pub(in crate::pipeline) fn add_binary(&mut self, binary: Arc<Binary>, extent: Option<Extent>) {
@@ -151,7 +151,7 @@ impl ProfileBuilder {
     }
 
     pub(in crate::pipeline) fn reserve_rows(&mut self, table: usize, more: usize) {
-        self.sheets[table].rows.reserve(more);
+        self.tables[table].rows.reserve(more);
     }
 
     pub(in crate::pipeline) fn add_row(
@@ -162,7 +162,7 @@ impl ProfileBuilder {
         count: u64,
         values: &[i64],
     ) {
-        self.sheets[table].add_row((origin, stack), count, values);
+        self.tables[table].add_row((origin, stack), count, values);
     }
 
     pub(super) fn add_profile(&mut self, profile: &Profile) -> Result<(), MergeError> {
@@ -195,7 +195,7 @@ impl ProfileBuilder {
         self.files = profile.files.with_stacks(renumbered);
         self.provenance = profile.provenance.clone().renumbered(renumbered);
         for (number, table) in profile.tables.iter().enumerate() {
-            self.sheets.push(Sheet::new(table.view.clone(), table.lost));
+            self.tables.push(TableBuilder::new(table.view.clone(), table.lost));
             for row in &table.rows {
                 let origin = self.add_origin((*row.origin).clone());
                 self.add_row(number, origin, renumbered[row.stack.index()], row.count, &row.values);
@@ -216,7 +216,7 @@ impl ProfileBuilder {
     pub(in crate::pipeline) fn finish(self) -> Profile {
         let mut stack_is_used = vec![false; self.stacks.len()];
         let mut location_is_used = vec![false; self.locations.len()];
-        for ((_, stack), ..) in self.sheets.iter().flat_map(|sheet| &sheet.rows) {
+        for ((_, stack), ..) in self.tables.iter().flat_map(|builder| &builder.rows) {
             stack_is_used[stack.index()] = true;
         }
         for (stack, caller, location) in self.stacks.iter().rev() {
@@ -246,18 +246,18 @@ impl ProfileBuilder {
             (renumbered[stack.index()], caller) = (stacks.push_new(new_caller, location), stack);
         }
 
-        let tables = self.sheets.into_iter().map(|mut sheet| {
-            for ((origin, stack), ..) in &mut sheet.rows {
+        let tables = self.tables.into_iter().map(|mut builder| {
+            for ((origin, stack), ..) in &mut builder.rows {
                 (*origin, *stack) = (origin_rank[*origin as usize], renumbered[stack.index()]);
             }
-            sheet.add_up();
-            let rows = sheet.rows.into_iter().map(|((origin, stack), count, values)| Row {
+            builder.add_up();
+            let rows = builder.rows.into_iter().map(|((origin, stack), count, values)| Row {
                 origin: origins[origin as usize].clone(),
                 stack,
                 count,
                 values,
             });
-            Table { view: sheet.view, rows: rows.collect(), lost: sheet.lost }
+            Table { view: builder.view, rows: rows.collect(), lost: builder.lost }
         });
         let mut binaries = BTreeMap::new();
         for binary in locations.iter().filter_map(|location| location.binary.as_ref()) {

@@ -1,6 +1,6 @@
 //! Which view of the earlier recordings a view joins.
 
-use super::sheet::Sheet;
+use super::table_builder::TableBuilder;
 use crate::pipeline::View;
 
 /// Two recordings cannot be added up.
@@ -35,31 +35,31 @@ impl MergeError {
     }
 }
 
-/// The sheet that `view` joins, if any: the one of its name, or else one of the `earlier` ones, those of
-/// other recordings, that measures the same. It stays apart from the earlier sheets that its recording's
+/// The table that `view` joins, if any: the one of its name, or else one of the `earlier` ones, those of
+/// other recordings, that measures the same. It stays apart from the earlier tables that its recording's
 /// other views have `taken`, or time would count twice.
 pub(super) fn find(
-    sheets: &[Sheet],
+    tables: &[TableBuilder],
     view: &View,
     earlier: usize,
     taken: &[usize],
 ) -> Result<Option<usize>, MergeError> {
     let is_converted = |view: &View| view.name == View::CONVERTED;
     let is_free = |table: &usize| *table >= earlier || !taken.contains(table);
-    if let Some(table) = (0..sheets.len()).filter(is_free).find(|table| sheets[*table].view.name == view.name)
+    if let Some(table) = (0..tables.len()).filter(is_free).find(|table| tables[*table].view.name == view.name)
     {
-        let first = &sheets[table].view;
+        let first = &tables[table].view;
         return if first.is_like(view) { Ok(Some(table)) } else { Err(MergeError::unlike(first, view)) };
     }
     // A converted file that this recording's other view has joined may fit this one as well.
-    let is_in_doubt = |table: usize| !is_free(&table) && sheets[table].has_borrowed_name;
+    let is_in_doubt = |table: usize| !is_free(&table) && tables[table].has_borrowed_name;
     let is_like = |table: &usize| {
-        let own = &sheets[*table].view;
+        let own = &tables[*table].view;
         own.is_like(view)
             || is_in_doubt(*table) && View { name: View::CONVERTED.into(), ..own.clone() }.is_like(view)
     };
     let alike: Vec<_> = (0..earlier).filter(is_like).collect();
-    let name = |table: usize| sheets[table].view.name.as_str();
+    let name = |table: usize| tables[table].view.name.as_str();
     match alike[..] {
         [one, other, ..] if is_converted(view) => Err(MergeError::ambiguous(view, [name(one), name(other)])),
         [one] if is_in_doubt(one) => Err(MergeError::ambiguous(view, [name(one), &view.name])),

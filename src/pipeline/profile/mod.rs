@@ -11,7 +11,7 @@ mod plumbing;
 mod provenance;
 mod quality;
 mod selection;
-mod sheet;
+mod table_builder;
 mod unnamed;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -131,7 +131,7 @@ struct About {
 /// The sums of one recording or several, with names.
 ///
 /// Everything in it is ordered by content, so profiles of the same samples are equal, however
-/// they were come by.
+/// they were made.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Profile {
     about: About,

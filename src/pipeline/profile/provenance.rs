@@ -13,7 +13,7 @@ pub(in crate::pipeline) struct Renumbering {
     pub stacks: Vec<StackId>,
 }
 
-/// Tells how a profile came about, and so is no part of its content: all are equal.
+/// Any two compare equal, so that profiles with the same content are equal however they were recorded.
 #[derive(Clone, Debug, Default)]
 pub(in crate::pipeline) struct Provenance(pub Vec<Renumbering>);
 

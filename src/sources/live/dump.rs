@@ -1,12 +1,10 @@
 //! Every thread's stack at one moment, as a recording of its own.
 
-use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::processes::Tracker;
 use super::sampling::{LiveError, Plan, Reports};
 use super::waiting::ThreadDump;
-use super::{CommandLines, Enricher, go};
+use super::{Live, go};
 use crate::linux::bpf::Kernel;
 use crate::linux::clock::now;
 use crate::pipeline::{Event, Run, Time, View, ViewId};
@@ -26,31 +24,22 @@ use crate::pipeline::{Event, Run, Time, View, ViewId};
 pub struct Dump {
     plan: Plan,
     source: &'static str,
-    enricher: Arc<dyn Enricher>,
-    command_lines: CommandLines,
-    warnings: Vec<String>,
-    census: ThreadDump,
+    options: Live,
+    warning: Option<String>,
+    threads: ThreadDump,
     go_views: Vec<String>,
 }
 
 impl Dump {
     pub(super) fn new(
+        options: &Live,
         plan: &Plan,
         kernel: Option<&Kernel>,
-        enricher: Arc<dyn Enricher>,
-        command_lines: CommandLines,
-        warnings: Vec<String>,
+        warning: Option<String>,
     ) -> Result<Self, LiveError> {
         let source = if kernel.is_some() { "ebpf" } else { "procfs" };
-        Ok(Self {
-            plan: plan.clone(),
-            source,
-            enricher,
-            command_lines,
-            warnings,
-            census: ThreadDump::open(plan, kernel)?,
-            go_views: vec![View::GOROUTINE.into()],
-        })
+        let (threads, go_views) = (ThreadDump::open(plan, kernel)?, vec![View::GOROUTINE.into()]);
+        Ok(Self { plan: plan.clone(), source, options: options.clone(), warning, threads, go_views })
     }
 
     /// Reads these of [`View::of_go`] from Go processes, and not just `goroutine`.
@@ -66,17 +55,12 @@ impl Dump {
         let wall_time = epoch.1.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
         let run = Run { subject: scope.subject(), wall_time, ..Run::new(self.source, epoch.0) };
         let mut events = vec![Event::Start(Box::new(run)), Event::View(Box::new(View::threads()))];
-        events.extend(self.warnings.iter().cloned().map(Event::Warning));
-        if self.plan.kernel_stacks {
-            crate::sources::live::processes::kernel::describe(epoch.0, &mut events);
-        }
-        let mut tracker =
-            Tracker::new(scope.clone(), self.enricher.clone(), self.command_lines, epoch, &mut events);
-        tracker.keep_up(epoch.0, &mut events);
-        tracker.hints.drain(..).for_each(|(pid, hint)| self.census.hint(pid, &hint));
+        events.extend(self.warning.clone().map(Event::Warning));
+        let mut tracker = self.options.tracker(&self.plan, epoch, &mut events);
+        tracker.hints.drain(..).for_each(|(pid, hint)| self.threads.hint(pid, &hint));
 
         let mut reports = Reports::new();
-        self.census.take(&tracker.threads(), &tracker.processes, ViewId(0), &mut reports);
+        self.threads.take(&tracker.threads(), &tracker.processes, ViewId(0), &mut reports);
         let end = now();
         tracker.release(&mut reports, Time(end.0 + 1), &mut events);
         go::add_views(&self.go_views, end, &tracker.processes, &mut events);

@@ -5,16 +5,17 @@ use std::num::NonZeroU32;
 use std::path::Path;
 use std::process::{Child, Command};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::open::{CustomOpen, open_samplers};
+use super::processes::{Tracker, kernel};
 use super::sampling::{LiveError, Plan, Scope, Setup, Target, perf_scope};
 use super::waiting::Limits;
 use super::{CommandLines, ContainerLabels, Dump, Enricher, LiveSource, Mode, Pacing, heap, launch};
 use crate::linux::bpf::Kernel;
 use crate::linux::cpus::ChosenCpus;
 use crate::linux::{cpus, procfs};
-use crate::pipeline::{Budget, MAX_STACK_BYTES, View};
+use crate::pipeline::{Budget, Event, MAX_STACK_BYTES, Time, View};
 use crate::sources::{Counter, IoOptions};
 
 /// The kernel's timers fire at most this often.
@@ -42,14 +43,14 @@ pub struct Live {
     pub(super) io: IoOptions,
     pub(crate) heap: heap::Settings,
     kernel_stacks: bool,
-    pub(super) enricher: Arc<dyn Enricher>,
-    /// With none, it goes by whether the enricher was replaced.
+    enricher: Arc<dyn Enricher>,
+    /// By default it depends on whether the enricher was replaced.
     command_lines: Option<CommandLines>,
     has_enricher: bool,
     backend: Backend,
     rate: NonZeroU32,
     wall_rate: Option<NonZeroU32>,
-    /// With none, it goes by whether a rate was given.
+    /// By default it depends on whether a rate was given.
     pacing: Option<Pacing>,
     has_rate: bool,
     pub(super) limits: Limits,
@@ -263,11 +264,10 @@ impl Live {
     pub fn dump(&self, target: Target) -> Result<Dump, LiveError> {
         check_proc()?;
         let plan = self.plan(Scope::of(target)?)?;
-        let open = |plan: &Plan, kernel: Option<&Kernel>, warnings| {
-            Dump::new(plan, kernel, self.enricher.clone(), self.chosen_command_lines(), warnings)
-        };
         if self.backend != Backend::Perf {
-            match Kernel::inspect().map_err(LiveError::Ebpf).and_then(|it| open(&plan, Some(&it), Vec::new()))
+            match Kernel::inspect()
+                .map_err(LiveError::Ebpf)
+                .and_then(|it| Dump::new(self, &plan, Some(&it), None))
             {
                 Err(LiveError::Ebpf(_)) if self.backend == Backend::Auto => {}
                 opened => return opened,
@@ -275,7 +275,18 @@ impl Live {
         }
         let warning =
             plan.kernel_stacks.then(|| "there are no kernel stacks: they take eBPF, and so root".into());
-        open(&Plan { kernel_stacks: false, ..plan }, None, warning.into_iter().collect())
+        Dump::new(self, &Plan { kernel_stacks: false, ..plan }, None, warning)
+    }
+
+    /// A table of the live processes, whose state at `epoch` is appended to `events`.
+    pub(super) fn tracker(&self, plan: &Plan, epoch: (Time, SystemTime), events: &mut Vec<Event>) -> Tracker {
+        if plan.kernel_stacks {
+            kernel::describe(epoch.0, events);
+        }
+        let (scope, enricher) = (plan.scope.clone(), self.enricher.clone());
+        let mut tracker = Tracker::new(scope, enricher, self.chosen_command_lines(), epoch, events);
+        tracker.keep_up(epoch.0, events);
+        tracker
     }
 
     fn plan(&self, scope: Scope) -> Result<Plan, LiveError> {

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use crate::linux::clock::{self, now};
 use crate::pipeline::{Budget, Event, Governor, Processes, Time, View, ViewId};
 
-/// A timer that is made anew loses the part of a period that had passed. So that is done just after
+/// Reopening a timer loses the part of a period that had passed. So a timer is reopened just after
 /// it has fired, and only for a change of more than this share.
 const AFTER_TICK_NANOSECONDS: u64 = 200_000;
 const LEAST_CHANGE: f64 = 0.2;
@@ -95,7 +95,7 @@ impl Pacer {
         Some(self.started.map_or(due, |started| Time(after_tick(started) + AFTER_TICK_NANOSECONDS)))
     }
 
-    /// Runs `look`, whose time is all the paced samplers'.
+    /// Runs `look`, and charges its CPU time to the paced samplers.
     pub(super) fn time(&mut self, look: impl FnOnce()) {
         let began = clock::own_thread_cpu_time(0);
         look();
@@ -127,7 +127,7 @@ impl Pacer {
             return None;
         };
 
-        // What cannot be told apart is shared out by samples.
+        // The rest of the profiler's CPU time is split between paced and other samplers by their sample counts.
         let rest = own.saturating_sub(earlier_own).saturating_sub(step.looking) as f64;
         let share =
             if step.all_samples == 0 { 1.0 } else { step.paced_samples as f64 / step.all_samples as f64 };

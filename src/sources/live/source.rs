@@ -22,8 +22,8 @@ use crate::pipeline::{BoxError, Control, Event, Flow, Processes, Run, Source, Ti
 const LONGEST_WAIT: Duration = Duration::from_millis(50);
 const SHORTEST_WAIT: Duration = Duration::from_millis(1);
 
-/// A sampler that looks at the clock's pace hands on up to so many events with the next tick, since
-/// waking the pipeline costs as much as a look.
+/// While a sampler polls on a timer, up to this many events are batched for 50 ms, since waking the
+/// pipeline's thread costs as much as one poll.
 const MAX_KEPT_BACK: usize = 512;
 
 const HOTPLUG: &str =
@@ -44,7 +44,7 @@ pub struct LiveSource {
     subject: String,
     /// Events that the next read begins with.
     ready: Vec<Event>,
-    /// Reports that may still have others come before them.
+    /// Reports that wait for their turn, since a ring may still deliver earlier ones.
     pending: Reports,
     period: u64,
     pacer: Option<Pacer>,
@@ -82,17 +82,7 @@ impl LiveSource {
         let Setup { plan, kernel, views, samplers, warnings, .. } = setup;
         let (subject, lifetime) = (plan.scope.subject(), plan.scope.lifetime());
         let mut found = Vec::new();
-        if plan.kernel_stacks {
-            crate::sources::live::processes::kernel::describe(now(), &mut found);
-        }
-        let mut tracker = Tracker::new(
-            plan.scope.clone(),
-            options.enricher.clone(),
-            options.chosen_command_lines(),
-            (now(), SystemTime::now()),
-            &mut found,
-        );
-        tracker.keep_up(now(), &mut found);
+        let tracker = options.tracker(plan, (now(), SystemTime::now()), &mut found);
 
         let begins = now().after(options.delay);
         let since_1970 = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
@@ -157,7 +147,7 @@ impl LiveSource {
         &self.tracker.processes
     }
 
-    /// Starts or stops the samplers, as the clock and the controls have it.
+    /// Starts or stops the samplers, according to the delay, a pause or a stop.
     fn switch(&mut self) -> io::Result<()> {
         let should_sample = !self.is_paused && !self.is_stopped && now() >= self.begins;
         if should_sample && !self.is_sampling {
@@ -267,7 +257,7 @@ impl LiveSource {
         let _ = epoll::wait(&self.wake_ups, &mut woken, Timespec::try_from(timeout).ok().as_ref());
     }
 
-    /// The time is taken first: whatever an earlier sample depends on is then in a ring already.
+    /// The time is read first, so that every mapping and fork from before it is in a ring by the drain.
     fn drain(&mut self) {
         self.drained = now();
         let each = self

@@ -1,29 +1,29 @@
 //! The files of the view `io`. Its table has rows by thread and stack; here they are split by path,
 //! flags and error too, which as labels would be too many and too large.
 
-mod ledger;
+mod call_table;
 mod regroup;
 mod summary;
 
 use std::sync::Arc;
 
+pub use call_table::MAX_PATHS;
 use indexmap::IndexSet;
-pub use ledger::MAX_PATHS;
 pub use regroup::Field;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 pub use summary::{FileKey, FileSummary, Rank};
 
 use super::Origin;
 use crate::pipeline::{FileCall, OriginId, StackId, SymbolizedSample};
-use ledger::{Ledger, Operation};
+use call_table::{CallTable, Operation};
 
 /// A profile's file calls by file; see [`Profile::files`](super::Profile::files).
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Files {
-    /// The thread and the stack that each number in the ledger stands for.
+    /// The thread and the stack that each number in the table stands for.
     contexts: Vec<(Arc<Origin>, StackId)>,
     /// Shared, so that a large one is never copied on its way out of the pipeline.
-    ledger: Arc<Ledger>,
+    table: Arc<CallTable>,
     unlisted: u64,
 }
 
@@ -31,7 +31,7 @@ pub struct Files {
 #[derive(Default)]
 pub(in crate::pipeline) struct FileSums {
     contexts: IndexSet<(OriginId, StackId), FxBuildHasher>,
-    ledger: Arc<Ledger>,
+    table: Arc<CallTable>,
     /// How many calls have come without their result, and whether any has come with it.
     unlisted: u64,
     lists_calls: bool,
@@ -49,7 +49,7 @@ impl FileSums {
         };
         let context = self.contexts.insert_full((sample.origin, sample.stack)).0 as u32;
         let paths = [call.path.as_ref(), call.second_path.as_ref()];
-        Arc::make_mut(&mut self.ledger).add(context, operation, paths, values);
+        Arc::make_mut(&mut self.table).add(context, operation, paths, values);
         match call.result {
             Some(_) => self.lists_calls = true,
             None => self.unlisted = self.unlisted.saturating_add(sample.count),
@@ -67,14 +67,14 @@ impl FileSums {
             (origins.entry(id).or_insert_with(|| Arc::new(origin(id))).clone(), stacks[stack.index()])
         });
         let unlisted = if self.lists_calls { self.unlisted } else { 0 };
-        Files { contexts: contexts.collect(), ledger: self.ledger.clone(), unlisted }
+        Files { contexts: contexts.collect(), table: self.table.clone(), unlisted }
     }
 }
 
 impl Files {
     /// Whether there were no file calls.
     pub fn is_empty(&self) -> bool {
-        self.ledger.entries.is_empty()
+        self.table.entries.is_empty()
     }
 
     /// How many calls are in the sums but were not listed one by one, in a recording that was to do so.
@@ -84,7 +84,7 @@ impl Files {
 
     /// How many calls count under `[other]` and not under their path; see [`MAX_PATHS`].
     pub fn pooled(&self) -> u64 {
-        self.ledger.pooled
+        self.table.pooled
     }
 
     /// The same, for a profile that has `stacks` in place of those of this one's.
@@ -101,17 +101,17 @@ impl Files {
         if self.is_empty() {
             *self = other;
         } else if !other.is_empty() {
-            let (first, ledger) = (self.contexts.len() as u32, Arc::make_mut(&mut self.ledger));
-            for entry in &other.ledger.entries {
-                let operation = other.ledger.operations[entry.key.operation as usize].clone();
-                ledger.add(
+            let (first, table) = (self.contexts.len() as u32, Arc::make_mut(&mut self.table));
+            for entry in &other.table.entries {
+                let operation = other.table.operations[entry.key.operation as usize].clone();
+                table.add(
                     first + entry.key.context,
                     operation,
-                    entry.key.paths.map(|it| other.ledger.path(it)),
+                    entry.key.paths.map(|it| other.table.path(it)),
                     entry.values,
                 );
             }
-            ledger.pooled = ledger.pooled.saturating_add(other.ledger.pooled);
+            table.pooled = table.pooled.saturating_add(other.table.pooled);
             self.unlisted = self.unlisted.saturating_add(other.unlisted);
             self.contexts.extend(other.contexts);
         }
@@ -122,13 +122,13 @@ impl Files {
         let renumbered = self.contexts.into_iter().map(|(origin, stack)| (origin, stacks[stack.index()]));
         let mut contexts = IndexSet::default();
         let numbers: Vec<_> = renumbered.map(|context| contexts.insert_full(context).0).collect();
-        let ranks = ledger::sort(&mut contexts);
-        let mut ledger = Arc::unwrap_or_clone(self.ledger);
-        ledger.sort(&numbers.into_iter().map(|it| ranks[it]).collect::<Vec<_>>());
-        Self { contexts: contexts.into_iter().collect(), ledger: Arc::new(ledger), ..self }
+        let ranks = call_table::sort(&mut contexts);
+        let mut table = Arc::unwrap_or_clone(self.table);
+        table.sort(&numbers.into_iter().map(|it| ranks[it]).collect::<Vec<_>>());
+        Self { contexts: contexts.into_iter().collect(), table: Arc::new(table), ..self }
     }
 
     pub(super) fn retain(&mut self, keeps: impl Fn(StackId) -> bool) {
-        Arc::make_mut(&mut self.ledger).entries.retain(|it| keeps(self.contexts[it.key.context as usize].1));
+        Arc::make_mut(&mut self.table).entries.retain(|it| keeps(self.contexts[it.key.context as usize].1));
     }
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use rustc_hash::FxHashMap;
 
-use super::ledger::Entry;
+use super::call_table::Entry;
 use crate::pipeline::profile::{Origin, Profile, ProfileBuilder, Table};
 use crate::pipeline::{FileCall, Location, SelectError, Selection, StackId, StackTree, View};
 
@@ -57,7 +57,7 @@ impl Profile {
             latest: Vec::new(),
             depth: 0,
         };
-        let entries = &self.files.ledger.entries;
+        let entries = &self.files.table.entries;
         let stacks: Vec<_> = entries.iter().map(|entry| regrouping.stack_of(entry)).collect();
 
         let tables = vec![Table { view: view.clone(), rows: Vec::new(), lost: *lost }];
@@ -80,9 +80,9 @@ impl Profile {
 
 impl<'a> Regrouping<'a> {
     fn stack_of(&mut self, entry: &Entry) -> StackId {
-        let ledger = &*self.profile.files.ledger;
+        let table = &*self.profile.files.table;
         let (origin, code) = &self.profile.files.contexts[entry.key.context as usize];
-        let operation = &ledger.operations[entry.key.operation as usize];
+        let operation = &table.operations[entry.key.operation as usize];
         let thread = origin.thread.as_ref();
         let task = thread.and_then(|thread| thread.task);
         let nobody =
@@ -97,7 +97,7 @@ impl<'a> Regrouping<'a> {
             Field::Flags => self.push(stack, operation.flags.as_deref().unwrap_or("[no flags]")),
             Field::Errno => self.push(stack, operation.error.as_deref().unwrap_or("OK")),
             Field::Path => {
-                let [first, second] = entry.key.paths.map(|path| ledger.path(path).map(|it| &**it));
+                let [first, second] = entry.key.paths.map(|path| table.path(path).map(|it| &**it));
                 let second = second.into_iter().flat_map(|path| ["->"].into_iter().chain(parts(path)));
                 parts(first.unwrap_or("[no file]"))
                     .chain(second)

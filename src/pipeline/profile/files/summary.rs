@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::Files;
-use super::ledger::{Entry, NO_PATH};
+use super::call_table::{Entry, NO_PATH};
 use crate::pipeline::{Column, Histogram};
 
 /// What a [`FileSummary`] is about. A call on two files counts for both.
@@ -70,10 +70,10 @@ type Group = (u32, Option<u32>);
 impl Files {
     /// At most `rows` summaries, the highest first.
     pub fn top(&self, key: FileKey, rank: Rank, rows: usize) -> Vec<FileSummary> {
-        let ledger = &*self.ledger;
+        let table = &*self.table;
         let mut firsts = FxHashMap::default();
         let calls =
-            ledger.operations.iter().zip(0..).map(|(it, number)| *firsts.entry(&it.call).or_insert(number));
+            table.operations.iter().zip(0..).map(|(it, number)| *firsts.entry(&it.call).or_insert(number));
         let calls: Vec<u32> = calls.collect();
         let groups = |entry: &Entry| {
             let [first, second] = if key == FileKey::Call { [NO_PATH; 2] } else { entry.key.paths };
@@ -81,7 +81,7 @@ impl Files {
             let call = (key != FileKey::Path).then_some(calls[operation]);
             let is_file = second != NO_PATH
                 && second != first
-                && !ledger.operations[operation].call.starts_with("symlink");
+                && !table.operations[operation].call.starts_with("symlink");
             [(first, call)].into_iter().chain(is_file.then_some((second, call)))
         };
 
@@ -91,7 +91,7 @@ impl Files {
             Rank::Bytes => 2,
         };
         let mut totals = FxHashMap::<Group, i64>::default();
-        for entry in &ledger.entries {
+        for entry in &table.entries {
             for group in groups(entry) {
                 let total = totals.entry(group).or_default();
                 *total = total.saturating_add(entry.values[column]);
@@ -102,12 +102,12 @@ impl Files {
         order.truncate(rows);
 
         let mut members: FxHashMap<_, _> = order.iter().map(|(_, group)| (*group, Vec::new())).collect();
-        for entry in &ledger.entries {
+        for entry in &table.entries {
             groups(entry).for_each(|group| members.get_mut(&group).into_iter().for_each(|it| it.push(entry)));
         }
         let summaries = order.into_iter().map(|(_, group @ (path, call))| FileSummary {
-            path: ledger.path(path).cloned(),
-            call: call.map(|it| ledger.operations[it as usize].call.clone()),
+            path: table.path(path).cloned(),
+            call: call.map(|it| table.operations[it as usize].call.clone()),
             ..self.summarize(&members[&group])
         });
         summaries.collect()
@@ -119,7 +119,7 @@ impl Files {
         let mean = |entry: &Entry| value(entry, 1) / value(entry, 0).max(1);
         let sum =
             |of: &dyn Fn(&Entry) -> u64| entries.iter().fold(0u64, |sum, it| sum.saturating_add(of(it)));
-        let has_failed = |entry: &Entry| self.ledger.operations[entry.key.operation as usize].error.is_some();
+        let has_failed = |entry: &Entry| self.table.operations[entry.key.operation as usize].error.is_some();
         let [calls, nanoseconds, bytes] = [0, 1, 2].map(|index| sum(&|it| value(it, index)));
         let errors = sum(&|it| if has_failed(it) { value(it, 0) } else { 0 });
 

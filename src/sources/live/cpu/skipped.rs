@@ -4,11 +4,11 @@ use rustc_hash::FxHashMap;
 
 use crate::pipeline::{Task, Time};
 
-/// One stack says little about a longer time than this, or than so many samples, whichever is more.
+/// One sample takes over at most this much time or this many skipped samples, whichever is more.
 const LONGEST_SPAN_NANOSECONDS: u64 = 250_000_000;
 const MOST_SAMPLES: u64 = 16;
 /// A thread that has had no sample for this long has ended, or turned to other work.
-const PATIENCE_NANOSECONDS: u64 = 2_000_000_000;
+const MAX_WAIT_NANOSECONDS: u64 = 2_000_000_000;
 
 struct Run {
     first: Time,
@@ -19,7 +19,7 @@ struct Run {
 #[derive(Default)]
 pub(super) struct Skipped {
     by_thread: FxHashMap<Task, Run>,
-    /// The samples whose weight went to none.
+    /// Skipped samples whose weight no later sample took over.
     lost: u64,
 }
 
@@ -40,7 +40,7 @@ impl Skipped {
 
     /// Gives up on what has waited too long by `now`, and returns how many samples were lost since the last call.
     pub(super) fn newly_lost(&mut self, now: Time) -> u64 {
-        let is_old = |_: &Task, run: &mut Run| now.0.saturating_sub(run.first.0) > PATIENCE_NANOSECONDS;
+        let is_old = |_: &Task, run: &mut Run| now.0.saturating_sub(run.first.0) > MAX_WAIT_NANOSECONDS;
         std::mem::take(&mut self.lost)
             + self.by_thread.extract_if(is_old).map(|(_, run)| run.samples).sum::<u64>()
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 
 use super::buffer::Buffer;
-use super::lanes::Audience;
+use super::rings::ReaderKind;
 
 // The recorder of `c/recorder.h`. It only ever compares the addresses that it is given.
 unsafe extern "C" {
@@ -114,10 +114,10 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for SamplingAllocator<A> {
     }
 }
 
-/// The right to read this process's allocator, which one source has at a time.
-pub(super) struct Tenancy(());
+/// Exclusive use of this process's [`SamplingAllocator`] by one source, until it is dropped.
+pub(super) struct AllocatorClaim(());
 
-impl Tenancy {
+impl AllocatorClaim {
     /// Begins a recording, in a buffer that is paused.
     pub(super) fn begin(interval: u64, stack_bytes: usize) -> io::Result<(Self, Arc<Buffer>)> {
         // It is never freed. A lock, or a `OnceLock`, might be inherited by a child while it is held.
@@ -130,20 +130,20 @@ impl Tenancy {
         if SAMPLED_PID.swap(std::process::id(), AcqRel) == std::process::id() {
             return Err(io::Error::other("another source is sampling this process's allocator"));
         }
-        let tenancy = Self(());
+        let claim = Self(());
         if BUFFER.load(Acquire).is_null() {
             BUFFER.swap(Box::into_raw(Box::new(Arc::new(Buffer::private()?))), AcqRel);
         }
-        // SAFETY: it has been set by now, and only the tenant does that.
+        // SAFETY: it has been set by now, and only the holder of the claim does that.
         let buffer = unsafe { &*BUFFER.load(Acquire) }.clone();
-        buffer.open(interval, stack_bytes, Audience::InThisProcess);
+        buffer.open(interval, stack_bytes, ReaderKind::InThisProcess);
         // SAFETY: a private buffer stays mapped for good.
-        unsafe { stackreel_begin(buffer.lanes().words.as_ptr()) };
-        Ok((tenancy, buffer))
+        unsafe { stackreel_begin(buffer.rings().words.as_ptr()) };
+        Ok((claim, buffer))
     }
 }
 
-impl Drop for Tenancy {
+impl Drop for AllocatorClaim {
     fn drop(&mut self) {
         SAMPLED_PID.swap(0, AcqRel);
     }

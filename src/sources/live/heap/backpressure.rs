@@ -11,7 +11,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::{io, ptr, thread};
 
 use super::buffer::Buffer;
-use super::lanes::{Field, Lanes};
+use super::rings::{Field, Rings};
 
 // Futexes have 32 bits, and are the low halves of the buffer's words.
 const _: () = assert!(cfg!(target_endian = "little"));
@@ -25,23 +25,23 @@ impl Backpressure {
     pub(super) fn apply(buffer: Arc<Buffer>) -> io::Result<Self> {
         let ((held, dropped), (ready, is_ready)) = (mpsc::channel(), mpsc::channel());
         let thread = thread::Builder::new().name("stackreel-alive".into());
-        thread.spawn(move || hold(buffer.lanes(), ready, &dropped))?;
+        thread.spawn(move || hold(buffer.rings(), ready, &dropped))?;
         let _ = is_ready.recv();
         Ok(Self { _held: held })
     }
 
     /// Tells the recorders that wait that the reader has made room.
-    pub(super) fn wake(&self, lanes: Lanes<'_>) {
+    pub(super) fn wake(&self, rings: Rings<'_>) {
         // SAFETY: the call only takes the word's address as a key.
         unsafe {
-            libc::syscall(libc::SYS_futex, lanes.word(Field::Round).as_ptr(), libc::FUTEX_WAKE, i32::MAX)
+            libc::syscall(libc::SYS_futex, rings.word(Field::Round).as_ptr(), libc::FUTEX_WAKE, i32::MAX)
         };
     }
 }
 
 /// Where robust futexes are refused, recorders do not wait, and count what they lose.
-fn hold(lanes: Lanes<'_>, ready: Sender<()>, dropped: &Receiver<()>) {
-    let word = lanes.word(Field::AwaitedThread);
+fn hold(rings: Rings<'_>, ready: Sender<()>, dropped: &Receiver<()>) {
+    let word = rings.word(Field::AwaitedThread);
     // A `robust_list_head` of three words, and the list's one entry. A mutex of the C library would keep
     // such pointers beside its futex, where targets could overwrite them.
     let mut list = [0usize; 4];

@@ -15,7 +15,7 @@ use crate::formats::elf::Elf;
 use crate::host::{FileIdentity, HeldFile, Located};
 use crate::pipeline::{ElfAddress, FileOffset};
 
-/// Those that jemalloc is built with: by itself, and for Rust's tikv-jemallocator.
+/// The prefixes that jemalloc's functions can have: its own, and that of Rust's tikv-jemallocator.
 const PREFIXES: [&[u8]; 3] = [b"je_", b"_rjem_", b""];
 
 const FUNCTIONS: [(&[u8], Probe); 13] = [
@@ -34,7 +34,7 @@ const FUNCTIONS: [(&[u8], Probe); 13] = [
     (b"sdallocx", Probe::Free),
 ];
 
-/// By these, jemalloc, tcmalloc and mimalloc are known, whose `new` does not call `malloc`.
+/// Symbols that identify jemalloc, tcmalloc and mimalloc, whose `new` does not call `malloc`.
 const WITH_OWN_NEW: [&[u8]; 3] = [b"mallocx", b"tc_malloc", b"mi_malloc"];
 
 /// What a file has to do with the heap.
@@ -42,10 +42,10 @@ pub(super) struct Binary {
     pub identity: FileIdentity,
     pub is_go: bool,
     pub has_own_new: bool,
-    /// Whether it has a `malloc` of no known allocator, which may only hand calls on to the next one.
-    pub may_hand_on: bool,
+    /// Whether it has a `malloc` of no known allocator, which may only forward calls to the next one.
+    pub may_forward: bool,
     /// Whether it also has all that it takes to look that one up with `dlsym`.
-    pub likely_hands_on: bool,
+    pub likely_forwards: bool,
     /// The file, and the probes that its allocator takes, in order.
     pub allocator: Option<(OwnedFd, BTreeSet<(Probe, FileOffset)>)>,
 }
@@ -79,20 +79,20 @@ impl Binaries {
                 }
             };
             elf.iter().for_each(|elf| each_function(elf, &mut note));
-            let may_hand_on = has_malloc && !is_c_library && !bypasses;
+            let may_forward = has_malloc && !is_c_library && !bypasses;
             let has = |section, name| elf.as_ref().is_some_and(|elf| has_string(elf, section, name));
-            let likely_hands_on =
-                may_hand_on && has(".dynstr", b"\0dlsym\0") && has(".rodata", b"\0malloc\0");
-            // The library cannot tell that a `malloc` which is not exported hands calls on, so that is assumed.
-            let is_seen_elsewhere = likely_hands_on && !has(".dynstr", b"malloc\0");
+            let likely_forwards =
+                may_forward && has(".dynstr", b"\0dlsym\0") && has(".rodata", b"\0malloc\0");
+            // The library cannot tell that a `malloc` which is not exported forwards calls, so that is assumed.
+            let is_seen_elsewhere = likely_forwards && !has(".dynstr", b"malloc\0");
             let is_allocator = !is_seen_elsewhere
                 && [Probe::Malloc, Probe::Free].iter().all(|it| probes.iter().any(|(probe, _)| probe == it));
             Arc::new(Binary {
                 identity,
                 is_go: elf.is_some_and(|elf| elf.is_go()),
                 has_own_new: has_new && bypasses,
-                may_hand_on,
-                likely_hands_on,
+                may_forward,
+                likely_forwards,
                 allocator: is_allocator.then_some((handle, probes)),
             })
         };
@@ -111,8 +111,8 @@ pub(super) fn library(path: &Path) -> Option<Binary> {
         identity,
         is_go: false,
         has_own_new: false,
-        may_hand_on: false,
-        likely_hands_on: false,
+        may_forward: false,
+        likely_forwards: false,
         allocator: Some((handle, probes)),
     })
 }

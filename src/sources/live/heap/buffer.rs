@@ -6,17 +6,17 @@ use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 
 use super::DENSE_INTERVAL;
-use super::lanes::{Audience, Field, Lanes, State};
+use super::rings::{Field, ReaderKind, Rings, State};
 use crate::linux::procfs;
 use crate::pipeline::MAX_STACK_BYTES;
 
-/// Of each of the sixteen. Pages take memory only once the reader has been that far behind.
-const LARGE_LANE_BYTES: u64 = 2 << 20;
-const DENSE_LARGE_LANE_BYTES: u64 = 16 << 20;
+/// The size of each of the sixteen large rings. Pages take memory only once the reader has been that far behind.
+const LARGE_RING_BYTES: u64 = 2 << 20;
+const DENSE_LARGE_RING_BYTES: u64 = 16 << 20;
 
 pub(super) struct Buffer {
     address: NonNull<AtomicU64>,
-    large_lane_bytes: u64,
+    large_ring_bytes: u64,
     /// The id of the System V segment, and the cookie that it was given.
     shared: Option<(libc::c_int, u64)>,
 }
@@ -41,26 +41,26 @@ impl Buffer {
     pub(super) fn shared(interval: u64, stack_bytes: usize) -> io::Result<Self> {
         // At an interval of 1 recorders wait, so a larger buffer would only take memory.
         let least =
-            if (2..DENSE_INTERVAL).contains(&interval) { DENSE_LARGE_LANE_BYTES } else { LARGE_LANE_BYTES };
-        let large_lane_bytes = (2 * stack_bytes as u64).next_power_of_two().max(least);
+            if (2..DENSE_INTERVAL).contains(&interval) { DENSE_LARGE_RING_BYTES } else { LARGE_RING_BYTES };
+        let large_ring_bytes = (2 * stack_bytes as u64).next_power_of_two().max(least);
         let flags = libc::IPC_CREAT | libc::SHM_NORESERVE | 0o600;
         // SAFETY: the segment is new, the kernel chooses its address, and `IPC_RMID` takes no argument.
         let (id, address) = unsafe {
-            let id = checked(libc::shmget(libc::IPC_PRIVATE, Lanes::words_for(large_lane_bytes) * 8, flags))?;
+            let id = checked(libc::shmget(libc::IPC_PRIVATE, Rings::words_for(large_ring_bytes) * 8, flags))?;
             let address = mapped(libc::shmat(id, std::ptr::null(), 0));
             libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut());
             (id, address?)
         };
         let cookie = RandomState::new().hash_one(id);
-        let buffer = Self { address, large_lane_bytes, shared: Some((id, cookie)) };
-        buffer.lanes().set(Field::Cookie, cookie);
-        buffer.lanes().set(Field::PidNamespace, procfs::pid_namespace()?);
+        let buffer = Self { address, large_ring_bytes, shared: Some((id, cookie)) };
+        buffer.rings().set(Field::Cookie, cookie);
+        buffer.rings().set(Field::PidNamespace, procfs::pid_namespace()?);
         Ok(buffer)
     }
 
     /// A buffer for this process. A forked child finds it zeroed, and so closed.
     pub(super) fn private() -> io::Result<Self> {
-        let bytes = Lanes::words_for(DENSE_LARGE_LANE_BYTES) * 8;
+        let bytes = Rings::words_for(DENSE_LARGE_RING_BYTES) * 8;
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
         // SAFETY: the kernel chooses the address, and the advice concerns only the new mapping.
         let address = unsafe {
@@ -70,27 +70,27 @@ impl Buffer {
             libc::madvise(address.as_ptr().cast(), bytes, libc::MADV_NOHUGEPAGE);
             address
         };
-        Ok(Self { address, large_lane_bytes: DENSE_LARGE_LANE_BYTES, shared: None })
+        Ok(Self { address, large_ring_bytes: DENSE_LARGE_RING_BYTES, shared: None })
     }
 
-    pub(super) fn lanes(&self) -> Lanes<'_> {
-        let words = Lanes::words_for(self.large_lane_bytes);
+    pub(super) fn rings(&self) -> Rings<'_> {
+        let words = Rings::words_for(self.large_ring_bytes);
         // SAFETY: this many aligned words are mapped for as long as `self` lives.
         let words = unsafe { std::slice::from_raw_parts(self.address.as_ptr(), words) };
-        Lanes { words, large_lane_bytes: self.large_lane_bytes }
+        Rings { words, large_ring_bytes: self.large_ring_bytes }
     }
 
     /// Readies it for a recording that has not started.
-    pub(super) fn open(&self, interval: u64, stack_bytes: usize, audience: Audience) {
-        let lanes = self.lanes();
-        lanes.set(Field::LargeLaneBytes, self.large_lane_bytes);
-        lanes.set(
+    pub(super) fn open(&self, interval: u64, stack_bytes: usize, reader: ReaderKind) {
+        let rings = self.rings();
+        rings.set(Field::LargeRingBytes, self.large_ring_bytes);
+        rings.set(
             Field::StackBytes,
-            (stack_bytes as u64).min(self.large_lane_bytes / 2).min(MAX_STACK_BYTES as u64 - 4096),
+            (stack_bytes as u64).min(self.large_ring_bytes / 2).min(MAX_STACK_BYTES as u64 - 4096),
         );
-        lanes.set(Field::Interval, interval);
-        lanes.set(Field::Reader, audience as u64);
-        lanes.set(Field::State, State::Paused as u64);
+        rings.set(Field::Interval, interval);
+        rings.set(Field::Reader, reader as u64);
+        rings.set(Field::State, State::Paused as u64);
     }
 
     /// How the preloaded library finds it.

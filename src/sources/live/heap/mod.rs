@@ -11,25 +11,25 @@ mod allocator;
 mod backpressure;
 mod binaries;
 mod buffer;
-mod coverage;
-pub(crate) mod lanes;
 mod library;
+mod placement;
 mod polling;
 mod probed;
 mod record;
 mod recorded;
+pub(crate) mod rings;
 mod uprobes;
 
 use std::num::NonZeroU32;
 use std::process::Command;
 use std::sync::Arc;
 
+use allocator::AllocatorClaim;
 pub use allocator::SamplingAllocator;
-use allocator::Tenancy;
-use lanes::Audience;
 use library::Preload;
 use probed::ProbedSampler;
 use recorded::RecordedSampler;
+use rings::ReaderKind;
 
 use super::sampling::{LiveError, Plan, Report, Reports, Setup};
 use super::{Live, Mode, ModeSpec, go};
@@ -121,15 +121,15 @@ pub(crate) fn open_native(setup: &mut Setup<'_>, settings: &Settings) -> Result<
     let (plan, view, interval) = (setup.plan, setup.view(View::ALLOCS), settings.interval());
     let preload = match &settings.recorder {
         Recorder::Own => {
-            let (tenancy, buffer) = Tenancy::begin(interval, plan.stack_bytes).map_err(LiveError::Heap)?;
-            setup
-                .add(RecordedSampler::new(buffer, view, interval).polling(std::process::id(), Some(tenancy)));
+            let (claim, buffer) =
+                AllocatorClaim::begin(interval, plan.stack_bytes).map_err(LiveError::Heap)?;
+            setup.add(RecordedSampler::new(buffer, view, interval).polling(std::process::id(), Some(claim)));
             return Ok(());
         }
         Recorder::Preloaded(preload) => {
-            let audience =
-                if setup.polls_proc { Audience::WithoutPerfEvents } else { Audience::WithPerfEvents };
-            ready(preload, plan, interval, audience)?;
+            let reader =
+                if setup.polls_proc { ReaderKind::WithoutPerfEvents } else { ReaderKind::WithPerfEvents };
+            ready(preload, plan, interval, reader)?;
             Some(preload.clone())
         }
         Recorder::None => None,
@@ -147,7 +147,7 @@ pub(super) fn open_alone(
     let (Recorder::Preloaded(preload), &[pid]) = (&settings.recorder, setup.plan.scope.pids()) else {
         return Err(refusal);
     };
-    ready(preload, setup.plan, settings.interval(), Audience::WithoutPerfEvents)?;
+    ready(preload, setup.plan, settings.interval(), ReaderKind::WithoutPerfEvents)?;
     let sampler = RecordedSampler::new(preload.buffer.clone(), setup.view(View::ALLOCS), settings.interval());
     setup.add(sampler.polling(pid, None));
     setup
@@ -157,9 +157,9 @@ pub(super) fn open_alone(
 }
 
 /// Readies the buffer for a command that waits to exec, and is by now the user that it will run as.
-fn ready(preload: &Preload, plan: &Plan, interval: u64, audience: Audience) -> Result<(), LiveError> {
+fn ready(preload: &Preload, plan: &Plan, interval: u64, reader: ReaderKind) -> Result<(), LiveError> {
     let command = plan.scope.pids().first().and_then(|pid| procfs::Identity::of(Task::leader(*pid)));
-    preload.buffer.open(interval, plan.stack_bytes, audience);
+    preload.buffer.open(interval, plan.stack_bytes, reader);
     command.map_or(Ok(()), |it| preload.buffer.give_to(it.user)).map_err(LiveError::Heap)
 }
 

@@ -1,4 +1,4 @@
-//! Stands in for the kernel's side band, which takes perf events, by what records say and by `/proc`.
+//! Learns of forks, execs, mappings and exits from the recorder's records and `/proc`, where there is no side band.
 
 use std::sync::Arc;
 
@@ -91,7 +91,7 @@ impl Poller {
                 process.map(time, task, procfs::parse_maps(maps), reports);
             }
             Record::Forked { pid, parent } => self.fork(time, *pid, *parent, reports),
-            Record::Freed(_) | Record::HandsOn(_) | Record::DeepBound { .. } | Record::Damaged => {}
+            Record::Freed(_) | Record::Forwards(_) | Record::DeepBound { .. } | Record::Damaged => {}
         }
     }
 

@@ -8,24 +8,24 @@ use std::{io, thread};
 
 use rustc_hash::FxHashMap;
 
-use super::coverage::{Coverage, PATIENCE_NANOSECONDS};
 use super::library::Preload;
+use super::placement::{FORWARDING_WAIT_NANOSECONDS, ProbePlacer};
 use super::record::{pid_of, weigh};
 use super::recorded::{Binding, RecordedSampler};
-use super::uprobes::{HeapTracer, Seen};
+use super::uprobes::{HeapTracer, ProbeEvent};
 use super::{DENSE_INTERVAL, Losses, warning};
 use crate::pipeline::{Change, Event, Free, Processes, RawSample, Task, Time, ViewId};
 use crate::sources::live::sampling::{Hint, LiveError, Report, Reports, Sampler, Setup, SideRings};
 
 /// Probes that wait to be removed hold descriptors. Past this many they go before new ones are placed.
-const MAX_SPENT_PROBES: usize = 512;
-/// Frames are read just before their block is recorded, so after this long it never will be.
+const MAX_UNNEEDED_PROBES: usize = 512;
+/// An interpreter's frames are read just before their block is recorded, so unclaimed ones are dropped after this.
 const FRAMES_LAST_NANOSECONDS: u64 = 10_000_000_000;
 
 const LOST_FRAMES: &str =
     "allocations came faster than Python's frames could be read, so some stacks lack them";
 
-type Job = Box<dyn FnOnce(&mut Coverage) + Send>;
+type Job = Box<dyn FnOnce(&mut ProbePlacer) + Send>;
 
 pub(super) struct ProbedSampler {
     recorded: Option<RecordedSampler>,
@@ -41,23 +41,23 @@ pub(super) struct ProbedSampler {
     frames: FxHashMap<u64, RawSample>,
     /// What the probes have sampled, until it is known whether the library has counted it too.
     probed: Reports,
-    /// The processes whose own `malloc` hands its calls on to the library, and when that was found.
-    handing_on: FxHashMap<u32, Time>,
-    /// What the coverage is still to be told, each when the events before it have come.
+    /// The processes whose own `malloc` forwards its calls to the library, and when that was found.
+    forwarding: FxHashMap<u32, Time>,
+    /// What the placer is still to be told, each when the events before it have come.
     bindings: VecDeque<(Time, u32, Binding)>,
-    /// When it was last asked to place the probes that it has put off.
+    /// When the placer was last asked to place postponed probes.
     reminded: Time,
 }
 
-/// Does the jobs, and between them removes spent probes. The rest go when the sampler does.
-fn work(mut coverage: Coverage, jobs: &Receiver<Job>) {
+/// Does the jobs, and between them removes unneeded probes. The rest go when the sampler does.
+fn work(mut placer: ProbePlacer, jobs: &Receiver<Job>) {
     loop {
-        let urgent = (coverage.spent.len() <= MAX_SPENT_PROBES).then(|| jobs.try_recv().ok()).flatten();
-        if urgent.is_none() && coverage.spent.pop().is_some() {
+        let urgent = (placer.unneeded.len() <= MAX_UNNEEDED_PROBES).then(|| jobs.try_recv().ok()).flatten();
+        if urgent.is_none() && placer.unneeded.pop().is_some() {
             continue;
         }
         match urgent.or_else(|| jobs.recv().ok()) {
-            Some(job) => job(&mut coverage),
+            Some(job) => job(&mut placer),
             None => return,
         }
     }
@@ -79,12 +79,12 @@ impl ProbedSampler {
         });
         recorded.iter_mut().for_each(|it| it.bindings = Some(Vec::new()));
         let ((jobs, received), (sent, warnings)) = (mpsc::channel(), mpsc::channel());
-        let coverage = Coverage::new(prober, preload, &setup.plan.scope.processes(), sent);
-        if tracer.is_none() && coverage.needs_probes() {
+        let placer = ProbePlacer::new(prober, preload, &setup.plan.scope.processes(), sent);
+        if tracer.is_none() && placer.needs_probes() {
             return Err(LiveError::needs_ebpf("profiling the heap of a running program"));
         }
         let thread = thread::Builder::new().name("stackreel-probe".into());
-        thread.spawn(move || work(coverage, &received)).map_err(LiveError::Heap)?;
+        thread.spawn(move || work(placer, &received)).map_err(LiveError::Heap)?;
         Ok(Self {
             recorded,
             tracer,
@@ -97,19 +97,19 @@ impl ProbedSampler {
             waiting: Reports::new(),
             frames: FxHashMap::default(),
             probed: Reports::new(),
-            handing_on: FxHashMap::default(),
+            forwarding: FxHashMap::default(),
             bindings: VecDeque::new(),
             reminded: Time(0),
         })
     }
 
-    fn ask(&self, job: impl FnOnce(&mut Coverage) + Send + 'static) {
+    fn ask(&self, job: impl FnOnce(&mut ProbePlacer) + Send + 'static) {
         let _ = self.jobs.send(Box::new(job));
     }
 
     fn tell_bindings(&mut self, until: Time) {
         while let Some((_, pid, binding)) = self.bindings.pop_front_if(|(time, ..)| *time <= until) {
-            self.ask(move |coverage| coverage.bind(pid, binding));
+            self.ask(move |placer| placer.bind(pid, binding));
         }
     }
 
@@ -119,7 +119,7 @@ impl ProbedSampler {
         for found @ (time, pid, binding) in
             self.recorded.iter_mut().flat_map(|it| &mut it.bindings).flat_map(|it| it.drain(..))
         {
-            self.handing_on.extend((binding == Binding::HandsOn).then_some((pid, time)));
+            self.forwarding.extend((binding == Binding::Forwards).then_some((pid, time)));
             self.bindings.push_back(found);
         }
         let Some(tracer) = &mut self.tracer else {
@@ -127,17 +127,17 @@ impl ProbedSampler {
             return now;
         };
         let complete = tracer.drain(now, self.view, |seen| match seen {
-            Seen::Allocated { block, size, sample } => {
+            ProbeEvent::Allocated { block, size, sample } => {
                 let values = weigh(size, self.interval, block)[..].into();
                 self.probed
                     .push((sample.time, Report::Sample(RawSample { values, block: Some(block), ..sample })));
             }
-            Seen::Freed { block, time } => {
+            ProbeEvent::Freed { block, time } => {
                 reports.push((time, Report::Event(Event::Freed(Free::new(time, pid_of(block), block)))));
             }
-            Seen::Frames { block, sample } => drop(self.frames.insert(block, sample)),
+            ProbeEvent::Frames { block, sample } => drop(self.frames.insert(block, sample)),
         });
-        let is_counted_twice = |report: &Report| matches!(report, Report::Sample(it) if it.task.is_some_and(|task| self.handing_on.contains_key(&task.pid)));
+        let is_counted_twice = |report: &Report| matches!(report, Report::Sample(it) if it.task.is_some_and(|task| self.forwarding.contains_key(&task.pid)));
         let settled = self.probed.extract_if(.., |(time, _)| *time <= recorded);
         reports.extend(settled.filter(|(_, report)| !is_counted_twice(report)));
         let [blocks, frees, frames] = tracer.lost();
@@ -179,7 +179,7 @@ impl Sampler for ProbedSampler {
     fn hint(&mut self, pid: u32, hint: &Hint) {
         self.tracer.iter_mut().for_each(|it| it.hint(pid, hint));
         if matches!(hint, Hint::Python(Some(_))) {
-            self.ask(move |coverage| coverage.interpret(pid));
+            self.ask(move |placer| placer.interpret(pid));
         }
     }
 
@@ -197,8 +197,8 @@ impl Sampler for ProbedSampler {
                 Change::Exited => !targets.is_running(pid),
                 _ => false,
             };
-            if begins_or_ends && self.handing_on.get(&pid).is_some_and(|found| *found < event.time) {
-                self.handing_on.remove(&pid);
+            if begins_or_ends && self.forwarding.get(&pid).is_some_and(|found| *found < event.time) {
+                self.forwarding.remove(&pid);
             }
             let matters = match &event.change {
                 Change::Exec(_) | Change::Mapped(_) => true,
@@ -210,10 +210,10 @@ impl Sampler for ProbedSampler {
                 _ => false,
             };
             if let Some(event) = matters.then(|| event.clone()) {
-                self.ask(|coverage| coverage.change(event));
+                self.ask(|placer| placer.change(event));
             }
         }
-        ended.into_iter().for_each(|pid| self.ask(move |coverage| coverage.end(pid)));
+        ended.into_iter().for_each(|pid| self.ask(move |placer| placer.end(pid)));
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
@@ -227,10 +227,10 @@ impl Sampler for ProbedSampler {
     fn drain(&mut self, now: Time, targets: &Processes, reports: &mut Reports) -> Time {
         let recorded = self.recorded.as_mut().map_or(now, |it| it.drain(now, targets, &mut self.waiting));
         let complete = self.join(now, recorded, reports).min(recorded);
-        if self.recorded.is_some() && complete.0 > self.reminded.0 + PATIENCE_NANOSECONDS {
+        if self.recorded.is_some() && complete.0 > self.reminded.0 + FORWARDING_WAIT_NANOSECONDS {
             let earlier = std::mem::replace(&mut self.reminded, complete);
             self.tell_bindings(earlier);
-            self.ask(move |coverage| coverage.place_overdue(earlier));
+            self.ask(move |placer| placer.place_overdue(earlier));
         }
         self.frames.retain(|_, read| read.time.0 + FRAMES_LAST_NANOSECONDS > complete.0);
         reports.extend(self.warnings.try_iter().map(|text| warning(complete, &text)));
@@ -243,8 +243,8 @@ impl Sampler for ProbedSampler {
         self.tell_bindings(end);
         reports.append(&mut self.waiting);
         let (done, is_done) = mpsc::channel::<()>();
-        self.ask(move |coverage| {
-            coverage.finish(end);
+        self.ask(move |placer| {
+            placer.finish(end);
             drop(done);
         });
         let _ = is_done.recv();

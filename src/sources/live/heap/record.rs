@@ -29,8 +29,8 @@ pub(super) enum Record {
         pid: u32,
         parent: u32,
     },
-    /// The process's own `malloc` hands its calls on to the library.
-    HandsOn(u32),
+    /// The process's own `malloc` forwards its calls to the library.
+    Forwards(u32),
     /// A library is about to be loaded that does not bind to `malloc` by the usual search order.
     DeepBound {
         pid: u32,
@@ -38,7 +38,7 @@ pub(super) enum Record {
         /// Whether its calls of the C library's allocator will be seen.
         is_seen: bool,
     },
-    /// It makes no sense.
+    /// Its length or its kind is invalid.
     Damaged,
 }
 
@@ -57,7 +57,7 @@ impl Record {
                 Self::Executed(pid_of(block), text(name).into(), text(maps).into())
             }
             (3, 0) => Self::Forked { pid: pid_of(block), parent: block as u32 & PID_MASK },
-            (4, 0) => Self::HandsOn(pid_of(block)),
+            (4, 0) => Self::Forwards(pid_of(block)),
             (5, ..=MAX_PATH_BYTES) => {
                 Self::DeepBound { pid: pid_of(block), library: text(&body).into(), is_seen: block & 1 == 1 }
             }
@@ -114,8 +114,8 @@ impl Allocation {
 
 /// The four values of a block of `size` bytes that was sampled with a mean distance of `interval`.
 ///
-/// It stands for the inverse of its chance. Rounding that to the nearest number of objects would be
-/// biased, so the block's number decides which way it goes.
+/// Its weight is the inverse of its chance of being sampled. Always rounding that to the nearest number of
+/// objects would be biased, so a hash of the block's number dithers it.
 pub(super) fn weigh(size: u64, interval: u64, block: u64) -> [i64; 4] {
     const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
     // The recorders round their distances down, and so give an empty block the chance of one byte.

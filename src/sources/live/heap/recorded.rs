@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
-use super::allocator::Tenancy;
+use super::allocator::AllocatorClaim;
 use super::backpressure::Backpressure;
 use super::buffer::Buffer;
-use super::lanes::{Field, Reader, State};
 use super::polling::Poller;
 use super::record::{Record, pid_of, weigh};
+use super::rings::{Field, Reader, State};
 use super::{Losses, warning};
 use crate::linux::clock::now;
 use crate::linux::procfs;
@@ -31,14 +31,14 @@ const MAX_UNSEEN: usize = 32;
 /// What the preloaded library has found out about how a process calls its allocator.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Binding {
-    /// The program's own `malloc` hands its calls on to the library.
-    HandsOn,
+    /// The program's own `malloc` forwards its calls to the library.
+    Forwards,
     /// It loads a library that prefers any allocator among its own dependencies.
     Deep,
 }
 
 pub(super) struct RecordedSampler {
-    /// Until they are taken, if anyone does, in order and each with its pid.
+    /// What has been found, with times and pids, until the probed sampler takes it. `None` without such a sampler.
     pub bindings: Option<Vec<(Time, u32, Binding)>>,
     backpressure: Option<Backpressure>,
     /// The libraries that have been named as unseen.
@@ -48,13 +48,13 @@ pub(super) struct RecordedSampler {
     view: ViewId,
     interval: u64,
     losses: Losses,
-    /// There if the run has no side band.
+    /// Only in a run without a side band.
     poller: Option<Poller>,
-    /// There if the recorder is this process's.
-    tenancy: Option<Tenancy>,
+    /// Only when this process samples itself.
+    claim: Option<AllocatorClaim>,
     is_damaged: bool,
     is_flushing: bool,
-    /// How often it has held the end of the run up.
+    /// How many drains the end of the run has waited for.
     delays: usize,
     deadline: Option<Time>,
     kept_up: Time,
@@ -70,10 +70,10 @@ fn unseen(library: &[u8]) -> String {
 
 impl RecordedSampler {
     pub(super) fn new(buffer: Arc<Buffer>, view: ViewId, interval: u64) -> Self {
-        let lanes = buffer.lanes();
+        let rings = buffer.rings();
         Self {
-            reader: Reader::new(lanes),
-            losses: Losses::since([Field::LostBlocks, Field::LostFrees].map(|field| lanes.get(field))),
+            reader: Reader::new(rings),
+            losses: Losses::since([Field::LostBlocks, Field::LostFrees].map(|field| rings.get(field))),
             bindings: None,
             backpressure: None,
             unseen: BTreeSet::new(),
@@ -81,7 +81,7 @@ impl RecordedSampler {
             view,
             interval,
             poller: None,
-            tenancy: None,
+            claim: None,
             is_damaged: false,
             is_flushing: false,
             delays: 0,
@@ -91,14 +91,14 @@ impl RecordedSampler {
     }
 
     /// Has it follow the process `root` by itself.
-    pub(super) fn polling(mut self, root: u32, tenancy: Option<Tenancy>) -> Self {
-        (self.poller, self.tenancy) = (Some(Poller::new(root)), tenancy);
+    pub(super) fn polling(mut self, root: u32, claim: Option<AllocatorClaim>) -> Self {
+        (self.poller, self.claim) = (Some(Poller::new(root)), claim);
         self
     }
 
     fn drain_some(&mut self, time: Time, reports: &mut Reports) -> Time {
-        let (lanes, earlier) = (self.buffer.lanes(), reports.len());
-        let complete = self.reader.drain(lanes, time, now, |time, record| {
+        let (rings, earlier) = (self.buffer.rings(), reports.len());
+        let complete = self.reader.drain(rings, time, now, |time, record| {
             self.poller.iter_mut().for_each(|poller| poller.take(time, &record, reports));
             reports.push(match record {
                 Record::Allocated(block, allocation, stack) => {
@@ -111,8 +111,8 @@ impl RecordedSampler {
                     (time, Report::Event(Event::Freed(Free::new(time, pid_of(block), block))))
                 }
                 Record::Damaged if !std::mem::replace(&mut self.is_damaged, true) => warning(time, DAMAGED),
-                Record::HandsOn(pid) => {
-                    return self.bindings.iter_mut().for_each(|it| it.push((time, pid, Binding::HandsOn)));
+                Record::Forwards(pid) => {
+                    return self.bindings.iter_mut().for_each(|it| it.push((time, pid, Binding::Forwards)));
                 }
                 Record::DeepBound { pid, is_seen: true, .. } => {
                     return self.bindings.iter_mut().for_each(|it| it.push((time, pid, Binding::Deep)));
@@ -125,17 +125,17 @@ impl RecordedSampler {
                 _ => return,
             });
         });
-        self.backpressure.iter().for_each(|it| it.wake(lanes));
+        self.backpressure.iter().for_each(|it| it.wake(rings));
         // Looking at `/proc` costs a program that profiles itself more than a few records that wait.
-        let is_busy = reports.len() - earlier > if self.tenancy.is_some() { 1000 } else { 0 };
+        let is_busy = reports.len() - earlier > if self.claim.is_some() { 1000 } else { 0 };
         self.deadline = is_busy.then(|| if complete < time { time } else { Time(time.0 + BUSY_NANOSECONDS) });
 
-        let lost = [Field::LostBlocks, Field::LostFrees].map(|field| lanes.get(field));
+        let lost = [Field::LostBlocks, Field::LostFrees].map(|field| rings.get(field));
         self.losses.report(lost, complete, self.view, reports);
         let is_upkeep = complete == time && time.0 > self.kept_up.0 + UPKEEP_NANOSECONDS;
         if is_upkeep {
             self.kept_up = time;
-            lanes.reclaim(|pid| procfs::is_gone(Task::leader(pid)));
+            rings.reclaim(|pid| procfs::is_gone(Task::leader(pid)));
         }
         if let Some(poller) = &mut self.poller {
             poller.look_at_code(reports);
@@ -148,7 +148,7 @@ impl RecordedSampler {
     }
 
     fn set(&self, state: State) {
-        self.buffer.lanes().set(Field::State, state as u64);
+        self.buffer.rings().set(Field::State, state as u64);
     }
 }
 
@@ -176,7 +176,7 @@ impl Sampler for RecordedSampler {
 
     fn has_backlog(&mut self) -> bool {
         self.delays += 1;
-        self.delays < MAX_DRAINS && self.reader.has_backlog(self.buffer.lanes())
+        self.delays < MAX_DRAINS && self.reader.has_backlog(self.buffer.rings())
     }
 
     fn drain(&mut self, time: Time, _: &Processes, reports: &mut Reports) -> Time {

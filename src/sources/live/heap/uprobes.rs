@@ -42,7 +42,7 @@ const PROGRAMS: [&str; 8] =
     ["return", "free", "realloc", "malloc", "calloc", "memalign", "posix_memalign", "sampled"];
 
 /// What the programs have seen. Samples have no values yet.
-pub(crate) enum Seen {
+pub(crate) enum ProbeEvent {
     Allocated {
         block: u64,
         size: u64,
@@ -103,11 +103,11 @@ impl HeapTracer {
     }
 
     /// Visits what has come, and returns the time, at most `now`, before which nothing more will.
-    pub(crate) fn drain(&mut self, now: Time, view: ViewId, mut visit: impl FnMut(Seen)) -> Time {
+    pub(crate) fn drain(&mut self, now: Time, view: ViewId, mut visit: impl FnMut(ProbeEvent)) -> Time {
         self.object.drain(now, |record| match record {
             Record::Own(_, bytes) => {
                 if let Some(([_, time, block], _)) = split::<[u64; 3]>(bytes) {
-                    visit(Seen::Freed { block, time: Time(time) });
+                    visit(ProbeEvent::Freed { block, time: Time(time) });
                 }
             }
             Record::Sample(taken) => {
@@ -117,8 +117,8 @@ impl HeapTracer {
                     snapshot.is_after_call = true;
                 }
                 visit(match topic {
-                    TOPIC_BLOCK => Seen::Allocated { block, size, sample },
-                    _ => Seen::Frames { block, sample },
+                    TOPIC_BLOCK => ProbeEvent::Allocated { block, size, sample },
+                    _ => ProbeEvent::Frames { block, sample },
                 });
             }
         })

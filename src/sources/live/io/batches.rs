@@ -10,11 +10,11 @@ use super::layout::{CallRecord, Sums};
 use crate::pipeline::{FileCall, RawSample, RuntimeAddress, Stack, Task, Time, ViewId};
 use crate::sources::live::sampling::{Report, Reports};
 
-/// The kernel closes a batch that has a stack after half of this. So long is a stack kept.
+/// How long a batch keeps its stack. The BPF program closes such a batch after half of this.
 const STACK_NANOSECONDS: u64 = 200_000_000;
-/// For so long may other calls borrow it.
-const LOAN_NANOSECONDS: u64 = 2_000_000_000;
-const LENDERS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+/// How long similar calls that have no stack of their own may reuse one.
+const REUSE_NANOSECONDS: u64 = 2_000_000_000;
+const RECENT_STACKS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
 struct Batch {
     serial: u64,
@@ -25,7 +25,7 @@ struct Batch {
 }
 
 /// A thread's identity and a call, and perhaps the classes of its size and duration, and if it failed.
-type Likeness = (u64, u32, Option<(u32, bool)>);
+type CallKey = (u64, u32, Option<(u32, bool)>);
 
 pub(super) struct Batches {
     view: ViewId,
@@ -35,8 +35,8 @@ pub(super) struct Batches {
     /// When each batch with a stack was opened, with its index and serial number.
     with_stacks: VecDeque<(Time, usize, u64)>,
     /// The latest calls that had stacks of their own.
-    lenders: LruCache<Likeness, RawSample, FxBuildHasher>,
-    /// No report is from before it.
+    recent_stacks: LruCache<CallKey, RawSample, FxBuildHasher>,
+    /// The time up to which reports have been released. Later reports get no earlier time.
     pub complete: Time,
 }
 
@@ -58,7 +58,7 @@ impl Batches {
             takes_stacks,
             open: FxHashMap::default(),
             with_stacks: VecDeque::new(),
-            lenders: LruCache::with_hasher(LENDERS, FxBuildHasher),
+            recent_stacks: LruCache::with_hasher(RECENT_STACKS, FxBuildHasher),
             complete: Time(0),
         }
     }
@@ -70,7 +70,7 @@ impl Batches {
         RawSample { count: values[0] as u64, file_call: Some(Box::new(call)), ..sample }
     }
 
-    /// Closes the batch that the record's takes the place of. `taken` has its stack, if it has its own.
+    /// Opens the batch of `record`, and closes the one that had its index. `taken` has the call's stack, if any.
     pub(super) fn open(
         &mut self,
         record: &CallRecord,
@@ -94,17 +94,17 @@ impl Batches {
     fn first(&mut self, record: &CallRecord, mut call: FileCall, taken: Option<RawSample>) -> RawSample {
         let time = Time(record.time).max(self.complete);
         let classes = (record.classes, call.error.is_some());
-        let likenesses = [Some(classes), None].map(|it| (record.identity, record.call, it));
+        let keys = [Some(classes), None].map(|it| (record.identity, record.call, it));
         let with_stack = match taken {
             Some(taken) => {
-                likenesses.into_iter().for_each(|it| drop(self.lenders.put(it, taken.clone())));
+                keys.into_iter().for_each(|it| drop(self.recent_stacks.put(it, taken.clone())));
                 Some(taken)
             }
             None if self.takes_stacks => {
-                let mut lenders = likenesses.iter().filter_map(|it| self.lenders.peek(it));
-                let lender = lenders.find(|it| time.0.saturating_sub(it.time.0) < LOAN_NANOSECONDS);
-                call.has_borrowed_stack = lender.is_some();
-                lender.cloned()
+                let mut recent_stacks = keys.iter().filter_map(|it| self.recent_stacks.peek(it));
+                let recent = recent_stacks.find(|it| time.0.saturating_sub(it.time.0) < REUSE_NANOSECONDS);
+                call.has_borrowed_stack = recent.is_some();
+                recent.cloned()
             }
             None => None,
         };

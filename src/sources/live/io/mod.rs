@@ -44,7 +44,7 @@ pub(super) static MODE: ModeSpec = ModeSpec {
 
 static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("io");
 
-/// Each with its tracepoint. No call begins before its end can be seen.
+/// Each with its tracepoint, in the order of attaching: exits first, so that no call is seen without its end.
 const PROGRAMS: [(&str, &str); 3] = [
     ("stackreel_io_end", "sched_process_exit"),
     ("stackreel_io_exit", "sys_exit"),
@@ -59,7 +59,7 @@ pub(crate) struct IoSampler {
     object: Object,
     counters: Counters,
     view: ViewId,
-    /// What a path must hold. The kernel lets some more through.
+    /// The text that a path must contain. The kernel's filter is coarser, so it is checked again here.
     wanted: String,
     names: Names,
     paths: Paths,

@@ -1,14 +1,13 @@
 //! Polls `/proc` for forks, execs, mappings and exits, in place of the side band where perf events are refused.
 
 use std::collections::BTreeMap;
-use std::io;
 
 use crate::formats::perf::MappedFile;
 use crate::linux::clock::now;
 use crate::linux::procfs;
 use crate::linux::procfs::Stat;
 use crate::pipeline::{Processes, Task, Time};
-use crate::sources::live::sampling::{Plan, Report, Reports, Sampler, Scope, SideRings};
+use crate::sources::live::sampling::{Plan, Report, Reports, Sampler, Scope};
 
 const PERIOD_NANOSECONDS: u64 = 10_000_000;
 /// However many threads there are, polls take at most one part in so many of the time.
@@ -17,7 +16,7 @@ const REST: u64 = 30;
 /// A process as it was last seen.
 #[derive(Default)]
 struct Seen {
-    /// Tells its program from the next one; 0 before the first poll.
+    /// Changes with each exec; 0 before the first poll.
     start_stack: u64,
     start_time: Option<u64>,
     names: BTreeMap<u32, String>,
@@ -116,12 +115,6 @@ impl ProcPoller {
 }
 
 impl Sampler for ProcPoller {
-    fn start(&mut self, _: u64, _: &[Task], _: &dyn SideRings) -> io::Result<()> {
-        Ok(())
-    }
-
-    fn stop(&mut self) {}
-
     fn deadline(&self) -> Option<Time> {
         Some(self.due)
     }

@@ -37,9 +37,9 @@ impl SideBand {
         Self::open(PerfScope::of(plan)?, &plan.scope.threads(), plan)
     }
 
-    fn open(reach: PerfScope, threads: &[Task], plan: &Plan) -> io::Result<Self> {
+    fn open(scope: PerfScope, threads: &[Task], plan: &Plan) -> io::Result<Self> {
         let (online, settings) = (&plan.online, Settings::side_band().with_kernel_code(plan.kernel_stacks));
-        let bytes = match reach {
+        let bytes = match scope {
             PerfScope::Everyone => {
                 (ALL_RINGS_BYTES / online.len().next_power_of_two()).clamp(SMALL_RING_BYTES, RING_BYTES)
             }
@@ -47,16 +47,16 @@ impl SideBand {
         };
         // Every record wakes the reader, which opens a mapped file while the process is still there.
         let rings = Rings::new(online, bytes, |_| 1)?;
-        let mut side_band = Self { events: Vec::new(), rings, origin: Some((settings, reach)) };
+        let mut side_band = Self { events: Vec::new(), rings, origin: Some((settings, scope)) };
         side_band.reopen(&[], threads).map(|()| side_band)
     }
 
     /// Opens its events anew, and on `more` CPUs too. It misses what happens meanwhile.
     pub(crate) fn reopen(&mut self, more: &[u32], threads: &[Task]) -> io::Result<()> {
-        let Some((settings, reach)) = &self.origin else { return Ok(()) };
+        let Some((settings, scope)) = &self.origin else { return Ok(()) };
         self.rings.cover(more)?;
         self.events.clear();
-        for place in reach.places(threads) {
+        for place in scope.places(threads) {
             self.events.extend(self.rings.open(*settings, place)?);
         }
         Ok(())

@@ -18,7 +18,7 @@ use crate::pipeline::{Change, Event, Labels, Loss, Processes, RawSample, Task, T
 use crate::sources::live::Enricher;
 use crate::sources::live::sampling::{Hint, Report, Reports, Scope};
 
-/// A process can be moved to another cgroup at any time, of which nothing tells.
+/// A process can be moved to another cgroup at any time, and the kernel does not report that.
 const LABELS_LAST_NANOSECONDS: u64 = 5_000_000_000;
 /// JIT compilers' lists are read at most this often.
 const UPKEEP_NANOSECONDS: u64 = 10_000_000;
@@ -88,7 +88,11 @@ impl Tracker {
             }
             // Most of a machine's processes sleep, so each is looked up at its first sample.
             Scope::All => {}
-            _ => tracker.scope.processes().into_iter().for_each(|pid| tracker.adopt(epoch.0, pid, events)),
+            _ => tracker
+                .scope
+                .processes()
+                .into_iter()
+                .for_each(|pid| tracker.read_from_proc(epoch.0, pid, events)),
         }
         if let closed @ [first, ..] = &tracker.scope.descendants().1[..] {
             events.push(Event::Warning(format!(
@@ -164,7 +168,7 @@ impl Tracker {
         }
     }
 
-    /// A new program's labels last only as long as it is old, since a sample can fall within the exec.
+    /// Labels are read again at doubling ages of a new program, since the first reading may fall within its exec.
     fn needs_labels(&self, pid: u32, now: Time) -> bool {
         self.labelled.get(&pid).is_none_or(|asked| {
             let age = self.began.get(&pid).map_or(u64::MAX, |began| asked.0.saturating_sub(began.0));
@@ -208,7 +212,7 @@ impl Tracker {
             Report::Claimed(sample) => events.push(Event::Lost(Loss::new(sample.view, sample.count))),
             Report::Forked { task, parent } => {
                 if matches!(self.scope, Scope::All) && self.may_follow(parent.pid) {
-                    self.meet(time, parent.pid, later, events);
+                    self.find_if_new(time, parent.pid, later, events);
                 }
                 let is_process = task.pid != parent.pid;
                 if self.processes.contains(parent.pid) && (!is_process || self.scope.takes_children()) {
@@ -262,7 +266,7 @@ impl Tracker {
                 pids.dedup();
                 for pid in pids {
                     self.processes.forget(pid);
-                    self.meet(time, pid, later, events);
+                    self.find_if_new(time, pid, later, events);
                 }
             }
             Report::Throttled => self.warn(THROTTLED, events),
@@ -278,7 +282,7 @@ impl Tracker {
             return;
         }
         if (is_named || self.may_follow(pid)) && !self.awaits_exec {
-            self.meet(sample.time, pid, later, events);
+            self.find_if_new(sample.time, pid, later, events);
             if self.needs_labels(pid, sample.time) {
                 self.label(sample.time, pid, events);
             }
@@ -305,7 +309,7 @@ impl Tracker {
 
     /// Looks up a process that is new here. `/proc` shows it as it is now, which is not what it
     /// was at `time` if it has begun another program since; it then stays without mappings.
-    fn meet(&mut self, time: Time, pid: u32, later: &[(Time, Report)], events: &mut Vec<Event>) {
+    fn find_if_new(&mut self, time: Time, pid: u32, later: &[(Time, Report)], events: &mut Vec<Event>) {
         if self.processes.contains(pid) {
             return;
         }
@@ -317,11 +321,11 @@ impl Tracker {
         if has_changed {
             self.emit(time, Task::leader(pid), Change::Found, events);
         } else {
-            self.adopt(time, pid, events);
+            self.read_from_proc(time, pid, events);
         }
     }
 
-    fn adopt(&mut self, time: Time, pid: u32, events: &mut Vec<Event>) {
+    fn read_from_proc(&mut self, time: Time, pid: u32, events: &mut Vec<Event>) {
         self.emit(time, Task::leader(pid), Change::Found, events);
         let mut running = None;
         for task in procfs::threads(pid) {

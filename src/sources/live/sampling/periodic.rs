@@ -2,22 +2,15 @@
 
 use std::time::Duration;
 
-use rustix::time::{ClockId, clock_gettime};
-
-use crate::linux::clock::now;
+use crate::linux::clock::{now, own_thread_cpu_time};
 use crate::pipeline::Time;
 
-/// A chore rests this many times as long as it worked, and so takes at most 2% of a CPU.
+/// The task waits this many times as long as its last run took, and so uses at most 2% of a CPU.
 const REST: u32 = 50;
 
 pub(crate) struct PeriodicTask {
     interval: Duration,
     due: Time,
-}
-
-/// Being kept from running is no reason to rest.
-fn worked() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 impl PeriodicTask {
@@ -29,9 +22,10 @@ impl PeriodicTask {
     /// Does `work` if it is due, or `is_urgent`.
     pub(crate) fn run(&mut self, is_urgent: bool, work: impl FnOnce()) {
         if is_urgent || now() >= self.due {
-            let before = worked();
+            let cpu_time = || Duration::from_nanos(own_thread_cpu_time(0).unwrap_or(0));
+            let before = cpu_time();
             work();
-            self.due = now().after(self.interval.max(worked().saturating_sub(before) * REST));
+            self.due = now().after(self.interval.max(cpu_time().saturating_sub(before) * REST));
         }
     }
 }

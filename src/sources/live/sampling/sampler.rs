@@ -18,7 +18,7 @@ pub(crate) struct Plan {
     pub chosen: ChosenCpus,
     /// Those of them that are online at the start: at least one.
     pub cpus: Vec<u32>,
-    /// A target's mappings matter wherever it made them.
+    /// All CPUs that are online. The side band covers them all, since a target can map code on any.
     pub online: Vec<u32>,
     /// Nanoseconds between samples.
     pub period: u64,
@@ -42,7 +42,7 @@ pub(crate) enum Report {
     Sample(RawSample),
     /// A sample that a target wrote itself, and whose ids may be those of any process.
     Claimed(RawSample),
-    /// A sample whose stack was taken earlier, at this time.
+    /// A sample that reuses a stack which was copied earlier, at this time.
     Lent(Time, RawSample),
     Mapped(Task, MappedFile),
     Named {
@@ -55,8 +55,8 @@ pub(crate) enum Report {
         parent: Task,
     },
     Exited(Task),
-    /// A fork or an exec of the process `pid` that `/proc` did not show yet at `since`. It is old news if
-    /// the process has told of one by itself meanwhile.
+    /// A fork or an exec of the process `pid` that `/proc` did not show yet at `since`. It is dropped if an
+    /// exact report of one has come since.
     Noticed {
         since: Time,
         pid: u32,
@@ -75,7 +75,7 @@ pub(crate) enum Report {
 
 pub(crate) type Reports = Vec<(Time, Report)>;
 
-/// The rings in which the kernel tells of tasks.
+/// The side band's ring buffers.
 pub(crate) trait SideRings {
     /// That of `cpu`, for an event that has nothing to write but that it was throttled.
     fn ring(&self, cpu: u32) -> Option<BorrowedFd<'_>>;
@@ -85,11 +85,13 @@ pub(crate) trait SideRings {
 pub(crate) trait Sampler: Send {
     /// Begins, or goes on after a stop. `threads` are the targets that run now, and `period` is the
     /// nanoseconds between samples.
-    fn start(&mut self, period: u64, threads: &[Task], side_band: &dyn SideRings) -> io::Result<()>;
+    fn start(&mut self, period: u64, threads: &[Task], side_band: &dyn SideRings) -> io::Result<()> {
+        Ok(())
+    }
 
-    /// Takes no more samples, and charges the time until a start to none. What was taken can still
-    /// be drained.
-    fn stop(&mut self);
+    /// Takes no more samples, and charges the time until the next start to no sample. What was taken can
+    /// still be drained.
+    fn stop(&mut self) {}
 
     /// Learns, before the first start, when the run is to end. The stop may come later than that.
     fn ends_at(&mut self, end: Time) {}

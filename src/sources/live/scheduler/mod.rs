@@ -1,4 +1,4 @@
-//! Collects the scheduler's metrics from `bpf/scheduler.bpf.c`.
+//! Collects each process's time slices, run-queue latencies and counters from `bpf/scheduler.bpf.c`.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -56,7 +56,7 @@ struct Slices {
     figures: [u64; 7 + MAX_COUNTERS],
 }
 
-/// Its birth and its pid.
+/// Its start time and its pid.
 type Process = [u64; 2];
 
 /// The span that is being added up.

@@ -54,7 +54,7 @@ static struct buffer *attach(const char *id_and_cookie) {
         return NULL;
     }
     /* It holds the stacks of other processes. */
-    SYSTEM_CALL(madvise, address, sizeof(*buffer) + lane_offset(LANES, buffer->large_lane_bytes),
+    SYSTEM_CALL(madvise, address, sizeof(*buffer) + ring_offset(RINGS, buffer->large_ring_bytes),
                 MADV_DONTDUMP);
     return buffer;
 }

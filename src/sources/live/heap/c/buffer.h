@@ -1,21 +1,21 @@
 /* The memory that recorders write and the profiler reads. `buffer.rs` mirrors it.
  *
- * It has many lanes, each a ring with one writer at a time. A writer takes any lane that is free
+ * It has many ring buffers, each with one writer at a time. A writer takes any ring that is free
  * and has room, so it never waits for another thread, or for the code that its signal handler
- * interrupted. If it is killed, it has published nothing by half. If no lane has room, it waits only
+ * interrupted. If it is killed, it has published nothing by half. If no ring has room, it waits only
  * for a reader that has asked for that. */
 #pragma once
 
 #include "system.h"
 
-enum { SMALL_LANES = 256, SMALL_LANE_BYTES = 64 << 10, LARGE_LANES = 16, LANES = SMALL_LANES + LARGE_LANES };
+enum { SMALL_RINGS = 256, SMALL_RING_BYTES = 64 << 10, LARGE_RINGS = 16, RINGS = SMALL_RINGS + LARGE_RINGS };
 
 enum state { CLOSED, PAUSED, SAMPLING };
 
 /* A reader without perf events learns nothing of tasks from the kernel, so records say more. */
 enum reader { WITH_PERF_EVENTS, WITHOUT_PERF_EVENTS, IN_THIS_PROCESS };
 
-struct lane {
+struct ring {
     /* How many bytes have ever been written, and read. */
     uint64_t written;
     uint64_t read;
@@ -28,7 +28,7 @@ struct buffer {
     /* Set by the reader. */
     uint64_t cookie;
     uint64_t pid_namespace;
-    uint64_t large_lane_bytes;
+    uint64_t large_ring_bytes;
     uint64_t stack_bytes;
     uint64_t interval;
     uint64_t state;
@@ -40,7 +40,7 @@ struct buffer {
     uint64_t blocks;
     uint64_t lost_blocks;
     uint64_t lost_frees;
-    /* One more than the last round in which no lane had room for a block, or for a free. */
+    /* One more than the last round in which no ring had room for a block, or for a free. */
     uint64_t full_for_blocks;
     uint64_t full_for_frees;
     /* The programs that have attached, and those of them whose allocator can be called unseen. */
@@ -51,7 +51,7 @@ struct buffer {
      * kernel clears the id when that thread dies. */
     uint64_t awaited_thread;
 
-    struct lane lanes[LANES];
+    struct ring rings[RINGS];
     char bytes[];
 };
 
@@ -92,11 +92,11 @@ struct allocation {
     struct caller caller;
 };
 
-static inline uint64_t lane_bytes(unsigned lane, uint64_t large) {
-    return lane < SMALL_LANES ? SMALL_LANE_BYTES : large;
+static inline uint64_t ring_bytes(unsigned ring, uint64_t large) {
+    return ring < SMALL_RINGS ? SMALL_RING_BYTES : large;
 }
 
-static inline uint64_t lane_offset(unsigned lane, uint64_t large) {
-    uint64_t small = lane < SMALL_LANES ? lane : SMALL_LANES;
-    return small * SMALL_LANE_BYTES + (lane - small) * large;
+static inline uint64_t ring_offset(unsigned ring, uint64_t large) {
+    uint64_t small = ring < SMALL_RINGS ? ring : SMALL_RINGS;
+    return small * SMALL_RING_BYTES + (ring - small) * large;
 }

@@ -1,4 +1,4 @@
-/* Decides which allocations are sampled, and writes records into the buffer's lanes. */
+/* Decides which allocations are sampled, and writes records into the buffer's rings. */
 #include "recorder.h"
 
 #include <sys/prctl.h>
@@ -8,7 +8,7 @@
 /* How much is copied of a stack whose end is unknown, and of any stack when room is short. */
 enum { FOREIGN_STACK_BYTES = 32 << 10, SHORT_STACK_BYTES = 256 };
 
-/* How many eighths of a lane a record may fill. Stacks are cut before a block is lost, and blocks
+/* How many eighths of a ring a record may fill. Stacks are cut before a block is lost, and blocks
  * are lost before a free is, which would leave a false leak. */
 enum share { FOR_WHOLE_STACKS = 5, FOR_SHORT_STACKS = 7, FOR_FREES = 8 };
 
@@ -18,7 +18,7 @@ uint64_t stackreel_recording;
 int (*stackreel_clock)(clockid_t, struct timespec *);
 
 /* A copy, since other processes can write to the buffer. */
-static uint64_t large_lane_bytes;
+static uint64_t large_ring_bytes;
 
 /* Where the pid is kept, so that any kind of fork forgets it. */
 static uint32_t *known_pid;
@@ -47,7 +47,7 @@ void stackreel_begin(struct buffer *buffer) {
     known_pid = known_pid ? known_pid : map_uninherited(sizeof(*known_pid));
     stackreel_pid();
     stackreel_find_main_stack();
-    large_lane_bytes = buffer->large_lane_bytes;
+    large_ring_bytes = buffer->large_ring_bytes;
     STORE(stackreel_buffer, buffer);
     STORE(stackreel_recording, stackreel_recording + 1);
 }
@@ -94,44 +94,44 @@ bool stackreel_is_due(size_t size) {
     return state == SAMPLING;
 }
 
-/* A lane that has been taken, and the record that is being written into it. */
+/* A ring that has been taken, and the record that is being written into it. */
 struct writing {
-    struct lane *lane;
+    struct ring *ring;
     char *bytes;
     uint64_t size;
     uint64_t start;
 };
 
 /* Lanes are tried in order, so that only as much memory is touched as the reader is behind. */
-static bool take_lane(struct writing *writing, uint64_t length, enum share share, uint64_t block) {
+static bool take_ring(struct writing *writing, uint64_t length, enum share share, uint64_t block) {
     struct buffer *buffer = stackreel_buffer;
     struct thread *thread = &stackreel_thread;
     uint64_t round = LOAD(buffer->round);
-    unsigned first = thread->round == round ? thread->lane : 0;
-    for (unsigned tried = 0; tried < LANES; tried++) {
-        unsigned number = (first + tried) % LANES;
-        struct lane *lane = &buffer->lanes[number];
-        uint64_t size = lane_bytes(number, large_lane_bytes);
+    unsigned first = thread->round == round ? thread->ring : 0;
+    for (unsigned tried = 0; tried < RINGS; tried++) {
+        unsigned number = (first + tried) % RINGS;
+        struct ring *ring = &buffer->rings[number];
+        uint64_t size = ring_bytes(number, large_ring_bytes);
         uint64_t room = size / 8 * share;
-        uint64_t start = LOAD(lane->written);
-        if (length > room || start - LOAD(lane->read) > room - length || LOAD(lane->writer) ||
-            !REPLACE(lane->writer, 0, block >> SERIAL_BITS)) {
+        uint64_t start = LOAD(ring->written);
+        if (length > room || start - LOAD(ring->read) > room - length || LOAD(ring->writer) ||
+            !REPLACE(ring->writer, 0, block >> SERIAL_BITS)) {
             continue;
         }
-        if (LOAD(lane->written) == start) {
+        if (LOAD(ring->written) == start) {
             thread->round = round;
-            thread->lane = number;
+            thread->ring = number;
             *writing =
-                (struct writing){lane, buffer->bytes + lane_offset(number, large_lane_bytes), size, start};
+                (struct writing){ring, buffer->bytes + ring_offset(number, large_ring_bytes), size, start};
             return true;
         }
-        STORE(lane->writer, 0);
+        STORE(ring->writer, 0);
     }
     return false;
 }
 
-/* As `take_lane`, but a buffer that was found full is not searched again until the reader has come. */
-static bool take_lane_unless_full(struct writing *writing, uint64_t length, enum share share,
+/* As `take_ring`, but a buffer that was found full is not searched again until the reader has come. */
+static bool take_ring_unless_full(struct writing *writing, uint64_t length, enum share share,
                                   uint64_t block) {
     struct buffer *buffer = stackreel_buffer;
     uint64_t *full = share == FOR_FREES ? &buffer->full_for_frees : &buffer->full_for_blocks;
@@ -139,18 +139,18 @@ static bool take_lane_unless_full(struct writing *writing, uint64_t length, enum
     if (LOAD(*full) == mark) {
         return false;
     }
-    bool is_taken = take_lane(writing, length, share, block);
+    bool is_taken = take_ring(writing, length, share, block);
     if (!is_taken) {
         STORE(*full, mark);
     }
     return is_taken;
 }
 
-/* As `take_lane`, if the reader is to be waited for. */
-static bool await_lane(struct writing *writing, uint64_t length, enum share share, uint64_t block) {
+/* As `take_ring`, if the reader is to be waited for. */
+static bool await_ring(struct writing *writing, uint64_t length, enum share share, uint64_t block) {
     while (stackreel_must_wait()) {
         uint64_t round = LOAD(stackreel_buffer->round);
-        if (take_lane(writing, length, share, block)) {
+        if (take_ring(writing, length, share, block)) {
             return true;
         }
         if (!stackreel_await_reader(round)) {
@@ -181,12 +181,12 @@ static size_t put(const struct writing *writing, uint64_t offset, const void *fr
     return done;
 }
 
-/* The time is taken while the lane is held, so each lane is in order. */
+/* The time is taken while the ring is held, so each ring is in order. */
 static void publish(const struct writing *writing, struct record *record, size_t head_bytes) {
     record->time = now();
     put(writing, 0, record, head_bytes, true);
-    STORE(writing->lane->written, writing->start + record->length);
-    STORE(writing->lane->writer, 0);
+    STORE(writing->ring->written, writing->start + record->length);
+    STORE(writing->ring->writer, 0);
 }
 
 /* A writer that was waiting when the recording ended has lost nothing of it. */
@@ -202,8 +202,8 @@ void stackreel_record(enum kind kind, uint64_t block, const void *bytes, uint32_
     if (LOAD(stackreel_buffer->state) == CLOSED) {
         return;
     }
-    if (await_lane(&writing, record.length, FOR_FREES, block) ||
-        take_lane_unless_full(&writing, record.length, FOR_FREES, block)) {
+    if (await_ring(&writing, record.length, FOR_FREES, block) ||
+        take_ring_unless_full(&writing, record.length, FOR_FREES, block)) {
         put(&writing, sizeof(record), bytes, length, true);
         publish(&writing, &record, sizeof(record));
     } else {
@@ -224,12 +224,12 @@ static bool write_block(struct allocation *allocation) {
     length = (length < buffer->stack_bytes ? length : buffer->stack_bytes) / 8 * 8;
 
     struct writing writing;
-    bool is_whole = await_lane(&writing, sizeof(*allocation) + length, FOR_WHOLE_STACKS, block) ||
+    bool is_whole = await_ring(&writing, sizeof(*allocation) + length, FOR_WHOLE_STACKS, block) ||
                     (LOAD(buffer->full_for_blocks) != LOAD(buffer->round) + 1 &&
-                     take_lane(&writing, sizeof(*allocation) + length, FOR_WHOLE_STACKS, block));
+                     take_ring(&writing, sizeof(*allocation) + length, FOR_WHOLE_STACKS, block));
     if (!is_whole) {
         length = length < SHORT_STACK_BYTES ? length : SHORT_STACK_BYTES;
-        if (!take_lane_unless_full(&writing, sizeof(*allocation) + length, FOR_SHORT_STACKS, block)) {
+        if (!take_ring_unless_full(&writing, sizeof(*allocation) + length, FOR_SHORT_STACKS, block)) {
             return false;
         }
     }

@@ -14,9 +14,9 @@ struct thread {
     uint64_t random;
     /* The recording that the budget was drawn for. */
     uint64_t recording;
-    /* The first lane to try while the reader is in this round. */
+    /* The first ring to try while the reader is in this round. */
     uint64_t round;
-    unsigned lane;
+    unsigned ring;
     /* Its id, and the process in which that was found. */
     uint32_t tid;
     uint32_t pid;

@@ -1,8 +1,8 @@
-//! Reads the buffer of `c/buffer.h`. Targets can write anything into it at any time, so it is read
-//! word by word, and nothing in it is believed.
+//! Reads the ring buffers of `c/buffer.h`. A target can overwrite this shared memory
+//! at any time, so it is read as atomic words, and every position and length is checked.
 
 #[cfg(any(test, fuzzing))]
-pub(crate) mod scribbles;
+pub(crate) mod fuzzing;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -12,16 +12,16 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::record::{HEAD_BYTES, Record};
 use crate::pipeline::{MAX_STACK_BYTES, Time};
 
-const SMALL_LANES: usize = 256;
-const SMALL_LANE_BYTES: u64 = 64 << 10;
-const LANES: usize = SMALL_LANES + 16;
+const SMALL_RINGS: usize = 256;
+const SMALL_RING_BYTES: u64 = 64 << 10;
+const RINGS: usize = SMALL_RINGS + 16;
 
 /// The words that the buffer begins with.
 #[derive(Clone, Copy)]
 pub(super) enum Field {
     Cookie,
     PidNamespace,
-    LargeLaneBytes,
+    LargeRingBytes,
     StackBytes,
     Interval,
     State,
@@ -44,42 +44,42 @@ pub(super) enum State {
 
 /// The values of [`Field::Reader`].
 #[derive(Clone, Copy)]
-pub(super) enum Audience {
+pub(super) enum ReaderKind {
     WithPerfEvents,
     WithoutPerfEvents,
     InThisProcess,
 }
 
 const FIELDS: usize = 16;
-const WORDS_PER_LANE: usize = 8;
-const HEADER_WORDS: usize = FIELDS + LANES * WORDS_PER_LANE;
+const WORDS_PER_RING: usize = 8;
+const HEADER_WORDS: usize = FIELDS + RINGS * WORDS_PER_RING;
 
 /// About the most that one drain takes. The rest waits where it costs no more memory.
 const DRAIN_BYTES: u64 = 2 << 20;
 
-/// A buffer, and the size of its large lanes, which is a power of two.
+/// A buffer, and the size of its large rings, which is a power of two.
 #[derive(Clone, Copy)]
-pub(super) struct Lanes<'a> {
+pub(super) struct Rings<'a> {
     pub words: &'a [AtomicU64],
-    pub large_lane_bytes: u64,
+    pub large_ring_bytes: u64,
 }
 
-struct Lane<'a> {
+struct Ring<'a> {
     written: &'a AtomicU64,
     read: &'a AtomicU64,
     writer: &'a AtomicU64,
-    ring: &'a [AtomicU64],
+    data: &'a [AtomicU64],
 }
 
-/// The words of a whole buffer, or those before `lane`.
-fn words_before(lane: usize, large_lane_bytes: u64) -> usize {
-    let small = lane.min(SMALL_LANES) as u64;
-    HEADER_WORDS + (small * SMALL_LANE_BYTES + (lane as u64 - small) * large_lane_bytes) as usize / 8
+/// The words of a whole buffer, or those before `ring`.
+fn words_before(ring: usize, large_ring_bytes: u64) -> usize {
+    let small = ring.min(SMALL_RINGS) as u64;
+    HEADER_WORDS + (small * SMALL_RING_BYTES + (ring as u64 - small) * large_ring_bytes) as usize / 8
 }
 
-impl<'a> Lanes<'a> {
-    pub(super) fn words_for(large_lane_bytes: u64) -> usize {
-        words_before(LANES, large_lane_bytes)
+impl<'a> Rings<'a> {
+    pub(super) fn words_for(large_ring_bytes: u64) -> usize {
+        words_before(RINGS, large_ring_bytes)
     }
 
     pub(super) fn word(self, field: Field) -> &'a AtomicU64 {
@@ -94,15 +94,15 @@ impl<'a> Lanes<'a> {
         self.word(field).store(value, Release);
     }
 
-    fn lane(self, number: usize) -> Lane<'a> {
-        let head = &self.words[FIELDS + number * WORDS_PER_LANE..];
-        let [start, end] = [number, number + 1].map(|it| words_before(it, self.large_lane_bytes));
-        Lane { written: &head[0], read: &head[1], writer: &head[2], ring: &self.words[start..end] }
+    fn ring(self, number: usize) -> Ring<'a> {
+        let head = &self.words[FIELDS + number * WORDS_PER_RING..];
+        let [start, end] = [number, number + 1].map(|it| words_before(it, self.large_ring_bytes));
+        Ring { written: &head[0], read: &head[1], writer: &head[2], data: &self.words[start..end] }
     }
 
-    /// Frees the lanes of processes that were killed while they wrote.
+    /// Frees the rings of processes that were killed while they wrote.
     pub(super) fn reclaim(self, is_gone: impl Fn(u32) -> bool) {
-        for Lane { writer, .. } in (0..LANES).map(|number| self.lane(number)) {
+        for Ring { writer, .. } in (0..RINGS).map(|number| self.ring(number)) {
             let pid = writer.load(Relaxed);
             if pid != 0 && is_gone(pid as u32) {
                 let _ = writer.compare_exchange(pid, 0, Release, Relaxed);
@@ -111,13 +111,13 @@ impl<'a> Lanes<'a> {
     }
 }
 
-impl Lane<'_> {
+impl Ring<'_> {
     fn word(&self, position: u64) -> u64 {
-        self.ring[(position / 8) as usize & (self.ring.len() - 1)].load(Relaxed)
+        self.data[(position / 8) as usize & (self.data.len() - 1)].load(Relaxed)
     }
 
     fn copy(&self, position: u64, bytes: &mut [u8]) {
-        let (wrapped, first) = self.ring.split_at((position / 8) as usize & (self.ring.len() - 1));
+        let (wrapped, first) = self.data.split_at((position / 8) as usize & (self.data.len() - 1));
         for (to, word) in bytes.as_chunks_mut().0.iter_mut().zip(first.iter().chain(wrapped)) {
             *to = word.load(Relaxed).to_ne_bytes();
         }
@@ -130,7 +130,7 @@ impl Lane<'_> {
         let longest = unread.min(HEAD_BYTES + MAX_STACK_BYTES as u64);
         if length % 8 != 0
             || !(HEAD_BYTES..=longest).contains(&length)
-            || unread > size_of_val(self.ring) as u64
+            || unread > size_of_val(self.data) as u64
         {
             return None;
         }
@@ -142,34 +142,34 @@ impl Lane<'_> {
 
 pub(super) struct Reader {
     positions: Vec<u64>,
-    /// What the last drain promised.
+    /// The last drain's result: no later record may be given an earlier time.
     complete: Time,
 }
 
 impl Reader {
     /// Skips what the buffer holds already.
-    pub(super) fn new(lanes: Lanes<'_>) -> Self {
-        let skip = |Lane { written, read, .. }| {
+    pub(super) fn new(rings: Rings<'_>) -> Self {
+        let skip = |Ring { written, read, .. }| {
             let position = written.load(Acquire);
             read.store(position, Release);
             position
         };
-        Self { positions: (0..LANES).map(|number| skip(lanes.lane(number))).collect(), complete: Time(0) }
+        Self { positions: (0..RINGS).map(|number| skip(rings.ring(number))).collect(), complete: Time(0) }
     }
 
     /// Visits records in the order of their times, and returns the time, at most `now`, before which no
     /// more will come. Those that were published late, or by another clock, are moved into order.
     pub(super) fn drain(
         &mut self,
-        lanes: Lanes<'_>,
+        rings: Rings<'_>,
         now: Time,
         clock: impl FnOnce() -> Time,
         mut visit: impl FnMut(Time, Record),
     ) -> Time {
-        let ends: Vec<_> = (0..LANES).map(|number| lanes.lane(number).written.load(Acquire)).collect();
+        let ends: Vec<_> = (0..RINGS).map(|number| rings.ring(number).written.load(Acquire)).collect();
         let (earliest, latest) = (self.complete, clock().max(self.complete));
         let next = |number: usize, position: u64| {
-            let time = || Time(lanes.lane(number).word(position.wrapping_add(8)));
+            let time = || Time(rings.ring(number).word(position.wrapping_add(8)));
             (position != ends[number]).then(|| Reverse((time(), number)))
         };
         let mut fronts: BinaryHeap<_> =
@@ -178,24 +178,24 @@ impl Reader {
         while taken < DRAIN_BYTES
             && let Some(Reverse((time, number))) = fronts.pop()
         {
-            let (lane, position) = (lanes.lane(number), &mut self.positions[number]);
+            let (ring, position) = (rings.ring(number), &mut self.positions[number]);
             let rest = ends[number].wrapping_sub(*position);
-            let (record, length) = lane.record(*position, ends[number]).unwrap_or((Record::Damaged, rest));
+            let (record, length) = ring.record(*position, ends[number]).unwrap_or((Record::Damaged, rest));
             *position = position.wrapping_add(length);
-            lane.read.store(*position, Release);
+            ring.read.store(*position, Release);
             taken = length.saturating_add(taken);
             fronts.extend(next(number, *position));
             visit(time.clamp(earliest, latest), record);
         }
-        lanes.set(Field::Round, lanes.get(Field::Round).wrapping_add(1));
+        rings.set(Field::Round, rings.get(Field::Round).wrapping_add(1));
         self.complete = fronts.peek().map_or(now, |Reverse((time, _))| now.min(*time)).max(earliest);
         self.complete
     }
 
     /// Whether the buffer holds more than one drain takes.
-    pub(super) fn has_backlog(&self, lanes: Lanes<'_>) -> bool {
+    pub(super) fn has_backlog(&self, rings: Rings<'_>) -> bool {
         let unread =
-            |(number, read): (usize, &u64)| lanes.lane(number).written.load(Acquire).wrapping_sub(*read);
+            |(number, read): (usize, &u64)| rings.ring(number).written.load(Acquire).wrapping_sub(*read);
         self.positions.iter().enumerate().map(unread).fold(0, u64::saturating_add) > DRAIN_BYTES
     }
 }

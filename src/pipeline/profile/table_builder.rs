@@ -3,14 +3,14 @@
 use crate::pipeline::{StackId, Values, View};
 
 #[derive(Clone)]
-pub(super) struct Sheet {
+pub(super) struct TableBuilder {
     pub view: View,
     pub lost: u64,
     /// By origin and stack, of which a pair can come several times.
     pub rows: Vec<((u32, StackId), u64, Values)>,
     /// Whether it began as a converted file's, and has its name from the view that joined it last.
     pub has_borrowed_name: bool,
-    /// How many rows there were when each last came once.
+    /// How many rows there were after the last [`Self::add_up`].
     distinct: usize,
     /// For each value, the decimals of the rows that come now; none while those are the view's.
     incoming: Vec<u32>,
@@ -18,7 +18,7 @@ pub(super) struct Sheet {
     sizes: Vec<u128>,
 }
 
-impl Sheet {
+impl TableBuilder {
     pub(super) fn new(view: View, lost: u64) -> Self {
         let (rows, has_borrowed_name, distinct, incoming, sizes) = Default::default();
         Self { view, lost, rows, has_borrowed_name, distinct, incoming, sizes }

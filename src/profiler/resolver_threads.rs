@@ -1,6 +1,5 @@
-//! The threads that answer needs. Names have their own, so that a slow debug file never keeps a
-//! sample waiting for its unwind tables, and there are a few, so that a slow server keeps few waiting.
-//! Each is started when there is work for it, since its stack takes address space.
+//! The threads that answer needs. Names have a pool of their own, so that a slow debug file never delays
+//! unwind tables. Threads start only when there is work, since each stack takes address space.
 
 use std::collections::VecDeque;
 use std::io;
@@ -13,23 +12,23 @@ use crate::pipeline::{ModuleId, Need, Resolver, Whereabouts};
 
 /// Demangling and DWARF's inlined functions both recurse.
 const STACK_BYTES: usize = 32 << 20;
-/// In a live run names can wait, while the threads that drain the ring and the target itself cannot.
+/// In a live run, symbolizing must not take the CPU from the target or from the thread that drains the ring.
 const NAMING_NICENESS: i32 = 10;
 const NAMING_THREADS: usize = 4;
 
 #[derive(Default)]
 struct Queue {
     needs: VecDeque<Need>,
-    /// A module is parsed once, so its needs take turns.
+    /// The modules that are being worked on. One thread at a time has a module, so that it is parsed once.
     busy: Vec<ModuleId>,
     threads: usize,
     is_closed: bool,
 }
 
 #[derive(Default)]
-struct Lane(Mutex<Queue>, Condvar);
+struct ThreadPool(Mutex<Queue>, Condvar);
 
-impl Lane {
+impl ThreadPool {
     fn lock(&self) -> MutexGuard<'_, Queue> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -60,41 +59,41 @@ impl Lane {
                 warnings.push(format!("reading {} ended in a panic", need.module().path));
                 need.not_found()
             });
-            shared.mailbox.answer(answer, warnings);
+            shared.inputs.answer(answer, warnings);
             done = Some(need.module().id);
         }
     }
 }
 
-pub(super) struct Lanes {
-    unwinding: Arc<Lane>,
-    naming: Arc<Lane>,
+pub(super) struct ResolverThreads {
+    unwinding: Arc<ThreadPool>,
+    naming: Arc<ThreadPool>,
     resolver: Arc<dyn Resolver>,
     shared: Arc<Shared>,
 }
 
-impl Lanes {
+impl ResolverThreads {
     pub(super) fn new(resolver: Arc<dyn Resolver>, shared: Arc<Shared>) -> Self {
         Self { unwinding: Arc::default(), naming: Arc::default(), resolver, shared }
     }
 
     /// Fails if there is no thread to answer it, and none can be started.
     pub(super) fn ask(&self, need: Need) -> io::Result<()> {
-        let (lane, name, most) = match need {
+        let (pool, name, most) = match need {
             Need::Names(..) | Need::Ranges(..) => (&self.naming, "stackreel-names", NAMING_THREADS),
             _ => (&self.unwinding, "stackreel-table", 1),
         };
-        let mut queue = lane.lock();
+        let mut queue = pool.lock();
         let is_taken_next = queue.busy.contains(&need.module().id);
         queue.needs.push_back(need);
         // The thread that has its module takes it next.
         if is_taken_next {
             return Ok(());
         }
-        lane.1.notify_one();
+        pool.1.notify_one();
         if queue.threads < most.min(queue.busy.len() + queue.needs.len()) {
-            let (lane, resolver, shared) = (lane.clone(), self.resolver.clone(), self.shared.clone());
-            match threads::spawn(name, STACK_BYTES, move || lane.work(&*resolver, &shared)) {
+            let (pool, resolver, shared) = (pool.clone(), self.resolver.clone(), self.shared.clone());
+            match threads::spawn(name, STACK_BYTES, move || pool.work(&*resolver, &shared)) {
                 Ok(_) => queue.threads += 1,
                 Err(error) if queue.threads == 0 => return Err(error),
                 Err(_) => {}
@@ -104,11 +103,11 @@ impl Lanes {
     }
 }
 
-impl Drop for Lanes {
+impl Drop for ResolverThreads {
     fn drop(&mut self) {
-        for lane in [&self.unwinding, &self.naming] {
-            lane.lock().is_closed = true;
-            lane.1.notify_all();
+        for pool in [&self.unwinding, &self.naming] {
+            pool.lock().is_closed = true;
+            pool.1.notify_all();
         }
     }
 }

@@ -1,5 +1,5 @@
-//! The sums of file calls by all that tells them apart, in some 50 bytes each: a large tree has
-//! hundreds of thousands.
+//! The sums of file calls by thread, stack, operation and paths. An entry takes only some 50 bytes, since
+//! a walk of a large directory tree makes hundreds of thousands.
 
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
@@ -52,7 +52,7 @@ impl Entry {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Ledger {
+pub(super) struct CallTable {
     pub paths: IndexSet<Arc<str>, FxBuildHasher>,
     pub operations: IndexSet<Operation, FxBuildHasher>,
     pub entries: Vec<Entry>,
@@ -63,14 +63,14 @@ pub(super) struct Ledger {
     pub pooled: u64,
 }
 
-impl PartialEq for Ledger {
+impl PartialEq for CallTable {
     fn eq(&self, other: &Self) -> bool {
         (self.paths.as_slice(), self.operations.as_slice(), &self.entries, self.pooled)
             == (other.paths.as_slice(), other.operations.as_slice(), &other.entries, other.pooled)
     }
 }
 
-impl Ledger {
+impl CallTable {
     pub(super) fn add(
         &mut self,
         context: u32,

@@ -1,14 +1,14 @@
-//! The pipeline's thread.
+//! The pipeline's thread: it feeds the pipeline its inputs, and hands its needs to the resolver's threads.
 
 use std::io;
 use std::sync::Arc;
 
 use super::RunError;
 use super::handle::Shared;
-use super::mailbox::{Letter, Mail};
-use super::reading::Request;
-use super::resolving::Lanes;
+use super::queue::{Input, SourceMessage};
+use super::resolver_threads::ResolverThreads;
 use super::sinks::Sinks;
+use super::source_thread::Request;
 use crate::pipeline::{BoxError, Event, Labels, Pipeline, Profile, Sink, Stack, UnwindMethod};
 
 const LACKS_TABLES: &str =
@@ -29,10 +29,10 @@ pub(super) struct Overrides {
     pub unwind: Option<UnwindMethod>,
 }
 
-pub(super) struct Running {
+pub(super) struct PipelineThread {
     pub pipeline: Pipeline,
     pub sinks: Sinks,
-    pub lanes: Lanes,
+    pub resolvers: ResolverThreads,
     pub overrides: Overrides,
     /// The method of the open recording, if another one is asked for and no sample has been unwound by that yet.
     pub replaced_unwind: Option<UnwindMethod>,
@@ -40,23 +40,23 @@ pub(super) struct Running {
 }
 
 /// Marks the run as over, however its thread ends.
-struct Ending(Arc<Shared>);
+struct EndGuard(Arc<Shared>);
 
-impl Drop for Ending {
+impl Drop for EndGuard {
     fn drop(&mut self) {
         self.0.end();
     }
 }
 
-impl Running {
+impl PipelineThread {
     pub(super) fn run(mut self) -> Result<Profile, RunError> {
-        let _ending = Ending(self.shared.clone());
+        let _guard = EndGuard(self.shared.clone());
         let tid = rustix::thread::gettid().as_raw_pid() as u32;
         let _ = self.shared.requests.send(Request::PipelineThread(tid));
         let read = self.read_all();
-        self.shared.mailbox.close();
-        let Self { pipeline, mut sinks, lanes, .. } = self;
-        drop(lanes);
+        self.shared.inputs.close();
+        let Self { pipeline, mut sinks, resolvers, .. } = self;
+        drop(resolvers);
         let profile = pipeline.into_profile();
         let completed_sinks =
             if read.is_ok() && sinks.profile(&profile).is_ok() { sinks.working() } else { Vec::new() };
@@ -70,20 +70,20 @@ impl Running {
 
     fn read_all(&mut self) -> Result<(), BoxError> {
         loop {
-            match self.shared.mailbox.receive(true) {
-                Mail::Answer(answer, warnings) => self.pipeline.answer(answer, warnings, &mut self.sinks)?,
-                Mail::Letter(Letter::Events(events)) => {
+            match self.shared.inputs.receive(true) {
+                Input::Answer(answer, warnings) => self.pipeline.answer(answer, warnings, &mut self.sinks)?,
+                Input::Source(SourceMessage::Events(events)) => {
                     events.into_iter().try_for_each(|it| self.handle(it))?
                 }
-                Mail::Letter(Letter::Snapshot(reply)) => {
+                Input::Source(SourceMessage::Snapshot(reply)) => {
                     self.await_names()?;
                     let _ = reply.send(self.pipeline.profile());
                 }
-                Mail::Letter(Letter::Cut) => {
+                Input::Source(SourceMessage::Cut) => {
                     self.await_names()?;
                     self.sinks.profile(&self.pipeline.cut())?;
                 }
-                Mail::Letter(Letter::Done(result)) => {
+                Input::Source(SourceMessage::Done(result)) => {
                     if let Some(now) = self.pipeline.now() {
                         self.handle(Event::End(now))?;
                     }
@@ -119,24 +119,24 @@ impl Running {
         }
         while self.pipeline.is_holding() {
             self.ask()?;
-            if let Mail::Answer(answer, warnings) = self.shared.mailbox.receive(false) {
+            if let Input::Answer(answer, warnings) = self.shared.inputs.receive(false) {
                 self.pipeline.answer(answer, warnings, &mut self.sinks)?;
             }
         }
         Ok(())
     }
 
-    /// For a profile in the midst of a run. A slow server costs it names, and the run no samples.
+    /// Waits for the names of a snapshot or an interval, but not so long that the source would lose samples.
     fn await_names(&mut self) -> Result<(), BoxError> {
         while !self.pipeline.settle() {
             self.ask()?;
-            let Some(Mail::Answer(answer, warnings)) = self.shared.mailbox.receive_in_time() else { break };
+            let Some(Input::Answer(answer, warnings)) = self.shared.inputs.receive_in_time() else { break };
             self.pipeline.answer(answer, warnings, &mut self.sinks)?;
         }
         Ok(())
     }
 
     fn ask(&mut self) -> io::Result<()> {
-        std::iter::from_fn(|| self.pipeline.poll_need()).try_for_each(|need| self.lanes.ask(need))
+        std::iter::from_fn(|| self.pipeline.poll_need()).try_for_each(|need| self.resolvers.ask(need))
     }
 }

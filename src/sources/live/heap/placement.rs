@@ -1,5 +1,5 @@
-//! Sees to it that each target's allocator is watched, by the preloaded library or by uprobes, and
-//! says so where it is not.
+//! Places uprobes on each target's allocator where the preloaded library does not see it, and warns of the
+//! allocations that neither can see.
 
 use std::ffi::OsStr;
 use std::ops::Range;
@@ -13,10 +13,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::binaries;
 use super::binaries::{Binaries, Binary};
-use super::lanes::Field;
 use super::library::Preload;
 use super::record::pid_of;
 use super::recorded::Binding;
+use super::rings::Field;
 use super::uprobes::Prober;
 use crate::host::{FileIdentity, HeldFile, TargetRoot};
 use crate::linux::perf::PerfEvent;
@@ -29,9 +29,9 @@ const ENDS_BETWEEN_SWEEPS: usize = 256;
 /// A program that has loaded the library has started it after this long.
 const START_NANOSECONDS: u64 = 500_000_000;
 
-/// A return probe replaces its function's return address, which cuts the stacks that the library takes
-/// inside it. So a `malloc` that likely hands calls on is probed only if it has not done so after this long.
-pub(super) const PATIENCE_NANOSECONDS: u64 = 100_000_000;
+/// A return probe replaces its function's return address, which truncates the stacks that the library takes
+/// inside that function. So a `malloc` that probably forwards to the library gets this long to show that it does.
+pub(super) const FORWARDING_WAIT_NANOSECONDS: u64 = 100_000_000;
 
 const PROBING: &str = "an allocator is watched by uprobes, which add microseconds to each of its \
                        calls; a launched, dynamically linked program needs none";
@@ -61,14 +61,14 @@ struct Image {
     binds_deep: bool,
     /// Whether a file could not be read, as when its process was gone.
     is_unknown: bool,
-    /// What takes probes.
+    /// The binaries whose allocators need probes.
     watched: Vec<Arc<Binary>>,
-    /// What may take them later, each with when it was mapped.
+    /// Those that need none if they turn out to forward, each with the time when it was mapped.
     postponed: Vec<(Time, Arc<Binary>)>,
     /// When this very process loaded the library.
     loaded: Option<Time>,
     /// When the thread that has its probes ended.
-    orphaned: Option<Time>,
+    leader_exited: Option<Time>,
 }
 
 #[derive(Default)]
@@ -79,14 +79,14 @@ struct Process {
     notes: Vec<&'static str>,
 }
 
-pub(super) struct Coverage {
+pub(super) struct ProbePlacer {
     prober: Option<Prober>,
     preload: Option<Arc<Preload>>,
     library: Option<Arc<Binary>>,
     binaries: Binaries,
     processes: FxHashMap<u32, Process>,
     /// Probes that are no longer needed. Removing one takes tens of milliseconds.
-    pub spent: Vec<PerfEvent>,
+    pub unneeded: Vec<PerfEvent>,
     has_begun: bool,
     ends: usize,
     loads: u64,
@@ -94,7 +94,7 @@ pub(super) struct Coverage {
     warnings: Sender<String>,
 }
 
-impl Coverage {
+impl ProbePlacer {
     /// Covers the processes that run already, or the command that is about to.
     pub(super) fn new(
         prober: Option<Prober>,
@@ -102,13 +102,13 @@ impl Coverage {
         pids: &[u32],
         warnings: Sender<String>,
     ) -> Self {
-        let mut coverage = Self {
+        let mut placer = Self {
             prober,
             library: preload.as_ref().and_then(|it| binaries::library(&it.library)).map(Arc::new),
             preload,
             binaries: Binaries::default(),
             processes: FxHashMap::default(),
-            spent: Vec::new(),
+            unneeded: Vec::new(),
             has_begun: false,
             ends: 0,
             loads: 0,
@@ -116,18 +116,18 @@ impl Coverage {
             warnings,
         };
         for &pid in pids {
-            match coverage.preload.clone() {
+            match placer.preload.clone() {
                 Some(preload) => {
                     let program = preload.program.as_deref().and_then(|path| HeldFile::locate(path).ok());
-                    let program = program.and_then(|it| coverage.binaries.read(it));
-                    let program = program.filter(|it| !it.likely_hands_on);
-                    program.into_iter().for_each(|program| coverage.place(pid, &program));
+                    let program = program.and_then(|it| placer.binaries.read(it));
+                    let program = program.filter(|it| !it.likely_forwards);
+                    program.into_iter().for_each(|program| placer.place(pid, &program));
                 }
-                None => coverage.adopt(pid),
+                None => placer.adopt(pid),
             }
         }
-        coverage.has_begun = true;
-        coverage
+        placer.has_begun = true;
+        placer
     }
 
     /// Whether a target's heap can be seen only by uprobes.
@@ -155,18 +155,18 @@ impl Coverage {
             Change::Exec(name) => {
                 let old =
                     std::mem::replace(self.image(task.pid), Image { name, is_new: true, ..Image::default() });
-                self.judge(&old);
+                self.warn_of_gaps(&old);
             }
             Change::BornOf(parent) => {
                 self.end(task.pid);
-                let image = Image { loaded: None, orphaned: None, ..self.image(parent.pid).clone() };
+                let image = Image { loaded: None, leader_exited: None, ..self.image(parent.pid).clone() };
                 image.watched.iter().for_each(|binary| self.place(task.pid, binary));
                 let library = self.library.clone().filter(|_| image.is_python);
                 library.iter().for_each(|library| self.place(task.pid, library));
                 *self.image(task.pid) = image;
             }
             Change::Mapped(it) => self.map(time, task, Path::new(&*it.module.path), it.start.0..it.end.0),
-            Change::Exited => self.image(task.pid).orphaned = Some(time),
+            Change::Exited => self.image(task.pid).leader_exited = Some(time),
             _ => {}
         }
     }
@@ -181,7 +181,7 @@ impl Coverage {
             // An earlier program may have had probes on its C library, which would now count twice.
             let wanted = || image.watched.iter().chain(self.library.as_ref().filter(|_| image.is_python));
             let is_stale = |file: &FileIdentity, _: &mut _| wanted().all(|it| it.identity != *file);
-            self.spent.extend(process.probes.extract_if(is_stale).flat_map(|(_, probes)| probes));
+            self.unneeded.extend(process.probes.extract_if(is_stale).flat_map(|(_, probes)| probes));
         }
         // musl's loader is its C library, and comes before it is known whether the library will.
         let is_loader = is_launched && image.is_new && image.files == 2;
@@ -190,7 +190,7 @@ impl Coverage {
         }
         let folder = PathBuf::from(format!("/proc/{}", task.tid));
         let mapped = folder.join(format!("map_files/{:x}-{:x}", addresses.start, addresses.end));
-        // A process that has ended takes no probes, so a file at its path serves only to judge it.
+        // A process that has ended takes no probes, so a file at its path serves only to warn_of_gaps it.
         let by_path =
             |_| TargetRoot::of(&folder).map_or_else(|_| HeldFile::locate(path), |it| it.locate(path));
         let found = HeldFile::locate(&mapped).or_else(by_path).ok().and_then(|it| self.binaries.read(it));
@@ -207,7 +207,7 @@ impl Coverage {
         }
         image.is_go |= binary.is_go;
         if binary.allocator.is_some() && image.watched.iter().all(|it| it.identity != binary.identity) {
-            if is_launched && binary.likely_hands_on {
+            if is_launched && binary.likely_forwards {
                 return image.postponed.push((time, binary));
             }
             image.watched.push(binary.clone());
@@ -215,12 +215,12 @@ impl Coverage {
         }
     }
 
-    /// Probes the allocators that had handed no call on by `time`.
+    /// Probes the allocators that had forwarded no call by `time`.
     pub(super) fn place_overdue(&mut self, time: Time) {
         let mut overdue = Vec::new();
         for (&pid, Process { image, .. }) in &mut self.processes {
             for (_, binary) in
-                image.postponed.extract_if(.., |(mapped, _)| mapped.0 + PATIENCE_NANOSECONDS < time.0)
+                image.postponed.extract_if(.., |(mapped, _)| mapped.0 + FORWARDING_WAIT_NANOSECONDS < time.0)
             {
                 image.watched.push(binary.clone());
                 overdue.push((pid, binary));
@@ -233,12 +233,12 @@ impl Coverage {
         let Some(process) = self.processes.get_mut(&pid) else { return };
         match binding {
             Binding::Deep => process.image.binds_deep = true,
-            Binding::HandsOn => {
+            Binding::Forwards => {
                 process.notes.clear();
                 process.image.postponed.clear();
                 let probes =
                     process.image.watched.drain(..).filter_map(|it| process.probes.remove(&it.identity));
-                self.spent.extend(probes.flatten());
+                self.unneeded.extend(probes.flatten());
             }
         }
     }
@@ -276,7 +276,7 @@ impl Coverage {
             _ => {
                 let notes = [(true, PROBING), (self.has_begun, LATE), (binary.has_own_new, OWN_NEW)];
                 let notes = notes.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text);
-                match binary.may_hand_on && self.preload.is_some() {
+                match binary.may_forward && self.preload.is_some() {
                     true => process.notes.extend(notes),
                     false => notes.for_each(|text| self.warn(text)),
                 }
@@ -287,17 +287,17 @@ impl Coverage {
     pub(super) fn end(&mut self, pid: u32) {
         let Some(Process { image, probes, notes }) = self.processes.remove(&pid) else { return };
         notes.into_iter().for_each(|text| self.warn(text));
-        self.judge(&image);
+        self.warn_of_gaps(&image);
         self.ends += usize::from(!probes.is_empty());
-        self.spent.extend(probes.into_values().flatten());
+        self.unneeded.extend(probes.into_values().flatten());
         if let Some(prober) = self.prober.as_mut().filter(|_| self.ends >= ENDS_BETWEEN_SWEEPS) {
             prober.retain(|block| self.processes.contains_key(&pid_of(block)));
             self.ends = 0;
         }
     }
 
-    /// Says what was missed of a program.
-    fn judge(&mut self, image: &Image) {
+    /// Warns of what the heap profile lacks of a program.
+    fn warn_of_gaps(&mut self, image: &Image) {
         self.loads += u64::from(image.loaded.is_some());
         let missing = |cause: &str| format!("the heap of {} is missing: {cause}", image.name);
         if image.is_python && image.is_preloaded && self.prober.is_none() {
@@ -318,25 +318,25 @@ impl Coverage {
         }
     }
 
-    /// Says what is left to say, and lets go of all probes.
+    /// Gives the remaining warnings, and queues all probes for removal.
     pub(super) fn finish(&mut self, end: Time) {
         let is_old = |time: &Time| time.0 + START_NANOSECONDS < end.0;
         for (_, Process { image, probes, notes }) in std::mem::take(&mut self.processes) {
             notes.into_iter().for_each(|text| self.warn(text));
-            if !probes.is_empty() && !image.is_preloaded && image.orphaned.as_ref().is_some_and(is_old) {
+            if !probes.is_empty() && !image.is_preloaded && image.leader_exited.as_ref().is_some_and(is_old) {
                 self.warn(LEADERLESS);
             }
             let is_starting = image.is_new && !image.is_preloaded && image.files == 2;
             if !is_starting {
-                self.judge(&Image { loaded: image.loaded.filter(is_old), ..image });
+                self.warn_of_gaps(&Image { loaded: image.loaded.filter(is_old), ..image });
             }
-            self.spent.extend(probes.into_values().flatten());
+            self.unneeded.extend(probes.into_values().flatten());
         }
         if let Some(preload) = self.preload.clone() {
-            let lanes = preload.buffer.lanes();
+            let rings = preload.buffer.rings();
             let notes = [
-                (lanes.get(Field::Programs) < self.loads, UNATTACHED),
-                (lanes.get(Field::ProgramsSeenInPart) > 0, IN_PART),
+                (rings.get(Field::Programs) < self.loads, UNATTACHED),
+                (rings.get(Field::ProgramsSeenInPart) > 0, IN_PART),
             ];
             notes.into_iter().filter(|(holds, _)| *holds).for_each(|(_, text)| self.warn(text));
         }

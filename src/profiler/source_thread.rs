@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use super::ControlError;
-use super::mailbox::{Letter, Mailbox};
+use super::queue::{InputQueue, SourceMessage};
 use crate::pipeline::{BoxError, Control, Flow, Profile, Source};
 
 pub(super) enum Request {
@@ -19,17 +19,17 @@ pub(super) fn read(
     source: Box<dyn Source>,
     interval: Option<Duration>,
     requests: &Receiver<Request>,
-    mailbox: &Mailbox,
+    inputs: &InputQueue,
 ) {
-    let result = catch_unwind(AssertUnwindSafe(|| read_all(source, interval, requests, mailbox)));
-    mailbox.send(Letter::Done(result.unwrap_or_else(|_| Err("the source panicked".into()))));
+    let result = catch_unwind(AssertUnwindSafe(|| read_all(source, interval, requests, inputs)));
+    inputs.send(SourceMessage::Done(result.unwrap_or_else(|_| Err("the source panicked".into()))));
 }
 
 fn read_all(
     mut source: Box<dyn Source>,
     interval: Option<Duration>,
     requests: &Receiver<Request>,
-    mailbox: &Mailbox,
+    inputs: &InputQueue,
 ) -> Result<(), BoxError> {
     // A source that cannot pause is left unread instead.
     let mut is_left_unread = false;
@@ -43,7 +43,7 @@ fn read_all(
                 continue;
             }
             Some(Request::Snapshot(reply)) => {
-                mailbox.set_live(source.control(Control::Flush)?);
+                inputs.set_live(source.control(Control::Flush)?);
                 snapshot = Some(reply);
             }
             Some(Request::Control(control, reply)) => {
@@ -68,16 +68,18 @@ fn read_all(
         }
         let is_cut_due = cut.is_some_and(|cut| cut <= Instant::now());
         if is_cut_due {
-            mailbox.set_live(source.control(Control::Flush)?);
-            // Cuts keep their beat, unless one comes so late that the next would follow at once.
+            inputs.set_live(source.control(Control::Flush)?);
+            // Intervals end on a fixed schedule, unless one is so late that the next would be very short.
             cut = cut.zip(interval).map(|(cut, length)| (cut + length).max(Instant::now() + length / 2));
         }
         let mut events = Vec::new();
         let flow = if is_left_unread { Ok(Flow::More) } else { source.read(&mut events) };
-        let letters = (!events.is_empty()).then_some(Letter::Events(events));
-        let cut = (is_cut_due && matches!(flow, Ok(Flow::More))).then_some(Letter::Cut);
-        let is_wanted =
-            [letters, snapshot.map(Letter::Snapshot), cut].into_iter().flatten().all(|it| mailbox.send(it));
+        let messages = (!events.is_empty()).then_some(SourceMessage::Events(events));
+        let cut = (is_cut_due && matches!(flow, Ok(Flow::More))).then_some(SourceMessage::Cut);
+        let is_wanted = [messages, snapshot.map(SourceMessage::Snapshot), cut]
+            .into_iter()
+            .flatten()
+            .all(|it| inputs.send(it));
         if flow? == Flow::Done || !is_wanted {
             return Ok(());
         }
