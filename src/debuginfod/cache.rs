@@ -16,7 +16,7 @@ use sha2::{Digest, Sha256};
 
 use super::protocol::{Key, MISS_LIFETIME};
 
-/// The folder of this layout, within the one that the user names.
+/// The subfolder for this version of the layout, inside the folder that the user names.
 const VERSION: &str = "v1";
 const MISSING: &str = "missing";
 
@@ -71,7 +71,7 @@ impl Cache {
         format!("{}.{}.", key.id(), key.kind())
     }
 
-    /// The file and its path, if it is there and as it was stored. One that is not is removed.
+    /// The cached file and its path. A file that has changed since it was stored is removed instead.
     pub(super) fn get(&self, key: &Key) -> Option<(File, PathBuf)> {
         let prefix = Self::prefix(key);
         self.entries().find_map(|(name, entry)| {
@@ -107,7 +107,7 @@ impl Cache {
         file.set_modified(SystemTime::now())?;
         let own = format!("/proc/self/fd/{}", file.as_raw_fd());
         if rustix::fs::linkat(CWD, own, CWD, &path, AtFlags::SYMLINK_FOLLOW).is_err() {
-            // Some file systems cannot give a name to a file that has none.
+            // Some file systems cannot link an `O_TMPFILE` file, so it is copied.
             let mut copy = tempfile::NamedTempFile::new_in(&self.folder)?;
             file.rewind()?;
             io::copy(&mut file, &mut copy)?;
@@ -151,7 +151,7 @@ impl Cache {
         fs::metadata(self.miss(key, server)).is_ok_and(|miss| !is_expired(&miss))
     }
 
-    /// If it cannot be noted, the server is only asked again.
+    /// Records that `server` lacks the file. If that fails, the server is only asked again.
     pub(super) fn note_missing(&self, key: &Key, server: &str) {
         let _ = fs::write(self.miss(key, server), "");
     }

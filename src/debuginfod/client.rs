@@ -14,7 +14,7 @@ use super::Debuginfod;
 use super::cache::Cache;
 use super::download::{Failure, receive, verified};
 use super::failures::{Failed, Failures};
-use super::protocol::{self, Key, MISS_LIFETIME, Meaning, RETRIES, Request, Server, Transport};
+use super::protocol::{self, Key, MISS_LIFETIME, RETRIES, Request, Server, Status, Transport};
 use super::scratch::Scratch;
 use crate::formats::elf::Elf;
 use crate::host::{Artifact, Fetcher, HeldFile, user_cache};
@@ -34,7 +34,7 @@ struct State {
     is_retrying: bool,
     /// The servers that did not answer. They are left alone for a while, so that not every module waits.
     down_since: FxHashMap<usize, Instant>,
-    /// The servers that have had their one warning, and as `None` the cache.
+    /// The servers that have been warned about, by index. `None` stands for the cache.
     warned: FxHashSet<Option<usize>>,
     warnings: Vec<String>,
 }
@@ -114,13 +114,13 @@ impl<T: Transport> Client<T> {
         self.cache.get_or_init(open).as_ref()
     }
 
-    /// What GDB or another user of elfutils has fetched.
-    fn of_elfutils(&self, key: &Key) -> Option<Outcome> {
+    /// Looks in elfutils's cache, for what GDB or another of its users has fetched.
+    fn in_elfutils_cache(&self, key: &Key) -> Option<Outcome> {
         let folder =
             variable("DEBUGINFOD_CACHE_PATH").or_else(|| Some(user_cache()?.join("debuginfod_client")))?;
         let file = HeldFile::open(&folder.join(key.id()).join(key.kind())).ok()?;
         if file.identity.size == 0 {
-            // It says that the environment's servers lack the file.
+            // An empty file is how elfutils records that the servers in DEBUGINFOD_URLS lack it.
             let is_fresh = file.identity.modified.elapsed().is_ok_and(|age| age < MISS_LIFETIME);
             return (is_fresh && self.settings.is_implicit).then_some(Err(Unnamed::NotOnServers));
         }
@@ -152,7 +152,7 @@ impl<T: Transport> Client<T> {
             return Ok(kept);
         }
         let mut failed = Failed { reason: Unnamed::NotOnServers, pause: MISS_LIFETIME };
-        if let Some(outcome) = self.of_elfutils(key) {
+        if let Some(outcome) = self.in_elfutils_cache(key) {
             return outcome.map_err(|_| failed);
         }
         let outage = Failed { reason: Unnamed::FetchFailed, pause: self.settings.retry_pause };
@@ -215,18 +215,18 @@ impl<T: Transport> Client<T> {
 
     fn ask(&self, server: &Server, key: &Key, pauses: &[Duration]) -> Result<Elf, Failure> {
         let (began, mut pauses) = (Instant::now(), pauses.iter().copied());
-        // A year is for ever, and keeps clocks from overflowing.
+        // The cap of about a year keeps `Instant` from overflowing when the time-out is `forever`.
         let timeout = self.settings.timeout.min(Duration::from_secs(1 << 25));
         loop {
             let request = Request { url: server.url(key), headers: &self.headers, timeout };
             let response = self.transport.get(request).map_err(Failure::Down)?;
             let pause = pauses.next().filter(|pause| began.elapsed() + *pause < timeout);
-            match (protocol::meaning(response.status), pause) {
-                (Meaning::Found, _) => return self.download(response.body, key, timeout),
-                (Meaning::Missing, _) => return Err(Failure::Missing),
-                (Meaning::Refused(problem), _) => return Err(Failure::Server(problem)),
-                (Meaning::Busy, Some(pause)) => std::thread::sleep(pause),
-                (Meaning::Busy, None) => {
+            match (protocol::classify(response.status), pause) {
+                (Status::Found, _) => return self.download(response.body, key, timeout),
+                (Status::Missing, _) => return Err(Failure::Missing),
+                (Status::Refused(problem), _) => return Err(Failure::Server(problem)),
+                (Status::Busy, Some(pause)) => std::thread::sleep(pause),
+                (Status::Busy, None) => {
                     return Err(Failure::Server(format!("failed with status {}", response.status)));
                 }
             }
@@ -241,7 +241,7 @@ impl<T: Transport> Client<T> {
         let elf = verified(copy, None, key).map_err(Failure::Wrong)?;
         let kept = cache.filter(|_| scratch.is_in_cache()).map(|cache| cache.put(key, &scratch.file));
         match kept.or(scratch.cache_error.map(Err)) {
-            // With a path, it need not hold a descriptor.
+            // A file that has a path can be reopened, so it need not hold a descriptor.
             Some(Ok(Some(path))) => return Ok(verified(scratch.file, Some(&path), key).unwrap_or(elf)),
             Some(Err(error)) => {
                 self.warn(None, format!("cannot keep a debug file in the symbol cache: {error}"))
@@ -255,15 +255,15 @@ impl<T: Transport> Client<T> {
 impl<T: Transport + 'static> Fetcher for Client<T> {
     fn fetch(&self, module: &Module, build_id: &[u8], artifact: Artifact) -> Option<Outcome> {
         let Debuginfod { servers, is_implicit, cache_dir, .. } = &self.settings;
-        let is_barred =
+        let is_excluded =
             matches!(module.whereabouts, Whereabouts::Recorded) && (*is_implicit || servers.is_empty());
         // A longer id would not fit into a file's name.
-        if is_barred || (servers.is_empty() && cache_dir.is_none()) || build_id.len() > 64 {
+        if is_excluded || (servers.is_empty() && cache_dir.is_none()) || build_id.len() > 64 {
             return None;
         }
         let key = Key(build_id.to_vec(), artifact);
         let mut state = self.state();
-        if let Some(reason) = state.failures.standing(&key, Instant::now()) {
+        if let Some(reason) = state.failures.recent_failure(&key, Instant::now()) {
             return (!servers.is_empty()).then_some(Err(reason));
         }
         let slot = state.outcomes.get_or_insert(key.clone(), Arc::default).clone();

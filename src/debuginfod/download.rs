@@ -1,4 +1,4 @@
-//! Streams an answer to disk, and gives up as soon as it cannot be the file that was asked for.
+//! Streams a response to disk, and gives up as soon as it cannot be the file that was asked for.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -13,19 +13,19 @@ use super::scratch::Scratch;
 use crate::formats::elf::Elf;
 use crate::host::HeldFile;
 
-/// How far a body may go past the end that its headers state, and how often that is checked.
+/// How far a body may go past the end that its ELF headers state, and how often that is checked.
 const MAX_TRAILING_BYTES: u64 = 16 << 20;
-/// A download that is slower for a whole time-out has stalled, as a trickle would else never end.
+/// A download that is slower than this for a whole time-out has stalled. A trickle would otherwise never end.
 const MIN_BYTES_A_SECOND: f64 = 1024.0;
 
 pub(super) enum Failure {
     Missing,
-    /// It gave no answer at all.
+    /// The server did not respond at all.
     Down(io::Error),
-    /// Its answer did not end as it should.
+    /// The response broke off.
     Cut(io::Error),
     Server(String),
-    /// It sent an ELF file that is of no use, and would send it again.
+    /// The server sent an ELF file that is of no use, and would send it again.
     Wrong(String),
     Disk(io::Error),
 }
@@ -54,7 +54,7 @@ pub(super) fn receive(
         return Err(Failure::Server("sent something that is no ELF file".into()));
     }
     let (mut body, mut buffer) = (magic.chain(body), vec![0; 256 << 10]);
-    // The size at the last check of the headers, and the latest time and size at which it had progressed.
+    // The size at the last check of the ELF headers; and the time and size at the last check of the speed.
     let (mut checked, mut progressed) = (0, (Instant::now(), 0));
     loop {
         let length = match body.read(&mut buffer) {

@@ -21,13 +21,13 @@ pub(super) struct Failed {
 struct Entry {
     reason: Unnamed,
     due: Instant,
-    /// Whether a run without end looks after it, so that its retries are made in the background.
+    /// Whether a continuous run polls for it. Its retries are then made in the background.
     is_polled: bool,
 }
 
 pub(super) struct Failures {
     entries: LruCache<Key, Entry>,
-    /// The first is being tried.
+    /// The background retries that are due. The first is under way.
     retries: VecDeque<Key>,
 }
 
@@ -44,8 +44,8 @@ impl Failures {
         }
     }
 
-    /// The reason to give without asking any server.
-    pub(super) fn standing(&mut self, key: &Key, now: Instant) -> Option<Unnamed> {
+    /// The reason of a failure that is too recent to ask a server again.
+    pub(super) fn recent_failure(&mut self, key: &Key, now: Instant) -> Option<Unnamed> {
         self.entries.get(key).filter(|entry| entry.is_polled || now < entry.due).map(|entry| entry.reason)
     }
 
@@ -78,11 +78,11 @@ mod tests {
         let (mut failures, key, start) = (Failures::new(), Key(vec![1], Artifact::Debug), Instant::now());
         let (at, reason) = (|second| start + Duration::from_secs(second), Unnamed::FetchFailed);
         failures.note(&key, Some(Failed { reason, pause: Duration::from_secs(20) }), at(0));
-        assert_eq!([19, 20].map(|it| failures.standing(&key, at(it))), [Some(reason), None]);
+        assert_eq!([19, 20].map(|it| failures.recent_failure(&key, at(it))), [Some(reason), None]);
         assert_eq!((failures.poll(&key, at(19)), failures.next_retry()), (Some(reason), None));
         assert_eq!([20, 21].map(|it| failures.poll(&key, at(it))), [Some(reason); 2]);
         assert_eq!(
-            (failures.next_retry(), failures.standing(&key, at(21))),
+            (failures.next_retry(), failures.recent_failure(&key, at(21))),
             (Some(key.clone()), Some(reason))
         );
         failures.note(&key, None, at(22));

@@ -8,13 +8,14 @@ use reqwest::blocking::Client;
 use super::protocol::{Request, Response, Transport};
 use crate::host::http::{cause, client};
 
-/// Made at the first request, since it starts a thread and reads the system's certificates.
+/// The client is made at the first request, since it starts a thread and reads the system's certificates.
 #[derive(Default)]
 pub(super) struct Http(OnceLock<Result<Client, String>>);
 
 impl Transport for Http {
     fn get(&self, Request { url, headers, timeout }: Request<'_>) -> io::Result<Response> {
-        // On a request, reqwest's time-out would be for the whole download.
+        // The time-out is set on the client, where it holds for each read. On a request it would cover the
+        // whole download.
         let build = || client(None, |it| it.timeout(timeout)).map_err(|error| error.to_string());
         let request =
             self.0.get_or_init(build).as_ref().map_err(|error| io::Error::other(error.clone()))?.get(url);

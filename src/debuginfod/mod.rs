@@ -37,7 +37,7 @@ pub use protocol::UrlError;
 #[must_use]
 pub struct Debuginfod {
     servers: Vec<Server>,
-    /// Whether the servers are the environment's, of which a capture takes no notice.
+    /// Whether the servers come from `DEBUGINFOD_URLS`. Those are not asked about a capture's frames.
     is_implicit: bool,
     cache_dir: Option<PathBuf>,
     cache_max: u64,
@@ -110,12 +110,13 @@ impl Debuginfod {
         Self { retry_pause: retry_pause.min(protocol::MISS_LIFETIME), ..self }
     }
 
-    /// Whether a module whose debug file was asked for in vain goes without its own names too.
+    /// Whether a module whose debug file cannot be fetched gets no names at all, not even from its symbol
+    /// table.
     pub fn fail_closed(self, fails_closed: bool) -> Self {
         Self { fails_closed, ..self }
     }
 
-    /// Tells what is being fetched, once this is in use.
+    /// A handle that shows the progress of downloads during the run.
     pub fn downloads(&self) -> Downloads {
         self.downloads.clone()
     }

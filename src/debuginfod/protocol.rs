@@ -1,4 +1,5 @@
-//! What to ask a debuginfod server, and what its answers mean. It does no I/O.
+//! The requests and statuses of the [debuginfod protocol](https://sourceware.org/elfutils/Debuginfod.html).
+//! It does no I/O.
 
 use std::fmt;
 use std::io::{self, Read};
@@ -34,7 +35,7 @@ impl Server {
         url
     }
 
-    /// Tells it from other servers, and from itself under other credentials.
+    /// The cache's key for this server. It differs for the same server under other credentials.
     pub(super) fn identity(&self) -> &str {
         self.0.as_str()
     }
@@ -63,7 +64,7 @@ impl Key {
         }
     }
 
-    /// What keeps `file` from being it.
+    /// Fails, with the reason, unless `file` is the one that this key asks for.
     pub(super) fn check(&self, file: &Elf) -> Result<(), &'static str> {
         match self.1 {
             _ if !file.is_whole() => Err("sent a file that is cut short"),
@@ -78,7 +79,7 @@ impl Key {
 pub(super) struct Request<'a> {
     pub url: Url,
     pub headers: &'a [(String, String)],
-    /// For the answer to begin, and then for each read of it. It is the same in all requests.
+    /// How long to wait for the response to begin, and then for each read. It is the same in all requests.
     pub timeout: Duration,
 }
 
@@ -94,22 +95,22 @@ pub(super) trait Transport: Send + Sync {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Meaning {
+pub(super) enum Status {
     Found,
     Missing,
-    /// It may go better in a moment.
+    /// A transient error, which is worth a retry.
     Busy,
     Refused(String),
 }
 
-pub(super) fn meaning(status: u16) -> Meaning {
+pub(super) fn classify(status: u16) -> Status {
     match status {
-        200 => Meaning::Found,
-        404 | 410 => Meaning::Missing,
-        429 | 500..600 => Meaning::Busy,
-        406 | 413 => Meaning::Refused("has a file over the limit of DEBUGINFOD_MAXSIZE".into()),
-        401 | 403 => Meaning::Refused(format!("wants other credentials (status {status})")),
-        _ => Meaning::Refused(format!("answered with status {status}")),
+        200 => Status::Found,
+        404 | 410 => Status::Missing,
+        429 | 500..600 => Status::Busy,
+        406 | 413 => Status::Refused("has a file over the limit of DEBUGINFOD_MAXSIZE".into()),
+        401 | 403 => Status::Refused(format!("wants other credentials (status {status})")),
+        _ => Status::Refused(format!("answered with status {status}")),
     }
 }
 

@@ -1,5 +1,5 @@
-//! The nameless file that takes a download. It moves on when its disk is full, since a cache that
-//! cannot be written to need not cost this run its names.
+//! The temporary file that receives a download. When its disk is full it moves from the cache to the
+//! temporary folder, and then to memory, so that a full cache does not cost this run its names.
 
 use std::fs::File;
 use std::io::{self, Read, Seek};

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use super::Diff;
 use crate::sinks::{printable, shorten};
 
-/// A comment holds 65,536 characters, and C++ has names of thousands.
+/// A comment on GitHub holds 65,536 characters, and a C++ name can have thousands.
 const NAME_WIDTH: usize = 160;
 
 pub(super) fn write(diff: &Diff, output: &mut impl Write) -> io::Result<()> {
@@ -35,7 +35,7 @@ pub(super) fn write(diff: &Diff, output: &mut impl Write) -> io::Result<()> {
     )
 }
 
-/// With a character reference for all that Markdown or HTML would act on.
+/// Escapes, as character references, all that Markdown or HTML would interpret.
 fn text(plain: &str) -> String {
     let escaped = |it: char| match "\\`*_~[]<>&|$".contains(it) {
         true => format!("&#{};", u32::from(it)),
@@ -44,7 +44,8 @@ fn text(plain: &str) -> String {
     printable(plain).chars().map(escaped).collect()
 }
 
-/// As code, in which nothing becomes a link or a mention. Backticks cannot hold everything in a table.
+/// `name` as code, so that nothing in it becomes a link or a mention. In a table, not every name fits in
+/// backticks.
 fn code(name: &str) -> String {
     let name = shorten(name, NAME_WIDTH);
     match name.contains(['`', '|', '\\', '<', '[']) {

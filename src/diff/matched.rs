@@ -1,4 +1,4 @@
-//! Two profiles as one tree of stacks, in which functions go by their stable names.
+//! Merges two profiles into one tree of stacks, in which functions are matched by their stable names.
 
 use std::ops::AddAssign;
 
@@ -28,7 +28,7 @@ pub(super) struct Matched {
     names: IndexMap<String, FrameKind, FxBuildHasher>,
     /// Its frames are indices of `names`.
     pub tree: StackTree,
-    /// Of each stack itself, without its callees.
+    /// The tallies of each stack itself, without its callees.
     own: Vec<Both>,
     pub whole: Both,
     /// The weight of each profile's lightest sample.
@@ -73,7 +73,8 @@ impl Matched {
         self.names.get_index_of(name).unwrap_or_else(|| self.names.insert_full(name.into(), kind).0) as u32
     }
 
-    /// Returns what became of each of the input's stacks. `numbers` are the names at each location.
+    /// Returns the merged stack for each of the input's. `numbers` are the indices of the names at each
+    /// location.
     fn add_stacks(&mut self, input: &Input<'_>, other: &Input<'_>, numbers: &[Vec<u32>]) -> Vec<StackId> {
         let (threads, mut stacks) = (threads(input, other), vec![StackId::EMPTY]);
         for (stack, caller, location) in input.profile.stacks().iter() {

@@ -8,7 +8,7 @@ use crate::sinks::field;
 
 /// Names the frames of two profiles alike.
 pub(super) struct Naming<'a> {
-    /// The builds that both have, in which an offset means the same code.
+    /// The build ids that both profiles have. Only in those does an offset mean the same code in both.
     builds: BTreeSet<&'a str>,
     files: BTreeSet<&'a str>,
     has_go: bool,
@@ -26,7 +26,7 @@ impl<'a> Naming<'a> {
         Self { has_go, builds: in_both(|it| &it.build_id), files: in_both(Binary::file_name) }
     }
 
-    /// Whether `location` stands for all the code without names in its binary, or in any.
+    /// Whether `location` has no name and cannot be matched, and so is pooled with other such code.
     pub(super) fn pools(&self, location: &Location) -> bool {
         location.symbols.is_empty()
             && location.kind != FrameKind::Truncated

@@ -20,7 +20,7 @@ struct Seen<'a> {
 
 #[derive(Default)]
 pub(super) struct Namesakes<'a> {
-    /// Each with its indices in `seen`.
+    /// Each name, with the indices in `seen` of the functions that have it.
     names: IndexMap<String, Vec<usize>, FxBuildHasher>,
     seen: IndexSet<Seen<'a>, FxBuildHasher>,
 }
@@ -56,7 +56,7 @@ impl<'a> Namesakes<'a> {
                 let indices: Vec<_> = alike.iter().map(|(_, index)| **index).collect();
                 let all =
                     indices.iter().map(|index| (self.seen[*index].build, &self.seen[*index].definition));
-                // Lines shift from one build to the next.
+                // Line numbers are left out, since they shift from one build to the next.
                 let Sources { texts: files, are_needed } = Sources::new(&all.collect::<Vec<_>>(), false);
                 for (file, index) in self.matching(&indices, files).iter().zip(indices) {
                     let place = Cost::place_of(if are_needed { file } else { "" }, &alike[0].0);

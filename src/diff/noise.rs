@@ -5,10 +5,11 @@
 
 use std::ops::AddAssign;
 
-/// How often, at most, two profiles of one workload are to show any function as grown.
+/// The highest chance that two profiles of one workload show any function as grown: the family-wise error
+/// rate.
 pub(super) const FALSE_ALARMS: f64 = 0.01;
 
-/// A sum of samples, with what it takes to know its noise.
+/// A sum of samples, with the moments that give its variance.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Tally {
     pub value: i128,
@@ -37,7 +38,7 @@ impl Tally {
         self.size == 0.0
     }
 
-    /// The weight of equal samples whose sum would be as noisy.
+    /// The effective weight: samples that all weighed this much would give a sum with the same variance.
     fn weight(&self) -> Option<f64> {
         (self.size >= 1.0 && self.squares > 0.0).then(|| self.squares / self.size)
     }
@@ -55,7 +56,7 @@ impl Tally {
     }
 }
 
-/// What the tests made of one function.
+/// The result of the tests for one function.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Evidence {
     /// How many standard errors it moved by.
@@ -115,7 +116,7 @@ impl Test {
         let shares = [0, 1].map(|side| (function[side].amount() / wholes[side]).min(1.0));
         let own = self.weights(function);
         let rest = self.weights([0, 1].map(|side| self.whole[side].without(&function[side])));
-        // The number of equal samples that would give a share as much noise.
+        // The effective sample size: the number of equal samples that would give a share the same variance.
         let middle = (shares[0] + shares[1]) / 2.0;
         let [base, new] =
             [0, 1].map(|side| wholes[side] / ((1.0 - middle) * own[side] + middle * rest[side]));

@@ -11,7 +11,7 @@ pub(super) struct Input<'a> {
     pub name: &'a str,
     pub profile: &'a Profile,
     pub column: Column<'a>,
-    /// The decimals that it is compared at: its own, or the other input's if those are more.
+    /// The number of decimals that both inputs are compared at: the larger of theirs.
     decimals: u32,
 }
 
@@ -21,7 +21,7 @@ impl Input<'_> {
         is_folded(self.profile)
     }
 
-    /// What its values are in, once they are scaled.
+    /// The type and unit of its values, once they are scaled.
     pub(super) fn value_type(&self) -> ValueType {
         self.column.value_type().with_decimals(self.decimals)
     }
@@ -31,7 +31,7 @@ impl Input<'_> {
         10i128.pow(self.decimals - self.column.value_type().decimals())
     }
 
-    /// The weight that stands in for a sample's, if it has no counts.
+    /// The weight to assume for one sample, if the input has no sample counts.
     pub(super) fn assumed_weight(&self) -> Option<u64> {
         let Column { table: Table { view, rows, .. }, .. } = self.column;
         let divisor = || {
@@ -57,8 +57,8 @@ impl Input<'_> {
         }
     }
 
-    /// Whether both measure one thing. Converted views have lost their names, and each source has
-    /// its own for time on the CPU.
+    /// Whether both measure the same thing. Names alone cannot tell: converted views have lost theirs, and
+    /// each source names CPU time differently.
     fn is_like(&self, other: &Self) -> bool {
         let (one, two) = (&self.column.table.view, &other.column.table.view);
         let is_converted = [one, two].iter().any(|view| view.name == View::CONVERTED);

@@ -90,7 +90,7 @@ impl Diff {
         ))
     }
 
-    /// Hands `draw` both profiles on one scale.
+    /// Calls `draw` with both profiles on one scale.
     fn picture(&self, draw: impl FnOnce(page::Comparison<'_>) -> io::Result<()>) -> io::Result<()> {
         let [base, new] = self.wholes();
         let is_scaled = self.asked.normalize && base != 0 && new != 0;

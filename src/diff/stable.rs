@@ -8,15 +8,15 @@ use regex::Regex;
 use crate::pipeline::{before_number, without_line};
 use crate::symbolize::demangle;
 
-/// What compilers append, before a number, to the copies and parts that they make of a function.
-const COPIES: [&str; 8] =
+/// The suffixes, each before a number, that compilers give to clones and split parts of a function.
+const CLONE_SUFFIXES: [&str; 8] =
     [".cold", ".constprop", ".isra", ".part", ".lto_priv", ".llvm", ".__uniq", ".specialized"];
 
 /// The tiers that async-profiler and FlameGraph's scripts append: compiled, inlined, interpreted and C1.
 const TIERS: [&str; 4] = ["_[j]", "_[i]", "_[0]", "_[1]"];
 
-/// What a run puts into names. Each rule has a text that all its matches hold, which spares most names
-/// the search; a pattern; and what replaces it.
+/// Rules that remove what differs between runs. Each has a substring that all its matches contain, which
+/// spares most names the regex; the regex; and its replacement.
 const RULES: [(&str, &str, &str); 15] = [
     // The JVM's hidden classes: `Shop$$Lambda$14/0x0000000800c01234`, and `LambdaForm$MH/1831932724`.
     ("$$Lambda", r"(\$\$Lambda)(\$[0-9]+)?([/.+](0x[0-9a-f]+|[0-9]+))*", "$1"),
@@ -48,7 +48,7 @@ static PATTERNS: LazyLock<[Regex; RULES.len()]> =
 /// `name` without one thing at its end that depends on the build.
 fn shorter(name: &str, is_go: bool) -> Option<&str> {
     let is_hash = |it: &str| it.len() == 16 && it.bytes().all(|it| it.is_ascii_hexdigit());
-    let rest = COPIES.iter().find_map(|copy| before_number(name, '.')?.strip_suffix(copy));
+    let rest = CLONE_SUFFIXES.iter().find_map(|copy| before_number(name, '.')?.strip_suffix(copy));
     rest.or_else(|| name.strip_suffix(".cold").filter(|_| !is_go))
         .or_else(|| name.rsplit_once(" [clone .").filter(|it| it.1.ends_with(']')).map(|it| it.0))
         .or_else(|| name.rsplit_once("::h").filter(|it| is_hash(it.1)).map(|it| it.0))

@@ -9,7 +9,7 @@ use super::pairing::Input;
 use crate::pipeline::{LabelValue, Location, Profile, StackId};
 use crate::sinks::field;
 
-/// Nothing calls these, so in folded stacks what stands before them is a thread's name.
+/// Functions that nothing calls. In folded stacks, a field before one of them is a thread's name.
 const ROOTS: [&str; 8] = [
     "_start",
     "clone",
@@ -40,7 +40,7 @@ fn outermost(profile: &Profile, location: u32) -> String {
     field(&profile.locations()[location as usize].names().next_back().unwrap_or_default()).into_owned()
 }
 
-/// The stacks of `input` that have no function yet.
+/// The stacks of `input` that consist only of names of processes and threads.
 pub(super) fn threads(input: &Input<'_>, other: &Input<'_>) -> FxHashSet<StackId> {
     let (mut threads, callees) = (named(input, other), input.profile.stacks().callees());
     let mut pending = vec![StackId::EMPTY];
@@ -58,12 +58,13 @@ pub(super) fn threads(input: &Input<'_>, other: &Input<'_>) -> FxHashSet<StackId
     threads
 }
 
-/// The stacks of one frame that are threads' names, by what follows them or by the other input's threads.
+/// In folded stacks, the first fields that are threads' names: those that precede one of [`ROOTS`], or that
+/// the other input has as threads.
 fn named(input: &Input<'_>, other: &Input<'_>) -> FxHashSet<StackId> {
     if !input.is_folded() {
         return FxHashSet::default();
     }
-    // Of each stack of one frame: its name, and whether a root follows it.
+    // For each first field: its stack, its name, and whether one of `ROOTS` follows it.
     let first_fields = |profile: &Profile| {
         let callees = profile.stacks().callees();
         let first = callees.of(StackId::EMPTY).iter().map(|&(stack, location)| {

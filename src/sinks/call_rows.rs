@@ -1,4 +1,4 @@
-//! File calls as they come, one a line: as CSV or as JSON.
+//! Streams file calls, one a line, as CSV or as JSON.
 
 use std::borrow::Cow;
 use std::io::{self, BufWriter, Write};
@@ -8,7 +8,7 @@ use serde_derive::Serialize;
 use super::names::printable;
 use crate::pipeline::{Event, Profile, Sink, UnwoundSample};
 
-/// [`Row`]'s fields, which a recording with no calls has too.
+/// The names of [`Row`]'s fields. They are spelled out so that a recording with no calls gets a header too.
 const HEADER: &str =
     "durationToPrevNs,durationNs,comm,pid,tid,call,result,errno,bytes,path,secondPath,flags,time";
 
@@ -40,8 +40,8 @@ enum Writer<W: Write> {
 pub struct CallRows<W: Write>(Writer<W>);
 
 impl<W: Write> CallRows<W> {
-    /// A sink that writes CSV with a header to `output`. No text in it acts on a terminal, or is a
-    /// formula to a spreadsheet.
+    /// A sink that writes CSV with a header to `output`. Control characters are replaced, and a cell that a
+    /// spreadsheet would run as a formula is escaped.
     pub fn csv(output: W) -> Self {
         let output =
             csv::WriterBuilder::new().has_headers(false).buffer_capacity(64 << 10).from_writer(output);
@@ -66,8 +66,9 @@ impl<W: Write> CallRows<W> {
     }
 }
 
-/// A spreadsheet takes a cell that begins with an apostrophe as text.
-fn inert(text: &str) -> Cow<'_, str> {
+/// Guards against [CSV injection](https://owasp.org/www-community/attacks/CSV_Injection): a spreadsheet takes
+/// a cell that begins with an apostrophe as text.
+fn escape_formula(text: &str) -> Cow<'_, str> {
     let text = printable(text);
     if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}").into() } else { text }
 }
@@ -84,7 +85,7 @@ impl<W: Write + Send> Sink for CallRows<W> {
             return Ok(());
         };
         let text: fn(&str) -> Cow<'_, str> = match self.0 {
-            Writer::Csv { .. } => inert,
+            Writer::Csv { .. } => escape_formula,
             Writer::Json(_) => |text| text.into(),
         };
         let row = Row {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::Format;
 use super::output_file::{OutputFile, Unfinished, check, naming};
-use super::page::Draft;
+use super::page::PageInput;
 use super::timeline::Timeline;
 use crate::pipeline::{Event, Profile, Selection, Sink, Table, UnwoundSample};
 
@@ -24,13 +24,13 @@ pub struct FileSink {
     format: Format,
     selection: Selection,
     owner: Option<(u32, u32)>,
-    /// The sink of a format that is written as events come, from the first of them.
+    /// For a format that is written as events come: its sink, which is made at the first event.
     streamed: Option<Box<dyn Sink>>,
-    /// Where that writes to, unless it is in place.
+    /// The temporary file that `streamed` writes to, unless it writes in place.
     unfinished: Option<Unfinished>,
     /// The samples, for a format that lists them.
     timeline: Option<Timeline>,
-    page: Option<Draft>,
+    page: Option<PageInput>,
 }
 
 impl FileSink {
@@ -43,10 +43,10 @@ impl FileSink {
             owner: None,
             streamed: None,
             unfinished: None,
-            timeline: format.lister().map(|_| Timeline::default()),
-            page: (format == Format::Page).then(Draft::default),
+            timeline: format.timeline_writer().map(|_| Timeline::default()),
+            page: (format == Format::Page).then(PageInput::default),
         };
-        // Which folders are meant is known only with the views.
+        // A folder with `{view}` in its name cannot be checked until the views are known.
         if sink.path.parent().is_none_or(|folder| expand(folder, "") == folder) {
             check(&sink.path_of("view")).map_err(naming(&sink.path))?;
         }
@@ -122,7 +122,7 @@ impl FileSink {
         if let Some(page) = &self.page {
             return page.write(profile, &selection, file);
         }
-        match self.format.lister().zip(self.timeline.as_ref()) {
+        match self.format.timeline_writer().zip(self.timeline.as_ref()) {
             Some((list, timeline)) => list(timeline, profile, &selection, file),
             None => self.format.sink(file, selection).profile(profile),
         }
@@ -134,7 +134,7 @@ impl FileSink {
         }
         profile.tables().iter().zip(Self::paths(&self.path, self.format, profile)).try_for_each(
             |(table, path)| {
-                // A value of some views alone leaves the others their own.
+                // A view that lacks the selected value is written with its default one.
                 let has = |table: &Table, value| table.view.value_named(value).is_some();
                 let value =
                     self.selection.value.as_deref().filter(|value| {
@@ -174,7 +174,7 @@ impl Sink for FileSink {
         }
         self.timeline.iter_mut().for_each(|timeline| timeline.show(profile, self.format == Format::PerfData));
         let written = self.write_views(profile);
-        self.page.iter_mut().for_each(Draft::restart);
+        self.page.iter_mut().for_each(PageInput::restart);
         self.timeline.iter_mut().for_each(Timeline::restart);
         written
     }

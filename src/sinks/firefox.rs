@@ -1,4 +1,5 @@
-//! The Firefox Profiler's processed format.
+//! The Firefox Profiler's
+//! [processed format](https://github.com/firefox-devtools/profiler/blob/main/docs-developer/CHANGELOG-formats.md).
 
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
@@ -16,7 +17,7 @@ use super::tracks::Tracks;
 use crate::pipeline::{Column, FrameKind, Profile, Selection, StackId, Task};
 
 const MILLISECOND: u64 = 1_000_000;
-/// A weight has 32 bits, so a larger value takes several samples. There are at most this many more.
+/// A weight has 32 bits, so a larger value is split over several samples. This bounds how many are added.
 const MAX_EXTRA_SAMPLES: u64 = 1 << 20;
 
 timeline_sink! {
@@ -33,7 +34,7 @@ pub(super) fn write(
 ) -> io::Result<()> {
     let column = selection.column(profile)?;
     let tracks = Tracks::new(timeline, profile, &column);
-    let (kind, unit) = weighing(&column);
+    let (kind, unit) = weight_unit(&column);
     let extra = tracks.steps().map(|step| u128::from((step.value / unit).unsigned_abs() >> 31));
     if extra.sum::<u128>() > MAX_EXTRA_SAMPLES.into() {
         return Err(io::Error::other("the values are larger than the Firefox Profiler's weights can hold"));
@@ -55,9 +56,9 @@ pub(super) fn write(
     let start = Timestamp::from_nanos_since_reference(0);
 
     let mut processes = BTreeMap::new();
-    for (runner, steps) in &tracks.threads {
-        let Task { pid, tid } = runner.task.unwrap_or_default();
-        let name = printable(runner.name.unwrap_or(&view.name));
+    for (track_thread, steps) in &tracks.threads {
+        let Task { pid, tid } = track_thread.task.unwrap_or_default();
+        let name = printable(track_thread.name.unwrap_or(&view.name));
         // A process that ran several programs has a first thread for each of their names.
         let is_main = pid == tid;
         if is_main || !processes.contains_key(&pid) {
@@ -67,7 +68,7 @@ pub(super) fn write(
         file.set_thread_name(thread, &name);
         file.set_thread_samples_weight_type(thread, kind.clone());
         stacks.known.clear();
-        // What rounding has taken so far is carried on, so that the thread's total stays true.
+        // The rounding error is carried to the next sample, so that the thread's total stays exact.
         let mut due = 0;
         for (step, number) in steps.iter().zip(0u64..) {
             due += i128::from(step.value);
@@ -96,8 +97,8 @@ fn period(column: &Column<'_>) -> Option<u64> {
     Some(view.period).filter(|period| *period > 1 && view.period_type.unit == "nanoseconds")
 }
 
-/// What a weight means, and how much of the column's value makes one.
-fn weighing(column: &Column<'_>) -> (WeightType, i64) {
+/// The type of the weights, and how much of the column's value makes a weight of 1.
+fn weight_unit(column: &Column<'_>) -> (WeightType, i64) {
     match (column.value_type().unit.as_str(), period(column).and_then(|it| it.try_into().ok())) {
         ("nanoseconds", Some(period)) => (WeightType::Samples, period),
         ("nanoseconds", None) => (WeightType::TracingMs, MILLISECOND as i64),

@@ -26,14 +26,15 @@ impl<W: Write> Folded<W> {
 }
 
 impl<W: Write + Send> Sink for Folded<W> {
-    /// The text can be far larger than the tree, so it is sorted node by node and never held.
+    /// The text can be far larger than the tree, so each node's children are sorted and written in turn.
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
         let column = self.selection.column(profile)?;
         let (stacks, kind) = (NamedStacks::new(profile, &column), column.value_type());
         let callees = stacks.tree.callees();
         let mut output = BufWriter::with_capacity(64 << 10, &mut self.output);
         let mut line = Vec::new();
-        // Each is the length of a line's beginning, and what follows it.
+        // Each entry is the length of the prefix that a line shares with the one before, and what follows
+        // that.
         let mut pending = Vec::new();
         let mut caller = Some(StackId::EMPTY);
         loop {
@@ -63,7 +64,7 @@ impl<W: Write + Send> Sink for Folded<W> {
     }
 }
 
-/// A name, and then the end of its line or the lines that go on from it.
+/// What follows a prefix: a frame's name, and then either its value or its callees.
 enum Rest<'a> {
     Value(&'a str, String),
     Callees(&'a str, StackId),
@@ -77,7 +78,8 @@ impl Rest<'_> {
         }
     }
 
-    /// By their bytes. The names mostly settle it, and slices compare far faster than iterators.
+    /// Compares the text of the two. The names mostly decide it, and slices compare far faster than
+    /// iterators.
     fn order(&self, other: &Self) -> Ordering {
         let [own, others] = [self, other].map(|it| it.parts().map(str::as_bytes));
         let shared = own[0].len().min(others[0].len());

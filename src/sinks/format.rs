@@ -10,7 +10,7 @@ use super::{
 };
 use crate::pipeline::{Profile, Selection, Sink};
 
-type Lister = fn(&Timeline, &Profile, &Selection, &mut dyn Write) -> io::Result<()>;
+type TimelineWriter = fn(&Timeline, &Profile, &Selection, &mut dyn Write) -> io::Result<()>;
 
 /// An output format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -129,8 +129,8 @@ impl Format {
         !self.is_streamed() && !matches!(self, Self::JsonLines | Self::Page | Self::Stats | Self::Metrics(_))
     }
 
-    /// What writes it, if it lists samples one by one.
-    pub(super) fn lister(self) -> Option<Lister> {
+    /// The function that writes this format from a [`Timeline`], if it lists samples one by one.
+    pub(super) fn timeline_writer(self) -> Option<TimelineWriter> {
         match self {
             Self::PerfData => Some(perf_data::write),
             Self::JsonLines => Some(json_lines::write),

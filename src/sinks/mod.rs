@@ -3,7 +3,6 @@
 
 mod call_rows;
 mod capture;
-mod fates;
 mod file;
 mod file_table;
 mod firefox;
@@ -11,6 +10,7 @@ mod flame_graph;
 mod folded;
 mod format;
 mod function;
+mod heap_blocks;
 mod json_lines;
 mod metrics;
 mod names;

@@ -1,4 +1,4 @@
-//! pprof's gzipped protobuf.
+//! pprof's gzipped protobuf: <https://github.com/google/pprof/blob/main/proto/profile.proto>.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -43,8 +43,8 @@ impl<W: Write + Send> Sink for Pprof<W> {
     }
 }
 
-/// Writes a table of the stacks of `profile`, unzipped, as beginning at `time`. Protobuf messages merge
-/// when they are joined, so samples are written one at a time.
+/// Writes one table of `profile` uncompressed, with `time` as its start. Protobuf messages merge when they
+/// are concatenated, so samples are written one at a time.
 pub(super) fn write(
     profile: &Profile,
     column: &Column<'_>,
@@ -72,12 +72,12 @@ pub(super) fn write(
     output.write_all(&tables.finish(profile, column, time).encode_to_vec())
 }
 
-/// Whether the counts of samples are written too. A heap has exactly the values that Go gives it.
+/// Whether the sample count is written as a value too. A heap profile has only the four that pprof expects.
 fn has_counts(view: &View) -> bool {
     view.counted && !view.is_of_heap()
 }
 
-/// Those that have a frame in `table`.
+/// The binaries that have a frame in `table`.
 fn binaries<'a>(profile: &'a Profile, table: &Table) -> BTreeSet<&'a Binary> {
     let mut is_seen = vec![false; profile.locations().len()];
     let frames = table.rows.iter().flat_map(|row| profile.stacks().frames(row.stack));
@@ -88,7 +88,7 @@ fn binaries<'a>(profile: &'a Profile, table: &Table) -> BTreeSet<&'a Binary> {
 /// All of a pprof profile but its samples.
 struct Tables<'a> {
     strings: IndexSet<Cow<'a, str>, FxBuildHasher>,
-    /// Each with its name, its file and its first line.
+    /// The name, the file and the first line of each function.
     functions: IndexSet<(i64, i64, i64), FxBuildHasher>,
     mappings: Vec<wire::Mapping>,
     mapping_of: FxHashMap<&'a Binary, usize>,
@@ -119,7 +119,7 @@ impl<'a> Tables<'a> {
                 file_offset: start,
                 filename: tables.string(&*binary.path),
                 build_id: tables.string(&*binary.build_id),
-                // Else pprof would look for names again, in whatever file has that path now.
+                // Without this flag pprof would symbolize again, from whatever file has that path now.
                 has_functions: true,
                 ..wire::Mapping::default()
             };
@@ -203,7 +203,8 @@ impl<'a> Tables<'a> {
             default_sample_type: self.string(column.value_type().name),
             function: (self.functions.iter().zip(1..))
                 .map(|(&(name, filename, start_line), id)| {
-                    // Where both are the same, pprof takes what is in brackets for C++, and cuts it out.
+                    // If the name and the system name are equal, pprof takes brackets for C++ arguments, and
+                    // cuts them out.
                     let is_bracketed = self.strings[name as usize].starts_with(['<', '(']);
                     let system_name = if is_bracketed { 0 } else { name };
                     wire::Function { id, name, system_name, filename, start_line }

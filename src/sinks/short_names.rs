@@ -5,7 +5,8 @@
 
 use std::borrow::Cow;
 
-/// The signs that can follow `operator`, each before those that it begins with.
+/// The symbols that can follow `operator`. A longer one comes before its prefixes, so the first match is
+/// right.
 #[rustfmt::skip]
 const OPERATORS: [&str; 15] = ["()", "[]", "<=>", "<<=", "<<", "<=", "<", ">>=", ">>", ">=", ">", "->*", "->", " new[]", " delete[]"];
 

@@ -1,4 +1,4 @@
-//! speedscope's own format, as its `file-format-spec.ts` defines it.
+//! speedscope's own format: <https://github.com/jlfwong/speedscope/blob/main/src/lib/file-format-spec.ts>.
 
 use std::cmp::Reverse;
 use std::io::{self, BufWriter, Write};
@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::names::printable;
 use super::timeline::{Timeline, timeline_sink};
-use super::tracks::{Runner, Step, Tracks};
+use super::tracks::{Step, TrackThread, Tracks};
 use crate::pipeline::{Profile, Selection, StackId};
 
 timeline_sink! {
@@ -72,7 +72,7 @@ pub(super) fn write(
             .insert_full(Frame { name: printable(name).into(), file: file.map(|it| printable(it).into()) })
             .0
     };
-    // Hidden and filtered frames are among the locations too.
+    // The locations include hidden and filtered frames, so only those of the stacks in use are written.
     let stacks: FxHashSet<_> = tracks.steps().map(|step| step.stack).collect();
     let shown: FxHashSet<_> = stacks.into_iter().flat_map(|stack| tracks.stacks.frames(stack)).collect();
     let by_location = tracks.locations.iter().zip(0..).map(|(location, index)| {
@@ -104,14 +104,14 @@ pub(super) fn write(
         "bytes" => "bytes",
         _ => "none",
     };
-    let sampled = |runner: &Runner<'_>, steps: &[Step]| {
+    let sampled = |track_thread: &TrackThread<'_>, steps: &[Step]| {
         let steps: Vec<_> = steps.iter().filter(|step| step.value > 0).collect();
         let runs = steps.chunk_by(|a, b| a.stack == b.stack);
         let weigh = |run: &[&Step]| run.iter().map(|step| i128::from(step.value)).sum::<i128>();
         let (samples, weights): (_, Vec<_>) =
             runs.map(|run| (Stack(run[0].stack, &spell), weigh(run))).unzip();
-        let ids = runner.task.map(|task| format!(" (pid {}, tid {})", task.pid, task.tid));
-        let name = format!("{}{}", printable(runner.name.unwrap_or(view)), ids.unwrap_or_default());
+        let ids = track_thread.task.map(|task| format!(" (pid {}, tid {})", task.pid, task.tid));
+        let name = format!("{}{}", printable(track_thread.name.unwrap_or(view)), ids.unwrap_or_default());
         let total = weights.iter().sum();
         let sampled = Sampled {
             r#type: "sampled",
@@ -124,11 +124,12 @@ pub(super) fn write(
         };
         (total, sampled)
     };
-    let mut profiles: Vec<_> = tracks.threads.iter().map(|(runner, steps)| sampled(runner, steps)).collect();
-    // speedscope opens the first, and fails if there is none.
+    let mut profiles: Vec<_> =
+        tracks.threads.iter().map(|(track_thread, steps)| sampled(track_thread, steps)).collect();
+    // speedscope opens the first thread's profile, so the costliest goes first. It fails if there is none.
     profiles.sort_by_key(|(total, _)| Reverse(*total));
     if profiles.is_empty() {
-        profiles.push(sampled(&Runner { task: None, name: None }, &[]));
+        profiles.push(sampled(&TrackThread { task: None, name: None }, &[]));
     }
 
     let subject = profile.subjects().chain([view]).collect::<Vec<_>>().join(" ");

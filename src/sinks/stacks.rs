@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use super::names::printable;
 use crate::pipeline::{FrameKind, Location, Origin, Profile, Selection, Sink};
 
-/// Labels that all threads of a process share, and that so tell none apart.
+/// Labels that all threads of a process share. They are left out of a thread's heading.
 const OF_PROCESSES: [&str; 7] =
     ["cgroup_path", "command", "container_id", "container_name", "namespace", "pod_name", "pod_uid"];
 

@@ -51,7 +51,7 @@ impl<W: Write + Send> Sink for Stats<W> {
             "source": profile.sources().collect::<Vec<_>>().join(","),
             "samples": quality.samples,
             "looks": quality.looks,
-            // A script that looks here wants to know whether any output lacks something.
+            // Dropped rows of file calls count as lost, so that a script need check only this one number.
             "lost": quality.lost.saturating_add(profile.files().dropped_rows()),
             "dropped_rows": profile.files().dropped_rows(),
             "truncated": quality.truncated,

@@ -4,13 +4,13 @@
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::fates::{Fates, Role};
+use super::heap_blocks::{HeapBlocks, HeapView};
 use crate::pipeline::{
     Change, Event, Labels, Location, Processes, Profile, RuntimeAddress, Site, Stack, StackId, StackTree,
     Table, Task, TaskEvent, Time, UnwoundSample, Values, View,
 };
 
-/// What many samples have in common.
+/// The fields that many samples have in common, which are stored once.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Shared {
     /// An index of [`Timeline::views`].
@@ -20,7 +20,7 @@ pub(super) struct Shared {
     pub labels: Labels,
     pub cpu: Option<u32>,
     pub count: u64,
-    role: Option<Role>,
+    heap_view: Option<HeapView>,
 }
 
 pub(super) struct Sample<'a> {
@@ -44,7 +44,7 @@ pub(super) struct Timeline {
     shared: IndexSet<Shared, FxBuildHasher>,
     /// All recordings' views, each with its recording's number.
     views: Vec<(usize, View)>,
-    /// Each with its recording, and its place in `log`.
+    /// The task events, each with its recording's number and its offset in `log`.
     tasks: Vec<(usize, usize, TaskEvent)>,
     /// Each frame's address and location, which has names only if it came with them.
     pub frames: Vec<(RuntimeAddress, Location)>,
@@ -52,18 +52,18 @@ pub(super) struct Timeline {
     /// Whether any sample has frames but neither addresses nor a thread, as in pprof and folded stacks.
     pub has_bare_frames: bool,
 
-    fates: Fates,
+    heap_blocks: HeapBlocks,
     recordings: usize,
     first_view: usize,
     labels: Labels,
     frame_numbers: FxHashMap<(RuntimeAddress, Site), u32>,
-    /// What each stack in `log` has become, once a detail has been applied.
+    /// For each stack in `log`, the stack that is shown once the profile's `Detail` has been applied.
     shown: Vec<StackId>,
 }
 
 impl Timeline {
     pub(super) fn event(&mut self, event: &Event) {
-        self.fates.observe(event);
+        self.heap_blocks.observe(event);
         match event {
             Event::Start(run) => {
                 (self.recordings, self.first_view) = (self.recordings + 1, self.views.len());
@@ -71,7 +71,7 @@ impl Timeline {
                 self.frame_numbers.clear();
             }
             Event::View(view) => self.views.push((self.recordings, (**view).clone())),
-            // A process's own list of routines stays where perf would look for it.
+            // A process's JIT routines are not kept: perf reads them from that process's own perf map.
             Event::Task(TaskEvent { change: Change::Compiled(_), task, .. }) if *task != Task::KERNEL => {}
             Event::Task(event) => self.tasks.push((self.recordings, self.log.len(), event.clone())),
             _ => {}
@@ -89,9 +89,9 @@ impl Timeline {
             });
             stack = self.stacks.push(stack, number);
         }
-        for (view, role, values) in self.fates.add(raw) {
+        for (view, heap_view, values) in self.heap_blocks.add(raw) {
             let shared = Shared {
-                role,
+                heap_view,
                 view: self.first_view + view.0 as usize,
                 task: raw.task,
                 thread_name: thread_name.map(str::to_owned),
@@ -116,10 +116,10 @@ impl Timeline {
         }
     }
 
-    /// After a profile has been written. Another interval may follow, in which sites are numbered anew, and
-    /// whose profile has no names for the samples so far. It begins with the processes as they are now.
+    /// Drops the samples once a profile has been written, since the next interval numbers its sites anew. The
+    /// processes that are alive are kept.
     pub(super) fn restart(&mut self) {
-        let Self { views, tasks, mut fates, recordings, first_view, labels, latest, .. } =
+        let Self { views, tasks, mut heap_blocks, recordings, first_view, labels, latest, .. } =
             std::mem::take(self);
         let (mut processes, mut routines) = (Processes::default(), Vec::new());
         for (.., event) in tasks.into_iter().filter(|(recording, ..)| *recording == recordings) {
@@ -131,15 +131,16 @@ impl Timeline {
         processes.expire(latest);
         let tasks = processes.describe(latest).into_iter().chain(routines);
         let tasks = tasks.map(|event| (recordings, 0, event)).collect();
-        fates.begin_interval();
-        *self = Self { views, tasks, fates, recordings, first_view, labels, ..Self::default() };
+        heap_blocks.begin_interval();
+        *self = Self { views, tasks, heap_blocks, recordings, first_view, labels, ..Self::default() };
     }
 
     pub(super) fn view(&self, shared: &Shared) -> &View {
         &self.views[shared.view].1
     }
 
-    /// After the last sample: gives the stacks the profile's detail, but with `plumbing` hides nothing.
+    /// Applies the profile's `Detail` to the stacks, after the last sample. With `plumbing`, no frame is
+    /// hidden.
     pub(super) fn show(&mut self, profile: &Profile, plumbing: bool) {
         let Some(original) = profile.original() else { return };
         let found = self.frames.iter().zip(self.among(&original.locations));
@@ -178,7 +179,7 @@ impl Timeline {
         table: Option<&'a Table>,
     ) -> impl Iterator<Item = Entry<'a>> {
         let locations = self.locations(profile);
-        // As in a merge, a view goes by its name, or failing that by what it measures.
+        // Views are matched as in a merge: by name, or failing that by what they measure.
         let table_of = |view: &View| {
             let tables = || profile.tables().iter();
             tables()
@@ -191,7 +192,7 @@ impl Timeline {
         let is_wanted: Vec<_> = self.views.iter().map(is_wanted).collect();
 
         let (mut log, mut tasks, mut time) = (self.log.as_slice(), self.tasks.iter().peekable(), Time(0));
-        let mut is_shown = self.fates.judge();
+        let mut is_shown = self.heap_blocks.entry_filter();
         std::iter::from_fn(move || {
             loop {
                 if let Some((recording, _, event)) =
@@ -205,7 +206,7 @@ impl Timeline {
                 let stack = self.shown.get(stack.index()).copied().unwrap_or(stack);
                 let (recording, view) = &self.views[shared.view];
                 let mut values: Vec<_> = view.values.iter().filter_map(|_| Some(number()? as i64)).collect();
-                if is_shown(shared.role, &mut values)
+                if is_shown(shared.heap_view, &mut values)
                     && is_wanted[shared.view]
                     && profile.keeps(self.stacks.frames(stack).filter_map(|it| locations[it as usize]))
                 {

@@ -1,4 +1,4 @@
-//! One view as other viewers want it: for each thread, its samples in the order of time.
+//! One view in the shape that speedscope and the Firefox Profiler want: each thread's samples in time order.
 
 use std::collections::BTreeMap;
 
@@ -7,14 +7,14 @@ use crate::pipeline::{
     Accumulation, Column, LabelValue, Labels, Location, Profile, StackId, StackTree, Task, Thread,
 };
 
-/// Who a sample was taken of, as far as is known.
+/// The thread of a sample, as far as it is known.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Runner<'a> {
+pub(super) struct TrackThread<'a> {
     pub task: Option<Task>,
     pub name: Option<&'a str>,
 }
 
-impl<'a> Runner<'a> {
+impl<'a> TrackThread<'a> {
     pub(super) fn of(thread: Option<&'a Thread>, labels: &'a Labels) -> Self {
         thread.map_or_else(|| Self::labelled(labels), |it| Self { task: it.task, name: Some(&it.name) })
     }
@@ -38,7 +38,7 @@ pub(super) struct Step {
 }
 
 pub(super) struct Tracks<'a> {
-    pub threads: BTreeMap<Runner<'a>, Vec<Step>>,
+    pub threads: BTreeMap<TrackThread<'a>, Vec<Step>>,
     /// Whether the steps have times.
     pub is_timed: bool,
     /// Its frames are indices of `locations`.
@@ -47,8 +47,8 @@ pub(super) struct Tracks<'a> {
 }
 
 impl<'a> Tracks<'a> {
-    /// The samples if they add up to the column, and else its rows. They do not for a gauge, or if
-    /// the sink was given only the profile.
+    /// Uses the timed samples if they add up to the column, and else the column's rows. They do not add up
+    /// for a gauge, or if the sink was given only the profile.
     pub(super) fn new(timeline: &'a Timeline, profile: &'a Profile, column: &Column<'a>) -> Self {
         let rows = Self::of_rows(profile, column);
         let is_plain_sum = column.table.view.accumulation == Accumulation::Sum;
@@ -68,7 +68,10 @@ impl<'a> Tracks<'a> {
         let mut threads = BTreeMap::<_, Vec<_>>::new();
         for row in &column.table.rows {
             let step = Step { time: 0, stack: row.stack, value: column.value(row) };
-            threads.entry(Runner::of(row.origin.thread.as_ref(), &row.origin.labels)).or_default().push(step);
+            threads
+                .entry(TrackThread::of(row.origin.thread.as_ref(), &row.origin.labels))
+                .or_default()
+                .push(step);
         }
         let locations = profile.locations().iter().collect();
         Self { threads, is_timed: false, stacks: profile.stacks(), locations }
@@ -76,7 +79,7 @@ impl<'a> Tracks<'a> {
 
     fn of_samples(timeline: &'a Timeline, profile: &'a Profile, column: &Column<'a>) -> Self {
         let mut threads = BTreeMap::<_, Vec<_>>::new();
-        // The open recording, its first sample's time, and where that is here.
+        // The open recording's number, its first sample's time, and its start on the merged timeline.
         let (mut open, mut latest) = (None::<(usize, u64, u64)>, 0u64);
         for entry in timeline.entries(profile, Some(column.table)) {
             let Entry::Sample(sample) = entry else { continue };
@@ -84,13 +87,13 @@ impl<'a> Tracks<'a> {
             let (_, first, offset) = *open.get_or_insert((sample.recording, sample.time.0, latest));
             latest = latest.max(offset.saturating_add(sample.time.0.saturating_sub(first)));
             let shared = sample.shared;
-            let runner = match (shared.task, shared.thread_name.as_deref()) {
-                (None, None) => Runner::labelled(&shared.labels),
-                (task, name) => Runner { task, name },
+            let track_thread = match (shared.task, shared.thread_name.as_deref()) {
+                (None, None) => TrackThread::labelled(&shared.labels),
+                (task, name) => TrackThread { task, name },
             };
             let count = i64::try_from(shared.count).unwrap_or(i64::MAX);
             let value = column.index.map_or(count, |index| sample.values.get(index).copied().unwrap_or(0));
-            threads.entry(runner).or_default().push(Step { time: latest, stack: sample.stack, value });
+            threads.entry(track_thread).or_default().push(Step { time: latest, stack: sample.stack, value });
         }
         let named = timeline.frames.iter().zip(timeline.locations(profile));
         let locations = named.map(|((_, bare), found)| found.map_or(bare, |it| &profile.locations()[it]));

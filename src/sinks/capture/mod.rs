@@ -1,14 +1,14 @@
 //! The `.reel` capture, which replays to the same profile on any machine.
 
+mod redact;
 mod scrub;
-mod thin;
 mod writer;
 
 use std::io::{self, Write};
 
 use crate::pipeline::{Event, Profile, Sink, UnwoundSample};
+use redact::Redacted;
 pub use scrub::Scrubbed;
-use thin::Thinned;
 use writer::EventWriter;
 
 /// Writes every event as it comes, with the names that were found for it.
@@ -16,7 +16,7 @@ pub struct Capture<W>(Form<W>);
 
 enum Form<W> {
     Unwound(Box<Scrubbed<EventWriter<W>>>),
-    Raw(Box<Thinned<EventWriter<W>>>),
+    Raw(Box<Redacted<EventWriter<W>>>),
 }
 
 impl<W: Write> Capture<W> {
@@ -30,7 +30,7 @@ impl<W: Write> Capture<W> {
     /// Most words that are no addresses are blanked. But a sample whose unwinding computed with other
     /// data is kept whole, so this form can hold whatever secrets the target had on its stack.
     pub fn raw(output: W) -> Self {
-        Self(Form::Raw(Thinned::new(EventWriter::new(output)).into()))
+        Self(Form::Raw(Redacted::new(EventWriter::new(output)).into()))
     }
 }
 

@@ -24,7 +24,7 @@ impl<W: Write + Send> Sink for EventWriter<W> {
         self.encoder.encode(event)?;
         match event {
             Event::Start(run) => self.flushed = run.time,
-            // Only live sources tick. A conversion can be run again, and packs better in large frames.
+            // Only live sources send ticks. A converted file needs no flushes, and compresses better without.
             Event::Tick(now) if now.0.saturating_sub(self.flushed.0) >= FLUSH_NANOSECONDS => {
                 self.flushed = *now;
                 self.encoder.frames.end_frame()?;

@@ -1,4 +1,5 @@
-//! Rewrites the text in inferno's picture, which knows only whole numbers and cuts names blindly.
+//! Rewrites the text in inferno's SVG, since inferno prints only whole numbers and cuts long names at the
+//! end.
 
 use std::io::{self, Write};
 
@@ -29,7 +30,7 @@ fn frame(part: &str, kind: &ValueType) -> Option<String> {
         if kind.decimals() > 0 { kind.number(value.replace(',', "").parse().ok()?) } else { value.into() };
 
     let (name, label) = (unescape(escaped).ok()?, unescape(label).ok()?);
-    // inferno has cut a name that is too long to the room that there is.
+    // The length of inferno's label shows how many characters fit.
     let label = escape(shorten(&name, label.chars().count()));
     let forms = short_forms(&name).join(";");
     let forms = if forms.is_empty() { forms } else { format!(r#" data-short="{}""#, escape(&forms)) };

@@ -11,9 +11,9 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::names::{NamedStacks, printable};
 use crate::pipeline::{Profile, Selection, Sink, StackId, StackTree, ValueType};
 
-/// A frame narrower than this part of the whole is drawn as part of its caller.
+/// A frame narrower than 1 / `FINEST` of the whole is drawn as part of its caller.
 const FINEST: i128 = 10_000;
-/// inferno takes every stack as text. Past this much of it, wider frames are left out too.
+/// inferno takes every stack as text. Past this many bytes of it, wider frames are left out too.
 const MAX_TEXT_BYTES: usize = 24 << 20;
 
 const EMPTY_PICTURE: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="600" height="40"><text x="10" y="25">The profile has no samples to draw.</text></svg>
@@ -59,7 +59,7 @@ impl<W: Write + Send> Sink for FlameGraph<W> {
     }
 }
 
-/// Stacks of names that are fit for folded stacks, and what to write above them.
+/// The input of a flame graph: its titles, and stacks whose names are safe in the folded format.
 pub(super) struct Picture<'a> {
     pub title: &'a str,
     pub subtitle: &'a str,
@@ -135,11 +135,11 @@ impl Picture<'_> {
             }
             narrowest = narrowest * 2 + 1;
         };
-        let mut disarmed = FxHashMap::default();
+        let mut escaped = FxHashMap::default();
         let line = |(stack, (length, [own_base, own])): (StackId, (usize, [i128; 2]))| {
             let mut line = String::with_capacity(length + 48);
             for name in self.tree.frames(stack).collect::<Vec<_>>().into_iter().rev() {
-                line.push_str(disarmed.entry(name).or_insert_with(|| disarm((self.name)(name))));
+                line.push_str(escaped.entry(name).or_insert_with(|| escape_for_inferno((self.name)(name))));
                 line.push(';');
             }
             line.pop();
@@ -149,9 +149,9 @@ impl Picture<'_> {
     }
 }
 
-/// inferno trims lines, takes `# ` for a comment, and a number at a name's end for a second value.
-/// A blank that is no white space to it defeats all three.
-fn disarm(name: &str) -> String {
+/// Keeps inferno from misreading a name: it trims lines, takes `# ` for a comment, and takes a number at a
+/// name's end for a second value. A blank character that is not white space prevents all three.
+fn escape_for_inferno(name: &str) -> String {
     let last_word = name.rsplit(char::is_whitespace).next().unwrap_or_default();
     let is_risky = name.starts_with(|it: char| it == '#' || it.is_whitespace())
         || last_word.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');

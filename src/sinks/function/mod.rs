@@ -1,11 +1,11 @@
 //! One function in detail: its callers, its callees, and its source with the cost of each line.
 
-mod survey;
+mod breakdown;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufWriter, Write};
 
-use survey::{Sum, Survey};
+use breakdown::{Breakdown, Sum};
 
 use super::names::printable;
 use crate::host::SourceFiles;
@@ -49,23 +49,23 @@ impl<W: Write> FunctionReport<W> {
 impl<W: Write + Send> Sink for FunctionReport<W> {
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
         let (column, costs) = (self.selection.column(profile)?, profile.costs(&self.selection)?);
-        let mut meant = survey::meant(&costs.functions, &self.name);
-        if meant.is_empty() {
+        let mut matching = breakdown::matching(&costs.functions, &self.name);
+        if matching.is_empty() {
             return Err(not_found(&costs, &column.table.view.name, &self.name));
         }
-        meant.sort_by_key(|function| std::cmp::Reverse(function.total.abs()));
+        matching.sort_by_key(|function| std::cmp::Reverse(function.total.abs()));
 
         let mut text = Text { output: BufWriter::new(&mut self.output), costs: &costs };
         let (view, whole) = (&column.table.view.name, costs.value.amount(costs.whole));
         text.line(&format!("{view}: {whole} in {}", costs.quality))?;
         let functions = profile.functions();
-        for function in meant.iter().take(MAX_FUNCTIONS) {
-            text.function(function, &Survey::new(profile, &functions, &column, function), &self.sources)?;
+        for function in matching.iter().take(MAX_FUNCTIONS) {
+            text.function(function, &Breakdown::new(profile, &functions, &column, function), &self.sources)?;
         }
-        if meant.len() > MAX_FUNCTIONS {
+        if matching.len() > MAX_FUNCTIONS {
             text.line("")?;
             let rest =
-                meant[MAX_FUNCTIONS..].iter().map(|it| (format!("{}{}", it.name, it.place()), it.total));
+                matching[MAX_FUNCTIONS..].iter().map(|it| (format!("{}{}", it.name, it.place()), it.total));
             text.list("Others of that name", &rest.collect::<Vec<_>>())?;
         }
         text.output.flush()
@@ -93,20 +93,20 @@ impl<W: Write> Text<'_, W> {
     fn function(
         &mut self,
         function: &Cost<'_>,
-        survey: &Survey<'_>,
+        breakdown: &Breakdown<'_>,
         sources: &SourceFiles,
     ) -> io::Result<()> {
         self.line("")?;
         self.line(&format!("{}{}", function.name, function.place()))?;
         self.line(&format!("{}  self", self.costs.cell(function.own)))?;
         self.line(&format!("{}  total", self.costs.cell(function.total)))?;
-        for (title, all) in [("Called by", &survey.callers), ("Calls", &survey.callees)] {
+        for (title, all) in [("Called by", &breakdown.callers), ("Calls", &breakdown.callees)] {
             self.list(title, all)?;
         }
-        if survey.lines.is_empty() {
+        if breakdown.lines.is_empty() {
             self.line("The profile has no lines for it; they take debug information.")?;
         }
-        survey
+        breakdown
             .lines
             .iter()
             .try_for_each(|(file, lines)| self.source(file, lines, sources.read(file).as_deref()))

@@ -9,12 +9,13 @@ use rustix::time::{ClockId, clock_gettime};
 use super::prometheus::{Metrics, Value};
 use crate::pipeline::{Event, Scheduling, Site, Time, UnwoundSample};
 
-/// A process that has not run for this long leaves the metrics, as Prometheus's own series go stale.
+/// A process that has not run for this long is dropped from the metrics. Prometheus too takes a series for
+/// stale after five minutes.
 const STALE_NANOSECONDS: u64 = 300_000_000_000;
 
 #[derive(Default)]
 pub(super) struct Health {
-    /// Each view's name, with its samples, those that were lost and those that were cut.
+    /// Each view's name, and its numbers of samples that were taken, lost and truncated.
     views: Vec<(String, [u64; 3])>,
     warnings: u64,
     now: Time,

@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 use super::health::Health;
 use crate::pipeline::{Event, Sink, UnwoundSample};
 
-/// Fetching debug files can hold a run up for a while.
-const LONGEST_SILENCE: Duration = Duration::from_secs(120);
+/// `/healthz` fails after this long without a tick. It is long, since fetching debug files can stall a run.
+const MAX_STALL: Duration = Duration::from_secs(120);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 const MAX_CONNECTIONS: usize = 16;
@@ -101,7 +101,7 @@ fn answer(mut stream: TcpStream, state: &Weak<Mutex<State>>) -> io::Result<()> {
     let (state, mut body) = (lock(&shared), Vec::new());
     let status = match (&*method, &*path) {
         ("GET" | "HEAD", "/metrics") => state.health.write(&mut body).map(|()| "200 OK")?,
-        ("GET" | "HEAD", "/healthz") if state.latest_event.elapsed() < LONGEST_SILENCE => "200 OK",
+        ("GET" | "HEAD", "/healthz") if state.latest_event.elapsed() < MAX_STALL => "200 OK",
         ("GET" | "HEAD", "/healthz") => "503 Service Unavailable",
         ("GET" | "HEAD", _) => "404 Not Found",
         _ => "405 Method Not Allowed",

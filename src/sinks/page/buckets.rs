@@ -7,12 +7,12 @@ use crate::pipeline::{Accumulation, Event, OriginId, Profile, StackId, Time, Unw
 
 const BUCKETS: u64 = 512;
 const FIRST_WIDTH: u64 = 1_000_000;
-/// Past this many cells, and two for each series, buckets widen even if there are few of them.
+/// Buckets are also widened once there are this many cells, plus two for each series.
 const SPARE_CELLS: usize = 1 << 19;
 
 /// The sum of one series' samples in one bucket.
 pub(super) struct Cell {
-    /// While samples come, the series' number. In a [`Timing`], the row's.
+    /// The number of its series while samples come, and of its row in a [`Timing`].
     pub owner: u32,
     pub bucket: u32,
     pub count: u64,
@@ -32,12 +32,12 @@ type Series = (u32, ViewId, OriginId, StackId);
 pub(super) struct Buckets {
     /// In nanoseconds.
     width: u64,
-    /// Each with the place of its latest cell.
+    /// Each series, with the index of its latest cell.
     series: IndexMap<Series, usize, FxBuildHasher>,
     cells: Vec<Cell>,
     /// For each recording, whether its samples have times. In converted files all are at the start.
     is_timed: Vec<bool>,
-    /// When the open recording began on its own clock, and here, where recordings follow one another.
+    /// The open recording's start, on its own clock and on the timeline, where recordings follow one another.
     start: (Time, u64),
     now: Time,
     length: u64,
@@ -116,7 +116,7 @@ impl Buckets {
         }
     }
 
-    /// Starts again at the latest time, since a profile has been made and the ids have lost their meaning.
+    /// Starts an empty timeline at the latest time, since the next interval numbers its stacks anew.
     pub(super) fn restart(&mut self) {
         *self = Self { start: (self.now, 0), now: self.now, is_timed: vec![false], ..Self::default() };
     }
@@ -180,7 +180,7 @@ impl Buckets {
     }
 }
 
-/// Sorts cells, and makes one of those that share an owner and a bucket.
+/// Sorts cells, and merges those that share an owner and a bucket.
 fn join(cells: &mut Vec<Cell>) {
     cells.sort_unstable_by_key(|cell| (cell.owner, cell.bucket));
     cells.dedup_by(|later, first| {

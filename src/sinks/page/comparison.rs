@@ -12,17 +12,17 @@ pub(crate) struct Comparison<'a> {
     pub title: &'a str,
     pub view: &'a str,
     pub value: &'a ValueType,
-    /// As folded stacks have them, and followed as in a table by what sets namesakes apart.
+    /// Function names as in folded stacks, each followed by its file or binary if another has the same name.
     pub names: &'a [&'a str],
     /// Its frames are indices of `names`.
     pub stacks: &'a StackTree,
     /// The value of each stack itself, without its callees; indexed by [`StackId::index`].
     pub base: &'a [i128],
     pub new: &'a [i128],
-    /// The names that trip the gate.
+    /// The functions that count as regressions, as indices of `names`.
     pub flagged: &'a [u32],
     pub notes: &'a [String],
-    /// What is shown where scripts may not run.
+    /// The text for a browser that runs no scripts.
     pub plain: &'a str,
 }
 

@@ -10,26 +10,30 @@ use super::buckets::Timing;
 use super::document::{self, Document, Entry, Kind, Names, text};
 use super::io_tables::Io;
 use super::scheduling::Scheduling;
-use super::{Draft, excerpts};
+use super::{PageInput, excerpts};
 use crate::pipeline::{
     FrameKind, Location, Module, Origin, Profile, Row, SelectError, Selection, Sink, Table, ValueType, View,
     without_line,
 };
 use crate::sinks::Top;
-use crate::sinks::tracks::Runner;
+use crate::sinks::tracks::TrackThread;
 
 const UNNAMED_ROWS: usize = 20;
 /// Below this share of whole stacks or named frames, the note on quality is a warning.
 const GOOD_SHARE: f64 = 0.95;
 
-pub(super) fn describe(draft: &Draft, profile: &Profile, selection: &Selection) -> io::Result<Document> {
+pub(super) fn describe(
+    page_input: &PageInput,
+    profile: &Profile,
+    selection: &Selection,
+) -> io::Result<Document> {
     let mut document = Document::default();
     let Document { head, numbers, plain } = &mut document;
     let subjects = profile.subjects().collect::<Vec<_>>().join(", ");
     head.title = text(if subjects.is_empty() { "Profile" } else { &subjects });
     head.started = profile.wall_time().map(|time| time / 1_000_000);
     head.facts = facts(profile);
-    head.notes = draft.notes.iter().map(|note| text(note)).collect();
+    head.notes = page_input.notes.iter().map(|note| text(note)).collect();
     head.io = Io::of(profile.files());
     head.scheduling = profile.scheduling().map(Scheduling::of);
     head.warnings = profile.warnings().map(text).collect();
@@ -43,12 +47,12 @@ pub(super) fn describe(draft: &Draft, profile: &Profile, selection: &Selection) 
         add_location(location, sources.rev(), &mut names, numbers);
     }
     numbers.stacks(profile.stacks().iter().map(|(_, caller, location)| (caller, location)));
-    if let Some(read) = &draft.sources {
+    if let Some(read) = &page_input.sources {
         head.text = excerpts::of(profile, &names.files, read);
     }
     names.finish(head);
 
-    let Timing { width, length, tables } = draft.buckets.finish(profile);
+    let Timing { width, length, tables } = page_input.buckets.finish(profile);
     head.timeline = (width, length);
     let mut origins = IndexSet::<&Origin, FxBuildHasher>::default();
     for (table, cells) in profile.tables().iter().zip(tables) {
@@ -98,8 +102,8 @@ fn columns(count: u64, values: &[i64]) -> impl Fn(usize) -> i64 {
     move |column| values.get(column).copied().unwrap_or(i64::try_from(count).unwrap_or(i64::MAX))
 }
 
-/// The view and value to open with. Unless a view is named, it is the first that has the value, and
-/// samples too if any has.
+/// The view and value that the page opens with. Unless a view is named, it is the first that has the value,
+/// and among those the first that has samples.
 fn opening(profile: &Profile, selection: &Selection) -> Result<(Selection, (usize, usize)), SelectError> {
     let tables = profile.tables();
     let candidates = tables.iter().filter(|table| selection.view.is_none() && !table.rows.is_empty());
@@ -118,8 +122,8 @@ fn facts(profile: &Profile) -> Vec<(&'static str, String)> {
     duration.map(|it| ("Length", it)).into_iter().chain(sources).chain(tags).collect()
 }
 
-/// Its number of frames, and for each from the outermost on its function, file and line. `sources`
-/// are in that order, and set its functions apart from others of their names.
+/// Appends a location: its number of frames, and each one's function, file and line, outermost first.
+/// `sources` are in that order, and tell functions of the same name apart.
 fn add_location<'a>(
     location: &'a Location,
     sources: impl Iterator<Item = &'a str>,
@@ -161,7 +165,7 @@ fn add_location<'a>(
 }
 
 fn origin(origin: &Origin) -> document::Origin {
-    let Runner { name, task } = Runner::of(origin.thread.as_ref(), &origin.labels);
+    let TrackThread { name, task } = TrackThread::of(origin.thread.as_ref(), &origin.labels);
     let is_shown_apart = |key: &str| match key {
         "pid" | "tid" => origin.thread.is_none() && task.is_some(),
         "comm" => origin.thread.is_none() && name.is_some(),

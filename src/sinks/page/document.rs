@@ -18,7 +18,7 @@ pub(super) struct Document {
     pub head: Head,
     /// The locations, the stacks, and then each view's entries, a column at a time.
     pub numbers: Numbers,
-    /// What is shown where scripts may not run.
+    /// The text for a browser that runs no scripts.
     pub plain: String,
 }
 
@@ -52,7 +52,8 @@ pub(super) struct Head {
     pub flagged: Option<Vec<usize>>,
 }
 
-/// Its name, the file name of its binary or script after any source that sets it apart, and its kind.
+/// A function's name; its binary or script, after its source file if that is needed to tell it apart; its
+/// kind.
 #[derive(Serialize)]
 pub(super) struct Function(pub String, pub String, pub Kind);
 
@@ -63,7 +64,7 @@ pub(super) enum Kind {
     Kernel,
     Python,
     Unnamed,
-    /// No code: a task, or the mark of a cut stack.
+    /// A frame that is not code: a task, or the mark of a truncated stack.
     Mark,
 }
 
@@ -118,8 +119,8 @@ impl Numbers {
         prost::encoding::encode_varint(((number << 1) ^ (number >> 63)) as u64, &mut self.0);
     }
 
-    /// Takes each stack's caller and location, depth first. Most follow their caller, so the shape is
-    /// written as the steps back up from the stack before.
+    /// Appends each stack's caller and location, depth first. Most stacks follow their caller, so the caller
+    /// is stored as the number of steps up from the stack before.
     pub(super) fn stacks(&mut self, stacks: impl Iterator<Item = (StackId, u32)>) {
         let (mut path, mut shape, mut locations) = (vec![0], Self::default(), Self::default());
         let mut count = 0;

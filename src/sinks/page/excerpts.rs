@@ -57,7 +57,7 @@ pub(super) fn of(
     excerpts
 }
 
-/// A file that lacks a sampled line is not the one that was compiled, and gives nothing.
+/// `None` if the file lacks a sampled line, since it then is not the one that was compiled.
 fn excerpt(source: &str, sampled: &BTreeSet<u32>) -> Option<BTreeMap<u32, String>> {
     let is_near = |number: u32| {
         let near = number.saturating_sub(CONTEXT_LINES)..=number.saturating_add(CONTEXT_LINES);

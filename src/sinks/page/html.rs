@@ -1,4 +1,4 @@
-//! Joins the frame, the styles, the script and a document into one file.
+//! Joins the HTML template, the styles, the script and a document into one file.
 
 use std::io::{self, BufWriter, Write};
 
@@ -14,7 +14,7 @@ macro_rules! assets {
     ($($name:literal),*) => { concat!($(include_str!(concat!("assets/", $name))),*) };
 }
 
-const FRAME: &str = assets!("page.html");
+const TEMPLATE: &str = assets!("page.html");
 const STYLES: &str = assets!("theme.css", "graphs.css", "tables.css", "page.css");
 /// Each comes after those that it imports.
 const MODULES: &str = assets!(
@@ -40,7 +40,7 @@ const MODULES: &str = assets!(
     "main.js"
 );
 
-/// The modules as one, which they become by dropping their imports.
+/// Bundles the script's modules, by concatenating them and dropping their imports.
 fn script() -> String {
     let (mut script, mut is_import) = (String::new(), false);
     for line in MODULES.split_inclusive('\n') {
@@ -57,8 +57,8 @@ pub(super) fn write(document: &Document, output: &mut dyn Write) -> io::Result<(
     let script = script();
     let allowed = |text: &str| format!("'sha256-{}'", BASE64_STANDARD.encode(Sha256::digest(text)));
     let mut output = BufWriter::with_capacity(64 << 10, output);
-    // The frame is split at its slots, so what fills one is never searched for another.
-    for (index, piece) in FRAME.split("@@").enumerate() {
+    // The template is split at its slots first, so that text which fills one is never taken for another slot.
+    for (index, piece) in TEMPLATE.split("@@").enumerate() {
         match piece {
             _ if index % 2 == 0 => output.write_all(piece.as_bytes()),
             "policy" => write!(
@@ -78,7 +78,8 @@ pub(super) fn write(document: &Document, output: &mut dyn Write) -> io::Result<(
     output.flush()
 }
 
-/// The head, a line end and the numbers, gzipped and in base 64, in which no name can be markup.
+/// Writes the head, a newline and the numbers, gzipped and in base64, so that no name can be taken for
+/// markup.
 fn pack(document: &Document, output: &mut dyn Write) -> io::Result<()> {
     let mut packed = GzEncoder::new(EncoderWriter::new(output, &BASE64_STANDARD), Compression::new(3));
     for part in [&serde_json::to_vec(&document.head)?, &b"\n"[..], &document.numbers.0] {

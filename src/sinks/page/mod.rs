@@ -19,15 +19,15 @@ use crate::pipeline::{Event, Profile, Selection, Sink, UnwoundSample};
 /// Gives the text of the source file that a profile has at a path.
 type SourceReader = Box<dyn Fn(&str) -> Option<String> + Send>;
 
-/// What a page is made from, beside the profile.
+/// What a page needs beside the profile, which is gathered during the run.
 #[derive(Default)]
-pub(super) struct Draft {
+pub(super) struct PageInput {
     buckets: Buckets,
     notes: Vec<String>,
     pub sources: Option<SourceReader>,
 }
 
-impl Draft {
+impl PageInput {
     pub(super) fn event(&mut self, event: &Event) {
         self.buckets.event(event);
     }
@@ -56,13 +56,13 @@ impl Draft {
 pub struct Page<W> {
     output: W,
     selection: Selection,
-    draft: Draft,
+    page_input: PageInput,
 }
 
 impl<W: Write> Page<W> {
     /// A sink that writes to `output`.
     pub fn new(output: W) -> Self {
-        Self { output, selection: Selection::default(), draft: Draft::default() }
+        Self { output, selection: Selection::default(), page_input: PageInput::default() }
     }
 
     /// Opens with this view or value.
@@ -74,7 +74,7 @@ impl<W: Write> Page<W> {
     /// Adds a line of text to the top of the page.
     #[must_use]
     pub fn note(mut self, text: &str) -> Self {
-        self.draft.notes.push(text.into());
+        self.page_input.notes.push(text.into());
         self
     }
 
@@ -82,25 +82,25 @@ impl<W: Write> Page<W> {
     /// profile has, which its target chose; [`SourceFiles`](crate::SourceFiles) reads those safely.
     #[must_use]
     pub fn sources(mut self, read: impl Fn(&str) -> Option<String> + Send + 'static) -> Self {
-        self.draft.sources = Some(Box::new(read));
+        self.page_input.sources = Some(Box::new(read));
         self
     }
 }
 
 impl<W: Write + Send> Sink for Page<W> {
     fn event(&mut self, event: &Event) -> io::Result<()> {
-        self.draft.event(event);
+        self.page_input.event(event);
         Ok(())
     }
 
     fn sample(&mut self, sample: &UnwoundSample<'_>) -> io::Result<()> {
-        self.draft.sample(sample);
+        self.page_input.sample(sample);
         Ok(())
     }
 
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
-        let written = self.draft.write(profile, &self.selection, &mut self.output);
-        self.draft.restart();
+        let written = self.page_input.write(profile, &self.selection, &mut self.output);
+        self.page_input.restart();
         written
     }
 }

@@ -1,4 +1,5 @@
-//! perf.data, with whole call chains in place of stack dumps.
+//! perf.data, with whole call chains in place of stack dumps. The layout is in
+//! <https://github.com/torvalds/linux/blob/v6.1/tools/perf/Documentation/perf.data-file-format.txt>.
 
 mod records;
 
@@ -19,7 +20,7 @@ timeline_sink! {
 }
 
 const ATTRIBUTES_BYTES: u32 = sys::PERF_ATTR_SIZE_VER5;
-/// inherit, mmap, comm, task, sample_id_all, mmap2 and comm_exec.
+/// The bits of `perf_event_attr`: inherit, mmap, comm, task, sample_id_all, mmap2 and comm_exec.
 const FLAGS: u64 = 1 << 1 | 1 << 8 | 1 << 9 | 1 << 13 | 1 << 18 | 1 << 23 | 1 << 24;
 
 pub(super) fn write(

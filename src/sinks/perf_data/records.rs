@@ -1,4 +1,5 @@
-//! The records of a perf.data file, little-endian.
+//! The records of a perf.data file, little-endian:
+//! <https://man7.org/linux/man-pages/man2/perf_event_open.2.html>.
 
 use std::io;
 
@@ -39,13 +40,13 @@ impl Bytes {
         self.raw(&first.to_le_bytes()).raw(&second.to_le_bytes())
     }
 
-    /// Ended by at least one zero, and padded to whole words.
+    /// Appends `text` with a terminating zero, padded to whole words.
     pub(super) fn text(&mut self, text: &str) -> &mut Self {
         let text = &text.as_bytes()[..text.floor_char_boundary(MAX_TEXT_BYTES)];
         self.raw(text).raw(&[0; 8][text.len() % 8..])
     }
 
-    /// A text after its length.
+    /// Appends the length and then the text, as a `perf_header_string`.
     pub(super) fn string(&mut self, text: &str) -> &mut Self {
         let padded = std::mem::take(&mut Self::default().text(text).0);
         self.raw(&(padded.len() as u32).to_le_bytes()).raw(&padded)
@@ -71,7 +72,7 @@ pub(super) fn each(
 ) -> io::Result<()> {
     let (mut record, mut body) = (Bytes::default(), Bytes::default());
     let (mut current, mut shift, mut latest) = (0, 0u64, 0u64);
-    // perf takes time 0 to mean that a record was made up.
+    // Times start at 1, since perf takes 0 to mark a synthesized record.
     let mut latest_change = 1;
     for (entry, count) in timeline.entries(profile, Some(column.table)).zip(1..) {
         let (recording, time) = match &entry {
@@ -82,7 +83,7 @@ pub(super) fn each(
         if std::mem::replace(&mut current, recording) != recording {
             shift = latest.saturating_sub(time);
         }
-        // Nor may that move a change to a task past any other record.
+        // perf's sort must not move a task event past any other record either.
         let mut time = time.saturating_add(shift).max(latest_change);
         if matches!(entry, Entry::Task(..)) {
             time = time.max(latest);
@@ -147,7 +148,7 @@ fn sample(
         .pair(pid, tid)
         .words([time])
         .pair(sample.shared.cpu.unwrap_or(0), 0);
-    // A sample has no stack only in the kernel.
+    // A sample without user frames was taken in the kernel.
     let is_in_user_space = chain.first() == Some(&sys::PERF_CONTEXT_USER);
     body.words([period, chain.len() as u64]).words(chain);
     Ok((
@@ -157,7 +158,7 @@ fn sample(
 }
 
 fn kernel_routine(routine: &Routine, time: u64, record: &mut Bytes) {
-    // perf has room for no longer a name.
+    // perf's record has 256 bytes for the name and its terminating zero.
     let name = &routine.name[..routine.name.floor_char_boundary(255)];
     let mut body = Bytes::default();
     body.words([routine.start.0]).pair(routine.length as u32, sys::PERF_RECORD_KSYMBOL_TYPE_BPF).text(name);
@@ -185,7 +186,8 @@ fn task(event: &TaskEvent, time: u64, body: &mut Bytes) -> Option<(u32, u32)> {
         }
         Change::Mapped(mapping) => {
             let (module, id) = (&mapping.module, &mapping.module.build_id);
-            // perf finds where the kernel was by a symbol, whose name ends the path, and whose address is the offset.
+            // perf relocates the kernel by a reference symbol: its name ends the path, and its address is the
+            // offset.
             let (path, offset) = match &*module.path {
                 Module::ANONYMOUS => ("//anon", mapping.offset.0),
                 Module::KERNEL => ("[kernel.kallsyms]_text", mapping.start.0.wrapping_sub(mapping.offset.0)),

@@ -92,7 +92,7 @@ impl Client {
         self.url.origin().ascii_serialization()
     }
 
-    /// No message quotes the files, which hold secrets.
+    /// Reads the token and headers files. No error quotes them, since they hold secrets.
     fn headers(&self) -> io::Result<HeaderMap> {
         let mut headers = self.fixed.clone();
         if let Some(path) = &self.headers_file {
@@ -134,7 +134,7 @@ impl Client {
             ["retry-after", "content-type", "grpc-status"].map(text);
         let status = response.status().as_u16();
         let mut answer = Answer { status, retry_after, content_type, grpc_status, body: Vec::new() };
-        // The status stands, even if the rest is cut.
+        // The status counts even if reading the body fails.
         let _ = response.take(MAX_ANSWER_BYTES).read_to_end(&mut answer.body);
         Ok(answer)
     }

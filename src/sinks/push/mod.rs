@@ -1,17 +1,17 @@
 //! Pushes each finished profile to a server, and outlasts its outages.
 //!
 //! ```text
-//! Profile ──series──▶ pyroscope | otlp ──bodies──▶ queue ──▶ courier's thread ──▶ client
+//! Profile ──series──▶ pyroscope | otlp ──bodies──▶ queue ──▶ worker thread ──▶ client
 //! ```
 
 mod answer;
 mod client;
-mod courier;
 mod otlp;
 mod pyroscope;
 mod queue;
 mod schedule;
 mod series;
+mod worker;
 
 use std::io;
 use std::path::PathBuf;
@@ -19,14 +19,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use client::Client;
-use courier::Courier;
-pub use courier::{PushCounts, PushHealth};
 use queue::Queue;
+use worker::PushWorker;
+pub use worker::{PushCounts, PushHealth};
 
 use crate::pipeline::{Event, Profile, Sink};
 
-/// The most in one request, unpacked. Pyroscope's default burst size is 2 MiB, and it answers anything
-/// larger with 429 for ever. It counts labels too, so some room is left for them.
+/// The most bytes in one request, uncompressed. Pyroscope's default burst size is 2 MiB, and it answers
+/// anything larger with 429 for ever. It counts labels too, so some room is left for them.
 const MAX_BYTES: usize = (2 << 20) - (64 << 10);
 
 /// What a server speaks.
@@ -122,8 +122,8 @@ impl PushOptions {
         Self { timeout, ..self }
     }
 
-    /// Has `warn` told of outages, refusals and drops as they happen. Without it, the sink fails at the
-    /// end of a run in which any request was refused or dropped.
+    /// Calls `warn` for outages, refusals and drops as they happen. Without it, the sink fails at the end of
+    /// a run in which any request was refused or dropped.
     pub fn on_warning(self, warn: impl Fn(&str) + Send + Sync + 'static) -> Self {
         Self { warn: Some(Arc::new(warn)), ..self }
     }
@@ -133,8 +133,8 @@ impl PushOptions {
         let client = Client::new(&self)?;
         let most = self.queue_bytes.unwrap_or(if self.spool.is_some() { 256 << 20 } else { 16 << 20 });
         let queue = Queue::open(self.spool.as_deref(), self.protocol, most)?;
-        let courier = Courier::start(client, queue, self.warn)?;
-        Ok(Push { protocol: self.protocol, patience: self.timeout, courier, is_running: false })
+        let worker = PushWorker::start(client, queue, self.warn)?;
+        Ok(Push { protocol: self.protocol, timeout: self.timeout, worker, is_running: false })
     }
 }
 
@@ -145,15 +145,15 @@ impl PushOptions {
 /// Only the last profile of a run waits for them.
 pub struct Push {
     protocol: Protocol,
-    patience: Duration,
-    courier: Courier,
+    timeout: Duration,
+    worker: PushWorker,
     is_running: bool,
 }
 
 impl Push {
     /// Its counts, which can be read while it runs.
     pub fn health(&self) -> PushHealth {
-        self.courier.health()
+        self.worker.health()
     }
 }
 
@@ -164,7 +164,7 @@ impl Sink for Push {
     }
 
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
-        self.protocol.encode(profile)?.into_iter().for_each(|body| self.courier.post(body));
-        if self.is_running { Ok(()) } else { self.courier.flush(self.patience) }
+        self.protocol.encode(profile)?.into_iter().for_each(|body| self.worker.enqueue(body));
+        if self.is_running { Ok(()) } else { self.worker.flush(self.timeout) }
     }
 }

@@ -1,4 +1,5 @@
-//! Series as requests to an OTLP backend.
+//! Encodes series as OTLP requests:
+//! <https://github.com/open-telemetry/opentelemetry-proto/tree/main/opentelemetry/proto/profiles>.
 
 use std::hash::Hash;
 use std::io::{self, Write};
@@ -73,16 +74,16 @@ fn text(text: &str) -> wire::Value {
     wire::Value { text: Some(text.into()) }
 }
 
-/// Distinct entries, of which the first is the empty one.
-struct Numbered<T>(IndexSet<T, FxBuildHasher>);
+/// A table of OTLP's dictionary: distinct entries, of which the first must be the empty one.
+struct DictionaryTable<T>(IndexSet<T, FxBuildHasher>);
 
-impl<T: Default + Eq + Hash> Default for Numbered<T> {
+impl<T: Default + Eq + Hash> Default for DictionaryTable<T> {
     fn default() -> Self {
         Self([T::default()].into_iter().collect())
     }
 }
 
-impl<T: Eq + Hash> Numbered<T> {
+impl<T: Eq + Hash> DictionaryTable<T> {
     fn add(&mut self, entry: impl Into<T>) -> i32 {
         self.0.insert_full(entry.into()).0 as i32
     }
@@ -94,18 +95,18 @@ impl<T: Eq + Hash> Numbered<T> {
 
 #[derive(Default)]
 struct Tables {
-    mappings: Numbered<wire::Mapping>,
-    locations: Numbered<wire::Location>,
-    functions: Numbered<wire::Function>,
-    strings: Numbered<String>,
-    attributes: Numbered<wire::Attribute>,
-    stacks: Numbered<wire::Stack>,
-    /// By their index in the profile.
+    mappings: DictionaryTable<wire::Mapping>,
+    locations: DictionaryTable<wire::Location>,
+    functions: DictionaryTable<wire::Function>,
+    strings: DictionaryTable<String>,
+    attributes: DictionaryTable<wire::Attribute>,
+    stacks: DictionaryTable<wire::Stack>,
+    /// The index in `locations` of each location that was added, by its index in the profile.
     known_locations: FxHashMap<u32, i32>,
 }
 
 impl Tables {
-    /// One for each of the view's values.
+    /// One OTLP profile for each of the view's values.
     fn profiles(
         &mut self,
         profile: &Profile,

@@ -1,4 +1,5 @@
-//! Series as requests to Pyroscope.
+//! Encodes series as Pyroscope's requests:
+//! <https://github.com/grafana/pyroscope/blob/main/api/push/v1/push.proto>.
 
 use std::io::{self, Write};
 
@@ -62,7 +63,7 @@ fn labels(series: &Series) -> Vec<wire::Label> {
         View::HEAP | View::ALLOCS => "memory".into(),
         other => identifier(other),
     };
-    // Without the first, the server takes allocations to count from the process's start.
+    // Without `__delta__=false` the server takes allocations for totals since the process started.
     let own = [("__delta__", "false"), ("__name__", &name)];
     let all = own.into_iter().chain(series.place.iter().map(|(name, value)| (*name, &**value)));
     all.map(|(name, value)| wire::Label { name: name.into(), value: value.into() }).collect()

@@ -16,12 +16,12 @@ use std::path::{Path, PathBuf};
 use super::Protocol;
 
 const UNFINISHED: &str = ".stackreel-unfinished";
-/// What is kept in memory when the spool cannot be written.
-const MAX_STRANDED_BYTES: u64 = 16 << 20;
+/// The most that is kept in memory when the spool cannot be written.
+const MAX_UNSPOOLED_BYTES: u64 = 16 << 20;
 
-struct Waiting {
+struct Request {
     bytes: u64,
-    /// Unless it is in the spool.
+    /// `None` if the body is in the spool.
     body: Option<Vec<u8>>,
 }
 
@@ -32,9 +32,9 @@ struct Spool {
 }
 
 pub(super) struct Queue {
-    waiting: BTreeMap<u64, Waiting>,
+    waiting: BTreeMap<u64, Request>,
     next: u64,
-    most_bytes: u64,
+    max_bytes: u64,
     spool: Option<Spool>,
 }
 
@@ -55,7 +55,7 @@ impl Spool {
         self.folder.join(format!("{number:020}{}", self.ending))
     }
 
-    fn list(&self) -> io::Result<BTreeMap<u64, Waiting>> {
+    fn list(&self) -> io::Result<BTreeMap<u64, Request>> {
         let mut waiting = BTreeMap::new();
         for entry in fs::read_dir(&self.folder)? {
             let (name, found) =
@@ -65,7 +65,7 @@ impl Spool {
             if name.starts_with(UNFINISHED) {
                 fs::remove_file(self.folder.join(name))?;
             } else if let Some(number) = number.filter(|number| found.is_file() && *number < u64::MAX / 2) {
-                waiting.insert(number, Waiting { bytes: found.len(), body: None });
+                waiting.insert(number, Request { bytes: found.len(), body: None });
             }
         }
         Ok(waiting)
@@ -85,22 +85,22 @@ fn naming(folder: &Path) -> impl Fn(io::Error) -> io::Error {
 }
 
 impl Queue {
-    pub(super) fn open(folder: Option<&Path>, protocol: Protocol, most_bytes: u64) -> io::Result<Self> {
+    pub(super) fn open(folder: Option<&Path>, protocol: Protocol, max_bytes: u64) -> io::Result<Self> {
         let open = |folder| {
             Spool::open(folder, protocol).and_then(|it| Ok((it.list()?, it))).map_err(naming(folder))
         };
         let (waiting, spool) = folder.map(open).transpose()?.unzip();
         let waiting = waiting.unwrap_or_default();
         let next = waiting.last_key_value().map_or(0, |(number, _)| number + 1);
-        Ok(Self { waiting, next, most_bytes, spool })
+        Ok(Self { waiting, next, max_bytes, spool })
     }
 
-    /// Adds `body`. After an error it waits too, in memory.
+    /// Adds `body`. If the spool cannot be written, this fails, but keeps the body in memory.
     pub(super) fn push(&mut self, body: Vec<u8>) -> io::Result<()> {
         let written = self.spool.as_ref().map(|it| it.write(self.next, &body).map_err(naming(&it.folder)));
         let is_spooled = matches!(written, Some(Ok(())));
         self.waiting
-            .insert(self.next, Waiting { bytes: body.len() as u64, body: (!is_spooled).then_some(body) });
+            .insert(self.next, Request { bytes: body.len() as u64, body: (!is_spooled).then_some(body) });
         self.next += 1;
         written.unwrap_or(Ok(()))
     }
@@ -108,7 +108,7 @@ impl Queue {
     /// Drops the oldest until the rest fit, and returns how many. The newest always stays.
     pub(super) fn trim(&mut self) -> u64 {
         let (mut room, mut memory) =
-            (self.most_bytes, self.spool.as_ref().map_or(u64::MAX, |_| MAX_STRANDED_BYTES));
+            (self.max_bytes, self.spool.as_ref().map_or(u64::MAX, |_| MAX_UNSPOOLED_BYTES));
         let mut dropped = Vec::new();
         for (age, (number, it)) in self.waiting.iter().rev().enumerate() {
             let in_memory = if it.body.is_some() { it.bytes } else { 0 };
@@ -136,7 +136,7 @@ impl Queue {
     }
 
     pub(super) fn remove(&mut self, number: u64) {
-        if let (Some(Waiting { body: None, .. }), Some(spool)) = (self.waiting.remove(&number), &self.spool) {
+        if let (Some(Request { body: None, .. }), Some(spool)) = (self.waiting.remove(&number), &self.spool) {
             let _ = fs::remove_file(spool.path(number));
         }
     }
@@ -146,7 +146,7 @@ impl Queue {
         self.waiting.extract_if(.., |_, it| it.body.is_some()).count() as u64
     }
 
-    /// Leaves the spool to another process.
+    /// Unlocks the spool for another process.
     pub(super) fn release(&mut self) {
         self.spool = None;
     }

@@ -12,10 +12,10 @@ const FIRST_DELAY: Duration = Duration::from_millis(500);
 const LONGEST_DELAY: Duration = Duration::from_secs(60);
 const FAILURES_BEFORE_PROBE: u32 = 4;
 
-/// The wait after so many `failures` in a row. `chance`, from 0 to 1, keeps a fleet from coming back at once.
-fn delay(failures: u32, requested: Duration, chance: f64) -> Duration {
+/// The backoff after so many `failures` in a row. `jitter`, from 0 to 1, spreads out a fleet's retries.
+fn delay(failures: u32, requested: Duration, jitter: f64) -> Duration {
     let most = FIRST_DELAY.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(LONGEST_DELAY);
-    requested.max(most / 2) + (most / 2).mul_f64(chance)
+    requested.max(most / 2) + (most / 2).mul_f64(jitter)
 }
 
 #[derive(Clone, Copy, Default)]
@@ -26,7 +26,7 @@ struct Request {
 
 #[derive(Default)]
 struct Backoff {
-    /// In a row.
+    /// The number of failures in a row.
     failures: u32,
     due: Option<Instant>,
 }
@@ -39,8 +39,8 @@ pub(super) struct Schedule {
     set_aside: Backoff,
     /// The request that keeps failing, and the one to probe with.
     probe: Option<(u64, u64)>,
-    /// By the server's `Retry-After`, which holds for all requests.
-    soonest: Option<Instant>,
+    /// The end of the server's `Retry-After`, which holds for all requests.
+    not_before: Option<Instant>,
     is_flushing: bool,
 }
 
@@ -55,13 +55,13 @@ impl Schedule {
         self.failed.retain(|number, _| waits(number));
         self.probe.take_if(|(_, probe)| !waits(probe));
         if let Some((_, probe)) = self.probe {
-            return Some((probe, self.soonest));
+            return Some((probe, self.not_before));
         }
         if let Some(oldest) = waiting.iter().find(|number| !self.request(**number).is_set_aside) {
-            return Some((*oldest, self.soonest.max(self.in_order.due)));
+            return Some((*oldest, self.not_before.max(self.in_order.due)));
         }
         let least_tried = waiting.iter().min_by_key(|number| self.request(**number).failures)?;
-        Some((*least_tried, self.soonest.max(self.set_aside.due)))
+        Some((*least_tried, self.not_before.max(self.set_aside.due)))
     }
 
     /// The request was not stored, and the server asked for a pause of `requested`.
@@ -71,9 +71,9 @@ impl Schedule {
         waiting: &[u64],
         now: Instant,
         requested: Duration,
-        chance: f64,
+        jitter: f64,
     ) {
-        self.soonest = Some(now + requested);
+        self.not_before = Some(now + requested);
         let request = self.failed.entry(number).or_default();
         request.failures += 1;
         let Request { failures, is_set_aside } = *request;
@@ -83,7 +83,7 @@ impl Schedule {
         let backoff = if is_set_aside { &mut self.set_aside } else { &mut self.in_order };
         backoff.failures += 1;
         backoff.due =
-            Some(now + delay(if self.is_flushing { 1 } else { backoff.failures }, requested, chance));
+            Some(now + delay(if self.is_flushing { 1 } else { backoff.failures }, requested, jitter));
         if !is_set_aside && failures >= FAILURES_BEFORE_PROBE {
             // The newest is the least likely to share the fault, as a spool's old requests may.
             let others = waiting.iter().rev().filter(|it| **it != number && !self.request(**it).is_set_aside);
@@ -92,7 +92,7 @@ impl Schedule {
     }
 
     /// The server took the request, or refused it for good.
-    pub(super) fn settled(&mut self, number: u64) {
+    pub(super) fn completed(&mut self, number: u64) {
         if self.failed.remove(&number).is_some_and(|request| request.is_set_aside) {
             self.set_aside = Backoff::default();
         }
@@ -122,7 +122,7 @@ mod tests {
             (now, tries) = (now.max(due.unwrap_or(now)), tries + 1);
             let second = (now - start).as_secs();
             if is_taken(number, second) {
-                schedule.settled(number);
+                schedule.completed(number);
                 waiting.retain(|it| *it != number);
                 arrived.push((number, second));
             } else {
@@ -150,7 +150,7 @@ mod tests {
 
     #[test]
     fn delays_double_up_to_a_minute_and_are_never_shorter_than_asked() {
-        let millis = |failures, chance| delay(failures, Duration::ZERO, chance).as_millis();
+        let millis = |failures, jitter| delay(failures, Duration::ZERO, jitter).as_millis();
         assert_eq!(
             [millis(1, 0.0), millis(1, 1.0), millis(3, 1.0), millis(u32::MAX, 1.0)],
             [250, 500, 2000, 60_000]

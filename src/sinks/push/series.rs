@@ -1,4 +1,4 @@
-//! Sorts a profile's rows into series: by view, and by where they ran.
+//! Splits a profile's rows into series: by view, and by the labels that say where a process ran.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,13 +24,13 @@ const MAX_NAME_BYTES: usize = 1024;
 const MAX_VALUE_BYTES: usize = 2048;
 
 pub(super) struct Series {
-    /// Of [`PLACES`]; always with [`SERVICE`].
+    /// Its labels among [`PLACES`], which always include [`SERVICE`].
     pub place: BTreeMap<&'static str, Arc<str>>,
-    /// Its rows have no ids and no numeric labels, which would make a server's index burst.
+    /// Its rows have no pids, tids or numeric labels, whose cardinality would overload a server's index.
     pub table: Table,
 }
 
-/// `name` as Prometheus would take it.
+/// `name` as a valid Prometheus label name.
 pub(super) fn identifier(name: &str) -> String {
     let plain =
         name.chars().take(MAX_NAME_BYTES - 1).map(|it| if it.is_ascii_alphanumeric() { it } else { '_' });
@@ -44,7 +44,7 @@ fn divide(origin: &Origin, profile: &Profile) -> (BTreeMap<&'static str, Arc<str
     let (mut place, mut labels) = (BTreeMap::new(), Labels::new());
     for (key, value) in &origin.labels {
         let LabelValue::Text(text) = value else { continue };
-        // A build has new file names without end, and each value would be a series.
+        // Only the program is kept: a build has ever new file names as arguments, and each would be a series.
         let text = if &**key == "command" { text.split(' ').next().unwrap_or_default() } else { text };
         let (key, text): (_, Arc<str>) =
             (identifier(key), text[..text.floor_char_boundary(MAX_VALUE_BYTES)].into());
@@ -83,7 +83,7 @@ pub(super) fn of(profile: &Profile) -> Vec<Series> {
             }
         }
         for (index, (place, sums)) in by_place.into_iter().enumerate() {
-            // Lost samples have no place, and are told of once.
+            // Lost samples belong to no series, so they are counted in the first.
             let lost = if index == 0 { table.lost } else { 0 };
             all.push(Series {
                 place,
@@ -104,8 +104,8 @@ impl Series {
     }
 }
 
-/// When the `part`th of a series is said to begin. Pyroscope takes profiles with the same labels and
-/// the same millisecond for copies of one.
+/// The start time for the `part`th piece of a series. Each gets its own, since Pyroscope drops profiles with
+/// the same labels and the same millisecond as duplicates.
 pub(super) fn time_of(profile: &Profile, part: usize) -> u64 {
     profile.wall_time().map_or(0, |time| time.saturating_add(part as u64 * 1_000_000))
 }

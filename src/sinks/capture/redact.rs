@@ -1,4 +1,4 @@
-//! Blanks the words of a snapshot that no unwinder follows.
+//! Zeroes the words of a stack snapshot that are not addresses, for a raw capture.
 //!
 //! Unwinding follows return addresses and saved stack pointers. The rest of a stack is the
 //! program's data, which is most of a capture's size and all of its secrets.
@@ -14,30 +14,30 @@ use crate::pipeline::{
     Snapshot, Stack, Task, UnwoundSample,
 };
 
-/// How many ranges are remembered with their thinned form, and up to what size.
-const REMEMBERED_RANGES: NonZeroUsize = NonZeroUsize::new(256).unwrap();
-const MAX_REMEMBERED_BYTES: usize = 16 << 10;
+/// How many ranges are cached with their redacted form, and up to what size.
+const CACHED_RANGES: NonZeroUsize = NonZeroUsize::new(256).unwrap();
+const MAX_CACHED_BYTES: usize = 16 << 10;
 
-/// Passes events on, with samples thinned wherever their unwinding followed nothing but addresses.
-pub(super) struct Thinned<S> {
+/// Passes events on, and redacts each sample whose unwinding followed nothing but addresses.
+pub(super) struct Redacted<S> {
     sink: S,
-    thinner: Thinner,
-    /// The sample whose event comes next, if it can do without its data.
+    redactor: StackRedactor,
+    /// The redacted form of the sample whose event comes next, if it has one.
     next: Option<Event>,
 }
 
-impl<S> Thinned<S> {
+impl<S> Redacted<S> {
     pub(super) fn new(sink: S) -> Self {
-        Self { sink, thinner: Thinner::default(), next: None }
+        Self { sink, redactor: StackRedactor::default(), next: None }
     }
 }
 
-impl<S: Sink> Sink for Thinned<S> {
+impl<S: Sink> Sink for Redacted<S> {
     fn sample(&mut self, UnwoundSample { raw, frames, processes, .. }: &UnwoundSample<'_>) -> io::Result<()> {
         let mut native = frames.iter().filter(|frame| matches!(frame.site, Site::Native(..)));
         self.next = match &raw.stack {
             Stack::Raw(snapshot) if native.all(|frame| frame.follows_addresses) => {
-                let stack = Stack::Raw(Box::new(self.thinner.thin(
+                let stack = Stack::Raw(Box::new(self.redactor.redact(
                     raw.task.unwrap_or_default(),
                     snapshot,
                     processes,
@@ -50,7 +50,7 @@ impl<S: Sink> Sink for Thinned<S> {
     }
 
     fn event(&mut self, event: &Event) -> io::Result<()> {
-        self.thinner.observe(event);
+        self.redactor.observe(event);
         self.sink.event(self.next.take().as_ref().unwrap_or(event))
     }
 
@@ -59,21 +59,21 @@ impl<S: Sink> Sink for Thinned<S> {
     }
 }
 
-struct Thinner {
+struct StackRedactor {
     /// By pid, the bounds of executable memory, rising: a start, an end, a start and so on.
     code: FxHashMap<u32, Vec<u64>>,
-    /// By pid and end, since the outer part of a stack is the same from sample to sample.
-    remembered: LruCache<(u32, u64), (MemoryRange, MemoryRange)>,
+    /// By pid and end address, since the outer part of a stack is the same from sample to sample.
+    cache: LruCache<(u32, u64), (MemoryRange, MemoryRange)>,
 }
 
-impl Default for Thinner {
+impl Default for StackRedactor {
     fn default() -> Self {
-        let remembered = LruCache::new(REMEMBERED_RANGES);
-        Self { code: FxHashMap::default(), remembered }
+        let cache = LruCache::new(CACHED_RANGES);
+        Self { code: FxHashMap::default(), cache }
     }
 }
 
-impl Thinner {
+impl StackRedactor {
     fn observe(&mut self, event: &Event) {
         match event {
             Event::Start(_) => *self = Self::default(),
@@ -83,17 +83,17 @@ impl Thinner {
                     Change::Named(_) | Change::Exited | Change::Compiled(_) | Change::Labelled(_)
                 ) || matches!(event.change, Change::BornOf(parent) if parent.pid == event.task.pid);
                 if !keeps_code && self.code.remove(&event.task.pid).is_some() {
-                    self.remembered.clear();
+                    self.cache.clear();
                 }
             }
             _ => {}
         }
     }
 
-    fn thin(&mut self, Task { pid, .. }: Task, snapshot: &Snapshot, processes: &Processes) -> Snapshot {
+    fn redact(&mut self, Task { pid, .. }: Task, snapshot: &Snapshot, processes: &Processes) -> Snapshot {
         if self.code.len() > 2 * processes.len() {
             self.code.retain(|pid, _| processes.contains(*pid));
-            self.remembered.clear();
+            self.cache.clear();
         }
         let code = self.code.entry(pid).or_insert_with(|| {
             // A function that ends in a call leaves a return address just past its last byte.
@@ -107,7 +107,7 @@ impl Thinner {
             bounds
         });
         let mask = snapshot.registers().arch().address_mask(processes.space(pid));
-        let thin = |word: u64, stack: u64| {
+        let redact = |word: u64, stack: u64| {
             let is_code =
                 |word| word >= *code.first().unwrap_or(&0) && code.partition_point(|it| *it <= word) % 2 == 1;
             if word.abs_diff(stack) <= MAX_STACK_BYTES as u64 {
@@ -128,29 +128,29 @@ impl Thinner {
             return snapshot.clone();
         }
         let mut registers = Registers::new(all.arch(), all.pc());
-        all.iter().for_each(|(number, value)| registers.set(number, thin(value, innermost.start().0)));
+        all.iter().for_each(|(number, value)| registers.set(number, redact(value, innermost.start().0)));
 
         let memory = snapshot.memory().iter().map(|range| {
             let end = range.start().0.wrapping_add(range.bytes().len() as u64);
-            let earlier = self.remembered.get(&(pid, end));
-            if let Some((_, thinned)) = earlier.filter(|(whole, _)| whole.is_shared_with(range)) {
-                return thinned.clone();
+            let earlier = self.cache.get(&(pid, end));
+            if let Some((_, redacted)) = earlier.filter(|(whole, _)| whole.is_shared_with(range)) {
+                return redacted.clone();
             }
-            let (whole, thinned) = earlier.map_or((&[][..], &[][..]), |(a, b)| (words(a), words(b)));
-            let mut earlier = whole.iter().zip(thinned).rev();
+            let (whole, redacted) = earlier.map_or((&[][..], &[][..]), |(a, b)| (words(a), words(b)));
+            let mut earlier = whole.iter().zip(redacted).rev();
             let mut bytes = range.bytes().to_vec();
             let aligned = bytes.len().saturating_sub(end as usize % 8);
             for word in bytes[..aligned].as_rchunks_mut().1.iter_mut().rev() {
                 *word = match earlier.next() {
-                    Some((whole, thinned)) if whole == word => *thinned,
-                    _ => thin(u64::from_le_bytes(*word), end).to_le_bytes(),
+                    Some((whole, redacted)) if whole == word => *redacted,
+                    _ => redact(u64::from_le_bytes(*word), end).to_le_bytes(),
                 };
             }
-            let thinned = MemoryRange::new(range.start(), bytes);
-            if range.bytes().len() <= MAX_REMEMBERED_BYTES {
-                self.remembered.put((pid, end), (range.clone(), thinned.clone()));
+            let redacted = MemoryRange::new(range.start(), bytes);
+            if range.bytes().len() <= MAX_CACHED_BYTES {
+                self.cache.put((pid, end), (range.clone(), redacted.clone()));
             }
-            thinned
+            redacted
         });
         Snapshot::new(registers, memory.collect()).on(snapshot.goroutine).after_call(snapshot.is_after_call)
     }

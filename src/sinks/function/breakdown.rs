@@ -22,7 +22,7 @@ fn bare(name: &str) -> &str {
 
 /// Those of `functions` that have exactly the name `wanted`, or else have it as the end of their
 /// bare name: `checkout` means `shop::Cart::checkout(int)`.
-pub(super) fn meant<'a, 'b>(functions: &'a [Cost<'b>], wanted: &str) -> Vec<&'a Cost<'b>> {
+pub(super) fn matching<'a, 'b>(functions: &'a [Cost<'b>], wanted: &str) -> Vec<&'a Cost<'b>> {
     let is_end = |name: &str| {
         name.strip_suffix(wanted).is_some_and(|rest| rest.is_empty() || rest.ends_with([':', '.', '/']))
     };
@@ -33,7 +33,7 @@ pub(super) fn meant<'a, 'b>(functions: &'a [Cost<'b>], wanted: &str) -> Vec<&'a 
     }
 }
 
-/// A sum to which each row adds at most once.
+/// A sum to which each row adds at most once, so that recursion is not counted twice.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Sum {
     pub value: i128,
@@ -47,8 +47,8 @@ impl Sum {
 }
 
 #[derive(Default)]
-pub(super) struct Survey<'a> {
-    /// Each the largest first.
+pub(super) struct Breakdown<'a> {
+    /// Both lists have the costliest first.
     pub callers: Vec<(String, i128)>,
     pub callees: Vec<(String, i128)>,
     /// By file and line: its own cost, and that with its callees.
@@ -58,47 +58,47 @@ pub(super) struct Survey<'a> {
 /// One function in one frame.
 struct Call<'a> {
     function: usize,
-    is_surveyed: bool,
+    is_subject: bool,
     line: Option<(&'a str, u32)>,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> Breakdown<'a> {
     pub(super) fn new(
         profile: &'a Profile,
         functions: &Functions<'_>,
         column: &Column<'_>,
         function: &Cost<'_>,
     ) -> Self {
-        let is_it = |it: &Function<'_>| {
+        let is_wanted = |it: &Function<'_>| {
             (&it.name, it.binary, &it.source) == (&function.name, function.binary, &function.source)
         };
-        let surveyed = functions.all.iter().position(is_it);
+        let subject = functions.all.iter().position(is_wanted);
         let calls_at = |(location, numbers): (&'a Location, &SmallVec<[u32; 4]>)| -> Vec<Call<'a>> {
             let each = numbers.iter().enumerate().map(|(index, &number)| Call {
                 function: number as usize,
-                is_surveyed: Some(number as usize) == surveyed,
+                is_subject: Some(number as usize) == subject,
                 line: location.symbols.get(index).and_then(|it| Some((it.file.as_deref()?, it.line))),
             });
             each.collect()
         };
         let calls: Vec<_> = profile.locations().iter().zip(&functions.by_location).map(calls_at).collect();
-        let has_it = profile
+        let has_subject = profile
             .stacks()
-            .derive(false, |has, at| *has || calls[at as usize].iter().any(|it| it.is_surveyed));
+            .derive(false, |has, at| *has || calls[at as usize].iter().any(|it| it.is_subject));
 
-        let (mut survey, mut callers, mut callees) =
+        let (mut breakdown, mut callers, mut callees) =
             (Self::default(), FxHashMap::default(), FxHashMap::default());
-        for (row, number) in column.table.rows.iter().filter(|row| has_it[row.stack.index()]).zip(1..) {
+        for (row, number) in column.table.rows.iter().filter(|row| has_subject[row.stack.index()]).zip(1..) {
             let (value, mut callee) = (column.value(row), None::<&Call<'_>>);
             for call in profile.stacks().frames(row.stack).flat_map(|at| &calls[at as usize]) {
-                if callee.is_some_and(|callee| callee.is_surveyed) {
+                if callee.is_some_and(|callee| callee.is_subject) {
                     Sum::add(callers.entry(call.function).or_default(), number, value);
                 }
-                if let Some(callee) = callee.filter(|_| call.is_surveyed) {
+                if let Some(callee) = callee.filter(|_| call.is_subject) {
                     Sum::add(callees.entry(callee.function).or_default(), number, value);
                 }
-                if let Some((file, line)) = call.line.filter(|_| call.is_surveyed) {
-                    let (own, total) = survey.lines.entry(file).or_default().entry(line).or_default();
+                if let Some((file, line)) = call.line.filter(|_| call.is_subject) {
+                    let (own, total) = breakdown.lines.entry(file).or_default().entry(line).or_default();
                     own.add(number, if callee.is_none() { value } else { 0 });
                     total.add(number, value);
                 }
@@ -117,13 +117,13 @@ impl<'a> Survey<'a> {
             let binary = if binaries[&it.name].is_some() { "" } else { it.binary };
             format!("{}{}", it.name, Cost::place_of(&it.source, binary))
         };
-        [survey.callers, survey.callees] = [callers, callees].map(|sums| {
+        [breakdown.callers, breakdown.callees] = [callers, callees].map(|sums| {
             let mut all: Vec<_> =
                 sums.into_iter().map(|(number, sum)| (shown(&functions.all[number]), sum.value)).collect();
             all.retain(|(_, value)| *value != 0);
             all.sort_by(|a, b| (b.1.abs(), &a.0).cmp(&(a.1.abs(), &b.0)));
             all
         });
-        survey
+        breakdown
     }
 }

@@ -15,17 +15,17 @@ use super::schedule::Schedule;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PushCounts {
-    /// Those that the server took.
+    /// Requests that the server accepted.
     pub sent: u64,
     /// Their bytes.
     pub sent_bytes: u64,
     /// Tries that failed, and are made again.
     pub retries: u64,
-    /// Those that the server refused, in whole or in part.
+    /// Requests that the server refused, in whole or in part.
     pub refused: u64,
-    /// Those that were given up: the queue was full, or the run ended.
+    /// Requests that were given up: the queue was full, or the run ended.
     pub dropped: u64,
-    /// Those that wait.
+    /// Requests that wait in the queue.
     pub queued: u64,
     /// Their bytes.
     pub queued_bytes: u64,
@@ -48,7 +48,7 @@ struct State {
     schedule: Schedule,
     is_closed: bool,
     latest_loss: Option<String>,
-    /// Why the latest request that failed did, until the queue is empty.
+    /// The reason for the latest failure. It is cleared when the queue is empty.
     latest_failure: Option<String>,
 }
 
@@ -60,12 +60,12 @@ struct Shared {
     warn: Option<Warn>,
 }
 
-pub(super) struct Courier(Arc<Shared>);
+pub(super) struct PushWorker(Arc<Shared>);
 
-type Held<'a> = MutexGuard<'a, State>;
+type StateGuard<'a> = MutexGuard<'a, State>;
 
 impl Shared {
-    fn lock(&self) -> Held<'_> {
+    fn lock(&self) -> StateGuard<'_> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -73,8 +73,8 @@ impl Shared {
         self.warn.iter().for_each(|warn| warn(text));
     }
 
-    /// Tells of a loss, unless it is the same as the last.
-    fn lose(&self, state: &mut State, text: String) {
+    /// Warns that a request was lost, unless the text is the same as last time.
+    fn warn_of_loss(&self, state: &mut State, text: String) {
         if state.latest_loss.as_ref() != Some(&text) {
             self.warn(state.latest_loss.insert(text));
         }
@@ -103,30 +103,30 @@ impl Shared {
         None
     }
 
-    fn deliver(&self, client: &Client) {
+    fn send_loop(&self, client: &Client) {
         while let Some((number, body)) = self.next() {
             let sent = body.map(|body| (body.len() as u64, client.send(body)));
             let state = &mut *self.lock();
             match sent {
                 Ok((_, Outcome::Unavailable(reason, requested))) => {
-                    self.put_off(state, number, reason, requested)
+                    self.retry_later(state, number, reason, requested)
                 }
-                Ok((bytes, outcome)) => self.settle(state, number, bytes, outcome),
+                Ok((bytes, outcome)) => self.complete(state, number, bytes, outcome),
                 // The file is still there, and may be readable later, as when descriptors ran out.
                 Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                    self.put_off(state, number, error.to_string(), None);
+                    self.retry_later(state, number, error.to_string(), None);
                 }
                 Err(error) => {
                     state.counts.dropped += u64::from(state.queue.contains(number));
                     state.queue.remove(number);
-                    self.lose(state, error.to_string());
+                    self.warn_of_loss(state, error.to_string());
                 }
             }
             self.publish(state);
         }
     }
 
-    fn put_off(&self, state: &mut State, number: u64, reason: String, requested: Option<Duration>) {
+    fn retry_later(&self, state: &mut State, number: u64, reason: String, requested: Option<Duration>) {
         state.counts.retries += 1;
         let (waiting, requested) = (state.queue.numbers(), requested.unwrap_or_default());
         state.schedule.failed(number, &waiting, Instant::now(), requested, fastrand::f64());
@@ -136,15 +136,15 @@ impl Shared {
         state.latest_failure = Some(reason);
     }
 
-    fn settle(&self, state: &mut State, number: u64, bytes: u64, outcome: Outcome) {
-        // It was given up while it was on its way.
+    fn complete(&self, state: &mut State, number: u64, bytes: u64, outcome: Outcome) {
+        // If the request was dropped from the queue while in flight, it no longer counts as dropped.
         state.counts.dropped -= u64::from(!state.queue.contains(number));
         state.queue.remove(number);
-        state.schedule.settled(number);
+        state.schedule.completed(number);
         state.latest_failure.take_if(|_| state.queue.len() == 0);
         if let Outcome::Refused(reason) = outcome {
             state.counts.refused += 1;
-            self.lose(state, format!("{} refused a request: {reason}", self.server));
+            self.warn_of_loss(state, format!("{} refused a request: {reason}", self.server));
         } else {
             state.counts.sent += 1;
             state.counts.sent_bytes += bytes;
@@ -153,7 +153,7 @@ impl Shared {
     }
 }
 
-impl Courier {
+impl PushWorker {
     pub(super) fn start(client: Client, queue: Queue, warn: Option<Warn>) -> io::Result<Self> {
         let state = Mutex::new(State {
             queue,
@@ -169,7 +169,7 @@ impl Courier {
         let for_thread = shared.clone();
         std::thread::Builder::new()
             .name("stackreel-push".into())
-            .spawn(move || for_thread.deliver(&client))?;
+            .spawn(move || for_thread.send_loop(&client))?;
         Ok(Self(shared))
     }
 
@@ -177,7 +177,7 @@ impl Courier {
         self.0.health.clone()
     }
 
-    pub(super) fn post(&self, body: Vec<u8>) {
+    pub(super) fn enqueue(&self, body: Vec<u8>) {
         let state = &mut *self.0.lock();
         if let Err(error) = state.queue.push(body) {
             self.0.warn(&error.to_string());
@@ -185,7 +185,7 @@ impl Courier {
         let dropped = state.queue.trim();
         if dropped > 0 {
             state.counts.dropped += dropped;
-            self.0.lose(
+            self.0.warn_of_loss(
                 state,
                 format!("the queue for {} is full, so its oldest requests are dropped", self.0.server),
             );
@@ -193,19 +193,19 @@ impl Courier {
         self.0.publish(state);
     }
 
-    /// Tries at once, and for at most `patience`, to send all that waits.
-    pub(super) fn flush(&self, patience: Duration) -> io::Result<()> {
+    /// Tries at once, and for at most `timeout`, to send all that waits.
+    pub(super) fn flush(&self, timeout: Duration) -> io::Result<()> {
         let Shared { changed, server, warn, .. } = &*self.0;
         let mut state = self.0.lock();
         state.schedule.flush();
         changed.notify_all();
-        let waited = changed.wait_timeout_while(state, patience, |state| state.queue.len() > 0);
+        let waited = changed.wait_timeout_while(state, timeout, |state| state.queue.len() > 0);
         let state = &mut *waited.unwrap_or_else(PoisonError::into_inner).0;
         let dropped = state.queue.drop_unspooled();
         if dropped > 0 {
             state.counts.dropped += dropped;
             let reason = state.latest_failure.clone().unwrap_or("it is too slow".into());
-            self.0.lose(state, format!("{dropped} requests never reached {server}: {reason}"));
+            self.0.warn_of_loss(state, format!("{dropped} requests never reached {server}: {reason}"));
         }
         self.0.publish(state);
         state
@@ -216,7 +216,7 @@ impl Courier {
     }
 }
 
-impl Drop for Courier {
+impl Drop for PushWorker {
     /// The thread may be in a request, and ends after it.
     fn drop(&mut self) {
         let mut state = self.0.lock();
