@@ -155,7 +155,7 @@ impl FileSink {
 impl Sink for FileSink {
     fn event(&mut self, event: &Event) -> io::Result<()> {
         self.timeline.iter_mut().for_each(|timeline| timeline.event(event));
-        self.page.iter_mut().for_each(|page| page.event(event));
+        self.page.iter_mut().for_each(|page| page.buckets.event(event));
         if self.streamed.is_none() && self.format.is_streamed() {
             self.streamed = Some(self.begin_stream().map_err(naming(&self.path))?);
         }
@@ -164,7 +164,7 @@ impl Sink for FileSink {
 
     fn sample(&mut self, sample: &UnwoundSample<'_>) -> io::Result<()> {
         self.timeline.iter_mut().for_each(|timeline| timeline.sample(sample));
-        self.page.iter_mut().for_each(|page| page.sample(sample));
+        self.page.iter_mut().for_each(|page| page.buckets.sample(sample));
         self.streamed.as_mut().map_or(Ok(()), |sink| sink.sample(sample)).map_err(naming(&self.path))
     }
 
@@ -174,7 +174,7 @@ impl Sink for FileSink {
         }
         self.timeline.iter_mut().for_each(|timeline| timeline.show(profile, self.format == Format::PerfData));
         let written = self.write_views(profile);
-        self.page.iter_mut().for_each(PageInput::restart);
+        self.page.iter_mut().for_each(|page| page.buckets.restart());
         self.timeline.iter_mut().for_each(Timeline::restart);
         written
     }
@@ -185,14 +185,10 @@ fn expand(path: &Path, view: &str) -> PathBuf {
     let is_safe = |it: char| it.is_alphanumeric() || matches!(it, '-' | '_');
     let view: String = view.chars().take(60).map(|it| if is_safe(it) { it } else { '_' }).collect();
     let (mut expanded, mut rest) = (Vec::new(), path.as_os_str().as_bytes());
-    while let Some((&byte, after)) = rest.split_first() {
-        let placeholder = rest.strip_prefix(VIEW.as_bytes());
-        expanded.extend_from_slice(if placeholder.is_some() {
-            view.as_bytes()
-        } else {
-            std::slice::from_ref(&byte)
-        });
-        rest = placeholder.unwrap_or(after);
+    while let Some(start) = memchr::memmem::find(rest, VIEW.as_bytes()) {
+        expanded.extend([&rest[..start], view.as_bytes()].concat());
+        rest = &rest[start + VIEW.len()..];
     }
+    expanded.extend(rest);
     std::ffi::OsString::from_vec(expanded).into()
 }

@@ -12,7 +12,7 @@ use fxprof_processed_profile::{
 use rustc_hash::FxHashMap;
 
 use super::names::printable;
-use super::timeline::{Timeline, timeline_sink};
+use super::timeline::Timeline;
 use super::tracks::Tracks;
 use crate::pipeline::{Column, FrameKind, Profile, Selection, StackId, Task};
 

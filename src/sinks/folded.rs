@@ -4,25 +4,11 @@ use std::cmp::Ordering;
 use std::io::{self, BufWriter, Write};
 
 use super::names::NamedStacks;
-use crate::pipeline::{Profile, Selection, Sink, StackId};
+use crate::pipeline::{Profile, Sink, StackId};
 
-/// Writes one view as folded stacks, with lines in the order of their bytes.
-pub struct Folded<W> {
-    output: W,
-    selection: Selection,
-}
-
-impl<W: Write> Folded<W> {
-    /// A sink that writes the first view's default value to `output`.
-    pub fn new(output: W) -> Self {
-        Self { output, selection: Selection::default() }
-    }
-
-    /// Writes another view or value.
-    #[must_use]
-    pub fn select(self, selection: Selection) -> Self {
-        Self { selection, ..self }
-    }
+sink_struct! {
+    /// Writes one view as folded stacks, with lines in the order of their bytes.
+    Folded
 }
 
 impl<W: Write + Send> Sink for Folded<W> {

@@ -1,6 +1,9 @@
 //! Sinks: one for each output format, each writing to any [`Write`](std::io::Write), and
 //! [`FileSink`], which puts any of them safely into a file.
 
+#[macro_use]
+mod macros;
+
 mod call_rows;
 mod capture;
 mod file;

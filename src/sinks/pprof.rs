@@ -11,27 +11,12 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::formats::pprof as wire;
 use crate::pipeline::{
-    Binary, Column, Extent, FunctionLine, LabelValue, Location, Origin, Profile, Selection, Sink, Table,
-    ValueType, View,
+    Binary, Column, Extent, FunctionLine, LabelValue, Location, Origin, Profile, Sink, Table, ValueType, View,
 };
 
-/// Writes one view as a pprof profile, with all its values. The selected one is the default.
-pub struct Pprof<W> {
-    output: W,
-    selection: Selection,
-}
-
-impl<W: Write> Pprof<W> {
-    /// A sink that writes the first view to `output`.
-    pub fn new(output: W) -> Self {
-        Self { output, selection: Selection::default() }
-    }
-
-    /// Writes another view, or makes another value the default.
-    #[must_use]
-    pub fn select(self, selection: Selection) -> Self {
-        Self { selection, ..self }
-    }
+sink_struct! {
+    /// Writes one view as a pprof profile, with all its values. The selected one is the default.
+    Pprof
 }
 
 impl<W: Write + Send> Sink for Pprof<W> {

@@ -10,7 +10,7 @@ use serde_derive::Serialize;
 use serde_json::json;
 
 use super::names::printable;
-use super::timeline::{Timeline, timeline_sink};
+use super::timeline::Timeline;
 use super::tracks::{Step, TrackThread, Tracks};
 use crate::pipeline::{Profile, Selection, StackId};
 

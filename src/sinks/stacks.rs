@@ -3,29 +3,15 @@
 use std::io::{self, BufWriter, Write};
 
 use super::names::printable;
-use crate::pipeline::{FrameKind, Location, Origin, Profile, Selection, Sink};
+use crate::pipeline::{FrameKind, Location, Origin, Profile, Sink};
 
 /// Labels that all threads of a process share. They are left out of a thread's heading.
 const OF_PROCESSES: [&str; 7] =
     ["cgroup_path", "command", "container_id", "container_name", "namespace", "pod_name", "pod_uid"];
 
-/// Writes one view's stacks, innermost frame first, each under its thread's ids, name and labels.
-pub struct Stacks<W> {
-    output: W,
-    selection: Selection,
-}
-
-impl<W: Write> Stacks<W> {
-    /// A sink that writes the first view to `output`.
-    pub fn new(output: W) -> Self {
-        Self { output, selection: Selection::default() }
-    }
-
-    /// Writes another view or value.
-    #[must_use]
-    pub fn select(self, selection: Selection) -> Self {
-        Self { selection, ..self }
-    }
+sink_struct! {
+    /// Writes one view's stacks, innermost frame first, each under its thread's ids, name and labels.
+    Stacks
 }
 
 impl<W: Write + Send> Sink for Stacks<W> {

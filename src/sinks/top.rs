@@ -4,30 +4,16 @@ use std::io::{self, BufWriter, Write};
 
 use super::names::printable;
 use super::{Exporter, FileTable, MetricsFormat, shorten};
-use crate::pipeline::{Cost, Profile, Rank, Selection, Sink, View};
+use crate::pipeline::{Cost, Profile, Rank, Sink, View};
 
-/// Writes a table of functions by their own cost, and the cost with their callees. For the view `io`
-/// a [`FileTable`] goes before it, or stands alone if the calls have no stacks.
-pub struct Top<W> {
-    output: W,
-    selection: Selection,
-    rows: usize,
-    width: usize,
+sink_struct! {
+    /// Writes a table of functions by their own cost, and the cost with their callees. For the view `io`
+    /// a [`FileTable`] goes before it, or stands alone if the calls have no stacks.
+    Top, rows: usize = 50, width: usize = usize::MAX
 }
 
 impl<W: Write> Top<W> {
-    /// A sink that lists the first 50 functions of the first view to `output`.
-    pub fn new(output: W) -> Self {
-        Self { output, selection: Selection::default(), rows: 50, width: usize::MAX }
-    }
-
-    /// Lists another view or value.
-    #[must_use]
-    pub fn select(self, selection: Selection) -> Self {
-        Self { selection, ..self }
-    }
-
-    /// Lists at most this many functions.
+    /// Lists at most this many functions: by default 50.
     #[must_use]
     pub fn rows(self, rows: usize) -> Self {
         Self { rows, ..self }

@@ -9,7 +9,7 @@ use inferno::flamegraph::{self, Options, TextTruncateDirection};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::names::{NamedStacks, printable};
-use crate::pipeline::{Profile, Selection, Sink, StackId, StackTree, ValueType};
+use crate::pipeline::{Profile, Sink, StackId, StackTree, ValueType};
 
 /// A frame narrower than 1 / `FINEST` of the whole is drawn as part of its caller.
 const FINEST: i128 = 10_000;
@@ -19,23 +19,9 @@ const MAX_TEXT_BYTES: usize = 24 << 20;
 const EMPTY_PICTURE: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="600" height="40"><text x="10" y="25">The profile has no samples to draw.</text></svg>
 "#;
 
-/// Writes one view as a flame graph. Stacks whose value is negative are left out.
-pub struct FlameGraph<W> {
-    output: W,
-    selection: Selection,
-}
-
-impl<W: Write> FlameGraph<W> {
-    /// A sink that draws the first view's default value to `output`.
-    pub fn new(output: W) -> Self {
-        Self { output, selection: Selection::default() }
-    }
-
-    /// Draws another view or value.
-    #[must_use]
-    pub fn select(self, selection: Selection) -> Self {
-        Self { selection, ..self }
-    }
+sink_struct! {
+    /// Writes one view as a flame graph. Stacks whose value is negative are left out.
+    FlameGraph
 }
 
 impl<W: Write + Send> Sink for FlameGraph<W> {

@@ -29,7 +29,7 @@ impl Cell {
 /// The samples that will be one row: their recording, view, origin and stack.
 type Series = (u32, ViewId, OriginId, StackId);
 
-pub(super) struct Buckets {
+pub(in crate::sinks) struct Buckets {
     /// In nanoseconds.
     width: u64,
     /// Each series, with the index of its latest cell.
@@ -66,7 +66,7 @@ impl Default for Buckets {
 }
 
 impl Buckets {
-    pub(super) fn event(&mut self, event: &Event) {
+    pub(in crate::sinks) fn event(&mut self, event: &Event) {
         self.now = self.now.max(event.time().unwrap_or_default());
         match event {
             Event::Start(run) => {
@@ -78,7 +78,7 @@ impl Buckets {
         }
     }
 
-    pub(super) fn sample(&mut self, sample: &UnwoundSample<'_>) {
+    pub(in crate::sinks) fn sample(&mut self, sample: &UnwoundSample<'_>) {
         let UnwoundSample { raw, view, ids: (origin, stack), .. } = *sample;
         let Some(is_timed) = self.is_timed.last_mut() else { return };
         if view.accumulation != Accumulation::Sum {
@@ -117,7 +117,7 @@ impl Buckets {
     }
 
     /// Starts an empty timeline at the latest time, since the next interval numbers its stacks anew.
-    pub(super) fn restart(&mut self) {
+    pub(in crate::sinks) fn restart(&mut self) {
         *self = Self { start: (self.now, 0), now: self.now, is_timed: vec![false], ..Self::default() };
     }
 

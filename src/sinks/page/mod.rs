@@ -22,25 +22,12 @@ type SourceReader = Box<dyn Fn(&str) -> Option<String> + Send>;
 /// What a page needs beside the profile, which is gathered during the run.
 #[derive(Default)]
 pub(super) struct PageInput {
-    buckets: Buckets,
+    pub buckets: Buckets,
     notes: Vec<String>,
     pub sources: Option<SourceReader>,
 }
 
 impl PageInput {
-    pub(super) fn event(&mut self, event: &Event) {
-        self.buckets.event(event);
-    }
-
-    pub(super) fn sample(&mut self, sample: &UnwoundSample<'_>) {
-        self.buckets.sample(sample);
-    }
-
-    /// Call it once a profile has been written, in case another interval follows.
-    pub(super) fn restart(&mut self) {
-        self.buckets.restart();
-    }
-
     pub(super) fn write(
         &self,
         profile: &Profile,
@@ -51,30 +38,18 @@ impl PageInput {
     }
 }
 
-/// Writes every view to one page that needs no network: a flame graph, tables of functions and
-/// lines, and a timeline. Given only a finished profile, it leaves the timeline out.
-pub struct Page<W> {
-    output: W,
-    selection: Selection,
-    page_input: PageInput,
+sink_struct! {
+    /// Writes every view to one page that needs no network: a flame graph, tables of functions and
+    /// lines, and a timeline. Given only a finished profile, it leaves the timeline out.
+    /// It opens with the selected view and value.
+    Page, input: PageInput = PageInput::default()
 }
 
 impl<W: Write> Page<W> {
-    /// A sink that writes to `output`.
-    pub fn new(output: W) -> Self {
-        Self { output, selection: Selection::default(), page_input: PageInput::default() }
-    }
-
-    /// Opens with this view or value.
-    #[must_use]
-    pub fn select(self, selection: Selection) -> Self {
-        Self { selection, ..self }
-    }
-
     /// Adds a line of text to the top of the page.
     #[must_use]
     pub fn note(mut self, text: &str) -> Self {
-        self.page_input.notes.push(text.into());
+        self.input.notes.push(text.into());
         self
     }
 
@@ -82,25 +57,25 @@ impl<W: Write> Page<W> {
     /// profile has, which its target chose; [`SourceFiles`](crate::SourceFiles) reads those safely.
     #[must_use]
     pub fn sources(mut self, read: impl Fn(&str) -> Option<String> + Send + 'static) -> Self {
-        self.page_input.sources = Some(Box::new(read));
+        self.input.sources = Some(Box::new(read));
         self
     }
 }
 
 impl<W: Write + Send> Sink for Page<W> {
     fn event(&mut self, event: &Event) -> io::Result<()> {
-        self.page_input.event(event);
+        self.input.buckets.event(event);
         Ok(())
     }
 
     fn sample(&mut self, sample: &UnwoundSample<'_>) -> io::Result<()> {
-        self.page_input.sample(sample);
+        self.input.buckets.sample(sample);
         Ok(())
     }
 
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
-        let written = self.page_input.write(profile, &self.selection, &mut self.output);
-        self.page_input.restart();
+        let written = self.input.write(profile, &self.selection, &mut self.output);
+        self.input.buckets.restart();
         written
     }
 }

@@ -23,6 +23,9 @@ use args::{CallFilters, Count, FieldName, IoArgs, IoTarget, spelling};
 use sinks::{ByFields, FlameGraphTool, Regrouped};
 
 const ATTACHED_DURATION: Duration = Duration::from_secs(60);
+/// The formats whose stacks are made of `-fields`.
+const REGROUPED: [Format; 6] =
+    [Format::Folded, Format::FlameGraph, Format::Pprof, Format::Page, Format::Speedscope, Format::Firefox];
 const OWN_PROFILE: &str = "stackreel-io.cpuprofile";
 
 pub fn run(mut args: IoArgs) -> Result<ExitCode> {
@@ -123,15 +126,7 @@ fn prepare(args: &IoArgs, outputs: Vec<Output>) -> Result<Run<'_>> {
             let file = (!output.is_standard_output()).then(|| sudo::output_file(&output.path)).transpose()?;
             *sink = Box::new(FlameGraphTool { program, selection: output.selection.clone(), file });
         }
-        if matches!(
-            output.format,
-            Format::Folded
-                | Format::FlameGraph
-                | Format::Pprof
-                | Format::Page
-                | Format::Speedscope
-                | Format::Firefox
-        ) {
+        if REGROUPED.contains(&output.format) {
             *sink = Box::new(Regrouped(by_fields.clone(), std::mem::replace(sink, Box::new(()))));
         }
     }
