@@ -1,4 +1,4 @@
-//! The edge at which outputs reach the disk, so that a failure never costs an earlier file.
+//! Writes output files atomically, so that a failure never destroys an earlier file.
 #![expect(
     clippy::disallowed_methods,
     clippy::disallowed_types,
@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD};
 use tempfile::{NamedTempFile, TempPath};
 
-/// As many as the kernel follows.
+/// The kernel's own limit on symlinks in a path (`MAXSYMLINKS`).
 const MAX_LINKS: usize = 40;
 
 /// A file that appears whole or not at all. A pipe or a device is written to directly.
@@ -25,10 +25,11 @@ pub struct OutputFile {
     pub(super) owner: Option<(u32, u32)>,
 }
 
-/// A file that has not taken its place yet, and is removed if it never does.
+/// A temporary file that has not been renamed into place yet, and is removed if it never is.
 pub(super) struct Unfinished {
     file: File,
-    /// Only where files cannot be without a name. One that has none does not outlast `kill -9`.
+    /// Its name, on file systems without `O_TMPFILE`. A nameless file is better, as `kill -9` leaves none
+    /// behind.
     temporary: Option<TempPath>,
     path: PathBuf,
 }
@@ -84,10 +85,10 @@ impl OutputFile {
         if let Some(earlier) = fs::symlink_metadata(&path).ok().filter(fs::Metadata::is_file) {
             file.set_permissions(Permissions::from_mode(earlier.mode() & 0o777))?;
             let _ = std::os::unix::fs::fchown(&file, Some(earlier.uid()), Some(earlier.gid()));
-            // Or a power cut could leave neither.
+            // Without a sync before the rename, a power cut could lose both the old file and the new.
             file.sync_data()?;
         }
-        self.give_away(&file);
+        self.set_owner(&file);
         let unnamed = format!("/proc/self/fd/{}", file.as_raw_fd());
         let link = |name: &Path| Ok(rustix::fs::linkat(CWD, &unnamed, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
         let temporary = match temporary {
@@ -108,12 +109,12 @@ impl OutputFile {
         }
         // It has the addresses of the target's code and, in its raw form, stack memory.
         let file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
-        self.give_away(&file);
+        self.set_owner(&file);
         Ok(file)
     }
 
-    /// Some file systems have no owners, and the output matters more than whose it is.
-    fn give_away(&self, file: &File) {
+    /// Changes the file's owner. A failure is ignored, since some file systems have no owners.
+    fn set_owner(&self, file: &File) {
         if let Some((user, group)) = self.owner {
             let _ = std::os::unix::fs::fchown(file, Some(user), Some(group));
         }
@@ -127,8 +128,9 @@ enum Destination {
 }
 
 impl Destination {
-    /// A target may be able to write to the folder. So another user's link must lead to what is theirs,
-    /// and a pipe must be root's, this user's or that of the folder's owner.
+    /// A target may be able to write to the folder, and plant a symlink or a pipe there. So another user's
+    /// link is followed only to that user's file, and a pipe must be root's, this user's or the folder's
+    /// owner's.
     fn of(path: &Path) -> io::Result<Self> {
         let is_trusted = |user: u32| user == 0 || user == rustix::process::geteuid().as_raw();
         let refusal = |cause| Err(io::Error::new(io::ErrorKind::PermissionDenied, cause));
@@ -182,7 +184,7 @@ fn temporaries() -> tempfile::Builder<'static, 'static> {
 impl Unfinished {
     fn beside(path: PathBuf) -> io::Result<Self> {
         let folder = folder_of(&path);
-        // Says why without the temporary name, which means nothing to the user.
+        // This gives the cause of a failure without the temporary name, which means nothing to the user.
         rustix::fs::access(folder, rustix::fs::Access::WRITE_OK)?;
         if let Ok(file) = File::options().write(true).custom_flags(libc::O_TMPFILE).open(folder) {
             return Ok(Self { file, temporary: None, path });

@@ -1,4 +1,4 @@
-//! Takes all memory and machine code out of what a capture is given.
+//! Takes all stack memory and machine code out of the events that go into a capture.
 
 use std::io;
 use std::sync::Arc;
@@ -58,7 +58,7 @@ impl<S: Sink> Sink for Scrubbed<S> {
                 }
                 None => {}
             },
-            // With the segments, a debug file alone can name the frames later.
+            // The segments are kept, so that a debug file alone can name the frames later.
             Event::Answer(Answer::Tables(module, Some(tables))) => {
                 let (arch, segments) = (tables.arch, tables.segments.clone());
                 let tables = UnwindTables { arch, segments, ..UnwindTables::default() };
