@@ -57,7 +57,7 @@ fn a_malloc_that_unexpectedly_hands_calls_on_counts_once() {
 
 #[test]
 fn an_allocator_is_still_watched_after_a_call_of_a_function_that_it_lacks() {
-    if is_root() {
+    if can_use_uprobes() {
         let scratch = Scratch::new();
         let source = "int posix_memalign(void **, long, long); void *kept; char pool[1 << 20], *next = pool;\n\
                       void *malloc(long size) { return (next += size) - size; }\n\
