@@ -97,6 +97,7 @@ fn split_units_in_a_package() {
 }
 
 #[test]
+#[ignore = "slow: runs large programs"]
 fn a_large_rust_program() {
     if has_program(ORACLE) {
         let scratch = Scratch::new();

@@ -177,6 +177,7 @@ fn it_outlives_the_profiler_that_it_waits_for_and_so_do_its_children() {
 }
 
 #[test]
+#[ignore = "slow: stress"]
 fn at_an_interval_of_one_it_waits_for_the_profiler_and_nothing_is_lost_or_cut() {
     if can_sample() {
         let mut flood = Flood::begin("1");

@@ -21,12 +21,11 @@ const FAMILY: [(&str, i64, i64); 13] = [
     ("handed_over", 123_456, 0),
 ];
 
-/// A folder with `tests/programs/heap.c` in it as `heap`. The libraries among `flags` come last.
+/// A folder with `tests/programs/heap.c` in it as `heap`.
 pub fn built(compiler: &str, flags: &str) -> Scratch {
     let scratch = Scratch::new();
-    let source = program_source(if compiler == "g++" { "heap.cc" } else { "heap.c" });
-    let mut command = scratch.command(compiler, "-O2 -g -fno-optimize-sibling-calls -pthread -o heap");
-    Ran::of(command.arg(source).args(flags.split_whitespace())).ok();
+    let source = if compiler == "g++" { "heap.cc" } else { "heap.c" };
+    scratch.compile("heap", compiler, source, &format!("{AS_SHIPPED} {flags}"));
     scratch
 }
 

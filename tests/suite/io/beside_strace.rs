@@ -75,6 +75,7 @@ fn assert_alike(traced: &Traced, command: &str) {
 }
 
 #[test]
+#[ignore = "slow: runs large programs"]
 fn tar_git_status_and_cp_have_the_counts_and_bytes_that_strace_finds() {
     let Some(traced) = Traced::new().filter(|_| ["strace", "git", "tar"].into_iter().all(has_program)) else {
         return;

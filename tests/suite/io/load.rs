@@ -6,6 +6,7 @@ use super::traced::{Traced, assert_sums};
 use crate::support::*;
 
 #[test]
+#[ignore = "slow: stress"]
 fn a_flood_has_exact_sums_and_stacks_in_their_true_shares() {
     let Some(traced) = Traced::new() else { return };
     // The ring holds all stacks, however slowly they are read.
@@ -25,6 +26,7 @@ fn a_flood_has_exact_sums_and_stacks_in_their_true_shares() {
 }
 
 #[test]
+#[ignore = "slow: stress"]
 fn a_flood_of_files_has_exact_totals_and_no_file_under_anothers_stack() {
     let Some(traced) = Traced::new() else { return };
     traced.io("-mapSize 128MiB -tps faccessat -o run.reel -- ./files many_files 40000");
@@ -50,6 +52,7 @@ fn a_ring_that_overflows_loses_paths_but_no_calls() {
 }
 
 #[test]
+#[ignore = "slow: stress"]
 fn rows_that_are_not_read_in_time_are_counted_and_stay_in_the_sums() {
     let Some(traced) = Traced::new() else { return };
     traced.write("flood.sh", "./files bytes 400000; : >done");

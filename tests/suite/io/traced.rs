@@ -20,8 +20,7 @@ impl Traced {
     /// A folder with the program `files` in it, if calls can be traced here.
     pub fn new() -> Option<Self> {
         let scratch = can_use_ebpf().then(Scratch::new)?;
-        let flags = "-O2 -g -fomit-frame-pointer -fno-optimize-sibling-calls -fno-ipa-icf -pthread -o files";
-        Ran::of(scratch.command("cc", flags).arg(program_source("files.c"))).ok();
+        scratch.compile("files", "cc", "files.c", &format!("{AS_SHIPPED} -fno-ipa-icf"));
         Some(Self(scratch))
     }
 

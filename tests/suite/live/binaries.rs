@@ -39,7 +39,7 @@ fn a_deleted_binary_keeps_its_names(source: &str) {
     let server = scratch.serve("./work", "serve");
     std::fs::remove_file(scratch.path("work")).unwrap();
     scratch.write("work", "another file");
-    let stacks = scratch.record(&format!("{source} --pid {} --duration 500ms", server.pid()));
+    let stacks = scratch.record(&format!("{source} --pid {} --sample-rate 999 -d 500ms", server.pid()));
     stacks.assert_mostly(&stacks.whole().under("first;endless;both;spend"));
 }
 

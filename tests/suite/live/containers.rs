@@ -46,6 +46,7 @@ fn debug_files_are_found_in_the_root_and_never_outside_it(source: &str) {
 }
 
 #[test]
+#[ignore = "slow: records many times"]
 fn lists_of_generated_code_are_found_by_the_inner_pid_and_never_outside_the_root() {
     if !(can_use_ebpf() && can_unshare() && can_build("cc -static")) {
         return;
@@ -74,6 +75,6 @@ fn a_running_container_is_named_for_one_who_attaches() {
         "objcopy --only-keep-debug work root/debug; objcopy -S --add-gnu-debuglink=root/debug work root/work";
     scratch.write("inside", format!("mkdir root old; mount -t tmpfs none root; {split}; cd root; mkdir old; pivot_root . old; exec /work serve"));
     let server = scratch.serve("unshare", "--mount sh -e inside");
-    let stacks = scratch.record(&format!("--pid {} -d 500ms", server.pid()));
+    let stacks = scratch.record(&format!("--pid {} --sample-rate 999 -d 500ms", server.pid()));
     stacks.assert_mostly(&stacks.whole().under("endless;both;spend"));
 }

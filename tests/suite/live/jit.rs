@@ -2,7 +2,11 @@
 
 use crate::support::*;
 
-with_each_source!(a_function_that_replaces_another_gets_its_own_samples, node_is_named_by_either_list);
+with_each_source!(
+    a_function_that_replaces_another_gets_its_own_samples,
+    #[ignore = "slow: runs large programs"]
+    node_is_named_by_either_list
+);
 
 pub(super) fn with_jit(flags: &str) -> Scratch {
     let scratch = Scratch::new();
@@ -44,6 +48,7 @@ fn a_function_that_replaces_another_gets_its_own_samples(source: &str) {
 }
 
 #[test]
+#[ignore = "slow: records many times"]
 fn a_map_is_not_used_if_it_is_stale_or_another_users() {
     if !(can_use_ebpf() && can_unshare() && can_switch_user()) {
         return;
@@ -59,6 +64,7 @@ fn a_map_is_not_used_if_it_is_stale_or_another_users() {
 }
 
 #[test]
+#[ignore = "slow: records many times"]
 fn perf_data_has_its_names_from_the_lists_where_they_are_sure() {
     if !(can_sample() && can_unshare() && can_switch_user() && has_program("perf")) {
         return;

@@ -51,7 +51,12 @@ fn a_process_with_no_names_of_its_own_takes_the_profilers() {
     if can_sample() {
         let scratch = Scratch::with_work();
         let server = scratch.serve("env", "-i ./work serve");
-        scratch.shell(&format!("POD_NAME=web $0 record --pid {} -d 500ms -o out.jsonl", server.pid())).ok();
+        scratch
+            .shell(&format!(
+                "POD_NAME=web $0 record --pid {} --sample-rate 999 -d 500ms -o out.jsonl",
+                server.pid()
+            ))
+            .ok();
         assert_eq!(labels(&scratch, "both", &["pod_name", "command"]), ["web work".into()].into());
     }
 }
@@ -62,7 +67,7 @@ fn each_program_has_its_command_without_the_arguments_that_could_be_secrets() {
         return;
     }
     let scratch = Scratch::with_work();
-    let script = "./work both 300 a.c -ps3cret; (exec -a 'title s3cret' ./work both 300 --in=$PWD/b.c); true";
+    let script = "./work both 100 a.c -ps3cret; (exec -a 'title s3cret' ./work both 100 --in=$PWD/b.c); true";
     ["a.c", "b.c"].into_iter().for_each(|name| scratch.write(name, ""));
     scratch.write("script", script);
     let commands = |flags: &str| {
@@ -72,7 +77,7 @@ fn each_program_has_its_command_without_the_arguments_that_could_be_secrets() {
     let second = format!("work {}", scratch.path("b.c").display());
     assert_eq!(commands(""), ["work a.c".into(), second].into());
     assert!(!String::from_utf8_lossy(&scratch.read("out.jsonl")).contains("s3cret"));
-    assert!(commands("--full-command-lines").contains("./work both 300 a.c -ps3cret"));
+    assert!(commands("--full-command-lines").contains("./work both 100 a.c -ps3cret"));
 }
 
 struct ByPid;

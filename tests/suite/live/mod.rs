@@ -2,9 +2,10 @@
 
 /// Makes two tests of a function that takes `--source NAME`, one for each live source.
 macro_rules! with_each_source {
-    ($($name:ident),* $(,)?) => {$(
+    ($($(#[$attribute:meta])* $name:ident),* $(,)?) => {$(
         mod $name {
             #[test]
+            $(#[$attribute])*
             fn ebpf() {
                 if crate::support::can_use_ebpf() {
                     super::$name("--source ebpf");
@@ -12,6 +13,7 @@ macro_rules! with_each_source {
             }
 
             #[test]
+            $(#[$attribute])*
             fn perf() {
                 if crate::support::can_sample() {
                     super::$name("--source perf");

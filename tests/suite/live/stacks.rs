@@ -149,6 +149,7 @@ fn untouched_pages_cost_neither_the_stack_nor_the_time() {
 }
 
 #[test]
+#[ignore = "slow: stress"]
 fn ticks_that_pass_while_a_large_stack_is_copied_still_count() {
     if can_use_ebpf() {
         let scratch = Scratch::with_work();

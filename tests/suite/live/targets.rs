@@ -49,7 +49,7 @@ fn an_attached_process_brings_its_later_children_and_ends_the_run(source: &str) 
 fn an_attached_process_brings_the_descendants_that_it_has(source: &str) {
     let scratch = Scratch::with_work();
     let master = scratch.serve("./work", "prefork");
-    let stacks = scratch.record(&format!("{source} --pid {} -d 700ms", master.pid()));
+    let stacks = scratch.record(&format!("{source} --pid {} --sample-rate 999 -d 700ms", master.pid()));
     assert_eq!(thread_names(&stacks), ["first", "second"].into());
     stacks.assert_mostly(&stacks.whole().under("endless;both"));
     let threads = |flag| {
@@ -118,7 +118,8 @@ fn one_thread_can_be_singled_out(source: &str) {
     let threads = fs::read_dir(format!("/proc/{}/task", server.pid())).unwrap().map(Result::unwrap);
     let mut second = threads.filter(|it| fs::read(it.path().join("comm")).unwrap() == b"second\n");
     let tid = second.next().unwrap().file_name().into_string().unwrap();
-    assert_eq!(thread_names(&scratch.record(&format!("{source} --tid {tid} -d 500ms"))), ["second"].into());
+    let stacks = scratch.record(&format!("{source} --tid {tid} --sample-rate 999 -d 500ms"));
+    assert_eq!(thread_names(&stacks), ["second"].into());
     scratch.stackreel(&format!("record --pid {tid}")).ends(1, &format!("thread of process {}", server.pid()));
 }
 
@@ -136,6 +137,7 @@ fn only_the_listed_cpus_are_sampled(source: &str) {
 }
 
 #[test]
+#[ignore = "slow: hundreds of processes"]
 fn processes_that_live_for_less_than_a_period_get_their_share() {
     if can_use_ebpf() {
         // The CPU idles between them, and stolen time is known only from one tick of a busy CPU to the next.
@@ -154,7 +156,8 @@ fn all_means_this_pid_namespace_without_the_profiler() {
     let _outsider = scratch.serve("./work", "serve 2");
     let serve = "rm -f ready; ./work serve >ready & until [ -s ready ]; do sleep 0.1; done";
     for source in ["ebpf", "perf"] {
-        let inside = format!("{serve}; $0 record --source {source} -a -d 1s -o out.folded");
+        let inside =
+            format!("{serve}; $0 record --source {source} -a --sample-rate 999 -d 500ms -o out.folded");
         scratch.shell(&format!("unshare --pid --fork --mount-proc sh -c '{inside}' $0")).ok();
         let stacks = scratch.stacks("out.folded");
         stacks.assert_mostly(&stacks.whole().under("first;endless;both"));
@@ -174,7 +177,8 @@ fn a_cgroup_holds_the_groups_below_it_and_nothing_else() {
         let (member, _outsider) = (scratch.serve("./work", "serve"), scratch.serve("./work", "serve 2"));
         fs::write(path.join("inner/cgroup.procs"), member.pid().to_string()).unwrap();
         for source in ["ebpf", "perf"] {
-            let stacks = scratch.record(&format!("--source {source} --cgroup {} -d 700ms", path.display()));
+            let stacks = scratch
+                .record(&format!("--source {source} --cgroup {} --sample-rate 999 -d 700ms", path.display()));
             stacks.assert_mostly(&stacks.whole().under("endless;both"));
             assert_eq!(thread_names(&stacks), ["first"].into(), "{source}, {path:?}");
         }

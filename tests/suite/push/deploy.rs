@@ -46,8 +46,11 @@ fn the_capabilities_are_the_fewest_that_work() {
                 .map(|set| format!("--{set}=-all{kept}"))
                 .join(" ");
             let store = Store::start();
-            let agent =
-                format!("agent --source ebpf --push {} --duration 500ms --pid {}", store.url, server.pid());
+            let agent = format!(
+                "agent --source ebpf --push {} --sample-rate 999 --duration 500ms --pid {}",
+                store.url,
+                server.pid()
+            );
             Ran::of(&mut scratch.command(
                 "setpriv",
                 &format!("--reuid 1 --regid 1 --clear-groups {sets} ./stackreel {agent}"),

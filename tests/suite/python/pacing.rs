@@ -9,7 +9,7 @@ use stackreel::{Pause, Profiler};
 use super::{Python, assert_near, functions};
 use crate::support::*;
 
-const STINGY: &str = "--target-overhead 0 --overhead-baseline 0.001 --longest-period 50ms";
+const STINGY: &str = "--target-overhead 0 --overhead-baseline 0.001";
 
 #[test]
 #[ignore = "slow: waits for the rate to settle"]
@@ -22,20 +22,20 @@ fn the_budget_moves_the_rate_of_wall_time() {
         python.scratch.json("stats.json")["samples"].as_u64().unwrap()
     };
     // At the rates that they begin with, there would be 1,800 and 18.
-    let down = samples(&format!("--sample-rate 200 {STINGY}"));
+    let down = samples(&format!("--sample-rate 200 {STINGY} --longest-period 50ms"));
     let up = samples("--sample-rate 2 --longest-period 1s --target-overhead 50 --overhead-baseline 50");
     assert!(down < 500 && up > 36, "{down} and {up}");
 }
 
 #[test]
 fn the_budget_moves_the_rate_of_any_program_on_the_cpu() {
-    let _lock = TimingLock::acquire();
     let Some(python) = Python::with_ebpf("debian") else { return };
     let code = "import time\nwhile time.process_time() < 2: pass";
     python.scratch.write("two.py", code);
-    let stacks =
-        python.scratch.record(&format!("{STINGY} --stats-json stats.json -- {} two.py", python.path));
-    // With other programs beside it, whether a tick finds it on the CPU is chance.
+    let flags = format!("{STINGY} --longest-period 10ms --stats-json stats.json");
+    let stacks = python.scratch.record(&format!("{flags} -- {} two.py", python.path));
+    // Beside other programs, whether a tick finds it on the CPU is chance. Of 200 expected samples, the
+    // bounds are over five standard deviations.
     assert!((1200..2800).contains(&(stacks.total() / 1_000_000)), "{stacks}");
     assert!(python.scratch.json("stats.json")["samples"].as_u64().unwrap() < 1000);
 }

@@ -107,7 +107,9 @@ fn a_subinterpreter_has_its_callers_in_the_kernels_walk_and_from_outside() {
     let Some(python) = Python::with_ebpf("3.14") else { return };
     let target = python.serve("interpreters");
     for flags in ["--profile", "--wall --source perf"] {
-        let stacks = functions(&python.scratch.record(&format!("{flags} -d 0.3 --pid {}", target.pid())));
+        let stacks = functions(
+            &python.scratch.record(&format!("{flags} --sample-rate 999 -d 0.3 --pid {}", target.pid())),
+        );
         let expected =
             stacks.under("<module>;interpreters;Interpreter.exec;<module>;between;<module>;inside");
         assert!(expected.total() > 0 && expected.total() == stacks.under("inside").total(), "{stacks}");

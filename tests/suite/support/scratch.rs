@@ -1,5 +1,6 @@
 //! A folder in which a test builds programs and runs the real command.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -7,11 +8,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::{NOBODY, Stacks};
 
 pub const STACKREEL: &str = env!("CARGO_BIN_EXE_stackreel");
 pub const ALL_MODES: &str = "--profile --offcpu --wall --locks --io --heap --pmu";
+/// Compiler flags for a program as it ships, but without tail calls, so that its stacks are known.
+pub const AS_SHIPPED: &str = "-O2 -g -fomit-frame-pointer -fno-optimize-sibling-calls -pthread";
 
 pub struct Scratch(tempfile::TempDir);
 
@@ -131,18 +135,33 @@ impl Scratch {
         self.stacks("out.folded")
     }
 
-    /// Builds `tests/programs/work.c` with `compiler`, which may have flags, as programs ship.
+    /// Builds `source`, a file in `tests/programs`, as `name`. Many tests need the same program, so each is
+    /// compiled only once. `flags` come after the source, and may not name files in this folder.
+    pub fn compile(&self, name: &str, compiler: &str, source: &str, flags: &str) {
+        static PROGRAMS: Mutex<BTreeMap<String, Arc<OnceLock<Vec<u8>>>>> = Mutex::new(BTreeMap::new());
+        let key = format!("{compiler} {source} {flags}");
+        let program = Arc::clone(PROGRAMS.lock().unwrap().entry(key).or_default());
+        let bytes = program.get_or_init(|| {
+            let mut command = self.command(compiler, "-o compiled");
+            Ran::of(command.arg(program_source(source)).args(flags.split_whitespace())).ok();
+            self.read("compiled")
+        });
+        // A file that this process writes may be open in another test's forked child, and cannot be run then.
+        self.write("compiled", bytes);
+        self.shell(&format!("install -m 755 compiled {name} && rm compiled")).ok();
+    }
+
+    /// Builds `tests/programs/work.c` with `compiler`, which may have flags, in this folder.
     pub fn build(&self, name: &str, compiler: &str) {
         let (compiler, flags) = compiler.split_once(' ').unwrap_or((compiler, ""));
-        let flags =
-            format!("-O2 -g -fomit-frame-pointer -fno-optimize-sibling-calls -pthread {flags} -o {name}");
+        let flags = format!("{AS_SHIPPED} {flags} -o {name}");
         Ran::of(self.command(compiler, &flags).arg(program_source("work.c")).arg("-ldl")).ok();
     }
 
     /// A folder with the program `work` in it.
     pub fn with_work() -> Self {
         let scratch = Self::new();
-        scratch.build("work", "cc");
+        scratch.compile("work", "cc", "work.c", &format!("{AS_SHIPPED} -ldl"));
         scratch
     }
 

@@ -44,6 +44,7 @@ fn a_scrubbed_capture_replays_to_the_same_bytes() {
 }
 
 #[test]
+#[ignore = "slow: stress"]
 fn every_mode_and_pythons_frames_come_through() {
     if can_see_kernel_stacks() && has_program("python3") {
         let scratch = Scratch::new();

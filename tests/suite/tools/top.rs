@@ -124,7 +124,7 @@ fn every_mode_has_a_table() {
     scratch.write("marker", "");
     let text = scratch
         .shell(&format!(
-            "LC_ALL=C $0 top {} --heap-interval 256 -- sh -c 'cat marker marker marker; sleep 3'",
+            "LC_ALL=C $0 top {} --heap-interval 1 -- sh -c 'cat marker marker marker; sleep 1.5'",
             ALL_MODES
         ))
         .ok()
@@ -134,7 +134,9 @@ fn every_mode_has_a_table() {
         table("io, all").contains("/marker\n") && table("scheduler, all").contains("sleep  (pid"),
         "{text}"
     );
-    for heading in ["off-cpu, all", "wall, all", "allocs, all", "heap, latest"] {
+    for heading in ["off-cpu, all", "wall, all", "allocs, all"] {
         assert!(table(heading).lines().count() > 2, "no {heading} in {text}");
     }
+    // The last interval may begin after the processes have ended, and then has no live heap.
+    assert!(text.split("\n\n").any(|it| it.starts_with("heap, latest") && it.lines().count() > 2), "{text}");
 }

@@ -18,8 +18,7 @@ const MIB: i64 = 1 << 20;
 
 fn with_greedy() -> Scratch {
     let scratch = Scratch::new();
-    let flags = "-O2 -g -fomit-frame-pointer -fno-optimize-sibling-calls -pthread -o greedy";
-    Ran::of(scratch.command("cc", flags).arg(program_source("greedy.c"))).ok();
+    scratch.compile("greedy", "cc", "greedy.c", AS_SHIPPED);
     scratch
 }
 

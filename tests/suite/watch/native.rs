@@ -202,6 +202,7 @@ fn the_workers_of_an_attached_master_count_and_have_their_heaps() {
     watch.signal(Signal::USR1);
     let report = await_report(&scratch, 1);
     assert_eq!(report.json()["processes"].as_array().unwrap().len(), 3);
-    assert_mebibytes(report.json()["used"].as_i64().unwrap(), 40..=45);
+    // The workers hold barely more than 40 MiB, and the kernel's counts of resident pages are approximate.
+    assert_mebibytes(report.json()["used"].as_i64().unwrap(), 39..=45);
     assert_mebibytes(report.stacks("heap").under("start_worker;bloat").total(), 40..=40);
 }

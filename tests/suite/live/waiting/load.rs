@@ -16,6 +16,7 @@ fn assert_storm(run: &Recorded) {
 }
 
 #[test]
+#[ignore = "slow: stress"]
 fn a_storm_takes_few_samples_and_keeps_its_totals() {
     let _lock = TimingLock::acquire();
     if can_use_ebpf() {

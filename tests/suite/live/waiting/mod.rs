@@ -16,8 +16,7 @@ use crate::support::*;
 
 fn with_waits(flags: &str) -> Scratch {
     let scratch = Scratch::new();
-    let flags = format!("-O2 -g -fomit-frame-pointer -fno-optimize-sibling-calls -pthread {flags} -o waits");
-    Ran::of(scratch.command("cc", &flags).arg(program_source("waits.c"))).ok();
+    scratch.compile("waits", "cc", "waits.c", &format!("{AS_SHIPPED} {flags}"));
     scratch
 }
 
