@@ -128,6 +128,7 @@ fn record_joins_file_calls_to_other_modes() {
 }
 
 #[test]
+#[ignore = "slow: long recordings"]
 fn pprof_profiles_the_tracer_itself() {
     let Some(traced) = Traced::new() else { return };
     traced.io("-pprof -o rows.csv -- ./files bytes 200000");

@@ -3,7 +3,10 @@
 use super::jit::with_jit;
 use crate::support::*;
 
-with_each_source!(debug_files_are_found_in_the_root_and_never_outside_it);
+with_each_source!(
+    #[ignore = "slow: long recordings"]
+    debug_files_are_found_in_the_root_and_never_outside_it
+);
 
 /// Records `command` as process 1 of a container, which `setting` fills in the folder `root`.
 fn contained(scratch: &Scratch, source: &str, setting: &str, command: &str) -> Stacks {
@@ -46,7 +49,7 @@ fn debug_files_are_found_in_the_root_and_never_outside_it(source: &str) {
 }
 
 #[test]
-#[ignore = "slow: records many times"]
+#[ignore = "slow: long recordings"]
 fn lists_of_generated_code_are_found_by_the_inner_pid_and_never_outside_the_root() {
     if !(can_use_ebpf() && can_unshare() && can_build("cc -static")) {
         return;

@@ -48,7 +48,7 @@ fn a_function_that_replaces_another_gets_its_own_samples(source: &str) {
 }
 
 #[test]
-#[ignore = "slow: records many times"]
+#[ignore = "slow: long recordings"]
 fn a_map_is_not_used_if_it_is_stale_or_another_users() {
     if !(can_use_ebpf() && can_unshare() && can_switch_user()) {
         return;
@@ -64,7 +64,7 @@ fn a_map_is_not_used_if_it_is_stale_or_another_users() {
 }
 
 #[test]
-#[ignore = "slow: records many times"]
+#[ignore = "slow: long recordings"]
 fn perf_data_has_its_names_from_the_lists_where_they_are_sure() {
     if !(can_sample() && can_unshare() && can_switch_user() && has_program("perf")) {
         return;

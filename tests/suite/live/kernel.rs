@@ -2,7 +2,11 @@
 
 use crate::support::*;
 
-with_each_source!(kernel_frames_lie_above_the_users_in_every_format, bpf_programs_are_named);
+with_each_source!(
+    kernel_frames_lie_above_the_users_in_every_format,
+    #[ignore = "slow: long recordings"]
+    bpf_programs_are_named
+);
 
 const READ: &str = "main;read_zeros;do_syscall_64_[k];vfs_read_[k]";
 

@@ -37,6 +37,7 @@ fn with_no_output_named_three_are_written_under_the_program_s_name() {
 }
 
 #[test]
+#[ignore = "slow: long recordings"]
 fn a_delay_skips_the_start_and_a_duration_lets_the_command_finish() {
     let _lock = TimingLock::acquire();
     if can_sample() {

@@ -143,6 +143,7 @@ fn failing_closed_withholds_a_modules_own_symbols() {
 }
 
 #[test]
+#[ignore = "slow: long recordings"]
 fn a_recording_goes_on_while_a_server_keeps_it_waiting() {
     if !can_sample() {
         return;

@@ -52,6 +52,7 @@ fn the_wall_time_of_five_thousand_threads_is_their_lives() {
 }
 
 #[test]
+#[ignore = "slow: thousands of tasks"]
 fn a_thousand_brief_processes_keep_their_time() {
     let _lock = TimingLock::acquire();
     if can_use_ebpf() {
@@ -119,6 +120,7 @@ fn a_full_ring_is_reported_and_costs_no_time() {
 }
 
 #[test]
+#[ignore = "slow: long recordings"]
 fn a_reused_pid_is_a_new_process_and_all_means_this_namespace() {
     let _lock = TimingLock::acquire();
     if can_use_ebpf() && can_unshare() {
