@@ -31,6 +31,7 @@ mod support;
 mod symbols;
 #[cfg(feature = "cli")]
 mod tools;
+mod unwinding;
 mod waiting;
 #[cfg(feature = "cli")]
 mod watch;
