@@ -47,7 +47,7 @@ pub(crate) struct Attributes {
     /// Whether its times are those of `CLOCK_MONOTONIC`.
     pub is_monotonic: bool,
     pub layout: Layout,
-    /// As the file has it.
+    /// The name that the file gives it, if any.
     pub name: Option<String>,
 }
 

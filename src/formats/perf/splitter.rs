@@ -49,6 +49,7 @@ impl Buffer {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct Splitter {
     big_endian: bool,
     plain: Buffer,
@@ -68,18 +69,7 @@ pub(crate) struct Splitter {
 impl Splitter {
     /// For records of which the first is at `offset` in its file.
     pub(crate) fn new(big_endian: bool, offset: u64) -> Self {
-        let [plain, packed, unpacked] = Default::default();
-        Self {
-            big_endian,
-            plain,
-            offset,
-            next_offset: offset,
-            to_skip: 0,
-            zstd: None,
-            packed,
-            unpacked,
-            unpacking: None,
-        }
+        Self { big_endian, offset, next_offset: offset, ..Self::default() }
     }
 
     /// Calls `fill` to append bytes, and returns their number.

@@ -4,7 +4,7 @@ use prost::Message;
 
 use crate::pipeline::FileCall;
 
-/// Its texts stand in full: they compress well, and a table of all paths would grow without end.
+/// Its strings are not interned: they compress well, and a table of all paths would grow without bound.
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Record {
     #[prost(string, tag = "1")]

@@ -8,7 +8,7 @@ use prost::Message;
 use super::ReelError;
 use crate::pipeline::{Location, MAX_DEPTH, RuntimeAddress, Step, Steps};
 
-/// Two lists of one length.
+/// The kind of each frame, and its address or the number of its location.
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Record {
     #[prost(bytes, tag = "1")]
