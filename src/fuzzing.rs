@@ -1,11 +1,10 @@
 //! Ways in for the fuzz targets to parsers that no public item exposes. Only fuzzing and tests build it.
 
 mod names;
-mod python;
 mod threads;
 
+pub use crate::runtimes::python::fuzzing::python;
 pub use names::{cgroups, jit, kallsyms, symbol};
-pub use python::python;
 
 use crate::formats::perf::{Body, Header, Layout, Record};
 use crate::linux::procfs::{Stat, parse_maps};
@@ -38,7 +37,7 @@ pub fn perf_record(sample_type: u64, user_registers: u64, bytes: &[u8]) {
 
 /// Reads all of Go's profiles from `memory`, as a runtime of one of several versions keeps them.
 pub fn go_memory(version: u8, memory: &[u8]) {
-    crate::sources::live::go::fuzzing::read_all(version, memory);
+    crate::runtimes::go::fuzzing::read_all(version, memory);
 }
 
 /// Takes a watch's readings from files that all hold `text`.

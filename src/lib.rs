@@ -74,6 +74,7 @@
 //! | Bring samples of your own | [`pipeline::Source`], `examples/custom_source.rs` |
 //! | Write a format of your own | [`pipeline::Sink`], `examples/custom_sink.rs` |
 //! | Name frames your own way | [`pipeline::Symbolizer`], `examples/custom_symbolizer.rs` |
+//! | Read the frames of another language | [`runtimes`], `examples/custom_runtime.rs` |
 //! | Look for binaries and debug files elsewhere | [`LocalResolver`], [`pipeline::Resolver`] |
 //! | Run the stages with no threads and no I/O | [`pipeline::Pipeline`] |
 //!
@@ -107,6 +108,7 @@ mod host;
 mod linux;
 pub mod pipeline;
 mod profiler;
+pub mod runtimes;
 pub mod sinks;
 pub mod sources;
 pub mod symbolize;

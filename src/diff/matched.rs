@@ -119,7 +119,7 @@ impl Matched {
         let sums = self.tree.sums_by_key(self.own.clone(), keys.len(), |name| &keys[name as usize..][..1]);
         let all = self.names.iter().zip(sums).map(|((name, kind), (own, total))| {
             let is_code =
-                !matches!(kind, FrameKind::Truncated | FrameKind::Task) && name != Location::NO_STACK;
+                !matches!(kind, FrameKind::Truncated | FrameKind::Task(_)) && name != Location::NO_STACK;
             Sums { name, is_code, own, total }
         });
         all.filter(|function| !function.total.0.iter().all(Tally::is_empty)).collect()

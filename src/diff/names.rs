@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::stable::stable;
 use crate::pipeline::{Binary, FrameKind, Location, Profile};
+use crate::runtimes::BUILT_IN;
 use crate::sinks::field;
 
 /// Names the frames of two profiles alike.
@@ -11,7 +12,7 @@ pub(super) struct Naming<'a> {
     /// The build ids that both profiles have. Only in those does an offset mean the same code in both.
     builds: BTreeSet<&'a str>,
     files: BTreeSet<&'a str>,
-    has_go: bool,
+    has_dotted_names: bool,
 }
 
 impl<'a> Naming<'a> {
@@ -22,8 +23,9 @@ impl<'a> Naming<'a> {
             base.intersection(&new).copied().filter(|it| !it.is_empty()).collect()
         };
         let mut symbols = profiles.iter().flat_map(|it| it.locations()).flat_map(|it| &it.symbols);
-        let has_go = symbols.any(|it| it.function.starts_with("runtime."));
-        Self { has_go, builds: in_both(|it| &it.build_id), files: in_both(Binary::file_name) }
+        let has_dotted_names =
+            symbols.any(|it| BUILT_IN.iter().any(|runtime| runtime.implies_dotted_names(&it.function)));
+        Self { has_dotted_names, builds: in_both(|it| &it.build_id), files: in_both(Binary::file_name) }
     }
 
     /// Whether `location` has no name and cannot be matched, and so is pooled with other such code.
@@ -39,7 +41,11 @@ impl<'a> Naming<'a> {
     /// Its functions, outermost first.
     pub(super) fn of(&self, location: &Location) -> Vec<String> {
         if !self.pools(location) {
-            return location.names().rev().map(|name| field(&stable(&name, self.has_go)).into()).collect();
+            return location
+                .names()
+                .rev()
+                .map(|name| field(&stable(&name, self.has_dotted_names)).into())
+                .collect();
         }
         // A library's version may change, and a program may be built under another name.
         let file = location.binary.as_deref().map(Binary::file_name);

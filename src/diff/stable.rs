@@ -46,10 +46,10 @@ static PATTERNS: LazyLock<[Regex; RULES.len()]> =
     LazyLock::new(|| RULES.map(|(_, pattern, _)| Regex::new(pattern).expect("the tests use each")));
 
 /// `name` without one thing at its end that depends on the build.
-fn shorter(name: &str, is_go: bool) -> Option<&str> {
+fn shorter(name: &str, has_dotted_names: bool) -> Option<&str> {
     let is_hash = |it: &str| it.len() == 16 && it.bytes().all(|it| it.is_ascii_hexdigit());
     let rest = CLONE_SUFFIXES.iter().find_map(|copy| before_number(name, '.')?.strip_suffix(copy));
-    rest.or_else(|| name.strip_suffix(".cold").filter(|_| !is_go))
+    rest.or_else(|| name.strip_suffix(".cold").filter(|_| !has_dotted_names))
         .or_else(|| name.rsplit_once(" [clone .").filter(|it| it.1.ends_with(']')).map(|it| it.0))
         .or_else(|| name.rsplit_once("::h").filter(|it| is_hash(it.1)).map(|it| it.0))
         .or_else(|| name.split_once("@@").map(|it| it.0))
@@ -66,8 +66,8 @@ fn of_v8(name: &str) -> Option<String> {
     })
 }
 
-/// With `is_go`, `main.cold` is a package's function, and not a part of `main`.
-pub(super) fn stable(name: &str, is_go: bool) -> String {
+/// With `has_dotted_names`, `main.cold` is a package's function, and not a part of `main`.
+pub(super) fn stable(name: &str, has_dotted_names: bool) -> String {
     if let Some(function) = name.strip_suffix("_[k]") {
         return stable(function.trim_end_matches("_[k]"), false) + "_[k]";
     }
@@ -81,7 +81,7 @@ pub(super) fn stable(name: &str, is_go: bool) -> String {
         }
     }
     // A bound, so that a name of nothing but such endings takes no longer than others.
-    std::iter::successors(Some(name.as_str()), |it| shorter(it, is_go))
+    std::iter::successors(Some(name.as_str()), |it| shorter(it, has_dotted_names))
         .take(16)
         .last()
         .unwrap_or_default()

@@ -5,7 +5,6 @@ pub(crate) mod jit;
 pub(crate) mod kallsyms;
 #[cfg(feature = "push")]
 pub(crate) mod otlp;
-pub(crate) mod pclntab;
 pub(crate) mod perf;
 pub(crate) mod pprof;
 #[cfg(feature = "push")]

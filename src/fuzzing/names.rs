@@ -31,7 +31,8 @@ pub fn kallsyms(text: &[u8]) {
 /// Demangles `text` as each language's symbol, and shortens it.
 pub fn symbol(text: &str) {
     let mut symbols = vec![crate::pipeline::Symbol::new(text)];
-    crate::symbolize::Cython::new(text.as_bytes(), text.lines().map(String::from)).rename(&mut symbols);
+    crate::runtimes::python::Cython::new(text.as_bytes(), text.lines().map(String::from))
+        .rename(&mut symbols);
     assert_eq!(symbols.len(), 1);
     let name = crate::symbolize::demangle(text);
     assert!(name.len() <= text.len().max(64 << 10));

@@ -3,8 +3,8 @@
 use crate::linux::procfs::areas::parse_areas;
 use crate::linux::procfs::thread_state::{parse_schedstat, parse_syscall};
 use crate::pipeline::{MemoryRange, RuntimeAddress};
-use crate::sources::live::outside::stacks::interrupted_stack_pointer;
 use crate::sources::live::processes::command::arguments::shown;
+use crate::sources::live::threads::stacks::interrupted_stack_pointer;
 
 /// Takes `bytes` for each of a thread's files in `/proc`, and for its stack.
 pub(super) fn threads(bytes: &[u8]) {

@@ -27,7 +27,7 @@ pub struct Catalog {
     modules: FxHashMap<ModuleId, (Arc<Module>, Arc<Binary>, Extent)>,
     pub(super) generated: Generated,
     has_generated_code: bool,
-    /// The modules that ran Python frames.
+    /// The modules that ran managed frames.
     interpreters: FxHashSet<ModuleId>,
     given: IndexSet<Arc<Location>, FxBuildHasher>,
     /// Those of `given` by their address, which they keep since they are held. A source mostly

@@ -315,7 +315,7 @@ impl Pipeline {
             return Err(PipelineError::Protocol("a sample whose values do not match its view"));
         }
         let Recording { processes, catalog, views, run, .. } = recording;
-        let name = raw.interpreted.as_ref().and_then(|it| it.thread.as_ref());
+        let name = raw.managed.as_ref().and_then(|it| it.thread.as_ref());
         let name = name.or_else(|| processes.thread_name(raw.task?));
         if !self.filter.admits(raw, name.map(|name| &**name), run.time) {
             return Ok(true);
@@ -339,12 +339,10 @@ impl Pipeline {
             }
             _ => self.unwinder.unwind_sample(raw, processes.space(pid), frames),
         };
-        if let Some(interpreted) =
-            raw.interpreted.as_ref().filter(|_| !matches!(unwound, Unwound::Waiting(_)))
-        {
-            catalog.add_interpreter(processes.space(pid).find(interpreted.interpreter));
+        if let Some(managed) = raw.managed.as_ref().filter(|_| !matches!(unwound, Unwound::Waiting(_))) {
+            catalog.add_interpreter(processes.space(pid).find(managed.interpreter));
             let native = (raw.kernel.len(), matches!(unwound, Unwound::Truncated));
-            let is_cut = interpreted.merge(frames, native, |location| catalog.add_given(location));
+            let is_cut = managed.merge(frames, native, |location| catalog.add_given(location));
             unwound = if is_cut { Unwound::Truncated } else { unwound };
         }
         if let Some(call) = &raw.file_call {

@@ -94,7 +94,7 @@ impl Event {
                 Self::Sample(sample) => {
                     sample.stack.footprint()
                         + sample.file_call.as_ref().map_or(0, |it| it.footprint())
-                        + sample.interpreted.as_ref().map_or(0, |it| size_of_val(&*it.frames))
+                        + sample.managed.as_ref().map_or(0, |it| size_of_val(&*it.frames))
                 }
                 _ => 0,
             }

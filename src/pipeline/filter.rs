@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use regex::Regex;
 
-use super::{CallFilter, Detail, GIL, GIL_HELD, LabelValue, Location, RawSample, Time};
+use super::{CallFilter, Detail, LabelValue, Location, RawSample, Time};
 
 /// A regular expression is malformed.
 #[derive(Debug, thiserror::Error)]
@@ -27,7 +27,7 @@ pub struct Filter {
     until: Option<Duration>,
     focus: Vec<Regex>,
     ignore: Vec<Regex>,
-    gil: bool,
+    labels: Vec<(String, String)>,
     pub(super) detail: Detail,
 }
 
@@ -93,9 +93,10 @@ impl Filter {
         Ok(self)
     }
 
-    /// Keeps the samples of threads that held Python's global lock.
-    pub fn gil(self) -> Self {
-        Self { gil: true, ..self }
+    /// Keeps the samples whose own label `key` is the text `value`.
+    pub fn label(mut self, key: &str, value: &str) -> Self {
+        self.labels.push((key.into(), value.into()));
+        self
     }
 
     /// Shows this much of the stacks that it keeps. [`focus`](Self::focus) and
@@ -117,8 +118,7 @@ impl Filter {
         (self.pids.is_empty()
             || sample.task.map(|task| task.pid).or_else(pid).is_some_and(|it| self.pids.contains(&it)))
             && (self.threads.is_empty() || self.threads.iter().any(|name| Some(name.as_str()) == thread()))
-            && (!self.gil
-                || matches!(sample.labels.get(GIL), Some(LabelValue::Text(it)) if &**it == GIL_HELD))
+            && self.labels.iter().all(|(key, value)| matches!(sample.labels.get(&**key), Some(LabelValue::Text(it)) if **it == **value))
             && (self.tids.is_empty() || sample.task.is_some_and(|task| self.tids.contains(&task.tid)))
             && self
                 .calls

@@ -22,6 +22,32 @@ pub struct Routine {
     pub name: Arc<str>,
     /// When it was put there, if that is known.
     pub since: Option<Time>,
+    /// What is known of its code, by rising offset. Each part lasts until the next.
+    pub parts: Arc<[RoutinePart]>,
+}
+
+/// A stretch of a [`Routine`]'s code. A return address counts as the byte before it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RoutinePart {
+    /// Where it begins, from the routine's start.
+    pub offset: u32,
+    /// Its frame. Without this, the unwinder follows the frame pointer.
+    pub layout: Option<FrameLayout>,
+    /// Its kind and its functions, inlined ones first. Without this, it has the routine's name.
+    pub location: Option<Arc<Location>>,
+}
+
+/// A frame of fixed size. All numbers are bytes above the stack pointer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(clippy::exhaustive_structs, reason = "these lead to the caller")]
+pub struct FrameLayout {
+    /// Where the caller's stack pointer points.
+    pub size: u32,
+    /// Where the return address is; `None` if it is in the link register.
+    pub return_address: Option<u32>,
+    /// Where the caller's frame pointer is; `None` if it is still in its register.
+    pub frame_pointer: Option<u32>,
 }
 
 impl Routine {
@@ -35,7 +61,14 @@ impl Routine {
             length,
             name: name[..name.floor_char_boundary(Self::MAX_NAME_BYTES)].into(),
             since: None,
+            parts: Arc::default(),
         }
+    }
+
+    /// The part that holds `address`.
+    pub(super) fn part(&self, address: u64) -> Option<&RoutinePart> {
+        let offset = address.checked_sub(self.start.0).filter(|it| *it < self.length)?;
+        self.parts[..self.parts.partition_point(|it| u64::from(it.offset) <= offset)].last()
     }
 }
 
@@ -48,8 +81,8 @@ struct Slot {
 
 #[derive(Default)]
 struct Process {
-    /// The end and the name of each routine, by its start. None overlap.
-    routines: Arc<BTreeMap<u64, (u64, Arc<str>)>>,
+    /// Each routine with its end, by its start. None overlap.
+    routines: Arc<BTreeMap<u64, (u64, Routine)>>,
     slots: BTreeMap<u64, u32>,
 }
 
@@ -59,7 +92,11 @@ pub(super) struct Generated {
     slots: Vec<Slot>,
 }
 
-fn name(location: &mut Location, name: &Arc<str>) {
+fn name(location: &mut Location, routine @ Routine { name, .. }: &Routine, address: u64) {
+    if let Some(given) = routine.part(address).and_then(|part| part.location.as_ref()) {
+        (location.kind, location.symbols, location.unnamed) = (given.kind, given.symbols.clone(), None);
+        return;
+    }
     (location.symbols, location.unnamed) = match name.is_empty() {
         true => (Vec::new(), Some(Unnamed::Reused)),
         false => (vec![Symbol::of(name.clone())], None),
@@ -101,14 +138,14 @@ impl Generated {
             replaced = replaced.start.min(old)..replaced.end.max(old_end);
             routines.remove(&old);
         }
-        routines.insert(start, (end, routine.name.clone()));
+        routines.insert(start, (end, routine.clone()));
 
         let is_outdated = |address: &u64, slot: &mut u32| {
             let Slot { location, first, last } = &mut self.slots[*slot as usize];
             let known = location.symbols.first().map(|symbol| &symbol.function);
             match routine.since {
                 _ if !(start..end).contains(address) => known.is_some(),
-                _ if known == Some(&routine.name) => false,
+                _ if known == Some(&routine.name) && routine.parts.is_empty() => false,
                 None if known.is_some() => true,
                 Some(since) if since > *last => true,
                 Some(since) if since > *first => {
@@ -116,7 +153,7 @@ impl Generated {
                     true
                 }
                 _ => {
-                    name(location, &routine.name);
+                    name(location, routine, *address);
                     false
                 }
             }
@@ -138,7 +175,7 @@ impl Generated {
             if let Some((_, (end, listed))) = process.routines.range(..=address.0).next_back()
                 && address.0 < *end
             {
-                name(&mut location, listed);
+                name(&mut location, listed, address.0);
             }
             self.slots.push(Slot { location, first: time, last: time });
             self.slots.len() as u32 - 1

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::{Unnamed, without_line};
+use super::{Language, Unnamed, without_line};
 
 /// One function at a location.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -65,10 +65,21 @@ pub enum FrameKind {
     Kernel,
     /// No code: it marks that the stack's root was not reached.
     Truncated,
-    /// Python code.
-    Python,
-    /// No code: it names the asyncio task or the greenlet whose frames follow.
-    Task,
+    /// Code that a language's runtime ran.
+    Managed(&'static Language),
+    /// No code: it names the runtime's task whose frames follow.
+    Task(&'static Language),
+}
+
+impl FrameKind {
+    pub(crate) fn is_managed(self) -> bool {
+        matches!(self, Self::Managed(_))
+    }
+
+    /// The language of a managed frame or of a task.
+    pub fn language(self) -> Option<&'static Language> {
+        if let Self::Managed(language) | Self::Task(language) = self { Some(language) } else { None }
+    }
 }
 
 /// One physical frame, and the functions that were inlined into it.
@@ -130,7 +141,7 @@ impl Location {
     pub(crate) fn functions(&self) -> impl Iterator<Item = FunctionLine<'_>> {
         self.names().enumerate().map(|(index, name)| match self.symbols.get(index) {
             Some(Symbol { function, file, line, start_file, start_line }) => {
-                let name = if self.kind == FrameKind::Python { (**function).into() } else { name };
+                let name = if self.kind.is_managed() { (**function).into() } else { name };
                 let file = start_file.as_deref().filter(|_| *line == 0).or(file.as_deref());
                 let starts_there = start_file.is_none() || start_file.as_deref() == file;
                 let start_line = if starts_there { *start_line } else { 0 };
@@ -141,7 +152,7 @@ impl Location {
     }
 
     /// The names to show for it, innermost first: at least one. Kernel frames end in `_[k]`, and
-    /// those of Python in `(file.py:LINE)`.
+    /// managed ones in `(FILE:LINE)`.
     pub fn names(&self) -> impl DoubleEndedIterator<Item = Cow<'_, str>> {
         self.shown(true)
     }
@@ -153,7 +164,7 @@ impl Location {
 
     fn shown(&self, with_line: bool) -> impl DoubleEndedIterator<Item = Cow<'_, str>> {
         let functions = self.symbols.iter().map(move |Symbol { function, file, line, .. }| {
-            let file = file.as_deref().filter(|_| self.kind == FrameKind::Python);
+            let file = file.as_deref().filter(|_| self.kind.is_managed());
             match file.and_then(|path| path.rsplit('/').next()) {
                 Some(file) if with_line && *line != 0 => format!("{function} ({file}:{line})").into(),
                 Some(file) => format!("{function} ({file})").into(),

@@ -119,6 +119,6 @@ pub struct UnwindTables {
     pub eh_frame: Section,
     /// `.debug_frame`.
     pub debug_frame: Section,
-    /// The frame sizes of Go code, as `docs/capture-format.md` describes them.
-    pub(crate) go_frames: Section,
+    /// The frame sizes of code that a runtime describes by itself, as in `docs/capture-format.md`.
+    pub frame_table: Section,
 }

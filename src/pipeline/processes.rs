@@ -59,7 +59,13 @@ impl Processes {
                 Arc::make_mut(&mut self.process(pid).space).insert(mapping.clone());
             }
             Change::Labelled(labels) => self.process(pid).labels = Some(labels.clone()),
-            Change::Compiled(_) => {}
+            Change::Compiled(routines) => {
+                for routine in routines.iter() {
+                    if self.space(pid).is_changed_by(routine) {
+                        Arc::make_mut(&mut self.process(pid).space).add_routine(routine);
+                    }
+                }
+            }
             Change::Exited => {
                 let process = self.process(pid);
                 if process.thread(tid).exited.replace(event.time).is_none() {

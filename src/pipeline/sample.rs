@@ -7,7 +7,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{
-    Catalog, FileCall, FileOffset, Interpreted, Location, MemoryRange, ModuleId, OriginId, Processes,
+    Catalog, FileCall, FileOffset, Location, ManagedStack, MemoryRange, ModuleId, OriginId, Processes,
     RuntimeAddress, Snapshot, StackId, Steps, Task, Time, View, ViewId,
 };
 
@@ -126,8 +126,8 @@ pub struct RawSample {
     pub block: Option<u64>,
     /// The file call that it is of, in the view `io`.
     pub file_call: Option<Box<FileCall>>,
-    /// The Python frames that belong among those of `stack`.
-    pub(crate) interpreted: Option<Arc<Interpreted>>,
+    /// The frames that a language's runtime keeps itself. They are merged among those of `stack`.
+    pub managed: Option<Arc<ManagedStack>>,
 }
 
 impl RawSample {
@@ -145,7 +145,7 @@ impl RawSample {
             kernel: Vec::new(),
             block: None,
             file_call: None,
-            interpreted: None,
+            managed: None,
         }
     }
 }
@@ -182,7 +182,7 @@ pub struct Frame {
     /// data. If that holds of all its frames, a capture leaves a sample's other data out.
     pub(crate) follows_addresses: bool,
     /// Where its part of the stack ends, which is where that of its callee begins; 0 if unknown.
-    pub(crate) stack_pointer: u64,
+    pub stack_pointer: u64,
 }
 
 impl Frame {

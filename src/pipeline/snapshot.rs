@@ -106,20 +106,23 @@ impl MemoryRange {
     }
 }
 
-/// The state of a thread of Go's, which moves between a goroutine's stack and its own.
+/// The state of a thread that switches between a coroutine's stack and its own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Goroutine {
-    /// The bounds of the goroutine's stack; 0 if the thread runs none.
+#[expect(clippy::exhaustive_structs, reason = "a capture has these five words")]
+pub struct Coroutine {
+    /// The lowest address of the coroutine's stack; 0 if the thread runs none.
     pub low: u64,
+    /// The end of that stack.
     pub high: u64,
-    /// Where the goroutine goes on, if the thread has left its stack.
+    /// The program counter at which the coroutine resumes, if the thread has left its stack.
     pub pc: u64,
+    /// The stack pointer with which it resumes.
     pub sp: u64,
-    /// Where the thread left its own stack.
+    /// The stack pointer with which the thread left its own stack.
     pub system_sp: u64,
 }
 
-impl Goroutine {
+impl Coroutine {
     pub(crate) fn from_words([low, high, pc, sp, system_sp]: [u64; 5]) -> Self {
         Self { low, high, pc, sp, system_sp }
     }
@@ -136,9 +139,10 @@ impl Goroutine {
 pub struct Snapshot {
     registers: Registers,
     memory: Vec<MemoryRange>,
-    pub(crate) goroutine: Option<Goroutine>,
+    /// Set if the thread's runtime switches stacks.
+    pub coroutine: Option<Coroutine>,
     /// Whether the program counter is a return address, so that the frame is at the call before it.
-    pub(crate) is_after_call: bool,
+    pub is_after_call: bool,
 }
 
 impl Snapshot {
@@ -148,15 +152,15 @@ impl Snapshot {
         memory.sort_by_key(|range| (range.start, std::cmp::Reverse(range.end())));
         // A signal stack can lie within the stack that was interrupted.
         memory.dedup_by(|later, earlier| later.end() <= earlier.end());
-        Self { registers, memory, goroutine: None, is_after_call: false }
+        Self { registers, memory, coroutine: None, is_after_call: false }
     }
 
     pub(crate) fn after_call(self, is_after_call: bool) -> Self {
         Self { is_after_call, ..self }
     }
 
-    pub(crate) fn on(self, goroutine: Option<Goroutine>) -> Self {
-        Self { goroutine, ..self }
+    pub(crate) fn with_coroutine(self, coroutine: Option<Coroutine>) -> Self {
+        Self { coroutine, ..self }
     }
 
     /// The user-space registers.

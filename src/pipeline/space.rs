@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{FileOffset, Module, RuntimeAddress, Site};
+use super::{FileOffset, FrameLayout, Module, Routine, RuntimeAddress, Site};
 
 /// A stretch of executable memory.
 #[derive(Clone, Debug)]
@@ -46,6 +46,8 @@ impl Mapping {
 #[derive(Clone, Debug, Default)]
 pub struct AddressSpace {
     by_start: BTreeMap<RuntimeAddress, Mapping>,
+    /// The generated code that has frame layouts, by its start. None overlap.
+    routines: BTreeMap<RuntimeAddress, Routine>,
 }
 
 impl AddressSpace {
@@ -69,7 +71,34 @@ impl AddressSpace {
             }
             self.by_start.extend(tail.map(|tail| (tail.start, tail)));
         }
+        self.remove_routines(mapping.start, mapping.end);
         self.by_start.insert(mapping.start, mapping);
+    }
+
+    /// Whether adding `routine` can change any frame layout.
+    pub(super) fn is_changed_by(&self, routine: &Routine) -> bool {
+        !self.routines.is_empty() || !routine.parts.is_empty()
+    }
+
+    /// Adds the frame layouts of `routine`, and drops those of the code that it replaces.
+    pub fn add_routine(&mut self, routine: &Routine) {
+        self.remove_routines(routine.start, RuntimeAddress(routine.start.0.saturating_add(routine.length)));
+        if routine.length > 0 && routine.parts.iter().any(|part| part.layout.is_some()) {
+            self.routines.insert(routine.start, routine.clone());
+        }
+    }
+
+    fn remove_routines(&mut self, start: RuntimeAddress, end: RuntimeAddress) {
+        while let Some((&old, routine)) = self.routines.range(..end).next_back()
+            && old.0.saturating_add(routine.length) > start.0
+        {
+            self.routines.remove(&old);
+        }
+    }
+
+    /// The frame of the generated code at `address`, if its routine gives that.
+    pub fn frame_layout(&self, address: RuntimeAddress) -> Option<FrameLayout> {
+        self.routines.range(..=address).next_back()?.1.part(address.0)?.layout
     }
 
     /// The mapping that covers `address`.

@@ -118,17 +118,21 @@ struct Stacks<'a> {
 
 impl<'a> Stacks<'a> {
     fn new(tracks: &'a Tracks<'a>, file: &mut fx::Profile) -> Self {
-        let [native, python, kernel] = [
-            ("Native", CategoryColor::Yellow),
-            ("Python", CategoryColor::Green),
-            ("Kernel", CategoryColor::Orange),
-        ]
-        .map(|(name, color)| file.add_category(name, color));
+        let native = file.add_category("Native", CategoryColor::Yellow);
+        let mut managed = FxHashMap::default();
+        for language in
+            crate::runtimes::languages().chain(tracks.locations.iter().filter_map(|it| it.kind.language()))
+        {
+            managed
+                .entry(language)
+                .or_insert_with(|| file.add_category(language.name(), CategoryColor::Green));
+        }
+        let kernel = file.add_category("Kernel", CategoryColor::Orange);
         let frames = tracks.locations.iter().map(|location| {
             let category = match location.kind {
                 FrameKind::Native => native,
                 FrameKind::Kernel => kernel,
-                FrameKind::Python => python,
+                FrameKind::Managed(language) => managed[language],
                 _ => fx::CategoryHandle::OTHER,
             };
             let frame = |name: std::borrow::Cow<'_, str>| FrameInfo {

@@ -6,15 +6,14 @@ use std::sync::Arc;
 use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 use rustc_hash::FxHashMap;
 
-use super::cython::{self, Cython};
+use super::closures;
 use super::demangle::demangle;
 use super::dwarf::{Companions, Dwarf, SourceFrame};
 use super::plt::Plt;
 use super::symtab::{Functions, Listed, SymbolSection};
-use super::{closures, go};
 use crate::formats::elf::{Elf, ElfError, SectionInfo};
-use crate::formats::pclntab::Pclntab;
 use crate::pipeline::{ElfAddress, FileOffset, Segment, Symbol};
+use crate::runtimes::{BUILT_IN, Names};
 
 /// Demangles each name once, and shares its text among the many addresses that have it.
 #[derive(Default)]
@@ -34,13 +33,12 @@ pub(crate) struct ElfSymbols {
     files: Vec<Elf>,
     /// The debug file's comes first.
     tables: Vec<Functions>,
-    go: Option<Pclntab>,
-    /// Read when it is first needed, which in a Go program it may never be.
+    /// What each language's runtime knows of its code.
+    runtimes: Vec<Box<dyn Names>>,
+    /// Read when it is first needed, which it may never be if a runtime names the code.
     dwarf: Result<Option<Dwarf>, Arc<dyn Companions>>,
     stub_sections: Vec<SectionInfo>,
     plt: Option<Plt>,
-    /// Read when the first of its symbols is met.
-    cython: Option<Cython>,
     texts: Texts,
     /// Damage costs the names in the damaged part only. This is the first that was met.
     problem: Option<ElfError>,
@@ -60,10 +58,10 @@ impl ElfSymbols {
             noting(&mut problem, SymbolSection::read(file, section)).map(Functions::new)
         });
         let tables = tables.collect();
-        let go = noting(&mut problem, Pclntab::read(&files[0])).flatten();
+        let runtimes = BUILT_IN.iter().filter_map(|it| noting(&mut problem, it.names(&files[0]))?).collect();
         let stub_sections = Plt::sections(&files[0]).cloned().collect();
         let (dwarf, texts) = (Err(companions), Texts::default());
-        Self { stub_sections, files, tables, go, dwarf, plt: None, cython: None, texts, problem }
+        Self { stub_sections, files, tables, runtimes, dwarf, plt: None, texts, problem }
     }
 
     /// Whether it has more names than those that the dynamic linker needs.
@@ -91,16 +89,9 @@ impl ElfSymbols {
         if let Some(stub) = self.stub(address) {
             return vec![stub];
         }
-        if let Some(frames) = self.go.as_ref().and_then(|go| go::frames(go, address)) {
-            let mut text = |text: &[u8]| self.texts.function(&String::from_utf8_lossy(text));
-            let symbol = |it: go::Frame<'_>| Symbol {
-                function: text(it.function),
-                file: it.file.map(&mut text),
-                line: it.line,
-                start_file: None,
-                start_line: it.start_line,
-            };
-            return frames.into_iter().map(symbol).collect();
+        let mut text = |text: &[u8]| self.texts.function(&String::from_utf8_lossy(text));
+        if let Some(symbols) = self.runtimes.iter().find_map(|it| it.symbols(address, &mut text)) {
+            return symbols;
         }
         if let Err(companions) = &self.dwarf {
             let read = |file| noting(&mut self.problem, Dwarf::read(file, companions))?;
@@ -114,21 +105,14 @@ impl ElfSymbols {
             }),
             _ => combine(Vec::new(), listed, texts),
         };
-        if symbols.iter().any(|symbol| symbol.function.starts_with(cython::PREFIX)) {
-            self.cython().rename(&mut symbols);
+        let mut search = |text: &str| {
+            let names = self.tables.iter_mut().flat_map(Functions::all_names);
+            names.filter(|name| name.contains(text)).map(|name| demangle(&name)).collect()
+        };
+        for runtime in &mut self.runtimes {
+            noting(&mut self.problem, runtime.rename(&self.files[0], &mut symbols, &mut search));
         }
         symbols
-    }
-
-    fn cython(&mut self) -> &Cython {
-        self.cython.get_or_insert_with(|| {
-            let binary = &self.files[0];
-            let constants =
-                binary.section(".rodata").and_then(|it| noting(&mut self.problem, binary.read(it)));
-            let names = self.tables.iter_mut().flat_map(Functions::all_names);
-            let names = names.filter(|name| name.contains(cython::PREFIX)).map(|name| demangle(&name));
-            Cython::new(constants.as_deref().map_or(&[], AsRef::as_ref), names)
-        })
     }
 
     fn stub(&mut self, address: ElfAddress) -> Option<Symbol> {

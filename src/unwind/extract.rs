@@ -3,8 +3,8 @@
 use gimli::{BaseAddresses, EhFrameHdr, LittleEndian, UnwindSection};
 
 use crate::formats::elf::{Elf, ElfError};
-use crate::formats::pclntab::Pclntab;
 use crate::pipeline::{Arch, ElfAddress, Section, UnwindTables};
+use crate::runtimes::BUILT_IN;
 
 /// The file's tables, or `None` if it holds code for an architecture that cannot be unwound.
 /// Stripping moves `.debug_frame` to the `debug` file, which may take long to find while samples
@@ -28,21 +28,20 @@ pub(crate) fn unwind_tables(
             None => missing?.unwrap_or_default(),
         },
     };
-    // The symbolizer reports damage to these, and `.eh_frame` serves without them.
-    let go_frames = Pclntab::read(elf).ok().flatten().map(|table| super::go::frame_table(&table));
+    let frame_table = BUILT_IN.iter().find_map(|it| it.frame_table(elf));
     let debug_frame = |elf: &Elf| section(elf, ".debug_frame").ok().flatten();
     let of_debug_file = || {
         let text = elf.section(".text")?.addresses();
         debug_frame(&super::native::leaves_code_out(&eh_frame, arch, &elf.code, text).then(debug)??)
     };
-    let debug_frame = go_frames.is_none().then(|| debug_frame(elf).or_else(of_debug_file));
+    let debug_frame = frame_table.is_none().then(|| debug_frame(elf).or_else(of_debug_file));
     Ok(Some(UnwindTables {
         arch,
         segments: elf.code.clone(),
         entry: elf.entry,
         eh_frame,
         debug_frame: debug_frame.flatten().unwrap_or_default(),
-        go_frames: go_frames.unwrap_or_default(),
+        frame_table: frame_table.unwrap_or_default(),
     }))
 }
 

@@ -1,4 +1,4 @@
-//! The aggregator of a watch, in which each dump of the threads or goroutines replaces the last.
+//! The aggregator of a watch, in which each dump of the threads or tasks replaces the last.
 
 use crate::pipeline::{Aggregator, Catalog, Event, Sums, SymbolizedSample, ViewId};
 

@@ -9,7 +9,7 @@ use super::deaths::Death;
 use crate::linux::bpf::loading;
 use crate::pipeline::{Time, ViewId};
 use crate::sources::live::ebpf::object::{Object, Record};
-use crate::sources::live::sampling::{Hint, Plan, Report, Reports};
+use crate::sources::live::sampling::{Plan, Report, Reports};
 
 static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("lifecycle");
 
@@ -37,10 +37,6 @@ impl LifecycleTracer {
             }
             Ok(Self { object, view })
         })
-    }
-
-    pub(super) fn hint(&mut self, pid: u32, hint: &Hint) {
-        self.object.hint(pid, hint);
     }
 
     pub(super) fn descriptor(&self) -> BorrowedFd<'_> {

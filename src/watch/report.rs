@@ -43,8 +43,8 @@ pub(super) fn write(
     targets: &TargetState,
     dump_age: Option<Duration>,
 ) -> io::Result<Report> {
-    let has_native = targets.flush.go_pids.is_empty()
-        || summary.processes.keys().any(|pid| !targets.flush.go_pids.contains(pid));
+    let has_native = targets.flush.runtime_pids.is_empty()
+        || summary.processes.keys().any(|pid| !targets.flush.runtime_pids.contains(pid));
     trim(&mut profile, summary, targets, has_native);
     let (mut draft, mut profiles, mut all_notes) = (folder.draft()?, Map::new(), Vec::new());
     let tags = profile.tags_mut().clone();
@@ -107,12 +107,13 @@ fn notes(table: &Table, targets: &TargetState, has_native: bool, dump_age: Optio
         }
         _ => {}
     }
-    notes
-        .extend(targets.flush.go_gaps.iter().filter(|(name, _)| *name == view).map(|(_, text)| text.clone()));
+    notes.extend(
+        targets.flush.runtime_gaps.iter().filter(|(name, _)| *name == view).map(|(_, text)| text.clone()),
+    );
     notes
 }
 
-/// Keeps only the views of a report, and drops the live heap and the goroutines of processes that had ended.
+/// Keeps only the views of a report, and drops the live heap and the tasks of processes that had ended.
 fn trim(profile: &mut Profile, summary: &Summary<'_>, targets: &TargetState, has_native: bool) {
     let is_concerned =
         |pid: &u32| summary.processes.contains_key(pid) || summary.kills.iter().any(|it| it.pid == *pid);
@@ -121,7 +122,7 @@ fn trim(profile: &mut Profile, summary: &Summary<'_>, targets: &TargetState, has
     let tables = profile.tables_mut();
     tables.retain(|table| match table.view.name.as_str() {
         View::THREADS => has_native,
-        View::GOROUTINE => !targets.flush.go_pids.is_empty(),
+        View::GOROUTINE => !targets.flush.runtime_pids.is_empty(),
         _ => place(table).is_some(),
     });
     tables.sort_by_key(place);

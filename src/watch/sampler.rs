@@ -13,9 +13,9 @@ use crate::linux::clock::now;
 use crate::linux::procfs;
 use crate::linux::procfs::Stat;
 use crate::pipeline::{Event, Location, Processes, RawSample, Stack, Task, Time, View, ViewId};
-use crate::sources::live::go::are_all_go;
+use crate::sources::live::runtimes::all_keep_profiles;
 use crate::sources::live::sampling::{
-    Hint, LiveError, PeriodicTask, Report, Reports, Sampler, Scope, Setup, SideRings,
+    LiveError, PeriodicTask, Report, Reports, Sampler, Scope, Setup, SideRings,
 };
 use crate::sources::live::waiting::{ThreadDump, open_waits};
 use crate::sources::live::{Live, Mode, heap};
@@ -49,19 +49,19 @@ pub(super) fn open(
     monitor: Sender<TargetEvent>,
 ) -> Result<(), LiveError> {
     let (plan, kernel, is_own) = (setup.plan, setup.kernel, options.heap.is_own());
-    let is_go = are_all_go(plan.scope.pids());
+    let has_own_profiles = all_keep_profiles(plan.scope.pids());
     let mut gaps = Vec::new();
     let mut tolerate = |views: &[&'static str], error: LiveError| match error {
         // The run is opened again without eBPF.
         LiveError::Ebpf(_) if kernel.is_some() => Err(error),
-        _ if is_go => Ok(()),
+        _ if has_own_profiles => Ok(()),
         _ => {
             gaps.extend(views.iter().map(|view| (*view, error.to_string())));
             Ok(())
         }
     };
-    // Go's runtime keeps its own records of waits, by goroutine.
-    if options.chosen_modes().any(|mode| mode == Mode::OffCpu) && !is_go {
+    // Such a runtime keeps its own records of waits, by task.
+    if options.chosen_modes().any(|mode| mode == Mode::OffCpu) && !has_own_profiles {
         open_waits(setup, View::OFF_CPU).or_else(|it| tolerate(&[View::BLOCK, View::MUTEX], it))?;
     }
     match heap::open_native(setup, &options.heap) {
@@ -80,7 +80,7 @@ pub(super) fn open(
     if is_own {
         let cause = "a process that watches itself records only its heap and its threads";
         gaps.extend([View::BLOCK, View::MUTEX, View::THREAD_CREATE].map(|view| (view, cause.into())));
-    } else if lifecycle.is_none() && !is_go {
+    } else if lifecycle.is_none() && !has_own_profiles {
         gaps.push((View::THREAD_CREATE, "it takes eBPF, and so root, or CAP_BPF and CAP_PERFMON".into()));
     }
 
@@ -146,11 +146,6 @@ impl Sampler for WatchSampler {
                 let _ = self.monitor.send(TargetEvent::Running(tasks));
             }
         });
-    }
-
-    fn hint(&mut self, pid: u32, hint: &Hint) {
-        self.lifecycle.iter_mut().for_each(|it| it.hint(pid, hint));
-        self.dump.iter_mut().for_each(|it| it.hint(pid, hint));
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {

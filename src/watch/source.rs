@@ -1,7 +1,7 @@
 //! The source of a watch: a live source whose views are those of a report, for any language.
 //!
-//! Time off the CPU becomes `block`, and a Go process has its runtime's records instead. Threads and
-//! goroutines are dumped at each flush, and each dump ends in [`Event::GaugeRead`].
+//! Time off the CPU becomes `block`, and a runtime that keeps its own profiles gives those instead.
+//! Threads and tasks are dumped at each flush, and each dump ends in [`Event::GaugeRead`].
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::{Receiver, Sender};
@@ -9,13 +9,14 @@ use std::time::Duration;
 
 use super::targets::{Flush, TargetEvent};
 use crate::pipeline::{BoxError, Change, Control, Event, Flow, Source, Task, TaskEvent, Time, View, ViewId};
+use crate::runtimes::ProfileKind;
 use crate::sources::LiveSource;
-use crate::sources::live::go::{Gophers, Moment, Sum};
+use crate::sources::live::runtimes::RuntimeProfiles;
 use crate::sources::live::sampling::PeriodicTask;
 
-/// A Go process's records end with it, so they are read all along.
+/// A runtime's own profiles end with its process, so they are read all along.
 const SUMS_INTERVAL: Duration = Duration::from_millis(100);
-const GOROUTINES_INTERVAL: Duration = Duration::from_secs(1);
+const TASKS_INTERVAL: Duration = Duration::from_secs(1);
 /// How long an ended process keeps its heap, for the report of its end, while the watch goes on looking.
 const HEAP_RETENTION: Duration = Duration::from_secs(5);
 
@@ -27,9 +28,9 @@ pub(super) struct WatchSource {
     names: Vec<String>,
     /// The recording's first events, until they are read.
     header: Vec<Event>,
-    gophers: Gophers,
+    profiles: RuntimeProfiles,
     sums: PeriodicTask,
-    goroutines: PeriodicTask,
+    tasks: PeriodicTask,
     /// The exits of main threads, by pid, with the time at which the process last ran. They are held back,
     /// since the pipeline can free the heap of a process only before it has ended.
     exits: BTreeMap<u32, Time>,
@@ -54,21 +55,21 @@ impl WatchSource {
         names.extend(missing.iter().map(|view| view.name.clone()));
         header.splice(after_views..after_views, missing.into_iter().map(|it| Event::View(Box::new(it))));
         Self {
+            profiles: RuntimeProfiles::new(source.runtimes().clone()),
             source,
             monitor,
             handled: (handled, Time(0)),
             names,
             header,
-            gophers: Gophers::new(),
             sums: PeriodicTask::every(SUMS_INTERVAL),
-            goroutines: PeriodicTask::every(GOROUTINES_INTERVAL),
+            tasks: PeriodicTask::every(TASKS_INTERVAL),
             exits: BTreeMap::new(),
             time: Time(0),
             is_dumping: false,
         }
     }
 
-    /// The id of one of Go's views, or of `threads`.
+    /// The id of one of a report's views.
     pub(super) fn view(&self, name: &str) -> ViewId {
         ViewId(self.names.iter().position(|it| it == name).expect("it is declared") as u32)
     }
@@ -78,7 +79,7 @@ impl WatchSource {
         match &mut event {
             Event::Sample(sample) => match self.names[sample.view.0 as usize].as_str() {
                 View::BLOCK | View::MUTEX | View::THREAD_CREATE
-                    if sample.task.is_some_and(|task| self.gophers.contains(task.pid)) =>
+                    if sample.task.is_some_and(|task| self.profiles.contains(task.pid)) =>
                 {
                     return;
                 }
@@ -97,11 +98,11 @@ impl WatchSource {
                     return;
                 }
                 Change::Exec(_) | Change::BornOf(_) => self.release(task.pid, events),
-                Change::Mapped(mapping) => self.gophers.notice(task.pid, mapping),
+                Change::Mapped(mapping) => self.profiles.notice(task.pid, mapping),
                 _ => {}
             },
             Event::Task(TaskEvent { task, change: Change::Mapped(it), .. }) => {
-                self.gophers.notice(task.pid, it)
+                self.profiles.notice(task.pid, it)
             }
             _ => {}
         }
@@ -110,7 +111,7 @@ impl WatchSource {
 
     /// A report is about what takes memory now, so the heap of an ended process is freed.
     fn release(&mut self, pid: u32, events: &mut Vec<Event>) {
-        self.gophers.forget(pid);
+        self.profiles.forget(pid);
         if self.exits.remove(&pid).is_some() {
             let exit = TaskEvent::new(self.time, Task::leader(pid), Change::Exited);
             events.extend([Event::FreedAll(pid), Event::Task(exit)]);
@@ -128,22 +129,23 @@ impl WatchSource {
         due.map(|(pid, _)| *pid).collect::<Vec<_>>().into_iter().for_each(|pid| self.release(pid, events));
     }
 
-    /// With `is_for_report`, it reads everything now, adds the goroutines, and tells the monitor.
-    fn read_go(&mut self, is_for_report: bool, events: &mut Vec<Event>) {
+    /// With `is_for_report`, it reads everything now, adds the tasks, and tells the monitor.
+    fn read_runtimes(&mut self, is_for_report: bool, events: &mut Vec<Event>) {
         let sums = [
-            (View::ALLOCS, Sum::Heap(Moment::Now)),
-            (View::BLOCK, Sum::Block),
-            (View::MUTEX, Sum::Mutex),
-            (View::THREAD_CREATE, Sum::ThreadCreations),
+            (View::ALLOCS, ProfileKind::HeapWithPending),
+            (View::BLOCK, ProfileKind::Block),
+            (View::MUTEX, ProfileKind::Mutex),
+            (View::THREAD_CREATE, ProfileKind::ThreadCreations),
         ];
         let sums = sums.map(|(name, sum)| (name, self.view(name), sum));
-        let (goroutine, threads) = (self.view(View::GOROUTINE), self.view(View::THREADS));
-        let (gophers, targets, time) = (&mut self.gophers, self.source.targets(), self.time);
+        let (tasks, threads) = (self.view(View::GOROUTINE), self.view(View::THREADS));
+        let (profiles, targets, time) = (&mut self.profiles, self.source.targets(), self.time);
         self.sums.run(is_for_report, || {
-            let samples = sums.iter().flat_map(|(_, view, sum)| gophers.sum(*sum, (*view, time), targets));
+            let samples =
+                sums.iter().flat_map(|(_, view, sum)| profiles.changes(*sum, (*view, time), targets));
             events.extend(samples.map(Event::Sample));
         });
-        self.goroutines.run(is_for_report, || gophers.count_goroutines(goroutine, targets));
+        self.tasks.run(is_for_report, || profiles.count_tasks(tasks, targets));
         if !is_for_report {
             return;
         }
@@ -151,16 +153,16 @@ impl WatchSource {
             Event::Sample(sample) if sample.view == threads => Some(sample),
             _ => None,
         });
-        let dump = gophers.goroutines((goroutine, time), &threads.collect::<Vec<_>>());
-        events.extend(dump.into_iter().map(Event::Sample).chain([Event::GaugeRead(goroutine)]));
+        let dump = profiles.tasks((tasks, time), &threads.collect::<Vec<_>>());
+        events.extend(dump.into_iter().map(Event::Sample).chain([Event::GaugeRead(tasks)]));
 
         let views = sums.map(|(name, view, _)| (name, view));
-        let views = views.into_iter().chain([(View::HEAP, views[0].1), (View::GOROUTINE, goroutine)]);
-        let lacks = |(name, view)| gophers.lacks(view, name, |_| true).into_iter().map(move |it| (name, it));
+        let views = views.into_iter().chain([(View::HEAP, views[0].1), (View::GOROUTINE, tasks)]);
+        let lacks = |(name, view)| profiles.lacks(view, name, |_| true).into_iter().map(move |it| (name, it));
         let _ = self.monitor.send(TargetEvent::Flushed(Flush {
             ended: self.exits.keys().copied().filter(|pid| !targets.is_running(*pid)).collect(),
-            go_pids: gophers.pids().collect(),
-            go_gaps: views.flat_map(lacks).collect(),
+            runtime_pids: profiles.pids().collect(),
+            runtime_gaps: views.flat_map(lacks).collect(),
         }));
     }
 }
@@ -178,7 +180,7 @@ impl Source for WatchSource {
             }
         };
         self.release_reported(events);
-        self.read_go(was_dumping || end.is_some(), events);
+        self.read_runtimes(was_dumping || end.is_some(), events);
         events.extend(end);
         flow
     }

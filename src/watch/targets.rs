@@ -23,8 +23,8 @@ pub(super) enum TargetEvent {
 pub(super) struct Flush {
     /// Processes that have ended, but whose heap is still in the profile.
     pub ended: BTreeSet<u32>,
-    pub go_pids: BTreeSet<u32>,
-    pub go_gaps: Gaps,
+    pub runtime_pids: BTreeSet<u32>,
+    pub runtime_gaps: Gaps,
 }
 
 /// The sum of the events so far.

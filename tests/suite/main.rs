@@ -9,6 +9,7 @@ mod fixtures;
 mod formats;
 #[cfg(feature = "cli")]
 mod functions;
+mod generated_code;
 mod heap;
 mod io;
 #[cfg(feature = "cli")]

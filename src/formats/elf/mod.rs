@@ -224,10 +224,6 @@ impl Elf {
         self.section_damage.is_none() && self.length() <= self.contents.size()
     }
 
-    pub(crate) fn is_go(&self) -> bool {
-        self.is_64 && self.endian == Endianness::Little && self.section(".go.buildinfo").is_some()
-    }
-
     /// Roughly the unpacked size of all that has to do with names.
     pub(crate) fn debug_bytes(&self) -> u64 {
         let prefixes = [&b".debug_"[..], b".zdebug_", b".symtab", b".dynsym", b".gopclntab"];

@@ -7,13 +7,14 @@ use super::{Elf, ElfError};
 use crate::pipeline::ElfAddress;
 
 impl Elf {
-    /// Where each of `names` is defined, by the full symbol table of a 64-bit file.
+    /// Where each of `names` is defined, by the symbol table `table` of a 64-bit file.
     pub(crate) fn addresses_of<const N: usize>(
         &self,
+        table: &str,
         names: [&str; N],
     ) -> Result<[Option<ElfAddress>; N], ElfError> {
         let mut found = [None; N];
-        let table = self.section(".symtab").filter(|_| self.is_64);
+        let table = self.section(table).filter(|_| self.is_64);
         let Some((table, texts)) = table.and_then(|it| Some((it, self.sections.get(it.link)?))) else {
             return Ok(found);
         };

@@ -7,22 +7,24 @@ use rustc_hash::FxHashMap;
 
 use super::ReelError::{self, Invalid};
 use super::wire::{self, Kind};
-use super::{FrameReader, MAX_BLOB_BYTES, MAX_SLOT_BYTES, MAX_SLOTS, delta, file_call, interpreted};
+use super::{FrameReader, MAX_BLOB_BYTES, MAX_SLOT_BYTES, MAX_SLOTS, delta, file_call, managed};
 use crate::pipeline::{
-    Accumulation, Answer, Arch, Binary, Change, ElfAddress, Event, FileOffset, FrameKind, Free, LabelValue,
-    Labels, Location, Loss, MAX_DEPTH, Mapping, Module, RawSample, Routine, Run, RuntimeAddress, Section,
-    Segment, Snapshot, Stack, Symbol, Task, TaskEvent, Time, Unnamed, UnwindMethod, UnwindTables, ValueType,
-    View, ViewId, Whereabouts,
+    Accumulation, Answer, Arch, Binary, Change, ElfAddress, Event, FileOffset, FrameKind, FrameLayout, Free,
+    LabelValue, Labels, Language, Location, Loss, MAX_DEPTH, Mapping, Module, RawSample, Routine,
+    RoutinePart, Run, RuntimeAddress, Section, Segment, Snapshot, Stack, Symbol, Task, TaskEvent, Time,
+    Unnamed, UnwindMethod, UnwindTables, ValueType, View, ViewId, Whereabouts,
 };
 
 pub(crate) struct Decoder<R> {
     pub frames: FrameReader<R>,
     recording: Option<Recording>,
+    languages: Vec<&'static Language>,
 }
 
 /// What earlier records of the current recording defined.
 #[derive(Default)]
 struct Recording {
+    languages: Vec<&'static Language>,
     time: Time,
     /// The number of values of each view.
     views: Vec<usize>,
@@ -36,8 +38,8 @@ struct Recording {
 }
 
 impl<R: BufRead> Decoder<R> {
-    pub(crate) fn new(frames: FrameReader<R>) -> Self {
-        Self { frames, recording: None }
+    pub(crate) fn new(frames: FrameReader<R>, languages: Vec<&'static Language>) -> Self {
+        Self { frames, recording: None, languages }
     }
 
     /// The next event, or `None` after the end of the last recording.
@@ -47,7 +49,11 @@ impl<R: BufRead> Decoder<R> {
                 (None, None) => return Ok(None),
                 (None, Some(_)) => return Err(ReelError::Cut),
                 (Some(Kind::Start(start)), None) => {
-                    self.recording = Some(Recording { time: Time(start.time), ..Recording::default() });
+                    self.recording = Some(Recording {
+                        time: Time(start.time),
+                        languages: self.languages.clone(),
+                        ..Recording::default()
+                    });
                     Some(Event::Start(Box::new(run(start))))
                 }
                 (Some(_), None) => return Err(Invalid("a record is outside any recording")),
@@ -170,13 +176,9 @@ impl Recording {
                     module,
                 ))
             }
-            wire::Change::Compiled(all) => {
-                let routine = |it: wire::Routine| Routine {
-                    since: it.since.map(Time),
-                    ..Routine::new(RuntimeAddress(it.start), it.length, &it.name)
-                };
-                Change::Compiled(all.routines.into_iter().map(routine).collect())
-            }
+            wire::Change::Compiled(all) => Change::Compiled(
+                all.routines.into_iter().map(|it| self.routine(it)).collect::<Result<_, _>>()?,
+            ),
             wire::Change::Labelled(it) => Change::Labelled(Arc::new(labels(it.labels))),
             wire::Change::Exited(()) => Change::Exited,
         };
@@ -205,11 +207,11 @@ impl Recording {
                     .collect::<Result<_, _>>()?,
             ),
         };
-        let interpreted =
-            record.interpreted.map(|it| interpreted::decode(it, |it| numbered(&self.locations, it)));
+        let managed =
+            record.managed.map(|it| managed::decode(it, &self.languages, |it| numbered(&self.locations, it)));
         Ok(RawSample {
             file_call: record.file_call.map(|it| file_call::decode(*it)),
-            interpreted: interpreted.transpose()?.map(Arc::new),
+            managed: managed.transpose()?.map(Arc::new),
             task: record.task.map(task),
             cpu: record.cpu,
             count: record.count,
@@ -257,19 +259,37 @@ impl Recording {
         Ok(Answer::Names(numbered(&self.modules, record.module)?, found.collect(), unnamed(record.unnamed)))
     }
 
+    fn routine(&self, record: wire::Routine) -> Result<Routine, ReelError> {
+        let parts = record.parts.into_iter().map(
+            |part @ wire::RoutinePart { return_address, frame_pointer, .. }| {
+                Ok(RoutinePart {
+                    offset: part.offset,
+                    layout: part.frame_size.map(|size| FrameLayout { size, return_address, frame_pointer }),
+                    location: part.location.map(|it| numbered(&self.locations, it)).transpose()?,
+                })
+            },
+        );
+        Ok(Routine {
+            since: record.since.map(Time),
+            parts: parts.collect::<Result<_, ReelError>>()?,
+            ..Routine::new(RuntimeAddress(record.start), record.length, &record.name)
+        })
+    }
+
     fn location(&self, record: wire::Location) -> Result<Location, ReelError> {
         let binary = record.path.map(|path| {
             let (path, build_id) = (numbered(&self.texts, path)?, numbered(&self.texts, record.build_id)?);
             Ok::<_, ReelError>(Arc::new(Binary { path, build_id }))
         });
+        let language = managed::decode_language(record.language.as_deref(), &self.languages);
         Ok(Location {
             kind: numbered(
                 &[
                     FrameKind::Native,
                     FrameKind::Kernel,
                     FrameKind::Truncated,
-                    FrameKind::Python,
-                    FrameKind::Task,
+                    FrameKind::Managed(language),
+                    FrameKind::Task(language),
                 ],
                 record.kind,
             )?,
@@ -299,7 +319,7 @@ impl Recording {
             entry: ElfAddress(record.entry),
             eh_frame: section(record.eh_frame)?,
             debug_frame: section(record.debug_frame)?,
-            go_frames: section(record.go_frames)?,
+            frame_table: section(record.frame_table)?,
         };
         Ok(Answer::Tables(numbered(&self.modules, record.module)?, record.found.then(|| Arc::new(tables))))
     }

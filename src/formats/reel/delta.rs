@@ -2,7 +2,7 @@
 //! outer frames, byte for byte and at the same addresses.
 
 use super::{ReelError, wire};
-use crate::pipeline::{Arch, Goroutine, MAX_STACK_BYTES, MemoryRange, Registers, RuntimeAddress, Snapshot};
+use crate::pipeline::{Arch, Coroutine, MAX_STACK_BYTES, MemoryRange, Registers, RuntimeAddress, Snapshot};
 
 const WORD: usize = 8;
 /// Fewer equal words than this cost more as a run than as literals.
@@ -39,7 +39,7 @@ pub(super) fn encode(snapshot: &Snapshot, base: Option<&Snapshot>, slot: u32) ->
         slot,
         machine: registers.arch().elf_machine(),
         pc: registers.pc().0,
-        goroutine: snapshot.goroutine.into_iter().flat_map(Goroutine::words).collect(),
+        coroutine: snapshot.coroutine.into_iter().flat_map(Coroutine::words).collect(),
         after_call: snapshot.is_after_call,
         ..wire::Snapshot::default()
     };
@@ -113,6 +113,10 @@ fn apply(delta: &wire::Snapshot, ranges: &[[u64; 2]], base: Option<&Snapshot>) -
         }
         Some(MemoryRange::new(RuntimeAddress(start), bytes))
     });
-    let goroutine = delta.goroutine.first_chunk().copied().map(Goroutine::from_words);
-    Some(Snapshot::new(registers, memory.collect::<Option<_>>()?).on(goroutine).after_call(delta.after_call))
+    let coroutine = delta.coroutine.first_chunk().copied().map(Coroutine::from_words);
+    Some(
+        Snapshot::new(registers, memory.collect::<Option<_>>()?)
+            .with_coroutine(coroutine)
+            .after_call(delta.after_call),
+    )
 }

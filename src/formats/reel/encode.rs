@@ -8,13 +8,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use sha2::{Digest, Sha256};
 
 use super::wire::{self, Kind};
-use super::{
-    CHUNK_BYTES, FrameWriter, MAX_BLOB_BYTES, MAX_SLOT_BYTES, MAX_SLOTS, delta, file_call, interpreted,
-};
+use super::{CHUNK_BYTES, FrameWriter, MAX_BLOB_BYTES, MAX_SLOT_BYTES, MAX_SLOTS, delta, file_call, managed};
 use crate::pipeline::{
     Accumulation, Answer, Change, Event, FrameKind, LabelValue, Labels, Location, MAX_DEPTH, MAX_STACK_BYTES,
-    Module, ModuleId, RawSample, Run, RuntimeAddress, Section, Snapshot, Stack, Symbol, Task, TaskEvent,
-    Time, UnwindMethod, UnwindTables, ValueType, View,
+    Module, ModuleId, RawSample, Routine, RoutinePart, Run, RuntimeAddress, Section, Snapshot, Stack, Symbol,
+    Task, TaskEvent, Time, UnwindMethod, UnwindTables, ValueType, View,
 };
 
 /// Keeps a record of names well within the limit.
@@ -170,8 +168,8 @@ impl<W: Write> Encoder<W> {
                     FrameKind::Native => 0,
                     FrameKind::Kernel => 1,
                     FrameKind::Truncated => 2,
-                    FrameKind::Python => 3,
-                    FrameKind::Task => 4,
+                    FrameKind::Managed(_) => 3,
+                    FrameKind::Task(_) => 4,
                 },
                 path: binary.map(|binary| self.text(&binary.path)).transpose()?,
                 build_id: binary.map_or(Ok(0), |binary| self.text(&binary.build_id))?,
@@ -179,6 +177,7 @@ impl<W: Write> Encoder<W> {
                 symbols: self.symbols(location.symbols.iter())?,
                 unnamed: location.unnamed.map(|it| it as u32),
                 function_start: location.function_start,
+                language: location.kind.language().and_then(managed::encode_language),
             };
             self.frames.put(Kind::Location(record))?;
         }
@@ -219,7 +218,7 @@ impl<W: Write> Encoder<W> {
             entry: tables.entry.0,
             eh_frame: self.section(&tables.eh_frame)?,
             debug_frame: self.section(&tables.debug_frame)?,
-            go_frames: self.section(&tables.go_frames)?,
+            frame_table: self.section(&tables.frame_table)?,
         })
     }
 
@@ -236,18 +235,32 @@ impl<W: Write> Encoder<W> {
                 module: self.module(&mapping.module)?,
             }),
             Change::Compiled(routines) => {
-                let routines = routines.iter().map(|it| wire::Routine {
-                    start: it.start.0,
-                    length: it.length,
-                    name: it.name.to_string(),
-                    since: it.since.map(|time| time.0),
-                });
-                wire::Change::Compiled(wire::Routines { routines: routines.collect() })
+                let routines = routines.iter().map(|it| self.routine(it)).collect::<io::Result<_>>()?;
+                wire::Change::Compiled(wire::Routines { routines })
             }
             Change::Labelled(all) => wire::Change::Labelled(wire::Labels { labels: labels(all) }),
             Change::Exited => wire::Change::Exited(()),
         };
         Ok(wire::Task { time: self.time(event.time), task: ids(event.task), change: Some(change) })
+    }
+
+    fn routine(&mut self, routine: &Routine) -> io::Result<wire::Routine> {
+        let parts = routine.parts.iter().map(|RoutinePart { offset, layout, location }| {
+            Ok(wire::RoutinePart {
+                offset: *offset,
+                location: location.as_ref().map(|it| self.location(it)).transpose()?,
+                frame_size: layout.map(|it| it.size),
+                return_address: layout.and_then(|it| it.return_address),
+                frame_pointer: layout.and_then(|it| it.frame_pointer),
+            })
+        });
+        Ok(wire::Routine {
+            start: routine.start.0,
+            length: routine.length,
+            name: routine.name.to_string(),
+            since: routine.since.map(|time| time.0),
+            parts: parts.collect::<io::Result<_>>()?,
+        })
     }
 
     fn sample(&mut self, sample: &RawSample) -> io::Result<wire::Sample> {
@@ -267,11 +280,10 @@ impl<W: Write> Encoder<W> {
                 Some(wire::Stack::Named(wire::Numbers { numbers: numbers.collect::<io::Result<_>>()? }))
             }
         };
-        let interpreted =
-            sample.interpreted.as_ref().map(|it| interpreted::encode(it, |it| self.location(it)));
+        let managed = sample.managed.as_ref().map(|it| managed::encode(it, |it| self.location(it)));
         Ok(wire::Sample {
             file_call: sample.file_call.as_deref().map(file_call::encode),
-            interpreted: interpreted.transpose()?,
+            managed: managed.transpose()?,
             view: sample.view.0,
             time: self.time(sample.time),
             task: sample.task.map(ids),

@@ -6,7 +6,7 @@ mod delta;
 mod encode;
 mod file_call;
 mod frames;
-mod interpreted;
+mod managed;
 mod scheduling;
 mod steps;
 mod wire;

@@ -13,6 +13,7 @@ pub(super) struct Record {
 }
 
 #[derive(Clone, PartialEq, Oneof)]
+#[expect(clippy::large_enum_variant, reason = "one record is held at a time")]
 pub(super) enum Kind {
     #[prost(message, tag = "1")]
     Start(Start),
@@ -178,6 +179,23 @@ pub(super) struct Routine {
     /// A time in full, since it is none of the recording's order.
     #[prost(uint64, optional, tag = "4")]
     pub since: Option<u64>,
+    #[prost(message, repeated, tag = "5")]
+    pub parts: Vec<RoutinePart>,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(super) struct RoutinePart {
+    #[prost(uint32, tag = "1")]
+    pub offset: u32,
+    #[prost(uint64, optional, tag = "2")]
+    pub location: Option<u64>,
+    /// Present if the part has a frame layout.
+    #[prost(uint32, optional, tag = "3")]
+    pub frame_size: Option<u32>,
+    #[prost(uint32, optional, tag = "4")]
+    pub return_address: Option<u32>,
+    #[prost(uint32, optional, tag = "5")]
+    pub frame_pointer: Option<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -225,7 +243,7 @@ pub(super) struct Sample {
     #[prost(oneof = "Stack", tags = "9, 10, 11, 12, 30")]
     pub stack: Option<Stack>,
     #[prost(message, optional, tag = "20")]
-    pub interpreted: Option<super::interpreted::Record>,
+    pub managed: Option<super::managed::Record>,
     #[prost(message, optional, boxed, tag = "21")]
     pub file_call: Option<Box<super::file_call::Record>>,
 }
@@ -274,9 +292,9 @@ pub(super) struct Snapshot {
     pub runs: Vec<u32>,
     #[prost(bytes, tag = "8")]
     pub literal: Vec<u8>,
-    /// Empty, or the five words of a thread of Go's.
+    /// Empty, or the five words of a `Coroutine`.
     #[prost(uint64, repeated, tag = "9")]
-    pub goroutine: Vec<u64>,
+    pub coroutine: Vec<u64>,
     /// Whether `pc` is a return address.
     #[prost(bool, tag = "14")]
     pub after_call: bool,
@@ -338,7 +356,8 @@ pub(super) struct Names {
 
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Location {
-    /// 0 for native code, 1 for the kernel, 2 for the mark of a cut stack, 3 for Python, 4 for a task.
+    /// 0 for native code, 1 for the kernel, 2 for the mark of a cut stack, 3 for a managed frame, 4 for a
+    /// task.
     #[prost(uint32, tag = "1")]
     pub kind: u32,
     #[prost(uint32, optional, tag = "2")]
@@ -353,6 +372,8 @@ pub(super) struct Location {
     pub unnamed: Option<u32>,
     #[prost(uint64, optional, tag = "7")]
     pub function_start: Option<u64>,
+    #[prost(string, optional, tag = "8")]
+    pub language: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -371,7 +392,7 @@ pub(super) struct Tables {
     #[prost(message, required, tag = "6")]
     pub debug_frame: Section,
     #[prost(message, required, tag = "7")]
-    pub go_frames: Section,
+    pub frame_table: Section,
     /// The ELF machine number; without it, that of x86-64.
     #[prost(uint32, optional, tag = "8")]
     pub machine: Option<u32>,

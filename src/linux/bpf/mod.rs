@@ -2,11 +2,13 @@
 
 mod iterator;
 mod kernel;
+mod raw_map;
 mod ring;
 pub(crate) mod syscall;
 mod version;
 
 pub(crate) use iterator::{Among, TaskIterator};
 pub(crate) use kernel::{Kernel, Loading, loading};
+pub(crate) use raw_map::RawHashMap;
 pub(crate) use ring::Ring;
 pub use version::KernelVersion;

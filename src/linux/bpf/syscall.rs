@@ -7,6 +7,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use bytemuck::{Pod, Zeroable};
 
 const MAP_UPDATE_ELEM: libc::c_int = 2;
+const MAP_DELETE_ELEM: libc::c_int = 3;
 const PROG_TEST_RUN: libc::c_int = 10;
 const LINK_CREATE: libc::c_int = 28;
 const ITER_CREATE: libc::c_int = 33;
@@ -44,11 +45,20 @@ unsafe fn bpf<T: Pod>(command: libc::c_int, mut attributes: T) -> io::Result<i32
 
 /// Puts `event` at the place of `cpu` in an array of perf events.
 pub(crate) fn set_event(array: BorrowedFd<'_>, cpu: u32, event: BorrowedFd<'_>) -> io::Result<()> {
-    let event = event.as_raw_fd();
-    let (key, value) = (&raw const cpu as u64, &raw const event as u64);
-    // SAFETY: the keys and the values of such an array have four bytes, which are only read.
-    unsafe { bpf(MAP_UPDATE_ELEM, Update { map: array.as_raw_fd() as u32, padding: 0, key, value }) }
-        .map(drop)
+    // SAFETY: the keys and the values of such an array have four bytes.
+    unsafe { set_entry(array, cpu, Some(&event.as_raw_fd().to_ne_bytes())) }
+}
+
+/// Sets a map's entry, or with no `value` deletes it.
+///
+/// # Safety
+///
+/// The map's keys must have four bytes, and its values as many as `value`.
+pub(super) unsafe fn set_entry(map: BorrowedFd<'_>, key: u32, value: Option<&[u8]>) -> io::Result<()> {
+    let (command, value) = value.map_or((MAP_DELETE_ELEM, 0), |it| (MAP_UPDATE_ELEM, it.as_ptr() as u64));
+    let update = Update { map: map.as_raw_fd() as u32, padding: 0, key: &raw const key as u64, value };
+    // SAFETY: the kernel only reads the key and the value, whose sizes the caller vouches for.
+    unsafe { bpf(command, update) }.map(drop)
 }
 
 /// Runs a program for raw tracepoints once, on `cpu`, in whichever task is running there.

@@ -1,4 +1,4 @@
-//! What is in use of heaps whose runtimes count it themselves, as Go's does. Their samples have no
+//! What is in use of heaps whose runtimes count it themselves. Their samples have no
 //! blocks, and are changes to a level.
 
 use rustc_hash::FxHashMap;

@@ -2,7 +2,7 @@
 
 use crate::pipeline::{Accumulation, ValueType, View, ViewId};
 
-/// The place of `inuse_objects` among Go's four values, which `inuse_space` follows.
+/// The place of `inuse_objects` among the four values, which `inuse_space` follows.
 pub(crate) const IN_USE: usize = 2;
 
 const VALUES: [(&str, &str); 4] = [
@@ -22,8 +22,8 @@ impl View {
     /// The name of the view of what was live when the targets held most.
     pub const PEAK: &'static str = "peak";
 
-    /// Allocations, sampled every `period` bytes on average, with Go's four values: `alloc_objects`,
-    /// `alloc_space`, `inuse_objects` and `inuse_space`.
+    /// Allocations, sampled every `period` bytes on average, with the four values of pprof's heap profiles:
+    /// `alloc_objects`, `alloc_space`, `inuse_objects` and `inuse_space`.
     ///
     /// In a recording that has [`heap`](Self::heap) too, the last two values of a sample with a
     /// [`block`](crate::pipeline::RawSample::block) count only until that is freed.

@@ -23,7 +23,7 @@ pub(in crate::pipeline) struct ProfileBuilder {
     provenance: Provenance,
     stacks: StackTree,
     pub files: Files,
-    /// The binaries that ran Python frames.
+    /// The binaries that ran managed frames.
     pub interpreters: BTreeSet<Arc<Binary>>,
 }
 

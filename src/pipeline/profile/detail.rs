@@ -4,9 +4,8 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::plumbing::{is_outer_plumbing, without_plumbing};
 use super::{Profile, ProfileBuilder};
-use crate::pipeline::{Binary, FrameKind, Location, StackId, StackTree, without_line};
+use crate::pipeline::{Binary, Location, StackId, StackTree, without_line};
 
 /// How much of its stacks a profile shows. By default, lines are kept apart and plumbing is hidden.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -14,7 +13,7 @@ use crate::pipeline::{Binary, FrameKind, Location, StackId, StackTree, without_l
 pub struct Detail {
     /// Whether all lines and addresses of a function are one frame.
     pub by_function: bool,
-    /// Whether stacks with Python frames keep the functions by which the interpreter runs them.
+    /// Whether stacks with managed frames keep the functions by which the interpreter runs them.
     pub plumbing: bool,
 }
 
@@ -36,7 +35,10 @@ impl Original {
         plumbing: bool,
         mut number: impl FnMut(usize, Location) -> u32,
     ) -> (StackTree, Vec<StackId>) {
-        let forms = locations.enumerate().map(|(index, location)| {
+        let locations: Vec<_> = locations.collect();
+        let languages: BTreeSet<_> =
+            locations.iter().filter_map(|it| it.kind.language()).filter(|_| !plumbing).collect();
+        let forms = locations.into_iter().enumerate().map(|(index, location)| {
             let mut location = location.clone();
             if self.detail.by_function {
                 let start = location.function_start.unwrap_or(location.offset);
@@ -48,22 +50,25 @@ impl Original {
                     }
                 }
             }
-            let is_python = location.kind == FrameKind::Python;
+            let is_managed = location.kind.is_managed();
             let is_its_own = location.binary.as_ref().is_some_and(|it| self.interpreters.contains(it));
-            let lean = (!plumbing && (is_its_own || is_outer_plumbing(&location)))
-                .then(|| without_plumbing(&location));
-            let lean = lean.map(|left| left.map(|it| number(index, it)));
+            // `None` if no language changes the frame, and `Some(None)` if one hides all of it.
+            let changed = languages.iter().find_map(|it| match (it.hide_plumbing)(&location, is_its_own) {
+                Some(Cow::Borrowed(_)) => None,
+                left => Some(left.map(Cow::into_owned)),
+            });
+            let lean = changed.map(|left| left.map(|it| number(index, it)));
             let whole = number(index, location);
-            (is_python, whole, lean.unwrap_or(Some(whole)))
+            (is_managed, whole, lean.unwrap_or(Some(whole)))
         });
         let forms: Vec<_> = forms.collect();
 
-        // Until a stack has a Python frame, it is not known which of its two forms will be wanted.
+        // Until a stack has a managed frame, it is not known which of its two forms will be wanted.
         let mut tree = StackTree::default();
         let both = stacks.derive((Some(StackId::EMPTY), StackId::EMPTY), |&(whole, lean), index| {
-            let (is_python, whole_frame, lean_frame) = forms[index as usize];
+            let (is_managed, whole_frame, lean_frame) = forms[index as usize];
             (
-                whole.filter(|_| !is_python).map(|caller| tree.push(caller, whole_frame)),
+                whole.filter(|_| !is_managed).map(|caller| tree.push(caller, whole_frame)),
                 lean_frame.map_or(lean, |frame| tree.push(lean, frame)),
             )
         });
@@ -72,7 +77,7 @@ impl Original {
 }
 
 impl Profile {
-    /// Applies `detail`. `interpreters` are the binaries that ran its Python frames.
+    /// Applies `detail`. `interpreters` are the binaries that ran its managed frames.
     pub(in crate::pipeline) fn with_detail(
         self,
         detail: Detail,

@@ -7,7 +7,6 @@ mod files;
 mod functions;
 mod merging;
 mod namesakes;
-mod plumbing;
 mod provenance;
 mod quality;
 mod selection;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::pipeline::{FrameKind, Location, Symbol};
+use crate::pipeline::{Location, Symbol};
 
 /// The endings of the files that are compiled by themselves, and so are known under one path.
 const UNIT_ENDINGS: [&str; 6] = [".c", ".cc", ".cpp", ".cxx", ".S", ".s"];
@@ -30,10 +30,10 @@ pub struct Definition {
 impl Definition {
     /// That of `symbol`, which is one of `location`'s.
     pub(crate) fn of(location: &Location, symbol: &Symbol) -> Self {
-        let of_python = symbol.file.as_ref().filter(|_| location.kind == FrameKind::Python);
+        let of_managed = symbol.file.as_ref().filter(|_| location.kind.is_managed());
         let has_build_id = location.binary.as_ref().is_some_and(|binary| !binary.build_id.is_empty());
         Self {
-            file: of_python.or(symbol.start_file.as_ref()).cloned(),
+            file: of_managed.or(symbol.start_file.as_ref()).cloned(),
             line: if has_build_id { symbol.start_line } else { 0 },
             has_source: symbol.file.is_some(),
         }

@@ -152,7 +152,9 @@ impl StackRedactor {
             }
             redacted
         });
-        Snapshot::new(registers, memory.collect()).on(snapshot.goroutine).after_call(snapshot.is_after_call)
+        Snapshot::new(registers, memory.collect())
+            .with_coroutine(snapshot.coroutine)
+            .after_call(snapshot.is_after_call)
     }
 }
 

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use crate::pipeline::{
-    Answer, Event, Interpreted, Profile, RawSample, Sink, Stack, Steps, UnwindTables, UnwoundSample,
+    Answer, Event, ManagedStack, Profile, RawSample, Sink, Stack, Steps, UnwindTables, UnwoundSample,
 };
 
 /// Gives a sink events with unwound stacks in place of registers and stack memory, and with neither unwind
@@ -25,12 +25,16 @@ impl<S> Scrubbed<S> {
     }
 }
 
-/// Python's frames are among the steps, so only what is said of the thread remains of them.
+/// Managed frames are among the steps, so only what is said of the thread remains of them.
 fn unwound(raw: &RawSample, steps: Steps) -> RawSample {
-    let interpreted = raw.interpreted.as_deref().map(|Interpreted { interpreter, thread, .. }| {
-        Arc::new(Interpreted { interpreter: *interpreter, thread: thread.clone(), ..Interpreted::default() })
+    let managed = raw.managed.as_deref().map(|ManagedStack { language, interpreter, thread, .. }| {
+        Arc::new(ManagedStack {
+            interpreter: *interpreter,
+            thread: thread.clone(),
+            ..ManagedStack::new(language)
+        })
     });
-    RawSample { stack: Stack::Unwound(steps), interpreted, ..raw.clone() }
+    RawSample { stack: Stack::Unwound(steps), managed, ..raw.clone() }
 }
 
 impl<S: Sink> Sink for Scrubbed<S> {

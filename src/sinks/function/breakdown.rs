@@ -7,7 +7,8 @@ use smallvec::SmallVec;
 
 use crate::pipeline::{Column, Cost, Function, Functions, Location, Profile};
 
-/// `name` without its parameters or its Python file, its template arguments, and the kernel's mark.
+/// `name` without its parameters or the file of a managed frame, its template arguments, and the kernel's
+/// mark.
 fn bare(name: &str) -> &str {
     let name = name.trim_end_matches("_[k]").trim_end_matches(" const");
     [('(', ')'), ('<', '>')].into_iter().fold(name, |name, (open, close)| {

@@ -132,7 +132,7 @@ fn add_location<'a>(
 ) {
     let kind = match location.kind {
         FrameKind::Kernel => Kind::Kernel,
-        FrameKind::Python => Kind::Python,
+        FrameKind::Managed(language) => Kind::Managed(language.name()),
         FrameKind::Native if location.symbols.is_empty() => Kind::Unnamed,
         FrameKind::Native => Kind::Native,
         _ => Kind::Mark,
@@ -146,7 +146,7 @@ fn add_location<'a>(
     for (symbol, source) in location.symbols.iter().rev().zip(sources) {
         let file = symbol.file.as_deref().unwrap_or_default();
         let home = match kind {
-            Kind::Python => file.rsplit('/').next().unwrap_or_default(),
+            Kind::Managed(_) => file.rsplit('/').next().unwrap_or_default(),
             _ => location
                 .binary
                 .as_deref()
@@ -155,7 +155,7 @@ fn add_location<'a>(
         };
         let home = match source {
             "" => home.into(),
-            _ if kind == Kind::Python || home.is_empty() => source.into(),
+            _ if location.kind.is_managed() || home.is_empty() => source.into(),
             _ => format!("{source}, {home}").into(),
         };
         numbers.push(names.function(without_line(&symbol.function), home, kind));

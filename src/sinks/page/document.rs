@@ -62,10 +62,16 @@ pub(super) struct Function(pub String, pub String, pub Kind);
 pub(super) enum Kind {
     Native,
     Kernel,
-    Python,
     Unnamed,
     /// A frame that is not code: a task, or the mark of a truncated stack.
     Mark,
+    /// It is written as the name of its language.
+    #[serde(untagged, serialize_with = "lowercase")]
+    Managed(&'static str),
+}
+
+fn lowercase<S: serde::Serializer>(text: &str, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&text.to_lowercase())
 }
 
 #[derive(Default, Serialize)]

@@ -129,7 +129,7 @@ fn sample(
     let (mut chain, mut context) = (Vec::new(), None);
     for (number, depth) in timeline.stacks.frames(sample.stack).zip(0..=MAX_FRAMES) {
         let (address, location) = &timeline.frames[number as usize];
-        if matches!(location.kind, FrameKind::Python | FrameKind::Task) {
+        if location.kind.language().is_some() {
             continue;
         }
         let own = if location.kind == FrameKind::Kernel {

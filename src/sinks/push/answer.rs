@@ -16,7 +16,7 @@ const MAX_REASON_CHARS: usize = 500;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Outcome {
-    Taken,
+    RingSample,
     /// For this reason, and it would be again.
     Refused(String),
     /// For this reason, and perhaps for this long.
@@ -51,7 +51,7 @@ impl Answer {
             }
             200..300 => match self.rejected(protocol) {
                 None => kept("the answer is not of this protocol; check the URL and the protocol"),
-                Some(otlp::Status { number: ..=0, .. }) => Outcome::Taken,
+                Some(otlp::Status { number: ..=0, .. }) => Outcome::RingSample,
                 Some(part) => {
                     Outcome::Refused(said(format!("{} of its profiles: {}", part.number, part.message)))
                 }
@@ -148,8 +148,8 @@ mod tests {
         }
         let partly = Outcome::Refused("status 200: 2 of its profiles: old".into());
         assert_eq!(outcome(200, "", b"\x0a\x07\x08\x02\x12\x03old"), partly);
-        assert_eq!(outcome(200, "", b""), Outcome::Taken);
-        assert_eq!(outcome(200, "", &[&b"\n<\x12\x3a"[..], &[b'w'; 58]].concat()), Outcome::Taken);
+        assert_eq!(outcome(200, "", b""), Outcome::RingSample);
+        assert_eq!(outcome(200, "", &[&b"\n<\x12\x3a"[..], &[b'w'; 58]].concat()), Outcome::RingSample);
     }
 
     #[test]
@@ -178,7 +178,7 @@ mod tests {
         {
             let found = [Protocol::Pyroscope, Protocol::Otlp].map(|protocol| {
                 match answer.outcome(protocol, SystemTime::UNIX_EPOCH) {
-                    Outcome::Taken => "taken",
+                    Outcome::RingSample => "taken",
                     Outcome::Refused(_) => "refused",
                     Outcome::Unavailable(..) => "kept",
                 }

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use super::sampling::{LiveError, Plan, Reports};
 use super::waiting::ThreadDump;
-use super::{Live, go};
+use super::{Live, runtimes};
 use crate::linux::bpf::Kernel;
 use crate::linux::clock::now;
 use crate::pipeline::{Event, Run, Time, View, ViewId};
@@ -27,7 +27,7 @@ pub struct Dump {
     options: Live,
     warning: Option<String>,
     threads: ThreadDump,
-    go_views: Vec<String>,
+    runtime_views: Vec<String>,
 }
 
 impl Dump {
@@ -38,14 +38,14 @@ impl Dump {
         warning: Option<String>,
     ) -> Result<Self, LiveError> {
         let source = if kernel.is_some() { "ebpf" } else { "procfs" };
-        let (threads, go_views) = (ThreadDump::open(plan, kernel)?, vec![View::GOROUTINE.into()]);
-        Ok(Self { plan: plan.clone(), source, options: options.clone(), warning, threads, go_views })
+        let (threads, runtime_views) = (ThreadDump::open(plan, kernel)?, vec![View::GOROUTINE.into()]);
+        Ok(Self { plan: plan.clone(), source, options: options.clone(), warning, threads, runtime_views })
     }
 
     /// Reads these of [`View::of_go`] from Go processes, and not just `goroutine`.
     #[must_use]
     pub fn go_views(self, names: &[&str]) -> Self {
-        Self { go_views: names.iter().copied().map(String::from).collect(), ..self }
+        Self { runtime_views: names.iter().copied().map(String::from).collect(), ..self }
     }
 
     /// A recording with the view `threads`: a sample for each thread, with the label `state`.
@@ -57,13 +57,18 @@ impl Dump {
         let mut events = vec![Event::Start(Box::new(run)), Event::View(Box::new(View::threads()))];
         events.extend(self.warning.clone().map(Event::Warning));
         let mut tracker = self.options.tracker(&self.plan, epoch, &mut events);
-        tracker.hints.drain(..).for_each(|(pid, hint)| self.threads.hint(pid, &hint));
 
         let mut reports = Reports::new();
         self.threads.take(&tracker.threads(), &tracker.processes, ViewId(0), &mut reports);
         let end = now();
         tracker.release(&mut reports, Time(end.0 + 1), &mut events);
-        go::add_views(&self.go_views, end, &tracker.processes, &mut events);
+        runtimes::dump::add_views(
+            &self.plan.runtimes,
+            &self.runtime_views,
+            end,
+            &tracker.processes,
+            &mut events,
+        );
         events.push(Event::End(end));
         events
     }

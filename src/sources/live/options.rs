@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use super::open::{CustomOpen, open_samplers};
 use super::processes::{Tracker, kernel};
+use super::runtimes::RuntimeTable;
 use super::sampling::{LiveError, Plan, Scope, Setup, Target, perf_scope};
 use super::waiting::Limits;
 use super::{CommandLines, ContainerLabels, Dump, Enricher, LiveSource, Mode, Pacing, heap, launch};
@@ -16,6 +17,7 @@ use crate::linux::bpf::Kernel;
 use crate::linux::cpus::ChosenCpus;
 use crate::linux::{cpus, procfs};
 use crate::pipeline::{Budget, Event, MAX_STACK_BYTES, Time, View};
+use crate::runtimes::Runtime;
 use crate::sources::{Counter, IoOptions};
 
 /// The kernel's timers fire at most this often.
@@ -47,6 +49,7 @@ pub struct Live {
     /// By default it depends on whether the enricher was replaced.
     command_lines: Option<CommandLines>,
     has_enricher: bool,
+    runtimes: Vec<&'static dyn Runtime>,
     backend: Backend,
     rate: NonZeroU32,
     wall_rate: Option<NonZeroU32>,
@@ -72,6 +75,7 @@ impl Default for Live {
             enricher: Arc::new(ContainerLabels),
             command_lines: None,
             has_enricher: false,
+            runtimes: Vec::new(),
             backend: Backend::Auto,
             rate: const { NonZeroU32::new(99).unwrap() },
             wall_rate: None,
@@ -163,13 +167,13 @@ impl Live {
     }
 
     /// Has [`Mode::Wall`] look at no more threads than this at a time, chosen at random and weighed
-    /// to stand for the rest; 0 is all. By default only Python's threads have a limit, of 25.
+    /// to stand for the rest; 0 is all. By default only threads with managed frames have a limit, of 25.
     pub fn max_threads_per_sample(mut self, threads: usize) -> Self {
         self.limits.threads = Some(threads);
         self
     }
 
-    /// The same for each process's asyncio tasks and greenlets; 50 by default.
+    /// The same for each process's parked tasks; 50 by default.
     pub fn max_tasks_per_sample(mut self, tasks: usize) -> Self {
         self.limits.tasks = tasks;
         self
@@ -225,6 +229,12 @@ impl Live {
         Self { modes, delay: Duration::ZERO, custom_open: Some(open), ..self.clone() }
     }
 
+    /// Reads the processes that run `runtime` too, beside those of the built-in runtimes.
+    pub fn runtime(mut self, runtime: &'static dyn Runtime) -> Self {
+        self.runtimes.push(runtime);
+        self
+    }
+
     /// Begins to sample what is already running.
     pub fn attach(&self, target: Target) -> Result<LiveSource, LiveError> {
         check_proc()?;
@@ -240,10 +250,10 @@ impl Live {
         if self.modes.contains(&Mode::Heap) {
             live.heap.preload(&mut command, self.stack_bytes.min(MAX_STACK_BYTES))?;
         }
-        let expected = crate::sources::live::processes::python::expected_of(&command);
+        let program = super::program::binary_of(&command);
         launch::spawn_gated(command, |pid| {
-            let mut source = live.open(Scope::Launched(pid, name))?;
-            expected.iter().for_each(|hint| source.hint(pid, hint));
+            let source = live.open(Scope::Launched(pid, name))?;
+            program.iter().for_each(|path| source.runtimes().expect_program(path));
             Ok(source)
         })
     }
@@ -284,7 +294,8 @@ impl Live {
             kernel::describe(epoch.0, events);
         }
         let (scope, enricher) = (plan.scope.clone(), self.enricher.clone());
-        let mut tracker = Tracker::new(scope, enricher, self.chosen_command_lines(), epoch, events);
+        let mut tracker =
+            Tracker::new(plan.runtimes.clone(), scope, enricher, self.chosen_command_lines(), epoch, events);
         tracker.keep_up(epoch.0, events);
         tracker
     }
@@ -307,6 +318,7 @@ impl Live {
             period: period(self.rate)?,
             stack_bytes: self.stack_bytes,
             kernel_stacks: self.kernel_stacks,
+            runtimes: RuntimeTable::new(&self.runtimes),
         })
     }
 

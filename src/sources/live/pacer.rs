@@ -20,7 +20,7 @@ pub enum Pacing {
     /// None.
     Fixed,
     /// Those that read threads from outside: that of [`Mode::Wall`](super::Mode::Wall), and without
-    /// eBPF that of Python's time on the CPU. So that a short run has enough samples, their period
+    /// eBPF that of the managed frames in `on-cpu`. So that a short run has enough samples, their period
     /// grows past its first value only up to a thousandth of the run so far.
     Outside(Budget),
     /// Those, and the sampler of time on the CPU.

@@ -13,7 +13,8 @@ use super::empty::EmptyRun;
 use super::options::period;
 use super::pacer::Pacer;
 use super::processes::{SideBand, Tracker};
-use super::sampling::{Hint, Lifetime, LiveError, Report, Reports, Sampler, Setup};
+use super::runtimes::RuntimeTable;
+use super::sampling::{Lifetime, LiveError, Report, Reports, Sampler, Setup};
 use crate::linux::clock::now;
 use crate::linux::cpus::Hotplug;
 use crate::pipeline::{BoxError, Control, Event, Flow, Processes, Run, Source, Time};
@@ -137,14 +138,13 @@ impl LiveSource {
         std::mem::take(&mut self.ready)
     }
 
-    /// Tells the samplers of a process at once.
-    pub(super) fn hint(&mut self, pid: u32, hint: &Hint) {
-        self.samplers.iter_mut().for_each(|it| it.hint(pid, hint));
-    }
-
     /// The processes that are followed, as of the latest read.
     pub(crate) fn targets(&self) -> &Processes {
         &self.tracker.processes
+    }
+
+    pub(crate) fn runtimes(&self) -> &RuntimeTable {
+        &self.tracker.instances.table
     }
 
     /// Starts or stops the samplers, according to the delay, a pause or a stop.
@@ -268,9 +268,7 @@ impl LiveSource {
         self.side_band.drain(&mut self.pending);
         let complete = self.within_run(complete);
         self.release(complete);
-        for (pid, hint) in self.tracker.hints.drain(..) {
-            self.samplers.iter_mut().for_each(|it| it.hint(pid, &hint));
-        }
+
         let mut look =
             || self.samplers.iter_mut().for_each(|it| it.look(complete, &|| self.tracker.threads()));
         match &mut self.pacer {

@@ -17,7 +17,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use crate::pipeline::{BoxError, Event, Flow, Source};
+use crate::pipeline::{BoxError, Event, Flow, Language, Source};
 use recognise::{Origin, recognise};
 
 /// About how much of a recording is handed on at a time.
@@ -89,6 +89,7 @@ pub struct Replay {
     inputs: VecDeque<Input>,
     /// A recorder may be at its other end.
     has_stream: bool,
+    languages: Vec<&'static Language>,
 }
 
 impl Replay {
@@ -97,11 +98,19 @@ impl Replay {
         Self::default()
     }
 
+    /// Makes a language from outside the crate known to the captures that are added after this call.
+    /// Without it, their managed frames are of [`Language::OTHER`], and no plumbing is hidden.
+    #[must_use]
+    pub fn language(mut self, language: &'static Language) -> Self {
+        self.languages.push(language);
+        self
+    }
+
     /// Adds the recording at `path`, once its beginning has shown it to be one: a capture, a
     /// perf.data file or folder, pprof or folded stacks, each gzipped or not.
     pub fn file(mut self, path: impl AsRef<Path>) -> Result<Self, ReplayError> {
         let path = path.as_ref();
-        let source = open(path)?;
+        let source = open(path, &self.languages)?;
         let is_put_off = !self.inputs.is_empty() && path.is_file();
         self.has_stream |= !path.is_file() && !path.is_dir();
         self.inputs.push_back(if is_put_off { Input::Later(path.into()) } else { Input::Open(source) });
@@ -110,13 +119,18 @@ impl Replay {
 
     /// Adds the recording that `input` holds. Messages call it `name`.
     pub fn reader(mut self, name: &str, input: impl Read + Send + 'static) -> Result<Self, ReplayError> {
-        self.inputs.push_back(Input::Open(recognise(name.into(), Box::new(input), Origin::Stream)?));
+        self.inputs.push_back(Input::Open(recognise(
+            name.into(),
+            Box::new(input),
+            Origin::Stream,
+            &self.languages,
+        )?));
         self.has_stream = true;
         Ok(self)
     }
 }
 
-fn open(path: &Path) -> Result<Box<dyn Source>, ReplayError> {
+fn open(path: &Path, languages: &[&'static Language]) -> Result<Box<dyn Source>, ReplayError> {
     let name = path.display().to_string();
     let failed = |cause| ReplayError::Io { name: name.clone(), cause };
     let (path, parts) = match path.is_dir() {
@@ -131,7 +145,7 @@ fn open(path: &Path) -> Result<Box<dyn Source>, ReplayError> {
     };
     let file = File::open(&path).map_err(failed)?;
     let origin = if path.is_file() { Origin::File(&path, parts) } else { Origin::Stream };
-    recognise(name, Box::new(file), origin)
+    recognise(name, Box::new(file), origin, languages)
 }
 
 /// The files `data.N` into which `perf record --threads` writes each ring.
@@ -154,7 +168,7 @@ impl Source for Replay {
     fn read(&mut self, events: &mut Vec<Event>) -> Result<Flow, BoxError> {
         match self.inputs.pop_front() {
             None => return Ok(Flow::Done),
-            Some(Input::Later(path)) => self.inputs.push_front(Input::Open(open(&path)?)),
+            Some(Input::Later(path)) => self.inputs.push_front(Input::Open(open(&path, &self.languages)?)),
             Some(Input::Open(mut source)) => {
                 if source.read(events)? == Flow::More {
                     self.inputs.push_front(Input::Open(source));

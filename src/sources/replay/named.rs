@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use crate::pipeline::{Binary, FrameKind, Location, Symbol};
+use crate::runtimes::BUILT_IN;
 
 /// About how much text [`with_symbols`] copies for these symbols.
 pub(super) fn copied_bytes(symbols: &[Symbol]) -> usize {
@@ -43,29 +44,7 @@ pub(super) fn with_symbols(mut location: Location, mut symbols: Vec<Symbol>) -> 
         && location.kind == FrameKind::Native
         && location.binary.is_none()
     {
-        location.kind = of_python(symbol).unwrap_or(location.kind);
+        location.kind = BUILT_IN.iter().find_map(|it| it.parse_frame(symbol)).unwrap_or(location.kind);
     }
     Location { symbols, ..location }
-}
-
-/// The kind of a frame that stackreel names as one of Python's. A file and a line in its name are
-/// moved to their fields.
-fn of_python(symbol: &mut Symbol) -> Option<FrameKind> {
-    let is_python = |file: &str| file.ends_with(".py") || file.starts_with("<frozen ") || file == "<string>";
-    if let Some(file) = &symbol.file {
-        return is_python(file).then_some(FrameKind::Python);
-    }
-    let name = &*symbol.function;
-    if name.ends_with(']') && (name.starts_with("[task ") || name.starts_with("[greenlet ")) {
-        return Some(FrameKind::Task);
-    }
-    let (function, place) = name.strip_suffix(')')?.split_once(" (")?;
-    let (file, line) = match place.rsplit_once(':') {
-        Some((file, line)) => (file, line.parse().ok().filter(|_| !line.starts_with(['0', '+']))?),
-        None => (place, 0),
-    };
-    // Only a file's last part is shown, so a name with more would not be written back as it came.
-    (is_python(file) && !file.contains('/')).then_some(())?;
-    *symbol = Symbol { file: Some(file.into()), line, ..Symbol::new(function) };
-    Some(FrameKind::Python)
 }

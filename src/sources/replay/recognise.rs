@@ -12,7 +12,7 @@ use super::{ReplayError, pprof};
 use crate::formats::perf::file::{FileStart, PIPE_HEADER_BYTES};
 use crate::formats::reel;
 use crate::host::HeldFile;
-use crate::pipeline::{Contents, Source};
+use crate::pipeline::{Contents, Language, Source};
 
 const SNIFFED_BYTES: u64 = 512;
 /// The most that a gzipped input may unpack to.
@@ -37,6 +37,7 @@ pub(super) fn recognise(
     name: String,
     mut input: Input,
     origin: Origin<'_>,
+    languages: &[&'static Language],
 ) -> Result<Box<dyn Source>, ReplayError> {
     let failed = |cause| ReplayError::Io { name: name.clone(), cause };
     let mut begins = Vec::new();
@@ -46,7 +47,7 @@ pub(super) fn recognise(
     if begins.is_empty() {
         Err(ReplayError::Empty { name })
     } else if begins.starts_with(&reel::MAGIC[..5]) {
-        Ok(Box::new(Reel::new(name, BufReader::with_capacity(128 << 10, whole))))
+        Ok(Box::new(Reel::new(name, BufReader::with_capacity(128 << 10, whole), languages)))
     } else if let Some(start) = FileStart::parse(&begins) {
         let place = if let Origin::File(path, _) = origin { Some(path) } else { None };
         let (file, parts): (Arc<dyn Contents>, _) = match origin {
@@ -65,6 +66,7 @@ pub(super) fn recognise(
             name,
             Box::new(SizeLimited(unpacked, "it unpacks to over the limit of 4 GiB")),
             Origin::Gzip,
+            languages,
         )
     } else if is_text(&begins) {
         let text = encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(whole);

@@ -4,7 +4,7 @@ use std::io::BufRead;
 
 use super::BATCH_BYTES;
 use crate::formats::reel::{Decoder, FrameReader, ReelError};
-use crate::pipeline::{BoxError, Event, Flow, Source, Time};
+use crate::pipeline::{BoxError, Event, Flow, Language, Source, Time};
 use crate::sources::ReplayError;
 
 pub(super) struct Reel<R> {
@@ -17,8 +17,9 @@ pub(super) struct Reel<R> {
 }
 
 impl<R: BufRead> Reel<R> {
-    pub(super) fn new(name: String, input: R) -> Self {
-        Self { name, decoder: Decoder::new(FrameReader::new(input)), now: None, end: None }
+    pub(super) fn new(name: String, input: R, added: &[&'static Language]) -> Self {
+        let languages = crate::runtimes::languages().chain(added.iter().copied()).collect();
+        Self { name, decoder: Decoder::new(FrameReader::new(input), languages), now: None, end: None }
     }
 
     fn give_up(&mut self, error: ReelError, events: &mut Vec<Event>) -> Result<Flow, BoxError> {

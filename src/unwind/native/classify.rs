@@ -13,7 +13,7 @@ use super::rule::{Recover, Rule};
 use crate::pipeline::{
     Answer, ElfAddress, FileOffset, Module, ModuleId, Need, Section, Segment, UnwindTables,
 };
-use crate::unwind::go::{self, Role};
+use crate::runtimes::frame_table::{self, Role};
 
 /// The cache is emptied when it holds this many addresses.
 const MAX_STRATEGIES: usize = 1 << 18;
@@ -28,8 +28,8 @@ pub(super) enum Strategy {
     FiberRoot,
     /// The CFI gives this rule. The fast walk can apply it if it has a [`FastRule`] too.
     Cfi(Arc<Rule>, Option<FastRule>),
-    /// Go code, whose rule holds unless its role says more.
-    Go(Role, Arc<Rule>, Option<FastRule>),
+    /// A runtime's frame table gives this rule, which holds unless the role is to switch stacks.
+    Table(Role, Arc<Rule>, Option<FastRule>),
     /// Rules inferred from the instructions, best first. One is accepted if its return address follows a
     /// call.
     Inferred(Arc<[Rule]>),
@@ -44,7 +44,7 @@ struct ModuleTables {
     entry: ElfAddress,
     eh_frame: Cfi,
     debug_frame: Cfi,
-    go_frames: Section,
+    frame_table: Section,
     code: Code,
 }
 
@@ -107,7 +107,7 @@ impl Classifier {
             entry: tables.entry,
             eh_frame,
             debug_frame,
-            go_frames: tables.go_frames.clone(),
+            frame_table: tables.frame_table.clone(),
             code,
         })
     }
@@ -205,13 +205,13 @@ impl ModuleTables {
                 rule
             })
         };
-        match go::frame_at(&self.go_frames, address) {
+        match frame_table::frame_at(&self.frame_table, address) {
             None => {}
             Some((Role::Root, _)) => return Ok(Strategy::Root),
             Some((role, size)) => {
-                let rule = self.isa.go_rule(role, size);
+                let rule = self.isa.table_rule(role, size);
                 let fast_rule = FastRule::of(&rule).filter(|_| role == Role::Plain);
-                return Ok(Strategy::Go(role, shared(rule), fast_rule));
+                return Ok(Strategy::Table(role, shared(rule), fast_rule));
             }
         }
         if let Some(rule) =

@@ -128,7 +128,7 @@ impl Walk<'_> {
                     fast_rule
                 }
                 _ => match self.enter(pc, state.sp, is_exact)? {
-                    Some(&(Strategy::Cfi(_, Some(fast_rule)) | Strategy::Go(_, _, Some(fast_rule)))) => {
+                    Some(&(Strategy::Cfi(_, Some(fast_rule)) | Strategy::Table(_, _, Some(fast_rule)))) => {
                         *self.classifier.fast_rules.at(state.sp) = site.zip(Some(fast_rule));
                         fast_rule
                     }

@@ -4,8 +4,8 @@ use super::aarch64::Aarch64;
 use super::code::{Code, Missing};
 use super::rule::Rule;
 use super::x86_64::X86_64;
-use crate::pipeline::{Arch, Goroutine, Registers, RuntimeAddress, Snapshot};
-use crate::unwind::go::Role;
+use crate::pipeline::{Arch, Registers, RuntimeAddress, Snapshot};
+use crate::runtimes::frame_table::Role;
 
 pub(super) fn of(arch: Arch) -> &'static dyn Isa {
     if arch == Arch::Aarch64 { &Aarch64 } else { &X86_64 }
@@ -60,15 +60,6 @@ pub(super) trait Isa: Sync {
     /// The candidate rules at `pc`, best first, or `None` if it is the outermost frame of a thread.
     fn infer(&self, code: &Code, pc: u64, is_exact: bool) -> Result<Option<Vec<Rule>>, Missing>;
 
-    /// The rule for a frame of Go's, of `size` bytes.
-    fn go_rule(&self, role: Role, size: u32) -> Rule;
-
-    /// The caller of a function of Go's that may have switched stacks. `state` follows the walk.
-    fn go_caller(
-        &self,
-        function: (Role, &Rule),
-        callee: (&Registers, bool),
-        state: &mut Option<Goroutine>,
-        memory: &Snapshot,
-    ) -> Option<Registers>;
+    /// The rule for a row of a runtime's frame table.
+    fn table_rule(&self, role: Role, size: u32) -> Rule;
 }

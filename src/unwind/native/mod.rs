@@ -11,20 +11,20 @@ mod aarch64;
 mod cfi;
 mod classify;
 mod code;
-mod cpython;
 mod expression;
 mod fast;
 mod frame_pointers;
 mod isa;
 mod ranges;
 mod rule;
+mod runtimes;
 mod walk;
 mod x86_64;
 
 use std::ops::Range;
 
 use crate::pipeline::{
-    AddressSpace, Arch, Event, Frame, Interpreted, ModuleId, RawSample, Section, Segment, Stack,
+    AddressSpace, Arch, Event, Frame, ManagedStack, ModuleId, RawSample, Section, Segment, Stack,
     UnwindMethod, Unwinder, Unwound,
 };
 use classify::Classifier;
@@ -76,7 +76,7 @@ impl Unwinder for NativeUnwinder {
         space: &AddressSpace,
         frames: &mut Vec<Frame>,
     ) -> Unwound {
-        self.walk(&sample.stack, sample.interpreted.as_deref(), space, frames)
+        self.walk(&sample.stack, sample.managed.as_deref(), space, frames)
     }
 }
 
@@ -84,12 +84,12 @@ impl NativeUnwinder {
     fn walk(
         &mut self,
         stack: &Stack,
-        python: Option<&Interpreted>,
+        managed: Option<&ManagedStack>,
         space: &AddressSpace,
         frames: &mut Vec<Frame>,
     ) -> Unwound {
         let mut walk = Walk::new(&mut self.classifier, space, frames);
-        walk.python = python;
+        walk.managed = managed;
         let result = match (stack, self.method) {
             (Stack::Raw(snapshot), _) if snapshot.registers().arch() == Arch::Other => {
                 Ok(walk.leaf_only(snapshot.registers().pc()))

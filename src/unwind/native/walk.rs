@@ -5,11 +5,12 @@ use std::sync::Arc;
 use super::classify::{Classifier, Strategy};
 use super::isa;
 use super::rule::{Base, Recover, Rule};
+use super::runtimes::{layout_rule, table_caller};
 use crate::pipeline::{
-    AddressSpace, Frame, Interpreted, MAX_DEPTH, Mapping, Need, Registers, RuntimeAddress, Site, Snapshot,
+    AddressSpace, Frame, MAX_DEPTH, ManagedStack, Mapping, Need, Registers, RuntimeAddress, Site, Snapshot,
     Unwound,
 };
-use crate::unwind::go::Role;
+use crate::runtimes::frame_table::Role;
 
 /// How many steps of a walk may fail to move up the stack. An alternate signal stack, `vfork` and `longjmp`
 /// each cause one. More than this many mean that the walk is in a loop.
@@ -21,8 +22,8 @@ pub(super) struct Walk<'a> {
     pub frames: &'a mut Vec<Frame>,
     /// The index in `frames` of this walk's first frame.
     pub base: usize,
-    /// What is known of the process's Python, if it runs one.
-    pub python: Option<&'a Interpreted>,
+    /// The sample's managed frames, if its process runs a runtime that has such.
+    pub managed: Option<&'a ManagedStack>,
     /// The latest frame's mapping, which is mostly the next one's too.
     mapping: Option<&'a Mapping>,
 }
@@ -47,7 +48,7 @@ impl<'a> Walk<'a> {
         space: &'a AddressSpace,
         frames: &'a mut Vec<Frame>,
     ) -> Self {
-        Self { classifier, space, base: frames.len(), frames, python: None, mapping: None }
+        Self { classifier, space, base: frames.len(), frames, managed: None, mapping: None }
     }
 
     pub(super) fn leaf_only(&mut self, pc: RuntimeAddress) -> Unwound {
@@ -90,13 +91,13 @@ impl<'a> Walk<'a> {
             Strategy::Cfi(_, Some(_)) | Strategy::Root | Strategy::Generated | Strategy::Unreadable => false,
             Strategy::Cfi(rule, None) => rule.is_signal_frame,
             Strategy::Inferred(rules) => rules.first().is_some_and(|rule| rule.is_signal_frame),
-            Strategy::Go(role, ..) => *role == Role::SignalReturn,
+            Strategy::Table(role, ..) => *role == Role::SignalReturn,
             Strategy::FiberRoot => true,
         };
         let follows_addresses = match strategy {
             Strategy::Cfi(rule, None) => !is_trampoline && !rule.computes(),
             Strategy::Inferred(_) => !is_trampoline,
-            Strategy::Go(role, ..) => *role == Role::Plain,
+            Strategy::Table(role, ..) => *role == Role::Plain,
             _ => true,
         };
         let site = mapping.site_of(if is_trampoline { pc } else { site });
@@ -114,7 +115,7 @@ impl<'a> Walk<'a> {
 
     fn full(&mut self, snapshot: &Snapshot) -> Result<Unwound, Need> {
         let (mut registers, mut is_exact) = (snapshot.registers().clone(), !snapshot.is_after_call);
-        let (mut may_have_gaps, mut backward_steps, mut goroutine) = (false, 0, snapshot.goroutine);
+        let (mut may_have_gaps, mut backward_steps, mut coroutine) = (false, 0, snapshot.coroutine);
         let (isa, mask) = (isa::of(registers.arch()), registers.arch().address_mask(self.space));
         let step = |rule: &Rule, callee: &Registers| {
             Some((rule.apply(callee, snapshot)?.masked(mask), rule.is_signal_frame))
@@ -143,15 +144,14 @@ impl<'a> Walk<'a> {
                     }
                     caller => caller,
                 },
-                // The thread has left its own stack for no goroutine, as the scheduler does.
-                Strategy::Go(Role::MoreStack, ..)
-                    if goroutine.is_some_and(|it| it.high == 0) && !may_have_gaps =>
+                // The thread has left its own stack for no coroutine, as the scheduler does.
+                Strategy::Table(Role::MoreStack, ..)
+                    if coroutine.is_some_and(|it| it.high == 0) && !may_have_gaps =>
                 {
                     return Ok(Unwound::Whole);
                 }
-                &Strategy::Go(role, ref rule, _) => {
-                    let caller =
-                        isa.go_caller((role, rule), (&registers, is_exact), &mut goroutine, snapshot);
+                &Strategy::Table(role, ref rule, _) => {
+                    let caller = table_caller((role, rule), (&registers, is_exact), &mut coroutine, snapshot);
                     let was_interrupted = rule.is_signal_frame;
                     self.frames.pop_if(|_| role == Role::StandIn);
                     caller.map(|caller| (caller, was_interrupted))
@@ -163,7 +163,14 @@ impl<'a> Walk<'a> {
                 Strategy::Generated | Strategy::Unreadable => 'step: {
                     if matches!(strategy, Strategy::Unreadable) {
                         may_have_gaps = true;
-                    } else if let Some(caller) = self.leave_cpython((&registers, is_exact), snapshot)? {
+                    } else if let Some(layout) = self
+                        .space
+                        .frame_layout(RuntimeAddress(registers.pc().0.wrapping_sub(u64::from(!is_exact))))
+                    {
+                        break 'step step(&layout_rule(layout, registers.arch()), &registers);
+                    } else if let Some(caller) =
+                        self.leave_generated_code((&registers, is_exact), snapshot)?
+                    {
                         break 'step Some((caller, false));
                     }
                     // In a prologue or an epilogue the frame pointer is the caller's, so this step would skip
@@ -268,7 +275,7 @@ impl<'a> Walk<'a> {
                 Some(Strategy::Root | Strategy::FiberRoot) => return Ok(Unwound::Whole),
                 Some(Strategy::Cfi(rule, _)) => !keeps_frame_pointer(rule),
                 Some(Strategy::Inferred(rules)) => !rules.first().is_some_and(keeps_frame_pointer),
-                Some(Strategy::Go(_, rule, _)) => {
+                Some(Strategy::Table(_, rule, _)) => {
                     rule.is_signal_frame || rule.register(rule.arch.frame_pointer()).is_none()
                 }
                 Some(Strategy::Generated) => false,

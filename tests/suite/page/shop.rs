@@ -80,7 +80,13 @@ pub fn events() -> Vec<Event> {
                 (WORKER, Some("/sum"), vec![native(&[("start", 45)]), fib.clone(), fib.clone(), fib.clone()])
             }
             700..900 => {
-                let python = frame(FrameKind::Python, "/app/db.py", &[("handle", 3)]);
+                let python = frame(
+                    FrameKind::Managed(
+                        stackreel::runtimes::languages().find(|it| it.name() == "Python").unwrap(),
+                    ),
+                    "/app/db.py",
+                    &[("handle", 3)],
+                );
                 let kernel = frame(FrameKind::Kernel, "", &[("write", 0)]);
                 (DB, None, vec![main.clone(), python, native(&[("query", 48)]), kernel])
             }

@@ -11,13 +11,18 @@ const LOOKS = {
   native: [24, 88, 71, 38],
   inlined: [52, 85, 78, 28],
   kernel: [208, 75, 75, 40],
-  python: [140, 48, 69, 31],
+  managed: [140, 48, 69, 31],
   unnamed: [25, 8, 78, 33],
   mark: [225, 16, 87, 27],
   match: [292, 70, 76, 44],
   grew: [4, 85, 66, 44],
   shrank: [212, 85, 66, 44],
 };
+
+/** @param {Look} look @returns {boolean} Whether it is the name of a language with managed frames. */
+export function isLanguage(look) {
+  return look === "managed" || !Object.hasOwn(LOOKS, look);
+}
 
 export const PREFERS_DARK = matchMedia("(prefers-color-scheme: dark)");
 
@@ -28,7 +33,7 @@ export function isDark() {
 
 /** @param {Look} look @param {boolean} dark @param {number} shade from -1 to 1 @returns {string} */
 export function colorOf(look, dark, shade = 0) {
-  const [hue, saturation, ...lightness] = LOOKS[look];
+  const [hue, saturation, ...lightness] = LOOKS[isLanguage(look) ? "managed" : look];
   return `hsl(${hue + 7 * shade} ${saturation * (dark ? 0.72 : 1)}% ${lightness[Number(dark)] + 3 * shade}%)`;
 }
 

@@ -1,6 +1,6 @@
 // The flame graph's answers to the mouse and the keys.
 
-import { colorOf, isDark, PREFERS_DARK } from "./colors.js";
+import { colorOf, isDark, isLanguage, PREFERS_DARK } from "./colors.js";
 import { frames, head } from "./data.js";
 import { byId, element, fill, setAttributes } from "./dom.js";
 import { layOut, paint, ROW } from "./flame-paint.js";
@@ -165,10 +165,12 @@ export class Flame {
   }
 }
 
+const LANGUAGES = new Set(head.functions.map((it) => it[2]).filter(isLanguage));
+
 /** @type {import("./colors.js").Look[]} Only those that this profile has. */
 const LEGEND = IS_COMPARISON
   ? ["grew", "shrank"]
-  : /** @type {const} */ (["native", "inlined", "python", "kernel", "unnamed"]).filter((look) =>
+  : ["native", "inlined", ...LANGUAGES, "kernel", "unnamed"].filter((look) =>
       look === "inlined" ? frames.some((it) => it.isInlined) : head.functions.some((it) => it[2] === look),
     );
 

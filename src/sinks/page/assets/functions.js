@@ -1,5 +1,6 @@
 // The tables of functions and of lines.
 
+import { isLanguage } from "./colors.js";
 import { formsOf, frames, head } from "./data.js";
 import { element } from "./dom.js";
 import { percent, signedAmount } from "./format.js";
@@ -47,7 +48,8 @@ const SIDES = IS_COMPARISON
 export function badges(fn) {
   const kind = head.functions[fn][2];
   return [
-    (kind === "kernel" || kind === "python") && element("span", { class: `badge ${kind}` }, kind),
+    kind === "kernel" && element("span", { class: "badge kernel" }, kind),
+    isLanguage(kind) && element("span", { class: "badge managed" }, kind),
     FLAGGED.has(fn) && element("span", { class: "badge grew" }, "trips the gate"),
   ];
 }

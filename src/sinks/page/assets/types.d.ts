@@ -1,6 +1,7 @@
 // The head of the page's data, as `document.rs` writes it.
 
-type Kind = "native" | "kernel" | "python" | "unnamed" | "mark";
+/** `native`, `kernel`, `unnamed`, `mark`, or the name of a language with managed frames. */
+type Kind = string;
 
 interface Origin {
   pid: string | null;

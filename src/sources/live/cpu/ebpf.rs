@@ -13,7 +13,7 @@ use crate::linux::perf::{Counter, PerfEvent, Place, Settings};
 use crate::pipeline::{Processes, Task, Time, ViewId};
 use crate::sources::live::ebpf::assemble::split;
 use crate::sources::live::ebpf::object::{Object, Record};
-use crate::sources::live::sampling::{Hint, Plan, Report, Reports, Sampler, SideRings};
+use crate::sources::live::sampling::{Plan, Report, Reports, Sampler, SideRings};
 
 static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("cpu");
 
@@ -94,10 +94,6 @@ impl Sampler for CpuSampler {
 
     fn cost(&self) -> u64 {
         self.cost
-    }
-
-    fn hint(&mut self, pid: u32, hint: &Hint) {
-        self.object.hint(pid, hint);
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {

@@ -37,7 +37,7 @@ fn open(mode: Mode, options: &Live, setup: &mut Setup<'_>) -> Result<(), LiveErr
         Some(_) => setup.add(CpuSampler::open(plan, view, counter).map_err(LiveError::Ebpf)?),
         None => match PerfSampler::open(plan, view, counter).map_err(LiveError::PerfEvents)? {
             perf if counter.is_some() => setup.add(perf),
-            perf => setup.add(ClockedSampler::new(perf, view)),
+            perf => setup.add(ClockedSampler::new(perf, view, plan.runtimes.clone())),
         },
     }
     Ok(())

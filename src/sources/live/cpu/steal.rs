@@ -64,7 +64,6 @@ impl Unchecked {
 }
 
 #[cfg(test)]
-
 mod tests {
     use super::*;
 

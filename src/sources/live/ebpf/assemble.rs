@@ -1,7 +1,6 @@
 //! Puts samples together from their records in the ring.
 
 use std::num::NonZeroUsize;
-use std::sync::Arc;
 
 use bytemuck::Pod;
 use lru::LruCache;
@@ -10,10 +9,11 @@ use rustc_hash::FxHashMap;
 use super::layout;
 use super::layout::{Piece, Sample};
 use super::machine::registers;
-use super::python::{Pythons, Walked};
 use crate::pipeline::{
-    Goroutine, Interpreted, MemoryRange, RawSample, RuntimeAddress, Snapshot, Stack, Task, Time, ViewId,
+    Coroutine, MemoryRange, RawSample, RuntimeAddress, Snapshot, Stack, Task, Time, ViewId,
 };
+use crate::runtimes::{BpfRecord, ThreadFrames};
+use crate::sources::live::runtimes::{RecordReader, RuntimeTable};
 
 /// A deep stack comes in pieces with fixed bounds, of which the outer ones seldom change. Pieces
 /// from this size on are remembered, and shared between samples: rustc has 600 KB under `main`.
@@ -24,12 +24,12 @@ const REMEMBERED_PIECES: NonZeroUsize = NonZeroUsize::new(512).unwrap();
 struct Parts {
     memory: Vec<MemoryRange>,
     kernel: Vec<RuntimeAddress>,
-    goroutine: Option<Goroutine>,
-    python: Walked,
+    coroutine: Option<Coroutine>,
+    of_runtime: Vec<BpfRecord>,
 }
 
-/// A whole sample, of which its object knows the meaning.
-pub(crate) struct Taken {
+/// A sample with all its pieces. Each BPF object gives `topic` and `facts` a meaning of its own.
+pub(crate) struct RingSample {
     pub time: Time,
     pub task: Task,
     pub cpu: u32,
@@ -37,22 +37,19 @@ pub(crate) struct Taken {
     pub facts: [u64; 6],
     pub stack: Stack,
     pub kernel: Vec<RuntimeAddress>,
-    /// Its Python frames, and whether the thread held the GIL.
-    python: Option<(Interpreted, bool)>,
+    managed: Option<ThreadFrames>,
 }
 
-impl Taken {
+impl RingSample {
     pub(crate) fn into_sample(self, view: ViewId, values: &[i64]) -> RawSample {
-        let Self { time, task, cpu, stack, kernel, python, .. } = self;
+        let Self { time, task, cpu, stack, kernel, managed, .. } = self;
         let mut sample = RawSample {
             task: Some(task),
             cpu: Some(cpu),
             kernel,
             ..RawSample::new(view, time, values, stack)
         };
-        if let Some((frames, holds_gil)) = python {
-            sample.interpret(Arc::new(frames), Some(holds_gil));
-        }
+        managed.into_iter().for_each(|it| it.add_to(&mut sample));
         sample
     }
 }
@@ -64,16 +61,16 @@ pub(crate) struct Assembler {
     remembered: LruCache<(u32, u64), MemoryRange>,
     /// The time of the latest sample that was begun.
     pub latest: Time,
-    pub pythons: Pythons,
+    runtimes: RecordReader,
 }
 
-impl Default for Assembler {
-    fn default() -> Self {
+impl Assembler {
+    pub(crate) fn new(runtimes: RuntimeTable) -> Self {
         Self {
             unfinished: FxHashMap::default(),
             remembered: LruCache::new(REMEMBERED_PIECES),
             latest: Time(0),
-            pythons: Pythons::default(),
+            runtimes: RecordReader::new(runtimes),
         }
     }
 }
@@ -86,7 +83,7 @@ pub(crate) fn split<T: Pod>(record: &[u8]) -> Option<(T, &[u8])> {
 
 impl Assembler {
     /// Takes a record in, and returns the sample that it completes.
-    pub(crate) fn add(&mut self, record: &[u8]) -> Option<Taken> {
+    pub(crate) fn add(&mut self, record: &[u8]) -> Option<RingSample> {
         let ([kind, writer], _) = split::<[u32; 2]>(record)?;
         let (sample, parts) = if kind == layout::RECORD_SAMPLE {
             (split::<Sample>(record)?.0, Parts::default())
@@ -101,8 +98,11 @@ impl Assembler {
                         .kernel
                         .extend(bytes.as_chunks().0.iter().map(|it| RuntimeAddress(u64::from_ne_bytes(*it))));
                 }
-                layout::RECORD_GOROUTINE => parts.goroutine = Some(Goroutine::from_words(split(bytes)?.0)),
-                _ => parts.python.add(kind, piece.address, bytes)?,
+                layout::RECORD_COROUTINE => parts.coroutine = Some(Coroutine::from_words(split(bytes)?.0)),
+                _ => parts.of_runtime.push(BpfRecord {
+                    kind: kind.checked_sub(layout::RECORD_RUNTIME)?,
+                    data: MemoryRange::new(RuntimeAddress(piece.address), bytes.into()),
+                }),
             }
             sample.pieces -= 1;
             (sample, parts)
@@ -113,10 +113,10 @@ impl Assembler {
             return None;
         }
         let Sample { cpu, topic, facts, pid, tid, .. } = sample;
-        let (stack, kernel) = (stack(&sample, parts.memory, parts.goroutine), parts.kernel);
-        let python = self.pythons.name(pid, &parts.python);
-        Some(Taken {
-            python,
+        let (stack, kernel) = (stack(&sample, parts.memory, parts.coroutine), parts.kernel);
+        let managed = self.runtimes.read(pid, Time(sample.time), &parts.of_runtime);
+        Some(RingSample {
+            managed,
             time: Time(sample.time),
             task: Task { pid, tid },
             cpu,
@@ -144,12 +144,12 @@ impl Assembler {
     }
 }
 
-fn stack(sample: &Sample, memory: Vec<MemoryRange>, goroutine: Option<Goroutine>) -> Stack {
+fn stack(sample: &Sample, memory: Vec<MemoryRange>, coroutine: Option<Coroutine>) -> Stack {
     if sample.has_registers == 0 {
         return Stack::Absent;
     }
     let registers = registers(&sample.registers);
-    Stack::Raw(Box::new(Snapshot::new(registers, memory).on(goroutine)))
+    Stack::Raw(Box::new(Snapshot::new(registers, memory).with_coroutine(coroutine)))
 }
 
 #[cfg(test)]
@@ -174,7 +174,7 @@ mod tests {
         [bytemuck::bytes_of(&head), bytes, b"unused room"].concat()
     }
 
-    fn ranges(sample: Option<Taken>) -> Vec<MemoryRange> {
+    fn ranges(sample: Option<RingSample>) -> Vec<MemoryRange> {
         let Stack::Raw(snapshot) = sample.unwrap().stack else { panic!("no snapshot") };
         snapshot.memory().to_vec()
     }
@@ -185,7 +185,7 @@ mod tests {
 
     #[test]
     fn the_pieces_of_two_threads_may_interleave() {
-        let mut assembler = Assembler::default();
+        let mut assembler = Assembler::new(RuntimeTable::default());
         for record in [begin(0, 5, 2), piece(0, 100, b"ab"), begin(1, 6, 1)] {
             assert!(assembler.add(&record).is_none());
         }
@@ -196,7 +196,7 @@ mod tests {
 
     #[test]
     fn a_large_piece_is_shared_only_while_it_stays_the_same() {
-        let mut assembler = Assembler::default();
+        let mut assembler = Assembler::new(RuntimeTable::default());
         let [first, same, changed] = [1, 1, 2].map(|byte| {
             assembler.add(&begin(0, 5, 1));
             ranges(assembler.add(&piece(0, 4096, &[byte; LARGE_PIECE_BYTES]))).remove(0)

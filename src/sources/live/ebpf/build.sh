@@ -8,7 +8,7 @@ trap 'rm -f "$scratch"' EXIT
 find src -name '*.bpf.c' | while read -r source; do
     for machine in x86_64 aarch64; do
         clang-19 -target bpfel -mcpu=v3 -O2 -g -Wall -Wextra -Werror -fdebug-compilation-dir=. -D"FOR_$machine" \
-            -Isrc/sources/live/ebpf/include -c "$source" -o "$scratch"
+            -Isrc/sources/live/ebpf/include -Isrc/runtimes -c "$source" -o "$scratch"
         # Loading needs BTF, which stays, but not DWARF.
         llvm-strip-19 --strip-debug "$scratch"
         object=${source%.bpf.c}.$machine.o

@@ -1,4 +1,4 @@
-//! The structures of `bpf/shared.h`.
+//! The structures of `include/shared.h`.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -24,10 +24,8 @@ pub(crate) struct Config {
 pub(crate) const RECORD_SAMPLE: u32 = 1;
 pub(crate) const RECORD_PIECE: u32 = 2;
 pub(crate) const RECORD_KERNEL_STACK: u32 = 3;
-pub(crate) const RECORD_GOROUTINE: u32 = 4;
-pub(crate) const RECORD_PYTHON: u32 = 16;
-pub(crate) const RECORD_PYTHON_FRAMES: u32 = 17;
-pub(crate) const RECORD_PYTHON_OBJECT: u32 = 18;
+pub(crate) const RECORD_COROUTINE: u32 = 4;
+pub(crate) const RECORD_RUNTIME: u32 = 16;
 pub(crate) const RECORD_OWN: u32 = 64;
 
 pub(crate) const MAX_TOPICS: usize = 16;

@@ -5,4 +5,3 @@ pub(crate) mod assemble;
 pub(crate) mod layout;
 pub(crate) mod machine;
 pub(crate) mod object;
-pub(crate) mod python;

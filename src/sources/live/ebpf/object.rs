@@ -6,23 +6,24 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use aya::maps::{Array, HashMap, Map, MapData};
+use aya::maps::{Array, Map, MapData};
 use aya::programs::{Program, RawTracePoint};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 
-use super::assemble::{Assembler, Taken, split};
+use super::assemble::{Assembler, RingSample, split};
 use super::layout;
 use super::layout::Config;
-use super::python::Described;
-use crate::linux::bpf::{Loading, Ring};
+use crate::linux::bpf::{Loading, RawHashMap, Ring};
 use crate::linux::procfs;
 use crate::pipeline::{Time, ViewId};
-use crate::sources::live::sampling::{Hint, Plan, Report, Reports, Scope};
+use crate::runtimes::BUILT_IN;
+use crate::sources::live::runtimes::RuntimeMaps;
+use crate::sources::live::sampling::{Plan, Report, Reports, Scope};
+use std::sync::Arc;
 
 /// What a program has written.
-#[expect(clippy::large_enum_variant, reason = "it is only handed on, never stored")]
 pub(crate) enum Record<'a> {
-    Sample(Taken),
+    Sample(RingSample),
     /// A record of a kind from `RECORD_OWN` on, with its header.
     Own(u32, &'a [u8]),
 }
@@ -31,8 +32,8 @@ pub(crate) struct Object {
     loaded: Ebpf,
     ring: Ring,
     assembler: Assembler,
-    go_programs: HashMap<MapData, u32, u32>,
-    pythons: HashMap<MapData, u32, Described>,
+    /// The table of runtimes writes to them for as long as they are held here.
+    _runtime_maps: Arc<RuntimeMaps>,
     lost: Array<MapData, u64>,
     reported_lost: [u64; layout::MAX_TOPICS],
 }
@@ -73,11 +74,16 @@ impl Object {
             .load(object)?;
 
         let Map::RingBuf(ring) = map(&mut loaded, "ring")? else { return Err("the ring is no ring".into()) };
+        let mut runtime_maps = RuntimeMaps::default();
+        for (runtime, name) in BUILT_IN.iter().filter_map(|it| Some((it.name(), it.bpf_map()?))) {
+            runtime_maps.insert(runtime, RawHashMap::new(map(&mut loaded, name)?)?);
+        }
+        let runtime_maps = Arc::new(runtime_maps);
+        plan.runtimes.add_maps(&runtime_maps);
         let mut object = Self {
             ring: Ring::new(ring, config.ring_bytes as usize)?,
-            assembler: Assembler::default(),
-            go_programs: map(&mut loaded, "go_programs")?.try_into()?,
-            pythons: map(&mut loaded, "pythons")?.try_into()?,
+            assembler: Assembler::new(plan.runtimes.clone()),
+            _runtime_maps: runtime_maps,
             lost: map(&mut loaded, "lost")?.try_into()?,
             reported_lost: Default::default(),
             loaded,
@@ -122,15 +128,6 @@ impl Object {
 
     pub(crate) fn program(&mut self, name: &str) -> Loading<&mut Program> {
         Ok(self.loaded.program_mut(name).ok_or_else(|| format!("the BPF object lacks the program {name}"))?)
-    }
-
-    /// Without it, Go's stacks are only cut where they switch, and Python's are native.
-    pub(crate) fn hint(&mut self, pid: u32, hint: &Hint) {
-        match hint {
-            Hint::Go(distance) => drop(self.go_programs.insert(pid, distance, 0)),
-            Hint::PythonProgram(build) => self.assembler.pythons.expect(&mut self.pythons, build),
-            Hint::Python(runs) => self.assembler.pythons.hint(&mut self.pythons, pid, runs.as_ref()),
-        }
     }
 
     /// Visits what has come, and returns the time, at most `now`, before which no more samples will.

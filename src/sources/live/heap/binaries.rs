@@ -40,7 +40,7 @@ const WITH_OWN_NEW: [&[u8]; 3] = [b"mallocx", b"tc_malloc", b"mi_malloc"];
 /// What a file has to do with the heap.
 pub(super) struct Binary {
     pub identity: FileIdentity,
-    pub is_go: bool,
+    pub has_own_heap: bool,
     pub has_own_new: bool,
     /// Whether it has a `malloc` of no known allocator, which may only forward calls to the next one.
     pub may_forward: bool,
@@ -89,7 +89,7 @@ impl Binaries {
                 && [Probe::Malloc, Probe::Free].iter().all(|it| probes.iter().any(|(probe, _)| probe == it));
             Arc::new(Binary {
                 identity,
-                is_go: elf.is_some_and(|elf| elf.is_go()),
+                has_own_heap: elf.is_some_and(|elf| crate::runtimes::keeps_profiles(&elf)),
                 has_own_new: has_new && bypasses,
                 may_forward,
                 likely_forwards,
@@ -109,7 +109,7 @@ pub(super) fn library(path: &Path) -> Option<Binary> {
     });
     Some(Binary {
         identity,
-        is_go: false,
+        has_own_heap: false,
         has_own_new: false,
         may_forward: false,
         likely_forwards: false,

@@ -18,6 +18,7 @@ mod probed;
 mod record;
 mod recorded;
 pub(crate) mod rings;
+mod runtime_heaps;
 mod uprobes;
 
 use std::num::NonZeroU32;
@@ -31,8 +32,9 @@ use probed::ProbedSampler;
 use recorded::RecordedSampler;
 use rings::ReaderKind;
 
+use super::runtimes::all_keep_profiles;
 use super::sampling::{LiveError, Plan, Report, Reports, Setup};
-use super::{Live, Mode, ModeSpec, go};
+use super::{Live, Mode, ModeSpec};
 use crate::linux::procfs;
 use crate::pipeline::{Event, Task, Time, View, ViewId};
 
@@ -48,7 +50,7 @@ pub(super) static MODE: ModeSpec = ModeSpec {
         [View::heap, View::allocs, View::peak].map(|view| view(options.heap.interval())).into()
     },
     open,
-    works_without_perf: has_only_go,
+    works_without_perf: has_only_runtime_heaps,
     why_empty: |view, _| match view.period {
         _ if view.name != View::ALLOCS => None,
         ..=1 => Some("nothing was allocated with malloc".into()),
@@ -102,17 +104,17 @@ impl Settings {
     }
 }
 
-fn has_only_go(setup: &Setup<'_>) -> bool {
-    go::are_all_go(setup.plan.scope.pids())
+fn has_only_runtime_heaps(setup: &Setup<'_>) -> bool {
+    all_keep_profiles(setup.plan.scope.pids())
 }
 
-/// Go keeps its own records, which take no eBPF.
+/// Some runtimes keep their own records, which take no eBPF.
 fn open(_: Mode, options: &Live, setup: &mut Setup<'_>) -> Result<(), LiveError> {
     match open_native(setup, &options.heap) {
-        Err(_) if setup.kernel.is_none() && has_only_go(setup) => {}
+        Err(_) if setup.kernel.is_none() && has_only_runtime_heaps(setup) => {}
         opened => opened?,
     }
-    setup.add(go::HeapSampler::new(setup.view(View::ALLOCS)));
+    setup.add(runtime_heaps::RuntimeHeapSampler::new(setup.plan.runtimes.clone(), setup.view(View::ALLOCS)));
     Ok(())
 }
 

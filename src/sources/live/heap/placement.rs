@@ -45,7 +45,7 @@ const OWN_NEW: &str = "an allocator has its own C++ `new`, whose calls are missi
                        would break exceptions";
 const LEADERLESS: &str = "a process went on without its first thread, and uprobes ended with that, so its \
                           later allocations and frees are missing";
-const NO_PYTHON: &str = "the heap's stacks have no Python frames, which take eBPF, and so root";
+const NO_MANAGED_FRAMES: &str = "the heap's stacks have no Python frames, which take eBPF, and so root";
 
 /// The program that a process runs.
 #[derive(Clone, Default)]
@@ -55,8 +55,8 @@ struct Image {
     files: usize,
     is_new: bool,
     is_preloaded: bool,
-    is_go: bool,
-    is_python: bool,
+    has_own_heap: bool,
+    is_managed: bool,
     /// Whether it has loaded a library with `RTLD_DEEPBIND`.
     binds_deep: bool,
     /// Whether a file could not be read, as when its process was gone.
@@ -132,7 +132,7 @@ impl ProbePlacer {
 
     /// Whether a target's heap can be seen only by uprobes.
     pub(super) fn needs_probes(&self) -> bool {
-        self.processes.values().any(|it| !it.image.is_go && !it.image.watched.is_empty())
+        self.processes.values().any(|it| !it.image.has_own_heap && !it.image.watched.is_empty())
     }
 
     fn adopt(&mut self, pid: u32) {
@@ -161,7 +161,7 @@ impl ProbePlacer {
                 self.end(task.pid);
                 let image = Image { loaded: None, leader_exited: None, ..self.image(parent.pid).clone() };
                 image.watched.iter().for_each(|binary| self.place(task.pid, binary));
-                let library = self.library.clone().filter(|_| image.is_python);
+                let library = self.library.clone().filter(|_| image.is_managed);
                 library.iter().for_each(|library| self.place(task.pid, library));
                 *self.image(task.pid) = image;
             }
@@ -179,7 +179,7 @@ impl ProbePlacer {
         if is_library && !image.is_preloaded {
             (image.is_preloaded, image.loaded) = (true, Some(time));
             // An earlier program may have had probes on its C library, which would now count twice.
-            let wanted = || image.watched.iter().chain(self.library.as_ref().filter(|_| image.is_python));
+            let wanted = || image.watched.iter().chain(self.library.as_ref().filter(|_| image.is_managed));
             let is_stale = |file: &FileIdentity, _: &mut _| wanted().all(|it| it.identity != *file);
             self.unneeded.extend(process.probes.extract_if(is_stale).flat_map(|(_, probes)| probes));
         }
@@ -205,7 +205,7 @@ impl ProbePlacer {
             }
             return;
         }
-        image.is_go |= binary.is_go;
+        image.has_own_heap |= binary.has_own_heap;
         if binary.allocator.is_some() && image.watched.iter().all(|it| it.identity != binary.identity) {
             if is_launched && binary.likely_forwards {
                 return image.postponed.push((time, binary));
@@ -243,10 +243,10 @@ impl ProbePlacer {
         }
     }
 
-    /// The process runs Python, whose frames the library cannot read.
+    /// The process has managed frames, which the library cannot read.
     pub(super) fn interpret(&mut self, pid: u32) {
         let Some(process) = self.processes.get_mut(&pid) else { return };
-        process.image.is_python = true;
+        process.image.is_managed = true;
         if let Some(library) = self.library.clone() {
             self.place(pid, &library);
         }
@@ -300,10 +300,10 @@ impl ProbePlacer {
     fn warn_of_gaps(&mut self, image: &Image) {
         self.loads += u64::from(image.loaded.is_some());
         let missing = |cause: &str| format!("the heap of {} is missing: {cause}", image.name);
-        if image.is_python && image.is_preloaded && self.prober.is_none() {
-            self.warn(NO_PYTHON);
+        if image.is_managed && image.is_preloaded && self.prober.is_none() {
+            self.warn(NO_MANAGED_FRAMES);
         }
-        if image.files == 0 || image.is_go {
+        if image.files == 0 || image.has_own_heap {
             return;
         }
         let is_postponed = !image.postponed.is_empty();

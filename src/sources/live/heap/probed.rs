@@ -15,7 +15,8 @@ use super::recorded::{Binding, RecordedSampler};
 use super::uprobes::{HeapTracer, ProbeEvent};
 use super::{DENSE_INTERVAL, Losses, warning};
 use crate::pipeline::{Change, Event, Free, Processes, RawSample, Task, Time, ViewId};
-use crate::sources::live::sampling::{Hint, LiveError, Report, Reports, Sampler, Setup, SideRings};
+use crate::sources::live::runtimes::RuntimeTable;
+use crate::sources::live::sampling::{LiveError, Report, Reports, Sampler, Setup, SideRings};
 
 /// Probes that wait to be removed hold descriptors. Past this many they go before new ones are placed.
 const MAX_UNNEEDED_PROBES: usize = 512;
@@ -34,6 +35,9 @@ pub(super) struct ProbedSampler {
     warnings: Receiver<String>,
     view: ViewId,
     interval: u64,
+    runtimes: RuntimeTable,
+    /// The generation of `runtimes` up to which processes with managed frames have been passed on.
+    generation: u64,
     losses: Losses,
     has_lost_frames: bool,
     /// What the library has recorded, until the frames that were read for it are sure to have come.
@@ -92,6 +96,8 @@ impl ProbedSampler {
             warnings,
             view,
             interval,
+            runtimes: setup.plan.runtimes.clone(),
+            generation: 0,
             losses: Losses::default(),
             has_lost_frames: false,
             waiting: Reports::new(),
@@ -149,7 +155,7 @@ impl ProbedSampler {
             if let Report::Claimed(sample) = &mut report
                 && let Some(read) = sample.block.and_then(|block| self.frames.remove(&block))
             {
-                (sample.interpreted, sample.labels) = (read.interpreted, read.labels);
+                (sample.managed, sample.labels) = (read.managed, read.labels);
             }
             reports.push((time, report));
         }
@@ -174,13 +180,6 @@ impl Sampler for ProbedSampler {
 
     fn has_backlog(&mut self) -> bool {
         self.recorded.as_mut().is_some_and(Sampler::has_backlog)
-    }
-
-    fn hint(&mut self, pid: u32, hint: &Hint) {
-        self.tracer.iter_mut().for_each(|it| it.hint(pid, hint));
-        if matches!(hint, Hint::Python(Some(_))) {
-            self.ask(move |placer| placer.interpret(pid));
-        }
     }
 
     fn observe(&mut self, events: &[Event], targets: &Processes) {
@@ -214,6 +213,9 @@ impl Sampler for ProbedSampler {
             }
         }
         ended.into_iter().for_each(|pid| self.ask(move |placer| placer.end(pid)));
+        for pid in self.runtimes.managed_since(&mut self.generation) {
+            self.ask(move |it| it.interpret(pid));
+        }
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {

@@ -13,7 +13,7 @@ use crate::linux::procfs;
 use crate::pipeline::{FileOffset, RawSample, Stack, Time, ViewId};
 use crate::sources::live::ebpf::assemble::split;
 use crate::sources::live::ebpf::object::{Object, Record};
-use crate::sources::live::sampling::{Hint, Plan};
+use crate::sources::live::sampling::Plan;
 
 static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("heap");
 
@@ -96,10 +96,6 @@ impl HeapTracer {
     /// Frees are seen either way.
     pub(crate) fn set_sampling(&mut self, is_sampling: bool) -> io::Result<()> {
         self.words.set(IS_SAMPLING, u64::from(is_sampling), 0).map_err(io::Error::other)
-    }
-
-    pub(crate) fn hint(&mut self, pid: u32, hint: &Hint) {
-        self.object.hint(pid, hint);
     }
 
     /// Visits what has come, and returns the time, at most `now`, before which nothing more will.

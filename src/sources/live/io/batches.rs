@@ -152,7 +152,7 @@ impl Batches {
         {
             let batch = self.open.get_mut(&index).filter(|batch| batch.serial == serial);
             if let Some(Batch { first: Some(first), .. }) = batch {
-                (first.stack, first.interpreted) = (cut(), None);
+                (first.stack, first.managed) = (cut(), None);
             }
         }
     }

@@ -22,7 +22,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::ModeSpec;
 use super::ebpf::assemble::split;
 use super::ebpf::object::{Object, Record};
-use super::sampling::{Hint, LiveError, Plan, Report, Reports, Sampler, SideRings};
+use super::sampling::{LiveError, Plan, Report, Reports, Sampler, SideRings};
 use crate::linux::bpf::{Kernel, loading};
 use crate::pipeline::{Event, FileCall, Processes, RawSample, Task, Time, View, ViewId};
 use batches::{Batches, growth};
@@ -138,10 +138,6 @@ impl Sampler for IoSampler {
 
     fn stop(&mut self) {
         self.links.clear();
-    }
-
-    fn hint(&mut self, pid: u32, hint: &Hint) {
-        self.object.hint(pid, hint);
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {

@@ -7,7 +7,6 @@ pub(crate) mod kernel;
 pub(crate) mod labels;
 mod modules;
 mod poller;
-pub(crate) mod python;
 mod roots;
 pub(crate) mod service;
 mod side_band;

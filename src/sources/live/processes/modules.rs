@@ -21,12 +21,11 @@ use crate::formats::elf::Elf;
 use crate::formats::perf::MappedFile;
 use crate::host::{FileIdentity, HeldFile, Located, VDSO, own_vdso};
 use crate::pipeline::{Bytes, Contents, FileOffset, Mapping, Module, Task, Whereabouts};
-use crate::sources::live::sampling::Hint;
 
 /// The most files that are kept open. Those mapped longest ago are found by path again if needed.
 const MAX_OPEN_FILES: u64 = 8192;
 
-type Known = (Arc<Module>, Arc<HeldFile>, Option<Hint>);
+type Known = (Arc<Module>, Arc<HeldFile>);
 
 pub(super) struct Modules {
     pub roots: Roots,
@@ -53,29 +52,22 @@ impl Modules {
         }
     }
 
-    /// The mapping that `task` made, at `when` if that is known, and what it says of the process.
-    pub(super) fn mapping(
-        &mut self,
-        task: Task,
-        file: &MappedFile,
-        when: Option<SystemTime>,
-    ) -> (Mapping, Option<Hint>) {
-        let (module, hint) = match &self.vdso {
-            _ if file.is_anonymous() => (self.anonymous.clone(), None),
+    /// The mapping that `task` made, at `when` if that is known.
+    pub(super) fn mapping(&mut self, task: Task, file: &MappedFile, when: Option<SystemTime>) -> Mapping {
+        let module = match &self.vdso {
+            _ if file.is_anonymous() => self.anonymous.clone(),
             // A 32-bit process has another vdso, and no addresses this high.
-            Some(vdso) if file.path == VDSO.as_bytes() && file.start.0 > u32::MAX.into() => {
-                (vdso.clone(), None)
-            }
+            Some(vdso) if file.path == VDSO.as_bytes() && file.start.0 > u32::MAX.into() => vdso.clone(),
             _ => self.find(task, file, when).unwrap_or_else(|| {
                 let entry = self.unavailable.entry((file.plain_path().to_vec(), file.inode));
                 let path = String::from_utf8_lossy(file.plain_path());
                 let whereabouts =
                     || if path.starts_with('/') { unreachable_file() } else { Whereabouts::Unavailable };
-                (entry.or_insert_with(|| Module::new(&path, &[], whereabouts())).clone(), None)
+                entry.or_insert_with(|| Module::new(&path, &[], whereabouts())).clone()
             }),
         };
         let offset = if module.is_anonymous() { FileOffset(file.start.0) } else { file.offset };
-        (Mapping::new(file.start, file.length, offset, module), hint)
+        Mapping::new(file.start, file.length, offset, module)
     }
 
     /// The very file, if it has not been written to since `when`.
@@ -111,17 +103,12 @@ impl Modules {
             .or_else(by_descriptor)
     }
 
-    fn find(
-        &mut self,
-        task: Task,
-        file: &MappedFile,
-        when: Option<SystemTime>,
-    ) -> Option<(Arc<Module>, Option<Hint>)> {
+    fn find(&mut self, task: Task, file: &MappedFile, when: Option<SystemTime>) -> Option<Arc<Module>> {
         let (found, path) = (self.locate(task, file, when)?, Path::new(OsStr::from_bytes(file.plain_path())));
         let (root, key) = (self.roots.of(task), (file.plain_path().to_vec(), found.identity));
         // The debug files beside a file can be sought only in a root that is still held.
         let is_reachable = |module: &Module| module.root.as_ref().is_none_or(|root| root.is_held());
-        let (module, held, hint) = match self.known.get(&key).filter(|known| is_reachable(&known.0)) {
+        let (module, held) = match self.known.get(&key).filter(|known| is_reachable(&known.0)) {
             Some(known) => {
                 if !known.1.is_open() {
                     known.1.reopen(&found).ok()?;
@@ -133,19 +120,18 @@ impl Modules {
                 let elf = Elf::parse(held.clone()).ok();
                 // Some JIT compilers map their code through a memfd, to keep it from being writable.
                 if elf.is_none() && file.path.starts_with(b"/memfd:") {
-                    return Some((self.anonymous.clone(), None));
+                    return Some(self.anonymous.clone());
                 }
-                let go = elf.as_ref().filter(|elf| elf.is_go());
-                let hint = go.and_then(|elf| elf.zeroed_tls.unwrap_or(8).try_into().ok()).map(Hint::Go);
+
                 let build_id = elf.map(|elf| elf.build_id).unwrap_or_default();
                 let mut module =
                     Module::plain(&path.to_string_lossy(), &build_id, Whereabouts::Held(held.clone()));
                 module.root = root.map(|root| root as _);
-                self.known.entry(key).insert_entry((Arc::new(module), held, hint)).get().clone()
+                self.known.entry(key).insert_entry((Arc::new(module), held)).get().clone()
             }
         };
         self.keep_open(held);
-        Some((module, hint))
+        Some(module)
     }
 
     /// Lets go of the files that nothing maps or names any more, as after an interval.

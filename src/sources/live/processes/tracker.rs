@@ -8,7 +8,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::command::{CommandLines, Commands};
 use super::jit::Jits;
 use super::modules::Modules;
-use super::python::Pythons;
 
 use crate::formats::perf::MappedFile;
 use crate::host::JitFile;
@@ -16,7 +15,8 @@ use crate::linux::procfs;
 use crate::linux::procfs::Stat;
 use crate::pipeline::{Change, Event, Labels, Loss, Processes, RawSample, Task, TaskEvent, Time};
 use crate::sources::live::Enricher;
-use crate::sources::live::sampling::{Hint, Report, Reports, Scope};
+use crate::sources::live::runtimes::{Instances, RuntimeTable};
+use crate::sources::live::sampling::{Report, Reports, Scope};
 
 /// A process can be moved to another cgroup at any time, and the kernel does not report that.
 const LABELS_LAST_NANOSECONDS: u64 = 5_000_000_000;
@@ -34,11 +34,9 @@ pub(crate) struct Tracker {
     scope: Scope,
     /// The processes that are followed.
     pub processes: Processes,
-    /// What the sampler is still to be told, by pid.
-    pub hints: Vec<(u32, Hint)>,
     modules: Modules,
     jits: Jits,
-    pythons: Pythons,
+    pub instances: Instances,
     enricher: Arc<dyn Enricher>,
     commands: Commands,
     /// When each process's labels were last asked for.
@@ -57,6 +55,7 @@ pub(crate) struct Tracker {
 
 impl Tracker {
     pub(crate) fn new(
+        runtimes: RuntimeTable,
         scope: Scope,
         enricher: Arc<dyn Enricher>,
         command_lines: CommandLines,
@@ -67,10 +66,9 @@ impl Tracker {
             awaits_exec: matches!(scope, Scope::Launched(..)),
             scope,
             processes: Processes::default(),
-            hints: Vec::new(),
             modules: Modules::new(),
             jits: Jits::default(),
-            pythons: Pythons::default(),
+            instances: Instances::new(runtimes),
             enricher,
             commands: Commands::new(command_lines),
             labelled: FxHashMap::default(),
@@ -144,6 +142,8 @@ impl Tracker {
     pub(crate) fn keep_up(&mut self, time: Time, events: &mut Vec<Event>) {
         if time.0 / EXPIRY_NANOSECONDS != std::mem::replace(&mut self.kept_up, time).0 / EXPIRY_NANOSECONDS {
             self.modules.expire();
+            self.instances.table.expire(&self.processes);
+            self.instances.expire();
         }
         let processes = &self.processes;
         self.jits.read(time, |pid| processes.is_running(pid), events);
@@ -184,8 +184,8 @@ impl Tracker {
         when: Option<SystemTime>,
         events: &mut Vec<Event>,
     ) {
-        let (mapping, hint) = self.modules.mapping(task, file, when);
-        self.hints.extend(hint.map(|hint| (task.pid, hint)));
+        let mapping = self.modules.mapping(task, file, when);
+
         let path = &*mapping.module.path;
         let dump = JitFile::is_dump_path(path)
             .then(|| Some((path, self.modules.locate(task, file, None)?)))
@@ -202,7 +202,7 @@ impl Tracker {
             Report::Lent(taken, mut sample) => {
                 // The stack of the program before an exec means nothing in the mappings of the next.
                 if self.began.get(&sample.task.unwrap_or_default().pid).is_some_and(|began| *began > taken) {
-                    (sample.stack, sample.kernel, sample.interpreted) = Default::default();
+                    (sample.stack, sample.kernel, sample.managed) = Default::default();
                 }
                 self.sample(sample, later, events);
             }
@@ -269,8 +269,13 @@ impl Tracker {
                     self.find_if_new(time, pid, later, events);
                 }
             }
+            Report::Wanted(pid)
+                if self.scope.takes_children() && self.may_follow(pid) && !self.awaits_exec =>
+            {
+                self.find_if_new(time, pid, later, events)
+            }
             Report::Throttled => self.warn(THROTTLED, events),
-            Report::Named { .. } | Report::Mapped(..) | Report::Exited(_) => {}
+            Report::Named { .. } | Report::Mapped(..) | Report::Exited(_) | Report::Wanted(_) => {}
         }
     }
 
@@ -286,7 +291,14 @@ impl Tracker {
             if self.needs_labels(pid, sample.time) {
                 self.label(sample.time, pid, events);
             }
-            self.pythons.note_unread(&mut sample);
+            let routines = self.instances.complete(&mut sample);
+            if !routines.is_empty() {
+                events.push(Event::Task(TaskEvent::new(
+                    sample.time,
+                    Task::leader(pid),
+                    Change::Compiled(routines.into()),
+                )));
+            }
             events.push(Event::Sample(sample));
         }
     }
@@ -358,7 +370,7 @@ impl Tracker {
         let event = TaskEvent::new(time, task, change);
         self.processes.apply(&event);
         self.commands.follow(task, &event.change, &self.processes);
-        self.hints.extend(self.pythons.follow(&event, &self.processes, events).map(|hint| (task.pid, hint)));
+        self.instances.table.follow(&event, &self.processes, events);
         events.push(Event::Task(event));
     }
 
@@ -379,6 +391,7 @@ mod tests {
         let (task, mut events) = (Task::leader(i32::MAX as u32), Vec::new());
         let epoch = (Time(0), SystemTime::UNIX_EPOCH);
         let mut tracker = Tracker::new(
+            RuntimeTable::default(),
             Scope::Launched(task.pid, "a".into()),
             Arc::new(()),
             CommandLines::Omitted,

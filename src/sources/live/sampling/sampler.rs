@@ -9,7 +9,7 @@ use super::Scope;
 use crate::formats::perf::MappedFile;
 use crate::linux::cpus::ChosenCpus;
 use crate::pipeline::{Event, Processes, RawSample, Routine, Task, Time, ViewId};
-use crate::unwind::python::{Build, Interpreter};
+use crate::sources::live::runtimes::RuntimeTable;
 
 /// What is to be sampled, checked against the machine.
 #[derive(Clone)]
@@ -24,17 +24,8 @@ pub(crate) struct Plan {
     pub period: u64,
     pub stack_bytes: usize,
     pub kernel_stacks: bool,
-}
-
-/// What a sampler should know of a process, to copy the right memory.
-#[derive(Clone)]
-pub(crate) enum Hint {
-    /// It runs this interpreter, or none any more.
-    Python(Option<Interpreter>),
-    /// It may be about to run this program, which has the interpreter linked in.
-    PythonProgram(Arc<Build>),
-    /// It is a Go program, whose threads keep their goroutine at most this far below their TLS base.
-    Go(u32),
+    /// Which target runs which language's runtime.
+    pub runtimes: RuntimeTable,
 }
 
 /// Something that the kernel said, perhaps of a task that is no target.
@@ -55,6 +46,8 @@ pub(crate) enum Report {
         parent: Task,
     },
     Exited(Task),
+    /// This process is to be looked up in `/proc` now, and not only at its first sample.
+    Wanted(u32),
     /// A fork or an exec of the process `pid` that `/proc` did not show yet at `since`. It is dropped if an
     /// exact report of one has come since.
     Noticed {
@@ -120,8 +113,6 @@ pub(crate) trait Sampler: Send {
     fn cost(&self) -> u64 {
         0
     }
-
-    fn hint(&mut self, pid: u32, hint: &Hint) {}
 
     /// Sees the events that have been put in order. `targets` are as of the last of them.
     fn observe(&mut self, events: &[Event], targets: &Processes) {}

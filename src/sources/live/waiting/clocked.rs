@@ -1,27 +1,28 @@
-//! Python's time on the CPU without eBPF. perf's samples cannot have Python frames, so those of a
-//! thread that runs Python are replaced by looks from outside, weighed by the thread's clock.
+//! Managed frames in `on-cpu` without eBPF. perf's samples cannot have them, so for a thread that has some,
+//! its frames are read from outside instead, and weighed by the CPU time that it has used.
 
 use std::io;
 use std::os::fd::BorrowedFd;
 
 use rustc_hash::FxHashMap;
 
-use super::schedule::{Look, Schedule};
+use super::schedule::{LookStart, Schedule};
 use crate::linux::clock::now;
 use crate::linux::procfs::{State, ThreadState};
 use crate::pipeline::{Processes, RawSample, Reservoir, Stack, Task, Time, ViewId};
+use crate::runtimes::ThreadFrames;
 use crate::sources::live::cpu::PerfSampler;
-use crate::sources::live::outside::{Pythons, Seen};
-use crate::sources::live::sampling::{Hint, Report, Reports, Sampler, SideRings};
+use crate::sources::live::runtimes::{Instances, RuntimeTable};
+use crate::sources::live::sampling::{Report, Reports, Sampler, SideRings};
 
-/// Beside the threads that are at work, each look tries so many of the others.
+/// Beside the threads that have run lately, each look tries so many of the others.
 const IDLE_THREADS: usize = 4;
-/// A thread that has not run for this long is no longer at work.
+/// A thread that has not run for this long counts as idle.
 const IDLE_NANOSECONDS: u64 = 200_000_000;
 
 #[derive(Default)]
 struct Thread {
-    pose: Option<ThreadState>,
+    status: Option<ThreadState>,
     /// When it was last known to have run.
     worked: Time,
     account: Option<Account>,
@@ -30,19 +31,21 @@ struct Thread {
 /// A thread's time from `since` on, which perf's samples no longer stand for.
 struct Account {
     since: Time,
+    /// The generation of its process's runtimes, with which the account ends.
+    generation: u64,
     /// Its CPU time up to which it has been charged. What it ran before it slept waits for its next
     /// running stack, since the one that it sleeps in did not spend that.
     charged: u64,
     /// When its clock was last read, and the weight of perf's samples since. If it ends, that is all
     /// that is known of its last moments.
     unread: (Time, u64),
-    latest: Seen,
+    latest: ThreadFrames,
 }
 
 pub(crate) struct ClockedSampler {
     perf: PerfSampler,
     view: ViewId,
-    pythons: Pythons,
+    instances: Instances,
     threads: FxHashMap<Task, Thread>,
     reservoir: Reservoir,
     period: u64,
@@ -57,11 +60,11 @@ pub(crate) struct ClockedSampler {
 }
 
 impl ClockedSampler {
-    pub(crate) fn new(perf: PerfSampler, view: ViewId) -> Self {
+    pub(crate) fn new(perf: PerfSampler, view: ViewId, runtimes: RuntimeTable) -> Self {
         Self {
             perf,
             view,
-            pythons: Pythons::default(),
+            instances: Instances::new(runtimes),
             threads: FxHashMap::default(),
             reservoir: Reservoir::new(IDLE_THREADS, 0),
             period: 0,
@@ -74,10 +77,10 @@ impl ClockedSampler {
         }
     }
 
-    fn charge(&mut self, task: Task, seen: &Seen, nanoseconds: u64) {
+    fn charge(&mut self, task: Task, frames: &ThreadFrames, nanoseconds: u64) {
         let time = now().min(self.end);
         let mut sample = RawSample::new(self.view, time, &[nanoseconds as i64], Stack::Absent);
-        sample.interpret(seen.stack.clone(), seen.holds_gil);
+        frames.clone().add_to(&mut sample);
         self.ready.extend(
             (nanoseconds > 0).then(|| (time, Report::Sample(RawSample { task: Some(task), ..sample }))),
         );
@@ -86,23 +89,25 @@ impl ClockedSampler {
     /// Charges what is left to the thread's last running stack, and leaves it to perf again.
     fn close(&mut self, task: Task, thread: &mut Thread) {
         let Some(account) = thread.account.take() else { return };
-        let read = thread.pose.as_ref().map_or(0, |pose| pose.cpu_time.saturating_sub(account.charged));
+        let read = thread.status.as_ref().map_or(0, |status| status.cpu_time.saturating_sub(account.charged));
         self.charge(task, &account.latest, read + account.unread.1);
         self.closed.push((task, account.since..account.unread.0));
     }
 
-    fn close_all(&mut self, is_over: impl Fn(Task) -> bool) {
-        for (task, mut thread) in self.threads.extract_if(|task, _| is_over(*task)).collect::<Vec<_>>() {
+    fn close_all(&mut self, is_over: impl Fn(Task, &Thread) -> bool) {
+        for (task, mut thread) in
+            self.threads.extract_if(|task, thread| is_over(*task, thread)).collect::<Vec<_>>()
+        {
             self.close(task, &mut thread);
         }
     }
 
     fn look_at(&mut self, task: Task, thread: &mut Thread) {
-        let Ok(Some(pose)) = ThreadState::of(task, thread.pose.as_ref()) else {
+        let Ok(Some(status)) = ThreadState::of(task, thread.status.as_ref()) else {
             return self.close(task, thread);
         };
-        let (time, cpu_time, is_running) = (now(), pose.cpu_time, pose.state == State::Running);
-        if thread.pose.replace(pose).is_none_or(|earlier| earlier.cpu_time != cpu_time) {
+        let (time, cpu_time, is_running) = (now(), status.cpu_time, status.state == State::Running);
+        if thread.status.replace(status).is_none_or(|earlier| earlier.cpu_time != cpu_time) {
             thread.worked = time;
         }
         thread.account.iter_mut().for_each(|account| account.unread = (time, 0));
@@ -110,10 +115,11 @@ impl ClockedSampler {
         if !is_running || cpu_time == thread.account.as_ref().map_or(0, |it| it.charged) {
             return;
         }
-        let Some(latest) = self.pythons.frames(task, true) else { return self.close(task, thread) };
+        let Some(latest) = self.instances.frames(task, true) else { return self.close(task, thread) };
         let (since, charged) = thread.account.as_ref().map_or((time, cpu_time), |it| (it.since, it.charged));
         self.charge(task, &latest, cpu_time.saturating_sub(charged));
-        thread.account = Some(Account { since, charged: cpu_time, unread: (time, 0), latest });
+        let generation = self.instances.table.generation(task.pid);
+        thread.account = Some(Account { since, generation, charged: cpu_time, unread: (time, 0), latest });
         self.has_replaced = true;
     }
 }
@@ -127,7 +133,7 @@ impl Sampler for ClockedSampler {
     fn stop(&mut self) {
         self.perf.stop();
         self.due = None;
-        self.close_all(|_| true);
+        self.close_all(|_, _| true);
     }
 
     fn ends_at(&mut self, end: Time) {
@@ -142,31 +148,29 @@ impl Sampler for ClockedSampler {
         self.period = period;
     }
 
-    fn hint(&mut self, pid: u32, hint: &Hint) {
-        if self.pythons.hint(pid, hint) {
-            self.close_all(|task| task.pid == pid);
-        }
-    }
-
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         self.perf.descriptors()
     }
 
     fn deadline(&self) -> Option<Time> {
-        self.due.filter(|_| !self.pythons.is_empty())
+        self.due.filter(|_| self.instances.table.has_managed())
     }
 
     fn look(&mut self, _: Time, threads: &dyn Fn() -> Vec<Task>) {
+        let table = self.instances.table.clone();
+        self.close_all(|task, thread| {
+            thread.account.as_ref().is_some_and(|it| it.generation != table.generation(task.pid))
+        });
         let began = now();
         let Some(due) = self.deadline().filter(|due| (*due..self.end).contains(&began)) else { return };
-        let (mut alive, look) = (threads(), Look::begin());
-        alive.retain(|task| self.pythons.runs_in(task.pid));
+        let (mut alive, look) = (threads(), LookStart::now());
+        alive.retain(|task| self.instances.table.is_managed(task.pid));
         alive.sort_unstable();
-        self.close_all(|task| alive.binary_search(&task).is_err());
-        self.pythons.retain(&alive);
-        let is_at_work =
+        self.close_all(|task, _| alive.binary_search(&task).is_err());
+        self.instances.retain(&alive);
+        let is_active =
             |task: &Task| self.threads.get(task).is_none_or(|it| it.worked.0 + IDLE_NANOSECONDS > began.0);
-        let (mut chosen, idle): (Vec<_>, Vec<_>) = alive.into_iter().partition(is_at_work);
+        let (mut chosen, idle): (Vec<_>, Vec<_>) = alive.into_iter().partition(is_active);
         chosen.extend(self.reservoir.choose(idle.len()).into_iter().map(|index| idle[index]));
         for task in chosen {
             let mut thread = self.threads.remove(&task).unwrap_or_default();
@@ -196,7 +200,7 @@ impl Sampler for ClockedSampler {
         complete
     }
 
-    /// What perf says that it has missed, the threads' clocks have not.
+    /// perf's report of missed time does not apply once the threads' own clocks have replaced its samples.
     fn finish(&mut self, end: Time, targets: &Processes, reports: &mut Reports) {
         if !self.has_replaced {
             self.perf.finish(end, targets, reports);

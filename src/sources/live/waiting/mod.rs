@@ -1,15 +1,15 @@
 //! The samplers that see threads which are not running.
 
-mod catcher;
 mod clocked;
-mod ledger;
 mod polled;
+mod running_stacks;
 mod schedule;
 mod switches;
 mod thread_dump;
 mod traced;
 mod tracer;
 mod wait;
+mod wait_times;
 mod wall;
 
 pub(super) use clocked::ClockedSampler;

@@ -5,20 +5,20 @@ use std::os::fd::BorrowedFd;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::catcher::Catcher;
-use super::ledger::{Ledger, Place};
-use super::schedule::{Look, Schedule};
+use super::running_stacks::RunningStacks;
+use super::schedule::{LookStart, Schedule};
 use super::switches::Switches;
 use super::wait::{Amount, Cause, WaitViews};
+use super::wait_times::{Place, WaitTimes};
 use crate::linux::clock::now;
 use crate::linux::procfs::State;
 use crate::pipeline::{Processes, RawSample, Stack, Task, Time, ViewId};
-use crate::sources::live::outside::{Outside, ThreadSnapshot};
-use crate::sources::live::sampling::{Hint, LiveError, Plan, Report, Reports, Sampler, SideRings};
+use crate::sources::live::sampling::{LiveError, Plan, Report, Reports, Sampler, SideRings};
+use crate::sources::live::threads::{ThreadReader, ThreadSnapshot};
 
 /// The mean nanoseconds between looks at the threads that have blocked since the last.
 const PERIOD: u64 = 2_000_000;
-/// A wait of this length is all but sure to be looked at.
+/// A wait of this length almost surely has a look fall into it.
 const SHORT: u64 = 10 * PERIOD;
 /// Nanoseconds on a CPU between the samples that give preemptions their stacks.
 const TIMER_PERIOD: u64 = 4_000_000;
@@ -27,10 +27,10 @@ const UPKEEP_NANOSECONDS: u64 = 250_000_000;
 pub(crate) struct PolledWaits {
     views: WaitViews,
     switches: Switches,
-    outside: Outside,
+    reader: ThreadReader,
     /// For preempted threads, which `/proc` shows as running; there if their time is wanted.
-    catcher: Option<Catcher>,
-    ledgers: FxHashMap<Task, Ledger<ThreadSnapshot>>,
+    running_stacks: Option<RunningStacks>,
+    wait_times: FxHashMap<Task, WaitTimes<ThreadSnapshot>>,
     schedule: Schedule,
     /// The time of the next look; none after a stop.
     due: Option<Time>,
@@ -45,9 +45,9 @@ impl PolledWaits {
         Ok(Self {
             views,
             switches: Switches::open(plan).map_err(LiveError::PerfEvents)?,
-            outside: Outside::open(plan, None)?,
-            catcher: views.off_cpu.map(|view| Catcher::open(plan, false, view)),
-            ledgers: FxHashMap::default(),
+            reader: ThreadReader::open(plan, None)?,
+            running_stacks: views.off_cpu.map(|view| RunningStacks::open(plan, false, view)),
+            wait_times: FxHashMap::default(),
             schedule: Schedule::default(),
             due: None,
             end: Time(u64::MAX),
@@ -59,22 +59,29 @@ impl PolledWaits {
     fn charge(&mut self, task: Task, time: Time, (place, amount): (Place<ThreadSnapshot>, Amount)) {
         let stackless = || RawSample::new(ViewId(0), time, &[], Stack::Absent);
         let (state, call, sample) = match place {
-            Place::Glimpsed(it) => (it.pose.state, it.pose.call, it.into_sample(ViewId(0), &[])),
+            Place::Snapshot(it) => (it.status.state, it.status.call, it.into_sample(ViewId(0), &[])),
             Place::Preempted => (State::Preempted, None, stackless()),
             Place::Unknown => (State::Sleeping, None, stackless()),
         };
         // After a long sleep the thread runs other code, whose stack would misplace earlier preemptions.
-        if let Some(catcher) =
-            self.catcher.as_mut().filter(|_| state != State::Preempted && amount.nanoseconds > 5 * SHORT)
+        if let Some(running_stacks) = self
+            .running_stacks
+            .as_mut()
+            .filter(|_| state != State::Preempted && amount.nanoseconds > 5 * SHORT)
         {
-            self.ready
-                .extend(catcher.cancel(task).map(|owed| (time, Report::Sample(RawSample { time, ..owed }))));
+            self.ready.extend(
+                running_stacks
+                    .cancel(task)
+                    .map(|pending| (time, Report::Sample(RawSample { time, ..pending }))),
+            );
         }
         let (sample, mut reports) = (RawSample { time, task: Some(task), ..sample }, Reports::new());
         self.views.report(sample, &Cause { state, call, waker: None }, amount, &mut reports);
         for (time, report) in reports {
-            match (report, self.catcher.as_mut().filter(|_| state == State::Preempted)) {
-                (Report::Sample(sample), Some(catcher)) => catcher.charge(sample, &mut self.ready),
+            match (report, self.running_stacks.as_mut().filter(|_| state == State::Preempted)) {
+                (Report::Sample(sample), Some(running_stacks)) => {
+                    running_stacks.charge(sample, &mut self.ready)
+                }
                 (report, _) => self.ready.push((time, report)),
             }
         }
@@ -86,7 +93,11 @@ impl PolledWaits {
         // A thread's preemptions are one sample, since a storm has hundreds of thousands.
         let mut preempted = FxHashMap::<Task, (Time, Amount)>::default();
         for (time, task, switch) in switches {
-            match self.ledgers.entry(task).or_insert_with(|| Ledger::new(None)).switched(time, switch, SHORT)
+            match self
+                .wait_times
+                .entry(task)
+                .or_insert_with(|| WaitTimes::new(None))
+                .switched(time, switch, SHORT)
             {
                 Some((Place::Preempted, amount)) => {
                     let (latest, sum) = preempted.entry(task).or_default();
@@ -104,25 +115,26 @@ impl PolledWaits {
     }
 
     fn snapshot(&mut self) {
-        let wanted = self.ledgers.iter().filter(|(task, it)| task.pid != 0 && it.wants_glimpse());
-        for snapshot in self.outside.read(&wanted.map(|(task, _)| *task).collect::<Vec<_>>()) {
-            if let Some(ledger) = self.ledgers.get_mut(&snapshot.task).filter(|_| !snapshot.is_running()) {
-                ledger.snapshotd(snapshot.time, snapshot);
+        let wanted = self.wait_times.iter().filter(|(task, it)| task.pid != 0 && it.wants_snapshot());
+        for snapshot in self.reader.read(&wanted.map(|(task, _)| *task).collect::<Vec<_>>()) {
+            if let Some(wait_times) =
+                self.wait_times.get_mut(&snapshot.task).filter(|_| !snapshot.is_running())
+            {
+                wait_times.set_snapshot(snapshot.time, snapshot);
             }
         }
-        self.ready
-            .extend(self.outside.warning().map(|warning| (now().min(self.end), Report::Event(warning))));
+        self.ready.extend(self.reader.warning().map(|warning| (now().min(self.end), Report::Event(warning))));
     }
 
-    /// Closes the books of the threads that have ended.
+    /// Charges what is left of the waits of threads that have ended, and forgets those.
     fn keep_up(&mut self, time: Time, threads: &[Task]) {
-        self.outside.retain(threads);
+        self.reader.retain(threads);
         let alive: FxHashSet<_> = threads.iter().collect();
-        let ended: Vec<_> = self.ledgers.extract_if(|task, _| !alive.contains(task)).collect();
-        ended.into_iter().for_each(|(task, mut ledger)| self.charge(task, time, ledger.missed()));
-        if let Some(catcher) = &mut self.catcher {
-            catcher.write_off(time, |task| !alive.contains(&task), &mut self.ready);
-            catcher.forget();
+        let ended: Vec<_> = self.wait_times.extract_if(|task, _| !alive.contains(task)).collect();
+        ended.into_iter().for_each(|(task, mut wait_times)| self.charge(task, time, wait_times.missed()));
+        if let Some(running_stacks) = &mut self.running_stacks {
+            running_stacks.give_up(time, |task| !alive.contains(&task), &mut self.ready);
+            running_stacks.forget();
         }
     }
 }
@@ -133,10 +145,12 @@ impl Sampler for PolledWaits {
     }
 
     fn start(&mut self, _: u64, threads: &[Task], side_band: &dyn SideRings) -> io::Result<()> {
-        self.catcher.iter_mut().for_each(|catcher| catcher.start(TIMER_PERIOD, threads, side_band));
+        self.running_stacks
+            .iter_mut()
+            .for_each(|running_stacks| running_stacks.start(TIMER_PERIOD, threads, side_band));
         self.switches.start(threads)?;
         let began = now();
-        self.ledgers = threads.iter().map(|task| (*task, Ledger::new(Some(began)))).collect();
+        self.wait_times = threads.iter().map(|task| (*task, WaitTimes::new(Some(began)))).collect();
         self.due = Some(began);
         Ok(())
     }
@@ -149,27 +163,25 @@ impl Sampler for PolledWaits {
         self.flush();
         self.due = None;
         self.switches.stop();
-        self.catcher.iter_mut().for_each(Catcher::stop);
-        self.ledgers.clear();
+        self.running_stacks.iter_mut().for_each(RunningStacks::stop);
+        self.wait_times.clear();
     }
 
     fn flush(&mut self) {
         let time = now().min(self.end);
         self.read_switches(time);
         self.snapshot();
-        let each = self.ledgers.iter_mut().flat_map(|(task, ledger)| {
-            ledger.sweep(time).into_iter().chain([ledger.missed()]).map(|charge| (*task, charge))
+        let each = self.wait_times.iter_mut().flat_map(|(task, wait_times)| {
+            wait_times.sweep(time).into_iter().chain([wait_times.missed()]).map(|charge| (*task, charge))
         });
         each.collect::<Vec<_>>().into_iter().for_each(|(task, charge)| self.charge(task, time, charge));
     }
 
-    fn hint(&mut self, pid: u32, hint: &Hint) {
-        self.outside.hint(pid, hint);
-        self.catcher.iter_mut().for_each(|catcher| catcher.hint(pid, hint));
-    }
-
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        self.switches.descriptors().chain(self.catcher.iter().flat_map(Catcher::descriptors)).collect()
+        self.switches
+            .descriptors()
+            .chain(self.running_stacks.iter().flat_map(RunningStacks::descriptors))
+            .collect()
     }
 
     fn deadline(&self) -> Option<Time> {
@@ -177,7 +189,8 @@ impl Sampler for PolledWaits {
     }
 
     fn drain(&mut self, now: Time, targets: &Processes, reports: &mut Reports) -> Time {
-        let complete = self.catcher.as_mut().map_or(now, |it| it.drain(now, self.end, targets, reports));
+        let complete =
+            self.running_stacks.as_mut().map_or(now, |it| it.drain(now, self.end, targets, reports));
         self.read_switches(now);
         reports.append(&mut self.ready);
         complete
@@ -190,12 +203,14 @@ impl Sampler for PolledWaits {
             self.kept_up = began;
             self.keep_up(began.min(self.end), &threads());
         }
-        let look = Look::begin();
+        let look = LookStart::now();
         self.snapshot();
         self.due = Some(self.schedule.after(look, due, PERIOD));
     }
 
     fn finish(&mut self, end: Time, _: &Processes, reports: &mut Reports) {
-        self.catcher.iter_mut().for_each(|catcher| catcher.write_off(end, |_| true, reports));
+        self.running_stacks
+            .iter_mut()
+            .for_each(|running_stacks| running_stacks.give_up(end, |_| true, reports));
     }
 }

@@ -10,14 +10,14 @@ const REST_FACTOR: u64 = 5;
 /// About how many of the latest looks make the mean cost.
 const AVERAGED_LOOKS: u64 = 32;
 
-/// A look that is under way, and this thread's CPU time when it began.
-pub(super) struct Look {
+/// When a look began, and this thread's CPU time then.
+pub(super) struct LookStart {
     pub began: Time,
     cpu_time: u64,
 }
 
-impl Look {
-    pub(super) fn begin() -> Self {
+impl LookStart {
+    pub(super) fn now() -> Self {
         Self { began: now(), cpu_time: own_cpu_time() }
     }
 }
@@ -32,7 +32,7 @@ pub(super) struct Schedule {
 
 impl Schedule {
     /// When to look again, after a `look` that was `due` then, if looks are `period` apart on average.
-    pub(super) fn after(&mut self, look: Look, due: Time, period: u64) -> Time {
+    pub(super) fn after(&mut self, look: LookStart, due: Time, period: u64) -> Time {
         let cost = own_cpu_time().saturating_sub(look.cpu_time);
         self.next((due, look.began), cost, period, fastrand::f64())
     }

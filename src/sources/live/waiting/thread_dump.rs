@@ -3,13 +3,13 @@
 
 use std::time::Duration;
 
-use super::catcher::Catcher;
+use super::running_stacks::RunningStacks;
 use crate::linux::bpf::Kernel;
 use crate::linux::clock::now;
 use crate::pipeline::{Processes, Task, Time, ViewId};
-use crate::sources::live::outside::Outside;
 use crate::sources::live::processes::SideBand;
-use crate::sources::live::sampling::{Hint, LiveError, Plan, Report, Reports};
+use crate::sources::live::sampling::{LiveError, Plan, Report, Reports};
+use crate::sources::live::threads::ThreadReader;
 
 /// The timer's period while running threads are waited for, and the longest that they are.
 const PERIOD: Duration = Duration::from_micros(500);
@@ -18,29 +18,21 @@ const PATIENCE: Duration = Duration::from_millis(500);
 pub(crate) struct ThreadDump {
     plan: Plan,
     has_ebpf: bool,
-    outside: Outside,
-    /// For a timer, which is set up only if some thread is running.
-    hints: Vec<(u32, Hint)>,
+    reader: ThreadReader,
 }
 
 impl ThreadDump {
     pub(crate) fn open(plan: &Plan, kernel: Option<&Kernel>) -> Result<Self, LiveError> {
         let plan = Plan { period: PERIOD.as_nanos() as u64, ..plan.clone() };
         Ok(Self {
-            outside: Outside::open(&plan, kernel)?.showing_threads(),
+            reader: ThreadReader::open(&plan, kernel)?.showing_threads(),
             plan,
             has_ebpf: kernel.is_some(),
-            hints: Vec::new(),
         })
     }
 
-    pub(crate) fn hint(&mut self, pid: u32, hint: &Hint) {
-        self.outside.hint(pid, hint);
-        self.hints.push((pid, hint.to_owned()));
-    }
-
     /// Reports a sample of `view` for each of `threads` that exists, and for each of their
-    /// waiting tasks and greenlets, with the value 1.
+    /// waiting tasks, with the value 1.
     pub(crate) fn take(
         &mut self,
         threads: &[Task],
@@ -48,41 +40,47 @@ impl ThreadDump {
         view: ViewId,
         reports: &mut Reports,
     ) {
-        self.outside.retain(threads);
-        self.hints.retain(|(pid, _)| targets.contains(*pid));
-        let suspended = self.outside.suspended(threads, (view, 1), None);
+        self.reader.retain(threads);
+        let suspended = self.reader.parked_tasks(threads, (view, 1), None);
         reports.extend(suspended.into_iter().map(|sample| (sample.time, Report::Sample(sample))));
-        let snapshots = self.outside.read(threads).into_iter();
+        let snapshots = self.reader.read(threads).into_iter();
         let (running, blocked): (Vec<_>, _) = snapshots.partition(|snapshot| snapshot.is_running());
         reports.extend(blocked.into_iter().map(|it| (it.time, Report::Sample(it.into_sample(view, &[1])))));
         if !running.is_empty() {
             // It is after one sample of each thread, so the smallest ring will do.
             let seldom = Plan { period: PATIENCE.as_nanos() as u64, ..self.plan.clone() };
-            let mut catcher = Catcher::open(&seldom, self.has_ebpf, view);
-            self.hints.iter().for_each(|(pid, hint)| catcher.hint(*pid, hint));
+            let mut running_stacks = RunningStacks::open(&seldom, self.has_ebpf, view);
             let side_band = SideBand::none();
-            catcher.start(
+            running_stacks.start(
                 self.plan.period,
                 &running.iter().map(|it| it.task).collect::<Vec<_>>(),
                 &side_band,
             );
-            running.into_iter().for_each(|it| catcher.charge(it.into_sample(view, &[1]), reports));
-            self.catch(catcher, targets, view, reports);
+            running.into_iter().for_each(|it| running_stacks.charge(it.into_sample(view, &[1]), reports));
+            self.await_samples(running_stacks, targets, view, reports);
         }
-        reports.extend(self.outside.warning().map(|warning| (now(), Report::Event(warning))));
+        reports.extend(self.reader.warning().map(|warning| (now(), Report::Event(warning))));
     }
 
     /// Waits until each running thread has had a sample, or has blocked.
-    fn catch(&mut self, mut catcher: Catcher, targets: &Processes, view: ViewId, reports: &mut Reports) {
+    fn await_samples(
+        &mut self,
+        mut running_stacks: RunningStacks,
+        targets: &Processes,
+        view: ViewId,
+        reports: &mut Reports,
+    ) {
         let end = Time(now().0 + PATIENCE.as_nanos() as u64);
-        while !catcher.awaited().is_empty() && now() < end {
+        while !running_stacks.awaited().is_empty() && now() < end {
             std::thread::sleep(2 * PERIOD);
-            catcher.drain(now(), Time(u64::MAX), targets, reports);
-            for snapshot in self.outside.read(&catcher.awaited()).into_iter().filter(|it| !it.is_running()) {
-                catcher.cancel(snapshot.task);
+            running_stacks.drain(now(), Time(u64::MAX), targets, reports);
+            for snapshot in
+                self.reader.read(&running_stacks.awaited()).into_iter().filter(|it| !it.is_running())
+            {
+                running_stacks.cancel(snapshot.task);
                 reports.push((snapshot.time, Report::Sample(snapshot.into_sample(view, &[1]))));
             }
         }
-        catcher.write_off(now(), |_| true, reports);
+        running_stacks.give_up(now(), |_| true, reports);
     }
 }

@@ -10,15 +10,15 @@ use super::wait::{Amount, Cause, WaitViews};
 use crate::linux::bpf::Kernel;
 use crate::linux::clock::now;
 use crate::pipeline::{Event, Processes, RawSample, Stack, Task, Time, ViewId};
-use crate::sources::live::outside::Outside;
-use crate::sources::live::sampling::{Hint, LiveError, Plan, Report, Reports, Sampler, SideRings};
+use crate::sources::live::sampling::{LiveError, Plan, Report, Reports, Sampler, SideRings};
+use crate::sources::live::threads::ThreadReader;
 
 const UPKEEP_NANOSECONDS: u64 = 1_000_000_000;
 
 pub(crate) struct TracedWaits {
     views: WaitViews,
     tracer: WaitTracer,
-    outside: Outside,
+    reader: ThreadReader,
     /// When recording last began, and when it stopped if it has.
     opened: Time,
     closed: Option<Time>,
@@ -37,7 +37,7 @@ impl TracedWaits {
         Ok(Self {
             views,
             tracer: tracer.map_err(LiveError::Ebpf)?,
-            outside: Outside::open(plan, Some(kernel))?,
+            reader: ThreadReader::open(plan, Some(kernel))?,
             opened: Time(0),
             closed: Some(Time(0)),
             end: Time(u64::MAX),
@@ -68,7 +68,7 @@ impl TracedWaits {
     /// Charges the waits that go on, up to `time`. The kernel reports those that end meanwhile.
     fn sweep(&mut self, time: Time) -> io::Result<()> {
         let before = self.tracer.blocked()?;
-        let snapshots = self.outside.read(&before.keys().copied().collect::<Vec<_>>());
+        let snapshots = self.reader.read(&before.keys().copied().collect::<Vec<_>>());
         let mut snapshots: FxHashMap<_, _> = snapshots.into_iter().map(|it| (it.task, it)).collect();
         self.swept.retain(|_, (_, charged)| *charged >= self.last_sweep);
         self.last_sweep = time;
@@ -77,7 +77,7 @@ impl TracedWaits {
                 continue;
             }
             let snapshot = snapshots.remove(&task);
-            let cause = Cause { state, call: snapshot.as_ref().and_then(|it| it.pose.call), waker: None };
+            let cause = Cause { state, call: snapshot.as_ref().and_then(|it| it.status.call), waker: None };
             let place =
                 snapshot.map_or_else(|| stackless(ViewId(0), time, &[]), |it| it.into_sample(ViewId(0), &[]));
             let place = RawSample { time: time.min(self.end), task: Some(task), ..place };
@@ -89,7 +89,7 @@ impl TracedWaits {
 
     fn sweep_or_warn(&mut self, time: Time) {
         let failure = self.sweep(time).err().map(|error| format!("waits that go on are missing: {error}"));
-        let warnings = failure.map(Event::Warning).into_iter().chain(self.outside.warning());
+        let warnings = failure.map(Event::Warning).into_iter().chain(self.reader.warning());
         self.ready.extend(warnings.map(|warning| (time.min(self.end), Report::Event(warning))));
     }
 
@@ -122,7 +122,7 @@ impl Sampler for TracedWaits {
     fn stop(&mut self) {
         self.closed = Some(now());
         self.sweep_or_warn(self.closed.unwrap_or_default());
-        // What it would still send is cut to nothing.
+        // Whatever the kernel still reports lies after the stop, and so gets no weight.
         let _ = self.tracer.record(None);
     }
 
@@ -130,11 +130,6 @@ impl Sampler for TracedWaits {
         if self.closed.is_none() {
             self.sweep_or_warn(now());
         }
-    }
-
-    fn hint(&mut self, pid: u32, hint: &Hint) {
-        self.tracer.hint(pid, hint);
-        self.outside.hint(pid, hint);
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
@@ -150,7 +145,7 @@ impl Sampler for TracedWaits {
         if now.0 > self.kept_up.0 + UPKEEP_NANOSECONDS {
             self.kept_up = now;
             let alive: Vec<_> = targets.running().collect();
-            self.outside.retain(&alive);
+            self.reader.retain(&alive);
             let alive: FxHashSet<_> = alive.into_iter().collect();
             self.tracer.retain(|task| alive.contains(&task));
         }

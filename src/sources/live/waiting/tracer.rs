@@ -14,16 +14,16 @@ use crate::linux::procfs::{State, SystemCall};
 use crate::pipeline::{RawSample, RuntimeAddress, Stack, Task, Time, ViewId};
 use crate::sources::live::ebpf::assemble::split;
 use crate::sources::live::ebpf::object::{Object, Record};
-use crate::sources::live::outside::task_iterator::kernel_frames;
-use crate::sources::live::sampling::{Hint, Plan, Reports};
+use crate::sources::live::sampling::{Plan, Reports};
+use crate::sources::live::threads::task_iterator::kernel_frames;
 
 static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("waits");
 
 const RING_BYTES: u64 = 16 << 20;
-/// The samples a second that one CPU may take in the long run, and that all together may.
+/// The sustained limits of samples a second, for one CPU and for all together.
 const RATE_PER_CPU: u64 = 4000;
 const RATE: u64 = 16_000;
-/// A stack that has not followed its wait by then was lost.
+/// If a wait's stack has not arrived this long after the wait, it was lost.
 const PATIENCE_NANOSECONDS: u64 = 1_000_000_000;
 
 const BY_THREAD: u32 = 1;
@@ -163,10 +163,6 @@ impl WaitTracer {
                 (Task { pid, tid }, Blocked { since: Time(since), state: State::numbered(state as u32) })
             });
         Ok(each.collect())
-    }
-
-    pub(crate) fn hint(&mut self, pid: u32, hint: &Hint) {
-        self.object.hint(pid, hint);
     }
 
     /// Appends the waits that have ended, and returns the time before which no more samples will come.

@@ -6,45 +6,45 @@ use std::os::fd::BorrowedFd;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::catcher::Catcher;
+use super::running_stacks::RunningStacks;
 use super::schedule;
-use super::schedule::{Look, Schedule};
+use super::schedule::{LookStart, Schedule};
 use crate::linux::bpf::Kernel;
 use crate::linux::clock::now;
 use crate::pipeline::{Change, Event, Processes, RawSample, Reservoir, Stack, Task, Time, ViewId};
-use crate::sources::live::outside::Outside;
-use crate::sources::live::sampling::{Hint, LiveError, Plan, Report, Reports, Sampler, SideRings};
+use crate::sources::live::sampling::{LiveError, Plan, Report, Reports, Sampler, SideRings};
+use crate::sources::live::threads::ThreadReader;
 
-/// How often what is known of threads that have ended is dropped.
+/// How often the state of threads that have ended is dropped.
 const UPKEEP_NANOSECONDS: u64 = 500_000_000;
 
-/// Ticks are later than this when threads are many, or come and go. Chance then no longer evens out
-/// their first and last periods, and the times of their births and ends are used.
+/// A tick can be this late when threads are many or short-lived. Charging each a whole period would then be
+/// biased, so the times of their starts and exits are used.
 const LATE_NANOSECONDS: u64 = 30_000_000;
 /// How long the end of a run waits for the births and ends that are still unread.
 const PATIENCE_NANOSECONDS: u64 = 5_000_000_000;
 
-/// How many threads, and how many of a process's tasks and greenlets, one tick looks at; 0 is all.
+/// How many threads, and how many of a process's tasks, one tick looks at; 0 is all.
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
-    /// With none, only the threads of Python's processes have a limit.
+    /// With none, only the threads of processes with managed frames have a limit.
     pub threads: Option<usize>,
     pub tasks: usize,
 }
 
 impl Limits {
     pub(crate) const DEFAULT: Self = Self { threads: None, tasks: 50 };
-    const PYTHON_THREADS: usize = 25;
+    const MANAGED_THREADS: usize = 25;
 }
 
 /// When threads were born and ended, since the last tick.
 #[derive(Default)]
-struct Lives {
+struct Lifetimes {
     births: FxHashMap<Task, Time>,
     deaths: FxHashMap<Task, Time>,
 }
 
-impl Lives {
+impl Lifetimes {
     /// The nanoseconds of `span` in which `task` was there.
     fn within(&self, task: Task, span: &Range<Time>) -> i64 {
         let from = self.births.get(&task).map_or(span.start, |born| span.start.max(*born));
@@ -55,8 +55,8 @@ impl Lives {
 
 pub(crate) struct WallSampler {
     view: ViewId,
-    outside: Outside,
-    catcher: Catcher,
+    reader: ThreadReader,
+    running_stacks: RunningStacks,
     limits: Limits,
     of_threads: Reservoir,
     of_tasks: Reservoir,
@@ -66,7 +66,7 @@ pub(crate) struct WallSampler {
     schedule: Schedule,
     /// The targets' threads at the last tick.
     threads: Vec<Task>,
-    lives: Lives,
+    lifetimes: Lifetimes,
     /// The time up to which threads have been charged, and that of the next tick; none after a stop.
     clock: Option<(Time, Time)>,
     /// How far births and ends are known, and when it was stopped if they were not known that far.
@@ -89,16 +89,16 @@ impl WallSampler {
         let period = own_period.unwrap_or(plan.period);
         Ok(Self {
             view,
-            outside: Outside::open(plan, kernel)?.showing_threads(),
+            reader: ThreadReader::open(plan, kernel)?.showing_threads(),
             limits,
-            of_threads: Reservoir::new(limits.threads.unwrap_or(Limits::PYTHON_THREADS), 0),
+            of_threads: Reservoir::new(limits.threads.unwrap_or(Limits::MANAGED_THREADS), 0),
             of_tasks: Reservoir::new(limits.tasks, 1),
-            catcher: Catcher::open(&Plan { period, ..plan.clone() }, kernel.is_some(), view),
+            running_stacks: RunningStacks::open(&Plan { period, ..plan.clone() }, kernel.is_some(), view),
             own_period,
             period,
             schedule: Schedule::default(),
             threads: Vec::new(),
-            lives: Lives::default(),
+            lifetimes: Lifetimes::default(),
             clock: None,
             known: Time(0),
             stopped: None,
@@ -108,29 +108,30 @@ impl WallSampler {
         })
     }
 
-    /// Charges each thread what `lives` leave of `span`, in samples that are dated `latest` at most.
-    fn charge(&mut self, span: Range<Time>, lives: &Lives, latest: Time) {
-        self.threads.retain(|task| !lives.deaths.contains_key(task));
+    /// Charges each thread what `lifetimes` leave of `span`, in samples that are dated `latest` at most.
+    fn charge(&mut self, span: Range<Time>, lifetimes: &Lifetimes, latest: Time) {
+        self.threads.retain(|task| !lifetimes.deaths.contains_key(task));
         let (weight, time) = ((span.end.0 - span.start.0) as i64, now().min(latest));
         self.ready.push((time, Report::Event(Event::Looked(time))));
         let stackless = |task, weight| {
             let sample = RawSample::new(self.view, now().min(latest), &[weight], Stack::Absent);
             (sample.time, Report::Sample(RawSample { task: Some(task), ..sample }))
         };
-        self.ready.extend(lives.deaths.keys().map(|&task| stackless(task, lives.within(task, &span))));
-        for sample in self.outside.suspended(&self.threads, (self.view, weight), Some(&mut self.of_tasks)) {
+        self.ready
+            .extend(lifetimes.deaths.keys().map(|&task| stackless(task, lifetimes.within(task, &span))));
+        for sample in self.reader.parked_tasks(&self.threads, (self.view, weight), Some(&mut self.of_tasks)) {
             let time = sample.time.min(latest);
             self.ready.push((time, Report::Sample(RawSample { time, ..sample })));
         }
         let is_limited =
-            |task: &&Task| self.limits.threads.is_some() || self.outside.pythons.runs_in(task.pid);
+            |task: &&Task| self.limits.threads.is_some() || self.reader.instances.table.is_managed(task.pid);
         let (limited, others): (Vec<Task>, Vec<Task>) = self.threads.iter().partition(is_limited);
         let chosen: Vec<_> =
             self.of_threads.choose(limited.len()).into_iter().map(|it| limited[it]).collect();
         let drawn = (chosen.len(), limited.len());
         for (threads, drawn) in [(others, (1, 1)), (chosen, drawn)] {
-            let weight = |task| Reservoir::scale(lives.within(task, &span), drawn);
-            let snapshots = self.outside.read(&threads);
+            let weight = |task| Reservoir::scale(lifetimes.within(task, &span), drawn);
+            let snapshots = self.reader.read(&threads);
             // One that has ended since it was listed was still there for most of the time.
             for &task in
                 threads.iter().filter(|task| snapshots.binary_search_by_key(*task, |it| it.task).is_err())
@@ -141,7 +142,7 @@ impl WallSampler {
                 snapshot.time = snapshot.time.min(latest);
                 let weight = weight(snapshot.task);
                 match (snapshot.is_running(), snapshot.into_sample(self.view, &[weight])) {
-                    (true, sample) => self.catcher.charge(sample, &mut self.ready),
+                    (true, sample) => self.running_stacks.charge(sample, &mut self.ready),
                     (false, sample) => self.ready.push((sample.time, Report::Sample(sample))),
                 }
             }
@@ -159,20 +160,20 @@ impl WallSampler {
     /// The threads are `known` as of a time that lags when the rings are not read to their ends.
     fn tick(&mut self, known: Time, latest: Time) {
         let Some((charged, due)) = self.clock else { return };
-        let look = Look::begin();
+        let look = LookStart::now();
         let until = known.min(latest).max(charged);
         let is_late = until.0 - charged.0 > schedule::longest_gap(self.period) + LATE_NANOSECONDS;
-        let lives = Some(std::mem::take(&mut self.lives)).filter(|_| is_late).unwrap_or_default();
+        let lifetimes = Some(std::mem::take(&mut self.lifetimes)).filter(|_| is_late).unwrap_or_default();
         if until > charged {
-            self.charge(charged..until, &lives, latest);
+            self.charge(charged..until, &lifetimes, latest);
         }
-        self.catcher.forget();
-        self.ready.extend(self.outside.warning().map(|warning| (until, Report::Event(warning))));
+        self.running_stacks.forget();
+        self.ready.extend(self.reader.warning().map(|warning| (until, Report::Event(warning))));
         if look.began.0 > self.kept_up.0 + UPKEEP_NANOSECONDS {
             self.kept_up = look.began;
-            self.outside.retain(&self.threads);
+            self.reader.retain(&self.threads);
             let alive: FxHashSet<_> = self.threads.iter().collect();
-            self.catcher.write_off(until, |task| !alive.contains(&task), &mut self.ready);
+            self.running_stacks.give_up(until, |task| !alive.contains(&task), &mut self.ready);
         }
         self.clock = Some((until, self.schedule.after(look, due, self.period)));
     }
@@ -187,7 +188,7 @@ impl Sampler for WallSampler {
         (self.period, self.threads) = (self.own_period.unwrap_or(period), threads.to_vec());
         let began = now();
         (self.clock, self.stopped) = (Some((began, Time(began.0 + fastrand::u64(..=self.period)))), None);
-        self.catcher.start(self.period, threads, side_band);
+        self.running_stacks.start(self.period, threads, side_band);
         Ok(())
     }
 
@@ -197,36 +198,31 @@ impl Sampler for WallSampler {
         if stopped.0 <= self.known.0 + LATE_NANOSECONDS {
             self.close(self.end);
         }
-        self.catcher.stop();
+        self.running_stacks.stop();
     }
 
     fn has_rate(&self) -> bool {
         self.own_period.is_none()
     }
 
-    /// The timer keeps its period, since its samples only lend their stacks.
+    /// The timer keeps its period, since its samples only supply stacks.
     fn pace(&mut self, period: u64) {
         self.period = period;
-    }
-
-    fn hint(&mut self, pid: u32, hint: &Hint) {
-        self.outside.hint(pid, hint);
-        self.catcher.hint(pid, hint);
     }
 
     fn observe(&mut self, events: &[Event], _: &Processes) {
         for event in events.iter().filter(|_| self.clock.is_some()) {
             let Event::Task(event) = event else { continue };
             match event.change {
-                Change::BornOf(_) => drop(self.lives.births.insert(event.task, event.time)),
-                Change::Exited => drop(self.lives.deaths.insert(event.task, event.time)),
+                Change::BornOf(_) => drop(self.lifetimes.births.insert(event.task, event.time)),
+                Change::Exited => drop(self.lifetimes.deaths.insert(event.task, event.time)),
                 _ => {}
             }
         }
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        self.catcher.descriptors()
+        self.running_stacks.descriptors()
     }
 
     fn deadline(&self) -> Option<Time> {
@@ -235,7 +231,7 @@ impl Sampler for WallSampler {
 
     fn drain(&mut self, now: Time, targets: &Processes, reports: &mut Reports) -> Time {
         reports.append(&mut self.ready);
-        self.catcher.drain(now, self.end, targets, reports)
+        self.running_stacks.drain(now, self.end, targets, reports)
     }
 
     fn look(&mut self, known: Time, threads: &dyn Fn() -> Vec<Task>) {
@@ -257,6 +253,6 @@ impl Sampler for WallSampler {
     fn finish(&mut self, end: Time, _: &Processes, reports: &mut Reports) {
         self.close(end);
         reports.append(&mut self.ready);
-        self.catcher.write_off(end, |_| true, reports);
+        self.running_stacks.give_up(end, |_| true, reports);
     }
 }

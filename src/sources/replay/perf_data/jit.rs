@@ -146,7 +146,7 @@ fn timeless(routines: &[Routine]) -> Vec<Routine> {
     for (address, change, name) in edges {
         if let Some(first) = open.keys().next().filter(|_| address > start) {
             let name = if open.len() == 1 { Arc::clone(first) } else { Arc::default() };
-            pieces.push(Routine { start: RuntimeAddress(start), length: address - start, name, since: None });
+            pieces.push(Routine { name, ..Routine::new(RuntimeAddress(start), address - start, "") });
         }
         let count = open.entry(name).or_default();
         *count += change;

@@ -10,8 +10,8 @@ use std::sync::LazyLock;
 use super::code::{Code, Missing};
 use super::isa::Isa;
 use super::rule::{Base, Recover, Rule};
-use crate::pipeline::{Arch, Goroutine, Registers, RuntimeAddress, Snapshot};
-use crate::unwind::go::Role;
+use crate::pipeline::{Arch, Registers, RuntimeAddress, Snapshot};
+use crate::runtimes::frame_table::Role;
 
 const ARCH: Arch = Arch::Aarch64;
 
@@ -122,36 +122,13 @@ impl Isa for Aarch64 {
     }
 
     /// A frame begins with the return address, and the caller's frame pointer is just below it.
-    fn go_rule(&self, role: Role, size: u32) -> Rule {
+    fn table_rule(&self, role: Role, size: u32) -> Rule {
         let (cfa, size) = (Recover::Is(Base::Register(SP), size.into()), i64::from(size));
         match role {
             Role::SignalReturn => signal_rule(),
+            Role::Injected | Role::FramePointer => plain_rule(cfa, Recover::Undefined, None),
             _ if size == 0 => plain_rule(cfa, Recover::Is(Base::Register(LR), 0), None),
             _ => plain_rule(cfa, Recover::At(Base::Cfa, -size), None),
-        }
-    }
-
-    /// Of the switches between stacks, only those for the runtime's own functions are followed.
-    fn go_caller(
-        &self,
-        (role, rule): (Role, &Rule),
-        (callee, is_exact): (&Registers, bool),
-        state: &mut Option<Goroutine>,
-        memory: &Snapshot,
-    ) -> Option<Registers> {
-        match (role, state) {
-            (Role::Plain | Role::StandIn | Role::SignalReturn, _) => rule.apply(callee, memory),
-            (Role::SystemStack | Role::MoreStack, Some(state))
-                if (state.low..state.high).contains(&callee.get(SP)?) =>
-            {
-                rule.apply(callee, memory)
-            }
-            (Role::SystemStack, Some(state)) if !is_exact => {
-                let mut caller = Registers::new(ARCH, RuntimeAddress(std::mem::take(&mut state.pc)));
-                caller.set(SP, state.sp);
-                Some(caller)
-            }
-            _ => None,
         }
     }
 }

@@ -1,7 +1,6 @@
 //! Unwinding on x86-64. The [System V psABI](https://gitlab.com/x86-psABIs/x86-64-ABI) gives the stack frame
 //! in "Function Calling Sequence", and the registers' numbers in "DWARF Definition".
 
-mod go;
 mod infer;
 mod symbolic;
 
@@ -10,8 +9,8 @@ use std::sync::LazyLock;
 use super::code::{Code, Missing};
 use super::isa::Isa;
 use super::rule::{Base, Recover, Rule};
-use crate::pipeline::{Arch, Goroutine, Registers, RuntimeAddress, Snapshot};
-use crate::unwind::go::Role;
+use crate::pipeline::{Arch, Registers, RuntimeAddress, Snapshot};
+use crate::runtimes::frame_table::Role;
 
 const ARCH: Arch = Arch::X86_64;
 
@@ -87,18 +86,19 @@ impl Isa for X86_64 {
         infer::infer(code, pc, is_exact)
     }
 
-    fn go_rule(&self, role: Role, size: u32) -> Rule {
-        go::go_rule(role, size)
-    }
-
-    fn go_caller(
-        &self,
-        function: (Role, &Rule),
-        callee: (&Registers, bool),
-        state: &mut Option<Goroutine>,
-        memory: &Snapshot,
-    ) -> Option<Registers> {
-        go::go_caller(function, callee, state, memory)
+    /// A frame's first word, below the return address, is the caller's frame pointer.
+    fn table_rule(&self, role: Role, size: u32) -> Rule {
+        match role {
+            Role::SignalReturn => signal_rule(),
+            Role::FramePointer => frame_pointer_rule().clone(),
+            _ => Rule {
+                arch: ARCH,
+                cfa: Recover::Is(Base::Register(SP), i64::from(size) + 8),
+                return_address: Recover::At(Base::Cfa, -8),
+                registers: (size > 0).then_some((FP, Recover::At(Base::Cfa, -16))).into_iter().collect(),
+                is_signal_frame: role == Role::Injected,
+            },
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 /* Writes a sample into the ring: `begin_sample`, `copy_own_stack` if it has one, `end_sample`. */
 #pragma once
 
-#include "python.h"
+#include "runtimes.h"
 #include "stack.h"
 #include "targets.h"
 
@@ -48,13 +48,13 @@ INLINE u64 stack_limit(void) {
     return used < spare ? MIN(config.stack_bytes, (spare - used) / 4) : 0;
 }
 
-/* Adds the current thread's user registers and Python frames, and `limit` bytes of its live stack. */
+/* Adds the current thread's user registers and managed frames, and `limit` bytes of its live stack. */
 INLINE void copy_own_stack_up_to(struct sample *sample, u64 limit) {
     struct task_struct *task = bpf_get_current_task_btf();
     bpf_probe_read_kernel(&sample->registers, sizeof(sample->registers), bpf_task_pt_regs(task));
     sample->has_registers = has_user_space(task) && sample->registers.ip;
     if (sample->has_registers && is_64_bit(&sample->registers)) {
-        sample->pieces += copy_python_frames(sample->pid, limit);
+        sample->pieces += copy_managed_frames(sample->pid, limit);
         sample->pieces += copy_stack(sample->pid, sample->registers.sp, limit);
     }
 }

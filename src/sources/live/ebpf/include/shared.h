@@ -23,10 +23,9 @@ enum record_kind {
     RECORD_SAMPLE = 1,
     RECORD_PIECE,
     RECORD_KERNEL_STACK,
-    RECORD_GOROUTINE,
-    RECORD_PYTHON = 16,
-    RECORD_PYTHON_FRAMES,
-    RECORD_PYTHON_OBJECT,
+    RECORD_COROUTINE,
+    /* It begins with a u64 bias and a u32 build. The kinds after it mean what that build's runtime says. */
+    RECORD_RUNTIME = 16,
     RECORD_OWN = 64
 };
 
@@ -59,6 +58,12 @@ struct piece {
 };
 
 INLINE u32 writer(void) { return bpf_get_current_pid_tgid(); }
+
+INLINE u64 user_word(u64 address) {
+    u64 word;
+    bpf_probe_read_user(&word, sizeof(word), address);
+    return word;
+}
 
 const volatile struct config config = {};
 

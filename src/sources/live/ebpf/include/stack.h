@@ -1,7 +1,7 @@
 /* Copies the live part of the current thread's user stack into the ring. */
 #pragma once
 
-#include "go.h"
+#include "shared.h"
 
 enum {
     /* How much is copied of a stack whose beginning is unknown, such as a fiber's. */
@@ -216,45 +216,8 @@ static long find_signal_context(u64 index, struct signal_search *search) {
     return 1;
 }
 
-/* Copies both stacks of a thread of Go's, as far as they are in use. Returns the number of pieces. */
-SEPARATE u32 copy_go_stacks(u32 pid, u64 sp, u64 limit) {
-    enum { MAX_CALLBACK_DISTANCE = 8 << 20 };
-    struct go_thread thread;
-    if (!find_go_thread(bpf_get_current_task_btf(), pid, &thread)) {
-        return 0;
-    }
-    struct piece *piece = bpf_ringbuf_reserve(&ring, sizeof(struct piece) + sizeof(struct goroutine), 0);
-    if (!piece) {
-        return 0;
-    }
-    *piece = (struct piece){RECORD_GOROUTINE, writer(), 0, sizeof(struct goroutine)};
-    struct goroutine goroutine = thread.goroutine;
-    *(struct goroutine *)piece->bytes = goroutine;
-    bpf_ringbuf_submit(piece, BPF_RB_NO_WAKEUP);
-
-    u64 size = goroutine.high - goroutine.low;
-    u64 system_sp = sp;
-    u32 pieces = 1;
-    if (sp - goroutine.low < size) {
-        pieces += copy_range(sp, goroutine.high, limit);
-        /* If C has called back, the frame where the thread left its own stack begins with an older such
-         * place. */
-        system_sp = goroutine.system_sp;
-        if (user_word(system_sp) - system_sp >= MAX_CALLBACK_DISTANCE) {
-            return pieces;
-        }
-    } else if (size) {
-        int is_saved = !thread.is_current && goroutine.sp - goroutine.low < size;
-        pieces += copy_range(is_saved ? goroutine.sp : goroutine.high - MIN(size, limit / 2) + RED_ZONE,
-                             goroutine.high, limit / 2);
-    }
-    /* Only the stacks that Go makes itself have no other end than the one that it states. */
-    u64 end = stack_end(system_sp);
-    int is_go_made = !READ(bpf_get_current_task_btf()->clear_child_tid) && system_sp < thread.system_high;
-    return pieces + copy_range(system_sp,
-                               is_go_made && end - thread.system_high > PAGE_SIZE ? thread.system_high : end,
-                               limit / 2);
-}
+/* Defined in `runtimes.h`. */
+INLINE u32 copy_runtime_stacks(u32 pid, u64 sp, u64 limit);
 
 /* Copies at most `limit` bytes of the current thread's stack, and returns the number of pieces. */
 SEPARATE u32 copy_stack(u32 pid, u64 sp, u64 limit) {
@@ -273,8 +236,8 @@ SEPARATE u32 copy_stack(u32 pid, u64 sp, u64 limit) {
         sp = search.interrupted_sp;
         limit -= used;
     }
-    u32 of_go = copy_go_stacks(pid, sp, limit);
-    return pieces + (of_go ? of_go : copy_range(sp, stack_end(sp), limit));
+    u32 of_runtime = copy_runtime_stacks(pid, sp, limit);
+    return pieces + (of_runtime ? of_runtime : copy_range(sp, stack_end(sp), limit));
 }
 
 /* Returns the number of pieces: none if the thread was in user space. */

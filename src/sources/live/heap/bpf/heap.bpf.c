@@ -228,7 +228,7 @@ SEC("uprobe") int stackreel_sampled(struct user_registers *at) {
     struct sample *sample = begin_sample(TOPIC_FRAMES, process_id(task), thread_id((u64)task));
     if (sample) {
         sample->facts[0] = FIRST(at);
-        sample->pieces += copy_python_frames(sample->pid, stack_limit());
+        sample->pieces += copy_managed_frames(sample->pid, stack_limit());
         end_sample(sample);
     }
     return 0;

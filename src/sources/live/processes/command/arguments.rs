@@ -1,6 +1,7 @@
 //! Chooses the words of a command line that may be shown. Any argument can be a secret, so one is
 //! shown only if it is known to name a file, a module or a main class.
 
+use crate::runtimes::{BUILT_IN, is_dotted};
 use std::collections::HashSet;
 
 /// So that a linker's thousands of arguments cost little, and a label stays readable.
@@ -37,11 +38,9 @@ pub(crate) fn shown<'a>(
     arguments: &[&'a str],
     is_file: &dyn Fn(&str) -> bool,
 ) -> Vec<&'a str> {
-    let is_python = ["python", "pypy"].iter().any(|name| program.starts_with(name));
     let entry = match program {
         "java" => java_entry(arguments),
-        _ if is_python => python_module(arguments),
-        _ => None,
+        _ => BUILT_IN.iter().find_map(|it| it.entry_argument(program, arguments)),
     };
     let mut look_ups = 0..MAX_LOOK_UPS;
     let mut is_file = |path: &str| look_ups.next().is_some() && is_file(path);
@@ -52,10 +51,7 @@ pub(crate) fn shown<'a>(
         } else if is_file(value) {
             Some(value)
         } else {
-            // WSGI and ASGI servers take an application as `package.module:name`.
-            let (module, _) = value.split_once(':').filter(|(module, _)| is_python && is_dotted(module))?;
-            let path = module.replace('.', "/");
-            (is_file(&format!("{path}.py")) || is_file(&format!("{path}/__init__.py"))).then_some(module)
+            BUILT_IN.iter().find_map(|it| it.module_argument(program, value, &mut is_file))
         }
     };
     let each = |index| entry.filter(|(at, _)| *at == index).map(|(_, name)| name).or_else(|| choose(index));
@@ -78,29 +74,6 @@ fn option_and_value<'a>(arguments: &[&'a str], index: usize) -> Option<(&'a str,
 fn is_about_a_secret(option: &str) -> bool {
     let option = option.to_ascii_lowercase();
     option == "-p" || SECRET_OPTIONS.iter().any(|word| option.contains(word))
-}
-
-fn is_dotted(name: &str) -> bool {
-    let is_letter = |it: char| it.is_alphanumeric() || "_$".contains(it);
-    name.split('.').all(|part| !part.is_empty() && part.chars().all(is_letter))
-}
-
-/// The module of the interpreter's own `-m`, and its argument's index. A script may have an `-m` too.
-fn python_module<'a>(arguments: &[&'a str]) -> Option<(usize, &'a str)> {
-    let mut rest = arguments.iter().copied().enumerate();
-    loop {
-        let (index, word) = rest.next()?;
-        let letters = word.strip_prefix('-').filter(|it| !it.is_empty() && !it.starts_with('-'))?;
-        // Of joined options such as `-um`, the first that takes a value takes the rest of the word.
-        let Some(at) = letters.find(['c', 'm', 'W', 'X']) else { continue };
-        let value =
-            Some((index, &letters[at + 1..])).filter(|it| !it.1.is_empty()).or_else(|| rest.next())?;
-        match letters.as_bytes()[at] {
-            b'm' => return is_dotted(value.1).then_some(value),
-            b'c' => return None,
-            _ => {}
-        }
-    }
 }
 
 /// The main class or module, and its argument's index. What follows it, or a jar, is the program's own.

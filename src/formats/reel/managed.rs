@@ -1,0 +1,93 @@
+//! The managed frames of a sample and their language, on the wire.
+
+use std::io;
+use std::sync::Arc;
+
+use prost::Message;
+
+use super::ReelError;
+use crate::pipeline::{Anchor, Language, Location, MAX_DEPTH, ManagedFrame, ManagedStack, RuntimeAddress};
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Record {
+    #[prost(uint64, repeated, tag = "1")]
+    locations: Vec<u64>,
+    /// For each: 0 if the next one called it, 1 if native code did, or else where its loop's state is.
+    #[prost(uint64, repeated, tag = "2")]
+    callers: Vec<u64>,
+    #[prost(bool, tag = "3")]
+    cut: bool,
+    #[prost(uint64, tag = "4")]
+    interpreter: u64,
+    /// The start and the end of each.
+    #[prost(uint64, repeated, tag = "5")]
+    loops: Vec<u64>,
+    #[prost(string, optional, tag = "6")]
+    thread: Option<String>,
+    #[prost(bool, tag = "7")]
+    apart: bool,
+    #[prost(string, optional, tag = "8")]
+    language: Option<String>,
+}
+
+/// The language of a record that names none. Version 1 began with only this one.
+const DEFAULT_LANGUAGE: &str = "Python";
+
+pub(super) fn encode_language(language: &Language) -> Option<String> {
+    (language.name() != DEFAULT_LANGUAGE).then(|| language.name().into())
+}
+
+pub(super) fn decode_language(name: Option<&str>, known: &[&'static Language]) -> &'static Language {
+    known.iter().find(|it| it.name() == name.unwrap_or(DEFAULT_LANGUAGE)).copied().unwrap_or(Language::OTHER)
+}
+
+pub(super) fn encode(
+    managed: &ManagedStack,
+    mut number: impl FnMut(&Arc<Location>) -> io::Result<u64>,
+) -> io::Result<Record> {
+    let ManagedStack { language, frames, is_cut, has_stale_native_stack, interpreter, loops, thread } =
+        managed;
+    let callers = frames.iter().map(|frame| match frame.anchor {
+        Anchor::Caller => 0,
+        Anchor::Loop => 1,
+        Anchor::Stack(state) => state.max(2),
+    });
+    Ok(Record {
+        locations: frames.iter().map(|frame| number(&frame.location)).collect::<io::Result<_>>()?,
+        callers: callers.collect(),
+        cut: *is_cut,
+        language: encode_language(language),
+        apart: *has_stale_native_stack,
+        interpreter: interpreter.0,
+        loops: loops.iter().filter(|it| !it.is_empty()).flat_map(|it| [it.start, it.end]).collect(),
+        thread: thread.as_deref().map(Into::into),
+    })
+}
+
+pub(super) fn decode(
+    record: Record,
+    languages: &[&'static Language],
+    location: impl Fn(u64) -> Result<Arc<Location>, ReelError>,
+) -> Result<ManagedStack, ReelError> {
+    if record.locations.len() > MAX_DEPTH || record.locations.len() != record.callers.len() {
+        return Err(ReelError::Invalid("a sample's managed frames do not add up"));
+    }
+    let frames = record.locations.into_iter().zip(record.callers).map(|(number, caller)| {
+        let anchor = match caller {
+            0 => Anchor::Caller,
+            1 => Anchor::Loop,
+            state => Anchor::Stack(state),
+        };
+        Ok(ManagedFrame { location: location(number)?, anchor })
+    });
+    let loops = record.loops.as_chunks().0;
+    Ok(ManagedStack {
+        frames: frames.collect::<Result<_, ReelError>>()?,
+        is_cut: record.cut,
+        language: decode_language(record.language.as_deref(), languages),
+        has_stale_native_stack: record.apart,
+        interpreter: RuntimeAddress(record.interpreter),
+        loops: [0, 1].map(|index| loops.get(index).map_or(0..0, |&[start, end]| start..end)),
+        thread: record.thread.map(Into::into),
+    })
+}

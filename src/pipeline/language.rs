@@ -1,0 +1,76 @@
+//! What the core and the sinks need to know of a language whose runtime keeps frames of its own.
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+
+use super::Location;
+
+/// Says what is left of a native frame once the interpreter's plumbing is hidden; `None` if nothing
+/// is. The second argument says whether the frame is in the interpreter's own binary.
+pub type HidePlumbing = fn(&Location, bool) -> Option<Cow<'_, Location>>;
+
+/// The language of [managed frames](super::ManagedFrame). Each frame refers to it, so no stage needs a
+/// list of languages. Two languages with the same name are equal.
+#[derive(Clone, Copy)]
+#[must_use]
+pub struct Language {
+    name: &'static str,
+    pub(crate) frame_type: &'static str,
+    pub(crate) hide_plumbing: HidePlumbing,
+}
+
+impl Language {
+    /// Stands in for a language that a capture names, but that the replay was not told of.
+    pub const OTHER: &'static Self = &Self::new("Managed", "unknown");
+
+    /// `name` is shown, and stored in captures. `frame_type` is OpenTelemetry's
+    /// [`profile.frame.type`](https://opentelemetry.io/docs/specs/semconv/registry/attributes/profile/).
+    pub const fn new(name: &'static str, frame_type: &'static str) -> Self {
+        Self { name, frame_type, hide_plumbing: |location, _| Some(Cow::Borrowed(location)) }
+    }
+
+    /// Hides the native functions by which the interpreter runs any code, unless
+    /// [`Detail::plumbing`](super::Detail::plumbing) is set.
+    pub const fn hiding(self, hide_plumbing: HidePlumbing) -> Self {
+        Self { hide_plumbing, ..self }
+    }
+
+    /// Its name, such as `Ruby`.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+}
+
+impl fmt::Debug for Language {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+impl PartialEq for Language {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Eq for Language {}
+
+impl PartialOrd for Language {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Language {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.name.cmp(other.name)
+    }
+}
+
+impl Hash for Language {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}

@@ -1,0 +1,133 @@
+//! What the built-in stages ask of the built-in runtimes. A runtime from outside the crate does the same
+//! with an unwinder, a symbolizer or an enricher of its own.
+
+use super::Runtime;
+use super::frame_table::Role;
+use crate::formats::elf::{Elf, ElfError};
+use crate::pipeline::{
+    AddressSpace, Coroutine, ElfAddress, FrameKind, ManagedStack, Need, Registers, RuntimeAddress, Section,
+    Snapshot, Symbol,
+};
+
+/// Applies a frame's unwind rule to its registers, which gives its caller's.
+pub(crate) type Step<'a> = &'a dyn Fn(&Registers) -> Option<Registers>;
+
+pub(crate) trait BuiltIn: Runtime {
+    /// The hash map of its BPF header, which gets [`Build::bpf_value`](super::Build::bpf_value) by pid.
+    fn bpf_map(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// The [frame table](super::frame_table) of code that it compiled ahead of time, without `.eh_frame`.
+    fn frame_table(&self, _: &Elf) -> Option<Section> {
+        None
+    }
+
+    /// The caller of a function whose role in the frame table is to switch stacks. `callee` is its
+    /// registers, and whether it was interrupted. `coroutine` is updated as the walk passes each switch.
+    fn leave_stack_switch(
+        &self,
+        _function: (Role, Step<'_>),
+        _callee: (&Registers, bool),
+        _coroutine: &mut Coroutine,
+        _: &Snapshot,
+    ) -> Option<Registers> {
+        None
+    }
+
+    /// The caller of code that it generated, and for which no [`Routine`](crate::pipeline::Routine) gives a
+    /// layout. The flag says that the frame only repeats a managed one, and so is dropped if the sample has
+    /// those.
+    fn leave_generated_code(
+        &self,
+        _: &mut dyn NativeWalk,
+        _: &GeneratedFrame<'_>,
+    ) -> Result<Option<(Registers, bool)>, Need> {
+        Ok(None)
+    }
+
+    /// What it adds to the names that a file's symbol tables and DWARF give.
+    fn names(&self, _: &Elf) -> Result<Option<Box<dyn Names>>, ElfError> {
+        Ok(None)
+    }
+
+    /// Whether `function` shows that names in its program have the form `package.function`. A diff must
+    /// then not take `main.cold` for a part of `main`.
+    fn implies_dotted_names(&self, _function: &str) -> bool {
+        false
+    }
+
+    /// The kind of a frame from pprof or folded stacks, if it is written as this language's are. A file
+    /// and a line in its name are moved to their fields.
+    fn parse_frame(&self, _: &mut Symbol) -> Option<FrameKind> {
+        None
+    }
+
+    /// If `program` is its launcher: the argument that names the code to run and is no path, with its index.
+    fn entry_argument<'a>(&self, _program: &str, _arguments: &[&'a str]) -> Option<(usize, &'a str)> {
+        None
+    }
+
+    /// If `program` is its launcher: the module that `argument` names, if `is_file` finds its source.
+    fn module_argument<'a>(
+        &self,
+        _program: &str,
+        _argument: &'a str,
+        _is_file: &mut dyn FnMut(&str) -> bool,
+    ) -> Option<&'a str> {
+        None
+    }
+}
+
+/// One file's names, as far as a runtime knows them.
+pub(crate) trait Names: Send {
+    /// The functions at `address`, innermost first, if it knows them. `text` interns a name or a path.
+    fn symbols(
+        &self,
+        _: ElfAddress,
+        _text: &mut dyn FnMut(&[u8]) -> std::sync::Arc<str>,
+    ) -> Option<Vec<Symbol>> {
+        None
+    }
+
+    /// Changes the functions that the symbol tables and DWARF give for one address. `search` lists the
+    /// file's functions whose symbols contain a text.
+    fn rename(
+        &mut self,
+        _: &Elf,
+        _: &mut Vec<Symbol>,
+        _search: &mut dyn FnMut(&str) -> Vec<String>,
+    ) -> Result<(), ElfError> {
+        Ok(())
+    }
+}
+
+/// The frame in generated code at which the native walk stands.
+pub(crate) struct GeneratedFrame<'a> {
+    pub registers: &'a Registers,
+    /// Whether it was interrupted, and so has made no call.
+    pub is_exact: bool,
+    /// The address of the frame that it called.
+    pub callee: Option<RuntimeAddress>,
+    pub memory: &'a Snapshot,
+    pub space: &'a AddressSpace,
+    pub managed: &'a ManagedStack,
+}
+
+/// What the native unwinder can tell a runtime that seeks a caller.
+pub(crate) trait NativeWalk {
+    /// `caller`, if its program counter follows a call instruction.
+    fn plausible(&self, caller: Option<Registers>) -> Result<Option<Registers>, Need>;
+
+    /// The plausible caller, by the unwind tables, of a frame that has made a call.
+    fn caller_by_tables(&mut self, callee: &Registers, memory: &Snapshot) -> Result<Option<Registers>, Need>;
+
+    /// The caller that the frame pointer leads to.
+    fn caller_by_frame_pointer(&self, callee: &Registers, memory: &Snapshot) -> Option<Registers>;
+}
+
+/// Whether `name` has the form `package.module`.
+pub(crate) fn is_dotted(name: &str) -> bool {
+    let is_letter = |it: char| it.is_alphanumeric() || "_$".contains(it);
+    name.split('.').all(|part| !part.is_empty() && part.chars().all(is_letter))
+}

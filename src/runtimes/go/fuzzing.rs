@@ -1,0 +1,84 @@
+//! Reads every profile from memory that may hold anything.
+
+use super::buckets::HeapAsOf;
+use super::layout::{BucketLayout, SchedulerLayout};
+use super::program::{Instruction, Layouts};
+use super::reader::Reader;
+use crate::pipeline::ElfAddress;
+
+const FUNCTIONS: [&str; 8] = [
+    "main.work",
+    "runtime.goexit",
+    "runtime.mallocgc",
+    "runtime.asyncPreempt",
+    "runtime.main",
+    "runtime.runfinq",
+    "main.main",
+    "main.leaf",
+];
+
+/// `bytes` are the memory from address 0 on, and begin with the runtime's variables. Each function has
+/// 16 bytes. Returns how many stacks were found.
+pub(crate) fn read_all(version: u8, bytes: &[u8]) -> usize {
+    let scheduler = SchedulerLayout {
+        g_bytes: 72,
+        status: 16,
+        saved_sp: 24,
+        saved_pc: 32,
+        syscall_sp: 40,
+        syscall_pc: 48,
+        start_pc: 56,
+        labels: 64,
+        next_m: 0,
+        creation_stack: 8,
+    };
+    let layouts = Layouts {
+        version: 18 + u32::from(version % 9),
+        variables: std::array::from_fn(|index| Some(ElfAddress(8 * index as u64))),
+        buckets: Ok(BucketLayout::USUAL),
+        scheduler: Ok(scheduler),
+    };
+    let memory = |address: u64, buffer: &mut [u8]| {
+        bytes.get(address as usize..)?.get(..buffer.len()).map(|found| buffer.copy_from_slice(found))
+    };
+    let code = |ElfAddress(address)| {
+        (address < 1 << 16).then(|| Instruction {
+            function: FUNCTIONS[(address / 16 % 8) as usize].into(),
+            start: ElfAddress(address / 16 * 16),
+            inlined_at: (0..address % 3).map(|depth| ElfAddress(address / 16 * 16 + depth)).collect(),
+            frame_bytes: Some((address % 8 * 4) as u32),
+        })
+    };
+    let mut reader = Reader::new(&layouts, 0, &memory, &code);
+    let tallies = [
+        reader.heap(HeapAsOf::LastCollection),
+        reader.heap(HeapAsOf::Now),
+        reader.block(1e9),
+        reader.mutex(1e9),
+        reader.thread_creations(),
+        reader.goroutines(),
+    ];
+    let keys = tallies.iter().flatten().flat_map(|tally| tally.rows.keys());
+    keys.inspect(|key| assert!(key.calls.len() <= bytes.len() / 8 + 1, "{:?}", key.stack())).count()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::{RngSeed, TestRunner};
+
+    #[test]
+    fn any_memory_is_read_to_an_end_without_a_panic() {
+        // Mostly what passes for a count, a kind or an address.
+        let word = prop_oneof![4 => Just(0), 4 => 0..5u64, 6 => (0..100u64).prop_map(|it| 8 * it), 1 => any::<u64>()];
+        let config = ProptestConfig { cases: 3000, rng_seed: RngSeed::Fixed(8), ..Default::default() };
+        let found = std::cell::Cell::new(0);
+        let read = |(version, words): (u8, Vec<u64>)| {
+            found.set(found.get() + super::read_all(version, bytemuck::cast_slice(&words)));
+            Ok(())
+        };
+        let mut runner = TestRunner::new(ProptestConfig { failure_persistence: None, ..config });
+        runner.run(&(any::<u8>(), prop::collection::vec(word, 140)), read).unwrap();
+        assert!(found.get() > 300, "only {} stacks were reached", found.get());
+    }
+}

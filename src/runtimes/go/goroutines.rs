@@ -1,0 +1,190 @@
+//! The scheduler's lists: the goroutines with their stacks, and the threads with those that made them.
+//! See `goroutineProfileWithLabels` and `ThreadCreateProfile` in <https://go.dev/src/runtime/mprof.go>.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use super::Unavailable;
+use super::labels::LabelSets;
+use super::layout::SchedulerLayout;
+use super::program::Variable;
+use super::reader::{Reader, Tally, word_at};
+use crate::pipeline::{Labels, Location, MAX_DEPTH, Stack};
+use crate::runtimes::{RecordedStack, RunningTask};
+
+const MAX_GOROUTINES: u64 = 1 << 24;
+const MAX_THREADS: usize = 1 << 16;
+/// How many goroutines are read together.
+const BATCH: u64 = 64;
+/// How often a goroutine is read before it is taken to be running.
+const ATTEMPTS: usize = 3;
+/// The length of `m.createstack`.
+const CREATION_DEPTH: usize = 32;
+
+// A goroutine's status, beside a bit that the collector sets.
+const SCANNED: u32 = 0x1000;
+const IDLE: u32 = 0;
+const RUNNING: u32 = 2;
+const DEAD: u32 = 6;
+const MOVING_STACK: u32 = 8;
+const DEAD_EXTRA: u32 = 11;
+
+/// What is read of a `g`.
+#[derive(PartialEq, Eq)]
+struct Record {
+    status: u32,
+    stack: Range<u64>,
+    /// The program counter and the stack pointer, unless it runs.
+    saved: Option<(u64, u64)>,
+    start: u64,
+    labels: u64,
+}
+
+impl Reader<'_> {
+    /// The goroutines of the program, without the runtime's own.
+    pub(super) fn goroutines(&mut self) -> Result<Tally, Unavailable> {
+        let layout = self.layouts.scheduler.clone()?;
+        // The list only grows, and its length is stored after its address.
+        let count = self.variable(Variable::GoroutineCount)?;
+        let list = self.variable(Variable::Goroutines)?;
+        if count > MAX_GOROUTINES {
+            return Err(Unavailable::TooLarge);
+        }
+        let (mut found, mut sets) = (Tally::default(), LabelSets::default());
+        for first in (0..count).step_by(BATCH as usize) {
+            let mut unsettled =
+                self.words(list.wrapping_add(8 * first), BATCH.min(count - first) as usize)?;
+            for attempt in 1..=ATTEMPTS {
+                let addresses = std::mem::take(&mut unsettled);
+                // A stack counts if its goroutine is the same before and after it is read.
+                let before = self.records(&addresses, &layout)?;
+                let stacks =
+                    before.iter().map(|record| record.saved.map(|saved| self.walk(saved, record.stack.end)));
+                let stacks: Vec<_> = stacks.collect();
+                let pairs = before.into_iter().zip(self.records(&addresses, &layout)?);
+                for ((address, calls), (before, after)) in addresses.into_iter().zip(stacks).zip(pairs) {
+                    match before == after {
+                        false if attempt < ATTEMPTS => unsettled.push(address),
+                        is_still => self.add(after, calls.filter(|_| is_still), &mut sets, &mut found)?,
+                    }
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    fn add(
+        &mut self,
+        record: Record,
+        calls: Option<Vec<u64>>,
+        sets: &mut LabelSets,
+        found: &mut Tally,
+    ) -> Result<(), Unavailable> {
+        let start = self.place(record.start).map_or_else(|| "[unknown]".into(), |it| it.function.clone());
+        if matches!(record.status, IDLE | DEAD | DEAD_EXTRA) || self.is_runtimes_own(&start, calls.as_deref())
+        {
+            return Ok(());
+        }
+        let labels = sets.get(self, record.labels);
+        match calls {
+            Some(calls) => found.add(RecordedStack { calls, labels }, 1, &[1]),
+            None if found.running.len() >= MAX_THREADS => Err(Unavailable::TooLarge),
+            None => {
+                let known = ["[running]", &start, "runtime.goexit"].map(|it| Arc::new(Location::named(it)));
+                found.running.push(RunningTask {
+                    stack: record.stack,
+                    fallback: Stack::Named(known.into()),
+                    labels,
+                });
+                Ok(())
+            }
+        }
+    }
+
+    /// They are read after all that was read so far, and before all that will be.
+    fn records(&self, addresses: &[u64], layout: &SchedulerLayout) -> Result<Vec<Record>, Unavailable> {
+        self.refresh();
+        let records = addresses.iter().map(|address| self.record(*address, layout)).collect();
+        self.refresh();
+        records
+    }
+
+    fn record(&self, address: u64, layout: &SchedulerLayout) -> Result<Record, Unavailable> {
+        let bytes = self.bytes(address, layout.g_bytes)?;
+        let word = |offset| word_at(&bytes, offset);
+        let status = word(layout.status) as u32 & !SCANNED;
+        let saved = match status {
+            IDLE | DEAD | DEAD_EXTRA | MOVING_STACK => None,
+            _ if word(layout.syscall_sp) != 0 => Some((word(layout.syscall_pc), word(layout.syscall_sp))),
+            RUNNING => None,
+            _ => Some((word(layout.saved_pc), word(layout.saved_sp))),
+        };
+        let stack = word(0)..word(8);
+        let saved = saved.filter(|(_, sp)| stack.contains(sp));
+        Ok(Record { status, stack, saved, start: word(layout.start_pc), labels: word(layout.labels) })
+    }
+
+    /// As the runtime's `isSystemGoroutine`: one that calls finalizers counts while it is in one.
+    fn is_runtimes_own(&mut self, start: &str, calls: Option<&[u64]>) -> bool {
+        match start.strip_prefix("runtime.") {
+            None | Some("main" | "corostart") => false,
+            Some("runfinq" | "runFinalizers" | "runCleanups") => calls.is_some_and(|calls| {
+                calls.iter().all(|call| self.call(*call).is_some_and(|place| place.is_of_runtime()))
+            }),
+            Some(_) => true,
+        }
+    }
+
+    /// The return addresses on a stack that ends at `top`, as far as they lead.
+    ///
+    /// This is done here and not by the unwinder, so that a hundred thousand goroutines become the few
+    /// stacks that they share, and no copies.
+    fn walk(&mut self, (mut address, mut sp): (u64, u64), top: u64) -> Vec<u64> {
+        // One that has yet to begin is at its first instruction, which follows no call.
+        let mut is_exact = self.place(address).is_some_and(|place| self.loaded(place.start) == address);
+        const HAS_LINK_REGISTER: bool = cfg!(target_arch = "aarch64");
+        let (mut calls, mut link) = (Vec::new(), None);
+        while calls.len() < MAX_DEPTH {
+            address = address.wrapping_add(is_exact.into());
+            let Some(place) = self.call(address) else { break };
+            calls.push(address);
+            let Some(size) = place.frame_bytes.filter(|_| &*place.function != "runtime.goexit") else {
+                break;
+            };
+            let above = sp.saturating_add(size.into());
+            let word = |slot: u64| self.word(slot).ok().filter(|_| slot < top);
+            let caller = match (HAS_LINK_REGISTER, size) {
+                (false, _) => word(above),
+                (true, 0) => link.take(),
+                (true, _) => word(sp),
+            };
+            let Some(caller) = caller else { break };
+            // A signal handler made it look as if the interrupted instruction had called these.
+            is_exact = matches!(&*place.function, "runtime.asyncPreempt" | "runtime.sigpanic");
+            (address, sp) = (caller, above.saturating_add(if HAS_LINK_REGISTER { 0 } else { 8 }));
+            if HAS_LINK_REGISTER && is_exact {
+                (link, sp) = (word(sp), sp.saturating_add(16));
+            }
+        }
+        calls
+    }
+
+    /// The threads that the runtime has, by the stack that made each. It records none for those that
+    /// its scheduler made, which are most.
+    pub(super) fn thread_creations(&mut self) -> Result<Tally, Unavailable> {
+        let layout = self.layouts.scheduler.clone()?;
+        let (mut tally, mut seen) = (Tally::default(), FxHashSet::default());
+        let mut address = self.variable(Variable::Threads)?;
+        while address != 0 {
+            if !seen.insert(address) || seen.len() > MAX_THREADS {
+                return Err(Unavailable::Torn);
+            }
+            let recorded = self.words(address.wrapping_add(layout.creation_stack as u64), CREATION_DEPTH)?;
+            tally.add(RecordedStack { calls: self.physical(&recorded), labels: Labels::new() }, 1, &[1])?;
+            address = self.word(address.wrapping_add(layout.next_m as u64))?;
+        }
+        Ok(tally)
+    }
+}

@@ -1,0 +1,82 @@
+//! Finds the table in a file that may have no symbols, and the runtime's `moduledata`, which has
+//! the addresses that the table counts from.
+
+use object::{Endianness, elf};
+
+use super::{MAGIC_1_18, MAGIC_1_20, NAMES, Pclntab, TEXT_START, u32_at, word};
+use crate::formats::elf::{Elf, ElfError, SectionInfo};
+
+// The words of `moduledata`. Go 1.20 put two before its pointer to functions' data.
+const MODULE_WORDS: usize = 48;
+const MODULE_TEXT: usize = 22;
+const MODULE_DATA_1_18: usize = 38;
+const MODULE_DATA_1_20: usize = 40;
+
+fn is_header(bytes: &[u8]) -> bool {
+    matches!(u32_at(bytes, 0), Some(MAGIC_1_18 | MAGIC_1_20))
+        && matches!(bytes.get(4..8), Some([0, 0, 1 | 2 | 4, 8]))
+        && word(bytes, NAMES).is_some_and(|offset| (72..=256).contains(&offset))
+}
+
+pub(super) fn table(file: &Elf) -> Result<Option<Pclntab>, ElfError> {
+    // A C linker merges it into other data, in a position-independent program from before Go 1.26.
+    let names = [".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"];
+    let section = names.iter().find_map(|name| file.section(name)).filter(|_| super::is_go(file));
+    let Some(section) = section else { return Ok(None) };
+    let bytes = file.read(section)?;
+    let all = (*bytes).as_ref();
+    let Some(start) = (0..all.len()).step_by(8).find(|start| is_header(&all[*start..])) else {
+        return Ok(None);
+    };
+
+    let (address, end) =
+        (section.address.0.wrapping_add(start as u64), section.address.0.wrapping_add(all.len() as u64));
+    let header = |index| word(&all[start..], index).unwrap_or_default();
+    let module = module_data(file, [address, address.wrapping_add(header(NAMES))])?;
+    let Some(text) = module.map(|it| it[MODULE_TEXT]).or(Some(header(TEXT_START))).filter(|text| *text != 0)
+    else {
+        return Err(ElfError::Damaged("its Go module data is missing".into()));
+    };
+    let data = module.map(|module| match u32_at(all, start) {
+        Some(MAGIC_1_18) => module[MODULE_DATA_1_18],
+        // From Go 1.26 it precedes the table's end, wherever later versions may move the two.
+        _ => match module[MODULE_DATA_1_20..]
+            .windows(2)
+            .find(|it| it[1] == end && (address..end).contains(&it[0]))
+        {
+            Some(pair) => pair[0],
+            None => module[MODULE_DATA_1_20],
+        },
+    });
+    Ok(Some(Pclntab { start, text, data: data.map(|data| (file.clone(), data)), bytes }))
+}
+
+/// It begins with the addresses of the table and of its names.
+fn module_data(file: &Elf, begins: [u64; 2]) -> Result<Option<[u64; MODULE_WORDS]>, ElfError> {
+    for section in [".go.module", ".noptrdata", ".data"].iter().filter_map(|name| file.section(name)) {
+        if let Some(found) =
+            relocated(file, section)?.windows(MODULE_WORDS).find(|it| it.starts_with(&begins))
+        {
+            return Ok(found.try_into().ok());
+        }
+    }
+    Ok(None)
+}
+
+/// A section's words, as if it were loaded at its own address. Some linkers leave pointers blank.
+fn relocated(file: &Elf, section: &SectionInfo) -> Result<Vec<u64>, ElfError> {
+    let bytes = file.read(section)?;
+    let mut words: Vec<_> = (*bytes).as_ref().as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
+    for list in [".rela", ".rela.dyn"].iter().filter_map(|name| file.section(name)) {
+        let bytes = file.read(list)?;
+        for it in
+            object::slice_from_all_bytes::<elf::Rela64<Endianness>>((*bytes).as_ref()).unwrap_or_default()
+        {
+            let index = it.r_offset.get(file.endian).wrapping_sub(section.address.0) / 8;
+            if let (Some(word), 0) = (words.get_mut(index as usize), it.r_sym(file.endian, false)) {
+                *word = it.r_addend.get(file.endian) as u64;
+            }
+        }
+    }
+    Ok(words)
+}

@@ -1,0 +1,114 @@
+//! Reads the variables and records of one Go process, whose memory changes meanwhile.
+
+use std::rc::Rc;
+
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::Unavailable;
+use super::program::{Instruction, Layouts, Variable};
+use crate::pipeline::{ElfAddress, Values};
+use crate::runtimes::{Memory, RecordedStack, RunningTask};
+
+/// The most frames that are read for one profile, in all its distinct stacks.
+const MAX_FRAMES: usize = 8 << 20;
+
+/// One profile: for each stack, a number of observations and their values.
+#[derive(Debug, Default)]
+pub(super) struct Tally {
+    pub rows: IndexMap<RecordedStack, (u64, Values), FxBuildHasher>,
+    /// In the profile of goroutines, those that are on a thread.
+    pub running: Vec<RunningTask>,
+    frames: usize,
+}
+
+impl Tally {
+    pub(super) fn add(&mut self, key: RecordedStack, count: u64, values: &[i64]) -> Result<(), Unavailable> {
+        let (frames, known) = (key.calls.len(), self.rows.len());
+        let row = self.rows.entry(key).or_default();
+        row.0 = row.0.saturating_add(count);
+        row.1.add(values);
+        self.frames += if self.rows.len() > known { frames } else { 0 };
+        if self.frames > MAX_FRAMES { Err(Unavailable::TooLarge) } else { Ok(()) }
+    }
+}
+
+/// The little-endian word at `offset`; 0 past the end.
+pub(super) fn word_at(bytes: &[u8], offset: usize) -> u64 {
+    bytes.get(offset..).and_then(<[u8]>::first_chunk).copied().map_or(0, u64::from_le_bytes)
+}
+
+pub(super) struct Reader<'a> {
+    pub(super) layouts: &'a Layouts,
+    /// What is added to the binary's addresses in this process.
+    bias: u64,
+    memory: &'a dyn Memory,
+    code: &'a dyn Fn(ElfAddress) -> Option<Instruction>,
+    places: FxHashMap<u64, Option<Rc<Instruction>>>,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(
+        layouts: &'a Layouts,
+        bias: u64,
+        memory: &'a dyn Memory,
+        code: &'a dyn Fn(ElfAddress) -> Option<Instruction>,
+    ) -> Self {
+        Self { layouts, bias, memory, code, places: FxHashMap::default() }
+    }
+
+    pub(super) fn bytes(&self, address: u64, length: usize) -> Result<Vec<u8>, Unavailable> {
+        let mut bytes = vec![0; length];
+        self.memory.read(address, &mut bytes).map(|()| bytes).ok_or(Unavailable::Torn)
+    }
+
+    /// What is read from now on is no older than this moment.
+    pub(super) fn refresh(&self) {
+        self.memory.refresh();
+    }
+
+    pub(super) fn words(&self, address: u64, count: usize) -> Result<Vec<u64>, Unavailable> {
+        Ok(self.bytes(address, 8 * count)?.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect())
+    }
+
+    pub(super) fn word(&self, address: u64) -> Result<u64, Unavailable> {
+        self.memory.word(address).ok_or(Unavailable::Torn)
+    }
+
+    pub(super) fn variable(&self, variable: Variable) -> Result<u64, Unavailable> {
+        let address =
+            self.layouts.variables[variable as usize].ok_or(Unavailable::Unknown(self.layouts.version))?;
+        // The runtime writes a record before the variable that leads to it.
+        self.word(self.loaded(address)).inspect(|_| self.refresh())
+    }
+
+    pub(super) fn loaded(&self, address: ElfAddress) -> u64 {
+        address.0.wrapping_add(self.bias)
+    }
+
+    pub(super) fn place(&mut self, address: u64) -> Option<Rc<Instruction>> {
+        let find = || (self.code)(ElfAddress(address.wrapping_sub(self.bias))).map(Rc::new);
+        self.places.entry(address).or_insert_with(find).clone()
+    }
+
+    /// The place of the call that returns to `address`.
+    pub(super) fn call(&mut self, address: u64) -> Option<Rc<Instruction>> {
+        self.place(address.wrapping_sub(1))
+    }
+
+    /// The runtime records an address for most inlined calls too. The symbolizer finds those again
+    /// from the innermost, so they are left out here.
+    pub(super) fn physical(&mut self, recorded: &[u64]) -> Vec<u64> {
+        // A first word of all ones says that no inlined call is left out.
+        let mut rest = recorded.strip_prefix(&[u64::MAX]).unwrap_or(recorded);
+        let mut calls = Vec::new();
+        while let Some((&address, outer)) = rest.split_first().filter(|(address, _)| **address != 0) {
+            calls.push(address);
+            rest = outer;
+            for site in self.call(address).iter().flat_map(|place| &place.inlined_at) {
+                rest = rest.strip_prefix(&[self.loaded(*site).wrapping_add(1)]).unwrap_or(rest);
+            }
+        }
+        calls
+    }
+}

@@ -1,0 +1,74 @@
+//! Finds the two stacks of a blocked thread, as `go.h` does for a running one. `g` and `m` are defined in
+//! <https://go.dev/src/runtime/runtime2.go>.
+
+use std::ops::Range;
+
+use super::reader::word_at;
+use crate::pipeline::Coroutine;
+use crate::runtimes::Memory;
+
+const TLS_WORDS: u64 = 8;
+/// The offsets at which `m.curg` may be. It moves by a word or two between versions.
+const GOROUTINE_PLACES: [u64; 5] = [176, 184, 192, 200, 208];
+const MAX_CALLBACK_DISTANCE: u64 = 8 << 20;
+
+/// The fields of a `g` whose offsets are the same in all versions. Its `m` begins with a pointer to `g0`.
+#[derive(Default)]
+struct G {
+    address: u64,
+    stack: Range<u64>,
+    m: u64,
+    saved_sp: u64,
+    saved_pc: u64,
+    /// `sched.g`, which in a goroutine's `g` is its own address.
+    itself: u64,
+}
+
+pub(super) struct GoThread {
+    pub goroutine: Coroutine,
+    system: Range<u64>,
+}
+
+impl GoThread {
+    /// The pointer to the thread's `g` is among the first words from `distance` below `tls`.
+    pub(super) fn find(memory: &dyn Memory, tls: u64, distance: u32) -> Option<Self> {
+        let g_at = |pointer: u64| {
+            let (address, mut bytes) = (memory.word(pointer).filter(|address| *address != 0)?, [0; 80]);
+            memory.read(address, &mut bytes)?;
+            let [low, high, m, saved_sp, saved_pc, itself] =
+                [0, 8, 48, 56, 64, 72].map(|it| word_at(&bytes, it));
+            (low < high).then_some(G { address, stack: low..high, m, saved_sp, saved_pc, itself })
+        };
+        let system = (0..TLS_WORDS).find_map(|word| {
+            let current = g_at(tls.wrapping_sub(distance.into()).wrapping_add(8 * word))?;
+            g_at(current.m).filter(|system| system.m == current.m)
+        })?;
+        let user = GOROUTINE_PLACES.into_iter().find_map(|place| {
+            let g = g_at(system.m.wrapping_add(place))?;
+            (g.m == system.m && g.address != system.address && g.itself == g.address).then_some(g)
+        });
+        let G { stack, saved_pc: pc, saved_sp: sp, .. } = user.unwrap_or_default();
+        let goroutine = Coroutine { low: stack.start, high: stack.end, pc, sp, system_sp: system.saved_sp };
+        Some(Self { goroutine, system: system.stack })
+    }
+
+    /// The parts of its stacks that are in use. `sp` is its stack pointer, whose stack ends by `end`.
+    pub(super) fn spans(&self, memory: &dyn Memory, Range { start: sp, end }: Range<u64>) -> Vec<Range<u64>> {
+        let Coroutine { low, high, sp: saved_sp, system_sp, .. } = self.goroutine;
+        // The bound that Go states for a stack of the C library's leaves out the outermost frames.
+        let system_end = self.system.end.saturating_add(4096);
+        let (first, second) = if (low..high).contains(&sp) {
+            // If C has called back into Go, the first word of the thread's own stack is an older stack
+            // pointer.
+            let older = memory.word(system_sp).map(|older| older.wrapping_sub(system_sp));
+            (sp..high, older.filter(|it| *it < MAX_CALLBACK_DISTANCE).map(|_| system_sp..system_end))
+        } else {
+            let start = if (low..high).contains(&saved_sp) { saved_sp } else { low };
+            (
+                sp..if self.system.contains(&sp) { system_end } else { end },
+                (low < high).then_some(start..high),
+            )
+        };
+        [first].into_iter().chain(second).collect()
+    }
+}

@@ -1,0 +1,109 @@
+//! Another process's memory, which changes while it is read and may hold anything.
+
+use std::cell::RefCell;
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+/// What can be a pointer in user space. Small sums with these do not overflow.
+pub(super) const ADDRESSES: Range<u64> = 4096..1 << 56;
+
+const PAGE_BYTES: usize = 4096;
+const MAX_PAGES: usize = 1024;
+
+/// A process's memory.
+pub trait Memory {
+    /// Fills `bytes` with what is at `address`, if all of that can be read.
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Option<()>;
+
+    /// The little-endian word at `address`.
+    fn word(&self, address: u64) -> Option<u64> {
+        let mut bytes = [0; 8];
+        self.read(address, &mut bytes).map(|()| u64::from_le_bytes(bytes))
+    }
+
+    /// Drops cached pages, so that later reads see the memory as it is then.
+    fn refresh(&self) {}
+}
+
+impl<F: Fn(u64, &mut [u8]) -> Option<()>> Memory for F {
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Option<()> {
+        self(address, bytes)
+    }
+}
+
+/// The pages that have been read since the last refresh. A read costs about as much for a page as
+/// for a word, and what lies in one page is then seen as of one moment.
+#[derive(Default)]
+pub(crate) struct Pages(RefCell<Held>);
+
+#[derive(Default)]
+struct Held {
+    /// By number, a page's index in `bytes`, or `None` if it cannot be read.
+    index: FxHashMap<u64, Option<usize>>,
+    bytes: Vec<[u8; PAGE_BYTES]>,
+}
+
+struct Paged<'a, M>(&'a Pages, M);
+
+impl Pages {
+    /// `memory`, read a page at a time.
+    pub(crate) fn of(&self, memory: impl Memory) -> impl Memory {
+        let paged = Paged(self, memory);
+        paged.refresh();
+        paged
+    }
+}
+
+impl<M: Memory> Memory for Paged<'_, M> {
+    fn read(&self, mut address: u64, mut bytes: &mut [u8]) -> Option<()> {
+        if bytes.len() > PAGE_BYTES {
+            return self.1.read(address, bytes);
+        }
+        let Held { index, bytes: pages } = &mut *self.0.0.borrow_mut();
+        while !bytes.is_empty() {
+            if index.len() >= MAX_PAGES {
+                index.clear();
+            }
+            let (number, within) = (address / PAGE_BYTES as u64, address as usize % PAGE_BYTES);
+            let free = index.len();
+            let page = *index.entry(number).or_insert_with(|| {
+                pages.resize(pages.len().max(free + 1), [0; PAGE_BYTES]);
+                self.1.read(number * PAGE_BYTES as u64, &mut pages[free]).map(|()| free)
+            });
+            let part = bytes.split_off_mut(..bytes.len().min(PAGE_BYTES - within))?;
+            part.copy_from_slice(&pages[page?][within..][..part.len()]);
+            address = address.checked_add(part.len() as u64)?;
+        }
+        Some(())
+    }
+
+    fn refresh(&self) {
+        self.0.0.borrow_mut().index.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[test]
+    fn each_page_is_read_once_until_a_refresh() {
+        let (reads, pages) = (Cell::new(0), Pages::default());
+        let memory = pages.of(|address: u64, bytes: &mut [u8]| {
+            reads.set(reads.get() + 1);
+            (address < 0x3000).then(|| bytes.fill((address >> 12) as u8))
+        });
+        let mut bytes = [0; 4];
+        for _ in 0..2 {
+            assert_eq!((memory.read(0x1ffe, &mut bytes), bytes), (Some(()), [1, 1, 2, 2]));
+            assert_eq!(memory.read(0x2ffe, &mut bytes), None);
+        }
+        assert_eq!(reads.get(), 3);
+        memory.refresh();
+        memory.read(0x1000, &mut bytes);
+        assert_eq!(reads.get(), 4);
+    }
+}

@@ -1,0 +1,46 @@
+//! The one seam behind which all knowledge of a language's runtime lies.
+//!
+//! | Trait | One for each | Job |
+//! |---|---|---|
+//! | [`Runtime`] | language | Recognises a mapped binary. |
+//! | [`Build`] | binary | Holds the offsets and symbols of that version, and what BPF needs of them. |
+//! | [`Instance`] | process | Reads frames, thread names, parked tasks and generated code. |
+//!
+//! Nothing here does I/O: a binary comes as an [`ElfFile`], and a process as [`Memory`]. What is read goes
+//! into events, so a replay needs no process. `Live::runtime` adds a runtime from outside the crate, as
+//! `examples/custom_runtime.rs` shows.
+
+mod built_in;
+mod elf_file;
+pub(crate) mod frame_table;
+mod memory;
+mod readings;
+mod traits;
+
+pub(crate) mod go;
+pub(crate) mod python;
+
+pub(crate) use built_in::{BuiltIn, GeneratedFrame, Names, NativeWalk, Step, is_dotted};
+pub use elf_file::ElfFile;
+pub use memory::Memory;
+pub(crate) use memory::Pages;
+pub use readings::{
+    BpfRecord, OwnProfile, ParkedTask, ParkedTasks, ProfileKind, RecordedStack, RunningTask, ThreadFrames,
+};
+pub use traits::{Build, Choose, Instance, Runtime};
+
+use crate::formats::elf::Elf;
+use crate::pipeline::Language;
+
+/// The table of built-in runtimes. `runtimes.h` lists the BPF headers of those that have one.
+pub(crate) static BUILT_IN: &[&dyn BuiltIn] = &[&python::Python, &go::Go];
+
+/// The languages of the built-in runtimes.
+pub fn languages() -> impl Iterator<Item = &'static Language> {
+    BUILT_IN.iter().filter_map(|runtime| runtime.language())
+}
+
+/// Whether `file` holds a built-in runtime that [keeps its own profiles](Runtime::keeps_profiles).
+pub(crate) fn keeps_profiles(file: &Elf) -> bool {
+    BUILT_IN.iter().any(|it| it.keeps_profiles() && matches!(it.recognise(&ElfFile(file)), Ok(Some(_))))
+}

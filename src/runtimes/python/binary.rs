@@ -1,0 +1,171 @@
+//! Recognises CPython in an executable or a library, whatever that is called.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use object::read::elf::Sym;
+use object::{Endianness, elf};
+
+use super::plumbing::PYTHON;
+use super::{Offsets, arch};
+use crate::formats::elf::Elf;
+use crate::pipeline::{ElfAddress, ManagedFrame, ManagedStack, RuntimeAddress, Segment};
+
+/// CPython's types alone take more `.data`, and most other files have less.
+const MIN_DATA_BYTES: u64 = 96 << 10;
+const MAX_LOOP_BYTES: u64 = 1 << 20;
+
+/// Before 3.11 no symbol holds the version, but each added some function.
+const FIRST_EXPORTED: [(&str, u8); 4] =
+    [("Py_NewRef", 10), ("PyObject_CallNoArgs", 9), ("PyConfig_Read", 8), ("PyContext_New", 7)];
+
+/// A binary that holds an interpreter of a known version. Addresses are those of the file.
+#[derive(Debug)]
+pub(crate) struct PythonBuild {
+    pub offsets: Offsets,
+    /// The address of `_PyRuntime`.
+    pub runtime: u64,
+    code_type: Option<u64>,
+    loops: [Range<u64>; 2],
+    segments: Vec<Segment>,
+}
+
+/// A [`PythonBuild`] where some process has it.
+#[derive(Clone, Debug)]
+pub(crate) struct Interpreter {
+    pub build: Arc<PythonBuild>,
+    /// How far its addresses are from those of the file.
+    pub bias: u64,
+}
+
+/// The defined symbols of one table that begin as Python's do.
+struct Symbols(Vec<(Box<[u8]>, Range<u64>)>);
+
+impl Symbols {
+    fn read(file: &Elf, table: &str) -> Option<Self> {
+        let table = file.section(table)?;
+        let (names, table) = (file.read(file.sections.get(table.link)?).ok()?, file.read(table).ok()?);
+        let (names, table) = ((*names).as_ref(), (*table).as_ref());
+        let symbols = object::slice_from_all_bytes::<elf::Sym64<Endianness>>(table).ok()?;
+        let of_python = symbols.iter().filter(|it| !it.is_undefined(file.endian)).filter_map(|symbol| {
+            let name = names.get(symbol.st_name(file.endian) as usize..)?;
+            let name = Some(name).filter(|it| it.starts_with(b"Py") || it.starts_with(b"_Py"))?;
+            let start = symbol.st_value(file.endian);
+            let name = name.split(|byte| *byte == 0).next()?;
+            Some((
+                name.get(..name.len().min(64))?.into(),
+                start..start.checked_add(symbol.st_size(file.endian))?,
+            ))
+        });
+        Some(Self(of_python.collect())).filter(|all| all.range("Py_GetVersion").is_some())
+    }
+
+    fn range(&self, name: &str) -> Option<Range<u64>> {
+        self.0.iter().find(|it| *it.0 == *name.as_bytes()).map(|it| it.1.clone())
+    }
+
+    fn address(&self, name: &str) -> Option<u64> {
+        self.range(name).map(|it| it.start)
+    }
+}
+
+impl PythonBuild {
+    /// `None` if `file` holds no interpreter, and what it is if it holds one that cannot be read.
+    pub(crate) fn recognise(file: &Elf) -> Option<Result<Self, String>> {
+        let section = file.section(".PyRuntime").map(|it| it.address.0);
+        let has_types = file
+            .section(".data")?
+            .contains(ElfAddress(file.section(".data")?.address.0.wrapping_add(MIN_DATA_BYTES)));
+        if file.arch() != crate::pipeline::Arch::HOST || !(has_types || section.is_some()) {
+            return None;
+        }
+        // A program that has the interpreter linked in need not export it.
+        let symbols =
+            Symbols::read(file, ".dynsym").or_else(|| section.and_then(|_| Symbols::read(file, ".symtab")));
+        let symbols = symbols.or(section.map(|_| Symbols(Vec::new())))?;
+        Some(Self::of(file, &symbols, symbols.address("_PyRuntime").or(section)))
+    }
+
+    fn of(file: &Elf, symbols: &Symbols, runtime: Option<u64>) -> Result<Self, String> {
+        let runtime = runtime.ok_or("a Python before 3.7")?;
+        let word = |address: u64| file.bytes_at(address).map(u64::from_le_bytes);
+        let published = |place: u64| word(runtime.checked_add(place)?);
+        let publishes = published(0) == Some(u64::from_le_bytes(*b"xdebugpy"));
+        let marked = FIRST_EXPORTED.iter().find(|(name, _)| symbols.range(name).is_some());
+        let version = (published(8).filter(|_| publishes))
+            .or_else(|| word(symbols.address("Py_Version")?))
+            .or(marked.map(|&(_, minor)| u32::from_be_bytes([3, minor, 0, 0xf0]).into()))
+            .ok_or("a Python before 3.13 whose symbols were all stripped")?;
+
+        // Structures change until the first release candidate.
+        let [major, minor, _, level] = (version as u32).to_be_bytes();
+        let name = format!("{}Python {major}.{minor}", if level < 0xc0 { "a pre-release of " } else { "" });
+        let offsets = Offsets::of(minor, publishes && published(16) == Some(1))
+            .filter(|_| major == 3 && level >= 0xc0 && publishes == (minor >= 13))
+            .and_then(|offsets| if publishes { offsets.published(published) } else { Some(offsets) })
+            .ok_or(name.clone())?;
+        if minor < 13
+            && symbols.range("_Py_PrintReferences").or(symbols.range("_Py_ForgetReference")).is_some()
+        {
+            return Err(format!("a build of {name} that traces references"));
+        }
+        let hot = symbols.range("_PyEval_EvalFrameDefault").unwrap_or_default();
+        let cold = cold_part(file, &hot).unwrap_or_default();
+        let (code_type, segments) = (symbols.address("PyCode_Type"), file.code.clone());
+        Ok(Self { offsets, runtime, code_type, loops: [hot, cold], segments })
+    }
+
+    /// From the first byte of the file's machine code to its last, as in a process's `start_code` and `end_code`.
+    pub(crate) fn code(&self) -> Range<u64> {
+        let starts = self.segments.iter().map(|it| it.address.0);
+        let ends = self.segments.iter().map(|it| it.address.0.wrapping_add(it.size));
+        starts.min().unwrap_or(0)..ends.max().unwrap_or(0)
+    }
+}
+
+/// The unlikely paths of `function`, which compilers move elsewhere, and stripping leaves no name.
+fn cold_part(file: &Elf, function: &Range<u64>) -> Option<Range<u64>> {
+    let code = |start: u64, length: u64| {
+        let segment = file.code.iter().find(|it| start.wrapping_sub(it.address.0) < it.size)?;
+        let offset = segment.offset.0.checked_add(start - segment.address.0)?;
+        let bytes = file.contents.read(offset..offset.checked_add(length.min(MAX_LOOP_BYTES))?).ok()?;
+        Some((*bytes).as_ref().to_vec())
+    };
+    arch::cold_part(function, code).filter(|cold| cold.end - cold.start <= MAX_LOOP_BYTES)
+}
+
+impl Interpreter {
+    pub(crate) fn offsets(&self) -> &Offsets {
+        &self.build.offsets
+    }
+
+    /// The address of `_PyRuntime`.
+    pub(crate) fn runtime(&self) -> u64 {
+        self.build.runtime.wrapping_add(self.bias) % crate::runtimes::memory::ADDRESSES.end
+    }
+
+    /// The address of `PyCode_Type`, unless the program has had it copied to itself.
+    pub(super) fn code_type(&self) -> Option<u64> {
+        Some(self.build.code_type?.wrapping_add(self.bias))
+    }
+
+    /// What a sample carries of `frames`, which this interpreter ran.
+    pub(super) fn stack(&self, frames: Vec<ManagedFrame>, is_cut: bool) -> ManagedStack {
+        let loaded = |address: u64| address.wrapping_add(self.bias);
+        ManagedStack {
+            frames,
+            is_cut,
+            interpreter: RuntimeAddress(self.build.segments.first().map_or(0, |it| loaded(it.address.0))),
+            loops: self.build.loops.clone().map(|it| loaded(it.start)..loaded(it.end)),
+            ..ManagedStack::new(&PYTHON)
+        }
+    }
+
+    /// One that has no file, for memory that is made up.
+    #[cfg(any(test, fuzzing))]
+    pub(crate) fn imagined(offsets: Offsets, runtime: u64) -> Self {
+        let build =
+            PythonBuild { offsets, runtime, code_type: None, loops: [0..0, 0..0], segments: Vec::new() };
+        Self { build: Arc::new(build), bias: 0 }
+    }
+}

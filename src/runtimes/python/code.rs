@@ -1,0 +1,152 @@
+//! Code objects, each of which is read once, and the names that they give to frames.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use lru::LruCache;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::frames::{INTERPRETED, RawFrame, UNPLACED};
+use super::lines::Lines;
+use super::objects::{Kind, Objects, as_pointer};
+use super::plumbing::PYTHON;
+use super::qualified::QualifiedNames;
+use super::{Interpreter, Offsets};
+use crate::pipeline::{Anchor, FrameKind, Location, ManagedFrame, Symbol};
+
+const MAX_CODES: NonZeroUsize = NonZeroUsize::new(32_768).unwrap();
+const MAX_TABLE_BYTES: u64 = 4 << 20;
+/// The part of a stamp that comes from the objects that the code points to.
+const INDIRECT: u64 = 0xffff;
+
+impl Offsets {
+    /// The words of a code object that make its stamp.
+    pub(crate) fn stamped(&self) -> [u64; 4] {
+        [self.code_qualified, self.code_file, self.code_first_line, self.code_serial]
+    }
+
+    /// The pointers in a code object, and the word in what each points to, that complete its stamp.
+    /// Before 3.12 it has no serial number, and a new one often gets all the addresses of the last.
+    pub(crate) fn stamped_indirectly(&self) -> Option<[[u64; 2]; 3]> {
+        (self.minor < 12).then_some([
+            [self.code_name, self.text_hash],
+            [self.code_file, self.text_hash],
+            [self.code_lines, self.bytes_data],
+        ])
+    }
+}
+
+fn mix(hash: u64, word: u64) -> u64 {
+    (hash.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+/// Tells the code object at `code` from the others that have had that address.
+pub(super) fn stamp(objects: &Objects<'_>, code: u64) -> Option<u64> {
+    let direct =
+        objects.at.stamped().iter().try_fold(code, |hash, at| Some(mix(hash, objects.word(code + at)?)))?;
+    let indirect = objects.at.stamped_indirectly().and_then(|places| {
+        let word = |[pointer, at]: [u64; 2]| objects.word(objects.pointer(code + pointer)? + at);
+        places.into_iter().try_fold(0, |hash, place| Some(mix(hash, word(place)?)))
+    });
+    Some(direct & !INDIRECT | indirect.map_or(0, |hash| hash >> 48 | 1))
+}
+
+struct Code {
+    /// `None` for the frame that the interpreter puts below an `__init__`.
+    function: Option<Symbol>,
+    lines: Lines,
+    locations: FxHashMap<u32, Arc<Location>>,
+}
+
+/// The code objects that were met last, by stamp.
+pub(crate) struct Codes {
+    known: LruCache<u64, Code, FxBuildHasher>,
+    qualified: QualifiedNames,
+}
+
+impl Default for Codes {
+    fn default() -> Self {
+        Self { known: LruCache::unbounded_with_hasher(FxBuildHasher), qualified: QualifiedNames::default() }
+    }
+}
+
+impl Codes {
+    /// Appends `raw` with names and lines. Returns `None` at the first frame that is none.
+    pub(super) fn name(
+        &mut self,
+        interpreter: &Interpreter,
+        objects: &Objects<'_>,
+        raw: &[RawFrame],
+        frames: &mut Vec<ManagedFrame>,
+    ) -> Option<()> {
+        let first = frames.len();
+        for frame in raw {
+            if frame.code != 0 {
+                let read = || Code::read(objects, interpreter, frame, &mut self.qualified);
+                let code = self.known.try_get_or_insert_mut(frame.stamp, || { read }().ok_or(())).ok()?;
+                if code.function.is_some() {
+                    let location = code.location(frame.instruction)?;
+                    frames.push(ManagedFrame { location, anchor: Anchor::Caller });
+                }
+                if self.known.len() > MAX_CODES.get() {
+                    self.known.pop_lru();
+                }
+            }
+            if let Some(last) = frames[first..].last_mut().filter(|last| last.anchor == Anchor::Caller) {
+                last.anchor = match frame.caller {
+                    INTERPRETED => Anchor::Caller,
+                    UNPLACED => Anchor::Loop,
+                    state => Anchor::Stack(state),
+                };
+            }
+        }
+        Some(())
+    }
+}
+
+impl Code {
+    fn read(
+        objects: &Objects<'_>,
+        interpreter: &Interpreter,
+        frame: &RawFrame,
+        qualified: &mut QualifiedNames,
+    ) -> Option<Self> {
+        let (at, code) = (objects.at, as_pointer(frame.code)?);
+        let is_code =
+            Some(objects.type_of(code)?) == interpreter.code_type() || objects.kind(code) == Kind::Code;
+        // The kernel cannot read pages that the process has not touched, and then leaves that part out.
+        let compared = if frame.stamp & INDIRECT == 0 { !INDIRECT } else { !0 };
+        (is_code && stamp(objects, code)? & compared == frame.stamp).then_some(())?;
+
+        let [name, file, table] =
+            [at.code_qualified, at.code_file, at.code_lines].map(|it| objects.pointer(code + it));
+        let (name, file, table) = (name?, file?, table?);
+        let first_line = objects.int(code + at.code_first_line)?;
+        let length = objects.length(table).filter(|length| *length <= MAX_TABLE_BYTES)?;
+        let lines = Lines::parse(at.minor, first_line, &objects.bytes(table + at.bytes_data, length)?)?;
+        let (plain, path) = (objects.text(name)?, objects.text(file)?);
+        let found =
+            as_pointer(frame.globals).and_then(|globals| qualified.of(objects, globals, code, &plain));
+        let line = first_line.try_into().unwrap_or(0);
+        let function = Symbol {
+            file: Some(path.into()),
+            line,
+            start_line: line,
+            ..Symbol::of(found.unwrap_or_else(|| plain.into()))
+        };
+        Some(Self { function: (name != file).then_some(function), lines, locations: FxHashMap::default() })
+    }
+
+    fn location(&mut self, instruction: i64) -> Option<Arc<Location>> {
+        let function = self.function.as_ref()?;
+        let line = match instruction {
+            -2..0 => function.line,
+            _ => self.lines.at(instruction.try_into().ok()?)?,
+        };
+        let location = self.locations.entry(line).or_insert_with(|| {
+            let symbols = vec![Symbol { line, ..function.clone() }];
+            Arc::new(Location { symbols, ..Location::new(FrameKind::Managed(&PYTHON)) })
+        });
+        Some(location.clone())
+    }
+}

@@ -1,0 +1,155 @@
+//! Walks a chain of frames. `python.h` does the same in the kernel, with the same result.
+
+use super::code::stamp;
+use super::objects::{Kind, Objects};
+
+/// A deeper stack keeps its innermost frames and is marked.
+pub(super) const MAX_FRAMES: usize = 8192;
+
+/// Values of [`RawFrame::caller`] that are no addresses.
+pub(super) const INTERPRETED: u64 = 0;
+pub(super) const UNPLACED: u64 = 1;
+
+/// A frame whose code object has not been looked into.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(feature = "live", derive(bytemuck::Pod, bytemuck::Zeroable))]
+pub(crate) struct RawFrame {
+    /// 0 for the entry frame, which from 3.12 marks where native code called the loop.
+    pub code: u64,
+    /// A hash of some of the code object's fields, which tells it from others that have had its address.
+    pub stamp: u64,
+    /// Bytes into the code; negative before the first instruction.
+    pub instruction: i64,
+    /// Where on the native stack the loop is, if native code called it.
+    pub caller: u64,
+    pub address: u64,
+    /// Only before 3.11.
+    pub globals: u64,
+}
+
+/// Orders the frames of several states of one thread, which were walked one state after another. Each
+/// run of the loop goes by its place on the native stack. Before 3.10 none has one, and the order stays.
+pub(crate) fn interleave(frames: &[RawFrame]) -> Vec<RawFrame> {
+    let mut runs: Vec<_> = frames.split_inclusive(|it| it.caller != INTERPRETED).collect();
+    runs.sort_by_key(|run| {
+        run.last().map(|it| it.caller).filter(|it| *it != INTERPRETED).unwrap_or(u64::MAX)
+    });
+    runs.concat()
+}
+
+impl Objects<'_> {
+    /// The innermost frame of the thread `state` or 0, and the state of its loop in 3.10 and 3.11.
+    pub(super) fn top_of(&self, state: u64) -> Option<(u64, Option<u64>)> {
+        let at = self.at;
+        let run = Some(at.thread_loop).filter(|it| *it != 0).and_then(|it| self.pointer(state + it));
+        let frame =
+            self.word(if at.thread_frame == 0 { run? + at.loop_frame } else { state + at.thread_frame })?;
+        Some((frame, run))
+    }
+
+    /// Fills `frames` with those from `frame` outward. Returns `None` if it did not reach the outermost.
+    pub(super) fn walk(
+        &self,
+        (mut frame, mut run): (u64, Option<u64>),
+        may_run: bool,
+        frames: &mut Vec<RawFrame>,
+    ) -> Option<()> {
+        let (at, mut met) = (self.at, 0);
+        while frame != 0 {
+            // Brent's algorithm: a cycle comes back to the frame that was noted at the latest power of two.
+            (frame != met && frames.len() < MAX_FRAMES).then_some(())?;
+            met = if frames.len().is_power_of_two() { frame } else { met };
+            let address = super::objects::as_pointer(frame)?;
+            let is_entry =
+                at.minor < 11 || u64::from(self.byte(address + at.frame_entry)?) >= at.frame_entry_from;
+            let found = if is_entry && at.minor >= 12 {
+                RawFrame { caller: address, ..RawFrame::default() }
+            } else if is_entry {
+                let caller = run.unwrap_or(UNPLACED);
+                run = run.and_then(|run| self.pointer(run + at.loop_previous));
+                RawFrame { caller, ..self.frame(address)? }
+            } else {
+                self.frame(address)?
+            };
+            // The innermost frame was found a moment ago, and may have returned since.
+            if may_run
+                && found.code != 0
+                && frames.last().is_some_and(|it| it.caller == INTERPRETED)
+                && self.calls_nothing(&found)?
+            {
+                frames.clear();
+            }
+            frames.push(found);
+            frame = self.word(address + at.frame_previous)?;
+        }
+        Some(())
+    }
+
+    /// Whether a frame is known to have no callee in its own run of the loop.
+    fn calls_nothing(&self, frame: &RawFrame) -> Option<bool> {
+        let at = self.at;
+        Some(match at.frame_return {
+            // While it runs, the top of its stack is in a register.
+            0 => self.int(frame.address + at.frame_top)? == -1,
+            // It has never had a place to be returned to. Nor has the frame below an `__init__`.
+            place => {
+                self.array(frame.address + place)? == [0; 2]
+                    && self.word(frame.code + at.code_name)? != self.word(frame.code + at.code_file)?
+            }
+        })
+    }
+
+    pub(super) fn frame(&self, address: u64) -> Option<RawFrame> {
+        let (at, code) = (self.at, self.pointer(address + self.at.frame_code)?);
+        let instruction = match at.minor {
+            ..=9 => self.int(address + at.frame_instruction)?.into(),
+            10 => 2 * i64::from(self.int(address + at.frame_instruction)?),
+            // Without the GIL, each thread specialises a copy of its own.
+            _ if at.code_copies != 0 => {
+                let copy = u64::from(self.int(address + at.frame_copy)? as u32);
+                let start = self.word(self.pointer(code + at.code_copies)? + 8 + 8 * copy)?;
+                self.word(address + at.frame_instruction)?.wrapping_sub(start) as i64
+            }
+            _ => self.word(address + at.frame_instruction)?.wrapping_sub(code + at.code_instructions) as i64,
+        };
+        let globals = if at.minor < 11 { self.word(address + at.frame_globals)? } else { 0 };
+        Some(RawFrame { code, stamp: stamp(self, code)?, instruction, caller: INTERPRETED, address, globals })
+    }
+
+    /// The frame of a generator or a coroutine that has not ended, and its state.
+    pub(super) fn generator(&self, object: u64) -> Option<(u64, Progress)> {
+        let (at, place) = (self.at, self.of_kind(Kind::Generator, object)? + self.at.generator_frame);
+        let frame = if at.minor < 11 { self.pointer(place)? } else { place };
+        let state = self.byte(if at.minor == 10 { frame } else { object } + at.generator_state)? as i8;
+        let progress = match state {
+            0 if at.minor < 10 && self.int(frame + at.frame_instruction)? < 0 => Progress::Created,
+            0 if at.minor < 10 => Progress::Suspended,
+            _ if at.minor < 10 => Progress::Running,
+            0 => Progress::Running,
+            1.. => return None,
+            _ if u64::from(state.unsigned_abs()) == at.generator_created => Progress::Created,
+            _ => Progress::Suspended,
+        };
+        Some((frame, progress))
+    }
+
+    /// What a suspended frame awaits: the last value on its stack.
+    pub(super) fn awaited(&self, frame: u64) -> Option<u64> {
+        let (at, top) = (self.at, frame + self.at.frame_top);
+        let depth = || u64::try_from(self.int(top)?).ok().filter(|depth| *depth > 0);
+        let end = match at.minor {
+            10 => self.pointer(frame + at.frame_values)? + 8 * depth()?,
+            11..=13 => frame + at.frame_locals + 8 * depth()?,
+            _ => self.pointer(top)?,
+        };
+        self.pointer(end - 8)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Progress {
+    Created,
+    Suspended,
+    Running,
+}

@@ -1,0 +1,67 @@
+//! Puts a build and a reader of CPython behind the seam's traits.
+
+use std::sync::Arc;
+
+#[cfg(feature = "live")]
+use super::bpf;
+use super::reader::Reader;
+use super::{Interpreter, PythonBuild, gil};
+use crate::pipeline::{ManagedStack, RawSample, Routine, Time};
+use crate::runtimes::{BpfRecord, Build, Choose, Instance, Memory, ParkedTasks, ThreadFrames};
+
+impl Build for PythonBuild {
+    fn instance(self: Arc<Self>, pid: u32, bias: u64) -> Box<dyn Instance> {
+        Box::new(Reader::new(pid, Interpreter { build: self, bias }))
+    }
+
+    #[cfg(feature = "live")]
+    fn bpf_value(&self, number: u32, bias: u64) -> Option<Vec<u8>> {
+        Some(bpf::map_value(self, number, bias))
+    }
+
+    #[cfg(feature = "live")]
+    fn bpf_program_key(&self) -> Option<u32> {
+        Some(bpf::program_key(self))
+    }
+}
+
+impl Instance for Reader {
+    fn frames(&mut self, memory: &dyn Memory, now: Time, tid: u32, with_task: bool) -> Option<ThreadFrames> {
+        let (stack, holds_gil) = self.inspect(memory, now).thread(tid, with_task)?;
+        Some(gil::labelled(stack, holds_gil))
+    }
+
+    #[cfg(feature = "live")]
+    fn read_records(&mut self, memory: &dyn Memory, records: &[BpfRecord]) -> Option<ThreadFrames> {
+        bpf::read_records(self, memory, records)
+    }
+
+    /// Tells a sample without frames where the interpreter's loop is. BPF may not have known the process
+    /// yet, or had no room, and the pipeline then marks a native stack that passes through the loop as cut.
+    fn complete(&mut self, _: &dyn Memory, sample: &mut RawSample) -> Vec<Routine> {
+        if sample.managed.as_ref().is_none_or(|it| it.frames.is_empty() && !it.is_cut) {
+            let thread = sample.managed.take().and_then(|it| it.thread.clone());
+            sample.managed =
+                Some(Arc::new(ManagedStack { thread, ..self.interpreter.stack(Vec::new(), false) }));
+        }
+        Vec::new()
+    }
+
+    fn thread_name(&mut self, memory: &dyn Memory, now: Time, tid: u32) -> Option<Arc<str>> {
+        self.inspect(memory, now).name(tid)
+    }
+
+    fn parked_tasks(
+        &mut self,
+        memory: &dyn Memory,
+        now: Time,
+        has_run: bool,
+        choose: Option<Choose<'_>>,
+    ) -> ParkedTasks {
+        self.inspect(memory, now).suspended(has_run, choose)
+    }
+
+    fn has_tasks(&self) -> bool {
+        self.known.suspended.has_any()
+    }
+}

@@ -1,0 +1,210 @@
+//! The stacks of the tasks and greenlets that no thread is running.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::asyncio::Asyncio;
+use super::coroutines::{AwaitChain, Coroutine};
+use super::frames::Progress;
+use super::gil;
+use super::plumbing::PYTHON;
+use super::reader::{Cache, Inspection, SEARCH_FUEL};
+use super::threads::State;
+use crate::pipeline::{Anchor, FrameKind, Location, ManagedFrame, ManagedStack};
+use crate::runtimes::{Choose, ParkedTask, ParkedTasks};
+
+/// How many tasks may await each other in a row.
+const MAX_ANCESTORS: usize = 256;
+/// A server has a new name for each request. Numbered names past the first limit are one, as are all
+/// names past the second.
+const MAX_NUMBER: u64 = 99;
+const MAX_NAMES: usize = 2048;
+const MAX_REMEMBERED: usize = 16_384;
+
+#[derive(Default)]
+pub(super) struct Suspended {
+    /// These three hold until the process runs.
+    tasks: Vec<u64>,
+    /// The parents of the first so many of `tasks`.
+    parents: (usize, FxHashSet<u64>),
+    read: FxHashMap<u64, Option<ParkedTask>>,
+    greenlets: usize,
+    marks: FxHashMap<String, Arc<Location>>,
+    keeps_all_names: bool,
+}
+
+impl Suspended {
+    pub(super) fn has_any(&self) -> bool {
+        self.tasks.len() + self.greenlets > 0
+    }
+
+    /// Whether any task has `task` for its parent. The search goes on where the last one ended, so
+    /// one look reads each task once at most.
+    fn is_parent(&mut self, asyncio: &Asyncio<'_>, task: u64) -> bool {
+        let (searched, parents) = &mut self.parents;
+        while !parents.contains(&task)
+            && let Some(listed) = self.tasks.get(*searched)
+        {
+            *searched += 1;
+            parents.extend(asyncio.task(*listed).and_then(|it| asyncio.parent(it)));
+        }
+        parents.contains(&task)
+    }
+
+    fn shown<'a>(&self, sort: &str, name: &'a str) -> std::borrow::Cow<'a, str> {
+        let numbered = name.split_once('-').filter(|(stem, number)| {
+            ["Task", "Greenlet"].contains(stem) && number.parse().is_ok_and(|it: u64| it > MAX_NUMBER)
+        });
+        match numbered {
+            _ if self.keeps_all_names => name.into(),
+            Some((stem, _)) => format!("{stem}-N").into(),
+            None if self.marks.len() < MAX_NAMES || self.marks.contains_key(&format!("[{sort} {name}]")) => {
+                name.into()
+            }
+            None => "[other]".into(),
+        }
+    }
+
+    /// The frame that names a task or a greenlet.
+    pub(super) fn mark(&mut self, sort: &str, name: &str) -> ManagedFrame {
+        let location = self.marks.entry(format!("[{sort} {}]", self.shown(sort, name)));
+        let location = location.or_insert_with_key(|it| {
+            Arc::new(Location { kind: FrameKind::Task(&PYTHON), ..Location::named(it) })
+        });
+        ManagedFrame { location: location.clone(), anchor: Anchor::Caller }
+    }
+}
+
+impl Inspection<'_> {
+    /// Those that `choose` picks, but for tasks that are shown above a task that they await.
+    /// Without it, it is all, under their exact names. `has_run` says whether the process may
+    /// have run since the last call.
+    pub(crate) fn suspended(&mut self, has_run: bool, choose: Option<Choose<'_>>) -> ParkedTasks {
+        let objects = self.objects;
+        objects.fuel.set(SEARCH_FUEL);
+        if has_run {
+            self.update();
+        }
+        let Cache { modules, threads, greenlets, suspended, .. } = self.known;
+        if has_run || suspended.read.len() > MAX_REMEMBERED {
+            suspended.read.clear();
+        }
+        let asyncio =
+            (has_run || !suspended.tasks.is_empty()).then(|| Asyncio::find(&objects, modules)).flatten();
+        if has_run {
+            suspended.tasks = asyncio.and_then(|it| it.list(threads)).unwrap_or_default();
+            suspended.parents = Default::default();
+        }
+        // Without the GIL, the collector has no lists.
+        let main =
+            threads.main.filter(|_| modules.has("greenlet._greenlet") && !objects.at.is_free_threaded());
+        let has_new_greenlets =
+            main.is_some_and(|it| greenlets.search(&objects, (self.interpreter, it), self.now, has_run));
+        (suspended.greenlets, suspended.keeps_all_names) = (greenlets.known.len(), choose.is_none());
+
+        let (tasks, all) = (suspended.tasks.len(), suspended.tasks.len() + suspended.greenlets);
+        let chosen = choose.map_or_else(|| (0..all).collect(), |choose| choose(all));
+        let mut loops = FxHashMap::default();
+        let found = chosen.iter().filter_map(|&index| {
+            let listed = self.known.suspended.tasks.get(index);
+            let object = *listed.or_else(|| self.known.greenlets.known.get_index(index - tasks))?;
+            if let Some(known) = self.known.suspended.read.get(&object) {
+                return known.clone();
+            }
+            let waiter =
+                if index < tasks { self.task(&asyncio?, object, &mut loops) } else { self.greenlet(object) };
+            self.known.suspended.read.insert(object, waiter.clone());
+            waiter
+        });
+        ParkedTasks { found: found.collect(), share: (chosen.len(), all), outdates_frames: has_new_greenlets }
+    }
+
+    fn task(
+        &mut self,
+        asyncio: &Asyncio<'_>,
+        listed: u64,
+        loops: &mut FxHashMap<u64, Option<State>>,
+    ) -> Option<ParkedTask> {
+        let task = asyncio.task(listed).filter(|task| asyncio.is_pending(*task))?;
+        let threads = &self.known.threads;
+        let state =
+            (*loops.entry(asyncio.loop_of(task)?).or_insert_with_key(|it| asyncio.thread_of(*it, threads)))?;
+        let chain = asyncio.chain(task);
+        let runs = asyncio.root(task).is_some_and(|(_, progress)| progress == Progress::Running);
+        let innermost = chain.iter().flat_map(AwaitChain::frames).next().map(|frame| frame.address);
+        if runs
+            || asyncio.has_child(task, innermost)
+            || (chain.as_ref().is_some_and(|it| asyncio.may_hide_children(it))
+                && self.known.suspended.is_parent(asyncio, task))
+        {
+            return None;
+        }
+        let mut frames = Vec::new();
+        let own = chain.and_then(|chain| self.append_chain(chain, &mut frames));
+        let is_cut = own.and_then(|is_cut| Some(is_cut | self.append_ancestry(asyncio, task, &mut frames)?));
+        self.parked(state, ("task", &asyncio.name(task)?), is_cut.map(|is_cut| (frames, is_cut)))
+    }
+
+    /// Returns whether the chain is cut.
+    fn append_chain(&mut self, chain: AwaitChain, frames: &mut Vec<ManagedFrame>) -> Option<bool> {
+        for coroutine in chain.coroutines {
+            match coroutine {
+                Coroutine::Interpreted(frame) => self.append(&[frame], frames)?,
+                Coroutine::Compiled(location) => {
+                    frames.push(ManagedFrame { location, anchor: Anchor::Caller });
+                }
+            }
+        }
+        Some(chain.is_cut)
+    }
+
+    /// Appends the mark of `task`, and then the frames and marks of the tasks that await it. Returns
+    /// whether some of their frames are missing.
+    pub(super) fn append_ancestry(
+        &mut self,
+        asyncio: &Asyncio<'_>,
+        task: u64,
+        frames: &mut Vec<ManagedFrame>,
+    ) -> Option<bool> {
+        let (mut line, mut is_cut) = (vec![task], false);
+        loop {
+            let task = *line.last()?;
+            frames.push(self.known.suspended.mark("task", &asyncio.name(task)?));
+            let Some(parent) = asyncio.parent(task).filter(|it| !line.contains(it)) else {
+                return Some(is_cut);
+            };
+            (line.len() < MAX_ANCESTORS && frames.len() < super::frames::MAX_FRAMES).then_some(())?;
+            is_cut |= self.append_chain(asyncio.chain(parent)?, frames)?;
+            line.push(parent);
+        }
+    }
+
+    fn greenlet(&mut self, object: u64) -> Option<ParkedTask> {
+        let greenlet = self.known.greenlets.read(&self.objects, object).filter(|it| it.frame.is_some())?;
+        let (state, name) =
+            (greenlet.thread(&self.known.threads, self.known.pid)?, greenlet.name(&self.objects)?);
+        let (mut raw, mut frames) = (Vec::new(), Vec::new());
+        let is_whole =
+            greenlet.walk(&self.objects, &mut raw).and_then(|()| self.append(&raw, &mut frames)).is_some();
+        frames.push(self.known.suspended.mark("greenlet", &name));
+        self.parked(state, ("greenlet", &name), is_whole.then_some((frames, false)))
+    }
+
+    /// `read` is its frames, and whether some are missing. Without them, since they changed while they
+    /// were read, its stack is only its mark, and is cut.
+    fn parked(
+        &mut self,
+        state: State,
+        (sort, name): (&str, &str),
+        read: Option<(Vec<ManagedFrame>, bool)>,
+    ) -> Option<ParkedTask> {
+        let (frames, is_cut) = read.unwrap_or_else(|| (vec![self.known.suspended.mark(sort, name)], true));
+        let stack = ManagedStack { thread: self.name(state.tid), ..self.interpreter.stack(frames, is_cut) };
+        Some(ParkedTask {
+            tid: state.tid,
+            name: self.known.suspended.shown(sort, name).into(),
+            frames: gil::labelled(stack, false),
+        })
+    }
+}

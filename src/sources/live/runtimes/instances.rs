@@ -1,0 +1,156 @@
+//! Reads managed frames, thread names and parked tasks of the targets from outside.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::RuntimeTable;
+use crate::linux::clock::{self, now};
+use crate::linux::memory::read_exactly;
+use crate::linux::procfs;
+use crate::pipeline::{
+    FrameKind, LabelValue, Labels, Language, ManagedStack, RawSample, Reservoir, Routine, Stack, Task, ViewId,
+};
+use crate::runtimes::{Instance, Memory, Pages, ThreadFrames};
+
+struct Process {
+    generation: u64,
+    language: &'static Language,
+    instance: Box<dyn Instance>,
+    /// If it has a PID namespace of its own: its numbers for its threads, by ours.
+    inner_tids: Option<FxHashMap<u32, u32>>,
+    /// Its CPU time when its tasks were last listed.
+    listed_at: Option<u64>,
+    /// The threads that have been seen to have tasks.
+    task_threads: FxHashSet<u32>,
+}
+
+/// One mode's readers of the processes that have managed frames. Each is made when it is first needed.
+pub(crate) struct Instances {
+    pub table: RuntimeTable,
+    by_pid: FxHashMap<u32, Process>,
+    pages: Pages,
+}
+
+impl Process {
+    fn inner_tid(&mut self, tid: u32) -> Option<u32> {
+        let Some(known) = &mut self.inner_tids else { return Some(tid) };
+        known.get(&tid).copied().or_else(|| Some(*known.entry(tid).or_insert(procfs::inner_tid(tid)?.1)))
+    }
+}
+
+impl Instances {
+    pub(crate) fn new(table: RuntimeTable) -> Self {
+        Self { table, by_pid: FxHashMap::default(), pages: Pages::default() }
+    }
+
+    /// The memory is read through `task`, since a process's first thread may have exited.
+    fn open(&mut self, task: Task) -> Option<(&mut Process, impl Memory)> {
+        let (generation, loaded) = self.table.find(task.pid, |it| it.is_managed())?;
+        if self.by_pid.get(&task.pid).is_none_or(|it| it.generation != generation) {
+            let (is_nested, inner_pid) = procfs::inner_tid(task.pid).unwrap_or((false, task.pid));
+            let process = Process {
+                generation,
+                language: loaded.binary.runtime.language()?,
+                instance: loaded.binary.build.clone().instance(inner_pid, loaded.bias),
+                inner_tids: is_nested.then(FxHashMap::default),
+                listed_at: None,
+                task_threads: FxHashSet::default(),
+            };
+            self.by_pid.insert(task.pid, process);
+        }
+        let memory = self.pages.of(move |at: u64, bytes: &mut [u8]| read_exactly(task.tid, at, bytes));
+        Some((self.by_pid.get_mut(&task.pid)?, memory))
+    }
+
+    /// Drops the readers of processes that have ended or begun another program.
+    pub(crate) fn expire(&mut self) {
+        self.by_pid.retain(|pid, process| process.generation == self.table.generation(*pid));
+    }
+
+    /// As [`expire`](Self::expire), and forgets the threads that are not among `alive`, which is sorted.
+    pub(crate) fn retain(&mut self, alive: &[Task]) {
+        self.expire();
+        self.by_pid.retain(|&pid, process| {
+            let is_alive = |tid: &u32| alive.binary_search(&Task { pid, tid: *tid }).is_ok();
+            process.inner_tids.iter_mut().for_each(|known| known.retain(|tid, _| is_alive(tid)));
+            process.task_threads.retain(is_alive);
+            alive.binary_search_by_key(&pid, |task| task.pid).is_ok()
+        });
+    }
+
+    /// See [`Instance::complete`].
+    pub(crate) fn complete(&mut self, sample: &mut RawSample) -> Vec<Routine> {
+        let task = sample.task.filter(|_| !matches!(sample.stack, Stack::Absent | Stack::Named(_)));
+        let opened = task.and_then(|task| self.open(task));
+        opened.map(|(process, memory)| process.instance.complete(&memory, sample)).unwrap_or_default()
+    }
+
+    /// See [`Instance::frames`].
+    pub(crate) fn frames(&mut self, task: Task, with_task: bool) -> Option<ThreadFrames> {
+        let (process, memory) = self.open(task)?;
+        let tid = process.inner_tid(task.tid)?;
+        let frames = process.instance.frames(&memory, now(), tid, with_task)?;
+        if frames.stack.frames.iter().any(|it| matches!(it.location.kind, FrameKind::Task(_))) {
+            process.task_threads.insert(task.tid);
+        }
+        Some(frames)
+    }
+
+    /// The frames of a running thread, but only if it runs tasks. For other threads a timer's sample is
+    /// better, since it is of one instant; but that cannot say which task was running.
+    pub(crate) fn frames_of_task(&mut self, task: Task) -> Option<ThreadFrames> {
+        self.by_pid.get(&task.pid).filter(|process| process.instance.has_tasks())?;
+        self.frames(task, true).filter(|_| self.by_pid[&task.pid].task_threads.contains(&task.tid))
+    }
+
+    /// Gives `frames` the runtime's name for the thread, if it has one.
+    pub(crate) fn name_thread(&mut self, task: Task, frames: &mut Option<ThreadFrames>) {
+        let Some((process, memory)) = self.open(task) else { return };
+        let name =
+            process.inner_tid(task.tid).and_then(|tid| process.instance.thread_name(&memory, now(), tid));
+        if name.is_some() && frames.as_ref().is_none_or(|it| it.stack.thread != name) {
+            let frames = frames.get_or_insert_with(|| ThreadFrames::new(ManagedStack::new(process.language)));
+            Arc::make_mut(&mut frames.stack).thread = name;
+        }
+    }
+
+    /// Appends a sample for each parked task of `threads`, which are of one process, or for those that
+    /// `reservoir` chooses. Returns [`outdates_frames`](crate::runtimes::ParkedTasks::outdates_frames).
+    pub(crate) fn parked_tasks(
+        &mut self,
+        threads: &[Task],
+        (view, weight): (ViewId, i64),
+        reservoir: Option<&mut Reservoir>,
+        samples: &mut Vec<RawSample>,
+    ) -> bool {
+        let Some((process, memory)) = threads.first().and_then(|first| self.open(*first)) else {
+            return false;
+        };
+        let cpu_time = clock::process_cpu_time(threads[0].pid);
+        let has_run = std::mem::replace(&mut process.listed_at, cpu_time) != cpu_time || cpu_time.is_none();
+        let mut choose = reservoir.map(|reservoir| |count| reservoir.choose(count));
+        let parked =
+            process.instance.parked_tasks(&memory, now(), has_run, choose.as_mut().map(|it| it as _));
+        let (time, weight) = (now(), Reservoir::scale(weight, parked.share));
+        let mut owner: Option<(u32, Task)> = None;
+        for found in parked.found {
+            if owner.is_none_or(|(inner, _)| inner != found.tid) {
+                let thread = threads.iter().find(|task| process.inner_tid(task.tid) == Some(found.tid));
+                owner = thread.map(|task| (found.tid, *task));
+                process.task_threads.extend(thread.map(|task| task.tid));
+            }
+            let Some((_, task)) = owner else { continue };
+            let labels = [("state", "suspended".into()), ("task", found.name)];
+            let labels = Labels::from(labels.map(|(key, text)| (key.into(), LabelValue::Text(text))));
+            let mut sample = RawSample {
+                task: Some(task),
+                labels,
+                ..RawSample::new(view, time, &[weight], Stack::Absent)
+            };
+            found.frames.add_to(&mut sample);
+            samples.push(sample);
+        }
+        parked.outdates_frames
+    }
+}

@@ -1,0 +1,237 @@
+//! Follows which runtimes each target has loaded, through forks and execs, and keeps BPF's maps in step.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use rustc_hash::FxHashMap;
+
+use crate::formats::elf::Elf;
+use crate::host::HeldFile;
+use crate::linux::bpf::RawHashMap;
+use crate::pipeline::{Change, Event, Mapping, Module, ModuleId, Processes, Segment, TaskEvent, Whereabouts};
+use crate::runtimes::{BUILT_IN, Build, ElfFile, Runtime};
+
+/// One BPF object's map for each runtime that has one, by the runtime's name.
+pub(crate) type RuntimeMaps = FxHashMap<&'static str, RawHashMap>;
+
+/// A binary that a runtime has recognised.
+pub(crate) struct Recognised {
+    pub runtime: &'static dyn Runtime,
+    pub build: Arc<dyn Build>,
+    /// BPF's records name a build by this, since their process may be gone before they are read.
+    number: u32,
+    segments: Vec<Segment>,
+}
+
+/// Such a binary in one process.
+#[derive(Clone)]
+pub(crate) struct Loaded {
+    pub binary: Arc<Recognised>,
+    pub bias: u64,
+}
+
+/// A handle to a run's one table. The tracker writes it, and the samplers look processes up in it, all
+/// on the source's thread.
+#[derive(Clone, Default)]
+pub(crate) struct RuntimeTable(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    added: Vec<&'static dyn Runtime>,
+    /// Each file is looked at once.
+    by_module: FxHashMap<ModuleId, (Weak<Module>, Vec<Arc<Recognised>>)>,
+    by_number: FxHashMap<u32, Weak<Recognised>>,
+    /// By runtime and [`Build::bpf_program_key`]. These are never replaced, since samples may be using them.
+    by_program: FxHashMap<(&'static str, u32), Arc<Recognised>>,
+    /// Each process's generation, and at most one binary for each runtime.
+    by_pid: FxHashMap<u32, (u64, Vec<Loaded>)>,
+    maps: Vec<Weak<RuntimeMaps>>,
+    /// The latest generation or build number that was given out.
+    counter: u64,
+}
+
+pub(super) fn open_elf(path: &Path) -> Option<Elf> {
+    Elf::parse(Arc::new(HeldFile::open(path).ok()?)).ok()
+}
+
+impl Recognised {
+    pub(super) fn is_managed(&self) -> bool {
+        self.runtime.language().is_some()
+    }
+
+    /// Where it is, if `mapping` holds the start of its code.
+    fn at(self: &Arc<Self>, mapping: &Mapping) -> Option<Loaded> {
+        let mapped = mapping.offset..mapping.offset_of(mapping.end);
+        let segment = self.segments.iter().find(|segment| mapped.contains(&segment.offset))?;
+        let start = mapping.start.0.wrapping_add(segment.offset.0 - mapping.offset.0);
+        Some(Loaded { binary: self.clone(), bias: start.wrapping_sub(segment.address.0) })
+    }
+
+    /// If the map is full, the process's samples lack their managed frames, and are marked as cut.
+    fn write(&self, maps: &RuntimeMaps, key: u32, bias: u64) {
+        if let Some((map, value)) = maps.get(self.runtime.name()).zip(self.build.bpf_value(self.number, bias))
+        {
+            let _ = map.insert(key, &value);
+        }
+    }
+}
+
+impl RuntimeTable {
+    /// A table for the built-in runtimes, and those that a library user has `added`.
+    pub(crate) fn new(added: &[&'static dyn Runtime]) -> Self {
+        Self(Arc::new(Mutex::new(State { added: added.to_vec(), ..State::default() })))
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Takes in `event`, which `processes` already have. Warnings about unknown versions go to `events`.
+    pub(crate) fn follow(&self, event: &TaskEvent, processes: &Processes, events: &mut Vec<Event>) {
+        let (state, pid) = (&mut *self.state(), event.task.pid);
+        match &event.change {
+            Change::Mapped(mapping) => {
+                for found in
+                    state.recognise_module(&mapping.module, events).iter().filter_map(|it| it.at(mapping))
+                {
+                    state.load(pid, found);
+                }
+            }
+            Change::BornOf(parent) if parent.pid != pid => {
+                state.unload(pid);
+                let inherited = state.by_pid.get(&parent.pid).map(|(_, all)| all.clone());
+                inherited.into_iter().flatten().for_each(|it| state.load(pid, it));
+            }
+            Change::Found | Change::Exec(_) => state.unload(pid),
+            Change::Exited if !processes.is_running(pid) => state.unload(pid),
+            _ => {}
+        }
+    }
+
+    /// Tells BPF of a runtime that is linked into the executable at `path`, so that even the first samples
+    /// of a launched command have frames. If the command runs another file, nothing comes of it.
+    pub(crate) fn expect_program(&self, path: &Path) {
+        let (Some(file), state) = (open_elf(path), &mut *self.state()) else { return };
+        state.recognise(&file, &mut drop).iter().for_each(|binary| state.add_program(binary));
+    }
+
+    /// Fills a BPF object's maps, and keeps them up to date until they are dropped.
+    pub(crate) fn add_maps(&self, maps: &Arc<RuntimeMaps>) {
+        let state = &mut *self.state();
+        state.by_program.iter().for_each(|((_, key), binary)| binary.write(maps, *key, 0));
+        for (pid, (_, all)) in &state.by_pid {
+            all.iter().for_each(|it| it.binary.write(maps, *pid, it.bias));
+        }
+        state.maps.retain(|it| it.strong_count() > 0);
+        state.maps.push(Arc::downgrade(maps));
+    }
+
+    /// Forgets the processes that are not among `processes`, and the files that nothing maps any more.
+    pub(crate) fn expire(&self, processes: &Processes) {
+        let state = &mut *self.state();
+        let gone: Vec<_> = state.by_pid.keys().copied().filter(|pid| !processes.contains(*pid)).collect();
+        gone.into_iter().for_each(|pid| state.unload(pid));
+        state.by_module.retain(|_, (module, _)| module.strong_count() > 0);
+        state.by_number.retain(|_, binary| binary.strong_count() > 0);
+    }
+
+    /// A number that changes whenever the process's runtimes do, which outdates all that was read of it.
+    pub(crate) fn generation(&self, pid: u32) -> u64 {
+        self.state().by_pid.get(&pid).map_or(0, |(generation, _)| *generation)
+    }
+
+    /// The first of the process's runtimes that `is_wanted`, with the process's generation.
+    pub(crate) fn find(&self, pid: u32, is_wanted: impl Fn(&Recognised) -> bool) -> Option<(u64, Loaded)> {
+        let state = self.state();
+        let (generation, all) = state.by_pid.get(&pid)?;
+        Some((*generation, all.iter().find(|it| is_wanted(&it.binary))?.clone()))
+    }
+
+    /// Whether the process has managed frames.
+    pub(crate) fn is_managed(&self, pid: u32) -> bool {
+        self.find(pid, Recognised::is_managed).is_some()
+    }
+
+    /// Whether any process has.
+    pub(crate) fn has_managed(&self) -> bool {
+        self.state().by_pid.values().flat_map(|(_, all)| all).any(|it| it.binary.is_managed())
+    }
+
+    /// The processes with managed frames whose generations are after `seen`, which is then brought up to
+    /// date.
+    pub(crate) fn managed_since(&self, seen: &mut u64) -> Vec<u32> {
+        let state = self.state();
+        let seen = std::mem::replace(seen, state.counter);
+        let changed = state.by_pid.iter().take_while(|_| seen != state.counter).filter(|(_, it)| it.0 > seen);
+        changed
+            .filter(|(_, (_, all))| all.iter().any(|it| it.binary.is_managed()))
+            .map(|(pid, _)| *pid)
+            .collect()
+    }
+
+    /// The runtime in `mapping` that keeps its own profiles, if there is one.
+    pub(crate) fn keeping_profiles(&self, mapping: &Mapping) -> Option<Loaded> {
+        let state = self.state();
+        state.by_module.get(&mapping.module.id)?.1.iter().find(|it| it.runtime.keeps_profiles())?.at(mapping)
+    }
+
+    pub(super) fn numbered(&self, number: u32) -> Option<Arc<Recognised>> {
+        self.state().by_number.get(&number)?.upgrade()
+    }
+}
+
+impl State {
+    fn recognise(&mut self, file: &Elf, refuse: &mut dyn FnMut(String)) -> Vec<Arc<Recognised>> {
+        let runtimes = BUILT_IN.iter().map(|it| *it as &dyn Runtime).chain(self.added.iter().copied());
+        let recognised = runtimes.filter_map(|runtime| {
+            let build = runtime.recognise(&ElfFile(file)).map_err(&mut *refuse).ok()??;
+            self.counter += 1;
+            let number = self.counter as u32;
+            let binary = Arc::new(Recognised { runtime, build, number, segments: file.code.clone() });
+            self.by_number.insert(number, Arc::downgrade(&binary));
+            Some(binary)
+        });
+        recognised.collect()
+    }
+
+    fn recognise_module(&mut self, module: &Arc<Module>, events: &mut Vec<Event>) -> Vec<Arc<Recognised>> {
+        let Whereabouts::Held(contents) = &module.whereabouts else { return Vec::new() };
+        if !self.by_module.contains_key(&module.id) {
+            let mut warn = |what| events.push(Event::Warning(format!("{} is {what}", module.path)));
+            let found = Elf::parse(contents.clone()).map(|file| self.recognise(&file, &mut warn));
+            self.by_module.insert(module.id, (Arc::downgrade(module), found.unwrap_or_default()));
+        }
+        self.by_module[&module.id].1.clone()
+    }
+
+    fn add_program(&mut self, binary: &Arc<Recognised>) {
+        if let Some(key) = binary.build.bpf_program_key()
+            && !self.by_program.contains_key(&(binary.runtime.name(), key))
+        {
+            self.by_program.insert((binary.runtime.name(), key), binary.clone());
+            self.maps.iter().filter_map(Weak::upgrade).for_each(|maps| binary.write(&maps, key, 0));
+        }
+    }
+
+    fn load(&mut self, pid: u32, loaded: Loaded) {
+        let (generation, all) = self.by_pid.entry(pid).or_default();
+        all.retain(|it| !Arc::ptr_eq(&it.binary, &loaded.binary));
+        // A plugin may bring a second copy of the runtime, which never runs.
+        if all.iter().any(|it| it.binary.runtime.name() == loaded.binary.runtime.name()) {
+            return;
+        }
+        self.counter += 1;
+        *generation = self.counter;
+        all.push(loaded.clone());
+        self.add_program(&loaded.binary);
+        self.maps.iter().filter_map(Weak::upgrade).for_each(|it| loaded.binary.write(&it, pid, loaded.bias));
+    }
+
+    fn unload(&mut self, pid: u32) {
+        for Loaded { binary, .. } in self.by_pid.remove(&pid).into_iter().flat_map(|(_, all)| all) {
+            for maps in self.maps.iter().filter_map(Weak::upgrade) {
+                maps.get(binary.runtime.name()).into_iter().for_each(|map| drop(map.remove(pid)));
+            }
+        }
+    }
+}

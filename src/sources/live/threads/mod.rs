@@ -1,0 +1,274 @@
+//! Reads threads' registers, stacks and states from outside, and never stops them.
+//!
+//! Registers come from a task iterator if eBPF can be used, and else from `/proc`, which has fewer.
+//! A stack counts only if its thread did not run while it was copied.
+
+pub(crate) mod stacks;
+pub(super) mod task_iterator;
+
+use std::io;
+
+use rustc_hash::FxHashMap;
+
+use super::runtimes::Instances;
+use super::sampling::{LiveError, Plan, Scope};
+use crate::linux::bpf::{Among, Kernel};
+use crate::linux::clock::now;
+use crate::linux::procfs;
+use crate::linux::procfs::{State, ThreadState};
+use crate::pipeline::{Event, RawSample, Reservoir, Stack, Task, Time, ViewId};
+use crate::runtimes::ThreadFrames;
+use stacks::Stacks;
+use task_iterator::ThreadTable;
+
+/// A thread that wakes during so many copies in a row counts as running.
+const ATTEMPTS: usize = 3;
+/// The most stack memory that is kept for threads that may not have run when they are next read.
+const REMEMBERED_BYTES: usize = 24 << 20;
+/// Running the task iterator for one thread costs about as much as listing this many of a whole process.
+const LISTED_FOR_ONE: usize = 8;
+
+/// A thread at one moment.
+#[derive(Clone)]
+pub(super) struct ThreadSnapshot {
+    pub task: Task,
+    pub time: Time,
+    pub status: ThreadState,
+    /// Absent if the thread is running, or its memory cannot be read.
+    pub stack: Stack,
+    managed: Option<ThreadFrames>,
+}
+
+impl ThreadSnapshot {
+    pub(super) fn is_running(&self) -> bool {
+        self.status.state == State::Running
+    }
+
+    /// A sample with the label `state`.
+    pub(super) fn into_sample(self, view: ViewId, values: &[i64]) -> RawSample {
+        let Self { task, time, status, stack, managed } = self;
+        let (task, labels, kernel) = (Some(task), status.state.labels(), status.kernel);
+        let mut sample = RawSample { task, labels, kernel, ..RawSample::new(view, time, values, stack) };
+        managed.into_iter().for_each(|frames| frames.add_to(&mut sample));
+        sample
+    }
+}
+
+#[derive(Default)]
+struct Process {
+    stacks: Stacks,
+    /// The generation of its runtimes when `remembered` was read.
+    generation: u64,
+    /// How many threads it had when they were last listed.
+    threads: usize,
+    /// By tid, the latest stacks that were read.
+    remembered: FxHashMap<u32, (ThreadState, Stack, Option<ThreadFrames>)>,
+}
+
+pub(super) struct ThreadReader {
+    table: Option<ThreadTable>,
+    stack_bytes: u64,
+    processes: FxHashMap<u32, Process>,
+    remembered_bytes: usize,
+    pub instances: Instances,
+    /// Whether running threads get managed frames too, and all get their runtime's names for them and their
+    /// tasks.
+    shows_threads: bool,
+    /// The first failure, until it is reported.
+    failure: Option<String>,
+    has_failed: bool,
+}
+
+impl ThreadReader {
+    /// Fails if a process that was named may not be read.
+    pub(super) fn open(plan: &Plan, kernel: Option<&Kernel>) -> Result<Self, LiveError> {
+        for &pid in plan.scope.pids().iter().filter(|_| !matches!(plan.scope, Scope::Launched(..))) {
+            if procfs::threads(pid).next().is_some_and(|task| stacks::is_forbidden(task.tid)) {
+                return Err(LiveError::Unreadable(pid));
+            }
+        }
+        let table = kernel.map(|kernel| ThreadTable::open(kernel, plan.kernel_stacks));
+        Ok(Self {
+            table: table.transpose().map_err(LiveError::Ebpf)?,
+            stack_bytes: plan.stack_bytes as u64,
+            processes: FxHashMap::default(),
+            remembered_bytes: 0,
+            instances: Instances::new(plan.runtimes.clone()),
+            shows_threads: false,
+            failure: None,
+            has_failed: false,
+        })
+    }
+
+    /// For a view of all threads, running or not.
+    pub(super) fn showing_threads(self) -> Self {
+        Self { shows_threads: true, ..self }
+    }
+
+    /// Those of `tasks` that still exist, by process. One that has not run since it was last read
+    /// costs no copy.
+    pub(super) fn read(&mut self, tasks: &[Task]) -> Vec<ThreadSnapshot> {
+        let (mut tasks, mut snapshots) = (tasks.to_vec(), Vec::with_capacity(tasks.len()));
+        tasks.sort_unstable();
+        for threads in tasks.chunk_by(|a, b| a.pid == b.pid) {
+            self.follow_runtimes(threads[0].pid);
+            let mut process = self.processes.remove(&threads[0].pid).unwrap_or_default();
+            process.stacks.may_have_changed();
+            let mut listed = self.list(threads, &mut process);
+            for &task in threads {
+                match self.snapshot(task, listed.remove(&task.tid), &mut process) {
+                    Ok(snapshot) => snapshots.extend(snapshot.map(|it| self.with_managed(it, &mut process))),
+                    Err(error) => self.fail(task.pid, &error),
+                }
+            }
+            self.processes.insert(threads[0].pid, process);
+        }
+        snapshots
+    }
+
+    /// A sample of `view` with `weight` for each of the parked tasks of `threads`, or
+    /// for those that `reservoir` chooses in each process.
+    pub(super) fn parked_tasks(
+        &mut self,
+        threads: &[Task],
+        measure: (ViewId, i64),
+        mut reservoir: Option<&mut Reservoir>,
+    ) -> Vec<RawSample> {
+        let mut threads: Vec<_> =
+            threads.iter().copied().filter(|it| self.instances.table.is_managed(it.pid)).collect();
+        threads.sort_unstable();
+        let mut samples = Vec::new();
+        for threads in threads.chunk_by(|a, b| a.pid == b.pid) {
+            if self.instances.parked_tasks(threads, measure, reservoir.as_deref_mut(), &mut samples) {
+                self.forget_stacks(threads[0].pid);
+            }
+        }
+        samples
+    }
+
+    /// What was read before a process loaded a runtime lacks that runtime's frames and stacks.
+    fn follow_runtimes(&mut self, pid: u32) {
+        let (table, process) = (&self.instances.table, self.processes.entry(pid).or_default());
+        let generation = table.generation(pid);
+        if std::mem::replace(&mut process.generation, generation) != generation {
+            let found = table.find(pid, |it| it.build.has_own_stacks());
+            process.stacks.runtime = found.map(|(_, it)| it.binary.build.clone());
+            self.forget_stacks(pid);
+        }
+    }
+
+    fn forget_stacks(&mut self, pid: u32) {
+        let remembered = self.processes.get_mut(&pid).into_iter().flat_map(|it| it.remembered.drain());
+        self.remembered_bytes -= remembered.map(|(_, (_, stack, _))| size(&stack)).sum::<usize>();
+    }
+
+    /// Forgets the threads that are not among `alive`.
+    pub(super) fn retain(&mut self, alive: &[Task]) {
+        let mut alive = alive.to_vec();
+        alive.sort_unstable();
+        self.instances.retain(&alive);
+        self.remembered_bytes = 0;
+        self.processes.retain(|&pid, process| {
+            process.remembered.retain(|&tid, _| alive.binary_search(&Task { pid, tid }).is_ok());
+            self.remembered_bytes += process.remembered.values().map(|(_, it, _)| size(it)).sum::<usize>();
+            alive.binary_search_by_key(&pid, |task| task.pid).is_ok()
+        });
+    }
+
+    /// Says, once, why some thread could not be read.
+    pub(super) fn warning(&mut self) -> Option<Event> {
+        self.failure.take().map(Event::Warning)
+    }
+
+    fn fail(&mut self, pid: u32, error: &io::Error) {
+        if !std::mem::replace(&mut self.has_failed, true) {
+            self.failure = Some(match error.kind() {
+                io::ErrorKind::PermissionDenied => {
+                    format!("some threads are missing: {}", LiveError::Unreadable(pid))
+                }
+                _ => format!("some threads are missing: cannot read those of process {pid}: {error}"),
+            });
+        }
+    }
+
+    /// The states of all of a process's threads, if that is the cheaper way to see which have moved.
+    fn list(&mut self, wanted: &[Task], process: &mut Process) -> FxHashMap<u32, ThreadState> {
+        let is_cheaper = wanted.len() > 1 && wanted.len() * LISTED_FOR_ONE > process.threads;
+        let Some(table) = self.table.as_mut().filter(|_| is_cheaper) else { return FxHashMap::default() };
+        let thread_states = table.thread_states(Among::Process(wanted[0].pid)).unwrap_or_default();
+        process.threads = thread_states.len();
+        thread_states.into_iter().collect()
+    }
+
+    fn status(&mut self, task: Task, earlier: Option<&ThreadState>) -> io::Result<Option<ThreadState>> {
+        match &mut self.table {
+            Some(table) => Ok(table.thread_states(Among::Thread(task.tid))?.pop().map(|(_, status)| status)),
+            None => ThreadState::of(task, earlier),
+        }
+    }
+
+    /// Adds what can be read of a running thread too: its runtime's name for it, and its managed frames.
+    fn with_managed(&mut self, mut snapshot: ThreadSnapshot, of: &mut Process) -> ThreadSnapshot {
+        let ThreadSnapshot { task, status, managed, .. } = &mut snapshot;
+        if self.shows_threads && self.instances.table.is_managed(task.pid) {
+            if status.state == State::Running {
+                *managed = if self.table.is_some() {
+                    self.instances.frames_of_task(*task)
+                } else {
+                    self.instances.frames(*task, true)
+                };
+            }
+            self.instances.name_thread(*task, managed);
+            of.remembered.entry(task.tid).and_modify(|(.., frames)| frames.clone_from(managed));
+        }
+        snapshot
+    }
+
+    fn snapshot(
+        &mut self,
+        task: Task,
+        listed: Option<ThreadState>,
+        of: &mut Process,
+    ) -> io::Result<Option<ThreadSnapshot>> {
+        let found =
+            |time, status, stack, managed| Ok(Some(ThreadSnapshot { task, time, status, stack, managed }));
+        let (earlier, stack) =
+            of.remembered.get(&task.tid).map(|(status, stack, managed)| (status, (stack, managed))).unzip();
+        let is_still = |status: &ThreadState| earlier.is_some_and(|earlier| status.is_still(earlier));
+        // The list is a while old by now, so a thread that moves is asked for again.
+        let status =
+            listed.filter(is_still).map_or_else(|| self.status(task, earlier), |status| Ok(Some(status)))?;
+        let Some(mut status) = status else { return Ok(None) };
+        if let Some((stack, managed)) = stack.filter(|_| is_still(&status)) {
+            return found(now(), status, stack.clone(), managed.clone());
+        }
+        self.remembered_bytes -= of.remembered.remove(&task.tid).map_or(0, |(_, stack, _)| size(&stack));
+        for _ in 0..ATTEMPTS {
+            if status.registers.is_none() {
+                return found(now(), status, Stack::Absent, None);
+            }
+            let (time, stack) = (now(), of.stacks.copy(task, &status, self.stack_bytes)?);
+            let managed = self.instances.frames(task, self.shows_threads);
+            let Some(later) = self.status(task, Some(&status))? else { return Ok(None) };
+            if later.is_still(&status) {
+                if self.remembered_bytes + size(&stack) <= REMEMBERED_BYTES {
+                    self.remembered_bytes += size(&stack);
+                    of.remembered.insert(task.tid, (status.clone(), stack.clone(), managed.clone()));
+                }
+                return found(time, status, stack, managed);
+            }
+            status = later;
+        }
+        let kernel = Vec::new();
+        found(
+            now(),
+            ThreadState { state: State::Running, registers: None, call: None, kernel, ..status },
+            Stack::Absent,
+            None,
+        )
+    }
+}
+
+fn size(stack: &Stack) -> usize {
+    if let Stack::Raw(snapshot) = stack { snapshot.size() } else { 0 }
+}

@@ -1,0 +1,78 @@
+//! Asks the kernel for the registers and states of threads, with `bpf/threads.bpf.c`.
+
+use std::io;
+
+use aya::{EbpfLoader, VerifierLogLevel};
+use bytemuck::{Pod, Zeroable};
+
+use crate::linux::bpf::{Among, Kernel, TaskIterator, loading};
+use crate::linux::procfs;
+use crate::linux::procfs::{State, SystemCall, ThreadState};
+use crate::pipeline::RuntimeAddress;
+use crate::sources::live::ebpf::assemble::split;
+use crate::sources::live::ebpf::layout::Config;
+use crate::sources::live::ebpf::machine::{SavedRegisters, registers};
+
+static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("threads");
+
+/// The places in `pt_regs` of a system call's number, and of its first argument.
+const CALL: [usize; 2] = [15, 14];
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Thread {
+    tid: u32,
+    state: u32,
+    switches: u64,
+    cpu_time: u64,
+    main_stack_end: u64,
+    tls: u64,
+    has_registers: u32,
+    kernel_frames: u32,
+    registers: SavedRegisters,
+}
+
+pub(crate) struct ThreadTable(TaskIterator);
+
+impl ThreadTable {
+    pub(crate) fn open(kernel: &Kernel, kernel_stacks: bool) -> io::Result<Self> {
+        loading(|| {
+            let pid_namespace = procfs::pid_namespace()? as u32;
+            let config = Config { pid_namespace, kernel_stacks: kernel_stacks.into(), ..Config::default() };
+            let mut loaded = EbpfLoader::new()
+                .verifier_log_level(VerifierLogLevel::STATS)
+                .override_global("config", bytemuck::bytes_of(&config), true)
+                .load(OBJECT)?;
+            let program =
+                loaded.program_mut("stackreel_threads").ok_or("the BPF object lacks its program")?;
+            TaskIterator::load(program, kernel).map(Self)
+        })
+    }
+
+    /// The threads that have not exited, by id.
+    pub(crate) fn thread_states(&mut self, among: Among) -> io::Result<Vec<(u32, ThreadState)>> {
+        let (mut output, mut thread_states) = (self.0.run(among)?, Vec::new());
+        while let Some((thread, rest)) = split::<Thread>(output)
+            && let Some((frames, rest)) = rest.split_at_checked(8 * thread.kernel_frames as usize)
+        {
+            let [number, argument] = CALL.map(|place| thread.registers[place]);
+            let status = ThreadState {
+                state: State::numbered(thread.state),
+                turns: thread.switches,
+                cpu_time: thread.cpu_time,
+                registers: (thread.has_registers != 0).then(|| registers(&thread.registers)),
+                call: SystemCall::new(number as i64, argument).filter(|_| thread.has_registers != 0),
+                main_stack_end: thread.main_stack_end,
+                tls: Some(thread.tls),
+                kernel: kernel_frames(frames),
+            };
+            thread_states.push((thread.tid, status));
+            output = rest;
+        }
+        Ok(thread_states)
+    }
+}
+
+pub(crate) fn kernel_frames(bytes: &[u8]) -> Vec<RuntimeAddress> {
+    bytes.as_chunks().0.iter().map(|word| RuntimeAddress(u64::from_ne_bytes(*word))).collect()
+}

@@ -1,0 +1,83 @@
+//! The steps of a walk that a language's runtime decides: out of generated code, and across a switch of
+//! stacks.
+
+use super::classify::Strategy;
+use super::isa;
+use super::rule::{Base, Recover, Rule};
+use super::walk::Walk;
+use crate::pipeline::{Arch, Coroutine, FrameLayout, Need, Registers, RuntimeAddress, Snapshot};
+use crate::runtimes::frame_table::Role;
+use crate::runtimes::{BUILT_IN, GeneratedFrame, NativeWalk};
+
+/// The caller of a function in a frame table.
+pub(super) fn table_caller(
+    (role, rule): (Role, &Rule),
+    callee: (&Registers, bool),
+    coroutine: &mut Option<Coroutine>,
+    memory: &Snapshot,
+) -> Option<Registers> {
+    let step = |callee: &Registers| rule.apply(callee, memory);
+    match role {
+        Role::Lost => None,
+        Role::SystemStack | Role::CallToC | Role::MoreStack | Role::Callback => {
+            let coroutine = coroutine.as_mut()?;
+            BUILT_IN.iter().find_map(|it| it.leave_stack_switch((role, &step), callee, coroutine, memory))
+        }
+        _ => step(callee.0),
+    }
+}
+
+/// The rule for a frame whose [`Routine`](crate::pipeline::Routine) gives its layout.
+pub(super) fn layout_rule(layout: FrameLayout, arch: Arch) -> Rule {
+    let sp = Base::Register(arch.stack_pointer());
+    let saved = |offset: u32| Recover::At(sp, offset.into());
+    let in_link =
+        isa::of(arch).link_register().map_or(Recover::Undefined, |it| Recover::Is(Base::Register(it), 0));
+    Rule {
+        arch,
+        cfa: Recover::Is(sp, layout.size.into()),
+        return_address: layout.return_address.map_or(in_link, saved),
+        registers: layout.frame_pointer.map(|it| (arch.frame_pointer(), saved(it))).into_iter().collect(),
+        is_signal_frame: false,
+    }
+}
+
+impl Walk<'_> {
+    /// The caller of the latest frame, which is in generated code, if the process's runtime can find it.
+    pub(super) fn leave_generated_code(
+        &mut self,
+        (registers, is_exact): (&Registers, bool),
+        memory: &Snapshot,
+    ) -> Result<Option<Registers>, Need> {
+        let Some(managed) = self.managed else { return Ok(None) };
+        let Some(runtime) = BUILT_IN.iter().find(|it| it.language() == Some(managed.language)) else {
+            return Ok(None);
+        };
+        let callee = self.frames[self.base..].iter().nth_back(1).map(|it| it.address);
+        let frame = GeneratedFrame { registers, is_exact, callee, memory, space: self.space, managed };
+        let Some((caller, repeats)) = runtime.leave_generated_code(self, &frame)? else { return Ok(None) };
+        self.frames.pop_if(|_| repeats && !managed.frames.is_empty());
+        Ok(Some(caller))
+    }
+}
+
+impl NativeWalk for Walk<'_> {
+    fn plausible(&self, caller: Option<Registers>) -> Result<Option<Registers>, Need> {
+        Ok(self.first_plausible(caller.into_iter().map(|it| (it, false)))?.map(|(caller, _)| caller))
+    }
+
+    fn caller_by_tables(&mut self, callee: &Registers, memory: &Snapshot) -> Result<Option<Registers>, Need> {
+        let site = RuntimeAddress(callee.pc().0.wrapping_sub(1));
+        let Some(mapping) = self.space.find(site) else { return Ok(None) };
+        let caller = match self.classifier.classify(&mapping.module, mapping.offset_of(site), false)? {
+            Strategy::Cfi(rule, _) => rule.apply(callee, memory),
+            _ => None,
+        };
+        self.plausible(caller)
+    }
+
+    fn caller_by_frame_pointer(&self, callee: &Registers, memory: &Snapshot) -> Option<Registers> {
+        let caller = isa::of(callee.arch()).frame_pointer_rule().apply(callee, memory)?;
+        Some(caller.masked(callee.arch().address_mask(self.space)))
+    }
+}
