@@ -3,9 +3,10 @@
 use std::io::Write;
 
 use object::{Object, ObjectSection, ObjectSegment};
+use stackreel::pipeline::code::{Mapping, Module, ModuleStorage};
 use stackreel::pipeline::{
-    Change, Event, FileOffset, Mapping, Module, RawSample, Run, RuntimeAddress, Sink, Stack, Task, TaskEvent,
-    Time, View, ViewId, Whereabouts,
+    Change, Event, FileOffset, RawSample, Run, RuntimeAddress, Sink, Stack, Task, TaskEvent, Time, View,
+    ViewId,
 };
 use stackreel::sinks::Capture;
 
@@ -16,7 +17,7 @@ const COPIES: usize = 60;
 
 /// A capture with no names, and one sample at each address.
 fn capture(program: &object::File<'_>, addresses: &[u64], output: impl Write + Send) {
-    let module = Module::new("large", program.build_id().unwrap().unwrap(), Whereabouts::Unavailable);
+    let module = Module::new("large", program.build_id().unwrap().unwrap(), ModuleStorage::Unavailable);
     let mappings = program.segments().map(|segment| {
         let (offset, size) = segment.file_range();
         let mapping =

@@ -4,10 +4,11 @@
 use std::sync::Arc;
 
 use stackreel::LocalResolver;
-use stackreel::pipeline::{Answer, FileOffset, Module, Need, Resolver, Whereabouts};
+use stackreel::pipeline::code::{Module, ModuleStorage};
+use stackreel::pipeline::{Answer, FileOffset, Need, Resolver};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let module = Module::new("/nonexistent/program", &[], Whereabouts::Held(Arc::new(bytes.to_vec())));
+    let module = Module::new("/nonexistent/program", &[], ModuleStorage::Held(Arc::new(bytes.to_vec())));
     let (resolver, mut warnings) = (LocalResolver::default(), Vec::new());
     resolver.resolve(&Need::Tables(module.clone()), &mut warnings);
     let offsets = (0..bytes.len() as u64).step_by(29).map(FileOffset).collect();

@@ -58,7 +58,7 @@ fn eh_frame(is_arm: bool, functions: &[(u8, u8, Vec<u8>)]) -> Vec<u8> {
 }
 
 libfuzzer_sys::fuzz_target!(|input: Input| {
-    let module = Module::new("/program", &[], Whereabouts::Recorded);
+    let module = Module::new("/program", &[], ModuleStorage::Recorded);
     let mut space = AddressSpace::default();
     space.insert(Mapping::new(RuntimeAddress(CODE), 0x1000, FileOffset(0), module.clone()));
     let mut tables = UnwindTables::default();

@@ -18,7 +18,7 @@ use super::protocol::{self, Key, MISS_LIFETIME, RETRIES, Request, Server, Status
 use super::scratch::Scratch;
 use crate::formats::elf::Elf;
 use crate::host::{Artifact, Fetcher, HeldFile, user_cache};
-use crate::pipeline::{Module, Unnamed, Whereabouts};
+use crate::pipeline::{Module, ModuleStorage, Unnamed};
 
 /// The largest file that is taken, unless `DEBUGINFOD_MAXSIZE` says otherwise.
 const MAX_FILE_BYTES: u64 = 8 << 30;
@@ -256,7 +256,7 @@ impl<T: Transport + 'static> Fetcher for Client<T> {
     fn fetch(&self, module: &Module, build_id: &[u8], artifact: Artifact) -> Option<Outcome> {
         let Debuginfod { servers, is_implicit, cache_dir, .. } = &self.settings;
         let is_excluded =
-            matches!(module.whereabouts, Whereabouts::Recorded) && (*is_implicit || servers.is_empty());
+            matches!(module.storage, ModuleStorage::Recorded) && (*is_implicit || servers.is_empty());
         // A longer id would not fit into a file's name.
         if is_excluded || (servers.is_empty() && cache_dir.is_none()) || build_id.len() > 64 {
             return None;

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use super::file::MAPPED_BYTES;
 use super::search::{LocalSearch, open, open_beside};
 use crate::formats::elf::{Elf, ElfError};
-use crate::pipeline::{Contents, Module, Unnamed, Whereabouts};
+use crate::pipeline::{Contents, Module, ModuleStorage, Unnamed};
 use crate::symbolize::Companions;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -69,7 +69,7 @@ impl FileFinder {
     pub(super) fn binary(&self, module: &Module) -> Result<Option<Elf>, ElfError> {
         let local = self.search.binary(module);
         if matches!(local, Ok(Some(_)))
-            || !matches!(module.whereabouts, Whereabouts::AtPath)
+            || !matches!(module.storage, ModuleStorage::AtPath)
             || module.is_kernel
         {
             return local;

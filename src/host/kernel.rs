@@ -12,7 +12,7 @@ use object::{NativeEndian, elf};
 use super::module_symbols::FoundNames;
 use super::search::LocalSearch;
 use crate::formats::kallsyms::{Kallsyms, parse_modules};
-use crate::pipeline::{FileOffset, Module, ModuleId, Symbol, Unnamed, Whereabouts};
+use crate::pipeline::{FileOffset, Module, ModuleId, ModuleStorage, Symbol, Unnamed};
 
 const KALLSYMS: &str = "/proc/kallsyms";
 
@@ -58,9 +58,9 @@ impl KallsymsCache {
         offsets: &[FileOffset],
     ) -> Option<FoundNames> {
         let owner = owner(module);
-        let is_running = match module.whereabouts {
-            Whereabouts::Held(_) => true,
-            Whereabouts::AtPath => !module.build_id.is_empty() && *module.build_id == build_id(&owner),
+        let is_running = match module.storage {
+            ModuleStorage::Held(_) => true,
+            ModuleStorage::AtPath => !module.build_id.is_empty() && *module.build_id == build_id(&owner),
             _ => return None,
         };
         let running = is_running.then(|| self.running.get_or_init(|| Arc::new(Kernel::running())).clone());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::finder::{CompanionFinder, FetchFailure, FileFinder};
 use crate::formats::elf::{Elf, ElfError};
-use crate::pipeline::{FileOffset, Module, Segment, Symbol, Unnamed, Whereabouts};
+use crate::pipeline::{FileOffset, Module, ModuleStorage, Segment, Symbol, Unnamed};
 use crate::symbolize::ElfSymbols;
 
 /// The offsets that have names, and why the others have none.
@@ -52,7 +52,7 @@ impl ModuleSymbols {
         segments: &[Segment],
         warnings: &mut Vec<String>,
     ) -> Self {
-        let is_recorded = matches!(module.whereabouts, Whereabouts::Recorded);
+        let is_recorded = matches!(module.storage, ModuleStorage::Recorded);
         // A kernel module's file does not say where its sections were loaded.
         if module.is_kernel && &*module.path != Module::KERNEL {
             return Self::nothing((!is_recorded).then_some(Unnamed::OtherKernel));

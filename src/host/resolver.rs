@@ -12,7 +12,7 @@ use super::module_symbols::{FoundNames, ModuleSymbols, unreadable};
 use super::search::LocalSearch;
 use crate::formats::elf::{Elf, ElfError};
 use crate::pipeline::{
-    Answer, CODE_BLOCK_BYTES, FileOffset, Module, ModuleId, Need, Resolver, Segment, Unnamed, Whereabouts,
+    Answer, CODE_BLOCK_BYTES, FileOffset, Module, ModuleId, ModuleStorage, Need, Resolver, Segment, Unnamed,
 };
 use crate::unwind::{FunctionRanges, unwind_tables};
 
@@ -75,7 +75,7 @@ impl LocalResolver {
             let has_frames = |file: &Elf| file.section(".debug_frame").is_some().into();
             self.finder.search.debug_file(module, Some(&binary), has_frames, warnings).or_else(|| {
                 // Samples wait for this answer, which only those of a file can afford.
-                let can_wait = matches!(module.whereabouts, Whereabouts::AtPath);
+                let can_wait = matches!(module.storage, ModuleStorage::AtPath);
                 can_wait.then(|| self.finder.fetch(module, &binary.build_id, Artifact::Debug))??.ok()
             })
         };

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::inode_check::mismatch;
 use super::{HeldFile, VDSO, own_vdso};
 use crate::formats::elf::{Elf, ElfError};
-use crate::pipeline::{Contents, Module, Unnamed, Whereabouts};
+use crate::pipeline::{Contents, Module, ModuleStorage, Unnamed};
 
 /// Where distributions install separate debug files.
 const DEBUG_FOLDER: &str = "/usr/lib/debug";
@@ -88,7 +88,7 @@ impl LocalSearch {
 
     /// perf keeps a file under its build id, or since version 4.10 in a folder of that name.
     pub(super) fn in_perf_cache(&self, module: &Module, build_id: &[u8], names: &[&str]) -> Vec<PathBuf> {
-        let cache = self.perf_cache.as_ref().filter(|_| matches!(module.whereabouts, Whereabouts::AtPath));
+        let cache = self.perf_cache.as_ref().filter(|_| matches!(module.storage, ModuleStorage::AtPath));
         let Some(entry) = cache.and_then(|cache| by_id(cache, build_id)) else { return Vec::new() };
         names.iter().map(|name| entry.join(name)).chain([entry.clone()]).collect()
     }
@@ -96,12 +96,12 @@ impl LocalSearch {
     /// The file with the module's code, or `None` if there is none to look for.
     pub(super) fn binary(&self, module: &Module) -> Result<Option<Elf>, ElfError> {
         let (path, id) = (Path::new(&*module.path), &*module.build_id);
-        if let Whereabouts::Held(contents) = &module.whereabouts {
+        if let ModuleStorage::Held(contents) = &module.storage {
             return Elf::parse(contents.clone()).map(Some);
         }
         let is_it = |file: &Elf| file.has_code() && (id.is_empty() || has_id(file, id));
         let mut paths: Vec<_> = self.indexed(id).collect();
-        if matches!(module.whereabouts, Whereabouts::AtPath) {
+        if matches!(module.storage, ModuleStorage::AtPath) {
             let ends = [path.strip_prefix("/").ok(), path.file_name().map(Path::new)];
             paths.extend(
                 self.symbol_paths
@@ -113,10 +113,10 @@ impl LocalSearch {
         if let Some(found) = paths.iter().filter_map(|path| open(path).ok()).find(is_it) {
             return Ok(Some(found));
         }
-        let own = match &module.whereabouts {
+        let own = match &module.storage {
             _ if module.is_kernel => None,
-            Whereabouts::AtPath if &*module.path == VDSO => own_vdso().map(Elf::parse).transpose()?,
-            Whereabouts::AtPath => match mismatch(module)? {
+            ModuleStorage::AtPath if &*module.path == VDSO => own_vdso().map(Elf::parse).transpose()?,
+            ModuleStorage::AtPath => match mismatch(module)? {
                 None => Some(open(path)?),
                 Some(mismatch) => {
                     let text = format!(
@@ -126,7 +126,7 @@ impl LocalSearch {
                     return Err(io::Error::other(text).into());
                 }
             },
-            Whereabouts::Unavailable if path.is_absolute() => {
+            ModuleStorage::Unavailable if path.is_absolute() => {
                 return Err(io::Error::other("it was out of reach").into());
             }
             _ => None,
@@ -146,7 +146,7 @@ impl LocalSearch {
         build_id: &[u8],
         warnings: &mut Vec<String>,
     ) -> Vec<Elf> {
-        let is_recorded = matches!(module.whereabouts, Whereabouts::Recorded);
+        let is_recorded = matches!(module.storage, ModuleStorage::Recorded);
         let system = by_id(Path::new(DEBUG_FOLDER), build_id).filter(|_| !is_recorded);
         let system = system.map(|path| path.with_extension("debug"));
         let contained =
@@ -176,7 +176,7 @@ impl LocalSearch {
         let folder = Path::new(&*module.path).parent()?;
         let system = Path::new(DEBUG_FOLDER).join(folder.strip_prefix("/").unwrap_or(folder));
         let own = [folder.to_owned(), folder.join(".debug"), system];
-        let own = own.iter().filter(|_| !matches!(module.whereabouts, Whereabouts::Recorded));
+        let own = own.iter().filter(|_| !matches!(module.storage, ModuleStorage::Recorded));
         let own = own.filter_map(|folder| open_beside(module, &folder.join(name)));
         let given = self.symbol_paths.iter().filter_map(|folder| open(&folder.join(name)).ok());
         let mut files = own.chain(given).filter(is_of_use).peekable();

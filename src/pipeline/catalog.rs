@@ -9,8 +9,8 @@ use super::generated::Generated;
 use super::profile::ProfileBuilder;
 use super::{
     AddressSpace, Binary, Extent, Frame, FrameKind, LabelValue, Labels, Location, Mapping, Module, ModuleId,
-    Origin, Processes, RuntimeAddress, Site, StackId, StackTree, Symbolizer, Task, Thread, Time, Unnamed,
-    Whereabouts,
+    ModuleStorage, Origin, Processes, RuntimeAddress, Site, StackId, StackTree, Symbolizer, Task, Thread,
+    Time, Unnamed,
 };
 
 /// How many distinct pairs of thread and labels a recording keeps apart. Later ones lose their
@@ -216,7 +216,7 @@ impl Catalog {
     pub(super) fn renew(&mut self, processes: &Processes) -> Self {
         let mut earlier = std::mem::take(self);
         // A capture brings a module's tables and names only once.
-        let is_recorded = |module: &Module| matches!(module.whereabouts, Whereabouts::Recorded);
+        let is_recorded = |module: &Module| matches!(module.storage, ModuleStorage::Recorded);
         let recorded = earlier.modules.iter().filter(|(_, (module, ..))| is_recorded(module));
         self.modules.extend(recorded.map(|(id, it)| (*id, it.clone())));
         processes.mappings().for_each(|mapping| self.add_mapping(mapping));

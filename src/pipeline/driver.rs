@@ -331,7 +331,7 @@ impl Pipeline {
         }));
         let mut unwound = match &raw.stack {
             Stack::Absent => Unwound::Whole,
-            Stack::Unwound(steps) => steps.follow(processes.space(pid), catalog, frames),
+            Stack::Unwound(stack) => stack.append_frames(processes.space(pid), catalog, frames),
             Stack::Named(given) => {
                 let sites = given.iter().map(|location| catalog.add_given(location));
                 frames.extend(sites.map(|site| Frame::new(RuntimeAddress(0), site)));

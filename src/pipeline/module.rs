@@ -56,7 +56,7 @@ pub(crate) trait Root: Send + Sync {
 /// Where a module's bytes can be had.
 #[derive(Clone)]
 #[non_exhaustive]
-pub enum Whereabouts {
+pub enum ModuleStorage {
     /// To be sought by its path and its build id. A file with another build id is not it.
     AtPath,
     /// The source holds the very file that was mapped.
@@ -93,7 +93,7 @@ pub struct Module {
     /// The GNU build id; empty if there is none.
     pub build_id: Arc<[u8]>,
     /// Where its bytes are.
-    pub whereabouts: Whereabouts,
+    pub storage: ModuleStorage,
     /// Whether it is the kernel or one of its modules. Their offsets count from their first code.
     pub is_kernel: bool,
     /// What its path is relative to, unless that is this process's root.
@@ -110,23 +110,23 @@ impl Module {
     pub const KERNEL: &'static str = "[kernel.kallsyms]";
 
     /// A module that is distinct from all others.
-    pub fn new(path: &str, build_id: &[u8], whereabouts: Whereabouts) -> Arc<Self> {
-        Arc::new(Self::plain(path, build_id, whereabouts))
+    pub fn new(path: &str, build_id: &[u8], storage: ModuleStorage) -> Arc<Self> {
+        Arc::new(Self::plain(path, build_id, storage))
     }
 
     /// As [`new`](Self::new), for the kernel or one of its modules.
-    pub fn of_kernel(path: &str, build_id: &[u8], whereabouts: Whereabouts) -> Arc<Self> {
-        Arc::new(Self { is_kernel: true, ..Self::plain(path, build_id, whereabouts) })
+    pub fn of_kernel(path: &str, build_id: &[u8], storage: ModuleStorage) -> Arc<Self> {
+        Arc::new(Self { is_kernel: true, ..Self::plain(path, build_id, storage) })
     }
 
-    pub(crate) fn plain(path: &str, build_id: &[u8], whereabouts: Whereabouts) -> Self {
+    pub(crate) fn plain(path: &str, build_id: &[u8], storage: ModuleStorage) -> Self {
         static NEXT: AtomicU32 = AtomicU32::new(0);
         let id = ModuleId(NEXT.fetch_add(1, Ordering::Relaxed));
         Self {
             id,
             path: path.into(),
             build_id: build_id.into(),
-            whereabouts,
+            storage,
             is_kernel: false,
             root: None,
             recorded_file: RecordedFile::default(),

@@ -173,7 +173,7 @@ impl Processes {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pipeline::{FileOffset, Module, RuntimeAddress, Whereabouts};
+    use crate::pipeline::{FileOffset, Module, ModuleStorage, RuntimeAddress};
 
     const CODE: RuntimeAddress = RuntimeAddress(0x1000);
 
@@ -186,7 +186,7 @@ mod tests {
     }
 
     fn mapped() -> Change {
-        let module = Module::new("/bin/a", &[], Whereabouts::Unavailable);
+        let module = Module::new("/bin/a", &[], ModuleStorage::Unavailable);
         Change::Mapped(Mapping::new(CODE, 0x1000, FileOffset(0), module))
     }
 

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::{
     Catalog, FileCall, FileOffset, Location, ManagedStack, MemoryRange, ModuleId, OriginId, Processes,
-    RuntimeAddress, Snapshot, StackId, Steps, Task, Time, View, ViewId,
+    RuntimeAddress, Snapshot, StackId, Task, Time, UnwoundStack, View, ViewId,
 };
 
 /// The most frames in one stack. A deeper stack keeps its innermost frames and is marked.
@@ -83,7 +83,7 @@ pub enum Stack {
     /// Frames that are already named, innermost first.
     Named(Vec<Arc<Location>>),
     /// Frames that an earlier run unwound.
-    Unwound(Steps),
+    Unwound(UnwoundStack),
 }
 
 impl Stack {

@@ -8,7 +8,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use super::handle::Shared;
 use super::threads;
-use crate::pipeline::{ModuleId, Need, Resolver, Whereabouts};
+use crate::pipeline::{ModuleId, ModuleStorage, Need, Resolver};
 
 /// Demangling and DWARF's inlined functions both recurse.
 const STACK_BYTES: usize = 32 << 20;
@@ -48,7 +48,7 @@ impl ThreadPool {
     fn work(&self, resolver: &dyn Resolver, shared: &Shared) {
         let (mut done, mut is_nice) = (None, false);
         while let Some(need) = self.next(done) {
-            let is_live = matches!(need.module().whereabouts, Whereabouts::Held(_));
+            let is_live = matches!(need.module().storage, ModuleStorage::Held(_));
             if is_live && matches!(need, Need::Names(..)) && !std::mem::replace(&mut is_nice, true) {
                 // On Linux this concerns the calling thread alone.
                 let _ = rustix::process::nice(NAMING_NICENESS);

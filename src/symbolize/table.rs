@@ -8,8 +8,8 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use crate::pipeline::{
-    Answer, Catalog, Event, FileOffset, Module, ModuleId, Need, Segment, Site, Symbol, Symbolizer, Time,
-    Unnamed, Whereabouts,
+    Answer, Catalog, Event, FileOffset, Module, ModuleId, ModuleStorage, Need, Segment, Site, Symbol,
+    Symbolizer, Time, Unnamed,
 };
 
 type Batches = IndexMap<ModuleId, (Arc<Module>, Vec<FileOffset>), FxBuildHasher>;
@@ -62,7 +62,7 @@ impl NameTable {
             let offsets = self.names.keys().filter(|(id, _)| *id == module.id).map(|(_, offset)| *offset);
             self.to_ask_again.insert(module.id, (module.clone(), offsets.collect()));
         }
-        if reason.awaits_server() && matches!(module.whereabouts, Whereabouts::Held(_)) {
+        if reason.awaits_server() && matches!(module.storage, ModuleStorage::Held(_)) {
             self.unfetched.insert(module.id, module.clone());
         }
     }
@@ -128,7 +128,7 @@ impl Symbolizer for NameTable {
             && let Some(module) = catalog.module(id).filter(|module| !module.is_anonymous())
         {
             slot.insert(Vec::new());
-            let is_recorded = matches!(module.whereabouts, Whereabouts::Recorded);
+            let is_recorded = matches!(module.storage, ModuleStorage::Recorded);
             let batches = if is_recorded { &mut self.deferred } else { &mut self.to_ask };
             batches.entry(id).or_insert_with(|| (module.clone(), Vec::new())).1.push(offset);
         }

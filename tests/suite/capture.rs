@@ -1,9 +1,7 @@
 //! Captures that are cut, damaged or past a limit.
 
-use stackreel::pipeline::{
-    Arch, Event, MAX_DEPTH, MemoryRange, RawSample, Registers, RuntimeAddress, Snapshot, Stack, Task, Time,
-    ViewId,
-};
+use stackreel::pipeline::unwinding::{Arch, MemoryRange, Registers, Snapshot};
+use stackreel::pipeline::{Event, MAX_DEPTH, RawSample, RuntimeAddress, Stack, Task, Time, ViewId};
 use stackreel::{Profile, Profiler};
 
 use crate::support::*;

@@ -1,9 +1,10 @@
 //! Generated code that describes its own frames, as a JIT compiler's runtime does.
 
+use stackreel::pipeline::code::{FrameLayout, Mapping, Module, ModuleStorage, Routine, RoutinePart};
+use stackreel::pipeline::unwinding::{Arch, MemoryRange, Registers, Snapshot};
 use stackreel::pipeline::{
-    Arch, Change, Event, FileOffset, FrameKind, FrameLayout, Language, Location, Mapping, MemoryRange,
-    Module, RawSample, Registers, Routine, RoutinePart, RuntimeAddress, Snapshot, Stack, Symbol, Task,
-    TaskEvent, Time, ViewId, Whereabouts,
+    Change, Event, FileOffset, FrameKind, Language, Location, RawSample, RuntimeAddress, Stack, Symbol, Task,
+    TaskEvent, Time, ViewId,
 };
 use stackreel::sinks::{FileSink, Format};
 use stackreel::{Profile, Profiler};
@@ -28,7 +29,7 @@ fn routine(start: u64, size: u32, functions: &[&str]) -> Routine {
 /// A recording with `changes`, and then one sample of a thread that has no frame pointer.
 fn events(changes: Vec<Routine>) -> Vec<Event> {
     let task = Task::leader(1);
-    let module = Module::new(Module::ANONYMOUS, &[], Whereabouts::Unavailable);
+    let module = Module::new(Module::ANONYMOUS, &[], ModuleStorage::Unavailable);
     let mapped = Change::Mapped(Mapping::new(RuntimeAddress(CODE), 4096, FileOffset(CODE), module));
     let mut registers = Registers::new(Arch::X86_64, RuntimeAddress(CODE + 4));
     registers.set(7, STACK);

@@ -2,7 +2,8 @@
 
 use object::{Object, ObjectSection};
 use stackreel::LocalResolver;
-use stackreel::pipeline::{Answer, FileOffset, Module, Need, Resolver, Whereabouts};
+use stackreel::pipeline::code::{Module, ModuleStorage};
+use stackreel::pipeline::{Answer, FileOffset, Need, Resolver};
 
 use crate::support::*;
 
@@ -16,7 +17,7 @@ fn agrees_with_llvm(scratch: &Scratch, program: &str, oracle_program: &str, step
     let (start, size) = code.file_range().unwrap();
     let distances: Vec<_> = (0..size).step_by(step).collect();
 
-    let module = Module::new(scratch.path(program).to_str().unwrap(), &[], Whereabouts::AtPath);
+    let module = Module::new(scratch.path(program).to_str().unwrap(), &[], ModuleStorage::AtPath);
     let need = Need::Names(
         module,
         distances.iter().map(|distance| FileOffset(start + distance)).collect(),
@@ -116,7 +117,7 @@ fn each_linker_s_plt_stubs_are_named_after_their_targets() {
         }
         let scratch = Scratch::new();
         scratch.build("work", compiler);
-        let module = Module::new(scratch.path("work").to_str().unwrap(), &[], Whereabouts::AtPath);
+        let module = Module::new(scratch.path("work").to_str().unwrap(), &[], ModuleStorage::AtPath);
         let offsets = (0..scratch.read("work").len() as u64).step_by(8).map(FileOffset).collect();
         let need = Need::Names(module, offsets, Vec::new());
         let Answer::Names(_, found, _) = LocalResolver::default().resolve(&need, &mut Vec::new()) else {

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use stackreel::pipeline::code::{Mapping, Module, ModuleStorage};
+use stackreel::pipeline::unwinding::{Arch, MemoryRange, Registers, Snapshot};
 use stackreel::pipeline::{
-    AddressSpace, Arch, Event, FileOffset, LabelValue, Location, Mapping, MemoryRange, Module, RawSample,
-    Registers, RuntimeAddress, Site, Snapshot, Stack, Task, Time, ViewId, Whereabouts,
+    AddressSpace, Event, FileOffset, LabelValue, Location, RawSample, RuntimeAddress, Site, Stack, Task,
+    Time, ViewId,
 };
 use stackreel::sinks::Format;
 
@@ -99,7 +101,7 @@ proptest! {
     fn an_address_belongs_to_the_latest_mapping_over_it(mapped in vec((0..60u64, 0..30u64, 0..1000u64), 0..12)) {
         let (mut space, mut model) = (AddressSpace::default(), [Site::Unknown; 100]);
         for (start, length, offset) in mapped {
-            let module = Module::new("/m", &[], Whereabouts::Unavailable);
+            let module = Module::new("/m", &[], ModuleStorage::Unavailable);
             for step in 0..length {
                 model[(start + step) as usize] = Site::Native(module.id, FileOffset(offset + step));
             }

@@ -1,6 +1,7 @@
 //! The output formats, on recordings that are made up.
 
-use stackreel::pipeline::{Event, LabelValue, Loss, MAX_ORIGINS, Selection, Sink, ViewId};
+use stackreel::pipeline::profile::MAX_ORIGINS;
+use stackreel::pipeline::{Event, LabelValue, Loss, Selection, Sink, ViewId};
 use stackreel::sinks::{FileSink, Folded, Format};
 
 use crate::support::*;

@@ -6,9 +6,9 @@ use std::collections::{BTreeSet, HashMap};
 use framehop::x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64};
 use framehop::{ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder};
 use stackreel::Profiler;
+use stackreel::pipeline::unwinding::{Segment, Snapshot};
 use stackreel::pipeline::{
-    Answer, Event, Flow, Frame, Pipeline, Segment, Sink, Site, Snapshot, Source, Stack, Sums, UnwindMethod,
-    UnwoundSample,
+    Answer, Event, Flow, Frame, Pipeline, Sink, Site, Source, Stack, Sums, UnwindMethod, UnwoundSample,
 };
 use stackreel::sinks::Format;
 use stackreel::sources::Replay;

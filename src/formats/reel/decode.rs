@@ -10,9 +10,9 @@ use super::wire::{self, Kind};
 use super::{FrameReader, MAX_BLOB_BYTES, MAX_SLOT_BYTES, MAX_SLOTS, delta, file_call, managed};
 use crate::pipeline::{
     Accumulation, Answer, Arch, Binary, Change, ElfAddress, Event, FileOffset, FrameKind, FrameLayout, Free,
-    LabelValue, Labels, Language, Location, Loss, MAX_DEPTH, Mapping, Module, RawSample, Routine,
-    RoutinePart, Run, RuntimeAddress, Section, Segment, Snapshot, Stack, Symbol, Task, TaskEvent, Time,
-    Unnamed, UnwindMethod, UnwindTables, ValueType, View, ViewId, Whereabouts,
+    LabelValue, Labels, Language, Location, Loss, MAX_DEPTH, Mapping, Module, ModuleStorage, RawSample,
+    Routine, RoutinePart, Run, RuntimeAddress, Section, Segment, Snapshot, Stack, Symbol, Task, TaskEvent,
+    Time, Unnamed, UnwindMethod, UnwindTables, ValueType, View, ViewId,
 };
 
 pub(crate) struct Decoder<R> {
@@ -108,7 +108,7 @@ impl Recording {
         match kind {
             Kind::Module(it) => {
                 let new = if it.kernel { Module::of_kernel } else { Module::new };
-                self.modules.push(new(&it.path, &it.build_id, Whereabouts::Recorded));
+                self.modules.push(new(&it.path, &it.build_id, ModuleStorage::Recorded));
             }
             Kind::Text(text) => self.texts.push(text.into()),
             Kind::Location(record) => self.locations.push(Arc::new(self.location(record)?)),

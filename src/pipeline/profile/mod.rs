@@ -31,8 +31,12 @@ pub(crate) use selection::Column;
 pub use selection::{SelectError, Selection};
 pub use unnamed::UnnamedCode;
 
+pub use super::catalog::MAX_ORIGINS;
 use super::filter::Verdict;
-use super::{Binary, Filter, Labels, Location, Mapping, Scheduling, StackId, StackTree, Task, Values, View};
+pub use super::histogram::Histogram;
+pub use super::location::Binary;
+pub use super::scheduling::{Activity, Scheduling};
+use super::{Filter, Labels, Location, Mapping, StackId, StackTree, Task, Values, View};
 
 /// The thread that a row's samples were taken of.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use crate::pipeline::{
-    Answer, Event, ManagedStack, Profile, RawSample, Sink, Stack, Steps, UnwindTables, UnwoundSample,
+    Answer, Event, ManagedStack, Profile, RawSample, Sink, Stack, UnwindTables, UnwoundSample, UnwoundStack,
 };
 
 /// Gives a sink events with unwound stacks in place of registers and stack memory, and with neither unwind
@@ -15,7 +15,7 @@ use crate::pipeline::{
 pub struct Scrubbed<S> {
     capture: S,
     /// The stack of the sample whose event comes next.
-    steps: Option<Steps>,
+    steps: Option<UnwoundStack>,
 }
 
 impl<S> Scrubbed<S> {
@@ -26,7 +26,7 @@ impl<S> Scrubbed<S> {
 }
 
 /// Managed frames are among the steps, so only what is said of the thread remains of them.
-fn unwound(raw: &RawSample, steps: Steps) -> RawSample {
+fn unwound(raw: &RawSample, steps: UnwoundStack) -> RawSample {
     let managed = raw.managed.as_deref().map(|ManagedStack { language, interpreter, thread, .. }| {
         Arc::new(ManagedStack {
             interpreter: *interpreter,
@@ -47,7 +47,7 @@ impl<S: Sink> Sink for Scrubbed<S> {
         }
         let space = processes.space(raw.task.unwrap_or_default().pid);
         let given = raw.kernel.len() + usize::from(raw.file_call.is_some());
-        self.steps = Some(Steps::of(frames.get(given..).unwrap_or_default(), space, catalog));
+        self.steps = Some(UnwoundStack::of(frames.get(given..).unwrap_or_default(), space, catalog));
         Ok(())
     }
 

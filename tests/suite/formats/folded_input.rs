@@ -108,7 +108,7 @@ fn two_counts_on_every_line_are_two_values() {
 fn other_profilers_lines_are_one_function() {
     let input = b"run (a/b.py:8);b.py:pay:2;ship - c.rb:1;D.go:5_[j];JS:~ e.js:1:2;T0:7 50\n\
                   run (a/b.py:9);b.py:pay:4;ship - c.rb:3;D.go:6_[j];JS:~ e.js:1:2;T0:7 30\n";
-    let mut detail = stackreel::pipeline::Detail::default();
+    let mut detail = stackreel::pipeline::profile::Detail::default();
     detail.by_function = true;
     let merged = convert(from_bytes(input).unwrap(), Format::Folded, Filter::new().detail(detail)).unwrap();
     assert_eq!(merged, b"run (a/b.py);b.py:pay;ship - c.rb;D.go_[j];JS:~ e.js:1:2;T0:7 80\n");

@@ -1,9 +1,8 @@
 //! The perf.data sink, at the edges of what the format holds.
 
 use perf_event_open_sys::bindings as sys;
-use stackreel::pipeline::{
-    Change, FileOffset, Mapping, Module, RuntimeAddress, Stack, Task, TaskEvent, Time, ViewId, Whereabouts,
-};
+use stackreel::pipeline::code::{Mapping, Module, ModuleStorage};
+use stackreel::pipeline::{Change, FileOffset, RuntimeAddress, Stack, Task, TaskEvent, Time, ViewId};
 
 use super::builder::*;
 use super::*;
@@ -45,7 +44,7 @@ fn a_stack_that_is_cut_in_the_kernel_gains_no_frame() {
 #[test]
 fn a_stack_too_deep_for_a_record_keeps_its_innermost_frames() {
     let chain = |length| (1..=length).map(RuntimeAddress);
-    let module = Module::new("/app", &[], Whereabouts::Unavailable);
+    let module = Module::new("/app", &[], ModuleStorage::Unavailable);
     let mapped = Change::Mapped(Mapping::new(RuntimeAddress(0), 10_000, FileOffset(0), module));
     let mut sample = RawSample::new(ViewId(0), Time(1), &[1], Stack::Chain(chain(9000).collect()));
     sample.task = Some(Task::leader(1));

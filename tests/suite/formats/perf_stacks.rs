@@ -1,7 +1,8 @@
 //! Which of a perf.data sample's fields becomes its stack.
 
 use perf_event_open_sys::bindings as sys;
-use stackreel::pipeline::{Arch, RuntimeAddress, Stack};
+use stackreel::pipeline::unwinding::Arch;
+use stackreel::pipeline::{RuntimeAddress, Stack};
 
 use super::builder::*;
 use super::*;

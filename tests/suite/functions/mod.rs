@@ -9,9 +9,9 @@ use std::collections::BTreeSet;
 
 use object::{Object, ObjectSection};
 use stackreel::Profile;
+use stackreel::pipeline::code::{Mapping, Module, ModuleStorage};
 use stackreel::pipeline::{
-    Change, Event, FileOffset, Mapping, Module, RawSample, RuntimeAddress, Stack, Task, TaskEvent, Time,
-    ViewId, Whereabouts,
+    Change, Event, FileOffset, RawSample, RuntimeAddress, Stack, Task, TaskEvent, Time, ViewId,
 };
 
 use crate::support::*;
@@ -23,7 +23,7 @@ fn at_every_byte(scratch: &Scratch, programs: &[&str]) -> Vec<Event> {
         let elf = object::File::parse(&*bytes).unwrap();
         let (start, size) = elf.section_by_name(".text").unwrap().file_range().unwrap();
         let build_id = elf.build_id().unwrap().unwrap_or_default();
-        let module = Module::new(scratch.path(program).to_str().unwrap(), build_id, Whereabouts::AtPath);
+        let module = Module::new(scratch.path(program).to_str().unwrap(), build_id, ModuleStorage::AtPath);
         let mapping = Mapping::new(RuntimeAddress(base), bytes.len() as u64, FileOffset(0), module);
         let samples = (start..start + size).map(move |offset| {
             let stack = Stack::Calls([RuntimeAddress(base + offset)].into_iter().collect());

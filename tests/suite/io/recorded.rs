@@ -1,9 +1,10 @@
 //! What the pipeline and the sinks make of file calls, from made-up recordings and from the fixture.
 
 use proptest::prelude::*;
+use stackreel::pipeline::profile::MAX_PATHS;
 use stackreel::pipeline::{
-    Change, Event, Field, FileCall, FileKey, Filter, MAX_PATHS, Rank, RawSample, Run, Stack, Task, TaskEvent,
-    Time, View, ViewId,
+    Change, Event, Field, FileCall, FileKey, Filter, Rank, RawSample, Run, Stack, Task, TaskEvent, Time,
+    View, ViewId,
 };
 use stackreel::sinks::{CallRows, Capture, Format, Scrubbed};
 use stackreel::sources::Replay;

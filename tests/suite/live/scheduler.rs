@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::process::Signal;
 use serde_json::Value;
 use stackreel::Profiler;
-use stackreel::pipeline::Scheduling;
+use stackreel::pipeline::profile::Scheduling;
 use stackreel::sinks::{Export, Exporter};
 use stackreel::sources::{Live, Mode, Target};
 

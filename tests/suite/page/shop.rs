@@ -11,9 +11,10 @@
 
 use std::sync::Arc;
 
+use stackreel::pipeline::profile::Binary;
 use stackreel::pipeline::{
-    Binary, Change, Event, FrameKind, LabelValue, Location, Loss, RawSample, Run, Stack, Symbol, Task,
-    TaskEvent, Time, ValueType, View, ViewId,
+    Change, Event, FrameKind, LabelValue, Location, Loss, RawSample, Run, Stack, Symbol, Task, TaskEvent,
+    Time, ValueType, View, ViewId,
 };
 
 pub const MILLISECOND: u64 = 1_000_000;

@@ -113,13 +113,14 @@ fn a_steady_download_may_take_longer_than_the_time_out() {
 
 #[test]
 fn a_steady_download_is_given_up_when_the_run_has_to_end() {
-    use stackreel::pipeline::{Answer, FileOffset, Module, Need, Resolver, Unnamed, Whereabouts};
+    use stackreel::pipeline::code::{Module, ModuleStorage};
+    use stackreel::pipeline::{Answer, FileOffset, Need, Resolver, Unnamed};
     let scratch = with_search();
     let server = endless(scratch.read("debug"), 4096, Duration::from_millis(20));
     let servers = stackreel::debuginfod::Debuginfod::new().cache_dir(scratch.path("cache"));
     servers.downloads().give_up_after(Duration::from_millis(200));
     let resolver = stackreel::LocalResolver::default().debuginfod(servers.server(&server.url).unwrap());
-    let module = Module::new(scratch.path("bin/search").to_str().unwrap(), &[], Whereabouts::AtPath);
+    let module = Module::new(scratch.path("bin/search").to_str().unwrap(), &[], ModuleStorage::AtPath);
     let mut warnings = Vec::new();
     let answer = resolver.resolve(&Need::Names(module, vec![FileOffset(0x210)], vec![]), &mut warnings);
     assert!(matches!(answer, Answer::Names(_, _, Some(Unnamed::FetchFailed))));

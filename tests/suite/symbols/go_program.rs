@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use stackreel::LocalResolver;
-use stackreel::pipeline::{Answer, FileOffset, Module, Need, Resolver, Symbol, Whereabouts};
+use stackreel::pipeline::code::{Module, ModuleStorage};
+use stackreel::pipeline::{Answer, FileOffset, Need, Resolver, Symbol};
 
 const TEXT: u64 = 0x100;
 const TABLE: u64 = 0x400;
@@ -66,7 +67,7 @@ pub fn names(damage: &[u8]) -> Vec<(FileOffset, Vec<Symbol>)> {
     let mut table = table();
     table.resize(table.len().max(damage.len()), 0);
     table.iter_mut().zip(damage).for_each(|(byte, change)| *byte ^= change);
-    let module = Module::new("program", &[], Whereabouts::Held(Arc::new(program(&table))));
+    let module = Module::new("program", &[], ModuleStorage::Held(Arc::new(program(&table))));
     let resolver = LocalResolver::default();
     resolver.resolve(&Need::Tables(module.clone()), &mut Vec::new());
     let need = Need::Names(module, (0..TABLE).step_by(16).map(FileOffset).collect(), Vec::new());

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 
 use stackreel::LocalResolver;
-use stackreel::pipeline::{Answer, Contents, FileOffset, Module, Need, Resolver, Unnamed, Whereabouts};
+use stackreel::pipeline::code::{Contents, Module, ModuleStorage};
+use stackreel::pipeline::{Answer, FileOffset, Need, Resolver, Unnamed};
 
 use super::*;
 
 /// The functions that are found in the file `name`, why other places have none, and the warnings.
 fn functions(scratch: &Scratch, name: &str) -> (Vec<String>, Option<Unnamed>, Vec<String>) {
-    let module = Module::new(scratch.path(name).to_str().unwrap(), &[], Whereabouts::AtPath);
+    let module = Module::new(scratch.path(name).to_str().unwrap(), &[], ModuleStorage::AtPath);
     let need = Need::Names(module, (0..0x4000).step_by(4).map(FileOffset).collect(), Vec::new());
     let mut warnings = Vec::new();
     let Answer::Names(_, found, reason) = LocalResolver::default().resolve(&need, &mut warnings) else {
@@ -73,7 +74,7 @@ fn a_debug_file_is_sought_for_its_frames_only_where_the_binary_lacks_some() {
         let servers = stackreel::debuginfod::Debuginfod::new().cache_dir(scratch.path("cache"));
         let fetching = LocalResolver::default().debuginfod(servers.server(&server.url).unwrap());
         for resolver in [fetching, LocalResolver::with_symbol_paths([scratch.path("")])] {
-            let module = Module::new(scratch.path("work").to_str().unwrap(), &[], Whereabouts::AtPath);
+            let module = Module::new(scratch.path("work").to_str().unwrap(), &[], ModuleStorage::AtPath);
             let answer = resolver.resolve(&Need::Tables(module), &mut Vec::new());
             let Answer::Tables(_, Some(tables)) = answer else { panic!() };
             assert_eq!(!tables.debug_frame.bytes.is_empty(), is_needed);
@@ -122,7 +123,7 @@ fn a_debug_file_that_is_truncated_while_mapped_costs_only_its_own_names() {
     scratch.write("store/debug", debug);
     scratch.shell("truncate -s 257M store/debug").ok();
 
-    let module = Module::new("search", &[], Whereabouts::Held(Arc::new(scratch.read("symbols"))));
+    let module = Module::new("search", &[], ModuleStorage::Held(Arc::new(scratch.read("symbols"))));
     let resolver = LocalResolver::with_symbol_paths([scratch.path("store")]);
     let ask = || {
         let need = Need::Names(module.clone(), (0..0x4000).step_by(4).map(FileOffset).collect(), Vec::new());
@@ -146,7 +147,7 @@ impl Contents for Failing {
         self.0.size()
     }
 
-    fn read(&self, range: std::ops::Range<u64>) -> std::io::Result<stackreel::pipeline::Bytes> {
+    fn read(&self, range: std::ops::Range<u64>) -> std::io::Result<stackreel::pipeline::code::Bytes> {
         if self.1.fetch_sub(1, Relaxed) > 0 {
             self.0.read(range)
         } else {
@@ -163,7 +164,7 @@ impl Contents for Failing {
 fn a_failure_to_read_is_never_called_damage() {
     for reads in 0.. {
         let file = Arc::new(Failing(std::fs::read(fixture("perf/search")).unwrap(), reads.into()));
-        let module = Module::new("search", &[], Whereabouts::Held(file.clone()));
+        let module = Module::new("search", &[], ModuleStorage::Held(file.clone()));
         let (need, mut warnings) = (Need::Names(module, vec![FileOffset(0x210)], Vec::new()), Vec::new());
         let Answer::Names(_, _, reason) = LocalResolver::default().resolve(&need, &mut warnings) else {
             panic!()

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
+use stackreel::pipeline::code::*;
 use stackreel::pipeline::*;
 use stackreel::{LocalResolver, Profiler};
 
@@ -38,7 +39,7 @@ impl Resolver for Slow {
 
 #[test]
 fn a_snapshot_goes_without_names_before_it_keeps_a_live_source_waiting() {
-    let module = Module::new("app", &[], Whereabouts::AtPath);
+    let module = Module::new("app", &[], ModuleStorage::AtPath);
     let mapping = Change::Mapped(Mapping::new(RuntimeAddress(0x1000), 0x1000, FileOffset(0), module));
     let mut sample = RawSample::new(ViewId(0), Time(1), &[1], Stack::Calls(vec![RuntimeAddress(0x1010)]));
     sample.task = Some(Task::leader(1));
@@ -58,7 +59,7 @@ fn a_snapshot_goes_without_names_before_it_keeps_a_live_source_waiting() {
 
 #[test]
 fn names_that_a_server_delivers_late_replace_those_known_so_far() {
-    let module = Module::new("app", &[1], Whereabouts::Held(Arc::new(Vec::new())));
+    let module = Module::new("app", &[1], ModuleStorage::Held(Arc::new(Vec::new())));
     let answer = |names: &[(u64, &str)], reason| {
         let found = names.iter().map(|(offset, name)| (FileOffset(*offset), vec![Symbol::new(name)]));
         Event::Answer(Answer::Names(module.clone(), found.collect(), reason))
@@ -95,7 +96,7 @@ fn a_poll_finds_the_debug_file_once_the_server_is_back() {
     let servers = stackreel::debuginfod::Debuginfod::new().cache_dir(scratch.path("cache"));
     let servers = servers.server(&server.url).unwrap().retry_pause(std::time::Duration::ZERO);
     let resolver = LocalResolver::default().debuginfod(servers);
-    let module = Module::new("search", &[], Whereabouts::Held(Arc::new(scratch.read("bin/search"))));
+    let module = Module::new("search", &[], ModuleStorage::Held(Arc::new(scratch.read("bin/search"))));
     let ask = |offsets: &[FileOffset]| match resolver
         .resolve(&Need::Names(module.clone(), offsets.into(), vec![]), &mut vec![])
     {
@@ -125,7 +126,7 @@ impl Contents for Counted {
 #[test]
 fn only_the_modules_that_were_used_last_stay_parsed() {
     let file = Arc::new(Counted(std::fs::read(fixture("perf/search")).unwrap(), AtomicUsize::new(0)));
-    let modules = [(); 100].map(|()| Module::new("search", &[], Whereabouts::Held(file.clone())));
+    let modules = [(); 100].map(|()| Module::new("search", &[], ModuleStorage::Held(file.clone())));
     let resolver = LocalResolver::default();
     let is_parsed_again = |module: &Arc<Module>| {
         let answer =

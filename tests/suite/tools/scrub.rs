@@ -1,9 +1,7 @@
 //! Captures hold no memory of the target, unless `--raw-capture` asks for it.
 
-use stackreel::pipeline::{
-    Answer, Arch, Event, MemoryRange, RawSample, Registers, RuntimeAddress, Snapshot, Stack, Task, Time,
-    ViewId,
-};
+use stackreel::pipeline::unwinding::{Arch, MemoryRange, Registers, Snapshot};
+use stackreel::pipeline::{Answer, Event, RawSample, RuntimeAddress, Stack, Task, Time, ViewId};
 
 use crate::support::*;
 

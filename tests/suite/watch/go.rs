@@ -89,7 +89,7 @@ fn all_six_profiles_are_those_that_the_process_writes_itself() {
             assert_same(&scratch, view, &read_pprof(scratch.path(format!("{view}.pb.gz"))));
         }
         let goroutines = read_pprof(scratch.path("goroutine.pb.gz"));
-        let has_tenant = |row: &&stackreel::pipeline::Row| {
+        let has_tenant = |row: &&stackreel::pipeline::profile::Row| {
             row.origin.labels.get("tenant") == Some(&LabelValue::Text("a\nb".into()))
         };
         assert_eq!(

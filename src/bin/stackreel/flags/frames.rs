@@ -1,7 +1,8 @@
 //! The flags that choose which frames are shown, and what counts as one frame.
 
 use clap::{Args, ValueEnum};
-use stackreel::pipeline::{Detail, Filter};
+use stackreel::pipeline::Filter;
+use stackreel::pipeline::profile::Detail;
 
 #[derive(Args)]
 pub struct FrameFlags {

@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use stackreel::pipeline::MAX_STACK_BYTES;
+use stackreel::pipeline::unwinding::MAX_STACK_BYTES;
 use stackreel::sinks::Format;
 
 /// The highest CPU number that is accepted, which is above any kernel's `NR_CPUS`.

@@ -7,7 +7,8 @@ use std::sync::mpsc::Sender;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use stackreel::Profile;
-use stackreel::pipeline::{Selection, Sink, Unnamed, UnnamedCode};
+use stackreel::pipeline::profile::UnnamedCode;
+use stackreel::pipeline::{Selection, Sink, Unnamed};
 use stackreel::sinks::{Top, printable};
 
 use crate::terminal::note;

@@ -31,7 +31,7 @@ pub(crate) struct PerfSampler {
     events: Vec<PerfEvent>,
     rings: Rings,
     cpus: ChosenCpus,
-    reach: PerfScope,
+    scope: PerfScope,
     charged: Charged,
     unchecked: Unchecked,
     stack_bytes: u32,
@@ -66,7 +66,7 @@ impl PerfSampler {
             events: Vec::new(),
             rings,
             cpus: plan.chosen.clone(),
-            reach: PerfScope::of(plan)?,
+            scope: PerfScope::of(plan)?,
             charged: Charged::default(),
             unchecked: Unchecked::new(procfs::busy_and_stolen_ticks()),
             stack_bytes: (stack_bytes / 8 * 8) as u32,
@@ -98,7 +98,7 @@ impl Sampler for PerfSampler {
         let pids: FxHashSet<_> = threads.iter().map(|task| task.pid).collect();
         self.charged.0 =
             pids.into_iter().filter_map(|pid| Some((pid, clock::process_cpu_time(pid)?))).collect();
-        for place in self.reach.places(threads) {
+        for place in self.scope.places(threads) {
             self.events.extend(self.rings.open(self.settings(), place)?);
         }
         Ok(())
@@ -175,7 +175,7 @@ impl PerfSampler {
         }
         let verdicts = by_pid.into_iter().filter_map(|(pid, (samples, threads))| {
             // The timer of a whole CPU hits each process by chance, and so may well exceed its clock.
-            let clock = matches!(self.reach, PerfScope::Threads { .. })
+            let clock = matches!(self.scope, PerfScope::Threads { .. })
                 .then(|| clock::process_cpu_time(pid))
                 .flatten();
             self.unchecked.count(samples, clock.is_some());
@@ -191,7 +191,7 @@ impl PerfSampler {
     fn shortfall(&self) -> Option<String> {
         let missing = self.counted.saturating_sub(self.sampled);
         // A whole CPU's clock counts its idle time too.
-        if !matches!(self.reach, PerfScope::Threads { .. })
+        if !matches!(self.scope, PerfScope::Threads { .. })
             || missing < (self.counted / 20).max(10 * self.period)
         {
             return None;

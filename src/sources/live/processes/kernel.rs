@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::host::kernel::{Kernel, build_id};
 use crate::pipeline::{
-    Change, Event, FileOffset, Mapping, Module, Routine, RuntimeAddress, Task, TaskEvent, Time, Whereabouts,
+    Change, Event, FileOffset, Mapping, Module, ModuleStorage, Routine, RuntimeAddress, Task, TaskEvent, Time,
 };
 
 const HIDDEN: &str = "the kernel's symbols are hidden, so its frames have no names; \
@@ -31,7 +31,7 @@ pub(crate) fn describe(time: Time, events: &mut Vec<Event>) {
     let mappings = extents.into_iter().map(|((base, owner), end)| {
         let path = if owner.is_empty() { Module::KERNEL.into() } else { format!("[{owner}]") };
         // It has no file, but it is the very kernel that runs.
-        let module = Module::of_kernel(&path, &build_id(owner), Whereabouts::Held(Arc::new(Vec::new())));
+        let module = Module::of_kernel(&path, &build_id(owner), ModuleStorage::Held(Arc::new(Vec::new())));
         Change::Mapped(Mapping::new(RuntimeAddress(base), end - base, FileOffset(0), module))
     });
     let changes = mappings.chain([Change::Compiled(routines.into())]);

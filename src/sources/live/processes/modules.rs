@@ -20,7 +20,7 @@ use super::roots::Roots;
 use crate::formats::elf::Elf;
 use crate::formats::perf::MappedFile;
 use crate::host::{FileIdentity, HeldFile, Located, VDSO, own_vdso};
-use crate::pipeline::{Bytes, Contents, FileOffset, Mapping, Module, Task, Whereabouts};
+use crate::pipeline::{Bytes, Contents, FileOffset, Mapping, Module, ModuleStorage, Task};
 
 /// The most files that are kept open. Those mapped longest ago are found by path again if needed.
 const MAX_OPEN_FILES: u64 = 8192;
@@ -44,7 +44,7 @@ impl Modules {
             NonZeroUsize::new((limit / 2).min(MAX_OPEN_FILES) as usize).unwrap_or(NonZeroUsize::MIN);
         Self {
             roots: Roots::new(),
-            anonymous: Module::new(Module::ANONYMOUS, &[], Whereabouts::Unavailable),
+            anonymous: Module::new(Module::ANONYMOUS, &[], ModuleStorage::Unavailable),
             vdso: vdso(),
             unavailable: FxHashMap::default(),
             known: FxHashMap::default(),
@@ -61,9 +61,9 @@ impl Modules {
             _ => self.find(task, file, when).unwrap_or_else(|| {
                 let entry = self.unavailable.entry((file.plain_path().to_vec(), file.inode));
                 let path = String::from_utf8_lossy(file.plain_path());
-                let whereabouts =
-                    || if path.starts_with('/') { unreachable_file() } else { Whereabouts::Unavailable };
-                entry.or_insert_with(|| Module::new(&path, &[], whereabouts())).clone()
+                let storage =
+                    || if path.starts_with('/') { unreachable_file() } else { ModuleStorage::Unavailable };
+                entry.or_insert_with(|| Module::new(&path, &[], storage())).clone()
             }),
         };
         let offset = if module.is_anonymous() { FileOffset(file.start.0) } else { file.offset };
@@ -125,7 +125,7 @@ impl Modules {
 
                 let build_id = elf.map(|elf| elf.build_id).unwrap_or_default();
                 let mut module =
-                    Module::plain(&path.to_string_lossy(), &build_id, Whereabouts::Held(held.clone()));
+                    Module::plain(&path.to_string_lossy(), &build_id, ModuleStorage::Held(held.clone()));
                 module.root = root.map(|root| root as _);
                 self.known.entry(key).insert_entry((Arc::new(module), held)).get().clone()
             }
@@ -171,15 +171,15 @@ impl Contents for Unopened {
 }
 
 /// Where a file is that none of the ways led to. Opening one takes up to three descriptors at a time.
-fn unreachable_file() -> Whereabouts {
+fn unreachable_file() -> ModuleStorage {
     let spare = || rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
     match (0..3).map(|_| spare()).collect::<Result<Vec<_>, _>>() {
-        Err(error @ (Errno::MFILE | Errno::NFILE)) => Whereabouts::Held(Arc::new(Unopened(error))),
-        _ => Whereabouts::Unavailable,
+        Err(error @ (Errno::MFILE | Errno::NFILE)) => ModuleStorage::Held(Arc::new(Unopened(error))),
+        _ => ModuleStorage::Unavailable,
     }
 }
 
 fn vdso() -> Option<Arc<Module>> {
     let contents = own_vdso()?;
-    Some(Module::new(VDSO, &Elf::parse(contents.clone()).ok()?.build_id, Whereabouts::Held(contents)))
+    Some(Module::new(VDSO, &Elf::parse(contents.clone()).ok()?.build_id, ModuleStorage::Held(contents)))
 }

@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 use super::RuntimeTable;
 use crate::host::HeldFile;
 use crate::linux::procfs;
-use crate::pipeline::{Change, Mapping, Module, Processes, Task, TaskEvent, Time, Whereabouts};
+use crate::pipeline::{Change, Mapping, Module, ModuleStorage, Processes, Task, TaskEvent, Time};
 use crate::runtimes::Pages;
 use std::sync::Arc;
 
@@ -33,7 +33,8 @@ fn damaged_memory_is_read_to_an_end() {
 
 /// How many tasks wait, and how often damage hid some.
 fn read(pid: u32) -> (usize, usize) {
-    let module = Module::new("", &[], Whereabouts::Held(Arc::new(HeldFile::open(PYTHON.as_ref()).unwrap())));
+    let module =
+        Module::new("", &[], ModuleStorage::Held(Arc::new(HeldFile::open(PYTHON.as_ref()).unwrap())));
     let (table, file) = (RuntimeTable::default(), procfs::mappings(Task::leader(pid)).unwrap().remove(0));
     let mapped = Change::Mapped(Mapping::new(file.start, file.length, file.offset, module));
     table.follow(&TaskEvent::new(Time(0), Task::leader(pid), mapped), &Processes::default(), &mut Vec::new());

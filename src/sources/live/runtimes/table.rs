@@ -8,7 +8,9 @@ use rustc_hash::FxHashMap;
 use crate::formats::elf::Elf;
 use crate::host::HeldFile;
 use crate::linux::bpf::RawHashMap;
-use crate::pipeline::{Change, Event, Mapping, Module, ModuleId, Processes, Segment, TaskEvent, Whereabouts};
+use crate::pipeline::{
+    Change, Event, Mapping, Module, ModuleId, ModuleStorage, Processes, Segment, TaskEvent,
+};
 use crate::runtimes::{BUILT_IN, Build, ElfFile, Runtime};
 
 /// One BPF object's map for each runtime that has one, by the runtime's name.
@@ -195,7 +197,7 @@ impl State {
     }
 
     fn recognise_module(&mut self, module: &Arc<Module>, events: &mut Vec<Event>) -> Vec<Arc<Recognised>> {
-        let Whereabouts::Held(contents) = &module.whereabouts else { return Vec::new() };
+        let ModuleStorage::Held(contents) = &module.storage else { return Vec::new() };
         if !self.by_module.contains_key(&module.id) {
             let mut warn = |what| events.push(Event::Warning(format!("{} is {what}", module.path)));
             let found = Elf::parse(contents.clone()).map(|file| self.recognise(&file, &mut warn));

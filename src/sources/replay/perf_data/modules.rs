@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use rustc_hash::FxHashMap;
 
 use crate::formats::perf::{MappedFile, Metadata};
-use crate::pipeline::{FileOffset, Mapping, Module, RuntimeAddress, Task, Time, Whereabouts};
+use crate::pipeline::{FileOffset, Mapping, Module, ModuleStorage, RuntimeAddress, Task, Time};
 
 /// perf's clock and the monotonic one both start at boot, though not at the same instant.
 const CLOCK_OFFSET: Duration = Duration::from_secs(2);
@@ -82,12 +82,12 @@ impl Modules {
         let is_doubtful = is_foreign || path != file.path || (path == b"[vdso]" && has_other_vdso);
         let is_sought =
             (path.starts_with(b"/") || path == b"[vdso]") && !(is_doubtful && build_id.is_empty());
-        let whereabouts = if is_sought { Whereabouts::AtPath } else { Whereabouts::Unavailable };
+        let storage = if is_sought { ModuleStorage::AtPath } else { ModuleStorage::Unavailable };
         let goes_by_inode = build_id.is_empty() && path.starts_with(b"/");
         let inode = if goes_by_inode { [file.inode, file.generation] } else { [0; 2] };
         let key = (file.path.clone(), build_id.clone(), inode);
         let module = self.known.get(&key).cloned().unwrap_or_else(|| {
-            let mut module = Module::plain(&String::from_utf8_lossy(path), build_id, whereabouts);
+            let mut module = Module::plain(&String::from_utf8_lossy(path), build_id, storage);
             if goes_by_inode {
                 self.identify(&mut module, &file, time);
             }
@@ -109,13 +109,13 @@ impl Modules {
             self.is_of_this_boot =
                 metadata.release.as_ref().is_some_and(|it| (self.host.is_running)(it, start));
         }
-        let whereabouts = match self.is_of_this_boot && build_id.is_empty() {
-            true => Whereabouts::Held(Arc::new(Vec::new())),
-            false => Whereabouts::AtPath,
+        let storage = match self.is_of_this_boot && build_id.is_empty() {
+            true => ModuleStorage::Held(Arc::new(Vec::new())),
+            false => ModuleStorage::AtPath,
         };
         let path = if own.is_some() { Module::KERNEL.into() } else { String::from_utf8_lossy(&file.path) };
         let module = self.known.entry((file.path.clone(), build_id.clone(), [0; 2]));
-        let module = module.or_insert_with(|| Module::of_kernel(&path, build_id, whereabouts));
+        let module = module.or_insert_with(|| Module::of_kernel(&path, build_id, storage));
         Some(Mapping::new(RuntimeAddress(start), length, FileOffset(0), module.clone()))
     }
 }

@@ -9,7 +9,7 @@ mod wall;
 
 use serde_json::Value;
 use stackreel::Profile;
-use stackreel::pipeline::Row;
+use stackreel::pipeline::profile::Row;
 use stackreel::sources::Replay;
 
 use crate::support::*;

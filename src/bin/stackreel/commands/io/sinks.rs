@@ -6,7 +6,8 @@ use std::process::Stdio;
 use std::sync::{Arc, OnceLock};
 
 use stackreel::Profile;
-use stackreel::pipeline::{Field, SelectError, Selection, Sink};
+use stackreel::pipeline::profile::SelectError;
+use stackreel::pipeline::{Field, Selection, Sink};
 use stackreel::sinks::{Folded, OutputFile};
 
 /// The profile with `-fields` as its frames, which is computed once for all outputs.

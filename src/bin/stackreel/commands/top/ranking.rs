@@ -4,9 +4,8 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use stackreel::Profile;
-use stackreel::pipeline::{
-    Accumulation, Cost, Costs, Definition, FileKey, Quality, Rank, Selection, Table, ValueType, View,
-};
+use stackreel::pipeline::profile::{Costs, Definition, Table};
+use stackreel::pipeline::{Accumulation, Cost, FileKey, Quality, Rank, Selection, ValueType, View};
 
 /// Past this many names in a ranking, the cheaper half is dropped.
 const MAX_ROWS: usize = 20_000;

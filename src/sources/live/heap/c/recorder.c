@@ -102,7 +102,7 @@ struct writing {
     uint64_t start;
 };
 
-/* Lanes are tried in order, so that only as much memory is touched as the reader is behind. */
+/* Rings are tried in order, so that only as much memory is touched as the reader is behind. */
 static bool take_ring(struct writing *writing, uint64_t length, enum share share, uint64_t block) {
     struct buffer *buffer = stackreel_buffer;
     struct thread *thread = &stackreel_thread;

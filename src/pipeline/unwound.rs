@@ -6,7 +6,7 @@ use super::{AddressSpace, Catalog, Frame, Location, Mapping, RuntimeAddress, Sit
 
 /// One frame of it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Step {
+pub(crate) enum UnwoundFrame {
     /// An instruction that was running, or was interrupted.
     At(RuntimeAddress),
     /// A return address, whose site is the byte before it.
@@ -20,46 +20,46 @@ pub(crate) enum Step {
 
 /// The frames of a stack as a [`Capture`](crate::sinks::Capture) keeps them.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Steps(pub(crate) Vec<Step>);
+pub struct UnwoundStack(pub(crate) Vec<UnwoundFrame>);
 
-impl Steps {
+impl UnwoundStack {
     /// What gives `frames` again in `space`.
     pub(crate) fn of(frames: &[Frame], space: &AddressSpace, catalog: &Catalog) -> Self {
         // Neighbouring frames are mostly in one mapping.
         let mut mapping: Option<&Mapping> = None;
-        let step = |&Frame { address, site, .. }: &Frame| {
+        let frame = |&Frame { address, site, .. }: &Frame| {
             let offset = match site {
-                Site::Unknown if address.0 == 0 => return Step::Unknown,
+                Site::Unknown if address.0 == 0 => return UnwoundFrame::Unknown,
                 Site::Unknown => None,
-                Site::Truncated => return Step::Cut,
-                Site::Given(_) => return Step::Given(Arc::new(catalog.location(site))),
+                Site::Truncated => return UnwoundFrame::Cut,
+                Site::Given(_) => return UnwoundFrame::Given(Arc::new(catalog.location(site))),
                 Site::Native(_, offset) | Site::Kernel(_, offset) => Some(offset.0),
                 Site::Generated(_) => Some(catalog.location(site).offset),
             };
             mapping = mapping.filter(|it| it.contains(address)).or_else(|| space.find(address));
             match mapping.map(|it| it.offset_of(address).0) == offset {
-                true => Step::At(address),
-                false => Step::After(address),
+                true => UnwoundFrame::At(address),
+                false => UnwoundFrame::After(address),
             }
         };
-        Self(frames.iter().map(step).collect())
+        Self(frames.iter().map(frame).collect())
     }
 
-    pub(super) fn follow(
+    pub(super) fn append_frames(
         &self,
         space: &AddressSpace,
         catalog: &mut Catalog,
         frames: &mut Vec<Frame>,
     ) -> Unwound {
-        for step in &self.0 {
-            frames.push(match step {
-                Step::At(address) => Frame::new(*address, space.site_of(*address)),
-                Step::After(address) => {
+        for frame in &self.0 {
+            frames.push(match frame {
+                UnwoundFrame::At(address) => Frame::new(*address, space.site_of(*address)),
+                UnwoundFrame::After(address) => {
                     Frame::new(*address, space.site_of(RuntimeAddress(address.0.wrapping_sub(1))))
                 }
-                Step::Given(location) => Frame::new(RuntimeAddress(0), catalog.add_given(location)),
-                Step::Unknown => Frame::new(RuntimeAddress(0), Site::Unknown),
-                Step::Cut => return Unwound::Truncated,
+                UnwoundFrame::Given(location) => Frame::new(RuntimeAddress(0), catalog.add_given(location)),
+                UnwoundFrame::Unknown => Frame::new(RuntimeAddress(0), Site::Unknown),
+                UnwoundFrame::Cut => return Unwound::Truncated,
             });
         }
         Unwound::Whole
