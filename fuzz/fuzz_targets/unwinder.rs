@@ -4,6 +4,8 @@
 use std::sync::Arc;
 
 use arbitrary::Arbitrary;
+use stackreel::pipeline::code::*;
+use stackreel::pipeline::unwinding::*;
 use stackreel::pipeline::*;
 use stackreel::unwind::NativeUnwinder;
 
