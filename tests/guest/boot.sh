@@ -3,7 +3,7 @@
 #
 # The machine runs until this script's standard input ends, and FOLDER is then removed. FOLDER has:
 #   disk      the guest's only disk, which carries a tar archive in either direction
-#   requests  the input of its console; a line here says that the disk has a script to run
+#   requests  the input of its console; a line here asks for the script on the disk, and gives the archive's size
 #   console   the output of its console, with a line `ready` after the boot and after each script
 #   ended     there once QEMU has exited
 set -eu

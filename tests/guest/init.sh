@@ -13,11 +13,10 @@ disk=/dev/nvme0n1
 until [ -e $disk ]; do sleep 0.1; done
 sysctl -a 2>/dev/null | grep -E '^kernel\.(perf_event_(paranoid|mlock_kb)|kptr_restrict|yama)' >/etc/sysctl.conf
 
-while echo ready && read -r _; do
-    # The host has written to the disk behind the page cache.
-    blockdev --flushbufs $disk
+while echo ready && read -r mebibytes; do
     mkdir /said
-    tar -xf $disk
+    # The host has written behind the page cache. By itself, BusyBox's tar would read the whole disk.
+    dd if=$disk bs=1M count="$mebibytes" iflag=direct 2>/dev/null | tar -x
     mount -t tmpfs tmpfs /tmp
     # Whatever the script writes is then newer than this.
     find /scratch /script -exec touch -d 2000-01-01 {} +

@@ -54,8 +54,9 @@ if [ -e "$machine/abandoned" ]; then
 fi
 await 1
 before=$(times_ready)
-(cd "$root" && tar -c --owner 0 --group 0 -- *) 1<>"$machine/disk"
-echo 1<>"$machine/requests"
+(cd "$root" && tar -c --owner 0 --group 0 -- *) >"$scratch/archive"
+cat "$scratch/archive" 1<>"$machine/disk"
+echo $(($(wc -c <"$scratch/archive") / 1048576 + 1)) 1<>"$machine/requests"
 await $((before + 1))
 
 tar -xf "$machine/disk" -m --no-same-owner -C "$scratch"
