@@ -5,7 +5,7 @@ use super::*;
 const DWARF: &str = "-e cpu-clock:u --call-graph dwarf";
 
 fn with_perf() -> Option<Scratch> {
-    (has_program("perf") && can_sample()).then(Scratch::with_work)
+    can_record_with_perf().then(Scratch::with_work)
 }
 
 /// Runs a script in which `record` profiles `work`, and the build-id cache is in the folder.

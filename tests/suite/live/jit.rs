@@ -66,7 +66,7 @@ fn a_map_is_not_used_if_it_is_stale_or_another_users() {
 #[test]
 #[ignore = "slow: long recordings"]
 fn perf_data_has_its_names_from_the_lists_where_they_are_sure() {
-    if !(can_sample() && can_unshare() && can_switch_user() && has_program("perf")) {
+    if !(can_record_with_perf() && can_unshare() && can_switch_user()) {
         return;
     }
     let (scratch, stolen) = (with_jit(""), StolenTime::start());

@@ -70,7 +70,7 @@ fn bpf_programs_are_named(source: &str) {
 
 #[test]
 fn perfs_files_and_pipes_are_named_by_the_kernel_that_runs() {
-    let Some(scratch) = with_program().filter(|_| has_program("perf")) else { return };
+    let Some(scratch) = with_program().filter(|_| can_record_with_perf()) else { return };
     let record =
         "HOME=$PWD timeout 60 perf record -q -N --no-bpf-event -e cpu-clock -F 999 --call-graph dwarf";
     // Under a pipe, perf sends its target's output to standard error.

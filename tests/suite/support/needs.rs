@@ -99,6 +99,14 @@ pub fn can_unshare() -> bool {
     passes("namespaces and mounts of its own", &PROBE)
 }
 
+/// perf asks for more than stackreel does, so some kernels refuse it to users who can still sample.
+pub fn can_record_with_perf() -> bool {
+    static PROBE: Probe = Probe::new(|| {
+        try_script("perf record -q -N --no-bpf-event -e cpu-clock:u --call-graph dwarf -o - -- true")
+    });
+    has_program("perf") && can_sample() && passes("`perf record` to work", &PROBE)
+}
+
 pub fn has_program(name: &str) -> bool {
     let path = std::env::var_os("PATH").unwrap_or_default();
     requires(name, std::env::split_paths(&path).any(|folder| folder.join(name).exists()))

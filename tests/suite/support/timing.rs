@@ -1,4 +1,5 @@
 //! What tests of time need: the CPU when they ask for it, and the time that a hypervisor took.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, reason = "the lock is for tests of the command"))]
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
