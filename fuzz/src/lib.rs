@@ -2,7 +2,9 @@
 
 use std::io::{self, Cursor};
 
-use stackreel::pipeline::{Event, Flow, Pipeline, PipelineError, Selection, Sink, Source, Sums, UnwoundSample};
+use stackreel::pipeline::{
+    Event, Flow, Pipeline, PipelineError, Selection, Sink, Source, Sums, UnwoundSample,
+};
 use stackreel::sinks::Format;
 use stackreel::sources::Replay;
 use stackreel::symbolize::NameTable;

@@ -59,7 +59,7 @@ pub struct Origin {
 }
 
 impl Origin {
-    /// The label that replaces all others past [`MAX_ORIGINS`](super::MAX_ORIGINS).
+    /// The label that replaces all others past [`MAX_ORIGINS`].
     pub const OTHER: &'static str = "[other]";
 }
 
