@@ -155,6 +155,9 @@ func main() {
 			labelled(1, "request", strconv.Itoa(i))
 		}
 	case "twice":
+		// Each P drew the distance to its next sample at the default rate. This uses the only one's up.
+		runtime.GOMAXPROCS(1)
+		runtime.KeepAlive(make([]byte, 16<<20))
 		hoard(10, 1<<20)
 		runtime.GC()
 		time.Sleep(time.Second)

@@ -220,8 +220,7 @@ fn a_program_that_execs_itself_frees_its_heap_and_counts_anew() {
     if let Some((scratch, _)) = start("go", "", "quiet") {
         scratch.stackreel("record --heap -o {view}.folded -- ./records twice").ok();
         let hoarded = |view: &str| scratch.stacks(view).under("main.hoard").total();
-        // The runtime may skip the first block, which it sampled for at the default rate.
-        assert_mebibytes(hoarded("allocs.folded"), 18..=20);
-        assert_mebibytes(hoarded("heap.folded"), 9..=10);
+        assert_mebibytes(hoarded("allocs.folded"), 20..=20);
+        assert_mebibytes(hoarded("heap.folded"), 10..=10);
     }
 }
