@@ -8,7 +8,7 @@ use std::path::Path;
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
-use super::table::{Loaded, RuntimeTable, open_elf};
+use super::table::{RuntimeTable, open_elf};
 use super::ticks::Ticks;
 use crate::linux::memory::read_memory;
 use crate::linux::procfs::{self, Stat};
@@ -21,7 +21,9 @@ const UNREAD: &str = "the process ended before it could be read";
 type Rows = IndexMap<RecordedStack, (u64, Values), FxBuildHasher>;
 
 struct Process {
-    loaded: Loaded,
+    runtime: &'static str,
+    /// Why its binary gives no profiles, if that is so.
+    refusal: Option<String>,
     mapping: Mapping,
     instance: Box<dyn Instance>,
     /// What the samples of each view add up to so far.
@@ -64,6 +66,7 @@ impl Process {
 
     /// A process that has ended, or has yet to start its runtime, keeps the outcome of its last reading.
     fn read(&mut self, pid: u32, view: ViewId, kind: ProfileKind, ticks: &mut Ticks) -> Option<OwnProfile> {
+        self.refusal.is_none().then_some(())?;
         // A runtime starts a second thread before it runs any of the program.
         let is_up = || Stat::of(Task::leader(pid)).is_some_and(|it| it.threads > 1 && !it.is_exiting);
         // Records of one kind lie side by side, and a system call for each would take seconds.
@@ -110,10 +113,12 @@ impl RuntimeProfiles {
         {
             let inner_pid = procfs::inner_tid(pid).map_or(pid, |(_, inner)| inner);
             let instance = loaded.binary.build.clone().instance(inner_pid, loaded.bias);
+            // This may parse the binary. Within a timed reading, that would put the next one off for seconds.
+            let (runtime, refusal) = (loaded.binary.runtime.name(), loaded.binary.build.why_no_profiles());
             let (reported, tasks, failures) = Default::default();
             self.by_pid.insert(
                 pid,
-                Process { loaded, mapping: mapping.clone(), instance, reported, tasks, failures },
+                Process { runtime, refusal, mapping: mapping.clone(), instance, reported, tasks, failures },
             );
         }
     }
@@ -190,9 +195,9 @@ impl RuntimeProfiles {
 
     /// For each program that lacks `view`, which is called `name`, a sentence that says why.
     pub(crate) fn lacks(&self, view: ViewId, name: &str, of: impl Fn(u32) -> bool) -> Vec<String> {
-        let lack = |Process { loaded: Loaded { binary, .. }, mapping, failures, .. }: &Process| {
+        let lack = |Process { runtime, refusal, mapping, failures, .. }: &Process| {
             let latest = || failures.get(&view).cloned().unwrap_or_else(|| Some(UNREAD.into()));
-            let (runtime, cause) = (binary.runtime.name(), binary.build.why_no_profiles().or_else(latest)?);
+            let cause = refusal.clone().or_else(latest)?;
             Some(format!("{runtime}'s {name} profile of {} is unavailable: {cause}", mapping.module.path))
         };
         let mut lacks: Vec<_> =
