@@ -1,7 +1,6 @@
 //! The fast walk, for frames whose rules involve only the stack pointer and the frame pointer.
 //!
-//! framehop does the same, but it reads each rule from the tables a second time, and keeps it in a
-//! second cache. That was a third of the time that unwinding a compiler's samples took.
+//! framehop does the same, but more slowly here; `docs/performance.md` has the figures.
 
 use super::classify::Strategy;
 use super::isa;
