@@ -56,9 +56,24 @@ fn the_wall_time_of_five_thousand_threads_is_their_lives() {
 fn a_thousand_brief_processes_keep_their_time() {
     let _lock = TimingLock::acquire();
     if can_use_ebpf() {
-        let run = Recorded::of(&with_waits(""), "--offcpu --wall --sample-rate 499 -- ./waits brood 1000");
+        let scratch = with_waits("");
+        let words = "--offcpu --wall --sample-rate 499 --stats-json stats -- ./waits brood 1000";
+        let run = Recorded::of(&scratch, words);
         run.assert_time("off-cpu", "brief_life", "off", 10);
-        run.assert_time("wall", "brief_life", "wall", 40);
+
+        // A process that lives between two looks keeps its time but has no stack. So the share that must
+        // have a stack falls with the share of its looks that the profiler could take.
+        let mut without_stack = run.rows("wall", "");
+        without_stack.retain(|row| run.profile.frames(row.stack).next().is_none());
+        let truth = run.truth["brief_life"]["wall"].as_f64().unwrap();
+        let [found, unplaced] =
+            [run.rows("wall", "brief_life"), without_stack].map(|it| total(&it) as f64 / truth);
+        let taken =
+            scratch.json("stats")["looks"].as_f64().unwrap() / (499.0 * run.profile.duration().as_secs_f64());
+        assert!(
+            (taken / 5.0..1.4).contains(&found) && found + unplaced > 0.6,
+            "{found}, {unplaced}, {taken}"
+        );
     }
 }
 
