@@ -37,7 +37,7 @@ impl Hotplug {
         Self { generations: generations(online), due: Time(0) }
     }
 
-    /// The CPUs that have come online since the last look, if another is due at `now`.
+    /// The CPUs that have come online since the last poll; none if the next poll is not due at `now`.
     pub(crate) fn arrivals(&mut self, now: Time) -> Vec<u32> {
         let Some(Ok(online)) = (now >= self.due).then(online_cpus) else { return Vec::new() };
         self.due = Time(now.0 + LOOK_NANOSECONDS.max(LOOK_NANOSECONDS_PER_CPU * online.len() as u64));

@@ -1,4 +1,4 @@
-//! Names the addresses of one ELF file, from all that it and its debug file offer.
+//! Names the addresses of one ELF file, from its PLT, symbol tables and DWARF, and those of its debug file.
 
 use std::io;
 use std::sync::Arc;
@@ -31,16 +31,16 @@ impl Texts {
 pub(crate) struct ElfSymbols {
     /// The file that was mapped, then its separate debug file if it has one.
     files: Vec<Elf>,
-    /// The debug file's comes first.
+    /// The symbol tables, in the order in which they are searched: the debug file's first.
     tables: Vec<Functions>,
     /// What each language's runtime knows of its code.
     runtimes: Vec<Box<dyn Names>>,
-    /// Read when it is first needed, which it may never be if a runtime names the code.
+    /// Parsed on first use, since Go code needs none. Until then, `Err` finds its split files.
     dwarf: Result<Option<Dwarf>, Arc<dyn Companions>>,
     stub_sections: Vec<SectionInfo>,
     plt: Option<Plt>,
     texts: Texts,
-    /// Damage costs the names in the damaged part only. This is the first that was met.
+    /// The first error in reading. Only the names in the damaged part are lost.
     problem: Option<ElfError>,
 }
 
@@ -51,7 +51,7 @@ impl ElfSymbols {
         if files.iter().all(|file| file.richness() == 0) {
             files.extend(noting(&mut problem, files[0].mini_debug_info()).flatten());
         }
-        // Of a file's two tables, the full one holds all that the dynamic one does.
+        // `.symtab` is a superset of `.dynsym`, so one table for each file is enough.
         let tables = files.iter().rev().filter_map(|file| {
             let of_kind = |kind| file.sections.iter().find(|section| section.kind == kind);
             let section = of_kind(SHT_SYMTAB).or(of_kind(SHT_DYNSYM))?;
@@ -64,17 +64,17 @@ impl ElfSymbols {
         Self { stub_sections, files, tables, runtimes, dwarf, plt: None, texts, problem }
     }
 
-    /// Whether it has more names than those that the dynamic linker needs.
+    /// Whether it has DWARF or a `.symtab`, and not only the dynamic symbols.
     pub(crate) fn is_complete(&self) -> bool {
         self.files.iter().any(|file| file.richness() > 0)
     }
 
-    /// Roughly the most memory that it will take.
+    /// An estimate of its peak memory in bytes, by which the resolver's cache is bounded.
     pub(crate) fn weight(&self) -> u64 {
         self.files.iter().map(Elf::debug_bytes).sum()
     }
 
-    /// Fails if a file changed under its mapped sections, which must then not be touched.
+    /// Fails if a file has changed on disk. Its memory-mapped sections must then not be read.
     pub(crate) fn check(&self) -> io::Result<()> {
         self.files.iter().try_for_each(|file| file.contents.check())
     }
@@ -152,13 +152,13 @@ fn combine(mut frames: Vec<SourceFrame<'_>>, listed: Option<&Listed>, texts: &mu
     symbols.collect()
 }
 
-/// The outermost function takes the symbol table's name, since DWARF has glibc's internal aliases,
-/// and often no linkage name. But a compiler's part of a function, such as `parse.cold`, is `parse`.
+/// Prefers the symbol table's name, since DWARF has glibc's internal aliases, and often no linkage name. A
+/// suffix that the compiler added is dropped: `parse.cold` is `parse`.
 fn outer_name<'a>(outer: &'a SourceFrame<'_>, listed: Option<&'a str>) -> Option<&'a str> {
     let (Some(listed), Some(source)) = (listed, outer.name()) else { return listed.or(outer.name()) };
     match listed.strip_prefix(source) {
         Some(rest) if rest.starts_with('.') => Some(source),
-        // Rust's mangled names have dots of their own, in pairs.
+        // A pair of dots is `::` in Rust's legacy mangling, and no suffix.
         _ if listed.starts_with("_Z") && !listed.contains("..") => listed.split('.').next(),
         _ => Some(listed),
     }

@@ -11,9 +11,9 @@ use crate::formats::elf::{Elf, ElfError, SectionInfo};
 use crate::pipeline::{Contents, ElfAddress};
 
 const MAX_NAME_BYTES: u64 = 1 << 20;
-/// A linker that folds equal functions can give one address thousands of names.
+/// Identical code folding can give one address thousands of names.
 const MAX_ALIASES: usize = 32;
-/// Reading one name from a file costs as much as reading this much of all names at once.
+/// One read call costs about as much as this many bytes of a bulk read of the string table.
 const BYTES_FOR_A_READ: u64 = 8 << 10;
 
 #[derive(Clone, Copy)]
@@ -21,7 +21,7 @@ pub(super) struct RawSymbol {
     pub start: u64,
     size: u64,
     name: u32,
-    /// Where the name of its source file is, as for `name`; 0 if it has none.
+    /// The string table offset of its source file's name; 0 if it has none.
     file: u32,
     pub kind: u8,
     is_local: bool,
@@ -31,7 +31,7 @@ pub(super) struct RawSymbol {
 /// One symbol section, with its names still unread.
 pub(super) struct SymbolSection {
     pub symbols: Vec<RawSymbol>,
-    /// The file, and where in it the names are. Few of them are ever needed.
+    /// The file, and the range of its string table. Names are read on demand, since few are needed.
     strings: (Arc<dyn Contents>, Range<u64>),
 }
 
@@ -61,7 +61,7 @@ impl SymbolSection {
         Ok(Self { symbols, strings: file.unread(strings)? })
     }
 
-    /// Takes all names into memory.
+    /// Reads the whole string table into memory.
     fn load_names(&mut self) {
         let (file, strings) = &self.strings;
         let mut bytes = vec![0; (strings.end - strings.start) as usize];
@@ -70,7 +70,7 @@ impl SymbolSection {
         }
     }
 
-    /// Empty if it cannot be read.
+    /// The string at `offset` in the string table; empty if it cannot be read.
     fn string(&self, offset: u32) -> Vec<u8> {
         let (file, strings) = &self.strings;
         let start = strings.start.saturating_add(offset.into());
@@ -86,13 +86,13 @@ impl SymbolSection {
     /// A symbol's name, without its version; empty if it cannot be read.
     fn name(&self, symbol: &RawSymbol) -> Vec<u8> {
         let mut name = self.string(symbol.name);
-        // Go's names hold `@` in their own right, after a slash or a dot.
+        // An `@` after a slash is part of a Go package's path, and no symbol version.
         let version = name.iter().position(|byte| *byte == b'@').filter(|at| !name[..*at].contains(&b'/'));
         name.truncate(version.unwrap_or(name.len()));
         name
     }
 
-    /// The name that people know best, of several for one function.
+    /// Chooses among a function's aliases: global first, then fewest leading underscores, then shortest.
     pub(super) fn best_name<'a>(&self, aliases: impl Iterator<Item = &'a RawSymbol>) -> Option<Vec<u8>> {
         let ranked = aliases.take(MAX_ALIASES).map(|symbol| {
             let name = self.name(symbol);
@@ -113,9 +113,9 @@ pub(super) struct Listed {
 /// The functions of one symbol section, by address.
 pub(super) struct Functions {
     section: SymbolSection,
-    /// For each symbol, the highest end of it and all before it, which bounds a search backward.
+    /// The running maximum of the symbols' ends. It finds the first symbol that can cover an address.
     reach: Vec<u64>,
-    /// By the start and size of a function.
+    /// The names that have been looked up, by the function's start and size.
     names: FxHashMap<(u64, u64), Option<Listed>>,
     has_all_names: bool,
 }
@@ -129,7 +129,7 @@ impl RawSymbol {
 
 impl Functions {
     pub(super) fn new(mut section: SymbolSection) -> Self {
-        // A file's local symbols follow the symbol of its name.
+        // Each source file's local symbols follow an `STT_FILE` symbol with its name.
         let mut file = 0;
         for symbol in section.symbols.iter_mut().filter(|symbol| symbol.is_local) {
             file = if symbol.kind == elf::STT_FILE { symbol.name } else { file };
@@ -182,8 +182,8 @@ impl Functions {
     }
 }
 
-/// Whether the local symbol `name` that follows `file` is a function of that file's own. Rust's files
-/// are units of code generation, and each file has its own `.isra.0` copy of a shared template.
+/// Whether the `STT_FILE` symbol `file` really is the source of the local symbol `name`. In Rust it names a
+/// codegen unit, and in C++ each object has a local `.isra.0` clone of a shared template.
 fn is_defined_in(name: &str, file: &str) -> bool {
     let ending = file.rsplit_once('.').map(|(_, ending)| ending.to_ascii_lowercase());
     let is_static = || name.starts_with("_ZL") || name.contains("_GLOBAL__N_");

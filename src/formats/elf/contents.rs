@@ -37,7 +37,7 @@ impl Elf {
         Self::parse(Arc::new(bytes)).map(Some)
     }
 
-    /// Where a section's bytes are, for reading them bit by bit.
+    /// The source and the byte range of a section, for reading on demand. A compressed one is unpacked first.
     pub(crate) fn unread(&self, section: &SectionInfo) -> Result<(Arc<dyn Contents>, Range<u64>), ElfError> {
         if !section.compressed && section.range.end <= self.contents.size() {
             return Ok((self.contents.clone(), section.range.clone()));
@@ -74,7 +74,7 @@ impl Elf {
     }
 }
 
-/// `object` would unpack all that a zstd stream holds before it compares the sizes.
+/// Bounds zstd's output, since `object` would unpack the whole stream before it checks the size.
 fn unpack(data: CompressedData<'_>) -> Result<Vec<u8>, BoxError> {
     Ok(match data.format {
         CompressionFormat::Zstandard => zstd::bulk::decompress(data.data, data.uncompressed_size as usize)?,

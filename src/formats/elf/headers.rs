@@ -1,4 +1,4 @@
-//! Lets `object` read a file's headers, but no more of them than any real file has.
+//! Lets the crate `object` read a file's headers, with a limit on the bytes that it reads.
 
 use std::cell::Cell;
 use std::io;

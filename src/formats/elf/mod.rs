@@ -14,7 +14,7 @@ use object::{Endianness, FileKind, elf};
 use self::headers::Headers;
 use crate::pipeline::{Arch, Contents, ElfAddress, FileOffset, Segment, Unnamed};
 
-/// A longer one would not fit the name of a debug file, and counts as none.
+/// A longer build id is ignored, since it would not fit in the name of a debug file.
 const MAX_BUILD_ID_BYTES: usize = 120;
 
 #[derive(Debug, thiserror::Error)]
@@ -28,7 +28,7 @@ pub(crate) enum ElfError {
 }
 
 impl ElfError {
-    /// The reason to give for the names that it costs.
+    /// The reason to report for the frames that this error leaves without names.
     pub(crate) fn unnamed(&self) -> Unnamed {
         match self {
             Self::NotElf | Self::Damaged(_) => Unnamed::Damaged,
@@ -85,9 +85,9 @@ pub(crate) struct Elf {
     pub sections: Vec<SectionInfo>,
     /// Why `sections` is empty, if the file claims to have some. Programs run without them.
     pub section_damage: Option<String>,
-    /// How far below the thread pointer a program's zeroed thread-local variables begin.
+    /// The distance from the start of `.tbss` up to the thread pointer, in x86-64's TLS layout.
     pub zeroed_tls: Option<u64>,
-    /// Where the table of sections ends in the file.
+    /// The file offset at which the section header table ends.
     pub table_end: u64,
 }
 
@@ -102,7 +102,7 @@ impl Elf {
     }
 
     pub(crate) fn parse(contents: Arc<dyn Contents>) -> Result<Self, ElfError> {
-        // A file that seems empty may only be unreadable.
+        // This empty read reports an I/O error, which would otherwise look like an empty file.
         contents.read(0..0)?;
         let data = Headers::of(contents.clone());
         let parsed = match FileKind::parse(&data) {
@@ -197,7 +197,7 @@ impl Elf {
         self.sections.iter().all(|it| it.name != b".text" || it.kind != elf::SHT_NOBITS)
     }
 
-    /// How much it says of names: 2 with DWARF, 1 with a full symbol table, else 0.
+    /// Ranks files as sources of names: 2 with DWARF, 1 with a `.symtab`, else 0.
     pub(crate) fn richness(&self) -> u8 {
         if self.has_dwarf() { 2 } else { self.section(".symtab").is_some().into() }
     }
@@ -212,9 +212,9 @@ impl Elf {
         self.section(".debug_info").is_some()
     }
 
-    /// How long its headers say that it is, as far as they can be read.
+    /// The file size that its headers imply.
     pub(crate) fn length(&self) -> u64 {
-        // Some tools leave a debug file with the segments of its binary.
+        // A debug file may keep its binary's program headers, without the segments' contents.
         let loads = self.loads.iter().filter(|_| self.has_code());
         let ends = loads.map(|load| load.offset.0.saturating_add(load.size));
         ends.chain(self.sections.iter().map(|it| it.range.end)).fold(self.table_end, u64::max)
@@ -224,7 +224,7 @@ impl Elf {
         self.section_damage.is_none() && self.length() <= self.contents.size()
     }
 
-    /// Roughly the unpacked size of all that has to do with names.
+    /// An estimate of the unpacked size of its DWARF, its symbol tables and Go's `pclntab`.
     pub(crate) fn debug_bytes(&self) -> u64 {
         let prefixes = [&b".debug_"[..], b".zdebug_", b".symtab", b".dynsym", b".gopclntab"];
         let sections =

@@ -1,4 +1,4 @@
-//! Records to events. What comes out keeps the rules of [`Event`], whatever went in.
+//! Decodes records into events. Even for malformed input, they keep the invariants of [`Event`].
 
 use std::io::BufRead;
 use std::sync::Arc;

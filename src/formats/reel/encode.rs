@@ -19,7 +19,7 @@ use crate::pipeline::{
 const OFFSETS_PER_RECORD: usize = 2048;
 const ROUTINES_PER_RECORD: usize = 512;
 
-/// What the reader will know by now of the current recording.
+/// The decoder's state after the records so far, so that each definition is written once.
 #[derive(Default)]
 struct Written {
     time: Time,

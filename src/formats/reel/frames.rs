@@ -101,7 +101,7 @@ impl<R: BufRead> FrameReader<R> {
         Record::decode(record)?.kind.ok_or(ReelError::Invalid("a record is of no known kind")).map(Some)
     }
 
-    /// Unpacks a frame to its end, so that its checksum holds before any of it is used.
+    /// Unpacks a whole frame, so that its checksum is verified before any record is used.
     fn read_frame(&mut self) -> Result<(), ReelError> {
         (self.position, self.records) = (0, Vec::new());
         let mut begins = [0; 5];

@@ -12,14 +12,14 @@ use crate::pipeline::{Anchor, Language, Location, MAX_DEPTH, ManagedFrame, Manag
 pub(super) struct Record {
     #[prost(uint64, repeated, tag = "1")]
     locations: Vec<u64>,
-    /// For each: 0 if the next one called it, 1 if native code did, or else where its loop's state is.
+    /// Each frame's anchor: 0 for `Caller`, 1 for `Loop`, and else the address in `Stack`.
     #[prost(uint64, repeated, tag = "2")]
     callers: Vec<u64>,
     #[prost(bool, tag = "3")]
     cut: bool,
     #[prost(uint64, tag = "4")]
     interpreter: u64,
-    /// The start and the end of each.
+    /// The start and the end of each range of the interpreter loop's code.
     #[prost(uint64, repeated, tag = "5")]
     loops: Vec<u64>,
     #[prost(string, optional, tag = "6")]
@@ -30,7 +30,7 @@ pub(super) struct Record {
     language: Option<String>,
 }
 
-/// The language of a record that names none. Version 1 began with only this one.
+/// The language of a record that has no `language` field, as in version 1.
 const DEFAULT_LANGUAGE: &str = "Python";
 
 pub(super) fn encode_language(language: &Language) -> Option<String> {

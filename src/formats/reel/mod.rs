@@ -27,7 +27,7 @@ const MAX_BLOB_BYTES: usize = 1 << 30;
 const MAX_SLOTS: usize = 1024;
 const MAX_SLOT_BYTES: usize = 32 << 20;
 
-/// Why a capture cannot be read on.
+/// Why the rest of a capture cannot be read.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ReelError {
     #[error("it ends early")]

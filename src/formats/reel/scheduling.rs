@@ -42,7 +42,7 @@ struct Activity {
 
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Distribution {
-    /// For each bucket, how far its least value is above that of the one before, and its count.
+    /// Two numbers for each bucket: its lower bound minus that of the previous one, and its count.
     #[prost(uint64, repeated, tag = "1")]
     buckets: Vec<u64>,
     #[prost(uint64, tag = "2")]

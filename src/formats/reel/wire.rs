@@ -48,7 +48,7 @@ pub(super) enum Kind {
     /// The beginning of the bytes of the next blob or snapshot.
     #[prost(bytes, tag = "16")]
     Chunk(Vec<u8>),
-    /// Empties a slot.
+    /// Discards the snapshot in this slot.
     #[prost(uint32, tag = "17")]
     Forget(u32),
     #[prost(message, tag = "24")]
@@ -127,7 +127,7 @@ pub(super) struct Ids {
 
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Task {
-    /// Like every time but the start's, the difference from the one before it.
+    /// The difference from the previous time in the recording, as all times but `Start`'s are.
     #[prost(sint64, tag = "1")]
     pub time: i64,
     #[prost(message, required, tag = "2")]
@@ -176,7 +176,7 @@ pub(super) struct Routine {
     pub length: u64,
     #[prost(string, tag = "3")]
     pub name: String,
-    /// A time in full, since it is none of the recording's order.
+    /// An absolute time, since it is not in the order of the records.
     #[prost(uint64, optional, tag = "4")]
     pub since: Option<u64>,
     #[prost(message, repeated, tag = "5")]
@@ -281,13 +281,13 @@ pub(super) struct Snapshot {
     /// A bit for each DWARF register in `registers`.
     #[prost(uint32, tag = "4")]
     pub known: u32,
-    /// Each XOR its value in the slot.
+    /// Each register's value, XORed with its value in the slot's snapshot.
     #[prost(uint64, repeated, tag = "5")]
     pub registers: Vec<u64>,
     /// The start and the length of each range.
     #[prost(uint64, repeated, tag = "6")]
     pub ranges: Vec<u64>,
-    /// Lengths of bytes that come from `literal` and from the slot, in turn.
+    /// Pairs of lengths: bytes to take from `literal`, then bytes to copy from the slot's snapshot.
     #[prost(uint32, repeated, tag = "7")]
     pub runs: Vec<u32>,
     #[prost(bytes, tag = "8")]
@@ -349,7 +349,7 @@ pub(super) struct Names {
     /// Why the module's other offsets have no names.
     #[prost(uint32, optional, tag = "5")]
     pub unnamed: Option<u32>,
-    /// The offset and the size of functions without names. A record that has any has only these.
+    /// Pairs of offset and size, for functions without names. If there are any, only `module` is set too.
     #[prost(uint64, repeated, tag = "6")]
     pub ranges: Vec<u64>,
 }
@@ -402,7 +402,7 @@ pub(super) struct Tables {
 pub(super) struct Section {
     #[prost(uint64, tag = "1")]
     pub address: u64,
-    /// That of an earlier blob; empty if the section is.
+    /// The hash of an earlier `Blob` that has the section's bytes; empty for an empty section.
     #[prost(bytes, tag = "2")]
     pub sha256: Vec<u8>,
 }

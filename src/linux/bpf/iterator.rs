@@ -8,7 +8,7 @@ use rustix::buffer::spare_capacity;
 
 use super::{Kernel, Loading, syscall};
 
-/// The kernel hands over no more in one read.
+/// The most that the kernel returns from one read of an iterator.
 const READ_BYTES: usize = 32 << 10;
 
 /// Which tasks of this PID namespace to visit.

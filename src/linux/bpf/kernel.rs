@@ -10,13 +10,13 @@ use rustix::thread::CapabilitySet;
 use super::version::KernelVersion;
 use crate::pipeline::Arch;
 
-/// What the steps of loading return.
+/// The result of a step in loading a BPF object. aya has an error type for each step.
 pub(crate) type Loading<T> = Result<T, Box<dyn Error>>;
 
 /// A kernel that this process may load programs into.
 pub(crate) struct Kernel(OnceCell<Btf>);
 
-/// Runs the steps of loading, and gives their error all its causes.
+/// Runs `steps`, and flattens an error and its sources into one message.
 pub(crate) fn loading<T>(steps: impl FnOnce() -> Loading<T>) -> io::Result<T> {
     steps().map_err(|error| {
         let causes = std::iter::successors(Some(&*error), |error| (*error).source());
@@ -29,7 +29,7 @@ impl Kernel {
         requirements().map(|()| Self(OnceCell::new()))
     }
 
-    /// Its types, which are parsed only for the programs that attach by them.
+    /// The kernel's BTF. It is parsed on first use, since only some kinds of program need it.
     pub(crate) fn btf(&self) -> Loading<&Btf> {
         Ok(match self.0.get() {
             Some(btf) => btf,
@@ -41,7 +41,7 @@ impl Kernel {
     }
 }
 
-/// Says at once, and in plain words, what the loader would find out slowly.
+/// Checks the requirements of eBPF first, since the loader fails slowly and with obscure errors.
 fn requirements() -> io::Result<()> {
     let held = rustix::thread::capabilities(None)?.effective;
     let is_allowed =

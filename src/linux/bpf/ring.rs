@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use aya::maps::MapData;
 use memmap2::{MmapOptions, MmapRaw};
 
-/// The kernel maps the data again after its end. This much of that holds any record that wraps.
+/// The kernel maps the data twice in a row. We map only enough of the second copy for a record that wraps.
 const MAX_RECORD_BYTES: usize = 32 << 10;
 
 // A record's header: its length with two flags, and a word of the kernel's.

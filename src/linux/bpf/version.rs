@@ -20,8 +20,8 @@ impl KernelVersion {
         Self::parse(&release, &build)
     }
 
-    /// From `uname -r`, and from what else is said of the build. Debian and Ubuntu keep the last number of
-    /// their releases at 0, and give the true one in `uname -v` and in `/proc/version_signature`.
+    /// Parses `uname -r` and the build's description. Debian and Ubuntu keep the patch level of `release` at
+    /// 0, and give the true one in `uname -v` and in `/proc/version_signature`.
     pub fn parse(release: &str, build: &str) -> Option<Self> {
         let own = versions(release).next()?;
         let of_build = versions(build).filter(|it| own[2] == 0 && it[..2] == own[..2]);

@@ -8,7 +8,7 @@ use perf_event_open_sys::{bindings as sys, ioctls};
 use super::Counter;
 use crate::formats::perf::{HOST_REGISTERS, Layout};
 
-/// Whose activity on a CPU an event sees.
+/// Which tasks on a CPU an event measures: the `pid` argument of `perf_event_open`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Place<'a> {
     /// A thread's, and with `inherit` that of the tasks that it creates.
@@ -20,7 +20,7 @@ pub(crate) enum Place<'a> {
     Everyone,
 }
 
-/// What an event is to do. None but a [`Counter`] needs hardware that counts.
+/// An event's `perf_event_attr`. Only a [`Counter`] can need a hardware PMU.
 #[derive(Clone, Copy)]
 pub(crate) struct Settings(sys::perf_event_attr);
 
@@ -41,7 +41,7 @@ impl Settings {
         Self(attr)
     }
 
-    /// An event that never fires. Counting the kernel would take a privilege that it does not need.
+    /// An event that never fires. It excludes the kernel, so that it needs no privilege.
     fn dummy() -> Self {
         Self::software(sys::PERF_COUNT_SW_DUMMY).user_only(true)
     }
@@ -96,7 +96,7 @@ impl Settings {
         Self(sys::perf_event_attr { type_: counter.kind, config: counter.config, ..attr })
     }
 
-    /// As [`timer`](Self::timer), or with a counter after however many events take about that long.
+    /// A [`timer`](Self::timer), or a counter in frequency mode that fires about once a `period`.
     pub(crate) fn trigger(counter: Option<Counter>, period: u64) -> Self {
         let Some(Self(mut attr)) = counter.map(Self::counting) else { return Self::timer(period) };
         attr.__bindgen_anon_1.sample_freq = 1_000_000_000 / period;
@@ -215,7 +215,7 @@ impl AsFd for PerfEvent {
 }
 
 impl Drop for PerfEvent {
-    /// A forked child of this process may hold a copy of the descriptor, and so keep it open.
+    /// Disables the event, since a forked child's copy of the descriptor could keep it alive.
     fn drop(&mut self) {
         let _ = self.disable();
     }

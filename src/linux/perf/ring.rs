@@ -17,7 +17,7 @@ const SMALLEST_RING_BYTES: usize = 16 << 10;
 struct Ring {
     /// One page of `perf_event_mmap_page`, then the data.
     map: MmapRaw,
-    /// An event that does nothing else, so that those that write here can come and go.
+    /// A dummy event that owns the ring, so that the ring outlives the events that write to it.
     owner: PerfEvent,
 }
 

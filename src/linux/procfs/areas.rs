@@ -8,11 +8,11 @@ use crate::pipeline::Task;
 pub(crate) struct Area {
     pub start: u64,
     pub end: u64,
-    /// Right below it is memory that cannot be touched, as below a thread's stack.
+    /// Whether a guard page lies right below it, as below a thread's stack.
     pub is_guarded: bool,
 }
 
-/// By rising address.
+/// The writable mappings of the task's process, by rising address.
 pub(crate) fn areas(task: Task) -> io::Result<Vec<Area>> {
     Ok(parse_areas(&fs::read(format!("/proc/{}/maps", task.tid))?))
 }

@@ -11,7 +11,7 @@ const CGROUP_V2_MAGIC: u64 = 0x6367_7270;
 #[derive(Clone, Debug)]
 pub(crate) struct Cgroup {
     pub path: PathBuf,
-    /// Its folder's inode, which is what the kernel calls it.
+    /// Its folder's inode number, which is the kernel's cgroup id.
     pub id: u64,
     /// As in `/proc/PID/cgroup`; 0 for version 2.
     pub hierarchy: u32,

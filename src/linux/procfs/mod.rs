@@ -52,7 +52,7 @@ pub(crate) fn kernel_setting(name: &str) -> Option<i64> {
     read_text(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse().ok()
 }
 
-/// The kernel's release, and all that is said of its build. `uname` can be told to lie, by a personality.
+/// The kernel's release and build strings, from `/proc`, since personality(2) can fake `uname`.
 pub(crate) fn kernel_release() -> (String, String) {
     let uname = rustix::system::uname();
     let read = |path, own: &CStr| read_text(path).unwrap_or_else(|_| own.to_string_lossy().into());
@@ -60,7 +60,7 @@ pub(crate) fn kernel_release() -> (String, String) {
     (read("/proc/sys/kernel/osrelease", uname.release()), build)
 }
 
-/// The kernel's number for uprobes among the kinds of perf event, if it has them.
+/// The `perf_event_attr.type` of uprobes, if the kernel has them.
 pub(crate) fn uprobe_kind() -> Option<u32> {
     read_text("/sys/bus/event_source/devices/uprobe/type").ok()?.trim().parse().ok()
 }
@@ -100,7 +100,7 @@ pub(crate) fn busy_and_stolen_ticks() -> Option<[u64; 2]> {
     Some([user + nice + system + irq + softirq, stolen])
 }
 
-/// The same for all threads of a process.
+/// The children of all threads of a process.
 pub(crate) fn children_of_process(pid: u32) -> impl Iterator<Item = u32> {
     threads(pid).flat_map(children)
 }
@@ -129,13 +129,13 @@ pub(crate) fn inner_tid(tid: u32) -> Option<(bool, u32)> {
     Some((nested.is_some(), nested.unwrap_or(tid)))
 }
 
-/// The executable mappings, as one thread sees them: an exited first thread sees none.
+/// The executable mappings, read through one thread, since a main thread that has exited shows none.
 pub(crate) fn mappings(task: Task) -> io::Result<Vec<MappedFile>> {
     Ok(parse_maps(&fs::read(format!("/proc/{}/maps", task.tid))?).collect())
 }
 
 pub(crate) fn cgroups(pid: u32) -> Option<String> {
-    // A thread that exits leaves its groups of version 1 for their roots, even if its process lives on.
+    // An exiting thread moves to the root cgroups of version 1, even if its process lives on.
     let of = |task: Task| {
         let text = read_text(format!("/proc/{pid}/task/{}/cgroup", task.tid)).ok();
         text.filter(|_| Stat::of(task).is_some_and(|stat| !stat.is_exiting))
@@ -143,19 +143,19 @@ pub(crate) fn cgroups(pid: u32) -> Option<String> {
     of(Task::leader(pid)).or_else(|| threads(pid).find_map(of))
 }
 
-/// A first thread that has exited has none, although its process lives on.
+/// Falls back to another thread, since a main thread that has exited shows no environment.
 pub(crate) fn environment(pid: u32) -> Option<String> {
     let of = |tid: u32| read_text(format!("/proc/{pid}/task/{tid}/environ")).ok().filter(|it| !it.is_empty());
     of(pid).or_else(|| of(threads(pid).last()?.tid))
 }
 
-/// Who a process is to itself.
+/// A process's inner pid, owner and start time, by which its perf map is found and checked.
 pub(crate) struct Identity {
     /// In its own PID namespace.
     pub inner_pid: u32,
-    /// Whom its files belong to.
+    /// Its file system uid.
     pub user: u32,
-    /// No later than it began, by the clock that files' times are from.
+    /// A lower bound on its start, on the wall clock, for comparing with files' modification times.
     pub started: SystemTime,
 }
 

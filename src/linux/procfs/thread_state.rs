@@ -13,7 +13,7 @@ const SP: u16 = Arch::HOST.stack_pointer();
 /// What a thread is doing, as far as the scheduler knows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum State {
-    /// On a CPU or, where `/proc` is all there is to ask, waiting for one.
+    /// On a CPU. Without eBPF it may also be waiting for one, since `/proc` shows `R` for both.
     Running,
     /// Waiting for a CPU, after a wake-up or a preemption.
     Runnable,
@@ -27,7 +27,7 @@ pub(crate) enum State {
 }
 
 impl State {
-    /// By its number in `bpf/states.h`.
+    /// From a value of `enum state` in the BPF header `states.h`.
     pub(crate) fn numbered(number: u32) -> Self {
         let all = [Self::Running, Self::Runnable, Self::Preempted, Self::Sleeping, Self::Disk, Self::Stopped];
         all.get(number as usize).copied().unwrap_or(Self::Sleeping)
@@ -66,7 +66,7 @@ pub(crate) struct SystemCall {
 }
 
 impl SystemCall {
-    /// A thread that entered the kernel in any other way has a negative number.
+    /// `None` for a negative number, as when the thread entered the kernel by a fault or an interrupt.
     pub(crate) fn new(number: i64, argument: u64) -> Option<Self> {
         (number >= 0).then_some(Self { number, argument })
     }
@@ -75,7 +75,7 @@ impl SystemCall {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ThreadState {
     pub state: State,
-    /// Grows with each of its turns on a CPU; 0 if the kernel does not count them.
+    /// A count that grows each time that it is scheduled; 0 if the kernel keeps none.
     pub turns: u64,
     /// The nanoseconds that it has run.
     pub cpu_time: u64,
@@ -84,15 +84,15 @@ pub(crate) struct ThreadState {
     pub call: Option<SystemCall>,
     /// Where the process's first stack began.
     pub main_stack_end: u64,
-    /// Its TLS base, of which `/proc` says nothing.
+    /// Its TLS base. Only eBPF can read it.
     pub tls: Option<u64>,
     /// The kernel's frames, if they were asked for.
     pub kernel: Vec<RuntimeAddress>,
 }
 
 impl ThreadState {
-    /// As `/proc` shows it; none if the thread has exited. One that has not run since it was
-    /// `earlier` costs one file instead of three.
+    /// Reads the state from `/proc`; none if the thread has exited. If `schedstat` shows that it has not run
+    /// since `earlier`, that is returned, which saves reading two more files.
     pub(crate) fn of(task: Task, earlier: Option<&Self>) -> io::Result<Option<Self>> {
         let path = |name| format!("/proc/{}/task/{}/{name}", task.pid, task.tid);
         let (cpu_time, turns) = parse_schedstat(&read_text(path("schedstat")).unwrap_or_default());
@@ -139,8 +139,8 @@ pub(crate) fn parse_schedstat(text: &str) -> (u64, u64) {
     (number(0), number(2))
 }
 
-/// Parses `/proc/PID/syscall`; see proc_pid_syscall(5). It has a call's number, its six arguments if there is one, the
-/// stack pointer and the program counter; or the word `running`.
+/// Parses `/proc/PID/syscall`; see proc_pid_syscall(5). It has a call's number, its six arguments if there is
+/// one, the stack pointer and the program counter; or the word `running`.
 pub(crate) fn parse_syscall(text: &str) -> Option<(Registers, Option<SystemCall>)> {
     let mut words = text.split_whitespace();
     let number = words.next()?.parse().ok()?;

@@ -24,7 +24,7 @@ enum Kind {
     Mutex,
 }
 
-/// As of when the heap is given.
+/// The moment that a heap profile describes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum HeapAsOf {
     /// As `runtime/pprof` gives it: at a garbage collection whose sweep is complete, up to two ago.
@@ -79,11 +79,11 @@ impl Reader<'_> {
         if rate as i64 > 0 { Ok(rate) } else { Err(Unavailable::HeapDisabled) }
     }
 
-    /// Objects and bytes that were allocated, and objects and bytes in use.
+    /// The heap profile, with the values `alloc_objects`, `alloc_space`, `inuse_objects` and `inuse_space`.
     pub(super) fn heap(&mut self, as_of: HeapAsOf) -> Result<Tally, Unavailable> {
         let (layout, rate) = (self.layouts.buckets.clone()?, self.heap_rate()?);
         let pending = Labels::from([("gc".into(), LabelValue::Text("pending".into()))]);
-        // Until the first collection is published, the runtime gives all that it has.
+        // Before its first collection, Go reports the unpublished cycles too. `uncollected` sums those.
         let (mut tally, mut uncollected) = (Tally::default(), Some(Tally::default()));
         self.buckets(Kind::Heap, |reader, Bucket { recorded, object_bytes, record }| {
             // The published cycle comes first, and then those that are still being counted.

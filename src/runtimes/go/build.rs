@@ -1,4 +1,4 @@
-//! Puts a Go binary and a process that runs it behind the seam's traits.
+//! Implements `Build` for a Go binary, and `Instance` for a process that runs it.
 
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};

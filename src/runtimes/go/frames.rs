@@ -15,7 +15,7 @@ fn role(function: &Function<'_>) -> Role {
         b"systemstack_switch" => Role::StandIn,
         b"sigreturn" | b"sigreturn__sigaction" => Role::SignalReturn,
         b"asyncPreempt" | b"sigpanic" => Role::Injected,
-        // Only the child's stack pointer is set, and what that finds is no return address.
+        // `clone` sets only the child's stack pointer, so the parent's frame unwinds as usual.
         b"clone" => Role::Plain,
         _ if function.switches_stacks() => Role::FramePointer,
         _ => Role::Plain,
@@ -25,7 +25,7 @@ fn role(function: &Function<'_>) -> Role {
 pub(super) fn frame_table(table: &Pclntab) -> Section {
     let base = table.functions().next().map_or(0, |first| first.start.0);
     let mut rows: Vec<[u32; 2]> = Vec::new();
-    // Functions can share their frame sizes, so a damaged table could stand for endlessly many.
+    // Functions can share a table of frame sizes, so a damaged file could yield rows without bound.
     for function in table.functions() {
         let Ok(start) = u32::try_from(function.start.0.wrapping_sub(base)) else { break };
         if rows.len() > table.size() {
@@ -41,7 +41,7 @@ pub(super) fn frame_table(table: &Pclntab) -> Section {
             let (from, size) = (start.saturating_add(range.start), size.max(0) as u32);
             end = start.saturating_add(range.end);
             match role {
-                // The frame pointer is its own from a few instructions in, until the last but one.
+                // The frame pointer is valid only between the prologue and the epilogue.
                 Role::FramePointer if has_frame => {
                     add(from, Role::Plain, size);
                     if size > 0 && from.max(start.saturating_add(16)) < end.saturating_sub(4) {
@@ -50,7 +50,7 @@ pub(super) fn frame_table(table: &Pclntab) -> Section {
                     }
                 }
                 Role::FramePointer => add(from, Role::Lost, size),
-                // These are returned to at their first byte, and a return address stands for the byte before it.
+                // Their return addresses are their first bytes, and the unwinder looks up the byte before.
                 Role::SignalReturn | Role::StandIn if from == start => {
                     add(from.saturating_sub(1), role, size)
                 }

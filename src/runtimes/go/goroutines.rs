@@ -18,12 +18,12 @@ const MAX_GOROUTINES: u64 = 1 << 24;
 const MAX_THREADS: usize = 1 << 16;
 /// How many goroutines are read together.
 const BATCH: u64 = 64;
-/// How often a goroutine is read before it is taken to be running.
+/// A goroutine that changes during this many reads is taken to be running.
 const ATTEMPTS: usize = 3;
 /// The length of `m.createstack`.
 const CREATION_DEPTH: usize = 32;
 
-// A goroutine's status, beside a bit that the collector sets.
+// The values of `g.atomicstatus`. The collector adds the bit `SCANNED` to the others.
 const SCANNED: u32 = 0x1000;
 const IDLE: u32 = 0;
 const RUNNING: u32 = 2;
@@ -58,7 +58,7 @@ impl Reader<'_> {
                 self.words(list.wrapping_add(8 * first), BATCH.min(count - first) as usize)?;
             for attempt in 1..=ATTEMPTS {
                 let addresses = std::mem::take(&mut unsettled);
-                // A stack counts if its goroutine is the same before and after it is read.
+                // A stack is valid only if the `g` is unchanged after the stack was read.
                 let before = self.records(&addresses, &layout)?;
                 let stacks =
                     before.iter().map(|record| record.saved.map(|saved| self.walk(saved, record.stack.end)));
@@ -103,7 +103,7 @@ impl Reader<'_> {
         }
     }
 
-    /// They are read after all that was read so far, and before all that will be.
+    /// Reads each `g`. Cached pages are dropped before and after, which orders this among the other reads.
     fn records(&self, addresses: &[u64], layout: &SchedulerLayout) -> Result<Vec<Record>, Unavailable> {
         self.refresh();
         let records = addresses.iter().map(|address| self.record(*address, layout)).collect();
@@ -126,7 +126,7 @@ impl Reader<'_> {
         Ok(Record { status, stack, saved, start: word(layout.start_pc), labels: word(layout.labels) })
     }
 
-    /// As the runtime's `isSystemGoroutine`: one that calls finalizers counts while it is in one.
+    /// As Go's `isSystemGoroutine`: the finalizer goroutine is the user's while it runs a finalizer.
     fn is_runtimes_own(&mut self, start: &str, calls: Option<&[u64]>) -> bool {
         match start.strip_prefix("runtime.") {
             None | Some("main" | "corostart") => false,
@@ -137,12 +137,10 @@ impl Reader<'_> {
         }
     }
 
-    /// The return addresses on a stack that ends at `top`, as far as they lead.
-    ///
-    /// This is done here and not by the unwinder, so that a hundred thousand goroutines become the few
-    /// stacks that they share, and no copies.
+    /// The return addresses on a stack that ends at `top`. The walk is done here and not by the unwinder, so
+    /// that the stacks of 100,000 goroutines are summed without being copied.
     fn walk(&mut self, (mut address, mut sp): (u64, u64), top: u64) -> Vec<u64> {
-        // One that has yet to begin is at its first instruction, which follows no call.
+        // A goroutine that has not started is at its first instruction, and not at a return address.
         let mut is_exact = self.place(address).is_some_and(|place| self.loaded(place.start) == address);
         const HAS_LINK_REGISTER: bool = cfg!(target_arch = "aarch64");
         let (mut calls, mut link) = (Vec::new(), None);
@@ -161,7 +159,7 @@ impl Reader<'_> {
                 (true, _) => word(sp),
             };
             let Some(caller) = caller else { break };
-            // A signal handler made it look as if the interrupted instruction had called these.
+            // A signal handler injects these calls, so the caller's address is exact, and no return address.
             is_exact = matches!(&*place.function, "runtime.asyncPreempt" | "runtime.sigpanic");
             (address, sp) = (caller, above.saturating_add(if HAS_LINK_REGISTER { 0 } else { 8 }));
             if HAS_LINK_REGISTER && is_exact {

@@ -68,9 +68,9 @@ impl Reader<'_> {
     /// An `hmap` has 2^B buckets, and while it grows, older ones whose pairs have not all moved.
     fn map(&self, address: u64) -> Result<Vec<[Text; 2]>, Unavailable> {
         const SAME_SIZE_GROWTH: u8 = 8;
-        // A byte of each slot's hash, eight keys, eight values, and the address of the next bucket.
+        // A bucket has eight `tophash` bytes, eight keys, eight values and an overflow pointer.
         const BUCKET_WORDS: usize = 1 + 16 + 16 + 1;
-        // Lower values of that byte mark a slot that is empty, or whose pair has moved.
+        // A lower `tophash` marks a slot that is empty or evacuated.
         const MIN_HASH: u8 = 5;
         if address == 0 {
             return Ok(Vec::new());

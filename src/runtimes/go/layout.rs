@@ -1,4 +1,4 @@
-//! Where the fields of the runtime's structures are, by the DWARF of the very program.
+//! The field offsets of the runtime's structures, read from the program's own DWARF.
 
 use gimli::{AttributeValue, DebugAbbrev, DebugInfo, LittleEndian, constants as dw};
 use rustc_hash::FxHashMap;
@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use crate::formats::elf::{Elf, ElfError};
 
 const STRUCTURES: [&str; 6] = ["bucket", "memRecordCycle", "blockRecord", "g", "gobuf", "m"];
-/// No structure of the runtime comes near it.
+/// A larger size or offset is taken for damage.
 const MAX_OFFSET: u64 = 16 << 10;
 
 /// A `bucket` is a header, the addresses of a stack, and then a record.
@@ -61,7 +61,7 @@ impl BucketLayout {
     };
 }
 
-/// By a structure's name its size, and by `structure.field` an offset.
+/// Maps `structure` to its size, and `structure.field` to its offset.
 #[derive(Default)]
 pub(super) struct Types(FxHashMap<String, usize>);
 

@@ -11,7 +11,7 @@ impl Names for Pclntab {
     fn symbols(&self, address: ElfAddress, text: &mut dyn FnMut(&[u8]) -> Arc<str>) -> Option<Vec<Symbol>> {
         let function = self.function_at(address)?;
         let (mut distance, mut symbols) = (u32::try_from(address.0 - function.start.0).ok()?, Vec::new());
-        // Padding has no line, nor has C code that Go's linker took in.
+        // Padding has no line, nor has C code that was linked in. The symbol tables name those.
         function.line(distance)?;
         let mut symbol = |name, start_line, distance| Symbol {
             file: function.file(distance).map(&mut *text),

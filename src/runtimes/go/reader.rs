@@ -40,7 +40,7 @@ pub(super) fn word_at(bytes: &[u8], offset: usize) -> u64 {
 
 pub(super) struct Reader<'a> {
     pub(super) layouts: &'a Layouts,
-    /// What is added to the binary's addresses in this process.
+    /// The load bias: what is added to the binary's addresses in this process.
     bias: u64,
     memory: &'a dyn Memory,
     code: &'a dyn Fn(ElfAddress) -> Option<Instruction>,
@@ -62,7 +62,7 @@ impl<'a> Reader<'a> {
         self.memory.read(address, &mut bytes).map(|()| bytes).ok_or(Unavailable::Torn)
     }
 
-    /// What is read from now on is no older than this moment.
+    /// Drops cached pages, so that later reads see the memory as it is from now on.
     pub(super) fn refresh(&self) {
         self.memory.refresh();
     }
@@ -78,7 +78,7 @@ impl<'a> Reader<'a> {
     pub(super) fn variable(&self, variable: Variable) -> Result<u64, Unavailable> {
         let address =
             self.layouts.variables[variable as usize].ok_or(Unavailable::Unknown(self.layouts.version))?;
-        // The runtime writes a record before the variable that leads to it.
+        // Cached pages may be older than the record that the variable points to, so they are dropped.
         self.word(self.loaded(address)).inspect(|_| self.refresh())
     }
 
@@ -91,15 +91,15 @@ impl<'a> Reader<'a> {
         self.places.entry(address).or_insert_with(find).clone()
     }
 
-    /// The place of the call that returns to `address`.
+    /// The call instruction before the return address `address`.
     pub(super) fn call(&mut self, address: u64) -> Option<Rc<Instruction>> {
         self.place(address.wrapping_sub(1))
     }
 
-    /// The runtime records an address for most inlined calls too. The symbolizer finds those again
-    /// from the innermost, so they are left out here.
+    /// Removes the addresses that the runtime records for inlined calls, since the symbolizer expands each
+    /// physical frame into those again.
     pub(super) fn physical(&mut self, recorded: &[u64]) -> Vec<u64> {
-        // A first word of all ones says that no inlined call is left out.
+        // The runtime's `logicalStackSentinel`, a first word of all ones, is no address.
         let mut rest = recorded.strip_prefix(&[u64::MAX]).unwrap_or(recorded);
         let mut calls = Vec::new();
         while let Some((&address, outer)) = rest.split_first().filter(|(address, _)| **address != 0) {

@@ -46,7 +46,7 @@ pub(super) fn caller(
         (Role::CallToC, false) if !is_exact && memory.word(sp.wrapping_add(8))? == 0 => {
             step_from(memory.word(sp)?)
         }
-        // Unless the frame pointer is still the goroutine's, the function may not have switched at all.
+        // It may not have switched yet, unless the frame pointer is near the goroutine's saved `sp`.
         _ if is_exact && callee.frame_pointer()?.wrapping_sub(state.sp) >= 4096 => None,
         _ => resume(state),
     }

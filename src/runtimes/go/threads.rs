@@ -30,7 +30,7 @@ pub(super) struct GoThread {
 }
 
 impl GoThread {
-    /// The pointer to the thread's `g` is among the first words from `distance` below `tls`.
+    /// Finds the thread's `g`, whose address is in one of the first TLS words, from `tls - distance` on.
     pub(super) fn find(memory: &dyn Memory, tls: u64, distance: u32) -> Option<Self> {
         let g_at = |pointer: u64| {
             let (address, mut bytes) = (memory.word(pointer).filter(|address| *address != 0)?, [0; 80]);
@@ -52,10 +52,10 @@ impl GoThread {
         Some(Self { goroutine, system: system.stack })
     }
 
-    /// The parts of its stacks that are in use. `sp` is its stack pointer, whose stack ends by `end`.
+    /// The ranges to copy from its two stacks, given its stack pointer and a guess at that stack's end.
     pub(super) fn spans(&self, memory: &dyn Memory, Range { start: sp, end }: Range<u64>) -> Vec<Range<u64>> {
         let Coroutine { low, high, sp: saved_sp, system_sp, .. } = self.goroutine;
-        // The bound that Go states for a stack of the C library's leaves out the outermost frames.
+        // For a stack that the C library made, Go's upper bound leaves out the outermost frames.
         let system_end = self.system.end.saturating_add(4096);
         let (first, second) = if (low..high).contains(&sp) {
             // If C has called back into Go, the first word of the thread's own stack is an older stack

@@ -16,7 +16,7 @@ const MAX_LOOP_BYTES: u64 = 4096;
 #[derive(Clone, Copy)]
 pub(super) struct Asyncio<'a> {
     pub objects: &'a Objects<'a>,
-    /// The size of a plain task, from whose end its fields are counted.
+    /// The size of a `Task` object. The offsets of its fields count back from its end.
     task_size: u64,
     /// Before 3.14: the weak set of all tasks, and the dict of those that run, by loop.
     registries: Option<(u64, u64)>,
@@ -47,7 +47,7 @@ impl<'a> Asyncio<'a> {
             threads.all().map(|it| it.address + at.thread_size + at.thread_tasks).collect();
         heads.sort_unstable();
         for head in heads {
-            // A task that ends meanwhile breaks the ring, and the rest is then reached from its other end.
+            // A task that ends during the walk breaks the circular list, so it is walked from both ends.
             for link in [0, 8] {
                 let ring = objects.chain(objects.pointer(head + link), link).take(MAX_TASKS);
                 ring.take_while(|node| *node != head && nodes.insert(*node)).count();
@@ -87,7 +87,7 @@ impl<'a> Asyncio<'a> {
         self.objects.generator(self.field(task, self.objects.at.task_coroutine_back)?)
     }
 
-    /// A coroutine that is compiled, as by Cython, has no frame.
+    /// Whether the task is unfinished. A Cython coroutine has no frame, so the awaited future is checked too.
     pub(super) fn is_pending(&self, task: u64) -> bool {
         self.root(task).is_some() || self.waiter(task).is_some()
     }

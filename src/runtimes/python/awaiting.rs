@@ -14,14 +14,14 @@ const MAX_CHILDREN: usize = 16;
 
 const FILES: [&str; 4] =
     ["asyncio/tasks.py", "asyncio/taskgroups.py", "asyncio/staggered.py", "anyio/_backends/_asyncio.py"];
-/// The functions there that finish another future, or put a result in a queue.
+/// The callbacks in `FILES` that pass a result on to another future or to a queue.
 const RELAYS: [&str; 5] =
     ["_done_callback", "_inner_done_callback", "_on_completion", "_release_waiter", "task_done"];
-/// Those that wait for tasks which their first argument does not hold.
+/// The functions that wait for tasks which cannot be reached from their first argument.
 const COLLECTORS: [&str; 2] = ["_wait_for_one", "staggered_race"];
 
 impl Asyncio<'_> {
-    /// The task that goes on when `task` is done. Of several, it is the one that came first.
+    /// The task that awaits `task`. If several do, it is the one whose callback was added first.
     pub(super) fn parent(&self, task: u64) -> Option<u64> {
         self.awaiter(task, MAX_FUTURES)
     }

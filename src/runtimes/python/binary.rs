@@ -11,11 +11,11 @@ use super::{Offsets, arch};
 use crate::formats::elf::Elf;
 use crate::pipeline::{ElfAddress, ManagedFrame, ManagedStack, RuntimeAddress, Segment};
 
-/// CPython's types alone take more `.data`, and most other files have less.
+/// A quick filter: CPython's static types alone take more `.data` than this, and most other files have less.
 const MIN_DATA_BYTES: u64 = 96 << 10;
 const MAX_LOOP_BYTES: u64 = 1 << 20;
 
-/// Before 3.11 no symbol holds the version, but each added some function.
+/// Before 3.11 no symbol holds the version, so it is inferred from a function that each version added.
 const FIRST_EXPORTED: [(&str, u8); 4] =
     [("Py_NewRef", 10), ("PyObject_CallNoArgs", 9), ("PyConfig_Read", 8), ("PyContext_New", 7)];
 
@@ -34,11 +34,11 @@ pub(crate) struct PythonBuild {
 #[derive(Clone, Debug)]
 pub(crate) struct Interpreter {
     pub build: Arc<PythonBuild>,
-    /// How far its addresses are from those of the file.
+    /// The load bias: what the process adds to the file's addresses.
     pub bias: u64,
 }
 
-/// The defined symbols of one table that begin as Python's do.
+/// The defined symbols of one table whose names begin with `Py` or `_Py`.
 struct Symbols(Vec<(Box<[u8]>, Range<u64>)>);
 
 impl Symbols {
@@ -70,7 +70,7 @@ impl Symbols {
 }
 
 impl PythonBuild {
-    /// `None` if `file` holds no interpreter, and what it is if it holds one that cannot be read.
+    /// `None` if `file` holds no interpreter. For one that cannot be read, the error describes it.
     pub(crate) fn recognise(file: &Elf) -> Option<Result<Self, String>> {
         let section = file.section(".PyRuntime").map(|it| it.address.0);
         let has_types = file
@@ -123,7 +123,7 @@ impl PythonBuild {
     }
 }
 
-/// The unlikely paths of `function`, which compilers move elsewhere, and stripping leaves no name.
+/// The range of `function`'s `.cold` part. It is found by decoding jumps, since stripping removes its symbol.
 fn cold_part(file: &Elf, function: &Range<u64>) -> Option<Range<u64>> {
     let code = |start: u64, length: u64| {
         let segment = file.code.iter().find(|it| start.wrapping_sub(it.address.0) < it.size)?;
@@ -144,12 +144,12 @@ impl Interpreter {
         self.build.runtime.wrapping_add(self.bias) % crate::runtimes::memory::ADDRESSES.end
     }
 
-    /// The address of `PyCode_Type`, unless the program has had it copied to itself.
+    /// The address of `PyCode_Type`. It is wrong if the executable has a copy relocation for that symbol.
     pub(super) fn code_type(&self) -> Option<u64> {
         Some(self.build.code_type?.wrapping_add(self.bias))
     }
 
-    /// What a sample carries of `frames`, which this interpreter ran.
+    /// Wraps `frames` with the addresses that are needed to merge them among native frames.
     pub(super) fn stack(&self, frames: Vec<ManagedFrame>, is_cut: bool) -> ManagedStack {
         let loaded = |address: u64| address.wrapping_add(self.bias);
         ManagedStack {
@@ -161,7 +161,7 @@ impl Interpreter {
         }
     }
 
-    /// One that has no file, for memory that is made up.
+    /// An interpreter without a binary, for tests and fuzzing on made-up memory.
     #[cfg(any(test, fuzzing))]
     pub(crate) fn imagined(offsets: Offsets, runtime: u64) -> Self {
         let build =

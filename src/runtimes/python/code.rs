@@ -16,17 +16,18 @@ use crate::pipeline::{Anchor, FrameKind, Location, ManagedFrame, Symbol};
 
 const MAX_CODES: NonZeroUsize = NonZeroUsize::new(32_768).unwrap();
 const MAX_TABLE_BYTES: u64 = 4 << 20;
-/// The part of a stamp that comes from the objects that the code points to.
+/// The bits of a stamp that are hashed from the objects that the code object points to.
 const INDIRECT: u64 = 0xffff;
 
 impl Offsets {
-    /// The words of a code object that make its stamp.
+    /// The offsets of the fields that are hashed into a code object's stamp.
     pub(crate) fn stamped(&self) -> [u64; 4] {
         [self.code_qualified, self.code_file, self.code_first_line, self.code_serial]
     }
 
-    /// The pointers in a code object, and the word in what each points to, that complete its stamp.
-    /// Before 3.12 it has no serial number, and a new one often gets all the addresses of the last.
+    /// Before 3.12 a code object has no serial number, and a new one often reuses all the addresses of a
+    /// freed one. So the stamp also covers these words, each given as a pointer's offset and one in its
+    /// target.
     pub(crate) fn stamped_indirectly(&self) -> Option<[[u64; 2]; 3]> {
         (self.minor < 12).then_some([
             [self.code_name, self.text_hash],
@@ -40,7 +41,7 @@ fn mix(hash: u64, word: u64) -> u64 {
     (hash.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
-/// Tells the code object at `code` from the others that have had that address.
+/// A hash that identifies the code object at `code`, even when its address is reused.
 pub(super) fn stamp(objects: &Objects<'_>, code: u64) -> Option<u64> {
     let direct =
         objects.at.stamped().iter().try_fold(code, |hash, at| Some(mix(hash, objects.word(code + at)?)))?;
@@ -52,7 +53,7 @@ pub(super) fn stamp(objects: &Objects<'_>, code: u64) -> Option<u64> {
 }
 
 struct Code {
-    /// `None` for the frame that the interpreter puts below an `__init__`.
+    /// `None` for the shim frame that the interpreter pushes before it calls an `__init__`.
     function: Option<Symbol>,
     lines: Lines,
     locations: FxHashMap<u32, Arc<Location>>,
@@ -71,7 +72,7 @@ impl Default for Codes {
 }
 
 impl Codes {
-    /// Appends `raw` with names and lines. Returns `None` at the first frame that is none.
+    /// Appends `raw` with names and lines. Returns `None` at the first frame that is not valid.
     pub(super) fn name(
         &mut self,
         interpreter: &Interpreter,
@@ -114,7 +115,7 @@ impl Code {
         let (at, code) = (objects.at, as_pointer(frame.code)?);
         let is_code =
             Some(objects.type_of(code)?) == interpreter.code_type() || objects.kind(code) == Kind::Code;
-        // The kernel cannot read pages that the process has not touched, and then leaves that part out.
+        // BPF cannot fault pages in. If it could not read those objects, the stamp lacks their bits.
         let compared = if frame.stamp & INDIRECT == 0 { !INDIRECT } else { !0 };
         (is_code && stamp(objects, code)? & compared == frame.stamp).then_some(())?;
 

@@ -63,8 +63,8 @@ impl AwaitChain {
     }
 }
 
-/// A plain generator, as in an `__await__`, may be suspended at a `yield`. The last value on its stack
-/// is then nothing that it awaits.
+/// Whether `awaiter` is a plain generator, as in an `__await__`. That may be suspended at a `yield`, and the
+/// top of its value stack is then not something that it awaits.
 fn may_only_yield(objects: &Objects<'_>, awaiter: u64) -> bool {
     let name = objects.type_of(awaiter).and_then(|class| objects.c_text(class + objects.at.type_name));
     objects.kind(awaiter) == Kind::Generator && name.is_some_and(|name| name == b"generator")

@@ -16,8 +16,8 @@ pub(super) fn without_module(name: &[u8]) -> &[u8] {
     plain.unwrap_or(name)
 }
 
-/// Where the instances of `class` have what they await, if it is one of Cython's. The place differs
-/// between versions, but the type declares it as a member. CPython's own types compute that attribute.
+/// The offset of the awaited object in instances of `class`, if that is one of Cython's types. It differs
+/// between versions, so it is read from `tp_members`. CPython's own types have a getter instead.
 pub(super) fn awaited_offset(objects: &Objects<'_>, class: u64) -> Option<u16> {
     let first = objects.pointer(class + objects.at.type_members)?;
     let members = (0..MAX_MEMBERS).map(|index| first + index * MEMBER_BYTES);

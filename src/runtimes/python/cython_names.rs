@@ -36,12 +36,12 @@ impl Names for CythonNames {
     }
 }
 
-/// No source nests deeper, and a symbol has a reading for each of its scopes.
+/// Bounds the work on a malformed symbol, which has one possible reading for each scope.
 const MAX_SCOPES: usize = 32;
 
 /// One way to read a symbol.
 struct Reading<'a> {
-    /// With dots between them.
+    /// The enclosing modules and classes, joined by dots.
     scopes: String,
     counter: Option<u32>,
     name: &'a str,

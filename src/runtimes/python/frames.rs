@@ -10,7 +10,7 @@ pub(super) const MAX_FRAMES: usize = 8192;
 pub(super) const INTERPRETED: u64 = 0;
 pub(super) const UNPLACED: u64 = 1;
 
-/// A frame whose code object has not been looked into.
+/// A frame as it is in memory, before its code object is read for names and lines.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 #[cfg_attr(feature = "live", derive(bytemuck::Pod, bytemuck::Zeroable))]
@@ -21,15 +21,15 @@ pub(crate) struct RawFrame {
     pub stamp: u64,
     /// Bytes into the code; negative before the first instruction.
     pub instruction: i64,
-    /// Where on the native stack the loop is, if native code called it.
+    /// If native code called it: an address in the eval loop's native frame, or `UNPLACED`.
     pub caller: u64,
     pub address: u64,
     /// Only before 3.11.
     pub globals: u64,
 }
 
-/// Orders the frames of several states of one thread, which were walked one state after another. Each
-/// run of the loop goes by its place on the native stack. Before 3.10 none has one, and the order stays.
+/// Merges the frames that one thread has in several subinterpreters, by the native stack address of each eval
+/// loop. Before 3.10 no such address is known, and the order stays.
 pub(crate) fn interleave(frames: &[RawFrame]) -> Vec<RawFrame> {
     let mut runs: Vec<_> = frames.split_inclusive(|it| it.caller != INTERPRETED).collect();
     runs.sort_by_key(|run| {
@@ -39,7 +39,7 @@ pub(crate) fn interleave(frames: &[RawFrame]) -> Vec<RawFrame> {
 }
 
 impl Objects<'_> {
-    /// The innermost frame of the thread `state` or 0, and the state of its loop in 3.10 and 3.11.
+    /// The innermost frame of the thread `state` or 0, and in 3.10 and 3.11 the eval loop's `CFrame`.
     pub(super) fn top_of(&self, state: u64) -> Option<(u64, Option<u64>)> {
         let at = self.at;
         let run = Some(at.thread_loop).filter(|it| *it != 0).and_then(|it| self.pointer(state + it));
@@ -86,13 +86,13 @@ impl Objects<'_> {
         Some(())
     }
 
-    /// Whether a frame is known to have no callee in its own run of the loop.
+    /// Whether a frame is known not to be in a Python-to-Python call, so that a callee we read is stale.
     fn calls_nothing(&self, frame: &RawFrame) -> Option<bool> {
         let at = self.at;
         Some(match at.frame_return {
-            // While it runs, the top of its stack is in a register.
+            // The saved stack top is -1 while the frame runs, since the real one is in a register.
             0 => self.int(frame.address + at.frame_top)? == -1,
-            // It has never had a place to be returned to. Nor has the frame below an `__init__`.
+            // Its return offset is still 0. So is that of the shim frame of an `__init__`, which does call.
             place => {
                 self.array(frame.address + place)? == [0; 2]
                     && self.word(frame.code + at.code_name)? != self.word(frame.code + at.code_file)?

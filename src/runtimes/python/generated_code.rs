@@ -10,7 +10,7 @@ const MAX_JIT_WORDS: u64 = 128;
 /// The shim saves six registers, and may pad its frame.
 const MAX_SHIM_WORDS: u64 = 10;
 
-/// The caller of `frame`, if its code is CPython's, and whether it is sure to repeat a Python frame.
+/// The caller of `frame`, if CPython generated its code. The flag says that it repeats a Python frame.
 pub(super) fn caller(
     walk: &mut dyn NativeWalk,
     frame: &GeneratedFrame<'_>,

@@ -13,16 +13,16 @@ use crate::pipeline::Time;
 
 const GENERATIONS: u64 = 3;
 const MAX_OBJECTS: usize = 1 << 22;
-/// New objects are at the ends of the lists. So many of each are searched, at most this often.
+/// A quick search reads this many objects at the end of each GC list, where new ones are, at most this often.
 const NEWEST_OBJECTS: usize = 1500;
 const NEWEST_NANOSECONDS: u64 = 50_000_000;
-/// A search of all objects is followed by a rest of this long for each, which holds its cost near
-/// half a percent of a core.
+/// After a full search, the next waits this long for each object that was read. That holds the cost near half
+/// a percent of a core.
 const REST_NANOSECONDS: u64 = 40_000;
 
 /// The most words of a greenlet's C++ object in which its frame is sought.
 const MAX_FIELDS: u64 = 48;
-/// The state of its stack begins so many words before its frame.
+/// In that object, the `StackState` begins this many words before the pointer to the frame.
 const STACK_FIELDS: u64 = 6;
 /// How far below its `pthread_t` a thread's stack may reach.
 const MAX_STACK_BYTES: u64 = 64 << 20;
@@ -34,7 +34,7 @@ pub(super) struct Greenlets {
     /// When each search is due, and whether the process has run since the last.
     newest: (Time, bool),
     all: (Time, bool),
-    /// Which word holds the frame, once a parked greenlet has shown it. It differs between versions.
+    /// Which word points to the frame. It differs between versions, and is learned from a parked greenlet.
     frame_field: Option<u64>,
 }
 
@@ -52,7 +52,7 @@ pub(super) struct Greenlet {
 }
 
 impl Greenlets {
-    /// Does what searching is due, and returns whether it found a new one.
+    /// Runs whichever search is due, and returns whether it found a new greenlet.
     pub(super) fn search(
         &mut self,
         objects: &Objects<'_>,
@@ -116,13 +116,13 @@ impl Greenlets {
     }
 }
 
-/// One that has been freed keeps its type, but has no references.
+/// Checks the reference count too, since a freed object keeps its type pointer.
 fn is_greenlet(objects: &Objects<'_>, object: u64) -> bool {
     objects.word(object).is_some_and(|references| references != 0) && objects.kind(object) == Kind::Greenlet
 }
 
 impl Greenlet {
-    /// Whether it stands for its thread, and has that one's whole stack.
+    /// Whether it is its thread's main greenlet, which owns the whole stack.
     pub(super) fn is_main(&self) -> bool {
         self.stop == u64::MAX
     }
@@ -138,9 +138,9 @@ impl Greenlet {
         })
     }
 
-    /// C libraries put a thread's `pthread_t` on top of its stack, except for the `main` thread's.
+    /// Finds its thread by address: a `pthread_t` lies at the top of its thread's stack, except for `main`'s.
     pub(super) fn thread(&self, threads: &Threads, main: u32) -> Option<State> {
-        // A running greenlet has no end to its stack, and the main one no beginning.
+        // `start` is not valid in a running greenlet, nor is `stop` in a main one.
         let place = if self.is_main() { self.start } else { self.stop };
         let above =
             threads.all().filter(|it| it.tid != main && it.pthread.wrapping_sub(place) < MAX_STACK_BYTES);

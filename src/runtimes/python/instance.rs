@@ -1,4 +1,4 @@
-//! Puts a build and a reader of CPython behind the seam's traits.
+//! Implements `Build` for a CPython binary, and `Instance` for a process that runs it.
 
 use std::sync::Arc;
 
@@ -36,8 +36,8 @@ impl Instance for Reader {
         bpf::read_records(self, memory, records)
     }
 
-    /// Tells a sample without frames where the interpreter's loop is. BPF may not have known the process
-    /// yet, or had no room, and the pipeline then marks a native stack that passes through the loop as cut.
+    /// Gives the eval loop's addresses to a sample without Python frames, as when BPF did not know the
+    /// process yet. The pipeline then marks it as truncated if its native stack passes through the loop.
     fn complete(&mut self, _: &dyn Memory, sample: &mut RawSample) -> Vec<Routine> {
         if sample.managed.as_ref().is_none_or(|it| it.frames.is_empty() && !it.is_cut) {
             let thread = sample.managed.take().and_then(|it| it.thread.clone());

@@ -1,4 +1,4 @@
-//! Where each version of CPython keeps what is read of it.
+//! The offsets of the fields that are read, for each version of CPython.
 
 /// Defines `Offsets` from a row for each field: its value in each build, and where 3.13 and 3.14
 /// publish it.
@@ -7,7 +7,7 @@ macro_rules! offsets {
         /// Offsets and sizes in bytes. A field that a version lacks is 0.
         #[derive(Clone, Debug)]
         pub(crate) struct Offsets {
-            /// The 12 of 3.12.
+            /// The minor version: 12 for 3.12.
             pub minor: u8,
             $(pub $name: u64,)*
         }
@@ -42,8 +42,8 @@ impl Offsets {
         Some(Self::column(minor, column.into()))
     }
 
-    /// With what the interpreter itself publishes, which holds for its very patch release and
-    /// configuration. `word` reads at an offset in `_Py_DebugOffsets`.
+    /// Overrides offsets with those in `_Py_DebugOffsets`, which are exact for this patch release and
+    /// configuration. `word` reads at an offset in that structure.
     pub(super) fn published(mut self, word: impl Fn(u64) -> Option<u64>) -> Option<Self> {
         let column = self.minor.checked_sub(13)?;
         for (field, place) in self.places(column.into()).filter(|(_, place)| *place != 0) {

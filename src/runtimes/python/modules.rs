@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::objects::Objects;
 
 const WANTED: [&str; 3] = ["threading", "_asyncio", "greenlet._greenlet"];
-/// An import ends by moving its module to the end of `sys.modules`, after those that it imported.
+/// A finished import moves its module to the end of `sys.modules`, so this many old entries are searched too.
 const MOVED: usize = 64;
 
 #[derive(Default)]
@@ -40,7 +40,7 @@ impl Modules {
         self.found.contains_key(module)
     }
 
-    /// A global that keeps its first value.
+    /// Looks up a module's global and caches it, so it must be one that is never reassigned.
     pub(super) fn global(
         &mut self,
         objects: &Objects<'_>,

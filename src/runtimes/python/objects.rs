@@ -94,7 +94,7 @@ pub(super) struct Objects<'a> {
     pub memory: &'a dyn Memory,
     pub at: &'a Offsets,
     pub kinds: &'a Kinds,
-    /// How many more small reads are allowed. This ends every walk, whatever the memory holds.
+    /// The budget of reads that is left. It bounds every walk, whatever the memory holds.
     pub fuel: &'a Cell<u64>,
 }
 
@@ -169,7 +169,7 @@ impl Objects<'_> {
         let mut kind = Kind::Other;
         for base in self.chain(Some(class), self.at.type_base).take(MAX_BASES) {
             let Some(name) = self.c_text(base + self.at.type_name) else { return Kind::Other };
-            // A class of the program's may have any name, but none with a dot.
+            // A user's class could be called `list`, so a name without a dot counts only for a static type.
             if let Some(found) =
                 Kind::named(&name).filter(|_| name.contains(&b'.') || !self.is_heap_type(base))
             {
@@ -200,7 +200,7 @@ impl Objects<'_> {
         self.word(object + self.at.object_length).filter(|length| *length < 1 << 32)
     }
 
-    /// The type is not looked at, since only the string itself may have been copied.
+    /// Reads a `str`. Its type is not checked, since BPF copies only the string object itself.
     pub(super) fn text(&self, object: u64) -> Option<String> {
         let state = self.int(object + self.at.text_state)? >> self.at.text_kind_bit;
         let (width, is_compact, is_ascii) = (state as usize & 7, state & 8 != 0, state & 16 != 0);

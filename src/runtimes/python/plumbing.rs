@@ -1,4 +1,4 @@
-//! Tells the functions by which CPython runs any code from those that do what the code asked for.
+//! Recognises plumbing: the C functions by which CPython runs any code, which are hidden by default.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -14,8 +14,8 @@ pub(super) static PYTHON: Language = Language::new("Python", "cpython").hiding(|
     }
 });
 
-/// Built-in functions and methods, operators, the collector, the compiler and the wait for the GIL
-/// are none of these.
+/// The names of plumbing. Built-in functions and methods, operators, the collector, the compiler and the wait
+/// for the GIL are left out, and so stay visible.
 const PLUMBING: &str = r"(?x-u) ^(?:
     # The C API and its private half: the loop, calls, attributes, references and allocation.
     _?Py.* | _TAIL_CALL_.* | py_trampoline.* | py::.* | __tls_get_addr.*
@@ -57,13 +57,13 @@ fn is_outer_plumbing(location: &Location) -> bool {
 /// What is left of a frame in an interpreter's binary without the plumbing, if anything is.
 fn without_plumbing(location: &Location) -> Option<Location> {
     let Some(outermost) = location.symbols.last() else {
-        // A program that has the interpreter linked in has functions of its own there.
+        // Unnamed code is kept in a program that embeds the interpreter, since it may be the program's own.
         let is_python = location.binary.as_ref().is_some_and(|it| it.file_name().contains("python"));
         return (!is_python).then(|| location.clone());
     };
     let mut symbols = location.symbols.clone();
     if is_plumbing(&outermost.function) {
-        // So are the helpers that were inlined into it, whatever they are called.
+        // The helpers that were inlined into plumbing are hidden with it, up to the first built-in.
         symbols.truncate(symbols.iter().rposition(|it| is_built_in(&it.function))? + 1);
     }
     symbols.retain(|symbol| !is_plumbing(&symbol.function));

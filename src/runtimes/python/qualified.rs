@@ -1,6 +1,5 @@
-//! Qualified names before 3.11, when only a function had one, and a frame did not know its function.
-//! The functions are sought from the frame's module: in its classes, their decorators' closures, and
-//! each other's constants.
+//! Finds qualified names before 3.11, where only function objects have them and a frame does not point to its
+//! function. The search starts at the frame's globals, and follows classes, closures and nested code objects.
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -81,7 +80,7 @@ impl Search<'_> {
             Kind::Function => {
                 let code = objects.pointer(object + at.function_code)?;
                 let qualified = objects.text(objects.pointer(object + at.function_qualified)?)?;
-                // A wrapper takes the name of what it wraps, which its code does not have.
+                // `functools.wraps` copies another function's qualified name, so check that it fits.
                 if qualifies(&qualified, &self.name_of(code)?) {
                     self.nested(code, &qualified, 0);
                     self.names.insert(code, qualified.into());

@@ -17,17 +17,17 @@ use super::threads::{State, Threads};
 use crate::pipeline::{Anchor, ManagedFrame, ManagedStack, Time};
 use crate::runtimes::Memory;
 
-/// Enough for the deepest stack, and for a search of the largest heap.
+/// Budgets of reads: enough for the deepest stack, and for a search of the largest heap.
 const THREAD_FUEL: u64 = 1 << 20;
 pub(super) const SEARCH_FUEL: u64 = 1 << 24;
 /// A thread that runs can change its frames while they are read.
 const ATTEMPTS: usize = 3;
 /// How long a thread's name and a type's kind are taken to stay the same.
 const FRESH_NANOSECONDS: u64 = 1_000_000_000;
-/// The greenlet that runs is sought only among so many.
+/// With more greenlets than this, the running one is not sought.
 const MAX_RUNNING_SEARCH: usize = 128;
 
-/// Threads go by the numbers that their process has for them.
+/// Reads one process. Thread ids are those of the process's own PID namespace.
 pub(crate) struct Reader {
     pub(super) interpreter: Interpreter,
     kinds: Kinds,
@@ -57,7 +57,7 @@ pub(crate) struct Inspection<'a> {
 }
 
 impl Reader {
-    /// `pid` is the process's own number for itself.
+    /// `pid` is the process's id in its own PID namespace.
     pub(crate) fn new(pid: u32, interpreter: Interpreter) -> Self {
         Self {
             interpreter,
@@ -163,7 +163,7 @@ impl Inspection<'_> {
         });
         let (mut rest, mut is_cut) = (raw, false);
         if let Some((asyncio, task, root)) = running {
-            // With the entry frame that began the coroutine's run of the loop.
+            // From 3.12 an entry frame follows the task's root, and belongs with it.
             let length = root + 1 + usize::from(raw.get(root + 1).is_some_and(|frame| frame.code == 0));
             self.append(rest.split_off(..length)?, frames)?;
             is_cut = within_run(frames, |frames| self.append_ancestry(&asyncio, task, frames))?;
@@ -190,7 +190,7 @@ impl Inspection<'_> {
     }
 }
 
-/// Has `extend` add callers of the last of `frames` that no native frame will come between.
+/// Lets `extend` append callers to `frames`, and moves the anchor so that no native frame comes between them.
 fn within_run<T>(
     frames: &mut Vec<ManagedFrame>,
     extend: impl FnOnce(&mut Vec<ManagedFrame>) -> Option<T>,

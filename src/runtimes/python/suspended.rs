@@ -16,17 +16,17 @@ use crate::runtimes::{Choose, ParkedTask, ParkedTasks};
 
 /// How many tasks may await each other in a row.
 const MAX_ANCESTORS: usize = 256;
-/// A server has a new name for each request. Numbered names past the first limit are one, as are all
-/// names past the second.
+/// A server names a task for each request, so names are bounded. Those past `Task-99` become `Task-N`, and
+/// all past `MAX_NAMES` become `[other]`.
 const MAX_NUMBER: u64 = 99;
 const MAX_NAMES: usize = 2048;
 const MAX_REMEMBERED: usize = 16_384;
 
 #[derive(Default)]
 pub(super) struct Suspended {
-    /// These three hold until the process runs.
+    /// `tasks`, `parents` and `read` are caches, which stay valid until the process runs.
     tasks: Vec<u64>,
-    /// The parents of the first so many of `tasks`.
+    /// How many of `tasks` have been searched, and the parents that were found.
     parents: (usize, FxHashSet<u64>),
     read: FxHashMap<u64, Option<ParkedTask>>,
     greenlets: usize,
@@ -77,9 +77,9 @@ impl Suspended {
 }
 
 impl Inspection<'_> {
-    /// Those that `choose` picks, but for tasks that are shown above a task that they await.
-    /// Without it, it is all, under their exact names. `has_run` says whether the process may
-    /// have run since the last call.
+    /// The parked tasks and greenlets that `choose` picks, or without it all, under their exact names. A task
+    /// that awaits another is left out, since it is part of that one's stack. `has_run` says whether the
+    /// process may have run since the last call.
     pub(crate) fn suspended(&mut self, has_run: bool, choose: Option<Choose<'_>>) -> ParkedTasks {
         let objects = self.objects;
         objects.fuel.set(SEARCH_FUEL);
@@ -191,8 +191,8 @@ impl Inspection<'_> {
         self.parked(state, ("greenlet", &name), is_whole.then_some((frames, false)))
     }
 
-    /// `read` is its frames, and whether some are missing. Without them, since they changed while they
-    /// were read, its stack is only its mark, and is cut.
+    /// `read` has the task's frames, and whether some are missing. It is `None` if they changed during the
+    /// read, and the stack is then only the `[task]` frame, marked as truncated.
     fn parked(
         &mut self,
         state: State,

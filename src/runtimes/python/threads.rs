@@ -14,7 +14,7 @@ pub(super) struct State {
     pub address: u64,
     pub interpreter: u64,
     pub pthread: u64,
-    /// As its process numbers it.
+    /// In the process's own PID namespace.
     pub tid: u32,
 }
 
@@ -22,10 +22,10 @@ pub(super) struct State {
 #[derive(Default)]
 pub(super) struct Threads {
     by_tid: FxHashMap<u32, State>,
-    /// The further states with frames of threads that have called from one interpreter into another.
+    /// The additional states, with frames, of threads that have called into a subinterpreter.
     further: Vec<State>,
-    /// The newest state, unless there may be more to learn without a newer one. A new thread often
-    /// has both addresses of one that has ended, and differs only in its id.
+    /// The newest state at the last listing, or `None` if the next update must list again. The whole state is
+    /// compared, since a new thread often reuses both addresses of one that has ended.
     listed: Option<State>,
     /// The oldest interpreter.
     pub main: Option<u64>,
@@ -44,14 +44,14 @@ impl Threads {
     /// The state of the thread `tid`, if it has one.
     pub(super) fn find(&self, objects: &Objects<'_>, tid: u32) -> Option<State> {
         let (at, state) = (objects.at, *self.by_tid.get(&tid)?);
-        // A state that has been freed may look as it did, but nothing leads to it.
+        // A freed state may look intact, so check that the list still links to it.
         let previous = objects.pointer(state.address + at.thread_previous);
         let link = previous.map_or(state.interpreter + at.interpreter_threads, |it| it + at.thread_next);
         let is_there = objects.word(link) == Some(state.address);
         (is_there && objects.word(state.address + at.thread_pthread) == Some(state.pthread)).then_some(state)
     }
 
-    /// `pid` is the process's own number for itself.
+    /// Lists the states again if they have changed. `pid` is the process's id in its own PID namespace.
     pub(super) fn update(&mut self, objects: &Objects<'_>, interpreter: &Interpreter, pid: u32) {
         let at = objects.at;
         let first = objects.pointer(interpreter.runtime() + at.runtime_interpreters);

@@ -4,16 +4,15 @@ use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
 
-/// Where the C library keeps the id of the thread `pthread`. glibc's third word is that pointer again.
-/// In musl it is the previous thread, so the same only if the fourth, the next thread, is too.
+/// The address of the tid in `struct pthread`. In glibc the third word points to the structure itself. In
+/// musl the third and the fourth link the threads, so either both point to it or neither does.
 pub(super) fn tid_place(pthread: u64, word: impl Fn(u64) -> Option<u64>) -> Option<u64> {
     let is_glibc = word(pthread + 0x10)? == pthread && word(pthread + 0x18)? != pthread;
     Some(pthread + if is_glibc { 0x2d0 } else { 0x30 })
 }
 
-/// The span of the code outside `function` that it jumps to. A function with a frame of its own
-/// makes no tail call without giving that up, so only conditional jumps count. `code` reads so many
-/// bytes at an address.
+/// The range of `function`'s cold part, from the targets of its conditional jumps. An unconditional jump is
+/// ignored, since it may be a tail call. `code` reads a number of bytes at an address.
 pub(super) fn cold_part(
     function: &Range<u64>,
     code: impl Fn(u64, u64) -> Option<Vec<u8>>,

@@ -1,5 +1,5 @@
-//! Frames that come as text. The names that stackreel gives to frames without one are read back
-//! as what they stand for, so that a converted profile counts its cut and unnamed frames rightly.
+//! Parses the frame names of pprof and folded stacks. Placeholders such as `[truncated]` and `libc.so+0x1a`
+//! are recognised, so that a converted profile still counts its truncated stacks and unnamed frames.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ pub(super) fn copied_bytes(symbols: &[Symbol]) -> usize {
         .sum()
 }
 
-/// The frame whose functions, innermost first, are `symbols`, in `location`'s place.
+/// Gives `location` its `symbols`, innermost first, and the kind of frame that their names imply.
 pub(super) fn with_symbols(mut location: Location, mut symbols: Vec<Symbol>) -> Location {
     if !symbols.is_empty() && symbols.iter().all(|symbol| symbol.function.ends_with("_[k]")) {
         location.kind = FrameKind::Kernel;

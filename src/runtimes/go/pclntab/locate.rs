@@ -1,12 +1,12 @@
-//! Finds the table in a file that may have no symbols, and the runtime's `moduledata`, which has
-//! the addresses that the table counts from.
+//! Finds `pclntab` in a file that may have no symbols, and the runtime's `moduledata`, which has the base
+//! addresses for the table's offsets.
 
 use object::{Endianness, elf};
 
 use super::{MAGIC_1_18, MAGIC_1_20, NAMES, Pclntab, TEXT_START, u32_at, word};
 use crate::formats::elf::{Elf, ElfError, SectionInfo};
 
-// The words of `moduledata`. Go 1.20 put two before its pointer to functions' data.
+// Word indices in `moduledata`. Go 1.20 added two fields before `gofunc`, the base of the funcdata.
 const MODULE_WORDS: usize = 48;
 const MODULE_TEXT: usize = 22;
 const MODULE_DATA_1_18: usize = 38;
@@ -19,7 +19,7 @@ fn is_header(bytes: &[u8]) -> bool {
 }
 
 pub(super) fn table(file: &Elf) -> Result<Option<Pclntab>, ElfError> {
-    // A C linker merges it into other data, in a position-independent program from before Go 1.26.
+    // Before Go 1.26, an external linker merges the table of a PIE into `.data.rel.ro`.
     let names = [".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"];
     let section = names.iter().find_map(|name| file.section(name)).filter(|_| super::is_go(file));
     let Some(section) = section else { return Ok(None) };
@@ -39,7 +39,7 @@ pub(super) fn table(file: &Elf) -> Result<Option<Pclntab>, ElfError> {
     };
     let data = module.map(|module| match u32_at(all, start) {
         Some(MAGIC_1_18) => module[MODULE_DATA_1_18],
-        // From Go 1.26 it precedes the table's end, wherever later versions may move the two.
+        // From Go 1.26, `gofunc` is followed by the table's end, so the pair is found even if it moves.
         _ => match module[MODULE_DATA_1_20..]
             .windows(2)
             .find(|it| it[1] == end && (address..end).contains(&it[0]))
@@ -51,7 +51,7 @@ pub(super) fn table(file: &Elf) -> Result<Option<Pclntab>, ElfError> {
     Ok(Some(Pclntab { start, text, data: data.map(|data| (file.clone(), data)), bytes }))
 }
 
-/// It begins with the addresses of the table and of its names.
+/// Finds `moduledata` by its first two words, the addresses of the table and of its function names.
 fn module_data(file: &Elf, begins: [u64; 2]) -> Result<Option<[u64; MODULE_WORDS]>, ElfError> {
     for section in [".go.module", ".noptrdata", ".data"].iter().filter_map(|name| file.section(name)) {
         if let Some(found) =
@@ -63,7 +63,7 @@ fn module_data(file: &Elf, begins: [u64; 2]) -> Result<Option<[u64; MODULE_WORDS
     Ok(None)
 }
 
-/// A section's words, as if it were loaded at its own address. Some linkers leave pointers blank.
+/// A section's words with relative relocations applied, since some linkers leave those pointers 0.
 fn relocated(file: &Elf, section: &SectionInfo) -> Result<Vec<u64>, ElfError> {
     let bytes = file.read(section)?;
     let mut words: Vec<_> = (*bytes).as_ref().as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();

@@ -34,7 +34,7 @@ const UNIT: usize = 32;
 /// From Go 1.20 on.
 const START_LINE: usize = 36;
 
-/// Which of a function's tables of values gives inlined calls, and which of its data describes them.
+/// The runtime's `PCDATA_InlTreeIndex` and `FUNCDATA_InlTree`.
 const INLINED_INDEX: usize = 2;
 const INLINED_TREE: usize = 3;
 
@@ -50,9 +50,9 @@ pub(super) struct Pclntab {
     bytes: Bytes,
     /// Where in `bytes` it begins.
     start: usize,
-    /// What functions' addresses count from.
+    /// The base address for the offsets of functions.
     text: u64,
-    /// The file, and the address that functions' data count from.
+    /// The file, and the base address for the offsets of funcdata.
     data: Option<(Elf, u64)>,
 }
 
@@ -75,7 +75,7 @@ impl Pclntab {
         u32_at(self.all(), 0) == Some(MAGIC_1_20)
     }
 
-    /// Each function's start and record, and then the end of the last.
+    /// The `functab`: each function's start and the offset of its record, and then the end of the last.
     fn index(&self) -> &[[u8; 8]] {
         let count = word(self.all(), FUNCTION_COUNT).and_then(|count| usize::try_from(count).ok());
         count.and_then(|count| self.part(FUNCTIONS).as_chunks().0.get(..=count)).unwrap_or_default()
@@ -102,7 +102,7 @@ impl Pclntab {
         self.function(number).filter(|function| function.start <= address)
     }
 
-    /// An offset that is not the start of a text is damage, and gives none.
+    /// The C string at `offset` in a part of the table. An offset into the middle of one gives `None`.
     fn text(&self, part: usize, offset: u32) -> Option<&[u8]> {
         let (before, text) = self.part(part).split_at_checked(offset as usize)?;
         let text = std::ffi::CStr::from_bytes_until_nul(&text[..text.len().min(64 << 10)]).ok()?.to_bytes();
@@ -114,7 +114,7 @@ impl Pclntab {
     }
 }
 
-/// Places in a function are distances from its start.
+/// One `_func` record. A `distance` is a byte offset from the function's start.
 pub(super) struct Function<'a> {
     table: &'a Pclntab,
     record: &'a [u8],
@@ -125,7 +125,7 @@ pub(super) struct Function<'a> {
 /// A call that was inlined.
 pub(super) struct Inlined<'a> {
     pub name: &'a [u8],
-    /// A place that has the line of the call.
+    /// The distance of an instruction whose file and line are those of the call site.
     pub call: u32,
     /// As [`Function::start_line`].
     pub start_line: u32,
@@ -141,19 +141,18 @@ impl<'a> Function<'a> {
         self.table.text(NAMES, u32_at(self.record, NAME)?)
     }
 
-    /// The offset after the fixed fields, of which the last four bytes are an id, flags, padding
-    /// and the number of its data.
+    /// The size of `_func`'s fixed fields. They end in the bytes `funcID`, `flag`, padding and `nfuncdata`.
     fn fixed_size(&self) -> usize {
         if self.table.is_from_1_20() { 44 } else { 40 }
     }
 
-    /// Whether it is assembly that sets the stack pointer in a way that its frame sizes do not show.
+    /// Whether it has the flag `SPWRITE`: assembly that sets the stack pointer in a way that no table shows.
     pub(super) fn switches_stacks(&self) -> bool {
         self.record.get(self.fixed_size() - 3).is_some_and(|flags| flags & 2 != 0)
     }
 
-    /// A table of values, whose offset is the `field` of the record. It is a series of varints: the
-    /// zigzagged change of the value, and for how many instruction units it holds.
+    /// Decodes the pc-value table whose offset is at `field` in the record. It has pairs of varints: the
+    /// zigzag-encoded change of the value, and for how many instruction units it holds.
     fn values(&self, field: usize) -> impl Iterator<Item = (Range<u32>, i32)> + use<'a> {
         let offset = u32_at(self.record, field).filter(|offset| *offset != 0);
         let mut rest =
@@ -174,7 +173,7 @@ impl<'a> Function<'a> {
         self.values(field).find(|(range, _)| range.contains(&distance))?.1.try_into().ok()
     }
 
-    /// How far the stack pointer is below the return address, stretch by stretch.
+    /// The `pcsp` table: for each range of code, how far the stack pointer is below the return address.
     pub(super) fn frame_sizes(&self) -> impl Iterator<Item = (Range<u32>, i32)> + use<'a> {
         self.values(FRAME_SIZES)
     }

@@ -129,7 +129,7 @@ impl Sampler for CpuSampler {
 }
 
 impl CpuSampler {
-    /// Reports, at `time`, the skipped samples that no later one had taken up by `now`.
+    /// Counts as lost, at `time`, the skipped samples whose weight no later sample had taken over by `now`.
     fn report_skipped(&mut self, now: Time, time: Time, reports: &mut Reports) {
         let lost = self.skipped.newly_lost(now);
         reports.extend((lost > 0).then_some((time, Report::Lost(self.view, lost))));

@@ -39,7 +39,7 @@ pub(crate) struct PerfSampler {
     kernel_stacks: bool,
     /// Where each process's main stack began, read once for each drain.
     stack_ends: FxHashMap<u32, u64>,
-    /// Nanoseconds that the events counted, and those of them that samples or losses stand for.
+    /// The nanoseconds that the events counted, and the part that samples or reported losses account for.
     counted: u64,
     sampled: u64,
     period: u64,
@@ -122,7 +122,7 @@ impl Sampler for PerfSampler {
             let report = match record.body {
                 Body::Sample(mut sample) => {
                     let (task, period) = (sample.task.unwrap_or_default(), sample.period.unwrap_or_default());
-                    // The kernel copies on past the main stack, into the environment.
+                    // Trim perf's fixed-size copy, which can run past the main stack into the environment.
                     let end = self.stack_ends.entry(task.pid);
                     let end = *end.or_insert_with(|| Stat::of(task).map_or(0, |stat| stat.start_stack));
                     let live = sample.stack_pointer(&layout, Arch::HOST).and_then(|sp| end.checked_sub(sp));
@@ -174,7 +174,7 @@ impl PerfSampler {
             threads.insert(tid);
         }
         let verdicts = by_pid.into_iter().filter_map(|(pid, (samples, threads))| {
-            // The timer of a whole CPU hits each process by chance, and so may well exceed its clock.
+            // Per-CPU timers are not checked, since their samples can exceed a process's clock by chance.
             let clock = matches!(self.scope, PerfScope::Threads { .. })
                 .then(|| clock::process_cpu_time(pid))
                 .flatten();
@@ -187,10 +187,10 @@ impl PerfSampler {
         });
     }
 
-    /// What the profile is known to lack, beside lost samples.
+    /// A warning about CPU time that perf counted but never sampled, if that is significant.
     fn shortfall(&self) -> Option<String> {
         let missing = self.counted.saturating_sub(self.sampled);
-        // A whole CPU's clock counts its idle time too.
+        // There is no comparison for whole CPUs, whose clocks count idle time too.
         if !matches!(self.scope, PerfScope::Threads { .. })
             || missing < (self.counted / 20).max(10 * self.period)
         {

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 /// The clock of a thread that is running lags by up to a jiffy.
 const LAG_NANOSECONDS: u64 = 10_000_000;
 
-/// By pid, the reading of the clock that the samples so far stand for.
+/// By pid, the CPU time that the samples so far account for.
 #[derive(Default)]
 pub(super) struct Charged(pub FxHashMap<u32, u64>);
 
@@ -29,7 +29,7 @@ impl Charged {
     }
 }
 
-/// Counts the samples that no clock could be had for: those of whole CPUs, and of processes that were gone.
+/// Counts the samples that could not be checked against a CPU clock: those of whole CPUs or exited processes.
 pub(super) struct Unchecked {
     /// The machine's busy and stolen ticks at the start.
     at_start: Option<[u64; 2]>,

@@ -1,4 +1,5 @@
-//! Turns the records of calls, and the growth of the batches that they open, into samples.
+//! Turns call records into samples. The kernel sums similar calls in a batch: the first has a record, and the
+//! rest are seen as the growth of the batch's sums.
 
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
@@ -24,7 +25,7 @@ struct Batch {
     first: Option<Box<RawSample>>,
 }
 
-/// A thread's identity and a call, and perhaps the classes of its size and duration, and if it failed.
+/// What makes calls similar: thread, system call and, optionally, size and duration classes and failure.
 type CallKey = (u64, u32, Option<(u32, bool)>);
 
 pub(super) struct Batches {
@@ -40,12 +41,12 @@ pub(super) struct Batches {
     pub complete: Time,
 }
 
-/// What the stack of a call is, if it was wanted and could not be had.
+/// The stack of a call for which none could be taken. It is shown as `[truncated]`.
 fn cut() -> Stack {
     Stack::Calls(vec![RuntimeAddress(0)])
 }
 
-/// What `sums` have gained since they were `reported`, if any call.
+/// The increase of `sums` over `reported`, which it updates; `None` if there are no new calls.
 pub(super) fn growth(reported: &mut Sums, sums: Sums) -> Option<[i64; 4]> {
     let earlier = std::mem::replace(Some(reported).filter(|it| it[0] != sums[0])?, sums);
     Some(std::array::from_fn(|index| sums[index].wrapping_sub(earlier[index]) as i64))
@@ -63,7 +64,7 @@ impl Batches {
         }
     }
 
-    /// A sample of calls of which nothing but `call` is known.
+    /// A sample of `call` with no thread and no stack.
     pub(super) fn bare(&self, call: FileCall, values: [i64; 4]) -> RawSample {
         let stack = if self.takes_stacks { cut() } else { Stack::Absent };
         let sample = RawSample::new(self.view, self.complete, &values, stack);
@@ -120,9 +121,9 @@ impl Batches {
         }
     }
 
-    /// Reports how a batch has grown, given a way from its serial number to its sums.
-    ///
-    /// The sample has the earliest time that its calls can have, which is before whatever they preceded.
+    /// Reports the calls that have joined a batch. `sums` reads the kernel's sums, given its serial number.
+    /// The sample gets the earliest time that the calls can have, so that it sorts before a later exec or
+    /// exit.
     pub(super) fn update(
         &mut self,
         index: usize,
@@ -145,7 +146,7 @@ impl Batches {
         self.open.keys().copied()
     }
 
-    /// Lets go of the stacks of the batches that can have grown no more since long before `now`.
+    /// Frees the stacks of the batches that the kernel closed long before `now`.
     pub(super) fn expire(&mut self, now: Time) {
         while let Some((_, index, serial)) =
             self.with_stacks.pop_front_if(|it| it.0.0 + STACK_NANOSECONDS < now.0)

@@ -20,10 +20,10 @@ const NOTHING: Call = Call {
     operands: [ABSENT; 2],
 };
 const DATA: Call = fd(0).with(RETURNS_BYTES);
-/// It is watched only because paths may change with it.
+/// A call that is not reported, but that invalidates cached paths, such as `mount`.
 const UNTRACED: Call = Call { traits: MOVES_FILES, ..NOTHING };
 
-/// A name that is relative to a descriptor. All are given by the index of their argument.
+/// A call on a path that is relative to a descriptor. These helpers take the indices of arguments.
 const fn at(base: u8, name: u8) -> Call {
     Call { operands: [Operand { base, name }, ABSENT], ..NOTHING }
 }
@@ -49,7 +49,7 @@ impl Call {
         Self { operands: [self.operands[0], second.operands[0]], ..self }
     }
 
-    /// A ring that has been registered goes by its place in the thread's own table.
+    /// If this bit of this argument is set, the operand is a registered io_uring's index, and no descriptor.
     const fn unless_registered(self, numbering_argument: u8, numbering_bit: u8) -> Self {
         Self { numbering_argument, numbering_bit, ..self }
     }

@@ -28,7 +28,7 @@ impl Words {
         unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len() / 8) }
     }
 
-    /// The number of calls is written last and read first.
+    /// Reads four sums. The count of calls is read first, since BPF writes it last.
     fn sums(&self, first: usize) -> Sums {
         std::array::from_fn(|index| self.all()[first + index].load(Acquire))
     }
@@ -53,14 +53,14 @@ impl Counters {
         marks.filter(|(_, mark)| *mark != 0).flat_map(|(set, _)| set * WAYS..(set + 1) * WAYS)
     }
 
-    /// A batch's sums, unless another than the one with `serial` has taken its place.
+    /// The sums of the batch with `serial`, or `None` if another batch has replaced it.
     pub(super) fn batch(&self, index: usize, serial: u64) -> Option<Sums> {
         let first = index / WAYS * word::PER_SET + word::FIRST_BATCH + index % WAYS * word::PER_BATCH;
         let sums = self.sets.sums(first + word::SUMS_IN_BATCH);
         (self.sets.all()[first].load(Acquire) == serial).then_some(sums)
     }
 
-    /// Two for each call: of those that succeeded, and of those that failed.
+    /// The sums of calls for which the ring had no room. Each system call has two: successes, then failures.
     pub(super) fn overflow(&self, index: usize) -> Sums {
         self.board.sums(word::OVERFLOW + 4 * index)
     }

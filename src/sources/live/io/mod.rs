@@ -64,11 +64,11 @@ pub(crate) struct IoSampler {
     names: Names,
     paths: Paths,
     batches: Batches,
-    /// The batches that are still to be read.
+    /// The batches that have grown, and whose sums are still to be read.
     grown: IndexSet<usize, FxBuildHasher>,
     /// By thread, the stack of the call whose record comes next.
     stacks: FxHashMap<u32, RawSample>,
-    /// As last reported, by their index in the kernel.
+    /// The index of each overflow counter, and its sums when they were last reported.
     overflows: Vec<(usize, Sums)>,
     has_overflowed: bool,
 }

@@ -7,7 +7,7 @@ use super::calls::{CALLS, COLUMNS, NONE, TRACEPOINTS};
 use super::layout::{CALLS_PER_ABI, Call, Config, IS_TRACED, Needle, SETS};
 use crate::pipeline::{CallFilter, FileCall, Filter, PatternError};
 
-/// More would spread a CPU's hot batches over more cache than they are worth.
+/// With more sets, a CPU's hot batches would be spread over too many cache lines.
 const MAX_SETS_PER_CPU: usize = 4096;
 
 /// The settings of [`Mode::Io`](crate::sources::Mode::Io); see [`Live::io`](crate::sources::Live::io).
@@ -139,8 +139,8 @@ pub(super) fn numbered() -> impl Iterator<Item = (usize, &'static str, Call)> {
     })
 }
 
-/// Of a longer text, the kernel seeks the end, which tells most about a path. It cannot seek what stands
-/// for bytes that are not UTF-8.
+/// The bit masks with which BPF searches for `text`. It takes the last 64 bytes, which say most about a path,
+/// and nothing up to a U+FFFD, which stands for unknown bytes.
 fn needle(text: &str) -> Needle {
     let text = text.rsplit(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
     let mut needle = Needle::zeroed();

@@ -1,4 +1,4 @@
-//! The paths of a call: copies of those that each thread keeps in the kernel, joined with its names.
+//! Builds a call's paths from its name arguments and the paths of its descriptors, which BPF sends once.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use super::layout::{
 };
 use crate::pipeline::FileCall;
 
-/// By thread and place.
+/// A mirror of BPF's cache of paths, by tid and slot.
 #[derive(Default)]
 pub(super) struct Paths(FxHashMap<(u32, u8), Arc<str>>);
 
@@ -51,8 +51,8 @@ impl Paths {
     }
 }
 
-/// `base` has no links in it, so `..` leads to its parent. A part of `name` may be a link, so a `..`
-/// after one stays.
+/// Joins and normalises two paths. A leading `..` is resolved, since `base` has no symbolic links. A later
+/// one stays, since the part of `name` before it may be a link.
 fn join(base: &str, name: &str) -> String {
     let mut path = String::with_capacity(base.len() + name.len() + 1);
     path.push_str(base.trim_end_matches('/'));

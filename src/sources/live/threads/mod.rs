@@ -23,7 +23,7 @@ use task_iterator::ThreadTable;
 
 /// A thread that wakes during so many copies in a row counts as running.
 const ATTEMPTS: usize = 3;
-/// The most stack memory that is kept for threads that may not have run when they are next read.
+/// The size limit of the cache of stacks, which serves threads that have not run since the last read.
 const REMEMBERED_BYTES: usize = 24 << 20;
 /// Running the task iterator for one thread costs about as much as listing this many of a whole process.
 const LISTED_FOR_ONE: usize = 8;
@@ -71,7 +71,7 @@ pub(super) struct ThreadReader {
     processes: FxHashMap<u32, Process>,
     remembered_bytes: usize,
     pub instances: Instances,
-    /// Whether running threads get managed frames too, and all get their runtime's names for them and their
+    /// Whether to read the managed frames of running threads too, and the runtime's names of threads and
     /// tasks.
     shows_threads: bool,
     /// The first failure, until it is reported.
@@ -105,8 +105,8 @@ impl ThreadReader {
         Self { shows_threads: true, ..self }
     }
 
-    /// Those of `tasks` that still exist, by process. One that has not run since it was last read
-    /// costs no copy.
+    /// Snapshots of those `tasks` that still exist, sorted. A thread that has not run reuses its cached
+    /// stack.
     pub(super) fn read(&mut self, tasks: &[Task]) -> Vec<ThreadSnapshot> {
         let (mut tasks, mut snapshots) = (tasks.to_vec(), Vec::with_capacity(tasks.len()));
         tasks.sort_unstable();
@@ -146,7 +146,7 @@ impl ThreadReader {
         samples
     }
 
-    /// What was read before a process loaded a runtime lacks that runtime's frames and stacks.
+    /// Drops a process's cached stacks when its runtimes change, since they lack the new runtime's frames.
     fn follow_runtimes(&mut self, pid: u32) {
         let (table, process) = (&self.instances.table, self.processes.entry(pid).or_default());
         let generation = table.generation(pid);
@@ -191,7 +191,7 @@ impl ThreadReader {
         }
     }
 
-    /// The states of all of a process's threads, if that is the cheaper way to see which have moved.
+    /// The states of all of a process's threads, or none if asking for each of `wanted` is cheaper.
     fn list(&mut self, wanted: &[Task], process: &mut Process) -> FxHashMap<u32, ThreadState> {
         let is_cheaper = wanted.len() > 1 && wanted.len() * LISTED_FOR_ONE > process.threads;
         let Some(table) = self.table.as_mut().filter(|_| is_cheaper) else { return FxHashMap::default() };
@@ -235,7 +235,7 @@ impl ThreadReader {
         let (earlier, stack) =
             of.remembered.get(&task.tid).map(|(status, stack, managed)| (status, (stack, managed))).unzip();
         let is_still = |status: &ThreadState| earlier.is_some_and(|earlier| status.is_still(earlier));
-        // The list is a while old by now, so a thread that moves is asked for again.
+        // The listed state may be stale by now, so a thread that has run is asked for again.
         let status =
             listed.filter(is_still).map_or_else(|| self.status(task, earlier), |status| Ok(Some(status)))?;
         let Some(mut status) = status else { return Ok(None) };

@@ -28,10 +28,10 @@ pub(super) fn is_forbidden(tid: u32) -> bool {
 #[derive(Default)]
 pub(super) struct Stacks {
     areas: Vec<Area>,
-    /// Reading the mappings of thousands of threads takes milliseconds, so it is done only for a
-    /// stack that is in none that is known, and once for all threads.
+    /// Whether `areas` was read in this round. That takes milliseconds with thousands of threads, so it is
+    /// done at most once a round, and only for a stack pointer outside the known areas.
     are_current: bool,
-    /// Tells the program whose areas these are from the next one with this pid.
+    /// A change in it shows an exec or a reused pid, which invalidates `areas`.
     main_stack_end: u64,
     /// The process's runtime, if that allocates stacks itself.
     pub runtime: Option<Arc<dyn Build>>,
@@ -70,7 +70,7 @@ impl Stacks {
         Ok(Stack::Raw(Box::new(Snapshot::new(registers, memory).with_coroutine(coroutine))))
     }
 
-    /// Where the stack that holds `sp` began, as far as that can be known.
+    /// The upper end of the stack that holds `sp`, or a guess at it.
     fn end(&mut self, task: Task, status: &ThreadState, sp: u64) -> u64 {
         if status.main_stack_end.wrapping_sub(sp) < MAIN_STACK_GAP {
             return status.main_stack_end;
@@ -98,7 +98,7 @@ impl Stacks {
     }
 }
 
-/// As much of `span` as can be read. Only a refusal is an error.
+/// Copies as much of `span` as can be read. Only a denied permission is an error.
 fn copy(tid: u32, span: Range<u64>, limit: u64) -> io::Result<MemoryRange> {
     let read = |start: u64| {
         let mut bytes = vec![0; span.end.saturating_add(OVERHANG).saturating_sub(start).min(limit) as usize];
@@ -106,7 +106,7 @@ fn copy(tid: u32, span: Range<u64>, limit: u64) -> io::Result<MemoryRange> {
         bytes.truncate(length);
         Ok(MemoryRange::new(RuntimeAddress(start), bytes))
     };
-    // The red zone may reach into the guard.
+    // The red zone may overlap the guard page, so try again without it.
     read(span.start.saturating_sub(RED_ZONE)).or_else(|_: io::Error| read(span.start)).or_else(|error| {
         match error.kind() {
             io::ErrorKind::PermissionDenied => Err(error),

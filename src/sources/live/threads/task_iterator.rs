@@ -15,7 +15,7 @@ use crate::sources::live::ebpf::machine::{SavedRegisters, registers};
 
 static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("threads");
 
-/// The places in `pt_regs` of a system call's number, and of its first argument.
+/// The word indices in x86-64's `pt_regs` of a system call's number and of its first argument.
 const CALL: [usize; 2] = [15, 14];
 
 #[repr(C)]

@@ -1,5 +1,5 @@
-//! Managed frames in `on-cpu` without eBPF. perf's samples cannot have them, so for a thread that has some,
-//! its frames are read from outside instead, and weighed by the CPU time that it has used.
+//! Managed frames in `on-cpu` without eBPF. perf's samples cannot carry them, so a thread that runs managed
+//! code is read from outside instead, and each reading is weighted by the CPU time that the thread has used.
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -28,16 +28,16 @@ struct Thread {
     account: Option<Account>,
 }
 
-/// A thread's time from `since` on, which perf's samples no longer stand for.
+/// The state of a thread that is charged by its CPU clock. Its perf samples from `since` on are dropped.
 struct Account {
     since: Time,
-    /// The generation of its process's runtimes, with which the account ends.
+    /// The generation of its process's runtimes. The account is closed when that changes.
     generation: u64,
-    /// Its CPU time up to which it has been charged. What it ran before it slept waits for its next
-    /// running stack, since the one that it sleeps in did not spend that.
+    /// The CPU time that has been charged. Time that it used before a sleep goes to the next stack on which
+    /// it is seen running, and not to the one in which it sleeps.
     charged: u64,
-    /// When its clock was last read, and the weight of perf's samples since. If it ends, that is all
-    /// that is known of its last moments.
+    /// When its clock was last read, and the weight of perf's samples since then. That weight is charged if
+    /// the thread exits before the next reading.
     unread: (Time, u64),
     latest: ThreadFrames,
 }
@@ -111,7 +111,7 @@ impl ClockedSampler {
             thread.worked = time;
         }
         thread.account.iter_mut().for_each(|account| account.unread = (time, 0));
-        // Some kernels keep no clocks, and that of a running thread moves only at their ticks.
+        // Some kernels report no CPU time, and that of a running thread advances only at a scheduler tick.
         if !is_running || cpu_time == thread.account.as_ref().map_or(0, |it| it.charged) {
             return;
         }

@@ -1,4 +1,4 @@
-//! Waits without eBPF: their times from perf's records of switches, and their stacks from outside.
+//! Measures waits without eBPF: perf's context-switch records give the times, and polling gives the stacks.
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -18,7 +18,7 @@ use crate::sources::live::threads::{ThreadReader, ThreadSnapshot};
 
 /// The mean nanoseconds between looks at the threads that have blocked since the last.
 const PERIOD: u64 = 2_000_000;
-/// A wait of this length almost surely has a look fall into it.
+/// A wait of this length is almost sure to be seen by a look.
 const SHORT: u64 = 10 * PERIOD;
 /// Nanoseconds on a CPU between the samples that give preemptions their stacks.
 const TIMER_PERIOD: u64 = 4_000_000;
@@ -28,7 +28,7 @@ pub(crate) struct PolledWaits {
     views: WaitViews,
     switches: Switches,
     reader: ThreadReader,
-    /// For preempted threads, which `/proc` shows as running; there if their time is wanted.
+    /// Supplies the stacks of preempted threads, which `/proc` shows as running. Only `off-cpu` needs it.
     running_stacks: Option<RunningStacks>,
     wait_times: FxHashMap<Task, WaitTimes<ThreadSnapshot>>,
     schedule: Schedule,
@@ -90,7 +90,7 @@ impl PolledWaits {
     fn read_switches(&mut self, now: Time) {
         let now = now.min(self.end);
         let (switches, lost) = self.switches.drain(now);
-        // A thread's preemptions are one sample, since a storm has hundreds of thousands.
+        // Each thread's preemptions are summed into one sample, since there can be hundreds of thousands.
         let mut preempted = FxHashMap::<Task, (Time, Amount)>::default();
         for (time, task, switch) in switches {
             match self

@@ -1,4 +1,4 @@
-//! Finds stacks for running threads, which cannot be read from outside, by a timer's samples of them.
+//! Supplies stacks for running threads, which cannot be read from outside, from a timer's samples.
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -21,8 +21,8 @@ pub(super) struct RunningStacks {
     timer: Option<Box<dyn Sampler>>,
     /// The latest sample of each thread that has had one since `forget`.
     recent: FxHashMap<Task, RawSample>,
-    /// By thread, an older stack, for the root of managed frames that were read from outside.
-    /// It is of no use once the generation of the process's runtimes has changed.
+    /// By thread, an older native stack, which gives the root to managed frames that were read from outside.
+    /// It is stored with the generation of the process's runtimes, and is void once that changes.
     roots: FxHashMap<Task, (u64, Stack)>,
     runtimes: RuntimeTable,
     /// By thread, the weight that waits for the stack of its next timer sample.
@@ -31,7 +31,7 @@ pub(super) struct RunningStacks {
     charged: FxHashSet<Task>,
     /// Pending weight that the next drain reports without a stack.
     given_up: Vec<RawSample>,
-    /// Why there is no timer, until that matters and is reported.
+    /// Why there is no timer. It is reported when the first running thread lacks a stack.
     failure: Option<io::Error>,
 }
 
@@ -39,7 +39,7 @@ impl RunningStacks {
     /// Without a timer, running threads still count, but have no stacks.
     pub(super) fn open(plan: &Plan, has_ebpf: bool, view: ViewId) -> Self {
         let plan = &Plan { chosen: Default::default(), cpus: plan.online.clone(), ..plan.clone() };
-        // A user may lock little memory, and other modes need theirs.
+        // The rings are small, since all modes share the user's limit on locked memory.
         let ring_bytes = ((2 << 20) / plan.cpus.len().next_power_of_two()).max(256 << 10);
         let timer = match has_ebpf {
             true => CpuSampler::open(plan, view, None).map(|it| Box::new(it) as Box<dyn Sampler>),
@@ -116,12 +116,12 @@ impl RunningStacks {
         self.pending.keys().copied().collect()
     }
 
-    /// Takes back what waits for a sample of `task`.
+    /// Removes and returns the pending weight of `task`.
     pub(super) fn cancel(&mut self, task: Task) -> Option<RawSample> {
         self.pending.remove(&task)
     }
 
-    /// Reports what waits for the threads that will have no more samples, at `time` and without stacks.
+    /// Reports, at `time` and without stacks, the pending weight of threads that get no more samples.
     pub(super) fn give_up(&mut self, time: Time, is_over: impl Fn(Task) -> bool, reports: &mut Reports) {
         self.roots.retain(|task, _| !is_over(*task));
         let left = self.pending.extract_if(|task, _| is_over(*task));

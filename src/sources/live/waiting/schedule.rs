@@ -5,9 +5,9 @@ use crate::linux::clock;
 use crate::linux::clock::now;
 use crate::pipeline::Time;
 
-/// However many threads there are, looks take at most one part in so many of the time.
+/// Looks are spaced by at least this many times their cost, on average, however many threads there are.
 const REST_FACTOR: u64 = 5;
-/// About how many of the latest looks make the mean cost.
+/// The window, in looks, of the moving average of their cost.
 const AVERAGED_LOOKS: u64 = 32;
 
 /// When a look began, and this thread's CPU time then.
@@ -22,8 +22,8 @@ impl LookStart {
     }
 }
 
-/// The rest after a look goes by the mean cost of looks. One look's own cost depends on what it saw, and
-/// gaps that did too would favour some states of the program.
+/// Spaces looks by their mean cost, and not by the last one's. That depends on what the look saw, so it would
+/// bias the profile toward some states of the program.
 #[derive(Default)]
 pub(super) struct Schedule {
     looks: u64,
@@ -52,8 +52,8 @@ pub(super) fn longest_gap(period: u64) -> u64 {
     period + period / 2
 }
 
-/// A period near `period` for a timer of the kernel's, whose gaps cannot vary. The ratio is far from
-/// any simple fraction, so the timer drifts through a cycle of a round length.
+/// A period near `period` for a kernel timer, which cannot be jittered. The ratio is far from any simple
+/// fraction, so the timer does not stay in step with a program whose cycle has a round length.
 pub(super) fn off_beat(period: u64) -> u64 {
     (period as f64 * 1.038_196_6) as u64
 }

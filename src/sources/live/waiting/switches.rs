@@ -18,7 +18,7 @@ pub(crate) struct Switches {
     events: Vec<PerfEvent>,
     rings: Rings,
     reach: PerfScope,
-    /// What came too late for the drain that found it.
+    /// The switches that were later than the last drain's `now`, kept for the next.
     later: Vec<(Time, Task, Switch)>,
 }
 

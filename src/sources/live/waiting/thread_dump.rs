@@ -47,7 +47,7 @@ impl ThreadDump {
         let (running, blocked): (Vec<_>, _) = snapshots.partition(|snapshot| snapshot.is_running());
         reports.extend(blocked.into_iter().map(|it| (it.time, Report::Sample(it.into_sample(view, &[1])))));
         if !running.is_empty() {
-            // It is after one sample of each thread, so the smallest ring will do.
+            // One sample of each thread is enough, so a long period is given here to get the smallest ring.
             let seldom = Plan { period: PATIENCE.as_nanos() as u64, ..self.plan.clone() };
             let mut running_stacks = RunningStacks::open(&seldom, self.has_ebpf, view);
             let side_band = SideBand::none();

@@ -1,4 +1,4 @@
-//! Waits as eBPF traces them, cut to the time that is recorded.
+//! The sampler of waits with eBPF. It clips each wait to the time during which the run is recording.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -23,7 +23,7 @@ pub(crate) struct TracedWaits {
     opened: Time,
     closed: Option<Time>,
     end: Time,
-    /// The waits that were reported while they went on: when each began, and how far it was charged.
+    /// The unfinished waits that a sweep has reported: when each began, and up to when it was charged.
     swept: FxHashMap<Task, (Time, Time)>,
     last_sweep: Time,
     kept_up: Time,
@@ -48,7 +48,7 @@ impl TracedWaits {
         })
     }
 
-    /// What is still to be charged of a wait, which counts as one when its first part is.
+    /// The part of a wait that is not charged yet. Only its first part adds to the number of waits.
     fn amount(&self, task: Task, since: Time, until: Time, scale: f64) -> Amount {
         let charged = self.swept.get(&task).filter(|(began, _)| *began == since).map(|(_, charged)| *charged);
         let from = charged.unwrap_or(since).max(self.opened);
@@ -65,7 +65,7 @@ impl TracedWaits {
         }
     }
 
-    /// Charges the waits that go on, up to `time`. The kernel reports those that end meanwhile.
+    /// Charges the unfinished waits up to `time`. The kernel reports those that end during the sweep.
     fn sweep(&mut self, time: Time) -> io::Result<()> {
         let before = self.tracer.blocked()?;
         let snapshots = self.reader.read(&before.keys().copied().collect::<Vec<_>>());

@@ -67,7 +67,7 @@ struct BlockedRecord {
     state: u64,
 }
 
-/// The waits whose losses are counted apart.
+/// Selects the loss counter of one view: `off-cpu` or `mutex`.
 #[derive(Clone, Copy)]
 pub(crate) enum Topic {
     All,

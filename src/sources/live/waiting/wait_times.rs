@@ -16,7 +16,7 @@ pub(super) enum Place<S> {
 #[derive(Clone, Copy)]
 struct Open {
     since: Time,
-    /// None for a thread that has had no record, and may as well be running.
+    /// `None` before the thread's first context-switch record, when it may be running or blocked.
     switch: Option<Switch>,
     /// Whether an earlier part of it has been charged.
     is_counted: bool,
@@ -26,13 +26,13 @@ pub(super) struct WaitTimes<S> {
     open: Option<Open>,
     /// The latest snapshot of it while it was blocked.
     snapshot: Option<(Time, S)>,
-    /// The short waits that no snapshot fell into, and the latest snapshot of a short one.
+    /// The short waits that no snapshot saw, and the latest snapshot of a short wait.
     missed: Amount,
     last_short: Option<S>,
 }
 
 impl<S: Clone> WaitTimes<S> {
-    /// Of a thread that was already there at `since`, or else is new.
+    /// `since` is the start of the run for a thread that existed then, and `None` for a new one.
     pub(super) fn new(since: Option<Time>) -> Self {
         let open = since.map(|since| Open { since, switch: None, is_counted: false });
         Self { open, snapshot: None, missed: Amount::default(), last_short: None }
@@ -47,8 +47,8 @@ impl<S: Clone> WaitTimes<S> {
         self.snapshot = Some((time, snapshot));
     }
 
-    /// Takes a record in. A wait under `short` nanoseconds may have slipped between two snapshots,
-    /// so it is charged with the next such wait that does not.
+    /// Handles a context switch, and returns the wait that it ends, if any. A wait under `short` nanoseconds
+    /// may fall between two snapshots, so it is charged with the next short wait that has one.
     pub(super) fn switched(&mut self, time: Time, switch: Switch, short: u64) -> Option<(Place<S>, Amount)> {
         let snapshot = self.snapshot.take_if(|(when, _)| *when <= time);
         if switch != Switch::In {
@@ -73,7 +73,7 @@ impl<S: Clone> WaitTimes<S> {
         (self.last_short.clone().map_or(Place::Unknown, Place::Snapshot), std::mem::take(&mut self.missed))
     }
 
-    /// Takes out the part up to `time` of the wait that goes on.
+    /// Takes out the part up to `time` of the unfinished wait.
     pub(super) fn sweep(&mut self, time: Time) -> Option<(Place<S>, Amount)> {
         let open = self.open.as_mut()?;
         let place = match (open.switch, &self.snapshot) {

@@ -21,7 +21,7 @@ const UPKEEP_NANOSECONDS: u64 = 500_000_000;
 /// A tick can be this late when threads are many or short-lived. Charging each a whole period would then be
 /// biased, so the times of their starts and exits are used.
 const LATE_NANOSECONDS: u64 = 30_000_000;
-/// How long the end of a run waits for the births and ends that are still unread.
+/// How long the end of a run waits for unread reports of threads' starts and exits.
 const PATIENCE_NANOSECONDS: u64 = 5_000_000_000;
 
 /// How many threads, and how many of a process's tasks, one tick looks at; 0 is all.
@@ -69,7 +69,7 @@ pub(crate) struct WallSampler {
     lifetimes: Lifetimes,
     /// The time up to which threads have been charged, and that of the next tick; none after a stop.
     clock: Option<(Time, Time)>,
-    /// How far births and ends are known, and when it was stopped if they were not known that far.
+    /// The time up to which starts and exits have been read, and that of a stop which still waits for them.
     known: Time,
     stopped: Option<Time>,
     end: Time,
@@ -108,7 +108,7 @@ impl WallSampler {
         })
     }
 
-    /// Charges each thread what `lifetimes` leave of `span`, in samples that are dated `latest` at most.
+    /// Charges each thread the part of `span` in which it existed. No sample is dated after `latest`.
     fn charge(&mut self, span: Range<Time>, lifetimes: &Lifetimes, latest: Time) {
         self.threads.retain(|task| !lifetimes.deaths.contains_key(task));
         let (weight, time) = ((span.end.0 - span.start.0) as i64, now().min(latest));
@@ -132,7 +132,7 @@ impl WallSampler {
         for (threads, drawn) in [(others, (1, 1)), (chosen, drawn)] {
             let weight = |task| Reservoir::scale(lifetimes.within(task, &span), drawn);
             let snapshots = self.reader.read(&threads);
-            // One that has ended since it was listed was still there for most of the time.
+            // A thread that has exited since it was listed still existed for most of the span.
             for &task in
                 threads.iter().filter(|task| snapshots.binary_search_by_key(*task, |it| it.task).is_err())
             {
@@ -157,7 +157,7 @@ impl WallSampler {
         }
     }
 
-    /// The threads are `known` as of a time that lags when the rings are not read to their ends.
+    /// Takes one look. The list of threads is valid up to `known`, which lags while the rings have a backlog.
     fn tick(&mut self, known: Time, latest: Time) {
         let Some((charged, due)) = self.clock else { return };
         let look = LookStart::now();
