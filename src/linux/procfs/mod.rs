@@ -149,7 +149,7 @@ pub(crate) fn environment(pid: u32) -> Option<String> {
     of(pid).or_else(|| of(threads(pid).last()?.tid))
 }
 
-/// A process's inner pid, owner and start time, by which its perf map is found and checked.
+/// A process's inner pid, owner and start time, as needed to find and check its perf map.
 pub(crate) struct Identity {
     /// In its own PID namespace.
     pub inner_pid: u32,

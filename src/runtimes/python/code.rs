@@ -26,8 +26,7 @@ impl Offsets {
     }
 
     /// Before 3.12 a code object has no serial number, and a new one often reuses all the addresses of a
-    /// freed one. So the stamp also covers these words, each given as a pointer's offset and one in its
-    /// target.
+    /// freed one. So the stamp also covers these words: a pointer's offset, then an offset in its target.
     pub(crate) fn stamped_indirectly(&self) -> Option<[[u64; 2]; 3]> {
         (self.minor < 12).then_some([
             [self.code_name, self.text_hash],
