@@ -137,7 +137,7 @@ pub(crate) fn mappings(task: Task) -> io::Result<Vec<MappedFile>> {
 pub(crate) fn cgroups(pid: u32) -> Option<String> {
     // An exiting thread moves to the root cgroups of version 1, even if its process lives on.
     let of = |task: Task| {
-        let text = read_text(format!("/proc/{pid}/task/{}/cgroup", task.tid)).ok();
+        let text = read_text(format!("/proc/{}/cgroup", task.tid)).ok();
         text.filter(|_| Stat::of(task).is_some_and(|stat| !stat.is_exiting))
     };
     of(Task::leader(pid)).or_else(|| threads(pid).find_map(of))

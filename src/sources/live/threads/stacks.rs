@@ -120,13 +120,13 @@ fn copy(tid: u32, span: Range<u64>, limit: u64) -> io::Result<MemoryRange> {
 pub(crate) fn interrupted_stack_pointer(stack: &MemoryRange, sp: u64) -> Option<u64> {
     const ALIGNMENT: u64 = 16;
     /// The places, in words, of `uc_link`, the stack's base and size, and the saved stack pointer.
-    const FIELDS: [usize; 4] = [1, 2, 4, 20];
+    const FIELDS: [usize; 4] = [1, 2, 4, if cfg!(target_arch = "aarch64") { 54 } else { 20 }];
     /// The floating-point state lies between the context and the end.
     const MAX_DISTANCE: u64 = 16 << 10;
 
     let first = stack.start().0.checked_next_multiple_of(ALIGNMENT)?;
     let words = stack.bytes().get((first - stack.start().0) as usize..)?.as_chunks::<8>().0;
-    words.windows(21).zip(0..).step_by(2).find_map(|(context, index)| {
+    words.windows(FIELDS[3] + 1).zip(0..).step_by(2).find_map(|(context, index)| {
         let [link, base, size, saved] = FIELDS.map(|place| u64::from_le_bytes(context[place]));
         let to_end = base.wrapping_add(size).wrapping_sub(first.wrapping_add(8 * index));
         let is_on_it = |address: u64| address.wrapping_sub(base) < size;

@@ -15,8 +15,8 @@ use crate::sources::live::ebpf::machine::{SavedRegisters, registers};
 
 static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("threads");
 
-/// The word indices in x86-64's `pt_regs` of a system call's number and of its first argument.
-const CALL: [usize; 2] = [15, 14];
+/// The word indices in `pt_regs` of a system call's 32-bit number and of its first argument.
+const CALL: [usize; 2] = if cfg!(target_arch = "aarch64") { [35, 34] } else { [15, 14] };
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -61,7 +61,7 @@ impl ThreadTable {
                 turns: thread.switches,
                 cpu_time: thread.cpu_time,
                 registers: (thread.has_registers != 0).then(|| registers(&thread.registers)),
-                call: SystemCall::new(number as i64, argument).filter(|_| thread.has_registers != 0),
+                call: SystemCall::new((number as i32).into(), argument).filter(|_| thread.has_registers != 0),
                 main_stack_end: thread.main_stack_end,
                 tls: Some(thread.tls),
                 kernel: kernel_frames(frames),

@@ -3,7 +3,7 @@
 
 #include "kernel.h"
 
-/* `State` in `procfs/pose.rs` mirrors it. */
+/* `State` in `procfs/thread_state.rs` mirrors it. */
 enum state { RUNNING, RUNNABLE, PREEMPTED, SLEEPING, DISK, STOPPED };
 
 enum { TASK_UNINTERRUPTIBLE = 0x2, TASK_STOPPED = 0x4, TASK_TRACED = 0x8, TASK_NOLOAD = 0x400 };

@@ -2,12 +2,12 @@
  *
  * A blocked thread's stack does not change, so it is copied afterwards, and only for the waits that
  * become samples: at `sched_exit_tp`, or on older kernels at the end of the system call. There, a
- * wait outside a system call has its stack copied early, at switch-out. `waits.rs` joins the two. */
+ * wait outside a system call has its stack copied early, at switch-out. `tracer.rs` joins the two. */
 #include "pace.h"
 #include "sample.h"
 #include "states.h"
 
-/* `waits.rs` mirrors these, up to the maps. */
+/* `tracer.rs` mirrors these, up to the maps. */
 enum topic { TOPIC_WAITS, TOPIC_LOCKS, TOPIC_STACKS };
 enum waker_kind { NO_WAKER, BY_THREAD, BY_INTERRUPT };
 
