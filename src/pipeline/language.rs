@@ -17,7 +17,7 @@ pub type HidePlumbing = fn(&Location, bool) -> Option<Cow<'_, Location>>;
 #[must_use]
 pub struct Language {
     name: &'static str,
-    pub(crate) frame_type: &'static str,
+    frame_type: &'static str,
     pub(crate) hide_plumbing: HidePlumbing,
 }
 
@@ -29,6 +29,11 @@ impl Language {
     /// [`profile.frame.type`](https://opentelemetry.io/docs/specs/semconv/registry/attributes/profile/).
     pub const fn new(name: &'static str, frame_type: &'static str) -> Self {
         Self { name, frame_type, hide_plumbing: |location, _| Some(Cow::Borrowed(location)) }
+    }
+
+    /// What OpenTelemetry calls its frames.
+    pub fn frame_type(&self) -> &'static str {
+        self.frame_type
     }
 
     /// Hides the native functions by which the interpreter runs any code, unless

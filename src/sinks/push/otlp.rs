@@ -178,7 +178,7 @@ impl Tables {
         let mut record = wire::Location { lines: lines.collect(), ..Default::default() };
         let kind = match location.kind {
             FrameKind::Kernel => "kernel",
-            FrameKind::Managed(language) | FrameKind::Task(language) => language.frame_type,
+            FrameKind::Managed(language) | FrameKind::Task(language) => language.frame_type(),
             _ => "native",
         };
         record.attributes = vec![self.attribute("profile.frame.type", kind)];
