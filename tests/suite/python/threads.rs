@@ -166,16 +166,16 @@ fn wall_time_is_true_with_either_source_and_the_gil_tells_who_ran() {
 fn reservoirs_keep_the_totals_of_threads_and_tasks() {
     let _lock = TimingLock::acquire();
     let Some(python) = Python::with_ebpf("debian") else { return };
-    let samples = || python.scratch.json("stats.json")["samples"].as_u64().unwrap();
+    let count = |key: &str| python.scratch.json("stats.json")[key].as_u64().unwrap();
     let share = python.wall(&python.serve("threads 100"), "-d 1 --sample-rate 50 --max-threads-per-sample 4");
     assert_near(share("schläfer;nap"), 100.0);
-    assert!(samples() <= 4 * 52);
+    assert!(count("samples") <= 4 * count("looks"));
 
     let share = python.wall(&python.serve("crowd 3000"), "-d 1 --sample-rate 50");
     assert_near(share("[task Task-1];many;leaf"), 3000.0);
     // Numbered names would make as many stacks as there are tasks.
     assert_near(share("[task Task-N];leaf"), 2900.0);
-    assert!(samples() <= 51 * 52);
+    assert!(count("samples") <= 51 * count("looks"));
 }
 
 with_each_version!(frames_that_change_make_no_stack_that_never_was: v3_9 "3.9", v3_11 "3.11", v3_13 "3.13", v3_14 "3.14");
