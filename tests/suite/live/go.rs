@@ -20,13 +20,21 @@ fn assert_reached(stacks: &Stacks, frame: &str, path: &str) {
     stacks.under(frame).assert_mostly(&stacks.whole().under(path));
 }
 
+/// Asserts that a scenario's time is in whole stacks that pass `path`. It runs until its process has used 200 ms,
+/// and the runtime's own threads take an unknown part of those.
+#[track_caller]
+fn assert_scenario(stacks: &Stacks, scenario: &str, path: &str) {
+    assert_reached(stacks, scenario, &format!("{MAIN};{scenario};{path}"));
+    assert!(stacks.under(scenario).total() > 100_000_000, "too little under {scenario}: {stacks}");
+}
+
 fn has_whole_named_stacks(go: &str, has_c: bool, flags: &[&str]) {
     let Some(scratch) = built(go, has_c, flags) else { return };
     let of_c = if has_c { "c callback nest thread" } else { "" };
     let outputs = "--source ebpf -o run.reel -o out.jsonl";
     let stacks = scratch.record(&format!("{outputs} -- ./stacks compute trace clock grow collect {of_c}"));
     stacks.assert_mostly(&stacks.whole());
-    stacks.assert_time(&format!("{MAIN};main.compute;main.folded;main.inner;main.hot"), 200);
+    assert_scenario(&stacks, "main.compute", "main.folded;main.inner;main.hot");
     let system = "runtime.Callers;runtime.callers;runtime.systemstack;runtime.callers.func1";
     assert_reached(&stacks, "runtime.callers.func1", &format!("{MAIN};main.trace;{system}"));
     assert_reached(&stacks, "time.now", &format!("{MAIN};main.clock;time.Now;time.now"));
@@ -44,12 +52,10 @@ fn has_whole_named_stacks(go: &str, has_c: bool, flags: &[&str]) {
     if has_c {
         let call = "runtime.cgocall;runtime.asmcgocall";
         let back = format!("{call};c_calling_back;runtime.cgocallback;main.calledBack");
-        stacks.assert_time(&format!("{MAIN};main.callBack;{back};main.hot"), 200);
-        stacks.assert_time(&format!("{MAIN};main.nest;{back};main.callC;{call};c_work"), 200);
+        assert_scenario(&stacks, "main.callBack", &format!("{back};main.hot"));
+        assert_scenario(&stacks, "main.nest", &format!("{back};main.callC;{call};c_work"));
         assert_reached(&stacks, "c_work", &format!("{MAIN};main.callC;{call};c_work"));
-        assert!(
-            stacks.whole().under("c_thread;c_calling_back;main.calledBack;main.hot").total() > 150_000_000
-        );
+        assert_reached(&stacks, "c_thread;main.hot", "c_thread;c_calling_back;main.calledBack;main.hot");
     }
 
     std::fs::remove_file(scratch.path("stacks")).unwrap();
@@ -86,7 +92,7 @@ builds! {
 fn perf_events_reach_only_one_of_a_threads_stacks_and_say_so() {
     let Some(scratch) = built("go", false, &["-ldflags=-s -w"]) else { return };
     let stacks = scratch.record("--source perf -- ./stacks compute trace");
-    stacks.assert_time(&format!("{MAIN};main.compute;main.folded;main.inner;main.hot"), 200);
+    assert_scenario(&stacks, "main.compute", "main.folded;main.inner;main.hot");
     let system = stacks.under("runtime.callers.func1");
     system.assert_mostly(&system.under("[truncated];runtime.systemstack"));
 }
