@@ -10,3 +10,4 @@ pub(crate) mod pprof;
 #[cfg(feature = "push")]
 pub(crate) mod pyroscope;
 pub(crate) mod reel;
+mod views;

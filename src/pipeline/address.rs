@@ -1,33 +1,14 @@
 //! One type for each of the three address spaces that a frame passes through.
+#![expect(clippy::exhaustive_structs, reason = "each is a number with a type")]
 
-use std::fmt;
+/// An address in a running process, or in the kernel.
+#[derive(Clone, Copy, derive_more::Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RuntimeAddress(#[debug("{_0:#x}")] pub u64);
 
-macro_rules! address {
-    ($(#[$doc:meta])* $name:ident) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[allow(clippy::exhaustive_structs, reason = "a number with a type")]
-        pub struct $name(pub u64);
+/// A position in a mapped file. It is the same in every process that maps the file.
+#[derive(Clone, Copy, derive_more::Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FileOffset(#[debug("{_0:#x}")] pub u64);
 
-        impl fmt::Debug for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                write!(f, "{}({:#x})", stringify!($name), self.0)
-            }
-        }
-    };
-}
-
-address! {
-    /// An address in a running process, or in the kernel.
-    RuntimeAddress
-}
-
-address! {
-    /// A position in a mapped file. It is the same in every process that maps the file.
-    FileOffset
-}
-
-address! {
-    /// An address as an ELF file's symbols, DWARF and unwind tables state it.
-    ElfAddress
-}
+/// An address as an ELF file's symbols, DWARF and unwind tables state it.
+#[derive(Clone, Copy, derive_more::Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ElfAddress(#[debug("{_0:#x}")] pub u64);

@@ -26,10 +26,8 @@ impl Arch {
     };
 
     pub(crate) fn of_elf_machine(machine: u32) -> Self {
-        [Self::X86_64, Self::Aarch64]
-            .into_iter()
-            .find(|it| it.elf_machine() == machine)
-            .unwrap_or(Self::Other)
+        let known = [Self::X86_64, Self::Aarch64];
+        known.into_iter().find(|it| it.elf_machine() == machine).unwrap_or(Self::Other)
     }
 
     pub(crate) const fn elf_machine(self) -> u32 {

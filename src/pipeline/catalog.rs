@@ -18,7 +18,7 @@ use super::{
 pub const MAX_ORIGINS: usize = 32_768;
 
 /// Names a thread and a set of labels within a [`Catalog`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct OriginId(u32);
 
 /// The meaning of the ids in one recording's [`SymbolizedSample`](super::SymbolizedSample)s.
@@ -28,10 +28,10 @@ pub struct Catalog {
     pub(super) generated: Generated,
     has_generated_code: bool,
     /// The modules that ran managed frames.
-    interpreters: FxHashSet<ModuleId>,
+    pub(super) interpreters: FxHashSet<ModuleId>,
     given: IndexSet<Arc<Location>, FxBuildHasher>,
-    /// Those of `given` by their address, which they keep since they are held. A source mostly
-    /// repeats the very same `Arc`, whose names then need no hashing.
+    /// The index in `given` by the address of the `Arc`. A source mostly sends the same `Arc` again, and
+    /// this saves hashing its names.
     given_at: FxHashMap<usize, u32>,
     /// Those of `given` that are system calls, by name.
     calls: FxHashMap<Arc<str>, Site>,
@@ -96,13 +96,10 @@ impl Catalog {
     }
 
     pub(super) fn add_mapping(&mut self, mapping: &Mapping) {
-        let extent = Extent::of(mapping);
-        let entry = self.modules.entry(mapping.module.id);
-        self.has_generated_code |= mapping.module.is_anonymous();
-        entry
-            .or_insert_with(|| (mapping.module.clone(), Arc::new(mapping.module.binary()), extent))
-            .2
-            .widen(extent);
+        let (module, extent) = (&mapping.module, Extent::of(mapping));
+        self.has_generated_code |= module.is_anonymous();
+        let new = || (module.clone(), Arc::new(module.binary()), extent);
+        self.modules.entry(module.id).or_insert_with(new).2.widen(extent);
     }
 
     /// Gives the frames in the process's generated code the sites that its routines name.
@@ -141,10 +138,6 @@ impl Catalog {
                 ..Location::new(FrameKind::Kernel)
             }))
         })
-    }
-
-    pub(super) fn add_interpreter(&mut self, mapping: Option<&Mapping>) {
-        self.interpreters.extend(mapping.map(|mapping| mapping.module.id));
     }
 
     pub(super) fn add_given(&mut self, location: &Arc<Location>) -> Site {
@@ -225,7 +218,7 @@ impl Catalog {
         earlier
     }
 
-    /// The ids here of an origin and a stack of the `earlier` catalog.
+    /// Copies an origin and a stack from the `earlier` catalog, and returns their new ids.
     pub(super) fn carry(
         &mut self,
         earlier: &Self,
@@ -242,10 +235,8 @@ impl Catalog {
         });
         let frames: Vec<_> = frames.map(|site| Frame::new(RuntimeAddress(0), site)).collect();
         let OriginKey(task, name, labels, of_process) = &earlier.origins[origin.0 as usize];
-        (
-            self.add_origin(*task, name.as_ref(), labels, of_process.as_ref()),
-            self.add_stack(&frames, symbolizer),
-        )
+        let origin = self.add_origin(*task, name.as_ref(), labels, of_process.as_ref());
+        (origin, self.add_stack(&frames, symbolizer))
     }
 
     /// Copies all stacks into `profile` with their names; indexed by [`StackId::index`].

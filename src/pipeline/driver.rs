@@ -2,8 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-
-use rustc_hash::FxHashMap;
+use std::sync::Arc;
 
 use super::aggregation::Aggregation;
 use super::profile::ProfileBuilder;
@@ -61,6 +60,21 @@ impl Recording {
     fn view(&mut self, id: ViewId) -> Result<&mut (View, u64), PipelineError> {
         let view = self.views.get_mut(id.0 as usize);
         view.ok_or(PipelineError::Protocol("samples of a view that it had not declared"))
+    }
+
+    /// Adds this recording's sums to `profile`, with their names.
+    fn export(&self, symbolizer: &dyn Symbolizer, aggregator: &Aggregation, profile: &mut ProfileBuilder) {
+        let Self { run, catalog, tables, .. } = self;
+        profile.add_run(run, self.now.0.saturating_sub(run.time.0), &self.warnings);
+        self.views.iter().zip(tables).for_each(|((_, lost), table)| profile.add_lost(*table, *lost));
+        let stacks = catalog.export(symbolizer, profile);
+        let origin_of = |id| {
+            let mut origin = catalog.origin(id);
+            origin.labels.extend(run.labels.clone());
+            origin
+        };
+        profile.files.absorb(aggregator.files.export(origin_of, &stacks));
+        profile.add_sums(aggregator, tables, origin_of, stacks);
     }
 }
 
@@ -176,7 +190,7 @@ impl Pipeline {
     pub fn profile(&self) -> Profile {
         let mut profile = self.finished.clone();
         if let Some(recording) = &self.recording {
-            Self::export(recording, &*self.symbolizer, &self.aggregator, &mut profile);
+            recording.export(&*self.symbolizer, &self.aggregator, &mut profile);
         }
         profile.filtered(&self.filter)
     }
@@ -228,11 +242,8 @@ impl Pipeline {
                 return Err(PipelineError::Protocol("a start inside a recording"));
             }
             Event::Start(run) => {
-                self.recording = Some(Recording {
-                    run: (**run).clone(),
-                    earlier_views: self.finished.views(),
-                    ..Recording::default()
-                });
+                let (run, earlier_views) = ((**run).clone(), self.finished.views());
+                self.recording = Some(Recording { run, earlier_views, ..Recording::default() });
             }
             Event::End(_) if !self.settle() => return Ok(false),
             _ => {}
@@ -244,7 +255,7 @@ impl Pipeline {
         if let Event::Sample(sample) = &*event {
             return self.try_sample(sample, event, sink);
         }
-        // The heap is then shown as it was where the filter ends.
+        // Frees after the filter's end are ignored, so that the heap is shown as it was at that time.
         if matches!(event, Event::Freed(free) if self.filter.has_ended(free.time, recording.run.time)) {
             return Ok(true);
         }
@@ -275,10 +286,8 @@ impl Pipeline {
             }
             Event::Tick(now) => {
                 recording.processes.expire(*now);
-                recording
-                    .catalog
-                    .generated
-                    .retain(|pid| pid == Task::KERNEL.pid || recording.processes.contains(pid));
+                let is_known = |pid| pid == Task::KERNEL.pid || recording.processes.contains(pid);
+                recording.catalog.generated.retain(is_known);
             }
             Event::Looked(time) if self.filter.admits_time(*time, recording.run.time) => {
                 self.finished.add_look()
@@ -294,7 +303,7 @@ impl Pipeline {
         if let Event::End(_) = event {
             fits = self.finished.check_overlap(&recording.tables, recording.earlier_views);
             if fits.is_ok() {
-                Self::export(recording, &*self.symbolizer, &self.aggregator, &mut self.finished);
+                recording.export(&*self.symbolizer, &self.aggregator, &mut self.finished);
             }
             self.aggregator.clear();
             self.recording = None;
@@ -321,26 +330,24 @@ impl Pipeline {
             return Ok(true);
         }
         let (frames, pid) = (&mut self.frames, raw.task.unwrap_or_default().pid);
+        let (space, kernel) = (processes.space(pid), processes.space(Task::KERNEL.pid));
         frames.clear();
         frames.extend(raw.kernel.iter().zip(0..).map(|(&address, depth)| {
             let inside_call = address.0.wrapping_sub(u64::from(depth > 0));
-            Frame::new(
-                address,
-                catalog.kernel_site(RuntimeAddress(inside_call), raw.time, processes.space(Task::KERNEL.pid)),
-            )
+            Frame::new(address, catalog.kernel_site(RuntimeAddress(inside_call), raw.time, kernel))
         }));
         let mut unwound = match &raw.stack {
             Stack::Absent => Unwound::Whole,
-            Stack::Unwound(stack) => stack.append_frames(processes.space(pid), catalog, frames),
+            Stack::Unwound(stack) => stack.append_frames(space, catalog, frames),
             Stack::Named(given) => {
                 let sites = given.iter().map(|location| catalog.add_given(location));
                 frames.extend(sites.map(|site| Frame::new(RuntimeAddress(0), site)));
                 Unwound::Whole
             }
-            _ => self.unwinder.unwind_sample(raw, processes.space(pid), frames),
+            _ => self.unwinder.unwind_sample(raw, space, frames),
         };
         if let Some(managed) = raw.managed.as_ref().filter(|_| !matches!(unwound, Unwound::Waiting(_))) {
-            catalog.add_interpreter(processes.space(pid).find(managed.interpreter));
+            catalog.interpreters.extend(space.find(managed.interpreter).map(|it| it.module.id));
             let native = (raw.kernel.len(), matches!(unwound, Unwound::Truncated));
             let is_cut = managed.merge(frames, native, |location| catalog.add_given(location));
             unwound = if is_cut { Unwound::Truncated } else { unwound };
@@ -364,7 +371,7 @@ impl Pipeline {
         // A return address outside every mapping may be any word of the stack, such as part of a key.
         let callers = frames.iter_mut().skip(raw.kernel.len() + usize::from(raw.file_call.is_some()) + 1);
         callers.filter(|it| it.site == Site::Unknown).for_each(|it| it.address = RuntimeAddress(0));
-        catalog.place_generated(pid, raw.time, processes.space(pid), frames);
+        catalog.place_generated(pid, raw.time, space, frames);
 
         let process_labels = raw.task.and_then(|task| processes.labels(task.pid));
         let symbolized = SymbolizedSample {
@@ -378,56 +385,11 @@ impl Pipeline {
         self.aggregator.add_sample(raw, symbolized, catalog);
 
         let view = &views[raw.view.0 as usize].0;
-        let (thread_name, process_labels) =
-            (name.map(|name| &**name), process_labels.map(|labels| &**labels));
-        sink.sample(&UnwoundSample {
-            raw,
-            view,
-            thread_name,
-            frames,
-            process_labels,
-            catalog,
-            processes,
-            ids,
-        })?;
+        let (thread_name, process_labels) = (name.map(Arc::as_ref), process_labels.map(Arc::as_ref));
+        let sample =
+            UnwoundSample { raw, view, thread_name, frames, process_labels, catalog, processes, ids };
+        sink.sample(&sample)?;
         sink.event(event)?;
         Ok(true)
-    }
-
-    /// Adds a recording's sums to `profile`, with their names.
-    fn export(
-        recording: &Recording,
-        symbolizer: &dyn Symbolizer,
-        aggregator: &Aggregation,
-        profile: &mut ProfileBuilder,
-    ) {
-        let Recording { run, catalog, .. } = recording;
-        profile.add_run(run, recording.now.0.saturating_sub(run.time.0), &recording.warnings);
-        let stacks = catalog.export(symbolizer, profile);
-        let mut rows = vec![0; recording.tables.len()];
-        for sum in aggregator.sums() {
-            rows.get_mut(sum.view.0 as usize).into_iter().for_each(|rows| *rows += 1);
-        }
-        for (((_, lost), table), rows) in recording.views.iter().zip(&recording.tables).zip(rows) {
-            profile.add_lost(*table, *lost);
-            profile.reserve_rows(*table, rows);
-        }
-        let origin_of = |id| {
-            let mut origin = catalog.origin(id);
-            origin.labels.extend(run.labels.clone());
-            origin
-        };
-        profile.files.absorb(aggregator.files.export(origin_of, &stacks));
-        let mut origins = FxHashMap::default();
-        for sum in aggregator.sums() {
-            let origin =
-                *origins.entry(sum.origin).or_insert_with(|| profile.add_origin(origin_of(sum.origin)));
-            if let Some(table) = recording.tables.get(sum.view.0 as usize)
-                && let Some(stack) = stacks.get(sum.stack.index())
-            {
-                profile.add_row(*table, origin, *stack, sum.count, &sum.values);
-            }
-        }
-        profile.add_ids(&recording.tables, origins, stacks);
     }
 }

@@ -89,15 +89,10 @@ impl Event {
 
     /// Roughly the memory that it holds, for bounding queues.
     pub(crate) fn footprint(&self) -> usize {
-        size_of::<Self>()
-            + match self {
-                Self::Sample(sample) => {
-                    sample.stack.footprint()
-                        + sample.file_call.as_ref().map_or(0, |it| it.footprint())
-                        + sample.managed.as_ref().map_or(0, |it| size_of_val(&*it.frames))
-                }
-                _ => 0,
-            }
+        let Self::Sample(sample) = self else { return size_of::<Self>() };
+        let call = sample.file_call.as_ref().map_or(0, |it| it.footprint());
+        let managed = sample.managed.as_ref().map_or(0, |it| size_of_val(&*it.frames));
+        size_of::<Self>() + sample.stack.footprint() + call + managed
     }
 }
 
@@ -112,7 +107,7 @@ pub enum UnwindMethod {
     FramePointers,
 }
 
-/// The facts about a whole recording.
+/// What holds for a whole recording.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Run {
@@ -185,18 +180,11 @@ pub enum Change {
 }
 
 /// Samples that never reached the pipeline.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Constructor)]
 #[non_exhaustive]
 pub struct Loss {
     /// The view that they belonged to.
     pub view: ViewId,
     /// How many.
     pub samples: u64,
-}
-
-impl Loss {
-    /// `samples` of `view` were lost.
-    pub fn new(view: ViewId, samples: u64) -> Self {
-        Self { view, samples }
-    }
 }

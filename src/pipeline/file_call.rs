@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{LabelValue, Labels, ValueType, View};
 
 /// A system call on a file, or several that are alike. Their sample's values are those of [`View::io`].
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct FileCall {
     /// The call's name, such as `openat`. It becomes the innermost frame of the sample's stack.
@@ -31,24 +31,16 @@ impl FileCall {
 
     /// A call that succeeded.
     pub fn new(name: Arc<str>, path: Option<Arc<str>>) -> Self {
-        Self {
-            name,
-            path,
-            second_path: None,
-            flags: None,
-            error: None,
-            result: None,
-            has_borrowed_stack: false,
-        }
+        Self { name, path, ..Self::default() }
     }
 
-    /// Calls are alike only if their sizes and durations are of one class, of four for each power of two.
+    /// The bucket of a size or a duration. Each power of two has four, and calls are summed by bucket.
     pub(crate) fn class_of(number: u64) -> u8 {
         let shift = (number | 4).ilog2() - 2;
         (4 * shift + (number >> shift) as u32) as u8
     }
 
-    /// Whether one of its paths has `part` in it. Every call has the empty text.
+    /// Whether one of its paths contains `part`. An empty `part` also matches a call with no path.
     pub(crate) fn touches(&self, part: &str) -> bool {
         part.is_empty() || self.path.iter().chain(&self.second_path).any(|path| path.contains(part))
     }
@@ -57,7 +49,7 @@ impl FileCall {
         size_of::<Self>() + self.path.iter().chain(&self.second_path).map(|path| path.len()).sum::<usize>()
     }
 
-    /// For the formats that have no other place for it.
+    /// Its fields as labels, for the formats that have no other place for them.
     pub(crate) fn labels(&self) -> Labels {
         let texts = [
             ("path", &self.path),
@@ -72,7 +64,8 @@ impl FileCall {
     }
 }
 
-/// Keeps the file calls that have none of some names, and texts in their thread's name and a path.
+/// Keeps a file call if its name is not `unwanted`, its thread's name contains `comm`, and one of
+/// its paths contains `path`.
 #[derive(Clone, Debug)]
 pub(crate) struct CallFilter {
     pub unwanted: BTreeSet<&'static str>,

@@ -27,16 +27,16 @@ pub struct Filter {
     until: Option<Duration>,
     focus: Vec<Regex>,
     ignore: Vec<Regex>,
-    labels: Vec<(String, String)>,
+    labels: Vec<(String, LabelValue)>,
     pub(super) detail: Detail,
 }
 
-/// What a frame means for its stack. The highest of a stack's frames counts.
+/// Which of the filter's patterns a frame matches. A stack is kept if its frames' highest is `Focus`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Verdict {
-    Passed,
-    Kept,
-    Dropped,
+pub(super) enum FrameMatch {
+    Neither,
+    Focus,
+    Ignore,
 }
 
 impl Filter {
@@ -45,7 +45,7 @@ impl Filter {
         Self::default()
     }
 
-    /// Keeps this process, and any others that are named so. In pprof, it is the label `pid`.
+    /// Keeps this process, as well as those of other calls. In pprof, it is the label `pid`.
     pub fn pid(mut self, pid: u32) -> Self {
         self.pids.push(pid);
         self
@@ -55,7 +55,7 @@ impl Filter {
         self.pids.is_empty() || self.pids.contains(&pid)
     }
 
-    /// Keeps this thread, and any others that are named so.
+    /// Keeps this thread, as well as those of other calls.
     pub fn tid(mut self, tid: u32) -> Self {
         self.tids.push(tid);
         self
@@ -65,7 +65,7 @@ impl Filter {
         Self { calls: Some(calls), ..self }
     }
 
-    /// Keeps the threads of this name, and of any others that are named so. In pprof, it is the label `comm`.
+    /// Keeps the threads of this name, as well as those of other calls. In pprof, it is the label `comm`.
     pub fn thread(mut self, name: &str) -> Self {
         self.threads.push(name.into());
         self
@@ -95,7 +95,7 @@ impl Filter {
 
     /// Keeps the samples whose own label `key` is the text `value`.
     pub fn label(mut self, key: &str, value: &str) -> Self {
-        self.labels.push((key.into(), value.into()));
+        self.labels.push((key.into(), LabelValue::Text(value.into())));
         self
     }
 
@@ -115,16 +115,14 @@ impl Filter {
             Some(LabelValue::Text(name)) => thread.or(Some(name)),
             _ => thread,
         };
+        let has_label = |(key, value): &(String, LabelValue)| sample.labels.get(&**key) == Some(value);
+        let call = self.calls.as_ref().zip(sample.file_call.as_ref());
         (self.pids.is_empty()
             || sample.task.map(|task| task.pid).or_else(pid).is_some_and(|it| self.pids.contains(&it)))
             && (self.threads.is_empty() || self.threads.iter().any(|name| Some(name.as_str()) == thread()))
-            && self.labels.iter().all(|(key, value)| matches!(sample.labels.get(&**key), Some(LabelValue::Text(it)) if **it == **value))
+            && self.labels.iter().all(has_label)
             && (self.tids.is_empty() || sample.task.is_some_and(|task| self.tids.contains(&task.tid)))
-            && self
-                .calls
-                .as_ref()
-                .zip(sample.file_call.as_ref())
-                .is_none_or(|(it, call)| it.admits(call, thread()))
+            && call.is_none_or(|(filter, call)| filter.admits(call, thread()))
             && self.admits_time(sample.time, start)
     }
 
@@ -136,21 +134,17 @@ impl Filter {
         self.until.is_some_and(|until| Duration::from_nanos(time.0.saturating_sub(start.0)) >= until)
     }
 
-    pub(super) fn looks_at_frames(&self) -> bool {
-        !self.focus.is_empty() || !self.ignore.is_empty()
-    }
-
-    /// Whether a stack needs a frame in its favour to be kept.
-    pub(super) fn judge_nothing(&self) -> Verdict {
-        if self.focus.is_empty() { Verdict::Kept } else { Verdict::Passed }
-    }
-
-    pub(super) fn judge(&self, location: &Location) -> Verdict {
-        let matches = |all: &[Regex]| location.names().any(|name| all.iter().any(|it| it.is_match(&name)));
-        match (matches(&self.ignore), matches(&self.focus)) {
-            (true, _) => Verdict::Dropped,
-            (_, true) => Verdict::Kept,
-            _ => Verdict::Passed,
-        }
+    /// If it has patterns for frames: what a stack with no frames counts as, and what each location matches.
+    pub(super) fn match_frames(&self, locations: &[Location]) -> Option<(FrameMatch, Vec<FrameMatch>)> {
+        let matches = |all: &[Regex], location: &Location| {
+            location.names().any(|name| all.iter().any(|it| it.is_match(&name)))
+        };
+        let each = locations.iter().map(|location| match location {
+            _ if matches(&self.ignore, location) => FrameMatch::Ignore,
+            _ if matches(&self.focus, location) => FrameMatch::Focus,
+            _ => FrameMatch::Neither,
+        });
+        let of_empty = if self.focus.is_empty() { FrameMatch::Focus } else { FrameMatch::Neither };
+        (!self.focus.is_empty() || !self.ignore.is_empty()).then(|| (of_empty, each.collect()))
     }
 }

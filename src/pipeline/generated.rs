@@ -56,13 +56,8 @@ impl Routine {
 
     /// The function `name`, of `length` bytes at `start`. A name is cut at 4 KiB.
     pub fn new(start: RuntimeAddress, length: u64, name: &str) -> Self {
-        Self {
-            start,
-            length,
-            name: name[..name.floor_char_boundary(Self::MAX_NAME_BYTES)].into(),
-            since: None,
-            parts: Arc::default(),
-        }
+        let name = name[..name.floor_char_boundary(Self::MAX_NAME_BYTES)].into();
+        Self { start, length, name, since: None, parts: Arc::default() }
     }
 
     /// The part that holds `address`.

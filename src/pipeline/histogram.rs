@@ -94,12 +94,7 @@ impl Histogram {
         self.range.unwrap_or_default().1
     }
 
-    /// The value that this share of all, from 0 to 1, does not exceed; 0 if there is none.
-    pub fn quantile(&self, share: f64) -> u64 {
-        self.quantiles([share])[0]
-    }
-
-    /// Several [quantiles](Self::quantile), for the cost of one.
+    /// For each share from 0 to 1, the value that this share of all does not exceed; 0 if there is none.
     pub fn quantiles<const N: usize>(&self, shares: [f64; N]) -> [u64; N] {
         let Some(dense) = self.dense() else { return [0; N] };
         shares.map(|share| dense.value_at_quantile(share).clamp(self.min(), self.max()))
@@ -158,7 +153,7 @@ mod tests {
             whole.merge(&other);
             let (min, max) = (*values.iter().min().unwrap(), *values.iter().max().unwrap());
             prop_assert_eq!((whole.min(), whole.max(), whole.sum()), (min, max, 2 * values.iter().sum::<u64>()));
-            prop_assert_eq!(whole.quantile(share), oracle.value_at_quantile(share).clamp(min, max));
+            prop_assert_eq!(whole.quantiles([share])[0], oracle.value_at_quantile(share).clamp(min, max));
             prop_assert_eq!(&Histogram::from_parts(whole.buckets(), whole.sum(), min, max), &whole);
         }
     }

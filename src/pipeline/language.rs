@@ -2,22 +2,23 @@
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
-use std::fmt;
 use std::hash::{Hash, Hasher};
 
 use super::Location;
 
-/// Says what is left of a native frame once the interpreter's plumbing is hidden; `None` if nothing
-/// is. The second argument says whether the frame is in the interpreter's own binary.
-pub type HidePlumbing = fn(&Location, bool) -> Option<Cow<'_, Location>>;
+/// See [`Language::hiding`].
+type HidePlumbing = fn(&Location, bool) -> Option<Cow<'_, Location>>;
 
 /// The language of [managed frames](super::ManagedFrame). Each frame refers to it, so no stage needs a
 /// list of languages. Two languages with the same name are equal.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::Debug, derive_more::PartialEq, derive_more::Eq)]
+#[debug("{name}")]
 #[must_use]
 pub struct Language {
     name: &'static str,
+    #[eq(skip)]
     frame_type: &'static str,
+    #[eq(skip)]
     pub(crate) hide_plumbing: HidePlumbing,
 }
 
@@ -37,7 +38,8 @@ impl Language {
     }
 
     /// Hides the native functions by which the interpreter runs any code, unless
-    /// [`Detail::plumbing`](super::Detail::plumbing) is set.
+    /// [`Detail::plumbing`](super::Detail::plumbing) is set. The function returns what is left of a native
+    /// frame, if anything is. Its second argument says whether the frame is in the interpreter's own binary.
     pub const fn hiding(self, hide_plumbing: HidePlumbing) -> Self {
         Self { hide_plumbing, ..self }
     }
@@ -47,20 +49,6 @@ impl Language {
         self.name
     }
 }
-
-impl fmt::Debug for Language {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name)
-    }
-}
-
-impl PartialEq for Language {
-    fn eq(&self, other: &Self) -> bool {
-        self.name == other.name
-    }
-}
-
-impl Eq for Language {}
 
 impl PartialOrd for Language {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {

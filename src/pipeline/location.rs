@@ -127,7 +127,7 @@ impl Location {
     }
 
     /// What to call a frame that has no symbol: the same for all of its function, if that is known.
-    pub fn placeholder(&self) -> Cow<'static, str> {
+    pub(crate) fn placeholder(&self) -> Cow<'static, str> {
         let offset = self.function_start.unwrap_or(self.offset);
         match (self.kind, &self.binary) {
             (FrameKind::Truncated, _) => Self::TRUNCATED.into(),

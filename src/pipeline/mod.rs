@@ -23,7 +23,6 @@ mod module;
 mod need;
 mod processes;
 pub mod profile;
-#[cfg(feature = "live")]
 mod reservoir;
 mod sample;
 mod scheduling;
@@ -46,7 +45,7 @@ pub use filter::{Filter, PatternError};
 pub use governor::{Budget, Governor};
 pub use heap::Free;
 pub(crate) use heap::{Blocks, HeapViews, IN_USE};
-pub use language::{HidePlumbing, Language};
+pub use language::Language;
 pub(crate) use lines::{before_number, without_line};
 pub(crate) use location::FunctionLine;
 pub use location::{FrameKind, Location, Symbol};
@@ -55,8 +54,7 @@ pub use module::ModuleId;
 pub(crate) use module::Root;
 pub use need::{Answer, Need, Resolver};
 pub(crate) use processes::Processes;
-pub use profile::{Cost, Field, FileKey, Files, Profile, Quality, Rank, Selection};
-#[cfg(feature = "live")]
+pub use profile::{Cost, Field, FileKey, Profile, Quality, Rank, Selection};
 pub(crate) use reservoir::Reservoir;
 pub use sample::{
     Frame, LabelValue, Labels, MAX_DEPTH, RawSample, Site, Stack, SymbolizedSample, UnwoundSample, Values,

@@ -1,6 +1,5 @@
 //! A file of code that a process has mapped, and the way to its bytes.
 
-use std::fmt;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
@@ -83,7 +82,8 @@ pub struct ModuleId(u32);
 /// An executable, a shared library, the vdso, or anonymous executable memory.
 ///
 /// A source makes one `Module` for each distinct file, and shares it among all mappings of it.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Module({path:?}, {})", hex::encode(build_id))]
 #[non_exhaustive]
 pub struct Module {
     /// Unique to this module.
@@ -141,11 +141,5 @@ impl Module {
     /// Whether this is memory with no file, as a JIT compiler fills it.
     pub fn is_anonymous(&self) -> bool {
         &*self.path == Self::ANONYMOUS
-    }
-}
-
-impl fmt::Debug for Module {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Module({:?}, {})", self.path, hex::encode(&self.build_id))
     }
 }

@@ -26,11 +26,9 @@ pub enum Need {
 impl Need {
     /// The module that it is about.
     pub(crate) fn module(&self) -> &Arc<Module> {
-        let (Self::Tables(module)
-        | Self::Code(module, _)
-        | Self::Names(module, ..)
-        | Self::Ranges(module, _)) = self;
-        module
+        match self {
+            Self::Tables(it) | Self::Code(it, _) | Self::Names(it, ..) | Self::Ranges(it, _) => it,
+        }
     }
 
     /// The answer when there is nothing to be had.
@@ -90,19 +88,14 @@ impl Segment {
 }
 
 /// The uncompressed bytes of an ELF section; empty if the file lacks it.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, derive_more::Debug, Default, PartialEq, Eq)]
+#[debug("Section({address:?}, {} bytes)", bytes.len())]
 #[non_exhaustive]
 pub struct Section {
     /// Its address, which relative pointers in it count from.
     pub address: ElfAddress,
     /// Its bytes.
     pub bytes: Arc<[u8]>,
-}
-
-impl std::fmt::Debug for Section {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Section({:?}, {} bytes)", self.address, self.bytes.len())
-    }
 }
 
 /// The parts of an ELF file that unwinding needs.

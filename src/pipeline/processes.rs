@@ -1,8 +1,9 @@
 //! The table of processes: their threads' names and their mappings, as of the latest event.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::{AddressSpace, Change, Labels, Mapping, Task, TaskEvent, Time};
@@ -40,7 +41,7 @@ impl Process {
 pub(crate) struct Processes {
     by_pid: FxHashMap<u32, Process>,
     exits: VecDeque<(Time, Task)>,
-    nowhere: AddressSpace,
+    empty_space: AddressSpace,
 }
 
 impl Processes {
@@ -55,9 +56,7 @@ impl Processes {
                 self.by_pid.insert(pid, process);
             }
             Change::Named(name) => self.process(pid).thread(tid).name = Some(name.clone()),
-            Change::Mapped(mapping) => {
-                Arc::make_mut(&mut self.process(pid).space).insert(mapping.clone());
-            }
+            Change::Mapped(mapping) => Arc::make_mut(&mut self.process(pid).space).insert(mapping.clone()),
             Change::Labelled(labels) => self.process(pid).labels = Some(labels.clone()),
             Change::Compiled(routines) => {
                 for routine in routines.iter() {
@@ -140,13 +139,13 @@ impl Processes {
     /// The events that give the threads and mappings of this table again, as of `time`.
     pub(crate) fn describe(&self, time: Time) -> Vec<TaskEvent> {
         let mut events = Vec::new();
-        for (&pid, process) in self.by_pid.iter().collect::<BTreeMap<_, _>>() {
+        for (&pid, process) in self.by_pid.iter().sorted_by_key(|(pid, _)| **pid) {
             let mapped = process.space.iter().cloned().map(Change::Mapped);
             events.extend(mapped.map(|change| TaskEvent::new(time, Task::leader(pid), change)));
-            for (&tid, thread) in process.threads.iter().collect::<BTreeMap<_, _>>() {
+            for (&tid, thread) in process.threads.iter().sorted_by_key(|(tid, _)| **tid) {
                 let task = Task { pid, tid };
-                events
-                    .extend(thread.name.clone().map(|name| TaskEvent::new(time, task, Change::Named(name))));
+                let named = thread.name.clone().map(Change::Named);
+                events.extend(named.map(|change| TaskEvent::new(time, task, change)));
                 events.extend(thread.exited.map(|time| TaskEvent::new(time, task, Change::Exited)));
             }
         }
@@ -158,7 +157,7 @@ impl Processes {
     }
 
     pub(crate) fn space(&self, pid: u32) -> &AddressSpace {
-        self.by_pid.get(&pid).map_or(&self.nowhere, |process| &process.space)
+        self.by_pid.get(&pid).map_or(&self.empty_space, |process| &process.space)
     }
 
     pub(crate) fn labels(&self, pid: u32) -> Option<&Arc<Labels>> {

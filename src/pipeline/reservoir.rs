@@ -1,5 +1,6 @@
 //! Chooses a few of many at random, so that the cost of a look does not grow with their number.
 
+use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
 /// Each member has the same chance, so weights that are [scaled](Self::scale) have no bias. The
@@ -27,9 +28,7 @@ impl Reservoir {
                 chosen.insert(last);
             }
         }
-        let mut chosen: Vec<_> = chosen.into_iter().collect();
-        chosen.sort_unstable();
-        chosen
+        chosen.into_iter().sorted_unstable().collect()
     }
 
     /// The weight of one of the `chosen`, which also stands for the rest of the `population`.

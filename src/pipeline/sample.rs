@@ -1,7 +1,6 @@
 //! A sample in its three states: raw, unwound and symbolized.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -45,7 +44,7 @@ impl std::ops::Deref for Values {
 }
 
 /// The value of a label.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display)]
 #[non_exhaustive]
 pub enum LabelValue {
     /// Text.
@@ -54,16 +53,7 @@ pub enum LabelValue {
     Number(i64),
 }
 
-impl fmt::Display for LabelValue {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Text(text) => text.fmt(f),
-            Self::Number(number) => number.fmt(f),
-        }
-    }
-}
-
-/// Facts about a sample beside its stack, by key.
+/// The labels of a sample, by key.
 pub type Labels = BTreeMap<Arc<str>, LabelValue>;
 
 /// What a source knows of a sample's user-space stack.
@@ -101,7 +91,7 @@ impl Stack {
 }
 
 /// A sample as a source delivers it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RawSample {
     /// What it measures.
@@ -133,20 +123,7 @@ pub struct RawSample {
 impl RawSample {
     /// One observation, of no particular thread.
     pub fn new(view: ViewId, time: Time, values: &[i64], stack: Stack) -> Self {
-        Self {
-            view,
-            time,
-            task: None,
-            cpu: None,
-            count: 1,
-            values: values.into(),
-            labels: Labels::new(),
-            stack,
-            kernel: Vec::new(),
-            block: None,
-            file_call: None,
-            managed: None,
-        }
+        Self { view, time, count: 1, values: values.into(), stack, ..Self::default() }
     }
 }
 
@@ -178,8 +155,8 @@ pub struct Frame {
     pub address: RuntimeAddress,
     /// The code that it belongs to.
     pub site: Site,
-    /// Whether its caller was sought by following addresses of code and of the stack, and no other
-    /// data. If that holds of all its frames, a capture leaves a sample's other data out.
+    /// Whether unwinding it read only addresses of code and of the stack. If that holds of all its frames,
+    /// a raw capture leaves the rest of the sample's stack memory out.
     pub(crate) follows_addresses: bool,
     /// Where its part of the stack ends, which is where that of its callee begins; 0 if unknown.
     pub stack_pointer: u64,

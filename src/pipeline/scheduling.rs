@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::{Histogram, Origin};
 
 /// The most processes that are kept apart. Past it, the half that ran least joins `[other]`.
@@ -82,7 +84,7 @@ impl Scheduling {
     }
 
     /// The process `pid` that was born at `born`, which is added if it is new.
-    pub(crate) fn process(&mut self, pid: u32, born: u64) -> &mut Activity {
+    pub fn process(&mut self, pid: u32, born: u64) -> &mut Activity {
         self.processes.entry((pid, born)).or_insert_with(|| Activity { pid, born, ..Activity::default() })
     }
 
@@ -92,14 +94,8 @@ impl Scheduling {
 
     /// Adds a later span.
     pub fn add(&mut self, later: &Self) {
-        self.targets.extend(&later.targets);
-        self.targets.sort_unstable();
-        self.targets.dedup();
-        for name in &later.counters {
-            if !self.counters.contains(name) {
-                self.counters.push(name.clone());
-            }
-        }
+        self.targets = self.targets.iter().chain(&later.targets).copied().sorted().dedup().collect();
+        self.counters = self.counters.iter().chain(&later.counters).unique().cloned().collect();
         self.averaged = self.averaged.saturating_add(later.averaged);
         self.lost = self.lost.saturating_add(later.lost);
         for activity in later.processes() {
@@ -108,11 +104,11 @@ impl Scheduling {
             process.add(activity);
         }
         if self.processes.len() > MAX_PROCESSES {
-            self.join_the_least();
+            self.pool_least_busy();
         }
     }
 
-    fn join_the_least(&mut self) {
+    fn pool_least_busy(&mut self) {
         let mut all: Vec<_> = std::mem::take(&mut self.processes).into_iter().collect();
         all.sort_by_key(|(_, process)| Reverse(process.on_cpu.sum()));
         let least = all.split_off(MAX_PROCESSES / 2);

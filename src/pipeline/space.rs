@@ -81,9 +81,12 @@ impl AddressSpace {
     }
 
     /// Adds the frame layouts of `routine`, and drops those of the code that it replaces.
-    pub fn add_routine(&mut self, routine: &Routine) {
+    pub(super) fn add_routine(&mut self, routine: &Routine) {
+        if routine.length == 0 {
+            return;
+        }
         self.remove_routines(routine.start, RuntimeAddress(routine.start.0.saturating_add(routine.length)));
-        if routine.length > 0 && routine.parts.iter().any(|part| part.layout.is_some()) {
+        if routine.parts.iter().any(|part| part.layout.is_some()) {
             self.routines.insert(routine.start, routine.clone());
         }
     }
@@ -120,5 +123,21 @@ impl AddressSpace {
     /// All mappings, by rising address.
     pub fn iter(&self) -> impl Iterator<Item = &Mapping> {
         self.by_start.values()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pipeline::RoutinePart;
+
+    #[test]
+    fn an_empty_routine_replaces_no_frame_layout() {
+        let layout = Some(FrameLayout { size: 16, return_address: Some(8), frame_pointer: None });
+        let parts = [RoutinePart { layout, ..RoutinePart::default() }].into();
+        let mut space = AddressSpace::default();
+        space.add_routine(&Routine { parts, ..Routine::new(RuntimeAddress(0x100), 64, "whole") });
+        space.add_routine(&Routine::new(RuntimeAddress(0x110), 0, "empty"));
+        assert_eq!(space.frame_layout(RuntimeAddress(0x120)), layout);
     }
 }

@@ -27,19 +27,15 @@ impl StackId {
 }
 
 /// Each node is a stack: its caller's stack and one more frame. Callers have the smaller ids.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, derive_more::PartialEq)]
 pub(crate) struct StackTree {
     nodes: Vec<(StackId, u32)>,
     /// The positions of nodes by their content. Most come right after their caller, and are left out.
+    #[partial_eq(skip)]
     index: HashTable<u32>,
     /// How many nodes have been considered for the index.
+    #[partial_eq(skip)]
     indexed: usize,
-}
-
-impl PartialEq for StackTree {
-    fn eq(&self, other: &Self) -> bool {
-        self.nodes == other.nodes
-    }
 }
 
 impl StackTree {
@@ -70,7 +66,7 @@ impl StackTree {
         StackId(self.nodes.len() as u32)
     }
 
-    /// Makes room for `more` stacks. A tree that doubles its way there leaves as much memory behind.
+    /// Makes room for `more` stacks. Growing by doubling would leave as much freed memory behind.
     pub(crate) fn reserve(&mut self, more: usize) {
         self.nodes.reserve(more);
     }

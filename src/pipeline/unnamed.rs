@@ -1,7 +1,7 @@
 //! Why a frame has no name, and what would give it one.
 
-/// The reason that a frame has no name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// The reason that a frame has no name. A capture numbers them in this order, so new ones go at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::FromRepr)]
 #[non_exhaustive]
 pub enum Unnamed {
     /// The recording has neither a name nor a reason.
@@ -35,24 +35,6 @@ pub enum Unnamed {
 }
 
 impl Unnamed {
-    /// In the order of their numbers in a capture, to which new ones are added at the end.
-    pub(crate) const ALL: [Self; 14] = [
-        Self::NotRecorded,
-        Self::Unmapped,
-        Self::NoFile,
-        Self::Stripped,
-        Self::NotOnServers,
-        Self::FetchFailed,
-        Self::FailedClosed,
-        Self::Damaged,
-        Self::NoSymbol,
-        Self::Generated,
-        Self::Reused,
-        Self::KernelHidden,
-        Self::OtherKernel,
-        Self::Unreadable,
-    ];
-
     /// Whether a server may yet deliver what is lacking.
     pub(crate) fn awaits_server(self) -> bool {
         matches!(self, Self::NotOnServers | Self::FetchFailed | Self::FailedClosed)

@@ -1,5 +1,7 @@
 //! What a stream of samples measures.
 
+use itertools::Itertools;
+
 /// A view's place among the [`Event::View`](super::Event::View)s of its recording, from 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[expect(clippy::exhaustive_structs, reason = "a number with a type")]
@@ -114,17 +116,8 @@ impl View {
     /// The name of the view of time on the CPU.
     pub const ON_CPU: &'static str = "on-cpu";
 
-    /// The name of the view of time off the CPU.
-    pub const OFF_CPU: &'static str = "off-cpu";
-
     /// The name of the view of threads' time, running or not.
     pub const WALL: &'static str = "wall";
-
-    /// The name of the view of waits for locks.
-    pub const MUTEX: &'static str = "mutex";
-
-    /// The name of the view of threads at one moment.
-    pub const THREADS: &'static str = "threads";
 
     /// The name of the view of a pprof or folded file, unless it is time on the CPU.
     pub(crate) const CONVERTED: &'static str = "profile";
@@ -145,29 +138,6 @@ impl View {
     /// Nanoseconds on the CPU, sampled every `period` of them.
     pub fn on_cpu(period: u64) -> Self {
         Self { period, ..Self::new(Self::ON_CPU, ValueType::new("cpu", "nanoseconds")) }
-    }
-
-    /// Nanoseconds from switch-out to switch-in. A sample's count is its number of waits.
-    pub fn off_cpu() -> Self {
-        Self { period: 1, ..Self::new(Self::OFF_CPU, ValueType::new("offcpu", "nanoseconds")) }
-    }
-
-    /// Nanoseconds of threads' lives, sampled every `period` of them.
-    pub fn wall(period: u64) -> Self {
-        Self { period, ..Self::new(Self::WALL, ValueType::new("wall", "nanoseconds")) }
-    }
-
-    /// Waits for locks: their number, and their nanoseconds.
-    pub fn mutex() -> Self {
-        let mut view = Self::new(Self::MUTEX, ValueType::new("contentions", "count"));
-        view.values.push(ValueType::new("delay", "nanoseconds"));
-        Self { default_value: 1, period: 1, ..view }
-    }
-
-    /// The number of threads at one moment.
-    pub fn threads() -> Self {
-        let view = Self::new(Self::THREADS, ValueType::new("threads", "count"));
-        Self { period: 1, accumulation: Accumulation::Gauge, ..view }
     }
 
     /// Whether it has the values of `other`, however many decimals each has.
@@ -192,7 +162,6 @@ impl View {
     /// Its values as `name/unit`, for messages. A heap goes by its default value.
     pub(crate) fn units(&self) -> String {
         let shown = if self.is_of_heap() { &self.values[self.default_value..][..1] } else { &self.values };
-        let each = shown.iter().map(|value| format!("{}/{}", value.name, value.with_decimals(0).unit));
-        each.collect::<Vec<_>>().join(", ")
+        shown.iter().map(|value| format!("{}/{}", value.name, value.with_decimals(0).unit)).join(", ")
     }
 }

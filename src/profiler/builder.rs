@@ -34,10 +34,11 @@ pub struct Builder {
     interval: Option<Duration>,
 }
 
-impl Builder {
-    pub(super) fn new(source: Box<dyn Source>) -> Self {
-        Self {
-            source,
+impl Profiler {
+    /// Begins to set up a run that reads `source`.
+    pub fn builder(source: impl Source + 'static) -> Builder {
+        Builder {
+            source: Box::new(source),
             unwinder: Box::new(NativeUnwinder::default()),
             symbolizer: Box::new(NameTable::default()),
             aggregator: Box::new(Sums::default()),
@@ -48,7 +49,9 @@ impl Builder {
             interval: None,
         }
     }
+}
 
+impl Builder {
     /// Replaces [`NativeUnwinder`].
     pub fn unwinder(self, unwinder: impl Unwinder + 'static) -> Self {
         Self { unwinder: Box::new(unwinder), ..self }
@@ -123,7 +126,7 @@ impl Builder {
         let pipeline = threads::spawn("stackreel-pipe", STACK_BYTES, move || worker.run());
         // Else the source would be read for ever.
         let pipeline = pipeline.inspect_err(|_| shared.end())?;
-        Ok(Profiler { handle: Handle::new(shared), pipeline: Some(pipeline) })
+        Ok(Profiler { handle: Handle(shared), pipeline: Some(pipeline) })
     }
 
     /// Runs until the source ends.

@@ -1,13 +1,13 @@
 //! The controls of a running profiler.
 
 use std::num::NonZeroU32;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use super::queue::{InputQueue, SourceMessage};
+use super::queue::{Input, InputQueue};
 use super::source_thread::Request;
 use crate::pipeline::{BoxError, Control, Profile};
 
@@ -61,8 +61,8 @@ pub(super) struct Shared {
     pub failed_sinks: AtomicUsize,
     pub requests: Sender<Request>,
     pid: u32,
-    is_over: AtomicBool,
-    ended: (Mutex<()>, Condvar),
+    is_over: Mutex<bool>,
+    ended: Condvar,
 }
 
 impl Shared {
@@ -74,28 +74,23 @@ impl Shared {
             failed_sinks: AtomicUsize::new(0),
             requests,
             pid: std::process::id(),
-            is_over: AtomicBool::new(false),
-            ended: Default::default(),
+            is_over: Mutex::new(false),
+            ended: Condvar::new(),
         }
     }
 
     pub(super) fn end(&self) {
         self.inputs.close();
-        let _held = self.ended.0.lock();
-        self.is_over.store(true, Release);
-        self.ended.1.notify_all();
+        *self.is_over.lock().unwrap_or_else(PoisonError::into_inner) = true;
+        self.ended.notify_all();
     }
 }
 
 /// Controls a run from any thread. In a forked child, every call finds the run not running.
 #[derive(Clone)]
-pub struct Handle(Arc<Shared>);
+pub struct Handle(pub(super) Arc<Shared>);
 
 impl Handle {
-    pub(super) fn new(shared: Arc<Shared>) -> Self {
-        Self(shared)
-    }
-
     /// After a fork, the run's threads are gone, and any of its locks may be held for ever.
     pub(super) fn is_in_its_process(&self) -> bool {
         self.0.pid == std::process::id()
@@ -103,15 +98,15 @@ impl Handle {
 
     /// Whether the run is not over yet. A paused run is running.
     pub fn is_running(&self) -> bool {
-        self.is_in_its_process() && !self.0.is_over.load(Acquire)
+        self.is_in_its_process() && self.0.is_over.lock().is_ok_and(|is_over| !*is_over)
     }
 
     /// Waits at most `timeout` for the run to be over, and says whether it is.
     pub fn wait_timeout(&self, timeout: Duration) -> bool {
-        if self.is_running() {
-            let (lock, ended) = &self.0.ended;
-            let held = lock.lock().unwrap_or_else(PoisonError::into_inner);
-            drop(ended.wait_timeout_while(held, timeout, |()| self.is_running()));
+        if self.is_in_its_process()
+            && let Ok(is_over) = self.0.is_over.lock()
+        {
+            drop(self.0.ended.wait_timeout_while(is_over, timeout, |is_over| !*is_over));
         }
         !self.is_running()
     }
@@ -162,7 +157,7 @@ impl Handle {
         while let Err(RecvTimeoutError::Timeout) = reply.recv_timeout(TIMEOUT) {
             // A source that hangs in a read, as on a silent pipe, is left behind.
             if !self.0.inputs.has_messages() {
-                self.0.inputs.send(SourceMessage::Done(Ok(())));
+                self.0.inputs.send(Input::Done(Ok(())));
                 return;
             }
         }
@@ -176,10 +171,7 @@ impl Handle {
         }
     }
 
-    fn request<T>(
-        &self,
-        request: impl FnOnce(Sender<T>) -> Request,
-    ) -> Result<mpsc::Receiver<T>, ControlError> {
+    fn request<T>(&self, request: impl FnOnce(Sender<T>) -> Request) -> Result<Receiver<T>, ControlError> {
         if !self.is_running() {
             return Err(ControlError::NotRunning);
         }

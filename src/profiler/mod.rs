@@ -22,11 +22,11 @@ use std::thread::JoinHandle;
 pub use builder::Builder;
 pub use handle::{ControlError, Handle, Pause, Progress};
 
-use crate::pipeline::{BoxError, Profile, Source};
+use crate::pipeline::{BoxError, Profile};
 
 /// A run that did not go wholly well.
 #[derive(Debug, thiserror::Error)]
-#[error("{}", .causes.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))]
+#[error("{}", itertools::join(.causes, "; "))]
 #[non_exhaustive]
 pub struct RunError {
     /// What went wrong: with the source, or with any of the sinks.
@@ -48,11 +48,6 @@ pub struct Profiler {
 }
 
 impl Profiler {
-    /// Begins to set up a run that reads `source`.
-    pub fn builder(source: impl Source + 'static) -> Builder {
-        Builder::new(Box::new(source))
-    }
-
     /// The controls of this run, which can be cloned and sent to other threads.
     pub fn handle(&self) -> &Handle {
         &self.handle

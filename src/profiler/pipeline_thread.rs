@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::RunError;
 use super::handle::Shared;
-use super::queue::{Input, SourceMessage};
+use super::queue::Input;
 use super::resolver_threads::ResolverThreads;
 use super::sinks::Sinks;
 use super::source_thread::Request;
@@ -14,12 +14,8 @@ use crate::pipeline::{BoxError, Event, Labels, Pipeline, Profile, Sink, Stack, U
 const LACKS_TABLES: &str =
     "a capture made by frame pointers lacks the tables and names of the frames that it skipped";
 
-#[derive(Debug, thiserror::Error)]
-#[error(
-    "the capture's stacks are unwound already, and cannot be unwound in another way; record with --raw-capture \
-     for that"
-)]
-struct UnwoundAlready;
+const UNWOUND_ALREADY: &str = "the capture's stacks are unwound already, and cannot be unwound in another way; \
+                               record with --raw-capture for that";
 
 /// What the builder adds to each recording's start.
 #[derive(Default)]
@@ -72,18 +68,16 @@ impl PipelineThread {
         loop {
             match self.shared.inputs.receive(true) {
                 Input::Answer(answer, warnings) => self.pipeline.answer(answer, warnings, &mut self.sinks)?,
-                Input::Source(SourceMessage::Events(events)) => {
-                    events.into_iter().try_for_each(|it| self.handle(it))?
-                }
-                Input::Source(SourceMessage::Snapshot(reply)) => {
+                Input::Events(events) => events.into_iter().try_for_each(|it| self.handle(it))?,
+                Input::Snapshot(reply) => {
                     self.await_names()?;
                     let _ = reply.send(self.pipeline.profile());
                 }
-                Input::Source(SourceMessage::Cut) => {
+                Input::Cut => {
                     self.await_names()?;
                     self.sinks.profile(&self.pipeline.cut())?;
                 }
-                Input::Source(SourceMessage::Done(result)) => {
+                Input::Done(result) => {
                     if let Some(now) = self.pipeline.now() {
                         self.handle(Event::End(now))?;
                     }
@@ -95,7 +89,6 @@ impl PipelineThread {
     }
 
     fn handle(&mut self, mut event: Event) -> Result<(), BoxError> {
-        let mut warning = None;
         match &mut event {
             Event::Start(run) => {
                 self.replaced_unwind =
@@ -104,19 +97,18 @@ impl PipelineThread {
                 run.labels.extend(self.overrides.labels.clone());
                 run.unwind = self.overrides.unwind.unwrap_or(run.unwind);
             }
-            Event::Sample(sample) if self.replaced_unwind.is_some() => match sample.stack {
-                Stack::Unwound(_) => return Err(UnwoundAlready.into()),
-                Stack::Raw(_) => {
-                    let lacks_tables = self.replaced_unwind.take() == Some(UnwindMethod::FramePointers);
-                    warning = lacks_tables.then_some(LACKS_TABLES);
+            Event::Sample(sample) if self.replaced_unwind.is_some() => {
+                if matches!(sample.stack, Stack::Unwound(_)) {
+                    return Err(UNWOUND_ALREADY.into());
                 }
-                _ => {}
-            },
+                let recorded = self.replaced_unwind.take_if(|_| matches!(sample.stack, Stack::Raw(_)));
+                if recorded == Some(UnwindMethod::FramePointers) {
+                    self.pipeline.handle(Event::Warning(LACKS_TABLES.into()), &mut self.sinks)?;
+                }
+            }
             _ => {}
         }
-        for event in warning.map(|text| Event::Warning(text.into())).into_iter().chain([event]) {
-            self.pipeline.handle(event, &mut self.sinks)?;
-        }
+        self.pipeline.handle(event, &mut self.sinks)?;
         while self.pipeline.is_holding() {
             self.ask()?;
             if let Input::Answer(answer, warnings) = self.shared.inputs.receive(false) {

@@ -15,8 +15,10 @@ const MAX_READ_AHEAD_BYTES: usize = 4 << 20;
 /// time, and an agent has to go on pushing meanwhile.
 const MAX_NAMING_DELAY: Duration = Duration::from_secs(30);
 
-/// What the source's thread sends, in order.
-pub(super) enum SourceMessage {
+/// An answer, or one of the messages that the source's thread sends in order.
+pub(super) enum Input {
+    /// An answer, with the resolver's warnings.
+    Answer(Answer, Vec<String>),
     Events(Vec<Event>),
     /// Asks for the profile of the events before it.
     Snapshot(Sender<Profile>),
@@ -26,14 +28,9 @@ pub(super) enum SourceMessage {
     Done(Result<(), BoxError>),
 }
 
-pub(super) enum Input {
-    Source(SourceMessage),
-    Answer(Answer, Vec<String>),
-}
-
 #[derive(Default)]
 struct State {
-    messages: VecDeque<(SourceMessage, usize, Instant)>,
+    messages: VecDeque<(Input, usize, Instant)>,
     /// When the message that was last received had been sent.
     sent: Option<Instant>,
     bytes: usize,
@@ -62,9 +59,9 @@ impl InputQueue {
     }
 
     /// Waits for room and sends, or returns `false` if nothing more is wanted.
-    pub(super) fn send(&self, message: SourceMessage) -> bool {
+    pub(super) fn send(&self, message: Input) -> bool {
         let bytes = match &message {
-            SourceMessage::Events(events) => events.iter().map(Event::footprint).sum(),
+            Input::Events(events) => events.iter().map(Event::footprint).sum(),
             _ => 0,
         };
         let is_full = |state: &mut State| {
@@ -79,7 +76,7 @@ impl InputQueue {
         if state.is_closed {
             return false;
         }
-        state.is_closed = matches!(message, SourceMessage::Done(_));
+        state.is_closed = matches!(message, Input::Done(_));
         state.bytes += bytes;
         state.messages.push_back((message, bytes, Instant::now()));
         self.has_input.notify_one();
@@ -102,7 +99,7 @@ impl InputQueue {
                 state.bytes -= bytes;
                 state.sent = Some(sent);
                 self.has_room.notify_one();
-                return Input::Source(message);
+                return message;
             }
             state = self.has_input.wait(state).unwrap_or_else(PoisonError::into_inner);
         }
@@ -115,11 +112,12 @@ impl InputQueue {
     /// Waits for an answer. It gives up once a live source is blocked on the full queue, or after
     /// [`MAX_NAMING_DELAY`].
     pub(super) fn receive_in_time(&self) -> Option<Input> {
-        let has_time = |state: &mut State| state.answers.is_empty() && !(state.is_live && state.is_waiting);
+        let keeps_waiting =
+            |state: &mut State| state.answers.is_empty() && !(state.is_live && state.is_waiting);
         let state = self.lock();
         let sent = state.sent.filter(|_| state.is_live);
         let left = sent.map_or(Duration::MAX, |sent| MAX_NAMING_DELAY.saturating_sub(sent.elapsed()));
-        let waited = self.has_input.wait_timeout_while(state, left, has_time);
+        let waited = self.has_input.wait_timeout_while(state, left, keeps_waiting);
         waited.unwrap_or_else(PoisonError::into_inner).0.answers.pop_front()
     }
 

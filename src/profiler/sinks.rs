@@ -52,15 +52,14 @@ impl Sink for Sinks {
     /// The sinks write in parallel, since the user is waiting for them.
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
         let results: Vec<_> = thread::scope(|scope| {
-            let threads = self.working.iter_mut().map(|(_, sink)| {
-                thread::Builder::new()
-                    .name("stackreel-sink".into())
-                    .spawn_scoped(scope, || sink.profile(profile))
-            });
-            let threads: Vec<_> = threads.collect();
-            let join =
-                |it: thread::ScopedJoinHandle<_>| it.join().unwrap_or_else(|panic| resume_unwind(panic));
-            threads.into_iter().map(|it| it.ok().map(join)).collect()
+            let builder = || thread::Builder::new().name("stackreel-sink".into());
+            let sinks = self.working.iter_mut().map(|(_, sink)| sink);
+            let threads: Vec<_> =
+                sinks.map(|it| builder().spawn_scoped(scope, || it.profile(profile))).collect();
+            threads
+                .into_iter()
+                .map(|it| Some(it.ok()?.join().unwrap_or_else(|it| resume_unwind(it))))
+                .collect()
         });
         let mut results = results.into_iter();
         // A limit on threads must not cost a recording its outputs.

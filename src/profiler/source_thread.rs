@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use super::ControlError;
-use super::queue::{InputQueue, SourceMessage};
+use super::queue::{Input, InputQueue};
 use crate::pipeline::{BoxError, Control, Flow, Profile, Source};
 
 pub(super) enum Request {
@@ -22,7 +22,7 @@ pub(super) fn read(
     inputs: &InputQueue,
 ) {
     let result = catch_unwind(AssertUnwindSafe(|| read_all(source, interval, requests, inputs)));
-    inputs.send(SourceMessage::Done(result.unwrap_or_else(|_| Err("the source panicked".into()))));
+    inputs.send(Input::Done(result.unwrap_or_else(|_| Err("the source panicked".into()))));
 }
 
 fn read_all(
@@ -74,12 +74,10 @@ fn read_all(
         }
         let mut events = Vec::new();
         let flow = if is_left_unread { Ok(Flow::More) } else { source.read(&mut events) };
-        let messages = (!events.is_empty()).then_some(SourceMessage::Events(events));
-        let cut = (is_cut_due && matches!(flow, Ok(Flow::More))).then_some(SourceMessage::Cut);
-        let is_wanted = [messages, snapshot.map(SourceMessage::Snapshot), cut]
-            .into_iter()
-            .flatten()
-            .all(|it| inputs.send(it));
+        let messages = (!events.is_empty()).then_some(Input::Events(events));
+        let cut = (is_cut_due && matches!(flow, Ok(Flow::More))).then_some(Input::Cut);
+        let is_wanted =
+            [messages, snapshot.map(Input::Snapshot), cut].into_iter().flatten().all(|it| inputs.send(it));
         if flow? == Flow::Done || !is_wanted {
             return Ok(());
         }

@@ -142,7 +142,7 @@ impl Timeline {
     /// Applies the profile's `Detail` to the stacks, after the last sample. With `plumbing`, no frame is
     /// hidden.
     pub(super) fn show(&mut self, profile: &Profile, plumbing: bool) {
-        let Some(original) = profile.original() else { return };
+        let Some(original) = &profile.original else { return };
         let found = self.frames.iter().zip(self.among(&original.locations));
         let named = found.map(|((_, bare), found)| found.map_or(bare, |it| &original.locations[it]));
         let mut frames = IndexSet::<_, FxBuildHasher>::default();

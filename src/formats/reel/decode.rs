@@ -326,7 +326,7 @@ impl Recording {
 }
 
 fn unnamed(number: Option<u32>) -> Option<Unnamed> {
-    Unnamed::ALL.get(number? as usize).copied()
+    Unnamed::from_repr(number? as usize)
 }
 
 fn task(ids: wire::Ids) -> Task {

@@ -8,24 +8,7 @@ struct Block<T> {
     /// Its place among all allocations, from 1.
     serial: u64,
     bytes: i64,
-    about: T,
-}
-
-/// How many bytes the running processes hold, and held when that was most.
-struct Level<T> {
-    bytes: i128,
-    peak_bytes: i128,
-    /// The allocation that made the peak.
-    peak_serial: u64,
-    /// The blocks of the peak that no running process holds any more.
-    gone_since_peak: Vec<T>,
-}
-
-impl<T> Level<T> {
-    fn lower(&mut self, block: Block<T>) {
-        self.bytes -= i128::from(block.bytes);
-        self.gone_since_peak.extend((block.serial <= self.peak_serial).then_some(block.about));
-    }
+    value: T,
 }
 
 /// The process whose heap ends with `event`, and whether its blocks still count as live after that.
@@ -43,63 +26,60 @@ pub(super) fn ending(event: &Event) -> Option<(u32, bool)> {
 
 /// Keeps a `T` for each block. A block belongs to the process that allocated it. An exec frees all of
 /// them. At an exit they stay live, but no longer count toward a peak.
+#[derive(Default)]
 pub(crate) struct Blocks<T> {
     by_pid: FxHashMap<u32, FxHashMap<u64, Block<T>>>,
     of_ended_processes: Vec<T>,
     serial: u64,
-    level: Level<T>,
-}
-
-impl<T> Default for Blocks<T> {
-    fn default() -> Self {
-        let level = Level { bytes: 0, peak_bytes: 0, peak_serial: 0, gone_since_peak: Vec::new() };
-        Self { by_pid: FxHashMap::default(), of_ended_processes: Vec::new(), serial: 0, level }
-    }
+    /// How many bytes the running processes hold, and held when that was most.
+    bytes: i128,
+    peak_bytes: i128,
+    /// The allocation that made the peak.
+    peak_serial: u64,
+    /// The blocks of the peak that no running process holds any more.
+    gone_since_peak: Vec<T>,
 }
 
 impl<T: Clone> Blocks<T> {
-    /// Adds a block that stands for `bytes`. An earlier one of its number must have been freed.
-    pub(crate) fn add(&mut self, pid: u32, number: u64, bytes: i64, about: T) {
+    /// Adds a block that stands for `bytes`. If a live one has its number, that counts as freed.
+    pub(crate) fn add(&mut self, pid: u32, number: u64, bytes: i64, value: T) {
         self.serial += 1;
-        let (block, level) = (Block { serial: self.serial, bytes, about }, &mut self.level);
+        let block = Block { serial: self.serial, bytes, value };
         if let Some(earlier) = self.by_pid.entry(pid).or_default().insert(number, block) {
-            level.lower(earlier);
+            self.release(earlier);
         }
-        level.bytes += i128::from(bytes);
-        if level.bytes > level.peak_bytes {
-            (level.peak_bytes, level.peak_serial) = (level.bytes, self.serial);
-            level.gone_since_peak.clear();
+        self.bytes += i128::from(bytes);
+        if self.bytes > self.peak_bytes {
+            (self.peak_bytes, self.peak_serial) = (self.bytes, self.serial);
+            self.gone_since_peak.clear();
         }
+    }
+
+    fn release(&mut self, block: Block<T>) {
+        self.bytes -= i128::from(block.bytes);
+        self.gone_since_peak.extend((block.serial <= self.peak_serial).then_some(block.value));
     }
 
     pub(crate) fn observe(&mut self, event: &Event) {
         if let Event::Freed(free) = event
             && let Some(block) = self.by_pid.get_mut(&free.pid).and_then(|it| it.remove(&free.block))
         {
-            self.level.lower(block);
+            self.release(block);
         } else if let Some((pid, stays_live)) = ending(event) {
-            self.end(pid, stays_live);
-        }
-    }
-
-    fn end(&mut self, pid: u32, stays_live: bool) {
-        for block in self.by_pid.remove(&pid).unwrap_or_default().into_values() {
-            self.of_ended_processes.extend(stays_live.then(|| block.about.clone()));
-            self.level.lower(block);
+            for block in self.by_pid.remove(&pid).unwrap_or_default().into_values() {
+                self.of_ended_processes.extend(stays_live.then(|| block.value.clone()));
+                self.release(block);
+            }
         }
     }
 
     /// Forgets the processes that have ended, and seeks the peak from now on.
     /// `carry` sees the blocks that stay.
-    pub(crate) fn begin_interval(&mut self, carry: impl FnMut(&mut T)) {
-        self.by_pid
-            .values_mut()
-            .flat_map(FxHashMap::values_mut)
-            .map(|block| &mut block.about)
-            .for_each(carry);
+    pub(crate) fn begin_interval(&mut self, mut carry: impl FnMut(&mut T)) {
+        self.by_pid.values_mut().flat_map(FxHashMap::values_mut).for_each(|it| carry(&mut it.value));
         self.of_ended_processes.clear();
-        self.level.gone_since_peak.clear();
-        (self.level.peak_bytes, self.level.peak_serial) = (self.level.bytes, self.serial);
+        self.gone_since_peak.clear();
+        (self.peak_bytes, self.peak_serial) = (self.bytes, self.serial);
     }
 
     fn held(&self) -> impl Iterator<Item = &Block<T>> {
@@ -108,12 +88,12 @@ impl<T: Clone> Blocks<T> {
 
     /// In any order.
     pub(crate) fn live(&self) -> impl Iterator<Item = &T> {
-        self.held().map(|block| &block.about).chain(&self.of_ended_processes)
+        self.held().map(|block| &block.value).chain(&self.of_ended_processes)
     }
 
     /// In any order.
     pub(crate) fn at_peak(&self) -> impl Iterator<Item = &T> {
-        let held = self.held().filter(|block| block.serial <= self.level.peak_serial);
-        held.map(|block| &block.about).chain(&self.level.gone_since_peak)
+        let held = self.held().filter(|block| block.serial <= self.peak_serial);
+        held.map(|block| &block.value).chain(&self.gone_since_peak)
     }
 }

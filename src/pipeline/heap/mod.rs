@@ -13,7 +13,7 @@ pub(crate) use views::{HeapViews, IN_USE};
 use super::{Event, OriginId, RawSample, StackId, SymbolizedSample, Time, ViewId};
 
 /// A sampled block of the heap was freed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Constructor)]
 #[non_exhaustive]
 pub struct Free {
     /// When.
@@ -24,32 +24,23 @@ pub struct Free {
     pub block: u64,
 }
 
-impl Free {
-    /// The `block` that the process `pid` had allocated was freed at `time`.
-    pub fn new(time: Time, pid: u32, block: u64) -> Self {
-        Self { time, pid, block }
-    }
-}
-
-type Place = (OriginId, StackId);
+type RowKey = (OriginId, StackId);
 
 /// What is in use of one recording's heaps.
 #[derive(Default)]
 pub(super) struct Heap {
     pub views: HeapViews,
-    blocks: Blocks<(Place, [i64; 2])>,
+    blocks: Blocks<(RowKey, [i64; 2])>,
     levels: Levels,
 }
 
 impl Heap {
     pub(super) fn observe(&mut self, event: &Event) {
-        match event {
-            Event::View(view) => self.views.declare(view),
-            _ => {
-                self.blocks.observe(event);
-                self.levels.observe(event);
-            }
+        if let Event::View(view) = event {
+            self.views.declare(view);
         }
+        self.blocks.observe(event);
+        self.levels.observe(event);
     }
 
     /// Takes what is in use out of a sample of allocations, and leaves what can be summed.
@@ -59,21 +50,21 @@ impl Heap {
         else {
             return;
         };
-        let (place, live) = ((sample.origin, sample.stack), [live_objects, live_bytes]);
+        let (key, live) = ((sample.origin, sample.stack), [live_objects, live_bytes]);
         let pid = raw.task.unwrap_or_default().pid;
         match raw.block {
-            Some(block) => self.blocks.add(pid, block, live_bytes, (place, live)),
-            None => self.levels.add(pid, place, &live),
+            Some(block) => self.blocks.add(pid, block, live_bytes, (key, live)),
+            None => self.levels.add(pid, key, &live),
         }
         sample.values = [objects, bytes, 0, 0][..].into();
     }
 
     /// Forgets the heaps of processes that have ended, and seeks the peak from now on.
     /// `carry` gives what stays its new ids.
-    pub(super) fn begin_interval(&mut self, mut carry: impl FnMut(Place) -> Place) {
+    pub(super) fn begin_interval(&mut self, mut carry: impl FnMut(RowKey) -> RowKey) {
         let mut carried = FxHashMap::default();
-        let mut carry = |place| *carried.entry(place).or_insert_with(|| carry(place));
-        self.blocks.begin_interval(|(place, _)| *place = carry(*place));
+        let mut carry = |key| *carried.entry(key).or_insert_with(|| carry(key));
+        self.blocks.begin_interval(|(key, _)| *key = carry(*key));
         self.levels.begin_interval(carry);
     }
 
@@ -84,20 +75,19 @@ impl Heap {
         sums: impl Iterator<Item = SymbolizedSample> + 'a,
     ) -> impl Iterator<Item = SymbolizedSample> + 'a {
         let (allocs, HeapViews { heap, peak, .. }) = (self.views.sampled(), self.views);
-        let row = |view: Option<ViewId>, (origin, stack): Place, count, values: &[i64]| {
+        let row = |view: Option<ViewId>, (origin, stack): RowKey, count, values: &[i64]| {
             Some(SymbolizedSample { view: view?, origin, stack, count, values: values.into() })
         };
         let sums = sums.flat_map(move |sum| {
             let heap = heap.filter(|_| allocs == Some(sum.view));
             [row(heap, (sum.origin, sum.stack), 0, &sum.values), Some(sum)]
         });
-        let live = self.blocks.live().copied().chain(self.levels.live()).flat_map(
-            move |(place, [objects, bytes])| {
+        let live =
+            self.blocks.live().copied().chain(self.levels.live()).flat_map(move |(key, [objects, bytes])| {
                 [(allocs, 0), (heap, u64::from(objects != 0))]
-                    .map(|(view, count)| row(view, place, count, &[0, 0, objects, bytes]))
-            },
-        );
-        let at_peak = self.blocks.at_peak().map(move |(place, live)| row(peak, *place, 1, live));
+                    .map(|(view, count)| row(view, key, count, &[0, 0, objects, bytes]))
+            });
+        let at_peak = self.blocks.at_peak().map(move |(key, live)| row(peak, *key, 1, live));
         sums.chain(live).chain(at_peak).flatten()
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::pipeline::{Accumulation, ValueType, View, ViewId};
 
-/// The place of `inuse_objects` among the four values, which `inuse_space` follows.
+/// The index of `inuse_objects` among the four values, which `inuse_space` follows.
 pub(crate) const IN_USE: usize = 2;
 
 const VALUES: [(&str, &str); 4] = [
@@ -61,7 +61,7 @@ impl View {
     pub fn value_named(&self, name: &str) -> Option<usize> {
         let of_pair = ["objects", "bytes"].iter().position(|it| *it == name && self.is_of_heap());
         let own = self.values.iter().position(|value| value.name == name);
-        own.or(of_pair.map(|place| self.default_value / 2 * 2 + place))
+        own.or(of_pair.map(|index| self.default_value / 2 * 2 + index))
     }
 }
 

@@ -8,20 +8,22 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::merging::{self, MergeError};
-use super::provenance::{Provenance, Renumbering};
+use super::sample_ids::{SampleIds, renumber};
 use super::table_builder::TableBuilder;
 use super::{About, Extent, Files, Origin, Profile, Row, Table};
-use crate::pipeline::{Binary, Filter, Location, OriginId, Run, Scheduling, StackId, StackTree, View};
+use crate::pipeline::{
+    Aggregator, Binary, Filter, Location, OriginId, Run, Scheduling, StackId, StackTree, View,
+};
 
 #[derive(Clone, Default)]
 pub(in crate::pipeline) struct ProfileBuilder {
-    about: About,
-    tables: Vec<TableBuilder>,
-    binaries: BTreeMap<Arc<Binary>, Option<Extent>>,
+    pub(super) about: About,
+    pub(super) tables: Vec<TableBuilder>,
+    pub(super) binaries: BTreeMap<Arc<Binary>, Option<Extent>>,
     locations: IndexSet<Location, FxBuildHasher>,
-    origins: IndexSet<Origin, FxBuildHasher>,
-    provenance: Provenance,
-    stacks: StackTree,
+    pub(super) origins: IndexSet<Origin, FxBuildHasher>,
+    sample_ids: Vec<SampleIds>,
+    pub(super) stacks: StackTree,
     pub files: Files,
     /// The binaries that ran managed frames.
     pub interpreters: BTreeSet<Arc<Binary>>,
@@ -43,7 +45,7 @@ impl About {
 }
 
 impl ProfileBuilder {
-    pub(in crate::pipeline) fn add_run(&mut self, run: &Run, nanoseconds: u64, warnings: &[String]) {
+    pub fn add_run(&mut self, run: &Run, nanoseconds: u64, warnings: &[String]) {
         self.about.add(About {
             sources: [run.source.clone()].into(),
             subjects: Some(run.subject.clone()).filter(|name| !name.is_empty()).into_iter().collect(),
@@ -55,48 +57,39 @@ impl ProfileBuilder {
         });
     }
 
-    pub(in crate::pipeline) fn add_look(&mut self) {
+    pub fn add_look(&mut self) {
         self.about.looks += 1;
     }
 
-    pub(in crate::pipeline) fn add_scheduling(&mut self, span: &Scheduling, filter: &Filter) {
+    pub fn add_scheduling(&mut self, span: &Scheduling, filter: &Filter) {
         let sum = self.about.scheduling.get_or_insert_default();
         sum.add(span);
         sum.retain(|process| filter.admits_process(process.pid));
     }
 
     /// The number of views so far.
-    pub(in crate::pipeline) fn views(&self) -> usize {
+    pub fn views(&self) -> usize {
         self.tables.len()
     }
 
-    /// Returns the number that the view's rows go by. `earlier` views are those of other recordings,
-    /// and its own recording's have `taken` some numbers.
-    pub(in crate::pipeline) fn add_view(
-        &mut self,
-        view: &View,
-        earlier: usize,
-        taken: &[usize],
-    ) -> Result<usize, MergeError> {
+    /// Returns the index of the view's table. The first `earlier` tables are those of other recordings, and
+    /// `taken` are those that this recording's other views got.
+    pub fn add_view(&mut self, view: &View, earlier: usize, taken: &[usize]) -> Result<usize, MergeError> {
         if let Some(table) = merging::find(&self.tables, view, earlier, taken)? {
             self.tables[table].join(view);
             return Ok(table);
         }
         let mut view = view.clone();
-        // A recording can have one name twice. A converted file that fits no view is refused at its end.
+        // Tables need distinct names. If the view fits no earlier one, `check_overlap` may refuse it later.
         while self.tables.iter().any(|builder| builder.view.name == view.name) {
             view.name.push('+');
         }
-        self.tables.push(TableBuilder::new(view, 0));
+        self.tables.push(TableBuilder::new(view));
         Ok(self.tables.len() - 1)
     }
 
     /// Fails if a recording, whose views got `tables`, has nothing in common with the `earlier` views.
-    pub(in crate::pipeline) fn check_overlap(
-        &self,
-        tables: &[usize],
-        earlier: usize,
-    ) -> Result<(), MergeError> {
+    pub fn check_overlap(&self, tables: &[usize], earlier: usize) -> Result<(), MergeError> {
         match tables.iter().min() {
             Some(&table) if earlier > 0 && table >= earlier => {
                 Err(MergeError::unlike(&self.tables[0].view, &self.tables[table].view))
@@ -105,28 +98,28 @@ impl ProfileBuilder {
         }
     }
 
-    pub(in crate::pipeline) fn add_lost(&mut self, table: usize, lost: u64) {
+    pub fn add_lost(&mut self, table: usize, lost: u64) {
         self.tables[table].lost = self.tables[table].lost.saturating_add(lost);
     }
 
-    pub(in crate::pipeline) fn add_binary(&mut self, binary: Arc<Binary>, extent: Option<Extent>) {
+    pub fn add_binary(&mut self, binary: Arc<Binary>, extent: Option<Extent>) {
         let known = self.binaries.entry(binary).or_default();
         if let Some(extent) = extent {
             known.get_or_insert(extent).widen(extent);
         }
     }
 
-    pub(in crate::pipeline) fn add_location(&mut self, location: Location) -> u32 {
+    pub fn add_location(&mut self, location: Location) -> u32 {
         self.locations.insert_full(location).0 as u32
     }
 
-    pub(in crate::pipeline) fn add_locations(&mut self, all: impl Iterator<Item = Location>) -> Vec<u32> {
+    pub fn add_locations(&mut self, all: impl Iterator<Item = Location>) -> Vec<u32> {
         self.locations.reserve(all.size_hint().0);
         all.map(|location| self.add_location(location)).collect()
     }
 
     /// Adds stacks whose frames are indices of `locations`; indexed by [`StackId::index`].
-    pub(in crate::pipeline) fn add_stacks(&mut self, stacks: &StackTree, locations: &[u32]) -> Vec<StackId> {
+    pub fn add_stacks(&mut self, stacks: &StackTree, locations: &[u32]) -> Vec<StackId> {
         let all_are_new = self.stacks.len() == 1 && locations.is_sorted_by(|a, b| a < b);
         let push = if all_are_new { StackTree::push_new } else { StackTree::push };
         self.stacks.reserve(stacks.len());
@@ -135,34 +128,37 @@ impl ProfileBuilder {
         })
     }
 
-    pub(in crate::pipeline) fn add_origin(&mut self, origin: Origin) -> u32 {
-        self.origins.insert_full(origin).0 as u32
-    }
-
-    /// Notes the numbers that a recording's views, origins and stacks were given.
-    pub(in crate::pipeline) fn add_ids(
+    /// Adds the sums of one recording. `tables`, `origin_of` and `stacks` say what its ids stand for.
+    pub fn add_sums(
         &mut self,
+        aggregator: &dyn Aggregator,
         tables: &[usize],
-        origins: FxHashMap<OriginId, u32>,
+        origin_of: impl Fn(OriginId) -> Origin,
         stacks: Vec<StackId>,
     ) {
-        let origins = origins.into_iter().map(|(id, number)| (id, self.origins[number as usize].clone()));
-        self.provenance.0.push(Renumbering { tables: tables.into(), origins: origins.collect(), stacks });
+        let sums = || aggregator.sums().filter_map(|sum| Some((*tables.get(sum.view.0 as usize)?, sum)));
+        let mut counts = vec![0; self.tables.len()];
+        sums().for_each(|(table, _)| counts[table] += 1);
+        self.tables.iter_mut().zip(counts).for_each(|(table, count)| table.rows.reserve(count));
+        let mut numbers = FxHashMap::default();
+        for (table, sum) in sums() {
+            let add_origin = || self.origins.insert_full(origin_of(sum.origin)).0;
+            let origin = *numbers.entry(sum.origin).or_insert_with(add_origin) as u32;
+            if let Some(stack) = stacks.get(sum.stack.index()) {
+                self.tables[table].add_row((origin, *stack), sum.count, &sum.values);
+            }
+        }
+        let origins = numbers.into_iter().map(|(id, number)| (id, self.origins[number].clone())).collect();
+        self.sample_ids.push(SampleIds { tables: tables.into(), origins, stacks });
     }
 
-    pub(in crate::pipeline) fn reserve_rows(&mut self, table: usize, more: usize) {
-        self.tables[table].rows.reserve(more);
-    }
-
-    pub(in crate::pipeline) fn add_row(
-        &mut self,
-        table: usize,
-        origin: u32,
-        stack: StackId,
-        count: u64,
-        values: &[i64],
-    ) {
-        self.tables[table].add_row((origin, stack), count, values);
+    /// Adds the rows of a finished table. `stacks` are this builder's ids for those of its profile.
+    fn add_table(&mut self, number: usize, table: &Table, stacks: &[StackId]) {
+        self.add_lost(number, table.lost);
+        for row in &table.rows {
+            let origin = self.origins.insert_full((*row.origin).clone()).0 as u32;
+            self.tables[number].add_row((origin, stacks[row.stack.index()]), row.count, &row.values);
+        }
     }
 
     pub(super) fn add_profile(&mut self, profile: &Profile) -> Result<(), MergeError> {
@@ -179,13 +175,7 @@ impl ProfileBuilder {
             numbers.push(self.add_view(&table.view, earlier, &numbers)?);
         }
         self.check_overlap(&numbers, earlier)?;
-        for (table, number) in profile.tables.iter().zip(numbers) {
-            self.add_lost(number, table.lost);
-            for row in &table.rows {
-                let origin = self.add_origin((*row.origin).clone());
-                self.add_row(number, origin, stacks[row.stack.index()], row.count, &row.values);
-            }
-        }
+        profile.tables.iter().zip(numbers).for_each(|(table, number)| self.add_table(number, table, &stacks));
         Ok(())
     }
 
@@ -193,27 +183,24 @@ impl ProfileBuilder {
     pub(super) fn refill(mut self, profile: &Profile, stacks: StackTree, renumbered: &[StackId]) -> Self {
         (self.about, self.binaries, self.stacks) = (profile.about.clone(), profile.binaries.clone(), stacks);
         self.files = profile.files.with_stacks(renumbered);
-        self.provenance = profile.provenance.clone().renumbered(renumbered);
+        self.sample_ids = renumber(profile.sample_ids.clone(), renumbered);
         for (number, table) in profile.tables.iter().enumerate() {
-            self.tables.push(TableBuilder::new(table.view.clone(), table.lost));
-            for row in &table.rows {
-                let origin = self.add_origin((*row.origin).clone());
-                self.add_row(number, origin, renumbered[row.stack.index()], row.count, &row.values);
-            }
+            self.tables.push(TableBuilder::new(table.view.clone()));
+            self.add_table(number, table, renumbered);
         }
         self
     }
 
     /// The profile, with what `filter` keeps and shows of it.
-    pub(in crate::pipeline) fn filtered(mut self, filter: &Filter) -> Profile {
+    pub fn filtered(mut self, filter: &Filter) -> Profile {
         let interpreters = std::mem::take(&mut self.interpreters);
-        let mut profile = self.finish().with_detail(filter.detail, &interpreters);
-        profile.sift(filter);
+        let mut profile = self.finish().with_detail(filter.detail, interpreters);
+        profile.retain_matching(filter);
         profile
     }
 
     /// Keeps what rows refer to, and numbers it by content.
-    pub(in crate::pipeline) fn finish(self) -> Profile {
+    pub fn finish(self) -> Profile {
         let mut stack_is_used = vec![false; self.stacks.len()];
         let mut location_is_used = vec![false; self.locations.len()];
         for ((_, stack), ..) in self.tables.iter().flat_map(|builder| &builder.rows) {
@@ -270,9 +257,9 @@ impl ProfileBuilder {
             binaries,
             locations,
             stacks,
-            verdicts: None,
+            matches: None,
             original: None,
-            provenance: self.provenance.renumbered(&renumbered),
+            sample_ids: renumber(self.sample_ids, &renumbered),
         }
     }
 }
@@ -283,8 +270,6 @@ fn sorted<T: Ord>(items: IndexSet<T, FxBuildHasher>, keep: impl Fn(usize) -> boo
     let mut kept = Vec::with_capacity(items.len());
     kept.extend(items.into_iter().enumerate().filter(|(index, _)| keep(*index)));
     kept.sort_unstable_by(|a, b| a.1.cmp(&b.1));
-    for (new, (old, _)) in kept.iter().enumerate() {
-        rank[*old] = new as u32;
-    }
+    kept.iter().zip(0..).for_each(|((old, _), new)| rank[*old] = new);
     (kept.into_iter().map(|(_, item)| item).collect(), rank)
 }

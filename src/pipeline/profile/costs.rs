@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
-use super::{Definition, Function, Functions, Profile, Quality, SelectError, Selection};
+use super::{Definition, Functions, Profile, Quality, SelectError, Selection};
 use crate::pipeline::{Location, StackId, ValueType};
 
 /// One function's part of a profile.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Cost<'a> {
     /// Its name, as [`Location::function_names`] gives it.
@@ -82,19 +82,10 @@ impl Profile {
         }
         let (stackless, whole) = (values[StackId::EMPTY.index()], values.iter().sum());
         let sums = self.stacks.sums_by_key(values, all.len(), |location| &by_location[location as usize]);
-        let no_stack = Function { name: Location::NO_STACK.into(), ..Function::default() };
+        let no_stack = Cost { name: Location::NO_STACK.into(), ..Cost::default() };
         let all = all.into_iter().zip(sums).chain([(no_stack, (stackless, stackless))]);
-        let mut functions: Vec<_> = all
-            .filter(|(_, sums)| *sums != (0, 0))
-            .map(|(Function { name, binary, source, definition }, (own, total))| Cost {
-                name,
-                binary,
-                source,
-                definition,
-                own,
-                total,
-            })
-            .collect();
+        let all = all.filter(|(_, sums)| *sums != (0, 0));
+        let mut functions: Vec<_> = all.map(|(cost, (own, total))| Cost { own, total, ..cost }).collect();
         let size = |it: &Cost<'_>| Reverse((it.own.abs(), it.total.abs()));
         functions.sort_unstable_by(|a, b| {
             (size(a), &a.name, a.binary, &a.source).cmp(&(size(b), &b.name, b.binary, &b.source))

@@ -57,47 +57,37 @@ impl Original {
                 Some(Cow::Borrowed(_)) => None,
                 left => Some(left.map(Cow::into_owned)),
             });
-            let lean = changed.map(|left| left.map(|it| number(index, it)));
+            let reduced = changed.map(|left| left.map(|it| number(index, it)));
             let whole = number(index, location);
-            (is_managed, whole, lean.unwrap_or(Some(whole)))
+            (is_managed, whole, reduced.unwrap_or(Some(whole)))
         });
         let forms: Vec<_> = forms.collect();
 
-        // Until a stack has a managed frame, it is not known which of its two forms will be wanted.
+        // Plumbing is hidden only in stacks with a managed frame, so both forms are built until one comes.
         let mut tree = StackTree::default();
-        let both = stacks.derive((Some(StackId::EMPTY), StackId::EMPTY), |&(whole, lean), index| {
-            let (is_managed, whole_frame, lean_frame) = forms[index as usize];
+        let both = stacks.derive((Some(StackId::EMPTY), StackId::EMPTY), |&(whole, reduced), index| {
+            let (is_managed, whole_frame, reduced_frame) = forms[index as usize];
             (
                 whole.filter(|_| !is_managed).map(|caller| tree.push(caller, whole_frame)),
-                lean_frame.map_or(lean, |frame| tree.push(lean, frame)),
+                reduced_frame.map_or(reduced, |frame| tree.push(reduced, frame)),
             )
         });
-        (tree, both.into_iter().map(|(whole, lean)| whole.unwrap_or(lean)).collect())
+        (tree, both.into_iter().map(|(whole, reduced)| whole.unwrap_or(reduced)).collect())
     }
 }
 
 impl Profile {
     /// Applies `detail`. `interpreters` are the binaries that ran its managed frames.
-    pub(in crate::pipeline) fn with_detail(
-        self,
-        detail: Detail,
-        interpreters: &BTreeSet<Arc<Binary>>,
-    ) -> Self {
+    pub(super) fn with_detail(self, detail: Detail, interpreters: BTreeSet<Arc<Binary>>) -> Self {
         if !detail.by_function && (detail.plumbing || interpreters.is_empty()) {
             return self;
         }
-        let mut original = Original { locations: Vec::new(), detail, interpreters: interpreters.clone() };
+        let mut original = Original { locations: Vec::new(), detail, interpreters };
         let mut builder = ProfileBuilder::default();
-        let (tree, renumbered) =
-            original.reshape((&self.stacks, self.locations.iter()), detail.plumbing, |_, it| {
-                builder.add_location(it)
-            });
+        let stacks = (&self.stacks, self.locations.iter());
+        let (tree, renumbered) = original.reshape(stacks, detail.plumbing, |_, it| builder.add_location(it));
         let shown = builder.refill(&self, tree, &renumbered).finish();
         original.locations = self.locations;
         Self { original: Some(original), ..shown }
-    }
-
-    pub(crate) fn original(&self) -> Option<&Original> {
-        self.original.as_ref()
     }
 }

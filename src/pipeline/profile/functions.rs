@@ -1,26 +1,16 @@
 //! A profile's functions, as its tables list them.
 
-use std::borrow::Cow;
-
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
-use super::Profile;
 use super::namesakes::{Build, Definition, Sources};
+use super::{Cost, Profile};
 use crate::pipeline::Location;
 
-/// Its fields are those of a [`Cost`](super::Cost).
-#[derive(Default)]
-pub(crate) struct Function<'a> {
-    pub name: Cow<'a, str>,
-    pub binary: &'a str,
-    pub source: String,
-    pub definition: Definition,
-}
-
 pub(crate) struct Functions<'a> {
-    pub all: Vec<Function<'a>>,
+    /// Their sums are still 0.
+    pub all: Vec<Cost<'a>>,
     /// For each of the profile's locations, the indices of its functions, innermost first.
     pub by_location: Vec<SmallVec<[u32; 4]>>,
 }
@@ -61,7 +51,8 @@ impl Profile {
                 alike.iter().for_each(|(_, number)| function_of[*number as usize] = all.len() as u32);
                 let definition = alike.iter().map(|(_, number)| &definitions[*number as usize].2).max();
                 let definition = definition.cloned().unwrap_or_default();
-                all.push(Function { name: name.clone(), binary, source: alike[0].0.clone(), definition });
+                let (name, source) = (name.clone(), alike[0].0.clone());
+                all.push(Cost { name, binary, source, definition, ..Cost::default() });
             }
         }
         by_location.iter_mut().flatten().for_each(|number| *number = function_of[*number as usize]);

@@ -19,11 +19,8 @@ impl MergeError {
     pub(super) fn unlike(first: &View, second: &View) -> Self {
         let describe =
             |view: &View| if first.units() == second.units() { view.name.clone() } else { view.units() };
-        Self {
-            first: describe(first),
-            second: describe(second),
-            cause: "they measure different things".into(),
-        }
+        let cause = "they measure different things".into();
+        Self { first: describe(first), second: describe(second), cause }
     }
 
     /// A converted file with the values of `view` fits both of the views that have these names.

@@ -7,8 +7,8 @@ mod files;
 mod functions;
 mod merging;
 mod namesakes;
-mod provenance;
 mod quality;
+mod sample_ids;
 mod selection;
 mod table_builder;
 mod unnamed;
@@ -22,7 +22,7 @@ pub use costs::{Cost, Costs};
 pub use detail::Detail;
 pub(super) use files::FileSums;
 pub use files::{Field, FileKey, FileSummary, Files, MAX_PATHS, Rank};
-pub(crate) use functions::{Function, Functions};
+pub(crate) use functions::Functions;
 pub use merging::MergeError;
 pub use namesakes::Definition;
 pub(crate) use namesakes::{Build, Sources};
@@ -32,7 +32,7 @@ pub use selection::{SelectError, Selection};
 pub use unnamed::UnnamedCode;
 
 pub use super::catalog::MAX_ORIGINS;
-use super::filter::Verdict;
+use super::filter::FrameMatch;
 pub use super::histogram::Histogram;
 pub use super::location::Binary;
 pub use super::scheduling::{Activity, Scheduling};
@@ -135,7 +135,7 @@ struct About {
 ///
 /// Everything in it is ordered by content, so profiles of the same samples are equal, however
 /// they were made.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, derive_more::PartialEq)]
 pub struct Profile {
     about: About,
     tables: Vec<Table>,
@@ -143,10 +143,12 @@ pub struct Profile {
     locations: Vec<Location>,
     stacks: StackTree,
     files: Files,
-    /// If a filter looked at frames: what it made of a stack with none, and of each location.
-    verdicts: Option<(Verdict, Vec<Verdict>)>,
-    original: Option<detail::Original>,
-    provenance: provenance::Provenance,
+    /// What [`Filter::match_frames`] gave for `locations`.
+    matches: Option<(FrameMatch, Vec<FrameMatch>)>,
+    pub(crate) original: Option<detail::Original>,
+    /// One for each recording. They depend on the order of its samples, so they are not compared.
+    #[partial_eq(skip)]
+    sample_ids: Vec<sample_ids::SampleIds>,
 }
 
 impl Profile {
@@ -233,24 +235,19 @@ impl Profile {
     }
 
     /// Drops the rows whose stacks `filter` does not keep.
-    pub(super) fn sift(&mut self, filter: &Filter) {
-        if filter.looks_at_frames() {
-            let verdicts: Vec<_> = self.locations.iter().map(|location| filter.judge(location)).collect();
-            let of_stack =
-                self.stacks.derive(filter.judge_nothing(), |caller, it| verdicts[it as usize].max(*caller));
-            self.verdicts = Some((filter.judge_nothing(), verdicts));
-            self.files.retain(|stack| of_stack[stack.index()] == Verdict::Kept);
-            for table in &mut self.tables {
-                table.rows.retain(|row| of_stack[row.stack.index()] == Verdict::Kept);
-            }
-        }
+    pub(super) fn retain_matching(&mut self, filter: &Filter) {
+        self.matches = filter.match_frames(&self.locations);
+        let Some((of_empty, of_location)) = &self.matches else { return };
+        let of_stack = self.stacks.derive(*of_empty, |caller, it| of_location[it as usize].max(*caller));
+        let is_kept = |stack: StackId| of_stack[stack.index()] == FrameMatch::Focus;
+        self.files.retain(is_kept);
+        self.tables.iter_mut().for_each(|table| table.rows.retain(|row| is_kept(row.stack)));
     }
 
     /// Whether the filter, if there was one, keeps a stack of these [`Self::locations`].
     pub(crate) fn keeps(&self, locations: impl Iterator<Item = usize>) -> bool {
-        self.verdicts
-            .as_ref()
-            .is_none_or(|(empty, of)| locations.map(|it| of[it]).fold(*empty, Ord::max) == Verdict::Kept)
+        let Some((of_empty, of_location)) = &self.matches else { return true };
+        locations.map(|it| of_location[it]).fold(*of_empty, Ord::max) == FrameMatch::Focus
     }
 
     /// The sum of this profile and `other`, view by view. They must have a view in common.

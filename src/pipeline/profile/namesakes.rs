@@ -69,7 +69,7 @@ pub(crate) struct Sources {
 }
 
 /// The parts of a file's path, and a line.
-type Place<'a> = (Vec<&'a str>, u32);
+type Position<'a> = (Vec<&'a str>, u32);
 
 impl Sources {
     /// The texts for a table: all empty, unless they are needed.
@@ -82,13 +82,13 @@ impl Sources {
     pub(crate) fn new(all: &[(Build<'_>, &Definition)], by_line: bool) -> Self {
         let mut builds = FxHashMap::<_, Vec<_>>::default();
         all.iter().enumerate().for_each(|(index, (build, _))| builds.entry(build).or_default().push(index));
-        let (mut places, mut are_needed) = (vec![Place::default(); all.len()], false);
+        let (mut positions, mut are_needed) = (vec![Position::default(); all.len()], false);
         // The ends of paths that tell files of one name apart, and the files that have several functions.
-        let (mut ends, mut crowded) = (FxHashSet::default(), Vec::new());
+        let (mut ends, mut shared_files) = (FxHashSet::default(), Vec::new());
         for indices in builds.values() {
-            let mut own = places_in_one_build(indices.iter().map(|index| all[*index].1).collect());
+            let mut own = positions_in_one_build(indices.iter().map(|index| all[*index].1).collect());
             own.iter_mut().filter(|_| !by_line).for_each(|(_, line)| *line = 0);
-            indices.iter().zip(&own).for_each(|(index, place)| places[*index].clone_from(place));
+            indices.iter().zip(&own).for_each(|(index, position)| positions[*index].clone_from(position));
             own.sort_unstable_by(|a, b| (a.0.last(), a).cmp(&(b.0.last(), b)));
             own.dedup();
             are_needed |= own.len() > 1;
@@ -99,50 +99,51 @@ impl Sources {
                     alike.iter().map(|(path, _)| path[common..].to_vec()).filter(|end| !end.is_empty()),
                 );
             }
-            crowded
+            shared_files
                 .extend(own.chunk_by(|a, b| a.0 == b.0).filter(|it| it.len() > 1).map(|it| it[0].0.clone()));
         }
         let shown = |path: &[&str]| {
             let end = (0..path.len()).find(|start| ends.contains(&path[*start..]));
             path[end.unwrap_or(path.len().saturating_sub(1))..].join("/")
         };
-        let crowded: FxHashSet<_> = crowded.iter().map(|path| shown(path)).collect();
-        let texts = places.iter().map(|(path, line)| match shown(path) {
-            file if *line != 0 && crowded.contains(&file) => format!("{file}:{line}"),
+        let shared_files: FxHashSet<_> = shared_files.iter().map(|path| shown(path)).collect();
+        let texts = positions.iter().map(|(path, line)| match shown(path) {
+            file if *line != 0 && shared_files.contains(&file) => format!("{file}:{line}"),
             file => file,
         });
         Self { texts: texts.collect(), are_needed }
     }
 }
 
-/// Gives the same place to the definitions that are of one function.
-fn places_in_one_build(all: Vec<&Definition>) -> Vec<Place<'_>> {
-    let mut places: Vec<_> = all
+/// Gives the same position to the definitions that are of one function.
+fn positions_in_one_build(all: Vec<&Definition>) -> Vec<Position<'_>> {
+    let mut positions: Vec<_> = all
         .iter()
-        .map(|it| it.file.as_deref().map_or_else(Place::default, |file| (parts(file), it.line)))
+        .map(|it| it.file.as_deref().map_or_else(Position::default, |file| (parts(file), it.line)))
         .collect();
 
     // A header, or a file of Rust's library, has another path in code that was compiled elsewhere.
     let mut first_paths = FxHashMap::default();
-    for (path, line) in places.iter_mut().filter(|(_, line)| *line != 0) {
+    for (path, line) in positions.iter_mut().filter(|(_, line)| *line != 0) {
         if let Some(name) = path.last().filter(|name| !UNIT_ENDINGS.iter().any(|it| name.ends_with(it))) {
             *path = first_paths.entry((*name, *line)).or_insert_with(|| path.clone()).clone();
         }
     }
 
-    // A definition of which less is known is of the one function that fits, if there is just one.
+    // A definition with no line gets that of the function in its file, if the file has just one.
     let mut only_lines = FxHashMap::default();
-    for (path, line) in places.iter().filter(|(_, line)| *line != 0) {
+    for (path, line) in positions.iter().filter(|(_, line)| *line != 0) {
         only_lines.entry(path.clone()).and_modify(|only| *only *= u32::from(only == line)).or_insert(*line);
     }
-    for (path, line) in places.iter_mut().filter(|(_, line)| *line == 0) {
+    for (path, line) in positions.iter_mut().filter(|(_, line)| *line == 0) {
         *line = only_lines.get(path).copied().unwrap_or(0);
     }
-    // But a symbol table has files for static functions only, so there a function with none is another.
-    let mut known = places.iter().filter(|(path, _)| !path.is_empty());
+    // Likewise one with no file joins the only one that has a file. That needs debug information: a symbol
+    // table gives files only to static functions, so there the one without is another, global function.
+    let mut known = positions.iter().filter(|(path, _)| !path.is_empty());
     match known.next().filter(|first| all.iter().any(|it| it.has_source) && known.all(|it| it == *first)) {
         Some(only) => vec![only.clone(); all.len()],
-        None => places,
+        None => positions,
     }
 }
 

@@ -40,7 +40,7 @@ impl Quality {
     }
 
     /// The share of frames that have a name.
-    pub fn named_share(&self) -> Option<f64> {
+    pub(crate) fn named_share(&self) -> Option<f64> {
         share(self.named_frames, self.frames)
     }
 }
@@ -87,7 +87,7 @@ fn lowered_rate(Table { view, rows, .. }: &Table) -> Option<(u64, u64)> {
 }
 
 #[derive(Clone, Copy, Default)]
-struct StackFacts {
+struct FrameCounts {
     frames: u32,
     named: u32,
     truncated: bool,
@@ -103,10 +103,10 @@ impl Profile {
     }
 
     pub(crate) fn quality_of<'a>(&self, tables: impl IntoIterator<Item = &'a Table>) -> Quality {
-        let facts = self.stacks.derive(StackFacts::default(), |caller, index| {
+        let counts = self.stacks.derive(FrameCounts::default(), |caller, index| {
             let location = &self.locations[index as usize];
             let is_mark = location.kind == FrameKind::Truncated;
-            StackFacts {
+            FrameCounts {
                 frames: caller.frames + u32::from(!is_mark),
                 named: caller.named + u32::from(!location.symbols.is_empty()),
                 truncated: caller.truncated || is_mark,
@@ -121,7 +121,7 @@ impl Profile {
             quality.lowered_rate = quality.lowered_rate.or_else(|| lowered_rate(table));
             quality.lost = quality.lost.saturating_add(table.lost);
             for row in &table.rows {
-                let stack = facts[row.stack.index()];
+                let stack = counts[row.stack.index()];
                 for (sum, each) in [
                     (&mut quality.samples, 1),
                     (&mut quality.truncated, u32::from(stack.truncated)),

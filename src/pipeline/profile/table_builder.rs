@@ -8,7 +8,7 @@ pub(super) struct TableBuilder {
     pub lost: u64,
     /// By origin and stack, of which a pair can come several times.
     pub rows: Vec<((u32, StackId), u64, Values)>,
-    /// Whether it began as a converted file's, and has its name from the view that joined it last.
+    /// Whether it began as the nameless view of a pprof or folded file, and was named by the last merge.
     pub has_borrowed_name: bool,
     /// How many rows there were after the last [`Self::add_up`].
     distinct: usize,
@@ -19,8 +19,8 @@ pub(super) struct TableBuilder {
 }
 
 impl TableBuilder {
-    pub(super) fn new(view: View, lost: u64) -> Self {
-        let (rows, has_borrowed_name, distinct, incoming, sizes) = Default::default();
+    pub(super) fn new(view: View) -> Self {
+        let (lost, rows, has_borrowed_name, distinct, incoming, sizes) = Default::default();
         Self { view, lost, rows, has_borrowed_name, distinct, incoming, sizes }
     }
 

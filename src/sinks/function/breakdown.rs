@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::pipeline::{Column, Cost, Function, Functions, Location, Profile};
+use crate::pipeline::{Column, Cost, Functions, Location, Profile};
 
 /// `name` without its parameters or the file of a managed frame, its template arguments, and the kernel's
 /// mark.
@@ -70,7 +70,7 @@ impl<'a> Breakdown<'a> {
         column: &Column<'_>,
         function: &Cost<'_>,
     ) -> Self {
-        let is_wanted = |it: &Function<'_>| {
+        let is_wanted = |it: &Cost<'_>| {
             (&it.name, it.binary, &it.source) == (&function.name, function.binary, &function.source)
         };
         let subject = functions.all.iter().position(is_wanted);
@@ -114,7 +114,7 @@ impl<'a> Breakdown<'a> {
                 .or_insert(Some(it.binary));
         }
         // A neighbour's binary is shown only if another has its name too.
-        let shown = |it: &Function<'_>| {
+        let shown = |it: &Cost<'_>| {
             let binary = if binaries[&it.name].is_some() { "" } else { it.binary };
             format!("{}{}", it.name, Cost::place_of(&it.source, binary))
         };

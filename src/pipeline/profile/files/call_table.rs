@@ -19,6 +19,8 @@ const MAX_ENTRIES: usize = 4 * MAX_PATHS;
 
 pub(super) const NO_PATH: u32 = u32::MAX;
 
+type Paths<'a> = [Option<&'a Arc<str>>; 2];
+
 /// What many files have in common.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Operation {
@@ -51,63 +53,45 @@ impl Entry {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, derive_more::PartialEq)]
 pub(super) struct CallTable {
     pub paths: IndexSet<Arc<str>, FxBuildHasher>,
     pub operations: IndexSet<Operation, FxBuildHasher>,
     pub entries: Vec<Entry>,
-    /// The positions of entries by their keys. It lacks those that were sorted, which nothing joins.
+    /// The positions of entries by their keys. It is emptied by `sort`, so later calls get entries of their own.
+    #[partial_eq(skip)]
     index: HashTable<u32>,
+    #[partial_eq(skip)]
     path_bytes: usize,
     /// How many calls count under another path than their own.
     pub pooled: u64,
 }
 
-impl PartialEq for CallTable {
-    fn eq(&self, other: &Self) -> bool {
-        (self.paths.as_slice(), self.operations.as_slice(), &self.entries, self.pooled)
-            == (other.paths.as_slice(), other.operations.as_slice(), &other.entries, other.pooled)
-    }
-}
-
 impl CallTable {
-    pub(super) fn add(
-        &mut self,
-        context: u32,
-        operation: Operation,
-        paths: [Option<&Arc<str>>; 2],
-        values: [i64; 4],
-    ) {
+    pub(super) fn add(&mut self, context: u32, operation: Operation, paths: Paths<'_>, values: [i64; 4]) {
         let operation = self.operations.insert_full(operation).0 as u32;
-        if self.add_if(context, operation, paths, values, self.has_room(8)) {
+        let key = Key { paths: [NO_PATH; 2], operation, context };
+        if self.try_add(key, paths, values, self.has_room(8)) {
             return;
         }
         self.pooled = self.pooled.saturating_add(values[0].unsigned_abs());
         let in_folder =
             |path: &Arc<str>| format!("{}{}", &path[..path.rfind('/').map_or(0, |it| it + 1)], Origin::OTHER);
         let folders = paths.map(|path| path.map(|it| in_folder(it).into()));
-        if !self.add_if(context, operation, folders.each_ref().map(Option::as_ref), values, self.has_room(9))
-        {
-            self.add_if(context, operation, [Some(&Origin::OTHER.into()), None], values, true);
+        if !self.try_add(key, folders.each_ref().map(Option::as_ref), values, self.has_room(9)) {
+            self.try_add(key, [Some(&Origin::OTHER.into()), None], values, true);
         }
     }
 
     fn has_room(&self, eighths: usize) -> bool {
-        let used = [(self.paths.len(), MAX_PATHS), (self.path_bytes, MAX_PATH_BYTES)];
-        used.into_iter()
-            .chain([(self.entries.len(), MAX_ENTRIES)])
-            .all(|(used, most)| used < most / 8 * eighths)
+        let fits = |used: usize, most: usize| used < most / 8 * eighths;
+        fits(self.paths.len(), MAX_PATHS)
+            && fits(self.path_bytes, MAX_PATH_BYTES)
+            && fits(self.entries.len(), MAX_ENTRIES)
     }
 
-    /// Returns `false` if it would need room that there is not.
-    fn add_if(
-        &mut self,
-        context: u32,
-        operation: u32,
-        paths: [Option<&Arc<str>>; 2],
-        values: [i64; 4],
-        has_room: bool,
-    ) -> bool {
+    /// Adds `values` under `key` with these `paths`. Returns `false` if that needs room and there is none.
+    fn try_add(&mut self, key: Key, paths: Paths<'_>, values: [i64; 4], has_room: bool) -> bool {
         let mut number = |path: &Arc<str>| {
             let known = self.paths.get_index_of(path).or_else(|| {
                 self.path_bytes += if has_room { path.len() } else { return None };
@@ -118,11 +102,11 @@ impl CallTable {
         let [Some(first), Some(second)] = paths.map(|path| path.map_or(Some(NO_PATH), &mut number)) else {
             return false;
         };
-        let key = Key { paths: [first, second], operation, context };
+        let key = Key { paths: [first, second], ..key };
         let (hash, entries) = (FxBuildHasher.hash_one(key), &mut self.entries);
         match self.index.find(hash, |position| entries[*position as usize].key == key) {
             Some(position) => entries[*position as usize].add(values),
-            // A file that has a name here keeps it for as long as can be.
+            // A path that is already known may use the spare eighth, so that it keeps its name.
             None if !has_room && entries.len() >= MAX_ENTRIES / 8 * 9 => return false,
             None => {
                 entries.push(Entry { key, values });

@@ -38,7 +38,7 @@ pub(in crate::pipeline) struct FileSums {
 }
 
 impl FileSums {
-    pub(in crate::pipeline) fn add(&mut self, call: &FileCall, sample: &SymbolizedSample) {
+    pub fn add(&mut self, call: &FileCall, sample: &SymbolizedSample) {
         let values: [i64; 4] = std::array::from_fn(|index| sample.values.get(index).copied().unwrap_or(0));
         let operation = Operation {
             call: call.name.clone(),
@@ -57,11 +57,7 @@ impl FileSums {
     }
 
     /// `stacks` are the profile's for each of the recording's.
-    pub(in crate::pipeline) fn export(
-        &self,
-        origin: impl Fn(OriginId) -> Origin,
-        stacks: &[StackId],
-    ) -> Files {
+    pub fn export(&self, origin: impl Fn(OriginId) -> Origin, stacks: &[StackId]) -> Files {
         let mut origins = FxHashMap::<_, Arc<Origin>>::default();
         let contexts = self.contexts.iter().map(|&(id, stack)| {
             (origins.entry(id).or_insert_with(|| Arc::new(origin(id))).clone(), stacks[stack.index()])
@@ -90,10 +86,9 @@ impl Files {
     /// The same, for a profile that has `stacks` in place of those of this one's.
     pub(super) fn with_stacks(&self, stacks: &[StackId]) -> Self {
         let mut files = self.clone();
-        files
-            .contexts
-            .iter_mut()
-            .for_each(|(_, stack)| *stack = stacks.get(stack.index()).copied().unwrap_or_default());
+        for (_, stack) in &mut files.contexts {
+            *stack = stacks.get(stack.index()).copied().unwrap_or_default();
+        }
         files
     }
 
@@ -104,12 +99,8 @@ impl Files {
             let (first, table) = (self.contexts.len() as u32, Arc::make_mut(&mut self.table));
             for entry in &other.table.entries {
                 let operation = other.table.operations[entry.key.operation as usize].clone();
-                table.add(
-                    first + entry.key.context,
-                    operation,
-                    entry.key.paths.map(|it| other.table.path(it)),
-                    entry.values,
-                );
+                let paths = entry.key.paths.map(|it| other.table.path(it));
+                table.add(first + entry.key.context, operation, paths, entry.values);
             }
             table.pooled = table.pooled.saturating_add(other.table.pooled);
             self.unlisted = self.unlisted.saturating_add(other.unlisted);

@@ -5,8 +5,9 @@ use std::borrow::Cow;
 use rustc_hash::FxHashMap;
 
 use super::call_table::Entry;
+use crate::pipeline::profile::table_builder::TableBuilder;
 use crate::pipeline::profile::{Origin, Profile, ProfileBuilder, Table};
-use crate::pipeline::{FileCall, Location, SelectError, Selection, StackId, StackTree, View};
+use crate::pipeline::{FileCall, Location, SelectError, Selection, StackId, View};
 
 /// Something about a file call that gives it frames; see [`Profile::regroup`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +35,6 @@ struct Regrouping<'a> {
     profile: &'a Profile,
     fields: &'a [Field],
     builder: ProfileBuilder,
-    tree: StackTree,
     /// The builder's numbers of the profile's locations.
     code: FxHashMap<u32, u32>,
     /// The latest stack's named frames. Entries are sorted by path, so the next mostly begins alike.
@@ -52,28 +52,20 @@ impl Profile {
             profile: self,
             fields,
             builder: ProfileBuilder::default(),
-            tree: StackTree::default(),
             code: FxHashMap::default(),
             latest: Vec::new(),
             depth: 0,
         };
-        let entries = &self.files.table.entries;
-        let stacks: Vec<_> = entries.iter().map(|entry| regrouping.stack_of(entry)).collect();
-
-        let tables = vec![Table { view: view.clone(), rows: Vec::new(), lost: *lost }];
-        let frame =
-            Self { about: self.about.clone(), binaries: self.binaries.clone(), tables, ..Self::default() };
-        let mut builder = regrouping.builder.refill(&frame, regrouping.tree, &[]);
-        let origin = builder.add_origin(Origin::default());
-        for (entry, stack) in entries.iter().zip(stacks) {
-            builder.add_row(
-                0,
-                origin,
-                stack,
-                entry.values[0].unsigned_abs(),
-                &entry.values[..view.values.len().min(4)],
-            );
+        let mut table = TableBuilder::new(view.clone());
+        table.lost = *lost;
+        for entry in &self.files.table.entries {
+            let values = &entry.values[..view.values.len().min(4)];
+            table.add_row((0, regrouping.stack_of(entry)), entry.values[0].unsigned_abs(), values);
         }
+        let mut builder = regrouping.builder;
+        (builder.about, builder.binaries) = (self.about.clone(), self.binaries.clone());
+        builder.tables.push(table);
+        builder.origins.insert(Origin::default());
         Ok(Self { files: self.files.with_stacks(&[]), ..builder.finish() })
     }
 }
@@ -85,23 +77,22 @@ impl<'a> Regrouping<'a> {
         let operation = &table.operations[entry.key.operation as usize];
         let thread = origin.thread.as_ref();
         let task = thread.and_then(|thread| thread.task);
-        let nobody =
+        let no_thread =
             if origin.labels.contains_key(Origin::OTHER) { Origin::OTHER } else { FileCall::UNKNOWN };
-        let id = |id: Option<u32>| id.map_or(Cow::Borrowed(nobody), |id| id.to_string().into());
+        let id = |id: Option<u32>| id.map_or(Cow::Borrowed(no_thread), |id| id.to_string().into());
         self.depth = 0;
         self.fields.iter().fold(StackId::EMPTY, |stack, field| match field {
             Field::Pid => self.push(stack, id(task.map(|task| task.pid))),
             Field::Tid => self.push(stack, id(task.map(|task| task.tid))),
-            Field::Comm => self.push(stack, thread.map_or(nobody, |thread| &thread.name)),
+            Field::Comm => self.push(stack, thread.map_or(no_thread, |thread| &thread.name)),
             Field::Call => self.push(stack, &*operation.call),
             Field::Flags => self.push(stack, operation.flags.as_deref().unwrap_or("[no flags]")),
             Field::Errno => self.push(stack, operation.error.as_deref().unwrap_or("OK")),
             Field::Path => {
                 let [first, second] = entry.key.paths.map(|path| table.path(path).map(|it| &**it));
                 let second = second.into_iter().flat_map(|path| ["->"].into_iter().chain(parts(path)));
-                parts(first.unwrap_or("[no file]"))
-                    .chain(second)
-                    .fold(stack, |stack, part| self.push(stack, part))
+                let all = parts(first.unwrap_or("[no file]")).chain(second);
+                all.fold(stack, |stack, part| self.push(stack, part))
             }
             Field::Stack if operation.has_borrowed_stack && self.fields.contains(&Field::Path) => {
                 self.push(stack, "[stack not sampled]")
@@ -118,7 +109,7 @@ impl<'a> Regrouping<'a> {
             self.latest.push((name, location));
         }
         self.depth += 1;
-        self.tree.push(caller, self.latest[self.depth - 1].1)
+        self.builder.stacks.push(caller, self.latest[self.depth - 1].1)
     }
 
     /// The innermost frame of `code` is the call, which is a field of its own.
@@ -129,7 +120,8 @@ impl<'a> Regrouping<'a> {
         }
         frames.into_iter().rev().fold(caller, |caller, frame| {
             let location = || self.builder.add_location(self.profile.locations[frame as usize].clone());
-            self.tree.push(caller, *self.code.entry(frame).or_insert_with(location))
+            let location = *self.code.entry(frame).or_insert_with(location);
+            self.builder.stacks.push(caller, location)
         })
     }
 }

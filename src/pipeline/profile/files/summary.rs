@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::Files;
@@ -21,7 +22,7 @@ pub enum FileKey {
     PathAndCall,
 }
 
-/// What puts a [`FileSummary`] first.
+/// What puts a [`FileSummary`] first. The variants are in the order of the values of the view `io`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Rank {
@@ -85,21 +86,15 @@ impl Files {
             [(first, call)].into_iter().chain(is_file.then_some((second, call)))
         };
 
-        let column = match rank {
-            Rank::Calls => 0,
-            Rank::Duration => 1,
-            Rank::Bytes => 2,
-        };
         let mut totals = FxHashMap::<Group, i64>::default();
         for entry in &table.entries {
             for group in groups(entry) {
                 let total = totals.entry(group).or_default();
-                *total = total.saturating_add(entry.values[column]);
+                *total = total.saturating_add(entry.values[rank as usize]);
             }
         }
-        let mut order: Vec<_> = totals.into_iter().map(|(group, total)| (Reverse(total), group)).collect();
-        order.sort_unstable();
-        order.truncate(rows);
+        let order = totals.into_iter().map(|(group, total)| (Reverse(total), group)).sorted_unstable();
+        let order: Vec<_> = order.take(rows).collect();
 
         let mut members: FxHashMap<_, _> = order.iter().map(|(_, group)| (*group, Vec::new())).collect();
         for entry in &table.entries {

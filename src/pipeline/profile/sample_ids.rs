@@ -7,28 +7,16 @@ use crate::pipeline::{OriginId, StackId, ViewId};
 
 /// What one recording's ids stand for: its views' tables, its origins and its stacks.
 #[derive(Clone, Debug)]
-pub(in crate::pipeline) struct Renumbering {
+pub(super) struct SampleIds {
     pub tables: Vec<usize>,
     pub origins: FxHashMap<OriginId, Origin>,
     pub stacks: Vec<StackId>,
 }
 
-/// Any two compare equal, so that profiles with the same content are equal however they were recorded.
-#[derive(Clone, Debug, Default)]
-pub(in crate::pipeline) struct Provenance(pub Vec<Renumbering>);
-
-impl PartialEq for Provenance {
-    fn eq(&self, _: &Self) -> bool {
-        true
-    }
-}
-
-impl Provenance {
-    /// Follows the stacks to their new ids.
-    pub(super) fn renumbered(mut self, new: &[StackId]) -> Self {
-        self.0.iter_mut().flat_map(|it| &mut it.stacks).for_each(|stack| *stack = new[stack.index()]);
-        self
-    }
+/// Follows the recordings' stacks to their `new` ids.
+pub(super) fn renumber(mut all: Vec<SampleIds>, new: &[StackId]) -> Vec<SampleIds> {
+    all.iter_mut().flat_map(|it| &mut it.stacks).for_each(|stack| *stack = new[stack.index()]);
+    all
 }
 
 impl Profile {
@@ -38,14 +26,12 @@ impl Profile {
     ) -> impl FnMut(usize, ViewId, OriginId, StackId) -> Option<(usize, usize)> {
         let mut of_origin = FxHashMap::default();
         move |recording, view, origin_id, stack| {
-            let ids = self.provenance.0.get(recording)?;
+            let ids = self.sample_ids.get(recording)?;
             let table = *ids.tables.get(view.0 as usize)?;
             let (rows, origin) = (&self.tables.get(table)?.rows, ids.origins.get(&origin_id)?);
             let &mut (first, end) = of_origin.entry((recording, table, origin_id)).or_insert_with(|| {
-                (
-                    rows.partition_point(|it| *it.origin < *origin),
-                    rows.partition_point(|it| *it.origin <= *origin),
-                )
+                let first = rows.partition_point(|it| *it.origin < *origin);
+                (first, rows.partition_point(|it| *it.origin <= *origin))
             });
             let found =
                 rows[first..end].binary_search_by_key(ids.stacks.get(stack.index())?, |row| row.stack);
