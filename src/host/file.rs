@@ -6,10 +6,11 @@ use std::ops::Range;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
+use parking_lot::Mutex;
 use rustix::process::Resource;
 
 use super::TargetRoot;
@@ -36,12 +37,8 @@ impl FileIdentity {
     }
 
     fn of(metadata: &Metadata) -> io::Result<Self> {
-        Ok(Self {
-            device: metadata.dev(),
-            inode: metadata.ino(),
-            size: metadata.len(),
-            modified: metadata.modified()?,
-        })
+        let modified = metadata.modified()?;
+        Ok(Self { device: metadata.dev(), inode: metadata.ino(), size: metadata.len(), modified })
     }
 }
 
@@ -107,10 +104,6 @@ pub(crate) struct HeldFile {
     pub identity: FileIdentity,
 }
 
-fn changed() -> io::Error {
-    io::Error::other("it has changed since it was mapped")
-}
-
 impl HeldFile {
     /// Finds a regular file without opening it for reading. A path from a target may lead to a device or a
     /// pipe, on which even an open has side effects.
@@ -119,14 +112,8 @@ impl HeldFile {
     }
 
     fn closed(root: Option<TargetRoot>, path: &Path, identity: FileIdentity, mutability: Mutability) -> Self {
-        Self {
-            file: Mutex::default(),
-            root,
-            path: path.into(),
-            mutability,
-            has_faulted: Arc::default(),
-            identity,
-        }
+        let path = path.into();
+        Self { file: Mutex::default(), root, path, mutability, has_faulted: Arc::default(), identity }
     }
 
     /// Wraps a file whose contents never change, although its times may. `path` is its name, if it has one.
@@ -146,21 +133,17 @@ impl HeldFile {
     pub(crate) fn growing(path: &Path) -> io::Result<Self> {
         let found = Self::locate(path)?;
         let held = Self::closed(None, path, found.identity, Mutability::AppendOnly);
-        *held.slot() = Some(found.open_for_reading()?);
+        *held.file.lock() = Some(found.open_for_reading()?);
         Ok(held)
     }
 
-    fn slot(&self) -> MutexGuard<'_, Option<Arc<File>>> {
-        self.file.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(crate) fn is_open(&self) -> bool {
-        self.slot().is_some()
+        self.file.lock().is_some()
     }
 
     /// Closes the descriptor. Later reads open the file by its path.
     pub(crate) fn close(&self) {
-        *self.slot() = None;
+        *self.file.lock() = None;
     }
 
     /// Keeps the file open again. `same` may have been found by another path.
@@ -176,7 +159,7 @@ impl HeldFile {
         let limit = rustix::process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let is_scarce = file.as_raw_fd() as u64 >= limit / 2;
         let has_path = || self.find().is_ok_and(|found| found.identity.is_same_file(&self.identity));
-        *self.slot() = Some(file).filter(|_| !(is_scarce && has_path()));
+        *self.file.lock() = Some(file).filter(|_| !(is_scarce && has_path()));
     }
 
     fn find(&self) -> io::Result<Located> {
@@ -184,11 +167,11 @@ impl HeldFile {
     }
 
     fn unchanged(&self) -> io::Result<Arc<File>> {
-        let held = self.slot().clone();
+        let held = self.file.lock().clone();
         let file = held.map_or_else(|| self.find()?.open_for_reading(), Ok)?;
         if self.mutability == Mutability::Rewritable && FileIdentity::of(&file.metadata()?)? != self.identity
         {
-            Err(changed())
+            Err(io::Error::other("it has changed since it was mapped"))
         } else if self.has_faulted.load(Ordering::SeqCst) {
             Err(io::Error::other("a part of it could not be read"))
         } else {

@@ -68,15 +68,12 @@ impl FileFinder {
 
     pub(super) fn binary(&self, module: &Module) -> Result<Option<Elf>, ElfError> {
         let local = self.search.binary(module);
-        if matches!(local, Ok(Some(_)))
-            || !matches!(module.storage, ModuleStorage::AtPath)
-            || module.is_kernel
-        {
+        let can_fetch = matches!(module.storage, ModuleStorage::AtPath) && !module.is_kernel;
+        if matches!(local, Ok(Some(_))) || !can_fetch {
             return local;
         }
-        self.fetch(module, &module.build_id, Artifact::Executable)
-            .and_then(Result::ok)
-            .map_or(local, |it| Ok(Some(it)))
+        let fetched = self.fetch(module, &module.build_id, Artifact::Executable).and_then(Result::ok);
+        fetched.map_or(local, |it| Ok(Some(it)))
     }
 }
 

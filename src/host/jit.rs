@@ -17,7 +17,6 @@ const ENDING_BYTES: usize = 64;
 pub(crate) struct JitFile {
     file: Arc<File>,
     pub identity: FileIdentity,
-    is_dump: bool,
     list: JitList,
     offset: u64,
     /// The start of an entry that is not complete yet.
@@ -29,12 +28,8 @@ pub(crate) struct JitFile {
 impl JitFile {
     pub(crate) fn new(found: &Located, is_dump: bool) -> io::Result<Self> {
         let (file, identity) = (found.open_for_reading()?, found.identity);
-        let list = Self::list(is_dump);
-        Ok(Self { file, identity, is_dump, list, offset: 0, unused: Vec::new(), ending: Vec::new() })
-    }
-
-    fn list(is_dump: bool) -> JitList {
-        if is_dump { JitList::Dump } else { JitList::Map }
+        let list = if is_dump { JitList::Dump } else { JitList::Map };
+        Ok(Self { file, identity, list, offset: 0, unused: Vec::new(), ending: Vec::new() })
     }
 
     /// Whether a mapped file's path is that of a jitdump, which a compiler maps to be noticed.
@@ -49,8 +44,8 @@ impl JitFile {
         if self.file.read_exact_at(&mut ending, self.offset - self.ending.len() as u64).is_err()
             || ending != self.ending
         {
-            (self.list, self.offset) = (Self::list(self.is_dump), 0);
-            (self.unused, self.ending) = Default::default();
+            self.list = if matches!(self.list, JitList::Map) { JitList::Map } else { JitList::Dump };
+            (self.offset, self.unused, self.ending) = Default::default();
         }
         let size = self.file.metadata()?.len();
         if size > MAX_BYTES {

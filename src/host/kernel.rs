@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use object::read::elf::NoteIterator;
 use object::{NativeEndian, elf};
+use parking_lot::Mutex;
 
 use super::module_symbols::FoundNames;
 use super::search::LocalSearch;
@@ -72,7 +73,7 @@ impl KallsymsCache {
     }
 
     fn copy(&self, search: &LocalSearch, module: &Module) -> Option<Arc<Kernel>> {
-        let mut latest = self.copy.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut latest = self.copy.lock();
         if latest.as_ref().is_none_or(|(id, _)| *id != module.id) {
             let places = search.in_perf_cache(module, &module.build_id, &["kallsyms"]);
             let symbols = Kallsyms::new(places.iter().find_map(|place| fs::read(place).ok())?);

@@ -7,7 +7,6 @@
 
 mod file;
 mod finder;
-#[cfg(feature = "live")]
 mod folders;
 #[cfg(any(feature = "debuginfod", feature = "push"))]
 pub(crate) mod http;
@@ -25,7 +24,6 @@ mod vdso;
 pub(crate) use file::{FileIdentity, HeldFile, Located};
 #[cfg(feature = "debuginfod")]
 pub(crate) use finder::{Artifact, Fetcher};
-#[cfg(feature = "live")]
 pub(crate) use folders::{make_folders, open_folder};
 pub(crate) use jit::JitFile;
 pub use resolver::LocalResolver;

@@ -14,7 +14,8 @@ pub(super) type FoundNames = (Vec<(FileOffset, Vec<Symbol>)>, Option<Unnamed>);
 pub(super) struct ModuleSymbols {
     symbols: Option<(ElfSymbols, Arc<CompanionFinder>)>,
     unnamed: Option<Unnamed>,
-    unfetched: Option<FetchFailure>,
+    /// The debug file that could not be fetched, if any.
+    pub unfetched: Option<FetchFailure>,
 }
 
 pub(super) fn unreadable(module: &Module, error: &ElfError) -> String {
@@ -31,7 +32,7 @@ fn debug_file(
     if binary.is_some_and(Elf::has_dwarf) {
         return (None, None);
     }
-    let local = finder.search.debug_file(module, binary, Elf::richness, warnings);
+    let local = finder.search.debug_file(module, binary, Elf::symbol_rank, warnings);
     if local.as_ref().is_some_and(|file| file.has_dwarf() && file.is_whole()) {
         return (local, None);
     }
@@ -96,13 +97,8 @@ impl ModuleSymbols {
     }
 
     /// Roughly the most memory that it will take.
-    pub(super) fn weight(&self) -> u64 {
-        self.symbols.as_ref().map_or(0, |(symbols, _)| symbols.weight())
-    }
-
-    /// The debug file that could not be fetched, if any.
-    pub(super) fn unfetched(&self) -> Option<&FetchFailure> {
-        self.unfetched.as_ref()
+    pub(super) fn estimated_bytes(&self) -> u64 {
+        self.symbols.as_ref().map_or(0, |(symbols, _)| symbols.estimated_bytes())
     }
 
     /// Names `offsets`. Fails if a file has changed since it was parsed; `self` must then be discarded.
@@ -121,7 +117,7 @@ impl ModuleSymbols {
         if let Some(supplement) = companions.unfetched.get().filter(|it| it.reason == Unnamed::FetchFailed) {
             (self.unnamed, self.unfetched) = (Some(supplement.reason), Some(supplement.clone()));
         }
-        if let Some(problem) = symbols.take_problem() {
+        if let Some(problem) = symbols.problem.0.take() {
             warnings.push(format!("some names in {} are lost: {problem}", module.path));
             self.unnamed = Some(problem.unnamed());
         }

@@ -2,9 +2,10 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use lru::LruCache;
+use parking_lot::Mutex;
 
 use super::finder::{Artifact, FetchFailure, FileFinder};
 use super::kernel::KallsymsCache;
@@ -46,19 +47,12 @@ impl Default for LocalResolver {
 impl LocalResolver {
     /// A resolver that also looks in these folders and below them, for files with the right build id.
     pub fn with_symbol_paths<P: Into<PathBuf>>(folders: impl IntoIterator<Item = P>) -> Self {
-        let mut search = LocalSearch::default();
-        search.symbol_paths = folders.into_iter().map(Into::into).collect();
-        search.perf_cache = std::env::var_os("PERF_BUILDID_DIR")
-            .map(PathBuf::from)
-            .or(std::env::home_dir().map(|home| home.join(".debug")));
-        let finder = FileFinder { search: Arc::new(search), fetcher: None };
-        let ranges = Mutex::new(LruCache::new(MAX_INDEXED));
-        let unfetched = Mutex::new(LruCache::sparse(MAX_UNFETCHED));
+        let search = Arc::new(LocalSearch::new(folders.into_iter().map(Into::into).collect()));
         Self {
-            finder,
+            finder: FileFinder { search, fetcher: None },
             parsed: Mutex::new(LruCache::unbounded()),
-            ranges,
-            unfetched,
+            ranges: Mutex::new(LruCache::new(MAX_INDEXED)),
+            unfetched: Mutex::new(LruCache::sparse(MAX_UNFETCHED)),
             kernels: KallsymsCache::default(),
         }
     }
@@ -93,8 +87,7 @@ impl LocalResolver {
 
     /// Empty if the file cannot be read. The request for its names has already warned of that.
     fn ranges(&self, module: &Module) -> Arc<FunctionRanges> {
-        let indexed = || self.ranges.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(known) = indexed().get(&module.id) {
+        if let Some(known) = self.ranges.lock().get(&module.id) {
             return known.clone();
         }
         let binary = self.finder.binary(module).ok().flatten();
@@ -102,21 +95,18 @@ impl LocalResolver {
             return Arc::default();
         };
         let ranges = Arc::new(FunctionRanges::new(&tables));
-        indexed().put(module.id, ranges.clone());
+        self.ranges.lock().put(module.id, ranges.clone());
         ranges
     }
 
-    fn parsed(&self) -> MutexGuard<'_, LruCache<ModuleId, ModuleSymbols>> {
-        self.parsed.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn keep(&self, module: ModuleId, parsed: ModuleSymbols) {
-        let mut all = self.parsed();
-        let mut bytes = all.iter().map(|(_, it)| it.weight()).sum::<u64>() + parsed.weight();
+        let mut all = self.parsed.lock();
+        let mut bytes =
+            all.iter().map(|(_, it)| it.estimated_bytes()).sum::<u64>() + parsed.estimated_bytes();
         while (all.len() >= MAX_PARSED || bytes > MAX_PARSED_BYTES)
             && let Some((_, oldest)) = all.pop_lru()
         {
-            bytes -= oldest.weight();
+            bytes -= oldest.estimated_bytes();
         }
         all.put(module, parsed);
     }
@@ -128,21 +118,20 @@ impl LocalResolver {
         segments: &[Segment],
         warnings: &mut Vec<String>,
     ) -> FoundNames {
-        let unfetched = || self.unfetched.lock().unwrap_or_else(PoisonError::into_inner);
         let is_poll = offsets.is_empty();
-        if is_poll && unfetched().get(&module.id).is_some_and(|it| self.finder.still_fails(it)) {
+        if is_poll && self.unfetched.lock().get(&module.id).is_some_and(|it| self.finder.still_fails(it)) {
             return (Vec::new(), None);
         }
-        let mut known = self.parsed().pop(&module.id).filter(|_| !is_poll);
+        let mut known = self.parsed.lock().pop(&module.id).filter(|_| !is_poll);
         // If a file changes during the first attempt, the second parses the files anew.
         for _ in 0..2 {
             let mut parsed =
                 known.take().unwrap_or_else(|| ModuleSymbols::new(&self.finder, module, segments, warnings));
             match parsed.names(module, offsets, warnings) {
                 Ok(found) => {
-                    match parsed.unfetched() {
-                        Some(lacked) => unfetched().put(module.id, lacked.clone()),
-                        None => unfetched().pop(&module.id),
+                    match &parsed.unfetched {
+                        Some(failure) => self.unfetched.lock().put(module.id, failure.clone()),
+                        None => self.unfetched.lock().pop(&module.id),
                     };
                     self.keep(module.id, parsed);
                     return found;
@@ -165,12 +154,10 @@ impl Resolver for LocalResolver {
                 Ok(Some(Answer::Ranges(module.clone(), self.ranges(module).holding(offsets))))
             }
             Need::Names(module, offsets, segments) => {
-                let listed = module
-                    .is_kernel
-                    .then(|| self.kernels.names(&self.finder.search, module, offsets))
-                    .flatten();
+                let by_kallsyms =
+                    module.is_kernel.then(|| self.kernels.names(&self.finder.search, module, offsets));
                 let (found, unnamed) =
-                    listed.unwrap_or_else(|| self.names(module, offsets, segments, warnings));
+                    by_kallsyms.flatten().unwrap_or_else(|| self.names(module, offsets, segments, warnings));
                 Ok(Some(Answer::Names(module.clone(), found, unnamed)))
             }
         };

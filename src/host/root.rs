@@ -3,9 +3,11 @@
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 
+use parking_lot::RwLock;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
 
 use super::Located;
 use crate::pipeline::{Contents, Root};
@@ -33,26 +35,22 @@ impl TargetRoot {
     }
 
     pub(crate) fn locate(&self, path: &Path) -> io::Result<Located> {
-        let held = self.held.read().unwrap_or_else(PoisonError::into_inner);
+        let held = self.held.read();
         let [root, _] = held.as_ref().ok_or_else(|| io::Error::other("its container has ended"))?;
         let confined = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
         let open = |path| {
-            // The kernel asks for another try if a mount or a rename anywhere raced with a `..`.
             let once =
                 || rustix::fs::openat2(root, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), confined);
-            (0..8)
-                .map(|_| once())
-                .find(|it| !matches!(it, Err(rustix::io::Errno::AGAIN)))
-                .unwrap_or_else(once)
+            // The kernel asks for another try if a mount or a rename anywhere raced with a `..`.
+            (0..8).map(|_| once()).find(|it| !matches!(it, Err(Errno::AGAIN))).unwrap_or_else(once)
         };
-        Located::new(
-            open(path).or_else(|error| path.strip_prefix(&self.prefix).map_or(Err(error), open))?.into(),
-        )
+        let handle = open(path).or_else(|error| path.strip_prefix(&self.prefix).map_or(Err(error), open))?;
+        Located::new(handle.into())
     }
 
     /// Releases the root and the mount namespace, so that the container can be unmounted.
     pub(crate) fn close(&self) {
-        *self.held.write().unwrap_or_else(PoisonError::into_inner) = None;
+        *self.held.write() = None;
     }
 }
 
@@ -62,6 +60,6 @@ impl Root for TargetRoot {
     }
 
     fn is_held(&self) -> bool {
-        self.held.read().is_ok_and(|held| held.is_some())
+        self.held.read().is_some()
     }
 }

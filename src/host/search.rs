@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::{fs, io};
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::inode_check::mismatch;
@@ -24,7 +25,7 @@ const MAX_SUMMED_BYTES: u64 = 32 << 30;
 #[derive(Default)]
 pub(super) struct LocalSearch {
     pub symbol_paths: Vec<PathBuf>,
-    pub perf_cache: Option<PathBuf>,
+    perf_cache: Option<PathBuf>,
     /// The ELF files under the symbol paths, by build id. They are listed when first needed.
     index: OnceLock<FxHashMap<Vec<u8>, Vec<PathBuf>>>,
 }
@@ -66,6 +67,12 @@ fn by_id(folder: &Path, build_id: &[u8]) -> Option<PathBuf> {
 }
 
 impl LocalSearch {
+    pub(super) fn new(symbol_paths: Vec<PathBuf>) -> Self {
+        let named = std::env::var_os("PERF_BUILDID_DIR").map(PathBuf::from);
+        let perf_cache = named.or_else(|| Some(std::env::home_dir()?.join(".debug")));
+        Self { symbol_paths, perf_cache, index: OnceLock::new() }
+    }
+
     fn indexed(&self, build_id: &[u8]) -> impl Iterator<Item = PathBuf> {
         let index = self.index.get_or_init(|| {
             let (mut index, mut folders) = (FxHashMap::<_, Vec<_>>::default(), self.symbol_paths.clone());
@@ -103,11 +110,8 @@ impl LocalSearch {
         let mut paths: Vec<_> = self.indexed(id).collect();
         if matches!(module.storage, ModuleStorage::AtPath) {
             let ends = [path.strip_prefix("/").ok(), path.file_name().map(Path::new)];
-            paths.extend(
-                self.symbol_paths
-                    .iter()
-                    .flat_map(|folder| ends.into_iter().flatten().map(|it| folder.join(it))),
-            );
+            let joined = self.symbol_paths.iter().cartesian_product(ends.into_iter().flatten());
+            paths.extend(joined.map(|(folder, end)| folder.join(end)));
             paths.extend(self.in_perf_cache(module, id, &["elf", "vdso"]));
         }
         if let Some(found) = paths.iter().filter_map(|path| open(path).ok()).find(is_it) {
@@ -196,12 +200,9 @@ impl LocalSearch {
         score: fn(&Elf) -> u8,
         warnings: &mut Vec<String>,
     ) -> Option<Elf> {
-        let files =
-            self.by_build_id(module, binary.map_or(&module.build_id, |binary| &binary.build_id), warnings);
-        let best = files
-            .into_iter()
-            .filter(|file| score(file) > 0)
-            .max_by_key(|file| (file.is_whole(), score(file)));
+        let build_id = binary.map_or(&*module.build_id, |binary| &binary.build_id);
+        let files = self.by_build_id(module, build_id, warnings).into_iter().filter(|file| score(file) > 0);
+        let best = files.max_by_key(|file| (file.is_whole(), score(file)));
         let to_beat = best.as_ref().filter(|file| file.is_whole()).map_or(0, score);
         let linked =
             binary.and_then(|binary| self.by_debug_link(module, binary, |file| score(file) > to_beat));

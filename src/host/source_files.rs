@@ -1,6 +1,5 @@
 //! Reads the source files that a profile names, but only from folders that the user allowed.
 
-use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
@@ -25,10 +24,11 @@ const ENDINGS: &[&str] = &[
 /// A target or a recording chooses the paths in its profile, and may choose `/etc/shadow`. So a file
 /// is read only if, with all symbolic links followed, it is a regular one beneath one of the folders,
 /// ends as source files do, and has at most 16 MiB.
-#[derive(Clone, Default)]
+#[derive(Clone, derive_more::Debug, Default)]
 #[must_use]
 pub struct SourceFiles {
     folders: Vec<Folder>,
+    #[debug(skip)]
     warn: Option<Warn>,
 }
 
@@ -43,12 +43,6 @@ struct Folder {
     held: Arc<OwnedFd>,
 }
 
-impl fmt::Debug for SourceFiles {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SourceFiles").field("folders", &self.folders).finish_non_exhaustive()
-    }
-}
-
 impl SourceFiles {
     /// No folders, and so no files.
     pub fn new() -> Self {
@@ -59,7 +53,7 @@ impl SourceFiles {
     pub fn folder(self, folder: impl AsRef<Path>) -> io::Result<Self> {
         let folder = folder.as_ref();
         // A compiler records either, depending on how it was called.
-        let real = folder.canonicalize().map_err(naming(folder))?;
+        let real = folder.canonicalize().map_err(folder_error(folder))?;
         let prefixes = [real, std::path::absolute(folder)?, PathBuf::new()];
         prefixes.into_iter().try_fold(self, |files, prefix| files.moved(prefix, folder))
     }
@@ -68,9 +62,9 @@ impl SourceFiles {
     pub fn moved(mut self, recorded: impl AsRef<Path>, folder: impl AsRef<Path>) -> io::Result<Self> {
         let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
         let held = rustix::fs::open(folder.as_ref(), flags, Mode::empty());
-        let held = held.map_err(io::Error::from).map_err(naming(folder.as_ref()))?;
-        let real = folder.as_ref().canonicalize().map_err(naming(folder.as_ref()))?;
-        self.folders.push(Folder { recorded: plain(recorded.as_ref()), real, held: Arc::new(held) });
+        let held = held.map_err(io::Error::from).map_err(folder_error(folder.as_ref()))?;
+        let real = folder.as_ref().canonicalize().map_err(folder_error(folder.as_ref()))?;
+        self.folders.push(Folder { recorded: normalised(recorded.as_ref()), real, held: Arc::new(held) });
         Ok(self)
     }
 
@@ -81,7 +75,7 @@ impl SourceFiles {
 
     /// The text of the file that a profile has at `recorded`, if it may be read.
     pub fn read(&self, recorded: &str) -> Option<String> {
-        let path = Some(plain(Path::new(recorded))).filter(|path| is_source(path))?;
+        let path = Some(normalised(Path::new(recorded))).filter(|path| is_source(path))?;
         let rests = self.folders.iter().filter_map(|it| Some((it, path.strip_prefix(&it.recorded).ok()?)));
         let rests = rests.filter(|(_, rest)| rest.is_relative() && !rest.starts_with(".."));
         let within = rests.filter_map(|(folder, rest)| folder.real.join(rest).canonicalize().ok());
@@ -114,22 +108,22 @@ fn is_source(path: &Path) -> bool {
     ending.is_some_and(|ending| ENDINGS.contains(&ending.as_str()))
 }
 
-fn naming(folder: &Path) -> impl Fn(io::Error) -> io::Error {
+fn folder_error(folder: &Path) -> impl Fn(io::Error) -> io::Error {
     move |error| {
         io::Error::new(error.kind(), format!("cannot read the source folder {}: {error}", folder.display()))
     }
 }
 
 /// Without `.`, and without the `..` that a build in another folder leaves in its paths.
-fn plain(path: &Path) -> PathBuf {
-    let mut plain = PathBuf::new();
+fn normalised(path: &Path) -> PathBuf {
+    let mut normalised = PathBuf::new();
     for part in path.components().filter(|part| *part != Component::CurDir) {
         match part {
-            Component::ParentDir if plain.file_name().is_some() => drop(plain.pop()),
-            part => plain.push(part),
+            Component::ParentDir if normalised.file_name().is_some() => drop(normalised.pop()),
+            part => normalised.push(part),
         }
     }
-    plain
+    normalised
 }
 
 /// The kernel refuses links here, in case one was put in since the path was resolved.

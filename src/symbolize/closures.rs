@@ -4,6 +4,8 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::dwarf::SourceFrame;
 
 /// Bounds the closure types that are examined in one name, since each costs a pass over it.
@@ -46,18 +48,14 @@ fn by_type_arguments(closure: &str, caller: &str) -> Option<String> {
     let is_boundary = |it: char| " <(&,[".contains(it);
     let places =
         caller.match_indices(&its_type).filter(|(at, _)| !caller[at + its_type.len()..].starts_with('<'));
-    let mut scopes: Vec<_> = (places.take(MAX_CANDIDATES))
-        .map(|(at, _)| {
-            let start = caller[..at].rfind(is_boundary).map_or(0, |before| before + 1);
-            let brackets = |it| caller[..start].matches(it).count();
-            (brackets('<').saturating_sub(brackets('>')), &caller[start..at])
-        })
-        .collect();
+    let scopes = places.take(MAX_CANDIDATES).map(|(at, _)| {
+        let start = caller[..at].rfind(is_boundary).map_or(0, |before| before + 1);
+        let brackets = |it| caller[..start].matches(it).count();
+        (brackets('<').saturating_sub(brackets('>')), &caller[start..at])
+    });
     // A closure that is deeper in an argument is called by that argument's own functions.
-    let outermost = scopes.iter().map(|(depth, _)| *depth).min()?;
-    scopes.retain(|(depth, _)| *depth == outermost);
-    let (_, scope) = scopes[0];
-    scopes.iter().all(|it| it.1 == scope).then(|| format!("{scope}::{own}}}"))
+    let (_, scope) = scopes.min_set_by_key(|(depth, _)| *depth).into_iter().all_equal_value().ok()?;
+    Some(format!("{scope}::{own}}}"))
 }
 
 #[cfg(test)]

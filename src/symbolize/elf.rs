@@ -10,16 +10,16 @@ use super::closures;
 use super::demangle::demangle;
 use super::dwarf::{Companions, Dwarf, SourceFrame};
 use super::plt::Plt;
-use super::symtab::{Functions, Listed, SymbolSection};
+use super::symtab::{Functions, SymbolSection, TableSymbol};
 use crate::formats::elf::{Elf, ElfError, SectionInfo};
 use crate::pipeline::{ElfAddress, FileOffset, Segment, Symbol};
 use crate::runtimes::{BUILT_IN, Names};
 
 /// Demangles each name once, and shares its text among the many addresses that have it.
 #[derive(Default)]
-struct Texts(FxHashMap<Box<str>, Arc<str>>);
+struct NameCache(FxHashMap<Box<str>, Arc<str>>);
 
-impl Texts {
+impl NameCache {
     fn function(&mut self, name: &str) -> Arc<str> {
         if let Some(known) = self.0.get(name) {
             return known.clone();
@@ -39,38 +39,38 @@ pub(crate) struct ElfSymbols {
     dwarf: Result<Option<Dwarf>, Arc<dyn Companions>>,
     stub_sections: Vec<SectionInfo>,
     plt: Option<Plt>,
-    texts: Texts,
-    /// The first error in reading. Only the names in the damaged part are lost.
-    problem: Option<ElfError>,
+    names: NameCache,
+    pub problem: FirstError,
 }
 
 impl ElfSymbols {
     pub(crate) fn new(binary: Elf, debug: Option<Elf>, companions: Arc<dyn Companions>) -> Self {
         let mut files: Vec<_> = [binary].into_iter().chain(debug).collect();
-        let mut problem = files.iter_mut().find_map(|file| file.section_damage.take()).map(ElfError::Damaged);
-        if files.iter().all(|file| file.richness() == 0) {
-            files.extend(noting(&mut problem, files[0].mini_debug_info()).flatten());
+        let damage = files.iter_mut().find_map(|file| file.section_damage.take());
+        let mut problem = FirstError(damage.map(ElfError::Damaged));
+        if files.iter().all(|file| file.symbol_rank() == 0) {
+            files.extend(problem.ok(files[0].mini_debug_info()).flatten());
         }
         // `.symtab` is a superset of `.dynsym`, so one table for each file is enough.
         let tables = files.iter().rev().filter_map(|file| {
             let of_kind = |kind| file.sections.iter().find(|section| section.kind == kind);
             let section = of_kind(SHT_SYMTAB).or(of_kind(SHT_DYNSYM))?;
-            noting(&mut problem, SymbolSection::read(file, section)).map(Functions::new)
+            problem.ok(SymbolSection::read(file, section)).map(Functions::new)
         });
         let tables = tables.collect();
-        let runtimes = BUILT_IN.iter().filter_map(|it| noting(&mut problem, it.names(&files[0]))?).collect();
+        let runtimes = BUILT_IN.iter().filter_map(|it| problem.ok(it.names(&files[0]))?).collect();
         let stub_sections = Plt::sections(&files[0]).cloned().collect();
-        let (dwarf, texts) = (Err(companions), Texts::default());
-        Self { stub_sections, files, tables, runtimes, dwarf, plt: None, texts, problem }
+        let (dwarf, names) = (Err(companions), NameCache::default());
+        Self { stub_sections, files, tables, runtimes, dwarf, plt: None, names, problem }
     }
 
     /// Whether it has DWARF or a `.symtab`, and not only the dynamic symbols.
     pub(crate) fn is_complete(&self) -> bool {
-        self.files.iter().any(|file| file.richness() > 0)
+        self.files.iter().any(|file| file.symbol_rank() > 0)
     }
 
     /// An estimate of its peak memory in bytes, by which the resolver's cache is bounded.
-    pub(crate) fn weight(&self) -> u64 {
+    pub(crate) fn estimated_bytes(&self) -> u64 {
         self.files.iter().map(Elf::debug_bytes).sum()
     }
 
@@ -79,38 +79,34 @@ impl ElfSymbols {
         self.files.iter().try_for_each(|file| file.contents.check())
     }
 
-    pub(crate) fn take_problem(&mut self) -> Option<ElfError> {
-        self.problem.take()
-    }
-
     /// The functions at `offset`, innermost first; none if no symbol's range holds it.
     pub(crate) fn symbols(&mut self, offset: FileOffset) -> Vec<Symbol> {
         let Some(address) = Segment::translate(&self.files[0].code, offset) else { return Vec::new() };
         if let Some(stub) = self.stub(address) {
             return vec![stub];
         }
-        let mut text = |text: &[u8]| self.texts.function(&String::from_utf8_lossy(text));
+        let mut text = |text: &[u8]| self.names.function(&String::from_utf8_lossy(text));
         if let Some(symbols) = self.runtimes.iter().find_map(|it| it.symbols(address, &mut text)) {
             return symbols;
         }
         if let Err(companions) = &self.dwarf {
-            let read = |file| noting(&mut self.problem, Dwarf::read(file, companions))?;
+            let read = |file| self.problem.ok(Dwarf::read(file, companions))?;
             self.dwarf = Ok(self.files.iter().find_map(read));
         }
-        let listed = self.tables.iter_mut().find_map(|table| table.find(address));
-        let (listed, texts) = (listed.as_ref(), &mut self.texts);
+        let symbol = self.tables.iter_mut().find_map(|table| table.find(address));
+        let (symbol, names) = (symbol.as_ref(), &mut self.names);
         let mut symbols = match &mut self.dwarf {
-            Ok(Some(dwarf)) => dwarf.with_frames(address, listed.is_some(), |frames| {
-                combine(noting(&mut self.problem, frames).unwrap_or_default(), listed, texts)
+            Ok(Some(dwarf)) => dwarf.with_frames(address, symbol.is_some(), |frames| {
+                combine(self.problem.ok(frames).unwrap_or_default(), symbol, names)
             }),
-            _ => combine(Vec::new(), listed, texts),
+            _ => combine(Vec::new(), symbol, names),
         };
         let mut search = |text: &str| {
             let names = self.tables.iter_mut().flat_map(Functions::all_names);
             names.filter(|name| name.contains(text)).map(|name| demangle(&name)).collect()
         };
         for runtime in &mut self.runtimes {
-            noting(&mut self.problem, runtime.rename(&self.files[0], &mut symbols, &mut search));
+            self.problem.ok(runtime.rename(&self.files[0], &mut symbols, &mut search));
         }
         symbols
     }
@@ -120,27 +116,35 @@ impl ElfSymbols {
         if !self.stub_sections.iter().any(|section| section.contains(address)) {
             return None;
         }
-        let plt =
-            self.plt.get_or_insert_with(|| noting(&mut self.problem, Plt::read(binary)).unwrap_or_default());
+        let plt = self.plt.get_or_insert_with(|| self.problem.ok(Plt::read(binary)).unwrap_or_default());
         Some(Symbol::new(&format!("{}@plt", demangle(&String::from_utf8_lossy(plt.find(address)?)))))
     }
 }
 
-fn noting<T>(problem: &mut Option<ElfError>, result: Result<T, ElfError>) -> Option<T> {
-    result.map_err(|error| problem.get_or_insert(error)).ok()
+/// The first error in reading a file. Only the names in the damaged part are lost.
+pub(crate) struct FirstError(pub Option<ElfError>);
+
+impl FirstError {
+    fn ok<T>(&mut self, result: Result<T, ElfError>) -> Option<T> {
+        result.map_err(|error| self.0.get_or_insert(error)).ok()
+    }
 }
 
 /// Joins what DWARF and the symbol table say of one address.
-fn combine(mut frames: Vec<SourceFrame<'_>>, listed: Option<&Listed>, texts: &mut Texts) -> Vec<Symbol> {
+fn combine(
+    mut frames: Vec<SourceFrame<'_>>,
+    symbol: Option<&TableSymbol>,
+    names: &mut NameCache,
+) -> Vec<Symbol> {
     let mut outer = frames.pop().unwrap_or_default();
-    outer.start_file = outer.start_file.or_else(|| listed?.file.clone().filter(|_| outer.file.is_none()));
-    let Some(name) = outer_name(&outer, listed.map(|it| &*it.name)) else { return Vec::new() };
+    outer.start_file = outer.start_file.or_else(|| symbol?.file.clone().filter(|_| outer.file.is_none()));
+    let Some(name) = outer_name(&outer, symbol.map(|it| &*it.name)) else { return Vec::new() };
     // Outermost first, since a closure takes its name from a caller.
-    let mut named = vec![(&outer, texts.function(name))];
+    let mut named = vec![(&outer, names.function(name))];
     for frame in frames.iter().rev() {
         let Some(name) = frame.name() else { continue };
         let scoped = closures::lacks_scope(name).then(|| closures::scoped_name(frame, &named)).flatten();
-        named.push((frame, texts.function(scoped.as_deref().unwrap_or(name))));
+        named.push((frame, names.function(scoped.as_deref().unwrap_or(name))));
     }
     let symbols = named.into_iter().rev().map(|(frame, function)| Symbol {
         function,
@@ -154,12 +158,12 @@ fn combine(mut frames: Vec<SourceFrame<'_>>, listed: Option<&Listed>, texts: &mu
 
 /// Prefers the symbol table's name, since DWARF has glibc's internal aliases, and often no linkage name. A
 /// suffix that the compiler added is dropped: `parse.cold` is `parse`.
-fn outer_name<'a>(outer: &'a SourceFrame<'_>, listed: Option<&'a str>) -> Option<&'a str> {
-    let (Some(listed), Some(source)) = (listed, outer.name()) else { return listed.or(outer.name()) };
-    match listed.strip_prefix(source) {
+fn outer_name<'a>(outer: &'a SourceFrame<'_>, symbol: Option<&'a str>) -> Option<&'a str> {
+    let (Some(symbol), Some(source)) = (symbol, outer.name()) else { return symbol.or(outer.name()) };
+    match symbol.strip_prefix(source) {
         Some(rest) if rest.starts_with('.') => Some(source),
         // A pair of dots is `::` in Rust's legacy mangling, and no suffix.
-        _ if listed.starts_with("_Z") && !listed.contains("..") => listed.split('.').next(),
-        _ => Some(listed),
+        _ if symbol.starts_with("_Z") && !symbol.contains("..") => symbol.split('.').next(),
+        _ => Some(symbol),
     }
 }

@@ -31,12 +31,9 @@ impl Plt {
 
         let mut named = Vec::new();
         for section in file.sections.iter().filter(|section| section.kind == elf::SHT_RELA) {
-            let Some(symbols) = file.sections.get(section.link).filter(|_| !stubs.is_empty()) else {
-                continue;
-            };
-            if !matches!(symbols.kind, elf::SHT_DYNSYM | elf::SHT_SYMTAB) {
-                continue;
-            }
+            let symbols = file.sections.get(section.link);
+            let symbols = symbols.filter(|it| matches!(it.kind, elf::SHT_DYNSYM | elf::SHT_SYMTAB));
+            let Some(symbols) = symbols.filter(|_| !stubs.is_empty()) else { continue };
             let (symbols, bytes) = (SymbolSection::read(file, symbols)?, file.read(section)?);
             let relocations = object::slice_from_all_bytes::<elf::Rela64<Endianness>>((*bytes).as_ref());
             let indirect: Vec<_> =
@@ -47,9 +44,8 @@ impl Plt {
                     let resolver = relocation.r_addend.get(file.endian) as u64;
                     symbols.best_name(indirect.iter().copied().filter(|symbol| symbol.start == resolver))
                 } else {
-                    symbols.best_name(
-                        symbols.symbols.get(relocation.r_sym(file.endian, false) as usize).into_iter(),
-                    )
+                    let target = symbols.symbols.get(relocation.r_sym(file.endian, false) as usize);
+                    symbols.best_name(target.into_iter())
                 };
                 named.extend(name.map(|name| (stub, name)));
             }

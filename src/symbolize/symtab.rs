@@ -33,6 +33,7 @@ pub(super) struct SymbolSection {
     pub symbols: Vec<RawSymbol>,
     /// The file, and the range of its string table. Names are read on demand, since few are needed.
     strings: (Arc<dyn Contents>, Range<u64>),
+    are_names_loaded: bool,
 }
 
 impl SymbolSection {
@@ -58,11 +59,14 @@ impl SymbolSection {
             true => parse::<elf::Sym64<Endianness>>((*bytes).as_ref(), file.endian),
             false => parse::<elf::Sym32<Endianness>>((*bytes).as_ref(), file.endian),
         };
-        Ok(Self { symbols, strings: file.unread(strings)? })
+        Ok(Self { symbols, strings: file.unread(strings)?, are_names_loaded: false })
     }
 
-    /// Reads the whole string table into memory.
+    /// Reads the whole string table into memory, once.
     fn load_names(&mut self) {
+        if std::mem::replace(&mut self.are_names_loaded, true) {
+            return;
+        }
         let (file, strings) = &self.strings;
         let mut bytes = vec![0; (strings.end - strings.start) as usize];
         if file.read_into(strings.start, &mut bytes).is_ok() {
@@ -104,7 +108,7 @@ impl SymbolSection {
 
 /// What a symbol table says of a function.
 #[derive(Clone)]
-pub(super) struct Listed {
+pub(super) struct TableSymbol {
     pub name: Arc<str>,
     /// Its source file, if it is static.
     pub file: Option<Arc<str>>,
@@ -116,8 +120,7 @@ pub(super) struct Functions {
     /// The running maximum of the symbols' ends. It finds the first symbol that can cover an address.
     reach: Vec<u64>,
     /// The names that have been looked up, by the function's start and size.
-    names: FxHashMap<(u64, u64), Option<Listed>>,
-    has_all_names: bool,
+    names: FxHashMap<(u64, u64), Option<TableSymbol>>,
 }
 
 impl RawSymbol {
@@ -146,22 +149,19 @@ impl Functions {
             *reach = symbol.end().max(*reach);
             Some(*reach)
         });
-        Self { reach: reach.collect(), section, names: FxHashMap::default(), has_all_names: false }
+        Self { reach: reach.collect(), section, names: FxHashMap::default() }
     }
 
     /// The name of every function.
     pub(super) fn all_names(&mut self) -> impl Iterator<Item = String> {
-        if !std::mem::replace(&mut self.has_all_names, true) {
-            self.section.load_names();
-        }
+        self.section.load_names();
         self.section.symbols.iter().map(|symbol| String::from_utf8_lossy(&self.section.name(symbol)).into())
     }
 
     /// The innermost symbol whose range holds `address`.
-    pub(super) fn find(&mut self, address: ElfAddress) -> Option<Listed> {
+    pub(super) fn find(&mut self, address: ElfAddress) -> Option<TableSymbol> {
         let strings = &self.section.strings.1;
-        if !self.has_all_names && self.names.len() as u64 * BYTES_FOR_A_READ > strings.end - strings.start {
-            self.has_all_names = true;
+        if self.names.len() as u64 * BYTES_FOR_A_READ > strings.end - strings.start {
             self.section.load_names();
         }
         let symbols = &self.section.symbols;
@@ -176,7 +176,7 @@ impl Functions {
             let name: Arc<str> = text(self.section.best_name(aliases.clone())?);
             let is_local = aliases.take(MAX_ALIASES).all(|symbol| symbol.file != 0);
             let file = is_local.then(|| text(self.section.string(innermost.file)));
-            Some(Listed { file: file.filter(|file| is_defined_in(&name, file)), name })
+            Some(TableSymbol { file: file.filter(|file| is_defined_in(&name, file)), name })
         };
         self.names.entry((innermost.start, innermost.size)).or_insert_with(read).clone()
     }

@@ -198,14 +198,15 @@ impl Elf {
     }
 
     /// Ranks files as sources of names: 2 with DWARF, 1 with a `.symtab`, else 0.
-    pub(crate) fn richness(&self) -> u8 {
+    pub(crate) fn symbol_rank(&self) -> u8 {
         if self.has_dwarf() { 2 } else { self.section(".symtab").is_some().into() }
     }
 
     /// Whether it has any of what stripping removes.
     #[cfg(feature = "debuginfod")]
     pub(crate) fn has_debug_sections(&self) -> bool {
-        self.richness() > 0 || [".debug_str", ".debug_frame"].iter().any(|name| self.section(name).is_some())
+        self.symbol_rank() > 0
+            || [".debug_str", ".debug_frame"].iter().any(|name| self.section(name).is_some())
     }
 
     pub(crate) fn has_dwarf(&self) -> bool {

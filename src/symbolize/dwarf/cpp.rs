@@ -53,7 +53,7 @@ impl Type {
     }
 
     /// A pointer or a reference to it.
-    fn behind(self, sign: &str) -> Self {
+    fn pointer(self, sign: &str) -> Self {
         let (open, close) = if self.after.starts_with(['(', ' ']) { (" (", ")") } else { ("", "") };
         let before = format!("{}{}{open}{sign}", self.before, self.qualifiers);
         Self { before, qualifiers: String::new(), after: format!("{close}{}", self.after) }
@@ -69,7 +69,7 @@ struct NameBuilder<'e, 'a> {
 }
 
 impl<'a> NameBuilder<'_, 'a> {
-    fn deeper<T>(&mut self, spell: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+    fn nested<T>(&mut self, spell: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
         self.entries_left = self.entries_left.checked_sub(1).filter(|_| self.depth < MAX_DEPTH)?;
         self.depth += 1;
         let spelled = spell(self);
@@ -78,7 +78,7 @@ impl<'a> NameBuilder<'_, 'a> {
     }
 
     fn declaration(&mut self, entry: Entry<'a>) -> Option<Declaration<'a>> {
-        self.deeper(|it| it.entries.declaration(entry).ok())
+        self.nested(|it| it.entries.declaration(entry).ok())
     }
 
     fn children(&mut self, parent: &Entry<'a>) -> Option<Vec<Attributes<'a>>> {
@@ -107,7 +107,7 @@ impl<'a> NameBuilder<'_, 'a> {
             return it.name.as_deref().map(String::from);
         }
         let mut name = match &parent {
-            Some(parent) => self.deeper(|it| it.name(parent))? + "::",
+            Some(parent) => self.nested(|it| it.name(parent))? + "::",
             None => String::new(),
         };
         name += &match &it.name {
@@ -160,7 +160,7 @@ impl<'a> NameBuilder<'_, 'a> {
                     list.push(before + &after);
                 }
                 dw::DW_TAG_GNU_formal_parameter_pack => {
-                    let pack = self.deeper(|it| it.parameters(&function.at(child.offset())))?.0;
+                    let pack = self.nested(|it| it.parameters(&function.at(child.offset())))?.0;
                     list.extend(Some(pack).filter(|pack| !pack.is_empty()));
                 }
                 dw::DW_TAG_unspecified_parameters => list.push("...".into()),
@@ -193,7 +193,7 @@ impl<'a> NameBuilder<'_, 'a> {
             return Some(Type::named("void".into()));
         };
         match self.entries.follow(near, reference).ok()? {
-            Some(entry) => self.deeper(|it| it.spell_type(&entry)),
+            Some(entry) => self.nested(|it| it.spell_type(&entry)),
             None => Some(Type::named("?".into())),
         }
     }
@@ -202,9 +202,9 @@ impl<'a> NameBuilder<'_, 'a> {
         let attributes = entry.unit.unit.entry(entry.offset).ok()?;
         let mut inner = self.type_of(entry, &attributes)?;
         match attributes.tag() {
-            dw::DW_TAG_pointer_type => return Some(inner.behind("*")),
-            dw::DW_TAG_reference_type => return Some(inner.behind("&")),
-            dw::DW_TAG_rvalue_reference_type => return Some(inner.behind("&&")),
+            dw::DW_TAG_pointer_type => return Some(inner.pointer("*")),
+            dw::DW_TAG_reference_type => return Some(inner.pointer("&")),
+            dw::DW_TAG_rvalue_reference_type => return Some(inner.pointer("&&")),
             dw::DW_TAG_const_type => inner.qualifiers += " const",
             dw::DW_TAG_volatile_type => inner.qualifiers += " volatile",
             dw::DW_TAG_restrict_type | dw::DW_TAG_atomic_type => {}
@@ -217,17 +217,15 @@ impl<'a> NameBuilder<'_, 'a> {
                 let length =
                     |it: &Attributes<'_>| it.attr(dw::DW_AT_upper_bound)?.udata_value()?.checked_add(1);
                 let bound = |it| length(it).map_or("[]".into(), |length| format!("[{length}]"));
-                inner.after.insert_str(
-                    0,
-                    &format!(" {}", self.children(entry)?.iter().map(bound).collect::<String>()),
-                );
+                let bounds: String = self.children(entry)?.iter().map(bound).collect();
+                inner.after.insert_str(0, &format!(" {bounds}"));
             }
             dw::DW_TAG_ptr_to_member_type => {
                 let class =
                     self.entries.follow(entry, attributes.attr_value(dw::DW_AT_containing_type)?).ok()??;
-                let class = self.deeper(|it| it.spell_type(&class))?.whole();
+                let class = self.nested(|it| it.spell_type(&class))?.whole();
                 let space = if inner.after.is_empty() { " " } else { "" };
-                return Some(inner.behind(&format!("{space}{class}::*")));
+                return Some(inner.pointer(&format!("{space}{class}::*")));
             }
             _ => {
                 let declaration = self.declaration(entry.clone())?;

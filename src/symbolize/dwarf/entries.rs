@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 use std::num::NonZeroUsize;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 
 use gimli::{AttributeValue, DebugInfoOffset, DwTag, Dwarf, UnitOffset, UnitRef, constants as dw};
 use lru::LruCache;
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::nesting::Nesting;
@@ -35,8 +36,7 @@ impl<'a> Unit<'a> {
 
     /// The path of the file that has this number in its table of lines.
     pub(super) fn path(&self, file: u64) -> Option<Arc<str>> {
-        let mut paths = self.paths.lock().unwrap_or_else(PoisonError::into_inner);
-        paths.entry(file).or_insert_with(|| lines::path(self.get(), file)).clone()
+        self.paths.lock().entry(file).or_insert_with(|| lines::path(self.get(), file)).clone()
     }
 
     pub(super) fn nesting(&self) -> &Nesting {

@@ -42,19 +42,15 @@ impl Scopes {
             let entry = entries.next_offset();
             match entries.read_abbreviation()? {
                 Some(it) if it.tag() == dw::DW_TAG_subprogram && has_code(it) => {
-                    functions.extend(
-                        read_scope(unit, &mut entries, it)?.0.into_iter().map(|range| (range, entry)),
-                    );
+                    let (ranges, _) = read_scope(unit, &mut entries, it)?;
+                    functions.extend(ranges.into_iter().map(|range| (range, entry)));
                 }
                 Some(other) => entries.skip_attributes(other.attributes())?,
                 None => {}
             }
         }
-        Ok(Self {
-            functions: RangeIndex::new(functions),
-            inlined: FxHashMap::default(),
-            spans: FxHashMap::default(),
-        })
+        let functions = RangeIndex::new(functions);
+        Ok(Self { functions, inlined: FxHashMap::default(), spans: FxHashMap::default() })
     }
 
     /// The scopes that hold `address`, outermost first.
@@ -123,11 +119,8 @@ fn inlined_into(unit: UnitRef<'_, Reader<'_>>, function: UnitOffset) -> gimli::R
         while open.pop_if(|opened| *opened >= depth).is_some() {}
         if entry == function || abbreviation.tag() == dw::DW_TAG_inlined_subroutine && nested.is_none() {
             let (ranges, call) = read_scope(unit, &mut entries, abbreviation)?;
-            inlined.extend(ranges.into_iter().map(|range| Inlined {
-                range,
-                depth: open.len(),
-                scope: Scope { entry, call },
-            }));
+            let scope = Scope { entry, call };
+            inlined.extend(ranges.into_iter().map(|range| Inlined { range, depth: open.len(), scope }));
             open.push(depth);
         } else {
             nested = nested.or((abbreviation.tag() == dw::DW_TAG_subprogram).then_some(depth));

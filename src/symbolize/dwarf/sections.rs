@@ -92,13 +92,8 @@ impl SectionStore {
         for file in self.companions.split(path) {
             let mut dwarf = Dwarf::load(self.loader(&file, SectionId::dwo_name))?;
             dwarf.make_dwo(parent);
-            if dwarf
-                .units()
-                .next()?
-                .map(|header| dwarf.unit(header))
-                .transpose()?
-                .is_some_and(|it| it.dwo_id == Some(id))
-            {
+            let unit = dwarf.units().next()?.map(|header| dwarf.unit(header)).transpose()?;
+            if unit.is_some_and(|it| it.dwo_id == Some(id)) {
                 return Ok(Some(dwarf));
             }
         }

@@ -69,15 +69,11 @@ impl<'a> Units<'a> {
     fn units_at(&mut self, address: u64) -> Vec<usize> {
         let listed: Vec<_> = self.listed.find(address).copied().collect();
         if let (Err(starts), true) = (&self.unlisted, listed.is_empty()) {
-            let mut ranges = Vec::new();
-            for &start in starts {
-                let Ok(mut list) = self.entries.own.parse(start).and_then(|unit| unit.get().unit_ranges())
-                else {
-                    continue;
-                };
-                ranges.extend(std::iter::from_fn(|| list.next().ok()?).map(|range| (range, start)));
-            }
-            self.unlisted = Ok(RangeIndex::new(ranges));
+            let ranges_of = |&start: &usize| {
+                let mut list = self.entries.own.parse(start).and_then(|it| it.get().unit_ranges()).ok()?;
+                Some(std::iter::from_fn(move || Some((list.next().ok()??, start))))
+            };
+            self.unlisted = Ok(RangeIndex::new(starts.iter().filter_map(ranges_of).flatten().collect()));
         }
         match &self.unlisted {
             Ok(unlisted) if listed.is_empty() => unlisted.find(address).copied().collect(),

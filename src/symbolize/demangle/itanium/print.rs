@@ -192,11 +192,8 @@ impl Printer<'_> {
                 self.whole(*name, Scope { following: Some(*arguments), ..scope })?;
                 self.put(if self.text.ends_with('<') { " <" } else { "<" })?;
                 self.whole(*arguments, scope)?;
-                self.put(if self.text.ends_with('>') && self.empty_end != self.text.len() {
-                    " >"
-                } else {
-                    ">"
-                })
+                let needs_space = self.text.ends_with('>') && self.empty_end != self.text.len();
+                self.put(if needs_space { " >" } else { ">" })
             }
             Node::Parameter(index) => match index.checked_sub(scope.lambda?) {
                 Some(_) => self.put(&format!("auto:{}", index + 1)),
