@@ -2,6 +2,7 @@
 
 use gimli::{BaseAddresses, EhFrameHdr, LittleEndian, UnwindSection};
 
+use super::native::leaves_code_out;
 use crate::formats::elf::{Elf, ElfError};
 use crate::pipeline::{Arch, ElfAddress, Section, UnwindTables};
 use crate::runtimes::BUILT_IN;
@@ -28,21 +29,16 @@ pub(crate) fn unwind_tables(
             None => missing?.unwrap_or_default(),
         },
     };
-    let frame_table = BUILT_IN.iter().find_map(|it| it.frame_table(elf));
+    let (segments, entry) = (elf.code.clone(), elf.entry);
+    let mut tables = UnwindTables { arch, segments, entry, eh_frame, ..UnwindTables::default() };
     let debug_frame = |elf: &Elf| section(elf, ".debug_frame").ok().flatten();
-    let of_debug_file = || {
-        let text = elf.section(".text")?.addresses();
-        debug_frame(&super::native::leaves_code_out(&eh_frame, arch, &elf.code, text).then(debug)??)
-    };
-    let debug_frame = frame_table.is_none().then(|| debug_frame(elf).or_else(of_debug_file));
-    Ok(Some(UnwindTables {
-        arch,
-        segments: elf.code.clone(),
-        entry: elf.entry,
-        eh_frame,
-        debug_frame: debug_frame.flatten().unwrap_or_default(),
-        frame_table: frame_table.unwrap_or_default(),
-    }))
+    let of_debug_file =
+        || debug_frame(&leaves_code_out(&tables, elf.section(".text")?.addresses()).then(debug)??);
+    match BUILT_IN.iter().find_map(|it| it.frame_table(elf)) {
+        Some(frame_table) => tables.frame_table = frame_table,
+        None => tables.debug_frame = debug_frame(elf).or_else(of_debug_file).unwrap_or_default(),
+    }
+    Ok(Some(tables))
 }
 
 /// Finds `.eh_frame` as the loader does, for files whose section headers were stripped too.

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::isa;
 use super::rule::{Base, Recover, Rule};
-use crate::pipeline::{Arch, ElfAddress, Section, Segment};
+use crate::pipeline::{Arch, ElfAddress, Section, Segment, UnwindTables};
 
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -26,7 +26,7 @@ impl gimli::UnwindContextStorage<usize> for Storage {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum CfiKind {
+enum CfiKind {
     EhFrame,
     DebugFrame,
 }
@@ -53,7 +53,13 @@ pub(super) struct Cfi {
 const STRIDE: usize = 16;
 
 impl Cfi {
-    pub(super) fn new(section: Section, kind: CfiKind, arch: Arch, code: &[Segment]) -> Self {
+    /// The file's `.eh_frame`, and then its `.debug_frame`.
+    pub(super) fn both(tables: &UnwindTables) -> [Self; 2] {
+        [(&tables.eh_frame, CfiKind::EhFrame), (&tables.debug_frame, CfiKind::DebugFrame)]
+            .map(|(section, kind)| Self::new(section.clone(), kind, tables.arch, &tables.segments))
+    }
+
+    fn new(section: Section, kind: CfiKind, arch: Arch, code: &[Segment]) -> Self {
         let mut cfi = Self { section, kind, arch, fdes: Vec::new(), coarse_index: Vec::new() };
         let mut fdes = match kind {
             CfiKind::EhFrame => index(&cfi.eh_frame(), &cfi.bases()),
@@ -72,16 +78,6 @@ impl Cfi {
     /// The addresses of each entry, by rising start.
     pub(super) fn ranges(&self) -> impl Iterator<Item = std::ops::Range<u64>> {
         self.fdes.iter().map(|fde| fde.start..fde.start.saturating_add(fde.length.into()))
-    }
-
-    /// The length of the longest part of `code` that no FDE covers.
-    pub(super) fn widest_gap(&self, code: std::ops::Range<u64>) -> u64 {
-        let (mut reach, mut widest) = (code.start, 0);
-        for fde in self.fdes.iter().filter(|fde| code.contains(&fde.start)) {
-            widest = fde.start.saturating_sub(reach).max(widest);
-            reach = fde.start.saturating_add(fde.length.into()).max(reach);
-        }
-        code.end.saturating_sub(reach).max(widest)
     }
 
     fn eh_frame(&self) -> EhFrame<Reader<'_>> {
@@ -119,11 +115,58 @@ impl Cfi {
     pub(super) fn rule(&self, address: ElfAddress, context: &mut Context) -> Option<Rule> {
         let offset = self.fde(address)?.offset as usize;
         match self.kind {
-            CfiKind::EhFrame => row(&self.eh_frame(), &self.bases(), self.arch, offset, address, context),
-            CfiKind::DebugFrame => {
-                row(&self.debug_frame(), &self.bases(), self.arch, offset, address, context)
-            }
+            CfiKind::EhFrame => self.row(&self.eh_frame(), offset, address, context),
+            CfiKind::DebugFrame => self.row(&self.debug_frame(), offset, address, context),
         }
+    }
+
+    fn row<'a, S: UnwindSection<Reader<'a>>>(
+        &self,
+        section: &S,
+        offset: usize,
+        address: ElfAddress,
+        context: &mut Context,
+    ) -> Option<Rule> {
+        let (bases, arch) = (&self.bases(), self.arch);
+        let fde = section.fde_from_offset(bases, offset.into(), S::cie_from_offset).ok()?;
+        let row = fde.unwind_info_for_address(section, bases, context, address.0).ok()?;
+        let code =
+            |expression: &UnwindExpression<usize>| Some(expression.get(section).ok()?.0.slice().into());
+        let recover = |number: u16, rule: &RegisterRule<usize>| {
+            Some(match rule {
+                RegisterRule::Undefined => Recover::Undefined,
+                RegisterRule::SameValue => Recover::Is(Base::Register(number), 0),
+                RegisterRule::Offset(offset) => Recover::At(Base::Cfa, *offset),
+                RegisterRule::ValOffset(offset) => Recover::Is(Base::Cfa, *offset),
+                RegisterRule::Register(other) => Recover::Is(Base::Register(other.0), 0),
+                RegisterRule::Expression(expression) => Recover::AtExpression(code(expression)?),
+                RegisterRule::ValExpression(expression) => Recover::IsExpression(code(expression)?),
+                _ => return None,
+            })
+        };
+        let (column, link) = (isa::of(arch).return_column(), isa::of(arch).link_register());
+        // Some assembly for Arm keeps the return address in another register than the usual one.
+        let return_column =
+            Some(fde.cie().return_address_register()).filter(|it| it.0 == column || link.is_some())?;
+        let general =
+            row.registers().filter(|(register, _)| register.0 < column || register.0 == arch.stack_pointer());
+        let registers = general.map(|(register, rule)| Some((register.0, recover(register.0, rule)?)));
+        // The caller's own call has overwritten its link register.
+        let registers = registers.chain(link.map(|link| Some((link, Recover::Undefined))));
+        // Only an explicit `DW_CFA_undefined` marks a root. With no rule, arm64's return address is still in x30.
+        let return_address = row.register(return_column).or(link.map(|_| RegisterRule::SameValue))?;
+        Some(Rule {
+            arch,
+            cfa: match row.cfa() {
+                CfaRule::RegisterAndOffset { register, offset } => {
+                    Recover::Is(Base::Register(register.0), *offset)
+                }
+                CfaRule::Expression(expression) => Recover::IsExpression(code(expression)?),
+            },
+            return_address: recover(return_column.0, &return_address)?,
+            registers: registers.collect::<Option<_>>()?,
+            is_signal_frame: fde.is_signal_trampoline(),
+        })
     }
 }
 
@@ -144,52 +187,4 @@ fn index<'a, S: UnwindSection<Reader<'a>>>(section: &S, bases: &BaseAddresses) -
         }
     }
     fdes
-}
-
-fn row<'a, S: UnwindSection<Reader<'a>>>(
-    section: &S,
-    bases: &BaseAddresses,
-    arch: Arch,
-    offset: usize,
-    address: ElfAddress,
-    context: &mut Context,
-) -> Option<Rule> {
-    let fde = section.fde_from_offset(bases, offset.into(), S::cie_from_offset).ok()?;
-    let row = fde.unwind_info_for_address(section, bases, context, address.0).ok()?;
-    let code = |expression: &UnwindExpression<usize>| Some(expression.get(section).ok()?.0.slice().into());
-    let recover = |number: u16, rule: &RegisterRule<usize>| {
-        Some(match rule {
-            RegisterRule::Undefined => Recover::Undefined,
-            RegisterRule::SameValue => Recover::Is(Base::Register(number), 0),
-            RegisterRule::Offset(offset) => Recover::At(Base::Cfa, *offset),
-            RegisterRule::ValOffset(offset) => Recover::Is(Base::Cfa, *offset),
-            RegisterRule::Register(other) => Recover::Is(Base::Register(other.0), 0),
-            RegisterRule::Expression(expression) => Recover::AtExpression(code(expression)?),
-            RegisterRule::ValExpression(expression) => Recover::IsExpression(code(expression)?),
-            _ => return None,
-        })
-    };
-    let (column, link) = (isa::of(arch).return_column(), isa::of(arch).link_register());
-    // Some assembly for Arm keeps the return address in another register than the usual one.
-    let return_column =
-        Some(fde.cie().return_address_register()).filter(|it| it.0 == column || link.is_some())?;
-    let general =
-        row.registers().filter(|(register, _)| register.0 < column || register.0 == arch.stack_pointer());
-    let registers = general.map(|(register, rule)| Some((register.0, recover(register.0, rule)?)));
-    // The caller's own call has overwritten its link register.
-    let registers = registers.chain(link.map(|link| Some((link, Recover::Undefined))));
-    // Only an explicit `DW_CFA_undefined` marks a root. With no rule, arm64's return address is still in x30.
-    let return_address = row.register(return_column).or(link.map(|_| RegisterRule::SameValue))?;
-    Some(Rule {
-        arch,
-        cfa: match row.cfa() {
-            CfaRule::RegisterAndOffset { register, offset } => {
-                Recover::Is(Base::Register(register.0), *offset)
-            }
-            CfaRule::Expression(expression) => Recover::IsExpression(code(expression)?),
-        },
-        return_address: recover(return_column.0, &return_address)?,
-        registers: registers.collect::<Option<_>>()?,
-        is_signal_frame: fde.is_signal_trampoline(),
-    })
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::cfi::{Cfi, CfiKind, Context};
+use super::cfi::{Cfi, Context};
 use super::code::{Code, Missing};
 use super::fast::{FastRule, FastRuleCache};
 use super::isa::{self, Isa};
@@ -42,8 +42,8 @@ pub(super) enum Strategy {
 struct ModuleTables {
     isa: &'static dyn Isa,
     entry: ElfAddress,
-    eh_frame: Cfi,
-    debug_frame: Cfi,
+    /// From `.eh_frame`, and then from `.debug_frame`.
+    cfi: [Cfi; 2],
     frame_table: Section,
     code: Code,
 }
@@ -63,7 +63,7 @@ pub(super) struct Classifier {
 }
 
 impl Classifier {
-    pub(super) fn learn(&mut self, answer: &Answer) {
+    pub(super) fn add_answer(&mut self, answer: &Answer) {
         let is_outdated = match answer {
             Answer::Tables(module, tables) => match (self.modules.get(&module.id), tables) {
                 (Some(Some(_)), _) | (Some(None), None) => false,
@@ -97,19 +97,9 @@ impl Classifier {
     }
 
     fn index(tables: &UnwindTables) -> Box<ModuleTables> {
-        let eh_frame = Cfi::new(tables.eh_frame.clone(), CfiKind::EhFrame, tables.arch, &tables.segments);
-        let debug_frame =
-            Cfi::new(tables.debug_frame.clone(), CfiKind::DebugFrame, tables.arch, &tables.segments);
-        let mut code = Code::default();
-        code.segments.clone_from(&tables.segments);
-        Box::new(ModuleTables {
-            isa: isa::of(tables.arch),
-            entry: tables.entry,
-            eh_frame,
-            debug_frame,
-            frame_table: tables.frame_table.clone(),
-            code,
-        })
+        let code = Code { segments: tables.segments.clone(), ..Code::default() };
+        let (isa, frame_table) = (isa::of(tables.arch), tables.frame_table.clone());
+        Box::new(ModuleTables { isa, entry: tables.entry, cfi: Cfi::both(tables), frame_table, code })
     }
 
     /// The strategy for the frame at `site`, which is a program counter if `is_exact`, and else
@@ -214,9 +204,7 @@ impl ModuleTables {
                 return Ok(Strategy::Table(role, shared(rule), fast_rule));
             }
         }
-        if let Some(rule) =
-            self.eh_frame.rule(address, context).or_else(|| self.debug_frame.rule(address, context))
-        {
+        if let Some(rule) = self.cfi.iter().find_map(|it| it.rule(address, context)) {
             if rule.return_address == Recover::Undefined {
                 return Ok(Strategy::Root);
             }
@@ -242,15 +230,16 @@ impl ModuleTables {
     /// The file offset at which the FDE that covers `site` begins.
     fn function_start(&self, site: FileOffset) -> Option<u64> {
         let address = Segment::translate(&self.code.segments, site)?;
-        let fde = self.eh_frame.fde(address).or_else(|| self.debug_frame.fde(address))?;
+        let fde = self.cfi.iter().find_map(|it| it.fde(address))?;
         site.0.checked_sub(address.0 - fde.start)
     }
 
     /// Whether an FDE begins at `offset`, and none covers the byte before it.
     fn begins_function(&self, offset: FileOffset) -> bool {
+        let [eh_frame, _] = &self.cfi;
         Segment::translate(&self.code.segments, offset).is_some_and(|address| {
-            self.eh_frame.fde(address).is_some_and(|fde| fde.start == address.0)
-                && self.eh_frame.fde(ElfAddress(address.0 - 1)).is_none()
+            eh_frame.fde(address).is_some_and(|fde| fde.start == address.0)
+                && eh_frame.fde(ElfAddress(address.0 - 1)).is_none()
         })
     }
 }

@@ -19,17 +19,14 @@ impl Missing {
 #[derive(Default)]
 pub(super) struct Code {
     pub segments: Vec<Segment>,
-    blocks: FxHashMap<FileOffset, Arc<[u8]>>,
+    pub blocks: FxHashMap<FileOffset, Arc<[u8]>>,
 }
 
 impl Code {
     /// Keeps a block, and says whether it replaces one that could not be read before.
     pub(super) fn add(&mut self, offset: FileOffset, block: Arc<[u8]>) -> bool {
-        let known = self.blocks.get(&offset).map(|known| known.len());
-        if known.is_none_or(|known| known < block.len()) {
-            return self.blocks.insert(offset, block).is_some();
-        }
-        false
+        let is_longer = self.blocks.get(&offset).is_none_or(|known| known.len() < block.len());
+        is_longer && self.blocks.insert(offset, block).is_some()
     }
 
     /// Fills `buffer` from `offset` on, as far as there is code.

@@ -40,12 +40,8 @@ impl FastRule {
             Some(Recover::At(Base::Cfa, slot @ ..0)) => (*slot).try_into().ok()?,
             Some(_) => return None,
         };
-        Some(Self {
-            distance: distance.try_into().ok()?,
-            is_from_frame_pointer: base == fp,
-            saved_at,
-            return_at,
-        })
+        let distance = distance.try_into().ok()?;
+        Some(Self { distance, is_from_frame_pointer: base == fp, saved_at, return_at })
     }
 }
 
@@ -81,29 +77,25 @@ impl<'a> FastState<'a> {
         Some(Self { sp: registers.stack_pointer()?, fp: registers.frame_pointer(), link, memory })
     }
 
-    fn has_frame_pointer(&self) -> bool {
-        self.fp.is_some()
-    }
-
     /// Moves to the caller, and returns the return address, unless memory is missing or the
     /// caller's frame is not further up.
     #[inline]
-    fn step(&mut self, fast_rule: FastRule) -> Option<u64> {
-        let base = if fast_rule.is_from_frame_pointer { self.fp? } else { self.sp };
+    fn step(&mut self, rule: FastRule) -> Option<u64> {
+        let base = if rule.is_from_frame_pointer { self.fp? } else { self.sp };
         let cfa = base
-            .checked_add_signed(fast_rule.distance.into())
-            .filter(|cfa| *cfa > self.sp || (*cfa == self.sp && fast_rule.return_at == 0))?;
-        if fast_rule.saved_at != 0 {
+            .checked_add_signed(rule.distance.into())
+            .filter(|cfa| *cfa > self.sp || (*cfa == self.sp && rule.return_at == 0))?;
+        if rule.saved_at != 0 {
             // See `Rule::apply` for a slot that is below the stack pointer.
-            let slot = cfa.wrapping_add_signed(fast_rule.saved_at.into());
+            let slot = cfa.wrapping_add_signed(rule.saved_at.into());
             self.fp = self.memory.word(slot).or(self.fp.filter(|_| slot < self.sp));
         }
         self.sp = cfa;
         let link = self.link.take();
-        if fast_rule.return_at == 0 {
+        if rule.return_at == 0 {
             link
         } else {
-            self.memory.word(cfa.wrapping_add_signed(fast_rule.return_at.into()))
+            self.memory.word(cfa.wrapping_add_signed(rule.return_at.into()))
         }
     }
 }
@@ -138,7 +130,7 @@ impl Walk<'_> {
                 },
             };
             let Some(caller) = state.step(fast_rule) else {
-                return Ok(state.has_frame_pointer().then_some(Unwound::Truncated));
+                return Ok(state.fp.is_some().then_some(Unwound::Truncated));
             };
             (pc, is_exact) = (RuntimeAddress(caller & mask), false);
         }

@@ -11,8 +11,7 @@ pub(super) fn of(arch: Arch) -> &'static dyn Isa {
     if arch == Arch::Aarch64 { &Aarch64 } else { &X86_64 }
 }
 
-/// All positions in code are file offsets.
-pub(super) trait Isa: Sync {
+pub(super) trait Isa: Disassembler + Sync {
     /// The CFI's column for the return address. No general register but arm64's sp has a higher number.
     fn return_column(&self) -> u16;
 
@@ -42,6 +41,12 @@ pub(super) trait Isa: Sync {
         None
     }
 
+    /// The rule for a row of a runtime's frame table.
+    fn table_rule(&self, role: Role, size: u32) -> Rule;
+}
+
+/// What is learned by reading machine code. All positions in it are file offsets.
+pub(super) trait Disassembler {
     /// How far the frame pointer is above the stack pointer at `pc`, in the function that begins at
     /// `start`, unless the size of its frame varies.
     fn frame_pointer_distance(&self, _code: &Code, _start: u64, _pc: u64) -> Result<Option<u64>, Missing> {
@@ -59,7 +64,4 @@ pub(super) trait Isa: Sync {
 
     /// The candidate rules at `pc`, best first, or `None` if it is the outermost frame of a thread.
     fn infer(&self, code: &Code, pc: u64, is_exact: bool) -> Result<Option<Vec<Rule>>, Missing>;
-
-    /// The rule for a row of a runtime's frame table.
-    fn table_rule(&self, role: Role, size: u32) -> Rule;
 }

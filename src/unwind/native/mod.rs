@@ -21,26 +21,12 @@ mod runtimes;
 mod walk;
 mod x86_64;
 
-use std::ops::Range;
-
 use crate::pipeline::{
-    AddressSpace, Arch, Event, Frame, ManagedStack, ModuleId, RawSample, Section, Segment, Stack,
-    UnwindMethod, Unwinder, Unwound,
+    AddressSpace, Arch, Event, Frame, ModuleId, RawSample, Stack, UnwindMethod, Unwinder, Unwound,
 };
 use classify::Classifier;
-pub(crate) use ranges::FunctionRanges;
+pub(crate) use ranges::{FunctionRanges, leaves_code_out};
 use walk::Walk;
-
-/// Whether `eh_frame` leaves out more of `text` than the few functions that start a C program.
-pub(super) fn leaves_code_out(
-    eh_frame: &Section,
-    arch: Arch,
-    segments: &[Segment],
-    text: Range<u64>,
-) -> bool {
-    const START_UP_BYTES: u64 = 256;
-    cfi::Cfi::new(eh_frame.clone(), cfi::CfiKind::EhFrame, arch, segments).widest_gap(text) > START_UP_BYTES
-}
 
 /// Unwinds by `.eh_frame` and `.debug_frame`. Where they say nothing, it reads the machine code,
 /// and as a last resort follows the frame pointer.
@@ -57,7 +43,7 @@ impl Unwinder for NativeUnwinder {
         match event {
             Event::Start(run) => *self = Self { method: run.unwind, classifier: Classifier::default() },
             Event::End(_) => self.classifier = Classifier::default(),
-            Event::Answer(answer) => self.classifier.learn(answer),
+            Event::Answer(answer) => self.classifier.add_answer(answer),
             _ => {}
         }
     }
@@ -67,7 +53,7 @@ impl Unwinder for NativeUnwinder {
     }
 
     fn unwind(&mut self, stack: &Stack, space: &AddressSpace, frames: &mut Vec<Frame>) -> Unwound {
-        self.walk(stack, None, space, frames)
+        Walk::new(&mut self.classifier, space, frames).run(stack, self.method)
     }
 
     fn unwind_sample(
@@ -76,28 +62,24 @@ impl Unwinder for NativeUnwinder {
         space: &AddressSpace,
         frames: &mut Vec<Frame>,
     ) -> Unwound {
-        self.walk(&sample.stack, sample.managed.as_deref(), space, frames)
+        let mut walk = Walk::new(&mut self.classifier, space, frames);
+        walk.managed = sample.managed.as_deref();
+        walk.run(&sample.stack, self.method)
     }
 }
 
-impl NativeUnwinder {
-    fn walk(
-        &mut self,
-        stack: &Stack,
-        managed: Option<&ManagedStack>,
-        space: &AddressSpace,
-        frames: &mut Vec<Frame>,
-    ) -> Unwound {
-        let mut walk = Walk::new(&mut self.classifier, space, frames);
-        walk.managed = managed;
-        let result = match (stack, self.method) {
+impl Walk<'_> {
+    fn run(&mut self, stack: &Stack, method: UnwindMethod) -> Unwound {
+        let result = match (stack, method) {
             (Stack::Raw(snapshot), _) if snapshot.registers().arch() == Arch::Other => {
-                Ok(walk.leaf_only(snapshot.registers().pc()))
+                let pc = snapshot.registers().pc();
+                self.frames.push(Frame::new(pc, self.space.site_of(pc)));
+                Ok(Unwound::Truncated)
             }
-            (Stack::Raw(snapshot), UnwindMethod::Dwarf) => walk.by_tables(snapshot),
-            (Stack::Raw(snapshot), UnwindMethod::FramePointers) => walk.by_frame_pointers(snapshot),
-            (Stack::Chain(addresses), _) => walk.by_chain(addresses.iter().copied(), true),
-            (Stack::Calls(addresses), _) => walk.by_calls(addresses),
+            (Stack::Raw(snapshot), UnwindMethod::Dwarf) => self.by_tables(snapshot),
+            (Stack::Raw(snapshot), UnwindMethod::FramePointers) => self.by_frame_pointers(snapshot),
+            (Stack::Chain(addresses), _) => self.by_chain(addresses.iter().copied(), true),
+            (Stack::Calls(addresses), _) => self.by_calls(addresses),
             (Stack::Absent | Stack::Named(_) | Stack::Unwound(_), _) => Ok(Unwound::Whole),
         };
         result.unwrap_or_else(Unwound::Waiting)

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use super::cfi::{Cfi, CfiKind};
+use itertools::Itertools;
+
+use super::cfi::Cfi;
 use crate::pipeline::{FileOffset, UnwindTables};
 
 /// The code of each frame description entry of one file, by rising offset.
@@ -19,16 +21,9 @@ impl FunctionRanges {
                 Some(FileOffset(start)..FileOffset(start.checked_add(addresses.end - addresses.start)?))
             })
         };
-        let mut ranges = Vec::new();
-        for (section, kind) in
-            [(&tables.eh_frame, CfiKind::EhFrame), (&tables.debug_frame, CfiKind::DebugFrame)]
-        {
-            let cfi = Cfi::new(section.clone(), kind, tables.arch, &tables.segments);
-            ranges.extend(cfi.ranges().filter_map(in_file));
-        }
-        ranges.sort_by_key(|range| range.start);
-        ranges.dedup_by_key(|range| range.start);
-        Self(ranges)
+        let sections = Cfi::both(tables);
+        let ranges = sections.iter().flat_map(Cfi::ranges).filter_map(in_file).sorted_by_key(|it| it.start);
+        Self(ranges.dedup_by(|a, b| a.start == b.start).collect())
     }
 
     /// The ranges that hold any of `offsets`, each once.
@@ -37,9 +32,19 @@ impl FunctionRanges {
             let before = &self.0[..self.0.partition_point(|range| range.start <= *offset)];
             before.last().filter(|range| range.contains(offset)).cloned()
         };
-        let mut ranges: Vec<_> = offsets.iter().filter_map(holding).collect();
-        ranges.sort_unstable_by_key(|range| range.start);
-        ranges.dedup();
-        ranges
+        offsets.iter().filter_map(holding).sorted_unstable_by_key(|range| range.start).dedup().collect()
     }
+}
+
+/// Whether `.eh_frame` leaves out more of `text` than the few functions that start a C program.
+pub(crate) fn leaves_code_out(tables: &UnwindTables, text: Range<u64>) -> bool {
+    const START_UP_BYTES: u64 = 256;
+    let ([eh_frame, _], mut covered) = (Cfi::both(tables), text.start);
+    for range in eh_frame.ranges().filter(|range| text.contains(&range.start)) {
+        if range.start.saturating_sub(covered) > START_UP_BYTES {
+            return true;
+        }
+        covered = range.end.max(covered);
+    }
+    text.end.saturating_sub(covered) > START_UP_BYTES
 }

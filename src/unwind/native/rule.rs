@@ -27,6 +27,9 @@ pub(super) enum Recover {
     AtExpression(Box<[u8]>),
 }
 
+/// A register's DWARF number, and its rule.
+type Saved = (u16, Recover);
+
 /// One row of the CFI table, or its equivalent inferred from instructions.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Rule {
@@ -35,12 +38,22 @@ pub(super) struct Rule {
     pub return_address: Recover,
     /// A register that is not listed keeps its value, even a caller-saved one: OpenSSL's AES-GCM keeps its
     /// frame's address in rax across calls to helpers that leave rax alone.
-    pub registers: Vec<(u16, Recover)>,
+    pub registers: Vec<Saved>,
     /// The caller was interrupted by a signal, so its address is not that of a return.
     pub is_signal_frame: bool,
 }
 
 impl Rule {
+    pub(super) fn new(arch: Arch, cfa: Recover, return_address: Recover, registers: Vec<Saved>) -> Self {
+        Self { arch, cfa, return_address, registers, is_signal_frame: false }
+    }
+
+    /// The rule of a signal trampoline. Its CFA is its stack pointer, at which the kernel saved all registers.
+    pub(super) fn of_signal_frame(arch: Arch, pc: Recover, registers: impl Iterator<Item = Saved>) -> Self {
+        let cfa = Recover::Is(Base::Register(arch.stack_pointer()), 0);
+        Self { is_signal_frame: true, ..Self::new(arch, cfa, pc, registers.collect()) }
+    }
+
     pub(super) fn register(&self, number: u16) -> Option<&Recover> {
         self.registers.iter().find(|(listed, _)| *listed == number).map(|(_, recover)| recover)
     }

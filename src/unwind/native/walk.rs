@@ -51,11 +51,6 @@ impl<'a> Walk<'a> {
         Self { classifier, space, base: frames.len(), frames, managed: None, mapping: None }
     }
 
-    pub(super) fn leaf_only(&mut self, pc: RuntimeAddress) -> Unwound {
-        self.frames.push(Frame::new(pc, self.space.site_of(pc)));
-        Unwound::Truncated
-    }
-
     /// The mapping and lookup address of the frame at `pc`. `None` if it is not mapped, or the stack has
     /// reached [`MAX_DEPTH`].
     #[inline]
@@ -161,12 +156,10 @@ impl<'a> Walk<'a> {
                     self.first_plausible(rules.iter().filter_map(|rule| step(rule, &registers)))?
                 }
                 Strategy::Generated | Strategy::Unreadable => 'step: {
+                    let site = RuntimeAddress(registers.pc().0.wrapping_sub(u64::from(!is_exact)));
                     if matches!(strategy, Strategy::Unreadable) {
                         may_have_gaps = true;
-                    } else if let Some(layout) = self
-                        .space
-                        .frame_layout(RuntimeAddress(registers.pc().0.wrapping_sub(u64::from(!is_exact))))
-                    {
+                    } else if let Some(layout) = self.space.frame_layout(site) {
                         break 'step step(&layout_rule(layout, registers.arch()), &registers);
                     } else if let Some(caller) =
                         self.leave_generated_code((&registers, is_exact), snapshot)?
@@ -219,11 +212,8 @@ impl<'a> Walk<'a> {
             let sp = registers.frame_pointer().and_then(|fp| isa::of(rule.arch).stack_pointer(rule, fp));
             return Ok(sp.map(|sp| with(rule.arch.stack_pointer(), sp)));
         };
-        let distance = self.classifier.frame_pointer_distance(
-            &mapping.module,
-            mapping.offset_of(registers.pc()),
-            is_exact,
-        )?;
+        let pc = mapping.offset_of(registers.pc());
+        let distance = self.classifier.frame_pointer_distance(&mapping.module, pc, is_exact)?;
         Ok(distance.map(|distance| with(rule.arch.frame_pointer(), sp.wrapping_add(distance))))
     }
 

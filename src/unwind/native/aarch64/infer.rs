@@ -5,7 +5,7 @@ use rustc_hash::FxHashSet;
 
 use super::{Aarch64, FP, LR, SP, plain_rule, signal_rule};
 use crate::unwind::native::code::{Code, Missing};
-use crate::unwind::native::isa::Isa;
+use crate::unwind::native::isa::{Disassembler, Isa};
 use crate::unwind::native::rule::{Base, Recover, Rule};
 
 const MAX_STEPS: usize = 8192;
@@ -33,35 +33,6 @@ fn is_call(word: u32) -> bool {
 fn makes_system_call(code: &Code, offset: u64, number: u32) -> Result<bool, Missing> {
     Ok(instruction(code, offset)? == Some(number)
         && instruction(code, offset.wrapping_add(4))? == Some(SYSTEM_CALL))
-}
-
-pub(super) fn is_return_address(code: &Code, offset: u64) -> Result<bool, Missing> {
-    let follows_call = instruction(code, offset.wrapping_sub(4))?.is_none_or(is_call);
-    Ok(offset.is_multiple_of(4) && (follows_call || makes_system_call(code, offset, SIGNAL_RETURN)?))
-}
-
-pub(super) fn is_entry_stub(code: &Code, entry: u64, distance: u64) -> Result<bool, Missing> {
-    for at in (0..MAX_ENTRY_STUB_BYTES).step_by(4).filter(|_| distance < MAX_ENTRY_STUB_BYTES) {
-        match instruction(code, entry.wrapping_add(at))? {
-            Some(word) if is_call(word) && at + 4 > distance => return Ok(true),
-            Some(word) if is_call(word) || matches!(Flow::of(word), Flow::Next) => {}
-            _ => break,
-        }
-    }
-    Ok(false)
-}
-
-pub(super) fn infer(code: &Code, pc: u64, is_exact: bool) -> Result<Option<Vec<Rule>>, Missing> {
-    let is_at_call = is_exact && makes_system_call(code, pc.wrapping_sub(4), SIGNAL_RETURN)?;
-    if is_at_call || makes_system_call(code, pc, SIGNAL_RETURN)? {
-        return Ok(Some(vec![signal_rule()]));
-    }
-    if !is_exact && makes_system_call(code, pc, EXIT)? {
-        return Ok(None);
-    }
-    // An interrupted function may have no record, and its caller's would skip a frame.
-    let by_record = (!is_exact).then(|| Aarch64.frame_pointer_rule().clone());
-    Ok(Some(by_return(code, pc, is_exact)?.into_iter().chain(by_record).collect()))
 }
 
 enum Flow {
@@ -183,28 +154,59 @@ impl Path {
     }
 }
 
-pub(super) fn by_return(code: &Code, pc: u64, is_exact: bool) -> Result<Option<Rule>, Missing> {
-    let registers = [FP, LR, SP].map(|it| {
-        if it == LR && !is_exact { Recover::Undefined } else { Recover::Is(Base::Register(it), 0) }
-    });
-    let (mut paths, mut seen) =
-        (vec![Path { offset: pc, registers, stores: Vec::new() }], FxHashSet::default());
-    while let Some(mut path) = paths.pop() {
-        while seen.len() < MAX_STEPS
-            && seen.insert(path.offset)
-            && let Some(word) = instruction(code, path.offset)?
-        {
-            let here = path.offset;
-            let ahead = |instructions: i64| here.wrapping_add_signed(4 * instructions);
-            path.offset = ahead(1);
-            match Flow::of(word) {
-                Flow::Next => path.execute(word),
-                Flow::Jump(distance) => path.offset = ahead(distance),
-                Flow::Branch(distance) => paths.push(Path { offset: ahead(distance), ..path.clone() }),
-                Flow::Leave if path.rule().is_some() => return Ok(path.rule()),
-                Flow::Leave | Flow::Stop => break,
+impl Disassembler for Aarch64 {
+    fn is_return_address(&self, code: &Code, offset: u64) -> Result<bool, Missing> {
+        let follows_call = instruction(code, offset.wrapping_sub(4))?.is_none_or(is_call);
+        Ok(offset.is_multiple_of(4) && (follows_call || makes_system_call(code, offset, SIGNAL_RETURN)?))
+    }
+
+    fn is_entry_stub(&self, code: &Code, entry: u64, distance: u64) -> Result<bool, Missing> {
+        for at in (0..MAX_ENTRY_STUB_BYTES).step_by(4).filter(|_| distance < MAX_ENTRY_STUB_BYTES) {
+            match instruction(code, entry.wrapping_add(at))? {
+                Some(word) if is_call(word) && at + 4 > distance => return Ok(true),
+                Some(word) if is_call(word) || matches!(Flow::of(word), Flow::Next) => {}
+                _ => break,
             }
         }
+        Ok(false)
     }
-    Ok(None)
+
+    fn by_return(&self, code: &Code, pc: u64, is_exact: bool) -> Result<Option<Rule>, Missing> {
+        let registers = [FP, LR, SP].map(|it| {
+            if it == LR && !is_exact { Recover::Undefined } else { Recover::Is(Base::Register(it), 0) }
+        });
+        let (mut paths, mut seen) =
+            (vec![Path { offset: pc, registers, stores: Vec::new() }], FxHashSet::default());
+        while let Some(mut path) = paths.pop() {
+            while seen.len() < MAX_STEPS
+                && seen.insert(path.offset)
+                && let Some(word) = instruction(code, path.offset)?
+            {
+                let here = path.offset;
+                let ahead = |instructions: i64| here.wrapping_add_signed(4 * instructions);
+                path.offset = ahead(1);
+                match Flow::of(word) {
+                    Flow::Next => path.execute(word),
+                    Flow::Jump(distance) => path.offset = ahead(distance),
+                    Flow::Branch(distance) => paths.push(Path { offset: ahead(distance), ..path.clone() }),
+                    Flow::Leave if path.rule().is_some() => return Ok(path.rule()),
+                    Flow::Leave | Flow::Stop => break,
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn infer(&self, code: &Code, pc: u64, is_exact: bool) -> Result<Option<Vec<Rule>>, Missing> {
+        let is_at_call = is_exact && makes_system_call(code, pc.wrapping_sub(4), SIGNAL_RETURN)?;
+        if is_at_call || makes_system_call(code, pc, SIGNAL_RETURN)? {
+            return Ok(Some(vec![signal_rule()]));
+        }
+        if !is_exact && makes_system_call(code, pc, EXIT)? {
+            return Ok(None);
+        }
+        // An interrupted function may have no record, and its caller's would skip a frame.
+        let by_record = (!is_exact).then(|| Aarch64.frame_pointer_rule().clone());
+        Ok(Some(self.by_return(code, pc, is_exact)?.into_iter().chain(by_record).collect()))
+    }
 }

@@ -7,7 +7,6 @@ mod infer;
 
 use std::sync::LazyLock;
 
-use super::code::{Code, Missing};
 use super::isa::Isa;
 use super::rule::{Base, Recover, Rule};
 use crate::pipeline::{Arch, Registers, RuntimeAddress, Snapshot};
@@ -25,8 +24,7 @@ pub(super) struct Aarch64;
 /// A rule that recovers only the return address and the frame pointer.
 fn plain_rule(cfa: Recover, return_address: Recover, frame_pointer: Option<Recover>) -> Rule {
     let unknown = (19..FP).chain([LR]).map(|number| (number, Recover::Undefined));
-    let registers = unknown.chain(frame_pointer.map(|it| (FP, it))).collect();
-    Rule { arch: ARCH, cfa, return_address, registers, is_signal_frame: false }
+    Rule::new(ARCH, cfa, return_address, unknown.chain(frame_pointer.map(|it| (FP, it))).collect())
 }
 
 /// The rule for a signal trampoline, whose stack pointer is at the kernel's `rt_sigframe`. See
@@ -35,13 +33,7 @@ fn signal_rule() -> Rule {
     /// After the `siginfo`, the start of the `ucontext` and a fault's address: x0 to x30, sp and pc.
     const REGISTERS: i64 = 128 + 176 + 8;
     let slot = |number: u16| Recover::At(Base::Cfa, REGISTERS + 8 * i64::from(number));
-    Rule {
-        arch: ARCH,
-        cfa: Recover::Is(Base::Register(SP), 0),
-        return_address: slot(SP + 1),
-        registers: (0..=SP).map(|number| (number, slot(number))).collect(),
-        is_signal_frame: true,
-    }
+    Rule::of_signal_frame(ARCH, slot(SP + 1), (0..=SP).map(|number| (number, slot(number))))
 }
 
 /// The offset of the frame record from the CFA, if `rule` saves x29 and x30 side by side.
@@ -103,22 +95,6 @@ impl Isa for Aarch64 {
     fn stack_pointer(&self, rule: &Rule, frame_pointer: u64) -> Option<u64> {
         let Recover::Is(Base::Register(SP), size) = rule.cfa else { return None };
         frame_pointer.checked_sub_signed(record_of(rule)?.checked_add(size)?)
-    }
-
-    fn is_return_address(&self, code: &Code, offset: u64) -> Result<bool, Missing> {
-        infer::is_return_address(code, offset)
-    }
-
-    fn is_entry_stub(&self, code: &Code, entry: u64, distance: u64) -> Result<bool, Missing> {
-        infer::is_entry_stub(code, entry, distance)
-    }
-
-    fn by_return(&self, code: &Code, pc: u64, is_exact: bool) -> Result<Option<Rule>, Missing> {
-        infer::by_return(code, pc, is_exact)
-    }
-
-    fn infer(&self, code: &Code, pc: u64, is_exact: bool) -> Result<Option<Vec<Rule>>, Missing> {
-        infer::infer(code, pc, is_exact)
     }
 
     /// A frame begins with the return address, and the caller's frame pointer is just below it.

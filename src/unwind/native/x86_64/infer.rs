@@ -13,8 +13,9 @@ use iced_x86::{
 use rustc_hash::FxHashSet;
 
 use super::symbolic::{Sum, SymbolicState, Value};
-use super::{ARCH, CALLEE_SAVED, FP, RAX, SP, frame_pointer_rule, signal_rule};
+use super::{FP, RAX, SP, X86_64, ordinary_rule, signal_rule};
 use crate::unwind::native::code::{Code, Missing};
+use crate::unwind::native::isa::{Disassembler, Isa};
 use crate::unwind::native::rule::{Base, Recover, Rule};
 
 const MAX_INSTRUCTION_BYTES: u64 = 15;
@@ -62,48 +63,6 @@ fn system_call_at(code: &Code, mut offset: u64) -> Result<Option<u64>, Missing> 
         offset = instruction.next_ip();
     }
     Ok(None)
-}
-
-/// Whether `offset` follows a call or is a signal trampoline. True if the code cannot be read.
-pub(super) fn is_return_address(code: &Code, offset: u64) -> Result<bool, Missing> {
-    Ok(code.read(offset.wrapping_sub(1), &mut [0])?.is_empty()
-        || follows(code, offset, is_call)?
-        || system_call_at(code, offset)? == Some(SYS_RT_SIGRETURN))
-}
-
-/// Whether the byte `distance` past the entry point is in its first straight run of code.
-pub(super) fn is_entry_stub(code: &Code, entry: u64, distance: u64) -> Result<bool, Missing> {
-    let (mut length, mut calls) = (0, false);
-    while distance < MAX_ENTRY_STUB_BYTES && length < MAX_ENTRY_STUB_BYTES {
-        let instruction = decode(code, entry.wrapping_add(length))?;
-        length += instruction.len() as u64;
-        calls |= is_call(&instruction);
-        let goes_on =
-            instruction.flow_control() == FlowControl::Next && instruction.mnemonic() != Mnemonic::Nop;
-        if !goes_on && !is_call(&instruction) {
-            break;
-        }
-    }
-    // Some linkers give a library an entry point that is merely its first function.
-    Ok(calls && distance < length)
-}
-
-/// The candidate rules at `pc`, best first, or `None` if it is the outermost frame of a thread.
-pub(super) fn infer(code: &Code, pc: u64, is_exact: bool) -> Result<Option<Vec<Rule>>, Missing> {
-    match system_call_at(code, pc)? {
-        Some(SYS_RT_SIGRETURN) => return Ok(Some(vec![signal_rule()])),
-        Some(SYS_EXIT) if !is_exact => return Ok(None),
-        _ => {}
-    }
-    let mut rules = Vec::from_iter(by_return(code, pc, is_exact)?);
-    if is_exact && !rules.is_empty() {
-        return Ok(Some(rules));
-    }
-    if rules.is_empty() {
-        rules = by_prologues(code, pc)?;
-    }
-    rules.push(frame_pointer_rule().clone());
-    Ok(Some(rules))
 }
 
 /// One path of control flow, and the state at its end.
@@ -163,62 +122,10 @@ fn is_aligned_at_calls(path: &Path, return_slot: Sum) -> bool {
     })
 }
 
-/// The rule at `pc`, inferred by following the instructions to a return.
-pub(super) fn by_return(code: &Code, pc: u64, is_exact: bool) -> Result<Option<Rule>, Missing> {
-    let state = SymbolicState::new();
-    let calls = (!is_exact).then(|| (state.get(SP), state.get(SP)));
-    search(code, Path { offset: pc, state, calls }, |path, instruction| {
-        // A jump through the global offset table is a tail call; other indirect jumps may not be.
-        let is_tail_call = instruction.is_jmp_near_indirect() && instruction.is_ip_rel_memory_operand();
-        if instruction.mnemonic() != Mnemonic::Ret && !is_tail_call {
-            return None;
-        }
-        let Value::Loaded(slot @ Sum(base, offset)) = path.state.load(path.state.get(SP)) else {
-            return None;
-        };
-        if !is_aligned_at_calls(path, slot)
-            || path.state.get(SP) != Value::Sum(slot)
-            || (base == SP && offset < 0)
-        {
-            return None;
-        }
-        let cfa = offset.wrapping_add(8);
-        let recover = |value| match value {
-            Value::Loaded(Sum(register, at)) if register == base => {
-                Recover::At(Base::Cfa, at.wrapping_sub(cfa))
-            }
-            Value::Loaded(Sum(register, at)) => Recover::At(Base::Register(register), at),
-            Value::Sum(Sum(register, plus)) => Recover::Is(Base::Register(register), plus),
-            Value::Unknown | Value::Constant(_) => Recover::Undefined,
-        };
-        Some(ordinary_rule(Sum(base, cfa), |number| recover(path.state.get(number))))
-    })
-}
-
-fn ordinary_rule(cfa: Sum, recover: impl Fn(u16) -> Recover) -> Rule {
-    Rule {
-        arch: ARCH,
-        cfa: Recover::Is(Base::Register(cfa.0), cfa.1),
-        return_address: Recover::At(Base::Cfa, -8),
-        registers: CALLEE_SAVED.map(|number| (number, recover(number))).into(),
-        is_signal_frame: false,
-    }
-}
-
 /// One candidate rule for each of the nearest likely prologues before `pc`.
 fn by_prologues(code: &Code, pc: u64) -> Result<Vec<Rule>, Missing> {
-    let ends_function = |it: &Instruction| {
-        matches!(
-            it.mnemonic(),
-            Mnemonic::Ret
-                | Mnemonic::Jmp
-                | Mnemonic::Call
-                | Mnemonic::Nop
-                | Mnemonic::Int3
-                | Mnemonic::Ud2
-                | Mnemonic::Hlt
-        )
-    };
+    use Mnemonic::{Call, Hlt, Int3, Jmp, Nop, Ret, Ud2};
+    let ends_function = |it: &Instruction| matches!(it.mnemonic(), Ret | Jmp | Call | Nop | Int3 | Ud2 | Hlt);
     let (mut rules, mut tried) = (Vec::new(), 0);
     for start in (pc.saturating_sub(PROLOGUE_DISTANCE)..pc).rev() {
         let first = decode(code, start)?;
@@ -246,7 +153,7 @@ fn by_prologues(code: &Code, pc: u64) -> Result<Vec<Rule>, Missing> {
 fn rule_since_entry(path: &Path) -> Option<Rule> {
     let state = &path.state;
     let cfa = [FP, SP].into_iter().find_map(|register| match state.get(register) {
-        Value::Sum(Sum(SP, offset)) if offset <= 0 => Some(Sum(register, 8i64.wrapping_sub(offset))),
+        Value::Sum(Sum(SP, offset)) if offset <= 0 => Some((register, 8i64.wrapping_sub(offset))),
         _ => None,
     })?;
     let recover = |number| {
@@ -260,15 +167,85 @@ fn rule_since_entry(path: &Path) -> Option<Rule> {
     is_aligned_at_calls(path, Sum(SP, 0)).then(|| ordinary_rule(cfa, recover))
 }
 
-/// How far the frame pointer is above the stack pointer at `pc`, in the function that begins at
-/// `start`, unless the size of its frame varies.
-pub(super) fn frame_pointer_distance(code: &Code, start: u64, pc: u64) -> Result<Option<u64>, Missing> {
-    search(code, Path { offset: start, state: SymbolicState::new(), calls: None }, |path, _| {
-        match [FP, SP].map(|register| path.state.get(register)) {
-            [Value::Sum(Sum(SP, frame)), Value::Sum(Sum(SP, top))] if path.offset == pc => {
-                frame.checked_sub(top)?.try_into().ok()
+impl Disassembler for X86_64 {
+    fn frame_pointer_distance(&self, code: &Code, start: u64, pc: u64) -> Result<Option<u64>, Missing> {
+        search(code, Path { offset: start, state: SymbolicState::new(), calls: None }, |path, _| {
+            match [FP, SP].map(|register| path.state.get(register)) {
+                [Value::Sum(Sum(SP, frame)), Value::Sum(Sum(SP, top))] if path.offset == pc => {
+                    frame.checked_sub(top)?.try_into().ok()
+                }
+                _ => None,
             }
-            _ => None,
+        })
+    }
+
+    fn is_return_address(&self, code: &Code, offset: u64) -> Result<bool, Missing> {
+        Ok(code.read(offset.wrapping_sub(1), &mut [0])?.is_empty()
+            || follows(code, offset, is_call)?
+            || system_call_at(code, offset)? == Some(SYS_RT_SIGRETURN))
+    }
+
+    fn is_entry_stub(&self, code: &Code, entry: u64, distance: u64) -> Result<bool, Missing> {
+        let (mut length, mut calls) = (0, false);
+        while distance < MAX_ENTRY_STUB_BYTES && length < MAX_ENTRY_STUB_BYTES {
+            let instruction = decode(code, entry.wrapping_add(length))?;
+            length += instruction.len() as u64;
+            calls |= is_call(&instruction);
+            let goes_on =
+                instruction.flow_control() == FlowControl::Next && instruction.mnemonic() != Mnemonic::Nop;
+            if !goes_on && !is_call(&instruction) {
+                break;
+            }
         }
-    })
+        // Some linkers give a library an entry point that is merely its first function.
+        Ok(calls && distance < length)
+    }
+
+    fn by_return(&self, code: &Code, pc: u64, is_exact: bool) -> Result<Option<Rule>, Missing> {
+        let state = SymbolicState::new();
+        let calls = (!is_exact).then(|| (state.get(SP), state.get(SP)));
+        search(code, Path { offset: pc, state, calls }, |path, instruction| {
+            // A jump through the global offset table is a tail call; other indirect jumps may not be.
+            let is_tail_call = instruction.is_jmp_near_indirect() && instruction.is_ip_rel_memory_operand();
+            if instruction.mnemonic() != Mnemonic::Ret && !is_tail_call {
+                return None;
+            }
+            let Value::Loaded(slot @ Sum(base, offset)) = path.state.load(path.state.get(SP)) else {
+                return None;
+            };
+            if !is_aligned_at_calls(path, slot)
+                || path.state.get(SP) != Value::Sum(slot)
+                || (base == SP && offset < 0)
+            {
+                return None;
+            }
+            let cfa = offset.wrapping_add(8);
+            let recover = |value| match value {
+                Value::Loaded(Sum(register, at)) if register == base => {
+                    Recover::At(Base::Cfa, at.wrapping_sub(cfa))
+                }
+                Value::Loaded(Sum(register, at)) => Recover::At(Base::Register(register), at),
+                Value::Sum(Sum(register, plus)) => Recover::Is(Base::Register(register), plus),
+                Value::Unknown | Value::Constant(_) => Recover::Undefined,
+            };
+            Some(ordinary_rule((base, cfa), |number| recover(path.state.get(number))))
+        })
+    }
+
+    fn infer(&self, code: &Code, pc: u64, is_exact: bool) -> Result<Option<Vec<Rule>>, Missing> {
+        match system_call_at(code, pc)? {
+            Some(SYS_RT_SIGRETURN) => return Ok(Some(vec![signal_rule()])),
+            Some(SYS_EXIT) if !is_exact => return Ok(None),
+            _ => {}
+        }
+        let mut rules = Vec::from_iter(self.by_return(code, pc, is_exact)?);
+        if is_exact && !rules.is_empty() {
+            return Ok(Some(rules));
+        }
+        if rules.is_empty() {
+            rules = by_prologues(code, pc)?;
+        }
+        rules.push(self.frame_pointer_rule().clone());
+        Ok(Some(rules))
+    }
 }

@@ -6,7 +6,6 @@ mod symbolic;
 
 use std::sync::LazyLock;
 
-use super::code::{Code, Missing};
 use super::isa::Isa;
 use super::rule::{Base, Recover, Rule};
 use crate::pipeline::{Arch, Registers, RuntimeAddress, Snapshot};
@@ -23,6 +22,9 @@ const GENERAL_REGISTERS: u16 = 16;
 /// rbx, rbp and r12 to r15.
 const CALLEE_SAVED: [u16; 6] = [3, FP, 12, 13, 14, 15];
 
+const RETURN_ADDRESS: Recover = Recover::At(Base::Cfa, -8);
+const SAVED_FP: Recover = Recover::At(Base::Cfa, -16);
+
 pub(super) struct X86_64;
 
 impl Isa for X86_64 {
@@ -34,12 +36,20 @@ impl Isa for X86_64 {
         None
     }
 
+    /// ```text
+    /// rbp + 16   the caller's stack pointer
+    /// rbp +  8   return address
+    /// rbp        the caller's rbp
+    /// ```
     fn frame_pointer_rule(&self) -> &'static Rule {
-        frame_pointer_rule()
+        static RULE: LazyLock<Rule> = LazyLock::new(|| {
+            ordinary_rule((FP, 16), |it| if it == FP { SAVED_FP } else { Recover::Undefined })
+        });
+        &RULE
     }
 
     fn keeps_frame_pointer(&self, rule: &Rule) -> bool {
-        let by_pointer = frame_pointer_rule();
+        let by_pointer = self.frame_pointer_rule();
         (&rule.cfa, &rule.return_address, rule.register(FP))
             == (&by_pointer.cfa, &by_pointer.return_address, by_pointer.register(FP))
     }
@@ -66,60 +76,29 @@ impl Isa for X86_64 {
         !is_stale && top.map(RuntimeAddress).is_some_and(is_code)
     }
 
-    fn frame_pointer_distance(&self, code: &Code, start: u64, pc: u64) -> Result<Option<u64>, Missing> {
-        infer::frame_pointer_distance(code, start, pc)
-    }
-
-    fn is_return_address(&self, code: &Code, offset: u64) -> Result<bool, Missing> {
-        infer::is_return_address(code, offset)
-    }
-
-    fn is_entry_stub(&self, code: &Code, entry: u64, distance: u64) -> Result<bool, Missing> {
-        infer::is_entry_stub(code, entry, distance)
-    }
-
-    fn by_return(&self, code: &Code, pc: u64, is_exact: bool) -> Result<Option<Rule>, Missing> {
-        infer::by_return(code, pc, is_exact)
-    }
-
-    fn infer(&self, code: &Code, pc: u64, is_exact: bool) -> Result<Option<Vec<Rule>>, Missing> {
-        infer::infer(code, pc, is_exact)
-    }
-
     /// A frame's first word, below the return address, is the caller's frame pointer.
     fn table_rule(&self, role: Role, size: u32) -> Rule {
         match role {
             Role::SignalReturn => signal_rule(),
-            Role::FramePointer => frame_pointer_rule().clone(),
-            _ => Rule {
-                arch: ARCH,
-                cfa: Recover::Is(Base::Register(SP), i64::from(size) + 8),
-                return_address: Recover::At(Base::Cfa, -8),
-                registers: (size > 0).then_some((FP, Recover::At(Base::Cfa, -16))).into_iter().collect(),
-                is_signal_frame: role == Role::Injected,
-            },
+            Role::FramePointer => self.frame_pointer_rule().clone(),
+            _ => {
+                let cfa = Recover::Is(Base::Register(SP), i64::from(size) + 8);
+                let rule = Rule::new(
+                    ARCH,
+                    cfa,
+                    RETURN_ADDRESS,
+                    Vec::from_iter((size > 0).then_some((FP, SAVED_FP))),
+                );
+                Rule { is_signal_frame: role == Role::Injected, ..rule }
+            }
         }
     }
 }
 
-/// ```text
-/// rbp + 16   the caller's stack pointer
-/// rbp +  8   return address
-/// rbp        the caller's rbp
-/// ```
-fn frame_pointer_rule() -> &'static Rule {
-    static RULE: LazyLock<Rule> = LazyLock::new(|| Rule {
-        arch: ARCH,
-        cfa: Recover::Is(Base::Register(FP), 16),
-        return_address: Recover::At(Base::Cfa, -8),
-        registers: CALLEE_SAVED
-            .map(|number| {
-                (number, if number == FP { Recover::At(Base::Cfa, -16) } else { Recover::Undefined })
-            })
-            .into(),
-        is_signal_frame: false,
-    });
-    &RULE
+/// The rule of a frame whose CFA is a register plus an offset. `recover` is for the callee-saved registers.
+fn ordinary_rule((base, offset): (u16, i64), recover: impl Fn(u16) -> Recover) -> Rule {
+    let registers = CALLEE_SAVED.map(|number| (number, recover(number)));
+    Rule::new(ARCH, Recover::Is(Base::Register(base), offset), RETURN_ADDRESS, registers.into())
 }
 
 /// The rule for a signal trampoline, whose stack pointer is at the kernel's `ucontext`. See
@@ -129,13 +108,7 @@ fn signal_rule() -> Rule {
     /// The order of `struct sigcontext`: r8 to r15, rdi, rsi, rbp, rbx, rdx, rax, rcx, rsp; then rip.
     const SAVED: [u16; 16] = [8, 9, 10, 11, 12, 13, 14, 15, 5, 4, FP, 3, 1, RAX, 2, SP];
     let slot = |index: i64| Recover::At(Base::Cfa, MCONTEXT + 8 * index);
-    Rule {
-        arch: ARCH,
-        cfa: Recover::Is(Base::Register(SP), 0),
-        return_address: slot(16),
-        registers: SAVED.into_iter().zip((0..).map(slot)).collect(),
-        is_signal_frame: true,
-    }
+    Rule::of_signal_frame(ARCH, slot(16), SAVED.into_iter().zip((0..).map(slot)))
 }
 
 #[cfg(test)]

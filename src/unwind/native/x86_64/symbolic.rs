@@ -47,10 +47,8 @@ fn number(register: Register) -> Option<u16> {
 
 impl SymbolicState {
     pub(super) fn new() -> Self {
-        Self {
-            registers: std::array::from_fn(|number| Value::Sum(Sum(number as u16, 0))),
-            stores: Vec::new(),
-        }
+        let registers = std::array::from_fn(|number| Value::Sum(Sum(number as u16, 0)));
+        Self { registers, stores: Vec::new() }
     }
 
     pub(super) fn get(&self, number: u16) -> Value {
@@ -84,14 +82,9 @@ impl SymbolicState {
 
     /// The address of the memory operand, if it is one register plus a constant.
     fn address(&self, instruction: &Instruction) -> Value {
-        match number(instruction.memory_base()) {
-            Some(base)
-                if instruction.memory_index() == Register::None && !instruction.has_segment_prefix() =>
-            {
-                self.get(base).plus(instruction.memory_displacement64() as i64)
-            }
-            _ => Value::Unknown,
-        }
+        let is_plain = instruction.memory_index() == Register::None && !instruction.has_segment_prefix();
+        let base = number(instruction.memory_base()).filter(|_| is_plain);
+        base.map_or(Value::Unknown, |base| self.get(base).plus(instruction.memory_displacement64() as i64))
     }
 
     /// The value of an operand that is a whole word, or an immediate.
