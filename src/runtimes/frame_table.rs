@@ -7,7 +7,7 @@ use crate::pipeline::{ElfAddress, Section};
 pub(super) const ROLE_BITS: u32 = 4;
 
 /// How a function's caller is found. The numbers are those in a capture.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
 pub(crate) enum Role {
     /// The table does not cover it.
     Foreign,
@@ -35,24 +35,6 @@ pub(crate) enum Role {
     Lost,
 }
 
-const ROLES: [Role; 12] = {
-    use Role::*;
-    [
-        Foreign,
-        Plain,
-        Root,
-        SystemStack,
-        CallToC,
-        MoreStack,
-        Callback,
-        StandIn,
-        FramePointer,
-        SignalReturn,
-        Injected,
-        Lost,
-    ]
-};
-
 /// The role of the code at `address`, and how far the stack pointer is below its return address.
 pub(crate) fn frame_at(table: &Section, address: ElfAddress) -> Option<(Role, u32)> {
     let distance = u32::try_from(address.0.checked_sub(table.address.0)?).ok()?;
@@ -60,6 +42,6 @@ pub(crate) fn frame_at(table: &Section, address: ElfAddress) -> Option<(Role, u3
     let [_, word] =
         rows[..rows.partition_point(|[start, _]| u32::from_le_bytes(*start) <= distance)].last()?;
     let word = u32::from_le_bytes(*word);
-    let role = ROLES.get((word % (1 << ROLE_BITS)) as usize).filter(|role| **role != Role::Foreign)?;
-    Some((*role, word >> ROLE_BITS))
+    let role = Role::from_repr((word % (1 << ROLE_BITS)) as usize).filter(|role| *role != Role::Foreign)?;
+    Some((role, word >> ROLE_BITS))
 }

@@ -5,8 +5,7 @@
 use rustc_hash::FxHashSet;
 
 use super::Unavailable;
-use super::program::Variable;
-use super::reader::{Reader, Tally, word_at};
+use super::reader::{Reader, StackSums, word_at};
 use crate::pipeline::{LabelValue, Labels};
 use crate::runtimes::RecordedStack;
 
@@ -48,16 +47,16 @@ impl Reader<'_> {
     ) -> Result<(), Unavailable> {
         let layout = self.layouts.buckets.clone()?;
         let (list, record_bytes) = match kind {
-            Kind::Heap => (Variable::HeapBuckets, 4 * layout.cycle_bytes),
-            Kind::Block => (Variable::BlockBuckets, layout.contention_bytes),
-            Kind::Mutex => (Variable::MutexBuckets, layout.contention_bytes),
+            Kind::Heap => ("runtime.mbuckets", 4 * layout.cycle_bytes),
+            Kind::Block => ("runtime.bbuckets", layout.contention_bytes),
+            Kind::Mutex => ("runtime.xbuckets", layout.contention_bytes),
         };
         let (mut address, mut seen) = (self.variable(list)?, FxHashSet::default());
         while address != 0 {
             let header = self.bytes(address, layout.header_bytes)?;
             let depth = word_at(&header, layout.depth);
             if word_at(&header, layout.kind) != kind as u64 || depth > MAX_DEPTH || !seen.insert(address) {
-                return Err(Unavailable::Torn);
+                return Err(Unavailable::Inconsistent);
             }
             if seen.len() > MAX_BUCKETS {
                 return Err(Unavailable::TooLarge);
@@ -75,16 +74,16 @@ impl Reader<'_> {
 
     /// The mean number of bytes between the heap's samples.
     fn heap_rate(&self) -> Result<u64, Unavailable> {
-        let rate = self.variable(Variable::HeapRate)?;
+        let rate = self.variable("runtime.MemProfileRate")?;
         if rate as i64 > 0 { Ok(rate) } else { Err(Unavailable::HeapDisabled) }
     }
 
     /// The heap profile, with the values `alloc_objects`, `alloc_space`, `inuse_objects` and `inuse_space`.
-    pub(super) fn heap(&mut self, as_of: HeapAsOf) -> Result<Tally, Unavailable> {
+    pub(super) fn heap(&mut self, as_of: HeapAsOf) -> Result<StackSums, Unavailable> {
         let (layout, rate) = (self.layouts.buckets.clone()?, self.heap_rate()?);
         let pending = Labels::from([("gc".into(), LabelValue::Text("pending".into()))]);
         // Before its first collection, Go reports the unpublished cycles too. `uncollected` sums those.
-        let (mut tally, mut uncollected) = (Tally::default(), Some(Tally::default()));
+        let (mut sums, mut uncollected) = (StackSums::default(), Some(StackSums::default()));
         self.buckets(Kind::Heap, |reader, Bucket { recorded, object_bytes, record }| {
             // The published cycle comes first, and then those that are still being counted.
             let counts = |cycles| {
@@ -94,58 +93,57 @@ impl Reader<'_> {
                 (allocated, allocated.saturating_sub(each(layout.frees).fold(0, u64::saturating_add)))
             };
             let ((allocated, live), (allocated_now, live_now)) = (counts(1), counts(4));
-            let is_own = |address: &u64| reader.call(*address).is_none_or(|place| !place.is_of_runtime());
+            let is_own = |address: &u64| reader.call(*address).is_none_or(|call| !call.is_of_runtime());
             let innermost = recorded.iter().position(is_own).unwrap_or(0);
             let calls = reader.physical(&recorded[innermost..]);
-            let add = |tally: &mut Tally, labels: Labels, allocated: u64, live: u64| {
+            let add = |sums: &mut StackSums, labels: Labels, allocated: u64, live: u64| {
                 let values = [scale(allocated, object_bytes, rate), scale(live, object_bytes, rate)];
-                match allocated | live {
-                    0 => Ok(()),
-                    _ => tally.add(
-                        RecordedStack { calls: calls.clone(), labels },
-                        allocated,
-                        values.as_flattened(),
-                    ),
-                }
+                let key = || RecordedStack { calls: calls.clone(), labels };
+                if allocated | live == 0 { Ok(()) } else { sums.add(key(), allocated, values.as_flattened()) }
             };
             uncollected.take_if(|_| allocated > 0 || as_of == HeapAsOf::Now);
             match (as_of, &mut uncollected) {
                 (_, Some(uncollected)) => add(uncollected, Labels::new(), allocated_now, live_now),
-                (HeapAsOf::LastCollection, None) => add(&mut tally, Labels::new(), allocated, live),
+                (HeapAsOf::LastCollection, None) => add(&mut sums, Labels::new(), allocated, live),
                 (HeapAsOf::Now, None) => {
-                    add(&mut tally, Labels::new(), allocated, live.min(live_now))?;
-                    add(&mut tally, pending.clone(), allocated_now - allocated, live_now.saturating_sub(live))
+                    add(&mut sums, Labels::new(), allocated, live.min(live_now))?;
+                    add(&mut sums, pending.clone(), allocated_now - allocated, live_now.saturating_sub(live))
                 }
             }
         })?;
-        Ok(uncollected.unwrap_or(tally))
+        Ok(uncollected.unwrap_or(sums))
     }
 
     /// Contentions and their delay in nanoseconds, by the stack that blocked.
-    pub(super) fn block(&mut self, ticks_per_second: f64) -> Result<Tally, Unavailable> {
-        let tally = self.contentions(Kind::Block, 1.0, ticks_per_second)?;
-        let is_disabled = tally.rows.is_empty() && self.variable(Variable::BlockRate)? == 0;
-        if is_disabled { Err(Unavailable::Disabled("SetBlockProfileRate")) } else { Ok(tally) }
+    pub(super) fn block(&mut self, ticks_per_second: f64) -> Result<StackSums, Unavailable> {
+        let sums = self.contentions(Kind::Block, 1.0, ticks_per_second)?;
+        let is_disabled = sums.rows.is_empty() && self.variable("runtime.blockprofilerate")? == 0;
+        if is_disabled { Err(Unavailable::Disabled("SetBlockProfileRate")) } else { Ok(sums) }
     }
 
     /// Contentions and their delay in nanoseconds, by the stack that held the lock.
-    pub(super) fn mutex(&mut self, ticks_per_second: f64) -> Result<Tally, Unavailable> {
-        let rate = self.variable(Variable::MutexRate)?;
+    pub(super) fn mutex(&mut self, ticks_per_second: f64) -> Result<StackSums, Unavailable> {
+        let rate = self.variable("runtime.mutexprofilerate")?;
         let factor = if self.layouts.version < SCALES_MUTEX_FROM { rate as f64 } else { 1.0 };
-        let tally = self.contentions(Kind::Mutex, factor, ticks_per_second)?;
-        let is_disabled = rate == 0 && (tally.rows.is_empty() || factor == 0.0);
-        if is_disabled { Err(Unavailable::Disabled("SetMutexProfileFraction")) } else { Ok(tally) }
+        let sums = self.contentions(Kind::Mutex, factor, ticks_per_second)?;
+        let is_disabled = rate == 0 && (sums.rows.is_empty() || factor == 0.0);
+        if is_disabled { Err(Unavailable::Disabled("SetMutexProfileFraction")) } else { Ok(sums) }
     }
 
-    fn contentions(&mut self, kind: Kind, factor: f64, ticks_per_second: f64) -> Result<Tally, Unavailable> {
-        let (layout, mut tally) = (self.layouts.buckets.clone()?, Tally::default());
+    fn contentions(
+        &mut self,
+        kind: Kind,
+        factor: f64,
+        ticks_per_second: f64,
+    ) -> Result<StackSums, Unavailable> {
+        let (layout, mut sums) = (self.layouts.buckets.clone()?, StackSums::default());
         self.buckets(kind, |reader, Bucket { recorded, record, .. }| {
             let count = f64::from_bits(word_at(record, layout.contentions)).trunc() * factor;
             let nanoseconds = word_at(record, layout.ticks) as f64 * factor * 1e9 / ticks_per_second;
             let key = RecordedStack { calls: reader.physical(recorded), labels: Labels::new() };
-            tally.add(key, count as u64, &[count as i64, nanoseconds as i64])
+            sums.add(key, count as u64, &[count as i64, nanoseconds as i64])
         })?;
-        Ok(tally)
+        Ok(sums)
     }
 }
 

@@ -13,9 +13,9 @@ use crate::pipeline::Coroutine;
 use crate::runtimes::{Build, Instance, Memory, OwnProfile, ProfileKind};
 
 pub(super) struct GoBuild {
-    file: Elf,
+    pub file: Elf,
     /// Reading it means parsing DWARF, so it waits until a profile is wanted.
-    program: OnceLock<Result<Program, Unavailable>>,
+    pub program: OnceLock<Result<Program, Unavailable>>,
 }
 
 struct GoProcess {
@@ -24,10 +24,6 @@ struct GoProcess {
 }
 
 impl GoBuild {
-    pub(super) fn new(file: &Elf) -> Self {
-        Self { file: file.clone(), program: OnceLock::new() }
-    }
-
     fn program(&self) -> Result<&Program, String> {
         self.program.get_or_init(|| Program::read(&self.file)).as_ref().map_err(Unavailable::to_string)
     }
@@ -74,9 +70,9 @@ impl Instance for GoProcess {
         ticks_per_second: &mut dyn FnMut() -> f64,
     ) -> Result<OwnProfile, String> {
         let program = self.build.program()?;
-        let code = |address| program.place(address);
+        let code = |address| program.instruction_at(address);
         let mut reader = Reader::new(&program.layouts, self.bias, memory, &code);
-        let tally = match kind {
+        let sums = match kind {
             ProfileKind::Heap => reader.heap(HeapAsOf::LastCollection),
             ProfileKind::HeapWithPending => reader.heap(HeapAsOf::Now),
             ProfileKind::Block => reader.block(ticks_per_second()),
@@ -84,7 +80,7 @@ impl Instance for GoProcess {
             ProfileKind::ThreadCreations => reader.thread_creations(),
             ProfileKind::Tasks => reader.goroutines(),
         };
-        let tally = tally.map_err(|error| error.to_string())?;
-        Ok(OwnProfile { rows: tally.rows.into_iter().collect(), running: tally.running })
+        let sums = sums.map_err(|error| error.to_string())?;
+        Ok(OwnProfile { rows: sums.rows.into_iter().collect(), running: sums.running })
     }
 }

@@ -22,7 +22,7 @@ pub(super) enum Unavailable {
     #[error("it is disabled, with a rate of 0; call runtime.{0}")]
     Disabled(&'static str),
     #[error("its memory is gone, or does not hold the records that its binary describes")]
-    Torn,
+    Inconsistent,
     #[error("it has more records than are read for one profile")]
     TooLarge,
 }

@@ -50,7 +50,7 @@ pub(crate) fn read_all(version: u8, bytes: &[u8]) -> usize {
         })
     };
     let mut reader = Reader::new(&layouts, 0, &memory, &code);
-    let tallies = [
+    let profiles = [
         reader.heap(HeapAsOf::LastCollection),
         reader.heap(HeapAsOf::Now),
         reader.block(1e9),
@@ -58,7 +58,7 @@ pub(crate) fn read_all(version: u8, bytes: &[u8]) -> usize {
         reader.thread_creations(),
         reader.goroutines(),
     ];
-    let keys = tallies.iter().flatten().flat_map(|tally| tally.rows.keys());
+    let keys = profiles.iter().flatten().flat_map(|sums| sums.rows.keys());
     keys.inspect(|key| assert!(key.calls.len() <= bytes.len() / 8 + 1, "{:?}", key.stack())).count()
 }
 

@@ -9,8 +9,7 @@ use rustc_hash::FxHashSet;
 use super::Unavailable;
 use super::labels::LabelSets;
 use super::layout::SchedulerLayout;
-use super::program::Variable;
-use super::reader::{Reader, Tally, word_at};
+use super::reader::{Reader, StackSums, word_at};
 use crate::pipeline::{Labels, Location, MAX_DEPTH, Stack};
 use crate::runtimes::{RecordedStack, RunningTask};
 
@@ -44,15 +43,15 @@ struct Record {
 
 impl Reader<'_> {
     /// The goroutines of the program, without the runtime's own.
-    pub(super) fn goroutines(&mut self) -> Result<Tally, Unavailable> {
+    pub(super) fn goroutines(&mut self) -> Result<StackSums, Unavailable> {
         let layout = self.layouts.scheduler.clone()?;
         // The list only grows, and its length is stored after its address.
-        let count = self.variable(Variable::GoroutineCount)?;
-        let list = self.variable(Variable::Goroutines)?;
+        let count = self.variable("runtime.allglen")?;
+        let list = self.variable("runtime.allgptr")?;
         if count > MAX_GOROUTINES {
             return Err(Unavailable::TooLarge);
         }
-        let (mut found, mut sets) = (Tally::default(), LabelSets::default());
+        let (mut found, mut sets) = (StackSums::default(), LabelSets::default());
         for first in (0..count).step_by(BATCH as usize) {
             let mut unsettled =
                 self.words(list.wrapping_add(8 * first), BATCH.min(count - first) as usize)?;
@@ -80,9 +79,10 @@ impl Reader<'_> {
         record: Record,
         calls: Option<Vec<u64>>,
         sets: &mut LabelSets,
-        found: &mut Tally,
+        found: &mut StackSums,
     ) -> Result<(), Unavailable> {
-        let start = self.place(record.start).map_or_else(|| "[unknown]".into(), |it| it.function.clone());
+        let start =
+            self.instruction_at(record.start).map_or_else(|| "[unknown]".into(), |it| it.function.clone());
         if matches!(record.status, IDLE | DEAD | DEAD_EXTRA) || self.is_runtimes_own(&start, calls.as_deref())
         {
             return Ok(());
@@ -105,9 +105,9 @@ impl Reader<'_> {
 
     /// Reads each `g`. Cached pages are dropped before and after, which orders this among the other reads.
     fn records(&self, addresses: &[u64], layout: &SchedulerLayout) -> Result<Vec<Record>, Unavailable> {
-        self.refresh();
+        self.memory.refresh();
         let records = addresses.iter().map(|address| self.record(*address, layout)).collect();
-        self.refresh();
+        self.memory.refresh();
         records
     }
 
@@ -131,7 +131,7 @@ impl Reader<'_> {
         match start.strip_prefix("runtime.") {
             None | Some("main" | "corostart") => false,
             Some("runfinq" | "runFinalizers" | "runCleanups") => calls.is_some_and(|calls| {
-                calls.iter().all(|call| self.call(*call).is_some_and(|place| place.is_of_runtime()))
+                calls.iter().all(|call| self.call(*call).is_some_and(|it| it.is_of_runtime()))
             }),
             Some(_) => true,
         }
@@ -141,14 +141,14 @@ impl Reader<'_> {
     /// that the stacks of 100,000 goroutines are summed without being copied.
     fn walk(&mut self, (mut address, mut sp): (u64, u64), top: u64) -> Vec<u64> {
         // A goroutine that has not started is at its first instruction, and not at a return address.
-        let mut is_exact = self.place(address).is_some_and(|place| self.loaded(place.start) == address);
+        let mut is_exact = self.instruction_at(address).is_some_and(|it| self.loaded(it.start) == address);
         const HAS_LINK_REGISTER: bool = cfg!(target_arch = "aarch64");
         let (mut calls, mut link) = (Vec::new(), None);
         while calls.len() < MAX_DEPTH {
             address = address.wrapping_add(is_exact.into());
-            let Some(place) = self.call(address) else { break };
+            let Some(call) = self.call(address) else { break };
             calls.push(address);
-            let Some(size) = place.frame_bytes.filter(|_| &*place.function != "runtime.goexit") else {
+            let Some(size) = call.frame_bytes.filter(|_| &*call.function != "runtime.goexit") else {
                 break;
             };
             let above = sp.saturating_add(size.into());
@@ -160,7 +160,7 @@ impl Reader<'_> {
             };
             let Some(caller) = caller else { break };
             // A signal handler injects these calls, so the caller's address is exact, and no return address.
-            is_exact = matches!(&*place.function, "runtime.asyncPreempt" | "runtime.sigpanic");
+            is_exact = matches!(&*call.function, "runtime.asyncPreempt" | "runtime.sigpanic");
             (address, sp) = (caller, above.saturating_add(if HAS_LINK_REGISTER { 0 } else { 8 }));
             if HAS_LINK_REGISTER && is_exact {
                 (link, sp) = (word(sp), sp.saturating_add(16));
@@ -171,18 +171,18 @@ impl Reader<'_> {
 
     /// The threads that the runtime has, by the stack that made each. It records none for those that
     /// its scheduler made, which are most.
-    pub(super) fn thread_creations(&mut self) -> Result<Tally, Unavailable> {
+    pub(super) fn thread_creations(&mut self) -> Result<StackSums, Unavailable> {
         let layout = self.layouts.scheduler.clone()?;
-        let (mut tally, mut seen) = (Tally::default(), FxHashSet::default());
-        let mut address = self.variable(Variable::Threads)?;
+        let (mut sums, mut seen) = (StackSums::default(), FxHashSet::default());
+        let mut address = self.variable("runtime.allm")?;
         while address != 0 {
             if !seen.insert(address) || seen.len() > MAX_THREADS {
-                return Err(Unavailable::Torn);
+                return Err(Unavailable::Inconsistent);
             }
             let recorded = self.words(address.wrapping_add(layout.creation_stack as u64), CREATION_DEPTH)?;
-            tally.add(RecordedStack { calls: self.physical(&recorded), labels: Labels::new() }, 1, &[1])?;
+            sums.add(RecordedStack { calls: self.physical(&recorded), labels: Labels::new() }, 1, &[1])?;
             address = self.word(address.wrapping_add(layout.next_m as u64))?;
         }
-        Ok(tally)
+        Ok(sums)
     }
 }

@@ -9,37 +9,54 @@ const STRUCTURES: [&str; 6] = ["bucket", "memRecordCycle", "blockRecord", "g", "
 /// A larger size or offset is taken for damage.
 const MAX_OFFSET: u64 = 16 << 10;
 
-/// A `bucket` is a header, the addresses of a stack, and then a record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct BucketLayout {
-    pub header_bytes: usize,
-    pub next: usize,
-    pub kind: usize,
-    pub object_bytes: usize,
-    pub depth: usize,
-    /// The heap's record is four `memRecordCycle`s of this size.
-    pub cycle_bytes: usize,
-    pub allocations: usize,
-    pub frees: usize,
-    /// Those of `block` and `mutex` are a `blockRecord`.
-    pub contention_bytes: usize,
-    pub contentions: usize,
-    pub ticks: usize,
+/// Declares a struct of sizes and offsets. Each is the sum of some entries of [`Types`].
+macro_rules! layout {
+    ($(#[$doc:meta])* $name:ident { $($(#[$note:meta])* $field:ident: [$($entry:literal),+],)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy)]
+        pub(super) struct $name { $($(#[$note])* pub $field: usize,)* }
+
+        impl $name {
+            pub(super) fn of(types: &Types) -> Option<Self> {
+                Some(Self { $($field: 0 $(+ types.0.get($entry)?)+,)* })
+            }
+        }
+    };
 }
 
-/// A goroutine's `g`, which begins with the bounds of its stack, and a thread's `m`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct SchedulerLayout {
-    pub g_bytes: usize,
-    pub status: usize,
-    pub saved_sp: usize,
-    pub saved_pc: usize,
-    pub syscall_sp: usize,
-    pub syscall_pc: usize,
-    pub start_pc: usize,
-    pub labels: usize,
-    pub next_m: usize,
-    pub creation_stack: usize,
+layout! {
+    /// A `bucket` is a header, the addresses of a stack, and then a record.
+    BucketLayout {
+        header_bytes: ["bucket"],
+        next: ["bucket.allnext"],
+        kind: ["bucket.typ"],
+        object_bytes: ["bucket.size"],
+        depth: ["bucket.nstk"],
+        /// The heap's record is four cycles.
+        cycle_bytes: ["memRecordCycle"],
+        allocations: ["memRecordCycle.allocs"],
+        frees: ["memRecordCycle.frees"],
+        /// The record of the profiles `block` and `mutex`.
+        contention_bytes: ["blockRecord"],
+        contentions: ["blockRecord.count"],
+        ticks: ["blockRecord.cycles"],
+    }
+}
+
+layout! {
+    /// A goroutine's `g`, which begins with the bounds of its stack, and a thread's `m`.
+    SchedulerLayout {
+        g_bytes: ["g"],
+        status: ["g.atomicstatus"],
+        saved_sp: ["g.sched", "gobuf.sp"],
+        saved_pc: ["g.sched", "gobuf.pc"],
+        syscall_sp: ["g.syscallsp"],
+        syscall_pc: ["g.syscallpc"],
+        start_pc: ["g.startpc"],
+        labels: ["g.labels"],
+        next_m: ["m.alllink"],
+        creation_stack: ["m.createstack"],
+    }
 }
 
 impl BucketLayout {
@@ -114,40 +131,5 @@ impl Types {
 
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
-    }
-
-    fn get(&self, name: &str) -> Option<usize> {
-        self.0.get(name).copied()
-    }
-
-    pub(super) fn buckets(&self) -> Option<BucketLayout> {
-        Some(BucketLayout {
-            header_bytes: self.get("bucket")?,
-            next: self.get("bucket.allnext")?,
-            kind: self.get("bucket.typ")?,
-            object_bytes: self.get("bucket.size")?,
-            depth: self.get("bucket.nstk")?,
-            cycle_bytes: self.get("memRecordCycle")?,
-            allocations: self.get("memRecordCycle.allocs")?,
-            frees: self.get("memRecordCycle.frees")?,
-            contention_bytes: self.get("blockRecord")?,
-            contentions: self.get("blockRecord.count")?,
-            ticks: self.get("blockRecord.cycles")?,
-        })
-    }
-
-    pub(super) fn scheduler(&self) -> Option<SchedulerLayout> {
-        Some(SchedulerLayout {
-            g_bytes: self.get("g")?,
-            status: self.get("g.atomicstatus")?,
-            saved_sp: self.get("g.sched")? + self.get("gobuf.sp")?,
-            saved_pc: self.get("g.sched")? + self.get("gobuf.pc")?,
-            syscall_sp: self.get("g.syscallsp")?,
-            syscall_pc: self.get("g.syscallpc")?,
-            start_pc: self.get("g.startpc")?,
-            labels: self.get("g.labels")?,
-            next_m: self.get("m.alllink")?,
-            creation_stack: self.get("m.createstack")?,
-        })
     }
 }

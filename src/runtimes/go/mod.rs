@@ -39,7 +39,8 @@ impl Runtime for Go {
     }
 
     fn recognise(&self, file: &ElfFile<'_>) -> Result<Option<Arc<dyn Build>>, String> {
-        Ok(pclntab::is_go(file.0).then(|| Arc::new(build::GoBuild::new(file.0)) as _))
+        let build = || build::GoBuild { file: file.0.clone(), program: Default::default() };
+        Ok(pclntab::is_go(file.0).then(|| Arc::new(build()) as _))
     }
 
     fn keeps_profiles(&self) -> bool {

@@ -8,22 +8,8 @@ use super::pclntab::{MAX_INLINING, Pclntab};
 use crate::formats::elf::{Elf, ElfError};
 use crate::pipeline::ElfAddress;
 
-/// The variables of the package `runtime` that are read.
-#[derive(Clone, Copy)]
-pub(super) enum Variable {
-    HeapBuckets,
-    BlockBuckets,
-    MutexBuckets,
-    HeapRate,
-    BlockRate,
-    MutexRate,
-    Goroutines,
-    GoroutineCount,
-    Threads,
-}
-
-/// In the order of [`Variable`].
-const SYMBOLS: [&str; 9] = [
+/// The variables that are read.
+pub(super) const SYMBOLS: [&str; 9] = [
     "runtime.mbuckets",
     "runtime.bbuckets",
     "runtime.xbuckets",
@@ -39,6 +25,7 @@ const SYMBOLS: [&str; 9] = [
 pub(super) struct Layouts {
     /// 26 for Go 1.26.
     pub version: u32,
+    /// The addresses of [`SYMBOLS`].
     pub variables: [Option<ElfAddress>; SYMBOLS.len()],
     pub buckets: Result<BucketLayout, Unavailable>,
     pub scheduler: Result<SchedulerLayout, Unavailable>,
@@ -76,21 +63,19 @@ impl Program {
             return Err(Unavailable::Stripped);
         }
         let types = Types::read(file).map_err(damaged)?;
-        let lack = if types.is_empty() { Unavailable::NoDwarf } else { Unavailable::Unknown(version) };
+        let no_layout = if types.is_empty() { Unavailable::NoDwarf } else { Unavailable::Unknown(version) };
         let usual = BucketLayout::USUAL_IN.contains(&version).then_some(BucketLayout::USUAL);
         let layouts = Layouts {
             version,
             variables,
-            buckets: types.buckets().or(usual).ok_or(lack.clone()),
-            scheduler: types.scheduler().ok_or(lack),
+            buckets: BucketLayout::of(&types).or(usual).ok_or(no_layout.clone()),
+            scheduler: SchedulerLayout::of(&types).ok_or(no_layout),
         };
-        Ok(Self {
-            layouts,
-            code: Pclntab::read(file).map_err(damaged)?.ok_or(Unavailable::Unknown(version))?,
-        })
+        let code = Pclntab::read(file).map_err(damaged)?.ok_or(Unavailable::Unknown(version))?;
+        Ok(Self { layouts, code })
     }
 
-    pub(super) fn place(&self, address: ElfAddress) -> Option<Instruction> {
+    pub(super) fn instruction_at(&self, address: ElfAddress) -> Option<Instruction> {
         let function = self.code.function_at(address)?;
         let distance = u32::try_from(address.0 - function.start.0).ok()?;
         let calls = std::iter::successors(function.inlined(distance), |it| function.inlined(it.call));

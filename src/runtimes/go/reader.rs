@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::Unavailable;
-use super::program::{Instruction, Layouts, Variable};
+use super::program::{Instruction, Layouts, SYMBOLS};
 use crate::pipeline::{ElfAddress, Values};
 use crate::runtimes::{Memory, RecordedStack, RunningTask};
 
@@ -15,14 +15,14 @@ const MAX_FRAMES: usize = 8 << 20;
 
 /// One profile: for each stack, a number of observations and their values.
 #[derive(Debug, Default)]
-pub(super) struct Tally {
+pub(super) struct StackSums {
     pub rows: IndexMap<RecordedStack, (u64, Values), FxBuildHasher>,
     /// In the profile of goroutines, those that are on a thread.
     pub running: Vec<RunningTask>,
     frames: usize,
 }
 
-impl Tally {
+impl StackSums {
     pub(super) fn add(&mut self, key: RecordedStack, count: u64, values: &[i64]) -> Result<(), Unavailable> {
         let (frames, known) = (key.calls.len(), self.rows.len());
         let row = self.rows.entry(key).or_default();
@@ -42,9 +42,9 @@ pub(super) struct Reader<'a> {
     pub(super) layouts: &'a Layouts,
     /// The load bias: what is added to the binary's addresses in this process.
     bias: u64,
-    memory: &'a dyn Memory,
+    pub(super) memory: &'a dyn Memory,
     code: &'a dyn Fn(ElfAddress) -> Option<Instruction>,
-    places: FxHashMap<u64, Option<Rc<Instruction>>>,
+    instructions: FxHashMap<u64, Option<Rc<Instruction>>>,
 }
 
 impl<'a> Reader<'a> {
@@ -54,17 +54,12 @@ impl<'a> Reader<'a> {
         memory: &'a dyn Memory,
         code: &'a dyn Fn(ElfAddress) -> Option<Instruction>,
     ) -> Self {
-        Self { layouts, bias, memory, code, places: FxHashMap::default() }
+        Self { layouts, bias, memory, code, instructions: FxHashMap::default() }
     }
 
     pub(super) fn bytes(&self, address: u64, length: usize) -> Result<Vec<u8>, Unavailable> {
         let mut bytes = vec![0; length];
-        self.memory.read(address, &mut bytes).map(|()| bytes).ok_or(Unavailable::Torn)
-    }
-
-    /// Drops cached pages, so that later reads see the memory as it is from now on.
-    pub(super) fn refresh(&self) {
-        self.memory.refresh();
+        self.memory.read(address, &mut bytes).map(|()| bytes).ok_or(Unavailable::Inconsistent)
     }
 
     pub(super) fn words(&self, address: u64, count: usize) -> Result<Vec<u64>, Unavailable> {
@@ -72,28 +67,29 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn word(&self, address: u64) -> Result<u64, Unavailable> {
-        self.memory.word(address).ok_or(Unavailable::Torn)
+        self.memory.word(address).ok_or(Unavailable::Inconsistent)
     }
 
-    pub(super) fn variable(&self, variable: Variable) -> Result<u64, Unavailable> {
-        let address =
-            self.layouts.variables[variable as usize].ok_or(Unavailable::Unknown(self.layouts.version))?;
+    /// The value of one of [`SYMBOLS`].
+    pub(super) fn variable(&self, name: &str) -> Result<u64, Unavailable> {
+        let address = SYMBOLS.iter().position(|it| *it == name).and_then(|it| self.layouts.variables[it]);
+        let address = address.ok_or(Unavailable::Unknown(self.layouts.version))?;
         // Cached pages may be older than the record that the variable points to, so they are dropped.
-        self.word(self.loaded(address)).inspect(|_| self.refresh())
+        self.word(self.loaded(address)).inspect(|_| self.memory.refresh())
     }
 
     pub(super) fn loaded(&self, address: ElfAddress) -> u64 {
         address.0.wrapping_add(self.bias)
     }
 
-    pub(super) fn place(&mut self, address: u64) -> Option<Rc<Instruction>> {
+    pub(super) fn instruction_at(&mut self, address: u64) -> Option<Rc<Instruction>> {
         let find = || (self.code)(ElfAddress(address.wrapping_sub(self.bias))).map(Rc::new);
-        self.places.entry(address).or_insert_with(find).clone()
+        self.instructions.entry(address).or_insert_with(find).clone()
     }
 
     /// The call instruction before the return address `address`.
     pub(super) fn call(&mut self, address: u64) -> Option<Rc<Instruction>> {
-        self.place(address.wrapping_sub(1))
+        self.instruction_at(address.wrapping_sub(1))
     }
 
     /// Removes the addresses that the runtime records for inlined calls, since the symbolizer expands each
@@ -105,7 +101,7 @@ impl<'a> Reader<'a> {
         while let Some((&address, outer)) = rest.split_first().filter(|(address, _)| **address != 0) {
             calls.push(address);
             rest = outer;
-            for site in self.call(address).iter().flat_map(|place| &place.inlined_at) {
+            for site in self.call(address).iter().flat_map(|call| &call.inlined_at) {
                 rest = rest.strip_prefix(&[self.loaded(*site).wrapping_add(1)]).unwrap_or(rest);
             }
         }

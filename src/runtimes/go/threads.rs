@@ -9,7 +9,7 @@ use crate::runtimes::Memory;
 
 const TLS_WORDS: u64 = 8;
 /// The offsets at which `m.curg` may be. It moves by a word or two between versions.
-const GOROUTINE_PLACES: [u64; 5] = [176, 184, 192, 200, 208];
+const CURG_OFFSETS: [u64; 5] = [176, 184, 192, 200, 208];
 const MAX_CALLBACK_DISTANCE: u64 = 8 << 20;
 
 /// The fields of a `g` whose offsets are the same in all versions. Its `m` begins with a pointer to `g0`.
@@ -43,8 +43,8 @@ impl GoThread {
             let current = g_at(tls.wrapping_sub(distance.into()).wrapping_add(8 * word))?;
             g_at(current.m).filter(|system| system.m == current.m)
         })?;
-        let user = GOROUTINE_PLACES.into_iter().find_map(|place| {
-            let g = g_at(system.m.wrapping_add(place))?;
+        let user = CURG_OFFSETS.into_iter().find_map(|offset| {
+            let g = g_at(system.m.wrapping_add(offset))?;
             (g.m == system.m && g.address != system.address && g.itself == g.address).then_some(g)
         });
         let G { stack, saved_pc: pc, saved_sp: sp, .. } = user.unwrap_or_default();
@@ -64,10 +64,8 @@ impl GoThread {
             (sp..high, older.filter(|it| *it < MAX_CALLBACK_DISTANCE).map(|_| system_sp..system_end))
         } else {
             let start = if (low..high).contains(&saved_sp) { saved_sp } else { low };
-            (
-                sp..if self.system.contains(&sp) { system_end } else { end },
-                (low < high).then_some(start..high),
-            )
+            let end = if self.system.contains(&sp) { system_end } else { end };
+            (sp..end, (low < high).then_some(start..high))
         };
         [first].into_iter().chain(second).collect()
     }

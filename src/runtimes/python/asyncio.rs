@@ -2,10 +2,11 @@
 //! <https://github.com/python/cpython/blob/main/Modules/_asynciomodule.c>.
 
 use indexmap::IndexSet;
+use itertools::Itertools;
 use rustc_hash::FxBuildHasher;
 
 use super::coroutines::AwaitChain;
-use super::frames::Progress;
+use super::frames::GeneratorState;
 use super::modules::Modules;
 use super::objects::{Kind, Objects};
 use super::threads::{State, Threads};
@@ -43,10 +44,8 @@ impl<'a> Asyncio<'a> {
             return objects.items(objects.attribute(all, "data")?);
         }
         let mut nodes = IndexSet::<u64, FxBuildHasher>::default();
-        let mut heads: Vec<_> =
-            threads.all().map(|it| it.address + at.thread_size + at.thread_tasks).collect();
-        heads.sort_unstable();
-        for head in heads {
+        let heads = threads.all().map(|it| it.address + at.thread_size + at.thread_tasks);
+        for head in heads.sorted_unstable() {
             // A task that ends during the walk breaks the circular list, so it is walked from both ends.
             for link in [0, 8] {
                 let ring = objects.chain(objects.pointer(head + link), link).take(MAX_TASKS);
@@ -83,7 +82,7 @@ impl<'a> Asyncio<'a> {
     }
 
     /// The frame of a task's own coroutine, and its state.
-    pub(super) fn root(&self, task: u64) -> Option<(u64, Progress)> {
+    pub(super) fn root(&self, task: u64) -> Option<(u64, GeneratorState)> {
         self.objects.generator(self.field(task, self.objects.at.task_coroutine_back)?)
     }
 
@@ -96,7 +95,7 @@ impl<'a> Asyncio<'a> {
         let name = self.field(task, self.objects.at.task_name_back)?;
         // From 3.12, a name is only a number until it is asked for.
         let numbered = self.objects.integer(name).map(|number| format!("Task-{number}"));
-        numbered.or_else(|| self.objects.text(self.objects.of_kind(Kind::Text, name)?))
+        numbered.or_else(|| self.objects.text(self.objects.of_kind(Kind::Str, name)?))
     }
 
     /// The coroutines that await each other in a task.

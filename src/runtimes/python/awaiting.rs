@@ -15,10 +15,10 @@ const MAX_CHILDREN: usize = 16;
 const FILES: [&str; 4] =
     ["asyncio/tasks.py", "asyncio/taskgroups.py", "asyncio/staggered.py", "anyio/_backends/_asyncio.py"];
 /// The callbacks in `FILES` that pass a result on to another future or to a queue.
-const RELAYS: [&str; 5] =
+const FORWARDING_CALLBACKS: [&str; 5] =
     ["_done_callback", "_inner_done_callback", "_on_completion", "_release_waiter", "task_done"];
 /// The functions that wait for tasks which cannot be reached from their first argument.
-const COLLECTORS: [&str; 2] = ["_wait_for_one", "staggered_race"];
+const INDIRECT_WAITERS: [&str; 2] = ["_wait_for_one", "staggered_race"];
 
 impl Asyncio<'_> {
     /// The task that awaits `task`. If several do, it is the one whose callback was added first.
@@ -54,8 +54,10 @@ impl Asyncio<'_> {
                         objects.attribute(owner, "_parent_task")?
                     }
                 }
-                Kind::Function if self.is_one_of(callback, &RELAYS) => through(self.closure(callback))?,
-                Kind::Partial if self.is_one_of(objects.first_field(callback)?, &RELAYS) => {
+                Kind::Function if self.is_one_of(callback, &FORWARDING_CALLBACKS) => {
+                    through(self.closure(callback))?
+                }
+                Kind::Partial if self.is_one_of(objects.first_field(callback)?, &FORWARDING_CALLBACKS) => {
                     through(objects.items(objects.pointer(callback + at.partial_arguments)?)?)?
                 }
                 _ => return None,
@@ -72,7 +74,7 @@ impl Asyncio<'_> {
     /// Whether a task with this `chain` may have children that [`has_child`](Self::has_child) cannot find.
     pub(super) fn may_hide_children(&self, chain: &AwaitChain) -> bool {
         // `as_completed` waits in `Queue.get`.
-        chain.frames().take(2).any(|frame| self.is_code_of(frame.code, &COLLECTORS))
+        chain.frames().take(2).any(|frame| self.is_code_of(frame.code, &INDIRECT_WAITERS))
     }
 
     /// Whether `task` waits for another whose [`parent`](Self::parent) it is, and so is shown below
@@ -83,7 +85,7 @@ impl Asyncio<'_> {
         // `wait`, `wait_for` and a group wait for a plain future, and have the tasks in their first argument.
         let argument = || {
             let frame = innermost.filter(|it| {
-                objects.pointer(it + objects.at.frame_code).is_some_and(|it| self.is_its_own(it))
+                objects.pointer(it + objects.at.frame_code).is_some_and(|it| self.is_in_asyncio(it))
             })?;
             let argument = objects.pointer(frame + objects.at.frame_locals)?;
             Some(objects.attribute(argument, "_tasks").unwrap_or(argument))
@@ -114,11 +116,8 @@ impl Asyncio<'_> {
     fn callbacks(&self, future: u64) -> Vec<u64> {
         let (objects, at) = (self.objects, self.objects.at);
         let later = objects.pointer(future + at.future_callbacks).and_then(|list| objects.items(list));
-        let later = later
-            .into_iter()
-            .flatten()
-            .take(MAX_CALLBACKS)
-            .filter_map(|pair| objects.pointer(pair + at.tuple_items));
+        let later = later.into_iter().flatten().take(MAX_CALLBACKS);
+        let later = later.filter_map(|pair| objects.pointer(pair + at.tuple_items));
         objects.pointer(future + at.future_callback).into_iter().chain(later).collect()
     }
 
@@ -131,21 +130,18 @@ impl Asyncio<'_> {
     /// Whether `function` is asyncio's, and has one of these names.
     fn is_one_of(&self, function: u64, names: &[&str]) -> bool {
         let objects = self.objects;
-        let code = objects
-            .of_kind(Kind::Function, function)
-            .and_then(|it| objects.pointer(it + objects.at.function_code));
+        let function = objects.of_kind(Kind::Function, function);
+        let code = function.and_then(|it| objects.pointer(it + objects.at.function_code));
         code.is_some_and(|code| self.is_code_of(code, names))
     }
 
     fn is_code_of(&self, code: u64, names: &[&str]) -> bool {
-        let name =
-            self.objects.pointer(code + self.objects.at.code_name).and_then(|it| self.objects.text(it));
-        name.is_some_and(|name| names.contains(&&*name)) && self.is_its_own(code)
+        let name = self.objects.text_at(code + self.objects.at.code_name);
+        name.is_some_and(|name| names.contains(&&*name)) && self.is_in_asyncio(code)
     }
 
-    fn is_its_own(&self, code: u64) -> bool {
-        let file =
-            self.objects.pointer(code + self.objects.at.code_file).and_then(|it| self.objects.text(it));
+    fn is_in_asyncio(&self, code: u64) -> bool {
+        let file = self.objects.text_at(code + self.objects.at.code_file);
         file.is_some_and(|file| FILES.iter().any(|it| file.ends_with(it)))
     }
 }

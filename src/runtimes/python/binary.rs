@@ -52,10 +52,8 @@ impl Symbols {
             let name = Some(name).filter(|it| it.starts_with(b"Py") || it.starts_with(b"_Py"))?;
             let start = symbol.st_value(file.endian);
             let name = name.split(|byte| *byte == 0).next()?;
-            Some((
-                name.get(..name.len().min(64))?.into(),
-                start..start.checked_add(symbol.st_size(file.endian))?,
-            ))
+            let end = start.checked_add(symbol.st_size(file.endian))?;
+            Some((name[..name.len().min(64)].into(), start..end))
         });
         Some(Self(of_python.collect())).filter(|all| all.range("Py_GetVersion").is_some())
     }
@@ -73,9 +71,8 @@ impl PythonBuild {
     /// `None` if `file` holds no interpreter. For one that cannot be read, the error describes it.
     pub(crate) fn recognise(file: &Elf) -> Option<Result<Self, String>> {
         let section = file.section(".PyRuntime").map(|it| it.address.0);
-        let has_types = file
-            .section(".data")?
-            .contains(ElfAddress(file.section(".data")?.address.0.wrapping_add(MIN_DATA_BYTES)));
+        let data = file.section(".data")?;
+        let has_types = data.contains(ElfAddress(data.address.0.wrapping_add(MIN_DATA_BYTES)));
         if file.arch() != crate::pipeline::Arch::HOST || !(has_types || section.is_some()) {
             return None;
         }
@@ -135,10 +132,6 @@ fn cold_part(file: &Elf, function: &Range<u64>) -> Option<Range<u64>> {
 }
 
 impl Interpreter {
-    pub(crate) fn offsets(&self) -> &Offsets {
-        &self.build.offsets
-    }
-
     /// The address of `_PyRuntime`.
     pub(crate) fn runtime(&self) -> u64 {
         self.build.runtime.wrapping_add(self.bias) % crate::runtimes::memory::ADDRESSES.end
@@ -163,7 +156,7 @@ impl Interpreter {
 
     /// An interpreter without a binary, for tests and fuzzing on made-up memory.
     #[cfg(any(test, fuzzing))]
-    pub(crate) fn imagined(offsets: Offsets, runtime: u64) -> Self {
+    pub(crate) fn without_binary(offsets: Offsets, runtime: u64) -> Self {
         let build =
             PythonBuild { offsets, runtime, code_type: None, loops: [0..0, 0..0], segments: Vec::new() };
         Self { build: Arc::new(build), bias: 0 }

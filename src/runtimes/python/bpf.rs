@@ -18,7 +18,7 @@ const OBJECT: u32 = 2;
 /// Marks a key of the map as the size of an executable's code, and no pid.
 const BY_PROGRAM: u32 = 1 << 31;
 /// The most reads for one sample: enough to search the largest modules for qualified names.
-const FUEL: u64 = 1 << 20;
+const MAX_READS: u64 = 1 << 20;
 
 /// `struct python`.
 #[repr(C)]
@@ -31,8 +31,8 @@ struct MapValue {
     build: u32,
     minor: u32,
     offsets: [u32; 32],
-    stamped: [u32; 4],
-    stamped_indirectly: [[u32; 2]; 3],
+    id_fields: [u32; 4],
+    indirect_id_fields: [[u32; 2]; 3],
 }
 
 /// `struct python_summary`.
@@ -72,8 +72,8 @@ pub(super) fn map_value(build: &PythonBuild, number: u32, bias: u64) -> Vec<u8> 
         build: number,
         minor: at.minor.into(),
         offsets: offsets.map(narrow),
-        stamped: at.stamped().map(narrow),
-        stamped_indirectly: at.stamped_indirectly().unwrap_or_default().map(|place| place.map(narrow)),
+        id_fields: at.id_fields().map(narrow),
+        indirect_id_fields: at.indirect_id_fields().unwrap_or_default().map(|place| place.map(narrow)),
     };
     bytemuck::bytes_of(&value).to_vec()
 }
@@ -115,8 +115,8 @@ pub(super) fn name_frames(
         }
         Some(())
     };
-    let (kinds, fuel) = (&Kinds::default(), &Cell::new(FUEL));
-    let objects = Objects { memory: &memory, at: interpreter.offsets(), kinds, fuel };
+    let (kinds, reads_left) = (&Kinds::default(), &Cell::new(MAX_READS));
+    let objects = Objects { memory: &memory, at: &interpreter.build.offsets, kinds, reads_left };
     let mut frames = Vec::with_capacity(raw.len());
     let is_whole = known.codes.name(interpreter, &objects, raw, &mut frames).is_some();
     interpreter.stack(frames, !is_whole)

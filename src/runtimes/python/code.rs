@@ -1,6 +1,5 @@
 //! Code objects, each of which is read once, and the names that they give to frames.
 
-use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use lru::LruCache;
@@ -14,20 +13,20 @@ use super::qualified::QualifiedNames;
 use super::{Interpreter, Offsets};
 use crate::pipeline::{Anchor, FrameKind, Location, ManagedFrame, Symbol};
 
-const MAX_CODES: NonZeroUsize = NonZeroUsize::new(32_768).unwrap();
+const MAX_CODES: usize = 32_768;
 const MAX_TABLE_BYTES: u64 = 4 << 20;
-/// The bits of a stamp that are hashed from the objects that the code object points to.
+/// The bits of a code id that are hashed from the objects that the code object points to.
 const INDIRECT: u64 = 0xffff;
 
 impl Offsets {
-    /// The offsets of the fields that are hashed into a code object's stamp.
-    pub(crate) fn stamped(&self) -> [u64; 4] {
+    /// The offsets of the fields that are hashed into a code object's id.
+    pub(crate) fn id_fields(&self) -> [u64; 4] {
         [self.code_qualified, self.code_file, self.code_first_line, self.code_serial]
     }
 
     /// Before 3.12 a code object has no serial number, and a new one often reuses all the addresses of a
-    /// freed one. So the stamp also covers these words: a pointer's offset, then an offset in its target.
-    pub(crate) fn stamped_indirectly(&self) -> Option<[[u64; 2]; 3]> {
+    /// freed one. So the id also covers these words: a pointer's offset, then an offset in its target.
+    pub(crate) fn indirect_id_fields(&self) -> Option<[[u64; 2]; 3]> {
         (self.minor < 12).then_some([
             [self.code_name, self.text_hash],
             [self.code_file, self.text_hash],
@@ -36,17 +35,17 @@ impl Offsets {
     }
 }
 
-fn mix(hash: u64, word: u64) -> u64 {
+fn mix_id(hash: u64, word: u64) -> u64 {
     (hash.rotate_left(29) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 /// A hash that identifies the code object at `code`, even when its address is reused.
-pub(super) fn stamp(objects: &Objects<'_>, code: u64) -> Option<u64> {
-    let direct =
-        objects.at.stamped().iter().try_fold(code, |hash, at| Some(mix(hash, objects.word(code + at)?)))?;
-    let indirect = objects.at.stamped_indirectly().and_then(|places| {
+pub(super) fn code_id(objects: &Objects<'_>, code: u64) -> Option<u64> {
+    let add_field = |hash, at: u64| Some(mix_id(hash, objects.word(code + at)?));
+    let direct = objects.at.id_fields().into_iter().try_fold(code, add_field)?;
+    let indirect = objects.at.indirect_id_fields().and_then(|places| {
         let word = |[pointer, at]: [u64; 2]| objects.word(objects.pointer(code + pointer)? + at);
-        places.into_iter().try_fold(0, |hash, place| Some(mix(hash, word(place)?)))
+        places.into_iter().try_fold(0, |hash, place| Some(mix_id(hash, word(place)?)))
     });
     Some(direct & !INDIRECT | indirect.map_or(0, |hash| hash >> 48 | 1))
 }
@@ -58,7 +57,7 @@ struct Code {
     locations: FxHashMap<u32, Arc<Location>>,
 }
 
-/// The code objects that were met last, by stamp.
+/// The code objects that were met last, by id.
 pub(crate) struct Codes {
     known: LruCache<u64, Code, FxBuildHasher>,
     qualified: QualifiedNames,
@@ -82,13 +81,13 @@ impl Codes {
         let first = frames.len();
         for frame in raw {
             if frame.code != 0 {
-                let read = || Code::read(objects, interpreter, frame, &mut self.qualified);
-                let code = self.known.try_get_or_insert_mut(frame.stamp, || { read }().ok_or(())).ok()?;
+                let read = || Code::read(objects, interpreter, frame, &mut self.qualified).ok_or(());
+                let code = self.known.try_get_or_insert_mut(frame.code_id, read).ok()?;
                 if code.function.is_some() {
                     let location = code.location(frame.instruction)?;
                     frames.push(ManagedFrame { location, anchor: Anchor::Caller });
                 }
-                if self.known.len() > MAX_CODES.get() {
+                if self.known.len() > MAX_CODES {
                     self.known.pop_lru();
                 }
             }
@@ -114,9 +113,9 @@ impl Code {
         let (at, code) = (objects.at, as_pointer(frame.code)?);
         let is_code =
             Some(objects.type_of(code)?) == interpreter.code_type() || objects.kind(code) == Kind::Code;
-        // BPF cannot fault pages in. If it could not read those objects, the stamp lacks their bits.
-        let compared = if frame.stamp & INDIRECT == 0 { !INDIRECT } else { !0 };
-        (is_code && stamp(objects, code)? & compared == frame.stamp).then_some(())?;
+        // BPF cannot fault pages in. If it could not read those objects, the id lacks their bits.
+        let compared = if frame.code_id & INDIRECT == 0 { !INDIRECT } else { !0 };
+        (is_code && code_id(objects, code)? & compared == frame.code_id).then_some(())?;
 
         let [name, file, table] =
             [at.code_qualified, at.code_file, at.code_lines].map(|it| objects.pointer(code + it));

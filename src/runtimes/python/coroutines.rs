@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::cython_coroutines;
-use super::frames::{MAX_FRAMES, Progress, RawFrame};
+use super::frames::{GeneratorState, MAX_FRAMES, RawFrame};
 use super::objects::{Kind, Objects};
 use crate::pipeline::Location;
 
@@ -32,13 +32,12 @@ impl AwaitChain {
                     let (frame, progress) = objects.generator(object)?;
                     chain.coroutines.push(Coroutine::Interpreted(objects.frame(frame)?));
                     awaiter = Some(object);
-                    objects.awaited(frame).filter(|_| progress == Progress::Suspended)
+                    objects.awaited(frame).filter(|_| progress == GeneratorState::Suspended)
                 }
                 Some((Kind::Compiled(offset), object)) => {
                     let awaited = object + u64::from(offset);
-                    chain
-                        .coroutines
-                        .push(Coroutine::Compiled(cython_coroutines::location(objects, awaited)?.into()));
+                    let location = cython_coroutines::location(objects, awaited)?;
+                    chain.coroutines.push(Coroutine::Compiled(location.into()));
                     awaiter = Some(object);
                     objects.pointer(awaited)
                 }

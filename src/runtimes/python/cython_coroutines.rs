@@ -32,10 +32,10 @@ pub(super) fn awaited_offset(objects: &Objects<'_>, class: u64) -> Option<u16> {
 pub(super) fn location(objects: &Objects<'_>, awaited: u64) -> Option<Location> {
     let field = |kind, place| objects.of_kind(kind, objects.pointer(place)?);
     // The name, the qualified name, the module and the code follow, from 3.1 after a C function's address.
-    let name = [awaited + 8, awaited + 16].into_iter().find(|it| field(Kind::Text, *it).is_some())?;
-    let mut symbol = Symbol::new(&objects.text(field(Kind::Text, name + 8)?)?);
+    let name = [awaited + 8, awaited + 16].into_iter().find(|it| field(Kind::Str, *it).is_some())?;
+    let mut symbol = Symbol::new(&objects.text(field(Kind::Str, name + 8)?)?);
     if let Some(code) = field(Kind::Code, name + 24) {
-        symbol.file = Some(objects.text(objects.pointer(code + objects.at.code_file)?)?.into());
+        symbol.file = Some(objects.text_at(code + objects.at.code_file)?.into());
         symbol.line = objects.int(code + objects.at.code_first_line)?.try_into().ok()?;
     }
     Some(Location { symbols: vec![symbol], ..Location::new(FrameKind::Managed(&PYTHON)) })

@@ -6,6 +6,7 @@
 //! scope's length, so `__pyx_pf_4shop_4pull_data` is `shop.pull_data` or `shop.pull.data`. The names that the
 //! module keeps for its tracebacks settle that. Where they do not, the symbol stays.
 
+use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::formats::elf::{Elf, ElfError};
@@ -64,7 +65,8 @@ impl Cython {
             Self { known: texts.filter_map(last_two).map(Box::from).collect(), ..Self::default() };
         for symbol in symbols {
             if let Some(("pw", rest)) = kind_of(&symbol)
-                && let Some(Reading { scopes, counter: Some(counter), name }) = cython.settle("pw", rest)
+                && let Some(Reading { scopes, counter: Some(counter), name }) =
+                    cython.only_reading("pw", rest)
             {
                 cython.wrappers.insert((scopes, counter), name.into());
             }
@@ -98,13 +100,13 @@ impl Cython {
             }),
             // A Python function's wrapper and its body, and a `cdef` function.
             (kind @ ("pw" | "pf" | "f"), rest) => {
-                self.settle(kind, rest).map(|it| format!("{}.{}", it.scopes, it.name))
+                self.only_reading(kind, rest).map(|it| format!("{}.{}", it.scopes, it.name))
             }
             _ => None,
         }
     }
 
-    fn settle<'a>(&self, kind: &str, rest: &'a str) -> Option<Reading<'a>> {
+    fn only_reading<'a>(&self, kind: &str, rest: &'a str) -> Option<Reading<'a>> {
         let fits = |it: &Reading<'_>| kind == "pf" || it.counter.is_some() == (kind == "pw");
         let mut all: Vec<_> = readings(rest).filter(|it| fits(it) && !it.name.contains(PREFIX)).collect();
         if all.len() > 1 {
@@ -112,7 +114,7 @@ impl Cython {
                 last_two(&format!("{}.{}", it.scopes, it.name)).is_some_and(|it| self.known.contains(it))
             });
         }
-        all.pop().filter(|_| all.is_empty())
+        all.into_iter().exactly_one().ok()
     }
 }
 

@@ -40,21 +40,18 @@ impl Objects<'_> {
         let entries = words.chunks(stride as usize).enumerate().filter_map(|(index, entry)| {
             let [.., key, value] = *entry else { return None };
             let value = own.as_ref().map_or(value, |own| own[index]);
-            Some(Entry {
-                hash: if stride == 3 { entry[0] } else { 0 },
-                key: as_pointer(key)?,
-                value: as_pointer(value)?,
-            })
+            let hash = if stride == 3 { entry[0] } else { 0 };
+            Some(Entry { hash, key: as_pointer(key)?, value: as_pointer(value)? })
         });
         Some(entries.collect())
     }
 
-    fn among(&self, entries: &[Entry], name: &str) -> Option<u64> {
+    fn value_of(&self, entries: &[Entry], name: &str) -> Option<u64> {
         entries.iter().find(|entry| self.is_text(entry.key, name)).map(|entry| entry.value)
     }
 
     pub(super) fn get(&self, dict: u64, name: &str) -> Option<u64> {
-        self.among(&self.entries(dict)?, name)
+        self.value_of(&self.entries(dict)?, name)
     }
 
     /// What an instance or a module itself has under `name`.
@@ -75,6 +72,6 @@ impl Objects<'_> {
             }
             (_, dict) => return self.get(as_pointer(dict)?, name),
         };
-        self.among(&self.table(self.pointer(class + at.type_keys)?, Some(values))?, name)
+        self.value_of(&self.table(self.pointer(class + at.type_keys)?, Some(values))?, name)
     }
 }

@@ -1,6 +1,6 @@
 //! Walks a chain of frames. `python.h` does the same in the kernel, with the same result.
 
-use super::code::stamp;
+use super::code::code_id;
 use super::objects::{Kind, Objects};
 
 /// A deeper stack keeps its innermost frames and is marked.
@@ -18,7 +18,7 @@ pub(crate) struct RawFrame {
     /// 0 for the entry frame, which from 3.12 marks where native code called the loop.
     pub code: u64,
     /// A hash of some of the code object's fields, which tells it from others that have had its address.
-    pub stamp: u64,
+    pub code_id: u64,
     /// Bytes into the code; negative before the first instruction.
     pub instruction: i64,
     /// If native code called it: an address in the eval loop's native frame, or `UNPLACED`.
@@ -114,22 +114,23 @@ impl Objects<'_> {
             _ => self.word(address + at.frame_instruction)?.wrapping_sub(code + at.code_instructions) as i64,
         };
         let globals = if at.minor < 11 { self.word(address + at.frame_globals)? } else { 0 };
-        Some(RawFrame { code, stamp: stamp(self, code)?, instruction, caller: INTERPRETED, address, globals })
+        let code_id = code_id(self, code)?;
+        Some(RawFrame { code, code_id, instruction, caller: INTERPRETED, address, globals })
     }
 
     /// The frame of a generator or a coroutine that has not ended, and its state.
-    pub(super) fn generator(&self, object: u64) -> Option<(u64, Progress)> {
+    pub(super) fn generator(&self, object: u64) -> Option<(u64, GeneratorState)> {
         let (at, place) = (self.at, self.of_kind(Kind::Generator, object)? + self.at.generator_frame);
         let frame = if at.minor < 11 { self.pointer(place)? } else { place };
         let state = self.byte(if at.minor == 10 { frame } else { object } + at.generator_state)? as i8;
         let progress = match state {
-            0 if at.minor < 10 && self.int(frame + at.frame_instruction)? < 0 => Progress::Created,
-            0 if at.minor < 10 => Progress::Suspended,
-            _ if at.minor < 10 => Progress::Running,
-            0 => Progress::Running,
+            0 if at.minor < 10 && self.int(frame + at.frame_instruction)? < 0 => GeneratorState::Created,
+            0 if at.minor < 10 => GeneratorState::Suspended,
+            _ if at.minor < 10 => GeneratorState::Running,
+            0 => GeneratorState::Running,
             1.. => return None,
-            _ if u64::from(state.unsigned_abs()) == at.generator_created => Progress::Created,
-            _ => Progress::Suspended,
+            _ if u64::from(state.unsigned_abs()) == at.generator_created => GeneratorState::Created,
+            _ => GeneratorState::Suspended,
         };
         Some((frame, progress))
     }
@@ -148,7 +149,7 @@ impl Objects<'_> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Progress {
+pub(super) enum GeneratorState {
     Created,
     Suspended,
     Running,

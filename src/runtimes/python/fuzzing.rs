@@ -90,7 +90,7 @@ pub fn python(input: &[u8]) {
             .for_each(|(to, from)| *to = *from);
         Some(())
     };
-    let interpreter = Interpreter::imagined(offsets, BASE);
+    let interpreter = Interpreter::without_binary(offsets, BASE);
     let mut reader = Reader::new(1, interpreter);
     let mut inspection = reader.inspect(&memory, Time(0));
     let waiters = inspection.suspended(true, Some(&mut |count| Reservoir::new(4, 0).choose(count)));

@@ -99,14 +99,8 @@ impl Greenlets {
             let [start, stop, copy, saved, _, _, frame] = *words else { return None };
             let frame = super::objects::as_pointer(frame);
             let is_sound = start != 0 && start < stop && saved <= stop - start;
-            (is_sound && frame.is_none_or(|it| objects.kind(it) == Kind::Frame)).then_some(Greenlet {
-                object,
-                frame,
-                start,
-                stop,
-                copy,
-                saved,
-            })
+            let is_frame_valid = || frame.is_none_or(|it| objects.kind(it) == Kind::Frame);
+            (is_sound && is_frame_valid()).then_some(Greenlet { object, frame, start, stop, copy, saved })
         };
         if self.frame_field.is_none() {
             self.frame_field =
@@ -129,9 +123,8 @@ impl Greenlet {
 
     /// gevent's name for it if it has been given one, and else that of its class.
     pub(super) fn name(&self, objects: &Objects<'_>) -> Option<String> {
-        let given = objects
-            .attribute(self.object, "name")
-            .and_then(|it| objects.text(objects.of_kind(Kind::Text, it)?));
+        let given = objects.attribute(self.object, "name");
+        let given = given.and_then(|it| objects.text(objects.of_kind(Kind::Str, it)?));
         given.or_else(|| self.is_main().then(|| "main".into())).or_else(|| {
             let class = objects.c_text(objects.type_of(self.object)? + objects.at.type_name)?;
             String::from_utf8_lossy(&class).rsplit('.').next().map(Into::into)

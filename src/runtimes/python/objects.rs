@@ -16,14 +16,17 @@ const MAX_BYTES: u64 = 32 << 20;
 const MAX_BASES: usize = 32;
 const HEAP_TYPE: u64 = 1 << 9;
 
-/// The types that are looked into. A subclass is of its base's kind.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The types that are looked into, by their `tp_name`, since most are not exported. A subclass is of its
+/// base's kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
 pub(super) enum Kind {
-    Text,
-    Integer,
+    Str,
+    Int,
     Tuple,
     List,
     Set,
+    #[strum(serialize = "collections.deque")]
     Deque,
     Dict,
     Type,
@@ -31,59 +34,36 @@ pub(super) enum Kind {
     Frame,
     Function,
     Method,
+    #[strum(serialize = "builtin_function_or_method")]
     BuiltIn,
     /// It holds a function in one of its first three fields.
+    #[strum(serialize = "property", serialize = "staticmethod", serialize = "classmethod")]
     Descriptor,
+    #[strum(serialize = "functools.partial")]
     Partial,
-    /// A coroutine or a generator of either sort.
+    #[strum(serialize = "coroutine", serialize = "iterable_coroutine")]
+    #[strum(serialize = "generator", serialize = "async_generator")]
     Generator,
-    /// One that Cython compiled, which has what it awaits at this offset.
+    /// A generator or coroutine that Cython compiled, which has what it awaits at this offset.
+    #[strum(disabled)]
     Compiled(u16),
     /// A wrapper of the object in its first field.
+    #[strum(serialize = "cell", serialize = "weakref", serialize = "weakref.ReferenceType")]
+    #[strum(serialize = "coroutine_wrapper", serialize = "TaskWakeupMethWrapper")]
+    #[strum(serialize = "async_generator_asend", serialize = "async_generator_athrow")]
+    #[strum(serialize = "anext_awaitable")]
     Wrapper,
+    #[strum(serialize = "_asyncio.Future")]
     Future,
     /// What `await` makes of a future.
+    #[strum(serialize = "_asyncio.FutureIter")]
     FutureIterator,
+    #[strum(serialize = "_asyncio.Task")]
     Task,
+    #[strum(serialize = "greenlet.greenlet")]
     Greenlet,
+    #[strum(disabled)]
     Other,
-}
-
-impl Kind {
-    /// By a type's `tp_name`. Addresses would not do: most of these types are not exported.
-    fn named(name: &[u8]) -> Option<Self> {
-        Some(match cython_coroutines::without_module(name) {
-            b"str" => Self::Text,
-            b"int" => Self::Integer,
-            b"tuple" => Self::Tuple,
-            b"list" => Self::List,
-            b"set" => Self::Set,
-            b"collections.deque" => Self::Deque,
-            b"dict" => Self::Dict,
-            b"type" => Self::Type,
-            b"code" => Self::Code,
-            b"frame" => Self::Frame,
-            b"function" => Self::Function,
-            b"method" => Self::Method,
-            b"builtin_function_or_method" => Self::BuiltIn,
-            b"property" | b"staticmethod" | b"classmethod" => Self::Descriptor,
-            b"functools.partial" => Self::Partial,
-            b"coroutine" | b"generator" | b"async_generator" | b"iterable_coroutine" => Self::Generator,
-            b"coroutine_wrapper"
-            | b"async_generator_asend"
-            | b"async_generator_athrow"
-            | b"anext_awaitable"
-            | b"TaskWakeupMethWrapper"
-            | b"cell"
-            | b"weakref"
-            | b"weakref.ReferenceType" => Self::Wrapper,
-            b"_asyncio.Future" => Self::Future,
-            b"_asyncio.FutureIter" => Self::FutureIterator,
-            b"_asyncio.Task" => Self::Task,
-            b"greenlet.greenlet" => Self::Greenlet,
-            _ => return None,
-        })
-    }
 }
 
 /// The kinds of the types that have been met, by address.
@@ -94,13 +74,13 @@ pub(super) struct Objects<'a> {
     pub memory: &'a dyn Memory,
     pub at: &'a Offsets,
     pub kinds: &'a Kinds,
-    /// The budget of reads that is left. It bounds every walk, whatever the memory holds.
-    pub fuel: &'a Cell<u64>,
+    /// How many more reads are allowed. It bounds every walk, whatever the memory holds.
+    pub reads_left: &'a Cell<u64>,
 }
 
 impl Objects<'_> {
     pub(super) fn read(&self, address: u64, bytes: &mut [u8]) -> Option<()> {
-        self.fuel.set(self.fuel.get().checked_sub(1 + bytes.len() as u64 / 64)?);
+        self.reads_left.set(self.reads_left.get().checked_sub(1 + bytes.len() as u64 / 64)?);
         self.memory.read(Some(address).filter(|it| ADDRESSES.contains(it))?, bytes)
     }
 
@@ -110,7 +90,7 @@ impl Objects<'_> {
     }
 
     pub(super) fn bytes(&self, address: u64, length: u64) -> Option<Vec<u8>> {
-        (length <= MAX_BYTES && length / 64 < self.fuel.get()).then_some(())?;
+        (length <= MAX_BYTES && length / 64 < self.reads_left.get()).then_some(())?;
         let mut bytes = vec![0; length as usize];
         self.read(address, &mut bytes).map(|()| bytes)
     }
@@ -169,18 +149,17 @@ impl Objects<'_> {
         let mut kind = Kind::Other;
         for base in self.chain(Some(class), self.at.type_base).take(MAX_BASES) {
             let Some(name) = self.c_text(base + self.at.type_name) else { return Kind::Other };
+            let named =
+                str::from_utf8(cython_coroutines::without_module(&name)).ok().and_then(|it| it.parse().ok());
             // A user's class could be called `list`, so a name without a dot counts only for a static type.
-            if let Some(found) =
-                Kind::named(&name).filter(|_| name.contains(&b'.') || !self.is_heap_type(base))
-            {
-                let awaits = (found == Kind::Generator)
-                    .then(|| cython_coroutines::awaited_offset(self, base))
-                    .flatten();
-                kind = awaits.map_or(found, Kind::Compiled);
+            if let Some(found) = named.filter(|_| name.contains(&b'.') || !self.is_heap_type(base)) {
+                let awaited =
+                    (found == Kind::Generator).then(|| cython_coroutines::awaited_offset(self, base));
+                kind = awaited.flatten().map_or(found, Kind::Compiled);
                 break;
             }
         }
-        if self.fuel.get() > 0 {
+        if self.reads_left.get() > 0 {
             self.kinds.borrow_mut().insert(class, kind);
         }
         kind
@@ -220,6 +199,11 @@ impl Objects<'_> {
         characters.collect()
     }
 
+    /// The `str` to which `address` points.
+    pub(super) fn text_at(&self, address: u64) -> Option<String> {
+        self.text(self.pointer(address)?)
+    }
+
     pub(super) fn is_text(&self, object: u64, wanted: &str) -> bool {
         self.length(object) == Some(wanted.len() as u64) && self.text(object).is_some_and(|it| it == wanted)
     }
@@ -227,7 +211,7 @@ impl Objects<'_> {
     /// A number that is not negative and fits in 64 bits.
     pub(super) fn integer(&self, object: u64) -> Option<u64> {
         const DIGIT_BITS: u32 = 30;
-        let size = self.length(self.of_kind(Kind::Integer, object)?)?;
+        let size = self.length(self.of_kind(Kind::Int, object)?)?;
         let digits = Some(if self.at.minor >= 12 { size >> 3 } else { size }).filter(|it| *it <= 3)?;
         (0..digits).try_rfold(0u64, |number, index| {
             let digit = self.int(object + self.at.integer_digits + 4 * index)?;

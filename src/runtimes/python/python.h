@@ -38,7 +38,7 @@ struct {
 /* `RawFrame` in `frames.rs`. */
 struct python_frame {
     u64 code;
-    u64 stamp;
+    u64 code_id;
     u64 instruction;
     u64 caller;
     u64 address;
@@ -173,7 +173,7 @@ struct frame_walk {
     u64 run;
     /* Those of the frame before, which recursion repeats. */
     u64 code;
-    u64 stamp;
+    u64 code_id;
     u32 pid;
     u32 pieces;
 };
@@ -208,11 +208,11 @@ SEPARATE int take_frame(const struct python *python, struct frame_walk *walk, st
         }
         if (code != walk->code) {
             walk->code = code;
-            walk->stamp = stamp_of(python, code);
-            walk->pieces += copy_code_once(python, walk->pid, code, walk->stamp);
+            walk->code_id = code_id_of(python, code);
+            walk->pieces += copy_code_once(python, walk->pid, code, walk->code_id);
         }
         frame->code = code;
-        frame->stamp = walk->stamp;
+        frame->code_id = walk->code_id;
         frame->instruction = instruction_of(python, address, code);
         frame->globals = python->minor < 11 ? user_word(address + python->frame_globals) : 0;
         if (is_entry) {

@@ -8,7 +8,7 @@ enum python_record { RECORD_PYTHON = RECORD_RUNTIME, RECORD_PYTHON_FRAMES, RECOR
 
 enum { MAX_CHARACTERS = 2048, SEEN_CODES = 1 << 14 };
 
-/* An interpreter in one process. `python.rs` mirrors it, and `offsets.py` says what the offsets are. */
+/* An interpreter in one process. `bpf.rs` mirrors it, and `offsets.py` says what the offsets are. */
 struct python {
     /* Where its file's code begins, in the process and by the file's own addresses. */
     u64 code_start, file_code_start;
@@ -24,8 +24,8 @@ struct python {
         frame_copy;
     u32 code_name, code_qualified, code_file, code_lines, code_instructions, code_copies;
     u32 object_length, text_state, text_kind_bit, text_ascii, text_wide, bytes_data;
-    u32 stamped[4];
-    u32 stamped_indirectly[3][2];
+    u32 id_fields[4];
+    u32 indirect_id_fields[3][2];
 };
 
 /* The code objects that have been copied. One that loses its slot is copied again. */
@@ -42,26 +42,26 @@ INLINE u32 user_int(u64 address) {
     return value;
 }
 
-INLINE u64 stir(u64 hash, u64 word) { return ((hash << 29 | hash >> 35) ^ word) * 0x9e3779b97f4a7c15; }
+INLINE u64 mix_id(u64 hash, u64 word) { return ((hash << 29 | hash >> 35) ^ word) * 0x9e3779b97f4a7c15; }
 
-/* As `stamp` in `code.rs`. */
-SEPARATE u64 stamp_of(const struct python *python, u64 code) {
+/* As `code_id` in `code.rs`. */
+SEPARATE u64 code_id_of(const struct python *python, u64 code) {
     if (!python) {
         return 0;
     }
     u64 direct = code;
     for (int index = 0; index < 4; index++) {
-        direct = stir(direct, user_word(code + python->stamped[index]));
+        direct = mix_id(direct, user_word(code + python->id_fields[index]));
     }
     direct &= ~0xffffULL;
     u64 indirect = 0;
     for (int index = 0; index < 3; index++) {
-        const u32 *place = python->stamped_indirectly[index];
+        const u32 *place = python->indirect_id_fields[index];
         u64 word;
         if (!place[0] || bpf_probe_read_user(&word, sizeof(word), user_word(code + place[0]) + place[1])) {
             return direct;
         }
-        indirect = stir(indirect, word);
+        indirect = mix_id(indirect, word);
     }
     return direct | indirect >> 48 | 1;
 }
@@ -97,8 +97,8 @@ INLINE u32 copy_text(const struct python *python, u64 text) {
 }
 
 /* Returns the number of pieces. */
-SEPARATE u32 copy_code_once(const struct python *python, u32 pid, u64 code, u64 stamp) {
-    u64 key = stir(stamp, pid);
+SEPARATE u32 copy_code_once(const struct python *python, u32 pid, u64 code, u64 code_id) {
+    u64 key = mix_id(code_id, pid);
     u32 slot = (key >> 32) % SEEN_CODES;
     u64 *seen = bpf_map_lookup_elem(&seen_codes, &slot);
     if (!python || !seen || *seen == key || !copy_object(code, python->code_lines + 8)) {

@@ -54,7 +54,7 @@ struct Search<'a> {
     /// The module's name. The classes that it has only imported have another.
     module: Option<u64>,
     met: FxHashSet<u64>,
-    names: FxHashMap<u64, Arc<str>>,
+    names: ByCode,
 }
 
 impl Search<'_> {
@@ -79,9 +79,9 @@ impl Search<'_> {
             }
             Kind::Function => {
                 let code = objects.pointer(object + at.function_code)?;
-                let qualified = objects.text(objects.pointer(object + at.function_qualified)?)?;
+                let qualified = objects.text_at(object + at.function_qualified)?;
                 // `functools.wraps` copies another function's qualified name, so check that it fits.
-                if qualifies(&qualified, &self.name_of(code)?) {
+                if qualifies(&qualified, &objects.text_at(code + at.code_name)?) {
                     self.nested(code, &qualified, 0);
                     self.names.insert(code, qualified.into());
                 }
@@ -95,18 +95,14 @@ impl Search<'_> {
         Some(())
     }
 
-    fn name_of(&self, code: u64) -> Option<String> {
-        self.objects.text(self.objects.pointer(code + self.objects.at.code_name)?)
-    }
-
     /// The code of an inner function is a constant of the outer one, and so is its qualified name.
     fn nested(&mut self, code: u64, outermost: &str, depth: usize) -> Option<()> {
         let objects = self.objects;
         let constants = objects.items(objects.pointer(code + objects.at.code_constants)?)?;
         let of_kind = |kind| constants.iter().filter_map(move |it| objects.of_kind(kind, *it));
         for inner in of_kind(Kind::Code).filter(|_| depth < MAX_NESTING) {
-            let name = self.name_of(inner)?;
-            let mut texts = of_kind(Kind::Text).filter_map(|it| objects.text(it));
+            let name = objects.text_at(inner + objects.at.code_name)?;
+            let mut texts = of_kind(Kind::Str).filter_map(|it| objects.text(it));
             let is_within =
                 |it: &String| it.strip_prefix(outermost).is_some_and(|rest| rest.starts_with('.'));
             self.names

@@ -17,9 +17,9 @@ use super::threads::{State, Threads};
 use crate::pipeline::{Anchor, ManagedFrame, ManagedStack, Time};
 use crate::runtimes::Memory;
 
-/// Budgets of reads: enough for the deepest stack, and for a search of the largest heap.
-const THREAD_FUEL: u64 = 1 << 20;
-pub(super) const SEARCH_FUEL: u64 = 1 << 24;
+/// Limits on reads: enough for the deepest stack, and for a search of the largest heap.
+const MAX_THREAD_READS: u64 = 1 << 20;
+pub(super) const MAX_SEARCH_READS: u64 = 1 << 24;
 /// A thread that runs can change its frames while they are read.
 const ATTEMPTS: usize = 3;
 /// How long a thread's name and a type's kind are taken to stay the same.
@@ -31,12 +31,12 @@ const MAX_RUNNING_SEARCH: usize = 128;
 pub(crate) struct Reader {
     pub(super) interpreter: Interpreter,
     kinds: Kinds,
-    fuel: Cell<u64>,
+    reads_left: Cell<u64>,
     pub(super) known: Cache,
 }
 
-#[derive(Default)]
 /// What is cached between readings.
+#[derive(Default)]
 pub(super) struct Cache {
     pub pid: u32,
     pub codes: Codes,
@@ -48,7 +48,7 @@ pub(super) struct Cache {
     fresh_until: Time,
 }
 
-/// One reading of the process, at about one moment. `fuel` bounds the number of its reads.
+/// One reading of the process, at about one moment. The number of its reads is limited.
 pub(crate) struct Inspection<'a> {
     pub(super) objects: Objects<'a>,
     pub(super) interpreter: &'a Interpreter,
@@ -59,28 +59,20 @@ pub(crate) struct Inspection<'a> {
 impl Reader {
     /// `pid` is the process's id in its own PID namespace.
     pub(crate) fn new(pid: u32, interpreter: Interpreter) -> Self {
-        Self {
-            interpreter,
-            kinds: Kinds::default(),
-            fuel: Cell::new(0),
-            known: Cache { pid, ..Cache::default() },
-        }
+        let known = Cache { pid, ..Cache::default() };
+        Self { interpreter, kinds: Kinds::default(), reads_left: Cell::new(0), known }
     }
 
     pub(crate) fn inspect<'a>(&'a mut self, memory: &'a dyn Memory, now: Time) -> Inspection<'a> {
-        let Self { interpreter, kinds, fuel, known } = self;
+        let Self { interpreter, kinds, reads_left, known } = self;
         if now >= known.fresh_until {
             known.fresh_until = Time(now.0.saturating_add(FRESH_NANOSECONDS));
             known.names.clear();
             kinds.get_mut().clear();
         }
-        fuel.set(THREAD_FUEL);
-        Inspection {
-            objects: Objects { memory, at: interpreter.offsets(), kinds, fuel },
-            interpreter,
-            known,
-            now,
-        }
+        reads_left.set(MAX_THREAD_READS);
+        let objects = Objects { memory, at: &interpreter.build.offsets, kinds, reads_left };
+        Inspection { objects, interpreter, known, now }
     }
 }
 
@@ -111,7 +103,7 @@ impl Inspection<'_> {
     pub(crate) fn thread(&mut self, tid: u32, with_task: bool) -> Option<(ManagedStack, bool)> {
         self.update();
         let state = self.known.threads.find(&self.objects, tid)?;
-        let others: Vec<_> = self.known.threads.beside(state).collect();
+        let others: Vec<_> = self.known.threads.other_states(state).collect();
         for attempt in 0..ATTEMPTS {
             if attempt > 0 {
                 self.objects.memory.refresh();
@@ -155,7 +147,7 @@ impl Inspection<'_> {
         let objects = self.objects;
         let asyncio = with_task.then(|| Asyncio::find(&objects, &mut self.known.modules)).flatten();
         let running = asyncio.and_then(|asyncio| {
-            let states = [state].into_iter().chain(self.known.threads.beside(state));
+            let states = [state].into_iter().chain(self.known.threads.other_states(state));
             states.flat_map(|it| asyncio.running(it)).find_map(|task| {
                 let root = asyncio.root(task)?.0;
                 Some((asyncio, task, raw.iter().position(|frame| frame.address == root)?))
@@ -171,7 +163,7 @@ impl Inspection<'_> {
         self.append(rest, frames)?;
         if let Some(name) = with_task.then(|| self.running_greenlet(state)).flatten() {
             within_run(frames, |frames| {
-                frames.push(self.known.suspended.mark("greenlet", &name));
+                frames.push(self.known.suspended.marker("greenlet", &name));
                 Some(())
             })?;
         }

@@ -6,10 +6,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::asyncio::Asyncio;
 use super::coroutines::{AwaitChain, Coroutine};
-use super::frames::Progress;
+use super::frames::GeneratorState;
 use super::gil;
 use super::plumbing::PYTHON;
-use super::reader::{Cache, Inspection, SEARCH_FUEL};
+use super::reader::{Cache, Inspection, MAX_SEARCH_READS};
 use super::threads::State;
 use crate::pipeline::{Anchor, FrameKind, Location, ManagedFrame, ManagedStack};
 use crate::runtimes::{Choose, ParkedTask, ParkedTasks};
@@ -30,7 +30,7 @@ pub(super) struct Suspended {
     parents: (usize, FxHashSet<u64>),
     read: FxHashMap<u64, Option<ParkedTask>>,
     greenlets: usize,
-    marks: FxHashMap<String, Arc<Location>>,
+    markers: FxHashMap<String, Arc<Location>>,
     keeps_all_names: bool,
 }
 
@@ -52,23 +52,22 @@ impl Suspended {
         parents.contains(&task)
     }
 
-    fn shown<'a>(&self, sort: &str, name: &'a str) -> std::borrow::Cow<'a, str> {
+    fn shown<'a>(&self, kind: &str, name: &'a str) -> std::borrow::Cow<'a, str> {
         let numbered = name.split_once('-').filter(|(stem, number)| {
             ["Task", "Greenlet"].contains(stem) && number.parse().is_ok_and(|it: u64| it > MAX_NUMBER)
         });
+        let is_new = || !self.markers.contains_key(&format!("[{kind} {name}]"));
         match numbered {
             _ if self.keeps_all_names => name.into(),
             Some((stem, _)) => format!("{stem}-N").into(),
-            None if self.marks.len() < MAX_NAMES || self.marks.contains_key(&format!("[{sort} {name}]")) => {
-                name.into()
-            }
-            None => "[other]".into(),
+            None if self.markers.len() >= MAX_NAMES && is_new() => "[other]".into(),
+            None => name.into(),
         }
     }
 
     /// The frame that names a task or a greenlet.
-    pub(super) fn mark(&mut self, sort: &str, name: &str) -> ManagedFrame {
-        let location = self.marks.entry(format!("[{sort} {}]", self.shown(sort, name)));
+    pub(super) fn marker(&mut self, kind: &str, name: &str) -> ManagedFrame {
+        let location = self.markers.entry(format!("[{kind} {}]", self.shown(kind, name)));
         let location = location.or_insert_with_key(|it| {
             Arc::new(Location { kind: FrameKind::Task(&PYTHON), ..Location::named(it) })
         });
@@ -82,7 +81,7 @@ impl Inspection<'_> {
     /// process may have run since the last call.
     pub(crate) fn suspended(&mut self, has_run: bool, choose: Option<Choose<'_>>) -> ParkedTasks {
         let objects = self.objects;
-        objects.fuel.set(SEARCH_FUEL);
+        objects.reads_left.set(MAX_SEARCH_READS);
         if has_run {
             self.update();
         }
@@ -131,7 +130,7 @@ impl Inspection<'_> {
         let state =
             (*loops.entry(asyncio.loop_of(task)?).or_insert_with_key(|it| asyncio.thread_of(*it, threads)))?;
         let chain = asyncio.chain(task);
-        let runs = asyncio.root(task).is_some_and(|(_, progress)| progress == Progress::Running);
+        let runs = asyncio.root(task).is_some_and(|(_, progress)| progress == GeneratorState::Running);
         let innermost = chain.iter().flat_map(AwaitChain::frames).next().map(|frame| frame.address);
         if runs
             || asyncio.has_child(task, innermost)
@@ -159,7 +158,7 @@ impl Inspection<'_> {
         Some(chain.is_cut)
     }
 
-    /// Appends the mark of `task`, and then the frames and marks of the tasks that await it. Returns
+    /// Appends the frame that names `task`, and then the frames of the tasks that await it. Returns
     /// whether some of their frames are missing.
     pub(super) fn append_ancestry(
         &mut self,
@@ -167,16 +166,16 @@ impl Inspection<'_> {
         task: u64,
         frames: &mut Vec<ManagedFrame>,
     ) -> Option<bool> {
-        let (mut line, mut is_cut) = (vec![task], false);
+        let (mut ancestors, mut is_cut) = (vec![task], false);
         loop {
-            let task = *line.last()?;
-            frames.push(self.known.suspended.mark("task", &asyncio.name(task)?));
-            let Some(parent) = asyncio.parent(task).filter(|it| !line.contains(it)) else {
+            let task = *ancestors.last()?;
+            frames.push(self.known.suspended.marker("task", &asyncio.name(task)?));
+            let Some(parent) = asyncio.parent(task).filter(|it| !ancestors.contains(it)) else {
                 return Some(is_cut);
             };
-            (line.len() < MAX_ANCESTORS && frames.len() < super::frames::MAX_FRAMES).then_some(())?;
+            (ancestors.len() < MAX_ANCESTORS && frames.len() < super::frames::MAX_FRAMES).then_some(())?;
             is_cut |= self.append_chain(asyncio.chain(parent)?, frames)?;
-            line.push(parent);
+            ancestors.push(parent);
         }
     }
 
@@ -187,7 +186,7 @@ impl Inspection<'_> {
         let (mut raw, mut frames) = (Vec::new(), Vec::new());
         let is_whole =
             greenlet.walk(&self.objects, &mut raw).and_then(|()| self.append(&raw, &mut frames)).is_some();
-        frames.push(self.known.suspended.mark("greenlet", &name));
+        frames.push(self.known.suspended.marker("greenlet", &name));
         self.parked(state, ("greenlet", &name), is_whole.then_some((frames, false)))
     }
 
@@ -196,14 +195,14 @@ impl Inspection<'_> {
     fn parked(
         &mut self,
         state: State,
-        (sort, name): (&str, &str),
+        (kind, name): (&str, &str),
         read: Option<(Vec<ManagedFrame>, bool)>,
     ) -> Option<ParkedTask> {
-        let (frames, is_cut) = read.unwrap_or_else(|| (vec![self.known.suspended.mark(sort, name)], true));
+        let (frames, is_cut) = read.unwrap_or_else(|| (vec![self.known.suspended.marker(kind, name)], true));
         let stack = ManagedStack { thread: self.name(state.tid), ..self.interpreter.stack(frames, is_cut) };
         Some(ParkedTask {
             tid: state.tid,
-            name: self.known.suspended.shown(sort, name).into(),
+            name: self.known.suspended.shown(kind, name).into(),
             frames: gil::labelled(stack, false),
         })
     }

@@ -37,7 +37,7 @@ impl Threads {
     }
 
     /// The other states in which the thread of `state` has frames.
-    pub(super) fn beside(&self, state: State) -> impl Iterator<Item = State> {
+    pub(super) fn other_states(&self, state: State) -> impl Iterator<Item = State> {
         self.further.iter().copied().filter(move |it| it.tid == state.tid)
     }
 
@@ -72,11 +72,11 @@ impl Threads {
             for address in states.take(MAX_STATES) {
                 // Until its thread has begun, a state has no ids, or those of the thread that made it.
                 let state = State::read(objects, interpreter, address, pid);
-                let rival = state.and_then(|it| self.by_tid.get(&it.tid).copied());
-                if state.is_none() || rival.is_some() {
+                let of_same_tid = state.and_then(|it| self.by_tid.get(&it.tid).copied());
+                if state.is_none() || of_same_tid.is_some() {
                     self.listed = None;
                 }
-                if rival.as_ref().is_some_and(has_frames) {
+                if of_same_tid.as_ref().is_some_and(has_frames) {
                     self.further.extend(state.filter(has_frames));
                 } else {
                     self.by_tid.extend(state.map(|it| (it.tid, it)));

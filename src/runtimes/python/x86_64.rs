@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
+use itertools::Itertools;
 
 /// The address of the tid in `struct pthread`. In glibc the third word points to the structure itself. In
 /// musl the third and the fourth link the threads, so either both point to it or neither does.
@@ -19,12 +20,9 @@ pub(super) fn cold_part(
 ) -> Option<Range<u64>> {
     const MAX_BLOCK_BYTES: u64 = 1024;
     let hot = code(function.start, function.end - function.start)?;
-    let targets = Decoder::with_ip(64, &hot, function.start, DecoderOptions::NONE)
-        .into_iter()
-        .filter(|it| it.is_jcc_near() && !function.contains(&it.near_branch_target()))
-        .map(|it| it.near_branch_target());
-    let targets: Vec<_> = targets.collect();
-    let (first, last) = (*targets.iter().min()?, *targets.iter().max()?);
+    let jumps = Decoder::with_ip(64, &hot, function.start, DecoderOptions::NONE).into_iter();
+    let targets = jumps.filter(|it| it.is_jcc_near()).map(|it| it.near_branch_target());
+    let (first, last) = targets.filter(|it| !function.contains(it)).minmax().into_option()?;
     let block = code(last, MAX_BLOCK_BYTES)?;
     let mut block = Decoder::with_ip(64, &block, last, DecoderOptions::NONE).into_iter();
     let goes_on =

@@ -18,37 +18,38 @@ fn is_header(bytes: &[u8]) -> bool {
         && word(bytes, NAMES).is_some_and(|offset| (72..=256).contains(&offset))
 }
 
-pub(super) fn table(file: &Elf) -> Result<Option<Pclntab>, ElfError> {
-    // Before Go 1.26, an external linker merges the table of a PIE into `.data.rel.ro`.
-    let names = [".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"];
-    let section = names.iter().find_map(|name| file.section(name)).filter(|_| super::is_go(file));
-    let Some(section) = section else { return Ok(None) };
-    let bytes = file.read(section)?;
-    let all = (*bytes).as_ref();
-    let Some(start) = (0..all.len()).step_by(8).find(|start| is_header(&all[*start..])) else {
-        return Ok(None);
-    };
+impl Pclntab {
+    /// The file's table, if it has one in a known layout.
+    pub(crate) fn read(file: &Elf) -> Result<Option<Pclntab>, ElfError> {
+        // Before Go 1.26, an external linker merges the table of a PIE into `.data.rel.ro`.
+        let names = [".gopclntab", ".data.rel.ro.gopclntab", ".data.rel.ro"];
+        let section = names.iter().find_map(|name| file.section(name)).filter(|_| super::is_go(file));
+        let Some(section) = section else { return Ok(None) };
+        let bytes = file.read(section)?;
+        let all = (*bytes).as_ref();
+        let Some(start) = (0..all.len()).step_by(8).find(|start| is_header(&all[*start..])) else {
+            return Ok(None);
+        };
 
-    let (address, end) =
-        (section.address.0.wrapping_add(start as u64), section.address.0.wrapping_add(all.len() as u64));
-    let header = |index| word(&all[start..], index).unwrap_or_default();
-    let module = module_data(file, [address, address.wrapping_add(header(NAMES))])?;
-    let Some(text) = module.map(|it| it[MODULE_TEXT]).or(Some(header(TEXT_START))).filter(|text| *text != 0)
-    else {
-        return Err(ElfError::Damaged("its Go module data is missing".into()));
-    };
-    let data = module.map(|module| match u32_at(all, start) {
-        Some(MAGIC_1_18) => module[MODULE_DATA_1_18],
-        // From Go 1.26, `gofunc` is followed by the table's end, so the pair is found even if it moves.
-        _ => match module[MODULE_DATA_1_20..]
-            .windows(2)
-            .find(|it| it[1] == end && (address..end).contains(&it[0]))
-        {
-            Some(pair) => pair[0],
-            None => module[MODULE_DATA_1_20],
-        },
-    });
-    Ok(Some(Pclntab { start, text, data: data.map(|data| (file.clone(), data)), bytes }))
+        let (address, end) =
+            (section.address.0.wrapping_add(start as u64), section.address.0.wrapping_add(all.len() as u64));
+        let header = |index| word(&all[start..], index).unwrap_or_default();
+        let module = module_data(file, [address, address.wrapping_add(header(NAMES))])?;
+        let Some(text) =
+            module.map(|it| it[MODULE_TEXT]).or(Some(header(TEXT_START))).filter(|text| *text != 0)
+        else {
+            return Err(ElfError::Damaged("its Go module data is missing".into()));
+        };
+        let data = module.map(|module| match u32_at(all, start) {
+            Some(MAGIC_1_18) => module[MODULE_DATA_1_18],
+            // From Go 1.26, `gofunc` is followed by the table's end, so the pair is found even if it moves.
+            _ => {
+                let is_it = |pair: &&[u64]| pair[1] == end && (address..end).contains(&pair[0]);
+                module[MODULE_DATA_1_20..].windows(2).find(is_it).map_or(module[MODULE_DATA_1_20], |it| it[0])
+            }
+        });
+        Ok(Some(Pclntab { start, text, data: data.map(|data| (file.clone(), data)), bytes }))
+    }
 }
 
 /// Finds `moduledata` by its first two words, the addresses of the table and of its function names.

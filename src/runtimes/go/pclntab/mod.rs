@@ -6,7 +6,7 @@ mod locate;
 
 use std::ops::Range;
 
-use crate::formats::elf::{Elf, ElfError};
+use crate::formats::elf::Elf;
 use crate::pipeline::{Bytes, ElfAddress};
 
 /// A deeper chain of inlined calls is a cycle in a damaged table.
@@ -57,11 +57,6 @@ pub(super) struct Pclntab {
 }
 
 impl Pclntab {
-    /// The file's table, if it has one in a known layout.
-    pub(super) fn read(file: &Elf) -> Result<Option<Self>, ElfError> {
-        locate::table(file)
-    }
-
     fn all(&self) -> &[u8] {
         &(*self.bytes).as_ref()[self.start..]
     }
