@@ -15,10 +15,10 @@ pub(crate) fn process_cpu_time(pid: u32) -> Option<u64> {
     read(pid, 0)
 }
 
-/// The same for a thread of this process, or with 0 for the calling one.
-pub(crate) fn own_thread_cpu_time(tid: u32) -> Option<u64> {
+/// The same for a thread of this process, or with 0 for the calling one. It is 0 once the thread has ended.
+pub(crate) fn own_thread_cpu_time(tid: u32) -> u64 {
     const OF_THREAD: libc::clockid_t = 4;
-    read(tid, OF_THREAD)
+    read(tid, OF_THREAD).unwrap_or(0)
 }
 
 /// The clock's id is made as `clock_getcpuclockid` and `pthread_getcpuclockid` make it.

@@ -46,15 +46,12 @@ impl Hotplug {
     }
 }
 
+/// For each CPU, a number that changes each time that it comes online, since the kernel then makes this folder anew.
 fn generations(cpus: &[u32]) -> BTreeMap<u32, u64> {
-    cpus.iter().map(|cpu| (*cpu, cpu_generation(*cpu))).collect()
+    let stat = |cpu| rustix::fs::stat(format!("/sys/devices/system/cpu/cpu{cpu}/topology"));
+    cpus.iter().map(|cpu| (*cpu, stat(cpu).map_or(0, |it| it.st_ino))).collect()
 }
 
 pub(crate) fn online_cpus() -> io::Result<Vec<u32>> {
     aya::util::online_cpus().map_err(|(path, error)| io::Error::new(error.kind(), format!("{path}: {error}")))
-}
-
-/// A number that changes each time that the CPU comes online, since the kernel then makes this folder anew.
-fn cpu_generation(cpu: u32) -> u64 {
-    rustix::fs::stat(format!("/sys/devices/system/cpu/cpu{cpu}/topology")).map_or(0, |stat| stat.st_ino)
 }

@@ -5,6 +5,7 @@ use rustc_hash::FxHashSet;
 
 /// Each member has the same chance, so weights that are [scaled](Self::scale) have no bias. The
 /// same seed and calls give the same choices.
+#[derive(Default)]
 pub(crate) struct Reservoir {
     size: usize,
     random: fastrand::Rng,

@@ -13,7 +13,7 @@ use crate::sources::live::sampling::{Plan, Report, Reports};
 
 static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("lifecycle");
 
-const TOPIC_BIRTH: u32 = 0;
+const CATEGORY_BIRTH: u32 = 0;
 /// Threads are started from shallow stacks, and the ring may be charged to a cgroup that is near its limit.
 const STACK_BYTES: usize = 128 << 10;
 const RING_BYTES: u64 = 1 << 20;
@@ -51,11 +51,11 @@ impl LifecycleTracer {
         mut on_death: impl FnMut(Death),
     ) -> Time {
         let complete = self.object.drain(now, |record| match record {
-            Record::Sample(taken) if taken.topic == TOPIC_BIRTH => {
+            Record::Sample(taken) if taken.category == CATEGORY_BIRTH => {
                 reports.push((taken.time, Report::Sample(taken.into_sample(self.view, &[1]))));
             }
             Record::Sample(taken) => {
-                let [signal, is_oom_victim, ..] = taken.facts;
+                let [signal, is_oom_victim, ..] = taken.payload;
                 on_death(Death {
                     pid: taken.task.pid,
                     signal: signal as i32,
@@ -64,7 +64,7 @@ impl LifecycleTracer {
             }
             Record::Own(..) => {}
         });
-        self.object.report_lost(TOPIC_BIRTH, self.view, reports);
+        self.object.report_lost(CATEGORY_BIRTH, self.view, reports);
         complete
     }
 }

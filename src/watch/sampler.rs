@@ -10,12 +10,11 @@ use std::time::Duration;
 use super::lifecycle::LifecycleTracer;
 use super::targets::{TargetEvent, TargetState};
 use crate::linux::clock::now;
-use crate::linux::procfs;
-use crate::linux::procfs::Stat;
+use crate::linux::procfs::{self, Stat};
 use crate::pipeline::{Event, Location, Processes, RawSample, Stack, Task, Time, View, ViewId};
 use crate::sources::live::runtimes::all_keep_profiles;
 use crate::sources::live::sampling::{
-    LiveError, PeriodicTask, Report, Reports, Sampler, Scope, Setup, SideRings,
+    LiveError, PeriodicTask, Report, Reports, Sampler, Scope, Setup, Start,
 };
 use crate::sources::live::waiting::{ThreadDump, open_waits};
 use crate::sources::live::{Live, Mode, heap};
@@ -125,7 +124,7 @@ impl WatchSampler {
 }
 
 impl Sampler for WatchSampler {
-    fn start(&mut self, _: u64, threads: &[Task], _: &dyn SideRings) -> io::Result<()> {
+    fn start(&mut self, Start { threads, .. }: Start<'_>) -> io::Result<()> {
         self.earlier =
             threads.iter().copied().filter(|it| it.tid != it.pid && self.lifecycle.is_some()).collect();
         Ok(())

@@ -13,7 +13,7 @@ const READ_BYTES: usize = 32 << 10;
 
 /// Which tasks of this PID namespace to visit.
 #[derive(Clone, Copy)]
-pub(crate) enum Among {
+pub(crate) enum TaskFilter {
     All,
     Process(u32),
     Thread(u32),
@@ -32,11 +32,11 @@ impl TaskIterator {
     }
 
     /// What the program writes for those tasks.
-    pub(crate) fn run(&mut self, among: Among) -> io::Result<&[u8]> {
-        let (tid, pid) = match among {
-            Among::All => (0, 0),
-            Among::Process(pid) => (0, pid),
-            Among::Thread(tid) => (tid, 0),
+    pub(crate) fn run(&mut self, filter: TaskFilter) -> io::Result<&[u8]> {
+        let (tid, pid) = match filter {
+            TaskFilter::All => (0, 0),
+            TaskFilter::Process(pid) => (0, pid),
+            TaskFilter::Thread(tid) => (tid, 0),
         };
         let file = syscall::iterate(self.program.as_fd(), tid, pid)?;
         self.output.clear();

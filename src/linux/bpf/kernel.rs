@@ -25,37 +25,31 @@ pub(crate) fn loading<T>(steps: impl FnOnce() -> Loading<T>) -> io::Result<T> {
 }
 
 impl Kernel {
+    /// Checks the requirements of eBPF first, since the loader fails slowly and with obscure errors.
     pub(crate) fn inspect() -> io::Result<Self> {
-        requirements().map(|()| Self(OnceCell::new()))
+        let held = rustix::thread::capabilities(None)?.effective;
+        let is_allowed = held.contains(CapabilitySet::SYS_ADMIN)
+            || held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON);
+        let lacks = if Arch::HOST == Arch::Other {
+            "it needs an x86-64 or arm64 machine"
+        } else if let Some(cause) = KernelVersion::running().and_then(KernelVersion::deadlock) {
+            return Err(io::Error::other(cause));
+        } else if !is_allowed {
+            "it needs root, or `sudo setcap cap_bpf,cap_perfmon,cap_sys_ptrace+ep` on the program"
+        } else if rustix::fs::stat("/sys/kernel/btf/vmlinux").is_err() {
+            "it needs Linux 6.1 or later with BTF, and /sys/kernel/btf/vmlinux is missing"
+        } else {
+            return Ok(Self(OnceCell::new()));
+        };
+        Err(io::Error::other(lacks))
     }
 
     /// The kernel's BTF. It is parsed on first use, since only some kinds of program need it.
     pub(crate) fn btf(&self) -> Loading<&Btf> {
-        Ok(match self.0.get() {
-            Some(btf) => btf,
-            None => {
-                let btf = Btf::from_sys_fs()?;
-                self.0.get_or_init(|| btf)
-            }
-        })
+        if let Some(btf) = self.0.get() {
+            return Ok(btf);
+        }
+        let btf = Btf::from_sys_fs()?;
+        Ok(self.0.get_or_init(|| btf))
     }
-}
-
-/// Checks the requirements of eBPF first, since the loader fails slowly and with obscure errors.
-fn requirements() -> io::Result<()> {
-    let held = rustix::thread::capabilities(None)?.effective;
-    let is_allowed =
-        held.contains(CapabilitySet::SYS_ADMIN) || held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON);
-    let lacks = if Arch::HOST == Arch::Other {
-        "it needs an x86-64 or arm64 machine"
-    } else if let Some(cause) = KernelVersion::running().and_then(KernelVersion::deadlock) {
-        return Err(io::Error::other(cause));
-    } else if !is_allowed {
-        "it needs root, or `sudo setcap cap_bpf,cap_perfmon,cap_sys_ptrace+ep` on the program"
-    } else if rustix::fs::stat("/sys/kernel/btf/vmlinux").is_err() {
-        "it needs Linux 6.1 or later with BTF, and /sys/kernel/btf/vmlinux is missing"
-    } else {
-        return Ok(());
-    };
-    Err(io::Error::other(lacks))
 }

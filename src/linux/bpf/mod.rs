@@ -7,7 +7,7 @@ mod ring;
 pub(crate) mod syscall;
 mod version;
 
-pub(crate) use iterator::{Among, TaskIterator};
+pub(crate) use iterator::{TaskFilter, TaskIterator};
 pub(crate) use kernel::{Kernel, Loading, loading};
 pub(crate) use raw_map::RawHashMap;
 pub(crate) use ring::Ring;

@@ -6,6 +6,8 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::linux::checked;
+
 const MAP_UPDATE_ELEM: libc::c_int = 2;
 const MAP_DELETE_ELEM: libc::c_int = 3;
 const PROG_TEST_RUN: libc::c_int = 10;
@@ -39,8 +41,7 @@ struct TestRun {
 /// `attributes` must be those of `command`, and each address in them valid for what it does.
 unsafe fn bpf<T: Pod>(command: libc::c_int, mut attributes: T) -> io::Result<i32> {
     // SAFETY: the kernel takes the fields that are left out to be zero; the caller vouches for the rest.
-    let result = unsafe { libc::syscall(libc::SYS_bpf, command, &raw mut attributes, size_of::<T>()) };
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result as i32) }
+    checked(unsafe { libc::syscall(libc::SYS_bpf, command, &raw mut attributes, size_of::<T>()) } as i32)
 }
 
 /// Puts `event` at the place of `cpu` in an array of perf events.

@@ -22,7 +22,7 @@ impl KernelVersion {
 
     /// Parses `uname -r` and the build's description. Debian and Ubuntu keep the patch level of `release` at
     /// 0, and give the true one in `uname -v` and in `/proc/version_signature`.
-    pub fn parse(release: &str, build: &str) -> Option<Self> {
+    fn parse(release: &str, build: &str) -> Option<Self> {
         let own = versions(release).next()?;
         let of_build = versions(build).filter(|it| own[2] == 0 && it[..2] == own[..2]);
         Some(Self(of_build.fold(own, Ord::max)))

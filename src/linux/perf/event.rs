@@ -7,15 +7,15 @@ use perf_event_open_sys::{bindings as sys, ioctls};
 
 use super::Counter;
 use crate::formats::perf::{HOST_REGISTERS, Layout};
+use crate::linux::checked;
 
 /// Which tasks on a CPU an event measures: the `pid` argument of `perf_event_open`.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Place<'a> {
-    /// A thread's, and with `inherit` that of the tasks that it creates.
-    Thread {
-        tid: u32,
-        inherit: bool,
-    },
+pub(crate) enum EventTarget<'a> {
+    /// The thread with this id.
+    Thread(u32),
+    /// That thread, and the tasks that it creates.
+    Inherited(u32),
     Cgroup(BorrowedFd<'a>),
     Everyone,
 }
@@ -54,14 +54,15 @@ impl Settings {
         settings
     }
 
-    /// Reports forks, execs, names, executable mappings and exits.
-    pub(crate) fn side_band() -> Self {
+    /// Reports forks, execs, names, executable mappings and exits; and with `kernel_code`, new BPF programs.
+    pub(crate) fn side_band(kernel_code: bool) -> Self {
         let Self(mut attr) = Self::dummy();
         attr.set_task(1);
         attr.set_comm(1);
         attr.set_comm_exec(1);
         attr.set_mmap(1);
         attr.set_mmap2(1);
+        attr.set_ksymbol(kernel_code.into());
         Self(attr)
     }
 
@@ -69,14 +70,6 @@ impl Settings {
     pub(crate) fn switches() -> Self {
         let Self(mut attr) = Self::dummy();
         attr.set_context_switch(1);
-        Self(attr)
-    }
-
-    /// Fires after every `period` nanoseconds on the CPU.
-    pub(crate) fn timer(period: u64) -> Self {
-        let Self(mut attr) = Self::software(sys::PERF_COUNT_SW_CPU_CLOCK);
-        attr.__bindgen_anon_1.sample_period = period;
-        attr.set_exclude_idle(1);
         Self(attr)
     }
 
@@ -96,38 +89,27 @@ impl Settings {
         Self(sys::perf_event_attr { type_: counter.kind, config: counter.config, ..attr })
     }
 
-    /// A [`timer`](Self::timer), or a counter in frequency mode that fires about once a `period`.
+    /// Fires after every `period` nanoseconds on the CPU, or on a `counter` about that often.
     pub(crate) fn trigger(counter: Option<Counter>, period: u64) -> Self {
-        let Some(Self(mut attr)) = counter.map(Self::counting) else { return Self::timer(period) };
-        attr.__bindgen_anon_1.sample_freq = 1_000_000_000 / period;
-        attr.set_freq(1);
+        let Self(mut attr) = counter.map_or(Self::software(sys::PERF_COUNT_SW_CPU_CLOCK), Self::counting);
+        // In frequency mode this field is `sample_freq`.
+        attr.__bindgen_anon_1.sample_period = if counter.is_some() { 1_000_000_000 / period } else { period };
+        attr.set_freq(counter.is_some().into());
         Self(attr)
     }
 
-    pub(crate) fn also_when_idle(mut self) -> Self {
-        self.0.set_exclude_idle(0);
-        self
-    }
-
-    /// Adds the registers and `bytes` of stack to each sample.
-    pub(crate) fn with_stack(mut self, bytes: u32) -> Self {
+    /// Adds the registers and `bytes` of stack to each sample, and perhaps the kernel's call chain.
+    pub(crate) fn with_stack(mut self, bytes: u32, with_kernel: bool) -> Self {
         let fields = sys::PERF_SAMPLE_PERIOD | sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER;
-        self.0.sample_type |= u64::from(fields);
+        self.0.sample_type |= u64::from(fields | if with_kernel { sys::PERF_SAMPLE_CALLCHAIN } else { 0 });
+        self.0.set_exclude_callchain_user(1);
         self.0.sample_regs_user = HOST_REGISTERS;
         self.0.sample_stack_user = bytes;
         self
     }
 
-    /// Adds the kernel's call chain to each sample.
-    pub(crate) fn with_kernel_stack(mut self, is_wanted: bool) -> Self {
-        self.0.sample_type |= if is_wanted { sys::PERF_SAMPLE_CALLCHAIN.into() } else { 0 };
-        self.0.set_exclude_callchain_user(1);
-        self
-    }
-
-    /// Reports the BPF programs and other code that the kernel makes.
-    pub(crate) fn with_kernel_code(mut self, is_wanted: bool) -> Self {
-        self.0.set_ksymbol(is_wanted.into());
+    pub(crate) fn exclude_idle(mut self, exclude_idle: bool) -> Self {
+        self.0.set_exclude_idle(exclude_idle.into());
         self
     }
 
@@ -151,23 +133,17 @@ impl Settings {
 /// An open event. The kernel removes it when its descriptor is closed, however that comes about.
 pub(crate) struct PerfEvent(OwnedFd);
 
-fn checked(result: libc::c_int) -> io::Result<libc::c_int> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
-}
-
 impl PerfEvent {
     /// For the event of a thread, wherever that runs.
     pub(crate) const ANY_CPU: u32 = u32::MAX;
 
     /// Opens an event that is not enabled yet.
-    pub(crate) fn open(Settings(mut attr): Settings, place: Place<'_>, cpu: u32) -> io::Result<Self> {
-        let (pid, flags) = match place {
-            Place::Thread { tid, inherit } => {
-                attr.set_inherit(inherit.into());
-                (tid as libc::pid_t, 0)
-            }
-            Place::Cgroup(folder) => (folder.as_raw_fd(), sys::PERF_FLAG_PID_CGROUP),
-            Place::Everyone => (-1, 0),
+    pub(crate) fn open(Settings(mut attr): Settings, target: EventTarget<'_>, cpu: u32) -> io::Result<Self> {
+        attr.set_inherit(matches!(target, EventTarget::Inherited(_)).into());
+        let (pid, flags) = match target {
+            EventTarget::Thread(tid) | EventTarget::Inherited(tid) => (tid as libc::pid_t, 0),
+            EventTarget::Cgroup(folder) => (folder.as_raw_fd(), sys::PERF_FLAG_PID_CGROUP),
+            EventTarget::Everyone => (-1, 0),
         };
         let flags = (flags | sys::PERF_FLAG_FD_CLOEXEC).into();
         // SAFETY: `attr` is valid for the size that it states, and the new descriptor has no owner.
@@ -178,25 +154,25 @@ impl PerfEvent {
         }
     }
 
-    pub(crate) fn enable(&self) -> io::Result<()> {
+    pub(crate) fn enabled(self) -> io::Result<Self> {
         // SAFETY: the request takes a number, and the descriptor is a perf event's.
-        checked(unsafe { ioctls::ENABLE(self.0.as_raw_fd(), 0) }).map(drop)
+        checked(unsafe { ioctls::ENABLE(self.0.as_raw_fd(), 0) }).map(|_| self)
     }
 
     pub(crate) fn disable(&self) -> io::Result<()> {
-        // SAFETY: as in `enable`.
+        // SAFETY: as in `enabled`.
         checked(unsafe { ioctls::DISABLE(self.0.as_raw_fd(), 0) }).map(drop)
     }
 
     /// Sends its records to the ring of another event on the same CPU.
     pub(crate) fn write_to(&self, owner: BorrowedFd<'_>) -> io::Result<()> {
-        // SAFETY: as in `enable`.
+        // SAFETY: as in `enabled`.
         checked(unsafe { ioctls::SET_OUTPUT(self.0.as_raw_fd(), owner.as_raw_fd()) }).map(drop)
     }
 
     /// Runs a BPF program each time that it fires.
     pub(crate) fn run(&self, program: BorrowedFd<'_>) -> io::Result<()> {
-        // SAFETY: as in `enable`.
+        // SAFETY: as in `enabled`.
         checked(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program.as_raw_fd() as u32) }).map(drop)
     }
 

@@ -9,8 +9,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 
-use super::{PerfEvent, Place, Settings};
-use crate::formats::perf::{Header, Layout, Record};
+use super::{EventTarget, PerfEvent, Settings};
+use crate::formats::perf::{Body, Header, Layout, Record};
+use crate::pipeline::Time;
 
 const SMALLEST_RING_BYTES: usize = 16 << 10;
 
@@ -51,28 +52,24 @@ impl Rings {
     pub(crate) fn cover(&mut self, cpus: &[u32]) -> io::Result<()> {
         for &cpu in cpus {
             let Entry::Vacant(entry) = self.by_cpu.entry(cpu) else { continue };
-            let place = Place::Thread { tid: std::process::id(), inherit: false };
-            let owner = PerfEvent::open(Settings::ring_owner(self.wake_after), place, cpu)?;
+            let target = EventTarget::Thread(std::process::id());
+            let owner = PerfEvent::open(Settings::ring_owner(self.wake_after), target, cpu)?;
             let map = MmapOptions::new().len(rustix::param::page_size() + self.bytes).map_raw(&owner.as_fd());
-            let map = map.map_err(|error| {
-                let advice = "raise `ulimit -l` or kernel.perf_event_mlock_kb";
-                io::Error::new(
-                    io::ErrorKind::OutOfMemory,
-                    format!("no memory for a ring buffer ({error}); {advice}"),
-                )
-            })?;
+            let advice = "raise `ulimit -l` or kernel.perf_event_mlock_kb";
+            let text = |error| format!("no memory for a ring buffer ({error}); {advice}");
+            let map = map.map_err(|error| io::Error::new(io::ErrorKind::OutOfMemory, text(error)))?;
             entry.insert(Ring { map, owner });
         }
         Ok(())
     }
 
-    /// Opens and enables an event at `place` for each ring. A thread that has ended gets none, nor does a
+    /// Opens and enables an event on `target` for each ring. A thread that has ended gets none, nor does a
     /// CPU that is offline.
-    pub(crate) fn open(&self, settings: Settings, place: Place<'_>) -> io::Result<Vec<PerfEvent>> {
+    pub(crate) fn open(&self, settings: Settings, target: EventTarget<'_>) -> io::Result<Vec<PerfEvent>> {
         let open = |(cpu, ring): (&u32, &Ring)| {
-            let event = PerfEvent::open(settings, place, *cpu)?;
+            let event = PerfEvent::open(settings, target, *cpu)?;
             event.write_to(ring.owner.as_fd())?;
-            event.enable().map(|()| event)
+            event.enabled()
         };
         let is_offline =
             |it: &io::Result<_>| it.as_ref().is_err_and(|it| it.raw_os_error() == Some(libc::ENODEV));
@@ -92,7 +89,7 @@ impl Rings {
     }
 
     /// Visits every record that has been written by now.
-    pub(crate) fn drain(&mut self, layout: &Layout, mut visit: impl FnMut(Record<'_>)) {
+    pub(crate) fn drain(&mut self, layout: &Layout, mut visit: impl FnMut(Time, Body<'_>)) {
         for Ring { map, .. } in self.by_cpu.values() {
             let control = map.as_mut_ptr().cast::<perf_event_mmap_page>();
             // SAFETY: the mapping begins with this page, whose two words the kernel shares atomically.
@@ -123,7 +120,7 @@ impl Rings {
                     &self.joined
                 });
                 if let Some(record) = Record::parse(header, &bytes[Header::BYTES..], layout) {
-                    visit(record);
+                    visit(Time(record.time.unwrap_or_default()), record.body);
                 }
                 position += header.size as u64;
                 tail.store(position, Ordering::Release);

@@ -74,22 +74,21 @@ pub(crate) fn threads(pid: u32) -> impl Iterator<Item = Task> {
 }
 
 /// The processes that the thread has started, and that have not been waited for.
-pub(crate) fn children(task: Task) -> std::vec::IntoIter<u32> {
+pub(crate) fn children(task: Task) -> Vec<u32> {
     static ARE_LISTED: LazyLock<bool> = LazyLock::new(|| Path::new("/proc/thread-self/children").exists());
-    let children: Vec<_> = if *ARE_LISTED {
+    if *ARE_LISTED {
         let listed = read_text(format!("/proc/{}/task/{}/children", task.pid, task.tid)).unwrap_or_default();
         listed.split_whitespace().flat_map(str::parse).collect()
     } else if task.pid == task.tid {
         // The kernel was built without CONFIG_PROC_CHILDREN, and tells only each process's parent.
-        processes().into_iter().filter(|pid| parent(*pid) == Some(task.pid)).collect()
+        processes().into_iter().filter(|pid| status_number(*pid, "PPid:") == Some(task.pid)).collect()
     } else {
         Vec::new()
-    };
-    children.into_iter()
+    }
 }
 
-fn parent(pid: u32) -> Option<u32> {
-    field(&read_text(format!("/proc/{pid}/status")).ok()?, "PPid:")?.parse().ok()
+fn status_number(tid: u32, key: &str) -> Option<u32> {
+    field(&read_text(format!("/proc/{tid}/status")).ok()?, key)?.parse().ok()
 }
 
 /// The clock ticks since boot for which the CPUs were busy, and those that a hypervisor stole from them.
@@ -118,8 +117,7 @@ pub(crate) fn is_gone(task: Task) -> bool {
 
 /// The thread `tid` with its process, if it exists.
 pub(crate) fn task(tid: u32) -> Option<Task> {
-    let pid = field(&read_text(format!("/proc/{tid}/status")).ok()?, "Tgid:")?.parse().ok()?;
-    Some(Task { pid, tid })
+    Some(Task { pid: status_number(tid, "Tgid:")?, tid })
 }
 
 /// Whether the thread is in a PID namespace within this one, and its id in its own.

@@ -76,7 +76,7 @@ impl SystemCall {
 pub(crate) struct ThreadState {
     pub state: State,
     /// A count that grows each time that it is scheduled; 0 if the kernel keeps none.
-    pub turns: u64,
+    pub switches: u64,
     /// The nanoseconds that it has run.
     pub cpu_time: u64,
     /// None if it is running, or has no user space.
@@ -95,9 +95,11 @@ impl ThreadState {
     /// since `earlier`, that is returned, which saves reading two more files.
     pub(crate) fn of(task: Task, earlier: Option<&Self>) -> io::Result<Option<Self>> {
         let path = |name| format!("/proc/{}/task/{}/{name}", task.pid, task.tid);
-        let (cpu_time, turns) = parse_schedstat(&read_text(path("schedstat")).unwrap_or_default());
+        let (cpu_time, switches) = parse_schedstat(&read_text(path("schedstat")).unwrap_or_default());
         let is_current = |known: &&Self| {
-            known.state != State::Running && turns != 0 && (known.turns, known.cpu_time) == (turns, cpu_time)
+            known.state != State::Running
+                && switches != 0
+                && (known.switches, known.cpu_time) == (switches, cpu_time)
         };
         if let Some(known) = earlier.filter(is_current) {
             return Ok(Some(known.clone()));
@@ -118,14 +120,14 @@ impl ThreadState {
         }
         let (registers, call) = entry.filter(|(registers, _)| registers.pc().0 != 0).unzip();
         let (call, kernel) = (call.flatten(), Vec::new());
-        Ok(Some(Self { state, turns, cpu_time, registers, call, main_stack_end, tls: None, kernel }))
+        Ok(Some(Self { state, switches, cpu_time, registers, call, main_stack_end, tls: None, kernel }))
     }
 
     /// Whether the thread has stayed off the CPU since it was `earlier`, so that its stack is the same.
     pub(crate) fn is_still(&self, earlier: &Self) -> bool {
         ![self.state, earlier.state].contains(&State::Running)
-            && (self.turns, self.cpu_time, &self.registers)
-                == (earlier.turns, earlier.cpu_time, &earlier.registers)
+            && (self.switches, self.cpu_time, &self.registers)
+                == (earlier.switches, earlier.cpu_time, &earlier.registers)
     }
 
     pub(crate) fn stack_pointer(&self) -> Option<u64> {
@@ -133,7 +135,7 @@ impl ThreadState {
     }
 }
 
-/// The nanoseconds on a CPU, and the number of turns there.
+/// The nanoseconds on a CPU, and the number of time slices there.
 pub(crate) fn parse_schedstat(text: &str) -> (u64, u64) {
     let number = |place| text.split_whitespace().nth(place).and_then(|it| it.parse().ok()).unwrap_or(0);
     (number(0), number(2))

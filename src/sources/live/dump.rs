@@ -2,9 +2,10 @@
 
 use std::time::SystemTime;
 
+use super::Live;
+use super::runtimes::dump::add_views;
 use super::sampling::{LiveError, Plan, Reports};
 use super::waiting::ThreadDump;
-use super::{Live, runtimes};
 use crate::linux::bpf::Kernel;
 use crate::linux::clock::now;
 use crate::pipeline::{Event, Run, Time, View, ViewId};
@@ -62,13 +63,7 @@ impl Dump {
         self.threads.take(&tracker.threads(), &tracker.processes, ViewId(0), &mut reports);
         let end = now();
         tracker.release(&mut reports, Time(end.0 + 1), &mut events);
-        runtimes::dump::add_views(
-            &self.plan.runtimes,
-            &self.runtime_views,
-            end,
-            &tracker.processes,
-            &mut events,
-        );
+        add_views(&self.plan.runtimes, &self.runtime_views, end, &tracker.processes, &mut events);
         events.push(Event::End(end));
         events
     }

@@ -13,15 +13,15 @@ pub(crate) type CustomOpen = dyn Fn(&Live, &mut Setup<'_>) -> Result<(), LiveErr
 pub(super) fn open_samplers(options: &Live, setup: &mut Setup<'_>) -> Result<SideBand, LiveError> {
     let side_band = match setup.kernel {
         Some(_) => SideBand::of_everyone(setup.plan).map_err(LiveError::Ebpf)?,
-        None if options.heap.is_own() => SideBand::none(),
+        None if options.heap.is_own() => SideBand::default(),
         None => match SideBand::of_scope(setup.plan) {
             Ok(side_band) => side_band,
             Err(refusal)
                 if options.chosen_modes().eq([Mode::Heap]) && !(heap::MODE.works_without_perf)(setup) =>
             {
-                return heap::open_alone(setup, &options.heap, refusal).map(|()| SideBand::none());
+                return heap::open_alone(setup, &options.heap, refusal).map(|()| SideBand::default());
             }
-            Err(refusal) => poll_proc(options, setup, refusal).map(|()| SideBand::none())?,
+            Err(refusal) => poll_proc(options, setup, refusal).map(|()| SideBand::default())?,
         },
     };
     if let Some(open) = &options.custom_open {

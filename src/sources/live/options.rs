@@ -1,6 +1,7 @@
 //! The settings of a live profile, and the choice of a backend for them.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::num::NonZeroU32;
 use std::path::Path;
 use std::process::{Child, Command};
@@ -14,14 +15,20 @@ use super::sampling::{LiveError, Plan, Scope, Setup, Target, perf_scope};
 use super::waiting::Limits;
 use super::{CommandLines, ContainerLabels, Dump, Enricher, LiveSource, Mode, Pacing, heap, launch};
 use crate::linux::bpf::Kernel;
-use crate::linux::cpus::ChosenCpus;
-use crate::linux::{cpus, procfs};
+use crate::linux::cpus::{self, ChosenCpus};
+use crate::linux::procfs;
 use crate::pipeline::{Budget, Event, MAX_STACK_BYTES, Time, View};
 use crate::runtimes::Runtime;
 use crate::sources::{Counter, IoOptions};
 
 /// The kernel's timers fire at most this often.
 const MAX_RATE: u32 = 100_000;
+const DEFAULT_RATE: NonZeroU32 = NonZeroU32::new(99).unwrap();
+const DEFAULT_STACK_BYTES: usize = 1 << 20;
+
+const WITHOUT_EBPF: &str = "sampling with plain perf events, which cut deep stacks; cannot use eBPF";
+const NO_KERNEL_STACKS: &str =
+    "there are no kernel stacks: they take root, or kernel.perf_event_paranoid at 1 or less";
 
 /// How samples are taken.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,59 +43,33 @@ pub enum Backend {
     Perf,
 }
 
+type Opened<T> = Result<T, LiveError>;
+
 /// Opens a [`LiveSource`].
-#[derive(Clone)]
+#[derive(Clone, Default)]
 #[must_use]
 pub struct Live {
     modes: BTreeSet<Mode>,
+    /// Those beside the ones that [`Mode::Scheduler`] always reads.
     pub(super) counters: Vec<Counter>,
     pub(super) io: IoOptions,
     pub(crate) heap: heap::Settings,
     kernel_stacks: bool,
-    enricher: Arc<dyn Enricher>,
+    enricher: Option<Arc<dyn Enricher>>,
     /// By default it depends on whether the enricher was replaced.
     command_lines: Option<CommandLines>,
-    has_enricher: bool,
     runtimes: Vec<&'static dyn Runtime>,
     backend: Backend,
-    rate: NonZeroU32,
+    rate: Option<NonZeroU32>,
     wall_rate: Option<NonZeroU32>,
     /// By default it depends on whether a rate was given.
     pacing: Option<Pacing>,
-    has_rate: bool,
     pub(super) limits: Limits,
-    stack_bytes: usize,
+    stack_bytes: Option<usize>,
     cpus: ChosenCpus,
     pub(super) delay: Duration,
     pub(super) duration: Option<Duration>,
     pub(super) custom_open: Option<Arc<CustomOpen>>,
-}
-
-impl Default for Live {
-    fn default() -> Self {
-        Self {
-            modes: BTreeSet::new(),
-            io: IoOptions::new(),
-            counters: ["cycles", "instructions", "cache-misses"].iter().flat_map(|it| it.parse()).collect(),
-            heap: heap::Settings::default(),
-            kernel_stacks: false,
-            enricher: Arc::new(ContainerLabels),
-            command_lines: None,
-            has_enricher: false,
-            runtimes: Vec::new(),
-            backend: Backend::Auto,
-            rate: const { NonZeroU32::new(99).unwrap() },
-            wall_rate: None,
-            pacing: None,
-            has_rate: false,
-            limits: Limits::DEFAULT,
-            stack_bytes: 1 << 20,
-            cpus: ChosenCpus::default(),
-            delay: Duration::ZERO,
-            duration: None,
-            custom_open: None,
-        }
-    }
 }
 
 impl Live {
@@ -105,9 +86,7 @@ impl Live {
 
     /// Has [`Mode::Scheduler`] read this counter too, beside cycles, instructions and cache misses.
     pub fn counter(mut self, counter: Counter) -> Self {
-        if !self.counters.contains(&counter) {
-            self.counters.push(counter);
-        }
+        self.counters.push(counter);
         self
     }
 
@@ -127,7 +106,7 @@ impl Live {
 
     /// The nanoseconds between samples at first.
     pub(super) fn period(&self) -> u64 {
-        1_000_000_000 / u64::from(self.rate.get())
+        1_000_000_000 / u64::from(self.rate.unwrap_or(DEFAULT_RATE).get())
     }
 
     pub(super) fn wall_period(&self) -> Option<u64> {
@@ -148,12 +127,12 @@ impl Live {
 
     /// Takes this many samples for each second on a CPU.
     pub fn sample_rate(self, rate: NonZeroU32) -> Self {
-        Self { rate, has_rate: true, ..self }
+        Self { rate: Some(rate), ..self }
     }
 
     /// Has [`Mode::Wall`] look at the threads this often a second, whatever the sample rate is or becomes.
     pub fn wall_rate(self, rate: NonZeroU32) -> Self {
-        Self { wall_rate: Some(rate), has_rate: true, ..self }
+        Self { wall_rate: Some(rate), ..self }
     }
 
     /// Has samplers keep to a budget, from the rates that they begin with. By default those that read
@@ -163,7 +142,8 @@ impl Live {
     }
 
     pub(super) fn chosen_pacing(&self) -> Pacing {
-        self.pacing.unwrap_or(if self.has_rate { Pacing::Fixed } else { Pacing::Outside(Budget::default()) })
+        let has_rate = self.rate.or(self.wall_rate).is_some();
+        self.pacing.unwrap_or(if has_rate { Pacing::Fixed } else { Pacing::Outside(Budget::default()) })
     }
 
     /// Has [`Mode::Wall`] look at no more threads than this at a time, chosen at random and weighed
@@ -175,13 +155,13 @@ impl Live {
 
     /// The same for each process's parked tasks; 50 by default.
     pub fn max_tasks_per_sample(mut self, tasks: usize) -> Self {
-        self.limits.tasks = tasks;
+        self.limits.tasks = Some(tasks);
         self
     }
 
     /// Copies at most this much stack for one sample, up to [`MAX_STACK_BYTES`].
     pub fn stack_bytes(self, stack_bytes: usize) -> Self {
-        Self { stack_bytes, ..self }
+        Self { stack_bytes: Some(stack_bytes), ..self }
     }
 
     /// Whether samples have the kernel's frames too, above those of user space.
@@ -192,7 +172,7 @@ impl Live {
     /// Replaces [`ContainerLabels`], and the label `command` too unless [`command_lines`](Self::command_lines)
     /// asks for that. With `()`, processes get no labels.
     pub fn enricher(self, enricher: impl Enricher + 'static) -> Self {
-        Self { enricher: Arc::new(enricher), has_enricher: true, ..self }
+        Self { enricher: Some(Arc::new(enricher)), ..self }
     }
 
     /// Says how much of a process's command line its label `command` has.
@@ -201,11 +181,8 @@ impl Live {
     }
 
     pub(crate) fn chosen_command_lines(&self) -> CommandLines {
-        self.command_lines.unwrap_or(if self.has_enricher {
-            CommandLines::Omitted
-        } else {
-            CommandLines::Redacted
-        })
+        let default = if self.enricher.is_some() { CommandLines::Omitted } else { CommandLines::Redacted };
+        self.command_lines.unwrap_or(default)
     }
 
     /// Samples only on those of these CPUs that are online.
@@ -248,7 +225,10 @@ impl Live {
         let name = Path::new(command.get_program()).file_name().unwrap_or_default().to_string_lossy().into();
         let mut live = self.clone();
         if self.modes.contains(&Mode::Heap) {
-            live.heap.preload(&mut command, self.stack_bytes.min(MAX_STACK_BYTES))?;
+            live.heap.preload(
+                &mut command,
+                self.stack_bytes.unwrap_or(DEFAULT_STACK_BYTES).min(MAX_STACK_BYTES),
+            )?;
         }
         let program = super::program::binary_of(&command);
         launch::spawn_gated(command, |pid| {
@@ -274,14 +254,8 @@ impl Live {
     pub fn dump(&self, target: Target) -> Result<Dump, LiveError> {
         check_proc()?;
         let plan = self.plan(Scope::of(target)?)?;
-        if self.backend != Backend::Perf {
-            match Kernel::inspect()
-                .map_err(LiveError::Ebpf)
-                .and_then(|it| Dump::new(self, &plan, Some(&it), None))
-            {
-                Err(LiveError::Ebpf(_)) if self.backend == Backend::Auto => {}
-                opened => return opened,
-            }
+        if let Ok(dump) = self.try_ebpf(|kernel| Dump::new(self, &plan, Some(kernel), None))? {
+            return Ok(dump);
         }
         let warning =
             plan.kernel_stacks.then(|| "there are no kernel stacks: they take eBPF, and so root".into());
@@ -293,60 +267,63 @@ impl Live {
         if plan.kernel_stacks {
             kernel::describe(epoch.0, events);
         }
-        let (scope, enricher) = (plan.scope.clone(), self.enricher.clone());
+        let (scope, enricher) =
+            (plan.scope.clone(), self.enricher.clone().unwrap_or(Arc::new(ContainerLabels)));
         let mut tracker =
             Tracker::new(plan.runtimes.clone(), scope, enricher, self.chosen_command_lines(), epoch, events);
-        tracker.keep_up(epoch.0, events);
+        tracker.housekeep(epoch.0, events);
         tracker
     }
 
     fn plan(&self, scope: Scope) -> Result<Plan, LiveError> {
-        if self.stack_bytes > MAX_STACK_BYTES {
-            return Err(LiveError::StackTooLarge(self.stack_bytes));
+        let stack_bytes = self.stack_bytes.unwrap_or(DEFAULT_STACK_BYTES);
+        if stack_bytes > MAX_STACK_BYTES {
+            return Err(LiveError::StackTooLarge(stack_bytes));
         }
-        let online = cpus::online_cpus().map_err(LiveError::PerfEvents)?;
-        let mut cpus = online.clone();
-        cpus.retain(|cpu| self.cpus.contains(*cpu));
+        let (chosen, online) = (self.cpus.clone(), cpus::online_cpus().map_err(LiveError::PerfEvents)?);
+        let cpus: Vec<_> = online.iter().copied().filter(|cpu| chosen.contains(*cpu)).collect();
         if cpus.is_empty() {
             return Err(LiveError::NoCpus);
         }
+        let (period, runtimes) =
+            (period(self.rate.unwrap_or(DEFAULT_RATE))?, RuntimeTable::new(&self.runtimes));
         Ok(Plan {
             scope,
-            chosen: self.cpus.clone(),
+            chosen,
             cpus,
             online,
-            period: period(self.rate)?,
-            stack_bytes: self.stack_bytes,
+            period,
+            stack_bytes,
             kernel_stacks: self.kernel_stacks,
-            runtimes: RuntimeTable::new(&self.runtimes),
+            runtimes,
         })
+    }
+
+    /// Runs `open` with eBPF. The inner error means to go on without it, and has the cause if it was tried.
+    fn try_ebpf<T>(&self, open: impl FnOnce(&Kernel) -> Opened<T>) -> Opened<Result<T, Option<io::Error>>> {
+        if self.backend == Backend::Perf {
+            return Ok(Err(None));
+        }
+        match Kernel::inspect().map_err(LiveError::Ebpf).and_then(|kernel| open(&kernel)) {
+            Err(LiveError::Ebpf(cause)) if self.backend == Backend::Auto => Ok(Err(Some(cause))),
+            opened => opened.map(Ok),
+        }
     }
 
     fn open(&self, scope: Scope) -> Result<LiveSource, LiveError> {
         let mut plan = self.plan(scope)?;
-        let (mut warnings, mut refusal) = (Vec::new(), None);
-        if self.backend != Backend::Perf {
-            let kernel = Kernel::inspect().map_err(LiveError::Ebpf);
-            match kernel.and_then(|kernel| self.open_with(&plan, Some(&kernel), Vec::new())) {
-                Err(LiveError::Ebpf(cause)) if self.backend == Backend::Auto => {
-                    warnings.push(format!(
-                        "sampling with plain perf events, which cut deep stacks; cannot use eBPF: {cause}"
-                    ));
-                    refusal = Some(cause);
-                }
-                opened => return opened,
-            }
-        }
+        let refusal = match self.try_ebpf(|kernel| self.open_with(&plan, Some(kernel), Vec::new()))? {
+            Ok(source) => return Ok(source),
+            Err(refusal) => refusal,
+        };
+        let mut warnings = Vec::new();
         // The heap's recorder copies stacks by itself.
-        if self.chosen_modes().eq([Mode::Heap]) {
-            warnings.clear();
+        if let Some(cause) = refusal.as_ref().filter(|_| self.chosen_modes().ne([Mode::Heap])) {
+            warnings.push(format!("{WITHOUT_EBPF}: {cause}"));
         }
         if plan.kernel_stacks && perf_scope::is_user_only(&plan) {
             plan.kernel_stacks = false;
-            warnings.push(
-                "there are no kernel stacks: they take root, or kernel.perf_event_paranoid at 1 or less"
-                    .into(),
-            );
+            warnings.push(NO_KERNEL_STACKS.into());
         }
         self.open_with(&plan, None, warnings).map_err(|error| match (error, refusal) {
             (LiveError::NeedsEbpf(what, _), Some(cause)) => LiveError::NeedsEbpf(what, cause),
@@ -354,12 +331,7 @@ impl Live {
         })
     }
 
-    fn open_with(
-        &self,
-        plan: &Plan,
-        kernel: Option<&Kernel>,
-        warnings: Vec<String>,
-    ) -> Result<LiveSource, LiveError> {
+    fn open_with(&self, plan: &Plan, kernel: Option<&Kernel>, warnings: Vec<String>) -> Opened<LiveSource> {
         let mut setup =
             Setup { plan, kernel, views: self.views(), samplers: Vec::new(), warnings, polls_proc: false };
         let side_band = open_samplers(self, &mut setup)?;

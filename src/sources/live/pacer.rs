@@ -99,7 +99,7 @@ impl Pacer {
     pub(super) fn time(&mut self, look: impl FnOnce()) {
         let began = clock::own_thread_cpu_time(0);
         look();
-        self.step.looking += clock::own_thread_cpu_time(0).zip(began).map_or(0, |(end, began)| end - began);
+        self.step.looking += clock::own_thread_cpu_time(0).saturating_sub(began);
     }
 
     pub(super) fn count(&mut self, events: &[Event]) {
@@ -142,7 +142,7 @@ impl Pacer {
     }
 
     fn own_cpu_time(&self) -> u64 {
-        self.pipeline_thread.iter().chain(&[0]).filter_map(|tid| clock::own_thread_cpu_time(*tid)).sum()
+        self.pipeline_thread.iter().chain(&[0]).map(|tid| clock::own_thread_cpu_time(*tid)).sum()
     }
 
     /// Since the last call, of the processes that were there then too.

@@ -14,7 +14,7 @@ use super::options::period;
 use super::pacer::Pacer;
 use super::processes::{SideBand, Tracker};
 use super::runtimes::RuntimeTable;
-use super::sampling::{Lifetime, LiveError, Report, Reports, Sampler, Setup};
+use super::sampling::{Lifetime, LiveError, Report, Reports, Sampler, Setup, Start};
 use crate::linux::clock::now;
 use crate::linux::cpus::Hotplug;
 use crate::pipeline::{BoxError, Control, Event, Flow, Processes, Run, Source, Time};
@@ -45,7 +45,7 @@ pub struct LiveSource {
     subject: String,
     /// Events that the next read begins with.
     ready: Vec<Event>,
-    /// Reports that wait for their turn, since a ring may still deliver earlier ones.
+    /// Reports that are held back, since a ring may still deliver earlier ones.
     pending: Reports,
     period: u64,
     pacer: Option<Pacer>,
@@ -67,13 +67,9 @@ fn until(time: Time) -> Duration {
 /// Edge-triggered, since the BPF ring counts as readable whenever it holds a single sample.
 fn wake_ups(samplers: &[Box<dyn Sampler>], side_band: &SideBand) -> io::Result<OwnedFd> {
     let wake_ups = epoll::create(epoll::CreateFlags::CLOEXEC)?;
-    for ring in samplers.iter().flat_map(|it| it.descriptors()).chain(side_band.descriptors()) {
-        epoll::add(
-            &wake_ups,
-            ring,
-            epoll::EventData::new_u64(0),
-            epoll::EventFlags::IN | epoll::EventFlags::ET,
-        )?;
+    let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
+    for ring in samplers.iter().flat_map(|it| it.descriptors()).chain(side_band.events.rings.descriptors()) {
+        epoll::add(&wake_ups, ring, epoll::EventData::new_u64(0), flags)?;
     }
     Ok(wake_ups)
 }
@@ -121,9 +117,6 @@ impl LiveSource {
             is_stopped: false,
             delivered: None,
         };
-        if let Some(end) = source.ends {
-            source.samplers.iter_mut().for_each(|it| it.ends_at(end));
-        }
         source.switch().map_err(LiveError::PerfEvents)?;
         Ok(source)
     }
@@ -164,9 +157,10 @@ impl LiveSource {
         self.drain();
         self.is_sampling = true;
         self.empty.iter_mut().for_each(|it| it.begin(&self.tracker.processes));
-        let threads = self.tracker.threads();
+        let (threads, end) = (&self.tracker.threads(), self.within_run(Time(u64::MAX)));
+        let start = Start { period: self.period, threads, side_rings: &self.side_band.events.rings, end };
         let mut due = self.samplers.iter_mut().filter(|it| is_due(&***it));
-        due.try_for_each(|it| it.start(self.period, &threads, &self.side_band)).inspect_err(|_| self.stop())
+        due.try_for_each(|it| it.start(start)).inspect_err(|_| self.stop())
     }
 
     /// A new period does not reach events that were inherited, so all are made anew.
@@ -209,11 +203,8 @@ impl LiveSource {
     /// Moves the rate, if it is to keep to a budget and that is due.
     fn adapt(&mut self) -> io::Result<()> {
         let Some(pacer) = self.pacer.as_mut().filter(|_| self.is_sampling) else { return Ok(()) };
-        let Some(wanted) =
-            pacer.step(&self.tracker.processes, || self.samplers.iter().map(|it| it.cost()).sum())
-        else {
-            return Ok(());
-        };
+        let in_kernel = || self.samplers.iter().map(|it| it.cost()).sum();
+        let Some(wanted) = pacer.step(&self.tracker.processes, in_kernel) else { return Ok(()) };
         if !pacer.moves_timers {
             self.samplers.iter_mut().for_each(|it| it.pace(wanted));
             return Ok(());
@@ -260,10 +251,8 @@ impl LiveSource {
     /// The time is read first, so that every mapping and fork from before it is in a ring by the drain.
     fn drain(&mut self) {
         self.drained = now();
-        let each = self
-            .samplers
-            .iter_mut()
-            .map(|it| it.drain(self.drained, &self.tracker.processes, &mut self.pending));
+        let targets = &self.tracker.processes;
+        let each = self.samplers.iter_mut().map(|it| it.drain(self.drained, targets, &mut self.pending));
         let complete = each.fold(self.drained, Time::min);
         self.side_band.drain(&mut self.pending);
         let complete = self.within_run(complete);
@@ -307,7 +296,7 @@ impl LiveSource {
             empty.observe(&self.ready[earlier..]);
             self.ready.extend(empty.explain(self.begins..end).into_iter().map(Event::Warning));
         }
-        self.tracker.keep_up(end, &mut self.ready);
+        self.tracker.housekeep(end, &mut self.ready);
         self.ready.push(Event::End(end));
     }
 }

@@ -1,7 +1,7 @@
 /* Reports the stack that starts each thread of a target, and the signal that ends a target. */
 #include "sample.h"
 
-enum topic { TOPIC_BIRTH, TOPIC_DEATH };
+enum category { CATEGORY_BIRTH, CATEGORY_DEATH };
 
 enum { SIGNAL_MASK = 0x7f };
 
@@ -28,7 +28,7 @@ int stackreel_birth(u64 *arguments) {
     struct task_struct *child = (struct task_struct *)arguments[1];
     u32 pid = READ(parent->tgid) == READ(child->tgid) ? process_id(parent) : 0;
     struct sample *sample =
-        is_target(parent, pid) ? begin_sample(TOPIC_BIRTH, pid, thread_id((u64)parent)) : 0;
+        is_target(parent, pid) ? begin_sample(CATEGORY_BIRTH, pid, thread_id((u64)parent)) : 0;
     if (sample) {
         copy_own_stack(sample);
         end_sample(sample);
@@ -43,10 +43,10 @@ int stackreel_death(u64 *arguments) {
     struct signal_struct___lives *group = READ(((struct task_struct___lives *)task)->signal);
     u32 signal = READ(group->group_exit_code) & SIGNAL_MASK;
     u32 pid = signal && READ(group->live.counter) == 0 ? process_id(task) : 0;
-    struct sample *sample = is_target(task, pid) ? begin_sample(TOPIC_DEATH, pid, pid) : 0;
+    struct sample *sample = is_target(task, pid) ? begin_sample(CATEGORY_DEATH, pid, pid) : 0;
     if (sample) {
-        sample->facts[0] = signal;
-        sample->facts[1] = READ(group->oom_mm) != 0;
+        sample->payload[0] = signal;
+        sample->payload[1] = READ(group->oom_mm) != 0;
         end_sample(sample);
     }
     return 0;

@@ -9,11 +9,11 @@ use bytemuck::{Pod, Zeroable};
 use super::skipped::Skipped;
 use crate::linux::bpf::loading;
 use crate::linux::cpus::ChosenCpus;
-use crate::linux::perf::{Counter, PerfEvent, Place, Settings};
+use crate::linux::perf::{Counter, EventTarget, PerfEvent, Settings};
 use crate::pipeline::{Processes, Task, Time, ViewId};
 use crate::sources::live::ebpf::assemble::split;
 use crate::sources::live::ebpf::object::{Object, Record};
-use crate::sources::live::sampling::{Plan, Report, Reports, Sampler, SideRings};
+use crate::sources::live::sampling::{Plan, Report, Reports, Sampler, Start};
 
 static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("cpu");
 
@@ -25,8 +25,8 @@ const MIN_RING_BYTES: u64 = 4 << 20;
 /// The most that a machine with few CPUs gets; larger ones get more.
 const MAX_RING_BYTES: u64 = 16 << 20;
 
-/// The topic of a sample whose stack did not fit into the ring.
-const TOPIC_CUT: u32 = 1;
+/// The category of a sample whose stack did not fit into the ring.
+const CATEGORY_CUT: u32 = 1;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -64,22 +64,27 @@ impl CpuSampler {
             Ok(Self { timers: Vec::new(), program, object, cpus, skipped, view, counter, cost: 0 })
         })
     }
+
+    /// Counts as lost, at `time`, the skipped samples whose weight no later sample had taken over by `now`.
+    fn report_skipped(&mut self, now: Time, time: Time, reports: &mut Reports) {
+        let lost = self.skipped.newly_lost(now);
+        reports.extend((lost > 0).then_some((time, Report::Lost(self.view, lost))));
+    }
 }
 
 impl Sampler for CpuSampler {
-    fn start(&mut self, period: u64, _: &[Task], side_band: &dyn SideRings) -> io::Result<()> {
-        // The program has to know when a CPU idles, to tell whose time was stolen.
-        let settings = Settings::trigger(self.counter, period).also_when_idle();
+    fn start(&mut self, start: Start<'_>) -> io::Result<()> {
+        // Idle time is not excluded, since the program needs it to tell whose time was stolen.
+        let settings = Settings::trigger(self.counter, start.period);
         for cpu in self.cpus.online()? {
-            let timer = match PerfEvent::open(settings, Place::Everyone, cpu) {
+            let timer = match PerfEvent::open(settings, EventTarget::Everyone, cpu) {
                 // The CPU has gone offline.
                 Err(error) if error.raw_os_error() == Some(libc::ENODEV) => continue,
                 opened => opened?,
             };
             timer.run(self.program.as_fd())?;
-            side_band.ring(cpu).map_or(Ok(()), |ring| timer.write_to(ring))?;
-            timer.enable()?;
-            self.timers.push(timer);
+            start.side_rings.owner(cpu).map_or(Ok(()), |ring| timer.write_to(ring))?;
+            self.timers.push(timer.enabled()?);
         }
         Ok(())
     }
@@ -103,9 +108,9 @@ impl Sampler for CpuSampler {
     fn drain(&mut self, now: Time, _: &Processes, reports: &mut Reports) -> Time {
         let complete = self.object.drain(now, |record| match record {
             Record::Sample(taken) => {
-                let [weight, took, ..] = taken.facts;
+                let [weight, took, ..] = taken.payload;
                 self.cost += took + TICK_NANOSECONDS;
-                if taken.topic == TOPIC_CUT {
+                if taken.category == CATEGORY_CUT {
                     return self.skipped.add(taken.task, taken.time, weight);
                 }
                 let weight = weight + self.skipped.take(taken.task);
@@ -125,13 +130,5 @@ impl Sampler for CpuSampler {
 
     fn finish(&mut self, end: Time, _: &Processes, reports: &mut Reports) {
         self.report_skipped(Time(u64::MAX), end, reports);
-    }
-}
-
-impl CpuSampler {
-    /// Counts as lost, at `time`, the skipped samples whose weight no later sample had taken over by `now`.
-    fn report_skipped(&mut self, now: Time, time: Time, reports: &mut Reports) {
-        let lost = self.skipped.newly_lost(now);
-        reports.extend((lost > 0).then_some((time, Report::Lost(self.view, lost))));
     }
 }

@@ -11,6 +11,7 @@ pub(crate) use perf::PerfSampler;
 use super::sampling::{LiveError, Setup, perf_scope};
 use super::waiting::ClockedSampler;
 use super::{EmptyRun, Live, Mode, ModeSpec};
+use crate::linux::perf::Settings;
 use crate::pipeline::View;
 
 pub(super) static MODE: ModeSpec = ModeSpec {
@@ -28,14 +29,15 @@ fn open(mode: Mode, options: &Live, setup: &mut Setup<'_>) -> Result<(), LiveErr
     let (plan, view) = (setup.plan, setup.view(&view(mode, options).name));
     let counter = if let Mode::Event(counter) = mode { Some(counter) } else { None };
     if let Some(counter) = counter {
-        perf_scope::try_counter(counter, plan).map_err(|cause| match cause.raw_os_error() {
+        let settings = Settings::trigger(Some(counter), plan.period).user_only(true);
+        perf_scope::try_event(settings, plan).map_err(|cause| match cause.raw_os_error() {
             Some(libc::ENOENT | libc::EOPNOTSUPP | libc::EINVAL) => LiveError::NoCounter(counter),
             _ => LiveError::PerfEvents(cause),
         })?;
     }
     match setup.kernel {
         Some(_) => setup.add(CpuSampler::open(plan, view, counter).map_err(LiveError::Ebpf)?),
-        None => match PerfSampler::open(plan, view, counter).map_err(LiveError::PerfEvents)? {
+        None => match PerfSampler::open(plan, view, counter, None).map_err(LiveError::PerfEvents)? {
             perf if counter.is_some() => setup.add(perf),
             perf => setup.add(ClockedSampler::new(perf, view, plan.runtimes.clone())),
         },

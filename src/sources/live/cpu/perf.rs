@@ -10,11 +10,11 @@ use super::steal::{Charged, Unchecked};
 use crate::formats::perf::Body;
 use crate::linux::clock;
 use crate::linux::cpus::ChosenCpus;
-use crate::linux::perf::{Counter, PerfEvent, Rings, Settings};
+use crate::linux::perf::{Counter, Rings, Settings};
 use crate::linux::procfs::{self, Stat};
-use crate::pipeline::{Arch, Event, Processes, RawSample, RuntimeAddress, Stack, Task, Time, ViewId};
-use crate::sources::live::sampling::perf_scope::{PerfScope, is_user_only};
-use crate::sources::live::sampling::{Plan, Report, Reports, Sampler, SideRings};
+use crate::pipeline::{Arch, Processes, RawSample, RuntimeAddress, Stack, Task, Time, ViewId};
+use crate::sources::live::sampling::perf_scope::{PerfScope, ScopeEvents, is_user_only};
+use crate::sources::live::sampling::{Plan, Report, Reports, Sampler, Start, stackless};
 
 /// A record's size has 16 bits, and the other fields need room too.
 const MAX_STACK_BYTES: usize = 65_000;
@@ -24,14 +24,13 @@ const ALL_RINGS_BYTES: usize = 64 << 20;
 /// Stacks are cut shorter if a ring would hold fewer samples than this.
 const MIN_SAMPLES_PER_RING: usize = 16;
 
+#[derive(Default)]
 pub(crate) struct PerfSampler {
     view: ViewId,
     /// What triggers samples, if not time on the CPU.
     counter: Option<Counter>,
-    events: Vec<PerfEvent>,
-    rings: Rings,
+    events: ScopeEvents,
     cpus: ChosenCpus,
-    scope: PerfScope,
     charged: Charged,
     unchecked: Unchecked,
     stack_bytes: u32,
@@ -46,43 +45,34 @@ pub(crate) struct PerfSampler {
 }
 
 impl PerfSampler {
-    pub(crate) fn open(plan: &Plan, view: ViewId, counter: Option<Counter>) -> io::Result<Self> {
-        let bytes = (ALL_RINGS_BYTES / plan.cpus.len().next_power_of_two()).clamp(1 << 20, RING_BYTES);
-        Self::with_rings(plan, view, counter, bytes)
-    }
-
-    /// Its ring for each CPU has at most `bytes`, a power of two.
-    pub(crate) fn with_rings(
+    /// Its ring for each CPU has at most `bytes`, which is a power of two, and by default is large.
+    pub(crate) fn open(
         plan: &Plan,
         view: ViewId,
         counter: Option<Counter>,
-        bytes: usize,
+        bytes: Option<usize>,
     ) -> io::Result<Self> {
-        let rings = Rings::new(&plan.cpus, bytes, |bytes| bytes / 8)?;
+        let share = (ALL_RINGS_BYTES / plan.cpus.len().next_power_of_two()).clamp(1 << 20, RING_BYTES);
+        let rings = Rings::new(&plan.cpus, bytes.unwrap_or(share), |bytes| bytes / 8)?;
         let stack_bytes = plan.stack_bytes.min(MAX_STACK_BYTES).min(rings.bytes / MIN_SAMPLES_PER_RING);
         Ok(Self {
             view,
             counter,
-            events: Vec::new(),
-            rings,
+            events: ScopeEvents { opened: Vec::new(), rings, scope: PerfScope::of(plan)? },
             cpus: plan.chosen.clone(),
-            scope: PerfScope::of(plan)?,
-            charged: Charged::default(),
             unchecked: Unchecked::new(procfs::busy_and_stolen_ticks()),
             stack_bytes: (stack_bytes / 8 * 8) as u32,
             user_only: is_user_only(plan),
             kernel_stacks: plan.kernel_stacks,
-            stack_ends: FxHashMap::default(),
-            counted: 0,
-            sampled: 0,
             period: plan.period,
+            ..Self::default()
         })
     }
 
     fn settings(&self) -> Settings {
         Settings::trigger(self.counter, self.period)
-            .with_stack(self.stack_bytes)
-            .with_kernel_stack(self.kernel_stacks)
+            .exclude_idle(self.counter.is_none())
+            .with_stack(self.stack_bytes, self.kernel_stacks)
             .user_only(self.user_only)
     }
 }
@@ -92,34 +82,29 @@ impl Sampler for PerfSampler {
         true
     }
 
-    fn start(&mut self, period: u64, threads: &[Task], _: &dyn SideRings) -> io::Result<()> {
+    fn start(&mut self, Start { period, threads, .. }: Start<'_>) -> io::Result<()> {
         self.period = period;
-        self.rings.cover(&self.cpus.online()?)?;
         let pids: FxHashSet<_> = threads.iter().map(|task| task.pid).collect();
         self.charged.0 =
             pids.into_iter().filter_map(|pid| Some((pid, clock::process_cpu_time(pid)?))).collect();
-        for place in self.scope.places(threads) {
-            self.events.extend(self.rings.open(self.settings(), place)?);
-        }
-        Ok(())
+        self.events.open(self.settings(), &self.cpus.online()?, threads)
     }
 
     fn stop(&mut self) {
-        for event in self.events.drain(..) {
+        for event in self.events.opened.drain(..) {
             self.counted += event.disable().and_then(|()| event.count()).unwrap_or(0);
         }
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        self.rings.descriptors().collect()
+        self.events.rings.descriptors().collect()
     }
 
     fn drain(&mut self, now: Time, targets: &Processes, reports: &mut Reports) -> Time {
         let (layout, mut taken) = (self.settings().layout(), Reports::new());
         self.stack_ends.clear();
-        self.rings.drain(&layout, |record| {
-            let time = Time(record.time.unwrap_or_default());
-            let report = match record.body {
+        self.events.rings.drain(&layout, |time, body| {
+            let report = match body {
                 Body::Sample(mut sample) => {
                     let (task, period) = (sample.task.unwrap_or_default(), sample.period.unwrap_or_default());
                     // Trim perf's fixed-size copy, which can run past the main stack into the environment.
@@ -133,12 +118,8 @@ impl Sampler for PerfSampler {
                     let stack = snapshot.map_or(Stack::Absent, |snapshot| Stack::Raw(Box::new(snapshot)));
                     let kernel =
                         sample.chain.iter().filter(|word| *word < PERF_CONTEXT_MAX).map(RuntimeAddress);
-                    Report::Sample(RawSample {
-                        task: Some(task),
-                        cpu: sample.cpu,
-                        kernel: kernel.collect(),
-                        ..RawSample::new(self.view, time, &[period as i64], stack)
-                    })
+                    let raw = stackless(self.view, time, task, &[period as i64]);
+                    Report::Sample(RawSample { cpu: sample.cpu, stack, kernel: kernel.collect(), ..raw })
                 }
                 Body::Lost(samples) => {
                     self.sampled += samples * self.period;
@@ -160,7 +141,7 @@ impl Sampler for PerfSampler {
     fn finish(&mut self, end: Time, _: &Processes, reports: &mut Reports) {
         let shortfall = self.shortfall().filter(|_| self.counter.is_none());
         let warnings = shortfall.into_iter().chain(self.unchecked.warning(procfs::busy_and_stolen_ticks()));
-        reports.extend(warnings.map(|text| (end, Report::Event(Event::Warning(text)))));
+        reports.extend(warnings.map(|text| (end, Report::Warning(text))));
     }
 }
 
@@ -175,9 +156,7 @@ impl PerfSampler {
         }
         let verdicts = by_pid.into_iter().filter_map(|(pid, (samples, threads))| {
             // Per-CPU timers are not checked, since their samples can exceed a process's clock by chance.
-            let clock = matches!(self.scope, PerfScope::Threads { .. })
-                .then(|| clock::process_cpu_time(pid))
-                .flatten();
+            let clock = self.events.scope.is_per_thread().then(|| clock::process_cpu_time(pid)).flatten();
             self.unchecked.count(samples, clock.is_some());
             Some((pid, self.charged.admit(pid, clock?, (samples, threads.len() as u64), self.period)))
         });
@@ -191,9 +170,7 @@ impl PerfSampler {
     fn shortfall(&self) -> Option<String> {
         let missing = self.counted.saturating_sub(self.sampled);
         // There is no comparison for whole CPUs, whose clocks count idle time too.
-        if !matches!(self.scope, PerfScope::Threads { .. })
-            || missing < (self.counted / 20).max(10 * self.period)
-        {
+        if !self.events.scope.is_per_thread() || missing < (self.counted / 20).max(10 * self.period) {
             return None;
         }
         let kernel =

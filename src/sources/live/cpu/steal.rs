@@ -30,6 +30,7 @@ impl Charged {
 }
 
 /// Counts the samples that could not be checked against a CPU clock: those of whole CPUs or exited processes.
+#[derive(Default)]
 pub(super) struct Unchecked {
     /// The machine's busy and stolen ticks at the start.
     at_start: Option<[u64; 2]>,

@@ -6,14 +6,14 @@ use bytemuck::Pod;
 use lru::LruCache;
 use rustc_hash::FxHashMap;
 
-use super::layout;
-use super::layout::{Piece, Sample};
+use super::layout::{self, Piece, Sample};
 use super::machine::registers;
 use crate::pipeline::{
     Coroutine, MemoryRange, RawSample, RuntimeAddress, Snapshot, Stack, Task, Time, ViewId,
 };
-use crate::runtimes::{BpfRecord, ThreadFrames};
+use crate::runtimes::BpfRecord;
 use crate::sources::live::runtimes::{RecordReader, RuntimeTable};
+use crate::sources::live::sampling::stackless;
 
 /// A deep stack comes in pieces with fixed bounds, of which the outer ones seldom change. Pieces
 /// from this size on are remembered, and shared between samples: rustc has 600 KB under `main`.
@@ -28,29 +28,18 @@ struct Parts {
     of_runtime: Vec<BpfRecord>,
 }
 
-/// A sample with all its pieces. Each BPF object gives `topic` and `facts` a meaning of its own.
+/// A sample with all its pieces. Each BPF object gives `category` and `payload` a meaning of its own.
 pub(crate) struct RingSample {
     pub time: Time,
     pub task: Task,
-    pub cpu: u32,
-    pub topic: u32,
-    pub facts: [u64; 6],
-    pub stack: Stack,
-    pub kernel: Vec<RuntimeAddress>,
-    managed: Option<ThreadFrames>,
+    pub category: u32,
+    pub payload: [u64; 6],
+    sample: RawSample,
 }
 
 impl RingSample {
     pub(crate) fn into_sample(self, view: ViewId, values: &[i64]) -> RawSample {
-        let Self { time, task, cpu, stack, kernel, managed, .. } = self;
-        let mut sample = RawSample {
-            task: Some(task),
-            cpu: Some(cpu),
-            kernel,
-            ..RawSample::new(view, time, values, stack)
-        };
-        managed.into_iter().for_each(|it| it.add_to(&mut sample));
-        sample
+        RawSample { view, values: values.into(), ..self.sample }
     }
 }
 
@@ -73,15 +62,7 @@ impl Assembler {
             runtimes: RecordReader::new(runtimes),
         }
     }
-}
 
-/// The structure that a record begins with, and the rest.
-pub(crate) fn split<T: Pod>(record: &[u8]) -> Option<(T, &[u8])> {
-    let (head, rest) = record.split_at_checked(size_of::<T>())?;
-    Some((bytemuck::pod_read_unaligned(head), rest))
-}
-
-impl Assembler {
     /// Takes a record in, and returns the sample that it completes.
     pub(crate) fn add(&mut self, record: &[u8]) -> Option<RingSample> {
         let ([kind, writer], _) = split::<[u32; 2]>(record)?;
@@ -93,11 +74,7 @@ impl Assembler {
                 (self.unfinished.remove(&writer)?, bytes.get(..piece.length as usize)?);
             match kind {
                 layout::RECORD_PIECE => parts.memory.push(self.range(sample.pid, piece.address, bytes)),
-                layout::RECORD_KERNEL_STACK => {
-                    parts
-                        .kernel
-                        .extend(bytes.as_chunks().0.iter().map(|it| RuntimeAddress(u64::from_ne_bytes(*it))));
-                }
+                layout::RECORD_KERNEL_STACK => parts.kernel.extend(kernel_frames(bytes)),
                 layout::RECORD_COROUTINE => parts.coroutine = Some(Coroutine::from_words(split(bytes)?.0)),
                 _ => parts.of_runtime.push(BpfRecord {
                     kind: kind.checked_sub(layout::RECORD_RUNTIME)?,
@@ -112,19 +89,16 @@ impl Assembler {
             self.unfinished.insert(writer, (sample, parts));
             return None;
         }
-        let Sample { cpu, topic, facts, pid, tid, .. } = sample;
-        let (stack, kernel) = (stack(&sample, parts.memory, parts.coroutine), parts.kernel);
-        let managed = self.runtimes.read(pid, Time(sample.time), &parts.of_runtime);
-        Some(RingSample {
-            managed,
-            time: Time(sample.time),
-            task: Task { pid, tid },
-            cpu,
-            topic,
-            facts,
-            stack,
-            kernel,
-        })
+        let Sample { cpu, category, payload, pid, tid, .. } = sample;
+        let (time, task) = (Time(sample.time), Task { pid, tid });
+        let mut whole =
+            RawSample { cpu: Some(cpu), kernel: parts.kernel, ..stackless(ViewId(0), time, task, &[]) };
+        if sample.has_registers != 0 {
+            let snapshot = Snapshot::new(registers(&sample.registers), parts.memory);
+            whole.stack = Stack::Raw(Box::new(snapshot.with_coroutine(parts.coroutine)));
+        }
+        self.runtimes.read(pid, time, &parts.of_runtime).into_iter().for_each(|it| it.add_to(&mut whole));
+        Some(RingSample { time, task, category, payload, sample: whole })
     }
 
     pub(crate) fn earliest_unfinished(&self) -> Option<Time> {
@@ -144,12 +118,14 @@ impl Assembler {
     }
 }
 
-fn stack(sample: &Sample, memory: Vec<MemoryRange>, coroutine: Option<Coroutine>) -> Stack {
-    if sample.has_registers == 0 {
-        return Stack::Absent;
-    }
-    let registers = registers(&sample.registers);
-    Stack::Raw(Box::new(Snapshot::new(registers, memory).with_coroutine(coroutine)))
+/// The structure that a record begins with, and the rest.
+pub(crate) fn split<T: Pod>(record: &[u8]) -> Option<(T, &[u8])> {
+    let (head, rest) = record.split_at_checked(size_of::<T>())?;
+    Some((bytemuck::pod_read_unaligned(head), rest))
+}
+
+pub(crate) fn kernel_frames(bytes: &[u8]) -> Vec<RuntimeAddress> {
+    bytes.as_chunks().0.iter().map(|word| RuntimeAddress(u64::from_ne_bytes(*word))).collect()
 }
 
 #[cfg(test)]
@@ -175,7 +151,7 @@ mod tests {
     }
 
     fn ranges(sample: Option<RingSample>) -> Vec<MemoryRange> {
-        let Stack::Raw(snapshot) = sample.unwrap().stack else { panic!("no snapshot") };
+        let Stack::Raw(snapshot) = sample.unwrap().sample.stack else { panic!("no snapshot") };
         snapshot.memory().to_vec()
     }
 

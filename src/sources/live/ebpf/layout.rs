@@ -28,7 +28,7 @@ pub(crate) const RECORD_COROUTINE: u32 = 4;
 pub(crate) const RECORD_RUNTIME: u32 = 16;
 pub(crate) const RECORD_OWN: u32 = 64;
 
-pub(crate) const MAX_TOPICS: usize = 16;
+pub(crate) const MAX_CATEGORIES: usize = 16;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -39,8 +39,8 @@ pub(crate) struct Sample {
     pub pid: u32,
     pub tid: u32,
     pub cpu: u32,
-    pub topic: u32,
-    pub facts: [u64; 6],
+    pub category: u32,
+    pub payload: [u64; 6],
     pub pieces: u32,
     pub has_registers: u32,
     pub registers: super::machine::SavedRegisters,

@@ -5,23 +5,23 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
 
 use aya::maps::{Array, Map, MapData};
-use aya::programs::{Program, RawTracePoint};
+use aya::programs::{BtfTracePoint, Program, RawTracePoint};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 
 use super::assemble::{Assembler, RingSample, split};
-use super::layout;
-use super::layout::Config;
-use crate::linux::bpf::{Loading, RawHashMap, Ring};
+use super::layout::{self, Config};
+use crate::linux::bpf::{Kernel, Loading, RawHashMap, Ring};
 use crate::linux::procfs;
 use crate::pipeline::{Time, ViewId};
 use crate::runtimes::BUILT_IN;
 use crate::sources::live::runtimes::RuntimeMaps;
 use crate::sources::live::sampling::{Plan, Report, Reports, Scope};
-use std::sync::Arc;
 
 /// What a program has written.
+#[expect(clippy::large_enum_variant, reason = "it is never stored, and a box would cost an allocation")]
 pub(crate) enum Record<'a> {
     Sample(RingSample),
     /// A record of a kind from `RECORD_OWN` on, with its header.
@@ -34,20 +34,37 @@ pub(crate) struct Object {
     assembler: Assembler,
     /// The table of runtimes writes to them for as long as they are held here.
     _runtime_maps: Arc<RuntimeMaps>,
-    lost: Array<MapData, u64>,
-    reported_lost: [u64; layout::MAX_TOPICS],
+    /// The samples that found the ring full.
+    pub lost: LossCounters,
 }
 
+/// A BPF array with a growing count for each category of sample.
+pub(crate) struct LossCounters {
+    counts: Array<MapData, u64>,
+    taken: [u64; layout::MAX_CATEGORIES],
+}
+
+impl LossCounters {
+    pub(crate) fn new(map: Map) -> Loading<Self> {
+        Ok(Self { counts: map.try_into()?, taken: Default::default() })
+    }
+
+    /// How much the count has grown since the last call.
+    pub(crate) fn take(&mut self, category: u32) -> u64 {
+        let taken = &mut self.taken[category as usize];
+        let count = self.counts.get(&category, 0).unwrap_or(*taken);
+        count - std::mem::replace(taken, count)
+    }
+}
+
+/// A global constant's name, and the bytes that replace it.
+type Global<'a> = (&'a str, &'a [u8]);
+
 impl Object {
-    /// Loads the maps of `object`, and follows the targets. `settings` replace its constants, by
+    /// Loads the maps of `object`, and follows the targets. `globals` replace its constants, by
     /// name. The ring has at least `ring_bytes`.
-    pub(crate) fn load(
-        object: &[u8],
-        plan: &Plan,
-        ring_bytes: u64,
-        settings: &[(&str, &[u8])],
-    ) -> Loading<Self> {
-        Self::load_sized(object, plan, ring_bytes, settings, &[])
+    pub(crate) fn load(object: &[u8], plan: &Plan, ring_bytes: u64, globals: &[Global<'_>]) -> Loading<Self> {
+        Self::load_sized(object, plan, ring_bytes, globals, &[])
     }
 
     /// As [`load`](Self::load), with the most entries of some maps, by name.
@@ -55,7 +72,7 @@ impl Object {
         object: &[u8],
         plan: &Plan,
         ring_bytes: u64,
-        settings: &[(&str, &[u8])],
+        globals: &[Global<'_>],
         sizes: &[(&str, u32)],
     ) -> Loading<Self> {
         let config = config(plan, ring_bytes)?;
@@ -63,7 +80,7 @@ impl Object {
         for (name, entries) in sizes {
             loader.map_max_entries(name, *entries);
         }
-        for (name, bytes) in settings {
+        for (name, bytes) in globals {
             loader.override_global(name, *bytes, true);
         }
         let mut loaded = loader
@@ -84,8 +101,7 @@ impl Object {
             ring: Ring::new(ring, config.ring_bytes as usize)?,
             assembler: Assembler::new(plan.runtimes.clone()),
             _runtime_maps: runtime_maps,
-            lost: map(&mut loaded, "lost")?.try_into()?,
-            reported_lost: Default::default(),
+            lost: LossCounters::new(map(&mut loaded, "lost")?)?,
             loaded,
         };
         if config.scope == layout::SCOPE_PROCESSES {
@@ -130,6 +146,16 @@ impl Object {
         Ok(self.loaded.program_mut(name).ok_or_else(|| format!("the BPF object lacks the program {name}"))?)
     }
 
+    /// Loads each program, and attaches it to its tracepoint for as long as the object lives.
+    pub(crate) fn attach(&mut self, hooks: &[(&str, &str)], kernel: &Kernel) -> Loading<()> {
+        for (name, tracepoint) in hooks {
+            let program: &mut BtfTracePoint = self.program(name)?.try_into()?;
+            program.load(tracepoint, kernel.btf()?)?;
+            program.attach()?;
+        }
+        Ok(())
+    }
+
     /// Visits what has come, and returns the time, at most `now`, before which no more samples will.
     pub(crate) fn drain(&mut self, now: Time, mut visit: impl FnMut(Record<'_>)) -> Time {
         let is_drained = self.ring.drain(|record| match split::<u32>(record) {
@@ -141,16 +167,9 @@ impl Object {
         self.assembler.earliest_unfinished().map_or(seen, |time| time.min(seen))
     }
 
-    /// How many of `topic` were lost since the last call.
-    pub(crate) fn newly_lost(&mut self, topic: u32) -> u64 {
-        let reported = &mut self.reported_lost[topic as usize];
-        let lost = self.lost.get(&topic, 0).unwrap_or(*reported);
-        lost - std::mem::replace(reported, lost)
-    }
-
-    /// Reports the samples of `topic` that were lost since the last call, as those of `view`.
-    pub(crate) fn report_lost(&mut self, topic: u32, view: ViewId, reports: &mut Reports) {
-        let lost = self.newly_lost(topic);
+    /// Reports the samples of `category` that were lost since the last call, as those of `view`.
+    pub(crate) fn report_lost(&mut self, category: u32, view: ViewId, reports: &mut Reports) {
+        let lost = self.lost.take(category);
         reports.extend((lost > 0).then_some((self.assembler.latest, Report::Lost(view, lost))));
     }
 }

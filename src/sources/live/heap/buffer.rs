@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU64;
 
 use super::DENSE_INTERVAL;
 use super::rings::{Field, ReaderKind, Rings, State};
-use crate::linux::procfs;
+use crate::linux::{checked, procfs};
 use crate::pipeline::MAX_STACK_BYTES;
 
 /// The size of each of the sixteen large rings. Pages take memory only once the reader has been that far behind.
@@ -25,10 +25,6 @@ pub(super) struct Buffer {
 unsafe impl Send for Buffer {}
 // SAFETY: as above.
 unsafe impl Sync for Buffer {}
-
-fn checked(result: libc::c_int) -> io::Result<libc::c_int> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
-}
 
 /// `mmap` and `shmat` both fail with an address of -1.
 fn mapped(address: *mut libc::c_void) -> io::Result<NonNull<AtomicU64>> {
@@ -84,10 +80,8 @@ impl Buffer {
     pub(super) fn open(&self, interval: u64, stack_bytes: usize, reader: ReaderKind) {
         let rings = self.rings();
         rings.set(Field::LargeRingBytes, self.large_ring_bytes);
-        rings.set(
-            Field::StackBytes,
-            (stack_bytes as u64).min(self.large_ring_bytes / 2).min(MAX_STACK_BYTES as u64 - 4096),
-        );
+        let most = (self.large_ring_bytes / 2).min(MAX_STACK_BYTES as u64 - 4096);
+        rings.set(Field::StackBytes, most.min(stack_bytes as u64));
         rings.set(Field::Interval, interval);
         rings.set(Field::Reader, reader as u64);
         rings.set(Field::State, State::Paused as u64);

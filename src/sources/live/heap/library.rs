@@ -12,8 +12,9 @@ use rustix::fs::StatVfsMountFlags;
 use sha2::{Digest, Sha256};
 
 use super::buffer::Buffer;
-use crate::formats::elf::Elf;
-use crate::host::{HeldFile, make_folders};
+use crate::host::make_folders;
+use crate::sources::live::program::{find, variable};
+use crate::sources::live::runtimes::open_elf;
 
 static PLAIN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/heap.so"));
 static EXTENDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/heap-extended.so"));
@@ -33,7 +34,7 @@ impl Preload {
     pub(super) fn add_to(command: &mut Command, interval: u64, stack_bytes: usize) -> io::Result<Self> {
         let buffer = Buffer::shared(interval, stack_bytes)
             .map_err(|error| io::Error::other(format!("there is no System V shared memory: {error}")))?;
-        let (program, others) = (program_of(command), variable(command, "LD_PRELOAD"));
+        let (program, others) = (find(command, command.get_program()), variable(command, "LD_PRELOAD"));
         let needed = program.as_deref().and_then(dynamic_strings).unwrap_or_default();
         let names = [&needed[..], others.as_encoded_bytes()].map(String::from_utf8_lossy);
         let is_extended = EXTENDED_FOR.iter().any(|it| names.iter().any(|names| names.contains(it)));
@@ -51,24 +52,9 @@ fn first_of(first: &OsStr, others: &OsStr) -> OsString {
     if others.is_empty() { first.into() } else { [first, others].join(OsStr::new(":")) }
 }
 
-/// As the command will have it; empty if it will not.
-fn variable(command: &Command, name: &str) -> OsString {
-    let given = command.get_envs().find(|(key, _)| *key == name);
-    given.map_or_else(|| std::env::var_os(name), |(_, value)| value.map(Into::into)).unwrap_or_default()
-}
-
-fn program_of(command: &Command) -> Option<PathBuf> {
-    let (name, here) = (command.get_program(), command.get_current_dir().unwrap_or(Path::new(".")));
-    let folders =
-        if name.as_encoded_bytes().contains(&b'/') { OsString::new() } else { variable(command, "PATH") };
-    let is_program =
-        |path: &PathBuf| fs::metadata(path).is_ok_and(|it| it.is_file() && it.mode() & 0o111 != 0);
-    std::env::split_paths(&folders).map(|folder| here.join(folder).join(name)).find(is_program)
-}
-
-/// Among them are the names of the libraries that it needs.
+/// TaskFilter them are the names of the libraries that it needs.
 fn dynamic_strings(program: &Path) -> Option<Vec<u8>> {
-    let elf = Elf::parse(Arc::new(HeldFile::open(program).ok()?)).ok()?;
+    let elf = open_elf(program)?;
     Some((*elf.read(elf.section(".dynstr")?).ok()?).as_ref().to_vec())
 }
 

@@ -36,7 +36,7 @@ use super::runtimes::all_keep_profiles;
 use super::sampling::{LiveError, Plan, Report, Reports, Setup};
 use super::{Live, Mode, ModeSpec};
 use crate::linux::procfs;
-use crate::pipeline::{Event, Task, Time, View, ViewId};
+use crate::pipeline::{Task, Time, View, ViewId};
 
 /// Below this interval, samples come in bursts that no reader keeps up with, so buffers are larger.
 const DENSE_INTERVAL: u64 = 16 << 10;
@@ -165,33 +165,10 @@ fn ready(preload: &Preload, plan: &Plan, interval: u64, reader: ReaderKind) -> R
     command.map_or(Ok(()), |it| preload.buffer.give_to(it.user)).map_err(LiveError::Heap)
 }
 
-fn warning(time: Time, text: &str) -> (Time, Report) {
-    (time, Report::Event(Event::Warning(text.into())))
-}
-
-/// Turns the counters of lost blocks and of lost frees into reports.
-#[derive(Default)]
-pub(super) struct Losses {
-    reported: [u64; 2],
-    has_warned: [bool; 2],
-}
-
-impl Losses {
-    fn since(reported: [u64; 2]) -> Self {
-        Self { reported, ..Self::default() }
-    }
-
-    pub(super) fn report(&mut self, counters: [u64; 2], time: Time, view: ViewId, reports: &mut Reports) {
-        for (kind, text) in [LOST_BLOCKS, LOST_FREES].into_iter().enumerate() {
-            let new =
-                counters[kind].saturating_sub(std::mem::replace(&mut self.reported[kind], counters[kind]));
-            if new > 0 {
-                reports.push((time, Report::Lost(view, new)));
-                reports.extend(
-                    (!std::mem::replace(&mut self.has_warned[kind], true)).then(|| warning(time, text)),
-                );
-            }
-        }
+/// Reports how many blocks and how many frees were lost since the last report.
+fn report_losses(lost: [u64; 2], time: Time, view: ViewId, reports: &mut Reports) {
+    for (count, text) in lost.into_iter().zip([LOST_BLOCKS, LOST_FREES]).filter(|(count, _)| *count > 0) {
+        reports.extend([(time, Report::Lost(view, count)), (time, Report::Warning(text.into()))]);
     }
 }
 
@@ -200,16 +177,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_loss_is_counted_once_and_lost_frees_warn_of_false_leaks() {
-        let (mut losses, mut reports) = (Losses::since([5, 0]), Reports::new());
-        [[5, 0], [7, 0], [8, 3]]
+    fn each_loss_is_counted_and_lost_frees_warn_of_false_leaks() {
+        let mut reports = Reports::new();
+        [[0, 0], [2, 0], [0, 3]]
             .into_iter()
-            .for_each(|it| losses.report(it, Time(0), ViewId(0), &mut reports));
+            .for_each(|it| report_losses(it, Time(0), ViewId(0), &mut reports));
         let said = reports.iter().map(|(_, report)| match report {
             Report::Lost(_, count) => count.to_string(),
-            Report::Event(Event::Warning(text)) => text.clone(),
+            Report::Warning(text) => text.clone(),
             _ => String::new(),
         });
-        assert_eq!(said.collect::<Vec<_>>(), ["2", LOST_BLOCKS, "1", "3", LOST_FREES]);
+        assert_eq!(said.collect::<Vec<_>>(), ["2", LOST_BLOCKS, "3", LOST_FREES]);
     }
 }

@@ -9,10 +9,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use super::binaries;
-use super::binaries::{Binaries, Binary};
+use super::binaries::{self, Binaries, Binary};
 use super::library::Preload;
 use super::record::pid_of;
 use super::recorded::Binding;
@@ -20,9 +19,8 @@ use super::rings::Field;
 use super::uprobes::Prober;
 use crate::host::{FileIdentity, HeldFile, TargetRoot};
 use crate::linux::perf::PerfEvent;
-use crate::linux::procfs;
-use crate::linux::procfs::Stat;
-use crate::pipeline::{Change, Task, TaskEvent, Time};
+use crate::linux::procfs::{self, Stat};
+use crate::pipeline::{Change, Language, Task, TaskEvent, Time};
 
 /// The kernel's table is searched for the blocks of ended processes after this many.
 const ENDS_BETWEEN_SWEEPS: usize = 256;
@@ -45,7 +43,6 @@ const OWN_NEW: &str = "an allocator has its own C++ `new`, whose calls are missi
                        would break exceptions";
 const LEADERLESS: &str = "a process went on without its first thread, and uprobes ended with that, so its \
                           later allocations and frees are missing";
-const NO_MANAGED_FRAMES: &str = "the heap's stacks have no Python frames, which take eBPF, and so root";
 
 /// The program that a process runs.
 #[derive(Clone, Default)]
@@ -56,7 +53,8 @@ struct Image {
     is_new: bool,
     is_preloaded: bool,
     has_own_heap: bool,
-    is_managed: bool,
+    /// That of its managed frames, if it has any.
+    language: Option<&'static Language>,
     /// Whether it has loaded a library with `RTLD_DEEPBIND`.
     binds_deep: bool,
     /// Whether a file could not be read, as when its process was gone.
@@ -79,6 +77,7 @@ struct Process {
     notes: Vec<&'static str>,
 }
 
+#[derive(Default)]
 pub(super) struct ProbePlacer {
     prober: Option<Prober>,
     preload: Option<Arc<Preload>>,
@@ -90,8 +89,7 @@ pub(super) struct ProbePlacer {
     has_begun: bool,
     ends: usize,
     loads: u64,
-    warned: FxHashSet<String>,
-    warnings: Sender<String>,
+    warnings: Option<Sender<String>>,
 }
 
 impl ProbePlacer {
@@ -102,19 +100,8 @@ impl ProbePlacer {
         pids: &[u32],
         warnings: Sender<String>,
     ) -> Self {
-        let mut placer = Self {
-            prober,
-            library: preload.as_ref().and_then(|it| binaries::library(&it.library)).map(Arc::new),
-            preload,
-            binaries: Binaries::default(),
-            processes: FxHashMap::default(),
-            unneeded: Vec::new(),
-            has_begun: false,
-            ends: 0,
-            loads: 0,
-            warned: FxHashSet::default(),
-            warnings,
-        };
+        let library = preload.as_ref().and_then(|it| binaries::library(&it.library)).map(Arc::new);
+        let mut placer = Self { prober, library, preload, warnings: Some(warnings), ..Self::default() };
         for &pid in pids {
             match placer.preload.clone() {
                 Some(preload) => {
@@ -161,7 +148,7 @@ impl ProbePlacer {
                 self.end(task.pid);
                 let image = Image { loaded: None, leader_exited: None, ..self.image(parent.pid).clone() };
                 image.watched.iter().for_each(|binary| self.place(task.pid, binary));
-                let library = self.library.clone().filter(|_| image.is_managed);
+                let library = self.library.clone().filter(|_| image.language.is_some());
                 library.iter().for_each(|library| self.place(task.pid, library));
                 *self.image(task.pid) = image;
             }
@@ -179,7 +166,8 @@ impl ProbePlacer {
         if is_library && !image.is_preloaded {
             (image.is_preloaded, image.loaded) = (true, Some(time));
             // An earlier program may have had probes on its C library, which would now count twice.
-            let wanted = || image.watched.iter().chain(self.library.as_ref().filter(|_| image.is_managed));
+            let wanted =
+                || image.watched.iter().chain(self.library.as_ref().filter(|_| image.language.is_some()));
             let is_stale = |file: &FileIdentity, _: &mut _| wanted().all(|it| it.identity != *file);
             self.unneeded.extend(process.probes.extract_if(is_stale).flat_map(|(_, probes)| probes));
         }
@@ -190,7 +178,7 @@ impl ProbePlacer {
         }
         let folder = PathBuf::from(format!("/proc/{}", task.tid));
         let mapped = folder.join(format!("map_files/{:x}-{:x}", addresses.start, addresses.end));
-        // A process that has ended takes no probes, so a file at its path serves only to warn_of_gaps it.
+        // A process that has ended takes no probes, so a file at its path serves only to word a warning.
         let by_path =
             |_| TargetRoot::of(&folder).map_or_else(|_| HeldFile::locate(path), |it| it.locate(path));
         let found = HeldFile::locate(&mapped).or_else(by_path).ok().and_then(|it| self.binaries.read(it));
@@ -219,9 +207,8 @@ impl ProbePlacer {
     pub(super) fn place_overdue(&mut self, time: Time) {
         let mut overdue = Vec::new();
         for (&pid, Process { image, .. }) in &mut self.processes {
-            for (_, binary) in
-                image.postponed.extract_if(.., |(mapped, _)| mapped.0 + FORWARDING_WAIT_NANOSECONDS < time.0)
-            {
+            let is_overdue = |(mapped, _): &mut (Time, _)| mapped.0 + FORWARDING_WAIT_NANOSECONDS < time.0;
+            for (_, binary) in image.postponed.extract_if(.., is_overdue) {
                 image.watched.push(binary.clone());
                 overdue.push((pid, binary));
             }
@@ -244,9 +231,9 @@ impl ProbePlacer {
     }
 
     /// The process has managed frames, which the library cannot read.
-    pub(super) fn interpret(&mut self, pid: u32) {
+    pub(super) fn set_language(&mut self, pid: u32, language: &'static Language) {
         let Some(process) = self.processes.get_mut(&pid) else { return };
-        process.image.is_managed = true;
+        process.image.language = Some(language);
         if let Some(library) = self.library.clone() {
             self.place(pid, &library);
         }
@@ -300,8 +287,11 @@ impl ProbePlacer {
     fn warn_of_gaps(&mut self, image: &Image) {
         self.loads += u64::from(image.loaded.is_some());
         let missing = |cause: &str| format!("the heap of {} is missing: {cause}", image.name);
-        if image.is_managed && image.is_preloaded && self.prober.is_none() {
-            self.warn(NO_MANAGED_FRAMES);
+        if let Some(language) = image.language.filter(|_| image.is_preloaded && self.prober.is_none()) {
+            self.warn(&format!(
+                "the heap's stacks have no {} frames, which take eBPF, and so root",
+                language.name()
+            ));
         }
         if image.files == 0 || image.has_own_heap {
             return;
@@ -342,9 +332,7 @@ impl ProbePlacer {
         }
     }
 
-    fn warn(&mut self, text: &str) {
-        if self.warned.insert(text.into()) {
-            let _ = self.warnings.send(text.into());
-        }
+    fn warn(&self, text: &str) {
+        self.warnings.iter().for_each(|it| drop(it.send(text.into())));
     }
 }

@@ -6,8 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::record::Record;
 use crate::formats::perf::MappedFile;
-use crate::linux::procfs;
-use crate::linux::procfs::Stat;
+use crate::linux::procfs::{self, Stat};
 use crate::pipeline::{Task, Time};
 use crate::sources::live::sampling::{Report, Reports};
 
@@ -22,13 +21,7 @@ struct Process {
 }
 
 impl Process {
-    fn map(
-        &mut self,
-        time: Time,
-        task: Task,
-        files: impl IntoIterator<Item = MappedFile>,
-        reports: &mut Reports,
-    ) {
+    fn map(&mut self, time: Time, task: Task, files: Vec<MappedFile>, reports: &mut Reports) {
         let known = std::mem::take(&mut self.mappings);
         for file in files {
             let key = [file.start.0, file.length, file.inode];
@@ -88,7 +81,7 @@ impl Poller {
                 let process = self.process(time, *pid, reports);
                 *process = Process::default();
                 reports.push((time, Report::Named { task, name, by_exec: true }));
-                process.map(time, task, procfs::parse_maps(maps), reports);
+                process.map(time, task, procfs::parse_maps(maps).collect(), reports);
             }
             Record::Forked { pid, parent } => self.fork(time, *pid, *parent, reports),
             Record::Freed(_) | Record::Forwards(_) | Record::DeepBound { .. } | Record::Damaged => {}

@@ -12,19 +12,18 @@ use super::library::Preload;
 use super::placement::{FORWARDING_WAIT_NANOSECONDS, ProbePlacer};
 use super::record::{pid_of, weigh};
 use super::recorded::{Binding, RecordedSampler};
-use super::uprobes::{HeapTracer, ProbeEvent};
-use super::{DENSE_INTERVAL, Losses, warning};
-use crate::pipeline::{Change, Event, Free, Processes, RawSample, Task, Time, ViewId};
+use super::uprobes::{CATEGORY_BLOCK, CATEGORY_FRAMES, CATEGORY_FREE, HeapTracer};
+use super::{DENSE_INTERVAL, report_losses};
+use crate::pipeline::{Change, Event, Free, Language, Processes, RawSample, Stack, Task, Time, ViewId};
+use crate::sources::live::ebpf::assemble::split;
+use crate::sources::live::ebpf::object::Record;
 use crate::sources::live::runtimes::RuntimeTable;
-use crate::sources::live::sampling::{LiveError, Report, Reports, Sampler, Setup, SideRings};
+use crate::sources::live::sampling::{LiveError, Report, Reports, Sampler, Setup, Start};
 
 /// Probes that wait to be removed hold descriptors. Past this many they go before new ones are placed.
 const MAX_UNNEEDED_PROBES: usize = 512;
 /// An interpreter's frames are read just before their block is recorded, so unclaimed ones are dropped after this.
 const FRAMES_LAST_NANOSECONDS: u64 = 10_000_000_000;
-
-const LOST_FRAMES: &str =
-    "allocations came faster than Python's frames could be read, so some stacks lack them";
 
 type Job = Box<dyn FnOnce(&mut ProbePlacer) + Send>;
 
@@ -38,13 +37,13 @@ pub(super) struct ProbedSampler {
     runtimes: RuntimeTable,
     /// The generation of `runtimes` up to which processes with managed frames have been passed on.
     generation: u64,
-    losses: Losses,
-    has_lost_frames: bool,
+    /// The language of the latest process that was found to have managed frames.
+    language: &'static Language,
     /// What the library has recorded, until the frames that were read for it are sure to have come.
     waiting: Reports,
     frames: FxHashMap<u64, RawSample>,
     /// What the probes have sampled, until it is known whether the library has counted it too.
-    probed: Reports,
+    probed: Vec<RawSample>,
     /// The processes whose own `malloc` forwards its calls to the library, and when that was found.
     forwarding: FxHashMap<u32, Time>,
     /// What the placer is still to be told, each when the events before it have come.
@@ -98,11 +97,10 @@ impl ProbedSampler {
             interval,
             runtimes: setup.plan.runtimes.clone(),
             generation: 0,
-            losses: Losses::default(),
-            has_lost_frames: false,
+            language: Language::OTHER,
             waiting: Reports::new(),
             frames: FxHashMap::default(),
-            probed: Reports::new(),
+            probed: Vec::new(),
             forwarding: FxHashMap::default(),
             bindings: VecDeque::new(),
             reminded: Time(0),
@@ -132,27 +130,43 @@ impl ProbedSampler {
             reports.append(&mut self.waiting);
             return now;
         };
-        let complete = tracer.drain(now, self.view, |seen| match seen {
-            ProbeEvent::Allocated { block, size, sample } => {
-                let values = weigh(size, self.interval, block)[..].into();
-                self.probed
-                    .push((sample.time, Report::Sample(RawSample { values, block: Some(block), ..sample })));
+        let complete = tracer.object.drain(now, |record| match record {
+            Record::Own(_, bytes) => {
+                let Some(([_, time, block], _)) = split::<[u64; 3]>(bytes) else { return };
+                let free = Free::new(Time(time), pid_of(block), block);
+                reports.push((Time(time), Report::Event(Event::Freed(free))));
             }
-            ProbeEvent::Freed { block, time } => {
-                reports.push((time, Report::Event(Event::Freed(Free::new(time, pid_of(block), block)))));
+            Record::Sample(taken) if taken.category == CATEGORY_FRAMES => {
+                self.frames.insert(taken.payload[0], taken.into_sample(self.view, &[]));
             }
-            ProbeEvent::Frames { block, sample } => drop(self.frames.insert(block, sample)),
+            Record::Sample(taken) => {
+                let [block, size, ..] = taken.payload;
+                let mut sample = taken.into_sample(self.view, &weigh(size, self.interval, block));
+                if let Stack::Raw(snapshot) = &mut sample.stack {
+                    snapshot.is_after_call = true;
+                }
+                self.probed.push(RawSample { block: Some(block), ..sample });
+            }
         });
-        let is_counted_twice = |report: &Report| matches!(report, Report::Sample(it) if it.task.is_some_and(|task| self.forwarding.contains_key(&task.pid)));
-        let settled = self.probed.extract_if(.., |(time, _)| *time <= recorded);
-        reports.extend(settled.filter(|(_, report)| !is_counted_twice(report)));
-        let [blocks, frees, frames] = tracer.lost();
-        self.losses.report([blocks, frees], complete, self.view, reports);
-        if frames > 0 && !std::mem::replace(&mut self.has_lost_frames, true) {
-            reports.push(warning(complete, LOST_FRAMES));
+        let is_counted_once =
+            |it: &RawSample| !self.forwarding.contains_key(&it.task.unwrap_or_default().pid);
+        let settled = self.probed.extract_if(.., |it| it.time <= recorded).filter(is_counted_once);
+        reports.extend(settled.map(|sample| (sample.time, Report::Sample(sample))));
+        report_losses(
+            [CATEGORY_BLOCK, CATEGORY_FREE].map(|it| tracer.object.lost.take(it)),
+            complete,
+            self.view,
+            reports,
+        );
+        if tracer.object.lost.take(CATEGORY_FRAMES) > 0 {
+            let name = self.language.name();
+            let text = format!(
+                "allocations came faster than {name}'s frames could be read, so some stacks lack them"
+            );
+            reports.push((complete, Report::Warning(text)));
         }
         for (time, mut report) in self.waiting.extract_if(.., |(time, _)| *time <= complete) {
-            if let Report::Claimed(sample) = &mut report
+            if let Report::Untrusted(sample) = &mut report
                 && let Some(read) = sample.block.and_then(|block| self.frames.remove(&block))
             {
                 (sample.managed, sample.labels) = (read.managed, read.labels);
@@ -164,8 +178,8 @@ impl ProbedSampler {
 }
 
 impl Sampler for ProbedSampler {
-    fn start(&mut self, period: u64, threads: &[Task], side_band: &dyn SideRings) -> io::Result<()> {
-        self.recorded.iter_mut().try_for_each(|it| it.start(period, threads, side_band))?;
+    fn start(&mut self, start: Start<'_>) -> io::Result<()> {
+        self.recorded.iter_mut().try_for_each(|it| it.start(start))?;
         self.tracer.iter_mut().try_for_each(|it| it.set_sampling(true))
     }
 
@@ -190,36 +204,30 @@ impl Sampler for ProbedSampler {
             }
             let Event::Task(event) = event else { continue };
             let Task { pid, tid } = event.task;
-            let begins_or_ends = match event.change {
-                Change::Exec(_) => true,
-                Change::BornOf(parent) => parent.pid != pid,
-                Change::Exited => !targets.is_running(pid),
-                _ => false,
+            let (begins_or_ends, matters) = match event.change {
+                Change::Exec(_) => (true, true),
+                Change::Mapped(_) => (false, true),
+                Change::BornOf(parent) => (parent.pid != pid, parent.pid != pid),
+                Change::Exited => (!targets.is_running(pid), pid == tid),
+                _ => continue,
             };
             if begins_or_ends && self.forwarding.get(&pid).is_some_and(|found| *found < event.time) {
                 self.forwarding.remove(&pid);
             }
-            let matters = match &event.change {
-                Change::Exec(_) | Change::Mapped(_) => true,
-                Change::BornOf(parent) => parent.pid != pid,
-                Change::Exited => {
-                    ended.extend((!targets.is_running(pid)).then_some(pid));
-                    pid == tid
-                }
-                _ => false,
-            };
+            ended.extend((begins_or_ends && matches!(event.change, Change::Exited)).then_some(pid));
             if let Some(event) = matters.then(|| event.clone()) {
                 self.ask(|placer| placer.change(event));
             }
         }
         ended.into_iter().for_each(|pid| self.ask(move |placer| placer.end(pid)));
-        for pid in self.runtimes.managed_since(&mut self.generation) {
-            self.ask(move |it| it.interpret(pid));
+        for (pid, language) in self.runtimes.managed_since(&mut self.generation) {
+            self.language = language;
+            self.ask(move |it| it.set_language(pid, language));
         }
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        self.tracer.iter().map(AsFd::as_fd).collect()
+        self.tracer.iter().map(|it| it.object.as_fd()).collect()
     }
 
     fn deadline(&self) -> Option<Time> {
@@ -235,7 +243,7 @@ impl Sampler for ProbedSampler {
             self.ask(move |placer| placer.place_overdue(earlier));
         }
         self.frames.retain(|_, read| read.time.0 + FRAMES_LAST_NANOSECONDS > complete.0);
-        reports.extend(self.warnings.try_iter().map(|text| warning(complete, &text)));
+        reports.extend(self.warnings.try_iter().map(|text| (complete, Report::Warning(text))));
         complete
     }
 
@@ -250,6 +258,6 @@ impl Sampler for ProbedSampler {
             drop(done);
         });
         let _ = is_done.recv();
-        reports.extend(self.warnings.try_iter().map(|text| warning(end, &text)));
+        reports.extend(self.warnings.try_iter().map(|text| (end, Report::Warning(text))));
     }
 }

@@ -9,16 +9,16 @@ use super::backpressure::Backpressure;
 use super::buffer::Buffer;
 use super::polling::Poller;
 use super::record::{Record, pid_of, weigh};
+use super::report_losses;
 use super::rings::{Field, Reader, State};
-use super::{Losses, warning};
 use crate::linux::clock::now;
 use crate::linux::procfs;
 use crate::pipeline::{Event, Free, Processes, RawSample, Task, Time, ViewId};
-use crate::sources::live::sampling::{Report, Reports, Sampler, SideRings};
+use crate::sources::live::sampling::{Report, Reports, Sampler, Start};
 
 /// Recorders wake nobody, so the buffer is looked at again after this long if it had records.
 const BUSY_NANOSECONDS: u64 = 10_000_000;
-const UPKEEP_NANOSECONDS: u64 = 1_000_000_000;
+const HOUSEKEEPING_NANOSECONDS: u64 = 1_000_000_000;
 /// A full buffer is empty after far fewer, unless a target keeps filling it.
 const MAX_DRAINS: usize = 1024;
 
@@ -47,17 +47,17 @@ pub(super) struct RecordedSampler {
     reader: Reader,
     view: ViewId,
     interval: u64,
-    losses: Losses,
+    /// The counts of lost blocks and of lost frees, as last reported.
+    lost: [u64; 2],
     /// Only in a run without a side band.
     poller: Option<Poller>,
     /// Only when this process samples itself.
     claim: Option<AllocatorClaim>,
-    is_damaged: bool,
     is_flushing: bool,
     /// How many drains the end of the run has waited for.
     delays: usize,
     deadline: Option<Time>,
-    kept_up: Time,
+    last_housekeeping: Time,
 }
 
 fn unseen(library: &[u8]) -> String {
@@ -73,7 +73,7 @@ impl RecordedSampler {
         let rings = buffer.rings();
         Self {
             reader: Reader::new(rings),
-            losses: Losses::since([Field::LostBlocks, Field::LostFrees].map(|field| rings.get(field))),
+            lost: [Field::LostBlocks, Field::LostFrees].map(|field| rings.get(field)),
             bindings: None,
             backpressure: None,
             unseen: BTreeSet::new(),
@@ -82,11 +82,10 @@ impl RecordedSampler {
             interval,
             poller: None,
             claim: None,
-            is_damaged: false,
             is_flushing: false,
             delays: 0,
             deadline: None,
-            kept_up: Time(0),
+            last_housekeeping: Time(0),
         }
     }
 
@@ -100,30 +99,30 @@ impl RecordedSampler {
         let (rings, earlier) = (self.buffer.rings(), reports.len());
         let complete = self.reader.drain(rings, time, now, |time, record| {
             self.poller.iter_mut().for_each(|poller| poller.take(time, &record, reports));
-            reports.push(match record {
+            let mut bind =
+                |pid, binding| self.bindings.iter_mut().for_each(|it| it.push((time, pid, binding)));
+            let report = match record {
                 Record::Allocated(block, allocation, stack) => {
                     let values = weigh(allocation.size, self.interval, block);
                     let sample = RawSample::new(self.view, time, &values, allocation.stack(stack));
-                    let task = Some(allocation.task(block));
-                    (time, Report::Claimed(RawSample { task, block: Some(block), ..sample }))
+                    Report::Untrusted(RawSample {
+                        task: Some(allocation.task(block)),
+                        block: Some(block),
+                        ..sample
+                    })
                 }
-                Record::Freed(block) => {
-                    (time, Report::Event(Event::Freed(Free::new(time, pid_of(block), block))))
-                }
-                Record::Damaged if !std::mem::replace(&mut self.is_damaged, true) => warning(time, DAMAGED),
-                Record::Forwards(pid) => {
-                    return self.bindings.iter_mut().for_each(|it| it.push((time, pid, Binding::Forwards)));
-                }
-                Record::DeepBound { pid, is_seen: true, .. } => {
-                    return self.bindings.iter_mut().for_each(|it| it.push((time, pid, Binding::Deep)));
-                }
+                Record::Freed(block) => Report::Event(Event::Freed(Free::new(time, pid_of(block), block))),
+                Record::Damaged => Report::Warning(DAMAGED.into()),
+                Record::Forwards(pid) => return bind(pid, Binding::Forwards),
+                Record::DeepBound { pid, is_seen: true, .. } => return bind(pid, Binding::Deep),
                 Record::DeepBound { library, .. }
                     if self.unseen.len() < MAX_UNSEEN && self.unseen.insert(library.clone()) =>
                 {
-                    warning(time, &unseen(&library))
+                    Report::Warning(unseen(&library))
                 }
                 _ => return,
-            });
+            };
+            reports.push((time, report));
         });
         self.backpressure.iter().for_each(|it| it.wake(rings));
         // Looking at `/proc` costs a program that profiles itself more than a few records that wait.
@@ -131,17 +130,18 @@ impl RecordedSampler {
         self.deadline = is_busy.then(|| if complete < time { time } else { Time(time.0 + BUSY_NANOSECONDS) });
 
         let lost = [Field::LostBlocks, Field::LostFrees].map(|field| rings.get(field));
-        self.losses.report(lost, complete, self.view, reports);
-        let is_upkeep = complete == time && time.0 > self.kept_up.0 + UPKEEP_NANOSECONDS;
-        if is_upkeep {
-            self.kept_up = time;
+        let earlier = std::mem::replace(&mut self.lost, lost);
+        report_losses([0, 1].map(|it| lost[it].saturating_sub(earlier[it])), complete, self.view, reports);
+        let is_housekeeping =
+            complete == time && time.0 > self.last_housekeeping.0 + HOUSEKEEPING_NANOSECONDS;
+        if is_housekeeping {
+            self.last_housekeeping = time;
             rings.reclaim(|pid| procfs::is_gone(Task::leader(pid)));
         }
         if let Some(poller) = &mut self.poller {
             poller.look_at_code(reports);
-
             if complete == time {
-                poller.look_for_exits(now(), is_upkeep, reports);
+                poller.look_for_exits(now(), is_housekeeping, reports);
             }
         }
         complete
@@ -153,7 +153,7 @@ impl RecordedSampler {
 }
 
 impl Sampler for RecordedSampler {
-    fn start(&mut self, _: u64, _: &[Task], _: &dyn SideRings) -> io::Result<()> {
+    fn start(&mut self, _: Start<'_>) -> io::Result<()> {
         if self.interval == 1 && self.backpressure.is_none() {
             self.backpressure = Some(Backpressure::apply(self.buffer.clone())?);
         }

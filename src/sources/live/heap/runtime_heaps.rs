@@ -1,17 +1,17 @@
 //! Adds the heap profiles that runtimes keep themselves to those of a run.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::time::Duration;
 
-use crate::pipeline::{Change, Event, Processes, Task, TaskEvent, Time, View, ViewId};
+use crate::pipeline::{Change, Event, Processes, TaskEvent, Time, View, ViewId};
 use crate::runtimes::ProfileKind;
 use crate::sources::live::runtimes::{RuntimeProfiles, RuntimeTable, all_keep_profiles};
-use crate::sources::live::sampling::{PeriodicTask, Report, Reports, Sampler, SideRings};
+use crate::sources::live::sampling::{PeriodicTask, Report, Reports, Sampler, Start};
 
 /// A process's records end with it, so they are read all along.
 const INTERVAL: Duration = Duration::from_millis(50);
 
+#[derive(Default)]
 pub(crate) struct RuntimeHeapSampler {
     view: ViewId,
     runtimes: RuntimeTable,
@@ -25,7 +25,6 @@ pub(crate) struct RuntimeHeapSampler {
     /// have begun another program or given up their pids since the last drain.
     observed: Time,
     replaced: Vec<u32>,
-    warned: BTreeSet<String>,
     is_sampling: bool,
     is_urgent: bool,
 }
@@ -33,21 +32,8 @@ pub(crate) struct RuntimeHeapSampler {
 impl RuntimeHeapSampler {
     /// `view` is `allocs`.
     pub(crate) fn new(runtimes: RuntimeTable, view: ViewId) -> Self {
-        let (to_notice, to_look_up, observed, replaced, warned, is_sampling, is_urgent) = Default::default();
         let (profiles, reading) = (RuntimeProfiles::new(runtimes.clone()), PeriodicTask::every(INTERVAL));
-        Self {
-            view,
-            runtimes,
-            profiles,
-            reading,
-            to_notice,
-            to_look_up,
-            observed,
-            replaced,
-            warned,
-            is_sampling,
-            is_urgent,
-        }
+        Self { view, runtimes, profiles, reading, ..Self::default() }
     }
 
     fn read(&mut self, time: Time, targets: &Processes, reports: &mut Reports) {
@@ -71,13 +57,12 @@ impl RuntimeHeapSampler {
     /// A program may turn its profile on at any time, so a lack is told only at its end.
     fn warn(&mut self, time: Time, of: impl Fn(u32) -> bool, reports: &mut Reports) {
         let lacks = self.profiles.lacks(self.view, View::HEAP, of).into_iter();
-        let new = lacks.filter(|text| self.warned.insert(text.clone()));
-        reports.extend(new.map(|text| (time, Report::Event(Event::Warning(text)))));
+        reports.extend(lacks.map(|text| (time, Report::Warning(text))));
     }
 }
 
 impl Sampler for RuntimeHeapSampler {
-    fn start(&mut self, _: u64, threads: &[Task], _: &dyn SideRings) -> io::Result<()> {
+    fn start(&mut self, Start { threads, .. }: Start<'_>) -> io::Result<()> {
         self.to_look_up = threads.iter().filter(|task| task.pid == task.tid).map(|task| task.pid).collect();
         self.to_notice.extend(&self.to_look_up);
         self.is_sampling = true;
@@ -109,11 +94,9 @@ impl Sampler for RuntimeHeapSampler {
         let time = Time(now.0 - 1);
         // With a whole machine as the target, a process is looked up only at its first sample, and these have
         // none.
-        for pid in
-            self.to_look_up.drain(..).filter(|pid| !targets.contains(*pid) && all_keep_profiles(&[*pid]))
-        {
-            reports.push((time, Report::Wanted(pid)));
-        }
+        let wanted =
+            self.to_look_up.drain(..).filter(|pid| !targets.contains(*pid) && all_keep_profiles(&[*pid]));
+        reports.extend(wanted.map(|pid| (time, Report::Wanted(pid))));
         if self.is_sampling {
             self.read(time, targets, reports);
         }

@@ -8,18 +8,18 @@ use aya::maps::{Array, HashMap, MapData};
 use aya::programs::{ProgramFd, UProbe};
 
 use crate::linux::bpf::loading;
-use crate::linux::perf::{PerfEvent, Place, Settings};
+use crate::linux::perf::{EventTarget, PerfEvent, Settings};
 use crate::linux::procfs;
-use crate::pipeline::{FileOffset, RawSample, Stack, Time, ViewId};
-use crate::sources::live::ebpf::assemble::split;
-use crate::sources::live::ebpf::object::{Object, Record};
+use crate::pipeline::FileOffset;
+use crate::sources::live::ebpf::object::Object;
 use crate::sources::live::sampling::Plan;
 
 static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("heap");
 
-const TOPIC_BLOCK: u32 = 0;
-const TOPIC_FREE: u32 = 1;
-const TOPIC_FRAMES: u32 = 2;
+pub(super) const CATEGORY_BLOCK: u32 = 0;
+pub(super) const CATEGORY_FREE: u32 = 1;
+/// The managed frames for a block of the preloaded library.
+pub(super) const CATEGORY_FRAMES: u32 = 2;
 const IS_SAMPLING: u32 = 0;
 
 /// What a probe expects of its function. They are placed in this order, so that no block is sampled
@@ -41,30 +41,10 @@ pub(crate) enum Probe {
 const PROGRAMS: [&str; 8] =
     ["return", "free", "realloc", "malloc", "calloc", "memalign", "posix_memalign", "sampled"];
 
-/// What the programs have seen. Samples have no values yet.
-pub(crate) enum ProbeEvent {
-    Allocated {
-        block: u64,
-        size: u64,
-        sample: RawSample,
-    },
-    Freed {
-        block: u64,
-        time: Time,
-    },
-    /// The interpreter's frames for a block of the preloaded library.
-    Frames {
-        block: u64,
-        sample: RawSample,
-    },
-}
-
 /// The side that reads.
 pub(crate) struct HeapTracer {
-    object: Object,
+    pub object: Object,
     words: Array<MapData, u64>,
-    /// Of blocks, of frees and of frames.
-    lost: [u64; 3],
 }
 
 /// The side that places probes, which is slow and so has a thread of its own.
@@ -89,49 +69,13 @@ impl HeapTracer {
                 programs.push(program.fd()?.try_clone()?);
             }
             let prober = Prober { programs, blocks: object.map("blocks")?.try_into()?, kind };
-            Ok((Self { words: object.map("words")?.try_into()?, object, lost: [0; 3] }, prober))
+            Ok((Self { words: object.map("words")?.try_into()?, object }, prober))
         })
     }
 
     /// Frees are seen either way.
     pub(crate) fn set_sampling(&mut self, is_sampling: bool) -> io::Result<()> {
         self.words.set(IS_SAMPLING, u64::from(is_sampling), 0).map_err(io::Error::other)
-    }
-
-    /// Visits what has come, and returns the time, at most `now`, before which nothing more will.
-    pub(crate) fn drain(&mut self, now: Time, view: ViewId, mut visit: impl FnMut(ProbeEvent)) -> Time {
-        self.object.drain(now, |record| match record {
-            Record::Own(_, bytes) => {
-                if let Some(([_, time, block], _)) = split::<[u64; 3]>(bytes) {
-                    visit(ProbeEvent::Freed { block, time: Time(time) });
-                }
-            }
-            Record::Sample(taken) => {
-                let (topic, [block, size, ..]) = (taken.topic, taken.facts);
-                let mut sample = taken.into_sample(view, &[]);
-                if let Stack::Raw(snapshot) = &mut sample.stack {
-                    snapshot.is_after_call = true;
-                }
-                visit(match topic {
-                    TOPIC_BLOCK => ProbeEvent::Allocated { block, size, sample },
-                    _ => ProbeEvent::Frames { block, sample },
-                });
-            }
-        })
-    }
-
-    /// How many blocks, frees and interpreters' frames have been lost so far.
-    pub(crate) fn lost(&mut self) -> [u64; 3] {
-        for (lost, topic) in self.lost.iter_mut().zip([TOPIC_BLOCK, TOPIC_FREE, TOPIC_FRAMES]) {
-            *lost += self.object.newly_lost(topic);
-        }
-        self.lost
-    }
-}
-
-impl AsFd for HeapTracer {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.object.as_fd()
     }
 }
 
@@ -147,9 +91,9 @@ impl Prober {
         let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
         let settings = Settings::uprobe(self.kind, &path, offset.0, probe == Probe::Return);
         // A child's copy of the event would look the path up again, in the target's memory.
-        let event = PerfEvent::open(settings, Place::Thread { tid, inherit: false }, PerfEvent::ANY_CPU)?;
+        let event = PerfEvent::open(settings, EventTarget::Thread(tid), PerfEvent::ANY_CPU)?;
         event.run(self.programs[probe as usize].as_fd())?;
-        event.enable().map(|()| event)
+        event.enabled()
     }
 
     /// Drops the blocks whose numbers are not to be kept.

@@ -12,7 +12,7 @@ use super::layout::{SETS, Sums, WAYS, word};
 
 pub(super) struct Counters {
     sets: Words,
-    board: Words,
+    globals: Words,
 }
 
 struct Words(MmapRaw);
@@ -35,18 +35,21 @@ impl Words {
 }
 
 impl Counters {
-    pub(super) fn new(sets: Map, board: Map) -> io::Result<Self> {
-        Ok(Self { sets: Words::new(sets, SETS * word::PER_SET)?, board: Words::new(board, word::PER_BOARD)? })
+    pub(super) fn new(sets: Map, globals: Map) -> io::Result<Self> {
+        Ok(Self {
+            sets: Words::new(sets, SETS * word::PER_SET)?,
+            globals: Words::new(globals, word::OF_GLOBALS)?,
+        })
     }
 
     /// Has the programs forget the calls in progress, and the times of the last ones.
     pub(super) fn begin_epoch(&self) {
-        self.board.all()[word::EPOCH].fetch_add(1, AcqRel);
+        self.globals.all()[word::EPOCH].fetch_add(1, AcqRel);
     }
 
     /// The batches that may have grown since this was last asked.
     pub(super) fn grown(&self) -> impl Iterator<Item = usize> {
-        let marks = self.board.all()[word::HAS_GROWN..].iter().enumerate();
+        let marks = self.globals.all()[word::HAS_GROWN..].iter().enumerate();
         let marks = marks
             .filter(|(_, marks)| marks.load(Acquire) != 0)
             .flat_map(|(index, marks)| (8 * index..).zip(marks.swap(0, AcqRel).to_ne_bytes()));
@@ -62,6 +65,6 @@ impl Counters {
 
     /// The sums of calls for which the ring had no room. Each system call has two: successes, then failures.
     pub(super) fn overflow(&self, index: usize) -> Sums {
-        self.board.sums(word::OVERFLOW + 4 * index)
+        self.globals.sums(word::OVERFLOW + 4 * index)
     }
 }

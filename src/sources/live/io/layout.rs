@@ -23,8 +23,8 @@ pub(super) const RETURNS_FILE: u8 = 16;
 pub(super) const POINTS_TO_FLAGS: u8 = 32;
 pub(super) const MAPS: u8 = 64;
 
-/// The topic under which calls are counted that the kernel had no memory to follow.
-pub(super) const TOPIC_UNFOLLOWED: u32 = 1;
+/// The category under which calls are counted that the kernel had no memory to follow.
+pub(super) const CATEGORY_UNFOLLOWED: u32 = 1;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -67,7 +67,7 @@ pub(super) struct Config {
 /// Calls, nanoseconds, bytes and gaps: the values of the view.
 pub(super) type Sums = [u64; 4];
 
-/// Where things are in a `struct set` and in the `struct board`, in words.
+/// Where things are in a `struct set` and in the `struct globals`, in words.
 pub(super) mod word {
     use super::{MAX_CALLS, SETS, WAYS};
 
@@ -79,7 +79,7 @@ pub(super) mod word {
     pub const EPOCH: usize = 0;
     pub const OVERFLOW: usize = 8;
     pub const HAS_GROWN: usize = OVERFLOW + MAX_CALLS * 2 * 4;
-    pub const PER_BOARD: usize = HAS_GROWN + SETS / 8;
+    pub const OF_GLOBALS: usize = HAS_GROWN + SETS / 8;
 }
 
 pub(super) const RECORD_PATH: u32 = RECORD_OWN;

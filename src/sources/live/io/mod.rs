@@ -22,9 +22,9 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::ModeSpec;
 use super::ebpf::assemble::split;
 use super::ebpf::object::{Object, Record};
-use super::sampling::{LiveError, Plan, Report, Reports, Sampler, SideRings};
+use super::sampling::{LiveError, Plan, Report, Reports, Sampler, Start};
 use crate::linux::bpf::{Kernel, loading};
-use crate::pipeline::{Event, FileCall, Processes, RawSample, Task, Time, View, ViewId};
+use crate::pipeline::{Event, FileCall, Processes, RawSample, Time, View, ViewId};
 use batches::{Batches, growth};
 use counters::Counters;
 use layout::{CallRecord, PathRecord, Sums};
@@ -43,6 +43,8 @@ pub(super) static MODE: ModeSpec = ModeSpec {
 };
 
 static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("io");
+
+const RING_BYTES: u64 = 8 << 20;
 
 /// Each with its tracepoint, in the order of attaching: exits first, so that no call is seen without its end.
 const PROGRAMS: [(&str, &str); 3] = [
@@ -70,7 +72,6 @@ pub(crate) struct IoSampler {
     stacks: FxHashMap<u32, RawSample>,
     /// The index of each overflow counter, and its sums when they were last reported.
     overflows: Vec<(usize, Sums)>,
-    has_overflowed: bool,
 }
 
 impl IoSampler {
@@ -78,27 +79,30 @@ impl IoSampler {
         let possible = aya::util::nr_cpus().map_err(|(_, error)| error)?;
         let config = options.config(possible, (0..possible as u32).filter(|cpu| !plan.chosen.contains(*cpu)));
         let plan =
-            Plan { stack_bytes: if options.takes_stacks { plan.stack_bytes } else { 0 }, ..plan.clone() };
+            Plan { stack_bytes: if options.omits_stacks { 0 } else { plan.stack_bytes }, ..plan.clone() };
         loading(|| {
-            let mut object =
-                Object::load(OBJECT, &plan, options.ring_bytes, &[("io", bytemuck::bytes_of(&config))])?;
+            let mut object = Object::load(
+                OBJECT,
+                &plan,
+                options.ring_bytes.unwrap_or(RING_BYTES),
+                &[("io", bytemuck::bytes_of(&config))],
+            )?;
             for (name, tracepoint) in PROGRAMS {
                 <&mut BtfTracePoint>::try_from(object.program(name)?)?.load(tracepoint, kernel.btf()?)?;
             }
             let overflows = options::numbered().flat_map(|(index, ..)| [2 * index, 2 * index + 1]);
             Ok(Self {
                 links: Vec::new(),
-                counters: Counters::new(object.map("sets")?, object.map("boards")?)?,
+                counters: Counters::new(object.map("sets")?, object.map("global_state")?)?,
                 object,
                 view,
                 wanted: options.path.clone(),
                 names: Names::new(),
                 paths: Paths::default(),
-                batches: Batches::new(view, options.takes_stacks),
+                batches: Batches::new(view, !options.omits_stacks),
                 grown: IndexSet::default(),
                 stacks: FxHashMap::default(),
                 overflows: overflows.map(|index| (index, Sums::default())).collect(),
-                has_overflowed: false,
             })
         })
     }
@@ -114,16 +118,15 @@ impl IoSampler {
             let Some(values) = growth(reported, self.counters.overflow(*index)) else { continue };
             let mut call = FileCall::new(self.names.call(*index / 2), Some(FileCall::UNKNOWN.into()));
             call.error = (*index % 2 == 1).then(|| FileCall::UNKNOWN.into());
-            let warning =
-                (!std::mem::replace(&mut self.has_overflowed, true)).then(|| Event::Warning(OVERFLOW.into()));
-            let events = warning.into_iter().chain([Event::Sample(self.batches.bare(call, values))]);
-            reports.extend(events.map(|event| (self.batches.complete, Report::Event(event))));
+            let sample = self.batches.bare(call, values);
+            reports.push((sample.time, Report::Warning(OVERFLOW.into())));
+            reports.push((sample.time, Report::Event(Event::Sample(sample))));
         }
     }
 }
 
 impl Sampler for IoSampler {
-    fn start(&mut self, _: u64, _: &[Task], _: &dyn SideRings) -> io::Result<()> {
+    fn start(&mut self, _: Start<'_>) -> io::Result<()> {
         self.counters.begin_epoch();
         self.batches.complete = self.batches.complete.max(crate::linux::clock::now());
         loading(|| {
@@ -178,7 +181,7 @@ impl Sampler for IoSampler {
         self.poll(reports);
         self.grown.extend(unread);
         self.report_overflow(reports);
-        self.object.report_lost(layout::TOPIC_UNFOLLOWED, self.view, reports);
+        self.object.report_lost(layout::CATEGORY_UNFOLLOWED, self.view, reports);
         let complete = complete.max(latest.min(now));
         self.batches.complete = complete;
         self.batches.expire(complete);

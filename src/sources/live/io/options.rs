@@ -13,30 +13,16 @@ const MAX_SETS_PER_CPU: usize = 4096;
 /// The settings of [`Mode::Io`](crate::sources::Mode::Io); see [`Live::io`](crate::sources::Live::io).
 ///
 /// Its filters act in the kernel, so a call that they turn away costs little.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct IoOptions {
     included: Vec<Regex>,
     excluded: Vec<Regex>,
     comm: String,
     pub(super) path: String,
-    pub(super) takes_stacks: bool,
+    pub(super) omits_stacks: bool,
     lists_calls: bool,
-    pub(super) ring_bytes: u64,
-}
-
-impl Default for IoOptions {
-    fn default() -> Self {
-        Self {
-            included: Vec::new(),
-            excluded: Vec::new(),
-            comm: String::new(),
-            path: String::new(),
-            takes_stacks: true,
-            lists_calls: false,
-            ring_bytes: 8 << 20,
-        }
-    }
+    pub(super) ring_bytes: Option<u64>,
 }
 
 impl IoOptions {
@@ -70,7 +56,7 @@ impl IoOptions {
 
     /// Whether to take the stacks that make the calls.
     pub fn stacks(self, takes_stacks: bool) -> Self {
-        Self { takes_stacks, ..self }
+        Self { omits_stacks: !takes_stacks, ..self }
     }
 
     /// Whether each call is a sample of its own, with its [result](crate::pipeline::FileCall::result),
@@ -81,7 +67,7 @@ impl IoOptions {
 
     /// The size of the ring to the kernel. It is rounded up to a power of two, from 64 KiB to 1 GiB.
     pub fn ring_bytes(self, ring_bytes: u64) -> Self {
-        Self { ring_bytes: ring_bytes.clamp(64 << 10, 1 << 30), ..self }
+        Self { ring_bytes: Some(ring_bytes.clamp(64 << 10, 1 << 30)), ..self }
     }
 
     /// The names of the calls that are traced on this machine.
@@ -98,11 +84,8 @@ impl IoOptions {
 
     fn wants(&self, name: &str) -> bool {
         let other = TRACEPOINTS.iter().find(|(call, _)| *call == name).map(|(_, tracepoint)| *tracepoint);
-        let texts = other
-            .into_iter()
-            .chain([name])
-            .flat_map(|it| ["enter", "exit"].map(|end| format!("sys_{end}_{it}")));
-        let texts: Vec<_> = texts.collect();
+        let both = |name| [format!("sys_enter_{name}"), format!("sys_exit_{name}")];
+        let texts: Vec<_> = other.into_iter().chain([name]).flat_map(both).collect();
         let matches = |all: &[Regex]| all.iter().any(|it| texts.iter().any(|text| it.is_match(text)));
         (self.included.is_empty() || matches(&self.included)) && !matches(&self.excluded)
     }
@@ -114,7 +97,7 @@ impl IoOptions {
             path: needle(&self.path),
             classes: std::array::from_fn(|number| FileCall::class_of(number as u64)),
             sets_per_cpu: (SETS / cpus.next_power_of_two()).clamp(1, MAX_SETS_PER_CPU) as u32,
-            takes_stacks: self.takes_stacks.into(),
+            takes_stacks: (!self.omits_stacks).into(),
             lists_calls: self.lists_calls.into(),
             ..Config::zeroed()
         };

@@ -4,19 +4,22 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use crate::host::{HeldFile, JitFile, Located, TargetRoot};
 use crate::linux::procfs;
-use crate::pipeline::{Change, Event, Task, TaskEvent, Time};
+use crate::pipeline::{Change, Event, Routine, Task, TaskEvent, Time};
+
+/// The event by which a process, or the kernel, has new code without a file.
+pub(super) fn compiled(time: Time, task: Task, routines: Vec<Routine>) -> Event {
+    Event::Task(TaskEvent::new(time, task, Change::Compiled(routines.into())))
+}
 
 struct Process {
     root: Option<Arc<TargetRoot>>,
     /// By the pid that the process has for itself.
     map_path: PathBuf,
     /// Anyone can write to `/tmp`, and an earlier process with this pid may have left a map.
-    user: u32,
-    started: SystemTime,
+    owner: procfs::Identity,
     map: Option<JitFile>,
     dumps: Vec<(String, JitFile)>,
     is_map_damaged: bool,
@@ -34,17 +37,16 @@ impl Jits {
         dump: Option<(&str, Located)>,
     ) {
         if let Entry::Vacant(entry) = self.0.entry(task.pid) {
-            let Some(identity) = procfs::Identity::of(task) else { return };
-            let process = Process {
+            let Some(owner) = procfs::Identity::of(task) else { return };
+            let map_path = format!("/tmp/perf-{}.map", owner.inner_pid).into();
+            entry.insert(Process {
                 root: root(),
-                map_path: format!("/tmp/perf-{}.map", identity.inner_pid).into(),
-                user: identity.user,
-                started: identity.started,
+                map_path,
+                owner,
                 map: None,
-                dumps: Vec::new(),
+                dumps: vec![],
                 is_map_damaged: false,
-            };
-            entry.insert(process);
+            });
         }
         if let (Some(process), Some((path, found))) = (self.0.get_mut(&task.pid), dump)
             && !process.dumps.iter().any(|(_, dump)| dump.identity.is_same_file(&found.identity))
@@ -75,7 +77,8 @@ impl Process {
         let path = Path::new(&self.map_path);
         let found =
             self.root.as_ref().map_or_else(|| HeldFile::locate(path), |root| root.locate(path)).ok()?;
-        let is_its_own = [0, self.user].contains(&found.owner) && found.identity.modified >= self.started;
+        let is_its_own =
+            [0, self.owner.user].contains(&found.owner) && found.identity.modified >= self.owner.started;
         if is_its_own && !self.map.as_ref().is_some_and(|map| map.identity.is_same_file(&found.identity)) {
             self.map = JitFile::new(&found, false).ok();
         }
@@ -95,11 +98,7 @@ impl Process {
         }
         self.dumps.retain_mut(|(path, dump)| read(Path::new(path), dump));
         if !routines.is_empty() {
-            events.push(Event::Task(TaskEvent::new(
-                time,
-                Task::leader(pid),
-                Change::Compiled(routines.into()),
-            )));
+            events.push(compiled(time, Task::leader(pid), routines));
         }
     }
 }

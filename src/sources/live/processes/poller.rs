@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 
 use crate::formats::perf::MappedFile;
 use crate::linux::clock::now;
-use crate::linux::procfs;
-use crate::linux::procfs::Stat;
+use crate::linux::procfs::{self, Stat};
 use crate::pipeline::{Processes, Task, Time};
 use crate::sources::live::sampling::{Plan, Report, Reports, Sampler, Scope};
 
 const PERIOD_NANOSECONDS: u64 = 10_000_000;
 /// However many threads there are, polls take at most one part in so many of the time.
-const REST: u64 = 30;
+const IDLE_FACTOR: u64 = 30;
 
 /// A process as it was last seen.
 #[derive(Default)]
@@ -100,7 +99,7 @@ impl ProcPoller {
                 continue;
             }
             for (parent, child) in
-                threads.iter().flat_map(|&it| procfs::children(it).map(move |child| (it, child)))
+                threads.iter().flat_map(|&it| procfs::children(it).into_iter().map(move |child| (it, child)))
             {
                 let is_known = self.processes.contains_key(&child) || unseen.contains_key(&child);
                 let task = Task::leader(child);
@@ -124,8 +123,10 @@ impl Sampler for ProcPoller {
             // Just before `time`, so that this drain releases them.
             self.poll(&mut |report| reports.push((Time(time.0 - 1), report)));
             self.polled = time;
-            self.due =
-                Time(time.0 + PERIOD_NANOSECONDS.max(REST * (now().0 - time.0)).min(50 * PERIOD_NANOSECONDS));
+            self.due = Time(
+                time.0
+                    + PERIOD_NANOSECONDS.max(IDLE_FACTOR * (now().0 - time.0)).min(50 * PERIOD_NANOSECONDS),
+            );
         }
         time
     }

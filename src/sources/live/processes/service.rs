@@ -1,7 +1,6 @@
 //! Names the service that a process belongs to.
 
-use crate::linux::procfs;
-use crate::linux::procfs::Stat;
+use crate::linux::procfs::{self, Stat};
 use crate::pipeline::{LabelValue, Labels, Task};
 use crate::sources::live::Enricher;
 

@@ -1,5 +1,6 @@
 //! Turns the kernel's reports into events about the targets, and drops those about anyone else.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -8,11 +9,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::command::{CommandLines, Commands};
 use super::jit::Jits;
 use super::modules::Modules;
-
 use crate::formats::perf::MappedFile;
 use crate::host::JitFile;
-use crate::linux::procfs;
-use crate::linux::procfs::Stat;
+use crate::linux::procfs::{self, Stat};
 use crate::pipeline::{Change, Event, Labels, Loss, Processes, RawSample, Task, TaskEvent, Time};
 use crate::sources::live::Enricher;
 use crate::sources::live::runtimes::{Instances, RuntimeTable};
@@ -21,7 +20,7 @@ use crate::sources::live::sampling::{Report, Reports, Scope};
 /// A process can be moved to another cgroup at any time, and the kernel does not report that.
 const LABELS_LAST_NANOSECONDS: u64 = 5_000_000_000;
 /// JIT compilers' lists are read at most this often.
-const UPKEEP_NANOSECONDS: u64 = 10_000_000;
+const HOUSEKEEPING_NANOSECONDS: u64 = 10_000_000;
 /// Files that are no longer needed are closed this often.
 const EXPIRY_NANOSECONDS: u64 = 2_000_000_000;
 
@@ -29,6 +28,11 @@ const THROTTLED: &str =
     "the kernel paused sampling at times, so the profile's times are too low; lower the sample rate";
 const DETACHED: &str =
     "a target began a program that is set-user-id or unreadable, which only root can profile";
+
+/// Neither the idle task nor the profiler is a target, unless it was named.
+fn may_follow(pid: u32) -> bool {
+    pid != 0 && pid != std::process::id()
+}
 
 pub(crate) struct Tracker {
     scope: Scope,
@@ -43,14 +47,14 @@ pub(crate) struct Tracker {
     labelled: FxHashMap<u32, Time>,
     /// When each process last forked or exec'd, by an exact report.
     began: FxHashMap<u32, Time>,
-    kept_up: Time,
+    last_housekeeping: Time,
     /// Until a launched command has exec'd, its samples are of this program's code.
     awaits_exec: bool,
     /// A moment on both clocks.
     epoch: (Time, SystemTime),
     /// The cgroup's processes, listed at most once for each batch of reports.
     members: Option<FxHashSet<u32>>,
-    warned: FxHashSet<&'static str>,
+    warned: FxHashSet<String>,
 }
 
 impl Tracker {
@@ -73,26 +77,24 @@ impl Tracker {
             commands: Commands::new(command_lines),
             labelled: FxHashMap::default(),
             began: FxHashMap::default(),
-            kept_up: Time(0),
+            last_housekeeping: Time(0),
             epoch,
             members: None,
             warned: FxHashSet::default(),
         };
-        match tracker.scope {
-            Scope::Launched(pid, _) => {
+        // Most of a machine's processes sleep, so each is looked up at its first sample.
+        let (pids, closed) =
+            if matches!(tracker.scope, Scope::All) { Default::default() } else { tracker.scope.list() };
+        for pid in pids {
+            if tracker.awaits_exec {
                 tracker.emit(epoch.0, Task::leader(pid), Change::Found, events);
                 tracker.emit(epoch.0, Task::leader(pid), Change::Named("".into()), events);
                 tracker.label(epoch.0, pid, events);
+            } else {
+                tracker.read_from_proc(epoch.0, pid, events);
             }
-            // Most of a machine's processes sleep, so each is looked up at its first sample.
-            Scope::All => {}
-            _ => tracker
-                .scope
-                .processes()
-                .into_iter()
-                .for_each(|pid| tracker.read_from_proc(epoch.0, pid, events)),
         }
-        if let closed @ [first, ..] = &tracker.scope.descendants().1[..] {
+        if let Some(first) = closed.first() {
             events.push(Event::Warning(format!(
                 "{} of the target's descendants, such as process {first}, are left out, since this user may not \
                  inspect them; run as root",
@@ -115,22 +117,21 @@ impl Tracker {
         reports.sort_by_key(|(time, _)| *time);
         self.members = None;
         // A compiler lists a function before it runs it.
-        if let Some((first, _)) = reports.first().filter(|_| until.0 > self.kept_up.0 + UPKEEP_NANOSECONDS) {
-            self.keep_up(until.min(*first), events);
-        } else if until.0 > self.kept_up.0 + 10 * UPKEEP_NANOSECONDS {
-            self.keep_up(until, events);
+        if let Some((first, _)) =
+            reports.first().filter(|_| until.0 > self.last_housekeeping.0 + HOUSEKEEPING_NANOSECONDS)
+        {
+            self.housekeep(until.min(*first), events);
+        } else if until.0 > self.last_housekeeping.0 + 10 * HOUSEKEEPING_NANOSECONDS {
+            self.housekeep(until, events);
         }
         let mut reports_left = std::mem::take(reports).into_iter();
         while reports_left.as_slice().first().is_some_and(|(time, _)| *time < until)
             && let Some((time, report)) = reports_left.next()
         {
-            match &report {
-                Report::Named { task, by_exec: true, .. } | Report::Forked { task, .. }
-                    if task.pid == task.tid =>
-                {
-                    self.began.insert(task.pid, time);
-                }
-                _ => {}
+            if let Report::Named { task, by_exec: true, .. } | Report::Forked { task, .. } = &report
+                && task.pid == task.tid
+            {
+                self.began.insert(task.pid, time);
             }
             self.take(time, report, reports_left.as_slice(), events);
         }
@@ -139,8 +140,10 @@ impl Tracker {
     }
 
     /// Reads what JIT compilers have listed, and lets go of what ended processes needed.
-    pub(crate) fn keep_up(&mut self, time: Time, events: &mut Vec<Event>) {
-        if time.0 / EXPIRY_NANOSECONDS != std::mem::replace(&mut self.kept_up, time).0 / EXPIRY_NANOSECONDS {
+    pub(crate) fn housekeep(&mut self, time: Time, events: &mut Vec<Event>) {
+        if time.0 / EXPIRY_NANOSECONDS
+            != std::mem::replace(&mut self.last_housekeeping, time).0 / EXPIRY_NANOSECONDS
+        {
             self.modules.expire();
             self.instances.table.expire(&self.processes);
             self.instances.expire();
@@ -199,19 +202,19 @@ impl Tracker {
     fn take(&mut self, time: Time, report: Report, later: &[(Time, Report)], events: &mut Vec<Event>) {
         match report {
             Report::Sample(sample) => self.sample(sample, later, events),
-            Report::Lent(taken, mut sample) => {
+            Report::ReusedStack(taken, mut sample) => {
                 // The stack of the program before an exec means nothing in the mappings of the next.
                 if self.began.get(&sample.task.unwrap_or_default().pid).is_some_and(|began| *began > taken) {
                     (sample.stack, sample.kernel, sample.managed) = Default::default();
                 }
                 self.sample(sample, later, events);
             }
-            Report::Claimed(sample) if self.processes.contains(sample.task.unwrap_or_default().pid) => {
+            Report::Untrusted(sample) if self.processes.contains(sample.task.unwrap_or_default().pid) => {
                 self.sample(sample, later, events);
             }
-            Report::Claimed(sample) => events.push(Event::Lost(Loss::new(sample.view, sample.count))),
+            Report::Untrusted(sample) => events.push(Event::Lost(Loss::new(sample.view, sample.count))),
             Report::Forked { task, parent } => {
-                if matches!(self.scope, Scope::All) && self.may_follow(parent.pid) {
+                if matches!(self.scope, Scope::All) && may_follow(parent.pid) {
                     self.find_if_new(time, parent.pid, later, events);
                 }
                 let is_process = task.pid != parent.pid;
@@ -249,29 +252,18 @@ impl Tracker {
                     self.take(time, *report, later, events);
                 }
             }
-            Report::Compiled(routine) => {
-                events.push(Event::Task(TaskEvent::new(
-                    time,
-                    Task::KERNEL,
-                    Change::Compiled([routine].into()),
-                )));
-            }
+            Report::Warning(text) => self.warn(&text, events),
             Report::Lost(view, samples) => events.push(Event::Lost(Loss::new(view, samples))),
             Report::Event(event) => events.push(event),
             Report::Gap(warning) => {
                 self.warn(warning, events);
                 self.awaits_exec = false;
-                let mut pids: Vec<_> = self.processes.running().map(|task| task.pid).collect();
-                pids.sort_unstable();
-                pids.dedup();
-                for pid in pids {
+                for pid in self.processes.running().map(|task| task.pid).collect::<BTreeSet<_>>() {
                     self.processes.forget(pid);
                     self.find_if_new(time, pid, later, events);
                 }
             }
-            Report::Wanted(pid)
-                if self.scope.takes_children() && self.may_follow(pid) && !self.awaits_exec =>
-            {
+            Report::Wanted(pid) if self.scope.takes_children() && may_follow(pid) && !self.awaits_exec => {
                 self.find_if_new(time, pid, later, events)
             }
             Report::Throttled => self.warn(THROTTLED, events),
@@ -286,7 +278,7 @@ impl Tracker {
         if !self.scope.takes_children() && !self.processes.contains(pid) {
             return;
         }
-        if (is_named || self.may_follow(pid)) && !self.awaits_exec {
+        if (is_named || may_follow(pid)) && !self.awaits_exec {
             self.find_if_new(sample.time, pid, later, events);
             if self.needs_labels(pid, sample.time) {
                 self.label(sample.time, pid, events);
@@ -303,20 +295,14 @@ impl Tracker {
         }
     }
 
-    fn may_follow(&self, pid: u32) -> bool {
-        pid != 0 && pid != std::process::id()
-    }
-
     fn follows_exec(&mut self, pid: u32) -> bool {
-        self.processes.contains(pid)
-            || match &self.scope {
-                Scope::All => self.may_follow(pid),
-                Scope::Cgroup(_) => self
-                    .members
-                    .get_or_insert_with(|| self.scope.processes().into_iter().collect())
-                    .contains(&pid),
-                _ => false,
-            }
+        let list = || self.scope.processes().into_iter().collect();
+        match &self.scope {
+            _ if self.processes.contains(pid) => true,
+            Scope::All => may_follow(pid),
+            Scope::Cgroup(_) => self.members.get_or_insert_with(list).contains(&pid),
+            _ => false,
+        }
     }
 
     /// Looks up a process that is new here. `/proc` shows it as it is now, which is not what it
@@ -374,8 +360,8 @@ impl Tracker {
         events.push(Event::Task(event));
     }
 
-    fn warn(&mut self, text: &'static str, events: &mut Vec<Event>) {
-        if self.warned.insert(text) {
+    fn warn(&mut self, text: &str, events: &mut Vec<Event>) {
+        if self.warned.insert(text.into()) {
             events.push(Event::Warning(text.into()));
         }
     }
@@ -387,7 +373,7 @@ mod tests {
     use crate::pipeline::{RuntimeAddress, Stack, ViewId};
 
     #[test]
-    fn no_stack_is_lent_across_an_exec() {
+    fn no_stack_is_reused_across_an_exec() {
         let (task, mut events) = (Task::leader(i32::MAX as u32), Vec::new());
         let epoch = (Time(0), SystemTime::UNIX_EPOCH);
         let mut tracker = Tracker::new(
@@ -398,12 +384,12 @@ mod tests {
             epoch,
             &mut events,
         );
-        let lent = |taken| {
+        let reused = |taken| {
             let sample = RawSample::new(ViewId(0), Time(30), &[1], Stack::Calls(vec![RuntimeAddress(1)]));
-            (sample.time, Report::Lent(Time(taken), RawSample { task: Some(task), ..sample }))
+            (sample.time, Report::ReusedStack(Time(taken), RawSample { task: Some(task), ..sample }))
         };
         let exec = (Time(20), Report::Named { task, name: "b".into(), by_exec: true });
-        tracker.release(&mut vec![exec, lent(10), lent(25)], Time(40), &mut events);
+        tracker.release(&mut vec![exec, reused(10), reused(25)], Time(40), &mut events);
         let has_stack = events.iter().filter_map(|event| match event {
             Event::Sample(sample) => Some(sample.stack != Stack::Absent),
             _ => None,

@@ -12,6 +12,7 @@ use crate::pipeline::{
     FrameKind, LabelValue, Labels, Language, ManagedStack, RawSample, Reservoir, Routine, Stack, Task, ViewId,
 };
 use crate::runtimes::{Instance, Memory, Pages, ThreadFrames};
+use crate::sources::live::sampling::stackless;
 
 struct Process {
     generation: u64,
@@ -26,6 +27,7 @@ struct Process {
 }
 
 /// One mode's readers of the processes that have managed frames. Each is made when it is first needed.
+#[derive(Default)]
 pub(crate) struct Instances {
     pub table: RuntimeTable,
     by_pid: FxHashMap<u32, Process>,
@@ -41,7 +43,7 @@ impl Process {
 
 impl Instances {
     pub(crate) fn new(table: RuntimeTable) -> Self {
-        Self { table, by_pid: FxHashMap::default(), pages: Pages::default() }
+        Self { table, ..Self::default() }
     }
 
     /// The memory is read through `task`, since a process's first thread may have exited.
@@ -143,11 +145,7 @@ impl Instances {
             let Some((_, task)) = owner else { continue };
             let labels = [("state", "suspended".into()), ("task", found.name)];
             let labels = Labels::from(labels.map(|(key, text)| (key.into(), LabelValue::Text(text))));
-            let mut sample = RawSample {
-                task: Some(task),
-                labels,
-                ..RawSample::new(view, time, &[weight], Stack::Absent)
-            };
+            let mut sample = RawSample { labels, ..stackless(view, time, task, &[weight]) };
             found.frames.add_to(&mut sample);
             samples.push(sample);
         }

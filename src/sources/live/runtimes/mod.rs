@@ -13,4 +13,4 @@ mod ticks;
 pub(crate) use bpf::RecordReader;
 pub(crate) use instances::Instances;
 pub(crate) use profiles::{RuntimeProfiles, all_keep_profiles};
-pub(crate) use table::{RuntimeMaps, RuntimeTable};
+pub(crate) use table::{RuntimeMaps, RuntimeTable, open_elf};

@@ -14,6 +14,7 @@ use crate::linux::memory::read_memory;
 use crate::linux::procfs::{self, Stat};
 use crate::pipeline::{Mapping, Processes, RawSample, Stack, Task, Time, Values, ViewId};
 use crate::runtimes::{self, Instance, OwnProfile, Pages, ProfileKind, RecordedStack, RunningTask};
+use crate::sources::live::sampling::stackless;
 
 const NOT_ALLOWED: &str = "its memory may not be read; run as root, or with CAP_SYS_PTRACE";
 const UNREAD: &str = "the process ended before it could be read";
@@ -34,6 +35,7 @@ struct Process {
 }
 
 /// The targets whose runtimes keep profiles.
+#[derive(Default)]
 pub(crate) struct RuntimeProfiles {
     table: RuntimeTable,
     by_pid: BTreeMap<u32, Process>,
@@ -47,13 +49,10 @@ pub(crate) fn all_keep_profiles(pids: &[u32]) -> bool {
         && pids.iter().all(|pid| program(pid).is_some_and(|file| runtimes::keeps_profiles(&file)))
 }
 
-fn sample(
-    pid: u32,
-    (view, time): (ViewId, Time),
-    key: &RecordedStack,
-    count: u64,
-    values: &[i64],
-) -> RawSample {
+/// A view, and the time of the samples that are made for it.
+type At = (ViewId, Time);
+
+fn sample(pid: u32, (view, time): At, key: &RecordedStack, count: u64, values: &[i64]) -> RawSample {
     let (task, labels) = (Some(Task::leader(pid)), key.labels.clone());
     RawSample { task, labels, count, ..RawSample::new(view, time, values, key.stack()) }
 }
@@ -84,7 +83,7 @@ impl Process {
     }
 
     /// Appends the samples that make those of a view add up to `rows`.
-    fn report(&mut self, pid: u32, at: (ViewId, Time), rows: Rows, samples: &mut Vec<RawSample>) {
+    fn report(&mut self, pid: u32, at: At, rows: Rows, samples: &mut Vec<RawSample>) {
         let (before, nothing) = (self.reported.remove(&at.0).unwrap_or_default(), (0, Values::default()));
         let gone = before.keys().filter(|key| !rows.contains_key(*key));
         for key in rows.keys().chain(gone) {
@@ -101,7 +100,7 @@ impl Process {
 
 impl RuntimeProfiles {
     pub(crate) fn new(table: RuntimeTable) -> Self {
-        Self { table, by_pid: BTreeMap::new(), ticks: Ticks::new() }
+        Self { table, ..Self::default() }
     }
 
     /// Learns that a process has mapped code, which may hold such a runtime.
@@ -146,12 +145,7 @@ impl RuntimeProfiles {
     }
 
     /// How a profile has changed since the last call.
-    pub(crate) fn changes(
-        &mut self,
-        kind: ProfileKind,
-        at: (ViewId, Time),
-        targets: &Processes,
-    ) -> Vec<RawSample> {
+    pub(crate) fn changes(&mut self, kind: ProfileKind, at: At, targets: &Processes) -> Vec<RawSample> {
         let mut samples = Vec::new();
         for (&pid, process) in self.by_pid.iter_mut().filter(|(pid, it)| it.is_running(**pid, targets)) {
             if let Some(profile) = process.read(pid, at.0, kind, &mut self.ticks) {
@@ -171,7 +165,7 @@ impl RuntimeProfiles {
     }
 
     /// The tasks as they were last read. A running one takes the stack of its thread among `threads`.
-    pub(crate) fn tasks(&self, at: (ViewId, Time), threads: &[&RawSample]) -> Vec<RawSample> {
+    pub(crate) fn tasks(&self, at: At, threads: &[&RawSample]) -> Vec<RawSample> {
         let mut samples = Vec::new();
         for (&pid, Process { tasks: OwnProfile { rows, running }, .. }) in &self.by_pid {
             samples.extend(rows.iter().map(|(key, (count, values))| sample(pid, at, key, *count, values)));
@@ -183,11 +177,7 @@ impl RuntimeProfiles {
                 };
                 let own = threads.iter().filter(|it| it.task.is_some_and(|task| task.pid == pid));
                 let stack = own.map(|it| &it.stack).find(runs_it).unwrap_or(fallback).clone();
-                RawSample {
-                    stack,
-                    labels: labels.clone(),
-                    ..sample(pid, at, &RecordedStack::default(), 1, &[1])
-                }
+                RawSample { stack, labels: labels.clone(), ..stackless(at.0, at.1, Task::leader(pid), &[1]) }
             }));
         }
         samples

@@ -9,7 +9,7 @@ use crate::formats::elf::Elf;
 use crate::host::HeldFile;
 use crate::linux::bpf::RawHashMap;
 use crate::pipeline::{
-    Change, Event, Mapping, Module, ModuleId, ModuleStorage, Processes, Segment, TaskEvent,
+    Change, Event, Language, Mapping, Module, ModuleId, ModuleStorage, Processes, Segment, TaskEvent,
 };
 use crate::runtimes::{BUILT_IN, Build, ElfFile, Runtime};
 
@@ -52,7 +52,7 @@ struct State {
     counter: u64,
 }
 
-pub(super) fn open_elf(path: &Path) -> Option<Elf> {
+pub(crate) fn open_elf(path: &Path) -> Option<Elf> {
     Elf::parse(Arc::new(HeldFile::open(path).ok()?)).ok()
 }
 
@@ -93,11 +93,8 @@ impl RuntimeTable {
         let (state, pid) = (&mut *self.state(), event.task.pid);
         match &event.change {
             Change::Mapped(mapping) => {
-                for found in
-                    state.recognise_module(&mapping.module, events).iter().filter_map(|it| it.at(mapping))
-                {
-                    state.load(pid, found);
-                }
+                let binaries = state.recognise_module(&mapping.module, events);
+                binaries.iter().filter_map(|it| it.at(mapping)).for_each(|it| state.load(pid, it));
             }
             Change::BornOf(parent) if parent.pid != pid => {
                 state.unload(pid);
@@ -161,14 +158,12 @@ impl RuntimeTable {
 
     /// The processes with managed frames whose generations are after `seen`, which is then brought up to
     /// date.
-    pub(crate) fn managed_since(&self, seen: &mut u64) -> Vec<u32> {
+    pub(crate) fn managed_since(&self, seen: &mut u64) -> Vec<(u32, &'static Language)> {
         let state = self.state();
         let seen = std::mem::replace(seen, state.counter);
         let changed = state.by_pid.iter().take_while(|_| seen != state.counter).filter(|(_, it)| it.0 > seen);
-        changed
-            .filter(|(_, (_, all))| all.iter().any(|it| it.binary.is_managed()))
-            .map(|(pid, _)| *pid)
-            .collect()
+        let language = |all: &[Loaded]| all.iter().find_map(|it| it.binary.runtime.language());
+        changed.filter_map(|(pid, (_, all))| Some((*pid, language(all)?))).collect()
     }
 
     /// The runtime in `mapping` that keeps its own profiles, if there is one.

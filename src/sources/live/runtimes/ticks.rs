@@ -1,11 +1,13 @@
 //! The rate of the CPU's timestamp counter, in which some runtimes sum delays. They work it out only when a
 //! program asks for a profile, so it is measured here.
 
+use std::time::Duration;
+
 use crate::linux::clock::now;
 use crate::pipeline::Time;
 
 /// Over this time, the error of reading two clocks at once is some millionths.
-const SPAN_NANOSECONDS: u64 = 20_000_000;
+const SPAN: Duration = Duration::from_millis(20);
 
 pub(super) struct Ticks {
     first: (u64, Time),
@@ -32,19 +34,19 @@ fn both() -> (u64, Time) {
     (ticks, time)
 }
 
-impl Ticks {
-    pub(super) fn new() -> Self {
+impl Default for Ticks {
+    fn default() -> Self {
         Self { first: both(), per_second: None }
     }
+}
 
+impl Ticks {
     /// It is settled at the first call, so that equal sums stay equal.
     #[expect(clippy::disallowed_methods, reason = "the edge at which a clock is measured")]
     pub(super) fn per_second(&mut self) -> f64 {
         let (ticks, time) = self.first;
         *self.per_second.get_or_insert_with(|| {
-            std::thread::sleep(std::time::Duration::from_nanos(
-                (time.0 + SPAN_NANOSECONDS).saturating_sub(now().0),
-            ));
+            std::thread::sleep(SPAN.saturating_sub(Duration::from_nanos(now().0 - time.0)));
             let (later_ticks, later) = both();
             later_ticks.wrapping_sub(ticks) as f64 * 1e9 / (later.0 - time.0) as f64
         })

@@ -9,7 +9,7 @@ mod setup;
 
 pub use error::LiveError;
 pub(crate) use periodic::PeriodicTask;
-pub(crate) use sampler::{Plan, Report, Reports, Sampler, SideRings};
+pub(crate) use sampler::{Plan, Report, Reports, Sampler, Start, stackless};
 pub use scope::Target;
 pub(crate) use scope::{Lifetime, Scope};
 pub(crate) use setup::Setup;

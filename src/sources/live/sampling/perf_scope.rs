@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::fs::{Mode, OFlags};
 
 use super::{Plan, Scope};
-use crate::linux::perf::{Counter, PerfEvent, Place, Settings};
+use crate::linux::perf::{EventTarget, PerfEvent, Rings, Settings};
 use crate::linux::procfs;
 use crate::pipeline::Task;
 
@@ -14,11 +14,13 @@ use crate::pipeline::Task;
 const FIRST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
 /// Which events it takes to see a scope and nothing else, since these copy memory unasked.
+#[derive(Default)]
 pub(crate) enum PerfScope {
-    /// One for each thread, which its children inherit or not.
-    Threads {
-        inherit: bool,
-    },
+    #[default]
+    Nobody,
+    /// One for each thread, which the threads and processes that it creates inherit.
+    Inherited,
+    OneThread,
     Cgroup(OwnedFd),
     Everyone,
 }
@@ -26,40 +28,59 @@ pub(crate) enum PerfScope {
 impl PerfScope {
     pub(crate) fn of(plan: &Plan) -> io::Result<Self> {
         Ok(match &plan.scope {
-            Scope::Thread(_) => Self::Threads { inherit: false },
+            Scope::Thread(_) => Self::OneThread,
             Scope::All if procfs::pid_namespace()? == FIRST_PID_NAMESPACE => Self::Everyone,
             Scope::Cgroup(cgroup) => {
                 let folder = rustix::fs::open(&cgroup.path, OFlags::CLOEXEC, Mode::empty())?;
                 // The kernel takes only the hierarchy that has the perf_event controller.
-                match PerfEvent::open(Settings::side_band(), Place::Cgroup(folder.as_fd()), plan.cpus[0]) {
+                match PerfEvent::open(
+                    Settings::side_band(false),
+                    EventTarget::Cgroup(folder.as_fd()),
+                    plan.cpus[0],
+                ) {
                     Ok(_) if procfs::pid_namespace()? == FIRST_PID_NAMESPACE => Self::Cgroup(folder),
-                    _ => Self::Threads { inherit: true },
+                    _ => Self::Inherited,
                 }
             }
-            _ => Self::Threads { inherit: true },
+            _ => Self::Inherited,
         })
     }
 
-    pub(crate) fn places(&self, threads: &[Task]) -> Vec<Place<'_>> {
-        match self {
-            Self::Threads { inherit } => {
-                threads.iter().map(|task| Place::Thread { tid: task.tid, inherit: *inherit }).collect()
-            }
-            Self::Cgroup(folder) => vec![Place::Cgroup(folder.as_fd())],
-            Self::Everyone => vec![Place::Everyone],
-        }
+    pub(crate) fn is_per_thread(&self) -> bool {
+        matches!(self, Self::Inherited | Self::OneThread)
     }
 }
 
-/// Fails if the machine cannot sample on `counter`.
-pub(crate) fn try_counter(counter: Counter, plan: &Plan) -> io::Result<()> {
-    let own = Place::Thread { tid: std::process::id(), inherit: false };
-    PerfEvent::open(Settings::trigger(Some(counter), plan.period).user_only(true), own, plan.cpus[0])
-        .map(drop)
+/// The events of one kind for a whole scope, with the rings that they write to.
+#[derive(Default)]
+pub(crate) struct ScopeEvents {
+    pub opened: Vec<PerfEvent>,
+    pub rings: Rings,
+    pub scope: PerfScope,
+}
+
+impl ScopeEvents {
+    /// Replaces the events with new ones for `threads`, on `cpus` and on those that have a ring already.
+    pub(crate) fn open(&mut self, settings: Settings, cpus: &[u32], threads: &[Task]) -> io::Result<()> {
+        let targets = match &self.scope {
+            PerfScope::Nobody => return Ok(()),
+            PerfScope::Inherited => threads.iter().map(|task| EventTarget::Inherited(task.tid)).collect(),
+            PerfScope::OneThread => threads.iter().map(|task| EventTarget::Thread(task.tid)).collect(),
+            PerfScope::Cgroup(folder) => vec![EventTarget::Cgroup(folder.as_fd())],
+            PerfScope::Everyone => vec![EventTarget::Everyone],
+        };
+        self.rings.cover(cpus)?;
+        self.opened.clear();
+        targets.into_iter().try_for_each(|it| self.rings.open(settings, it).map(|it| self.opened.extend(it)))
+    }
+}
+
+/// Opens an event on this process, to learn whether the machine and this user's rights allow it.
+pub(crate) fn try_event(settings: Settings, plan: &Plan) -> io::Result<()> {
+    PerfEvent::open(settings, EventTarget::Thread(std::process::id()), plan.cpus[0]).map(drop)
 }
 
 /// Whether this user's events must leave the kernel out.
 pub(crate) fn is_user_only(plan: &Plan) -> bool {
-    let own = Place::Thread { tid: std::process::id(), inherit: false };
-    PerfEvent::open(Settings::timer(plan.period), own, plan.cpus[0]).is_err()
+    try_event(Settings::trigger(None, plan.period).exclude_idle(true), plan).is_err()
 }

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use super::Scope;
 use crate::formats::perf::MappedFile;
 use crate::linux::cpus::ChosenCpus;
-use crate::pipeline::{Event, Processes, RawSample, Routine, Task, Time, ViewId};
+use crate::linux::perf::Rings;
+use crate::pipeline::{Event, Processes, RawSample, Stack, Task, Time, ViewId};
 use crate::sources::live::runtimes::RuntimeTable;
 
 /// What is to be sampled, checked against the machine.
@@ -32,9 +33,9 @@ pub(crate) struct Plan {
 pub(crate) enum Report {
     Sample(RawSample),
     /// A sample that a target wrote itself, and whose ids may be those of any process.
-    Claimed(RawSample),
+    Untrusted(RawSample),
     /// A sample that reuses a stack which was copied earlier, at this time.
-    Lent(Time, RawSample),
+    ReusedStack(Time, RawSample),
     Mapped(Task, MappedFile),
     Named {
         task: Task,
@@ -55,39 +56,54 @@ pub(crate) enum Report {
         pid: u32,
         report: Box<Report>,
     },
-    /// The kernel has new code, such as a BPF program.
-    Compiled(Routine),
     /// So many samples were lost.
     Lost(ViewId, u64),
-    /// What needs no more than its place in the order, such as a warning.
+    /// An event that only has to be sorted among the others.
     Event(Event),
+    /// A warning. Each text is passed on only once.
+    Warning(String),
     /// Some reports about tasks were lost, as this warning says.
     Gap(&'static str),
     Throttled,
 }
 
+impl Report {
+    /// The entry of [`Reports`] for `sample`, which is moved to `time`.
+    pub(crate) fn sample_at(time: Time, sample: RawSample) -> (Time, Self) {
+        (time, Self::Sample(RawSample { time, ..sample }))
+    }
+}
+
+/// A sample of `task` that has no stack.
+pub(crate) fn stackless(view: ViewId, time: Time, task: Task, values: &[i64]) -> RawSample {
+    RawSample { task: Some(task), ..RawSample::new(view, time, values, Stack::Absent) }
+}
+
 pub(crate) type Reports = Vec<(Time, Report)>;
 
-/// The side band's ring buffers.
-pub(crate) trait SideRings {
-    /// That of `cpu`, for an event that has nothing to write but that it was throttled.
-    fn ring(&self, cpu: u32) -> Option<BorrowedFd<'_>>;
+/// What a sampler is started with.
+#[derive(Clone, Copy)]
+pub(crate) struct Start<'a> {
+    /// Nanoseconds between samples.
+    pub period: u64,
+    /// The targets that run now.
+    pub threads: &'a [Task],
+    /// The side band's ring buffers, for an event that has nothing to write but that it was throttled.
+    pub side_rings: &'a Rings,
+    /// When the run is to end. The stop may come later than that.
+    pub end: Time,
 }
 
 /// One mode's way of watching the targets. A run may have several, all on one thread.
 pub(crate) trait Sampler: Send {
-    /// Begins, or goes on after a stop. `threads` are the targets that run now, and `period` is the
-    /// nanoseconds between samples.
-    fn start(&mut self, period: u64, threads: &[Task], side_band: &dyn SideRings) -> io::Result<()> {
+    /// Begins, or goes on after a stop.
+    fn start(&mut self, start: Start<'_>) -> io::Result<()> {
         Ok(())
     }
 
     /// Takes no more samples, and charges the time until the next start to no sample. What was taken can
     /// still be drained.
     fn stop(&mut self) {}
-
-    /// Learns, before the first start, when the run is to end. The stop may come later than that.
-    fn ends_at(&mut self, end: Time) {}
 
     /// Has the next drain bring what is under way too, such as the waits that go on.
     fn flush(&mut self) {}

@@ -1,13 +1,11 @@
 //! Whom to profile: as the user says it, and as found on the machine.
 
-use std::io;
 use std::path::PathBuf;
 
 use indexmap::IndexSet;
 
 use super::LiveError;
-use crate::linux::procfs;
-use crate::linux::procfs::{Cgroup, Stat};
+use crate::linux::procfs::{self, Cgroup, Stat};
 use crate::pipeline::Task;
 
 /// What is already running and is to be profiled. Ids are those of this PID namespace.
@@ -44,12 +42,7 @@ impl Scope {
     pub(crate) fn of(target: Target) -> Result<Self, LiveError> {
         let find = |tid| {
             let task = procfs::task(tid).ok_or(LiveError::NoSuchTask(tid))?;
-            match procfs::mappings(task) {
-                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                    Err(LiveError::NotAllowed(task.pid))
-                }
-                _ => Ok(task),
-            }
+            if procfs::is_closed(tid) { Err(LiveError::NotAllowed(task.pid)) } else { Ok(task) }
         };
         let with_children = matches!(target, Target::Processes(_));
         Ok(match target {
@@ -86,28 +79,29 @@ impl Scope {
         !matches!(self, Self::Thread(_) | Self::Processes { with_children: false, .. })
     }
 
-    /// The present descendants of the processes that were named, if it takes those: first the ones that
-    /// this user may inspect, and then the others. The profiler is not among them, nor is what it started.
-    pub(crate) fn descendants(&self) -> (Vec<u32>, Vec<u32>) {
-        let Self::Processes { named, with_children: true } = self else { return Default::default() };
-        let mut found: IndexSet<_> = named.iter().copied().collect();
-        let mut parents = 0;
-        while let Some(&parent) = found.get_index(parents) {
-            found.extend(procfs::children_of_process(parent).filter(|pid| *pid != std::process::id()));
-            parents += 1;
-        }
-        found.into_iter().skip(named.len()).partition(|pid| !procfs::is_closed(*pid))
-    }
-
     /// The processes that are in it now.
     pub(crate) fn processes(&self) -> Vec<u32> {
-        let mut pids = match self {
-            Self::Cgroup(cgroup) => cgroup.processes(),
-            Self::All => procfs::processes(),
-            named => return [named.pids(), &named.descendants().0].concat(),
+        self.list().0
+    }
+
+    /// Those processes, and the descendants that are left out since this user may not inspect them.
+    /// The profiler is in neither list unless it was named, nor is a descendant that it started.
+    pub(crate) fn list(&self) -> (Vec<u32>, Vec<u32>) {
+        let is_other = |pid: &u32| *pid != std::process::id();
+        let named = match self {
+            Self::Cgroup(cgroup) => {
+                return (cgroup.processes().into_iter().filter(is_other).collect(), vec![]);
+            }
+            Self::All => return (procfs::processes().into_iter().filter(is_other).collect(), vec![]),
+            Self::Processes { named, with_children: true } => named,
+            _ => return (self.pids().to_vec(), vec![]),
         };
-        pids.retain(|pid| *pid != std::process::id());
-        pids
+        let (mut found, mut parents) = (named.iter().copied().collect::<IndexSet<_>>(), 0);
+        while let Some(&parent) = found.get_index(parents) {
+            found.extend(procfs::children_of_process(parent).filter(is_other));
+            parents += 1;
+        }
+        found.into_iter().partition(|pid| named.contains(pid) || !procfs::is_closed(*pid))
     }
 
     /// The threads of [`Self::processes`] that are in it.
@@ -150,13 +144,8 @@ impl Lifetime {
     /// so this asks `/proc`.
     pub(crate) fn is_over(&mut self) -> bool {
         let has_ended = |(task, start_time): &mut (Task, u64)| {
-            Stat::of(*task).map_or_else(
-                || procfs::is_gone(*task),
-                |stat| {
-                    stat.start_time != *start_time
-                        || (stat.has_exited && (self.is_one_thread || stat.threads <= 1))
-                },
-            )
+            let Some(stat) = Stat::of(*task) else { return procfs::is_gone(*task) };
+            stat.start_time != *start_time || (stat.has_exited && (self.is_one_thread || stat.threads <= 1))
         };
         while self.tasks.pop_if(has_ended).is_some() {}
         self.tasks.is_empty()

@@ -4,26 +4,30 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use aya::maps::{HashMap, Map, MapData};
-use aya::programs::{BtfTracePoint, ProgramFd, RawTracePoint};
+use aya::programs::{ProgramFd, RawTracePoint};
 use bytemuck::{Pod, Zeroable};
+use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 
 use super::ModeSpec;
 use super::ebpf::object::{Object, Record};
-use super::sampling::{LiveError, Plan, Report, Reports, Sampler, SideRings};
+use super::sampling::{LiveError, Plan, Report, Reports, Sampler, Start};
 use crate::linux::bpf::{Kernel, Loading, loading, syscall};
 use crate::linux::cpus::ChosenCpus;
-use crate::linux::perf::{Counter, PerfEvent, Place, Settings};
-use crate::pipeline::{Event, Processes, Scheduling, Task, Time};
+use crate::linux::perf::{Counter, EventTarget, PerfEvent, Settings};
+use crate::pipeline::{Event, Processes, Scheduling, Time};
 
 pub(super) static MODE: ModeSpec = ModeSpec {
     views: |_, _| Vec::new(),
     open: |_, options, setup| {
         let kernel = setup.kernel.ok_or_else(|| LiveError::needs_ebpf("measuring the scheduler"))?;
-        if options.counters.len() > MAX_COUNTERS {
+        let defaults = DEFAULT_COUNTERS.iter().flat_map(|name| name.parse());
+        let counters =
+            Vec::from_iter(defaults.chain(options.counters.iter().copied()).collect::<IndexSet<_>>());
+        if counters.len() > MAX_COUNTERS {
             return Err(LiveError::TooManyCounters);
         }
-        let sampler = SchedulerSampler::open(kernel, setup.plan, &options.counters, &mut setup.warnings);
+        let sampler = SchedulerSampler::open(kernel, setup.plan, &counters, &mut setup.warnings);
         sampler.map(|it| setup.add(it)).map_err(LiveError::Ebpf)
     },
     works_without_perf: |_| false,
@@ -32,6 +36,7 @@ pub(super) static MODE: ModeSpec = ModeSpec {
 
 static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("scheduler");
 
+const DEFAULT_COUNTERS: [&str; 3] = ["cycles", "instructions", "cache-misses"];
 const MAX_COUNTERS: usize = 6;
 /// Holds a tenth of a second of the fastest switching.
 const RING_BYTES_PER_CPU: u64 = 2 << 20;
@@ -43,8 +48,8 @@ const MAX_SPAN_RECORDS: usize = 100_000;
 const UNSCALED: &str = "this kernel does not say when a counter had to give up its hardware, so counts are \
                         too low if more are in use than the CPU has";
 
-const TOPIC_AVERAGED: u32 = 0;
-const TOPIC_LOST: u32 = 1;
+const CATEGORY_AVERAGED: u32 = 0;
+const CATEGORY_LOST: u32 = 1;
 
 /// A record has only as many counts as there are counters.
 #[repr(C)]
@@ -68,7 +73,7 @@ struct Span {
     records: usize,
 }
 
-pub(crate) struct SchedulerSampler {
+struct SchedulerSampler {
     object: Object,
     cut: ProgramFd,
     /// Of the slices that found the ring full: the kernel's sums, and how much of them has been taken.
@@ -86,16 +91,13 @@ pub(crate) struct SchedulerSampler {
 
 /// The counter on each of `cpus`, if all of them have it.
 fn count(counter: Counter, cpus: &[u32]) -> io::Result<Vec<PerfEvent>> {
-    let on = |cpu: &u32| {
-        let event = PerfEvent::open(Settings::counting(counter), Place::Everyone, *cpu)?;
-        event.enable().map(|()| event)
-    };
+    let on = |cpu: &u32| PerfEvent::open(Settings::counting(counter), EventTarget::Everyone, *cpu)?.enabled();
     cpus.iter().map(on).collect()
 }
 
 impl SchedulerSampler {
     /// Some kernels, such as Debian's 6.12.122, give tracing programs a counter's count but not its times.
-    pub(crate) fn open(
+    fn open(
         kernel: &Kernel,
         plan: &Plan,
         counters: &[Counter],
@@ -126,11 +128,7 @@ impl SchedulerSampler {
             ("stackreel_woken", "sched_wakeup"),
             ("stackreel_born", "sched_wakeup_new"),
         ];
-        for (name, tracepoint) in hooks {
-            let program: &mut BtfTracePoint = object.program(name)?.try_into()?;
-            program.load(tracepoint, kernel.btf()?)?;
-            program.attach()?;
-        }
+        object.attach(&hooks, kernel)?;
         let cut: &mut RawTracePoint = object.program("stackreel_cut")?.try_into()?;
         cut.load()?;
         let cut = cut.fd()?.try_clone()?;
@@ -173,7 +171,8 @@ impl SchedulerSampler {
     }
 
     fn report(&mut self, time: Time, reports: &mut Reports) {
-        let [averaged, lost] = [TOPIC_AVERAGED, TOPIC_LOST].map(|topic| self.object.newly_lost(topic));
+        let [averaged, lost] =
+            [CATEGORY_AVERAGED, CATEGORY_LOST].map(|category| self.object.lost.take(category));
         if averaged > 0 {
             self.take_overflow();
         }
@@ -209,7 +208,7 @@ impl Span {
 }
 
 impl Sampler for SchedulerSampler {
-    fn start(&mut self, _: u64, _: &[Task], _: &dyn SideRings) -> io::Result<()> {
+    fn start(&mut self, _: Start<'_>) -> io::Result<()> {
         self.cpus = self.chosen.online()?;
         for (counter, array, events) in &mut self.counters {
             // The CPU has few counters, so the old events go first.

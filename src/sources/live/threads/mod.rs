@@ -4,19 +4,18 @@
 //! A stack counts only if its thread did not run while it was copied.
 
 pub(crate) mod stacks;
-pub(super) mod task_iterator;
+mod task_iterator;
 
 use std::io;
 
 use rustc_hash::FxHashMap;
 
 use super::runtimes::Instances;
-use super::sampling::{LiveError, Plan, Scope};
-use crate::linux::bpf::{Among, Kernel};
+use super::sampling::{LiveError, Plan, Report, Scope};
+use crate::linux::bpf::{Kernel, TaskFilter};
 use crate::linux::clock::now;
-use crate::linux::procfs;
-use crate::linux::procfs::{State, ThreadState};
-use crate::pipeline::{Event, RawSample, Reservoir, Stack, Task, Time, ViewId};
+use crate::linux::procfs::{self, State, ThreadState};
+use crate::pipeline::{RawSample, Reservoir, Stack, Task, Time, ViewId};
 use crate::runtimes::ThreadFrames;
 use stacks::Stacks;
 use task_iterator::ThreadTable;
@@ -65,6 +64,7 @@ struct Process {
     remembered: FxHashMap<u32, (ThreadState, Stack, Option<ThreadFrames>)>,
 }
 
+#[derive(Default)]
 pub(super) struct ThreadReader {
     table: Option<ThreadTable>,
     stack_bytes: u64,
@@ -88,16 +88,9 @@ impl ThreadReader {
             }
         }
         let table = kernel.map(|kernel| ThreadTable::open(kernel, plan.kernel_stacks));
-        Ok(Self {
-            table: table.transpose().map_err(LiveError::Ebpf)?,
-            stack_bytes: plan.stack_bytes as u64,
-            processes: FxHashMap::default(),
-            remembered_bytes: 0,
-            instances: Instances::new(plan.runtimes.clone()),
-            shows_threads: false,
-            failure: None,
-            has_failed: false,
-        })
+        let (table, instances) =
+            (table.transpose().map_err(LiveError::Ebpf)?, Instances::new(plan.runtimes.clone()));
+        Ok(Self { table, instances, stack_bytes: plan.stack_bytes as u64, ..Self::default() })
     }
 
     /// For a view of all threads, running or not.
@@ -176,8 +169,8 @@ impl ThreadReader {
     }
 
     /// Says, once, why some thread could not be read.
-    pub(super) fn warning(&mut self) -> Option<Event> {
-        self.failure.take().map(Event::Warning)
+    pub(super) fn warning(&mut self, time: Time) -> Option<(Time, Report)> {
+        self.failure.take().map(|text| (time, Report::Warning(text)))
     }
 
     fn fail(&mut self, pid: u32, error: &io::Error) {
@@ -195,14 +188,16 @@ impl ThreadReader {
     fn list(&mut self, wanted: &[Task], process: &mut Process) -> FxHashMap<u32, ThreadState> {
         let is_cheaper = wanted.len() > 1 && wanted.len() * LISTED_FOR_ONE > process.threads;
         let Some(table) = self.table.as_mut().filter(|_| is_cheaper) else { return FxHashMap::default() };
-        let thread_states = table.thread_states(Among::Process(wanted[0].pid)).unwrap_or_default();
+        let thread_states = table.thread_states(TaskFilter::Process(wanted[0].pid)).unwrap_or_default();
         process.threads = thread_states.len();
         thread_states.into_iter().collect()
     }
 
     fn status(&mut self, task: Task, earlier: Option<&ThreadState>) -> io::Result<Option<ThreadState>> {
         match &mut self.table {
-            Some(table) => Ok(table.thread_states(Among::Thread(task.tid))?.pop().map(|(_, status)| status)),
+            Some(table) => {
+                Ok(table.thread_states(TaskFilter::Thread(task.tid))?.pop().map(|(_, status)| status))
+            }
             None => ThreadState::of(task, earlier),
         }
     }
@@ -212,10 +207,9 @@ impl ThreadReader {
         let ThreadSnapshot { task, status, managed, .. } = &mut snapshot;
         if self.shows_threads && self.instances.table.is_managed(task.pid) {
             if status.state == State::Running {
-                *managed = if self.table.is_some() {
-                    self.instances.frames_of_task(*task)
-                } else {
-                    self.instances.frames(*task, true)
+                *managed = match self.table {
+                    Some(_) => self.instances.frames_of_task(*task),
+                    None => self.instances.frames(*task, true),
                 };
             }
             self.instances.name_thread(*task, managed);
@@ -259,13 +253,9 @@ impl ThreadReader {
             }
             status = later;
         }
-        let kernel = Vec::new();
-        found(
-            now(),
-            ThreadState { state: State::Running, registers: None, call: None, kernel, ..status },
-            Stack::Absent,
-            None,
-        )
+        let status =
+            ThreadState { state: State::Running, registers: None, call: None, kernel: vec![], ..status };
+        found(now(), status, Stack::Absent, None)
     }
 }
 

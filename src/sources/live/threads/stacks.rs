@@ -2,18 +2,17 @@
 
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::linux::memory::{read_exactly, read_memory};
-use crate::linux::procfs;
-use crate::linux::procfs::{Area, ThreadState};
+use crate::linux::procfs::{self, Area, ThreadState};
 use crate::pipeline::{MemoryRange, RuntimeAddress, Snapshot, Stack, Task};
 use crate::runtimes::Build;
-use std::sync::Arc;
 
 /// Leaf functions may keep saved registers this far below the stack pointer.
 const RED_ZONE: u64 = 128;
 /// The outermost frame's return address may lie this far past the end.
-const OVERHANG: u64 = 16;
+const BYTES_PAST_END: u64 = 16;
 /// How much is copied of a stack whose beginning is unknown, such as a fiber's.
 const FOREIGN_STACK_BYTES: u64 = 64 << 10;
 /// The kernel maps nothing else this close below the main stack.
@@ -50,11 +49,7 @@ impl Stacks {
             let live = |address: u64, bytes: &mut [u8]| read_exactly(task.tid, address, bytes);
             let mut copy_from = |sp: u64, limit: u64| {
                 let end = self.end(task, status, sp);
-                let own = self
-                    .runtime
-                    .as_ref()
-                    .zip(status.tls)
-                    .and_then(|(it, tls)| it.stacks(&live, tls, sp..end));
+                let own = self.runtime.as_ref().and_then(|it| it.stacks(&live, status.tls?, sp..end));
                 let (found, spans) = own.unzip();
                 coroutine = coroutine.or(found);
                 let spans = spans.unwrap_or_else(|| vec![Range { start: sp, end }]);
@@ -101,7 +96,8 @@ impl Stacks {
 /// Copies as much of `span` as can be read. Only a denied permission is an error.
 fn copy(tid: u32, span: Range<u64>, limit: u64) -> io::Result<MemoryRange> {
     let read = |start: u64| {
-        let mut bytes = vec![0; span.end.saturating_add(OVERHANG).saturating_sub(start).min(limit) as usize];
+        let mut bytes =
+            vec![0; span.end.saturating_add(BYTES_PAST_END).saturating_sub(start).min(limit) as usize];
         let length = read_memory(tid, start, &mut bytes)?;
         bytes.truncate(length);
         Ok(MemoryRange::new(RuntimeAddress(start), bytes))

@@ -5,11 +5,9 @@ use std::io;
 use aya::{EbpfLoader, VerifierLogLevel};
 use bytemuck::{Pod, Zeroable};
 
-use crate::linux::bpf::{Among, Kernel, TaskIterator, loading};
-use crate::linux::procfs;
-use crate::linux::procfs::{State, SystemCall, ThreadState};
-use crate::pipeline::RuntimeAddress;
-use crate::sources::live::ebpf::assemble::split;
+use crate::linux::bpf::{Kernel, TaskFilter, TaskIterator, loading};
+use crate::linux::procfs::{self, State, SystemCall, ThreadState};
+use crate::sources::live::ebpf::assemble::{kernel_frames, split};
 use crate::sources::live::ebpf::layout::Config;
 use crate::sources::live::ebpf::machine::{SavedRegisters, registers};
 
@@ -50,15 +48,15 @@ impl ThreadTable {
     }
 
     /// The threads that have not exited, by id.
-    pub(crate) fn thread_states(&mut self, among: Among) -> io::Result<Vec<(u32, ThreadState)>> {
-        let (mut output, mut thread_states) = (self.0.run(among)?, Vec::new());
+    pub(crate) fn thread_states(&mut self, filter: TaskFilter) -> io::Result<Vec<(u32, ThreadState)>> {
+        let (mut output, mut thread_states) = (self.0.run(filter)?, Vec::new());
         while let Some((thread, rest)) = split::<Thread>(output)
             && let Some((frames, rest)) = rest.split_at_checked(8 * thread.kernel_frames as usize)
         {
             let [number, argument] = CALL.map(|place| thread.registers[place]);
             let status = ThreadState {
                 state: State::numbered(thread.state),
-                turns: thread.switches,
+                switches: thread.switches,
                 cpu_time: thread.cpu_time,
                 registers: (thread.has_registers != 0).then(|| registers(&thread.registers)),
                 call: SystemCall::new((number as i32).into(), argument).filter(|_| thread.has_registers != 0),
@@ -71,8 +69,4 @@ impl ThreadTable {
         }
         Ok(thread_states)
     }
-}
-
-pub(crate) fn kernel_frames(bytes: &[u8]) -> Vec<RuntimeAddress> {
-    bytes.as_chunks().0.iter().map(|word| RuntimeAddress(u64::from_ne_bytes(*word))).collect()
 }

@@ -9,11 +9,11 @@ use rustc_hash::FxHashMap;
 use super::schedule::{LookStart, Schedule};
 use crate::linux::clock::now;
 use crate::linux::procfs::{State, ThreadState};
-use crate::pipeline::{Processes, RawSample, Reservoir, Stack, Task, Time, ViewId};
+use crate::pipeline::{Processes, RawSample, Reservoir, Task, Time, ViewId};
 use crate::runtimes::ThreadFrames;
 use crate::sources::live::cpu::PerfSampler;
 use crate::sources::live::runtimes::{Instances, RuntimeTable};
-use crate::sources::live::sampling::{Report, Reports, Sampler, SideRings};
+use crate::sources::live::sampling::{Report, Reports, Sampler, Start, stackless};
 
 /// Beside the threads that have run lately, each look tries so many of the others.
 const IDLE_THREADS: usize = 4;
@@ -25,13 +25,13 @@ struct Thread {
     status: Option<ThreadState>,
     /// When it was last known to have run.
     worked: Time,
-    account: Option<Account>,
+    clock: Option<ThreadClock>,
 }
 
 /// The state of a thread that is charged by its CPU clock. Its perf samples from `since` on are dropped.
-struct Account {
+struct ThreadClock {
     since: Time,
-    /// The generation of its process's runtimes. The account is closed when that changes.
+    /// The generation of its process's runtimes. It goes back to perf when that changes.
     generation: u64,
     /// The CPU time that has been charged. Time that it used before a sleep goes to the next stack on which
     /// it is seen running, and not to the one in which it sleeps.
@@ -42,6 +42,7 @@ struct Account {
     latest: ThreadFrames,
 }
 
+#[derive(Default)]
 pub(crate) struct ClockedSampler {
     perf: PerfSampler,
     view: ViewId,
@@ -54,52 +55,34 @@ pub(crate) struct ClockedSampler {
     due: Option<Time>,
     end: Time,
     has_replaced: bool,
-    /// Accounts that were closed after the last drain, with when.
+    /// The threads that went back to perf since the last drain, each with the span that its clock covered.
     closed: Vec<(Task, std::ops::Range<Time>)>,
     ready: Reports,
 }
 
 impl ClockedSampler {
     pub(crate) fn new(perf: PerfSampler, view: ViewId, runtimes: RuntimeTable) -> Self {
-        Self {
-            perf,
-            view,
-            instances: Instances::new(runtimes),
-            threads: FxHashMap::default(),
-            reservoir: Reservoir::new(IDLE_THREADS, 0),
-            period: 0,
-            schedule: Schedule::default(),
-            due: None,
-            end: Time(u64::MAX),
-            has_replaced: false,
-            closed: Vec::new(),
-            ready: Reports::new(),
-        }
+        let (instances, reservoir) = (Instances::new(runtimes), Reservoir::new(IDLE_THREADS, 0));
+        Self { perf, view, instances, reservoir, ..Self::default() }
     }
 
     fn charge(&mut self, task: Task, frames: &ThreadFrames, nanoseconds: u64) {
-        let time = now().min(self.end);
-        let mut sample = RawSample::new(self.view, time, &[nanoseconds as i64], Stack::Absent);
+        let mut sample = stackless(self.view, now().min(self.end), task, &[nanoseconds as i64]);
         frames.clone().add_to(&mut sample);
-        self.ready.extend(
-            (nanoseconds > 0).then(|| (time, Report::Sample(RawSample { task: Some(task), ..sample }))),
-        );
+        self.ready.extend((nanoseconds > 0).then_some((sample.time, Report::Sample(sample))));
     }
 
     /// Charges what is left to the thread's last running stack, and leaves it to perf again.
     fn close(&mut self, task: Task, thread: &mut Thread) {
-        let Some(account) = thread.account.take() else { return };
-        let read = thread.status.as_ref().map_or(0, |status| status.cpu_time.saturating_sub(account.charged));
-        self.charge(task, &account.latest, read + account.unread.1);
-        self.closed.push((task, account.since..account.unread.0));
+        let Some(clock) = thread.clock.take() else { return };
+        let read = thread.status.as_ref().map_or(0, |status| status.cpu_time.saturating_sub(clock.charged));
+        self.charge(task, &clock.latest, read + clock.unread.1);
+        self.closed.push((task, clock.since..clock.unread.0));
     }
 
     fn close_all(&mut self, is_over: impl Fn(Task, &Thread) -> bool) {
-        for (task, mut thread) in
-            self.threads.extract_if(|task, thread| is_over(*task, thread)).collect::<Vec<_>>()
-        {
-            self.close(task, &mut thread);
-        }
+        let over: Vec<_> = self.threads.extract_if(|task, thread| is_over(*task, thread)).collect();
+        over.into_iter().for_each(|(task, mut thread)| self.close(task, &mut thread));
     }
 
     fn look_at(&mut self, task: Task, thread: &mut Thread) {
@@ -110,34 +93,30 @@ impl ClockedSampler {
         if thread.status.replace(status).is_none_or(|earlier| earlier.cpu_time != cpu_time) {
             thread.worked = time;
         }
-        thread.account.iter_mut().for_each(|account| account.unread = (time, 0));
+        thread.clock.iter_mut().for_each(|clock| clock.unread = (time, 0));
         // Some kernels report no CPU time, and that of a running thread advances only at a scheduler tick.
-        if !is_running || cpu_time == thread.account.as_ref().map_or(0, |it| it.charged) {
+        if !is_running || cpu_time == thread.clock.as_ref().map_or(0, |it| it.charged) {
             return;
         }
         let Some(latest) = self.instances.frames(task, true) else { return self.close(task, thread) };
-        let (since, charged) = thread.account.as_ref().map_or((time, cpu_time), |it| (it.since, it.charged));
+        let (since, charged) = thread.clock.as_ref().map_or((time, cpu_time), |it| (it.since, it.charged));
         self.charge(task, &latest, cpu_time.saturating_sub(charged));
         let generation = self.instances.table.generation(task.pid);
-        thread.account = Some(Account { since, generation, charged: cpu_time, unread: (time, 0), latest });
+        thread.clock = Some(ThreadClock { since, generation, charged: cpu_time, unread: (time, 0), latest });
         self.has_replaced = true;
     }
 }
 
 impl Sampler for ClockedSampler {
-    fn start(&mut self, period: u64, threads: &[Task], side_band: &dyn SideRings) -> io::Result<()> {
-        (self.period, self.due) = (period, Some(now()));
-        self.perf.start(period, threads, side_band)
+    fn start(&mut self, start: Start<'_>) -> io::Result<()> {
+        (self.period, self.due, self.end) = (start.period, Some(now()), start.end);
+        self.perf.start(start)
     }
 
     fn stop(&mut self) {
         self.perf.stop();
         self.due = None;
         self.close_all(|_, _| true);
-    }
-
-    fn ends_at(&mut self, end: Time) {
-        self.end = end;
     }
 
     fn has_rate(&self) -> bool {
@@ -159,7 +138,7 @@ impl Sampler for ClockedSampler {
     fn look(&mut self, _: Time, threads: &dyn Fn() -> Vec<Task>) {
         let table = self.instances.table.clone();
         self.close_all(|task, thread| {
-            thread.account.as_ref().is_some_and(|it| it.generation != table.generation(task.pid))
+            thread.clock.as_ref().is_some_and(|it| it.generation != table.generation(task.pid))
         });
         let began = now();
         let Some(due) = self.deadline().filter(|due| (*due..self.end).contains(&began)) else { return };
@@ -185,14 +164,14 @@ impl Sampler for ClockedSampler {
         let complete = self.perf.drain(now, targets, &mut taken);
         taken.retain(|(time, report)| {
             let Report::Sample(RawSample { task: Some(task), values, .. }) = report else { return true };
-            let Some(Thread { worked, account, .. }) = self.threads.get_mut(task).map(|it| &mut *it) else {
+            let clock = self.threads.get_mut(task).and_then(|thread| {
+                thread.worked = now;
+                thread.clock.as_mut()
+            });
+            let Some(clock) = clock.filter(|it| *time >= it.since) else {
                 return !self.closed.iter().any(|(closed, span)| closed == task && span.contains(time));
             };
-            *worked = now;
-            let Some(account) = account.as_mut().filter(|it| *time >= it.since) else {
-                return !self.closed.iter().any(|(closed, span)| closed == task && span.contains(time));
-            };
-            account.unread.1 += if *time > account.unread.0 { values[0] as u64 } else { 0 };
+            clock.unread.1 += if *time > clock.unread.0 { values[0] as u64 } else { 0 };
             false
         });
         self.closed.clear();

@@ -9,11 +9,13 @@ use super::running_stacks::RunningStacks;
 use super::schedule::{LookStart, Schedule};
 use super::switches::Switches;
 use super::wait::{Amount, Cause, WaitViews};
-use super::wait_times::{Place, WaitTimes};
+use super::wait_times::{Attribution, WaitTimes};
 use crate::linux::clock::now;
+use crate::linux::cpus::online_cpus;
+use crate::linux::perf::Settings;
 use crate::linux::procfs::State;
-use crate::pipeline::{Processes, RawSample, Stack, Task, Time, ViewId};
-use crate::sources::live::sampling::{LiveError, Plan, Report, Reports, Sampler, SideRings};
+use crate::pipeline::{Processes, RawSample, Task, Time, ViewId};
+use crate::sources::live::sampling::{LiveError, Plan, Report, Reports, Sampler, Start, stackless};
 use crate::sources::live::threads::{ThreadReader, ThreadSnapshot};
 
 /// The mean nanoseconds between looks at the threads that have blocked since the last.
@@ -22,8 +24,9 @@ const PERIOD: u64 = 2_000_000;
 const SHORT: u64 = 10 * PERIOD;
 /// Nanoseconds on a CPU between the samples that give preemptions their stacks.
 const TIMER_PERIOD: u64 = 4_000_000;
-const UPKEEP_NANOSECONDS: u64 = 250_000_000;
+const HOUSEKEEPING_NANOSECONDS: u64 = 250_000_000;
 
+#[derive(Default)]
 pub(crate) struct PolledWaits {
     views: WaitViews,
     switches: Switches,
@@ -35,7 +38,7 @@ pub(crate) struct PolledWaits {
     /// The time of the next look; none after a stop.
     due: Option<Time>,
     end: Time,
-    kept_up: Time,
+    last_housekeeping: Time,
     /// What the next drain hands on.
     ready: Reports,
 }
@@ -47,41 +50,26 @@ impl PolledWaits {
             switches: Switches::open(plan).map_err(LiveError::PerfEvents)?,
             reader: ThreadReader::open(plan, None)?,
             running_stacks: views.off_cpu.map(|view| RunningStacks::open(plan, false, view)),
-            wait_times: FxHashMap::default(),
-            schedule: Schedule::default(),
-            due: None,
-            end: Time(u64::MAX),
-            kept_up: Time(0),
-            ready: Reports::new(),
+            ..Self::default()
         })
     }
 
-    fn charge(&mut self, task: Task, time: Time, (place, amount): (Place<ThreadSnapshot>, Amount)) {
-        let stackless = || RawSample::new(ViewId(0), time, &[], Stack::Absent);
+    fn charge(&mut self, task: Task, time: Time, (place, amount): (Attribution<ThreadSnapshot>, Amount)) {
         let (state, call, sample) = match place {
-            Place::Snapshot(it) => (it.status.state, it.status.call, it.into_sample(ViewId(0), &[])),
-            Place::Preempted => (State::Preempted, None, stackless()),
-            Place::Unknown => (State::Sleeping, None, stackless()),
+            Attribution::Snapshot(it) => (it.status.state, it.status.call, it.into_sample(ViewId(0), &[])),
+            Attribution::Preempted => (State::Preempted, None, stackless(ViewId(0), time, task, &[])),
+            Attribution::Unknown => (State::Sleeping, None, stackless(ViewId(0), time, task, &[])),
         };
         // After a long sleep the thread runs other code, whose stack would misplace earlier preemptions.
-        if let Some(running_stacks) = self
-            .running_stacks
-            .as_mut()
-            .filter(|_| state != State::Preempted && amount.nanoseconds > 5 * SHORT)
-        {
-            self.ready.extend(
-                running_stacks
-                    .cancel(task)
-                    .map(|pending| (time, Report::Sample(RawSample { time, ..pending }))),
-            );
+        let is_long_sleep = state != State::Preempted && amount.nanoseconds > 5 * SHORT;
+        if let Some(timer) = self.running_stacks.as_mut().filter(|_| is_long_sleep) {
+            self.ready.extend(timer.cancel(task).map(|pending| Report::sample_at(time, pending)));
         }
         let (sample, mut reports) = (RawSample { time, task: Some(task), ..sample }, Reports::new());
         self.views.report(sample, &Cause { state, call, waker: None }, amount, &mut reports);
         for (time, report) in reports {
             match (report, self.running_stacks.as_mut().filter(|_| state == State::Preempted)) {
-                (Report::Sample(sample), Some(running_stacks)) => {
-                    running_stacks.charge(sample, &mut self.ready)
-                }
+                (Report::Sample(sample), Some(timer)) => timer.charge(sample, &mut self.ready),
                 (report, _) => self.ready.push((time, report)),
             }
         }
@@ -93,13 +81,9 @@ impl PolledWaits {
         // Each thread's preemptions are summed into one sample, since there can be hundreds of thousands.
         let mut preempted = FxHashMap::<Task, (Time, Amount)>::default();
         for (time, task, switch) in switches {
-            match self
-                .wait_times
-                .entry(task)
-                .or_insert_with(|| WaitTimes::new(None))
-                .switched(time, switch, SHORT)
-            {
-                Some((Place::Preempted, amount)) => {
+            let wait_times = self.wait_times.entry(task).or_insert_with(|| WaitTimes::new(None));
+            match wait_times.switched(time, switch, SHORT) {
+                Some((Attribution::Preempted, amount)) => {
                     let (latest, sum) = preempted.entry(task).or_default();
                     (*latest, *sum) = (time, *sum + amount);
                 }
@@ -109,7 +93,7 @@ impl PolledWaits {
         }
         preempted
             .into_iter()
-            .for_each(|(task, (time, sum))| self.charge(task, time, (Place::Preempted, sum)));
+            .for_each(|(task, (time, sum))| self.charge(task, time, (Attribution::Preempted, sum)));
         let views = self.views.off_cpu.into_iter().chain(self.views.mutex).filter(|_| lost > 0);
         self.ready.extend(views.map(|view| (now, Report::Lost(view, lost.div_ceil(2)))));
     }
@@ -123,11 +107,11 @@ impl PolledWaits {
                 wait_times.set_snapshot(snapshot.time, snapshot);
             }
         }
-        self.ready.extend(self.reader.warning().map(|warning| (now().min(self.end), Report::Event(warning))));
+        self.ready.extend(self.reader.warning(now().min(self.end)));
     }
 
     /// Charges what is left of the waits of threads that have ended, and forgets those.
-    fn keep_up(&mut self, time: Time, threads: &[Task]) {
+    fn housekeep(&mut self, time: Time, threads: &[Task]) {
         self.reader.retain(threads);
         let alive: FxHashSet<_> = threads.iter().collect();
         let ended: Vec<_> = self.wait_times.extract_if(|task, _| !alive.contains(task)).collect();
@@ -140,18 +124,12 @@ impl PolledWaits {
 }
 
 impl Sampler for PolledWaits {
-    fn ends_at(&mut self, end: Time) {
-        self.end = end;
-    }
-
-    fn start(&mut self, _: u64, threads: &[Task], side_band: &dyn SideRings) -> io::Result<()> {
-        self.running_stacks
-            .iter_mut()
-            .for_each(|running_stacks| running_stacks.start(TIMER_PERIOD, threads, side_band));
-        self.switches.start(threads)?;
+    fn start(&mut self, start @ Start { threads, end, .. }: Start<'_>) -> io::Result<()> {
+        self.running_stacks.iter_mut().for_each(|it| it.start(Start { period: TIMER_PERIOD, ..start }));
+        self.switches.events.open(Settings::switches(), &online_cpus()?, threads)?;
         let began = now();
         self.wait_times = threads.iter().map(|task| (*task, WaitTimes::new(Some(began)))).collect();
-        self.due = Some(began);
+        (self.due, self.end) = (Some(began), end);
         Ok(())
     }
 
@@ -178,10 +156,8 @@ impl Sampler for PolledWaits {
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        self.switches
-            .descriptors()
-            .chain(self.running_stacks.iter().flat_map(RunningStacks::descriptors))
-            .collect()
+        let of_timer = self.running_stacks.iter().flat_map(RunningStacks::descriptors);
+        self.switches.events.rings.descriptors().chain(of_timer).collect()
     }
 
     fn deadline(&self) -> Option<Time> {
@@ -199,9 +175,9 @@ impl Sampler for PolledWaits {
     fn look(&mut self, _: Time, threads: &dyn Fn() -> Vec<Task>) {
         let began = now();
         let Some(due) = self.due.filter(|due| began >= *due) else { return };
-        if began.0 > self.kept_up.0 + UPKEEP_NANOSECONDS {
-            self.kept_up = began;
-            self.keep_up(began.min(self.end), &threads());
+        if began.0 > self.last_housekeeping.0 + HOUSEKEEPING_NANOSECONDS {
+            self.last_housekeeping = began;
+            self.housekeep(began.min(self.end), &threads());
         }
         let look = LookStart::now();
         self.snapshot();
@@ -209,8 +185,6 @@ impl Sampler for PolledWaits {
     }
 
     fn finish(&mut self, end: Time, _: &Processes, reports: &mut Reports) {
-        self.running_stacks
-            .iter_mut()
-            .for_each(|running_stacks| running_stacks.give_up(end, |_| true, reports));
+        self.running_stacks.iter_mut().for_each(|it| it.give_up(end, |_| true, reports));
     }
 }

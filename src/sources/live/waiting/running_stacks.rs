@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::pipeline::{Event, ManagedStack, Processes, RawSample, Stack, Task, Time, ViewId};
+use crate::pipeline::{ManagedStack, Processes, RawSample, Stack, Task, Time, ViewId};
 use crate::sources::live::cpu::{CpuSampler, PerfSampler};
 use crate::sources::live::runtimes::RuntimeTable;
-use crate::sources::live::sampling::{LiveError, Plan, Report, Reports, Sampler, SideRings};
+use crate::sources::live::sampling::{LiveError, Plan, Report, Reports, Sampler, Start};
 
 /// How many pending observations a thread may keep across a sleep. More than this come from waiting for a
 /// CPU and not from running, so the stack of its next timer sample would misplace them.
@@ -17,6 +17,7 @@ const MAX_CARRIED: u64 = 3;
 
 /// The timer's samples carry no weight here. Each only supplies the stack for time that the caller has
 /// measured.
+#[derive(Default)]
 pub(super) struct RunningStacks {
     timer: Option<Box<dyn Sampler>>,
     /// The latest sample of each thread that has had one since `forget`.
@@ -43,24 +44,15 @@ impl RunningStacks {
         let ring_bytes = ((2 << 20) / plan.cpus.len().next_power_of_two()).max(256 << 10);
         let timer = match has_ebpf {
             true => CpuSampler::open(plan, view, None).map(|it| Box::new(it) as Box<dyn Sampler>),
-            false => PerfSampler::with_rings(plan, view, None, ring_bytes).map(|it| Box::new(it) as _),
+            false => PerfSampler::open(plan, view, None, Some(ring_bytes)).map(|it| Box::new(it) as _),
         };
         let (timer, failure) = timer.map_or_else(|error| (None, Some(error)), |timer| (Some(timer), None));
-        Self {
-            timer,
-            recent: FxHashMap::default(),
-            roots: FxHashMap::default(),
-            runtimes: plan.runtimes.clone(),
-            pending: FxHashMap::default(),
-            charged: FxHashSet::default(),
-            given_up: Vec::new(),
-            failure,
-        }
+        Self { timer, failure, runtimes: plan.runtimes.clone(), ..Self::default() }
     }
 
-    pub(super) fn start(&mut self, period: u64, threads: &[Task], side_band: &dyn SideRings) {
-        let period = super::schedule::off_beat(period);
-        if let Some(Err(error)) = self.timer.as_mut().map(|timer| timer.start(period, threads, side_band)) {
+    pub(super) fn start(&mut self, start: Start<'_>) {
+        let start = Start { period: super::schedule::detuned(start.period), ..start };
+        if let Some(Err(error)) = self.timer.as_mut().map(|timer| timer.start(start)) {
             (self.timer, self.failure) = (None, Some(error));
         }
     }
@@ -89,7 +81,7 @@ impl RunningStacks {
         } else if self.timer.is_none() {
             let lacks = self.failure.take().map(LiveError::PerfEvents);
             let warning = lacks.map(|error| format!("running threads have no stacks: {error}"));
-            reports.extend(warning.map(|text| (sample.time, Report::Event(Event::Warning(text)))));
+            reports.extend(warning.map(|text| (sample.time, Report::Warning(text))));
             reports.push((sample.time, Report::Sample(sample)));
         } else if let Some(sampled) = self.recent.get(&task) {
             reports.push(with_stack_of(sampled, sample));
@@ -125,26 +117,21 @@ impl RunningStacks {
     pub(super) fn give_up(&mut self, time: Time, is_over: impl Fn(Task) -> bool, reports: &mut Reports) {
         self.roots.retain(|task, _| !is_over(*task));
         let left = self.pending.extract_if(|task, _| is_over(*task));
-        reports.extend(left.map(|(_, pending)| (time, Report::Sample(RawSample { time, ..pending }))));
+        reports.extend(left.map(|(_, pending)| Report::sample_at(time, pending)));
     }
 
     /// As [`Sampler::drain`]. Samples from after `end` are left out, since they would be dropped.
     pub(super) fn drain(&mut self, now: Time, end: Time, targets: &Processes, reports: &mut Reports) -> Time {
         let time = now.min(end);
-        reports.extend(
-            self.given_up.drain(..).map(|pending| (time, Report::Sample(RawSample { time, ..pending }))),
-        );
+        reports.extend(self.given_up.drain(..).map(|pending| Report::sample_at(time, pending)));
         let mut taken = Reports::new();
         let complete = self.timer.as_mut().map_or(now, |timer| timer.drain(now, targets, &mut taken));
         for (time, report) in taken {
             match report {
                 Report::Sample(sampled) if time <= end => {
                     let task = sampled.task.unwrap_or_default();
-                    reports.extend(
-                        self.pending
-                            .remove(&task)
-                            .map(|it| with_stack_of(&sampled, RawSample { time, ..it })),
-                    );
+                    let pending = self.pending.remove(&task);
+                    reports.extend(pending.map(|it| with_stack_of(&sampled, RawSample { time, ..it })));
                     self.recent.insert(task, sampled);
                 }
                 // A lost timer sample costs no weight, since the next one supplies the stack.
@@ -166,7 +153,7 @@ fn with_stack_of(sampled: &RawSample, charged: RawSample) -> (Time, Report) {
         (frames, named) => named.or(frames.clone()),
     };
     let sample = RawSample { view, time, count, values, labels, managed, ..sampled.clone() };
-    (time, Report::Lent(sampled.time, sample))
+    (time, Report::ReusedStack(sampled.time, sample))
 }
 
 #[cfg(test)]
@@ -177,12 +164,6 @@ mod tests {
     struct Silent;
 
     impl Sampler for Silent {
-        fn start(&mut self, _: u64, _: &[Task], _: &dyn SideRings) -> io::Result<()> {
-            Ok(())
-        }
-
-        fn stop(&mut self) {}
-
         fn drain(&mut self, now: Time, _: &Processes, _: &mut Reports) -> Time {
             now
         }
@@ -190,17 +171,7 @@ mod tests {
 
     #[test]
     fn only_a_little_time_waits_for_a_stack_across_a_sleep() {
-        let (recent, roots, runtimes, pending, charged, given_up) = Default::default();
-        let mut running_stacks = RunningStacks {
-            timer: Some(Box::new(Silent)),
-            recent,
-            roots,
-            runtimes,
-            pending,
-            charged,
-            given_up,
-            failure: None,
-        };
+        let mut running_stacks = RunningStacks { timer: Some(Box::new(Silent)), ..RunningStacks::default() };
         let mut reports = Reports::new();
         for pids in [&[1, 2, 3][..], &[2, 3], &[2, 3], &[2, 3], &[3]] {
             for &pid in pids {

@@ -1,12 +1,11 @@
 //! When threads are looked at. The gaps between looks are random, since evenly spaced looks would meet
 //! a periodic program at the same point of its cycle each time.
 
-use crate::linux::clock;
-use crate::linux::clock::now;
+use crate::linux::clock::{now, own_thread_cpu_time};
 use crate::pipeline::Time;
 
 /// Looks are spaced by at least this many times their cost, on average, however many threads there are.
-const REST_FACTOR: u64 = 5;
+const IDLE_FACTOR: u64 = 5;
 /// The window, in looks, of the moving average of their cost.
 const AVERAGED_LOOKS: u64 = 32;
 
@@ -18,7 +17,7 @@ pub(super) struct LookStart {
 
 impl LookStart {
     pub(super) fn now() -> Self {
-        Self { began: now(), cpu_time: own_cpu_time() }
+        Self { began: now(), cpu_time: own_thread_cpu_time(0) }
     }
 }
 
@@ -33,7 +32,7 @@ pub(super) struct Schedule {
 impl Schedule {
     /// When to look again, after a `look` that was `due` then, if looks are `period` apart on average.
     pub(super) fn after(&mut self, look: LookStart, due: Time, period: u64) -> Time {
-        let cost = own_cpu_time().saturating_sub(look.cpu_time);
+        let cost = own_thread_cpu_time(0).saturating_sub(look.cpu_time);
         self.next((due, look.began), cost, period, fastrand::f64())
     }
 
@@ -42,7 +41,7 @@ impl Schedule {
         self.looks = (self.looks + 1).min(AVERAGED_LOOKS);
         self.mean_cost = (self.mean_cost * (self.looks - 1) + cost) / self.looks;
         let jittered = |gap: u64| (gap as f64 * (0.5 + chance)) as u64;
-        let rest = (REST_FACTOR * self.mean_cost).max(period / 2);
+        let rest = (IDLE_FACTOR * self.mean_cost).max(period / 2);
         Time((due.0 + jittered(period)).max(began.0 + jittered(rest)))
     }
 }
@@ -54,12 +53,8 @@ pub(super) fn longest_gap(period: u64) -> u64 {
 
 /// A period near `period` for a kernel timer, which cannot be jittered. The ratio is far from any simple
 /// fraction, so the timer does not stay in step with a program whose cycle has a round length.
-pub(super) fn off_beat(period: u64) -> u64 {
+pub(super) fn detuned(period: u64) -> u64 {
     (period as f64 * 1.038_196_6) as u64
-}
-
-fn own_cpu_time() -> u64 {
-    clock::own_thread_cpu_time(0).unwrap_or(0)
 }
 
 #[cfg(test)]
@@ -85,7 +80,7 @@ mod tests {
     #[test]
     fn looks_at_the_programs_own_period_see_all_of_its_cycle() {
         // In the second case, it is the cost of a look that sets the gap.
-        for (share, gap) in [seen([0; 2], CYCLE), seen([CYCLE / REST_FACTOR; 2], 1000)] {
+        for (share, gap) in [seen([0; 2], CYCLE), seen([CYCLE / IDLE_FACTOR; 2], 1000)] {
             assert!((0.085..0.115).contains(&share) && gap.abs_diff(CYCLE) < CYCLE / 50, "{share}, {gap}");
         }
     }

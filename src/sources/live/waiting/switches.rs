@@ -1,23 +1,20 @@
 //! The kernel's records of context switches, which need no privilege and hold no stack.
 
 use std::io;
-use std::os::fd::BorrowedFd;
 
 use crate::formats::perf::{Body, Switch};
-use crate::linux::cpus;
-use crate::linux::perf::{PerfEvent, Rings, Settings};
+use crate::linux::perf::{Rings, Settings};
 use crate::pipeline::{Task, Time};
 use crate::sources::live::sampling::Plan;
-use crate::sources::live::sampling::perf_scope::PerfScope;
+use crate::sources::live::sampling::perf_scope::{PerfScope, ScopeEvents};
 
 /// The most for one CPU, and for all together.
 const RING_BYTES: usize = 1 << 20;
 const ALL_RINGS_BYTES: usize = 4 << 20;
 
+#[derive(Default)]
 pub(crate) struct Switches {
-    events: Vec<PerfEvent>,
-    rings: Rings,
-    reach: PerfScope,
+    pub events: ScopeEvents,
     /// The switches that were later than the last drain's `now`, kept for the next.
     later: Vec<(Time, Task, Switch)>,
 }
@@ -26,34 +23,21 @@ impl Switches {
     pub(crate) fn open(plan: &Plan) -> io::Result<Self> {
         let bytes = (ALL_RINGS_BYTES / plan.online.len().next_power_of_two()).clamp(64 << 10, RING_BYTES);
         let rings = Rings::new(&plan.online, bytes, |bytes| bytes / 8)?;
-        Ok(Self { events: Vec::new(), rings, reach: PerfScope::of(plan)?, later: Vec::new() })
-    }
-
-    pub(crate) fn start(&mut self, threads: &[Task]) -> io::Result<()> {
-        self.rings.cover(&cpus::online_cpus()?)?;
-        for place in self.reach.places(threads) {
-            self.events.extend(self.rings.open(Settings::switches(), place)?);
-        }
-        Ok(())
+        let events = ScopeEvents { opened: Vec::new(), rings, scope: PerfScope::of(plan)? };
+        Ok(Self { events, later: Vec::new() })
     }
 
     pub(crate) fn stop(&mut self) {
-        self.events.clear();
-        self.rings.drain(&Settings::switches().layout(), |_| {});
+        self.events.opened.clear();
+        self.events.rings.drain(&Settings::switches().layout(), |_, _| {});
         self.later.clear();
-    }
-
-    pub(crate) fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.rings.descriptors()
     }
 
     /// The switches up to `now` in their order, and the number of records that were lost.
     pub(crate) fn drain(&mut self, now: Time) -> (Vec<(Time, Task, Switch)>, u64) {
         let (mut switches, mut lost) = (std::mem::take(&mut self.later), 0);
-        self.rings.drain(&Settings::switches().layout(), |record| match record.body {
-            Body::Switched(task, switch) => {
-                switches.push((Time(record.time.unwrap_or_default()), task, switch))
-            }
+        self.events.rings.drain(&Settings::switches().layout(), |time, body| match body {
+            Body::Switched(task, switch) => switches.push((time, task, switch)),
             Body::Lost(records) => lost += records,
             _ => {}
         });

@@ -6,14 +6,14 @@ use std::time::Duration;
 use super::running_stacks::RunningStacks;
 use crate::linux::bpf::Kernel;
 use crate::linux::clock::now;
+use crate::linux::perf::Rings;
 use crate::pipeline::{Processes, Task, Time, ViewId};
-use crate::sources::live::processes::SideBand;
-use crate::sources::live::sampling::{LiveError, Plan, Report, Reports};
+use crate::sources::live::sampling::{LiveError, Plan, Report, Reports, Start};
 use crate::sources::live::threads::ThreadReader;
 
 /// The timer's period while running threads are waited for, and the longest that they are.
 const PERIOD: Duration = Duration::from_micros(500);
-const PATIENCE: Duration = Duration::from_millis(500);
+const TIMEOUT: Duration = Duration::from_millis(500);
 
 pub(crate) struct ThreadDump {
     plan: Plan,
@@ -23,12 +23,10 @@ pub(crate) struct ThreadDump {
 
 impl ThreadDump {
     pub(crate) fn open(plan: &Plan, kernel: Option<&Kernel>) -> Result<Self, LiveError> {
-        let plan = Plan { period: PERIOD.as_nanos() as u64, ..plan.clone() };
-        Ok(Self {
-            reader: ThreadReader::open(&plan, kernel)?.showing_threads(),
-            plan,
-            has_ebpf: kernel.is_some(),
-        })
+        // One sample of each thread is enough, so a long period is given here to get the smallest ring.
+        let plan = Plan { period: TIMEOUT.as_nanos() as u64, ..plan.clone() };
+        let reader = ThreadReader::open(&plan, kernel)?.showing_threads();
+        Ok(Self { plan, has_ebpf: kernel.is_some(), reader })
     }
 
     /// Reports a sample of `view` for each of `threads` that exists, and for each of their
@@ -47,40 +45,27 @@ impl ThreadDump {
         let (running, blocked): (Vec<_>, _) = snapshots.partition(|snapshot| snapshot.is_running());
         reports.extend(blocked.into_iter().map(|it| (it.time, Report::Sample(it.into_sample(view, &[1])))));
         if !running.is_empty() {
-            // One sample of each thread is enough, so a long period is given here to get the smallest ring.
-            let seldom = Plan { period: PATIENCE.as_nanos() as u64, ..self.plan.clone() };
-            let mut running_stacks = RunningStacks::open(&seldom, self.has_ebpf, view);
-            let side_band = SideBand::none();
-            running_stacks.start(
-                self.plan.period,
-                &running.iter().map(|it| it.task).collect::<Vec<_>>(),
-                &side_band,
-            );
-            running.into_iter().for_each(|it| running_stacks.charge(it.into_sample(view, &[1]), reports));
-            self.await_samples(running_stacks, targets, view, reports);
-        }
-        reports.extend(self.reader.warning().map(|warning| (now(), Report::Event(warning))));
-    }
-
-    /// Waits until each running thread has had a sample, or has blocked.
-    fn await_samples(
-        &mut self,
-        mut running_stacks: RunningStacks,
-        targets: &Processes,
-        view: ViewId,
-        reports: &mut Reports,
-    ) {
-        let end = Time(now().0 + PATIENCE.as_nanos() as u64);
-        while !running_stacks.awaited().is_empty() && now() < end {
-            std::thread::sleep(2 * PERIOD);
-            running_stacks.drain(now(), Time(u64::MAX), targets, reports);
-            for snapshot in
-                self.reader.read(&running_stacks.awaited()).into_iter().filter(|it| !it.is_running())
-            {
-                running_stacks.cancel(snapshot.task);
-                reports.push((snapshot.time, Report::Sample(snapshot.into_sample(view, &[1]))));
+            let mut timer = RunningStacks::open(&self.plan, self.has_ebpf, view);
+            let (threads, end) = (&running.iter().map(|it| it.task).collect::<Vec<_>>(), Time(u64::MAX));
+            timer.start(Start {
+                period: PERIOD.as_nanos() as u64,
+                threads,
+                side_rings: &Rings::default(),
+                end,
+            });
+            running.into_iter().for_each(|it| timer.charge(it.into_sample(view, &[1]), reports));
+            // Wait until each running thread has had a sample, or has blocked.
+            let deadline = now().after(TIMEOUT);
+            while !timer.awaited().is_empty() && now() < deadline {
+                std::thread::sleep(2 * PERIOD);
+                timer.drain(now(), end, targets, reports);
+                for snapshot in self.reader.read(&timer.awaited()).into_iter().filter(|it| !it.is_running()) {
+                    timer.cancel(snapshot.task);
+                    reports.push((snapshot.time, Report::Sample(snapshot.into_sample(view, &[1]))));
+                }
             }
+            timer.give_up(now(), |_| true, reports);
         }
-        running_stacks.give_up(now(), |_| true, reports);
+        reports.extend(self.reader.warning(now()));
     }
 }

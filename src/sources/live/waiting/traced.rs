@@ -5,15 +5,18 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::tracer::{Blocked, Ended, Topic, WaitTracer};
+use super::tracer::{Blocked, Ended, WaitTracer};
 use super::wait::{Amount, Cause, WaitViews};
 use crate::linux::bpf::Kernel;
 use crate::linux::clock::now;
 use crate::pipeline::{Event, Processes, RawSample, Stack, Task, Time, ViewId};
-use crate::sources::live::sampling::{LiveError, Plan, Report, Reports, Sampler, SideRings};
+use crate::sources::live::sampling::{LiveError, Plan, Report, Reports, Sampler, Start, stackless};
 use crate::sources::live::threads::ThreadReader;
 
-const UPKEEP_NANOSECONDS: u64 = 1_000_000_000;
+const HOUSEKEEPING_NANOSECONDS: u64 = 1_000_000_000;
+
+const CATEGORY_WAITS: u32 = 0;
+const CATEGORY_LOCKS: u32 = 1;
 
 pub(crate) struct TracedWaits {
     views: WaitViews,
@@ -26,7 +29,7 @@ pub(crate) struct TracedWaits {
     /// The unfinished waits that a sweep has reported: when each began, and up to when it was charged.
     swept: FxHashMap<Task, (Time, Time)>,
     last_sweep: Time,
-    kept_up: Time,
+    last_housekeeping: Time,
     /// What the next drain hands on.
     ready: Reports,
 }
@@ -43,7 +46,7 @@ impl TracedWaits {
             end: Time(u64::MAX),
             swept: FxHashMap::default(),
             last_sweep: Time(0),
-            kept_up: Time(0),
+            last_housekeeping: Time(0),
             ready: Reports::new(),
         })
     }
@@ -58,10 +61,10 @@ impl TracedWaits {
     }
 
     fn report(&self, waits: Vec<Ended>, reports: &mut Reports) {
-        for Ended { since, until, scale, state, call, waker, mut sample } in waits {
+        for Ended { since, until, scale, cause, mut sample } in waits {
             let amount = self.amount(sample.task.unwrap_or_default(), since, until, scale);
             sample.time = sample.time.min(self.end);
-            self.views.report(sample, &Cause { state, call, waker }, amount, reports);
+            self.views.report(sample, &cause, amount, reports);
         }
     }
 
@@ -78,8 +81,8 @@ impl TracedWaits {
             }
             let snapshot = snapshots.remove(&task);
             let cause = Cause { state, call: snapshot.as_ref().and_then(|it| it.status.call), waker: None };
-            let place =
-                snapshot.map_or_else(|| stackless(ViewId(0), time, &[]), |it| it.into_sample(ViewId(0), &[]));
+            let place = snapshot
+                .map_or_else(|| stackless(ViewId(0), time, task, &[]), |it| it.into_sample(ViewId(0), &[]));
             let place = RawSample { time: time.min(self.end), task: Some(task), ..place };
             self.views.report(place, &cause, self.amount(task, since, time, 1.0), &mut self.ready);
             self.swept.insert(task, (since, time));
@@ -89,33 +92,29 @@ impl TracedWaits {
 
     fn sweep_or_warn(&mut self, time: Time) {
         let failure = self.sweep(time).err().map(|error| format!("waits that go on are missing: {error}"));
-        let warnings = failure.map(Event::Warning).into_iter().chain(self.reader.warning());
-        self.ready.extend(warnings.map(|warning| (time.min(self.end), Report::Event(warning))));
+        let time = time.min(self.end);
+        self.ready.extend(
+            failure.map(|it| (time, Report::Warning(it))).into_iter().chain(self.reader.warning(time)),
+        );
     }
 
     /// The time of lost samples is known, although their threads and stacks are not.
     fn report_losses(&mut self, time: Time, reports: &mut Reports) {
-        for (topic, view) in [(Topic::All, self.views.off_cpu), (Topic::Locks, self.views.mutex)] {
+        for (category, view) in [(CATEGORY_WAITS, self.views.off_cpu), (CATEGORY_LOCKS, self.views.mutex)] {
             let Some(view) = view else { continue };
-            let lost = self.tracer.lost(topic, view, reports) as i64;
-            let values: &[i64] = if matches!(topic, Topic::All) { &[lost] } else { &[0, lost] };
-            let sample = (lost > 0).then(|| RawSample { count: 0, ..stackless(view, time, values) });
+            self.tracer.object.report_lost(category, view, reports);
+            let lost = self.tracer.lost_time.take(category) as i64;
+            let values: &[i64] = if category == CATEGORY_WAITS { &[lost] } else { &[0, lost] };
+            let sample = (lost > 0)
+                .then(|| RawSample { count: 0, ..RawSample::new(view, time, values, Stack::Absent) });
             reports.extend(sample.map(|sample| (time, Report::Event(Event::Sample(sample)))));
         }
     }
 }
 
-fn stackless(view: ViewId, time: Time, values: &[i64]) -> RawSample {
-    RawSample::new(view, time, values, Stack::Absent)
-}
-
 impl Sampler for TracedWaits {
-    fn ends_at(&mut self, end: Time) {
-        self.end = end;
-    }
-
-    fn start(&mut self, _: u64, _: &[Task], _: &dyn SideRings) -> io::Result<()> {
-        (self.opened, self.closed) = (now(), None);
+    fn start(&mut self, start: Start<'_>) -> io::Result<()> {
+        (self.opened, self.closed, self.end) = (now(), None, start.end);
         self.tracer.record(Some(self.opened))
     }
 
@@ -133,7 +132,7 @@ impl Sampler for TracedWaits {
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        vec![self.tracer.as_fd()]
+        vec![self.tracer.object.as_fd()]
     }
 
     fn drain(&mut self, now: Time, targets: &Processes, reports: &mut Reports) -> Time {
@@ -142,8 +141,8 @@ impl Sampler for TracedWaits {
         let complete = self.tracer.drain(now, &mut waits);
         self.report(waits, reports);
         self.report_losses(now.min(self.end), reports);
-        if now.0 > self.kept_up.0 + UPKEEP_NANOSECONDS {
-            self.kept_up = now;
+        if now.0 > self.last_housekeeping.0 + HOUSEKEEPING_NANOSECONDS {
+            self.last_housekeeping = now;
             let alive: Vec<_> = targets.running().collect();
             self.reader.retain(&alive);
             let alive: FxHashSet<_> = alive.into_iter().collect();

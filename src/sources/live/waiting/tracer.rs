@@ -2,20 +2,19 @@
 
 use std::ffi::CStr;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
 
 use aya::maps::{Array, MapData};
-use aya::programs::{BtfTracePoint, RawTracePoint};
+use aya::programs::RawTracePoint;
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;
 
-use crate::linux::bpf::{Among, Kernel, TaskIterator, loading};
+use super::wait::{Cause, Waker};
+use crate::linux::bpf::{Kernel, TaskFilter, TaskIterator, loading};
 use crate::linux::procfs::{State, SystemCall};
 use crate::pipeline::{RawSample, RuntimeAddress, Stack, Task, Time, ViewId};
-use crate::sources::live::ebpf::assemble::split;
-use crate::sources::live::ebpf::object::{Object, Record};
-use crate::sources::live::sampling::{Plan, Reports};
-use crate::sources::live::threads::task_iterator::kernel_frames;
+use crate::sources::live::ebpf::assemble::{kernel_frames, split};
+use crate::sources::live::ebpf::object::{LossCounters, Object, Record};
+use crate::sources::live::sampling::Plan;
 
 static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("waits");
 
@@ -24,7 +23,7 @@ const RING_BYTES: u64 = 16 << 20;
 const RATE_PER_CPU: u64 = 4000;
 const RATE: u64 = 16_000;
 /// If a wait's stack has not arrived this long after the wait, it was lost.
-const PATIENCE_NANOSECONDS: u64 = 1_000_000_000;
+const STACK_TIMEOUT_NANOSECONDS: u64 = 1_000_000_000;
 
 const BY_THREAD: u32 = 1;
 const BY_INTERRUPT: u32 = 2;
@@ -67,46 +66,31 @@ struct BlockedRecord {
     state: u64,
 }
 
-/// Selects the loss counter of one view: `off-cpu` or `mutex`.
-#[derive(Clone, Copy)]
-pub(crate) enum Topic {
-    All,
-    Locks,
-}
-
-pub(crate) enum Waker {
-    /// The id is 0 if it is outside this PID namespace.
-    Thread(u32, String),
-    Interrupt,
-}
-
 /// A wait that is over.
-pub(crate) struct Ended {
+pub(super) struct Ended {
     pub since: Time,
     pub until: Time,
     /// How many such waits it stands for.
     pub scale: f64,
-    pub state: State,
-    pub call: Option<SystemCall>,
-    pub waker: Option<Waker>,
+    pub cause: Cause,
     /// Its thread and stacks, with no values.
     pub sample: RawSample,
 }
 
 /// A wait that goes on.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Blocked {
+pub(super) struct Blocked {
     pub since: Time,
     pub state: State,
 }
 
-pub(crate) struct WaitTracer {
-    object: Object,
+pub(super) struct WaitTracer {
+    pub object: Object,
     blocked: TaskIterator,
     control: Array<MapData, [u64; 2]>,
     has_sched_exit: bool,
-    lost_time: Array<MapData, u64>,
-    reported_time: [u64; 2],
+    /// The nanoseconds of the waits whose samples were lost.
+    pub lost_time: LossCounters,
     /// Each thread's wait whose stack is still to come.
     unjoined: FxHashMap<Task, (WaitRecord, Vec<RuntimeAddress>)>,
     /// Each thread's stack that came before its waits, with its id.
@@ -115,7 +99,7 @@ pub(crate) struct WaitTracer {
 
 impl WaitTracer {
     /// Follows `all` waits, or those for `locks`, or both, but records none until it is told to.
-    pub(crate) fn open(plan: &Plan, kernel: &Kernel, all: bool, locks: bool) -> io::Result<Self> {
+    pub(super) fn open(plan: &Plan, kernel: &Kernel, all: bool, locks: bool) -> io::Result<Self> {
         let rate = RATE_PER_CPU.min(RATE / plan.online.len() as u64).max(1);
         let wanted = Wanted { interval: 1_000_000_000 / rate, all: all.into(), locks: locks.into() };
         loading(|| {
@@ -128,20 +112,15 @@ impl WaitTracer {
                 settle.attach("sys_exit")?;
             }
             let hooks = [("stackreel_switch", "sched_switch"), ("stackreel_waking", "sched_waking")];
-            for (name, tracepoint) in &hooks[..1 + usize::from(all)] {
-                let program: &mut BtfTracePoint = object.program(name)?.try_into()?;
-                program.load(tracepoint, kernel.btf()?)?;
-                program.attach()?;
-            }
+            object.attach(&hooks[..1 + usize::from(all)], kernel)?;
             let mut blocked = TaskIterator::load(object.program("stackreel_blocked")?, kernel)?;
             // This takes note of the threads that are waiting already.
-            blocked.run(Among::All)?;
+            blocked.run(TaskFilter::All)?;
             Ok(Self {
                 blocked,
                 control: object.map("controls")?.try_into()?,
                 has_sched_exit,
-                lost_time: object.map("lost_time")?.try_into()?,
-                reported_time: [0; 2],
+                lost_time: LossCounters::new(object.map("lost_time")?)?,
                 unjoined: FxHashMap::default(),
                 early: FxHashMap::default(),
                 object,
@@ -150,14 +129,14 @@ impl WaitTracer {
     }
 
     /// Records the waits that end from now on, as far as they are after `from`; or, with none, stops.
-    pub(crate) fn record(&mut self, from: Option<Time>) -> io::Result<()> {
+    pub(super) fn record(&mut self, from: Option<Time>) -> io::Result<()> {
         let control = [from.unwrap_or_default().0, self.has_sched_exit.into()];
         self.control.set(0, control, 0).map_err(io::Error::other)
     }
 
     /// The targets that are off the CPU.
-    pub(crate) fn blocked(&mut self) -> io::Result<FxHashMap<Task, Blocked>> {
-        let records = self.blocked.run(Among::All)?.chunks_exact(size_of::<BlockedRecord>());
+    pub(super) fn blocked(&mut self) -> io::Result<FxHashMap<Task, Blocked>> {
+        let records = self.blocked.run(TaskFilter::All)?.chunks_exact(size_of::<BlockedRecord>());
         let each =
             records.map(bytemuck::pod_read_unaligned).map(|BlockedRecord { pid, tid, since, state }| {
                 (Task { pid, tid }, Blocked { since: Time(since), state: State::numbered(state as u32) })
@@ -166,7 +145,7 @@ impl WaitTracer {
     }
 
     /// Appends the waits that have ended, and returns the time before which no more samples will come.
-    pub(crate) fn drain(&mut self, now: Time, waits: &mut Vec<Ended>) -> Time {
+    pub(super) fn drain(&mut self, now: Time, waits: &mut Vec<Ended>) -> Time {
         let Self { object, unjoined, early, .. } = self;
         let complete = object.drain(now, |record| match record {
             Record::Own(_, bytes) => {
@@ -182,7 +161,7 @@ impl WaitTracer {
                 }
             }
             Record::Sample(taken) => {
-                let (task, time, [id, is_early, ..]) = (taken.task, taken.time, taken.facts);
+                let (task, time, [id, is_early, ..]) = (taken.task, taken.time, taken.payload);
                 let stack = taken.into_sample(ViewId(0), &[]);
                 if is_early != 0 {
                     early.insert(task, (id, stack));
@@ -192,33 +171,19 @@ impl WaitTracer {
                 }
             }
         });
-        self.give_up(Time(complete.0.saturating_sub(PATIENCE_NANOSECONDS)), complete, waits);
+        self.give_up(Time(complete.0.saturating_sub(STACK_TIMEOUT_NANOSECONDS)), complete, waits);
         complete
     }
 
     /// Appends, at `time` and without stacks, the waits from `before` that still lack theirs.
-    pub(crate) fn give_up(&mut self, before: Time, time: Time, waits: &mut Vec<Ended>) {
+    pub(super) fn give_up(&mut self, before: Time, time: Time, waits: &mut Vec<Ended>) {
         let left = self.unjoined.extract_if(|_, (wait, _)| wait.until < before.0);
         waits.extend(left.map(|(_, wait)| join(wait, time, None)));
     }
 
     /// Forgets the stacks of the threads that are not `alive`.
-    pub(crate) fn retain(&mut self, alive: impl Fn(Task) -> bool) {
+    pub(super) fn retain(&mut self, alive: impl Fn(Task) -> bool) {
         self.early.retain(|task, _| alive(*task));
-    }
-
-    /// Reports the samples that were lost since the last call, and returns their nanoseconds.
-    pub(crate) fn lost(&mut self, topic: Topic, view: ViewId, reports: &mut Reports) -> u64 {
-        self.object.report_lost(topic as u32, view, reports);
-        let reported = &mut self.reported_time[topic as usize];
-        let lost = self.lost_time.get(&(topic as u32), 0).unwrap_or(*reported);
-        lost - std::mem::replace(reported, lost)
-    }
-}
-
-impl AsFd for WaitTracer {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.object.as_fd()
     }
 }
 
@@ -226,19 +191,18 @@ fn join((wait, kernel): (WaitRecord, Vec<RuntimeAddress>), time: Time, stack: Op
     let stack = stack.unwrap_or_else(|| RawSample::new(ViewId(0), time, &[], Stack::Absent));
     let (task, state) = (Task { pid: wait.pid, tid: wait.tid }, State::numbered(wait.state));
     let name = CStr::from_bytes_until_nul(&wait.waker_name).unwrap_or_default();
+    // A thread can be woken before it has gone to sleep, and then be preempted.
+    let waker = match wait.waker_kind {
+        _ if state == State::Preempted => None,
+        BY_THREAD => Some(Waker::Thread(wait.waker_tid, name.to_string_lossy().into())),
+        BY_INTERRUPT => Some(Waker::Interrupt),
+        _ => None,
+    };
     Ended {
         since: Time(wait.since),
         until: Time(wait.until),
         scale: wait.weight as f64 / wait.length as f64,
-        state,
-        call: SystemCall::new(wait.call, wait.argument),
-        // A thread can be woken before it has gone to sleep, and then be preempted.
-        waker: match wait.waker_kind {
-            _ if state == State::Preempted => None,
-            BY_THREAD => Some(Waker::Thread(wait.waker_tid, name.to_string_lossy().into())),
-            BY_INTERRUPT => Some(Waker::Interrupt),
-            _ => None,
-        },
+        cause: Cause { state, call: SystemCall::new(wait.call, wait.argument), waker },
         sample: RawSample { time, task: Some(task), cpu: Some(wait.cpu), kernel, ..stack },
     }
 }

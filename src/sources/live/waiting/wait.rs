@@ -1,6 +1,5 @@
 //! Turns a wait into samples of the views `off-cpu` and `mutex`.
 
-use super::tracer::Waker;
 use crate::linux::procfs::{State, SystemCall};
 use crate::pipeline::{LabelValue, Labels, RawSample, ViewId};
 use crate::sources::live::sampling::{Report, Reports};
@@ -11,7 +10,7 @@ const FUTEX_WAITV: i64 = 449;
 const FUTEX_WAIT: i64 = 455;
 
 /// Those of the two views that a run has.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct WaitViews {
     pub off_cpu: Option<ViewId>,
     pub mutex: Option<ViewId>,
@@ -30,6 +29,12 @@ impl std::ops::Add for Amount {
     fn add(self, other: Self) -> Self {
         Self { waits: self.waits + other.waits, nanoseconds: self.nanoseconds + other.nanoseconds }
     }
+}
+
+pub(super) enum Waker {
+    /// The id is 0 if it is outside this PID namespace.
+    Thread(u32, String),
+    Interrupt,
 }
 
 /// Why a thread was off the CPU.
@@ -71,22 +76,19 @@ impl WaitViews {
     /// Reports `amount` at the time, thread and stacks of `place`.
     pub(super) fn report(self, place: RawSample, cause: &Cause, amount: Amount, reports: &mut Reports) {
         let (count, nanoseconds) = (amount.waits, amount.nanoseconds as i64);
-        let mut add = |mut sample: RawSample, view, values: &[i64], labels: Labels| {
+        let mut add = |mut sample: RawSample, view, values, labels: Labels| {
             sample.labels.remove("state");
             sample.labels.extend(labels);
-            reports.push((
-                sample.time,
-                Report::Sample(RawSample { view, count, values: values.into(), ..sample }),
-            ));
+            reports.push((sample.time, Report::Sample(RawSample { view, count, values, ..sample })));
         };
         if nanoseconds == 0 {
             return;
         }
         if let Some((view, labels)) = self.mutex.and_then(|view| Some((view, cause.lock()?))) {
-            add(place.clone(), view, &[count as i64, nanoseconds], labels);
+            add(place.clone(), view, [count as i64, nanoseconds][..].into(), labels);
         }
         if let Some(view) = self.off_cpu {
-            add(place, view, &[nanoseconds], cause.labels());
+            add(place, view, [nanoseconds][..].into(), cause.labels());
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::pipeline::Time;
 
 /// What some of the thread's time off the CPU is to be charged to.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Place<S> {
+pub(super) enum Attribution<S> {
     Snapshot(S),
     Preempted,
     Unknown,
@@ -49,7 +49,12 @@ impl<S: Clone> WaitTimes<S> {
 
     /// Handles a context switch, and returns the wait that it ends, if any. A wait under `short` nanoseconds
     /// may fall between two snapshots, so it is charged with the next short wait that has one.
-    pub(super) fn switched(&mut self, time: Time, switch: Switch, short: u64) -> Option<(Place<S>, Amount)> {
+    pub(super) fn switched(
+        &mut self,
+        time: Time,
+        switch: Switch,
+        short: u64,
+    ) -> Option<(Attribution<S>, Amount)> {
         let snapshot = self.snapshot.take_if(|(when, _)| *when <= time);
         if switch != Switch::In {
             self.open = Some(Open { since: time, switch: Some(switch), is_counted: false });
@@ -58,10 +63,10 @@ impl<S: Clone> WaitTimes<S> {
         let open = self.open.take()?;
         let (amount, snapshot) = (open.amount(time), snapshot.map(|(_, snapshot)| snapshot));
         if open.switch == Some(Switch::Preempted) {
-            return Some((Place::Preempted, amount));
+            return Some((Attribution::Preempted, amount));
         }
         if amount.nanoseconds >= short || open.is_counted {
-            return Some((snapshot.map_or(Place::Unknown, Place::Snapshot), amount));
+            return Some((snapshot.map_or(Attribution::Unknown, Attribution::Snapshot), amount));
         }
         self.missed = self.missed + amount;
         self.last_short = Some(snapshot?);
@@ -69,17 +74,20 @@ impl<S: Clone> WaitTimes<S> {
     }
 
     /// Takes out the short waits that have not been charged.
-    pub(super) fn missed(&mut self) -> (Place<S>, Amount) {
-        (self.last_short.clone().map_or(Place::Unknown, Place::Snapshot), std::mem::take(&mut self.missed))
+    pub(super) fn missed(&mut self) -> (Attribution<S>, Amount) {
+        (
+            self.last_short.clone().map_or(Attribution::Unknown, Attribution::Snapshot),
+            std::mem::take(&mut self.missed),
+        )
     }
 
     /// Takes out the part up to `time` of the unfinished wait.
-    pub(super) fn sweep(&mut self, time: Time) -> Option<(Place<S>, Amount)> {
+    pub(super) fn sweep(&mut self, time: Time) -> Option<(Attribution<S>, Amount)> {
         let open = self.open.as_mut()?;
         let place = match (open.switch, &self.snapshot) {
-            (Some(Switch::Preempted), _) => Place::Preempted,
-            (_, Some((_, snapshot))) => Place::Snapshot(snapshot.clone()),
-            (Some(_), None) => Place::Unknown,
+            (Some(Switch::Preempted), _) => Attribution::Preempted,
+            (_, Some((_, snapshot))) => Attribution::Snapshot(snapshot.clone()),
+            (Some(_), None) => Attribution::Unknown,
             (None, None) => return None,
         };
         let amount = open.amount(time);
@@ -100,11 +108,15 @@ mod tests {
 
     const SHORT: u64 = 100;
 
-    fn plain((place, amount): (Place<char>, Amount)) -> (Place<char>, u64, u64) {
+    fn plain((place, amount): (Attribution<char>, Amount)) -> (Attribution<char>, u64, u64) {
         (place, amount.waits, amount.nanoseconds)
     }
 
-    fn wait(wait_times: &mut WaitTimes<char>, since: u64, until: u64) -> Option<(Place<char>, u64, u64)> {
+    fn wait(
+        wait_times: &mut WaitTimes<char>,
+        since: u64,
+        until: u64,
+    ) -> Option<(Attribution<char>, u64, u64)> {
         assert!(wait_times.switched(Time(since), Switch::Blocked, SHORT).is_none());
         wait_times.switched(Time(until), Switch::In, SHORT).map(plain)
     }
@@ -114,19 +126,19 @@ mod tests {
         let mut wait_times = WaitTimes::new(None);
         assert_eq!(wait(&mut wait_times, 0, 10), None);
         wait_times.set_snapshot(Time(50), 'l');
-        assert_eq!(wait(&mut wait_times, 20, 520), Some((Place::Snapshot('l'), 1, 500)));
+        assert_eq!(wait(&mut wait_times, 20, 520), Some((Attribution::Snapshot('l'), 1, 500)));
         wait_times.set_snapshot(Time(705), 's');
         assert_eq!(wait(&mut wait_times, 600, 610), None);
-        assert_eq!(wait(&mut wait_times, 700, 710), Some((Place::Snapshot('s'), 3, 30)));
+        assert_eq!(wait(&mut wait_times, 700, 710), Some((Attribution::Snapshot('s'), 3, 30)));
         assert_eq!(wait(&mut wait_times, 800, 805), None);
-        assert_eq!(plain(wait_times.missed()), (Place::Snapshot('s'), 1, 5));
+        assert_eq!(plain(wait_times.missed()), (Attribution::Snapshot('s'), 1, 5));
     }
 
     #[test]
     fn a_snapshot_from_before_a_wait_does_not_place_it() {
         let mut wait_times = WaitTimes::new(None);
         wait_times.set_snapshot(Time(5), 'a');
-        assert_eq!(wait(&mut wait_times, 10, 510), Some((Place::Unknown, 1, 500)));
+        assert_eq!(wait(&mut wait_times, 10, 510), Some((Attribution::Unknown, 1, 500)));
     }
 
     #[test]
@@ -134,10 +146,10 @@ mod tests {
         let mut wait_times = WaitTimes::new(Some(Time(0)));
         assert!(wait_times.sweep(Time(100)).is_none());
         wait_times.set_snapshot(Time(150), 'a');
-        assert_eq!(wait_times.sweep(Time(200)).map(plain), Some((Place::Snapshot('a'), 1, 200)));
+        assert_eq!(wait_times.sweep(Time(200)).map(plain), Some((Attribution::Snapshot('a'), 1, 200)));
         assert_eq!(
             wait_times.switched(Time(230), Switch::In, SHORT).map(plain),
-            Some((Place::Snapshot('a'), 0, 30))
+            Some((Attribution::Snapshot('a'), 0, 30))
         );
     }
 }

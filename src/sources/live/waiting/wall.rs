@@ -11,31 +11,29 @@ use super::schedule;
 use super::schedule::{LookStart, Schedule};
 use crate::linux::bpf::Kernel;
 use crate::linux::clock::now;
-use crate::pipeline::{Change, Event, Processes, RawSample, Reservoir, Stack, Task, Time, ViewId};
-use crate::sources::live::sampling::{LiveError, Plan, Report, Reports, Sampler, SideRings};
+use crate::pipeline::{Change, Event, Processes, Reservoir, Task, Time, ViewId};
+use crate::sources::live::sampling::{LiveError, Plan, Report, Reports, Sampler, Start, stackless};
 use crate::sources::live::threads::ThreadReader;
 
 /// How often the state of threads that have ended is dropped.
-const UPKEEP_NANOSECONDS: u64 = 500_000_000;
+const HOUSEKEEPING_NANOSECONDS: u64 = 500_000_000;
 
 /// A tick can be this late when threads are many or short-lived. Charging each a whole period would then be
 /// biased, so the times of their starts and exits are used.
 const LATE_NANOSECONDS: u64 = 30_000_000;
 /// How long the end of a run waits for unread reports of threads' starts and exits.
-const PATIENCE_NANOSECONDS: u64 = 5_000_000_000;
+const BACKLOG_TIMEOUT_NANOSECONDS: u64 = 5_000_000_000;
 
 /// How many threads, and how many of a process's tasks, one tick looks at; 0 is all.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Limits {
     /// With none, only the threads of processes with managed frames have a limit.
     pub threads: Option<usize>,
-    pub tasks: usize,
+    pub tasks: Option<usize>,
 }
 
-impl Limits {
-    pub(crate) const DEFAULT: Self = Self { threads: None, tasks: 50 };
-    const MANAGED_THREADS: usize = 25;
-}
+const DEFAULT_MANAGED_THREADS: usize = 25;
+const DEFAULT_TASKS: usize = 50;
 
 /// When threads were born and ended, since the last tick.
 #[derive(Default)]
@@ -53,6 +51,7 @@ impl Lifetimes {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct WallSampler {
     view: ViewId,
     reader: ThreadReader,
@@ -73,7 +72,7 @@ pub(crate) struct WallSampler {
     known: Time,
     stopped: Option<Time>,
     end: Time,
-    kept_up: Time,
+    last_housekeeping: Time,
     /// What the next drain hands on.
     ready: Reports,
 }
@@ -91,20 +90,12 @@ impl WallSampler {
             view,
             reader: ThreadReader::open(plan, kernel)?.showing_threads(),
             limits,
-            of_threads: Reservoir::new(limits.threads.unwrap_or(Limits::MANAGED_THREADS), 0),
-            of_tasks: Reservoir::new(limits.tasks, 1),
+            of_threads: Reservoir::new(limits.threads.unwrap_or(DEFAULT_MANAGED_THREADS), 0),
+            of_tasks: Reservoir::new(limits.tasks.unwrap_or(DEFAULT_TASKS), 1),
             running_stacks: RunningStacks::open(&Plan { period, ..plan.clone() }, kernel.is_some(), view),
             own_period,
             period,
-            schedule: Schedule::default(),
-            threads: Vec::new(),
-            lifetimes: Lifetimes::default(),
-            clock: None,
-            known: Time(0),
-            stopped: None,
-            end: Time(u64::MAX),
-            kept_up: Time(0),
-            ready: Reports::new(),
+            ..Self::default()
         })
     }
 
@@ -113,15 +104,12 @@ impl WallSampler {
         self.threads.retain(|task| !lifetimes.deaths.contains_key(task));
         let (weight, time) = ((span.end.0 - span.start.0) as i64, now().min(latest));
         self.ready.push((time, Report::Event(Event::Looked(time))));
-        let stackless = |task, weight| {
-            let sample = RawSample::new(self.view, now().min(latest), &[weight], Stack::Absent);
-            (sample.time, Report::Sample(RawSample { task: Some(task), ..sample }))
-        };
-        self.ready
-            .extend(lifetimes.deaths.keys().map(|&task| stackless(task, lifetimes.within(task, &span))));
+        let view = self.view;
+        let unread =
+            |task, weight| Report::sample_at(now().min(latest), stackless(view, time, task, &[weight]));
+        self.ready.extend(lifetimes.deaths.keys().map(|&task| unread(task, lifetimes.within(task, &span))));
         for sample in self.reader.parked_tasks(&self.threads, (self.view, weight), Some(&mut self.of_tasks)) {
-            let time = sample.time.min(latest);
-            self.ready.push((time, Report::Sample(RawSample { time, ..sample })));
+            self.ready.push(Report::sample_at(sample.time.min(latest), sample));
         }
         let is_limited =
             |task: &&Task| self.limits.threads.is_some() || self.reader.instances.table.is_managed(task.pid);
@@ -133,11 +121,8 @@ impl WallSampler {
             let weight = |task| Reservoir::scale(lifetimes.within(task, &span), drawn);
             let snapshots = self.reader.read(&threads);
             // A thread that has exited since it was listed still existed for most of the span.
-            for &task in
-                threads.iter().filter(|task| snapshots.binary_search_by_key(*task, |it| it.task).is_err())
-            {
-                self.ready.push(stackless(task, weight(task)));
-            }
+            let is_gone = |task: &&Task| snapshots.binary_search_by_key(*task, |it| it.task).is_err();
+            self.ready.extend(threads.iter().filter(is_gone).map(|&task| unread(task, weight(task))));
             for mut snapshot in snapshots {
                 snapshot.time = snapshot.time.min(latest);
                 let weight = weight(snapshot.task);
@@ -168,9 +153,9 @@ impl WallSampler {
             self.charge(charged..until, &lifetimes, latest);
         }
         self.running_stacks.forget();
-        self.ready.extend(self.reader.warning().map(|warning| (until, Report::Event(warning))));
-        if look.began.0 > self.kept_up.0 + UPKEEP_NANOSECONDS {
-            self.kept_up = look.began;
+        self.ready.extend(self.reader.warning(until));
+        if look.began.0 > self.last_housekeeping.0 + HOUSEKEEPING_NANOSECONDS {
+            self.last_housekeeping = look.began;
             self.reader.retain(&self.threads);
             let alive: FxHashSet<_> = self.threads.iter().collect();
             self.running_stacks.give_up(until, |task| !alive.contains(&task), &mut self.ready);
@@ -180,15 +165,11 @@ impl WallSampler {
 }
 
 impl Sampler for WallSampler {
-    fn ends_at(&mut self, end: Time) {
-        self.end = end;
-    }
-
-    fn start(&mut self, period: u64, threads: &[Task], side_band: &dyn SideRings) -> io::Result<()> {
-        (self.period, self.threads) = (self.own_period.unwrap_or(period), threads.to_vec());
+    fn start(&mut self, start @ Start { period, threads, end, .. }: Start<'_>) -> io::Result<()> {
+        (self.period, self.threads, self.end) = (self.own_period.unwrap_or(period), threads.to_vec(), end);
         let began = now();
         (self.clock, self.stopped) = (Some((began, Time(began.0 + fastrand::u64(..=self.period)))), None);
-        self.running_stacks.start(self.period, threads, side_band);
+        self.running_stacks.start(Start { period: self.period, ..start });
         Ok(())
     }
 
@@ -247,7 +228,7 @@ impl Sampler for WallSampler {
     }
 
     fn has_backlog(&mut self) -> bool {
-        self.stopped.is_some_and(|stopped| now().0 < stopped.0 + PATIENCE_NANOSECONDS)
+        self.stopped.is_some_and(|stopped| now().0 < stopped.0 + BACKLOG_TIMEOUT_NANOSECONDS)
     }
 
     fn finish(&mut self, end: Time, _: &Processes, reports: &mut Reports) {

@@ -3,7 +3,7 @@
 #include "steal.h"
 
 /* `cpu.rs` mirrors these. */
-enum { TOPIC_WHOLE, TOPIC_CUT };
+enum { CATEGORY_WHOLE, CATEGORY_CUT };
 
 /* A tick that was passed over to keep the ring from filling. */
 struct skipped {
@@ -121,7 +121,7 @@ int stackreel_cpu(struct bpf_perf_event_data *event) {
         skip(pid, tid, period);
         return 0;
     }
-    struct sample *sample = begin_sample(TOPIC_WHOLE, pid, tid);
+    struct sample *sample = begin_sample(CATEGORY_WHOLE, pid, tid);
     if (!sample) {
         return 0;
     }
@@ -131,14 +131,14 @@ int stackreel_cpu(struct bpf_perf_event_data *event) {
     }
     /* Other CPUs have filled the ring meanwhile. */
     if (free_bytes() < LARGEST_PIECE) {
-        sample->topic = TOPIC_CUT;
+        sample->category = CATEGORY_CUT;
     }
     /* The timer skips the ticks that fall due while this runs, so the sample stands for them too. */
     u64 took = bpf_ktime_get_ns() - sample->time;
     u64 overrun = is_timer ? took - took % period : 0;
     ledger->balance -= (long long)overrun;
-    sample->facts[0] = period + overrun;
-    sample->facts[1] = took;
+    sample->payload[0] = period + overrun;
+    sample->payload[1] = took;
     end_sample(sample);
     return 0;
 }

@@ -8,19 +8,19 @@
 /* The helpers that read memory are open only to programs that are compatible with the GPL. */
 char licence[] SEC("license") = "Dual MIT/GPL";
 
-INLINE void count_lost(u32 topic) {
-    u64 *count = bpf_map_lookup_elem(&lost, &topic);
+INLINE void count_lost(u32 category) {
+    u64 *count = bpf_map_lookup_elem(&lost, &category);
     if (count) {
         __sync_fetch_and_add(count, 1);
     }
 }
 
-/* A sample with no stack and no facts, taken now; or nothing if the ring is full, which is counted. */
-INLINE struct sample *begin_sample(u32 topic, u32 pid, u32 tid) {
+/* A sample with no stack and no payload, taken now; or nothing if the ring is full, which is counted. */
+INLINE struct sample *begin_sample(u32 category, u32 pid, u32 tid) {
     u64 time = bpf_ktime_get_ns();
     struct sample *sample = bpf_ringbuf_reserve(&ring, sizeof(struct sample), 0);
     if (!sample) {
-        count_lost(topic);
+        count_lost(category);
         return 0;
     }
     __builtin_memset(sample, 0, __builtin_offsetof(struct sample, registers));
@@ -30,7 +30,7 @@ INLINE struct sample *begin_sample(u32 topic, u32 pid, u32 tid) {
     sample->pid = pid;
     sample->tid = tid;
     sample->cpu = bpf_get_smp_processor_id();
-    sample->topic = topic;
+    sample->category = category;
     return sample;
 }
 

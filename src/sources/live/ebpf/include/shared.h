@@ -29,7 +29,7 @@ enum record_kind {
     RECORD_OWN = 64
 };
 
-enum { MAX_TOPICS = 16 };
+enum { MAX_CATEGORIES = 16 };
 
 /* Its pieces follow it in the ring, perhaps between the records of other writers. */
 struct sample {
@@ -41,8 +41,8 @@ struct sample {
     u32 tid;
     u32 cpu;
     /* Which of an object's kinds of sample it is, and what that kind has to say. */
-    u32 topic;
-    u64 facts[6];
+    u32 category;
+    u64 payload[6];
     u32 pieces;
     u32 has_registers;
     struct user_registers registers;
@@ -73,10 +73,10 @@ struct {
     MAP_NUMBER(max_entries, PAGE_SIZE);
 } ring SEC(".maps");
 
-/* By topic, the number of samples that found the ring full. */
+/* By category, the number of samples that found the ring full. */
 struct {
     MAP_NUMBER(type, BPF_MAP_TYPE_ARRAY);
-    MAP_NUMBER(max_entries, MAX_TOPICS);
+    MAP_NUMBER(max_entries, MAX_CATEGORIES);
     MAP_TYPE(key, u32);
     MAP_TYPE(value, u64);
 } lost SEC(".maps");

@@ -5,7 +5,7 @@
 #include "distance.h"
 #include "sample.h"
 
-enum topic { TOPIC_BLOCK, TOPIC_FREE, TOPIC_FRAMES };
+enum category { CATEGORY_BLOCK, CATEGORY_FREE, CATEGORY_FRAMES };
 enum word { IS_SAMPLING, SERIAL, WORDS };
 
 /* As the recorder numbers blocks, but apart from its numbers. */
@@ -123,7 +123,7 @@ SEPARATE int report_free(u64 block) {
         await_reader();
         struct freed freed = {RECORD_OWN, 0, bpf_ktime_get_ns(), block};
         if (bpf_ringbuf_output(&ring, &freed, sizeof(freed), wake_up_flag()) != 0) {
-            count_lost(TOPIC_FREE);
+            count_lost(CATEGORY_FREE);
         }
     }
     return 0;
@@ -187,16 +187,16 @@ SEPARATE int take_sample(u64 address, u64 size) {
 
     await_reader();
     if (is_full_for_blocks() || !remember(address, block)) {
-        count_lost(TOPIC_BLOCK);
+        count_lost(CATEGORY_BLOCK);
         return 0;
     }
-    struct sample *sample = begin_sample(TOPIC_BLOCK, pid, thread_id((u64)task));
+    struct sample *sample = begin_sample(CATEGORY_BLOCK, pid, thread_id((u64)task));
     if (!sample) {
         forget(address);
         return 0;
     }
-    sample->facts[0] = block;
-    sample->facts[1] = size;
+    sample->payload[0] = block;
+    sample->payload[1] = size;
     copy_own_stack(sample);
     end_sample(sample);
     return 0;
@@ -216,7 +216,7 @@ SEC("uretprobe") int stackreel_return(struct user_registers *at) {
     if (address || !thread->size) {
         report_free(thread->old_block);
     } else if (thread->old_block && !remember(thread->old_address, thread->old_block)) {
-        count_lost(TOPIC_FREE);
+        count_lost(CATEGORY_FREE);
     }
     return address && thread->is_due ? take_sample(address, thread->size) : 0;
 }
@@ -225,9 +225,9 @@ SEC("uretprobe") int stackreel_return(struct user_registers *at) {
 SEC("uprobe") int stackreel_sampled(struct user_registers *at) {
     struct task_struct *task = (struct task_struct *)bpf_get_current_task();
     await_reader();
-    struct sample *sample = begin_sample(TOPIC_FRAMES, process_id(task), thread_id((u64)task));
+    struct sample *sample = begin_sample(CATEGORY_FRAMES, process_id(task), thread_id((u64)task));
     if (sample) {
-        sample->facts[0] = FIRST(at);
+        sample->payload[0] = FIRST(at);
         sample->pieces += copy_managed_frames(sample->pid, stack_limit());
         end_sample(sample);
     }

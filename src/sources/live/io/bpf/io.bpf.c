@@ -50,8 +50,8 @@ SEC("tp_btf/sys_enter")
 int stackreel_io_enter(u64 *context) {
     enum { MAP_ANONYMOUS = 0x20 };
     u64 index = index_of(context[1]);
-    struct board *board = the_board();
-    if (index >= MAX_CALLS || !board || !(io.calls[index].traits & IS_TRACED)) {
+    struct globals *globals = the_globals();
+    if (index >= MAX_CALLS || !globals || !(io.calls[index].traits & IS_TRACED)) {
         return 0;
     }
     struct thread *thread =
@@ -59,18 +59,18 @@ int stackreel_io_enter(u64 *context) {
     if (!thread) {
         struct task_struct *task = (struct task_struct *)bpf_get_current_task();
         if (is_target(task, process_id(task))) {
-            count_lost(TOPIC_UNFOLLOWED);
+            count_lost(CATEGORY_UNFOLLOWED);
         }
         return 0;
     }
-    identify(thread, board->epoch);
+    identify(thread, globals->epoch);
     if (!thread->is_target) {
         return 0;
     }
     copy_arguments(thread->arguments, (struct user_registers *)context[0], index >= CALLS_PER_ABI);
     if (!(io.calls[index].traits & MAPS && thread->arguments[3] & MAP_ANONYMOUS)) {
         thread->call = index + 1;
-        begin_call(thread, board->moves);
+        begin_call(thread, globals->moves);
     }
     return 0;
 }
@@ -208,20 +208,20 @@ SEC("tp_btf/sys_exit")
 int stackreel_io_exit(u64 *context) {
     u64 index = index_of(call_number((struct user_registers *)context[0]));
     s64 result = (s64)context[1];
-    struct board *board = the_board();
-    if (index >= MAX_CALLS || !board) {
+    struct globals *globals = the_globals();
+    if (index >= MAX_CALLS || !globals) {
         return 0;
     }
     if (io.calls[index].traits & MOVES_FILES && result >= 0) {
-        __sync_fetch_and_add(&board->moves, 1);
+        __sync_fetch_and_add(&globals->moves, 1);
     }
     struct thread *thread = bpf_task_storage_get(&io_threads, bpf_get_current_task_btf(), 0, 0);
     if (!thread) {
         return 0;
     }
     /* A call that seccomp refuses ends without having begun, and one may have begun before a pause. */
-    if (thread->call == index + 1 && thread->seen.epoch == board->epoch &&
-        end_call(thread, board->moves, result, bpf_ktime_get_ns())) {
+    if (thread->call == index + 1 && thread->seen.epoch == globals->epoch &&
+        end_call(thread, globals->moves, result, bpf_ktime_get_ns())) {
         send_stack(thread);
         record_call(thread);
     }

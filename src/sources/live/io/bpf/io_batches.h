@@ -57,17 +57,17 @@ INLINE int is_told(struct thread *thread, u64 index) {
 }
 
 /* User space reads the sums meanwhile, and heeds them once the number of calls has changed. */
-INLINE void join_batch(struct board *board, struct set *set, struct call_record *record) {
+INLINE void join_batch(struct globals *globals, struct set *set, struct call_record *record) {
     volatile struct sums *sums = &set->batches[record->batch % WAYS].sums;
     sums->nanoseconds += record->own.nanoseconds;
     sums->bytes += record->own.bytes;
     sums->gaps += record->own.gaps;
     sums->calls++;
-    ((volatile u8 *)board->has_grown)[record->batch / WAYS % SETS] = 1;
+    ((volatile u8 *)globals->has_grown)[record->batch / WAYS % SETS] = 1;
 }
 
-INLINE void overflow(struct board *board, struct call_record *record) {
-    struct sums *sums = &board->overflow[record->call % MAX_CALLS][error_of(record->result) != 0];
+INLINE void overflow(struct globals *globals, struct call_record *record) {
+    struct sums *sums = &globals->overflow[record->call % MAX_CALLS][error_of(record->result) != 0];
     __sync_fetch_and_add(&sums->nanoseconds, record->own.nanoseconds);
     __sync_fetch_and_add(&sums->bytes, record->own.bytes);
     __sync_fetch_and_add(&sums->gaps, record->own.gaps);
@@ -81,8 +81,8 @@ INLINE int count_call(struct thread *thread, struct call_record *record, u64 fil
                                                   error_of(record->result), 0));
     u32 number = (record->cpu * io.sets_per_cpu + ((u32)key & (io.sets_per_cpu - 1))) % SETS;
     struct set *set = bpf_map_lookup_elem(&sets, &number);
-    struct board *board = the_board();
-    if (!set || !board) {
+    struct globals *globals = the_globals();
+    if (!set || !globals) {
         return 0;
     }
     u64 way = 0;
@@ -105,7 +105,7 @@ INLINE int count_call(struct thread *thread, struct call_record *record, u64 fil
     if (!is_repeat || record->has_stack || record->is_listed) {
         return 1;
     }
-    join_batch(board, set, record);
+    join_batch(globals, set, record);
     return 0;
 }
 
@@ -115,7 +115,7 @@ INLINE void send_stack(struct thread *thread) {
     if (!io.takes_stacks || !record || !record->has_stack) {
         return;
     }
-    struct sample *sample = begin_sample(TOPIC_STACK, thread->pid, thread->tid);
+    struct sample *sample = begin_sample(CATEGORY_STACK, thread->pid, thread->tid);
     record->has_stack = sample != 0;
     if (sample) {
         copy_own_stack(sample);
@@ -131,8 +131,8 @@ SEPARATE int record_call(struct thread *thread) {
     struct call_record *record = (void *)scratch_of(CALL_AT_EXIT);
     u32 number = record ? record->batch / WAYS : SETS;
     struct set *set = bpf_map_lookup_elem(&sets, &number);
-    struct board *board = the_board();
-    if (!thread || !record || !set || !board) {
+    struct globals *globals = the_globals();
+    if (!thread || !record || !set || !globals) {
         return 0;
     }
     u64 way = record->batch % WAYS;
@@ -151,9 +151,9 @@ SEPARATE int record_call(struct thread *thread) {
         batch->serial++;
         batch->opened = record->time;
     } else if (set->keys[way] == thread->key) {
-        join_batch(board, set, record);
+        join_batch(globals, set, record);
     } else {
-        overflow(board, record);
+        overflow(globals, record);
     }
     return 0;
 }

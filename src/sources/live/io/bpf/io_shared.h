@@ -91,7 +91,7 @@ struct set {
     u64 unused[3];
 };
 
-struct board {
+struct globals {
     /* User space changes it with each start. */
     u64 epoch;
     /* How often files have moved. */
@@ -116,11 +116,11 @@ struct {
     MAP_NUMBER(map_flags, BPF_F_MMAPABLE);
     MAP_NUMBER(max_entries, 1);
     MAP_TYPE(key, u32);
-    MAP_TYPE(value, struct board);
-} boards SEC(".maps");
+    MAP_TYPE(value, struct globals);
+} global_state SEC(".maps");
 
 /* What can be lost: a stack, whose call is counted all the same; a call, for want of memory. */
-enum { TOPIC_STACK, TOPIC_UNFOLLOWED };
+enum { CATEGORY_STACK, CATEGORY_UNFOLLOWED };
 
 enum { RECORD_PATH = RECORD_OWN, RECORD_CALL, RECORD_THREAD_END };
 

@@ -61,9 +61,9 @@ INLINE struct place *place_at(struct thread *thread, u64 index) {
     return place;
 }
 
-INLINE struct board *the_board(void) {
+INLINE struct globals *the_globals(void) {
     u32 only = 0;
-    return bpf_map_lookup_elem(&boards, &only);
+    return bpf_map_lookup_elem(&global_state, &only);
 }
 
 /* A wake-up costs the target microseconds, so in a flood there is one a millisecond. */

@@ -2,7 +2,7 @@
 #include "sample.h"
 
 enum { RECORD_SLICES = RECORD_OWN, MAX_COUNTERS = 6 };
-enum { TOPIC_AVERAGED, TOPIC_LOST };
+enum { CATEGORY_AVERAGED, CATEGORY_LOST };
 enum reason { PREEMPTED, VOLUNTARY, IO_WAIT, REASONS };
 
 /* How many of the maps of counters are filled. */
@@ -148,14 +148,14 @@ INLINE void add_to_overflow(struct slices *sums) {
     if (bpf_map_update_elem(&overflow, &sums->process, sums, ONLY_IF_NEW) != 0) {
         struct slices *known = bpf_map_lookup_elem(&overflow, &sums->process);
         if (!known) {
-            count_lost(TOPIC_LOST);
+            count_lost(CATEGORY_LOST);
             return;
         }
         for (u32 index = 0; index < sizeof(sums->figures) / 8; index++) {
             __sync_fetch_and_add(&known->figures[index], sums->figures[index]);
         }
     }
-    count_lost(TOPIC_AVERAGED);
+    count_lost(CATEGORY_AVERAGED);
 }
 
 INLINE void end_slice(struct task_struct *task, struct thread *thread, u64 now) {

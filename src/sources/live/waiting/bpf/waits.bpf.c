@@ -8,11 +8,11 @@
 #include "states.h"
 
 /* `tracer.rs` mirrors these, up to the maps. */
-enum topic { TOPIC_WAITS, TOPIC_LOCKS, TOPIC_STACKS };
+enum category { CATEGORY_WAITS, CATEGORY_LOCKS, CATEGORY_STACKS };
 enum waker_kind { NO_WAKER, BY_THREAD, BY_INTERRUPT };
 
 const volatile struct {
-    /* Nanoseconds between one CPU's samples of one topic, in the long run. */
+    /* Nanoseconds between one CPU's samples of one category, in the long run. */
     u64 interval;
     u32 all;
     u32 locks;
@@ -121,9 +121,9 @@ INLINE int is_lock_wait(struct task_struct *task, enum state state) {
 
 INLINE int is_in_call(struct task_struct *task) { return call_number(entry_registers(task)) >= 0; }
 
-INLINE void lose(u32 topic, u64 weight) {
-    count_lost(topic);
-    u64 *sum = bpf_map_lookup_elem(&lost_time, &topic);
+INLINE void lose(u32 category, u64 weight) {
+    count_lost(category);
+    u64 *sum = bpf_map_lookup_elem(&lost_time, &category);
     if (sum) {
         __sync_fetch_and_add(sum, weight);
     }
@@ -133,15 +133,15 @@ INLINE void lose(u32 topic, u64 weight) {
 SEPARATE u32 send_stack(u64 id, u64 is_early, u64 is_intact) {
     enum { USUAL_PIECES = 2 };
     struct task_struct *task = bpf_get_current_task_btf();
-    struct sample *sample = begin_sample(TOPIC_STACKS, process_id(task), thread_id((u64)untyped(task)));
+    struct sample *sample = begin_sample(CATEGORY_STACKS, process_id(task), thread_id((u64)untyped(task)));
     if (!sample) {
         return 0;
     }
     if (is_intact) {
         copy_own_stack(sample);
     }
-    sample->facts[0] = id;
-    sample->facts[1] = is_early;
+    sample->payload[0] = id;
+    sample->payload[1] = is_early;
     u32 pieces = sample->pieces;
     end_sample(sample);
     return pieces > USUAL_PIECES ? pieces - USUAL_PIECES : 0;
@@ -161,7 +161,7 @@ INLINE void settle(struct processor *processor) {
 
 INLINE void copy_early(struct processor *processor, struct waiter *waiter) {
     /* In a flood, a recent copy serves the thread's next waits of that kind too. */
-    struct pace *pace = &processor->paces[TOPIC_STACKS];
+    struct pace *pace = &processor->paces[CATEGORY_STACKS];
     u64 now = waiter->since;
     if (waiter->early_state != waiter->state ||
         now - waiter->early_stack >= threshold(pace, now, wanted.interval)) {
@@ -179,7 +179,8 @@ static SEPARATE void send_wait(struct task_struct *task, struct processor *proce
     if ((long)length <= 0 || !(is_lock || wanted.all)) {
         return;
     }
-    u64 weight = weigh(&processor->paces[is_lock ? TOPIC_LOCKS : TOPIC_WAITS], now, wanted.interval, length);
+    u64 weight =
+        weigh(&processor->paces[is_lock ? CATEGORY_LOCKS : CATEGORY_WAITS], now, wanted.interval, length);
     if (!weight) {
         return;
     }
@@ -191,9 +192,9 @@ static SEPARATE void send_wait(struct task_struct *task, struct processor *proce
     const u64 room = 8ULL * MAX_BLOCKED_FRAMES;
     struct wait *wait = bpf_ringbuf_reserve(&ring, sizeof(*wait) + (config.kernel_stacks ? room : 0), 0);
     if (!wait) {
-        lose(TOPIC_WAITS, weight);
+        lose(CATEGORY_WAITS, weight);
         if (is_lock) {
-            lose(TOPIC_LOCKS, weight);
+            lose(CATEGORY_LOCKS, weight);
         }
         return;
     }
