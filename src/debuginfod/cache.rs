@@ -140,11 +140,8 @@ impl Cache {
     }
 
     fn miss(&self, key: &Key, server: &str) -> PathBuf {
-        self.folder.join(format!(
-            "{MISSING}.{}{}",
-            Self::prefix(key),
-            hex::encode(&Sha256::digest(server)[..8])
-        ))
+        let server = hex::encode(&Sha256::digest(server)[..8]);
+        self.folder.join(format!("{MISSING}.{}{server}", Self::prefix(key)))
     }
 
     pub(super) fn is_missing(&self, key: &Key, server: &str) -> bool {
@@ -152,7 +149,7 @@ impl Cache {
     }
 
     /// Records that `server` lacks the file. If that fails, the server is only asked again.
-    pub(super) fn note_missing(&self, key: &Key, server: &str) {
+    pub(super) fn record_missing(&self, key: &Key, server: &str) {
         let _ = fs::write(self.miss(key, server), "");
     }
 }

@@ -8,16 +8,18 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use lru::LruCache;
+use reqwest::blocking::Response;
 use rustc_hash::{FxHashMap, FxHashSet};
+use smart_default::SmartDefault;
 
 use super::Debuginfod;
 use super::cache::Cache;
 use super::download::{Failure, receive, verified};
 use super::failures::{Failed, Failures};
-use super::protocol::{self, Key, MISS_LIFETIME, RETRIES, Request, Server, Status, Transport};
+use super::protocol::{self, Key, MISS_LIFETIME, RETRIES, Server};
 use super::scratch::Scratch;
 use crate::formats::elf::Elf;
-use crate::host::{Artifact, Fetcher, HeldFile, user_cache};
+use crate::host::{Artifact, Fetcher, HeldFile, http, user_cache};
 use crate::pipeline::{Module, ModuleStorage, Unnamed};
 
 /// The largest file that is taken, unless `DEBUGINFOD_MAXSIZE` says otherwise.
@@ -26,8 +28,10 @@ const MAX_OPEN: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 
 type Outcome = Result<Elf, Unnamed>;
 
+#[derive(SmartDefault)]
 struct State {
     /// The files that have been fetched, or are being fetched.
+    #[default(LruCache::new(MAX_OPEN))]
     outcomes: LruCache<Key, Arc<OnceLock<Outcome>>>,
     failures: Failures,
     /// Whether a thread is working through the retries of `failures`.
@@ -39,9 +43,10 @@ struct State {
     warnings: Vec<String>,
 }
 
-pub(super) struct Client<T> {
+pub(super) struct Client {
     settings: Debuginfod,
-    transport: T,
+    /// Made at the first request, since it starts a thread and reads the system's certificates.
+    http: OnceLock<Result<reqwest::blocking::Client, String>>,
     headers: Vec<(String, String)>,
     max_bytes: u64,
     /// Opened when it is first needed, so that a run with no server makes no folder.
@@ -53,8 +58,8 @@ fn variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
-impl<T: Transport> Client<T> {
-    pub(super) fn new(mut settings: Debuginfod, transport: T) -> Self {
+impl Client {
+    pub(super) fn new(mut settings: Debuginfod) -> Self {
         let mut warnings = std::mem::take(&mut settings.warnings);
         let file = variable("DEBUGINFOD_HEADERS_FILE").filter(|_| !settings.servers.is_empty());
         let text = file.map(|path| {
@@ -69,24 +74,9 @@ impl<T: Transport> Client<T> {
             .and_then(|it| it.to_str()?.trim().parse().ok())
             .filter(|it| *it > 0);
         headers.extend(most.map(|most: u64| ("X-DEBUGINFOD-MAXSIZE".into(), most.to_string())));
-        let (outcomes, down_since, warned) =
-            (LruCache::new(MAX_OPEN), Default::default(), Default::default());
-        let state = Mutex::new(State {
-            outcomes,
-            failures: Failures::new(),
-            is_retrying: false,
-            down_since,
-            warned,
-            warnings,
-        });
-        Self {
-            settings,
-            transport,
-            headers,
-            max_bytes: most.unwrap_or(MAX_FILE_BYTES),
-            cache: OnceLock::new(),
-            state,
-        }
+        let state = Mutex::new(State { warnings, ..State::default() });
+        let max_bytes = most.unwrap_or(MAX_FILE_BYTES);
+        Self { settings, http: OnceLock::new(), headers, max_bytes, cache: OnceLock::new(), state }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -136,7 +126,7 @@ impl<T: Transport> Client<T> {
             let Some(key) = next else { return };
             let result = self.get(&key, &[]);
             let mut state = self.state();
-            state.failures.note(&key, result.as_ref().err().copied(), Instant::now());
+            state.failures.record(&key, result.as_ref().err().copied(), Instant::now());
             state.failures.end_retry();
             if let Ok(file) = result {
                 state.outcomes.put(key, Arc::new(Ok(file).into()));
@@ -156,16 +146,12 @@ impl<T: Transport> Client<T> {
             return outcome.map_err(|_| failed);
         }
         let outage = Failed { reason: Unnamed::FetchFailed, pause: self.settings.retry_pause };
-        for (place, server) in self.settings.servers.iter().enumerate() {
+        for (index, server) in self.settings.servers.iter().enumerate() {
             if cache.is_some_and(|cache| cache.is_missing(key, server.identity())) {
                 continue;
             }
-            if self
-                .state()
-                .down_since
-                .get(&place)
-                .is_some_and(|since| since.elapsed() < self.settings.retry_pause)
-            {
+            let down_since = self.state().down_since.get(&index).copied();
+            if down_since.is_some_and(|since| since.elapsed() < outage.pause) {
                 failed = outage;
                 continue;
             }
@@ -173,15 +159,11 @@ impl<T: Transport> Client<T> {
             let result = self.ask(server, key, pauses);
             self.settings.downloads.0.active.fetch_sub(1, Relaxed);
             // Fetching a large file that was wrong every few seconds would only load the server.
-            let pause = if matches!(result, Err(Failure::Wrong(_))) {
-                failed.pause
-            } else {
-                self.settings.retry_pause
-            };
+            let pause = if matches!(result, Err(Failure::Wrong(_))) { failed.pause } else { outage.pause };
             let problem = match result {
                 Ok(file) => return Ok(file),
                 Err(Failure::Missing) => {
-                    cache.inspect(|cache| cache.note_missing(key, server.identity()));
+                    cache.inspect(|cache| cache.record_missing(key, server.identity()));
                     continue;
                 }
                 Err(Failure::Disk(error)) => {
@@ -189,16 +171,14 @@ impl<T: Transport> Client<T> {
                     return Err(Failed { pause: MISS_LIFETIME, ..outage });
                 }
                 Err(Failure::Down(error)) => {
-                    self.state().down_since.insert(place, Instant::now());
+                    self.state().down_since.insert(index, Instant::now());
                     format!("did not answer ({})", self.explain(&error))
                 }
                 Err(Failure::Cut(error)) => format!("broke off ({})", self.explain(&error)),
                 Err(Failure::Server(problem) | Failure::Wrong(problem)) => problem,
             };
-            self.warn(
-                Some(place),
-                format!("the debuginfod server {server} {problem}, so names may be missing"),
-            );
+            let text = format!("the debuginfod server {server} {problem}, so names may be missing");
+            self.warn(Some(index), text);
             failed = Failed { pause, ..outage };
         }
         Err(failed)
@@ -218,19 +198,33 @@ impl<T: Transport> Client<T> {
         // The cap of about a year keeps `Instant` from overflowing when the time-out is `forever`.
         let timeout = self.settings.timeout.min(Duration::from_secs(1 << 25));
         loop {
-            let request = Request { url: server.url(key), headers: &self.headers, timeout };
-            let response = self.transport.get(request).map_err(Failure::Down)?;
+            let response = self.send(server, key, timeout).map_err(Failure::Down)?;
             let pause = pauses.next().filter(|pause| began.elapsed() + *pause < timeout);
-            match (protocol::classify(response.status), pause) {
-                (Status::Found, _) => return self.download(response.body, key, timeout),
-                (Status::Missing, _) => return Err(Failure::Missing),
-                (Status::Refused(problem), _) => return Err(Failure::Server(problem)),
-                (Status::Busy, Some(pause)) => std::thread::sleep(pause),
-                (Status::Busy, None) => {
-                    return Err(Failure::Server(format!("failed with status {}", response.status)));
+            let problem = match (response.status().as_u16(), pause) {
+                (200, _) => return self.download(response, key, timeout),
+                (404 | 410, _) => return Err(Failure::Missing),
+                (429 | 500..600, Some(pause)) => {
+                    std::thread::sleep(pause);
+                    continue;
                 }
-            }
+                (status @ (429 | 500..600), None) => format!("failed with status {status}"),
+                (406 | 413, _) => "has a file over the limit of DEBUGINFOD_MAXSIZE".into(),
+                (status @ (401 | 403), _) => format!("wants other credentials (status {status})"),
+                (status, _) => format!("answered with status {status}"),
+            };
+            return Err(Failure::Server(problem));
         }
+    }
+
+    /// Redirects are followed, and gzip is unpacked. An error does not show the URL.
+    fn send(&self, server: &Server, key: &Key, timeout: Duration) -> io::Result<Response> {
+        // The time-out is set on the client, where it holds for each read. On a request it would cover the
+        // whole download.
+        let build = || http::client(None, |it| it.timeout(timeout)).map_err(|error| error.to_string());
+        let client = self.http.get_or_init(build).clone().map_err(io::Error::other)?;
+        let request = client.get(server.url(key));
+        let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
+        request.send().map_err(http::cause)
     }
 
     fn download(&self, body: impl Read, key: &Key, timeout: Duration) -> Result<Elf, Failure> {
@@ -252,7 +246,7 @@ impl<T: Transport> Client<T> {
     }
 }
 
-impl<T: Transport + 'static> Fetcher for Client<T> {
+impl Fetcher for Client {
     fn fetch(&self, module: &Module, build_id: &[u8], artifact: Artifact) -> Option<Outcome> {
         let Debuginfod { servers, is_implicit, cache_dir, .. } = &self.settings;
         let is_excluded =
@@ -271,7 +265,7 @@ impl<T: Transport + 'static> Fetcher for Client<T> {
         let outcome = slot.get_or_init(|| {
             let result = self.get(&key, &RETRIES);
             let mut state = self.state();
-            state.failures.note(&key, result.as_ref().err().copied(), Instant::now());
+            state.failures.record(&key, result.as_ref().err().copied(), Instant::now());
             result.map_err(|failed| {
                 state.outcomes.pop(&key);
                 failed.reason

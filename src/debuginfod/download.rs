@@ -11,7 +11,7 @@ use super::Downloads;
 use super::protocol::Key;
 use super::scratch::Scratch;
 use crate::formats::elf::Elf;
-use crate::host::HeldFile;
+use crate::host::{HeldFile, http};
 
 /// How far a body may go past the end that its ELF headers state, and how often that is checked.
 const MAX_TRAILING_BYTES: u64 = 16 << 20;
@@ -40,6 +40,11 @@ pub(super) fn verified(file: File, path: Option<&Path>, key: &Key) -> Result<Elf
     key.check(&elf).map(|()| elf).map_err(str::to_owned)
 }
 
+/// The error of a read from a response, without the URL, which may hold a password.
+fn cut(error: io::Error) -> Failure {
+    Failure::Cut(error.downcast().map_or_else(|other| other, http::cause))
+}
+
 pub(super) fn receive(
     mut body: impl Read,
     scratch: &mut Scratch,
@@ -49,7 +54,7 @@ pub(super) fn receive(
 ) -> Result<(), Failure> {
     let refuse = |problem: &str| Err(Failure::Wrong(problem.into()));
     let mut magic = Vec::new();
-    body.by_ref().take(4).read_to_end(&mut magic).map_err(Failure::Cut)?;
+    body.by_ref().take(4).read_to_end(&mut magic).map_err(cut)?;
     if magic != object::elf::ELFMAG {
         return Err(Failure::Server("sent something that is no ELF file".into()));
     }
@@ -60,7 +65,7 @@ pub(super) fn receive(
         let length = match body.read(&mut buffer) {
             Ok(0) => return Ok(()),
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-            read => read.map_err(Failure::Cut)?,
+            read => read.map_err(cut)?,
         };
         if progress.deadline.get().is_some_and(|deadline| *deadline <= Instant::now()) {
             return Err(Failure::Server("had not sent the whole file when the run had to end".into()));

@@ -5,6 +5,7 @@ use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use lru::LruCache;
+use smart_default::SmartDefault;
 
 use super::protocol::Key;
 use crate::pipeline::Unnamed;
@@ -25,19 +26,17 @@ struct Entry {
     is_polled: bool,
 }
 
+#[derive(SmartDefault)]
 pub(super) struct Failures {
+    #[default(LruCache::sparse(MAX_FAILURES))]
     entries: LruCache<Key, Entry>,
     /// The background retries that are due. The first is under way.
     retries: VecDeque<Key>,
 }
 
 impl Failures {
-    pub(super) fn new() -> Self {
-        Self { entries: LruCache::sparse(MAX_FAILURES), retries: VecDeque::new() }
-    }
-
     /// Notes how a try ended.
-    pub(super) fn note(&mut self, key: &Key, failed: Option<Failed>, now: Instant) {
+    pub(super) fn record(&mut self, key: &Key, failed: Option<Failed>, now: Instant) {
         let is_polled = self.entries.pop(key).is_some_and(|entry| entry.is_polled);
         if let Some(Failed { reason, pause }) = failed {
             self.entries.put(key.clone(), Entry { reason, due: now + pause, is_polled });
@@ -75,9 +74,9 @@ mod tests {
 
     #[test]
     fn a_failure_stands_for_its_pause_and_is_then_retried_once() {
-        let (mut failures, key, start) = (Failures::new(), Key(vec![1], Artifact::Debug), Instant::now());
+        let (mut failures, key, start) = (Failures::default(), Key(vec![1], Artifact::Debug), Instant::now());
         let (at, reason) = (|second| start + Duration::from_secs(second), Unnamed::FetchFailed);
-        failures.note(&key, Some(Failed { reason, pause: Duration::from_secs(20) }), at(0));
+        failures.record(&key, Some(Failed { reason, pause: Duration::from_secs(20) }), at(0));
         assert_eq!([19, 20].map(|it| failures.recent_failure(&key, at(it))), [Some(reason), None]);
         assert_eq!((failures.poll(&key, at(19)), failures.next_retry()), (Some(reason), None));
         assert_eq!([20, 21].map(|it| failures.poll(&key, at(it))), [Some(reason); 2]);
@@ -85,7 +84,7 @@ mod tests {
             (failures.next_retry(), failures.recent_failure(&key, at(21))),
             (Some(key.clone()), Some(reason))
         );
-        failures.note(&key, None, at(22));
+        failures.record(&key, None, at(22));
         failures.end_retry();
         assert_eq!((failures.poll(&key, at(23)), failures.next_retry()), (None, None));
     }

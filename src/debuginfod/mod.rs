@@ -18,7 +18,6 @@ mod cache;
 mod client;
 mod download;
 mod failures;
-mod http;
 mod protocol;
 mod scratch;
 
@@ -28,40 +27,29 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use smart_default::SmartDefault;
+
 use crate::LocalResolver;
 use protocol::Server;
 pub use protocol::UrlError;
 
 /// Which servers to ask, and how.
-#[derive(Clone)]
+#[derive(Clone, SmartDefault)]
 #[must_use]
 pub struct Debuginfod {
     servers: Vec<Server>,
     /// Whether the servers come from `DEBUGINFOD_URLS`. Those are not asked about a capture's frames.
     is_implicit: bool,
     cache_dir: Option<PathBuf>,
+    #[default(2 << 30)]
     cache_max: u64,
+    #[default(Duration::from_secs(30))]
     timeout: Duration,
+    #[default(Duration::from_secs(20))]
     retry_pause: Duration,
     fails_closed: bool,
     downloads: Downloads,
     warnings: Vec<String>,
-}
-
-impl Default for Debuginfod {
-    fn default() -> Self {
-        Self {
-            servers: Vec::new(),
-            is_implicit: false,
-            cache_dir: None,
-            cache_max: 2 << 30,
-            timeout: Duration::from_secs(30),
-            retry_pause: Duration::from_secs(20),
-            fails_closed: false,
-            downloads: Downloads::default(),
-            warnings: Vec::new(),
-        }
-    }
 }
 
 impl Debuginfod {
@@ -157,6 +145,6 @@ impl LocalResolver {
     /// Asks these servers for what this machine lacks, about the modules that have samples.
     #[must_use]
     pub fn debuginfod(self, settings: Debuginfod) -> Self {
-        self.fetching(Arc::new(client::Client::new(settings, http::Http::default())))
+        self.fetching(Arc::new(client::Client::new(settings)))
     }
 }

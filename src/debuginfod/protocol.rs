@@ -1,8 +1,7 @@
-//! The requests and statuses of the [debuginfod protocol](https://sourceware.org/elfutils/Debuginfod.html).
+//! The requests of the [debuginfod protocol](https://sourceware.org/elfutils/Debuginfod.html).
 //! It does no I/O.
 
 use std::fmt;
-use std::io::{self, Read};
 use std::time::Duration;
 
 use reqwest::Url;
@@ -73,44 +72,6 @@ impl Key {
             Artifact::Debug if !file.has_debug_sections() => Err("sent a file with no debug information"),
             _ => Ok(()),
         }
-    }
-}
-
-pub(super) struct Request<'a> {
-    pub url: Url,
-    pub headers: &'a [(String, String)],
-    /// How long to wait for the response to begin, and then for each read. It is the same in all requests.
-    pub timeout: Duration,
-}
-
-pub(super) struct Response {
-    pub status: u16,
-    /// Unpacked, and after redirects.
-    pub body: Box<dyn Read>,
-}
-
-pub(super) trait Transport: Send + Sync {
-    /// An error must not show the URL.
-    fn get(&self, request: Request<'_>) -> io::Result<Response>;
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub(super) enum Status {
-    Found,
-    Missing,
-    /// A transient error, which is worth a retry.
-    Busy,
-    Refused(String),
-}
-
-pub(super) fn classify(status: u16) -> Status {
-    match status {
-        200 => Status::Found,
-        404 | 410 => Status::Missing,
-        429 | 500..600 => Status::Busy,
-        406 | 413 => Status::Refused("has a file over the limit of DEBUGINFOD_MAXSIZE".into()),
-        401 | 403 => Status::Refused(format!("wants other credentials (status {status})")),
-        _ => Status::Refused(format!("answered with status {status}")),
     }
 }
 

@@ -11,7 +11,7 @@ use rustix::fs::MemfdFlags;
 const MAX_MEMORY_BYTES: u64 = 256 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Place {
+enum Storage {
     Cache,
     TemporaryFolder,
     Memory,
@@ -20,49 +20,50 @@ enum Place {
 pub(super) struct Scratch {
     pub file: File,
     pub size: u64,
-    place: Place,
+    storage: Storage,
     /// Why it is not in the cache, if it was meant to be.
     pub cache_error: Option<io::Error>,
 }
 
 /// A new file in the first place after `full` that allows one.
-fn create_after(full: Place) -> io::Result<(File, Place)> {
-    if full == Place::Cache
+fn create_after(full: Storage) -> io::Result<(File, Storage)> {
+    if full == Storage::Cache
         && let Ok(file) = tempfile::tempfile()
     {
-        return Ok((file, Place::TemporaryFolder));
+        return Ok((file, Storage::TemporaryFolder));
     }
-    Ok((rustix::fs::memfd_create("debuginfod", MemfdFlags::CLOEXEC)?.into(), Place::Memory))
+    Ok((rustix::fs::memfd_create("debuginfod", MemfdFlags::CLOEXEC)?.into(), Storage::Memory))
 }
 
 impl Scratch {
     /// `in_cache` is the attempt to make a file in the cache, if there is a cache.
     pub(super) fn new(in_cache: Option<io::Result<File>>) -> io::Result<Self> {
-        let ((file, place), cache_error) = match in_cache {
-            Some(Ok(file)) => ((file, Place::Cache), None),
-            failed => (create_after(Place::Cache)?, failed.and_then(Result::err)),
+        let ((file, storage), cache_error) = match in_cache {
+            Some(Ok(file)) => ((file, Storage::Cache), None),
+            failed => (create_after(Storage::Cache)?, failed.and_then(Result::err)),
         };
-        Ok(Self { file, size: 0, place, cache_error })
+        Ok(Self { file, size: 0, storage, cache_error })
     }
 
     pub(super) fn is_in_cache(&self) -> bool {
-        self.place == Place::Cache
+        self.storage == Storage::Cache
     }
 
     pub(super) fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
         let end = self.size + bytes.len() as u64;
-        let (mut place, mut written) = (self.place, write(&self.file, self.place, None, self.size, bytes));
+        let (mut storage, mut written) =
+            (self.storage, write(&self.file, self.storage, None, self.size, bytes));
         while let Err(error) = written {
-            match place {
-                Place::Memory => return Err(error),
-                Place::Cache => self.cache_error = Some(error),
-                Place::TemporaryFolder => {}
+            match storage {
+                Storage::Memory => return Err(error),
+                Storage::Cache => self.cache_error = Some(error),
+                Storage::TemporaryFolder => {}
             }
             let file;
-            (file, place) = create_after(place)?;
-            written = write(&file, place, Some(&self.file), self.size, bytes);
+            (file, storage) = create_after(storage)?;
+            written = write(&file, storage, Some(&self.file), self.size, bytes);
             if written.is_ok() {
-                (self.file, self.place) = (file, place);
+                (self.file, self.storage) = (file, storage);
             }
         }
         self.size = end;
@@ -71,8 +72,14 @@ impl Scratch {
 }
 
 /// Writes `bytes` at `offset`, after copying what precedes them from `earlier`.
-fn write(mut file: &File, place: Place, earlier: Option<&File>, offset: u64, bytes: &[u8]) -> io::Result<()> {
-    if place == Place::Memory && offset + bytes.len() as u64 > MAX_MEMORY_BYTES {
+fn write(
+    mut file: &File,
+    storage: Storage,
+    earlier: Option<&File>,
+    offset: u64,
+    bytes: &[u8],
+) -> io::Result<()> {
+    if storage == Storage::Memory && offset + bytes.len() as u64 > MAX_MEMORY_BYTES {
         return Err(io::Error::other("neither the symbol cache nor the temporary folder has room"));
     }
     if let Some(mut earlier) = earlier {
