@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use super::Usage;
 
 /// The text of a file, if it can be read.
-pub(crate) type Files<'a> = &'a dyn Fn(&Path) -> Option<String>;
+pub(crate) type ReadFile<'a> = &'a dyn Fn(&Path) -> Option<String>;
 
 /// The lines of `text` that are a name and a number, as in `memory.stat` and `/proc/meminfo`.
 /// Kibibytes become bytes.
@@ -37,7 +37,7 @@ pub(crate) struct Group {
 
 impl Group {
     /// The group at `folder`, if the memory controller accounts for it.
-    pub(super) fn at(folder: &Path, files: Files<'_>) -> Option<Self> {
+    pub(super) fn at(folder: &Path, files: ReadFile<'_>) -> Option<Self> {
         let has = |group: &Self| group.read(["memory.usage_in_bytes", "memory.current"], files).is_some();
         [true, false].map(|is_version_1| Self { folder: folder.into(), is_version_1 }).into_iter().find(has)
     }
@@ -70,20 +70,20 @@ impl Group {
         chains.max_by_key(Vec::len).unwrap_or_default()
     }
 
-    fn read(&self, [first, second]: [&str; 2], files: Files<'_>) -> Option<String> {
+    fn read(&self, [first, second]: [&str; 2], files: ReadFile<'_>) -> Option<String> {
         files(&self.folder.join(if self.is_version_1 { first } else { second }))
     }
 
-    fn number(&self, names: [&str; 2], files: Files<'_>) -> Option<u64> {
+    fn number(&self, names: [&str; 2], files: ReadFile<'_>) -> Option<u64> {
         self.read(names, files)?.trim().parse().ok()
     }
 
-    pub(super) fn statistics(&self, files: Files<'_>) -> Option<String> {
+    pub(super) fn statistics(&self, files: ReadFile<'_>) -> Option<String> {
         self.read(["memory.stat"; 2], files)
     }
 
     /// Its use without the page cache and other reclaimable memory. Shared memory and tmpfs count as used.
-    pub(super) fn used(&self, files: Files<'_>) -> Option<u64> {
+    pub(super) fn used(&self, files: ReadFile<'_>) -> Option<u64> {
         let cache: &[_] = match self.is_version_1 {
             true => &["total_active_file", "total_inactive_file"],
             false => &["active_file", "inactive_file", "slab_reclaimable"],
@@ -94,7 +94,7 @@ impl Group {
 
     /// Its use and its limit, if it has one below `ceiling`. Version 1 also tells the limit of
     /// ancestors that are out of sight, as they are from within a container.
-    pub(crate) fn usage(&self, ceiling: u64, files: Files<'_>) -> Option<Usage> {
+    pub(crate) fn usage(&self, ceiling: u64, files: ReadFile<'_>) -> Option<Usage> {
         let is_outermost =
             || self.folder.parent().and_then(|it| files(&it.join("memory.limit_in_bytes"))).is_none();
         let limit = match self.is_version_1 && is_outermost() {
@@ -105,7 +105,7 @@ impl Group {
     }
 
     /// How many of its processes the OOM killer has killed.
-    pub(super) fn oom_kills(&self, files: Files<'_>) -> Option<u64> {
+    pub(super) fn oom_kills(&self, files: ReadFile<'_>) -> Option<u64> {
         figure(&self.read(["memory.oom_control", "memory.events"], files)?, &["oom_kill"])
     }
 }

@@ -7,11 +7,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::cgroups::{Files, Group, figure};
+use super::cgroups::{Group, ReadFile, figure};
 use super::meter::Process;
 
 /// The kernel counts a kill before it sends the signal, and the victim may take a while to get to it.
-const DYING: Duration = Duration::from_secs(2);
+const MAX_KILL_DELAY: Duration = Duration::from_secs(2);
 
 /// A target that a signal has ended, as the BPF program saw it.
 pub(super) struct Death {
@@ -62,7 +62,7 @@ pub(super) struct KillDetector {
     counts: BTreeMap<Option<Group>, (u64, Option<Duration>)>,
 }
 
-fn count(group: Option<&Group>, files: Files<'_>) -> Option<u64> {
+fn count(group: Option<&Group>, files: ReadFile<'_>) -> Option<u64> {
     match group {
         Some(group) => group.oom_kills(files),
         None => figure(&files(Path::new("/proc/vmstat"))?, &["oom_kill"]),
@@ -70,7 +70,7 @@ fn count(group: Option<&Group>, files: Files<'_>) -> Option<u64> {
 }
 
 /// The signal that ended a process that has not been waited for, or 0.
-fn signal(pid: u32, files: Files<'_>) -> Option<i32> {
+fn signal(pid: u32, files: ReadFile<'_>) -> Option<i32> {
     // proc_pid_stat(5) numbers the fields from 1, and the first after the name is the third.
     let stat = files(&PathBuf::from(format!("/proc/{pid}/stat")))?;
     Some(stat.rsplit_once(')')?.1.split_whitespace().nth(52 - 3)?.parse::<i32>().ok()? & 0x7f)
@@ -87,7 +87,7 @@ impl KillDetector {
         &mut self,
         now: Duration,
         processes: &BTreeMap<u32, Process>,
-        files: Files<'_>,
+        files: ReadFile<'_>,
     ) -> Vec<Kill> {
         let earlier = self.living.iter().filter_map(|pid| processes.get_key_value(pid));
         let ended = earlier.filter(|(_, process)| process.seen != now);
@@ -104,7 +104,7 @@ impl KillDetector {
         let mut unexplained = BTreeMap::new();
         for (group, count) in groups.into_iter().filter_map(|group| Some((group, count(group, files)?))) {
             let (accounted, since) = self.counts.entry(group.cloned()).or_insert((count, None));
-            if count <= *accounted || now > *since.get_or_insert(now) + DYING {
+            if count <= *accounted || now > *since.get_or_insert(now) + MAX_KILL_DELAY {
                 (*accounted, *since) = (count, None);
             }
             unexplained.insert(group, count - *accounted);

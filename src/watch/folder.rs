@@ -21,7 +21,7 @@ use crate::host::{make_folders, open_folder};
 /// What a report's name begins with while it is written.
 const DRAFT: &str = ".stackreel";
 /// A draft this old was left by a watch that was killed, and is not that of another one.
-const ABANDONED: Duration = Duration::from_secs(3600);
+const MAX_DRAFT_AGE: Duration = Duration::from_secs(3600);
 /// The file that every report has.
 pub(super) const SUMMARY: &str = "report.json";
 
@@ -46,19 +46,19 @@ impl Folder {
     /// working directory later.
     pub(super) fn prepare(&mut self) -> io::Result<()> {
         self.path = std::path::absolute(&self.path)?;
-        make_folders(&self.path, 0o777)?.iter().for_each(|made| self.give_away(made));
+        make_folders(&self.path, 0o777)?.iter().for_each(|made| self.set_owner(made));
         Ok(rustix::fs::access(&self.path, rustix::fs::Access::WRITE_OK)?)
     }
 
     /// Some file systems have no owners, and the report matters more than whose it is.
-    fn give_away(&self, file: &File) {
+    fn set_owner(&self, file: &File) {
         if let Some((user, group)) = self.owner {
             let _ = fchown(file, Some(user), Some(group));
         }
     }
 
     pub(super) fn draft(&self) -> io::Result<Draft<'_>> {
-        // Whoever tidies up may have taken the folder with the reports.
+        // A cleanup job may have removed the folder since the watch began.
         self.clone().prepare()?;
         let mut builder = tempfile::Builder::new();
         let place =
@@ -78,7 +78,7 @@ impl Folder {
         {
             let (name, path) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
             let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
-            if name.starts_with(DRAFT) && age().is_some_and(|age| age > ABANDONED) {
+            if name.starts_with(DRAFT) && age().is_some_and(|age| age > MAX_DRAFT_AGE) {
                 let _ = fs::remove_dir_all(path);
             } else if is_name_of_report(&name) && path != latest && path.join(SUMMARY).exists() {
                 reports.push(path);
@@ -100,7 +100,7 @@ impl Draft<'_> {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let file = File::from(rustix::fs::openat(&self.handle, name, flags, Mode::from(0o600))?);
         write(&file)?;
-        self.folder.give_away(&file);
+        self.folder.set_owner(&file);
         self.files.push(file);
         Ok(())
     }
@@ -108,7 +108,7 @@ impl Draft<'_> {
     /// Gives it the name of `time`, and returns its path.
     pub(super) fn publish(mut self, time: SystemTime) -> io::Result<PathBuf> {
         self.files.iter().chain([&self.handle]).try_for_each(File::sync_data)?;
-        self.folder.give_away(&self.handle);
+        self.folder.set_owner(&self.handle);
         let times = (0..).map(|later| time + Duration::from_millis(later));
         let path = times.map(|time| self.folder.path.join(name(time))).find(|path| !path.exists());
         let path = path.expect("not every name is taken");

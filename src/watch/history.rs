@@ -1,4 +1,4 @@
-//! Use over time, in a fixed number of points: the latest all, and older ones ever fewer.
+//! Memory use over time, in a fixed number of points. The latest readings are all kept, and older ones thinned.
 
 use std::time::Duration;
 

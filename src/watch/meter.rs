@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::Usage;
-use super::cgroups::{Files, Group, figure};
+use super::cgroups::{Group, ReadFile, figure};
 use crate::pipeline::Task;
 
 /// A process can be moved to another cgroup, and change its command line, and the kernel reports neither.
@@ -36,8 +36,9 @@ pub(super) struct Reading {
 pub(super) struct Process {
     /// What may be shown of its command line.
     pub command_line: Vec<String>,
-    /// The whole of it, and a thread if that has changed since `command_line` was made.
+    /// The whole of `/proc/PID/cmdline`.
     pub arguments: String,
+    /// One of its threads, if `arguments` has changed since `command_line` was made.
     pub changed_in: Option<u32>,
     pub status: String,
     /// Its cgroup, and then that one's ancestors.
@@ -71,20 +72,20 @@ fn of_task(tid: u32, name: &str) -> PathBuf {
 }
 
 impl Meter {
-    pub(super) fn new(limit: Option<u64>, folder: Option<PathBuf>, files: Files<'_>) -> Self {
+    pub(super) fn new(limit: Option<u64>, folder: Option<PathBuf>, files: ReadFile<'_>) -> Self {
         let mounts = files(Path::new("/proc/self/mountinfo")).unwrap_or_default();
         let mounts = mounts.lines().filter(|line| line.contains(" - cgroup")).collect::<Vec<_>>().join("\n");
         Self { limit, folder, mounts, ..Self::default() }
     }
 
-    /// `tasks` has a running thread of each target. Processes for which `is_one_memory` holds are a
+    /// `tasks` has a running thread of each target. Processes for which `shares_address_space` holds are a
     /// parent and a child that is between `vfork` and `exec`.
     pub(super) fn read(
         &mut self,
         now: Duration,
         tasks: &[Task],
-        files: Files<'_>,
-        is_one_memory: &dyn Fn(u32, u32) -> bool,
+        files: ReadFile<'_>,
+        shares_address_space: &dyn Fn(u32, u32) -> bool,
     ) -> Option<Reading> {
         let living = self.update_processes(now, tasks, files);
         let machine = files(Path::new("/proc/meminfo"))?;
@@ -101,7 +102,7 @@ impl Meter {
             None => {
                 let target = around.first().filter(|group| Some(&group.folder) == self.folder.as_ref());
                 let used = target.and_then(|group| group.used(files));
-                let used = used.unwrap_or_else(|| self.used(now, &living, files, is_one_memory));
+                let used = used.unwrap_or_else(|| self.used(now, &living, files, shares_address_space));
                 let (limit, bound) = match self.limit {
                     Some(limit) => (limit, Bound::Given),
                     None => (used.saturating_add(figure(&machine, &["MemAvailable"])?), Bound::Machine),
@@ -116,7 +117,7 @@ impl Meter {
     }
 
     /// Returns those of `tasks` that still have their memory.
-    fn update_processes(&mut self, now: Duration, tasks: &[Task], files: Files<'_>) -> Vec<Task> {
+    fn update_processes(&mut self, now: Duration, tasks: &[Task], files: ReadFile<'_>) -> Vec<Task> {
         let is_due = now >= self.reread + REREAD_EVERY;
         self.reread = if is_due { now } else { self.reread };
         let mut is_alive = |&Task { pid, tid }: &Task| {
@@ -147,13 +148,13 @@ impl Meter {
         &mut self,
         now: Duration,
         living: &[Task],
-        files: Files<'_>,
-        is_one_memory: &dyn Fn(u32, u32) -> bool,
+        files: ReadFile<'_>,
+        shares_address_space: &dyn Fn(u32, u32) -> bool,
     ) -> u64 {
         let each = living.iter().map(|task| (task, &self.processes[&task.pid]));
         let is_vfork_child = |(task, process): &(&Task, &Process)| {
             let parent = figure(&process.status, &["PPid"]).and_then(|pid| u32::try_from(pid).ok());
-            parent.is_some_and(|it| self.processes.contains_key(&it) && is_one_memory(it, task.pid))
+            parent.is_some_and(|it| self.processes.contains_key(&it) && shares_address_space(it, task.pid))
         };
         let owners: Vec<_> = each.filter(|it| !is_vfork_child(it)).collect();
         let sum = owners.iter().map(|(_, process)| process.used()).fold(0, u64::saturating_add);

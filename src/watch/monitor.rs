@@ -42,7 +42,7 @@ pub(super) struct Monitor {
     began: Instant,
     /// When it last looked, and how many processes it found.
     looked: (Duration, usize),
-    /// If not, the run is about to end.
+    /// Whether any target is alive. If not, the run is about to end.
     pub has_targets: bool,
     reading: Option<Reading>,
     /// Kills that are still to be reported, and the latest death, which the kernel may report again.
@@ -57,7 +57,7 @@ fn files(path: &Path) -> Option<String> {
     Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).into_owned())
 }
 
-fn is_one_memory(parent: u32, child: u32) -> bool {
+fn shares_address_space(parent: u32, child: u32) -> bool {
     const KCMP_VM: libc::c_long = 1;
     let [parent, child] = [parent, child].map(libc::c_long::from);
     // SAFETY: the call takes only numbers.
@@ -113,7 +113,7 @@ impl Monitor {
         let _ = self.handled.0.send(std::mem::replace(&mut self.handled.1, clock::now()));
         self.events.try_iter().for_each(|event| self.targets.apply(event));
         let now = self.began.elapsed();
-        let reading = self.meter.read(now, &self.targets.tasks, &files, &is_one_memory);
+        let reading = self.meter.read(now, &self.targets.tasks, &files, &shares_address_space);
         self.show_commands();
         self.looked = (now, self.meter.processes.values().filter(|it| it.seen == now).count());
 

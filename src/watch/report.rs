@@ -61,8 +61,8 @@ pub(super) fn write(
         let total =
             table.rows.iter().map(|row| row.values[table.view.default_value]).fold(0, i64::saturating_add);
         let unit = &table.view.values[table.view.default_value].unit;
-        let facts = json!({"total": total, "unit": unit, "lost": quality.lost, "truncated": quality.truncated, "notes": notes});
-        profiles.insert(name, facts);
+        let figures = json!({"total": total, "unit": unit, "lost": quality.lost, "truncated": quality.truncated, "notes": notes});
+        profiles.insert(name, figures);
         all_notes.extend(notes);
     }
     draft.write(SUMMARY, |file| {

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
-use super::cgroups::{Files, figures};
+use super::cgroups::{ReadFile, figures};
 use super::history::History;
 use super::meter::{Bound, Process, Reading};
 use super::{Cause, Kill};
@@ -23,7 +23,7 @@ pub(super) struct Summary<'a> {
     /// Those that were alive then, and those that were killed.
     pub processes: BTreeMap<u32, &'a Process>,
     pub history: &'a History,
-    pub files: Files<'a>,
+    pub files: ReadFile<'a>,
 }
 
 fn amount(bytes: u64) -> String {
@@ -60,19 +60,19 @@ impl Summary<'_> {
     }
 
     /// The process that holds most, of those that were killed if any were.
-    fn foremost(&self) -> Option<(u32, &Process)> {
+    fn largest_process(&self) -> Option<(u32, &Process)> {
         let rank = |(pid, it): &(u32, &Process)| (self.kills.iter().any(|kill| kill.pid == *pid), it.used());
         self.processes.iter().map(|(pid, process)| (*pid, *process)).max_by_key(rank)
     }
 
     pub(super) fn command_line(&self) -> &[String] {
-        self.foremost().map_or(&[], |(_, process)| &process.command_line)
+        self.largest_process().map_or(&[], |(_, process)| &process.command_line)
     }
 
     pub(super) fn json(&self) -> Value {
         let group = match self.reading {
             Some(Reading { bound: Bound::Cgroup(group), .. }) => Some(group),
-            _ => self.foremost().and_then(|(_, process)| process.groups.first()),
+            _ => self.largest_process().and_then(|(_, process)| process.groups.first()),
         };
         let cgroup = |statistics: String| json!({"path": group.map(|it| it.folder.to_string_lossy()), "memory": table(&statistics, |_| true)});
         let process = |(pid, process): (&u32, &&Process)| {

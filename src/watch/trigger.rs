@@ -4,14 +4,14 @@ use std::time::Duration;
 
 const SHORTEST_WAIT: Duration = Duration::from_millis(10);
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
-/// While no report can come, there is only a fall to be noticed.
+/// After a report it only waits for use to fall, which is not urgent.
 const SHORTEST_WAIT_DISARMED: Duration = Duration::from_millis(100);
 /// About how many bytes of new memory a thread can touch in a second, without warning.
 const SUDDEN_GROWTH: f64 = 2e9;
 /// Use has to fall to this share of its level at the last report, before another report can come.
-const REAL_FALL: f64 = 0.8;
+const REARM_SHARE: f64 = 0.8;
 /// An early report stands for the crossing of the threshold if that follows within this time.
-const FORECAST_HOLDS: Duration = Duration::from_secs(2);
+const FORECAST_LIFETIME: Duration = Duration::from_secs(2);
 
 /// How much memory is in use, of how much may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,14 +92,14 @@ impl Trigger {
             Duration::from_secs_f64(seconds.max(0.0).min(LONGEST_WAIT.as_secs_f64())).max(SHORTEST_WAIT);
 
         let (state, cause) = match self.state {
-            State::Forecast(then, low) if share >= self.threshold && now <= then + FORECAST_HOLDS => {
-                (State::Fired(low.max(REAL_FALL * self.threshold)), None)
+            State::Forecast(then, low) if share >= self.threshold && now <= then + FORECAST_LIFETIME => {
+                (State::Fired(low.max(REARM_SHARE * self.threshold)), None)
             }
             State::Armed | State::Forecast(..) if share >= self.threshold => {
-                (State::Fired(REAL_FALL * self.threshold), Some(Cause::Threshold))
+                (State::Fired(REARM_SHARE * self.threshold), Some(Cause::Threshold))
             }
             State::Armed if used + growth * self.wait.as_secs_f64() >= limit => {
-                (State::Forecast(now, REAL_FALL * share), Some(Cause::Growth))
+                (State::Forecast(now, REARM_SHARE * share), Some(Cause::Growth))
             }
             state => (state, None),
         };
@@ -115,7 +115,7 @@ impl Trigger {
         self.wait
     }
 
-    /// In bytes a second. Under another limit, use is measured otherwise, and a step is no growth.
+    /// In bytes a second. When the limit changes, use may be measured in another way, so a jump is ignored.
     fn measure_growth(&mut self, now: Duration, usage: Usage) -> f64 {
         let Some((then, before)) = self.latest.replace((now, usage)) else { return 0.0 };
         let seconds = now.saturating_sub(then).max(SHORTEST_WAIT).as_secs_f64();
