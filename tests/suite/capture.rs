@@ -60,6 +60,17 @@ fn bytes_after_the_end_cost_nothing_but_a_warning() {
 }
 
 #[test]
+fn a_freed_heap_and_the_end_of_a_reading_are_records_25_and_26() {
+    let events = [Event::FreedAll(7), Event::GaugeRead(ViewId(0))];
+    let bytes = capture_of(&recording("t", events));
+    let read = events_of(from_bytes(&bytes).unwrap());
+    assert!(matches!(read[..], [.., Event::FreedAll(7), Event::GaugeRead(ViewId(0)), Event::End(_)]));
+    // Each record is its length, its field's key as a varint, and its value.
+    let records = zstd::decode_all(&bytes[HEADER_BYTES..]).unwrap();
+    assert!(records.windows(8).any(|it| it == [3, 25 << 3, 1, 7, 3, 26 << 3, 1, 0]), "{records:?}");
+}
+
+#[test]
 fn a_later_version_is_refused_by_its_number() {
     let mut bytes = capture_of(&recording("t", []));
     bytes[HEADER_BYTES - 4] = 9;
