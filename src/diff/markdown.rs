@@ -28,11 +28,7 @@ pub(super) fn write(diff: &Diff, output: &mut impl Write) -> io::Result<()> {
             writeln!(output, "| and {} more | | | | | |", section.unlisted)?;
         }
     }
-    writeln!(
-        output,
-        "\n{}",
-        if diff.sections().next().is_some() { diff.legend() } else { "Nothing changed." }
-    )
+    writeln!(output, "\n{}", diff.legend())
 }
 
 /// Escapes, as character references, all that Markdown or HTML would interpret.

@@ -7,14 +7,14 @@ use rustc_hash::FxBuildHasher;
 
 use super::names::Naming;
 use super::namesakes::Namesakes;
-use super::noise::Tally;
+use super::noise::Moments;
 use super::pairing::Input;
 use super::threads::threads;
 use crate::pipeline::{FrameKind, Location, StackId, StackTree};
 
-/// The base's tally, and the new profile's.
+/// The base's sum, and the new profile's.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Both(pub [Tally; 2]);
+pub(super) struct Both(pub [Moments; 2]);
 
 impl AddAssign for Both {
     fn add_assign(&mut self, Self([base, new]): Self) {
@@ -28,7 +28,7 @@ pub(super) struct Matched {
     names: IndexMap<String, FrameKind, FxBuildHasher>,
     /// Its frames are indices of `names`.
     pub tree: StackTree,
-    /// The tallies of each stack itself, without its callees.
+    /// The sums of each stack itself, without its callees.
     own: Vec<Both>,
     pub whole: Both,
     /// The weight of each profile's lightest sample.
@@ -97,8 +97,8 @@ impl Matched {
                 .map_or(value.unsigned_abs() as f64 / row.count.max(1) as f64, |it| it as f64 * scale as f64);
             if value != 0 {
                 finest = Some(weight.min(finest.unwrap_or(weight)));
-                self.own[stacks[row.stack.index()].index()].0[side] += Tally::new(value, weight);
-                self.whole.0[side] += Tally::new(value, weight);
+                self.own[stacks[row.stack.index()].index()].0[side] += Moments::new(value, weight);
+                self.whole.0[side] += Moments::new(value, weight);
             }
         }
         self.finest[side] = finest.unwrap_or(0.0);
@@ -122,6 +122,6 @@ impl Matched {
                 !matches!(kind, FrameKind::Truncated | FrameKind::Task(_)) && name != Location::NO_STACK;
             Sums { name, is_code, own, total }
         });
-        all.filter(|function| !function.total.0.iter().all(Tally::is_empty)).collect()
+        all.filter(|function| !function.total.0.iter().all(Moments::is_empty)).collect()
     }
 }

@@ -31,6 +31,8 @@ mod stable;
 mod table;
 mod threads;
 
+use smart_default::SmartDefault;
+
 use matched::{Matched, Sums};
 use noise::Test;
 use pairing::Input;
@@ -75,20 +77,14 @@ pub enum DiffError {
 }
 
 /// How two profiles are to be compared.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, SmartDefault)]
 #[must_use]
 pub struct Comparison {
     selection: Selection,
     normalize: bool,
     fail_above: Option<f64>,
+    #[default(["the base", "the new profile"].map(String::from))]
     names: [String; 2],
-}
-
-impl Default for Comparison {
-    fn default() -> Self {
-        let names = ["the base", "the new profile"].map(String::from);
-        Self { selection: Selection::default(), normalize: false, fail_above: None, names }
-    }
 }
 
 /// How one function differs.

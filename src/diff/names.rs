@@ -30,22 +30,17 @@ impl<'a> Naming<'a> {
 
     /// Whether `location` has no name and cannot be matched, and so is pooled with other such code.
     pub(super) fn pools(&self, location: &Location) -> bool {
-        location.symbols.is_empty()
-            && location.kind != FrameKind::Truncated
-            && location
-                .binary
-                .as_ref()
-                .is_none_or(|it| !self.builds.contains(&*it.build_id) || !self.files.contains(it.file_name()))
+        let is_shared =
+            |it: &Binary| self.builds.contains(&*it.build_id) && self.files.contains(it.file_name());
+        let is_unnamed = location.symbols.is_empty() && location.kind != FrameKind::Truncated;
+        is_unnamed && !location.binary.as_deref().is_some_and(is_shared)
     }
 
     /// Its functions, outermost first.
     pub(super) fn of(&self, location: &Location) -> Vec<String> {
         if !self.pools(location) {
-            return location
-                .names()
-                .rev()
-                .map(|name| field(&stable(&name, self.has_dotted_names)).into())
-                .collect();
+            let names = location.names().rev();
+            return names.map(|name| field(&stable(&name, self.has_dotted_names)).into()).collect();
         }
         // A library's version may change, and a program may be built under another name.
         let file = location.binary.as_deref().map(Binary::file_name);

@@ -9,16 +9,16 @@ use std::ops::AddAssign;
 /// rate.
 pub(super) const FALSE_ALARMS: f64 = 0.01;
 
-/// A sum of samples, with the moments that give its variance.
+/// A sum of samples, with what it takes to estimate its variance.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Tally {
+pub(super) struct Moments {
     pub value: i128,
     /// The sum of the samples' magnitudes, and of their squares.
     size: f64,
     squares: f64,
 }
 
-impl AddAssign for Tally {
+impl AddAssign for Moments {
     fn add_assign(&mut self, other: Self) {
         self.value += other.value;
         self.size += other.size;
@@ -26,7 +26,7 @@ impl AddAssign for Tally {
     }
 }
 
-impl Tally {
+impl Moments {
     /// `value`, made of samples that each weigh `weight`.
     pub(super) fn new(value: impl Into<i128>, weight: f64) -> Self {
         let value = value.into();
@@ -66,7 +66,7 @@ pub(super) struct Evidence {
 
 /// The tests for one pair of profiles. Each array is of the base, then of the new one.
 pub(super) struct Test {
-    pub whole: [Tally; 2],
+    pub whole: [Moments; 2],
     /// The weight of the lightest sample, since a function that was not seen may have missed one.
     pub finest: [f64; 2],
     pub functions: usize,
@@ -74,7 +74,7 @@ pub(super) struct Test {
 
 impl Test {
     /// Whether a function's share of the whole changed.
-    pub(super) fn of_share(&self, function: [Tally; 2]) -> Evidence {
+    pub(super) fn of_share(&self, function: [Moments; 2]) -> Evidence {
         let score = self.share_score(function);
         Evidence { score, is_significant: p_value(score.abs()) <= FALSE_ALARMS / self.functions as f64 }
     }
@@ -84,31 +84,31 @@ impl Test {
     /// A total is the whole times a share. Near the whole it is noisy as a count, while the whole
     /// needs no correction and the share is precise. So any of the three may show that something
     /// moved, with a third of the false alarms each, and the total must then agree, uncorrected.
-    pub(super) fn of_total(&self, function: [Tally; 2]) -> Evidence {
+    pub(super) fn of_total(&self, function: [Moments; 2]) -> Evidence {
         let score = self.total_score(function);
         let each = self.functions as f64;
-        let witnesses =
+        let tests_made =
             [(score, each), (self.share_score(function), each), (self.total_score(self.whole), 1.0)];
-        let has_witness =
-            witnesses.iter().any(|(it, tests)| p_value(it * score.signum()) <= FALSE_ALARMS / 3.0 / tests);
-        Evidence { score, is_significant: has_witness && p_value(score.abs()) <= FALSE_ALARMS }
+        let is_any_significant =
+            tests_made.iter().any(|(it, tests)| p_value(it * score.signum()) <= FALSE_ALARMS / 3.0 / tests);
+        Evidence { score, is_significant: is_any_significant && p_value(score.abs()) <= FALSE_ALARMS }
     }
 
-    fn weights(&self, [base, new]: [Tally; 2]) -> [f64; 2] {
-        let weight = |own: Tally, other: Tally, finest: f64| {
+    fn weights(&self, [base, new]: [Moments; 2]) -> [f64; 2] {
+        let weight = |own: Moments, other: Moments, finest: f64| {
             own.weight().unwrap_or_else(|| other.weight().unwrap_or(1.0).max(finest))
         };
         [weight(base, new, self.finest[0]), weight(new, base, self.finest[1])]
     }
 
-    fn total_score(&self, tallies: [Tally; 2]) -> f64 {
-        let weights = self.weights(tallies);
-        let [base, new] = [0, 1].map(|side| tallies[side].amount() / weights[side]);
+    fn total_score(&self, sums: [Moments; 2]) -> f64 {
+        let weights = self.weights(sums);
+        let [base, new] = [0, 1].map(|side| sums[side].amount() / weights[side]);
         let expected = (base + new) * weights[0] / (weights[0] + weights[1]);
         score(new - expected, &[expected], &[base + new - expected])
     }
 
-    fn share_score(&self, function: [Tally; 2]) -> f64 {
+    fn share_score(&self, function: [Moments; 2]) -> f64 {
         let wholes = self.whole.map(|whole| whole.amount());
         if wholes.contains(&0.0) {
             return 0.0;
@@ -160,26 +160,26 @@ mod tests {
         for (base, new, heavier) in
             [(9, 11, 1), (2, 14, 1), (200, 260, 1), (0, 8, 1), (3, 90, 10), (20, 400, 10)]
         {
-            let tallies = [Tally::new(base * heavier, heavier as f64), Tally::new(new, 1.0)];
-            let test = Test { whole: tallies, finest: [heavier as f64, 1.0], functions: 1 };
+            let sums = [Moments::new(base * heavier, heavier as f64), Moments::new(new, 1.0)];
+            let test = Test { whole: sums, finest: [heavier as f64, 1.0], functions: 1 };
             let chance = heavier as f64 / (heavier + 1) as f64;
             let tail = (0..=base).map(|it| {
                 choose(base + new, it)
                     * (1.0 - chance).powi(it as i32)
                     * chance.powi((base + new - it) as i32)
             });
-            assert_near(test.total_score(tallies), tail.sum());
+            assert_near(test.total_score(sums), tail.sum());
         }
     }
 
     #[test]
     fn a_share_gets_about_the_p_value_of_fishers_exact_test() {
         for (base, new, whole) in [(9, 11, 20), (5, 20, 100), (100, 140, 300)] {
-            let tally = |count| Tally::new(count, 1.0);
-            let test = Test { whole: [tally(whole); 2], finest: [1.0; 2], functions: 1 };
+            let moments = |count| Moments::new(count, 1.0);
+            let test = Test { whole: [moments(whole); 2], finest: [1.0; 2], functions: 1 };
             let tail = (0..=base).map(|it| choose(whole, it) * choose(whole, base + new - it));
             let exact = tail.sum::<f64>() / choose(2 * whole, base + new);
-            assert_near(test.share_score([tally(base), tally(new)]), exact);
+            assert_near(test.share_score([moments(base), moments(new)]), exact);
         }
     }
 }

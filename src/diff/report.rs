@@ -6,7 +6,7 @@ use std::path::Path;
 use rustc_hash::FxHashSet;
 
 use super::{Change, Diff, json, markdown, table};
-use crate::sinks::page;
+use crate::sinks::{Picture, page};
 
 /// How many functions that grew are listed, and how many that shrank.
 const ROWS: usize = 20;
@@ -30,23 +30,19 @@ pub enum DiffFormat {
 }
 
 impl DiffFormat {
-    /// Every format.
-    pub const ALL: &'static [Self] = &[Self::Table, Self::Markdown, Self::Json, Self::Page, Self::FlameGraph];
-
-    /// The endings of its files, without the dot. Each is also a name for it.
-    pub fn endings(self) -> &'static [&'static str] {
-        match self {
-            Self::Table => &["txt"],
-            Self::Markdown => &["md", "markdown"],
-            Self::Json => &["json"],
-            Self::Page => &["html"],
-            Self::FlameGraph => &["svg"],
-        }
-    }
+    /// The endings of each format's files, without the dot. Each is also a name for its format.
+    pub const ENDINGS: &'static [(&'static str, Self)] = &[
+        ("txt", Self::Table),
+        ("md", Self::Markdown),
+        ("markdown", Self::Markdown),
+        ("json", Self::Json),
+        ("html", Self::Page),
+        ("svg", Self::FlameGraph),
+    ];
 
     /// The format that has this name.
     pub fn named(name: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|it| it.endings().contains(&name.to_ascii_lowercase().as_str()))
+        Self::ENDINGS.iter().find(|(ending, _)| ending.eq_ignore_ascii_case(name)).map(|(_, format)| *format)
     }
 
     /// The format that the ending of `path` stands for.
@@ -70,8 +66,8 @@ impl Diff {
             DiffFormat::Table => table::write(self, &mut output)?,
             DiffFormat::Markdown => markdown::write(self, &mut output)?,
             DiffFormat::Json => json::write(self, &mut output)?,
-            DiffFormat::Page => self.picture(|picture| picture.write(&mut output))?,
-            DiffFormat::FlameGraph => self.picture(|picture| picture.draw(&mut output))?,
+            DiffFormat::Page => self.picture(|page| page.write(&mut output))?,
+            DiffFormat::FlameGraph => self.picture(|page| page.picture.draw(&mut output))?,
         }
         output.flush()
     }
@@ -107,18 +103,19 @@ impl Diff {
         let notes = notes.chain(is_scaled.then(|| "The base is scaled to the new profile's whole.".into()));
         let mut plain = Vec::new();
         table::write(self, &mut plain)?;
-        draw(page::Comparison {
+        let notes: Vec<_> = notes.chain(qualities).chain(self.warnings.iter().cloned()).collect();
+        let scaled_base: Vec<_> = self.matched.values(0).map(scaled).collect();
+        let picture = Picture {
             title: &self.asked.names.join(" → "),
-            view: &self.view,
+            subtitle: &notes[0],
             value: &self.value,
-            names: &names,
-            stacks: &self.matched.tree,
-            base: &self.matched.values(0).map(scaled).collect::<Vec<_>>(),
-            new: &self.matched.values(1).collect::<Vec<_>>(),
-            flagged: &flagged,
-            notes: &notes.chain(qualities).chain(self.warnings.iter().cloned()).collect::<Vec<_>>(),
-            plain: &String::from_utf8_lossy(&plain),
-        })
+            tree: &self.matched.tree,
+            name: &|number| names[number as usize],
+            values: &self.matched.values(1).collect::<Vec<_>>(),
+            base: Some(&scaled_base),
+        };
+        let (view, plain) = (&self.view, &String::from_utf8_lossy(&plain));
+        draw(page::Comparison { picture, view, names: &names, flagged: &flagged, notes: &notes, plain })
     }
 
     /// Such as `on-cpu: 800.00 ms → 960.00 ms (+20.0%)`.
@@ -131,9 +128,10 @@ impl Diff {
         format!("{}: {} → {}{growth}", self.view, self.value.amount(base), self.value.amount(new))
     }
 
-    /// What the columns of changes are in.
+    /// The line below the sections, which says what the columns of changes are in.
     pub(super) fn legend(&self) -> &'static str {
         match self.asked.normalize {
+            _ if self.sections().next().is_none() => "Nothing changed.",
             true => "Changes are in points of each profile's whole.",
             false => "Changes are in percent of the base's whole.",
         }

@@ -22,10 +22,6 @@ pub(super) fn write(diff: &Diff, output: &mut impl Write) -> io::Result<()> {
             writeln!(output, "{}", row([""; 5], &format!("and {} more", section.unlisted)))?;
         }
     }
-    writeln!(
-        output,
-        "\n{}",
-        if diff.sections().next().is_some() { diff.legend() } else { "Nothing changed." }
-    )?;
+    writeln!(output, "\n{}", diff.legend())?;
     diff.verdict().map_or(Ok(()), |verdict| writeln!(output, "{verdict}"))
 }

@@ -1,6 +1,6 @@
 //! The sink that puts any format into a file, or into one for each view.
 
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
@@ -113,42 +113,28 @@ impl FileSink {
         self.unfinished.take().map_or(Ok(()), |it| self.file_at(self.path_of(ALL_VIEWS)).finish(it))
     }
 
-    fn write_to(
-        &self,
-        file: &mut (dyn Write + Send),
-        selection: Selection,
-        profile: &Profile,
-    ) -> io::Result<()> {
-        if let Some(page) = &self.page {
-            return page.write(profile, &selection, file);
-        }
-        match self.format.timeline_writer().zip(self.timeline.as_ref()) {
-            Some((list, timeline)) => list(timeline, profile, &selection, file),
-            None => self.format.sink(file, selection).profile(profile),
-        }
-    }
-
     fn write_views(&self, profile: &Profile) -> io::Result<()> {
         if self.path_of("") == self.path {
             return self.write_whole(&self.path, self.selection.clone(), profile);
         }
-        profile.tables().iter().zip(Self::paths(&self.path, self.format, profile)).try_for_each(
-            |(table, path)| {
-                // A view that lacks the selected value is written with its default one.
-                let has = |table: &Table, value| table.view.value_named(value).is_some();
-                let value =
-                    self.selection.value.as_deref().filter(|value| {
-                        has(table, value) || !profile.tables().iter().any(|it| has(it, value))
-                    });
-                let selection =
-                    Selection { view: Some(table.view.name.clone()), value: value.map(Into::into) };
-                self.write_whole(&path, selection, profile)
-            },
-        )
+        let (tables, value) = (profile.tables(), self.selection.value.as_deref());
+        let has = |table: &Table, value| table.view.value_named(value).is_some();
+        for (table, path) in tables.iter().zip(Self::paths(&self.path, self.format, profile)) {
+            // A view that lacks the selected value is written with its default one.
+            let value = value.filter(|value| has(table, *value) || !tables.iter().any(|it| has(it, *value)));
+            let selection = Selection { view: Some(table.view.name.clone()), value: value.map(Into::into) };
+            self.write_whole(&path, selection, profile)?;
+        }
+        Ok(())
     }
 
     fn write_whole(&self, path: &Path, selection: Selection, profile: &Profile) -> io::Result<()> {
-        self.file_at(path.into()).write(|file| self.write_to(file, selection, profile))
+        let timeline = self.format.timeline_writer().zip(self.timeline.as_ref());
+        self.file_at(path.into()).write(|file| match (&self.page, timeline) {
+            (Some(page), _) => page.write(profile, &selection, file),
+            (_, Some((write, timeline))) => write(timeline, profile, &selection, file),
+            _ => self.format.sink(file, selection).profile(profile),
+        })
     }
 }
 

@@ -35,7 +35,7 @@ pub(super) fn write(
     let column = selection.column(profile)?;
     let tracks = Tracks::new(timeline, profile, &column);
     let (kind, unit) = weight_unit(&column);
-    let extra = tracks.steps().map(|step| u128::from((step.value / unit).unsigned_abs() >> 31));
+    let extra = tracks.samples().map(|sample| u128::from((sample.value / unit).unsigned_abs() >> 31));
     if extra.sum::<u128>() > MAX_EXTRA_SAMPLES.into() {
         return Err(io::Error::other("the values are larger than the Firefox Profiler's weights can hold"));
     }
@@ -56,7 +56,7 @@ pub(super) fn write(
     let start = Timestamp::from_nanos_since_reference(0);
 
     let mut processes = BTreeMap::new();
-    for (track_thread, steps) in &tracks.threads {
+    for (track_thread, samples) in &tracks.threads {
         let Task { pid, tid } = track_thread.task.unwrap_or_default();
         let name = printable(track_thread.name.unwrap_or(&view.name));
         // A process that ran several programs has a first thread for each of their names.
@@ -70,13 +70,13 @@ pub(super) fn write(
         stacks.known.clear();
         // The rounding error is carried to the next sample, so that the thread's total stays exact.
         let mut due = 0;
-        for (step, number) in steps.iter().zip(0u64..) {
-            due += i128::from(step.value);
+        for (sample, number) in samples.iter().zip(0u64..) {
+            due += i128::from(sample.value);
             let mut weight = (due + i128::from(unit / 2)).div_euclid(unit.into());
             due -= weight * i128::from(unit);
-            let time = if tracks.is_timed { step.time } else { number.saturating_mul(interval) };
-            let stack = stacks.handle(&mut file, thread, step.stack);
-            let mut cpu = if is_cpu { step.value.try_into().unwrap_or(0) } else { 0 };
+            let time = if tracks.is_timed { sample.time } else { number.saturating_mul(interval) };
+            let stack = stacks.handle(&mut file, thread, sample.stack);
+            let mut cpu = if is_cpu { sample.value.try_into().unwrap_or(0) } else { 0 };
             while weight != 0 {
                 let part = weight.clamp(i32::MIN.into(), i32::MAX.into());
                 let (time, cpu) = (Timestamp::from_nanos_since_reference(time), std::mem::take(&mut cpu));

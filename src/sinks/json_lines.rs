@@ -20,21 +20,16 @@ pub(super) fn write(
 ) -> io::Result<()> {
     let table =
         selection.view.as_ref().map(|_| selection.column(profile)).transpose()?.map(|column| column.table);
-    let named = timeline.frames.iter().zip(timeline.locations(profile));
-    let frames: Vec<_> = named
-        .map(|((address, bare), found)| frame(*address, found.map_or(bare, |it| &profile.locations()[it])))
-        .collect();
+    let named = timeline.frames.iter().zip(timeline.named_locations(profile.locations()));
+    let frames: Vec<_> = named.map(|((address, _), location)| frame(*address, location)).collect();
 
     let mut output = BufWriter::with_capacity(64 << 10, output);
     for entry in timeline.entries(profile, table) {
         let Entry::Sample(Sample { time, shared, stack, values, .. }) = entry else { continue };
         let view = timeline.view(shared);
-        let values: Map<_, _> = view
-            .values
-            .iter()
-            .zip(values.iter())
-            .map(|(kind, it)| (kind.name.clone(), kind.json((*it).into())))
-            .collect();
+        let values = view.values.iter().zip(values.iter());
+        let values: Map<_, _> =
+            values.map(|(kind, it)| (kind.name.clone(), kind.json((*it).into()))).collect();
         let labels = shared.labels.iter().map(|(key, value)| match value {
             LabelValue::Text(text) => (key.to_string(), json!(**text)),
             LabelValue::Number(number) => (key.to_string(), json!(number)),

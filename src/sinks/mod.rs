@@ -32,11 +32,11 @@ mod top;
 mod tracks;
 
 pub use call_rows::CallRows;
-pub use capture::{Capture, Scrubbed};
+pub use capture::Capture;
 pub use file::FileSink;
-pub use file_table::FileTable;
 pub use firefox::Firefox;
 pub use flame_graph::FlameGraph;
+pub(crate) use flame_graph::Picture;
 pub use folded::Folded;
 pub use format::Format;
 pub use function::FunctionReport;

@@ -62,13 +62,11 @@ impl OutputFile {
 
     /// Replaces it with what `fill` writes, unless that fails. The output is not buffered.
     pub fn write(&self, fill: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>) -> io::Result<()> {
-        self.replace(fill).map_err(naming(&self.path))
-    }
-
-    fn replace(&self, fill: impl FnOnce(&mut (dyn Write + Send)) -> io::Result<()>) -> io::Result<()> {
-        let (mut file, unfinished) = self.begin()?;
-        fill(&mut file)?;
-        unfinished.map_or(Ok(()), |it| self.finish(it))
+        let written = self.begin().and_then(|(mut file, unfinished)| {
+            fill(&mut file)?;
+            unfinished.map_or(Ok(()), |it| self.finish(it))
+        });
+        written.map_err(naming(&self.path))
     }
 
     /// What to write to and, unless that is a pipe or a device, what to [`finish`](Self::finish).

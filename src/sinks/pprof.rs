@@ -8,6 +8,7 @@ use flate2::{Compression, write::GzEncoder};
 use indexmap::IndexSet;
 use prost::Message;
 use rustc_hash::{FxBuildHasher, FxHashMap};
+use smart_default::SmartDefault;
 
 use crate::formats::pprof as wire;
 use crate::pipeline::{
@@ -71,7 +72,9 @@ fn binaries<'a>(profile: &'a Profile, table: &Table) -> BTreeSet<&'a Binary> {
 }
 
 /// All of a pprof profile but its samples.
+#[derive(SmartDefault)]
 struct Tables<'a> {
+    #[default([Cow::Borrowed("")].into_iter().collect())]
     strings: IndexSet<Cow<'a, str>, FxBuildHasher>,
     /// The name, the file and the first line of each function.
     functions: IndexSet<(i64, i64, i64), FxBuildHasher>,
@@ -82,13 +85,7 @@ struct Tables<'a> {
 
 impl<'a> Tables<'a> {
     fn new(profile: &'a Profile, table: &Table) -> Self {
-        let mut tables = Self {
-            strings: [Cow::Borrowed("")].into_iter().collect(),
-            functions: IndexSet::default(),
-            mappings: Vec::new(),
-            mapping_of: FxHashMap::default(),
-            locations: Vec::new(),
-        };
+        let mut tables = Self::default();
         // pprof takes the first mapping for the main program.
         let mut binaries = Vec::from_iter(binaries(profile, table));
         binaries.sort_by_key(|binary| {

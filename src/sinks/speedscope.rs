@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::names::printable;
 use super::timeline::Timeline;
-use super::tracks::{Step, TrackThread, Tracks};
+use super::tracks::{TrackSample, TrackThread, Tracks};
 use crate::pipeline::{Profile, Selection, StackId};
 
 timeline_sink! {
@@ -73,20 +73,16 @@ pub(super) fn write(
             .0
     };
     // The locations include hidden and filtered frames, so only those of the stacks in use are written.
-    let stacks: FxHashSet<_> = tracks.steps().map(|step| step.stack).collect();
+    let stacks: FxHashSet<_> = tracks.samples().map(|sample| sample.stack).collect();
     let shown: FxHashSet<_> = stacks.into_iter().flat_map(|stack| tracks.stacks.frames(stack)).collect();
     let by_location = tracks.locations.iter().zip(0..).map(|(location, index)| {
         let file = |index: usize| location.symbols.get(index).and_then(|symbol| symbol.file.as_deref());
-        location
-            .function_names()
-            .take_while(|_| shown.contains(&index))
-            .enumerate()
-            .map(|(index, name)| number(&name, file(index)))
-            .collect::<Vec<_>>()
+        let names = location.function_names().take_while(|_| shown.contains(&index));
+        names.enumerate().map(|(index, name)| number(&name, file(index))).collect::<Vec<_>>()
     });
     let by_location: Vec<_> = by_location.collect();
     let stackless =
-        tracks.steps().any(|step| step.stack == StackId::EMPTY).then(|| number("[no stack]", None));
+        tracks.samples().any(|sample| sample.stack == StackId::EMPTY).then(|| number("[no stack]", None));
     let spell = |stack: StackId| {
         let frames = tracks.stacks.frames(stack).flat_map(|it| &by_location[it as usize]).copied();
         let mut frames: Vec<_> = frames.chain(stackless.filter(|_| stack == StackId::EMPTY)).collect();
@@ -96,18 +92,12 @@ pub(super) fn write(
 
     let view = column.table.view.name.as_str();
     let kind = column.value_type();
-    let unit = match kind.unit.as_str() {
-        "nanoseconds" => "nanoseconds",
-        "microseconds" => "microseconds",
-        "milliseconds" => "milliseconds",
-        "seconds" => "seconds",
-        "bytes" => "bytes",
-        _ => "none",
-    };
-    let sampled = |track_thread: &TrackThread<'_>, steps: &[Step]| {
-        let steps: Vec<_> = steps.iter().filter(|step| step.value > 0).collect();
-        let runs = steps.chunk_by(|a, b| a.stack == b.stack);
-        let weigh = |run: &[&Step]| run.iter().map(|step| i128::from(step.value)).sum::<i128>();
+    let known = ["nanoseconds", "microseconds", "milliseconds", "seconds", "bytes"];
+    let unit = known.into_iter().find(|unit| *unit == kind.unit).unwrap_or("none");
+    let sampled = |track_thread: &TrackThread<'_>, track: &[TrackSample]| {
+        let track: Vec<_> = track.iter().filter(|sample| sample.value > 0).collect();
+        let runs = track.chunk_by(|a, b| a.stack == b.stack);
+        let weigh = |run: &[&TrackSample]| run.iter().map(|sample| i128::from(sample.value)).sum::<i128>();
         let (samples, weights): (_, Vec<_>) =
             runs.map(|run| (Stack(run[0].stack, &spell), weigh(run))).unzip();
         let ids = track_thread.task.map(|task| format!(" (pid {}, tid {})", task.pid, task.tid));
@@ -125,7 +115,7 @@ pub(super) fn write(
         (total, sampled)
     };
     let mut profiles: Vec<_> =
-        tracks.threads.iter().map(|(track_thread, steps)| sampled(track_thread, steps)).collect();
+        tracks.threads.iter().map(|(track_thread, track)| sampled(track_thread, track)).collect();
     // speedscope opens the first thread's profile, so the costliest goes first. It fails if there is none.
     profiles.sort_by_key(|(total, _)| Reverse(*total));
     if profiles.is_empty() {
@@ -133,7 +123,8 @@ pub(super) fn write(
     }
 
     let subject = profile.subjects().chain([view]).collect::<Vec<_>>().join(" ");
-    let omission = if tracks.steps().any(|it| it.value < 0) { "; negative values are left out" } else { "" };
+    let omission =
+        if tracks.samples().any(|it| it.value < 0) { "; negative values are left out" } else { "" };
     let name = format!("{subject}: {}{omission}", profile.quality_of([column.table]));
     let file = File {
         schema: "https://www.speedscope.app/file-format-schema.json",

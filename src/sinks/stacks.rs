@@ -46,9 +46,9 @@ fn heading(Origin { thread, labels }: &Origin) -> String {
     };
     let others = labels.iter().filter(|(key, _)| &***key != "state" && !OF_PROCESSES.contains(&&***key));
     let state = labels.get("state").map(ToString::to_string);
-    let facts: Vec<_> =
+    let details: Vec<_> =
         state.into_iter().chain(others.map(|(key, value)| format!("{key}={value}"))).collect();
-    if facts.is_empty() { who } else { format!("{who}: {}", facts.join(", ")) }
+    if details.is_empty() { who } else { format!("{who}: {}", details.join(", ")) }
 }
 
 /// Each of a frame's functions, with its source line or else its binary.

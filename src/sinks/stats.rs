@@ -28,19 +28,10 @@ impl<W: Write + Send> Sink for Stats<W> {
         });
         let views = profile.tables().iter().map(|table| {
             let quality = profile.quality_of([table]);
-            let total = |index| {
-                table
-                    .rows
-                    .iter()
-                    .filter_map(|row| row.values.get(index))
-                    .fold(0i64, |sum, it| sum.saturating_add(*it))
-            };
-            let totals = table
-                .view
-                .values
-                .iter()
-                .zip(0usize..)
-                .map(|(value, index)| (value.name.clone(), total(index).into()));
+            let totals = table.view.values.iter().enumerate().map(|(index, value)| {
+                let values = table.rows.iter().filter_map(|row| row.values.get(index));
+                (value.name.clone(), values.copied().fold(0, i64::saturating_add).into())
+            });
             let counts = serde_json::json!({
                 "samples": quality.samples, "lost": quality.lost, "truncated": quality.truncated,
                 "without_stack": quality.without_stack, "totals": totals.collect::<serde_json::Map<_, _>>(),

@@ -89,22 +89,15 @@ impl Timeline {
             });
             stack = self.stacks.push(stack, number);
         }
+        let of_call = raw.file_call.as_ref().map(|call| call.labels());
+        let labels = [*process_labels, of_call.as_ref(), Some(&raw.labels), Some(&self.labels)];
         for (view, heap_view, values) in self.heap_blocks.add(raw) {
             let shared = Shared {
                 heap_view,
                 view: self.first_view + view.0 as usize,
                 task: raw.task,
                 thread_name: thread_name.map(str::to_owned),
-                labels: [
-                    *process_labels,
-                    raw.file_call.as_ref().map(|it| it.labels()).as_ref(),
-                    Some(&raw.labels),
-                    Some(&self.labels),
-                ]
-                .into_iter()
-                .flatten()
-                .flat_map(Labels::clone)
-                .collect(),
+                labels: labels.into_iter().flatten().flat_map(Labels::clone).collect(),
                 cpu: raw.cpu,
                 count: raw.count,
             };
@@ -143,23 +136,24 @@ impl Timeline {
     /// hidden.
     pub(super) fn show(&mut self, profile: &Profile, plumbing: bool) {
         let Some(original) = &profile.original else { return };
-        let found = self.frames.iter().zip(self.among(&original.locations));
-        let named = found.map(|((_, bare), found)| found.map_or(bare, |it| &original.locations[it]));
+        let named = self.named_locations(&original.locations);
         let mut frames = IndexSet::<_, FxBuildHasher>::default();
         (self.stacks, self.shown) = original.reshape(
-            (&self.stacks, named),
+            (&self.stacks, named.into_iter()),
             plumbing || original.detail.plumbing,
             |index, location| frames.insert_full((self.frames[index].0, location)).0 as u32,
         );
         self.frames = frames.into_iter().collect();
     }
 
-    /// For each frame, the index of the profile's location that has its names.
-    pub(super) fn locations(&self, profile: &Profile) -> Vec<Option<usize>> {
-        self.among(profile.locations())
+    /// For each frame, the location in `all` that has its names, or else its own.
+    pub(super) fn named_locations<'a>(&'a self, all: &'a [Location]) -> Vec<&'a Location> {
+        let found = self.frames.iter().zip(self.indices_in(all));
+        found.map(|((_, bare), index)| index.map_or(bare, |it| &all[it])).collect()
     }
 
-    fn among(&self, all: &[Location]) -> Vec<Option<usize>> {
+    /// For each frame, the index of the location in `all` that has its names.
+    fn indices_in(&self, all: &[Location]) -> Vec<Option<usize>> {
         let place = |it: &'_ Location| (it.kind, it.binary.clone(), it.offset);
         let find = |(_, location): &(_, Location)| match all.binary_search(location) {
             Ok(exact) => Some(exact),
@@ -178,7 +172,7 @@ impl Timeline {
         profile: &'a Profile,
         table: Option<&'a Table>,
     ) -> impl Iterator<Item = Entry<'a>> {
-        let locations = self.locations(profile);
+        let locations = self.indices_in(profile.locations());
         // Views are matched as in a merge: by name, or failing that by what they measure.
         let table_of = |view: &View| {
             let tables = || profile.tables().iter();
@@ -210,13 +204,8 @@ impl Timeline {
                     && is_wanted[shared.view]
                     && profile.keeps(self.stacks.frames(stack).filter_map(|it| locations[it as usize]))
                 {
-                    return Some(Entry::Sample(Sample {
-                        recording: *recording,
-                        time,
-                        shared,
-                        stack,
-                        values: values[..].into(),
-                    }));
+                    let (recording, values) = (*recording, values[..].into());
+                    return Some(Entry::Sample(Sample { recording, time, shared, stack, values }));
                 }
             }
         })

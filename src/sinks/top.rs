@@ -3,12 +3,12 @@
 use std::io::{self, BufWriter, Write};
 
 use super::names::printable;
-use super::{Exporter, FileTable, MetricsFormat, shorten};
+use super::{Exporter, MetricsFormat, file_table, shorten};
 use crate::pipeline::{Cost, Profile, Rank, Sink, View};
 
 sink_struct! {
     /// Writes a table of functions by their own cost, and the cost with their callees. For the view `io`
-    /// a [`FileTable`] goes before it, or stands alone if the calls have no stacks.
+    /// tables of files and calls go before it, or stand alone if the calls have no stacks.
     Top, rows: usize = 50, width: usize = usize::MAX
 }
 
@@ -33,7 +33,7 @@ impl<W: Write + Send> Sink for Top<W> {
         }
         let column = self.selection.column(profile)?;
         if column.table.view.name == View::IO {
-            FileTable::new(&mut self.output).rows(self.rows).rank(Rank::of(&column)).profile(profile)?;
+            file_table::write(profile, Rank::of(&column), self.rows, &mut self.output)?;
             if column.table.rows.iter().all(|row| profile.frames(row.stack).nth(1).is_none()) {
                 return Ok(());
             }
@@ -49,11 +49,8 @@ impl<W: Write + Send> Sink for Top<W> {
         }
         for function @ Cost { name, own, total, .. } in functions {
             let (name, place) = (shorten(name, self.width), function.place());
-            writeln!(
-                output,
-                "{}",
-                printable(&format!("{} {}  {name}{place}", costs.cell(*own), costs.cell(*total)))
-            )?;
+            let line = format!("{} {}  {name}{place}", costs.cell(*own), costs.cell(*total));
+            writeln!(output, "{}", printable(&line))?;
         }
         output.flush()
     }

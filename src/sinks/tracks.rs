@@ -30,7 +30,7 @@ impl<'a> TrackThread<'a> {
     }
 }
 
-pub(super) struct Step {
+pub(super) struct TrackSample {
     /// Nanoseconds since the first sample. Merged recordings follow one another.
     pub time: u64,
     pub stack: StackId,
@@ -38,8 +38,8 @@ pub(super) struct Step {
 }
 
 pub(super) struct Tracks<'a> {
-    pub threads: BTreeMap<TrackThread<'a>, Vec<Step>>,
-    /// Whether the steps have times.
+    pub threads: BTreeMap<TrackThread<'a>, Vec<TrackSample>>,
+    /// Whether the samples have times.
     pub is_timed: bool,
     /// Its frames are indices of `locations`.
     pub stacks: &'a StackTree,
@@ -56,22 +56,20 @@ impl<'a> Tracks<'a> {
         samples.filter(|samples| samples.is_timed && samples.total() == rows.total()).unwrap_or(rows)
     }
 
-    pub(super) fn steps(&self) -> impl Iterator<Item = &Step> {
+    pub(super) fn samples(&self) -> impl Iterator<Item = &TrackSample> {
         self.threads.values().flatten()
     }
 
     fn total(&self) -> i128 {
-        self.steps().map(|step| i128::from(step.value)).sum()
+        self.samples().map(|sample| i128::from(sample.value)).sum()
     }
 
     fn of_rows(profile: &'a Profile, column: &Column<'a>) -> Self {
         let mut threads = BTreeMap::<_, Vec<_>>::new();
         for row in &column.table.rows {
-            let step = Step { time: 0, stack: row.stack, value: column.value(row) };
-            threads
-                .entry(TrackThread::of(row.origin.thread.as_ref(), &row.origin.labels))
-                .or_default()
-                .push(step);
+            let sample = TrackSample { time: 0, stack: row.stack, value: column.value(row) };
+            let thread = TrackThread::of(row.origin.thread.as_ref(), &row.origin.labels);
+            threads.entry(thread).or_default().push(sample);
         }
         let locations = profile.locations().iter().collect();
         Self { threads, is_timed: false, stacks: profile.stacks(), locations }
@@ -93,11 +91,13 @@ impl<'a> Tracks<'a> {
             };
             let count = i64::try_from(shared.count).unwrap_or(i64::MAX);
             let value = column.index.map_or(count, |index| sample.values.get(index).copied().unwrap_or(0));
-            threads.entry(track_thread).or_default().push(Step { time: latest, stack: sample.stack, value });
+            threads.entry(track_thread).or_default().push(TrackSample {
+                time: latest,
+                stack: sample.stack,
+                value,
+            });
         }
-        let named = timeline.frames.iter().zip(timeline.locations(profile));
-        let locations = named.map(|((_, bare), found)| found.map_or(bare, |it| &profile.locations()[it]));
-        let locations = locations.collect();
+        let locations = timeline.named_locations(profile.locations());
         Self { threads, is_timed: latest > 0, stacks: &timeline.stacks, locations }
     }
 }

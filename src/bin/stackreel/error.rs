@@ -4,3 +4,10 @@
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct UsageError(pub String);
+
+/// Returns a [`UsageError`] from the function, with the arguments of `format!`.
+macro_rules! bail_usage {
+    ($($message:tt)*) => {
+        return Err($crate::error::UsageError(format!($($message)*)).into())
+    };
+}

@@ -4,9 +4,11 @@
 //! `run` to start a profiler and see it to its end. The files beside this one use none of the three.
 #![expect(clippy::disallowed_methods, reason = "the command is outside the sans-IO core")]
 
+#[macro_use]
+mod error;
+
 mod allocator;
 mod commands;
-mod error;
 mod flags;
 mod input;
 mod output;

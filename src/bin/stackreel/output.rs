@@ -3,12 +3,11 @@
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use stackreel::SourceFiles;
 use stackreel::pipeline::{Selection, Sink};
 use stackreel::sinks::{FileSink, Format, FunctionReport, Page};
 
-use crate::error::UsageError;
 use crate::stdio::{StandardOutput, is_standard};
 use crate::sudo;
 
@@ -58,7 +57,7 @@ impl Output {
         let read = move |path: &str| sources.as_ref()?.read(path);
         if self.is_standard_output() {
             if !self.format.is_text() && io::stdout().is_terminal() {
-                bail!(UsageError("that format is binary; send standard output to a file or a pipe".into()));
+                bail_usage!("that format is binary; send standard output to a file or a pipe");
             }
             return Ok(match self.format {
                 Format::Page => {
@@ -73,6 +72,16 @@ impl Output {
             None => sink,
         }))
     }
+}
+
+/// Fails if two of the outputs' `paths` lead to one file.
+pub fn check_distinct(paths: &[&PathBuf]) -> Result<()> {
+    for (index, path) in paths.iter().enumerate() {
+        if paths[..index].iter().any(|earlier| is_same_file(earlier, path)) {
+            bail_usage!("two outputs would go to {}", path.display());
+        }
+    }
+    Ok(())
 }
 
 /// Whether two paths lead to one file, which need not exist yet.

@@ -32,6 +32,10 @@ fn string(fields: &mut Fields<'_>) -> Option<String> {
 }
 
 impl Metadata {
+    pub(crate) fn new(big_endian: bool) -> Self {
+        Self { big_endian, ..Self::default() }
+    }
+
     pub(crate) fn fields<'a>(&self, rest: &'a [u8]) -> Fields<'a> {
         Fields { rest, big_endian: self.big_endian }
     }
@@ -68,12 +72,8 @@ impl Metadata {
                 self.add_event(fields.bytes(size.into())?, fields.rest)?;
             }
             file::RECORD_EVENT_TYPE => {
-                let config = fields.u64()?;
-                for event in self
-                    .events
-                    .iter_mut()
-                    .filter(|it| (it.kind, it.config) == (sys::PERF_TYPE_TRACEPOINT, config))
-                {
+                let tracepoint = (sys::PERF_TYPE_TRACEPOINT, fields.u64()?);
+                for event in self.events.iter_mut().filter(|it| (it.kind, it.config) == tracepoint) {
                     event.name.get_or_insert_with(|| String::from_utf8_lossy(fields.text()).into());
                 }
             }

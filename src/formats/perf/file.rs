@@ -88,8 +88,7 @@ fn read(file: &dyn Contents, range: Range<u64>, what: &str) -> Result<Bytes, Dam
 
 impl FileIndex {
     pub(crate) fn read(file: &dyn Contents, big_endian: bool) -> Result<Self, Damage> {
-        let mut metadata = Metadata::default();
-        metadata.big_endian = big_endian;
+        let mut metadata = Metadata::new(big_endian);
         let header = read(file, 0..HEADER_BYTES, "the header's fields")?;
         let header = (*header).as_ref();
         let word = |index: usize| metadata.fields(header).iter().nth(index).unwrap_or_default();
@@ -162,10 +161,8 @@ fn read_events(
     let entries = read(file, range.clone(), "the events' attributes")?;
     let entries = (*entries).as_ref();
     if !(64 + 16..=entries.len() as u64).contains(&entry_size) {
-        return Err(Damage::new(
-            16,
-            format!("an event's attributes cannot have {entry_size} of {} bytes", entries.len()),
-        ));
+        let cause = format!("an event's attributes cannot have {entry_size} of {} bytes", entries.len());
+        return Err(Damage::new(16, cause));
     }
     let mut budget = MAX_SECTION_BYTES;
     for entry in entries.chunks_exact(entry_size as usize) {

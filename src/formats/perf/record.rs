@@ -185,24 +185,16 @@ impl<'a> Record<'a> {
             }
             sys::PERF_RECORD_KSYMBOL => {
                 let (start, length, _kind) = (RuntimeAddress(fields.u64()?), fields.u32()?, fields.u16()?);
-                match u32::from(fields.u16()?) & sys::PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER {
-                    0 => Body::Compiled(Routine::new(
-                        start,
-                        length.into(),
-                        &String::from_utf8_lossy(fields.text()),
-                    )),
-                    _ => Body::Other,
-                }
+                let is_new = u32::from(fields.u16()?) & sys::PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER == 0;
+                let routine = Routine::new(start, length.into(), &String::from_utf8_lossy(fields.text()));
+                if is_new { Body::Compiled(routine) } else { Body::Other }
             }
             sys::PERF_RECORD_SWITCH | sys::PERF_RECORD_SWITCH_CPU_WIDE => {
-                let switch =
-                    match [sys::PERF_RECORD_MISC_SWITCH_OUT, sys::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT]
-                        .map(|it| header.has(it))
-                    {
-                        [false, _] => Switch::In,
-                        [true, false] => Switch::Blocked,
-                        [true, true] => Switch::Preempted,
-                    };
+                let switch = match header.has(sys::PERF_RECORD_MISC_SWITCH_OUT) {
+                    false => Switch::In,
+                    true if header.has(sys::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT) => Switch::Preempted,
+                    true => Switch::Blocked,
+                };
                 who.map_or(Body::Other, |task| Body::Switched(task, switch))
             }
             sys::PERF_RECORD_THROTTLE => Body::Throttled,

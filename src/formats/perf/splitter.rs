@@ -1,13 +1,19 @@
 //! Splits perf.data's records out of bytes that come in any pieces, and unpacks compressed ones.
 
+use std::io::{self, Read};
+
 use zstd::stream::raw::{Decoder, Operation};
 
 use super::{Damage, Fields, Header, file};
 
 /// The most that one compressed record, itself under 64 KiB, may unpack to.
 const MAX_UNPACKED_BYTES: u64 = 256 << 20;
-const FEED_STEP_BYTES: usize = 128 << 10;
+const READ_STEP_BYTES: usize = 128 << 10;
 const UNPACK_STEP_BYTES: usize = 256 << 10;
+
+/// The records that are compressed, or are followed by a payload that their size does not count.
+const SPECIAL_KINDS: [u32; 4] =
+    [file::RECORD_TRACING_DATA, file::RECORD_AUXTRACE, file::RECORD_COMPRESSED, file::RECORD_COMPRESSED_2];
 
 /// A record's header, what follows that, and where in the file it is.
 type Split<'a> = (Header, &'a [u8], u64);
@@ -72,9 +78,9 @@ impl Splitter {
         Self { big_endian, offset, next_offset: offset, ..Self::default() }
     }
 
-    /// Calls `fill` to append bytes, and returns their number.
-    pub(crate) fn feed<E>(&mut self, fill: impl FnOnce(&mut [u8]) -> Result<usize, E>) -> Result<usize, E> {
-        fill(self.plain.room(FEED_STEP_BYTES)).inspect(|length| self.plain.filled += length)
+    /// Reads once from `input`, and returns the number of bytes.
+    pub(crate) fn read_from(&mut self, input: &mut impl Read) -> io::Result<usize> {
+        input.read(self.plain.room(READ_STEP_BYTES)).inspect(|length| self.plain.filled += length)
     }
 
     /// The next record, or `None` if more bytes are needed.
@@ -93,14 +99,7 @@ impl Splitter {
 
             let Some(header) = self.plain.peek(self.big_endian, self.next_offset)? else { return Ok(None) };
             (self.offset, self.next_offset) = (self.next_offset, self.next_offset + header.size as u64);
-            let is_special = matches!(
-                header.kind,
-                file::RECORD_TRACING_DATA
-                    | file::RECORD_AUXTRACE
-                    | file::RECORD_COMPRESSED
-                    | file::RECORD_COMPRESSED_2
-            );
-            if !is_special {
+            if !SPECIAL_KINDS.contains(&header.kind) {
                 return Ok(Some((header, self.plain.take(header), self.offset)));
             }
             self.take_special(header)

@@ -38,8 +38,8 @@ struct Recording {
 }
 
 impl<R: BufRead> Decoder<R> {
-    pub(crate) fn new(frames: FrameReader<R>, languages: Vec<&'static Language>) -> Self {
-        Self { frames, recording: None, languages }
+    pub(crate) fn new(input: R, languages: Vec<&'static Language>) -> Self {
+        Self { frames: FrameReader::new(input), recording: None, languages }
     }
 
     /// The next event, or `None` after the end of the last recording.
@@ -49,11 +49,8 @@ impl<R: BufRead> Decoder<R> {
                 (None, None) => return Ok(None),
                 (None, Some(_)) => return Err(ReelError::Cut),
                 (Some(Kind::Start(start)), None) => {
-                    self.recording = Some(Recording {
-                        time: Time(start.time),
-                        languages: self.languages.clone(),
-                        ..Recording::default()
-                    });
+                    let (time, languages) = (Time(start.time), self.languages.clone());
+                    self.recording = Some(Recording { time, languages, ..Recording::default() });
                     Some(Event::Start(Box::new(run(start))))
                 }
                 (Some(_), None) => return Err(Invalid("a record is outside any recording")),
@@ -168,13 +165,8 @@ impl Recording {
             wire::Change::Exec(name) => Change::Exec(name.into()),
             wire::Change::Named(name) => Change::Named(name.into()),
             wire::Change::Mapped(it) => {
-                let module = numbered(&self.modules, it.module)?;
-                Change::Mapped(Mapping::new(
-                    RuntimeAddress(it.start),
-                    it.length,
-                    FileOffset(it.offset),
-                    module,
-                ))
+                let (start, module) = (RuntimeAddress(it.start), numbered(&self.modules, it.module)?);
+                Change::Mapped(Mapping::new(start, it.length, FileOffset(it.offset), module))
             }
             wire::Change::Compiled(all) => Change::Compiled(
                 all.routines.into_iter().map(|it| self.routine(it)).collect::<Result<_, _>>()?,
@@ -196,7 +188,7 @@ impl Recording {
         let stack = match record.stack {
             None => Stack::Absent,
             Some(wire::Stack::Unwound(it)) => {
-                Stack::Unwound(super::steps::decode(it, |it| numbered(&self.locations, it))?)
+                Stack::Unwound(super::unwound::decode(it, |it| numbered(&self.locations, it))?)
             }
             Some(wire::Stack::Raw(delta)) => Stack::Raw(Box::new(self.snapshot(delta)?)),
             Some(wire::Stack::Chain(it)) => Stack::Chain(frames(it.numbers)?.map(RuntimeAddress).collect()),
@@ -282,17 +274,16 @@ impl Recording {
             Ok::<_, ReelError>(Arc::new(Binary { path, build_id }))
         });
         let language = managed::decode_language(record.language.as_deref(), &self.languages);
+        let kind = match record.kind {
+            0 => FrameKind::Native,
+            1 => FrameKind::Kernel,
+            2 => FrameKind::Truncated,
+            3 => FrameKind::Managed(language),
+            4 => FrameKind::Task(language),
+            _ => return Err(Invalid("a frame is of an unknown kind")),
+        };
         Ok(Location {
-            kind: numbered(
-                &[
-                    FrameKind::Native,
-                    FrameKind::Kernel,
-                    FrameKind::Truncated,
-                    FrameKind::Managed(language),
-                    FrameKind::Task(language),
-                ],
-                record.kind,
-            )?,
+            kind,
             binary: binary.transpose()?,
             offset: record.offset,
             symbols: self.symbols(record.symbols)?,
@@ -335,10 +326,8 @@ fn task(ids: wire::Ids) -> Task {
 
 fn labels(labels: Vec<wire::Label>) -> Labels {
     let each = labels.into_iter().map(|label| {
-        (
-            label.key.into(),
-            label.text.map_or(LabelValue::Number(label.number), |it| LabelValue::Text(it.into())),
-        )
+        let text = label.text.map(|text| LabelValue::Text(text.into()));
+        (label.key.into(), text.unwrap_or(LabelValue::Number(label.number)))
     });
     each.collect()
 }

@@ -25,12 +25,8 @@ fn register_in(base: Option<&Snapshot>, number: u16) -> u64 {
 }
 
 fn equal_words(new: &[u8], old: &[u8]) -> usize {
-    new.as_chunks::<WORD>()
-        .0
-        .iter()
-        .zip(old.as_chunks::<WORD>().0)
-        .take_while(|(new, old)| new == old)
-        .count()
+    let words = new.as_chunks::<WORD>().0.iter().zip(old.as_chunks::<WORD>().0);
+    words.take_while(|(new, old)| new == old).count()
 }
 
 pub(super) fn encode(snapshot: &Snapshot, base: Option<&Snapshot>, slot: u32) -> wire::Snapshot {
@@ -114,9 +110,6 @@ fn apply(delta: &wire::Snapshot, ranges: &[[u64; 2]], base: Option<&Snapshot>) -
         Some(MemoryRange::new(RuntimeAddress(start), bytes))
     });
     let coroutine = delta.coroutine.first_chunk().copied().map(Coroutine::from_words);
-    Some(
-        Snapshot::new(registers, memory.collect::<Option<_>>()?)
-            .with_coroutine(coroutine)
-            .after_call(delta.after_call),
-    )
+    let snapshot = Snapshot::new(registers, memory.collect::<Option<_>>()?);
+    Some(snapshot.with_coroutine(coroutine).after_call(delta.after_call))
 }

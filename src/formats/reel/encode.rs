@@ -6,6 +6,7 @@ use std::sync::Arc;
 use lru::LruCache;
 use rustc_hash::{FxHashMap, FxHashSet};
 use sha2::{Digest, Sha256};
+use smart_default::SmartDefault;
 
 use super::wire::{self, Kind};
 use super::{CHUNK_BYTES, FrameWriter, MAX_BLOB_BYTES, MAX_SLOT_BYTES, MAX_SLOTS, delta, file_call, managed};
@@ -31,16 +32,13 @@ struct Written {
 }
 
 /// The latest snapshot of the threads that were sampled most recently.
+#[derive(SmartDefault)]
 struct Slots {
+    #[default(LruCache::unbounded())]
     by_thread: LruCache<Option<Task>, (u32, Snapshot)>,
+    #[default((0..MAX_SLOTS as u32).rev().collect())]
     free: Vec<u32>,
     bytes: usize,
-}
-
-impl Default for Slots {
-    fn default() -> Self {
-        Self { by_thread: LruCache::unbounded(), free: (0..MAX_SLOTS as u32).rev().collect(), bytes: 0 }
-    }
 }
 
 pub(crate) struct Encoder<W> {
@@ -49,8 +47,8 @@ pub(crate) struct Encoder<W> {
 }
 
 impl<W: Write> Encoder<W> {
-    pub(crate) fn new(frames: FrameWriter<W>) -> Self {
-        Self { frames, written: Written::default() }
+    pub(crate) fn new(output: W) -> Self {
+        Self { frames: FrameWriter::new(output), written: Written::default() }
     }
 
     pub(crate) fn encode(&mut self, event: &Event) -> io::Result<()> {
@@ -270,7 +268,7 @@ impl<W: Write> Encoder<W> {
         let stack = match &sample.stack {
             Stack::Absent => None,
             Stack::Unwound(all) => {
-                Some(wire::Stack::Unwound(super::steps::encode(all, |it| self.location(it))?))
+                Some(wire::Stack::Unwound(super::unwound::encode(all, |it| self.location(it))?))
             }
             Stack::Raw(snapshot) => Some(wire::Stack::Raw(self.snapshot(sample.task, snapshot)?)),
             Stack::Chain(addresses) => Some(wire::Stack::Chain(wire::Numbers { numbers: kept(addresses) })),

@@ -65,7 +65,7 @@ pub(crate) struct FrameReader<R> {
     input: io::Take<R>,
     context: DCtx<'static>,
     /// Where in the input the current frame begins.
-    frame_start: u64,
+    pub frame_start: u64,
     records: Vec<u8>,
     /// How much of `records` has been read.
     position: usize,
@@ -75,11 +75,6 @@ impl<R: BufRead> FrameReader<R> {
     pub(crate) fn new(input: R) -> Self {
         let input = input.take(u64::MAX);
         Self { input, context: DCtx::create(), frame_start: 0, records: Vec::new(), position: 0 }
-    }
-
-    /// The offset of the frame that is being read, for messages.
-    pub(crate) fn offset(&self) -> u64 {
-        self.frame_start
     }
 
     pub(super) fn next(&mut self) -> Result<Option<Kind>, ReelError> {

@@ -8,12 +8,13 @@ mod file_call;
 mod frames;
 mod managed;
 mod scheduling;
-mod steps;
+mod unwound;
 mod wire;
 
 pub(crate) use decode::Decoder;
 pub(crate) use encode::Encoder;
-pub(crate) use frames::{FrameReader, FrameWriter, MAGIC};
+pub(crate) use frames::MAGIC;
+use frames::{FrameReader, FrameWriter};
 
 /// The most bytes in one record.
 const MAX_RECORD_BYTES: usize = 4 << 20;

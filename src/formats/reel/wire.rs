@@ -259,7 +259,7 @@ pub(super) enum Stack {
     #[prost(message, tag = "12")]
     Calls(Numbers),
     #[prost(message, tag = "30")]
-    Unwound(super::steps::Record),
+    Unwound(super::unwound::Record),
 }
 
 #[derive(Clone, PartialEq, Message)]

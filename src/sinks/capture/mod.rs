@@ -2,27 +2,30 @@
 
 mod redact;
 mod scrub;
-mod writer;
 
 use std::io::{self, Write};
 
-use crate::pipeline::{Event, Profile, Sink, UnwoundSample};
-use redact::Redacted;
-pub use scrub::Scrubbed;
-use writer::EventWriter;
+use crate::formats::reel::Encoder;
+use crate::pipeline::{Event, Profile, Sink, Time, UnwoundSample};
+use redact::StackRedactor;
+
+/// How much recorded time is gathered before it is written, and so the most that a crash loses.
+const FLUSH_NANOSECONDS: u64 = 500_000_000;
 
 /// Writes every event as it comes, with the names that were found for it.
-pub struct Capture<W>(Form<W>);
-
-enum Form<W> {
-    Unwound(Box<Scrubbed<EventWriter<W>>>),
-    Raw(Box<Redacted<EventWriter<W>>>),
+pub struct Capture<W> {
+    encoder: Encoder<W>,
+    flushed: Time,
+    /// Only a raw capture has one.
+    redactor: Option<StackRedactor>,
+    /// What to write in place of the next event, which is that of the latest sample.
+    replacement: Option<Event>,
 }
 
 impl<W: Write> Capture<W> {
     /// A sink that writes to `output`. It holds unwound stacks, and no memory of the target.
     pub fn new(output: W) -> Self {
-        Self(Form::Unwound(Scrubbed::new(EventWriter::new(output)).into()))
+        Self { encoder: Encoder::new(output), flushed: Time(0), redactor: None, replacement: None }
     }
 
     /// A sink that keeps registers, stack memory and unwind tables, so that a replay can unwind anew.
@@ -30,29 +33,38 @@ impl<W: Write> Capture<W> {
     /// Most words that are no addresses are blanked. But a sample whose unwinding computed with other
     /// data is kept whole, so this form can hold whatever secrets the target had on its stack.
     pub fn raw(output: W) -> Self {
-        Self(Form::Raw(Redacted::new(EventWriter::new(output)).into()))
-    }
-}
-
-impl<W: Write + Send> Capture<W> {
-    fn sink(&mut self) -> &mut dyn Sink {
-        match &mut self.0 {
-            Form::Unwound(sink) => sink,
-            Form::Raw(sink) => sink,
-        }
+        Self { redactor: Some(StackRedactor::default()), ..Self::new(output) }
     }
 }
 
 impl<W: Write + Send> Sink for Capture<W> {
     fn sample(&mut self, sample: &UnwoundSample<'_>) -> io::Result<()> {
-        self.sink().sample(sample)
+        let changed = self.redactor.as_mut().map_or_else(|| scrub::sample(sample), |it| it.sample(sample));
+        self.replacement = changed.map(Event::Sample);
+        Ok(())
     }
 
     fn event(&mut self, event: &Event) -> io::Result<()> {
-        self.sink().event(event)
+        self.redactor.iter_mut().for_each(|redactor| redactor.observe(event));
+        match self.replacement.take() {
+            Some(replacement) => self.encoder.encode(&replacement)?,
+            None if self.redactor.is_some() => self.encoder.encode(event)?,
+            None => scrub::encode(event, &mut self.encoder)?,
+        }
+        match event {
+            Event::Start(run) => self.flushed = run.time,
+            // Only live sources send ticks. A converted file needs no flushes, and compresses better without.
+            Event::Tick(now) if now.0.saturating_sub(self.flushed.0) >= FLUSH_NANOSECONDS => {
+                self.flushed = *now;
+                self.encoder.frames.end_frame()?;
+            }
+            Event::End(_) => self.encoder.frames.end_frame()?,
+            _ => {}
+        }
+        Ok(())
     }
 
-    fn profile(&mut self, profile: &Profile) -> io::Result<()> {
-        self.sink().profile(profile)
+    fn profile(&mut self, _: &Profile) -> io::Result<()> {
+        self.encoder.frames.end_frame()
     }
 }

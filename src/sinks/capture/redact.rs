@@ -3,78 +3,43 @@
 //! Unwinding follows return addresses and saved stack pointers. The rest of a stack is the
 //! program's data, which is most of a capture's size and all of its secrets.
 
-use std::io;
 use std::num::NonZeroUsize;
 
 use lru::LruCache;
 use rustc_hash::FxHashMap;
+use smart_default::SmartDefault;
 
 use crate::pipeline::{
-    Change, Event, MAX_STACK_BYTES, MemoryRange, Processes, Profile, RawSample, Registers, Sink, Site,
-    Snapshot, Stack, Task, UnwoundSample,
+    Change, Event, MAX_STACK_BYTES, MemoryRange, Processes, RawSample, Registers, Site, Snapshot, Stack,
+    Task, UnwoundSample,
 };
 
 /// How many ranges are cached with their redacted form, and up to what size.
 const CACHED_RANGES: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 const MAX_CACHED_BYTES: usize = 16 << 10;
 
-/// Passes events on, and redacts each sample whose unwinding followed nothing but addresses.
-pub(super) struct Redacted<S> {
-    sink: S,
-    redactor: StackRedactor,
-    /// The redacted form of the sample whose event comes next, if it has one.
-    next: Option<Event>,
-}
-
-impl<S> Redacted<S> {
-    pub(super) fn new(sink: S) -> Self {
-        Self { sink, redactor: StackRedactor::default(), next: None }
-    }
-}
-
-impl<S: Sink> Sink for Redacted<S> {
-    fn sample(&mut self, UnwoundSample { raw, frames, processes, .. }: &UnwoundSample<'_>) -> io::Result<()> {
-        let mut native = frames.iter().filter(|frame| matches!(frame.site, Site::Native(..)));
-        self.next = match &raw.stack {
-            Stack::Raw(snapshot) if native.all(|frame| frame.follows_addresses) => {
-                let stack = Stack::Raw(Box::new(self.redactor.redact(
-                    raw.task.unwrap_or_default(),
-                    snapshot,
-                    processes,
-                )));
-                Some(Event::Sample(RawSample { stack, ..(*raw).clone() }))
-            }
-            _ => None,
-        };
-        Ok(())
-    }
-
-    fn event(&mut self, event: &Event) -> io::Result<()> {
-        self.redactor.observe(event);
-        self.sink.event(self.next.take().as_ref().unwrap_or(event))
-    }
-
-    fn profile(&mut self, profile: &Profile) -> io::Result<()> {
-        self.sink.profile(profile)
-    }
-}
-
-struct StackRedactor {
+#[derive(SmartDefault)]
+pub(super) struct StackRedactor {
     /// By pid, the bounds of executable memory, rising: a start, an end, a start and so on.
     code: FxHashMap<u32, Vec<u64>>,
     /// By pid and end address, since the outer part of a stack is the same from sample to sample.
+    #[default(LruCache::new(CACHED_RANGES))]
     cache: LruCache<(u32, u64), (MemoryRange, MemoryRange)>,
 }
 
-impl Default for StackRedactor {
-    fn default() -> Self {
-        let cache = LruCache::new(CACHED_RANGES);
-        Self { code: FxHashMap::default(), cache }
-    }
-}
-
 impl StackRedactor {
-    fn observe(&mut self, event: &Event) {
+    /// The redacted form of a sample, if its unwinding followed nothing but addresses.
+    pub(super) fn sample(&mut self, sample: &UnwoundSample<'_>) -> Option<RawSample> {
+        let UnwoundSample { raw, frames, processes, .. } = *sample;
+        let Stack::Raw(snapshot) = &raw.stack else { return None };
+        let mut native = frames.iter().filter(|frame| matches!(frame.site, Site::Native(..)));
+        native.all(|frame| frame.follows_addresses).then(|| {
+            let redacted = self.redact(raw.task.unwrap_or_default(), snapshot, processes);
+            RawSample { stack: Stack::Raw(Box::new(redacted)), ..raw.clone() }
+        })
+    }
+
+    pub(super) fn observe(&mut self, event: &Event) {
         match event {
             Event::Start(_) => *self = Self::default(),
             Event::Task(event) => {

@@ -11,8 +11,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::names::{NamedStacks, printable};
 use crate::pipeline::{Profile, Sink, StackId, StackTree, ValueType};
 
-/// A frame narrower than 1 / `FINEST` of the whole is drawn as part of its caller.
-const FINEST: i128 = 10_000;
+/// A frame narrower than 1 / `RESOLUTION` of the whole is drawn as part of its caller.
+const RESOLUTION: i128 = 10_000;
 /// inferno takes every stack as text. Past this many bytes of it, wider frames are left out too.
 const MAX_TEXT_BYTES: usize = 24 << 20;
 
@@ -46,7 +46,7 @@ impl<W: Write + Send> Sink for FlameGraph<W> {
 }
 
 /// The input of a flame graph: its titles, and stacks whose names are safe in the folded format.
-pub(super) struct Picture<'a> {
+pub(crate) struct Picture<'a> {
     pub title: &'a str,
     pub subtitle: &'a str,
     pub value: &'a ValueType,
@@ -59,7 +59,7 @@ pub(super) struct Picture<'a> {
 }
 
 impl Picture<'_> {
-    pub(super) fn draw(&self, output: &mut dyn Write) -> io::Result<()> {
+    pub(crate) fn draw(&self, output: &mut dyn Write) -> io::Result<()> {
         let (totals, base) = (self.totals(self.values), self.base.map(|base| self.totals(base)));
         let mut output = BufWriter::with_capacity(64 << 10, output);
         if totals[StackId::EMPTY.index()] == 0 {
@@ -99,7 +99,7 @@ impl Picture<'_> {
     /// The stacks that are wide enough to see, as folded lines.
     fn lines(&self, totals: &[i128], base: Option<&[i128]>) -> Vec<String> {
         let whole = totals[StackId::EMPTY.index()];
-        let mut narrowest = whole / FINEST;
+        let mut narrowest = whole / RESOLUTION;
         let drawn = loop {
             // For each stack that is drawn: the length of its names, and its own base and value.
             let mut drawn = IndexMap::<_, _, FxBuildHasher>::default();

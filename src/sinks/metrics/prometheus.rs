@@ -14,6 +14,7 @@ use super::QUANTILES;
 use crate::pipeline::{Activity, Histogram, Scheduling};
 use crate::sinks::printable;
 
+type Labels<'a> = &'a [(&'static str, &'a str)];
 /// Labels and a value.
 type Series = (Vec<(&'static str, String)>, Value);
 
@@ -32,24 +33,12 @@ pub(super) struct Metrics(IndexMap<String, (&'static str, Vec<Series>)>);
 
 impl Metrics {
     /// Adds a series. A `name` that ends in `_total` is a counter's.
-    pub(super) fn add(
-        &mut self,
-        name: &str,
-        help: &'static str,
-        labels: &[(&'static str, &str)],
-        value: Value,
-    ) {
+    pub(super) fn add(&mut self, name: &str, help: &'static str, labels: Labels<'_>, value: Value) {
         let labels = labels.iter().map(|(key, text)| (*key, printable(text).into())).collect();
         self.0.entry(name.into()).or_insert((help, Vec::new())).1.push((labels, value));
     }
 
-    fn add_summary(
-        &mut self,
-        name: &str,
-        help: &'static str,
-        labels: &[(&'static str, &str)],
-        of: &Histogram,
-    ) {
+    fn add_summary(&mut self, name: &str, help: &'static str, labels: Labels<'_>, of: &Histogram) {
         let seconds = |nanoseconds: u64| nanoseconds as f64 / 1e9;
         for (share, time) in QUANTILES.iter().zip(of.quantiles(QUANTILES)).filter(|_| of.count() > 0) {
             let share = share.to_string();
@@ -70,18 +59,13 @@ impl Metrics {
             for (reason, count) in
                 [("preempted", it.preempted), ("voluntary", it.voluntary), ("io_wait", it.io_wait)]
             {
-                let labels = [pid, comm, ("reason", reason)];
-                self.add(
-                    "context_switches_total",
-                    "Switch-outs, by their reason.",
-                    &labels,
-                    Value::Count(count),
-                );
+                let (help, labels) = ("Switch-outs, by their reason.", [pid, comm, ("reason", reason)]);
+                self.add("context_switches_total", help, &labels, Value::Count(count));
             }
         }
-        for (fate, count) in [("averaged", metrics.averaged), ("lost", metrics.lost)] {
+        for (outcome, count) in [("averaged", metrics.averaged), ("lost", metrics.lost)] {
             let help = "Switches that found the ring full.";
-            self.add("switches_missed_total", help, &[("fate", fate)], Value::Count(count));
+            self.add("switches_missed_total", help, &[("fate", outcome)], Value::Count(count));
         }
         for event in &metrics.counters {
             let mut name = format!("{}_total", super::key_of(event));
@@ -89,16 +73,10 @@ impl Metrics {
             while self.0.contains_key(&name) {
                 name.insert_str(0, "perf_");
             }
-            for (labels, count) in
-                processes.clone().filter_map(|(labels, it)| Some((labels, it.counters.get(event)?)))
-            {
-                self.add(
-                    &name,
-                    "A perf event's count, scaled for multiplexing.",
-                    &labels,
-                    Value::Count(*count),
-                );
-            }
+            let help = "A perf event's count, scaled for multiplexing.";
+            let counts =
+                processes.clone().filter_map(|(labels, it)| Some((labels, *it.counters.get(event)?)));
+            counts.for_each(|(labels, count)| self.add(&name, help, &labels, Value::Count(count)));
         }
         self
     }

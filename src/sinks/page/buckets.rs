@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
+use smart_default::SmartDefault;
 
 use crate::pipeline::{Accumulation, Event, OriginId, Profile, StackId, Time, UnwoundSample, Values, ViewId};
 
@@ -29,8 +30,10 @@ impl Cell {
 /// The samples that will be one row: their recording, view, origin and stack.
 type Series = (u32, ViewId, OriginId, StackId);
 
+#[derive(SmartDefault)]
 pub(in crate::sinks) struct Buckets {
     /// In nanoseconds.
+    #[default(FIRST_WIDTH)]
     width: u64,
     /// Each series, with the index of its latest cell.
     series: IndexMap<Series, usize, FxBuildHasher>,
@@ -49,20 +52,6 @@ pub(super) struct Timing {
     pub length: u64,
     /// For each table, its cells by row and bucket, if it has a timeline.
     pub tables: Vec<Option<Vec<Cell>>>,
-}
-
-impl Default for Buckets {
-    fn default() -> Self {
-        Self {
-            width: FIRST_WIDTH,
-            series: IndexMap::default(),
-            cells: Vec::new(),
-            is_timed: Vec::new(),
-            start: (Time(0), 0),
-            now: Time(0),
-            length: 0,
-        }
-    }
 }
 
 impl Buckets {

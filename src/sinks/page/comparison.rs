@@ -1,24 +1,19 @@
-//! The page and the picture that set two profiles side by side.
+//! The page that sets two profiles side by side.
 
 use std::io::{self, Write};
 
 use super::document::{Document, Entry, Kind, Names, Origin, View, text};
 use super::html;
-use crate::pipeline::{StackId, StackTree, ValueType};
-use crate::sinks::flame_graph::Picture;
+use crate::pipeline::StackId;
+use crate::sinks::Picture;
 
 /// Two profiles whose functions have been matched.
 pub(crate) struct Comparison<'a> {
-    pub title: &'a str,
+    /// The stacks with both profiles' values. Its frames are indices of `names`.
+    pub picture: Picture<'a>,
     pub view: &'a str,
-    pub value: &'a ValueType,
     /// Function names as in folded stacks, each followed by its file or binary if another has the same name.
     pub names: &'a [&'a str],
-    /// Its frames are indices of `names`.
-    pub stacks: &'a StackTree,
-    /// The value of each stack itself, without its callees; indexed by [`StackId::index`].
-    pub base: &'a [i128],
-    pub new: &'a [i128],
     /// The functions that count as regressions, as indices of `names`.
     pub flagged: &'a [u32],
     pub notes: &'a [String],
@@ -37,16 +32,15 @@ impl Comparison<'_> {
         for name in self.names {
             let (name, home) =
                 name.strip_suffix(')').and_then(|it| it.rsplit_once("  (")).unwrap_or((name, ""));
-            let function = match name.strip_suffix("_[k]") {
-                Some(name) => names.function(name.into(), home.into(), Kind::Kernel),
-                None => names.function(name.into(), home.into(), Kind::Native),
-            };
+            let (name, kind) =
+                name.strip_suffix("_[k]").map_or((name, Kind::Native), |it| (it, Kind::Kernel));
+            let function = names.function(name.into(), home.into(), kind);
             [1, function, 0, 0].into_iter().for_each(|number| numbers.push(number));
             functions.push(function);
         }
         names.finish(head);
 
-        let callees = self.stacks.callees();
+        let callees = self.picture.tree.callees();
         // Depth first: each stack, its caller's place in this order, and its frame.
         let (mut order, mut pending) = (Vec::new(), vec![(StackId::EMPTY, StackId::EMPTY, 0)]);
         while let Some(next) = pending.pop() {
@@ -67,7 +61,7 @@ impl Comparison<'_> {
         let entries: Vec<_> = entries.collect();
         numbers.entries(&entries, 2);
 
-        head.title = text(self.title);
+        head.title = text(self.picture.title);
         head.notes = self.notes.iter().map(|note| text(note)).collect();
         head.flagged = Some(self.flagged.iter().map(|name| functions[*name as usize]).collect());
         head.origins = vec![Origin::default()];
@@ -75,33 +69,16 @@ impl Comparison<'_> {
         head.timeline = (1, 0);
         head.views = vec![View {
             name: text(self.view),
-            values: ["base", "new"].map(|name| (name.into(), text(&self.value.unit))).into(),
+            values: ["base", "new"].map(|name| (name.into(), text(&self.picture.value.unit))).into(),
             main: 1,
-            excuses: entries
-                .is_empty()
-                .then(|| "Neither profile has any samples.".into())
-                .into_iter()
-                .collect(),
+            excuses: Vec::from_iter(entries.is_empty().then(|| "Neither profile has any samples.".into())),
             ..View::default()
         }];
         html::write(&document, output)
     }
 
-    /// Writes the SVG, in which widths are the new profile's.
-    pub(crate) fn draw(&self, output: &mut dyn Write) -> io::Result<()> {
-        let picture = Picture {
-            title: self.title,
-            subtitle: self.notes.first().map_or("", String::as_str),
-            value: self.value,
-            tree: self.stacks,
-            name: &|number| self.names[number as usize],
-            values: self.new,
-            base: Some(self.base),
-        };
-        picture.draw(output)
-    }
-
     fn own(&self, stack: StackId) -> [i128; 2] {
-        [self.base, self.new].map(|values| values.get(stack.index()).copied().unwrap_or(0))
+        [self.picture.base.unwrap_or_default(), self.picture.values]
+            .map(|values| values.get(stack.index()).copied().unwrap_or(0))
     }
 }

@@ -32,7 +32,7 @@ pub(super) fn describe(
     let subjects = profile.subjects().collect::<Vec<_>>().join(", ");
     head.title = text(if subjects.is_empty() { "Profile" } else { &subjects });
     head.started = profile.wall_time().map(|time| time / 1_000_000);
-    head.facts = facts(profile);
+    head.facts = details(profile);
     head.notes = page_input.notes.iter().map(|note| text(note)).collect();
     head.io = Io::of(profile.files());
     head.scheduling = profile.scheduling().map(Scheduling::of);
@@ -115,7 +115,7 @@ fn opening(profile: &Profile, selection: &Selection) -> Result<(Selection, (usiz
     Ok((selection, (view, column.index.unwrap_or(column.table.view.values.len()))))
 }
 
-fn facts(profile: &Profile) -> Vec<(&'static str, String)> {
+fn details(profile: &Profile) -> Vec<(&'static str, String)> {
     let duration = Some(profile.duration()).filter(|it| !it.is_zero()).map(|it| format!("{it:.2?}"));
     let sources = profile.sources().map(|source| ("Source", text(source)));
     let tags = profile.tags().map(|tag| ("Tag", text(tag)));
@@ -143,15 +143,12 @@ fn add_location<'a>(
             .into_iter()
             .for_each(|it| numbers.push(it));
     }
+    let binary = location.binary.as_deref().filter(|it| &*it.path != Module::KERNEL);
     for (symbol, source) in location.symbols.iter().rev().zip(sources) {
         let file = symbol.file.as_deref().unwrap_or_default();
         let home = match kind {
             Kind::Managed(_) => file.rsplit('/').next().unwrap_or_default(),
-            _ => location
-                .binary
-                .as_deref()
-                .filter(|it| &*it.path != Module::KERNEL)
-                .map_or("", |it| it.file_name()),
+            _ => binary.map_or("", |it| it.file_name()),
         };
         let home = match source {
             "" => home.into(),
@@ -201,12 +198,12 @@ fn view(profile: &Profile, table: &Table, timed: bool) -> document::View {
         timed,
         quality: (quality.to_string(), is_poor || quality.lost > 0),
         unnamed: unnamed.collect(),
-        excuses: if table.rows.is_empty() { excuses(profile, table) } else { Vec::new() },
+        excuses: if table.rows.is_empty() { why_empty(profile, table) } else { Vec::new() },
     }
 }
 
 /// Why a table may have no rows.
-fn excuses(profile: &Profile, Table { view, lost, .. }: &Table) -> Vec<String> {
+fn why_empty(profile: &Profile, Table { view, lost, .. }: &Table) -> Vec<String> {
     let period = Duration::from_nanos(view.period);
     let is_periodic = view.period > 1 && view.period_type.unit == "nanoseconds";
     let all = [

@@ -48,7 +48,7 @@ sink_struct! {
 impl<W: Write> Page<W> {
     /// Adds a line of text to the top of the page.
     #[must_use]
-    pub fn note(mut self, text: &str) -> Self {
+    pub(crate) fn note(mut self, text: &str) -> Self {
         self.input.notes.push(text.into());
         self
     }

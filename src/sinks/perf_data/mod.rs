@@ -12,7 +12,7 @@ use super::timeline::Timeline;
 use crate::formats::perf::Attributes;
 use crate::formats::perf::file::{self, feature};
 use crate::pipeline::{Column, FrameKind, Profile, Selection};
-use records::{Bytes, SAMPLE_TYPE};
+use records::{Bytes, SAMPLE_TYPE, cpu_mode};
 
 timeline_sink! {
     /// Writes one view's samples as a perf.data file, for `perf report`, `perf script` and AutoFDO.
@@ -47,16 +47,9 @@ pub(super) fn write(
     let entry_size = u64::from(ATTRIBUTES_BYTES) + 16;
     let records_start = file::HEADER_BYTES + entry_size;
     let mut head = Bytes::default();
-    head.raw(file::MAGIC).words([
-        file::HEADER_BYTES,
-        entry_size,
-        file::HEADER_BYTES,
-        entry_size,
-        records_start,
-        size,
-        0,
-        0,
-    ]);
+    head.raw(file::MAGIC).words([file::HEADER_BYTES, entry_size]);
+    // The offsets and sizes of the attributes, of the records, and of a section that is no longer used.
+    head.words([file::HEADER_BYTES, entry_size, records_start, size, 0, 0]);
     head.words([features.keys().map(|number| 1 << number).sum(), 0, 0, 0]).raw(&attributes).words([0, 0]);
 
     let mut output = BufWriter::with_capacity(64 << 10, output);
@@ -93,16 +86,13 @@ fn features(profile: &Profile, name: &str, attributes: &[u8]) -> BTreeMap<u64, B
         if let Some(id) = hex::decode(&*binary.build_id).ok().filter(|id| !id.is_empty()) {
             let mut body = Bytes::default();
             // The pid that stands for the host, as opposed to a guest.
-            body.raw(&u32::MAX.to_le_bytes())
-                .build_id(&id)
-                .raw(&[id.len().min(20) as u8, 0, 0, 0])
-                .text(&binary.path);
-            let mode = if kernel.contains(binary) {
-                sys::PERF_RECORD_MISC_KERNEL
-            } else {
-                sys::PERF_RECORD_MISC_USER
-            };
-            build_ids.record(0, mode | u32::from(file::HAS_BUILD_ID_SIZE), &body.0);
+            body.raw(&u32::MAX.to_le_bytes());
+            body.build_id(&id).raw(&[id.len().min(20) as u8, 0, 0, 0]).text(&binary.path);
+            build_ids.record(
+                0,
+                cpu_mode(kernel.contains(binary)) | u32::from(file::HAS_BUILD_ID_SIZE),
+                &body.0,
+            );
         }
     }
     version.string(&format!("{}{}", file::WRITER, env!("CARGO_PKG_VERSION")));

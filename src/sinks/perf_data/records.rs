@@ -63,6 +63,11 @@ impl Bytes {
     }
 }
 
+/// The bits of a record's `misc` that say where the CPU was.
+pub(super) fn cpu_mode(is_kernel: bool) -> u32 {
+    if is_kernel { sys::PERF_RECORD_MISC_KERNEL } else { sys::PERF_RECORD_MISC_USER }
+}
+
 /// Hands `put` each record in turn.
 pub(super) fn each(
     timeline: &Timeline,
@@ -151,10 +156,7 @@ fn sample(
     // A sample without user frames was taken in the kernel.
     let is_in_user_space = chain.first() == Some(&sys::PERF_CONTEXT_USER);
     body.words([period, chain.len() as u64]).words(chain);
-    Ok((
-        sys::PERF_RECORD_SAMPLE,
-        if is_in_user_space { sys::PERF_RECORD_MISC_USER } else { sys::PERF_RECORD_MISC_KERNEL },
-    ))
+    Ok((sys::PERF_RECORD_SAMPLE, cpu_mode(!is_in_user_space)))
 }
 
 fn kernel_routine(routine: &Routine, time: u64, record: &mut Bytes) {
@@ -179,10 +181,8 @@ fn task(event: &TaskEvent, time: u64, body: &mut Bytes) -> Option<(u32, u32)> {
         }
         Change::Exec(name) | Change::Named(name) => {
             body.pair(pid, tid).text(name);
-            (
-                sys::PERF_RECORD_COMM,
-                if matches!(event.change, Change::Exec(_)) { sys::PERF_RECORD_MISC_COMM_EXEC } else { 0 },
-            )
+            let is_exec = matches!(event.change, Change::Exec(_));
+            (sys::PERF_RECORD_COMM, if is_exec { sys::PERF_RECORD_MISC_COMM_EXEC } else { 0 })
         }
         Change::Mapped(mapping) => {
             let (module, id) = (&mapping.module, &mapping.module.build_id);
@@ -193,18 +193,13 @@ fn task(event: &TaskEvent, time: u64, body: &mut Bytes) -> Option<(u32, u32)> {
                 Module::KERNEL => ("[kernel.kallsyms]_text", mapping.start.0.wrapping_sub(mapping.offset.0)),
                 path => (path, mapping.offset.0),
             };
-            body.pair(pid, tid).words([
-                mapping.start.0,
-                mapping.end.0.saturating_sub(mapping.start.0),
-                offset,
-            ]);
+            let length = mapping.end.0.saturating_sub(mapping.start.0);
+            body.pair(pid, tid).words([mapping.start.0, length, offset]);
             body.raw(&[id.len().min(20) as u8, 0, 0, 0]).build_id(id);
             body.pair((libc::PROT_READ | libc::PROT_EXEC) as u32, libc::MAP_PRIVATE as u32);
             body.text(path);
-            let mode =
-                if module.is_kernel { sys::PERF_RECORD_MISC_KERNEL } else { sys::PERF_RECORD_MISC_USER };
             let has_id = if id.is_empty() { 0 } else { sys::PERF_RECORD_MISC_MMAP_BUILD_ID };
-            (sys::PERF_RECORD_MMAP2, mode | has_id)
+            (sys::PERF_RECORD_MMAP2, cpu_mode(module.is_kernel) | has_id)
         }
     };
     body.pair(pid, tid).words([time]).pair(0, 0);

@@ -16,10 +16,10 @@ const MAX_REASON_CHARS: usize = 500;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Outcome {
-    RingSample,
-    /// For this reason, and it would be again.
+    Stored,
+    /// The server will never take the request, for this reason.
     Refused(String),
-    /// For this reason, and perhaps for this long.
+    /// The request should be sent again. It failed for this reason, and the server may have named a delay.
     Unavailable(String, Option<Duration>),
 }
 
@@ -28,7 +28,7 @@ pub(super) struct Answer {
     pub retry_after: Option<String>,
     pub content_type: Option<String>,
     pub grpc_status: Option<String>,
-    /// Its beginning.
+    /// The beginning of the body.
     pub body: Vec<u8>,
 }
 
@@ -43,7 +43,7 @@ impl Answer {
             return kept("the server speaks gRPC; give the URL of its HTTP port");
         }
         match self.status {
-            // Whoever says so, this request will stay too large.
+            // A retry would be too large again, even if the answer is only a proxy's.
             413 => Outcome::Refused(said(self.reason(protocol))),
             300..400 => kept("a redirect, which is not followed; check the URL and the credentials"),
             200..300 | 400 if self.is_web_page() => {
@@ -51,7 +51,7 @@ impl Answer {
             }
             200..300 => match self.rejected(protocol) {
                 None => kept("the answer is not of this protocol; check the URL and the protocol"),
-                Some(otlp::Status { number: ..=0, .. }) => Outcome::RingSample,
+                Some(otlp::Status { number: ..=0, .. }) => Outcome::Stored,
                 Some(part) => {
                     Outcome::Refused(said(format!("{} of its profiles: {}", part.number, part.message)))
                 }
@@ -82,7 +82,7 @@ impl Answer {
         }
     }
 
-    /// Whether this failure is the store's last word on the request.
+    /// Whether the store itself refused the request, so that a retry would fail too.
     fn is_final(&self, protocol: Protocol) -> bool {
         // Go's servers answer so on a port that wants TLS.
         if self.is_web_page() || self.body.starts_with(b"Client sent an HTTP request to an HTTPS server") {
@@ -148,8 +148,8 @@ mod tests {
         }
         let partly = Outcome::Refused("status 200: 2 of its profiles: old".into());
         assert_eq!(outcome(200, "", b"\x0a\x07\x08\x02\x12\x03old"), partly);
-        assert_eq!(outcome(200, "", b""), Outcome::RingSample);
-        assert_eq!(outcome(200, "", &[&b"\n<\x12\x3a"[..], &[b'w'; 58]].concat()), Outcome::RingSample);
+        assert_eq!(outcome(200, "", b""), Outcome::Stored);
+        assert_eq!(outcome(200, "", &[&b"\n<\x12\x3a"[..], &[b'w'; 58]].concat()), Outcome::Stored);
     }
 
     #[test]
@@ -178,7 +178,7 @@ mod tests {
         {
             let found = [Protocol::Pyroscope, Protocol::Otlp].map(|protocol| {
                 match answer.outcome(protocol, SystemTime::UNIX_EPOCH) {
-                    Outcome::RingSample => "taken",
+                    Outcome::Stored => "taken",
                     Outcome::Refused(_) => "refused",
                     Outcome::Unavailable(..) => "kept",
                 }

@@ -2,7 +2,7 @@
 #![expect(clippy::disallowed_methods, reason = "the edge at which credentials and the clock are read")]
 
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::SystemTime;
 
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
@@ -18,10 +18,8 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 pub(super) struct Client {
     http: reqwest::blocking::Client,
     url: Url,
-    protocol: Protocol,
     fixed: HeaderMap,
-    token_file: Option<PathBuf>,
-    headers_file: Option<PathBuf>,
+    options: PushOptions,
 }
 
 fn wrong(path: &Path, cause: impl std::fmt::Display) -> io::Error {
@@ -33,11 +31,8 @@ fn read(path: &Path) -> io::Result<String> {
     let file = std::fs::File::open(path).map_err(|cause| wrong(path, cause))?;
     let decoded = encoding_rs_io::DecodeReaderBytes::new(file).take(MAX_FILE_BYTES + 1);
     let text = io::read_to_string(decoded).map_err(|cause| wrong(path, cause))?;
-    if text.len() as u64 > MAX_FILE_BYTES {
-        Err(wrong(path, "it is over the limit of 1 MiB"))
-    } else {
-        Ok(text)
-    }
+    let fits = text.len() as u64 <= MAX_FILE_BYTES;
+    if fits { Ok(text) } else { Err(wrong(path, "it is over the limit of 1 MiB")) }
 }
 
 fn secret(text: &str) -> Option<HeaderValue> {
@@ -47,7 +42,7 @@ fn secret(text: &str) -> Option<HeaderValue> {
 }
 
 impl Client {
-    pub(super) fn new(options: &PushOptions) -> io::Result<Self> {
+    pub(super) fn new(options: PushOptions) -> io::Result<Self> {
         let (path, fixed): (_, &[_]) = match options.protocol {
             Protocol::Pyroscope => (
                 "/push.v1.PusherService/Push",
@@ -81,8 +76,7 @@ impl Client {
         let http = http::client(trusted.transpose()?, |it| {
             it.redirect(redirect::Policy::none()).timeout(options.timeout)
         })?;
-        let PushOptions { protocol, token_file, headers_file, .. } = options.clone();
-        let client = Self { http, url, protocol, fixed, token_file, headers_file };
+        let client = Self { http, url, fixed, options };
         client.headers()?;
         Ok(client)
     }
@@ -95,7 +89,7 @@ impl Client {
     /// Reads the token and headers files. No error quotes them, since they hold secrets.
     fn headers(&self) -> io::Result<HeaderMap> {
         let mut headers = self.fixed.clone();
-        if let Some(path) = &self.headers_file {
+        if let Some(path) = &self.options.headers_file {
             for (line, number) in read(path)?.split('\n').map(str::trim).zip(1..) {
                 if !line.is_empty() && !line.starts_with('#') {
                     let header = line.split_once(':').and_then(|(name, value)| {
@@ -107,21 +101,19 @@ impl Client {
                 }
             }
         }
-        if let Some(path) = &self.token_file {
+        if let Some(path) = &self.options.token_file {
             let text = read(path)?;
             let token = Some(text.trim().trim_start_matches("Bearer ")).filter(|it| !it.is_empty());
             let value = token.and_then(|token| secret(&format!("Bearer {token}")));
-            headers.insert(
-                header::AUTHORIZATION,
-                value.ok_or_else(|| wrong(path, "a token is one line of text"))?,
-            );
+            let value = value.ok_or_else(|| wrong(path, "a token is one line of text"))?;
+            headers.insert(header::AUTHORIZATION, value);
         }
         Ok(headers)
     }
 
     pub(super) fn send(&self, body: Vec<u8>) -> Outcome {
         match self.post(body) {
-            Ok(answer) => answer.outcome(self.protocol, SystemTime::now()),
+            Ok(answer) => answer.outcome(self.options.protocol, SystemTime::now()),
             Err(error) => Outcome::Unavailable(error.to_string(), None),
         }
     }

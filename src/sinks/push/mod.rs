@@ -13,10 +13,13 @@ mod schedule;
 mod series;
 mod worker;
 
-use std::io;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
+
+use flate2::{Compression, write::GzEncoder};
+use smart_default::SmartDefault;
 
 use client::Client;
 use queue::Queue;
@@ -40,21 +43,16 @@ pub enum Protocol {
     Otlp,
 }
 
-impl Protocol {
-    /// The bodies of the requests for `profile`: one, unless it is empty or over the servers' limits.
-    fn encode(self, profile: &Profile) -> io::Result<Vec<Vec<u8>>> {
-        let series = series::of(profile);
-        match self {
-            Self::Pyroscope => pyroscope::bodies(profile, series),
-            Self::Otlp => otlp::bodies(profile, &series),
-        }
-    }
+fn gzip(plain: &[u8]) -> io::Result<Vec<u8>> {
+    let mut packed = GzEncoder::new(Vec::new(), Compression::default());
+    packed.write_all(plain)?;
+    packed.finish()
 }
 
 type Warn = Arc<dyn Fn(&str) + Send + Sync>;
 
 /// Where and how a [`Push`] sends. Proxies come from `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`.
-#[derive(Clone)]
+#[derive(Clone, SmartDefault)]
 #[must_use]
 pub struct PushOptions {
     url: String,
@@ -65,6 +63,7 @@ pub struct PushOptions {
     ca_file: Option<PathBuf>,
     spool: Option<PathBuf>,
     queue_bytes: Option<u64>,
+    #[default(Duration::from_secs(10))]
     timeout: Duration,
     warn: Option<Warn>,
 }
@@ -73,18 +72,7 @@ impl PushOptions {
     /// For the server at `url`, to which the protocol's path is added unless it is there. A user and a
     /// password in it are sent as basic authentication, and never shown.
     pub fn new(url: &str, protocol: Protocol) -> Self {
-        Self {
-            url: url.into(),
-            protocol,
-            tenant: None,
-            token_file: None,
-            headers_file: None,
-            ca_file: None,
-            spool: None,
-            queue_bytes: None,
-            timeout: Duration::from_secs(10),
-            warn: None,
-        }
+        Self { url: url.into(), protocol, ..Self::default() }
     }
 
     /// Sends this as `X-Scope-OrgID`.
@@ -130,7 +118,7 @@ impl PushOptions {
 
     /// Checks the URL and the files, and begins to send what an earlier run left in the spool.
     pub fn open(self) -> io::Result<Push> {
-        let client = Client::new(&self)?;
+        let client = Client::new(self.clone())?;
         let most = self.queue_bytes.unwrap_or(if self.spool.is_some() { 256 << 20 } else { 16 << 20 });
         let queue = Queue::open(self.spool.as_deref(), self.protocol, most)?;
         let worker = PushWorker::start(client, queue, self.warn)?;
@@ -164,7 +152,13 @@ impl Sink for Push {
     }
 
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
-        self.protocol.encode(profile)?.into_iter().for_each(|body| self.worker.enqueue(body));
+        // There is one request, unless the profile is empty or over the servers' limits.
+        let (series, mut bodies) = (series::of(profile), Vec::new());
+        match self.protocol {
+            Protocol::Pyroscope => bodies = pyroscope::bodies(profile, series)?,
+            Protocol::Otlp => otlp::pack(profile, &series, &mut bodies)?,
+        }
+        bodies.into_iter().for_each(|body| self.worker.enqueue(body));
         if self.is_running { Ok(()) } else { self.worker.flush(self.timeout) }
     }
 }

@@ -2,26 +2,19 @@
 //! <https://github.com/open-telemetry/opentelemetry-proto/tree/main/opentelemetry/proto/profiles>.
 
 use std::hash::Hash;
-use std::io::{self, Write};
+use std::io;
 
-use flate2::{Compression, write::GzEncoder};
 use indexmap::{IndexMap, IndexSet};
 use prost::Message;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::MAX_BYTES;
-use super::series::{PLACES, Series, time_of};
+use super::series::{RESOURCE_LABELS, Series, time_of};
+use super::{MAX_BYTES, gzip};
 use crate::formats::otlp as wire;
 use crate::pipeline::{Extent, FrameKind, Location, Origin, Profile, StackId, ValueType, View};
 
-pub(super) fn bodies(profile: &Profile, all: &[Series]) -> io::Result<Vec<Vec<u8>>> {
-    let mut bodies = Vec::new();
-    pack(profile, all, &mut bodies)?;
-    Ok(bodies)
-}
-
 /// Appends gzipped requests, as many as it takes for each to be within the limit.
-fn pack(profile: &Profile, all: &[Series], bodies: &mut Vec<Vec<u8>>) -> io::Result<()> {
+pub(super) fn pack(profile: &Profile, all: &[Series], bodies: &mut Vec<Vec<u8>>) -> io::Result<()> {
     let plain = request(profile, all, time_of(profile, bodies.len())).encode_to_vec();
     match all {
         [] => {}
@@ -33,24 +26,20 @@ fn pack(profile: &Profile, all: &[Series], bodies: &mut Vec<Vec<u8>>) -> io::Res
             drop(plain);
             all.chunks(all.len().div_ceil(2)).try_for_each(|half| pack(profile, half, bodies))?;
         }
-        _ => {
-            let mut packed = GzEncoder::new(Vec::new(), Compression::default());
-            packed.write_all(&plain)?;
-            bodies.push(packed.finish()?);
-        }
+        _ => bodies.push(gzip(&plain)?),
     }
     Ok(())
 }
 
 fn request(profile: &Profile, all: &[Series], time: u64) -> wire::Request {
     let mut tables = Tables::default();
-    let mut by_place = IndexMap::<_, Vec<_>>::new();
+    let mut by_resource = IndexMap::<_, Vec<_>>::new();
     for series in all {
-        by_place.entry(&series.place).or_default().extend(tables.profiles(profile, series, time));
+        by_resource.entry(&series.resource).or_default().extend(tables.profiles(profile, series, time));
     }
-    let resources = by_place.into_iter().map(|(place, profiles)| {
-        let attributes = PLACES.iter().filter_map(|(label, key)| {
-            Some(wire::KeyValue { key: (*key).into(), value: text(place.get(label)?) })
+    let resources = by_resource.into_iter().map(|(resource, profiles)| {
+        let attributes = RESOURCE_LABELS.iter().filter_map(|(label, key)| {
+            Some(wire::KeyValue { key: (*key).into(), value: text(resource.get(label)?) })
         });
         let scope = wire::Scope { name: "stackreel".into(), version: env!("CARGO_PKG_VERSION").into() };
         wire::ResourceProfiles {
@@ -125,11 +114,9 @@ impl Tables {
             });
             // Backends know time off the CPU by this name, and by its having no period.
             let is_off_cpu = view.name == View::OFF_CPU;
+            let name = if is_off_cpu { "off_cpu" } else { &value.name };
             wire::Profile {
-                sample_type: self.value_type(&ValueType::new(
-                    if is_off_cpu { "off_cpu" } else { &value.name },
-                    &value.unit,
-                )),
+                sample_type: self.value_type(&ValueType::new(name, &value.unit)),
                 samples: samples.collect(),
                 time,
                 duration: profile.duration().as_nanos() as u64,
@@ -183,17 +170,16 @@ impl Tables {
         };
         record.attributes = vec![self.attribute("profile.frame.type", kind)];
         if let Some(binary) = &location.binary {
-            let Extent { bias, start, end } = profile.extent(binary);
+            let (Extent { bias, start, end }, file) =
+                (profile.extent(binary), self.strings.add(&*binary.path));
             let build_id = Some(&binary.build_id).filter(|id| !id.is_empty());
+            let build_id = build_id.map(|id| self.attribute("process.executable.build_id.gnu", id));
             let mapping = wire::Mapping {
                 start: bias.wrapping_add(start),
                 limit: bias.wrapping_add(end),
                 offset: start,
-                file: self.strings.add(&*binary.path),
-                attributes: build_id
-                    .map(|id| self.attribute("process.executable.build_id.gnu", id))
-                    .into_iter()
-                    .collect(),
+                file,
+                attributes: Vec::from_iter(build_id),
             };
             (record.mapping, record.address) =
                 (self.mappings.add(mapping), bias.wrapping_add(location.offset));

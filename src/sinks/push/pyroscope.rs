@@ -1,13 +1,12 @@
 //! Encodes series as Pyroscope's requests:
 //! <https://github.com/grafana/pyroscope/blob/main/api/push/v1/push.proto>.
 
-use std::io::{self, Write};
+use std::io;
 
-use flate2::{Compression, write::GzEncoder};
 use prost::Message;
 
-use super::MAX_BYTES;
 use super::series::{Series, identifier, time_of};
+use super::{MAX_BYTES, gzip};
 use crate::formats::pyroscope as wire;
 use crate::pipeline::{Column, Profile, View};
 use crate::sinks::pprof;
@@ -51,9 +50,7 @@ fn pack(profile: &Profile, series: &Series, parts: &mut Vec<(Vec<u8>, usize)>) -
         drop(plain);
         return series.halves().iter().try_for_each(|half| pack(profile, half, parts));
     }
-    let mut packed = GzEncoder::new(Vec::new(), Compression::default());
-    packed.write_all(&plain)?;
-    parts.push((packed.finish()?, plain.len()));
+    parts.push((gzip(&plain)?, plain.len()));
     Ok(())
 }
 
@@ -65,6 +62,6 @@ fn labels(series: &Series) -> Vec<wire::Label> {
     };
     // Without `__delta__=false` the server takes allocations for totals since the process started.
     let own = [("__delta__", "false"), ("__name__", &name)];
-    let all = own.into_iter().chain(series.place.iter().map(|(name, value)| (*name, &**value)));
+    let all = own.into_iter().chain(series.resource.iter().map(|(name, value)| (*name, &**value)));
     all.map(|(name, value)| wire::Label { name: name.into(), value: value.into() }).collect()
 }

@@ -31,6 +31,7 @@ struct Spool {
     _lock: File,
 }
 
+#[derive(Default)]
 pub(super) struct Queue {
     waiting: BTreeMap<u64, Request>,
     next: u64,

@@ -8,7 +8,7 @@ use crate::pipeline::{LabelValue, Labels, Origin, Profile, Row, StackId, Table, 
 pub(super) const SERVICE: &str = "service_name";
 
 /// The labels that say where a process ran, and their names in OpenTelemetry's conventions.
-pub(super) const PLACES: [(&str, &str); 7] = [
+pub(super) const RESOURCE_LABELS: [(&str, &str); 7] = [
     (SERVICE, "service.name"),
     ("host", "host.name"),
     ("namespace", "k8s.namespace.name"),
@@ -24,8 +24,8 @@ const MAX_NAME_BYTES: usize = 1024;
 const MAX_VALUE_BYTES: usize = 2048;
 
 pub(super) struct Series {
-    /// Its labels among [`PLACES`], which always include [`SERVICE`].
-    pub place: BTreeMap<&'static str, Arc<str>>,
+    /// Its labels among [`RESOURCE_LABELS`], which always include [`SERVICE`].
+    pub resource: BTreeMap<&'static str, Arc<str>>,
     /// Its rows have no pids, tids or numeric labels, whose cardinality would overload a server's index.
     pub table: Table,
 }
@@ -41,16 +41,16 @@ pub(super) fn identifier(name: &str) -> String {
 }
 
 fn divide(origin: &Origin, profile: &Profile) -> (BTreeMap<&'static str, Arc<str>>, Arc<Origin>) {
-    let (mut place, mut labels) = (BTreeMap::new(), Labels::new());
+    let (mut resource, mut labels) = (BTreeMap::new(), Labels::new());
     for (key, value) in &origin.labels {
         let LabelValue::Text(text) = value else { continue };
         // Only the program is kept: a build has ever new file names as arguments, and each would be a series.
         let text = if &**key == "command" { text.split(' ').next().unwrap_or_default() } else { text };
         let (key, text): (_, Arc<str>) =
             (identifier(key), text[..text.floor_char_boundary(MAX_VALUE_BYTES)].into());
-        match PLACES.iter().find(|(it, _)| *it == key) {
+        match RESOURCE_LABELS.iter().find(|(it, _)| *it == key) {
             _ if text.is_empty() => {}
-            Some((key, _)) => drop(place.insert(*key, text)),
+            Some((key, _)) => drop(resource.insert(*key, text)),
             None if labels.len() < MAX_OTHER_LABELS => {
                 drop(labels.insert(key.into(), LabelValue::Text(text)))
             }
@@ -58,10 +58,10 @@ fn divide(origin: &Origin, profile: &Profile) -> (BTreeMap<&'static str, Arc<str
         }
     }
     let other_name =
-        place.get("container_name").cloned().or_else(|| profile.subjects().next().map(Into::into));
-    place.entry(SERVICE).or_insert(other_name.unwrap_or_else(|| "unknown_service".into()));
+        resource.get("container_name").cloned().or_else(|| profile.subjects().next().map(Into::into));
+    resource.entry(SERVICE).or_insert(other_name.unwrap_or_else(|| "unknown_service".into()));
     let thread = origin.thread.clone().filter(|it| !it.name.is_empty()).map(|it| Thread { task: None, ..it });
-    (place, Arc::new(Origin { thread, labels }))
+    (resource, Arc::new(Origin { thread, labels }))
 }
 
 pub(super) fn of(profile: &Profile) -> Vec<Series> {
@@ -70,10 +70,10 @@ pub(super) fn of(profile: &Profile) -> Vec<Series> {
     let is_sent = |table: &&Table| !(has_heap && [View::ALLOCS, View::PEAK].contains(&&*table.view.name));
     let mut all = Vec::new();
     for table in profile.tables().iter().filter(is_sent) {
-        let mut by_place = BTreeMap::<_, BTreeMap<(Arc<Origin>, StackId), Row>>::new();
+        let mut by_resource = BTreeMap::<_, BTreeMap<(Arc<Origin>, StackId), Row>>::new();
         for rows in table.rows.chunk_by(|one, other| Arc::ptr_eq(&one.origin, &other.origin)) {
-            let (place, origin) = divide(&rows[0].origin, profile);
-            let sums = by_place.entry(place).or_default();
+            let (resource, origin) = divide(&rows[0].origin, profile);
+            let sums = by_resource.entry(resource).or_default();
             for row in rows {
                 let empty =
                     || Row { origin: origin.clone(), stack: row.stack, count: 0, values: Default::default() };
@@ -82,11 +82,11 @@ pub(super) fn of(profile: &Profile) -> Vec<Series> {
                 sum.values.add(&row.values);
             }
         }
-        for (index, (place, sums)) in by_place.into_iter().enumerate() {
+        for (index, (resource, sums)) in by_resource.into_iter().enumerate() {
             // Lost samples belong to no series, so they are counted in the first.
             let lost = if index == 0 { table.lost } else { 0 };
             all.push(Series {
-                place,
+                resource,
                 table: Table { view: table.view.clone(), rows: sums.into_values().collect(), lost },
             });
         }
@@ -98,7 +98,7 @@ impl Series {
     pub(super) fn halves(&self) -> [Self; 2] {
         let (first, second) = self.table.rows.split_at(self.table.rows.len() / 2);
         [(first, self.table.lost), (second, 0)].map(|(rows, lost)| Self {
-            place: self.place.clone(),
+            resource: self.resource.clone(),
             table: Table { view: self.table.view.clone(), rows: rows.to_vec(), lost },
         })
     }

@@ -42,6 +42,7 @@ impl PushHealth {
     }
 }
 
+#[derive(Default)]
 struct State {
     queue: Queue,
     counts: PushCounts,
@@ -62,10 +63,8 @@ struct Shared {
 
 pub(super) struct PushWorker(Arc<Shared>);
 
-type StateGuard<'a> = MutexGuard<'a, State>;
-
 impl Shared {
-    fn lock(&self) -> StateGuard<'_> {
+    fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -155,14 +154,7 @@ impl Shared {
 
 impl PushWorker {
     pub(super) fn start(client: Client, queue: Queue, warn: Option<Warn>) -> io::Result<Self> {
-        let state = Mutex::new(State {
-            queue,
-            counts: PushCounts::default(),
-            schedule: Schedule::default(),
-            is_closed: false,
-            latest_loss: None,
-            latest_failure: None,
-        });
+        let state = Mutex::new(State { queue, ..State::default() });
         let (changed, health) = (Condvar::new(), PushHealth(Arc::default()));
         let shared = Arc::new(Shared { state, changed, health, server: client.name(), warn });
         shared.publish(&mut shared.lock());
@@ -185,10 +177,8 @@ impl PushWorker {
         let dropped = state.queue.trim();
         if dropped > 0 {
             state.counts.dropped += dropped;
-            self.0.warn_of_loss(
-                state,
-                format!("the queue for {} is full, so its oldest requests are dropped", self.0.server),
-            );
+            let text = format!("the queue for {} is full, so its oldest requests are dropped", self.0.server);
+            self.0.warn_of_loss(state, text);
         }
         self.0.publish(state);
     }
@@ -208,11 +198,8 @@ impl PushWorker {
             self.0.warn_of_loss(state, format!("{dropped} requests never reached {server}: {reason}"));
         }
         self.0.publish(state);
-        state
-            .latest_loss
-            .clone()
-            .filter(|_| warn.is_none())
-            .map_or(Ok(()), |loss| Err(io::Error::other(loss)))
+        let unreported = state.latest_loss.clone().filter(|_| warn.is_none());
+        unreported.map_or(Ok(()), |loss| Err(io::Error::other(loss)))
     }
 }
 

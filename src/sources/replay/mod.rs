@@ -18,10 +18,11 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use crate::pipeline::{BoxError, Event, Flow, Language, Source};
-use recognise::{Origin, recognise};
+use recognise::{InputKind, recognise};
 
 /// About how much of a recording is handed on at a time.
 const BATCH_BYTES: usize = 1 << 20;
+const UNKNOWN_BINARY: &str = "it is binary, and begins like none of them";
 const FORMATS: &str = "stackreel reads .reel captures, perf.data, pprof and folded stacks";
 
 /// Why a recording cannot be read at all. Damage after a sound beginning is only a warning.
@@ -77,7 +78,15 @@ pub enum ReplayError {
     },
 }
 
-enum Input {
+impl ReplayError {
+    fn unknown(name: &str, detail: &str) -> Self {
+        Self::Unknown { name: name.into(), detail: detail.into() }
+    }
+}
+
+type Input = Box<dyn Read + Send>;
+
+enum Recording {
     Open(Box<dyn Source>),
     /// Opened again when its turn comes, so that any number of files can be merged.
     Later(PathBuf),
@@ -86,7 +95,7 @@ enum Input {
 /// Reads recordings one after another, so that their profiles merge. It needs no privileges.
 #[derive(Default)]
 pub struct Replay {
-    inputs: VecDeque<Input>,
+    inputs: VecDeque<Recording>,
     /// A recorder may be at its other end.
     has_stream: bool,
     languages: Vec<&'static Language>,
@@ -113,18 +122,18 @@ impl Replay {
         let source = open(path, &self.languages)?;
         let is_put_off = !self.inputs.is_empty() && path.is_file();
         self.has_stream |= !path.is_file() && !path.is_dir();
-        self.inputs.push_back(if is_put_off { Input::Later(path.into()) } else { Input::Open(source) });
+        self.inputs.push_back(if is_put_off {
+            Recording::Later(path.into())
+        } else {
+            Recording::Open(source)
+        });
         Ok(self)
     }
 
     /// Adds the recording that `input` holds. Messages call it `name`.
     pub fn reader(mut self, name: &str, input: impl Read + Send + 'static) -> Result<Self, ReplayError> {
-        self.inputs.push_back(Input::Open(recognise(
-            name.into(),
-            Box::new(input),
-            Origin::Stream,
-            &self.languages,
-        )?));
+        let source = recognise(name.into(), Box::new(input), InputKind::Stream, &self.languages)?;
+        self.inputs.push_back(Recording::Open(source));
         self.has_stream = true;
         Ok(self)
     }
@@ -137,19 +146,16 @@ fn open(path: &Path, languages: &[&'static Language]) -> Result<Box<dyn Source>,
         false => (path.to_owned(), None),
         true if path.join("data").is_file() => (path.join("data"), Some(parts(path).map_err(failed)?)),
         true => {
-            return Err(ReplayError::Unknown {
-                name,
-                detail: "it is a folder, and not one of perf's".into(),
-            });
+            return Err(ReplayError::unknown(&name, "it is a folder, and not one of perf's"));
         }
     };
     let file = File::open(&path).map_err(failed)?;
-    let origin = if path.is_file() { Origin::File(&path, parts) } else { Origin::Stream };
-    recognise(name, Box::new(file), origin, languages)
+    let kind = if path.is_file() { InputKind::File(&path, parts) } else { InputKind::Stream };
+    recognise(name, Box::new(file), kind, languages)
 }
 
 /// The files `data.N` into which `perf record --threads` writes each ring.
-fn parts(folder: &Path) -> io::Result<Vec<(String, Box<dyn Read + Send>)>> {
+fn parts(folder: &Path) -> io::Result<Vec<(String, Input)>> {
     let mut numbered = Vec::new();
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
@@ -168,10 +174,12 @@ impl Source for Replay {
     fn read(&mut self, events: &mut Vec<Event>) -> Result<Flow, BoxError> {
         match self.inputs.pop_front() {
             None => return Ok(Flow::Done),
-            Some(Input::Later(path)) => self.inputs.push_front(Input::Open(open(&path, &self.languages)?)),
-            Some(Input::Open(mut source)) => {
+            Some(Recording::Later(path)) => {
+                self.inputs.push_front(Recording::Open(open(&path, &self.languages)?))
+            }
+            Some(Recording::Open(mut source)) => {
                 if source.read(events)? == Flow::More {
-                    self.inputs.push_front(Input::Open(source));
+                    self.inputs.push_front(Recording::Open(source));
                 }
             }
         }

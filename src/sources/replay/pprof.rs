@@ -8,8 +8,8 @@ use std::sync::Arc;
 use prost::Message;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::BATCH_BYTES;
 use super::named::{copied_bytes, with_symbols};
+use super::{BATCH_BYTES, UNKNOWN_BINARY};
 use crate::formats::pprof as wire;
 use crate::pipeline::{
     Binary, BoxError, Event, Flow, FrameKind, LabelValue, Location, MAX_DEPTH, RawSample, Run, Source, Stack,
@@ -48,6 +48,7 @@ fn field(bytes: &[u8], start: usize) -> Result<(usize, Range<usize>, Range<usize
     }
 }
 
+#[derive(Default)]
 pub(super) struct Pprof {
     name: String,
     bytes: Vec<u8>,
@@ -64,7 +65,7 @@ pub(super) struct Pprof {
 
 impl Pprof {
     pub(super) fn new(name: String, bytes: Vec<u8>) -> Result<Self, ReplayError> {
-        let (mut source, mut tables) = (Self::empty(name, bytes), wire::Profile::default());
+        let (mut source, mut tables) = (Self { name, bytes, ..Self::default() }, wire::Profile::default());
         let (mut fields, mut tiny_fields, mut has_negative_count) = (0, 0, false);
         while source.position < source.bytes.len() {
             let read = source.read_table(&mut tables, &mut has_negative_count);
@@ -83,29 +84,11 @@ impl Pprof {
         Ok(source)
     }
 
-    fn empty(name: String, bytes: Vec<u8>) -> Self {
-        let (start, strings, locations) = Default::default();
-        Self {
-            name,
-            bytes,
-            position: 0,
-            start,
-            strings,
-            locations,
-            columns: 0,
-            is_counted: false,
-            duration: Time(0),
-            copied: Cell::new(0),
-        }
-    }
-
     fn refuse(&self, is_pprof: bool, cause: String) -> ReplayError {
         let (name, offset) = (self.name.clone(), self.position as u64);
         match is_pprof {
             true => ReplayError::Damaged { name, offset, cause: format!("as pprof, {cause}") },
-            false => {
-                ReplayError::Unknown { name, detail: "it is binary, and begins like none of them".into() }
-            }
+            false => ReplayError::unknown(&name, UNKNOWN_BINARY),
         }
     }
 
@@ -227,12 +210,9 @@ impl Pprof {
 
     fn sample(&self, bytes: &[u8]) -> Result<RawSample, String> {
         let sample = wire::Sample::decode(bytes).map_err(|error| error.to_string())?;
-        if sample.value.len() != self.columns {
-            return Err(format!(
-                "a sample has {} values for {} sample types",
-                sample.value.len(),
-                self.columns
-            ));
+        let (values, columns) = (sample.value.len(), self.columns);
+        if values != columns {
+            return Err(format!("a sample has {values} values for {columns} sample types"));
         }
         let frames = sample.location_id.iter().take(MAX_DEPTH + 1).map(|id| self.locations.get(id).cloned());
         let stack =
@@ -241,10 +221,9 @@ impl Pprof {
         let mut raw = RawSample::new(ViewId(0), Time(0), values, stack);
         raw.count = count.first().map_or(1, |count| *count as u64);
         for label in &sample.label {
-            let value = if label.str == 0 {
-                LabelValue::Number(label.num)
-            } else {
-                LabelValue::Text(self.string(label.str)?)
+            let value = match label.str {
+                0 => LabelValue::Number(label.num),
+                text => LabelValue::Text(self.string(text)?),
             };
             raw.labels.entry(self.string(label.key)?).or_insert(value);
         }

@@ -8,7 +8,7 @@ use super::folded::Folded;
 use super::perf_data::PerfData;
 use super::pprof::Pprof;
 use super::reel::Reel;
-use super::{ReplayError, pprof};
+use super::{Input, ReplayError, UNKNOWN_BINARY, pprof};
 use crate::formats::perf::file::{FileStart, PIPE_HEADER_BYTES};
 use crate::formats::reel;
 use crate::host::HeldFile;
@@ -23,10 +23,8 @@ const MAX_RUN_BYTES: usize = 32 << 20;
 /// in memory up to this size, and in a temporary file past it.
 const MAX_HELD_BYTES: u64 = 16 << 20;
 
-type Input = Box<dyn Read + Send>;
-
 /// Where an input comes from.
-pub(super) enum Origin<'a> {
+pub(super) enum InputKind<'a> {
     Stream,
     Gzip,
     /// A regular file, with the other files of its perf.data folder if it has one.
@@ -36,7 +34,7 @@ pub(super) enum Origin<'a> {
 pub(super) fn recognise(
     name: String,
     mut input: Input,
-    origin: Origin<'_>,
+    kind: InputKind<'_>,
     languages: &[&'static Language],
 ) -> Result<Box<dyn Source>, ReplayError> {
     let failed = |cause| ReplayError::Io { name: name.clone(), cause };
@@ -49,32 +47,28 @@ pub(super) fn recognise(
     } else if begins.starts_with(&reel::MAGIC[..5]) {
         Ok(Box::new(Reel::new(name, BufReader::with_capacity(128 << 10, whole), languages)))
     } else if let Some(start) = FileStart::parse(&begins) {
-        let place = if let Origin::File(path, _) = origin { Some(path) } else { None };
-        let (file, parts): (Arc<dyn Contents>, _) = match origin {
+        let place = if let InputKind::File(path, _) = kind { Some(path) } else { None };
+        let (file, parts): (Arc<dyn Contents>, _) = match kind {
             _ if start.is_pipe => {
                 whole.get_mut().0.set_position(PIPE_HEADER_BYTES);
                 return Ok(Box::new(PerfData::pipe(name, start, Box::new(whole)).at(place)));
             }
-            Origin::File(path, parts) => (Arc::new(HeldFile::growing(path).map_err(failed)?), parts),
-            Origin::Stream | Origin::Gzip => (spool(whole).map_err(failed)?, None),
+            InputKind::File(path, parts) => (Arc::new(HeldFile::growing(path).map_err(failed)?), parts),
+            InputKind::Stream | InputKind::Gzip => (spool(whole).map_err(failed)?, None),
         };
         Ok(Box::new(PerfData::file(name, start, file, parts)?.at(place)))
-    } else if begins.starts_with(b"\x1f\x8b") && !matches!(origin, Origin::Gzip) {
+    } else if begins.starts_with(b"\x1f\x8b") && !matches!(kind, InputKind::Gzip) {
         let unpacked =
             RunLimited { input: flate2::read::MultiGzDecoder::new(whole), run: 0 }.take(MAX_GUNZIPPED_BYTES);
-        recognise(
-            name,
-            Box::new(SizeLimited(unpacked, "it unpacks to over the limit of 4 GiB")),
-            Origin::Gzip,
-            languages,
-        )
+        let unpacked = SizeLimited(unpacked, "it unpacks to over the limit of 4 GiB");
+        recognise(name, Box::new(unpacked), InputKind::Gzip, languages)
     } else if is_text(&begins) {
         let text = encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(whole);
         Ok(Box::new(Folded::new(name, text)))
     } else if begins[0] >> 3 > 15 || !matches!(begins[0] & 7, 0 | 2) {
         // The first byte is no key of a pprof field, so there is no need to read a large file of another
         // kind.
-        Err(ReplayError::Unknown { name, detail: "it is binary, and begins like none of them".into() })
+        Err(ReplayError::unknown(&name, UNKNOWN_BINARY))
     } else {
         let mut bytes = Vec::new();
         SizeLimited(whole.take(pprof::MAX_BYTES), "as pprof, it is over the limit of 256 MiB")

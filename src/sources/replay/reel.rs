@@ -3,7 +3,7 @@
 use std::io::BufRead;
 
 use super::BATCH_BYTES;
-use crate::formats::reel::{Decoder, FrameReader, ReelError};
+use crate::formats::reel::{Decoder, ReelError};
 use crate::pipeline::{BoxError, Event, Flow, Language, Source, Time};
 use crate::sources::ReplayError;
 
@@ -19,11 +19,11 @@ pub(super) struct Reel<R> {
 impl<R: BufRead> Reel<R> {
     pub(super) fn new(name: String, input: R, added: &[&'static Language]) -> Self {
         let languages = crate::runtimes::languages().chain(added.iter().copied()).collect();
-        Self { name, decoder: Decoder::new(FrameReader::new(input), languages), now: None, end: None }
+        Self { name, decoder: Decoder::new(input, languages), now: None, end: None }
     }
 
     fn give_up(&mut self, error: ReelError, events: &mut Vec<Event>) -> Result<Flow, BoxError> {
-        let (name, offset) = (self.name.clone(), self.decoder.frames.offset());
+        let (name, offset) = (self.name.clone(), self.decoder.frames.frame_start);
         let Some(now) = self.now else {
             return Err(ReplayError::Damaged { name, offset, cause: error.to_string() }.into());
         };

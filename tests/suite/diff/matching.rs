@@ -194,7 +194,7 @@ fn negative_and_extreme_values_are_written_or_refused_in_words() {
     for new in [folded("a -5\nb 5"), folded(&format!("a {}\nd 1", i64::MIN))] {
         let diff = gate().run(&base, &new).unwrap();
         assert!(diff.changes().iter().all(|it| (0.0..=0.5).contains(&it.p_value)), "{:?}", diff.changes());
-        for format in stackreel::diff::DiffFormat::ALL {
+        for (_, format) in stackreel::diff::DiffFormat::ENDINGS {
             let error = diff.write(*format, &mut Vec::new()).err().map(|error| error.to_string());
             assert!(
                 error.as_ref().is_none_or(|it| it.contains("more than a flame graph can show")),

@@ -6,7 +6,7 @@ use stackreel::pipeline::{
     Change, Event, Field, FileCall, FileKey, Filter, Rank, RawSample, Run, Stack, Task, TaskEvent, Time,
     View, ViewId,
 };
-use stackreel::sinks::{CallRows, Capture, Format, Scrubbed};
+use stackreel::sinks::{CallRows, Capture, Format};
 use stackreel::sources::Replay;
 use stackreel::{Profile, Profiler};
 
@@ -115,7 +115,7 @@ fn frame_filters_and_scrubbing_keep_files_and_stacks_together() {
     assert_eq!(folded(&focused, &[Field::Path]), "/tmp;/fixtures;/settings 1\n");
 
     let copy = Buffer::default();
-    let first = Profiler::builder(source()).sink(Scrubbed::new(Capture::new(copy.clone()))).run().unwrap();
+    let first = Profiler::builder(source()).sink(Capture::new(copy.clone())).run().unwrap();
     assert_eq!(profile_of(from_bytes(&copy.bytes()).unwrap()), first);
 }
 

@@ -5,15 +5,15 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use bytesize::ByteSize;
-use clap::{Args, ValueEnum};
+use clap::Args;
 use stackreel::sinks::{Protocol, Push, PushCounts, PushOptions};
 use stackreel::sources::{ContainerLabels, ServiceLabels};
 
 use crate::error::UsageError;
-use crate::flags::values::{self, TimeLimit};
-use crate::flags::{MetricsFlags, ModeFlags, ProcessingFlags, SamplingFlags, TargetFlags};
+use crate::flags::values::{self, Choices, TimeLimit};
+use crate::flags::{LiveFlags, MetricsFlags};
 use crate::run::{self, Action, DOWNLOAD_GRACE, Phase, Subject};
 use crate::terminal;
 
@@ -24,18 +24,12 @@ const PERIOD: Duration = Duration::from_millis(250);
 #[command(mut_arg("duration", |it| it.help("10s, 1m30s, 500ms, seconds, or forever [default: forever]")))]
 #[command(mut_arg("sample_rate", |it| it.help("Samples a second [default: 99]")))]
 pub struct AgentArgs {
-    #[command(flatten, next_help_heading = "Target")]
-    target: TargetFlags,
     #[command(flatten, next_help_heading = "Pushing")]
     pushing: PushFlags,
     #[command(flatten)]
     metrics: MetricsFlags,
-    #[command(flatten, next_help_heading = "Modes, which combine")]
-    modes: ModeFlags,
-    #[command(flatten, next_help_heading = "Sampling")]
-    sampling: SamplingFlags,
     #[command(flatten)]
-    processing: ProcessingFlags,
+    live: LiveFlags,
 }
 
 #[derive(Args)]
@@ -44,8 +38,8 @@ struct PushFlags {
     #[arg(long, value_name = "URL")]
     push: String,
     /// What it speaks
-    #[arg(long, value_enum, default_value_t = ProtocolName::Pyroscope)]
-    protocol: ProtocolName,
+    #[arg(long, default_value = "pyroscope", value_parser = values::one_of(PROTOCOLS))]
+    protocol: Protocol,
     /// Push this often
     #[arg(long, value_name = "TIME", default_value = "15s", value_parser = interval)]
     interval: Duration,
@@ -75,28 +69,19 @@ struct PushFlags {
     push_timeout: Duration,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum ProtocolName {
-    /// Pyroscope's own
-    Pyroscope,
-    /// OTLP's profiles over HTTP
-    Otlp,
-}
+const PROTOCOLS: Choices<Protocol> = &[
+    ("pyroscope", Protocol::Pyroscope, "Pyroscope's own"),
+    ("otlp", Protocol::Otlp, "OTLP's profiles over HTTP"),
+];
 
 fn interval(text: &str) -> Result<Duration, String> {
     let allowed = Duration::from_millis(100)..=Duration::from_secs(3600);
-    Some(values::duration(text)?)
-        .filter(|it| allowed.contains(it))
-        .ok_or_else(|| "it must be from 100ms to 1h".into())
+    values::within(values::duration(text)?, allowed, "it must be from 100ms to 1h")
 }
 
 impl PushFlags {
     fn open(&self) -> Result<Push> {
-        let protocol = match self.protocol {
-            ProtocolName::Pyroscope => Protocol::Pyroscope,
-            ProtocolName::Otlp => Protocol::Otlp,
-        };
-        let mut options = PushOptions::new(&self.push, protocol)
+        let mut options = PushOptions::new(&self.push, self.protocol)
             .timeout(self.push_timeout)
             .on_warning(|text| terminal::warn(text));
         options = self.tenant.as_deref().into_iter().fold(options, PushOptions::tenant);
@@ -114,30 +99,27 @@ impl PushFlags {
 }
 
 pub fn run(mut args: AgentArgs) -> Result<ExitCode> {
-    args.sampling.duration.get_or_insert(TimeLimit(None));
-    let live = args.sampling.live(&args.modes, false);
-    let live = if args.sampling.collection.no_auto_labels {
-        live
-    } else {
-        live.enricher(ServiceLabels::new(ContainerLabels::default()))
-    };
-    if args.modes.pmu && args.metrics.metrics_listen.is_none() {
-        bail!(UsageError(
-            "the metrics of --pmu are not pushed but served, which takes --metrics-listen".into()
-        ));
+    let LiveFlags { target, modes, sampling, processing } = &mut args.live;
+    sampling.duration.get_or_insert(TimeLimit(None));
+    let mut live = sampling.live(modes, false);
+    if !sampling.collection.no_auto_labels {
+        live = live.enricher(ServiceLabels::new(ContainerLabels::default()));
+    }
+    if modes.pmu && args.metrics.metrics_listen.is_none() {
+        bail_usage!("the metrics of --pmu are not pushed but served, which takes --metrics-listen");
     }
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let own = [("host", Some(host)), ("service_name", args.pushing.service.clone())];
     // They go first, so that a --label with the same key replaces them.
-    args.processing.label.splice(..0, own.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
+    processing.label.splice(..0, own.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
 
     let push = args.pushing.open()?;
     let (health, server) = (push.health(), args.metrics.bind()?);
-    let (resolver, downloads) = args.processing.resolver()?;
-    let subject = Subject::new(&args.target.command, args.sampling.user.as_deref(), args.target.attached())?;
+    let (resolver, downloads) = processing.resolver()?;
+    let subject = Subject::new(&target.command, sampling.user.as_deref(), target.attached())?;
     let (source, mut supervisor) = subject.start(&live)?;
     let builder = stackreel::Profiler::builder(source).resolver(resolver);
-    let builder = args.processing.configure(builder, Default::default());
+    let builder = processing.configure(builder, Default::default());
     let builder = builder.interval(args.pushing.interval).sink(push).sink(terminal::Warnings::default());
     let profiler = run::serve_metrics(builder, server.map(|it| it.with_push(health.clone())))?.start()?;
 

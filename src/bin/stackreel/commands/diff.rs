@@ -3,15 +3,14 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Args;
 use stackreel::Profiler;
 use stackreel::diff::{Comparison, DiffFormat};
 use stackreel::sinks::OutputFile;
 
-use crate::error::UsageError;
-use crate::flags::{self, FilterFlags, ProcessingFlags};
-use crate::output::is_same_file;
+use crate::flags::{self, FilterFlags, ProcessingFlags, values};
+use crate::output::{check_distinct, is_same_file};
 use crate::stdio::{StandardOutput, is_standard};
 use crate::{input, run, sudo, terminal};
 
@@ -51,14 +50,11 @@ pub struct DiffArgs {
 }
 
 fn percentage(text: &str) -> Result<f64, String> {
-    let number = text.trim().trim_end_matches('%').trim_end().parse().ok();
-    number
-        .filter(|it: &f64| it.is_finite() && *it >= 0.0)
-        .ok_or_else(|| "write a percentage such as 5 or 2.5".into())
+    values::percent(text, 0.0..=f64::MAX, "write a percentage such as 5 or 2.5")
 }
 
 fn endings() -> String {
-    DiffFormat::ALL.iter().flat_map(|format| format.endings()).copied().collect::<Vec<_>>().join(", ")
+    DiffFormat::ENDINGS.iter().map(|(ending, _)| *ending).collect::<Vec<_>>().join(", ")
 }
 
 fn format(text: &str) -> Result<DiffFormat, String> {
@@ -70,29 +66,24 @@ impl DiffArgs {
     /// The files to write, each checked.
     fn files(&self) -> Result<Vec<(OutputFile, DiffFormat)>> {
         let paths: Vec<_> = self.output.iter().filter(|path| !is_standard(path)).collect();
-        let check = |(index, &path): (usize, &&PathBuf)| {
-            let name = path.display();
+        check_distinct(&paths)?;
+        let check = |path: &PathBuf| {
+            let (name, endings) = (path.display(), endings());
             let Some(format) = DiffFormat::of_path(path).or(self.format) else {
-                bail!(UsageError(format!(
-                    "what format is {name} to have? End it in, or give --format, one of {}",
-                    endings()
-                )));
+                bail_usage!("what format is {name} to have? End it in, or give --format, one of {endings}");
             };
             if [&self.base, &self.new].iter().any(|input| is_same_file(input, path)) {
-                bail!(UsageError(format!("{name} is both read and written; choose another output")));
-            }
-            if paths[..index].iter().any(|earlier| is_same_file(earlier, path)) {
-                bail!(UsageError(format!("two outputs would go to {name}")));
+                bail_usage!("{name} is both read and written; choose another output");
             }
             Ok((sudo::output_file(path)?, format))
         };
-        paths.iter().enumerate().map(check).collect()
+        paths.into_iter().map(check).collect()
     }
 }
 
 pub fn run(args: DiffArgs) -> Result<ExitCode> {
     if is_standard(&args.base) && is_standard(&args.new) {
-        bail!(UsageError("standard input can be read only once".into()));
+        bail_usage!("standard input can be read only once");
     }
     let (files, filter) = (args.files()?, args.filters.filter()?.unwrap_or_default());
     let sources = [input::open(&[&args.base])?, input::open(&[&args.new])?];

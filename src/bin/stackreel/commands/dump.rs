@@ -6,9 +6,9 @@ use anyhow::Result;
 use clap::Args;
 use stackreel::pipeline::View;
 use stackreel::sinks::Format;
-use stackreel::sources::Target;
+use stackreel::sources::{Backend, Target};
 
-use crate::flags::{self, BackendName, CollectionFlags, OutputFlags, ProcessingFlags, values};
+use crate::flags::{self, BACKENDS, CollectionFlags, OutputFlags, ProcessingFlags, values};
 use crate::run::{self, Run};
 use crate::stdio::{STANDARD_STREAM, is_standard};
 
@@ -29,8 +29,8 @@ pub struct DumpArgs {
     #[command(flatten)]
     collection: CollectionFlags,
     /// How to read the threads; perf uses /proc, and perf events for those that are running
-    #[arg(long, value_enum, default_value_t = BackendName::Auto)]
-    source: BackendName,
+    #[arg(long, default_value = "auto", value_parser = values::one_of(BACKENDS))]
+    source: Backend,
     #[command(flatten)]
     processing: ProcessingFlags,
     #[command(flatten, next_help_heading = "Output")]
@@ -53,7 +53,7 @@ pub fn run(mut args: DumpArgs) -> Result<ExitCode> {
     };
     let run = Run::prepare(args.outputs.plan(Vec::new())?, args.outputs.selection(), &args.processing)?;
 
-    let live = args.collection.live().backend(args.source.into()).kernel_stacks(args.kernel_stacks);
+    let live = args.collection.live().backend(args.source).kernel_stacks(args.kernel_stacks);
     run::raise_file_limit();
     let recording = live
         .dump(args.tid.map_or(flags::processes(args.pid, args.no_children), Target::Thread))?

@@ -66,7 +66,10 @@ stackreel top [OPTIONS] -- <COMMAND>...
     /// Say what works on this machine, and how to fix what does not
     Doctor,
     /// Print a script that completes this command's arguments
-    Completions(completions::CompletionsArgs),
+    Completions {
+        /// The shell that is to read them
+        shell: clap_complete::Shell,
+    },
     /// Print the man page, as in `stackreel man | man -l -`
     Man,
 }
@@ -99,7 +102,7 @@ impl Cli {
             Subcommand::Diff(args) => diff::run(*args),
             Subcommand::Top(args) => top::run(*args),
             Subcommand::Doctor => doctor::run(),
-            Subcommand::Completions(args) => completions::run(args, Self::command()),
+            Subcommand::Completions { shell } => completions::run(shell, Self::command()),
             Subcommand::Man => man::run(Self::command()),
         }
     }

@@ -8,20 +8,15 @@ use clap::Args;
 use stackreel::pipeline::View;
 use stackreel::sinks::Format;
 
-use crate::flags::{MetricsFlags, ModeFlags, OutputFlags, ProcessingFlags, SamplingFlags, TargetFlags};
+use crate::flags::{LiveFlags, MetricsFlags, OutputFlags};
+use crate::output::Output;
 use crate::run::Run;
 use crate::stdio::STANDARD_STREAM;
 
 #[derive(Args)]
 pub struct RecordArgs {
-    #[command(flatten, next_help_heading = "Target")]
-    target: TargetFlags,
-    #[command(flatten, next_help_heading = "Modes, which combine")]
-    modes: ModeFlags,
-    #[command(flatten, next_help_heading = "Sampling")]
-    sampling: SamplingFlags,
     #[command(flatten)]
-    processing: ProcessingFlags,
+    live: LiveFlags,
     #[command(flatten, next_help_heading = "Output")]
     outputs: OutputFlags,
     #[command(flatten)]
@@ -32,33 +27,30 @@ const DEFAULT_OUTPUTS: &[(&str, Format)] =
     &[("-{view}.pb.gz", Format::Pprof), (".html", Format::Page), (".reel", Format::Capture)];
 
 pub fn run(mut args: RecordArgs) -> Result<ExitCode> {
-    if args.modes.pmu {
+    let LiveFlags { target, modes, sampling, processing } = &args.live;
+    if modes.pmu {
         args.outputs.pmu_output.get_or_insert(STANDARD_STREAM.into());
     }
-    let live = args.sampling.live(&args.modes, !args.target.command.is_empty());
+    let live = sampling.live(modes, !target.command.is_empty());
     let views = live.views();
-    args.outputs.check(args.modes.pmu, &views)?;
+    args.outputs.check(modes.pmu, &views)?;
 
     let prepare = |subject: &str| {
         let stem = default_stem(subject, &views);
         let defaults =
             DEFAULT_OUTPUTS.iter().filter(|(_, format)| !views.is_empty() || !format.has_one_view());
-        let mut outputs = args
-            .outputs
-            .plan(defaults.map(|(it, format)| (format!("{stem}{it}").into(), *format)).collect())?;
-        if let Some(output) = outputs
-            .iter_mut()
-            .find(|it| it.path == Path::new("auto") && matches!(it.format, Format::Metrics(_)))
-        {
+        let defaults = defaults.map(|(ending, format)| (format!("{stem}{ending}").into(), *format));
+        let mut outputs = args.outputs.plan(defaults.collect())?;
+        let is_auto = |it: &Output| it.path == Path::new("auto") && matches!(it.format, Format::Metrics(_));
+        if let Some(output) = outputs.iter_mut().find(|it| is_auto(it)) {
             output.path = format!("{stem}-pmu.txt").into();
         }
-        let mut run = Run::prepare(outputs, args.outputs.selection(), &args.processing)?;
+        let mut run = Run::prepare(outputs, args.outputs.selection(), processing)?;
         run.server = args.metrics.bind()?;
         Ok(run)
     };
 
-    let (target, user) = (&args.target, args.sampling.user.as_deref());
-    Run::record(&live, &target.command, user, target.attached(), prepare)
+    Run::record(&live, &target.command, sampling.user.as_deref(), target.attached(), prepare)
 }
 
 /// The start of the default outputs' names. A process chooses its own name, so only the characters that

@@ -3,11 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Args;
 use stackreel::sinks::Format;
 
-use crate::error::UsageError;
 use crate::flags::{FilterFlags, OutputFlags, ProcessingFlags};
 use crate::input;
 use crate::output::Output;
@@ -36,29 +35,28 @@ pub struct ReplayArgs {
 
 pub fn run(args: ReplayArgs) -> Result<ExitCode> {
     if args.files.iter().filter(|path| is_standard(path)).count() > 1 {
-        bail!(UsageError("standard input can be read only once".into()));
+        bail_usage!("standard input can be read only once");
     }
     let printed = (STANDARD_STREAM.into(), args.outputs.format.unwrap_or(Format::Top));
     let mut outputs = args.outputs.plan(args.function.is_none().then_some(printed).into_iter().collect())?;
     if let Some(name) = &args.function {
         if outputs.iter().any(Output::is_standard_output) {
-            bail!(UsageError("--function prints to standard output, so nothing else can go there".into()));
+            bail_usage!("--function prints to standard output, so nothing else can go there");
         }
         outputs.push(args.outputs.function(name)?);
     }
     let is_output = |path: &Path| !is_standard(path) && outputs.iter().any(|output| output.replaces(path));
     if let Some(path) = args.files.iter().find(|path| is_output(path)) {
-        bail!(UsageError(format!("{} is both read and written; choose another output", path.display())));
+        bail_usage!("{} is both read and written; choose another output", path.display());
     }
     let looks_at_frames = !args.filters.focus.is_empty() || !args.filters.ignore.is_empty();
     if looks_at_frames && outputs.iter().any(|output| output.format.is_capture()) {
-        bail!(UsageError(
+        bail_usage!(
             "a capture is written before frames have names, so --focus and --ignore cannot apply to it"
-                .into()
-        ));
+        );
     }
     if args.scrub && !outputs.iter().any(|output| output.format.is_capture()) {
-        bail!(UsageError("--scrub needs a capture to write, such as -o clean.reel".into()));
+        bail_usage!("--scrub needs a capture to write, such as -o clean.reel");
     }
     let filter = args.filters.filter()?;
     let mut run = Run::prepare(outputs, args.outputs.selection(), &args.processing)?;

@@ -11,11 +11,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
-use stackreel::sources::Live;
+use stackreel::sources::{Backend, Live};
 use stackreel::watch::{Report, Watch, WatchError};
 
 use crate::flags::values::{self, TimeLimit};
-use crate::flags::{BackendName, CollectionFlags, ProcessingFlags, TargetFlags};
+use crate::flags::{BACKENDS, CollectionFlags, ProcessingFlags, TargetFlags};
 use crate::run::{Action, Subject, Supervisor};
 use crate::{sudo, terminal};
 
@@ -61,8 +61,8 @@ struct WatchSampling {
     #[command(flatten)]
     collection: CollectionFlags,
     /// How to see waits and threads
-    #[arg(long, value_enum, default_value_t = BackendName::Auto)]
-    source: BackendName,
+    #[arg(long, default_value = "auto", value_parser = values::one_of(BACKENDS))]
+    source: Backend,
     /// Run the command as this user
     #[arg(long, value_name = "NAME", conflicts_with_all = ["pid", "tid", "cgroup", "all"])]
     user: Option<String>,
@@ -73,11 +73,7 @@ fn limit(text: &str) -> Result<NonZeroU64, String> {
 }
 
 fn share(text: &str) -> Result<f64, String> {
-    let percent = text.trim().trim_end_matches('%').trim_end().parse::<f64>().ok();
-    let percent = percent.filter(|percent| (1.0..=100.0).contains(percent));
-    percent
-        .map(|percent| percent / 100.0)
-        .ok_or_else(|| "it is a percentage from 1 to 100, such as 90".into())
+    Ok(values::percent(text, 1.0..=100.0, "it is a percentage from 1 to 100, such as 90")? / 100.0)
 }
 
 pub fn run(WatchArgs { target, reports, sampling, processing }: WatchArgs) -> Result<ExitCode> {
@@ -88,10 +84,11 @@ pub fn run(WatchArgs { target, reports, sampling, processing }: WatchArgs) -> Re
     // SIGUSR1 kills a process by default, so its handler is installed before anything is started.
     signal_hook::flag::register(libc::SIGUSR1, wants_report.clone())?;
     let (resolver, _) = processing.resolver()?;
+    let live = sampling.collection.live().backend(sampling.source).heap_interval(sampling.heap_interval);
     let mut watch = Watch::new(reports.report_dir)
         .threshold(reports.threshold)
         .keep(reports.max_reports)
-        .live(settings(&sampling))
+        .live(sampling.duration.0.into_iter().fold(live, Live::duration))
         .profiler(move |it| {
             processing
                 .configure(it.resolver(resolver), Default::default())
@@ -118,12 +115,6 @@ pub fn run(WatchArgs { target, reports, sampling, processing }: WatchArgs) -> Re
         Ok(Action::Continue)
     })?;
     supervisor.finish(watcher.wait().map_err(terminal::error).is_ok() && !has_failed.load(Relaxed))
-}
-
-fn settings(sampling: &WatchSampling) -> Live {
-    let live =
-        sampling.collection.live().backend(sampling.source.into()).heap_interval(sampling.heap_interval);
-    sampling.duration.0.into_iter().fold(live, Live::duration)
 }
 
 /// Prints a line for each report, and each distinct note about missing data once.

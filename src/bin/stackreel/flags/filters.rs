@@ -35,7 +35,7 @@ impl FilterFlags {
     pub fn filter(&self) -> Result<Option<Filter>, UsageError> {
         let Self { pid, thread, from, until, focus, ignore } = self;
         if until.is_some_and(|until| until <= from.unwrap_or_default()) {
-            return Err(UsageError("--until must be later than --from".into()));
+            bail_usage!("--until must be later than --from");
         }
         let mut filter = pid.iter().copied().fold(Filter::new().from(from.unwrap_or_default()), Filter::pid);
         filter = thread.iter().map(String::as_str).fold(filter, Filter::thread);
@@ -43,11 +43,8 @@ impl FilterFlags {
         for (flag, patterns, add) in
             [("--focus", focus, Filter::focus as fn(_, _) -> _), ("--ignore", ignore, Filter::ignore)]
         {
-            filter = patterns
-                .iter()
-                .map(String::as_str)
-                .try_fold(filter, add)
-                .map_err(|it| UsageError(format!("{flag}: {it}")))?;
+            let added = patterns.iter().map(String::as_str).try_fold(filter, add);
+            filter = added.map_err(|error| UsageError(format!("{flag}: {error}")))?;
         }
         let is_empty = pid.is_empty()
             && from.or(*until).is_none()

@@ -18,5 +18,5 @@ pub use filters::FilterFlags;
 pub use metrics::MetricsFlags;
 pub use outputs::{OutputFlags, check_view_and_value, selection};
 pub use processing::ProcessingFlags;
-pub use sampling::{BackendName, CollectionFlags, ModeFlags, SamplingFlags};
+pub use sampling::{BACKENDS, CollectionFlags, LiveFlags};
 pub use target::{TargetFlags, processes};

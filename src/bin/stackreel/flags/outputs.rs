@@ -2,15 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Args;
 use stackreel::pipeline::{Selection, View};
 use stackreel::sinks::{Format, MetricsFormat};
 
 use super::page::{self, PageFlags};
 use super::values;
-use crate::error::UsageError;
-use crate::output::{Output, is_same_file};
+use crate::output::{Output, check_distinct};
 use crate::stdio::STANDARD_STREAM;
 
 #[derive(Args)]
@@ -82,14 +81,9 @@ impl OutputFlags {
 
     /// The report on one function, for standard output.
     pub fn function(&self, name: &str) -> Result<Output> {
-        Ok(Output {
-            path: STANDARD_STREAM.into(),
-            format: Format::Top,
-            selection: self.selection(),
-            sources: self.page.sources()?.or_else(|| page::source_files().folder(".").ok()),
-            opens_in_browser: false,
-            function: Some(name.into()),
-        })
+        let sources = self.page.sources()?.or_else(|| page::source_files().folder(".").ok());
+        let output = Output::new(STANDARD_STREAM.into(), Format::Top, self.selection());
+        Ok(Output { sources, function: Some(name.into()), ..output })
     }
 
     /// `format` as `--per-pid` and `--raw-capture` change it.
@@ -109,9 +103,7 @@ impl OutputFlags {
         for path in &self.output {
             let Some(format) = Format::of_path(path).or(self.format) else {
                 let (path, endings) = (path.display(), values::endings());
-                bail!(UsageError(format!(
-                    "what format is {path} to have? End it in, or give --format, one of {endings}"
-                )));
+                bail_usage!("what format is {path} to have? End it in, or give --format, one of {endings}");
             };
             chosen.push((path.clone(), format));
         }
@@ -121,20 +113,13 @@ impl OutputFlags {
         chosen.iter_mut().for_each(|(_, format)| *format = self.variant_of(*format));
         let (to_open, sources) = (self.page.to_open(&mut chosen)?, self.page.sources()?);
         let outputs = chosen.into_iter().enumerate().map(|(index, (path, format))| Output {
-            path,
-            format,
-            selection: self.selection(),
             sources: sources.clone(),
             opens_in_browser: to_open == Some(index),
-            function: None,
+            ..Output::new(path, format, self.selection())
         });
         let outputs: Vec<_> =
             outputs.chain(self.view_outputs().into_iter().map(|(_, output)| output)).collect();
-        for (index, output) in outputs.iter().enumerate() {
-            if outputs[..index].iter().any(|earlier| is_same_file(&earlier.path, &output.path)) {
-                bail!(UsageError(format!("two outputs would go to {}", output.path.display())));
-            }
-        }
+        check_distinct(&outputs.iter().map(|output| &output.path).collect::<Vec<_>>())?;
         Ok(outputs)
     }
 
@@ -142,19 +127,17 @@ impl OutputFlags {
     /// Checking beforehand means that a mistyped name does not waste a recording.
     pub fn check(&self, has_metrics: bool, views: &[View]) -> Result<()> {
         if !has_metrics && (self.pmu_output.is_some() || self.per_pid) {
-            bail!(UsageError("--pmu-output and --per-pid need --pmu".into()));
+            bail_usage!("--pmu-output and --per-pid need --pmu");
         }
         if self.format.is_some() && self.output.is_empty() {
-            bail!(UsageError("--format needs a place to write to, such as -o -".into()));
+            bail_usage!("--format needs a place to write to, such as -o -");
         }
         check_view_and_value(self.view.as_deref(), self.value.as_deref(), views)?;
         for (view, output) in self.view_outputs() {
             if views.iter().all(|it| it.name != view) {
                 let flag = if view == View::ON_CPU { "--profile" } else { "--offcpu" };
-                bail!(UsageError(format!(
-                    "{} is to hold the view {view}, which takes {flag}",
-                    output.path.display()
-                )));
+                let path = output.path.display();
+                bail_usage!("{path} is to hold the view {view}, which takes {flag}");
             }
         }
         Ok(())
@@ -180,16 +163,15 @@ pub fn selection(view: &Option<String>, value: &Option<String>) -> Selection {
 pub fn check_view_and_value(view: Option<&str>, value: Option<&str>, views: &[View]) -> Result<()> {
     let names: Vec<_> = views.iter().map(|view| view.name.as_str()).collect();
     if let Some(view) = view.filter(|view| !names.contains(view)) {
-        bail!(UsageError(format!("--view {view}: this run has only {}", names.join(", "))));
+        bail_usage!("--view {view}: this run has only {}", names.join(", "));
     }
     let chosen = views.iter().filter(|it| view.is_none_or(|name| name == it.name));
     let mut values: Vec<_> =
         chosen.clone().flat_map(|view| &view.values).map(|it| it.name.as_str()).collect();
     values.push("samples");
-    if let Some(value) = value
-        .filter(|value| *value != "samples" && chosen.clone().all(|view| view.value_named(value).is_none()))
-    {
-        bail!(UsageError(format!("--value {value}: this run has the values {}", values.join(", "))));
+    let is_known = |value| value == "samples" || chosen.clone().any(|view| view.value_named(value).is_some());
+    if let Some(value) = value.filter(|value| !is_known(*value)) {
+        bail_usage!("--value {value}: this run has the values {}", values.join(", "));
     }
     Ok(())
 }

@@ -35,17 +35,12 @@ pub struct OverheadFlags {
 }
 
 fn percent(text: &str) -> Result<f64, String> {
-    let number = text.strip_suffix('%').unwrap_or(text).trim().parse().ok();
-    number
-        .filter(|it| (0.0..=100.0).contains(it))
-        .ok_or("expected a percentage from 0 to 100, such as 0.5".into())
+    values::percent(text, 0.0..=100.0, "expected a percentage from 0 to 100, such as 0.5")
 }
 
 fn period(text: &str) -> Result<Duration, String> {
     let limits = Duration::from_millis(1)..=Duration::from_secs(3600);
-    Some(values::duration(text)?)
-        .filter(|it| limits.contains(it))
-        .ok_or("expected a time from 1ms to 1h".into())
+    values::within(values::duration(text)?, limits, "expected a time from 1ms to 1h")
 }
 
 impl OverheadFlags {

@@ -4,21 +4,21 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use clap::{Args, ValueEnum};
+use clap::Args;
 use stackreel::debuginfod::{Debuginfod, Downloads};
 use stackreel::pipeline::{Filter, UnwindMethod};
 use stackreel::{Builder, LocalResolver};
 
 use super::frames::FrameFlags;
-use super::values::{self, TimeLimit};
+use super::values::{self, Choices, TimeLimit};
 use crate::error::UsageError;
 
 #[derive(Args)]
 #[command(next_help_heading = "Stacks, names and labels")]
 pub struct ProcessingFlags {
     /// How to walk stacks [default: auto, or as a capture was made]
-    #[arg(long, value_enum, value_name = "METHOD")]
-    pub unwind: Option<UnwindName>,
+    #[arg(long, value_name = "METHOD", value_parser = values::one_of(UNWIND_METHODS))]
+    pub unwind: Option<UnwindMethod>,
     #[command(flatten)]
     frames: FrameFlags,
     /// Look here and below for binaries and debug files, by build id; repeats
@@ -47,15 +47,11 @@ pub struct ProcessingFlags {
     pub label: Vec<(String, String)>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum UnwindName {
-    /// The same as dwarf
-    Auto,
-    /// By unwind tables, and without them by the code or the frame pointer
-    Dwarf,
-    /// By frame pointers alone
-    Fp,
-}
+const UNWIND_METHODS: Choices<UnwindMethod> = &[
+    ("auto", UnwindMethod::Dwarf, "The same as dwarf"),
+    ("dwarf", UnwindMethod::Dwarf, "By unwind tables, and without them by the code or the frame pointer"),
+    ("fp", UnwindMethod::FramePointers, "By frame pointers alone"),
+];
 
 impl ProcessingFlags {
     /// The resolver, and a handle on its downloads from debuginfod servers.
@@ -90,10 +86,6 @@ impl ProcessingFlags {
         for (key, value) in &self.label {
             builder = builder.label(key, value);
         }
-        match self.unwind {
-            None => builder,
-            Some(UnwindName::Auto | UnwindName::Dwarf) => builder.unwind(UnwindMethod::Dwarf),
-            Some(UnwindName::Fp) => builder.unwind(UnwindMethod::FramePointers),
-        }
+        self.unwind.into_iter().fold(builder, Builder::unwind)
     }
 }

@@ -3,15 +3,35 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use stackreel::sources::{Backend, CommandLines, Counter, Live, Mode};
 
 use super::overhead::OverheadFlags;
-use super::values::{self, CpuList, TimeLimit};
+use super::processing::ProcessingFlags;
+use super::target::TargetFlags;
+use super::values::{self, Choices, CpuList, TimeLimit};
 
+pub const BACKENDS: Choices<Backend> = &[
+    ("auto", Backend::Auto, "eBPF where it is allowed, else perf"),
+    ("ebpf", Backend::Ebpf, "eBPF, which takes root"),
+    ("perf", Backend::Perf, "Plain perf events, which copy less than 64 KiB of stack"),
+];
 const LAUNCHED_RATE: NonZeroU32 = NonZeroU32::new(999).unwrap();
 const WALL_RATE: NonZeroU32 = NonZeroU32::new(99).unwrap();
 const ATTACHED_DURATION: Duration = Duration::from_secs(10);
+
+// What `record`, `top` and `agent` all take.
+#[derive(Args)]
+pub struct LiveFlags {
+    #[command(flatten, next_help_heading = "Target")]
+    pub target: TargetFlags,
+    #[command(flatten, next_help_heading = "Modes, which combine")]
+    pub modes: ModeFlags,
+    #[command(flatten, next_help_heading = "Sampling")]
+    pub sampling: SamplingFlags,
+    #[command(flatten)]
+    pub processing: ProcessingFlags,
+}
 
 #[derive(Args)]
 pub struct ModeFlags {
@@ -69,8 +89,8 @@ pub struct SamplingFlags {
     #[arg(long)]
     pub kernel_stacks: bool,
     /// How to sample
-    #[arg(long, value_enum, default_value_t = BackendName::Auto)]
-    pub source: BackendName,
+    #[arg(long, default_value = "auto", value_parser = values::one_of(BACKENDS))]
+    pub source: Backend,
     /// Run the command as this user
     #[arg(long, value_name = "NAME", conflicts_with_all = ["pid", "tid", "cgroup", "all"])]
     pub user: Option<String>,
@@ -78,7 +98,7 @@ pub struct SamplingFlags {
 
 impl SamplingFlags {
     pub fn live(&self, modes: &ModeFlags, is_launched: bool) -> Live {
-        let mut live = self.collection.live().backend(self.source.into()).kernel_stacks(self.kernel_stacks);
+        let mut live = self.collection.live().backend(self.source).kernel_stacks(self.kernel_stacks);
         for (is_chosen, mode) in [
             (modes.profile, Mode::OnCpu),
             (modes.heap, Mode::Heap),
@@ -134,25 +154,5 @@ impl CollectionFlags {
         };
         let live = Live::new().stack_bytes(self.stack_bytes).command_lines(command_lines);
         if self.no_auto_labels { live.enricher(()) } else { live }
-    }
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum BackendName {
-    /// eBPF where it is allowed, else perf
-    Auto,
-    /// eBPF, which takes root
-    Ebpf,
-    /// Plain perf events, which copy less than 64 KiB of stack
-    Perf,
-}
-
-impl From<BackendName> for Backend {
-    fn from(name: BackendName) -> Self {
-        match name {
-            BackendName::Auto => Self::Auto,
-            BackendName::Ebpf => Self::Ebpf,
-            BackendName::Perf => Self::Perf,
-        }
     }
 }

@@ -1,8 +1,10 @@
 //! Parses the values of flags.
 
 use std::num::NonZeroU32;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use stackreel::pipeline::unwinding::MAX_STACK_BYTES;
 use stackreel::sinks::Format;
 
@@ -15,6 +17,26 @@ pub struct TimeLimit(pub Option<Duration>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CpuList(pub Vec<u32>);
+
+/// The words that a flag takes, each with what it stands for and its help, which may be empty.
+pub type Choices<T> = &'static [(&'static str, T, &'static str)];
+
+pub fn one_of<T: Copy + Send + Sync>(choices: Choices<T>) -> impl TypedValueParser<Value = T> {
+    let words = choices.iter().map(|&(word, _, help)| match help {
+        "" => PossibleValue::new(word),
+        _ => PossibleValue::new(word).help(help),
+    });
+    PossibleValuesParser::new(words)
+        .map(|given| choices.iter().find(|(word, ..)| *word == given).expect("clap has checked it").1)
+}
+
+pub fn within<T: PartialOrd>(value: T, allowed: RangeInclusive<T>, message: &str) -> Result<T, String> {
+    if allowed.contains(&value) { Ok(value) } else { Err(message.into()) }
+}
+
+pub fn percent(text: &str, allowed: RangeInclusive<f64>, message: &str) -> Result<f64, String> {
+    within(text.trim().trim_end_matches('%').trim_end().parse().map_err(|_| message)?, allowed, message)
+}
 
 pub fn duration(text: &str) -> Result<Duration, String> {
     match text.trim().parse::<f64>() {
@@ -51,11 +73,7 @@ pub fn heap_interval(text: &str) -> Result<NonZeroU32, String> {
 }
 
 pub fn stack_bytes(text: &str) -> Result<usize, String> {
-    let bytes = size(text)?;
-    if !(256..=MAX_STACK_BYTES as u64).contains(&bytes) {
-        return Err("it must be from 256 bytes to 16MiB".into());
-    }
-    Ok(bytes as usize)
+    Ok(within(size(text)?, 256..=MAX_STACK_BYTES as u64, "it must be from 256 bytes to 16MiB")? as usize)
 }
 
 pub fn cpus(text: &str) -> Result<CpuList, String> {

@@ -9,7 +9,7 @@ use stackreel::pipeline::{Change, Event, Profile, Sink, Task};
 use crate::terminal;
 
 /// At most this many processes, and as many threads, are listed.
-const LISTED: usize = 8;
+const MAX_SHOWN: usize = 8;
 
 /// Warns if the profile is empty, and lists the processes and threads that a filter could name.
 #[derive(Default)]
@@ -26,10 +26,10 @@ impl EmptyReplay {
 }
 
 fn list(what: &str, all: &BTreeSet<impl ToString>) -> String {
-    let first = all.iter().take(LISTED).map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    let first = all.iter().take(MAX_SHOWN).map(ToString::to_string).collect::<Vec<_>>().join(", ");
     match all.len() {
         0 => String::new(),
-        1..=LISTED => format!("; its {what} are {first}"),
+        1..=MAX_SHOWN => format!("; its {what} are {first}"),
         _ => format!("; among its {what} are {first}"),
     }
 }
@@ -39,9 +39,10 @@ impl Sink for EmptyReplay {
         if let Event::Task(event) = event
             && event.task != Task::KERNEL
         {
-            self.pids.extend(Some(event.task.pid).filter(|_| self.pids.len() <= LISTED));
+            self.pids.extend(Some(event.task.pid).filter(|_| self.pids.len() <= MAX_SHOWN));
             if let Change::Exec(name) | Change::Named(name) = &event.change {
-                self.threads.extend((!name.is_empty() && self.threads.len() <= LISTED).then(|| name.clone()));
+                self.threads
+                    .extend((!name.is_empty() && self.threads.len() <= MAX_SHOWN).then(|| name.clone()));
             }
         }
         Ok(())

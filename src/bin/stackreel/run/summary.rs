@@ -29,24 +29,18 @@ pub struct Summary {
 impl Sink for Summary {
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
         let mut text = Vec::new();
-        let top = Top::new(&mut text).select(self.selection.clone());
-        if self.has_table
-            && !profile.tables().is_empty()
-            && top.rows(SUMMARY_ROWS).name_width(SUMMARY_NAME_WIDTH).profile(profile).is_err()
-        {
+        let write_top = |text: &mut Vec<u8>, selection, rows| {
+            Top::new(text).select(selection).rows(rows).name_width(SUMMARY_NAME_WIDTH).profile(profile)
+        };
+        let has_table = self.has_table && !profile.tables().is_empty();
+        if has_table && write_top(&mut text, self.selection.clone(), SUMMARY_ROWS).is_err() {
             writeln!(text, "{}", profile.quality())?;
         }
         let shown = self.selection.table(profile).map(|table| table.view.name.as_str()).ok();
-        for view in
-            profile.tables().iter().map(|table| table.view.name.as_str()).filter(|view| Some(*view) != shown)
-        {
+        for table in profile.tables().iter().filter(|table| Some(&*table.view.name) != shown) {
             // With --view, the other views show only their counts of lost and truncated samples.
             let rows = if self.selection.view.is_some() { 0 } else { OTHER_ROWS };
-            Top::new(&mut text)
-                .select(Selection::of_view(view))
-                .rows(rows)
-                .name_width(SUMMARY_NAME_WIDTH)
-                .profile(profile)?;
+            write_top(&mut text, Selection::of_view(&table.view.name), rows)?;
         }
         let unnamed = profile.unnamed(&self.selection).unwrap_or_default();
         let is_notable = |code: &&UnnamedCode| code.total >= 0.005 && code.reason != Unnamed::NotRecorded;
@@ -70,10 +64,6 @@ impl Sink for Summary {
     }
 }
 
-pub fn show(table: Vec<u8>) {
-    let _ = io::stderr().write_all(&table);
-}
-
 /// Names the views that a format with room for only one, such as a flame graph, leaves out.
 pub fn other_views(profile: &Profile, selection: &Selection) {
     let Ok(shown) = selection.table(profile).map(|table| &table.view.name) else { return };
@@ -92,11 +82,8 @@ pub fn closing_line(profile: &Profile, written: &[String]) {
         let seconds = (usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6;
         format!("; stackreel used {seconds:.2} s of CPU and {} MiB", usage.max_rss() / 1024)
     });
-    note(format_args!(
-        "{:.2} s from {sources}{}",
-        profile.duration().as_secs_f64(),
-        cost.unwrap_or_default()
-    ));
+    let seconds = profile.duration().as_secs_f64();
+    note(format_args!("{seconds:.2} s from {sources}{}", cost.unwrap_or_default()));
     if !written.is_empty() {
         note(format_args!("wrote {}", written.join(", ")));
     }

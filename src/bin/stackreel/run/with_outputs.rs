@@ -1,7 +1,7 @@
 //! A run that writes outputs and ends with a summary, as those of `record`, `replay`, `dump` and `io` do.
 
 use std::ffi::OsString;
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -133,7 +133,7 @@ impl<'a> Run<'a> {
                 summary::other_views(&profile, &selection);
             }
             if outputs.iter().all(|it| it.function.is_none()) {
-                summaries.try_iter().for_each(summary::show);
+                summaries.try_iter().for_each(|text| drop(std::io::stderr().write_all(&text)));
             }
             announce(&profile, completed.iter().filter_map(|index| outputs.get(*index)));
         }

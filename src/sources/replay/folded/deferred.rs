@@ -1,4 +1,4 @@
-//! Lines that can be managed only at the end of their file, when it is known how many decimals the values
+//! Lines that can be interpreted only at the end of their file, when it is known how many decimals the values
 //! need, and whether every line has two counts (as in the output of `difffolded.pl`).
 
 use indexmap::IndexMap;

@@ -25,8 +25,13 @@ const MAX_LINE_BYTES: u64 = 16 << 20;
 const MAX_FILLER_BYTES: i64 = 1 << 20;
 
 pub(super) struct Folded<R> {
-    name: String,
     input: BufReader<LineEnds<R>>,
+    parser: Parser,
+}
+
+#[derive(Default)]
+struct Parser {
+    name: String,
     line: u64,
     stacks: u64,
     /// The bytes of blanks and comments so far, less those of stacks.
@@ -48,30 +53,16 @@ pub(super) struct Folded<R> {
 impl<R: Read> Folded<R> {
     pub(super) fn new(name: String, input: R) -> Self {
         let input = BufReader::with_capacity(128 << 10, LineEnds::new(input));
-        Self {
-            name,
-            input,
-            line: 0,
-            stacks: 0,
-            filler: 0,
-            is_profile: false,
-            has_started: false,
-            period: 0,
-            held: None,
-            released: None,
-            frames: IndexMap::default(),
-            latest: Vec::new(),
-        }
+        Self { input, parser: Parser { name, ..Parser::default() } }
     }
+}
 
+impl Parser {
     fn refuse(&self, cause: String) -> ReplayError {
-        let name = self.name.clone();
+        let (name, line) = (self.name.clone(), self.line);
         match self.stacks {
-            0 => ReplayError::Unknown {
-                name,
-                detail: format!("as folded stacks, its line {} {cause}", self.line),
-            },
-            _ => ReplayError::Line { name, line: self.line, cause },
+            0 => ReplayError::unknown(&name, &format!("as folded stacks, its line {line} {cause}")),
+            _ => ReplayError::Line { name, line, cause },
         }
     }
 
@@ -109,9 +100,9 @@ impl<R: Read> Folded<R> {
     }
 
     /// Returns `false` at the input's end.
-    fn read_line(&mut self, bytes: &mut Vec<u8>) -> Result<bool, ReplayError> {
+    fn read_line(&mut self, input: impl BufRead, bytes: &mut Vec<u8>) -> Result<bool, ReplayError> {
         bytes.clear();
-        let read = self.input.by_ref().take(MAX_LINE_BYTES + 1).read_until(b'\n', bytes);
+        let read = input.take(MAX_LINE_BYTES + 1).read_until(b'\n', bytes);
         self.line += 1;
         match read.map_err(|cause| ReplayError::Io { name: self.name.clone(), cause })? as u64 {
             0 => Ok(false),
@@ -167,7 +158,7 @@ impl<R: Read> Folded<R> {
         if self.stacks == 0 {
             return Err(ReplayError::Empty { name });
         } else if !self.is_profile {
-            return Err(ReplayError::Unknown { name, detail: "it has only numbers, and no stacks".into() });
+            return Err(ReplayError::unknown(&name, "it has only numbers, and no stacks"));
         }
         let mut lines = Vec::new();
         if let Some(held) = self.held.take() {
@@ -194,16 +185,16 @@ fn split(line: &str) -> (&str, &str) {
 
 impl<R: Read + Send> Source for Folded<R> {
     fn read(&mut self, events: &mut Vec<Event>) -> Result<Flow, BoxError> {
-        let (mut given, mut bytes) = (0, Vec::new());
+        let (parser, mut given, mut bytes) = (&mut self.parser, 0, Vec::new());
         while given < BATCH_BYTES {
-            let sample = match self.released.as_mut().map(Iterator::next) {
-                Some(Some((stack, values))) => Some(self.sample(&stack, &values)),
+            let sample = match parser.released.as_mut().map(Iterator::next) {
+                Some(Some((stack, values))) => Some(parser.sample(&stack, &values)),
                 Some(None) => {
                     events.push(Event::End(Time(0)));
                     return Ok(Flow::Done);
                 }
-                None if self.read_line(&mut bytes)? => self.take(&bytes, events)?,
-                None => self.release(events).map(|()| None)?,
+                None if parser.read_line(&mut self.input, &mut bytes)? => parser.take(&bytes, events)?,
+                None => parser.release(events).map(|()| None)?,
             };
             given += sample.as_ref().map_or(bytes.len(), Event::footprint);
             events.extend(sample);

@@ -18,15 +18,10 @@ struct Dump {
 }
 
 #[derive(Default)]
-struct Process {
-    dumps: Vec<Dump>,
-}
-
-#[derive(Default)]
 pub(super) struct JitSymbols {
     pub recording: Option<PathBuf>,
-    /// Those that have generated code.
-    processes: BTreeMap<u32, Process>,
+    /// The jitdumps, if any, of each process that has generated code.
+    processes: BTreeMap<u32, Vec<Dump>>,
     has_dumps: bool,
 }
 
@@ -46,8 +41,7 @@ fn read(path: &str, file: &mut JitFile, events: &mut Vec<Event>) -> Vec<Routine>
 impl JitSymbols {
     /// Follows the events from `first` on, and puts others among them.
     pub(super) fn add_routines(&mut self, events: &mut Vec<Event>, first: usize, is_monotonic: bool) {
-        let is_of_note = |event: &Event| !matches!(event, Event::Sample(_));
-        if !self.has_dumps && !events[first..].iter().any(is_of_note) {
+        if !self.has_dumps && events[first..].iter().all(|event| matches!(event, Event::Sample(_))) {
             return;
         }
         for event in events.split_off(first) {
@@ -56,7 +50,7 @@ impl JitSymbols {
                 Event::Sample(sample) if is_monotonic && self.has_dumps => {
                     let pid = sample.task.unwrap_or_default().pid;
                     let is_due = |it: &mut Routine| it.since.is_some_and(|since| since <= sample.time);
-                    for dump in self.processes.get_mut(&pid).into_iter().flat_map(|it| &mut it.dumps) {
+                    for dump in self.processes.get_mut(&pid).into_iter().flatten() {
                         let due = std::iter::from_fn(|| dump.routines.pop_front_if(is_due));
                         events.extend(compiled(sample.time, pid, due.collect()));
                     }
@@ -73,7 +67,7 @@ impl JitSymbols {
             Change::Found | Change::Exec(_) => drop(self.processes.remove(&task.pid)),
             Change::BornOf(parent) if parent.pid != task.pid => {
                 match self.processes.contains_key(&parent.pid) {
-                    true => self.processes.insert(task.pid, Process::default()),
+                    true => self.processes.insert(task.pid, Vec::new()),
                     false => self.processes.remove(&task.pid),
                 };
             }
@@ -82,13 +76,13 @@ impl JitSymbols {
             }
             Change::Mapped(mapping) if JitFile::is_dump_path(&mapping.module.path) => {
                 let path = &mapping.module.path;
-                let is_new = |it: &Process| it.dumps.iter().all(|dump| dump.path != *path);
+                let is_new = |dumps: &Vec<Dump>| dumps.iter().all(|dump| dump.path != *path);
                 if self.processes.get(&task.pid).is_none_or(is_new)
                     && let Some(mut file) = self.open(path, true, events)
                 {
                     let routines = read(path, &mut file, events).into();
-                    let process = self.processes.entry(task.pid).or_default();
-                    process.dumps.push(Dump { path: path.clone(), file, routines });
+                    let dumps = self.processes.entry(task.pid).or_default();
+                    dumps.push(Dump { path: path.clone(), file, routines });
                     self.has_dumps = true;
                 }
             }
@@ -118,8 +112,8 @@ impl JitSymbols {
     }
 
     fn finish(&mut self, time: Time, is_monotonic: bool, events: &mut Vec<Event>) {
-        for (pid, process) in std::mem::take(&mut self.processes) {
-            for Dump { path, mut file, mut routines } in process.dumps {
+        for (pid, dumps) in std::mem::take(&mut self.processes) {
+            for Dump { path, mut file, mut routines } in dumps {
                 routines.extend(read(&path, &mut file, events));
                 let has_times = is_monotonic && routines.iter().all(|it| it.since.is_some());
                 let routines = Vec::from(routines);

@@ -4,63 +4,41 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use rustc_hash::FxHashMap;
+use smart_default::SmartDefault;
 
 use crate::formats::perf::{MappedFile, Metadata};
-use crate::pipeline::{FileOffset, Mapping, Module, ModuleStorage, RuntimeAddress, Task, Time};
+use crate::host::kernel;
+use crate::pipeline::{FileOffset, Mapping, Module, ModuleStorage, RuntimeAddress, Time};
 
 /// perf's clock and the monotonic one both start at boot, though not at the same instant.
 const CLOCK_OFFSET: Duration = Duration::from_secs(2);
 /// Only the monotonic clock is slewed by NTP, by at most one part in this many.
 const CLOCK_DRIFT: u32 = 2000;
 
-/// What is known of the machine that replays.
-pub(super) struct Host {
-    /// Whether the kernel of this release, loaded at this address, is the one that runs here.
-    pub is_running: fn(&str, u64) -> bool,
-    /// As `uname -r` prints it.
-    pub release: String,
-    /// When the monotonic clock was 0.
-    pub booted: Option<SystemTime>,
-}
-
 /// The path, the build id, and without a build id the inode and its generation.
 type Key = (Vec<u8>, Vec<u8>, [u64; 2]);
 
+#[derive(SmartDefault)]
 pub(super) struct Modules {
     known: FxHashMap<Key, Arc<Module>>,
-    host: Host,
+    /// The release of the kernel that replays, and when its monotonic clock was 0.
+    #[default(kernel::release())]
+    release: String,
+    #[default(kernel::booted())]
+    booted: Option<SystemTime>,
     /// When the recording's file was last written, if it is a file.
     pub written: Option<SystemTime>,
     is_of_this_boot: bool,
 }
 
 impl Modules {
-    pub(super) fn new(host: Host) -> Self {
-        Self { known: FxHashMap::default(), host, written: None, is_of_this_boot: false }
-    }
-
-    pub(super) fn mapping(
-        &mut self,
-        task: Task,
-        file: MappedFile,
-        time: Time,
-        metadata: &Metadata,
-    ) -> Option<Mapping> {
-        if task == Task::KERNEL {
-            self.of_kernel(file, metadata)
-        } else {
-            Some(self.of_user(file, time, metadata))
-        }
-    }
-
     /// Stores in `module` the inode of its `file` and a bound on when it was mapped, for checking the file
     /// later.
     fn identify(&self, module: &mut Module, file: &MappedFile, time: Time) {
         // A file with the recorded inode is on the machine that recorded. The time then counts from this
         // boot or from an earlier one, which bounds it even for a recording that was copied or piped in.
         let uptime = Some(Duration::from_nanos(time.0)).filter(|it| !it.is_zero() && file.inode != 0);
-        let by_clock =
-            uptime.and_then(|it| self.host.booted?.checked_add(it + it / CLOCK_DRIFT + CLOCK_OFFSET));
+        let by_clock = uptime.and_then(|it| self.booted?.checked_add(it + it / CLOCK_DRIFT + CLOCK_OFFSET));
         let recorded = &mut module.recorded_file;
         recorded.inode = Some(file.inode).filter(|inode| *inode != 0);
         // In the records that perf synthesizes, the generation is 0 or 1.
@@ -68,7 +46,7 @@ impl Modules {
         recorded.mapped_by = by_clock.into_iter().chain(self.written).min();
     }
 
-    fn of_user(&mut self, file: MappedFile, time: Time, metadata: &Metadata) -> Mapping {
+    pub(super) fn of_user(&mut self, file: MappedFile, time: Time, metadata: &Metadata) -> Mapping {
         let (path, offset) = match file.is_anonymous() {
             true => (Module::ANONYMOUS.as_bytes(), FileOffset(file.start.0)),
             false => (file.plain_path(), file.offset),
@@ -78,7 +56,7 @@ impl Modules {
         // then, was on another kind of machine, or is the vdso of a 32-bit process or of another kernel.
         let is_foreign = metadata.arch.as_ref().is_some_and(|arch| arch != std::env::consts::ARCH);
         let has_other_vdso = file.start.0 <= u32::MAX.into()
-            || metadata.release.as_ref().is_some_and(|it| *it != self.host.release);
+            || metadata.release.as_ref().is_some_and(|it| *it != self.release);
         let is_doubtful = is_foreign || path != file.path || (path == b"[vdso]" && has_other_vdso);
         let is_sought =
             (path.starts_with(b"/") || path == b"[vdso]") && !(is_doubtful && build_id.is_empty());
@@ -97,7 +75,7 @@ impl Modules {
     }
 
     /// `None` if the kernel hid its addresses from perf.
-    fn of_kernel(&mut self, file: MappedFile, metadata: &Metadata) -> Option<Mapping> {
+    pub(super) fn of_kernel(&mut self, file: MappedFile, metadata: &Metadata) -> Option<Mapping> {
         let end = file.start.0.saturating_add(file.length);
         // The kernel's own path ends in the name of a symbol, whose address stands for the offset.
         let own = [&b"_text"[..], b"_stext"].iter().find_map(|symbol| file.path.strip_suffix(*symbol));
@@ -106,8 +84,7 @@ impl Modules {
         let build_id = build_id(&file, own.unwrap_or(&file.path), metadata);
         if own.is_some() && build_id.is_empty() {
             // A pipe has no build ids.
-            self.is_of_this_boot =
-                metadata.release.as_ref().is_some_and(|it| (self.host.is_running)(it, start));
+            self.is_of_this_boot = metadata.release.as_ref().is_some_and(|it| kernel::is_running(it, start));
         }
         let storage = match self.is_of_this_boot && build_id.is_empty() {
             true => ModuleStorage::Held(Arc::new(Vec::new())),

@@ -9,10 +9,12 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashMap;
+use smart_default::SmartDefault;
 
 /// Past this size the oldest records are released, even though older ones may still come.
 const MAX_BYTES: usize = 96 << 20;
 
+#[derive(SmartDefault)]
 pub(super) struct ReorderQueue<T> {
     /// Each record's time and its sequence number, which breaks ties and is its key in `items`.
     order: BinaryHeap<Reverse<(u64, u64)>>,
@@ -27,22 +29,6 @@ pub(super) struct ReorderQueue<T> {
     given: u64,
     /// How many came after a later one had been given out.
     pub late: u64,
-}
-
-impl<T> Default for ReorderQueue<T> {
-    fn default() -> Self {
-        Self {
-            order: BinaryHeap::new(),
-            items: FxHashMap::default(),
-            count: 0,
-            bytes: 0,
-            newest: 0,
-            newest_of_last_round: 0,
-            complete: 0,
-            given: 0,
-            late: 0,
-        }
-    }
 }
 
 impl<T> ReorderQueue<T> {

@@ -1,12 +1,15 @@
-//! The sans-IO reader of perf.data: it asks for bytes of one of its inputs, and emits events.
+//! Splits the inputs of a perf.data recording into records, and emits their events in time order.
+
+use std::io;
 
 use perf_event_open_sys::bindings::PERF_RECORD_SAMPLE;
 
-use super::modules::Modules;
+use super::jit::JitSymbols;
 use super::order::ReorderQueue;
 use super::translate::{Item, Translator};
 use crate::formats::perf::{Damage, Metadata, Splitter, file};
-use crate::pipeline::Event;
+use crate::pipeline::{BoxError, Event, Flow, Source};
+use crate::sources::replay::{BATCH_BYTES, Input, ReplayError};
 
 /// Each file of a folder is one CPU's ring buffer. Its records are out of order only when an interrupt writes
 /// one in the middle of another, so this window is enough.
@@ -15,90 +18,66 @@ const MAX_DISORDER_NANOSECONDS: u64 = 1_000_000;
 /// Stops a decompression bomb made of records that yield no samples.
 const MAX_RECORDS_WITHOUT_A_SAMPLE: u32 = 1 << 22;
 
-pub(super) enum Step {
-    /// Feed it bytes of this input, or none at its end.
-    NeedsInput(usize),
-    Emitted,
-    Done,
-}
-
-struct Input {
+/// One stream of records: the recording's own, or that of a file in its folder.
+struct Stream {
+    input: Input,
     splitter: Splitter,
     newest: u64,
     records_since_sample: u32,
     has_ended: bool,
 }
 
-pub(super) struct Reader {
+#[derive(Default)]
+pub(in crate::sources::replay) struct PerfData {
     name: String,
     /// `None` once it has been read to its end, or to damage.
-    inputs: Vec<Option<Input>>,
-    translator: Translator,
+    inputs: Vec<Option<Stream>>,
+    pub(super) jits: JitSymbols,
+    pub(super) translator: Translator,
     queue: ReorderQueue<Item>,
     damage: Option<Damage>,
     /// How many records made no sense and were skipped, and where the first was.
     malformed: (u64, Option<Damage>),
     /// The names of the inputs after the first, since an offset alone does not say which is meant.
-    pub part_names: Vec<String>,
-    pub warnings: Vec<String>,
+    pub(super) part_names: Vec<String>,
+    pub(super) warnings: Vec<String>,
 }
 
-impl Reader {
-    /// For inputs whose first records are at `offsets`.
-    pub(super) fn new(name: String, metadata: Metadata, modules: Modules, offsets: &[u64]) -> Self {
-        let input = |&offset| Input {
-            splitter: Splitter::new(metadata.big_endian, offset),
-            newest: 0,
-            records_since_sample: 0,
-            has_ended: false,
+pub(super) fn damaged(name: &str, Damage { offset, cause }: Damage) -> ReplayError {
+    ReplayError::Damaged { name: name.into(), offset, cause }
+}
+
+impl PerfData {
+    /// Each of `inputs` comes with the offset of its first record.
+    pub(super) fn new(name: String, metadata: Metadata, inputs: Vec<(Input, u64)>) -> Self {
+        let stream = |(input, offset)| {
+            let splitter = Splitter::new(metadata.big_endian, offset);
+            Some(Stream { input, splitter, newest: 0, records_since_sample: 0, has_ended: false })
         };
-        Self {
-            name,
-            inputs: offsets.iter().map(input).map(Some).collect(),
-            translator: Translator::new(metadata, modules),
-            queue: ReorderQueue::default(),
-            damage: None,
-            malformed: (0, None),
-            part_names: Vec::new(),
-            warnings: Vec::new(),
-        }
+        let inputs = inputs.into_iter().map(stream).collect();
+        Self { name, inputs, translator: Translator::new(metadata), ..Self::default() }
     }
 
-    pub(super) fn modules(&mut self) -> &mut Modules {
-        &mut self.translator.modules
-    }
-
-    pub(super) fn metadata(&self) -> &Metadata {
-        &self.translator.metadata
-    }
-
-    /// `fill` is given room for the input's next bytes, and says how many it put there.
-    pub(super) fn feed<E>(
-        &mut self,
-        input: usize,
-        fill: impl FnOnce(&mut [u8]) -> Result<usize, E>,
-    ) -> Result<(), E> {
-        if let Some(input) = &mut self.inputs[input] {
-            input.has_ended |= input.splitter.feed(fill)? == 0;
+    fn read_more(&mut self, index: usize) -> Result<(), ReplayError> {
+        let Some(stream) = &mut self.inputs[index] else { return Ok(()) };
+        match stream.splitter.read_from(&mut stream.input) {
+            Ok(length) => stream.has_ended |= length == 0,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(cause) => return Err(ReplayError::Io { name: self.name.clone(), cause }),
         }
         Ok(())
     }
 
-    /// Goes on until it needs input, has appended about `budget` bytes of events, or is done.
-    /// It fails only if damage came before any sample.
-    pub(super) fn step(&mut self, events: &mut Vec<Event>, budget: usize) -> Result<Step, Damage> {
+    /// Appends one batch of events. Damage is an error only if it came before any sample.
+    fn step(&mut self, events: &mut Vec<Event>) -> Result<Flow, ReplayError> {
         loop {
-            let open = self
-                .inputs
-                .iter()
-                .enumerate()
-                .filter_map(|(index, input)| Some((input.as_ref()?.newest, index)));
-            let behind = open.min();
+            let open = self.inputs.iter().enumerate();
+            let behind = open.filter_map(|(index, input)| Some((input.as_ref()?.newest, index))).min();
             match behind {
-                None if self.translator.first_sample.is_none() && self.damage.is_some() => {
-                    return Err(self.damage.take().unwrap_or_else(|| unreachable!()));
-                }
-                None => self.queue.complete = u64::MAX,
+                None => match self.damage.take_if(|_| self.translator.first_sample.is_none()) {
+                    Some(damage) => return Err(damaged(&self.name, damage)),
+                    None => self.queue.complete = u64::MAX,
+                },
                 Some((newest, _)) if self.inputs.len() > 1 => {
                     self.queue.complete = newest.saturating_sub(MAX_DISORDER_NANOSECONDS);
                 }
@@ -109,18 +88,18 @@ impl Reader {
                 self.translator.first_sample.is_some() || behind.is_none() || self.queue.is_full();
             if can_begin && self.queue.is_due() {
                 let mut given = 0;
-                while given < budget
+                while given < BATCH_BYTES
                     && let Some((time, item, bytes)) = self.queue.pop()
                 {
                     self.translator.release(time, item, events);
                     given += bytes;
                 }
-                return Ok(Step::Emitted);
+                return Ok(Flow::More);
             }
             match behind {
                 Some((_, input)) if self.split(input) => {}
-                Some((_, input)) => return Ok(Step::NeedsInput(input)),
-                None => return self.finish(events).map(|()| Step::Done),
+                Some((_, input)) => self.read_more(input)?,
+                None => return self.finish(events).map(|()| Flow::Done),
             }
         }
     }
@@ -149,10 +128,8 @@ impl Reader {
             let is_sample = time.is_some() && header.kind == PERF_RECORD_SAMPLE;
             input.records_since_sample = if is_sample { 0 } else { input.records_since_sample + 1 };
             if input.records_since_sample > MAX_RECORDS_WITHOUT_A_SAMPLE {
-                break Err(Damage::new(
-                    offset,
-                    "over the limit of 4,194,304 records in a row are no samples",
-                ));
+                let cause = "over the limit of 4,194,304 records in a row are no samples";
+                break Err(Damage::new(offset, cause));
             }
             match time {
                 Some(time) => input.newest = input.newest.max(time),
@@ -171,10 +148,10 @@ impl Reader {
         true
     }
 
-    fn finish(&mut self, events: &mut Vec<Event>) -> Result<(), Damage> {
+    fn finish(&mut self, events: &mut Vec<Event>) -> Result<(), ReplayError> {
         let (name, (skipped, first_skipped), late) = (&self.name, &self.malformed, self.queue.late);
         if self.translator.metadata.events.is_empty() {
-            return Err(Damage::new(file::PIPE_HEADER_BYTES, "it describes no events"));
+            return Err(damaged(name, Damage::new(file::PIPE_HEADER_BYTES, "it describes no events")));
         }
         let warnings = [
             self.damage.take().map(|it| format!("{name} was read only up to byte {}: {}", it.offset, it.cause)),
@@ -184,5 +161,15 @@ impl Reader {
         self.warnings.extend(warnings.into_iter().flatten());
         self.translator.finish(name, std::mem::take(&mut self.warnings), events);
         Ok(())
+    }
+}
+
+impl Source for PerfData {
+    fn read(&mut self, events: &mut Vec<Event>) -> Result<Flow, BoxError> {
+        let first = events.len();
+        let flow = self.step(events)?;
+        let is_monotonic = self.translator.metadata.events.iter().any(|event| event.is_monotonic);
+        self.jits.add_routines(events, first, is_monotonic);
+        Ok(flow)
     }
 }

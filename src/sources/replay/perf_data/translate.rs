@@ -6,6 +6,7 @@ use std::sync::Arc;
 use lru::LruCache;
 use perf_event_open_sys::bindings as sys;
 use rustc_hash::FxHashMap;
+use smart_default::SmartDefault;
 
 use super::modules::Modules;
 use super::order::ReorderQueue;
@@ -30,6 +31,7 @@ pub(super) enum Item {
     Lost { event: usize, count: u64 },
 }
 
+#[derive(SmartDefault)]
 pub(super) struct Translator {
     pub metadata: Metadata,
     /// The time of the earliest sample so far.
@@ -40,6 +42,7 @@ pub(super) struct Translator {
     pub modules: Modules,
     /// The latest count of each counter, by its id and, if it is inherited, its thread.
     counts: FxHashMap<(u64, u32), u64>,
+    #[default(LruCache::sparse(MAX_DEFERRED))]
     deferred: LruCache<u64, Vec<RuntimeAddress>>,
     /// What the kernel reported as lost, and what perf read as lost when it ended. Both count the same.
     lost_in_rings: u64,
@@ -48,20 +51,8 @@ pub(super) struct Translator {
 }
 
 impl Translator {
-    pub(super) fn new(metadata: Metadata, modules: Modules) -> Self {
-        Self {
-            metadata,
-            first_sample: None,
-            subject: None,
-            now: None,
-            views: FxHashMap::default(),
-            modules,
-            counts: FxHashMap::default(),
-            deferred: LruCache::sparse(MAX_DEFERRED),
-            lost_in_rings: 0,
-            lost_at_end: 0,
-            throttled: 0,
-        }
+    pub(super) fn new(metadata: Metadata) -> Self {
+        Self { metadata, ..Self::default() }
     }
 
     /// Queues what a record stands for, and returns its time, or `None` if it is malformed.
@@ -78,7 +69,7 @@ impl Translator {
         let layout = self.metadata.events[event].layout;
         let Record { time, body } = Record::parse(header, bytes, &layout)?;
         // Where some records have no time, only the order in the file relates them to the others.
-        let turn = match time {
+        let sort_time = match time {
             Some(u64::MAX) => 0,
             Some(SUMMED_TIME..) => queue.newest,
             Some(time) if layout.sample_id_all => time,
@@ -86,10 +77,10 @@ impl Translator {
         };
         let item = match body {
             Body::Sample(sample) => {
-                self.queue_sample(header, &sample, event, turn, queue);
-                return Some(turn);
+                self.queue_sample(header, &sample, event, sort_time, queue);
+                return Some(sort_time);
             }
-            _ if header.is_of_guest() => return Some(turn),
+            _ if header.is_of_guest() => return Some(sort_time),
             Body::Mapped(_, file) if header.mode() == sys::PERF_RECORD_MISC_KERNEL => {
                 Item::Mapped(Task::KERNEL, file)
             }
@@ -102,7 +93,7 @@ impl Translator {
             }
             // perf synthesizes a fork for each process that was already running, but those inherit no
             // mappings.
-            Body::Forked { task, parent } if turn == 0 && time.is_some() && task.pid != parent.pid => {
+            Body::Forked { task, parent } if sort_time == 0 && time.is_some() && task.pid != parent.pid => {
                 Item::Task(task, Change::Found)
             }
             Body::Forked { task, parent } => Item::Task(task, Change::BornOf(parent)),
@@ -111,7 +102,7 @@ impl Translator {
                 self.lost_in_rings = self.lost_in_rings.saturating_add(count);
                 Item::Lost { event, count }
             }
-            Body::LostSamples(count) if turn != 0 => Item::Lost { event, count },
+            Body::LostSamples(count) if sort_time != 0 => Item::Lost { event, count },
             other => {
                 match other {
                     Body::LostSamples(count) => self.lost_at_end = self.lost_at_end.saturating_add(count),
@@ -121,11 +112,11 @@ impl Translator {
                     }
                     _ => {}
                 }
-                return Some(turn);
+                return Some(sort_time);
             }
         };
-        queue.push(turn, item, size_of::<Event>() + header.size);
-        Some(turn)
+        queue.push(sort_time, item, size_of::<Event>() + header.size);
+        Some(sort_time)
     }
 
     fn queue_sample(
@@ -133,13 +124,13 @@ impl Translator {
         header: Header,
         sample: &Sample<'_>,
         event: usize,
-        turn: u64,
+        sort_time: u64,
         queue: &mut ReorderQueue<Item>,
     ) {
         let attributes = &self.metadata.events[event];
         let Stacks { kernel, user, deferred } = stacks(header, sample, &attributes.layout, &self.metadata);
         let period = sample.period.or(attributes.period).or(nominal_period(attributes)).unwrap_or(1);
-        let time = sample.time.map_or(0, |time| if time < SUMMED_TIME { time } else { turn });
+        let time = sample.time.map_or(0, |time| if time < SUMMED_TIME { time } else { sort_time });
         let raw = RawSample {
             task: sample.task,
             cpu: sample.cpu,
@@ -151,7 +142,7 @@ impl Translator {
         let mut push = |event, period: u64, raw: RawSample| {
             let sample = RawSample { values: [i64::try_from(period).unwrap_or(i64::MAX)][..].into(), ..raw };
             let bytes = size_of::<Event>() + header.size;
-            queue.push(turn, Item::Sample { event, sample: Box::new(sample), deferred }, bytes);
+            queue.push(sort_time, Item::Sample { event, sample: Box::new(sample), deferred }, bytes);
         };
         if sample.counters.is_empty() {
             return push(event, period, raw);
@@ -201,23 +192,24 @@ impl Translator {
     }
 
     /// Appends the event of an item that the reorder queue has released.
-    pub(super) fn release(&mut self, turn: u64, item: Item, events: &mut Vec<Event>) {
-        let now = self.begin(events).max(Time(turn));
+    pub(super) fn release(&mut self, sort_time: u64, item: Item, events: &mut Vec<Event>) {
+        let now = self.begin(events).max(Time(sort_time));
         self.now = Some(now);
-        let time = if turn == 0 { now } else { Time(turn) };
+        let time = if sort_time == 0 { now } else { Time(sort_time) };
         let event = match item {
             Item::Sample { event, sample, deferred } => {
                 let late = deferred
                     .map(|cookie| Stack::Chain(self.deferred.get(&cookie).cloned().unwrap_or_default()));
-                Event::Sample(RawSample {
-                    view: self.view(event, events),
-                    stack: late.unwrap_or(sample.stack),
-                    ..*sample
-                })
+                let (view, stack) = (self.view(event, events), late.unwrap_or(sample.stack));
+                Event::Sample(RawSample { view, stack, ..*sample })
             }
             Item::Task(task, change) => Event::Task(TaskEvent::new(time, task, change)),
             Item::Mapped(task, file) => {
-                let Some(mapping) = self.modules.mapping(task, file, time, &self.metadata) else { return };
+                let mapping = match task {
+                    Task::KERNEL => self.modules.of_kernel(file, &self.metadata),
+                    _ => Some(self.modules.of_user(file, time, &self.metadata)),
+                };
+                let Some(mapping) = mapping else { return };
                 Event::Task(TaskEvent::new(time, task, Change::Mapped(mapping)))
             }
             Item::Lost { event, count } => Event::Lost(Loss::new(self.view_of_loss(event, events), count)),

@@ -1,4 +1,4 @@
-//! What each fact about the machine means for a profile, and how to change it.
+//! What each setting of the machine means for a profile, and how to change it.
 
 use bytesize::ByteSize;
 use rustix::thread::CapabilitySet;
@@ -26,20 +26,13 @@ fn sysctl(name: &str, value: i64) -> String {
 
 fn kernel(machine: &Machine) -> Finding {
     let text = format!("Linux {} on {}", machine.release, machine.architecture);
+    let limit = |why: &str, fix| Finding::limit("kernel", format!("{text}; {why}"), fix);
     if !["x86_64", "aarch64"].contains(&&*machine.architecture) {
-        Finding::limit(
-            "kernel",
-            format!("{text}; only x86-64 and arm64 stacks are unwound"),
-            "profile on such a machine",
-        )
+        limit("only x86-64 and arm64 stacks are unwound", "profile on such a machine")
     } else if machine.version().is_none_or(|version| version < (6, 1)) {
-        Finding::limit("kernel", format!("{text}; eBPF needs 6.1"), "boot Linux 6.1 or later")
+        limit("eBPF needs 6.1", "boot Linux 6.1 or later")
     } else if let Some(cause) = &machine.deadlock {
-        Finding::limit(
-            "kernel",
-            format!("{text}; eBPF is not used, since {cause}"),
-            "boot a kernel with that fix",
-        )
+        limit(&format!("eBPF is not used, since {cause}"), "boot a kernel with that fix")
     } else {
         Finding::fine("kernel", text)
     }

@@ -1,4 +1,4 @@
-//! The facts about this machine and this process that decide what can be profiled.
+//! The settings of this machine and this process that decide what can be profiled.
 
 use std::fs;
 use std::path::Path;

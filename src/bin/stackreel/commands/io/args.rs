@@ -4,10 +4,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{ArgAction, Args, Command, ValueEnum};
+use clap::{ArgAction, Args, Command};
 use stackreel::pipeline::Field;
 
-use crate::flags::values::{self, CpuList, TimeLimit};
+use crate::flags::values::{self, Choices, CpuList, TimeLimit};
 use crate::flags::{CollectionFlags, OutputFlags, ProcessingFlags};
 
 const EXAMPLES: &str = "\
@@ -119,25 +119,18 @@ pub struct Tracing {
 }
 
 fn ring_bytes(text: &str) -> Result<u64, String> {
-    Some(values::size(text)?)
-        .filter(|it| (1..=1 << 30).contains(it))
-        .ok_or("it must be from 1 byte to 1GiB".into())
+    values::within(values::size(text)?, 1..=1 << 30, "it must be from 1 byte to 1GiB")
 }
 
 #[derive(Args)]
 pub struct Grouping {
     /// The frames of the outputs' stacks, root first
-    #[arg(
-        long,
-        value_enum,
-        value_name = "FIELD,…",
-        value_delimiter = ',',
-        default_value = "pid,path,tracepoint"
-    )]
-    pub fields: Vec<FieldName>,
+    #[arg(long, value_name = "FIELD,…", value_delimiter = ',', default_value = "pid,path,tracepoint")]
+    #[arg(value_parser = values::one_of(FIELDS))]
+    pub fields: Vec<Field>,
     /// What the outputs add up
-    #[arg(long, value_enum, default_value_t = Count::Calls)]
-    pub count: Count,
+    #[arg(long, default_value = "count", value_parser = ["count", "duration", "bytes", "durationToPrev"])]
+    pub count: String,
     /// Keep sums and print no rows: write HOST-NAME-DATE.reel and .svg
     #[arg(long, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
     #[arg(action = ArgAction::Set, value_name = "BOOL", hide_default_value = true, hide_possible_values = true)]
@@ -154,47 +147,16 @@ fn file_name(text: &str) -> Result<String, &'static str> {
     if text.contains('/') { Err("it is part of a file's name; -o chooses a folder") } else { Ok(text.into()) }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum FieldName {
-    Pid,
-    Tid,
-    Comm,
-    Path,
-    Tracepoint,
-    Flags,
-    Errno,
-    Stack,
-}
-
-impl From<FieldName> for Field {
-    fn from(name: FieldName) -> Self {
-        match name {
-            FieldName::Pid => Self::Pid,
-            FieldName::Tid => Self::Tid,
-            FieldName::Comm => Self::Comm,
-            FieldName::Path => Self::Path,
-            FieldName::Tracepoint => Self::Call,
-            FieldName::Flags => Self::Flags,
-            FieldName::Errno => Self::Errno,
-            FieldName::Stack => Self::Stack,
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-#[value(rename_all = "camelCase")]
-pub enum Count {
-    #[value(name = "count")]
-    Calls,
-    Duration,
-    Bytes,
-    DurationToPrev,
-}
-
-/// The word for `value` on the command line.
-pub fn spelling(value: &impl ValueEnum) -> String {
-    value.to_possible_value().map(|it| it.get_name().into()).unwrap_or_default()
-}
+pub const FIELDS: Choices<Field> = &[
+    ("pid", Field::Pid, ""),
+    ("tid", Field::Tid, ""),
+    ("comm", Field::Comm, ""),
+    ("path", Field::Path, ""),
+    ("tracepoint", Field::Call, ""),
+    ("flags", Field::Flags, ""),
+    ("errno", Field::Errno, ""),
+    ("stack", Field::Stack, ""),
+];
 
 /// Gives a second dash to each long flag that has one, up to the command to run.
 pub fn with_two_dashes(words: &mut [OsString]) {

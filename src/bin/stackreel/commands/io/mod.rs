@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use stackreel::Profiler;
-use stackreel::pipeline::{Filter, Selection, Sink, View};
+use stackreel::pipeline::{Field, Filter, Selection, View};
 use stackreel::sinks::Format;
 use stackreel::sources::{IoOptions, Live, Mode, Target};
 
@@ -19,7 +19,7 @@ use crate::output::Output;
 use crate::run::Run;
 use crate::stdio::STANDARD_STREAM;
 use crate::{flags, input, sudo, terminal};
-use args::{CallFilters, Count, FieldName, IoArgs, IoTarget, spelling};
+use args::{CallFilters, FIELDS, IoArgs, IoTarget};
 use sinks::{ByFields, FlameGraphTool, Regrouped};
 
 const ATTACHED_DURATION: Duration = Duration::from_secs(60);
@@ -29,9 +29,8 @@ const REGROUPED: [Format; 6] =
 const OWN_PROFILE: &str = "stackreel-io.cpuprofile";
 
 pub fn run(mut args: IoArgs) -> Result<ExitCode> {
-    let value =
-        if args.grouping.count == Count::Calls { "calls".into() } else { spelling(&args.grouping.count) };
-    args.outputs.value.get_or_insert(value);
+    let count = &args.grouping.count;
+    args.outputs.value.get_or_insert(if count == "count" { "calls" } else { count }.into());
     args.outputs.check(false, &[View::io()])?;
     args.outputs.view = Some(View::IO.into());
     let options = io_options(&args.filters)?;
@@ -56,12 +55,10 @@ fn io_options(filters: &CallFilters) -> Result<IoOptions, UsageError> {
     if options.calls().next().is_none() {
         let all = IoOptions::new().calls().collect::<Vec<_>>().join(", ");
         let given = [&filters.tps[..], &filters.tps_exclude].concat().join(",");
-        return Err(UsageError(format!("-tps and -tpsExclude ({given}) leave none of the calls {all}")));
+        bail_usage!("-tps and -tpsExclude ({given}) leave none of the calls {all}");
     }
     if filters.comm.as_ref().is_some_and(|comm| comm.len() > 15) {
-        return Err(UsageError(
-            "-comm can match nothing: the kernel keeps 15 bytes of a thread's name".into(),
-        ));
+        bail_usage!("-comm can match nothing: the kernel keeps 15 bytes of a thread's name");
     }
     Ok(options)
 }
@@ -81,12 +78,12 @@ impl IoTarget {
         if (!pids.is_empty() || tid.is_some())
             && (self.all || self.cgroup.is_some() || !self.command.is_empty())
         {
-            return Err(UsageError("-pid and -tid cannot be used with another target".into()));
+            bail_usage!("-pid and -tid cannot be used with another target");
         }
         let has = |pid: &u32, tid| Path::new(&format!("/proc/{pid}/task/{tid}")).exists();
         Ok(match (tid, &self.cgroup) {
             (Some(tid), _) if pids.is_empty() || pids.iter().any(|pid| has(pid, tid)) => Target::Thread(tid),
-            (Some(tid), _) => return Err(UsageError(format!("-tid {tid} is no thread of what -pid names"))),
+            (Some(tid), _) => bail_usage!("-tid {tid} is no thread of what -pid names"),
             (_, Some(path)) => Target::Cgroup(path.clone()),
             _ if pids.is_empty() => Target::All,
             _ => flags::processes(pids, self.no_children),
@@ -110,7 +107,7 @@ fn plan(args: &IoArgs, default: Option<(PathBuf, Format)>) -> Result<Vec<Output>
     }
     // Frames are named only at the end of a run, so JSON lines are streamed only if they need no stack.
     for output in outputs.iter_mut().filter(|it| it.format == Format::JsonLines) {
-        if args.target.ior.is_none() && !args.grouping.fields.contains(&FieldName::Stack) {
+        if args.target.ior.is_none() && !args.grouping.fields.contains(&Field::Stack) {
             output.format = Format::CallsJson;
         }
     }
@@ -118,8 +115,7 @@ fn plan(args: &IoArgs, default: Option<(PathBuf, Format)>) -> Result<Vec<Output>
 }
 
 fn prepare(args: &IoArgs, outputs: Vec<Output>) -> Result<Run<'_>> {
-    let fields = args.grouping.fields.iter().map(|it| (*it).into()).collect();
-    let by_fields = Arc::new(ByFields { fields, profile: Default::default() });
+    let by_fields = Arc::new(ByFields { fields: args.grouping.fields.clone(), profile: Default::default() });
     let mut run = Run::prepare(outputs, args.outputs.selection(), &args.processing)?;
     for (output, sink) in run.sinks_mut() {
         if let (Format::FlameGraph, Some(program)) = (output.format, args.grouping.flamegraph_tool.clone()) {
@@ -142,7 +138,7 @@ fn trace(args: &IoArgs, mut options: IoOptions) -> Result<ExitCode> {
     let has = |format| outputs.iter().any(|it| it.format == format);
     // A capture always gets stacks, since it may be regrouped by them later.
     options = options
-        .stacks(grouping.fields.contains(&FieldName::Stack) || has(args.outputs.variant_of(Format::Capture)));
+        .stacks(grouping.fields.contains(&Field::Stack) || has(args.outputs.variant_of(Format::Capture)));
     options = options.each_call(outputs.iter().any(Output::lists_calls) || has(Format::JsonLines));
     options = tracing.map_size.into_iter().fold(options, IoOptions::ring_bytes);
 
@@ -163,7 +159,7 @@ fn trace(args: &IoArgs, mut options: IoOptions) -> Result<ExitCode> {
 
 fn profile_itself() -> Result<Profiler> {
     let output = Output::new(OWN_PROFILE.into(), Format::Pprof, Selection::default());
-    let sink: Box<dyn Sink> = output.open()?;
+    let sink = output.open()?;
     let source = Live::new().attach(Target::ProcessesAlone(vec![std::process::id()]))?;
     Ok(Profiler::builder(source).sink(sink).start()?)
 }
@@ -176,11 +172,12 @@ fn regroup(args: &IoArgs, capture: &Path, options: &IoOptions) -> Result<ExitCod
             capture.display()
         );
     }
-    let fields = args.grouping.fields.iter().map(spelling).collect::<Vec<_>>().join(":");
-    let picture = capture.with_extension(format!("{fields}-by-{}.svg", spelling(&args.grouping.count)));
+    let word = |field: &Field| Some(FIELDS.iter().find(|(_, it, _)| it == field)?.0);
+    let fields = args.grouping.fields.iter().filter_map(word).collect::<Vec<_>>().join(":");
+    let picture = capture.with_extension(format!("{fields}-by-{}.svg", args.grouping.count));
     let outputs = plan(args, Some((picture, Format::FlameGraph)))?;
     if outputs.iter().any(|output| output.replaces(capture)) {
-        bail!(UsageError(format!("{} is both read and written; choose another output", capture.display())));
+        bail_usage!("{} is both read and written; choose another output", capture.display());
     }
     let mut run = prepare(args, outputs)?;
     let filter = args.target.pids().into_iter().fold(options.filter(), Filter::pid);

@@ -9,16 +9,15 @@ use std::process::{Command, ExitCode, Stdio};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Args;
 use screen::Screen;
 use stackreel::pipeline::{Event, Sink};
 use stackreel::{Profile, Profiler};
 use state::{State, Window};
 
-use crate::error::UsageError;
 use crate::flags::values::{self, TimeLimit};
-use crate::flags::{self, ModeFlags, ProcessingFlags, SamplingFlags, TargetFlags};
+use crate::flags::{self, LiveFlags};
 use crate::run::{Action, DOWNLOAD_GRACE, Phase, Subject};
 use crate::stdio::{StandardOutput, is_pipe_closed};
 use crate::terminal;
@@ -40,14 +39,8 @@ pub struct TopArgs {
     /// The value to show, such as samples [default: each view's own]
     #[arg(long, value_name = "NAME")]
     value: Option<String>,
-    #[command(flatten, next_help_heading = "Target")]
-    target: TargetFlags,
-    #[command(flatten, next_help_heading = "Modes, which combine")]
-    modes: ModeFlags,
-    #[command(flatten, next_help_heading = "Sampling")]
-    sampling: SamplingFlags,
     #[command(flatten)]
-    processing: ProcessingFlags,
+    live: LiveFlags,
 }
 
 enum Update {
@@ -71,33 +64,32 @@ impl Sink for UpdateSink {
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
         let mut rankings = ranking::of(profile, self.value.as_deref());
         rankings.extend(self.has_scheduler.then(|| ranking::scheduler(profile)));
-        self.updates
-            .send(Update::Interval(Window { length: profile.duration(), rankings }))
-            .map_err(io::Error::other)
+        let window = Window { length: profile.duration(), rankings };
+        self.updates.send(Update::Interval(window)).map_err(io::Error::other)
     }
 }
 
 pub fn run(mut args: TopArgs) -> Result<ExitCode> {
     if args.interval < SHORTEST_INTERVAL {
-        bail!(UsageError("--interval must be at least 100ms".into()));
+        bail_usage!("--interval must be at least 100ms");
     }
-    args.sampling.duration.get_or_insert(TimeLimit(None));
-    let live = args.sampling.live(&args.modes, !args.target.command.is_empty());
+    let LiveFlags { target, modes, sampling, processing } = &mut args.live;
+    sampling.duration.get_or_insert(TimeLimit(None));
+    let live = sampling.live(modes, !target.command.is_empty());
     let view = args.view.as_deref();
     flags::check_view_and_value(view, args.value.as_deref(), &live.views())?;
-    let (resolver, downloads) = args.processing.resolver()?;
+    let (resolver, downloads) = processing.resolver()?;
 
     let has_screen = Screen::is_available();
-    let mut subject =
-        Subject::new(&args.target.command, args.sampling.user.as_deref(), args.target.attached())?;
+    let mut subject = Subject::new(&target.command, sampling.user.as_deref(), target.attached())?;
     let command_output = match &mut subject {
         Subject::Launch(command) if has_screen => Some(redirect_to_file(command)?),
         _ => None,
     };
     let (source, mut supervisor) = subject.start(&live)?;
     let (sender, updates) = mpsc::channel();
-    let sink = UpdateSink { value: args.value.clone(), has_scheduler: args.modes.pmu, updates: sender };
-    let builder = args.processing.configure(Profiler::builder(source).resolver(resolver), Default::default());
+    let sink = UpdateSink { value: args.value.clone(), has_scheduler: modes.pmu, updates: sender };
+    let builder = processing.configure(Profiler::builder(source).resolver(resolver), Default::default());
     let profiler = builder.interval(args.interval).sink(sink).start()?;
 
     let screen = has_screen.then(Screen::enter).transpose()?;

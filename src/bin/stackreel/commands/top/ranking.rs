@@ -22,7 +22,7 @@ pub struct RowKey {
 }
 
 /// One table on the screen, such as the functions or the threads of a view.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Ranking {
     pub view: String,
     /// What its rows are, such as `function`.
@@ -39,15 +39,7 @@ pub struct Ranking {
 
 impl Ranking {
     fn new(view: &str, subject: &'static str, columns: Vec<(&'static str, ValueType)>) -> Self {
-        Self {
-            view: view.into(),
-            subject,
-            is_gauge: false,
-            columns,
-            whole: [0; 4],
-            rows: HashMap::new(),
-            counts: [0; 3],
-        }
+        Self { view: view.into(), subject, columns, ..Self::default() }
     }
 
     fn add_row(&mut self, subject: RowKey, sums: Sums) {
@@ -86,10 +78,8 @@ impl Ranking {
             let sources =
                 Definition::sources(&alike.iter().map(|(it, _)| &it.definition).collect::<Vec<_>>());
             for ((it, sums), source) in alike.iter().zip(sources) {
-                add(
-                    by_name.entry(format!("{}{}", it.name, Cost::place_of(&source, &it.binary))).or_default(),
-                    **sums,
-                );
+                let name = format!("{}{}", it.name, Cost::place_of(&source, &it.binary));
+                add(by_name.entry(name).or_default(), **sums);
             }
         }
         let mut rows: Vec<_> = by_name.into_iter().filter(|(_, sums)| *sums != [0; 4]).collect();
@@ -128,11 +118,8 @@ pub fn of(profile: &Profile, value: Option<&str>) -> Vec<Ranking> {
 
 fn functions_and_threads(table: &Table, costs: Costs<'_>) -> [Ranking; 2] {
     let view = &table.view;
-    let mut functions = Ranking::new(
-        &view.name,
-        "function",
-        vec![("self", costs.value.clone()), ("total", costs.value.clone())],
-    );
+    let column = |name| (name, costs.value.clone());
+    let mut functions = Ranking::new(&view.name, "function", vec![column("self"), column("total")]);
     functions.whole = [costs.whole, costs.whole, 0, 0];
     for Cost { name, binary, definition, own, total, .. } in costs.functions {
         functions
@@ -152,16 +139,14 @@ fn functions_and_threads(table: &Table, costs: Costs<'_>) -> [Ranking; 2] {
     [functions, threads]
 }
 
+fn column((name, unit): (&'static str, &str)) -> (&'static str, ValueType) {
+    (name, ValueType::new(name, unit))
+}
+
 fn files(profile: &Profile) -> [Ranking; 2] {
-    let column = |name, unit| (name, ValueType::new(name, unit));
-    let columns = [
-        column("calls", "count"),
-        column("time", "nanoseconds"),
-        column("bytes", "bytes"),
-        column("errors", "count"),
-    ];
+    let columns = [("calls", "count"), ("time", "nanoseconds"), ("bytes", "bytes"), ("errors", "count")];
     [("file", FileKey::Path), ("call", FileKey::Call)].map(|(subject, key)| {
-        let mut ranking = Ranking::new(View::IO, subject, columns.to_vec());
+        let mut ranking = Ranking::new(View::IO, subject, columns.map(column).into());
         for it in profile.files().top(key, Rank::Calls, usize::MAX) {
             let name = it.path.or(it.call).map_or("[no file]".into(), |name| name.to_string());
             ranking.add_part(name, [it.calls, it.nanoseconds, it.bytes, it.errors].map(i128::from));
@@ -172,22 +157,12 @@ fn files(profile: &Profile) -> [Ranking; 2] {
 
 /// The scheduler's sums, by process.
 pub fn scheduler(profile: &Profile) -> Ranking {
-    let column = |name, unit| (name, ValueType::new(name, unit));
-    let columns = vec![
-        column("on CPU", "nanoseconds"),
-        column("run queue", "nanoseconds"),
-        column("preempted", "count"),
-        column("waits", "count"),
-    ];
-    let mut ranking = Ranking::new("scheduler", "process", columns);
+    let columns =
+        [("on CPU", "nanoseconds"), ("run queue", "nanoseconds"), ("preempted", "count"), ("waits", "count")];
+    let mut ranking = Ranking::new("scheduler", "process", columns.map(column).into());
     for it in profile.scheduling().iter().flat_map(|scheduling| scheduling.processes()) {
-        let sums = [
-            it.on_cpu.sum().into(),
-            it.run_queue.sum().into(),
-            it.preempted.into(),
-            (it.voluntary + it.io_wait).into(),
-        ];
-        ranking.add_part(format!("{}  (pid {})", it.name, it.pid), sums);
+        let sums = [it.on_cpu.sum(), it.run_queue.sum(), it.preempted, it.voluntary + it.io_wait];
+        ranking.add_part(format!("{}  (pid {})", it.name, it.pid), sums.map(i128::from));
     }
     ranking
 }

@@ -21,12 +21,10 @@ pub struct Window {
 impl Window {
     fn extend(&mut self, next: &Self) {
         self.length += next.length;
-        match self.rankings.is_empty() {
-            true => self.rankings.clone_from(&next.rankings),
-            false => {
-                self.rankings.iter_mut().zip(&next.rankings).for_each(|(ranking, next)| ranking.extend(next))
-            }
+        if self.rankings.is_empty() {
+            return self.rankings.clone_from(&next.rankings);
         }
+        self.rankings.iter_mut().zip(&next.rankings).for_each(|(ranking, next)| ranking.extend(next));
     }
 
     /// The first ranking of `view`, or else of every view, as plain text.
@@ -50,21 +48,12 @@ impl Window {
             format!("{when} {:.1} s", self.length.as_secs_f64())
         };
         let (name, value) = &ranking.columns[0];
-        let whole = format!(
-            "{} {}",
-            value.amount(ranking.whole[0]),
-            if value.unit == "count" { &value.name } else { "" }
-        );
-        let [samples, lost, cut] = ranking.counts;
+        let unit = if value.unit == "count" { &value.name } else { "" };
+        let whole = format!("{} {unit}", value.amount(ranking.whole[0]));
+        let start = format!("{}, {when}: {}", ranking.view, whole.trim());
         let heading = match ranking.counts {
-            [0, 0, 0] if !ranking.rows.is_empty() => {
-                format!("{}, {when}: {} {name}", ranking.view, whole.trim())
-            }
-            _ => format!(
-                "{}, {when}: {} in {samples} samples, {lost} lost, {cut} truncated",
-                ranking.view,
-                whole.trim()
-            ),
+            [0, 0, 0] if !ranking.rows.is_empty() => format!("{start} {name}"),
+            [samples, lost, cut] => format!("{start} in {samples} samples, {lost} lost, {cut} truncated"),
         };
         // Shares for every column would leave no room for names.
         let has_shares = ranking.columns.len() <= 2;
@@ -80,10 +69,8 @@ impl Window {
                 });
             let cells: String = cells.collect();
             let room = columns.saturating_sub(cells.chars().count() + 2);
-            format!(
-                "{cells} {}",
-                shorten(&name, if ranking.subject == "function" { room } else { usize::MAX })
-            )
+            let room = if ranking.subject == "function" { room } else { usize::MAX };
+            format!("{cells} {}", shorten(&name, room))
         });
         let all =
             [heading, format!("{} {}", titles.collect::<String>(), ranking.subject)].into_iter().chain(rows);

@@ -18,10 +18,10 @@ pub(super) struct Record {
 }
 
 pub(super) fn encode(
-    steps: &UnwoundStack,
+    stack: &UnwoundStack,
     mut number: impl FnMut(&Arc<Location>) -> io::Result<u64>,
 ) -> io::Result<Record> {
-    let each = steps.0.iter().map(|step| match step {
+    let each = stack.0.iter().map(|frame| match frame {
         UnwoundFrame::At(address) => Ok((0, address.0)),
         UnwoundFrame::After(address) => Ok((1, address.0)),
         UnwoundFrame::Given(location) => Ok((2, number(location)?)),
