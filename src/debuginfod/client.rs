@@ -4,10 +4,11 @@ use std::io::{self, Read};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use lru::LruCache;
+use parking_lot::Mutex;
 use reqwest::blocking::Response;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smart_default::SmartDefault;
@@ -79,12 +80,8 @@ impl Client {
         Self { settings, http: OnceLock::new(), headers, max_bytes, cache: OnceLock::new(), state }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn warn(&self, about: Option<usize>, text: String) {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         if state.warned.insert(about) {
             state.warnings.push(text);
         }
@@ -119,13 +116,13 @@ impl Client {
 
     fn work_through_retries(&self) {
         loop {
-            let mut state = self.state();
+            let mut state = self.state.lock();
             let next = state.failures.next_retry();
             state.is_retrying = next.is_some();
             drop(state);
             let Some(key) = next else { return };
             let result = self.get(&key, &[]);
-            let mut state = self.state();
+            let mut state = self.state.lock();
             state.failures.record(&key, result.as_ref().err().copied(), Instant::now());
             state.failures.end_retry();
             if let Ok(file) = result {
@@ -150,7 +147,7 @@ impl Client {
             if cache.is_some_and(|cache| cache.is_missing(key, server.identity())) {
                 continue;
             }
-            let down_since = self.state().down_since.get(&index).copied();
+            let down_since = self.state.lock().down_since.get(&index).copied();
             if down_since.is_some_and(|since| since.elapsed() < outage.pause) {
                 failed = outage;
                 continue;
@@ -171,7 +168,7 @@ impl Client {
                     return Err(Failed { pause: MISS_LIFETIME, ..outage });
                 }
                 Err(Failure::Down(error)) => {
-                    self.state().down_since.insert(index, Instant::now());
+                    self.state.lock().down_since.insert(index, Instant::now());
                     format!("did not answer ({})", self.explain(&error))
                 }
                 Err(Failure::Cut(error)) => format!("broke off ({})", self.explain(&error)),
@@ -256,7 +253,7 @@ impl Fetcher for Client {
             return None;
         }
         let key = Key(build_id.to_vec(), artifact);
-        let mut state = self.state();
+        let mut state = self.state.lock();
         if let Some(reason) = state.failures.recent_failure(&key, Instant::now()) {
             return (!servers.is_empty()).then_some(Err(reason));
         }
@@ -264,7 +261,7 @@ impl Fetcher for Client {
         drop(state);
         let outcome = slot.get_or_init(|| {
             let result = self.get(&key, &RETRIES);
-            let mut state = self.state();
+            let mut state = self.state.lock();
             state.failures.record(&key, result.as_ref().err().copied(), Instant::now());
             result.map_err(|failed| {
                 state.outcomes.pop(&key);
@@ -275,7 +272,7 @@ impl Fetcher for Client {
     }
 
     fn poll(self: Arc<Self>, build_id: &[u8]) -> Option<Unnamed> {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         let reason = state.failures.poll(&Key(build_id.to_vec(), Artifact::Debug), Instant::now());
         if !state.is_retrying && state.failures.next_retry().is_some() {
             let (client, thread) = (self.clone(), std::thread::Builder::new().name("stackreel-fetch".into()));
@@ -285,7 +282,7 @@ impl Fetcher for Client {
     }
 
     fn warnings(&self) -> Vec<String> {
-        std::mem::take(&mut self.state().warnings)
+        std::mem::take(&mut self.state.lock().warnings)
     }
 
     fn fails_closed(&self) -> bool {

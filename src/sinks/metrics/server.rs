@@ -7,8 +7,10 @@
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use super::health::Health;
 use crate::pipeline::{Event, Sink, UnwoundSample};
@@ -33,10 +35,6 @@ pub struct MetricsServer {
     listener: TcpListener,
 }
 
-fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
-    state.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl MetricsServer {
     /// Begins to listen at `address`.
     pub fn bind(address: impl ToSocketAddrs) -> io::Result<Self> {
@@ -58,7 +56,7 @@ impl MetricsServer {
     #[cfg(feature = "push")]
     #[must_use]
     pub fn with_push(self, push: crate::sinks::PushHealth) -> Self {
-        lock(&self.state).health.push = Some(push);
+        self.state.lock().health.push = Some(push);
         self
     }
 }
@@ -98,7 +96,7 @@ fn request(stream: &mut TcpStream) -> io::Result<(String, String)> {
 fn answer(mut stream: TcpStream, state: &Weak<Mutex<State>>) -> io::Result<()> {
     let (method, path) = request(&mut stream)?;
     let Some(shared) = state.upgrade() else { return Ok(()) };
-    let (state, mut body) = (lock(&shared), Vec::new());
+    let (state, mut body) = (shared.lock(), Vec::new());
     let status = match (&*method, &*path) {
         ("GET" | "HEAD", "/metrics") => state.health.write(&mut body).map(|()| "200 OK")?,
         ("GET" | "HEAD", "/healthz") if state.latest_event.elapsed() < MAX_STALL => "200 OK",
@@ -119,7 +117,7 @@ fn answer(mut stream: TcpStream, state: &Weak<Mutex<State>>) -> io::Result<()> {
 
 impl Sink for MetricsServer {
     fn event(&mut self, event: &Event) -> io::Result<()> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.health.event(event);
         if matches!(event, Event::Tick(_)) {
             state.latest_event = Instant::now();
@@ -128,7 +126,7 @@ impl Sink for MetricsServer {
     }
 
     fn sample(&mut self, sample: &UnwoundSample<'_>) -> io::Result<()> {
-        lock(&self.state).health.sample(sample);
+        self.state.lock().health.sample(sample);
         Ok(())
     }
 }

@@ -2,8 +2,10 @@
 #![expect(clippy::disallowed_methods, reason = "the edge at which requests are sent and retried")]
 
 use std::io;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
 
 use super::Warn;
 use super::answer::Outcome;
@@ -38,7 +40,7 @@ pub struct PushHealth(Arc<Mutex<PushCounts>>);
 impl PushHealth {
     /// The counts so far.
     pub fn counts(&self) -> PushCounts {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        *self.0.lock()
     }
 }
 
@@ -64,10 +66,6 @@ struct Shared {
 pub(super) struct PushWorker(Arc<Shared>);
 
 impl Shared {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn warn(&self, text: &str) {
         self.warn.iter().for_each(|warn| warn(text));
     }
@@ -81,23 +79,20 @@ impl Shared {
 
     fn publish(&self, state: &mut State) {
         (state.counts.queued, state.counts.queued_bytes) = (state.queue.len(), state.queue.bytes());
-        *self.health.0.lock().unwrap_or_else(PoisonError::into_inner) = state.counts;
+        *self.health.0.lock() = state.counts;
         self.changed.notify_all();
     }
 
     /// Waits for a request that is due.
     fn next(&self) -> Option<(u64, io::Result<Vec<u8>>)> {
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         while !state.is_closed {
             let waiting = state.queue.numbers();
-            let left = |due: Instant| due.checked_duration_since(Instant::now());
-            state = match state.schedule.next(&waiting).map(|(number, due)| (number, due.and_then(left))) {
-                Some((number, None)) => return Some((number, state.queue.body(number))),
-                Some((_, Some(wait))) => {
-                    self.changed.wait_timeout(state, wait).unwrap_or_else(PoisonError::into_inner).0
-                }
-                None => self.changed.wait(state).unwrap_or_else(PoisonError::into_inner),
-            };
+            match state.schedule.next(&waiting) {
+                Some((_, Some(due))) if due > Instant::now() => _ = self.changed.wait_until(&mut state, due),
+                Some((number, _)) => return Some((number, state.queue.body(number))),
+                None => self.changed.wait(&mut state),
+            }
         }
         None
     }
@@ -105,7 +100,7 @@ impl Shared {
     fn send_loop(&self, client: &Client) {
         while let Some((number, body)) = self.next() {
             let sent = body.map(|body| (body.len() as u64, client.send(body)));
-            let state = &mut *self.lock();
+            let state = &mut *self.state.lock();
             match sent {
                 Ok((_, Outcome::Unavailable(reason, requested))) => {
                     self.retry_later(state, number, reason, requested)
@@ -157,7 +152,7 @@ impl PushWorker {
         let state = Mutex::new(State { queue, ..State::default() });
         let (changed, health) = (Condvar::new(), PushHealth(Arc::default()));
         let shared = Arc::new(Shared { state, changed, health, server: client.name(), warn });
-        shared.publish(&mut shared.lock());
+        shared.publish(&mut shared.state.lock());
         let for_thread = shared.clone();
         std::thread::Builder::new()
             .name("stackreel-push".into())
@@ -170,7 +165,7 @@ impl PushWorker {
     }
 
     pub(super) fn enqueue(&self, body: Vec<u8>) {
-        let state = &mut *self.0.lock();
+        let state = &mut *self.0.state.lock();
         if let Err(error) = state.queue.push(body) {
             self.0.warn(&error.to_string());
         }
@@ -186,11 +181,11 @@ impl PushWorker {
     /// Tries at once, and for at most `timeout`, to send all that waits.
     pub(super) fn flush(&self, timeout: Duration) -> io::Result<()> {
         let Shared { changed, server, warn, .. } = &*self.0;
-        let mut state = self.0.lock();
+        let mut state = self.0.state.lock();
         state.schedule.flush();
         changed.notify_all();
-        let waited = changed.wait_timeout_while(state, timeout, |state| state.queue.len() > 0);
-        let state = &mut *waited.unwrap_or_else(PoisonError::into_inner).0;
+        changed.wait_while_for(&mut state, |state| state.queue.len() > 0, timeout);
+        let state = &mut *state;
         let dropped = state.queue.drop_unspooled();
         if dropped > 0 {
             state.counts.dropped += dropped;
@@ -206,7 +201,7 @@ impl PushWorker {
 impl Drop for PushWorker {
     /// The thread may be in a request, and ends after it.
     fn drop(&mut self) {
-        let mut state = self.0.lock();
+        let mut state = self.0.state.lock();
         state.is_closed = true;
         state.queue.release();
         self.0.changed.notify_all();
