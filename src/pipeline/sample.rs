@@ -157,7 +157,7 @@ pub struct Frame {
     pub site: Site,
     /// Whether unwinding it read only addresses of code and of the stack. If that holds of all its frames,
     /// a raw capture leaves the rest of the sample's stack memory out.
-    pub(crate) follows_addresses: bool,
+    pub follows_addresses: bool,
     /// Where its part of the stack ends, which is where that of its callee begins; 0 if unknown.
     pub stack_pointer: u64,
 }
