@@ -11,7 +11,7 @@ use super::lifecycle::LifecycleTracer;
 use super::targets::{TargetEvent, TargetState};
 use crate::linux::clock::now;
 use crate::linux::procfs::{self, Stat};
-use crate::pipeline::{Event, Location, Processes, RawSample, Stack, Task, Time, View, ViewId};
+use crate::pipeline::{Change, Event, Location, Processes, RawSample, Stack, Task, Time, View, ViewId};
 use crate::sources::live::runtimes::all_keep_profiles;
 use crate::sources::live::sampling::{
     LiveError, PeriodicTask, Report, Reports, Sampler, Scope, Setup, Start,
@@ -116,7 +116,7 @@ impl WatchSampler {
         self.threads.clear();
         for task in procfs::threads(std::process::id()) {
             if let Some(Stat { name, .. }) = Stat::of(task).filter(|it| !it.name.starts_with("stackreel-")) {
-                reports.push((time, Report::Named { task, name: name.into(), by_exec: false }));
+                reports.push((time, Report::Changed(task, Change::Named(name.into()))));
                 self.threads.push(task);
             }
         }

@@ -5,6 +5,7 @@ use std::error::Error;
 use std::io;
 
 use aya::Btf;
+use itertools::Itertools;
 use rustix::thread::CapabilitySet;
 
 use super::version::KernelVersion;
@@ -19,8 +20,8 @@ pub(crate) struct Kernel(OnceCell<Btf>);
 /// Runs `steps`, and flattens an error and its sources into one message.
 pub(crate) fn loading<T>(steps: impl FnOnce() -> Loading<T>) -> io::Result<T> {
     steps().map_err(|error| {
-        let causes = std::iter::successors(Some(&*error), |error| (*error).source());
-        io::Error::other(causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+        let mut causes = std::iter::successors(Some(&*error), |error| (*error).source());
+        io::Error::other(causes.join(": "))
     })
 }
 

@@ -24,11 +24,7 @@ impl RawHashMap {
     }
 
     pub(crate) fn insert(&self, key: u32, value: &[u8]) -> io::Result<()> {
-        assert_eq!(
-            value.len(),
-            self.value_bytes,
-            "the value does not mirror the structure in the BPF header"
-        );
+        assert_eq!(value.len(), self.value_bytes, "the value must mirror its BPF structure");
         // SAFETY: the sizes of the key and the value have been checked against the map's.
         unsafe { syscall::set_entry(self.map.fd().as_fd(), key, Some(value)) }
     }

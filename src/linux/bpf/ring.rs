@@ -31,10 +31,8 @@ impl Ring {
     pub(crate) fn new(map: MapData, bytes: usize) -> io::Result<Self> {
         let (page, fd) = (rustix::param::page_size(), map.fd().as_fd());
         let consumer = MmapOptions::new().len(page).map_raw(&fd)?;
-        let producer = MmapOptions::new()
-            .offset(page as u64)
-            .len(page + bytes + MAX_RECORD_BYTES)
-            .map_raw_read_only(&fd)?;
+        let length = page + bytes + MAX_RECORD_BYTES;
+        let producer = MmapOptions::new().offset(page as u64).len(length).map_raw_read_only(&fd)?;
         Ok(Self { consumer, producer, bytes, map })
     }
 

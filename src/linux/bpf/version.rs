@@ -5,12 +5,11 @@
 //! wants it next. The fix is in 6.4, 6.3.10 and 6.1.36, and cannot be probed for without the risk of a hang.
 //! See <https://github.com/parca-dev/parca-agent/issues/1675> and commit d319f344561d of Linux.
 
-use std::fmt;
-
 use crate::linux::procfs;
 
 /// The upstream release that a kernel was built from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display("{}.{}.{}", _0[0], _0[1], _0[2])]
 pub struct KernelVersion([u32; 3]);
 
 impl KernelVersion {
@@ -34,13 +33,6 @@ impl KernelVersion {
         is_affected.then(|| {
             format!("reading stacks with it can deadlock Linux {self}; 6.1.36, 6.3.10 and 6.4 have the fix")
         })
-    }
-}
-
-impl fmt::Display for KernelVersion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [major, minor, patch] = self.0;
-        write!(f, "{major}.{minor}.{patch}")
     }
 }
 

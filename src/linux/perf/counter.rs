@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use itertools::Itertools;
 use perf_event_open_sys::bindings as sys;
 
 use crate::pipeline::{ValueType, View};
@@ -58,7 +59,7 @@ pub struct Counter {
 
 /// No event has this name.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("choose one of {}, or rHEX for a CPU's own number", Counter::named().map(|it| it.to_string()).collect::<Vec<_>>().join(", "))]
+#[error("choose one of {}, or rHEX for a CPU's own number", Counter::named().join(", "))]
 #[non_exhaustive]
 pub struct UnknownCounter;
 
@@ -86,10 +87,10 @@ impl FromStr for Counter {
 
     fn from_str(text: &str) -> Result<Self, UnknownCounter> {
         let text = text.trim();
-        let raw = || u64::from_str_radix(text.strip_prefix('r')?, 16).ok();
         let named = Self::named().find(|it| it.name.is_some_and(|name| name.eq_ignore_ascii_case(text)));
+        let config = text.strip_prefix('r').and_then(|digits| u64::from_str_radix(digits, 16).ok());
         named
-            .or_else(|| Some(Self { name: None, kind: sys::PERF_TYPE_RAW, config: raw()? }))
+            .or(config.map(|config| Self { name: None, kind: sys::PERF_TYPE_RAW, config }))
             .ok_or(UnknownCounter)
     }
 }

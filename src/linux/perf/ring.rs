@@ -93,11 +93,9 @@ impl Rings {
         for Ring { map, .. } in self.by_cpu.values() {
             let control = map.as_mut_ptr().cast::<perf_event_mmap_page>();
             // SAFETY: the mapping begins with this page, whose two words the kernel shares atomically.
-            let (head, tail) = unsafe {
-                (
-                    AtomicU64::from_ptr(&raw mut (*control).data_head),
-                    AtomicU64::from_ptr(&raw mut (*control).data_tail),
-                )
+            let [head, tail] = unsafe {
+                [&raw mut (*control).data_head, &raw mut (*control).data_tail]
+                    .map(|it| AtomicU64::from_ptr(it))
             };
             let (end, mut position) = (head.load(Ordering::Acquire), tail.load(Ordering::Relaxed));
             // The written bytes from `position` on, up to the end of the ring.

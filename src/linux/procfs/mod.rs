@@ -200,7 +200,7 @@ impl Stat {
         Some(Self {
             name: name.into(),
             has_exited: matches!(*fields.first()?, "Z" | "X"),
-            state: State::lettered(fields.first()?),
+            state: State::from_letter(fields.first()?),
             is_exiting: number(9).is_some_and(|flags: u64| flags & PF_EXITING != 0),
             threads: number(20)?,
             start_time: number(22)?,

@@ -11,7 +11,8 @@ const ARGUMENTS: [u16; 6] =
 const SP: u16 = Arch::HOST.stack_pointer();
 
 /// What a thread is doing, as far as the scheduler knows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum State {
     /// On a CPU. Without eBPF it may also be waiting for one, since `/proc` shows `R` for both.
     Running,
@@ -29,12 +30,11 @@ pub(crate) enum State {
 impl State {
     /// From a value of `enum state` in the BPF header `states.h`.
     pub(crate) fn numbered(number: u32) -> Self {
-        let all = [Self::Running, Self::Runnable, Self::Preempted, Self::Sleeping, Self::Disk, Self::Stopped];
-        all.get(number as usize).copied().unwrap_or(Self::Sleeping)
+        Self::from_repr(number as usize).unwrap_or(Self::Sleeping)
     }
 
     /// By its letter in `/proc`; none if the thread has exited.
-    pub(crate) fn lettered(letter: &str) -> Option<Self> {
+    pub(crate) fn from_letter(letter: &str) -> Option<Self> {
         Some(match letter {
             "Z" | "X" => return None,
             "R" => Self::Running,
@@ -46,14 +46,7 @@ impl State {
 
     /// The label `state`.
     pub(crate) fn labels(self) -> Labels {
-        let name = match self {
-            Self::Running => "running",
-            Self::Runnable => "runnable",
-            Self::Preempted => "preempted",
-            Self::Sleeping => "sleeping",
-            Self::Disk => "disk",
-            Self::Stopped => "stopped",
-        };
+        let name: &str = self.into();
         Labels::from([("state".into(), LabelValue::Text(name.into()))])
     }
 }
@@ -96,12 +89,9 @@ impl ThreadState {
     pub(crate) fn of(task: Task, earlier: Option<&Self>) -> io::Result<Option<Self>> {
         let path = |name| format!("/proc/{}/task/{}/{name}", task.pid, task.tid);
         let (cpu_time, switches) = parse_schedstat(&read_text(path("schedstat")).unwrap_or_default());
-        let is_current = |known: &&Self| {
-            known.state != State::Running
-                && switches != 0
-                && (known.switches, known.cpu_time) == (switches, cpu_time)
-        };
-        if let Some(known) = earlier.filter(is_current) {
+        if let Some(known) = earlier.filter(|it| it.state != State::Running && switches != 0)
+            && (known.switches, known.cpu_time) == (switches, cpu_time)
+        {
             return Ok(Some(known.clone()));
         }
         let Some(Stat { state: Some(mut state), start_stack: main_stack_end, .. }) = Stat::of(task) else {

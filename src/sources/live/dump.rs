@@ -10,6 +10,8 @@ use crate::linux::bpf::Kernel;
 use crate::linux::clock::now;
 use crate::pipeline::{Event, Run, Time, View, ViewId};
 
+const NO_KERNEL_STACKS: &str = "there are no kernel stacks: they take eBPF, and so root";
+
 /// Takes all of a target's stacks, as often as it is asked to, without stopping any thread; see
 /// [`Live::dump`](super::Live::dump).
 ///
@@ -26,21 +28,17 @@ pub struct Dump {
     plan: Plan,
     source: &'static str,
     options: Live,
-    warning: Option<String>,
+    lacks_kernel_stacks: bool,
     threads: ThreadDump,
     runtime_views: Vec<String>,
 }
 
 impl Dump {
-    pub(super) fn new(
-        options: &Live,
-        plan: &Plan,
-        kernel: Option<&Kernel>,
-        warning: Option<String>,
-    ) -> Result<Self, LiveError> {
+    pub(super) fn new(options: &Live, mut plan: Plan, kernel: Option<&Kernel>) -> Result<Self, LiveError> {
+        let lacks_kernel_stacks = kernel.is_none() && std::mem::take(&mut plan.kernel_stacks);
         let source = if kernel.is_some() { "ebpf" } else { "procfs" };
-        let (threads, runtime_views) = (ThreadDump::open(plan, kernel)?, vec![View::GOROUTINE.into()]);
-        Ok(Self { plan: plan.clone(), source, options: options.clone(), warning, threads, runtime_views })
+        let (threads, runtime_views) = (ThreadDump::open(&plan, kernel)?, vec![View::GOROUTINE.into()]);
+        Ok(Self { plan, source, options: options.clone(), lacks_kernel_stacks, threads, runtime_views })
     }
 
     /// Reads these of [`View::of_go`] from Go processes, and not just `goroutine`.
@@ -56,7 +54,7 @@ impl Dump {
         let wall_time = epoch.1.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
         let run = Run { subject: scope.subject(), wall_time, ..Run::new(self.source, epoch.0) };
         let mut events = vec![Event::Start(Box::new(run)), Event::View(Box::new(View::threads()))];
-        events.extend(self.warning.clone().map(Event::Warning));
+        events.extend(self.lacks_kernel_stacks.then(|| Event::Warning(NO_KERNEL_STACKS.into())));
         let mut tracker = self.options.tracker(&self.plan, epoch, &mut events);
 
         let mut reports = Reports::new();

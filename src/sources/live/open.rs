@@ -11,18 +11,16 @@ use super::{Live, Mode, heap};
 pub(crate) type CustomOpen = dyn Fn(&Live, &mut Setup<'_>) -> Result<(), LiveError> + Send + Sync;
 
 pub(super) fn open_samplers(options: &Live, setup: &mut Setup<'_>) -> Result<SideBand, LiveError> {
-    let side_band = match setup.kernel {
-        Some(_) => SideBand::of_everyone(setup.plan).map_err(LiveError::Ebpf)?,
-        None if options.heap.is_own() => SideBand::default(),
-        None => match SideBand::of_scope(setup.plan) {
-            Ok(side_band) => side_band,
-            Err(refusal)
-                if options.chosen_modes().eq([Mode::Heap]) && !(heap::MODE.works_without_perf)(setup) =>
-            {
-                return heap::open_alone(setup, &options.heap, refusal).map(|()| SideBand::default());
-            }
-            Err(refusal) => poll_proc(options, setup, refusal).map(|()| SideBand::default())?,
-        },
+    let side_band = match (setup.kernel.is_some() || !options.heap.is_own()).then(|| SideBand::open(setup)) {
+        None => SideBand::default(),
+        Some(Ok(side_band)) => side_band,
+        Some(Err(refusal)) if setup.kernel.is_some() => return Err(LiveError::Ebpf(refusal)),
+        Some(Err(refusal))
+            if options.chosen_modes().eq([Mode::Heap]) && !(heap::MODE.works_without_perf)(setup) =>
+        {
+            return heap::open_alone(setup, &options.heap, refusal).map(|()| SideBand::default());
+        }
+        Some(Err(refusal)) => poll_proc(options, setup, refusal).map(|()| SideBand::default())?,
     };
     if let Some(open) = &options.custom_open {
         return open(options, setup).map(|()| side_band);

@@ -116,7 +116,7 @@ impl Live {
     /// Has [`Mode::Heap`] take a sample every this many bytes on average, 512 KiB by default. At 1 it
     /// records every allocation.
     pub fn heap_interval(mut self, bytes: NonZeroU32) -> Self {
-        self.heap.interval = bytes;
+        self.heap.interval = Some(bytes);
         self
     }
 
@@ -225,10 +225,8 @@ impl Live {
         let name = Path::new(command.get_program()).file_name().unwrap_or_default().to_string_lossy().into();
         let mut live = self.clone();
         if self.modes.contains(&Mode::Heap) {
-            live.heap.preload(
-                &mut command,
-                self.stack_bytes.unwrap_or(DEFAULT_STACK_BYTES).min(MAX_STACK_BYTES),
-            )?;
+            let stack_bytes = self.stack_bytes.unwrap_or(DEFAULT_STACK_BYTES);
+            live.heap.preload(&mut command, stack_bytes.min(MAX_STACK_BYTES))?;
         }
         let program = super::program::binary_of(&command);
         launch::spawn_gated(command, |pid| {
@@ -254,12 +252,8 @@ impl Live {
     pub fn dump(&self, target: Target) -> Result<Dump, LiveError> {
         check_proc()?;
         let plan = self.plan(Scope::of(target)?)?;
-        if let Ok(dump) = self.try_ebpf(|kernel| Dump::new(self, &plan, Some(kernel), None))? {
-            return Ok(dump);
-        }
-        let warning =
-            plan.kernel_stacks.then(|| "there are no kernel stacks: they take eBPF, and so root".into());
-        Dump::new(self, &Plan { kernel_stacks: false, ..plan }, None, warning)
+        let with_ebpf = self.try_ebpf(|kernel| Dump::new(self, plan.clone(), Some(kernel)))?;
+        with_ebpf.or_else(|_| Dump::new(self, plan, None))
     }
 
     /// A table of the live processes, whose state at `epoch` is appended to `events`.
@@ -287,16 +281,8 @@ impl Live {
         }
         let (period, runtimes) =
             (period(self.rate.unwrap_or(DEFAULT_RATE))?, RuntimeTable::new(&self.runtimes));
-        Ok(Plan {
-            scope,
-            chosen,
-            cpus,
-            online,
-            period,
-            stack_bytes,
-            kernel_stacks: self.kernel_stacks,
-            runtimes,
-        })
+        let kernel_stacks = self.kernel_stacks;
+        Ok(Plan { scope, chosen, cpus, online, period, stack_bytes, kernel_stacks, runtimes })
     }
 
     /// Runs `open` with eBPF. The inner error means to go on without it, and has the cause if it was tried.

@@ -25,7 +25,7 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(1);
 
 /// While a sampler polls on a timer, up to this many events are batched for 50 ms, since waking the
 /// pipeline's thread costs as much as one poll.
-const MAX_KEPT_BACK: usize = 512;
+const MAX_BATCHED: usize = 512;
 
 const HOTPLUG: &str =
     "a CPU came online during the run, and up to a second of its time is not in the profile";
@@ -117,7 +117,7 @@ impl LiveSource {
             is_stopped: false,
             delivered: None,
         };
-        source.switch().map_err(LiveError::PerfEvents)?;
+        source.start_or_stop().map_err(LiveError::PerfEvents)?;
         Ok(source)
     }
 
@@ -141,7 +141,7 @@ impl LiveSource {
     }
 
     /// Starts or stops the samplers, according to the delay, a pause or a stop.
-    fn switch(&mut self) -> io::Result<()> {
+    fn start_or_stop(&mut self) -> io::Result<()> {
         let should_sample = !self.is_paused && !self.is_stopped && now() >= self.begins;
         if should_sample && !self.is_sampling {
             self.start(|_| true)?;
@@ -225,12 +225,12 @@ impl LiveSource {
             .is_some_and(|lifetime| !lifetime.pids().any(|pid| self.tracker.processes.is_running(pid)))
     }
 
-    /// Whether what is ready can wait for a later read.
-    fn may_keep_back(&self) -> bool {
+    /// Whether the events that are ready may be batched with those of a later read.
+    fn may_batch(&self) -> bool {
         let Some(due) = self.delivered.map(|time| time.after(LONGEST_WAIT)) else { return false };
         let looks_sooner =
             self.samplers.iter().any(|it| it.deadline().is_some_and(|next| next.max(now()) < due));
-        looks_sooner && self.ready.len() < MAX_KEPT_BACK && !self.is_stopped && !self.is_ending()
+        looks_sooner && self.ready.len() < MAX_BATCHED && !self.is_stopped && !self.is_ending()
     }
 
     fn wait(&self) {
@@ -278,7 +278,7 @@ impl LiveSource {
         self.samplers.iter_mut().for_each(|it| it.observe(&self.ready[earlier..], &self.tracker.processes));
     }
 
-    /// The samplers go on past the end if this thread is kept from stopping them.
+    /// Limits `time` to the run's end, past which the samplers go on if this thread is late to stop them.
     fn within_run(&self, time: Time) -> Time {
         self.ends.map_or(time, |ends| time.min(ends))
     }
@@ -303,14 +303,15 @@ impl LiveSource {
 
 impl Source for LiveSource {
     fn read(&mut self, events: &mut Vec<Event>) -> Result<Flow, BoxError> {
-        if (self.ready.is_empty() && !self.is_stopped) || self.may_keep_back() {
+        if (self.ready.is_empty() && !self.is_stopped) || self.may_batch() {
             self.wait();
         }
         self.is_stopped |= self.ends.is_some_and(|ends| now() >= ends);
-        let keeps_back = self.may_keep_back();
-        self.is_stopped |= !keeps_back && self.lifetime.as_mut().is_some_and(Lifetime::is_over);
+        let is_batching = self.may_batch();
+        self.is_stopped |= !is_batching && self.lifetime.as_mut().is_some_and(Lifetime::is_over);
         // What has been recorded is worth keeping, so a failure ends the run as a stop does.
-        if let Err(error) = self.follow_cpus().and_then(|()| self.switch()).and_then(|()| self.adapt()) {
+        if let Err(error) = self.follow_cpus().and_then(|()| self.start_or_stop()).and_then(|()| self.adapt())
+        {
             self.ready
                 .push(Event::Warning(format!("sampling ended early: {}", LiveError::PerfEvents(error))));
             self.is_stopped = true;
@@ -323,7 +324,7 @@ impl Source for LiveSource {
             true => self.finish(),
             false => self.drain(),
         }
-        if !keeps_back || !self.may_keep_back() {
+        if !is_batching || !self.may_batch() {
             events.append(&mut self.ready);
             self.delivered = Some(now());
         }
@@ -354,7 +355,7 @@ impl Source for LiveSource {
                 pacer.resume(pacer.period());
             }
         }
-        self.switch().map_err(LiveError::PerfEvents)?;
+        self.start_or_stop().map_err(LiveError::PerfEvents)?;
         Ok(true)
     }
 }

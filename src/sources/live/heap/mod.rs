@@ -38,6 +38,7 @@ use super::{Live, Mode, ModeSpec};
 use crate::linux::procfs;
 use crate::pipeline::{Task, Time, View, ViewId};
 
+const DEFAULT_INTERVAL: u64 = 512 << 10;
 /// Below this interval, samples come in bursts that no reader keeps up with, so buffers are larger.
 const DENSE_INTERVAL: u64 = 16 << 10;
 
@@ -62,30 +63,25 @@ pub(super) static MODE: ModeSpec = ModeSpec {
 };
 
 /// The heap's part of a live source's settings.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Settings {
     /// The mean number of bytes between samples.
-    pub interval: NonZeroU32,
+    pub interval: Option<NonZeroU32>,
     recorder: Recorder,
 }
 
 /// What samples inside the target.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 enum Recorder {
+    #[default]
     None,
     Preloaded(Arc<Preload>),
     Own,
 }
 
-impl Default for Settings {
-    fn default() -> Self {
-        Self { interval: const { NonZeroU32::new(512 << 10).unwrap() }, recorder: Recorder::None }
-    }
-}
-
 impl Settings {
     fn interval(&self) -> u64 {
-        self.interval.get().into()
+        self.interval.map_or(DEFAULT_INTERVAL, |bytes| bytes.get().into())
     }
 
     pub(super) fn of_own_process(&self) -> Self {
@@ -139,7 +135,7 @@ pub(crate) fn open_native(setup: &mut Setup<'_>, settings: &Settings) -> Result<
     ProbedSampler::open(setup, preload, view, interval).map(|it| setup.add(it))
 }
 
-/// Opens the heap as a run's only mode, when perf events have met with `refusal`.
+/// Opens the heap as a run's only mode, after perf events have failed with `refusal`.
 pub(super) fn open_alone(
     setup: &mut Setup<'_>,
     settings: &Settings,

@@ -74,7 +74,7 @@ struct Process {
     image: Image,
     probes: FxHashMap<FileIdentity, Vec<PerfEvent>>,
     /// The warnings about probes that may turn out not to be needed. They are given at its end.
-    notes: Vec<&'static str>,
+    held_warnings: Vec<&'static str>,
 }
 
 #[derive(Default)]
@@ -221,7 +221,7 @@ impl ProbePlacer {
         match binding {
             Binding::Deep => process.image.binds_deep = true,
             Binding::Forwards => {
-                process.notes.clear();
+                process.held_warnings.clear();
                 process.image.postponed.clear();
                 let probes =
                     process.image.watched.drain(..).filter_map(|it| process.probes.remove(&it.identity));
@@ -264,7 +264,7 @@ impl ProbePlacer {
                 let notes = [(true, PROBING), (self.has_begun, LATE), (binary.has_own_new, OWN_NEW)];
                 let notes = notes.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text);
                 match binary.may_forward && self.preload.is_some() {
-                    true => process.notes.extend(notes),
+                    true => process.held_warnings.extend(notes),
                     false => notes.for_each(|text| self.warn(text)),
                 }
             }
@@ -272,8 +272,8 @@ impl ProbePlacer {
     }
 
     pub(super) fn end(&mut self, pid: u32) {
-        let Some(Process { image, probes, notes }) = self.processes.remove(&pid) else { return };
-        notes.into_iter().for_each(|text| self.warn(text));
+        let Some(Process { image, probes, held_warnings }) = self.processes.remove(&pid) else { return };
+        held_warnings.into_iter().for_each(|text| self.warn(text));
         self.warn_of_gaps(&image);
         self.ends += usize::from(!probes.is_empty());
         self.unneeded.extend(probes.into_values().flatten());
@@ -311,8 +311,8 @@ impl ProbePlacer {
     /// Gives the remaining warnings, and queues all probes for removal.
     pub(super) fn finish(&mut self, end: Time) {
         let is_old = |time: &Time| time.0 + START_NANOSECONDS < end.0;
-        for (_, Process { image, probes, notes }) in std::mem::take(&mut self.processes) {
-            notes.into_iter().for_each(|text| self.warn(text));
+        for (_, Process { image, probes, held_warnings }) in std::mem::take(&mut self.processes) {
+            held_warnings.into_iter().for_each(|text| self.warn(text));
             if !probes.is_empty() && !image.is_preloaded && image.leader_exited.as_ref().is_some_and(is_old) {
                 self.warn(LEADERLESS);
             }

@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::record::Record;
 use crate::formats::perf::MappedFile;
 use crate::linux::procfs::{self, Stat};
-use crate::pipeline::{Task, Time};
+use crate::pipeline::{Change, Task, Time};
 use crate::sources::live::sampling::{Report, Reports};
 
 #[derive(Clone, Default)]
@@ -59,7 +59,7 @@ impl Poller {
         let parent = if self.processes.contains_key(&parent) { parent } else { self.root };
         let mappings = self.processes.get(&parent).map(|it| it.mappings.clone()).unwrap_or_default();
         self.processes.insert(pid, Process { mappings, ..Process::default() });
-        reports.push((time, Report::Forked { task: Task::leader(pid), parent: Task::leader(parent) }));
+        reports.push((time, Report::Changed(Task::leader(pid), Change::BornOf(Task::leader(parent)))));
     }
 
     /// Reports what `record` says of its task.
@@ -72,7 +72,7 @@ impl Poller {
                 let names = &mut self.process(time, task.pid, reports).names;
                 if names.get(&task.tid).is_none_or(|known| **known != *name) {
                     names.insert(task.tid, name.as_ref().into());
-                    reports.push((time, Report::Named { task, name: name.into(), by_exec: false }));
+                    reports.push((time, Report::Changed(task, Change::Named(name.into()))));
                 }
             }
             Record::Executed(pid, name, maps) => {
@@ -80,7 +80,7 @@ impl Poller {
                 self.sampled.remove(pid);
                 let process = self.process(time, *pid, reports);
                 *process = Process::default();
-                reports.push((time, Report::Named { task, name, by_exec: true }));
+                reports.push((time, Report::Changed(task, Change::Exec(name))));
                 process.map(time, task, procfs::parse_maps(maps).collect(), reports);
             }
             Record::Forked { pid, parent } => self.fork(time, *pid, *parent, reports),
@@ -110,7 +110,11 @@ impl Poller {
             let has_ended =
                 |&tid: &u32, _: &mut _| is_over || (is_thorough && procfs::is_gone(Task { pid, tid }));
             let threads = process.names.extract_if(has_ended).map(|(tid, _)| Task { pid, tid });
-            reports.extend(threads.chain(is_over.then_some(leader)).map(|task| (time, Report::Exited(task))));
+            reports.extend(
+                threads
+                    .chain(is_over.then_some(leader))
+                    .map(|task| (time, Report::Changed(task, Change::Exited))),
+            );
             !is_over
         });
     }

@@ -117,8 +117,8 @@ impl ProbedSampler {
         }
     }
 
-    /// Drains the probes, and hands on what the library recorded before they are complete. That has
-    /// been read up to `recorded`.
+    /// Drains the probes, and gives the library's samples the managed frames that a probe read for them.
+    /// The library's buffer has been read up to `recorded`.
     fn join(&mut self, now: Time, recorded: Time, reports: &mut Reports) -> Time {
         for found @ (time, pid, binding) in
             self.recorded.iter_mut().flat_map(|it| &mut it.bindings).flat_map(|it| it.drain(..))
@@ -152,12 +152,8 @@ impl ProbedSampler {
             |it: &RawSample| !self.forwarding.contains_key(&it.task.unwrap_or_default().pid);
         let settled = self.probed.extract_if(.., |it| it.time <= recorded).filter(is_counted_once);
         reports.extend(settled.map(|sample| (sample.time, Report::Sample(sample))));
-        report_losses(
-            [CATEGORY_BLOCK, CATEGORY_FREE].map(|it| tracer.object.lost.take(it)),
-            complete,
-            self.view,
-            reports,
-        );
+        let lost = [CATEGORY_BLOCK, CATEGORY_FREE].map(|it| tracer.object.lost.take(it));
+        report_losses(lost, complete, self.view, reports);
         if tracer.object.lost.take(CATEGORY_FRAMES) > 0 {
             let name = self.language.name();
             let text = format!(

@@ -105,11 +105,8 @@ impl RecordedSampler {
                 Record::Allocated(block, allocation, stack) => {
                     let values = weigh(allocation.size, self.interval, block);
                     let sample = RawSample::new(self.view, time, &values, allocation.stack(stack));
-                    Report::Untrusted(RawSample {
-                        task: Some(allocation.task(block)),
-                        block: Some(block),
-                        ..sample
-                    })
+                    let task = Some(allocation.task(block));
+                    Report::Untrusted(RawSample { task, block: Some(block), ..sample })
                 }
                 Record::Freed(block) => Report::Event(Event::Freed(Free::new(time, pid_of(block), block))),
                 Record::Damaged => Report::Warning(DAMAGED.into()),

@@ -39,8 +39,7 @@ impl RuntimeHeapSampler {
     fn read(&mut self, time: Time, targets: &Processes, reports: &mut Reports) {
         // The same program may have begun again at the same address, with its records at zero.
         let replaced = std::mem::take(&mut self.replaced);
-        self.warn(time, |pid| replaced.contains(&pid), reports);
-        replaced.into_iter().for_each(|pid| self.profiles.forget(pid));
+        self.forget(time, &replaced, reports);
         for pid in self.to_notice.drain(..) {
             targets.space(pid).iter().for_each(|mapping| self.profiles.notice(pid, mapping));
         }
@@ -49,15 +48,16 @@ impl RuntimeHeapSampler {
             // They are changes since the last reading, and so wrong after an exec that has yet to be observed.
             reports.extend(samples.into_iter().map(|sample| {
                 let (since, pid) = (Time(self.observed.0 + 1), sample.task.unwrap_or_default().pid);
-                (time, Report::Noticed { since, pid, report: Box::new(Report::Sample(sample)) })
+                (time, Report::Polled { since, pid, report: Box::new(Report::Sample(sample)) })
             }));
         });
     }
 
-    /// A program may turn its profile on at any time, so a lack is told only at its end.
-    fn warn(&mut self, time: Time, of: impl Fn(u32) -> bool, reports: &mut Reports) {
-        let lacks = self.profiles.lacks(self.view, View::HEAP, of).into_iter();
-        reports.extend(lacks.map(|text| (time, Report::Warning(text))));
+    /// A program may turn its profile on at any time, so a missing one is warned of only here, at its end.
+    fn forget(&mut self, time: Time, pids: &[u32], reports: &mut Reports) {
+        let warnings = self.profiles.lacks(self.view, View::HEAP, |pid| pids.contains(&pid));
+        reports.extend(warnings.into_iter().map(|text| (time, Report::Warning(text))));
+        pids.iter().for_each(|pid| self.profiles.forget(*pid));
     }
 }
 
@@ -96,19 +96,17 @@ impl Sampler for RuntimeHeapSampler {
         // none.
         let wanted =
             self.to_look_up.drain(..).filter(|pid| !targets.contains(*pid) && all_keep_profiles(&[*pid]));
-        reports.extend(wanted.map(|pid| (time, Report::Wanted(pid))));
+        reports.extend(wanted.map(|pid| (time, Report::LookUp(pid))));
         if self.is_sampling {
             self.read(time, targets, reports);
         }
-        let ended = self.profiles.ended(targets);
-        self.warn(time, |pid| ended.contains(&pid), reports);
-        ended.into_iter().for_each(|pid| self.profiles.forget(pid));
+        self.forget(time, &self.profiles.ended(targets), reports);
         now
     }
 
     fn finish(&mut self, end: Time, targets: &Processes, reports: &mut Reports) {
         self.is_urgent = true;
         self.read(end, targets, reports);
-        self.warn(end, |_| true, reports);
+        self.forget(end, &self.profiles.pids().collect::<Vec<_>>(), reports);
     }
 }

@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use aya::maps::{Array, HashMap, MapData};
 use aya::programs::{ProgramFd, UProbe};
+use strum::VariantNames;
 
 use crate::linux::bpf::loading;
 use crate::linux::perf::{EventTarget, PerfEvent, Settings};
@@ -24,7 +25,8 @@ const IS_SAMPLING: u32 = 0;
 
 /// What a probe expects of its function. They are placed in this order, so that no block is sampled
 /// whose free could be missed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
 pub(crate) enum Probe {
     /// The return of any that allocates.
     Return,
@@ -37,9 +39,6 @@ pub(crate) enum Probe {
     /// The preloaded library has sampled a block.
     Sampled,
 }
-
-const PROGRAMS: [&str; 8] =
-    ["return", "free", "realloc", "malloc", "calloc", "memalign", "posix_memalign", "sampled"];
 
 /// The side that reads.
 pub(crate) struct HeapTracer {
@@ -63,7 +62,7 @@ impl HeapTracer {
             let settings = [("interval", &interval.to_ne_bytes()[..])];
             let mut object = Object::load_sized(OBJECT, plan, ring_bytes, &settings, &[("blocks", blocks)])?;
             let mut programs = Vec::new();
-            for name in PROGRAMS {
+            for name in Probe::VARIANTS {
                 let program: &mut UProbe = object.program(&format!("stackreel_{name}"))?.try_into()?;
                 program.load()?;
                 programs.push(program.fd()?.try_clone()?);

@@ -42,7 +42,7 @@ pub(super) struct Batches {
 }
 
 /// The stack of a call for which none could be taken. It is shown as `[truncated]`.
-fn cut() -> Stack {
+fn truncated() -> Stack {
     Stack::Calls(vec![RuntimeAddress(0)])
 }
 
@@ -66,7 +66,7 @@ impl Batches {
 
     /// A sample of `call` with no thread and no stack.
     pub(super) fn bare(&self, call: FileCall, values: [i64; 4]) -> RawSample {
-        let stack = if self.takes_stacks { cut() } else { Stack::Absent };
+        let stack = if self.takes_stacks { truncated() } else { Stack::Absent };
         let sample = RawSample::new(self.view, self.complete, &values, stack);
         RawSample { count: values[0] as u64, file_call: Some(Box::new(call)), ..sample }
     }
@@ -113,12 +113,8 @@ impl Batches {
         if let Some(with_stack) = with_stack {
             sample = RawSample { values: sample.values, file_call: sample.file_call, ..with_stack };
         }
-        RawSample {
-            time,
-            task: Some(Task { pid: record.pid, tid: record.tid }),
-            cpu: Some(record.cpu),
-            ..sample
-        }
+        let task = Some(Task { pid: record.pid, tid: record.tid });
+        RawSample { time, task, cpu: Some(record.cpu), ..sample }
     }
 
     /// Reports the calls that have joined a batch. `sums` reads the kernel's sums, given its serial number.
@@ -153,7 +149,7 @@ impl Batches {
         {
             let batch = self.open.get_mut(&index).filter(|batch| batch.serial == serial);
             if let Some(Batch { first: Some(first), .. }) = batch {
-                (first.stack, first.managed) = (cut(), None);
+                (first.stack, first.managed) = (truncated(), None);
             }
         }
     }

@@ -81,12 +81,8 @@ impl IoSampler {
         let plan =
             Plan { stack_bytes: if options.omits_stacks { 0 } else { plan.stack_bytes }, ..plan.clone() };
         loading(|| {
-            let mut object = Object::load(
-                OBJECT,
-                &plan,
-                options.ring_bytes.unwrap_or(RING_BYTES),
-                &[("io", bytemuck::bytes_of(&config))],
-            )?;
+            let ring_bytes = options.ring_bytes.unwrap_or(RING_BYTES);
+            let mut object = Object::load(OBJECT, &plan, ring_bytes, &[("io", bytemuck::bytes_of(&config))])?;
             for (name, tracepoint) in PROGRAMS {
                 <&mut BtfTracePoint>::try_from(object.program(name)?)?.load(tracepoint, kernel.btf()?)?;
             }

@@ -16,7 +16,7 @@ pub(super) fn compiled(time: Time, task: Task, routines: Vec<Routine>) -> Event 
 
 struct Process {
     root: Option<Arc<TargetRoot>>,
-    /// By the pid that the process has for itself.
+    /// It has the pid that the process has in its own namespace.
     map_path: PathBuf,
     /// Anyone can write to `/tmp`, and an earlier process with this pid may have left a map.
     owner: procfs::Identity,

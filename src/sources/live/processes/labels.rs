@@ -111,15 +111,11 @@ fn pod_uid(path: &str) -> Option<String> {
 /// From `/proc/PID/cgroup`. Of its hierarchies, the one that says most counts; among equals, version 2.
 pub(crate) fn of_cgroups(text: &str) -> Labels {
     let lines = text.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
-    let worth = |(controllers, path): &(&str, &str)| {
-        (
-            container_id(path).is_some(),
-            *path != "/",
-            controllers.is_empty(),
-            controllers.split(',').any(|it| it == "cpu"),
-        )
+    let rank = |(controllers, path): &(&str, &str)| {
+        let has_cpu = controllers.split(',').any(|it| it == "cpu");
+        (container_id(path).is_some(), *path != "/", controllers.is_empty(), has_cpu)
     };
-    let Some((_, path)) = lines.max_by_key(worth) else { return Labels::new() };
+    let Some((_, path)) = lines.max_by_key(rank) else { return Labels::new() };
     labels([
         ("cgroup_path", Some(path)),
         ("pod_uid", pod_uid(path).as_deref()),

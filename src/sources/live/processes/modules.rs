@@ -170,7 +170,7 @@ impl Contents for Unopened {
     }
 }
 
-/// Where a file is that none of the ways led to. Opening one takes up to three descriptors at a time.
+/// The storage of a file that could not be found or opened. Opening one takes up to three descriptors at a time.
 fn unreachable_file() -> ModuleStorage {
     let spare = || rustix::fs::open("/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
     match (0..3).map(|_| spare()).collect::<Result<Vec<_>, _>>() {

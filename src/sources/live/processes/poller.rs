@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::formats::perf::MappedFile;
 use crate::linux::clock::now;
 use crate::linux::procfs::{self, Stat};
-use crate::pipeline::{Processes, Task, Time};
+use crate::pipeline::{Change, Processes, Task, Time};
 use crate::sources::live::sampling::{Plan, Report, Reports, Sampler, Scope};
 
 const PERIOD_NANOSECONDS: u64 = 10_000_000;
@@ -22,6 +22,7 @@ struct Seen {
     mappings: Vec<MappedFile>,
 }
 
+#[derive(Default)]
 pub(crate) struct ProcPoller {
     processes: BTreeMap<u32, Seen>,
     takes_children: bool,
@@ -45,13 +46,12 @@ impl ProcPoller {
             processes: plan.scope.processes().into_iter().map(seen).collect(),
             takes_children: plan.scope.takes_children(),
             own_stack: own.as_ref().map(|stat| stat.start_stack),
-            polled: Time(0),
-            due: Time(0),
+            ..Self::default()
         })
     }
 
-    fn noticed(&self, pid: u32, report: Report) -> Report {
-        Report::Noticed { since: self.polled, pid, report: Box::new(report) }
+    fn polled_report(&self, pid: u32, report: Report) -> Report {
+        Report::Polled { since: self.polled, pid, report: Box::new(report) }
     }
 
     /// Reports how the process has changed, and returns its threads.
@@ -70,7 +70,7 @@ impl ProcPoller {
             if stat.start_stack != seen.start_stack {
                 *seen = Seen { start_stack: stat.start_stack, start_time: started, ..Seen::default() };
                 let name = stat.name.as_str().into();
-                report(self.noticed(pid, Report::Named { task: *task, name, by_exec: true }));
+                report(self.polled_report(pid, Report::Changed(*task, Change::Exec(name))));
             }
             let mappings = procfs::mappings(*task).unwrap_or_default();
             let new = mappings.iter().filter(|file| !seen.mappings.contains(file));
@@ -80,11 +80,11 @@ impl ProcPoller {
         let mut gone = std::mem::take(&mut seen.names);
         for (task, Stat { name, .. }) in stats {
             if gone.remove(&task.tid).as_ref() != Some(&name) {
-                report(Report::Named { task, name: name.as_str().into(), by_exec: false });
+                report(Report::Changed(task, Change::Named(name.as_str().into())));
             }
             seen.names.insert(task.tid, name);
         }
-        gone.into_keys().for_each(|tid| report(Report::Exited(Task { pid, tid })));
+        gone.into_keys().for_each(|tid| report(Report::Changed(Task { pid, tid }, Change::Exited)));
         threads
     }
 
@@ -98,14 +98,13 @@ impl ProcPoller {
             if !self.takes_children {
                 continue;
             }
-            for (parent, child) in
-                threads.iter().flat_map(|&it| procfs::children(it).into_iter().map(move |child| (it, child)))
-            {
+            let children = |parent: &Task| std::iter::repeat(*parent).zip(procfs::children(*parent));
+            for (parent, child) in threads.iter().flat_map(children) {
                 let is_known = self.processes.contains_key(&child) || unseen.contains_key(&child);
                 let task = Task::leader(child);
                 let is_target = || child != std::process::id() && !procfs::is_closed(child);
                 if !is_known && is_target() && Stat::of(task).is_some_and(|it| !it.has_exited) {
-                    report(self.noticed(child, Report::Forked { task, parent }));
+                    report(self.polled_report(child, Report::Changed(task, Change::BornOf(parent))));
                     unseen.insert(child, Seen { names: [(child, String::new())].into(), ..Seen::default() });
                 }
             }
@@ -123,10 +122,8 @@ impl Sampler for ProcPoller {
             // Just before `time`, so that this drain releases them.
             self.poll(&mut |report| reports.push((Time(time.0 - 1), report)));
             self.polled = time;
-            self.due = Time(
-                time.0
-                    + PERIOD_NANOSECONDS.max(IDLE_FACTOR * (now().0 - time.0)).min(50 * PERIOD_NANOSECONDS),
-            );
+            let pause = IDLE_FACTOR * (now().0 - time.0);
+            self.due = Time(time.0 + pause.clamp(PERIOD_NANOSECONDS, 50 * PERIOD_NANOSECONDS));
         }
         time
     }

@@ -5,9 +5,9 @@ use std::io;
 use super::jit::compiled;
 use crate::formats::perf::Body;
 use crate::linux::perf::{Rings, Settings};
-use crate::pipeline::Task;
+use crate::pipeline::{Change, Task};
 use crate::sources::live::sampling::perf_scope::{PerfScope, ScopeEvents};
-use crate::sources::live::sampling::{Plan, Report, Reports};
+use crate::sources::live::sampling::{Report, Reports, Setup};
 
 /// The most for one CPU, and for all together.
 const RING_BYTES: usize = 512 << 10;
@@ -26,17 +26,12 @@ pub(crate) struct SideBand {
 }
 
 impl SideBand {
-    /// That of all CPUs, which takes privileges.
-    pub(crate) fn of_everyone(plan: &Plan) -> io::Result<Self> {
-        Self::open(PerfScope::Everyone, &[], plan)
-    }
-
-    /// That of the scope alone, which is all that a user without privileges may have.
-    pub(crate) fn of_scope(plan: &Plan) -> io::Result<Self> {
-        Self::open(PerfScope::of(plan)?, &plan.scope.threads(), plan)
-    }
-
-    fn open(scope: PerfScope, threads: &[Task], plan: &Plan) -> io::Result<Self> {
+    /// With eBPF it is that of all CPUs, and else of the scope alone, which is all that a plain user may have.
+    pub(crate) fn open(&Setup { plan, kernel, .. }: &Setup<'_>) -> io::Result<Self> {
+        let (scope, threads) = match kernel {
+            Some(_) => (PerfScope::Everyone, Vec::new()),
+            None => (PerfScope::of(plan)?, plan.scope.threads()),
+        };
         let share =
             (ALL_RINGS_BYTES / plan.online.len().next_power_of_two()).clamp(SMALL_RING_BYTES, RING_BYTES);
         let bytes = if matches!(scope, PerfScope::Everyone) { share } else { SMALL_RING_BYTES };
@@ -44,7 +39,7 @@ impl SideBand {
         let events =
             ScopeEvents { opened: Vec::new(), rings: Rings::new(&plan.online, bytes, |_| 1)?, scope };
         let mut side_band = Self { events, kernel_code: plan.kernel_stacks };
-        side_band.reopen(&[], threads).map(|()| side_band)
+        side_band.reopen(&[], &threads).map(|()| side_band)
     }
 
     /// Opens its events anew, and on `more` CPUs too. It misses what happens meanwhile.
@@ -53,14 +48,14 @@ impl SideBand {
     }
 
     pub(crate) fn drain(&mut self, reports: &mut Reports) {
+        let text = |name: &[u8]| String::from_utf8_lossy(name).into();
         self.events.rings.drain(&Settings::side_band(false).layout(), |time, body| {
             let report = match body {
                 Body::Mapped(task, file) => Report::Mapped(task, file),
-                Body::Named { task, name, by_exec } => {
-                    Report::Named { task, name: String::from_utf8_lossy(name).into(), by_exec }
-                }
-                Body::Forked { task, parent } => Report::Forked { task, parent },
-                Body::Exited(task) => Report::Exited(task),
+                Body::Named { task, name, by_exec: true } => Report::Changed(task, Change::Exec(text(name))),
+                Body::Named { task, name, .. } => Report::Changed(task, Change::Named(text(name))),
+                Body::Forked { task, parent } => Report::Changed(task, Change::BornOf(parent)),
+                Body::Exited(task) => Report::Changed(task, Change::Exited),
                 Body::Compiled(routine) => Report::Event(compiled(time, Task::KERNEL, vec![routine])),
                 Body::Lost(_) => Report::Gap(DROPPED),
                 Body::Throttled => Report::Throttled,

@@ -128,7 +128,7 @@ impl Tracker {
         while reports_left.as_slice().first().is_some_and(|(time, _)| *time < until)
             && let Some((time, report)) = reports_left.next()
         {
-            if let Report::Named { task, by_exec: true, .. } | Report::Forked { task, .. } = &report
+            if let Report::Changed(task, Change::Exec(_) | Change::BornOf(_)) = &report
                 && task.pid == task.tid
             {
                 self.began.insert(task.pid, time);
@@ -213,7 +213,7 @@ impl Tracker {
                 self.sample(sample, later, events);
             }
             Report::Untrusted(sample) => events.push(Event::Lost(Loss::new(sample.view, sample.count))),
-            Report::Forked { task, parent } => {
+            Report::Changed(task, Change::BornOf(parent)) => {
                 if matches!(self.scope, Scope::All) && may_follow(parent.pid) {
                     self.find_if_new(time, parent.pid, later, events);
                 }
@@ -224,15 +224,12 @@ impl Tracker {
                     self.processes.forget(task.pid);
                 }
             }
-            Report::Named { task, name, by_exec: true } if self.follows_exec(task.pid) => {
+            Report::Changed(task, Change::Exec(name)) if self.follows_exec(task.pid) => {
                 self.awaits_exec = false;
                 self.emit(time, task, Change::Exec(name), events);
                 self.label(time, task.pid, events);
                 // The kernel reports an exec before it has set up the environment.
                 self.labelled.remove(&task.pid);
-            }
-            Report::Named { task, name, .. } if self.processes.contains(task.pid) => {
-                self.emit(time, task, Change::Named(name), events);
             }
             Report::Mapped(task, file) if self.processes.contains(task.pid) => {
                 let when = self.epoch.1 + Duration::from_nanos(time.0.saturating_sub(self.epoch.0.0));
@@ -240,14 +237,18 @@ impl Tracker {
                 // A new program has its arguments by now, and may be gone before its first sample is read.
                 self.relabel(time, task.pid, None, events);
             }
-            Report::Exited(task) if self.processes.contains(task.pid) => {
+            Report::Changed(task, change @ (Change::Named(_) | Change::Exited))
+                if self.processes.contains(task.pid) =>
+            {
+                // The kernel reports an exit when it takes the perf events off a program that gains privileges.
                 let is_alive = || Stat::of(task).is_some_and(|stat| !stat.is_exiting);
-                if task.pid == task.tid && procfs::mappings(task).is_err() && is_alive() {
+                let is_leader_exit = matches!(change, Change::Exited) && task.pid == task.tid;
+                if is_leader_exit && procfs::mappings(task).is_err() && is_alive() {
                     self.warn(DETACHED, events);
                 }
-                self.emit(time, task, Change::Exited, events);
+                self.emit(time, task, change, events);
             }
-            Report::Noticed { since, pid, report } => {
+            Report::Polled { since, pid, report } => {
                 if self.began.get(&pid).is_none_or(|began| *began < since) {
                     self.take(time, *report, later, events);
                 }
@@ -263,11 +264,11 @@ impl Tracker {
                     self.find_if_new(time, pid, later, events);
                 }
             }
-            Report::Wanted(pid) if self.scope.takes_children() && may_follow(pid) && !self.awaits_exec => {
+            Report::LookUp(pid) if self.scope.takes_children() && may_follow(pid) && !self.awaits_exec => {
                 self.find_if_new(time, pid, later, events)
             }
             Report::Throttled => self.warn(THROTTLED, events),
-            Report::Named { .. } | Report::Mapped(..) | Report::Exited(_) | Report::Wanted(_) => {}
+            Report::Changed(..) | Report::Mapped(..) | Report::LookUp(_) => {}
         }
     }
 
@@ -312,8 +313,8 @@ impl Tracker {
             return;
         }
         let has_changed = later.iter().any(|(_, report)| match report {
-            Report::Named { task, by_exec, .. } => *by_exec && task.pid == pid,
-            Report::Forked { task, .. } => task.tid == pid,
+            Report::Changed(task, Change::Exec(_)) => task.pid == pid,
+            Report::Changed(task, Change::BornOf(_)) => task.tid == pid,
             _ => false,
         });
         if has_changed {
@@ -372,23 +373,37 @@ mod tests {
     use super::*;
     use crate::pipeline::{RuntimeAddress, Stack, ViewId};
 
-    #[test]
-    fn no_stack_is_reused_across_an_exec() {
-        let (task, mut events) = (Task::leader(i32::MAX as u32), Vec::new());
-        let epoch = (Time(0), SystemTime::UNIX_EPOCH);
-        let mut tracker = Tracker::new(
+    fn tracker_of(task: Task) -> Tracker {
+        let (scope, epoch) = (Scope::Launched(task.pid, "a".into()), (Time(0), SystemTime::UNIX_EPOCH));
+        Tracker::new(
             RuntimeTable::default(),
-            Scope::Launched(task.pid, "a".into()),
+            scope,
             Arc::new(()),
             CommandLines::Omitted,
             epoch,
-            &mut events,
-        );
+            &mut Vec::new(),
+        )
+    }
+
+    #[test]
+    fn each_warning_is_given_once() {
+        let (mut tracker, mut events) = (tracker_of(Task::leader(i32::MAX as u32)), Vec::new());
+        for texts in [["a", "a"], ["b", "a"]] {
+            let mut reports = texts.map(|text| (Time(1), Report::Warning(text.into()))).into();
+            tracker.release(&mut reports, Time(2), &mut events);
+        }
+        assert!(matches!(&events[..], [Event::Warning(a), Event::Warning(b)] if a == "a" && b == "b"));
+    }
+
+    #[test]
+    fn no_stack_is_reused_across_an_exec() {
+        let (task, mut events) = (Task::leader(i32::MAX as u32), Vec::new());
+        let mut tracker = tracker_of(task);
         let reused = |taken| {
             let sample = RawSample::new(ViewId(0), Time(30), &[1], Stack::Calls(vec![RuntimeAddress(1)]));
             (sample.time, Report::ReusedStack(Time(taken), RawSample { task: Some(task), ..sample }))
         };
-        let exec = (Time(20), Report::Named { task, name: "b".into(), by_exec: true });
+        let exec = (Time(20), Report::Changed(task, Change::Exec("b".into())));
         tracker.release(&mut vec![exec, reused(10), reused(25)], Time(40), &mut events);
         let has_stack = events.iter().filter_map(|event| match event {
             Event::Sample(sample) => Some(sample.stack != Stack::Absent),

@@ -115,10 +115,9 @@ impl RuntimeProfiles {
             // This may parse the binary. Within a timed reading, that would put the next one off for seconds.
             let (runtime, refusal) = (loaded.binary.runtime.name(), loaded.binary.build.why_no_profiles());
             let (reported, tasks, failures) = Default::default();
-            self.by_pid.insert(
-                pid,
-                Process { runtime, refusal, mapping: mapping.clone(), instance, reported, tasks, failures },
-            );
+            let mapping = mapping.clone();
+            self.by_pid
+                .insert(pid, Process { runtime, refusal, mapping, instance, reported, tasks, failures });
         }
     }
 

@@ -1,8 +1,9 @@
 //! Follows which runtimes each target has loaded, through forks and execs, and keeps BPF's maps in step.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use crate::formats::elf::Elf;
@@ -84,13 +85,9 @@ impl RuntimeTable {
         Self(Arc::new(Mutex::new(State { added: added.to_vec(), ..State::default() })))
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Takes in `event`, which `processes` already have. Warnings about unknown versions go to `events`.
     pub(crate) fn follow(&self, event: &TaskEvent, processes: &Processes, events: &mut Vec<Event>) {
-        let (state, pid) = (&mut *self.state(), event.task.pid);
+        let (state, pid) = (&mut *self.0.lock(), event.task.pid);
         match &event.change {
             Change::Mapped(mapping) => {
                 let binaries = state.recognise_module(&mapping.module, events);
@@ -110,13 +107,13 @@ impl RuntimeTable {
     /// Tells BPF of a runtime that is linked into the executable at `path`, so that even the first samples
     /// of a launched command have frames. If the command runs another file, nothing comes of it.
     pub(crate) fn expect_program(&self, path: &Path) {
-        let (Some(file), state) = (open_elf(path), &mut *self.state()) else { return };
+        let (Some(file), state) = (open_elf(path), &mut *self.0.lock()) else { return };
         state.recognise(&file, &mut drop).iter().for_each(|binary| state.add_program(binary));
     }
 
     /// Fills a BPF object's maps, and keeps them up to date until they are dropped.
     pub(crate) fn add_maps(&self, maps: &Arc<RuntimeMaps>) {
-        let state = &mut *self.state();
+        let state = &mut *self.0.lock();
         state.by_program.iter().for_each(|((_, key), binary)| binary.write(maps, *key, 0));
         for (pid, (_, all)) in &state.by_pid {
             all.iter().for_each(|it| it.binary.write(maps, *pid, it.bias));
@@ -127,7 +124,7 @@ impl RuntimeTable {
 
     /// Forgets the processes that are not among `processes`, and the files that nothing maps any more.
     pub(crate) fn expire(&self, processes: &Processes) {
-        let state = &mut *self.state();
+        let state = &mut *self.0.lock();
         let gone: Vec<_> = state.by_pid.keys().copied().filter(|pid| !processes.contains(*pid)).collect();
         gone.into_iter().for_each(|pid| state.unload(pid));
         state.by_module.retain(|_, (module, _)| module.strong_count() > 0);
@@ -136,12 +133,12 @@ impl RuntimeTable {
 
     /// A number that changes whenever the process's runtimes do, which outdates all that was read of it.
     pub(crate) fn generation(&self, pid: u32) -> u64 {
-        self.state().by_pid.get(&pid).map_or(0, |(generation, _)| *generation)
+        self.0.lock().by_pid.get(&pid).map_or(0, |(generation, _)| *generation)
     }
 
     /// The first of the process's runtimes that `is_wanted`, with the process's generation.
     pub(crate) fn find(&self, pid: u32, is_wanted: impl Fn(&Recognised) -> bool) -> Option<(u64, Loaded)> {
-        let state = self.state();
+        let state = self.0.lock();
         let (generation, all) = state.by_pid.get(&pid)?;
         Some((*generation, all.iter().find(|it| is_wanted(&it.binary))?.clone()))
     }
@@ -153,13 +150,13 @@ impl RuntimeTable {
 
     /// Whether any process has.
     pub(crate) fn has_managed(&self) -> bool {
-        self.state().by_pid.values().flat_map(|(_, all)| all).any(|it| it.binary.is_managed())
+        self.0.lock().by_pid.values().flat_map(|(_, all)| all).any(|it| it.binary.is_managed())
     }
 
     /// The processes with managed frames whose generations are after `seen`, which is then brought up to
     /// date.
     pub(crate) fn managed_since(&self, seen: &mut u64) -> Vec<(u32, &'static Language)> {
-        let state = self.state();
+        let state = self.0.lock();
         let seen = std::mem::replace(seen, state.counter);
         let changed = state.by_pid.iter().take_while(|_| seen != state.counter).filter(|(_, it)| it.0 > seen);
         let language = |all: &[Loaded]| all.iter().find_map(|it| it.binary.runtime.language());
@@ -168,12 +165,12 @@ impl RuntimeTable {
 
     /// The runtime in `mapping` that keeps its own profiles, if there is one.
     pub(crate) fn keeping_profiles(&self, mapping: &Mapping) -> Option<Loaded> {
-        let state = self.state();
+        let state = self.0.lock();
         state.by_module.get(&mapping.module.id)?.1.iter().find(|it| it.runtime.keeps_profiles())?.at(mapping)
     }
 
     pub(super) fn numbered(&self, number: u32) -> Option<Arc<Recognised>> {
-        self.state().by_number.get(&number)?.upgrade()
+        self.0.lock().by_number.get(&number)?.upgrade()
     }
 }
 

@@ -13,7 +13,7 @@ use crate::pipeline::Task;
 /// `PROC_PID_INIT_INO` in the kernel.
 const FIRST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
 
-/// Which events it takes to see a scope and nothing else, since these copy memory unasked.
+/// Which events it takes to see a scope and nothing else, since a plain event copies the stack of whichever task it hits.
 #[derive(Default)]
 pub(crate) enum PerfScope {
     #[default]
@@ -33,11 +33,8 @@ impl PerfScope {
             Scope::Cgroup(cgroup) => {
                 let folder = rustix::fs::open(&cgroup.path, OFlags::CLOEXEC, Mode::empty())?;
                 // The kernel takes only the hierarchy that has the perf_event controller.
-                match PerfEvent::open(
-                    Settings::side_band(false),
-                    EventTarget::Cgroup(folder.as_fd()),
-                    plan.cpus[0],
-                ) {
+                let target = EventTarget::Cgroup(folder.as_fd());
+                match PerfEvent::open(Settings::side_band(false), target, plan.cpus[0]) {
                     Ok(_) if procfs::pid_namespace()? == FIRST_PID_NAMESPACE => Self::Cgroup(folder),
                     _ => Self::Inherited,
                 }

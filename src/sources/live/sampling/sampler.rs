@@ -3,13 +3,12 @@
 
 use std::io;
 use std::os::fd::BorrowedFd;
-use std::sync::Arc;
 
 use super::Scope;
 use crate::formats::perf::MappedFile;
 use crate::linux::cpus::ChosenCpus;
 use crate::linux::perf::Rings;
-use crate::pipeline::{Event, Processes, RawSample, Stack, Task, Time, ViewId};
+use crate::pipeline::{Change, Event, Processes, RawSample, Stack, Task, Time, ViewId};
 use crate::sources::live::runtimes::RuntimeTable;
 
 /// What is to be sampled, checked against the machine.
@@ -37,21 +36,13 @@ pub(crate) enum Report {
     /// A sample that reuses a stack which was copied earlier, at this time.
     ReusedStack(Time, RawSample),
     Mapped(Task, MappedFile),
-    Named {
-        task: Task,
-        name: Arc<str>,
-        by_exec: bool,
-    },
-    Forked {
-        task: Task,
-        parent: Task,
-    },
-    Exited(Task),
+    /// A fork, an exec, a new name or an exit.
+    Changed(Task, Change),
     /// This process is to be looked up in `/proc` now, and not only at its first sample.
-    Wanted(u32),
-    /// A fork or an exec of the process `pid` that `/proc` did not show yet at `since`. It is dropped if an
-    /// exact report of one has come since.
-    Noticed {
+    LookUp(u32),
+    /// A report from polling the process `pid`. It is dropped if the kernel has reported a fork or an exec of
+    /// that process at or after `since`, which makes it redundant or stale.
+    Polled {
         since: Time,
         pid: u32,
         report: Box<Report>,
@@ -105,11 +96,11 @@ pub(crate) trait Sampler: Send {
     /// still be drained.
     fn stop(&mut self) {}
 
-    /// Has the next drain bring what is under way too, such as the waits that go on.
+    /// Makes the next drain report unfinished work too, such as waits that have not ended.
     fn flush(&mut self) {}
 
-    /// Is called after each drain, when `threads` gives the targets that ran at `known`, up to which the
-    /// events have been observed.
+    /// Is called after each drain. All events up to `known` have been observed, and `threads` lists the
+    /// targets that were alive then.
     fn look(&mut self, known: Time, threads: &dyn Fn() -> Vec<Task>) {}
 
     /// Whether it heeds the period, and so is stopped and started when that changes.

@@ -6,33 +6,19 @@ use std::os::fd::{AsFd, BorrowedFd};
 use aya::maps::{HashMap, Map, MapData};
 use aya::programs::{ProgramFd, RawTracePoint};
 use bytemuck::{Pod, Zeroable};
-use indexmap::IndexSet;
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use super::ModeSpec;
 use super::ebpf::object::{Object, Record};
-use super::sampling::{LiveError, Plan, Report, Reports, Sampler, Start};
+use super::sampling::{LiveError, Plan, Report, Reports, Sampler, Setup, Start};
+use super::{Live, Mode, ModeSpec};
 use crate::linux::bpf::{Kernel, Loading, loading, syscall};
 use crate::linux::cpus::ChosenCpus;
 use crate::linux::perf::{Counter, EventTarget, PerfEvent, Settings};
 use crate::pipeline::{Event, Processes, Scheduling, Time};
 
-pub(super) static MODE: ModeSpec = ModeSpec {
-    views: |_, _| Vec::new(),
-    open: |_, options, setup| {
-        let kernel = setup.kernel.ok_or_else(|| LiveError::needs_ebpf("measuring the scheduler"))?;
-        let defaults = DEFAULT_COUNTERS.iter().flat_map(|name| name.parse());
-        let counters =
-            Vec::from_iter(defaults.chain(options.counters.iter().copied()).collect::<IndexSet<_>>());
-        if counters.len() > MAX_COUNTERS {
-            return Err(LiveError::TooManyCounters);
-        }
-        let sampler = SchedulerSampler::open(kernel, setup.plan, &counters, &mut setup.warnings);
-        sampler.map(|it| setup.add(it)).map_err(LiveError::Ebpf)
-    },
-    works_without_perf: |_| false,
-    why_empty: |_, _| None,
-};
+pub(super) static MODE: ModeSpec =
+    ModeSpec { views: |_, _| Vec::new(), open, works_without_perf: |_| false, why_empty: |_, _| None };
 
 static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("scheduler");
 
@@ -84,7 +70,7 @@ struct SchedulerSampler {
     /// The counters that the machine has, in the order of their counts.
     counters: Vec<(Counter, MapData, Vec<PerfEvent>)>,
     /// What every span begins as.
-    blank: Scheduling,
+    template: Scheduling,
     span: Span,
     due: Time,
 }
@@ -95,21 +81,22 @@ fn count(counter: Counter, cpus: &[u32]) -> io::Result<Vec<PerfEvent>> {
     cpus.iter().map(on).collect()
 }
 
-impl SchedulerSampler {
-    /// Some kernels, such as Debian's 6.12.122, give tracing programs a counter's count but not its times.
-    fn open(
-        kernel: &Kernel,
-        plan: &Plan,
-        counters: &[Counter],
-        warnings: &mut Vec<String>,
-    ) -> io::Result<Self> {
-        loading(|| Self::load(kernel, plan, counters, true)).or_else(|refusal| {
-            let sampler = Self::load(kernel, plan, counters, false).map_err(|_| refusal)?;
-            warnings.push(UNSCALED.into());
-            Ok(sampler)
-        })
+fn open(_: Mode, options: &Live, setup: &mut Setup<'_>) -> Result<(), LiveError> {
+    let kernel = setup.kernel.ok_or_else(|| LiveError::needs_ebpf("measuring the scheduler"))?;
+    let defaults = DEFAULT_COUNTERS.iter().flat_map(|name| name.parse());
+    let counters = defaults.chain(options.counters.iter().copied()).unique().collect_vec();
+    if counters.len() > MAX_COUNTERS {
+        return Err(LiveError::TooManyCounters);
     }
+    // Some kernels, such as Debian's 6.12.122, give tracing programs a counter's count but not its times.
+    let load = |has_times| loading(|| SchedulerSampler::load(kernel, setup.plan, &counters, has_times));
+    let sampler = load(true).or_else(|refusal| {
+        load(false).inspect(|_| setup.warnings.push(UNSCALED.into())).map_err(|_| refusal)
+    });
+    sampler.map(|it| setup.add(it)).map_err(LiveError::Ebpf)
+}
 
+impl SchedulerSampler {
     fn load(kernel: &Kernel, plan: &Plan, wanted: &[Counter], has_times: bool) -> Loading<Self> {
         let found: Vec<_> = wanted.iter().filter(|it| count(**it, &plan.cpus).is_ok()).collect();
         let ring_bytes = (RING_BYTES_PER_CPU * plan.cpus.len() as u64).min(MAX_RING_BYTES);
@@ -133,9 +120,9 @@ impl SchedulerSampler {
         cut.load()?;
         let cut = cut.fd()?.try_clone()?;
 
-        let mut blank = Scheduling::default();
-        blank.targets = plan.scope.pids().to_vec();
-        blank.counters = wanted.iter().map(|it| it.to_string().into()).collect();
+        let mut template = Scheduling::default();
+        template.targets = plan.scope.pids().to_vec();
+        template.counters = wanted.iter().map(|it| it.to_string().into()).collect();
         let overflow = (object.map("overflow")?.try_into()?, FxHashMap::default());
         Ok(Self {
             object,
@@ -144,7 +131,7 @@ impl SchedulerSampler {
             chosen: plan.chosen.clone(),
             cpus: Vec::new(),
             counters,
-            blank,
+            template,
             span: Span::default(),
             due: Time(0),
         })
@@ -184,7 +171,7 @@ impl SchedulerSampler {
             process.counters =
                 self.counters.iter().map(|(it, ..)| it.to_string().into()).zip(counts).collect();
         }
-        (sums.targets, sums.counters) = (self.blank.targets.clone(), self.blank.counters.clone());
+        (sums.targets, sums.counters) = (self.template.targets.clone(), self.template.counters.clone());
         (sums.averaged, sums.lost) = (averaged, lost);
         reports.push((time, Report::Event(Event::Scheduled(Box::new(sums)))));
         self.due = Time(time.0 + SPAN_NANOSECONDS);

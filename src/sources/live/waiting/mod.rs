@@ -4,7 +4,6 @@ mod clocked;
 mod polled;
 mod running_stacks;
 mod schedule;
-mod switches;
 mod thread_dump;
 mod traced;
 mod tracer;

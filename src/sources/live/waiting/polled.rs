@@ -7,14 +7,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::running_stacks::RunningStacks;
 use super::schedule::{LookStart, Schedule};
-use super::switches::Switches;
 use super::wait::{Amount, Cause, WaitViews};
 use super::wait_times::{Attribution, WaitTimes};
+use crate::formats::perf::{Body, Switch};
 use crate::linux::clock::now;
 use crate::linux::cpus::online_cpus;
-use crate::linux::perf::Settings;
+use crate::linux::perf::{Rings, Settings};
 use crate::linux::procfs::State;
 use crate::pipeline::{Processes, RawSample, Task, Time, ViewId};
+use crate::sources::live::sampling::perf_scope::{PerfScope, ScopeEvents};
 use crate::sources::live::sampling::{LiveError, Plan, Report, Reports, Sampler, Start, stackless};
 use crate::sources::live::threads::{ThreadReader, ThreadSnapshot};
 
@@ -24,12 +25,18 @@ const PERIOD: u64 = 2_000_000;
 const SHORT: u64 = 10 * PERIOD;
 /// Nanoseconds on a CPU between the samples that give preemptions their stacks.
 const TIMER_PERIOD: u64 = 4_000_000;
+/// The most for one CPU, and for all together.
+const RING_BYTES: usize = 1 << 20;
+const ALL_RINGS_BYTES: usize = 4 << 20;
 const HOUSEKEEPING_NANOSECONDS: u64 = 250_000_000;
 
 #[derive(Default)]
 pub(crate) struct PolledWaits {
     views: WaitViews,
-    switches: Switches,
+    /// The kernel's records of context switches, which need no privilege and hold no stack.
+    switches: ScopeEvents,
+    /// The switches that were later than the last reading, kept for the next.
+    later: Vec<(Time, Task, Switch)>,
     reader: ThreadReader,
     /// Supplies the stacks of preempted threads, which `/proc` shows as running. Only `off-cpu` needs it.
     running_stacks: Option<RunningStacks>,
@@ -45,9 +52,12 @@ pub(crate) struct PolledWaits {
 
 impl PolledWaits {
     pub(crate) fn open(plan: &Plan, views: WaitViews) -> Result<Self, LiveError> {
+        let bytes = (ALL_RINGS_BYTES / plan.online.len().next_power_of_two()).clamp(64 << 10, RING_BYTES);
+        let rings = Rings::new(&plan.online, bytes, |bytes| bytes / 8).map_err(LiveError::PerfEvents)?;
+        let scope = PerfScope::of(plan).map_err(LiveError::PerfEvents)?;
         Ok(Self {
             views,
-            switches: Switches::open(plan).map_err(LiveError::PerfEvents)?,
+            switches: ScopeEvents { opened: Vec::new(), rings, scope },
             reader: ThreadReader::open(plan, None)?,
             running_stacks: views.off_cpu.map(|view| RunningStacks::open(plan, false, view)),
             ..Self::default()
@@ -77,7 +87,14 @@ impl PolledWaits {
 
     fn read_switches(&mut self, now: Time) {
         let now = now.min(self.end);
-        let (switches, lost) = self.switches.drain(now);
+        let (mut switches, mut lost) = (std::mem::take(&mut self.later), 0);
+        self.switches.rings.drain(&Settings::switches().layout(), |time, body| match body {
+            Body::Switched(task, switch) => switches.push((time, task, switch)),
+            Body::Lost(records) => lost += records,
+            _ => {}
+        });
+        switches.sort_by_key(|(time, ..)| *time);
+        self.later = switches.split_off(switches.partition_point(|(time, ..)| *time <= now));
         // Each thread's preemptions are summed into one sample, since there can be hundreds of thousands.
         let mut preempted = FxHashMap::<Task, (Time, Amount)>::default();
         for (time, task, switch) in switches {
@@ -126,7 +143,7 @@ impl PolledWaits {
 impl Sampler for PolledWaits {
     fn start(&mut self, start @ Start { threads, end, .. }: Start<'_>) -> io::Result<()> {
         self.running_stacks.iter_mut().for_each(|it| it.start(Start { period: TIMER_PERIOD, ..start }));
-        self.switches.events.open(Settings::switches(), &online_cpus()?, threads)?;
+        self.switches.open(Settings::switches(), &online_cpus()?, threads)?;
         let began = now();
         self.wait_times = threads.iter().map(|task| (*task, WaitTimes::new(Some(began)))).collect();
         (self.due, self.end) = (Some(began), end);
@@ -140,7 +157,9 @@ impl Sampler for PolledWaits {
     fn stop(&mut self) {
         self.flush();
         self.due = None;
-        self.switches.stop();
+        self.switches.opened.clear();
+        self.switches.rings.drain(&Settings::switches().layout(), |_, _| {});
+        self.later.clear();
         self.running_stacks.iter_mut().for_each(RunningStacks::stop);
         self.wait_times.clear();
     }
@@ -157,7 +176,7 @@ impl Sampler for PolledWaits {
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         let of_timer = self.running_stacks.iter().flat_map(RunningStacks::descriptors);
-        self.switches.events.rings.descriptors().chain(of_timer).collect()
+        self.switches.rings.descriptors().chain(of_timer).collect()
     }
 
     fn deadline(&self) -> Option<Time> {

@@ -5,10 +5,11 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::tracer::{Blocked, Ended, WaitTracer};
+use super::tracer::{Ended, WaitTracer};
 use super::wait::{Amount, Cause, WaitViews};
 use crate::linux::bpf::Kernel;
 use crate::linux::clock::now;
+use crate::linux::procfs::State;
 use crate::pipeline::{Event, Processes, RawSample, Stack, Task, Time, ViewId};
 use crate::sources::live::sampling::{LiveError, Plan, Report, Reports, Sampler, Start, stackless};
 use crate::sources::live::threads::ThreadReader;
@@ -75,7 +76,8 @@ impl TracedWaits {
         let mut snapshots: FxHashMap<_, _> = snapshots.into_iter().map(|it| (it.task, it)).collect();
         self.swept.retain(|_, (_, charged)| *charged >= self.last_sweep);
         self.last_sweep = time;
-        for (task, blocked @ Blocked { since, state }) in self.tracer.blocked()? {
+        for (task, blocked) in self.tracer.blocked()? {
+            let (since, state) = (Time(blocked.since), State::numbered(blocked.state as u32));
             if before.get(&task) != Some(&blocked) || since >= time {
                 continue;
             }

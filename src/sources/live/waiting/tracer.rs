@@ -57,13 +57,14 @@ struct WaitRecord {
     waker_name: [u8; 16],
 }
 
+/// A wait that has not ended.
 #[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct BlockedRecord {
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+pub(super) struct Blocked {
     pid: u32,
     tid: u32,
-    since: u64,
-    state: u64,
+    pub since: u64,
+    pub state: u64,
 }
 
 /// A wait that is over.
@@ -75,13 +76,6 @@ pub(super) struct Ended {
     pub cause: Cause,
     /// Its thread and stacks, with no values.
     pub sample: RawSample,
-}
-
-/// A wait that goes on.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Blocked {
-    pub since: Time,
-    pub state: State,
 }
 
 pub(super) struct WaitTracer {
@@ -136,12 +130,9 @@ impl WaitTracer {
 
     /// The targets that are off the CPU.
     pub(super) fn blocked(&mut self) -> io::Result<FxHashMap<Task, Blocked>> {
-        let records = self.blocked.run(TaskFilter::All)?.chunks_exact(size_of::<BlockedRecord>());
-        let each =
-            records.map(bytemuck::pod_read_unaligned).map(|BlockedRecord { pid, tid, since, state }| {
-                (Task { pid, tid }, Blocked { since: Time(since), state: State::numbered(state as u32) })
-            });
-        Ok(each.collect())
+        let records = self.blocked.run(TaskFilter::All)?.chunks_exact(size_of::<Blocked>());
+        let records = records.map(bytemuck::pod_read_unaligned::<Blocked>);
+        Ok(records.map(|it| (Task { pid: it.pid, tid: it.tid }, it)).collect())
     }
 
     /// Appends the waits that have ended, and returns the time before which no more samples will come.

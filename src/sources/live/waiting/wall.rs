@@ -18,8 +18,8 @@ use crate::sources::live::threads::ThreadReader;
 /// How often the state of threads that have ended is dropped.
 const HOUSEKEEPING_NANOSECONDS: u64 = 500_000_000;
 
-/// A tick can be this late when threads are many or short-lived. Charging each a whole period would then be
-/// biased, so the times of their starts and exits are used.
+/// When a tick is later than this, as with many short-lived threads, charging each thread the whole gap would be
+/// biased. Each is then charged only the time between its start and its exit.
 const LATE_NANOSECONDS: u64 = 30_000_000;
 /// How long the end of a run waits for unread reports of threads' starts and exits.
 const BACKLOG_TIMEOUT_NANOSECONDS: u64 = 5_000_000_000;
@@ -184,6 +184,10 @@ impl Sampler for WallSampler {
 
     fn has_rate(&self) -> bool {
         self.own_period.is_none()
+    }
+
+    fn is_per_cpu(&self) -> bool {
+        true
     }
 
     /// The timer keeps its period, since its samples only supply stacks.

@@ -1,8 +1,8 @@
-/* The memory that recorders write and the profiler reads. `buffer.rs` mirrors it.
+/* The memory that recorders write and the profiler reads. `rings/mod.rs` and `record.rs` mirror it.
  *
  * It has many ring buffers, each with one writer at a time. A writer takes any ring that is free
  * and has room, so it never waits for another thread, or for the code that its signal handler
- * interrupted. If it is killed, it has published nothing by half. If no ring has room, it waits only
+ * interrupted. If it is killed, no half-written record is visible. If no ring has room, it waits only
  * for a reader that has asked for that. */
 #pragma once
 

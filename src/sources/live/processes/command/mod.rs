@@ -41,7 +41,7 @@ impl CommandLines {
         };
         let process = PathBuf::from(format!("/proc/{tid}"));
         let is_file = |path: &str| is_file_of(&process, path).unwrap_or(false);
-        // A process can write anything over its first word, so that needs a second witness.
+        // A process can write anything over its first word, so it is shown only if its name or a file confirms it.
         let (claimed, name) = (first.rsplit('/').next().unwrap_or(first), own_name(tid).unwrap_or_default());
         let is_plain = claimed.chars().all(|it| it.is_ascii_alphanumeric() || "._+-".contains(it));
         let program = match (claimed == name && is_plain) || (claimed != *first && is_file(first)) {

@@ -4,7 +4,7 @@
 
 char licence[] SEC("license") = "Dual MIT/GPL";
 
-/* `threads.rs` mirrors it. Its kernel frames follow it. */
+/* `task_iterator.rs` mirrors it. Its kernel frames follow it. */
 struct thread {
     u32 tid;
     u32 state;
