@@ -109,6 +109,16 @@ pub trait Instance: Send {
         false
     }
 
+    /// If `address` lies in a heap that the runtime's collector manages, the leaf frame that the view
+    /// `resident` shows for it, such as `[java heap]`. The name ends in ` heap]`.
+    ///
+    /// It is asked about each sampled page some milliseconds after its first touch, and about the first
+    /// byte of each mapping that was there before the run. The process may have ended by then, so a
+    /// runtime should remember the bounds that it has read.
+    fn heap_at(&mut self, _: &dyn Memory, _address: u64) -> Option<&'static str> {
+        None
+    }
+
     /// Reads a profile that the runtime keeps itself, or says why it cannot. `ticks_per_second` measures
     /// the rate of the CPU's timestamp counter.
     fn profile(
