@@ -26,6 +26,7 @@ mod names;
 mod namesakes;
 mod noise;
 mod pairing;
+mod pictures;
 mod report;
 mod stable;
 mod table;
@@ -82,6 +83,7 @@ pub enum DiffError {
 pub struct Comparison {
     selection: Selection,
     normalize: bool,
+    all_views: bool,
     fail_above: Option<f64>,
     #[default(["the base", "the new profile"].map(String::from))]
     names: [String; 2],
@@ -124,7 +126,11 @@ pub struct Diff {
     qualities: [Quality; 2],
     matched: Matched,
     changes: Vec<Change>,
+    /// Whether the sum of all samples moved by more than sampling noise.
+    is_whole_significant: bool,
     warnings: Vec<String>,
+    /// For the page, if [`Comparison::all_views`] asks for them.
+    other_views: Vec<Self>,
 }
 
 impl Comparison {
@@ -147,6 +153,12 @@ impl Comparison {
     /// more than sampling noise.
     pub fn fail_above(self, percent: f64) -> Self {
         Self { fail_above: Some(percent), ..self }
+    }
+
+    /// Whether to compare the other views that both profiles have too. Only [`DiffFormat::Page`] shows
+    /// them, and they never trip the gate.
+    pub fn all_views(self, all_views: bool) -> Self {
+        Self { all_views, ..self }
     }
 
     /// What reports and errors call the two profiles.
@@ -175,9 +187,21 @@ impl Comparison {
             value: stated.value_type(),
             qualities: inputs.each_ref().map(|it| it.profile.quality_of([it.column.table])),
             changes: changes.into_iter().map(|(change, _)| change).collect(),
+            is_whole_significant: !self.normalize && test.of_total(test.whole).is_significant,
             warnings: (0..2).flat_map(|side| self.warnings(&inputs[side], &inputs[1 - side])).collect(),
             matched,
+            other_views: self.other_views([base, new], &stated.column.table.view.name),
         })
+    }
+
+    fn other_views(&self, [base, new]: [&Profile; 2], compared: &str) -> Vec<Diff> {
+        let is_shared = |name: &&String| new.tables().iter().any(|table| table.view.name == **name);
+        let names = base.tables().iter().map(|table| &table.view.name).filter(is_shared);
+        let others = names.filter(|name| self.all_views && *name != compared).filter_map(|name| {
+            let selection = Selection::of_view(name);
+            Self { selection, all_views: false, fail_above: None, ..self.clone() }.run(base, new).ok()
+        });
+        others.collect()
     }
 
     fn growth(&self, [base, new]: [i128; 2], wholes: [i128; 2]) -> f64 {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::stable::stable;
 use crate::pipeline::{Binary, FrameKind, Location, Profile};
 use crate::runtimes::BUILT_IN;
-use crate::sinks::field;
+use crate::sinks::{field, without_numbers};
 
 /// Names the frames of two profiles alike.
 pub(super) struct Naming<'a> {
@@ -38,6 +38,10 @@ impl<'a> Naming<'a> {
 
     /// Its functions, outermost first.
     pub(super) fn of(&self, location: &Location) -> Vec<String> {
+        if matches!(location.kind, FrameKind::Task(_)) {
+            // `Task-7` of one run has nothing to do with `Task-7` of another.
+            return location.names().map(|name| without_numbers(&field(&name))).collect();
+        }
         if !self.pools(location) {
             let names = location.names().rev();
             return names.map(|name| field(&stable(&name, self.has_dotted_names)).into()).collect();

@@ -3,10 +3,7 @@
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use rustc_hash::FxHashSet;
-
-use super::{Change, Diff, json, markdown, table};
-use crate::sinks::{Picture, page};
+use super::{Change, Diff, json, markdown, pictures, table};
 
 /// How many functions that grew are listed, and how many that shrank.
 const ROWS: usize = 20;
@@ -66,8 +63,8 @@ impl Diff {
             DiffFormat::Table => table::write(self, &mut output)?,
             DiffFormat::Markdown => markdown::write(self, &mut output)?,
             DiffFormat::Json => json::write(self, &mut output)?,
-            DiffFormat::Page => self.picture(|page| page.write(&mut output))?,
-            DiffFormat::FlameGraph => self.picture(|page| page.picture.draw(&mut output))?,
+            DiffFormat::Page => pictures::write_page(self, &mut output)?,
+            DiffFormat::FlameGraph => pictures::write_flame_graph(self, &mut output)?,
         }
         output.flush()
     }
@@ -84,38 +81,6 @@ impl Diff {
         Some(format!(
             "{outcome}: {subject} grew by more than {most}{measure} and by more than sampling noise."
         ))
-    }
-
-    /// Calls `draw` with both profiles on one scale.
-    fn picture(&self, draw: impl FnOnce(page::Comparison<'_>) -> io::Result<()>) -> io::Result<()> {
-        let [base, new] = self.wholes();
-        let is_scaled = self.asked.normalize && base != 0 && new != 0;
-        let scaled = |value: i128| {
-            if is_scaled { (value as f64 * new as f64 / base as f64).round() as i128 } else { value }
-        };
-        let (names, grown) =
-            (self.matched.names(), self.regressions().map(|it| &*it.name).collect::<FxHashSet<_>>());
-        let flagged: Vec<_> =
-            names.iter().zip(0..).filter(|(name, _)| grown.contains(*name)).map(|it| it.1).collect();
-        let qualities =
-            self.asked.names.iter().zip(&self.qualities).map(|(name, it)| format!("{name}: {it}"));
-        let notes = [self.summary()].into_iter().chain(self.verdict());
-        let notes = notes.chain(is_scaled.then(|| "The base is scaled to the new profile's whole.".into()));
-        let mut plain = Vec::new();
-        table::write(self, &mut plain)?;
-        let notes: Vec<_> = notes.chain(qualities).chain(self.warnings.iter().cloned()).collect();
-        let scaled_base: Vec<_> = self.matched.values(0).map(scaled).collect();
-        let picture = Picture {
-            title: &self.asked.names.join(" → "),
-            subtitle: &notes[0],
-            value: &self.value,
-            tree: &self.matched.tree,
-            name: &|number| names[number as usize],
-            values: &self.matched.values(1).collect::<Vec<_>>(),
-            base: Some(&scaled_base),
-        };
-        let (view, plain) = (&self.view, &String::from_utf8_lossy(&plain));
-        draw(page::Comparison { picture, view, names: &names, flagged: &flagged, notes: &notes, plain })
     }
 
     /// Such as `on-cpu: 800.00 ms → 960.00 ms (+20.0%)`.

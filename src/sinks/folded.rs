@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::io::{self, BufWriter, Write};
 
 use super::names::NamedStacks;
+use super::numbered::Numbered;
 use crate::pipeline::{Profile, Sink, StackId};
 
 sink_struct! {
@@ -15,7 +16,7 @@ impl<W: Write + Send> Sink for Folded<W> {
     /// The text can be far larger than the tree, so each node's children are sorted and written in turn.
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
         let column = self.selection.column(profile)?;
-        let (stacks, kind) = (NamedStacks::new(profile, &column), column.value_type());
+        let (stacks, kind) = (NamedStacks::new(profile, &column, &Numbered::default()), column.value_type());
         let callees = stacks.tree.callees();
         let mut output = BufWriter::with_capacity(64 << 10, &mut self.output);
         let mut line = Vec::new();

@@ -6,6 +6,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
+use super::numbered::Numbered;
 use crate::pipeline::{Column, Location, Profile, StackId, StackTree};
 
 /// `text` with a space for each character that a terminal, a line-based file or XML would not
@@ -38,14 +39,18 @@ pub(super) struct NamedStacks {
 }
 
 impl NamedStacks {
-    pub(super) fn new(profile: &Profile, column: &Column<'_>) -> Self {
+    /// The tasks and threads in `merged` go by the names of their groups.
+    pub(super) fn new(profile: &Profile, column: &Column<'_>, merged: &Numbered<'_>) -> Self {
         let mut names = IndexSet::<String, FxBuildHasher>::default();
         let mut number = |name: &str| {
             let name = field(name);
             names.get_index_of(&*name).unwrap_or_else(|| names.insert_full(name.into_owned()).0) as u32
         };
         let by_location: Vec<SmallVec<[u32; 4]>> = (profile.locations().iter())
-            .map(|location| location.names().rev().map(|name| number(&name)).collect())
+            .map(|location| match merged.group_of_frame(location) {
+                Some(group) => [number(group)].into_iter().collect(),
+                None => location.names().rev().map(|name| number(&name)).collect(),
+            })
             .collect();
 
         let (mut tree, mut of_row) = (StackTree::default(), Vec::with_capacity(column.table.rows.len()));
@@ -53,7 +58,8 @@ impl NamedStacks {
         // A cache by the profile's stack id: the thread that the stack was last named under, and the result.
         let (mut known, mut unknown) = (vec![(0u32, StackId::EMPTY); profile.stacks().len()], Vec::new());
         for (rows, thread) in column.table.rows.chunk_by(|a, b| thread_name(a) == thread_name(b)).zip(1..) {
-            let root = thread_name(&rows[0]).map(|name| tree.push(StackId::EMPTY, number(name)));
+            let name = thread_name(&rows[0]).map(|name| merged.group_of_thread(name).unwrap_or(name));
+            let root = name.map(|name| tree.push(StackId::EMPTY, number(name)));
             known[StackId::EMPTY.index()] = (thread, root.unwrap_or_default());
             for row in rows {
                 let mut stack = row.stack;

@@ -42,6 +42,12 @@ pub(crate) fn short_forms(name: &str) -> Vec<String> {
     }
 }
 
+/// `name` without its parameters, template arguments and trait, if its brackets match.
+pub(super) fn plain_form(name: &str) -> Option<String> {
+    let (function, ending) = split_ending(name);
+    Some(without_arguments(&without_trait(function))? + ending)
+}
+
 fn forms_of_path(name: &str) -> Vec<String> {
     let (function, ending) = split_ending(name);
     let function = without_trait(function);
@@ -51,14 +57,28 @@ fn forms_of_path(name: &str) -> Vec<String> {
     let own = starts.iter().rposition(|start| !is_nameless(&plain, *start)).unwrap_or(0);
     let [with_scope, alone] = [own.saturating_sub(1), own].map(|index| &plain[starts[index]..]);
     let mut shortest = name.chars().count();
-    [(&*plain, ending), (with_scope, ending), (alone, ending), (alone, "")]
-        .map(|(function, ending)| format!("{function}{ending}"))
+    let scope = &with_scope[..with_scope.len() - alone.len()];
+    let with_receiver = receiver_forms(scope, own).into_iter().map(|it| format!("{it}.{alone}{ending}"));
+    [format!("{plain}{ending}"), format!("{with_scope}{ending}")]
         .into_iter()
+        .chain(with_receiver)
+        .chain([format!("{alone}{ending}"), alone.into()])
         .filter(|form| {
             let length = form.chars().count();
             (1..shortest).contains(&length).then(|| shortest = length).is_some()
         })
         .collect()
+}
+
+/// Ever shorter forms of the type in a dotted name, such as Go's `(*Server).` or Java's `Server.`. Many types
+/// have a `Read` or a `run`, so a part of the type says more than none. `depth` is the method's number of scopes.
+fn receiver_forms(scope: &str, depth: usize) -> Vec<String> {
+    let pointer = scope.strip_prefix("(*").and_then(|it| it.strip_suffix(")."));
+    // With one scope only, that is a package.
+    let value = scope.strip_suffix('.').filter(|it| depth > 1 && it.chars().all(is_word));
+    let Some(name) = pointer.or(value) else { return Vec::new() };
+    let cut = |length: usize| name.chars().take(length).chain(['…']).collect();
+    vec![name.into(), cut(12), cut(7), cut(3)]
 }
 
 /// Splits off what is no part of the function's name: `_[k]`, ` [clone .cold]`, `@plt`, ` (file.py:12)`,
@@ -86,7 +106,7 @@ fn token_length(text: &str, at: usize) -> usize {
     }
 }
 
-fn is_word(letter: char) -> bool {
+pub(super) fn is_word(letter: char) -> bool {
     letter.is_alphanumeric() || letter == '_'
 }
 

@@ -1,9 +1,13 @@
 import assert from "node:assert/strict";
-import { frameAt, names, pageTest, press, text } from "./support.js";
+import { chips, frameAt, lanes, names, pageTest, press, text } from "./support.js";
 
 pageTest("each thread has a lane, which filters by it", "shop.html", async (page) => {
-  const labels = (await page.locator("#lanes button").allInnerTexts()).map((it) => it.replace(/\s+/g, " "));
-  assert.deepEqual(labels.sort(), ["All threads3 1.00 s", "db20 300 ms", "web10 400 ms", "worker11 300 ms"]);
+  assert.deepEqual((await lanes(page)).sort(), [
+    "All threads3 1.00 s",
+    "db20 300 ms",
+    "web10 400 ms",
+    "worker11 300 ms",
+  ]);
   await page.locator("#lanes").getByText("worker").click();
   assert.deepEqual(await names(page), ["fib", "start"]);
 });
@@ -58,3 +62,40 @@ pageTest(
   "shop.html#view=x&value=x&zoom=9999.x&fn=1e9&range=9-x&tab=x&sort=x&line=x&large=x&theme=x",
   async (page) => assert.equal(await frameAt(page, 0.5, 1), "main 600 ms, 60.0%"),
 );
+
+pageTest(
+  "a label's filter is shown, and can be removed, in a view without that label",
+  "shop.html",
+  async (page) => {
+    await page.getByRole("combobox", { name: "route" }).selectOption("route=/sum");
+    await page.locator("#views").getByText("off-cpu").click();
+    assert.deepEqual(await chips(page), ["Label route=/sum"]);
+    await page.locator(".chip").click();
+    assert.equal(await text(page, "#sum"), "600 ms");
+  },
+);
+
+pageTest(
+  "every filter that is on is listed, and is removed by itself",
+  "shop.html#pid=10&thread=10+web&range=0-100&label=route=/cart&label=no=such&large=tables",
+  async (page) => {
+    const all = [
+      "Process web 10",
+      "Thread 10 web",
+      "Range 100 ms from 0 s",
+      "Label route=/cart",
+      "Label no=such",
+    ];
+    for (; all.length > 0; all.pop()) {
+      assert.deepEqual(await chips(page), all);
+      await page.locator(".chip").last().click();
+    }
+    assert.equal(await text(page, "#sum"), "1.00 s");
+  },
+);
+
+pageTest("the sums of lanes and menus follow the range", "shop.html#range=300-600", async (page) => {
+  assert.deepEqual(await lanes(page), ["All threads3 300 ms", "worker11 200 ms", "web10 100 ms", "db20 0"]);
+  const options = await page.getByRole("combobox", { name: "route" }).locator("option").allInnerTexts();
+  assert.deepEqual(options, ["route: all", "route: /sum – 200 ms", "route: /cart – 100 ms"]);
+});

@@ -48,7 +48,7 @@ pageTest("a search marks frames, counts each stack once and narrows the table", 
   assert.deepEqual(await names(page), ["fib"]);
   assert.notDeepEqual(await colorAt(page, 0.8, 2), before);
   for (const [query, said] of [
-    ["/^(main|scan)$/", "600 ms match, 60.0%"],
+    ["/^(main|scan)$/", "600 ms match, 60.0%; self 40.0%"],
     ["libx.so+0x", "100 ms match, 10.0%"],
     ["/(/", "Not a regular expression"],
   ]) {
@@ -90,4 +90,17 @@ pageTest("the graph can have the whole window", "shop.html", async (page) => {
   await press(page, "m");
   assert.ok(await page.locator("main").isHidden());
   assert.ok((await page.locator("#flame-scroll").boundingBox()).height > 600);
+});
+
+pageTest("Esc leaves Enlarge, before it clears anything", "shop.html#range=0-100", async (page) => {
+  for (const [part, hidden] of [
+    ["graph", "main"],
+    ["tables", "#flame-panel"],
+  ]) {
+    await page.locator(`#large-${part}`).click();
+    assert.ok(await page.locator(hidden).isHidden());
+    await press(page, "Escape");
+    assert.ok(await page.locator(hidden).isVisible());
+  }
+  assert.equal(await text(page, "#sum"), "100 ms of 1.00 s");
 });

@@ -13,8 +13,10 @@ async function assertText(page, selectors) {
 pageTest("markup and control characters stay text in every part", "markup.html#threads=1", async (page) => {
   for (const row of [1, 2]) assert.ok((await frameAt(page, 0.1, row)).startsWith(NAME));
   await assertText(page, ["h1", "#facts", "#filters", "#lanes", "#details h2"]);
-  await page.locator("#tabs").getByText("Quality").click();
-  await assertText(page, ["#panel"]);
+  for (const tab of ["Quality", "Processes"]) {
+    await page.locator("#tabs").getByText(tab).click();
+    await assertText(page, ["#panel"]);
+  }
 });
 
 pageTest("they do without scripts too", "markup.html", (page) => assertText(page, ["#plain"]), {

@@ -8,13 +8,22 @@ import { launch } from "./browser.js";
 export const browser = await launch();
 after(() => browser.close());
 
+const VIEWPORT = { width: 1200, height: 900 };
+/** A new tab is a new process, which takes longer than most tests. So tests with the same options share one. */
+const tabs = new Map();
+let loads = 0;
+
 /** A test of `file`, which fails too on any error in the page, and on any request but for the file. */
-export function pageTest(name, address, body, options = {}) {
+export function pageTest(name, address, body, { viewport = VIEWPORT, ...options } = {}) {
   test(name, async () => {
-    const page = await browser.newPage({ viewport: { width: 1200, height: 900 }, ...options });
+    const kind = JSON.stringify(options);
+    if (!tabs.has(kind)) tabs.set(kind, await browser.newPage(options));
+    const page = tabs.get(kind);
     const [file, fragment = ""] = address.split("#");
-    const [url, problems] = [pathToFileURL(file).href, []];
+    // The query makes the browser load the file anew.
+    const [url, problems] = [`${pathToFileURL(file).href}?${++loads}`, []];
     page.setDefaultTimeout(120_000);
+    await page.setViewportSize(viewport);
     page.on("pageerror", (error) => problems.push(error.stack));
     page.on("console", (message) => problems.push(message.text()));
     page.on("request", (request) => request.url() === url || problems.push(request.url()));
@@ -22,7 +31,7 @@ export function pageTest(name, address, body, options = {}) {
     if (options.javaScriptEnabled !== false && file.endsWith(".html")) await page.locator("#app").waitFor();
     await body(page);
     assert.deepEqual(problems, []);
-    await page.close();
+    for (const event of ["pageerror", "console", "request"]) page.removeAllListeners(event);
   });
 }
 
@@ -32,14 +41,48 @@ export async function text(page, selector) {
   return tidy(await page.locator(selector).innerText());
 }
 
+/** The windows that the page is made for: a desk, a laptop and a phone. */
+export const SIZES = [
+  { width: 1280, height: 800 },
+  { width: 1024, height: 700 },
+  { width: 390, height: 720 },
+];
+
 /** Each row's cells, with the parts of a cell set apart by blanks. */
 export function rows(page, selector) {
-  return page
-    .locator(`${selector} tbody tr`)
-    .evaluateAll((all) =>
-      all.map((row) => [...row.cells].map((cell) => [...cell.childNodes].map((it) => it.textContent))),
-    )
-    .then((all) => all.map((cells) => cells.map((parts) => tidy(parts.join(" ")))));
+  return page.locator(`${selector} tbody tr`).evaluateAll((all) => {
+    const parts = (node) =>
+      node.data ? [node.data] : node.hidden ? [] : [...node.childNodes].flatMap(parts);
+    return all.map((row) => [...row.cells].map((cell) => parts(cell).join(" ").replace(/\s+/g, " ").trim()));
+  });
+}
+
+export async function lanes(page) {
+  return (await page.locator("#lanes button").allInnerTexts()).map(tidy);
+}
+
+/** The filters that the page says are on. */
+export async function chips(page) {
+  return (await page.locator(".chip:visible").allInnerTexts()).map(tidy);
+}
+
+/** The text of those elements that are too narrow for it. */
+export function cutOff(page, selector) {
+  return page.locator(selector).evaluateAll((all) => {
+    if (all.length === 0) throw new Error("there is nothing to measure");
+    return all.filter((it) => it.scrollWidth > it.clientWidth + 1).map((it) => it.textContent);
+  });
+}
+
+/** The frames of an SVG flame graph. */
+export function svgFrames(page) {
+  return page.locator("#frames g").evaluateAll((all) =>
+    all.map((frame) => {
+      const [, name, figures] = /^(.*) \((.*)\)$/.exec(frame.querySelector("title").textContent);
+      const color = frame.querySelector("rect").getAttribute("fill").match(/\d+/g).map(Number);
+      return { name, figures, color, label: frame.querySelector("text").textContent };
+    }),
+  );
 }
 
 export async function names(page) {

@@ -1,14 +1,19 @@
 //! An interactive SVG flame graph, drawn by inferno.
 
+mod changes;
 mod labels;
 
 use std::io::{self, BufWriter, Write};
 
+use changes::Changes;
+pub(crate) use changes::Verdict;
 use indexmap::IndexMap;
+use inferno::flamegraph::color::{BackgroundColor, Color, StrokeColor};
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::names::{NamedStacks, printable};
+use super::numbered::Numbered;
 use crate::pipeline::{Profile, Sink, StackId, StackTree, ValueType};
 
 /// A frame narrower than 1 / `RESOLUTION` of the whole is drawn as part of its caller.
@@ -20,14 +25,15 @@ const EMPTY_PICTURE: &str = r#"<svg xmlns="http://www.w3.org/2000/svg" width="60
 "#;
 
 sink_struct! {
-    /// Writes one view as a flame graph. Stacks whose value is negative are left out.
+    /// Writes one view as a flame graph. Stacks whose value is negative are left out. Tasks and threads
+    /// whose names differ only in a number are drawn as one.
     FlameGraph
 }
 
 impl<W: Write + Send> Sink for FlameGraph<W> {
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
         let column = self.selection.column(profile)?;
-        let stacks = NamedStacks::new(profile, &column);
+        let stacks = NamedStacks::new(profile, &column, &Numbered::of(profile));
         let mut subtitle = profile.quality_of([column.table]).to_string();
         if stacks.values.iter().any(|value| *value < 0) {
             subtitle.push_str("; negative values are not drawn");
@@ -54,21 +60,28 @@ pub(crate) struct Picture<'a> {
     pub name: &'a dyn Fn(u32) -> &'a str,
     /// The value of each stack itself, without its callees; indexed by [`StackId::index`].
     pub values: &'a [i128],
-    /// If there are such values to compare with, a frame is red if its own grew, and blue if it shrank.
-    pub base: Option<&'a [i128]>,
+    /// If there is one, a frame is red if it grew, and blue if it shrank.
+    pub base: Option<Base<'a>>,
+}
+
+/// The profile that a picture is compared with.
+pub(crate) struct Base<'a> {
+    /// As [`Picture::values`].
+    pub values: &'a [i128],
+    /// By the number of a frame's name.
+    pub verdicts: FxHashMap<u32, Verdict>,
+    pub whole: Verdict,
 }
 
 impl Picture<'_> {
     pub(crate) fn draw(&self, output: &mut dyn Write) -> io::Result<()> {
-        let (totals, base) = (self.totals(self.values), self.base.map(|base| self.totals(base)));
+        let totals = self.totals(self.values);
         let mut output = BufWriter::with_capacity(64 << 10, output);
         if totals[StackId::EMPTY.index()] == 0 {
             output.write_all(EMPTY_PICTURE.as_bytes())?;
             return output.flush();
         }
-        // inferno subtracts one side from the other in 64 bits.
-        let most = if base.is_some() { i64::MAX.into() } else { i128::from(u64::MAX) };
-        if base.iter().chain([&totals]).any(|totals| totals[StackId::EMPTY.index()] > most) {
+        if totals[StackId::EMPTY.index()] > u64::MAX.into() {
             return Err(io::Error::other("the values add up to more than a flame graph can show"));
         }
 
@@ -79,10 +92,24 @@ impl Picture<'_> {
         options.text_truncate_direction = TextTruncateDirection::Right;
         options.deterministic = true;
         options.min_width = 0.0;
-        let lines = self.lines(&totals, base.as_deref());
+        if self.base.is_some() {
+            // Neighbours often have the same colour.
+            let white = Color { r: 255, g: 255, b: 255 };
+            options.bgcolors = Some(BackgroundColor::Flat(white));
+            options.stroke_color = StrokeColor::Color(white);
+        }
+        let lines = self.lines(&totals);
         let mut picture = Vec::new();
         flamegraph::from_lines(&mut options, lines.iter().map(String::as_str), &mut picture)?;
-        labels::rewrite(&String::from_utf8_lossy(&picture), self.value, &mut output)?;
+
+        let base = self.base.as_ref().map(|base| self.totals(base.values));
+        let verdict = |stack| match (&self.base, self.tree.pop(stack)) {
+            (Some(base), None) => base.whole,
+            (Some(base), Some((_, name))) => base.verdicts.get(&name).copied().unwrap_or(Verdict::Noise),
+            (None, _) => Verdict::Noise,
+        };
+        let changes = base.as_deref().map(|base| Changes { totals: [base, &totals], verdict: &verdict });
+        labels::rewrite(&String::from_utf8_lossy(&picture), self.value, changes.as_ref(), &mut output)?;
         output.flush()
     }
 
@@ -97,24 +124,23 @@ impl Picture<'_> {
     }
 
     /// The stacks that are wide enough to see, as folded lines.
-    fn lines(&self, totals: &[i128], base: Option<&[i128]>) -> Vec<String> {
+    fn lines(&self, totals: &[i128]) -> Vec<String> {
         let whole = totals[StackId::EMPTY.index()];
         let mut narrowest = whole / RESOLUTION;
         let drawn = loop {
-            // For each stack that is drawn: the length of its names, and its own base and value.
+            // For each stack that is drawn: the length of its names, and its own value.
             let mut drawn = IndexMap::<_, _, FxBuildHasher>::default();
             for (stack, caller, name) in self.tree.iter() {
                 let total = totals[stack.index()];
                 if total > 0 && (total >= narrowest || caller == StackId::EMPTY) {
-                    let values = [base.map_or(0, |base| base[stack.index()]), total];
-                    let above = drawn.get_mut(&caller).map_or(0, |(length, own): &mut (usize, [i128; 2])| {
-                        *own = [own[0] - values[0], own[1] - values[1]];
+                    let above = drawn.get_mut(&caller).map_or(0, |(length, own): &mut (usize, i128)| {
+                        *own -= total;
                         *length
                     });
-                    drawn.insert(stack, (above + (self.name)(name).len() + 1, values));
+                    drawn.insert(stack, (above + (self.name)(name).len() + 1, total));
                 }
             }
-            drawn.retain(|_, (_, own)| *own != [0, 0]);
+            drawn.retain(|_, (_, own)| *own != 0);
             if drawn.values().map(|(length, _)| length).sum::<usize>() <= MAX_TEXT_BYTES || narrowest > whole
             {
                 break drawn;
@@ -122,14 +148,21 @@ impl Picture<'_> {
             narrowest = narrowest * 2 + 1;
         };
         let mut escaped = FxHashMap::default();
-        let line = |(stack, (length, [own_base, own])): (StackId, (usize, [i128; 2]))| {
+        let line = |(stack, (length, own)): (StackId, (usize, i128))| {
             let mut line = String::with_capacity(length + 48);
-            for name in self.tree.frames(stack).collect::<Vec<_>>().into_iter().rev() {
-                line.push_str(escaped.entry(name).or_insert_with(|| escape_for_inferno((self.name)(name))));
+            let path = std::iter::successors(Some(stack), |it| Some(self.tree.pop(*it)?.0));
+            for stack in path.collect::<Vec<_>>().into_iter().rev() {
+                let Some((_, number)) = self.tree.pop(stack) else { continue };
+                let name: &String =
+                    escaped.entry(number).or_insert_with(|| escape_for_inferno((self.name)(number)));
+                match self.base {
+                    Some(_) => line.push_str(&Changes::name_with_stack(name, stack)),
+                    None => line.push_str(name),
+                }
                 line.push(';');
             }
             line.pop();
-            line + &if base.is_some() { format!(" {own_base} {own}") } else { format!(" {own}") }
+            line + &format!(" {own}")
         };
         drawn.into_iter().map(line).collect()
     }

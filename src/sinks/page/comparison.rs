@@ -2,83 +2,102 @@
 
 use std::io::{self, Write};
 
-use super::document::{Document, Entry, Kind, Names, Origin, View, text};
+use super::document::{Document, Entry, Kind, Names, Numbers, Origin, View, text};
 use super::html;
-use crate::pipeline::StackId;
-use crate::sinks::Picture;
+use crate::pipeline::{StackId, StackTree, ValueType};
+use crate::sinks::Verdict;
 
-/// Two profiles whose functions have been matched.
-pub(crate) struct Comparison<'a> {
-    /// The stacks with both profiles' values. Its frames are indices of `names`.
-    pub picture: Picture<'a>,
-    pub view: &'a str,
-    /// Function names as in folded stacks, each followed by its file or binary if another has the same name.
-    pub names: &'a [&'a str],
-    /// The functions that count as regressions, as indices of `names`.
-    pub flagged: &'a [u32],
-    pub notes: &'a [String],
-    /// The text for a browser that runs no scripts.
-    pub plain: &'a str,
+/// One view of two profiles whose functions have been matched.
+pub(crate) struct ComparedView<'a> {
+    pub name: &'a str,
+    pub value: &'a ValueType,
+    /// Its frames are indices of `functions`.
+    pub tree: &'a StackTree,
+    /// Names as in folded stacks, each followed by its file or binary if another has the same name.
+    pub functions: Vec<&'a str>,
+    /// Each stack's value without its callees, in the base and in the new profile.
+    pub values: [Vec<i128>; 2],
+    /// Indices of `functions`, with the strongest evidence of a change first.
+    pub verdicts: Vec<(u32, Verdict)>,
+    /// That of the sum of all samples.
+    pub whole: Verdict,
+    pub notes: Vec<String>,
 }
 
-impl Comparison<'_> {
-    /// Writes the page.
-    pub(crate) fn write(&self, output: &mut dyn Write) -> io::Result<()> {
-        let mut document = Document { plain: self.plain.into(), ..Document::default() };
-        let Document { head, numbers, .. } = &mut document;
-        let mut names = Names::new();
-        numbers.push(self.names.len());
-        let mut functions = Vec::new();
-        for name in self.names {
-            let (name, home) =
-                name.strip_suffix(')').and_then(|it| it.rsplit_once("  (")).unwrap_or((name, ""));
-            let (name, kind) =
-                name.strip_suffix("_[k]").map_or((name, Kind::Native), |it| (it, Kind::Kernel));
-            let function = names.function(name.into(), home.into(), kind);
-            [1, function, 0, 0].into_iter().for_each(|number| numbers.push(number));
-            functions.push(function);
-        }
-        names.finish(head);
+/// Writes a page that opens with the first of `views`. `plain` is for a browser that runs no scripts.
+pub(crate) fn write_comparison(
+    title: &str,
+    views: &[ComparedView<'_>],
+    plain: &str,
+    output: &mut dyn Write,
+) -> io::Result<()> {
+    let mut document = Document { plain: plain.into(), ..Document::default() };
+    let Document { head, numbers, .. } = &mut document;
+    // All views share one list of functions and one tree.
+    let (mut names, mut tree) = (Names::new(), StackTree::default());
+    let shared = views.iter().map(|view| {
+        let functions: Vec<_> = view.functions.iter().map(|name| add_function(name, &mut names)).collect();
+        let stacks =
+            view.tree.derive(StackId::EMPTY, |caller, it| tree.push(*caller, functions[it as usize] as u32));
+        (functions, stacks)
+    });
+    let shared: Vec<_> = shared.collect();
+    names.finish(head);
+    // Each function is a location of one frame, with no file and no line.
+    numbers.push(head.functions.len());
+    (0..head.functions.len()).flat_map(|function| [1, function, 0, 0]).for_each(|it| numbers.push(it));
+    let places = add_stacks(&tree, numbers);
 
-        let callees = self.picture.tree.callees();
-        // Depth first: each stack, its caller's place in this order, and its frame.
-        let (mut order, mut pending) = (Vec::new(), vec![(StackId::EMPTY, StackId::EMPTY, 0)]);
-        while let Some(next) = pending.pop() {
-            let place = StackId::at(order.len());
-            pending.extend(callees.of(next.0).iter().map(|&(stack, frame)| (stack, place, frame)));
-            order.push(next);
-        }
-        numbers.stacks(order[1..].iter().map(|&(_, caller, frame)| (caller, frame)));
-        let entries = order.iter().enumerate().filter_map(|(place, (stack, ..))| {
-            let values = self.own(*stack).map(|value| value.clamp(i64::MIN.into(), i64::MAX.into()) as i64);
-            (values != [0, 0]).then_some(Entry {
-                origin: 0,
-                stack: place,
-                bucket: 0,
-                values: move |it: usize| values[it],
-            })
+    for (view, (functions, stacks)) in views.iter().zip(shared) {
+        let entries = stacks.iter().enumerate().filter_map(|(own, stack)| {
+            let value = |side: &Vec<i128>| side.get(own).map_or(0, |it| *it);
+            let values =
+                view.values.each_ref().map(|it| value(it).clamp(i64::MIN.into(), i64::MAX.into()) as i64);
+            let (stack, value) = (places[stack.index()], move |side: usize| values[side]);
+            (values != [0, 0]).then_some(Entry { origin: 0, stack, bucket: 0, values: value })
         });
-        let entries: Vec<_> = entries.collect();
+        let mut entries: Vec<_> = entries.collect();
+        entries.sort_by_key(|entry| entry.stack);
         numbers.entries(&entries, 2);
-
-        head.title = text(self.picture.title);
-        head.notes = self.notes.iter().map(|note| text(note)).collect();
-        head.flagged = Some(self.flagged.iter().map(|name| functions[*name as usize]).collect());
-        head.origins = vec![Origin::default()];
-        head.opening = (0, 1);
-        head.timeline = (1, 0);
-        head.views = vec![View {
-            name: text(self.view),
-            values: ["base", "new"].map(|name| (name.into(), text(&self.picture.value.unit))).into(),
+        head.views.push(View {
+            name: text(view.name),
+            values: ["base", "new"].map(|name| (name.into(), text(&view.value.unit))).into(),
             main: 1,
             excuses: Vec::from_iter(entries.is_empty().then(|| "Neither profile has any samples.".into())),
+            notes: view.notes.iter().map(|note| text(note)).collect(),
+            changes: view
+                .verdicts
+                .iter()
+                .map(|(it, verdict)| (functions[*it as usize], verdict.word()))
+                .collect(),
+            verdict: Some(view.whole.word()),
             ..View::default()
-        }];
-        html::write(&document, output)
+        });
     }
+    head.title = text(title);
+    head.is_comparison = true;
+    head.origins = vec![Origin::default()];
+    head.opening = (0, 1);
+    head.timeline = (1, 0);
+    html::write(&document, output)
+}
 
-    fn own(&self, stack: StackId) -> [i128; 2] {
-        [self.picture.base.unwrap_or_default(), self.picture.values]
-            .map(|values| values.get(stack.index()).copied().unwrap_or(0))
+fn add_function<'a>(name: &'a str, names: &mut Names<'a>) -> usize {
+    let (name, home) = name.strip_suffix(')').and_then(|it| it.rsplit_once("  (")).unwrap_or((name, ""));
+    let (name, kind) = name.strip_suffix("_[k]").map_or((name, Kind::Native), |it| (it, Kind::Kernel));
+    names.function(name.into(), home.into(), kind)
+}
+
+/// Appends the stacks depth first, and returns each one's place in that order.
+fn add_stacks(tree: &StackTree, numbers: &mut Numbers) -> Vec<usize> {
+    let (callees, mut places) = (tree.callees(), vec![0; tree.len()]);
+    // Each stack, its caller's place, and its frame.
+    let (mut order, mut pending) = (Vec::new(), vec![(StackId::EMPTY, StackId::EMPTY, 0)]);
+    while let Some((stack, caller, frame)) = pending.pop() {
+        places[stack.index()] = order.len();
+        pending.extend(callees.of(stack).iter().map(|&(it, frame)| (it, StackId::at(order.len()), frame)));
+        order.push((caller, frame));
     }
+    numbers.stacks(order.into_iter().skip(1));
+    places
 }

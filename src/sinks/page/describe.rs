@@ -16,9 +16,9 @@ use crate::pipeline::{
     without_line,
 };
 use crate::sinks::Top;
+use crate::sinks::numbered::Numbered;
 use crate::sinks::tracks::TrackThread;
 
-const UNNAMED_ROWS: usize = 20;
 /// Below this share of whole stacks or named frames, the note on quality is a warning.
 const GOOD_SHARE: f64 = 0.95;
 
@@ -34,17 +34,19 @@ pub(super) fn describe(
     head.started = profile.wall_time().map(|time| time / 1_000_000);
     head.facts = details(profile);
     head.notes = page_input.notes.iter().map(|note| text(note)).collect();
-    head.io = Io::of(profile.files());
     head.scheduling = profile.scheduling().map(Scheduling::of);
     head.warnings = profile.warnings().map(text).collect();
     *plain = head.notes.iter().map(|note| format!("{note}\n")).collect();
 
-    let mut names = Names::new();
+    let (mut names, numbered) = (Names::new(), Numbered::of(profile));
     numbers.push(profile.locations().len());
     let functions = profile.functions();
     for (location, own) in profile.locations().iter().zip(&functions.by_location) {
         let sources = own.iter().map(|function| &*functions.all[*function as usize].source);
-        add_location(location, sources.rev(), &mut names, numbers);
+        let function = add_location(location, sources.rev(), &mut names, numbers);
+        if let Some(group) = numbered.group_of_frame(location) {
+            head.merged.insert(function, names.function(group.into(), "".into(), Kind::Mark));
+        }
     }
     numbers.stacks(profile.stacks().iter().map(|(_, caller, location)| (caller, location)));
     if let Some(read) = &page_input.sources {
@@ -79,7 +81,18 @@ pub(super) fn describe(
         numbers.entries(&entries, view.values.len());
         head.views.push(view);
     }
-    head.origins = origins.into_iter().map(origin).collect();
+    if let Some((io, uses)) = Io::of(profile, &head.functions) {
+        let of_view = profile.tables()[io.view].view.values.len().min(4);
+        let entries = uses.iter().map(|(&(file, origin, stack), values)| Entry {
+            origin: origins.insert_full(origin).0,
+            stack: stack.index(),
+            bucket: file,
+            values: columns(values[0].unsigned_abs(), &values[..of_view]),
+        });
+        numbers.entries(&entries.collect::<Vec<_>>(), head.views[io.view].values.len());
+        head.io = Some(io);
+    }
+    head.origins = origins.into_iter().map(|it| origin(it, &numbered)).collect();
 
     match opening(profile, selection) {
         Err(SelectError::Empty) => {
@@ -123,13 +136,13 @@ fn details(profile: &Profile) -> Vec<(&'static str, String)> {
 }
 
 /// Appends a location: its number of frames, and each one's function, file and line, outermost first.
-/// `sources` are in that order, and tell functions of the same name apart.
+/// `sources` are in that order, and tell functions of the same name apart. Returns the innermost function.
 fn add_location<'a>(
     location: &'a Location,
     sources: impl Iterator<Item = &'a str>,
     names: &mut Names<'a>,
     numbers: &mut document::Numbers,
-) {
+) -> usize {
     let kind = match location.kind {
         FrameKind::Kernel => Kind::Kernel,
         FrameKind::Managed(language) => Kind::Managed(language.name()),
@@ -138,10 +151,10 @@ fn add_location<'a>(
         _ => Kind::Mark,
     };
     numbers.push(location.symbols.len().max(1));
+    let mut function = 0;
     if location.symbols.is_empty() {
-        [names.function(location.placeholder(), "".into(), kind), 0, 0]
-            .into_iter()
-            .for_each(|it| numbers.push(it));
+        function = names.function(location.placeholder(), "".into(), kind);
+        [function, 0, 0].into_iter().for_each(|it| numbers.push(it));
     }
     let binary = location.binary.as_deref().filter(|it| &*it.path != Module::KERNEL);
     for (symbol, source) in location.symbols.iter().rev().zip(sources) {
@@ -155,13 +168,15 @@ fn add_location<'a>(
             _ if location.kind.is_managed() || home.is_empty() => source.into(),
             _ => format!("{source}, {home}").into(),
         };
-        numbers.push(names.function(without_line(&symbol.function), home, kind));
+        function = names.function(without_line(&symbol.function), home, kind);
+        numbers.push(function);
         numbers.push(names.files.insert_full(file).0);
         numbers.push(symbol.line as usize);
     }
+    function
 }
 
-fn origin(origin: &Origin) -> document::Origin {
+fn origin(origin: &Origin, numbered: &Numbered<'_>) -> document::Origin {
     let TrackThread { name, task } = TrackThread::of(origin.thread.as_ref(), &origin.labels);
     let is_shown_apart = |key: &str| match key {
         "pid" | "tid" => origin.thread.is_none() && task.is_some(),
@@ -173,6 +188,7 @@ fn origin(origin: &Origin) -> document::Origin {
         pid: task.map(|task| task.pid.to_string()),
         tid: task.map(|task| task.tid.to_string()),
         thread: name.map(text),
+        group: name.and_then(|name| numbered.group_of_thread(name)).map(text),
         labels: labels.map(|(key, value)| (text(key), text(&value.to_string()))).collect(),
     }
 }
@@ -184,7 +200,7 @@ fn view(profile: &Profile, table: &Table, timed: bool) -> document::View {
     let is_poor =
         [quality.whole_share(), quality.named_share()].into_iter().flatten().any(|it| it < GOOD_SHARE);
     let unnamed = profile.unnamed(&Selection::of_view(&view.name)).unwrap_or_default();
-    let unnamed = unnamed.into_iter().take(UNNAMED_ROWS).map(|code| document::Unnamed {
+    let unnamed = unnamed.into_iter().map(|code| document::Unnamed {
         place: text(code.binary.as_ref().map_or("[unknown]", |binary| &binary.path)),
         own: code.own,
         total: code.total,
@@ -199,6 +215,7 @@ fn view(profile: &Profile, table: &Table, timed: bool) -> document::View {
         quality: (quality.to_string(), is_poor || quality.lost > 0),
         unnamed: unnamed.collect(),
         excuses: if table.rows.is_empty() { why_empty(profile, table) } else { Vec::new() },
+        ..document::View::default()
     }
 }
 

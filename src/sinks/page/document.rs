@@ -12,11 +12,12 @@ use super::scheduling::Scheduling;
 use crate::pipeline::StackId;
 use crate::sinks::printable;
 use crate::sinks::short_names::short_forms;
+use crate::sinks::variants::variant_tags;
 
 #[derive(Default)]
 pub(super) struct Document {
     pub head: Head,
-    /// The locations, the stacks, and then each view's entries, a column at a time.
+    /// The locations, the stacks, each view's entries, and those of the view `io` by file.
     pub numbers: Numbers,
     /// The text for a browser that runs no scripts.
     pub plain: String,
@@ -24,6 +25,7 @@ pub(super) struct Document {
 
 /// All its text is [`printable`].
 #[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Head {
     pub title: String,
     /// Names and values, such as when it was recorded.
@@ -34,8 +36,11 @@ pub(super) struct Head {
     pub warnings: Vec<String>,
     pub functions: Vec<Function>,
     /// For each function, ever shorter forms of its name.
-    #[serde(rename = "shortNames")]
     pub short_names: Vec<Vec<String>>,
+    /// By function, what tells it from others that have the same short forms.
+    pub variants: BTreeMap<usize, String>,
+    /// For the function of a numbered task, the one that stands for all tasks of that name.
+    pub merged: BTreeMap<usize, usize>,
     /// Source files; the first stands for none.
     pub files: Vec<String>,
     /// Lines of source text, by file and line.
@@ -48,8 +53,8 @@ pub(super) struct Head {
     pub timeline: (u64, u64),
     pub io: Option<Io>,
     pub scheduling: Option<Scheduling>,
-    /// In a comparison, whose two values are the base and the new one, the functions that trip the gate.
-    pub flagged: Option<Vec<usize>>,
+    /// Whether each view's two values are those of a base and of a new profile.
+    pub is_comparison: bool,
 }
 
 /// A function's name; its binary or script, after its source file if that is needed to tell it apart; its
@@ -79,6 +84,8 @@ pub(super) struct Origin {
     pub pid: Option<String>,
     pub tid: Option<String>,
     pub thread: Option<String>,
+    /// The name that the thread shares with others that differ from it only in a number.
+    pub group: Option<String>,
     pub labels: Vec<(String, String)>,
 }
 
@@ -94,6 +101,12 @@ pub(super) struct View {
     pub unnamed: Vec<Unnamed>,
     /// Why it may be empty, if it is.
     pub excuses: Vec<String>,
+    /// Lines for the top of the page.
+    pub notes: Vec<String>,
+    /// In a comparison, each function with its verdict, the strongest evidence first.
+    pub changes: Vec<(usize, &'static str)>,
+    /// In a comparison, that of the whole.
+    pub verdict: Option<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -180,6 +193,10 @@ impl<'a> Names<'a> {
         };
         head.functions = self.functions.into_iter().map(function).collect();
         head.short_names = head.functions.iter().map(|function| short_forms(&function.0)).collect();
+        let names = || head.functions.iter().map(|function| function.0.as_str());
+        let tags = variant_tags(names());
+        head.variants =
+            names().enumerate().filter_map(|(it, name)| Some((it, tags.get(name)?.clone()))).collect();
         head.files = self.files.into_iter().map(text).collect();
     }
 }

@@ -11,7 +11,7 @@ use super::document::text;
 use crate::pipeline::Profile;
 
 const CONTEXT_LINES: u32 = 3;
-const MAX_LINE_BYTES: usize = 240;
+const MAX_LINE_BYTES: usize = 1000;
 /// Once there is this much text, the files with fewer samples go without.
 const MAX_BYTES: usize = 2 << 20;
 
@@ -64,7 +64,8 @@ fn excerpt(source: &str, sampled: &BTreeSet<u32>) -> Option<BTreeMap<u32, String
         sampled.range(near).next().is_some()
     };
     let lines = (1..).zip(source.lines()).filter(|(number, _)| is_near(*number)).map(|(number, line)| {
-        (number, text(&line[..line.floor_char_boundary(MAX_LINE_BYTES)].replace('\t', "    ")))
+        let (kept, rest) = line.split_at(line.floor_char_boundary(MAX_LINE_BYTES));
+        (number, text(&kept.replace('\t', "    ")) + if rest.is_empty() { "" } else { "…" })
     });
     Some(lines.collect()).filter(|lines: &BTreeMap<_, _>| sampled.iter().all(|it| lines.contains_key(it)))
 }

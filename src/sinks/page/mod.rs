@@ -12,7 +12,7 @@ mod scheduling;
 use std::io::{self, Write};
 
 use buckets::Buckets;
-pub(crate) use comparison::Comparison;
+pub(crate) use comparison::{ComparedView, write_comparison};
 
 use crate::pipeline::{Event, Profile, Selection, Sink, UnwoundSample};
 

@@ -4,6 +4,8 @@
 mod browser;
 #[cfg(feature = "cli")]
 mod command;
+#[cfg(feature = "cli")]
+mod pages;
 mod shop;
 mod sources;
 mod timeline;

@@ -39,7 +39,8 @@ impl Unpacked {
             buckets.zip(values).collect()
         });
         let entries = entries.collect();
-        assert!(rest.is_empty());
+        // Only the entries by file follow.
+        assert_eq!(rest.is_empty(), head["io"].is_null());
         Self { head, entries }
     }
 

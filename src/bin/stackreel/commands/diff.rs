@@ -98,6 +98,8 @@ pub fn run(args: DiffArgs) -> Result<ExitCode> {
     let [base_name, new_name] = [&args.base, &args.new].map(|path| input::name(path));
     let comparison =
         Comparison::new().select(selection).normalize(args.normalize).names(&base_name, &new_name);
+    let mut formats = files.iter().map(|(_, format)| *format).chain(args.format);
+    let comparison = comparison.all_views(formats.any(|format| format == DiffFormat::Page));
     let diff = args.fail_above.into_iter().fold(comparison, Comparison::fail_above).run(&base, &new)?;
     diff.warnings().for_each(terminal::warn);
 

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::Files;
 use super::call_table::{Entry, NO_PATH};
-use crate::pipeline::{Column, Histogram};
+use crate::pipeline::{Column, Histogram, Origin, StackId};
 
 /// What a [`FileSummary`] is about. A call on two files counts for both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,13 +77,9 @@ impl Files {
             table.operations.iter().zip(0..).map(|(it, number)| *firsts.entry(&it.call).or_insert(number));
         let calls: Vec<u32> = calls.collect();
         let groups = |entry: &Entry| {
-            let [first, second] = if key == FileKey::Call { [NO_PATH; 2] } else { entry.key.paths };
-            let operation = entry.key.operation as usize;
-            let call = (key != FileKey::Path).then_some(calls[operation]);
-            let is_file = second != NO_PATH
-                && second != first
-                && !table.operations[operation].call.starts_with("symlink");
-            [(first, call)].into_iter().chain(is_file.then_some((second, call)))
+            let call = (key != FileKey::Path).then_some(calls[entry.key.operation as usize]);
+            let (first, second) = if key == FileKey::Call { (NO_PATH, None) } else { self.files_of(entry) };
+            [first].into_iter().chain(second).map(move |path| (path, call))
         };
 
         let mut totals = FxHashMap::<Group, i64>::default();
@@ -106,6 +102,26 @@ impl Files {
             ..self.summarize(&members[&group])
         });
         summaries.collect()
+    }
+
+    /// Who used each file: its path, a thread, a stack, and their values in the view `io`. The stack is empty
+    /// if it was taken at a call on another file.
+    pub(crate) fn uses(&self) -> impl Iterator<Item = (Option<&str>, &Origin, StackId, [i64; 4])> {
+        self.table.entries.iter().flat_map(|entry| {
+            let (origin, stack) = &self.contexts[entry.key.context as usize];
+            let is_borrowed = self.table.operations[entry.key.operation as usize].has_borrowed_stack;
+            let stack = if is_borrowed { StackId::EMPTY } else { *stack };
+            let (first, second) = self.files_of(entry);
+            let paths = [first].into_iter().chain(second).map(|path| self.table.path(path).map(|it| &**it));
+            paths.map(move |path| (path, &**origin, stack, entry.values))
+        })
+    }
+
+    /// The numbers of the paths that an entry counts for. The text of a symbolic link is no file.
+    fn files_of(&self, entry: &Entry) -> (u32, Option<u32>) {
+        let [first, second] = entry.key.paths;
+        let is_link = || self.table.operations[entry.key.operation as usize].call.starts_with("symlink");
+        (first, Some(second).filter(|it| *it != NO_PATH && *it != first && !is_link()))
     }
 
     /// An entry's calls are of one class of duration, so their mean stands for each.

@@ -138,16 +138,18 @@ function readNodes(starts) {
  */
 export const nodes = readNodes(readLocations());
 
-/** For each frame, its function. */
-export const functionOf = Int32Array.from(frames, (frame) => frame.fn);
-
-/** For each view, its sums of samples, in the order of their origins and nodes. */
-export const entries = head.views.map((view) => {
+/** @param {View} view @returns its sums of samples, in the order of their origins and nodes */
+function readEntries(view) {
   const count = varints.next();
   const [origin, stack, bucket] = [0, 0, 0].map(() => new Int32Array(varints.column(count, true)));
   const node = stack.map((it) => nodes.ofStack[it]);
   return { count, origin, node, bucket, values: view.values.map(() => varints.column(count, false)) };
-});
+}
+
+export const entries = head.views.map(readEntries);
+
+/** The entries of the view of file calls again, with a row of `head.io.files` in place of each bucket. */
+export const entriesByFile = head.io && readEntries(head.views[head.io.view]);
 
 /** A run of `--pmu` alone has no view. It gets an empty one, so that there is always one to show. */
 export const HAS_STACKS = head.views.length > 0;
@@ -162,5 +164,8 @@ if (!HAS_STACKS) {
     quality: ["", false],
     unnamed: [],
     excuses: [],
+    notes: [],
+    changes: [],
+    verdict: null,
   });
 }

@@ -35,6 +35,20 @@ export function button(attributes, action, ...children) {
   return made;
 }
 
+/**
+ * @param {string} title @param {[value: string, text: string][]} choices
+ * @param {string} chosen @param {(value: string) => void} choose
+ */
+export function menu(title, choices, chosen, choose) {
+  const listed = choices.some(([value]) => value === chosen) ? choices : [...choices, [chosen, chosen]];
+  const options = listed.map(([value, text]) =>
+    element("option", { value, selected: value === chosen }, text),
+  );
+  const select = element("select", { "data-key": title, "aria-label": title }, ...options);
+  select.addEventListener("change", () => choose(select.value));
+  return select;
+}
+
 /** @param {string} id @returns {HTMLElement} */
 export function byId(id) {
   const found = document.getElementById(id);

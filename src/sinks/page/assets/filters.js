@@ -1,113 +1,135 @@
-// The controls for the view, the value, the filters and the search.
+// The controls for the view, the value and the filters, and the list of the filters that are on.
 
 import { head } from "./data.js";
-import { button, byId, element, fill, refill } from "./dom.js";
-import { percent } from "./format.js";
-import { chosenRange, cost, costs, IS_COMPARISON, matches, SLICE, shown, threadKey, whole } from "./slice.js";
+import { button, byId, element, fill, menu, refill } from "./dom.js";
+import { inCount } from "./format.js";
+import { keepingEnd } from "./names.js";
+import { briefCommand, commandOf, HAS_PROCESSES } from "./processes.js";
+import {
+  chosenRange,
+  cost,
+  costs,
+  IS_COMPARISON,
+  keptOrigins,
+  SLICE,
+  shown,
+  sumsOfRange,
+  sumsOfRun,
+  threadKey,
+} from "./slice.js";
 import { allSettings, change, setting, watch } from "./state.js";
-import { costUnder } from "./tally.js";
+import { rangeText } from "./timeline.js";
 
 /** A menu lists the costliest. Any other can be put in the address. */
 const MAX_CHOICES = 500;
 
+/** @typedef {[value: string, text: string][]} Choices */
+
 /**
- * @param {string} title @param {[value: string, text: string][]} choices
- * @param {string} chosen @param {(value: string) => void} choose
+ * @param {string} title @param {string} filter as `keptOrigins` takes it @param {string} chosen
+ * @param {(origin: Origin) => Choices} choicesOf @param {(value: string) => void} choose
+ * @returns {HTMLElement | false} a menu with what each choice would leave, if a choice changes anything
  */
-function menu(title, choices, chosen, choose) {
-  const listed = choices.some(([value]) => value === chosen) ? choices : [...choices, [chosen, chosen]];
-  const options = listed.map(([value, text]) =>
-    element("option", { value, selected: value === chosen }, text),
-  );
-  const select = element("select", { "data-key": title, "aria-label": title }, ...options);
-  select.addEventListener("change", () => choose(select.value));
+function filterMenu(title, filter, chosen, choicesOf, choose) {
+  const [isKept, sums, inView] = [keptOrigins(filter), sumsOfRange(), [...sumsOfRun().keys()]];
+  /** @type {Map<string, {text: string, sum: number}>} */
+  const choices = new Map();
+  for (const index of inView) {
+    const sum = isKept[index] ? (sums.get(index) ?? 0) : 0;
+    for (const [value, text] of choicesOf(head.origins[index])) {
+      choices.set(value, { text, sum: sum + (choices.get(value)?.sum ?? 0) });
+    }
+  }
+  const isLacking = filter.endsWith("=") && inView.some((it) => choicesOf(head.origins[it]).length === 0);
+  if (!chosen && choices.size + Number(isLacking) < 2) return false;
+  const costliest = [...choices].sort((a, b) => b[1].sum - a[1].sum).slice(0, MAX_CHOICES);
+  /** @type {Choices} */
+  const listed = costliest.map(([value, { text, sum }]) => [value, `${text} – ${cost(sum)}`]);
+  const select = menu(title, [["", `${title}: all`], ...listed], chosen, choose);
+  const rest = choices.size - listed.length;
+  if (rest > 0) select.append(element("option", { disabled: true }, `${inCount(rest)} more are not listed`));
   return select;
 }
 
-/** @typedef {Map<string, {text: string, sum: number}>} Choices */
-
-/** @returns {{processes: Choices, threads: Choices, labels: Map<string, Choices>}} with the view's sums */
-function facets() {
-  const { count, origin, values } = shown().entries;
-  /** @type {Map<number, number>} */
-  const sums = new Map();
-  const column = values[shown().column];
-  for (let i = 0; i < count; i++) sums.set(origin[i], (sums.get(origin[i]) ?? 0) + column[i]);
-
-  /** @type {ReturnType<typeof facets>} */
-  const found = { processes: new Map(), threads: new Map(), labels: new Map() };
-  // A process goes by the name under which its first thread cost the most.
-  const leaders = [...sums].sort((a, b) => a[1] - b[1]).map(([index]) => head.origins[index]);
-  const names = new Map(leaders.filter((it) => it.pid === it.tid).map((it) => [it.pid, it.thread]));
-  for (const [index, sum] of sums) {
-    /** @type {(choices: Choices, value: string, text: string) => void} */
-    const add = (choices, value, text) =>
-      choices.set(value, { text, sum: sum + (choices.get(value)?.sum ?? 0) });
-    const it = head.origins[index];
-    if (it.pid) add(found.processes, it.pid, `${names.get(it.pid) ?? "process"} ${it.pid}`);
-    if (threadKey(it) && (!setting("pid") || it.pid === setting("pid"))) {
-      add(found.threads, threadKey(it), `${it.thread ?? "thread"} ${it.tid ?? ""}`);
-    }
-    for (const [key, value] of it.labels) {
-      const choices = found.labels.get(key) ?? new Map();
-      found.labels.set(key, choices);
-      add(choices, `${key}=${value}`, `${key}: ${value}`);
-    }
-  }
-  return found;
+/** @param {Origin} origin @returns {Choices} its thread, and the numbered threads that it is one of */
+function threadChoices(origin) {
+  if (!threadKey(origin) || (setting("pid") && origin.pid !== setting("pid"))) return [];
+  /** @type {Choices} */
+  const own = [[threadKey(origin), `${origin.thread ?? "thread"} ${origin.tid ?? ""}`]];
+  return origin.group ? [[origin.group, origin.group], ...own] : own;
 }
 
-/** @param {string} title @param {Choices} choices @param {string} chosen @param {(value: string) => void} choose */
-function filterMenu(title, choices, chosen, choose) {
-  const costliest = [...choices].sort((a, b) => b[1].sum - a[1].sum).slice(0, MAX_CHOICES);
-  /** @type {[string, string][]} */
-  const listed = costliest.map(([value, { text, sum }]) => [value, `${text} – ${cost(sum)}`]);
-  return menu(title, [["", `${title}: all`], ...listed], chosen, choose);
+/** @param {string} key @returns {HTMLElement | false} */
+function labelMenu(key) {
+  const chosen = allSettings("label").find((it) => it.startsWith(`${key}=`)) ?? "";
+  const others = allSettings("label").filter((it) => it !== chosen);
+  /** @type {(origin: Origin) => Choices} */
+  const choicesOf = ({ labels }) =>
+    labels.filter(([own]) => own === key).map(([, value]) => [`${key}=${value}`, `${key}: ${value}`]);
+  return filterMenu(key, `${key}=`, chosen, choicesOf, (it) => change({ label: [...others, it] }));
 }
+
+/** The menu of processes has their commands already. */
+const LABEL_KEYS = [...new Set(head.origins.flatMap(({ labels }) => labels.map(([key]) => key)))].filter(
+  (key) => key !== "command" || !HAS_PROCESSES,
+);
 
 function drawFilters() {
   const { view, column } = shown();
-  const { processes, threads, labels } = facets();
-  const labelMenus = [...labels].map(([key, choices]) => {
-    const chosen = allSettings("label").find((it) => it.startsWith(`${key}=`)) ?? "";
-    const others = allSettings("label").filter((it) => it !== chosen);
-    const hasAll = head.origins.every((origin) => origin.labels.some(([own]) => own === key));
-    const tellsApart = choices.size > 1 || !hasAll;
-    return (
-      (chosen || tellsApart) && filterMenu(key, choices, chosen, (it) => change({ label: [...others, it] }))
-    );
-  });
-  /** @type {[string, string][]} */
+  /** @type {Choices} */
   const values = view.values.map(([name]) => [name, `${IS_COMPARISON ? "Width" : "Value"}: ${name}`]);
+  /** @type {(origin: Origin) => Choices} */
+  const processChoices = ({ pid }) => (pid ? [[pid, `${briefCommand(commandOf(pid))} ${pid}`]] : []);
   refill(byId("filters"), [
     values.length > 1 && menu("Value", values, values[column][0], (value) => change({ value })),
-    (processes.size > 1 || setting("pid")) &&
-      filterMenu("Process", processes, setting("pid"), (pid) => change({ pid, thread: "" })),
-    (threads.size > 1 || setting("thread")) &&
-      filterMenu("Thread", threads, setting("thread"), (thread) => change({ thread })),
-    ...labelMenus,
+    filterMenu("Process", "pid", setting("pid"), processChoices, (pid) => change({ pid, thread: "" })),
+    filterMenu("Thread", "thread", setting("thread"), threadChoices, (thread) => change({ thread })),
+    ...LABEL_KEYS.map(labelMenu),
   ]);
+}
+
+/** @returns {[kind: string, text: string, removal: import("./state.js").Changes][]} the filters that are on */
+function activeFilters() {
+  const [pid, labels, range] = [setting("pid"), allSettings("label"), chosenRange()];
+  /** @type {ReturnType<typeof activeFilters>} */
+  const all = [
+    ["Process", pid && `${briefCommand(commandOf(pid))} ${pid}`, { pid: "" }],
+    ["Thread", setting("thread"), { thread: "" }],
+    ["Range", range ? rangeText(range) : "", { range: "" }],
+    ["File", shown().file, { file: "" }],
+  ];
+  for (const label of labels) all.push(["Label", label, { label: labels.filter((it) => it !== label) }]);
+  return all.filter(([, text]) => text);
+}
+
+function drawActive() {
+  const active = activeFilters();
+  /** @type {typeof active} A narrow window scrolls the search's field away, so it is listed too. */
+  const search = setting("q") ? [["Search", setting("q"), { q: "", in: "" }]] : [];
+  const chips = [...active, ...search].map(([kind, text, removal]) =>
+    button(
+      { class: `chip ${kind.toLowerCase()}`, "data-key": kind + text, title: `Remove this filter: ${text}` },
+      () => change(removal),
+      element("small", {}, kind),
+      keepingEnd(text),
+    ),
+  );
+  const clear = () => change({ pid: "", thread: "", label: "", range: "", file: "" });
+  refill(byId("active"), [...chips, active.length > 0 && button({ id: "reset" }, clear, "Clear filters")]);
+
+  const { ofView, column } = shown();
+  const all = ofView.values[column].reduce((sum, value) => sum + value, 0);
+  const sums = costs().map((total) => cost(total[0]));
+  const ofAll = active.length > 0 && element("span", {}, ` of ${cost(all)}`);
+  fill(byId("sum"), [sums.reverse().join(" → "), ofAll]);
 }
 
 /** @param {View | undefined} view */
 export function chooseView(view) {
-  if (view) change({ view: view.name, value: "", zoom: "" });
-}
-
-function drawMatched() {
-  const found = matches();
-  const total = found ? costUnder(found) : 0;
-  const text = found ? `${cost(total)} match, ${percent(total, whole())}` : "Not a regular expression";
-  fill(byId("matched"), [setting("q") && text]);
+  if (view) change({ view: view.name, value: "", zoom: "", file: "" });
 }
 
 export function startFilters() {
-  const search = /** @type {HTMLInputElement} */ (byId("search"));
-  search.addEventListener("input", () => change({ q: search.value }, !setting("q")));
-  byId("reset").addEventListener("click", () => change({ pid: "", thread: "", label: "", range: "" }));
-  watch(["q"], () => {
-    if (search.value !== setting("q")) search.value = setting("q");
-  });
   watch(["view"], () => {
     const tab = (/** @type {View} */ view) =>
       button(
@@ -117,13 +139,6 @@ export function startFilters() {
       );
     refill(byId("views"), head.views.map(tab));
   });
-  watch(["view", "value", "pid", "thread", "label"], drawFilters);
-  watch([...SLICE, "q"], drawMatched);
-  watch(SLICE, () => {
-    const isFiltered = setting("pid") || setting("thread") || setting("label") || chosenRange();
-    const all = shown().entries.values[shown().column].reduce((sum, value) => sum + value, 0);
-    const sums = costs().map((total) => cost(total[0]));
-    byId("reset").hidden = !isFiltered;
-    fill(byId("sum"), [sums.reverse().join(" → "), isFiltered && element("span", {}, ` of ${cost(all)}`)]);
-  });
+  watch(SLICE, drawFilters);
+  watch([...SLICE, "q"], drawActive);
 }

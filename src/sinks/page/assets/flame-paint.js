@@ -1,8 +1,8 @@
 // Lays the flame graph out, and paints the rows that are in sight.
 
 import { boxColor, colorOf, isDark } from "./colors.js";
-import { formsOf } from "./data.js";
-import { matches } from "./slice.js";
+import { formsOf, head } from "./data.js";
+import { matches } from "./search.js";
 
 /** @typedef {import("./tree.js").Box} Box */
 /** @typedef {{box: Box, x: number, width: number, isRest: boolean}} Placed */
@@ -59,6 +59,13 @@ function fitted(pen, forms, room) {
   return text.length > 1 ? `${text}…` : "";
 }
 
+/** @param {number} fn @returns {string[]} ever shorter labels, which tell templates' instances apart if they can */
+function labelsOf(fn) {
+  const [[name, ...forms], variant] = [formsOf(fn), head.variants[fn]];
+  const cut = forms.slice(-1).map((form) => (form.length > 12 ? `${form.slice(0, 11)}…` : form));
+  return [name, ...(variant ? [...forms, ...cut].map((form) => `${form} ${variant}`) : []), ...forms];
+}
+
 /**
  * @param {HTMLCanvasElement} canvas @param {Placed[][]} rows
  * @param {{top: number, zoomed: Box, cursor: Box | null, chosen: number}} scene
@@ -79,7 +86,7 @@ export function paint(canvas, rows, { top, zoomed, cursor, chosen }) {
   for (let depth = Math.floor(top / ROW); depth < rows.length && depth * ROW < top + height; depth++) {
     const y = snapped(depth * ROW - top);
     for (const { box, x, width, isRest } of rows[depth]) {
-      const isMatch = !isRest && found?.[box.fn];
+      const isMatch = !isRest && found?.functions[box.fn];
       const left = snapped(x);
       const span = Math.max(snapped(x + width) - left - (width > 3 ? 1 : 0), 1 / ratio);
       pen.globalAlpha = isMatch ? 1 : isRest || found ? 0.4 : depth < zoomed.depth ? 0.55 : 1;
@@ -89,7 +96,7 @@ export function paint(canvas, rows, { top, zoomed, cursor, chosen }) {
       if (span > 26) {
         pen.font = `${box.isInlined || isRest ? "italic " : ""}${FONT}`;
         pen.fillStyle = ink;
-        const forms = isRest ? ["narrower frames"] : formsOf(box.fn);
+        const forms = isRest ? ["narrower frames"] : labelsOf(box.fn);
         pen.fillText(fitted(pen, forms, span - 7), left + 4, y + ROW / 2);
       }
       if (!isRest && (box === cursor || (box.fn === chosen && span > 3))) {

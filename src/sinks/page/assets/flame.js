@@ -1,13 +1,16 @@
 // The flame graph's answers to the mouse and the keys.
 
 import { colorOf, isDark, isLanguage, PREFERS_DARK } from "./colors.js";
-import { frames, head } from "./data.js";
+import { formsOf, frames, head } from "./data.js";
 import { byId, element, fill, setAttributes } from "./dom.js";
 import { layOut, paint, ROW } from "./flame-paint.js";
 import { percent, signedAmount } from "./format.js";
-import { cost, IS_COMPARISON, shown } from "./slice.js";
+import { listedFunctions } from "./functions.js";
+import { keepingEnd } from "./names.js";
+import { matches, SEARCH } from "./search.js";
+import { cost, IS_COMPARISON, shown, verdictOf } from "./slice.js";
 import { change, setting, watch } from "./state.js";
-import { pathOf, TREE, tree } from "./tree.js";
+import { pathOf, pathTo, TREE, tree } from "./tree.js";
 
 /** @typedef {import("./tree.js").Box} Box */
 
@@ -18,7 +21,11 @@ const ROWS_AHEAD = 20;
 function figures(box) {
   const { root, isInverted } = tree();
   const total = `${cost(box.value)}, ${percent(box.width, root.width)}`;
-  if (IS_COMPARISON) return `${total}; ${signedAmount(box.growth, shown().unit)} against the base`;
+  if (IS_COMPARISON) {
+    const base = shown().column === 0 ? box.value : box.value - box.growth;
+    const verdict = box.growth !== 0 ? `; ${verdictOf(box.fn)}` : "";
+    return `${cost(base)} → ${cost(base + box.growth)}, ${signedAmount(box.growth, shown().unit)}${verdict}`;
+  }
   const below = tree()
     .children(box)
     .reduce((sum, child) => sum + child.value, 0);
@@ -39,6 +46,10 @@ export function toggleThreads() {
   change({ threads: setting("threads") ? "" : "1", zoom: "" });
 }
 
+export function toggleNumbered() {
+  change({ apart: setting("apart") ? "" : "1", zoom: "", fn: "" });
+}
+
 export class Flame {
   canvas = /** @type {HTMLCanvasElement} */ (byId("flame"));
   scroller = byId("flame-scroll");
@@ -56,6 +67,8 @@ export class Flame {
     byId("invert").addEventListener("click", toggleInversion);
     byId("by-thread").addEventListener("click", toggleThreads);
     byId("by-thread").hidden = new Set(head.origins.map((origin) => origin.thread)).size < 2;
+    byId("numbered").addEventListener("click", toggleNumbered);
+    byId("numbered").hidden = Object.keys(head.merged).length === 0 && !head.origins.some((it) => it.group);
     byId("unzoom").addEventListener("click", () => change({ zoom: "" }));
     canvas.addEventListener("mousemove", (event) => this.hover(event));
     canvas.addEventListener("mouseleave", () => setAttributes(this.tip, { hidden: true }));
@@ -76,10 +89,22 @@ export class Flame {
       setAttributes(byId("unzoom"), { disabled: !this.zoomed.parent });
       setAttributes(byId("invert"), { "aria-pressed": String(tree().isInverted) });
       setAttributes(byId("by-thread"), { "aria-pressed": String(Boolean(setting("threads"))) });
+      setAttributes(byId("numbered"), { "aria-pressed": String(!setting("apart")) });
       this.moveTo(this.zoomed, Math.max(0, this.zoomed.depth - 4) * ROW);
     });
-    watch(["q", "fn", "theme"], () => this.draw());
+    watch([...SEARCH, "fn", "theme"], () => this.draw());
+    watch(["q", "in"], () => this.scrollToMatch());
     watch(["theme"], drawLegend);
+  }
+
+  /** Brings the row of the first match into sight, unless the graph is zoomed. */
+  scrollToMatch() {
+    const first = matches() && !setting("zoom") && listedFunctions()[0];
+    const top = first ? pathTo(first.key).length * ROW : 0;
+    const { scrollTop, clientHeight } = this.scroller;
+    if (top > 0 && (top < scrollTop || top + ROW > scrollTop + clientHeight)) {
+      this.draw(Math.max(0, top - clientHeight / 2));
+    }
   }
 
   /** Paints once all that the current event changes has changed. @param {number} [top] how far down to scroll */
@@ -109,7 +134,9 @@ export class Flame {
   /** @param {Box} box @param {number} top */
   moveTo(box, top) {
     this.cursor = box;
-    fill(byId("status"), [element("b", {}, head.functions[box.fn][0]), element("span", {}, figures(box))]);
+    const [name, short = name] = formsOf(box.fn);
+    const label = keepingEnd(name.endsWith(short) ? name : short);
+    fill(byId("status"), [element("b", { title: name }, label), element("span", {}, figures(box))]);
     this.draw(top);
   }
 
@@ -135,7 +162,9 @@ export class Flame {
       lines.map((line) => line && element("div", {}, line)),
     );
     const left = Math.min(event.clientX + 14, document.body.clientWidth - tip.offsetWidth - 8);
-    tip.style.translate = `${Math.max(0, left)}px ${event.clientY + 18}px`;
+    const fitsBelow = event.clientY + 18 + tip.offsetHeight <= innerHeight;
+    const top = fitsBelow ? event.clientY + 18 : event.clientY - 8 - tip.offsetHeight;
+    tip.style.translate = `${Math.max(0, left)}px ${Math.max(0, top)}px`;
   }
 
   /** @param {KeyboardEvent} event */
@@ -169,7 +198,7 @@ const LANGUAGES = new Set(head.functions.map((it) => it[2]).filter(isLanguage));
 
 /** @type {import("./colors.js").Look[]} Only those that this profile has. */
 const LEGEND = IS_COMPARISON
-  ? ["grew", "shrank"]
+  ? ["grew", "shrank", "noise"]
   : ["native", "inlined", ...LANGUAGES, "kernel", "unnamed"].filter((look) =>
       look === "inlined" ? frames.some((it) => it.isInlined) : head.functions.some((it) => it[2] === look),
     );

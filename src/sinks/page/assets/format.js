@@ -47,6 +47,11 @@ export function signedAmount(change, unit) {
   return `${change > 0 ? "+" : change < 0 ? "−" : ""}${amount(Math.abs(change), unit)}`;
 }
 
+/** @param {string} path @returns {string} */
+export function baseName(path) {
+  return path.slice(path.lastIndexOf("/") + 1);
+}
+
 /** @param {number} part @param {number} whole @returns {string} */
 export function percent(part, whole) {
   if (whole === 0) return "–";

@@ -1,59 +1,17 @@
-// Starts the page's parts, and holds what belongs to none: the tabs, the theme and the global keys.
+// Starts the page's parts, and holds what belongs to none: the notes, the theme and the global keys.
 
 import { isDark } from "./colors.js";
 import { HAS_STACKS, head } from "./data.js";
-import { chosenFunction, startDetails } from "./details.js";
-import { button, byId, element, fill, refill, setAttributes } from "./dom.js";
+import { startDetails } from "./details.js";
+import { byId, element, fill, setAttributes } from "./dom.js";
 import { chooseView, startFilters } from "./filters.js";
-import { Flame, toggleInversion, toggleThreads } from "./flame.js";
-import { functionsPanel, linesPanel } from "./functions.js";
-import { ioPanel } from "./io.js";
-import { qualityPanel, startQuality } from "./quality.js";
-import { schedulerPanel } from "./scheduler.js";
-import { IS_COMPARISON, SLICE } from "./slice.js";
+import { Flame, toggleInversion, toggleNumbered, toggleThreads } from "./flame.js";
+import { startPanels } from "./panels.js";
+import { startQuality } from "./quality.js";
+import { focusTable, startSearch } from "./search-bar.js";
+import { IS_COMPARISON, shown } from "./slice.js";
 import { change, setting, watch } from "./state.js";
 import { startTimeline } from "./timeline.js";
-
-/** @type {{name: string, draw: () => HTMLElement, isThere: boolean, isWide?: boolean}[]} */
-const PANELS = [
-  { name: "Functions", draw: functionsPanel, isThere: HAS_STACKS },
-  { name: "Lines", draw: linesPanel, isThere: HAS_STACKS && !IS_COMPARISON },
-  {
-    name: "Files",
-    draw: () => ioPanel("File", head.io?.files ?? []),
-    isThere: head.io !== null,
-    isWide: true,
-  },
-  {
-    name: "Calls",
-    draw: () => ioPanel("Call", head.io?.calls ?? []),
-    isThere: head.io !== null,
-    isWide: true,
-  },
-  { name: "Scheduler", draw: schedulerPanel, isThere: head.scheduling !== null, isWide: true },
-  { name: "Quality", draw: qualityPanel, isThere: !IS_COMPARISON, isWide: true },
-].filter((panel) => panel.isThere);
-
-function startPanels() {
-  const open = () => PANELS.find((panel) => panel.name === setting("tab")) ?? PANELS[0];
-  watch(["tab"], () => {
-    const tabs = PANELS.map(({ name }) => {
-      const attributes = { "aria-pressed": String(name === open().name), "data-key": name };
-      return button(attributes, () => change({ tab: name, sort: "" }), name);
-    });
-    refill(byId("tabs"), tabs);
-    byId("details").hidden = open().isWide ?? false;
-  });
-  watch([...SLICE, "tab", "q", "sort"], () => refill(byId("panel"), [open().draw()]));
-  watch([...SLICE, "tab", "q", "sort", "fn", "line"], () => {
-    const chosen = [`${chosenFunction()}`, `${chosenFunction()} ${setting("line")}`];
-    for (const row of byId("panel").querySelectorAll("[data-choice]")) {
-      setAttributes(row, {
-        "aria-current": chosen.includes(row.getAttribute("data-choice") ?? "") && "true",
-      });
-    }
-  });
-}
 
 /** @param {"graph" | "tables"} part which is to fill the window, unless it does */
 function toggleLarge(part) {
@@ -68,7 +26,10 @@ function startLayout() {
     );
   }
   watch(["large"], () =>
-    setAttributes(byId("app"), { "data-large": setting("large"), class: !HAS_STACKS && "no-stacks" }),
+    setAttributes(byId("app"), {
+      "data-large": setting("large"),
+      class: IS_COMPARISON ? "comparison" : !HAS_STACKS && "no-stacks",
+    }),
   );
 }
 
@@ -84,8 +45,10 @@ function showHelp() {
 function clearOne() {
   const own = /** @type {const} */ ({ search: "q", tracks: "range" });
   const focused = Object.entries(own).find(([id]) => id === document.activeElement?.id)?.[1];
-  const key = focused ?? /** @type {const} */ (["zoom", "q", "range"]).find(setting);
-  if (key) change({ [key]: "" });
+  const key = [focused, .../** @type {const} */ (["large", "zoom", "q", "range"])].find(
+    (it) => it && setting(it),
+  );
+  if (key) change({ [key]: "", ...(key === "q" && { in: "" }) });
   if (focused === "q") byId("flame").focus();
 }
 
@@ -94,7 +57,7 @@ const KEYS = {
   "/": () => byId("search").focus(),
   "?": showHelp,
   d: toggleTheme,
-  f: () => /** @type {HTMLElement | null} */ (document.querySelector("#panel tr[tabindex='0']"))?.focus(),
+  f: focusTable,
   g: () => byId("flame").focus(),
   i: toggleInversion,
   l: () => byId("tracks").focus(),
@@ -102,6 +65,7 @@ const KEYS = {
     toggleLarge(
       document.activeElement?.closest("main") || setting("large") === "tables" ? "tables" : "graph",
     ),
+  n: toggleNumbered,
   t: toggleThreads,
   escape: clearOne,
   ...Object.fromEntries(head.views.slice(0, 9).map((view, index) => [index + 1, () => chooseView(view)])),
@@ -123,10 +87,11 @@ function startPage() {
   const began = head.started && new Date(head.started);
   const date = began ? [began.toLocaleString([], { dateStyle: "medium", timeStyle: "short" })] : [];
   fill(byId("facts"), [[...date, ...head.facts.map(([, value]) => value)].join(" · ")]);
-  fill(
-    byId("notes"),
-    head.notes.map((note) => element("li", {}, note)),
-  );
+  watch(["view"], () => {
+    const notes = [...head.notes, ...shown().view.notes].map((note) => element("li", {}, note));
+    fill(byId("notes"), notes);
+  });
+  byId("skip").addEventListener("click", KEYS.g);
   byId("theme").addEventListener("click", toggleTheme);
   byId("help-button").addEventListener("click", showHelp);
   addEventListener("keydown", pressKey);
@@ -134,6 +99,7 @@ function startPage() {
   startLayout();
   startQuality();
   startFilters();
+  startSearch();
   startTimeline();
   startPanels();
   startDetails();

@@ -3,8 +3,10 @@
 import { head } from "./data.js";
 import { bars, element } from "./dom.js";
 import { inCount, inTime } from "./format.js";
+import { commandOf } from "./processes.js";
+import { matcher } from "./search.js";
 import { setting } from "./state.js";
-import { figureColumn, table, textColumn } from "./table.js";
+import { figureColumn, table } from "./table.js";
 
 /** @param {string} title @param {Times} times @returns {HTMLElement} on an axis of whole powers of ten */
 function histogram(title, times) {
@@ -30,6 +32,11 @@ function histogram(title, times) {
   );
 }
 
+/** @param {Activity} process @returns {string} */
+export function activityName({ pid, name }) {
+  return `${commandOf(pid, name)} ${pid}`;
+}
+
 /** @returns {HTMLElement} */
 export function schedulerPanel() {
   if (!head.scheduling) return element("div", {});
@@ -39,9 +46,7 @@ export function schedulerPanel() {
     ([name, count]) => `${name} ${count === null ? "not available" : inCount(count)}`,
   );
   const facts = [
-    chosen === total
-      ? "All processes, over the whole run"
-      : `${chosen.name} ${chosen.pid}, over the whole run`,
+    chosen === total ? "All processes, over the whole run" : `${activityName(chosen)}, over the whole run`,
     ...counters,
     averaged > 0 && `${inCount(averaged)} switches are drawn at their thread's mean`,
     lost > 0 && `${inCount(lost)} switches were lost`,
@@ -54,8 +59,13 @@ export function schedulerPanel() {
     figureColumn("Preempted", (it) => it.preempted, inCount),
     figureColumn("Voluntary", (it) => it.voluntary, inCount),
     figureColumn("I/O wait", (it) => it.ioWait, inCount),
-    textColumn("Process", (it) => `${it.name} ${it.pid}`),
+    {
+      title: "Process",
+      order: activityName,
+      cell: (it) => element("td", { class: "wraps" }, activityName(it)),
+    },
   ];
+  const found = processes.filter((it) => matcher()?.(activityName(it)) ?? true);
   const choice = (/** @type {Activity} */ it) => ({ pid: it === chosen ? "" : it.pid, thread: "" });
   return element(
     "div",
@@ -67,6 +77,6 @@ export function schedulerPanel() {
       histogram("In the run queue", chosen.runQueue),
     ),
     element("p", { class: "hint" }, facts.filter(Boolean).join(" · ")),
-    table(processes, columns, { sort: "On CPU", isMain: true, choice }),
+    table(found, columns, { sort: "On CPU", isMain: true, choice, isChosen: (it) => it === chosen }),
   );
 }

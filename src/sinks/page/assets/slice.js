@@ -1,25 +1,67 @@
 // The samples that the view, the filters and the range of time leave.
 
-import { entries, head, nodes } from "./data.js";
+import { entries, entriesByFile, frames, head, nodes, ROOT } from "./data.js";
 import { amount } from "./format.js";
 import { allSettings, derived, setting } from "./state.js";
 
 /** @type {import("./state.js").Key[]} */
-export const SLICE = ["view", "value", "pid", "thread", "label", "range"];
+export const SLICE = ["view", "value", "pid", "thread", "label", "range", "file", "apart"];
 /** Whether the view's two values are a base and a new profile. */
-export const IS_COMPARISON = head.flagged !== null;
+export const IS_COMPARISON = head.isComparison;
 export const BUCKET_MS = head.timeline[0] / 1e6;
 export const BUCKETS = Math.floor(head.timeline[1] / head.timeline[0]) + 1;
 
-/** The view and the value that are shown. */
-export const shown = derived(["view", "value"], () => {
+/** For each frame, its function. Numbered tasks share one, unless they are kept apart. */
+export const functionOf = derived(["apart"], () => {
+  const merged = setting("apart") ? {} : head.merged;
+  return Int32Array.from(frames, ({ fn }) => merged[fn] ?? fn);
+});
+
+/** @param {string} name @returns {(typeof entries)[number] | null} those of one file, if the page has it */
+function entriesOfFile(name) {
+  const row = head.io?.files.findIndex((it) => it.name === name) ?? -1;
+  if (!entriesByFile || row < 0) return null;
+  const { origin, node, bucket, values } = entriesByFile;
+  const isOwn = (/** @type {number} */ _, /** @type {number} */ entry) => bucket[entry] === row;
+  const own = origin.filter(isOwn);
+  return {
+    count: own.length,
+    origin: own,
+    node: node.filter(isOwn),
+    bucket: new Int32Array(own.length),
+    values: values.map((column) => column.filter(isOwn)),
+  };
+}
+
+/** The view and the value that are shown. Its `entries` are those of the chosen file, if there is one. */
+export const shown = derived(["view", "value", "file"], () => {
   const named = head.views.findIndex((view) => view.name === setting("view"));
   const index = named < 0 ? head.opening[0] : named;
   const view = head.views[index];
   const chosen = view.values.findIndex(([name]) => name === setting("value"));
   const column = chosen >= 0 ? chosen : index === head.opening[0] ? head.opening[1] : view.main;
-  return { view, column, unit: view.values[column][1], entries: entries[index] };
+  const ofFile = index === head.io?.view ? entriesOfFile(setting("file")) : null;
+  return {
+    view,
+    column,
+    unit: view.values[column][1],
+    ofView: entries[index],
+    entries: ofFile ?? entries[index],
+    file: ofFile ? setting("file") : "",
+    isTimed: view.timed && !ofFile,
+  };
 });
+
+/** In a comparison, each function's verdict and its rank by the strength of the evidence. */
+export const judgements = derived(
+  ["view"],
+  () => new Map(shown().view.changes.map(([fn, verdict], rank) => [fn, { verdict, rank }])),
+);
+
+/** @param {number} fn @returns {Verdict} */
+export function verdictOf(fn) {
+  return (fn === ROOT ? shown().view.verdict : judgements().get(fn)?.verdict) ?? "noise";
+}
 
 /** @param {number} value @returns {string} in the unit that is shown */
 export function cost(value) {
@@ -31,30 +73,50 @@ export function threadKey({ tid, thread }) {
   return [tid, thread].filter((it) => it !== null).join(" ");
 }
 
-/** @param {string} thread a `threadKey`, or nothing for all @returns {boolean[]} by origin */
-export function keptOrigins(thread) {
-  const [pid, labels] = [setting("pid"), allSettings("label")];
+/**
+ * @param {string} ignored a filter to leave out: `thread`, `pid` and with it the thread, or a label's `KEY=`
+ * @returns {boolean[]} by origin
+ */
+export function keptOrigins(ignored = "") {
+  const pid = ignored === "pid" ? "" : setting("pid");
+  const thread = ignored === "pid" || ignored === "thread" ? "" : setting("thread");
+  const labels = allSettings("label").filter((it) => !(ignored.endsWith("=") && it.startsWith(ignored)));
   return head.origins.map(
     (origin) =>
       (!pid || origin.pid === pid) &&
-      (!thread || threadKey(origin) === thread) &&
+      (!thread || threadKey(origin) === thread || origin.group === thread) &&
       labels.every((wanted) => origin.labels.some((label) => label.join("=") === wanted)),
   );
 }
+
+/** @param {[number, number] | null} range @returns {Map<number, number>} of the origins that have entries */
+function addUpOrigins(range) {
+  const { count, origin, bucket, values } = shown().entries;
+  const [column, sums] = [values[shown().column], new Map()];
+  for (let i = 0; i < count; i++) {
+    if (range && (bucket[i] < range[0] || bucket[i] >= range[1])) continue;
+    sums.set(origin[i], (sums.get(origin[i]) ?? 0) + column[i]);
+  }
+  return sums;
+}
+
+/** The shown value by origin, over the whole run and within the range. No other filter counts. */
+export const sumsOfRun = derived(["view", "value", "file"], () => addUpOrigins(null));
+export const sumsOfRange = derived(["view", "value", "file", "range"], () => addUpOrigins(chosenRange()));
 
 /** @returns {[number, number] | null} the first bucket of the chosen range, and the one after it */
 export function chosenRange() {
   const [from, until] = setting("range")
     .split("-")
     .map((time) => Number(time) / BUCKET_MS);
-  const isSound = shown().view.timed && from < until && from < BUCKETS;
+  const isSound = shown().isTimed && from < until && from < BUCKETS;
   return isSound ? [Math.floor(from), Math.min(Math.ceil(until), BUCKETS)] : null;
 }
 
 /** The places of the entries that are kept. */
 export const kept = derived(SLICE, () => {
   const { count, origin, bucket } = shown().entries;
-  const isKept = keptOrigins(setting("thread"));
+  const isKept = keptOrigins();
   const [from, until] = chosenRange() ?? [0, Number.POSITIVE_INFINITY];
   const places = new Int32Array(count);
   let length = 0;
@@ -85,21 +147,3 @@ export const costs = derived(SLICE, () => (IS_COMPARISON ? [1, 0] : [shown().col
 export function whole() {
   return costs()[0][0];
 }
-
-/** Whether a name matches the search; null if there is none. */
-export const matcher = derived(["q"], () => {
-  const query = setting("q");
-  const source = /^\/(.+)\/$/.exec(query)?.[1] ?? query.replace(/[^\w\s]/g, "\\$&");
-  try {
-    const pattern = new RegExp(source, "i");
-    return query ? (/** @type {string} */ name) => pattern.test(name) : null;
-  } catch {
-    return null;
-  }
-});
-
-/** For each function, whether it matches the search; null if there is none. */
-export const matches = derived(["q"], () => {
-  const test = matcher();
-  return test && head.functions.map(([name]) => test(name));
-});

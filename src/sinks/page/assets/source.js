@@ -2,6 +2,7 @@
 
 import { frames, head } from "./data.js";
 import { element } from "./dom.js";
+import { baseName, inCount } from "./format.js";
 import { shareCell } from "./functions.js";
 import { setting } from "./state.js";
 
@@ -9,6 +10,13 @@ import { setting } from "./state.js";
 
 const CONTEXT = 3;
 const MAX_LINES = 400;
+
+/** @param {string} text @param {boolean} isHot @returns {HTMLElement} A long line wraps, below its own start. */
+function codeCell(text, isHot) {
+  const cell = element("td", { class: isHot ? "code hot" : "code" }, text.trimStart());
+  cell.style.setProperty("--indent", String(text.length - text.trimStart().length));
+  return cell;
+}
 
 /** @param {number} file @param {Sum[]} sums @param {Sum} chosen @returns {HTMLElement} */
 function listing(file, sums, chosen) {
@@ -20,6 +28,8 @@ function listing(file, sums, chosen) {
       if (text?.[near] !== undefined) numbers.add(near);
     }
   }
+  const texts = [...numbers].map((number) => text?.[number] ?? "");
+  const indent = Math.min(...texts.map((it) => it.search(/\S/)).filter((it) => it >= 0));
   const rows = [...numbers]
     .sort((a, b) => a - b)
     .map((number, index) => {
@@ -31,7 +41,7 @@ function listing(file, sums, chosen) {
         shareCell(sum?.own ?? 0),
         shareCell(sum?.total ?? 0),
         element("td", { class: "line" }, String(number)),
-        element("td", { class: sum ? "code hot" : "code" }, text?.[number]),
+        codeCell(text?.[number]?.slice(indent) ?? "", sum !== undefined),
       );
     });
   const path = head.files[file] || "[unknown file]";
@@ -39,7 +49,7 @@ function listing(file, sums, chosen) {
     element("th", { class: "share" }, "Self"),
     element("th", { class: "share" }, "Total"),
     element("th", { class: "line" }, "Line"),
-    element("th", { title: path }, path.split("/").at(-1)),
+    element("th", { title: path }, baseName(path)),
   ];
   const heading = element("thead", {}, element("tr", {}, ...titles));
   return element("table", { class: "listing" }, heading, element("tbody", {}, ...rows));
@@ -51,12 +61,17 @@ export function sourceOf(lines) {
   const shown = lines.sort((a, b) => isNamed(b) - isNamed(a) || b.total - a.total).slice(0, MAX_LINES);
   const inFile = (/** @type {number} */ file) => shown.filter((sum) => frames[sum.key].file === file);
   const files = [...new Set(shown.map((sum) => frames[sum.key].file))];
-  const hint = "For the text of these lines, name their folder with --source-dir, in record or replay.";
+  const hints = [
+    !head.text[files[0]] &&
+      "For the text of these lines, name their folder with --source-dir, in record or replay.",
+    lines.length > MAX_LINES &&
+      `${inCount(lines.length - MAX_LINES)} cheaper lines are only in the table of lines.`,
+  ];
   return element(
     "div",
     { id: "source" },
     ...files.map((file) => listing(file, inFile(file), shown[0])),
-    !head.text[files[0]] && element("p", { class: "hint" }, hint),
+    ...hints.map((hint) => hint && element("p", { class: "hint" }, hint)),
   );
 }
 

@@ -1,8 +1,8 @@
 // What is shown, which lives in the address's fragment and nowhere else.
 
 /**
- * @typedef {"view" | "value" | "pid" | "thread" | "label" | "range" | "q" | "invert" | "threads"
- *   | "zoom" | "fn" | "line" | "tab" | "sort" | "large" | "theme"} Key
+ * @typedef {"view" | "value" | "pid" | "thread" | "label" | "range" | "file" | "apart" | "q" | "in"
+ *   | "invert" | "threads" | "zoom" | "fn" | "line" | "tab" | "sort" | "large" | "theme"} Key
  * @typedef {Partial<Record<Key, string | string[]>>} Changes
  */
 

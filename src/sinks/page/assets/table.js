@@ -10,6 +10,7 @@ import { change, setting } from "./state.js";
  * @property {(row: Row) => number | string} order numbers are first sorted downwards
  * @property {(row: Row) => HTMLTableCellElement} cell
  * @property {string} [kind] its class: `figure`, `share` or, by default, `text`
+ * @property {boolean} [isOptional] whether a narrow table leaves it out, since it is shown elsewhere too
  */
 
 /**
@@ -19,7 +20,12 @@ import { change, setting } from "./state.js";
  * @property {boolean} [isMain] whether the address holds its order
  * @property {number} [rows] how many to show at first
  * @property {(row: Row) => import("./state.js").Changes} [choice] what choosing a row changes
+ * @property {(row: Row) => boolean} [isChosen] unless the choice is a function
+ * @property {HTMLElement} [reveals] what shows the choice, and is scrolled to in a narrow window
  */
+
+/** @type {Map<string, number>} How many rows each tab's table has grown to. A choice draws it anew. */
+const grownTo = new Map();
 
 /** @param {KeyboardEvent} event */
 function walkRows(event) {
@@ -42,12 +48,22 @@ function walkRows(event) {
 
 /**
  * @template Row
+ * @param {Column<Row>} column @param {Row} row
+ */
+function cellOf(column, row) {
+  const cell = column.cell(row);
+  cell.toggleAttribute("data-optional", column.isOptional ?? false);
+  return cell;
+}
+
+/**
+ * @template Row
  * @param {Row[]} rows @param {Column<Row>[]} columns @param {TableOptions<Row>} options
  * @returns {HTMLElement}
  */
 export function table(rows, columns, options) {
   const box = element("div", { class: "table" });
-  let limit = options.rows ?? 50;
+  let limit = (options.isMain && grownTo.get(setting("tab"))) || (options.rows ?? 50);
   // A title, with `-` before it for the opposite of its first order.
   let sort = (options.isMain && setting("sort")) || options.sort;
 
@@ -66,28 +82,42 @@ export function table(rows, columns, options) {
       };
       const order = column === sorted && (isRising ? "ascending" : "descending");
       const title = button({ "data-key": column.title }, resort, column.title);
-      return element("th", { scope: "col", class: column.kind ?? "text", "aria-sort": order }, title);
+      const attributes = {
+        class: column.kind ?? "text",
+        "aria-sort": order,
+        "data-optional": column.isOptional,
+      };
+      return element("th", { scope: "col", ...attributes }, title);
     });
     const body = element("tbody", {});
     for (const [index, { row }] of keyed.slice(0, limit).entries()) {
       const choice = options.choice?.(row);
       const attributes = { tabindex: index ? "-1" : "0", "data-key": String(index) };
-      const line = element("tr", attributes, ...columns.map((column) => column.cell(row)));
+      const line = element("tr", attributes, ...columns.map((column) => cellOf(column, row)));
       if (choice) {
-        setAttributes(line, { class: "choice", "data-choice": [choice.fn, choice.line].join(" ").trim() });
-        line.addEventListener("click", () => change(choice));
+        setAttributes(line, {
+          class: "choice",
+          "data-choice": Boolean(choice.fn) && [choice.fn, choice.line].join(" ").trim(),
+          "aria-current": options.isChosen?.(row) && "true",
+        });
+        line.addEventListener("click", (event) => {
+          change(choice);
+          // After a key, the focus must stay in sight.
+          if (event.isTrusted) options.reveals?.scrollIntoView({ block: "nearest" });
+        });
       }
       body.append(line);
     }
     body.addEventListener("keydown", walkRows);
     const extend = () => {
       limit *= 4;
+      if (options.isMain) grownTo.set(setting("tab"), limit);
       draw();
     };
     refill(box, [
       element("table", {}, element("thead", {}, element("tr", {}, ...headings)), body),
       rows.length > limit &&
-        button({ class: "more", "data-key": "more" }, extend, `${rows.length - limit} more`),
+        button({ class: "more", "data-key": "more" }, extend, `Show more: ${limit} of ${rows.length} rows`),
     ]);
   };
   draw();

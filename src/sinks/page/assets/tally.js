@@ -1,7 +1,7 @@
 // Adds the nodes' costs up by function, line, caller or callee.
 
-import { frames, functionOf, head, nodes } from "./data.js";
-import { costs, SLICE } from "./slice.js";
+import { frames, head, nodes } from "./data.js";
+import { costs, functionOf, SLICE } from "./slice.js";
 import { derived } from "./state.js";
 
 /** @typedef {{key: number, own: number, total: number, baseOwn: number, baseTotal: number}} Sum */
@@ -52,7 +52,7 @@ function tally(grouping) {
 
 /** @param {ArrayLike<number> | null} among @param {boolean} isByCaller @returns {Sum[]} whose keys are functions */
 function tallyFunctions(among, isByCaller) {
-  return tally({ among, keyOf: functionOf, keys: head.functions.length, isByCaller });
+  return tally({ among, keyOf: functionOf(), keys: head.functions.length, isByCaller });
 }
 
 export const byFunction = derived(SLICE, () => tallyFunctions(null, false));
@@ -76,24 +76,31 @@ function tallyLines(among) {
 
 export const byLine = derived(SLICE, () => tallyLines(null));
 
-/** @param {boolean[]} isWanted by function @returns {number} the cost of the stacks that have any of them */
-export function costUnder(isWanted) {
+/** @param {boolean[]} isWanted by frame @returns {number[]} for each of `costs`, that of the stacks with any */
+export function costsUnder(isWanted) {
   const { frame, end, count } = nodes;
-  const cost = costs()[0];
-  let sum = 0;
-  for (let node = 1; node < count; node++) {
-    if (!isWanted[functionOf[frame[node]]]) continue;
-    sum += cost[node];
-    node = end[node] - 1;
-  }
-  return sum;
+  return costs().map((cost) => {
+    let sum = 0;
+    for (let node = 1; node < count; node++) {
+      if (!isWanted[frame[node]]) continue;
+      sum += cost[node];
+      node = end[node] - 1;
+    }
+    return sum;
+  });
+}
+
+/** @param {boolean[]} isWanted by frame @returns {number} the cost of the stacks that end in any of them */
+export function ownCost(isWanted) {
+  const keyOf = Int32Array.from(isWanted, (it) => (it ? 0 : -1));
+  return addUp(costs()[0], { among: null, keyOf, keys: 1, isByCaller: false }).own[0];
 }
 
 /** @param {number} fn @returns {number[]} its nodes, rising */
 function nodesOf(fn) {
   const { frame, count } = nodes;
-  const found = [];
-  for (let node = 1; node < count; node++) if (functionOf[frame[node]] === fn) found.push(node);
+  const [functions, found] = [functionOf(), /** @type {number[]} */ ([])];
+  for (let node = 1; node < count; node++) if (functions[frame[node]] === fn) found.push(node);
   return found;
 }
 

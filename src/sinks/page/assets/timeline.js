@@ -1,83 +1,31 @@
-// A lane for each thread over time, and the range that filters all else.
+// The axis of time, and the range on it that filters all else.
 
-import { head } from "./data.js";
-import { bars, button, byId, element, fill, refill, setAttributes } from "./dom.js";
+import { byId, element, fill, setAttributes } from "./dom.js";
 import { amount } from "./format.js";
-import { BUCKET_MS, BUCKETS, chosenRange, cost, keptOrigins, shown, threadKey } from "./slice.js";
-import { change, setting, watch } from "./state.js";
+import { drawLanes, walkLanes } from "./lanes.js";
+import { BUCKET_MS, BUCKETS, chosenRange, SLICE, shown } from "./slice.js";
+import { change, watch } from "./state.js";
 
-/** @typedef {{key: string, name: string, id: string, sum: number, buckets: Float64Array}} Lane */
-
-const MAX_LANES = 64;
-
-/** @param {string} key @param {string} name @param {string} id @returns {Lane} */
-function emptyLane(key, name, id) {
-  return { key, name, id, sum: 0, buckets: new Float64Array(BUCKETS) };
-}
-
-/** @returns {Lane[]} all threads together, and then the busiest of them and the chosen one */
-function lanes() {
-  const { count, origin, bucket, values } = shown().entries;
-  const [column, isKept, keys] = [values[shown().column], keptOrigins(""), head.origins.map(threadKey)];
-  /** @type {Map<string, {origin: Origin, sum: number}>} */
-  const threads = new Map();
-  for (let i = 0; i < count; i++) {
-    if (!isKept[origin[i]]) continue;
-    const thread = threads.get(keys[origin[i]]) ?? { origin: head.origins[origin[i]], sum: 0 };
-    thread.sum += Math.abs(column[i]);
-    threads.set(keys[origin[i]], thread);
-  }
-  const busiest = [...threads].sort((a, b) => b[1].sum - a[1].sum);
-  const own = busiest
-    .filter(([key], rank) => key && (rank < MAX_LANES || key === setting("thread")))
-    .map(([key, { origin }]) => emptyLane(key, origin.thread ?? "thread", origin.tid ?? ""));
-  const all = emptyLane("", own.length < threads.size ? "All" : "All threads", String(threads.size));
-  const byKey = new Map(own.map((lane) => [lane.key, lane]));
-  const laneOf = keys.map((key) => byKey.get(key));
-  /** @type {(lane: Lane | undefined, entry: number) => void} */
-  const add = (lane, entry) => {
-    if (!lane) return;
-    lane.sum += column[entry];
-    lane.buckets[bucket[entry]] += Math.abs(column[entry]);
-  };
-  for (let i = 0; i < count; i++) {
-    if (!isKept[origin[i]]) continue;
-    add(all, i);
-    add(laneOf[origin[i]], i);
-  }
-  return threads.size === 1 && own.length === 1 ? own : [all, ...own];
-}
-
-function drawLanes() {
-  byId("timeline").hidden = !shown().view.timed;
-  const all = shown().view.timed ? lanes() : [];
-  const peak = (/** @type {Lane} */ lane) => Math.max(...lane.buckets);
-  const threadsPeak = Math.max(...all.filter((lane) => lane.key).map(peak));
-  const drawn = all.map((lane) => {
-    const isChosen = lane.key !== "" && lane.key === setting("thread");
-    const label = button(
-      { "aria-pressed": String(isChosen), "data-key": lane.key, title: `${lane.name} ${lane.id}` },
-      () => change({ thread: isChosen ? "" : lane.key }),
-      element("span", {}, lane.name, element("small", {}, lane.id)),
-      cost(lane.sum),
-    );
-    const top = lane.key ? threadsPeak : peak(lane);
-    const look = lane.key ? (setting("thread") && !isChosen ? "lane left-out" : "lane") : "lane all";
-    return element("div", { class: look }, label, bars([...lane.buckets].map((sum) => sum / top)));
-  });
-  refill(byId("lanes"), drawn);
-}
+/** The pixels that a label of the axis needs. */
+const TICK_ROOM = 56;
 
 /** @param {number} milliseconds @returns {string} */
 function moment(milliseconds) {
   return BUCKETS * BUCKET_MS < 1000 ? `${milliseconds} ms` : `${milliseconds / 1000} s`;
 }
 
+/** @param {[number, number]} range in buckets @returns {string} */
+export function rangeText([from, until]) {
+  return `${amount((until - from) * BUCKET_MS, "milliseconds")} from ${moment(from * BUCKET_MS)}`;
+}
+
 function drawAxis() {
-  const length = BUCKETS * BUCKET_MS;
-  const power = 10 ** Math.max(0, Math.floor(Math.log10(length / 10)));
-  const step = ([1, 2, 5].find((it) => length / (it * power) <= 10) ?? 10) * power;
-  const ticks = Array.from({ length: Math.ceil((0.96 * length) / step) }, (_, index) => {
+  const [length, width] = [BUCKETS * BUCKET_MS, Math.max(byId("axis").clientWidth, TICK_ROOM)];
+  const most = Math.min(10, width / TICK_ROOM);
+  const power = 10 ** Math.max(0, Math.floor(Math.log10(length / most)));
+  const step = ([1, 2, 5].find((it) => length / (it * power) <= most) ?? 10) * power;
+  const count = Math.floor((length * (1 - TICK_ROOM / width)) / step) + 1;
+  const ticks = Array.from({ length: count }, (_, index) => {
     const tick = element("span", {}, moment(index * step));
     tick.style.left = `${(100 * index * step) / length}%`;
     return tick;
@@ -92,8 +40,7 @@ function drawRange(range) {
   selection.hidden = !range;
   selection.style.left = `${(100 * from) / BUCKETS}%`;
   selection.style.width = `${(100 * (until - from)) / BUCKETS}%`;
-  const length = amount((until - from) * BUCKET_MS, "milliseconds");
-  const text = range ? `${length} from ${moment(from * BUCKET_MS)}` : "Drag for a range";
+  const text = range ? rangeText(range) : "Drag for a range";
   fill(byId("range"), [text]);
   setAttributes(byId("tracks"), {
     "aria-valuemax": `${BUCKETS}`,
@@ -124,6 +71,8 @@ function dragRange(press) {
   tracks.setPointerCapture(press.pointerId);
   tracks.addEventListener("pointermove", (event) => drawRange(rangeTo(event)), drag);
   tracks.addEventListener("pointerup", (event) => chooseRange(rangeTo(event), true), drag);
+  // The browser cancels a touch that turns into a scroll, and the range then is what it was.
+  tracks.addEventListener("pointercancel", () => drawRange(chosenRange()), drag);
   tracks.addEventListener("lostpointercapture", () => drag.abort(), drag);
 }
 
@@ -142,9 +91,14 @@ function nudgeRange(event) {
 }
 
 export function startTimeline() {
-  drawAxis();
   byId("tracks").addEventListener("pointerdown", dragRange);
   byId("tracks").addEventListener("keydown", nudgeRange);
-  watch(["view", "value", "pid", "thread", "label"], drawLanes);
-  watch(["view", "range"], () => drawRange(chosenRange()));
+  byId("lanes").addEventListener("keydown", walkLanes);
+  watch(SLICE, () => {
+    byId("timeline").hidden = !shown().isTimed;
+    drawLanes();
+    drawRange(chosenRange());
+  });
+  drawAxis();
+  new ResizeObserver(drawAxis).observe(byId("axis"));
 }

@@ -1,8 +1,8 @@
 // The flame graph's tree. A box's children are found only when it is wide enough to be drawn, so a
 // zoom costs what is seen, however large the profile.
 
-import { addMark, frames, functionOf, head, nodes, ROOT } from "./data.js";
-import { IS_COMPARISON, kept, SLICE, shown } from "./slice.js";
+import { addMark, frames, head, nodes, ROOT } from "./data.js";
+import { functionOf, IS_COMPARISON, kept, SLICE, shown } from "./slice.js";
 import { derived, setting } from "./state.js";
 
 /**
@@ -18,22 +18,24 @@ import { derived, setting } from "./state.js";
  * @property {Box[] | null} children the widest first, once they are known
  */
 
-/** For each origin, a function that stands for the threads of its name. */
-const threadMarks = (() => {
-  const names = head.origins.map((origin) => origin.thread ?? "[no thread]");
-  const marks = new Map([...new Set(names)].map((name) => [name, addMark(name)]));
-  return names.map((name) => marks.get(name) ?? ROOT);
-})();
+/** For each thread's name, and each name that numbered threads share, a function that stands for it. */
+const THREAD_MARKS = new Map(
+  [...new Set(head.origins.flatMap((it) => [it.thread, it.group ?? it.thread]))].map((name) => [
+    name,
+    addMark(name ?? "[no thread]"),
+  ]),
+);
 
 /** The nodes where samples end, by group and node, with running sums so that any run adds up at once. */
 const leaves = derived([...SLICE, "threads"], () => {
   const { origin, node, values } = shown().entries;
   const column = values[shown().column];
-  const isByThread = Boolean(setting("threads"));
+  const markOf = (/** @type {Origin} */ it) => THREAD_MARKS.get((!setting("apart") && it.group) || it.thread);
+  const groups = head.origins.map((it) => (setting("threads") ? (markOf(it) ?? ROOT) : ROOT));
   /** @type {{group: number, node: number, value: number, growth: number}[]} */
   const all = [];
   for (const i of kept()) {
-    const group = isByThread ? threadMarks[origin[i]] : ROOT;
+    const group = groups[origin[i]];
     let last = all.at(-1);
     if (last?.node !== node[i] || last.group !== group) {
       last = { group, node: node[i], value: 0, growth: 0 };
@@ -77,6 +79,7 @@ function emptyBox(fn, parent) {
 export class Tree {
   constructor() {
     this.leaves = leaves();
+    this.functionOf = functionOf();
     this.isInverted = Boolean(setting("invert"));
     this.root = emptyBox(ROOT, null);
     const { group, node } = this.leaves;
@@ -117,9 +120,9 @@ export class Tree {
     /** @type {(node: number, next: number, from: number, to: number) => void} */
     const add = (node, next, from, to) => {
       const frame = nodes.frame[node];
-      let child = found.get(functionOf[frame]);
+      let child = found.get(this.functionOf[frame]);
       if (!child) {
-        child = emptyBox(functionOf[frame], box);
+        child = emptyBox(this.functionOf[frame], box);
         found.set(child.fn, child);
       }
       this.grow(child, next, from, to, child.isInlined && frames[frame].isInlined);
@@ -163,6 +166,33 @@ export function pathOf(box) {
   const steps = [];
   for (let step = box; step.parent; step = step.parent) steps.push(step.fn);
   return steps.reverse().join(".");
+}
+
+/** @param {number} fn @returns {number} the heaviest leaf below its costliest node, or -1 if none is drawn */
+function heaviestLeafOf(fn) {
+  const [{ node, width }, functions] = [leaves(), functionOf()];
+  // For each node, the outermost node of `fn` in its stack.
+  const holder = new Int32Array(nodes.count);
+  for (let it = 1; it < nodes.count; it++) {
+    holder[it] = holder[nodes.parent[it]] || (functions[nodes.frame[it]] === fn ? it : 0);
+  }
+  const widthOf = (/** @type {number} */ leaf) => width[leaf + 1] - width[leaf];
+  const held = [...node.keys()].filter((leaf) => holder[node[leaf]] > 0 && widthOf(leaf) > 0);
+  const sums = new Float64Array(nodes.count);
+  for (const leaf of held) sums[holder[node[leaf]]] += widthOf(leaf);
+  held.sort((a, b) => sums[holder[node[b]]] - sums[holder[node[a]]] || widthOf(b) - widthOf(a));
+  return held[0] ?? -1;
+}
+
+/** @param {number} fn @returns {number[]} the functions down to a wide box of `fn`; none if it has no box */
+export function pathTo(fn) {
+  const leaf = heaviestLeafOf(fn);
+  if (leaf < 0) return [];
+  const [{ node, group }, functions, stack] = [leaves(), functionOf(), /** @type {number[]} */ ([])];
+  for (let it = node[leaf]; it > 0; it = nodes.parent[it]) stack.push(functions[nodes.frame[it]]);
+  if (!setting("invert")) stack.reverse();
+  stack.length = stack.indexOf(fn) + 1;
+  return group[leaf] === ROOT ? stack : [group[leaf], ...stack];
 }
 
 /** @type {import("./state.js").Key[]} */

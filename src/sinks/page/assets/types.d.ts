@@ -7,6 +7,7 @@ interface Origin {
   pid: string | null;
   tid: string | null;
   thread: string | null;
+  group: string | null;
   labels: [key: string, value: string][];
 }
 
@@ -18,6 +19,8 @@ interface Unnamed {
   remedy: string | null;
 }
 
+type Verdict = "regression" | "real" | "noise";
+
 interface View {
   name: string;
   values: [name: string, unit: string][];
@@ -26,6 +29,9 @@ interface View {
   quality: [line: string, isPoor: boolean];
   unnamed: Unnamed[];
   excuses: string[];
+  notes: string[];
+  changes: [fn: number, verdict: Verdict][];
+  verdict: Verdict | null;
 }
 
 interface Times {
@@ -55,6 +61,7 @@ interface IoRow {
   bytes: number;
   nanoseconds: number;
   latency: [p50: number, p90: number, p99: number];
+  function: number | null;
 }
 
 interface Head {
@@ -65,13 +72,15 @@ interface Head {
   warnings: string[];
   functions: [name: string, home: string, kind: Kind][];
   shortNames: (string[] | undefined)[];
+  variants: Record<number, string | undefined>;
+  merged: Record<number, number | undefined>;
   files: string[];
   text: Record<number, Record<number, string> | undefined>;
   origins: Origin[];
   views: View[];
   opening: [view: number, value: number];
   timeline: [width: number, length: number];
-  io: { files: IoRow[]; calls: IoRow[] } | null;
+  io: { view: number; files: IoRow[]; calls: IoRow[]; unlisted: number; pooled: number } | null;
   scheduling: { total: Activity; processes: Activity[]; averaged: number; lost: number } | null;
-  flagged: number[] | null;
+  isComparison: boolean;
 }
