@@ -91,7 +91,9 @@ impl Event {
     pub(crate) fn footprint(&self) -> usize {
         let Self::Sample(sample) = self else { return size_of::<Self>() };
         let call = sample.file_call.as_ref().map_or(0, |it| it.footprint());
-        let managed = sample.managed.as_ref().map_or(0, |it| size_of_val(&*it.frames));
+        let managed = sample.managed.as_ref().map_or(0, |it| {
+            size_of_val(&*it.frames) + it.walked.as_ref().map_or(0, |it| size_of_val(it.frames()))
+        });
         size_of::<Self>() + sample.stack.footprint() + call + managed
     }
 }

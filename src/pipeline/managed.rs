@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Frame, Language, Location, RuntimeAddress, Site};
+use super::{Frame, Language, Location, RuntimeAddress, Site, WalkedCode};
 
 /// Where a managed frame belongs among the native frames.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +49,8 @@ pub struct ManagedStack {
     pub loops: [Range<u64>; 2],
     /// The runtime's name for the thread, which replaces the kernel's.
     pub thread: Option<Arc<str>>,
+    /// The frames of generated code, if the runtime unwinds those itself.
+    pub walked: Option<WalkedCode>,
 }
 
 impl ManagedStack {
@@ -62,6 +64,7 @@ impl ManagedStack {
             interpreter: RuntimeAddress(0),
             loops: [0..0, 0..0],
             thread: None,
+            walked: None,
         }
     }
 
@@ -76,6 +79,9 @@ impl ManagedStack {
         mut site: impl FnMut(&Arc<Location>) -> Site,
     ) -> bool {
         let mut native = frames.split_off(base);
+        if let Some(walked) = &self.walked {
+            walked.name(&mut native, &mut site);
+        }
         let mut frame_of = |frame: &ManagedFrame| Frame::new(RuntimeAddress(0), site(&frame.location));
         if self.frames.is_empty() && !self.has_stale_native_stack {
             let has_unread = native.iter().any(|it| self.is_loop(it.address));

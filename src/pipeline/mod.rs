@@ -34,6 +34,7 @@ mod tree;
 mod unnamed;
 mod unwound;
 mod view;
+mod walked;
 
 pub use address::{FileOffset, RuntimeAddress};
 pub use catalog::{Catalog, OriginId};
@@ -83,4 +84,5 @@ pub mod unwinding {
     pub use super::need::{CODE_BLOCK_BYTES, Section, Segment, UnwindTables};
     pub use super::snapshot::{Coroutine, MAX_STACK_BYTES, MemoryRange, Registers, Snapshot};
     pub use super::unwound::UnwoundStack;
+    pub use super::walked::{FramePosition, WalkedCode, WalkedFrame};
 }

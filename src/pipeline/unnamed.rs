@@ -32,6 +32,8 @@ pub enum Unnamed {
     OtherKernel,
     /// The system did not let its file be read, as when descriptors ran out.
     Unreadable,
+    /// It is generated code that its runtime did not describe, or no longer, when it was read.
+    Unread,
 }
 
 impl Unnamed {
@@ -89,6 +91,7 @@ impl Unnamed {
                 "replay it where it ran, or give its vmlinux by --symbol-path",
             ),
             Self::Unreadable => ("the file could not be read", "see the warning for the cause"),
+            Self::Unread => ("generated code that its runtime no longer described when it was read", ""),
         }
     }
 }

@@ -20,6 +20,12 @@ pub trait Runtime: Sync {
     /// read, and becomes the warning "PATH is ERROR".
     fn recognise(&self, file: &ElfFile<'_>) -> Result<Option<Arc<dyn Build>>, String>;
 
+    /// Whether all its frames are on the native stack, so that [`Instance::complete`] finds them in any
+    /// sample, and no mode has to read them from outside.
+    fn is_on_native_stack(&self) -> bool {
+        false
+    }
+
     /// Whether it samples its own heap and waits, so that [`Instance::profile`] replaces our hooks.
     fn keeps_profiles(&self) -> bool {
         false
@@ -80,11 +86,17 @@ pub trait Instance: Send {
         None
     }
 
-    /// Sees each sample that has a native stack, some milliseconds after it was taken. It may set
-    /// [`RawSample::managed`] from the copied stack. It returns the generated code in that stack that it
-    /// has not described before.
-    fn complete(&mut self, _: &dyn Memory, _sample: &mut RawSample) -> Vec<Routine> {
+    /// Sees each sample, some milliseconds after it was taken. `tid` is its thread, unless that is gone and
+    /// its number unknown. It may set [`RawSample::managed`] from the copied stack. It returns the generated
+    /// code in that stack that it has not described before.
+    fn complete(&mut self, _: &dyn Memory, _now: Time, _tid: Option<u32>, _: &mut RawSample) -> Vec<Routine> {
         Vec::new()
+    }
+
+    /// Takes the reason that [`complete`](Self::complete) cannot read the process, if it has found one. Each
+    /// text is shown once.
+    fn warning(&mut self) -> Option<String> {
+        None
     }
 
     /// The runtime's name for a thread.

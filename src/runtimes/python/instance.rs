@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::bpf;
 use super::reader::Reader;
 use super::{Interpreter, PythonBuild, gil};
-use crate::pipeline::{ManagedStack, RawSample, Routine, Time};
+use crate::pipeline::{ManagedStack, RawSample, Routine, Stack, Time};
 use crate::runtimes::{BpfRecord, Build, Choose, Instance, Memory, ParkedTasks, ThreadFrames};
 
 impl Build for PythonBuild {
@@ -38,8 +38,9 @@ impl Instance for Reader {
 
     /// Gives the eval loop's addresses to a sample without Python frames, as when BPF did not know the
     /// process yet. The pipeline then marks it as truncated if its native stack passes through the loop.
-    fn complete(&mut self, _: &dyn Memory, sample: &mut RawSample) -> Vec<Routine> {
-        if sample.managed.as_ref().is_none_or(|it| it.frames.is_empty() && !it.is_cut) {
+    fn complete(&mut self, _: &dyn Memory, _: Time, _: Option<u32>, sample: &mut RawSample) -> Vec<Routine> {
+        let has_native_stack = !matches!(sample.stack, Stack::Absent | Stack::Named(_));
+        if has_native_stack && sample.managed.as_ref().is_none_or(|it| it.frames.is_empty() && !it.is_cut) {
             let thread = sample.managed.take().and_then(|it| it.thread.clone());
             sample.managed =
                 Some(Arc::new(ManagedStack { thread, ..self.interpreter.stack(Vec::new(), false) }));

@@ -5,7 +5,7 @@ use super::classify::Strategy;
 use super::isa;
 use super::rule::{Base, Recover, Rule};
 use super::walk::Walk;
-use crate::pipeline::{Arch, Coroutine, FrameLayout, Need, Registers, RuntimeAddress, Snapshot};
+use crate::pipeline::{Arch, Coroutine, FrameLayout, Need, Registers, RuntimeAddress, Snapshot, WalkedCode};
 use crate::runtimes::frame_table::Role;
 use crate::runtimes::{BUILT_IN, GeneratedFrame, NativeWalk};
 
@@ -25,6 +25,15 @@ pub(super) fn table_caller(
         }
         _ => step(callee.0),
     }
+}
+
+/// The caller of a frame that its runtime has unwound itself.
+pub(super) fn walked_caller(walked: &WalkedCode, callee: &Registers) -> Option<Registers> {
+    let (found, arch) = (walked.find(callee.stack_pointer()?, callee.pc())?.caller?, callee.arch());
+    let mut caller = Registers::new(arch, found.address);
+    caller.set(arch.stack_pointer(), found.stack_pointer);
+    found.frame_pointer.into_iter().for_each(|it| caller.set(arch.frame_pointer(), it));
+    Some(caller)
 }
 
 /// The rule for a frame whose [`Routine`](crate::pipeline::Routine) gives its layout.

@@ -72,7 +72,7 @@ impl Tracker {
             processes: Processes::default(),
             modules: Modules::new(),
             jits: Jits::default(),
-            instances: Instances::new(runtimes),
+            instances: Instances::for_completing(runtimes),
             enricher,
             commands: Commands::new(command_lines),
             labelled: FxHashMap::default(),
@@ -284,14 +284,7 @@ impl Tracker {
             if self.needs_labels(pid, sample.time) {
                 self.label(sample.time, pid, events);
             }
-            let routines = self.instances.complete(&mut sample);
-            if !routines.is_empty() {
-                events.push(Event::Task(TaskEvent::new(
-                    sample.time,
-                    Task::leader(pid),
-                    Change::Compiled(routines.into()),
-                )));
-            }
+            self.instances.complete(&mut sample, events);
             events.push(Event::Sample(sample));
         }
     }
@@ -343,6 +336,7 @@ impl Tracker {
     fn emit(&mut self, time: Time, task: Task, change: Change, events: &mut Vec<Event>) {
         match &change {
             Change::Found | Change::Exec(_) => self.jits.forget(task.pid),
+            Change::Exited => self.instances.forget(task),
             Change::BornOf(parent) if parent.pid != task.pid => {
                 self.jits.forget(task.pid);
                 self.labelled.remove(&task.pid);

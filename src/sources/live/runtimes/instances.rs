@@ -9,7 +9,8 @@ use crate::linux::clock::{self, now};
 use crate::linux::memory::read_exactly;
 use crate::linux::procfs;
 use crate::pipeline::{
-    FrameKind, LabelValue, Labels, Language, ManagedStack, RawSample, Reservoir, Routine, Stack, Task, ViewId,
+    Change, Event, FrameKind, LabelValue, Labels, Language, ManagedStack, RawSample, Reservoir, Stack, Task,
+    TaskEvent, ViewId,
 };
 use crate::runtimes::{Instance, Memory, Pages, ThreadFrames};
 use crate::sources::live::sampling::stackless;
@@ -32,6 +33,9 @@ pub(crate) struct Instances {
     pub table: RuntimeTable,
     by_pid: FxHashMap<u32, Process>,
     pages: Pages,
+    /// Whether it serves [`complete`](Self::complete), which also takes runtimes on the native stack.
+    completes: bool,
+    warned: FxHashSet<String>,
 }
 
 impl Process {
@@ -46,9 +50,16 @@ impl Instances {
         Self { table, ..Self::default() }
     }
 
-    /// The memory is read through `task`, since a process's first thread may have exited.
+    pub(crate) fn for_completing(table: RuntimeTable) -> Self {
+        Self { completes: true, ..Self::new(table) }
+    }
+
+    /// The memory is read through `task`, or else its process's first thread, since either may have exited.
     fn open(&mut self, task: Task) -> Option<(&mut Process, impl Memory)> {
-        let (generation, loaded) = self.table.find(task.pid, |it| it.is_managed())?;
+        let on_native_stack =
+            self.completes.then(|| self.table.find(task.pid, |it| it.runtime.is_on_native_stack()));
+        let (generation, loaded) =
+            on_native_stack.flatten().or_else(|| self.table.find(task.pid, |it| it.is_managed()))?;
         if self.by_pid.get(&task.pid).is_none_or(|it| it.generation != generation) {
             let (is_nested, inner_pid) = procfs::inner_tid(task.pid).unwrap_or((false, task.pid));
             let process = Process {
@@ -61,7 +72,9 @@ impl Instances {
             };
             self.by_pid.insert(task.pid, process);
         }
-        let memory = self.pages.of(move |at: u64, bytes: &mut [u8]| read_exactly(task.tid, at, bytes));
+        let memory = self.pages.of(move |at: u64, bytes: &mut [u8]| {
+            read_exactly(task.tid, at, bytes).or_else(|| read_exactly(task.pid, at, bytes))
+        });
         Some((self.by_pid.get_mut(&task.pid)?, memory))
     }
 
@@ -81,11 +94,24 @@ impl Instances {
         });
     }
 
-    /// See [`Instance::complete`].
-    pub(crate) fn complete(&mut self, sample: &mut RawSample) -> Vec<Routine> {
-        let task = sample.task.filter(|_| !matches!(sample.stack, Stack::Absent | Stack::Named(_)));
-        let opened = task.and_then(|task| self.open(task));
-        opened.map(|(process, memory)| process.instance.complete(&memory, sample)).unwrap_or_default()
+    /// Forgets a thread that has exited, since its number may be given to another.
+    pub(crate) fn forget(&mut self, task: Task) {
+        self.by_pid.get_mut(&task.pid).and_then(|it| it.inner_tids.as_mut()?.remove(&task.tid));
+    }
+
+    /// See [`Instance::complete`]. The events that must come before the sample go to `events`.
+    pub(crate) fn complete(&mut self, sample: &mut RawSample, events: &mut Vec<Event>) {
+        let Some(task) = sample.task else { return };
+        let Some((process, memory)) = self.open(task) else { return };
+        let tid = process.inner_tid(task.tid);
+        let routines = process.instance.complete(&memory, now(), tid, sample);
+        let warning = process.instance.warning();
+        drop(memory);
+        events.extend(warning.filter(|text| self.warned.insert(text.clone())).map(Event::Warning));
+        if !routines.is_empty() {
+            let change = Change::Compiled(routines.into());
+            events.push(Event::Task(TaskEvent::new(sample.time, Task::leader(task.pid), change)));
+        }
     }
 
     /// See [`Instance::frames`].

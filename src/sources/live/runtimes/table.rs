@@ -58,8 +58,9 @@ pub(crate) fn open_elf(path: &Path) -> Option<Elf> {
 }
 
 impl Recognised {
+    /// Whether it keeps frames apart from the native stack.
     pub(super) fn is_managed(&self) -> bool {
-        self.runtime.language().is_some()
+        self.runtime.language().is_some() && !self.runtime.is_on_native_stack()
     }
 
     /// Where it is, if `mapping` holds the start of its code.
