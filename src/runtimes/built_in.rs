@@ -131,3 +131,25 @@ pub(crate) fn is_dotted(name: &str) -> bool {
     let is_letter = |it: char| it.is_alphanumeric() || "_$".contains(it);
     name.split('.').all(|part| !part.is_empty() && part.chars().all(is_letter))
 }
+
+/// Whether `symbol` is in a file that `is_source`. If it is written as `function (FILE:LINE)`, the file and the
+/// line are moved to their fields.
+pub(crate) fn split_frame(symbol: &mut Symbol, is_source: impl Fn(&str) -> bool) -> bool {
+    if let Some(file) = &symbol.file {
+        return is_source(file);
+    }
+    let split = symbol.function.strip_suffix(')').and_then(|name| {
+        let (function, place) = name.split_once(" (")?;
+        let (file, line) = match place.rsplit_once(':') {
+            Some((file, line)) => (file, line.parse().ok().filter(|_| !line.starts_with(['0', '+']))?),
+            None => (place, 0),
+        };
+        // Only a file's last part is shown, so a name with more would not be written back as it came.
+        (is_source(file) && !file.contains('/')).then(|| Symbol {
+            file: Some(file.into()),
+            line,
+            ..Symbol::new(function)
+        })
+    });
+    split.map(|split| *symbol = split).is_some()
+}

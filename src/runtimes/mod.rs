@@ -18,9 +18,10 @@ mod readings;
 mod traits;
 
 pub(crate) mod go;
+pub(crate) mod jvm;
 pub(crate) mod python;
 
-pub(crate) use built_in::{BuiltIn, GeneratedFrame, Names, NativeWalk, Step, is_dotted};
+pub(crate) use built_in::{BuiltIn, GeneratedFrame, Names, NativeWalk, Step, is_dotted, split_frame};
 pub use elf_file::ElfFile;
 pub use memory::Memory;
 pub(crate) use memory::Pages;
@@ -33,7 +34,7 @@ use crate::formats::elf::Elf;
 use crate::pipeline::Language;
 
 /// The table of built-in runtimes. `runtimes.h` lists the BPF headers of those that have one.
-pub(crate) static BUILT_IN: &[&dyn BuiltIn] = &[&python::Python, &go::Go];
+pub(crate) static BUILT_IN: &[&dyn BuiltIn] = &[&python::Python, &go::Go, &jvm::HotSpot];
 
 /// The languages of the built-in runtimes.
 pub fn languages() -> impl Iterator<Item = &'static Language> {

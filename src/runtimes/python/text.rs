@@ -2,27 +2,19 @@
 
 use super::plumbing::PYTHON;
 use crate::pipeline::{FrameKind, Symbol};
-use crate::runtimes::is_dotted;
+use crate::runtimes::{is_dotted, split_frame};
 
 /// Reads `function (file.py:LINE)`, `[task NAME]` and `[greenlet NAME]`, as stackreel writes them.
 pub(super) fn parse_frame(symbol: &mut Symbol) -> Option<FrameKind> {
     let is_python = |file: &str| file.ends_with(".py") || file.starts_with("<frozen ") || file == "<string>";
-    if let Some(file) = &symbol.file {
-        return is_python(file).then_some(FrameKind::Managed(&PYTHON));
-    }
     let name = &*symbol.function;
-    if name.ends_with(']') && (name.starts_with("[task ") || name.starts_with("[greenlet ")) {
+    if symbol.file.is_none()
+        && name.ends_with(']')
+        && (name.starts_with("[task ") || name.starts_with("[greenlet "))
+    {
         return Some(FrameKind::Task(&PYTHON));
     }
-    let (function, place) = name.strip_suffix(')')?.split_once(" (")?;
-    let (file, line) = match place.rsplit_once(':') {
-        Some((file, line)) => (file, line.parse().ok().filter(|_| !line.starts_with(['0', '+']))?),
-        None => (place, 0),
-    };
-    // Only a file's last part is shown, so a name with more would not be written back as it came.
-    (is_python(file) && !file.contains('/')).then_some(())?;
-    *symbol = Symbol { file: Some(file.into()), line, ..Symbol::new(function) };
-    Some(FrameKind::Managed(&PYTHON))
+    split_frame(symbol, is_python).then_some(FrameKind::Managed(&PYTHON))
 }
 
 pub(super) fn is_launcher(program: &str) -> bool {

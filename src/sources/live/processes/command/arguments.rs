@@ -1,8 +1,9 @@
 //! Chooses the words of a command line that may be shown. Any argument can be a secret, so one is
 //! shown only if it is known to name a file, a module or a main class.
 
-use crate::runtimes::{BUILT_IN, is_dotted};
 use std::collections::HashSet;
+
+use crate::runtimes::BUILT_IN;
 
 /// So that a linker's thousands of arguments cost little, and a label stays readable.
 const MAX_LOOK_UPS: usize = 128;
@@ -11,26 +12,6 @@ const MAX_SHOWN: usize = 8;
 /// After an option with one of these in its name, a file of the same name as the value is chance.
 const SECRET_OPTIONS: [&str; 7] = ["pass", "pw", "secret", "token", "key", "auth", "cred"];
 
-/// The launcher's options whose value is the next argument. See the `java` command's manual.
-const JAVA_OPTIONS: [&str; 16] = [
-    "-cp",
-    "-classpath",
-    "--class-path",
-    "-p",
-    "--module-path",
-    "--upgrade-module-path",
-    "--add-modules",
-    "--limit-modules",
-    "--add-opens",
-    "--add-exports",
-    "--add-reads",
-    "--patch-module",
-    "--enable-native-access",
-    "--source",
-    "-d",
-    "--describe-module",
-];
-
 /// Those of `program`'s arguments that may be shown, in order and each once. `is_file` says whether a path leads to a
 /// regular file.
 pub(crate) fn shown<'a>(
@@ -38,10 +19,7 @@ pub(crate) fn shown<'a>(
     arguments: &[&'a str],
     is_file: &dyn Fn(&str) -> bool,
 ) -> Vec<&'a str> {
-    let entry = match program {
-        "java" => java_entry(arguments),
-        _ => BUILT_IN.iter().find_map(|it| it.entry_argument(program, arguments)),
-    };
+    let entry = BUILT_IN.iter().find_map(|it| it.entry_argument(program, arguments));
     let mut look_ups = 0..MAX_LOOK_UPS;
     let mut is_file = |path: &str| look_ups.next().is_some() && is_file(path);
     let mut choose = |index: usize| {
@@ -74,23 +52,6 @@ fn option_and_value<'a>(arguments: &[&'a str], index: usize) -> Option<(&'a str,
 fn is_about_a_secret(option: &str) -> bool {
     let option = option.to_ascii_lowercase();
     option == "-p" || SECRET_OPTIONS.iter().any(|word| option.contains(word))
-}
-
-/// The main class or module, and its argument's index. What follows it, or a jar, is the program's own.
-fn java_entry<'a>(arguments: &[&'a str]) -> Option<(usize, &'a str)> {
-    let mut rest = arguments.iter().copied().enumerate();
-    let (index, name) = loop {
-        match rest.next()? {
-            (_, "-jar") => return None,
-            (_, "-m" | "--module") => break rest.next()?,
-            (index, word) if word.starts_with("--module=") => break (index, word.split_once('=')?.1),
-            (_, word) if JAVA_OPTIONS.contains(&word) => drop(rest.next()),
-            (_, word) if word.starts_with('-') => {}
-            // That may be a file of arguments, `@name`, which may hold the main class.
-            first => break first,
-        }
-    };
-    name.split('/').all(is_dotted).then_some((index, name))
 }
 
 #[cfg(test)]

@@ -1,0 +1,208 @@
+//! Implements `Build` for a `libjvm.so`, and `Instance` for a process that has loaded it.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::code_cache::CodeCache;
+use super::layout::Layout;
+use super::methods::Methods;
+use super::sites::{Sites, unnamed};
+use super::threads::Threads;
+use super::unloading::{Reading, Unloading};
+use super::vm_structs::{SYMBOLS, VmStructs};
+use super::{JAVA, walk};
+use crate::formats::elf::Elf;
+use crate::pipeline::{
+    Arch, ManagedStack, RawSample, Routine, RuntimeAddress, Snapshot, Stack, Time, WalkedCode, WalkedFrame,
+};
+use crate::runtimes::{Build, Instance, Memory};
+
+const NEWEST_VERSION: u64 = 25;
+/// The library's tables are filled in while it is loaded. What still cannot be read after this long never will.
+const PATIENCE: Duration = Duration::from_millis(200);
+/// How much is kept of the latest frames of blocked threads.
+const MAX_REMEMBERED_BYTES: usize = 8 << 20;
+
+pub(super) struct Libjvm {
+    /// The addresses of [`SYMBOLS`].
+    pub variables: [u64; SYMBOLS.len()],
+    /// Any address in its code.
+    pub code: u64,
+    pub stub_list: Option<u64>,
+}
+
+impl Libjvm {
+    pub(super) fn recognise(file: &Elf) -> Option<Self> {
+        // One name is looked for first, since every binary comes here and few are JVMs.
+        file.addresses_of(".dynsym", [SYMBOLS[0]]).ok()?[0]?;
+        let variables = file.addresses_of(".dynsym", SYMBOLS).ok()?.map(|it| it.map_or(0, |it| it.0));
+        let stub_list = file.addresses_of(".symtab", ["_ZN12StubCodeDesc5_listE"]).ok().and_then(|[it]| it);
+        Some(Self { variables, code: file.code.first()?.address.0, stub_list: stub_list.map(|it| it.0) })
+    }
+}
+
+impl Build for Libjvm {
+    fn instance(self: Arc<Self>, _: u32, bias: u64) -> Box<dyn Instance> {
+        Box::new(Process { build: self, bias, state: State::Starting(None), warning: None })
+    }
+}
+
+enum State {
+    /// With the time at which reading it first failed.
+    Starting(Option<Time>),
+    Running(Box<Jvm>),
+    Unreadable,
+}
+
+enum Failure {
+    /// It has not begun to run Java.
+    TooEarly,
+    /// It cannot be read, as this says.
+    Because(String),
+}
+
+struct Process {
+    build: Arc<Libjvm>,
+    bias: u64,
+    state: State,
+    warning: Option<String>,
+}
+
+struct Jvm {
+    sites: Sites,
+    unloading: Unloading,
+    /// `None` if this version lists its threads in an unknown way. They then keep the kernel's names.
+    threads: Option<Threads>,
+    /// By thread, a hash of its latest stack and the frames in it, since most threads are mostly blocked.
+    remembered: FxHashMap<u32, (u64, WalkedCode)>,
+    remembered_bytes: usize,
+}
+
+impl Process {
+    fn start(&self, memory: &dyn Memory) -> Result<Jvm, Failure> {
+        let forbidden = || Failure::Because("this user may not read its memory; run as root".into());
+        let mut variables = self.build.variables;
+        for variable in &mut variables {
+            *variable = memory.word(self.bias.wrapping_add(*variable)).ok_or_else(forbidden)?;
+        }
+        // The dynamic linker has yet to relocate the library.
+        if variables[0] <= self.bias {
+            return Err(Failure::TooEarly);
+        }
+        let vm = VmStructs::read(memory, variables);
+        let unknown =
+            |what: String| Failure::Because(format!("{what}; JDK 8 to {NEWEST_VERSION} can be read"));
+        let layout =
+            Layout::new(&vm).map_err(|name| unknown(format!("its version does not describe {name}")))?;
+        let call_stub_return = layout.call_stub_return.pointer(memory, 0).ok_or(Failure::TooEarly)?;
+        let version = layout.version(memory).ok_or_else(forbidden)?;
+        if !(8..=NEWEST_VERSION).contains(&version) {
+            return Err(unknown(format!("it is of JDK {version}")));
+        }
+        let code_cache = CodeCache::read(memory, (layout.heap, layout.blob, layout.compiled));
+        let sites = Sites {
+            code_cache: code_cache.ok_or_else(|| Failure::Because("its code cache is damaged".into()))?,
+            methods: Methods::new(layout.method, version),
+            unnamed: unnamed(),
+            call_stub_return,
+            stub_list: self.build.stub_list.map(|it| self.bias.wrapping_add(it)),
+        };
+        let unloading = Unloading::new(memory, &vm);
+        Ok(Jvm {
+            sites,
+            unloading,
+            threads: Threads::new(vm).ok(),
+            remembered: FxHashMap::default(),
+            remembered_bytes: 0,
+        })
+    }
+
+    /// A sample that was taken after a failure shows that the process had not merely ended.
+    fn try_to_start(&mut self, memory: &dyn Memory, taken: Time, now: Time) {
+        let State::Starting(failed) = self.state else { return };
+        self.state = match self.start(memory) {
+            Ok(jvm) => State::Running(Box::new(jvm)),
+            Err(Failure::TooEarly) => State::Starting(None),
+            Err(Failure::Because(reason)) if failed.is_some_and(|it| taken > it.after(PATIENCE)) => {
+                self.warning = Some(format!(
+                    "a HotSpot JVM's Java frames are missing, and its stacks are marked as cut: {reason}"
+                ));
+                State::Unreadable
+            }
+            Err(Failure::Because(_)) => State::Starting(failed.or(Some(now))),
+        };
+    }
+}
+
+impl Jvm {
+    fn walk(&mut self, reading: Reading<'_>, tid: u32, stack: &Snapshot) -> WalkedCode {
+        let code = self.sites.code_cache.addresses.clone();
+        let in_native_code = !code.contains(&stack.registers().pc().0);
+        let hash = in_native_code.then(|| hash(stack));
+        if let Some((_, walked)) = self.remembered.get(&tid).filter(|(known, _)| Some(*known) == hash) {
+            return walked.clone();
+        }
+        let walked = WalkedCode::new(code, walk::walk(&mut self.sites, reading, stack));
+        // A frame that could not be named for this sample may be for the next.
+        let is_named = |it: &WalkedFrame| it.location.as_ref().is_none_or(|it| !it.symbols.is_empty());
+        if let Some(hash) = hash.filter(|_| walked.frames().iter().all(is_named)) {
+            let size = |walked: &WalkedCode| size_of_val(walked.frames()) + 2 * size_of::<WalkedCode>();
+            self.remembered_bytes += size(&walked);
+            self.remembered_bytes -=
+                self.remembered.insert(tid, (hash, walked.clone())).map_or(0, |(_, it)| size(&it));
+            if self.remembered_bytes > MAX_REMEMBERED_BYTES {
+                (self.remembered, self.remembered_bytes) = Default::default();
+            }
+        }
+        walked
+    }
+}
+
+fn hash(stack: &Snapshot) -> u64 {
+    let registers = stack.registers();
+    let first = FxBuildHasher.hash_one((registers.pc(), registers.stack_pointer()));
+    stack
+        .memory()
+        .iter()
+        .fold(first, |sum, range| FxBuildHasher.hash_one((sum, range.start(), range.bytes())))
+}
+
+impl Instance for Process {
+    fn complete(
+        &mut self,
+        memory: &dyn Memory,
+        now: Time,
+        tid: Option<u32>,
+        sample: &mut RawSample,
+    ) -> Vec<Routine> {
+        self.try_to_start(memory, sample.time, now);
+        let stack = match &sample.stack {
+            Stack::Raw(stack) if stack.registers().arch() == Arch::X86_64 => Some(stack),
+            _ => None,
+        };
+        let (walked, thread) = match &mut self.state {
+            State::Running(jvm) => {
+                let reading = jvm.unloading.reading(memory, sample.time, now);
+                let walked = stack.map(|stack| jvm.walk(reading, sample.task.unwrap_or_default().tid, stack));
+                let threads = jvm.threads.as_mut().zip(tid);
+                (walked, threads.and_then(|(threads, tid)| threads.name(&reading, &jvm.sites.methods, tid)))
+            }
+            _ => (stack.map(|_| WalkedCode::default()), None),
+        };
+        // The process may run another language too, whose frames are in the sample already.
+        let managed = sample.managed.take().map(Arc::unwrap_or_clone).unwrap_or_else(|| ManagedStack {
+            interpreter: RuntimeAddress(self.bias.wrapping_add(self.build.code)),
+            ..ManagedStack::new(&JAVA)
+        });
+        sample.managed =
+            Some(Arc::new(ManagedStack { walked, thread: thread.or(managed.thread), ..managed }));
+        Vec::new()
+    }
+
+    fn warning(&mut self) -> Option<String> {
+        self.warning.take()
+    }
+}

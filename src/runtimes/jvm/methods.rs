@@ -1,0 +1,226 @@
+//! The names and lines of Java methods. See
+//! [`constMethod.hpp`](https://github.com/openjdk/jdk21u/blob/master/src/hotspot/share/oops/constMethod.hpp).
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use super::JAVA;
+use super::layout::MethodLayout;
+use super::unloading::Reading;
+use super::unsigned5::Unsigned5;
+use super::vm_structs::{Field, bytes};
+use crate::pipeline::{FrameKind, Location, Symbol, Time};
+use crate::runtimes::Memory;
+
+/// The cache is emptied when it holds about this much.
+const MAX_CACHED_BYTES: usize = 8 << 20;
+const MAX_NAME_BYTES: u64 = 1024;
+const MAX_LINE_TABLE_BYTES: u64 = 64 << 10;
+const HAS_LINE_TABLE: u64 = 1;
+/// An agent that redefines a class frees its methods with no unloading, so each is read again after this long.
+const TRUSTED_FOR: Duration = Duration::from_secs(1);
+
+#[derive(PartialEq)]
+struct Description {
+    function: Arc<str>,
+    file: Option<Arc<str>>,
+    bytecode: Range<u64>,
+    /// Each line with the index of its first bytecode, by rising index.
+    lines: Vec<(u32, u32)>,
+}
+
+pub(super) struct Method {
+    description: Description,
+    /// Another method may have been at its address before this time.
+    valid_from: Time,
+    checked: Time,
+    /// By line. Samples share them, so the pipeline need not compare their names.
+    locations: FxHashMap<u32, Arc<Location>>,
+}
+
+impl Method {
+    /// The addresses of its bytecode. A native method has none.
+    pub(super) fn bytecode(&self) -> Range<u64> {
+        self.description.bytecode.clone()
+    }
+
+    /// Whether it is known to have been at its address at `time`.
+    pub(super) fn was_there_at(&self, time: Time) -> bool {
+        time >= self.valid_from
+    }
+
+    /// Its name, with the line of the bytecode at `index`.
+    pub(super) fn symbol(&self, index: Option<u32>) -> Symbol {
+        let Description { function, file, .. } = &self.description;
+        Symbol { file: file.clone(), line: self.line(index), ..Symbol::of(function.clone()) }
+    }
+
+    pub(super) fn location(&mut self, index: Option<u32>) -> Arc<Location> {
+        let line = self.line(index);
+        self.locations.get(&line).cloned().unwrap_or_else(|| {
+            let location = java_location(vec![self.symbol(index)]);
+            self.locations.insert(line, location.clone());
+            location
+        })
+    }
+
+    fn line(&self, index: Option<u32>) -> u32 {
+        let lines = &self.description.lines;
+        let before = index.map_or(0, |index| lines.partition_point(|(start, _)| *start <= index));
+        lines[..before].last().map_or(0, |(_, line)| *line)
+    }
+}
+
+pub(super) fn java_location(symbols: Vec<Symbol>) -> Arc<Location> {
+    Arc::new(Location { symbols, ..Location::new(FrameKind::Managed(&JAVA)) })
+}
+
+pub(super) struct Methods {
+    pub layout: MethodLayout,
+    pub version: u64,
+    by_address: FxHashMap<u64, Method>,
+    cached_bytes: usize,
+}
+
+impl Methods {
+    pub(super) fn new(layout: MethodLayout, version: u64) -> Self {
+        Self { layout, version, by_address: FxHashMap::default(), cached_bytes: 0 }
+    }
+
+    /// The `Method` at `address`, if one is there.
+    pub(super) fn get(&mut self, reading: &Reading<'_>, address: u64) -> Option<&mut Method> {
+        let Reading { memory, taken, now, unloaded } = *reading;
+        let checked = self.by_address.get(&address).map(|it| it.checked);
+        let is_kept = |checked: Time| unloaded.is_some_and(|it| it <= checked);
+        if checked.is_some_and(|it| it >= taken || (is_kept(it) && it.after(TRUSTED_FOR) > taken)) {
+            return self.by_address.get_mut(&address);
+        }
+        let Some(description) = self.describe(memory, address) else {
+            // The process has ended, or the method is gone. Without an unloading, only the first can be.
+            return self.by_address.get_mut(&address).filter(|it| is_kept(it.checked));
+        };
+        match self.by_address.get_mut(&address) {
+            Some(known) if known.description == description => known.checked = now,
+            known => {
+                let valid_from = if known.is_some() { now } else { unloaded.unwrap_or_default() };
+                self.cached_bytes += description.footprint();
+                if self.cached_bytes > MAX_CACHED_BYTES {
+                    (self.by_address, self.cached_bytes) = Default::default();
+                }
+                let method =
+                    Method { description, valid_from, checked: now, locations: FxHashMap::default() };
+                self.by_address.insert(address, method);
+            }
+        }
+        self.by_address.get_mut(&address)
+    }
+
+    fn describe(&self, memory: &dyn Memory, method: u64) -> Option<Description> {
+        let at = &self.layout;
+        let constant = at.const_method.pointer(memory, method)?;
+        let pool = at.pool.pointer(memory, constant)?;
+        let holder = at.holder.pointer(memory, pool)?;
+        let class = at.class_name(memory, holder)?;
+        let name = at.pool_symbol(memory, pool, at.name_index.size(memory, constant)?)?;
+        let file_index = at.file_index.size(memory, if at.is_file_in_pool { pool } else { holder })?;
+        // As in a source tree, the file lies in its package's folder.
+        let folder = &class[..class.rfind('/').map_or(0, |it| it + 1)];
+        let file = at.pool_symbol(memory, pool, file_index).map(|file| format!("{folder}{file}").into());
+
+        // The bytecode follows the `ConstMethod`, and the line table follows that.
+        let start = constant + at.const_method_bytes;
+        let bytecode = start..start + at.code_size.size(memory, constant)?;
+        let rest =
+            (constant + 8 * at.const_method_words.size(memory, constant)?).checked_sub(bytecode.end)?;
+        let lines = match at.flags.number(memory, constant)? & HAS_LINE_TABLE {
+            0 => Vec::new(),
+            _ => {
+                let table =
+                    bytes(memory, bytecode.end, rest.min(MAX_LINE_TABLE_BYTES), MAX_LINE_TABLE_BYTES)?;
+                lines(Unsigned5::new(&table, self.version))
+            }
+        };
+        Some(Description {
+            function: format!("{}.{name}", shown_class(&class)).into(),
+            file,
+            bytecode,
+            lines,
+        })
+    }
+}
+
+impl Description {
+    /// With room for a location for some of its lines.
+    fn footprint(&self) -> usize {
+        size_of::<Method>() + 2 * self.function.len() + 256 + 64 * self.lines.len()
+    }
+}
+
+impl MethodLayout {
+    /// As the JVM writes it: `java/lang/String`.
+    pub(super) fn class_name(&self, memory: &dyn Memory, class: u64) -> Option<String> {
+        self.symbol(memory, self.class_name.pointer(memory, class)?)
+    }
+
+    /// The text at `index` in a constant pool, where 0 stands for none.
+    pub(super) fn pool_symbol(&self, memory: &dyn Memory, pool: u64, index: u64) -> Option<String> {
+        (1..self.pool_length.size(memory, pool)?).contains(&index).then_some(())?;
+        // JDK 8 marks some entries in the lowest bit.
+        self.symbol(memory, Field::WORD.pointer(memory, pool + self.pool_bytes + 8 * index)? & !1)
+    }
+
+    fn symbol(&self, memory: &dyn Memory, symbol: u64) -> Option<String> {
+        let length = self.symbol_length.size(memory, symbol)?.min(MAX_NAME_BYTES);
+        let text = bytes(memory, symbol + self.symbol_body.offset, length, MAX_NAME_BYTES)?;
+        // Java's modified UTF-8 has no byte 0, so that shows memory which is no symbol.
+        (length > 0 && !text.contains(&0)).then(|| String::from_utf8_lossy(&text).into())
+    }
+}
+
+/// With dots, and without the address that ends the name of a hidden class, such as a lambda's.
+fn shown_class(name: &str) -> String {
+    let hidden =
+        name.rsplit_once("+0x").filter(|(_, address)| address.bytes().all(|it| it.is_ascii_hexdigit()));
+    hidden.map_or(name, |(name, _)| name).replace('/', ".")
+}
+
+/// Each entry is a step of the bytecode's index and the line: both in one byte, or else after the byte 255.
+/// See `CompressedLineNumberReadStream` in
+/// [`method.cpp`](https://github.com/openjdk/jdk21u/blob/master/src/hotspot/share/oops/method.cpp).
+fn lines(mut table: Unsigned5<'_>) -> Vec<(u32, u32)> {
+    let (mut index, mut line) = (0u32, 0u32);
+    let entries = std::iter::from_fn(|| {
+        let steps = match table.byte()? {
+            0 => return None,
+            255 => (table.signed()?, table.signed()?),
+            both => (i32::from(both >> 3), i32::from(both & 7)),
+        };
+        (index, line) = (index.wrapping_add_signed(steps.0), line.wrapping_add_signed(steps.1));
+        Some((index, line))
+    });
+    let mut lines: Vec<_> = entries.collect();
+    lines.sort_by_key(|(index, _)| *index);
+    // Of several lines that begin at one bytecode, Java's own stack traces show the first.
+    lines.dedup_by_key(|(index, _)| *index);
+    lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_table_has_short_and_long_steps() {
+        let table = [255, 0, 80, 4 << 3 | 1, 255, 6, 3, 0, 9];
+        assert_eq!(lines(Unsigned5::new(&table, 17)), [(0, 40), (4, 41), (7, 39)]);
+    }
+
+    #[test]
+    fn a_hidden_class_has_the_same_name_in_every_run() {
+        assert_eq!(shown_class("shop/Cart$$Lambda+0x00007f0c10001000"), "shop.Cart$$Lambda");
+        assert_eq!(shown_class("shop/A+0xygen"), "shop.A+0xygen");
+    }
+}

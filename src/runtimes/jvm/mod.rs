@@ -1,0 +1,89 @@
+//! HotSpot, the JVM of OpenJDK 8 to 25, read from outside.
+//!
+//! Java's frames lie on the thread's native stack, so they are found in each sample's copy of it. A compiled
+//! frame has the fixed size that its code's header gives, and rbp is an ordinary register there. An
+//! interpreted frame keeps its method, its bytecode pointer and its caller's stack pointer below rbp. See
+//! [`frame_x86.hpp`](https://github.com/openjdk/jdk21u/blob/master/src/hotspot/cpu/x86/frame_x86.hpp).
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `vm_structs`, `layout` | The offsets of HotSpot's fields, which it lists for its own debugger |
+//! | `code_cache`, `compiled`, `sites`, `instructions` | From an address in generated code to its frame's shape and names |
+//! | `methods`, `unsigned5`, `unloading` | Names and lines, and how long they hold |
+//! | `walk`, `callers` | The frames in one copied stack |
+//! | `threads`, `objects` | Java's names for threads, which are in the heap |
+
+mod callers;
+mod code_cache;
+mod compiled;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
+mod instance;
+mod instructions;
+mod layout;
+mod methods;
+mod objects;
+mod sites;
+mod text;
+mod threads;
+mod unloading;
+mod unsigned5;
+mod vm_structs;
+mod walk;
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::{Build, BuiltIn, ElfFile, Runtime};
+use crate::pipeline::{Arch, FrameKind, Language, Location, Symbol};
+
+static JAVA: Language = Language::new("Java", "jvm").hiding(without_plumbing);
+
+/// The stub through which native code calls Java.
+const CALL_STUB: &str = "call_stub";
+
+/// Hides the frames by which HotSpot calls any Java method.
+fn without_plumbing(location: &Location, is_in_libjvm: bool) -> Option<Cow<'_, Location>> {
+    let is_plumbing = location.symbols.last().is_some_and(|Symbol { function, .. }| match location.binary {
+        Some(_) => {
+            is_in_libjvm
+                && ["JavaCalls::", "os::os_exception_wrapper"].iter().any(|it| function.starts_with(it))
+        }
+        None => &**function == CALL_STUB,
+    });
+    (!is_plumbing).then_some(Cow::Borrowed(location))
+}
+
+pub(crate) struct HotSpot;
+
+impl Runtime for HotSpot {
+    fn name(&self) -> &'static str {
+        "HotSpot"
+    }
+
+    fn language(&self) -> Option<&'static Language> {
+        Some(&JAVA)
+    }
+
+    fn is_on_native_stack(&self) -> bool {
+        true
+    }
+
+    fn recognise(&self, file: &ElfFile<'_>) -> Result<Option<Arc<dyn Build>>, String> {
+        let Some(build) = instance::Libjvm::recognise(file.0) else { return Ok(None) };
+        match Arch::of_elf_machine(file.0.machine.into()) {
+            Arch::X86_64 => Ok(Some(Arc::new(build))),
+            _ => Err("HotSpot for another processor than x86-64, so its Java frames cannot be read".into()),
+        }
+    }
+}
+
+impl BuiltIn for HotSpot {
+    fn parse_frame(&self, symbol: &mut Symbol) -> Option<FrameKind> {
+        text::parse_frame(symbol)
+    }
+
+    fn entry_argument<'a>(&self, program: &str, arguments: &[&'a str]) -> Option<(usize, &'a str)> {
+        (program == "java").then(|| text::main_class(arguments))?
+    }
+}
