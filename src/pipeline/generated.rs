@@ -22,32 +22,6 @@ pub struct Routine {
     pub name: Arc<str>,
     /// When it was put there, if that is known.
     pub since: Option<Time>,
-    /// What is known of its code, by rising offset. Each part lasts until the next.
-    pub parts: Arc<[RoutinePart]>,
-}
-
-/// A stretch of a [`Routine`]'s code. A return address counts as the byte before it.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct RoutinePart {
-    /// Where it begins, from the routine's start.
-    pub offset: u32,
-    /// Its frame. Without this, the unwinder follows the frame pointer.
-    pub layout: Option<FrameLayout>,
-    /// Its kind and its functions, inlined ones first. Without this, it has the routine's name.
-    pub location: Option<Arc<Location>>,
-}
-
-/// A frame of fixed size. All numbers are bytes above the stack pointer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(clippy::exhaustive_structs, reason = "these lead to the caller")]
-pub struct FrameLayout {
-    /// Where the caller's stack pointer points.
-    pub size: u32,
-    /// Where the return address is; `None` if it is in the link register.
-    pub return_address: Option<u32>,
-    /// Where the caller's frame pointer is; `None` if it is still in its register.
-    pub frame_pointer: Option<u32>,
 }
 
 impl Routine {
@@ -57,13 +31,7 @@ impl Routine {
     /// The function `name`, of `length` bytes at `start`. A name is cut at 4 KiB.
     pub fn new(start: RuntimeAddress, length: u64, name: &str) -> Self {
         let name = name[..name.floor_char_boundary(Self::MAX_NAME_BYTES)].into();
-        Self { start, length, name, since: None, parts: Arc::default() }
-    }
-
-    /// The part that holds `address`.
-    pub(super) fn part(&self, address: u64) -> Option<&RoutinePart> {
-        let offset = address.checked_sub(self.start.0).filter(|it| *it < self.length)?;
-        self.parts[..self.parts.partition_point(|it| u64::from(it.offset) <= offset)].last()
+        Self { start, length, name, since: None }
     }
 }
 
@@ -87,11 +55,7 @@ pub(super) struct Generated {
     slots: Vec<Slot>,
 }
 
-fn name(location: &mut Location, routine @ Routine { name, .. }: &Routine, address: u64) {
-    if let Some(given) = routine.part(address).and_then(|part| part.location.as_ref()) {
-        (location.kind, location.symbols, location.unnamed) = (given.kind, given.symbols.clone(), None);
-        return;
-    }
+fn name(location: &mut Location, Routine { name, .. }: &Routine) {
     (location.symbols, location.unnamed) = match name.is_empty() {
         true => (Vec::new(), Some(Unnamed::Reused)),
         false => (vec![Symbol::of(name.clone())], None),
@@ -140,7 +104,7 @@ impl Generated {
             let known = location.symbols.first().map(|symbol| &symbol.function);
             match routine.since {
                 _ if !(start..end).contains(address) => known.is_some(),
-                _ if known == Some(&routine.name) && routine.parts.is_empty() => false,
+                _ if known == Some(&routine.name) => false,
                 None if known.is_some() => true,
                 Some(since) if since > *last => true,
                 Some(since) if since > *first => {
@@ -148,7 +112,7 @@ impl Generated {
                     true
                 }
                 _ => {
-                    name(location, routine, *address);
+                    name(location, routine);
                     false
                 }
             }
@@ -170,7 +134,7 @@ impl Generated {
             if let Some((_, (end, listed))) = process.routines.range(..=address.0).next_back()
                 && address.0 < *end
             {
-                name(&mut location, listed, address.0);
+                name(&mut location, listed);
             }
             self.slots.push(Slot { location, first: time, last: time });
             self.slots.len() as u32 - 1

@@ -73,7 +73,7 @@ pub(crate) use {code::*, profile::*, unwinding::*};
 /// The code that a process has mapped or generated, and the way to its bytes.
 pub mod code {
     pub use super::address::ElfAddress;
-    pub use super::generated::{FrameLayout, Routine, RoutinePart};
+    pub use super::generated::Routine;
     pub use super::module::{Bytes, Contents, Module, ModuleStorage};
     pub use super::space::Mapping;
 }

@@ -58,13 +58,7 @@ impl Processes {
             Change::Named(name) => self.process(pid).thread(tid).name = Some(name.clone()),
             Change::Mapped(mapping) => Arc::make_mut(&mut self.process(pid).space).insert(mapping.clone()),
             Change::Labelled(labels) => self.process(pid).labels = Some(labels.clone()),
-            Change::Compiled(routines) => {
-                for routine in routines.iter() {
-                    if self.space(pid).is_changed_by(routine) {
-                        Arc::make_mut(&mut self.process(pid).space).add_routine(routine);
-                    }
-                }
-            }
+            Change::Compiled(_) => {}
             Change::Exited => {
                 let process = self.process(pid);
                 if process.thread(tid).exited.replace(event.time).is_none() {

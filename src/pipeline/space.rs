@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{FileOffset, FrameLayout, Module, Routine, RuntimeAddress, Site};
+use super::{FileOffset, Module, RuntimeAddress, Site};
 
 /// A stretch of executable memory.
 #[derive(Clone, Debug)]
@@ -46,8 +46,6 @@ impl Mapping {
 #[derive(Clone, Debug, Default)]
 pub struct AddressSpace {
     by_start: BTreeMap<RuntimeAddress, Mapping>,
-    /// The generated code that has frame layouts, by its start. None overlap.
-    routines: BTreeMap<RuntimeAddress, Routine>,
 }
 
 impl AddressSpace {
@@ -71,37 +69,7 @@ impl AddressSpace {
             }
             self.by_start.extend(tail.map(|tail| (tail.start, tail)));
         }
-        self.remove_routines(mapping.start, mapping.end);
         self.by_start.insert(mapping.start, mapping);
-    }
-
-    /// Whether adding `routine` can change any frame layout.
-    pub(super) fn is_changed_by(&self, routine: &Routine) -> bool {
-        !self.routines.is_empty() || !routine.parts.is_empty()
-    }
-
-    /// Adds the frame layouts of `routine`, and drops those of the code that it replaces.
-    pub(super) fn add_routine(&mut self, routine: &Routine) {
-        if routine.length == 0 {
-            return;
-        }
-        self.remove_routines(routine.start, RuntimeAddress(routine.start.0.saturating_add(routine.length)));
-        if routine.parts.iter().any(|part| part.layout.is_some()) {
-            self.routines.insert(routine.start, routine.clone());
-        }
-    }
-
-    fn remove_routines(&mut self, start: RuntimeAddress, end: RuntimeAddress) {
-        while let Some((&old, routine)) = self.routines.range(..end).next_back()
-            && old.0.saturating_add(routine.length) > start.0
-        {
-            self.routines.remove(&old);
-        }
-    }
-
-    /// The frame of the generated code at `address`, if its routine gives that.
-    pub fn frame_layout(&self, address: RuntimeAddress) -> Option<FrameLayout> {
-        self.routines.range(..=address).next_back()?.1.part(address.0)?.layout
     }
 
     /// The mapping that covers `address`.
@@ -123,21 +91,5 @@ impl AddressSpace {
     /// All mappings, by rising address.
     pub fn iter(&self) -> impl Iterator<Item = &Mapping> {
         self.by_start.values()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::pipeline::RoutinePart;
-
-    #[test]
-    fn an_empty_routine_replaces_no_frame_layout() {
-        let layout = Some(FrameLayout { size: 16, return_address: Some(8), frame_pointer: None });
-        let parts = [RoutinePart { layout, ..RoutinePart::default() }].into();
-        let mut space = AddressSpace::default();
-        space.add_routine(&Routine { parts, ..Routine::new(RuntimeAddress(0x100), 64, "whole") });
-        space.add_routine(&Routine::new(RuntimeAddress(0x110), 0, "empty"));
-        assert_eq!(space.frame_layout(RuntimeAddress(0x120)), layout);
     }
 }

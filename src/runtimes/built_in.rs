@@ -35,9 +35,8 @@ pub(crate) trait BuiltIn: Runtime {
         None
     }
 
-    /// The caller of code that it generated, and for which no [`Routine`](crate::pipeline::Routine) gives a
-    /// layout. The flag says that the frame only repeats a managed one, and so is dropped if the sample has
-    /// those.
+    /// The caller of code that it generated, and does not unwind itself. The flag says that the frame only
+    /// repeats a managed one, and so is dropped if the sample has those.
     fn leave_generated_code(
         &self,
         _: &mut dyn NativeWalk,

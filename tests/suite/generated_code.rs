@@ -1,10 +1,12 @@
-//! Generated code that describes its own frames, as a JIT compiler's runtime does.
+//! Generated code whose frames its runtime has unwound, as a JVM's are.
 
-use stackreel::pipeline::code::{FrameLayout, Mapping, Module, ModuleStorage, Routine, RoutinePart};
-use stackreel::pipeline::unwinding::{Arch, MemoryRange, Registers, Snapshot};
+use stackreel::pipeline::code::{Mapping, Module, ModuleStorage, Routine};
+use stackreel::pipeline::unwinding::{
+    Arch, FramePosition, MemoryRange, Registers, Snapshot, WalkedCode, WalkedFrame,
+};
 use stackreel::pipeline::{
-    Change, Event, FileOffset, FrameKind, Language, Location, RawSample, RuntimeAddress, Stack, Symbol, Task,
-    TaskEvent, Time, ViewId,
+    Change, Event, FileOffset, FrameKind, Language, Location, ManagedStack, RawSample, RuntimeAddress, Stack,
+    Symbol, Task, TaskEvent, Time, ViewId,
 };
 use stackreel::sinks::{FileSink, Format};
 use stackreel::{Profile, Profiler};
@@ -14,32 +16,39 @@ use crate::support::*;
 const CODE: u64 = 0x1_0000;
 const STACK: u64 = 0x7000;
 
-/// 256 bytes of code, whose frame of `size` bytes ends in its return address.
-fn routine(start: u64, size: u32, functions: &[&str]) -> Routine {
-    let mut location = Location::new(FrameKind::Managed(Language::OTHER));
-    location.symbols = functions.iter().map(|it| Symbol::new(it)).collect();
-    let mut part = RoutinePart::default();
-    part.layout = Some(FrameLayout { size, return_address: Some(size - 8), frame_pointer: None });
-    part.location = Some(location.into());
-    let mut routine = Routine::new(RuntimeAddress(start), 256, "whole");
-    routine.parts = [part].into();
-    routine
+/// The place of the frame that is `depth` calls from the innermost.
+fn position(depth: u64) -> FramePosition {
+    FramePosition {
+        stack_pointer: STACK + 16 * depth,
+        address: RuntimeAddress(CODE + 16 * depth),
+        frame_pointer: None,
+    }
 }
 
-/// A recording with `changes`, and then one sample of a thread that has no frame pointer.
-fn events(changes: Vec<Routine>) -> Vec<Event> {
+/// A frame with no `functions` is hidden.
+fn frame(depth: u64, functions: &[&str], caller: Option<u64>) -> WalkedFrame {
+    let mut location = Location::new(FrameKind::Managed(Language::OTHER));
+    location.symbols = functions.iter().map(|it| Symbol::new(it)).collect();
+    let location = (!functions.is_empty()).then(|| location.into());
+    WalkedFrame { position: position(depth), location, caller: caller.map(position) }
+}
+
+/// A recording of one sample, whose frame pointer leads to the depth 5. A perf map calls all code `listed`.
+fn events(walked: WalkedCode) -> Vec<Event> {
     let task = Task::leader(1);
     let module = Module::new(Module::ANONYMOUS, &[], ModuleStorage::Unavailable);
     let mapped = Change::Mapped(Mapping::new(RuntimeAddress(CODE), 4096, FileOffset(CODE), module));
-    let mut registers = Registers::new(Arch::X86_64, RuntimeAddress(CODE + 4));
-    registers.set(7, STACK);
-    let words = [0, 0, CODE + 0x110, 0, CODE + 0x210, 0u64];
-    let memory = MemoryRange::new(RuntimeAddress(STACK), words.map(u64::to_le_bytes).concat());
-    let stack = Stack::Raw(Snapshot::new(registers, vec![memory]).into());
-    let mut sample = RawSample::new(ViewId(0), Time(2), &[1], stack);
-    sample.task = Some(task);
-    let changes =
-        [mapped, Change::Compiled(changes.into())].map(|it| Event::Task(TaskEvent::new(Time(1), task, it)));
+    let listed = Change::Compiled([Routine::new(RuntimeAddress(CODE), 4096, "listed")].into());
+    let mut registers = Registers::new(Arch::X86_64, position(0).address);
+    [6, 7].into_iter().for_each(|number| registers.set(number, STACK));
+    let memory =
+        MemoryRange::new(RuntimeAddress(STACK), [0, position(5).address.0].map(u64::to_le_bytes).concat());
+    let mut sample =
+        RawSample::new(ViewId(0), Time(2), &[1], Stack::Raw(Snapshot::new(registers, vec![memory]).into()));
+    let mut managed = ManagedStack::new(Language::OTHER);
+    managed.walked = Some(walked);
+    (sample.task, sample.managed) = (Some(task), Some(managed.into()));
+    let changes = [mapped, listed].map(|it| Event::Task(TaskEvent::new(Time(1), task, it)));
     recording("jit", changes.into_iter().chain([Event::Sample(sample)]))
 }
 
@@ -47,31 +56,28 @@ fn names(profile: &Profile) -> Vec<String> {
     profile.frames(profile.tables()[0].rows[0].stack).flat_map(Location::names).map(Into::into).collect()
 }
 
-fn routines() -> Vec<Routine> {
-    vec![
-        routine(CODE, 24, &["inlined", "leaf"]),
-        routine(CODE + 0x100, 16, &["middle"]),
-        routine(CODE + 0x200, 8, &["outer"]),
-    ]
-}
-
 #[test]
-fn layouts_lead_through_code_without_frame_pointers_and_replay_from_captures() {
+fn only_the_frames_that_the_walk_reaches_are_shown_once_and_replay_from_captures() {
     let folder = tempfile::tempdir().unwrap();
     for format in [Format::Capture, Format::RawCapture] {
+        let frames = vec![
+            frame(3, &["outer"], None),
+            frame(2, &[], Some(3)),
+            frame(1, &["left behind"], Some(3)),
+            frame(0, &["inlined", "leaf"], Some(2)),
+        ];
         let path = folder.path().join("jit.reel");
-        let live =
-            Profiler::builder(events(routines())).sink(FileSink::new(&path, format).unwrap()).run().unwrap();
-        assert_eq!(names(&live), ["inlined", "leaf", "middle", "outer", Location::TRUNCATED]);
+        let profiler = Profiler::builder(events(WalkedCode::new(CODE..CODE + 4096, frames)));
+        let live = profiler.sink(FileSink::new(&path, format).unwrap()).run().unwrap();
+        assert_eq!(names(&live), ["inlined", "leaf", "outer", Location::TRUNCATED]);
         let replayed = Profiler::builder(from_bytes(&std::fs::read(&path).unwrap()).unwrap()).run().unwrap();
         assert_eq!(names(&replayed), names(&live));
     }
 }
 
 #[test]
-fn a_layout_goes_with_the_code_that_is_replaced() {
-    let mut changes = routines();
-    changes.push(Routine::new(RuntimeAddress(CODE + 0x108), 16, "newer"));
-    let profile = Profiler::builder(events(changes)).run().unwrap();
-    assert_eq!(names(&profile), ["inlined", "leaf", "newer", Location::TRUNCATED]);
+fn the_frame_pointer_is_followed_only_outside_the_runtimes_code() {
+    let names = |code| names(&Profiler::builder(events(WalkedCode::new(code, Vec::new()))).run().unwrap());
+    assert_eq!(names(CODE..CODE + 4096), ["[unknown]", Location::TRUNCATED]);
+    assert_eq!(names(0..0), ["listed", "listed", Location::TRUNCATED]);
 }

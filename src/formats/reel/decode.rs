@@ -9,10 +9,10 @@ use super::ReelError::{self, Invalid};
 use super::wire::{self, Kind};
 use super::{FrameReader, MAX_BLOB_BYTES, MAX_SLOT_BYTES, MAX_SLOTS, delta, file_call, managed};
 use crate::pipeline::{
-    Accumulation, Answer, Arch, Binary, Change, ElfAddress, Event, FileOffset, FrameKind, FrameLayout, Free,
-    LabelValue, Labels, Language, Location, Loss, MAX_DEPTH, Mapping, Module, ModuleStorage, RawSample,
-    Routine, RoutinePart, Run, RuntimeAddress, Section, Segment, Snapshot, Stack, Symbol, Task, TaskEvent,
-    Time, Unnamed, UnwindMethod, UnwindTables, ValueType, View, ViewId,
+    Accumulation, Answer, Arch, Binary, Change, ElfAddress, Event, FileOffset, FrameKind, Free, LabelValue,
+    Labels, Language, Location, Loss, MAX_DEPTH, Mapping, Module, ModuleStorage, RawSample, Routine, Run,
+    RuntimeAddress, Section, Segment, Snapshot, Stack, Symbol, Task, TaskEvent, Time, Unnamed, UnwindMethod,
+    UnwindTables, ValueType, View, ViewId,
 };
 
 pub(crate) struct Decoder<R> {
@@ -169,7 +169,13 @@ impl Recording {
                 Change::Mapped(Mapping::new(start, it.length, FileOffset(it.offset), module))
             }
             wire::Change::Compiled(all) => Change::Compiled(
-                all.routines.into_iter().map(|it| self.routine(it)).collect::<Result<_, _>>()?,
+                all.routines
+                    .into_iter()
+                    .map(|it| Routine {
+                        since: it.since.map(Time),
+                        ..Routine::new(RuntimeAddress(it.start), it.length, &it.name)
+                    })
+                    .collect(),
             ),
             wire::Change::Labelled(it) => Change::Labelled(Arc::new(labels(it.labels))),
             wire::Change::Exited(()) => Change::Exited,
@@ -249,23 +255,6 @@ impl Recording {
         let found = (record.offsets.into_iter().zip(record.depths))
             .map(|(offset, depth)| (FileOffset(offset), symbols.by_ref().take(depth as usize).collect()));
         Ok(Answer::Names(numbered(&self.modules, record.module)?, found.collect(), unnamed(record.unnamed)))
-    }
-
-    fn routine(&self, record: wire::Routine) -> Result<Routine, ReelError> {
-        let parts = record.parts.into_iter().map(
-            |part @ wire::RoutinePart { return_address, frame_pointer, .. }| {
-                Ok(RoutinePart {
-                    offset: part.offset,
-                    layout: part.frame_size.map(|size| FrameLayout { size, return_address, frame_pointer }),
-                    location: part.location.map(|it| numbered(&self.locations, it)).transpose()?,
-                })
-            },
-        );
-        Ok(Routine {
-            since: record.since.map(Time),
-            parts: parts.collect::<Result<_, ReelError>>()?,
-            ..Routine::new(RuntimeAddress(record.start), record.length, &record.name)
-        })
     }
 
     fn location(&self, record: wire::Location) -> Result<Location, ReelError> {

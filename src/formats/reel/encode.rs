@@ -12,8 +12,8 @@ use super::wire::{self, Kind};
 use super::{CHUNK_BYTES, FrameWriter, MAX_BLOB_BYTES, MAX_SLOT_BYTES, MAX_SLOTS, delta, file_call, managed};
 use crate::pipeline::{
     Accumulation, Answer, Change, Event, FrameKind, LabelValue, Labels, Location, MAX_DEPTH, MAX_STACK_BYTES,
-    Module, ModuleId, RawSample, Routine, RoutinePart, Run, RuntimeAddress, Section, Snapshot, Stack, Symbol,
-    Task, TaskEvent, Time, UnwindMethod, UnwindTables, ValueType, View,
+    Module, ModuleId, RawSample, Run, RuntimeAddress, Section, Snapshot, Stack, Symbol, Task, TaskEvent,
+    Time, UnwindMethod, UnwindTables, ValueType, View,
 };
 
 /// Keeps a record of names well within the limit.
@@ -233,32 +233,18 @@ impl<W: Write> Encoder<W> {
                 module: self.module(&mapping.module)?,
             }),
             Change::Compiled(routines) => {
-                let routines = routines.iter().map(|it| self.routine(it)).collect::<io::Result<_>>()?;
-                wire::Change::Compiled(wire::Routines { routines })
+                let routines = routines.iter().map(|it| wire::Routine {
+                    start: it.start.0,
+                    length: it.length,
+                    name: it.name.to_string(),
+                    since: it.since.map(|time| time.0),
+                });
+                wire::Change::Compiled(wire::Routines { routines: routines.collect() })
             }
             Change::Labelled(all) => wire::Change::Labelled(wire::Labels { labels: labels(all) }),
             Change::Exited => wire::Change::Exited(()),
         };
         Ok(wire::Task { time: self.time(event.time), task: ids(event.task), change: Some(change) })
-    }
-
-    fn routine(&mut self, routine: &Routine) -> io::Result<wire::Routine> {
-        let parts = routine.parts.iter().map(|RoutinePart { offset, layout, location }| {
-            Ok(wire::RoutinePart {
-                offset: *offset,
-                location: location.as_ref().map(|it| self.location(it)).transpose()?,
-                frame_size: layout.map(|it| it.size),
-                return_address: layout.and_then(|it| it.return_address),
-                frame_pointer: layout.and_then(|it| it.frame_pointer),
-            })
-        });
-        Ok(wire::Routine {
-            start: routine.start.0,
-            length: routine.length,
-            name: routine.name.to_string(),
-            since: routine.since.map(|time| time.0),
-            parts: parts.collect::<io::Result<_>>()?,
-        })
     }
 
     fn sample(&mut self, sample: &RawSample) -> io::Result<wire::Sample> {

@@ -179,23 +179,6 @@ pub(super) struct Routine {
     /// An absolute time, since it is not in the order of the records.
     #[prost(uint64, optional, tag = "4")]
     pub since: Option<u64>,
-    #[prost(message, repeated, tag = "5")]
-    pub parts: Vec<RoutinePart>,
-}
-
-#[derive(Clone, Copy, PartialEq, Message)]
-pub(super) struct RoutinePart {
-    #[prost(uint32, tag = "1")]
-    pub offset: u32,
-    #[prost(uint64, optional, tag = "2")]
-    pub location: Option<u64>,
-    /// Present if the part has a frame layout.
-    #[prost(uint32, optional, tag = "3")]
-    pub frame_size: Option<u32>,
-    #[prost(uint32, optional, tag = "4")]
-    pub return_address: Option<u32>,
-    #[prost(uint32, optional, tag = "5")]
-    pub frame_pointer: Option<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]

@@ -3,9 +3,9 @@
 
 use super::classify::Strategy;
 use super::isa;
-use super::rule::{Base, Recover, Rule};
+use super::rule::Rule;
 use super::walk::Walk;
-use crate::pipeline::{Arch, Coroutine, FrameLayout, Need, Registers, RuntimeAddress, Snapshot, WalkedCode};
+use crate::pipeline::{Coroutine, Need, Registers, RuntimeAddress, Snapshot, WalkedCode};
 use crate::runtimes::frame_table::Role;
 use crate::runtimes::{BUILT_IN, GeneratedFrame, NativeWalk};
 
@@ -34,21 +34,6 @@ pub(super) fn walked_caller(walked: &WalkedCode, callee: &Registers) -> Option<R
     caller.set(arch.stack_pointer(), found.stack_pointer);
     found.frame_pointer.into_iter().for_each(|it| caller.set(arch.frame_pointer(), it));
     Some(caller)
-}
-
-/// The rule for a frame whose [`Routine`](crate::pipeline::Routine) gives its layout.
-pub(super) fn layout_rule(layout: FrameLayout, arch: Arch) -> Rule {
-    let sp = Base::Register(arch.stack_pointer());
-    let saved = |offset: u32| Recover::At(sp, offset.into());
-    let in_link =
-        isa::of(arch).link_register().map_or(Recover::Undefined, |it| Recover::Is(Base::Register(it), 0));
-    Rule {
-        arch,
-        cfa: Recover::Is(sp, layout.size.into()),
-        return_address: layout.return_address.map_or(in_link, saved),
-        registers: layout.frame_pointer.map(|it| (arch.frame_pointer(), saved(it))).into_iter().collect(),
-        is_signal_frame: false,
-    }
 }
 
 impl Walk<'_> {

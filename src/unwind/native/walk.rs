@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::classify::{Classifier, Strategy};
 use super::isa;
 use super::rule::{Base, Recover, Rule};
-use super::runtimes::{layout_rule, table_caller, walked_caller};
+use super::runtimes::{table_caller, walked_caller};
 use crate::pipeline::{
     AddressSpace, Frame, MAX_DEPTH, ManagedStack, Mapping, Need, Registers, RuntimeAddress, Site, Snapshot,
     Unwound,
@@ -156,7 +156,6 @@ impl<'a> Walk<'a> {
                     self.first_plausible(rules.iter().filter_map(|rule| step(rule, &registers)))?
                 }
                 Strategy::Generated | Strategy::Unreadable => 'step: {
-                    let site = RuntimeAddress(registers.pc().0.wrapping_sub(u64::from(!is_exact)));
                     if matches!(strategy, Strategy::Unreadable) {
                         may_have_gaps = true;
                     } else if let Some(walked) = self.managed.and_then(|it| it.walked.as_ref()) {
@@ -165,8 +164,6 @@ impl<'a> Walk<'a> {
                             break 'step self.first_plausible(caller.map(|it| (it, false)).into_iter())?;
                         }
                         may_have_gaps = true;
-                    } else if let Some(layout) = self.space.frame_layout(site) {
-                        break 'step step(&layout_rule(layout, registers.arch()), &registers);
                     } else if let Some(caller) =
                         self.leave_generated_code((&registers, is_exact), snapshot)?
                     {
