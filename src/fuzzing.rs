@@ -3,6 +3,7 @@
 mod names;
 mod threads;
 
+pub use crate::runtimes::jvm::fuzzing::jvm;
 pub use crate::runtimes::python::fuzzing::python;
 pub use names::{cgroups, jit, kallsyms, symbol};
 

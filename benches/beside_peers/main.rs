@@ -8,6 +8,7 @@ mod files;
 mod fleet;
 mod gate;
 mod heap;
+mod java;
 mod naming;
 mod python;
 mod recording;
@@ -44,6 +45,8 @@ const PARTS: &[(&str, Part)] = &[
     ("heap-python", heap::python),
     ("heap-memory", heap::memory),
     ("python", python::overhead),
+    ("java-javac", java::javac),
+    ("java-overhead", java::overhead),
     ("page", reports::page),
     ("flame-graph", reports::flame_graph),
     ("gate", gate::error_rates),

@@ -22,6 +22,24 @@ fn every_capture_replays_to_its_committed_outputs() {
 }
 
 #[test]
+fn a_capture_of_java_replays_without_a_jvm() {
+    let profile = replay_fixture("java/scenes.reel");
+    let folded = text(&profile, Format::Folded);
+    assert_eq!(folded.as_bytes(), std::fs::read(fixture("java/scenes.folded")).unwrap());
+    let inlined = ["shop.Scenes.stir", "shop.Scenes.relay", "shop.Scenes.batch"];
+    let mut locations = profile.locations().iter();
+    let found = locations.find(|it| it.symbols.iter().map(|it| &*it.function).take(3).eq(inlined)).unwrap();
+    assert_eq!(found.kind.language().map(|it| it.frame_type()), Some("jvm"));
+    assert_eq!(found.symbols[1].file.as_deref(), Some("shop/Scenes.java"));
+    assert!(folded.contains("\nmain;") && !folded.contains("call_stub"), "{folded}");
+
+    // Folded text has lost which frames were inlined, but not which are Java's.
+    let again = Profiler::builder(from_bytes(folded.as_bytes()).unwrap()).run().unwrap();
+    let is_java = |it: &stackreel::pipeline::Location| it.kind == found.kind && it.symbols[0].line > 0;
+    assert!(again.locations().iter().any(is_java));
+}
+
+#[test]
 fn each_hard_shape_has_exactly_its_true_stack() {
     let folded = text(&replay_fixture("shapes.reel"), Format::Folded);
     for stack in [

@@ -85,6 +85,9 @@ impl Walk<'_> {
                 let top = self.stack.word(sp);
                 let pairs = [(sender, top), (Some(sp + 8), top), (sender, rax), (Some(sp), rax)];
                 callers.extend(pairs.into_iter().filter_map(|(sp, pc)| self.java(position(sp?, pc?, fp))));
+                if registers.is_none() {
+                    callers.extend(self.below_saved_registers(sp));
+                }
                 callers.extend(self.search(sp, fp));
             }
             Shape::Stub(ahead) => callers = self.leave_stub(at, &site, ahead),
@@ -120,6 +123,22 @@ impl Walk<'_> {
         found.take(MAX_FOUND)
     }
 
+    /// The caller of an adapter that has called the JVM. It has saved all registers, and had set one of them
+    /// to the address of its return address.
+    fn below_saved_registers(&self, sp: u64) -> Option<FramePosition> {
+        const GENERAL_REGISTER_BYTES: u64 = 33 * 8;
+        (sp..sp + SEARCH_BYTES).step_by(8).find_map(|saved| {
+            let slot = self
+                .stack
+                .word(saved)
+                .filter(|it| (saved + 64..saved + GENERAL_REGISTER_BYTES).contains(it))?;
+            let address = self.stack.word(slot).filter(|it| self.is_generated(*it))?;
+            // It has a copy of the return address in rax.
+            (saved..slot).step_by(8).find(|it| self.stack.word(*it) == Some(address))?;
+            position(slot + 8, address, None)
+        })
+    }
+
     fn leave_stub(&mut self, at: FramePosition, site: &Site, ahead: Ahead) -> Callers {
         let sp = at.stack_pointer;
         let mut callers = Callers::new();
@@ -128,7 +147,9 @@ impl Walk<'_> {
             _ => None,
         };
         let by_size = (site.frame_bytes > 0).then(|| self.below(sp + site.frame_bytes)).flatten();
-        let fp = at.frame_pointer.filter(|fp| (sp..sp + SEARCH_BYTES).contains(fp));
+        // A native callee mostly pushes rbp first.
+        let fp =
+            at.frame_pointer.or(self.stack.word(sp - 16)).filter(|fp| (sp..sp + SEARCH_BYTES).contains(fp));
         let by_pointer = fp.and_then(|fp| self.below(fp + 16));
         callers.extend([by_code, by_size].into_iter().filter_map(|it| self.java(it)));
         // If the stub has made no frame, rbp may be that of an older one, which did not call the stub.
@@ -167,7 +188,8 @@ impl Walk<'_> {
 
     /// The caller of the interpreted frame at `fp`.
     fn sender(&self, fp: u64) -> Option<FramePosition> {
-        let sp = self.stack.word(fp - SENDER_SP).filter(|sp| (fp + 16..fp + MAX_FRAME_BYTES).contains(sp))?;
+        // A method handle's linker pops its last argument, so the return address may be in that one's slot.
+        let sp = self.stack.word(fp - SENDER_SP).filter(|sp| (fp + 8..fp + MAX_FRAME_BYTES).contains(sp))?;
         self.java(position(sp, self.stack.word(fp + 8)?, self.stack.word(fp)))
     }
 

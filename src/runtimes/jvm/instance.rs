@@ -1,6 +1,7 @@
 //! Implements `Build` for a `libjvm.so`, and `Instance` for a process that has loaded it.
 
 use std::hash::BuildHasher;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use super::sites::{Sites, unnamed};
 use super::threads::Threads;
 use super::unloading::{Reading, Unloading};
 use super::vm_structs::{SYMBOLS, VmStructs};
-use super::{JAVA, walk};
+use super::{JAVA, heap, walk};
 use crate::formats::elf::Elf;
 use crate::pipeline::{
     Arch, ManagedStack, RawSample, Routine, RuntimeAddress, Snapshot, Stack, Time, WalkedCode, WalkedFrame,
@@ -46,7 +47,14 @@ impl Libjvm {
 
 impl Build for Libjvm {
     fn instance(self: Arc<Self>, _: u32, bias: u64) -> Box<dyn Instance> {
-        Box::new(Process { build: self, bias, state: State::Starting(None), warning: None })
+        Box::new(Process {
+            build: self,
+            bias,
+            state: State::Starting(None),
+            warning: None,
+            heap: None,
+            early_tables: None,
+        })
     }
 }
 
@@ -64,11 +72,17 @@ enum Failure {
     Because(String),
 }
 
+fn forbidden() -> Failure {
+    Failure::Because("this user may not read its memory; run as root".into())
+}
+
 struct Process {
     build: Arc<Libjvm>,
     bias: u64,
     state: State,
     warning: Option<String>,
+    heap: Option<Range<u64>>,
+    early_tables: Option<VmStructs>,
 }
 
 struct Jvm {
@@ -82,8 +96,11 @@ struct Jvm {
 }
 
 impl Process {
-    fn start(&self, memory: &dyn Memory) -> Result<Jvm, Failure> {
-        let forbidden = || Failure::Because("this user may not read its memory; run as root".into());
+    /// They are kept in `early_tables` while the JVM starts, once they are known to be complete.
+    fn tables(&mut self, memory: &dyn Memory) -> Result<VmStructs, Failure> {
+        if let Some(vm) = self.early_tables.take() {
+            return Ok(vm);
+        }
         let mut variables = self.build.variables;
         for variable in &mut variables {
             *variable = memory.word(self.bias.wrapping_add(*variable)).ok_or_else(forbidden)?;
@@ -92,12 +109,19 @@ impl Process {
         if variables[0] <= self.bias {
             return Err(Failure::TooEarly);
         }
-        let vm = VmStructs::read(memory, variables);
+        Ok(VmStructs::read(memory, variables))
+    }
+
+    fn start(&mut self, memory: &dyn Memory) -> Result<Jvm, Failure> {
+        let vm = self.tables(memory)?;
         let unknown =
             |what: String| Failure::Because(format!("{what}; JDK 8 to {NEWEST_VERSION} can be read"));
         let layout =
             Layout::new(&vm).map_err(|name| unknown(format!("its version does not describe {name}")))?;
-        let call_stub_return = layout.call_stub_return.pointer(memory, 0).ok_or(Failure::TooEarly)?;
+        let Some(call_stub_return) = layout.call_stub_return.pointer(memory, 0) else {
+            self.early_tables = Some(vm);
+            return Err(Failure::TooEarly);
+        };
         let version = layout.version(memory).ok_or_else(forbidden)?;
         if !(8..=NEWEST_VERSION).contains(&version) {
             return Err(unknown(format!("it is of JDK {version}")));
@@ -200,6 +224,15 @@ impl Instance for Process {
         sample.managed =
             Some(Arc::new(ManagedStack { walked, thread: thread.or(managed.thread), ..managed }));
         Vec::new()
+    }
+
+    fn heap_at(&mut self, memory: &dyn Memory, address: u64) -> Option<&'static str> {
+        if self.heap.is_none() {
+            let vm = self.tables(memory).ok()?;
+            self.heap = heap::addresses(memory, &vm);
+            self.early_tables = (self.heap.is_none() && Layout::new(&vm).is_ok()).then_some(vm);
+        }
+        self.heap.as_ref()?.contains(&address).then_some("[java heap]")
     }
 
     fn warning(&mut self) -> Option<String> {

@@ -11,19 +11,22 @@
 //! | `code_cache`, `compiled`, `sites`, `instructions` | From an address in generated code to its frame's shape and names |
 //! | `methods`, `unsigned5`, `unloading` | Names and lines, and how long they hold |
 //! | `walk`, `callers` | The frames in one copied stack |
-//! | `threads`, `objects` | Java's names for threads, which are in the heap |
+//! | `threads`, `objects`, `heap` | Java's names for threads, which are objects, and where the heap is |
 
 mod callers;
 mod code_cache;
 mod compiled;
-#[cfg(any(test, fuzzing))]
+#[cfg(all(feature = "live", any(fuzzing, test)))]
 pub(crate) mod fuzzing;
+mod heap;
 mod instance;
 mod instructions;
 mod layout;
 mod methods;
 mod objects;
 mod sites;
+#[cfg(all(feature = "live", test))]
+mod tests;
 mod text;
 mod threads;
 mod unloading;

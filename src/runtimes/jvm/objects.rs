@@ -65,7 +65,11 @@ pub(super) struct Objects {
 }
 
 /// The JVM's options that are among `names`, and whether each is on.
-fn flags<const N: usize>(memory: &dyn Memory, vm: &VmStructs, names: [&str; N]) -> Option<[Option<bool>; N]> {
+pub(super) fn flags<const N: usize>(
+    memory: &dyn Memory,
+    vm: &VmStructs,
+    names: [&str; N],
+) -> Option<[Option<bool>; N]> {
     let field = |names: [&'static str; 2]| vm.field(&names).ok();
     let (name, value) =
         (field(["JVMFlag::_name", "Flag::_name"])?, field(["JVMFlag::_addr", "Flag::_addr"])?);

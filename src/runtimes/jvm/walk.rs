@@ -19,7 +19,7 @@ const DOUBT_BYTES: u64 = 12 << 10;
 const MAX_CHOICES: usize = 6;
 /// A run that joins a known one does so early, so only this many frames of each are remembered.
 const REMEMBERED_FRAMES: usize = 48;
-/// How many frames are tried beyond one for each word of the stack.
+/// How many frames are tried beyond two for each word of the stack.
 const SPARE_STEPS: usize = 256;
 
 /// The words of the kernel's `sigcontext` as DWARF register numbers, up to the program counter.
@@ -49,7 +49,7 @@ pub(super) struct Walk<'a> {
 }
 
 pub(super) fn walk(sites: &mut Sites, reading: Reading<'_>, stack: &Snapshot) -> Vec<WalkedFrame> {
-    let steps_left = stack.size() / 8 + SPARE_STEPS;
+    let steps_left = stack.size() / 4 + SPARE_STEPS;
     let mut walk = Walk { sites, reading, stack, frames: Vec::new(), ends: FxHashMap::default(), steps_left };
     let registers = stack.registers();
     if let Some(top) = interrupted_at(registers) {

@@ -116,7 +116,7 @@ fn node_is_named_by_either_list(source: &str) {
 
 #[test]
 #[ignore = "slow: runs large programs"]
-fn java_is_named_by_the_map_that_it_writes_at_its_end() {
+fn a_jvm_that_writes_a_map_has_no_frame_twice() {
     if !can_unshare() || !can_use_ebpf() || !has_program("javac") {
         return;
     }
@@ -124,5 +124,13 @@ fn java_is_named_by_the_map_that_it_writes_at_its_end() {
     scratch.shell(&format!("javac -Xlint:all -Werror -d . {}", program_source("Compiled.java"))).ok();
     let flags = "-XX:+PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit -XX:-Inline";
     run(&scratch, &format!("./stackreel record -o out.folded -- java {flags} -Xbatch Compiled"));
-    assert_called(&scratch.stacks("out.folded"), &["JavaMain", "StubRoutines"], "Compiled.hot", 30);
+    let hot =
+        scratch.stacks("out.folded").matching(|frames| frames.iter().any(|it| it.contains("Compiled.hot")));
+    let is_once = |frames: &[String]| {
+        let java =
+            frames.iter().filter(|it| it.contains("Compiled.")).map(|it| it.split(" (Compiled.java").next());
+        java.eq([Some("Compiled.main"), Some("Compiled.outer"), Some("Compiled.hot")])
+    };
+    assert!(hot.whole().total() > 0 && hot.whole().matching(is_once).total() == hot.whole().total(), "{hot}");
+    assert!(scratch.shell("cat tmp/perf-*.map").ok().stdout.contains("Compiled.hot"));
 }

@@ -27,6 +27,7 @@ mod binaries;
 mod containers;
 mod cpus;
 mod go;
+mod java;
 mod jit;
 mod kernel;
 mod labels;

@@ -1,0 +1,216 @@
+//! Java with no flags for the profiler's sake, on the JVM on the path and on those of `tests/jdks.sh`.
+//!
+//! When a method is compiled is up to the JVM, so these ask which stacks there are, and little of their times.
+
+use std::sync::OnceLock;
+
+use crate::support::*;
+
+with_each_source!(stacks_pass_through_all_kinds_of_frames, every_mode_sees_a_running_jvm);
+
+const RECORD: &str = "--by function --sample-rate 199";
+
+/// A folder with the classes of `Scenes.java`.
+fn with_scenes() -> Option<Scratch> {
+    static ARCHIVE: OnceLock<Vec<u8>> = OnceLock::new();
+    let scratch = (has_program("java") && has_program("javac")).then(Scratch::new)?;
+    let archive = ARCHIVE.get_or_init(|| {
+        let javac = "javac --release 8 -Xlint:all,-options -Werror -d .";
+        scratch.shell(&format!("{javac} {} && tar -cf classes.tar shop", program_source("Scenes.java"))).ok();
+        scratch.read("classes.tar")
+    });
+    scratch.write("classes.tar", archive);
+    scratch.shell("tar -xf classes.tar").ok();
+    Some(scratch)
+}
+
+/// Each installed JDK's major version and launcher.
+fn jdks() -> Vec<(u32, String)> {
+    let folders = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/target/jdks"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let found: Vec<_> = folders
+        .filter_map(|it| {
+            Some((it.file_name().to_str()?.parse().ok()?, format!("{}/bin/java", it.path().display())))
+        })
+        .collect();
+    requires("the JDKs of tests/jdks.sh", !found.is_empty());
+    found
+}
+
+/// The stacks with `Scenes`' methods by their bare names, and no frame's file.
+fn short(stacks: Stacks) -> Stacks {
+    let short =
+        |frame: &String| frame.split(" (").next().unwrap().trim_start_matches("shop.Scenes.").to_owned();
+    Stacks(stacks.0.iter().map(|(frames, value)| (frames.iter().map(short).collect(), *value)).collect())
+}
+
+fn record(scratch: &Scratch, options: &str, java: &str, scene: &str) -> Stacks {
+    short(scratch.record(&format!("{RECORD} {options} -- {java} -cp . shop.Scenes {scene}")))
+}
+
+#[track_caller]
+fn assert_some(stacks: &Stacks, path: &str) {
+    assert!(stacks.whole().under(path).total() > 0, "nothing whole under {path}: {stacks}");
+}
+
+/// Asserts that nearly all stacks in `stir` have each of its callers once, and in order.
+#[track_caller]
+fn assert_no_caller_is_skipped(stacks: &Stacks) {
+    let stirring = stacks.under("stir");
+    let chain = ["burn", "batch", "relay", "stir"].map(String::from);
+    stirring.assert_mostly(&stirring.whole().matching(|frames| frames.windows(4).any(|it| it == chain)));
+}
+
+fn assert_calls(stacks: &Stacks) {
+    assert_no_caller_is_skipped(stacks);
+    let deep = stacks.under("dive;stir");
+    deep.assert_mostly(&deep.matching(|frames| frames.iter().filter(|it| *it == "dive").count() == 300));
+    assert_some(stacks, "main;calls;compress;java.util.zip.Deflater.deflate;deflate");
+    assert_some(
+        stacks,
+        "main;calls;java.lang.Class.forName0;JVM_FindClassFromCaller;shop.Late.<clinit>;burn",
+    );
+    assert_some(stacks, "main;calls;handled;burn");
+    let java = stacks.under("calls");
+    java.assert_mostly(
+        &java.whole().matching(|frames| frames[0] == "main" && !frames.contains(&"call_stub".into())),
+    );
+}
+
+fn stacks_pass_through_all_kinds_of_frames(source: &str) {
+    let Some(scratch) = with_scenes() else { return };
+    assert_calls(&record(&scratch, &format!("{source} -o run.reel"), "java", "calls"));
+    scratch
+        .shell(
+            "rm -r shop && $0 replay --by function run.reel -o again.folded && cmp out.folded again.folded",
+        )
+        .ok();
+}
+
+#[test]
+fn each_tier_has_every_caller_and_its_line() {
+    let Some(scratch) = with_scenes().filter(|_| can_sample()) else { return };
+    let source = std::fs::read_to_string(program_source("Scenes.java")).unwrap();
+    let line = source.lines().position(|it| it.ends_with("the relay's line")).unwrap() + 1;
+    for tier in ["-Xint", "-Xbatch -XX:TieredStopAtLevel=1", "-Xbatch -XX:-TieredCompilation"] {
+        let stacks = scratch.record(&format!("--sample-rate 199 -- java {tier} -cp . shop.Scenes calls"));
+        let stirring = stacks.matching(|frames| frames.iter().any(|it| it.starts_with("shop.Scenes.stir ")));
+        stirring.assert_mostly(&stirring.under(&format!("shop.Scenes.relay (Scenes.java:{line})")));
+        assert_no_caller_is_skipped(&short(stacks));
+    }
+}
+
+fn every_mode_sees_a_running_jvm(source: &str) {
+    let Some(scratch) = with_scenes() else { return };
+    let server = scratch.serve("java", "-cp . shop.Scenes serve");
+    let target = format!("--by function {source} --pid {}", server.pid());
+    let sleeper =
+        "a sleeper with a long name;java.lang.Thread.run;java.util.concurrent.locks.LockSupport.park";
+    scratch.stackreel(&format!("record --profile --wall --offcpu {target} -d 1.5 -o {{view}}.folded")).ok();
+    let view = |name: &str| short(scratch.stacks(&format!("{name}.folded")));
+    assert_some(&view("on-cpu"), "main;serve;burn");
+    assert_some(&view("wall"), "main;serve;burn");
+    assert_some(&view("wall"), "счёт;queue");
+    assert_some(&view("wall"), sleeper);
+    assert_some(&view("off-cpu"), sleeper);
+    scratch.stackreel(&format!("dump {target} -o threads.folded")).ok();
+    assert_some(&view("threads"), sleeper);
+    if source.ends_with("ebpf") {
+        scratch.stackreel(&format!("record --locks --io {target} -d 1 -o {{view}}.folded")).ok();
+        assert_some(&view("mutex"), "счёт;queue");
+        assert_some(&view("io"), "main;serve;java.io.FileOutputStream.write");
+    }
+}
+
+#[test]
+fn no_root_is_needed() {
+    let Some(scratch) = with_scenes().filter(|_| can_sample_as_nobody()) else { return };
+    scratch.as_nobody(&format!("record {RECORD} -o out.folded -- java -cp . shop.Scenes calls")).ok();
+    assert_calls(&short(scratch.stacks("out.folded")));
+}
+
+#[test]
+fn a_jvm_with_pids_of_its_own_has_its_frames_and_its_threads_names() {
+    let Some(scratch) = with_scenes().filter(|_| can_use_ebpf() && can_unshare()) else { return };
+    assert_calls(&record(
+        &scratch,
+        "",
+        "unshare --pid --fork --mount-proc java -XX:+PerfDisableSharedMem",
+        "calls",
+    ));
+}
+
+fn assert_no_class_gets_the_name_of_an_unloaded_one(scratch: &Scratch, java: &str) {
+    let stacks = record(scratch, "", java, "unload");
+    for (caller, other) in [("callA", "B"), ("callB", "A")] {
+        let wrong = stacks.under(&format!("{caller};shop.Scenes$Plugin{other}.run"));
+        assert_eq!(wrong.total(), 0, "{wrong}");
+    }
+    assert_some(&stacks, "unload;callB;shop.Scenes$PluginB.run;batch");
+}
+
+#[test]
+fn no_class_gets_the_name_of_an_unloaded_one() {
+    let Some(scratch) = with_scenes().filter(|_| can_sample()) else { return };
+    assert_no_class_gets_the_name_of_an_unloaded_one(&scratch, "java");
+}
+
+#[test]
+#[ignore = "slow: needs other JDKs"]
+fn other_versions_have_the_same_stacks() {
+    let Some(scratch) = with_scenes().filter(|_| can_sample()) else { return };
+    for (_, java) in jdks() {
+        assert_calls(&record(&scratch, "", &java, "calls"));
+        assert_no_class_gets_the_name_of_an_unloaded_one(&scratch, &java);
+    }
+}
+
+#[test]
+#[ignore = "slow: needs other JDKs"]
+fn threads_are_named_however_objects_are_laid_out() {
+    let Some(scratch) = with_scenes().filter(|_| can_sample()) else { return };
+    let layouts =
+        [(8, "-XX:-UseCompressedOops"), (17, "-XX:+UseZGC -Xmx64m"), (25, "-XX:+UseCompactObjectHeaders")];
+    for (version, java) in jdks() {
+        for (_, layout) in layouts.into_iter().filter(|(since, _)| version >= *since) {
+            let server = scratch.serve(&java, &format!("{layout} -cp . shop.Scenes serve"));
+            scratch.stackreel(&format!("dump --pid {} -o out.folded", server.pid())).ok();
+            let stacks = scratch.stacks("out.folded");
+            for name in ["main", "счёт", "a sleeper with a long name"] {
+                assert_eq!(stacks.matching(|it| it[0] == name).total(), 1, "{version} {layout}: {stacks}");
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "slow: needs other JDKs"]
+fn a_virtual_thread_is_on_its_carrier_and_is_cut_where_its_frames_are_in_the_heap() {
+    let Some(scratch) = with_scenes().filter(|_| can_sample()) else { return };
+    for (_, java) in jdks().into_iter().filter(|(version, _)| *version >= 21) {
+        let stacks = record(&scratch, "", &java, "virtual");
+        assert_some(
+            &stacks,
+            "java.util.concurrent.ForkJoinPool.runWorker;java.lang.VirtualThread.run;spin;batch",
+        );
+        let resumed = stacks
+            .under("spin")
+            .matching(|frames| frames.iter().any(|it| it == "resumed" || it == "[truncated]"));
+        let lacks_callers =
+            resumed.whole().matching(|frames| frames.iter().filter(|it| *it == "resumed").count() < 301);
+        assert!(resumed.total() > 0 && lacks_callers.total() == 0, "{stacks}");
+    }
+}
+
+#[test]
+#[ignore = "slow: runs large programs"]
+fn javac_has_whole_stacks() {
+    if !can_use_ebpf() || !has_program("javac") {
+        return;
+    }
+    let stacks = Scratch::new().record(&format!("-- javac -d . {}", program_source("Scenes.java")));
+    let compiling = stacks.matching(|frames| frames.iter().any(|it| it.starts_with("com.sun.tools.javac.")));
+    compiling.assert_mostly(&short(compiling.clone()).whole().under("main;com.sun.tools.javac.Main.main"));
+}
