@@ -75,8 +75,11 @@ impl Walk<'_> {
                 };
                 let likely = [by_code, self.below(end), self.returning(at, 0, None)];
                 callers.extend(likely.into_iter().filter_map(|it| self.java(it)));
-                // A garbage collector's barrier, or an intrinsic, may have pushed more.
-                callers.extend(self.search(end, None));
+                // A garbage collector's barrier, or an intrinsic, may have pushed more. But if the frame does end
+                // in a return address, those above it would skip its caller.
+                if self.java(self.below(end)).is_none() {
+                    callers.extend(self.search(end, None));
+                }
             }
             Shape::Frameless => {
                 // An adapter moves the return address through rax, and leaves the caller's stack pointer in r13.
@@ -233,8 +236,7 @@ impl Walk<'_> {
             pointers.into_iter().flatten().find(|it| bytecode.contains(it)).map(|it| it - bytecode.start);
         // During a garbage collection, JDK 8 has the index itself in the frame.
         let index = index.or(pointers[1].filter(|it| *it < bytecode.end - bytecode.start));
-        (method.was_there_at(self.reading.taken) && (index.is_some() || bytecode.is_empty()))
-            .then(|| method.location(index.map(|it| it as u32)))
+        (index.is_some() || bytecode.is_empty()).then(|| method.location(index.map(|it| it as u32)))
     }
 
     /// The step from an interpreted frame whose `fixed_bytes` are still being pushed, or have been popped.
@@ -259,7 +261,7 @@ impl Walk<'_> {
         let caller = entering.or(leaving)?;
         // Until the callee is known, the time is its caller's.
         let method = entering.and(rbx).and_then(|it| self.sites.methods.get(&self.reading, it));
-        let location = method.filter(|it| it.was_there_at(self.reading.taken)).map(|it| it.location(Some(0)));
+        let location = method.map(|it| it.location(Some(0)));
         Some(Step { location, callers: Callers::from_elem(caller, 1), is_last: false })
     }
 }

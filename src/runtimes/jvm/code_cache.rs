@@ -58,15 +58,20 @@ pub(super) struct Blob {
     /// By address, and whether that is a program counter rather than a return address.
     pub sites: FxHashMap<(u64, bool), Site>,
     identity: Identity,
-    /// Other code may have been here before this time.
-    valid_from: Time,
-    checked: Time,
+    /// When it was first read, or last got a site.
+    pub changed: Time,
+    /// Other code may have been here before this time, or before this epoch.
+    valid_from: (Time, u64),
+    /// When it was last seen to be there, and in which epoch.
+    checked: (Time, u64),
 }
 
 impl Blob {
-    /// Whether it is known to have been there at `time`.
-    pub(super) fn was_there_at(&self, time: Time) -> bool {
-        (self.valid_from..self.checked.after(RECENT)).contains(&time)
+    /// Whether it is known to have been there when the sample was taken.
+    pub(super) fn was_there(&self, &Reading { taken, epoch_taken, epoch, .. }: &Reading<'_>) -> bool {
+        let is_in_time = (self.valid_from.0..self.checked.0.after(RECENT)).contains(&taken);
+        !matches!(self.kind, Kind::Compiled(_))
+            || (is_in_time && self.valid_from.1 <= epoch_taken && self.checked.1 == epoch)
     }
 }
 
@@ -111,10 +116,15 @@ impl CodeCache {
         if self.cached_bytes > MAX_CACHED_BYTES {
             (self.blobs, self.cached_bytes) = Default::default();
         }
-        if self.cached(address).is_none_or(|it| it.checked < reading.taken) {
+        if self.cached(address).is_none_or(|it| it.checked.0 < reading.taken || it.checked.1 != reading.epoch)
+        {
             self.refresh(reading, address);
         }
         self.cached(address)
+    }
+
+    pub(super) fn forget_read_at(&mut self, time: Time) {
+        self.blobs.retain(|_, blob| blob.changed != time);
     }
 
     fn cached(&mut self, address: u64) -> Option<&mut Blob> {
@@ -123,7 +133,7 @@ impl CodeCache {
     }
 
     /// If no blob is there now, the one that was cached stays, since it may have been freed after the sample.
-    fn refresh(&mut self, &Reading { memory, now, unloaded, .. }: &Reading<'_>, address: u64) -> Option<()> {
+    fn refresh(&mut self, &Reading { memory, now, epoch, .. }: &Reading<'_>, address: u64) -> Option<()> {
         let (_, at, compiled) = &self.layout;
         let start = self.find_start(memory, address)?;
         let size = at.size.size(memory, start).filter(|size| (start..start + size).contains(&address))?;
@@ -133,7 +143,7 @@ impl CodeCache {
         if let Some(known) = self.blobs.get_mut(&start) {
             let id = if matches!(known.kind, Kind::Compiled(_)) { compile_id()? } else { 0 };
             if known.identity == [name, size, id] {
-                known.checked = now;
+                known.checked = (now, epoch);
                 return Some(());
             }
         }
@@ -149,23 +159,17 @@ impl CodeCache {
         };
         let frame_bytes = 8 * at.frame_words.size(memory, start).unwrap_or(0);
 
-        // Only methods, and the stubs of upcalls, are freed while the JVM runs.
-        let mut valid_from = match &kind {
-            Kind::Compiled(compiled) => {
-                self.cached_bytes += compiled.footprint();
-                Time(now.0.saturating_sub(MAX_LAG_NANOSECONDS)).max(unloaded.unwrap_or_default())
-            }
-            _ => Time(0),
-        };
+        let mut valid_from = Time(now.0.saturating_sub(MAX_LAG_NANOSECONDS));
         while let Some((&old, blob)) =
             self.blobs.range(..start + size).next_back().filter(|(_, it)| it.addresses.end > start)
         {
-            if blob.checked.after(RECENT) > now {
+            if blob.checked.0.after(RECENT) > now {
                 valid_from = now;
             }
             self.blobs.remove(&old);
         }
-        self.cached_bytes += 2 * size_of::<Blob>() + text.len();
+        let records = if let Kind::Compiled(compiled) = &kind { compiled.footprint() } else { 0 };
+        self.cached_bytes += 2 * size_of::<Blob>() + text.len() + records;
         let blob = Blob {
             addresses: start..start + size,
             name: text,
@@ -173,8 +177,9 @@ impl CodeCache {
             frame_bytes,
             sites: FxHashMap::default(),
             identity: [name, size, id],
-            valid_from,
-            checked: now,
+            changed: now,
+            valid_from: (valid_from, epoch),
+            checked: (now, epoch),
         };
         self.blobs.insert(start, blob);
         Some(())

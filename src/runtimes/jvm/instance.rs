@@ -12,7 +12,7 @@ use super::layout::Layout;
 use super::methods::Methods;
 use super::sites::{Sites, unnamed};
 use super::threads::Threads;
-use super::unloading::{Reading, Unloading};
+use super::unloading::Unloading;
 use super::vm_structs::{SYMBOLS, VmStructs};
 use super::{JAVA, heap, walk};
 use crate::formats::elf::Elf;
@@ -24,6 +24,8 @@ use crate::runtimes::{Build, Instance, Memory};
 const NEWEST_VERSION: u64 = 25;
 /// The library's tables are filled in while it is loaded. What still cannot be read after this long never will.
 const PATIENCE: Duration = Duration::from_millis(200);
+/// A stack is walked again if classes were unloaded meanwhile.
+const ATTEMPTS: usize = 3;
 /// How much is kept of the latest frames of blocked threads.
 const MAX_REMEMBERED_BYTES: usize = 8 << 20;
 
@@ -162,14 +164,32 @@ impl Process {
 }
 
 impl Jvm {
-    fn walk(&mut self, reading: Reading<'_>, tid: u32, stack: &Snapshot) -> WalkedCode {
+    fn walk(
+        &mut self,
+        memory: &dyn Memory,
+        (taken, now): (Time, Time),
+        tid: u32,
+        stack: &Snapshot,
+    ) -> WalkedCode {
         let code = self.sites.code_cache.addresses.clone();
         let in_native_code = !code.contains(&stack.registers().pc().0);
         let hash = in_native_code.then(|| hash(stack));
         if let Some((_, walked)) = self.remembered.get(&tid).filter(|(known, _)| Some(*known) == hash) {
             return walked.clone();
         }
-        let walked = WalkedCode::new(code, walk::walk(&mut self.sites, reading, stack));
+        self.unloading.catch_up(now);
+        let frames = (0..ATTEMPTS).find_map(|_| {
+            let frames = walk::walk(&mut self.sites, self.unloading.reading(memory, taken, now), stack);
+            if !self.unloading.has_happened(memory) {
+                return Some(frames);
+            }
+            self.sites.methods.forget_read_at(now);
+            self.sites.code_cache.forget_read_at(now);
+            None
+        });
+        let Some(walked) = frames.map(|it| WalkedCode::new(code.clone(), it)) else {
+            return WalkedCode::new(code, Vec::new());
+        };
         // A frame that could not be named for this sample may be for the next.
         let is_named = |it: &WalkedFrame| it.location.as_ref().is_none_or(|it| !it.symbols.is_empty());
         if let Some(hash) = hash.filter(|_| walked.frames().iter().all(is_named)) {
@@ -209,10 +229,13 @@ impl Instance for Process {
         };
         let (walked, thread) = match &mut self.state {
             State::Running(jvm) => {
-                let reading = jvm.unloading.reading(memory, sample.time, now);
-                let walked = stack.map(|stack| jvm.walk(reading, sample.task.unwrap_or_default().tid, stack));
+                let (times, task) = ((sample.time, now), sample.task.unwrap_or_default());
+                let walked = stack.map(|stack| jvm.walk(memory, times, task.tid, stack));
                 let threads = jvm.threads.as_mut().zip(tid);
-                (walked, threads.and_then(|(threads, tid)| threads.name(&reading, &jvm.sites.methods, tid)))
+                (
+                    walked,
+                    threads.and_then(|(threads, tid)| threads.name(memory, times, &jvm.sites.methods, tid)),
+                )
             }
             _ => (stack.map(|_| WalkedCode::default()), None),
         };

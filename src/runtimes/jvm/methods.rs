@@ -1,7 +1,7 @@
 //! The names and lines of Java methods. See
 //! [`constMethod.hpp`](https://github.com/openjdk/jdk21u/blob/master/src/hotspot/share/oops/constMethod.hpp).
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,6 +36,10 @@ pub(super) struct Method {
     description: Description,
     /// Another method may have been at its address before this time.
     valid_from: Time,
+    /// The epochs in which it is known to have been there.
+    epochs: RangeInclusive<u64>,
+    /// When it was first read, or last got an epoch.
+    changed: Time,
     checked: Time,
     /// By line. Samples share them, so the pipeline need not compare their names.
     locations: FxHashMap<u32, Arc<Location>>,
@@ -45,11 +49,6 @@ impl Method {
     /// The addresses of its bytecode. A native method has none.
     pub(super) fn bytecode(&self) -> Range<u64> {
         self.description.bytecode.clone()
-    }
-
-    /// Whether it is known to have been at its address at `time`.
-    pub(super) fn was_there_at(&self, time: Time) -> bool {
-        time >= self.valid_from
     }
 
     /// Its name, with the line of the bytecode at `index`.
@@ -90,32 +89,51 @@ impl Methods {
         Self { layout, version, by_address: FxHashMap::default(), cached_bytes: 0 }
     }
 
-    /// The `Method` at `address`, if one is there.
+    /// The `Method` at `address`, if one is known to have been there when the sample was taken.
     pub(super) fn get(&mut self, reading: &Reading<'_>, address: u64) -> Option<&mut Method> {
-        let Reading { memory, taken, now, unloaded } = *reading;
-        let checked = self.by_address.get(&address).map(|it| it.checked);
-        let is_kept = |checked: Time| unloaded.is_some_and(|it| it <= checked);
-        if checked.is_some_and(|it| it >= taken || (is_kept(it) && it.after(TRUSTED_FOR) > taken)) {
-            return self.by_address.get_mut(&address);
+        let Reading { taken, epoch, epoch_taken, has_epochs, .. } = *reading;
+        let lasts = if has_epochs { TRUSTED_FOR } else { Duration::ZERO };
+        if self
+            .by_address
+            .get(&address)
+            .is_none_or(|it| *it.epochs.end() != epoch || it.checked.after(lasts) < taken)
+        {
+            self.refresh(reading, address);
         }
-        let Some(description) = self.describe(memory, address) else {
-            // The process has ended, or the method is gone. Without an unloading, only the first can be.
-            return self.by_address.get_mut(&address).filter(|it| is_kept(it.checked));
+        let was_there = |it: &&mut Method| {
+            it.valid_from <= taken && *it.epochs.start() <= epoch_taken && *it.epochs.end() == epoch
         };
-        match self.by_address.get_mut(&address) {
-            Some(known) if known.description == description => known.checked = now,
+        self.by_address.get_mut(&address).filter(was_there)
+    }
+
+    /// If no method can be read, as when the process has ended, the one that was cached stays.
+    fn refresh(&mut self, &Reading { memory, now, epoch, .. }: &Reading<'_>, address: u64) -> Option<()> {
+        let description = self.describe(memory, address)?;
+        // It takes two unloadings for a class to be replaced, and then loaded at its old address again.
+        match self.by_address.get_mut(&address).filter(|it| it.epochs.end() + 1 >= epoch) {
+            Some(known) if known.description == description => {
+                if *known.epochs.end() != epoch {
+                    known.changed = now;
+                }
+                (known.epochs, known.checked) = (*known.epochs.start()..=epoch, now);
+            }
             known => {
-                let valid_from = if known.is_some() { now } else { unloaded.unwrap_or_default() };
+                let valid_from = if known.is_some() { now } else { Time(0) };
                 self.cached_bytes += description.footprint();
                 if self.cached_bytes > MAX_CACHED_BYTES {
                     (self.by_address, self.cached_bytes) = Default::default();
                 }
+                let (epochs, locations) = (epoch..=epoch, FxHashMap::default());
                 let method =
-                    Method { description, valid_from, checked: now, locations: FxHashMap::default() };
+                    Method { description, valid_from, epochs, changed: now, checked: now, locations };
                 self.by_address.insert(address, method);
             }
         }
-        self.by_address.get_mut(&address)
+        Some(())
+    }
+
+    pub(super) fn forget_read_at(&mut self, time: Time) {
+        self.by_address.retain(|_, method| method.changed != time);
     }
 
     fn describe(&self, memory: &dyn Memory, method: u64) -> Option<Description> {

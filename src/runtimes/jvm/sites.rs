@@ -74,7 +74,7 @@ impl Sites {
     /// `None` if `address` is in no blob, or cannot be a return address though it has to be.
     pub(super) fn get(&mut self, reading: &Reading<'_>, address: u64, is_exact: bool) -> Option<Site> {
         let blob = self.code_cache.blob(reading, address)?;
-        let is_current = blob.was_there_at(reading.taken);
+        let is_current = blob.was_there(reading);
         let mut site = match blob.sites.get(&(address, is_exact)) {
             Some(known) => known.clone(),
             None => {
@@ -100,6 +100,7 @@ impl Sites {
                 site.location = location.clone().unwrap_or(Some(self.unnamed.clone()));
                 if is_lasting && location.is_some() {
                     blob.sites.insert((address, is_exact), site.clone());
+                    blob.changed = reading.now;
                     let symbols = site.location.as_ref().map_or(0, |it| it.symbols.len());
                     self.code_cache.cached_bytes +=
                         2 * size_of::<Site>() + size_of::<Location>() + symbols * size_of::<Symbol>();

@@ -57,6 +57,7 @@ fn what_is_first_read_after_classes_were_unloaded_names_only_later_samples() {
     jvm.sample((STACK + 0x180, NATIVE), [0, 50], true);
     jvm.put(jvm.variables[1], &[1]);
     assert_eq!(in_method(&mut jvm, [60, 100]), "? ? call_stub");
+    assert_eq!(in_method(&mut jvm, [70, 101]), "? ? call_stub");
     assert_eq!(in_method(&mut jvm, [110, 150]), WHOLE);
 }
 
@@ -73,7 +74,18 @@ fn a_known_method_is_read_again_after_classes_were_unloaded() {
     assert_eq!(outermost("Old", 0, [0, 50]), "Old.main (Shop.java)");
     assert_eq!(outermost("Old", 1, [60, 100]), "Old.main (Shop.java)");
     assert_eq!(outermost("New", 2, [110, 150]), "[unknown]");
+    assert_eq!(outermost("New", 2, [140, 151]), "[unknown]");
     assert_eq!(outermost("New", 2, [160, 200]), "New.main (Shop.java)");
+}
+
+#[test]
+fn a_class_that_may_have_left_and_come_back_names_only_later_samples() {
+    let mut jvm = MadeUpJvm::new();
+    assert_eq!(in_method(&mut jvm, [0, 50]), WHOLE);
+    jvm.put(jvm.variables[1], &[1]);
+    jvm.sample((STACK + 0x180, NATIVE), [60, 100], true);
+    jvm.put(jvm.variables[1], &[2]);
+    assert_eq!(in_method(&mut jvm, [110, 150]), "price:3 total:5 ? call_stub");
 }
 
 #[test]

@@ -7,7 +7,6 @@ use rustc_hash::FxHashMap;
 
 use super::methods::Methods;
 use super::objects::{ObjectLayout, Objects};
-use super::unloading::Reading;
 use super::vm_structs::{Field, VmStructs};
 use crate::pipeline::Time;
 use crate::runtimes::Memory;
@@ -73,8 +72,13 @@ impl Threads {
     }
 
     /// The name that the thread had when the sample was taken.
-    pub(super) fn name(&mut self, reading: &Reading<'_>, methods: &Methods, tid: u32) -> Option<Arc<str>> {
-        let Reading { memory, taken, now, .. } = *reading;
+    pub(super) fn name(
+        &mut self,
+        memory: &dyn Memory,
+        (taken, now): (Time, Time),
+        methods: &Methods,
+        tid: u32,
+    ) -> Option<Arc<str>> {
         if self.by_tid.len() >= MAX_THREADS {
             self.by_tid.clear();
         }

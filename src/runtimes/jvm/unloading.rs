@@ -1,8 +1,11 @@
 //! Notices when classes are unloaded, since other classes and their code then get their addresses.
 //!
-//! A sample is read some time after it was taken. If no class was unloaded in between, a method is still the
-//! one that ran. The count is one of the JVM's performance counters; see
+//! A sample is read some time after it was taken. Each unloading begins a new *epoch*, and what is first read
+//! in one epoch says nothing of a sample from an earlier one. The count of unloaded classes is one of the JVM's
+//! performance counters; see
 //! [`perfMemory.hpp`](https://github.com/openjdk/jdk21u/blob/master/src/hotspot/share/runtime/perfMemory.hpp).
+
+use std::collections::VecDeque;
 
 use super::vm_structs::{Field, VmStructs, c_string};
 use crate::pipeline::Time;
@@ -11,6 +14,7 @@ use crate::runtimes::Memory;
 const COUNTER: &str = "java.cls.unloadedClasses";
 /// A JVM has about 300.
 const MAX_COUNTERS: u64 = 4096;
+const MAX_EPOCHS: usize = 256;
 
 /// One sample's view of its process.
 #[derive(Clone, Copy)]
@@ -19,32 +23,63 @@ pub(super) struct Reading<'a> {
     /// When the sample was taken, and when it is read.
     pub taken: Time,
     pub now: Time,
-    /// When an unloading was last noticed; `None` if the JVM does not count them.
-    pub unloaded: Option<Time>,
+    /// The earliest epoch that the sample can be of, and the present one.
+    pub epoch_taken: u64,
+    pub epoch: u64,
+    /// With `-XX:-UsePerfData` the JVM counts no unloading, and the epoch never changes.
+    pub has_epochs: bool,
 }
 
 #[derive(Default)]
 pub(super) struct Unloading {
-    /// `None` with `-XX:-UsePerfData`.
     counter: Option<u64>,
-    count: u64,
-    noticed: Time,
+    /// The static pointer to the heap, and its count of garbage collections.
+    collections: Option<(Field, Field)>,
+    /// The classes that were unloaded, and the collections, when they were last read.
+    counts: (u64, u64),
+    epoch: u64,
+    /// The latest epochs, each with a time by which it had begun.
+    began: VecDeque<(u64, Time)>,
 }
 
 impl Unloading {
     pub(super) fn new(memory: &dyn Memory, vm: &VmStructs) -> Self {
-        let counter = find_counter(memory, vm);
-        Self { counter, count: counter.and_then(|it| memory.word(it)).unwrap_or(0), ..Self::default() }
+        let field = |name| vm.field(&[name]).ok();
+        let collections = field("Universe::_collectedHeap").zip(field("CollectedHeap::_total_collections"));
+        let new = Self { counter: find_counter(memory, vm), collections, ..Self::default() };
+        Self { counts: new.counts(memory).unwrap_or_default(), ..new }
     }
 
-    pub(super) fn reading<'a>(&mut self, memory: &'a dyn Memory, taken: Time, now: Time) -> Reading<'a> {
-        if let Some(count) = self.counter.and_then(|it| memory.word(it)) {
-            if count != self.count {
-                self.noticed = now;
-            }
-            self.count = count;
+    fn counts(&self, memory: &dyn Memory) -> Option<(u64, u64)> {
+        let collections =
+            self.collections.and_then(|(heap, count)| count.number(memory, heap.pointer(memory, 0)?));
+        Some((memory.word(self.counter?)?, collections.unwrap_or(0)))
+    }
+
+    /// Notes that every unloading that has been noticed was before `now`.
+    pub(super) fn catch_up(&mut self, now: Time) {
+        if self.began.back().map_or(0, |(epoch, _)| *epoch) != self.epoch {
+            self.began.push_back((self.epoch, now));
+            self.began.drain(..self.began.len().saturating_sub(MAX_EPOCHS));
         }
-        Reading { memory, taken, now, unloaded: self.counter.map(|_| self.noticed) }
+    }
+
+    pub(super) fn reading<'a>(&self, memory: &'a dyn Memory, taken: Time, now: Time) -> Reading<'a> {
+        let epoch_taken =
+            self.began.iter().rfind(|(_, began)| *began <= taken).map_or(0, |(epoch, _)| *epoch);
+        Reading { memory, taken, now, epoch_taken, epoch: self.epoch, has_epochs: self.counter.is_some() }
+    }
+
+    /// Whether classes were unloaded since the last call.
+    pub(super) fn has_happened(&mut self, memory: &dyn Memory) -> bool {
+        memory.refresh();
+        let Some((unloaded, collections)) = self.counts(memory) else { return false };
+        let earlier = std::mem::replace(&mut self.counts, (unloaded, collections));
+        // Two collections may have been two unloadings, between which another class came and went.
+        if unloaded != earlier.0 {
+            self.epoch += collections.wrapping_sub(earlier.1).clamp(1, 2);
+        }
+        unloaded != earlier.0
     }
 }
 

@@ -9,7 +9,7 @@ use crate::linux::clock::{self, now};
 use crate::linux::memory::read_exactly;
 use crate::linux::procfs;
 use crate::pipeline::{
-    Change, Event, FrameKind, LabelValue, Labels, Language, ManagedStack, RawSample, Reservoir, Stack, Task,
+    Change, Event, FrameKind, LabelValue, Labels, Language, ManagedStack, RawSample, Reservoir, Task,
     TaskEvent, ViewId,
 };
 use crate::runtimes::{Instance, Memory, Pages, ThreadFrames};
