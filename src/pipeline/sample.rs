@@ -118,6 +118,8 @@ pub struct RawSample {
     pub file_call: Option<Box<FileCall>>,
     /// The frames that a language's runtime keeps itself. They are merged among those of `stack`.
     pub managed: Option<Arc<ManagedStack>>,
+    /// What a runtime's BPF header noted for its reader. It does not leave the live source.
+    pub(crate) bpf_notes: Vec<u8>,
 }
 
 impl RawSample {

@@ -23,7 +23,8 @@ pub struct FramePosition {
 pub struct WalkedFrame {
     /// Where it stands.
     pub position: FramePosition,
-    /// Its functions, inlined ones first; `None` if it is not to be shown.
+    /// Its functions, inlined ones first; `None` hides it, or outside [`WalkedCode::code`] leaves it its
+    /// native name.
     pub location: Option<Arc<Location>>,
     /// Where its caller stands; `None` if the stack is cut here.
     pub caller: Option<FramePosition>,
@@ -42,7 +43,8 @@ pub struct WalkedCode {
 
 impl WalkedCode {
     /// `code` holds all that the runtime has generated. A stack is cut at a frame in it that is not among
-    /// `frames`. In other generated code the walk follows the frame pointer, and marks the stack as cut.
+    /// `frames`. Elsewhere, `frames` count for any code without unwind tables. In generated code that they lack,
+    /// the walk follows the frame pointer, and marks the stack as cut.
     pub fn new(code: Range<u64>, mut frames: Vec<WalkedFrame>) -> Self {
         frames.sort_by_key(|it| (it.position.stack_pointer, it.position.address));
         frames.dedup_by_key(|it| (it.position.stack_pointer, it.position.address));
@@ -67,7 +69,12 @@ impl WalkedCode {
     /// Gives the native walk's frames in generated code their locations.
     pub(super) fn name(&self, frames: &mut Vec<Frame>, mut site: impl FnMut(&Arc<Location>) -> Site) {
         // A walk by frame pointers does not say where frames are, so only a perf map can name those.
-        let is_ours = |it: &Frame| it.stack_pointer != 0 && self.code.contains(&it.address.0);
+        // Outside `code`, the walk takes the site from the frames that it found here with a location.
+        let is_ours = |it: &Frame| {
+            let is_found = || self.find(it.stack_pointer, it.address).is_some_and(|it| it.location.is_some());
+            it.stack_pointer != 0
+                && (self.code.contains(&it.address.0) || (it.site == Site::Unknown && is_found()))
+        };
         frames.retain_mut(|frame| {
             if is_ours(frame) {
                 frame.site = match self.find(frame.stack_pointer, frame.address).map(|it| &it.location) {

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::ops::Range;
+use std::path::Path;
 
 use rustc_hash::FxHashMap;
 
@@ -24,6 +25,11 @@ pub trait Memory {
 
     /// Drops cached pages, so that later reads see the memory as it is then.
     fn refresh(&self) {}
+
+    /// The regular file that the process has at `path`, unless that is longer than `max_bytes`.
+    fn file(&self, _path: &Path, _max_bytes: u64) -> Option<Vec<u8>> {
+        None
+    }
 }
 
 impl<F: Fn(u64, &mut [u8]) -> Option<()>> Memory for F {
@@ -80,6 +86,10 @@ impl<M: Memory> Memory for Paged<'_, M> {
 
     fn refresh(&self) {
         self.0.0.borrow_mut().index.clear();
+    }
+
+    fn file(&self, path: &Path, max_bytes: u64) -> Option<Vec<u8>> {
+        self.1.file(path, max_bytes)
     }
 }
 

@@ -76,6 +76,10 @@ impl Walk<'_> {
                 self.frames.push(Frame::new(pc, self.space.site_of(pc)));
                 Ok(Unwound::Truncated)
             }
+            // A runtime's own frames are found by their stack pointers, which only this walk has.
+            (Stack::Raw(snapshot), _) if self.managed.is_some_and(|it| it.walked.is_some()) => {
+                self.by_tables(snapshot)
+            }
             (Stack::Raw(snapshot), UnwindMethod::Dwarf) => self.by_tables(snapshot),
             (Stack::Raw(snapshot), UnwindMethod::FramePointers) => self.by_frame_pointers(snapshot),
             (Stack::Chain(addresses), _) => self.by_chain(addresses.iter().copied(), true),

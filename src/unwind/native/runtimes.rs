@@ -5,7 +5,9 @@ use super::classify::Strategy;
 use super::isa;
 use super::rule::Rule;
 use super::walk::Walk;
-use crate::pipeline::{Coroutine, Need, Registers, RuntimeAddress, Snapshot, WalkedCode};
+use crate::pipeline::{
+    Arch, Coroutine, Need, Registers, RuntimeAddress, Site, Snapshot, WalkedCode, WalkedFrame,
+};
 use crate::runtimes::frame_table::Role;
 use crate::runtimes::{BUILT_IN, GeneratedFrame, NativeWalk};
 
@@ -27,16 +29,27 @@ pub(super) fn table_caller(
     }
 }
 
-/// The caller of a frame that its runtime has unwound itself.
-pub(super) fn walked_caller(walked: &WalkedCode, callee: &Registers) -> Option<Registers> {
-    let (found, arch) = (walked.find(callee.stack_pointer()?, callee.pc())?.caller?, callee.arch());
-    let mut caller = Registers::new(arch, found.address);
-    caller.set(arch.stack_pointer(), found.stack_pointer);
-    found.frame_pointer.into_iter().for_each(|it| caller.set(arch.frame_pointer(), it));
-    Some(caller)
-}
-
 impl Walk<'_> {
+    /// The caller of the latest frame, which its runtime has unwound itself as `found`.
+    pub(super) fn leave_walked_frame(
+        &mut self,
+        walked: &WalkedCode,
+        found: &WalkedFrame,
+        arch: Arch,
+    ) -> Result<Option<Registers>, Need> {
+        if let Some(frame) = self.frames.last_mut().filter(|_| found.location.is_some()) {
+            frame.site = Site::Unknown;
+        }
+        let caller = found.caller.map(|position| {
+            let mut caller = Registers::new(arch, position.address);
+            caller.set(arch.stack_pointer(), position.stack_pointer);
+            position.frame_pointer.into_iter().for_each(|it| caller.set(arch.frame_pointer(), it));
+            caller
+        });
+        // V8's deoptimizer plants the starts of builtins as return addresses, and no call precedes those.
+        if walked.code().contains(&found.position.address.0) { self.plausible(caller) } else { Ok(caller) }
+    }
+
     /// The caller of the latest frame, which is in generated code, if the process's runtime can find it.
     pub(super) fn leave_generated_code(
         &mut self,

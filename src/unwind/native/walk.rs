@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::classify::{Classifier, Strategy};
 use super::isa;
 use super::rule::{Base, Recover, Rule};
-use super::runtimes::{table_caller, walked_caller};
+use super::runtimes::table_caller;
 use crate::pipeline::{
     AddressSpace, Frame, MAX_DEPTH, ManagedStack, Mapping, Need, Registers, RuntimeAddress, Site, Snapshot,
     Unwound,
@@ -115,10 +115,18 @@ impl<'a> Walk<'a> {
         let step = |rule: &Rule, callee: &Registers| {
             Some((rule.apply(callee, snapshot)?.masked(mask), rule.is_signal_frame))
         };
+        let walked = self.managed.and_then(|it| it.walked.as_ref());
         while let Some(strategy) =
             self.enter(registers.pc(), registers.stack_pointer().unwrap_or(0), is_exact)?
         {
+            let found =
+                walked.and_then(|it| Some((it, it.find(registers.stack_pointer()?, registers.pc())?)));
             let caller = match strategy {
+                Strategy::Generated | Strategy::Inferred(_) if found.is_some() => {
+                    let caller =
+                        found.map(|(walked, found)| self.leave_walked_frame(walked, found, registers.arch()));
+                    caller.transpose()?.flatten().zip(Some(false))
+                }
                 Strategy::Root | Strategy::FiberRoot if may_have_gaps => break,
                 Strategy::Root | Strategy::FiberRoot => return Ok(Unwound::Whole),
                 Strategy::Cfi(rule, _) if lacks_base(rule, &registers) => {
@@ -158,10 +166,9 @@ impl<'a> Walk<'a> {
                 Strategy::Generated | Strategy::Unreadable => 'step: {
                     if matches!(strategy, Strategy::Unreadable) {
                         may_have_gaps = true;
-                    } else if let Some(walked) = self.managed.and_then(|it| it.walked.as_ref()) {
+                    } else if let Some(walked) = walked {
                         if walked.code().contains(&registers.pc().0) {
-                            let caller = walked_caller(walked, &registers);
-                            break 'step self.first_plausible(caller.map(|it| (it, false)).into_iter())?;
+                            break 'step None;
                         }
                         may_have_gaps = true;
                     } else if let Some(caller) =

@@ -26,6 +26,7 @@ struct Parts {
     kernel: Vec<RuntimeAddress>,
     coroutine: Option<Coroutine>,
     of_runtime: Vec<BpfRecord>,
+    notes: Vec<u8>,
 }
 
 /// A sample with all its pieces. Each BPF object gives `category` and `payload` a meaning of its own.
@@ -76,6 +77,7 @@ impl Assembler {
                 layout::RECORD_PIECE => parts.memory.push(self.range(sample.pid, piece.address, bytes)),
                 layout::RECORD_KERNEL_STACK => parts.kernel.extend(kernel_frames(bytes)),
                 layout::RECORD_COROUTINE => parts.coroutine = Some(Coroutine::from_words(split(bytes)?.0)),
+                layout::RECORD_NOTE => parts.notes.extend(bytes),
                 _ => parts.of_runtime.push(BpfRecord {
                     kind: kind.checked_sub(layout::RECORD_RUNTIME)?,
                     data: MemoryRange::new(RuntimeAddress(piece.address), bytes.into()),
@@ -91,8 +93,12 @@ impl Assembler {
         }
         let Sample { cpu, category, payload, pid, tid, .. } = sample;
         let (time, task) = (Time(sample.time), Task { pid, tid });
-        let mut whole =
-            RawSample { cpu: Some(cpu), kernel: parts.kernel, ..stackless(ViewId(0), time, task, &[]) };
+        let mut whole = RawSample {
+            cpu: Some(cpu),
+            kernel: parts.kernel,
+            bpf_notes: parts.notes,
+            ..stackless(ViewId(0), time, task, &[])
+        };
         if sample.has_registers != 0 {
             let snapshot = Snapshot::new(registers(&sample.registers), parts.memory);
             whole.stack = Stack::Raw(Box::new(snapshot.with_coroutine(parts.coroutine)));

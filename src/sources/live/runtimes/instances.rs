@@ -5,8 +5,8 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::RuntimeTable;
+use super::memory::TargetMemory;
 use crate::linux::clock::{self, now};
-use crate::linux::memory::read_exactly;
 use crate::linux::procfs;
 use crate::pipeline::{
     Change, Event, FrameKind, LabelValue, Labels, Language, ManagedStack, RawSample, Reservoir, Task,
@@ -54,7 +54,6 @@ impl Instances {
         Self { completes: true, ..Self::new(table) }
     }
 
-    /// The memory is read through `task`, or else its process's first thread, since either may have exited.
     fn open(&mut self, task: Task) -> Option<(&mut Process, impl Memory)> {
         let on_native_stack =
             self.completes.then(|| self.table.find(task.pid, |it| it.runtime.is_on_native_stack()));
@@ -72,10 +71,7 @@ impl Instances {
             };
             self.by_pid.insert(task.pid, process);
         }
-        let memory = self.pages.of(move |at: u64, bytes: &mut [u8]| {
-            read_exactly(task.tid, at, bytes).or_else(|| read_exactly(task.pid, at, bytes))
-        });
-        Some((self.by_pid.get_mut(&task.pid)?, memory))
+        Some((self.by_pid.get_mut(&task.pid)?, self.pages.of(TargetMemory(task))))
     }
 
     /// Drops the readers of processes that have ended or begun another program.
@@ -105,6 +101,7 @@ impl Instances {
         let Some((process, memory)) = self.open(task) else { return };
         let tid = process.inner_tid(task.tid);
         let routines = process.instance.complete(&memory, now(), tid, sample);
+        sample.bpf_notes = Vec::new();
         let warning = process.instance.warning();
         drop(memory);
         events.extend(warning.filter(|text| self.warned.insert(text.clone())).map(Event::Warning));

@@ -4,6 +4,7 @@
 mod bpf;
 pub(crate) mod dump;
 mod instances;
+mod memory;
 mod profiles;
 #[cfg(test)]
 mod python_damage;

@@ -24,6 +24,8 @@ enum record_kind {
     RECORD_PIECE,
     RECORD_KERNEL_STACK,
     RECORD_COROUTINE,
+    /* Bytes for `Instance::complete` of the runtime that wrote them. */
+    RECORD_NOTE,
     /* It begins with a u64 bias and a u32 build. The kinds after it mean what that build's runtime says. */
     RECORD_RUNTIME = 16,
     RECORD_OWN = 64

@@ -1,0 +1,24 @@
+//! A target's memory and files, as the runtimes' readers see them.
+
+use std::path::Path;
+
+use crate::host::TargetRoot;
+use crate::linux::memory::read_exactly;
+use crate::pipeline::{Root, Task};
+use crate::runtimes::Memory;
+
+/// It is read through the thread, or else its process's first thread, since either may have exited.
+pub(super) struct TargetMemory(pub Task);
+
+impl Memory for TargetMemory {
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Option<()> {
+        read_exactly(self.0.tid, address, bytes).or_else(|| read_exactly(self.0.pid, address, bytes))
+    }
+
+    fn file(&self, path: &Path, max_bytes: u64) -> Option<Vec<u8>> {
+        let root = |id: u32| TargetRoot::of(Path::new(&format!("/proc/{id}"))).ok();
+        let file = root(self.0.tid).or_else(|| root(self.0.pid))?.open(path).ok()?;
+        let mut bytes = vec![0; Some(file.size()).filter(|size| *size <= max_bytes)? as usize];
+        file.read_into(0, &mut bytes).ok().map(|()| bytes)
+    }
+}
