@@ -29,6 +29,8 @@ printf '2:cpu:/kubepods/pod%036d/crio-%064d.scope\n0::/\n' 0 0 >corpus/cgroups/p
 mkdir -p corpus/symbol
 printf '_ZZN1A1fIJiRcEEEDTclsr1BIT_E1gfp_EEDpOT_ENKUlPFvM1CA3_iEE_clES0_.cold' >corpus/symbol/lambda
 printf '__pyx_pw_1a_4pull_1data\n\0a.pull.data' >corpus/symbol/cython
+mkdir -p corpus/v8
+printf '\0{"sourceRoot":"../s","sources":["a.ts",null],"names":["f"],"mappings":"AAAA,SAgBSA,C;;EAfT"}' >corpus/v8/map
 mkdir -p corpus/memory_limits
 printf '0::/a\n1 1 0:1 / /c\\040d - cgroup2 x rw\nMemTotal: 9 kB\nRssAnon: 1 kB\nPss_Anon: 1 kB\noom_kill 1\n' >corpus/memory_limits/all
 

@@ -5,6 +5,7 @@ mod threads;
 
 pub use crate::runtimes::jvm::fuzzing::jvm;
 pub use crate::runtimes::python::fuzzing::python;
+pub use crate::runtimes::v8::fuzzing::v8;
 pub use names::{cgroups, jit, kallsyms, symbol};
 
 use crate::formats::perf::{Body, Header, Layout, Record};

@@ -40,6 +40,20 @@ impl Bench {
         (0..runs).map(once).fold(f64::INFINITY, f64::min)
     }
 
+    /// What sampling at 99 Hz costs `command`. It prints `timed SECONDS` for its work 100 frames deep, so that
+    /// a profiler's start and end do not count.
+    pub fn slowdown(&self, runs: usize, command: &str) -> String {
+        let mut best = [f64::INFINITY; 2];
+        for _ in 0..runs {
+            for (best, profiler) in
+                best.iter_mut().zip(["", "$STACKREEL record --sample-rate 99 -o out.folded --"])
+            {
+                *best = best.min(self.number(&format!("{profiler} {command} | sed -n 's/^timed //p'")));
+            }
+        }
+        format!("{:.3}× the bare time at 99 Hz, 100 frames deep", best[1] / best[0])
+    }
+
     pub fn megabytes(&self, file: &str) -> f64 {
         self.0.path().join(file).metadata().unwrap().len() as f64 / 1e6
     }

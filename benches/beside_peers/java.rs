@@ -15,7 +15,7 @@ const JFR: &str = "-J-XX:+UnlockDiagnosticVMOptions -J-XX:+DebugNonSafepoints \
     -J-XX:StartFlightRecording:filename=run.jfr,settings=none,+jdk.ExecutionSample#enabled=true,+jdk.ExecutionSample#period=1ms";
 
 /// Each method's percentage of the `samples`.
-fn shares<'a>(samples: impl Iterator<Item = (&'a str, f64)>) -> BTreeMap<&'a str, f64> {
+pub fn shares<'a>(samples: impl Iterator<Item = (&'a str, f64)>) -> BTreeMap<&'a str, f64> {
     let mut sums = BTreeMap::new();
     samples.for_each(|(method, weight)| *sums.entry(method).or_default() += weight);
     let total: f64 = sums.values().sum();
@@ -66,17 +66,7 @@ pub fn javac(bench: &Bench) -> String {
     report
 }
 
-/// The workload times itself, so that a profiler's start and end do not count.
 pub fn overhead(bench: &Bench) -> String {
     bench.run(&format!("{JDK}/javac -d . $ROOT/tests/programs/Scenes.java"));
-    let mut best = [f64::INFINITY; 2];
-    for _ in 0..RUNS {
-        for (best, profiler) in
-            best.iter_mut().zip(["", "$STACKREEL record --sample-rate 99 -o out.folded --"])
-        {
-            let script = format!("{profiler} {JDK}/java -cp . shop.Scenes timed | sed -n 's/^timed //p'");
-            *best = best.min(bench.number(&script));
-        }
-    }
-    format!("{:.3}× the bare time at 99 Hz, 100 frames deep", best[1] / best[0])
+    bench.slowdown(RUNS, &format!("{JDK}/java -cp . shop.Scenes timed"))
 }

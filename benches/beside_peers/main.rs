@@ -9,6 +9,7 @@ mod fleet;
 mod gate;
 mod heap;
 mod java;
+mod javascript;
 mod naming;
 mod python;
 mod recording;
@@ -47,6 +48,8 @@ const PARTS: &[(&str, Part)] = &[
     ("python", python::overhead),
     ("java-javac", java::javac),
     ("java-overhead", java::overhead),
+    ("node-tsc", javascript::tsc),
+    ("node-overhead", javascript::overhead),
     ("page", reports::page),
     ("flame-graph", reports::flame_graph),
     ("gate", gate::error_rates),

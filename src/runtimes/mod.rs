@@ -20,6 +20,7 @@ mod traits;
 pub(crate) mod go;
 pub(crate) mod jvm;
 pub(crate) mod python;
+pub(crate) mod v8;
 
 pub(crate) use built_in::{BuiltIn, GeneratedFrame, Names, NativeWalk, Step, is_dotted, split_frame};
 pub use elf_file::ElfFile;
@@ -34,7 +35,7 @@ use crate::formats::elf::Elf;
 use crate::pipeline::Language;
 
 /// The table of built-in runtimes. `runtimes.h` lists the BPF headers of those that have one.
-pub(crate) static BUILT_IN: &[&dyn BuiltIn] = &[&python::Python, &go::Go, &jvm::HotSpot];
+pub(crate) static BUILT_IN: &[&dyn BuiltIn] = &[&python::Python, &go::Go, &jvm::HotSpot, &v8::V8];
 
 /// The languages of the built-in runtimes.
 pub fn languages() -> impl Iterator<Item = &'static Language> {

@@ -3,10 +3,13 @@
 
 #include "go/go.h"
 #include "python/python.h"
+#include "v8/v8.h"
 
-/* Writes the current thread's managed frames, and returns the number of pieces. The first piece has the
- * kind RECORD_RUNTIME, and user space hands them all to `Instance::read_records`. */
-INLINE u32 copy_managed_frames(u32 pid, u64 limit) { return copy_python_frames(pid, limit); }
+/* Writes the current thread's managed frames, and returns the number of pieces. User space hands those from
+ * RECORD_RUNTIME on to `Instance::read_records`, and those of RECORD_NOTE to `Instance::complete`. */
+INLINE u32 copy_managed_frames(u32 pid, u64 limit) {
+    return copy_python_frames(pid, limit) + note_v8_functions(pid, limit);
+}
 
 /* Copies the current thread's stacks if its runtime allocates those itself. Returns the number of pieces. */
 INLINE u32 copy_runtime_stacks(u32 pid, u64 sp, u64 limit) { return copy_go_stacks(pid, sp, limit); }

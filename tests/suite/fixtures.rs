@@ -22,6 +22,23 @@ fn every_capture_replays_to_its_committed_outputs() {
 }
 
 #[test]
+fn a_capture_of_javascript_replays_without_node() {
+    let profile = replay_fixture("node/scenes.reel");
+    let folded = text(&profile, Format::Folded);
+    assert_eq!(folded.as_bytes(), std::fs::read(fixture("node/scenes.folded")).unwrap());
+    let is_inlined = |it: &&stackreel::pipeline::Location| {
+        it.symbols.iter().map(|it| &*it.function).take(2).eq(["relay", "batch"])
+    };
+    let found = profile.locations().iter().find(is_inlined).unwrap();
+    assert_eq!(found.kind.language().map(|it| it.frame_type()), Some("v8js"));
+    assert_eq!(found.symbols[0].file.as_deref(), Some("/mnt/scenes.js"));
+    assert!(folded.contains(";[regexp] "), "{folded}");
+
+    let again = profile_of(from_bytes(folded.as_bytes()).unwrap());
+    assert!(again.locations().iter().any(|it| it.kind == found.kind && it.symbols[0].line > 0));
+}
+
+#[test]
 fn a_capture_of_java_replays_without_a_jvm() {
     let profile = replay_fixture("java/scenes.reel");
     let folded = text(&profile, Format::Folded);

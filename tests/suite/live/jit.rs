@@ -2,11 +2,7 @@
 
 use crate::support::*;
 
-with_each_source!(
-    a_function_that_replaces_another_gets_its_own_samples,
-    #[ignore = "slow: runs large programs"]
-    node_is_named_by_either_list
-);
+with_each_source!(a_function_that_replaces_another_gets_its_own_samples);
 
 pub(super) fn with_jit(flags: &str) -> Scratch {
     let scratch = Scratch::new();
@@ -17,7 +13,7 @@ pub(super) fn with_jit(flags: &str) -> Scratch {
 
 /// Runs `script` with a `/tmp` of its own, in which the scratch folder is `/tmp/here`.
 #[track_caller]
-fn run(scratch: &Scratch, script: &str) -> Ran {
+pub(super) fn run(scratch: &Scratch, script: &str) -> Ran {
     scratch.write("script", script);
     let setting = "cp $0 stackreel && mkdir -p tmp/here && mount --bind . tmp/here && mount --rbind tmp /tmp";
     let script = "cd /tmp/here && HOME=$PWD exec timeout 200 sh -e script";
@@ -85,33 +81,6 @@ fn perf_data_has_its_names_from_the_lists_where_they_are_sure() {
     }
     let script = format!("{record} -- ./jit map; chown nobody /tmp/perf-*.map; ./stackreel replay in");
     assert!(!run(&scratch, &script).ends(0, "belongs to another user").stdout.contains("other"));
-}
-
-/// Asserts that most of the stacks that have `leaf` are whole, and have frames that contain `callers`.
-#[track_caller]
-fn assert_called(stacks: &Stacks, callers: &[&str], leaf: &str, milliseconds: i64) {
-    let in_leaf = stacks.matching(|frames| frames.last().unwrap().contains(leaf));
-    assert!(in_leaf.total() > milliseconds * 1_000_000, "too little in {leaf}: {stacks}");
-    in_leaf.assert_mostly(&in_leaf.whole().matching(|frames| {
-        let mut frames = frames.iter();
-        callers.iter().all(|caller| frames.any(|frame| frame.contains(caller)))
-    }));
-}
-
-fn node_is_named_by_either_list(source: &str) {
-    if !can_unshare() || !can_use_ebpf() || !has_program("node") {
-        return;
-    }
-    let scratch = Scratch::new();
-    std::fs::copy(program_source("compiled.js"), scratch.path("compiled.js")).unwrap();
-    for list in ["--perf-basic-prof", "--perf-prof"] {
-        let node = format!("node {list} --interpreted-frames-native-stack --no-turbo-inlining compiled.js");
-        run(&scratch, &format!("./stackreel record {source} -o out.folded -- {node}"));
-        for function in ["early", "late"] {
-            let leaf = format!("{function} /tmp/here/compiled.js");
-            assert_called(&scratch.stacks("out.folded"), &["node::Start", "repeat "], &leaf, 250);
-        }
-    }
 }
 
 #[test]

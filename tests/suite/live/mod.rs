@@ -32,6 +32,7 @@ mod jit;
 mod kernel;
 mod labels;
 mod lifecycle;
+mod node;
 mod scheduler;
 mod stacks;
 mod targets;

@@ -50,6 +50,8 @@ enum {
 #define RESULT(registers) ((registers)->x[0])
 #define HAS_RETURNED(registers, sp_at_entry) ((registers)->sp >= (sp_at_entry))
 
+#define FRAME_POINTER(registers) ((registers)->x[29])
+
 INLINE int is_64_bit(const struct user_registers *registers) { return !(registers->pstate & 0x10); }
 
 /* A program sets it by itself, so the kernel knows that of a first thread only from its next switch on. */

@@ -48,6 +48,8 @@ enum {
 #define RESULT(registers) ((registers)->ax)
 #define HAS_RETURNED(registers, sp_at_entry) ((registers)->sp > (sp_at_entry))
 
+#define FRAME_POINTER(registers) ((registers)->bp)
+
 INLINE int is_64_bit(const struct user_registers *registers) { return (registers->cs & 0xffff) == 0x33; }
 
 INLINE u64 tls_base(void *task) { return READ(((struct task_struct___machine *)task)->thread.fsbase); }

@@ -1,0 +1,242 @@
+//! JavaScript with no flags for the profiler's sake, on the Node.js on the path and on those of `tests/nodes.sh`.
+//!
+//! When a function is compiled is up to V8, so these ask which stacks there are, and little of their times.
+
+use base64::Engine;
+
+use crate::support::*;
+
+with_each_source!(
+    stacks_pass_through_all_kinds_of_frames,
+    every_mode_sees_a_running_process,
+    a_frame_never_has_the_name_of_code_that_replaced_it
+);
+
+const RATE: &str = "--sample-rate 199";
+
+fn with_scenes() -> Option<Scratch> {
+    let scratch = (has_program("node") && can_sample()).then(Scratch::new)?;
+    scratch.write("scenes.js", std::fs::read(program_source("scenes.js")).unwrap());
+    Some(scratch)
+}
+
+/// The stacks with no frame's file or line.
+fn bare(Stacks(mut stacks): Stacks) -> Stacks {
+    for frame in stacks.iter_mut().flat_map(|(frames, _)| frames) {
+        frame.truncate(frame.find(" (").unwrap_or(frame.len()));
+    }
+    Stacks(stacks)
+}
+
+fn record(scratch: &Scratch, options: &str, node: &str, scene: &str) -> Stacks {
+    scratch.record(&format!("{RATE} {options} -- {node} scenes.js {scene}"))
+}
+
+#[track_caller]
+fn assert_paths(stacks: &Stacks, paths: &[&str]) {
+    let missing: Vec<_> = paths.iter().filter(|path| stacks.whole().under(path).total() == 0).collect();
+    assert!(missing.is_empty(), "nothing whole under {missing:?}: {stacks}");
+}
+
+/// Asserts that the stacks in `stir` are whole, and end in its callers with their lines.
+#[track_caller]
+fn assert_callers_and_lines(stacks: &Stacks) {
+    let source = std::fs::read_to_string(program_source("scenes.js")).unwrap();
+    let callers = ["batch", "relay"].map(|name| {
+        let line = source.lines().position(|it| it.ends_with(&format!("the {name}'s line"))).unwrap() + 1;
+        format!("{name} (scenes.js:{line})")
+    });
+    let stirring = stacks.matching(|frames| frames.last().unwrap().starts_with("stir (scenes.js"));
+    stirring
+        .assert_mostly(&stirring.whole().matching(|frames| frames[..frames.len() - 1].ends_with(&callers)));
+}
+
+fn assert_calls(stacks: Stacks) {
+    assert_callers_and_lines(&stacks);
+    let stacks = bare(stacks);
+    let deep = stacks.under("dive;stir");
+    deep.assert_mostly(&deep.matching(|frames| frames.iter().filter(|it| *it == "dive").count() == 300));
+    assert_paths(&stacks, &["node::Start(int, char**);calls;match;[regexp]"]);
+    for (path, native) in [("calls;compress", "deflate"), ("calls;replacer;burn", "JsonStringif")] {
+        assert_paths(&stacks.matching(|frames| frames.iter().any(|it| it.contains(native))), &[path]);
+    }
+    assert_eq!(stacks.under("calls").under("Builtins_JSEntry").total(), 0, "{stacks}");
+}
+
+fn stacks_pass_through_all_kinds_of_frames(source: &str) {
+    let Some(scratch) = with_scenes() else { return };
+    assert_calls(record(&scratch, &format!("{source} --raw-capture -o run.reel"), "node", "calls"));
+    scratch.shell("rm scenes.js && $0 replay run.reel -o again.folded && cmp out.folded again.folded").ok();
+}
+
+fn assert_tiers(scratch: &Scratch, node: &str) {
+    let has_maglev =
+        scratch.shell(&format!("{node} -p process.config.variables.v8_enable_maglev")).ok().stdout == "1\n";
+    let optimizers = if has_maglev { &["--maglev --no-turbofan", "--no-maglev"][..] } else { &[""] };
+    for tier in ["--jitless", "--always-sparkplug --max-optimized-bytecode-size=0"].iter().chain(optimizers) {
+        assert_callers_and_lines(&record(
+            scratch,
+            "",
+            &format!("{node} --no-concurrent-recompilation {tier}"),
+            "steady",
+        ));
+    }
+    let stacks = bare(record(scratch, "", &format!("{node} --allow-natives-syntax"), "deoptimized"));
+    stacks.under("slow;burn").assert_mostly(&stacks.whole().under("outer;inlined;slow;burn"));
+}
+
+#[test]
+fn each_tier_has_every_caller_and_its_line() {
+    with_scenes().into_iter().for_each(|scratch| assert_tiers(&scratch, "node"));
+}
+
+#[test]
+#[ignore = "slow: runs other versions of Node.js"]
+fn other_versions_are_read_alike() {
+    let folders = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/target/nodes"));
+    let Some(scratch) = with_scenes().filter(|_| requires("tests/nodes.sh to be run", folders.is_ok()))
+    else {
+        return;
+    };
+    for folder in folders.unwrap() {
+        let node = format!("{}/bin/node", folder.unwrap().path().display());
+        println!("{node}");
+        assert_calls(record(&scratch, "", &node, "calls"));
+        assert_tiers(&scratch, &node);
+        assert_source_maps(&scratch, &node);
+    }
+}
+
+fn a_frame_never_has_the_name_of_code_that_replaced_it(source: &str) {
+    let Some(scratch) = with_scenes() else { return };
+    let stacks = bare(record(&scratch, source, "node --expose-gc --stress-compaction", "churn"));
+    let pairs = |is_right: bool| {
+        stacks.matching(|frames| {
+            let number = |name| frames.iter().find_map(|it| it.strip_prefix(name));
+            number("outer").zip(number("inner")).is_some_and(|(outer, inner)| (outer == inner) == is_right)
+        })
+    };
+    assert!(pairs(true).total() > 0 && pairs(false).total() == 0, "{}", pairs(false));
+}
+
+fn every_mode_sees_a_running_process(source: &str) {
+    let Some(scratch) = with_scenes() else { return };
+    let server = scratch.serve("node", "scenes.js serve");
+    let target = format!("{source} --pid {}", server.pid());
+    scratch.stackreel(&format!("record --profile --wall --offcpu {target} -d 1.5 -o {{view}}.folded")).ok();
+    scratch.stackreel(&format!("dump {target} -o threads.folded")).ok();
+    for (view, paths) in [
+        ("on-cpu", &["burn;stir"][..]),
+        ("wall", &["burn;stir", "doze"]),
+        ("off-cpu", &["doze"]),
+        ("threads", &["doze"]),
+    ] {
+        assert_paths(&bare(scratch.stacks(&format!("{view}.folded"))), paths);
+    }
+    if source.ends_with("ebpf") {
+        assert_paths(&bare(scratch.record(&format!("--io {target} -d 1.5"))), &["save;writeFileSync"]);
+    }
+}
+
+#[test]
+fn an_addon_without_frame_pointers_stands_between_its_caller_and_its_callback() {
+    let Some(scratch) = with_scenes() else { return };
+    scratch.compile("addon.node", "cc", "addon.c", &format!("{AS_SHIPPED} -shared -fPIC"));
+    let stacks = bare(record(&scratch, "", "node", "addon"));
+    stacks.under("spin_in_addon").assert_mostly(&stacks.whole().under("addon;call_from_addon;spin_in_addon"));
+    stacks
+        .under("stir")
+        .assert_mostly(&stacks.whole().under("addon;call_from_addon;napi_call_function;burn;stir"));
+}
+
+#[test]
+fn a_perf_map_adds_no_frames() {
+    let Some(scratch) = with_scenes().filter(|_| can_unshare()) else { return };
+    let node = "node --perf-basic-prof --interpreted-frames-native-stack scenes.js steady";
+    super::jit::run(
+        &scratch,
+        &format!("./stackreel record {RATE} -o out.folded -- {node}; grep -q relay /tmp/perf-*.map"),
+    );
+    assert_callers_and_lines(&scratch.stacks("out.folded"));
+}
+
+#[test]
+fn webassembly_is_named_by_a_perf_map_below_its_caller() {
+    let Some(scratch) = with_scenes().filter(|_| can_unshare()) else { return };
+    super::jit::run(
+        &scratch,
+        &format!("./stackreel record {RATE} -o out.folded -- node --perf-basic-prof scenes.js wasm"),
+    );
+    let stacks = bare(scratch.stacks("out.folded"))
+        .matching(|frames| frames.last().unwrap().contains("wasm-function"));
+    stacks.assert_mostly(
+        &stacks.whole().under("countDown;repeat").matching(|frames| !frames.contains(&"[unknown]".into())),
+    );
+}
+
+#[test]
+fn a_user_without_root_gets_frames() {
+    let Some(scratch) = with_scenes().filter(|_| can_sample_as_nobody()) else { return };
+    scratch.as_nobody(&format!("record {RATE} -o out.folded -- node scenes.js steady")).ok();
+    assert_callers_and_lines(&scratch.stacks("out.folded"));
+}
+
+/// A minified script whose first line is `prefix`. By `MAP`, `a` was `spin` on lines 10 to 12 of `shop.ts`.
+fn minified(prefix: &str, map_url: &str) -> String {
+    let spin = "function a(){for(;process.cpuUsage().user<25e4;)for(let i=0;i<1e5;i++);}";
+    format!("{prefix}\r\n{spin}\r\na();setTimeout(()=>{{}},500)\r\n//# sourceMappingURL={map_url}\r\n")
+}
+
+const MAP: &str = r#"{"version":3,"sources":["src/shop.ts"],"names":["spin"],"mappings":";AASA,SAASA,IAEP"}"#;
+
+#[track_caller]
+fn assert_spins(stacks: &Stacks, path: &str) {
+    let spinning =
+        stacks.matching(|frames| ["a (", "spin ("].iter().any(|it| frames.last().unwrap().starts_with(it)));
+    spinning.assert_mostly(&spinning.under(path));
+}
+
+fn assert_source_maps(scratch: &Scratch, node: &str) {
+    let inline =
+        format!("data:application/json;base64,{}", base64::engine::general_purpose::STANDARD.encode(MAP));
+    scratch.write("a b.map", MAP);
+    // V8 keeps a source with such a letter two bytes wide, and names a module by its URL.
+    for (name, prefix, url) in [("plain.js", "", "a%20b.map"), ("широкий.mjs", "// ш", &inline)] {
+        scratch.write(name, minified(prefix, url));
+        let stacks = scratch.record(&format!("{RATE} -- {node} {name}"));
+        assert_spins(&stacks, &format!("(anonymous) ({name}:3);spin (shop.ts:12)"));
+    }
+}
+
+#[test]
+fn a_source_map_gives_the_original_names_and_lines() {
+    let Some(scratch) = with_scenes() else { return };
+    assert_source_maps(&scratch, "node");
+    scratch.write("a b.map", &MAP[..40]);
+    let ran = scratch.stackreel(&format!("record {RATE} -o out.folded -- node plain.js"));
+    ran.ends(0, "plain.js is not used: EOF while parsing");
+    assert_spins(&scratch.stacks("out.folded"), "a (plain.js:2)");
+}
+
+#[test]
+fn a_container_has_its_own_source_maps() {
+    let Some(scratch) = with_scenes().filter(|_| can_unshare()) else { return };
+    scratch.write("app.js", minified("", "app.map"));
+    scratch.write("app.map", MAP);
+    scratch.write("inside", "mkdir app; mount -t tmpfs none app; cp app.* app; exec node app/app.js");
+    assert_spins(
+        &scratch.record(&format!("{RATE} -- unshare --mount --pid --fork sh -e inside")),
+        "spin (shop.ts:12)",
+    );
+}
+
+#[test]
+fn an_unknown_version_gets_native_stacks_and_one_warning() {
+    let Some(scratch) = can_sample().then(Scratch::new) else { return };
+    let version = "int v8dbg_TaggedSize = 8, _ZN2v88internal7Version6major_E = 99, _ZN2v88internal7Version6minor_E = 1;";
+    scratch.write("version.c", version);
+    scratch.build("work", "cc -rdynamic version.c");
+    let ran = scratch.stackreel("record -o out.folded -- ./work both 100").ok();
+    assert_eq!(ran.stderr.matches("is V8 99.1, so its stacks are native only").count(), 1, "{ran:?}");
+    assert_paths(&scratch.stacks("out.folded"), &["main;both"]);
+}
