@@ -192,7 +192,8 @@ fn spend(milliseconds: i64) {
 }
 
 fn profile_this_thread(backend: Backend) -> Profiler {
-    let live = Live::new().backend(backend).sample_rate(NonZeroU32::new(500).unwrap());
+    // A round rate stays in step with the scheduler's tick, at which a busy machine's time slices begin.
+    let live = Live::new().backend(backend).sample_rate(NonZeroU32::new(523).unwrap());
     let thread = Target::Thread(rustix::thread::gettid().as_raw_pid() as u32);
     Profiler::builder(live.attach(thread).unwrap()).start().unwrap()
 }
@@ -209,7 +210,7 @@ fn pauses_resumes_and_changes_its_rate(backend: Backend) {
     spend(200);
     assert_eq!(handle.snapshot().unwrap().quality().samples, first.quality().samples);
     assert!(matches!(handle.set_sample_rate(NonZeroU32::MAX), Err(ControlError::Refused(_))));
-    handle.set_sample_rate(NonZeroU32::new(2000).unwrap()).unwrap();
+    handle.set_sample_rate(NonZeroU32::new(1931).unwrap()).unwrap();
     handle.resume().unwrap();
     spend(200);
     let last = profiler.stop().unwrap();
