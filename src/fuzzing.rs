@@ -9,13 +9,15 @@ pub use crate::runtimes::v8::fuzzing::v8;
 pub use names::{cgroups, jit, kallsyms, symbol};
 
 use crate::formats::perf::{Body, Header, Layout, Record};
-use crate::linux::procfs::{Stat, parse_maps};
+use crate::linux::procfs::{MemoryCounts, Stat, parse_maps, residency::parse_smaps};
 
 /// Parses `text` as each of the files of `/proc` that a target has a say in.
 pub fn procfs(text: &[u8]) {
     threads::threads(text);
     assert!(parse_maps(text).all(|file| file.plain_path().len() <= text.len()));
     let text = String::from_utf8_lossy(text);
+    assert!(parse_smaps(&text).len() <= text.len());
+    MemoryCounts::parse(&text, ["RssAnon:", "VmSwap:", "RssShmem:"]);
     assert!(Stat::parse(&text).is_none_or(|stat| text.contains(&stat.name)));
 }
 

@@ -60,3 +60,18 @@ pub fn memory(bench: &Bench) -> String {
         .map(|pairs| bench.peak_memory(&format!("record --heap -o out.pb.gz -- ./heap timed {pairs}")));
     format!("{few} MiB resident for 30 million allocations, {many} MiB for 900 million")
 }
+
+/// The worst case for `--memory` is a program that does nothing but grow.
+pub fn resident(bench: &Bench) -> String {
+    bench.run(&format!("{BUILD} -o heap; cc -O2 -g -pthread $ROOT/tests/programs/pages.c -o pages"));
+    let [ebpf, perf] =
+        ["ebpf", "perf"].map(|it| format!("$STACKREEL record --memory --source {it} -o out.pb.gz --"));
+    let [bare, with_ebpf, with_perf] = best(bench, 9, ["", &ebpf, &perf], "./pages timed");
+    let [level_bare, level] = best(bench, 9, ["", &ebpf], "./heap timed 30000000");
+    format!(
+        "touching 1 GiB takes {:.3}× its bare time, and {:.3}× without eBPF; a loop of malloc and free {:.3}×",
+        with_ebpf / bare,
+        with_perf / bare,
+        level / level_bare,
+    )
+}

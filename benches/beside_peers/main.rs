@@ -45,6 +45,7 @@ const PARTS: &[(&str, Part)] = &[
     ("heap-compiler", heap::compiler),
     ("heap-python", heap::python),
     ("heap-memory", heap::memory),
+    ("resident", heap::resident),
     ("python", python::overhead),
     ("java-javac", java::javac),
     ("java-overhead", java::overhead),

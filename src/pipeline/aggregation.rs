@@ -1,20 +1,26 @@
 //! The aggregator through which the pipeline sends every sample and event.
 
+use rustc_hash::FxHashMap;
+
 use super::heap::Heap;
 use super::profile::FileSums;
-use super::{Aggregator, Catalog, Event, OriginId, RawSample, StackId, SymbolizedSample, ViewId};
+use super::{
+    Aggregator, Catalog, Event, OriginId, RawSample, ResidentPages, ResidentRow, StackId, SymbolizedSample,
+    ViewId,
+};
 
 /// Wraps the run's chosen aggregator, and adds the results that are not sums by stack: the heap that
-/// is in use, and file calls by path. So these work with any aggregator that a caller brings.
+/// is in use, resident memory, and file calls by path. So these work with any aggregator that a caller brings.
 pub(super) struct Aggregation {
     inner: Box<dyn Aggregator>,
     heap: Heap,
+    resident: ResidentPages<(OriginId, StackId)>,
     pub files: FileSums,
 }
 
 impl Aggregation {
     pub(super) fn new(inner: Box<dyn Aggregator>) -> Self {
-        Self { inner, heap: Heap::default(), files: FileSums::default() }
+        Self { inner, heap: Heap::default(), resident: ResidentPages::default(), files: FileSums::default() }
     }
 
     /// `view`, and the views whose rows are made of its samples.
@@ -37,6 +43,9 @@ impl Aggregation {
             self.inner.add(SymbolizedSample { origin, stack, ..level }, catalog);
         }
         self.heap.begin_interval(|ids| carry(catalog, ids));
+        let mut carried = FxHashMap::default();
+        self.resident
+            .begin_interval(|ids| *ids = *carried.entry(*ids).or_insert_with(|| carry(catalog, *ids)));
         self.files = FileSums::default();
     }
 }
@@ -44,6 +53,7 @@ impl Aggregation {
 impl Aggregator for Aggregation {
     fn observe(&mut self, event: &Event) {
         self.heap.observe(event);
+        self.resident.observe(event);
         self.inner.observe(event);
     }
 
@@ -52,17 +62,30 @@ impl Aggregator for Aggregation {
     }
 
     fn add_sample(&mut self, raw: &RawSample, mut sample: SymbolizedSample, catalog: &Catalog) {
+        if self.resident.view == Some(raw.view) {
+            return self.resident.add(raw, (sample.origin, sample.stack));
+        }
         raw.file_call.iter().for_each(|call| self.files.add(call, &sample));
         self.heap.take(raw, &mut sample);
         self.inner.add_sample(raw, sample, catalog);
     }
 
     fn sums(&self) -> Box<dyn Iterator<Item = SymbolizedSample> + '_> {
-        Box::new(self.heap.complete(self.inner.sums()))
+        let resident =
+            self.resident.rows().filter_map(|ResidentRow { about: &(origin, stack), count, bytes }| {
+                Some(SymbolizedSample {
+                    view: self.resident.view?,
+                    origin,
+                    stack,
+                    count,
+                    values: [bytes][..].into(),
+                })
+            });
+        Box::new(self.heap.complete(self.inner.sums()).chain(resident))
     }
 
     fn clear(&mut self) {
-        (self.heap, self.files) = Default::default();
+        (self.heap, self.resident, self.files) = Default::default();
         self.inner.clear();
     }
 }

@@ -256,7 +256,8 @@ impl Pipeline {
             return self.try_sample(sample, event, sink);
         }
         // Frees after the filter's end are ignored, so that the heap is shown as it was at that time.
-        if matches!(event, Event::Freed(free) if self.filter.has_ended(free.time, recording.run.time)) {
+        if matches!(event, Event::Freed(free) | Event::Released(free) if self.filter.has_ended(free.time, recording.run.time))
+        {
             return Ok(true);
         }
         if let Event::Task(change) = event {
@@ -352,8 +353,8 @@ impl Pipeline {
             let is_cut = managed.merge(frames, native, |location| catalog.add_given(location));
             unwound = if is_cut { Unwound::Truncated } else { unwound };
         }
-        if let Some(call) = &raw.file_call {
-            frames.insert(raw.kernel.len(), Frame::new(RuntimeAddress(0), catalog.add_call(&call.name)));
+        if let Some(leaf) = raw.leaf_frame() {
+            frames.insert(raw.kernel.len(), Frame::new(RuntimeAddress(0), catalog.add_call(leaf)));
         }
         match unwound {
             Unwound::Waiting(need) => {
@@ -369,7 +370,7 @@ impl Pipeline {
         }
 
         // A return address outside every mapping may be any word of the stack, such as part of a key.
-        let callers = frames.iter_mut().skip(raw.kernel.len() + usize::from(raw.file_call.is_some()) + 1);
+        let callers = frames.iter_mut().skip(raw.kernel.len() + usize::from(raw.leaf_frame().is_some()) + 1);
         callers.filter(|it| it.site == Site::Unknown).for_each(|it| it.address = RuntimeAddress(0));
         catalog.place_generated(pid, raw.time, space, frames);
 

@@ -51,7 +51,9 @@ pub enum Event {
     Sample(RawSample),
     /// A sampled block of the heap was freed.
     Freed(Free),
-    /// All of this process's heap counts as freed, as after an exec. An exit alone leaves it in use, so
+    /// A sampled page of [`View::resident`] was given back.
+    Released(Free),
+    /// All of this process's memory counts as freed, as after an exec. An exit alone leaves it in use, so
     /// that leaks show.
     FreedAll(u32),
     /// The samples of this gauge since the last such event are one whole reading of it, such as a dump
@@ -80,7 +82,7 @@ impl Event {
             Self::Start(run) => Some(run.time),
             Self::Task(event) => Some(event.time),
             Self::Sample(sample) => Some(sample.time),
-            Self::Freed(free) => Some(free.time),
+            Self::Freed(free) | Self::Released(free) => Some(free.time),
             Self::Looked(time) | Self::Tick(time) | Self::End(time) => Some(*time),
             Self::View(_) | Self::Scheduled(_) | Self::Lost(_) | Self::Warning(_) | Self::Answer(_) => None,
             Self::FreedAll(_) | Self::GaugeRead(_) => None,

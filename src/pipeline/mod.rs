@@ -24,6 +24,7 @@ mod need;
 mod processes;
 pub mod profile;
 mod reservoir;
+mod resident;
 mod sample;
 mod scheduling;
 mod snapshot;
@@ -57,6 +58,7 @@ pub use need::{Answer, Need, Resolver};
 pub(crate) use processes::Processes;
 pub use profile::{Cost, Field, FileKey, Profile, Quality, Rank, Selection};
 pub(crate) use reservoir::Reservoir;
+pub(crate) use resident::{ResidentPages, ResidentRow};
 pub use sample::{
     Frame, LabelValue, Labels, MAX_DEPTH, RawSample, Site, Stack, SymbolizedSample, UnwoundSample, Values,
 };

@@ -112,8 +112,11 @@ pub struct RawSample {
     pub stack: Stack,
     /// The kernel's program counter, then its return addresses.
     pub kernel: Vec<RuntimeAddress>,
-    /// For an allocation, a number that no other live block of its process has; see [`View::allocs`].
+    /// For an allocation, a number that no other live block of its process has; see [`View::allocs`] and
+    /// [`View::resident`].
     pub block: Option<u64>,
+    /// The name of a frame that goes on top of its user-space stack, such as `[java heap]`.
+    pub leaf: Option<Arc<str>>,
     /// The file call that it is of, in the view `io`.
     pub file_call: Option<Box<FileCall>>,
     /// The frames that a language's runtime keeps itself. They are merged among those of `stack`.
@@ -126,6 +129,11 @@ impl RawSample {
     /// One observation, of no particular thread.
     pub fn new(view: ViewId, time: Time, values: &[i64], stack: Stack) -> Self {
         Self { view, time, count: 1, values: values.into(), stack, ..Self::default() }
+    }
+
+    /// The frame that is no code and goes on top of its user-space stack, if it has one.
+    pub(crate) fn leaf_frame(&self) -> Option<&Arc<str>> {
+        self.file_call.as_ref().map(|call| &call.name).or(self.leaf.as_ref())
     }
 }
 

@@ -1,20 +1,23 @@
 //! Tracks whether each sampled heap block is still live, and whether it was live at the peak. A format that
-//! lists samples needs that to agree with the profile's `heap` and `peak` views.
+//! lists samples needs that to agree with the profile's `heap` and `peak` views, and likewise with `resident`.
 
-use crate::pipeline::{Blocks, Event, HeapViews, IN_USE, RawSample, ViewId};
+use crate::pipeline::{Blocks, Event, HeapViews, IN_USE, RawSample, ResidentPages, ViewId};
 
-/// A sampled block makes one entry in each of these views. The entry for `allocs` comes last.
+/// A sampled block makes one entry in each of the first three views. The entry for `allocs` comes last.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum HeapView {
     Heap,
     Peak,
     Allocs,
+    Resident,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Liveness {
     is_live: bool,
     was_at_peak: bool,
+    /// For a sample of `resident`, what it comes to in the end.
+    resident_bytes: i64,
 }
 
 #[derive(Default)]
@@ -24,10 +27,12 @@ pub(super) struct HeapBlocks {
     views: HeapViews,
     /// Each with its index in `liveness`, unless it is of an earlier interval.
     blocks: Blocks<Option<usize>>,
+    pages: ResidentPages<Option<usize>>,
 }
 
 impl HeapBlocks {
     pub(super) fn observe(&mut self, event: &Event) {
+        self.pages.observe(event);
         match event {
             Event::Start(_) => *self = Self { liveness: self.all(), ..Self::default() },
             Event::View(view) => self.views.declare(view),
@@ -51,27 +56,35 @@ impl HeapBlocks {
             );
             self.liveness.push(Liveness::default());
         }
+        let is_resident = self.pages.view == Some(sample.view);
+        if is_resident {
+            self.pages.add(sample, Some(self.liveness.len()));
+            self.liveness.push(Liveness::default());
+        }
         let entries = [
             self.views.heap.filter(|_| is_of_heap).map(|view| (view, HeapView::Heap, values)),
             block.and(self.views.peak).map(|view| (view, HeapView::Peak, &values[IN_USE..])),
             Some((sample.view, HeapView::Allocs, values)),
         ];
-        entries
-            .into_iter()
-            .flatten()
-            .map(move |(view, heap_view, values)| (view, block.map(|_| heap_view), values))
+        entries.into_iter().flatten().map(move |(view, heap_view, values)| {
+            (view, block.map(|_| heap_view).or(is_resident.then_some(HeapView::Resident)), values)
+        })
     }
 
     /// Forgets the entries so far. Their blocks still count toward the next peak.
     pub(super) fn begin_interval(&mut self) {
         self.liveness.clear();
         self.blocks.begin_interval(|number| *number = None);
+        self.pages.begin_interval(|number| *number = None);
     }
 
     fn all(&self) -> Vec<Liveness> {
         let mut all = self.liveness.clone();
         self.blocks.live().flatten().for_each(|number| all[*number].is_live = true);
         self.blocks.at_peak().flatten().for_each(|number| all[*number].was_at_peak = true);
+        for row in self.pages.rows() {
+            row.about.iter().for_each(|number| all[*number].resident_bytes = row.bytes);
+        }
         all
     }
 
@@ -83,6 +96,11 @@ impl HeapBlocks {
             None => true,
             Some(HeapView::Heap) => all[number].is_live,
             Some(HeapView::Peak) => all[number].was_at_peak,
+            Some(HeapView::Resident) => {
+                values[0] = all[number].resident_bytes;
+                number += 1;
+                values[0] > 0
+            }
             Some(HeapView::Allocs) => {
                 if !all[number].is_live {
                     values[IN_USE..].fill(0);

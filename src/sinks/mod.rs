@@ -15,6 +15,7 @@ mod format;
 mod function;
 mod heap_blocks;
 mod json_lines;
+pub(crate) mod memory_answer;
 mod metrics;
 mod names;
 mod numbered;

@@ -2,6 +2,7 @@
 
 use std::io::{self, BufWriter, Write};
 
+use super::memory_answer::MemoryAnswer;
 use super::names::printable;
 use super::{Exporter, MetricsFormat, file_table, shorten};
 use crate::pipeline::{Cost, Profile, Rank, Sink, View};
@@ -42,6 +43,12 @@ impl<W: Write + Send> Sink for Top<W> {
         let functions = &costs.functions[..self.rows.min(costs.functions.len())];
         let mut output = BufWriter::new(&mut self.output);
         let (view, sum) = (&column.table.view.name, costs.value.amount(costs.whole));
+        if let Some(answer) =
+            (view == View::RESIDENT).then(|| MemoryAnswer::of(profile, View::RESIDENT)).flatten()
+        {
+            let mut lines = answer.lines().into_iter().take(if self.rows == 0 { 1 } else { usize::MAX });
+            lines.try_for_each(|line| writeln!(output, "{line}"))?;
+        }
         let heading = format!("{view}: {sum} in {}", costs.quality);
         writeln!(output, "{}", printable(&heading))?;
         if !functions.is_empty() {

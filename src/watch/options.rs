@@ -133,11 +133,15 @@ impl Watch {
             return Err(WatchError::Threshold(*threshold));
         }
         folder.prepare().map_err(|error| WatchError::Folder(folder.path.clone(), error))?;
+        self.live.heap.uprobe_overhead.get_or_insert(Live::UNATTENDED_UPROBE_OVERHEAD);
         let (sender, events) = mpsc::channel();
         let monitor = sender.clone();
         let open =
             Arc::new(move |live: &_, setup: &mut Setup<'_>| sampler::open(live, setup, monitor.clone()));
-        Ok((self.live.with_custom_open(&[Mode::OffCpu, Mode::Locks, Mode::Heap], open), (sender, events)))
+        Ok((
+            self.live.with_custom_open(&[Mode::OffCpu, Mode::Locks, Mode::Heap, Mode::Resident], open),
+            (sender, events),
+        ))
     }
 
     fn start(

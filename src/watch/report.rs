@@ -5,17 +5,26 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde_json::{Map, json};
+use serde_json::{Map, Value, json};
 
 use super::folder::{Folder, SUMMARY};
 use super::summary::Summary;
 use super::targets::TargetState;
 use super::{Cause, Kill, Usage};
 use crate::pipeline::{IN_USE, Profile, Selection, Sink, Table, View};
+use crate::sinks::memory_answer::MemoryAnswer;
 use crate::sinks::{Page, Pprof};
 
-const VIEWS: [&str; 7] =
-    [View::HEAP, View::ALLOCS, View::BLOCK, View::MUTEX, View::THREAD_CREATE, View::THREADS, View::GOROUTINE];
+const VIEWS: [&str; 8] = [
+    View::RESIDENT,
+    View::HEAP,
+    View::ALLOCS,
+    View::BLOCK,
+    View::MUTEX,
+    View::THREAD_CREATE,
+    View::THREADS,
+    View::GOROUTINE,
+];
 
 /// A report that has been written.
 #[derive(Clone, Debug)]
@@ -31,6 +40,8 @@ pub struct Report {
     pub kills: Vec<Kill>,
     /// All that in one line.
     pub summary: String,
+    /// How much memory was in use, how much of that has a stack, and the top stacks, in a few lines.
+    pub answer: Vec<String>,
     /// Which of its profiles are empty or incomplete, and why.
     pub notes: Vec<String>,
 }
@@ -46,6 +57,7 @@ pub(super) fn write(
     let has_native = targets.flush.runtime_pids.is_empty()
         || summary.processes.keys().any(|pid| !targets.flush.runtime_pids.contains(pid));
     trim(&mut profile, summary, targets, has_native);
+    let answer = answer(&profile, summary);
     let (mut draft, mut profiles, mut all_notes) = (folder.draft()?, Map::new(), Vec::new());
     let tags = profile.tags_mut().clone();
     for index in 0..profile.tables().len() {
@@ -68,6 +80,7 @@ pub(super) fn write(
     draft.write(SUMMARY, |file| {
         let (mut json, mut output) = (summary.json(), BufWriter::new(file));
         (json["profiles"], json["warnings"]) = (profiles.into(), profile.warnings().collect());
+        json["answer"] = answer.as_ref().map(answer_json).into();
         serde_json::to_writer_pretty(&mut output, &json)?;
         writeln!(output)?;
         output.flush()
@@ -75,7 +88,8 @@ pub(super) fn write(
     draft.write("report.html", |file| {
         let lines = [summary.headline(), summary.command_line().join(" ")];
         let lines = lines.iter().chain(&all_notes).filter(|line| !line.is_empty());
-        let page = Page::new(file).select(Selection::of_view(View::HEAP));
+        let opening = answer.as_ref().map_or(View::HEAP, |it| it.view);
+        let page = Page::new(file).select(Selection::of_view(opening)).answer(answer.clone());
         lines.map(String::as_str).fold(page, Page::note).profile(&profile)
     })?;
     Ok(Report {
@@ -84,8 +98,24 @@ pub(super) fn write(
         usage: summary.reading.map(|reading| reading.usage),
         kills: summary.kills.to_vec(),
         summary: summary.headline(),
+        answer: answer.iter().flat_map(MemoryAnswer::lines).collect(),
         notes: all_notes,
     })
+}
+
+/// The use that is held against the limit can be more than the targets' own, since a cgroup also has other processes
+/// and the kernel's memory.
+fn answer(profile: &Profile, summary: &Summary<'_>) -> Option<MemoryAnswer> {
+    let [resident, heap] = [View::RESIDENT, View::HEAP].map(|view| MemoryAnswer::of(profile, view));
+    let used = summary.reading.map_or(0, |it| it.usage.used.try_into().unwrap_or(i64::MAX));
+    [resident, heap].into_iter().flatten().reduce(MemoryAnswer::with_heap).map(|it| it.out_of(used))
+}
+
+fn answer_json(answer: &MemoryAnswer) -> Value {
+    let stacks: Value =
+        answer.stacks.iter().map(|(frames, bytes)| json!({"frames": frames, "bytes": bytes})).collect();
+    let MemoryAnswer { view, in_use, with_stack, .. } = answer;
+    json!({"view": view, "in_use": in_use, "with_stack": with_stack, "stacks": stacks, "text": answer.lines()})
 }
 
 /// What a view lacks, and why.
@@ -113,7 +143,7 @@ fn notes(table: &Table, targets: &TargetState, has_native: bool, dump_age: Optio
     notes
 }
 
-/// Keeps only the views of a report, and drops the live heap and the tasks of processes that had ended.
+/// Keeps only the views of a report, and drops the memory and the tasks of processes that had ended.
 fn trim(profile: &mut Profile, summary: &Summary<'_>, targets: &TargetState, has_native: bool) {
     let is_concerned =
         |pid: &u32| summary.processes.contains_key(pid) || summary.kills.iter().any(|it| it.pid == *pid);
@@ -133,7 +163,8 @@ fn trim(profile: &mut Profile, summary: &Summary<'_>, targets: &TargetState, has
             if is_gone && view.is_of_heap() {
                 row.values = [&row.values[..IN_USE], &[0, 0]].concat()[..].into();
             }
-            row.values.iter().any(|value| *value != 0) && !(is_gone && view.name == View::GOROUTINE)
+            row.values.iter().any(|value| *value != 0)
+                && !(is_gone && [View::GOROUTINE, View::RESIDENT].contains(&&*view.name))
         });
     }
 }

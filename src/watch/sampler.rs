@@ -17,7 +17,7 @@ use crate::sources::live::sampling::{
     LiveError, PeriodicTask, Report, Reports, Sampler, Scope, Setup, Start,
 };
 use crate::sources::live::waiting::{ThreadDump, open_waits};
-use crate::sources::live::{Live, Mode, heap};
+use crate::sources::live::{Live, Mode, heap, resident};
 
 const LISTING_INTERVAL: Duration = Duration::from_millis(10);
 /// Stands for the stacks that started the threads which were there at the beginning.
@@ -41,7 +41,7 @@ struct WatchSampler {
     dumped: Option<Time>,
 }
 
-/// Opens the samplers of `Mode::Heap`, of waits and of the watch. One that fails costs only its own views.
+/// Opens the samplers of memory, of waits and of the watch. One that fails costs only its own views.
 pub(super) fn open(
     options: &Live,
     setup: &mut Setup<'_>,
@@ -59,6 +59,12 @@ pub(super) fn open(
             Ok(())
         }
     };
+    // It comes first, since without privileges the waits' rings take all the memory that may still be locked.
+    if !is_own && let Err(error) = resident::open(options, setup) {
+        let LiveError::PerfEvents(cause) = error else { return Err(error) };
+        setup.warnings.push(LiveError::PerfEvents(cause).to_string());
+        resident::open_alone(setup);
+    }
     // Such a runtime keeps its own records of waits, by task.
     if options.chosen_modes().any(|mode| mode == Mode::OffCpu) && !has_own_profiles {
         open_waits(setup, View::OFF_CPU).or_else(|it| tolerate(&[View::BLOCK, View::MUTEX], it))?;

@@ -23,6 +23,7 @@ mod properties;
 mod push;
 #[cfg(feature = "cli")]
 mod python;
+mod resident;
 mod short_names;
 mod sinks;
 #[cfg(feature = "cli")]

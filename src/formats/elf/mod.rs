@@ -54,6 +54,8 @@ pub(crate) struct SectionInfo {
     pub address: ElfAddress,
     pub link: usize,
     pub entry_size: u64,
+    /// Its size in memory, which a section such as `.bss` does not have in the file.
+    pub size: u64,
     range: Range<u64>,
     compressed: bool,
 }
@@ -168,6 +170,7 @@ impl Elf {
                         address: ElfAddress(section.sh_addr(endian).into()),
                         link: section.sh_link(endian) as usize,
                         entry_size: section.sh_entsize(endian).into(),
+                        size: section.sh_size(endian).into(),
                         range: offset..offset.saturating_add(size),
                         compressed: section.sh_flags(endian).into() & u64::from(elf::SHF_COMPRESSED) != 0,
                     });

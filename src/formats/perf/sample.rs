@@ -1,5 +1,5 @@
 //! `PERF_RECORD_SAMPLE`. The fields after the stack dump, such as weights, data sources and AUX
-//! data, are of no use to a profile, and the record's size skips them.
+//! data, are left unparsed.
 
 use perf_event_open_sys::bindings as sys;
 
@@ -12,6 +12,8 @@ pub(crate) struct Sample<'a> {
     pub ip: Option<u64>,
     pub task: Option<Task>,
     pub time: Option<u64>,
+    /// The address of the data, as of a page fault.
+    pub address: Option<u64>,
     pub cpu: Option<u32>,
     pub period: Option<u64>,
     /// The id and the count so far of each event that was read with it.
@@ -23,6 +25,8 @@ pub(crate) struct Sample<'a> {
     pub registers: Fields<'a>,
     /// The memory from the stack pointer up.
     pub stack: &'a [u8],
+    /// The fields after it.
+    pub rest: Fields<'a>,
 }
 
 impl<'a> Sample<'a> {
@@ -34,8 +38,8 @@ impl<'a> Sample<'a> {
             sample.task = Some(task(&mut fields)?);
         }
         sample.time = fields.optional(layout.has(sys::PERF_SAMPLE_TIME))?;
-        fields
-            .words(layout.count(sys::PERF_SAMPLE_ADDR | sys::PERF_SAMPLE_ID | sys::PERF_SAMPLE_STREAM_ID))?;
+        sample.address = fields.optional(layout.has(sys::PERF_SAMPLE_ADDR))?;
+        fields.words(layout.count(sys::PERF_SAMPLE_ID | sys::PERF_SAMPLE_STREAM_ID))?;
         if layout.has(sys::PERF_SAMPLE_CPU) {
             sample.cpu = fields.words(1)?.u32();
         }
@@ -67,7 +71,7 @@ impl<'a> Sample<'a> {
         {
             sample.stack = fields.bytes(room)?.get(..usize::try_from(fields.u64()?).ok()?)?;
         }
-        Some(sample)
+        Some(Self { rest: fields, ..sample })
     }
 }
 

@@ -84,6 +84,7 @@ impl Recording {
             }
             Kind::Scheduled(span) => Event::Scheduled(Box::new(span.into())),
             Kind::Freed(it) => Event::Freed(Free::new(self.time(it.time), it.pid, it.block)),
+            Kind::Released(it) => Event::Released(Free::new(self.time(it.time), it.pid, it.block)),
             Kind::FreedAll(pid) => Event::FreedAll(pid),
             Kind::GaugeRead(view) => Event::GaugeRead(ViewId(view)),
             Kind::Looked(delta) => Event::Looked(self.time(delta)),
@@ -214,6 +215,7 @@ impl Recording {
             cpu: record.cpu,
             count: record.count,
             block: record.block,
+            leaf: record.leaf.map(Into::into),
             labels: labels(record.labels),
             kernel: frames(record.kernel)?.map(RuntimeAddress).collect(),
             ..RawSample::new(ViewId(record.view), self.time(record.time), &record.values, stack)

@@ -73,6 +73,9 @@ impl<W: Write> Encoder<W> {
             Event::Freed(it) => {
                 Kind::Freed(wire::Freed { time: self.time(it.time), pid: it.pid, block: it.block })
             }
+            Event::Released(it) => {
+                Kind::Released(wire::Freed { time: self.time(it.time), pid: it.pid, block: it.block })
+            }
             Event::FreedAll(pid) => Kind::FreedAll(*pid),
             Event::GaugeRead(view) => Kind::GaugeRead(view.0),
             Event::Looked(time) => Kind::Looked(self.time(*time)),
@@ -274,6 +277,7 @@ impl<W: Write> Encoder<W> {
             cpu: sample.cpu,
             count: sample.count,
             block: sample.block,
+            leaf: sample.leaf.as_deref().map(str::to_owned),
             values: sample.values.to_vec(),
             labels: labels(&sample.labels),
             kernel: kept(&sample.kernel),

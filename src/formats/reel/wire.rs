@@ -7,7 +7,7 @@ use prost::{Message, Oneof};
 pub(super) struct Record {
     #[prost(
         oneof = "Kind",
-        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 24, 25, 26"
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 24, 25, 26, 27"
     )]
     pub kind: Option<Kind>,
 }
@@ -57,6 +57,8 @@ pub(super) enum Kind {
     FreedAll(u32),
     #[prost(uint32, tag = "26")]
     GaugeRead(u32),
+    #[prost(message, tag = "27")]
+    Released(Freed),
     #[prost(message, tag = "18")]
     Scheduled(super::scheduling::Scheduling),
     #[prost(sint64, tag = "19")]
@@ -223,6 +225,8 @@ pub(super) struct Sample {
     pub kernel: Vec<u64>,
     #[prost(uint64, optional, tag = "24")]
     pub block: Option<u64>,
+    #[prost(string, optional, tag = "27")]
+    pub leaf: Option<String>,
     #[prost(oneof = "Stack", tags = "9, 10, 11, 12, 30")]
     pub stack: Option<Stack>,
     #[prost(message, optional, tag = "20")]

@@ -98,6 +98,33 @@ impl Settings {
         Self(attr)
     }
 
+    /// Fires after each page fault that took no I/O, for a BPF program.
+    pub(crate) fn every_minor_fault() -> Self {
+        let Self(mut attr) = Self::software(sys::PERF_COUNT_SW_PAGE_FAULTS_MIN);
+        // The kernel fills these fields in before it runs the program, at every fault.
+        attr.sample_type = 0;
+        attr.__bindgen_anon_1.sample_period = 1;
+        Self(attr)
+    }
+
+    /// Samples about `rate` such faults a second, with their addresses, and reports forks and execs among them.
+    pub(crate) fn some_minor_faults(rate: u64) -> Self {
+        let Self(mut attr) = Self::software(sys::PERF_COUNT_SW_PAGE_FAULTS_MIN);
+        attr.sample_type |= u64::from(sys::PERF_SAMPLE_ADDR);
+        attr.__bindgen_anon_1.sample_freq = rate;
+        attr.set_freq(1);
+        attr.set_task(1);
+        attr.set_comm(1);
+        attr.set_comm_exec(1);
+        Self(attr)
+    }
+
+    /// Adds the size of the page at a sample's address, after its stack. It takes Linux 5.11.
+    pub(crate) fn with_page_size(mut self) -> Self {
+        self.0.sample_type |= u64::from(sys::PERF_SAMPLE_DATA_PAGE_SIZE);
+        self
+    }
+
     /// Adds the registers and `bytes` of stack to each sample, and perhaps the kernel's call chain.
     pub(crate) fn with_stack(mut self, bytes: u32, with_kernel: bool) -> Self {
         let fields = sys::PERF_SAMPLE_PERIOD | sys::PERF_SAMPLE_REGS_USER | sys::PERF_SAMPLE_STACK_USER;
@@ -152,6 +179,18 @@ impl PerfEvent {
                 checked(perf_event_open_sys::perf_event_open(&mut attr, pid, cpu as libc::c_int, -1, flags))?;
             Ok(Self(OwnedFd::from_raw_fd(fd)))
         }
+    }
+
+    /// Opens an event for all tasks on each of `cpus`, but for those that have gone offline.
+    pub(crate) fn on_cpus(
+        settings: Settings,
+        cpus: Vec<u32>,
+    ) -> impl Iterator<Item = io::Result<(u32, Self)>> {
+        let each =
+            cpus.into_iter().map(move |cpu| Ok((cpu, Self::open(settings, EventTarget::Everyone, cpu)?)));
+        each.filter(|it: &io::Result<_>| {
+            !it.as_ref().is_err_and(|it| it.raw_os_error() == Some(libc::ENODEV))
+        })
     }
 
     pub(crate) fn enabled(self) -> io::Result<Self> {

@@ -12,7 +12,7 @@ pub(crate) use views::{HeapViews, IN_USE};
 
 use super::{Event, OriginId, RawSample, StackId, SymbolizedSample, Time, ViewId};
 
-/// A sampled block of the heap was freed.
+/// A sampled block of the heap was freed, or a sampled page was given back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Constructor)]
 #[non_exhaustive]
 pub struct Free {

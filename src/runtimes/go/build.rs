@@ -5,12 +5,20 @@ use std::sync::{Arc, OnceLock};
 
 use super::Unavailable;
 use super::buckets::HeapAsOf;
-use super::program::Program;
+use super::program::{Program, pointer_variables};
 use super::reader::Reader;
+use super::scan::goroutine_list;
 use super::threads::GoThread;
 use crate::formats::elf::Elf;
 use crate::pipeline::Coroutine;
 use crate::runtimes::{Build, Instance, Memory, OwnProfile, ProfileKind};
+
+/// The heap is made of arenas of this size, which follow one another for up to 1 TiB. Where the first lies is random
+/// from Go 1.26 on. See `mallocinit` in <https://go.dev/src/runtime/malloc.go>.
+const ARENA_BYTES: u64 = 64 << 20;
+const HEAP_BYTES: u64 = 1 << 40;
+/// The search for the heap fails while the runtime starts, and always in a version that has changed too much.
+const MAX_SEARCHES: u32 = 64;
 
 pub(super) struct GoBuild {
     pub file: Elf,
@@ -21,6 +29,8 @@ pub(super) struct GoBuild {
 struct GoProcess {
     build: Arc<GoBuild>,
     bias: u64,
+    heap_start: Option<u64>,
+    searches: u32,
 }
 
 impl GoBuild {
@@ -36,7 +46,7 @@ impl GoBuild {
 
 impl Build for GoBuild {
     fn instance(self: Arc<Self>, _: u32, bias: u64) -> Box<dyn Instance> {
-        Box::new(GoProcess { build: self, bias })
+        Box::new(GoProcess { build: self, bias, heap_start: None, searches: 0 })
     }
 
     fn has_own_stacks(&self) -> bool {
@@ -63,6 +73,18 @@ impl Build for GoBuild {
 }
 
 impl Instance for GoProcess {
+    fn heap_at(&mut self, memory: &dyn Memory, address: u64) -> Option<&'static str> {
+        if self.heap_start.is_none() && self.searches < MAX_SEARCHES {
+            self.searches += 1;
+            let Range { start, end } = pointer_variables(&self.build.file);
+            let (list, _) =
+                goroutine_list(memory, start.wrapping_add(self.bias)..end.wrapping_add(self.bias))?;
+            // The first goroutine is among the first objects.
+            self.heap_start = memory.word(list).map(|first| first - first % ARENA_BYTES);
+        }
+        (address.wrapping_sub(self.heap_start?) < HEAP_BYTES).then_some("[go heap]")
+    }
+
     fn profile(
         &mut self,
         memory: &dyn Memory,

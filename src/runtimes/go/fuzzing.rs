@@ -1,7 +1,7 @@
 //! Reads every profile from memory that may hold anything.
 
 use super::buckets::HeapAsOf;
-use super::layout::{BucketLayout, SchedulerLayout};
+use super::layout::{BucketLayout, SchedulerLayout, ThreadLayout};
 use super::program::{Instruction, Layouts};
 use super::reader::Reader;
 use crate::pipeline::ElfAddress;
@@ -29,14 +29,14 @@ pub(crate) fn read_all(version: u8, bytes: &[u8]) -> usize {
         syscall_pc: 48,
         start_pc: 56,
         labels: 64,
-        next_m: 0,
-        creation_stack: 8,
     };
     let layouts = Layouts {
         version: 18 + u32::from(version % 9),
-        variables: std::array::from_fn(|index| Some(ElfAddress(8 * index as u64))),
+        variables: std::array::from_fn(|index| (version < 224).then_some(ElfAddress(8 * index as u64))),
         buckets: Ok(BucketLayout::USUAL),
         scheduler: Ok(scheduler),
+        threads: Ok(ThreadLayout { next_m: 0, creation_stack: 8 }),
+        pointer_variables: 0..128,
     };
     let memory = |address: u64, buffer: &mut [u8]| {
         bytes.get(address as usize..)?.get(..buffer.len()).map(|found| buffer.copy_from_slice(found))

@@ -10,10 +10,10 @@ use super::Unavailable;
 use super::labels::LabelSets;
 use super::layout::SchedulerLayout;
 use super::reader::{Reader, StackSums, word_at};
-use crate::pipeline::{Labels, Location, MAX_DEPTH, Stack};
+use super::scan::{MAX_GOROUTINES, goroutine_list};
+use crate::pipeline::{ElfAddress, Labels, Location, MAX_DEPTH, Stack};
 use crate::runtimes::{RecordedStack, RunningTask};
 
-const MAX_GOROUTINES: u64 = 1 << 24;
 const MAX_THREADS: usize = 1 << 16;
 /// How many goroutines are read together.
 const BATCH: u64 = 64;
@@ -46,8 +46,17 @@ impl Reader<'_> {
     pub(super) fn goroutines(&mut self) -> Result<StackSums, Unavailable> {
         let layout = self.layouts.scheduler.clone()?;
         // The list only grows, and its length is stored after its address.
-        let count = self.variable("runtime.allglen")?;
-        let list = self.variable("runtime.allgptr")?;
+        let (list, count) = match self.variable("runtime.allglen") {
+            Err(Unavailable::Stripped) => {
+                let Range { start, end } = self.layouts.pointer_variables;
+                let variables = self.loaded(ElfAddress(start))..self.loaded(ElfAddress(end));
+                goroutine_list(self.memory, variables).ok_or(Unavailable::Inconsistent)?
+            }
+            count => {
+                let count = count?;
+                (self.variable("runtime.allgptr")?, count)
+            }
+        };
         if count > MAX_GOROUTINES {
             return Err(Unavailable::TooLarge);
         }
@@ -172,9 +181,9 @@ impl Reader<'_> {
     /// The threads that the runtime has, by the stack that made each. It records none for those that
     /// its scheduler made, which are most.
     pub(super) fn thread_creations(&mut self) -> Result<StackSums, Unavailable> {
-        let layout = self.layouts.scheduler.clone()?;
         let (mut sums, mut seen) = (StackSums::default(), FxHashSet::default());
         let mut address = self.variable("runtime.allm")?;
+        let layout = self.layouts.threads.clone()?;
         while address != 0 {
             if !seen.insert(address) || seen.len() > MAX_THREADS {
                 return Err(Unavailable::Inconsistent);

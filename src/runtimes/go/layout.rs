@@ -1,4 +1,4 @@
-//! The field offsets of the runtime's structures, read from the program's own DWARF.
+//! The field offsets of the runtime's structures, from the program's own DWARF or else by its version.
 
 use gimli::{AttributeValue, DebugAbbrev, DebugInfo, LittleEndian, constants as dw};
 use rustc_hash::FxHashMap;
@@ -44,7 +44,7 @@ layout! {
 }
 
 layout! {
-    /// A goroutine's `g`, which begins with the bounds of its stack, and a thread's `m`.
+    /// A goroutine's `g`, which begins with the bounds of its stack.
     SchedulerLayout {
         g_bytes: ["g"],
         status: ["g.atomicstatus"],
@@ -54,8 +54,39 @@ layout! {
         syscall_pc: ["g.syscallpc"],
         start_pc: ["g.startpc"],
         labels: ["g.labels"],
+    }
+}
+
+layout! {
+    /// A thread's `m`. It differs between machines too, so it is known only from DWARF.
+    ThreadLayout {
         next_m: ["m.alllink"],
         creation_stack: ["m.createstack"],
+    }
+}
+
+impl SchedulerLayout {
+    /// As the DWARF of each version gives it for 64-bit machines, for programs that were linked without.
+    pub(super) fn of_version(version: u32) -> Option<Self> {
+        let (status, syscall_sp, start_pc) = match version {
+            18..=20 => (144, 112, 312),
+            21 | 22 => (144, 112, 296),
+            23 | 24 => (152, 112, 304),
+            25 => (144, 104, 296),
+            26 => (144, 104, 304),
+            _ => return None,
+        };
+        let (syscall_pc, labels) = (syscall_sp + 8, start_pc + 48);
+        Some(Self {
+            g_bytes: labels + 8,
+            status,
+            saved_sp: 56,
+            saved_pc: 64,
+            syscall_sp,
+            syscall_pc,
+            start_pc,
+            labels,
+        })
     }
 }
 

@@ -17,6 +17,7 @@ mod names;
 mod pclntab;
 mod program;
 mod reader;
+mod scan;
 mod stack_switch;
 mod threads;
 mod views;

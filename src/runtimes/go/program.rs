@@ -1,9 +1,10 @@
 //! What a Go binary says of its runtime: its version, where its variables are, and its code.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::Unavailable;
-use super::layout::{BucketLayout, SchedulerLayout, Types};
+use super::layout::{BucketLayout, SchedulerLayout, ThreadLayout, Types};
 use super::pclntab::{MAX_INLINING, Pclntab};
 use crate::formats::elf::{Elf, ElfError};
 use crate::pipeline::ElfAddress;
@@ -29,6 +30,9 @@ pub(super) struct Layouts {
     pub variables: [Option<ElfAddress>; SYMBOLS.len()],
     pub buckets: Result<BucketLayout, Unavailable>,
     pub scheduler: Result<SchedulerLayout, Unavailable>,
+    pub threads: Result<ThreadLayout, Unavailable>,
+    /// See [`pointer_variables`].
+    pub pointer_variables: Range<u64>,
 }
 
 /// What is known of one instruction.
@@ -59,9 +63,6 @@ impl Program {
         let damaged = |error: ElfError| Unavailable::Damaged(error.to_string());
         let version = version(file).ok_or(Unavailable::TooOld)?;
         let variables = file.addresses_of(".symtab", SYMBOLS).map_err(damaged)?;
-        if variables.iter().all(Option::is_none) {
-            return Err(Unavailable::Stripped);
-        }
         let types = Types::read(file).map_err(damaged)?;
         let no_layout = if types.is_empty() { Unavailable::NoDwarf } else { Unavailable::Unknown(version) };
         let usual = BucketLayout::USUAL_IN.contains(&version).then_some(BucketLayout::USUAL);
@@ -69,7 +70,11 @@ impl Program {
             version,
             variables,
             buckets: BucketLayout::of(&types).or(usual).ok_or(no_layout.clone()),
-            scheduler: SchedulerLayout::of(&types).ok_or(no_layout),
+            scheduler: SchedulerLayout::of(&types)
+                .or(SchedulerLayout::of_version(version))
+                .ok_or(no_layout.clone()),
+            threads: ThreadLayout::of(&types).ok_or(no_layout),
+            pointer_variables: pointer_variables(file),
         };
         let code = Pclntab::read(file).map_err(damaged)?.ok_or(Unavailable::Unknown(version))?;
         Ok(Self { layouts, code })
@@ -90,6 +95,14 @@ impl Program {
             frame_bytes: size.and_then(|(_, size)| size.try_into().ok()),
         })
     }
+}
+
+/// The addresses of the variables that hold pointers and begin as zero, such as the list of goroutines.
+pub(super) fn pointer_variables(file: &Elf) -> Range<u64> {
+    file.sections
+        .iter()
+        .find(|it| it.name == b".bss")
+        .map_or(0..0, |it| it.address.0..it.address.0.saturating_add(it.size))
 }
 
 /// From Go 1.18 on, a text such as `go1.26.3` follows the 32 bytes of the build information's header.

@@ -73,7 +73,12 @@ impl<'a> Reader<'a> {
     /// The value of one of [`SYMBOLS`].
     pub(super) fn variable(&self, name: &str) -> Result<u64, Unavailable> {
         let address = SYMBOLS.iter().position(|it| *it == name).and_then(|it| self.layouts.variables[it]);
-        let address = address.ok_or(Unavailable::Unknown(self.layouts.version))?;
+        let is_stripped = self.layouts.variables.iter().all(Option::is_none);
+        let address = address.ok_or(if is_stripped {
+            Unavailable::Stripped
+        } else {
+            Unavailable::Unknown(self.layouts.version)
+        })?;
         // Cached pages may be older than the record that the variable points to, so they are dropped.
         self.word(self.loaded(address)).inspect(|_| self.memory.refresh())
     }

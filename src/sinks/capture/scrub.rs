@@ -18,7 +18,7 @@ pub(super) fn sample(sample: &UnwoundSample<'_>) -> Option<RawSample> {
         return None;
     }
     let space = processes.space(raw.task.unwrap_or_default().pid);
-    let given = raw.kernel.len() + usize::from(raw.file_call.is_some());
+    let given = raw.kernel.len() + usize::from(raw.leaf_frame().is_some());
     let stack = Stack::Unwound(UnwoundStack::of(frames.get(given..).unwrap_or_default(), space, catalog));
     // Managed frames are in the unwound stack, so only what they say of the thread remains.
     let managed = raw.managed.as_deref().map(|it| {

@@ -16,6 +16,7 @@ use crate::pipeline::{
     without_line,
 };
 use crate::sinks::Top;
+use crate::sinks::memory_answer::MemoryAnswer;
 use crate::sinks::numbered::Numbered;
 use crate::sinks::tracks::TrackThread;
 
@@ -33,7 +34,9 @@ pub(super) fn describe(
     head.title = text(if subjects.is_empty() { "Profile" } else { &subjects });
     head.started = profile.wall_time().map(|time| time / 1_000_000);
     head.facts = details(profile);
-    head.notes = page_input.notes.iter().map(|note| text(note)).collect();
+    let answer = page_input.answer.clone().or_else(|| MemoryAnswer::of(profile, View::RESIDENT));
+    let notes = answer.iter().flat_map(MemoryAnswer::lines).chain(page_input.notes.iter().cloned());
+    head.notes = notes.map(|note| text(note.trim_start())).collect();
     head.scheduling = profile.scheduling().map(Scheduling::of);
     head.warnings = profile.warnings().map(text).collect();
     *plain = head.notes.iter().map(|note| format!("{note}\n")).collect();
@@ -77,7 +80,8 @@ pub(super) fn describe(
                 numbered.map(|(row, Row { count, values, .. })| entry(row, 0, *count, values)).collect()
             }
         };
-        let view = view(profile, table, cells.is_some());
+        let mut view = view(profile, table, cells.is_some());
+        view.quality.1 |= answer.as_ref().is_some_and(|it| it.is_missed_by(table));
         numbers.entries(&entries, view.values.len());
         head.views.push(view);
     }

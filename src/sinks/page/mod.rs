@@ -14,6 +14,7 @@ use std::io::{self, Write};
 use buckets::Buckets;
 pub(crate) use comparison::{ComparedView, write_comparison};
 
+use super::memory_answer::MemoryAnswer;
 use crate::pipeline::{Event, Profile, Selection, Sink, UnwoundSample};
 
 /// Gives the text of the source file that a profile has at a path.
@@ -24,6 +25,8 @@ type SourceReader = Box<dyn Fn(&str) -> Option<String> + Send>;
 pub(super) struct PageInput {
     pub buckets: Buckets,
     notes: Vec<String>,
+    /// What it leads with, in place of what the view `resident` says.
+    answer: Option<MemoryAnswer>,
     pub sources: Option<SourceReader>,
 }
 
@@ -50,6 +53,12 @@ impl<W: Write> Page<W> {
     #[must_use]
     pub(crate) fn note(mut self, text: &str) -> Self {
         self.input.notes.push(text.into());
+        self
+    }
+
+    #[cfg(feature = "live")]
+    pub(crate) fn answer(mut self, answer: Option<MemoryAnswer>) -> Self {
+        self.input.answer = answer;
         self
     }
 

@@ -14,6 +14,7 @@ mod options;
 mod pacer;
 pub(crate) mod processes;
 mod program;
+pub(crate) mod resident;
 pub(crate) mod runtimes;
 pub(crate) mod sampling;
 mod scheduler;

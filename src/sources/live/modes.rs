@@ -1,7 +1,7 @@
 //! The table of modes. Each mode's folder has all the rest, as a [`ModeSpec`].
 
 use super::sampling::{LiveError, Setup};
-use super::{EmptyRun, Live, cpu, heap, io, scheduler, waiting};
+use super::{EmptyRun, Live, cpu, heap, io, resident, scheduler, waiting};
 use crate::linux::perf::Counter;
 use crate::pipeline::View;
 
@@ -22,6 +22,8 @@ pub enum Mode {
     /// Allocations and frees: the views `heap`, `allocs` and `peak`. A launched command preloads a
     /// library, and needs no privileges. Programs that are running already, or static, take eBPF.
     Heap,
+    /// Resident memory by the stack that first touched it, for any allocator: the view `resident`.
+    Resident,
     /// Samples on another event than time: a view of its name, whose values are numbers of events.
     Event(Counter),
     /// No view, but [`Profile::scheduling`](crate::Profile::scheduling). It takes eBPF.
@@ -37,6 +39,7 @@ impl Mode {
             Self::Locks => &waiting::LOCKS,
             Self::Io => &io::MODE,
             Self::Heap => &heap::MODE,
+            Self::Resident => &resident::MODE,
             Self::Scheduler => &scheduler::MODE,
         }
     }

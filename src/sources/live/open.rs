@@ -4,7 +4,7 @@ use std::io;
 
 use super::processes::{ProcPoller, SideBand};
 use super::sampling::{LiveError, Setup};
-use super::{Live, Mode, heap};
+use super::{Live, Mode, heap, resident};
 
 /// Adds a run's samplers in place of its modes' own `open`. It must cope with modes that cannot be
 /// opened, so such a run goes on without perf events, and does not explain its empty views.
@@ -16,9 +16,14 @@ pub(super) fn open_samplers(options: &Live, setup: &mut Setup<'_>) -> Result<Sid
         Some(Ok(side_band)) => side_band,
         Some(Err(refusal)) if setup.kernel.is_some() => return Err(LiveError::Ebpf(refusal)),
         Some(Err(refusal))
-            if options.chosen_modes().eq([Mode::Heap]) && !(heap::MODE.works_without_perf)(setup) =>
+            if options.chosen_modes().filter(|it| *it != Mode::Resident).eq([Mode::Heap])
+                && !(heap::MODE.works_without_perf)(setup) =>
         {
-            return heap::open_alone(setup, &options.heap, refusal).map(|()| SideBand::default());
+            heap::open_alone(setup, &options.heap, refusal)?;
+            if options.chosen_modes().any(|it| it == Mode::Resident) {
+                resident::open_alone(setup);
+            }
+            return Ok(SideBand::default());
         }
         Some(Err(refusal)) => poll_proc(options, setup, refusal).map(|()| SideBand::default())?,
     };

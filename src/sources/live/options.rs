@@ -120,6 +120,16 @@ impl Live {
         self
     }
 
+    /// The [`uprobe_overhead`](Self::uprobe_overhead) of a watch and of the agent.
+    pub const UNATTENDED_UPROBE_OVERHEAD: f64 = 2.0;
+
+    /// Has [`Mode::Heap`] remove the uprobes of a program once they cost more than this percentage of its CPU time.
+    /// Its heap is missing from then on, as a warning says. By default they stay, whatever they cost.
+    pub fn uprobe_overhead(mut self, percent: f64) -> Self {
+        self.heap.uprobe_overhead = Some(percent);
+        self
+    }
+
     /// Chooses how samples are taken.
     pub fn backend(self, backend: Backend) -> Self {
         Self { backend, ..self }

@@ -38,7 +38,7 @@ fn a_wait_is_shared_among_intervals_and_live_memory_is_in_each() {
     let _lock = TimingLock::acquire();
     if can_use_ebpf() {
         let (scratch, store) = (Scratch::new(), Store::start());
-        let program = "#include <stdlib.h>\n#include <unistd.h>\nvoid *volatile kept;\nint main() { kept = malloc(50000000); sleep(3); }";
+        let program = "#include <stdlib.h>\n#include <string.h>\n#include <unistd.h>\nvoid *volatile kept;\nint main() { kept = memset(malloc(50000000), 1, 20 << 20); sleep(3); }";
         scratch.write("keep.c", program);
         Ran::of(&mut scratch.command("cc", "keep.c -o keep")).ok();
         scratch
@@ -50,6 +50,8 @@ fn a_wait_is_shared_among_intervals_and_live_memory_is_in_each() {
         assert!(waits.iter().filter(|it| **it > 0).count() >= 3, "{waits:?}");
         store.stacks("offcpu/nanoseconds").assert_time("main", 3000);
         assert!(live.iter().filter(|it| **it == 50_000_000).count() >= 3, "{live:?}");
+        let resident = store.stored("resident/bytes");
+        assert!(resident.iter().filter(|it| (18..24).contains(&(it.stacks.total() >> 20))).count() >= 3);
         assert_eq!(under_main("alloc_space/bytes").iter().sum::<i64>(), 50_000_000);
     }
 }

@@ -18,13 +18,28 @@ impl Cgroup {
         all.into_iter().flatten().collect()
     }
 
+    /// One whose processes may use `bytes`. In version 1 it lies in this process's own, whose limits so still hold.
+    pub fn with_memory_limit(bytes: i64) -> Option<Self> {
+        let own = fs::read_to_string("/proc/self/cgroup").unwrap();
+        let own = own.lines().find_map(|line| Some(line.split_once(":memory:/")?.1));
+        let (group, file) = match own {
+            Some(own) => (Self::within("cgroup", "memory", own, "")?, "memory.limit_in_bytes"),
+            None => (Self::new("cgroup2", "", "")?, "memory.max"),
+        };
+        fs::write(group.0.join(file), bytes.to_string()).ok().map(|()| group)
+    }
+
     fn new(kind: &str, option: &str, below: &str) -> Option<Self> {
+        Self::within(kind, option, "", below)
+    }
+
+    fn within(kind: &str, option: &str, parent: &str, below: &str) -> Option<Self> {
         static MADE: AtomicU32 = AtomicU32::new(0);
         let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
         let mut mounts = mounts.lines().map(|line| line.split(' ').collect::<Vec<_>>());
         let mount = mounts.find(|fields| fields[2] == kind && fields[3].contains(option))?;
         let name = format!("stackreel-test-{}-{}", std::process::id(), MADE.fetch_add(1, Ordering::Relaxed));
-        let path = PathBuf::from(mount[1]).join(name);
+        let path = PathBuf::from(mount[1]).join(parent).join(name);
         fs::create_dir_all(path.join(below)).ok().map(|()| Self(path.clone(), path.join(below)))
     }
 }

@@ -112,7 +112,10 @@ fn all_six_profiles_are_those_that_the_process_writes_itself() {
         assert_eq!(scratch.read("again.pprof"), scratch.read("heap.pprof"));
 
         let report = report_of(&scratch, &target);
-        assert_eq!(report.files(), "allocs block goroutine heap mutex report.html report.json threadcreate");
+        assert_eq!(
+            report.files(),
+            "allocs block goroutine heap mutex report.html report.json resident threadcreate"
+        );
         ["block", "mutex", "goroutine"]
             .into_iter()
             .for_each(|it| assert_same(&scratch, it, &report.profile(it)));
@@ -149,17 +152,20 @@ fn a_rate_of_0_is_told_as_disabled_and_not_as_empty() {
 
 #[test]
 #[ignore = "slow: builds Go programs"]
-fn without_dwarf_the_sums_can_still_be_read_and_without_symbols_nothing() {
+fn without_dwarf_the_sums_can_still_be_read_and_without_symbols_the_goroutines() {
     let Some((scratch, target)) = start("go1.26", "-ldflags=-w", "compare") else { return };
     let report = report_of(&scratch, &target);
     assert_same(&scratch, "mutex", &report.profile("mutex"));
     assert_mebibytes(report.stacks("heap").under("main.hoard").total(), 45..=56);
-    ["goroutine", "threadcreate"].into_iter().for_each(|view| report.lacks(view, "without -w"));
+    assert_same(&scratch, "goroutine", &report.profile("goroutine"));
+    report.lacks("threadcreate", "without -w");
 
-    let Some((scratch, target)) = start("go1.26", "-ldflags=-s", "quiet") else { return };
-    let report = report_of(&scratch, &target);
-    for view in ["heap", "allocs", "block", "mutex", "goroutine", "threadcreate"] {
-        report.lacks(view, "its binary is stripped");
+    for (scratch, target) in TOOLCHAINS.into_iter().filter_map(|go| start(go, "-ldflags=-s", "compare")) {
+        let report = report_of(&scratch, &target);
+        assert_same(&scratch, "goroutine", &report.profile("goroutine"));
+        for view in ["heap", "allocs", "block", "mutex", "threadcreate"] {
+            report.lacks(view, "its binary is stripped");
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod go;
 mod killed;
+mod leaks;
 mod native;
 
 use std::io::{BufRead, BufReader, Lines, Write};

@@ -35,7 +35,10 @@ fn a_report_at_the_threshold_has_the_six_profiles_and_the_figures() {
     let report = await_report(&scratch, 1);
     assert_eq!((watch.finish(), triggers(&scratch)), (Some(0), vec!["threshold".into()]));
 
-    assert_eq!(report.files(), "allocs block heap mutex report.html report.json threadcreate threads");
+    assert_eq!(
+        report.files(),
+        "allocs block heap mutex report.html report.json resident threadcreate threads"
+    );
     assert_mebibytes(report.stacks("heap").whole().under("main;obey;bloat").total(), 36..=40);
     assert_eq!(report.stacks("threadcreate").whole().under("main;start_pool").total(), 3);
     assert_eq!(
@@ -134,6 +137,7 @@ fn shared_pages_count_once_and_an_ended_child_holds_nothing() {
     assert_eq!(report.json()["processes"].as_array().unwrap().len(), 3);
     assert_mebibytes(report.json()["used"].as_i64().unwrap(), 38..=48);
     assert_mebibytes(report.stacks("heap").under("bloat").total(), 40..=40);
+    assert_mebibytes(report.stacks("resident").total(), 38..=48);
     assert_mebibytes(report.stacks("allocs").under("in_child").total(), 10..=10);
 }
 

@@ -9,7 +9,7 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use clap::Args;
 use stackreel::sinks::{Protocol, Push, PushCounts, PushOptions};
-use stackreel::sources::{ContainerLabels, ServiceLabels};
+use stackreel::sources::{ContainerLabels, Live, ServiceLabels};
 
 use crate::error::UsageError;
 use crate::flags::values::{self, Choices, TimeLimit};
@@ -101,7 +101,10 @@ impl PushFlags {
 pub fn run(mut args: AgentArgs) -> Result<ExitCode> {
     let LiveFlags { target, modes, sampling, processing } = &mut args.live;
     sampling.duration.get_or_insert(TimeLimit(None));
+    modes.memory |= modes.heap;
     let mut live = sampling.live(modes, false);
+    live =
+        live.uprobe_overhead(sampling.overhead.target_overhead.unwrap_or(Live::UNATTENDED_UPROBE_OVERHEAD));
     if !sampling.collection.no_auto_labels {
         live = live.enricher(ServiceLabels::new(ContainerLabels::default()));
     }

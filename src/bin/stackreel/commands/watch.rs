@@ -121,10 +121,11 @@ pub fn run(WatchArgs { target, reports, sampling, processing }: WatchArgs) -> Re
 fn report_printer(has_failed: Arc<AtomicBool>) -> impl FnMut(Result<Report, WatchError>) {
     let mut printed = HashSet::new();
     move |written| match written {
-        Ok(Report { path, summary, notes, .. }) => {
+        Ok(Report { path, summary, answer, notes, .. }) => {
             let new = notes.into_iter().filter(|note| printed.insert(note.clone()));
             new.for_each(terminal::warn);
             terminal::note(format_args!("{summary}; wrote {}", path.display()));
+            answer.iter().for_each(terminal::note);
         }
         Err(error) => {
             has_failed.store(true, Relaxed);

@@ -10,10 +10,11 @@ use super::values;
 
 #[derive(Args)]
 pub struct OverheadFlags {
-    /// Move the rate so that sampling takes this share of the target's CPU time, plus the baseline
+    /// Move the rate so that sampling takes this share of the target's CPU time, plus the baseline. With --heap,
+    /// also remove the uprobes of a process that they cost more
     /// [default: 1 for --wall, unless --sample-rate is given; else the rate is fixed]
     #[arg(long, value_name = "PCT", value_parser = percent)]
-    target_overhead: Option<f64>,
+    pub target_overhead: Option<f64>,
     /// What sampling may take in any case, in percent of a core [default: 1]
     #[arg(long, value_name = "PCT", value_parser = percent)]
     overhead_baseline: Option<f64>,
@@ -56,6 +57,7 @@ impl OverheadFlags {
             None if has_rate => Pacing::Fixed,
             None => Pacing::Outside(budget),
         });
+        let live = self.target_overhead.into_iter().fold(live, Live::uprobe_overhead);
         let live = self.max_threads_per_sample.into_iter().fold(live, Live::max_threads_per_sample);
         self.max_tasks_per_sample.into_iter().fold(live, Live::max_tasks_per_sample)
     }

@@ -53,6 +53,9 @@ pub struct ModeFlags {
     /// Sample allocations: what is live at the end, what was allocated, and what was live at the peak
     #[arg(long)]
     pub heap: bool,
+    /// Show resident memory by the stack that first touched it, for any allocator or runtime
+    #[arg(long)]
+    pub memory: bool,
     /// Sample on this perf event, such as page-faults, cycles or cache-misses; repeats
     #[arg(short, long, value_name = "NAME", value_delimiter = ',')]
     pub event: Vec<Counter>,
@@ -70,7 +73,7 @@ pub struct SamplingFlags {
     #[arg(long, value_name = "HZ", value_parser = values::rate)]
     pub sample_rate: Option<NonZeroU32>,
     #[command(flatten)]
-    overhead: OverheadFlags,
+    pub overhead: OverheadFlags,
     /// 10s, 1m30s, 500ms, seconds, or forever [default: a command's life, else 10s]
     #[arg(short, long, value_name = "TIME", value_parser = values::time_limit)]
     pub duration: Option<TimeLimit>,
@@ -102,6 +105,7 @@ impl SamplingFlags {
         for (is_chosen, mode) in [
             (modes.profile, Mode::OnCpu),
             (modes.heap, Mode::Heap),
+            (modes.memory, Mode::Resident),
             (modes.io, Mode::Io),
             (modes.offcpu, Mode::OffCpu),
             (modes.wall, Mode::Wall),

@@ -9,7 +9,7 @@ use bytemuck::{Pod, Zeroable};
 use super::skipped::Skipped;
 use crate::linux::bpf::loading;
 use crate::linux::cpus::ChosenCpus;
-use crate::linux::perf::{Counter, EventTarget, PerfEvent, Settings};
+use crate::linux::perf::{Counter, PerfEvent, Settings};
 use crate::pipeline::{Processes, Task, Time, ViewId};
 use crate::sources::live::ebpf::assemble::split;
 use crate::sources::live::ebpf::object::{Object, Record};
@@ -76,12 +76,8 @@ impl Sampler for CpuSampler {
     fn start(&mut self, start: Start<'_>) -> io::Result<()> {
         // Idle time is not excluded, since the program needs it to tell whose time was stolen.
         let settings = Settings::trigger(self.counter, start.period);
-        for cpu in self.cpus.online()? {
-            let timer = match PerfEvent::open(settings, EventTarget::Everyone, cpu) {
-                // The CPU has gone offline.
-                Err(error) if error.raw_os_error() == Some(libc::ENODEV) => continue,
-                opened => opened?,
-            };
+        for opened in PerfEvent::on_cpus(settings, self.cpus.online()?) {
+            let (cpu, timer) = opened?;
             timer.run(self.program.as_fd())?;
             start.side_rings.owner(cpu).map_or(Ok(()), |ring| timer.write_to(ring))?;
             self.timers.push(timer.enabled()?);

@@ -10,6 +10,7 @@
 mod allocator;
 mod backpressure;
 mod binaries;
+mod budget;
 mod buffer;
 mod library;
 mod placement;
@@ -67,6 +68,8 @@ pub(super) static MODE: ModeSpec = ModeSpec {
 pub(crate) struct Settings {
     /// The mean number of bytes between samples.
     pub interval: Option<NonZeroU32>,
+    /// The percentage of a process's CPU time that uprobes may cost.
+    pub uprobe_overhead: Option<f64>,
     recorder: Recorder,
 }
 
@@ -132,7 +135,7 @@ pub(crate) fn open_native(setup: &mut Setup<'_>, settings: &Settings) -> Result<
         }
         Recorder::None => None,
     };
-    ProbedSampler::open(setup, preload, view, interval).map(|it| setup.add(it))
+    ProbedSampler::open(setup, preload, view, settings).map(|it| setup.add(it))
 }
 
 /// Opens the heap as a run's only mode, after perf events have failed with `refusal`.

@@ -9,15 +9,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::binaries::{self, Binaries, Binary};
+use super::budget::{ProbeBudget, ProbeUsage};
 use super::library::Preload;
 use super::record::pid_of;
 use super::recorded::Binding;
 use super::rings::Field;
-use super::uprobes::Prober;
+use super::uprobes::{Probe, Prober};
 use crate::host::{FileIdentity, HeldFile, TargetRoot};
+use crate::linux::clock;
 use crate::linux::perf::PerfEvent;
 use crate::linux::procfs::{self, Stat};
 use crate::pipeline::{Change, Language, Task, TaskEvent, Time};
@@ -86,10 +88,24 @@ pub(super) struct ProbePlacer {
     processes: FxHashMap<u32, Process>,
     /// Probes that are no longer needed. Removing one takes tens of milliseconds.
     pub unneeded: Vec<PerfEvent>,
+    budget: Option<ProbeBudget>,
+    /// The binaries with an allocator and the names of the programs in which their probes were over the budget.
+    too_costly: FxHashSet<(FileIdentity, Arc<str>)>,
     has_begun: bool,
     ends: usize,
     loads: u64,
     warnings: Option<Sender<String>>,
+}
+
+/// Orders a binary's probes so that those on `malloc` and `free` are the first to be removed.
+fn busiest_last(binary: &Binary, probes: Vec<PerfEvent>) -> impl Iterator<Item = PerfEvent> {
+    const BY_RISING_USE: [Probe; 4] = [Probe::Realloc, Probe::Calloc, Probe::Malloc, Probe::Free];
+    let wanted = || binary.allocator.iter().flat_map(|(_, wanted)| wanted);
+    let mut placed: Vec<_> = wanted().zip(probes).collect();
+    placed.sort_by_key(|((_, offset), _)| {
+        BY_RISING_USE.iter().position(|kind| wanted().any(|it| *it == (*kind, *offset)))
+    });
+    placed.into_iter().map(|(_, probe)| probe)
 }
 
 impl ProbePlacer {
@@ -98,10 +114,12 @@ impl ProbePlacer {
         prober: Option<Prober>,
         preload: Option<Arc<Preload>>,
         pids: &[u32],
+        budget: Option<ProbeBudget>,
         warnings: Sender<String>,
     ) -> Self {
         let library = preload.as_ref().and_then(|it| binaries::library(&it.library)).map(Arc::new);
-        let mut placer = Self { prober, library, preload, warnings: Some(warnings), ..Self::default() };
+        let mut placer =
+            Self { prober, library, preload, budget, warnings: Some(warnings), ..Self::default() };
         for &pid in pids {
             match placer.preload.clone() {
                 Some(preload) => {
@@ -143,10 +161,12 @@ impl ProbePlacer {
                 let old =
                     std::mem::replace(self.image(task.pid), Image { name, is_new: true, ..Image::default() });
                 self.warn_of_gaps(&old);
+                self.reset_budget(task.pid);
             }
             Change::BornOf(parent) => {
                 self.end(task.pid);
                 let image = Image { loaded: None, leader_exited: None, ..self.image(parent.pid).clone() };
+                self.image(task.pid).name = image.name.clone();
                 image.watched.iter().for_each(|binary| self.place(task.pid, binary));
                 let library = self.library.clone().filter(|_| image.language.is_some());
                 library.iter().for_each(|library| self.place(task.pid, library));
@@ -242,7 +262,9 @@ impl ProbePlacer {
     fn place(&mut self, pid: u32, binary: &Binary) {
         let (Some(prober), Some((file, wanted))) = (&self.prober, &binary.allocator) else { return };
         let process = self.processes.entry(pid).or_default();
-        if process.probes.contains_key(&binary.identity) {
+        if process.probes.contains_key(&binary.identity)
+            || self.too_costly.contains(&(binary.identity, process.image.name.clone()))
+        {
             return;
         }
         let is_running = |task: &Task| Stat::of(*task).is_some_and(|stat| !stat.has_exited);
@@ -261,7 +283,8 @@ impl ProbePlacer {
             }
             _ if !is_allocator => {}
             _ => {
-                let notes = [(true, PROBING), (self.has_begun, LATE), (binary.has_own_new, OWN_NEW)];
+                let notes =
+                    [(self.budget.is_none(), PROBING), (self.has_begun, LATE), (binary.has_own_new, OWN_NEW)];
                 let notes = notes.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text);
                 match binary.may_forward && self.preload.is_some() {
                     true => process.held_warnings.extend(notes),
@@ -271,7 +294,44 @@ impl ProbePlacer {
         }
     }
 
+    /// Removes the probes that are over the budget. Returns the sampled blocks whose frees will now be missed.
+    pub(super) fn keep_to_budget(&mut self) -> Vec<u64> {
+        let (Some(budget), Some(prober)) = (&mut self.budget, &mut self.prober) else { return Vec::new() };
+        let (mut stopped, mut warnings) = (Vec::new(), Vec::new());
+        for (&pid, Process { image, probes, .. }) in &mut self.processes {
+            if !image.watched.iter().any(|it| probes.contains_key(&it.identity)) {
+                continue;
+            }
+            let Some(cpu_time) = clock::process_cpu_time(pid) else { continue };
+            if !budget.is_exceeded(pid, ProbeUsage { time: clock::now(), hits: prober.hits(pid), cpu_time }) {
+                continue;
+            }
+            prober.stop_sampling(pid);
+            stopped.push(pid);
+            for binary in &image.watched {
+                self.too_costly.insert((binary.identity, image.name.clone()));
+                self.unneeded
+                    .extend(busiest_last(binary, probes.remove(&binary.identity).unwrap_or_default()));
+            }
+            warnings.push(format!(
+                "the heap of {} is missing, since uprobes cost it more than {}% and were removed; the view resident \
+                 (--memory) needs none",
+                image.name, budget.percent
+            ));
+        }
+        let blocks =
+            if stopped.is_empty() { Vec::new() } else { prober.retain(|it| !stopped.contains(&pid_of(it))) };
+        warnings.iter().for_each(|text| self.warn(text));
+        blocks
+    }
+
+    fn reset_budget(&mut self, pid: u32) {
+        self.budget.iter_mut().for_each(|it| it.forget(pid));
+        self.prober.iter_mut().for_each(|it| it.reset_hits(pid));
+    }
+
     pub(super) fn end(&mut self, pid: u32) {
+        self.reset_budget(pid);
         let Some(Process { image, probes, held_warnings }) = self.processes.remove(&pid) else { return };
         held_warnings.into_iter().for_each(|text| self.warn(text));
         self.warn_of_gaps(&image);

@@ -4,16 +4,18 @@ use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
 use std::{io, thread};
 
 use rustc_hash::FxHashMap;
 
+use super::budget::ProbeBudget;
 use super::library::Preload;
 use super::placement::{FORWARDING_WAIT_NANOSECONDS, ProbePlacer};
 use super::record::{pid_of, weigh};
 use super::recorded::{Binding, RecordedSampler};
 use super::uprobes::{CATEGORY_BLOCK, CATEGORY_FRAMES, CATEGORY_FREE, HeapTracer};
-use super::{DENSE_INTERVAL, report_losses};
+use super::{DENSE_INTERVAL, Settings, report_losses};
 use crate::pipeline::{Change, Event, Free, Language, Processes, RawSample, Stack, Task, Time, ViewId};
 use crate::sources::live::ebpf::assemble::split;
 use crate::sources::live::ebpf::object::Record;
@@ -24,6 +26,8 @@ use crate::sources::live::sampling::{LiveError, Report, Reports, Sampler, Setup,
 const MAX_UNNEEDED_PROBES: usize = 512;
 /// An interpreter's frames are read just before their block is recorded, so unclaimed ones are dropped after this.
 const FRAMES_LAST_NANOSECONDS: u64 = 10_000_000_000;
+
+const BUDGET_INTERVAL: Duration = Duration::from_millis(40);
 
 type Job = Box<dyn FnOnce(&mut ProbePlacer) + Send>;
 
@@ -50,6 +54,8 @@ pub(super) struct ProbedSampler {
     bindings: VecDeque<(Time, u32, Binding)>,
     /// When the placer was last asked to place postponed probes.
     reminded: Time,
+    /// With a budget: when the placer is to check it next, and the answer to the latest check.
+    budget_check: Option<(Time, Receiver<Vec<u64>>)>,
 }
 
 /// Does the jobs, and between them removes unneeded probes. The rest go when the sampler does.
@@ -71,8 +77,10 @@ impl ProbedSampler {
         setup: &Setup<'_>,
         preload: Option<Arc<Preload>>,
         view: ViewId,
-        interval: u64,
+        settings: &Settings,
     ) -> Result<Self, LiveError> {
+        let (interval, budget) = (settings.interval(), settings.uprobe_overhead.map(ProbeBudget::new));
+        let has_budget = budget.is_some() && setup.kernel.is_some();
         let opened = setup.kernel.map(|_| HeapTracer::open(setup.plan, interval, interval < DENSE_INTERVAL));
         let (tracer, prober) = opened.transpose().map_err(LiveError::Ebpf)?.unzip();
         let recorded = preload.as_ref().map(|it| RecordedSampler::new(it.buffer.clone(), view, interval));
@@ -82,7 +90,7 @@ impl ProbedSampler {
         });
         recorded.iter_mut().for_each(|it| it.bindings = Some(Vec::new()));
         let ((jobs, received), (sent, warnings)) = (mpsc::channel(), mpsc::channel());
-        let placer = ProbePlacer::new(prober, preload, &setup.plan.scope.processes(), sent);
+        let placer = ProbePlacer::new(prober, preload, &setup.plan.scope.processes(), budget, sent);
         if tracer.is_none() && placer.needs_probes() {
             return Err(LiveError::needs_ebpf("profiling the heap of a running program"));
         }
@@ -104,11 +112,27 @@ impl ProbedSampler {
             forwarding: FxHashMap::default(),
             bindings: VecDeque::new(),
             reminded: Time(0),
+            budget_check: has_budget.then(|| (Time(0), mpsc::channel().1)),
         })
     }
 
     fn ask(&self, job: impl FnOnce(&mut ProbePlacer) + Send + 'static) {
         let _ = self.jobs.send(Box::new(job));
+    }
+
+    /// A block whose free cannot be seen any more counts as freed, since it would else show as a leak.
+    fn check_budget(&mut self, now: Time, reports: &mut Reports) {
+        let Some((_, answer)) = self.budget_check.as_ref().filter(|(due, _)| *due <= now) else { return };
+        let blocks = answer.try_recv();
+        if blocks == Err(mpsc::TryRecvError::Empty) {
+            return;
+        }
+        let frees =
+            blocks.into_iter().flatten().map(|block| Event::Freed(Free::new(now, pid_of(block), block)));
+        reports.extend(frees.map(|free| (now, Report::Event(free))));
+        let (sender, answer) = mpsc::channel();
+        self.budget_check = Some((now.after(BUDGET_INTERVAL), answer));
+        self.ask(move |placer| drop(sender.send(placer.keep_to_budget())));
     }
 
     fn tell_bindings(&mut self, until: Time) {
@@ -238,6 +262,7 @@ impl Sampler for ProbedSampler {
             self.tell_bindings(earlier);
             self.ask(move |placer| placer.place_overdue(earlier));
         }
+        self.check_budget(now, reports);
         self.frames.retain(|_, read| read.time.0 + FRAMES_LAST_NANOSECONDS > complete.0);
         reports.extend(self.warnings.try_iter().map(|text| (complete, Report::Warning(text))));
         complete

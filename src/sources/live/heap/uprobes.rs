@@ -50,6 +50,7 @@ pub(crate) struct HeapTracer {
 pub(crate) struct Prober {
     programs: Vec<ProgramFd>,
     blocks: HashMap<MapData, [u64; 2], u64>,
+    hits: HashMap<MapData, u32, u64>,
     /// The kernel's number for uprobes among the kinds of perf event.
     kind: u32,
 }
@@ -67,7 +68,8 @@ impl HeapTracer {
                 program.load()?;
                 programs.push(program.fd()?.try_clone()?);
             }
-            let prober = Prober { programs, blocks: object.map("blocks")?.try_into()?, kind };
+            let (blocks, hits) = (object.map("blocks")?.try_into()?, object.map("hits")?.try_into()?);
+            let prober = Prober { programs, blocks, hits, kind };
             Ok((Self { words: object.map("words")?.try_into()?, object }, prober))
         })
     }
@@ -95,9 +97,24 @@ impl Prober {
         event.enabled()
     }
 
-    /// Drops the blocks whose numbers are not to be kept.
-    pub(crate) fn retain(&mut self, keep: impl Fn(u64) -> bool) {
+    /// Drops the blocks whose numbers are not to be kept, and returns those numbers.
+    pub(crate) fn retain(&mut self, keep: impl Fn(u64) -> bool) -> Vec<u64> {
         let stale: Vec<_> = self.blocks.iter().flatten().filter(|(_, block)| !keep(*block)).collect();
         stale.iter().for_each(|(place, _)| drop(self.blocks.remove(place)));
+        stale.into_iter().map(|(_, block)| block).collect()
+    }
+
+    /// How often the process's probes have been hit since [`reset_hits`](Self::reset_hits).
+    pub(crate) fn hits(&self, pid: u32) -> u64 {
+        self.hits.get(&pid, 0).unwrap_or(0)
+    }
+
+    pub(crate) fn reset_hits(&mut self, pid: u32) {
+        let _ = self.hits.remove(&pid);
+    }
+
+    /// Samples no more blocks of the process, until [`reset_hits`](Self::reset_hits).
+    pub(crate) fn stop_sampling(&mut self, pid: u32) {
+        let _ = self.hits.insert(pid, 1 << 63, 0);
     }
 }

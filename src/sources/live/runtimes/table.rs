@@ -144,6 +144,10 @@ impl RuntimeTable {
         Some((*generation, all.iter().find(|it| is_wanted(&it.binary))?.clone()))
     }
 
+    pub(crate) fn all(&self, pid: u32) -> Vec<Loaded> {
+        self.0.lock().by_pid.get(&pid).map(|(_, all)| all.clone()).unwrap_or_default()
+    }
+
     /// Whether the process has managed frames.
     pub(crate) fn is_managed(&self, pid: u32) -> bool {
         self.find(pid, Recognised::is_managed).is_some()

@@ -18,6 +18,7 @@ const MODES: &[(&str, Mode)] = &[
     ("--locks", Mode::Locks),
     ("--io", Mode::Io),
     ("--heap", Mode::Heap),
+    ("--memory", Mode::Resident),
     ("--pmu", Mode::Scheduler),
 ];
 const SCRIPT: &str = "i=0; while [ $i -lt 30000 ]; do i=$((i + 1)); done";

@@ -73,6 +73,27 @@ struct {
     MAP_TYPE(value, u64);
 } blocks SEC(".maps");
 
+/* By pid, how often its probes were hit. User space sets the top bit when it begins to remove them. */
+struct {
+    MAP_NUMBER(type, BPF_MAP_TYPE_LRU_HASH);
+    MAP_NUMBER(max_entries, 8192);
+    MAP_TYPE(key, u32);
+    MAP_TYPE(value, u64);
+} hits SEC(".maps");
+
+/* Returns whether the process is still to be sampled. */
+SEPARATE int count_hit(void) {
+    u32 pid = process_id((struct task_struct *)bpf_get_current_task());
+    u64 first = 1;
+    u64 *count = bpf_map_lookup_elem(&hits, &pid);
+    if (!count) {
+        bpf_map_update_elem(&hits, &pid, &first, 0);
+        return 1;
+    }
+    __sync_fetch_and_add(count, 1);
+    return !(*count >> 63);
+}
+
 INLINE struct place place_of(u64 address) {
     struct task_struct *task = (struct task_struct *)bpf_get_current_task();
     return (struct place){(u64)READ(task->mm), address};
@@ -132,6 +153,7 @@ SEPARATE int report_free(u64 block) {
 SEPARATE u64 draw_budget(void) { return distance(bpf_get_prandom_u32(), interval); }
 
 SEPARATE int enter(u64 sp, u64 size, u64 old_address, u64 result_at) {
+    count_hit();
     u32 id = writer();
     struct thread *thread = bpf_map_lookup_elem(&threads, &id);
     if (!thread) {
@@ -168,7 +190,10 @@ SEC("uprobe") int stackreel_posix_memalign(struct user_registers *at) {
     return enter(at->sp, THIRD(at), 0, FIRST(at));
 }
 
-SEC("uprobe") int stackreel_free(struct user_registers *at) { return report_free(forget(FIRST(at))); }
+SEC("uprobe") int stackreel_free(struct user_registers *at) {
+    count_hit();
+    return report_free(forget(FIRST(at)));
+}
 
 INLINE u64 *word_at(u32 index) { return bpf_map_lookup_elem(&words, &index); }
 
@@ -203,6 +228,7 @@ SEPARATE int take_sample(u64 address, u64 size) {
 }
 
 SEC("uretprobe") int stackreel_return(struct user_registers *at) {
+    int is_sampled = count_hit();
     u32 id = writer();
     struct thread *thread = bpf_map_lookup_elem(&threads, &id);
     if (!thread || !thread->sp || !HAS_RETURNED(at, thread->sp)) {
@@ -218,7 +244,7 @@ SEC("uretprobe") int stackreel_return(struct user_registers *at) {
     } else if (thread->old_block && !remember(thread->old_address, thread->old_block)) {
         count_lost(CATEGORY_FREE);
     }
-    return address && thread->is_due ? take_sample(address, thread->size) : 0;
+    return is_sampled && address && thread->is_due ? take_sample(address, thread->size) : 0;
 }
 
 /* Reads an interpreter's frames for a block that the preloaded library has sampled. */
