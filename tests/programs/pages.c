@@ -102,6 +102,8 @@ FRAME void in_child(void) { touch(held, 10); }
 FRAME void forks(void) {
     for (int count = 0; count < 2; count++) {
         if (!fork()) {
+            /* The profiler begins to look for copies only once it has learnt of a fork. */
+            usleep(300000);
             in_child();
             _exit(0);
         }

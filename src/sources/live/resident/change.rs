@@ -60,6 +60,11 @@ pub(super) trait Tracer: Send {
 
     fn stop(&mut self);
 
+    /// Learns whether a target may copy pages that it shares with its parent, which does not change its counts.
+    fn expect_copies(&mut self, _are_expected: bool) -> io::Result<()> {
+        Ok(())
+    }
+
     fn descriptors(&self) -> Vec<BorrowedFd<'_>>;
 
     /// Appends what has come, with losses in `reports`. Returns the time before which nothing more will.

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
+use aya::maps::{Array, MapData};
 use aya::programs::ProgramFd;
 use bytemuck::{Pod, Zeroable};
 
@@ -22,6 +23,8 @@ static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("resident");
 const RING_BYTES: u64 = 8 << 20;
 const CATEGORY_PAGE: u32 = 0;
 const CATEGORY_CALL: u32 = 1;
+const HUGE: u64 = 1;
+const FOUND_ON_STACK: u64 = 2;
 const RECORD_FORK: u32 = RECORD_OWN + 1;
 const RECORD_EXEC: u32 = RECORD_OWN + 2;
 const RECORD_MOVE: u32 = RECORD_OWN + 3;
@@ -72,7 +75,13 @@ struct ChangeRecord {
 }
 
 pub(super) struct BpfTracer {
+    /// The perf event of faults, for each CPU. It is costly, and so is open only while it is needed.
     events: Vec<PerfEvent>,
+    /// Whether the hook on the kernel's counts has been seen to sample faults by itself.
+    can_do_without_event: bool,
+    is_sampling: bool,
+    /// Whether that hook is to sample.
+    switch: Array<MapData, u32>,
     program: ProgramFd,
     object: Object,
     cpus: ChosenCpus,
@@ -95,7 +104,18 @@ impl BpfTracer {
                 object.program("stackreel_resident_fault")?.try_into()?;
             program.load()?;
             let program = program.fd()?.try_clone()?;
-            Ok(Self { events: Vec::new(), program, object, cpus: plan.chosen.clone(), chooser, view })
+            let switch = object.map("is_sampling")?.try_into()?;
+            Ok(Self {
+                events: Vec::new(),
+                can_do_without_event: false,
+                is_sampling: false,
+                switch,
+                program,
+                object,
+                cpus: plan.chosen.clone(),
+                chooser,
+                view,
+            })
         })
     }
 }
@@ -137,16 +157,28 @@ impl Tracer for BpfTracer {
     }
 
     fn start(&mut self, _: &[Task]) -> io::Result<()> {
-        for opened in PerfEvent::on_cpus(Settings::every_minor_fault(), self.cpus.online()?) {
-            let (_, event) = opened?;
-            event.run(self.program.as_fd())?;
-            self.events.push(event.enabled()?);
-        }
-        Ok(())
+        self.is_sampling = true;
+        self.switch.set(0, 1, 0).map_err(io::Error::other)?;
+        self.expect_copies(true)
     }
 
     fn stop(&mut self) {
+        self.is_sampling = false;
+        let _ = self.switch.set(0, 0, 0);
         self.events.clear();
+    }
+
+    fn expect_copies(&mut self, are_expected: bool) -> io::Result<()> {
+        if self.can_do_without_event && !are_expected {
+            self.events.clear();
+        } else if self.is_sampling && self.events.is_empty() {
+            for opened in PerfEvent::on_cpus(Settings::every_minor_fault(), self.cpus.online()?) {
+                let (_, event) = opened?;
+                event.run(self.program.as_fd())?;
+                self.events.push(event.enabled()?);
+            }
+        }
+        Ok(())
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
@@ -161,11 +193,12 @@ impl Tracer for BpfTracer {
         };
         let complete = self.object.drain(now, |record| match record {
             Record::Sample(taken) => {
-                let [address, is_huge, packed, program_break, identity, stack_end] = taken.payload;
+                let [address, flags, packed, program_break, identity, stack_end] = taken.payload;
+                self.can_do_without_event |= flags & FOUND_ON_STACK != 0;
                 let (time, pid) = (taken.time, taken.task.pid);
                 let touch = Touch {
                     sample: taken.into_sample(view, &[PageChooser::period() as i64]),
-                    pages: chooser.pages(address, is_huge != 0),
+                    pages: chooser.pages(address, flags & HUGE != 0),
                     identity: Some(identity).filter(|it| *it != 0),
                     unsampled_huge_pages: 0,
                     program_break,

@@ -107,6 +107,11 @@ impl Ledger {
         self.processes.get(&pid).is_some_and(|it| it.pages.range(range).next().is_some())
     }
 
+    /// Whether any process has pages in common with another.
+    pub(super) fn has_sharing(&self) -> bool {
+        self.processes.values().any(|it| it.sharing.is_some())
+    }
+
     pub(super) fn pids(&self) -> Vec<u32> {
         self.processes.keys().copied().collect()
     }

@@ -14,13 +14,15 @@ use super::ledger::Ledger;
 use crate::linux::clock;
 use crate::linux::procfs::{self, MemoryCounts, PageMap, PageState};
 use crate::pipeline::{Change, Event, Processes, Stack, Task, TaskEvent, Time, View, ViewId};
-use crate::sources::live::sampling::{PeriodicTask, Plan, Reports, Sampler, Scope, Start};
+use crate::sources::live::sampling::{PeriodicTask, Plan, Report, Reports, Sampler, Scope, Start};
 
 /// How often `/proc` is read if the tracer sees calls, and so only what the kernel does by itself is missed.
 const RELAXED_INTERVAL: Duration = Duration::from_millis(500);
 /// How often otherwise. The source is woken for that only while faults have come lately.
 const EAGER_INTERVAL: Duration = Duration::from_millis(5);
 const EAGER_FOR: Duration = Duration::from_secs(1);
+/// A program that has forked mostly does so again, and a child copies pages from its first moment.
+const COPIES_AFTER_SHARING: Duration = Duration::from_secs(10);
 /// A function may touch its stack this far below the stack pointer, as HotSpot's do to find overflows early.
 const STACK_PROBE_BYTES: u64 = 96 << 10;
 
@@ -40,6 +42,7 @@ pub(super) struct ResidentSampler {
     started: Option<Time>,
     traced: Vec<Traced>,
     latest_traced: Time,
+    copies_until: Time,
     drained: Time,
     ready: Reports,
     is_poll_urgent: bool,
@@ -90,6 +93,7 @@ impl ResidentSampler {
             started: None,
             traced: Vec::new(),
             latest_traced: Time(0),
+            copies_until: Time(0),
             drained: Time(0),
             ready: Reports::new(),
             is_poll_urgent: false,
@@ -146,6 +150,9 @@ impl ResidentSampler {
 
     fn apply(&mut self, mut traced: Traced) {
         self.latest_traced = traced.time;
+        if let MemoryChange::Forked(_) = traced.change {
+            self.copies_until = traced.time.after(COPIES_AFTER_SHARING);
+        }
         let is_launched = matches!(self.scope, Scope::Launched(..));
         if !self.ledger.contains(traced.pid) && !is_launched && !matches!(traced.change, MemoryChange::Exec) {
             // It has joined the cgroup, or was born while sampling was starting.
@@ -257,6 +264,15 @@ impl Sampler for ResidentSampler {
             if self.began.is_some_and(|began| began <= traced.time) {
                 self.apply(Traced { time: traced.time.max(started), ..traced });
             }
+        }
+        if self.ledger.has_sharing() {
+            self.copies_until = now.after(COPIES_AFTER_SHARING);
+        }
+        if let Some(Err(error)) = self.tracer.as_mut().map(|it| it.expect_copies(now < self.copies_until)) {
+            reports.push((
+                now,
+                Report::Warning(format!("the pages that forked children copy are missing: {error}")),
+            ));
         }
         // A process that ends between two polls is known only by what was traced.
         self.ledger.report_totals(&mut self.ready);

@@ -6,12 +6,15 @@
  * kernel's count of pages, and its arguments are read from the thread's saved registers.
  *
  * Every record carries the kernel's counts, since they are gone once the process has exited. */
+#include "handled_fault.h"
 #include "sample.h"
 
 /* `ebpf.rs` mirrors these. */
 enum category { CATEGORY_PAGE, CATEGORY_CALL };
 enum { RECORD_CALL = RECORD_OWN, RECORD_FORK, RECORD_EXEC, RECORD_MOVE };
-enum growth { GREW_NOT, GREW_SMALL, GREW_HUGE };
+enum flags { HUGE = 1, FOUND_ON_STACK = 2 };
+
+enum growth { GREW_NOT, GREW_SMALL, GREW_HUGE, SAMPLED_ALREADY };
 enum backing { BACKED_BY_FILE, ANONYMOUS, SHARED_MEMORY };
 enum { CALLS = 9, CALL_MREMAP = 0 };
 
@@ -130,6 +133,13 @@ struct {
     MAP_TYPE(value, struct fault);
 } faults SEC(".maps");
 
+struct {
+    MAP_NUMBER(type, BPF_MAP_TYPE_ARRAY);
+    MAP_NUMBER(max_entries, 1);
+    MAP_TYPE(key, u32);
+    MAP_TYPE(value, u32);
+} is_sampling SEC(".maps");
+
 static const u64 GOLDEN_RATIO = 0x9E3779B97F4A7C15ULL;
 
 /* The verifier allows no arithmetic on a typed pointer, but forgets the type of what is stored in a map. */
@@ -160,50 +170,6 @@ INLINE int is_reported(long long call) {
         if (call == settings.calls[index]) {
             return !is_32_bit_call();
         }
-    }
-    return 0;
-}
-
-/* A fault's event has its address but not its size, so the size is taken from the rise of the count. */
-SEC("tp_btf/rss_stat")
-int stackreel_resident_count(u64 *arguments) {
-    struct mm_struct *mm = (struct mm_struct *)arguments[0];
-    u32 member = arguments[1];
-    struct fault *fault = current_fault();
-    if (member == MM_FILEPAGES || !fault) {
-        return 0;
-    }
-    u64 address = as_number(mm, fault);
-    long long pages = PAGES(mm, MM_ANONPAGES) + PAGES(mm, MM_SHMEMPAGES);
-    u32 slot = address * GOLDEN_RATIO >> (64 - COUNT_SLOT_BITS);
-    struct latest_count *latest = bpf_map_lookup_elem(&latest_counts, &slot);
-    if (!latest) {
-        return 0;
-    }
-    int is_huge = latest->mm == address && pages - latest->pages > settings.largest_batch;
-    int has_changed = latest->mm != address || latest->pages != pages;
-    if (has_changed) {
-        *latest = (struct latest_count){address, pages};
-    }
-    struct task_struct *task = bpf_get_current_task_btf();
-    if (task->mm != mm) {
-        return 0;
-    }
-    struct user_registers *registers = bpf_task_pt_regs(task);
-    if (!is_reported(call_number(registers))) {
-        *fault = (struct fault){.thread = task->pid,
-                                .growth = is_huge ? GREW_HUGE : GREW_SMALL,
-                                .is_anonymous = member == MM_ANONPAGES};
-        return 0;
-    }
-    /* One call can change the count for each page, which shows only once for each batch. */
-    struct change change = {.kind = RECORD_CALL, .call = call_number(registers)};
-    copy_arguments(change.arguments, registers, 0);
-    u64 hash =
-        ((change.arguments[0] + change.call) * GOLDEN_RATIO + change.arguments[1]) * GOLDEN_RATIO + task->pid;
-    if (has_changed || fault->reported_call != hash) {
-        *fault = (struct fault){.reported_call = hash};
-        report(&change);
     }
     return 0;
 }
@@ -239,7 +205,88 @@ INLINE int is_chosen(u64 address) {
     return (page + ((page / 64 + settings.seed) * GOLDEN_RATIO >> 58)) % 64 == 0;
 }
 
-/* On `minor-faults`, which fires once the page is mapped. */
+INLINE void take_sample(const struct page *page, u64 flags) {
+    u32 first = 0;
+    u32 *is_on = bpf_map_lookup_elem(&is_sampling, &first);
+    if (!is_on || !*is_on) {
+        return;
+    }
+    struct task_struct *task = bpf_get_current_task_btf();
+    u32 pid = process_id((struct task_struct *)bpf_get_current_task());
+    if (!is_target((struct task_struct *)bpf_get_current_task(), pid) || !has_user_space(task)) {
+        return;
+    }
+    struct sample *sample = begin_sample(CATEGORY_PAGE, pid, thread_id(bpf_get_current_task()));
+    if (!sample) {
+        return;
+    }
+    copy_own_stack(sample);
+    sample->payload[0] = page->address;
+    sample->payload[1] = flags;
+    sample->payload[2] = counts_of(task->mm);
+    sample->payload[3] = program_break(task->mm);
+    sample->payload[4] = page->identity;
+    sample->payload[5] = stack_end(sample->registers.sp);
+    end_sample(sample);
+}
+
+/* A fault that takes memory raises the count, and by how much tells its size. */
+SEC("tp_btf/rss_stat")
+int stackreel_resident_count(u64 *arguments) {
+    struct mm_struct *mm = (struct mm_struct *)arguments[0];
+    u32 member = arguments[1];
+    struct fault *fault = current_fault();
+    if (member == MM_FILEPAGES || !fault) {
+        return 0;
+    }
+    u64 address = as_number(mm, fault);
+    long long pages = PAGES(mm, MM_ANONPAGES) + PAGES(mm, MM_SHMEMPAGES);
+    u32 slot = address * GOLDEN_RATIO >> (64 - COUNT_SLOT_BITS);
+    struct latest_count *latest = bpf_map_lookup_elem(&latest_counts, &slot);
+    if (!latest) {
+        return 0;
+    }
+    int is_huge = latest->mm == address && pages - latest->pages > settings.largest_batch;
+    int has_changed = latest->mm != address || latest->pages != pages;
+    if (has_changed) {
+        *latest = (struct latest_count){address, pages};
+    }
+    struct task_struct *task = bpf_get_current_task_btf();
+    if (task->mm != mm) {
+        return 0;
+    }
+    struct user_registers *registers = bpf_task_pt_regs(task);
+    if (!is_reported(call_number(registers))) {
+        *fault = (struct fault){.thread = task->pid,
+                                .growth = is_huge ? GREW_HUGE : GREW_SMALL,
+                                .is_anonymous = member == MM_ANONPAGES};
+        struct handled_fault *handled =
+            HAS_PERCPU_COUNTS ? find_fault(as_number(arguments, fault), as_number(registers, fault), address)
+                              : 0;
+        if (handled) {
+            fault->growth = SAMPLED_ALREADY;
+            if (is_huge || is_chosen(handled->address)) {
+                struct page page = {.address = handled->address};
+                describe_page(task, (void *)handled->area, &page);
+                take_sample(&page, FOUND_ON_STACK | (is_huge ? HUGE : 0));
+            }
+        }
+        return 0;
+    }
+    /* One call can change the count for each page, which shows only once for each batch. */
+    struct change change = {.kind = RECORD_CALL, .call = call_number(registers)};
+    copy_arguments(change.arguments, registers, 0);
+    u64 hash =
+        ((change.arguments[0] + change.call) * GOLDEN_RATIO + change.arguments[1]) * GOLDEN_RATIO + task->pid;
+    if (has_changed || fault->reported_call != hash) {
+        *fault = (struct fault){.reported_call = hash};
+        report(&change);
+    }
+    return 0;
+}
+
+/* On `minor-faults`, which fires once the page is mapped. It takes the faults that the count's hook could
+ * not. */
 SEC("perf_event")
 int stackreel_resident_fault(struct bpf_perf_event_data *event) {
     /* The kernel's `addr` follows `sample_period`. */
@@ -252,11 +299,7 @@ int stackreel_resident_fault(struct bpf_perf_event_data *event) {
     u32 growth = fault->thread == (u32)task->pid ? fault->growth : GREW_NOT;
     int is_anonymous = fault->is_anonymous;
     *fault = (struct fault){};
-    if (growth != GREW_HUGE && !is_chosen(page.address)) {
-        return 0;
-    }
-    u32 pid = process_id((struct task_struct *)bpf_get_current_task());
-    if (!is_target((struct task_struct *)bpf_get_current_task(), pid) || !has_user_space(task)) {
+    if (growth == SAMPLED_ALREADY || (growth != GREW_HUGE && !is_chosen(page.address))) {
         return 0;
     }
     /* Most faults that leave the count as it is take no memory, such as reads of files and of the zero page.
@@ -269,21 +312,9 @@ int stackreel_resident_fault(struct bpf_perf_event_data *event) {
     }
     int is_copy = is_forked && page.backing == ANONYMOUS;
     int is_batched = !HAS_PERCPU_COUNTS && (page.backing == SHARED_MEMORY || page.may_be_copied);
-    if (growth == GREW_NOT && !is_copy && !is_batched) {
-        return 0;
+    if (growth != GREW_NOT || is_copy || is_batched) {
+        take_sample(&page, growth == GREW_HUGE ? HUGE : 0);
     }
-    struct sample *sample = begin_sample(CATEGORY_PAGE, pid, thread_id(bpf_get_current_task()));
-    if (!sample) {
-        return 0;
-    }
-    copy_own_stack(sample);
-    sample->payload[0] = page.address;
-    sample->payload[1] = growth == GREW_HUGE;
-    sample->payload[2] = counts_of(task->mm);
-    sample->payload[3] = program_break(task->mm);
-    sample->payload[4] = page.identity;
-    sample->payload[5] = stack_end(sample->registers.sp);
-    end_sample(sample);
     return 0;
 }
 
