@@ -99,6 +99,7 @@
 #[cfg(feature = "debuginfod")]
 pub mod debuginfod;
 pub mod diff;
+mod disassemble;
 mod formats;
 #[cfg(all(feature = "live", any(fuzzing, test)))]
 #[doc(hidden)]
@@ -118,6 +119,6 @@ pub mod watch;
 
 #[cfg(feature = "live")]
 pub use crate::sources::live::heap::SamplingAllocator;
-pub use host::{LocalResolver, SourceFiles};
+pub use host::{CodeFiles, LocalResolver, SourceFiles};
 pub use pipeline::Profile;
 pub use profiler::{Builder, ControlError, Handle, Pause, Profiler, Progress, RunError};

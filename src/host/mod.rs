@@ -5,6 +5,7 @@
     reason = "the edge at which binaries are read"
 )]
 
+mod code_files;
 mod file;
 mod finder;
 mod folders;
@@ -21,6 +22,8 @@ mod search;
 mod source_files;
 mod vdso;
 
+pub(crate) use code_files::CodeFile;
+pub use code_files::CodeFiles;
 pub(crate) use file::{FileIdentity, HeldFile, Located};
 #[cfg(feature = "debuginfod")]
 pub(crate) use finder::{Artifact, Fetcher};

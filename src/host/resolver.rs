@@ -7,6 +7,7 @@ use std::sync::Arc;
 use lru::LruCache;
 use parking_lot::Mutex;
 
+use super::CodeFiles;
 use super::finder::{Artifact, FetchFailure, FileFinder};
 use super::kernel::KallsymsCache;
 use super::module_symbols::{FoundNames, ModuleSymbols, unreadable};
@@ -55,6 +56,11 @@ impl LocalResolver {
             unfetched: Mutex::new(LruCache::sparse(MAX_UNFETCHED)),
             kernels: KallsymsCache::default(),
         }
+    }
+
+    /// Finds binaries for disassembly in the same places.
+    pub fn code_files(&self) -> CodeFiles {
+        CodeFiles(self.finder.clone())
     }
 
     #[cfg(feature = "debuginfod")]

@@ -22,6 +22,11 @@ pub enum PipelineError {
     /// A recording does not fit the ones before it.
     #[error(transparent)]
     Merge(#[from] MergeError),
+    /// The filter goes by the time of day, which a recording does not have.
+    #[error(
+        "the recording does not say at what time of day it began; give times since its start, such as 1.5s"
+    )]
+    NoTimeOfDay,
     /// The sink failed.
     #[error(transparent)]
     Sink(#[from] io::Error),
@@ -242,6 +247,9 @@ impl Pipeline {
                 return Err(PipelineError::Protocol("a start inside a recording"));
             }
             Event::Start(run) => {
+                if !self.filter.begin(run) {
+                    return Err(PipelineError::NoTimeOfDay);
+                }
                 let (run, earlier_views) = ((**run).clone(), self.finished.views());
                 self.recording = Some(Recording { run, earlier_views, ..Recording::default() });
             }
@@ -327,7 +335,12 @@ impl Pipeline {
         let Recording { processes, catalog, views, run, .. } = recording;
         let name = raw.managed.as_ref().and_then(|it| it.thread.as_ref());
         let name = name.or_else(|| processes.thread_name(raw.task?));
-        if !self.filter.admits(raw, name.map(|name| &**name), run.time) {
+        let process_labels = raw.task.and_then(|task| processes.labels(task.pid));
+        let (thread_name, labels) =
+            (name.map(Arc::as_ref), [Some(&run.labels), Some(&raw.labels), process_labels.map(Arc::as_ref)]);
+        if !self.filter.admits(raw, thread_name, run.time)
+            || !self.filter.meets_conditions(raw, thread_name, &labels)
+        {
             return Ok(true);
         }
         let (frames, pid) = (&mut self.frames, raw.task.unwrap_or_default().pid);
@@ -374,7 +387,6 @@ impl Pipeline {
         callers.filter(|it| it.site == Site::Unknown).for_each(|it| it.address = RuntimeAddress(0));
         catalog.place_generated(pid, raw.time, space, frames);
 
-        let process_labels = raw.task.and_then(|task| processes.labels(task.pid));
         let symbolized = SymbolizedSample {
             view: raw.view,
             origin: catalog.add_origin(raw.task, name, &raw.labels, process_labels),
@@ -386,7 +398,7 @@ impl Pipeline {
         self.aggregator.add_sample(raw, symbolized, catalog);
 
         let view = &views[raw.view.0 as usize].0;
-        let (thread_name, process_labels) = (name.map(Arc::as_ref), process_labels.map(Arc::as_ref));
+        let process_labels = process_labels.map(Arc::as_ref);
         let sample =
             UnwoundSample { raw, view, thread_name, frames, process_labels, catalog, processes, ids };
         sink.sample(&sample)?;

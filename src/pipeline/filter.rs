@@ -1,10 +1,13 @@
-//! Chooses samples by process, thread, time and frames.
+//! Chooses samples by process, thread, label, time and frames.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::panic::RefUnwindSafe;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use regex::Regex;
 
-use super::{CallFilter, Detail, LabelValue, Location, RawSample, Time};
+use super::{CallFilter, Detail, LabelValue, Labels, Location, RawSample, Run, Time};
 
 /// A regular expression is malformed.
 #[derive(Debug, thiserror::Error)]
@@ -16,7 +19,7 @@ pub struct PatternError(pub(crate) regex::Error);
 /// Names are known only when a profile is made, so [`focus`](Self::focus) and
 /// [`ignore`](Self::ignore) come too late for a sink that writes events as they come, such as the
 /// capture.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, derive_more::Debug, Default)]
 #[must_use]
 pub struct Filter {
     pids: Vec<u32>,
@@ -25,11 +28,18 @@ pub struct Filter {
     threads: Vec<String>,
     from: Duration,
     until: Option<Duration>,
+    #[debug(skip)]
+    window: Option<Window>,
     focus: Vec<Regex>,
     ignore: Vec<Regex>,
     labels: Vec<(String, LabelValue)>,
+    /// Each key with the values that it may have.
+    conditions: BTreeMap<String, Vec<String>>,
     pub(super) detail: Detail,
 }
+
+/// See [`Filter::window`].
+type Window = Arc<dyn Fn(SystemTime) -> (Duration, Option<Duration>) + Send + Sync + RefUnwindSafe>;
 
 /// Which of the filter's patterns a frame matches. A stack is kept if its frames' highest is `Focus`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -81,6 +91,22 @@ impl Filter {
         Self { until: Some(until), ..self }
     }
 
+    /// Chooses [`from`](Self::from) and [`until`](Self::until) for each recording, by the date and time at which
+    /// it began. A recording that does not say when that was is refused.
+    pub fn window(
+        self,
+        window: impl Fn(SystemTime) -> (Duration, Option<Duration>) + Send + Sync + RefUnwindSafe + 'static,
+    ) -> Self {
+        Self { window: Some(Arc::new(window)), ..self }
+    }
+
+    /// Sets the window for `run`. It returns `false` if that takes a date which `run` lacks.
+    pub(super) fn begin(&mut self, run: &Run) -> bool {
+        let Some(window) = &self.window else { return true };
+        (self.from, self.until) = window(SystemTime::UNIX_EPOCH + Duration::from_nanos(run.wall_time));
+        run.wall_time != 0
+    }
+
     /// Keeps the stacks with a frame whose name has a match of this or another such expression.
     pub fn focus(mut self, pattern: &str) -> Result<Self, PatternError> {
         self.focus.push(Regex::new(pattern).map_err(PatternError)?);
@@ -97,6 +123,35 @@ impl Filter {
     pub fn label(mut self, key: &str, value: &str) -> Self {
         self.labels.push((key.into(), LabelValue::Text(value.into())));
         self
+    }
+
+    /// Keeps the samples for which `key` is `value`, or the value of another call with that key. The key is `pid`,
+    /// `tid`, `comm`, or a label of the sample, its process or its recording. A `command` may lack its arguments.
+    pub fn condition(mut self, key: &str, value: &str) -> Self {
+        self.conditions.entry(key.into()).or_default().push(value.into());
+        self
+    }
+
+    /// Of the sets of `labels`, the first that has a key counts.
+    pub(super) fn meets_conditions(
+        &self,
+        sample: &RawSample,
+        thread: Option<&str>,
+        labels: &[Option<&Labels>],
+    ) -> bool {
+        self.conditions.iter().all(|(key, wanted)| {
+            let label = || labels.iter().flatten().find_map(|it| it.get(&**key)).map(ToString::to_string);
+            let of_thread = match key.as_str() {
+                "pid" => sample.task.map(|task| task.pid.to_string()),
+                "tid" => sample.task.map(|task| task.tid.to_string()),
+                "comm" => thread.map(Into::into),
+                _ => None,
+            };
+            of_thread.or_else(label).is_some_and(|value| {
+                let program = value.split(' ').next().filter(|_| key == "command");
+                wanted.iter().any(|it| *it == value || Some(it.as_str()) == program)
+            })
+        })
     }
 
     /// Shows this much of the stacks that it keeps. [`focus`](Self::focus) and

@@ -4,10 +4,10 @@ use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use super::Format;
 use super::output_file::{OutputFile, Unfinished, check, naming};
 use super::page::PageInput;
 use super::timeline::Timeline;
+use super::{Format, Layout, Top};
 use crate::pipeline::{Event, Profile, Selection, Sink, Table, UnwoundSample};
 
 /// In a path, it stands for each view's name in turn.
@@ -23,6 +23,7 @@ pub struct FileSink {
     path: PathBuf,
     format: Format,
     selection: Selection,
+    layout: Layout,
     owner: Option<(u32, u32)>,
     /// For a format that is written as events come: its sink, which is made at the first event.
     streamed: Option<Box<dyn Sink>>,
@@ -40,6 +41,7 @@ impl FileSink {
             path: path.into(),
             format,
             selection: Selection::default(),
+            layout: Layout::default(),
             owner: None,
             streamed: None,
             unfinished: None,
@@ -57,6 +59,12 @@ impl FileSink {
     #[must_use]
     pub fn select(self, selection: Selection) -> Self {
         Self { selection, ..self }
+    }
+
+    /// Shapes a text table, as [`Top::layout`] does.
+    #[must_use]
+    pub fn layout(self, layout: Layout) -> Self {
+        Self { layout, ..self }
     }
 
     /// Gives its files to this user and group.
@@ -133,6 +141,9 @@ impl FileSink {
         self.file_at(path.into()).write(|file| match (&self.page, timeline) {
             (Some(page), _) => page.write(profile, &selection, file),
             (_, Some((write, timeline))) => write(timeline, profile, &selection, file),
+            _ if self.format == Format::Top => {
+                Top::new(file).select(selection).layout(self.layout).profile(profile)
+            }
             _ => self.format.sink(file, selection).profile(profile),
         })
     }

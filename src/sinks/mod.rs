@@ -4,8 +4,11 @@
 #[macro_use]
 mod macros;
 
+mod assembly;
 mod call_rows;
+mod call_tree;
 mod capture;
+mod code_kind;
 mod file;
 mod file_table;
 mod firefox;
@@ -13,6 +16,7 @@ mod flame_graph;
 mod folded;
 mod format;
 mod function;
+mod groups;
 mod heap_blocks;
 mod json_lines;
 pub(crate) mod memory_answer;
@@ -20,11 +24,13 @@ mod metrics;
 mod names;
 mod numbered;
 mod output_file;
+mod overview;
 pub(crate) mod page;
 mod perf_data;
 mod pprof;
 #[cfg(feature = "push")]
 mod push;
+mod shares;
 mod short_names;
 mod speedscope;
 mod stacks;
@@ -36,6 +42,7 @@ mod variants;
 
 pub use call_rows::CallRows;
 pub use capture::Capture;
+pub use code_kind::CodeKind;
 pub use file::FileSink;
 pub use firefox::Firefox;
 pub use flame_graph::FlameGraph;
@@ -49,6 +56,7 @@ pub(crate) use names::field;
 pub use names::printable;
 pub(crate) use numbered::without_numbers;
 pub use output_file::OutputFile;
+pub use overview::Overview;
 pub use page::Page;
 pub use perf_data::PerfData;
 pub use pprof::Pprof;
@@ -58,4 +66,4 @@ pub use short_names::shorten;
 pub use speedscope::Speedscope;
 pub use stacks::Stacks;
 pub use stats::Stats;
-pub use top::Top;
+pub use top::{Grouping, Layout, Sort, Top};

@@ -1,26 +1,80 @@
-//! The table of the functions that cost the most.
+//! The text tables of what costs the most: functions, the call tree, processes, threads, binaries or files.
 
+use std::cmp::Reverse;
 use std::io::{self, BufWriter, Write};
 
+use super::groups::{self, TableRow};
 use super::memory_answer::MemoryAnswer;
 use super::names::printable;
-use super::{Exporter, MetricsFormat, file_table, shorten};
-use crate::pipeline::{Cost, Profile, Rank, Sink, View};
+use super::shares::Shares;
+use super::variants::shorten_all;
+use super::{Exporter, MetricsFormat, call_tree, file_table};
+use crate::pipeline::{Profile, Rank, Sink, View};
+
+/// What the rows of a table are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Grouping {
+    /// Functions.
+    #[default]
+    Function,
+    /// The heaviest frames of the call tree, with callees indented below their callers.
+    Tree,
+    /// Processes, with their commands.
+    Process,
+    /// Threads.
+    Thread,
+    /// Executables and shared libraries.
+    Binary,
+    /// Source files.
+    File,
+}
+
+/// The column by which a table is sorted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Sort {
+    /// A row's own cost.
+    #[default]
+    Own,
+    /// Its cost with all that it calls.
+    Total,
+}
+
+/// The shape of a table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, smart_default::SmartDefault)]
+#[non_exhaustive]
+pub struct Layout {
+    /// What its rows are.
+    pub by: Grouping,
+    /// How they are sorted; in a tree, the callees of each frame.
+    pub sort: Sort,
+    /// The most rows: by default 50.
+    #[default(50)]
+    pub rows: usize,
+}
 
 sink_struct! {
     /// Writes a table of functions by their own cost, and the cost with their callees. For the view `io`
     /// tables of files and calls go before it, or stand alone if the calls have no stacks.
-    Top, rows: usize = 50, width: usize = usize::MAX
+    /// With fewer than 1,000 samples, each share is followed by its error in points, at 95% confidence.
+    Top, layout: Layout = Layout::default(), width: usize = usize::MAX
 }
 
 impl<W: Write> Top<W> {
     /// Lists at most this many functions: by default 50.
     #[must_use]
     pub fn rows(self, rows: usize) -> Self {
-        Self { rows, ..self }
+        Self { layout: Layout { rows, ..self.layout }, ..self }
     }
 
-    /// [Shortens](shorten) names to this many characters.
+    /// Lists other things than functions, or in another order.
+    #[must_use]
+    pub fn layout(self, layout: Layout) -> Self {
+        Self { layout, ..self }
+    }
+
+    /// [Shortens](super::shorten) names to this many characters.
     #[must_use]
     pub fn name_width(self, width: usize) -> Self {
         Self { width, ..self }
@@ -33,31 +87,63 @@ impl<W: Write + Send> Sink for Top<W> {
             return MetricsFormat::Text.exporter(&mut self.output).export(metrics);
         }
         let column = self.selection.column(profile)?;
-        if column.table.view.name == View::IO {
-            file_table::write(profile, Rank::of(&column), self.rows, &mut self.output)?;
+        let Layout { by, sort, rows: limit } = self.layout;
+        if column.table.view.name == View::IO && by == Grouping::Function {
+            file_table::write(profile, Rank::of(&column), limit, &mut self.output)?;
             if column.table.rows.iter().all(|row| profile.frames(row.stack).nth(1).is_none()) {
                 return Ok(());
             }
         }
-        let costs = profile.costs(&self.selection)?;
-        let functions = &costs.functions[..self.rows.min(costs.functions.len())];
-        let mut output = BufWriter::new(&mut self.output);
-        let (view, sum) = (&column.table.view.name, costs.value.amount(costs.whole));
-        if let Some(answer) =
-            (view == View::RESIDENT).then(|| MemoryAnswer::of(profile, View::RESIDENT)).flatten()
-        {
-            let mut lines = answer.lines().into_iter().take(if self.rows == 0 { 1 } else { usize::MAX });
+        let mut more = 0;
+        let (title, mut rows) = match by {
+            Grouping::Function => {
+                let mut functions = profile.costs(&self.selection)?.functions;
+                functions.truncate(if sort == Sort::Own { limit } else { usize::MAX });
+                ("function", functions.iter().map(TableRow::of_function).collect())
+            }
+            Grouping::Tree => {
+                let (rows, left_out) = call_tree::rows(profile, &column, limit, sort);
+                more = left_out;
+                ("function", rows)
+            }
+            Grouping::Process => ("process", groups::by_process(&column)),
+            Grouping::Thread => ("thread", groups::by_thread(&column)),
+            Grouping::Binary => ("binary", groups::by_binary(profile, &column)),
+            Grouping::File => ("file", groups::by_file(profile, &column)),
+        };
+        if by != Grouping::Tree {
+            rows.retain(|row| (row.own, row.total) != (0, 0));
+            rows.sort_by_key(|TableRow { own, total, .. }| match sort {
+                Sort::Own => Reverse((own.abs(), total.abs())),
+                Sort::Total => Reverse((total.abs(), own.abs())),
+            });
+            more = rows.len().saturating_sub(limit) * usize::from(by != Grouping::Function);
+            rows.truncate(limit);
+        }
+
+        let (mut output, shares) = (BufWriter::new(&mut self.output), Shares::new(profile, &column));
+        let is_resident = column.table.view.name == View::RESIDENT;
+        if let Some(answer) = is_resident.then(|| MemoryAnswer::of(profile, View::RESIDENT)).flatten() {
+            let mut lines = answer.lines().into_iter().take(if limit == 0 { 1 } else { usize::MAX });
             lines.try_for_each(|line| writeln!(output, "{line}"))?;
         }
-        let heading = format!("{view}: {sum} in {}", costs.quality);
-        writeln!(output, "{}", printable(&heading))?;
-        if !functions.is_empty() {
-            writeln!(output, "{:>18} {:>18}  function", "self", "total")?;
+        shares.heading().iter().try_for_each(|line| writeln!(output, "{}", printable(line)))?;
+        // A process or a thread calls no other, so it has one figure.
+        let has_own = !matches!(by, Grouping::Process | Grouping::Thread);
+        let figures = |own: String, total: String| if has_own { format!("{own} {total}") } else { total };
+        if !rows.is_empty() {
+            writeln!(output, "{}  {title}", figures(shares.title("self"), shares.title("total")))?;
         }
-        for function @ Cost { name, own, total, .. } in functions {
-            let (name, place) = (shorten(name, self.width), function.place());
-            let line = format!("{} {}  {name}{place}", costs.cell(*own), costs.cell(*total));
+        let width = if title == "function" { self.width } else { usize::MAX };
+        let names = shorten_all(
+            rows.iter().map(|it| (&*it.name, width.saturating_sub(it.indent.len()).max(width / 2))),
+        );
+        for (TableRow { own, total, indent, place, .. }, name) in rows.into_iter().zip(names) {
+            let line = format!("{}  {indent}{name}{place}", figures(shares.cell(own), shares.cell(total)));
             writeln!(output, "{}", printable(&line))?;
+        }
+        if more > 0 && limit > 0 {
+            writeln!(output, "{}  and {more} more", figures(shares.title(""), shares.title("")))?;
         }
         output.flush()
     }

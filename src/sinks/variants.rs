@@ -46,6 +46,18 @@ pub(super) fn labels(name: &str, tag: Option<&String>) -> Vec<String> {
     tagged.chain(forms.iter().cloned()).collect()
 }
 
+/// [Shortens](shorten) each name to its width. One that would then look like another is followed by its tag.
+pub(super) fn shorten_all<'a>(names: impl Iterator<Item = (&'a str, usize)> + Clone) -> Vec<String> {
+    let tags = variant_tags(names.clone().filter(|(name, width)| name.len() > *width).map(|(name, _)| name));
+    let short = names.map(|(name, width)| match tags.get(name) {
+        Some(tag) => {
+            format!("{} {tag}", shorten(name, width.saturating_sub(tag.chars().count() + 1).max(width / 2)))
+        }
+        None => shorten(name, width).into(),
+    });
+    short.collect()
+}
+
 /// The types, numbers and keywords in `name`, without their scopes, and the signs of pointers.
 fn words(name: &str) -> Vec<&str> {
     let mut words = Vec::new();

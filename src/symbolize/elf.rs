@@ -55,7 +55,12 @@ impl ElfSymbols {
         let tables = files.iter().rev().filter_map(|file| {
             let of_kind = |kind| file.sections.iter().find(|section| section.kind == kind);
             let section = of_kind(SHT_SYMTAB).or(of_kind(SHT_DYNSYM))?;
-            problem.ok(SymbolSection::read(file, section)).map(Functions::new)
+            let mut symbols = problem.ok(SymbolSection::read(file, section))?;
+            // `.dynsym` leaves functions out, so the next symbol there says nothing of where a label ends.
+            if section.kind == SHT_SYMTAB {
+                symbols.size_entry_labels(&files[0]);
+            }
+            Some(Functions::new(symbols))
         });
         let tables = tables.collect();
         let runtimes = BUILT_IN.iter().filter_map(|it| problem.ok(it.names(&files[0]))?).collect();

@@ -13,6 +13,8 @@ use crate::pipeline::{Contents, ElfAddress};
 const MAX_NAME_BYTES: u64 = 1 << 20;
 /// Identical code folding can give one address thousands of names.
 const MAX_ALIASES: usize = 32;
+/// The most code at a file's entry point that labels without a size may name.
+const MAX_ENTRY_BYTES: u64 = 256;
 /// One read call costs about as much as this many bytes of a bulk read of the string table.
 const BYTES_FOR_A_READ: u64 = 8 << 10;
 
@@ -94,6 +96,33 @@ impl SymbolSection {
         let version = name.iter().position(|byte| *byte == b'@').filter(|at| !name[..*at].contains(&b'/'));
         name.truncate(version.unwrap_or(name.len()));
         name
+    }
+
+    /// Gives sizes to the labels of the assembly code at `entry`, such as the dynamic linker's `_start` and
+    /// `_dl_start_user`. Each reaches to the next symbol, if a function with a size or the end of the code
+    /// follows soon.
+    pub(super) fn size_entry_labels(&mut self, file: &Elf) {
+        let Some(code) = file.sections.iter().find(|it| file.entry.0 != 0 && it.contains(file.entry)) else {
+            return;
+        };
+        let code = file.entry.0..code.addresses().end;
+        let is_near = |it: &RawSymbol| {
+            it.is_defined && code.contains(&it.start) && it.start - code.start <= MAX_ENTRY_BYTES
+        };
+        // Arm's `$x` and `$d` only mark code and data.
+        let is_label = |it: &RawSymbol| {
+            [elf::STT_NOTYPE, elf::STT_FUNC].contains(&it.kind) && !self.name(it).starts_with(b"$")
+        };
+        let near = self.symbols.iter().copied().enumerate().filter(|(_, it)| is_near(it) && is_label(it));
+        let near: Vec<_> = near.collect();
+        let end = near.iter().filter(|(_, it)| it.size > 0).map(|(_, it)| it.start).min().unwrap_or(code.end);
+        if end - code.start > MAX_ENTRY_BYTES || near.len() > MAX_ALIASES {
+            return;
+        }
+        for (index, label) in near.iter().filter(|(_, it)| it.start < end) {
+            let next = near.iter().map(|(_, it)| it.start).filter(|start| *start > label.start).min();
+            self.symbols[*index].size = next.unwrap_or(end) - label.start;
+        }
     }
 
     /// Chooses among a function's aliases: global first, then fewest leading underscores, then shortest.

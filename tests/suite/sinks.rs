@@ -14,7 +14,11 @@ fn the_table_counts_a_recursive_function_once_a_stack() {
         table.lines().skip(2).map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
     assert_eq!(
         rows,
-        ["3.00 µs 75.0% 3.00 µs 75.0% f", "1.00 µs 25.0% 4.00 µs 100.0% g", "0 0.0% 4.00 µs 100.0% main"]
+        [
+            "3.00 µs 75.0% ±56 3.00 µs 75.0% ±56 f",
+            "1.00 µs 25.0% ±56 4.00 µs 100.0% ±66 g",
+            "0 0.0% 4.00 µs 100.0% ±66 main"
+        ]
     );
 }
 

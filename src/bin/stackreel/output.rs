@@ -4,12 +4,16 @@ use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use stackreel::SourceFiles;
 use stackreel::pipeline::{Selection, Sink};
-use stackreel::sinks::{FileSink, Format, FunctionReport, Page};
+use stackreel::sinks::{FileSink, Format, FunctionReport, Layout, Page, Top};
+use stackreel::{CodeFiles, SourceFiles};
 
 use crate::stdio::{StandardOutput, is_standard};
-use crate::sudo;
+use crate::{sudo, terminal};
+
+/// The columns of a table that are not a function's name: the figures, and a binary's name.
+const BESIDE_NAME: usize = 60;
+const MIN_NAME_WIDTH: usize = 40;
 
 pub struct Output {
     pub path: PathBuf,
@@ -20,11 +24,18 @@ pub struct Output {
     pub opens_in_browser: bool,
     /// For `replay --function`: the function to report on, in place of the top functions.
     pub function: Option<String>,
+    /// The shape of a text table, if any flag chose one.
+    pub layout: Option<Layout>,
+    /// Whether `--asm` was given.
+    pub has_assembly: bool,
+    /// Where the binaries are found for that. It is set when the run is prepared.
+    pub code: Option<CodeFiles>,
 }
 
 impl Output {
     pub fn new(path: PathBuf, format: Format, selection: Selection) -> Self {
-        Self { path, format, selection, sources: None, opens_in_browser: false, function: None }
+        let (sources, opens_in_browser, function, layout, has_assembly, code) = Default::default();
+        Self { path, format, selection, sources, opens_in_browser, function, layout, has_assembly, code }
     }
 
     pub fn is_standard_output(&self) -> bool {
@@ -52,6 +63,8 @@ impl Output {
         let sources = self.sources.clone();
         if let Some(name) = &self.function {
             let report = FunctionReport::new(StandardOutput, name).select(self.selection.clone());
+            let report = self.code.clone().into_iter().fold(report, FunctionReport::assembly);
+            let report = self.layout.map(|it| it.rows).into_iter().fold(report, FunctionReport::rows);
             return Ok(Box::new(report.sources(sources.unwrap_or_default())));
         }
         let read = move |path: &str| sources.as_ref()?.read(path);
@@ -63,10 +76,17 @@ impl Output {
                 Format::Page => {
                     Box::new(Page::new(StandardOutput).select(self.selection.clone()).sources(read))
                 }
+                Format::Top => {
+                    let columns = terminal::columns(io::stdout()).unwrap_or(usize::MAX);
+                    let table = Top::new(StandardOutput)
+                        .name_width(columns.saturating_sub(BESIDE_NAME).max(MIN_NAME_WIDTH));
+                    Box::new(table.select(self.selection.clone()).layout(self.layout.unwrap_or_default()))
+                }
                 format => format.sink(StandardOutput, self.selection.clone()),
             });
         }
         let sink = FileSink::new(&self.path, self.format)?.select(self.selection.clone()).sources(read);
+        let sink = sink.layout(self.layout.unwrap_or_default());
         Ok(Box::new(match sudo::caller() {
             Some((user, group)) => sink.owner(user, group),
             None => sink,

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::sync::LazyLock;
 
 use bytesize::ByteSize;
@@ -40,6 +41,11 @@ pub fn warn(text: impl Display) {
 
 pub fn error(error: impl Display) {
     note(format_args!("error: {error:#}"));
+}
+
+/// The width of `stream`, if it is a terminal that has one.
+pub fn columns(stream: impl AsFd) -> Option<usize> {
+    rustix::termios::tcgetwinsize(stream).ok().map(|size| size.ws_col.into()).filter(|width| *width > 0)
 }
 
 pub fn show_progress(activity: &str, Progress { samples, lost, .. }: Progress, downloads: &Downloads) {

@@ -50,20 +50,29 @@ const SOFTWARE: &[(&str, u32)] = &[
 
 /// A perf event. It is parsed from its name, such as `page-faults` or `cycles`, or from `r` and the
 /// hexadecimal number that it has on one kind of CPU.
+///
+/// [perf's modifiers](https://man7.org/linux/man-pages/man1/perf-list.1.html) may follow: `:u` counts only in user
+/// space, and `:k` only in the kernel. Those for precision and for guests (`p`, `P`, `h`, `H`, `G`) change nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Counter {
     name: Option<&'static str>,
     pub(crate) kind: u32,
     pub(crate) config: u64,
+    pub(crate) excludes_user: bool,
+    pub(crate) excludes_kernel: bool,
 }
 
 /// No event has this name.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("choose one of {}, or rHEX for a CPU's own number", Counter::named().join(", "))]
+#[error("choose one of {}, or rHEX for a CPU's own number; :u or :k may follow", Counter::named().join(", "))]
 #[non_exhaustive]
 pub struct UnknownCounter;
 
 impl Counter {
+    fn new(name: Option<&'static str>, kind: u32, config: u64) -> Self {
+        Self { name, kind, config, excludes_user: false, excludes_kernel: false }
+    }
+
     fn named() -> impl Iterator<Item = Self> {
         let kinds = [
             (sys::PERF_TYPE_SOFTWARE, SOFTWARE),
@@ -71,14 +80,15 @@ impl Counter {
             (sys::PERF_TYPE_HW_CACHE, CACHE),
         ];
         kinds.into_iter().flat_map(|(kind, names)| {
-            names.iter().map(move |&(name, config)| Self { name: Some(name), kind, config: config.into() })
+            names.iter().map(move |&(name, config)| Self::new(Some(name), kind, config.into()))
         })
     }
 
     /// The view of the samples that it triggers.
     pub(crate) fn view(self) -> View {
         let name = self.to_string();
-        View::new(&name, ValueType::new(&name, if name == "cpu-clock" { "nanoseconds" } else { "count" }))
+        let is_clock = self.name == Some("cpu-clock");
+        View::new(&name, ValueType::new(&name, if is_clock { "nanoseconds" } else { "count" }))
     }
 }
 
@@ -86,20 +96,27 @@ impl FromStr for Counter {
     type Err = UnknownCounter;
 
     fn from_str(text: &str) -> Result<Self, UnknownCounter> {
-        let text = text.trim();
-        let named = Self::named().find(|it| it.name.is_some_and(|name| name.eq_ignore_ascii_case(text)));
+        let (text, modifiers) = text.trim().split_once(':').unwrap_or((text.trim(), ""));
         let config = text.strip_prefix('r').and_then(|digits| u64::from_str_radix(digits, 16).ok());
-        named
-            .or(config.map(|config| Self { name: None, kind: sys::PERF_TYPE_RAW, config }))
-            .ok_or(UnknownCounter)
+        let named = Self::named().find(|it| it.name.is_some_and(|name| name.eq_ignore_ascii_case(text)));
+        let counter = named.or(config.map(|config| Self::new(None, sys::PERF_TYPE_RAW, config)));
+        let counter =
+            counter.filter(|_| modifiers.chars().all(|it| "ukpPhHG".contains(it))).ok_or(UnknownCounter)?;
+        let (in_user, in_kernel) = (modifiers.contains('u'), modifiers.contains('k'));
+        Ok(Self { excludes_user: in_kernel && !in_user, excludes_kernel: in_user && !in_kernel, ..counter })
     }
 }
 
 impl fmt::Display for Counter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let modifier = match (self.excludes_user, self.excludes_kernel) {
+            (true, _) => ":k",
+            (_, true) => ":u",
+            _ => "",
+        };
         match self.name {
-            Some(name) => name.fmt(f),
-            None => write!(f, "r{:x}", self.config),
+            Some(name) => f.pad(&format!("{name}{modifier}")),
+            None => write!(f, "r{:x}{modifier}", self.config),
         }
     }
 }
@@ -114,6 +131,8 @@ mod tests {
         assert_eq!(parsed(" llc-load-misses"), Some((3, 0x10002, "LLC-load-misses".into())));
         assert_eq!(parsed("ref-cycles"), Some((0, 9, "ref-cycles".into())));
         assert_eq!(parsed("r01C2"), Some((4, 0x1c2, "r1c2".into())));
-        assert_eq!([parsed("r"), parsed("cycle")], [None, None]);
+        assert_eq!(parsed("cycles:upp"), Some((0, 0, "cycles:u".into())));
+        assert_eq!(parsed("cycles:uk"), parsed("cycles"));
+        assert_eq!([parsed("r"), parsed("cycle"), parsed("cycles:x")], [None, None, None]);
     }
 }

@@ -85,7 +85,8 @@ impl Settings {
 
     /// Only counts.
     pub(crate) fn counting(counter: Counter) -> Self {
-        let Self(attr) = Self::software(0);
+        let Self(mut attr) = Self::software(0).user_only(counter.excludes_kernel);
+        attr.set_exclude_user(counter.excludes_user.into());
         Self(sys::perf_event_attr { type_: counter.kind, config: counter.config, ..attr })
     }
 
@@ -141,8 +142,10 @@ impl Settings {
     }
 
     pub(crate) fn user_only(mut self, user_only: bool) -> Self {
-        self.0.set_exclude_kernel(user_only.into());
-        self.0.set_exclude_hv(user_only.into());
+        if user_only {
+            self.0.set_exclude_kernel(1);
+            self.0.set_exclude_hv(1);
+        }
         self
     }
 

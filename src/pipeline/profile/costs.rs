@@ -59,15 +59,6 @@ impl<'a> Costs<'a> {
     pub fn of(&self, name: &str) -> Option<&Cost<'a>> {
         self.functions.iter().find(|function| function.name == name)
     }
-
-    /// `part` with its unit and its share of the whole, in 18 columns.
-    pub(crate) fn cell(&self, part: i128) -> String {
-        let share = match self.whole {
-            0 => "-".into(),
-            whole => format!("{:.1}%", 100.0 * part as f64 / whole as f64),
-        };
-        format!("{:>11} {share:>6}", self.value.amount(part))
-    }
 }
 
 impl Profile {
@@ -76,10 +67,7 @@ impl Profile {
         let column = selection.column(self)?;
         let Functions { all, by_location } = self.functions();
 
-        let mut values = vec![0; self.stacks.len()];
-        for row in &column.table.rows {
-            values[row.stack.index()] += i128::from(column.value(row));
-        }
+        let values = column.by_stack(self);
         let (stackless, whole) = (values[StackId::EMPTY.index()], values.iter().sum());
         let sums = self.stacks.sums_by_key(values, all.len(), |location| &by_location[location as usize]);
         let no_stack = Cost { name: Location::NO_STACK.into(), ..Cost::default() };

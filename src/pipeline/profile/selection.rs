@@ -65,6 +65,15 @@ impl Column<'_> {
             None => i64::try_from(row.count).unwrap_or(i64::MAX),
         }
     }
+
+    /// The sum for each of the profile's stacks, without its callees.
+    pub(crate) fn by_stack(&self, profile: &Profile) -> Vec<i128> {
+        let mut values = vec![0; profile.stacks.len()];
+        for row in &self.table.rows {
+            values[row.stack.index()] += i128::from(self.value(row));
+        }
+        values
+    }
 }
 
 impl Selection {

@@ -1,4 +1,4 @@
-//! Finds the functions that a name means, and sums up their callers, callees and lines.
+//! Sums up a function's callers, callees and lines.
 
 use std::collections::BTreeMap;
 
@@ -6,33 +6,10 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::pipeline::{Column, Cost, Functions, Location, Profile};
+use crate::sinks::shorten;
 
-/// `name` without its parameters or the file of a managed frame, its template arguments, and the kernel's
-/// mark.
-fn bare(name: &str) -> &str {
-    let name = name.trim_end_matches("_[k]").trim_end_matches(" const");
-    [('(', ')'), ('<', '>')].into_iter().fold(name, |name, (open, close)| {
-        let mut depth = 0;
-        let start = name.rfind(|it| {
-            depth += i32::from(it == close) - i32::from(it == open);
-            depth == 0
-        });
-        start.filter(|_| name.ends_with(close)).map_or(name, |start| name[..start].trim_end())
-    })
-}
-
-/// Those of `functions` that have exactly the name `wanted`, or else have it as the end of their
-/// bare name: `checkout` means `shop::Cart::checkout(int)`.
-pub(super) fn matching<'a, 'b>(functions: &'a [Cost<'b>], wanted: &str) -> Vec<&'a Cost<'b>> {
-    let is_end = |name: &str| {
-        name.strip_suffix(wanted).is_some_and(|rest| rest.is_empty() || rest.ends_with([':', '.', '/']))
-    };
-    let exact: Vec<_> = functions.iter().filter(|it| it.name == wanted).collect();
-    match exact.is_empty() {
-        true => functions.iter().filter(|it| is_end(&it.name) || is_end(bare(&it.name))).collect(),
-        false => exact,
-    }
-}
+/// The most characters in the name of a caller or a callee.
+const NAME_WIDTH: usize = 80;
 
 /// A sum to which each row adds at most once, so that recursion is not counted twice.
 #[derive(Clone, Copy, Default)]
@@ -54,6 +31,8 @@ pub(super) struct Breakdown<'a> {
     pub callees: Vec<(String, i128)>,
     /// By file and line: its own cost, and that with its callees.
     pub lines: BTreeMap<&'a str, BTreeMap<u32, (Sum, Sum)>>,
+    /// The indices of the profile's locations that have the function.
+    pub locations: Vec<u32>,
 }
 
 /// One function in one frame.
@@ -89,6 +68,8 @@ impl<'a> Breakdown<'a> {
 
         let (mut breakdown, mut callers, mut callees) =
             (Self::default(), FxHashMap::default(), FxHashMap::default());
+        let with_subject = calls.iter().zip(0..).filter(|(calls, _)| calls.iter().any(|it| it.is_subject));
+        breakdown.locations = with_subject.map(|(_, index)| index).collect();
         for (row, number) in column.table.rows.iter().filter(|row| has_subject[row.stack.index()]).zip(1..) {
             let (value, mut callee) = (column.value(row), None::<&Call<'_>>);
             for call in profile.stacks().frames(row.stack).flat_map(|at| &calls[at as usize]) {
@@ -116,7 +97,7 @@ impl<'a> Breakdown<'a> {
         // A neighbour's binary is shown only if another has its name too.
         let shown = |it: &Cost<'_>| {
             let binary = if binaries[&it.name].is_some() { "" } else { it.binary };
-            format!("{}{}", it.name, Cost::place_of(&it.source, binary))
+            format!("{}{}", shorten(&it.name, NAME_WIDTH), Cost::place_of(&it.source, binary))
         };
         [breakdown.callers, breakdown.callees] = [callers, callees].map(|sums| {
             let mut all: Vec<_> =

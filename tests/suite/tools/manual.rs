@@ -37,7 +37,7 @@ fn the_man_page_has_every_flag_of_every_command() {
     for command in commands {
         let (_, part) = page.stdout.split_once(&format!("\nSTACKREEL {}\n", command.to_uppercase())).unwrap();
         let part = part.split("\nSTACKREEL ").next().unwrap();
-        let help = scratch.stackreel(&format!("{command} -h")).ok().stdout;
+        let help = scratch.stackreel(&format!("{command} --help")).ok().stdout;
         let lines = help.lines().filter(|line| line.trim_start().starts_with('-'));
         for flag in lines.filter_map(|line| {
             line.split_whitespace().find(|word| word.starts_with("--") && !word.ends_with(']'))
@@ -45,6 +45,31 @@ fn the_man_page_has_every_flag_of_every_command() {
             assert!(part.contains(flag.trim_end_matches(|it: char| !it.is_alphabetic())), "{command} {flag}");
         }
     }
+}
+
+#[test]
+fn the_short_help_fits_one_screen_and_its_examples_are_valid() {
+    let scratch = Scratch::new();
+    for command in ["", "record", "replay", "diff", "top", "dump", "io", "watch", "agent"] {
+        let help = scratch.stackreel(&format!("{command} -h")).ok().stdout;
+        assert!(help.lines().count() <= 24 && help.lines().all(|line| line.chars().count() <= 80), "{help}");
+        let examples: Vec<_> = help.lines().filter_map(|line| line.strip_prefix("  stackreel ")).collect();
+        assert_eq!(examples.len(), 3, "{help}");
+        // Arguments are read in their order, so `--help` is reached only if those before it are sound.
+        for example in examples {
+            scratch
+                .stackreel(&format!(
+                    "{} --help",
+                    example.split("  ").next().unwrap().split(" -- ").next().unwrap()
+                ))
+                .ok();
+        }
+    }
+    let long = scratch.stackreel("record --help").ok().stdout;
+    assert!(
+        ["\nTarget:", "\nSampling:", "\nTables:", "--stack-bytes"].iter().all(|it| long.contains(it)),
+        "{long}"
+    );
 }
 
 /// Each flag in `flags.txt` is a promise: flags are added to it, and never taken out.

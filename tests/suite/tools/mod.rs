@@ -1,7 +1,12 @@
 //! The commands and flags for a terminal.
 
+mod assembly;
 mod doctor;
 mod function;
+mod habits;
+mod made_up;
 mod manual;
 mod scrub;
+mod summary;
+mod tables;
 mod top;

@@ -21,7 +21,7 @@ pub struct DumpArgs {
     #[arg(long, conflicts_with = "tid")]
     no_children: bool,
     /// This thread alone
-    #[arg(long, value_parser = values::id, conflicts_with = "pid")]
+    #[arg(short, long, value_parser = values::id, conflicts_with = "pid")]
     tid: Option<u32>,
     /// Add the kernel's frames to the stacks
     #[arg(long)]

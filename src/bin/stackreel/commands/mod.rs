@@ -1,6 +1,7 @@
 //! The subcommands, a file or a folder each. `--help` is made from their definitions.
 
 mod agent;
+mod brief_help;
 mod completions;
 mod diff;
 mod doctor;
@@ -16,6 +17,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 
 use crate::allocator;
@@ -31,7 +33,7 @@ Examples:
 Exit status: 0; 1 for a failure; 2 for a wrong call; 3 when diff --fail-above trips;
 else that of a launched command.";
 
-/// Shows where a program's time and memory go, with whole stacks, for binaries as they ship.
+/// Shows where a program's time and memory go, for binaries as they ship.
 #[derive(Parser)]
 #[command(name = "stackreel", version, after_help = EXAMPLES, max_term_width = 110)]
 pub struct Cli {
@@ -41,24 +43,24 @@ pub struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Subcommand {
-    /// Profile a command or running processes (the word `record` may be left out)
+    /// Profile a command or running processes (the default command)
     #[command(after_help = EXAMPLES, override_usage = "\
 stackreel record [OPTIONS] -- <COMMAND>...
        stackreel record [OPTIONS] <--pid <PID>|--tid <TID>|--cgroup <PATH>|--all>")]
     Record(Box<record::RecordArgs>),
-    /// Turn recordings into any output; several are merged
+    /// Show a recording, or turn it into any output (also `report`)
     Replay(Box<replay::ReplayArgs>),
     /// Profile without end, and push to Pyroscope or an OTLP backend
     Agent(Box<agent::AgentArgs>),
     /// Show every thread's stack now, without stopping the process
     Dump(Box<dump::DumpArgs>),
-    /// Trace file calls: which, on what file, from what code, for how long
+    /// Trace file calls: on what file, from what code, for how long
     Io(Box<io::args::IoArgs>),
     /// Write a full report before memory runs out
     Watch(Box<watch::WatchArgs>),
-    /// Compare two recordings function by function, or gate a change on it
+    /// Compare two recordings by function, or gate a change on it
     Diff(Box<diff::DiffArgs>),
-    /// Show the costliest functions, threads or files, live in the terminal
+    /// Show the costliest functions, threads or files, live
     #[command(override_usage = "\
 stackreel top [OPTIONS] -- <COMMAND>...
        stackreel top [OPTIONS] <--pid <PID>|--tid <TID>|--cgroup <PATH>|--all>")]
@@ -75,7 +77,8 @@ stackreel top [OPTIONS] -- <COMMAND>...
 }
 
 impl Cli {
-    /// Parses this process's arguments, in which the word `record` may be left out.
+    /// Parses this process's arguments, in which the word `record` may be left out, and `report` stands for
+    /// `replay --newest`.
     pub fn from_environment() -> Self {
         let mut words: Vec<_> = std::env::args_os().collect();
         let is_global = |word: &OsString| ["-h", "--help", "-V", "--version"].iter().any(|flag| word == flag);
@@ -85,7 +88,17 @@ impl Cli {
         if words.get(1).is_some_and(|word| word == "io") {
             io::args::with_two_dashes(&mut words[2..]);
         }
-        Self::parse_from(words)
+        if words.get(1).is_some_and(|word| word == "report") {
+            words.splice(1..2, ["replay".into(), "--newest".into()]);
+        }
+        Self::try_parse_from(&words).unwrap_or_else(|error| {
+            let is_brief = match error.kind() {
+                ErrorKind::DisplayHelp => words.iter().all(|word| word != "--help" && word != "help"),
+                kind => kind == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand,
+            };
+            let brief = is_brief.then(|| brief_help::of(Self::command()).try_get_matches_from(&words).err());
+            brief.flatten().unwrap_or(error).exit()
+        })
     }
 
     pub fn run(self) -> Result<ExitCode> {

@@ -1,6 +1,6 @@
 //! `stackreel record`: profiles a command or running processes.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -8,31 +8,41 @@ use clap::Args;
 use stackreel::pipeline::View;
 use stackreel::sinks::Format;
 
-use crate::flags::{LiveFlags, MetricsFlags, OutputFlags};
+use crate::flags::values::TimeLimit;
+use crate::flags::{LiveFlags, MetricsFlags, OutputFlags, TableFlags, with_groupings};
 use crate::output::Output;
 use crate::run::Run;
 use crate::stdio::STANDARD_STREAM;
 
 #[derive(Args)]
+#[command(mut_arg("by", with_groupings))]
 pub struct RecordArgs {
     #[command(flatten)]
     live: LiveFlags,
     #[command(flatten, next_help_heading = "Output")]
     outputs: OutputFlags,
+    /// Write the page here, whatever the ending, beside the other outputs; auto makes a name up
+    #[arg(long, value_name = "PATH")]
+    flamegraph_output: Option<PathBuf>,
     #[command(flatten)]
     metrics: MetricsFlags,
+    #[command(flatten)]
+    tables: TableFlags,
 }
 
 const DEFAULT_OUTPUTS: &[(&str, Format)] =
     &[("-{view}.pb.gz", Format::Pprof), (".html", Format::Page), (".reel", Format::Capture)];
 
 pub fn run(mut args: RecordArgs) -> Result<ExitCode> {
+    if !args.live.target.command.is_empty() {
+        args.live.sampling.duration.get_or_insert(TimeLimit(None));
+    }
     let LiveFlags { target, modes, sampling, processing } = &args.live;
     if modes.pmu {
         args.outputs.pmu_output.get_or_insert(STANDARD_STREAM.into());
     }
-    let live = sampling.live(modes, !target.command.is_empty());
-    let views = live.views();
+    let live = sampling.live(modes, target.attached().is_none());
+    let (views, layout) = (live.views(), args.tables.layout(processing)?);
     args.outputs.check(modes.pmu, &views)?;
 
     let prepare = |subject: &str| {
@@ -40,13 +50,20 @@ pub fn run(mut args: RecordArgs) -> Result<ExitCode> {
         let defaults =
             DEFAULT_OUTPUTS.iter().filter(|(_, format)| !views.is_empty() || !format.has_one_view());
         let defaults = defaults.map(|(ending, format)| (format!("{stem}{ending}").into(), *format));
-        let mut outputs = args.outputs.plan(defaults.collect())?;
+        let page = args.flamegraph_output.clone();
+        let page =
+            page.map(|path| if path == Path::new("auto") { format!("{stem}.html").into() } else { path });
+        let defaults = defaults.filter(|(_, format)| page.is_none() || *format != Format::Page);
+        let mut outputs =
+            args.outputs.plan_with(defaults.collect(), page.map(|path| (path, Format::Page)))?;
+        outputs.iter_mut().for_each(|output| output.layout = layout);
         let is_auto = |it: &Output| it.path == Path::new("auto") && matches!(it.format, Format::Metrics(_));
         if let Some(output) = outputs.iter_mut().find(|it| is_auto(it)) {
             output.path = format!("{stem}-pmu.txt").into();
         }
         let mut run = Run::prepare(outputs, args.outputs.selection(), processing)?;
-        run.server = args.metrics.bind()?;
+        (run.server, run.layout) = (args.metrics.bind()?, layout);
+        run.samples_all_time = !target.all && sampling.delay.is_none() && sampling.cpus.is_none();
         Ok(run)
     };
 

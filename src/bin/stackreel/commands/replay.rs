@@ -3,37 +3,67 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Args;
-use stackreel::sinks::Format;
+use stackreel::sinks::{Format, Grouping};
 
-use crate::flags::{FilterFlags, OutputFlags, ProcessingFlags};
-use crate::input;
+use crate::flags::{FilterFlags, OutputFlags, ProcessingFlags, TableFlags, with_groupings};
 use crate::output::Output;
 use crate::run::Run;
 use crate::stdio::{STANDARD_STREAM, is_standard};
+use crate::{input, terminal};
 
 #[derive(Args)]
+#[command(mut_arg("by", with_groupings))]
 pub struct ReplayArgs {
     /// A .reel capture, a perf.data file or folder, pprof or folded stacks; - is standard input
-    #[arg(required = true, value_name = "FILE")]
+    #[arg(required_unless_present_any = ["input", "newest"], value_name = "FILE")]
     files: Vec<PathBuf>,
+    /// One more FILE, as perf names it
+    #[arg(short, long, value_name = "FILE")]
+    input: Vec<PathBuf>,
+    /// With no FILE, read the newest .reel or perf.data in this folder; `stackreel report` is short for this
+    #[arg(long)]
+    newest: bool,
+    /// Accepted for perf's sake: tables are always plain text
+    #[arg(long)]
+    stdio: bool,
+    /// Accepted for perf's sake: tables are sorted by self, unless --sort is given
+    #[arg(long)]
+    no_children: bool,
     #[command(flatten, next_help_heading = "Filters")]
     filters: FilterFlags,
     #[command(flatten)]
     processing: ProcessingFlags,
     #[command(flatten, next_help_heading = "Output")]
     outputs: OutputFlags,
+    /// Insist that a .reel is written, with unwound stacks and no stack memory
+    #[arg(long, conflicts_with = "raw_capture")]
+    scrub: bool,
+    #[command(flatten)]
+    tables: TableFlags,
     /// Print this function's callers, callees and source, with the cost of each line. Source is sought
     /// in --source-dir, or else in the current folder
     #[arg(long, value_name = "NAME")]
     function: Option<String>,
-    /// Insist that a .reel is written, with unwound stacks and no stack memory
-    #[arg(long, conflicts_with = "raw_capture")]
-    scrub: bool,
 }
 
-pub fn run(args: ReplayArgs) -> Result<ExitCode> {
+/// The recording in the current folder that was written last.
+fn newest_recording() -> Result<PathBuf> {
+    let names = std::fs::read_dir(".")?.flatten().map(|entry| PathBuf::from(entry.file_name()));
+    let recordings =
+        names.filter(|it| it == Path::new("perf.data") || Format::of_path(it) == Some(Format::Capture));
+    let newest = recordings.max_by_key(|path| path.metadata().and_then(|it| it.modified()).ok());
+    newest.context("this folder has no .reel and no perf.data; name a file")
+}
+
+pub fn run(mut args: ReplayArgs) -> Result<ExitCode> {
+    args.files.append(&mut args.input);
+    if args.files.is_empty() {
+        args.files.push(newest_recording()?);
+        terminal::note(format_args!("reading {}", args.files[0].display()));
+    }
+    let layout = args.tables.layout(&args.processing)?;
     if args.files.iter().filter(|path| is_standard(path)).count() > 1 {
         bail_usage!("standard input can be read only once");
     }
@@ -43,8 +73,12 @@ pub fn run(args: ReplayArgs) -> Result<ExitCode> {
         if outputs.iter().any(Output::is_standard_output) {
             bail_usage!("--function prints to standard output, so nothing else can go there");
         }
+        if layout.is_some_and(|it| it.by != Grouping::Function) {
+            bail_usage!("--function is a table of its own; for the stacks that have a function, use --focus");
+        }
         outputs.push(args.outputs.function(name)?);
     }
+    outputs.iter_mut().for_each(|output| output.layout = layout);
     let is_output = |path: &Path| !is_standard(path) && outputs.iter().any(|output| output.replaces(path));
     if let Some(path) = args.files.iter().find(|path| is_output(path)) {
         bail_usage!("{} is both read and written; choose another output", path.display());
@@ -60,6 +94,11 @@ pub fn run(args: ReplayArgs) -> Result<ExitCode> {
     }
     let filter = args.filters.filter()?;
     let mut run = Run::prepare(outputs, args.outputs.selection(), &args.processing)?;
-    run.filter = filter;
+    // A suggested command has neither filters nor several files.
+    run.input = match &args.files[..] {
+        [only] if filter.is_none() && !is_standard(only) => Some(only.clone()),
+        _ => None,
+    };
+    (run.filter, run.layout) = (filter, layout);
     run.replay(input::open(&args.files)?, "reading")
 }

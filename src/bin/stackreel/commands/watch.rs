@@ -104,6 +104,7 @@ pub fn run(WatchArgs { target, reports, sampling, processing }: WatchArgs) -> Re
 
     let (watcher, child) = match Subject::new(&target.command, sampling.user.as_deref(), target.attached())? {
         Subject::Attach(target) => (watch.attach(target)?, None),
+        Subject::AttachDuring(..) => bail_usage!("watch takes a command or a running target, but not both"),
         Subject::Launch(command) => watch.launch(*command).map(|(watcher, child)| (watcher, Some(child)))?,
     };
     let mut supervisor = Supervisor::live(child)?;

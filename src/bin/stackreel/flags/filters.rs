@@ -1,10 +1,9 @@
 //! The flags that keep only a part of a recording.
 
-use std::time::Duration;
-
 use clap::Args;
 use stackreel::pipeline::Filter;
 
+use super::moments::{self, Moment, moment};
 use super::values;
 use crate::error::UsageError;
 
@@ -16,12 +15,17 @@ pub struct FilterFlags {
     /// Keep only the threads of this name; repeats
     #[arg(long, value_name = "NAME")]
     pub thread: Vec<String>,
-    /// Keep only the samples from this long after a recording's start, such as 1.5s
-    #[arg(long, value_name = "TIME", value_parser = values::duration)]
-    pub from: Option<Duration>,
-    /// Keep only the samples before this long after a recording's start
-    #[arg(long, visible_alias = "to", value_name = "TIME", value_parser = values::duration)]
-    pub until: Option<Duration>,
+    /// Keep only the samples with this label, or this comm, pid or tid; repeats, and the values of one label
+    /// are alternatives
+    #[arg(long = "where", value_name = "LABEL=VALUE", value_parser = values::pair)]
+    conditions: Vec<(String, String)>,
+    /// Keep only the samples from this time on: 1.5s after a recording's start, 14:03:20 in this machine's
+    /// time zone, or 2026-03-09T14:03:20Z
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    from: Option<Moment>,
+    /// Keep only the samples before this time
+    #[arg(long, visible_alias = "to", value_name = "TIME", value_parser = moment)]
+    until: Option<Moment>,
     /// Keep only the stacks with a frame that matches; repeats
     #[arg(long, value_name = "REGEX")]
     pub focus: Vec<String>,
@@ -33,13 +37,10 @@ pub struct FilterFlags {
 impl FilterFlags {
     /// The filter, or `None` if no flag was given.
     pub fn filter(&self) -> Result<Option<Filter>, UsageError> {
-        let Self { pid, thread, from, until, focus, ignore } = self;
-        if until.is_some_and(|until| until <= from.unwrap_or_default()) {
-            bail_usage!("--until must be later than --from");
-        }
-        let mut filter = pid.iter().copied().fold(Filter::new().from(from.unwrap_or_default()), Filter::pid);
+        let Self { pid, thread, conditions, from, until, focus, ignore } = self;
+        let mut filter = pid.iter().copied().fold(by_time(*from, *until)?, Filter::pid);
         filter = thread.iter().map(String::as_str).fold(filter, Filter::thread);
-        filter = until.iter().copied().fold(filter, Filter::until);
+        filter = conditions.iter().fold(filter, |filter, (key, value)| filter.condition(key, value));
         for (flag, patterns, add) in
             [("--focus", focus, Filter::focus as fn(_, _) -> _), ("--ignore", ignore, Filter::ignore)]
         {
@@ -47,8 +48,24 @@ impl FilterFlags {
             filter = added.map_err(|error| UsageError(format!("{flag}: {error}")))?;
         }
         let is_empty = pid.is_empty()
+            && conditions.is_empty()
             && from.or(*until).is_none()
             && [thread, focus, ignore].iter().all(|it| it.is_empty());
         Ok(Some(filter).filter(|_| !is_empty))
+    }
+}
+
+fn by_time(from: Option<Moment>, until: Option<Moment>) -> Result<Filter, UsageError> {
+    const REVERSED: &str = "--until must be later than --from";
+    match (from.unwrap_or(Moment::AfterStart(Default::default())), until) {
+        (Moment::AfterStart(from), Some(Moment::AfterStart(until))) if until <= from => {
+            bail_usage!("{REVERSED}")
+        }
+        (Moment::At(from), Some(Moment::At(until))) if until <= from => bail_usage!("{REVERSED}"),
+        (Moment::AfterStart(from), Some(Moment::AfterStart(until))) => {
+            Ok(Filter::new().from(from).until(until))
+        }
+        (Moment::AfterStart(from), None) => Ok(Filter::new().from(from)),
+        _ => Ok(Filter::new().window(move |start| moments::window(from, until, start))),
     }
 }

@@ -8,7 +8,7 @@ use stackreel::pipeline::profile::Detail;
 pub struct FrameFlags {
     /// What makes a frame: each line or address, or a whole function
     #[arg(long, value_name = "UNIT", default_value = "line", value_parser = ["line", "function"])]
-    by: String,
+    pub by: String,
     /// Keep the C functions by which the Python interpreter runs its frames
     #[arg(long)]
     python_plumbing: bool,

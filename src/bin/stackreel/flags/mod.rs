@@ -6,11 +6,13 @@
 mod filters;
 mod frames;
 mod metrics;
+mod moments;
 mod outputs;
 mod overhead;
 mod page;
 mod processing;
 mod sampling;
+mod tables;
 mod target;
 pub mod values;
 
@@ -19,4 +21,5 @@ pub use metrics::MetricsFlags;
 pub use outputs::{OutputFlags, check_view_and_value, selection};
 pub use processing::ProcessingFlags;
 pub use sampling::{BACKENDS, CollectionFlags, LiveFlags};
+pub use tables::{TableFlags, with_groupings};
 pub use target::{TargetFlags, processes};

@@ -83,7 +83,7 @@ impl OutputFlags {
     pub fn function(&self, name: &str) -> Result<Output> {
         let sources = self.page.sources()?.or_else(|| page::source_files().folder(".").ok());
         let output = Output::new(STANDARD_STREAM.into(), Format::Top, self.selection());
-        Ok(Output { sources, function: Some(name.into()), ..output })
+        Ok(Output { sources, function: Some(name.into()), has_assembly: self.page.asm, ..output })
     }
 
     /// `format` as `--per-pid` and `--raw-capture` change it.
@@ -99,7 +99,17 @@ impl OutputFlags {
 
     /// The outputs that were named, or else `defaults`.
     pub fn plan(&self, defaults: Vec<(PathBuf, Format)>) -> Result<Vec<Output>> {
+        self.plan_with(defaults, None)
+    }
+
+    /// As [`plan`](Self::plan), with one more output in any case.
+    pub fn plan_with(
+        &self,
+        defaults: Vec<(PathBuf, Format)>,
+        extra: Option<(PathBuf, Format)>,
+    ) -> Result<Vec<Output>> {
         let mut chosen = if self.has_named_output() { Vec::new() } else { defaults };
+        chosen.extend(extra);
         for path in &self.output {
             let Some(format) = Format::of_path(path).or(self.format) else {
                 let (path, endings) = (path.display(), values::endings());
@@ -114,6 +124,7 @@ impl OutputFlags {
         let (to_open, sources) = (self.page.to_open(&mut chosen)?, self.page.sources()?);
         let outputs = chosen.into_iter().enumerate().map(|(index, (path, format))| Output {
             sources: sources.clone(),
+            has_assembly: self.page.asm,
             opens_in_browser: to_open == Some(index),
             ..Output::new(path, format, self.selection())
         });

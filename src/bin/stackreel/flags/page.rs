@@ -21,6 +21,10 @@ pub struct PageFlags {
     /// was made elsewhere, write RECORDED=DIR
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub source_dir: Vec<PathBuf>,
+    /// With `replay --function`, show its instructions. They are read from the binary, which must be the build
+    /// that ran
+    #[arg(long)]
+    pub asm: bool,
 }
 
 impl PageFlags {

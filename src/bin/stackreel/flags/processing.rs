@@ -20,7 +20,7 @@ pub struct ProcessingFlags {
     #[arg(long, value_name = "METHOD", value_parser = values::one_of(UNWIND_METHODS))]
     pub unwind: Option<UnwindMethod>,
     #[command(flatten)]
-    frames: FrameFlags,
+    pub frames: FrameFlags,
     /// Look here and below for binaries and debug files, by build id; repeats
     #[arg(long, value_name = "DIR")]
     pub symbol_path: Vec<PathBuf>,

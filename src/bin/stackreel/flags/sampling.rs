@@ -56,7 +56,7 @@ pub struct ModeFlags {
     /// Show resident memory by the stack that first touched it, for any allocator or runtime
     #[arg(long)]
     pub memory: bool,
-    /// Sample on this perf event, such as page-faults, cycles or cache-misses; repeats
+    /// Sample on this perf event, such as page-faults, cycles:u or cache-misses; repeats
     #[arg(short, long, value_name = "NAME", value_delimiter = ',')]
     pub event: Vec<Counter>,
     /// Measure time slices, run-queue latency, switches and the CPU's counters for each process
@@ -70,7 +70,7 @@ pub struct ModeFlags {
 #[derive(Args)]
 pub struct SamplingFlags {
     /// Samples a second [default: 999 for the CPU time of a command, else 99]
-    #[arg(long, value_name = "HZ", value_parser = values::rate)]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = values::rate)]
     pub sample_rate: Option<NonZeroU32>,
     #[command(flatten)]
     pub overhead: OverheadFlags,
@@ -81,7 +81,7 @@ pub struct SamplingFlags {
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     pub delay: Option<Duration>,
     /// Sample only on these CPUs, such as 0-3,8
-    #[arg(long, value_name = "LIST", value_parser = values::cpus)]
+    #[arg(short = 'C', long, value_name = "LIST", value_parser = values::cpus)]
     pub cpus: Option<CpuList>,
     #[command(flatten)]
     pub collection: CollectionFlags,
@@ -91,6 +91,12 @@ pub struct SamplingFlags {
     /// Add the kernel's frames to the stacks
     #[arg(long)]
     pub kernel_stacks: bool,
+    /// Accepted for perf's sake: stacks are always recorded
+    #[arg(short = 'g')]
+    with_stacks: bool,
+    /// Accepted for perf's sake: stacks are always whole, unless --unwind fp is given
+    #[arg(long, value_name = "METHOD")]
+    call_graph: Option<String>,
     /// How to sample
     #[arg(long, default_value = "auto", value_parser = values::one_of(BACKENDS))]
     pub source: Backend,

@@ -10,19 +10,21 @@ use super::values;
 
 #[derive(Args)]
 #[group(skip)]
-#[command(group = ArgGroup::new("target").required(true).args(["command", "pid", "tid", "cgroup", "all"]))]
+#[command(group = ArgGroup::new("target").required(true).multiple(true).args(["command", "pid", "tid", "cgroup", "all"]))]
+#[command(group = ArgGroup::new("running").args(["pid", "tid", "cgroup", "all"]))]
 pub struct TargetFlags {
-    /// Run this command, and profile it with all its descendants
+    /// Run this command, and profile it with all its descendants. Beside another target, it only sets the
+    /// length of the run, as in `--pid 4242 -- sleep 5`
     #[arg(trailing_var_arg = true)]
     pub command: Vec<OsString>,
     /// These processes, with their threads and all their descendants
     #[arg(short, long, value_delimiter = ',', value_parser = values::id)]
     pub pid: Vec<u32>,
     /// With --pid, leave out the processes' children, both present and future
-    #[arg(long, conflicts_with_all = ["command", "tid", "cgroup", "all"])]
+    #[arg(long, requires = "pid", conflicts_with_all = ["tid", "cgroup", "all"])]
     pub no_children: bool,
     /// This thread alone
-    #[arg(long, value_parser = values::id)]
+    #[arg(short, long, value_parser = values::id)]
     pub tid: Option<u32>,
     /// The processes in this cgroup and below it, such as /sys/fs/cgroup/system.slice
     #[arg(long, value_name = "PATH")]
@@ -33,13 +35,13 @@ pub struct TargetFlags {
 }
 
 impl TargetFlags {
-    /// What to attach to if there is no command.
-    pub fn attached(&self) -> Target {
+    /// What to attach to, unless the command is what is profiled.
+    pub fn attached(&self) -> Option<Target> {
         match (self.tid, &self.cgroup) {
-            (Some(tid), _) => Target::Thread(tid),
-            (_, Some(path)) => Target::Cgroup(path.clone()),
-            _ if self.all => Target::All,
-            _ => processes(self.pid.clone(), self.no_children),
+            (Some(tid), _) => Some(Target::Thread(tid)),
+            (_, Some(path)) => Some(Target::Cgroup(path.clone())),
+            _ if self.all => Some(Target::All),
+            _ => (!self.pid.is_empty()).then(|| processes(self.pid.clone(), self.no_children)),
         }
     }
 }

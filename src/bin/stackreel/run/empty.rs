@@ -49,12 +49,21 @@ impl Sink for EmptyReplay {
     }
 
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
-        if profile.tables().iter().all(|table| table.rows.is_empty()) && profile.scheduling().is_none() {
+        // A capture repeats the warning of its live run, which knows the cause.
+        let is_explained =
+            !self.is_filtered && profile.warnings().any(|it| it.contains(" has no samples after "));
+        let is_empty =
+            profile.tables().iter().all(|table| table.rows.is_empty()) && profile.scheduling().is_none();
+        if is_empty && !is_explained {
             let cause =
                 if self.is_filtered { "the filters left no samples" } else { "the input holds no samples" };
             let (seconds, pids) = (profile.duration().as_secs_f64(), list("processes", &self.pids));
             let threads = list("threads", &self.threads);
-            terminal::warn(format_args!("{cause}; it spans {seconds:.2} s{pids}{threads}"));
+            let start = profile.wall_time().and_then(|it| jiff::Timestamp::from_nanosecond(it.into()).ok());
+            let start = start.map(|it| jiff::ZonedDateTime::new(it, jiff::tz::TimeZone::system()));
+            let start =
+                start.map(|it| it.strftime(" from %Y-%m-%d %H:%M:%S").to_string()).unwrap_or_default();
+            terminal::warn(format_args!("{cause}; it spans {seconds:.2} s{start}{pids}{threads}"));
         }
         Ok(())
     }

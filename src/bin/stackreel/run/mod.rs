@@ -3,6 +3,8 @@
 mod browser;
 mod child;
 mod empty;
+mod hints;
+mod packages;
 mod signals;
 mod summary;
 mod supervisor;

@@ -1,67 +1,134 @@
 //! The summary on standard error at the end of a run.
 
-use std::collections::HashSet;
-use std::io::{self, Write};
+use std::io;
+use std::path::Path;
 use std::sync::mpsc::Sender;
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use stackreel::Profile;
-use stackreel::pipeline::profile::UnnamedCode;
-use stackreel::pipeline::{Selection, Sink, Unnamed};
-use stackreel::sinks::{Top, printable};
+use stackreel::pipeline::{Selection, Sink, View};
+use stackreel::sinks::{Layout, Overview, Top};
 
-use crate::terminal::note;
+use super::hints;
+use crate::terminal::{self, note};
 
-const SUMMARY_ROWS: usize = 10;
-const OTHER_ROWS: usize = 5;
-const UNNAMED_ROWS: usize = 5;
-const SUMMARY_NAME_WIDTH: usize = 100;
+/// The lines of the hottest path, and the functions: of a run's only view, of the first of several, and of each other.
+const ALONE: (usize, usize) = (7, 5);
+const FIRST: (usize, usize) = (5, 3);
+const OTHER: (usize, usize) = (0, 2);
+/// The functions of a view that has no [`Overview`], if it is the first and if not.
+const TOP_ROWS: [usize; 2] = [10, 5];
+const DEFAULT_WIDTH: usize = 110;
+const TOP_NAME_WIDTH: usize = 100;
+/// A target that had less of a core than this mostly waited, if the run lasted long enough to tell.
+const IDLE_SHARE: f64 = 0.2;
+/// Below this, its waiting is the only thing worth a look.
+const ASLEEP_SHARE: f64 = 0.03;
+const MIN_IDLE_SECONDS: f64 = 0.3;
 
 /// Makes the closing summary while the outputs are written, to be shown after them.
 pub struct Summary {
     pub selection: Selection,
-    /// Whether it begins with the top functions.
+    /// Whether it begins with the selected view. It does not if standard output has a table of that.
     pub has_table: bool,
-    pub summary: Sender<Vec<u8>>,
+    /// The table that it has of the selected view, if flags chose one and no output takes it.
+    pub layout: Option<Layout>,
+    pub summary: Sender<Closing>,
+}
+
+/// What a run ends with.
+pub struct Closing {
+    pub lines: Vec<String>,
+    /// The function that is worth a closer look.
+    function: Option<String>,
+}
+
+fn top_lines(profile: &Profile, selection: &Selection, layout: Layout) -> io::Result<Vec<String>> {
+    let mut text = Vec::new();
+    Top::new(&mut text)
+        .select(selection.clone())
+        .layout(layout)
+        .name_width(TOP_NAME_WIDTH)
+        .profile(profile)?;
+    Ok(String::from_utf8_lossy(&text).lines().map(Into::into).collect())
+}
+
+fn with_rows(rows: usize) -> Layout {
+    let mut layout = Layout::default();
+    layout.rows = rows;
+    layout
 }
 
 impl Sink for Summary {
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
-        let mut text = Vec::new();
-        let write_top = |text: &mut Vec<u8>, selection, rows| {
-            Top::new(text).select(selection).rows(rows).name_width(SUMMARY_NAME_WIDTH).profile(profile)
+        let (selection, width) = (&self.selection, terminal::columns(io::stderr()).unwrap_or(DEFAULT_WIDTH));
+        let overview = self.has_table.then(|| Overview::of(profile, selection)).flatten();
+        let (path_rows, rows) =
+            if profile.tables().len() == 1 || selection.view.is_some() { ALONE } else { FIRST };
+        let mut lines = match (&overview, self.layout) {
+            _ if !self.has_table || profile.tables().is_empty() => Vec::new(),
+            (Some(overview), None) => overview.lines(path_rows, rows, width),
+            (_, layout) => top_lines(profile, selection, layout.unwrap_or(with_rows(TOP_ROWS[0])))
+                .unwrap_or_else(|_| vec![profile.quality().to_string()]),
         };
-        let has_table = self.has_table && !profile.tables().is_empty();
-        if has_table && write_top(&mut text, self.selection.clone(), SUMMARY_ROWS).is_err() {
-            writeln!(text, "{}", profile.quality())?;
-        }
-        let shown = self.selection.table(profile).map(|table| table.view.name.as_str()).ok();
+        let shown = selection.table(profile).map(|table| table.view.name.as_str()).ok();
         for table in profile.tables().iter().filter(|table| Some(&*table.view.name) != shown) {
             // With --view, the other views show only their counts of lost and truncated samples.
-            let rows = if self.selection.view.is_some() { 0 } else { OTHER_ROWS };
-            write_top(&mut text, Selection::of_view(&table.view.name), rows)?;
+            let (other, has_rows) = (Selection::of_view(&table.view.name), selection.view.is_none());
+            lines.extend(match has_rows.then(|| Overview::of(profile, &other)).flatten() {
+                Some(overview) => overview.lines(OTHER.0, OTHER.1, width),
+                None => top_lines(profile, &other, with_rows(if has_rows { TOP_ROWS[1] } else { 0 }))?,
+            });
         }
-        let unnamed = profile.unnamed(&self.selection).unwrap_or_default();
-        let is_notable = |code: &&UnnamedCode| code.total >= 0.005 && code.reason != Unnamed::NotRecorded;
-        let mut explained = HashSet::new();
-        for (code, row) in unnamed.iter().filter(is_notable).zip(0..UNNAMED_ROWS) {
-            if row == 0 {
-                writeln!(text, "{:>7} {:>6}  code without names", "self", "total")?;
-            }
-            let place = match code.binary.as_deref() {
-                Some(binary) if binary.build_id.is_empty() => binary.path.to_string(),
-                Some(binary) => format!("{} (build id {})", binary.path, binary.build_id),
-                None => "[unknown]".into(),
-            };
-            let (own, total) = (100.0 * code.own, 100.0 * code.total);
-            writeln!(text, "{own:6.1}% {total:5.1}%  {}: {}", printable(&place), code.reason.cause())?;
-            if let Some(remedy) = code.reason.remedy().filter(|remedy| explained.insert(*remedy)) {
-                writeln!(text, "{:16}to name it, {remedy}", "")?;
-            }
-        }
-        self.summary.send(text).map_err(io::Error::other)
+        lines.extend(hints::unnamed(profile, selection));
+        lines.extend(overview.as_ref().and_then(hints::missing_lines));
+        let function = overview.and_then(|it| it.top_function());
+        self.summary.send(Closing { lines, function }).map_err(io::Error::other)
     }
+}
+
+impl Closing {
+    /// Suggests a command. `recording` is a file that `replay` can read, if the run has one. `is_whole` says that
+    /// the run sampled all of its targets' time, so that what it lacks was spent waiting.
+    pub fn next_step(
+        &self,
+        profile: &Profile,
+        selection: &Selection,
+        recording: Option<&Path>,
+        is_whole: bool,
+    ) {
+        const WALL: &str = "add --wall to see where it waits";
+        match busy_share(profile).filter(|_| is_whole) {
+            Some(..ASLEEP_SHARE) => return note(format_args!("next: it was hardly ever on a CPU; {WALL}")),
+            Some(share @ ..IDLE_SHARE) => {
+                note(format_args!("hint: it was on a CPU for only {:.0}% of the time; {WALL}", 100.0 * share))
+            }
+            _ => {}
+        }
+        let Some(function) = &self.function else { return };
+        let Some(recording) = recording else {
+            return note(
+                "next: add -o run.reel, for `stackreel replay run.reel --tree` or `--function NAME`",
+            );
+        };
+        let recording = recording.to_string_lossy();
+        let mut words = vec!["stackreel", "replay", &recording];
+        words.extend(selection.view.iter().flat_map(|view| ["--view", view]));
+        note(format_args!(
+            "next: {}",
+            shlex::try_join(words.into_iter().chain(["--function", function])).unwrap_or_default()
+        ));
+    }
+}
+
+/// The share of a core that the targets used, if that is all that was measured. A run with no samples at all has
+/// been explained by a warning.
+fn busy_share(profile: &Profile) -> Option<f64> {
+    let ([table], seconds) = (profile.tables(), profile.duration().as_secs_f64()) else { return None };
+    let nanoseconds: f64 = table.rows.iter().map(|row| row.values[0] as f64).sum();
+    let is_telling = table.view.name == View::ON_CPU && table.lost == 0 && seconds >= MIN_IDLE_SECONDS;
+    (is_telling && nanoseconds > 0.0).then(|| nanoseconds / 1e9 / seconds)
 }
 
 /// Names the views that a format with room for only one, such as a flame graph, leaves out.

@@ -5,7 +5,7 @@ use std::io;
 use std::process::{Child, Command, ExitCode};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use stackreel::Handle;
 use stackreel::sources::{Live, LiveSource, Target};
 
@@ -22,22 +22,33 @@ pub const DOWNLOAD_GRACE: Duration = Duration::from_secs(5);
 pub enum Subject {
     Launch(Box<Command>),
     Attach(Target),
+    /// A running target, for as long as a command runs.
+    AttachDuring(Target, Box<Command>),
 }
 
 impl Subject {
-    /// The command in `words`, to run as `user`, or `attached` if there are no words. It also raises this
+    /// The command in `words`, to run as `user`, or `attached` if there is that. It also raises this
     /// process's limit on open files, since a live source holds every mapped binary open.
-    pub fn new(words: &[OsString], user: Option<&str>, attached: Target) -> Result<Self> {
+    pub fn new(words: &[OsString], user: Option<&str>, attached: Option<Target>) -> Result<Self> {
         let file_limit = child::raise_file_limit();
-        Ok(match words {
-            [] => Self::Attach(attached),
-            _ => Self::Launch(child::command(words, user, file_limit)?.into()),
+        let command = || child::command(words, user, file_limit).map(Box::new);
+        Ok(match attached {
+            Some(target) if words.is_empty() => Self::Attach(target),
+            Some(target) => Self::AttachDuring(target, command()?),
+            None => Self::Launch(command()?),
         })
     }
 
     pub fn start(self, live: &Live) -> Result<(LiveSource, Supervisor)> {
         let (source, child) = match self {
             Self::Attach(target) => (live.attach(target)?, None),
+            Self::AttachDuring(target, mut command) => {
+                let source = live.attach(target)?;
+                let child = command
+                    .spawn()
+                    .with_context(|| format!("cannot run {}", command.get_program().display()))?;
+                return Ok((source, Supervisor { ends_with_child: true, ..Supervisor::live(Some(child))? }));
+            }
             Self::Launch(command) => live.launch(*command).map(|(source, child)| (source, Some(child)))?,
         };
         Ok((source, Supervisor::live(child)?))
@@ -67,6 +78,8 @@ pub enum Action {
 pub struct Supervisor {
     signals: Option<Signals>,
     child: Option<Child>,
+    /// Whether the command's end stops the run. A source does that by itself for a command that it launched.
+    ends_with_child: bool,
     /// The first signal, which is passed on to the command once the outputs are written.
     stopped_by: Option<(Signal, Instant)>,
 }
@@ -74,13 +87,13 @@ pub struct Supervisor {
 impl Supervisor {
     /// For a live run, which a signal ends early with complete outputs.
     pub fn live(child: Option<Child>) -> io::Result<Self> {
-        Ok(Self { signals: Some(Signals::catch()?), child, stopped_by: None })
+        Ok(Self { signals: Some(Signals::catch()?), child, ends_with_child: false, stopped_by: None })
     }
 
     /// For a recording. A signal kills this process as usual, since the profile of half a file is no result.
     pub fn replay() -> io::Result<Self> {
         signals::survive_file_size_limit()?;
-        Ok(Self { signals: None, child: None, stopped_by: None })
+        Ok(Self { signals: None, child: None, ends_with_child: false, stopped_by: None })
     }
 
     pub fn is_live(&self) -> bool {
@@ -102,7 +115,9 @@ impl Supervisor {
                 let signal = Signal { number: libc::SIGTERM, is_from_terminal: false };
                 self.stopped_by.get_or_insert((signal, Instant::now()));
             }
-            if phase != Phase::Running || action != Action::Continue {
+            let timer = self.child.as_mut().filter(|_| self.ends_with_child);
+            let is_over = timer.is_some_and(|child| !matches!(child.try_wait(), Ok(None)));
+            if is_over || phase != Phase::Running || action != Action::Continue {
                 handle.stop();
             }
         }

@@ -1,15 +1,15 @@
 //! A run that writes outputs and ends with a summary, as those of `record`, `replay`, `dump` and `io` do.
 
 use std::ffi::OsString;
-use std::io::{IsTerminal, Write};
-use std::path::Path;
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use stackreel::debuginfod::Downloads;
 use stackreel::pipeline::{Filter, Selection, Sink, Source};
-use stackreel::sinks::{FileSink, Format, MetricsServer};
+use stackreel::sinks::{FileSink, Format, Layout, MetricsServer};
 use stackreel::sources::{Live, Target};
 use stackreel::{Builder, LocalResolver, Profile, Profiler};
 
@@ -35,36 +35,64 @@ pub struct Run<'a> {
     downloads: Downloads,
     pub filter: Option<Filter>,
     pub server: Option<MetricsServer>,
+    /// The table that the summary shows, if flags chose one and no output takes it.
+    pub layout: Option<Layout>,
+    /// The recording that is replayed, if a suggested command can name it.
+    pub input: Option<PathBuf>,
+    /// Whether all the time of some targets is sampled, so that what is missing was spent waiting.
+    pub samples_all_time: bool,
 }
 
 impl<'a> Run<'a> {
     pub fn prepare(
-        outputs: Vec<Output>,
+        mut outputs: Vec<Output>,
         selection: Selection,
         processing: &'a ProcessingFlags,
     ) -> Result<Self> {
         let (resolver, downloads) = processing.resolver()?;
+        if outputs.iter().any(|it| it.has_assembly) {
+            if outputs.iter().all(|it| it.function.is_none()) {
+                bail_usage!("--asm needs a function, as in `stackreel replay FILE --function NAME --asm`");
+            }
+            if processing.frames.by == "function" {
+                bail_usage!("--asm needs the addresses that --by function merges");
+            }
+            outputs.iter_mut().for_each(|output| output.code = Some(resolver.code_files()));
+        }
         let sinks = outputs.iter().map(Output::open).collect::<Result<_>>()?;
-        Ok(Self { outputs, sinks, selection, processing, resolver, downloads, filter: None, server: None })
+        let (filter, server, layout, input, samples_all_time) = Default::default();
+        Ok(Self {
+            outputs,
+            sinks,
+            selection,
+            processing,
+            resolver,
+            downloads,
+            filter,
+            server,
+            layout,
+            input,
+            samples_all_time,
+        })
     }
 
     pub fn sinks_mut(&mut self) -> impl Iterator<Item = (&Output, &mut Box<dyn Sink>)> {
         self.outputs.iter().zip(&mut self.sinks)
     }
 
-    /// Records `command`, run as `user`, or else `attached`. `prepare` gets the name of what is recorded.
+    /// Records `command`, run as `user`, or `attached` if there is that. `prepare` gets the name of what is recorded.
     pub fn record(
         live: &Live,
         command: &[OsString],
         user: Option<&str>,
-        attached: Target,
+        attached: Option<Target>,
         prepare: impl Fn(&str) -> Result<Self>,
     ) -> Result<ExitCode> {
         // Mistakes in the outputs are found before the target is touched.
         let program = command.first().and_then(|program| Path::new(program).file_name());
         let run = prepare(&program.unwrap_or_default().to_string_lossy())?;
         // The name of a running target is known only after attaching, so its outputs are prepared again.
-        let run = (!command.is_empty()).then_some(run);
+        let run = attached.is_none().then_some(run);
         let (source, supervisor) = Subject::new(command, user, attached)?.start(live)?;
         let run = run.map_or_else(|| prepare(source.subject()), Ok)?;
         run.run(source, supervisor, "recording (Ctrl-C to finish)")
@@ -81,7 +109,7 @@ impl<'a> Run<'a> {
         mut supervisor: Supervisor,
         activity: &str,
     ) -> Result<ExitCode> {
-        let Self { outputs, selection, downloads, .. } = self;
+        let Self { outputs, selection, downloads, input, samples_all_time, .. } = self;
         let is_live = supervisor.is_live();
         let builder = Profiler::builder(source).resolver(self.resolver);
         let builder = self.processing.configure(builder, self.filter.clone().unwrap_or_default());
@@ -90,7 +118,8 @@ impl<'a> Run<'a> {
         let has_table = !outputs
             .iter()
             .any(|it| it.is_standard_output() && matches!(it.format, Format::Top | Format::Stacks));
-        let builder = builder.sink(Summary { selection: selection.clone(), has_table, summary });
+        let layout = self.layout.filter(|_| outputs.iter().all(|it| it.format != Format::Top));
+        let builder = builder.sink(Summary { selection: selection.clone(), has_table, layout, summary });
         let builder = serve_metrics(builder, self.server)?.sink(HeapTrimmer::default());
         // A live source warns by itself when it got no samples, and knows more about why.
         let explainer = (!is_live).then(|| EmptyReplay::new(self.filter.is_some()));
@@ -132,16 +161,29 @@ impl<'a> Run<'a> {
             if selection.view.is_none() && outputs.iter().any(has_one_view) {
                 summary::other_views(&profile, &selection);
             }
-            if outputs.iter().all(|it| it.function.is_none()) {
-                summaries.try_iter().for_each(|text| drop(std::io::stderr().write_all(&text)));
+            let closing =
+                summaries.try_iter().last().filter(|_| outputs.iter().all(|it| it.function.is_none()));
+            closing.iter().flat_map(|it| &it.lines).for_each(terminal::note);
+            let written = completed.iter().filter_map(|index| outputs.get(*index));
+            announce(&profile, written.clone());
+            let recording = input.or_else(|| replayable(&profile, written));
+            if let Some(closing) = closing.filter(|_| causes.is_empty() && (is_live || recording.is_some())) {
+                closing.next_step(&profile, &selection, recording.as_deref(), samples_all_time);
             }
-            announce(&profile, completed.iter().filter_map(|index| outputs.get(*index)));
         }
         // The process is about to end, and freeing a large profile takes a while.
         std::mem::forget(profile);
         causes.iter().for_each(terminal::error);
         supervisor.finish(causes.is_empty())
     }
+}
+
+/// The best of the `written` files for `replay` to read.
+fn replayable<'a>(profile: &Profile, written: impl Iterator<Item = &'a Output> + Clone) -> Option<PathBuf> {
+    let mut files = written.filter(|it| !it.is_standard_output());
+    let is_whole_pprof = |it: &&Output| it.format == Format::Pprof && profile.tables().len() == 1;
+    let best = files.clone().find(|it| it.format.is_capture()).or_else(|| files.find(is_whole_pprof))?;
+    FileSink::paths(&best.path, best.format, profile).pop()
 }
 
 /// Lists the files that were written, and opens the page if `--open` asked for that.

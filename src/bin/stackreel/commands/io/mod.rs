@@ -131,7 +131,7 @@ fn prepare(args: &IoArgs, outputs: Vec<Output>) -> Result<Run<'_>> {
 
 fn trace(args: &IoArgs, mut options: IoOptions) -> Result<ExitCode> {
     let IoArgs { target, tracing, grouping, .. } = args;
-    let attached = target.attached()?;
+    let attached = Some(target.attached()?).filter(|_| target.command.is_empty());
     let prints_rows = !grouping.flamegraph && grouping.flamegraph_tool.is_none();
     let plan = || plan(args, prints_rows.then(|| (STANDARD_STREAM.into(), Format::CallsCsv)));
     let outputs = plan()?;

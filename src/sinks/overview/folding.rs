@@ -1,0 +1,75 @@
+//! Reduces each stack to its most telling frames, and charges the library code below them to their innermost.
+
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
+
+use crate::pipeline::{FrameKind, Functions, Profile, StackId, StackTree};
+use crate::sinks::CodeKind;
+
+/// A line of a function, by the function's index among [`Functions::all`].
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Site<'a> {
+    pub function: u32,
+    pub line: Option<(&'a str, u32)>,
+}
+
+/// What is left of one of the profile's stacks.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Folded {
+    /// The most telling kind among its frames; `None` if it has no frames.
+    pub kind: Option<CodeKind>,
+    /// Its frames of that kind.
+    pub stack: StackId,
+    /// If other code ran below the last of them: the function that was called, and the innermost one.
+    pub below: Option<(u32, u32)>,
+}
+
+pub(super) struct Folding<'a> {
+    /// Its frames are indices of `sites`. A function that calls itself is one frame.
+    pub tree: StackTree,
+    pub sites: IndexSet<Site<'a>, FxBuildHasher>,
+    /// Indexed by the profile's [`StackId::index`].
+    pub stacks: Vec<Folded>,
+}
+
+impl<'a> Folding<'a> {
+    pub(super) fn new(profile: &'a Profile, functions: &Functions<'_>, kinds: &[CodeKind]) -> Self {
+        let mut sites = IndexSet::<_, FxBuildHasher>::default();
+        let by_location =
+            profile.locations().iter().zip(&functions.by_location).map(|(location, numbers)| {
+                let is_code = !matches!(location.kind, FrameKind::Truncated | FrameKind::Task(_));
+                let each = numbers.iter().enumerate().rev().filter(|_| is_code).map(|(depth, &function)| {
+                    let symbol = location.symbols.get(depth).filter(|it| it.line != 0);
+                    let line = symbol.and_then(|it| Some((it.file.as_deref()?, it.line)));
+                    (function, sites.insert_full(Site { function, line }).0 as u32)
+                });
+                each.collect::<smallvec::SmallVec<[_; 2]>>()
+            });
+        let by_location: Vec<_> = by_location.collect();
+
+        let mut tree = StackTree::default();
+        let mut call = |caller: Folded, &(function, site): &(u32, u32)| {
+            let kind = kinds[function as usize];
+            let outer = match caller.kind {
+                Some(best) if kind > best => {
+                    let called = caller.below.map_or(function, |(called, _)| called);
+                    return Folded { below: Some((called, function)), ..caller };
+                }
+                Some(best) if kind == best => match tree.pop(caller.stack) {
+                    Some((outer, last)) if sites[last as usize].function == function => outer,
+                    _ => caller.stack,
+                },
+                _ => StackId::EMPTY,
+            };
+            Folded { kind: Some(kind), stack: tree.push(outer, site), below: None }
+        };
+        let stacks = (profile.stacks())
+            .derive(Folded::default(), |caller, at| by_location[at as usize].iter().fold(*caller, &mut call));
+        Self { tree, sites, stacks }
+    }
+
+    /// The innermost frame of one of [`Self::tree`]'s stacks.
+    pub(super) fn site(&self, stack: StackId) -> Option<Site<'a>> {
+        self.tree.pop(stack).map(|(_, site)| self.sites[site as usize])
+    }
+}

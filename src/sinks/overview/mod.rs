@@ -1,0 +1,79 @@
+//! The answer that a run closes with: the hottest path through the program's own code, and its top functions.
+
+mod folding;
+mod sums;
+mod text;
+
+use std::cmp::Reverse;
+
+use folding::{Folded, Folding};
+use sums::{Entry, Sums};
+
+use super::CodeKind;
+use super::function::name_to_type;
+use super::shares::Shares;
+use crate::pipeline::{Binary, Profile, Selection, View};
+
+/// If the runtime alone has more than this share, the runtime is what was profiled, and its functions are listed.
+const MAX_POOLED_SHARE: f64 = 0.9;
+
+/// A view in a few lines. Each stack counts for its innermost function of the most telling [`CodeKind`] that it
+/// has, so the time in `memcpy` or `json.loads` is that of the program's function that called it.
+pub struct Overview {
+    shares: Shares,
+    /// Outermost first.
+    path: Vec<Entry>,
+    /// The library function that the path's last one spends most in, then perhaps the hottest one below that.
+    path_end: Vec<Entry>,
+    /// The costliest first, each with its total.
+    functions: Vec<(Entry, i128)>,
+    without_lines: Option<(Binary, bool)>,
+}
+
+impl Overview {
+    /// That of the selected view. There is none for a view of memory or of file calls, which
+    /// [`Top`](super::Top) sums up.
+    pub fn of(profile: &Profile, selection: &Selection) -> Option<Self> {
+        let column = selection.column(profile).ok()?;
+        let view = &column.table.view;
+        if view.name == View::IO || view.values.iter().any(|value| value.unit == "bytes") {
+            return None;
+        }
+        let (functions, shares) = (profile.functions(), Shares::new(profile, &column));
+        let kinds = CodeKind::of_all(profile, &functions);
+        let folding = Folding::new(profile, &functions, &kinds);
+        let mut weighed: Vec<_> = folding.stacks.iter().copied().zip(column.by_stack(profile)).collect();
+        weighed.retain(|(_, value)| *value != 0);
+        let is_of_runtime = |it: &Folded| it.kind == Some(CodeKind::Runtime);
+        let in_runtime = weighed.iter().filter(|(it, _)| is_of_runtime(it)).map(|(_, value)| value).sum();
+        let pools_runtime = shares.fraction(in_runtime) <= MAX_POOLED_SHARE;
+        weighed.retain(|(it, _)| !(pools_runtime && is_of_runtime(it)));
+
+        let mut own = vec![0; folding.tree.len()];
+        weighed.iter().for_each(|(it, value)| own[it.stack.index()] += value);
+        let sums = Sums { functions, folding, weighed, own };
+        let (mut path, last) = sums.hottest_path(&shares);
+        // On the way through a stripped file, only its exported functions say anything.
+        if path.iter().any(|it| it.is_named) {
+            let end = path.pop();
+            path = path.into_iter().filter(|it| it.is_named).chain(end).collect();
+        }
+        let mut top = sums.top_functions();
+        if pools_runtime {
+            top.extend(sums.runtime_by_thread(&column));
+        }
+        top.sort_by_key(|(entry, _)| Reverse(entry.value.abs()));
+        let without_lines = sums.without_lines(profile, &kinds, &shares);
+        Some(Self { path, path_end: sums.below(&last), functions: top, without_lines, shares })
+    }
+
+    /// A name for the costliest function that [`FunctionReport`](super::FunctionReport) takes.
+    pub fn top_function(&self) -> Option<String> {
+        self.functions.iter().find(|(it, _)| it.is_function).map(|(it, _)| name_to_type(&it.name))
+    }
+
+    /// The program's own binary, if much ran there and it has names but no lines, and whether it is Rust.
+    pub fn binary_without_lines(&self) -> Option<(&Binary, bool)> {
+        self.without_lines.as_ref().map(|(binary, is_rust)| (binary, *is_rust))
+    }
+}

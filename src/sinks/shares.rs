@@ -1,0 +1,96 @@
+//! Writes the parts of a view's whole, and the error of those that rest on few samples.
+
+use crate::pipeline::{Column, LabelValue, Profile, Quality, ValueType, View};
+
+/// With fewer samples than this, a share can be off by over three points, and its error is shown.
+const FEW_SAMPLES: u64 = 1000;
+/// The normal quantile of a 95% interval.
+const Z: f64 = 1.96;
+
+/// One value of one view, as a whole that tables show the parts of.
+pub(super) struct Shares {
+    view: String,
+    value: ValueType,
+    pub whole: i128,
+    quality: Quality,
+    /// The part of wall time that is of waiting tasks, and so is counted beside their threads' own.
+    of_tasks: i128,
+    /// The number of independent samples, if they are few.
+    few: Option<u64>,
+}
+
+impl Shares {
+    pub(super) fn new(profile: &Profile, column: &Column<'_>) -> Self {
+        let (view, quality) = (&column.table.view, profile.quality_of([column.table]));
+        let (mut whole, mut of_tasks, suspended) = (0, 0, LabelValue::Text("suspended".into()));
+        for row in &column.table.rows {
+            whole += i128::from(column.value(row));
+            if view.name == View::WALL && row.origin.labels.get("state") == Some(&suspended) {
+                of_tasks += i128::from(column.value(row));
+            }
+        }
+        // Waits and calls are traced one by one, and the heap's samples have unequal weights.
+        let is_of_cpu = view.values[0].name == "cpu" || view.values[0].name == view.name;
+        let samples = match view.name.as_str() {
+            View::WALL => quality.looks.min(quality.samples),
+            _ if view.counted && is_of_cpu && view.accumulation == Default::default() => quality.samples,
+            _ => 0,
+        };
+        let few = Some(samples).filter(|it| (1..FEW_SAMPLES).contains(it));
+        Self { view: view.name.clone(), value: column.value_type(), whole, quality, of_tasks, few }
+    }
+
+    /// The view's name, its sum and its quality.
+    pub(super) fn heading(&self) -> Vec<String> {
+        let amount = |value| self.value.amount(value);
+        let mut lines = vec![format!("{}: {} in {}", self.view, amount(self.whole), self.quality)];
+        if self.of_tasks != 0 {
+            let (threads, tasks) = (amount(self.whole - self.of_tasks), amount(self.of_tasks));
+            lines.push(format!("That is {threads} of threads, plus {tasks} of tasks that waited meanwhile."));
+        }
+        lines
+    }
+
+    /// `part` as a fraction of the whole.
+    pub(super) fn fraction(&self, part: i128) -> f64 {
+        part as f64 / self.whole as f64
+    }
+
+    /// `part` as a percentage, and its error if the samples are few. All have the same width.
+    pub(super) fn percent(&self, part: i128) -> String {
+        let share = self.fraction(part);
+        let percent = if self.whole == 0 { "-".into() } else { format!("{:.1}%", 100.0 * share) };
+        match self.few {
+            None => format!("{percent:>6}"),
+            Some(samples) if part != 0 && (0.0..=1.0).contains(&share) => {
+                format!("{percent:>6} ±{:<2}", (100.0 * error(share, samples as f64)).ceil())
+            }
+            Some(_) => format!("{percent:>6}    "),
+        }
+    }
+
+    /// `part` with its unit, and as a [`percent`](Self::percent).
+    pub(super) fn cell(&self, part: i128) -> String {
+        format!("{:>11} {}", self.value.amount(part), self.percent(part))
+    }
+
+    /// The title of a column of [percentages](Self::percent).
+    pub(super) fn percent_title(&self, text: &str) -> String {
+        format!("{text:>6}{}", if self.few.is_some() { "    " } else { "" })
+    }
+
+    /// The title of a column of [cells](Self::cell).
+    pub(super) fn title(&self, text: &str) -> String {
+        format!("{:12}{}", "", self.percent_title(text))
+    }
+}
+
+/// The distance from `share` to the farther end of its [Wilson interval]. Unlike the usual formula, that is
+/// not 0 for a share of 100%.
+///
+/// [Wilson interval]: https://en.wikipedia.org/wiki/Binomial_proportion_confidence_interval
+fn error(share: f64, samples: f64) -> f64 {
+    let centre = (samples * share + Z * Z / 2.0) / (samples + Z * Z);
+    let half_width = Z * (samples * share * (1.0 - share) + Z * Z / 4.0).sqrt() / (samples + Z * Z);
+    (centre - share).abs() + half_width
+}

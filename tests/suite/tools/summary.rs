@@ -1,0 +1,224 @@
+//! The closing summary and its hints.
+
+use stackreel::pipeline::{Event, LabelValue, Location, RawSample, Time, Unnamed, ValueType, View};
+
+use super::made_up::*;
+use crate::support::*;
+
+fn summary(samples: impl IntoIterator<Item = RawSample>) -> String {
+    with_capture(samples).stackreel("replay run.reel -o out.folded").ok().stderr
+}
+
+#[test]
+fn it_leads_through_the_programs_own_code_and_folds_the_c_library() {
+    let start = [own("_start", ""), frame(LIBC, "__libc_start_main", "")];
+    let under_main = |line: &str, rest: &[Location]| [&start[..], &[own("main", line)], rest].concat();
+    let copy = [own("render", "/src/video.c:41"), frame(LIBC, "memmove", "")];
+    let compare = [frame(LIBC, "qsort", ""), frame(LIBC, "msort", ""), own("by_value", "/src/rank.c:3")];
+    let text = summary([
+        samples(6000, &under_main("/src/main.c:9", &copy)),
+        samples(1000, &under_main("/src/main.c:9", &[own("render", "/src/video.c:40")])),
+        samples(3000, &under_main("/src/main.c:8", &compare)),
+    ]);
+    assert_lines(
+        &text,
+        &["hottest path", "100.0% main main.c:9", "70.0% render video.c:41", "60.0% └ memmove (libc.so.6)"],
+    );
+    assert_lines(&text, &["70.0% 70.0% render video.c:41, 86% in memmove", "30.0% 30.0% by_value rank.c:3"]);
+    assert!(!text.contains("_start") && !text.contains("hint") && !text.contains('±'), "{text}");
+    assert!(text.ends_with("\nnext: stackreel replay run.reel --function render\n"), "{text}");
+}
+
+#[test]
+fn each_languages_libraries_count_for_their_caller() {
+    for (caller, file, library, library_file) in [
+        (
+            "shop::pay",
+            "src/main.rs:3",
+            "alloc::vec::Vec<T>::push",
+            "/rustc/1f/library/alloc/src/vec/mod.rs:7",
+        ),
+        (
+            "shop::pay",
+            "src/main.rs:3",
+            "serde_json::de::parse",
+            "/home/a/.cargo/registry/src/i/serde/de.rs:7",
+        ),
+        ("<shop::Cart as core::ops::Drop>::drop", "", "<u8 as core::fmt::Debug>::fmt", ""),
+        ("shop::pay()", "/src/pay.cc:3", "std::sort<int*>(int*)", "/usr/include/c++/12/bits/stl_algo.h:7"),
+        ("main.pay", "/src/pay.go:3", "encoding/json.Marshal", "/usr/local/go/src/encoding/json/encode.go:7"),
+        ("go.shop.org/cart.Pay", "cart/pay.go:3", "memeqbody", "internal/bytealg/equal_amd64.s:7"),
+        ("shop.Cart.pay", "Cart.java:3", "java.util.HashMap.get", "HashMap.java:7"),
+        ("pay", "/srv/pay.py:3", "loads", "/usr/lib/python3.11/json/__init__.py:7"),
+        ("pay", "/srv/pay.js:3", "render", "/srv/node_modules/ejs/lib/ejs.js:7"),
+        ("pay", "/src/pay.c:3", "deflate", ""),
+    ] {
+        let text = summary([samples(2000, &[own(caller, file), own(library, library_file)])]);
+        let row =
+            lines(&text).into_iter().skip_while(|line| !line.ends_with("that it calls")).nth(1).unwrap();
+        assert!(row.contains(&format!("100.0% 100.0% {caller} ")) && row.contains(", 100% in "), "{text}");
+    }
+}
+
+#[test]
+fn a_packaged_program_keeps_the_functions_of_its_libraries() {
+    let library = frame("/usr/lib/libsqlite3.so.0", "sqlite3VdbeExec", "");
+    let text = summary([samples(
+        2000,
+        &[frame("/usr/bin/sqlite3", "main", ""), library, frame(LIBC, "memcpy", "")],
+    )]);
+    assert_lines(&text, &["100.0% 100.0% sqlite3VdbeExec (libsqlite3.so.0), 100% in memcpy"]);
+    assert!(!text.contains("-g"), "{text}");
+}
+
+#[test]
+fn the_runtimes_own_threads_are_one_row_unless_they_are_all_that_ran() {
+    let collector =
+        |count, leaf| samples(count, &[own("runtime.gcDrain", "mgc.go:1"), own(leaf, "mgc.go:2")]);
+    let collecting = [collector(3000, "runtime.scanobject"), collector(1000, "runtime.greyobject")];
+    let text = summary(collecting.clone().into_iter().chain([samples(1000, &[own("main.pay", "pay.go:3")])]));
+    assert_lines(
+        &text,
+        &["80.0% 80.0% [runtime] thread shop, 75% in runtime.scanobject", "main.pay pay.go:3"],
+    );
+    assert_lines(&summary(collecting), &["75.0% 75.0% runtime.scanobject mgc.go:2"]);
+}
+
+#[test]
+fn it_fits_one_screen_however_deep_and_wide_the_profile_is() {
+    let name = |number| format!("shop::Store<{}>::step_{number}(int)", "std::vector<int>, ".repeat(20));
+    let path: Vec<_> = (0..40).map(|number| own(&name(number), "/src/store.cc:5")).collect();
+    let others = (0..100).map(|number| samples(10, &[own(&name(100 + number), "/src/store.cc:6")]));
+    let text = summary(others.chain([samples(5000, &path)]));
+    assert!(text.lines().count() <= 24 && text.lines().all(|line| line.chars().count() <= 110), "{text}");
+    assert_lines(&text, &["step_0 store.cc:5", "⋮ 34 more", "step_35 store.cc:5"]);
+}
+
+#[test]
+fn the_suggested_command_works() {
+    let name = "shop::Matcher<char>::operator()(std::string const&) const";
+    let scratch = with_capture([samples(10, &[own("main", "main.cc:1"), own(name, "match.cc:2")])]);
+    let said = scratch.stackreel("replay run.reel -o out.folded").ok().stderr;
+    let command = said.lines().last().unwrap().strip_prefix("next: stackreel").unwrap();
+    assert_eq!(command, " replay run.reel --function 'Matcher::operator()'");
+    assert!(scratch.shell(&format!("$0{command}")).ok().stdout.contains(name));
+}
+
+#[test]
+fn a_program_without_lines_is_told_its_own_languages_flag() {
+    let of_c = summary([samples(10, &[own("main", "")])]);
+    assert!(of_c.contains("shop has no lines; compile it with -g\n"), "{of_c}");
+    let of_rust = summary([samples(10, &[own("std::rt::lang_start", ""), own("shop::main", "")])]);
+    assert!(of_rust.contains("debug = true") && !of_rust.contains("-g"), "{of_rust}");
+}
+
+fn stripped(binary: &str) -> Location {
+    let mut location = frame(binary, "", "");
+    (location.symbols, location.unnamed) = (Vec::new(), Some(Unnamed::Stripped));
+    location
+}
+
+#[test]
+fn the_c_librarys_start_up_code_gets_no_advice() {
+    let text = summary([samples(10, &[stripped(LIBC), own("main", "main.c:1")])]);
+    assert!(!text.contains("without names"), "{text}");
+    let text = summary([samples(10, &[stripped(LIBC), stripped("/srv/shop")])]);
+    assert!(
+        text.contains("do not strip it") && !text.contains("package") && !text.contains("libc"),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_stripped_file_of_the_distribution_gets_its_package_and_its_server() {
+    let is_debian = std::fs::read_to_string("/etc/os-release").is_ok_and(|it| it.contains("\nID=debian\n"));
+    if requires("Debian", is_debian) {
+        let scratch = Scratch::new();
+        let id = scratch.shell("readelf -n /usr/bin/sort | sed -n 's/.*Build ID: //p'").ok().stdout;
+        let advice = |id: &str| {
+            let mut location = stripped("");
+            location.binary = Some(stackreel::pipeline::profile::Binary::new("/usr/bin/sort", id).into());
+            summary([samples(10, &[location])])
+        };
+        let wanted = "add --debuginfod-url https://debuginfod.debian.net, or install coreutils-dbgsym\n";
+        assert!(advice(id.trim()).contains(wanted), "{}", advice(id.trim()));
+        assert!(!advice("0123").contains("coreutils"), "another machine's file has no package here");
+    }
+}
+
+#[test]
+fn a_command_that_mostly_sleeps_is_pointed_to_wall() {
+    if can_sample() {
+        let scratch = Scratch::with_work();
+        let said = scratch.shell("$0 -o a.reel -- sh -c './work both 10; sleep 1'").ok().stderr;
+        assert!(said.contains("add --wall to see where it waits\n"), "{said}");
+        let said = scratch.stackreel("--wall -o a.reel -- sleep 0.4").ok().stderr;
+        assert!(!said.contains("add --wall"), "{said}");
+    }
+}
+
+#[test]
+fn an_idle_capture_is_explained_once() {
+    let scratch = Scratch::new();
+    let warning = Event::Warning("on-cpu has no samples after 1.00 s of 1 process: it slept".into());
+    scratch.write("idle.reel", capture_of(&recording("idler", [warning])));
+    assert_eq!(
+        scratch.stackreel("replay idle.reel").ends(0, "it slept").stderr.matches("warning:").count(),
+        1
+    );
+}
+
+#[test]
+fn wall_time_says_how_much_is_of_tasks() {
+    let mut task = samples(3, &[own("fetch", "app.py:1")]);
+    task.labels.insert("state".into(), LabelValue::Text("suspended".into()));
+    let events = [samples(1, &[own("poll", "app.py:2")]), task].map(Event::Sample);
+    let mut events = recording("app", events.into_iter().chain([Event::Looked(Time(1))]));
+    events[1] = Event::View(Box::new(View::new(View::WALL, ValueType::new("wall", "nanoseconds"))));
+    let scratch = Scratch::new();
+    scratch.write("run.reel", capture_of(&events));
+    let wanted = "That is 1.00 µs of threads, plus 3.00 µs of tasks";
+    assert!(scratch.stackreel("replay run.reel").ok().stdout.contains(wanted));
+    scratch.stackreel("replay run.reel -o out.folded").ends(0, wanted);
+}
+
+#[test]
+fn instances_of_a_template_stay_apart_when_they_are_shortened() {
+    let name = |kind| format!("shop::Index<{kind}>::add({})", ["std::vector<int> const&"; 5].join(", "));
+    let text = summary([
+        samples(2000, &[own(&name("long"), "a.h:1")]),
+        samples(1000, &[own(&name("char"), "a.h:1")]),
+    ]);
+    assert_lines(&text, &["Index<…>::add ‹long› a.h:1", "Index<…>::add ‹char› a.h:1"]);
+}
+
+#[test]
+fn the_path_through_a_stripped_file_has_its_named_functions_and_its_end() {
+    let library = "/usr/lib/libz.so.1";
+    let inner = |offset| {
+        let mut location = stripped(library);
+        location.offset = offset;
+        location
+    };
+    let text = summary([samples(2000, &[inner(1), frame(library, "deflate", ""), inner(2), inner(3)])]);
+    assert_lines(&text, &["hottest path", "deflate (libz.so.1)", "100.0% libz.so.1+0x3"]);
+}
+
+#[test]
+fn the_path_ends_in_the_heaviest_stack_or_else_where_the_cost_spreads_out() {
+    let under =
+        |caller: &str, leaf: &str, count| samples(count, &[own("main", ""), own(caller, ""), own(leaf, "")]);
+    let spread = || (0..30).map(|number| under("parse", &format!("rule_{number}"), 200));
+    let text = summary(spread().chain([under("rank", "merge", 4000)]));
+    assert_lines(&text, &["100.0% main (shop)", "40.0% rank (shop)", "40.0% merge (shop)"]);
+    let text = summary(spread().chain([under("rank", "merge", 250)]));
+    assert_lines(&text, &["100.0% main (shop)", "96.0% parse (shop)", "that it calls"]);
+}
+
+#[test]
+fn the_path_is_in_the_programs_own_code_even_if_starting_it_took_longer() {
+    let launch = own("com.sun.tools.javac.launcher.Main.main", "Main.java:1");
+    let program = [launch.clone(), own("App.main", "App.java:2"), own("App.tally", "App.java:3")];
+    let text = summary([samples(8000, &[launch]), samples(2000, &program)]);
+    assert_lines(&text, &["hottest path", "20.0% App.main App.java:2", "20.0% App.tally App.java:3"]);
+}
