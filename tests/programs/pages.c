@@ -112,6 +112,14 @@ FRAME void forks(void) {
     rewritten();
 }
 
+/* Its child ends at once. */
+static void spawn(void) {
+    if (!fork()) {
+        _exit(0);
+    }
+    wait(NULL);
+}
+
 FRAME void remember(void) { held = memset(malloc(1000), 1, 1000); }
 
 FRAME void leak(void) {
@@ -174,7 +182,7 @@ int main(int count, char **words) {
     for (char **word = words + 1; word < words + count; word++) {
         SCENARIO(kept) SCENARIO(unmapped) SCENARIO(advised) SCENARIO(populated) SCENARIO(shared);
         SCENARIO(replaced) SCENARIO(moved) SCENARIO(broken) SCENARIO(huge) SCENARIO(filled) SCENARIO(threads);
-        SCENARIO(block);
+        SCENARIO(block) SCENARIO(spawn);
         SCENARIO(forks) SCENARIO(leak) SCENARIO(await) SCENARIO(churn) SCENARIO(timed) SCENARIO(status);
     }
 }

@@ -69,7 +69,7 @@ fn a_fork_adds_only_what_is_copied_and_thread_stacks_are_named() {
     if !can_use_ebpf() {
         return;
     }
-    let stacks = with_pages().record("--memory -- ./pages kept forks shared forks threads");
+    let stacks = with_pages().record("--memory -- ./pages spawn kept forks shared forks threads");
     // Two children have copied 10 MiB each, and two more have only touched what they share.
     let expected = [("kept", 40), ("in_child", 20), ("rewritten", 0), ("shared", 20), ("[thread stack]", 13)];
     assert_held(&stacks, &expected, 5);

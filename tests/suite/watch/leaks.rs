@@ -104,6 +104,14 @@ fn the_leak_of_a_java_program_is_in_its_heap_and_the_stacks_are_no_proof() {
 }
 
 #[test]
+#[ignore = "slow: starts Node.js"]
+fn the_leak_of_a_node_program_is_in_its_heap_and_the_stacks_are_no_proof() {
+    if can_use_ebpf() && has_program("node") {
+        assert_names_heap(&Scratch::new(), &format!("node {}", program_source("leaks/leak.js")), "js heap");
+    }
+}
+
+#[test]
 fn the_uprobes_of_a_program_that_allocates_all_the_time_are_removed() {
     if !can_use_uprobes() {
         return;
