@@ -1,7 +1,7 @@
 //! The names and lines of Java methods. See
 //! [`constMethod.hpp`](https://github.com/openjdk/jdk21u/blob/master/src/hotspot/share/oops/constMethod.hpp).
 
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,11 +36,13 @@ pub(super) struct Method {
     description: Description,
     /// Another method may have been at its address before this time.
     valid_from: Time,
-    /// The epochs in which it is known to have been there.
-    epochs: RangeInclusive<u64>,
-    /// When it was first read, or last got an epoch.
+    /// The latest epoch in which it was read for a sample of that same epoch. Only that shows that it was alive,
+    /// since an unloaded method stays readable until its memory is reused.
+    alive_in: Option<u64>,
+    /// When it was first read, or `alive_in` last changed.
     changed: Time,
-    checked: Time,
+    /// When it was last read, and in which epoch.
+    checked: (Time, u64),
     /// By line. Samples share them, so the pipeline need not compare their names.
     locations: FxHashMap<u32, Arc<Location>>,
 }
@@ -91,42 +93,54 @@ impl Methods {
 
     /// The `Method` at `address`, if one is known to have been there when the sample was taken.
     pub(super) fn get(&mut self, reading: &Reading<'_>, address: u64) -> Option<&mut Method> {
-        let Reading { taken, epoch, epoch_taken, has_epochs, .. } = *reading;
-        let lasts = if has_epochs { TRUSTED_FOR } else { Duration::ZERO };
-        if self
-            .by_address
-            .get(&address)
-            .is_none_or(|it| *it.epochs.end() != epoch || it.checked.after(lasts) < taken)
-        {
+        let Reading { taken, epoch, epoch_taken, is_calm, .. } = *reading;
+        let lasts = if is_calm { TRUSTED_FOR } else { Duration::ZERO };
+        let is_outdated = |it: &Method| {
+            it.checked.0.after(lasts) < taken
+                || it.checked.1 != epoch
+                || (epoch_taken == epoch && it.alive_in != Some(epoch))
+        };
+        if self.by_address.get(&address).is_none_or(is_outdated) {
             self.refresh(reading, address);
         }
-        let was_there = |it: &&mut Method| {
-            it.valid_from <= taken && *it.epochs.start() <= epoch_taken && *it.epochs.end() == epoch
-        };
-        self.by_address.get_mut(&address).filter(was_there)
+        // If it was alive before an unloading and is the same after it, it does not matter on which side of that
+        // the sample was taken. Between two unloadings, another method may have come and gone.
+        self.by_address.get_mut(&address).filter(|it| {
+            it.valid_from <= taken
+                && it.alive_in == Some(epoch_taken)
+                && it.checked.1 == epoch
+                && epoch <= epoch_taken + 1
+        })
     }
 
     /// If no method can be read, as when the process has ended, the one that was cached stays.
-    fn refresh(&mut self, &Reading { memory, now, epoch, .. }: &Reading<'_>, address: u64) -> Option<()> {
+    fn refresh(
+        &mut self,
+        &Reading { memory, now, epoch, epoch_taken, .. }: &Reading<'_>,
+        address: u64,
+    ) -> Option<()> {
         let description = self.describe(memory, address)?;
-        // It takes two unloadings for a class to be replaced, and then loaded at its old address again.
-        match self.by_address.get_mut(&address).filter(|it| it.epochs.end() + 1 >= epoch) {
+        let (alive_in, checked) = ((epoch_taken == epoch).then_some(epoch), (now, epoch));
+        match self.by_address.get_mut(&address) {
             Some(known) if known.description == description => {
-                if *known.epochs.end() != epoch {
-                    known.changed = now;
+                known.checked = checked;
+                if alive_in > known.alive_in {
+                    (known.alive_in, known.changed) = (alive_in, now);
                 }
-                (known.epochs, known.checked) = (*known.epochs.start()..=epoch, now);
             }
             known => {
-                let valid_from = if known.is_some() { now } else { Time(0) };
+                // With no unloading since it was alive, only the change itself shows that it was replaced.
+                let valid_from =
+                    if known.is_some_and(|it| it.alive_in == Some(epoch)) { now } else { Time(0) };
                 self.cached_bytes += description.footprint();
                 if self.cached_bytes > MAX_CACHED_BYTES {
                     (self.by_address, self.cached_bytes) = Default::default();
                 }
-                let (epochs, locations) = (epoch..=epoch, FxHashMap::default());
-                let method =
-                    Method { description, valid_from, epochs, changed: now, checked: now, locations };
-                self.by_address.insert(address, method);
+                let locations = FxHashMap::default();
+                self.by_address.insert(
+                    address,
+                    Method { description, valid_from, alive_in, changed: now, checked, locations },
+                );
             }
         }
         Some(())

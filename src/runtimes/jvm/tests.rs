@@ -73,9 +73,22 @@ fn a_known_method_is_read_again_after_classes_were_unloaded() {
     };
     assert_eq!(outermost("Old", 0, [0, 50]), "Old.main (Shop.java)");
     assert_eq!(outermost("Old", 1, [60, 100]), "Old.main (Shop.java)");
+    assert_eq!(outermost("Old", 1, [70, 101]), "Old.main (Shop.java)");
     assert_eq!(outermost("New", 2, [110, 150]), "[unknown]");
     assert_eq!(outermost("New", 2, [140, 151]), "[unknown]");
     assert_eq!(outermost("New", 2, [160, 200]), "New.main (Shop.java)");
+}
+
+#[test]
+fn an_unloaded_method_that_can_still_be_read_does_not_name_its_successor() {
+    let (mut jvm, top) = (MadeUpJvm::new(), (STACK, code(2) + 32));
+    assert_eq!(in_method(&mut jvm, [0, 50]), WHOLE);
+    jvm.put(jvm.variables[1], &[1]);
+    assert_eq!([[60, 100], [70, 101]].map(|times| in_method(&mut jvm, times)), [WHOLE; 2]);
+    let symbol = jvm.symbol("New");
+    jvm.put(jvm.variables[2], &[symbol]);
+    let walked = jvm.sample(top, [110, 150], true).managed.unwrap().walked.clone().unwrap();
+    assert_eq!(&*walked.frames()[1].location.as_ref().unwrap().symbols[0].function, "New.main");
 }
 
 #[test]

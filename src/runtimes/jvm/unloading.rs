@@ -6,6 +6,7 @@
 //! [`perfMemory.hpp`](https://github.com/openjdk/jdk21u/blob/master/src/hotspot/share/runtime/perfMemory.hpp).
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use super::vm_structs::{Field, VmStructs, c_string};
 use crate::pipeline::Time;
@@ -15,6 +16,8 @@ const COUNTER: &str = "java.cls.unloadedClasses";
 /// A JVM has about 300.
 const MAX_COUNTERS: u64 = 4096;
 const MAX_EPOCHS: usize = 256;
+/// For this long after an unloading, stacks may hold the remains of frames of its classes.
+const CALM_AFTER: Duration = Duration::from_secs(10);
 
 /// One sample's view of its process.
 #[derive(Clone, Copy)]
@@ -26,8 +29,8 @@ pub(super) struct Reading<'a> {
     /// The earliest epoch that the sample can be of, and the present one.
     pub epoch_taken: u64,
     pub epoch: u64,
-    /// With `-XX:-UsePerfData` the JVM counts no unloading, and the epoch never changes.
-    pub has_epochs: bool,
+    /// Whether no class has been unloaded lately. With `-XX:-UsePerfData` that is never known.
+    pub is_calm: bool,
 }
 
 #[derive(Default)]
@@ -67,7 +70,10 @@ impl Unloading {
     pub(super) fn reading<'a>(&self, memory: &'a dyn Memory, taken: Time, now: Time) -> Reading<'a> {
         let epoch_taken =
             self.began.iter().rfind(|(_, began)| *began <= taken).map_or(0, |(epoch, _)| *epoch);
-        Reading { memory, taken, now, epoch_taken, epoch: self.epoch, has_epochs: self.counter.is_some() }
+        let is_calm = self.counter.is_some()
+            && epoch_taken == self.epoch
+            && self.began.back().is_none_or(|(_, began)| began.after(CALM_AFTER) < taken);
+        Reading { memory, taken, now, epoch_taken, epoch: self.epoch, is_calm }
     }
 
     /// Whether classes were unloaded since the last call.
