@@ -12,7 +12,7 @@ use crate::pipeline::{FramePosition, Location, Snapshot, WalkedFrame};
 
 /// How many words code without a frame may have pushed above its return address.
 const MAX_FRAMELESS_WORDS: usize = 16;
-/// The fixed slots of such a frame, below its frame pointer.
+/// The fixed slots of an interpreted frame, below its frame pointer.
 const UNOPTIMIZED_FRAME_BYTES: u64 = 40;
 
 impl Namer<'_> {

@@ -12,6 +12,9 @@ use crate::runtimes::Memory;
 
 pub(super) const MAX_MAP_BYTES: u32 = 32 << 20;
 const MAX_SEGMENTS: usize = 4 << 20;
+const MAX_SOURCES: usize = 1 << 16;
+/// A longer name or path is not used.
+const MAX_TEXT_BYTES: usize = 1024;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -111,11 +114,13 @@ impl SourceMap {
         let root = source_root
             .filter(|it| !it.is_empty())
             .map(|it| format!("{}/", it.strip_suffix('/').unwrap_or(&it)));
-        let root = root.filter(|it| it.len() <= 4096).unwrap_or_default();
-        let sources = sources
-            .iter()
-            .take(1 << 16)
-            .map(|it| Some(resolve(path, &format!("{root}{}", it.as_ref()?)).into()));
+        let root = root.filter(|it| it.len() <= MAX_TEXT_BYTES).unwrap_or_default();
+        let sources = sources.iter().take(MAX_SOURCES).map(|it| {
+            Some(
+                resolve(path, &format!("{root}{}", it.as_ref().filter(|it| it.len() <= MAX_TEXT_BYTES)?))
+                    .into(),
+            )
+        });
         Ok(Self { sources: sources.collect(), names, segments })
     }
 
@@ -152,7 +157,8 @@ impl SourceMap {
 
     /// The original of the name that begins exactly at `point`.
     pub(super) fn name(&self, point: Point) -> Option<&str> {
-        Some(self.names.get(self.segment(point).filter(|it| it.start == point)?.name as usize)?)
+        let name = self.names.get(self.segment(point).filter(|it| it.start == point)?.name as usize)?;
+        (name.len() <= MAX_TEXT_BYTES).then_some(name)
     }
 
     pub(super) fn footprint(&self) -> usize {
