@@ -101,8 +101,8 @@ const scenes = {
     for (let n = 0; n < 40; n++) {
       const source = `function inner${n}(x) { for (let i = 0; i < 2e4; i++) x = (x * 3 + ${n}) | 0; return x; }
         return function outer${n}() { return inner${n}(1) + 1; }`;
-      repeat(15, new Function(source)());
       globalThis.gc();
+      repeat(n < 39 ? 15 : 100, new Function(source)());
     }
   },
 

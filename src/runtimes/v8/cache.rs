@@ -19,13 +19,11 @@ type Held = (Arc<Location>, Arc<dyn Send + Sync>);
 
 #[derive(Default)]
 pub(super) struct Cache {
-    /// The number of the current sample.
-    pub samples: u64,
     pub functions: Functions,
     pub codes: Codes,
     /// By address, whether a page outside the binary was a copy of the builtins when it was last read.
     pub pages: FxHashMap<u64, bool>,
-    /// The functions of frames without a note, by closure and bytecode. They serve once both have been moved.
+    /// The functions of frames without a note, by closure and bytecode. They serve once the process has ended.
     pub confirmed: FxHashMap<[Object; 2], Arc<Function>>,
     /// By the address of a function or of code in our own memory, and an offset in it.
     locations: FxHashMap<(usize, Option<i64>), Held>,

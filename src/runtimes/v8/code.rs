@@ -13,6 +13,7 @@ use super::function::{Functions, bytecode_in, bytecodes};
 use super::heap::{Heap, Object};
 use super::optimized::Optimized;
 use super::positions::{Table, bytecode_offsets};
+use crate::pipeline::Time;
 
 const ALIGNMENT: u64 = 64;
 /// How far before an address the start of its code is sought.
@@ -28,8 +29,8 @@ pub(super) struct Code {
     pub start: u64,
     size: u64,
     signature: u64,
-    /// The number of the sample for which it was read.
-    pub read_at: u64,
+    pub read_at: Time,
+    origin: Option<u64>,
     /// The offset of the instruction that pushes the frame pointer, if the code has one.
     pub frame_setup: Option<u64>,
     pub tier: Tier,
@@ -57,6 +58,28 @@ impl Code {
         heap.fixed(start - heap.build.layout.code_header).map(|it: Signature| fingerprint(&it))
     }
 
+    fn object(heap: &Heap<'_>, start: u64) -> Option<Object> {
+        let header = Object::of(start - heap.build.layout.code_header + 1)?;
+        match heap.build.layout.has_instruction_stream {
+            true => heap.typed(heap.field(header, 8)?, heap.build.types.code),
+            false => Some(header),
+        }
+    }
+
+    /// The fingerprint of the bytecode of Sparkplug's code, or else the number of the optimization that made it.
+    fn origin(heap: &Heap<'_>, start: u64) -> Option<u64> {
+        let (code, layout) = (Self::object(heap, start)?, &heap.build.layout);
+        match bytecode_in(heap, code) {
+            Some(array) => Some(fingerprint(&bytecodes(heap, array)?)),
+            None => heap.element(heap.field(code, layout.code_data)?, layout.function_index - 1),
+        }
+    }
+
+    /// Whether other code has taken its place. This takes more reads than its signature, which similar code can share.
+    pub(super) fn is_replaced(&self, heap: &Heap<'_>) -> bool {
+        Self::origin(heap, self.start).is_some_and(|origin| Some(origin) != self.origin)
+    }
+
     fn footprint(&self) -> usize {
         size_of::<Self>()
             + match &self.tier {
@@ -67,20 +90,9 @@ impl Code {
     }
 
     /// Reads the code whose instructions begin at `start`, if it reaches to `address`.
-    fn read(
-        heap: &Heap<'_>,
-        functions: &mut Functions,
-        start: u64,
-        address: u64,
-        read_at: u64,
-    ) -> Option<Self> {
+    fn read(heap: &Heap<'_>, functions: &mut Functions, start: u64, address: u64) -> Option<Self> {
         let (build, layout) = (heap.build, &heap.build.layout);
-        let header = Object::of(start - layout.code_header + 1)?;
-        let code = if layout.has_instruction_stream {
-            heap.typed(heap.field(header, 8)?, build.types.code)?
-        } else {
-            header
-        };
+        let code = Self::object(heap, start)?;
         let size = heap.int(code, layout.code_size).map(u64::from).filter(|size| address - start < *size)?;
         let tier = match heap.int(code, layout.code_flags)? & 15 {
             kind if kind > build.baseline_kind => {
@@ -99,7 +111,8 @@ impl Code {
         };
         let frame_setup =
             memchr::memmem::find(&heap.bytes(start, size.min(128))?, &FRAME_SETUP).map(|it| it as u64);
-        Some(Self { start, size, signature: Self::signature(heap, start)?, read_at, frame_setup, tier })
+        let (signature, origin) = (Self::signature(heap, start)?, Self::origin(heap, start));
+        Some(Self { start, size, signature, read_at: heap.now, origin, frame_setup, tier })
     }
 }
 
@@ -142,13 +155,16 @@ impl Codes {
         self.last_known(address).filter(|it| Code::signature(heap, it.start) == Some(it.signature)).cloned()
     }
 
-    /// The code that is at `address` now. `sample` is the current sample's number.
+    pub(super) fn forget(&mut self, code: &Code) {
+        self.known.remove(&code.start);
+    }
+
+    /// The code that is at `address` now.
     pub(super) fn current(
         &mut self,
         heap: &Heap<'_>,
         functions: &mut Functions,
         address: u64,
-        sample: u64,
     ) -> Option<Arc<Code>> {
         if let Some(known) = self.unchanged(heap, address) {
             return Some(known);
@@ -160,7 +176,7 @@ impl Codes {
             self.footprint += if self.foreign.insert(block) { 2 * size_of_val(&block) } else { 0 };
             return None;
         };
-        let code = Arc::new(Code::read(heap, functions, start, address, sample)?);
+        let code = Arc::new(Code::read(heap, functions, start, address)?);
         self.known.extract_if(start..start + code.size, |_, _| true).for_each(drop);
         self.known.insert(start, code.clone());
         self.footprint += code.footprint();

@@ -9,7 +9,7 @@ use super::build::fingerprint;
 use super::heap::{Heap, Object};
 use super::positions::{Position, Table, source_positions};
 use super::script::{self, MAX_NAME_CHARACTERS, Script, Scripts};
-use crate::pipeline::Symbol;
+use crate::pipeline::{Symbol, Time};
 
 /// From this many variables on, a `ScopeInfo` has their names in one table.
 const MAX_INLINED_NAMES: u64 = 75;
@@ -23,6 +23,7 @@ pub(super) struct FunctionId {
 
 pub(super) struct Function {
     pub id: FunctionId,
+    pub read_at: Time,
     /// `None` for a builtin, and for an export of WebAssembly.
     pub source: Option<Source>,
 }
@@ -34,6 +35,13 @@ pub(super) struct Source {
     positions: Table<Position>,
     /// Where its bytecode was when it was read, and the [`fingerprint`] of that.
     pub bytecode: Option<(Object, u64)>,
+}
+
+impl Function {
+    /// Whether it comes from `eval` or `new Function`.
+    pub(super) fn is_evaluated(&self) -> bool {
+        self.source.as_ref().is_some_and(|it| &*it.script.path == script::NO_NAME)
+    }
 }
 
 impl Source {
@@ -154,6 +162,11 @@ impl Functions {
         self.by_bytecode.extend(source.as_ref().and_then(|it| Some((it.bytecode?.0, shared))));
         self.footprint += 2 * size_of::<Function>();
         self.footprint += source.as_ref().map_or(0, |it| it.positions.footprint() + it.symbol.function.len());
-        Some(self.known.entry((shared, id)).or_insert(Arc::new(Function { id, source })).clone())
+        Some(
+            self.known
+                .entry((shared, id))
+                .or_insert(Arc::new(Function { id, read_at: heap.now, source }))
+                .clone(),
+        )
     }
 }

@@ -10,7 +10,7 @@ use super::layout::LAYOUTS;
 use super::reader::Reader;
 use super::source_map::SourceMap;
 use super::{positions, translation};
-use crate::pipeline::{Arch, MemoryRange, Registers, RuntimeAddress, Snapshot};
+use crate::pipeline::{Arch, MemoryRange, Registers, RuntimeAddress, Snapshot, Time};
 
 /// Where the memory begins. It goes on for ever, by repeating.
 const BASE: u64 = 1 << 24;
@@ -56,7 +56,7 @@ pub fn v8(input: &[u8]) {
             .for_each(|(to, from)| *to = *from);
         Some(())
     };
-    let (heap, mut functions) = (Heap::new(&build, &memory), Functions::default());
+    let (heap, mut functions) = (Heap::new(&build, &memory, Time(0)), Functions::default());
     for object in (0..64).filter_map(|index| Object::of(BASE + 8 * index + 1)) {
         assert!(heap.text(object, 100).is_none_or(|text| text.chars().count() <= 100));
         functions.scripts.get(&heap, object);
@@ -69,7 +69,7 @@ pub fn v8(input: &[u8]) {
     let stack = Snapshot::new(registers, vec![MemoryRange::new(RuntimeAddress(BASE), words.clone())]);
     let mut reader = Reader::new(Arc::new(build), 0);
     for notes in [&[][..], &words] {
-        assert!(reader.read(&memory, &stack, notes).len() <= 2 + words.len() / 8);
+        assert!(reader.read(&memory, &stack, notes, [Time(0), Time(1)]).len() <= 2 + words.len() / 8);
     }
 }
 

@@ -4,6 +4,7 @@
 use std::cell::Cell;
 
 use super::build::V8Build;
+use crate::pipeline::Time;
 use crate::runtimes::Memory;
 use crate::runtimes::memory::ADDRESSES;
 
@@ -56,12 +57,13 @@ pub(super) enum Characters<'a> {
 pub(super) struct Heap<'a> {
     pub build: &'a V8Build,
     pub memory: &'a dyn Memory,
+    pub now: Time,
     bytes_left: Cell<u64>,
 }
 
 impl<'a> Heap<'a> {
-    pub(super) fn new(build: &'a V8Build, memory: &'a dyn Memory) -> Self {
-        Self { build, memory, bytes_left: Cell::new(BYTES_PER_SAMPLE) }
+    pub(super) fn new(build: &'a V8Build, memory: &'a dyn Memory, now: Time) -> Self {
+        Self { build, memory, now, bytes_left: Cell::new(BYTES_PER_SAMPLE) }
     }
 
     pub(super) fn spend(&self, bytes: u64) -> Option<()> {

@@ -1,8 +1,9 @@
 //! Names one frame.
 //!
-//! A sample is read some milliseconds after it was taken, so an object may have been moved or replaced. A name
-//! is therefore used only if something from the instant of the sample confirms it: BPF's note of the frame's
-//! function, the frame's bytecode, or its closure and its code agreeing.
+//! A sample is read some milliseconds after it was taken, so an object may have been moved or replaced. BPF's
+//! note of a frame's function is of the instant of the sample, and settles it. Without a note, a function is
+//! accepted if it was in the same place both before and after the sample. One that is met for the first time
+//! is accepted if both the frame's closure and its bytecode or code lead to it.
 
 use std::sync::Arc;
 
@@ -14,7 +15,7 @@ use super::code::{Code, Tier};
 use super::function::{Function, FunctionId, Source, bytecode_of};
 use super::heap::{Heap, Object};
 use super::stack::{Kind, StackFrame};
-use crate::pipeline::{Location, Symbol};
+use crate::pipeline::{Location, Symbol, Time};
 
 /// Where an address is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,6 +31,8 @@ pub(super) enum Area {
 pub(super) struct Namer<'a> {
     pub heap: &'a Heap<'a>,
     pub bias: u64,
+    /// When the sample was taken.
+    pub taken: Time,
     pub cache: &'a mut Cache,
     /// By closure, the function that BPF found for it.
     pub notes: FxHashMap<Object, (Object, FunctionId)>,
@@ -50,8 +53,8 @@ impl Namer<'_> {
 
     /// The code at `address` now, or else that which was last there.
     pub(super) fn code(&mut self, address: u64) -> Option<Arc<Code>> {
-        let Cache { codes, functions, samples, .. } = self.cache;
-        codes.current(self.heap, functions, address, *samples).or_else(|| codes.last_known(address).cloned())
+        let Cache { codes, functions, .. } = self.cache;
+        codes.current(self.heap, functions, address).or_else(|| codes.last_known(address).cloned())
     }
 
     /// The function of `closure`: as BPF noted it, or else as it seems now.
@@ -73,30 +76,31 @@ impl Namer<'_> {
             return Some(builtin);
         }
         let bytecode = frame.bytecode()?;
-        let found = self.function_with(bytecode, frame, closure);
-        self.cache.confirmed.extend(found.clone().map(|it| ([closure, bytecode], it)));
-        found.or_else(|| self.cache.confirmed.get(&[closure, bytecode]).cloned())
+        if self.heap.word(bytecode, 0).is_none() {
+            return self.cache.confirmed.get(&[closure, bytecode]).cloned();
+        }
+        let found = self.function_with(bytecode, closure)?;
+        self.cache.confirmed.extend((!found.is_evaluated()).then(|| ([closure, bytecode], found.clone())));
+        Some(found)
     }
 
-    /// The function that has `bytecode` now. If the closure has been moved, other objects may lead to it.
-    fn function_with(
-        &mut self,
-        bytecode: Object,
-        frame: StackFrame<'_>,
-        closure: Object,
-    ) -> Option<Arc<Function>> {
+    /// Whether a function that a frame without a note leads to can be taken for the one that ran. A program
+    /// that calls `eval` again and again gets new functions at all the addresses of the old.
+    fn is_credible(&self, function: &Function) -> bool {
+        function.read_at <= self.taken || !function.is_evaluated()
+    }
+
+    /// The function that has `bytecode`, by `closure`, or if that has been moved by an earlier sample.
+    fn function_with(&mut self, bytecode: Object, closure: Object) -> Option<Arc<Function>> {
         let (heap, functions) = (self.heap, &mut self.cache.functions);
-        heap.typed(bytecode, heap.build.types.bytecode)?;
-        let of_feedback = frame.feedback().flat_map(|vector| [16, 24].map(|offset| (vector, offset)));
-        let holders = [(closure, heap.build.layout.closure_shared)].into_iter().chain(of_feedback);
-        let mut candidates = holders
-            .filter_map(|(holder, offset)| heap.field(holder, offset))
-            .chain(functions.by_bytecode.get(&bytecode).copied());
-        let has_it = |it: &Object| {
-            heap.typed(*it, heap.build.types.shared).and_then(|it| bytecode_of(heap, it)) == Some(bytecode)
+        let earlier = functions.by_bytecode.get(&bytecode).copied();
+        let mut having_it = |shared: Object| {
+            (bytecode_of(heap, shared)? == bytecode).then(|| functions.current(heap, shared))?
         };
-        let shared = candidates.find(has_it)?;
-        functions.current(heap, shared)
+        match heap.field(closure, heap.build.layout.closure_shared).and_then(&mut having_it) {
+            Some(function) => self.is_credible(&function).then_some(function),
+            None => having_it(earlier?).filter(|it| it.read_at <= self.taken),
+        }
     }
 
     /// Whether `code` was compiled from the function of `closure`.
@@ -147,7 +151,7 @@ impl Namer<'_> {
             return matches!(code.tier, Tier::RegularExpression)
                 .then(|| self.name_by_code(&code, address, true))?;
         };
-        let code = match self.area(address) {
+        let mut code = match self.area(address) {
             Area::Native => return None,
             Area::Builtins => return self.name_unoptimized(frame, closure, None),
             // The search for code is costly, and a library's frame can look like V8's.
@@ -156,15 +160,22 @@ impl Namer<'_> {
             }
             Area::Elsewhere => self.cache.codes.unchanged(self.heap, address),
         };
+        if let Some(known) =
+            code.as_ref().filter(|it| !self.is_code_of(it, closure) && it.is_replaced(self.heap))
+        {
+            self.cache.codes.forget(known);
+            code = self.code(address);
+        }
         match code.as_ref().map(|code| (code, &code.tier)) {
-            Some((code, Tier::Optimized(_))) => {
-                // Code that was there both before and after the sample needs no closure to confirm it.
-                let has_stayed = |it: &Self| {
-                    !it.notes.contains_key(&closure)
-                        && code.read_at < it.cache.samples
-                        && it.cache.codes.unchanged(it.heap, address).is_some()
+            Some((code, Tier::Optimized(optimized))) => {
+                let (is_noted, agrees) = (self.notes.contains_key(&closure), self.is_code_of(code, closure));
+                let has_stayed =
+                    || code.read_at <= self.taken && self.cache.codes.unchanged(self.heap, address).is_some();
+                let is_right = match is_noted {
+                    true => agrees,
+                    false => (agrees && self.is_credible(&optimized.function)) || has_stayed(),
                 };
-                if self.is_code_of(code, closure) || has_stayed(self) {
+                if is_right {
                     return self.name_by_code(code, address, is_return);
                 }
             }

@@ -34,16 +34,22 @@ impl Reader {
     }
 
     /// `notes` is a list of `struct v8_note`.
-    pub(super) fn read(&mut self, memory: &dyn Memory, stack: &Snapshot, notes: &[u8]) -> Vec<WalkedFrame> {
+    pub(super) fn read(
+        &mut self,
+        memory: &dyn Memory,
+        stack: &Snapshot,
+        notes: &[u8],
+        [taken, now]: [Time; 2],
+    ) -> Vec<WalkedFrame> {
         self.cache.trim();
-        self.cache.samples += 1;
         let notes = notes.as_chunks().0.as_chunks().0.iter().filter_map(|note: &[[u8; 8]; 3]| {
             let [closure, shared, id] = note.map(u64::from_ne_bytes);
             let id = FunctionId { script: (id >> 32) as u32, literal: id as u32 };
             Some((Object::of(closure)?, (Object::of(shared)?, id)))
         });
-        let heap = &Heap::new(&self.build, memory);
-        let mut namer = Namer { heap, bias: self.bias, cache: &mut self.cache, notes: notes.collect() };
+        let heap = &Heap::new(&self.build, memory, now);
+        let mut namer =
+            Namer { heap, bias: self.bias, taken, cache: &mut self.cache, notes: notes.collect() };
         let mut frames = namer.innermost(stack).unwrap_or_default();
         // Recursion repeats the same call many times.
         let mut named = FxHashMap::default();
@@ -65,14 +71,16 @@ impl Instance for Reader {
     fn complete(
         &mut self,
         memory: &dyn Memory,
-        _: Time,
+        now: Time,
         _: Option<u32>,
         sample: &mut RawSample,
     ) -> Vec<Routine> {
         let interpreter = self.build.text.start.wrapping_add(self.bias);
         self.has_read_memory = self.has_read_memory || memory.word(interpreter).is_some();
         if let Stack::Raw(stack) = &sample.stack {
-            let frames = self.read(memory, stack, &sample.bpf_notes);
+            // A sample that was taken on no CPU is of a sleeping thread, which collects no garbage.
+            let taken = if sample.cpu.is_some() { sample.time } else { now };
+            let frames = self.read(memory, stack, &sample.bpf_notes, [taken, now]);
             sample.managed = Some(Arc::new(ManagedStack {
                 interpreter: RuntimeAddress(interpreter),
                 walked: Some(WalkedCode::new(0..0, frames)),

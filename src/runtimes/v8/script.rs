@@ -19,7 +19,7 @@ pub(super) const MAX_NAME_CHARACTERS: u32 = 1024;
 const MAX_SOURCE_CHARACTERS: u32 = 32 << 20;
 const MAX_LINES: usize = 4 << 20;
 /// What V8's own stack traces call the script of an `eval`.
-const NO_NAME: &str = "<anonymous>";
+pub(super) const NO_NAME: &str = "<anonymous>";
 
 pub(super) struct Script {
     pub path: Arc<str>,

@@ -64,11 +64,6 @@ impl StackFrame<'_> {
         smi(self.slot(40)?)
     }
 
-    /// The slots that can hold the function's `FeedbackVector`, by version and tier.
-    pub(super) fn feedback(self) -> impl Iterator<Item = Object> {
-        [48, 40].into_iter().filter_map(move |distance| Object::of(self.slot(distance)?))
-    }
-
     /// Where it stands, if its callee's return address is at `slot`.
     pub(super) fn returning_from(self, slot: u64) -> Option<FramePosition> {
         let address = self.stack.word(slot).filter(|it| ADDRESSES.contains(it))?;

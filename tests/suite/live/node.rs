@@ -109,14 +109,14 @@ fn other_versions_are_read_alike() {
 
 fn a_frame_never_has_the_name_of_code_that_replaced_it(source: &str) {
     let Some(scratch) = with_scenes() else { return };
-    let stacks = bare(record(&scratch, source, "node --expose-gc --stress-compaction", "churn"));
-    let pairs = |is_right: bool| {
-        stacks.matching(|frames| {
-            let number = |name| frames.iter().find_map(|it| it.strip_prefix(name));
-            number("outer").zip(number("inner")).is_some_and(|(outer, inner)| (outer == inner) == is_right)
-        })
-    };
-    assert!(pairs(true).total() > 0 && pairs(false).total() == 0, "{}", pairs(false));
+    let stacks = bare(record(&scratch, source, "node --expose-gc", "churn"));
+    let mixed_up = stacks.matching(|frames| {
+        let number = |name| frames.iter().find_map(|it| it.strip_prefix(name));
+        number("outer").zip(number("inner")).is_some_and(|(outer, inner)| outer != inner)
+    });
+    assert_eq!(mixed_up.total(), 0, "{mixed_up}");
+    // Without BPF's notes, even the last functions have names only once an earlier sample has been read.
+    assert_paths(&stacks, &[if source.ends_with("ebpf") { "churn;outer39;inner39" } else { "churn;repeat" }]);
 }
 
 fn every_mode_sees_a_running_process(source: &str) {
