@@ -15,6 +15,9 @@ use super::signals::{self, Signal, Signals};
 /// A Ctrl-C this soon after the first signal is taken for the same request.
 const REPEAT_DELAY: Duration = Duration::from_secs(1);
 
+/// How soon the end of a command that sets the length of the run is noticed.
+const CHILD_PERIOD: Duration = Duration::from_millis(20);
+
 /// How long downloads of debug files may go on once `agent` or `top` is told to stop.
 pub const DOWNLOAD_GRACE: Duration = Duration::from_secs(5);
 
@@ -108,6 +111,7 @@ impl Supervisor {
         period: Duration,
         mut tick: impl FnMut(Phase) -> Result<Action>,
     ) -> Result<()> {
+        let period = if self.ends_with_child { period.min(CHILD_PERIOD) } else { period };
         while !handle.wait_timeout(period) {
             let phase = self.take_signals();
             let action = tick(phase)?;
