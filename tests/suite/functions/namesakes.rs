@@ -92,7 +92,7 @@ fn two_builds_match_in_a_merge_and_in_a_diff() {
     let mut page = Vec::new();
     diff.write(DiffFormat::Page, &mut page).unwrap();
     let page = Unpacked::of(str::from_utf8(&page).unwrap()).head;
-    let flagged = &page["functions"][page["flagged"][0].as_u64().unwrap() as usize];
+    let flagged = &page["functions"][page["views"][0]["changes"][0][0].as_u64().unwrap() as usize];
     assert_eq!(*flagged, serde_json::json!(["process", "net/util.c", "native"]));
 }
 
