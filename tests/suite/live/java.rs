@@ -142,6 +142,33 @@ fn a_jvm_with_pids_of_its_own_has_its_frames_and_its_threads_names() {
     ));
 }
 
+/// The JVM touches all of its heap as it starts.
+fn assert_the_heap_is_named(scratch: &Scratch, java: &str) {
+    let java = format!("{java} -Xms64m -Xmx64m -XX:+AlwaysPreTouch");
+    let server = scratch.serve("env", &format!("{java} -cp . shop.Scenes serve"));
+    let stacks = scratch.record(&format!("--memory -d 0.5 --pid {}", server.pid()));
+    let heap = stacks.under("[java heap]").total();
+    assert!((48 << 20..80 << 20).contains(&heap), "{java}: {heap} bytes: {stacks}");
+}
+
+#[test]
+fn resident_memory_in_the_heap_is_named() {
+    let Some(scratch) = with_scenes().filter(|_| can_use_ebpf()) else { return };
+    assert_the_heap_is_named(&scratch, "java");
+}
+
+#[test]
+#[ignore = "slow: needs other JDKs"]
+fn the_heaps_of_other_versions_and_of_zgc_are_named() {
+    let Some(scratch) = with_scenes().filter(|_| can_use_ebpf()) else { return };
+    for (version, java) in jdks() {
+        assert_the_heap_is_named(&scratch, &java);
+        if version >= 24 {
+            assert_the_heap_is_named(&scratch, &format!("{java} -XX:+UseZGC"));
+        }
+    }
+}
+
 fn assert_no_class_gets_the_name_of_an_unloaded_one(scratch: &Scratch, java: &str) {
     let stacks = record(scratch, "", java, "unload");
     for (caller, other) in [("callA", "B"), ("callB", "A")] {
