@@ -12,10 +12,33 @@ use crate::pipeline::{
 /// Applies a frame's unwind rule to its registers, which gives its caller's.
 pub(crate) type Step<'a> = &'a dyn Fn(&Registers) -> Option<Registers>;
 
+/// A function that a runtime calls when it allocates in its collected heap, on the thread that allocates.
+#[cfg(feature = "live")]
+pub(crate) enum AllocationHook {
+    /// An object needed a new buffer for its thread. The third argument is the buffer's size, and the fourth the
+    /// object's. The whole buffer is charged to that object's stack.
+    Buffer(ElfAddress),
+    /// An object was placed outside any buffer. The third argument is its size.
+    Object(ElfAddress),
+}
+
 pub(crate) trait BuiltIn: Runtime {
     /// The hash map of its BPF header, which gets [`Build::bpf_value`](super::Build::bpf_value) by pid.
     fn bpf_map(&self) -> Option<&'static str> {
         None
+    }
+
+    /// If `file` holds it: the functions that it calls as its collected heap hands out memory.
+    #[cfg(feature = "live")]
+    fn allocation_hooks(&self, _file: &Elf) -> Vec<AllocationHook> {
+        Vec::new()
+    }
+
+    /// Whether its binaries may have a copy of a well-known allocator that only the runtime calls, and mostly
+    /// not through the functions that probes know.
+    #[cfg(feature = "live")]
+    fn has_private_allocator(&self) -> bool {
+        false
     }
 
     /// The [frame table](super::frame_table) of code that it compiled ahead of time, without `.eh_frame`.

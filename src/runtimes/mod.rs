@@ -22,6 +22,8 @@ pub(crate) mod jvm;
 pub(crate) mod python;
 pub(crate) mod v8;
 
+#[cfg(feature = "live")]
+pub(crate) use built_in::AllocationHook;
 pub(crate) use built_in::{BuiltIn, GeneratedFrame, Names, NativeWalk, Step, is_dotted, split_frame};
 pub use elf_file::ElfFile;
 pub use memory::Memory;
@@ -45,4 +47,16 @@ pub fn languages() -> impl Iterator<Item = &'static Language> {
 /// Whether `file` holds a built-in runtime that [keeps its own profiles](Runtime::keeps_profiles).
 pub(crate) fn keeps_profiles(file: &Elf) -> bool {
     BUILT_IN.iter().any(|it| it.keeps_profiles() && matches!(it.recognise(&ElfFile(file)), Ok(Some(_))))
+}
+
+/// The name of the built-in runtime in `file` that has [allocation hooks](BuiltIn::allocation_hooks), and those.
+#[cfg(feature = "live")]
+pub(crate) fn allocation_hooks(file: &Elf) -> Option<(&'static str, Vec<AllocationHook>)> {
+    BUILT_IN.iter().map(|it| (it.name(), it.allocation_hooks(file))).find(|(_, hooks)| !hooks.is_empty())
+}
+
+/// Whether `file` holds a built-in runtime that [has a private allocator](BuiltIn::has_private_allocator).
+#[cfg(feature = "live")]
+pub(crate) fn has_private_allocator(file: &Elf) -> bool {
+    BUILT_IN.iter().any(|it| it.has_private_allocator() && !matches!(it.recognise(&ElfFile(file)), Ok(None)))
 }

@@ -13,6 +13,8 @@ use crate::pipeline::{Column, Cost, FrameKind, Location, Origin, Profile, StackI
 pub(super) struct TableRow {
     pub own: i128,
     pub total: i128,
+    /// The errors of those two, if they are estimates of memory by function.
+    pub errors: [i128; 2],
     pub indent: String,
     pub name: String,
     /// What follows the name, and is never shortened.
@@ -25,7 +27,11 @@ impl TableRow {
     }
 
     pub(super) fn of_function(cost: &Cost<'_>) -> Self {
-        Self { place: cost.place(), ..Self::new(cost.name.to_string(), (cost.own, cost.total)) }
+        Self {
+            place: cost.place(),
+            errors: [cost.own_error, cost.total_error],
+            ..Self::new(cost.name.to_string(), (cost.own, cost.total))
+        }
     }
 }
 

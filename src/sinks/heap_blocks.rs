@@ -1,13 +1,14 @@
-//! Tracks whether each sampled heap block is still live, and whether it was live at the peak. A format that
-//! lists samples needs that to agree with the profile's `heap` and `peak` views, and likewise with `resident`.
+//! Tracks whether each sampled heap block is still live, and whether it was live at the peak or temporary.
+//! A format that lists samples needs that to agree with the profile's views of the heap, and likewise with `resident`.
 
 use crate::pipeline::{Blocks, Event, HeapViews, IN_USE, RawSample, ResidentPages, ViewId};
 
-/// A sampled block makes one entry in each of the first three views. The entry for `allocs` comes last.
+/// A sampled block makes one entry in each of the first four views. The entry for `allocs` comes last.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum HeapView {
     Heap,
     Peak,
+    Temporary,
     Allocs,
     Resident,
 }
@@ -16,6 +17,7 @@ pub(super) enum HeapView {
 struct Liveness {
     is_live: bool,
     was_at_peak: bool,
+    was_temporary: bool,
     /// For a sample of `resident`, what it comes to in the end.
     resident_bytes: i64,
 }
@@ -36,7 +38,11 @@ impl HeapBlocks {
         match event {
             Event::Start(_) => *self = Self { liveness: self.all(), ..Self::default() },
             Event::View(view) => self.views.declare(view),
-            _ => self.blocks.observe(event),
+            _ => {
+                if let Some(number) = self.blocks.observe(event).flatten() {
+                    self.liveness[number].was_temporary = true;
+                }
+            }
         }
     }
 
@@ -64,6 +70,7 @@ impl HeapBlocks {
         let entries = [
             self.views.heap.filter(|_| is_of_heap).map(|view| (view, HeapView::Heap, values)),
             block.and(self.views.peak).map(|view| (view, HeapView::Peak, &values[IN_USE..])),
+            block.and(self.views.temporary).map(|view| (view, HeapView::Temporary, &values[..IN_USE])),
             Some((sample.view, HeapView::Allocs, values)),
         ];
         entries.into_iter().flatten().map(move |(view, heap_view, values)| {
@@ -96,6 +103,7 @@ impl HeapBlocks {
             None => true,
             Some(HeapView::Heap) => all[number].is_live,
             Some(HeapView::Peak) => all[number].was_at_peak,
+            Some(HeapView::Temporary) => all[number].was_temporary,
             Some(HeapView::Resident) => {
                 values[0] = all[number].resident_bytes;
                 number += 1;

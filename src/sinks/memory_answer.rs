@@ -70,7 +70,7 @@ fn is_plumbing(location: &Location, name: &str) -> bool {
 }
 
 /// The first few of `frames` that are the program's own. In a program with managed frames, only those are.
-fn describe(frames: &[&Location]) -> String {
+pub(super) fn describe(frames: &[&Location]) -> String {
     let is_managed = frames.iter().any(|it| it.kind.is_managed());
     let names =
         || frames.iter().flat_map(|location| location.function_names().map(move |name| (*location, name)));

@@ -6,12 +6,15 @@ use crate::pipeline::{Column, LabelValue, Profile, Quality, ValueType, View};
 const FEW_SAMPLES: u64 = 1000;
 /// The normal quantile of a 95% interval.
 const Z: f64 = 1.96;
+pub(super) const MARGIN_WIDTH: usize = 6;
 
 /// One value of one view, as a whole that tables show the parts of.
 pub(super) struct Shares {
     view: String,
     value: ValueType,
     pub whole: i128,
+    /// The error of `whole`, if that is an estimate of memory.
+    error: i128,
     quality: Quality,
     /// The part of wall time that is of waiting tasks, and so is counted beside their threads' own.
     of_tasks: i128,
@@ -37,13 +40,16 @@ impl Shares {
             _ => 0,
         };
         let few = Some(samples).filter(|it| (1..FEW_SAMPLES).contains(it));
-        Self { view: view.name.clone(), value: column.value_type(), whole, quality, of_tasks, few }
+        // The kernel gives the total of `resident`.
+        let error = if view.name == View::RESIDENT { 0 } else { column.error() };
+        Self { view: view.name.clone(), value: column.value_type(), whole, error, quality, of_tasks, few }
     }
 
     /// The view's name, its sum and its quality.
     pub(super) fn heading(&self) -> Vec<String> {
         let amount = |value| self.value.amount(value);
-        let mut lines = vec![format!("{}: {} in {}", self.view, amount(self.whole), self.quality)];
+        let whole = amount(self.whole) + &margin(self.whole, self.error);
+        let mut lines = vec![format!("{}: {whole} in {}", self.view, self.quality)];
         if self.of_tasks != 0 {
             let (threads, tasks) = (amount(self.whole - self.of_tasks), amount(self.of_tasks));
             lines.push(format!("That is {threads} of threads, plus {tasks} of tasks that waited meanwhile."));
@@ -74,6 +80,16 @@ impl Shares {
         format!("{:>11} {}", self.value.amount(part), self.percent(part))
     }
 
+    /// A [`cell`](Self::cell) for an estimate with this `error`. It is wider by [`MARGIN_WIDTH`].
+    pub(super) fn estimate(&self, part: i128, error: i128) -> String {
+        format!(
+            "{:>11}{:<MARGIN_WIDTH$} {}",
+            self.value.amount(part),
+            margin(part, error),
+            self.percent(part)
+        )
+    }
+
     /// The title of a column of [percentages](Self::percent).
     pub(super) fn percent_title(&self, text: &str) -> String {
         format!("{text:>6}{}", if self.few.is_some() { "    " } else { "" })
@@ -83,6 +99,12 @@ impl Shares {
     pub(super) fn title(&self, text: &str) -> String {
         format!("{:12}{}", "", self.percent_title(text))
     }
+}
+
+/// What follows an estimate, such as ` ±20%`; nothing if its `error` would round to 0%.
+fn margin(part: i128, error: i128) -> String {
+    let percent = (100.0 * error as f64 / part.unsigned_abs().max(1) as f64).round();
+    if percent < 1.0 { String::new() } else { format!(" ±{percent}%") }
 }
 
 /// The distance from `share` to the farther end of its [Wilson interval]. Unlike the usual formula, that is

@@ -6,7 +6,7 @@ use std::io::{self, BufWriter, Write};
 use super::groups::{self, TableRow};
 use super::memory_answer::MemoryAnswer;
 use super::names::printable;
-use super::shares::Shares;
+use super::shares::{MARGIN_WIDTH, Shares};
 use super::variants::shorten_all;
 use super::{Exporter, MetricsFormat, call_tree, file_table};
 use crate::pipeline::{Profile, Rank, Sink, View};
@@ -131,15 +131,19 @@ impl<W: Write + Send> Sink for Top<W> {
         // A process or a thread calls no other, so it has one figure.
         let has_own = !matches!(by, Grouping::Process | Grouping::Thread);
         let figures = |own: String, total: String| if has_own { format!("{own} {total}") } else { total };
+        let has_errors = rows.iter().any(|row| row.errors != [0; 2]);
+        let cell = |part, error| if has_errors { shares.estimate(part, error) } else { shares.cell(part) };
+        let column_title = |text| " ".repeat(if has_errors { MARGIN_WIDTH } else { 0 }) + &shares.title(text);
         if !rows.is_empty() {
-            writeln!(output, "{}  {title}", figures(shares.title("self"), shares.title("total")))?;
+            writeln!(output, "{}  {title}", figures(column_title("self"), column_title("total")))?;
         }
         let width = if title == "function" { self.width } else { usize::MAX };
         let names = shorten_all(
             rows.iter().map(|it| (&*it.name, width.saturating_sub(it.indent.len()).max(width / 2))),
         );
-        for (TableRow { own, total, indent, place, .. }, name) in rows.into_iter().zip(names) {
-            let line = format!("{}  {indent}{name}{place}", figures(shares.cell(own), shares.cell(total)));
+        for (TableRow { own, total, errors, indent, place, .. }, name) in rows.into_iter().zip(names) {
+            let line =
+                format!("{}  {indent}{name}{place}", figures(cell(own, errors[0]), cell(total, errors[1])));
             writeln!(output, "{}", printable(&line))?;
         }
         if more > 0 && limit > 0 {

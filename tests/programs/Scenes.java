@@ -176,12 +176,31 @@ public class Scenes {
         }
     }
 
+    static volatile byte[] kept;
+
+    static void small(Random sizes) {
+        kept = new byte[sizes.nextInt(4000)];
+    }
+
+    static void large() {
+        kept = new byte[10_000_000];
+    }
+
+    /** Allocates 600 MB in each of two methods, once the profiler has had time to place its probes. */
+    static void allocate() throws Exception {
+        Thread.sleep(1500);
+        Random sizes = new Random(1);
+        for (int i = 0; i < 300_000; i++) small(sizes);
+        for (int i = 0; i < 60; i++) large();
+    }
+
     public static void main(String[] arguments) throws Throwable {
         switch (arguments[0]) {
             case "calls": calls(); break;
             case "serve": serve(); break;
             case "virtual": virtual(); break;
             case "unload": unload(); break;
+            case "allocate": allocate(); break;
             case "timed": timed(100); break;
             default: throw new IllegalArgumentException(arguments[0]);
         }

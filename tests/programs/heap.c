@@ -103,6 +103,8 @@ FRAME static void peak(void) {
     by_malloc(1, 1000000);
 }
 
+FRAME static void emptied(void) { free(at_the_peak()); }
+
 FRAME static void *inherited(void) { return kept = malloc(1111); }
 FRAME static void in_child(void) { kept = malloc(2222); }
 FRAME static void before_exec(void) { kept = malloc(3333); }
@@ -242,6 +244,32 @@ FRAME static void timed(void) {
     printf("%ld\n", (ended.tv_sec - began.tv_sec) * 1000000000 + ended.tv_nsec - began.tv_nsec);
 }
 
+FRAME static void *first(void) { return kept = malloc(11); }
+FRAME static void *second(void) { return kept = malloc(22); }
+FRAME static void *third(void) { return kept = malloc(33); }
+FRAME static void *regrown(void) { return kept = malloc(44); }
+
+/* Only `second` and `regrown` are followed by their own frees. */
+FRAME static void temporaries(void) {
+    void *outer = first();
+    free(second());
+    void *last = third();
+    free(outer);
+    free(last);
+    kept = realloc(regrown(), 5000);
+    for (long count = number(2); count > 0; count--) {
+        outer = first();
+        free(second());
+        free(outer);
+    }
+}
+
+/* Holds memory that no allocator gave it. */
+FRAME static void mapped(void) {
+    CHECK(mmap(NULL, 64 << 20, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0) != MAP_FAILED);
+    sleep(2);
+}
+
 /* What the library leaves for a program to see. */
 FRAME static void traces(void) {
     CHECK(!dlerror() && !dlsym(RTLD_DEFAULT, "mallocx") && !dlsym(RTLD_DEFAULT, "_Znwm"));
@@ -258,7 +286,7 @@ int main(int count, char **words) {
     } scenarios[] = {SCENARIO(family),  SCENARIO(peak),        SCENARIO(forks),  SCENARIO(workers),
                      SCENARIO(threads), SCENARIO(interrupted), SCENARIO(stacks), SCENARIO(leak),
                      SCENARIO(sampled), SCENARIO(served),      SCENARIO(flood),  SCENARIO(timed),
-                     SCENARIO(traces)};
+                     SCENARIO(traces),  SCENARIO(temporaries), SCENARIO(mapped), SCENARIO(emptied)};
     arguments = words;
     for (size_t at = 0; count > 1 && at < sizeof(scenarios) / sizeof(scenarios[0]); at++) {
         if (strcmp(words[1], scenarios[at].name) == 0) {

@@ -1,6 +1,7 @@
 // Allocates with each kind of `new`, and with jemalloc's own functions if it has them.
 #include <cstdint>
 #include <cstdio>
+#include <cstring>
 #include <new>
 
 #define FRAME extern "C" __attribute__((noipa))
@@ -50,8 +51,9 @@ FRAME void by_mallocx() {
 }
 // NOLINTEND(clang-analyzer-cplusplus.NewDeleteLeaks)
 
-int main(int count, char **) {
-    if (!throws()) {
+int main(int count, char **words) {
+    auto has_word = [=](const char *word) { return count > 1 && strcmp(words[1], word) == 0; };
+    if (!has_word("no-throwing") && !throws()) {
         return 1;
     }
     by_new();
@@ -59,7 +61,7 @@ int main(int count, char **) {
     by_aligned();
     by_nothrow();
     deleted();
-    if (count > 1) {
+    if (has_word("mallocx")) {
         by_mallocx();
     }
 }

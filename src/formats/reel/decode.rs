@@ -83,7 +83,10 @@ impl Recording {
                 Event::Lost(Loss::new(ViewId(lost.view), lost.samples))
             }
             Kind::Scheduled(span) => Event::Scheduled(Box::new(span.into())),
-            Kind::Freed(it) => Event::Freed(Free::new(self.time(it.time), it.pid, it.block)),
+            Kind::Freed(it) => Event::Freed(Free {
+                is_temporary: it.is_temporary,
+                ..Free::new(self.time(it.time), it.pid, it.block)
+            }),
             Kind::Released(it) => Event::Released(Free::new(self.time(it.time), it.pid, it.block)),
             Kind::FreedAll(pid) => Event::FreedAll(pid),
             Kind::GaugeRead(view) => Event::GaugeRead(ViewId(view)),

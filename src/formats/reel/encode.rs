@@ -70,11 +70,10 @@ impl<W: Write> Encoder<W> {
             Event::Sample(sample) => Kind::Sample(self.sample(sample)?),
             Event::Lost(loss) => Kind::Lost(wire::Lost { view: loss.view.0, samples: loss.samples }),
             Event::Scheduled(span) => Kind::Scheduled((&**span).into()),
-            Event::Freed(it) => {
-                Kind::Freed(wire::Freed { time: self.time(it.time), pid: it.pid, block: it.block })
-            }
-            Event::Released(it) => {
-                Kind::Released(wire::Freed { time: self.time(it.time), pid: it.pid, block: it.block })
+            Event::Freed(it) | Event::Released(it) => {
+                let (pid, block, is_temporary) = (it.pid, it.block, it.is_temporary);
+                let kind = if matches!(event, Event::Freed(_)) { Kind::Freed } else { Kind::Released };
+                kind(wire::Freed { time: self.time(it.time), pid, block, is_temporary })
             }
             Event::FreedAll(pid) => Kind::FreedAll(*pid),
             Event::GaugeRead(view) => Kind::GaugeRead(view.0),

@@ -295,6 +295,8 @@ pub(super) struct Freed {
     pub pid: u32,
     #[prost(uint64, tag = "3")]
     pub block: u64,
+    #[prost(bool, tag = "4")]
+    pub is_temporary: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]

@@ -60,17 +60,21 @@ impl<T: Clone> Blocks<T> {
         self.gone_since_peak.extend((block.serial <= self.peak_serial).then_some(block.value));
     }
 
-    pub(crate) fn observe(&mut self, event: &Event) {
+    /// If `event` frees a temporary block, returns its value.
+    pub(crate) fn observe(&mut self, event: &Event) -> Option<T> {
         if let Event::Freed(free) = event
             && let Some(block) = self.by_pid.get_mut(&free.pid).and_then(|it| it.remove(&free.block))
         {
+            let temporary = free.is_temporary.then(|| block.value.clone());
             self.release(block);
+            return temporary;
         } else if let Some((pid, stays_live)) = ending(event) {
             for block in self.by_pid.remove(&pid).unwrap_or_default().into_values() {
                 self.of_ended_processes.extend(stays_live.then(|| block.value.clone()));
                 self.release(block);
             }
         }
+        None
     }
 
     /// Forgets the processes that have ended, and seeks the peak from now on.

@@ -10,10 +10,10 @@ use levels::Levels;
 use rustc_hash::FxHashMap;
 pub(crate) use views::{HeapViews, IN_USE};
 
-use super::{Event, OriginId, RawSample, StackId, SymbolizedSample, Time, ViewId};
+use super::{Event, OriginId, RawSample, StackId, SymbolizedSample, Time, Values, ViewId};
 
 /// A sampled block of the heap was freed, or a sampled page was given back.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Constructor)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Free {
     /// When.
@@ -22,6 +22,15 @@ pub struct Free {
     pub pid: u32,
     /// The [`block`](RawSample::block) of its sample.
     pub block: u64,
+    /// Whether its thread made no other call of the allocator between its allocation and this.
+    pub is_temporary: bool,
+}
+
+impl Free {
+    /// The free of a block that was not temporary.
+    pub fn new(time: Time, pid: u32, block: u64) -> Self {
+        Self { time, pid, block, is_temporary: false }
+    }
 }
 
 type RowKey = (OriginId, StackId);
@@ -32,6 +41,8 @@ pub(super) struct Heap {
     pub views: HeapViews,
     blocks: Blocks<(RowKey, [i64; 2])>,
     levels: Levels,
+    /// The number of sampled blocks that were temporary, and the objects and bytes that they stand for.
+    temporary: FxHashMap<RowKey, (u64, Values)>,
 }
 
 impl Heap {
@@ -39,7 +50,11 @@ impl Heap {
         if let Event::View(view) = event {
             self.views.declare(view);
         }
-        self.blocks.observe(event);
+        if let Some((key, values)) = self.blocks.observe(event) {
+            let (count, sums) = self.temporary.entry(key).or_default();
+            *count += 1;
+            sums.add(&values);
+        }
         self.levels.observe(event);
     }
 
@@ -66,15 +81,16 @@ impl Heap {
         let mut carry = |key| *carried.entry(key).or_insert_with(|| carry(key));
         self.blocks.begin_interval(|(key, _)| *key = carry(*key));
         self.levels.begin_interval(carry);
+        self.temporary.clear();
     }
 
     /// The aggregator's `sums`, and what the heap's views have beside them. A row's count is that of its
-    /// samples in `allocs`, and of those that are live in the others.
+    /// samples in `allocs`, and of those that they show in the others.
     pub(super) fn complete<'a>(
         &'a self,
         sums: impl Iterator<Item = SymbolizedSample> + 'a,
     ) -> impl Iterator<Item = SymbolizedSample> + 'a {
-        let (allocs, HeapViews { heap, peak, .. }) = (self.views.sampled(), self.views);
+        let (allocs, HeapViews { heap, peak, temporary, .. }) = (self.views.sampled(), self.views);
         let row = |view: Option<ViewId>, (origin, stack): RowKey, count, values: &[i64]| {
             Some(SymbolizedSample { view: view?, origin, stack, count, values: values.into() })
         };
@@ -88,6 +104,8 @@ impl Heap {
                     .map(|(view, count)| row(view, key, count, &[0, 0, objects, bytes]))
             });
         let at_peak = self.blocks.at_peak().map(move |(key, live)| row(peak, *key, 1, live));
-        sums.chain(live).chain(at_peak).flatten()
+        let freed_at_once =
+            self.temporary.iter().map(move |(key, (count, sums))| row(temporary, *key, *count, sums));
+        sums.chain(live).chain(at_peak).chain(freed_at_once).flatten()
     }
 }

@@ -1,4 +1,4 @@
-//! The heap's three views. A source samples only `allocs`, and the others are derived from it.
+//! The heap's four views. A source samples only `allocs`, and the others are derived from it.
 
 use crate::pipeline::{Accumulation, ValueType, View, ViewId};
 
@@ -12,6 +12,8 @@ const VALUES: [(&str, &str); 4] = [
     ("inuse_space", "bytes"),
 ];
 
+const TEMPORARY_VALUES: [(&str, &str); 2] = [("temporary_objects", "count"), ("temporary_space", "bytes")];
+
 impl View {
     /// The name of the view of what is live at the end.
     pub const HEAP: &'static str = "heap";
@@ -21,6 +23,9 @@ impl View {
 
     /// The name of the view of what was live when the targets held most.
     pub const PEAK: &'static str = "peak";
+
+    /// The name of the view of the allocations that were freed at once.
+    pub const TEMPORARY: &'static str = "temporary";
 
     /// Allocations, sampled every `period` bytes on average, with the four values of pprof's heap profiles:
     /// `alloc_objects`, `alloc_space`, `inuse_objects` and `inuse_space`.
@@ -51,10 +56,17 @@ impl View {
         view
     }
 
+    /// The objects and bytes of the blocks whose [frees](crate::pipeline::Free::is_temporary) came right after
+    /// their allocations. It takes no samples of its own.
+    pub fn temporary(period: u64) -> Self {
+        let values = TEMPORARY_VALUES.map(|(name, unit)| ValueType::new(name, unit)).into();
+        Self { name: Self::TEMPORARY.into(), values, default_value: 0, ..Self::allocs(period) }
+    }
+
     /// Whether it has the heap's values, which count objects by themselves.
     pub(crate) fn is_of_heap(&self) -> bool {
         let values = || self.values.iter().map(|it| (it.name.as_str(), it.unit.as_str()));
-        values().eq(VALUES) || values().eq(VALUES[IN_USE..].iter().copied())
+        values().eq(VALUES) || values().eq(VALUES[IN_USE..].iter().copied()) || values().eq(TEMPORARY_VALUES)
     }
 
     /// The index of the value `name`. For a heap, `objects` and `bytes` are those that go with the default.
@@ -72,6 +84,7 @@ pub(crate) struct HeapViews {
     allocs: Option<ViewId>,
     pub heap: Option<ViewId>,
     pub peak: Option<ViewId>,
+    pub temporary: Option<ViewId>,
 }
 
 impl HeapViews {
@@ -81,6 +94,7 @@ impl HeapViews {
             (&mut self.allocs, View::allocs(0)),
             (&mut self.heap, View::heap(0)),
             (&mut self.peak, View::peak(0)),
+            (&mut self.temporary, View::temporary(0)),
         ];
         for (id, kind) in kinds {
             if (&kind.name, &kind.values) == (&view.name, &view.values) {
@@ -98,6 +112,6 @@ impl HeapViews {
     /// The views that are derived from `view`.
     pub(crate) fn derived_from(&self, view: ViewId) -> impl Iterator<Item = ViewId> + use<> {
         let is_sampled = self.sampled() == Some(view);
-        [self.heap, self.peak].into_iter().flatten().filter(move |_| is_sampled)
+        [self.heap, self.peak, self.temporary].into_iter().flatten().filter(move |_| is_sampled)
     }
 }

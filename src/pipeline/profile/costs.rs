@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 
+use super::estimates::error_of;
 use super::{Definition, Functions, Profile, Quality, SelectError, Selection};
 use crate::pipeline::{Location, StackId, ValueType};
 
@@ -22,6 +23,10 @@ pub struct Cost<'a> {
     pub own: i128,
     /// The sum of the samples that have it anywhere in their stack, each counted once.
     pub total: i128,
+    /// If `own` is an estimate of memory, the truth is within this much of it 19 times in 20. Else it is 0.
+    pub own_error: i128,
+    /// The same for `total`.
+    pub total_error: i128,
 }
 
 /// One value of one view, by function.
@@ -65,12 +70,21 @@ impl Profile {
     /// What each function costs. Samples with no stack count as a function `[no stack]`.
     pub fn costs<'a>(&'a self, selection: &Selection) -> Result<Costs<'a>, SelectError> {
         let column = selection.column(self)?;
-        let Functions { all, by_location } = self.functions();
+        let Functions { mut all, by_location } = self.functions();
 
         let values = column.by_stack(self);
         let (stackless, whole) = (values[StackId::EMPTY.index()], values.iter().sum());
         let sums = self.stacks.sums_by_key(values, all.len(), |location| &by_location[location as usize]);
-        let no_stack = Cost { name: Location::NO_STACK.into(), ..Cost::default() };
+        let mut no_stack = Cost { name: Location::NO_STACK.into(), ..Cost::default() };
+        if let Some(variances) = column.variances(self.stacks.len()) {
+            no_stack.own_error = error_of(variances[StackId::EMPTY.index()]);
+            no_stack.total_error = no_stack.own_error;
+            let sums =
+                self.stacks.sums_by_key(variances, all.len(), |location| &by_location[location as usize]);
+            for (cost, (own, total)) in all.iter_mut().zip(sums) {
+                (cost.own_error, cost.total_error) = (error_of(own), error_of(total));
+            }
+        }
         let all = all.into_iter().zip(sums).chain([(no_stack, (stackless, stackless))]);
         let all = all.filter(|(_, sums)| *sums != (0, 0));
         let mut functions: Vec<_> = all.map(|(cost, (own, total))| Cost { own, total, ..cost }).collect();

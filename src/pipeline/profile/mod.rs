@@ -3,6 +3,7 @@
 mod builder;
 mod costs;
 mod detail;
+mod estimates;
 mod files;
 mod functions;
 mod merging;

@@ -98,7 +98,8 @@ impl Profile {
     pub fn quality(&self) -> Quality {
         // The heap's levels are made of the samples of its allocations.
         let has_allocs = self.tables.iter().any(|it| it.view.name == View::ALLOCS);
-        let is_derived = |view: &View| has_allocs && [View::HEAP, View::PEAK].contains(&&*view.name);
+        let is_derived =
+            |view: &View| has_allocs && [View::HEAP, View::PEAK, View::TEMPORARY].contains(&&*view.name);
         self.quality_of(self.tables.iter().filter(|it| !is_derived(&it.view)))
     }
 

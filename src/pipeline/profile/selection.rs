@@ -1,7 +1,7 @@
 //! Picks the one view and the one value that most output formats have room for.
 
 use super::{Profile, Row, Table};
-use crate::pipeline::ValueType;
+use crate::pipeline::{ValueType, View};
 
 /// Which view and value to show. By default, the first view that has the value, and a view's own value.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -80,6 +80,20 @@ impl Selection {
     /// The default value of the view `name`.
     pub fn of_view(name: &str) -> Self {
         Self { view: Some(name.into()), value: None }
+    }
+
+    /// What a reader is shown first. That is this selection, but `peak` in place of a default of `heap` that has
+    /// under a tenth of it left, as after a program that frees everything at its exit.
+    pub fn opening(&self, profile: &Profile) -> Self {
+        let bytes = |view: &str| {
+            let column = Self::of_view(view).column(profile).ok()?;
+            Some(column.table.rows.iter().map(|row| i128::from(column.value(row))).sum::<i128>())
+        };
+        let is_heap = self.view.is_none() && self.table(profile).is_ok_and(|it| it.view.name == View::HEAP);
+        let peak = Self { view: Some(View::PEAK.into()), ..self.clone() };
+        let is_emptied =
+            || bytes(View::HEAP).zip(bytes(View::PEAK)).is_some_and(|(left, most)| left < most / 10);
+        if is_heap && is_emptied() && peak.column(profile).is_ok() { peak } else { self.clone() }
     }
 
     /// The table of the view that it picks.

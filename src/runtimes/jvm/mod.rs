@@ -12,7 +12,10 @@
 //! | `methods`, `unsigned5`, `unloading` | Names and lines, and how long they hold |
 //! | `walk`, `callers` | The frames in one copied stack |
 //! | `threads`, `objects`, `heap` | Java's names for threads, which are objects, and where the heap is |
+//! | `allocations` | Where probes see allocations in the heap |
 
+#[cfg(feature = "live")]
+mod allocations;
 mod callers;
 mod code_cache;
 mod compiled;
@@ -45,14 +48,29 @@ static JAVA: Language = Language::new("Java", "jvm").hiding(without_plumbing);
 /// The stub through which native code calls Java.
 const CALL_STUB: &str = "call_stub";
 
-/// Hides the frames by which HotSpot calls any Java method.
+/// The beginnings of the names of the functions by which HotSpot calls any Java method, or runs any `new`.
+#[rustfmt::skip]
+const PLUMBING: [&str; 20] = [
+    "JavaCalls::", "os::os_exception_wrapper",
+    "OptoRuntime::new_", "OptoRuntime::multianewarray", "Runtime1::new_", "InterpreterRuntime::_new",
+    "InterpreterRuntime::newarray", "InterpreterRuntime::anewarray", "InterpreterRuntime::multianewarray",
+    "oopFactory::new_", "InstanceKlass::allocate_", "TypeArrayKlass::allocate", "ObjArrayKlass::allocate",
+    "TypeArrayKlass::multi_allocate", "ObjArrayKlass::multi_allocate", "CollectedHeap::common_mem_allocate",
+    "CollectedHeap::allocate_from_tlab", "CollectedHeap::array_allocate", "MemAllocator::", "AllocTracer::",
+];
+
+/// Whether a stub is one through which compiled code asks for a `new`, such as `_new_array_Java`.
+fn is_allocation_stub(name: &str) -> bool {
+    ["new_instance", "new_array", "new_type_array", "new_object_array", "new_multi_array", "multianewarray"]
+        .iter()
+        .any(|it| name.contains(it))
+}
+
+/// Hides the plumbing, so that an allocation's stack ends in the method that made it.
 fn without_plumbing(location: &Location, is_in_libjvm: bool) -> Option<Cow<'_, Location>> {
     let is_plumbing = location.symbols.last().is_some_and(|Symbol { function, .. }| match location.binary {
-        Some(_) => {
-            is_in_libjvm
-                && ["JavaCalls::", "os::os_exception_wrapper"].iter().any(|it| function.starts_with(it))
-        }
-        None => &**function == CALL_STUB,
+        Some(_) => is_in_libjvm && PLUMBING.iter().any(|it| function.starts_with(it)),
+        None => &**function == CALL_STUB || (!location.kind.is_managed() && is_allocation_stub(function)),
     });
     (!is_plumbing).then_some(Cow::Borrowed(location))
 }
@@ -82,6 +100,11 @@ impl Runtime for HotSpot {
 }
 
 impl BuiltIn for HotSpot {
+    #[cfg(feature = "live")]
+    fn allocation_hooks(&self, file: &crate::formats::elf::Elf) -> Vec<super::AllocationHook> {
+        instance::Libjvm::recognise(file).map(|_| allocations::hooks(file)).unwrap_or_default()
+    }
+
     fn parse_frame(&self, symbol: &mut Symbol) -> Option<FrameKind> {
         text::parse_frame(symbol)
     }

@@ -73,6 +73,12 @@ impl BuiltIn for Python {
         Some("pythons")
     }
 
+    /// From 3.13 it has mimalloc.
+    #[cfg(feature = "live")]
+    fn has_private_allocator(&self) -> bool {
+        true
+    }
+
     fn leave_generated_code(
         &self,
         walk: &mut dyn NativeWalk,

@@ -1,7 +1,8 @@
-/* Walks the current thread's Python frames, as `frames.rs` does from outside. */
+/* Finds the current thread's Python frames in BPF, and writes them into the ring. */
 #pragma once
 
 #include "python_code.h"
+#include "python_frames.h"
 #include "targets.h"
 
 enum {
@@ -11,8 +12,6 @@ enum {
     KNOWN_THREAD_STATES = 1 << 10,
     /* How many interpreters one thread can be seen in at once. */
     MAX_OWN_STATES = 4,
-    /* The caller of a frame that native code called, if the interpreter keeps nothing on the stack. */
-    UNPLACED = 1,
 };
 
 /* In a key, it says that the rest is the size of a program's code. No pid has this bit. */
@@ -34,24 +33,6 @@ struct {
     MAP_TYPE(key, u32);
     MAP_TYPE(value, u64);
 } thread_states SEC(".maps");
-
-/* `RawFrame` in `frames.rs`. */
-struct python_frame {
-    u64 code;
-    u64 code_id;
-    u64 instruction;
-    u64 caller;
-    u64 address;
-    u64 globals;
-};
-
-struct python_summary {
-    u64 bias;
-    u32 build;
-    u8 holds_gil;
-    u8 is_cut;
-    u8 states;
-};
 
 INLINE int is_current_thread(u64 pthread) {
     return pthread && tls_base((void *)bpf_get_current_task()) - pthread <= PTHREAD_DISTANCE;
@@ -92,8 +73,7 @@ SEPARATE u64 own_top_frame(const struct python *python, u64 state) {
     if (!python || !is_current_thread(user_word(state + python->thread_pthread))) {
         return 0;
     }
-    return user_word(python->thread_frame ? state + python->thread_frame
-                                          : user_word(state + python->thread_loop) + python->loop_frame);
+    return top_frame(python, state);
 }
 
 /* A place in the lists of all interpreters' states. */
@@ -154,74 +134,6 @@ SEPARATE u64 only_state(const struct python *python, struct state_cursor *cursor
         *known = state = next_state(python, cursor);
     }
     return state;
-}
-
-SEPARATE int holds_gil(const struct python *python, u64 bias, u64 interpreter, u64 state) {
-    if (!python) {
-        return 0;
-    }
-    if (python->thread_attached) {
-        return user_int(state + python->thread_attached) == 1;
-    }
-    u64 gil = python->gil ? python->gil + bias : user_word(interpreter + python->interpreter_gil);
-    return user_int(gil + python->gil_locked) == 1 && user_word(gil + python->gil_holder) == state;
-}
-
-struct frame_walk {
-    /* The next frame, and in 3.10 and 3.11 the state of its loop. */
-    u64 frame;
-    u64 run;
-    /* Those of the frame before, which recursion repeats. */
-    u64 code;
-    u64 code_id;
-    u32 pid;
-    u32 pieces;
-};
-
-INLINE u64 instruction_of(const struct python *python, u64 frame, u64 code) {
-    if (python->minor < 11) {
-        return (u64)(int)user_int(frame + python->frame_instruction) << (python->minor == 10);
-    }
-    u64 start = code + python->code_instructions;
-    if (python->code_copies) {
-        start = user_word(user_word(code + python->code_copies) + 8 +
-                          8ULL * user_int(frame + python->frame_copy));
-    }
-    return user_word(frame + python->frame_instruction) - start;
-}
-
-/* Fills `frame` in and steps to its caller, or returns 0. */
-SEPARATE int take_frame(const struct python *python, struct frame_walk *walk, struct python_frame *frame) {
-    if (!python || !walk || !frame || !walk->frame) {
-        return 0;
-    }
-    u64 address = walk->frame;
-    int is_entry =
-        python->minor < 11 || (u8)user_int(address + python->frame_entry) >= python->frame_entry_from;
-    *frame = (struct python_frame){.address = address};
-    if (is_entry && python->minor >= 12) {
-        frame->caller = address;
-    } else {
-        u64 code = user_word(address + python->frame_code) & ~3ULL;
-        if (!code) {
-            return 0;
-        }
-        if (code != walk->code) {
-            walk->code = code;
-            walk->code_id = code_id_of(python, code);
-            walk->pieces += copy_code_once(python, walk->pid, code, walk->code_id);
-        }
-        frame->code = code;
-        frame->code_id = walk->code_id;
-        frame->instruction = instruction_of(python, address, code);
-        frame->globals = python->minor < 11 ? user_word(address + python->frame_globals) : 0;
-        if (is_entry) {
-            frame->caller = walk->run ? walk->run : UNPLACED;
-            walk->run = walk->run ? user_word(walk->run + python->loop_previous) : 0;
-        }
-    }
-    walk->frame = user_word(address + python->frame_previous);
-    return 1;
 }
 
 struct frame_walker {

@@ -98,7 +98,7 @@ pub(super) fn describe(
     }
     head.origins = origins.into_iter().map(|it| origin(it, &numbered)).collect();
 
-    match opening(profile, selection) {
+    match opening(profile, &selection.opening(profile)) {
         Err(SelectError::Empty) => {
             plain.push_str("The profile has no stacks: no mode that takes them was recorded.\n")
         }

@@ -67,7 +67,9 @@ fn divide(origin: &Origin, profile: &Profile) -> (BTreeMap<&'static str, Arc<str
 pub(super) fn of(profile: &Profile) -> Vec<Series> {
     // `heap` has all the values of `allocs`, and a peak is not a level that a server could plot.
     let has_heap = profile.tables().iter().any(|table| table.view.name == View::HEAP);
-    let is_sent = |table: &&Table| !(has_heap && [View::ALLOCS, View::PEAK].contains(&&*table.view.name));
+    let is_sent = |table: &&Table| {
+        !(has_heap && [View::ALLOCS, View::PEAK, View::TEMPORARY].contains(&&*table.view.name))
+    };
     let mut all = Vec::new();
     for table in profile.tables().iter().filter(is_sent) {
         let mut by_resource = BTreeMap::<_, BTreeMap<(Arc<Origin>, StackId), Row>>::new();

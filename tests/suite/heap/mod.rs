@@ -1,6 +1,8 @@
 //! Profiles of the heap: of made-up recordings, and of programs whose allocations are known.
 
 #[cfg(feature = "cli")]
+mod allocators;
+#[cfg(feature = "cli")]
 mod bindings;
 #[cfg(feature = "cli")]
 mod harmless;
@@ -10,4 +12,5 @@ mod preloaded;
 mod probed;
 #[cfg(feature = "cli")]
 mod programs;
+mod summary;
 mod views;

@@ -60,6 +60,37 @@ fn the_peak_has_what_was_live_then_and_nothing_later() {
 }
 
 #[test]
+fn a_block_is_temporary_if_its_threads_next_call_frees_it() {
+    if can_sample() {
+        let scratch = built("cc", "");
+        record_all(&scratch, "./heap temporaries 0");
+        assert_temporaries(&scratch);
+        // Most blocks of `second` are not sampled, and still end those of `first`. It has about 1,000 samples.
+        let temporary =
+            scratch.record("--heap --heap-interval 2200 --view temporary -- ./heap temporaries 100000");
+        assert_near(temporary.under("second").total(), 100_000, 20);
+        assert_eq!(temporary.under("first").total(), 0);
+    }
+}
+
+#[test]
+fn the_summary_opens_on_the_peak_of_a_program_that_freed_it() {
+    if can_sample() {
+        let ran =
+            built("cc", "").stackreel("record --heap --heap-interval 1 -o run.reel -- ./heap emptied").ok();
+        let mut views = ran.stderr.lines().filter_map(|line| line.split_once(": ")).map(|(view, _)| view);
+        assert_eq!(views.find(|it| ["heap", "peak"].contains(it)), Some("peak"), "{ran:?}");
+    }
+}
+
+#[test]
+fn memory_that_is_far_above_the_heap_is_warned_of() {
+    if can_sample() {
+        built("cc", "").stackreel("record --heap -o run.reel -- ./heap mapped").ends(0, "--memory shows all");
+    }
+}
+
+#[test]
 fn deep_stacks_of_threads_are_whole_and_a_fibers_is_copied_up_to_its_end() {
     if can_sample() {
         let scratch = built("cc", "");
@@ -122,7 +153,7 @@ fn jemalloc_is_seen_by_all_its_ways_in_whether_linked_or_preloaded() {
         assert_quiet(plain.shell(&format!("LD_PRELOAD=libjemalloc.so $0 {RECORD_ALL} -- ./heap family")));
         assert_family(&plain);
 
-        linked.stackreel(&format!("{RECORD_ALL} -- env ./heap")).ends(0, "`new` or `mallocx` of its own");
+        linked.stackreel(&format!("{RECORD_ALL} -- env ./heap")).ends(0, "other functions of its own");
     }
 }
 
@@ -152,7 +183,7 @@ fn musl_whose_calloc_calls_malloc_counts_once() {
 }
 
 #[test]
-fn python_frames_are_in_the_stacks_with_root_and_are_said_to_be_missing_without() {
+fn python_frames_are_in_the_stacks_with_root_and_without() {
     if can_use_ebpf()
         && can_switch_user()
         && requires("/usr/bin/python3", std::path::Path::new("/usr/bin/python3").exists())
@@ -166,9 +197,10 @@ fn python_frames_are_in_the_stacks_with_root_and_are_said_to_be_missing_without(
         scratch.write("hoard.py", script);
         let words = "-o out.folded --heap -- /usr/bin/python3 hoard.py";
         assert_quiet(scratch.stackreel(words));
-        let heap = scratch.stacks("out.folded").whole();
-        assert_near(heap.under("<module> (hoard.py:7);hoard (hoard.py:3)").total(), 50 << 20, 1);
-        scratch.as_nobody(&words.replace("out", "nobody")).ends(0, "no Python frames");
+        assert_quiet(scratch.as_nobody(&words.replace("out", "nobody")));
+        for heap in ["out.folded", "nobody.folded"].map(|name| scratch.stacks(name).whole()) {
+            assert_near(heap.under("<module> (hoard.py:7);hoard (hoard.py:3)").total(), 50 << 20, 2);
+        }
     }
 }
 

@@ -16,6 +16,8 @@ fn a_static_program_has_every_function_counted_once_and_no_failed_call() {
         let scratch = built("cc", "-static");
         scratch.stackreel(&format!("{RECORD_ALL} -- ./heap family")).ends(0, "watched by uprobes");
         assert_family(&scratch);
+        scratch.stackreel(&format!("{RECORD_ALL} -- ./heap temporaries 0")).ok();
+        assert_temporaries(&scratch);
         // So few that the ring holds them all, however slow its reader is.
         scratch.stackreel(&format!("{RECORD_ALL} -- ./heap threads 500")).ends(0, " 0 lost");
         assert_eq!(scratch.stacks("heap.folded").under("swapping").total(), 0);

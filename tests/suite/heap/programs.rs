@@ -78,3 +78,10 @@ pub fn assert_near(found: i64, truth: i64, percent: i64) {
 pub fn assert_quiet(ran: Ran) {
     assert!(ran.status == Some(0) && !ran.stderr.contains("warning:"), "{ran:?}");
 }
+
+/// Asserts what the scenario `temporaries 0` has in that view.
+#[track_caller]
+pub fn assert_temporaries(scratch: &Scratch) {
+    let temporary = scratch.stacks("temporary.folded");
+    assert_eq!(["first", "second", "third", "regrown"].map(|it| temporary.under(it).total()), [0, 1, 0, 1]);
+}

@@ -157,6 +157,28 @@ fn a_sample_or_a_loss_is_counted_once_but_shown_in_each_view() {
 }
 
 #[test]
+fn temporary_blocks_are_in_their_view_in_a_capture_and_in_a_list_of_samples() {
+    let mut events = events(&[STEPS.as_slice(), &[Step::Free(1, 0)]].concat());
+    events.insert(4, Event::View(Box::new(View::temporary(1))));
+    for event in &mut events {
+        if let Event::Freed(free) = event {
+            free.is_temporary = free.block == 1;
+        }
+    }
+    let (capture, lines) = (Buffer::default(), Buffer::default());
+    let profile = Profiler::builder(events)
+        .sink(Format::Capture.sink(capture.clone(), Selection::default()))
+        .sink(Format::JsonLines.sink(lines.clone(), Selection::of_view(View::TEMPORARY)))
+        .run()
+        .unwrap();
+    assert_eq!(written(&profile, Format::Folded, selection(View::TEMPORARY, "bytes")), b"[unknown];f1 20\n");
+    assert_eq!(profile_of(from_bytes(&capture.bytes()).unwrap()), profile);
+    let listed: serde_json::Value = serde_json::from_slice(&lines.bytes()).unwrap();
+    assert_eq!(listed["values"]["temporary_space"], 20);
+    assert_eq!(profile.quality().samples, 3);
+}
+
+#[test]
 fn a_filter_that_ends_early_shows_the_heap_as_it_was_then() {
     let filter = Filter::new().until(Duration::from_nanos(3));
     let profile = Profiler::builder(events(&STEPS)).filter(filter).run().unwrap();

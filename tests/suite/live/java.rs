@@ -241,3 +241,26 @@ fn javac_has_whole_stacks() {
     let compiling = stacks.matching(|frames| frames.iter().any(|it| it.starts_with("com.sun.tools.javac.")));
     compiling.assert_mostly(&short(compiling.clone()).whole().under("main;com.sun.tools.javac.Main.main"));
 }
+
+fn assert_allocations(scratch: &Scratch, java: &str) {
+    // In JDK 8, C1's code takes new buffers by itself until C2 has replaced it, which may be late.
+    let java = format!("{java} -Xmx64m -XX:+IgnoreUnrecognizedVMOptions -XX:-FastTLABRefill");
+    let allocs = record(scratch, "--heap --view allocs", &java, "allocate");
+    for method in ["small", "large"] {
+        let own = allocs.matching(|frames| frames.last().is_some_and(|it| it == method));
+        let bytes = own.under("main;allocate").total();
+        assert!((420_000_000..780_000_000).contains(&bytes), "{bytes} in {method}: {allocs}");
+    }
+}
+
+#[test]
+fn allocations_are_charged_to_their_methods_inside_and_outside_of_buffers() {
+    with_scenes().filter(|_| can_use_uprobes()).inspect(|scratch| assert_allocations(scratch, "java"));
+}
+
+#[test]
+#[ignore = "slow: needs other JDKs"]
+fn allocations_are_seen_on_each_jdk() {
+    let Some(scratch) = with_scenes().filter(|_| can_use_uprobes()) else { return };
+    jdks().iter().for_each(|(_, java)| assert_allocations(&scratch, java));
+}

@@ -28,6 +28,7 @@ macro_rules! with_each_version {
 
 mod cpu;
 mod fixtures;
+mod heap;
 mod pacing;
 mod threads;
 

@@ -7,8 +7,8 @@ use std::sync::mpsc::Sender;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use stackreel::Profile;
-use stackreel::pipeline::{Selection, Sink, View};
-use stackreel::sinks::{Layout, Overview, Top};
+use stackreel::pipeline::{Event, Selection, Sink, UnwoundSample, View};
+use stackreel::sinks::{Growth, Layout, Overview, Top};
 
 use super::hints;
 use crate::terminal::{self, note};
@@ -34,6 +34,7 @@ pub struct Summary {
     pub has_table: bool,
     /// The table that it has of the selected view, if flags chose one and no output takes it.
     pub layout: Option<Layout>,
+    pub growth: Growth<Vec<u8>>,
     pub summary: Sender<Closing>,
 }
 
@@ -61,18 +62,27 @@ fn with_rows(rows: usize) -> Layout {
 }
 
 impl Sink for Summary {
+    fn event(&mut self, event: &Event) -> io::Result<()> {
+        self.growth.event(event)
+    }
+
+    fn sample(&mut self, sample: &UnwoundSample<'_>) -> io::Result<()> {
+        self.growth.sample(sample)
+    }
+
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
         let (selection, width) = (&self.selection, terminal::columns(io::stderr()).unwrap_or(DEFAULT_WIDTH));
+        let opening = &if self.has_table { selection.opening(profile) } else { selection.clone() };
         let overview = self.has_table.then(|| Overview::of(profile, selection)).flatten();
         let (path_rows, rows) =
             if profile.tables().len() == 1 || selection.view.is_some() { ALONE } else { FIRST };
         let mut lines = match (&overview, self.layout) {
             _ if !self.has_table || profile.tables().is_empty() => Vec::new(),
             (Some(overview), None) => overview.lines(path_rows, rows, width),
-            (_, layout) => top_lines(profile, selection, layout.unwrap_or(with_rows(TOP_ROWS[0])))
+            (_, layout) => top_lines(profile, opening, layout.unwrap_or(with_rows(TOP_ROWS[0])))
                 .unwrap_or_else(|_| vec![profile.quality().to_string()]),
         };
-        let shown = selection.table(profile).map(|table| table.view.name.as_str()).ok();
+        let shown = opening.table(profile).map(|table| table.view.name.as_str()).ok();
         for table in profile.tables().iter().filter(|table| Some(&*table.view.name) != shown) {
             // With --view, the other views show only their counts of lost and truncated samples.
             let (other, has_rows) = (Selection::of_view(&table.view.name), selection.view.is_none());
@@ -81,7 +91,9 @@ impl Sink for Summary {
                 None => top_lines(profile, &other, with_rows(if has_rows { TOP_ROWS[1] } else { 0 }))?,
             });
         }
-        lines.extend(hints::unnamed(profile, selection));
+        self.growth.profile(profile)?;
+        lines.extend(String::from_utf8_lossy(self.growth.output()).lines().map(String::from));
+        lines.extend(hints::unnamed(profile, opening));
         lines.extend(overview.as_ref().and_then(hints::missing_lines));
         let function = overview.and_then(|it| it.top_function());
         self.summary.send(Closing { lines, function }).map_err(io::Error::other)

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use stackreel::debuginfod::Downloads;
 use stackreel::pipeline::{Filter, Selection, Sink, Source};
-use stackreel::sinks::{FileSink, Format, Layout, MetricsServer};
+use stackreel::sinks::{FileSink, Format, Growth, Layout, MetricsServer};
 use stackreel::sources::{Live, Target};
 use stackreel::{Builder, LocalResolver, Profile, Profiler};
 
@@ -119,7 +119,13 @@ impl<'a> Run<'a> {
             .iter()
             .any(|it| it.is_standard_output() && matches!(it.format, Format::Top | Format::Stacks));
         let layout = self.layout.filter(|_| outputs.iter().all(|it| it.format != Format::Top));
-        let builder = builder.sink(Summary { selection: selection.clone(), has_table, layout, summary });
+        let builder = builder.sink(Summary {
+            selection: selection.clone(),
+            has_table,
+            layout,
+            growth: Growth::new(Vec::new()),
+            summary,
+        });
         let builder = serve_metrics(builder, self.server)?.sink(HeapTrimmer::default());
         // A live source warns by itself when it got no samples, and knows more about why.
         let explainer = (!is_live).then(|| EmptyReplay::new(self.filter.is_some()));

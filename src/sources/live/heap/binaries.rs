@@ -1,4 +1,4 @@
-//! Finds an allocator's functions in a binary, by their names.
+//! Decides what each binary has to do with the heap, and remembers that.
 
 use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
@@ -7,41 +7,20 @@ use std::path::Path;
 use std::sync::Arc;
 
 use lru::LruCache;
-use object::read::elf::Sym;
-use object::{Endianness, StringTable, elf};
 
+use super::functions::{Functions, offset_of};
 use super::uprobes::Probe;
 use crate::formats::elf::Elf;
 use crate::host::{FileIdentity, HeldFile, Located};
-use crate::pipeline::{ElfAddress, FileOffset};
-
-/// The prefixes that jemalloc's functions can have: its own, and that of Rust's tikv-jemallocator.
-const PREFIXES: [&[u8]; 3] = [b"je_", b"_rjem_", b""];
-
-const FUNCTIONS: [(&[u8], Probe); 13] = [
-    (b"malloc", Probe::Malloc),
-    (b"valloc", Probe::Malloc),
-    (b"pvalloc", Probe::Malloc),
-    (b"mallocx", Probe::Malloc),
-    (b"calloc", Probe::Calloc),
-    (b"realloc", Probe::Realloc),
-    (b"rallocx", Probe::Realloc),
-    (b"memalign", Probe::Memalign),
-    (b"aligned_alloc", Probe::Memalign),
-    (b"posix_memalign", Probe::PosixMemalign),
-    (b"free", Probe::Free),
-    (b"dallocx", Probe::Free),
-    (b"sdallocx", Probe::Free),
-];
-
-/// Symbols that identify jemalloc, tcmalloc and mimalloc, whose `new` does not call `malloc`.
-const WITH_OWN_NEW: [&[u8]; 3] = [b"mallocx", b"tc_malloc", b"mi_malloc"];
+use crate::pipeline::FileOffset;
+use crate::runtimes::{self, AllocationHook};
 
 /// What a file has to do with the heap.
 pub(super) struct Binary {
     pub identity: FileIdentity,
     pub has_own_heap: bool,
-    pub has_own_new: bool,
+    /// The name of its runtime, if its probes are on the allocator of a collected heap.
+    pub collector: Option<&'static str>,
     /// Whether it has a `malloc` of no known allocator, which may only forward calls to the next one.
     pub may_forward: bool,
     /// Whether it also has all that it takes to look that one up with `dlsym`.
@@ -65,56 +44,59 @@ impl Binaries {
         let identity = file.identity;
         let read = || {
             let elf = Elf::parse(Arc::new(file)).ok().filter(|it| it.arch() == crate::pipeline::Arch::HOST);
-            let (mut probes, [mut has_malloc, mut has_new, mut bypasses, mut is_c_library]) =
-                (BTreeSet::new(), [false; 4]);
-            let mut note = |name: &[u8], offset| {
-                has_malloc |= name == b"malloc";
-                is_c_library |= name == b"__libc_malloc";
-                has_new |= name == b"_Znwm";
-                bypasses |= WITH_OWN_NEW.contains(&name);
-                let plain = PREFIXES.iter().find_map(|prefix| name.strip_prefix(*prefix));
-                if let Some(&(_, probe)) = FUNCTIONS.iter().find(|(known, _)| Some(*known) == plain) {
-                    probes.insert((probe, offset));
-                    probes.extend((probe != Probe::Free).then_some((Probe::Return, offset)));
-                }
-            };
-            elf.iter().for_each(|elf| each_function(elf, &mut note));
-            let may_forward = has_malloc && !is_c_library && !bypasses;
-            let has = |section, name| elf.as_ref().is_some_and(|elf| has_string(elf, section, name));
-            let likely_forwards =
-                may_forward && has(".dynstr", b"\0dlsym\0") && has(".rodata", b"\0malloc\0");
-            // The library cannot tell that a `malloc` which is not exported forwards calls, so that is assumed.
-            let is_seen_elsewhere = likely_forwards && !has(".dynstr", b"malloc\0");
-            let is_allocator = !is_seen_elsewhere
-                && [Probe::Malloc, Probe::Free].iter().all(|it| probes.iter().any(|(probe, _)| probe == it));
-            Arc::new(Binary {
-                identity,
-                has_own_heap: elf.is_some_and(|elf| crate::runtimes::keeps_profiles(&elf)),
-                has_own_new: has_new && bypasses,
-                may_forward,
-                likely_forwards,
-                allocator: is_allocator.then_some((handle, probes)),
+            let nothing = Binary::without_allocator(identity);
+            Arc::new(match elf {
+                Some(elf) => nothing.with_allocator_of(&elf, handle),
+                None => nothing,
             })
         };
         Some(self.0.get_or_insert(identity, read).clone())
     }
 }
 
+impl Binary {
+    fn without_allocator(identity: FileIdentity) -> Self {
+        let (has_own_heap, collector, may_forward, likely_forwards, allocator) = Default::default();
+        Self { identity, has_own_heap, collector, may_forward, likely_forwards, allocator }
+    }
+
+    fn with_allocator_of(self, file: &Elf, handle: OwnedFd) -> Self {
+        if let Some((runtime, hooks)) = runtimes::allocation_hooks(file) {
+            let probes = hooks.into_iter().filter_map(|hook| match hook {
+                AllocationHook::Buffer(address) => Some((Probe::CollectedBuffer, offset_of(file, address)?)),
+                AllocationHook::Object(address) => Some((Probe::CollectedObject, offset_of(file, address)?)),
+            });
+            return Self { collector: Some(runtime), allocator: Some((handle, probes.collect())), ..self };
+        }
+        let functions = Functions::of(file);
+        let may_forward = functions.has_malloc && !functions.is_c_library && !functions.is_known_allocator;
+        let likely_forwards = may_forward
+            && has_string(file, ".dynstr", b"\0dlsym\0")
+            && has_string(file, ".rodata", b"\0malloc\0");
+        // The library cannot tell that a `malloc` which is not exported forwards calls, so that is assumed.
+        let is_seen_elsewhere = likely_forwards && !has_string(file, ".dynstr", b"malloc\0");
+        let is_allocator = !is_seen_elsewhere
+            && functions.has(&[Probe::Malloc, Probe::New])
+            && functions.has(&[Probe::Free])
+            && (functions.has_malloc || !runtimes::has_private_allocator(file));
+        Self {
+            has_own_heap: runtimes::keeps_profiles(file),
+            may_forward,
+            likely_forwards,
+            allocator: is_allocator.then(|| (handle, functions.probes(file))),
+            ..self
+        }
+    }
+}
+
 /// The preloaded library, with the one probe that it takes.
 pub(super) fn library(path: &Path) -> Option<Binary> {
     let (handle, file) = open(HeldFile::locate(path).ok()?)?;
-    let (identity, mut probes) = (file.identity, BTreeSet::new());
-    each_function(&Elf::parse(Arc::new(file)).ok()?, |name, offset| {
-        probes.extend((name == b"stackreel_sampled").then_some((Probe::Sampled, offset)));
-    });
-    Some(Binary {
-        identity,
-        has_own_heap: false,
-        has_own_new: false,
-        may_forward: false,
-        likely_forwards: false,
-        allocator: Some((handle, probes)),
-    })
+    let identity = file.identity;
+    let file = Elf::parse(Arc::new(file)).ok()?;
+    let [address] = file.addresses_of(".symtab", ["stackreel_sampled"]).ok()?;
+    let probes = address.and_then(|it| Some((Probe::Sampled, offset_of(&file, it)?))).into_iter().collect();
+    Some(Binary { allocator: Some((handle, probes)), ..Binary::without_allocator(identity) })
 }
 
 /// Both are the same file, so a probe never lands at an offset that was read in another.
@@ -123,33 +105,7 @@ fn open(located: Located) -> Option<(OwnedFd, HeldFile)> {
     Some((located.into(), file))
 }
 
-/// Visits the functions that a 64-bit file defines.
-fn each_function(file: &Elf, mut visit: impl FnMut(&[u8], FileOffset)) {
-    for section in [".dynsym", ".symtab"].into_iter().filter_map(|name| file.section(name)) {
-        let names = file.sections.get(section.link).and_then(|it| file.read(it).ok());
-        let Some((symbols, names)) = file.read(section).ok().zip(names) else { continue };
-        let (symbols, names) = ((*symbols).as_ref(), (*names).as_ref());
-        let names = StringTable::new(names, 0, names.len() as u64);
-        for symbol in object::slice_from_all_bytes::<elf::Sym64<Endianness>>(symbols).unwrap_or_default() {
-            if symbol.st_type() == elf::STT_FUNC
-                && !symbol.is_undefined(file.endian)
-                && let Ok(name) = symbol.name(file.endian, names)
-                && let Some(offset) = offset_of(file, ElfAddress(symbol.st_value(file.endian)))
-            {
-                visit(name, offset);
-            }
-        }
-    }
-}
-
 fn has_string(file: &Elf, section: &str, string: &[u8]) -> bool {
     let bytes = file.section(section).and_then(|it| file.read(it).ok());
     bytes.is_some_and(|it| memchr::memmem::find((*it).as_ref(), string).is_some())
-}
-
-fn offset_of(file: &Elf, address: ElfAddress) -> Option<FileOffset> {
-    file.code.iter().find_map(|segment| {
-        let within = address.0.checked_sub(segment.address.0).filter(|at| *at < segment.size)?;
-        segment.offset.0.checked_add(within).map(FileOffset)
-    })
 }

@@ -16,11 +16,16 @@ use crate::host::make_folders;
 use crate::sources::live::program::{find, variable};
 use crate::sources::live::runtimes::open_elf;
 
-static PLAIN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/heap.so"));
-static EXTENDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/heap-extended.so"));
+macro_rules! form {
+    ($allocator:literal) => {
+        (concat!("lib", $allocator), include_bytes!(concat!(env!("OUT_DIR"), "/heap-", $allocator, ".so")))
+    };
+}
 
-/// The allocators that have ways in beside `malloc`, and so take the extended library.
-const EXTENDED_FOR: [&str; 3] = ["libjemalloc", "libtcmalloc", "libmimalloc"];
+static PLAIN: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/heap-libc.so"));
+
+/// The allocators that have ways in beside `malloc`, each with the form of the library that wraps those.
+static EXTENDED: [(&str, &[u8]); 3] = [form!("jemalloc"), form!("tcmalloc"), form!("mimalloc")];
 
 /// What a command was given.
 pub(super) struct Preload {
@@ -37,8 +42,9 @@ impl Preload {
         let (program, others) = (find(command, command.get_program()), variable(command, "LD_PRELOAD"));
         let needed = program.as_deref().and_then(dynamic_strings).unwrap_or_default();
         let names = [&needed[..], others.as_encoded_bytes()].map(String::from_utf8_lossy);
-        let is_extended = EXTENDED_FOR.iter().any(|it| names.iter().any(|names| names.contains(it)));
-        let library = install(if is_extended { EXTENDED } else { PLAIN })?;
+        let extended =
+            names.iter().rev().find_map(|names| EXTENDED.iter().find(|(name, _)| names.contains(name)));
+        let library = install(extended.map_or(PLAIN, |(_, form)| form))?;
 
         // It comes first, so that it hands on to any other allocator. AddressSanitizer would refuse that.
         let sanitizer = first_of("verify_asan_link_order=0".as_ref(), &variable(command, "ASAN_OPTIONS"));
@@ -52,7 +58,7 @@ fn first_of(first: &OsStr, others: &OsStr) -> OsString {
     if others.is_empty() { first.into() } else { [first, others].join(OsStr::new(":")) }
 }
 
-/// TaskFilter them are the names of the libraries that it needs.
+/// Among them are the names of the libraries that it needs.
 fn dynamic_strings(program: &Path) -> Option<Vec<u8>> {
     let elf = open_elf(program)?;
     Some((*elf.read(elf.section(".dynstr")?).ok()?).as_ref().to_vec())

@@ -12,12 +12,16 @@ mod backpressure;
 mod binaries;
 mod budget;
 mod buffer;
+mod coverage;
+mod functions;
 mod library;
 mod placement;
 mod polling;
 mod probed;
 mod record;
 mod recorded;
+mod recorded_frames;
+mod returns;
 pub(crate) mod rings;
 mod runtime_heaps;
 mod uprobes;
@@ -31,6 +35,7 @@ pub use allocator::SamplingAllocator;
 use library::Preload;
 use probed::ProbedSampler;
 use recorded::RecordedSampler;
+use recorded_frames::RecordedFrames;
 use rings::ReaderKind;
 
 use super::runtimes::all_keep_profiles;
@@ -49,7 +54,9 @@ const LOST_FREES: &str = "some frees were lost, so blocks that are shown as live
 
 pub(super) static MODE: ModeSpec = ModeSpec {
     views: |_, options| {
-        [View::heap, View::allocs, View::peak].map(|view| view(options.heap.interval())).into()
+        [View::heap, View::allocs, View::peak, View::temporary]
+            .map(|view| view(options.heap.interval()))
+            .into()
     },
     open,
     works_without_perf: has_only_runtime_heaps,
@@ -114,6 +121,9 @@ fn open(_: Mode, options: &Live, setup: &mut Setup<'_>) -> Result<(), LiveError>
         opened => opened?,
     }
     setup.add(runtime_heaps::RuntimeHeapSampler::new(setup.plan.runtimes.clone(), setup.view(View::ALLOCS)));
+    if options.chosen_modes().all(|mode| mode != Mode::Resident) {
+        setup.add(coverage::CoverageCheck::new(setup.view(View::ALLOCS)));
+    }
     Ok(())
 }
 
@@ -149,8 +159,11 @@ pub(super) fn open_alone(
         return Err(refusal);
     };
     ready(preload, setup.plan, settings.interval(), ReaderKind::WithoutPerfEvents)?;
-    let sampler = RecordedSampler::new(preload.buffer.clone(), setup.view(View::ALLOCS), settings.interval());
+    let mut sampler =
+        RecordedSampler::new(preload.buffer.clone(), setup.view(View::ALLOCS), settings.interval());
+    sampler.frames = Some(RecordedFrames::new(setup.plan.runtimes.clone()));
     setup.add(sampler.polling(pid, None));
+    setup.add(coverage::CoverageCheck::new(setup.view(View::ALLOCS)));
     setup
         .warnings
         .push(format!("without perf events, programs that do not preload libraries go unnoticed; {refusal}"));

@@ -39,10 +39,8 @@ const LATE: &str = "some processes began before uprobes could be placed in them,
                     allocations are missing";
 const UNATTACHED: &str = "the heaps of some programs are missing: they loaded the library, but as another \
                           user, in other namespaces, or without STACKREEL_HEAP in their environment";
-const IN_PART: &str = "a program's allocator has a `new` or `mallocx` of its own, whose calls are missing; \
+const IN_PART: &str = "a program's allocator has a `new` or other functions of its own, whose calls are missing; \
                        launch that program itself, or name its allocator in stackreel's LD_PRELOAD";
-const OWN_NEW: &str = "an allocator has its own C++ `new`, whose calls are missing, since uprobes on it \
-                       would break exceptions";
 const LEADERLESS: &str = "a process went on without its first thread, and uprobes ended with that, so its \
                           later allocations and frees are missing";
 
@@ -57,6 +55,8 @@ struct Image {
     has_own_heap: bool,
     /// That of its managed frames, if it has any.
     language: Option<&'static Language>,
+    /// Whether the library can read those frames by itself.
+    reads_frames: bool,
     /// Whether it has loaded a library with `RTLD_DEEPBIND`.
     binds_deep: bool,
     /// Whether a file could not be read, as when its process was gone.
@@ -99,7 +99,8 @@ pub(super) struct ProbePlacer {
 
 /// Orders a binary's probes so that those on `malloc` and `free` are the first to be removed.
 fn busiest_last(binary: &Binary, probes: Vec<PerfEvent>) -> impl Iterator<Item = PerfEvent> {
-    const BY_RISING_USE: [Probe; 4] = [Probe::Realloc, Probe::Calloc, Probe::Malloc, Probe::Free];
+    const BY_RISING_USE: [Probe; 6] =
+        [Probe::Realloc, Probe::Calloc, Probe::Ret, Probe::New, Probe::Malloc, Probe::Free];
     let wanted = || binary.allocator.iter().flat_map(|(_, wanted)| wanted);
     let mut placed: Vec<_> = wanted().zip(probes).collect();
     placed.sort_by_key(|((_, offset), _)| {
@@ -147,7 +148,7 @@ impl ProbePlacer {
         let Some((task, files)) = each.find(|(_, files)| !files.is_empty()) else { return };
         for file in files {
             let path = Path::new(OsStr::from_bytes(file.plain_path()));
-            self.map(Time(0), task, path, file.start.0..file.start.0.wrapping_add(file.length));
+            self.map(Time(0), task, path, file.start.0..file.start.0.wrapping_add(file.length), false);
         }
     }
 
@@ -155,7 +156,8 @@ impl ProbePlacer {
         &mut self.processes.entry(pid).or_default().image
     }
 
-    pub(super) fn change(&mut self, TaskEvent { time, task, change, .. }: TaskEvent) {
+    /// `is_runtime` says that the change maps a language's runtime.
+    pub(super) fn change(&mut self, TaskEvent { time, task, change, .. }: TaskEvent, is_runtime: bool) {
         match change {
             Change::Exec(name) => {
                 let old =
@@ -172,13 +174,15 @@ impl ProbePlacer {
                 library.iter().for_each(|library| self.place(task.pid, library));
                 *self.image(task.pid) = image;
             }
-            Change::Mapped(it) => self.map(time, task, Path::new(&*it.module.path), it.start.0..it.end.0),
+            Change::Mapped(it) => {
+                self.map(time, task, Path::new(&*it.module.path), it.start.0..it.end.0, is_runtime)
+            }
             Change::Exited => self.image(task.pid).leader_exited = Some(time),
             _ => {}
         }
     }
 
-    fn map(&mut self, time: Time, task: Task, path: &Path, addresses: Range<u64>) {
+    fn map(&mut self, time: Time, task: Task, path: &Path, addresses: Range<u64>, is_runtime: bool) {
         let is_library = self.preload.as_ref().is_some_and(|it| it.library == path);
         let (is_launched, process) = (self.preload.is_some(), self.processes.entry(task.pid).or_default());
         let image = &mut process.image;
@@ -193,7 +197,10 @@ impl ProbePlacer {
         }
         // musl's loader is its C library, and comes before it is known whether the library will.
         let is_loader = is_launched && image.is_new && image.files == 2;
-        if (image.is_preloaded && (is_library || !image.binds_deep)) || !path.is_absolute() || is_loader {
+        if (image.is_preloaded && (is_library || !(image.binds_deep || is_runtime)))
+            || !path.is_absolute()
+            || is_loader
+        {
             return;
         }
         let folder = PathBuf::from(format!("/proc/{}", task.tid));
@@ -203,8 +210,12 @@ impl ProbePlacer {
             |_| TargetRoot::of(&folder).map_or_else(|_| HeldFile::locate(path), |it| it.locate(path));
         let found = HeldFile::locate(&mapped).or_else(by_path).ok().and_then(|it| self.binaries.read(it));
         let Some(binary) = found else { return image.is_unknown = true };
-        if image.is_preloaded {
-            if binary.allocator.is_some() {
+        if let Some(runtime) = binary.collector.filter(|_| self.prober.is_none()) {
+            return self
+                .warn(&format!("the allocations in {runtime}'s own heap are missing, since they take root"));
+        }
+        if image.is_preloaded && binary.collector.is_none() {
+            if binary.allocator.is_some() && image.binds_deep {
                 self.warn(&format!(
                     "{} has an allocator of its own, and what libraries that were loaded with RTLD_DEEPBIND \
                      take from that is missing",
@@ -240,6 +251,7 @@ impl ProbePlacer {
         let Some(process) = self.processes.get_mut(&pid) else { return };
         match binding {
             Binding::Deep => process.image.binds_deep = true,
+            Binding::ReadsFrames => process.image.reads_frames = true,
             Binding::Forwards => {
                 process.held_warnings.clear();
                 process.image.postponed.clear();
@@ -273,7 +285,8 @@ impl ProbePlacer {
         let placed =
             wanted.iter().try_for_each(|it| prober.place(tid, file.as_fd(), *it).map(|it| probes.push(it)));
 
-        let is_allocator = self.library.as_ref().is_none_or(|it| it.identity != binary.identity);
+        let is_allocator = binary.collector.is_none()
+            && self.library.as_ref().is_none_or(|it| it.identity != binary.identity);
         match placed {
             Err(error) if error.raw_os_error() != Some(libc::ESRCH) => {
                 let advice = if error.raw_os_error() == Some(libc::EACCES) { "; they take root" } else { "" };
@@ -283,8 +296,7 @@ impl ProbePlacer {
             }
             _ if !is_allocator => {}
             _ => {
-                let notes =
-                    [(self.budget.is_none(), PROBING), (self.has_begun, LATE), (binary.has_own_new, OWN_NEW)];
+                let notes = [(self.budget.is_none(), PROBING), (self.has_begun, LATE)];
                 let notes = notes.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text);
                 match binary.may_forward && self.preload.is_some() {
                     true => process.held_warnings.extend(notes),
@@ -347,7 +359,9 @@ impl ProbePlacer {
     fn warn_of_gaps(&mut self, image: &Image) {
         self.loads += u64::from(image.loaded.is_some());
         let missing = |cause: &str| format!("the heap of {} is missing: {cause}", image.name);
-        if let Some(language) = image.language.filter(|_| image.is_preloaded && self.prober.is_none()) {
+        if let Some(language) =
+            image.language.filter(|_| image.is_preloaded && !image.reads_frames && self.prober.is_none())
+        {
             self.warn(&format!(
                 "the heap's stacks have no {} frames, which take eBPF, and so root",
                 language.name()

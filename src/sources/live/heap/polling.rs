@@ -65,7 +65,7 @@ impl Poller {
     /// Reports what `record` says of its task.
     pub(super) fn take(&mut self, time: Time, record: &Record, reports: &mut Reports) {
         match record {
-            Record::Allocated(block, allocation, _) => {
+            Record::Allocated(block, allocation, ..) => {
                 let (task, name) =
                     (allocation.task(*block), String::from_utf8_lossy(allocation.thread_name()));
                 self.sampled.entry(task.pid).or_insert((time, task));
@@ -84,7 +84,11 @@ impl Poller {
                 process.map(time, task, procfs::parse_maps(maps).collect(), reports);
             }
             Record::Forked { pid, parent } => self.fork(time, *pid, *parent, reports),
-            Record::Freed(_) | Record::Forwards(_) | Record::DeepBound { .. } | Record::Damaged => {}
+            Record::Freed(..)
+            | Record::Forwards(_)
+            | Record::ReadsFrames(_)
+            | Record::DeepBound { .. }
+            | Record::Damaged => {}
         }
     }
 

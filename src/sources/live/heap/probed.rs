@@ -12,10 +12,11 @@ use rustc_hash::FxHashMap;
 use super::budget::ProbeBudget;
 use super::library::Preload;
 use super::placement::{FORWARDING_WAIT_NANOSECONDS, ProbePlacer};
-use super::record::{pid_of, weigh};
+use super::record::{pid_of, weigh, weigh_collected};
 use super::recorded::{Binding, RecordedSampler};
-use super::uprobes::{CATEGORY_BLOCK, CATEGORY_FRAMES, CATEGORY_FREE, HeapTracer};
-use super::{DENSE_INTERVAL, Settings, report_losses};
+use super::recorded_frames::RecordedFrames;
+use super::uprobes::{CATEGORY_BLOCK, CATEGORY_FRAMES, CATEGORY_FREE, HeapTracer, TEMPORARY};
+use super::{DENSE_INTERVAL, Settings, report_losses, returns};
 use crate::pipeline::{Change, Event, Free, Language, Processes, RawSample, Stack, Task, Time, ViewId};
 use crate::sources::live::ebpf::assemble::split;
 use crate::sources::live::ebpf::object::Record;
@@ -88,7 +89,10 @@ impl ProbedSampler {
             [pid] if setup.polls_proc => recorded.polling(*pid, None),
             _ => recorded,
         });
-        recorded.iter_mut().for_each(|it| it.bindings = Some(Vec::new()));
+        if let Some(recorded) = &mut recorded {
+            recorded.bindings = Some(Vec::new());
+            recorded.frames = tracer.is_none().then(|| RecordedFrames::new(setup.plan.runtimes.clone()));
+        }
         let ((jobs, received), (sent, warnings)) = (mpsc::channel(), mpsc::channel());
         let placer = ProbePlacer::new(prober, preload, &setup.plan.scope.processes(), budget, sent);
         if tracer.is_none() && placer.needs_probes() {
@@ -157,16 +161,26 @@ impl ProbedSampler {
         let complete = tracer.object.drain(now, |record| match record {
             Record::Own(_, bytes) => {
                 let Some(([_, time, block], _)) = split::<[u64; 3]>(bytes) else { return };
-                let free = Free::new(Time(time), pid_of(block), block);
+                let (block, is_temporary) = (block & !TEMPORARY, block & TEMPORARY != 0);
+                let free = Free { time: Time(time), pid: pid_of(block), block, is_temporary };
                 reports.push((Time(time), Report::Event(Event::Freed(free))));
             }
             Record::Sample(taken) if taken.category == CATEGORY_FRAMES => {
                 self.frames.insert(taken.payload[0], taken.into_sample(self.view, &[]));
             }
+            // It is of a collected heap, and so of no block.
+            Record::Sample(taken) if taken.payload[0] == 0 => {
+                let [_, bytes, size, ..] = taken.payload;
+                let sample = taken.into_sample(self.view, &weigh_collected(bytes, size, self.interval));
+                reports.push((sample.time, Report::Sample(sample)));
+            }
             Record::Sample(taken) => {
-                let [block, size, ..] = taken.payload;
+                let [block, size, is_at_ret, ..] = taken.payload;
                 let mut sample = taken.into_sample(self.view, &weigh(size, self.interval, block));
                 if let Stack::Raw(snapshot) = &mut sample.stack {
+                    if is_at_ret != 0 {
+                        returns::step_out(snapshot);
+                    }
                     snapshot.is_after_call = true;
                 }
                 self.probed.push(RawSample { block: Some(block), ..sample });
@@ -236,7 +250,8 @@ impl Sampler for ProbedSampler {
             }
             ended.extend((begins_or_ends && matches!(event.change, Change::Exited)).then_some(pid));
             if let Some(event) = matters.then(|| event.clone()) {
-                self.ask(|placer| placer.change(event));
+                let is_runtime = matches!(&event.change, Change::Mapped(it) if self.runtimes.is_runtime(it));
+                self.ask(move |placer| placer.change(event, is_runtime));
             }
         }
         ended.into_iter().for_each(|pid| self.ask(move |placer| placer.end(pid)));

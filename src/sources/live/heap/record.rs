@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::pipeline::{Arch, MemoryRange, Registers, RuntimeAddress, Snapshot, Stack, Task};
+use crate::runtimes::BpfRecord;
 
 /// The DWARF numbers of the registers that a call preserves, in the order of `struct caller`.
 const SAVED: &[u16] = if cfg!(target_arch = "aarch64") {
@@ -21,8 +22,10 @@ const PID_MASK: u32 = (1 << 22) - 1;
 pub(super) const HEAD_BYTES: u64 = 24;
 
 pub(super) enum Record {
-    Freed(u64),
-    Allocated(u64, Allocation, Vec<u8>),
+    /// With whether the block was temporary.
+    Freed(u64, bool),
+    /// With the records of its managed frames, and its stack.
+    Allocated(u64, Allocation, Vec<BpfRecord>, Vec<u8>),
     /// The process began a program of this name, and then had this text in `/proc/self/maps`.
     Executed(u32, Vec<u8>, Vec<u8>),
     Forked {
@@ -38,6 +41,8 @@ pub(super) enum Record {
         /// Whether its calls of the C library's allocator will be seen.
         is_seen: bool,
     },
+    /// The library can read the managed frames of this process.
+    ReadsFrames(u32),
     /// Its length or its kind is invalid.
     Damaged,
 }
@@ -46,11 +51,16 @@ impl Record {
     /// The record that has `body` after its head.
     pub(super) fn parse(kind: u32, block: u64, mut body: Vec<u8>) -> Self {
         match (kind, body.len()) {
-            (0, 0) => Self::Freed(block),
+            (0 | 6, 0) => Self::Freed(block, kind == 6),
             (1, length) if length >= size_of::<Allocation>() => {
-                let allocation =
-                    bytemuck::pod_read_unaligned(body.drain(..size_of::<Allocation>()).as_slice());
-                Self::Allocated(block, allocation, body)
+                let (head, rest) = body.split_at(size_of::<Allocation>());
+                let allocation: Allocation = bytemuck::pod_read_unaligned(head);
+                let Some(managed) = rest.get(..allocation.managed_bytes as usize) else {
+                    return Self::Damaged;
+                };
+                let (records, stack_start) = (managed_records(managed), head.len() + managed.len());
+                body.drain(..stack_start);
+                Self::Allocated(block, allocation, records, body)
             }
             (2, NAME_BYTES..) => {
                 let (name, maps) = body.split_at(NAME_BYTES);
@@ -61,9 +71,23 @@ impl Record {
             (5, ..=MAX_PATH_BYTES) => {
                 Self::DeepBound { pid: pid_of(block), library: text(&body).into(), is_seen: block & 1 == 1 }
             }
+            (7, 0) => Self::ReadsFrames(pid_of(block)),
             _ => Self::Damaged,
         }
     }
+}
+
+/// Each has a kind, a length and an address, and then its bytes, padded to a multiple of 8.
+fn managed_records(mut rest: &[u8]) -> Vec<BpfRecord> {
+    let next = || {
+        let (head, tail) = rest.split_first_chunk::<16>()?;
+        let [kind, length]: [u32; 2] = bytemuck::pod_read_unaligned(&head[..8]);
+        let (bytes, tail) = tail.split_at_checked((length as usize).next_multiple_of(8))?;
+        rest = tail;
+        let address = RuntimeAddress(bytemuck::pod_read_unaligned(&head[8..]));
+        Some(BpfRecord { kind, data: MemoryRange::new(address, bytes[..length as usize].to_vec()) })
+    };
+    std::iter::from_fn(next).collect()
 }
 
 const NAME_BYTES: usize = 16;
@@ -79,6 +103,7 @@ fn text(padded: &[u8]) -> &[u8] {
 pub(super) struct Allocation {
     pub size: u64,
     tid: u64,
+    managed_bytes: u64,
     thread_name: [u8; NAME_BYTES],
     sp: u64,
     saved: [u64; SAVED.len()],
@@ -123,6 +148,13 @@ pub(super) fn weigh(size: u64, interval: u64, block: u64) -> [i64; 4] {
     let dither = (block.wrapping_mul(GOLDEN_RATIO) >> 32) as f64 / 2f64.powi(32);
     let (objects, bytes) = ((1.0 / chance + dither) as i64, (size as f64 / chance).round() as i64);
     [objects, bytes, objects, bytes]
+}
+
+/// The values of `bytes` that a collected heap gave out for objects of `size` bytes. None count as live, since
+/// no free will be seen.
+pub(super) fn weigh_collected(bytes: u64, size: u64, interval: u64) -> [i64; 4] {
+    let [_, bytes, ..] = weigh(bytes, interval, 0);
+    [(bytes as f64 / size.max(1) as f64).round() as i64, bytes, 0, 0]
 }
 
 #[cfg(test)]

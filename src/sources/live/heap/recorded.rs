@@ -9,6 +9,7 @@ use super::backpressure::Backpressure;
 use super::buffer::Buffer;
 use super::polling::Poller;
 use super::record::{Record, pid_of, weigh};
+use super::recorded_frames::RecordedFrames;
 use super::report_losses;
 use super::rings::{Field, Reader, State};
 use crate::linux::clock::now;
@@ -35,11 +36,15 @@ pub(super) enum Binding {
     Forwards,
     /// It loads a library that prefers any allocator among its own dependencies.
     Deep,
+    /// The library reads its managed frames.
+    ReadsFrames,
 }
 
 pub(super) struct RecordedSampler {
     /// What has been found, with times and pids, until the probed sampler takes it. `None` without such a sampler.
     pub bindings: Option<Vec<(Time, u32, Binding)>>,
+    /// Only where the library is to read managed frames, since no BPF does.
+    pub frames: Option<RecordedFrames>,
     backpressure: Option<Backpressure>,
     /// The libraries that have been named as unseen.
     unseen: BTreeSet<Vec<u8>>,
@@ -75,6 +80,7 @@ impl RecordedSampler {
             reader: Reader::new(rings),
             lost: [Field::LostBlocks, Field::LostFrees].map(|field| rings.get(field)),
             bindings: None,
+            frames: None,
             backpressure: None,
             unseen: BTreeSet::new(),
             buffer,
@@ -97,18 +103,23 @@ impl RecordedSampler {
 
     fn drain_some(&mut self, time: Time, reports: &mut Reports) -> Time {
         let (rings, earlier) = (self.buffer.rings(), reports.len());
+        self.frames.iter_mut().for_each(|it| it.publish_layouts(rings));
         let complete = self.reader.drain(rings, time, now, |time, record| {
             self.poller.iter_mut().for_each(|poller| poller.take(time, &record, reports));
             let mut bind =
                 |pid, binding| self.bindings.iter_mut().for_each(|it| it.push((time, pid, binding)));
             let report = match record {
-                Record::Allocated(block, allocation, stack) => {
+                Record::Allocated(block, allocation, managed, stack) => {
                     let values = weigh(allocation.size, self.interval, block);
-                    let sample = RawSample::new(self.view, time, &values, allocation.stack(stack));
+                    let mut sample = RawSample::new(self.view, time, &values, allocation.stack(stack));
+                    self.frames.iter_mut().for_each(|it| it.add_to(&mut sample, pid_of(block), &managed));
                     let task = Some(allocation.task(block));
                     Report::Untrusted(RawSample { task, block: Some(block), ..sample })
                 }
-                Record::Freed(block) => Report::Event(Event::Freed(Free::new(time, pid_of(block), block))),
+                Record::Freed(block, is_temporary) => {
+                    Report::Event(Event::Freed(Free { time, pid: pid_of(block), block, is_temporary }))
+                }
+                Record::ReadsFrames(pid) => return bind(pid, Binding::ReadsFrames),
                 Record::Damaged => Report::Warning(DAMAGED.into()),
                 Record::Forwards(pid) => return bind(pid, Binding::Forwards),
                 Record::DeepBound { pid, is_seen: true, .. } => return bind(pid, Binding::Deep),
@@ -154,6 +165,7 @@ impl Sampler for RecordedSampler {
         if self.interval == 1 && self.backpressure.is_none() {
             self.backpressure = Some(Backpressure::apply(self.buffer.clone())?);
         }
+        self.frames.iter_mut().for_each(|it| it.publish_layouts(self.buffer.rings()));
         self.set(State::Sampling);
         Ok(())
     }

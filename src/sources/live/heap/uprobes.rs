@@ -21,6 +21,8 @@ pub(super) const CATEGORY_BLOCK: u32 = 0;
 pub(super) const CATEGORY_FREE: u32 = 1;
 /// The managed frames for a block of the preloaded library.
 pub(super) const CATEGORY_FRAMES: u32 = 2;
+/// Marks the number of a temporary block in the record of its free.
+pub(super) const TEMPORARY: u64 = 1 << 62;
 const IS_SAMPLING: u32 = 0;
 
 /// What a probe expects of its function. They are placed in this order, so that no block is sampled
@@ -30,12 +32,19 @@ const IS_SAMPLING: u32 = 0;
 pub(crate) enum Probe {
     /// The return of any that allocates.
     Return,
+    /// A `ret` instruction that a `New` can reach.
+    Ret,
     Free,
     Realloc,
     Malloc,
     Calloc,
     Memalign,
     PosixMemalign,
+    /// Like `Malloc`, but it may throw.
+    New,
+    /// See [`AllocationHook`](crate::runtimes::AllocationHook).
+    CollectedBuffer,
+    CollectedObject,
     /// The preloaded library has sampled a block.
     Sampled,
 }

@@ -112,6 +112,19 @@ impl RuntimeTable {
         state.recognise(&file, &mut drop).iter().for_each(|binary| state.add_program(binary));
     }
 
+    /// The runtime's name, the build's number and its BPF value for a bias of 0, for each build that has a
+    /// [program key](Build::bpf_program_key) and a number above `after`.
+    pub(crate) fn programs_after(&self, after: u32) -> Vec<(&'static str, u32, Vec<u8>)> {
+        let state = self.0.lock();
+        let new = state.by_program.values().filter(|it| it.number > after);
+        new.filter_map(|it| Some((it.runtime.name(), it.number, it.build.bpf_value(it.number, 0)?))).collect()
+    }
+
+    /// Whether a runtime has recognised the file of `mapping`.
+    pub(crate) fn is_runtime(&self, mapping: &Mapping) -> bool {
+        self.0.lock().by_module.get(&mapping.module.id).is_some_and(|(_, found)| !found.is_empty())
+    }
+
     /// Fills a BPF object's maps, and keeps them up to date until they are dropped.
     pub(crate) fn add_maps(&self, maps: &Arc<RuntimeMaps>) {
         let state = &mut *self.0.lock();
@@ -164,7 +177,8 @@ impl RuntimeTable {
         let state = self.0.lock();
         let seen = std::mem::replace(seen, state.counter);
         let changed = state.by_pid.iter().take_while(|_| seen != state.counter).filter(|(_, it)| it.0 > seen);
-        let language = |all: &[Loaded]| all.iter().find_map(|it| it.binary.runtime.language());
+        let language =
+            |all: &[Loaded]| all.iter().find(|it| it.binary.is_managed())?.binary.runtime.language();
         changed.filter_map(|(pid, (_, all))| Some((*pid, language(all)?))).collect()
     }
 

@@ -47,6 +47,7 @@ enum {
 #define FIRST(registers) ((registers)->x[0])
 #define SECOND(registers) ((registers)->x[1])
 #define THIRD(registers) ((registers)->x[2])
+#define FOURTH(registers) ((registers)->x[3])
 #define RESULT(registers) ((registers)->x[0])
 #define HAS_RETURNED(registers, sp_at_entry) ((registers)->sp >= (sp_at_entry))
 

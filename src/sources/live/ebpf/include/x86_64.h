@@ -45,6 +45,7 @@ enum {
 #define FIRST(registers) ((registers)->di)
 #define SECOND(registers) ((registers)->si)
 #define THIRD(registers) ((registers)->dx)
+#define FOURTH(registers) ((registers)->cx)
 #define RESULT(registers) ((registers)->ax)
 #define HAS_RETURNED(registers, sp_at_entry) ((registers)->sp > (sp_at_entry))
 

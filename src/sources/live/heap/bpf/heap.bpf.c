@@ -1,7 +1,8 @@
 /* Samples allocations at uprobes on an allocator's functions.
  *
  * A call is noted at its entry and sampled at its return, when the address is known and the stack
- * is the caller's again, with no return address replaced by the kernel. */
+ * is the caller's again, with no return address replaced by the kernel. An exception cannot pass such a
+ * replaced address, so `new` is sampled by ordinary probes on its `ret` instructions. */
 #include "distance.h"
 #include "sample.h"
 
@@ -11,6 +12,8 @@ enum word { IS_SAMPLING, SERIAL, WORDS };
 /* As the recorder numbers blocks, but apart from its numbers. */
 enum { SERIAL_BITS = 40 };
 static const u64 PROBED = 1ULL << 63;
+/* Marks the free of a block whose thread has made no other call since it allocated that block. */
+static const u64 TEMPORARY = 1ULL << 62;
 
 const volatile u64 interval = 1;
 
@@ -30,12 +33,16 @@ struct thread {
     /* How many return probes were pending then. */
     u32 depth;
     u32 is_due;
+    /* Whether the call ends at a probe on a `ret`, and not at a return probe. */
+    u32 is_new;
     u64 size;
     /* Where the address will be stored, if it is not returned. */
     u64 result_at;
     /* What is being reallocated. */
     u64 old_address;
     u64 old_block;
+    /* The block of its latest call, if that was sampled. */
+    u64 last_block;
 };
 
 struct place {
@@ -152,8 +159,7 @@ SEPARATE int report_free(u64 block) {
 
 SEPARATE u64 draw_budget(void) { return distance(bpf_get_prandom_u32(), interval); }
 
-SEPARATE int enter(u64 sp, u64 size, u64 old_address, u64 result_at) {
-    count_hit();
+INLINE struct thread *own_thread(void) {
     u32 id = writer();
     struct thread *thread = bpf_map_lookup_elem(&threads, &id);
     if (!thread) {
@@ -161,48 +167,72 @@ SEPARATE int enter(u64 sp, u64 size, u64 old_address, u64 result_at) {
         bpf_map_update_elem(&threads, &id, &first, 0);
         thread = bpf_map_lookup_elem(&threads, &id);
     }
+    return thread;
+}
+
+INLINE u64 mark_if_temporary(const struct thread *thread, u64 block) {
+    return block && block == thread->last_block ? block | TEMPORARY : block;
+}
+
+SEPARATE int enter(u64 sp, u64 size, u64 old_address, u64 result_at, u32 is_new) {
+    count_hit();
+    struct thread *thread = own_thread();
     struct uprobe_task *probes = READ(((struct task_struct___probed *)bpf_get_current_task())->utask);
     u32 depth = READ(probes->depth);
     /* One function of an allocator may call another, as `realloc` does `malloc`. */
-    if (!thread || (thread->sp && depth > thread->depth)) {
+    if (!thread || (thread->sp && !thread->is_new && depth > thread->depth)) {
         return 0;
     }
     u32 is_due = size >= thread->budget;
     u64 budget = is_due ? draw_budget() : thread->budget - size;
-    u64 old_block = old_address ? forget(old_address) : 0;
-    *thread = (struct thread){budget, sp, depth, is_due, size, result_at, old_address, old_block};
+    u64 old_block = old_address ? mark_if_temporary(thread, forget(old_address)) : 0;
+    *thread = (struct thread){budget, sp, depth, is_due, is_new, size, result_at, old_address, old_block, 0};
     return 0;
 }
 
-SEC("uprobe") int stackreel_malloc(struct user_registers *at) { return enter(at->sp, FIRST(at), 0, 0); }
+SEC("uprobe") int stackreel_malloc(struct user_registers *at) { return enter(at->sp, FIRST(at), 0, 0, 0); }
+
+SEC("uprobe") int stackreel_new(struct user_registers *at) { return enter(at->sp, FIRST(at), 0, 0, 1); }
 
 SEC("uprobe") int stackreel_calloc(struct user_registers *at) {
-    return enter(at->sp, FIRST(at) * SECOND(at), 0, 0);
+    return enter(at->sp, FIRST(at) * SECOND(at), 0, 0, 0);
 }
 
 SEC("uprobe") int stackreel_realloc(struct user_registers *at) {
-    return enter(at->sp, SECOND(at), FIRST(at), 0);
+    return enter(at->sp, SECOND(at), FIRST(at), 0, 0);
 }
 
-SEC("uprobe") int stackreel_memalign(struct user_registers *at) { return enter(at->sp, SECOND(at), 0, 0); }
+SEC("uprobe") int stackreel_memalign(struct user_registers *at) { return enter(at->sp, SECOND(at), 0, 0, 0); }
 
 SEC("uprobe") int stackreel_posix_memalign(struct user_registers *at) {
-    return enter(at->sp, THIRD(at), 0, FIRST(at));
+    return enter(at->sp, THIRD(at), 0, FIRST(at), 0);
 }
 
 SEC("uprobe") int stackreel_free(struct user_registers *at) {
     count_hit();
-    return report_free(forget(FIRST(at)));
+    u32 id = writer();
+    struct thread *thread = FIRST(at) ? bpf_map_lookup_elem(&threads, &id) : 0;
+    u64 block = forget(FIRST(at));
+    if (thread) {
+        block = mark_if_temporary(thread, block);
+        thread->last_block = 0;
+    }
+    return report_free(block);
 }
 
 INLINE u64 *word_at(u32 index) { return bpf_map_lookup_elem(&words, &index); }
 
-SEPARATE int take_sample(u64 address, u64 size) {
+INLINE int is_sampling(struct task_struct *task, u32 pid) {
+    u64 *is_on = word_at(IS_SAMPLING);
+    return is_on && *is_on && is_target(task, pid);
+}
+
+/* Returns the block's number, or 0 if it was not recorded. */
+SEPARATE u64 take_sample(u64 address, u64 size, u64 is_at_ret) {
     struct task_struct *task = (struct task_struct *)bpf_get_current_task();
     u32 pid = process_id(task);
-    u64 *is_sampling = word_at(IS_SAMPLING);
     u64 *serial = word_at(SERIAL);
-    if (!is_sampling || !*is_sampling || !serial || !is_target(task, pid)) {
+    if (!serial || !is_sampling(task, pid)) {
         return 0;
     }
     /* If the address is still known, its block was freed in some way that was not seen. */
@@ -222,16 +252,17 @@ SEPARATE int take_sample(u64 address, u64 size) {
     }
     sample->payload[0] = block;
     sample->payload[1] = size;
+    sample->payload[2] = is_at_ret;
     copy_own_stack(sample);
     end_sample(sample);
-    return 0;
+    return block;
 }
 
 SEC("uretprobe") int stackreel_return(struct user_registers *at) {
     int is_sampled = count_hit();
     u32 id = writer();
     struct thread *thread = bpf_map_lookup_elem(&threads, &id);
-    if (!thread || !thread->sp || !HAS_RETURNED(at, thread->sp)) {
+    if (!thread || !thread->sp || thread->is_new || !HAS_RETURNED(at, thread->sp)) {
         return 0;
     }
     thread->sp = 0;
@@ -241,10 +272,50 @@ SEC("uretprobe") int stackreel_return(struct user_registers *at) {
     }
     if (address || !thread->size) {
         report_free(thread->old_block);
-    } else if (thread->old_block && !remember(thread->old_address, thread->old_block)) {
+    } else if (thread->old_block && !remember(thread->old_address, thread->old_block & ~TEMPORARY)) {
         count_lost(CATEGORY_FREE);
     }
-    return is_sampled && address && thread->is_due ? take_sample(address, thread->size) : 0;
+    thread->last_block = is_sampled && address && thread->is_due ? take_sample(address, thread->size, 0) : 0;
+    return 0;
+}
+
+/* If the `new` has called another probed function, that has counted the block and ended the call. */
+SEC("uprobe") int stackreel_ret(struct user_registers *at) {
+    int is_sampled = count_hit();
+    u32 id = writer();
+    struct thread *thread = bpf_map_lookup_elem(&threads, &id);
+    if (thread && thread->is_new && thread->sp == at->sp) {
+        thread->sp = 0;
+        thread->last_block =
+            is_sampled && RESULT(at) && thread->is_due ? take_sample(RESULT(at), thread->size, 1) : 0;
+    }
+    return 0;
+}
+
+/* A collected heap gives out `bytes` for objects of `size`. They get no block, since no free will be seen. */
+SEPARATE int sample_collected(u64 bytes, u64 size) {
+    struct task_struct *task = (struct task_struct *)bpf_get_current_task();
+    u32 pid = process_id(task);
+    if (!count_hit() || !is_sampling(task, pid) || bytes < draw_budget()) {
+        return 0;
+    }
+    await_reader();
+    struct sample *sample = begin_sample(CATEGORY_BLOCK, pid, thread_id((u64)task));
+    if (sample) {
+        sample->payload[1] = bytes;
+        sample->payload[2] = size;
+        copy_own_stack(sample);
+        end_sample(sample);
+    }
+    return 0;
+}
+
+SEC("uprobe") int stackreel_collected_buffer(struct user_registers *at) {
+    return sample_collected(THIRD(at), FOURTH(at));
+}
+
+SEC("uprobe") int stackreel_collected_object(struct user_registers *at) {
+    return sample_collected(THIRD(at), THIRD(at));
 }
 
 /* Reads an interpreter's frames for a block that the preloaded library has sampled. */

@@ -20,8 +20,7 @@ static uint64_t hexadecimal(const char **text) {
     return number;
 }
 
-/* Not `getenv`, of which bash has its own. */
-static const char *variable(const char *name_and_sign) {
+const char *stackreel_variable(const char *name_and_sign) {
     for (char **entry = environ; entry && *entry; entry++) {
         size_t same = 0;
         while (name_and_sign[same] && name_and_sign[same] == (*entry)[same]) {
@@ -77,7 +76,7 @@ static void announce_program(void) {
 }
 
 void stackreel_attach(void) {
-    struct buffer *buffer = attach(variable("STACKREEL_HEAP="));
+    struct buffer *buffer = attach(stackreel_variable("STACKREEL_HEAP="));
     if (buffer) {
         INCREMENT(buffer->programs);
         stackreel_begin(buffer);

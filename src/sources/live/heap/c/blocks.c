@@ -63,7 +63,7 @@ bool stackreel_remember(void *address, uint64_t block) {
     return false;
 }
 
-uint64_t stackreel_forget(void *address) {
+static uint64_t remove_block(void *address) {
     if (LIKELY(!may_be_sampled(address)) || !address) {
         return 0;
     }
@@ -81,9 +81,20 @@ uint64_t stackreel_forget(void *address) {
     return 0;
 }
 
+uint64_t stackreel_forget(void *address) {
+    struct thread *thread = &stackreel_thread;
+    uint64_t block = remove_block(address);
+    bool is_temporary =
+        block && block == thread->last_block && thread->budget == thread->last_budget && !thread->freed;
+    thread->freed |= (uintptr_t)address;
+    return is_temporary ? block | TEMPORARY : block;
+}
+
 void stackreel_settle(void *address, uint64_t block, bool is_freed) {
+    enum kind kind = block & TEMPORARY ? FREED_AT_ONCE : FREED;
+    block &= ~TEMPORARY;
     if (block && is_freed) {
-        stackreel_record(FREED, block, NULL, 0);
+        stackreel_record(kind, block, NULL, 0);
     } else if (block && !stackreel_remember(address, block)) {
         INCREMENT(stackreel_buffer->lost_frees);
     }

@@ -24,6 +24,15 @@ struct ring {
     uint64_t padding[5];
 };
 
+/* What the reader has found out about one build of a language's runtime, so that frames can be read. */
+enum { LAYOUTS = 16, LAYOUT_WORDS = 63 };
+struct layout {
+    /* The first bytes of the runtime's name. It is 0 until the value has been written. */
+    uint64_t runtime;
+    /* The value that the runtime's BPF map would have, for a load bias of 0. */
+    uint64_t value[LAYOUT_WORDS];
+};
+
 struct buffer {
     /* Set by the reader. */
     uint64_t cookie;
@@ -52,6 +61,7 @@ struct buffer {
     uint64_t awaited_thread;
 
     struct ring rings[RINGS];
+    struct layout layouts[LAYOUTS];
     char bytes[];
 };
 
@@ -70,6 +80,10 @@ enum kind {
     /* The name of a library follows that is about to be loaded outside the usual search order. In place
      * of a serial number it has 1 if that library's calls of the C library's allocator will be seen. */
     DEEP_BOUND,
+    /* The free of a temporary block. */
+    FREED_AT_ONCE,
+    /* The library can read the managed frames of this program. */
+    READS_FRAMES,
 };
 
 enum { NAME_BYTES = 16 };
@@ -82,11 +96,12 @@ struct record {
     uint64_t block;
 };
 
-/* The bytes of the stack follow it. */
+/* The records of its managed frames follow it, and then the bytes of the stack. */
 struct allocation {
     struct record record;
     uint64_t size;
     uint64_t tid;
+    uint64_t managed_bytes;
     char thread_name[NAME_BYTES];
     uint64_t sp;
     struct caller caller;

@@ -1,11 +1,13 @@
-/* The functions by which jemalloc and its like are called without `malloc`: their own `new` and
- * `delete`, and jemalloc's `mallocx` family.
+/* The functions by which jemalloc, tcmalloc and mimalloc are called without `malloc`: their own `new` and
+ * `delete`, and those that `own_names.h` lists.
  *
- * A program can tell that these are defined, so they are only in a second form of the library, for
- * commands that bring such an allocator. Their descendants may lack it, and then get `malloc`. */
+ * A program can tell that these are defined, so each allocator has a form of the library of its own, for
+ * commands that bring that allocator. Their descendants may lack it, and then `new` gets `malloc`. */
+#include <errno.h>
 #include <malloc.h>
 #include <stdlib.h>
 
+#include "own_names.h"
 #include "preload.h"
 
 /* X(name, the argument that has the alignment, whether it may return NULL) */
@@ -19,7 +21,7 @@
     X(_ZnwmSt11align_val_tRKSt9nothrow_t, b, true)                                                           \
     X(_ZnamSt11align_val_tRKSt9nothrow_t, b, true)
 
-#define FREES(X)                                                                                             \
+#define DELETES(X)                                                                                           \
     X(_ZdlPv)                                                                                                \
     X(_ZdaPv)                                                                                                \
     X(_ZdlPvm)                                                                                               \
@@ -31,11 +33,9 @@
     X(_ZdlPvmSt11align_val_t)                                                                                \
     X(_ZdaPvmSt11align_val_t)                                                                                \
     X(_ZdlPvSt11align_val_tRKSt9nothrow_t)                                                                   \
-    X(_ZdaPvSt11align_val_tRKSt9nothrow_t)                                                                   \
-    X(dallocx)                                                                                               \
-    X(sdallocx)
+    X(_ZdaPvSt11align_val_tRKSt9nothrow_t)
 
-#define ALL(X) NEWS(X) FREES(X) X(mallocx) X(rallocx)
+#define ALL(X) NEWS(X) DELETES(X) OWN_ALLOCS(X) OWN_REALLOCS(X) OWN_MEMALIGNS(X) OWN_NEWS(X) OWN_FREES(X)
 
 /* Each takes up to three words, in registers. */
 typedef void *function(size_t, size_t, size_t);
@@ -73,13 +73,13 @@ static const struct extension *found(const struct extension *extension) {
 
 /* An exception may pass through, so nothing is changed for the length of the call. If it has called
  * another of the allocator's functions, as jemalloc's aligned `new` does, that has counted the block. */
-__attribute__((always_inline)) static inline void *allocate(const struct extension *extension, size_t size,
+__attribute__((always_inline)) static inline void *allocate(struct extension extension, size_t size, size_t a,
                                                             size_t b, size_t c, const struct caller *caller) {
     const volatile struct thread *thread = &stackreel_thread;
     uint64_t budget = thread->budget;
     uint64_t random = thread->random;
-    void *address = extension->next(size, b, c);
-    bool is_counted = !extension->is_own || thread->budget != budget || thread->random != random;
+    void *address = extension.next(a, b, c);
+    bool is_counted = !extension.is_own || thread->budget != budget || thread->random != random;
     return is_counted ? address : end_call(begin_call("_Znwm", size, caller), address, caller);
 }
 
@@ -95,36 +95,75 @@ static void *new_by_malloc(const char *name, size_t alignment, bool may_fail, si
     return real ? real(size, b, c) : address;
 }
 
+/* One that may fail does not throw, and so can be wrapped as `malloc` is. */
 #define WRAP_NEW(name, alignment, may_fail)                                                                  \
     WRAPPER(void *, name, size_t size, size_t b, size_t c) {                                                 \
-        return found(&extensions.name)->next ? allocate(&extensions.name, size, b, c, caller)                \
-                                             : new_by_malloc(#name, alignment, may_fail, size, b, c);        \
+        if (!found(&extensions.name)->next) {                                                                \
+            return new_by_malloc(#name, alignment, may_fail, size, b, c);                                    \
+        }                                                                                                    \
+        if (!(may_fail) || !extensions.name.is_own) {                                                        \
+            return allocate(extensions.name, size, size, b, c, caller);                                      \
+        }                                                                                                    \
+        struct call call = begin_call(#name, size, caller);                                                  \
+        return end_call(call, extensions.name.next(size, b, c), caller);                                     \
     }
 NEWS(WRAP_NEW)
 
-static void release(const struct extension *extension, void *address, size_t b, size_t c) {
-    if (extension->next) {
+static void release(function *next, void *address, size_t b, size_t c) {
+    if (next) {
         note_free(address);
-        extension->next((size_t)address, b, c);
+        next((size_t)address, b, c);
     } else {
         free(address);
     }
 }
 
+#define WRAP_DELETE(name)                                                                                    \
+    EXPORT void name(void *address, size_t b, size_t c) {                                                    \
+        release(found(&extensions.name)->next, address, b, c);                                               \
+    }
+DELETES(WRAP_DELETE)
+
+/* A descendant may load the allocator later, or not have it at all. Its allocations then fail as if there
+ * were no memory. */
+#define OWN(name) (found(&extensions.name)->next ?: (function *)stackreel_find_next(#name))
+
+#define WRAP_ALLOC(name, size)                                                                               \
+    WRAPPER(void *, name, size_t a, size_t b, size_t c) {                                                    \
+        function *next = OWN(name);                                                                          \
+        struct call call = begin_call(#name, size, caller);                                                  \
+        return end_call(call, next ? next(a, b, c) : NULL, caller);                                          \
+    }
+OWN_ALLOCS(WRAP_ALLOC)
+
+#define WRAP_REALLOC(name, bytes)                                                                            \
+    WRAPPER(void *, name, void *old, size_t b, size_t c) {                                                   \
+        function *next = OWN(name);                                                                          \
+        uint64_t block = stackreel_forget(old);                                                              \
+        struct call call = begin_call(#name, bytes, caller);                                                 \
+        void *address = next ? next((size_t)old, b, c) : NULL;                                               \
+        stackreel_settle(old, block, address || call.size == 0);                                             \
+        return end_call(call, address, caller);                                                              \
+    }
+OWN_REALLOCS(WRAP_REALLOC)
+
+#define WRAP_MEMALIGN(name)                                                                                  \
+    WRAPPER(int, name, void **address, size_t alignment, size_t size) {                                      \
+        __typeof__(&posix_memalign) next = (__typeof__(next))(void *)OWN(name);                              \
+        struct call call = begin_call(#name, size, caller);                                                  \
+        int error = next ? next(address, alignment, size) : ENOMEM;                                          \
+        end_call(call, error ? NULL : *address, caller);                                                     \
+        return error;                                                                                        \
+    }
+OWN_MEMALIGNS(WRAP_MEMALIGN)
+
+#define WRAP_OWN_NEW(name, size)                                                                             \
+    WRAPPER(void *, name, size_t a, size_t b, size_t c) {                                                    \
+        function *next = OWN(name);                                                                          \
+        return next ? allocate((struct extension){next, true}, size, a, b, c, caller) : NULL;                \
+    }
+OWN_NEWS(WRAP_OWN_NEW)
+
 #define WRAP_FREE(name)                                                                                      \
-    EXPORT void name(void *address, size_t b, size_t c) { release(found(&extensions.name), address, b, c); }
-FREES(WRAP_FREE)
-
-/* Without jemalloc, it fails as if there were no memory. */
-WRAPPER(void *, mallocx, size_t size, size_t flags, UNUSED(c)) {
-    return found(&extensions.mallocx)->next ? allocate(&extensions.mallocx, size, flags, 0, caller) : NULL;
-}
-
-WRAPPER(void *, rallocx, void *old, size_t size, size_t flags) {
-    function *real = found(&extensions.rallocx)->next;
-    struct call call = begin_call("mallocx", size, caller);
-    uint64_t block = stackreel_forget(old);
-    void *address = real ? real((size_t)old, size, flags) : NULL;
-    stackreel_settle(old, block, address);
-    return end_call(call, address, caller);
-}
+    EXPORT void name(void *address, size_t b, size_t c) { release(OWN(name), address, b, c); }
+OWN_FREES(WRAP_FREE)

@@ -54,6 +54,18 @@ static void find_allocator(void) {
     FIND(pvalloc);
 }
 
+/* Whether a library has a way into an allocator that this form of the library does not wrap. */
+static bool has_unwrapped_allocator(void) {
+    static const char *const NAMES[] = {"mallocx", "tc_malloc", "mi_malloc"};
+    const struct link_map *own = stackreel_own_object();
+    for (unsigned at = 0; own && at < sizeof(NAMES) / sizeof(NAMES[0]); at++) {
+        if (stackreel_next_definer(NAMES[at]) && !stackreel_symbol_in(own, NAMES[at])) {
+            return true;
+        }
+    }
+    return stackreel_allocator_has("_Znwm") && !stackreel_symbol_in(own, "_Znwm");
+}
+
 static enum { UNPREPARED, FINDING, FOUND, ATTACHING, PREPARED } stage;
 
 void stackreel_prepare(void) {
@@ -73,6 +85,9 @@ void stackreel_prepare(void) {
         stackreel_find_extensions();
         if (stackreel_recording) {
             stackreel_inspect_bindings();
+            if (has_unwrapped_allocator()) {
+                INCREMENT(stackreel_buffer->programs_seen_in_part);
+            }
         }
         STORE(stage, PREPARED);
     }
@@ -84,6 +99,7 @@ __attribute__((constructor)) static void start(void) {
     if (!stackreel_recording) {
         return;
     }
+    stackreel_hook_runtimes();
     if (stackreel_next_definer("clock_gettime") == stackreel_next_definer("getauxval")) {
         stackreel_clock = (__typeof__(stackreel_clock))stackreel_find_next("clock_gettime");
     }
@@ -101,11 +117,7 @@ __attribute__((constructor)) static void start(void) {
 }
 
 /* `extensions.c` replaces it. */
-__attribute__((weak)) void stackreel_find_extensions(void) {
-    if (stackreel_recording && (stackreel_allocator_has("_Znwm") || stackreel_allocator_has("mallocx"))) {
-        INCREMENT(stackreel_buffer->programs_seen_in_part);
-    }
-}
+__attribute__((weak)) void stackreel_find_extensions(void) {}
 
 static void first_free(void *address) {
     stackreel_prepare();
@@ -115,15 +127,22 @@ static void first_free(void *address) {
 }
 
 HIDDEN void *stackreel_malloc(size_t size);
-__asm__(".hidden stackreel_malloc");
-WRAPPER(void *, stackreel_malloc, size_t size, UNUSED(b), UNUSED(c)) {
+HIDDEN_WRAPPER(void *, stackreel_malloc, size_t size, UNUSED(b), UNUSED(c)) {
     struct call call = begin_call("malloc", size, caller);
     return end_call(call, next.malloc(size), caller);
 }
 
+/* mimalloc's and tcmalloc's `malloc` may call their other functions, which must then not count the block
+ * again. */
+#if defined(FOR_MIMALLOC) || defined(FOR_TCMALLOC)
+enum { MALLOC_MAY_NEST = 1 };
+#else
+enum { MALLOC_MAY_NEST = 0 };
+#endif
+
 /* Both ways end in a jump, so this leaves no frame. */
 EXPORT void *malloc(size_t size) {
-    if (LIKELY(size < stackreel_thread.budget)) {
+    if (!MALLOC_MAY_NEST && LIKELY(size < stackreel_thread.budget)) {
         stackreel_thread.budget -= size;
         return next.malloc(size);
     }
@@ -138,7 +157,7 @@ __attribute__((noinline)) static void free_slowly(void *address) {
 }
 
 EXPORT void free(void *address) {
-    if (LIKELY(!may_be_sampled(address))) {
+    if (is_plain_free(address)) {
         next.free(address);
     } else {
         free_slowly(address);
@@ -162,11 +181,11 @@ static void *move_early(const char *old, size_t size) {
 
 /* It counts as a free and an allocation, whether or not the block moves. */
 WRAPPER(void *, realloc, void *old, size_t size, UNUSED(c)) {
+    uint64_t block = stackreel_forget(old);
     struct call call = begin_call("realloc", size, caller);
     if (is_early(old) || !next.realloc) {
         return end_call(call, move_early(old, size), caller);
     }
-    uint64_t block = stackreel_forget(old);
     void *address = next.realloc(old, size);
     stackreel_settle(old, block, address || size == 0);
     return end_call(call, address, caller);

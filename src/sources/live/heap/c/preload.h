@@ -12,6 +12,10 @@
 #define WRAPPER(result, name, a, b, c)                                                                       \
     WITH_CALLER(name, wrapped_##name);                                                                       \
     __attribute__((used)) HIDDEN result wrapped_##name(a, b, c, const struct caller *caller)
+/* The same, for a function that is not exported. */
+#define HIDDEN_WRAPPER(result, name, a, b, c)                                                                \
+    __asm__(".hidden " #name);                                                                               \
+    WRAPPER(result, name, a, b, c)
 #define UNUSED(name) __attribute__((unused)) size_t name
 
 /* A call of the real allocator that is under way. */
@@ -22,6 +26,9 @@ struct call {
 };
 
 extern char **environ;
+
+/* The value of an environment variable, or NULL. It is not `getenv`, of which bash has its own. */
+HIDDEN const char *stackreel_variable(const char *name_and_sign);
 
 /* Begins to record, if the environment names a profiler that can be reached. */
 HIDDEN void stackreel_attach(void);
@@ -36,12 +43,18 @@ HIDDEN void stackreel_find_extensions(void);
 /* Whether the next definition of `name` is in the library that has the next `malloc`. */
 HIDDEN bool stackreel_allocator_has(const char *name);
 
+/* Hooks the allocators of the languages' runtimes that the program has, in `runtimes/preloaded.c`. */
+HIDDEN void stackreel_hook_runtimes(void);
+
 /* The symbols of loaded objects, in `symbols.c`. Nothing there allocates or takes a lock. */
 
 HIDDEN const struct link_map *stackreel_own_object(void);
 
 /* The object's definition of `name`, or NULL. */
 HIDDEN Elf64_Sym *stackreel_symbol_in(const struct link_map *object, const char *name);
+
+/* The first object that defines `name`, or NULL. */
+HIDDEN const struct link_map *stackreel_definer(const char *name);
 
 /* The object before this library that defines `name`, or NULL. */
 HIDDEN const struct link_map *stackreel_interposer(const char *name);
@@ -90,8 +103,17 @@ static inline void *end_call(struct call call, void *address, const struct calle
     return address;
 }
 
-static inline void note_free(void *address) {
+/* Whether a free needs no record. If so, it has been noted as the thread's latest call. */
+static inline bool is_plain_free(void *address) {
     if (!LIKELY(!may_be_sampled(address))) {
+        return false;
+    }
+    stackreel_thread.freed |= (uintptr_t)address;
+    return true;
+}
+
+static inline void note_free(void *address) {
+    if (!is_plain_free(address)) {
         stackreel_settle(address, stackreel_forget(address), true);
     }
 }

@@ -16,6 +16,7 @@ __thread struct thread stackreel_thread;
 struct buffer *stackreel_buffer;
 uint64_t stackreel_recording;
 int (*stackreel_clock)(clockid_t, struct timespec *);
+const struct frame_reader *stackreel_frame_reader;
 
 /* A copy, since other processes can write to the buffer. */
 static uint64_t large_ring_bytes;
@@ -216,7 +217,7 @@ __attribute__((noinline)) HIDDEN void stackreel_sampled(uint64_t block) {
     __asm__ volatile("nop" : : "r"(block) : "memory");
 }
 
-static bool write_block(struct allocation *allocation) {
+static bool write_block(struct allocation *allocation, struct managed_frames frames) {
     struct buffer *buffer = stackreel_buffer;
     uint64_t block = allocation->record.block;
     uintptr_t end = stackreel_stack_end(allocation->sp);
@@ -224,17 +225,21 @@ static bool write_block(struct allocation *allocation) {
     length = (length < buffer->stack_bytes ? length : buffer->stack_bytes) / 8 * 8;
 
     struct writing writing;
-    bool is_whole = await_ring(&writing, sizeof(*allocation) + length, FOR_WHOLE_STACKS, block) ||
+    uint64_t head = sizeof(*allocation) + frames.length;
+    bool is_whole = await_ring(&writing, head + length, FOR_WHOLE_STACKS, block) ||
                     (LOAD(buffer->full_for_blocks) != LOAD(buffer->round) + 1 &&
-                     take_ring(&writing, sizeof(*allocation) + length, FOR_WHOLE_STACKS, block));
+                     take_ring(&writing, head + length, FOR_WHOLE_STACKS, block));
     if (!is_whole) {
+        head = sizeof(*allocation);
         length = length < SHORT_STACK_BYTES ? length : SHORT_STACK_BYTES;
-        if (!take_ring_unless_full(&writing, sizeof(*allocation) + length, FOR_SHORT_STACKS, block)) {
+        if (!take_ring_unless_full(&writing, head + length, FOR_SHORT_STACKS, block)) {
             return false;
         }
     }
-    length = put(&writing, sizeof(*allocation), (const void *)allocation->sp, length, end != 0);
-    allocation->record.length = sizeof(*allocation) + length / 8 * 8;
+    allocation->managed_bytes = head - sizeof(*allocation);
+    put(&writing, sizeof(*allocation), frames.bytes, allocation->managed_bytes, true);
+    length = put(&writing, head, (const void *)allocation->sp, length, end != 0);
+    allocation->record.length = head + length / 8 * 8;
     allocation->tid = own_tid();
     stackreel_sampled(block);
     publish(&writing, &allocation->record, sizeof(*allocation));
@@ -256,8 +261,17 @@ void stackreel_record_block(void *address, size_t size, const struct caller *cal
 
     uint64_t serial = INCREMENT(buffer->blocks) & ((1ULL << SERIAL_BITS) - 1);
     allocation.record.block = (uint64_t)stackreel_pid() << SERIAL_BITS | serial;
-    if (!stackreel_remember(address, allocation.record.block) || !write_block(&allocation)) {
+    const struct frame_reader *reader = LOAD(stackreel_frame_reader);
+    struct managed_frames frames = reader ? reader->read() : (struct managed_frames){0};
+    if (!stackreel_remember(address, allocation.record.block) || !write_block(&allocation, frames)) {
         stackreel_forget(address);
         count_loss(&buffer->lost_blocks);
     }
+    if (reader) {
+        reader->release(frames);
+    }
+    struct thread *thread = &stackreel_thread;
+    thread->last_block = allocation.record.block;
+    thread->last_budget = thread->budget;
+    thread->freed = 0;
 }

@@ -20,6 +20,11 @@ struct thread {
     /* Its id, and the process in which that was found. */
     uint32_t tid;
     uint32_t pid;
+    /* Its latest sampled block, its budget just after that, and the bitwise OR of the addresses that it has
+     * freed since. They show a temporary block at the cost of one instruction in `free`. */
+    uint64_t last_block;
+    uint64_t last_budget;
+    uintptr_t freed;
 };
 
 extern HIDDEN __thread struct thread stackreel_thread;
@@ -41,6 +46,20 @@ HIDDEN uint32_t stackreel_pid(void);
 HIDDEN bool stackreel_is_due(size_t size);
 
 HIDDEN void stackreel_record_block(void *address, size_t size, const struct caller *caller);
+
+/* What a language's runtime says of the current thread, as records in the format of its BPF header. */
+struct managed_frames {
+    const char *bytes;
+    /* A multiple of 8. */
+    uint64_t length;
+};
+
+/* Set in a process whose runtime the library can read. Frames that were read must be released. */
+struct frame_reader {
+    struct managed_frames (*read)(void);
+    void (*release)(struct managed_frames frames);
+};
+extern HIDDEN const struct frame_reader *stackreel_frame_reader;
 
 /* Writes any other record, with `length` bytes after its head. Its loss counts as that of a free. */
 HIDDEN void stackreel_record(enum kind kind, uint64_t block, const void *bytes, uint32_t length);
@@ -87,8 +106,11 @@ HIDDEN void stackreel_count_in_filters(const void *address, int change);
 /* Returns false if there is no memory for the table. */
 HIDDEN bool stackreel_remember(void *address, uint64_t block);
 
+/* Marks the number of a block whose thread has neither allocated nor freed since it allocated that block. */
+#define TEMPORARY (1ULL << 62)
+
 /* Removes the block at `address`, and returns its number, or 0 if it was not sampled. This must come
- * before the allocator has the address back. */
+ * before the allocator has the address back, and before a reallocation is charged to the budget. */
 HIDDEN uint64_t stackreel_forget(void *address);
 
 /* Records the free of a block that was forgotten, or if it was not freed after all, remembers it. */

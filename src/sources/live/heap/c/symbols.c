@@ -100,8 +100,10 @@ const struct link_map *stackreel_own_object(void) {
     return object;
 }
 
+const struct link_map *stackreel_definer(const char *name) { return definer_from(first_object(), name); }
+
 const struct link_map *stackreel_interposer(const char *name) {
-    const struct link_map *first = definer_from(first_object(), name);
+    const struct link_map *first = stackreel_definer(name);
     return first == stackreel_own_object() ? NULL : first;
 }
 

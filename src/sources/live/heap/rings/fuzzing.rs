@@ -28,7 +28,7 @@ pub(crate) fn read_corrupted(input: &[u8]) {
             let (promised, latest) = (complete, Time(now.0 + 10));
             let check = |time, record| {
                 assert!(promised <= time && time <= latest);
-                if let Record::Allocated(block, allocation, stack) = record {
+                if let Record::Allocated(block, allocation, _, stack) = record {
                     assert!(stack.len() as u64 <= SMALL_RING_BYTES && allocation.thread_name().len() <= 16);
                     assert!(weigh(allocation.size, 1 << 19, block).iter().all(|value| *value >= 0));
                     drop(allocation.stack(stack));
@@ -64,8 +64,9 @@ mod tests {
         let mut reader = Reader::new(rings);
         let mut drain = |now| {
             let mut seen = Vec::new();
-            let note =
-                |Time(time), record| seen.push((time, if let Record::Freed(it) = record { it } else { 0 }));
+            let note = |Time(time), record| {
+                seen.push((time, if let Record::Freed(it, _) = record { it } else { 0 }))
+            };
             assert_eq!(reader.drain(rings, Time(now), || Time(now + 1), note), Time(now));
             seen
         };
@@ -87,7 +88,7 @@ mod tests {
         #[test]
         fn no_write_breaks_the_reader(
             writes in prop::collection::vec(
-                (any::<u8>(), 0..40u8, prop_oneof![(0..40u64, 0..6u64).prop_map(|(words, kind)| kind << 32 | (words * 8)), (0..40u64).prop_map(|it| it * 8), any::<u64>()]),
+                (any::<u8>(), 0..40u8, prop_oneof![(0..40u64, 0..8u64).prop_map(|(words, kind)| kind << 32 | (words * 8)), (0..40u64).prop_map(|it| it * 8), any::<u64>()]),
                 0..200,
             )
         ) {

@@ -52,7 +52,10 @@ pub(super) enum ReaderKind {
 
 const FIELDS: usize = 16;
 const WORDS_PER_RING: usize = 8;
-const HEADER_WORDS: usize = FIELDS + RINGS * WORDS_PER_RING;
+const FIRST_LAYOUT: usize = FIELDS + RINGS * WORDS_PER_RING;
+const LAYOUTS: usize = 16;
+const WORDS_PER_LAYOUT: usize = 64;
+const HEADER_WORDS: usize = FIRST_LAYOUT + LAYOUTS * WORDS_PER_LAYOUT;
 
 /// About the most that one drain takes. The rest waits where it costs no more memory.
 const DRAIN_BYTES: u64 = 2 << 20;
@@ -98,6 +101,19 @@ impl<'a> Rings<'a> {
         let head = &self.words[FIELDS + number * WORDS_PER_RING..];
         let [start, end] = [number, number + 1].map(|it| words_before(it, self.large_ring_bytes));
         Ring { written: &head[0], read: &head[1], writer: &head[2], data: &self.words[start..end] }
+    }
+
+    /// Fills the `struct layout` of this `number`, if there is one and `value` fits it.
+    pub(super) fn publish_layout(self, number: usize, runtime: &str, value: &[u8]) {
+        let word =
+            |bytes: &[u8]| u64::from_ne_bytes(std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0)));
+        if let Some([name, words @ ..]) =
+            self.words[FIRST_LAYOUT..HEADER_WORDS].chunks(WORDS_PER_LAYOUT).nth(number)
+            && value.len() <= size_of_val(words)
+        {
+            words.iter().zip(value.chunks(8)).for_each(|(place, bytes)| place.store(word(bytes), Relaxed));
+            name.store(word(runtime.as_bytes()), Release);
+        }
     }
 
     /// Frees the rings of processes that were killed while they wrote.
