@@ -3,10 +3,11 @@
 use rustc_hash::FxHashMap;
 
 use super::heap::Heap;
+use super::memory_history::{MemoryHistory, ProcessLevels};
 use super::profile::FileSums;
 use super::{
     Aggregator, Catalog, Event, OriginId, RawSample, ResidentPages, ResidentRow, StackId, SymbolizedSample,
-    ViewId,
+    Time, View, ViewId,
 };
 
 /// Wraps the run's chosen aggregator, and adds the results that are not sums by stack: the heap that
@@ -14,13 +15,38 @@ use super::{
 pub(super) struct Aggregation {
     inner: Box<dyn Aggregator>,
     heap: Heap,
-    resident: ResidentPages<(OriginId, StackId)>,
+    /// Each with when it was first touched.
+    resident: ResidentPages<((OriginId, StackId), Time)>,
+    /// The kernel's totals of resident memory.
+    resident_bytes: ProcessLevels,
+    history: MemoryHistory,
     pub files: FileSums,
 }
 
 impl Aggregation {
     pub(super) fn new(inner: Box<dyn Aggregator>) -> Self {
-        Self { inner, heap: Heap::default(), resident: ResidentPages::default(), files: FileSums::default() }
+        let (heap, resident, resident_bytes, history, files) = Default::default();
+        Self { inner, heap, resident, resident_bytes, history, files }
+    }
+
+    fn measures_memory(&self) -> bool {
+        self.resident.view.or(self.heap.views.sampled()).is_some()
+    }
+
+    fn note_levels(&mut self, time: Option<Time>) {
+        if self.measures_memory() {
+            time.into_iter().for_each(|time| self.history.advance(time));
+            self.history.set_levels([self.resident_bytes.sum, self.heap.bytes()]);
+        }
+    }
+
+    /// Memory over time, if the recording measures memory.
+    pub(super) fn memory_history(&self) -> Option<MemoryHistory> {
+        let blocks = self.heap.live_blocks().map(|(ids, time, values)| (View::HEAP, ids, time, values));
+        // Rows that are no sample stand for memory that came at an unknown time.
+        let pages = self.resident.rows().filter(|row| row.count > 0);
+        let pages = pages.map(|row| (View::RESIDENT, row.about.0, row.about.1, [row.bytes][..].into()));
+        self.measures_memory().then(|| self.history.with_held(blocks.chain(pages)))
     }
 
     /// `view`, and the views whose rows are made of its samples.
@@ -45,7 +71,8 @@ impl Aggregation {
         self.heap.begin_interval(|ids| carry(catalog, ids));
         let mut carried = FxHashMap::default();
         self.resident
-            .begin_interval(|ids| *ids = *carried.entry(*ids).or_insert_with(|| carry(catalog, *ids)));
+            .begin_interval(|(ids, _)| *ids = *carried.entry(*ids).or_insert_with(|| carry(catalog, *ids)));
+        self.history = self.history.sequel();
         self.files = FileSums::default();
     }
 }
@@ -54,6 +81,11 @@ impl Aggregator for Aggregation {
     fn observe(&mut self, event: &Event) {
         self.heap.observe(event);
         self.resident.observe(event);
+        self.resident_bytes.observe(event);
+        if let Event::Start(run) = event {
+            self.history = MemoryHistory::starting(run.time);
+        }
+        self.note_levels(event.time());
         self.inner.observe(event);
     }
 
@@ -63,16 +95,21 @@ impl Aggregator for Aggregation {
 
     fn add_sample(&mut self, raw: &RawSample, mut sample: SymbolizedSample, catalog: &Catalog) {
         if self.resident.view == Some(raw.view) {
-            return self.resident.add(raw, (sample.origin, sample.stack));
+            if raw.block.is_none() {
+                self.resident_bytes.update(raw.task.unwrap_or_default().pid, |_| raw.values[0]);
+            }
+            self.resident.add(raw, ((sample.origin, sample.stack), raw.time));
+            return self.note_levels(Some(raw.time));
         }
         raw.file_call.iter().for_each(|call| self.files.add(call, &sample));
         self.heap.take(raw, &mut sample);
+        self.note_levels(Some(raw.time));
         self.inner.add_sample(raw, sample, catalog);
     }
 
     fn sums(&self) -> Box<dyn Iterator<Item = SymbolizedSample> + '_> {
         let resident =
-            self.resident.rows().filter_map(|ResidentRow { about: &(origin, stack), count, bytes }| {
+            self.resident.rows().filter_map(|ResidentRow { about: &((origin, stack), _), count, bytes }| {
                 Some(SymbolizedSample {
                     view: self.resident.view?,
                     origin,
@@ -85,7 +122,7 @@ impl Aggregator for Aggregation {
     }
 
     fn clear(&mut self) {
-        (self.heap, self.resident, self.files) = Default::default();
+        (self.heap, self.resident, self.resident_bytes, self.history, self.files) = Default::default();
         self.inner.clear();
     }
 }

@@ -79,7 +79,7 @@ impl Recording {
             origin
         };
         profile.files.absorb(aggregator.files.export(origin_of, &stacks));
-        profile.add_sums(aggregator, tables, origin_of, stacks);
+        profile.add_sums(aggregator, tables, origin_of, stacks, aggregator.memory_history());
     }
 }
 

@@ -8,6 +8,7 @@ use super::output_file::{OutputFile, Unfinished, check, naming};
 use super::page::PageInput;
 use super::timeline::Timeline;
 use super::{Format, Layout, Top};
+use crate::host::CodeFiles;
 use crate::pipeline::{Event, Profile, Selection, Sink, Table, UnwoundSample};
 
 /// In a path, it stands for each view's name in turn.
@@ -78,6 +79,15 @@ impl FileSink {
     pub fn sources(mut self, read: impl Fn(&str) -> Option<String> + Send + 'static) -> Self {
         if let Some(page) = &mut self.page {
             page.sources = Some(Box::new(read));
+        }
+        self
+    }
+
+    /// Gives a page its instructions, as [`Page::assembly`](super::Page::assembly) does.
+    #[must_use]
+    pub fn assembly(mut self, files: CodeFiles) -> Self {
+        if let Some(page) = &mut self.page {
+            page.code = Some(files);
         }
         self
     }

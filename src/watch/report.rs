@@ -90,6 +90,7 @@ pub(super) fn write(
         let lines = lines.iter().chain(&all_notes).filter(|line| !line.is_empty());
         let opening = answer.as_ref().map_or(View::HEAP, |it| it.view);
         let page = Page::new(file).select(Selection::of_view(opening)).answer(answer.clone());
+        let page = page.watched(summary.watched());
         lines.map(String::as_str).fold(page, Page::note).profile(&profile)
     })?;
     Ok(Report {

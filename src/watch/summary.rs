@@ -11,6 +11,7 @@ use super::history::History;
 use super::meter::{Bound, Process, Reading};
 use super::{Cause, Kill};
 use crate::pipeline::ValueType;
+use crate::sinks::page::Watched;
 
 pub(super) struct Summary<'a> {
     pub cause: Cause,
@@ -67,6 +68,13 @@ impl Summary<'_> {
 
     pub(super) fn command_line(&self) -> &[String] {
         self.largest_process().map_or(&[], |(_, process)| &process.command_line)
+    }
+
+    /// The limit and the readings, for the page's chart.
+    pub(super) fn watched(&self) -> Option<Watched> {
+        let readings =
+            self.history.points().iter().map(|(time, it)| (self.watched.saturating_sub(*time), it.used));
+        Some(Watched { limit: self.reading?.usage.limit, moment: self.time, readings: readings.collect() })
     }
 
     pub(super) fn json(&self) -> Value {

@@ -4,6 +4,8 @@ import "./comparison.test.js";
 import "./files.test.js";
 import "./filters.test.js";
 import "./flame.test.js";
+import "./instructions.test.js";
+import "./memory.test.js";
 import "./names.test.js";
 import "./numbered.test.js";
 import "./odd.test.js";

@@ -20,3 +20,15 @@ pageTest("the tables of files and calls have what was moved", "io.html#tab=Files
   await page.locator("#tabs").getByText("Calls").click();
   assert.ok((await rows(page, "#panel")).find((cells) => cells.at(-1) === "write")[1] >= 300);
 });
+
+pageTest("a watch's chart has its limit, and the moment of the report", "report.html", async (page) => {
+  assert.match(await text(page, "#memory-legend"), /^resident peak .* toward the limit peak \d/);
+  assert.match(await text(page, "#memory-chart"), /^limit 100 MiB.* report$/);
+  const [chart, limit, moment] = await Promise.all(
+    ["#memory-chart", "#limit", "#moment"].map((it) => page.locator(it).boundingBox()),
+  );
+  assert.ok(limit.y + limit.height < chart.y + chart.height / 2 && moment.x + moment.width > chart.x);
+  await page.evaluate(() => location.replace("#range=0-1000000"));
+  await page.locator(".chip").waitFor();
+  assert.match(await text(page, "#panel"), /bloat/);
+});

@@ -63,3 +63,10 @@ phoneTest("a file's name stays in sight beside its many figures", "files.html#ta
 phoneTest("a comparison has room for its verdicts and names", "diff.html", async (page) => {
   assert.deepEqual(await cutOff(page, "#panel td, #panel .keeps-end"), []);
 });
+
+phoneTest("the chart of memory stays clear of the lanes", "leak.html#view=resident", async (page) => {
+  const [legend, lanes] = await Promise.all(
+    ["#memory-legend", "#lanes"].map((it) => page.locator(it).boundingBox()),
+  );
+  assert.ok(legend.y + legend.height <= lanes.y + 1);
+});

@@ -74,7 +74,8 @@ impl Output {
             }
             return Ok(match self.format {
                 Format::Page => {
-                    Box::new(Page::new(StandardOutput).select(self.selection.clone()).sources(read))
+                    let page = Page::new(StandardOutput).select(self.selection.clone()).sources(read);
+                    Box::new(self.code.clone().into_iter().fold(page, Page::assembly))
                 }
                 Format::Top => {
                     let columns = terminal::columns(io::stdout()).unwrap_or(usize::MAX);
@@ -87,6 +88,7 @@ impl Output {
         }
         let sink = FileSink::new(&self.path, self.format)?.select(self.selection.clone()).sources(read);
         let sink = sink.layout(self.layout.unwrap_or_default());
+        let sink = self.code.clone().into_iter().fold(sink, FileSink::assembly);
         Ok(Box::new(match sudo::caller() {
             Some((user, group)) => sink.owner(user, group),
             None => sink,

@@ -12,7 +12,7 @@ struct Block<T> {
 }
 
 /// The process whose heap ends with `event`, and whether its blocks still count as live after that.
-pub(super) fn ending(event: &Event) -> Option<(u32, bool)> {
+pub(in crate::pipeline) fn ending(event: &Event) -> Option<(u32, bool)> {
     match event {
         Event::FreedAll(pid) => Some((*pid, false)),
         Event::Task(TaskEvent { task, change, ends_process, .. }) => match change {
@@ -84,6 +84,11 @@ impl<T: Clone> Blocks<T> {
         self.of_ended_processes.clear();
         self.gone_since_peak.clear();
         (self.peak_bytes, self.peak_serial) = (self.bytes, self.serial);
+    }
+
+    /// How many bytes the running processes hold.
+    pub(super) fn bytes(&self) -> i128 {
+        self.bytes
     }
 
     fn held(&self) -> impl Iterator<Item = &Block<T>> {

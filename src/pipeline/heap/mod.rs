@@ -6,10 +6,12 @@ mod levels;
 mod views;
 
 pub(crate) use blocks::Blocks;
+pub(super) use blocks::ending;
 use levels::Levels;
 use rustc_hash::FxHashMap;
 pub(crate) use views::{HeapViews, IN_USE};
 
+use super::memory_history::ProcessLevels;
 use super::{Event, OriginId, RawSample, StackId, SymbolizedSample, Time, Values, ViewId};
 
 /// A sampled block of the heap was freed, or a sampled page was given back.
@@ -39,8 +41,11 @@ type RowKey = (OriginId, StackId);
 #[derive(Default)]
 pub(super) struct Heap {
     pub views: HeapViews,
-    blocks: Blocks<(RowKey, [i64; 2])>,
+    /// Each with its objects and bytes, and when it was allocated.
+    blocks: Blocks<(RowKey, [i64; 2], Time)>,
     levels: Levels,
+    /// The bytes in `levels`.
+    level_bytes: ProcessLevels,
     /// The number of sampled blocks that were temporary, and the objects and bytes that they stand for.
     temporary: FxHashMap<RowKey, (u64, Values)>,
 }
@@ -50,12 +55,25 @@ impl Heap {
         if let Event::View(view) = event {
             self.views.declare(view);
         }
-        if let Some((key, values)) = self.blocks.observe(event) {
+        if let Some((key, values, _)) = self.blocks.observe(event) {
             let (count, sums) = self.temporary.entry(key).or_default();
             *count += 1;
             sums.add(&values);
         }
         self.levels.observe(event);
+        self.level_bytes.observe(event);
+    }
+
+    /// How many bytes the running processes have in use.
+    pub(super) fn bytes(&self) -> i128 {
+        self.blocks.bytes() + self.level_bytes.sum
+    }
+
+    /// The live blocks, each with when it was allocated and with its values in the view `heap`.
+    pub(super) fn live_blocks(&self) -> impl Iterator<Item = (RowKey, Time, Values)> {
+        self.blocks
+            .live()
+            .map(|&(key, [objects, bytes], time)| (key, time, [0, 0, objects, bytes][..].into()))
     }
 
     /// Takes what is in use out of a sample of allocations, and leaves what can be summed.
@@ -68,8 +86,11 @@ impl Heap {
         let (key, live) = ((sample.origin, sample.stack), [live_objects, live_bytes]);
         let pid = raw.task.unwrap_or_default().pid;
         match raw.block {
-            Some(block) => self.blocks.add(pid, block, live_bytes, (key, live)),
-            None => self.levels.add(pid, key, &live),
+            Some(block) => self.blocks.add(pid, block, live_bytes, (key, live, raw.time)),
+            None => {
+                self.levels.add(pid, key, &live);
+                self.level_bytes.update(pid, |level| level.saturating_add(live_bytes));
+            }
         }
         sample.values = [objects, bytes, 0, 0][..].into();
     }
@@ -79,7 +100,7 @@ impl Heap {
     pub(super) fn begin_interval(&mut self, mut carry: impl FnMut(RowKey) -> RowKey) {
         let mut carried = FxHashMap::default();
         let mut carry = |key| *carried.entry(key).or_insert_with(|| carry(key));
-        self.blocks.begin_interval(|(key, _)| *key = carry(*key));
+        self.blocks.begin_interval(|(key, ..)| *key = carry(*key));
         self.levels.begin_interval(carry);
         self.temporary.clear();
     }
@@ -98,12 +119,13 @@ impl Heap {
             let heap = heap.filter(|_| allocs == Some(sum.view));
             [row(heap, (sum.origin, sum.stack), 0, &sum.values), Some(sum)]
         });
-        let live =
-            self.blocks.live().copied().chain(self.levels.live()).flat_map(move |(key, [objects, bytes])| {
+        let live = self.blocks.live().map(|&(key, live, _)| (key, live)).chain(self.levels.live()).flat_map(
+            move |(key, [objects, bytes])| {
                 [(allocs, 0), (heap, u64::from(objects != 0))]
                     .map(|(view, count)| row(view, key, count, &[0, 0, objects, bytes]))
-            });
-        let at_peak = self.blocks.at_peak().map(move |(key, live)| row(peak, *key, 1, live));
+            },
+        );
+        let at_peak = self.blocks.at_peak().map(move |(key, live, _)| row(peak, *key, 1, live));
         let freed_at_once =
             self.temporary.iter().map(move |(key, (count, sums))| row(temporary, *key, *count, sums));
         sums.chain(live).chain(at_peak).chain(freed_at_once).flatten()

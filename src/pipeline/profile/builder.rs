@@ -12,7 +12,7 @@ use super::sample_ids::{SampleIds, renumber};
 use super::table_builder::TableBuilder;
 use super::{About, Extent, Files, Origin, Profile, Row, Table};
 use crate::pipeline::{
-    Aggregator, Binary, Filter, Location, OriginId, Run, Scheduling, StackId, StackTree, View,
+    Aggregator, Binary, Filter, Location, MemoryHistory, OriginId, Run, Scheduling, StackId, StackTree, View,
 };
 
 #[derive(Clone, Default)]
@@ -135,6 +135,7 @@ impl ProfileBuilder {
         tables: &[usize],
         origin_of: impl Fn(OriginId) -> Origin,
         stacks: Vec<StackId>,
+        memory: Option<MemoryHistory>,
     ) {
         let sums = || aggregator.sums().filter_map(|sum| Some((*tables.get(sum.view.0 as usize)?, sum)));
         let mut counts = vec![0; self.tables.len()];
@@ -149,7 +150,12 @@ impl ProfileBuilder {
             }
         }
         let origins = numbers.into_iter().map(|(id, number)| (id, self.origins[number].clone())).collect();
-        self.sample_ids.push(SampleIds { tables: tables.into(), origins, stacks });
+        self.sample_ids.push(SampleIds {
+            tables: tables.into(),
+            origins,
+            stacks,
+            memory: memory.map(Arc::new),
+        });
     }
 
     /// Adds the rows of a finished table. `stacks` are this builder's ids for those of its profile.

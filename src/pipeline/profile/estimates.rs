@@ -10,7 +10,7 @@ pub(super) fn error_of(variance: f64) -> i128 {
 
 impl View {
     /// Whether its values are estimates whose error is known.
-    fn is_estimated(&self) -> bool {
+    pub(crate) fn is_estimated(&self) -> bool {
         self.period > 1 && (self.is_of_heap() || self.name == Self::RESIDENT)
     }
 

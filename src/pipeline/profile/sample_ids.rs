@@ -1,8 +1,11 @@
 //! Which row of a profile each recording's samples went into, for sinks that kept their ids.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 
 use super::{Origin, Profile};
+use crate::pipeline::memory_history::{Held, MemoryHistory};
 use crate::pipeline::{OriginId, StackId, ViewId};
 
 /// What one recording's ids stand for: its views' tables, its origins and its stacks.
@@ -11,6 +14,8 @@ pub(super) struct SampleIds {
     pub tables: Vec<usize>,
     pub origins: FxHashMap<OriginId, Origin>,
     pub stacks: Vec<StackId>,
+    /// It refers to rows by these ids.
+    pub memory: Option<Arc<MemoryHistory>>,
 }
 
 /// Follows the recordings' stacks to their `new` ids.
@@ -20,6 +25,23 @@ pub(super) fn renumber(mut all: Vec<SampleIds>, new: &[StackId]) -> Vec<SampleId
 }
 
 impl Profile {
+    /// Memory over time. A merge of several recordings has none.
+    pub(crate) fn memory_history(&self) -> Option<&MemoryHistory> {
+        match &self.sample_ids[..] {
+            [only] => only.memory.as_deref(),
+            _ => None,
+        }
+    }
+
+    /// The table and the row that a part of [`Self::memory_history`] is in, unless that has been dropped or emptied.
+    pub(crate) fn row_of_held(&self, held: &Held) -> Option<(usize, usize)> {
+        let ids = self.sample_ids.first()?;
+        let (number, table) = self.tables.iter().enumerate().find(|(_, it)| it.view.name == held.view)?;
+        let key = (ids.origins.get(&held.origin)?, *ids.stacks.get(held.stack.index())?);
+        let row = table.rows.binary_search_by(|row| (&*row.origin, row.stack).cmp(&key)).ok()?;
+        (table.rows[row].values[table.view.default_value] != 0).then_some((number, row))
+    }
+
     /// Finds the table and the row of the samples that had these ids in a recording, which counts from 0.
     pub(crate) fn row_finder(
         &self,

@@ -4,10 +4,14 @@ use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 use smart_default::SmartDefault;
 
-use crate::pipeline::{Accumulation, Event, OriginId, Profile, StackId, Time, UnwoundSample, Values, ViewId};
+use super::memory::{held_cells, untimed_values};
+use crate::pipeline::{
+    Accumulation, BUCKETS, Event, FIRST_BUCKET_WIDTH, IN_USE, OriginId, Profile, StackId, Table, Time,
+    UnwoundSample, Values, ViewId,
+};
 
-const BUCKETS: u64 = 512;
-const FIRST_WIDTH: u64 = 1_000_000;
+/// The bucket of what has no time. It lies past every range.
+const NO_TIME: u32 = 1 << 20;
 /// Buckets are also widened once there are this many cells, plus two for each series.
 const SPARE_CELLS: usize = 1 << 19;
 
@@ -33,7 +37,7 @@ type Series = (u32, ViewId, OriginId, StackId);
 #[derive(SmartDefault)]
 pub(in crate::sinks) struct Buckets {
     /// In nanoseconds.
-    #[default(FIRST_WIDTH)]
+    #[default(FIRST_BUCKET_WIDTH)]
     width: u64,
     /// Each series, with the index of its latest cell.
     series: IndexMap<Series, usize, FxBuildHasher>,
@@ -79,8 +83,12 @@ impl Buckets {
         let owner = entry.index() as u32;
         entry.or_insert(usize::MAX);
 
-        // A thread's wait of seconds is one sample at its end, but belongs to every bucket that it spans.
         let (column, mut values) = (view.default_value, raw.values.clone());
+        if view.is_of_heap() && values.len() > IN_USE {
+            // What is in use falls again with each free, so it is no sum over time.
+            values = [values[0], values[1], 0, 0][..].into();
+        }
+        // A thread's wait of seconds is one sample at its end, but belongs to every bucket that it spans.
         let time = u64::try_from(values[column]).unwrap_or(0);
         let is_long = time > view.period.clamp(self.width / 8, self.width);
         if is_long && raw.task.is_some() && view.values[column].unit == "nanoseconds" {
@@ -140,9 +148,11 @@ impl Buckets {
         }
     }
 
-    /// A table has a timeline only if that adds up to its rows. It does not if this sink missed
-    /// samples, or if the aggregator did more than add them.
+    /// The timeline of the samples that this has seen, and of the memory that `profile` still holds.
     pub(super) fn finish(&self, profile: &Profile) -> Timing {
+        let history = profile.memory_history();
+        let width = self.width.max(history.map_or(0, |it| it.width));
+        let length = self.length.max(history.map_or(0, |it| it.length));
         let mut find = profile.row_finder();
         let row_of = |&(recording, view, origin, stack): &Series| {
             let recording = recording as usize;
@@ -152,21 +162,41 @@ impl Buckets {
         let mut tables: Vec<Vec<Cell>> = profile.tables().iter().map(|_| Vec::new()).collect();
         for cell in &self.cells {
             if let Some((table, row)) = rows[cell.owner as usize] {
-                tables[table].push(Cell { owner: row as u32, values: cell.values.clone(), ..*cell });
+                let bucket = (u64::from(cell.bucket) * self.width / width) as u32;
+                tables[table].push(Cell { owner: row as u32, bucket, values: cell.values.clone(), ..*cell });
             }
         }
-        let tables = tables.into_iter().zip(profile.tables()).map(|(mut cells, table)| {
-            join(&mut cells);
-            let sums = cells.chunk_by(|a, b| a.owner == b.owner).map(|cells| {
-                let mut sum = Cell { owner: 0, bucket: 0, count: 0, values: Values::default() };
-                cells.iter().for_each(|cell| sum.add(cell));
-                (sum.count, sum.values)
-            });
-            let adds_up = sums.eq(table.rows.iter().map(|row| (row.count, row.values.clone())));
-            (adds_up && !cells.is_empty() && self.length > self.width).then_some(cells)
+        for (table, cell) in history.into_iter().flat_map(|it| held_cells(profile, it, width)) {
+            tables[table].push(cell);
+        }
+        let tables = tables.into_iter().zip(profile.tables()).map(|(cells, table)| {
+            (!cells.is_empty() && length > width).then(|| completed(cells, table)).flatten()
         });
-        Timing { width: self.width, length: self.length, tables: tables.collect() }
+        Timing { width, length, tables: tables.collect() }
     }
+}
+
+/// `cells`, and one with no time for each row that they do not add up to. Only a level and the
+/// [`untimed_values`] may have such a rest. In any other sum it means that this sink missed samples, or that the
+/// aggregator did more than add them, and then there is no timeline.
+fn completed(mut cells: Vec<Cell>, table: &Table) -> Option<Vec<Cell>> {
+    let mut rests: Vec<_> = table.rows.iter().map(|row| (row.count, row.values.clone())).collect();
+    for cell in &cells {
+        let (count, values) = &mut rests[cell.owner as usize];
+        *count = count.checked_sub(cell.count)?;
+        values.add(&cell.values.iter().map(|it| it.saturating_neg()).collect::<smallvec::SmallVec<[_; 4]>>());
+    }
+    let (is_level, untimed) = (table.view.accumulation != Accumulation::Sum, untimed_values(&table.view));
+    for ((count, values), owner) in rests.into_iter().zip(0..) {
+        let mut left = (0..values.len()).filter(|column| values[*column] != 0);
+        if count == 0 && left.clone().next().is_none() {
+            continue;
+        }
+        (is_level || count == 0 && left.all(|column| untimed.contains(&column))).then_some(())?;
+        cells.push(Cell { owner, bucket: NO_TIME, count, values });
+    }
+    join(&mut cells);
+    Some(cells)
 }
 
 /// Sorts cells, and merges those that share an owner and a bucket.

@@ -5,15 +5,17 @@ use std::time::Duration;
 
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
 
-use super::buckets::Timing;
+use super::buckets::{Cell, Timing};
 use super::document::{self, Document, Entry, Kind, Names, text};
 use super::io_tables::Io;
+use super::memory::{Memory, untimed_values};
 use super::scheduling::Scheduling;
-use super::{PageInput, excerpts};
+use super::{PageInput, excerpts, instructions};
 use crate::pipeline::{
-    FrameKind, Location, Module, Origin, Profile, Row, SelectError, Selection, Sink, Table, ValueType, View,
-    without_line,
+    Accumulation, FrameKind, Location, Module, Origin, Profile, Row, SelectError, Selection, Sink, Table,
+    ValueType, View, without_line,
 };
 use crate::sinks::Top;
 use crate::sinks::memory_answer::MemoryAnswer;
@@ -43,13 +45,14 @@ pub(super) fn describe(
 
     let (mut names, numbered) = (Names::new(), Numbered::of(profile));
     numbers.push(profile.locations().len());
-    let functions = profile.functions();
+    let (functions, mut functions_at) = (profile.functions(), Vec::new());
     for (location, own) in profile.locations().iter().zip(&functions.by_location) {
         let sources = own.iter().map(|function| &*functions.all[*function as usize].source);
-        let function = add_location(location, sources.rev(), &mut names, numbers);
+        let own = add_location(location, sources.rev(), &mut names, numbers);
         if let Some(group) = numbered.group_of_frame(location) {
-            head.merged.insert(function, names.function(group.into(), "".into(), Kind::Mark));
+            head.merged.insert(own[0], names.function(group.into(), "".into(), Kind::Mark));
         }
+        functions_at.push(own);
     }
     numbers.stacks(profile.stacks().iter().map(|(_, caller, location)| (caller, location)));
     if let Some(read) = &page_input.sources {
@@ -59,30 +62,35 @@ pub(super) fn describe(
 
     let Timing { width, length, tables } = page_input.buckets.finish(profile);
     head.timeline = (width, length);
+    head.memory = Memory::of(profile, page_input.watched.as_ref(), width, length);
     let mut origins = IndexSet::<&Origin, FxBuildHasher>::default();
     for (table, cells) in profile.tables().iter().zip(tables) {
         let runs = table.rows.chunk_by(|a, b| std::sync::Arc::ptr_eq(&a.origin, &b.origin));
         let origin_of: Vec<_> = runs
             .flat_map(|rows| std::iter::repeat_n(origins.insert_full(&rows[0].origin).0, rows.len()))
             .collect();
-        let entry = |row: usize, bucket, count, values| Entry {
-            origin: origin_of[row],
-            stack: table.rows[row].stack.index(),
-            bucket,
-            values: columns(count, values),
-        };
-        let entries: Vec<_> = match &cells {
-            Some(cells) => {
-                cells.iter().map(|it| entry(it.owner as usize, it.bucket, it.count, &it.values)).collect()
-            }
-            None => {
-                let numbered = table.rows.iter().enumerate();
-                numbered.map(|(row, Row { count, values, .. })| entry(row, 0, *count, values)).collect()
-            }
-        };
-        let mut view = view(profile, table, cells.is_some());
+        let is_timed = cells.is_some();
+        let cells = cells.unwrap_or_else(|| {
+            let cell = |(row, owner): (&Row, _)| Cell {
+                owner,
+                bucket: 0,
+                count: row.count,
+                values: row.values.clone(),
+            };
+            table.rows.iter().zip(0..).map(cell).collect()
+        });
+        let entries = cells.iter().map(|cell| Entry {
+            origin: origin_of[cell.owner as usize],
+            stack: table.rows[cell.owner as usize].stack.index(),
+            bucket: cell.bucket,
+            values: columns(cell.count, &cell.values),
+        });
+        let mut view = view(profile, table, is_timed);
         view.quality.1 |= answer.as_ref().is_some_and(|it| it.is_missed_by(table));
-        numbers.entries(&entries, view.values.len());
+        numbers.entries(&entries.collect::<Vec<_>>(), view.values.len());
+        for column in (0..view.values.len()).filter(|_| view.is_estimate) {
+            numbers.errors(cells.iter().map(|cell| variance(table, cell, column)));
+        }
         head.views.push(view);
     }
     if let Some((io, uses)) = Io::of(profile, &head.functions) {
@@ -105,6 +113,10 @@ pub(super) fn describe(
         opening => {
             let (selection, (view, value)) = opening?;
             head.opening = (view, value);
+            if let Some(files) = &page_input.code {
+                head.code =
+                    Some(instructions::of(profile, &selection.column(profile)?, &functions_at, files, head));
+            }
             let mut table = Vec::new();
             Top::new(&mut table).select(selection).profile(profile)?;
             plain.push_str(&String::from_utf8_lossy(&table));
@@ -117,6 +129,17 @@ pub(super) fn describe(
 /// A view's values, and then its count.
 fn columns(count: u64, values: &[i64]) -> impl Fn(usize) -> i64 {
     move |column| values.get(column).copied().unwrap_or(i64::try_from(count).unwrap_or(i64::MAX))
+}
+
+/// The cell's share of its row's variance.
+fn variance(table: &Table, cell: &Cell, column: usize) -> f64 {
+    let row = &table.rows[cell.owner as usize];
+    match (cell.values.get(column), row.values.get(column)) {
+        (Some(part), Some(whole)) if *part > 0 && *whole > 0 => {
+            table.view.variance(row, column) * *part as f64 / *whole as f64
+        }
+        _ => 0.0,
+    }
 }
 
 /// The view and value that the page opens with. Unless a view is named, it is the first that has the value,
@@ -140,13 +163,13 @@ fn details(profile: &Profile) -> Vec<(&'static str, String)> {
 }
 
 /// Appends a location: its number of frames, and each one's function, file and line, outermost first.
-/// `sources` are in that order, and tell functions of the same name apart. Returns the innermost function.
+/// `sources` are in that order, and tell functions of the same name apart. Returns the functions.
 fn add_location<'a>(
     location: &'a Location,
     sources: impl Iterator<Item = &'a str>,
     names: &mut Names<'a>,
     numbers: &mut document::Numbers,
-) -> usize {
+) -> SmallVec<[usize; 2]> {
     let kind = match location.kind {
         FrameKind::Kernel => Kind::Kernel,
         FrameKind::Managed(language) => Kind::Managed(language.name()),
@@ -155,10 +178,10 @@ fn add_location<'a>(
         _ => Kind::Mark,
     };
     numbers.push(location.symbols.len().max(1));
-    let mut function = 0;
+    let mut functions = SmallVec::new();
     if location.symbols.is_empty() {
-        function = names.function(location.placeholder(), "".into(), kind);
-        [function, 0, 0].into_iter().for_each(|it| numbers.push(it));
+        functions.push(names.function(location.placeholder(), "".into(), kind));
+        [functions[0], 0, 0].into_iter().for_each(|it| numbers.push(it));
     }
     let binary = location.binary.as_deref().filter(|it| &*it.path != Module::KERNEL);
     for (symbol, source) in location.symbols.iter().rev().zip(sources) {
@@ -172,12 +195,13 @@ fn add_location<'a>(
             _ if location.kind.is_managed() || home.is_empty() => source.into(),
             _ => format!("{source}, {home}").into(),
         };
-        function = names.function(without_line(&symbol.function), home, kind);
+        let function = names.function(without_line(&symbol.function), home, kind);
+        functions.push(function);
         numbers.push(function);
         numbers.push(names.files.insert_full(file).0);
         numbers.push(symbol.line as usize);
     }
-    function
+    functions
 }
 
 fn origin(origin: &Origin, numbered: &Numbered<'_>) -> document::Origin {
@@ -216,6 +240,10 @@ fn view(profile: &Profile, table: &Table, timed: bool) -> document::View {
         values: view.values.iter().chain(&counts).map(|it| (text(&it.name), text(&it.unit))).collect(),
         main: view.default_value,
         timed,
+        untimed_values: untimed_values(view),
+        is_level: view.accumulation == Accumulation::Gauge,
+        is_of_memory: view.is_of_heap() || view.name == View::RESIDENT,
+        is_estimate: view.is_estimated(),
         quality: (quality.to_string(), is_poor || quality.lost > 0),
         unnamed: unnamed.collect(),
         excuses: if table.rows.is_empty() { why_empty(profile, table) } else { Vec::new() },

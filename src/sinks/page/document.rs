@@ -7,7 +7,9 @@ use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 use serde_derive::Serialize;
 
+use super::instructions::Code;
 use super::io_tables::Io;
+use super::memory::Memory;
 use super::scheduling::Scheduling;
 use crate::pipeline::StackId;
 use crate::sinks::printable;
@@ -45,6 +47,8 @@ pub(super) struct Head {
     pub files: Vec<String>,
     /// Lines of source text, by file and line.
     pub text: BTreeMap<usize, BTreeMap<u32, String>>,
+    /// The instructions of the hottest functions, if they were asked for.
+    pub code: Option<BTreeMap<usize, Code>>,
     pub origins: Vec<Origin>,
     pub views: Vec<View>,
     /// The view and the value that the page opens with.
@@ -52,6 +56,7 @@ pub(super) struct Head {
     /// A bucket's width and the timeline's length, in nanoseconds.
     pub timeline: (u64, u64),
     pub io: Option<Io>,
+    pub memory: Option<Memory>,
     pub scheduling: Option<Scheduling>,
     /// Whether each view's two values are those of a base and of a new profile.
     pub is_comparison: bool,
@@ -90,12 +95,21 @@ pub(super) struct Origin {
 }
 
 #[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct View {
     pub name: String,
     /// The name and the unit of each.
     pub values: Vec<(String, String)>,
     pub main: usize,
     pub timed: bool,
+    /// The values that have no times, even if the view has.
+    pub untimed_values: Vec<usize>,
+    /// Whether its entries are what is still held, each in the bucket in which it was taken.
+    pub is_level: bool,
+    /// Whether the chart of memory goes with it.
+    pub is_of_memory: bool,
+    /// Whether its entries have a second column for each value, with the standard error.
+    pub is_estimate: bool,
     /// One line on what was lost, cut or left without a name, and whether any of it is notable.
     pub quality: (String, bool),
     pub unnamed: Vec<Unnamed>,
@@ -153,6 +167,12 @@ impl Numbers {
         }
         self.push(count);
         self.0.extend([shape.0, locations.0].concat());
+    }
+
+    /// Appends a column of standard errors, as whole numbers of small parts.
+    pub(super) fn errors(&mut self, variances: impl Iterator<Item = f64>) {
+        const ERROR_SCALE: f64 = 64.0;
+        variances.for_each(|variance| self.push_signed((variance.sqrt() * ERROR_SCALE).round() as i64));
     }
 
     /// Takes one view's entries, each of which gives its value in any of the `columns`.

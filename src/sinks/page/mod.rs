@@ -6,15 +6,19 @@ mod describe;
 mod document;
 mod excerpts;
 mod html;
+mod instructions;
 mod io_tables;
+mod memory;
 mod scheduling;
 
 use std::io::{self, Write};
 
 use buckets::Buckets;
 pub(crate) use comparison::{ComparedView, write_comparison};
+pub(crate) use memory::Watched;
 
 use super::memory_answer::MemoryAnswer;
+use crate::host::CodeFiles;
 use crate::pipeline::{Event, Profile, Selection, Sink, UnwoundSample};
 
 /// Gives the text of the source file that a profile has at a path.
@@ -27,7 +31,9 @@ pub(super) struct PageInput {
     notes: Vec<String>,
     /// What it leads with, in place of what the view `resident` says.
     answer: Option<MemoryAnswer>,
+    watched: Option<Watched>,
     pub sources: Option<SourceReader>,
+    pub code: Option<CodeFiles>,
 }
 
 impl PageInput {
@@ -43,7 +49,7 @@ impl PageInput {
 
 sink_struct! {
     /// Writes every view to one page that needs no network: a flame graph, tables of functions and
-    /// lines, and a timeline. Given only a finished profile, it leaves the timeline out.
+    /// lines, and a timeline. Given only a finished profile, it has a timeline only for memory.
     /// It opens with the selected view and value.
     Page, input: PageInput = PageInput::default()
 }
@@ -59,6 +65,20 @@ impl<W: Write> Page<W> {
     #[cfg(feature = "live")]
     pub(crate) fn answer(mut self, answer: Option<MemoryAnswer>) -> Self {
         self.input.answer = answer;
+        self
+    }
+
+    /// Adds a watch's limit and readings to the chart of memory.
+    #[cfg(feature = "live")]
+    pub(crate) fn watched(mut self, watched: Option<Watched>) -> Self {
+        self.input.watched = watched;
+        self
+    }
+
+    /// Shows the instructions of the hottest functions, from the binaries that `files` finds.
+    #[must_use]
+    pub fn assembly(mut self, files: CodeFiles) -> Self {
+        self.input.code = Some(files);
         self
     }
 

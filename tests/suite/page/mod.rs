@@ -4,6 +4,7 @@
 mod browser;
 #[cfg(feature = "cli")]
 mod command;
+mod memory;
 #[cfg(feature = "cli")]
 mod pages;
 mod shop;

@@ -7,6 +7,7 @@ use stackreel::pipeline::{
     Change, Event, FileCall, FrameKind, LabelValue, Location, RawSample, Task, TaskEvent, Time, View,
 };
 
+use super::memory;
 use super::shop::{self, MILLISECOND, WEB, around, frame, sample};
 use crate::support::*;
 
@@ -15,7 +16,9 @@ const MARKUP: &str = "</script></pre></title><img src=x onerror=document.title='
 pub fn write_all(scratch: &Scratch) {
     scratch.write("shop.c", shop::source());
     replay(scratch, &shop::events(), "-o shop.html -o shop.speedscope.json --source-dir /build=.");
-    for write in [odd_profiles, long_names, build, tasks, files, comparisons] {
+    replay(scratch, &memory::leak(), "-o leak.html");
+    replay(scratch, &memory::freed_at_exit(), "-o freed.html");
+    for write in [odd_profiles, long_names, build, tasks, files, instructions, comparisons] {
         write(scratch);
     }
 }
@@ -135,6 +138,16 @@ fn files(scratch: &Scratch) {
         second(Vec::new(), [tick(WEB, 0, &named(&["main"]))].into_iter().chain(busy).chain(others));
     events.insert(3, Event::View(Box::new(View::io())));
     replay(scratch, &events, "-o files.html");
+}
+
+/// A real function, `crunch`, with a sample at each of its bytes; then the same without its binary.
+fn instructions(scratch: &Scratch) {
+    let program = crate::tools::assembly::recorded("-Wl,--build-id");
+    program.stackreel("replay run.reel --asm --source-dir . -o found.html").ok();
+    program.shell("rm crunch && $0 replay run.reel --asm -o lost.html").ok();
+    for name in ["found.html", "lost.html"] {
+        scratch.write(name, program.read(name));
+    }
 }
 
 /// On the CPU `grown` triples by its callee, `gone` goes, and `same` moves within noise. Off it, `wait` grows.

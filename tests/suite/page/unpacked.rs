@@ -35,7 +35,9 @@ impl Unpacked {
                 *bucket += step;
                 Some(*bucket)
             });
-            let values = signed(take(count * view["values"].as_array().unwrap().len() as u64));
+            let columns = view["values"].as_array().unwrap().len() as u64;
+            let values = signed(take(count * columns));
+            take(if view["isEstimate"] == true { count * columns } else { 0 });
             buckets.zip(values).collect()
         });
         let entries = entries.collect();

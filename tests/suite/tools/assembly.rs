@@ -24,7 +24,7 @@ int main(int count, char **words) { crunch(count); }
 ";
 
 /// A folder with the program, and `run.reel` with a sample at each byte of `crunch`.
-fn recorded(flags: &str) -> Scratch {
+pub fn recorded(flags: &str) -> Scratch {
     let scratch = Scratch::new();
     scratch.write("crunch.c", PROGRAM);
     scratch.shell(&format!("cc -O1 -g {flags} crunch.c -o crunch")).ok();

@@ -1,6 +1,6 @@
 //! The commands and flags for a terminal.
 
-mod assembly;
+pub mod assembly;
 mod doctor;
 mod function;
 mod habits;

@@ -21,8 +21,8 @@ pub struct PageFlags {
     /// was made elsewhere, write RECORDED=DIR
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     pub source_dir: Vec<PathBuf>,
-    /// With `replay --function`, show its instructions. They are read from the binary, which must be the build
-    /// that ran
+    /// Show instructions: in a page those of the hottest functions, and with `replay --function` that one's.
+    /// They are read from the binary, which must be the build that ran
     #[arg(long)]
     pub asm: bool,
 }

@@ -51,8 +51,8 @@ impl<'a> Run<'a> {
     ) -> Result<Self> {
         let (resolver, downloads) = processing.resolver()?;
         if outputs.iter().any(|it| it.has_assembly) {
-            if outputs.iter().all(|it| it.function.is_none()) {
-                bail_usage!("--asm needs a function, as in `stackreel replay FILE --function NAME --asm`");
+            if outputs.iter().all(|it| it.function.is_none() && it.format != Format::Page) {
+                bail_usage!("--asm needs a page to write, or `stackreel replay FILE --function NAME`");
             }
             if processing.frames.by == "function" {
                 bail_usage!("--asm needs the addresses that --by function merges");

@@ -132,18 +132,26 @@ function readNodes(starts) {
   return { count, parent, frame, end, ofStack };
 }
 
+export const locationStarts = readLocations();
+
 /**
  * The tree of stacks, with a node for each frame. Node 0 is the root. Nodes are numbered depth
  * first, so those below a node are the ones from it up to its `end`.
  */
-export const nodes = readNodes(readLocations());
+export const nodes = readNodes(locationStarts);
+
+/** An estimate's standard error comes as a whole number of this many parts. */
+const ERROR_SCALE = 64;
 
 /** @param {View} view @returns its sums of samples, in the order of their origins and nodes */
 function readEntries(view) {
   const count = varints.next();
   const [origin, stack, bucket] = [0, 0, 0].map(() => new Int32Array(varints.column(count, true)));
   const node = stack.map((it) => nodes.ofStack[it]);
-  return { count, origin, node, bucket, values: view.values.map(() => varints.column(count, false)) };
+  const values = view.values.map(() => varints.column(count, false));
+  const squared = (/** @type {number} */ error) => (error / ERROR_SCALE) ** 2;
+  const variances = view.isEstimate ? values.map(() => varints.column(count, false).map(squared)) : null;
+  return { count, origin, node, bucket, values, variances };
 }
 
 export const entries = head.views.map(readEntries);
@@ -155,12 +163,16 @@ export const entriesByFile = head.io && readEntries(head.views[head.io.view]);
 export const HAS_STACKS = head.views.length > 0;
 if (!HAS_STACKS) {
   const [none, values] = [new Int32Array(), [new Float64Array()]];
-  entries.push({ count: 0, origin: none, node: none, bucket: none, values });
+  entries.push({ count: 0, origin: none, node: none, bucket: none, values, variances: null });
   head.views.push({
     name: "",
     values: [["", ""]],
     main: 0,
     timed: false,
+    untimedValues: [],
+    isLevel: false,
+    isOfMemory: false,
+    isEstimate: false,
     quality: ["", false],
     unnamed: [],
     excuses: [],

@@ -1,14 +1,15 @@
 // The chosen function: its callers, its callees and its source.
 
+import { instructionsOf } from "./assembly.js";
 import { formsOf, head } from "./data.js";
-import { byId, element, refill } from "./dom.js";
+import { button, byId, element, refill } from "./dom.js";
 import { percent } from "./format.js";
 import { chooseFunction, listedFunctions, nameColumn, TOTAL } from "./functions.js";
 import { badges } from "./names.js";
 import { SEARCH } from "./search.js";
-import { cost, IS_COMPARISON, SLICE, verdictOf, whole } from "./slice.js";
+import { cost, estimate, IS_COMPARISON, SLICE, verdictOf, whole } from "./slice.js";
 import { centerSource, sourceOf } from "./source.js";
-import { derived, setting, watch } from "./state.js";
+import { change, derived, setting, watch } from "./state.js";
 import { table } from "./table.js";
 import { byFunction, surroundings } from "./tally.js";
 
@@ -42,22 +43,31 @@ function headingOf(fn) {
 /** @param {number} fn @returns {import("./dom.js").Child[]} */
 function detailsOf(fn) {
   const [, home] = head.functions[fn];
-  const { own = 0, total = 0, baseTotal = 0 } = byFunction().find((sum) => sum.key === fn) ?? {};
+  const sum = byFunction().find(({ key }) => key === fn);
+  const { own = 0, total = 0, baseTotal = 0, ownVariance = 0, totalVariance = 0 } = sum ?? {};
   const { callers, callees, lines } = surroundings(fn);
-  const share = (/** @type {number} */ value) => `${cost(value)} (${percent(value, whole())})`;
+  /** @type {(value: number, variance: number) => string} */
+  const share = (value, variance) => `${estimate(value, variance)} (${percent(value, whole())})`;
   const sums = IS_COMPARISON
     ? `base ${cost(baseTotal)}, new ${cost(total)}; ${verdictOf(fn)}`
-    : `self ${share(own)}, total ${share(total)}`;
+    : `self ${share(own, ownVariance)}, total ${share(total, totalVariance)}`;
+  const isAssembly = head.code !== null && setting("code") !== "";
+  const toggle = button(
+    { id: "show-instructions", "aria-pressed": String(isAssembly), "data-key": "instructions" },
+    () => change({ code: isAssembly ? "" : "asm" }),
+    "Instructions",
+  );
   return [
     headingOf(fn),
-    element("p", { class: "sums" }, [sums, home].filter(Boolean).join(" · ")),
-    element("div", { class: "neighbours" }, neighbours("Callers", callers), neighbours("Callees", callees)),
-    lines.length > 0 && sourceOf(lines),
+    element("p", { class: "sums" }, [sums, home].filter(Boolean).join(" · "), head.code && toggle),
+    !isAssembly &&
+      element("div", { class: "neighbours" }, neighbours("Callers", callers), neighbours("Callees", callees)),
+    isAssembly ? instructionsOf(fn) : lines.length > 0 && sourceOf(lines),
   ];
 }
 
 export function startDetails() {
-  watch([...SLICE, ...SEARCH, "fn", "line", "large"], () => {
+  watch([...SLICE, ...SEARCH, "fn", "line", "code", "large"], () => {
     const fn = chosenFunction();
     refill(byId("details"), fn === undefined ? [] : detailsOf(fn));
     centerSource();

@@ -68,15 +68,20 @@ export function refill(parent, children) {
   if (heir instanceof HTMLElement) heir.focus({ preventScroll: true });
 }
 
-/** Bars of these heights, from 0 to 1, which stretch to their container. @param {number[]} heights */
-export function bars(heights) {
-  const [picture, path] = ["svg", "path"].map((it) =>
+/** One path, in a box that is `width` by 100 and stretches to its container. @param {number} width @param {string} path */
+export function picture(width, path) {
+  const [box, shape] = ["svg", "path"].map((it) =>
     document.createElementNS("http://www.w3.org/2000/svg", it),
   );
-  setAttributes(picture, { viewBox: `0 0 ${heights.length} 100`, preserveAspectRatio: "none" });
+  setAttributes(box, { viewBox: `0 0 ${width} 100`, preserveAspectRatio: "none" });
+  shape.setAttribute("d", path);
+  box.append(shape);
+  return box;
+}
+
+/** Bars of these heights, from 0 to 1. @param {number[]} heights */
+export function bars(heights) {
   // Whatever is above zero can be seen.
   const steps = heights.map((it) => `V${it > 0 ? Math.round(94 - 94 * Math.min(it, 1)) : 100}h1`);
-  path.setAttribute("d", `M0 100${steps.join("")}V100z`);
-  picture.append(path);
-  return picture;
+  return picture(heights.length, `M0 100${steps.join("")}V100z`);
 }

@@ -9,6 +9,7 @@ import {
   chosenRange,
   cost,
   costs,
+  estimate,
   IS_COMPARISON,
   keptOrigins,
   SLICE,
@@ -16,6 +17,7 @@ import {
   sumsOfRange,
   sumsOfRun,
   threadKey,
+  variances,
 } from "./slice.js";
 import { allSettings, change, setting, watch } from "./state.js";
 import { rangeText } from "./timeline.js";
@@ -95,7 +97,7 @@ function activeFilters() {
   const all = [
     ["Process", pid && `${briefCommand(commandOf(pid))} ${pid}`, { pid: "" }],
     ["Thread", setting("thread"), { thread: "" }],
-    ["Range", range ? rangeText(range) : "", { range: "" }],
+    [shown().view.isLevel ? "Still held of" : "Range", range ? rangeText(range) : "", { range: "" }],
     ["File", shown().file, { file: "" }],
   ];
   for (const label of labels) all.push(["Label", label, { label: labels.filter((it) => it !== label) }]);
@@ -108,7 +110,11 @@ function drawActive() {
   const search = setting("q") ? [["Search", setting("q"), { q: "", in: "" }]] : [];
   const chips = [...active, ...search].map(([kind, text, removal]) =>
     button(
-      { class: `chip ${kind.toLowerCase()}`, "data-key": kind + text, title: `Remove this filter: ${text}` },
+      {
+        class: `chip ${kind === "Search" ? "search" : ""}`,
+        "data-key": kind + text,
+        title: `Remove this filter: ${text}`,
+      },
       () => change(removal),
       element("small", {}, kind),
       keepingEnd(text),
@@ -119,7 +125,7 @@ function drawActive() {
 
   const { ofView, column } = shown();
   const all = ofView.values[column].reduce((sum, value) => sum + value, 0);
-  const sums = costs().map((total) => cost(total[0]));
+  const sums = costs().map((total) => estimate(total[0], variances()?.[0] ?? 0));
   const ofAll = active.length > 0 && element("span", {}, ` of ${cost(all)}`);
   fill(byId("sum"), [sums.reverse().join(" → "), ofAll]);
 }

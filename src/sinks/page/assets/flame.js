@@ -8,7 +8,7 @@ import { percent, signedAmount } from "./format.js";
 import { listedFunctions } from "./functions.js";
 import { keepingEnd } from "./names.js";
 import { matches, SEARCH } from "./search.js";
-import { cost, IS_COMPARISON, shown, verdictOf } from "./slice.js";
+import { cost, estimate, IS_COMPARISON, shown, verdictOf } from "./slice.js";
 import { change, setting, watch } from "./state.js";
 import { pathOf, pathTo, TREE, tree } from "./tree.js";
 
@@ -20,7 +20,7 @@ const ROWS_AHEAD = 20;
 /** @param {Box} box @returns {string} */
 function figures(box) {
   const { root, isInverted } = tree();
-  const total = `${cost(box.value)}, ${percent(box.width, root.width)}`;
+  const total = `${estimate(box.value, box.variance)}, ${percent(box.width, root.width)}`;
   if (IS_COMPARISON) {
     const base = shown().column === 0 ? box.value : box.value - box.growth;
     const verdict = box.growth !== 0 ? `; ${verdictOf(box.fn)}` : "";

@@ -47,6 +47,12 @@ export function signedAmount(change, unit) {
   return `${change > 0 ? "+" : change < 0 ? "−" : ""}${amount(Math.abs(change), unit)}`;
 }
 
+/** @param {number} value @param {number} variance @returns {string} two standard errors, such as `±20%`, if notable */
+export function margin(value, variance) {
+  const share = (200 * Math.sqrt(Math.max(variance, 0))) / Math.abs(value);
+  return value !== 0 && share >= 0.5 ? `±${Math.round(share)}%` : "";
+}
+
 /** @param {string} path @returns {string} */
 export function baseName(path) {
   return path.slice(path.lastIndexOf("/") + 1);

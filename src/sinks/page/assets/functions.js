@@ -2,10 +2,10 @@
 
 import { frames, head } from "./data.js";
 import { byId, element } from "./dom.js";
-import { baseName, percent, signedAmount } from "./format.js";
+import { baseName, margin, percent, signedAmount } from "./format.js";
 import { functionName, keepingEnd } from "./names.js";
 import { lineText, matches, SEARCH } from "./search.js";
-import { cost, IS_COMPARISON, judgements, SLICE, shown, verdictOf, whole } from "./slice.js";
+import { cost, estimate, IS_COMPARISON, judgements, SLICE, shown, verdictOf, whole } from "./slice.js";
 import { derived } from "./state.js";
 import { figureColumn, table } from "./table.js";
 import { byFunction, byLine } from "./tally.js";
@@ -13,13 +13,17 @@ import { byFunction, byLine } from "./tally.js";
 /** @typedef {import("./tally.js").Sum} Sum */
 /** @typedef {import("./table.js").Column<Sum>} SumColumn */
 
-/** @param {number} value @param {number} all @returns {HTMLTableCellElement} an amount, over a bar of its share */
-export function shareCell(value, all = whole()) {
+/**
+ * @param {number} value @param {{all?: number, variance?: number}} options what it is a share of, and its error
+ * @returns {HTMLTableCellElement} an amount, over a bar of its share
+ */
+export function shareCell(value, { all = whole(), variance = 0 } = {}) {
   if (value === 0) return element("td", { class: "share" });
   const cell = element(
     "td",
-    { class: "share", title: cost(value) },
+    { class: "share", title: estimate(value, variance) },
     element("span", { class: "amount" }, cost(value)),
+    shown().view.isEstimate && element("span", { class: "margin" }, margin(value, variance)),
     element("span", { class: "percent" }, percent(value, all)),
   );
   cell.style.setProperty("--share", `${Math.min(100, 100 * Math.abs(value / all))}%`);
@@ -39,12 +43,22 @@ function growthColumn(title, growth) {
 /** @type {SumColumn} */
 const SELF = IS_COMPARISON
   ? growthColumn("Δ self", (sum) => sum.own - sum.baseOwn)
-  : { title: "Self", kind: "share", order: (sum) => sum.own, cell: (sum) => shareCell(sum.own) };
+  : {
+      title: "Self",
+      kind: "share",
+      order: (sum) => sum.own,
+      cell: (sum) => shareCell(sum.own, { variance: sum.ownVariance }),
+    };
 
 /** @type {SumColumn} */
 export const TOTAL = IS_COMPARISON
   ? growthColumn("Δ total", (sum) => sum.total - sum.baseTotal)
-  : { title: "Total", kind: "share", order: (sum) => sum.total, cell: (sum) => shareCell(sum.total) };
+  : {
+      title: "Total",
+      kind: "share",
+      order: (sum) => sum.total,
+      cell: (sum) => shareCell(sum.total, { variance: sum.totalVariance }),
+    };
 
 /** @type {SumColumn} Its order is that of the terminal's table: by the strength of the evidence. */
 const VERDICT = {

@@ -4,7 +4,7 @@ import { head } from "./data.js";
 import { bars, button, byId, element, refill } from "./dom.js";
 import { inCount } from "./format.js";
 import { briefCommand, commandLabel } from "./processes.js";
-import { BUCKETS, chosenRange, cost, keptOrigins, shown, threadKey } from "./slice.js";
+import { BUCKETS, cost, keptBuckets, keptOrigins, shown, threadKey } from "./slice.js";
 import { change, setting } from "./state.js";
 
 /**
@@ -28,7 +28,7 @@ function laneKey(origin) {
 function laneSizes() {
   const { count, origin, bucket, values } = shown().entries;
   const [column, isKept, keys] = [values[shown().column], keptOrigins("thread"), head.origins.map(laneKey)];
-  const [from, until] = chosenRange() ?? [0, BUCKETS];
+  const [from, until] = keptBuckets();
   /** @type {ReturnType<typeof laneSizes>} */
   const sizes = new Map();
   for (let i = 0; i < count; i++) {
@@ -68,14 +68,14 @@ function busiestLanes() {
 
   const { count, origin, bucket, values } = shown().entries;
   const [column, isKept] = [values[shown().column], keptOrigins("thread")];
-  const [from, until] = chosenRange() ?? [0, BUCKETS];
+  const [from, until] = keptBuckets();
   const byKey = new Map(own.map((lane) => [lane.key, lane]));
   const laneOf = head.origins.map((it) => byKey.get(laneKey(it)));
   /** @type {(lane: Lane | undefined, entry: number) => void} */
   const add = (lane, entry) => {
     if (!lane) return;
     if (bucket[entry] >= from && bucket[entry] < until) lane.sum += column[entry];
-    lane.buckets[bucket[entry]] += Math.abs(column[entry]);
+    if (bucket[entry] < BUCKETS) lane.buckets[bucket[entry]] += Math.abs(column[entry]);
   };
   for (let i = 0; i < count; i++) {
     if (!isKept[origin[i]]) continue;

@@ -90,6 +90,7 @@ function startPage() {
   watch(["view"], () => {
     const notes = [...head.notes, ...shown().view.notes].map((note) => element("li", {}, note));
     fill(byId("notes"), notes);
+    byId("app").toggleAttribute("data-estimates", shown().view.isEstimate);
   });
   byId("skip").addEventListener("click", KEYS.g);
   byId("theme").addEventListener("click", toggleTheme);

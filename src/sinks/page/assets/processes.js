@@ -61,7 +61,7 @@ export function processesPanel() {
   const all = processRows().reduce((sum, row) => sum + row.sum, 0);
   /** @type {import("./table.js").Column<ProcessRow>[]} */
   const columns = [
-    { title: "Total", kind: "share", order: (row) => row.sum, cell: (row) => shareCell(row.sum, all) },
+    { title: "Total", kind: "share", order: (row) => row.sum, cell: (row) => shareCell(row.sum, { all }) },
     { ...figureColumn("PID", (row) => Number(row.pid), String), kind: "figure brief" },
     { ...figureColumn("Threads", (row) => row.threads.size, inCount), kind: "figure brief" },
     {

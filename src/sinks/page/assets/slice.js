@@ -1,7 +1,7 @@
 // The samples that the view, the filters and the range of time leave.
 
 import { entries, entriesByFile, frames, head, nodes, ROOT } from "./data.js";
-import { amount } from "./format.js";
+import { amount, margin } from "./format.js";
 import { allSettings, derived, setting } from "./state.js";
 
 /** @type {import("./state.js").Key[]} */
@@ -30,6 +30,7 @@ function entriesOfFile(name) {
     node: node.filter(isOwn),
     bucket: new Int32Array(own.length),
     values: values.map((column) => column.filter(isOwn)),
+    variances: null,
   };
 }
 
@@ -48,7 +49,7 @@ export const shown = derived(["view", "value", "file"], () => {
     ofView: entries[index],
     entries: ofFile ?? entries[index],
     file: ofFile ? setting("file") : "",
-    isTimed: view.timed && !ofFile,
+    isTimed: view.timed && !view.untimedValues.includes(column) && !ofFile,
   };
 });
 
@@ -66,6 +67,11 @@ export function verdictOf(fn) {
 /** @param {number} value @returns {string} in the unit that is shown */
 export function cost(value) {
   return amount(value, shown().unit);
+}
+
+/** @param {number} value @param {number} variance @returns {string} its `cost`, and its error if it has one */
+export function estimate(value, variance) {
+  return `${cost(value)} ${margin(value, variance)}`.trimEnd();
 }
 
 /** @param {Origin} origin @returns {string} what tells its thread from others */
@@ -113,11 +119,16 @@ export function chosenRange() {
   return isSound ? [Math.floor(from), Math.min(Math.ceil(until), BUCKETS)] : null;
 }
 
+/** @returns {[number, number]} the chosen range, or else one that also holds the entries that have no time */
+export function keptBuckets() {
+  return chosenRange() ?? [0, Number.POSITIVE_INFINITY];
+}
+
 /** The places of the entries that are kept. */
 export const kept = derived(SLICE, () => {
   const { count, origin, bucket } = shown().entries;
   const isKept = keptOrigins();
-  const [from, until] = chosenRange() ?? [0, Number.POSITIVE_INFINITY];
+  const [from, until] = keptBuckets();
   const places = new Int32Array(count);
   let length = 0;
   for (let i = 0; i < count; i++) {
@@ -126,11 +137,11 @@ export const kept = derived(SLICE, () => {
   return places.subarray(0, length);
 });
 
-/** @param {number} column @returns {Float64Array} each node's cost, with those below it */
+/** @param {Float64Array} column by entry @returns {Float64Array} each node's sum, with those below it */
 function costsOf(column) {
-  const { node, values } = shown().entries;
+  const { node } = shown().entries;
   const total = new Float64Array(nodes.count);
-  for (const i of kept()) total[node[i]] += values[column][i];
+  for (const i of kept()) total[node[i]] += column[i];
   addUpwards(total, nodes.parent);
   return total;
 }
@@ -141,7 +152,15 @@ function addUpwards(total, parent) {
 }
 
 /** The costs of the shown value; in a comparison, those of the new profile and then of the base. */
-export const costs = derived(SLICE, () => (IS_COMPARISON ? [1, 0] : [shown().column]).map(costsOf));
+export const costs = derived(SLICE, () =>
+  (IS_COMPARISON ? [1, 0] : [shown().column]).map((it) => costsOf(shown().entries.values[it])),
+);
+
+/** If the shown value is an estimate, the variance of each node's cost. Variances add up as costs do. */
+export const variances = derived(SLICE, () => {
+  const column = shown().entries.variances?.[shown().column];
+  return column ? costsOf(column) : null;
+});
 
 /** @returns {number} the sum of the first of `costs` */
 export function whole() {

@@ -38,8 +38,8 @@ function listing(file, sums, chosen) {
       return element(
         "tr",
         { class: followsGap && "after-gap", "aria-current": sum === chosen && "true" },
-        shareCell(sum?.own ?? 0),
-        shareCell(sum?.total ?? 0),
+        shareCell(sum?.own ?? 0, { variance: sum?.ownVariance }),
+        shareCell(sum?.total ?? 0, { variance: sum?.totalVariance }),
         element("td", { class: "line" }, String(number)),
         codeCell(text?.[number]?.slice(indent) ?? "", sum !== undefined),
       );
@@ -61,11 +61,13 @@ export function sourceOf(lines) {
   const shown = lines.sort((a, b) => isNamed(b) - isNamed(a) || b.total - a.total).slice(0, MAX_LINES);
   const inFile = (/** @type {number} */ file) => shown.filter((sum) => frames[sum.key].file === file);
   const files = [...new Set(shown.map((sum) => frames[sum.key].file))];
+  const isNative = head.functions[frames[shown[0].key].fn][2] === "native";
   const hints = [
     !head.text[files[0]] &&
       "For the text of these lines, name their folder with --source-dir, in record or replay.",
     lines.length > MAX_LINES &&
       `${inCount(lines.length - MAX_LINES)} cheaper lines are only in the table of lines.`,
+    isNative && !head.code && !head.memory && "For the instructions of the hottest functions, add --asm.",
   ];
   return element(
     "div",

@@ -2,7 +2,7 @@
 
 /**
  * @typedef {"view" | "value" | "pid" | "thread" | "label" | "range" | "file" | "apart" | "q" | "in"
- *   | "invert" | "threads" | "zoom" | "fn" | "line" | "tab" | "sort" | "large" | "theme"} Key
+ *   | "invert" | "threads" | "zoom" | "fn" | "line" | "code" | "tab" | "sort" | "large" | "theme"} Key
  * @typedef {Partial<Record<Key, string | string[]>>} Changes
  */
 

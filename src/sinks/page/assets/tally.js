@@ -1,10 +1,19 @@
 // Adds the nodes' costs up by function, line, caller or callee.
 
 import { frames, head, nodes } from "./data.js";
-import { costs, functionOf, SLICE } from "./slice.js";
+import { costs, functionOf, SLICE, variances } from "./slice.js";
 import { derived } from "./state.js";
 
-/** @typedef {{key: number, own: number, total: number, baseOwn: number, baseTotal: number}} Sum */
+/**
+ * @typedef {object} Sum
+ * @property {number} key
+ * @property {number} own
+ * @property {number} total
+ * @property {number} baseOwn in a comparison; else 0
+ * @property {number} baseTotal
+ * @property {number} ownVariance of an estimate; else 0
+ * @property {number} totalVariance
+ */
 
 /**
  * @typedef {object} Grouping
@@ -39,12 +48,22 @@ function addUp(cost, { among, keyOf, keys, isByCaller }) {
 /** @param {Grouping} grouping @returns {Sum[]} those that are not zero */
 function tally(grouping) {
   const [now, base] = costs().map((cost) => addUp(cost, grouping));
-  const sums = [];
+  const ofNodes = variances();
+  const [spread, sums] = [ofNodes && addUp(ofNodes, grouping), /** @type {Sum[]} */ ([])];
   for (let key = 0; key < grouping.keys; key++) {
     const baseOwn = base?.own[key] ?? 0;
     const baseTotal = base?.total[key] ?? 0;
     if (now.own[key] || now.total[key] || baseOwn || baseTotal) {
-      sums.push({ key, own: now.own[key], total: now.total[key], baseOwn, baseTotal });
+      const [ownVariance, totalVariance] = [spread?.own[key] ?? 0, spread?.total[key] ?? 0];
+      sums.push({
+        key,
+        own: now.own[key],
+        total: now.total[key],
+        baseOwn,
+        baseTotal,
+        ownVariance,
+        totalVariance,
+      });
     }
   }
   return sums;
@@ -102,6 +121,13 @@ function nodesOf(fn) {
   const [functions, found] = [functionOf(), /** @type {number[]} */ ([])];
   for (let node = 1; node < count; node++) if (functions[frame[node]] === fn) found.push(node);
   return found;
+}
+
+/** @param {number} fn @returns {Map<number, number>} the total of each of its frames */
+export function totalsByFrame(fn) {
+  const keyOf = Int32Array.from(frames.keys());
+  const sums = tally({ among: nodesOf(fn), keyOf, keys: frames.length, isByCaller: false });
+  return new Map(sums.map(({ key, total }) => [key, total]));
 }
 
 /** The callers, callees and lines of a function. @param {number} fn */

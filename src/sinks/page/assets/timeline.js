@@ -1,8 +1,10 @@
 // The axis of time, and the range on it that filters all else.
 
+import { head } from "./data.js";
 import { byId, element, fill, setAttributes } from "./dom.js";
 import { amount } from "./format.js";
 import { drawLanes, walkLanes } from "./lanes.js";
+import { drawMemoryLegend, startMemory } from "./memory.js";
 import { BUCKET_MS, BUCKETS, chosenRange, SLICE, shown } from "./slice.js";
 import { change, watch } from "./state.js";
 
@@ -40,7 +42,8 @@ function drawRange(range) {
   selection.hidden = !range;
   selection.style.left = `${(100 * from) / BUCKETS}%`;
   selection.style.width = `${(100 * (until - from)) / BUCKETS}%`;
-  const text = range ? rangeText(range) : "Drag for a range";
+  const offer = shown().view.isLevel ? "Drag over a rise" : "Drag for a range";
+  const text = range ? rangeText(range) : shown().isTimed ? offer : "No range here";
   fill(byId("range"), [text]);
   setAttributes(byId("tracks"), {
     "aria-valuemax": `${BUCKETS}`,
@@ -91,11 +94,16 @@ function nudgeRange(event) {
 }
 
 export function startTimeline() {
+  startMemory();
   byId("tracks").addEventListener("pointerdown", dragRange);
   byId("tracks").addEventListener("keydown", nudgeRange);
   byId("lanes").addEventListener("keydown", walkLanes);
   watch(SLICE, () => {
-    byId("timeline").hidden = !shown().isTimed;
+    const hasChart = head.memory !== null && shown().view.isOfMemory;
+    byId("timeline").hidden = !shown().isTimed && !hasChart;
+    byId("tracks").hidden = !shown().isTimed;
+    byId("memory").hidden = !hasChart;
+    drawMemoryLegend();
     drawLanes();
     drawRange(chosenRange());
   });

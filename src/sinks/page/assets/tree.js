@@ -13,6 +13,7 @@ import { derived, setting } from "./state.js";
  * @property {number} width the sum of its stacks' values without their signs
  * @property {number} value
  * @property {number} growth in a comparison, the new value less the base
+ * @property {number} variance of the value, if that is an estimate
  * @property {boolean} isInlined whether it is so in all its stacks
  * @property {number[]} parts threes of a node to go on from, and the leaves from one to another
  * @property {Box[] | null} children the widest first, once they are known
@@ -28,30 +29,32 @@ const THREAD_MARKS = new Map(
 
 /** The nodes where samples end, by group and node, with running sums so that any run adds up at once. */
 const leaves = derived([...SLICE, "threads"], () => {
-  const { origin, node, values } = shown().entries;
+  const { origin, node, values, variances } = shown().entries;
   const column = values[shown().column];
   const markOf = (/** @type {Origin} */ it) => THREAD_MARKS.get((!setting("apart") && it.group) || it.thread);
   const groups = head.origins.map((it) => (setting("threads") ? (markOf(it) ?? ROOT) : ROOT));
-  /** @type {{group: number, node: number, value: number, growth: number}[]} */
+  /** @type {{group: number, node: number, value: number, growth: number, variance: number}[]} */
   const all = [];
   for (const i of kept()) {
     const group = groups[origin[i]];
     let last = all.at(-1);
     if (last?.node !== node[i] || last.group !== group) {
-      last = { group, node: node[i], value: 0, growth: 0 };
+      last = { group, node: node[i], value: 0, growth: 0, variance: 0 };
       all.push(last);
     }
     last.value += column[i];
+    last.variance += variances?.[shown().column][i] ?? 0;
     last.growth += IS_COMPARISON ? values[1][i] - values[0][i] : 0;
   }
   all.sort((a, b) => a.group - b.group || a.node - b.node);
-  const [width, value, growth] = [0, 0, 0].map(() => new Float64Array(all.length + 1));
+  const [width, value, growth, variance] = [0, 0, 0, 0].map(() => new Float64Array(all.length + 1));
   all.forEach((leaf, i) => {
     width[i + 1] = width[i] + Math.abs(leaf.value);
     value[i + 1] = value[i] + leaf.value;
+    variance[i + 1] = variance[i] + leaf.variance;
     growth[i + 1] = growth[i] + leaf.growth;
   });
-  return { group: all.map((it) => it.group), node: all.map((it) => it.node), width, value, growth };
+  return { group: all.map((it) => it.group), node: all.map((it) => it.node), width, value, growth, variance };
 });
 
 /** @param {number[]} rising @returns {number} the first place in `from..to` of at least `least`, or `to` */
@@ -73,7 +76,18 @@ function firstAtLeast(
 /** @param {number} fn @param {Box | null} parent @returns {Box} */
 function emptyBox(fn, parent) {
   const depth = parent ? parent.depth + 1 : 0;
-  return { fn, parent, depth, width: 0, value: 0, growth: 0, isInlined: true, parts: [], children: null };
+  return {
+    fn,
+    parent,
+    depth,
+    width: 0,
+    value: 0,
+    growth: 0,
+    variance: 0,
+    isInlined: true,
+    parts: [],
+    children: null,
+  };
 }
 
 export class Tree {
@@ -104,10 +118,11 @@ export class Tree {
 
   /** @param {Box} box @param {number} node @param {number} from @param {number} to @param {boolean} isInlined */
   grow(box, node, from, to, isInlined) {
-    const { width, value, growth } = this.leaves;
+    const { width, value, growth, variance } = this.leaves;
     box.width += width[to] - width[from];
     box.value += value[to] - value[from];
     box.growth += growth[to] - growth[from];
+    box.variance += variance[to] - variance[from];
     box.isInlined &&= isInlined;
     box.parts.push(node, from, to);
   }

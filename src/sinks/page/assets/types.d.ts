@@ -26,6 +26,10 @@ interface View {
   values: [name: string, unit: string][];
   main: number;
   timed: boolean;
+  untimedValues: number[];
+  isLevel: boolean;
+  isOfMemory: boolean;
+  isEstimate: boolean;
   quality: [line: string, isPoor: boolean];
   unnamed: Unnamed[];
   excuses: string[];
@@ -64,6 +68,27 @@ interface IoRow {
   function: number | null;
 }
 
+interface Memory {
+  series: [name: string, levels: number[]][];
+  limit: number | null;
+  moment: number | null;
+}
+
+interface Instruction {
+  address: string;
+  text: string;
+  file: number;
+  line: number;
+  inlined: string | null;
+  locations: number[];
+  followsGap: boolean;
+}
+
+interface CodePart {
+  title: string;
+  instructions: Instruction[];
+}
+
 interface Head {
   title: string;
   facts: [name: string, value: string][];
@@ -82,5 +107,7 @@ interface Head {
   timeline: [width: number, length: number];
   io: { view: number; files: IoRow[]; calls: IoRow[]; unlisted: number; pooled: number } | null;
   scheduling: { total: Activity; processes: Activity[]; averaged: number; lost: number } | null;
+  memory: Memory | null;
+  code: Record<number, { parts?: CodePart[]; problem?: string } | undefined> | null;
   isComparison: boolean;
 }
