@@ -2,6 +2,7 @@
 # Seeds the fuzz targets and runs them: fuzz/run.sh SECONDS [TARGET...]
 # It needs cargo-fuzz, gcc and zstd. No sanitizer is used, so stable Rust will do.
 # With FUZZ_BUILD=--dev they are not optimised, which for a brief run is quicker.
+# An input fails if it takes FUZZ_TIMEOUT seconds, or by default 20.
 set -eu
 cd "$(dirname "$0")"
 seconds=$1
@@ -37,5 +38,5 @@ printf '0::/a\n1 1 0:1 / /c\\040d - cgroup2 x rw\nMemTotal: 9 kB\nRssAnon: 1 kB\
 targets=${*:-$(cargo fuzz list --fuzz-dir .)}
 for target in $targets; do
     cargo fuzz run "${FUZZ_BUILD:---release}" --debug-assertions --fuzz-dir . --sanitizer none --codegen-units 16 "$target" -- \
-        -max_total_time="$seconds" -timeout=20 -verbosity=0 -print_final_stats=1
+        -max_total_time="$seconds" -timeout="${FUZZ_TIMEOUT:-20}" -verbosity=0 -print_final_stats=1
 done
