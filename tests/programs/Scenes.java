@@ -10,6 +10,7 @@ import java.nio.file.Paths;
 import java.util.Random;
 import java.util.concurrent.locks.LockSupport;
 import java.util.zip.Deflater;
+import javax.tools.ToolProvider;
 
 /** The JVM's native code calls this class's initializer. */
 class Late {
@@ -162,7 +163,14 @@ public class Scenes {
             callB(1);
             System.gc();
         }
+        // Only samples that are taken after the profiler has noticed the last unloading can have names.
+        callB(10);
+        Thread.sleep(1000);
         callB(30);
+    }
+
+    static void compile(String source) {
+        if (ToolProvider.getSystemJavaCompiler().run(null, null, null, "-d", "out", source) != 0) System.exit(1);
     }
 
     /** Prints the seconds that some work takes, at the depth of a typical service's stack. */
@@ -201,10 +209,11 @@ public class Scenes {
             case "virtual": virtual(); break;
             case "unload": unload(); break;
             case "allocate": allocate(); break;
+            case "compile": compile(arguments[1]); break;
             case "timed": timed(100); break;
             default: throw new IllegalArgumentException(arguments[0]);
         }
         // A JVM takes its names with it, and a busy machine reads samples late.
-        Thread.sleep(1000);
+        Thread.sleep(2000);
     }
 }

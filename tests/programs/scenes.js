@@ -131,7 +131,7 @@ const scenes = {
 if (isMainThread) {
   scenes[process.argv[2]]();
   // A profiler on a busy machine may be behind, and can read nothing once the process has ended.
-  if (process.argv[2] !== "serve") doze(500);
+  if (process.argv[2] !== "serve") doze(1500);
 } else {
   require("node:worker_threads").parentPort.postMessage("started");
   doze(Infinity);

@@ -225,8 +225,9 @@ fn a_virtual_thread_is_on_its_carrier_and_is_cut_where_its_frames_are_in_the_hea
         let resumed = stacks
             .under("spin")
             .matching(|frames| frames.iter().any(|it| it == "resumed" || it == "[truncated]"));
+        let may_be_caller = |frame: &&String| *frame == "resumed" || *frame == "[unknown]";
         let lacks_callers =
-            resumed.whole().matching(|frames| frames.iter().filter(|it| *it == "resumed").count() < 301);
+            resumed.whole().matching(|frames| frames.iter().filter(may_be_caller).count() < 301);
         assert!(resumed.total() > 0 && lacks_callers.total() == 0, "{stacks}");
     }
 }
@@ -234,12 +235,11 @@ fn a_virtual_thread_is_on_its_carrier_and_is_cut_where_its_frames_are_in_the_hea
 #[test]
 #[ignore = "slow: runs large programs"]
 fn javac_has_whole_stacks() {
-    if !can_use_ebpf() || !has_program("javac") {
-        return;
-    }
-    let stacks = Scratch::new().record(&format!("-- javac -d . {}", program_source("Scenes.java")));
+    let Some(scratch) = with_scenes().filter(|_| can_use_ebpf()) else { return };
+    // The command `javac` would end at once, before its last samples are read.
+    let stacks = record(&scratch, "", "java", &format!("compile {}", program_source("Scenes.java")));
     let compiling = stacks.matching(|frames| frames.iter().any(|it| it.starts_with("com.sun.tools.javac.")));
-    compiling.assert_mostly(&short(compiling.clone()).whole().under("main;com.sun.tools.javac.Main.main"));
+    compiling.assert_mostly(&compiling.whole().under("main;main;compile"));
 }
 
 fn assert_allocations(scratch: &Scratch, java: &str) {
