@@ -94,11 +94,16 @@ impl Namer<'_> {
         let call =
             (may_be_frameless && (is_v8 || kind.is_some())).then(|| self.frameless_call(frame, sp)).flatten();
         let position = FramePosition { stack_pointer: sp, address: registers.pc(), frame_pointer: Some(fp) };
-        let own_name = |namer: &mut Self| match code.as_ref()? {
-            code if matches!(code.tier, Tier::Baseline { .. }) => {
-                namer.name_callee(code, stack).or_else(|| Some(managed(Vec::new())))
+        let own_name = |namer: &mut Self| {
+            let code = code.as_ref()?;
+            match &code.tier {
+                Tier::Baseline { .. } => namer.name_callee(code, stack).or_else(|| Some(managed(Vec::new()))),
+                // Code without a frame has no closure to confirm it.
+                Tier::Optimized(it) if !namer.is_credible(&it.function) || code.is_replaced(namer.heap) => {
+                    Some(managed(Vec::new()))
+                }
+                _ => namer.name_by_code(code, pc, false),
             }
-            code => namer.name_by_code(code, pc, false),
         };
         // A builtin that sets an interpreted frame up has not yet filled its slots.
         let runs_function = matches!(kind, Some(Kind::Function(_)))

@@ -86,7 +86,7 @@ impl Namer<'_> {
 
     /// Whether a function that a frame without a note leads to can be taken for the one that ran. A program
     /// that calls `eval` again and again gets new functions at all the addresses of the old.
-    fn is_credible(&self, function: &Function) -> bool {
+    pub(super) fn is_credible(&self, function: &Function) -> bool {
         function.read_at <= self.taken || !function.is_evaluated()
     }
 
