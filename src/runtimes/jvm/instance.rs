@@ -250,7 +250,7 @@ impl Instance for Process {
     }
 
     fn heap_at(&mut self, memory: &dyn Memory, address: u64) -> Option<&'static str> {
-        if self.heap.is_none() {
+        if self.heap.is_none() && !matches!(self.state, State::Unreadable) {
             let vm = self.tables(memory).ok()?;
             self.heap = heap::addresses(memory, &vm);
             self.early_tables = (self.heap.is_none() && Layout::new(&vm).is_ok()).then_some(vm);
