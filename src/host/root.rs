@@ -34,7 +34,8 @@ impl TargetRoot {
         Ok(Self { held: Arc::new(held), prefix: std::fs::read_link(process.join("root"))? })
     }
 
-    pub(crate) fn locate(&self, path: &Path) -> io::Result<Located> {
+    /// An `O_PATH` handle of whatever is at `path`.
+    fn handle(&self, path: &Path) -> io::Result<File> {
         let held = self.held.read();
         let [root, _] = held.as_ref().ok_or_else(|| io::Error::other("its container has ended"))?;
         let confined = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
@@ -45,7 +46,32 @@ impl TargetRoot {
             (0..8).map(|_| once()).find(|it| !matches!(it, Err(Errno::AGAIN))).unwrap_or_else(once)
         };
         let handle = open(path).or_else(|error| path.strip_prefix(&self.prefix).map_or(Err(error), open))?;
-        Located::new(handle.into())
+        Ok(handle.into())
+    }
+
+    pub(crate) fn locate(&self, path: &Path) -> io::Result<Located> {
+        Located::new(self.handle(path)?)
+    }
+
+    /// As [`locate`](Self::locate), but only if the modes of the file and of the folders that it is really in
+    /// let `user` read it. Otherwise a target could have root read a file for it.
+    #[cfg(feature = "live")]
+    pub(crate) fn locate_as(&self, path: &Path, user: u32, groups: &[u32]) -> io::Result<Located> {
+        use std::os::fd::AsRawFd;
+        use std::os::unix::fs::MetadataExt;
+
+        let require = |handle: &File, access: Mode| -> io::Result<()> {
+            let it = handle.metadata()?;
+            let shift = if it.uid() == user { 6 } else { 3 * u32::from(groups.contains(&it.gid())) };
+            let is_allowed = user == 0 || it.mode() & (access.bits() << shift) != 0;
+            if is_allowed { Ok(()) } else { Err(Errno::ACCESS.into()) }
+        };
+        let handle = self.handle(path)?;
+        require(&handle, Mode::ROTH)?;
+        let real = std::fs::read_link(format!("/proc/self/fd/{}", handle.as_raw_fd()))?;
+        let inner = Path::new("/").join(real.strip_prefix(&self.prefix).map_err(io::Error::other)?);
+        inner.ancestors().skip(1).try_for_each(|folder| require(&self.handle(folder)?, Mode::XOTH))?;
+        Located::new(handle)
     }
 
     /// Releases the root and the mount namespace, so that the container can be unmounted.

@@ -26,7 +26,7 @@ pub trait Memory {
     /// Drops cached pages, so that later reads see the memory as it is then.
     fn refresh(&self) {}
 
-    /// The regular file that the process has at `path`, unless that is longer than `max_bytes`.
+    /// The regular file that the process has at `path`, if its user may read that and it has at most `max_bytes`.
     fn file(&self, _path: &Path, _max_bytes: u64) -> Option<Vec<u8>> {
         None
     }

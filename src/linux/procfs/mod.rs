@@ -173,6 +173,14 @@ impl Identity {
     }
 }
 
+/// The user and the groups by which the kernel decides which files a thread may open.
+pub(crate) fn file_credentials(tid: u32) -> Option<(u32, Vec<u32>)> {
+    let status = read_text(format!("/proc/{tid}/status")).ok()?;
+    let ids =
+        |key| field(&status, key).unwrap_or_default().split_whitespace().filter_map(|it| it.parse().ok());
+    Some((ids("Uid:").next_back()?, ids("Groups:").chain(ids("Gid:").next_back()).collect()))
+}
+
 /// The parts of `/proc/PID/task/TID/stat` that are of use.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Stat {

@@ -10,9 +10,9 @@ use super::heap::Object;
 use super::plumbing::JAVASCRIPT;
 use crate::pipeline::{FrameKind, Location, Symbol, Unnamed};
 
-/// Past these sizes a cache is emptied.
-const MAX_SCRIPTS_BYTES: usize = 128 << 20;
-const MAX_OTHER_BYTES: usize = 32 << 20;
+/// Past these sizes a cache is emptied before the next sample. At twice the size, it takes no more until then.
+pub(super) const MAX_SCRIPTS_BYTES: usize = 128 << 20;
+pub(super) const MAX_OTHER_BYTES: usize = 32 << 20;
 
 /// A location, and what keeps the address in its key from being reused.
 type Held = (Arc<Location>, Arc<dyn Send + Sync>);

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use super::build::{PAGE_BYTES, fingerprint};
+use super::cache::MAX_OTHER_BYTES;
 use super::function::{Functions, bytecode_in, bytecodes};
 use super::heap::{Heap, Object};
 use super::optimized::Optimized;
@@ -93,7 +94,8 @@ impl Code {
     fn read(heap: &Heap<'_>, functions: &mut Functions, start: u64, address: u64) -> Option<Self> {
         let (build, layout) = (heap.build, &heap.build.layout);
         let code = Self::object(heap, start)?;
-        let size = heap.int(code, layout.code_size).map(u64::from).filter(|size| address - start < *size)?;
+        let size = i32::try_from(heap.int(code, layout.code_size)?).ok()? as u64;
+        (address - start < size).then_some(())?;
         let tier = match heap.int(code, layout.code_flags)? & 15 {
             kind if kind > build.baseline_kind => {
                 let is_maglev = kind == build.baseline_kind + 1;
@@ -169,6 +171,7 @@ impl Codes {
         if let Some(known) = self.unchanged(heap, address) {
             return Some(known);
         }
+        (self.footprint <= 2 * MAX_OTHER_BYTES).then_some(())?;
         let block = address - address % size_of::<Signature>() as u64;
         let block = (block, heap.fixed(block).map(|it: Signature| fingerprint(&it))?);
         let Some(start) = (!self.foreign.contains(&block)).then(|| find_start(heap, address)).flatten()

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::build::fingerprint;
+use super::cache::MAX_OTHER_BYTES;
 use super::heap::{Heap, Object};
 use super::positions::{Position, Table, source_positions};
 use super::script::{self, MAX_NAME_CHARACTERS, Script, Scripts};
@@ -153,6 +154,7 @@ impl Functions {
         if let Some(known) = self.known.get(&(shared, id)) {
             return Some(known.clone());
         }
+        (self.footprint <= 2 * MAX_OTHER_BYTES).then_some(())?;
         let script = script_of(heap, heap.typed(shared, heap.build.types.shared)?)?;
         let mut source = None;
         if heap.type_of(script)? == heap.build.types.script && !script::is_webassembly(heap, script) {

@@ -92,6 +92,7 @@ impl Optimized {
                 let frames = translation::frames(layout, &all, start.try_into().ok()?)?;
                 let symbols: &mut Vec<_> = translated.entry(call.offset).or_default();
                 for [bytecode, index] in frames {
+                    heap.spend(size_of::<Symbol>() as u64)?;
                     symbols.extend(
                         literal(index)?.source.as_ref().map(|it| it.symbol_at_bytecode(Some(bytecode))),
                     );

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::cache::MAX_SCRIPTS_BYTES;
 use super::heap::{Characters, Heap, Object};
 use super::source_map::{MAX_MAP_BYTES, Point, SourceMap, path_of};
 
@@ -56,6 +57,7 @@ impl Scripts {
         if let Some(known) = self.known.get(&key) {
             return Some(known.clone());
         }
+        (self.footprint <= 2 * MAX_SCRIPTS_BYTES).then_some(())?;
         let (path, length) = (path_of(&key.2), key.1);
         let map = text(map_url, MAX_MAP_BYTES).map(|url| SourceMap::find(heap.memory, &path, length, &url));
         let map = map.unwrap_or(Ok(None)).unwrap_or_else(|cause| {

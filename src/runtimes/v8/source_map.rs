@@ -8,11 +8,14 @@ use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
 use percent_encoding::percent_decode_str;
 use serde_derive::Deserialize;
 
+use super::cache::MAX_SCRIPTS_BYTES;
 use crate::runtimes::Memory;
 
 pub(super) const MAX_MAP_BYTES: u32 = 32 << 20;
 const MAX_SEGMENTS: usize = 4 << 20;
 const MAX_SOURCES: usize = 1 << 16;
+/// A larger map would not stay in the cache, and so would be read again for every sample.
+const MAX_FOOTPRINT: usize = MAX_SCRIPTS_BYTES / 4 * 3;
 /// A longer name or path is not used.
 const MAX_TEXT_BYTES: usize = 1024;
 
@@ -43,15 +46,19 @@ pub(super) struct SourceMap {
     segments: Vec<Segment>,
 }
 
-/// The path that a script's name stands for. ES modules are named by URLs.
+/// The path that a script's name stands for. ES modules are named by URLs. A `data:` URL is the script's
+/// whole text, and a query may hold anything, so neither is shown.
 pub(super) fn path_of(name: &str) -> String {
-    name.strip_prefix("file://")
-        .map_or(name.into(), |path| percent_decode_str(path).decode_utf8_lossy().into())
+    match name.strip_prefix("file://").and_then(|url| url.split(['?', '#']).next()) {
+        Some(path) => percent_decode_str(path).decode_utf8_lossy().into(),
+        None if name.starts_with("data:") => "<data URL>".into(),
+        None => name.into(),
+    }
 }
 
 /// `url` as seen from the file `base`. One with a scheme, such as `webpack://`, stays as it is.
 fn resolve(base: &str, url: &str) -> String {
-    if url.contains("://") {
+    if url.contains("://") || url.starts_with("data:") {
         return path_of(url);
     }
     let mut path = PathBuf::new();
@@ -108,7 +115,14 @@ impl SourceMap {
 
     pub(super) fn parse(bytes: &[u8], path: &str) -> Result<Self, String> {
         let Json { source_root, sources, names, mappings } =
-            serde_json::from_str(&encoding_rs::UTF_8.decode(bytes).0).map_err(|error| error.to_string())?;
+            serde_json::from_str(&encoding_rs::UTF_8.decode(bytes).0).map_err(|error| {
+                // Such an error would quote the file, which can be any that the target names.
+                if error.is_data() {
+                    "it has no plain `sources` and `mappings`".into()
+                } else {
+                    error.to_string()
+                }
+            })?;
         let mut segments = Self::segments(&mappings).ok_or("its mappings are damaged, or too many")?;
         segments.sort_by_key(|it| it.start);
         let root = source_root
@@ -121,7 +135,8 @@ impl SourceMap {
                     .into(),
             )
         });
-        Ok(Self { sources: sources.collect(), names, segments })
+        let map = Self { sources: sources.collect(), names, segments };
+        if map.footprint() <= MAX_FOOTPRINT { Ok(map) } else { Err("it has too many names".into()) }
     }
 
     /// Each number is the difference to the same field of the segment before.

@@ -183,8 +183,9 @@ fn a_user_without_root_gets_frames() {
 
 /// A minified script whose first line is `prefix`. By `MAP`, `a` was `spin` on lines 10 to 12 of `shop.ts`.
 fn minified(prefix: &str, map_url: &str) -> String {
-    let spin = "function a(){for(;process.cpuUsage().user<25e4;)for(let i=0;i<1e5;i++);}";
-    format!("{prefix}\r\n{spin}\r\na();setTimeout(()=>{{}},500)\r\n//# sourceMappingURL={map_url}\r\n")
+    let spin =
+        "function a(){for(let u=()=>process.cpuUsage().user,e=u()+25e4;u()<e;)for(let i=0;i<1e5;i++);}";
+    format!("{prefix}\r\n{spin}\r\na();setTimeout(()=>{{}},1500)\r\n//# sourceMappingURL={map_url}\r\n")
 }
 
 const MAP: &str = r#"{"version":3,"sources":["src/shop.ts"],"names":["spin"],"mappings":";AASA,SAASA,IAEP"}"#;
@@ -216,6 +217,33 @@ fn a_source_map_gives_the_original_names_and_lines() {
     let ran = scratch.stackreel(&format!("record {RATE} -o out.folded -- node plain.js"));
     ran.ends(0, "plain.js is not used: EOF while parsing");
     assert_spins(&scratch.stacks("out.folded"), "a (plain.js:2)");
+}
+
+#[test]
+fn a_source_map_is_read_only_if_the_targets_user_may() {
+    let Some(scratch) = with_scenes().filter(|_| can_use_ebpf() && can_switch_user()) else { return };
+    scratch.write("app.js", minified("", "app.map"));
+    scratch.write("real.map", MAP);
+    scratch.shell("mkdir maps && mv real.map maps && ln -s maps/real.map app.map").ok();
+    for (folder, file, frame) in
+        [(755, 644, "spin (shop.ts:12)"), (755, 640, "a (app.js:2)"), (750, 644, "a (app.js:2)")]
+    {
+        scratch.shell(&format!("chmod {folder} maps && chmod {file} maps/real.map")).ok();
+        let node = "setpriv --reuid 65534 --regid 65534 --clear-groups node";
+        assert_spins(&scratch.record(&format!("{RATE} -- {node} app.js")), frame);
+    }
+}
+
+#[test]
+fn neither_a_scripts_text_nor_that_of_a_file_that_it_names_is_shown() {
+    let Some(scratch) = with_scenes() else { return };
+    scratch.write("token", r#""hunter2""#);
+    let inner = format!("/*hunter2*/{}", minified("", "none"));
+    let url = format!("data:text/javascript,{}", inner.replace(['\r', '\n'], ""));
+    scratch.write("app.js", minified(&format!("import({url:?});"), "token"));
+    let ran = scratch.stackreel(&format!("record {RATE} -o out.folded -o out.pb.gz -- node app.js")).ok();
+    assert!(ran.stderr.contains("app.js is not used") && !ran.stderr.contains("hunter2"), "{ran:?}");
+    scratch.shell("grep -qF 'a (<data URL>' out.folded && ! gzip -dc out.pb.gz | grep -q hunter2").ok();
 }
 
 #[test]

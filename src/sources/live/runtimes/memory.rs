@@ -4,7 +4,8 @@ use std::path::Path;
 
 use crate::host::TargetRoot;
 use crate::linux::memory::read_exactly;
-use crate::pipeline::{Root, Task};
+use crate::linux::procfs;
+use crate::pipeline::{Contents, Task};
 use crate::runtimes::Memory;
 
 /// It is read through the thread, or else its process's first thread, since either may have exited.
@@ -17,7 +18,9 @@ impl Memory for TargetMemory {
 
     fn file(&self, path: &Path, max_bytes: u64) -> Option<Vec<u8>> {
         let root = |id: u32| TargetRoot::of(Path::new(&format!("/proc/{id}"))).ok();
-        let file = root(self.0.tid).or_else(|| root(self.0.pid))?.open(path).ok()?;
+        let view = |id: u32| root(id).zip(procfs::file_credentials(id));
+        let (root, (user, groups)) = view(self.0.tid).or_else(|| view(self.0.pid))?;
+        let file = root.locate_as(path, user, &groups).ok()?.open_in(Some(&root), path).ok()?;
         let mut bytes = vec![0; Some(file.size()).filter(|size| *size <= max_bytes)? as usize];
         file.read_into(0, &mut bytes).ok().map(|()| bytes)
     }
