@@ -167,8 +167,9 @@ fn outer_name<'a>(outer: &'a SourceFrame<'_>, symbol: Option<&'a str>) -> Option
     let (Some(symbol), Some(source)) = (symbol, outer.name()) else { return symbol.or(outer.name()) };
     match symbol.strip_prefix(source) {
         Some(rest) if rest.starts_with('.') => Some(source),
-        // A pair of dots is `::` in Rust's legacy mangling, and no suffix.
-        _ if symbol.starts_with("_Z") && !symbol.contains("..") => symbol.split('.').next(),
+        // Rust's legacy mangling has dots that begin no suffix: `..` for `::`, and one in `{{vtable.shim}}`.
+        _ if symbol.contains("..") || symbol.contains(".shim$") => Some(symbol),
+        _ if symbol.starts_with("_Z") => symbol.split('.').next(),
         _ => Some(symbol),
     }
 }

@@ -4,7 +4,7 @@ use clap::builder::PossibleValuesParser;
 use clap::{Arg, Args};
 use stackreel::sinks::{Grouping, Layout, Sort};
 
-use super::ProcessingFlags;
+use super::processing::ProcessingFlags;
 use super::values::{self, Choices};
 use crate::error::UsageError;
 
