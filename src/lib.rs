@@ -85,7 +85,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `live` | `sources::Live`; `watch`, for reports before memory runs out; `SamplingAllocator`, for a program's own heap |
+//! | `live` | `sources::Live`; `measure`, to benchmark commands; `watch`, for reports before memory runs out; `SamplingAllocator`, for a program's own heap |
 //! | `debuginfod` | `debuginfod`, which fetches missing debug files |
 //! | `push` | `sinks::Push`, for Pyroscope and OTLP |
 //! | `cli`, the default | The command, and all of the above |
@@ -107,6 +107,8 @@ pub mod fuzzing;
 mod host;
 #[cfg(feature = "live")]
 mod linux;
+#[cfg(feature = "live")]
+pub mod measure;
 pub mod pipeline;
 mod profiler;
 pub mod runtimes;

@@ -16,6 +16,10 @@ impl Bench {
         bench
     }
 
+    pub fn folder(&self) -> &std::path::Path {
+        self.0.path()
+    }
+
     /// Runs `script`, in which `$STACKREEL` and `$ROOT` are set, and returns what it printed.
     pub fn run(&self, script: &str) -> String {
         let mut command = Command::new("sh");

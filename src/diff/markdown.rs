@@ -10,14 +10,21 @@ const NAME_WIDTH: usize = 160;
 
 pub(super) fn write(diff: &Diff, output: &mut impl Write) -> io::Result<()> {
     writeln!(output, "### {}\n", text(&diff.summary()))?;
-    if let Some(verdict) = diff.verdict() {
+    if let Some(verdict) = diff.verdict_with(code) {
         writeln!(output, "**{verdict}**\n")?;
     }
-    for ((side, name), quality) in ["Base", "New"].iter().zip(&diff.asked.names).zip(&diff.qualities) {
-        writeln!(output, "- {side}, {}: {quality}", code(name))?;
+    for (side, title) in ["Base", "New"].iter().enumerate() {
+        writeln!(output, "- {title}, {}: {}", code(&diff.asked.names[side]), diff.quality(side))?;
     }
+    diff.caveats().try_for_each(|caveat| writeln!(output, "- {caveat}"))?;
     for warning in diff.warnings() {
         writeln!(output, "- Warning: {}", text(warning))?;
+    }
+    if !diff.usage.is_empty() {
+        writeln!(output, "\n| | Base ± σ | New ± σ | Change | 95% interval |\n|:--|--:|--:|--:|--:|")?;
+    }
+    for change in &diff.usage {
+        writeln!(output, "| {} | {} |", change.value.name, change.cells().join(" | "))?;
     }
     for section in diff.sections() {
         writeln!(output, "\n| {} | Base | New | Total | Self | |\n|:--|--:|--:|--:|--:|:--|", section.title)?;

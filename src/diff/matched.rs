@@ -1,4 +1,4 @@
-//! Merges two profiles into one tree of stacks, in which functions are matched by their stable names.
+//! Merges the runs of both sides into one tree of stacks, in which functions are matched by their stable names.
 
 use std::ops::AddAssign;
 
@@ -7,12 +7,15 @@ use rustc_hash::FxBuildHasher;
 
 use super::names::Naming;
 use super::namesakes::Namesakes;
-use super::noise::Moments;
+use super::noise::{Moments, rounded_quotient};
 use super::pairing::Input;
 use super::threads::threads;
 use crate::pipeline::{FrameKind, Location, StackId, StackTree};
 
-/// The base's sum, and the new profile's.
+/// With fewer runs than this on both sides together, their variance says too little.
+const MIN_RUNS: usize = 5;
+
+/// The sum over the base's runs, and that over the new ones.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Both(pub [Moments; 2]);
 
@@ -29,44 +32,77 @@ pub(super) struct Matched {
     /// Its frames are indices of `names`.
     pub tree: StackTree,
     /// The sums of each stack itself, without its callees.
-    own: Vec<Both>,
-    pub whole: Both,
-    /// The weight of each profile's lightest sample.
+    pub own: Vec<Both>,
+    /// The same for each run alone, and only for the stacks that it has.
+    runs: [Vec<Vec<(StackId, f64)>>; 2],
+    pub whole: Amounts,
+    /// The weight of each side's lightest sample.
     pub finest: [f64; 2],
+}
+
+/// The cost of some stacks on each side.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Amounts {
+    /// In an average run.
+    pub mean: [Moments; 2],
+    /// The same, not rounded.
+    values: [f64; 2],
+    /// In each run. It is only there if [`Matched::has_variance`], and not for a function's own cost.
+    pub runs: [Vec<f64>; 2],
+}
+
+impl Amounts {
+    pub(super) fn values(&self) -> [f64; 2] {
+        self.values
+    }
 }
 
 /// A function's own sums, and those with its callees.
 pub(super) struct Sums<'a> {
+    /// Its frame in the tree.
+    pub number: u32,
     pub name: &'a str,
     /// Whether it is code, and not a mark such as `[truncated]`.
     pub is_code: bool,
-    pub own: Both,
-    pub total: Both,
+    pub own: Amounts,
+    pub total: Amounts,
 }
 
 impl Matched {
-    pub(super) fn new(inputs: &[Input<'_>; 2]) -> Self {
-        let naming = Naming::new(inputs.each_ref().map(|input| input.profile));
+    pub(super) fn new(sides: &[Vec<Input<'_>>; 2]) -> Self {
+        let naming = Naming::new(&sides.each_ref().map(|runs| runs.iter().map(|it| it.profile).collect()));
+        let inputs: Vec<_> = (0..2).flat_map(|side| sides[side].iter().map(move |it| (side, it))).collect();
         let mut namesakes = Namesakes::default();
-        let seen = [0, 1].map(|side| {
-            let each = inputs[side].profile.locations().iter().map(|location| {
+        let seen = inputs.iter().map(|&(side, input)| {
+            let each = input.profile.locations().iter().map(|location| {
                 let mut symbols = location.symbols.iter().rev();
                 let names = naming.of(location).into_iter();
                 names.map(|name| namesakes.add(name, side, location, symbols.next())).collect::<Vec<_>>()
             });
             each.collect::<Vec<_>>()
         });
+        let seen: Vec<_> = seen.collect();
         let (mut matched, names) = (Self::default(), namesakes.finish());
-        for (side, input) in inputs.iter().enumerate() {
-            let numbers: Vec<_> = (seen[side].iter().zip(input.profile.locations()))
+        for ((side, input), seen) in inputs.into_iter().zip(seen) {
+            let numbers: Vec<_> = (seen.iter().zip(input.profile.locations()))
                 .map(|(seen, location)| {
                     seen.iter().map(|it| matched.number(&names[*it], location.kind)).collect()
                 })
                 .collect();
-            let stacks = matched.add_stacks(input, &inputs[1 - side], &numbers);
+            let stacks = matched.add_stacks(input, &sides[1 - side][0], &numbers);
             matched.add_rows(side, input, &stacks);
         }
+        matched.whole = matched.amounts(|_| true);
         matched
+    }
+
+    pub(super) fn run_counts(&self) -> [usize; 2] {
+        self.runs.each_ref().map(Vec::len)
+    }
+
+    /// Whether there are enough runs to measure how they vary.
+    pub(super) fn has_variance(&self) -> bool {
+        self.runs[0].len() + self.runs[1].len() >= MIN_RUNS
     }
 
     fn number(&mut self, name: &str, kind: FrameKind) -> u32 {
@@ -90,38 +126,87 @@ impl Matched {
 
     fn add_rows(&mut self, side: usize, input: &Input<'_>, stacks: &[StackId]) {
         self.own.resize(self.tree.len(), Both::default());
-        let (assumed, scale, mut finest) = (input.assumed_weight(), input.scale(), None);
+        let (assumed, scale, mut run) = (input.assumed_weight(), input.scale(), Vec::new());
         for row in &input.column.table.rows {
             let value = i128::from(input.column.value(row)) * scale;
             let weight = assumed
                 .map_or(value.unsigned_abs() as f64 / row.count.max(1) as f64, |it| it as f64 * scale as f64);
             if value != 0 {
-                finest = Some(weight.min(finest.unwrap_or(weight)));
-                self.own[stacks[row.stack.index()].index()].0[side] += Moments::new(value, weight);
-                self.whole.0[side] += Moments::new(value, weight);
+                if self.finest[side] == 0.0 || weight < self.finest[side] {
+                    self.finest[side] = weight;
+                }
+                let stack = stacks[row.stack.index()];
+                self.own[stack.index()].0[side] += Moments::new(value, weight);
+                run.push((stack, value as f64));
             }
         }
-        self.finest[side] = finest.unwrap_or(0.0);
+        self.runs[side].push(run);
     }
 
     pub(super) fn names(&self) -> Vec<&str> {
         self.names.keys().map(String::as_str).collect()
     }
 
-    /// One profile's value of each stack itself; indexed by [`StackId::index`].
+    /// The value of each stack itself in an average run of one side; indexed by [`StackId::index`].
     pub(super) fn values(&self, side: usize) -> impl Iterator<Item = i128> {
-        self.own.iter().map(move |both| both.0[side].value)
+        // The running sum is rounded, so that stacks which few runs have still add up.
+        let mean = move |sum| rounded_quotient(sum, self.runs[side].len());
+        self.own.iter().scan(0, move |sum, both| {
+            let before = std::mem::replace(sum, *sum + both.0[side].value);
+            Some(mean(*sum) - mean(before))
+        })
     }
 
-    /// Every function that either profile has a sample of.
-    pub(super) fn functions(&self) -> Vec<Sums<'_>> {
+    fn averaged(&self, Both(sums): Both, runs: [Vec<f64>; 2]) -> Amounts {
+        let counts = self.run_counts();
+        let values = [0, 1].map(|side| sums[side].value as f64 / counts[side] as f64);
+        Amounts { mean: [0, 1].map(|side| sums[side].per_run(counts[side])), values, runs }
+    }
+
+    /// The cost of the chosen stacks.
+    pub(super) fn amounts(&self, is_chosen: impl Fn(StackId) -> bool) -> Amounts {
+        let mut sum = Both::default();
+        self.tree.iter().filter(|it| is_chosen(it.0)).for_each(|(stack, ..)| sum += self.own[stack.index()]);
+        let of_run = |run: &Vec<(StackId, f64)>| run.iter().filter(|it| is_chosen(it.0)).map(|it| it.1).sum();
+        self.averaged(sum, self.runs.each_ref().map(|runs| runs.iter().map(of_run).collect()))
+    }
+
+    /// For a value of each stack, each function's own sum and that with its callees.
+    pub(super) fn sums_by_function<T: Copy + Default + AddAssign>(&self, values: Vec<T>) -> Vec<(T, T)> {
         let keys: Vec<_> = (0..self.names.len() as u32).collect();
-        let sums = self.tree.sums_by_key(self.own.clone(), keys.len(), |name| &keys[name as usize..][..1]);
-        let all = self.names.iter().zip(sums).map(|((name, kind), (own, total))| {
+        self.tree.sums_by_key(values, keys.len(), |name| &keys[name as usize..][..1])
+    }
+
+    /// Each function's total in each run.
+    fn totals_by_run(&self) -> Vec<[Vec<f64>; 2]> {
+        let mut totals = vec![self.run_counts().map(|runs| vec![0.0; runs]); self.names.len()];
+        // The last row that each function was counted for, since a recursive one counts once a stack.
+        let (mut last_rows, mut row) = (vec![0; self.names.len()], 0usize);
+        for (side, runs) in self.runs.iter().enumerate() {
+            for (index, &(stack, value)) in
+                runs.iter().enumerate().flat_map(|(at, run)| run.iter().map(move |it| (at, it)))
+            {
+                row += 1;
+                for function in self.tree.frames(stack).map(|it| it as usize) {
+                    if std::mem::replace(&mut last_rows[function], row) != row {
+                        totals[function][side][index] += value;
+                    }
+                }
+            }
+        }
+        totals
+    }
+
+    /// Every function that any run has a sample of.
+    pub(super) fn functions(&self) -> Vec<Sums<'_>> {
+        let mut by_run = self.has_variance().then(|| self.totals_by_run()).into_iter().flatten();
+        let sums = self.sums_by_function(self.own.clone());
+        let all = self.names.iter().zip(sums).zip(0..).map(|(((name, kind), (own, total)), number)| {
             let is_code =
                 !matches!(kind, FrameKind::Truncated | FrameKind::Task(_)) && name != Location::NO_STACK;
-            Sums { name, is_code, own, total }
+            let total = self.averaged(total, by_run.next().unwrap_or_default());
+            Sums { number, name, is_code, own: self.averaged(own, Default::default()), total }
         });
-        all.filter(|function| !function.total.0.iter().all(Moments::is_empty)).collect()
+        all.filter(|function| !function.total.mean.iter().all(Moments::is_empty)).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! Compares two profiles function by function, and tells growth from sampling noise.
+//! Compares two programs function by function, and tells growth from noise.
 //!
 //! ```
 //! use stackreel::diff::{Comparison, DiffFormat};
@@ -17,11 +17,20 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! One run a side cannot tell a small, even slowdown from a slower machine. [`Comparison::run_many`] takes
+//! several, and [`Bench`] asks for runs until its verdict is sure.
+//!
 //! Functions match by name, without what a build adds to it. `docs/diff.md` states the test.
 
+mod bench;
+mod causes;
+mod drift;
+mod evidence;
+mod gate;
 mod json;
 mod markdown;
 mod matched;
+mod moved;
 mod names;
 mod namesakes;
 mod noise;
@@ -29,15 +38,20 @@ mod pairing;
 mod pictures;
 mod report;
 mod stable;
+mod student;
 mod table;
 mod threads;
+mod usage;
+mod warnings;
 
 use smart_default::SmartDefault;
 
-use matched::{Matched, Sums};
-use noise::Test;
-use pairing::Input;
+pub use bench::{Bench, Side};
+use evidence::Design;
+use gate::Findings;
+use matched::Matched;
 pub use report::DiffFormat;
+pub use usage::{Usage, UsageChange};
 
 use crate::pipeline::{Profile, Quality, SelectError, Selection, ValueType};
 
@@ -45,6 +59,13 @@ use crate::pipeline::{Profile, Quality, SelectError, Selection, ValueType};
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum DiffError {
+    /// A side has no profile at all.
+    #[error("there is no whole run of {input} to compare")]
+    #[non_exhaustive]
+    NoRuns {
+        /// Its name.
+        input: String,
+    },
     /// One of them lacks the selected view or value.
     #[error("{input}: {cause}")]
     #[non_exhaustive]
@@ -89,7 +110,7 @@ pub struct Comparison {
     names: [String; 2],
 }
 
-/// How one function differs.
+/// How one function differs. With several runs, its costs are those of an average run.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Change {
@@ -109,12 +130,33 @@ pub struct Change {
     pub growth: f64,
     /// The same for its own cost.
     pub own_growth: f64,
+    /// Its growth without the machine's drift, and without cost that only moved here from another name.
+    pub net_growth: f64,
     /// The chance that noise alone moves one given function this far in this direction.
     pub p_value: f64,
-    /// Whether it moved by more than sampling noise, given how many functions there are.
+    /// Whether it moved by more than noise, given how many functions there are.
     pub is_significant: bool,
     /// Whether it is significant, and grew by more than [`Comparison::fail_above`] allows.
     pub is_regression: bool,
+    /// Whether it grew by more than noise, and no other function explains that.
+    pub is_cause: bool,
+    /// The cause that explains most of its growth, if that is another function: a callee or a caller.
+    pub grew_with: Option<String>,
+    /// Whether its cost only moved to or from another name, as when it is renamed or inlined.
+    pub is_moved: bool,
+}
+
+/// What the gate decided.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// No function grew by more than the limit.
+    Passed,
+    /// One did, and by more than noise.
+    Failed,
+    /// One may have, but the runs cannot tell that from noise.
+    Undecided,
 }
 
 /// The result of a [`Comparison`].
@@ -125,9 +167,10 @@ pub struct Diff {
     value: ValueType,
     qualities: [Quality; 2],
     matched: Matched,
-    changes: Vec<Change>,
-    /// Whether the sum of all samples moved by more than sampling noise.
-    is_whole_significant: bool,
+    findings: Findings,
+    /// Whether the costs depend on the machine's speed.
+    is_timed: bool,
+    usage: Vec<UsageChange>,
     warnings: Vec<String>,
     /// For the page, if [`Comparison::all_views`] asks for them.
     other_views: Vec<Self>,
@@ -150,7 +193,7 @@ impl Comparison {
     }
 
     /// Calls a function a regression if it grew by more than `percent` of the base's whole, and by
-    /// more than sampling noise.
+    /// more than noise.
     pub fn fail_above(self, percent: f64) -> Self {
         Self { fail_above: Some(percent), ..self }
     }
@@ -166,113 +209,85 @@ impl Comparison {
         Self { names: [base, new].map(String::from), ..self }
     }
 
-    /// Compares `new` with `base`.
+    /// Compares one run of the new program with one of the base.
     pub fn run(&self, base: &Profile, new: &Profile) -> Result<Diff, DiffError> {
-        let inputs = [(self.names[0].as_str(), base), (self.names[1].as_str(), new)];
-        let inputs = pairing::pair(inputs, &self.selection, self.normalize)?;
-        let matched = Matched::new(&inputs);
-        let functions = matched.functions();
-        let test = Test { whole: matched.whole.0, finest: matched.finest, functions: functions.len() };
-        let mut changes: Vec<_> = functions.iter().map(|function| self.change(function, &test)).collect();
-        changes.sort_unstable_by(|(a, a_score), (b, b_score)| {
-            let order =
-                |it: &Change, score: f64| (it.is_regression, it.is_significant, score.abs().to_bits());
-            let sizes = |it: &Change| [it.growth, it.own_growth].map(|growth| growth.abs().to_bits());
-            (order(b, *b_score), sizes(b), &a.name).cmp(&(order(a, *a_score), sizes(a), &b.name))
+        self.run_many([base], [new])
+    }
+
+    /// Compares several runs of each, against the variance between them. The sides may differ in number.
+    pub fn run_many<'a>(
+        &self,
+        base: impl IntoIterator<Item = &'a Profile>,
+        new: impl IntoIterator<Item = &'a Profile>,
+    ) -> Result<Diff, DiffError> {
+        self.compare(&[base.into_iter().collect(), new.into_iter().collect()], self.design())
+    }
+
+    fn design(&self) -> Design {
+        Design { compares_shares: self.normalize, is_paired: false, budget: 1.0 }
+    }
+
+    fn compare(&self, sides: &[Vec<&Profile>; 2], design: Design) -> Result<Diff, DiffError> {
+        if let Some(side) = sides.iter().position(Vec::is_empty) {
+            return Err(DiffError::NoRuns { input: self.names[side].clone() });
+        }
+        let inputs = pairing::pair_all(&self.names, sides, &self.selection, self.normalize)?;
+        let (matched, stated) = (Matched::new(&inputs), &inputs[usize::from(inputs[0][0].is_folded())][0]);
+        let (qualities, view) =
+            (inputs.each_ref().map(|it| warnings::quality(it)), &stated.column.table.view.name);
+        let warnings = [[0, 1], [1, 0]].into_iter().flat_map(|[side, other]| {
+            warnings::of(&inputs[side], &inputs[other], [&qualities[side], &qualities[other]], self.normalize)
         });
-        let stated = &inputs[usize::from(inputs[0].is_folded())];
         Ok(Diff {
             asked: self.clone(),
-            view: stated.column.table.view.name.clone(),
+            view: view.clone(),
             value: stated.value_type(),
-            qualities: inputs.each_ref().map(|it| it.profile.quality_of([it.column.table])),
-            changes: changes.into_iter().map(|(change, _)| change).collect(),
-            is_whole_significant: !self.normalize && test.of_total(test.whole).is_significant,
-            warnings: (0..2).flat_map(|side| self.warnings(&inputs[side], &inputs[1 - side])).collect(),
+            warnings: warnings.collect(),
+            qualities,
+            findings: gate::judge(&matched, design, stated.is_timed(), self.fail_above),
+            is_timed: stated.is_timed(),
+            usage: Vec::new(),
             matched,
-            other_views: self.other_views([base, new], &stated.column.table.view.name),
+            other_views: self.other_views(sides, design, view),
         })
     }
 
-    fn other_views(&self, [base, new]: [&Profile; 2], compared: &str) -> Vec<Diff> {
-        let is_shared = |name: &&String| new.tables().iter().any(|table| table.view.name == **name);
-        let names = base.tables().iter().map(|table| &table.view.name).filter(is_shared);
+    fn other_views(&self, sides: &[Vec<&Profile>; 2], design: Design, compared: &str) -> Vec<Diff> {
+        let is_shared = |name: &&String| sides[1][0].tables().iter().any(|table| table.view.name == **name);
+        let names = sides[0][0].tables().iter().map(|table| &table.view.name).filter(is_shared);
         let others = names.filter(|name| self.all_views && *name != compared).filter_map(|name| {
             let selection = Selection::of_view(name);
-            Self { selection, all_views: false, fail_above: None, ..self.clone() }.run(base, new).ok()
+            Self { selection, all_views: false, fail_above: None, ..self.clone() }.compare(sides, design).ok()
         });
         others.collect()
-    }
-
-    fn growth(&self, [base, new]: [i128; 2], wholes: [i128; 2]) -> f64 {
-        let percent = |part: i128, whole: i128| match part {
-            0 => 0.0,
-            _ => 100.0 * part as f64 / whole.unsigned_abs() as f64,
-        };
-        match self.normalize {
-            true if wholes.contains(&0) => 0.0,
-            true => percent(new, wholes[1]) - percent(base, wholes[0]),
-            false => percent(new - base, wholes[0]),
-        }
-    }
-
-    fn change(&self, function: &Sums<'_>, test: &Test) -> (Change, f64) {
-        let evidence =
-            if self.normalize { test.of_share(function.total.0) } else { test.of_total(function.total.0) };
-        let [totals, own, wholes] =
-            [function.total.0, function.own.0, test.whole].map(|it| it.map(|it| it.value));
-        let growth = self.growth(totals, wholes);
-        let is_too_much = function.is_code && self.fail_above.is_some_and(|most| growth > most);
-        let change = Change {
-            name: function.name.into(),
-            base: totals[0],
-            new: totals[1],
-            base_own: own[0],
-            new_own: own[1],
-            growth,
-            own_growth: self.growth(own, wholes),
-            p_value: noise::p_value(evidence.score.abs()),
-            is_significant: evidence.is_significant,
-            is_regression: evidence.is_significant && evidence.score > 0.0 && is_too_much,
-        };
-        (change, evidence.score)
-    }
-
-    fn warnings(&self, input: &Input<'_>, other: &Input<'_>) -> Vec<String> {
-        let (name, table) = (input.name, input.column.table);
-        let (quality, theirs) =
-            (input.profile.quality_of([table]), other.profile.quality_of([other.column.table]));
-        let is_behind = |share: fn(&Quality) -> Option<f64>| {
-            share(&quality).zip(share(&theirs)).is_some_and(|(a, b)| a + 0.05 < b)
-        };
-        let all = [
-            table.rows.is_empty().then(|| format!("{name} has no samples of {}", table.view.name)),
-            input.assumed_weight().map(|weight| {
-                let weight = input.column.value_type().number(weight.into());
-                format!("{name} has no sample counts; its values divided by {weight} stand in for them")
-            }),
-            (input.is_folded() && !other.is_folded() && !self.normalize)
-                .then(|| format!("{name} states no unit, and is taken to have that of {}", other.name)),
-            (table.lost > quality.samples / 100)
-                .then(|| format!("{name} lost {} samples, so its functions seem cheaper", table.lost)),
-            is_behind(Quality::whole_share)
-                .then(|| format!("{name} has more cut stacks, so its callers seem cheaper")),
-            is_behind(Quality::named_share)
-                .then(|| format!("{name} has fewer names, so functions may not match")),
-        ];
-        all.into_iter().flatten().collect()
     }
 }
 
 impl Diff {
-    /// Every function of either profile: regressions first, then by the strength of the evidence.
+    /// Every function of either side: causes first, then other regressions, other significant changes and the
+    /// rest, each by size.
     pub fn changes(&self) -> &[Change] {
-        &self.changes
+        &self.findings.changes
     }
 
-    /// The functions that trip the gate.
+    /// The functions that trip the gate, causes first.
     pub fn regressions(&self) -> impl Iterator<Item = &Change> {
-        self.changes.iter().filter(|change| change.is_regression)
+        self.changes().iter().filter(|change| change.is_regression)
+    }
+
+    /// What the gate decided; nothing if there is no gate.
+    pub fn outcome(&self) -> Option<Outcome> {
+        self.asked.fail_above.map(|_| self.findings.outcome)
+    }
+
+    /// How many runs the base had, and how many the new program.
+    pub fn runs(&self) -> [usize; 2] {
+        self.matched.run_counts()
+    }
+
+    /// The changes in wall time, CPU time and peak memory, as far as a [`Bench`] was given them.
+    pub fn usage(&self) -> &[UsageChange] {
+        &self.usage
     }
 
     /// What the costs are measured in.
@@ -280,9 +295,9 @@ impl Diff {
         &self.value
     }
 
-    /// The sum of all samples of the base, and of the new profile.
+    /// The sum of all samples in an average run of the base, and in one of the new program.
     pub fn wholes(&self) -> [i128; 2] {
-        self.matched.whole.0.map(|whole| whole.value)
+        self.matched.whole.mean.map(|whole| whole.value)
     }
 
     /// What makes the comparison less sure.

@@ -16,13 +16,17 @@ pub(super) struct Naming<'a> {
 }
 
 impl<'a> Naming<'a> {
-    pub(super) fn new(profiles: [&'a Profile; 2]) -> Self {
+    pub(super) fn new(sides: &[Vec<&'a Profile>; 2]) -> Self {
         let in_both = |part: fn(&'a Binary) -> &'a str| {
-            let [base, new] =
-                profiles.map(|it| it.binaries().map(|(binary, _)| part(binary)).collect::<BTreeSet<_>>());
+            let [base, new] = sides.each_ref().map(|runs| {
+                runs.iter()
+                    .flat_map(|it| it.binaries())
+                    .map(|(binary, _)| part(binary))
+                    .collect::<BTreeSet<_>>()
+            });
             base.intersection(&new).copied().filter(|it| !it.is_empty()).collect()
         };
-        let mut symbols = profiles.iter().flat_map(|it| it.locations()).flat_map(|it| &it.symbols);
+        let mut symbols = sides.iter().flatten().flat_map(|it| it.locations()).flat_map(|it| &it.symbols);
         let has_dotted_names =
             symbols.any(|it| BUILT_IN.iter().any(|runtime| runtime.implies_dotted_names(&it.function)));
         Self { has_dotted_names, builds: in_both(|it| &it.build_id), files: in_both(Binary::file_name) }

@@ -1,13 +1,9 @@
-//! Tells growth from sampling noise. `docs/diff.md` states the test and its measured error rates.
+//! The noise of sampling, which is all that one run a side shows.
 //!
 //! Counts of samples are taken to be Poisson. Every comparison is a one-sided G-test with Yates's
 //! correction, and gives a z-score, which is negative if the amount shrank.
 
 use std::ops::AddAssign;
-
-/// The highest chance that two profiles of one workload show any function as grown: the family-wise error
-/// rate.
-pub(super) const FALSE_ALARMS: f64 = 0.01;
 
 /// A sum of samples, with what it takes to estimate its variance.
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,7 +39,18 @@ impl Moments {
         (self.size >= 1.0 && self.squares > 0.0).then(|| self.squares / self.size)
     }
 
-    fn amount(&self) -> f64 {
+    /// The number of equal samples that would give a sum with the same relative variance.
+    pub(super) fn samples(&self) -> f64 {
+        self.size / self.weight().unwrap_or(1.0)
+    }
+
+    /// For a sum over `runs` runs, that of an average run.
+    pub(super) fn per_run(self, runs: usize) -> Self {
+        let value = rounded_quotient(self.value, runs);
+        Self { value, size: self.size / runs as f64, squares: self.squares / runs as f64 }
+    }
+
+    pub(super) fn amount(&self) -> f64 {
         self.value.max(0) as f64
     }
 
@@ -56,44 +63,18 @@ impl Moments {
     }
 }
 
-/// The result of the tests for one function.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Evidence {
-    /// How many standard errors it moved by.
-    pub score: f64,
-    pub is_significant: bool,
+pub(super) fn rounded_quotient(sum: i128, runs: usize) -> i128 {
+    (sum + runs as i128 / 2).div_euclid(runs as i128)
 }
 
 /// The tests for one pair of profiles. Each array is of the base, then of the new one.
-pub(super) struct Test {
+pub(super) struct Sampling {
     pub whole: [Moments; 2],
     /// The weight of the lightest sample, since a function that was not seen may have missed one.
     pub finest: [f64; 2],
-    pub functions: usize,
 }
 
-impl Test {
-    /// Whether a function's share of the whole changed.
-    pub(super) fn of_share(&self, function: [Moments; 2]) -> Evidence {
-        let score = self.share_score(function);
-        Evidence { score, is_significant: p_value(score.abs()) <= FALSE_ALARMS / self.functions as f64 }
-    }
-
-    /// Whether a function's total changed.
-    ///
-    /// A total is the whole times a share. Near the whole it is noisy as a count, while the whole
-    /// needs no correction and the share is precise. So any of the three may show that something
-    /// moved, with a third of the false alarms each, and the total must then agree, uncorrected.
-    pub(super) fn of_total(&self, function: [Moments; 2]) -> Evidence {
-        let score = self.total_score(function);
-        let each = self.functions as f64;
-        let tests_made =
-            [(score, each), (self.share_score(function), each), (self.total_score(self.whole), 1.0)];
-        let is_any_significant =
-            tests_made.iter().any(|(it, tests)| p_value(it * score.signum()) <= FALSE_ALARMS / 3.0 / tests);
-        Evidence { score, is_significant: is_any_significant && p_value(score.abs()) <= FALSE_ALARMS }
-    }
-
+impl Sampling {
     fn weights(&self, [base, new]: [Moments; 2]) -> [f64; 2] {
         let weight = |own: Moments, other: Moments, finest: f64| {
             own.weight().unwrap_or_else(|| other.weight().unwrap_or(1.0).max(finest))
@@ -101,25 +82,34 @@ impl Test {
         [weight(base, new, self.finest[0]), weight(new, base, self.finest[1])]
     }
 
-    fn total_score(&self, sums: [Moments; 2]) -> f64 {
+    /// The score of a total against `drift` times that of the base.
+    pub(super) fn total_score(&self, sums: [Moments; 2], drift: f64) -> f64 {
         let weights = self.weights(sums);
         let [base, new] = [0, 1].map(|side| sums[side].amount() / weights[side]);
-        let expected = (base + new) * weights[0] / (weights[0] + weights[1]);
+        let expected = (base + new) * drift * weights[0] / (drift * weights[0] + weights[1]);
         score(new - expected, &[expected], &[base + new - expected])
     }
 
-    fn share_score(&self, function: [Moments; 2]) -> f64 {
-        let wholes = self.whole.map(|whole| whole.amount());
-        if wholes.contains(&0.0) {
-            return 0.0;
-        }
+    /// A function's shares, and the effective sample sizes: the numbers of equal samples that would give
+    /// those shares the same variances.
+    fn shares(&self, function: [Moments; 2]) -> Option<([f64; 2], [f64; 2])> {
+        let wholes = Some(self.whole.map(|whole| whole.amount())).filter(|it| !it.contains(&0.0))?;
         let shares = [0, 1].map(|side| (function[side].amount() / wholes[side]).min(1.0));
         let own = self.weights(function);
         let rest = self.weights([0, 1].map(|side| self.whole[side].without(&function[side])));
-        // The effective sample size: the number of equal samples that would give a share the same variance.
         let middle = (shares[0] + shares[1]) / 2.0;
-        let [base, new] =
-            [0, 1].map(|side| wholes[side] / ((1.0 - middle) * own[side] + middle * rest[side]));
+        Some((shares, [0, 1].map(|side| wholes[side] / ((1.0 - middle) * own[side] + middle * rest[side]))))
+    }
+
+    /// The variance of a function's share in one run.
+    pub(super) fn share_variance(&self, function: [Moments; 2]) -> f64 {
+        let Some((shares, [base, new])) = self.shares(function) else { return 0.0 };
+        let middle = (shares[0] + shares[1]) / 2.0;
+        middle * (1.0 - middle) * (1.0 / base + 1.0 / new) / 2.0
+    }
+
+    pub(super) fn share_score(&self, function: [Moments; 2]) -> f64 {
+        let Some((shares, [base, new])) = self.shares(function) else { return 0.0 };
         let pooled = (shares[0] * base + shares[1] * new) / (base + new);
         let excess = (shares[1] - pooled) * new;
         score(excess, &[pooled * new, (1.0 - pooled) * base], &[pooled * base, (1.0 - pooled) * new])
@@ -161,14 +151,14 @@ mod tests {
             [(9, 11, 1), (2, 14, 1), (200, 260, 1), (0, 8, 1), (3, 90, 10), (20, 400, 10)]
         {
             let sums = [Moments::new(base * heavier, heavier as f64), Moments::new(new, 1.0)];
-            let test = Test { whole: sums, finest: [heavier as f64, 1.0], functions: 1 };
+            let test = Sampling { whole: sums, finest: [heavier as f64, 1.0] };
             let chance = heavier as f64 / (heavier + 1) as f64;
             let tail = (0..=base).map(|it| {
                 choose(base + new, it)
                     * (1.0 - chance).powi(it as i32)
                     * chance.powi((base + new - it) as i32)
             });
-            assert_near(test.total_score(sums), tail.sum());
+            assert_near(test.total_score(sums, 1.0), tail.sum());
         }
     }
 
@@ -176,7 +166,7 @@ mod tests {
     fn a_share_gets_about_the_p_value_of_fishers_exact_test() {
         for (base, new, whole) in [(9, 11, 20), (5, 20, 100), (100, 140, 300)] {
             let moments = |count| Moments::new(count, 1.0);
-            let test = Test { whole: [moments(whole); 2], finest: [1.0; 2], functions: 1 };
+            let test = Sampling { whole: [moments(whole); 2], finest: [1.0; 2] };
             let tail = (0..=base).map(|it| choose(whole, it) * choose(whole, base + new - it));
             let exact = tail.sum::<f64>() / choose(2 * whole, base + new);
             assert_near(test.share_score([moments(base), moments(new)]), exact);

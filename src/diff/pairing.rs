@@ -6,9 +6,11 @@ use crate::pipeline::{Column, Profile, Row, Selection, Table, ValueType, View};
 /// Folded stacks whose sum is further than this from the other input's are in another unit.
 const MOST_PLAUSIBLE_RATIO: f64 = 100.0;
 
-/// One of the two inputs.
+/// One run of one side.
 pub(super) struct Input<'a> {
-    pub name: &'a str,
+    /// The name of its side, and its own.
+    pub side: &'a str,
+    pub name: String,
     pub profile: &'a Profile,
     pub column: Column<'a>,
     /// The number of decimals that both inputs are compared at: the larger of theirs.
@@ -19,6 +21,16 @@ impl Input<'_> {
     /// Whether it is folded stacks, which have no unit and no mark on a thread's name.
     pub(super) fn is_folded(&self) -> bool {
         is_folded(self.profile)
+    }
+
+    /// Whether its values depend on the machine's speed. Bytes and the counts of calls do not.
+    pub(super) fn is_timed(&self) -> bool {
+        let view = self.column.table.view.name.as_str();
+        match self.column.value_type().with_decimals(0).unit.as_str() {
+            "bytes" => false,
+            "count" => ![View::IO, View::HEAP, View::ALLOCS, View::PEAK].contains(&view),
+            _ => true,
+        }
     }
 
     /// The type and unit of its values, once they are scaled.
@@ -80,9 +92,15 @@ fn is_folded(profile: &Profile) -> bool {
     profile.sources().eq(["folded"])
 }
 
+struct Run<'a> {
+    side: &'a str,
+    name: String,
+    profile: &'a Profile,
+}
+
 /// Each view of `profile` that has the selected value. There is at least one.
 fn candidates<'a>(
-    (name, profile): (&'a str, &'a Profile),
+    Run { side, name, profile }: &Run<'a>,
     selection: &Selection,
 ) -> Result<Vec<Input<'a>>, DiffError> {
     let value = selection.value.clone().filter(|_| !is_folded(profile));
@@ -92,26 +110,66 @@ fn candidates<'a>(
     let views = views.filter(|view| !has_view || *view == wanted.view);
     let columns = views.filter_map(|view| Selection { view, ..wanted.clone() }.column(profile).ok());
     let all: Vec<_> = columns
-        .map(|column| Input { name, profile, decimals: column.value_type().decimals(), column })
+        .map(|column| Input {
+            side,
+            name: name.clone(),
+            profile,
+            decimals: column.value_type().decimals(),
+            column,
+        })
         .collect();
     match wanted.column(profile) {
-        Err(cause) if all.is_empty() => Err(DiffError::Select { input: name.into(), cause }),
+        Err(cause) if all.is_empty() => Err(DiffError::Select { input: name.clone(), cause }),
         _ => Ok(all),
     }
 }
 
+/// Finds the same view and value in every run of both sides. Each side has at least one run.
+pub(super) fn pair_all<'a>(
+    names: &'a [String; 2],
+    sides: &[Vec<&'a Profile>; 2],
+    selection: &Selection,
+    compares_shares: bool,
+) -> Result<[Vec<Input<'a>>; 2], DiffError> {
+    let run = |side: usize, index: usize| {
+        let name = match sides[side].len() {
+            1 => names[side].clone(),
+            _ => format!("run {} of {}", index + 1, names[side]),
+        };
+        Run { side: &names[side], name, profile: sides[side][index] }
+    };
+    let mut inputs = pair([run(0, 0), run(1, 0)], selection, compares_shares)?.map(|input| vec![input]);
+    for (side, index) in (0..2).flat_map(|side| (1..sides[side].len()).map(move |index| (side, index))) {
+        // Folded stacks are like any view, so a run is held to a first run that states its view, if one does.
+        let model = if inputs[side][0].is_folded() { 1 - side } else { side };
+        let view = Some(inputs[model][0].column.table.view.name.clone());
+        let selection = Selection { view, ..selection.clone() };
+        let [_, input] = pair([run(model, 0), run(side, index)], &selection, compares_shares)?;
+        inputs[side].push(input);
+    }
+    let decimals = inputs.iter().flatten().map(|input| input.decimals).max().unwrap_or(0);
+    if inputs.iter().flatten().all(is_count) {
+        inputs.iter_mut().flatten().for_each(|input| input.decimals = decimals);
+    }
+    Ok(inputs)
+}
+
+fn is_count(input: &Input<'_>) -> bool {
+    input.value_type().with_decimals(0).unit == "count"
+}
+
 /// The first of the base's views that the new profile has too, among those that `selection` allows.
-pub(super) fn pair<'a>(
-    inputs: [(&'a str, &'a Profile); 2],
+fn pair<'a>(
+    inputs: [Run<'a>; 2],
     selection: &Selection,
     compares_shares: bool,
 ) -> Result<[Input<'a>; 2], DiffError> {
     if let [Err(cause), Err(_)] =
-        inputs.map(|(_, it)| Selection { value: None, ..selection.clone() }.column(it))
+        inputs.each_ref().map(|it| Selection { value: None, ..selection.clone() }.column(it.profile))
     {
-        return Err(DiffError::Select { input: inputs[0].0.into(), cause });
+        return Err(DiffError::Select { input: inputs[0].name.clone(), cause });
     }
-    let (mut bases, mut news) = (candidates(inputs[0], selection)?, candidates(inputs[1], selection)?);
+    let (mut bases, mut news) = (candidates(&inputs[0], selection)?, candidates(&inputs[1], selection)?);
     let found = bases.iter().enumerate().find_map(|(place, base)| {
         let alike = news.iter().enumerate().filter(|(_, new)| base.is_like(new));
         let namesake = alike.min_by_key(|(_, new)| new.column.table.view.name != base.column.table.view.name);
@@ -119,7 +177,6 @@ pub(super) fn pair<'a>(
     });
     let (base, new) = found.unwrap_or_default();
     let (mut base, mut new) = (bases.swap_remove(base), news.swap_remove(new));
-    let is_count = |it: &Input<'_>| it.value_type().with_decimals(0).unit == "count";
     // Fractions cannot be nanoseconds or bytes.
     if base.decimals != new.decimals && !(is_count(&base) && is_count(&new)) && !compares_shares {
         return Err(DiffError::Unlike { base: base.describe(), new: new.describe() });

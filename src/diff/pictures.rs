@@ -57,8 +57,8 @@ fn compared_view(diff: &Diff) -> ComparedView<'_> {
         value: &diff.value,
         tree: &diff.matched.tree,
         values: [diff.matched.values(0).map(scaled).collect(), diff.matched.values(1).collect()],
-        verdicts: diff.changes.iter().map(|it| (numbers[it.name.as_str()], verdict(it))).collect(),
-        whole: if diff.is_whole_significant { Verdict::Real } else { Verdict::Noise },
+        verdicts: diff.changes().iter().map(|it| (numbers[it.name.as_str()], verdict(it))).collect(),
+        whole: if diff.findings.is_whole_significant { Verdict::Real } else { Verdict::Noise },
         notes: notes.chain(qualities).chain(diff.warnings.iter().cloned()).collect(),
         functions,
     }

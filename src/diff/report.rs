@@ -3,12 +3,15 @@
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use super::{Change, Diff, json, markdown, pictures, table};
+use super::drift::MAX_DRIFT;
+use super::{Change, Diff, Outcome, UsageChange, json, markdown, pictures, table};
+use crate::sinks::{printable, shorten};
 
 /// How many functions that grew are listed, and how many that shrank.
 const ROWS: usize = 20;
 /// Regressions are listed past that, up to this many.
 const MAX_REGRESSIONS: usize = 100;
+const VERDICT_NAME_WIDTH: usize = 80;
 
 /// A format that a [`Diff`] can be written in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +51,7 @@ impl DiffFormat {
     }
 }
 
-/// The functions that grew, or those that shrank.
+/// The causes, the other functions that grew, or those that shrank.
 pub(super) struct Section<'a> {
     pub title: &'static str,
     pub listed: Vec<&'a Change>,
@@ -69,18 +72,62 @@ impl Diff {
         output.flush()
     }
 
-    /// Whether the gate tripped, as a sentence; nothing if there is no gate.
+    /// What the gate decided, as a sentence; nothing if there is no gate. A [`Bench`](super::Bench) with no
+    /// gate still says if it is undecided.
     pub fn verdict(&self) -> Option<String> {
-        let most = self.asked.fail_above?;
-        let (outcome, subject) = match self.regressions().count() {
-            0 => ("Passed", "no function".into()),
-            1 => ("Failed", "1 function".into()),
-            count => ("Failed", format!("{count} functions")),
-        };
+        self.verdict_with(|name| printable(&shorten(name, VERDICT_NAME_WIDTH)).to_string())
+    }
+
+    /// The verdict, with a function's name as `show` writes it.
+    pub(super) fn verdict_with(&self, show: fn(&str) -> String) -> Option<String> {
+        let most = self.asked.fail_above;
         let measure = if self.asked.normalize { " points of share" } else { "% of the base's whole" };
-        Some(format!(
-            "{outcome}: {subject} grew by more than {most}{measure} and by more than sampling noise."
-        ))
+        let limit = format!("more than {}{measure}", most.unwrap_or(super::gate::DEFAULT_LIMIT));
+        Some(match self.findings.outcome {
+            Outcome::Undecided if most.is_some() || !self.usage.is_empty() => {
+                format!("Undecided: a function may have grown by {limit}; it takes more runs to tell.")
+            }
+            _ if most.is_none() => return None,
+            Outcome::Failed => {
+                let first = self.regressions().next()?;
+                let subject = match self.regressions().count() - 1 {
+                    0 => String::new(),
+                    1 => " and 1 other function".into(),
+                    others => format!(" and {others} other functions"),
+                };
+                format!("Failed: {}{subject} grew by {limit}, and by more than noise.", show(&first.name))
+            }
+            _ => format!("Passed: no function grew by {limit}."),
+        })
+    }
+
+    /// The factor by which the machine is taken to have been slower for the new runs.
+    pub(super) fn drift(&self) -> f64 {
+        if self.asked.normalize { 1.0 } else { self.findings.drift }
+    }
+
+    /// What was taken for drift, and what the runs cannot show.
+    pub(super) fn caveats(&self) -> impl Iterator<Item = String> {
+        let drift = 100.0 * (self.drift() - 1.0);
+        let drift = (drift.abs() >= 1.0).then(|| {
+            format!("Most code changed alike, by {}, which may be the machine's drift.", percent(drift))
+        });
+        let few = if self.runs() == [1, 1] { "one run a side" } else { "so few runs" };
+        let blind = (self.is_timed && !self.asked.normalize && !self.matched.has_variance()).then(|| {
+            format!(
+                "With {few}, an even slowdown of up to {MAX_DRIFT}× cannot be told from a slower machine. \
+                 Folders of runs, or stackreel bench, can show it."
+            )
+        });
+        drift.into_iter().chain(blind)
+    }
+
+    /// One side's runs and samples.
+    pub(super) fn quality(&self, side: usize) -> String {
+        match self.runs()[side] {
+            1 => self.qualities[side].to_string(),
+            runs => format!("{runs} runs, {}", self.qualities[side]),
+        }
     }
 
     /// Such as `on-cpu: 800.00 ms → 960.00 ms (+20.0%)`.
@@ -103,15 +150,19 @@ impl Diff {
     }
 
     pub(super) fn sections(&self) -> impl Iterator<Item = Section<'_>> {
-        let section = |(title, sign): (_, f64)| {
+        let section = |(title, sign, are_causes): (_, f64, bool)| {
             let direction = |it: &Change| if it.growth == 0.0 { it.own_growth } else { it.growth };
-            let mut listed: Vec<_> = self.changes.iter().filter(|it| direction(it) * sign > 0.0).collect();
+            let is_listed = |it: &&Change| direction(it) * sign > 0.0 && it.is_cause == are_causes;
+            let mut listed: Vec<_> = self.changes().iter().filter(is_listed).collect();
             let rows = listed.iter().filter(|it| it.is_regression).count().clamp(ROWS, MAX_REGRESSIONS);
             let unlisted = listed.len().saturating_sub(rows);
             listed.truncate(rows);
             Section { title, listed, unlisted }
         };
-        [("Grew", 1.0), ("Shrank", -1.0)].into_iter().map(section).filter(|it| !it.listed.is_empty())
+        [("Causes", 1.0, true), ("Grew", 1.0, false), ("Shrank", -1.0, false)]
+            .into_iter()
+            .map(section)
+            .filter(|it| !it.listed.is_empty())
     }
 
     /// A function's total in the base and now, the change of that and of its own cost, and a judgement.
@@ -121,6 +172,8 @@ impl Diff {
             false => self.value.amount(part),
         };
         let judgement = match change {
+            Change { grew_with: Some(_), .. } => "with cause",
+            Change { is_moved: true, .. } => "moved",
             Change { is_regression: true, .. } => "REGRESSION",
             Change { is_significant: true, .. } => "real",
             _ => "noise?",
@@ -133,6 +186,19 @@ impl Diff {
             percent(change.own_growth),
             judgement.into(),
         ]
+    }
+}
+
+impl UsageChange {
+    /// Each side's mean and standard deviation, the growth, and its confidence interval.
+    pub(super) fn cells(&self) -> [String; 4] {
+        let amount = |value: f64| self.value.amount(value.round() as i128);
+        let [base, new] = [0, 1].map(|side| match self.interval {
+            Some(_) => format!("{} ± {}", amount(self.means[side]), amount(self.deviations[side])),
+            None => amount(self.means[side]),
+        });
+        let interval = self.interval.map(|[low, high]| format!("{} to {}", percent(low), percent(high)));
+        [base, new, percent(self.growth), interval.unwrap_or_else(|| "unknown".into())]
     }
 }
 

@@ -4,10 +4,11 @@ use std::collections::HashSet;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use bytesize::ByteSize;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use parking_lot::Mutex;
 use stackreel::Progress;
 use stackreel::debuginfod::Downloads;
 use stackreel::pipeline::{Event, Sink};
@@ -56,6 +57,10 @@ pub fn show_progress(activity: &str, Progress { samples, lost, .. }: Progress, d
     PROGRESS.set_message(format!("{activity}: {samples} samples, {lost} lost{fetching}"));
 }
 
+pub fn show_activity(text: String) {
+    PROGRESS.set_message(printable(&text).to_string());
+}
+
 pub fn clear_progress() {
     if !PROGRESS.message().is_empty() {
         PROGRESS.set_message("");
@@ -63,18 +68,19 @@ pub fn clear_progress() {
     }
 }
 
-/// Shows each warning once, when it comes.
-#[derive(Default)]
-pub struct Warnings(HashSet<String>);
+/// Shows each warning once, when it comes. Its clones share what has been shown.
+#[derive(Clone, Default)]
+pub struct Warnings(Arc<Mutex<HashSet<String>>>);
 
 impl Sink for Warnings {
     fn event(&mut self, event: &Event) -> io::Result<()> {
         if let Event::Warning(text) = event
-            && self.0.insert(text.clone())
+            && self.0.lock().insert(text.clone())
         {
             // Another machine's recording can lack hundreds of files.
             let is_of_file = |text: &str| text.starts_with("cannot read ");
-            match self.0.iter().filter(|it| is_of_file(it)).take(MAX_MISSING_FILES + 2).count() {
+            let count = self.0.lock().iter().filter(|it| is_of_file(it)).take(MAX_MISSING_FILES + 2).count();
+            match count {
                 count if !is_of_file(text) || count <= MAX_MISSING_FILES => warn(text),
                 count if count == MAX_MISSING_FILES + 1 => {
                     warn("more files cannot be read; --stats-json lists all")

@@ -33,6 +33,23 @@ pub struct Quality {
 }
 
 impl Quality {
+    /// The counts of two runs together.
+    pub(crate) fn plus(self, other: Self) -> Self {
+        let sum = |count: fn(&Self) -> u64| count(&self).saturating_add(count(&other));
+        Self {
+            samples: sum(|it| it.samples),
+            uncounted: self.uncounted || other.uncounted,
+            looks: sum(|it| it.looks),
+            lost: sum(|it| it.lost),
+            truncated: sum(|it| it.truncated),
+            without_stack: sum(|it| it.without_stack),
+            pooled: sum(|it| it.pooled),
+            frames: sum(|it| it.frames),
+            named_frames: sum(|it| it.named_frames),
+            lowered_rate: self.lowered_rate.into_iter().chain(other.lowered_rate).min(),
+        }
+    }
+
     /// The share of the samples with a stack whose stack is whole.
     pub fn whole_share(&self) -> Option<f64> {
         let with_stack = self.samples.saturating_sub(self.without_stack);

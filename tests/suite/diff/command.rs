@@ -17,7 +17,7 @@ fn the_gate_exits_with_3_only_if_it_is_set_and_trips() {
     let table =
         scratch.stackreel("diff base.folded new.folded --fail-above 5%").ends(3, "no sample counts").stdout;
     assert!(
-        table.contains("+14.9%  REGRESSION  </code>") && table.contains("Failed: 2 functions"),
+        table.contains("+14.9%  REGRESSION  </code>") && table.contains("and 1 other function grew"),
         "{table}"
     );
     assert!(!table.contains('\x1b') && table.split_once("Shrank").unwrap().1.contains("gone"), "{table}");
@@ -34,7 +34,7 @@ fn outputs_are_written_though_the_gate_trips_and_hold_names_as_text() {
             "$0 diff base.folded - --fail-above 5 -o d.json -o d.svg -o d.html -o - --format md <new.folded",
         )
         .ends(3, "Failed");
-    let row = ran.stdout.lines().find(|line| line.contains("img")).unwrap();
+    let row = ran.stdout.lines().find(|line| line.starts_with('|') && line.contains("img")).unwrap();
     assert!(row.starts_with("| <code>&#60;/code&#62;&#60;img src=x&#62;&#96;&#124;&#91;a&#93;(b) "), "{row}");
     assert_eq!(row.matches('|').count(), 7);
     let json = scratch.json("d.json");
@@ -69,4 +69,24 @@ fn wrong_calls_and_bad_inputs_are_told_from_a_regression() {
         scratch.stackreel(&format!("diff {words}")).ends(status, cause);
     }
     assert_eq!(scratch.files(), ["base.folded", "new.folded"]);
+}
+
+#[test]
+fn each_file_of_a_folder_is_a_run() {
+    let scratch = Scratch::new();
+    scratch.shell("mkdir base new empty base/inner; echo junk | tee base/.hidden base/1.reel.old").ok();
+    for run in 0..4 {
+        scratch.write(&format!("base/{run}"), format!("main;a {}\nmain;b 1000", 1001 + 2 * run));
+        scratch.write(&format!("new/{run}"), format!("main;a {}\nmain;b 1100", 1101 + 2 * run));
+    }
+    scratch.stackreel("diff base new --fail-above 5 -o d.json -o d.html").ends(3, "");
+    let json = scratch.json("d.json");
+    assert_eq!((&json["base"]["runs"], &json["base"]["whole"]), (&4.into(), &2004.into()));
+    assert_eq!(json["outcome"], "failed");
+    scratch.stackreel("diff base new/0 --fail-above 5").ends(3, "");
+    assert!(scratch.stackreel("diff base/0 new/0 --fail-above 5").ok().stdout.contains("Undecided"));
+    scratch.stackreel("diff base empty").ends(1, "empty has no recordings");
+    scratch.stackreel("diff base new -o new/0 --format md").ends(2, "both read and written");
+    scratch.write("new/notes", "these are no stacks");
+    scratch.stackreel("diff base new").ends(1, "new/notes");
 }

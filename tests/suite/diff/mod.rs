@@ -1,9 +1,12 @@
 //! Comparing two profiles.
 
 #[cfg(feature = "cli")]
+mod bench;
+mod causes;
+#[cfg(feature = "cli")]
 mod command;
-mod error_rates;
 mod matching;
+mod runs;
 
 use std::sync::Arc;
 

@@ -1,6 +1,7 @@
 //! The subcommands, a file or a folder each. `--help` is made from their definitions.
 
 mod agent;
+mod bench;
 mod brief_help;
 mod completions;
 mod diff;
@@ -30,7 +31,7 @@ Examples:
   stackreel replay perf.data -o cpu.svg          Open a recording of perf's
   stackreel diff a.reel b.reel --fail-above 5    What grew; fail if a function did by 5% of the whole
 
-Exit status: 0; 1 for a failure; 2 for a wrong call; 3 when diff --fail-above trips;
+Exit status: 0; 1 for a failure; 2 for a wrong call; 3 when --fail-above trips;
 else that of a launched command.";
 
 /// Shows where a program's time and memory go, for binaries as they ship.
@@ -60,6 +61,8 @@ stackreel record [OPTIONS] -- <COMMAND>...
     Watch(Box<watch::WatchArgs>),
     /// Compare two recordings by function, or gate a change on it
     Diff(Box<diff::DiffArgs>),
+    /// Run two commands in turn, and say what got slower
+    Bench(Box<bench::BenchArgs>),
     /// Show the costliest functions, threads or files, live
     #[command(override_usage = "\
 stackreel top [OPTIONS] -- <COMMAND>...
@@ -113,6 +116,7 @@ impl Cli {
             Subcommand::Io(args) => io::run(*args),
             Subcommand::Watch(args) => watch::run(*args),
             Subcommand::Diff(args) => diff::run(*args),
+            Subcommand::Bench(args) => bench::run(*args),
             Subcommand::Top(args) => top::run(*args),
             Subcommand::Doctor => doctor::run(),
             Subcommand::Completions { shell } => completions::run(shell, Self::command()),

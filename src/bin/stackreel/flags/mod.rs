@@ -3,6 +3,7 @@
 //! A doc comment on a field is its line in `--help`. The structs have none, since clap would take it for the
 //! description of the subcommand.
 
+mod comparison;
 mod filters;
 mod frames;
 mod metrics;
@@ -16,10 +17,11 @@ mod tables;
 mod target;
 pub mod values;
 
+pub use comparison::ComparisonFlags;
 pub use filters::FilterFlags;
 pub use metrics::MetricsFlags;
-pub use outputs::{OutputFlags, check_view_and_value, selection};
+pub use outputs::{OutputFlags, check_view_and_value};
 pub use processing::ProcessingFlags;
-pub use sampling::{BACKENDS, CollectionFlags, LiveFlags};
+pub use sampling::{BACKENDS, CollectionFlags, LiveFlags, ModeFlags, SamplingFlags};
 pub use tables::{TableFlags, with_groupings};
 pub use target::{TargetFlags, processes};

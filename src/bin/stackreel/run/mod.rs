@@ -10,7 +10,7 @@ mod summary;
 mod supervisor;
 mod with_outputs;
 
-pub use child::raise_file_limit;
-pub use signals::survive_file_size_limit;
+pub use child::{command, raise_file_limit};
+pub use signals::{StopRequest, survive_file_size_limit};
 pub use supervisor::{Action, DOWNLOAD_GRACE, Phase, Subject, Supervisor};
 pub use with_outputs::{Run, serve_metrics};

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use libc::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ, c_int};
 use signal_hook::iterator::SignalsInfo;
@@ -34,6 +35,25 @@ impl Signals {
         self.0
             .pending()
             .map(move |it| Signal { number: it.signal, is_from_terminal: it.process.is_none_or(is_own) })
+    }
+}
+
+/// Notes Ctrl-C and SIGTERM, for a command that stops between two runs. A second signal ends this process.
+pub struct StopRequest(Arc<AtomicBool>);
+
+impl StopRequest {
+    pub fn catch() -> io::Result<Self> {
+        survive_file_size_limit()?;
+        let is_made = Arc::new(AtomicBool::new(false));
+        for signal in [SIGINT, SIGTERM].into_iter().filter(|signal| !is_ignored(*signal)) {
+            signal_hook::flag::register_conditional_default(signal, is_made.clone())?;
+            signal_hook::flag::register(signal, is_made.clone())?;
+        }
+        Ok(Self(is_made))
+    }
+
+    pub fn is_made(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
     }
 }
 
