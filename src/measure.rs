@@ -13,6 +13,9 @@ use crate::pipeline::Profile;
 use crate::profiler::{Builder, Profiler, RunError};
 use crate::sources::{Live, LiveError};
 
+/// The kernel counts resident pages in batches for each CPU, so two like processes may differ by this much.
+const RSS_ERROR: u64 = 1 << 20;
+
 /// Why a command could not be measured.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -54,20 +57,29 @@ pub fn profiled(
     let cpu_time = Some(time(used.ru_utime) + time(used.ru_stime));
     Ok((
         profile??,
-        Usage { wall_time: Some(wall_time.map_err(io::Error::from)?), cpu_time, peak_memory: None },
+        Usage { wall_time: Some(wall_time.map_err(io::Error::from)?), cpu_time, ..Usage::default() },
     ))
 }
 
 /// Runs `command` with no profiler, and measures the peak memory of its largest process.
 ///
-/// Linux counts what a child inherited before its `exec`. So the result is at least this process's own
-/// anonymous memory, and this is best called before any profile is made.
+/// Linux counts what a child inherited before its `exec`. So a peak below this process's own anonymous memory
+/// gives only an upper bound, and this is best called before any profile is made.
 pub fn peak_memory(mut command: Command) -> Result<Usage, MeasureError> {
-    // With a closure the child is forked. Otherwise it shares this process's memory, and all of that counts.
-    // SAFETY: the closure does nothing.
-    unsafe { command.pre_exec(|| Ok(())) };
-    let kibibytes = reap(command.spawn()?)?.ru_maxrss as u64;
-    Ok(Usage { peak_memory: Some(kibibytes * 1024), ..Usage::default() })
+    let mut inheritor = Command::new(command.get_program());
+    // With a closure a child is forked. Otherwise it shares this process's memory, and all of that counts.
+    // SAFETY: one closure does nothing, and the other only ends its process.
+    unsafe {
+        command.pre_exec(|| Ok(()));
+        inheritor.pre_exec(|| libc::_exit(0));
+    }
+    let peak = |mut command: Command| reap(command.spawn()?).map(|used| used.ru_maxrss as u64 * 1024);
+    let (inherited, peak) = (peak(inheritor)?, peak(command)?);
+    Ok(Usage {
+        peak_memory: Some(peak),
+        is_memory_a_bound: peak <= inherited + RSS_ERROR,
+        ..Usage::default()
+    })
 }
 
 /// Waits for `child`, and returns what it used with the descendants that it waited for.

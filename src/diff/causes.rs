@@ -4,30 +4,35 @@
 //! loses most of its growth with them grew because of it. That repeats with the functions that are left.
 
 use super::evidence::Evidence;
-use super::matched::{Matched, Sums};
+use super::matched::{Both, Matched, Sums};
 
 const MAX_CAUSES: usize = 20;
 /// A caller that adds little to its callee's cost scores about the same. So among the functions with this
 /// part of the best score, the innermost is the cause.
 const NEAR_BEST: f64 = 0.8;
 
-/// For each of `functions`, the index of the cause that it grew with. A cause has its own index.
+/// For each of `functions`, the index of the cause that it grew with. A cause has its own index, and
+/// grew by more than `least`.
 pub(super) fn find(
     matched: &Matched,
     functions: &[Sums<'_>],
     evidence: &[Evidence],
     drift: f64,
+    least: f64,
 ) -> Vec<Option<usize>> {
     let mut causes = vec![None; functions.len()];
     let has_grown = |index: &usize| evidence[*index].least_growth() > 0.0;
     let mut open: Vec<_> = (0..functions.len()).filter(has_grown).collect();
-    let is_candidate = |index: &usize| functions[*index].is_code && evidence[*index].is_significant;
+    let is_candidate = |index: &usize| {
+        functions[*index].is_code
+            && evidence[*index].is_significant
+            && evidence[*index].least_growth() > least
+    };
     if !open.iter().any(is_candidate) {
         return causes;
     }
     let runs = matched.run_counts().map(|count| count as f64);
-    let net =
-        |it: &super::matched::Both| it.0[1].value as f64 / runs[1] / drift - it.0[0].value as f64 / runs[0];
+    let net = |it: &Both| it.0[1].value as f64 / runs[1] / drift - it.0[0].value as f64 / runs[0];
     let mut growths: Vec<_> = matched.own.iter().map(net).collect();
     let (mut left, depths) = (matched.sums_by_function(growths.clone()), depths(matched));
     for _ in 0..MAX_CAUSES {

@@ -23,10 +23,11 @@ pub(super) fn judge(matched: &Matched, design: Design, is_timed: bool, fail_abov
     let (functions, wholes) = (matched.functions(), matched.whole.values());
     let test = Test::new(matched, &functions, design, is_timed);
     let limit = fail_above.unwrap_or(DEFAULT_LIMIT) / 100.0 * wholes[0].abs();
+    let one_percent = wholes[0].abs() / 100.0;
     let measured: Vec<_> = functions.iter().map(|function| test.of(&function.total)).collect();
     let mut evidence = measured.clone();
-    let is_moved = moved::find(matched, &test, &functions, &mut evidence, limit.max(wholes[0].abs() / 100.0));
-    let causes = causes::find(matched, &functions, &evidence, test.drift);
+    let is_moved = moved::find(matched, &test, &functions, &mut evidence, limit.max(one_percent));
+    let causes = causes::find(matched, &functions, &evidence, test.drift, limit.min(one_percent));
 
     let is_too_much = |index: usize| functions[index].is_code && evidence[index].least_growth() > limit;
     let is_proven = |index: usize| evidence[index].is_significant && is_too_much(index);

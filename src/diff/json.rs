@@ -28,7 +28,7 @@ pub(super) fn write(diff: &Diff, output: &mut impl Write) -> io::Result<()> {
     });
     let usage = diff.usage.iter().map(|it| {
         let [base, new] =
-            [0, 1].map(|side| json!({"mean": it.means[side], "deviation": it.deviations[side]}));
+            [0, 1].map(|side| json!({"mean": it.means[side], "deviation": it.deviations[side], "is_bound": it.are_bounds[side]}));
         json!({
             "name": it.value.name, "unit": it.value.unit, "base": base, "new": new,
             "growth": it.growth, "interval": it.interval,

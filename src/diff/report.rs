@@ -11,6 +11,8 @@ use crate::sinks::{printable, shorten};
 const ROWS: usize = 20;
 /// Regressions are listed past that, up to this many.
 const MAX_REGRESSIONS: usize = 100;
+/// A smaller drift, in percent, is not mentioned.
+const NOTABLE_DRIFT: f64 = 2.0;
 const VERDICT_NAME_WIDTH: usize = 80;
 
 /// A format that a [`Diff`] can be written in.
@@ -109,7 +111,7 @@ impl Diff {
     /// What was taken for drift, and what the runs cannot show.
     pub(super) fn caveats(&self) -> impl Iterator<Item = String> {
         let drift = 100.0 * (self.drift() - 1.0);
-        let drift = (drift.abs() >= 1.0).then(|| {
+        let drift = (drift.abs() >= NOTABLE_DRIFT).then(|| {
             format!("Most code changed alike, by {}, which may be the machine's drift.", percent(drift))
         });
         let few = if self.runs() == [1, 1] { "one run a side" } else { "so few runs" };
@@ -194,11 +196,14 @@ impl UsageChange {
     pub(super) fn cells(&self) -> [String; 4] {
         let amount = |value: f64| self.value.amount(value.round() as i128);
         let [base, new] = [0, 1].map(|side| match self.interval {
+            _ if self.are_bounds[side] => format!("≤ {}", amount(self.means[side])),
             Some(_) => format!("{} ± {}", amount(self.means[side]), amount(self.deviations[side])),
             None => amount(self.means[side]),
         });
         let interval = self.interval.map(|[low, high]| format!("{} to {}", percent(low), percent(high)));
-        [base, new, percent(self.growth), interval.unwrap_or_else(|| "unknown".into())]
+        let growth = (!self.are_bounds.contains(&true)).then(|| percent(self.growth));
+        let [growth, interval] = [growth, interval].map(|it| it.unwrap_or_else(|| "unknown".into()));
+        [base, new, growth, interval]
     }
 }
 

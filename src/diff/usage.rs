@@ -16,6 +16,8 @@ pub struct Usage {
     pub cpu_time: Option<Duration>,
     /// Its largest resident set, in bytes.
     pub peak_memory: Option<u64>,
+    /// Whether the peak was too small to measure, so that `peak_memory` is only an upper bound.
+    pub is_memory_a_bound: bool,
 }
 
 /// How one field of [`Usage`] differs.
@@ -28,24 +30,28 @@ pub struct UsageChange {
     pub means: [f64; 2],
     /// The standard deviations of those runs.
     pub deviations: [f64; 2],
+    /// Whether each mean is only an upper bound. `growth` is then no measurement.
+    pub are_bounds: [bool; 2],
     /// How much the mean grew, in percent.
     pub growth: f64,
-    /// The 95% confidence interval of `growth`. One run a side gives none.
+    /// The 95% confidence interval of `growth`. There is none for a bound, or for one run a side.
     pub interval: Option<[f64; 2]>,
 }
 
 /// The fields that some pair of runs has. `budget` is the part of the error rate that may be spent.
 pub(super) fn compare(runs: &[Vec<Usage>; 2], budget: f64) -> Vec<UsageChange> {
-    let compare = |name, unit, field: fn(&Usage) -> Option<f64>| {
+    let compare = |name, unit, are_bounds: [bool; 2], field: fn(&Usage) -> Option<f64>| {
         let pairs = runs[0].iter().zip(&runs[1]).filter_map(|(base, new)| field(base).zip(field(new)));
         let values: [Vec<f64>; 2] = <(Vec<_>, Vec<_>)>::from_iter(pairs).into();
         let (means, count) = (values.each_ref().map(|it| mean(it)), values[0].len());
         (count > 0 && means[0] > 0.0).then(|| {
             let (difference, percent) = (Difference::of(&values, true), 100.0 / means[0]);
-            let margin = (count > 1).then(|| difference.margin(MISSES / 2.0 * budget));
+            let margin =
+                (count > 1 && !are_bounds.contains(&true)).then(|| difference.margin(MISSES / 2.0 * budget));
             UsageChange {
                 value: ValueType::new(name, unit),
                 means,
+                are_bounds,
                 deviations: values
                     .each_ref()
                     .map(|it| (squared_deviations(it) / (count - 1).max(1) as f64).sqrt()),
@@ -55,10 +61,11 @@ pub(super) fn compare(runs: &[Vec<Usage>; 2], budget: f64) -> Vec<UsageChange> {
             }
         })
     };
+    let are_bounds = runs.each_ref().map(|runs| runs.iter().any(|it| it.is_memory_a_bound));
     let all = [
-        compare("wall time", "nanoseconds", |it| Some(it.wall_time?.as_nanos() as f64)),
-        compare("CPU time", "nanoseconds", |it| Some(it.cpu_time?.as_nanos() as f64)),
-        compare("peak memory", "bytes", |it| Some(it.peak_memory? as f64)),
+        compare("wall time", "nanoseconds", [false; 2], |it| Some(it.wall_time?.as_nanos() as f64)),
+        compare("CPU time", "nanoseconds", [false; 2], |it| Some(it.cpu_time?.as_nanos() as f64)),
+        compare("peak memory", "bytes", are_bounds, |it| Some(it.peak_memory? as f64)),
     ];
     all.into_iter().flatten().collect()
 }
