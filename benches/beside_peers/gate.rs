@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use stackreel::diff::{self, Comparison, Outcome, Side, Usage};
 use stackreel::sources::Live;
 use stackreel::{Profile, measure};
+use statrs::distribution::{ContinuousCDF, Normal};
 
 use crate::bench::Bench;
 
@@ -20,15 +21,15 @@ const MAX_RUNS: usize = 40;
 /// Each program's name, a command in which EXTRA adds work in proportion, and a value that adds plenty.
 /// zstd gets more input, which slows all of it alike. The others get slower in one part.
 const PROGRAMS: [(&str, &str, f64); 4] = [
-    ("zstd", "zstd -q -15 --single-thread -c input-EXTRA", 400_000.0),
+    ("zstd", "zstd -q --single-thread -c input-EXTRA", 15_000_000.0),
     (
         "sqlite3",
         "sqlite3 :memory: 'select count(distinct value * 7919 % 100003) from generate_series(1, 200000)' \
          'select max(date(value + 2451545)) from generate_series(1, 5000 + EXTRA)'",
-        300_000.0,
+        600_000.0,
     ),
-    ("g++", "g++ -O2 -DSTEPS=EXTRA -S compile.cc -o /dev/null", 100_000.0),
-    ("Python", "/usr/bin/python3 orders.py EXTRA", 500_000.0),
+    ("g++", "g++ -O2 -DSTEPS=EXTRA -S compile.cc -o /dev/null", 200_000.0),
+    ("Python", "/usr/bin/python3 orders.py EXTRA", 1_000_000.0),
 ];
 
 /// Two runs of the program as it is and one with the regression, close in time.
@@ -42,21 +43,25 @@ struct Round {
 /// The command line with `extra` work, and the input that it may need.
 fn prepare(bench: &Bench, template: &str, extra: f64) -> String {
     let extra = extra as u64;
-    bench.run(&format!("head -c {} /usr/bin/python3 >input-{extra}", 800_000 + extra));
+    if template.contains("input-") {
+        bench.run(&format!("head -c {} numbers >input-{extra}", 15_000_000 + extra));
+    }
     template.replace("EXTRA", &extra.to_string())
 }
 
-fn hyperfine(bench: &Bench, runs: usize, line: &str, field: &str) -> f64 {
-    bench.run(&format!("hyperfine -N --runs {runs} --export-json times.json \"{line}\""));
+/// The seconds that one run takes under hyperfine.
+fn hyperfine(bench: &Bench, line: &str) -> f64 {
+    bench.run(&format!("hyperfine -N --runs 1 --export-json times.json \"{line}\""));
     let times: serde_json::Value = serde_json::from_str(&bench.run("cat times.json")).unwrap();
-    times["results"][0][field].as_f64().unwrap()
+    times["results"][0]["mean"].as_f64().unwrap()
 }
 
 /// The base's command, and one that takes a tenth longer.
 fn plant(bench: &Bench, template: &str, plenty: f64) -> [String; 2] {
-    let [base, slow] =
-        [0.0, plenty].map(|extra| hyperfine(bench, 5, &prepare(bench, template, extra), "min"));
-    [0.0, plenty * 0.1 * base / (slow - base)].map(|extra| prepare(bench, template, extra))
+    let [base, slow] = [0.0, plenty].map(|extra| prepare(bench, template, extra));
+    let mut ratios = [(); 7].map(|()| hyperfine(bench, &slow) / hyperfine(bench, &base));
+    ratios.sort_by(f64::total_cmp);
+    [base, prepare(bench, template, plenty * 0.1 / (ratios[ratios.len() / 2] - 1.0))]
 }
 
 fn record(bench: &Bench, lines: &[String; 2]) -> Vec<Round> {
@@ -73,7 +78,7 @@ fn record(bench: &Bench, lines: &[String; 2]) -> Vec<Round> {
         let is_even = rounds.len() % 2 == 0;
         let [first, base, last] = if is_even { [0, 0, 1] } else { [1, 0, 0] }.map(|it| profile(&lines[it]));
         let runs = if is_even { [base, first, last] } else { [base, last, first] };
-        rounds.push(Round { runs, bare_seconds: hyperfine(bench, 1, &lines[0], "mean") });
+        rounds.push(Round { runs, bare_seconds: hyperfine(bench, &lines[0]) });
     }
     rounds
 }
@@ -152,7 +157,7 @@ fn mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
 fn runs_for_hyperfine(pool: &[Round]) -> f64 {
     let average = mean(pool.iter().map(|it| it.bare_seconds));
     let squares: f64 = pool.iter().map(|it| (it.bare_seconds / average - 1.0).powi(2)).sum();
-    let [alarms, misses] = [0.99, 0.95].map(|it| distrs::Normal::ppf(it, 0.0, 1.0));
+    let [alarms, misses] = [0.99, 0.95].map(|it| Normal::standard().inverse_cdf(it));
     (2.0 * ((alarms + misses) / 0.1).powi(2) * squares / (pool.len() - 1) as f64 + alarms.powi(2) / 4.0)
         .ceil()
 }
@@ -178,6 +183,9 @@ fn report(pool: &[Round]) -> String {
 
 pub fn error_rates(bench: &Bench) -> String {
     bench.run("cp $ROOT/benches/gate/* .");
+    bench.run(
+        "awk 'BEGIN { for (line = 0; line < 6000000; line++) print int(rand() * rand() * 50000) }' >numbers",
+    );
     let each = PROGRAMS.map(|(name, template, plenty)| {
         let lines = plant(bench, template, plenty);
         let alone = report(&record(bench, &lines));

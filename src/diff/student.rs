@@ -1,6 +1,6 @@
 //! Student's t-test on one number from each run.
 
-use distrs::StudentsT;
+use statrs::distribution::{ContinuousCDF, StudentsT};
 
 /// How many standard errors something moved by. It is negative if it shrank.
 #[derive(Clone, Copy, Debug)]
@@ -17,9 +17,12 @@ impl Score {
 
     /// The chance that noise moves it this far or further in the direction of `sign`.
     pub(super) fn p_value(self, sign: f64) -> f64 {
-        match self.freedom.is_finite() {
-            true => StudentsT::cdf(-self.value * sign.signum(), self.freedom),
-            false => super::noise::p_value(self.value * sign.signum()),
+        let value = self.value * sign.signum();
+        let student = StudentsT::new(0.0, 1.0, self.freedom).ok().filter(|_| self.freedom.is_finite());
+        match student {
+            _ if value.is_nan() => 0.5,
+            Some(student) => student.sf(value),
+            None => super::noise::p_value(value),
         }
     }
 }
@@ -74,9 +77,10 @@ impl Difference {
         }
     }
 
-    /// The distance from `value` that the true difference exceeds, in one direction, with `chance`.
+    /// The distance from `value` that the true difference exceeds, in one direction, with `chance`. It is
+    /// 0 if the runs do not vary.
     pub(super) fn margin(self, chance: f64) -> f64 {
-        self.error() * StudentsT::ppf(1.0 - chance, self.freedom)
+        StudentsT::new(0.0, self.error(), self.freedom).map_or(0.0, |it| it.inverse_cdf(1.0 - chance))
     }
 }
 

@@ -50,7 +50,7 @@ fn the_man_page_has_every_flag_of_every_command() {
 #[test]
 fn the_short_help_fits_one_screen_and_its_examples_are_valid() {
     let scratch = Scratch::new();
-    for command in ["", "record", "replay", "diff", "top", "dump", "io", "watch", "agent"] {
+    for command in ["", "record", "replay", "diff", "bench", "top", "dump", "io", "watch", "agent"] {
         let help = scratch.stackreel(&format!("{command} -h")).ok().stdout;
         assert!(help.lines().count() <= 24 && help.lines().all(|line| line.chars().count() <= 80), "{help}");
         let examples: Vec<_> = help.lines().filter_map(|line| line.strip_prefix("  stackreel ")).collect();

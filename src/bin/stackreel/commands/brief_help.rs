@@ -83,8 +83,26 @@ const BRIEFS: &[Brief] = &[
         ],
         examples: [
             "diff old.reel new.reel                  What grew, and what shrank",
-            "diff old.reel new.reel --fail-above 5   A gate for CI",
+            "diff old/ new/ --fail-above 5           A gate on two folders of runs",
             "diff old.reel new.reel -o diff.html     The same as a page",
+        ],
+    },
+    Brief {
+        command: "bench",
+        usage: "[FLAG]... <'BASE COMMAND'> <'NEW COMMAND'>",
+        flags: &[
+            ("fail_above", "Exit with 3 if a function grew by this % of BASE"),
+            ("runs", "Run each this often [until the verdict is sure]"),
+            ("max_time", "Stop after this long [2m]"),
+            WALL,
+            HEAP,
+            ("output", "Write .txt, .md, .json, .svg or .html too"),
+            VIEW,
+        ],
+        examples: [
+            "bench ./old ./new                        What got slower, and why",
+            "bench ./old ./new --fail-above 5         A gate for CI",
+            "bench ./old ./new --heap --view allocs   What allocates more",
         ],
     },
     Brief {
