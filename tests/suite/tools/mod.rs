@@ -9,4 +9,5 @@ mod manual;
 mod scrub;
 mod summary;
 mod tables;
+mod tasks;
 mod top;
