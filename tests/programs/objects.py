@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
+import importlib
 import os
 import sys
 import threading
@@ -34,7 +36,7 @@ def keep_large() -> bytes:
 def sizes() -> None:
     """Prints the bytes that `keep_small` holds, and exits without freeing them."""
     # The profiler reads no frames until it has noticed the interpreter.
-    time.sleep(1)
+    time.sleep(2)
     kept.extend([None] * COUNT)
     keep_small()
     drop_small()
@@ -54,6 +56,22 @@ def churn() -> int:
     return len(text)
 
 
+def in_subinterpreter() -> None:
+    module = importlib.import_module("_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters")
+    interpreter = module.create()
+    module.run_string(interpreter, "texts = [str(number) for number in range(3000)]")
+    module.destroy(interpreter)
+
+
+def call_allocator_without_its_context() -> None:
+    """The default allocator has no context, so a hook on top of it gets away with not passing one on."""
+    word = ctypes.c_void_p
+    allocator = (word * 5)()
+    ctypes.pythonapi.PyMem_GetAllocator(2, allocator)
+    address = ctypes.PYFUNCTYPE(word, word, ctypes.c_size_t)(allocator[1])(None, 16)
+    ctypes.PYFUNCTYPE(None, word, word)(allocator[4])(None, address)
+
+
 def behaviour() -> None:
     """Prints what must be the same with and without the profiler."""
     before = sys.getallocatedblocks()
@@ -67,13 +85,17 @@ def behaviour() -> None:
         os._exit(churn() % 100)
     print(os.wait()[1])
 
+    in_subinterpreter()
+    if not sys.flags.dev_mode:
+        call_allocator_without_its_context()
+
     threads = [threading.Thread(target=churn) for _ in range(4)]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join()
-    # It still allocates while the interpreter is finalised.
-    threading.Thread(target=lambda: all(iter(churn, None)), daemon=True).start()
+    # It still allocates while the interpreter is finalised. It starts no collection, which would race with that.
+    threading.Thread(target=lambda: all(map(small, range(COUNT // 2))), daemon=True).start()
 
 
 globals()[sys.argv[1]]()

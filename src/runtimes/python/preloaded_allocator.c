@@ -20,33 +20,32 @@ enum { DOMAIN_RAW, DOMAIN_MEM, DOMAIN_OBJ, DOMAINS };
 /* pymalloc hands larger requests, and empty ones, on to `malloc`. */
 enum { SMALL_BYTES = 512 };
 
-/* The interpreter's own. Each is the context of its wrappers. */
+/* The interpreter's own. */
 static struct allocator inner[DOMAINS];
 
-HIDDEN void *stackreel_python_malloc(void *context, size_t size);
+HIDDEN void *stackreel_python_malloc(const struct allocator *next, size_t size);
 HIDDEN_WRAPPER(void *, stackreel_python_malloc, const struct allocator *next, size_t size, UNUSED(c)) {
     struct call call = begin_call("malloc", size, caller);
     return end_call(call, next->malloc(next->context, size), caller);
 }
 
 /* Both ways end in a jump, so this leaves no frame. */
-static void *python_malloc(void *context, size_t size) {
-    const struct allocator *next = context;
+static inline void *python_malloc(const struct allocator *next, size_t size) {
     if (LIKELY(size - 1 < SMALL_BYTES && size < stackreel_thread.budget)) {
         stackreel_thread.budget -= size;
         return next->malloc(next->context, size);
     }
-    return stackreel_python_malloc(context, size);
+    return stackreel_python_malloc(next, size);
 }
 
-HIDDEN void *stackreel_python_calloc(void *context, size_t count, size_t size);
+HIDDEN void *stackreel_python_calloc(const struct allocator *next, size_t count, size_t size);
 HIDDEN_WRAPPER(void *, stackreel_python_calloc, const struct allocator *next, size_t count, size_t size) {
     struct call call = begin_call("calloc", count * size, caller);
     return end_call(call, next->calloc(next->context, count, size), caller);
 }
 
 /* Unlike C's, it does not free at a size of 0. */
-HIDDEN void *stackreel_python_realloc(void *context, void *old, size_t size);
+HIDDEN void *stackreel_python_realloc(const struct allocator *next, void *old, size_t size);
 HIDDEN_WRAPPER(void *, stackreel_python_realloc, const struct allocator *next, void *old, size_t size) {
     uint64_t block = stackreel_forget(old);
     struct call call = begin_call("realloc", size, caller);
@@ -55,11 +54,33 @@ HIDDEN_WRAPPER(void *, stackreel_python_realloc, const struct allocator *next, v
     return end_call(call, address, caller);
 }
 
-static void python_free(void *context, void *address) {
-    const struct allocator *next = context;
+static inline void python_free(const struct allocator *next, void *address) {
     note_free(address);
     next->free(next->context, address);
 }
+
+/* Defines a domain's hooks. Like the functions that they replace, they ignore their context, since a hook
+ * that is installed on top of them may pass on its own. Each ends in a jump, and so leaves no frame. */
+#define DEFINE_HOOKS(domain)                                                                                 \
+    static void *domain##_malloc(__attribute__((unused)) void *context, size_t size) {                       \
+        return python_malloc(&inner[domain], size);                                                          \
+    }                                                                                                        \
+    static void *domain##_calloc(__attribute__((unused)) void *context, size_t count, size_t size) {         \
+        return stackreel_python_calloc(&inner[domain], count, size);                                         \
+    }                                                                                                        \
+    static void *domain##_realloc(__attribute__((unused)) void *context, void *old, size_t size) {           \
+        return stackreel_python_realloc(&inner[domain], old, size);                                          \
+    }                                                                                                        \
+    static void domain##_free(__attribute__((unused)) void *context, void *address) {                        \
+        python_free(&inner[domain], address);                                                                \
+    }
+DEFINE_HOOKS(DOMAIN_MEM)
+DEFINE_HOOKS(DOMAIN_OBJ)
+
+static struct allocator hooks[DOMAINS] = {
+    [DOMAIN_MEM] = {NULL, DOMAIN_MEM_malloc, DOMAIN_MEM_calloc, DOMAIN_MEM_realloc, DOMAIN_MEM_free},
+    [DOMAIN_OBJ] = {NULL, DOMAIN_OBJ_malloc, DOMAIN_OBJ_calloc, DOMAIN_OBJ_realloc, DOMAIN_OBJ_free},
+};
 
 /* The interpreter knows its debug hooks, which have a context, and whether to print statistics, by comparing
  * function pointers. A build without pools needs no hook. If the program has its own `malloc`, uprobes count
@@ -76,8 +97,7 @@ void stackreel_hook_python_allocator(void) {
     for (int domain = DOMAIN_RAW; get && set && domain < DOMAINS; domain++) {
         get(domain, &inner[domain]);
         if (domain != DOMAIN_RAW && may_hook(&inner[domain])) {
-            set(domain, &(struct allocator){&inner[domain], python_malloc, stackreel_python_calloc,
-                                            stackreel_python_realloc, python_free});
+            set(domain, &hooks[domain]);
         }
     }
 }
