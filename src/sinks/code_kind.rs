@@ -19,12 +19,17 @@ pub enum CodeKind {
     Runtime,
 }
 
-/// The names of files, up to their first dot, dash or digit.
+/// The names of files, up to their first dot, dash or digit: the C library, the standard libraries and allocators.
+#[rustfmt::skip]
+const SYSTEM_BINARIES: &[&str] = &[
+    "ld", "libc", "libm", "libdl", "librt", "libpthread", "libgcc_s", "libstdc++", "libc++", "libc++abi", "libstd",
+    "libjemalloc", "libtcmalloc", "libtcmalloc_minimal", "libmimalloc",
+];
+/// The same for interpreters and virtual machines.
 #[rustfmt::skip]
 const RUNTIME_BINARIES: &[&str] = &[
-    "ld", "libc", "libm", "libdl", "librt", "libpthread", "libgcc_s", "libstdc++", "libc++", "libc++abi", "libstd",
-    "libjemalloc", "libtcmalloc", "libmimalloc", "python", "libpython", "java", "libjvm", "libjli", "libjava", "node",
-    "nodejs", "libnode", "ruby", "libruby", "php", "libcoreclr", "libclrjit",
+    "python", "libpython", "java", "libjvm", "libjli", "libjava", "node", "nodejs", "libnode", "ruby", "libruby", "php",
+    "libcoreclr", "libclrjit",
 ];
 /// Where package managers put things. Binaries and source files are judged alike.
 const PACKAGE_ROOTS: &[&str] = &[
@@ -81,15 +86,24 @@ fn starts_with_any(text: &str, prefixes: &[&str]) -> bool {
     prefixes.iter().any(|prefix| text.starts_with(prefix))
 }
 
+fn is_one_of(binary: &Binary, stems: &[&str]) -> bool {
+    let stem = binary.file_name().split(|it: char| it.is_ascii_digit() || ".-".contains(it)).next();
+    stems.contains(&stem.unwrap_or_default())
+}
+
+/// Whether a function is of the C library or of a standard library. An interpreter's own functions are not.
+pub(super) fn is_system_code(location: &Location, symbol: Option<&Symbol>) -> bool {
+    location.binary.as_ref().is_some_and(|it| is_one_of(it, SYSTEM_BINARIES))
+        || symbol.is_some_and(|it| CodeKind::of_source(it) >= CodeKind::Standard)
+}
+
 impl CodeKind {
     /// That of a binary as a whole. The program's own binary can hold code of the other kinds too.
     pub fn of_binary(binary: &Binary) -> Self {
-        let stem = binary.file_name().split(|it: char| it.is_ascii_digit() || ".-".contains(it)).next();
+        let is_runtime = is_one_of(binary, SYSTEM_BINARIES) || is_one_of(binary, RUNTIME_BINARIES);
         match &*binary.path {
             Module::ANONYMOUS => Self::Own,
-            path if path.starts_with('[') || RUNTIME_BINARIES.contains(&stem.unwrap_or_default()) => {
-                Self::Runtime
-            }
+            path if path.starts_with('[') || is_runtime => Self::Runtime,
             path => Self::of_path(path),
         }
     }
@@ -109,12 +123,11 @@ impl CodeKind {
 
     fn of_function(location: &Location, symbol: Option<&Symbol>) -> Self {
         let of_binary = location.binary.as_deref().map(Self::of_binary);
-        let Some(Symbol { function, file, start_file, .. }) = symbol else {
+        let Some(symbol) = symbol else {
             let is_in_file = location.binary.as_ref().is_some_and(|it| &*it.path != Module::ANONYMOUS);
             return of_binary.filter(|_| is_in_file).map_or(Self::Runtime, |it| it.max(Self::Library));
         };
-        let file = start_file.as_deref().or(file.as_deref());
-        let of_source = Self::of_name(function, file).max(file.map_or(Self::Own, Self::of_path));
+        let (file, of_source) = (file_of(symbol), Self::of_source(symbol));
         match location.kind {
             FrameKind::Native => of_source.max(of_binary.unwrap_or(Self::Own)),
             // Installers put a script of a few lines in a `bin` folder, which only calls the package.
@@ -122,6 +135,11 @@ impl CodeKind {
             FrameKind::Managed(_) => of_source,
             _ => Self::Runtime,
         }
+    }
+
+    fn of_source(symbol: &Symbol) -> Self {
+        let file = file_of(symbol);
+        Self::of_name(&symbol.function, file).max(file.map_or(Self::Own, Self::of_path))
     }
 
     fn of_name(name: &str, file: Option<&str>) -> Self {
@@ -186,6 +204,10 @@ impl CodeKind {
         };
         each().map(settle).collect()
     }
+}
+
+fn file_of(symbol: &Symbol) -> Option<&str> {
+    symbol.start_file.as_deref().or(symbol.file.as_deref())
 }
 
 fn is_launcher(file: &str) -> bool {

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use super::code_kind::is_system_code;
 use super::{printable, shorten};
 use crate::pipeline::{FrameKind, Location, Profile, Table, ValueType, View};
 
@@ -17,27 +18,13 @@ const NAME_WIDTH: usize = 60;
 const UNATTRIBUTED_CAUSES: &str = "Memory is unattributed if it came without a page fault, as with MAP_POPULATE, or is \
     not the targets' own, as in a shared cgroup. Without root, so are the pages that the kernel touches first, as in read.";
 
-/// A page is mostly touched first inside an allocator or a copy, which says nothing of who wanted it. So a stack is
-/// shown from its first frame that is in none of these libraries, and has none of these prefixes.
-const LIBRARIES: [&str; 10] = [
-    "libc.",
-    "libc-",
-    "ld-",
-    "libstdc++",
-    "libc++",
-    "libjemalloc",
-    "libtcmalloc",
-    "libmimalloc",
-    "libstd-",
-    "heap-",
-];
+/// How the functions of allocators that are linked into a program begin.
 #[rustfmt::skip]
-const PREFIXES: [&str; 26] = [
-    "__", "_int_", "sysmalloc", "operator new", "mi_", "_mi_", "je_", "_rjem_", "tc_", "tcmalloc::", "stackreel::",
-    "std::", "core::", "alloc::", "hashbrown::", "mimalloc::", "tikv_jemallocator::", "u8 as ", "T as ", "[T]",
-    "runtime.", "internal/", "bytes.", "strings.", "slices.", "maps.",
+const ALLOCATOR_PREFIXES: &[&str] = &[
+    "__", "sysmalloc", "mi_", "_mi_", "je_", "tc_", "tcmalloc::", "mimalloc::", "tikv_jemallocator::", "stackreel::",
 ];
-const FUNCTIONS: [&str; 7] = ["malloc", "calloc", "realloc", "memset", "memcpy", "memmove", "_start"];
+/// How the file name of the preloaded library begins.
+const PRELOADED_PREFIX: &str = "heap-";
 
 /// What a profile says of the memory that was in use.
 #[derive(Clone)]
@@ -59,27 +46,27 @@ fn amount(bytes: i64) -> String {
     ValueType::new("space", "bytes").amount(bytes.into())
 }
 
-fn is_plumbing(location: &Location, name: &str) -> bool {
-    let name = name.trim_start_matches('<');
-    let is_in =
-        |library: &&str| location.binary.as_ref().is_some_and(|it| it.file_name().starts_with(library));
-    location.kind == FrameKind::Native
-        && (LIBRARIES.iter().any(is_in)
-            || PREFIXES.iter().any(|it| name.starts_with(it))
-            || FUNCTIONS.contains(&name))
+/// A page is mostly touched first inside an allocator, a container or a copy, which says nothing of who wanted it.
+fn acts_for_caller(location: &Location, depth: usize, name: &str) -> bool {
+    is_system_code(location, location.symbols.get(depth))
+        || location.binary.as_ref().is_some_and(|it| it.file_name().starts_with(PRELOADED_PREFIX))
+        || ALLOCATOR_PREFIXES.iter().any(|it| name.trim_start_matches('<').starts_with(it))
 }
 
 /// The first few of `frames` that are the program's own. In a program with managed frames, only those are.
 pub(super) fn describe(frames: &[&Location]) -> String {
     let is_managed = frames.iter().any(|it| it.kind.is_managed());
-    let names =
-        || frames.iter().flat_map(|location| location.function_names().map(move |name| (*location, name)));
-    let is_own = |(location, name): &(&Location, std::borrow::Cow<'_, str>)| match location.kind {
-        FrameKind::Native => !is_managed && !is_plumbing(location, name),
+    let is_own = |location: &Location, depth, name: &str| match location.kind {
+        FrameKind::Native => !is_managed && !acts_for_caller(location, depth, name),
         kind => kind.is_managed(),
     };
-    let has_own = names().any(|it| is_own(&it));
-    let shown = names().filter(|it| !has_own || is_own(it)).take(FRAMES);
+    let names = || {
+        frames.iter().flat_map(|location| {
+            location.function_names().enumerate().map(|(depth, name)| (is_own(location, depth, &name), name))
+        })
+    };
+    let has_own = names().any(|(is_own, _)| is_own);
+    let shown = names().filter(|(is_own, _)| !has_own || *is_own).take(FRAMES);
     shown.map(|(_, name)| shorten(&name, NAME_WIDTH).to_string()).collect::<Vec<_>>().join(" < ")
 }
 
@@ -159,19 +146,15 @@ impl MemoryAnswer {
     }
 
     /// Whether most of the memory has no stack.
-    pub(crate) fn misses_most(&self) -> bool {
+    fn misses_most(&self) -> bool {
         self.with_stack < self.in_use / 2
     }
 
-    /// Whether `table` is a view of a heap that is too small to explain the memory in use.
-    pub(crate) fn is_missed_by(&self, table: &Table) -> bool {
-        let bytes =
-            table.rows.iter().map(|row| row.values[table.view.default_value]).fold(0, i64::saturating_add);
-        match table.view.name.as_str() {
-            View::RESIDENT => self.misses_most(),
-            View::HEAP => bytes < self.in_use / 2,
-            _ => false,
-        }
+    /// Whether `table` is a view of memory whose own stacks explain under half of the memory in use. This answer's
+    /// stacks may be those of another view.
+    pub(crate) fn is_missed_by(&self, profile: &Profile, table: &Table) -> bool {
+        let view = [View::RESIDENT, View::HEAP].into_iter().find(|it| *it == table.view.name);
+        view.and_then(|view| Self::of(profile, view)).is_some_and(|it| it.with_stack < self.in_use / 2)
     }
 
     /// How much is in use, and how much of that has a stack.

@@ -112,12 +112,13 @@ FRAME void forks(void) {
     rewritten();
 }
 
-/* Its child ends at once. */
+/* Its child ends at once. It then gives the profiler time to learn that the program forks. */
 static void spawn(void) {
     if (!fork()) {
         _exit(0);
     }
     wait(NULL);
+    sleep(2);
 }
 
 FRAME void remember(void) { held = memset(malloc(1000), 1, 1000); }
@@ -132,6 +133,9 @@ FRAME void leak(void) {
 }
 
 FRAME void block(void) { held = memset(malloc(8 * MIB), 1, 8 * MIB); }
+
+/* The block's pages come without a fault. The advice is `MADV_POPULATE_WRITE`, which older headers lack. */
+FRAME void prefaulted(void) { madvise(held = valloc(64 * MIB), 64 * MIB, 23); }
 
 /* Prints a line, and waits for one. */
 static void await(void) {
@@ -165,11 +169,16 @@ static void timed(void) {
 static void status(void) {
     char line[256];
     long total = 0;
-    for (FILE *file = fopen("/proc/self/status", "r"); fgets(line, sizeof line, file);) {
+    FILE *file = fopen("/proc/self/status", "r");
+    if (!file) {
+        abort();
+    }
+    while (fgets(line, sizeof line, file)) {
         if (!strncmp(line, "RssAnon", 7) || !strncmp(line, "RssShmem", 8) || !strncmp(line, "VmSwap", 6)) {
             total += strtol(strchr(line, ':') + 1, NULL, 10);
         }
     }
+    fclose(file);
     printf("%ld\n", total);
 }
 
@@ -182,7 +191,7 @@ int main(int count, char **words) {
     for (char **word = words + 1; word < words + count; word++) {
         SCENARIO(kept) SCENARIO(unmapped) SCENARIO(advised) SCENARIO(populated) SCENARIO(shared);
         SCENARIO(replaced) SCENARIO(moved) SCENARIO(broken) SCENARIO(huge) SCENARIO(filled) SCENARIO(threads);
-        SCENARIO(block) SCENARIO(spawn);
+        SCENARIO(block) SCENARIO(spawn) SCENARIO(prefaulted);
         SCENARIO(forks) SCENARIO(leak) SCENARIO(await) SCENARIO(churn) SCENARIO(timed) SCENARIO(status);
     }
 }

@@ -86,7 +86,7 @@ pub(super) fn describe(
             values: columns(cell.count, &cell.values),
         });
         let mut view = view(profile, table, is_timed);
-        view.quality.1 |= answer.as_ref().is_some_and(|it| it.is_missed_by(table));
+        view.quality.1 |= answer.as_ref().is_some_and(|it| it.is_missed_by(profile, table));
         numbers.entries(&entries.collect::<Vec<_>>(), view.values.len());
         for column in (0..view.values.len()).filter(|_| view.is_estimate) {
             numbers.errors(cells.iter().map(|cell| variance(table, cell, column)));

@@ -29,6 +29,19 @@ impl Cgroup {
         fs::write(group.0.join(file), bytes.to_string()).ok().map(|()| group)
     }
 
+    /// Whether this process, or the parent of a group with a memory limit, is under another such limit.
+    pub fn has_outer_memory_limit(&self) -> bool {
+        let parent = self.0.parent().unwrap();
+        let statistics = fs::read_to_string(parent.join("memory.stat")).unwrap_or_default();
+        // Version 1 writes a number near 2^63 for no limit.
+        if let Some(limit) = statistics.lines().find_map(|it| it.strip_prefix("hierarchical_memory_limit ")) {
+            return limit.parse::<u64>().unwrap() < 1 << 60;
+        }
+        let own = fs::read_to_string("/proc/self/cgroup").unwrap();
+        let own = parent.join(own.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default());
+        own.ancestors().flat_map(|it| fs::read_to_string(it.join("memory.max"))).any(|it| it.trim() != "max")
+    }
+
     fn new(kind: &str, option: &str, below: &str) -> Option<Self> {
         Self::within(kind, option, "", below)
     }

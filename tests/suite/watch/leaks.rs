@@ -9,8 +9,9 @@ const LIMIT: i64 = 1000 * MIB;
 
 /// Watches `command`, and returns the answer of its first report. That must account for nine tenths of the memory.
 fn answer_for(scratch: &Scratch, command: &str) -> (Value, Stacks) {
-    // Where no cgroup can be made, the same limit is given.
-    let group = Cgroup::with_memory_limit(LIMIT);
+    // A watch goes by the fullest cgroup, and one around the tests may be past this threshold already. There, and
+    // where no cgroup can be made, the same limit is given.
+    let group = Cgroup::with_memory_limit(LIMIT).filter(|it| !it.has_outer_memory_limit());
     let (flag, join, source) = match &group {
         Some(group) => (String::new(), format!("echo $$ >{}/cgroup.procs;", group.0.display()), "cgroup"),
         None => (format!("--memory-limit {LIMIT}"), String::new(), "given"),
@@ -108,6 +109,23 @@ fn the_leak_of_a_java_program_is_in_its_heap_and_the_stacks_are_no_proof() {
 fn the_leak_of_a_node_program_is_in_its_heap_and_the_stacks_are_no_proof() {
     if can_use_ebpf() && has_program("node") {
         assert_names_heap(&Scratch::new(), &format!("node {}", program_source("leaks/leak.js")), "js heap");
+    }
+}
+
+#[test]
+fn the_view_resident_has_no_tick_if_only_the_heap_explains_the_memory() {
+    if can_use_ebpf() {
+        let scratch = Scratch::new();
+        scratch.compile("pages", "cc", "pages.c", AS_SHIPPED);
+        let words =
+            "watch --report-dir reports --memory-limit 1GiB --threshold 5 -- ./pages prefaulted await";
+        let watch = Talk::start(scratch.command(STACKREEL, words));
+        let report = await_report(&scratch, 1);
+        assert_eq!(watch.finish(), Some(0));
+        assert_eq!(report.json()["answer"]["view"], "heap");
+        let page = std::fs::read_to_string(report.0.join("report.html")).unwrap();
+        let resident = &crate::page::unpacked::Unpacked::of(&page).head["views"][0];
+        assert!(resident["name"] == "resident" && resident["quality"][1] == true, "{resident}");
     }
 }
 
