@@ -196,7 +196,7 @@ public class Scenes {
 
     /** Allocates 600 MB in each of two methods, once the profiler has had time to place its probes. */
     static void allocate() throws Exception {
-        Thread.sleep(1500);
+        Thread.sleep(4000);
         Random sizes = new Random(1);
         for (int i = 0; i < 300_000; i++) small(sizes);
         for (int i = 0; i < 60; i++) large();

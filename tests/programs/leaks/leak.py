@@ -14,6 +14,8 @@ def parse():
     return len(sessions[-1] * 20)
 
 
+# The profiler reads no frames until it has noticed the interpreter.
+time.sleep(2)
 for count in range(500_000):
     remember(count)
     parse()
