@@ -96,7 +96,14 @@ impl<'a> Disassembler<'a> {
         };
         let (file, Location { offset, symbols, .. }) = (self.file(binary)?, location);
         let mut is_renamed = || file.function(*offset).as_ref() != symbols.last().map(|it| &it.function);
-        if binary.build_id.is_empty() && !symbols.is_empty() && is_renamed() {
+        let has_build_id = hex::decode(&*binary.build_id).is_ok_and(|it| !it.is_empty());
+        if !has_build_id && symbols.is_empty() {
+            return Err(format!(
+                "{} has no build id and no names, so it may not be the file that ran",
+                binary.path
+            ));
+        }
+        if !has_build_id && is_renamed() {
             return Err(format!(
                 "{} has no build id, and other functions than the file that ran",
                 binary.path

@@ -7,6 +7,7 @@ use super::short_names::{is_word, plain_form, short_forms, shorten};
 
 /// The most words in a tag. The first and the last ones are kept.
 const MAX_WORDS: usize = 3;
+const MAX_TAG_LENGTH: usize = 60;
 /// How far a name is cut to make room for its tag.
 const CUT_WIDTH: usize = 12;
 
@@ -26,7 +27,7 @@ pub(crate) fn variant_tags<'a>(names: impl IntoIterator<Item = &'a str>) -> FxHa
         for (name, mut words) in differences(&group) {
             words
                 .drain(1.min(words.len())..words.len().saturating_sub(MAX_WORDS - 1).max(1).min(words.len()));
-            let tag = words.join(", ");
+            let tag = format!("{:.MAX_TAG_LENGTH$}", words.join(", "));
             let tag = match *uses.entry(tag.clone()).and_modify(|it| *it += 1).or_insert(1) {
                 1 => tag,
                 number => format!("{tag} #{number}"),

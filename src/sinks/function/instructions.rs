@@ -54,8 +54,12 @@ impl Listing<'_> {
         let files = instructions.iter().filter_map(|it| Some(&it.line.as_ref()?.0)).unique();
         let texts: FxHashMap<_, _> =
             files.filter_map(|file| Some((file, self.sources.read(file)?))).collect();
-        let texts: FxHashMap<_, Vec<_>> =
+        let mut texts: FxHashMap<_, Vec<_>> =
             texts.iter().map(|(file, it)| (*file, it.lines().collect())).collect();
+        // A file that is shorter than when it was built has been edited since.
+        for (file, line) in instructions.iter().filter_map(|it| it.line.as_ref()) {
+            texts.retain(|other, text| *other != file || text.len() >= *line as usize);
+        }
         let mut shown = None;
         for instruction in instructions {
             if instruction.follows_gap {

@@ -211,6 +211,9 @@ impl Sums<'_> {
         shares: &Shares,
     ) -> Option<(Binary, bool)> {
         const MIN_SHARE: f64 = 0.2;
+        if profile.original.as_ref().is_some_and(|it| it.detail.by_function) {
+            return None;
+        }
         let all = &self.functions.all;
         let ends = self.weighed.iter().filter_map(|(it, value)| Some((self.folding.site(it.stack)?, *value)));
         let bare = ends.filter(|(it, _)| it.line.is_none() && kinds[it.function as usize] == CodeKind::Own);

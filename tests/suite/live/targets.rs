@@ -65,7 +65,7 @@ fn without_children_neither_present_nor_later_ones_are_sampled(source: &str) {
     let pids = format!("{},{}", master.pid(), parent.pid());
     let stacks = scratch.record(&format!("{source} --pid {pids} --no-children -d 1s -o run.reel"));
     assert_eq!(stacks.under("both").total(), 0);
-    scratch.stackreel("record --no-children -- true").ends(2, "--no-children");
+    scratch.stackreel("record --no-children -- true").ends(2, "--pid");
 }
 
 #[test]

@@ -148,13 +148,26 @@ fn a_stripped_file_of_the_distribution_gets_its_package_and_its_server() {
 
 #[test]
 fn a_command_that_mostly_sleeps_is_pointed_to_wall() {
-    if can_sample() {
+    if can_use_ebpf() {
         let scratch = Scratch::with_work();
         let said = scratch.shell("$0 -o a.reel -- sh -c './work both 10; sleep 1'").ok().stderr;
         assert!(said.contains("add --wall to see where it waits\n"), "{said}");
         let said = scratch.stackreel("--wall -o a.reel -- sleep 0.4").ok().stderr;
         assert!(!said.contains("add --wall"), "{said}");
     }
+}
+
+#[test]
+fn lines_that_a_flag_left_out_are_not_asked_for() {
+    let scratch = with_capture([samples(10, &[own("main", "main.c:1")])]);
+    let said = scratch.stackreel("replay run.reel --by function -o out.folded").ok().stderr;
+    assert!(said.contains("main") && !said.contains("has no lines"), "{said}");
+}
+
+#[test]
+fn times_of_day_in_the_wrong_order_are_refused() {
+    let scratch = with_capture([samples(10, &[own("main", "main.c:1")])]);
+    scratch.stackreel("replay run.reel --from 14:05 --until 14:03").ends(2, "later than --from");
 }
 
 #[test]

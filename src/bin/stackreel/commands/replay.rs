@@ -94,9 +94,10 @@ pub fn run(mut args: ReplayArgs) -> Result<ExitCode> {
     }
     let filter = args.filters.filter()?;
     let mut run = Run::prepare(outputs, args.outputs.selection(), &args.processing)?;
-    // A suggested command has neither filters nor several files.
+    // A suggested command has no filters, no places to look for symbols, and only one file.
+    let finds_symbols = !args.processing.symbol_path.is_empty() || !args.processing.debuginfod_url.is_empty();
     run.input = match &args.files[..] {
-        [only] if filter.is_none() && !is_standard(only) => Some(only.clone()),
+        [only] if filter.is_none() && !finds_symbols && !is_standard(only) => Some(only.clone()),
         _ => None,
     };
     (run.filter, run.layout) = (filter, layout);

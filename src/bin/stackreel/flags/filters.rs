@@ -62,6 +62,12 @@ fn by_time(from: Option<Moment>, until: Option<Moment>) -> Result<Filter, UsageE
             bail_usage!("{REVERSED}")
         }
         (Moment::At(from), Some(Moment::At(until))) if until <= from => bail_usage!("{REVERSED}"),
+        // From 23:59 until 0:01 crosses midnight, but from 14:05 until 14:03 is a slip.
+        (Moment::OfDay(from), Some(Moment::OfDay(until)))
+            if until <= from && from.duration_since(until).as_hours() < 12 =>
+        {
+            bail_usage!("{REVERSED}")
+        }
         (Moment::AfterStart(from), Some(Moment::AfterStart(until))) => {
             Ok(Filter::new().from(from).until(until))
         }

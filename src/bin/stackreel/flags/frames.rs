@@ -9,9 +9,9 @@ pub struct FrameFlags {
     /// What makes a frame: each line or address, or a whole function
     #[arg(long, value_name = "UNIT", default_value = "line", value_parser = ["line", "function"])]
     pub by: String,
-    /// Keep the C functions by which the Python interpreter runs its frames
-    #[arg(long)]
-    python_plumbing: bool,
+    /// Keep the native functions by which Python, the JVM and V8 run their frames
+    #[arg(long, visible_alias = "python-plumbing")]
+    plumbing: bool,
     /// Keep only the samples of threads that held Python's global lock
     #[arg(long)]
     gil: bool,
@@ -23,7 +23,7 @@ pub struct FrameFlags {
 impl FrameFlags {
     pub fn apply(&self, filter: Filter) -> Filter {
         let mut detail = Detail::default();
-        (detail.by_function, detail.plumbing) = (self.by == "function", self.python_plumbing);
+        (detail.by_function, detail.plumbing) = (self.by == "function", self.plumbing);
         if self.gil { filter.gil() } else { filter }.detail(detail)
     }
 }

@@ -61,9 +61,8 @@ pub fn unnamed(profile: &Profile, selection: &Selection) -> Vec<String> {
         };
         let (own, total) = (100.0 * code.own, 100.0 * code.total);
         lines.push(format!("{own:6.1}% {total:5.1}%  {place}: {}", code.reason.cause()));
-        if explained.insert((code.reason, kind(code) == CodeKind::Own)) {
-            lines.extend(remedy(profile, code).map(|remedy| format!("  to name it, {remedy}")));
-        }
+        let remedy = remedy(profile, code).map(|remedy| format!("  to name it, {remedy}"));
+        lines.extend(remedy.filter(|it| explained.insert(it.clone())));
     }
     lines
 }

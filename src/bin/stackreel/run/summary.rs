@@ -127,6 +127,7 @@ impl Closing {
         let recording = recording.to_string_lossy();
         let mut words = vec!["stackreel", "replay", &recording];
         words.extend(selection.view.iter().flat_map(|view| ["--view", view]));
+        words.extend(selection.value.iter().flat_map(|value| ["--value", value]));
         note(format_args!(
             "next: {}",
             shlex::try_join(words.into_iter().chain(["--function", function])).unwrap_or_default()
@@ -140,6 +141,9 @@ fn busy_share(profile: &Profile) -> Option<f64> {
     let ([table], seconds) = (profile.tables(), profile.duration().as_secs_f64()) else { return None };
     let nanoseconds: f64 = table.rows.iter().map(|row| row.values[0] as f64).sum();
     let is_telling = table.view.name == View::ON_CPU && table.lost == 0 && seconds >= MIN_IDLE_SECONDS;
+    // Without root, time in the kernel is not sampled, and would be taken for waiting.
+    let is_telling =
+        is_telling && !profile.warnings().any(|it| it.contains("on the CPU are not in the profile"));
     (is_telling && nanoseconds > 0.0).then(|| nanoseconds / 1e9 / seconds)
 }
 
