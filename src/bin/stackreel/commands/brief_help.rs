@@ -83,7 +83,7 @@ const BRIEFS: &[Brief] = &[
         ],
         examples: [
             "diff old.reel new.reel                  What grew, and what shrank",
-            "diff old/ new/ --fail-above 5           A gate on two folders of runs",
+            "diff old/ new/ --fail-above 5           A gate on folders of runs",
             "diff old.reel new.reel -o diff.html     The same as a page",
         ],
     },
