@@ -6,7 +6,11 @@ use std::sync::OnceLock;
 
 use crate::support::*;
 
-with_each_source!(stacks_pass_through_all_kinds_of_frames, every_mode_sees_a_running_jvm);
+with_each_source!(
+    stacks_pass_through_all_kinds_of_frames,
+    every_mode_sees_a_running_jvm,
+    a_wait_that_lasts_until_the_exit_has_its_names
+);
 
 const RECORD: &str = "--by function --sample-rate 199";
 
@@ -263,4 +267,21 @@ fn allocations_are_charged_to_their_methods_inside_and_outside_of_buffers() {
 fn allocations_are_seen_on_each_jdk() {
     let Some(scratch) = with_scenes().filter(|_| can_use_uprobes()) else { return };
     jdks().iter().for_each(|(_, java)| assert_allocations(&scratch, java));
+}
+
+fn a_wait_that_lasts_until_the_exit_has_its_names(source: &str) {
+    let Some(scratch) = (has_program("java") && has_program("javac")).then(Scratch::new) else { return };
+    let program = "public class Stuck extends Thread {
+        public void run() { while (true) java.util.concurrent.locks.LockSupport.park(); }
+        public static void main(String[] arguments) throws Exception {
+            Thread thread = new Stuck();
+            thread.setDaemon(true);
+            thread.start();
+            while (thread.getState() != State.WAITING) sleep(10);
+            sleep(3000);
+        } }";
+    scratch.write("Stuck.java", program);
+    scratch.shell("javac Stuck.java").ok();
+    let stacks = short(scratch.record(&format!("{source} --offcpu -- java -cp . Stuck")));
+    assert!(stacks.under("Stuck.run").total() > 1_000_000_000, "{stacks}");
 }

@@ -9,6 +9,7 @@ use crate::support::*;
 with_each_source!(
     stacks_pass_through_all_kinds_of_frames,
     every_mode_sees_a_running_process,
+    a_wait_that_lasts_until_the_exit_has_its_names,
     a_frame_never_has_the_name_of_code_that_replaced_it
 );
 
@@ -267,4 +268,17 @@ fn an_unknown_version_gets_native_stacks_and_one_warning() {
     let ran = scratch.stackreel("record -o out.folded -- ./work both 100").ok();
     assert_eq!(ran.stderr.matches("is V8 99.1, so its stacks are native only").count(), 1, "{ran:?}");
     assert_paths(&scratch.stacks("out.folded"), &["main;both"]);
+}
+
+fn a_wait_that_lasts_until_the_exit_has_its_names(source: &str) {
+    let Some(scratch) = with_scenes() else { return };
+    let script = "const threads = require('worker_threads');
+        const cell = new Int32Array(new SharedArrayBuffer(4));
+        function stuck() { Atomics.wait(cell, 0, 0); }
+        if (threads.isMainThread) {
+            new threads.Worker(__filename).on('message', () => setTimeout(process.exit, 3000));
+        } else { threads.parentPort.postMessage(0); stuck(); }";
+    scratch.write("stuck.js", script);
+    let stacks = bare(scratch.record(&format!("{source} --offcpu -- node stuck.js")));
+    assert!(stacks.under("stuck").total() > 1_000_000_000, "{stacks}");
 }

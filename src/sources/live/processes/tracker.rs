@@ -209,6 +209,7 @@ impl Tracker {
                 }
                 self.sample(sample, later, events);
             }
+            Report::Preview(mut sample) => self.instances.complete(&mut sample, events),
             Report::Untrusted(sample) if self.processes.contains(sample.task.unwrap_or_default().pid) => {
                 self.sample(sample, later, events);
             }

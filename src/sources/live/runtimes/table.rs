@@ -81,6 +81,11 @@ impl Recognised {
 }
 
 impl RuntimeTable {
+    /// Whether the process has a runtime whose frames are found in its samples' stacks.
+    pub(crate) fn is_on_native_stack(&self, pid: u32) -> bool {
+        self.find(pid, |it| it.runtime.is_on_native_stack()).is_some()
+    }
+
     /// A table for the built-in runtimes, and those that a library user has `added`.
     pub(crate) fn new(added: &[&'static dyn Runtime]) -> Self {
         Self(Arc::new(Mutex::new(State { added: added.to_vec(), ..State::default() })))

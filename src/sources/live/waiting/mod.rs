@@ -2,6 +2,7 @@
 
 mod clocked;
 mod polled;
+mod previews;
 mod running_stacks;
 mod schedule;
 mod thread_dump;

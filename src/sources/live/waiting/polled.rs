@@ -5,6 +5,7 @@ use std::os::fd::BorrowedFd;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::previews::preview;
 use super::running_stacks::RunningStacks;
 use super::schedule::{LookStart, Schedule};
 use super::wait::{Amount, Cause, WaitViews};
@@ -121,6 +122,7 @@ impl PolledWaits {
             if let Some(wait_times) =
                 self.wait_times.get_mut(&snapshot.task).filter(|_| !snapshot.is_running())
             {
+                self.ready.extend(preview(&self.reader, &snapshot));
                 wait_times.set_snapshot(snapshot.time, snapshot);
             }
         }

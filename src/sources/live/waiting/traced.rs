@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::previews::Previews;
 use super::tracer::{Ended, WaitTracer};
 use super::wait::{Amount, Cause, WaitViews};
 use crate::linux::bpf::Kernel;
@@ -23,6 +24,7 @@ pub(crate) struct TracedWaits {
     views: WaitViews,
     tracer: WaitTracer,
     reader: ThreadReader,
+    previews: Previews,
     /// When recording last began, and when it stopped if it has.
     opened: Time,
     closed: Option<Time>,
@@ -42,6 +44,7 @@ impl TracedWaits {
             views,
             tracer: tracer.map_err(LiveError::Ebpf)?,
             reader: ThreadReader::open(plan, Some(kernel))?,
+            previews: Previews::default(),
             opened: Time(0),
             closed: Some(Time(0)),
             end: Time(u64::MAX),
@@ -143,6 +146,9 @@ impl Sampler for TracedWaits {
         let complete = self.tracer.drain(now, &mut waits);
         self.report(waits, reports);
         self.report_losses(now.min(self.end), reports);
+        if self.closed.is_none() {
+            self.previews.look(now, targets, (&mut self.tracer, &mut self.reader), reports);
+        }
         if now.0 > self.last_housekeeping.0 + HOUSEKEEPING_NANOSECONDS {
             self.last_housekeeping = now;
             let alive: Vec<_> = targets.running().collect();
