@@ -155,20 +155,22 @@ impl MadeUpJvm {
         self.add(&[&(text.len() as u64).to_le_bytes(), text.as_bytes()].concat())
     }
 
-    /// A class and its pool, whose entries from 1 on are `texts`, and whose source file is the first of those.
+    /// A class and its pool, which has `texts` from 1 on and then a line map. Its source file is the first text.
     fn class(&mut self, name: &str, texts: [&str; 2], fields: u64) -> (u64, u64) {
         let [name, first, second] = [name, texts[0], texts[1]].map(|it| self.symbol(it));
         let class = self.words(&[name, 0, 0, fields]);
-        let pool = self.words(&[3, class, 1, 0, first, second]);
+        let map = self.symbol("SMAP\n*S KotlinDebug\n*F\n1 Shop.kt\n*L\n5#1:9,2\n*E\n");
+        let pool = self.words(&[4, class, 1, 0, first, second, map]);
         self.put(class + 16, &[pool]);
         (class, pool)
     }
 
-    /// The method, its bytecode, and its class. Its bytecodes 0 and 2 begin the lines 3 and 5.
+    /// The method, its bytecode, and its class. Its bytecodes 0 and 2 begin the lines 3 and 10, and the class
+    /// says that 10 is code that Kotlin inlined at line 5.
     fn method(&mut self, class: &str, name: &str) -> (u64, u64, u64) {
-        let (class, pool) = self.class(class, ["Shop.java", name], 0);
+        let (class, pool) = self.class(class, ["Shop.kt", name], 0);
         let constant =
-            self.words(&[pool, 7, 1, 8, 2, 0, u64::from_le_bytes([3, 2 << 3 | 2, 0, 0, 0, 0, 0, 0])]);
+            self.words(&[pool, 7, 1, 8, 2, 0, u64::from_le_bytes([3, 2 << 3 | 7, 0, 0, 0, 0, 0, 0])]);
         (self.words(&[constant]), constant + 40, class)
     }
 
@@ -268,6 +270,9 @@ impl MadeUpJvm {
 
 /// Each five bytes of `input` overwrite one word of a JVM, or have a sample taken.
 pub fn jvm(input: &[u8]) {
+    // Overwritten words would hardly ever be such text.
+    let map = super::smap::LineMap::parse(&format!("*S Kotlin\n*L\n{}", String::from_utf8_lossy(input)), "a");
+    std::hint::black_box([0, 1, u32::MAX].map(|line| map.own_line(line)));
     let mut jvm = MadeUpJvm::new();
     let [low, high] = ((code(2) - CODE + 32) as u16).to_le_bytes();
     let last = [0, 0, 0, low, high];

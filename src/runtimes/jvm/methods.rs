@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::JAVA;
 use super::layout::MethodLayout;
+use super::smap::LineMap;
 use super::unloading::Reading;
 use super::unsigned5::Unsigned5;
 use super::vm_structs::{Field, bytes};
@@ -19,6 +20,8 @@ use crate::runtimes::Memory;
 const MAX_CACHED_BYTES: usize = 8 << 20;
 const MAX_NAME_BYTES: u64 = 1024;
 const MAX_LINE_TABLE_BYTES: u64 = 64 << 10;
+/// The most that a class file allows, for the entries of its pool and the bytes of each.
+const MAX_POOL_SIZE: u64 = 0xffff;
 const HAS_LINE_TABLE: u64 = 1;
 /// An agent that redefines a class frees its methods with no unloading, so each is read again after this long.
 const TRUSTED_FOR: Duration = Duration::from_secs(1);
@@ -83,12 +86,20 @@ pub(super) struct Methods {
     pub layout: MethodLayout,
     pub version: u64,
     by_address: FxHashMap<u64, Method>,
+    /// By the pool and the name of a Kotlin class, where in that pool its line map is.
+    line_maps: FxHashMap<(u64, String), Option<u64>>,
     cached_bytes: usize,
 }
 
 impl Methods {
     pub(super) fn new(layout: MethodLayout, version: u64) -> Self {
-        Self { layout, version, by_address: FxHashMap::default(), cached_bytes: 0 }
+        Self {
+            layout,
+            version,
+            by_address: FxHashMap::default(),
+            line_maps: FxHashMap::default(),
+            cached_bytes: 0,
+        }
     }
 
     /// The `Method` at `address`, if one is known to have been there when the sample was taken.
@@ -134,7 +145,7 @@ impl Methods {
                     if known.is_some_and(|it| it.alive_in == Some(epoch)) { now } else { Time(0) };
                 self.cached_bytes += description.footprint();
                 if self.cached_bytes > MAX_CACHED_BYTES {
-                    (self.by_address, self.cached_bytes) = Default::default();
+                    (self.by_address, self.line_maps, self.cached_bytes) = Default::default();
                 }
                 let locations = FxHashMap::default();
                 self.by_address.insert(
@@ -150,7 +161,7 @@ impl Methods {
         self.by_address.retain(|_, method| method.changed != time);
     }
 
-    fn describe(&self, memory: &dyn Memory, method: u64) -> Option<Description> {
+    fn describe(&mut self, memory: &dyn Memory, method: u64) -> Option<Description> {
         let at = &self.layout;
         let constant = at.const_method.pointer(memory, method)?;
         let pool = at.pool.pointer(memory, constant)?;
@@ -160,14 +171,15 @@ impl Methods {
         let file_index = at.file_index.size(memory, if at.is_file_in_pool { pool } else { holder })?;
         // As in a source tree, the file lies in its package's folder.
         let folder = &class[..class.rfind('/').map_or(0, |it| it + 1)];
-        let file = at.pool_symbol(memory, pool, file_index).map(|file| format!("{folder}{file}").into());
+        let file_name = at.pool_symbol(memory, pool, file_index);
+        let file = file_name.as_ref().map(|file| format!("{folder}{file}").into());
 
         // The bytecode follows the `ConstMethod`, and the line table follows that.
         let start = constant + at.const_method_bytes;
         let bytecode = start..start + at.code_size.size(memory, constant)?;
         let rest =
             (constant + 8 * at.const_method_words.size(memory, constant)?).checked_sub(bytecode.end)?;
-        let lines = match at.flags.number(memory, constant)? & HAS_LINE_TABLE {
+        let mut lines = match at.flags.number(memory, constant)? & HAS_LINE_TABLE {
             0 => Vec::new(),
             _ => {
                 let table =
@@ -175,6 +187,16 @@ impl Methods {
                 lines(Unsigned5::new(&table, self.version))
             }
         };
+        if let Some(file) = file_name.filter(|it| it.ends_with(".kt")) {
+            let index = self.line_maps.entry((pool, class.clone())).or_insert_with(|| {
+                self.cached_bytes += 64 + class.len();
+                let length = at.pool_length.size(memory, pool)?.min(MAX_POOL_SIZE);
+                (1..length).rfind(|index| at.line_map(memory, (pool, *index), &file).is_some())
+            });
+            if let Some(map) = index.and_then(|index| at.line_map(memory, (pool, index), &file)) {
+                lines.iter_mut().for_each(|(_, line)| *line = map.own_line(*line));
+            }
+        }
         Some(Description {
             function: format!("{}.{name}", shown_class(&class)).into(),
             file,
@@ -202,6 +224,16 @@ impl MethodLayout {
         (1..self.pool_length.size(memory, pool)?).contains(&index).then_some(())?;
         // JDK 8 marks some entries in the lowest bit.
         self.symbol(memory, Field::WORD.pointer(memory, pool + self.pool_bytes + 8 * index)? & !1)
+    }
+
+    /// The line map of `file`, if this entry of a pool is all of it. HotSpot keeps a class's `SourceDebugExtension`
+    /// only for a debugger, but Kotlin 1.8 and later repeat it in an annotation, whose text is in the pool.
+    fn line_map(&self, memory: &dyn Memory, (pool, index): (u64, u64), file: &str) -> Option<LineMap> {
+        let symbol = Field::WORD.pointer(memory, pool + self.pool_bytes + 8 * index)? & !1;
+        let body = |length| bytes(memory, symbol + self.symbol_body.offset, length, MAX_POOL_SIZE);
+        (body(5)? == b"SMAP\n").then_some(())?;
+        let text = body(self.symbol_length.size(memory, symbol)?)?;
+        text.ends_with(b"*E\n").then(|| LineMap::parse(&String::from_utf8_lossy(&text), file))
     }
 
     fn symbol(&self, memory: &dyn Memory, symbol: u64) -> Option<String> {

@@ -9,7 +9,7 @@
 //! |---|---|
 //! | `vm_structs`, `layout` | The offsets of HotSpot's fields, which it lists for its own debugger |
 //! | `code_cache`, `compiled`, `sites`, `instructions` | From an address in generated code to its frame's shape and names |
-//! | `methods`, `unsigned5`, `unloading` | Names and lines, and how long they hold |
+//! | `methods`, `smap`, `unsigned5`, `unloading` | Names and lines, and how long they hold |
 //! | `walk`, `callers` | The frames in one copied stack |
 //! | `threads`, `objects`, `heap` | Java's names for threads, which are objects, and where the heap is |
 //! | `allocations` | Where probes see allocations in the heap |
@@ -28,6 +28,7 @@ mod layout;
 mod methods;
 mod objects;
 mod sites;
+mod smap;
 #[cfg(all(feature = "live", test))]
 mod tests;
 mod text;

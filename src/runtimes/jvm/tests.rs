@@ -33,7 +33,7 @@ fn a_stack_has_inlined_compiled_and_interpreted_frames_and_a_thread() {
     assert_eq!(shown(&sample, top), WHOLE);
     let managed = sample.managed.unwrap();
     let innermost = managed.walked.as_ref().unwrap().frames()[0].location.as_ref().unwrap();
-    assert_eq!(innermost.names().next().unwrap(), "shop.Cart.price (Shop.java:3)");
+    assert_eq!(innermost.names().next().unwrap(), "shop.Cart.price (Shop.kt:3)");
     assert_eq!(managed.thread.as_deref(), Some("checkout"));
 }
 
@@ -71,12 +71,12 @@ fn a_known_method_is_read_again_after_classes_were_unloaded() {
         let walked = jvm.sample(top, times, true).managed.unwrap().walked.clone().unwrap();
         walked.frames()[1].location.as_ref().unwrap().function_names().collect::<String>()
     };
-    assert_eq!(outermost("Old", 0, [0, 50]), "Old.main (Shop.java)");
-    assert_eq!(outermost("Old", 1, [60, 100]), "Old.main (Shop.java)");
-    assert_eq!(outermost("Old", 1, [70, 101]), "Old.main (Shop.java)");
+    assert_eq!(outermost("Old", 0, [0, 50]), "Old.main (Shop.kt)");
+    assert_eq!(outermost("Old", 1, [60, 100]), "Old.main (Shop.kt)");
+    assert_eq!(outermost("Old", 1, [70, 101]), "Old.main (Shop.kt)");
     assert_eq!(outermost("New", 2, [110, 150]), "[unknown]");
     assert_eq!(outermost("New", 2, [140, 151]), "[unknown]");
-    assert_eq!(outermost("New", 2, [160, 200]), "New.main (Shop.java)");
+    assert_eq!(outermost("New", 2, [160, 200]), "New.main (Shop.kt)");
 }
 
 #[test]
