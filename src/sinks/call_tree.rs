@@ -6,6 +6,7 @@ use std::collections::BinaryHeap;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
+use super::code_kind::is_of_language;
 use super::groups::TableRow;
 use super::numbered::Numbered;
 use super::{CodeKind, Sort};
@@ -13,6 +14,9 @@ use crate::pipeline::{Column, FrameKind, Functions, Location, Profile, StackId, 
 
 /// Deeper frames give their depth as a number, so that their names stay on the screen.
 const MAX_INDENT: usize = 30;
+
+/// The functions by which the C library and HotSpot start any thread.
+const THREAD_STARTS: [&str; 4] = ["start_thread", "thread_native_entry", "java_start", "Thread::call_run"];
 
 /// The `rows` frames with the largest totals, and how many more there are.
 ///
@@ -26,14 +30,20 @@ pub(super) fn rows(
     let (mut functions, mut tree) = (profile.functions(), StackTree::default());
     merge_numbered_tasks(profile, &mut functions);
     let kinds = CodeKind::of_all(profile, &functions);
+    let starts = functions.all.iter().map(|it| it.name.split('(').next().unwrap_or_default());
+    let starts: Vec<_> = starts.map(|name| THREAD_STARTS.contains(&name)).collect();
     let stacks = profile.stacks().derive((StackId::EMPTY, false), |caller, location| {
-        let is_mark =
-            matches!(profile.locations()[location as usize].kind, FrameKind::Truncated | FrameKind::Task(_));
+        let place = &profile.locations()[location as usize];
+        let is_mark = matches!(place.kind, FrameKind::Truncated | FrameKind::Task(_));
         functions.by_location[location as usize].iter().rev().fold(
             *caller,
             |(stack, has_begun), &function| {
-                let begins = !has_begun && (is_mark || kinds[function as usize] <= CodeKind::Library);
-                let stack = if begins { StackId::EMPTY } else { stack };
+                let kind = kinds[function as usize];
+                let begins =
+                    !has_begun && (is_mark || kind <= CodeKind::Library || is_of_language(place, kind));
+                let follows_start =
+                    !has_begun && tree.pop(stack).is_some_and(|(_, last)| starts[last as usize]);
+                let stack = if begins || follows_start { StackId::EMPTY } else { stack };
                 let recurs = tree.pop(stack).is_some_and(|(_, last)| last == function);
                 (if recurs { stack } else { tree.push(stack, function) }, has_begun || begins)
             },

@@ -29,7 +29,7 @@ const SYSTEM_BINARIES: &[&str] = &[
 #[rustfmt::skip]
 const RUNTIME_BINARIES: &[&str] = &[
     "python", "libpython", "java", "libjvm", "libjli", "libjava", "node", "nodejs", "libnode", "ruby", "libruby", "php",
-    "libcoreclr", "libclrjit",
+    "libcoreclr", "libclrjit", "libuv", "libjimage", "libnio",
 ];
 /// Where package managers put things. Binaries and source files are judged alike.
 const PACKAGE_ROOTS: &[&str] = &[
@@ -152,6 +152,7 @@ impl CodeKind {
         let is_native = !file.is_some_and(|it| it.ends_with(".py") || it.ends_with("js"));
         if is_native && (RUNTIME_FUNCTIONS.contains(&name) || starts_with_any(name, RUNTIME_PREFIXES))
             || is_go_runtime
+            || name == "[unknown]"
             || name.ends_with("@plt")
             || name.ends_with("_[k]")
         {
@@ -208,6 +209,11 @@ impl CodeKind {
 
 fn file_of(symbol: &Symbol) -> Option<&str> {
     symbol.start_file.as_deref().or(symbol.file.as_deref())
+}
+
+/// Whether a function at `location`, of this `kind`, is written in a language such as Java, Python or JavaScript.
+pub(super) fn is_of_language(location: &Location, kind: CodeKind) -> bool {
+    location.kind.is_managed() && kind < CodeKind::Runtime
 }
 
 fn is_launcher(file: &str) -> bool {

@@ -21,7 +21,11 @@ pub(super) fn write(profile: &Profile, rank: Rank, rows: usize, output: impl Wri
     let mut output = BufWriter::new(output);
     let (bytes, nanoseconds) = (size(total(|it| it.bytes)), time(total(|it| it.nanoseconds)));
     let (count, errors) = (total(|it| it.calls), total(|it| it.errors));
-    write!(output, "io: {count} calls, {errors} failed, {lost} lost; {bytes} moved in {nanoseconds}")?;
+    write!(output, "io: {count} calls, {errors} failed, {lost} lost")?;
+    if count > 0 {
+        let bytes = if total(|it| it.bytes) == 0 { "no bytes" } else { &bytes };
+        write!(output, "; {bytes} moved in {nanoseconds}")?;
+    }
     if files.dropped_rows() > 0 {
         write!(output, "; {} rows dropped, whose calls are in the sums", files.dropped_rows())?;
     }

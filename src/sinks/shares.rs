@@ -48,7 +48,10 @@ impl Shares {
     /// The view's name, its sum and its quality.
     pub(super) fn heading(&self) -> Vec<String> {
         let amount = |value| self.value.amount(value);
-        let whole = amount(self.whole) + &margin(self.whole, self.error);
+        let mut whole = amount(self.whole) + &margin(self.whole, self.error);
+        if self.view == View::IO && self.value.unit == "count" {
+            whole = format!("{whole} {}", self.value.name);
+        }
         let mut lines = vec![format!("{}: {whole} in {}", self.view, self.quality)];
         if self.of_tasks != 0 {
             let (threads, tasks) = (amount(self.whole - self.of_tasks), amount(self.of_tasks));

@@ -46,7 +46,12 @@ pub struct Costs<'a> {
 impl Cost<'_> {
     /// What follows its name in a table, such as `  (a.c, server)`.
     pub(crate) fn place(&self) -> String {
-        Self::place_of(&self.source, self.binary)
+        Self::place_after(&self.name, &self.source, self.binary)
+    }
+
+    /// As [`place_of`](Self::place_of), but without a `source` that `name` ends in already.
+    pub fn place_after(name: &str, source: &str, binary: &str) -> String {
+        Self::place_of(if name.ends_with(&format!(" ({source})")) { "" } else { source }, binary)
     }
 
     /// What tables put after a name: those of `source` and `binary` that are not empty, in brackets.

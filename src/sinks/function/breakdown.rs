@@ -97,7 +97,7 @@ impl<'a> Breakdown<'a> {
         // A neighbour's binary is shown only if another has its name too.
         let shown = |it: &Cost<'_>| {
             let binary = if binaries[&it.name].is_some() { "" } else { it.binary };
-            format!("{}{}", shorten(&it.name, NAME_WIDTH), Cost::place_of(&it.source, binary))
+            format!("{}{}", shorten(&it.name, NAME_WIDTH), Cost::place_after(&it.name, &it.source, binary))
         };
         [breakdown.callers, breakdown.callees] = [callers, callees].map(|sums| {
             let mut all: Vec<_> =

@@ -14,7 +14,11 @@ const MAX_COMPARED_BYTES: usize = 100;
 /// `checkout` means `shop::Cart::checkout(int)`. It may be followed by the place that tables show.
 pub(super) fn matching<'a, 'b>(functions: &'a [Cost<'b>], wanted: &str) -> Vec<&'a Cost<'b>> {
     let (name, place) = wanted.trim().split_at(wanted.trim().find("  (").unwrap_or(wanted.trim().len()));
-    let in_place = || functions.iter().filter(|it| place.is_empty() || it.place().contains(&place[3..]));
+    let in_place = || {
+        functions
+            .iter()
+            .filter(|it| place.is_empty() || Cost::place_of(&it.source, it.binary).contains(&place[3..]))
+    };
     // The page tells the instances of a template apart by a tag such as `‹long›`.
     let name = without_line(name.split('‹').next().unwrap_or_default());
     let exact: Vec<_> = in_place().filter(|it| it.name == name).collect();

@@ -5,6 +5,7 @@ use rustc_hash::FxBuildHasher;
 
 use crate::pipeline::{FrameKind, Functions, Profile, StackId, StackTree};
 use crate::sinks::CodeKind;
+use crate::sinks::code_kind::is_of_language;
 
 /// A line of a function, by the function's index among [`Functions::all`].
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -22,6 +23,18 @@ pub(super) struct Folded {
     pub stack: StackId,
     /// If other code ran below the last of them: the function that was called, and the innermost one.
     pub below: Option<(u32, u32)>,
+    /// The highest among all its frames.
+    standing: Standing,
+}
+
+/// A library's path seldom shows that it came with the runtime. So in a stack with a language's frames, native
+/// code counts only if it is the program's own and has lines.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Standing {
+    #[default]
+    OtherNative,
+    OwnNative,
+    Language,
 }
 
 pub(super) struct Folding<'a> {
@@ -41,19 +54,28 @@ impl<'a> Folding<'a> {
                 let each = numbers.iter().enumerate().rev().filter(|_| is_code).map(|(depth, &function)| {
                     let symbol = location.symbols.get(depth).filter(|it| it.line != 0);
                     let line = symbol.and_then(|it| Some((it.file.as_deref()?, it.line)));
-                    (function, sites.insert_full(Site { function, line }).0 as u32)
+                    let standing = match kinds[function as usize] {
+                        kind if is_of_language(location, kind) => Standing::Language,
+                        CodeKind::Own if line.is_some() => Standing::OwnNative,
+                        _ => Standing::OtherNative,
+                    };
+                    (function, sites.insert_full(Site { function, line }).0 as u32, standing)
                 });
                 each.collect::<smallvec::SmallVec<[_; 2]>>()
             });
         let by_location: Vec<_> = by_location.collect();
 
         let mut tree = StackTree::default();
-        let mut call = |caller: Folded, &(function, site): &(u32, u32)| {
+        let mut call = |caller: Folded, &(function, site, standing): &(u32, u32, Standing)| {
             let kind = kinds[function as usize];
+            let both = (caller.standing, standing);
+            let (is_outranked, standing) =
+                (both == (Standing::Language, Standing::OtherNative), standing.max(caller.standing));
             let outer = match caller.kind {
-                Some(best) if kind > best => {
+                _ if both == (Standing::OtherNative, Standing::Language) => StackId::EMPTY,
+                Some(best) if kind > best || is_outranked => {
                     let called = caller.below.map_or(function, |(called, _)| called);
-                    return Folded { below: Some((called, function)), ..caller };
+                    return Folded { below: Some((called, function)), standing, ..caller };
                 }
                 Some(best) if kind == best => match tree.pop(caller.stack) {
                     Some((outer, last)) if sites[last as usize].function == function => outer,
@@ -61,7 +83,7 @@ impl<'a> Folding<'a> {
                 },
                 _ => StackId::EMPTY,
             };
-            Folded { kind: Some(kind), stack: tree.push(outer, site), below: None }
+            Folded { kind: Some(kind), stack: tree.push(outer, site), below: None, standing }
         };
         let stacks = (profile.stacks())
             .derive(Folded::default(), |caller, at| by_location[at as usize].iter().fold(*caller, &mut call));

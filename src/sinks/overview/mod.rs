@@ -69,7 +69,9 @@ impl Overview {
 
     /// A name for the costliest function that [`FunctionReport`](super::FunctionReport) takes.
     pub fn top_function(&self) -> Option<String> {
-        self.functions.iter().find(|(it, _)| it.is_function).map(|(it, _)| name_to_type(&it.name))
+        // That name would stand for many functions.
+        let is_wanted = |it: &Entry| it.is_function && !it.name.starts_with("(anonymous)");
+        self.functions.iter().find(|(it, _)| is_wanted(it)).map(|(it, _)| name_to_type(&it.name))
     }
 
     /// The program's own binary, if much ran there and it has names but no lines, and whether it is Rust.

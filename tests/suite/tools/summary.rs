@@ -235,3 +235,57 @@ fn the_path_is_in_the_programs_own_code_even_if_starting_it_took_longer() {
     let text = summary([samples(8000, &[launch]), samples(2000, &program)]);
     assert_lines(&text, &["hottest path", "20.0% App.main App.java:2", "20.0% App.tally App.java:3"]);
 }
+
+fn managed(name: &str, place: &str) -> Location {
+    let mut location = own(name, place);
+    location.kind = stackreel::pipeline::FrameKind::Managed(stackreel::pipeline::Language::OTHER);
+    location.binary = None;
+    location
+}
+
+#[test]
+fn a_languages_frames_win_over_the_native_libraries_around_them() {
+    let library = |name| frame("/opt/env/lib/libevents.so.1", name, "");
+    let stack =
+        [library("run_loop"), managed("java.util.zip.Deflater.deflate", "Deflater.java:5"), library("pack")];
+    let text = summary([samples(2000, &stack)]);
+    assert_lines(&text, &["100.0% 100.0% java.util.zip.Deflater.deflate Deflater.java:5, 100% in pack"]);
+    assert!(!text.contains("run_loop"), "{text}");
+}
+
+#[test]
+fn the_programs_own_native_code_stays_below_a_languages_frames() {
+    let text = summary([samples(2000, &[managed("pay", "/srv/pay.js:3"), own("round", "/src/addon.c:7")])]);
+    assert_lines(&text, &["100.0% 100.0% round addon.c:7"]);
+}
+
+#[test]
+fn the_next_step_is_not_an_anonymous_function() {
+    let text = summary([
+        samples(2000, &[managed("(anonymous)", "/srv/pay.js:9")]),
+        samples(1000, &[managed("pay", "/srv/pay.js:3")]),
+    ]);
+    assert!(text.ends_with("--function pay\n"), "{text}");
+}
+
+#[test]
+fn a_table_does_not_repeat_the_file_that_a_name_ends_in() {
+    let place =
+        |source| stackreel::pipeline::profile::Cost::place_after("(anonymous) (index.js)", source, "");
+    assert_eq!([place("index.js"), place("index.js:4")], ["", "  (index.js:4)"]);
+}
+
+#[test]
+fn a_tree_leaves_out_how_the_jvm_starts_its_threads() {
+    let jvm = |name| frame("/opt/jdk/lib/libjvm.so", name, "");
+    let start =
+        [frame(LIBC, "clone3", ""), frame(LIBC, "start_thread", ""), jvm("thread_native_entry(Thread*)")];
+    let under_start = |rest: &[Location]| samples(2000, &[&start[..], rest].concat());
+    let scratch = with_capture([
+        under_start(&[jvm("thread_entry"), managed("java.lang.Thread.run", "Thread.java:5")]),
+        under_start(&[jvm("compile")]),
+    ]);
+    let text = scratch.stackreel("replay run.reel --tree").ok().stdout;
+    assert!(text.contains("Thread.run") && text.contains("compile"), "{text}");
+    assert!(!text.contains("clone3") && !text.contains("thread_"), "{text}");
+}

@@ -78,7 +78,7 @@ impl Ranking {
             let sources =
                 Definition::sources(&alike.iter().map(|(it, _)| &it.definition).collect::<Vec<_>>());
             for ((it, sums), source) in alike.iter().zip(sources) {
-                let name = format!("{}{}", it.name, Cost::place_of(&source, &it.binary));
+                let name = format!("{}{}", it.name, Cost::place_after(&it.name, &source, &it.binary));
                 add(by_name.entry(name).or_default(), **sums);
             }
         }
