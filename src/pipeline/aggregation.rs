@@ -19,14 +19,16 @@ pub(super) struct Aggregation {
     resident: ResidentPages<((OriginId, StackId), Time)>,
     /// The kernel's totals of resident memory.
     resident_bytes: ProcessLevels,
+    /// The same, with the pages that came and went since each total.
+    resident_rows: ProcessLevels,
     history: MemoryHistory,
     pub files: FileSums,
 }
 
 impl Aggregation {
     pub(super) fn new(inner: Box<dyn Aggregator>) -> Self {
-        let (heap, resident, resident_bytes, history, files) = Default::default();
-        Self { inner, heap, resident, resident_bytes, history, files }
+        let (heap, resident, resident_bytes, resident_rows, history, files) = Default::default();
+        Self { inner, heap, resident, resident_bytes, resident_rows, history, files }
     }
 
     fn measures_memory(&self) -> bool {
@@ -37,7 +39,12 @@ impl Aggregation {
         if self.measures_memory() {
             time.into_iter().for_each(|time| self.history.advance(time));
             self.history.set_levels([self.resident_bytes.sum, self.heap.bytes()]);
+            self.history.resident = self.resident_rows.sum.min(i64::MAX.into()) as i64;
         }
+    }
+
+    fn count_resident(&mut self, pid: u32) {
+        self.resident_rows.update(pid, |_| self.resident.bytes_of(pid));
     }
 
     /// Memory over time, if the recording measures memory.
@@ -46,7 +53,9 @@ impl Aggregation {
         // Rows that are no sample stand for memory that came at an unknown time.
         let pages = self.resident.rows().filter(|row| row.count > 0);
         let pages = pages.map(|row| (View::RESIDENT, row.about.0, row.about.1, [row.bytes][..].into()));
-        self.measures_memory().then(|| self.history.with_held(blocks.chain(pages)))
+        let mut history = self.measures_memory().then(|| self.history.with_held(blocks.chain(pages)))?;
+        history.resident_at_end = self.resident.rows().map(|row| row.bytes).fold(0, i64::saturating_add);
+        Some(history)
     }
 
     /// `view`, and the views whose rows are made of its samples.
@@ -82,6 +91,10 @@ impl Aggregator for Aggregation {
         self.heap.observe(event);
         self.resident.observe(event);
         self.resident_bytes.observe(event);
+        self.resident_rows.observe(event);
+        if let Event::Released(free) = event {
+            self.count_resident(free.pid);
+        }
         if let Event::Start(run) = event {
             self.history = MemoryHistory::starting(run.time);
         }
@@ -99,6 +112,7 @@ impl Aggregator for Aggregation {
                 self.resident_bytes.update(raw.task.unwrap_or_default().pid, |_| raw.values[0]);
             }
             self.resident.add(raw, ((sample.origin, sample.stack), raw.time));
+            self.count_resident(raw.task.unwrap_or_default().pid);
             return self.note_levels(Some(raw.time));
         }
         raw.file_call.iter().for_each(|call| self.files.add(call, &sample));
@@ -122,7 +136,8 @@ impl Aggregator for Aggregation {
     }
 
     fn clear(&mut self) {
-        (self.heap, self.resident, self.resident_bytes, self.history, self.files) = Default::default();
+        (self.heap, self.resident, self.resident_bytes, self.resident_rows, self.history, self.files) =
+            Default::default();
         self.inner.clear();
     }
 }

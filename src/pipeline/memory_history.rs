@@ -1,5 +1,7 @@
 //! Memory over time: how much was in use, and when the part that is still held was taken.
 
+use std::time::Duration;
+
 use rustc_hash::FxHashMap;
 
 use super::heap::ending;
@@ -8,6 +10,11 @@ use super::{Event, OriginId, StackId, Time, Values};
 /// Time is kept in at most this many buckets, which begin this wide and double as a run grows.
 pub(crate) const BUCKETS: u64 = 512;
 pub(crate) const FIRST_BUCKET_WIDTH: u64 = 1_000_000;
+
+/// The peak of resident memory is looked for at the end of each millisecond, so that a replay can stop exactly there.
+const MILLISECOND: u64 = 1_000_000;
+/// A peak is told of if it is above the end by a quarter, and by this many bytes.
+const LEAST_FALL: i64 = 4 << 20;
 
 /// The sum of a level over the running processes.
 #[derive(Default)]
@@ -50,14 +57,29 @@ pub(crate) struct MemoryHistory {
     /// For each bucket, the most resident memory and the most live heap, in bytes.
     pub levels: Vec<[i64; 2]>,
     latest: [i64; 2],
+    /// What the view `resident` has of the running processes now, and the most that it had, with the time.
+    pub(super) resident: i64,
+    peak: (i64, Duration),
+    /// What that view has in the end. It is filled in when a profile is made.
+    pub(super) resident_at_end: i64,
     /// It is filled in when a profile is made.
     pub held: Vec<Held>,
 }
 
 impl Default for MemoryHistory {
     fn default() -> Self {
-        let (start, length, levels, latest, held) = Default::default();
-        Self { start, width: FIRST_BUCKET_WIDTH, length, levels, latest, held }
+        let (start, length, levels, latest, resident, peak, resident_at_end, held) = Default::default();
+        Self {
+            start,
+            width: FIRST_BUCKET_WIDTH,
+            length,
+            levels,
+            latest,
+            resident,
+            peak,
+            resident_at_end,
+            held,
+        }
     }
 }
 
@@ -73,13 +95,23 @@ impl MemoryHistory {
 
     /// Moves on to `time`. The levels stay as they were.
     pub(super) fn advance(&mut self, time: Time) {
+        let milliseconds = self.length / MILLISECOND + 1;
         self.length = self.length.max(time.0.saturating_sub(self.start.0));
+        if self.length / MILLISECOND >= milliseconds && self.resident > self.peak.0 {
+            self.peak = (self.resident, Duration::from_millis(milliseconds));
+        }
         while self.length / BUCKETS >= self.width {
             self.width *= 2;
             let highest = |pair: &[[i64; 2]]| [0, 1].map(|it| pair[0][it].max(pair[pair.len() - 1][it]));
             self.levels = self.levels.chunks(2).map(highest).collect();
         }
         self.levels.resize((self.length / self.width) as usize + 1, self.latest);
+    }
+
+    /// The most resident memory and its time, if that is well above what is left in the end.
+    pub(crate) fn resident_peak(&self) -> Option<(i64, Duration)> {
+        let fall = self.peak.0.saturating_sub(self.resident_at_end);
+        (fall >= LEAST_FALL.max(self.resident_at_end / 4)).then_some(self.peak)
     }
 
     /// Notes the resident memory and the live heap, as they are now.

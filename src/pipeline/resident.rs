@@ -159,6 +159,15 @@ impl<T> ResidentPages<T> {
         }
     }
 
+    /// What the rows of a process add up to; 0 once it has ended.
+    pub(crate) fn bytes_of(&self, pid: u32) -> i64 {
+        let Some(process) = self.by_pid.get(&pid).filter(|it| !it.has_ended) else { return 0 };
+        let (total, sampled) = process.total.as_ref().map_or((0, 0), |it| (it.bytes, it.sampled));
+        let pages =
+            if total < sampled { process.sampled.saturating_mul(total) / sampled } else { process.sampled };
+        (pages + (total - sampled).max(0)).min(i64::MAX.into()) as i64
+    }
+
     /// In any order.
     pub(crate) fn rows(&self) -> impl Iterator<Item = ResidentRow<'_, T>> {
         self.by_pid.values().chain(&self.replaced).flat_map(Process::rows)

@@ -178,6 +178,17 @@ impl Snapshot {
         self.memory.iter().map(|range| range.bytes.len()).sum()
     }
 
+    /// Overwrites the word at `address`, if it was copied.
+    #[cfg(feature = "live")]
+    pub(crate) fn set_word(&mut self, address: u64, word: u64) {
+        for range in &mut self.memory {
+            if range.start.0 <= address && address.saturating_add(8) <= range.end() {
+                let at = (address - range.start.0) as usize;
+                Arc::make_mut(&mut range.bytes)[at..at + 8].copy_from_slice(&word.to_le_bytes());
+            }
+        }
+    }
+
     /// The little-endian word at `address`, if it was copied.
     #[inline]
     pub fn word(&self, address: u64) -> Option<u64> {

@@ -2,9 +2,12 @@
 //! which stacks hold most.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::code_kind::is_system_code;
+use super::shares::{MARGIN_WIDTH, margin};
 use super::{printable, shorten};
+use crate::pipeline::profile::error_of;
 use crate::pipeline::{FrameKind, Location, Profile, Table, ValueType, View};
 
 const STACKS: usize = 5;
@@ -12,11 +15,15 @@ const STACKS: usize = 5;
 const LEAST_SHARE: f64 = 0.01;
 /// A heap, or the memory without a stack, gets a sentence of its own from this share on.
 const NOTABLE_SHARE: f64 = 0.25;
+/// Less than this can lack a stack just because too few of its pages were sampled.
+const LEAST_UNATTRIBUTED: i64 = 2 << 20;
 const FRAMES: usize = 3;
 const NAME_WIDTH: usize = 60;
 
 const UNATTRIBUTED_CAUSES: &str = "Memory is unattributed if it came without a page fault, as with MAP_POPULATE, or is \
     not the targets' own, as in a shared cgroup. Without root, so are the pages that the kernel touches first, as in read.";
+
+const HEAP_IS_ESTIMATED: &str = "These stacks are those of the live heap. Their sizes are estimated from samples, and can exceed the memory in use.";
 
 /// How the functions of allocators that are linked into a program begin.
 #[rustfmt::skip]
@@ -38,8 +45,20 @@ pub(crate) struct MemoryAnswer {
     is_managed: bool,
     /// By leaf frame, what is in runtimes' heaps.
     heaps: BTreeMap<String, i64>,
-    /// The innermost frames of the program's own code, with their bytes, largest first.
-    pub stacks: Vec<(String, i64)>,
+    /// Largest first.
+    pub stacks: Vec<HoldingStack>,
+    /// See [`Profile::resident_peak`].
+    peak: Option<(i64, Duration)>,
+}
+
+/// A stack of an answer.
+#[derive(Clone)]
+pub(crate) struct HoldingStack {
+    /// The innermost frames of the program's own code.
+    pub frames: String,
+    pub bytes: i64,
+    /// That of an estimate of the heap, at 95% confidence. Resident memory is scaled to the kernel's total, and has 0.
+    pub error: i64,
 }
 
 fn amount(bytes: i64) -> String {
@@ -55,6 +74,22 @@ fn acts_for_caller(location: &Location, depth: usize, name: &str) -> bool {
 
 /// The first few of `frames` that are the program's own. In a program with managed frames, only those are.
 pub(super) fn describe(frames: &[&Location]) -> String {
+    describe_with(frames, |_, _, name| name)
+}
+
+/// Adds the file and the line to the `name` of the function at `depth`, if they are known.
+fn with_line(location: &Location, depth: usize, name: String) -> String {
+    let symbol = location.symbols.get(depth).filter(|it| it.line != 0);
+    let Some((symbol, path)) = symbol.and_then(|it| Some((it, it.file.as_deref()?))) else { return name };
+    let name =
+        if location.kind.is_managed() { shorten(&symbol.function, NAME_WIDTH).to_string() } else { name };
+    format!("{name} ({}:{})", path.rsplit('/').next().unwrap_or(path), symbol.line)
+}
+
+/// Makes the text of a stack's first frame from its location, the depth in that, and its name.
+type FirstFrame = fn(&Location, usize, String) -> String;
+
+fn describe_with(frames: &[&Location], first: FirstFrame) -> String {
     let is_managed = frames.iter().any(|it| it.kind.is_managed());
     let is_own = |location: &Location, depth, name: &str| match location.kind {
         FrameKind::Native => !is_managed && !acts_for_caller(location, depth, name),
@@ -62,32 +97,59 @@ pub(super) fn describe(frames: &[&Location]) -> String {
     };
     let names = || {
         frames.iter().flat_map(|location| {
-            location.function_names().enumerate().map(|(depth, name)| (is_own(location, depth, &name), name))
+            let names = location.function_names().enumerate();
+            names.map(move |(depth, name)| (is_own(location, depth, &name), (*location, depth, name)))
         })
     };
     let has_own = names().any(|(is_own, _)| is_own);
     let shown = names().filter(|(is_own, _)| !has_own || *is_own).take(FRAMES);
-    shown.map(|(_, name)| shorten(&name, NAME_WIDTH).to_string()).collect::<Vec<_>>().join(" < ")
+    let texts = shown.enumerate().map(|(index, (_, (location, depth, name)))| {
+        let name = shorten(&name, NAME_WIDTH).to_string();
+        if index == 0 { first(location, depth, name) } else { name }
+    });
+    texts.collect::<Vec<_>>().join(" < ")
 }
 
 impl MemoryAnswer {
     /// By the view `resident` or `heap`.
     pub(crate) fn of(profile: &Profile, view: &'static str) -> Option<Self> {
+        Self::described(profile, view, |_, _, name| name)
+    }
+
+    /// What `table` says if it is `heap` or `peak`: how much is live, and the lines that allocated most of that.
+    pub(super) fn lines_of_heap(profile: &Profile, table: &Table, error: i128) -> Vec<String> {
+        let views = [(View::HEAP, "is live at the end"), (View::PEAK, "was live at the peak")];
+        let Some((view, when)) = views.into_iter().find(|it| it.0 == table.view.name) else {
+            return Vec::new();
+        };
+        let Some(answer) = Self::described(profile, view, with_line).filter(|it| it.in_use > 0) else {
+            return Vec::new();
+        };
+        let headline =
+            format!("{}{} of heap {when}", amount(answer.in_use), margin(answer.in_use.into(), error));
+        [headline].into_iter().chain(answer.stack_lines()).map(|it| printable(&it).to_string()).collect()
+    }
+
+    fn described(profile: &Profile, view: &'static str, first: FirstFrame) -> Option<Self> {
         let table = profile.tables().iter().find(|it| it.view.name == view)?;
-        let mut by_stack = BTreeMap::<_, i64>::new();
+        let mut by_stack = BTreeMap::<_, (i64, f64)>::new();
         for row in &table.rows {
-            let sum = by_stack.entry(row.stack).or_default();
+            let (sum, variance) = by_stack.entry(row.stack).or_default();
             *sum = sum.saturating_add(row.values[table.view.default_value]);
+            if view != View::RESIDENT {
+                *variance += table.view.variance(row, table.view.default_value);
+            }
         }
+        let peak = profile.resident_peak().filter(|_| view == View::RESIDENT);
         let (heaps, stacks) = Default::default();
         let mut answer =
-            Self { view, in_use: 0, with_stack: 0, earlier: 0, is_managed: false, heaps, stacks };
-        let mut by_text = BTreeMap::<_, i64>::new();
+            Self { view, in_use: 0, with_stack: 0, earlier: 0, is_managed: false, heaps, stacks, peak };
+        let mut by_text = BTreeMap::<_, (i64, f64)>::new();
         let add = |sum: &mut i64, bytes| *sum = sum.saturating_add(bytes);
         let mark = |it: &Location| {
             it.symbols.first().map(|it| it.function.to_string()).filter(|it| it.starts_with('['))
         };
-        for (stack, bytes) in by_stack {
+        for (stack, (bytes, variance)) in by_stack {
             let mut frames: Vec<_> = profile.frames(stack).collect();
             let leaf = frames
                 .first()
@@ -104,13 +166,19 @@ impl MemoryAnswer {
                 _ => {
                     answer.is_managed |= frames.iter().any(|it| it.kind.is_managed());
                     add(&mut answer.with_stack, bytes);
-                    add(by_text.entry(describe(&frames)).or_default(), bytes);
+                    let sums = by_text.entry(describe_with(&frames, first)).or_default();
+                    add(&mut sums.0, bytes);
+                    sums.1 += variance;
                 }
             }
         }
-        answer.stacks =
-            by_text.into_iter().filter(|(_, bytes)| answer.share(*bytes) >= LEAST_SHARE).collect();
-        answer.stacks.sort_by_key(|(_, bytes)| std::cmp::Reverse(*bytes));
+        let stacks = by_text.into_iter().map(|(frames, (bytes, variance))| HoldingStack {
+            frames,
+            bytes,
+            error: error_of(variance) as i64,
+        });
+        answer.stacks = stacks.filter(|it| answer.share(it.bytes) >= LEAST_SHARE).collect();
+        answer.stacks.sort_by_key(|it| std::cmp::Reverse(it.bytes));
         answer.stacks.truncate(STACKS);
         Some(answer)
     }
@@ -131,10 +199,10 @@ impl MemoryAnswer {
         }
     }
 
-    /// The same, as a part of `in_use` bytes.
+    /// The same, as a part of `in_use` bytes. A report is about its own moment, so it has no earlier peak.
     #[cfg(feature = "live")]
     pub(crate) fn out_of(self, in_use: i64) -> Self {
-        Self { in_use: in_use.max(self.in_use), ..self }
+        Self { in_use: in_use.max(self.in_use), peak: None, ..self }
     }
 
     fn share(&self, bytes: i64) -> f64 {
@@ -161,8 +229,14 @@ impl MemoryAnswer {
     pub(crate) fn headline(&self) -> String {
         let part = |bytes: i64| format!("{} ({:.0}%)", amount(bytes), 100.0 * self.share(bytes));
         let only = if self.misses_most() { "only " } else { "" };
-        let mut text =
-            format!("{} of memory in use: {only}{} has a stack", amount(self.in_use), part(self.with_stack));
+        let when = self.peak.map_or(String::new(), |(bytes, time)| {
+            format!("memory peaked at {} after {:.3} s; at the end, ", amount(bytes), time.as_secs_f64())
+        });
+        let mut text = format!(
+            "{when}{} of memory in use: {only}{} has a stack",
+            amount(self.in_use),
+            part(self.with_stack)
+        );
         for (bytes, what) in
             [(self.earlier, "was there before the run"), (self.unattributed(), "is unattributed")]
         {
@@ -173,12 +247,18 @@ impl MemoryAnswer {
         text
     }
 
+    fn stack_lines(&self) -> impl Iterator<Item = String> {
+        let width = if self.stacks.iter().any(|it| it.error > 0) { MARGIN_WIDTH } else { 0 };
+        self.stacks.iter().map(move |HoldingStack { frames, bytes, error }| {
+            let margin = margin((*bytes).into(), (*error).into());
+            format!("{:>12}{margin:width$} {:3.0}%  {frames}", amount(*bytes), 100.0 * self.share(*bytes))
+        })
+    }
+
     /// The headline, the top stacks, and what they do not prove.
     pub(crate) fn lines(&self) -> Vec<String> {
-        let stacks = self.stacks.iter();
-        let stacks = stacks.map(|(text, bytes)| {
-            format!("{:>12} {:3.0}%  {text}", amount(*bytes), 100.0 * self.share(*bytes))
-        });
+        let estimated =
+            (self.view == View::HEAP && !self.stacks.is_empty()).then(|| HEAP_IS_ESTIMATED.into());
         let heaps = self.heaps.iter().filter(|(_, bytes)| self.share(**bytes) >= NOTABLE_SHARE).map(
             |(name, bytes)| {
                 format!(
@@ -189,11 +269,14 @@ impl MemoryAnswer {
                 )
             },
         );
-        let causes = (self.view == View::RESIDENT && self.share(self.unattributed()) >= NOTABLE_SHARE)
+        let most = self.peak.map_or(self.in_use, |(bytes, _)| bytes);
+        let notable = LEAST_UNATTRIBUTED.max((most as f64 * NOTABLE_SHARE) as i64);
+        let causes = (self.view == View::RESIDENT && self.unattributed() >= notable)
             .then(|| UNATTRIBUTED_CAUSES.into());
         [self.headline()]
             .into_iter()
-            .chain(stacks)
+            .chain(self.stack_lines())
+            .chain(estimated)
             .chain(heaps)
             .chain(causes)
             .map(|it| printable(&it).to_string())

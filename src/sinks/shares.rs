@@ -105,7 +105,7 @@ impl Shares {
 }
 
 /// What follows an estimate, such as ` ±20%`; nothing if its `error` would round to 0%.
-fn margin(part: i128, error: i128) -> String {
+pub(super) fn margin(part: i128, error: i128) -> String {
     let percent = (100.0 * error as f64 / part.unsigned_abs().max(1) as f64).round();
     if percent < 1.0 { String::new() } else { format!(" ±{percent}%") }
 }

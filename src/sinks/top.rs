@@ -58,7 +58,7 @@ sink_struct! {
     /// Writes a table of functions by their own cost, and the cost with their callees. For the view `io`
     /// tables of files and calls go before it, or stand alone if the calls have no stacks.
     /// With fewer than 1,000 samples, each share is followed by its error in points, at 95% confidence.
-    Top, layout: Layout = Layout::default(), width: usize = usize::MAX
+    Top, layout: Layout = Layout::default(), width: usize = usize::MAX, is_brief: bool = false
 }
 
 impl<W: Write> Top<W> {
@@ -79,6 +79,13 @@ impl<W: Write> Top<W> {
     pub fn name_width(self, width: usize) -> Self {
         Self { width, ..self }
     }
+
+    /// For a summary of memory: leaves out the functions that only call others, and begins `heap` and `peak` with
+    /// the lines that hold the most. Other views stay as they are.
+    #[must_use]
+    pub fn brief(self, is_brief: bool) -> Self {
+        Self { is_brief, ..self }
+    }
 }
 
 impl<W: Write + Send> Sink for Top<W> {
@@ -94,6 +101,9 @@ impl<W: Write + Send> Sink for Top<W> {
                 return Ok(());
             }
         }
+        let of_memory = [View::HEAP, View::ALLOCS, View::PEAK, View::TEMPORARY, View::RESIDENT];
+        let is_brief =
+            self.is_brief && by == Grouping::Function && of_memory.contains(&&*column.table.view.name);
         let mut more = 0;
         let (title, mut rows) = match by {
             Grouping::Function => {
@@ -112,7 +122,7 @@ impl<W: Write + Send> Sink for Top<W> {
             Grouping::File => ("file", groups::by_file(profile, &column)),
         };
         if by != Grouping::Tree {
-            rows.retain(|row| (row.own, row.total) != (0, 0));
+            rows.retain(|row| row.own != 0 || (row.total != 0 && !is_brief));
             rows.sort_by_key(|TableRow { own, total, .. }| match sort {
                 Sort::Own => Reverse((own.abs(), total.abs())),
                 Sort::Total => Reverse((total.abs(), own.abs())),
@@ -126,6 +136,10 @@ impl<W: Write + Send> Sink for Top<W> {
         if let Some(answer) = is_resident.then(|| MemoryAnswer::of(profile, View::RESIDENT)).flatten() {
             let mut lines = answer.lines().into_iter().take(if limit == 0 { 1 } else { usize::MAX });
             lines.try_for_each(|line| writeln!(output, "{line}"))?;
+        }
+        if is_brief && limit > 0 && self.selection.value.is_none() {
+            let lines = MemoryAnswer::lines_of_heap(profile, column.table, column.error());
+            lines.iter().try_for_each(|line| writeln!(output, "{line}"))?;
         }
         shares.heading().iter().try_for_each(|line| writeln!(output, "{}", printable(line)))?;
         // A process or a thread calls no other, so it has one figure.

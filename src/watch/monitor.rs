@@ -9,7 +9,7 @@ use super::deaths::KillDetector;
 use super::folder::Folder;
 use super::history::History;
 use super::meter::{Meter, Process, Reading};
-use super::summary::Summary;
+use super::summary::{self, Summary};
 use super::targets::{TargetEvent, TargetState};
 use super::{Cause, Kill, Report, Trigger, WatchError, report};
 use crate::linux::clock;
@@ -26,6 +26,8 @@ pub(super) struct Settings {
     pub limit: Option<u64>,
     pub threshold: f64,
     pub listener: Listener,
+    /// It is dropped at the first report.
+    pub without_report: Option<Box<dyn FnOnce(String) + Send>>,
 }
 
 pub(super) struct Monitor {
@@ -143,9 +145,17 @@ impl Monitor {
         (then + wait).saturating_sub(self.began.elapsed())
     }
 
+    /// Ends the watch.
+    pub(super) fn end(self) {
+        if let Some(listener) = self.settings.without_report {
+            listener(summary::without_report(&self.history));
+        }
+    }
+
     /// Reports on the latest look. With `is_dumped`, the threads in `profile` were dumped for this report.
     pub(super) fn report(&mut self, cause: Cause, profile: Profile, is_dumped: bool) {
         let (now, kills) = (self.looked.0, std::mem::take(&mut self.kills));
+        self.settings.without_report = None;
         self.dumped = is_dumped.then_some(now).or(self.dumped);
         let is_victim = |pid: u32| kills.iter().any(|kill| kill.pid == pid);
         let of_victims = kills.iter().filter_map(|kill| self.meter.processes.get(&kill.pid));

@@ -58,7 +58,13 @@ impl Watch {
     pub fn new(folder: impl Into<PathBuf>) -> Self {
         let folder =
             Folder { path: folder.into(), keep: const { NonZeroUsize::new(10).unwrap() }, owner: None };
-        let settings = Settings { folder, limit: None, threshold: 0.9, listener: Box::new(|_| {}) };
+        let settings = Settings {
+            folder,
+            limit: None,
+            threshold: 0.9,
+            listener: Box::new(|_| {}),
+            without_report: None,
+        };
         Self { settings, live: Live::new(), profiler: Box::new(|builder| builder) }
     }
 
@@ -99,6 +105,12 @@ impl Watch {
     /// Memory is not looked at until it returns.
     pub fn on_report(self, listener: impl FnMut(Result<Report, WatchError>) + Send + 'static) -> Self {
         Self { settings: Settings { listener: Box::new(listener), ..self.settings }, ..self }
+    }
+
+    /// If the watch ends without any report, gives `listener` a line that has the highest use.
+    pub fn on_end_without_report(mut self, listener: impl FnOnce(String) + Send + 'static) -> Self {
+        self.settings.without_report = Some(Box::new(listener));
+        self
     }
 
     /// Watches what is already running. A native program's heap has what it allocates from now on.

@@ -113,8 +113,11 @@ fn answer(profile: &Profile, summary: &Summary<'_>) -> Option<MemoryAnswer> {
 }
 
 fn answer_json(answer: &MemoryAnswer) -> Value {
-    let stacks: Value =
-        answer.stacks.iter().map(|(frames, bytes)| json!({"frames": frames, "bytes": bytes})).collect();
+    let stacks: Value = answer
+        .stacks
+        .iter()
+        .map(|it| json!({"frames": it.frames, "bytes": it.bytes, "error": it.error}))
+        .collect();
     let MemoryAnswer { view, in_use, with_stack, .. } = answer;
     json!({"view": view, "in_use": in_use, "with_stack": with_stack, "stacks": stacks, "text": answer.lines()})
 }

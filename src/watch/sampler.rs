@@ -22,6 +22,7 @@ use crate::sources::live::{Live, Mode, heap, resident};
 const LISTING_INTERVAL: Duration = Duration::from_millis(10);
 /// Stands for the stacks that started the threads which were there at the beginning.
 const EARLIER: &str = "[before the watch]";
+const TAKES_EBPF: &str = "takes eBPF, and so root, or CAP_BPF and CAP_PERFMON";
 
 struct WatchSampler {
     monitor: Sender<TargetEvent>,
@@ -55,7 +56,12 @@ pub(super) fn open(
         LiveError::Ebpf(_) if kernel.is_some() => Err(error),
         _ if has_own_profiles => Ok(()),
         _ => {
-            gaps.extend(views.iter().map(|view| (*view, error.to_string())));
+            let cause = match error {
+                // Its reason is not known here. If eBPF was tried, a warning has said why it failed.
+                LiveError::NeedsEbpf(what, _) => format!("{what} {TAKES_EBPF}"),
+                _ => error.to_string(),
+            };
+            gaps.extend(views.iter().map(|view| (*view, cause.clone())));
             Ok(())
         }
     };
@@ -86,7 +92,7 @@ pub(super) fn open(
         let cause = "a process that watches itself records only its heap and its threads";
         gaps.extend([View::BLOCK, View::MUTEX, View::THREAD_CREATE].map(|view| (view, cause.into())));
     } else if lifecycle.is_none() && !has_own_profiles {
-        gaps.push((View::THREAD_CREATE, "it takes eBPF, and so root, or CAP_BPF and CAP_PERFMON".into()));
+        gaps.push((View::THREAD_CREATE, format!("it {TAKES_EBPF}")));
     }
 
     let named = plan.scope.pids().to_vec();

@@ -35,6 +35,19 @@ fn table(text: &str, is_wanted: impl Fn(&str) -> bool) -> Value {
     figures(text).filter(|(name, _)| is_wanted(name)).collect()
 }
 
+/// What a watch ends with if it wrote no report.
+pub(super) fn without_report(history: &History) -> String {
+    match history.points().iter().map(|(_, usage)| usage).max_by_key(|it| it.used) {
+        Some(usage) => {
+            let (used, limit, percent) = (amount(usage.used), amount(usage.limit), 100.0 * usage.share());
+            format!(
+                "no report was due: the highest reading was {used}, {percent:.0}% of the limit of {limit}"
+            )
+        }
+        None => "no report was due: the targets ended before their memory was read".into(),
+    }
+}
+
 impl Summary<'_> {
     /// Why there is a report, in one line.
     pub(super) fn headline(&self) -> String {
@@ -57,7 +70,8 @@ impl Summary<'_> {
             Bound::Machine => "what the machine can give".into(),
         };
         let (used, limit, percent) = (amount(usage.used), amount(usage.limit), 100.0 * usage.share());
-        format!("{cause}: {used} in use, {percent:.0}% of {whose}, {limit}")
+        let when = if self.cause == Cause::Killed { " at the last reading before the kill" } else { "" };
+        format!("{cause}: {used} in use{when}, {percent:.0}% of {whose}, {limit}")
     }
 
     /// The process that holds most, of those that were killed if any were.

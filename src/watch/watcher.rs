@@ -116,5 +116,6 @@ fn run(mut monitor: Monitor, profiler: Profiler, messages: &Receiver<Message>) -
     if let Some(cause) = monitor.look().filter(|cause| *cause == Cause::Killed).or(due) {
         monitor.report(cause, profile, false);
     }
+    monitor.end();
     result
 }

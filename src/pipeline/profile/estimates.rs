@@ -4,7 +4,7 @@ use super::{Column, Row};
 use crate::pipeline::View;
 
 /// Half the width of the 95% confidence interval of a sum with this variance.
-pub(super) fn error_of(variance: f64) -> i128 {
+pub(crate) fn error_of(variance: f64) -> i128 {
     (2.0 * variance.sqrt()) as i128
 }
 

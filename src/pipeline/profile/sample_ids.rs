@@ -33,6 +33,12 @@ impl Profile {
         }
     }
 
+    /// The most bytes that the view `resident` had, and how long after the start, if that is well above what it has
+    /// in the end. A replay [until](crate::pipeline::Filter::until) that time has their stacks.
+    pub fn resident_peak(&self) -> Option<(i64, std::time::Duration)> {
+        self.memory_history()?.resident_peak()
+    }
+
     /// The table and the row that a part of [`Self::memory_history`] is in, unless that has been dropped or emptied.
     pub(crate) fn row_of_held(&self, held: &Held) -> Option<(usize, usize)> {
         let ids = self.sample_ids.first()?;

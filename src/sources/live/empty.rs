@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::runtimes::RuntimeProfiles;
 use super::sampling::{Plan, Scope};
 use super::{Live, Mode};
 use crate::linux::{clock, procfs};
@@ -12,6 +13,8 @@ pub(super) struct EmptyRun {
     /// Each view with its mode, and whether it has had a sample, even a lost one.
     views: Vec<(Mode, View, bool)>,
     processes: usize,
+    /// Whether a target has a runtime that keeps its own profile of the heap, which could not be read.
+    pub lacks_runtime_heap: bool,
     /// The CPU time that each process had used when sampling began; none before that.
     clocks: Option<FxHashMap<u32, u64>>,
 }
@@ -21,7 +24,7 @@ impl EmptyRun {
         let views_of =
             |mode: Mode| (mode.spec().views)(mode, options).into_iter().map(move |it| (mode, it, false));
         let views = options.chosen_modes().flat_map(views_of).collect();
-        Self { plan: plan.clone(), views, processes: 0, clocks: None }
+        Self { plan: plan.clone(), views, processes: 0, lacks_runtime_heap: false, clocks: None }
     }
 
     pub(super) fn begin(&mut self, targets: &Processes) {
@@ -41,6 +44,10 @@ impl EmptyRun {
                     let is_forked =
                         matches!(event.change, Change::BornOf(parent) if parent.pid != event.task.pid);
                     self.processes += usize::from(is_forked || matches!(event.change, Change::Found));
+                    continue;
+                }
+                Event::Warning(text) => {
+                    self.lacks_runtime_heap |= RuntimeProfiles::is_warning_of(View::HEAP, text);
                     continue;
                 }
                 _ => continue,

@@ -103,7 +103,10 @@ fn attaching_without_privileges_says_what_it_takes() {
         let scratch = built("cc", "");
         let user = format!("--reuid {NOBODY} --regid {NOBODY} --clear-groups ./heap served");
         let target = scratch.serve("setpriv", &user);
-        scratch.as_nobody(&format!("--heap -o out.folded --pid {}", target.pid())).ends(1, "needs root");
+        scratch
+            .as_nobody(&format!("--heap -o out.folded --pid {}", target.pid()))
+            .ends(1, "needs root")
+            .ends(1, "--memory works without it");
     }
 }
 

@@ -116,3 +116,28 @@ fn a_heap_that_was_emptied_opens_on_its_peak_unless_it_is_asked_for() {
         assert_eq!(Selection::of_view(View::HEAP).opening(&profile), Selection::of_view(View::HEAP));
     }
 }
+
+#[test]
+fn the_summary_opens_with_the_lines_that_hold_the_heap_and_leaves_out_the_start() {
+    for (freed, headline) in [(None, "is live at the end"), (Some(2), "was live at the peak")] {
+        let mut run = Recording::new();
+        (0..100).for_each(|_| run.hold("hoard", &[8192, MIB / 2, 8192, MIB / 2], 0, freed));
+        let (mut events, mut hoard) = (run.events(), Location::named("hoard"));
+        (hoard.symbols[0].file, hoard.symbols[0].line) = (Some("/src/p.c".into()), 7);
+        let callers = ["main", "__libc_start_main", "_start"].map(Location::named);
+        let frames: Vec<_> = [hoard].into_iter().chain(callers).map(Arc::new).collect();
+        for event in &mut events {
+            if let Event::Sample(sample) = event {
+                sample.stack = Stack::Named(frames.clone());
+            }
+        }
+        let scratch = Scratch::new();
+        scratch.write("run.reel", capture_of(&[events, vec![Event::End(Time(3 * TENTH))]].concat()));
+        let text = scratch.stackreel("replay run.reel -o {view}.folded").ok().stderr;
+        let answer = format!("50.00 MiB ±20% of heap {headline}");
+        let lines: Vec<_> =
+            text.lines().map(|it| it.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+        assert_eq!(lines[..2], [&answer, "50.00 MiB ±20% 100% hoard (p.c:7) < main"], "{text}");
+        assert!(!text.contains("_start") && lines.len() < 20, "{text}");
+    }
+}

@@ -134,3 +134,30 @@ fn with_a_target_overhead_the_uprobes_of_a_busy_allocator_are_removed() {
     let _record = scratch.start(STACKREEL, &words);
     eventually(|| scratch.stackreel("replay run.reel").stderr.contains("uprobes cost it more than 5%"));
 }
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_page_touched_in_malloc_has_its_callers_in_spite_of_the_return_probe() {
+    use stackreel::pipeline::{Selection, View};
+
+    if !can_use_uprobes() {
+        return;
+    }
+    let scratch = with_pages();
+    let mut command = scratch.command("./pages", "await leak await");
+    let mut target = Background(command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap());
+    let mut lines = BufReader::new(target.0.stdout.take().unwrap()).lines();
+    lines.next();
+    let (live, output) = (Live::new().mode(Mode::Resident).mode(Mode::Heap), Buffer::default());
+    let source = live.attach(Target::Processes(vec![target.pid()])).unwrap();
+    let sink = stackreel::sinks::Format::Folded.sink(output.clone(), Selection::of_view(View::RESIDENT));
+    let profiler = Profiler::builder(source).sink(sink).start().unwrap();
+    writeln!(target.0.stdin.as_mut().unwrap()).unwrap();
+    lines.next();
+    profiler.handle().stop();
+    profiler.wait().unwrap();
+    scratch.write("out.folded", output.bytes());
+    // Nearly all of its 220 MiB are first touched in malloc.
+    let stacks = scratch.stacks("out.folded");
+    assert!(stacks.under("main;leak;remember").total() > stacks.total() / 2, "{stacks}");
+}

@@ -24,12 +24,16 @@ enum Step {
     Total(u32, i64),
     Exec(u32),
     Exit(u32),
+    /// A millisecond passes.
+    Wait,
 }
 use Step::*;
 
 /// Each step takes a nanosecond.
 fn capture(steps: &[Step]) -> Vec<u8> {
-    let events = steps.iter().zip((1..).map(Time)).map(|(step, time)| {
+    let mut time = Time(0);
+    let events = steps.iter().map(|step| {
+        time.0 += if matches!(step, Wait) { 1_000_000 } else { 1 };
         let sample = |pid, name: &str, size: i64, block, count, leaf: Option<&str>| {
             let stack = Stack::Named(vec![Arc::new(Location::named(name))]);
             let mut sample = RawSample::new(ViewId(0), time, &[size * MIB], stack);
@@ -45,13 +49,14 @@ fn capture(steps: &[Step]) -> Vec<u8> {
             Release(pid, block) => Event::Released(Free::new(time, pid, block)),
             Before(pid, size) => sample(pid, View::BEFORE_THE_RUN, size, Some(0), 0, None),
             Total(pid, size) => sample(pid, View::UNATTRIBUTED, size, None, 0, None),
+            Wait => Event::Released(Free::new(time, 0, 0)),
             Exec(pid) => Event::Task(TaskEvent::new(time, Task::leader(pid), Change::Exec("p".into()))),
             Exit(pid) => Event::Task(TaskEvent::new(time, Task::leader(pid), Change::Exited)),
         }
     });
     let opening =
         [Event::Start(Box::new(Run::new("test", Time(0)))), Event::View(Box::new(View::resident(1)))];
-    capture_of(&opening.into_iter().chain(events).chain([Event::End(Time(99))]).collect::<Vec<_>>())
+    capture_of(&opening.into_iter().chain(events).chain([Event::End(Time(99_000_000))]).collect::<Vec<_>>())
 }
 
 fn rows_with(steps: &[Step], filter: Filter) -> String {
@@ -127,4 +132,29 @@ fn the_page_has_no_tick_for_a_profile_that_misses_most_of_the_memory() {
         crate::page::unpacked::Unpacked::of(&page).head["views"][0]["quality"][1].as_bool()
     };
     assert_eq!([is_poor(95), is_poor(40)], [Some(false), Some(true)]);
+}
+
+#[test]
+fn a_peak_well_above_the_end_is_told_with_a_command_that_shows_its_stacks() {
+    let (scratch, rise) =
+        (Scratch::new(), [Touch(1, 1, 20), Total(1, 21), Wait, Touch(1, 2, 60), Wait, Wait]);
+    let summary = |fall: &[Step]| {
+        scratch.write("run.reel", capture(&[&rise, fall].concat()));
+        scratch.stackreel("replay run.reel -o out.folded").ok().stderr
+    };
+    for fall in [&[Exit(1)][..], &[Total(1, 70)]] {
+        assert!(!summary(fall).contains("peak"));
+    }
+    let text = summary(&[Release(1, 1), Release(1, 2), Exit(1)]);
+    assert!(
+        text.contains("peaked at 81.00 MiB after 0.002 s; at the end, 1.00 MiB of memory in use"),
+        "{text}"
+    );
+    assert!(!text.contains("MAP_POPULATE"), "{text}");
+    let next = text.lines().find_map(|it| it.strip_prefix("next: stackreel ")).expect(&text);
+    let table = scratch.stackreel(next).ok().stdout;
+    assert!(
+        table.starts_with("81.00 MiB of memory in use") && table.contains("60.00 MiB  74%  f2"),
+        "{table}"
+    );
 }

@@ -147,7 +147,8 @@ fn a_rate_of_0_is_told_as_disabled_and_not_as_empty() {
     }
     assert_eq!(report.stacks("goroutine").under("main.waiter").total(), 1);
     let words = format!("record --heap --pid {} -d 200ms -o heap.folded", target.process.pid());
-    scratch.stackreel(&words).ends(0, "is unavailable: it is disabled");
+    let ran = scratch.stackreel(&words).ends(0, "is unavailable: it is disabled");
+    assert!(ran.stderr.contains("--memory works") && !ran.stderr.contains("--heap-interval"), "{ran:?}");
 }
 
 #[test]

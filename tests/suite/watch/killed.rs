@@ -21,7 +21,8 @@ fn a_killed_command_leaves_a_report_of_what_was_collected() {
             format!("watch --source {source} --heap-interval 16KiB --memory-limit 500MiB --report-dir");
         let ran =
             scratch.stackreel(&format!("{watch} {source} --full-command-lines -- ./greedy leak30 signal9"));
-        ran.ends(137, "killed by signal 9, not by the OOM killer");
+        let ran = ran.ends(137, "killed by signal 9, not by the OOM killer");
+        assert!(!ran.stderr.contains("no report was due"), "{ran:?}");
         let [report] = &reports(&scratch, source)[..] else { panic!("not one report") };
         assert_eq!(verdict(report), json!(["killed", 9, false]));
         assert_eq!(report.json()["command_line"][1], "leak30");
@@ -29,7 +30,7 @@ fn a_killed_command_leaves_a_report_of_what_was_collected() {
         report.lacks("threads", "ended before they were read");
 
         // Being asked to end is no kill.
-        scratch.stackreel(&format!("{watch} none -- ./greedy signal15")).ends(143, "");
+        scratch.stackreel(&format!("{watch} none -- ./greedy signal15")).ends(143, "no report was due");
         assert!(reports(&scratch, "none").is_empty());
     }
 }
@@ -43,9 +44,14 @@ fn the_kill_of_an_attached_process_is_seen_though_its_parent_waits_for_it_at_onc
     let mut greedy = Talk::start(scratch.command("./greedy", "begin"));
     greedy.hear();
     let mut watch = attach(&scratch, greedy.process.pid(), "");
+    // A report comes after a reading, so the kill has one before it.
+    watch.signal(Signal::USR1);
+    await_report(&scratch, 1);
     greedy.process.signal(Signal::KILL);
     assert_eq!((greedy.finish(), watch.0.wait().unwrap().code()), (None, Some(0)));
-    assert_eq!(verdict(&await_report(&scratch, 1)), json!(["killed", 9, false]));
+    let report = await_report(&scratch, 2);
+    assert_eq!(verdict(&report), json!(["killed", 9, false]));
+    assert!(report.json()["summary"].to_string().contains("in use at the last reading before the kill"));
 }
 
 /// The target moves itself into a group whose parent has the limit, and dies as a shell's child.

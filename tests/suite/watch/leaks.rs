@@ -123,6 +123,9 @@ fn the_view_resident_has_no_tick_if_only_the_heap_explains_the_memory() {
         let report = await_report(&scratch, 1);
         assert_eq!(watch.finish(), Some(0));
         assert_eq!(report.json()["answer"]["view"], "heap");
+        let answer = &report.json()["answer"];
+        assert!(answer["text"].to_string().contains("estimated from samples"), "{answer}");
+        assert!(answer["stacks"][0]["error"].is_i64(), "{answer}");
         let page = std::fs::read_to_string(report.0.join("report.html")).unwrap();
         let resident = &crate::page::unpacked::Unpacked::of(&page).head["views"][0];
         assert!(resident["name"] == "resident" && resident["quality"][1] == true, "{resident}");

@@ -210,3 +210,21 @@ fn the_workers_of_an_attached_master_count_and_have_their_heaps() {
     assert_mebibytes(report.json()["used"].as_i64().unwrap(), 39..=45);
     assert_mebibytes(report.stacks("heap").under("start_worker;bloat").total(), 40..=40);
 }
+
+#[test]
+fn an_attached_watch_without_privileges_says_what_its_heap_takes() {
+    if !(can_sample_as_nobody() && has_program("setpriv")) {
+        return;
+    }
+    let scratch = with_greedy();
+    let user = format!("--reuid {NOBODY} --regid {NOBODY} --clear-groups ./greedy begin");
+    let mut greedy = Talk::start(scratch.command("setpriv", &user));
+    greedy.hear();
+    let watch = |limit| {
+        let pid = greedy.process.pid();
+        scratch.as_nobody(&format!("watch --report-dir reports -d 300ms --memory-limit {limit} --pid {pid}"))
+    };
+    watch("1GiB").ends(0, "no report was due: the highest reading was");
+    let ran = watch("1KiB").ends(0, "a running program takes eBPF, and so root");
+    assert!(!ran.stderr.contains("the source is set"), "{ran:?}");
+}

@@ -94,6 +94,7 @@ pub fn run(WatchArgs { target, reports, sampling, processing }: WatchArgs) -> Re
                 .configure(it.resolver(resolver), Default::default())
                 .sink(terminal::Warnings::default())
         })
+        .on_end_without_report(terminal::note)
         .on_report(report_printer(has_failed.clone()));
     if let Some(bytes) = reports.memory_limit {
         watch = watch.memory_limit(bytes);

@@ -19,6 +19,8 @@ const FIRST: (usize, usize) = (5, 3);
 const OTHER: (usize, usize) = (0, 2);
 /// The functions of a view that has no [`Overview`], if it is the first and if not.
 const TOP_ROWS: [usize; 2] = [10, 5];
+/// The same for the views of the heap, of which there are four, after an answer that names the top stacks.
+const HEAP_ROWS: [usize; 2] = [3, 2];
 const DEFAULT_WIDTH: usize = 110;
 const TOP_NAME_WIDTH: usize = 100;
 /// A target that had less of a core than this mostly waited, if the run lasted long enough to tell.
@@ -45,11 +47,17 @@ pub struct Closing {
     function: Option<String>,
 }
 
-fn top_lines(profile: &Profile, selection: &Selection, layout: Layout) -> io::Result<Vec<String>> {
+fn top_lines(
+    profile: &Profile,
+    selection: &Selection,
+    layout: Layout,
+    is_brief: bool,
+) -> io::Result<Vec<String>> {
     let mut text = Vec::new();
     Top::new(&mut text)
         .select(selection.clone())
         .layout(layout)
+        .brief(is_brief)
         .name_width(TOP_NAME_WIDTH)
         .profile(profile)?;
     Ok(String::from_utf8_lossy(&text).lines().map(Into::into).collect())
@@ -59,6 +67,18 @@ fn with_rows(rows: usize) -> Layout {
     let mut layout = Layout::default();
     layout.rows = rows;
     layout
+}
+
+/// How many functions are listed of `view`, in a summary that begins with the view `first`.
+fn rows_of(view: &str, first: Option<&str>) -> usize {
+    match view {
+        View::HEAP | View::PEAK if first == Some(view) => HEAP_ROWS[0],
+        _ if first == Some(view) => TOP_ROWS[0],
+        View::HEAP if first != Some(View::PEAK) => HEAP_ROWS[1],
+        View::ALLOCS => HEAP_ROWS[1],
+        View::HEAP | View::PEAK | View::TEMPORARY => 0,
+        _ => TOP_ROWS[1],
+    }
 }
 
 impl Sink for Summary {
@@ -76,19 +96,25 @@ impl Sink for Summary {
         let overview = self.has_table.then(|| Overview::of(profile, selection)).flatten();
         let (path_rows, rows) =
             if profile.tables().len() == 1 || selection.view.is_some() { ALONE } else { FIRST };
+        let shown = opening.table(profile).map(|table| table.view.name.as_str()).ok();
+        let first_rows = with_rows(rows_of(shown.unwrap_or_default(), shown));
         let mut lines = match (&overview, self.layout) {
             _ if !self.has_table || profile.tables().is_empty() => Vec::new(),
             (Some(overview), None) => overview.lines(path_rows, rows, width),
-            (_, layout) => top_lines(profile, opening, layout.unwrap_or(with_rows(TOP_ROWS[0])))
+            (_, layout) => top_lines(profile, opening, layout.unwrap_or(first_rows), layout.is_none())
                 .unwrap_or_else(|_| vec![profile.quality().to_string()]),
         };
-        let shown = opening.table(profile).map(|table| table.view.name.as_str()).ok();
         for table in profile.tables().iter().filter(|table| Some(&*table.view.name) != shown) {
             // With --view, the other views show only their counts of lost and truncated samples.
             let (other, has_rows) = (Selection::of_view(&table.view.name), selection.view.is_none());
             lines.extend(match has_rows.then(|| Overview::of(profile, &other)).flatten() {
                 Some(overview) => overview.lines(OTHER.0, OTHER.1, width),
-                None => top_lines(profile, &other, with_rows(if has_rows { TOP_ROWS[1] } else { 0 }))?,
+                None => top_lines(
+                    profile,
+                    &other,
+                    with_rows(if has_rows { rows_of(&table.view.name, shown) } else { 0 }),
+                    true,
+                )?,
             });
         }
         self.growth.profile(profile)?;
@@ -117,6 +143,14 @@ impl Closing {
                 note(format_args!("hint: it was on a CPU for only {:.0}% of the time; {WALL}", 100.0 * share))
             }
             _ => {}
+        }
+        if let Some((_, time)) = profile.resident_peak() {
+            let Some(path) = recording.map(Path::to_string_lossy) else {
+                return note("next: add -o run.reel, so that a replay can show the stacks at the peak");
+            };
+            let view = if profile.tables().len() > 1 { " --view resident" } else { "" };
+            let (path, until) = (shlex::try_quote(&path).unwrap_or_default(), time.as_millis());
+            return note(format_args!("next: stackreel replay {path}{view} --until {until}ms"));
         }
         let Some(function) = &self.function else { return };
         let Some(recording) = recording else {

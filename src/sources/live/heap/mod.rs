@@ -60,12 +60,15 @@ pub(super) static MODE: ModeSpec = ModeSpec {
     },
     open,
     works_without_perf: has_only_runtime_heaps,
-    why_empty: |view, _| match view.period {
+    why_empty: |view, run| match view.period {
         _ if view.name != View::ALLOCS => None,
-        ..=1 => Some("nothing was allocated with malloc".into()),
+        _ if run.lacks_runtime_heap => {
+            Some("its runtime's own profile is unavailable; --memory works without it".into())
+        }
+        ..=1 => Some("nothing was allocated with malloc; --memory sees any allocator".into()),
         bytes => Some(format!(
             "an allocation is sampled once in {bytes} bytes, and fewer were allocated with malloc; \
-             --heap-interval 1 records all"
+             --heap-interval 1 records all, and --memory sees any allocator"
         )),
     },
 };

@@ -96,7 +96,7 @@ impl ProbedSampler {
         let ((jobs, received), (sent, warnings)) = (mpsc::channel(), mpsc::channel());
         let placer = ProbePlacer::new(prober, preload, &setup.plan.scope.processes(), budget, sent);
         if tracer.is_none() && placer.needs_probes() {
-            return Err(LiveError::needs_ebpf("profiling the heap of a running program"));
+            return Err(LiveError::needs_ebpf(LiveError::ATTACHED_HEAP));
         }
         let thread = thread::Builder::new().name("stackreel-probe".into());
         thread.spawn(move || work(placer, &received)).map_err(LiveError::Heap)?;

@@ -6,13 +6,14 @@ use std::os::fd::{AsFd, BorrowedFd};
 use aya::maps::{Array, MapData};
 use aya::programs::ProgramFd;
 use bytemuck::{Pod, Zeroable};
+use rustc_hash::FxHashMap;
 
 use super::change::{MemoryChange, PageChooser, Touch, Traced, Tracer};
 use crate::linux::bpf::{Kernel, loading};
 use crate::linux::cpus::ChosenCpus;
 use crate::linux::perf::{PerfEvent, Settings};
 use crate::linux::procfs::MemoryCounts;
-use crate::pipeline::{Task, Time, ViewId};
+use crate::pipeline::{Stack, Task, Time, ViewId};
 use crate::sources::live::ebpf::assemble::split;
 use crate::sources::live::ebpf::layout::RECORD_OWN;
 use crate::sources::live::ebpf::object::{Object, Record};
@@ -28,6 +29,7 @@ const FOUND_ON_STACK: u64 = 2;
 const RECORD_FORK: u32 = RECORD_OWN + 1;
 const RECORD_EXEC: u32 = RECORD_OWN + 2;
 const RECORD_MOVE: u32 = RECORD_OWN + 3;
+const RECORD_RETURNS: u32 = RECORD_OWN + 4;
 
 const TRACEPOINTS: [(&str, &str); 4] = [
     ("stackreel_resident_count", "rss_stat"),
@@ -74,7 +76,33 @@ struct ChangeRecord {
     arguments: [u64; 6],
 }
 
+/// The return addresses that return probes have replaced with `trampoline`, in the stack of one sample.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct ReplacedReturns {
+    kind: u32,
+    tid: u32,
+    time: u64,
+    trampoline: u64,
+    /// For each, the stack pointer at the function's entry and the true address.
+    calls: [[u64; 2]; 4],
+}
+
+impl ReplacedReturns {
+    /// On x86-64, the return address is where the stack pointer was at the entry. On arm64 it is not, and stays lost.
+    fn restore(&self, stack: &mut Stack) {
+        let Stack::Raw(snapshot) = stack else { return };
+        for [slot, address] in self.calls {
+            if snapshot.word(slot) == Some(self.trampoline) {
+                snapshot.set_word(slot, address);
+            }
+        }
+    }
+}
+
 pub(super) struct BpfTracer {
+    /// By thread. Each comes just before the stack of its sample.
+    replaced_returns: FxHashMap<u32, ReplacedReturns>,
     /// The perf event of faults, for each CPU. It is costly, and so is open only while it is needed.
     events: Vec<PerfEvent>,
     /// Whether the hook on the kernel's counts has been seen to sample faults by itself.
@@ -106,6 +134,7 @@ impl BpfTracer {
             let program = program.fd()?.try_clone()?;
             let switch = object.map("is_sampling")?.try_into()?;
             Ok(Self {
+                replaced_returns: FxHashMap::default(),
                 events: Vec::new(),
                 can_do_without_event: false,
                 is_sampling: false,
@@ -196,8 +225,11 @@ impl Tracer for BpfTracer {
                 let [address, flags, packed, program_break, identity, stack_end] = taken.payload;
                 self.can_do_without_event |= flags & FOUND_ON_STACK != 0;
                 let (time, pid) = (taken.time, taken.task.pid);
+                let replaced = self.replaced_returns.remove(&taken.task.tid).filter(|it| it.time == time.0);
+                let mut sample = taken.into_sample(view, &[PageChooser::period() as i64]);
+                replaced.iter().for_each(|it| it.restore(&mut sample.stack));
                 let touch = Touch {
-                    sample: taken.into_sample(view, &[PageChooser::period() as i64]),
+                    sample,
                     pages: chooser.pages(address, flags & HUGE != 0),
                     identity: Some(identity).filter(|it| *it != 0),
                     unsampled_huge_pages: 0,
@@ -210,6 +242,9 @@ impl Tracer for BpfTracer {
                     change: MemoryChange::Touched(touch.into()),
                     counts: counts(packed),
                 });
+            }
+            Record::Own(RECORD_RETURNS, bytes) => {
+                self.replaced_returns.extend(split::<ReplacedReturns>(bytes).map(|(it, _)| (it.tid, it)))
             }
             Record::Own(_, bytes) => traced.extend(split::<ChangeRecord>(bytes).map(|(it, _)| Traced {
                 time: Time(it.time),

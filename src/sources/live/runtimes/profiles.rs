@@ -99,6 +99,11 @@ impl Process {
 }
 
 impl RuntimeProfiles {
+    /// Whether `text` is what [`lacks`](Self::lacks) says of the profile `name`.
+    pub(crate) fn is_warning_of(name: &str, text: &str) -> bool {
+        text.contains(&format!("'s {name} profile of "))
+    }
+
     pub(crate) fn new(table: RuntimeTable) -> Self {
         Self { table, ..Self::default() }
     }

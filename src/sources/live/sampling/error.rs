@@ -70,7 +70,7 @@ pub enum LiveError {
     #[error("at most 6 counters can be read with the scheduler's metrics")]
     TooManyCounters,
     /// The first takes eBPF, which cannot be used for the second reason.
-    #[error("{0} takes eBPF, which cannot be used: {1}")]
+    #[error("{0} takes eBPF, which cannot be used: {1}{instead}", instead = instead_of(.0))]
     NeedsEbpf(&'static str, io::Error),
     /// perf events cannot be used.
     #[error("cannot open perf events: {0}{advice}", advice = advice(.0))]
@@ -78,10 +78,16 @@ pub enum LiveError {
 }
 
 impl LiveError {
+    pub(crate) const ATTACHED_HEAP: &str = "profiling the heap of a running program";
+
     /// Its reason is replaced if eBPF was tried.
     pub(crate) fn needs_ebpf(what: &'static str) -> Self {
         Self::NeedsEbpf(what, io::Error::other("the source is set to perf"))
     }
+}
+
+fn instead_of(what: &str) -> &'static str {
+    if what == LiveError::ATTACHED_HEAP { "; --memory works without it" } else { "" }
 }
 
 fn ptrace_advice() -> &'static str {

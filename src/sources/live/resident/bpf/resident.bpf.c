@@ -11,7 +11,7 @@
 
 /* `ebpf.rs` mirrors these. */
 enum category { CATEGORY_PAGE, CATEGORY_CALL };
-enum { RECORD_CALL = RECORD_OWN, RECORD_FORK, RECORD_EXEC, RECORD_MOVE };
+enum { RECORD_CALL = RECORD_OWN, RECORD_FORK, RECORD_EXEC, RECORD_MOVE, RECORD_RETURNS };
 enum flags { HUGE = 1, FOUND_ON_STACK = 2 };
 
 enum growth { GREW_NOT, GREW_SMALL, GREW_HUGE, SAMPLED_ALREADY };
@@ -41,6 +41,17 @@ struct change {
     /* For a fork, the child. For a move, the start and the length of the free range that was found. */
     u64 result[2];
     u64 arguments[6];
+};
+
+/* The return addresses that return probes have replaced with `trampoline`, for the sample of this time. */
+enum { RETURNS = 4 };
+struct replaced_returns {
+    u32 kind;
+    u32 tid;
+    u64 time;
+    u64 trampoline;
+    /* For each, the stack pointer at the function's entry and the true address. */
+    u64 calls[RETURNS][2];
 };
 
 // NOLINTBEGIN(bugprone-reserved-identifier): a flavour takes `___`.
@@ -84,6 +95,30 @@ struct vm_area_struct___backed {
     unsigned long vm_flags;
     unsigned long vm_pgoff;
     struct file *vm_file;
+};
+
+struct return_instance {
+    unsigned long stack;
+    unsigned long orig_ret_vaddr;
+    struct return_instance *next;
+};
+
+struct uprobe_task {
+    struct return_instance *return_instances;
+};
+
+struct task_struct___probed {
+    struct uprobe_task *utask;
+};
+
+struct xol_area {
+    unsigned long vaddr;
+};
+
+struct mm_struct___probed {
+    struct {
+        struct xol_area *xol_area;
+    } uprobes_state;
 };
 
 #pragma clang attribute pop
@@ -174,6 +209,34 @@ INLINE int is_reported(long long call) {
     return 0;
 }
 
+/* A page is often first touched inside `malloc`, on which the heap's mode has a return probe. See
+ * `prepare_uretprobe` in kernel/events/uprobes.c. */
+INLINE void report_replaced_returns(const struct sample *sample) {
+    struct task_struct___probed *task = (void *)bpf_get_current_task();
+    if (!__builtin_preserve_field_info(task->utask, 2)) {
+        return;
+    }
+    struct uprobe_task *probes = READ(task->utask);
+    struct return_instance *call = probes ? READ(probes->return_instances) : 0;
+    struct replaced_returns *record = call ? bpf_ringbuf_reserve(&ring, sizeof(*record), 0) : 0;
+    if (!record) {
+        return;
+    }
+    struct mm_struct___probed *mm = (void *)READ(((struct task_struct *)task)->mm);
+    struct xol_area *area = READ(mm->uprobes_state.xol_area);
+    record->kind = RECORD_RETURNS;
+    record->tid = sample->tid;
+    record->time = sample->time;
+    record->trampoline = READ(area->vaddr);
+    /* Past the end of the list, the reads fail and give zeros. */
+    for (int index = 0; index < RETURNS; index++) {
+        record->calls[index][0] = READ(call->stack);
+        record->calls[index][1] = READ(call->orig_ret_vaddr);
+        call = READ(call->next);
+    }
+    bpf_ringbuf_submit(record, BPF_RB_NO_WAKEUP);
+}
+
 struct page {
     u64 address;
     u32 backing;
@@ -220,6 +283,7 @@ INLINE void take_sample(const struct page *page, u64 flags) {
     if (!sample) {
         return;
     }
+    report_replaced_returns(sample);
     copy_own_stack(sample);
     sample->payload[0] = page->address;
     sample->payload[1] = flags;
