@@ -173,7 +173,10 @@ impl Diff {
             true => format!("{:.1}%", 100.0 * part as f64 / whole.unsigned_abs() as f64),
             false => self.value.amount(part),
         };
+        let has_tripped = |name: &str| self.regressions().any(|it| *it.name == *name);
         let judgement = match change {
+            // A caller can exceed the limit although none of its causes does.
+            Change { is_regression: true, grew_with: Some(cause), .. } if !has_tripped(cause) => "REGRESSION",
             Change { grew_with: Some(_), .. } => "with cause",
             Change { is_moved: true, .. } => "moved",
             Change { is_regression: true, .. } => "REGRESSION",

@@ -81,3 +81,8 @@ fn the_recipe_for_ci_posts_the_report_and_fails_the_job() {
     assert!(comment.contains("**Failed: `validate`") && comment.contains("| CPU time |"), "{comment}");
     assert_eq!(scratch.read("summary"), comment.as_bytes());
 }
+
+#[test]
+fn a_duration_is_refused_since_it_would_hide_a_slower_run() {
+    Scratch::new().stackreel("bench -d 1s true true").ends(2, "--max-time");
+}

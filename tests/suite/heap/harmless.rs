@@ -198,7 +198,7 @@ fn at_other_intervals_it_never_waits_and_every_loss_is_counted() {
         flood.profiler.signal(Signal::CONT);
         let (said, [allocated, live, lost]) = (flood.said(), flood.counts());
         assert!(said.contains("some were lost"), "{said}");
-        // The buffer of standard output may be among the lost.
-        assert!((200_000..=200_001).contains(&(allocated + lost)) && live == 0, "{said}");
+        // A few small blocks, of standard output and of the shell that `flood` runs, may be among the lost.
+        assert!((200_000..=200_100).contains(&(allocated + lost)) && live == 0, "{said}");
     }
 }

@@ -66,6 +66,7 @@ fn in_a_guest_whose_kernel_counts_pages_in_another_way_they_are_followed_too() {
 
 #[test]
 fn a_fork_adds_only_what_is_copied_and_thread_stacks_are_named() {
+    let _lock = TimingLock::acquire();
     if !can_use_ebpf() {
         return;
     }
@@ -78,6 +79,7 @@ fn a_fork_adds_only_what_is_copied_and_thread_stacks_are_named() {
 
 #[test]
 fn an_attached_program_has_a_row_for_what_it_held_before_with_either_source() {
+    let _lock = TimingLock::acquire();
     if !can_use_ebpf() {
         return;
     }
@@ -109,6 +111,7 @@ fn an_attached_program_has_a_row_for_what_it_held_before_with_either_source() {
 
 #[test]
 fn without_privileges_a_command_has_its_stacks() {
+    let _lock = TimingLock::acquire();
     if !can_sample_as_nobody() {
         return;
     }

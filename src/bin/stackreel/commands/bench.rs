@@ -55,7 +55,9 @@ pub struct BenchArgs {
 fn words(line: &str) -> Vec<OsString> {
     let is_plain = line.chars().all(|it| it.is_alphanumeric() || " +,-./:=@_".contains(it));
     match line.split_whitespace().next() {
-        Some(program) if is_plain && !program.contains('=') => {
+        Some(program)
+            if is_plain && !program.contains('=') && ![".", "exec", "eval", "command"].contains(&program) =>
+        {
             line.split_whitespace().map(Into::into).collect()
         }
         _ => ["sh", "-c", line].map(Into::into).into(),
@@ -79,6 +81,9 @@ impl BenchArgs {
             (self.sampling.live(&self.modes, true), self.filters.filter()?.unwrap_or_default());
         if live.views().is_empty() {
             bail_usage!("--pmu gives no functions to compare; add a mode such as --profile");
+        }
+        if self.sampling.duration.is_some_and(|it| it.0.is_some()) {
+            bail_usage!("--duration would cut each run's profile short; use --max-time");
         }
         let (file_limit, stop, began) = (run::raise_file_limit(), StopRequest::catch()?, Instant::now());
         let failure = |side| format!("cannot measure `{}`", self.line(side));

@@ -124,7 +124,8 @@ fn open(_: Mode, options: &Live, setup: &mut Setup<'_>) -> Result<(), LiveError>
         opened => opened?,
     }
     setup.add(runtime_heaps::RuntimeHeapSampler::new(setup.plan.runtimes.clone(), setup.view(View::ALLOCS)));
-    if options.chosen_modes().all(|mode| mode != Mode::Resident) {
+    // A program that profiles itself also grows by what the profiler takes, which is left out of its heap.
+    if !options.heap.is_own() && options.chosen_modes().all(|mode| mode != Mode::Resident) {
         setup.add(coverage::CoverageCheck::new(setup.view(View::ALLOCS)));
     }
     Ok(())
