@@ -52,7 +52,8 @@ pageTest("every view that both have is compared, and one is gated", "diff.html",
 pageTest("the SVG's colours and figures go by totals, against the base", "diff.svg", async (page) => {
   const { all, main, grown, same } = Object.fromEntries((await svgFrames(page)).map((it) => [it.name, it]));
   assert.equal(grown.figures, "100.00 ms → 300.00 ms, +200.00 ms, +9.3% of the base; regression");
-  assert.equal(all.figures, "2.15 s → 2.36 s, +210.00 ms, +9.8% of the base; real");
+  // With one run a side, such a change of the whole may be the machine's.
+  assert.equal(all.figures, "2.15 s → 2.36 s, +210.00 ms, +9.8% of the base; noise");
   assert.match(same.figures, /\+60.00 ms, .*; noise$/);
   assert.ok(redness(grown.color) > redness(main.color) && redness(main.color) > 20);
   assert.equal(redness(same.color), -10);
