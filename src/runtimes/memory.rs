@@ -6,6 +6,8 @@ use std::path::Path;
 
 use rustc_hash::FxHashMap;
 
+use crate::pipeline::AddressSpace;
+
 /// What can be a pointer in user space. Small sums with these do not overflow.
 pub(super) const ADDRESSES: Range<u64> = 4096..1 << 56;
 
@@ -28,6 +30,12 @@ pub trait Memory {
 
     /// The regular file that the process has at `path`, if its user may read that and it has at most `max_bytes`.
     fn file(&self, _path: &Path, _max_bytes: u64) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// The process's executable mappings when the sample was taken. Their files can be read after it has ended.
+    /// Only [`Instance::complete`](super::Instance::complete) is given them.
+    fn code(&self) -> Option<&AddressSpace> {
         None
     }
 }

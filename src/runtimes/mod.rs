@@ -16,6 +16,7 @@ pub(crate) mod frame_table;
 mod memory;
 mod readings;
 mod traits;
+mod x86_64;
 
 pub(crate) mod go;
 pub(crate) mod jvm;

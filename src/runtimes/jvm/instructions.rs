@@ -2,6 +2,8 @@
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
+use crate::runtimes::x86_64::ends_in_indirect_call;
+
 /// The longest form of a call: `mov r10, imm64; call r10`.
 pub(super) const CALL_BYTES: usize = 13;
 
@@ -33,14 +35,8 @@ pub(super) fn call_before(bytes: &[u8; CALL_BYTES], return_address: u64) -> Call
         [.., 0xe8, a, b, c, d] => {
             Call::To(return_address.wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()))
         }
-        _ => {
-            let is_call = |length: usize| {
-                let last = Decoder::new(64, &bytes[CALL_BYTES - length..], DecoderOptions::NONE).decode();
-                last.len() == length && last.is_call_near_indirect()
-            };
-            let may_be_call = |length: &usize| bytes[CALL_BYTES - length] == 0xff;
-            if (2..=7).filter(may_be_call).any(is_call) { Call::Unknown } else { Call::None }
-        }
+        _ if ends_in_indirect_call(bytes) => Call::Unknown,
+        _ => Call::None,
     }
 }
 

@@ -10,7 +10,8 @@ use super::callers::{Step, position};
 use super::instructions::Call;
 use super::sites::Sites;
 use super::unloading::Reading;
-use crate::pipeline::{Arch, FramePosition, Registers, RuntimeAddress, Snapshot, WalkedFrame};
+use crate::pipeline::{FramePosition, Registers, RuntimeAddress, Snapshot, WalkedFrame};
+use crate::runtimes::x86_64::signal_context;
 
 /// After a run is found, the search goes on for this far, in case that run began in what an earlier call left
 /// in a native function's buffer.
@@ -21,11 +22,6 @@ const MAX_CHOICES: usize = 6;
 const REMEMBERED_FRAMES: usize = 48;
 /// How many frames are tried beyond two for each word of the stack.
 const SPARE_STEPS: usize = 256;
-
-/// The words of the kernel's `sigcontext` as DWARF register numbers, up to the program counter.
-const SIGNAL_CONTEXT: [u16; 16] = [8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7];
-/// The code segment of 64-bit programs, which is saved two words after the program counter.
-const USER_CODE_SEGMENT: u64 = 0x33;
 
 /// How a run ends.
 #[derive(Clone, Copy, PartialEq)]
@@ -111,7 +107,8 @@ impl Walk<'_> {
     /// Follows the run that would begin with `address`, which is in `slot`, if one can.
     fn try_run(&mut self, slot: u64, address: u64) -> Option<End> {
         let at = position(slot.checked_add(8)?, address, None)?;
-        if let Some(registers) = self.signal_context(slot, address) {
+        // HotSpot handles null pointers and some safepoints in signal handlers.
+        if let Some(registers) = signal_context(self.stack, slot, address) {
             return Some(self.run(interrupted_at(&registers)?, Some(&registers)));
         }
         if self.ends.contains_key(&(at.stack_pointer, at.address)) {
@@ -123,18 +120,6 @@ impl Walk<'_> {
             call => call == Call::Unknown && address != self.sites.call_stub_return,
         };
         calls_native_code.then(|| self.run(at, None))
-    }
-
-    /// The registers that a signal interrupted, if `slot` is where the kernel saved their program counter.
-    /// HotSpot handles null pointers and some safepoints in signal handlers.
-    fn signal_context(&self, slot: u64, address: u64) -> Option<Registers> {
-        self.stack.word(slot + 16).filter(|it| it & 0xffff == USER_CODE_SEGMENT)?;
-        self.stack.word(slot - 8).filter(|sp| (slot..slot + (64 << 10)).contains(sp))?;
-        let mut registers = Registers::new(Arch::X86_64, RuntimeAddress(address));
-        for (number, distance) in SIGNAL_CONTEXT.into_iter().rev().zip(1..) {
-            registers.set(number, self.stack.word(slot - 8 * distance)?);
-        }
-        Some(registers)
     }
 
     fn run(&mut self, at: FramePosition, registers: Option<&Registers>) -> End {

@@ -122,7 +122,7 @@ impl<'a> Walk<'a> {
             let found =
                 walked.and_then(|it| Some((it, it.find(registers.stack_pointer()?, registers.pc())?)));
             let caller = match strategy {
-                Strategy::Generated | Strategy::Inferred(_) if found.is_some() => {
+                Strategy::Generated | Strategy::Inferred(_) | Strategy::Unreadable if found.is_some() => {
                     let caller =
                         found.map(|(walked, found)| self.leave_walked_frame(walked, found, registers.arch()));
                     caller.transpose()?.flatten().zip(Some(false))

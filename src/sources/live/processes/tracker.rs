@@ -209,7 +209,7 @@ impl Tracker {
                 }
                 self.sample(sample, later, events);
             }
-            Report::Preview(mut sample) => self.instances.complete(&mut sample, events),
+            Report::Preview(mut sample) => self.instances.complete(&mut sample, &self.processes, events),
             Report::Untrusted(sample) if self.processes.contains(sample.task.unwrap_or_default().pid) => {
                 self.sample(sample, later, events);
             }
@@ -285,7 +285,7 @@ impl Tracker {
             if self.needs_labels(pid, sample.time) {
                 self.label(sample.time, pid, events);
             }
-            self.instances.complete(&mut sample, events);
+            self.instances.complete(&mut sample, &self.processes, events);
             events.push(Event::Sample(sample));
         }
     }

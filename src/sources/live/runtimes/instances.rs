@@ -5,12 +5,12 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::RuntimeTable;
-use super::memory::TargetMemory;
+use super::memory::{TargetMemory, WithCode};
 use crate::linux::clock::{self, now};
 use crate::linux::procfs;
 use crate::pipeline::{
-    Change, Event, FrameKind, LabelValue, Labels, Language, ManagedStack, RawSample, Reservoir, Task,
-    TaskEvent, ViewId,
+    Change, Event, FrameKind, LabelValue, Labels, Language, ManagedStack, Processes, RawSample, Reservoir,
+    Task, TaskEvent, ViewId,
 };
 use crate::runtimes::{Instance, Memory, Pages, ThreadFrames};
 use crate::sources::live::sampling::stackless;
@@ -96,10 +96,10 @@ impl Instances {
     }
 
     /// See [`Instance::complete`]. The events that must come before the sample go to `events`.
-    pub(crate) fn complete(&mut self, sample: &mut RawSample, events: &mut Vec<Event>) {
+    pub(crate) fn complete(&mut self, sample: &mut RawSample, targets: &Processes, events: &mut Vec<Event>) {
         let Some(task) = sample.task else { return };
         let Some((process, memory)) = self.open(task) else { return };
-        let tid = process.inner_tid(task.tid);
+        let (memory, tid) = (WithCode(memory, targets.space(task.pid)), process.inner_tid(task.tid));
         let routines = process.instance.complete(&memory, now(), tid, sample);
         sample.bpf_notes = Vec::new();
         let warning = process.instance.warning();

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::host::TargetRoot;
 use crate::linux::memory::read_exactly;
 use crate::linux::procfs;
-use crate::pipeline::{Contents, Task};
+use crate::pipeline::{AddressSpace, Contents, Task};
 use crate::runtimes::Memory;
 
 /// It is read through the thread, or else its process's first thread, since either may have exited.
@@ -23,5 +23,26 @@ impl Memory for TargetMemory {
         let file = root.locate_as(path, user, &groups).ok()?.open_in(Some(&root), path).ok()?;
         let mut bytes = vec![0; Some(file.size()).filter(|size| *size <= max_bytes)? as usize];
         file.read_into(0, &mut bytes).ok().map(|()| bytes)
+    }
+}
+
+/// A target's memory, with its executable mappings.
+pub(super) struct WithCode<'a, M>(pub M, pub &'a AddressSpace);
+
+impl<M: Memory> Memory for WithCode<'_, M> {
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Option<()> {
+        self.0.read(address, bytes)
+    }
+
+    fn refresh(&self) {
+        self.0.refresh();
+    }
+
+    fn file(&self, path: &Path, max_bytes: u64) -> Option<Vec<u8>> {
+        self.0.file(path, max_bytes)
+    }
+
+    fn code(&self) -> Option<&AddressSpace> {
+        Some(self.1)
     }
 }
