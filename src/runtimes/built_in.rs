@@ -28,6 +28,20 @@ pub(crate) trait BuiltIn: Runtime {
         None
     }
 
+    /// Whether the CPU sampler leaves its BPF header out until a target has the runtime. The kernel takes about
+    /// 5 ms to load 1,000 instructions, which a run without that language should not pay. The price is that the
+    /// first process of it may run for some 20 ms before its frames are read, unless it is the launched command.
+    #[cfg(feature = "live")]
+    fn is_bpf_deferred(&self) -> bool {
+        self.bpf_map().is_some()
+    }
+
+    /// Whether `program` will load it as a shared library. This only has a deferred BPF header loaded in time.
+    #[cfg(feature = "live")]
+    fn is_linked_to(&self, _program: &Elf) -> bool {
+        false
+    }
+
     /// If `file` holds it: the functions that it calls as its collected heap hands out memory.
     #[cfg(feature = "live")]
     fn allocation_hooks(&self, _file: &Elf) -> Vec<AllocationHook> {

@@ -5,10 +5,16 @@
 #include "python/python.h"
 #include "v8/v8.h"
 
-/* Writes the current thread's managed frames, and returns the number of pieces. User space hands those from
- * RECORD_RUNTIME on to `Instance::read_records`, and those of RECORD_NOTE to `Instance::complete`. */
+/* These two write the current thread's managed frames, and return the number of pieces. User space hands
+ * those from RECORD_RUNTIME on to `Instance::read_records`, and those of RECORD_NOTE to `Instance::complete`.
+ *
+ * The CPU sampler starts with only the first: see `BuiltIn::is_bpf_deferred`. */
+INLINE u32 copy_early_frames(u32 pid, u64 limit) { return copy_python_frames(pid, limit); }
+
 INLINE u32 copy_managed_frames(u32 pid, u64 limit) {
-    return copy_python_frames(pid, limit) + note_v8_functions(pid, limit);
+    u32 pieces = copy_early_frames(pid, limit);
+    pieces += note_v8_functions(pid, limit);
+    return pieces;
 }
 
 /* Copies the current thread's stacks if its runtime allocates those itself. Returns the number of pieces. */

@@ -73,6 +73,12 @@ impl BuiltIn for Python {
         Some("pythons")
     }
 
+    /// It runs Python code within a millisecond or two of its start, and many scripts are over in 20 ms.
+    #[cfg(feature = "live")]
+    fn is_bpf_deferred(&self) -> bool {
+        false
+    }
+
     /// From 3.13 it has mimalloc.
     #[cfg(feature = "live")]
     fn has_private_allocator(&self) -> bool {

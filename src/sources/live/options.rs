@@ -240,8 +240,8 @@ impl Live {
         }
         let program = super::program::binary_of(&command);
         launch::spawn_gated(command, |pid| {
-            let source = live.open(Scope::Launched(pid, name))?;
-            program.iter().for_each(|path| source.runtimes().expect_program(path));
+            let mut source = live.open(Scope::Launched(pid, name))?;
+            program.iter().for_each(|path| source.expect_program(path));
             Ok(source)
         })
     }

@@ -4,6 +4,7 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::num::NonZeroU32;
 use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use rustix::event::{Timespec, epoll};
@@ -138,6 +139,12 @@ impl LiveSource {
 
     pub(crate) fn runtimes(&self) -> &RuntimeTable {
         &self.tracker.instances.table
+    }
+
+    /// Prepares the samplers for the runtime of the executable at `path`, which is about to be run.
+    pub(super) fn expect_program(&mut self, path: &Path) {
+        self.runtimes().expect_program(path);
+        self.samplers.iter_mut().for_each(|it| it.observe(&[], &self.tracker.processes));
     }
 
     /// Starts or stops the samplers, according to the delay, a pause or a stop.

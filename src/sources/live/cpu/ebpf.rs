@@ -3,16 +3,18 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
+use aya::maps::{MapData, ProgramArray};
 use aya::programs::ProgramFd;
 use bytemuck::{Pod, Zeroable};
 
 use super::skipped::Skipped;
-use crate::linux::bpf::loading;
+use crate::linux::bpf::{Loading, loading};
 use crate::linux::cpus::ChosenCpus;
 use crate::linux::perf::{Counter, PerfEvent, Settings};
-use crate::pipeline::{Processes, Task, Time, ViewId};
+use crate::pipeline::{Event, Processes, Task, Time, ViewId};
 use crate::sources::live::ebpf::assemble::split;
 use crate::sources::live::ebpf::object::{Object, Record};
+use crate::sources::live::runtimes::RuntimeTable;
 use crate::sources::live::sampling::{Plan, Report, Reports, Sampler, Start};
 
 static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("cpu");
@@ -42,11 +44,37 @@ pub(crate) struct CpuSampler {
     timers: Vec<PerfEvent>,
     program: ProgramFd,
     object: Object,
+    all_runtimes: AllRuntimes,
     cpus: ChosenCpus,
     skipped: Skipped,
     view: ViewId,
     counter: Option<Counter>,
     cost: u64,
+}
+
+/// The program that also holds the [deferred](crate::runtimes::BuiltIn::is_bpf_deferred) runtimes' headers. It is
+/// loaded when a target first needs it, and the timers' program then jumps to it.
+struct AllRuntimes {
+    runtimes: RuntimeTable,
+    slot: ProgramArray<MapData>,
+    is_tried: bool,
+    /// Why it could not be loaded, until that is reported.
+    failure: Option<io::Error>,
+}
+
+impl AllRuntimes {
+    fn load_if_needed(&mut self, object: &mut Object) {
+        if !self.is_tried && self.runtimes.needs_deferred_bpf() {
+            self.is_tried = true;
+            self.failure = loading(|| Ok(self.slot.set(0, &load(object, "stackreel_cpu_all")?, 0)?)).err();
+        }
+    }
+}
+
+fn load(object: &mut Object, name: &str) -> Loading<ProgramFd> {
+    let program: &mut aya::programs::PerfEvent = object.program(name)?.try_into()?;
+    program.load()?;
+    Ok(program.fd()?.try_clone()?)
 }
 
 impl CpuSampler {
@@ -57,11 +85,21 @@ impl CpuSampler {
         loading(|| {
             let is_timer = u32::from(counter.is_none()).to_ne_bytes();
             let mut object = Object::load(OBJECT, plan, ring_bytes, &[("is_timer", &is_timer)])?;
-            let program: &mut aya::programs::PerfEvent = object.program("stackreel_cpu")?.try_into()?;
-            program.load()?;
-            let program = program.fd()?.try_clone()?;
+            let program = load(&mut object, "stackreel_cpu")?;
+            let (runtimes, slot) = (plan.runtimes.clone(), object.map("replacement")?.try_into()?);
+            let all_runtimes = AllRuntimes { runtimes, slot, is_tried: false, failure: None };
             let (cpus, skipped) = (plan.chosen.clone(), Skipped::default());
-            Ok(Self { timers: Vec::new(), program, object, cpus, skipped, view, counter, cost: 0 })
+            Ok(Self {
+                timers: Vec::new(),
+                program,
+                object,
+                all_runtimes,
+                cpus,
+                skipped,
+                view,
+                counter,
+                cost: 0,
+            })
         })
     }
 
@@ -97,6 +135,10 @@ impl Sampler for CpuSampler {
         self.cost
     }
 
+    fn observe(&mut self, _: &[Event], _: &Processes) {
+        self.all_runtimes.load_if_needed(&mut self.object);
+    }
+
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
         vec![self.object.as_fd()]
     }
@@ -119,6 +161,11 @@ impl Sampler for CpuSampler {
                 }
             }
         });
+        if let Some(error) = self.all_runtimes.failure.take() {
+            let text =
+                format!("the CPU's samples may lack the frames of languages other than Python: {error}");
+            reports.push((complete, Report::Warning(text)));
+        }
         self.object.report_lost(0, self.view, reports);
         self.report_skipped(complete, Time(complete.0.saturating_sub(1)), reports);
         complete

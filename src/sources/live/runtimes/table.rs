@@ -49,6 +49,7 @@ struct State {
     /// Each process's generation, and at most one binary for each runtime.
     by_pid: FxHashMap<u32, (u64, Vec<Loaded>)>,
     maps: Vec<Weak<RuntimeMaps>>,
+    needs_deferred_bpf: bool,
     /// The latest generation or build number that was given out.
     counter: u64,
 }
@@ -115,6 +116,13 @@ impl RuntimeTable {
     pub(crate) fn expect_program(&self, path: &Path) {
         let (Some(file), state) = (open_elf(path), &mut *self.0.lock()) else { return };
         state.recognise(&file, &mut drop).iter().for_each(|binary| state.add_program(binary));
+        state.needs_deferred_bpf |= BUILT_IN.iter().any(|it| it.is_bpf_deferred() && it.is_linked_to(&file));
+    }
+
+    /// Whether a runtime whose [BPF header is deferred](crate::runtimes::BuiltIn::is_bpf_deferred) has been met,
+    /// or is expected.
+    pub(crate) fn needs_deferred_bpf(&self) -> bool {
+        self.0.lock().needs_deferred_bpf
     }
 
     /// The runtime's name, the build's number and its BPF value for a bias of 0, for each build that has a
@@ -203,6 +211,8 @@ impl State {
         let runtimes = BUILT_IN.iter().map(|it| *it as &dyn Runtime).chain(self.added.iter().copied());
         let recognised = runtimes.filter_map(|runtime| {
             let build = runtime.recognise(&ElfFile(file)).map_err(&mut *refuse).ok()??;
+            self.needs_deferred_bpf |=
+                BUILT_IN.iter().any(|it| it.name() == runtime.name() && it.is_bpf_deferred());
             self.counter += 1;
             let number = self.counter as u32;
             let binary = Arc::new(Recognised { runtime, build, number, segments: file.code.clone() });

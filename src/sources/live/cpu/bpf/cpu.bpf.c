@@ -89,8 +89,7 @@ INLINE void skip(u32 pid, u32 tid, u64 period) {
     }
 }
 
-SEC("perf_event")
-int stackreel_cpu(struct bpf_perf_event_data *event) {
+INLINE int take_sample(struct bpf_perf_event_data *event, const enum runtimes runtimes) {
     enum { LARGEST_PIECE = 32 << 10 };
     u32 first = 0;
     u64 period = event->sample_period;
@@ -125,7 +124,7 @@ int stackreel_cpu(struct bpf_perf_event_data *event) {
     if (!sample) {
         return 0;
     }
-    copy_own_stack_up_to(sample, config.stack_bytes);
+    copy_own_stack_up_to(sample, config.stack_bytes, runtimes);
     if (config.kernel_stacks) {
         sample->pieces += copy_kernel_stack(event);
     }
@@ -142,3 +141,20 @@ int stackreel_cpu(struct bpf_perf_event_data *event) {
     end_sample(sample);
     return 0;
 }
+
+/* It is empty until a target needs `stackreel_cpu_all`, and then holds that. */
+struct {
+    MAP_NUMBER(type, BPF_MAP_TYPE_PROG_ARRAY);
+    MAP_NUMBER(max_entries, 1);
+    MAP_TYPE(key, u32);
+    MAP_TYPE(value, u32);
+} replacement SEC(".maps");
+
+SEC("perf_event")
+int stackreel_cpu(struct bpf_perf_event_data *event) {
+    bpf_tail_call(event, &replacement, 0);
+    return take_sample(event, EARLY_RUNTIMES);
+}
+
+SEC("perf_event")
+int stackreel_cpu_all(struct bpf_perf_event_data *event) { return take_sample(event, ALL_RUNTIMES); }

@@ -18,6 +18,7 @@ typedef unsigned long long u64;
 enum {
     BPF_MAP_TYPE_HASH = 1,
     BPF_MAP_TYPE_ARRAY = 2,
+    BPF_MAP_TYPE_PROG_ARRAY = 3,
     BPF_MAP_TYPE_PERF_EVENT_ARRAY = 4,
     BPF_MAP_TYPE_PERCPU_ARRAY = 6,
     BPF_MAP_TYPE_LRU_HASH = 9,
@@ -121,6 +122,7 @@ HELPER(3, long, bpf_map_delete_elem, void *map, const void *key);
 HELPER(5, u64, bpf_ktime_get_ns, void);
 HELPER(7, u32, bpf_get_prandom_u32, void);
 HELPER(8, u32, bpf_get_smp_processor_id, void);
+HELPER(12, long, bpf_tail_call, void *context, void *programs, u32 index);
 HELPER(14, u64, bpf_get_current_pid_tgid, void);
 HELPER(22, u64, bpf_perf_event_read, void *events, u64 index);
 HELPER(35, u64, bpf_get_current_task, void);

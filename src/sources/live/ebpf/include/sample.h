@@ -48,19 +48,25 @@ INLINE u64 stack_limit(void) {
     return used < spare ? MIN(config.stack_bytes, (spare - used) / 4) : 0;
 }
 
+/* Which runtimes' headers a program holds. It is a constant, so the others are not compiled in. */
+enum runtimes { EARLY_RUNTIMES, ALL_RUNTIMES };
+
 /* Adds the current thread's user registers and managed frames, and `limit` bytes of its live stack. */
-INLINE void copy_own_stack_up_to(struct sample *sample, u64 limit) {
+INLINE void copy_own_stack_up_to(struct sample *sample, u64 limit, const enum runtimes runtimes) {
     struct task_struct *task = bpf_get_current_task_btf();
     bpf_probe_read_kernel(&sample->registers, sizeof(sample->registers), bpf_task_pt_regs(task));
     sample->has_registers = has_user_space(task) && sample->registers.ip;
     if (sample->has_registers && is_64_bit(&sample->registers)) {
-        sample->pieces += copy_managed_frames(sample->pid, limit);
+        sample->pieces += runtimes == ALL_RUNTIMES ? copy_managed_frames(sample->pid, limit)
+                                                   : copy_early_frames(sample->pid, limit);
         sample->pieces += copy_stack(sample->pid, sample->registers.sp, limit);
     }
 }
 
 /* For a sample that cannot be skipped, since it is of an event of its own. */
-INLINE void copy_own_stack(struct sample *sample) { copy_own_stack_up_to(sample, stack_limit()); }
+INLINE void copy_own_stack(struct sample *sample) {
+    copy_own_stack_up_to(sample, stack_limit(), ALL_RUNTIMES);
+}
 
 /* A wake-up costs the target an interrupt, so the reader mostly comes by itself. */
 INLINE u64 wake_up_flag(void) {
