@@ -4,14 +4,14 @@ use rustc_hash::FxHashMap;
 
 use super::heap::Heap;
 use super::memory_history::{MemoryHistory, ProcessLevels};
-use super::profile::FileSums;
+use super::profile::{FileSums, Latencies};
 use super::{
     Aggregator, Catalog, Event, OriginId, RawSample, ResidentPages, ResidentRow, StackId, SymbolizedSample,
     Time, View, ViewId,
 };
 
 /// Wraps the run's chosen aggregator, and adds the results that are not sums by stack: the heap that
-/// is in use, resident memory, and file calls by path. So these work with any aggregator that a caller brings.
+/// is in use, resident memory, file calls by path, and latencies. So these work with any aggregator that a caller brings.
 pub(super) struct Aggregation {
     inner: Box<dyn Aggregator>,
     heap: Heap,
@@ -23,12 +23,16 @@ pub(super) struct Aggregation {
     resident_rows: ProcessLevels,
     history: MemoryHistory,
     pub files: FileSums,
+    pub latencies: Latencies,
+    /// When the recording began.
+    start: Time,
 }
 
 impl Aggregation {
     pub(super) fn new(inner: Box<dyn Aggregator>) -> Self {
         let (heap, resident, resident_bytes, resident_rows, history, files) = Default::default();
-        Self { inner, heap, resident, resident_bytes, resident_rows, history, files }
+        let (latencies, start) = Default::default();
+        Self { inner, heap, resident, resident_bytes, resident_rows, history, files, latencies, start }
     }
 
     fn measures_memory(&self) -> bool {
@@ -83,6 +87,7 @@ impl Aggregation {
             .begin_interval(|(ids, _)| *ids = *carried.entry(*ids).or_insert_with(|| carry(catalog, *ids)));
         self.history = self.history.sequel();
         self.files = FileSums::default();
+        self.latencies = Latencies::default();
     }
 }
 
@@ -96,7 +101,10 @@ impl Aggregator for Aggregation {
             self.count_resident(free.pid);
         }
         if let Event::Start(run) = event {
-            self.history = MemoryHistory::starting(run.time);
+            (self.history, self.start) = (MemoryHistory::starting(run.time), run.time);
+        }
+        if let Event::Probed(status) = event {
+            self.latencies.add_status(status);
         }
         self.note_levels(event.time());
         self.inner.observe(event);
@@ -116,6 +124,7 @@ impl Aggregator for Aggregation {
             return self.note_levels(Some(raw.time));
         }
         raw.file_call.iter().for_each(|call| self.files.add(call, &sample));
+        self.latencies.add_sample(raw, sample.stack, self.start);
         self.heap.take(raw, &mut sample);
         self.note_levels(Some(raw.time));
         self.inner.add_sample(raw, sample, catalog);
@@ -138,6 +147,7 @@ impl Aggregator for Aggregation {
     fn clear(&mut self) {
         (self.heap, self.resident, self.resident_bytes, self.resident_rows, self.history, self.files) =
             Default::default();
+        self.latencies = Latencies::default();
         self.inner.clear();
     }
 }

@@ -79,6 +79,7 @@ impl Recording {
             origin
         };
         profile.files.absorb(aggregator.files.export(origin_of, &stacks));
+        profile.latencies.add(&aggregator.latencies, &stacks);
         profile.add_sums(aggregator, tables, origin_of, stacks, aggregator.memory_history());
     }
 }

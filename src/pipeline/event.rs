@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Answer, Free, Labels, Mapping, RawSample, Routine, Scheduling, View, ViewId};
+use super::{Answer, Free, Labels, Mapping, ProbeStatus, RawSample, Routine, Scheduling, View, ViewId};
 
 /// Nanoseconds on a recording's monotonic clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -65,6 +65,8 @@ pub enum Event {
     Looked(Time),
     /// The scheduler's metrics since the last such event.
     Scheduled(Box<Scheduling>),
+    /// What became of the probes on a timed function.
+    Probed(Box<ProbeStatus>),
     /// All events up to this time have been delivered.
     Tick(Time),
     /// Something that the reader of the profile should know.
@@ -85,7 +87,7 @@ impl Event {
             Self::Freed(free) | Self::Released(free) => Some(free.time),
             Self::Looked(time) | Self::Tick(time) | Self::End(time) => Some(*time),
             Self::View(_) | Self::Scheduled(_) | Self::Lost(_) | Self::Warning(_) | Self::Answer(_) => None,
-            Self::FreedAll(_) | Self::GaugeRead(_) => None,
+            Self::FreedAll(_) | Self::GaugeRead(_) | Self::Probed(_) => None,
         }
     }
 

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::{
     Catalog, FileCall, FileOffset, Location, ManagedStack, MemoryRange, ModuleId, OriginId, Processes,
-    RuntimeAddress, Snapshot, StackId, Task, Time, UnwoundStack, View, ViewId,
+    RuntimeAddress, Snapshot, StackId, Task, Time, TimedCalls, UnwoundStack, View, ViewId,
 };
 
 /// The most frames in one stack. A deeper stack keeps its innermost frames and is marked.
@@ -119,6 +119,10 @@ pub struct RawSample {
     pub leaf: Option<Arc<str>>,
     /// The file call that it is of, in the view `io`.
     pub file_call: Option<Box<FileCall>>,
+    /// The calls of a function that it is of, in the view `calls`.
+    pub timed_calls: Option<Box<TimedCalls>>,
+    /// The address by which Go's runtime knows the goroutine that it was taken of.
+    pub goroutine: Option<u64>,
     /// The frames that a language's runtime keeps itself. They are merged among those of `stack`.
     pub managed: Option<Arc<ManagedStack>>,
     /// What a runtime's BPF header noted for its reader. It does not leave the live source.

@@ -12,7 +12,7 @@ use super::sinks::Sinks;
 use super::{Profiler, RunError, source_thread, threads};
 use crate::host::LocalResolver;
 use crate::pipeline::{
-    Aggregator, Filter, LabelValue, Pipeline, Profile, Resolver, Sink, Source, Sums, Symbolizer,
+    Aggregator, Filter, LabelValue, Pipeline, Profile, Resolver, Sink, SlowCalls, Source, Sums, Symbolizer,
     UnwindMethod, Unwinder,
 };
 use crate::symbolize::NameTable;
@@ -99,6 +99,12 @@ impl Builder {
     /// Keeps only the samples that `filter` does.
     pub fn filter(self, filter: Filter) -> Self {
         Self { filter, ..self }
+    }
+
+    /// Keeps only the timed calls that took longer than `threshold`, and of other views only what happened inside
+    /// those. Up to 128 MiB of events are held back until their calls have ended, so sinks get them late.
+    pub fn slower_than(self, threshold: Duration) -> Self {
+        Self { source: Box::new(SlowCalls::new(self.source, threshold)), ..self }
     }
 
     /// Cuts a live run into intervals of this length, with no gap between them; see [`Pipeline::cut`]. The

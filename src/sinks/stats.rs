@@ -38,7 +38,7 @@ impl<W: Write + Send> Sink for Stats<W> {
             });
             (table.view.name.clone(), counts)
         });
-        let stats = serde_json::json!({
+        let mut stats = serde_json::json!({
             "source": profile.sources().collect::<Vec<_>>().join(","),
             "samples": quality.samples,
             "looks": quality.looks,
@@ -55,6 +55,9 @@ impl<W: Write + Send> Sink for Stats<W> {
             "seconds": profile.duration().as_secs_f64(),
             "warnings": profile.warnings().collect::<Vec<_>>(),
         });
+        if profile.latencies().next().is_some() {
+            stats["calls"] = super::latency::to_json(profile);
+        }
         self.output.write_all(format!("{stats:#}\n").as_bytes())?;
         self.output.flush()
     }

@@ -8,6 +8,8 @@ mod demangle;
 mod dwarf;
 mod elf;
 mod plt;
+pub(crate) mod short_names;
+pub(crate) mod spelling;
 mod symtab;
 mod table;
 

@@ -82,6 +82,7 @@ impl Recording {
                 numbered(&self.views, lost.view)?;
                 Event::Lost(Loss::new(ViewId(lost.view), lost.samples))
             }
+            Kind::Probed(status) => Event::Probed(Box::new(status.into())),
             Kind::Scheduled(span) => Event::Scheduled(Box::new(span.into())),
             Kind::Freed(it) => Event::Freed(Free {
                 is_temporary: it.is_temporary,
@@ -218,6 +219,8 @@ impl Recording {
             cpu: record.cpu,
             count: record.count,
             block: record.block,
+            timed_calls: record.timed_calls.map(|it| Box::new((*it).into())),
+            goroutine: record.goroutine,
             leaf: record.leaf.map(Into::into),
             labels: labels(record.labels),
             kernel: frames(record.kernel)?.map(RuntimeAddress).collect(),

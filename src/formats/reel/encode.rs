@@ -69,6 +69,7 @@ impl<W: Write> Encoder<W> {
             Event::Task(event) => Kind::Task(self.task(event)?),
             Event::Sample(sample) => Kind::Sample(self.sample(sample)?),
             Event::Lost(loss) => Kind::Lost(wire::Lost { view: loss.view.0, samples: loss.samples }),
+            Event::Probed(status) => Kind::Probed((&**status).into()),
             Event::Scheduled(span) => Kind::Scheduled((&**span).into()),
             Event::Freed(it) | Event::Released(it) => {
                 let (pid, block, is_temporary) = (it.pid, it.block, it.is_temporary);
@@ -276,6 +277,8 @@ impl<W: Write> Encoder<W> {
             cpu: sample.cpu,
             count: sample.count,
             block: sample.block,
+            timed_calls: sample.timed_calls.as_deref().map(|it| Box::new(it.into())),
+            goroutine: sample.goroutine,
             leaf: sample.leaf.as_deref().map(str::to_owned),
             values: sample.values.to_vec(),
             labels: labels(&sample.labels),

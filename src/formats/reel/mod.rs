@@ -6,6 +6,7 @@ mod delta;
 mod encode;
 mod file_call;
 mod frames;
+mod function_calls;
 mod managed;
 mod scheduling;
 mod unwound;

@@ -7,7 +7,7 @@ use prost::{Message, Oneof};
 pub(super) struct Record {
     #[prost(
         oneof = "Kind",
-        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 24, 25, 26, 27"
+        tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 24, 25, 26, 27, 40"
     )]
     pub kind: Option<Kind>,
 }
@@ -61,6 +61,8 @@ pub(super) enum Kind {
     Released(Freed),
     #[prost(message, tag = "18")]
     Scheduled(super::scheduling::Scheduling),
+    #[prost(message, tag = "40")]
+    Probed(super::function_calls::ProbeStatus),
     #[prost(sint64, tag = "19")]
     Looked(i64),
 }
@@ -227,6 +229,10 @@ pub(super) struct Sample {
     pub block: Option<u64>,
     #[prost(string, optional, tag = "27")]
     pub leaf: Option<String>,
+    #[prost(message, optional, boxed, tag = "40")]
+    pub timed_calls: Option<Box<super::function_calls::TimedCalls>>,
+    #[prost(uint64, optional, tag = "41")]
+    pub goroutine: Option<u64>,
     #[prost(oneof = "Stack", tags = "9, 10, 11, 12, 30")]
     pub stack: Option<Stack>,
     #[prost(message, optional, tag = "20")]

@@ -10,7 +10,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::merging::{self, MergeError};
 use super::sample_ids::{SampleIds, renumber};
 use super::table_builder::TableBuilder;
-use super::{About, Extent, Files, Origin, Profile, Row, Table};
+use super::{About, Extent, Files, Latencies, Origin, Profile, Row, Table};
 use crate::pipeline::{
     Aggregator, Binary, Filter, Location, MemoryHistory, OriginId, Run, Scheduling, StackId, StackTree, View,
 };
@@ -25,6 +25,7 @@ pub(in crate::pipeline) struct ProfileBuilder {
     sample_ids: Vec<SampleIds>,
     pub(super) stacks: StackTree,
     pub files: Files,
+    pub latencies: Latencies,
     /// The binaries that ran managed frames.
     pub interpreters: BTreeSet<Arc<Binary>>,
 }
@@ -175,6 +176,7 @@ impl ProfileBuilder {
         let locations = self.add_locations(profile.locations.iter().cloned());
         let stacks = self.add_stacks(&profile.stacks, &locations);
         self.files.absorb(profile.files.with_stacks(&stacks));
+        self.latencies.add(&profile.latencies, &stacks);
         let earlier = self.views();
         let mut numbers = Vec::new();
         for table in &profile.tables {
@@ -189,6 +191,7 @@ impl ProfileBuilder {
     pub(super) fn refill(mut self, profile: &Profile, stacks: StackTree, renumbered: &[StackId]) -> Self {
         (self.about, self.binaries, self.stacks) = (profile.about.clone(), profile.binaries.clone(), stacks);
         self.files = profile.files.with_stacks(renumbered);
+        self.latencies = profile.latencies.with_stacks(renumbered);
         self.sample_ids = renumber(profile.sample_ids.clone(), renumbered);
         for (number, table) in profile.tables.iter().enumerate() {
             self.tables.push(TableBuilder::new(table.view.clone()));
@@ -259,6 +262,7 @@ impl ProfileBuilder {
         Profile {
             about: self.about,
             files: self.files.finish(&renumbered),
+            latencies: self.latencies.with_stacks(&renumbered),
             tables: tables.collect(),
             binaries,
             locations,

@@ -6,6 +6,7 @@ mod detail;
 mod estimates;
 mod files;
 mod functions;
+mod latencies;
 mod merging;
 mod namesakes;
 mod quality;
@@ -25,6 +26,8 @@ pub(crate) use estimates::error_of;
 pub(super) use files::FileSums;
 pub use files::{Field, FileKey, FileSummary, Files, MAX_PATHS, Rank};
 pub(crate) use functions::Functions;
+pub(super) use latencies::Latencies;
+pub use latencies::{Latency, SlowCall};
 pub use merging::MergeError;
 pub use namesakes::Definition;
 pub(crate) use namesakes::{Build, Sources};
@@ -145,6 +148,7 @@ pub struct Profile {
     locations: Vec<Location>,
     stacks: StackTree,
     files: Files,
+    latencies: Latencies,
     /// What [`Filter::match_frames`] gave for `locations`.
     matches: Option<(FrameMatch, Vec<FrameMatch>)>,
     pub(crate) original: Option<detail::Original>,
@@ -162,6 +166,11 @@ impl Profile {
     /// The calls of the view `io` by file.
     pub fn files(&self) -> &Files {
         &self.files
+    }
+
+    /// The calls of the view `calls`, for each function by the name that it was asked for by.
+    pub fn latencies(&self) -> impl Iterator<Item = (&str, &Latency)> {
+        self.latencies.iter()
     }
 
     /// For leaving views, rows and values out.
@@ -243,6 +252,7 @@ impl Profile {
         let of_stack = self.stacks.derive(*of_empty, |caller, it| of_location[it as usize].max(*caller));
         let is_kept = |stack: StackId| of_stack[stack.index()] == FrameMatch::Focus;
         self.files.retain(is_kept);
+        self.latencies.retain(is_kept);
         self.tables.iter_mut().for_each(|table| table.rows.retain(|row| is_kept(row.stack)));
     }
 

@@ -1,14 +1,7 @@
 //! Finds the functions that a typed name means, or else those that come near it.
 
-use itertools::Itertools;
-
 use crate::pipeline::{Cost, without_line};
-use crate::sinks::short_names::{pieces, short_forms, split_ending, without_arguments, without_trait};
-
-/// How alike two names must be, from 0 to 1, for one to be offered in place of the other.
-const MIN_LIKENESS: f64 = 0.65;
-/// Comparing for likeness takes quadratic time.
-const MAX_COMPARED_BYTES: usize = 100;
+use crate::symbolize::spelling;
 
 /// Those of `functions` that have exactly the name `wanted`, or else a spelling that ends in it:
 /// `checkout` means `shop::Cart::checkout(int)`. It may be followed by the place that tables show.
@@ -25,80 +18,10 @@ pub(super) fn matching<'a, 'b>(functions: &'a [Cost<'b>], wanted: &str) -> Vec<&
     if !exact.is_empty() || name.is_empty() {
         return exact;
     }
-    let typed = canonical(&name);
-    let is_meant = |spelling: &String| match name.strip_suffix('…') {
-        Some(beginning) => spelling.starts_with(beginning),
-        None => canonical(spelling)
-            .strip_suffix(&typed)
-            .is_some_and(|it| it.is_empty() || it.ends_with(['.', '/', ':'])),
-    };
-    in_place().filter(|it| spellings(&it.name).iter().any(is_meant)).collect()
+    in_place().filter(|it| spelling::means(&name, &it.name)).collect()
 }
 
 /// The functions whose names hold `wanted` in any case, then those that are spelled much like it.
 pub(super) fn near_misses<'a, 'b>(functions: &'a [Cost<'b>], wanted: &str) -> Vec<&'a Cost<'b>> {
-    let (part, own) = (wanted.to_lowercase(), own_name(wanted));
-    let likeness = |name: &str| match name.to_lowercase().contains(&part) {
-        true => 2.0,
-        false => strsim::normalized_damerau_levenshtein(&own_name(name), &own),
-    };
-    let near = functions.iter().map(|it| (likeness(&it.name), it)).filter(|(it, _)| *it >= MIN_LIKENESS);
-    near.sorted_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, it)| it).unique_by(|it| &it.name).collect()
-}
-
-/// A short name that [`matching`] finds `name` by: the function with its nearest scope.
-pub(crate) fn name_to_type(name: &str) -> String {
-    let function = split_ending(name).0;
-    let mut forms = [function.into()].into_iter().chain(short_forms(function)).map(|it| without_marks(&it));
-    let shortest = forms.clone().next_back().unwrap_or_default();
-    forms
-        .rfind(|it| it.len() > shortest.len() && !it.contains('…') && it.ends_with(&shortest))
-        .unwrap_or(shortest)
-}
-
-/// The ways in which people and tables write `name`, each from its outermost scope on.
-fn spellings(name: &str) -> Vec<String> {
-    let function = split_ending(name).0;
-    let by_type = without_trait(function).into_owned();
-    let mut all = vec![name.into(), function.into()];
-    for path in [Some(by_type), by_trait(function)].into_iter().flatten() {
-        all.extend(without_parameters(&path).map(Into::into));
-        all.extend(without_arguments(&path).into_iter().flat_map(|it| [without_marks(&it), it]));
-        all.push(path);
-    }
-    all.extend(short_forms(name));
-    all
-}
-
-/// `Trait::method` for Rust's `<Type as Trait>::method`.
-fn by_trait(name: &str) -> Option<String> {
-    let (_, scope) = pieces(name).next()?;
-    let (_, implemented) = scope.strip_prefix('<')?.strip_suffix('>')?.rsplit_once(" as ")?;
-    Some(format!("{implemented}{}", &name[scope.len()..]))
-}
-
-/// `crunch<long>` for `crunch<long>(int) const`.
-fn without_parameters(name: &str) -> Option<&str> {
-    let (start, _) = pieces(name).filter(|(_, piece)| piece.starts_with('(')).last()?;
-    Some(&name[..start]).filter(|it| !it.is_empty() && !it.ends_with(['.', ':']))
-}
-
-/// Without the marks that short forms have in place of template arguments.
-fn without_marks(name: &str) -> String {
-    name.replace("<…>", "").replace("[…]", "")
-}
-
-/// The same text for `a::b`, `a.b` and Go's `(*a).b`, however they are spaced.
-fn canonical(name: &str) -> String {
-    let name = name.replace("::<", "<").replace("::", ".").replace(' ', "");
-    match name.split_once("(*").and_then(|(before, rest)| Some((before, rest.split_once(").")?))) {
-        Some((before, (receiver, method))) => format!("{before}{receiver}.{method}"),
-        None => name,
-    }
-}
-
-/// The last part of `name`, in lower case.
-fn own_name(name: &str) -> String {
-    let own = without_marks(short_forms(name).last().map_or(name, String::as_str));
-    own[..own.floor_char_boundary(MAX_COMPARED_BYTES)].to_lowercase()
+    spelling::near_misses(functions, |it| &it.name, wanted)
 }

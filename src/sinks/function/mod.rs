@@ -7,9 +7,9 @@ mod matching;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufWriter, Write};
 
+pub(super) use crate::symbolize::spelling::name_to_type;
 use breakdown::{Breakdown, Sum};
 use instructions::Listing;
-pub(super) use matching::name_to_type;
 
 use super::assembly::Disassembler;
 use super::names::printable;

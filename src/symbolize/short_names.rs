@@ -43,7 +43,7 @@ pub(crate) fn short_forms(name: &str) -> Vec<String> {
 }
 
 /// `name` without its parameters, template arguments and trait, if its brackets match.
-pub(super) fn plain_form(name: &str) -> Option<String> {
+pub(crate) fn plain_form(name: &str) -> Option<String> {
     let (function, ending) = split_ending(name);
     Some(without_arguments(&without_trait(function))? + ending)
 }
@@ -83,7 +83,7 @@ fn receiver_forms(scope: &str, depth: usize) -> Vec<String> {
 
 /// Splits off what is no part of the function's name: `_[k]`, ` [clone .cold]`, `@plt`, ` (file.py:12)`,
 /// or the `  (file, binary)` of a table.
-pub(super) fn split_ending(name: &str) -> (&str, &str) {
+pub(crate) fn split_ending(name: &str) -> (&str, &str) {
     let mut function = name.strip_suffix("_[k]").unwrap_or(name);
     if let Some((before, place)) = function.strip_suffix(')').and_then(|it| it.rsplit_once(" ("))
         && (before.ends_with(' ') || !place.contains(['(', ')', ',']))
@@ -106,7 +106,7 @@ fn token_length(text: &str, at: usize) -> usize {
     }
 }
 
-pub(super) fn is_word(letter: char) -> bool {
+pub(crate) fn is_word(letter: char) -> bool {
     letter.is_alphanumeric() || letter == '_'
 }
 
@@ -131,14 +131,14 @@ fn piece_end(text: &str, start: usize) -> Option<usize> {
 }
 
 /// Each piece of `text` with its place. They end early at a bracket that does not match.
-pub(super) fn pieces(text: &str) -> impl Iterator<Item = (usize, &str)> {
+pub(crate) fn pieces(text: &str) -> impl Iterator<Item = (usize, &str)> {
     let piece =
         |start: usize| Some((start, &text[start..(start < text.len()).then(|| piece_end(text, start))??]));
     std::iter::successors(piece(0), move |(start, last)| piece(start + last.len()))
 }
 
 /// `Type::method` for Rust's `<Type as Trait>::method` and `module::<impl Trait for Type>::method`.
-pub(super) fn without_trait(name: &str) -> Cow<'_, str> {
+pub(crate) fn without_trait(name: &str) -> Cow<'_, str> {
     let is_scope = |(at, piece): &(usize, &str)| {
         (*at == 0 && piece.starts_with('<') || piece.starts_with("<impl "))
             && name[at + piece.len()..].starts_with("::")
@@ -155,7 +155,7 @@ pub(super) fn without_trait(name: &str) -> Cow<'_, str> {
 }
 
 /// Drops parameters, and puts `…` in place of template arguments.
-pub(super) fn without_arguments(name: &str) -> Option<String> {
+pub(crate) fn without_arguments(name: &str) -> Option<String> {
     let (mut plain, mut end, mut follows_parameters) = (String::new(), 0, false);
     for (at, piece) in pieces(name) {
         if at < end {
