@@ -20,6 +20,8 @@ pub struct Language {
     frame_type: &'static str,
     #[eq(skip)]
     pub(crate) hide_plumbing: HidePlumbing,
+    #[eq(skip)]
+    pub(super) counts_loops_from_root: bool,
 }
 
 impl Language {
@@ -29,7 +31,12 @@ impl Language {
     /// `name` is shown, and stored in captures. `frame_type` is OpenTelemetry's
     /// [`profile.frame.type`](https://opentelemetry.io/docs/specs/semconv/registry/attributes/profile/).
     pub const fn new(name: &'static str, frame_type: &'static str) -> Self {
-        Self { name, frame_type, hide_plumbing: |location, _| Some(Cow::Borrowed(location)) }
+        Self {
+            name,
+            frame_type,
+            hide_plumbing: |location, _| Some(Cow::Borrowed(location)),
+            counts_loops_from_root: false,
+        }
     }
 
     /// What OpenTelemetry calls its frames.
@@ -42,6 +49,13 @@ impl Language {
     /// frame, if anything is. Its second argument says whether the frame is in the interpreter's own binary.
     pub const fn hiding(self, hide_plumbing: HidePlumbing) -> Self {
         Self { hide_plumbing, ..self }
+    }
+
+    /// Has its frames with [`Anchor::Loop`](super::Anchor::Loop) matched to the native loops from the outermost
+    /// on. This is for an interpreter that pushes a frame before it calls the loop that runs it, or pops it well
+    /// before that loop returns, so that the innermost frame or the innermost loop may be without the other.
+    pub(crate) const fn counting_loops_from_root(self) -> Self {
+        Self { counts_loops_from_root: true, ..self }
     }
 
     /// Its name, such as `Ruby`.

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::{Frame, Language, Location, RuntimeAddress, Site, WalkedCode};
 
 /// Where a managed frame belongs among the native frames.
@@ -102,12 +104,20 @@ impl ManagedStack {
             return self.is_cut || (is_native_cut && place.is_some());
         }
         let runs = || self.frames.split_inclusive(|frame| frame.anchor != Anchor::Caller);
+        let loops = || native.iter().positions(|it| self.is_loop(it.address));
         // A loop that is just beginning or ending runs no frame.
-        let is_idle = native.iter().filter(|it| self.is_loop(it.address)).count() == runs().count() + 1
+        let is_idle = loops().count() == runs().count() + 1
             && self.is_loop(native[0].address)
             && (native[0].stack_pointer == 0 || self.frames.iter().all(|it| it.anchor == Anchor::Loop));
         let (mut taken, mut sought) = (0, usize::from(is_idle));
-        for run in runs() {
+        let mut without_loop = 0;
+        if self.language.counts_loops_from_root && !is_native_cut && !self.is_cut {
+            let wanted = self.frames.iter().filter(|it| it.anchor == Anchor::Loop).count();
+            without_loop = wanted.saturating_sub(loops().count());
+            sought = loops().nth_back(wanted).map_or(0, |idle| idle + 1);
+        }
+        frames.extend(runs().take(without_loop).flatten().map(&mut frame_of));
+        for run in runs().skip(without_loop) {
             let place =
                 (sought..native.len()).find(|at| self.is_loop_of(run[run.len() - 1].anchor, &native[*at..]));
             let place = place.unwrap_or(native.len());
@@ -146,10 +156,15 @@ mod tests {
 
     /// Native frames are 100 bytes each and are shown by number, from 0. ManagedStack ones are letters.
     fn merged(addresses: &[u64], anchors: &[Anchor]) -> String {
-        merged_as(false, addresses, anchors)
+        merged_as(Language::OTHER, false, addresses, anchors)
     }
 
-    fn merged_as(has_stale_native_stack: bool, addresses: &[u64], anchors: &[Anchor]) -> String {
+    fn merged_as(
+        language: &'static Language,
+        has_stale_native_stack: bool,
+        addresses: &[u64],
+        anchors: &[Anchor],
+    ) -> String {
         let mut frames: Vec<_> = (addresses.iter().zip(0..))
             .map(|(address, depth)| Frame {
                 stack_pointer: 100 * u64::from(depth + 1),
@@ -161,7 +176,7 @@ mod tests {
             frames: anchors.iter().map(frame).collect(),
             loops: [LOOP..LOOP + 1, 0..0],
             has_stale_native_stack,
-            ..ManagedStack::new(Language::OTHER)
+            ..ManagedStack::new(language)
         };
         let mut letters = b'a'..;
         managed.merge(&mut frames, (0, false), |_| Site::Given(letters.next().unwrap().into()));
@@ -193,9 +208,12 @@ mod tests {
 
     #[test]
     fn a_native_stack_of_another_moment_gives_only_its_root() {
-        assert_eq!(merged_as(true, &[1; 5], &[Anchor::Stack(250), Anchor::Stack(410)]), "ab34");
-        assert_eq!(merged_as(true, &[1, LOOP, 1, LOOP, 1], &[Anchor::Loop]), "a34");
-        assert_eq!(merged_as(true, &[1; 3], &[Anchor::Stack(900)]), "a");
+        assert_eq!(
+            merged_as(Language::OTHER, true, &[1; 5], &[Anchor::Stack(250), Anchor::Stack(410)]),
+            "ab34"
+        );
+        assert_eq!(merged_as(Language::OTHER, true, &[1, LOOP, 1, LOOP, 1], &[Anchor::Loop]), "a34");
+        assert_eq!(merged_as(Language::OTHER, true, &[1; 3], &[Anchor::Stack(900)]), "a");
     }
 
     #[test]
@@ -208,6 +226,14 @@ mod tests {
             is_cut
         };
         assert_eq!([[1, LOOP, 1], [LOOP, 1, 1], [1, 1, 1]].map(is_cut), [true, true, false]);
+    }
+
+    #[test]
+    fn counted_from_the_root_only_the_innermost_run_or_loop_is_left_over() {
+        static FROM_ROOT: Language = Language::OTHER.counting_loops_from_root();
+        assert_eq!(merged_as(&FROM_ROOT, false, &[1, LOOP, 1], &[Anchor::Loop; 2]), "a0b12");
+        assert_eq!(merged_as(&FROM_ROOT, false, &[1, LOOP, 1, LOOP, 1], &[Anchor::Loop]), "012a34");
+        assert_eq!(merged_as(&FROM_ROOT, false, &[1, LOOP, 1], &[Anchor::Loop, Anchor::Stack(9)]), "0a12b");
     }
 
     #[test]

@@ -13,13 +13,18 @@
 mod built_in;
 mod elf_file;
 pub(crate) mod frame_table;
+mod interpreter_loop;
 mod memory;
+#[cfg(feature = "live")]
+mod program;
+mod pthread;
 mod readings;
 mod traits;
 mod x86_64;
 
 pub(crate) mod go;
 pub(crate) mod jvm;
+pub(crate) mod php;
 pub(crate) mod python;
 pub(crate) mod v8;
 
@@ -38,7 +43,7 @@ use crate::formats::elf::Elf;
 use crate::pipeline::Language;
 
 /// The table of built-in runtimes. `runtimes.h` lists the BPF headers of those that have one.
-pub(crate) static BUILT_IN: &[&dyn BuiltIn] = &[&python::Python, &go::Go, &jvm::HotSpot, &v8::V8];
+pub(crate) static BUILT_IN: &[&dyn BuiltIn] = &[&python::Python, &go::Go, &jvm::HotSpot, &v8::V8, &php::Php];
 
 /// The languages of the built-in runtimes.
 pub fn languages() -> impl Iterator<Item = &'static Language> {

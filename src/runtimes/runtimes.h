@@ -2,6 +2,7 @@
 #pragma once
 
 #include "go/go.h"
+#include "php/php.h"
 #include "python/python.h"
 #include "v8/v8.h"
 
@@ -14,6 +15,7 @@ INLINE u32 copy_early_frames(u32 pid, u64 limit) { return copy_python_frames(pid
 INLINE u32 copy_managed_frames(u32 pid, u64 limit) {
     u32 pieces = copy_early_frames(pid, limit);
     pieces += note_v8_functions(pid, limit);
+    pieces += copy_php_frames(pid, limit);
     return pieces;
 }
 

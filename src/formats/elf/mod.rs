@@ -237,6 +237,21 @@ impl Elf {
         sections.map(|it| size(it) * if it.compressed { 4 } else { 1 }).sum()
     }
 
+    /// From the first byte of its machine code to the last, as in a process's `start_code` and `end_code`.
+    pub(crate) fn code_addresses(&self) -> Range<u64> {
+        let starts = self.code.iter().map(|it| it.address.0);
+        let ends = self.code.iter().map(|it| it.address.0.wrapping_add(it.size));
+        starts.min().unwrap_or(0)..ends.max().unwrap_or(0)
+    }
+
+    /// The `length` bytes of machine code that would be loaded at `address`.
+    pub(crate) fn code_at(&self, address: u64, length: u64) -> Option<Vec<u8>> {
+        let segment = self.code.iter().find(|it| address.wrapping_sub(it.address.0) < it.size)?;
+        let offset = segment.offset.0.checked_add(address.wrapping_sub(segment.address.0))?;
+        let bytes = self.contents.read(offset..offset.checked_add(length)?).ok()?;
+        Some((*bytes).as_ref().to_vec())
+    }
+
     /// What would be loaded at `address`.
     pub(crate) fn bytes_at<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
         let load = self.loads.iter().find(|load| address.wrapping_sub(load.address.0) < load.size)?;

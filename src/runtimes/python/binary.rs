@@ -6,14 +6,14 @@ use std::sync::Arc;
 use object::read::elf::Sym;
 use object::{Endianness, elf};
 
+use super::Offsets;
 use super::plumbing::PYTHON;
-use super::{Offsets, arch};
 use crate::formats::elf::Elf;
-use crate::pipeline::{ElfAddress, ManagedFrame, ManagedStack, RuntimeAddress, Segment};
+use crate::pipeline::{ElfAddress, ManagedFrame, ManagedStack, RuntimeAddress};
+use crate::runtimes::interpreter_loop::with_cold_part;
 
 /// A quick filter: CPython's static types alone take more `.data` than this, and most other files have less.
 const MIN_DATA_BYTES: u64 = 96 << 10;
-const MAX_LOOP_BYTES: u64 = 1 << 20;
 
 /// Before 3.11 no symbol holds the version, so it is inferred from a function that each version added.
 const FIRST_EXPORTED: [(&str, u8); 4] =
@@ -27,7 +27,7 @@ pub(crate) struct PythonBuild {
     pub runtime: u64,
     code_type: Option<u64>,
     loops: [Range<u64>; 2],
-    segments: Vec<Segment>,
+    pub code: Range<u64>,
 }
 
 /// A [`PythonBuild`] where some process has it.
@@ -106,29 +106,10 @@ impl PythonBuild {
         {
             return Err(format!("a build of {name} that traces references"));
         }
-        let hot = symbols.range("_PyEval_EvalFrameDefault").unwrap_or_default();
-        let cold = cold_part(file, &hot).unwrap_or_default();
-        let (code_type, segments) = (symbols.address("PyCode_Type"), file.code.clone());
-        Ok(Self { offsets, runtime, code_type, loops: [hot, cold], segments })
+        let loops = with_cold_part(file, symbols.range("_PyEval_EvalFrameDefault").unwrap_or_default());
+        let (code_type, code) = (symbols.address("PyCode_Type"), file.code_addresses());
+        Ok(Self { offsets, runtime, code_type, loops, code })
     }
-
-    /// From the first byte of the file's machine code to its last, as in a process's `start_code` and `end_code`.
-    pub(crate) fn code(&self) -> Range<u64> {
-        let starts = self.segments.iter().map(|it| it.address.0);
-        let ends = self.segments.iter().map(|it| it.address.0.wrapping_add(it.size));
-        starts.min().unwrap_or(0)..ends.max().unwrap_or(0)
-    }
-}
-
-/// The range of `function`'s `.cold` part. It is found by decoding jumps, since stripping removes its symbol.
-fn cold_part(file: &Elf, function: &Range<u64>) -> Option<Range<u64>> {
-    let code = |start: u64, length: u64| {
-        let segment = file.code.iter().find(|it| start.wrapping_sub(it.address.0) < it.size)?;
-        let offset = segment.offset.0.checked_add(start - segment.address.0)?;
-        let bytes = file.contents.read(offset..offset.checked_add(length.min(MAX_LOOP_BYTES))?).ok()?;
-        Some((*bytes).as_ref().to_vec())
-    };
-    arch::cold_part(function, code).filter(|cold| cold.end - cold.start <= MAX_LOOP_BYTES)
 }
 
 impl Interpreter {
@@ -148,7 +129,7 @@ impl Interpreter {
         ManagedStack {
             frames,
             is_cut,
-            interpreter: RuntimeAddress(self.build.segments.first().map_or(0, |it| loaded(it.address.0))),
+            interpreter: RuntimeAddress(loaded(self.build.code.start)),
             loops: self.build.loops.clone().map(|it| loaded(it.start)..loaded(it.end)),
             ..ManagedStack::new(&PYTHON)
         }
@@ -157,8 +138,7 @@ impl Interpreter {
     /// An interpreter without a binary, for tests and fuzzing on made-up memory.
     #[cfg(any(test, fuzzing))]
     pub(crate) fn without_binary(offsets: Offsets, runtime: u64) -> Self {
-        let build =
-            PythonBuild { offsets, runtime, code_type: None, loops: [0..0, 0..0], segments: Vec::new() };
+        let build = PythonBuild { offsets, runtime, code_type: None, loops: [0..0, 0..0], code: 0..0 };
         Self { build: Arc::new(build), bias: 0 }
     }
 }

@@ -9,14 +9,13 @@ use super::objects::{Kinds, Objects};
 use super::reader::Reader;
 use super::{PythonBuild, gil};
 use crate::pipeline::{ManagedStack, MemoryRange};
+use crate::runtimes::program::CodePlace;
 use crate::runtimes::{BpfRecord, Memory, ThreadFrames};
 
 // `enum python_record`, counted from `RECORD_RUNTIME`.
 const SUMMARY: u32 = 0;
 const FRAMES: u32 = 1;
 const OBJECT: u32 = 2;
-/// Marks a key of the map as the size of an executable's code, and no pid.
-const BY_PROGRAM: u32 = 1 << 31;
 /// The most reads for one sample: enough to search the largest modules for qualified names.
 const MAX_READS: u64 = 1 << 20;
 
@@ -24,8 +23,7 @@ const MAX_READS: u64 = 1 << 20;
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct MapValue {
-    code_start: u64,
-    file_code_start: u64,
+    code: CodePlace,
     interpreters: u64,
     gil: u64,
     build: u32,
@@ -47,13 +45,8 @@ struct Summary {
     padding: u8,
 }
 
-pub(super) fn program_key(build: &PythonBuild) -> u32 {
-    let code = build.code();
-    code.end.wrapping_sub(code.start) as u32 | BY_PROGRAM
-}
-
 pub(super) fn map_value(build: &PythonBuild, number: u32, bias: u64) -> Vec<u8> {
-    let (at, file_code_start) = (&build.offsets, build.code().start);
+    let at = &build.offsets;
     #[rustfmt::skip]
     let offsets = [
         at.interpreter_next, at.interpreter_threads, at.interpreter_gil, at.gil_locked, at.gil_holder,
@@ -65,8 +58,7 @@ pub(super) fn map_value(build: &PythonBuild, number: u32, bias: u64) -> Vec<u8> 
     ];
     let narrow = |offset: u64| offset as u32;
     let value = MapValue {
-        code_start: file_code_start.wrapping_add(bias),
-        file_code_start,
+        code: CodePlace::new(&build.code, bias),
         interpreters: build.runtime.wrapping_add(at.runtime_interpreters),
         gil: if at.runtime_gil == 0 { 0 } else { build.runtime.wrapping_add(at.runtime_gil) },
         build: number,

@@ -21,7 +21,7 @@ impl Build for PythonBuild {
 
     #[cfg(feature = "live")]
     fn bpf_program_key(&self) -> Option<u32> {
-        Some(bpf::program_key(self))
+        Some(crate::runtimes::program::program_key(&self.code))
     }
 }
 

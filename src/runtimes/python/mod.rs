@@ -6,9 +6,6 @@
 //! <https://github.com/python/cpython/blob/main/InternalDocs/frames.md>. `python.h` walks the same chain in
 //! the kernel.
 
-#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
-#[cfg_attr(not(target_arch = "aarch64"), path = "x86_64.rs")]
-mod arch;
 mod asyncio;
 mod awaiting;
 mod binary;

@@ -1,9 +1,9 @@
 /* Finds the current thread's Python frames in BPF, and writes them into the ring. */
 #pragma once
 
+#include "program.h"
 #include "python_code.h"
 #include "python_frames.h"
-#include "targets.h"
 
 enum {
     FRAMES_PER_PIECE = 16,
@@ -13,9 +13,6 @@ enum {
     /* How many interpreters one thread can be seen in at once. */
     MAX_OWN_STATES = 4,
 };
-
-/* In a key, it says that the rest is the size of a program's code. No pid has this bit. */
-#define BY_PROGRAM (1U << 31)
 
 /* By pid, and by program. Only the reader writes to it. */
 struct {
@@ -36,36 +33,6 @@ struct {
 
 INLINE int is_current_thread(u64 pthread) {
     return pthread && tls_base((void *)bpf_get_current_task()) - pthread <= PTHREAD_DISTANCE;
-}
-
-/* The current process's interpreter, and how far its addresses are from those of its file. Two cases
- * are known before the reader has heard of the process: a program that has been met before, and a child,
- * which has its parent's interpreter. Another program with as much code has no state of this thread. */
-INLINE struct python *python_of(u32 pid, u64 *bias) {
-    struct task_struct *task = (struct task_struct *)bpf_get_current_task();
-    struct mm_struct *memory = READ(task->mm);
-    u64 code_start = READ(memory->start_code);
-    u32 key = (READ(memory->end_code) - code_start) | BY_PROGRAM;
-    struct python *python = bpf_map_lookup_elem(&pythons, &key);
-    if (python) {
-        *bias = code_start - python->file_code_start;
-        return python;
-    }
-    key = pid;
-    python = bpf_map_lookup_elem(&pythons, &key);
-    if (!python) {
-        struct task_struct *parent = READ(task->real_parent);
-        struct mm_struct *parents = READ(parent->mm);
-        if (READ(memory->start_stack) != READ(parents->start_stack)) {
-            return 0;
-        }
-        key = process_id(parent);
-        python = bpf_map_lookup_elem(&pythons, &key);
-    }
-    if (python) {
-        *bias = python->code_start - python->file_code_start;
-    }
-    return python;
 }
 
 /* The innermost frame of `state` if that is the current thread's, and else 0. */
@@ -177,7 +144,7 @@ SEPARATE int copy_state(const struct python *python, struct frame_walk *walk, u6
 /* Adds the current thread's Python frames, in about `limit` bytes. Returns the number of pieces. */
 SEPARATE u32 copy_python_frames(u32 pid, u64 limit) {
     u64 bias = 0;
-    struct python *python = python_of(pid, &bias);
+    struct python *python = runtime_of(&pythons, pid, &bias);
     if (!python) {
         return 0;
     }

@@ -7,7 +7,7 @@ enum { MAX_CHARACTERS = 2048, SEEN_CODES = 1 << 14 };
 
 /* An interpreter in one process. `bpf.rs` mirrors it, and `offsets.py` says what the offsets are. */
 struct python {
-    /* Where its file's code begins, in the process and by the file's own addresses. */
+    /* A `code_place`, spelled out for the preloaded library. */
     u64 code_start, file_code_start;
     /* These two are addresses of the file. The lock is that of the process before 3.12, and else 0. */
     u64 interpreters;

@@ -2,8 +2,9 @@
 
 use rustc_hash::FxHashMap;
 
+use super::Interpreter;
 use super::objects::{Objects, as_pointer};
-use super::{Interpreter, arch};
+use crate::runtimes::pthread::tid_place;
 
 const MAX_INTERPRETERS: usize = 256;
 const MAX_STATES: usize = 1 << 16;
@@ -89,7 +90,7 @@ impl Threads {
 impl State {
     fn read(objects: &Objects<'_>, interpreter: u64, address: u64, pid: u32) -> Option<Self> {
         let pthread = as_pointer(objects.word(address + objects.at.thread_pthread)?)?;
-        let of_library = arch::tid_place(pthread, |at| objects.word(at)).and_then(|at| objects.int(at));
+        let of_library = tid_place(pthread, |at| objects.word(at)).and_then(|at| objects.int(at));
         // Some releases keep the parent's id in a forked child.
         let tid = match of_library.map(|it| it as u32) {
             found if objects.at.thread_tid == 0 || found == Some(pid) => found?,

@@ -116,7 +116,7 @@ impl<'a> Walk<'a> {
             Some((rule.apply(callee, snapshot)?.masked(mask), rule.is_signal_frame))
         };
         let walked = self.managed.and_then(|it| it.walked.as_ref());
-        while let Some(strategy) =
+        'frames: while let Some(strategy) =
             self.enter(registers.pc(), registers.stack_pointer().unwrap_or(0), is_exact)?
         {
             let found =
@@ -174,7 +174,9 @@ impl<'a> Walk<'a> {
                     } else if let Some(caller) =
                         self.leave_generated_code((&registers, is_exact), snapshot)?
                     {
-                        break 'step Some((caller, false));
+                        // The stack pointer stays if a loop jumped to the code, so this is no backward step.
+                        (registers, is_exact) = (caller, false);
+                        continue 'frames;
                     }
                     // In a prologue or an epilogue the frame pointer is the caller's, so this step would skip
                     // that caller.

@@ -53,6 +53,9 @@ enum {
 
 #define FRAME_POINTER(registers) ((registers)->x[29])
 
+#define PHP_FRAME(registers) ((registers)->x[27])
+#define PHP_OPLINE(registers) ((registers)->x[28])
+
 INLINE int is_64_bit(const struct user_registers *registers) { return !(registers->pstate & 0x10); }
 
 /* A program sets it by itself, so the kernel knows that of a first thread only from its next switch on. */

@@ -51,6 +51,10 @@ enum {
 
 #define FRAME_POINTER(registers) ((registers)->bp)
 
+/* Where PHP's loop keeps the running frame and its opline. */
+#define PHP_FRAME(registers) ((registers)->r14)
+#define PHP_OPLINE(registers) ((registers)->r15)
+
 INLINE int is_64_bit(const struct user_registers *registers) { return (registers->cs & 0xffff) == 0x33; }
 
 INLINE u64 tls_base(void *task) { return READ(((struct task_struct___machine *)task)->thread.fsbase); }

@@ -1,23 +1,26 @@
-//! What reading Python needs to know of x86-64.
+//! Finds all the machine code of an interpreter's loop, by which its native frames are recognised.
 
 use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use itertools::Itertools;
 
-/// The address of the tid in `struct pthread`. In glibc the third word points to the structure itself. In
-/// musl the third and the fourth link the threads, so either both point to it or neither does.
-pub(super) fn tid_place(pthread: u64, word: impl Fn(u64) -> Option<u64>) -> Option<u64> {
-    let is_glibc = word(pthread + 0x10)? == pthread && word(pthread + 0x18)? != pthread;
-    Some(pthread + if is_glibc { 0x2d0 } else { 0x30 })
+use crate::formats::elf::Elf;
+use crate::pipeline::Arch;
+
+const MAX_LOOP_BYTES: u64 = 1 << 20;
+
+/// `function`, and the `.cold` part that a compiler split from it. That is found by decoding jumps, since
+/// stripping removes its symbol. On arm64 there is none, since a conditional branch reaches only 1 MiB.
+pub(super) fn with_cold_part(file: &Elf, function: Range<u64>) -> [Range<u64>; 2] {
+    let code = |start, length: u64| file.code_at(start, length.min(MAX_LOOP_BYTES));
+    let cold = (file.arch() == Arch::X86_64).then(|| cold_part(&function, code)).flatten();
+    [function, cold.filter(|it| it.end - it.start <= MAX_LOOP_BYTES).unwrap_or_default()]
 }
 
 /// The range of `function`'s cold part, from the targets of its conditional jumps. An unconditional jump is
 /// ignored, since it may be a tail call. `code` reads a number of bytes at an address.
-pub(super) fn cold_part(
-    function: &Range<u64>,
-    code: impl Fn(u64, u64) -> Option<Vec<u8>>,
-) -> Option<Range<u64>> {
+fn cold_part(function: &Range<u64>, code: impl Fn(u64, u64) -> Option<Vec<u8>>) -> Option<Range<u64>> {
     const MAX_BLOCK_BYTES: u64 = 1024;
     let hot = code(function.start, function.end - function.start)?;
     let jumps = Decoder::with_ip(64, &hot, function.start, DecoderOptions::NONE).into_iter();
