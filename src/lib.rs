@@ -47,7 +47,8 @@
 //! ```
 //!
 //! With [`Builder::start`] in place of `run`, a [`Handle`] pauses the run, changes its rate, takes a
-//! snapshot or stops it. [`Builder::interval`] cuts a run without end into profiles.
+//! snapshot or stops it. [`Builder::interval`] cuts a run without end into profiles, and
+//! [`Builder::keep_last`] keeps only its latest part.
 //!
 //! # Write it out
 //!
@@ -123,4 +124,4 @@ pub mod watch;
 pub use crate::sources::live::heap::SamplingAllocator;
 pub use host::{CodeFiles, LocalResolver, SourceFiles};
 pub use pipeline::Profile;
-pub use profiler::{Builder, ControlError, Handle, Pause, Profiler, Progress, RunError};
+pub use profiler::{Builder, ControlError, CpuTrigger, Handle, Pause, Profiler, Progress, RunError, Written};

@@ -30,6 +30,7 @@ const PARTS: &[(&str, Part)] = &[
     ("start-to-answer", recording::start_to_answer),
     ("capture-size", recording::capture_size),
     ("memory", recording::memory),
+    ("flight-recorder", recording::flight_recorder),
     ("perf-data", replaying::perf_data),
     ("io-overhead", files::overhead),
     ("io-stream", files::stream),

@@ -46,3 +46,31 @@ pub fn memory(bench: &Bench) -> String {
     });
     format!("{short} MiB resident for 2 s at 9,999 Hz, {long} MiB for 20 s")
 }
+
+/// At 9,999 Hz, 0.6 s hold as many samples as a minute does at 99 Hz, and 36 s as many as an hour.
+pub fn flight_recorder(bench: &Bench) -> String {
+    let readings = |flags: &str, seconds: u32, reading: &str| {
+        let printed = bench.run(&format!(
+            "./work serve >/dev/null & work=$!
+            $STACKREEL record --pid $work {flags} -o out.folded 2>/dev/null & recorder=$!
+            sleep 3; {reading}; sleep {seconds}; {reading}; kill $recorder; wait $recorder; kill $work"
+        ));
+        printed.split_whitespace().map(|it| it.parse().unwrap()).collect::<Vec<f64>>()
+    };
+    let cpu = readings(
+        "--keep-last 60s",
+        20,
+        "cat /proc/$recorder/task/*/schedstat | awk '{ n += $1 } END { print n / 1e9 }'",
+    );
+    let memory = readings(
+        "--keep-last 600ms -F 9999",
+        36,
+        "awk '/^VmRSS/ { print $2 / 1024 }' /proc/$recorder/status",
+    );
+    format!(
+        "{:.2}% of a core at 99 Hz; {:.0} MiB, and {:.0} MiB after an hour's worth of samples",
+        100.0 * (cpu[1] - cpu[0]) / 20.0,
+        memory[0],
+        memory[1]
+    )
+}

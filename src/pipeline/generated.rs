@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::{Change, Location, RuntimeAddress, Symbol, Task, TaskEvent, Time, Unnamed};
@@ -62,7 +63,40 @@ fn name(location: &mut Location, Routine { name, .. }: &Routine) {
     };
 }
 
+/// `location` with the name of the one of `routines` that covers `address`.
+fn named(
+    routines: &BTreeMap<u64, (u64, Routine)>,
+    address: RuntimeAddress,
+    mut location: Location,
+) -> Location {
+    if let Some((_, (end, listed))) = routines.range(..=address.0).next_back()
+        && address.0 < *end
+    {
+        name(&mut location, listed);
+    }
+    location
+}
+
 impl Generated {
+    /// `location` with the name that `address` has in the process now, if it has one.
+    pub(super) fn named(&self, pid: u32, address: RuntimeAddress, location: Location) -> Location {
+        let location = Location { unnamed: Some(Unnamed::Generated), ..location };
+        match self.by_pid.get(&pid) {
+            Some(process) => named(&process.routines, address, location),
+            None => location,
+        }
+    }
+
+    /// For each process, the change that gives its routines again.
+    pub(super) fn describe(&self) -> impl Iterator<Item = (u32, Change)> {
+        let processes = self.by_pid.iter().filter(|(_, it)| !it.routines.is_empty());
+        processes.sorted_by_key(|(pid, _)| **pid).map(|(pid, process)| {
+            let routines = process.routines.iter();
+            let routines = routines.map(|(start, (end, it))| Routine { length: end - start, ..it.clone() });
+            (*pid, Change::Compiled(routines.collect()))
+        })
+    }
+
     pub(super) fn apply(&mut self, event: &TaskEvent) {
         let pid = event.task.pid;
         match &event.change {
@@ -130,12 +164,7 @@ impl Generated {
     ) -> u32 {
         let process = self.by_pid.entry(pid).or_default();
         let slot = *process.slots.entry(address.0).or_insert_with(|| {
-            let mut location = unnamed();
-            if let Some((_, (end, listed))) = process.routines.range(..=address.0).next_back()
-                && address.0 < *end
-            {
-                name(&mut location, listed);
-            }
+            let location = named(&process.routines, address, unnamed());
             self.slots.push(Slot { location, first: time, last: time });
             self.slots.len() as u32 - 1
         });

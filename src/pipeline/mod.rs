@@ -39,6 +39,7 @@ mod unnamed;
 mod unwound;
 mod view;
 mod walked;
+mod window;
 
 pub use address::{FileOffset, RuntimeAddress};
 pub use catalog::{Catalog, OriginId};
@@ -76,6 +77,7 @@ pub(crate) use tree::StackTree;
 pub use unnamed::Unnamed;
 pub(crate) use unwound::UnwoundFrame;
 pub use view::{Accumulation, ValueType, View, ViewId};
+pub(crate) use window::{KeptRecording, Window};
 pub(crate) use {code::*, profile::*, unwinding::*};
 
 /// The code that a process has mapped or generated, and the way to its bytes.

@@ -56,6 +56,22 @@ pub enum Answer {
     Ranges(Arc<Module>, Vec<Range<FileOffset>>),
 }
 
+impl Answer {
+    /// What stays of it once stacks are unwound: no unwind tables and no machine code. The segments are kept, so
+    /// that a debug file alone can name the frames later.
+    pub(crate) fn without_code(&self) -> Option<Self> {
+        match self {
+            Self::Tables(module, Some(tables)) => {
+                let (arch, segments) = (tables.arch, tables.segments.clone());
+                let tables = UnwindTables { arch, segments, ..UnwindTables::default() };
+                Some(Self::Tables(module.clone(), Some(Arc::new(tables))))
+            }
+            Self::Code(..) => None,
+            _ => Some(self.clone()),
+        }
+    }
+}
+
 /// Answers needs at the edge, where files may be read. It is called from several threads.
 pub trait Resolver: Send + Sync {
     /// The answer to `need`. Problems that the user should hear of go into `warnings`.

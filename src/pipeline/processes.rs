@@ -130,11 +130,12 @@ impl Processes {
         })
     }
 
-    /// The events that give the threads and mappings of this table again, as of `time`.
+    /// The events that give the threads, mappings and labels of this table again, as of `time`.
     pub(crate) fn describe(&self, time: Time) -> Vec<TaskEvent> {
         let mut events = Vec::new();
         for (&pid, process) in self.by_pid.iter().sorted_by_key(|(pid, _)| **pid) {
             let mapped = process.space.iter().cloned().map(Change::Mapped);
+            let mapped = mapped.chain(process.labels.clone().map(Change::Labelled));
             events.extend(mapped.map(|change| TaskEvent::new(time, Task::leader(pid), change)));
             for (&tid, thread) in process.threads.iter().sorted_by_key(|(tid, _)| **tid) {
                 let task = Task { pid, tid };
@@ -152,6 +153,11 @@ impl Processes {
 
     pub(crate) fn space(&self, pid: u32) -> &AddressSpace {
         self.by_pid.get(&pid).map_or(&self.empty_space, |process| &process.space)
+    }
+
+    /// The mappings of a process as they are now, whatever it maps later.
+    pub(super) fn shared_space(&self, pid: u32) -> Arc<AddressSpace> {
+        self.by_pid.get(&pid).map(|process| process.space.clone()).unwrap_or_default()
     }
 
     pub(crate) fn labels(&self, pid: u32) -> Option<&Arc<Labels>> {

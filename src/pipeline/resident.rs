@@ -36,15 +36,21 @@ impl View {
             ..view
         }
     }
+
+    pub(super) fn is_resident(&self) -> bool {
+        self.name == Self::RESIDENT && self.values == Self::resident(0).values
+    }
 }
 
 /// The kernel's total, and what the pages added up to at that time. Later pages and releases move both alike.
+#[derive(Clone)]
 struct Total<T> {
     bytes: i128,
     sampled: i128,
     about: T,
 }
 
+#[derive(Clone)]
 struct Process<T> {
     pages: FxHashMap<u64, (i128, T)>,
     sampled: i128,
@@ -91,6 +97,7 @@ pub(crate) struct ResidentRow<'a, T> {
 
 /// Keeps a `T` for each sample of `resident` that still counts. An exec releases a process's memory. After an exit it
 /// counts as it was then, until the interval ends.
+#[derive(Clone)]
 pub(crate) struct ResidentPages<T> {
     declared: u32,
     pub view: Option<ViewId>,
@@ -109,7 +116,7 @@ impl<T> ResidentPages<T> {
     pub(crate) fn observe(&mut self, event: &Event) {
         match event {
             Event::View(view) => {
-                if view.name == View::RESIDENT && view.values == View::resident(0).values {
+                if view.is_resident() {
                     self.view.get_or_insert(ViewId(self.declared));
                 }
                 self.declared += 1;

@@ -167,6 +167,12 @@ pub trait Sink: Send {
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
         Ok(())
     }
+
+    /// A second sink that has seen all that this one has, and writes to another place, which has `number` in its
+    /// name. [`Handle::write_outputs`](crate::Handle::write_outputs) completes it while this one goes on.
+    fn numbered_copy(&mut self, number: u32) -> io::Result<Option<Box<dyn Sink>>> {
+        Ok(None)
+    }
 }
 
 impl<S: Sink + ?Sized> Sink for Box<S> {
@@ -180,6 +186,10 @@ impl<S: Sink + ?Sized> Sink for Box<S> {
 
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
         (**self).profile(profile)
+    }
+
+    fn numbered_copy(&mut self, number: u32) -> io::Result<Option<Box<dyn Sink>>> {
+        (**self).numbered_copy(number)
     }
 }
 

@@ -4,7 +4,9 @@ use std::io;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use super::flight_recorder::{FlightRecorder, NoNames};
 use super::handle::{Handle, Shared};
+use super::interim::Replayed;
 use super::pipeline_thread::{Overrides, PipelineThread};
 use super::queue::InputQueue;
 use super::resolver_threads::ResolverThreads;
@@ -13,7 +15,7 @@ use super::{Profiler, RunError, source_thread, threads};
 use crate::host::LocalResolver;
 use crate::pipeline::{
     Aggregator, Filter, LabelValue, Pipeline, Profile, Resolver, Sink, SlowCalls, Source, Sums, Symbolizer,
-    UnwindMethod, Unwinder,
+    Time, UnwindMethod, Unwinder, Window,
 };
 use crate::symbolize::NameTable;
 use crate::unwind::NativeUnwinder;
@@ -29,9 +31,12 @@ pub struct Builder {
     aggregator: Box<dyn Aggregator>,
     resolver: Arc<dyn Resolver>,
     sinks: Vec<Box<dyn Sink>>,
+    /// The places in `sinks` of the monitors.
+    monitors: Vec<usize>,
     overrides: Overrides,
     filter: Filter,
     interval: Option<Duration>,
+    keep_last: Option<Duration>,
 }
 
 impl Profiler {
@@ -44,9 +49,11 @@ impl Profiler {
             aggregator: Box::new(Sums::default()),
             resolver: Arc::new(LocalResolver::default()),
             sinks: Vec::new(),
+            monitors: Vec::new(),
             overrides: Overrides::default(),
             filter: Filter::default(),
             interval: None,
+            keep_last: None,
         }
     }
 }
@@ -69,13 +76,23 @@ impl Builder {
 
     /// Replaces [`LocalResolver`].
     pub fn resolver(self, resolver: impl Resolver + 'static) -> Self {
-        Self { resolver: Arc::new(resolver), ..self }
+        self.shared_resolver(Arc::new(resolver))
+    }
+
+    pub(super) fn shared_resolver(self, resolver: Arc<dyn Resolver>) -> Self {
+        Self { resolver, ..self }
     }
 
     /// Adds a sink. One that fails gets nothing more, and the others go on.
     pub fn sink(mut self, sink: impl Sink + 'static) -> Self {
         self.sinks.push(Box::new(sink));
         self
+    }
+
+    /// Adds a sink that sees each event when it happens, even with [`keep_last`](Self::keep_last).
+    pub fn monitor(mut self, sink: impl Sink + 'static) -> Self {
+        self.monitors.push(self.sinks.len());
+        self.sink(sink)
     }
 
     /// Adds free text, by convention `key=value`, that the outputs carry along.
@@ -114,13 +131,43 @@ impl Builder {
         Self { interval: Some(interval), ..self }
     }
 
+    /// Makes the run a flight recorder: it keeps only this much of its latest part, so its memory does not grow
+    /// with time. The sinks get that part when the run ends, and their copies at each [`Handle::write_outputs`].
+    ///
+    /// Views of memory also keep what was taken earlier and is still in use. Snapshots and copies are made with the
+    /// standard symbolizer and aggregator, since a replaced one can serve only once.
+    pub fn keep_last(self, length: Duration) -> Self {
+        Self { keep_last: Some(length), ..self }
+    }
+
     /// Starts the run on threads of its own.
     pub fn start(self) -> io::Result<Profiler> {
         let (requests, received) = mpsc::channel();
         let shared = Arc::new(Shared::new(requests, InputQueue::new(self.source.can_wait())));
+        let Self { unwinder, symbolizer, aggregator, filter, .. } = self;
+        let sinks = self.sinks.into_iter().enumerate();
+        let (sinks, outputs) =
+            sinks.partition(|(place, _)| self.keep_last.is_none() || self.monitors.contains(place));
+        let (pipeline, recorder) = match self.keep_last {
+            None => (Pipeline::new(unwinder, symbolizer, aggregator).filter(filter), None),
+            Some(length) => {
+                let (window, resolver, next_forgetting) =
+                    (Window::new(length), self.resolver.clone(), Time(0));
+                let recorder = FlightRecorder {
+                    window,
+                    outputs,
+                    symbolizer,
+                    aggregator,
+                    resolver,
+                    filter,
+                    next_forgetting,
+                };
+                (Pipeline::new(unwinder, Box::new(NoNames), Box::new(Sums::default())), Some(recorder))
+            }
+        };
         let worker = PipelineThread {
-            pipeline: Pipeline::new(self.unwinder, self.symbolizer, self.aggregator).filter(self.filter),
-            sinks: Sinks::new(self.sinks, shared.clone()),
+            pipeline,
+            sinks: Sinks::new(sinks, recorder, shared.clone()),
             resolvers: ResolverThreads::new(self.resolver, shared.clone()),
             overrides: self.overrides,
             replaced_unwind: None,
@@ -129,7 +176,7 @@ impl Builder {
         let for_source = shared.clone();
         let read = move || source_thread::read(self.source, self.interval, &received, &for_source.inputs);
         threads::spawn("stackreel-read", STACK_BYTES, read)?;
-        let pipeline = threads::spawn("stackreel-pipe", STACK_BYTES, move || worker.run());
+        let pipeline = threads::spawn("stackreel-pipe", STACK_BYTES, move || worker.run(replay_last));
         // Else the source would be read for ever.
         let pipeline = pipeline.inspect_err(|_| shared.end())?;
         Ok(Profiler { handle: Handle(shared), pipeline: Some(pipeline) })
@@ -139,4 +186,22 @@ impl Builder {
     pub fn run(self) -> Result<Profile, RunError> {
         self.start().map_err(|error| RunError::before_any_event(error.into()))?.wait()
     }
+}
+
+/// Runs `builder` into `sinks`, each of which comes with its place in another run.
+pub(super) fn replay(builder: Builder, sinks: Vec<(usize, Box<dyn Sink>)>) -> Replayed {
+    let (places, sinks): (Vec<_>, _) = sinks.into_iter().unzip();
+    match (Builder { sinks, ..builder }).run() {
+        Ok(profile) => (profile, places, Vec::new()),
+        Err(error) => {
+            (*error.profile, error.completed_sinks.iter().map(|it| places[*it]).collect(), error.causes)
+        }
+    }
+}
+
+fn replay_last(recorder: FlightRecorder) -> Replayed {
+    let FlightRecorder { window, outputs, symbolizer, aggregator, resolver, filter, .. } = recorder;
+    let standard = Profiler::builder(window.recording());
+    drop(window);
+    replay(Builder { symbolizer, aggregator, resolver, filter, ..standard }, outputs)
 }

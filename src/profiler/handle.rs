@@ -2,14 +2,14 @@
 
 use std::num::NonZeroU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use super::queue::{Input, InputQueue};
 use super::source_thread::Request;
-use crate::pipeline::{BoxError, Control, Profile};
+use crate::pipeline::{BoxError, Control};
 
 /// How long a source has to answer.
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -51,6 +51,10 @@ pub struct Progress {
     pub lost: u64,
     /// Sinks that have failed.
     pub failed_sinks: usize,
+    /// The time from the recording's start to its latest [tick](crate::pipeline::Event::Tick).
+    pub recorded: Duration,
+    /// The sum of the view `on-cpu`.
+    pub cpu_time: Duration,
 }
 
 /// What a run's threads and its handles all see.
@@ -59,6 +63,11 @@ pub(super) struct Shared {
     pub samples: AtomicU64,
     pub lost: AtomicU64,
     pub failed_sinks: AtomicUsize,
+    /// Both in nanoseconds.
+    pub recorded: AtomicU64,
+    pub cpu_time: AtomicU64,
+    /// How often the outputs have been copied.
+    pub writes: AtomicU32,
     pub requests: Sender<Request>,
     pid: u32,
     is_over: Mutex<bool>,
@@ -72,6 +81,9 @@ impl Shared {
             samples: AtomicU64::new(0),
             lost: AtomicU64::new(0),
             failed_sinks: AtomicUsize::new(0),
+            recorded: AtomicU64::new(0),
+            cpu_time: AtomicU64::new(0),
+            writes: AtomicU32::new(0),
             requests,
             pid: std::process::id(),
             is_over: Mutex::new(false),
@@ -113,11 +125,13 @@ impl Handle {
 
     /// The counts so far.
     pub fn progress(&self) -> Progress {
-        let Shared { samples, lost, failed_sinks, .. } = &*self.0;
+        let Shared { samples, lost, failed_sinks, recorded, cpu_time, .. } = &*self.0;
         Progress {
             samples: samples.load(Relaxed),
             lost: lost.load(Relaxed),
             failed_sinks: failed_sinks.load(Relaxed),
+            recorded: Duration::from_nanos(recorded.load(Relaxed)),
+            cpu_time: Duration::from_nanos(cpu_time.load(Relaxed)),
         }
     }
 
@@ -145,12 +159,6 @@ impl Handle {
         self.control(Control::Adapt(is_on))
     }
 
-    /// The profile of all samples up to now, with their names. The run goes on. Names that
-    /// take so long that a live source would lose samples are left to a later profile.
-    pub fn snapshot(&self) -> Result<Profile, ControlError> {
-        self.request(Request::Snapshot)?.recv().map_err(|_| ControlError::NotRunning)
-    }
-
     /// Has the run end with complete outputs, and returns without waiting for them.
     pub fn stop(&self) {
         let Ok(reply) = self.request(|reply| Request::Control(Control::Stop, reply)) else { return };
@@ -171,7 +179,10 @@ impl Handle {
         }
     }
 
-    fn request<T>(&self, request: impl FnOnce(Sender<T>) -> Request) -> Result<Receiver<T>, ControlError> {
+    pub(super) fn request<T>(
+        &self,
+        request: impl FnOnce(Sender<T>) -> Request,
+    ) -> Result<Receiver<T>, ControlError> {
         if !self.is_running() {
             return Err(ControlError::NotRunning);
         }

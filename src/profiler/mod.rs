@@ -9,18 +9,24 @@
 #![expect(clippy::disallowed_methods, reason = "the edge at which threads are started")]
 
 mod builder;
+mod flight_recorder;
 mod handle;
+mod interim;
 mod pipeline_thread;
 mod queue;
 mod resolver_threads;
 mod sinks;
+mod snapshot;
 mod source_thread;
 mod threads;
+mod trigger;
 
 use std::thread::JoinHandle;
 
 pub use builder::Builder;
 pub use handle::{ControlError, Handle, Pause, Progress};
+pub use snapshot::Written;
+pub use trigger::CpuTrigger;
 
 use crate::pipeline::{BoxError, Profile};
 

@@ -4,7 +4,9 @@ use std::io;
 use std::sync::Arc;
 
 use super::RunError;
+use super::flight_recorder::FlightRecorder;
 use super::handle::Shared;
+use super::interim::{Interim, InterimRequest, Replayed};
 use super::queue::Input;
 use super::resolver_threads::ResolverThreads;
 use super::sinks::Sinks;
@@ -45,7 +47,8 @@ impl Drop for EndGuard {
 }
 
 impl PipelineThread {
-    pub(super) fn run(mut self) -> Result<Profile, RunError> {
+    /// `replay_last` writes what a flight recorder holds in the end.
+    pub(super) fn run(mut self, replay_last: fn(FlightRecorder) -> Replayed) -> Result<Profile, RunError> {
         let _guard = EndGuard(self.shared.clone());
         let tid = rustix::thread::gettid().as_raw_pid() as u32;
         let _ = self.shared.requests.send(Request::PipelineThread(tid));
@@ -53,10 +56,19 @@ impl PipelineThread {
         self.shared.inputs.close();
         let Self { pipeline, mut sinks, resolvers, .. } = self;
         drop(resolvers);
-        let profile = pipeline.into_profile();
-        let completed_sinks =
-            if read.is_ok() && sinks.profile(&profile).is_ok() { sinks.working() } else { Vec::new() };
-        let causes: Vec<_> = read.err().into_iter().chain(sinks.failures).collect();
+        let (profile, mut completed_sinks, failures) = match sinks.recorder.take() {
+            Some(mut recorder) => {
+                drop(pipeline);
+                recorder.outputs.retain(|_| read.is_ok());
+                replay_last(recorder)
+            }
+            None => (pipeline.into_profile(), Vec::new(), Vec::new()),
+        };
+        if read.is_ok() && sinks.profile(&profile).is_ok() {
+            completed_sinks.extend(sinks.working());
+            completed_sinks.sort_unstable();
+        }
+        let causes: Vec<_> = read.err().into_iter().chain(sinks.failures).chain(failures).collect();
         if causes.is_empty() {
             Ok(profile)
         } else {
@@ -68,11 +80,14 @@ impl PipelineThread {
         loop {
             match self.shared.inputs.receive(true) {
                 Input::Answer(answer, warnings) => self.pipeline.answer(answer, warnings, &mut self.sinks)?,
-                Input::Events(events) => events.into_iter().try_for_each(|it| self.handle(it))?,
-                Input::Snapshot(reply) => {
-                    self.await_names()?;
-                    let _ = reply.send(self.pipeline.profile());
+                Input::Events(events) => {
+                    events.into_iter().try_for_each(|it| self.handle(it))?;
+                    let recorder = self.sinks.recorder.as_mut().zip(self.pipeline.now());
+                    if recorder.is_some_and(|(recorder, now)| recorder.forget_ended(now)) {
+                        self.pipeline.cut();
+                    }
                 }
+                Input::Interim(InterimRequest { number, reply }) => drop(reply.send(self.interim(number)?)),
                 Input::Cut => {
                     self.await_names()?;
                     self.sinks.profile(&self.pipeline.cut())?;
@@ -86,6 +101,19 @@ impl PipelineThread {
             }
             self.ask()?;
         }
+    }
+
+    fn interim(&mut self, number: Option<u32>) -> Result<Interim, BoxError> {
+        self.await_names()?;
+        let copies = number.map(|number| self.sinks.numbered_copies(number)).unwrap_or_default();
+        Ok(match &self.sinks.recorder {
+            Some(it) => Interim::Kept(
+                Box::new((it.window.recording(), it.filter.clone())),
+                it.resolver.clone(),
+                copies,
+            ),
+            None => Interim::Summed(Box::new(self.pipeline.profile()), self.pipeline.now(), copies),
+        })
     }
 
     fn handle(&mut self, mut event: Event) -> Result<(), BoxError> {

@@ -2,11 +2,11 @@
 //! limited in bytes. When the pipeline falls behind, the source blocks, and samples pile up in the kernel's ring.
 
 use std::collections::VecDeque;
-use std::sync::mpsc::Sender;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::pipeline::{Answer, BoxError, Event, Profile};
+use super::interim::InterimRequest;
+use crate::pipeline::{Answer, BoxError, Event};
 
 const MAX_BYTES: usize = 16 << 20;
 /// For a source that [can wait](crate::pipeline::Source::can_wait).
@@ -20,8 +20,8 @@ pub(super) enum Input {
     /// An answer, with the resolver's warnings.
     Answer(Answer, Vec<String>),
     Events(Vec<Event>),
-    /// Asks for the profile of the events before it.
-    Snapshot(Sender<Profile>),
+    /// Asks for the results of the events before it.
+    Interim(InterimRequest),
     /// Ends an interval.
     Cut,
     /// The source has ended. Nothing follows.

@@ -5,19 +5,36 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{io, thread};
 
+use super::flight_recorder::FlightRecorder;
 use super::handle::Shared;
-use crate::pipeline::{BoxError, Event, Profile, Sink, UnwoundSample};
+use super::interim::Copies;
+use crate::pipeline::{BoxError, Event, Profile, Sink, Time, UnwoundSample, View};
 
 pub(super) struct Sinks {
     /// Each with its place among those that were added.
     working: Vec<(usize, Box<dyn Sink>)>,
+    /// It stands in for the outputs of a run that keeps only its latest part.
+    pub recorder: Option<FlightRecorder>,
     pub failures: Vec<BoxError>,
     shared: Arc<Shared>,
+    start: Time,
 }
 
 impl Sinks {
-    pub(super) fn new(sinks: Vec<Box<dyn Sink>>, shared: Arc<Shared>) -> Self {
-        Self { working: sinks.into_iter().enumerate().collect(), failures: Vec::new(), shared }
+    pub(super) fn new(
+        working: Vec<(usize, Box<dyn Sink>)>,
+        recorder: Option<FlightRecorder>,
+        shared: Arc<Shared>,
+    ) -> Self {
+        Self { working, recorder, failures: Vec::new(), shared, start: Time(0) }
+    }
+
+    pub(super) fn numbered_copies(&mut self, number: u32) -> Copies {
+        let outputs = self.recorder.as_mut().map_or(&mut self.working, |recorder| &mut recorder.outputs);
+        outputs
+            .iter_mut()
+            .filter_map(|(place, it)| Some((*place, it.numbered_copy(number).transpose()?)))
+            .collect()
     }
 
     pub(super) fn working(&self) -> Vec<usize> {
@@ -40,12 +57,19 @@ impl Sink for Sinks {
         match event {
             Event::Sample(sample) => drop(self.shared.samples.fetch_add(sample.count, Relaxed)),
             Event::Lost(loss) => drop(self.shared.lost.fetch_add(loss.samples, Relaxed)),
+            Event::Start(run) => self.start = run.time,
+            Event::Tick(now) => self.shared.recorded.store(now.0.saturating_sub(self.start.0), Relaxed),
             _ => {}
         }
+        self.recorder.iter_mut().for_each(|recorder| recorder.window.event(event));
         self.each(|sink| sink.event(event))
     }
 
     fn sample(&mut self, sample: &UnwoundSample<'_>) -> io::Result<()> {
+        if sample.view.name == View::ON_CPU {
+            self.shared.cpu_time.fetch_add(sample.raw.values[0].try_into().unwrap_or(0), Relaxed);
+        }
+        self.recorder.iter_mut().for_each(|recorder| recorder.window.sample(sample));
         self.each(|sink| sink.sample(sample))
     }
 

@@ -5,12 +5,13 @@ use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use super::ControlError;
+use super::interim::InterimRequest;
 use super::queue::{Input, InputQueue};
-use crate::pipeline::{BoxError, Control, Flow, Profile, Source};
+use crate::pipeline::{BoxError, Control, Flow, Source};
 
 pub(super) enum Request {
     Control(Control, Sender<Result<(), ControlError>>),
-    Snapshot(Sender<Profile>),
+    Interim(InterimRequest),
     /// The pipeline's thread has started, and has this id.
     PipelineThread(u32),
 }
@@ -35,16 +36,16 @@ fn read_all(
     let mut is_left_unread = false;
     let mut cut = interval.and_then(|it| Instant::now().checked_add(it));
     loop {
-        let mut snapshot = None;
+        let mut interim = None;
         match if is_left_unread { requests.recv().ok() } else { requests.try_recv().ok() } {
             None => {}
             Some(Request::PipelineThread(tid)) => {
                 source.set_pipeline_thread(tid);
                 continue;
             }
-            Some(Request::Snapshot(reply)) => {
+            Some(Request::Interim(request)) => {
                 inputs.set_live(source.control(Control::Flush)?);
-                snapshot = Some(reply);
+                interim = Some(request);
             }
             Some(Request::Control(control, reply)) => {
                 let obeyed = source.control(control);
@@ -77,7 +78,7 @@ fn read_all(
         let messages = (!events.is_empty()).then_some(Input::Events(events));
         let cut = (is_cut_due && matches!(flow, Ok(Flow::More))).then_some(Input::Cut);
         let is_wanted =
-            [messages, snapshot.map(Input::Snapshot), cut].into_iter().flatten().all(|it| inputs.send(it));
+            [messages, interim.map(Input::Interim), cut].into_iter().flatten().all(|it| inputs.send(it));
         if flow? == Flow::Done || !is_wanted {
             return Ok(());
         }

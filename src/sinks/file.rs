@@ -1,11 +1,16 @@
 //! The sink that puts any format into a file, or into one for each view.
 
+use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::output_file::{OutputFile, Unfinished, check, naming};
+use parking_lot::Mutex;
+
+use super::output_file::{OutputFile, Unfinished, check, is_stream, naming};
 use super::page::PageInput;
+use super::stream_copy::StreamFile;
 use super::timeline::Timeline;
 use super::{Format, Layout, Top};
 use crate::host::CodeFiles;
@@ -28,6 +33,7 @@ pub struct FileSink {
     owner: Option<(u32, u32)>,
     /// For a format that is written as events come: its sink, which is made at the first event.
     streamed: Option<Box<dyn Sink>>,
+    stream_file: Option<StreamFile>,
     /// The temporary file that `streamed` writes to, unless it writes in place.
     unfinished: Option<Unfinished>,
     /// The samples, for a format that lists them.
@@ -45,6 +51,7 @@ impl FileSink {
             layout: Layout::default(),
             owner: None,
             streamed: None,
+            stream_file: None,
             unfinished: None,
             timeline: format.timeline_writer().map(|_| Timeline::default()),
             page: (format == Format::Page).then(PageInput::default),
@@ -78,7 +85,7 @@ impl FileSink {
     #[must_use]
     pub fn sources(mut self, read: impl Fn(&str) -> Option<String> + Send + 'static) -> Self {
         if let Some(page) = &mut self.page {
-            page.sources = Some(Box::new(read));
+            page.sources = Some(Arc::new(Mutex::new(read)));
         }
         self
     }
@@ -108,6 +115,18 @@ impl FileSink {
         paths.into_iter().collect()
     }
 
+    /// Where the [numbered copy](Sink::numbered_copy) of a sink for `path` goes, such as `out-1.pb.gz` for
+    /// `out.pb.gz`. A pipe or a device has none.
+    pub fn numbered_path(path: &Path, number: u32) -> Option<PathBuf> {
+        let name = path.file_name().filter(|_| !is_stream(path))?.as_bytes();
+        let dots = || memchr::memchr_iter(b'.', name).filter(|dot| *dot > 0);
+        let known = dots().find(|dot| Format::named(&String::from_utf8_lossy(&name[dot + 1..])).is_some());
+        let (stem, ending) = name.split_at(known.or_else(|| dots().next_back()).unwrap_or(name.len()));
+        Some(
+            path.with_file_name(OsString::from_vec([stem, format!("-{number}").as_bytes(), ending].concat())),
+        )
+    }
+
     fn path_of(&self, view: &str) -> PathBuf {
         expand(&self.path, view)
     }
@@ -118,11 +137,9 @@ impl FileSink {
 
     fn begin_stream(&mut self) -> io::Result<Box<dyn Sink>> {
         let (file, selection) = (self.file_at(self.path_of(ALL_VIEWS)), self.selection.clone());
-        if self.format.is_capture() {
-            return Ok(self.format.sink(file.open_in_place()?, selection));
-        }
-        let (output, unfinished) = file.begin()?;
-        self.unfinished = unfinished;
+        let (output, unfinished) =
+            if self.format.is_capture() { (file.open_in_place()?, None) } else { file.begin()? };
+        (self.stream_file, self.unfinished) = (StreamFile::of(&output)?, unfinished);
         Ok(self.format.sink(output, selection))
     }
 
@@ -185,6 +202,24 @@ impl Sink for FileSink {
         self.timeline.iter_mut().for_each(Timeline::restart);
         written
     }
+
+    fn numbered_copy(&mut self, number: u32) -> io::Result<Option<Box<dyn Sink>>> {
+        let Some(path) = Self::numbered_path(&self.path, number) else { return Ok(None) };
+        if let Some((stream, file)) = self.streamed.as_mut().zip(self.stream_file.as_ref()) {
+            // A streamed format takes nothing from a profile, and writes out what it has gathered.
+            stream.profile(&Profile::default()).map_err(naming(&self.path))?;
+            let destination = OutputFile { path: expand(&path, ALL_VIEWS), owner: self.owner };
+            return Ok(Some(Box::new(file.copy_to(destination, self.format).map_err(naming(&path))?)));
+        }
+        Ok(Some(Box::new(Self {
+            selection: self.selection.clone(),
+            layout: self.layout,
+            owner: self.owner,
+            timeline: self.timeline.clone(),
+            page: self.page.as_ref().map(PageInput::copy),
+            ..Self::new(path, self.format)?
+        })))
+    }
 }
 
 /// `path` with the view's name, made safe for a file name, wherever it has [`VIEW`].
@@ -197,5 +232,5 @@ fn expand(path: &Path, view: &str) -> PathBuf {
         rest = &rest[start + VIEW.len()..];
     }
     expanded.extend(rest);
-    std::ffi::OsString::from_vec(expanded).into()
+    OsString::from_vec(expanded).into()
 }

@@ -22,7 +22,7 @@ struct Liveness {
     resident_bytes: i64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct HeapBlocks {
     /// One for each block, in the order of sampling. Those of the open recording are filled in by `all`.
     liveness: Vec<Liveness>,

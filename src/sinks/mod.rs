@@ -36,6 +36,7 @@ mod shares;
 mod speedscope;
 mod stacks;
 mod stats;
+mod stream_copy;
 mod timeline;
 mod top;
 mod tracks;

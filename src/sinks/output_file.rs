@@ -46,6 +46,11 @@ pub(super) fn check(path: &Path) -> io::Result<()> {
     }
 }
 
+/// Whether `path` leads to a pipe or a device.
+pub(super) fn is_stream(path: &Path) -> bool {
+    matches!(Destination::of(path), Ok(Destination::Stream(..)))
+}
+
 impl OutputFile {
     /// The file at `path`, if one can be made there. Nothing is changed yet.
     pub fn new(path: impl Into<PathBuf>) -> io::Result<Self> {
@@ -70,7 +75,7 @@ impl OutputFile {
     }
 
     /// What to write to and, unless that is a pipe or a device, what to [`finish`](Self::finish).
-    pub(super) fn begin(&self) -> io::Result<(impl Write + Send + use<>, Option<Unfinished>)> {
+    pub(super) fn begin(&self) -> io::Result<(File, Option<Unfinished>)> {
         let path = match Destination::of(&self.path)? {
             Destination::File(path) => path,
             Destination::Stream(path, options) => return Ok((options.open(path)?, None)),
@@ -97,7 +102,7 @@ impl OutputFile {
     }
 
     /// Opens it for a capture, after renaming a file that is in its way to end in `.old`.
-    pub(super) fn open_in_place(&self) -> io::Result<impl Write + Send + use<>> {
+    pub(super) fn open_in_place(&self) -> io::Result<File> {
         let path = match Destination::of(&self.path)? {
             Destination::Stream(path, options) => return options.open(path),
             Destination::File(path) => path,

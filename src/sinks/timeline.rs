@@ -11,7 +11,7 @@ use crate::pipeline::{
 };
 
 /// The fields that many samples have in common, which are stored once.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Shared {
     /// An index of [`Timeline::views`].
     pub view: usize,
@@ -36,7 +36,7 @@ pub(super) enum Entry<'a> {
     Task(usize, &'a TaskEvent),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Timeline {
     /// For each sample, as varints: the change in time, its `shared`, its stack and its values.
     log: Vec<u8>,

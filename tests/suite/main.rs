@@ -6,6 +6,7 @@ mod capture;
 mod command;
 mod diff;
 mod fixtures;
+mod flight_recorder;
 mod formats;
 #[cfg(feature = "cli")]
 mod functions;

@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 
 use crate::pipeline::{Change, Event, TaskEvent};
 
+#[derive(Clone)]
 struct Block<T> {
     /// Its place among all allocations, from 1.
     serial: u64,
@@ -26,7 +27,7 @@ pub(in crate::pipeline) fn ending(event: &Event) -> Option<(u32, bool)> {
 
 /// Keeps a `T` for each block. A block belongs to the process that allocated it. An exec frees all of
 /// them. At an exit they stay live, but no longer count toward a peak.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Blocks<T> {
     by_pid: FxHashMap<u32, FxHashMap<u64, Block<T>>>,
     of_ended_processes: Vec<T>,

@@ -1,12 +1,11 @@
 //! The `.reel` capture, which replays to the same profile on any machine.
 
 mod redact;
-mod scrub;
 
 use std::io::{self, Write};
 
 use crate::formats::reel::Encoder;
-use crate::pipeline::{Event, Profile, Sink, Time, UnwoundSample};
+use crate::pipeline::{Event, Profile, RawSample, Sink, Stack, Time, UnwoundSample};
 use redact::StackRedactor;
 
 /// How much recorded time is gathered before it is written, and so the most that a crash loses.
@@ -39,17 +38,25 @@ impl<W: Write> Capture<W> {
 
 impl<W: Write + Send> Sink for Capture<W> {
     fn sample(&mut self, sample: &UnwoundSample<'_>) -> io::Result<()> {
-        let changed = self.redactor.as_mut().map_or_else(|| scrub::sample(sample), |it| it.sample(sample));
+        let changed = self.redactor.as_mut().map_or_else(|| sample.without_memory(), |it| it.sample(sample));
         self.replacement = changed.map(Event::Sample);
         Ok(())
     }
 
     fn event(&mut self, event: &Event) -> io::Result<()> {
         self.redactor.iter_mut().for_each(|redactor| redactor.observe(event));
-        match self.replacement.take() {
-            Some(replacement) => self.encoder.encode(&replacement)?,
-            None if self.redactor.is_some() => self.encoder.encode(event)?,
-            None => scrub::encode(event, &mut self.encoder)?,
+        match (self.replacement.take(), event) {
+            (Some(replacement), _) => self.encoder.encode(&replacement)?,
+            _ if self.redactor.is_some() => self.encoder.encode(event)?,
+            (_, Event::Sample(RawSample { stack: Stack::Raw(_), .. })) => {
+                return Err(io::Error::other(
+                    "a sample came without its frames; only a raw capture takes those",
+                ));
+            }
+            (_, Event::Answer(answer)) => {
+                answer.without_code().map_or(Ok(()), |it| self.encoder.encode(&Event::Answer(it)))?
+            }
+            _ => self.encoder.encode(event)?,
         }
         match event {
             Event::Start(run) => self.flushed = run.time,

@@ -16,6 +16,7 @@ const NO_TIME: u32 = 1 << 20;
 const SPARE_CELLS: usize = 1 << 19;
 
 /// The sum of one series' samples in one bucket.
+#[derive(Clone)]
 pub(super) struct Cell {
     /// The number of its series while samples come, and of its row in a [`Timing`].
     pub owner: u32,
@@ -34,7 +35,7 @@ impl Cell {
 /// The samples that will be one row: their recording, view, origin and stack.
 type Series = (u32, ViewId, OriginId, StackId);
 
-#[derive(SmartDefault)]
+#[derive(Clone, SmartDefault)]
 pub(in crate::sinks) struct Buckets {
     /// In nanoseconds.
     #[default(FIRST_BUCKET_WIDTH)]

@@ -48,7 +48,7 @@ pub(super) fn of(
     let (mut excerpts, mut bytes) = (BTreeMap::new(), 0);
     for (file, (_, lines)) in sampled {
         if bytes < MAX_BYTES
-            && let Some(excerpt) = read(files[file]).and_then(|source| excerpt(&source, &lines))
+            && let Some(excerpt) = read.lock()(files[file]).and_then(|source| excerpt(&source, &lines))
         {
             bytes += excerpt.values().map(String::len).sum::<usize>();
             excerpts.insert(file, excerpt);

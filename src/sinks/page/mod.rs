@@ -12,17 +12,19 @@ mod memory;
 mod scheduling;
 
 use std::io::{self, Write};
+use std::sync::Arc;
 
 use buckets::Buckets;
 pub(crate) use comparison::{ComparedView, write_comparison};
 pub(crate) use memory::Watched;
+use parking_lot::Mutex;
 
 use super::memory_answer::MemoryAnswer;
 use crate::host::CodeFiles;
 use crate::pipeline::{Event, Profile, Selection, Sink, UnwoundSample};
 
 /// Gives the text of the source file that a profile has at a path.
-type SourceReader = Box<dyn Fn(&str) -> Option<String> + Send>;
+type SourceReader = Arc<Mutex<dyn Fn(&str) -> Option<String> + Send>>;
 
 /// What a page needs beside the profile, which is gathered during the run.
 #[derive(Default)]
@@ -37,6 +39,12 @@ pub(super) struct PageInput {
 }
 
 impl PageInput {
+    /// What a second page of the same run needs.
+    pub(super) fn copy(&self) -> Self {
+        let (buckets, sources, code) = (self.buckets.clone(), self.sources.clone(), self.code.clone());
+        Self { buckets, sources, code, ..Self::default() }
+    }
+
     pub(super) fn write(
         &self,
         profile: &Profile,
@@ -86,7 +94,7 @@ impl<W: Write> Page<W> {
     /// profile has, which its target chose; [`SourceFiles`](crate::SourceFiles) reads those safely.
     #[must_use]
     pub fn sources(mut self, read: impl Fn(&str) -> Option<String> + Send + 'static) -> Self {
-        self.input.sources = Some(Box::new(read));
+        self.input.sources = Some(Arc::new(Mutex::new(read)));
         self
     }
 }

@@ -76,6 +76,47 @@ fn a_signal_ends_the_run_with_complete_outputs() {
 }
 
 #[test]
+fn sigusr1_writes_numbered_outputs_and_neither_ends_the_run_nor_reaches_the_command() {
+    if can_sample() {
+        let scratch = Scratch::with_work();
+        let mut recorder = recording(&scratch, "-o out.html -- ./work serve");
+        for number in 1..=2 {
+            recorder.signal(Signal::USR1);
+            eventually(|| {
+                ["folded", "html"].iter().all(|it| scratch.path(format!("out-{number}.{it}")).exists())
+            });
+        }
+        recorder.signal(Signal::TERM);
+        assert_eq!(recorder.0.wait().unwrap().code(), Some(143));
+        let totals = ["out-1", "out-2", "out"]
+            .map(|it| scratch.stacks(&format!("{it}.folded")).under("endless").total());
+        assert!(totals[0] > 0 && totals.is_sorted(), "{totals:?}");
+        assert!(!scratch.stackreel("replay run-1.reel -o again.folded").ok().stderr.contains("unfinished"));
+        assert_eq!(scratch.read("again.folded"), scratch.read("out-1.folded"));
+    }
+}
+
+#[test]
+fn a_busy_target_makes_the_flight_recorder_write_no_more_often_than_allowed() {
+    if can_sample() {
+        let scratch = Scratch::with_work();
+        let flags = "--keep-last 2s --when-cpu-above 1 --write-pause 1.5s --max-writes 2 -o out.folded -o out.stats.json";
+        let mut recorder = scratch.start(STACKREEL, &format!("record {flags} -- ./work serve"));
+        eventually(|| scratch.path("out-2.stats.json").exists());
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        recorder.signal(Signal::TERM);
+        recorder.0.wait().unwrap();
+        assert!(!scratch.path("out-3.folded").exists());
+        assert!(scratch.stacks("out-2.folded").under("endless").total() > 0);
+        assert_eq!(
+            ["out-2", "out"].map(|it| scratch.json(&format!("{it}.stats.json"))["seconds"].clone()),
+            [2.0, 2.0]
+        );
+        scratch.stackreel("record --offcpu --when-cpu-above 50 -- true").ends(2, "add --profile");
+    }
+}
+
+#[test]
 fn a_signal_to_the_recorder_reaches_its_command_after_the_outputs() {
     if can_sample() {
         let scratch = Scratch::with_work();

@@ -14,7 +14,7 @@ use stackreel::sources::{ContainerLabels, Live, ServiceLabels};
 use crate::error::UsageError;
 use crate::flags::values::{self, Choices, TimeLimit};
 use crate::flags::{LiveFlags, MetricsFlags};
-use crate::run::{self, Action, DOWNLOAD_GRACE, Phase, Subject};
+use crate::run::{self, Action, DOWNLOAD_GRACE, Subject};
 use crate::terminal;
 
 /// How often signals are checked. An agent runs for months, so it wakes less often than the other commands.
@@ -128,7 +128,7 @@ pub fn run(mut args: AgentArgs) -> Result<ExitCode> {
 
     let handle = profiler.handle().clone();
     supervisor.run(&handle, PERIOD, |phase| {
-        if phase == Phase::Running && handle.progress().failed_sinks == 0 {
+        if !phase.is_ending() && handle.progress().failed_sinks == 0 {
             return Ok(Action::Continue);
         }
         downloads.give_up_after(DOWNLOAD_GRACE);

@@ -9,7 +9,7 @@ use stackreel::pipeline::View;
 use stackreel::sinks::Format;
 
 use crate::flags::values::TimeLimit;
-use crate::flags::{LiveFlags, MetricsFlags, OutputFlags, TableFlags, with_groupings};
+use crate::flags::{FlightRecorderFlags, LiveFlags, MetricsFlags, OutputFlags, TableFlags, with_groupings};
 use crate::output::Output;
 use crate::run::Run;
 use crate::stdio::STANDARD_STREAM;
@@ -28,22 +28,27 @@ pub struct RecordArgs {
     metrics: MetricsFlags,
     #[command(flatten)]
     tables: TableFlags,
+    #[command(flatten)]
+    recorder: FlightRecorderFlags,
 }
 
 const DEFAULT_OUTPUTS: &[(&str, Format)] =
     &[("-{view}.pb.gz", Format::Pprof), (".html", Format::Page), (".reel", Format::Capture)];
 
 pub fn run(mut args: RecordArgs) -> Result<ExitCode> {
-    if !args.live.target.command.is_empty() {
+    let is_open_ended = args.recorder.is_open_ended();
+    if is_open_ended || !args.live.target.command.is_empty() {
         args.live.sampling.duration.get_or_insert(TimeLimit(None));
     }
     let LiveFlags { target, modes, sampling, processing } = &args.live;
     if modes.pmu {
         args.outputs.pmu_output.get_or_insert(STANDARD_STREAM.into());
     }
-    let live = sampling.live(modes, target.attached().is_none());
+    // The high rate for a command is meant for short runs.
+    let live = sampling.live(modes, target.attached().is_none() && !is_open_ended);
     let (views, layout) = (live.views(), args.tables.layout(processing)?);
     args.outputs.check(modes.pmu, &views)?;
+    let trigger = args.recorder.trigger(&views)?;
 
     let prepare = |subject: &str| {
         let stem = default_stem(subject, &views);
@@ -64,6 +69,7 @@ pub fn run(mut args: RecordArgs) -> Result<ExitCode> {
         let mut run = Run::prepare(outputs, args.outputs.selection(), processing)?;
         (run.server, run.layout) = (args.metrics.bind()?, layout);
         run.samples_all_time = !target.all && sampling.delay.is_none() && sampling.cpus.is_none();
+        (run.keep_last, run.trigger) = (args.recorder.keep_last, trigger.clone());
         Ok(run)
     };
 

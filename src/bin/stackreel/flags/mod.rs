@@ -5,6 +5,7 @@
 
 mod comparison;
 mod filters;
+mod flight_recorder;
 mod frames;
 mod metrics;
 mod moments;
@@ -19,6 +20,7 @@ pub mod values;
 
 pub use comparison::ComparisonFlags;
 pub use filters::FilterFlags;
+pub use flight_recorder::FlightRecorderFlags;
 pub use metrics::MetricsFlags;
 pub use outputs::{OutputFlags, check_view_and_value};
 pub use processing::ProcessingFlags;

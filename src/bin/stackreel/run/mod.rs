@@ -4,6 +4,7 @@ mod browser;
 mod child;
 mod empty;
 mod hints;
+mod numbered;
 mod packages;
 mod signals;
 mod summary;

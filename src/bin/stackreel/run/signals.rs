@@ -1,15 +1,18 @@
-//! The signals that end a run early.
+//! The signals that end a run early, and the one that has it write its outputs.
 
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use libc::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ, c_int};
+use libc::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGXFSZ, c_int};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level::siginfo::Process;
 
-pub struct Signals(SignalsInfo<WithOrigin>);
+pub struct Signals {
+    ending: SignalsInfo<WithOrigin>,
+    write_request: Arc<AtomicBool>,
+}
 
 #[derive(Clone, Copy)]
 pub struct Signal {
@@ -25,14 +28,21 @@ impl Signals {
         survive_file_size_limit()?;
         // Under `nohup` SIGHUP is ignored, and must stay so.
         let hang_up = Some(SIGHUP).filter(|_| !is_ignored(SIGHUP));
-        SignalsInfo::new([SIGINT, SIGTERM].into_iter().chain(hang_up)).map(Self)
+        let write_request = Arc::<AtomicBool>::default();
+        signal_hook::flag::register(SIGUSR1, write_request.clone())?;
+        Ok(Self { ending: SignalsInfo::new([SIGINT, SIGTERM].into_iter().chain(hang_up))?, write_request })
     }
 
-    /// The signals that have arrived since the last call.
+    /// Whether SIGUSR1 has arrived since the last call.
+    pub fn take_write_request(&self) -> bool {
+        self.write_request.swap(false, Ordering::Relaxed)
+    }
+
+    /// The signals to end that have arrived since the last call.
     pub fn arrived(&mut self) -> impl Iterator<Item = Signal> {
         // `top` has the terminal in raw mode, and sends the signal of Ctrl-C itself.
         let is_own = |sender: Process| sender.pid as u32 == std::process::id();
-        self.0
+        self.ending
             .pending()
             .map(move |it| Signal { number: it.signal, is_from_terminal: it.process.is_none_or(is_own) })
     }

@@ -62,9 +62,17 @@ impl Subject {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Phase {
     Running,
+    /// As `Running`, and SIGUSR1 has asked for the outputs as they stand.
+    AskedToWrite,
     Stopping,
     /// The user pressed Ctrl-C again while the run was stopping.
     InterruptedAgain,
+}
+
+impl Phase {
+    pub fn is_ending(self) -> bool {
+        matches!(self, Self::Stopping | Self::InterruptedAgain)
+    }
 }
 
 /// What a subcommand asks of the loop.
@@ -121,7 +129,7 @@ impl Supervisor {
             }
             let timer = self.child.as_mut().filter(|_| self.ends_with_child);
             let is_over = timer.is_some_and(|child| !matches!(child.try_wait(), Ok(None)));
-            if is_over || phase != Phase::Running || action != Action::Continue {
+            if is_over || phase.is_ending() || action != Action::Continue {
                 handle.stop();
             }
         }
@@ -135,7 +143,11 @@ impl Supervisor {
                 return Phase::InterruptedAgain;
             }
         }
-        if self.stopped_by.is_some() { Phase::Stopping } else { Phase::Running }
+        match self.stopped_by {
+            Some(_) => Phase::Stopping,
+            None if self.signals.iter().any(Signals::take_write_request) => Phase::AskedToWrite,
+            None => Phase::Running,
+        }
     }
 
     /// Waits for the launched command, if any. The exit status is the command's, unless the run failed.

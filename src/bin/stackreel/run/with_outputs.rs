@@ -11,10 +11,11 @@ use stackreel::debuginfod::Downloads;
 use stackreel::pipeline::{Filter, Selection, Sink, Source};
 use stackreel::sinks::{FileSink, Format, Growth, Layout, MetricsServer};
 use stackreel::sources::{Live, Target};
-use stackreel::{Builder, LocalResolver, Profile, Profiler};
+use stackreel::{Builder, CpuTrigger, LocalResolver, Profile, Profiler};
 
 use super::browser;
 use super::empty::EmptyReplay;
+use super::numbered::NumberedOutputs;
 use super::summary::{self, Summary};
 use super::supervisor::{Action, Phase, Subject, Supervisor};
 use crate::allocator::HeapTrimmer;
@@ -41,6 +42,8 @@ pub struct Run<'a> {
     pub input: Option<PathBuf>,
     /// Whether all the time of some targets is sampled, so that what is missing was spent waiting.
     pub samples_all_time: bool,
+    pub keep_last: Option<Duration>,
+    pub trigger: Option<CpuTrigger>,
 }
 
 impl<'a> Run<'a> {
@@ -60,7 +63,7 @@ impl<'a> Run<'a> {
             outputs.iter_mut().for_each(|output| output.code = Some(resolver.code_files()));
         }
         let sinks = outputs.iter().map(Output::open).collect::<Result<_>>()?;
-        let (filter, server, layout, input, samples_all_time) = Default::default();
+        let (filter, server, layout, input, samples_all_time, keep_last, trigger) = Default::default();
         Ok(Self {
             outputs,
             sinks,
@@ -73,6 +76,8 @@ impl<'a> Run<'a> {
             layout,
             input,
             samples_all_time,
+            keep_last,
+            trigger,
         })
     }
 
@@ -130,13 +135,31 @@ impl<'a> Run<'a> {
         // A live source warns by itself when it got no samples, and knows more about why.
         let explainer = (!is_live).then(|| EmptyReplay::new(self.filter.is_some()));
         let builder = explainer.into_iter().fold(builder, Builder::sink);
-        let profiler = builder.sink(terminal::Warnings::default()).start()?;
+        // A flight recorder looks names up only in the end, so the warnings about those come then.
+        let warnings = terminal::Warnings::default();
+        let builder = self
+            .keep_last
+            .into_iter()
+            .fold(builder, |it, length| it.keep_last(length).sink(warnings.clone()));
+        let profiler = builder.monitor(warnings).start()?;
+        if let Some(length) = self.keep_last {
+            let (length, pid) = (humantime::format_duration(length), std::process::id());
+            terminal::note(format_args!("keeping the last {length}; to write it, run: kill -USR1 {pid}"));
+        }
+        let mut numbered = NumberedOutputs { outputs: &outputs, trigger: self.trigger, has_failed: false };
 
         let streams_rows = outputs.iter().any(Output::streams_rows);
         let has_lost_reader = || streams_rows && is_pipe_closed();
         let supervised = supervisor.run(profiler.handle(), PROGRESS_PERIOD, |phase| {
             let activity = match phase {
-                Phase::Running => activity,
+                Phase::Running => {
+                    numbered.check(profiler.handle());
+                    activity
+                }
+                Phase::AskedToWrite => {
+                    numbered.write(profiler.handle());
+                    activity
+                }
                 Phase::Stopping => "finishing",
                 Phase::InterruptedAgain => bail!("interrupted again; only a capture keeps what was recorded"),
             };
@@ -180,7 +203,7 @@ impl<'a> Run<'a> {
         // The process is about to end, and freeing a large profile takes a while.
         std::mem::forget(profile);
         causes.iter().for_each(terminal::error);
-        supervisor.finish(causes.is_empty())
+        supervisor.finish(causes.is_empty() && !numbered.has_failed)
     }
 }
 
@@ -204,5 +227,5 @@ fn announce<'a>(profile: &Profile, written: impl Iterator<Item = &'a Output> + C
 pub fn serve_metrics(builder: Builder, server: Option<MetricsServer>) -> Result<Builder> {
     let Some(server) = server else { return Ok(builder) };
     terminal::note(format_args!("serving http://{}/metrics", server.address()?));
-    Ok(builder.sink(server))
+    Ok(builder.monitor(server))
 }

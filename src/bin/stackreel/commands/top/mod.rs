@@ -18,7 +18,7 @@ use state::{State, Window};
 
 use crate::flags::values::{self, TimeLimit};
 use crate::flags::{self, LiveFlags};
-use crate::run::{Action, DOWNLOAD_GRACE, Phase, Subject};
+use crate::run::{Action, DOWNLOAD_GRACE, Subject};
 use crate::stdio::{StandardOutput, is_pipe_closed};
 use crate::terminal;
 
@@ -96,7 +96,7 @@ pub fn run(mut args: TopArgs) -> Result<ExitCode> {
     let mut ui = Ui { state: State::default(), screen, drawn_size: None, view, updates };
     let shown = supervisor.run(profiler.handle(), PERIOD, |phase| {
         let action = ui.refresh()?;
-        if phase != Phase::Running || action != Action::Continue {
+        if phase.is_ending() || action != Action::Continue {
             downloads.give_up_after(DOWNLOAD_GRACE);
         }
         Ok(action)
