@@ -91,16 +91,21 @@ fn take_frame(
     let frame: RawFrame = bytemuck::pod_read_unaligned(bytes.split_off(..size_of::<RawFrame>())?);
     let texts = [(&mut source.function, false), (&mut source.class, true), (&mut source.file, false)];
     for (length, (text, is_class)) in frame.lengths.into_iter().zip(texts) {
-        match length {
-            SAME_TEXT => {}
+        if length == SAME_TEXT {
+            continue;
+        }
+        text.clear();
+        if length == 0 {
+            continue;
+        }
+        let owner: u64 = bytemuck::pod_read_unaligned(bytes.split_off(..8)?);
+        if length == UNREAD_TEXT {
             // BPF cannot read a page of opcache's shared memory that this process has not touched yet.
-            UNREAD_TEXT => {
-                let owner: u64 = bytemuck::pod_read_unaligned(bytes.split_off(..8)?);
-                let owner = Some(owner).filter(|it| ADDRESSES.contains(it))?;
-                let string = if is_class { pointer(live, owner + CLASS_NAME)? } else { owner };
-                read_text(live, string, Strings::Permanent, text)?;
-            }
-            _ => bytes.split_off(..usize::from(length).min(MAX_TEXT_BYTES))?.clone_into(text),
+            let owner = Some(owner).filter(|it| ADDRESSES.contains(it))?;
+            let string = if is_class { pointer(live, owner + CLASS_NAME)? } else { owner };
+            read_text(live, string, Strings::Permanent, text)?;
+        } else {
+            text.extend(bytes.split_off(..usize::from(length).min(MAX_TEXT_BYTES))?);
         }
     }
     (source.line, source.start_line) = (frame.line, frame.start_line);

@@ -1,5 +1,6 @@
 /* Writes the current thread's PHP frames into the ring, as `walk.rs` reads them from outside. Each comes with
- * its names, since a function may be freed, and its address reused, before the reader could fetch them. */
+ * its names, since a function may be freed, and its address reused, before the reader could fetch them.
+ * A read costs far more than its bytes do, so there are as few as can be. */
 #pragma once
 
 #include "program.h"
@@ -11,8 +12,11 @@ enum {
     PHP_STEPS_PER_PIECE = 32,
     MAX_PHP_PIECES = 512,
     MAX_PHP_THREADS = 4096,
+    SHORT_PHP_TEXT_BYTES = 120,
     MAX_PHP_TEXT_BYTES = 512,
-    /* In place of a text's length: it is that of the frame before, or only its address follows. */
+    /* As much of a function as has the fields that are read. */
+    PHP_FUNCTION_BYTES = 184,
+    /* In place of a text's length: it is that of the frame before, or it could not be read. */
     PHP_SAME_TEXT = 0xffff,
     PHP_UNREAD_TEXT = 0xfffe,
     /* These and the next two structures are the same in all versions, as `offsets.rs` shows. */
@@ -33,7 +37,11 @@ struct zend_execute_data {
 struct zend_function {
     u8 type;
     u64 name, scope;
+    /* Room for a field at any offset below 256. */
+    u64 rest[30];
 };
+
+#define PHP_FIELD(type, function, offset) (*(type *)((u8 *)(function) + (u8)(offset)))
 
 /* As in `threads.rs`. */
 struct tsrm_tls_entry {
@@ -60,13 +68,8 @@ struct {
     MAP_TYPE(value, struct php);
 } php_processes SEC(".maps");
 
-struct php_summary {
-    u64 bias;
-    u32 build;
-    u32 is_cut;
-};
-
-/* The texts follow it: the names of its function and its class, and its file. */
+/* The texts follow it: the names of its function and its class, and its file. Each that is new and not empty
+ * begins with the address of its string, or of the class. */
 struct php_frame {
     u8 function_type;
     u8 is_delegating;
@@ -78,7 +81,11 @@ struct php_frame {
 struct php_piece {
     u32 kind, writer;
     u64 address, length;
-    u8 bytes[PHP_PIECE_BYTES + MAX_PHP_TEXT_BYTES];
+    u8 bytes[PHP_PIECE_BYTES + sizeof(u64) + MAX_PHP_TEXT_BYTES];
+    /* Copies of the function at `address`, and of a frame. The reader ignores them. Like the walk's state,
+     * they are kept in the ring because all the functions of a program share 512 bytes of stack. */
+    struct zend_function function;
+    struct zend_execute_data frame;
 };
 
 struct php_walk {
@@ -91,47 +98,70 @@ struct php_walk {
     u64 register_frame, register_opline;
     /* What the latest texts were copied from. */
     u64 owners[3];
-    u64 pieces;
+    /* Those of the frame before, which recursion repeats. */
+    u64 opline;
+    u32 line;
+    u32 pieces;
 };
 
-/* Appends the end of `string`, or else `owner`. Returns what stands for its length. */
+/* The first `piece` of a sample. The reader gets only the three fields that follow the header. */
+struct php_summary {
+    u32 kind, writer;
+    u64 address, length;
+    u64 bias;
+    u32 build, is_cut;
+    struct php_walk walk;
+};
+
+/* Appends a word and the end of `string`, or else only `owner`. Returns what stands for the text's length. */
 SEPARATE u32 add_php_text(struct php_piece *piece, u64 string, u64 owner) {
     if (!piece || !owner) {
         return 0;
     }
-    u64 used = piece->length, whole = user_word(string + PHP_STRING_LENGTH);
-    u64 length = whole;
+    u64 used = piece->length;
     OPAQUE(used);
-    OPAQUE(length);
-    u8 *end = piece->bytes + MIN(used, PHP_PIECE_BYTES);
-    length = MIN(length, MAX_PHP_TEXT_BYTES);
-    if (length && !bpf_probe_read_user(end, length, string + PHP_STRING_BYTES + whole - length)) {
-        piece->length += length;
-        return length;
+    u64 *word = (u64 *)(piece->bytes + MIN(used, PHP_PIECE_BYTES));
+    /* The bytes follow the length, so one read gets both if the text is short. */
+    bpf_probe_read_user(word, sizeof(*word) + SHORT_PHP_TEXT_BYTES, string + PHP_STRING_LENGTH);
+    u64 length = *word;
+    if (!length || length > SHORT_PHP_TEXT_BYTES) {
+        u64 whole = length = user_word(string + PHP_STRING_LENGTH);
+        OPAQUE(length);
+        length = MIN(length, MAX_PHP_TEXT_BYTES);
+        if (!length || bpf_probe_read_user(word + 1, length, string + PHP_STRING_BYTES + whole - length)) {
+            length = 0;
+        }
     }
-    bpf_probe_read_kernel(end, sizeof(owner), &owner);
-    piece->length += sizeof(owner);
-    return PHP_UNREAD_TEXT;
+    *word = owner;
+    piece->length += sizeof(*word) + length;
+    return length ? length : PHP_UNREAD_TEXT;
 }
 
-/* Appends the frame that `data` is a copy of. Returns 0 if it cannot be read or does not fit. */
-SEPARATE int add_php_frame(const struct php *php, struct php_walk *walk, struct php_piece *piece,
-                           const struct zend_execute_data *data) {
-    struct zend_function function;
-    if (!php || !walk || !piece || !data ||
-        bpf_probe_read_user(&function, sizeof(function), data->function)) {
+/* Appends the frame that `piece` has a copy of. Returns 0 if it cannot be read or does not fit. */
+INLINE int add_php_frame(const struct php *php, struct php_walk *walk, struct php_piece *piece) {
+    const struct zend_execute_data *data = &piece->frame;
+    struct zend_function *function = &piece->function;
+    /* An internal function is shorter than the others, and may end where its mapping does. */
+    if (data->function != piece->address &&
+        bpf_probe_read_user(function, PHP_FUNCTION_BYTES, data->function) &&
+        bpf_probe_read_user(function, __builtin_offsetof(struct zend_function, rest), data->function)) {
         return 0;
     }
-    struct php_frame frame = {function.type, walk->generator != 0, .call_info = data->call_info};
-    u64 owners[3] = {function.name, function.scope, walk->owners[2]};
-    if (function.type != PHP_INTERNAL_FUNCTION) {
-        u64 first = user_word(data->function + php->function_oplines);
-        u64 size = (u64)(u32)user_word(data->function + php->function_opline_count) * PHP_OPLINE_BYTES;
+    piece->address = data->function;
+    struct php_frame frame = {function->type, walk->generator != 0, .call_info = data->call_info};
+    u64 owners[3] = {function->name, function->scope, walk->owners[2]};
+    if (function->type != PHP_INTERNAL_FUNCTION) {
+        u64 first = PHP_FIELD(u64, function, php->function_oplines);
+        u64 size = (u64)PHP_FIELD(u32, function, php->function_opline_count) * PHP_OPLINE_BYTES;
         int is_in_register = walk->register_frame == walk->frame && walk->register_opline - first < size;
         u64 opline = is_in_register ? walk->register_opline : data->opline;
-        frame.line = opline - first < size ? user_word(opline + PHP_OPLINE_LINE) : 0;
-        frame.start_line = user_word(data->function + php->function_start_line);
-        owners[2] = user_word(data->function + php->function_file);
+        if (opline != walk->opline) {
+            walk->opline = opline;
+            walk->line = user_word(opline + PHP_OPLINE_LINE);
+        }
+        frame.line = opline - first < size ? walk->line : 0;
+        frame.start_line = PHP_FIELD(u32, function, php->function_start_line);
+        owners[2] = PHP_FIELD(u64, function, php->function_file);
     }
     u64 start = piece->length;
     piece->length += sizeof(frame);
@@ -147,14 +177,14 @@ SEPARATE int add_php_frame(const struct php *php, struct php_walk *walk, struct 
         piece->length = start;
         return 0;
     }
-    bpf_probe_read_kernel(piece->bytes + start, sizeof(frame), &frame);
+    *(struct php_frame *)(piece->bytes + start) = frame;
     __builtin_memcpy(walk->owners, owners, sizeof(owners));
     return 1;
 }
 
 /* Steps over one frame. Returns 0, and stays where it is, at the end or if the frame was not added. */
 SEPARATE int take_php_frame(const struct php *php, struct php_walk *walk, struct php_piece *piece) {
-    if (!php || !walk) {
+    if (!php || !walk || !piece) {
         return 0;
     }
     u64 address = walk->frame, delegate = 0;
@@ -166,28 +196,28 @@ SEPARATE int take_php_frame(const struct php *php, struct php_walk *walk, struct
             return 1;
         }
     }
-    struct zend_execute_data data;
-    if (!address || bpf_probe_read_user(&data, sizeof(data), address) ||
-        (data.function && !add_php_frame(php, walk, piece, &data))) {
+    struct zend_execute_data *data = &piece->frame;
+    if (!address || bpf_probe_read_user(data, sizeof(*data), address) ||
+        (data->function && !add_php_frame(php, walk, piece))) {
         return 0;
     }
     if (delegate) {
         walk->generator = delegate;
         return 1;
     }
-    if (!data.function && data.object + php->generator_placeholder == address) {
-        walk->generator = data.object;
+    if (!data->function && data->object + php->generator_placeholder == address) {
+        walk->generator = data->object;
     } else {
         walk->callee = address;
     }
-    walk->frame = data.previous;
+    walk->frame = data->previous;
     walk->register_opline = 0;
     return 1;
 }
 
 struct php_walker {
     const struct php *php;
-    struct php_walk walk;
+    struct php_walk *walk;
 };
 
 static long copy_php_piece(u64 index, struct php_walker *walker) {
@@ -199,12 +229,12 @@ static long copy_php_piece(u64 index, struct php_walker *walker) {
     *(struct piece *)piece = (struct piece){RECORD_PHP_FRAMES, writer(), 0, 0};
     int steps = 0;
 #pragma nounroll
-    while (steps < PHP_STEPS_PER_PIECE && take_php_frame(walker->php, &walker->walk, piece)) {
+    while (steps < PHP_STEPS_PER_PIECE && take_php_frame(walker->php, walker->walk, piece)) {
         steps++;
     }
     bpf_ringbuf_submit(piece, BPF_RB_NO_WAKEUP);
-    walker->walk.pieces++;
-    return !steps || !(walker->walk.frame | walker->walk.generator);
+    walker->walk->pieces++;
+    return !steps || !(walker->walk->frame | walker->walk->generator);
 }
 
 struct php_thread_search {
@@ -246,21 +276,23 @@ SEPARATE u32 copy_php_frames(u32 pid, u64 limit) {
     if (!php) {
         return 0;
     }
-    struct user_registers *registers = bpf_task_pt_regs(bpf_get_current_task_btf());
-    struct php_walker walker = {php,
-                                {.frame = top_php_frame(php, bias),
-                                 .register_frame = READ(PHP_FRAME(registers)),
-                                 .register_opline = READ(PHP_OPLINE(registers))}};
-    struct piece *piece =
-        walker.walk.frame ? bpf_ringbuf_reserve(&ring, sizeof(*piece) + sizeof(struct php_summary), 0) : 0;
-    if (!piece) {
+    u64 top = top_php_frame(php, bias);
+    struct php_summary *summary = top ? bpf_ringbuf_reserve(&ring, sizeof(*summary), 0) : 0;
+    if (!summary) {
         return 0;
     }
-    UNKNOWN(walker.walk);
+    struct user_registers *registers = bpf_task_pt_regs(bpf_get_current_task_btf());
+    struct php_walk *walk = &summary->walk;
+    *walk = (struct php_walk){.frame = top, .pieces = 1};
+    bpf_probe_read_kernel(&walk->register_frame, sizeof(u64), &PHP_FRAME(registers));
+    bpf_probe_read_kernel(&walk->register_opline, sizeof(u64), &PHP_OPLINE(registers));
+    *(struct piece *)summary = (struct piece){RECORD_PHP, writer(), 0, 2 * sizeof(u64)};
+    summary->bias = bias;
+    summary->build = php->build;
+    struct php_walker walker = {php, walk};
     bpf_loop(MIN(4 + limit / PHP_PIECE_BYTES, MAX_PHP_PIECES), copy_php_piece, &walker, 0);
-    *piece = (struct piece){RECORD_PHP, writer(), 0, sizeof(struct php_summary)};
-    *(struct php_summary *)piece->bytes =
-        (struct php_summary){bias, php->build, (walker.walk.frame | walker.walk.generator) != 0};
-    bpf_ringbuf_submit(piece, BPF_RB_NO_WAKEUP);
-    return walker.walk.pieces + 1;
+    summary->is_cut = (walk->frame | walk->generator) != 0;
+    u32 pieces = walk->pieces;
+    bpf_ringbuf_submit(summary, BPF_RB_NO_WAKEUP);
+    return pieces;
 }

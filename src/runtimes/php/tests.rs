@@ -218,8 +218,10 @@ fn a_name_that_bpf_could_not_copy_is_read_later_only_if_it_outlives_the_request(
         let frame = RawFrame { function_type, is_delegating: 0, lengths, call_info, line: 5, start_line: 1 };
         [bytemuck::bytes_of(&frame), texts].concat()
     };
-    let frames =
-        [frame([1, 1, 5], 0, b"fCa.php"), frame([UNREAD_TEXT, 0, SAME_TEXT], CALL_TOP, &name.to_ne_bytes())];
+    let frames = [
+        frame([1, 1, 5], 0, b"address:faddress:Caddress:a.php"),
+        frame([UNREAD_TEXT, 0, SAME_TEXT], CALL_TOP, &name.to_ne_bytes()),
+    ];
     let read =
         |process: &Process| shown(process.instance().read_records(process, &records(&frames.concat())));
     assert_eq!(read(&process), "cut >C::f");
