@@ -65,6 +65,20 @@ fn system_call_at(code: &Code, mut offset: u64) -> Result<Option<u64>, Missing> 
     Ok(None)
 }
 
+/// Whether `offset` is the stub that [Boost.Context](https://github.com/boostorg/context/tree/develop/src/asm) plants
+/// as a fiber's first return address. It calls `_exit(0)` and halts. PHP's fibers use it too.
+fn is_fiber_exit(code: &Code, mut offset: u64) -> Result<bool, Missing> {
+    for expected in [Mnemonic::Endbr64, Mnemonic::Xor, Mnemonic::Call, Mnemonic::Hlt] {
+        let instruction = decode(code, offset)?;
+        if instruction.mnemonic() == expected {
+            offset = instruction.next_ip();
+        } else if expected != Mnemonic::Endbr64 {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
 /// One path of control flow, and the state at its end.
 #[derive(Clone)]
 struct Path {
@@ -236,6 +250,7 @@ impl Disassembler for X86_64 {
         match system_call_at(code, pc)? {
             Some(SYS_RT_SIGRETURN) => return Ok(Some(vec![signal_rule()])),
             Some(SYS_EXIT) if !is_exact => return Ok(None),
+            _ if !is_exact && is_fiber_exit(code, pc)? => return Ok(None),
             _ => {}
         }
         let mut rules = Vec::from_iter(self.by_return(code, pc, is_exact)?);
