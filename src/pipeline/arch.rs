@@ -18,6 +18,15 @@ pub enum Arch {
 }
 
 impl Arch {
+    /// Its name in `uname -m`.
+    pub(crate) fn name(self) -> Option<&'static str> {
+        match self {
+            Self::X86_64 => Some("x86_64"),
+            Self::Aarch64 => Some("aarch64"),
+            Self::Other => None,
+        }
+    }
+
     /// That of this program.
     pub(crate) const HOST: Self = match (cfg!(target_arch = "x86_64"), cfg!(target_arch = "aarch64")) {
         (true, _) => Self::X86_64,

@@ -125,6 +125,8 @@ pub struct Run {
     pub time: Time,
     /// When it began, in nanoseconds since 1970; 0 if unknown.
     pub wall_time: u64,
+    /// The machine's architecture, as `uname -m` names it; empty if unknown.
+    pub arch: String,
     /// Free text that outputs carry along, by convention `key=value`.
     pub tags: Vec<String>,
     /// Labels for every sample. They win over a sample's own.

@@ -51,6 +51,8 @@ pub(super) struct Timeline {
     pub stacks: StackTree,
     /// Whether any sample has frames but neither addresses nor a thread, as in pprof and folded stacks.
     pub has_bare_frames: bool,
+    /// That of the first recording that tells, as `uname -m` names it.
+    pub arch: Option<String>,
 
     heap_blocks: HeapBlocks,
     recordings: usize,
@@ -68,6 +70,7 @@ impl Timeline {
             Event::Start(run) => {
                 (self.recordings, self.first_view) = (self.recordings + 1, self.views.len());
                 self.labels = run.labels.clone();
+                self.arch = self.arch.take().or(Some(run.arch.clone()).filter(|it| !it.is_empty()));
                 self.frame_numbers.clear();
             }
             Event::View(view) => self.views.push((self.recordings, (**view).clone())),
@@ -81,6 +84,10 @@ impl Timeline {
     pub(super) fn sample(&mut self, sample: &UnwoundSample<'_>) {
         let UnwoundSample { raw, thread_name, frames, process_labels, catalog, .. } = sample;
         self.has_bare_frames |= matches!(raw.stack, Stack::Named(_)) && raw.task.is_none();
+        // A capture of version 1 tells only by its registers.
+        if let (None, Stack::Raw(snapshot)) = (&self.arch, &raw.stack) {
+            self.arch = snapshot.registers().arch().name().map(Into::into);
+        }
         let mut stack = StackId::EMPTY;
         for frame in frames.iter().rev() {
             let number = *self.frame_numbers.entry((frame.address, frame.site)).or_insert_with(|| {
@@ -112,7 +119,7 @@ impl Timeline {
     /// Drops the samples once a profile has been written, since the next interval numbers its sites anew. The
     /// processes that are alive are kept.
     pub(super) fn restart(&mut self) {
-        let Self { views, tasks, mut heap_blocks, recordings, first_view, labels, latest, .. } =
+        let Self { views, tasks, mut heap_blocks, recordings, first_view, labels, latest, arch, .. } =
             std::mem::take(self);
         let (mut processes, mut routines) = (Processes::default(), Vec::new());
         for (.., event) in tasks.into_iter().filter(|(recording, ..)| *recording == recordings) {
@@ -125,7 +132,7 @@ impl Timeline {
         let tasks = processes.describe(latest).into_iter().chain(routines);
         let tasks = tasks.map(|event| (recordings, 0, event)).collect();
         heap_blocks.begin_interval();
-        *self = Self { views, tasks, heap_blocks, recordings, first_view, labels, ..Self::default() };
+        *self = Self { views, tasks, heap_blocks, recordings, first_view, labels, arch, ..Self::default() };
     }
 
     pub(super) fn view(&self, shared: &Shared) -> &View {

@@ -335,6 +335,7 @@ fn run(start: wire::Start) -> Run {
         subject: start.subject,
         time: Time(start.time),
         wall_time: start.wall_time,
+        arch: start.arch,
         tags: start.tags,
         labels: labels(start.labels),
         unwind: if start.frame_pointers { UnwindMethod::FramePointers } else { UnwindMethod::Dwarf },

@@ -333,6 +333,7 @@ fn start(run: &Run) -> wire::Start {
         subject: run.subject.clone(),
         time: run.time.0,
         wall_time: run.wall_time,
+        arch: run.arch.clone(),
         tags: run.tags.clone(),
         labels: labels(&run.labels),
         frame_pointers: run.unwind == UnwindMethod::FramePointers,

@@ -83,6 +83,8 @@ pub(super) struct Start {
     pub labels: Vec<Label>,
     #[prost(bool, tag = "7")]
     pub frame_pointers: bool,
+    #[prost(string, tag = "8")]
+    pub arch: String,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -43,7 +43,7 @@ pub(super) fn write(
     })?;
 
     let (name, attributes) = event(&column);
-    let features = features(profile, &name, &attributes);
+    let features = features(profile, timeline.arch.as_deref(), &name, &attributes);
     let entry_size = u64::from(ATTRIBUTES_BYTES) + 16;
     let records_start = file::HEADER_BYTES + entry_size;
     let mut head = Bytes::default();
@@ -78,7 +78,7 @@ fn event(column: &Column<'_>) -> (String, Vec<u8>) {
     (name.into(), bytes.0)
 }
 
-fn features(profile: &Profile, name: &str, attributes: &[u8]) -> BTreeMap<u64, Bytes> {
+fn features(profile: &Profile, machine: Option<&str>, name: &str, attributes: &[u8]) -> BTreeMap<u64, Bytes> {
     let [mut build_ids, mut version, mut arch, mut events]: [Bytes; 4] = Default::default();
     let kernel = profile.locations().iter().filter(|location| location.kind == FrameKind::Kernel);
     let kernel: BTreeSet<_> = kernel.filter_map(|location| location.binary.as_deref()).collect();
@@ -96,7 +96,9 @@ fn features(profile: &Profile, name: &str, attributes: &[u8]) -> BTreeMap<u64, B
         }
     }
     version.string(&format!("{}{}", file::WRITER, env!("CARGO_PKG_VERSION")));
-    arch.string(std::env::consts::ARCH);
+    if let Some(machine) = machine {
+        arch.string(machine);
+    }
     events.pair(1, ATTRIBUTES_BYTES).raw(attributes).raw(&0u32.to_le_bytes()).string(name);
     let all = [
         (feature::BUILD_ID, build_ids),

@@ -52,7 +52,8 @@ impl Dump {
     pub fn take(&mut self) -> Vec<Event> {
         let (scope, epoch) = (&self.plan.scope, (now(), SystemTime::now()));
         let wall_time = epoch.1.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
-        let run = Run { subject: scope.subject(), wall_time, ..Run::new(self.source, epoch.0) };
+        let arch = std::env::consts::ARCH.into();
+        let run = Run { subject: scope.subject(), wall_time, arch, ..Run::new(self.source, epoch.0) };
         let mut events = vec![Event::Start(Box::new(run)), Event::View(Box::new(View::threads()))];
         events.extend(self.lacks_kernel_stacks.then(|| Event::Warning(NO_KERNEL_STACKS.into())));
         let mut tracker = self.options.tracker(&self.plan, epoch, &mut events);

@@ -104,3 +104,21 @@ fn a_child_has_its_parents_mappings_and_data_mappings_replace_none() {
     file.side_band(6, sys::PERF_RECORD_MMAP, USER, code).sample(of_child(7));
     assert_eq!(folded(&file.file()), "app;[truncated];app+0x10 10\napp;[truncated];old+0x2010 10\n");
 }
+
+#[test]
+fn a_written_header_names_the_architecture_of_the_recording() {
+    let arch_of = |source: Vec<stackreel::pipeline::Event>| {
+        let scratch = Scratch::new();
+        let sink = stackreel::sinks::PerfData::new(std::fs::File::create(scratch.path("out")).unwrap());
+        stackreel::Profiler::builder(source).sink(sink).run().unwrap();
+        match &events_of(from_bytes(&scratch.read("out")).unwrap())[0] {
+            stackreel::pipeline::Event::Start(run) => run.arch.clone(),
+            other => panic!("{other:?}"),
+        }
+    };
+    let events = |bytes: &[u8]| events_of(from_bytes(bytes).unwrap());
+    let mut file = PerfFile { arch: "sparc64".into(), ..PerfFile::plain() };
+    let foreign = events(&file.samples([5]).file());
+    assert_eq!(arch_of(events(&capture_of(&foreign))), "sparc64");
+    assert_eq!(arch_of(events(&std::fs::read(fixture("released/0.1/arm64.reel")).unwrap())), "aarch64");
+}
