@@ -4,6 +4,7 @@ use crate::linux::procfs::areas::parse_areas;
 use crate::linux::procfs::thread_state::{parse_schedstat, parse_syscall};
 use crate::pipeline::{MemoryRange, RuntimeAddress};
 use crate::sources::live::processes::command::arguments::shown;
+use crate::sources::live::processes::service::entry_point;
 use crate::sources::live::threads::stacks::interrupted_stack_pointer;
 
 /// Takes `bytes` for each of a thread's files in `/proc`, and for its stack.
@@ -16,6 +17,11 @@ pub(super) fn threads(bytes: &[u8]) {
     for program in ["python", "java"] {
         assert!(shown(program, &words, &|_| false).len() <= 1);
         assert!(shown(program, &words, &|path| path.len() % 2 == 0).iter().all(|word| text.contains(word)));
+    }
+    for program in ["python", "java", "node", "ruby", "php", "dotnet"] {
+        let words = [&[program], &words[..]].concat();
+        let name = entry_point::name(&words, &|path| path.len() % 2 == 0, &Default::default);
+        assert!(name.is_none_or(|name| name.split('/').all(|part| text.contains(part))));
     }
 
     let sp = bytes.first_chunk().map_or(0, |word| u64::from_le_bytes(*word));

@@ -12,6 +12,6 @@ pub use crate::linux::{
 #[cfg(feature = "live")]
 pub use live::{
     Backend, CommandLines, ContainerLabels, Dump, Enricher, IoOptions, Live, LiveError, LiveSource, Mode,
-    Pacing, ServiceLabels, Target,
+    Pacing, Selector, ServiceLabels, Target,
 };
 pub use replay::{Replay, ReplayError};

@@ -31,6 +31,7 @@ pub use options::{Backend, Live};
 pub use pacer::Pacing;
 pub use processes::command::CommandLines;
 pub use processes::labels::{ContainerLabels, Enricher};
+pub use processes::selection::Selector;
 pub use processes::service::ServiceLabels;
 pub use sampling::{LiveError, Target};
 pub use source::LiveSource;

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::open::{CustomOpen, open_samplers};
+use super::processes::selection::{Selection, Selector};
 use super::processes::{Tracker, kernel};
 use super::runtimes::RuntimeTable;
 use super::sampling::{LiveError, Plan, Scope, Setup, Target, perf_scope};
@@ -58,6 +59,7 @@ pub struct Live {
     enricher: Option<Arc<dyn Enricher>>,
     /// By default it depends on whether the enricher was replaced.
     command_lines: Option<CommandLines>,
+    selection: Selection,
     runtimes: Vec<&'static dyn Runtime>,
     backend: Backend,
     rate: Option<NonZeroU32>,
@@ -195,6 +197,18 @@ impl Live {
         self.command_lines.unwrap_or(default)
     }
 
+    /// Keeps only the samples of the processes that this selector matches, or that of another call.
+    pub fn include(mut self, selector: Selector) -> Self {
+        self.selection.included.push(selector);
+        self
+    }
+
+    /// Drops the samples of the processes that this selector matches, even if they are included.
+    pub fn exclude(mut self, selector: Selector) -> Self {
+        self.selection.excluded.push(selector);
+        self
+    }
+
     /// Samples only on those of these CPUs that are online.
     pub fn cpus(self, cpus: impl IntoIterator<Item = u32>) -> Self {
         Self { cpus: ChosenCpus(Some(cpus.into_iter().collect())), ..self }
@@ -275,6 +289,7 @@ impl Live {
             (plan.scope.clone(), self.enricher.clone().unwrap_or(Arc::new(ContainerLabels)));
         let mut tracker =
             Tracker::new(plan.runtimes.clone(), scope, enricher, self.chosen_command_lines(), epoch, events);
+        tracker.selection = self.selection.clone();
         tracker.housekeep(epoch.0, events);
         tracker
     }

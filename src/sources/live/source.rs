@@ -90,7 +90,8 @@ impl LiveSource {
             None if options.heap.is_own() => "allocator",
             None => "perf",
         };
-        let run = Run { subject: subject.clone(), wall_time, ..Run::new(name, begins) };
+        let arch = std::env::consts::ARCH.into();
+        let run = Run { subject: subject.clone(), wall_time, arch, ..Run::new(name, begins) };
         let pacer = Pacer::new(options.chosen_pacing(), &views, kernel.is_some());
         let mut empty = options.custom_open.is_none().then(|| EmptyRun::new(plan, options));
         empty.iter_mut().for_each(|it| it.observe(&found));
@@ -280,6 +281,9 @@ impl LiveSource {
     fn release(&mut self, until: Time) {
         let earlier = self.ready.len();
         self.tracker.release(&mut self.pending, until, &mut self.ready);
+        for (pid, is_skipped) in self.tracker.selection.changes.drain(..) {
+            self.samplers.iter_mut().for_each(|it| it.skip_process(pid, is_skipped));
+        }
         self.empty.iter_mut().for_each(|it| it.observe(&self.ready[earlier..]));
         self.pacer.iter_mut().for_each(|pacer| pacer.count(&self.ready[earlier..]));
         self.samplers.iter_mut().for_each(|it| it.observe(&self.ready[earlier..], &self.tracker.processes));

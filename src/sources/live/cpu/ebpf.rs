@@ -131,6 +131,10 @@ impl Sampler for CpuSampler {
         true
     }
 
+    fn skip_process(&mut self, pid: u32, is_skipped: bool) {
+        self.object.exclude(pid, is_skipped);
+    }
+
     fn cost(&self) -> u64 {
         self.cost
     }

@@ -32,6 +32,8 @@ pub(crate) struct Object {
     loaded: Ebpf,
     ring: Ring,
     assembler: Assembler,
+    /// Whether the map `targets` holds the targets. Otherwise it holds the excluded processes.
+    marks_targets: bool,
     /// The table of runtimes writes to them for as long as they are held here.
     _runtime_maps: Arc<RuntimeMaps>,
     /// The samples that found the ring full.
@@ -102,9 +104,10 @@ impl Object {
             assembler: Assembler::new(plan.runtimes.clone()),
             _runtime_maps: runtime_maps,
             lost: LossCounters::new(map(&mut loaded, "lost")?)?,
+            marks_targets: config.scope == layout::SCOPE_PROCESSES,
             loaded,
         };
-        if config.scope == layout::SCOPE_PROCESSES {
+        if object.marks_targets {
             object.follow(&plan.scope)?;
         }
         Ok(object)
@@ -135,6 +138,16 @@ impl Object {
             }
         }
         Ok(())
+    }
+
+    /// Says whether `is_excluded` is true of `pid`. If that fails, the process's samples only cost more.
+    pub(crate) fn exclude(&mut self, pid: u32, is_excluded: bool) {
+        let map = self.loaded.map_mut("targets").filter(|_| !self.marks_targets);
+        if let Some(Ok(mut marks)) = map.map(Array::<_, u64>::try_from)
+            && let Ok(word) = marks.get(&(pid / 64), 0)
+        {
+            let _ = marks.set(pid / 64, word & !(1 << (pid % 64)) | u64::from(is_excluded) << (pid % 64), 0);
+        }
     }
 
     /// Takes a map out. It must be kept until the programs that use it are loaded.

@@ -8,6 +8,7 @@ pub(crate) mod labels;
 mod modules;
 mod poller;
 mod roots;
+pub(crate) mod selection;
 pub(crate) mod service;
 mod side_band;
 mod tracker;

@@ -9,6 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::command::{CommandLines, Commands};
 use super::jit::Jits;
 use super::modules::Modules;
+use super::selection::Selection;
 use crate::formats::perf::MappedFile;
 use crate::host::JitFile;
 use crate::linux::procfs::{self, Stat};
@@ -43,6 +44,7 @@ pub(crate) struct Tracker {
     pub instances: Instances,
     enricher: Arc<dyn Enricher>,
     commands: Commands,
+    pub selection: Selection,
     /// When each process's labels were last asked for.
     labelled: FxHashMap<u32, Time>,
     /// When each process last forked or exec'd, by an exact report.
@@ -75,6 +77,7 @@ impl Tracker {
             instances: Instances::for_completing(runtimes),
             enricher,
             commands: Commands::new(command_lines),
+            selection: Selection::default(),
             labelled: FxHashMap::default(),
             began: FxHashMap::default(),
             last_housekeeping: Time(0),
@@ -132,11 +135,13 @@ impl Tracker {
                 && task.pid == task.tid
             {
                 self.began.insert(task.pid, time);
+                self.selection.forget(task.pid);
             }
             self.take(time, report, reports_left.as_slice(), events);
         }
         reports.extend(reports_left);
         self.processes.expire(until);
+        self.selection.expire(until);
     }
 
     /// Reads what JIT compilers have listed, and lets go of what ended processes needed.
@@ -285,9 +290,17 @@ impl Tracker {
             if self.needs_labels(pid, sample.time) {
                 self.label(sample.time, pid, events);
             }
+            if !self.selection.is_empty() && !self.is_selected(pid, sample.time) {
+                return;
+            }
             self.instances.complete(&mut sample, &self.processes, events);
             events.push(Event::Sample(sample));
         }
+    }
+
+    fn is_selected(&mut self, pid: u32, now: Time) -> bool {
+        let age = self.began.get(&pid).map_or(u64::MAX, |began| now.0.saturating_sub(began.0));
+        self.selection.admits(pid, self.processes.labels(pid), age)
     }
 
     fn follows_exec(&mut self, pid: u32) -> bool {

@@ -123,6 +123,9 @@ pub(crate) trait Sampler: Send {
         0
     }
 
+    /// While a process is skipped its samples are dropped, so the sampler may save the work of taking them.
+    fn skip_process(&mut self, pid: u32, is_skipped: bool) {}
+
     /// Sees the events that have been put in order. `targets` are as of the last of them.
     fn observe(&mut self, events: &[Event], targets: &Processes) {}
 

@@ -130,6 +130,10 @@ impl Sampler for TracedWaits {
         let _ = self.tracer.record(None);
     }
 
+    fn skip_process(&mut self, pid: u32, is_skipped: bool) {
+        self.tracer.object.exclude(pid, is_skipped);
+    }
+
     fn flush(&mut self) {
         if self.closed.is_none() {
             self.sweep_or_warn(now());

@@ -112,7 +112,7 @@ INLINE int take_sample(struct bpf_perf_event_data *event, const enum runtimes ru
         return 0;
     }
     u32 pid = has_plain_ids() ? ids >> 32 : process_id(task);
-    if (!is_target(task, pid)) {
+    if (!is_target(task, pid) || is_excluded(pid)) {
         return 0;
     }
     u32 tid = has_plain_ids() ? ids : thread_id((u64)task);

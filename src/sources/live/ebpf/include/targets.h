@@ -118,3 +118,7 @@ INLINE int is_target(struct task_struct *task, u32 pid) {
         return 0;
     }
 }
+
+/* Whether user space would drop the process's samples, because of its labels. The scopes that need no
+ * marks for their targets use them for this. */
+INLINE int is_excluded(u32 pid) { return config.scope != SCOPE_PROCESSES && is_marked(pid); }

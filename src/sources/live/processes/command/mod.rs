@@ -54,13 +54,11 @@ impl CommandLines {
 
     /// `None` if the thread has no arguments yet or any more, or no longer has the name `expected`.
     fn read(self, tid: u32, expected: &str) -> Option<String> {
-        let mut bytes = Vec::with_capacity(4096);
-        File::open(format!("/proc/{tid}/cmdline")).ok()?.take(MAX_LINE_BYTES).read_to_end(&mut bytes).ok()?;
+        let line = command_line(tid)?;
         // An exec changes the name before the arguments, so these are not those of a later program.
-        if bytes.is_empty() || own_name(tid)? != expected {
+        if line.is_empty() || own_name(tid)? != expected {
             return None;
         }
-        let line = String::from_utf8_lossy(&bytes);
         let mut label =
             self.show(tid, &line.trim_end_matches('\0').split('\0').collect::<Vec<_>>()).join(" ");
         label.truncate(label.floor_char_boundary(MAX_LABEL_BYTES));
@@ -68,9 +66,16 @@ impl CommandLines {
     }
 }
 
+/// The arguments of the thread's process, each of which ends in a zero.
+pub(super) fn command_line(tid: u32) -> Option<String> {
+    let mut bytes = Vec::with_capacity(4096);
+    File::open(format!("/proc/{tid}/cmdline")).ok()?.take(MAX_LINE_BYTES).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into())
+}
+
 /// Whether `path` is a regular file to the process whose folder in `/proc` this is. Only the kernel's caches are
 /// asked, since an argument may lead to a network file system that hangs, or to one that is mounted on demand.
-fn is_file_of(process: &Path, path: &str) -> Result<bool, Errno> {
+pub(super) fn is_file_of(process: &Path, path: &str) -> Result<bool, Errno> {
     let (start, resolve) = match path.starts_with('/') {
         true => ("root", ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS),
         false => ("cwd", ResolveFlags::empty()),

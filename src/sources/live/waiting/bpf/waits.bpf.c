@@ -186,7 +186,7 @@ static SEPARATE void send_wait(struct task_struct *task, struct processor *proce
     }
     u32 pid = process_id(task);
     /* It may have left the cgroup since. */
-    if (!is_target(untyped(task), pid)) {
+    if (!is_target(untyped(task), pid) || is_excluded(pid)) {
         return;
     }
     const u64 room = 8ULL * MAX_BLOCKED_FRAMES;
@@ -332,7 +332,7 @@ int stackreel_blocked(struct task_visit *visit) {
     struct waiter first = {.since = since, .state = bits ? blocked_state(bits) : PREEMPTED};
     struct waiter *waiter = enrol(task, untyped(task), &first);
     u32 pid = waiter ? process_id(task) : 0;
-    if (waiter && waiter->since && is_target(untyped(task), pid)) {
+    if (waiter && waiter->since && is_target(untyped(task), pid) && !is_excluded(pid)) {
         struct blocked blocked = {pid, thread_id((u64)untyped(task)), waiter->since, waiter->state};
         bpf_seq_write(visit->meta->output, &blocked, sizeof(blocked));
     }

@@ -1,0 +1,146 @@
+//! Leaves processes out by their labels.
+//!
+//! Labels come from `/proc`, so only user space can decide, at a process's first sample. The samplers are then
+//! told to skip that process in the kernel. They forget that every few seconds, so that a process whose labels
+//! have changed is seen again, while one that sleeps costs nothing.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::pipeline::{LabelValue, Labels, Time};
+
+const SKIP_NANOSECONDS: u64 = 5_000_000_000;
+/// A younger program is not skipped, since its labels may have been read before it had its arguments or cgroup.
+const MIN_AGE_NANOSECONDS: u64 = 1_000_000_000;
+
+/// Matches processes by one of their labels; see [`Live::include`](crate::sources::Live::include).
+/// In a pattern, `*` stands for any text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Selector {
+    key: String,
+    /// Any of them may match.
+    patterns: Vec<String>,
+}
+
+impl Selector {
+    /// The processes whose label `key` matches `pattern`. A `command` may lack its arguments.
+    pub fn label(key: &str, pattern: &str) -> Self {
+        let with_arguments = (key == "command").then(|| format!("{pattern} *"));
+        Self { key: key.into(), patterns: [pattern.into()].into_iter().chain(with_arguments).collect() }
+    }
+
+    /// The processes in the cgroups that match `pattern`, and below them. It is a path as in the label
+    /// `cgroup_path`, and may have `/sys/fs/cgroup` in front.
+    pub fn cgroup(pattern: &str) -> Self {
+        let path = pattern.strip_prefix("/sys/fs/cgroup").unwrap_or(pattern).trim_matches('/');
+        let path = if path.is_empty() { String::new() } else { format!("/{path}") };
+        Self { key: "cgroup_path".into(), patterns: vec![format!("{path}/*"), path] }
+    }
+
+    fn matches(&self, labels: &Labels) -> bool {
+        let value = labels.get(&*self.key).map(LabelValue::to_string);
+        value.is_some_and(|value| self.patterns.iter().any(|pattern| is_match(pattern, &value)))
+    }
+}
+
+fn is_match(pattern: &str, text: &str) -> bool {
+    let mut pieces = pattern.split('*');
+    let Some(rest) = pieces.next().and_then(|first| text.strip_prefix(first)) else { return false };
+    let Some(last) = pieces.next_back() else { return rest.is_empty() };
+    let rest = pieces.try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1));
+    rest.is_some_and(|rest| rest.ends_with(last))
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Selection {
+    pub included: Vec<Selector>,
+    pub excluded: Vec<Selector>,
+    /// Whether each process was admitted, with the labels that it had then.
+    decided: FxHashMap<u32, (Arc<Labels>, bool)>,
+    skipped: FxHashSet<u32>,
+    last_reset: Time,
+    /// What the samplers are still to be told: a process, and whether to skip it.
+    pub changes: Vec<(u32, bool)>,
+}
+
+impl Selection {
+    /// Whether a sample of `pid` is kept. `age` is the nanoseconds for which it has run its program.
+    pub(super) fn admits(&mut self, pid: u32, labels: Option<&Arc<Labels>>, age: u64) -> bool {
+        let Some(labels) = labels else { return self.included.is_empty() };
+        let is_admitted = match self.decided.get(&pid) {
+            Some((known, is_admitted)) if Arc::ptr_eq(known, labels) => *is_admitted,
+            _ => {
+                let any = |selectors: &[Selector]| selectors.iter().any(|it| it.matches(labels));
+                let is_admitted = (self.included.is_empty() || any(&self.included)) && !any(&self.excluded);
+                self.decided.insert(pid, (labels.clone(), is_admitted));
+                is_admitted
+            }
+        };
+        if !is_admitted && age >= MIN_AGE_NANOSECONDS && self.skipped.insert(pid) {
+            self.changes.push((pid, true));
+        }
+        is_admitted
+    }
+
+    /// Whether it admits every process.
+    pub(super) fn is_empty(&self) -> bool {
+        self.included.is_empty() && self.excluded.is_empty()
+    }
+
+    /// The process has begun another program, or its pid is a new process's.
+    pub(super) fn forget(&mut self, pid: u32) {
+        self.changes.extend(self.skipped.remove(&pid).then_some((pid, false)));
+    }
+
+    pub(super) fn expire(&mut self, now: Time) {
+        if now.0 >= self.last_reset.0 + SKIP_NANOSECONDS {
+            self.last_reset = now;
+            self.decided.clear();
+            self.changes.extend(self.skipped.drain().map(|pid| (pid, false)));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn labels(pairs: &[(&str, &str)]) -> Arc<Labels> {
+        Arc::new(pairs.iter().map(|&(key, it)| (key.into(), LabelValue::Text(it.into()))).collect())
+    }
+
+    #[test]
+    fn a_selector_matches_whole_values_and_whole_folders() {
+        let process = labels(&[("cgroup_path", "/system.slice/shop.service"), ("command", "java shop.jar")]);
+        for (selector, expected) in [
+            (Selector::label("command", "java"), true),
+            (Selector::label("command", "jav"), false),
+            (Selector::label("command", "j*a *.jar"), true),
+            (Selector::label("command", "*.jar*.jar"), false),
+            (Selector::label("pod_name", "*"), false),
+            (Selector::cgroup("/sys/fs/cgroup/system.slice/"), true),
+            (Selector::cgroup("system.slice/shop.service"), true),
+            (Selector::cgroup("*/shop.*"), true),
+            (Selector::cgroup("/system"), false),
+            (Selector::cgroup("/"), true),
+        ] {
+            assert_eq!(selector.matches(&process), expected, "{selector:?}");
+        }
+    }
+
+    #[test]
+    fn an_excluded_process_is_skipped_until_an_exec_or_for_some_seconds() {
+        let (included, excluded) = (vec![Selector::label("a", "x*")], vec![Selector::label("a", "xy")]);
+        let mut selection = Selection { included, excluded, ..Selection::default() };
+        let mut admits = |pid, value, age| selection.admits(pid, Some(&labels(&[("a", value)])), age);
+        let old = MIN_AGE_NANOSECONDS;
+        let found = [admits(1, "z", 0), admits(1, "x", old), admits(2, "xy", old), admits(3, "z", old)];
+        assert_eq!(found, [false, true, false, false]);
+        selection.forget(2);
+        selection.expire(Time(SKIP_NANOSECONDS - 1));
+        assert_eq!(std::mem::take(&mut selection.changes), [(2, true), (3, true), (2, false)]);
+        selection.expire(Time(SKIP_NANOSECONDS));
+        assert_eq!(selection.changes, [(3, false)]);
+    }
+}
