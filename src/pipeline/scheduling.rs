@@ -36,7 +36,7 @@ pub struct Activity {
 }
 
 impl Activity {
-    fn add(&mut self, other: &Self) {
+    pub(crate) fn add(&mut self, other: &Self) {
         self.on_cpu.merge(&other.on_cpu);
         self.run_queue.merge(&other.run_queue);
         self.preempted = self.preempted.saturating_add(other.preempted);

@@ -3,15 +3,11 @@
 
 use std::io::{self, Write};
 
-use rustc_hash::FxHashMap;
 use rustix::time::{ClockId, clock_gettime};
 
+use super::programs::Programs;
 use super::prometheus::{Metrics, Value};
-use crate::pipeline::{Event, Scheduling, Site, Time, UnwoundSample};
-
-/// A process that has not run for this long is dropped from the metrics. Prometheus too takes a series for
-/// stale after five minutes.
-const STALE_NANOSECONDS: u64 = 300_000_000_000;
+use crate::pipeline::{Event, Site, Time, UnwoundSample};
 
 #[derive(Default)]
 pub(super) struct Health {
@@ -19,8 +15,7 @@ pub(super) struct Health {
     views: Vec<(String, [u64; 3])>,
     warnings: u64,
     now: Time,
-    scheduling: Option<Scheduling>,
-    last_ran: FxHashMap<(u32, u64), Time>,
+    programs: Option<Programs>,
     #[cfg(feature = "push")]
     pub push: Option<crate::sinks::PushHealth>,
 }
@@ -39,13 +34,7 @@ impl Health {
             Event::Lost(loss) => self.count(loss.view.0, 1, loss.samples),
             Event::Warning(_) => self.warnings += 1,
             Event::Tick(now) => self.now = *now,
-            Event::Scheduled(span) => {
-                self.last_ran.extend(span.processes().map(|it| ((it.pid, it.born), self.now)));
-                self.last_ran.retain(|_, time| self.now.0.saturating_sub(time.0) < STALE_NANOSECONDS);
-                let sum = self.scheduling.get_or_insert_default();
-                sum.add(span);
-                sum.retain(|it| it.pid == 0 || self.last_ran.contains_key(&(it.pid, it.born)));
-            }
+            Event::Scheduled(span) => self.programs.get_or_insert_default().add(span, self.now),
             _ => {}
         }
     }
@@ -74,7 +63,7 @@ impl Health {
         for (name, help, count) in self.counts() {
             metrics.add(name, help, &[], Value::Count(count));
         }
-        self.scheduling.iter().fold(metrics, Metrics::with_scheduler).write(output)
+        self.programs.iter().map(|it| &it.sums).fold(metrics, Metrics::with_scheduler).write(output)
     }
 
     /// The name, the help and the value of each metric that has no labels.

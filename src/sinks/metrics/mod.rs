@@ -2,6 +2,7 @@
 
 mod health;
 mod json;
+mod programs;
 mod prometheus;
 mod server;
 mod text;

@@ -29,7 +29,7 @@ struct State {
 /// Serves `/metrics` in Prometheus's text format, and `/healthz`, until it is dropped.
 ///
 /// The metrics are the run's counts of samples, this process's costs, and the scheduler's metrics of
-/// the processes that ran in the last five minutes. There is no authentication.
+/// the programs that ran in the last five minutes. There is no authentication.
 pub struct MetricsServer {
     state: Arc<Mutex<State>>,
     listener: TcpListener,
