@@ -88,7 +88,7 @@
 //! |---|---|
 //! | `live` | `sources::Live`; `measure`, to benchmark commands; `watch`, for reports before memory runs out; `SamplingAllocator`, for a program's own heap |
 //! | `debuginfod` | `debuginfod`, which fetches missing debug files |
-//! | `push` | `sinks::Push`, for Pyroscope and OTLP |
+//! | `push` | `sinks::Push`, for Pyroscope, Parca and OTLP |
 //! | `cli`, the default | The command, and all of the above |
 // What is released is kept for good, so whatever could not grow must say why it need not.
 #![warn(clippy::exhaustive_enums, clippy::exhaustive_structs, unnameable_types)]

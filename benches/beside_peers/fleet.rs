@@ -30,6 +30,22 @@ pub fn agent(bench: &Bench) -> String {
     )
 }
 
+/// What is saved by leaving a busy process out. Samples that reached user space would show in the agent's time.
+pub fn excluded(bench: &Bench) -> String {
+    let script = "
+        ./work serve >/dev/null &
+        for service in other work; do
+            RATE=9999 agent --exclude $service; sleep 3
+            metric self_cpu_seconds_total; sleep 10; metric self_cpu_seconds_total
+            kill $!; wait $!
+        done";
+    let times = with_agent(bench, script);
+    let [profiled, excluded] = [0, 2].map(|first| 10.0 * (times[first + 1] - times[first]));
+    format!(
+        "at 9,999 Hz the agent uses {profiled:.1}% of a core for one busy process, and {excluded:.1}% if it is excluded"
+    )
+}
+
 pub fn first_sample(bench: &Bench) -> String {
     let script = "
         for _ in $(seq 1000); do sleep 100 & done

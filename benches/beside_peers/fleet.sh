@@ -12,7 +12,8 @@ HTTPServer(("127.0.0.1", 4040), Store).serve_forever()
 END
 
 agent() {
-    "$STACKREEL" agent --all --sample-rate 19 --push 127.0.0.1:4040 --metrics-listen 127.0.0.1:9464 >&2 &
+    "$STACKREEL" agent --all --sample-rate "${RATE:-19}" --push 127.0.0.1:4040 --metrics-listen 127.0.0.1:9464 \
+        "$@" >&2 &
 }
 
 metric() {

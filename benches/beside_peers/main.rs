@@ -37,6 +37,7 @@ const PARTS: &[(&str, Part)] = &[
     ("io-many-files", files::many_files),
     ("scheduler", fleet::scheduler),
     ("agent", fleet::agent),
+    ("excluded", fleet::excluded),
     ("first-sample", fleet::first_sample),
     ("churn", fleet::churn),
     ("report", watching::report),

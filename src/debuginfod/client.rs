@@ -15,7 +15,7 @@ use smart_default::SmartDefault;
 
 use super::Debuginfod;
 use super::cache::Cache;
-use super::download::{Failure, receive, verified};
+use super::download::{Failure, read_in_place, receive, verified};
 use super::failures::{Failed, Failures};
 use super::protocol::{self, Key, MISS_LIFETIME, RETRIES, Server};
 use super::scratch::Scratch;
@@ -191,6 +191,9 @@ impl Client {
     }
 
     fn ask(&self, server: &Server, key: &Key, pauses: &[Duration]) -> Result<Elf, Failure> {
+        if let Some(path) = server.path(key) {
+            return read_in_place(&path, key);
+        }
         let (began, mut pauses) = (Instant::now(), pauses.iter().copied());
         // The cap of about a year keeps `Instant` from overflowing when the time-out is `forever`.
         let timeout = self.settings.timeout.min(Duration::from_secs(1 << 25));
@@ -217,7 +220,8 @@ impl Client {
     fn send(&self, server: &Server, key: &Key, timeout: Duration) -> io::Result<Response> {
         // The time-out is set on the client, where it holds for each read. On a request it would cover the
         // whole download.
-        let build = || http::client(None, |it| it.timeout(timeout)).map_err(|error| error.to_string());
+        let blocking = |it| reqwest::blocking::ClientBuilder::from(it).http1_only().timeout(timeout).build();
+        let build = || http::client(None, blocking).map_err(|error| error.to_string());
         let client = self.http.get_or_init(build).clone().map_err(io::Error::other)?;
         let request = client.get(server.url(key));
         let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));

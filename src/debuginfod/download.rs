@@ -31,13 +31,26 @@ pub(super) enum Failure {
 }
 
 fn parse(file: File, path: Option<&Path>) -> Result<Elf, String> {
-    let held = HeldFile::constant(file, path).map_err(|error| error.to_string())?;
-    Elf::parse(Arc::new(held)).map_err(|error| format!("sent what is of no use ({error})"))
+    usable(HeldFile::constant(file, path).map_err(|error| error.to_string())?)
+}
+
+fn usable(file: HeldFile) -> Result<Elf, String> {
+    Elf::parse(Arc::new(file)).map_err(|error| format!("sent what is of no use ({error})"))
 }
 
 pub(super) fn verified(file: File, path: Option<&Path>, key: &Key) -> Result<Elf, String> {
     let elf = parse(file, path)?;
     key.check(&elf).map(|()| elf).map_err(str::to_owned)
+}
+
+/// The file of a `file://` URL, which needs no copy in the cache.
+pub(super) fn read_in_place(path: &Path, key: &Key) -> Result<Elf, Failure> {
+    let file = HeldFile::open(path).map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => Failure::Missing,
+        _ => Failure::Server(format!("has a file that cannot be read ({error})")),
+    })?;
+    let elf = usable(file).map_err(Failure::Wrong)?;
+    key.check(&elf).map(|()| elf).map_err(|problem| Failure::Wrong(problem.into()))
 }
 
 /// The error of a read from a response, without the URL, which may hold a password.

@@ -2,6 +2,7 @@
 //! It does no I/O.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use reqwest::Url;
@@ -25,13 +26,23 @@ pub(super) struct Server(Url);
 
 impl Server {
     pub(super) fn parse(text: &str) -> Result<Self, UrlError> {
-        crate::host::http::url(text).map(Self).map_err(UrlError)
+        let folder = Url::parse(text.trim()).ok().filter(|url| url.scheme() == "file");
+        match folder {
+            Some(url) if url.to_file_path().is_ok() => Ok(Self(url)),
+            Some(_) => Err(UrlError("write a folder's URL as file:///PATH".into())),
+            None => crate::host::http::url(text).map(Self).map_err(UrlError),
+        }
     }
 
     pub(super) fn url(&self, key: &Key) -> Url {
         let mut url = self.0.clone();
         url.set_path(&format!("{}/buildid/{}/{}", self.0.path().trim_end_matches('/'), key.id(), key.kind()));
         url
+    }
+
+    /// Where the file is, if this is a `file://` URL: a folder that is laid out like a server's paths.
+    pub(super) fn path(&self, key: &Key) -> Option<PathBuf> {
+        Some(self.url(key)).filter(|url| url.scheme() == "file")?.to_file_path().ok()
     }
 
     /// The cache's key for this server. It differs for the same server under other credentials.
@@ -43,7 +54,10 @@ impl Server {
 /// Without the user, the path and the query, any of which may be a secret.
 impl fmt::Display for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.origin().ascii_serialization().fmt(f)
+        match self.0.scheme() {
+            "file" => write!(f, "file://{}", self.0.path()),
+            _ => self.0.origin().ascii_serialization().fmt(f),
+        }
     }
 }
 

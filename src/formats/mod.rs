@@ -1,10 +1,14 @@
 //! File formats that more than one stage uses. All of it works on bytes that it is handed.
 
 pub(crate) mod elf;
+#[cfg(feature = "push")]
+pub(crate) mod grpc;
 pub(crate) mod jit;
 pub(crate) mod kallsyms;
 #[cfg(feature = "push")]
 pub(crate) mod otlp;
+#[cfg(feature = "push")]
+pub(crate) mod parca;
 pub(crate) mod perf;
 pub(crate) mod pprof;
 #[cfg(feature = "push")]

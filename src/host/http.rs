@@ -2,8 +2,7 @@
 
 use std::io;
 
-use reqwest::blocking::{Client, ClientBuilder};
-use reqwest::{Certificate, Url};
+use reqwest::{Certificate, ClientBuilder, Url};
 
 /// A server's URL. The error leaves it out, since it may hold a password.
 pub(crate) fn url(text: &str) -> Result<Url, String> {
@@ -31,24 +30,23 @@ pub(crate) fn cause(error: reqwest::Error) -> io::Error {
     io::Error::other(causes.last().map(ToString::to_string).unwrap_or_default())
 }
 
-/// A client that trusts these certificates, or else the system's. It starts a thread.
-pub(crate) fn client(
+/// The client that `build` makes, which trusts these certificates, or else the system's.
+pub(crate) fn client<C>(
     trusted: Option<Vec<Certificate>>,
-    adjust: impl Fn(ClientBuilder) -> ClientBuilder,
-) -> io::Result<Client> {
+    build: impl Fn(ClientBuilder) -> reqwest::Result<C>,
+) -> io::Result<C> {
     // This fails only if the embedding program has already installed a provider.
     #[allow(
         deprecated,
         reason = "aws-lc would double the time to build; ring lacks only post-quantum key exchange"
     )]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let builder = || {
-        adjust(Client::builder().user_agent(concat!("stackreel/", env!("CARGO_PKG_VERSION"))).referer(false))
-    };
+    let builder =
+        || ClientBuilder::new().user_agent(concat!("stackreel/", env!("CARGO_PKG_VERSION"))).referer(false);
     let built = match trusted {
-        Some(trusted) => builder().tls_certs_only(trusted).build(),
+        Some(trusted) => build(builder().tls_certs_only(trusted)),
         // A machine with no certificates can still speak plain HTTP.
-        None => builder().build().or_else(|_| builder().tls_certs_only([]).build()),
+        None => build(builder()).or_else(|_| build(builder().tls_certs_only([]))),
     };
     built.map_err(cause)
 }

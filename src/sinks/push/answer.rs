@@ -6,41 +6,63 @@
 use std::time::{Duration, SystemTime};
 
 use prost::Message;
+use reqwest::header::HeaderMap;
 
 use super::Protocol;
 use crate::formats::otlp;
 
 /// Pyroscope takes no profile that is older.
-const LONGEST_REQUESTED_DELAY: Duration = Duration::from_secs(3600);
+pub(super) const LONGEST_REQUESTED_DELAY: Duration = Duration::from_secs(3600);
 const MAX_REASON_CHARS: usize = 500;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Outcome {
     Stored,
+    StoredWithWarning(String),
     /// The server will never take the request, for this reason.
     Refused(String),
     /// The request should be sent again. It failed for this reason, and the server may have named a delay.
     Unavailable(String, Option<Duration>),
 }
 
+impl Outcome {
+    /// That of an OTLP server's success, which may reject a `part` of the request or only warn.
+    pub(super) fn of_success(part: otlp::Status) -> Self {
+        match (part.number, shortened(&part.message)) {
+            (..=0, warning) if warning.is_empty() => Self::Stored,
+            (..=0, warning) => Self::StoredWithWarning(warning),
+            (number, reason) => Self::Refused(format!("{number} of its profiles: {reason}")),
+        }
+    }
+}
+
+/// A server's text, cut to the length of a message.
+pub(super) fn shortened(text: &str) -> String {
+    text.trim().chars().take(MAX_REASON_CHARS).collect()
+}
+
 pub(super) struct Answer {
     pub status: u16,
-    pub retry_after: Option<String>,
-    pub content_type: Option<String>,
-    pub grpc_status: Option<String>,
+    /// With the trailers.
+    pub headers: HeaderMap,
     /// The beginning of the body.
     pub body: Vec<u8>,
 }
 
 impl Answer {
+    pub(super) fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    /// What it means in a protocol that is not gRPC.
     pub(super) fn outcome(&self, protocol: Protocol, now: SystemTime) -> Outcome {
         let said = |reason: String| {
-            let reason: String = reason.trim().chars().take(MAX_REASON_CHARS).collect();
+            let reason = shortened(&reason);
             format!("status {}{}{reason}", self.status, if reason.is_empty() { "" } else { ": " })
         };
         let kept = |reason: &str| Outcome::Unavailable(said(reason.into()), self.delay(now));
-        if self.has_type("application/grpc") || self.grpc_status.as_deref().is_some_and(|it| it != "0") {
-            return kept("the server speaks gRPC; give the URL of its HTTP port");
+        if self.has_type("application/grpc") || self.header("grpc-status").is_some_and(|it| it != "0") {
+            return kept("the server speaks gRPC; choose such a protocol, or give the URL of its HTTP port");
         }
         match self.status {
             // A retry would be too large again, even if the answer is only a proxy's.
@@ -51,10 +73,7 @@ impl Answer {
             }
             200..300 => match self.rejected(protocol) {
                 None => kept("the answer is not of this protocol; check the URL and the protocol"),
-                Some(otlp::Status { number: ..=0, .. }) => Outcome::Stored,
-                Some(part) => {
-                    Outcome::Refused(said(format!("{} of its profiles: {}", part.number, part.message)))
-                }
+                Some(part) => Outcome::of_success(part),
             },
             _ if self.is_final(protocol) => Outcome::Refused(said(self.reason(protocol))),
             _ => kept(&self.reason(protocol)),
@@ -62,7 +81,7 @@ impl Answer {
     }
 
     fn has_type(&self, prefix: &str) -> bool {
-        self.content_type.as_ref().is_some_and(|it| it.trim().to_ascii_lowercase().starts_with(prefix))
+        self.header("content-type").is_some_and(|it| it.trim().to_ascii_lowercase().starts_with(prefix))
     }
 
     /// Neither protocol answers with one, so it comes from a proxy or from another service.
@@ -77,8 +96,8 @@ impl Answer {
         let is_text = self.has_type("text/") || self.has_type("application/json");
         match protocol {
             _ if is_text && !self.body.is_empty() => None,
-            Protocol::Pyroscope => <()>::decode(&*self.body).ok().map(|()| otlp::Status::default()),
             Protocol::Otlp => otlp::Response::decode(&*self.body).ok().map(|it| it.partial_success),
+            _ => <()>::decode(&*self.body).ok().map(|()| otlp::Status::default()),
         }
     }
 
@@ -108,8 +127,8 @@ impl Answer {
         message.filter(|it| !it.is_empty()).unwrap_or_else(|| String::from_utf8_lossy(&self.body).into())
     }
 
-    fn delay(&self, now: SystemTime) -> Option<Duration> {
-        let text = self.retry_after.as_deref()?.trim();
+    pub(super) fn delay(&self, now: SystemTime) -> Option<Duration> {
+        let text = self.header("retry-after")?.trim();
         let until = || httpdate::parse_http_date(text).ok()?.duration_since(now).ok();
         Some(text.parse().ok().map(Duration::from_secs).or_else(until)?.min(LONGEST_REQUESTED_DELAY))
     }
@@ -120,12 +139,16 @@ mod tests {
     use super::*;
 
     fn answer(status: u16, content_type: &str, body: &[u8]) -> Answer {
-        let content_type = Some(content_type.into());
-        Answer { status, retry_after: None, content_type, grpc_status: None, body: body.into() }
+        with("content-type", content_type, Answer { status, headers: HeaderMap::new(), body: body.into() })
+    }
+
+    fn with(name: &'static str, value: &str, mut answer: Answer) -> Answer {
+        answer.headers.insert(name, value.parse().unwrap());
+        answer
     }
 
     fn outcome(status: u16, retry_after: &str, body: &[u8]) -> Outcome {
-        let answer = Answer { retry_after: Some(retry_after.into()), ..answer(status, "", body) };
+        let answer = with("retry-after", retry_after, answer(status, "", body));
         answer.outcome(Protocol::Otlp, SystemTime::UNIX_EPOCH)
     }
 
@@ -146,10 +169,11 @@ mod tests {
         {
             assert_eq!(outcome(400, "", body), Outcome::Refused("status 400: too big".into()));
         }
-        let partly = Outcome::Refused("status 200: 2 of its profiles: old".into());
+        let partly = Outcome::Refused("2 of its profiles: old".into());
         assert_eq!(outcome(200, "", b"\x0a\x07\x08\x02\x12\x03old"), partly);
         assert_eq!(outcome(200, "", b""), Outcome::Stored);
-        assert_eq!(outcome(200, "", &[&b"\n<\x12\x3a"[..], &[b'w'; 58]].concat()), Outcome::Stored);
+        let warned = Outcome::StoredWithWarning("w".repeat(58));
+        assert_eq!(outcome(200, "", &[&b"\n<\x12\x3a"[..], &[b'w'; 58]].concat()), warned);
     }
 
     #[test]
@@ -165,7 +189,7 @@ mod tests {
             (answer(200, "", b"OK"), ["kept"; 2]),
             (answer(200, json, br#"{"login": "/sso"}"#), ["kept"; 2]),
             (answer(200, "application/grpc", b""), ["kept"; 2]),
-            (Answer { grpc_status: Some("12".into()), ..answer(200, proto, b"") }, ["kept"; 2]),
+            (with("grpc-status", "12", answer(200, proto, b"")), ["kept"; 2]),
             (answer(400, json, br#"{"code": "invalid_argument"}"#), ["refused"; 2]),
             (answer(400, html, b"<html>The plain HTTP request was sent to HTTPS port"), ["kept"; 2]),
             (answer(400, "", b"Client sent an HTTP request to an HTTPS server.\n"), ["kept"; 2]),
@@ -178,12 +202,12 @@ mod tests {
         {
             let found = [Protocol::Pyroscope, Protocol::Otlp].map(|protocol| {
                 match answer.outcome(protocol, SystemTime::UNIX_EPOCH) {
-                    Outcome::Stored => "taken",
+                    Outcome::Stored | Outcome::StoredWithWarning(_) => "taken",
                     Outcome::Refused(_) => "refused",
                     Outcome::Unavailable(..) => "kept",
                 }
             });
-            assert_eq!(found, expected, "{} {:?} {:?}", answer.status, answer.content_type, answer.body);
+            assert_eq!(found, expected, "{} {:?} {:?}", answer.status, answer.headers, answer.body);
         }
     }
 }

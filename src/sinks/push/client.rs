@@ -1,22 +1,28 @@
-//! Sends one request.
+//! Sends one request. It uses reqwest's asynchronous client, since only that shows gRPC's trailers.
 #![expect(clippy::disallowed_methods, reason = "the edge at which credentials and the clock are read")]
 
 use std::io::{self, Read};
 use std::path::Path;
 use std::time::SystemTime;
 
+use http_body_util::BodyExt;
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Certificate, Url, redirect};
+use reqwest::{Certificate, ClientBuilder, Identity, Url, redirect};
+use tokio::runtime::{self, Handle};
+use tokio::sync::oneshot;
 
 use super::answer::{Answer, Outcome};
-use super::{Protocol, PushOptions};
+use super::{Protocol, PushOptions, grpc};
 use crate::host::http;
 
-const MAX_ANSWER_BYTES: u64 = 1 << 20;
+const MAX_ANSWER_BYTES: usize = 1 << 20;
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 pub(super) struct Client {
-    http: reqwest::blocking::Client,
+    http: reqwest::Client,
+    runtime: Handle,
+    /// Dropping it ends the runtime's thread.
+    _stop: oneshot::Sender<()>,
     url: Url,
     fixed: HeaderMap,
     options: PushOptions,
@@ -41,42 +47,91 @@ fn secret(text: &str) -> Option<HeaderValue> {
     Some(value)
 }
 
-impl Client {
-    pub(super) fn new(options: PushOptions) -> io::Result<Self> {
-        let (path, fixed): (_, &[_]) = match options.protocol {
-            Protocol::Pyroscope => (
-                "/push.v1.PusherService/Push",
-                &[("content-type", "application/proto"), ("connect-protocol-version", "1")],
-            ),
-            Protocol::Otlp => (
-                "/v1development/profiles",
-                &[("content-type", "application/x-protobuf"), ("content-encoding", "gzip")],
-            ),
-        };
-        let invalid = |cause: String| io::Error::new(io::ErrorKind::InvalidInput, cause);
-        let mut url = http::url(&options.url).map_err(invalid)?;
+fn invalid(cause: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, cause.into())
+}
+
+fn url(options: &PushOptions) -> io::Result<Url> {
+    let path = match options.protocol {
+        Protocol::Pyroscope => "/push.v1.PusherService/Push",
+        Protocol::Otlp => "/v1development/profiles",
+        Protocol::OtlpGrpc => "/opentelemetry.proto.collector.profiles.v1development.ProfilesService/Export",
+        Protocol::Parca => "/parca.profilestore.v1alpha1.ProfileStoreService/WriteRaw",
+    };
+    let mut url = http::url(&options.url).map_err(invalid)?;
+    if !options.is_whole_url {
         let base = url.path().trim_end_matches('/').trim_end_matches(path).to_owned();
         url.set_path(&(base + path));
-        let mut fixed: HeaderMap = fixed
-            .iter()
-            .map(|(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value)))
-            .collect();
-        if let Some(tenant) = &options.tenant {
-            let tenant =
-                HeaderValue::from_str(tenant).map_err(|_| invalid("a tenant is one line of text".into()))?;
-            fixed.insert("x-scope-orgid", tenant);
-        }
-        let trusted = options.ca_file.as_deref().map(|path| {
-            match Certificate::from_pem_bundle(read(path)?.as_bytes()) {
-                Ok(certificates) if !certificates.is_empty() => Ok(certificates),
-                _ => Err(wrong(path, "it holds no certificates in PEM form")),
-            }
-        });
-        // A redirect would turn the POST into a GET, whose success would hide that nothing was stored.
-        let http = http::client(trusted.transpose()?, |it| {
-            it.redirect(redirect::Policy::none()).timeout(options.timeout)
+    }
+    Ok(url)
+}
+
+/// Whether a whole message is sent gzipped. The other protocols gzip each profile within it.
+fn is_gzipped(options: &PushOptions) -> bool {
+    options.protocol.is_otlp() && !options.is_uncompressed
+}
+
+/// The headers that are the same in each request.
+fn fixed_headers(options: &PushOptions) -> io::Result<HeaderMap> {
+    let mut headers = HeaderMap::new();
+    for ((name, value), number) in options.headers.iter().zip(1..) {
+        let (name, value) = (HeaderName::try_from(name).ok().zip(secret(value))).ok_or_else(|| {
+            invalid(format!("the name or the value of header {number} is not valid in HTTP"))
         })?;
-        let client = Self { http, url, fixed, options };
+        headers.insert(name, value);
+    }
+    let own: &[_] = match options.protocol {
+        Protocol::Pyroscope => &[("content-type", "application/proto"), ("connect-protocol-version", "1")],
+        Protocol::Otlp => &[("content-type", "application/x-protobuf")],
+        Protocol::OtlpGrpc | Protocol::Parca => &[("content-type", "application/grpc"), ("te", "trailers")],
+    };
+    let encoding = if options.protocol.is_grpc() { "grpc-encoding" } else { "content-encoding" };
+    for (name, value) in own.iter().copied().chain(is_gzipped(options).then_some((encoding, "gzip"))) {
+        headers.insert(name, HeaderValue::from_static(value));
+    }
+    if let Some(tenant) = &options.tenant {
+        headers.insert("x-scope-orgid", tenant.parse().map_err(|_| invalid("a tenant is one line of text"))?);
+    }
+    Ok(headers)
+}
+
+fn http_client(options: &PushOptions, url: &Url) -> io::Result<reqwest::Client> {
+    let trusted =
+        options.ca_file.as_deref().map(|path| match Certificate::from_pem_bundle(read(path)?.as_bytes()) {
+            Ok(certificates) if !certificates.is_empty() => Ok(certificates),
+            _ => Err(wrong(path, "it holds no certificates in PEM form")),
+        });
+    let identity = options.identity.as_ref().map(|(chain, key)| {
+        let cause = format!("it and {} are not a certificate and its key in PEM form", key.display());
+        Identity::from_pem([read(chain)?, read(key)?].join("\n").as_bytes()).map_err(|_| wrong(chain, cause))
+    });
+    let identity = identity.transpose()?;
+    http::client(trusted.transpose()?, |builder| {
+        // A redirect would turn the POST into a GET, whose success would hide that nothing was stored.
+        let builder = builder.redirect(redirect::Policy::none()).timeout(options.timeout);
+        let builder = identity.iter().cloned().fold(builder, ClientBuilder::identity);
+        match (options.protocol.is_grpc(), url.scheme()) {
+            (false, _) => builder.http1_only(),
+            // A proxy tunnels only TLS. It would have to read anything else, and does not speak HTTP/2.
+            (true, "http") => builder.http2_prior_knowledge().no_proxy(),
+            (true, _) => builder.http2_prior_knowledge(),
+        }
+        // A connection that died in silence would otherwise take each retry, since HTTP/2 shares it.
+        .http2_keep_alive_interval(options.timeout / 2)
+        .http2_keep_alive_timeout(options.timeout / 2)
+        .build()
+    })
+}
+
+impl Client {
+    pub(super) fn new(options: PushOptions) -> io::Result<Self> {
+        let (url, fixed) = (url(&options)?, fixed_headers(&options)?);
+        let http = http_client(&options, &url)?;
+        // It runs between requests too, to answer the server's pings and to see a connection close.
+        let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+        let (handle, (stop, stopped)) = (runtime.handle().clone(), oneshot::channel());
+        std::thread::Builder::new().name("stackreel-http".into()).spawn(move || runtime.block_on(stopped))?;
+        let client = Self { http, runtime: handle, _stop: stop, url, fixed, options };
         client.headers()?;
         Ok(client)
     }
@@ -111,23 +166,40 @@ impl Client {
         Ok(headers)
     }
 
-    pub(super) fn send(&self, body: Vec<u8>) -> Outcome {
-        match self.post(body) {
-            Ok(answer) => answer.outcome(self.options.protocol, SystemTime::now()),
+    pub(super) fn send(&self, mut body: Vec<u8>) -> Outcome {
+        let protocol = self.options.protocol;
+        // OTLP's bodies are queued with gzip.
+        if protocol.is_otlp() && self.options.is_uncompressed {
+            let packed = std::mem::take(&mut body);
+            if let Err(error) = flate2::read::GzDecoder::new(&*packed).read_to_end(&mut body) {
+                return Outcome::Refused(format!("its file in the spool is damaged: {error}"));
+            }
+        }
+        if protocol.is_grpc() {
+            body = grpc::frame(&body, is_gzipped(&self.options));
+        }
+        match self.runtime.block_on(self.post(body)) {
+            Ok(answer) if protocol.is_grpc() => grpc::outcome(&answer, SystemTime::now()),
+            Ok(answer) => answer.outcome(protocol, SystemTime::now()),
             Err(error) => Outcome::Unavailable(error.to_string(), None),
         }
     }
 
-    fn post(&self, body: Vec<u8>) -> io::Result<Answer> {
+    async fn post(&self, body: Vec<u8>) -> io::Result<Answer> {
         let request = self.http.post(self.url.clone()).headers(self.headers()?).body(body);
-        let response = request.send().map_err(http::cause)?;
-        let text = |name| response.headers().get(name).and_then(|it| Some(it.to_str().ok()?.into()));
-        let [retry_after, content_type, grpc_status] =
-            ["retry-after", "content-type", "grpc-status"].map(text);
-        let status = response.status().as_u16();
-        let mut answer = Answer { status, retry_after, content_type, grpc_status, body: Vec::new() };
+        let response = request.send().await.map_err(http::cause)?;
+        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let (mut answer, mut frames) =
+            (Answer { status, headers, body: Vec::new() }, reqwest::Body::from(response));
         // The status counts even if reading the body fails.
-        let _ = response.take(MAX_ANSWER_BYTES).read_to_end(&mut answer.body);
+        while answer.body.len() < MAX_ANSWER_BYTES
+            && let Some(Ok(frame)) = frames.frame().await
+        {
+            match frame.into_data() {
+                Ok(bytes) => answer.body.extend_from_slice(&bytes),
+                Err(frame) => answer.headers.extend(frame.into_trailers().unwrap_or_default()),
+            }
+        }
         Ok(answer)
     }
 }

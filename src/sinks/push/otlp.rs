@@ -1,6 +1,7 @@
 //! Encodes series as OTLP requests:
 //! <https://github.com/open-telemetry/opentelemetry-proto/tree/main/opentelemetry/proto/profiles>.
 
+use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::io;
 
@@ -8,39 +9,31 @@ use indexmap::{IndexMap, IndexSet};
 use prost::Message;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::series::{RESOURCE_LABELS, Series, time_of};
-use super::{MAX_BYTES, gzip};
+use super::labels::RESOURCE_LABELS;
+use super::parts::{self, Part, Spacing};
+use super::series::Series;
 use crate::formats::otlp as wire;
 use crate::pipeline::{Extent, FrameKind, Location, Origin, Profile, StackId, ValueType, View};
 
-/// Appends gzipped requests, as many as it takes for each to be within the limit.
-pub(super) fn pack(profile: &Profile, all: &[Series], bodies: &mut Vec<Vec<u8>>) -> io::Result<()> {
-    let plain = request(profile, all, time_of(profile, bodies.len())).encode_to_vec();
-    match all {
-        [] => {}
-        [only] if plain.len() > MAX_BYTES && only.table.rows.len() > 1 => {
-            drop(plain);
-            only.halves().chunks(1).try_for_each(|half| pack(profile, half, bodies))?;
-        }
-        [_, _, ..] if plain.len() > MAX_BYTES => {
-            drop(plain);
-            all.chunks(all.len().div_ceil(2)).try_for_each(|half| pack(profile, half, bodies))?;
-        }
-        _ => bodies.push(gzip(&plain)?),
-    }
-    Ok(())
+type Attributes = BTreeMap<String, String>;
+
+/// Gzipped requests, in which each resource has the attributes in `defaults` unless it has its own.
+pub(super) fn bodies(profile: &Profile, all: Vec<Series>, defaults: &Attributes) -> io::Result<Vec<Vec<u8>>> {
+    parts::bodies(profile, all.iter().flat_map(Series::by_value), Spacing::Millisecond, |parts| {
+        parts::gzip(&request(profile, &parts, defaults).encode_to_vec())
+    })
 }
 
-fn request(profile: &Profile, all: &[Series], time: u64) -> wire::Request {
+fn request(profile: &Profile, parts: &[Part], defaults: &Attributes) -> wire::Request {
     let mut tables = Tables::default();
     let mut by_resource = IndexMap::<_, Vec<_>>::new();
-    for series in all {
-        by_resource.entry(&series.resource).or_default().extend(tables.profiles(profile, series, time));
+    for part in parts {
+        by_resource.entry(&part.series.resource).or_default().push(tables.profile(profile, part));
     }
     let resources = by_resource.into_iter().map(|(resource, profiles)| {
-        let attributes = RESOURCE_LABELS.iter().filter_map(|(label, key)| {
-            Some(wire::KeyValue { key: (*key).into(), value: text(resource.get(label)?) })
-        });
+        let own = RESOURCE_LABELS.iter().filter_map(|(label, key)| Some((*key, &**resource.get(*label)?)));
+        let all: BTreeMap<_, _> = defaults.iter().map(|(key, it)| (&**key, &**it)).chain(own).collect();
+        let attributes = all.into_iter().map(|(key, it)| wire::KeyValue { key: key.into(), value: text(it) });
         let scope = wire::Scope { name: "stackreel".into(), version: env!("CARGO_PKG_VERSION").into() };
         wire::ResourceProfiles {
             resource: wire::Resource { attributes: attributes.collect() },
@@ -61,6 +54,43 @@ fn request(profile: &Profile, all: &[Series], time: u64) -> wire::Request {
 
 fn text(text: &str) -> wire::Value {
     wire::Value { text: Some(text.into()) }
+}
+
+/// OTLP has no name for a kind of profile, so Pyroscope
+/// [derives one](https://github.com/grafana/pyroscope/blob/main/pkg/ingester/otlp/convert.go) from these types.
+struct ProfileType {
+    sample_type: ValueType,
+    /// Parca refuses a profile that has none.
+    period_type: ValueType,
+    period: u64,
+    /// How much of the view's value a sent value of 1 stands for.
+    sample_weight: u64,
+}
+
+impl ProfileType {
+    fn of(series: &Series) -> Self {
+        let (view, value) = (&series.table.view, series.table.view.values[0].clone());
+        let period = view.period.max(1);
+        match &*view.name {
+            // Time on the CPU is known by its being counted in periods. If all of it is less than one period,
+            // the period is shortened, so that it does not round to an empty profile.
+            View::ON_CPU if value == ValueType::new("cpu", "nanoseconds") => {
+                let total = series.table.rows.iter().map(|row| row.values[0].unsigned_abs());
+                let period = period.min(total.fold(0, u64::saturating_add));
+                Self { sample_type: ValueType::samples(), period_type: value, period, sample_weight: period }
+            }
+            // Time off the CPU is known by this name, and by a period of 0.
+            View::OFF_CPU => {
+                let sample_type = ValueType::new("off_cpu", &value.unit);
+                Self { period_type: sample_type.clone(), sample_type, period: 0, sample_weight: 1 }
+            }
+            // Any other is named after its period's type, which must therefore tell the views apart.
+            _ => {
+                let period_type = ValueType::new(&series.name(), &view.period_type.unit);
+                Self { sample_type: value, period_type, period, sample_weight: 1 }
+            }
+        }
+    }
 }
 
 /// A table of OTLP's dictionary: distinct entries, of which the first must be the empty one.
@@ -95,36 +125,28 @@ struct Tables {
 }
 
 impl Tables {
-    /// One OTLP profile for each of the view's values.
-    fn profiles(
-        &mut self,
-        profile: &Profile,
-        Series { table, .. }: &Series,
-        time: u64,
-    ) -> Vec<wire::Profile> {
-        let samples =
-            table.rows.iter().map(|row| (self.stack(profile, row.stack), self.labels(&row.origin), row));
-        let (samples, view): (Vec<_>, _) = (samples.collect(), &table.view);
-        let each = view.values.iter().enumerate().map(|(index, value)| {
-            let samples = samples.iter().filter(|(.., row)| row.values[index] != 0);
-            let samples = samples.map(|(stack, attributes, row)| wire::Sample {
-                stack: *stack,
-                attributes: attributes.clone(),
-                values: vec![row.values[index]],
-            });
-            // Backends know time off the CPU by this name, and by its having no period.
-            let is_off_cpu = view.name == View::OFF_CPU;
-            let name = if is_off_cpu { "off_cpu" } else { &value.name };
-            wire::Profile {
-                sample_type: self.value_type(&ValueType::new(name, &value.unit)),
-                samples: samples.collect(),
-                time,
-                duration: profile.duration().as_nanos() as u64,
-                period_type: (!is_off_cpu).then(|| self.value_type(&view.period_type)),
-                period: if is_off_cpu { 0 } else { view.period.max(1) as i64 },
-            }
+    fn profile(&mut self, profile: &Profile, Part { series, time, .. }: &Part) -> wire::Profile {
+        let kind = ProfileType::of(series);
+        // The running total is rounded and not each value, so that the errors do not add up.
+        let (unit, mut total, mut sent) = (i128::from(kind.sample_weight), 0, 0);
+        let samples = series.table.rows.iter().filter_map(|row| {
+            total += i128::from(row.values[0]);
+            let value = (total + unit / 2).div_euclid(unit) - sent;
+            sent += value;
+            (value != 0).then(|| wire::Sample {
+                stack: self.stack(profile, row.stack),
+                attributes: self.labels(&row.origin),
+                values: vec![value as i64],
+            })
         });
-        each.filter(|profile| !profile.samples.is_empty()).collect()
+        wire::Profile {
+            samples: samples.collect(),
+            sample_type: self.value_type(&kind.sample_type),
+            time: *time,
+            duration: profile.duration().as_nanos() as u64,
+            period_type: Some(self.value_type(&kind.period_type)),
+            period: kind.period as i64,
+        }
     }
 
     fn value_type(&mut self, value: &ValueType) -> wire::ValueType {

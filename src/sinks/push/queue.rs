@@ -1,6 +1,7 @@
 //! The requests that wait, oldest first: in memory, or as files that outlast the process.
 //!
-//! A file is `NUMBER.pyroscope-1` or `NUMBER.otlp-1`, and holds the body as it is sent.
+//! A file is `NUMBER.pyroscope-1`, `NUMBER.otlp-1` or `NUMBER.parca-1`, and holds the body without gRPC's
+//! framing. So OTLP's files can be sent over either transport.
 #![expect(
     clippy::disallowed_methods,
     clippy::disallowed_types,
@@ -48,7 +49,11 @@ impl Spool {
             fs::TryLockError::WouldBlock => io::Error::other("another process is using it"),
             fs::TryLockError::Error(error) => error,
         })?;
-        let ending = if protocol == Protocol::Pyroscope { ".pyroscope-1" } else { ".otlp-1" };
+        let ending = match protocol {
+            Protocol::Pyroscope => ".pyroscope-1",
+            Protocol::Otlp | Protocol::OtlpGrpc => ".otlp-1",
+            Protocol::Parca => ".parca-1",
+        };
         Ok(Self { folder: folder.into(), ending, _lock: lock })
     }
 

@@ -3,68 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::pipeline::{LabelValue, Labels, Origin, Profile, Row, StackId, Table, Thread, View};
-
-pub(super) const SERVICE: &str = "service_name";
-
-/// The labels that say where a process ran, and their names in OpenTelemetry's conventions.
-pub(super) const RESOURCE_LABELS: [(&str, &str); 7] = [
-    (SERVICE, "service.name"),
-    ("host", "host.name"),
-    ("namespace", "k8s.namespace.name"),
-    ("pod_name", "k8s.pod.name"),
-    ("pod_uid", "k8s.pod.uid"),
-    ("container_name", "k8s.container.name"),
-    ("container_id", "container.id"),
-];
-
-/// Pyroscope takes 30 labels, among which it counts a sample's, and a few of its own.
-const MAX_OTHER_LABELS: usize = 17;
-const MAX_NAME_BYTES: usize = 1024;
-const MAX_VALUE_BYTES: usize = 2048;
+use super::labels::{LabelFilter, Resource, identifier};
+use crate::pipeline::{Accumulation, Origin, Profile, Row, StackId, Table, ValueType, View};
 
 pub(super) struct Series {
-    /// Its labels among [`RESOURCE_LABELS`], which always include [`SERVICE`].
-    pub resource: BTreeMap<&'static str, Arc<str>>,
-    /// Its rows have no pids, tids or numeric labels, whose cardinality would overload a server's index.
+    pub resource: Resource,
+    /// Its rows are sorted by origin, and have only the labels that are sent.
     pub table: Table,
 }
 
-/// `name` as a valid Prometheus label name.
-pub(super) fn identifier(name: &str) -> String {
-    let plain =
-        name.chars().take(MAX_NAME_BYTES - 1).map(|it| if it.is_ascii_alphanumeric() { it } else { '_' });
-    let plain: String = plain.collect();
-    // Names that begin with two underscores are the server's.
-    let rest = plain.trim_start_matches('_');
-    if rest.starts_with(|it: char| it.is_ascii_alphabetic()) { rest.into() } else { format!("_{rest}") }
-}
-
-fn divide(origin: &Origin, profile: &Profile) -> (BTreeMap<&'static str, Arc<str>>, Arc<Origin>) {
-    let (mut resource, mut labels) = (BTreeMap::new(), Labels::new());
-    for (key, value) in &origin.labels {
-        let LabelValue::Text(text) = value else { continue };
-        // Only the program is kept: a build has ever new file names as arguments, and each would be a series.
-        let text = if &**key == "command" { text.split(' ').next().unwrap_or_default() } else { text };
-        let (key, text): (_, Arc<str>) =
-            (identifier(key), text[..text.floor_char_boundary(MAX_VALUE_BYTES)].into());
-        match RESOURCE_LABELS.iter().find(|(it, _)| *it == key) {
-            _ if text.is_empty() => {}
-            Some((key, _)) => drop(resource.insert(*key, text)),
-            None if labels.len() < MAX_OTHER_LABELS => {
-                drop(labels.insert(key.into(), LabelValue::Text(text)))
-            }
-            None => {}
-        }
-    }
-    let other_name =
-        resource.get("container_name").cloned().or_else(|| profile.subjects().next().map(Into::into));
-    resource.entry(SERVICE).or_insert(other_name.unwrap_or_else(|| "unknown_service".into()));
-    let thread = origin.thread.clone().filter(|it| !it.name.is_empty()).map(|it| Thread { task: None, ..it });
-    (resource, Arc::new(Origin { thread, labels }))
-}
-
-pub(super) fn of(profile: &Profile) -> Vec<Series> {
+pub(super) fn of(profile: &Profile, labels: &mut LabelFilter) -> Vec<Series> {
+    labels.begin(profile);
     // `heap` has all the values of `allocs`, and a peak is not a level that a server could plot.
     let has_heap = profile.tables().iter().any(|table| table.view.name == View::HEAP);
     let is_sent = |table: &&Table| {
@@ -72,9 +21,15 @@ pub(super) fn of(profile: &Profile) -> Vec<Series> {
     };
     let mut all = Vec::new();
     for table in profile.tables().iter().filter(is_sent) {
+        // The servers join these names into one that must be valid in a query, so a dash is refused.
+        let mut view = table.view.clone();
+        for value in view.values.iter_mut().chain([&mut view.period_type]) {
+            *value = ValueType::new(&identifier(&value.name), &identifier(&value.unit));
+        }
         let mut by_resource = BTreeMap::<_, BTreeMap<(Arc<Origin>, StackId), Row>>::new();
         for rows in table.rows.chunk_by(|one, other| Arc::ptr_eq(&one.origin, &other.origin)) {
-            let (resource, origin) = divide(&rows[0].origin, profile);
+            let (resource, origin) = labels.divide(&rows[0].origin, profile);
+            let origin = Arc::new(origin);
             let sums = by_resource.entry(resource).or_default();
             for row in rows {
                 let empty =
@@ -89,7 +44,7 @@ pub(super) fn of(profile: &Profile) -> Vec<Series> {
             let lost = if index == 0 { table.lost } else { 0 };
             all.push(Series {
                 resource,
-                table: Table { view: table.view.clone(), rows: sums.into_values().collect(), lost },
+                table: Table { view: view.clone(), rows: sums.into_values().collect(), lost },
             });
         }
     }
@@ -97,6 +52,15 @@ pub(super) fn of(profile: &Profile) -> Vec<Series> {
 }
 
 impl Series {
+    /// The name by which the servers know its kind of profile.
+    pub(super) fn name(&self) -> String {
+        match &*self.table.view.name {
+            View::ON_CPU => "process_cpu".into(),
+            View::HEAP | View::ALLOCS => "memory".into(),
+            other => identifier(other),
+        }
+    }
+
     pub(super) fn halves(&self) -> [Self; 2] {
         let (first, second) = self.table.rows.split_at(self.table.rows.len() / 2);
         [(first, self.table.lost), (second, 0)].map(|(rows, lost)| Self {
@@ -104,10 +68,24 @@ impl Series {
             table: Table { view: self.table.view.clone(), rows: rows.to_vec(), lost },
         })
     }
-}
 
-/// The start time for the `part`th piece of a series. Each gets its own, since Pyroscope drops profiles with
-/// the same labels and the same millisecond as duplicates.
-pub(super) fn time_of(profile: &Profile, part: usize) -> u64 {
-    profile.wall_time().map_or(0, |time| time.saturating_add(part as u64 * 1_000_000))
+    /// A series for each of its values, without the rows in which that is 0.
+    pub(super) fn by_value(&self) -> impl Iterator<Item = Self> {
+        let Table { view, rows, lost } = &self.table;
+        let each = view.values.iter().enumerate().map(|(index, value)| {
+            let rows = rows.iter().filter(|row| row.values[index] != 0);
+            let rows = rows.map(|row| Row { values: row.values[index..=index].into(), ..row.clone() });
+            // A heap is a level, but its `alloc_` values are those of one interval.
+            let is_sum = view.is_of_heap() && value.name.starts_with("alloc_");
+            let view = View {
+                values: vec![value.clone()],
+                default_value: 0,
+                counted: false,
+                accumulation: if is_sum { Accumulation::Sum } else { view.accumulation },
+                ..view.clone()
+            };
+            Self { resource: self.resource.clone(), table: Table { view, rows: rows.collect(), lost: *lost } }
+        });
+        each.filter(|series| !series.table.rows.is_empty())
+    }
 }

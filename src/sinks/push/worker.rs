@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::Warn;
 use super::answer::Outcome;
 use super::client::Client;
+use super::options::Warn;
 use super::queue::Queue;
 use super::schedule::Schedule;
 
@@ -51,6 +51,7 @@ struct State {
     schedule: Schedule,
     is_closed: bool,
     latest_loss: Option<String>,
+    latest_warning: Option<String>,
     /// The reason for the latest failure. It is cleared when the queue is empty.
     latest_failure: Option<String>,
 }
@@ -143,6 +144,12 @@ impl Shared {
             state.counts.sent += 1;
             state.counts.sent_bytes += bytes;
             state.latest_loss.take_if(|_| self.warn.is_some());
+            if let Outcome::StoredWithWarning(text) = outcome
+                && state.latest_warning.as_ref() != Some(&text)
+            {
+                self.warn(&format!("{} took a request, but warns: {text}", self.server));
+                state.latest_warning = Some(text);
+            }
         }
     }
 }

@@ -56,9 +56,9 @@ fn a_wait_is_shared_among_intervals_and_live_memory_is_in_each() {
     }
 }
 
-fn get(address: &str, path: &str) -> String {
+pub fn get(address: &str, path: &str) -> String {
     let mut stream = std::net::TcpStream::connect(address).unwrap();
-    write!(stream, "GET {path} HTTP/1.1\r\nHost: a\r\n\r\n").unwrap();
+    write!(stream, "GET {path} HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n").unwrap();
     std::io::read_to_string(stream).unwrap()
 }
 
@@ -98,13 +98,18 @@ fn health_is_served_and_a_signal_flushes() {
     }
 }
 
+/// Makes a certificate for loopback that signs itself, as `ca.pem` and `key.pem`.
+pub fn make_certificate(scratch: &Scratch) {
+    let make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout key.pem -out ca.pem \
+                -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
+    Ran::of(&mut scratch.command("openssl", make)).ok();
+}
+
 #[test]
 fn credentials_go_over_tls_to_a_server_that_is_trusted() {
     if can_sample() && has_program("openssl") {
         let scratch = Scratch::with_work();
-        let make = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout key.pem -out ca.pem \
-                    -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
-        Ran::of(&mut scratch.command("openssl", make)).ok();
+        make_certificate(&scratch);
         #[allow(deprecated, reason = "as in the crate")]
         let tls =
             rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
@@ -150,6 +155,8 @@ fn mistakes_are_found_before_the_target_runs() {
     for (words, status, cause) in [
         ("--push ftp://me:secret@127.0.0.1".into(), 2, "only http and https"),
         (format!("--push {} --interval 0", store.url), 2, "from 100ms to 1h"),
+        (format!("--push {} --include servce=a", store.url), 2, "one of service, cgroup"),
+        ("--protocol parca".into(), 2, "name a server with --push"),
         (format!("--push {} --pmu", store.url), 2, "--metrics-listen"),
         (format!("--push {} --headers-file headers", store.url), 1, "cannot use headers: line 2"),
         (format!("--push {} --token-file none", store.url), 1, "cannot use none: No such file"),

@@ -13,19 +13,19 @@ fn options(store: &Store) -> PushOptions {
 }
 
 /// Has `push` take an interval for each of `values`, as in a run that goes on.
-fn intervals(push: &mut Push, values: impl IntoIterator<Item = i64>) {
+pub fn intervals(push: &mut Push, values: impl IntoIterator<Item = i64>) {
     push.event(&Event::Start(Box::new(Run::new("test", Time(0))))).unwrap();
     for value in values {
         push.profile(&profile_of(recording("t", [named_sample(&["main"], value)]))).unwrap();
     }
 }
 
-fn end(push: &mut Push) -> std::io::Result<()> {
+pub fn end(push: &mut Push) -> std::io::Result<()> {
     push.event(&Event::End(Time(0)))?;
     push.profile(&Default::default())
 }
 
-fn values(store: &Store) -> Vec<i64> {
+pub fn values(store: &Store) -> Vec<i64> {
     store.stored("cpu/nanoseconds").iter().map(|it| it.stacks.total()).collect()
 }
 
@@ -131,4 +131,38 @@ fn what_never_arrives_is_an_error_that_shows_no_password() {
         error.starts_with("2 requests never reached http://127.0.0.1") && !error.contains("secret"),
         "{error}"
     );
+}
+
+#[test]
+fn otlp_retries_only_what_its_specification_says() {
+    for (status, retries) in
+        [("429 A", 1), ("502 A", 1), ("503 A", 1), ("504 A", 1), ("400 A", 0), ("500 A", 0)]
+    {
+        let store = Store::start();
+        store.state().faults = vec![(status, "")];
+        let options = PushOptions::new(&store.url, Protocol::Otlp).timeout(Duration::from_secs(60));
+        let mut push = options.on_warning(|_| ()).open().unwrap();
+        intervals(&mut push, [7]);
+        end(&mut push).unwrap();
+        let counts = push.health().counts();
+        assert_eq!(
+            (counts.retries, counts.sent, counts.refused),
+            (retries, retries, 1 - retries),
+            "{status}"
+        );
+    }
+}
+
+#[test]
+fn the_spool_that_an_earlier_version_left_is_sent() {
+    for (protocol, ending) in
+        [(Protocol::Pyroscope, "pyroscope-1"), (Protocol::Otlp, "otlp-1"), (Protocol::OtlpGrpc, "otlp-1")]
+    {
+        let (store, scratch, name) =
+            (Store::speaking(protocol), Scratch::new(), format!("{:020}.{ending}", 0));
+        std::fs::copy(fixture(&format!("spool/{name}")), scratch.path(name)).unwrap();
+        let options = PushOptions::new(&store.url, protocol).timeout(Duration::from_secs(60));
+        end(&mut options.spool(scratch.path("")).open().unwrap()).unwrap();
+        assert!(store.stacks("cpu/nanoseconds").under("main").total() > 0 && scratch.files().is_empty());
+    }
 }

@@ -1,27 +1,25 @@
 //! What is sent.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use stackreel::Profile;
-use stackreel::pipeline::{
-    Change, Event, LabelValue, RawSample, Run, Sink, Task, TaskEvent, Time, ValueType, View,
-};
+use stackreel::pipeline::{Event, RawSample, Run, Sink, Task, Time, ValueType, View};
 use stackreel::sinks::{Protocol, PushOptions};
 
 use super::store::Store;
 use crate::support::*;
 
-const PROTOCOLS: [Protocol; 2] = [Protocol::Pyroscope, Protocol::Otlp];
+const PROTOCOLS: [Protocol; 4] = [Protocol::Pyroscope, Protocol::Otlp, Protocol::OtlpGrpc, Protocol::Parca];
+pub const FAULTS: &str = "page_faults/count";
 
-fn pushed(profile: &Profile, protocol: Protocol) -> Store {
-    let store = Store::start();
+pub fn pushed(profile: &Profile, protocol: Protocol) -> Store {
+    let store = Store::speaking(protocol);
     PushOptions::new(&store.url, protocol).open().unwrap().profile(profile).unwrap();
     store
 }
 
 /// Of page faults, whose name has a dash.
-fn profile_with(events: impl IntoIterator<Item = Event>) -> Profile {
+pub fn profile_with(events: impl IntoIterator<Item = Event>) -> Profile {
     let mut run = Run::new("test", Time(0));
     run.wall_time = 1_000_000_000;
     let view = View::new("page-faults", ValueType::new("page-faults", "count"));
@@ -29,11 +27,7 @@ fn profile_with(events: impl IntoIterator<Item = Event>) -> Profile {
     profile_of(opening.into_iter().chain(events).collect::<Vec<_>>())
 }
 
-fn faults(protocol: Protocol) -> &'static str {
-    if protocol == Protocol::Otlp { "page-faults/count" } else { "page_faults/count" }
-}
-
-fn sample_of(pid: u32, frames: &[&str], value: i64) -> RawSample {
+pub fn sample_of(pid: u32, frames: &[&str], value: i64) -> RawSample {
     let Event::Sample(mut sample) = named_sample(frames, value) else { panic!() };
     sample.task = Some(Task::leader(pid));
     sample
@@ -42,55 +36,21 @@ fn sample_of(pid: u32, frames: &[&str], value: i64) -> RawSample {
 #[test]
 fn one_request_has_the_stacks_of_a_recording() {
     let profile = replay_fixture("shapes.reel");
-    let sorted =
-        |stacks: Stacks| stacks.0.iter().map(|(frames, _)| frames[1..].join(";")).collect::<BTreeSet<_>>();
+    // The first frame is the thread, which Parca has in the series.
+    let sorted = |stacks: Stacks, first: usize| {
+        stacks.0.iter().map(|(frames, _)| frames[first..].join(";")).collect::<BTreeSet<_>>()
+    };
     for protocol in PROTOCOLS {
         let store = pushed(&profile, protocol);
-        let (stacks, [stored]) = (store.stacks("cpu/nanoseconds"), &*store.stored("cpu/nanoseconds")) else {
-            panic!()
-        };
+        let (stacks, stored) = (store.stacks("cpu/nanoseconds"), store.stored("cpu/nanoseconds").remove(0));
         assert_eq!(stacks.total(), Stacks::of(&profile).total());
-        assert_eq!(sorted(stacks), sorted(Stacks::of(&profile)));
+        assert_eq!(sorted(stacks, usize::from(protocol != Protocol::Parca)), sorted(Stacks::of(&profile), 1));
         assert_eq!(
             (Some(stored.time), stored.duration),
             (profile.wall_time(), profile.duration().as_nanos() as u64)
         );
         assert_eq!(store.state().requests.len(), 1);
-        assert!(protocol == Protocol::Otlp || stored.labels["__name__"] == "process_cpu");
-    }
-}
-
-#[test]
-fn series_go_by_place_and_their_labels_are_made_to_fit() {
-    let text = |it: &str| LabelValue::Text(it.into());
-    let process = |(pid, service): (u32, &str)| {
-        let places =
-            [("service_name", service), ("pod_name", "pod"), ("container_id", "ab12"), ("host", "node")];
-        let labels = places.map(|(key, it)| (key.into(), text(it))).into();
-        let mut sample = sample_of(pid, &["main"], 10);
-        sample
-            .labels
-            .extend([("0.odd key".into(), text(&"é".repeat(2000))), ("__name__".into(), text("mine"))]);
-        sample.labels.extend((0..40).map(|number| (format!("z{number}").into(), text("x"))));
-        sample.labels.insert("address".into(), LabelValue::Number(pid.into()));
-        let change = |change| Event::Task(TaskEvent::new(Time(0), Task::leader(pid), change));
-        [
-            change(Change::Exec("same".into())),
-            change(Change::Labelled(Arc::new(labels))),
-            Event::Sample(sample),
-        ]
-    };
-    let profile = profile_with([(1, "shop"), (2, "shop"), (3, "bank")].into_iter().flat_map(process));
-    let keys = [
-        ["service_name", "pod_name", "container_id", "host"],
-        ["service.name", "k8s.pod.name", "container.id", "host.name"],
-    ];
-    for (protocol, keys) in PROTOCOLS.into_iter().zip(keys) {
-        let stored = pushed(&profile, protocol).stored(faults(protocol));
-        let found =
-            stored.iter().map(|it| (keys.map(|key| &*it.labels[key]), it.stacks.0.len(), it.stacks.total()));
-        let expected = [(["bank", "pod", "ab12", "node"], 1, 10), (["shop", "pod", "ab12", "node"], 1, 20)];
-        assert_eq!(found.collect::<Vec<_>>(), expected);
+        assert_eq!(stored.labels["__name__"], "process_cpu");
     }
 }
 
@@ -100,10 +60,10 @@ fn a_profile_over_the_limits_is_split_and_keeps_its_total() {
         let sample =
             |number| Event::Sample(sample_of(1, &["main", &format!("{number:0name_bytes$}")], number));
         let profile = profile_with((1..=rows).map(sample));
-        for protocol in PROTOCOLS {
+        for protocol in [Protocol::Pyroscope, Protocol::OtlpGrpc] {
             let store = pushed(&profile, protocol);
-            assert_eq!(store.stacks(faults(protocol)).total(), rows * (rows + 1) / 2);
-            let stored = store.stored(faults(protocol));
+            assert_eq!(store.stacks(FAULTS).total(), rows * (rows + 1) / 2);
+            let stored = store.stored(FAULTS);
             let milliseconds: BTreeSet<_> = stored.iter().map(|it| it.time / 1_000_000).collect();
             assert_eq!(milliseconds.len(), stored.len(), "parts would be taken for copies");
         }
@@ -118,15 +78,32 @@ fn an_empty_profile_makes_no_request() {
 }
 
 #[test]
-fn commands_that_differ_only_in_their_files_are_one_series() {
-    let compile = |pid: u32| {
-        let mut sample = sample_of(pid, &["main"], 10);
-        sample.labels.insert("command".into(), LabelValue::Text(format!("cc1 file{pid}.c").into()));
-        Event::Sample(sample)
+fn each_view_gets_a_name_of_its_own_in_every_protocol() {
+    let names = |fixture: &str, protocol| {
+        let store = pushed(&replay_fixture(fixture), protocol);
+        BTreeSet::from_iter(store.state().stored.iter().map(|it| it.labels["__name__"].clone()))
     };
-    for protocol in PROTOCOLS {
-        let store = pushed(&profile_with((1..4).map(compile)), protocol);
-        let [stored] = &*store.stored(faults(protocol)) else { panic!() };
-        assert_eq!((stored.stacks.0.len(), stored.stacks.under("command=cc1").total()), (1, 30));
+    for (fixture, name) in [("hoard.reel", "memory"), ("waiter.reel", "off_cpu")] {
+        let expected = names(fixture, Protocol::Pyroscope);
+        assert!(expected.contains(name), "{expected:?}");
+        assert_eq!(
+            [names(fixture, Protocol::Otlp), names(fixture, Protocol::Parca)],
+            [0; 2].map(|_| expected.clone())
+        );
     }
+}
+
+#[test]
+fn otlp_counts_time_on_the_cpu_in_periods_and_keeps_the_total() {
+    let samples = (0..100).map(|number| named_sample(&[&format!("f{number}")], 1400));
+    let store = pushed(&profile_of(recording("t", samples)), Protocol::Otlp);
+    let stacks = store.stacks("cpu/nanoseconds");
+    assert_eq!((stacks.0.len(), stacks.total()), (100, 140_000));
+}
+
+#[test]
+fn parca_gets_a_duration_only_for_what_adds_up() {
+    let store = pushed(&replay_fixture("hoard.reel"), Protocol::Parca);
+    let has_duration = |value| BTreeSet::from_iter(store.stored(value).iter().map(|it| it.duration > 0));
+    assert_eq!(["alloc_space/bytes", "inuse_space/bytes"].map(has_duration), [[true].into(), [false].into()]);
 }

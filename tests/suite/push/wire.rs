@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use opentelemetry_proto::tonic::collector::profiles::v1development::ExportProfilesServiceRequest;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, any_value};
+use opentelemetry_proto::tonic::profiles::v1development::{Sample, ValueType};
 use prost::Message;
 use prost::encoding::decode_varint;
 
@@ -55,20 +56,46 @@ fn check(holds: bool, rule: &str) -> Result<(), String> {
     if holds { Ok(()) } else { Err(format!("it breaks the rule of {rule}")) }
 }
 
-/// With the default limits of Pyroscope's `pkg/validation`.
-pub fn pyroscope(body: &[u8]) -> Result<Vec<Stored>, String> {
+/// The labels in field 1 of `message`, which Pyroscope and Parca check alike.
+fn labels(message: &[u8]) -> Result<BTreeMap<String, String>, String> {
+    let text = |pair, field| String::from_utf8(fields(pair, field).concat()).unwrap();
+    let pairs = fields(message, 1);
+    let labels: BTreeMap<_, _> = pairs.iter().map(|pair| (text(pair, 1), text(pair, 2))).collect();
+    check(labels.len() == pairs.len(), "distinct labels")?;
+    check(labels.get("__name__").is_some_and(|it| is_name(it)), "a name").map(|()| labels)
+}
+
+/// As Parca's `pkg/normalizer` reads a `WriteRawRequest`. It keeps no label of a sample.
+pub fn parca(body: &[u8]) -> Result<Vec<Stored>, String> {
     let mut stored = Vec::new();
-    for series in fields(body, 1) {
-        let text = |pair, field| String::from_utf8(fields(pair, field).concat()).unwrap();
-        let pairs = fields(series, 1);
-        let labels: BTreeMap<_, _> = pairs.iter().map(|pair| (text(pair, 1), text(pair, 2))).collect();
-        check(labels.len() == pairs.len(), "distinct labels")?;
-        check(labels.get("__name__").is_some_and(|it| is_name(it)), "a name")?;
-        check(labels.get("service_name").is_some_and(|it| !it.is_empty()), "a service")?;
-        for sample in fields(series, 2) {
-            stored.extend(pprof(&unzip(&fields(sample, 1).concat()), &labels)?);
+    for series in fields(body, 2) {
+        let labels = labels(&fields(series, 1).concat())?;
+        for profile in fields(series, 2).into_iter().map(|sample| unzip(&fields(sample, 1).concat())) {
+            for table in [3, 4, 5] {
+                let mut entries = fields(&profile, table).into_iter().zip(1..);
+                check(entries.all(|(entry, id)| number(entry, 1) == id), "sequential ids")?;
+            }
+            check(fields(&profile, 2).iter().all(|it| fields(it, 3).is_empty()), "labels in the series")?;
+            stored.extend(pprof(&profile, &labels)?);
         }
     }
+    let is_selector = |it: &Stored| it.value.split('/').all(is_name);
+    check(stored.iter().all(is_selector), "a type that PromQL takes").map(|()| stored)
+}
+
+/// With the default limits of Pyroscope's `pkg/validation`.
+pub fn pyroscope(body: &[u8]) -> Result<Vec<Stored>, String> {
+    let (mut stored, mut bytes) = (Vec::new(), 0);
+    for series in fields(body, 1) {
+        let labels = labels(series)?;
+        check(labels.get("service_name").is_some_and(|it| !it.is_empty()), "a service")?;
+        for sample in fields(series, 2) {
+            let profile = unzip(&fields(sample, 1).concat());
+            bytes += profile.len();
+            stored.extend(pprof(&profile, &labels)?);
+        }
+    }
+    check(bytes <= 2 << 20, "a burst of 2 MiB")?;
     check(!stored.is_empty(), "at least one profile").map(|()| stored)
 }
 
@@ -107,11 +134,11 @@ fn pprof(profile: &[u8], labels: &BTreeMap<String, String>) -> Result<Vec<Stored
     each.collect()
 }
 
-/// With the rules of `profiles.proto`, and gRPC's limit for a message.
-pub fn otlp(body: &[u8]) -> Result<Vec<Stored>, String> {
-    let plain = unzip(body);
+/// With the rules of `profiles.proto` and of Parca's `ValidateOtelProfile`. Profiles are named, scaled and
+/// limited as in Pyroscope's `pkg/ingester/otlp`.
+pub fn otlp(plain: &[u8]) -> Result<Vec<Stored>, String> {
     check(plain.len() <= 2 << 20, "2 MiB")?;
-    let request = ExportProfilesServiceRequest::decode(&*plain).map_err(|error| error.to_string())?;
+    let request = ExportProfilesServiceRequest::decode(plain).map_err(|error| error.to_string())?;
     let all = request.dictionary.unwrap();
     let firsts = [
         all.mapping_table[0].encoded_len(),
@@ -133,6 +160,21 @@ pub fn otlp(body: &[u8]) -> Result<Vec<Stored>, String> {
         let labels = resource.resource.iter().flat_map(|it| &it.attributes);
         let labels: BTreeMap<_, _> = labels.map(|it| (it.key.clone(), value(&it.value))).collect();
         for profile in resource.scope_profiles.iter().flat_map(|scope| &scope.profiles) {
+            check((1..=16_000).contains(&profile.samples.len()), "1 to 16,000 samples")?;
+            // pprof repeats a stack for each sample that has it, with a byte or more for each frame.
+            let depth = |it: &Sample| all.stack_table[it.stack_index as usize].location_indices.len();
+            check(profile.samples.iter().map(depth).sum::<usize>() <= 2 << 20, "2 MiB as pprof")?;
+            let kind = |it: ValueType| format!("{}/{}", text(it.type_strindex), text(it.unit_strindex));
+            let period_type = profile.period_type.ok_or("period type is nil")?;
+            let period = if profile.period == 0 { String::new() } else { kind(period_type) };
+            let (name, value_type, scale) = match (&*kind(profile.sample_type.unwrap()), &*period) {
+                ("samples/count", "cpu/nanoseconds") => {
+                    ("process_cpu", "cpu/nanoseconds".into(), profile.period)
+                }
+                (own @ "off_cpu/nanoseconds", "") => ("off_cpu", own.to_owned(), 1),
+                (own, period) => (period.split('/').next().unwrap(), own.to_owned(), 1),
+            };
+            check(is_name(name) && !value_type.contains('-'), "a name, and no dash in a type")?;
             let stacks = profile.samples.iter().map(|sample| {
                 let own = sample.attribute_indices.iter().map(|it| &all.attribute_table[*it as usize]);
                 let locations = all.stack_table[sample.stack_index as usize].location_indices.iter();
@@ -140,12 +182,11 @@ pub fn otlp(body: &[u8]) -> Result<Vec<Stored>, String> {
                 let frames =
                     lines.map(|it| text(all.function_table[it.function_index as usize].name_strindex));
                 let own = own.map(|it| format!("{}={}", text(it.key_strindex), value(&it.value)));
-                (own.chain(frames.rev()).collect(), sample.values.iter().sum())
+                (own.chain(frames.rev()).collect(), sample.values.iter().sum::<i64>() * scale)
             });
-            let kind = profile.sample_type.unwrap();
             stored.push(Stored {
-                labels: labels.clone(),
-                value: format!("{}/{}", text(kind.type_strindex), text(kind.unit_strindex)),
+                labels: labels.clone().into_iter().chain([("__name__".into(), name.into())]).collect(),
+                value: value_type,
                 time: profile.time_unix_nano,
                 duration: profile.duration_nano,
                 stacks: Stacks(stacks.collect()),

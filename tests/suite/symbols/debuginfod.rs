@@ -184,3 +184,12 @@ fn progress_shows_on_a_terminal() {
     scratch.shell(&format!(r#"env -i HOME=$PWD TERM=xterm script -qfec "{replay}" screen"#)).ok();
     assert_eq!(scratch.read("out.folded"), expected().as_bytes());
 }
+
+#[test]
+fn a_file_url_is_a_folder_that_is_laid_out_like_a_server() {
+    let scratch = with_search();
+    let folder = format!("'my store'/buildid/{}", build_id(&scratch, "whole"));
+    scratch.shell(&format!("mkdir -p {folder} && cp debug {folder}/debuginfo")).ok();
+    let urls = format!("file://{0}/none file://{0}/my%20store/", scratch.path(".").display());
+    assert_eq!(warnings(&named(replay(&scratch, "").env("DEBUGINFOD_URLS", urls))), [""; 0]);
+}

@@ -143,6 +143,21 @@ fn a_stripped_file_of_the_distribution_gets_its_package_and_its_server() {
         let wanted = "add --debuginfod-url https://debuginfod.debian.net, or install coreutils-dbgsym\n";
         assert!(advice(id.trim()).contains(wanted), "{}", advice(id.trim()));
         assert!(!advice("0123").contains("coreutils"), "another machine's file has no package here");
+
+        if can_unshare() {
+            let mut location = stripped("");
+            location.binary =
+                Some(stackreel::pipeline::profile::Binary::new("/usr/bin/sort", id.trim()).into());
+            let scratch = with_capture([samples(10, &[location])]);
+            scratch.shell("mkdir -p etc/debuginfod && cp /etc/os-release etc").ok();
+            scratch.write(
+                "etc/debuginfod/a.urls",
+                "ima:enforcing https://me:secret@a.invalid https://b.invalid/\n",
+            );
+            let script =
+                "unshare --mount sh -c 'mount --bind etc /etc && $0 replay run.reel -o out.folded' $0";
+            scratch.shell(script).ends(0, "add --debuginfod-url https://b.invalid, or install");
+        }
     }
 }
 

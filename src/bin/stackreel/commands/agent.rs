@@ -1,19 +1,16 @@
 //! `stackreel agent`: profiles without end, and pushes each interval to a server.
 
-use std::io;
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
 use bytesize::ByteSize;
 use clap::Args;
-use stackreel::sinks::{Protocol, Push, PushCounts, PushOptions};
-use stackreel::sources::{ContainerLabels, Live, ServiceLabels};
+use stackreel::sinks::PushCounts;
+use stackreel::sources::{ContainerLabels, Live, Selector, ServiceLabels};
 
-use crate::error::UsageError;
-use crate::flags::values::{self, Choices, TimeLimit};
-use crate::flags::{LiveFlags, MetricsFlags};
+use crate::flags::values::TimeLimit;
+use crate::flags::{LiveFlags, MetricsFlags, PushFlags};
 use crate::run::{self, Action, DOWNLOAD_GRACE, Subject};
 use crate::terminal;
 
@@ -26,76 +23,34 @@ const PERIOD: Duration = Duration::from_millis(250);
 pub struct AgentArgs {
     #[command(flatten, next_help_heading = "Pushing")]
     pushing: PushFlags,
+    /// Profile only the processes that match service=NAME, cgroup=PATH or LABEL=VALUE, where * is any text;
+    /// repeats
+    #[arg(long, value_name = "KEY=VALUE", value_parser = selector, conflicts_with = "no_auto_labels")]
+    #[arg(help_heading = "Choosing processes")]
+    include: Vec<Selector>,
+    /// Leave out the processes that match, even if they are included; repeats
+    #[arg(long, value_name = "KEY=VALUE", value_parser = selector, conflicts_with = "no_auto_labels")]
+    #[arg(help_heading = "Choosing processes")]
+    exclude: Vec<Selector>,
     #[command(flatten)]
     metrics: MetricsFlags,
     #[command(flatten)]
     live: LiveFlags,
 }
 
-#[derive(Args)]
-struct PushFlags {
-    /// The server, such as http://localhost:4040
-    #[arg(long, value_name = "URL")]
-    push: String,
-    /// What it speaks
-    #[arg(long, default_value = "pyroscope", value_parser = values::one_of(PROTOCOLS))]
-    protocol: Protocol,
-    /// Push this often
-    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = interval)]
-    interval: Duration,
-    /// Call all targets this [default: by OTEL_SERVICE_NAME, container, systemd service or program]
-    #[arg(long, value_name = "NAME", visible_alias = "service-name")]
-    service: Option<String>,
-    /// Send this as X-Scope-OrgID
-    #[arg(long, value_name = "ID")]
-    tenant: Option<String>,
-    /// Send this file's text as a bearer token; it is read for each request
-    #[arg(long, value_name = "PATH")]
-    token_file: Option<PathBuf>,
-    /// Send this file's `Name: value` lines as headers; it is read for each request
-    #[arg(long, value_name = "PATH")]
-    headers_file: Option<PathBuf>,
-    /// Trust the certificates of this PEM file, in place of the system's
-    #[arg(long, value_name = "PATH")]
-    ca_file: Option<PathBuf>,
-    /// Keep the requests that wait here, so that they outlast a restart
-    #[arg(long, value_name = "DIR")]
-    spool_dir: Option<PathBuf>,
-    /// Drop the oldest requests when more than this waits [default: 16MiB, or 256MiB with a spool]
-    #[arg(long, value_name = "SIZE", value_parser = values::size)]
-    queue_max: Option<u64>,
-    /// Give a request this long, and so too all that waits at the end
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = interval)]
-    push_timeout: Duration,
-}
+/// The labels that the agent gives to a process, beside those that `service` and `cgroup` stand for.
+const LABELS: [&str; 6] = ["command", "container_id", "container_name", "namespace", "pod_name", "pod_uid"];
 
-const PROTOCOLS: Choices<Protocol> = &[
-    ("pyroscope", Protocol::Pyroscope, "Pyroscope's own"),
-    ("otlp", Protocol::Otlp, "OTLP's profiles over HTTP"),
-];
-
-fn interval(text: &str) -> Result<Duration, String> {
-    let allowed = Duration::from_millis(100)..=Duration::from_secs(3600);
-    values::within(values::duration(text)?, allowed, "it must be from 100ms to 1h")
-}
-
-impl PushFlags {
-    fn open(&self) -> Result<Push> {
-        let mut options = PushOptions::new(&self.push, self.protocol)
-            .timeout(self.push_timeout)
-            .on_warning(|text| terminal::warn(text));
-        options = self.tenant.as_deref().into_iter().fold(options, PushOptions::tenant);
-        options = self.token_file.iter().fold(options, PushOptions::token_file);
-        options = self.headers_file.iter().fold(options, PushOptions::headers_file);
-        options = self.ca_file.iter().fold(options, PushOptions::ca_file);
-        options = self.spool_dir.iter().fold(options, PushOptions::spool);
-        options = self.queue_max.into_iter().fold(options, PushOptions::queue_bytes);
-        // A URL is checked here and not by clap, which would repeat it with its password.
-        options.open().map_err(|error| match error.kind() {
-            io::ErrorKind::InvalidInput => UsageError(error.to_string()).into(),
-            _ => error.into(),
-        })
-    }
+/// An unknown key is refused, since the agent would otherwise run for months and match nothing.
+fn selector(text: &str) -> Result<Selector, String> {
+    let selector = match text.split_once('=').unwrap_or(("service", text)) {
+        (_, "") => return Err("its value is empty".into()),
+        ("service" | "service_name", name) => Selector::label("service_name", name),
+        ("cgroup" | "cgroup_path", path) => Selector::cgroup(path),
+        (key, value) if LABELS.contains(&key) => Selector::label(key, value),
+        _ => return Err(format!("its key must be one of service, cgroup, {}", LABELS.join(", "))),
+    };
+    Ok(selector)
 }
 
 pub fn run(mut args: AgentArgs) -> Result<ExitCode> {
@@ -108,15 +63,15 @@ pub fn run(mut args: AgentArgs) -> Result<ExitCode> {
     if !sampling.collection.no_auto_labels {
         live = live.enricher(ServiceLabels::new(ContainerLabels::default()));
     }
+    live = args.include.into_iter().fold(live, Live::include);
+    live = args.exclude.into_iter().fold(live, Live::exclude);
     if modes.pmu && args.metrics.metrics_listen.is_none() {
         bail_usage!("the metrics of --pmu are not pushed but served, which takes --metrics-listen");
     }
-    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let own = [("host", Some(host)), ("service_name", args.pushing.service.clone())];
+    let (push, own_labels) = args.pushing.open(!target.all && target.cgroup.is_none())?;
     // They go first, so that a --label with the same key replaces them.
-    processing.label.splice(..0, own.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
+    processing.label.splice(..0, own_labels);
 
-    let push = args.pushing.open()?;
     let (health, server) = (push.health(), args.metrics.bind()?);
     let (resolver, downloads) = processing.resolver()?;
     let subject = Subject::new(&target.command, sampling.user.as_deref(), target.attached())?;

@@ -171,7 +171,7 @@ const BRIEFS: &[Brief] = &[
             PID,
             ALL,
             ("push", "The server to push to"),
-            ("protocol", "pyroscope or otlp"),
+            ("protocol", "pyroscope, otlp, otlp-grpc or parca"),
             ("interval", "The time between requests"),
             ("token_file", "Send the bearer token in this file"),
             ("spool_dir", "Keep unsent requests here"),

@@ -1,5 +1,6 @@
 //! Says how to get the names of a stripped file that came with this machine's distribution.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use memchr::memmem;
@@ -29,9 +30,21 @@ pub fn remedy(path: &str) -> Option<String> {
     } else {
         None
     };
-    let server =
-        SERVERS.iter().find(|(name, _)| *name == id).map(|(_, url)| format!("add --debuginfod-url {url}"));
+    let known = SERVERS.iter().find(|(name, _)| *name == id).map(|(_, url)| (*url).into());
+    let server = configured_server().or(known).map(|url| format!("add --debuginfod-url {url}"));
     [server, install].into_iter().flatten().reduce(|first, second| format!("{first}, or {second}"))
+}
+
+/// The first server in `/etc/debuginfod/*.urls`. A login shell puts those in `DEBUGINFOD_URLS`, which sudo drops.
+fn configured_server() -> Option<String> {
+    let files = fs::read_dir("/etc/debuginfod").ok()?.flatten().map(|entry| entry.path());
+    let files: BTreeSet<_> = files.filter(|path| path.extension().is_some_and(|it| it == "urls")).collect();
+    // A URL with a user or a query may hold a secret, and Fedora lists policies among the URLs.
+    let is_shown = |word: &&str| word.contains("://") && !word.contains(['@', '?']);
+    files.iter().filter_map(|path| fs::read_to_string(path).ok()).find_map(|text| {
+        let url = shlex::try_quote(text.split_whitespace().find(is_shown)?.trim_end_matches('/'));
+        url.ok().map(Into::into)
+    })
 }
 
 /// Reads the lists of files that dpkg keeps, since `dpkg -S` takes several times as long.
