@@ -13,5 +13,5 @@ mod with_outputs;
 
 pub use child::{command, raise_file_limit};
 pub use signals::{StopRequest, survive_file_size_limit};
-pub use supervisor::{Action, DOWNLOAD_GRACE, Phase, Subject, Supervisor};
+pub use supervisor::{Action, DOWNLOAD_GRACE, Subject, Supervisor};
 pub use with_outputs::{Run, serve_metrics};
