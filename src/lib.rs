@@ -90,6 +90,7 @@
 //! | `debuginfod` | `debuginfod`, which fetches missing debug files |
 //! | `push` | `sinks::Push`, for Pyroscope, Parca and OTLP |
 //! | `cli`, the default | The command, and all of the above |
+//! | `parquet` | `sinks::CallParquet`, for system calls as Parquet |
 // What is released is kept for good, so whatever could not grow must say why it need not.
 #![warn(clippy::exhaustive_enums, clippy::exhaustive_structs, unnameable_types)]
 #![cfg_attr(

@@ -20,3 +20,5 @@ for version in 3.10 3.12 3.14; do
     "$folder/$version/bin/python3" -m pip install -q --disable-pip-version-check --root-user-action ignore --only-binary :all: \
         gevent uvloop cython anyio
 done
+# It reads back the Parquet files that stackreel writes.
+"$folder/3.12/bin/python3" -m pip install -q --disable-pip-version-check --root-user-action ignore --only-binary :all: duckdb

@@ -5,13 +5,49 @@ use std::sync::Arc;
 
 use super::{LabelValue, Labels, ValueType, View};
 
-/// A system call on a file, or several that are alike. Their sample's values are those of [`View::io`].
+/// A group of system calls. The groups and their names are those of the tracer ior.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr, strum::VariantArray)]
+#[strum(ascii_case_insensitive)]
+#[non_exhaustive]
+pub enum Family {
+    /// Files, folders and mounts, and `read` and `write` on any descriptor.
+    #[strum(serialize = "FS")]
+    Fs,
+    /// Sockets, `sendfile` and the `splice` family.
+    Network,
+    /// Mappings and their pages.
+    Memory,
+    /// Sending, masking and handling signals.
+    Signals,
+    /// The calls whose names begin with `sched_`.
+    Sched,
+    /// Futexes, pipes, queues, and descriptors for events.
+    #[strum(serialize = "IPC")]
+    Ipc,
+    /// Clocks, timers and sleeps.
+    Time,
+    /// Starting, ending and awaiting processes, and their ids and limits.
+    Process,
+    /// Capabilities, keys, sandboxes, modules, tracing and `getrandom`.
+    Security,
+    /// `poll`, `select` and epoll.
+    Polling,
+    /// aio and io_uring.
+    #[strum(serialize = "AIO")]
+    Aio,
+    /// All others, and numbers that have no name.
+    Misc,
+}
+
+/// A system call, or several that are alike. Their sample's values are those of [`View::io`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct FileCall {
     /// The call's name, such as `openat`. It becomes the innermost frame of the sample's stack.
     pub name: Arc<str>,
-    /// The file as the caller sees it, unless the call is about none.
+    /// Its family. Captures of earlier releases lack it.
+    pub family: Option<Family>,
+    /// The file as the caller sees it or a socket's address, unless the call is about none.
     pub path: Option<Arc<str>>,
     /// The new name of a rename or hard link, the text of a symbolic link, or where bytes are copied to.
     pub second_path: Option<Arc<str>>,
@@ -23,11 +59,17 @@ pub struct FileCall {
     pub result: Option<i64>,
     /// Whether the stack is that of a like call, which may have been on another file.
     pub has_borrowed_stack: bool,
+    /// Whether it lacks a result because the recording was to list only some such calls.
+    pub is_sampled_out: bool,
 }
 
 impl FileCall {
     /// Stands for a path or an error that was lost.
     pub const UNKNOWN: &'static str = "[unknown]";
+    /// The name of a call that has none is this and its number in hex.
+    pub(crate) const NUMBERED_CALL: &'static str = "syscall_0x";
+    /// Stands for all such calls.
+    pub(crate) const UNKNOWN_CALL: &'static str = "unknown";
 
     /// A call that succeeded.
     pub fn new(name: Arc<str>, path: Option<Arc<str>>) -> Self {
@@ -75,7 +117,8 @@ pub(crate) struct CallFilter {
 
 impl CallFilter {
     pub(super) fn admits(&self, call: &FileCall, thread: Option<&str>) -> bool {
-        !self.unwanted.contains(&*call.name)
+        let is_unknown = call.name.starts_with(FileCall::NUMBERED_CALL);
+        !self.unwanted.contains(if is_unknown { FileCall::UNKNOWN_CALL } else { &*call.name })
             && thread.unwrap_or_default().contains(&self.comm)
             && call.touches(&self.path)
     }

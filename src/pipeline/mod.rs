@@ -46,7 +46,7 @@ pub use catalog::{Catalog, OriginId};
 pub use driver::{Pipeline, PipelineError};
 pub use event::{Change, Event, Loss, Run, Task, TaskEvent, Time, UnwindMethod};
 pub(crate) use file_call::CallFilter;
-pub use file_call::FileCall;
+pub use file_call::{Family, FileCall};
 pub use filter::{Filter, PatternError};
 pub use function_calls::{ProbeStatus, TimedCalls};
 pub use governor::{Budget, Governor};

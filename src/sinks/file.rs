@@ -44,6 +44,7 @@ pub struct FileSink {
 impl FileSink {
     /// A sink for `path`, if a file can be made there. Nothing is changed yet.
     pub fn new(path: impl Into<PathBuf>, format: Format) -> io::Result<Self> {
+        format.check()?;
         let sink = Self {
             path: path.into(),
             format,

@@ -44,6 +44,8 @@ pub enum Format {
     CallsCsv,
     /// See [`CallRows::json_lines`].
     CallsJson,
+    /// The same rows as Parquet. It takes the cargo feature `parquet`; see [`check`](Self::check).
+    CallsParquet,
     /// See [`Stats`].
     Stats,
     /// The scheduler's metrics; see [`Export`].
@@ -66,6 +68,7 @@ impl Format {
         Self::Stacks,
         Self::CallsCsv,
         Self::CallsJson,
+        Self::CallsParquet,
         Self::Stats,
         Self::Metrics(MetricsFormat::Text),
         Self::Metrics(MetricsFormat::Json),
@@ -88,6 +91,7 @@ impl Format {
             Self::Stacks => &["stacks"],
             Self::CallsCsv => &["csv"],
             Self::CallsJson => &["calls.jsonl"],
+            Self::CallsParquet => &["parquet"],
             Self::Stats => &["stats.json"],
             Self::Metrics(MetricsFormat::Json) => &["pmu.json"],
             Self::Metrics(MetricsFormat::Prometheus) => &["prom"],
@@ -109,6 +113,16 @@ impl Format {
         name.match_indices('.').find_map(|(dot, _)| Self::named(&name[dot + 1..]))
     }
 
+    /// Fails if this build cannot write it, as its sink then does.
+    pub fn check(self) -> io::Result<()> {
+        if self == Self::CallsParquet && !cfg!(feature = "parquet") {
+            let advice = "this build of stackreel has no Parquet. Add `--features parquet` to `cargo install`, \
+                          or write .csv or .jsonl";
+            return Err(io::Error::new(io::ErrorKind::Unsupported, advice));
+        }
+        Ok(())
+    }
+
     /// Whether it is a capture of either form.
     pub fn is_capture(self) -> bool {
         matches!(self, Self::Capture | Self::RawCapture)
@@ -116,12 +130,12 @@ impl Format {
 
     /// Whether it is written while events come, and holds all views.
     pub(super) fn is_streamed(self) -> bool {
-        self.is_capture() || matches!(self, Self::CallsCsv | Self::CallsJson)
+        self.is_capture() || matches!(self, Self::CallsCsv | Self::CallsJson | Self::CallsParquet)
     }
 
     /// Whether it is text, and so fit for a terminal.
     pub fn is_text(self) -> bool {
-        !self.is_capture() && !matches!(self, Self::Pprof | Self::PerfData)
+        !self.is_capture() && !matches!(self, Self::Pprof | Self::PerfData | Self::CallsParquet)
     }
 
     /// Whether a file of it holds one view only.
@@ -157,8 +171,22 @@ impl Format {
             Self::Stacks => Box::new(Stacks::new(output).select(selection)),
             Self::CallsCsv => Box::new(CallRows::csv(output)),
             Self::CallsJson => Box::new(CallRows::json_lines(output)),
+            #[cfg(feature = "parquet")]
+            Self::CallsParquet => Box::new(super::CallParquet::new(output)),
+            #[cfg(not(feature = "parquet"))]
+            Self::CallsParquet => Box::new(NoParquet),
             Self::Stats => Box::new(Stats::new(output)),
             Self::Metrics(format) => Box::new(Export::new(format.exporter(output))),
         }
+    }
+}
+
+#[cfg(not(feature = "parquet"))]
+struct NoParquet;
+
+#[cfg(not(feature = "parquet"))]
+impl Sink for NoParquet {
+    fn profile(&mut self, _: &Profile) -> io::Result<()> {
+        Format::CallsParquet.check()
     }
 }

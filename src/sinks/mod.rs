@@ -5,6 +5,8 @@
 mod macros;
 
 mod assembly;
+#[cfg(feature = "parquet")]
+mod call_parquet;
 mod call_rows;
 mod call_tree;
 mod capture;
@@ -42,6 +44,8 @@ mod top;
 mod tracks;
 mod variants;
 
+#[cfg(feature = "parquet")]
+pub use call_parquet::CallParquet;
 pub use call_rows::CallRows;
 pub use capture::Capture;
 pub use code_kind::CodeKind;

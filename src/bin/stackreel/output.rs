@@ -8,6 +8,7 @@ use stackreel::pipeline::{Selection, Sink};
 use stackreel::sinks::{FileSink, Format, FunctionReport, Layout, Page, Top};
 use stackreel::{CodeFiles, SourceFiles};
 
+use crate::error::UsageError;
 use crate::stdio::{StandardOutput, is_standard};
 use crate::{sudo, terminal};
 
@@ -43,7 +44,7 @@ impl Output {
     }
 
     pub fn lists_calls(&self) -> bool {
-        matches!(self.format, Format::CallsCsv | Format::CallsJson)
+        matches!(self.format, Format::CallsCsv | Format::CallsJson | Format::CallsParquet)
     }
 
     /// Whether it prints rows during the run. Such a run ends when the reader closes the pipe.
@@ -60,6 +61,7 @@ impl Output {
     }
 
     pub fn open(&self) -> Result<Box<dyn Sink>> {
+        self.format.check().map_err(|error| UsageError(format!("{}: {error}", self.path.display())))?;
         let sources = self.sources.clone();
         if let Some(name) = &self.function {
             let report = FunctionReport::new(StandardOutput, name).select(self.selection.clone());

@@ -24,7 +24,7 @@ pub(crate) mod waiting;
 
 pub use dump::Dump;
 use empty::EmptyRun;
-pub use io::IoOptions;
+pub use io::{IoOptions, Syscalls, UnknownCall};
 pub use modes::Mode;
 use modes::ModeSpec;
 pub use options::{Backend, Live};

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 
 use regex::Regex;
+use stackreel::pipeline::Family;
+use stackreel::sources::IoOptions;
 
 use super::traced::Traced;
 use crate::support::*;
@@ -27,7 +29,7 @@ fn of_strace(log: &str, folder: &str, sums: &mut Sums) {
         r#"^(\w+)\((?:(?:\d+|AT_FDCWD)<([^>]*)>(?:, )?)?(?:"([^"]*)")?.* = (-?\w+)(?:<([^>]*)>)?"#,
     );
     let (line, mapped) = (line.unwrap(), Regex::new(r", \d+<([^>]*)>").unwrap());
-    let traced: Vec<_> = stackreel::sources::IoOptions::new().calls().collect();
+    let traced: Vec<_> = IoOptions::new().trace(Family::Fs).calls().filter(|it| *it != "getcwd").collect();
     let mut folder = folder.trim_end_matches('/').to_owned();
     for (text, parts) in log.lines().filter_map(|text| Some((text, line.captures(text)?))) {
         let (call, part) = (&parts[1], |index| parts.get(index).map(|it| it.as_str()));
@@ -59,15 +61,14 @@ fn assert_alike(traced: &Traced, command: &str) {
     for log in traced.files().into_iter().filter(|name| name.starts_with("log.")) {
         of_strace(&String::from_utf8(traced.read(&log)).unwrap(), &traced.folder(), &mut theirs);
     }
-    traced.shell(&format!("rm -rf out; $0 io -mapSize 64MiB -o rows.jsonl -- {command}")).ok();
+    let calls = "-trace-families FS -trace-syscalls mmap -no-trace-syscalls getcwd";
+    traced.shell(&format!("rm -rf out; $0 io {calls} -mapSize 64MiB -o rows.jsonl -- {command}")).ok();
     for row in String::from_utf8(traced.read("rows.jsonl")).unwrap().lines() {
         let row: serde_json::Value = serde_json::from_str(row).unwrap();
-        add(
-            &mut ours,
-            row["call"].as_str().unwrap(),
-            row["path"].as_str().unwrap(),
-            row["bytes"].as_i64().unwrap(),
-        );
+        // An anonymous mapping has no path.
+        if let Some(path) = row["path"].as_str() {
+            add(&mut ours, row["call"].as_str().unwrap(), path, row["bytes"].as_i64().unwrap());
+        }
     }
     let keys = ours.keys().chain(theirs.keys()).filter(|key| ours.get(key) != theirs.get(key));
     let differences: Vec<_> = keys.take(10).map(|key| (key, ours.get(key), theirs.get(key))).collect();
@@ -88,5 +89,45 @@ fn tar_git_status_and_cp_have_the_counts_and_bytes_that_strace_finds() {
     traced.shell("cd tree; find . -exec touch -d 2020-01-01 {} +; git init -q; git add .; git status").ok();
     for command in ["tar cf out tree", "cp -r tree out", "git --no-optional-locks -C tree status"] {
         assert_alike(&traced, command);
+    }
+}
+
+/// The calls and failures of each name in the table of `strace -c`.
+fn counts_of_strace(table: &str) -> BTreeMap<String, i64> {
+    let mut counts = BTreeMap::new();
+    for line in table.lines().filter(|line| !line.starts_with(['%', '-']) && !line.ends_with("total")) {
+        let words: Vec<_> = line.split_whitespace().collect();
+        let [_, _, _, calls, failures @ .., name] = &words[..] else { panic!("{table}") };
+        counts.insert(name.to_string(), calls.parse().unwrap());
+        counts.extend(failures.iter().map(|it| (format!("{name} failed"), it.parse().unwrap())));
+    }
+    counts
+}
+
+/// The command must make the same calls on each run. strace leaves out the calls that never return.
+fn assert_counts_alike(traced: &Traced, command: &str) {
+    traced.shell(&format!("strace -f -c -o table {command} >/dev/null")).ok();
+    let flags = "-trace-families all -no-trace-syscalls exit,exit_group -fields tracepoint,errno";
+    traced.shell(&format!("$0 io {flags} -o out.folded -- {command} >/dev/null")).ok();
+    let mut ours = BTreeMap::new();
+    for (frames, calls) in traced.stacks("out.folded").0 {
+        let failed = (frames[1] != "OK").then(|| format!("{} failed", frames[0]));
+        for key in failed.into_iter().chain([frames[0].clone()]) {
+            *ours.entry(key).or_default() += calls;
+        }
+    }
+    assert_eq!(ours, counts_of_strace(&String::from_utf8(traced.read("table")).unwrap()), "{command}");
+}
+
+#[test]
+#[ignore = "slow: runs large programs"]
+fn the_counts_of_all_families_are_those_of_strace() {
+    let Some(traced) = Traced::with_syscalls().filter(|_| ["strace", "git"].into_iter().all(has_program))
+    else {
+        return;
+    };
+    traced.shell("git init -q").ok();
+    for command in ["./syscalls odd_ends", "./syscalls udp4", "git ls-files --others"] {
+        assert_counts_alike(&traced, command);
     }
 }

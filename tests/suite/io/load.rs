@@ -47,7 +47,8 @@ fn a_ring_that_overflows_loses_paths_but_no_calls() {
     let stacks = traced.stacks("out.folded");
     assert_eq!(stacks.under("faccessat").total(), 20_000);
     assert!(
-        stacks.under("[unknown]").total() > 19_000 && ran.stderr.contains("warning: file calls came faster")
+        stacks.under("[unknown]").total() > 19_000
+            && ran.stderr.contains("warning: system calls came faster")
     );
 }
 

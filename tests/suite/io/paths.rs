@@ -6,7 +6,7 @@ use crate::support::*;
 #[test]
 fn calls_have_their_flags_errors_and_bytes() {
     let Some(traced) = Traced::new() else { return };
-    traced.io("-o run.reel -- ./files basics");
+    traced.io("-trace-families FS,Network -o run.reel -- ./files basics");
     let only = format!("-ior run.reel -path {}", traced.folder());
     assert_sums(
         &traced.sums(&format!("{only} -fields tracepoint,path,flags,errno -tpsExclude openat$")),
@@ -51,7 +51,7 @@ fn duplicated_passed_inherited_and_reused_descriptors_have_their_files() {
         &[("duplicated", 1), ("passed", 2), ("inherited", 3), ("even", 200), ("odd", 250)],
     );
     assert_sums(
-        &traced.sums("-fields tracepoint -count bytes -path socket:[ -- ./files descriptors"),
+        &traced.sums("-tps send,recv -fields tracepoint -count bytes -path socket:[ -- ./files descriptors"),
         &[("sendmsg", 3), ("recvmsg", 3), ("sendmmsg", 6)],
     );
 }

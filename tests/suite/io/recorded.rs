@@ -13,7 +13,7 @@ use stackreel::{Profile, Profiler};
 use crate::support::*;
 
 /// `calls` of `nanoseconds` each, which move a byte each.
-fn sample(call: FileCall, calls: i64, nanoseconds: i64) -> Event {
+pub fn sample(call: FileCall, calls: i64, nanoseconds: i64) -> Event {
     let mut sample =
         RawSample::new(ViewId(0), Time(1), &[calls, calls * nanoseconds, calls, 0], Stack::Absent);
     (sample.task, sample.count, sample.file_call) =
@@ -21,11 +21,11 @@ fn sample(call: FileCall, calls: i64, nanoseconds: i64) -> Event {
     Event::Sample(sample)
 }
 
-fn call(name: &str, path: &str) -> FileCall {
+pub fn call(name: &str, path: &str) -> FileCall {
     FileCall::new(name.into(), Some(path.into()))
 }
 
-fn calls(samples: impl IntoIterator<Item = Event>) -> Vec<Event> {
+pub fn calls(samples: impl IntoIterator<Item = Event>) -> Vec<Event> {
     let opening = [
         Event::Start(Box::new(Run::new("test", Time(0)))),
         Event::View(Box::new(View::io())),

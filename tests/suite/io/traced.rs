@@ -24,6 +24,13 @@ impl Traced {
         Some(Self(scratch))
     }
 
+    /// The same, with the program `syscalls`.
+    pub fn with_syscalls() -> Option<Self> {
+        let scratch = can_use_ebpf().then(Scratch::new)?;
+        scratch.compile("syscalls", "cc", "syscalls.c", AS_SHIPPED);
+        Some(Self(scratch))
+    }
+
     /// The folder as the kernel spells it, with a slash at its end.
     pub fn folder(&self) -> String {
         format!("{}/", self.path("").canonicalize().unwrap().display())

@@ -137,6 +137,7 @@ const BRIEFS: &[Brief] = &[
         flags: &[
             PID,
             ("path", "Only files whose path holds this"),
+            ("trace-families", "Such as Network,Time or all [FS]"),
             ("tps", "Only the calls that match, such as write"),
             ("duration", "Such as 30s [a command's life, else 60s]"),
             ("fields", "What a graph's frames are, such as path,stack"),

@@ -55,7 +55,7 @@ stackreel record [OPTIONS] -- <COMMAND>...
     Agent(Box<agent::AgentArgs>),
     /// Show every thread's stack now, without stopping the process
     Dump(Box<dump::DumpArgs>),
-    /// Trace file calls: on what file, from what code, for how long
+    /// Trace system calls: on what file, from what code, for how long
     Io(Box<io::args::IoArgs>),
     /// Write a full report before memory runs out
     Watch(Box<watch::WatchArgs>),

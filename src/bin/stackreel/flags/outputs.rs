@@ -15,8 +15,8 @@ use crate::stdio::STANDARD_STREAM;
 #[derive(Args)]
 pub struct OutputFlags {
     /// Write here; repeats. The ending picks the format: .html (a page), .reel (a capture), .pb.gz or
-    /// .pprof, .folded, .svg, .txt, .stacks, .data (perf.data), .jsonl, .csv (file calls), .speedscope.json,
-    /// .firefox.json. {view} makes a file for each view, and - is standard output
+    /// .pprof, .folded, .svg, .txt, .stacks, .data (perf.data), .jsonl, .csv or .parquet (system calls),
+    /// .speedscope.json, .firefox.json. {view} makes a file for each view, and - is standard output
     #[arg(short, long, value_name = "PATH")]
     pub output: Vec<PathBuf>,
     /// The format for -o -, or for a path with no known ending: one of those endings
@@ -102,11 +102,11 @@ impl OutputFlags {
         self.plan_with(defaults, None)
     }
 
-    /// As [`plan`](Self::plan), with one more output in any case.
+    /// As [`plan`](Self::plan), with more outputs in any case.
     pub fn plan_with(
         &self,
         defaults: Vec<(PathBuf, Format)>,
-        extra: Option<(PathBuf, Format)>,
+        extra: impl IntoIterator<Item = (PathBuf, Format)>,
     ) -> Result<Vec<Output>> {
         let mut chosen = if self.has_named_output() { Vec::new() } else { defaults };
         chosen.extend(extra);

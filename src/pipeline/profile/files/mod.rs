@@ -32,7 +32,8 @@ pub struct Files {
 pub(in crate::pipeline) struct FileSums {
     contexts: IndexSet<(OriginId, StackId), FxBuildHasher>,
     table: Arc<CallTable>,
-    /// How many calls have come without their result, and whether any has come with it.
+    /// How many calls have come without their result, though sampling chose them, and whether the recording
+    /// lists calls.
     unlisted: u64,
     lists_calls: bool,
 }
@@ -52,6 +53,7 @@ impl FileSums {
         Arc::make_mut(&mut self.table).add(context, operation, paths, values);
         match call.result {
             Some(_) => self.lists_calls = true,
+            None if call.is_sampled_out => self.lists_calls = true,
             None => self.unlisted = self.unlisted.saturating_add(sample.count),
         }
     }

@@ -7,7 +7,7 @@ use std::num::NonZeroUsize;
 use lru::LruCache;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::layout::{CallRecord, Sums};
+use super::layout::{CallRecord, NO_BATCH, Sums};
 use crate::pipeline::{FileCall, RawSample, RuntimeAddress, Stack, Task, Time, ViewId};
 use crate::sources::live::sampling::{Report, Reports};
 
@@ -89,7 +89,9 @@ impl Batches {
             reports.push((sample.time, Report::Sample(sample.clone())));
             Box::new(sample)
         });
-        self.open.insert(index, Batch { serial: record.serial, reported: record.closed, first });
+        if record.batch != NO_BATCH {
+            self.open.insert(index, Batch { serial: record.serial, reported: record.closed, first });
+        }
     }
 
     fn first(&mut self, record: &CallRecord, mut call: FileCall, taken: Option<RawSample>) -> RawSample {

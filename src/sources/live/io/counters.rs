@@ -63,7 +63,7 @@ impl Counters {
         (self.sets.all()[first].load(Acquire) == serial).then_some(sums)
     }
 
-    /// The sums of calls for which the ring had no room. Each system call has two: successes, then failures.
+    /// The sums of calls for which the ring had no room. Each system call has `OVERFLOWS_PER_CALL`.
     pub(super) fn overflow(&self, index: usize) -> Sums {
         self.globals.sums(word::OVERFLOW + 4 * index)
     }

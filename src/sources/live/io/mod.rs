@@ -1,4 +1,4 @@
-//! Traces file calls with a pair of BPF programs at the entry to and the exit from system calls.
+//! Traces system calls with a pair of BPF programs at the entry to and the exit from system calls.
 //!
 //! `bpf/io_batches.h` says what becomes of a call in the kernel.
 
@@ -9,6 +9,10 @@ mod layout;
 mod names;
 mod options;
 mod paths;
+mod selection;
+mod signature;
+mod sockets;
+mod table;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -18,6 +22,7 @@ use aya::programs::tp_btf::BtfTracePointLink;
 use indexmap::IndexSet;
 pub use options::IoOptions;
 use rustc_hash::{FxBuildHasher, FxHashMap};
+pub use selection::{Syscalls, UnknownCall};
 
 use super::ModeSpec;
 use super::ebpf::assemble::split;
@@ -27,7 +32,7 @@ use crate::linux::bpf::{Kernel, loading};
 use crate::pipeline::{Event, FileCall, Processes, RawSample, Time, View, ViewId};
 use batches::{Batches, growth};
 use counters::Counters;
-use layout::{CallRecord, PathRecord, Sums};
+use layout::{CallRecord, IS_TRACED, NEVER_RETURNS, OVERFLOWS_PER_CALL, PathRecord, Sums};
 use names::Names;
 use paths::Paths;
 
@@ -39,7 +44,7 @@ pub(super) static MODE: ModeSpec = ModeSpec {
         sampler.map(|it| setup.add(it)).map_err(LiveError::Ebpf)
     },
     works_without_perf: |_| false,
-    why_empty: |_, _| Some("none of the file calls that are traced was made".into()),
+    why_empty: |_, _| Some("none of the calls that are traced was made".into()),
 };
 
 static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("io");
@@ -53,10 +58,14 @@ const PROGRAMS: [(&str, &str); 3] = [
     ("stackreel_io_enter", "sys_enter"),
 ];
 
-const OVERFLOW: &str = "file calls came faster than they could be read; the totals are exact, but some \
+/// The program for calls that never return. It takes time to load, so that is done only if one is traced.
+const LAST_CALLS: (&str, &str) = ("stackreel_io_last", "sys_enter");
+
+const OVERFLOW: &str = "system calls came faster than they could be read; the totals are exact, but some \
                         calls have [unknown] for their thread and path. A larger ring or a filter helps";
 
 pub(crate) struct IoSampler {
+    programs: Vec<(&'static str, &'static str)>,
     links: Vec<BtfTracePointLink>,
     object: Object,
     counters: Counters,
@@ -80,14 +89,19 @@ impl IoSampler {
         let config = options.config(possible, (0..possible as u32).filter(|cpu| !plan.chosen.contains(*cpu)));
         let plan =
             Plan { stack_bytes: if options.omits_stacks { 0 } else { plan.stack_bytes }, ..plan.clone() };
+        let traced = || config.calls.iter().enumerate().filter(|(_, call)| call.traits & IS_TRACED != 0);
+        let mut programs = PROGRAMS.to_vec();
+        programs.extend(traced().any(|(_, call)| call.traits & NEVER_RETURNS != 0).then_some(LAST_CALLS));
         loading(|| {
             let ring_bytes = options.ring_bytes.unwrap_or(RING_BYTES);
             let mut object = Object::load(OBJECT, &plan, ring_bytes, &[("io", bytemuck::bytes_of(&config))])?;
-            for (name, tracepoint) in PROGRAMS {
+            for &(name, tracepoint) in &programs {
                 <&mut BtfTracePoint>::try_from(object.program(name)?)?.load(tracepoint, kernel.btf()?)?;
             }
-            let overflows = options::numbered().flat_map(|(index, ..)| [2 * index, 2 * index + 1]);
+            let overflows =
+                traced().flat_map(|(index, _)| OVERFLOWS_PER_CALL * index..OVERFLOWS_PER_CALL * (index + 1));
             Ok(Self {
+                programs,
                 links: Vec::new(),
                 counters: Counters::new(object.map("sets")?, object.map("global_state")?)?,
                 object,
@@ -112,8 +126,12 @@ impl IoSampler {
     fn report_overflow(&mut self, reports: &mut Reports) {
         for (index, reported) in &mut self.overflows {
             let Some(values) = growth(reported, self.counters.overflow(*index)) else { continue };
-            let mut call = FileCall::new(self.names.call(*index / 2), Some(FileCall::UNKNOWN.into()));
-            call.error = (*index % 2 == 1).then(|| FileCall::UNKNOWN.into());
+            let call = FileCall {
+                path: Some(FileCall::UNKNOWN.into()),
+                error: (*index & 1 != 0).then(|| FileCall::UNKNOWN.into()),
+                is_sampled_out: *index & 2 != 0,
+                ..self.names.call(*index / OVERFLOWS_PER_CALL, None)
+            };
             let sample = self.batches.bare(call, values);
             reports.push((sample.time, Report::Warning(OVERFLOW.into())));
             reports.push((sample.time, Report::Event(Event::Sample(sample))));
@@ -126,7 +144,7 @@ impl Sampler for IoSampler {
         self.counters.begin_epoch();
         self.batches.complete = self.batches.complete.max(crate::linux::clock::now());
         loading(|| {
-            for (name, _) in PROGRAMS {
+            for &(name, _) in &self.programs {
                 let program: &mut BtfTracePoint = self.object.program(name)?.try_into()?;
                 let link = program.attach()?;
                 self.links.push(program.take_link(link)?);
@@ -151,21 +169,32 @@ impl Sampler for IoSampler {
         let complete = object.drain(now, |record| match record {
             Record::Sample(taken) => drop(stacks.insert(taken.task.tid, taken.into_sample(*view, &[]))),
             Record::Own(layout::RECORD_CALL, bytes) => {
-                let Some((record, rest)) = split::<CallRecord>(bytes) else { return };
+                let Some((mut record, rest)) = split::<CallRecord>(bytes) else { return };
                 latest = latest.max(Time(record.time));
                 let [path, second_path] = paths.of(&record, rest);
                 let call = FileCall {
+                    path,
                     second_path,
                     flags: names.flags(record.flags),
                     error: names.error(record.result),
                     result: (record.is_listed != 0).then_some(record.result),
-                    ..FileCall::new(names.call(record.call as usize), path)
+                    is_sampled_out: record.is_sampled_out != 0,
+                    ..names.call(record.call as usize, Some(record.number))
                 };
                 let taken = (record.has_stack != 0).then(|| stacks.remove(&record.tid)).flatten();
+                // A thread that execs comes out with its process's id.
+                if record.result == 0 && call.name.starts_with("execve") {
+                    record.tid = record.pid;
+                }
                 batches.open(&record, Some(call).filter(|it| it.touches(wanted)), taken, reports);
             }
             Record::Own(kind, bytes) => match (kind, split::<PathRecord>(bytes)) {
-                (layout::RECORD_PATH, Some((record, path))) => paths.learn(record, path),
+                (layout::RECORD_PATH, Some((record, path))) => {
+                    paths.learn(record, &String::from_utf8_lossy(path))
+                }
+                (layout::RECORD_SOCKET, Some((record, name))) => {
+                    paths.learn(record, sockets::spell(name).as_deref().unwrap_or(FileCall::UNKNOWN))
+                }
                 (layout::RECORD_THREAD_END, Some((record, _))) => {
                     paths.forget(record.tid);
                     stacks.remove(&record.tid);

@@ -5,8 +5,12 @@ use std::sync::Arc;
 use nix::errno::Errno;
 use rustc_hash::FxHashMap;
 
+use super::calls::numbered;
 use super::layout::{MAX_CALLS, NO_FLAGS};
-use super::options::numbered;
+use crate::pipeline::{Family, FileCall};
+
+/// So many numbers without a name are told apart, so that a program that tries all takes no more memory.
+const MAX_UNKNOWN_NUMBERS: usize = 1024;
 
 /// Flags that imply others come before them.
 const FLAGS: &[(i32, &str)] = &[
@@ -30,20 +34,29 @@ const FLAGS: &[(i32, &str)] = &[
 
 pub(super) struct Names {
     /// By index in the programs' table.
-    calls: Vec<Arc<str>>,
+    calls: Vec<(Arc<str>, Family)>,
+    unknown_calls: FxHashMap<u32, Arc<str>>,
     flags: FxHashMap<i32, Arc<str>>,
     errors: FxHashMap<i64, Arc<str>>,
 }
 
 impl Names {
     pub(super) fn new() -> Self {
-        let mut calls = vec![Arc::default(); MAX_CALLS];
-        numbered().for_each(|(index, name, _)| calls[index] = name.into());
-        Self { calls, flags: FxHashMap::default(), errors: FxHashMap::default() }
+        let calls = numbered().into_iter().map(|call| (call.name.into(), call.family)).collect();
+        let (unknown_calls, flags, errors) = Default::default();
+        Self { calls, unknown_calls, flags, errors }
     }
 
-    pub(super) fn call(&self, index: usize) -> Arc<str> {
-        self.calls[index % MAX_CALLS].clone()
+    /// The call with this index, on no file. One that has no name is called by its `number`, as strace does.
+    pub(super) fn call(&mut self, index: usize, number: Option<u32>) -> FileCall {
+        let (mut name, family) = self.calls[index % MAX_CALLS].clone();
+        if let Some(number) = number.filter(|_| &*name == FileCall::UNKNOWN_CALL)
+            && (self.unknown_calls.len() < MAX_UNKNOWN_NUMBERS || self.unknown_calls.contains_key(&number))
+        {
+            let spell = || format!("{}{number:x}", FileCall::NUMBERED_CALL).into();
+            name = self.unknown_calls.entry(number).or_insert_with(spell).clone();
+        }
+        FileCall { family: Some(family), ..FileCall::new(name, None) }
     }
 
     /// `O_LARGEFILE`, which the kernel sets for every 64-bit program, is left out with its private bits.

@@ -1,10 +1,13 @@
-//! Which file calls are traced, and in how much detail.
+//! Which system calls are traced, and in how much detail.
+
+use std::collections::BTreeSet;
 
 use bytemuck::Zeroable;
 use regex::Regex;
 
-use super::calls::{CALLS, COLUMNS, NONE, TRACEPOINTS};
-use super::layout::{CALLS_PER_ABI, Call, Config, IS_TRACED, Needle, SETS};
+use super::layout::{Config, Needle, SETS};
+use super::selection::{CallSelection, Syscalls};
+use super::{calls, sockets};
 use crate::pipeline::{CallFilter, FileCall, Filter, PatternError};
 
 /// With more sets, a CPU's hot batches would be spread over too many cache lines.
@@ -16,8 +19,7 @@ const MAX_SETS_PER_CPU: usize = 4096;
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct IoOptions {
-    included: Vec<Regex>,
-    excluded: Vec<Regex>,
+    selection: CallSelection,
     comm: String,
     pub(super) path: String,
     pub(super) omits_stacks: bool,
@@ -26,21 +28,41 @@ pub struct IoOptions {
 }
 
 impl IoOptions {
-    /// The sums of all file calls, with stacks.
+    /// The sums of all file calls, with stacks. These are the families `FS` and `AIO`, the calls that send,
+    /// receive and splice, and `mmap` of a file.
     pub fn new() -> Self {
         Self::default()
     }
 
+    /// Traces these calls, and the others that are chosen in this way, in place of the file calls.
+    pub fn trace(mut self, calls: impl Into<Syscalls>) -> Self {
+        self.selection.traced.push(calls.into());
+        self
+    }
+
+    /// Leaves these calls out, however they were chosen.
+    pub fn skip(mut self, calls: impl Into<Syscalls>) -> Self {
+        self.selection.skipped.push(calls.into());
+        self
+    }
+
+    /// With [`each_call`](Self::each_call), lists only one in `rate` of these calls, or none if it is 0. The
+    /// sums still have all of them. A call's own rate comes before its family's.
+    pub fn sample(mut self, calls: impl Into<Syscalls>, rate: u32) -> Self {
+        self.selection.rates.push((calls.into(), rate));
+        self
+    }
+
     /// Traces only the calls for which this or another such expression finds a match in
-    /// `sys_enter_NAME` or `sys_exit_NAME`.
+    /// `sys_enter_NAME` or `sys_exit_NAME`. Without [`trace`](Self::trace), they may be of any family.
     pub fn include(mut self, pattern: &str) -> Result<Self, PatternError> {
-        self.included.push(Regex::new(pattern).map_err(PatternError)?);
+        self.selection.included.push(Regex::new(pattern).map_err(PatternError)?);
         Ok(self)
     }
 
     /// Leaves out the calls that match in that way, even if they are included.
     pub fn exclude(mut self, pattern: &str) -> Result<Self, PatternError> {
-        self.excluded.push(Regex::new(pattern).map_err(PatternError)?);
+        self.selection.excluded.push(Regex::new(pattern).map_err(PatternError)?);
         Ok(self)
     }
 
@@ -72,22 +94,15 @@ impl IoOptions {
 
     /// The names of the calls that are traced on this machine.
     pub fn calls(&self) -> impl Iterator<Item = &'static str> {
-        let traced = numbered().filter(|(_, name, call)| call.traits & IS_TRACED != 0 && self.wants(name));
-        traced.map(|(_, name, _)| name).collect::<std::collections::BTreeSet<_>>().into_iter()
+        let traced = calls::numbered().into_iter().filter(|call| self.selection.traces(call));
+        traced.map(|call| call.name).collect::<BTreeSet<_>>().into_iter()
     }
 
-    /// The filter that keeps of a replay what these options would have traced.
+    /// The filter that applies these options to a replay. If they choose no calls, it keeps all families.
     pub fn filter(&self) -> Filter {
-        let unwanted = CALLS.iter().map(|(name, ..)| *name).filter(|name| !self.wants(name)).collect();
+        let unwanted =
+            calls::all().filter(|call| !self.selection.admits(call)).map(|call| call.name).collect();
         Filter::new().calls(CallFilter { unwanted, comm: self.comm.clone(), path: self.path.clone() })
-    }
-
-    fn wants(&self, name: &str) -> bool {
-        let other = TRACEPOINTS.iter().find(|(call, _)| *call == name).map(|(_, tracepoint)| *tracepoint);
-        let both = |name| [format!("sys_enter_{name}"), format!("sys_exit_{name}")];
-        let texts: Vec<_> = other.into_iter().chain([name]).flat_map(both).collect();
-        let matches = |all: &[Regex]| all.iter().any(|it| texts.iter().any(|text| it.is_match(text)));
-        (self.included.is_empty() || matches(&self.included)) && !matches(&self.excluded)
     }
 
     /// What the programs are to do on a machine whose CPUs are numbered below `cpus`.
@@ -99,27 +114,17 @@ impl IoOptions {
             sets_per_cpu: (SETS / cpus.next_power_of_two()).clamp(1, MAX_SETS_PER_CPU) as u32,
             takes_stacks: (!self.omits_stacks).into(),
             lists_calls: self.lists_calls.into(),
+            wants_addresses: sockets::may_spell(&self.path).into(),
             ..Config::zeroed()
         };
-        for (index, name, call) in numbered() {
-            let unwanted = if self.wants(name) { 0 } else { IS_TRACED };
-            config.calls[index] = Call { traits: call.traits & !unwanted, ..call };
+        for (entry, call) in config.calls.iter_mut().zip(calls::numbered()) {
+            *entry = self.selection.entry(&call);
         }
         for cpu in skipped {
             config.skipped_cpus.get_mut(cpu as usize / 64).into_iter().for_each(|it| *it |= 1 << (cpu % 64));
         }
         config
     }
-}
-
-/// This machine's calls, each with its index in the programs' table.
-pub(super) fn numbered() -> impl Iterator<Item = (usize, &'static str, Call)> {
-    COLUMNS.iter().enumerate().flat_map(|(abi, &column)| {
-        let present = CALLS.iter().filter(move |(_, numbers, _)| numbers[column] != NONE);
-        present.map(move |(name, numbers, call)| {
-            (abi * CALLS_PER_ABI + usize::from(numbers[column]), *name, *call)
-        })
-    })
 }
 
 /// The bit masks with which BPF searches for `text`. It takes the last 64 bytes, which say most about a path,
@@ -139,57 +144,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_two_calls_of_an_architecture_have_one_number() {
-        for column in 0..3 {
-            let numbers = CALLS.iter().map(|(_, numbers, _)| numbers[column]).filter(|it| *it != NONE);
-            let mut numbers: Vec<_> = numbers.collect();
-            numbers.sort_unstable();
-            assert!(
-                numbers.is_sorted_by(|a, b| a < b) && usize::from(numbers[numbers.len() - 1]) < CALLS_PER_ABI
-            );
-        }
-    }
-
-    /// The generic numbers are those of aarch64. Headers that are older than a call lack it.
-    #[test]
-    #[cfg(target_arch = "x86_64")]
-    fn the_numbers_are_those_of_the_kernels_headers() {
-        for (column, header) in
-            ["asm/unistd_64.h", "asm-generic/unistd.h", "asm/unistd_32.h"].iter().enumerate()
-        {
-            let mut command = std::process::Command::new("cc");
-            command.args([
-                "-E",
-                "-dM",
-                "-D__ARCH_WANT_NEW_STAT",
-                "-D__ARCH_WANT_RENAMEAT",
-                "-include",
-                header,
-            ]);
-            let macros =
-                String::from_utf8(command.args(["-xc", "/dev/null"]).output().unwrap().stdout).unwrap();
-            let value =
-                |name: &str| macros.lines().find_map(|it| it.strip_prefix(&format!("#define {name} ")));
-            let mut checked = 0;
-            for (name, numbers, _) in CALLS.iter().filter(|(_, numbers, _)| numbers[column] != NONE) {
-                let Some(number) = value(&format!("__NR_{name}")) else { continue };
-                assert_eq!(
-                    value(number).unwrap_or(number),
-                    numbers[column].to_string(),
-                    "{name} in {header}"
-                );
-                checked += 1;
-            }
-            assert!(checked > 90, "{header} has only {checked} of them");
-        }
-    }
-
-    #[test]
     fn a_call_is_chosen_by_either_tracepoint_and_exclusion_wins() {
         let calls = |options: IoOptions| options.calls().collect::<Vec<_>>();
         let only = |pattern| IoOptions::new().include(pattern).unwrap();
         assert_eq!(calls(only("exit_read$").include("enter_newfstat$").unwrap()), ["fstat", "read"]);
         assert_eq!(calls(only("_writev?$").exclude("exit_writev").unwrap()), ["write"]);
-        assert!(calls(only("pivot_root")).is_empty());
+        assert!(calls(only("_nothing")).is_empty());
     }
 }

@@ -14,8 +14,8 @@ use crate::pipeline::FileCall;
 pub(super) struct Paths(FxHashMap<(u32, u8), Arc<str>>);
 
 impl Paths {
-    pub(super) fn learn(&mut self, record: PathRecord, path: &[u8]) {
-        self.0.insert((record.tid, record.place as u8), String::from_utf8_lossy(path).into());
+    pub(super) fn learn(&mut self, record: PathRecord, path: &str) {
+        self.0.insert((record.tid, record.place as u8), path.into());
     }
 
     pub(super) fn forget(&mut self, tid: u32) {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::{ArgAction, Args, Command};
 use stackreel::pipeline::Field;
 
+use super::calls::CallFlags;
 use crate::flags::values::{self, Choices, CpuList, TimeLimit};
 use crate::flags::{CollectionFlags, OutputFlags, ProcessingFlags};
 
@@ -16,6 +17,7 @@ Flags take one dash or two. With no output named, each call is a row of CSV on s
 Examples:
   stackreel io -- git status                                   Every file call, and the top files
   stackreel io -pid 4242 -path /var/log -tps write             Who writes to the logs
+  stackreel io -trace-families Network -- curl localhost       Each call on a socket, with its peer
   stackreel io -fields stack,tracepoint -o io.svg -- make      Which code does the I/O
   stackreel io -o run.reel -duration 10                        Keep ten seconds of the whole machine
   stackreel io -ior run.reel -fields comm,path -count bytes    and group them afterwards";
@@ -42,6 +44,14 @@ pub struct IoArgs {
     pub processing: ProcessingFlags,
     #[command(flatten, next_help_heading = "Output")]
     pub outputs: OutputFlags,
+    /// Print the rows of CSV even if other outputs are named
+    #[arg(long, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
+    #[arg(action = ArgAction::Set, value_name = "BOOL", hide_default_value = true, hide_possible_values = true)]
+    #[arg(help_heading = "Output")]
+    pub plain: bool,
+    /// Write the rows here as Parquet. It takes a build with `--features parquet`
+    #[arg(long, value_name = "PATH", help_heading = "Output")]
+    pub parquet: Option<PathBuf>,
 }
 
 /// A pid or a tid. `None` is ior's -1, which means any.
@@ -82,15 +92,11 @@ pub struct CallFilters {
     /// Only the threads with this in their name
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub comm: Option<String>,
-    /// Only the calls with this in a path
+    /// Only the calls with this in a path or a socket's address
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub path: Option<OsString>,
-    /// Only the calls for which one of these matches sys_enter_NAME or sys_exit_NAME
-    #[arg(long, value_name = "REGEX,…", value_delimiter = ',')]
-    pub tps: Vec<String>,
-    /// None of the calls for which one of these matches
-    #[arg(long = "tpsExclude", value_name = "REGEX,…", value_delimiter = ',')]
-    pub tps_exclude: Vec<String>,
+    #[command(flatten)]
+    pub calls: CallFlags,
 }
 
 #[derive(Args)]
@@ -171,7 +177,7 @@ pub fn with_two_dashes(words: &mut [OsString]) {
         let short =
             || command.get_arguments().find(|it| it.get_short().is_some_and(|it| it.to_string() == name));
         // An unknown word gets the dash too, so that the error names `--pidd` and not a bad value for `-p`.
-        let is_word = name.len() > 3 && name.bytes().all(|byte| byte.is_ascii_alphabetic());
+        let is_word = name.len() > 3 && name.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'-');
         if (long.is_some() || is_word) && !flag.starts_with('-') {
             *word = ["-".as_ref(), word.as_os_str()].into_iter().collect();
         }

@@ -1,6 +1,7 @@
-//! `stackreel io`: traces file calls, or regroups a capture of them.
+//! `stackreel io`: traces system calls, or regroups a capture of them.
 
 pub mod args;
+mod calls;
 mod sinks;
 
 use std::path::{Path, PathBuf};
@@ -33,34 +34,20 @@ pub fn run(mut args: IoArgs) -> Result<ExitCode> {
     args.outputs.value.get_or_insert(if count == "count" { "calls" } else { count }.into());
     args.outputs.check(false, &[View::io()])?;
     args.outputs.view = Some(View::IO.into());
-    let options = io_options(&args.filters)?;
+    let options = io_options(&args.filters, args.target.ior.is_none())?;
     match &args.target.ior {
         Some(capture) => regroup(&args, capture, &options),
         None => trace(&args, options),
     }
 }
 
-fn io_options(filters: &CallFilters) -> Result<IoOptions, UsageError> {
+fn io_options(filters: &CallFilters, is_live: bool) -> Result<IoOptions, UsageError> {
     let path = filters.path.as_deref().unwrap_or_default().to_string_lossy();
-    let mut options = IoOptions::new().comm(filters.comm.as_deref().unwrap_or_default()).path(&path);
-    for (flag, patterns, add) in [
-        ("-tps", &filters.tps, IoOptions::include as fn(_, _) -> _),
-        ("-tpsExclude", &filters.tps_exclude, IoOptions::exclude),
-    ] {
-        for pattern in patterns.iter().map(|it| it.trim()).filter(|it| !it.is_empty()) {
-            options =
-                add(options, pattern).map_err(|error| UsageError(format!("{flag} {pattern}: {error}")))?;
-        }
-    }
-    if options.calls().next().is_none() {
-        let all = IoOptions::new().calls().collect::<Vec<_>>().join(", ");
-        let given = [&filters.tps[..], &filters.tps_exclude].concat().join(",");
-        bail_usage!("-tps and -tpsExclude ({given}) leave none of the calls {all}");
-    }
+    let options = IoOptions::new().comm(filters.comm.as_deref().unwrap_or_default()).path(&path);
     if filters.comm.as_ref().is_some_and(|comm| comm.len() > 15) {
         bail_usage!("-comm can match nothing: the kernel keeps 15 bytes of a thread's name");
     }
-    Ok(options)
+    filters.calls.apply(options, is_live)
 }
 
 impl IoTarget {
@@ -93,7 +80,11 @@ impl IoTarget {
 
 /// The outputs that were named, or else `default`; and those of `-flamegraph`.
 fn plan(args: &IoArgs, default: Option<(PathBuf, Format)>) -> Result<Vec<Output>> {
-    let mut outputs = args.outputs.plan(default.into_iter().collect())?;
+    let plain = args.plain.then(|| (STANDARD_STREAM.into(), Format::CallsCsv));
+    let rows: Vec<_> =
+        args.parquet.clone().map(|path| (path, Format::CallsParquet)).into_iter().chain(plain).collect();
+    let mut outputs =
+        args.outputs.plan_with(default.filter(|_| rows.is_empty()).into_iter().collect(), rows)?;
     let has_picture = outputs.iter().any(|it| it.format == Format::FlameGraph);
     let keeps_sums = args.grouping.flamegraph && args.target.ior.is_none();
     let host = rustix::system::uname().nodename().to_string_lossy().replace('/', "_");

@@ -67,18 +67,37 @@ INLINE void join_batch(struct globals *globals, struct set *set, struct call_rec
 }
 
 INLINE void overflow(struct globals *globals, struct call_record *record) {
-    struct sums *sums = &globals->overflow[record->call % MAX_CALLS][error_of(record->result) != 0];
+    struct sums *sums =
+        &globals
+             ->overflow[record->call % MAX_CALLS][record->is_sampled_out % 2][error_of(record->result) != 0];
     __sync_fetch_and_add(&sums->nanoseconds, record->own.nanoseconds);
     __sync_fetch_and_add(&sums->bytes, record->own.bytes);
     __sync_fetch_and_add(&sums->gaps, record->own.gaps);
     __sync_fetch_and_add(&sums->calls, 1);
 }
 
+/* Of each `rate` calls, one is listed. Its place among them varies, or else a program that takes turns
+ * between two files could have rows for only one. A race between CPUs changes rows, but no sums. */
+INLINE int is_sampled_out(u32 index) {
+    u64 rate = io.calls[index % MAX_CALLS].rate;
+    if (!io.lists_calls || rate == 1) {
+        return 0;
+    }
+    struct globals *globals = the_globals();
+    if (!rate || !globals) {
+        return 1;
+    }
+    u64 turn = globals->turns[index % MAX_CALLS]++;
+    return turn % rate != mix(mix(0, turn / rate), 0) % rate;
+}
+
 /* Adds the call to its batch, or returns that it is to be recorded. `files` is a hash of its paths. */
 INLINE int count_call(struct thread *thread, struct call_record *record, u64 files) {
     record->classes = class_of(record->own.bytes) << 16 | class_of(record->own.nanoseconds);
+    record->is_sampled_out = is_sampled_out(record->call);
     u64 key = mix(files, thread->identity + blend(record->flags, record->classes, record->call,
-                                                  error_of(record->result), 0));
+                                                  error_of(record->result),
+                                                  2ULL * record->number + record->is_sampled_out));
     u32 number = (record->cpu * io.sets_per_cpu + ((u32)key & (io.sets_per_cpu - 1))) % SETS;
     struct set *set = bpf_map_lookup_elem(&sets, &number);
     struct globals *globals = the_globals();
@@ -94,7 +113,7 @@ INLINE int count_call(struct thread *thread, struct call_record *record, u64 fil
     OPAQUE(way);
     thread->key = key;
     record->batch = number * WAYS + (u32)way % WAYS;
-    record->is_listed = io.lists_calls && ring_sixteenths() < SIXTEENTHS_FOR_ROWS;
+    record->is_listed = io.lists_calls && !record->is_sampled_out && ring_sixteenths() < SIXTEENTHS_FOR_ROWS;
     record->has_stack = 0;
     if (io.takes_stacks) {
         is_repeat = is_repeat && record->time - set->batches[way % WAYS].opened < BATCH_LIFETIME;
@@ -110,8 +129,7 @@ INLINE int count_call(struct thread *thread, struct call_record *record, u64 fil
 }
 
 /* Inlined into the program itself, since copying a stack takes most of the frames that one may have. */
-INLINE void send_stack(struct thread *thread) {
-    struct call_record *record = (void *)scratch_of(CALL_AT_EXIT);
+INLINE void send_stack(struct thread *thread, struct call_record *record) {
     if (!io.takes_stacks || !record || !record->has_stack) {
         return;
     }
@@ -120,7 +138,8 @@ INLINE void send_stack(struct thread *thread) {
     if (sample) {
         copy_own_stack(sample);
         /* The instruction after the call may belong to another line, or to another inlined function. */
-        sample->registers.ip -= SYSTEM_CALL_BYTES;
+        int has_jumped = io.calls[record->call % MAX_CALLS].traits & JUMPS;
+        sample->registers.ip -= has_jumped ? 0 : SYSTEM_CALL_BYTES;
         bpf_ringbuf_submit(sample, BPF_RB_NO_WAKEUP);
     }
 }

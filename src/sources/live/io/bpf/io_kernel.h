@@ -1,4 +1,4 @@
-/* The kernel's types for files.
+/* The kernel's types for files and sockets.
  * A type's name counts up to its `___`, so these add to those of `kernel.h`. */
 #pragma once
 
@@ -85,8 +85,53 @@ struct ns_common___io {
     struct proc_ns_operations___io *ops;
 };
 
-struct task_struct___io {
+struct in6_addr___io {
+    u8 bytes[16];
+};
 
+struct sock_common___io {
+    u32 skc_daddr;
+    u32 skc_rcv_saddr;
+    u16 skc_dport;
+    u16 skc_num;
+    u16 skc_family;
+    struct in6_addr___io skc_v6_daddr;
+    struct in6_addr___io skc_v6_rcv_saddr;
+};
+
+struct sock___io {
+    u16 sk_type;
+    u16 sk_protocol;
+};
+
+struct socket___io {
+    struct sock___io *sk;
+};
+
+struct socket_alloc___io {
+    struct inode___io vfs_inode;
+};
+
+struct sockaddr_un___io {
+    u16 sun_family;
+};
+
+struct unix_address___io {
+    int len;
+    struct sockaddr_un___io name[];
+};
+
+struct unix_sock___io {
+    struct unix_address___io *addr;
+    struct sock___io *peer;
+};
+
+struct mm_struct___io {
+    unsigned long env_end;
+};
+
+struct task_struct___io {
+    struct mm_struct___io *mm;
     char comm[16];
     u64 self_exec_id;
     struct fs_struct___io *fs;
@@ -98,9 +143,13 @@ struct task_struct___io {
 
 enum { BPF_F_MMAPABLE = 1 << 10 };
 
+/* The magic number of the file system that sockets are in. */
+enum { SOCKETS = 0x534f434b };
+
 HELPER(114, long, bpf_probe_read_user_str, void *to, u32 size, u64 from);
 HELPER(165, long, bpf_snprintf, char *to, u32 size, const char *format, u64 *values, u32 values_size);
 
 #define OFFSET(type, field) __builtin_preserve_field_info(((type *)0)->field, 0)
+#define HAS_FIELD(type, field) __builtin_preserve_field_info(((type *)0)->field, 2)
 
 INLINE struct task_struct___io *current_task(void) { return (void *)bpf_get_current_task_btf(); }

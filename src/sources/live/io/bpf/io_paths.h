@@ -54,7 +54,7 @@ static long walk_up(u64 index, struct walker *walker) {
 
 /* Writes the name of a file that is in no folder at `to`, and returns its length with the zero. */
 INLINE long spell_folderless(char *to, struct dentry___io *dentry) {
-    enum { ROOM = 320, PIPES = 0x50495045, SOCKETS = 0x534f434b, ANONYMOUS = 0x09041934 };
+    enum { ROOM = 320, PIPES = 0x50495045, ANONYMOUS = 0x09041934 };
     enum { NAMESPACES = 0x6e736673, PIDS = 0x50494446, DMA_BUFFERS = 0x444d4142 };
     struct super_block___io *file_system = READ(dentry->d_sb);
     struct inode___io *inode = READ(dentry->d_inode);

@@ -1,4 +1,4 @@
-/* What the tracer of file calls and user space both know. `io/layout.rs` mirrors it. */
+/* What the tracer of system calls and user space both know. `io/layout.rs` mirrors it. */
 #pragma once
 
 #include "io_kernel.h"
@@ -7,6 +7,8 @@
 enum {
     /* The numbers of an ABI's calls are below this. Those of 32-bit calls follow the others. */
     CALLS_PER_ABI = 512,
+    /* The last of them stands for all that are higher, or negative. */
+    OTHER_NUMBERS = CALLS_PER_ABI - 1,
     MAX_CALLS = 2 * CALLS_PER_ABI,
     MAX_CPUS = 8192,
     PATH_MAX = 4096,
@@ -27,9 +29,21 @@ enum trait {
     RETURNS_FILE = 16,
     /* The argument for its flags points to them. */
     POINTS_TO_FLAGS = 32,
-    /* It is no file call if its fourth argument has MAP_ANONYMOUS. */
-    MAPS = 64,
+    /* It is not traced if its fourth argument has MAP_ANONYMOUS. */
+    SKIPS_ANONYMOUS = 64,
+    /* The argument for its socket address points to a `struct msghdr`. */
+    HAS_MESSAGE_HEADER = 128,
+    NEVER_RETURNS = 256,
+    /* It may return to other code, and with another number in the registers. */
+    JUMPS = 512,
+    /* Such a call may end with this one's number. */
+    ENDS_JUMPS = 1024,
+    /* If it succeeds, the memory that had its arguments is gone. */
+    EXECUTES = 2048,
 };
+
+/* What a call does with a socket address. */
+enum address_use { NO_ADDRESS, CONNECTS, BINDS, SENDS, RECEIVES };
 
 /* A file that a call is about: a descriptor, a name, or a name that is relative to a descriptor. */
 struct operand {
@@ -38,12 +52,17 @@ struct operand {
 };
 
 struct call {
-    u8 traits;
+    u16 traits;
     u8 flags;
     /* If this argument has this bit, what would be a descriptor is a number of another kind. */
     u8 numbering_argument;
     u8 numbering_bit;
+    u8 address_use;
+    u8 address;
+    u8 unused;
     struct operand operands[2];
+    /* One call in so many is listed, and none with 0. */
+    u32 rate;
 };
 
 /* Finds up to 64 bytes in a text. A byte's mask has a bit for each place that the byte has in them. */
@@ -63,7 +82,9 @@ struct io_config {
     u32 sets_per_cpu;
     u8 takes_stacks;
     u8 lists_calls;
-    u8 unused[2];
+    /* Whether the wanted part of a path may be in a socket's address, which only user space spells. */
+    u8 wants_addresses;
+    u8 unused;
 };
 
 const volatile struct io_config io = {};
@@ -97,8 +118,11 @@ struct globals {
     /* How often files have moved. */
     u64 moves;
     u64 unused[6];
-    /* By call, and by whether it failed: those that found neither a batch nor room in the ring. */
-    struct sums overflow[MAX_CALLS][2];
+    /* The calls that found neither a batch nor room in the ring: by call, by whether sampling left them
+     * out, and by whether they failed. */
+    struct sums overflow[MAX_CALLS][2][2];
+    /* By call, how many have come up for sampling. */
+    u64 turns[MAX_CALLS];
     /* By set, whether a batch has grown. User space clears it. */
     u8 has_grown[SETS];
 };
@@ -122,20 +146,20 @@ struct {
 /* What can be lost: a stack, whose call is counted all the same; a call, for want of memory. */
 enum { CATEGORY_STACK, CATEGORY_UNFOLLOWED };
 
-enum { RECORD_PATH = RECORD_OWN, RECORD_CALL, RECORD_THREAD_END };
+enum { RECORD_PATH = RECORD_OWN, RECORD_CALL, RECORD_THREAD_END, RECORD_SOCKET };
 
 /* A thread keeps its latest paths in places, and user space keeps a copy of each. */
 enum { DESCRIPTOR_PLACES = 32, FOLDER_PLACE = DESCRIPTOR_PLACES, SECOND_PLACE, PLACES };
 enum { BAD_DESCRIPTOR = 254, NO_PLACE = 255 };
 
-/* The path follows it. With RECORD_THREAD_END, nothing does. */
+/* The path follows it, or with RECORD_SOCKET a `struct socket_name`. With RECORD_THREAD_END, nothing does. */
 struct path_record {
     u32 kind;
     u32 tid;
     u32 place;
 };
 
-enum { UNREADABLE_NAME = 0xffff, NO_FLAGS = 0xffffffff };
+enum { UNREADABLE_NAME = 0xffff, NO_FLAGS = 0xffffffff, NO_BATCH = 0xffffffff };
 
 /* One call, which opens a batch. Its names follow it, and a sample with its stack may precede it. */
 struct call_record {
@@ -160,6 +184,9 @@ struct call_record {
     u8 places[2];
     u8 has_stack;
     u8 is_listed;
+    /* The number that the program gave, for a call that has no name. */
+    u32 number;
+    u32 is_sampled_out;
 };
 
 INLINE u64 mix(u64 hash, u64 word) {

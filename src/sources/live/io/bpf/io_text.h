@@ -17,7 +17,7 @@ struct scratch {
 };
 
 /* A program does not run twice at once on a CPU, but another may preempt it. */
-enum scratch_name { PATH_AT_ENTRY, PATH_AT_EXIT, CALL_AT_EXIT, SCRATCHES };
+enum scratch_name { PATH_AT_ENTRY, PATH_AT_EXIT, CALL_AT_EXIT, LAST_CALL, SCRATCHES };
 
 struct {
     MAP_NUMBER(type, BPF_MAP_TYPE_PERCPU_ARRAY);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "io_paths.h"
+#include "io_sockets.h"
 #include "sample.h"
 
 struct place {
@@ -12,7 +13,10 @@ struct place {
     /* How far the search for the wanted part has come at its end. */
     u64 search;
     /* Whether user space has the path. */
-    u64 is_told;
+    u32 is_told;
+    /* Of a socket. */
+    u16 protocol;
+    u16 has_peer;
 };
 
 /* All that can change whether a thread is a target, or what it is called. */
@@ -35,6 +39,9 @@ struct thread {
     u64 entered;
     u64 last_exit;
     u64 arguments[8];
+    u32 number;
+    /* The size of the buffer that the call is to put a socket address in. */
+    u32 address_room;
     u32 flags;
     u8 operands[2];
     u8 has_told;
@@ -77,24 +84,41 @@ INLINE int send(struct thread *thread, void *record, u64 length, u64 now) {
     return length <= MAX_RECORD && bpf_ringbuf_output(&ring, record, length, flag) == 0;
 }
 
-/* Spells the path of the file that is now in a place, and tells user space if it is another. */
+/* Tells user space what is in a place now, if it is something else. `span` is as from `spell_path`. */
+INLINE void tell_place(struct thread *thread, u64 index, u32 kind, u32 name, u64 span) {
+    struct scratch *scratch = scratch_of(name);
+    struct place *place = place_at(thread, index);
+    u64 start = span >> 32, length = (u32)span - start;
+    u64 path = hash_text(name, start, length);
+    if (scratch && (path != place->path || !place->is_told)) {
+        place->path = path;
+        place->search =
+            search_text(name, start, length, kind == RECORD_SOCKET && io.wants_addresses ? FOUND : 0);
+        struct path_record *record = (void *)text_at(scratch, start - sizeof(*record));
+        *record = (struct path_record){kind, thread->tid, index};
+        place->is_told = send(thread, record, sizeof(*record) + length, thread->entered);
+        thread->has_told = 1;
+    }
+}
+
+INLINE u64 span_of_socket(u64 length) { return (u64)PATH_END << 32 | (PATH_END + length); }
+
+/* Finds the path or the address of the file that is now in a place. */
 SEPARATE int fill_place(struct thread *thread, u64 index, u64 mount, u64 dentry, u32 name) {
     struct scratch *scratch = scratch_of(name);
     if (!thread || !scratch) {
         return 0;
     }
     struct place *place = place_at(thread, index);
-    u64 span = spell_path(name, mount, dentry);
-    u64 start = span >> 32, length = (u32)span - start;
-    u64 path = hash_text(name, start, length);
-    if (path != place->path || !place->is_told) {
-        place->path = path;
-        place->search = search_text(name, start, length, 0);
-        struct path_record *record = (void *)text_at(scratch, start - sizeof(*record));
-        *record = (struct path_record){RECORD_PATH, thread->tid, index};
-        place->is_told = send(thread, record, sizeof(*record) + length, thread->entered);
-        thread->has_told = 1;
+    u64 length = name_socket(name, dentry);
+    place->protocol = socket_name_in(scratch)->protocol;
+    place->has_peer = length && !socket_name_in(scratch)->is_local;
+    /* Any thread that shares a socket can give it another address, so that is looked up for each call. */
+    if (place->protocol) {
+        place->fingerprint = 0;
     }
+    u64 span = length ? span_of_socket(length) : spell_path(name, mount, dentry);
+    tell_place(thread, index, length ? RECORD_SOCKET : RECORD_PATH, name, span);
     return 0;
 }
 
