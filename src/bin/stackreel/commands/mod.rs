@@ -51,7 +51,7 @@ stackreel record [OPTIONS] -- <COMMAND>...
     Record(Box<record::RecordArgs>),
     /// Show a recording, or turn it into any output (also `report`)
     Replay(Box<replay::ReplayArgs>),
-    /// Profile without end, and push to Pyroscope, Parca or an OTLP backend
+    /// Profile without end, and push to Pyroscope, Parca or OTLP
     Agent(Box<agent::AgentArgs>),
     /// Show every thread's stack now, without stopping the process
     Dump(Box<dump::DumpArgs>),
