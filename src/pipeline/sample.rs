@@ -127,6 +127,8 @@ pub struct RawSample {
     pub managed: Option<Arc<ManagedStack>>,
     /// What a runtime's BPF header noted for its reader. It does not leave the live source.
     pub(crate) bpf_notes: Vec<u8>,
+    /// The labels that the program gave to its own work. The live source checks them, and moves them to `labels`.
+    pub(crate) program_labels: Labels,
 }
 
 impl RawSample {

@@ -47,6 +47,9 @@ pub struct ParkedTask {
 pub struct ParkedTasks {
     /// Those that were read.
     pub found: Vec<ParkedTask>,
+    /// Those that were read and have native stacks, with the addresses by which the runtime knows them. They are
+    /// shown under the process's first thread.
+    pub native: Vec<(u64, RecordedStack)>,
     /// How many tasks were chosen, and how many there are. Weights are scaled up by this.
     pub share: (usize, usize),
     /// Whether the frames of threads that have not run must be read again, since more is known of their

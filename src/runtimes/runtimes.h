@@ -14,6 +14,7 @@ INLINE u32 copy_early_frames(u32 pid, u64 limit) { return copy_python_frames(pid
 
 INLINE u32 copy_managed_frames(u32 pid, u64 limit) {
     u32 pieces = copy_early_frames(pid, limit);
+    pieces += copy_go_labels(pid);
     pieces += note_v8_functions(pid, limit);
     pieces += copy_php_frames(pid, limit);
     return pieces;

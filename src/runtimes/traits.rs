@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{BpfRecord, ElfFile, Memory, OwnProfile, ParkedTasks, ProfileKind, ThreadFrames};
-use crate::pipeline::{Coroutine, Language, RawSample, Routine, Time};
+use crate::pipeline::{Coroutine, Labels, Language, RawSample, Routine, Time};
 
 /// A language's runtime, in all its versions.
 pub trait Runtime: Sync {
@@ -23,6 +23,12 @@ pub trait Runtime: Sync {
     /// Whether all its frames are on the native stack, so that [`Instance::complete`] finds them in any
     /// sample, and no mode has to read them from outside.
     fn is_on_native_stack(&self) -> bool {
+        false
+    }
+
+    /// Whether its tasks are native code. Its threads then need no reader, and only `--wall` and `dump` ask for
+    /// [`Instance::parked_tasks`], after [`Build::load_task_layouts`].
+    fn has_native_tasks(&self) -> bool {
         false
     }
 
@@ -47,6 +53,18 @@ pub trait Build: Send + Sync {
     /// ranges to copy. `stack` begins at the stack pointer, and ends where our guess does.
     fn stacks(&self, _: &dyn Memory, _tls: u64, _stack: Range<u64>) -> Option<(Coroutine, Vec<Range<u64>>)> {
         None
+    }
+
+    /// If it has its own stacks: the address by which it knows the task of such a thread, and the labels that the
+    /// program gave to that task.
+    fn current_task(&self, _: &dyn Memory, _tls: u64) -> Option<(u64, Labels)> {
+        None
+    }
+
+    /// If it has [native tasks](Runtime::has_native_tasks): reads from the binary what it takes to find them,
+    /// which may take seconds. It returns whether the binary can have any, or why they cannot be read.
+    fn load_task_layouts(&self) -> Result<bool, String> {
+        Ok(false)
     }
 
     /// Why no process of this binary can give [`Instance::profile`], if that is so.

@@ -3,7 +3,8 @@
 use super::buckets::HeapAsOf;
 use super::layout::{BucketLayout, SchedulerLayout, ThreadLayout};
 use super::program::{Instruction, Layouts};
-use super::reader::Reader;
+use super::reader::{Instructions, Reader};
+use super::scan::ListFinder;
 use crate::pipeline::ElfAddress;
 
 const FUNCTIONS: [&str; 8] = [
@@ -21,7 +22,8 @@ const FUNCTIONS: [&str; 8] = [
 /// 16 bytes. Returns how many stacks were found.
 pub(crate) fn read_all(version: u8, bytes: &[u8]) -> usize {
     let scheduler = SchedulerLayout {
-        g_bytes: 72,
+        g_bytes: 80,
+        m: 72,
         status: 16,
         saved_sp: 24,
         saved_pc: 32,
@@ -49,7 +51,10 @@ pub(crate) fn read_all(version: u8, bytes: &[u8]) -> usize {
             frame_bytes: Some((address % 8 * 4) as u32),
         })
     };
-    let mut reader = Reader::new(&layouts, 0, &memory, &code);
+    let mut instructions = Instructions::default();
+    let mut reader = Reader::new(&layouts, 0, &memory, &code, &mut instructions);
+    let parked =
+        reader.parked_goroutines(&mut ListFinder::default(), Some(&mut |count| (0..count.min(50)).collect()));
     let profiles = [
         reader.heap(HeapAsOf::LastCollection),
         reader.heap(HeapAsOf::Now),
@@ -59,6 +64,7 @@ pub(crate) fn read_all(version: u8, bytes: &[u8]) -> usize {
         reader.goroutines(),
     ];
     let keys = profiles.iter().flatten().flat_map(|sums| sums.rows.keys());
+    let keys = keys.chain(parked.iter().flat_map(|it| &it.native).map(|(_, key)| key));
     keys.inspect(|key| assert!(key.calls.len() <= bytes.len() / 8 + 1, "{:?}", key.stack())).count()
 }
 

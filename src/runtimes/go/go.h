@@ -1,15 +1,25 @@
 /* Finds the stacks of a thread of Go's, which has one of its own beside that of its goroutine. */
 #pragma once
 
+#include "go_labels.h"
 #include "stack.h"
 
-/* By pid, how far below its TLS base a Go program's zeroed variables begin. Among the first is
- * the pointer to the running `g`. An entry that is out of date leads to nothing that passes. */
+/* `build.rs` writes it. */
+struct go_program {
+    /* How far below the TLS base the zeroed variables begin. Among the first is the pointer to the running
+     * `g`. */
+    u32 tls_distance;
+    /* The offset of `g.labels`, or 0 if it is unknown. */
+    u32 labels;
+    u32 are_labels_a_map;
+};
+
+/* By pid. An entry that is out of date leads to nothing that passes. */
 struct {
     MAP_NUMBER(type, BPF_MAP_TYPE_LRU_HASH);
     MAP_NUMBER(max_entries, 4096);
     MAP_TYPE(key, u32);
-    MAP_TYPE(value, u32);
+    MAP_TYPE(value, struct go_program);
 } go_programs SEC(".maps");
 
 /* How the runtime's `g` has begun since Go 1.5. Its `m` is its thread, which begins with `g0`. */
@@ -69,12 +79,12 @@ SEPARATE u64 goroutine_of(u64 m) {
 }
 
 INLINE int find_go_thread(struct task_struct *task, u32 pid, struct go_thread *thread) {
-    u32 *distance = bpf_map_lookup_elem(&go_programs, &pid);
-    if (!distance) {
+    struct go_program *program = bpf_map_lookup_elem(&go_programs, &pid);
+    if (!program) {
         return 0;
     }
     u64 current = g_register();
-    current = current ? current : current_g(tls_base(task) - *distance);
+    current = current ? current : current_g(tls_base(task) - program->tls_distance);
     struct g g;
     if (!read_g(&g, current, 0)) {
         return 0;
@@ -131,4 +141,22 @@ SEPARATE u32 copy_go_stacks(u32 pid, u64 sp, u64 limit) {
     return pieces + copy_range(system_sp,
                                is_go_made && end - thread.system_high > PAGE_SIZE ? thread.system_high : end,
                                limit / 2);
+}
+
+/* Copies the labels of the thread's goroutine, also while the runtime works for it on the thread's own stack.
+ * Returns the number of pieces. */
+SEPARATE u32 copy_go_labels(u32 pid) {
+    struct go_program *program = bpf_map_lookup_elem(&go_programs, &pid);
+    if (!program || !program->labels) {
+        return 0;
+    }
+    u64 current = g_register();
+    current = current ? current : current_g(tls_base(bpf_get_current_task_btf()) - program->tls_distance);
+    struct g g;
+    u64 goroutine = read_g(&g, current, 0) ? goroutine_of(g.m) : 0;
+    u64 labels = goroutine ? user_word(goroutine + program->labels) : 0;
+    if (!labels) {
+        return 0;
+    }
+    return program->are_labels_a_map ? copy_go_label_map(user_word(labels)) : copy_go_label_slice(labels);
 }

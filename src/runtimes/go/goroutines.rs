@@ -10,9 +10,9 @@ use super::Unavailable;
 use super::labels::LabelSets;
 use super::layout::SchedulerLayout;
 use super::reader::{Reader, StackSums, word_at};
-use super::scan::{MAX_GOROUTINES, goroutine_list};
+use super::scan::{ListFinder, MAX_GOROUTINES};
 use crate::pipeline::{ElfAddress, Labels, Location, MAX_DEPTH, Stack};
-use crate::runtimes::{RecordedStack, RunningTask};
+use crate::runtimes::{Choose, ParkedTasks, RecordedStack, RunningTask};
 
 const MAX_THREADS: usize = 1 << 16;
 /// How many goroutines are read together.
@@ -33,54 +33,104 @@ const DEAD_EXTRA: u32 = 11;
 /// What is read of a `g`.
 #[derive(PartialEq, Eq)]
 struct Record {
+    address: u64,
     status: u32,
     stack: Range<u64>,
     /// The program counter and the stack pointer, unless it runs.
     saved: Option<(u64, u64)>,
     start: u64,
     labels: u64,
+    has_thread: bool,
 }
+
+/// A `g`, and the return addresses on its stack if that could be read.
+type Goroutine = (Record, Option<Vec<u64>>);
 
 impl Reader<'_> {
     /// The goroutines of the program, without the runtime's own.
     pub(super) fn goroutines(&mut self) -> Result<StackSums, Unavailable> {
-        let layout = self.layouts.scheduler.clone()?;
+        let (list, count) = self.goroutine_list(&mut ListFinder::default())?;
+        let (mut found, mut sets) = (StackSums::default(), LabelSets::default());
+        for first in (0..count).step_by(BATCH as usize) {
+            let addresses = self.words(list.wrapping_add(8 * first), BATCH.min(count - first) as usize)?;
+            for (record, calls) in self.stacks(addresses)? {
+                self.add(record, calls, &mut sets, &mut found)?;
+            }
+        }
+        Ok(found)
+    }
+
+    /// Of the goroutines that `choose` picks, those of the program that are on no thread. One that runs or is in a
+    /// system call is left out, since its thread's sample has its time.
+    pub(super) fn parked_goroutines(
+        &mut self,
+        finder: &mut ListFinder,
+        choose: Option<Choose<'_>>,
+    ) -> Result<ParkedTasks, Unavailable> {
+        let (list, count) = self.goroutine_list(finder)?;
+        let chosen = choose.map_or_else(|| (0..count as usize).collect(), |choose| choose(count as usize));
+        let (mut native, mut sets) = (Vec::new(), LabelSets::default());
+        for batch in chosen.chunks(BATCH as usize) {
+            let addresses = batch.iter().map(|index| self.word(list.wrapping_add(8 * *index as u64)));
+            for (record, calls) in self.stacks(addresses.collect::<Result<_, _>>()?)? {
+                if let Some(calls) = calls.filter(|_| !record.has_thread)
+                    && self.start_of_users(&record, Some(&calls)).is_some()
+                {
+                    native.push((
+                        record.address,
+                        RecordedStack { calls, labels: sets.get(self, record.labels) },
+                    ));
+                }
+            }
+        }
+        Ok(ParkedTasks { native, share: (chosen.len(), count as usize), ..ParkedTasks::default() })
+    }
+
+    /// The address and the length of the list of all goroutines, which keeps the dead ones for reuse.
+    fn goroutine_list(&self, finder: &mut ListFinder) -> Result<(u64, u64), Unavailable> {
+        self.layouts.scheduler.clone()?;
         // The list only grows, and its length is stored after its address.
         let (list, count) = match self.variable("runtime.allglen") {
             Err(Unavailable::Stripped) => {
                 let Range { start, end } = self.layouts.pointer_variables;
                 let variables = self.loaded(ElfAddress(start))..self.loaded(ElfAddress(end));
-                goroutine_list(self.memory, variables).ok_or(Unavailable::Inconsistent)?
+                finder.find(self.memory, variables).ok_or(Unavailable::Inconsistent)?
             }
             count => {
                 let count = count?;
                 (self.variable("runtime.allgptr")?, count)
             }
         };
-        if count > MAX_GOROUTINES {
-            return Err(Unavailable::TooLarge);
-        }
-        let (mut found, mut sets) = (StackSums::default(), LabelSets::default());
-        for first in (0..count).step_by(BATCH as usize) {
-            let mut unsettled =
-                self.words(list.wrapping_add(8 * first), BATCH.min(count - first) as usize)?;
-            for attempt in 1..=ATTEMPTS {
-                let addresses = std::mem::take(&mut unsettled);
-                // A stack is valid only if the `g` is unchanged after the stack was read.
-                let before = self.records(&addresses, &layout)?;
-                let stacks =
-                    before.iter().map(|record| record.saved.map(|saved| self.walk(saved, record.stack.end)));
-                let stacks: Vec<_> = stacks.collect();
-                let pairs = before.into_iter().zip(self.records(&addresses, &layout)?);
-                for ((address, calls), (before, after)) in addresses.into_iter().zip(stacks).zip(pairs) {
-                    match before == after {
-                        false if attempt < ATTEMPTS => unsettled.push(address),
-                        is_still => self.add(after, calls.filter(|_| is_still), &mut sets, &mut found)?,
-                    }
+        if count > MAX_GOROUTINES { Err(Unavailable::TooLarge) } else { Ok((list, count)) }
+    }
+
+    /// The goroutines at these addresses, each with its return addresses unless it is running.
+    fn stacks(&mut self, mut unsettled: Vec<u64>) -> Result<Vec<Goroutine>, Unavailable> {
+        let (layout, mut settled) = (self.layouts.scheduler.clone()?, Vec::new());
+        for attempt in 1..=ATTEMPTS {
+            let addresses = std::mem::take(&mut unsettled);
+            // A stack is valid only if the `g` is unchanged after the stack was read.
+            let before = self.records(&addresses, &layout)?;
+            let stacks =
+                before.iter().map(|record| record.saved.map(|saved| self.walk(saved, record.stack.end)));
+            let stacks: Vec<_> = stacks.collect();
+            let pairs = before.into_iter().zip(self.records(&addresses, &layout)?);
+            for ((address, calls), (before, after)) in addresses.into_iter().zip(stacks).zip(pairs) {
+                match before == after {
+                    false if attempt < ATTEMPTS => unsettled.push(address),
+                    is_still => settled.push((after, calls.filter(|_| is_still))),
                 }
             }
         }
-        Ok(found)
+        Ok(settled)
+    }
+
+    /// The function with which a goroutine began, if it is alive and not one of the runtime's own.
+    fn start_of_users(&mut self, record: &Record, calls: Option<&[u64]>) -> Option<Arc<str>> {
+        let start =
+            self.instruction_at(record.start).map_or_else(|| "[unknown]".into(), |it| it.function.clone());
+        let is_alive = !matches!(record.status, IDLE | DEAD | DEAD_EXTRA);
+        (is_alive && !self.is_runtimes_own(&start, calls)).then_some(start)
     }
 
     fn add(
@@ -90,12 +140,7 @@ impl Reader<'_> {
         sets: &mut LabelSets,
         found: &mut StackSums,
     ) -> Result<(), Unavailable> {
-        let start =
-            self.instruction_at(record.start).map_or_else(|| "[unknown]".into(), |it| it.function.clone());
-        if matches!(record.status, IDLE | DEAD | DEAD_EXTRA) || self.is_runtimes_own(&start, calls.as_deref())
-        {
-            return Ok(());
-        }
+        let Some(start) = self.start_of_users(&record, calls.as_deref()) else { return Ok(()) };
         let labels = sets.get(self, record.labels);
         match calls {
             Some(calls) => found.add(RecordedStack { calls, labels }, 1, &[1]),
@@ -132,7 +177,8 @@ impl Reader<'_> {
         };
         let stack = word(0)..word(8);
         let saved = saved.filter(|(_, sp)| stack.contains(sp));
-        Ok(Record { status, stack, saved, start: word(layout.start_pc), labels: word(layout.labels) })
+        let (start, labels, has_thread) = (word(layout.start_pc), word(layout.labels), word(layout.m) != 0);
+        Ok(Record { address, status, stack, saved, start, labels, has_thread })
     }
 
     /// As Go's `isSystemGoroutine`: the finalizer goroutine is the user's while it runs a finalizer.

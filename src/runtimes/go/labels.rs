@@ -1,15 +1,14 @@
 //! The labels that `runtime/pprof` gives a goroutine. A set never changes once a goroutine has it.
-//! See <https://go.dev/src/runtime/pprof/label.go>.
+//! See <https://go.dev/src/runtime/pprof/label.go>. `go_labels.h` copies the same layouts in the kernel.
 
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::Unavailable;
-use super::reader::{Reader, word_at};
+use super::reader::{Reader, bytes, word_at, words};
 use crate::pipeline::{LabelValue, Labels, Origin};
+use crate::runtimes::Memory;
 
-/// From this version on a set is a slice of pairs, and before it a `map[string]string`.
-const SLICE_FROM: u32 = 24;
 /// Goroutines with further sets, as when each has a request's id, are counted under `[other]`.
 const MAX_SETS: usize = 2048;
 const MAX_PAIRS: u64 = 256;
@@ -18,6 +17,15 @@ const MAX_TEXT_BYTES: u64 = 1024;
 
 /// A string is an address and a length.
 type Text = [u64; 2];
+
+/// What `g.labels` points to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum LabelLayout {
+    /// A `map[string]string`.
+    Map,
+    /// A slice of pairs.
+    Slice,
+}
 
 /// The sets that have been read, by address.
 #[derive(Default)]
@@ -34,7 +42,7 @@ impl LabelSets {
         if let Some(known) = self.by_address.get(&address) {
             return self.sets[*known].clone();
         }
-        match reader.labels(address) {
+        match LabelLayout::of_version(reader.layouts.version).read(reader.memory, address) {
             Ok(labels) if self.sets.len() < MAX_SETS => {
                 self.by_address.insert(address, self.sets.insert_full(labels.clone()).0);
                 labels
@@ -45,28 +53,34 @@ impl LabelSets {
     }
 }
 
-impl Reader<'_> {
-    fn labels(&self, address: u64) -> Result<Labels, Unavailable> {
-        let pairs = match self.layouts.version {
-            SLICE_FROM.. => self.slice(address)?,
-            _ => self.map(self.word(address)?)?,
+impl LabelLayout {
+    pub(super) fn of_version(version: u32) -> Self {
+        if version < 24 { Self::Map } else { Self::Slice }
+    }
+
+    /// The set at `address`, which is 0 for a goroutine without labels.
+    pub(super) fn read(self, memory: &dyn Memory, address: u64) -> Result<Labels, Unavailable> {
+        let pairs = match self {
+            _ if address == 0 => Vec::new(),
+            Self::Slice => Self::slice(memory, address)?,
+            Self::Map => Self::map(memory, words(memory, address, 1)?[0])?,
         };
         let text = |[address, length]: Text| {
-            let bytes = self.bytes(address, length.min(MAX_TEXT_BYTES) as usize)?;
+            let bytes = bytes(memory, address, length.min(MAX_TEXT_BYTES) as usize)?;
             Ok(String::from_utf8_lossy(&bytes).into())
         };
         pairs.into_iter().map(|[key, value]| Ok((text(key)?, LabelValue::Text(text(value)?)))).collect()
     }
 
-    fn slice(&self, address: u64) -> Result<Vec<[Text; 2]>, Unavailable> {
-        let header = self.bytes(address, 16)?;
+    fn slice(memory: &dyn Memory, address: u64) -> Result<Vec<[Text; 2]>, Unavailable> {
+        let header = bytes(memory, address, 16)?;
         let count = Some(word_at(&header, 8)).filter(|count| *count <= MAX_PAIRS);
-        let words = self.words(word_at(&header, 0), 4 * count.ok_or(Unavailable::TooLarge)? as usize)?;
+        let words = words(memory, word_at(&header, 0), 4 * count.ok_or(Unavailable::TooLarge)? as usize)?;
         Ok(words.as_chunks().0.as_chunks().0.to_vec())
     }
 
     /// An `hmap` has 2^B buckets, and while it grows, older ones whose pairs have not all moved.
-    fn map(&self, address: u64) -> Result<Vec<[Text; 2]>, Unavailable> {
+    fn map(memory: &dyn Memory, address: u64) -> Result<Vec<[Text; 2]>, Unavailable> {
         const SAME_SIZE_GROWTH: u8 = 8;
         // A bucket has eight `tophash` bytes, eight keys, eight values and an overflow pointer.
         const BUCKET_WORDS: usize = 1 + 16 + 16 + 1;
@@ -75,7 +89,7 @@ impl Reader<'_> {
         if address == 0 {
             return Ok(Vec::new());
         }
-        let header = self.bytes(address, 32)?;
+        let header = bytes(memory, address, 32)?;
         let (flags, size) = (header[8], 1u64 << header[9].min(32));
         let old_size = if flags & SAME_SIZE_GROWTH == 0 { size / 2 } else { size };
         let (mut pairs, mut allowance) = (Vec::new(), MAX_PAIRS);
@@ -84,7 +98,7 @@ impl Reader<'_> {
                 let mut next = first.wrapping_add(index * 8 * BUCKET_WORDS as u64);
                 while next != 0 {
                     allowance = allowance.checked_sub(1).ok_or(Unavailable::TooLarge)?;
-                    let words = self.words(next, BUCKET_WORDS)?;
+                    let words = words(memory, next, BUCKET_WORDS)?;
                     let (keys, values) = words[1..].as_chunks().0.split_at(8);
                     let slots = words[0].to_le_bytes().into_iter().zip(keys.iter().zip(values));
                     pairs.extend(slots.filter(|(hash, _)| *hash >= MIN_HASH).map(|(_, it)| [*it.0, *it.1]));

@@ -47,6 +47,7 @@ layout! {
     /// A goroutine's `g`, which begins with the bounds of its stack.
     SchedulerLayout {
         g_bytes: ["g"],
+        m: ["g.m"],
         status: ["g.atomicstatus"],
         saved_sp: ["g.sched", "gobuf.sp"],
         saved_pc: ["g.sched", "gobuf.pc"],
@@ -79,6 +80,7 @@ impl SchedulerLayout {
         let (syscall_pc, labels) = (syscall_sp + 8, start_pc + 48);
         Some(Self {
             g_bytes: labels + 8,
+            m: 48,
             status,
             saved_sp: 56,
             saved_pc: 64,

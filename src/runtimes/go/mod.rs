@@ -40,8 +40,11 @@ impl Runtime for Go {
     }
 
     fn recognise(&self, file: &ElfFile<'_>) -> Result<Option<Arc<dyn Build>>, String> {
-        let build = || build::GoBuild { file: file.0.clone(), program: Default::default() };
-        Ok(pclntab::is_go(file.0).then(|| Arc::new(build()) as _))
+        Ok(pclntab::is_go(file.0).then(|| Arc::new(build::GoBuild::new(file.0)) as _))
+    }
+
+    fn has_native_tasks(&self) -> bool {
+        true
     }
 
     fn keeps_profiles(&self) -> bool {

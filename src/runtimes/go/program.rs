@@ -106,7 +106,7 @@ pub(super) fn pointer_variables(file: &Elf) -> Range<u64> {
 }
 
 /// From Go 1.18 on, a text such as `go1.26.3` follows the 32 bytes of the build information's header.
-fn version(file: &Elf) -> Option<u32> {
+pub(super) fn version(file: &Elf) -> Option<u32> {
     const FLAGS: usize = 15;
     const IS_INLINE: u8 = 2;
     let bytes = file.read(file.section(".go.buildinfo")?).ok()?;

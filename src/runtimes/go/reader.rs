@@ -1,6 +1,6 @@
 //! Reads the variables and records of one Go process, whose memory changes meanwhile.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -12,6 +12,7 @@ use crate::runtimes::{Memory, RecordedStack, RunningTask};
 
 /// The most frames that are read for one profile, in all its distinct stacks.
 const MAX_FRAMES: usize = 8 << 20;
+const MAX_INSTRUCTIONS: usize = 1 << 16;
 
 /// One profile: for each stack, a number of observations and their values.
 #[derive(Debug, Default)]
@@ -38,13 +39,25 @@ pub(super) fn word_at(bytes: &[u8], offset: usize) -> u64 {
     bytes.get(offset..).and_then(<[u8]>::first_chunk).copied().map_or(0, u64::from_le_bytes)
 }
 
+/// By address, what is known of the instructions that have been met.
+pub(super) type Instructions = FxHashMap<u64, Option<Arc<Instruction>>>;
+
+pub(super) fn bytes(memory: &dyn Memory, address: u64, length: usize) -> Result<Vec<u8>, Unavailable> {
+    let mut bytes = vec![0; length];
+    memory.read(address, &mut bytes).map(|()| bytes).ok_or(Unavailable::Inconsistent)
+}
+
+pub(super) fn words(memory: &dyn Memory, address: u64, count: usize) -> Result<Vec<u64>, Unavailable> {
+    Ok(bytes(memory, address, 8 * count)?.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect())
+}
+
 pub(super) struct Reader<'a> {
     pub(super) layouts: &'a Layouts,
     /// The load bias: what is added to the binary's addresses in this process.
     bias: u64,
     pub(super) memory: &'a dyn Memory,
     code: &'a dyn Fn(ElfAddress) -> Option<Instruction>,
-    instructions: FxHashMap<u64, Option<Rc<Instruction>>>,
+    instructions: &'a mut Instructions,
 }
 
 impl<'a> Reader<'a> {
@@ -53,17 +66,21 @@ impl<'a> Reader<'a> {
         bias: u64,
         memory: &'a dyn Memory,
         code: &'a dyn Fn(ElfAddress) -> Option<Instruction>,
+        instructions: &'a mut Instructions,
     ) -> Self {
-        Self { layouts, bias, memory, code, instructions: FxHashMap::default() }
+        // Stacks that changed while they were read bring ever new addresses.
+        if instructions.len() > MAX_INSTRUCTIONS {
+            instructions.clear();
+        }
+        Self { layouts, bias, memory, code, instructions }
     }
 
     pub(super) fn bytes(&self, address: u64, length: usize) -> Result<Vec<u8>, Unavailable> {
-        let mut bytes = vec![0; length];
-        self.memory.read(address, &mut bytes).map(|()| bytes).ok_or(Unavailable::Inconsistent)
+        bytes(self.memory, address, length)
     }
 
     pub(super) fn words(&self, address: u64, count: usize) -> Result<Vec<u64>, Unavailable> {
-        Ok(self.bytes(address, 8 * count)?.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect())
+        words(self.memory, address, count)
     }
 
     pub(super) fn word(&self, address: u64) -> Result<u64, Unavailable> {
@@ -87,13 +104,13 @@ impl<'a> Reader<'a> {
         address.0.wrapping_add(self.bias)
     }
 
-    pub(super) fn instruction_at(&mut self, address: u64) -> Option<Rc<Instruction>> {
-        let find = || (self.code)(ElfAddress(address.wrapping_sub(self.bias))).map(Rc::new);
+    pub(super) fn instruction_at(&mut self, address: u64) -> Option<Arc<Instruction>> {
+        let find = || (self.code)(ElfAddress(address.wrapping_sub(self.bias))).map(Arc::new);
         self.instructions.entry(address).or_insert_with(find).clone()
     }
 
     /// The call instruction before the return address `address`.
-    pub(super) fn call(&mut self, address: u64) -> Option<Rc<Instruction>> {
+    pub(super) fn call(&mut self, address: u64) -> Option<Arc<Instruction>> {
         self.instruction_at(address.wrapping_sub(1))
     }
 

@@ -26,6 +26,8 @@ struct G {
 
 pub(super) struct GoThread {
     pub goroutine: Coroutine,
+    /// The address of that goroutine's `g`, if the thread has one.
+    pub g: Option<u64>,
     system: Range<u64>,
 }
 
@@ -47,9 +49,10 @@ impl GoThread {
             let g = g_at(system.m.wrapping_add(offset))?;
             (g.m == system.m && g.address != system.address && g.itself == g.address).then_some(g)
         });
+        let g = user.as_ref().map(|it| it.address);
         let G { stack, saved_pc: pc, saved_sp: sp, .. } = user.unwrap_or_default();
         let goroutine = Coroutine { low: stack.start, high: stack.end, pc, sp, system_sp: system.saved_sp };
-        Some(Self { goroutine, system: system.stack })
+        Some(Self { goroutine, g, system: system.stack })
     }
 
     /// The ranges to copy from its two stacks, given its stack pointer and a guess at that stack's end.

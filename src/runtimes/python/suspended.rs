@@ -116,7 +116,12 @@ impl Inspection<'_> {
             self.known.suspended.read.insert(object, waiter.clone());
             waiter
         });
-        ParkedTasks { found: found.collect(), share: (chosen.len(), all), outdates_frames: has_new_greenlets }
+        ParkedTasks {
+            found: found.collect(),
+            native: Vec::new(),
+            share: (chosen.len(), all),
+            outdates_frames: has_new_greenlets,
+        }
     }
 
     fn task(

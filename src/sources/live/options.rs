@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::num::NonZeroU32;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -239,7 +239,9 @@ impl Live {
     /// Begins to sample what is already running.
     pub fn attach(&self, target: Target) -> Result<LiveSource, LiveError> {
         check_proc()?;
-        self.open(Scope::of(target)?)
+        let scope = Scope::of(target)?;
+        let programs: Vec<_> = scope.pids().iter().map(|pid| format!("/proc/{pid}/exe").into()).collect();
+        self.open(scope, &programs)
     }
 
     /// Starts `command`, and samples it from its first instruction, with all its descendants.
@@ -254,7 +256,7 @@ impl Live {
         }
         let program = super::program::binary_of(&command);
         launch::spawn_gated(command, |pid| {
-            let mut source = live.open(Scope::Launched(pid, name))?;
+            let mut source = live.open(Scope::Launched(pid, name), program.as_slice())?;
             program.iter().for_each(|path| source.expect_program(path));
             Ok(source)
         })
@@ -269,7 +271,7 @@ impl Live {
         let heap = self.heap.of_own_process();
         let live = Self { modes: [Mode::Heap].into(), heap, backend: Backend::Perf, ..self.clone() };
         live.kernel_stacks(false)
-            .open(Scope::Processes { named: vec![std::process::id()], with_children: false })
+            .open(Scope::Processes { named: vec![std::process::id()], with_children: false }, &[])
     }
 
     /// Gets ready to take the stacks of all of `target`'s threads. Modes, rates and times play no part.
@@ -321,8 +323,12 @@ impl Live {
         }
     }
 
-    fn open(&self, scope: Scope) -> Result<LiveSource, LiveError> {
+    /// `programs` are the executables that the targets are known to run.
+    fn open(&self, scope: Scope, programs: &[PathBuf]) -> Result<LiveSource, LiveError> {
         let mut plan = self.plan(scope)?;
+        if self.modes.contains(&Mode::Wall) {
+            programs.iter().for_each(|path| plan.runtimes.preload_task_layouts(path));
+        }
         let refusal = match self.try_ebpf(|kernel| self.open_with(&plan, Some(kernel), Vec::new()))? {
             Ok(source) => return Ok(source),
             Err(refusal) => refusal,

@@ -353,6 +353,7 @@ impl Source for LiveSource {
             Control::Resume => self.is_paused = false,
             Control::Stop => self.is_stopped = true,
             Control::Flush => {
+                self.tracker.forget_program_labels();
                 for sampler in &mut self.samplers {
                     if self.is_sampling || sampler.has_backlog() {
                         sampler.flush();

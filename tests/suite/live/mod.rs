@@ -27,6 +27,7 @@ mod binaries;
 mod containers;
 mod cpus;
 mod go;
+mod goroutines;
 mod java;
 mod jit;
 mod kernel;

@@ -6,10 +6,12 @@ use bytemuck::Pod;
 use lru::LruCache;
 use rustc_hash::FxHashMap;
 
+use super::label;
 use super::layout::{self, Piece, Sample};
 use super::machine::registers;
+use crate::linux::memory::read_exactly;
 use crate::pipeline::{
-    Coroutine, MemoryRange, RawSample, RuntimeAddress, Snapshot, Stack, Task, Time, ViewId,
+    Coroutine, Labels, MemoryRange, RawSample, RuntimeAddress, Snapshot, Stack, Task, Time, ViewId,
 };
 use crate::runtimes::BpfRecord;
 use crate::sources::live::runtimes::{RecordReader, RuntimeTable};
@@ -27,6 +29,7 @@ struct Parts {
     coroutine: Option<Coroutine>,
     of_runtime: Vec<BpfRecord>,
     notes: Vec<u8>,
+    labels: Labels,
 }
 
 /// A sample with all its pieces. Each BPF object gives `category` and `payload` a meaning of its own.
@@ -78,6 +81,10 @@ impl Assembler {
                 layout::RECORD_KERNEL_STACK => parts.kernel.extend(kernel_frames(bytes)),
                 layout::RECORD_COROUTINE => parts.coroutine = Some(Coroutine::from_words(split(bytes)?.0)),
                 layout::RECORD_NOTE => parts.notes.extend(bytes),
+                layout::RECORD_LABEL => {
+                    let memory = |address, bytes: &mut [u8]| read_exactly(sample.pid, address, bytes);
+                    parts.labels.extend(label::read(bytes, &memory));
+                }
                 _ => parts.of_runtime.push(BpfRecord {
                     kind: kind.checked_sub(layout::RECORD_RUNTIME)?,
                     data: MemoryRange::new(RuntimeAddress(piece.address), bytes.into()),
@@ -97,6 +104,7 @@ impl Assembler {
             cpu: Some(cpu),
             kernel: parts.kernel,
             bpf_notes: parts.notes,
+            program_labels: parts.labels,
             ..stackless(ViewId(0), time, task, &[])
         };
         if sample.has_registers != 0 {

@@ -26,6 +26,7 @@ pub(crate) const RECORD_PIECE: u32 = 2;
 pub(crate) const RECORD_KERNEL_STACK: u32 = 3;
 pub(crate) const RECORD_COROUTINE: u32 = 4;
 pub(crate) const RECORD_NOTE: u32 = 5;
+pub(crate) const RECORD_LABEL: u32 = 6;
 pub(crate) const RECORD_RUNTIME: u32 = 16;
 pub(crate) const RECORD_OWN: u32 = 64;
 

@@ -2,6 +2,7 @@
 //! kernel's side of it is in `include`.
 
 pub(crate) mod assemble;
+mod label;
 pub(crate) mod layout;
 pub(crate) mod machine;
 pub(crate) mod object;

@@ -7,6 +7,7 @@ pub(crate) mod kernel;
 pub(crate) mod labels;
 mod modules;
 mod poller;
+mod program_labels;
 mod roots;
 pub(crate) mod selection;
 pub(crate) mod service;

@@ -9,6 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::command::{CommandLines, Commands};
 use super::jit::Jits;
 use super::modules::Modules;
+use super::program_labels::ProgramLabels;
 use super::selection::Selection;
 use crate::formats::perf::MappedFile;
 use crate::host::JitFile;
@@ -45,6 +46,7 @@ pub(crate) struct Tracker {
     enricher: Arc<dyn Enricher>,
     commands: Commands,
     pub selection: Selection,
+    program_labels: ProgramLabels,
     /// When each process's labels were last asked for.
     labelled: FxHashMap<u32, Time>,
     /// When each process last forked or exec'd, by an exact report.
@@ -78,6 +80,7 @@ impl Tracker {
             enricher,
             commands: Commands::new(command_lines),
             selection: Selection::default(),
+            program_labels: ProgramLabels::default(),
             labelled: FxHashMap::default(),
             began: FxHashMap::default(),
             last_housekeeping: Time(0),
@@ -113,6 +116,11 @@ impl Tracker {
             Scope::Launched(..) | Scope::Processes { .. } => self.processes.running().collect(),
             _ => self.scope.threads(),
         }
+    }
+
+    /// Makes room for new values of the programs' own labels, as a new interval begins.
+    pub(crate) fn forget_program_labels(&mut self) {
+        self.program_labels = ProgramLabels::default();
     }
 
     /// Takes in, in order, the reports from before `until`, and leaves the later ones.
@@ -294,6 +302,9 @@ impl Tracker {
                 return;
             }
             self.instances.complete(&mut sample, &self.processes, events);
+            if !sample.program_labels.is_empty() {
+                self.program_labels.admit(&mut sample, self.processes.labels(pid).map(|it| &**it));
+            }
             events.push(Event::Sample(sample));
         }
     }

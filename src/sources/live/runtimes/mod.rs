@@ -5,6 +5,7 @@ mod bpf;
 pub(crate) mod dump;
 mod instances;
 mod memory;
+mod native_tasks;
 mod profiles;
 #[cfg(test)]
 mod python_damage;
@@ -13,5 +14,6 @@ mod ticks;
 
 pub(crate) use bpf::RecordReader;
 pub(crate) use instances::Instances;
+pub(crate) use native_tasks::NativeTasks;
 pub(crate) use profiles::{RuntimeProfiles, all_keep_profiles};
 pub(crate) use table::{RuntimeMaps, RuntimeTable, open_elf};

@@ -1,7 +1,7 @@
 //! Follows which runtimes each target has loaded, through forks and execs, and keeps BPF's maps in step.
 
 use std::path::Path;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Once, OnceLock, Weak};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -24,6 +24,8 @@ pub(crate) struct Recognised {
     /// BPF's records name a build by this, since their process may be gone before they are read.
     number: u32,
     segments: Vec<Segment>,
+    /// The outcome of [`Build::load_task_layouts`], and whether a thread was started for that.
+    task_layouts: (OnceLock<Result<bool, String>>, Once),
 }
 
 /// Such a binary in one process.
@@ -46,12 +48,21 @@ struct State {
     by_number: FxHashMap<u32, Weak<Recognised>>,
     /// By runtime and [`Build::bpf_program_key`]. These are never replaced, since samples may be using them.
     by_program: FxHashMap<(&'static str, u32), Arc<Recognised>>,
+    /// The programs whose tasks' layouts were read before the run began.
+    preloaded: FxHashMap<(&'static str, FileIdentity), Arc<Recognised>>,
     /// Each process's generation, and at most one binary for each runtime.
     by_pid: FxHashMap<u32, (u64, Vec<Loaded>)>,
     maps: Vec<Weak<RuntimeMaps>>,
     needs_deferred_bpf: bool,
     /// The latest generation or build number that was given out.
     counter: u64,
+}
+
+/// The build id, which Go may leave out, the size and the entry point.
+type FileIdentity = (Vec<u8>, u64, u64);
+
+fn identity(file: &Elf) -> FileIdentity {
+    (file.build_id.clone(), file.contents.size(), file.entry.0)
 }
 
 pub(crate) fn open_elf(path: &Path) -> Option<Elf> {
@@ -61,7 +72,26 @@ pub(crate) fn open_elf(path: &Path) -> Option<Elf> {
 impl Recognised {
     /// Whether it keeps frames apart from the native stack.
     pub(super) fn is_managed(&self) -> bool {
-        self.runtime.language().is_some() && !self.runtime.is_on_native_stack()
+        self.runtime.language().is_some()
+            && !self.runtime.is_on_native_stack()
+            && !self.runtime.has_native_tasks()
+    }
+
+    /// See [`Build::load_task_layouts`]. Unless the caller `waits`, another thread reads them, so that the
+    /// rings are drained meanwhile, and there is no outcome until it is done.
+    #[expect(clippy::disallowed_methods, reason = "the edge at which a binary is read during a run")]
+    pub(super) fn task_layouts(self: &Arc<Self>, waits: bool) -> Option<&Result<bool, String>> {
+        let (outcome, started) = &self.task_layouts;
+        if waits {
+            return Some(outcome.get_or_init(|| self.build.load_task_layouts()));
+        }
+        started.call_once(|| {
+            let (binary, thread) = (self.clone(), std::thread::Builder::new().name("stackreel-tasks".into()));
+            if let Err(error) = thread.spawn(move || binary.task_layouts(true).is_some()) {
+                outcome.get_or_init(|| Err(format!("cannot start a thread: {error}")));
+            }
+        });
+        outcome.get()
     }
 
     /// Where it is, if `mapping` holds the start of its code.
@@ -123,6 +153,16 @@ impl RuntimeTable {
     /// or is expected.
     pub(crate) fn needs_deferred_bpf(&self) -> bool {
         self.0.lock().needs_deferred_bpf
+    }
+
+    /// Reads the layouts of the tasks of the executable at `path`, so that even the first look finds them.
+    pub(crate) fn preload_task_layouts(&self, path: &Path) {
+        let (Some(file), state) = (open_elf(path), &mut *self.0.lock()) else { return };
+        for binary in state.recognise(&file, &mut drop).into_iter().filter(|it| it.runtime.has_native_tasks())
+        {
+            binary.task_layouts(true);
+            state.preloaded.insert((binary.runtime.name(), identity(&file)), binary);
+        }
     }
 
     /// The runtime's name, the build's number and its BPF value for a bias of 0, for each build that has a
@@ -210,12 +250,18 @@ impl State {
     fn recognise(&mut self, file: &Elf, refuse: &mut dyn FnMut(String)) -> Vec<Arc<Recognised>> {
         let runtimes = BUILT_IN.iter().map(|it| *it as &dyn Runtime).chain(self.added.iter().copied());
         let recognised = runtimes.filter_map(|runtime| {
+            if !self.preloaded.is_empty()
+                && let Some(binary) = self.preloaded.get(&(runtime.name(), identity(file)))
+            {
+                return Some(binary.clone());
+            }
             let build = runtime.recognise(&ElfFile(file)).map_err(&mut *refuse).ok()??;
             self.needs_deferred_bpf |=
                 BUILT_IN.iter().any(|it| it.name() == runtime.name() && it.is_bpf_deferred());
             self.counter += 1;
             let number = self.counter as u32;
-            let binary = Arc::new(Recognised { runtime, build, number, segments: file.code.clone() });
+            let (segments, task_layouts) = (file.code.clone(), (OnceLock::new(), Once::new()));
+            let binary = Arc::new(Recognised { runtime, build, number, segments, task_layouts });
             self.by_number.insert(number, Arc::downgrade(&binary));
             Some(binary)
         });

@@ -10,12 +10,12 @@ use std::io;
 
 use rustc_hash::FxHashMap;
 
-use super::runtimes::Instances;
+use super::runtimes::{Instances, NativeTasks};
 use super::sampling::{LiveError, Plan, Report, Scope};
 use crate::linux::bpf::{Kernel, TaskFilter};
 use crate::linux::clock::now;
 use crate::linux::procfs::{self, State, ThreadState};
-use crate::pipeline::{RawSample, Reservoir, Stack, Task, Time, ViewId};
+use crate::pipeline::{Labels, RawSample, Reservoir, Stack, Task, Time, ViewId};
 use crate::runtimes::ThreadFrames;
 use stacks::Stacks;
 use task_iterator::ThreadTable;
@@ -36,18 +36,32 @@ pub(super) struct ThreadSnapshot {
     /// Absent if the thread is running, or its memory cannot be read.
     pub stack: Stack,
     managed: Option<ThreadFrames>,
+    /// The goroutine that it is blocked in, with its labels.
+    goroutine: Option<(u64, Labels)>,
 }
 
 impl ThreadSnapshot {
+    fn without_stack(task: Task, status: ThreadState) -> Self {
+        Self { task, time: now(), status, stack: Stack::Absent, managed: None, goroutine: None }
+    }
+
     pub(super) fn is_running(&self) -> bool {
         self.status.state == State::Running
     }
 
     /// A sample with the label `state`.
     pub(super) fn into_sample(self, view: ViewId, values: &[i64]) -> RawSample {
-        let Self { task, time, status, stack, managed } = self;
+        let Self { task, time, status, stack, managed, goroutine } = self;
+        let (goroutine, program_labels) = goroutine.map_or((None, Labels::new()), |it| (Some(it.0), it.1));
         let (task, labels, kernel) = (Some(task), status.state.labels(), status.kernel);
-        let mut sample = RawSample { task, labels, kernel, ..RawSample::new(view, time, values, stack) };
+        let mut sample = RawSample {
+            task,
+            labels,
+            kernel,
+            goroutine,
+            program_labels,
+            ..RawSample::new(view, time, values, stack)
+        };
         managed.into_iter().for_each(|frames| frames.add_to(&mut sample));
         sample
     }
@@ -61,7 +75,7 @@ struct Process {
     /// How many threads it had when they were last listed.
     threads: usize,
     /// By tid, the latest stacks that were read.
-    remembered: FxHashMap<u32, (ThreadState, Stack, Option<ThreadFrames>)>,
+    remembered: FxHashMap<u32, ThreadSnapshot>,
 }
 
 #[derive(Default)]
@@ -71,6 +85,7 @@ pub(super) struct ThreadReader {
     processes: FxHashMap<u32, Process>,
     remembered_bytes: usize,
     pub instances: Instances,
+    native_tasks: NativeTasks,
     /// Whether to read the managed frames of running threads too, and the runtime's names of threads and
     /// tasks.
     shows_threads: bool,
@@ -90,7 +105,8 @@ impl ThreadReader {
         let table = kernel.map(|kernel| ThreadTable::open(kernel, plan.kernel_stacks));
         let (table, instances) =
             (table.transpose().map_err(LiveError::Ebpf)?, Instances::new(plan.runtimes.clone()));
-        Ok(Self { table, instances, stack_bytes: plan.stack_bytes as u64, ..Self::default() })
+        let native_tasks = NativeTasks::new(plan.runtimes.clone());
+        Ok(Self { table, instances, native_tasks, stack_bytes: plan.stack_bytes as u64, ..Self::default() })
     }
 
     /// For a view of all threads, running or not.
@@ -128,13 +144,16 @@ impl ThreadReader {
         mut reservoir: Option<&mut Reservoir>,
     ) -> Vec<RawSample> {
         let mut threads: Vec<_> =
-            threads.iter().copied().filter(|it| self.instances.table.is_managed(it.pid)).collect();
+            threads.iter().copied().filter(|it| self.instances.table.generation(it.pid) != 0).collect();
         threads.sort_unstable();
         let mut samples = Vec::new();
         for threads in threads.chunk_by(|a, b| a.pid == b.pid) {
             if self.instances.parked_tasks(threads, measure, reservoir.as_deref_mut(), &mut samples) {
                 self.forget_stacks(threads[0].pid);
             }
+            samples.extend(
+                self.native_tasks.parked(threads, measure, reservoir.as_deref_mut()).into_iter().flatten(),
+            );
         }
         samples
     }
@@ -152,7 +171,7 @@ impl ThreadReader {
 
     fn forget_stacks(&mut self, pid: u32) {
         let remembered = self.processes.get_mut(&pid).into_iter().flat_map(|it| it.remembered.drain());
-        self.remembered_bytes -= remembered.map(|(_, (_, stack, _))| size(&stack)).sum::<usize>();
+        self.remembered_bytes -= remembered.map(|(_, it)| size(&it.stack)).sum::<usize>();
     }
 
     /// Forgets the threads that are not among `alive`.
@@ -160,17 +179,19 @@ impl ThreadReader {
         let mut alive = alive.to_vec();
         alive.sort_unstable();
         self.instances.retain(&alive);
+        self.native_tasks.expire();
         self.remembered_bytes = 0;
         self.processes.retain(|&pid, process| {
             process.remembered.retain(|&tid, _| alive.binary_search(&Task { pid, tid }).is_ok());
-            self.remembered_bytes += process.remembered.values().map(|(_, it, _)| size(it)).sum::<usize>();
+            self.remembered_bytes += process.remembered.values().map(|it| size(&it.stack)).sum::<usize>();
             alive.binary_search_by_key(&pid, |task| task.pid).is_ok()
         });
     }
 
-    /// Says, once, why some thread could not be read.
-    pub(super) fn warning(&mut self, time: Time) -> Option<(Time, Report)> {
-        self.failure.take().map(|text| (time, Report::Warning(text)))
+    /// Says, once, why some thread or task could not be read.
+    pub(super) fn warning(&mut self, time: Time) -> impl Iterator<Item = (Time, Report)> + use<> {
+        let texts = [self.failure.take(), self.native_tasks.warning.take()];
+        texts.into_iter().flatten().map(move |text| (time, Report::Warning(text)))
     }
 
     fn fail(&mut self, pid: u32, error: &io::Error) {
@@ -213,7 +234,7 @@ impl ThreadReader {
                 };
             }
             self.instances.name_thread(*task, managed);
-            of.remembered.entry(task.tid).and_modify(|(.., frames)| frames.clone_from(managed));
+            of.remembered.entry(task.tid).and_modify(|it| it.managed.clone_from(managed));
         }
         snapshot
     }
@@ -224,38 +245,38 @@ impl ThreadReader {
         listed: Option<ThreadState>,
         of: &mut Process,
     ) -> io::Result<Option<ThreadSnapshot>> {
-        let found =
-            |time, status, stack, managed| Ok(Some(ThreadSnapshot { task, time, status, stack, managed }));
-        let (earlier, stack) =
-            of.remembered.get(&task.tid).map(|(status, stack, managed)| (status, (stack, managed))).unzip();
+        let remembered = of.remembered.get(&task.tid);
+        let earlier = remembered.map(|it| &it.status);
         let is_still = |status: &ThreadState| earlier.is_some_and(|earlier| status.is_still(earlier));
         // The listed state may be stale by now, so a thread that has run is asked for again.
         let status =
             listed.filter(is_still).map_or_else(|| self.status(task, earlier), |status| Ok(Some(status)))?;
         let Some(mut status) = status else { return Ok(None) };
-        if let Some((stack, managed)) = stack.filter(|_| is_still(&status)) {
-            return found(now(), status, stack.clone(), managed.clone());
+        if let Some(remembered) = remembered.filter(|_| is_still(&status)) {
+            return Ok(Some(ThreadSnapshot { time: now(), status, ..remembered.clone() }));
         }
-        self.remembered_bytes -= of.remembered.remove(&task.tid).map_or(0, |(_, stack, _)| size(&stack));
+        self.remembered_bytes -= of.remembered.remove(&task.tid).map_or(0, |it| size(&it.stack));
         for _ in 0..ATTEMPTS {
             if status.registers.is_none() {
-                return found(now(), status, Stack::Absent, None);
+                return Ok(Some(ThreadSnapshot::without_stack(task, status)));
             }
             let (time, stack) = (now(), of.stacks.copy(task, &status, self.stack_bytes)?);
             let managed = self.instances.frames(task, self.shows_threads);
+            let goroutine = of.stacks.current_task(task, &status, &stack);
             let Some(later) = self.status(task, Some(&status))? else { return Ok(None) };
             if later.is_still(&status) {
-                if self.remembered_bytes + size(&stack) <= REMEMBERED_BYTES {
-                    self.remembered_bytes += size(&stack);
-                    of.remembered.insert(task.tid, (status.clone(), stack.clone(), managed.clone()));
+                let snapshot = ThreadSnapshot { task, time, status, stack, managed, goroutine };
+                if self.remembered_bytes + size(&snapshot.stack) <= REMEMBERED_BYTES {
+                    self.remembered_bytes += size(&snapshot.stack);
+                    of.remembered.insert(task.tid, snapshot.clone());
                 }
-                return found(time, status, stack, managed);
+                return Ok(Some(snapshot));
             }
             status = later;
         }
         let status =
             ThreadState { state: State::Running, registers: None, call: None, kernel: vec![], ..status };
-        found(now(), status, Stack::Absent, None)
+        Ok(Some(ThreadSnapshot::without_stack(task, status)))
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::linux::memory::{read_exactly, read_memory};
 use crate::linux::procfs::{self, Area, ThreadState};
-use crate::pipeline::{MemoryRange, RuntimeAddress, Snapshot, Stack, Task};
+use crate::pipeline::{Labels, MemoryRange, RuntimeAddress, Snapshot, Stack, Task};
 use crate::runtimes::Build;
 
 /// Leaf functions may keep saved registers this far below the stack pointer.
@@ -63,6 +63,18 @@ impl Stacks {
             }
         }
         Ok(Stack::Raw(Box::new(Snapshot::new(registers, memory).with_coroutine(coroutine))))
+    }
+
+    /// See [`Build::current_task`]. It is asked only if the thread's copied `stack` shows a coroutine.
+    pub(super) fn current_task(
+        &self,
+        task: Task,
+        status: &ThreadState,
+        stack: &Stack,
+    ) -> Option<(u64, Labels)> {
+        let has_coroutine = matches!(stack, Stack::Raw(it) if it.coroutine.is_some_and(|it| it.low != 0));
+        let live = |address: u64, bytes: &mut [u8]| read_exactly(task.tid, address, bytes);
+        self.runtime.as_ref().filter(|_| has_coroutine)?.current_task(&live, status.tls?)
     }
 
     /// The upper end of the stack that holds `sp`, or a guess at it.

@@ -26,6 +26,8 @@ enum record_kind {
     RECORD_COROUTINE,
     /* Bytes for `Instance::complete` of the runtime that wrote them. */
     RECORD_NOTE,
+    /* See `label.h`. */
+    RECORD_LABEL,
     /* It begins with a u64 bias and a u32 build. The kinds after it mean what that build's runtime says. */
     RECORD_RUNTIME = 16,
     RECORD_OWN = 64

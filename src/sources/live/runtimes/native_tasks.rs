@@ -1,0 +1,90 @@
+//! Reads the parked tasks of the runtimes whose tasks are native code, such as goroutines.
+
+use rustc_hash::FxHashMap;
+
+use super::RuntimeTable;
+use super::memory::TargetMemory;
+use crate::linux::clock::{self, now};
+use crate::pipeline::{LabelValue, Labels, RawSample, Reservoir, Task, ViewId};
+use crate::runtimes::{Instance, Pages};
+
+struct Process {
+    generation: u64,
+    instance: Box<dyn Instance>,
+    /// Its CPU time when its tasks were last listed.
+    listed_at: Option<u64>,
+}
+
+/// One mode's readers of such processes. Each is made when it is first needed.
+#[derive(Default)]
+pub(crate) struct NativeTasks {
+    table: RuntimeTable,
+    by_pid: FxHashMap<u32, Process>,
+    pages: Pages,
+    /// Why a program's tasks are missing, until that is reported. A run reports only the first such program.
+    pub warning: Option<String>,
+    has_warned: bool,
+}
+
+impl NativeTasks {
+    pub(crate) fn new(table: RuntimeTable) -> Self {
+        Self { table, ..Self::default() }
+    }
+
+    /// Drops the readers of processes that have ended or begun another program.
+    pub(crate) fn expire(&mut self) {
+        self.by_pid.retain(|pid, process| process.generation == self.table.generation(*pid));
+    }
+
+    /// A sample for each parked task that `reservoir` chooses. `threads` are of one process.
+    ///
+    /// Without a reservoir it is a dump, which reads all tasks, and waits for their layouts.
+    pub(crate) fn parked(
+        &mut self,
+        threads: &[Task],
+        (view, weight): (ViewId, i64),
+        reservoir: Option<&mut Reservoir>,
+    ) -> Option<Vec<RawSample>> {
+        let (first, is_dump) = (*threads.first()?, reservoir.is_none());
+        // A runtime that keeps profiles has a view of its own for its tasks in a dump.
+        let (generation, loaded) = self.table.find(first.pid, |it| {
+            it.runtime.has_native_tasks() && !(is_dump && it.runtime.keeps_profiles())
+        })?;
+        match loaded.binary.task_layouts(is_dump)? {
+            Ok(has_tasks) => has_tasks.then_some(())?,
+            Err(cause) => {
+                if !std::mem::replace(&mut self.has_warned, true) {
+                    let (runtime, pid) = (loaded.binary.runtime.name(), first.pid);
+                    self.warning =
+                        Some(format!("{runtime}'s parked tasks in process {pid} are missing: {cause}"));
+                }
+                return None;
+            }
+        }
+        if self.by_pid.get(&first.pid).is_none_or(|it| it.generation != generation) {
+            let instance = loaded.binary.build.clone().instance(first.pid, loaded.bias);
+            self.by_pid.insert(first.pid, Process { generation, instance, listed_at: None });
+        }
+        let (process, memory) = (self.by_pid.get_mut(&first.pid)?, self.pages.of(TargetMemory(first)));
+        let cpu_time = clock::process_cpu_time(first.pid);
+        let has_run = std::mem::replace(&mut process.listed_at, cpu_time) != cpu_time || cpu_time.is_none();
+        let mut choose = reservoir.map(|reservoir| |count| reservoir.choose(count));
+        let parked =
+            process.instance.parked_tasks(&memory, now(), has_run, choose.as_mut().map(|it| it as _));
+
+        let (time, weight) = (now(), Reservoir::scale(weight, parked.share));
+        let leader = threads.iter().find(|it| it.tid == it.pid);
+        let samples = parked.native.into_iter().filter_map(|(address, found)| {
+            let labels = Labels::from([("state".into(), LabelValue::Text("suspended".into()))]);
+            let sample = RawSample::new(view, time, &[weight], found.stack());
+            Some(RawSample {
+                task: Some(*leader?),
+                labels,
+                program_labels: found.labels,
+                goroutine: Some(address),
+                ..sample
+            })
+        });
+        Some(samples.collect())
+    }
+}
