@@ -30,6 +30,10 @@ printf '2:cpu:/kubepods/pod%036d/crio-%064d.scope\n0::/\n' 0 0 >corpus/cgroups/p
 mkdir -p corpus/symbol
 printf '_ZZN1A1fIJiRcEEEDTclsr1BIT_E1gfp_EEDpOT_ENKUlPFvM1CA3_iEE_clES0_.cold' >corpus/symbol/lambda
 printf '__pyx_pw_1a_4pull_1data\n\0a.pull.data' >corpus/symbol/cython
+mkdir -p corpus/tokio
+cp corpus/elf/demo-gdwarf-4 corpus/tokio
+# One list with one task, which sleeps.
+printf '\20%7s\1%7s(%7s(%7s\1%15s\41%31s\1%23s' '' '' '' '' '' '' '' | tr ' !' '\0 ' >corpus/tokio/memory
 mkdir -p corpus/v8
 printf '\0{"sourceRoot":"../s","sources":["a.ts",null],"names":["f"],"mappings":"AAAA,SAgBSA,C;;EAfT"}' >corpus/v8/map
 mkdir -p corpus/memory_limits

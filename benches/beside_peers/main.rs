@@ -15,6 +15,7 @@ mod python;
 mod recording;
 mod replaying;
 mod reports;
+mod tasks;
 mod unwinding;
 mod waiting;
 mod watching;
@@ -43,6 +44,7 @@ const PARTS: &[(&str, Part)] = &[
     ("report", watching::report),
     ("switch-storm", waiting::switch_storm),
     ("postgres", waiting::postgres),
+    ("goroutines", tasks::goroutines),
     ("heap-loop", heap::malloc_loop),
     ("heap-compiler", heap::compiler),
     ("heap-python", heap::python),

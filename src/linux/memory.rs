@@ -16,3 +16,12 @@ pub(crate) fn read_memory(tid: u32, address: u64, bytes: &mut [u8]) -> io::Resul
 pub(crate) fn read_exactly(tid: u32, address: u64, bytes: &mut [u8]) -> Option<()> {
     (read_memory(tid, address, bytes).ok()? == bytes.len()).then_some(())
 }
+
+/// The address of the thread's [list of robust futexes](https://man7.org/linux/man-pages/man2/get_robust_list.2.html),
+/// or 0 if it has none.
+pub(crate) fn robust_list(tid: u32) -> io::Result<u64> {
+    let (mut list, mut length) = (0usize, 0usize);
+    // SAFETY: the kernel writes a pointer to the one variable, and a size to the other.
+    let result = unsafe { libc::syscall(libc::SYS_get_robust_list, tid, &raw mut list, &raw mut length) };
+    if result == 0 { Ok(list as u64) } else { Err(io::Error::last_os_error()) }
+}

@@ -122,6 +122,11 @@ pub trait Instance: Send {
         None
     }
 
+    /// If it has [native tasks](Runtime::has_native_tasks), this comes before each call of
+    /// [`parked_tasks`](Self::parked_tasks). `threads` lists numbers for the threads, with their TLS bases, and
+    /// [`ParkedTask::tid`](super::ParkedTask::tid) is then one of these numbers.
+    fn find_schedulers(&mut self, _: &dyn Memory, _threads: &mut dyn FnMut() -> Vec<(u32, u64)>) {}
+
     /// The tasks that no thread is running: all of them, or those that `choose` picks. If `has_run` is
     /// false, the process has used no CPU since the last call.
     fn parked_tasks(

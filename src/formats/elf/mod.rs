@@ -89,6 +89,8 @@ pub(crate) struct Elf {
     pub section_damage: Option<String>,
     /// The distance from the start of `.tbss` up to the thread pointer, in x86-64's TLS layout.
     pub zeroed_tls: Option<u64>,
+    /// The same from the start of all its thread-local variables.
+    pub tls_bytes: Option<u64>,
     /// The file offset at which the section header table ends.
     pub table_end: u64,
 }
@@ -135,6 +137,7 @@ impl Elf {
             sections: Vec::new(),
             section_damage: None,
             zeroed_tls: None,
+            tls_bytes: None,
             table_end: header.e_shoff(endian).into().saturating_add(table_size),
         };
         let mut notes = Vec::new();
@@ -153,6 +156,7 @@ impl Elf {
                         .p_memsz(endian)
                         .into()
                         .checked_next_multiple_of(program.p_align(endian).into().max(1));
+                    file.tls_bytes = block;
                     file.zeroed_tls = block.and_then(|block: u64| block.checked_sub(size));
                 }
                 _ => notes.extend(program.notes(endian, data).ok().flatten()),

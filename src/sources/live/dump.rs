@@ -58,6 +58,7 @@ impl Dump {
         events.extend(self.lacks_kernel_stacks.then(|| Event::Warning(NO_KERNEL_STACKS.into())));
         let mut tracker = self.options.tracker(&self.plan, epoch, &mut events);
 
+        self.plan.runtimes.load_task_layouts();
         let mut reports = Reports::new();
         self.threads.take(&tracker.threads(), &tracker.processes, ViewId(0), &mut reports);
         let end = now();

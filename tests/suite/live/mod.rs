@@ -37,4 +37,5 @@ mod node;
 mod scheduler;
 mod stacks;
 mod targets;
+mod tokio;
 mod waiting;

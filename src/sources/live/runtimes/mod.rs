@@ -10,6 +10,7 @@ mod profiles;
 #[cfg(test)]
 mod python_damage;
 mod table;
+mod thread_pointers;
 mod ticks;
 
 pub(crate) use bpf::RecordReader;

@@ -1,18 +1,21 @@
-//! Reads the parked tasks of the runtimes whose tasks are native code, such as goroutines.
+//! Reads the parked tasks of the runtimes whose tasks are native code, such as goroutines and tokio's.
 
 use rustc_hash::FxHashMap;
 
 use super::RuntimeTable;
 use super::memory::TargetMemory;
+use super::thread_pointers::{AskKernel, ThreadPointers};
 use crate::linux::clock::{self, now};
 use crate::pipeline::{LabelValue, Labels, RawSample, Reservoir, Task, ViewId};
 use crate::runtimes::{Instance, Pages};
+use crate::sources::live::sampling::stackless;
 
 struct Process {
     generation: u64,
     instance: Box<dyn Instance>,
     /// Its CPU time when its tasks were last listed.
     listed_at: Option<u64>,
+    thread_pointers: ThreadPointers,
 }
 
 /// One mode's readers of such processes. Each is made when it is first needed.
@@ -38,19 +41,24 @@ impl NativeTasks {
 
     /// A sample for each parked task that `reservoir` chooses. `threads` are of one process.
     ///
-    /// Without a reservoir it is a dump, which reads all tasks, and waits for their layouts.
+    /// Without a reservoir it is a dump, which reads all tasks, but only if their layouts are
+    /// [loaded](RuntimeTable::load_task_layouts). A report of `watch` has no time for that.
     pub(crate) fn parked(
         &mut self,
         threads: &[Task],
         (view, weight): (ViewId, i64),
         reservoir: Option<&mut Reservoir>,
+        ask_kernel: AskKernel<'_>,
     ) -> Option<Vec<RawSample>> {
         let (first, is_dump) = (*threads.first()?, reservoir.is_none());
         // A runtime that keeps profiles has a view of its own for its tasks in a dump.
         let (generation, loaded) = self.table.find(first.pid, |it| {
-            it.runtime.has_native_tasks() && !(is_dump && it.runtime.keeps_profiles())
+            if is_dump { it.only_schedules_tasks() } else { it.runtime.has_native_tasks() }
         })?;
-        match loaded.binary.task_layouts(is_dump)? {
+        if !is_dump {
+            loaded.binary.load_task_layouts_meanwhile();
+        }
+        match loaded.binary.task_layouts.get()? {
             Ok(has_tasks) => has_tasks.then_some(())?,
             Err(cause) => {
                 if !std::mem::replace(&mut self.has_warned, true) {
@@ -63,19 +71,32 @@ impl NativeTasks {
         }
         if self.by_pid.get(&first.pid).is_none_or(|it| it.generation != generation) {
             let instance = loaded.binary.build.clone().instance(first.pid, loaded.bias);
-            self.by_pid.insert(first.pid, Process { generation, instance, listed_at: None });
+            let thread_pointers = ThreadPointers::default();
+            self.by_pid.insert(first.pid, Process { generation, instance, listed_at: None, thread_pointers });
         }
         let (process, memory) = (self.by_pid.get_mut(&first.pid)?, self.pages.of(TargetMemory(first)));
         let cpu_time = clock::process_cpu_time(first.pid);
         let has_run = std::mem::replace(&mut process.listed_at, cpu_time) != cpu_time || cpu_time.is_none();
+        process
+            .instance
+            .find_schedulers(&memory, &mut || process.thread_pointers.of(threads, &memory, ask_kernel));
         let mut choose = reservoir.map(|reservoir| |count| reservoir.choose(count));
         let parked =
             process.instance.parked_tasks(&memory, now(), has_run, choose.as_mut().map(|it| it as _));
 
         let (time, weight) = (now(), Reservoir::scale(weight, parked.share));
+        let label = |key: &str, text| (key.into(), LabelValue::Text(text));
+        let suspended = label("state", "suspended".into());
+        let named = parked.found.into_iter().map(|found| {
+            let (task, labels) =
+                (Task { tid: found.tid, ..first }, [suspended.clone(), label("task", found.name)]);
+            let mut sample = RawSample { labels: labels.into(), ..stackless(view, time, task, &[weight]) };
+            found.frames.add_to(&mut sample);
+            sample
+        });
         let leader = threads.iter().find(|it| it.tid == it.pid);
-        let samples = parked.native.into_iter().filter_map(|(address, found)| {
-            let labels = Labels::from([("state".into(), LabelValue::Text("suspended".into()))]);
+        let native = parked.native.into_iter().filter_map(|(address, found)| {
+            let labels = Labels::from([suspended.clone()]);
             let sample = RawSample::new(view, time, &[weight], found.stack());
             Some(RawSample {
                 task: Some(*leader?),
@@ -85,6 +106,6 @@ impl NativeTasks {
                 ..sample
             })
         });
-        Some(samples.collect())
+        Some(named.chain(native).collect())
     }
 }

@@ -24,8 +24,9 @@ pub(crate) struct Recognised {
     /// BPF's records name a build by this, since their process may be gone before they are read.
     number: u32,
     segments: Vec<Segment>,
-    /// The outcome of [`Build::load_task_layouts`], and whether a thread was started for that.
-    task_layouts: (OnceLock<Result<bool, String>>, Once),
+    /// The outcome of [`Build::load_task_layouts`].
+    pub(super) task_layouts: OnceLock<Result<bool, String>>,
+    loading: Once,
 }
 
 /// Such a binary in one process.
@@ -77,21 +78,26 @@ impl Recognised {
             && !self.runtime.has_native_tasks()
     }
 
-    /// See [`Build::load_task_layouts`]. Unless the caller `waits`, another thread reads them, so that the
-    /// rings are drained meanwhile, and there is no outcome until it is done.
+    /// Whether it has native tasks, and no profiles of its own that would show them.
+    pub(super) fn only_schedules_tasks(&self) -> bool {
+        self.runtime.has_native_tasks() && !self.runtime.keeps_profiles()
+    }
+
+    fn load_task_layouts(&self) {
+        self.task_layouts.get_or_init(|| self.build.load_task_layouts());
+    }
+
+    /// Has another thread fill in `task_layouts`, so that the rings are drained meanwhile.
     #[expect(clippy::disallowed_methods, reason = "the edge at which a binary is read during a run")]
-    pub(super) fn task_layouts(self: &Arc<Self>, waits: bool) -> Option<&Result<bool, String>> {
-        let (outcome, started) = &self.task_layouts;
-        if waits {
-            return Some(outcome.get_or_init(|| self.build.load_task_layouts()));
-        }
-        started.call_once(|| {
+    pub(super) fn load_task_layouts_meanwhile(self: &Arc<Self>) {
+        self.loading.call_once(|| {
             let (binary, thread) = (self.clone(), std::thread::Builder::new().name("stackreel-tasks".into()));
-            if let Err(error) = thread.spawn(move || binary.task_layouts(true).is_some()) {
-                outcome.get_or_init(|| Err(format!("cannot start a thread: {error}")));
+            if self.task_layouts.get().is_none()
+                && let Err(error) = thread.spawn(move || binary.load_task_layouts())
+            {
+                self.task_layouts.get_or_init(|| Err(format!("cannot start a thread: {error}")));
             }
         });
-        outcome.get()
     }
 
     /// Where it is, if `mapping` holds the start of its code.
@@ -160,9 +166,16 @@ impl RuntimeTable {
         let (Some(file), state) = (open_elf(path), &mut *self.0.lock()) else { return };
         for binary in state.recognise(&file, &mut drop).into_iter().filter(|it| it.runtime.has_native_tasks())
         {
-            binary.task_layouts(true);
+            binary.load_task_layouts();
             state.preloaded.insert((binary.runtime.name(), identity(&file)), binary);
         }
+    }
+
+    /// Reads the layouts of the tasks of all processes, for a dump.
+    pub(crate) fn load_task_layouts(&self) {
+        let state = self.0.lock();
+        let all = state.by_pid.values().flat_map(|(_, all)| all).map(|it| &it.binary);
+        all.filter(|it| it.only_schedules_tasks()).for_each(|it| it.load_task_layouts());
     }
 
     /// The runtime's name, the build's number and its BPF value for a bias of 0, for each build that has a
@@ -173,9 +186,10 @@ impl RuntimeTable {
         new.filter_map(|it| Some((it.runtime.name(), it.number, it.build.bpf_value(it.number, 0)?))).collect()
     }
 
-    /// Whether a runtime has recognised the file of `mapping`.
+    /// Whether a runtime has recognised the file of `mapping`, and does more there than schedule tasks.
     pub(crate) fn is_runtime(&self, mapping: &Mapping) -> bool {
-        self.0.lock().by_module.get(&mapping.module.id).is_some_and(|(_, found)| !found.is_empty())
+        let counts = |it: &Arc<Recognised>| !it.only_schedules_tasks();
+        self.0.lock().by_module.get(&mapping.module.id).is_some_and(|(_, found)| found.iter().any(counts))
     }
 
     /// Fills a BPF object's maps, and keeps them up to date until they are dropped.
@@ -260,8 +274,8 @@ impl State {
                 BUILT_IN.iter().any(|it| it.name() == runtime.name() && it.is_bpf_deferred());
             self.counter += 1;
             let number = self.counter as u32;
-            let (segments, task_layouts) = (file.code.clone(), (OnceLock::new(), Once::new()));
-            let binary = Arc::new(Recognised { runtime, build, number, segments, task_layouts });
+            let (segments, task_layouts, loading) = (file.code.clone(), OnceLock::new(), Once::new());
+            let binary = Arc::new(Recognised { runtime, build, number, segments, task_layouts, loading });
             self.by_number.insert(number, Arc::downgrade(&binary));
             Some(binary)
         });

@@ -8,6 +8,7 @@ mod task_iterator;
 
 use std::io;
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::runtimes::{Instances, NativeTasks};
@@ -143,19 +144,42 @@ impl ThreadReader {
         measure: (ViewId, i64),
         mut reservoir: Option<&mut Reservoir>,
     ) -> Vec<RawSample> {
-        let mut threads: Vec<_> =
-            threads.iter().copied().filter(|it| self.instances.table.generation(it.pid) != 0).collect();
-        threads.sort_unstable();
         let mut samples = Vec::new();
-        for threads in threads.chunk_by(|a, b| a.pid == b.pid) {
+        for threads in self.with_runtimes(threads).chunk_by(|a, b| a.pid == b.pid) {
             if self.instances.parked_tasks(threads, measure, reservoir.as_deref_mut(), &mut samples) {
                 self.forget_stacks(threads[0].pid);
             }
-            samples.extend(
-                self.native_tasks.parked(threads, measure, reservoir.as_deref_mut()).into_iter().flatten(),
-            );
+            samples.extend(self.native_tasks(threads, measure, reservoir.as_deref_mut()));
         }
         samples
+    }
+
+    /// Lists native tasks for the first time, which costs far more than later and so must not count as a look.
+    pub(super) fn find_native_tasks(&mut self, threads: &[Task]) {
+        for threads in self.with_runtimes(threads).chunk_by(|a, b| a.pid == b.pid) {
+            self.native_tasks(threads, Default::default(), Some(&mut Reservoir::new(1, 0)));
+        }
+    }
+
+    /// Those of `threads` whose processes have a runtime, sorted.
+    fn with_runtimes(&self, threads: &[Task]) -> Vec<Task> {
+        threads
+            .iter()
+            .copied()
+            .filter(|it| self.instances.table.generation(it.pid) != 0)
+            .sorted_unstable()
+            .collect()
+    }
+
+    fn native_tasks(
+        &mut self,
+        threads: &[Task],
+        measure: (ViewId, i64),
+        reservoir: Option<&mut Reservoir>,
+    ) -> Vec<RawSample> {
+        let mut ask_kernel =
+            |task: Task| self.table.as_mut()?.thread_states(TaskFilter::Thread(task.tid)).ok()?.pop()?.1.tls;
+        self.native_tasks.parked(threads, measure, reservoir, &mut ask_kernel).unwrap_or_default()
     }
 
     /// Drops a process's cached stacks when its runtimes change, since they lack the new runtime's frames.

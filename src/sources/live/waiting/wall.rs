@@ -170,6 +170,7 @@ impl Sampler for WallSampler {
         let began = now();
         (self.clock, self.stopped) = (Some((began, Time(began.0 + fastrand::u64(..=self.period)))), None);
         self.running_stacks.start(Start { period: self.period, ..start });
+        self.reader.find_native_tasks(threads);
         Ok(())
     }
 
