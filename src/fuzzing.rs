@@ -6,6 +6,7 @@ mod threads;
 pub use crate::runtimes::jvm::fuzzing::jvm;
 pub use crate::runtimes::php::fuzzing::php;
 pub use crate::runtimes::python::fuzzing::python;
+pub use crate::runtimes::ruby::fuzzing::ruby;
 pub use crate::runtimes::tokio::fuzzing::tokio;
 pub use crate::runtimes::v8::fuzzing::v8;
 pub use names::{cgroups, jit, kallsyms, symbol};

@@ -15,6 +15,7 @@ mod python;
 mod recording;
 mod replaying;
 mod reports;
+mod ruby;
 mod tasks;
 mod unwinding;
 mod waiting;
@@ -55,6 +56,8 @@ const PARTS: &[(&str, Part)] = &[
     ("java-overhead", java::overhead),
     ("node-tsc", javascript::tsc),
     ("node-overhead", javascript::overhead),
+    ("ruby-rdoc", ruby::rdoc),
+    ("ruby-overhead", ruby::overhead),
     ("page", reports::page),
     ("flame-graph", reports::flame_graph),
     ("gate", gate::error_rates),

@@ -82,6 +82,11 @@ pub(crate) trait BuiltIn: Runtime {
         Ok(None)
     }
 
+    /// Whether its fibers' first functions have the return address 0. Elsewhere that is a sign of a wrong step.
+    fn has_null_roots(&self) -> bool {
+        false
+    }
+
     /// What it adds to the names that a file's symbol tables and DWARF give.
     fn names(&self, _: &Elf) -> Result<Option<Box<dyn Names>>, ElfError> {
         Ok(None)
@@ -175,7 +180,11 @@ pub(crate) fn split_frame(symbol: &mut Symbol, is_source: impl Fn(&str) -> bool)
         return is_source(file);
     }
     let split = symbol.function.strip_suffix(')').and_then(|name| {
-        let (function, place) = name.split_once(" (")?;
+        // A function can have parentheses too, as Ruby's `block (2 levels) in run` does.
+        let is_balanced = |text: &str| text.matches('(').count() == text.matches(')').count();
+        let mut splits = name.match_indices(" (").map(|(at, _)| (&name[..at], &name[at + 2..]));
+        let is_last = |(_, place): &(&str, &str)| place.split_inclusive(')').all(is_balanced);
+        let (function, place) = splits.find(is_last).or_else(|| name.split_once(" ("))?;
         let (file, line) = match place.rsplit_once(':') {
             Some((file, line)) => (file, line.parse().ok().filter(|_| !line.starts_with(['0', '+']))?),
             None => (place, 0),

@@ -26,6 +26,7 @@ pub(crate) mod go;
 pub(crate) mod jvm;
 pub(crate) mod php;
 pub(crate) mod python;
+pub(crate) mod ruby;
 pub(crate) mod tokio;
 pub(crate) mod v8;
 
@@ -45,7 +46,7 @@ use crate::pipeline::Language;
 
 /// The table of built-in runtimes. `runtimes.h` lists the BPF headers of those that have one.
 pub(crate) static BUILT_IN: &[&dyn BuiltIn] =
-    &[&python::Python, &go::Go, &jvm::HotSpot, &v8::V8, &php::Php, &tokio::Tokio];
+    &[&python::Python, &go::Go, &jvm::HotSpot, &v8::V8, &php::Php, &ruby::Ruby, &tokio::Tokio];
 
 /// The languages of the built-in runtimes.
 pub fn languages() -> impl Iterator<Item = &'static Language> {

@@ -4,6 +4,7 @@
 #include "go/go.h"
 #include "php/php.h"
 #include "python/python.h"
+#include "ruby/ruby.h"
 #include "v8/v8.h"
 
 /* These two write the current thread's managed frames, and return the number of pieces. User space hands
@@ -17,6 +18,7 @@ INLINE u32 copy_managed_frames(u32 pid, u64 limit) {
     pieces += copy_go_labels(pid);
     pieces += note_v8_functions(pid, limit);
     pieces += copy_php_frames(pid, limit);
+    pieces += copy_ruby_frames(pid, limit);
     return pieces;
 }
 

@@ -56,6 +56,7 @@ const STANDARD_FOLDERS: &[&str] = &[
     "/lib/rustlib/",
     "/lib/python2",
     "/lib/python3",
+    "/lib/ruby/",
 ];
 /// What a statically linked C library and allocator have, and the start of a program.
 #[rustfmt::skip]
@@ -112,7 +113,9 @@ impl CodeKind {
         let is_in = |folders: &[&str]| folders.iter().any(|folder| path.contains(folder));
         if is_in(DEPENDENCY_FOLDERS) {
             Self::Library
-        } else if is_in(STANDARD_FOLDERS) || starts_with_any(path, &["node:", "<frozen ", "/usr/include/"]) {
+        } else if is_in(STANDARD_FOLDERS)
+            || starts_with_any(path, &["node:", "<frozen ", "<internal:", "/usr/include/"])
+        {
             Self::Standard
         } else if starts_with_any(path, PACKAGE_ROOTS) {
             Self::Library
@@ -132,6 +135,10 @@ impl CodeKind {
             FrameKind::Native => of_source.max(of_binary.unwrap_or(Self::Own)),
             // Installers put a script of a few lines in a `bin` folder, which only calls the package.
             FrameKind::Managed(_) if file.is_some_and(is_launcher) => of_source.max(Self::Library),
+            // These languages' methods that are written in C have no file.
+            FrameKind::Managed(language) if file.is_none() && ["Ruby", "PHP"].contains(&language.name()) => {
+                of_source.max(Self::Standard)
+            }
             FrameKind::Managed(_) => of_source,
             _ => Self::Runtime,
         }

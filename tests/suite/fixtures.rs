@@ -57,6 +57,21 @@ fn a_capture_of_java_replays_without_a_jvm() {
 }
 
 #[test]
+fn the_captures_of_each_version_of_ruby_replay_without_it() {
+    for version in ["3.2", "3.3", "3.4", "4.0"] {
+        let profile = replay_fixture(&format!("ruby/{version}.reel"));
+        let folded = text(&profile, Format::Folded);
+        assert_eq!(folded.as_bytes(), std::fs::read(fixture(&format!("ruby/{version}.folded"))).unwrap());
+        assert_ruby_calls(&Stacks::parse(&folded));
+
+        let is_ruby = |it: &stackreel::pipeline::Location| {
+            it.kind.language().is_some_and(|it| it.frame_type() == "ruby") && it.symbols[0].line > 0
+        };
+        assert!(profile_of(from_bytes(folded.as_bytes()).unwrap()).locations().iter().any(is_ruby));
+    }
+}
+
+#[test]
 fn each_hard_shape_has_exactly_its_true_stack() {
     let folded = text(&replay_fixture("shapes.reel"), Format::Folded);
     for stack in [

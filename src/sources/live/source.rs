@@ -77,10 +77,12 @@ fn wake_ups(samplers: &[Box<dyn Sampler>], side_band: &SideBand) -> io::Result<O
 
 impl LiveSource {
     pub(super) fn new(options: &Live, setup: Setup<'_>, side_band: SideBand) -> Result<Self, LiveError> {
-        let Setup { plan, kernel, views, samplers, warnings, .. } = setup;
+        let Setup { plan, kernel, views, mut samplers, warnings, .. } = setup;
         let (subject, lifetime) = (plan.scope.subject(), plan.scope.lifetime());
         let mut found = Vec::new();
         let tracker = options.tracker(plan, (now(), SystemTime::now()), &mut found);
+        // What the runtimes that were found need is loaded now, so that it takes nothing from the run's time.
+        samplers.iter_mut().for_each(|it| it.observe(&[], &tracker.processes));
 
         let begins = now().after(options.delay);
         let since_1970 = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();

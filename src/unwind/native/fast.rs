@@ -108,6 +108,9 @@ impl Walk<'_> {
         let mask = snapshot.registers().arch().address_mask(self.space);
         loop {
             let site = self.locate(pc, is_exact).map(|(mapping, site)| mapping.site_of(site));
+            if self.is_null_root(pc, is_exact) {
+                return Ok(Some(Unwound::Whole));
+            }
             let fast_rule = match *self.classifier.fast_rules.at(state.sp) {
                 Some((known, fast_rule)) if Some(known) == site => {
                     self.frames.push(Frame {

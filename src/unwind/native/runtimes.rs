@@ -50,6 +50,13 @@ impl Walk<'_> {
         if walked.code().contains(&found.position.address.0) { self.plausible(caller) } else { Ok(caller) }
     }
 
+    /// Whether `pc` is the return address of 0 that the process's runtime puts at the start of a fiber.
+    #[inline]
+    pub(super) fn is_null_root(&self, pc: RuntimeAddress, is_exact: bool) -> bool {
+        let language = || self.managed.map(|it| it.language);
+        pc.0 == 0 && !is_exact && BUILT_IN.iter().any(|it| it.has_null_roots() && it.language() == language())
+    }
+
     /// The caller of the latest frame, which is in generated code, if the process's runtime can find it.
     pub(super) fn leave_generated_code(
         &mut self,

@@ -194,7 +194,8 @@ impl<'a> Walk<'a> {
             }
             (registers, is_exact) = (caller, was_interrupted);
         }
-        Ok(Unwound::Truncated)
+        let is_whole = !may_have_gaps && self.is_null_root(registers.pc(), is_exact);
+        Ok(if is_whole { Unwound::Whole } else { Unwound::Truncated })
     }
 
     fn is_code(&self, return_address: RuntimeAddress) -> bool {

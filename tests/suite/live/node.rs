@@ -21,22 +21,8 @@ fn with_scenes() -> Option<Scratch> {
     Some(scratch)
 }
 
-/// The stacks with no frame's file or line.
-fn bare(Stacks(mut stacks): Stacks) -> Stacks {
-    for frame in stacks.iter_mut().flat_map(|(frames, _)| frames) {
-        frame.truncate(frame.find(" (").unwrap_or(frame.len()));
-    }
-    Stacks(stacks)
-}
-
 fn record(scratch: &Scratch, options: &str, node: &str, scene: &str) -> Stacks {
     scratch.record(&format!("{RATE} {options} -- {node} scenes.js {scene}"))
-}
-
-#[track_caller]
-fn assert_paths(stacks: &Stacks, paths: &[&str]) {
-    let missing: Vec<_> = paths.iter().filter(|path| stacks.whole().under(path).total() == 0).collect();
-    assert!(missing.is_empty(), "nothing whole under {missing:?}: {stacks}");
 }
 
 /// Asserts that the stacks in `stir` are whole, and end in its callers with their lines.
@@ -54,12 +40,12 @@ fn assert_callers_and_lines(stacks: &Stacks) {
 
 fn assert_calls(stacks: Stacks) {
     assert_callers_and_lines(&stacks);
-    let stacks = bare(stacks);
+    let stacks = stacks.bare();
     let deep = stacks.under("dive;stir");
     deep.assert_mostly(&deep.matching(|frames| frames.iter().filter(|it| *it == "dive").count() == 300));
-    assert_paths(&stacks, &["node::Start(int, char**);calls;match;[regexp]"]);
+    stacks.assert_paths(&["node::Start(int, char**);calls;match;[regexp]"]);
     for (path, native) in [("calls;compress", "deflate"), ("calls;replacer;burn", "JsonStringif")] {
-        assert_paths(&stacks.matching(|frames| frames.iter().any(|it| it.contains(native))), &[path]);
+        stacks.matching(|frames| frames.iter().any(|it| it.contains(native))).assert_paths(&[path]);
     }
     assert_eq!(stacks.under("calls").under("Builtins_JSEntry").total(), 0, "{stacks}");
 }
@@ -82,7 +68,7 @@ fn assert_tiers(scratch: &Scratch, node: &str) {
             "steady",
         ));
     }
-    let stacks = bare(record(scratch, "", &format!("{node} --allow-natives-syntax"), "deoptimized"));
+    let stacks = record(scratch, "", &format!("{node} --allow-natives-syntax"), "deoptimized").bare();
     stacks.under("slow;burn").assert_mostly(&stacks.whole().under("outer;inlined;slow;burn"));
 }
 
@@ -110,14 +96,14 @@ fn other_versions_are_read_alike() {
 
 fn a_frame_never_has_the_name_of_code_that_replaced_it(source: &str) {
     let Some(scratch) = with_scenes() else { return };
-    let stacks = bare(record(&scratch, source, "node --expose-gc", "churn"));
+    let stacks = record(&scratch, source, "node --expose-gc", "churn").bare();
     let mixed_up = stacks.matching(|frames| {
         let number = |name| frames.iter().find_map(|it| it.strip_prefix(name));
         number("outer").zip(number("inner")).is_some_and(|(outer, inner)| outer != inner)
     });
     assert_eq!(mixed_up.total(), 0, "{mixed_up}");
     // Without BPF's notes, even the last functions have names only once an earlier sample has been read.
-    assert_paths(&stacks, &[if source.ends_with("ebpf") { "churn;outer39;inner39" } else { "churn;repeat" }]);
+    stacks.assert_paths(&[if source.ends_with("ebpf") { "churn;outer39;inner39" } else { "churn;repeat" }]);
 }
 
 fn every_mode_sees_a_running_process(source: &str) {
@@ -132,10 +118,10 @@ fn every_mode_sees_a_running_process(source: &str) {
         ("off-cpu", &["doze"]),
         ("threads", &["doze"]),
     ] {
-        assert_paths(&bare(scratch.stacks(&format!("{view}.folded"))), paths);
+        scratch.stacks(&format!("{view}.folded")).bare().assert_paths(paths);
     }
     if source.ends_with("ebpf") {
-        assert_paths(&bare(scratch.record(&format!("--io {target} -d 1.5"))), &["save;writeFileSync"]);
+        scratch.record(&format!("--io {target} -d 1.5")).bare().assert_paths(&["save;writeFileSync"]);
     }
 }
 
@@ -143,7 +129,7 @@ fn every_mode_sees_a_running_process(source: &str) {
 fn an_addon_without_frame_pointers_stands_between_its_caller_and_its_callback() {
     let Some(scratch) = with_scenes() else { return };
     scratch.compile("addon.node", "cc", "addon.c", &format!("{AS_SHIPPED} -shared -fPIC"));
-    let stacks = bare(record(&scratch, "", "node", "addon"));
+    let stacks = record(&scratch, "", "node", "addon").bare();
     stacks.under("spin_in_addon").assert_mostly(&stacks.whole().under("addon;call_from_addon;spin_in_addon"));
     stacks
         .under("stir")
@@ -168,7 +154,9 @@ fn webassembly_is_named_by_a_perf_map_below_its_caller() {
         &scratch,
         &format!("./stackreel record {RATE} -o out.folded -- node --perf-basic-prof scenes.js wasm"),
     );
-    let stacks = bare(scratch.stacks("out.folded"))
+    let stacks = scratch
+        .stacks("out.folded")
+        .bare()
         .matching(|frames| frames.last().unwrap().contains("wasm-function"));
     stacks.assert_mostly(
         &stacks.whole().under("countDown;repeat").matching(|frames| !frames.contains(&"[unknown]".into())),
@@ -267,7 +255,7 @@ fn an_unknown_version_gets_native_stacks_and_one_warning() {
     scratch.build("work", "cc -rdynamic version.c");
     let ran = scratch.stackreel("record -o out.folded -- ./work both 100").ok();
     assert_eq!(ran.stderr.matches("is V8 99.1, so its stacks are native only").count(), 1, "{ran:?}");
-    assert_paths(&scratch.stacks("out.folded"), &["main;both"]);
+    scratch.stacks("out.folded").assert_paths(&["main;both"]);
 }
 
 fn a_wait_that_lasts_until_the_exit_has_its_names(source: &str) {
@@ -279,6 +267,6 @@ fn a_wait_that_lasts_until_the_exit_has_its_names(source: &str) {
             new threads.Worker(__filename).on('message', () => setTimeout(process.exit, 3000));
         } else { threads.parentPort.postMessage(0); stuck(); }";
     scratch.write("stuck.js", script);
-    let stacks = bare(scratch.record(&format!("{source} --offcpu -- node stuck.js")));
+    let stacks = scratch.record(&format!("{source} --offcpu -- node stuck.js")).bare();
     assert!(stacks.under("stuck").total() > 1_000_000_000, "{stacks}");
 }

@@ -36,6 +36,22 @@ impl Stacks {
         self.matching(|frames| !frames.iter().any(|frame| frame == "[truncated]"))
     }
 
+    /// The stacks with no frame's file or line.
+    pub fn bare(&self) -> Self {
+        let mut stacks = self.clone();
+        for frame in stacks.0.iter_mut().flat_map(|(frames, _)| frames) {
+            frame.truncate(frame.rfind(" (").filter(|_| frame.ends_with(')')).unwrap_or(frame.len()));
+        }
+        stacks
+    }
+
+    /// Asserts that there are whole stacks under each of `paths`.
+    #[track_caller]
+    pub fn assert_paths(&self, paths: &[&str]) {
+        let missing: Vec<_> = paths.iter().filter(|path| self.whole().under(path).total() == 0).collect();
+        assert!(missing.is_empty(), "nothing whole under {missing:?}: {self}");
+    }
+
     /// Asserts that the whole stacks under `path` hold about `milliseconds`.
     #[track_caller]
     pub fn assert_time(&self, path: &str, milliseconds: i64) {

@@ -7,6 +7,7 @@ mod folded;
 #[cfg(feature = "cli")]
 mod guest;
 mod needs;
+mod ruby;
 #[cfg(feature = "cli")]
 mod scratch;
 mod timing;
@@ -22,6 +23,7 @@ pub use folded::*;
 #[cfg(feature = "cli")]
 pub use guest::*;
 pub use needs::*;
+pub use ruby::*;
 #[cfg(feature = "cli")]
 pub use scratch::*;
 use stackreel::pipeline::{Selection, Source};

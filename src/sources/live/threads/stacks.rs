@@ -15,6 +15,8 @@ const RED_ZONE: u64 = 128;
 const BYTES_PAST_END: u64 = 16;
 /// How much is copied of a stack whose beginning is unknown, such as a fiber's.
 const FOREIGN_STACK_BYTES: u64 = 64 << 10;
+/// Of the bytes for a stack that is too long, one in so many is spent on its beginning.
+const OUTERMOST_SHARE: u64 = 64;
 /// The kernel maps nothing else this close below the main stack.
 const MAIN_STACK_GAP: u64 = 128 << 20;
 
@@ -52,7 +54,7 @@ impl Stacks {
                 let own = self.runtime.as_ref().and_then(|it| it.stacks(&live, status.tls?, sp..end));
                 let (found, spans) = own.unzip();
                 coroutine = coroutine.or(found);
-                let spans = spans.unwrap_or_else(|| vec![Range { start: sp, end }]);
+                let Some(spans) = spans else { return copy_both_ends(task.tid, sp..end, limit) };
                 let limit = limit / spans.len().max(1) as u64;
                 spans.into_iter().map(|span| copy(task.tid, span, limit)).collect::<io::Result<Vec<_>>>()
             };
@@ -103,6 +105,17 @@ impl Stacks {
         let next = self.areas.get(self.areas.partition_point(|area| area.end <= address));
         next.filter(|area| area.start <= address).copied()
     }
+}
+
+/// As `copy_both_ends` in `stack.h`, which says why.
+fn copy_both_ends(tid: u32, stack: Range<u64>, limit: u64) -> io::Result<Vec<MemoryRange>> {
+    let outermost = if stack.end.saturating_sub(stack.start) > limit { limit / OUTERMOST_SHARE } else { 0 };
+    let beginning = stack.end.saturating_add(RED_ZONE) - outermost..stack.end;
+    let mut memory = vec![copy(tid, stack, limit - outermost)?];
+    if outermost > 0 {
+        memory.push(copy(tid, beginning, outermost)?);
+    }
+    Ok(memory)
 }
 
 /// Copies as much of `span` as can be read. Only a denied permission is an error.

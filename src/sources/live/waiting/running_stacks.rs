@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::pipeline::{ManagedStack, Processes, RawSample, Stack, Task, Time, ViewId};
+use crate::pipeline::{Event, ManagedStack, Processes, RawSample, Stack, Task, Time, ViewId};
 use crate::sources::live::cpu::{CpuSampler, PerfSampler};
 use crate::sources::live::runtimes::RuntimeTable;
 use crate::sources::live::sampling::{LiveError, Plan, Report, Reports, Sampler, Start};
@@ -59,6 +59,10 @@ impl RunningStacks {
 
     pub(super) fn stop(&mut self) {
         self.timer.iter_mut().for_each(|timer| timer.stop());
+    }
+
+    pub(super) fn observe(&mut self, events: &[Event], targets: &Processes) {
+        self.timer.iter_mut().for_each(|timer| timer.observe(events, targets));
     }
 
     pub(super) fn descriptors(&self) -> Vec<BorrowedFd<'_>> {

@@ -196,7 +196,8 @@ impl Sampler for WallSampler {
         self.period = period;
     }
 
-    fn observe(&mut self, events: &[Event], _: &Processes) {
+    fn observe(&mut self, events: &[Event], targets: &Processes) {
+        self.running_stacks.observe(events, targets);
         for event in events.iter().filter(|_| self.clock.is_some()) {
             let Event::Task(event) = event else { continue };
             match event.change {

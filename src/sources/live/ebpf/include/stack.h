@@ -8,6 +8,8 @@ enum {
     FOREIGN_STACK_BYTES = 64 << 10,
     /* The kernel maps nothing else this close below the main stack. */
     MAIN_STACK_GAP = 128 << 20,
+    /* Of the bytes for a stack that is too long, one in so many is spent on its beginning. */
+    OUTERMOST_SHARE = 64,
     /* Enough for the largest copy to go page by page. */
     MAX_PIECES = 8192,
 };
@@ -216,6 +218,14 @@ static long find_signal_context(u64 index, struct signal_search *search) {
     return 1;
 }
 
+/* Of a stack that is longer than `limit`, this also copies a little at its beginning. That makes it whole if
+ * one huge frame lies between, as in each thread of Ruby before 3.3. */
+INLINE u32 copy_both_ends(u64 sp, u64 end, u64 limit) {
+    u64 outermost = end - sp > limit ? limit / OUTERMOST_SHARE : 0;
+    u32 pieces = copy_range(sp, end, limit - outermost);
+    return pieces + (outermost ? copy_range(end + RED_ZONE - outermost, end, outermost) : 0);
+}
+
 /* Defined in `runtimes.h`. */
 INLINE u32 copy_runtime_stacks(u32 pid, u64 sp, u64 limit);
 
@@ -237,7 +247,7 @@ SEPARATE u32 copy_stack(u32 pid, u64 sp, u64 limit) {
         limit -= used;
     }
     u32 of_runtime = copy_runtime_stacks(pid, sp, limit);
-    return pieces + (of_runtime ? of_runtime : copy_range(sp, stack_end(sp), limit));
+    return pieces + (of_runtime ? of_runtime : copy_both_ends(sp, stack_end(sp), limit));
 }
 
 /* Returns the number of pieces: none if the thread was in user space. */
