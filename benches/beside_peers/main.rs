@@ -10,6 +10,7 @@ mod gate;
 mod heap;
 mod java;
 mod javascript;
+mod locks;
 mod naming;
 mod python;
 mod recording;
@@ -44,6 +45,7 @@ const PARTS: &[(&str, Part)] = &[
     ("churn", fleet::churn),
     ("report", watching::report),
     ("switch-storm", waiting::switch_storm),
+    ("contended-lock", locks::contended_loop),
     ("postgres", waiting::postgres),
     ("goroutines", tasks::goroutines),
     ("heap-loop", heap::malloc_loop),

@@ -1,15 +1,8 @@
-//! The views of waits and of threads, with the values that they have in pprof files. The pipeline treats
-//! them as any other.
+//! The views of waits and of threads, with the values that they have in pprof files.
 
 use crate::pipeline::{Accumulation, ValueType, View};
 
 impl View {
-    /// The name of the view of time off the CPU.
-    pub const OFF_CPU: &'static str = "off-cpu";
-
-    /// The name of the view of waits for locks.
-    pub const MUTEX: &'static str = "mutex";
-
     /// The name of the view of threads at one moment.
     pub const THREADS: &'static str = "threads";
 
@@ -28,6 +21,12 @@ impl View {
         let mut view = Self::new(Self::MUTEX, ValueType::new("contentions", "count"));
         view.values.push(ValueType::new("delay", "nanoseconds"));
         Self { default_value: 1, period: 1, ..view }
+    }
+
+    /// The same waits, under the stacks that released the locks.
+    pub fn lock_holders() -> Self {
+        let period_type = ValueType::new(Self::RELEASES, "count");
+        Self { name: Self::LOCK_HOLDERS.into(), period_type, ..Self::mutex() }
     }
 
     /// The number of threads at one moment.

@@ -16,6 +16,7 @@ use crate::formats::elf::{Elf, ElfError};
 use crate::pipeline::{
     Answer, CODE_BLOCK_BYTES, FileOffset, Module, ModuleId, ModuleStorage, Need, Resolver, Segment, Unnamed,
 };
+use crate::symbolize::lock_symbols;
 use crate::unwind::{FunctionRanges, unwind_tables};
 
 /// How many modules' symbols stay parsed, and how much debug information they may have together.
@@ -91,6 +92,17 @@ impl LocalResolver {
         Ok(Some(Answer::Code(module.clone(), offset, (*block).as_ref().into())))
     }
 
+    /// Samples wait for this answer, so no debug file is fetched for it.
+    fn locks(&self, module: &Arc<Module>) -> Option<Answer> {
+        // The requests for the module's tables and names warn of whatever is wrong with its files.
+        let binary = self.finder.binary(module).ok()??;
+        let find_debug =
+            || self.finder.search.debug_file(module, Some(&binary), Elf::symbol_rank, &mut Vec::new());
+        let debug = binary.section(".symtab").is_none().then(find_debug).flatten();
+        let symbols = lock_symbols(&binary, debug.as_ref()).or_else(|_| lock_symbols(&binary, None)).ok()?;
+        Some(Answer::LockSymbols(module.clone(), Arc::new(symbols)))
+    }
+
     /// Empty if the file cannot be read. The request for its names has already warned of that.
     fn ranges(&self, module: &Module) -> Arc<FunctionRanges> {
         if let Some(known) = self.ranges.lock().get(&module.id) {
@@ -156,6 +168,7 @@ impl Resolver for LocalResolver {
         let answer = match need {
             Need::Tables(module) => self.tables(module, warnings),
             Need::Code(module, offset) => self.code(module, *offset),
+            Need::LockSymbols(module) => Ok(self.locks(module)),
             Need::Ranges(module, offsets) => {
                 Ok(Some(Answer::Ranges(module.clone(), self.ranges(module).holding(offsets))))
             }

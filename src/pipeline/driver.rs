@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::aggregation::Aggregation;
 use super::profile::ProfileBuilder;
+use super::waits::{BusyThreads, Waits};
 use super::{
     Accumulation, Aggregator, Answer, Catalog, Change, Event, Filter, Frame, MAX_DEPTH, MergeError, Need,
     Processes, Profile, RawSample, Run, RuntimeAddress, Sink, Site, Stack, SymbolizedSample, Symbolizer,
@@ -47,6 +48,8 @@ struct Recording {
     warnings: Vec<String>,
     processes: Processes,
     catalog: Catalog,
+    waits: Waits,
+    busy_threads: BusyThreads,
 }
 
 impl Recording {
@@ -59,6 +62,7 @@ impl Recording {
         }
         self.tables.push(profile.add_view(view, self.earlier_views, &self.tables)?);
         self.views.push((view.clone(), 0));
+        self.busy_threads.declare(view);
         Ok(())
     }
 
@@ -72,6 +76,7 @@ impl Recording {
         let Self { run, catalog, tables, .. } = self;
         profile.add_run(run, self.now.0.saturating_sub(run.time.0), &self.warnings);
         self.views.iter().zip(tables).for_each(|((_, lost), table)| profile.add_lost(*table, *lost));
+        profile.add_busy_threads(self.busy_threads.threads());
         let stacks = catalog.export(symbolizer, profile);
         let origin_of = |id| {
             let mut origin = catalog.origin(id);
@@ -159,8 +164,15 @@ impl Pipeline {
         self.unanswered = self.unanswered.saturating_sub(1);
         self.unwinder_waits &=
             matches!(answer, Answer::Names(..) | Answer::Ranges(..)) && self.unanswered > 0;
+        let answer = match (answer, &mut self.recording) {
+            (Answer::LockSymbols(module, symbols), Some(recording)) => {
+                recording.waits.add_symbols(module.id, symbols);
+                None
+            }
+            (answer, _) => Some(Event::Answer(answer)),
+        };
         let mut result = Ok(());
-        for mut event in warnings.into_iter().map(Event::Warning).chain([Event::Answer(answer)]) {
+        for mut event in warnings.into_iter().map(Event::Warning).chain(answer) {
             result = result.and(self.try_event(&mut event, sink).map(drop));
         }
         while !self.unwinder_waits
@@ -237,13 +249,22 @@ impl Pipeline {
         let is_needed = |id| catalog.module(id).is_some();
         self.unwinder.retain(&is_needed);
         self.symbolizer.retain(&is_needed);
+        recording.waits.retain(is_needed);
+        recording.busy_threads.begin_interval();
         (recording.earlier_views, recording.warnings) = Default::default();
         profile
     }
 
     /// Processes `event`, or returns `false` if it has to wait.
     fn try_event(&mut self, event: &mut Event, sink: &mut dyn Sink) -> Result<bool, PipelineError> {
+        if let Some(Recording { waits, now, .. }) = &mut self.recording
+            && !matches!(event, Event::Sample(_))
+        {
+            let unreleased = waits.expire(event, *now);
+            self.add_settled(unreleased, sink)?;
+        }
         match event {
+            Event::Sample(sample) if sample.futex.is_some() => return self.try_futex(sample, sink),
             Event::Start(_) if self.recording.is_some() => {
                 return Err(PipelineError::Protocol("a start inside a recording"));
             }
@@ -271,6 +292,7 @@ impl Pipeline {
         }
         if let Event::Task(change) = event {
             recording.processes.apply(change);
+            recording.busy_threads.observe(change);
             change.ends_process =
                 matches!(change.change, Change::Exited) && !recording.processes.is_running(change.task.pid);
         }
@@ -333,7 +355,7 @@ impl Pipeline {
         if recording.view(raw.view)?.0.values.len() != raw.values.len() {
             return Err(PipelineError::Protocol("a sample whose values do not match its view"));
         }
-        let Recording { processes, catalog, views, run, .. } = recording;
+        let Recording { processes, views, run, busy_threads, .. } = recording;
         let name = raw.managed.as_ref().and_then(|it| it.thread.as_ref());
         let name = name.or_else(|| processes.thread_name(raw.task?));
         let process_labels = raw.task.and_then(|task| processes.labels(task.pid));
@@ -342,8 +364,71 @@ impl Pipeline {
         if !self.filter.admits(raw, thread_name, run.time)
             || !self.filter.meets_conditions(raw, thread_name, &labels)
         {
+            busy_threads.add(raw, &views[raw.view.0 as usize].0);
             return Ok(true);
         }
+        let (name, process_labels) = (name.cloned(), process_labels.cloned());
+        if !self.unwind(raw) {
+            return Ok(false);
+        }
+        let Some(Recording { processes, catalog, views, busy_threads, .. }) = &mut self.recording else {
+            return Ok(true);
+        };
+        busy_threads.add(raw, &views[raw.view.0 as usize].0);
+        let (frames, name, process_labels) = (&self.frames, name.as_ref(), process_labels.as_ref());
+        let thread_name = name.map(Arc::as_ref);
+        let symbolized = SymbolizedSample {
+            view: raw.view,
+            origin: catalog.add_origin(raw.task, name, &raw.labels, process_labels),
+            stack: catalog.add_stack(frames, &mut *self.symbolizer),
+            count: raw.count,
+            values: raw.values.clone(),
+        };
+        let ids = (symbolized.origin, symbolized.stack);
+        self.aggregator.add_sample(raw, symbolized, catalog);
+
+        let view = &views[raw.view.0 as usize].0;
+        let process_labels = process_labels.map(Arc::as_ref);
+        let sample =
+            UnwoundSample { raw, view, thread_name, frames, process_labels, catalog, processes, ids };
+        sink.sample(&sample)?;
+        sink.event(event)?;
+        Ok(true)
+    }
+
+    /// Settles whether a sample with a futex is of a lock, and processes the samples that it amounts to.
+    fn try_futex(&mut self, raw: &mut RawSample, sink: &mut dyn Sink) -> Result<bool, PipelineError> {
+        if !self.unwind(raw) {
+            return Ok(false);
+        }
+        let Some(recording) = &mut self.recording else { return Ok(true) };
+        recording.view(raw.view)?;
+        let Recording { processes, catalog, views, waits, .. } = recording;
+        let (view, space) =
+            (&views[raw.view.0 as usize].0, processes.space(raw.task.unwrap_or_default().pid));
+        let frames = self.frames.get(raw.kernel.len()..).unwrap_or_default();
+        match waits.settle(raw, view, frames, space, catalog) {
+            Ok(samples) => self.add_settled(samples, sink).map(|()| true),
+            Err(need) => {
+                self.wait_for(need);
+                Ok(false)
+            }
+        }
+    }
+
+    /// These samples have been unwound before, so none of them has to wait.
+    fn add_settled(&mut self, samples: Vec<RawSample>, sink: &mut dyn Sink) -> Result<(), PipelineError> {
+        samples.into_iter().try_for_each(|sample| self.try_event(&mut Event::Sample(sample), sink).map(drop))
+    }
+
+    fn wait_for(&mut self, need: Need) {
+        self.needs.push_back(need);
+        self.unwinder_waits = true;
+    }
+
+    /// Puts the sample's frames into `self.frames`, or returns `false` if it has to wait.
+    fn unwind(&mut self, raw: &RawSample) -> bool {
+        let Some(Recording { processes, catalog, .. }) = &mut self.recording else { return true };
         let (frames, pid) = (&mut self.frames, raw.task.unwrap_or_default().pid);
         let (space, kernel) = (processes.space(pid), processes.space(Task::KERNEL.pid));
         frames.clear();
@@ -372,9 +457,8 @@ impl Pipeline {
         }
         match unwound {
             Unwound::Waiting(need) => {
-                self.needs.push_back(need);
-                self.unwinder_waits = true;
-                return Ok(false);
+                self.wait_for(need);
+                return false;
             }
             Unwound::Whole if frames.len() <= MAX_DEPTH => {}
             Unwound::Whole | Unwound::Truncated => {
@@ -387,23 +471,6 @@ impl Pipeline {
         let callers = frames.iter_mut().skip(raw.kernel.len() + usize::from(raw.leaf_frame().is_some()) + 1);
         callers.filter(|it| it.site == Site::Unknown).for_each(|it| it.address = RuntimeAddress(0));
         catalog.place_generated(pid, raw.time, space, frames);
-
-        let symbolized = SymbolizedSample {
-            view: raw.view,
-            origin: catalog.add_origin(raw.task, name, &raw.labels, process_labels),
-            stack: catalog.add_stack(frames, &mut *self.symbolizer),
-            count: raw.count,
-            values: raw.values.clone(),
-        };
-        let ids = (symbolized.origin, symbolized.stack);
-        self.aggregator.add_sample(raw, symbolized, catalog);
-
-        let view = &views[raw.view.0 as usize].0;
-        let process_labels = process_labels.map(Arc::as_ref);
-        let sample =
-            UnwoundSample { raw, view, thread_name, frames, process_labels, catalog, processes, ids };
-        sink.sample(&sample)?;
-        sink.event(event)?;
-        Ok(true)
+        true
     }
 }

@@ -40,6 +40,7 @@ impl Task {
 /// stream may hold several, one after the other; their profiles are merged.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
+#[expect(clippy::large_enum_variant, reason = "nearly all events are samples, so a box would save nothing")]
 pub enum Event {
     /// A recording begins. Nothing of an earlier one carries over.
     Start(Box<Run>),

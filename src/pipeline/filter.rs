@@ -36,6 +36,7 @@ pub struct Filter {
     /// Each key with the values that it may have.
     conditions: BTreeMap<String, Vec<String>>,
     pub(super) detail: Detail,
+    pub(super) hides_idle: bool,
 }
 
 /// See [`Filter::window`].
@@ -152,6 +153,13 @@ impl Filter {
                 wanted.iter().any(|it| *it == value || Some(it.as_str()) == program)
             })
         })
+    }
+
+    /// Drops the threads that only idle from the views `off-cpu` and `wall`: those that hardly ran, and waited at
+    /// one place for something other than a lock, a disk or a read. Like [`focus`](Self::focus), it comes too late
+    /// for a capture.
+    pub fn hide_idle(self) -> Self {
+        Self { hides_idle: true, ..self }
     }
 
     /// Shows this much of the stacks that it keeps. [`focus`](Self::focus) and

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::hash::{Hash, Hasher};
 
-use super::Location;
+use super::{Location, Role, Symbol};
 
 /// See [`Language::hiding`].
 type HidePlumbing = fn(&Location, bool) -> Option<Cow<'_, Location>>;
@@ -22,6 +22,8 @@ pub struct Language {
     pub(crate) hide_plumbing: HidePlumbing,
     #[eq(skip)]
     pub(super) counts_loops_from_root: bool,
+    #[eq(skip)]
+    pub(super) wait_role: fn(&Symbol) -> Option<Role>,
 }
 
 impl Language {
@@ -36,6 +38,7 @@ impl Language {
             frame_type,
             hide_plumbing: |location, _| Some(Cow::Borrowed(location)),
             counts_loops_from_root: false,
+            wait_role: |_| None,
         }
     }
 
@@ -56,6 +59,12 @@ impl Language {
     /// before that loop returns, so that the innermost frame or the innermost loop may be without the other.
     pub(crate) const fn counting_loops_from_root(self) -> Self {
         Self { counts_loops_from_root: true, ..self }
+    }
+
+    /// Says which of its functions take a lock or wait for an event. A waiting thread's frames are read from the
+    /// innermost on, up to the first for which `wait_role` returns `None`.
+    pub(crate) const fn waiting(self, wait_role: fn(&Symbol) -> Option<Role>) -> Self {
+        Self { wait_role, ..self }
     }
 
     /// Its name, such as `Ruby`.

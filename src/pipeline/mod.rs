@@ -38,6 +38,7 @@ mod tree;
 mod unnamed;
 mod unwound;
 mod view;
+mod waits;
 mod walked;
 mod window;
 
@@ -77,6 +78,7 @@ pub(crate) use tree::StackTree;
 pub use unnamed::Unnamed;
 pub(crate) use unwound::UnwoundFrame;
 pub use view::{Accumulation, ValueType, View, ViewId};
+pub(crate) use waits::{End, Futex, FutexWait, LOCK_LABEL, Role, WAIT_LABEL, WAITER_LABEL};
 pub(crate) use window::{KeptRecording, Window};
 pub(crate) use {code::*, profile::*, unwinding::*};
 
@@ -86,6 +88,7 @@ pub mod code {
     pub use super::generated::Routine;
     pub use super::module::{Bytes, Contents, Module, ModuleStorage};
     pub use super::space::Mapping;
+    pub use super::waits::LockSymbols;
 }
 
 /// What an unwinder works from: a thread's registers and stack, and a module's unwind tables.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Arch, ElfAddress, FileOffset, Module, Symbol, Unnamed};
+use super::{Arch, ElfAddress, FileOffset, LockSymbols, Module, Symbol, Unnamed};
 
 /// The size and alignment of the blocks in which machine code is asked for.
 pub const CODE_BLOCK_BYTES: u64 = 4096;
@@ -21,13 +21,19 @@ pub enum Need {
     Names(Arc<Module>, Vec<FileOffset>, Vec<Segment>),
     /// The ranges of the functions at these offsets, for which there were no names.
     Ranges(Arc<Module>, Vec<FileOffset>),
+    /// The symbols that tell a module's locks from its other waits. Samples are held back until they come.
+    LockSymbols(Arc<Module>),
 }
 
 impl Need {
     /// The module that it is about.
     pub(crate) fn module(&self) -> &Arc<Module> {
         match self {
-            Self::Tables(it) | Self::Code(it, _) | Self::Names(it, ..) | Self::Ranges(it, _) => it,
+            Self::Tables(it)
+            | Self::Code(it, _)
+            | Self::Names(it, ..)
+            | Self::Ranges(it, _)
+            | Self::LockSymbols(it) => it,
         }
     }
 
@@ -38,6 +44,7 @@ impl Need {
             Self::Code(module, offset) => Answer::Code(module.clone(), *offset, Arc::default()),
             Self::Names(module, ..) => Answer::Names(module.clone(), Vec::new(), None),
             Self::Ranges(module, _) => Answer::Ranges(module.clone(), Vec::new()),
+            Self::LockSymbols(module) => Answer::LockSymbols(module.clone(), Arc::default()),
         }
     }
 }
@@ -54,6 +61,8 @@ pub enum Answer {
     Names(Arc<Module>, Vec<(FileOffset, Vec<Symbol>)>, Option<Unnamed>),
     /// Those ranges of the module's unwind tables that hold any of the offsets.
     Ranges(Arc<Module>, Vec<Range<FileOffset>>),
+    /// The symbols. Only the pipeline sees this answer, and no stage.
+    LockSymbols(Arc<Module>, Arc<LockSymbols>),
 }
 
 impl Answer {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{
-    Catalog, FileCall, FileOffset, Location, ManagedStack, MemoryRange, ModuleId, OriginId, Processes,
+    Catalog, FileCall, FileOffset, Futex, Location, ManagedStack, MemoryRange, ModuleId, OriginId, Processes,
     RuntimeAddress, Snapshot, StackId, Task, Time, TimedCalls, UnwoundStack, View, ViewId,
 };
 
@@ -125,6 +125,8 @@ pub struct RawSample {
     pub goroutine: Option<u64>,
     /// The frames that a language's runtime keeps itself. They are merged among those of `stack`.
     pub managed: Option<Arc<ManagedStack>>,
+    /// The futex that it waits on or wakes, until the pipeline has settled whether that is a lock.
+    pub(crate) futex: Option<Box<Futex>>,
     /// What a runtime's BPF header noted for its reader. It does not leave the live source.
     pub(crate) bpf_notes: Vec<u8>,
     /// The labels that the program gave to its own work. The live source checks them, and moves them to `labels`.

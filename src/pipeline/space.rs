@@ -74,8 +74,12 @@ impl AddressSpace {
 
     /// The mapping that covers `address`.
     pub fn find(&self, address: RuntimeAddress) -> Option<&Mapping> {
-        let (_, mapping) = self.by_start.range(..=address).next_back()?;
-        mapping.contains(address).then_some(mapping)
+        self.at_or_below(address).filter(|mapping| mapping.contains(address))
+    }
+
+    /// The last mapping that begins at `address` or before it.
+    pub(super) fn at_or_below(&self, address: RuntimeAddress) -> Option<&Mapping> {
+        self.by_start.range(..=address).next_back().map(|(_, mapping)| mapping)
     }
 
     /// The site at `address`.

@@ -152,9 +152,10 @@ impl View {
         let is_converted = self.name == Self::CONVERTED || other.name == Self::CONVERTED;
         // `heap` and `allocs` have the same values, and differ in which is the default.
         let is_other_half = self.is_of_heap() && self.default_value / 2 != other.default_value / 2;
+        let is_of_holders = |view: &Self| view.period_type.name == Self::RELEASES;
         self.has_values_of(other)
             && match is_converted {
-                true => !is_other_half,
+                true => !is_other_half && is_of_holders(self) == is_of_holders(other),
                 false => self.name == other.name || self.values == Self::on_cpu(0).values,
             }
     }

@@ -64,7 +64,7 @@ pub(crate) use names::field;
 pub use names::printable;
 pub(crate) use numbered::without_numbers;
 pub use output_file::OutputFile;
-pub use overview::Overview;
+pub use overview::{LockOverview, Overview};
 pub use page::Page;
 pub use perf_data::PerfData;
 pub use pprof::Pprof;

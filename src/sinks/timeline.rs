@@ -209,6 +209,7 @@ impl Timeline {
                 let mut values: Vec<_> = view.values.iter().filter_map(|_| Some(number()? as i64)).collect();
                 if is_shown(shared.heap_view, &mut values)
                     && is_wanted[shared.view]
+                    && !profile.hides(view, shared.task, &shared.labels)
                     && profile.keeps(self.stacks.frames(stack).filter_map(|it| locations[it as usize]))
                 {
                     let (recording, values) = (*recording, values[..].into());

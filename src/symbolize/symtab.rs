@@ -64,6 +64,17 @@ impl SymbolSection {
         Ok(Self { symbols, strings: file.unread(strings)?, are_names_loaded: false })
     }
 
+    /// Visits the kind, the addresses and the name of each symbol that the file defines with a size.
+    pub(super) fn each_defined(&self, mut visit: impl FnMut(u8, Range<u64>, &[u8])) -> Result<(), ElfError> {
+        let (file, range) = &self.strings;
+        let strings = file.read(range.clone())?;
+        let strings = object::StringTable::new((*strings).as_ref(), 0, range.end - range.start);
+        for symbol in self.symbols.iter().filter(|it| it.is_defined && it.size > 0) {
+            visit(symbol.kind, symbol.start..symbol.end(), strings.get(symbol.name).unwrap_or_default());
+        }
+        Ok(file.check()?)
+    }
+
     /// Reads the whole string table into memory, once.
     fn load_names(&mut self) {
         if std::mem::replace(&mut self.are_names_loaded, true) {

@@ -5,6 +5,7 @@ import "./files.test.js";
 import "./filters.test.js";
 import "./flame.test.js";
 import "./instructions.test.js";
+import "./locks.test.js";
 import "./memory.test.js";
 import "./names.test.js";
 import "./numbered.test.js";

@@ -161,7 +161,6 @@ FRAME void locks(void) {
     MEASURE(times[1], time_out());
     print("contend", &times[0]);
     print("time_out", &times[1]);
-    printf("\"lock\": \"%p\", ", (void *)&lock);
 }
 
 FRAME void *echo(void *unused) {

@@ -16,6 +16,7 @@ mod io;
 #[cfg(feature = "cli")]
 mod live;
 #[cfg(feature = "cli")]
+mod locks;
 mod names;
 mod page;
 mod profiler;

@@ -105,6 +105,7 @@ impl<W: Write> Encoder<W> {
                 }
                 return Ok(());
             }
+            Event::Answer(Answer::LockSymbols(..)) => return Ok(()),
             Event::Answer(Answer::Ranges(module, ranges)) => {
                 for ranges in ranges.chunks(OFFSETS_PER_RECORD) {
                     let ranges =

@@ -54,14 +54,14 @@ impl State {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct SystemCall {
     pub number: i64,
-    /// The call's first argument.
-    pub argument: u64,
+    /// The call's first arguments.
+    pub arguments: [u64; 3],
 }
 
 impl SystemCall {
     /// `None` for a negative number, as when the thread entered the kernel by a fault or an interrupt.
-    pub(crate) fn new(number: i64, argument: u64) -> Option<Self> {
-        (number >= 0).then_some(Self { number, argument })
+    pub(crate) fn new(number: i64, arguments: [u64; 3]) -> Option<Self> {
+        (number >= 0).then_some(Self { number, arguments })
     }
 }
 
@@ -143,7 +143,7 @@ pub(crate) fn parse_syscall(text: &str) -> Option<(Registers, Option<SystemCall>
     for (number, value) in ARGUMENTS.into_iter().zip(arguments).chain([(SP, sp)]) {
         registers.set(number, *value);
     }
-    Some((registers, arguments.first().and_then(|first| SystemCall::new(number, *first))))
+    Some((registers, arguments.first_chunk().and_then(|first| SystemCall::new(number, *first))))
 }
 
 #[cfg(test)]
@@ -157,7 +157,7 @@ mod tests {
             (registers.pc().0, registers.get(SP), registers.get(ARGUMENTS[5])),
             (0x4010, Some(0x7ff0), Some(7))
         );
-        assert_eq!(call, Some(SystemCall { number: 202, argument: 0x10 }));
+        assert_eq!(call, Some(SystemCall { number: 202, arguments: [0x10, 0x80, 2] }));
 
         let (registers, call) = parse_syscall("-1 0x7ff0 0x4010\n").unwrap();
         assert_eq!((registers.iter().collect::<Vec<_>>(), call), (vec![(SP, 0x7ff0)], None));

@@ -12,7 +12,8 @@ use super::sample_ids::{SampleIds, renumber};
 use super::table_builder::TableBuilder;
 use super::{About, Extent, Files, Latencies, Origin, Profile, Row, Table};
 use crate::pipeline::{
-    Aggregator, Binary, Filter, Location, MemoryHistory, OriginId, Run, Scheduling, StackId, StackTree, View,
+    Aggregator, Binary, Filter, Location, MemoryHistory, OriginId, Run, Scheduling, StackId, StackTree, Task,
+    View,
 };
 
 #[derive(Clone, Default)]
@@ -35,6 +36,7 @@ impl About {
         self.sources.extend(other.sources);
         self.subjects.extend(other.subjects);
         self.tags.extend(other.tags);
+        self.busy_threads.extend(other.busy_threads);
         if let Some(span) = &other.scheduling {
             self.scheduling.get_or_insert_default().add(span);
         }
@@ -56,6 +58,10 @@ impl ProfileBuilder {
             nanoseconds,
             ..About::default()
         });
+    }
+
+    pub fn add_busy_threads(&mut self, threads: BTreeSet<Task>) {
+        self.about.busy_threads.extend(threads);
     }
 
     pub fn add_look(&mut self) {
@@ -204,6 +210,9 @@ impl ProfileBuilder {
     pub fn filtered(mut self, filter: &Filter) -> Profile {
         let interpreters = std::mem::take(&mut self.interpreters);
         let mut profile = self.finish().with_detail(filter.detail, interpreters);
+        if filter.hides_idle {
+            profile.hide_idle_threads();
+        }
         profile.retain_matching(filter);
         profile
     }
@@ -268,6 +277,7 @@ impl ProfileBuilder {
             locations,
             stacks,
             matches: None,
+            hidden: BTreeMap::new(),
             original: None,
             sample_ids: renumber(self.sample_ids, &renumbered),
         }

@@ -6,6 +6,7 @@ mod detail;
 mod estimates;
 mod files;
 mod functions;
+mod idle;
 mod latencies;
 mod merging;
 mod namesakes;
@@ -133,6 +134,8 @@ struct About {
     wall_time: Option<u64>,
     nanoseconds: u64,
     looks: u64,
+    /// The threads that `off-cpu` shows to have run for more than a moment.
+    busy_threads: BTreeSet<Task>,
     scheduling: Option<Scheduling>,
 }
 
@@ -151,6 +154,8 @@ pub struct Profile {
     latencies: Latencies,
     /// What [`Filter::match_frames`] gave for `locations`.
     matches: Option<(FrameMatch, Vec<FrameMatch>)>,
+    /// By view, the threads that [`Filter::hide_idle`] has dropped.
+    hidden: BTreeMap<String, idle::IdleThreads>,
     pub(crate) original: Option<detail::Original>,
     /// One for each recording. They depend on the order of its samples, so they are not compared.
     #[partial_eq(skip)]

@@ -36,6 +36,7 @@ mod threads;
 mod unloading;
 mod unsigned5;
 mod vm_structs;
+mod waits;
 mod walk;
 
 use std::borrow::Cow;
@@ -44,7 +45,7 @@ use std::sync::Arc;
 use super::{Build, BuiltIn, ElfFile, Runtime};
 use crate::pipeline::{Arch, FrameKind, Language, Location, Symbol};
 
-static JAVA: Language = Language::new("Java", "jvm").hiding(without_plumbing);
+static JAVA: Language = Language::new("Java", "jvm").hiding(without_plumbing).waiting(waits::role);
 
 /// The stub through which native code calls Java.
 const CALL_STUB: &str = "call_stub";

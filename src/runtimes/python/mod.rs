@@ -34,6 +34,7 @@ mod reader;
 mod suspended;
 mod text;
 mod threads;
+mod waits;
 
 use std::sync::Arc;
 

@@ -7,12 +7,13 @@ use regex::Regex;
 
 use crate::pipeline::{Language, Location, Module};
 
-pub(super) static PYTHON: Language = Language::new("Python", "cpython").hiding(|location, is_interpreter| {
-    match is_interpreter || is_outer_plumbing(location) {
-        true => without_plumbing(location).map(Cow::Owned),
-        false => Some(Cow::Borrowed(location)),
-    }
-});
+pub(super) static PYTHON: Language =
+    Language::new("Python", "cpython").waiting(super::waits::role).hiding(|location, is_interpreter| {
+        match is_interpreter || is_outer_plumbing(location) {
+            true => without_plumbing(location).map(Cow::Owned),
+            false => Some(Cow::Borrowed(location)),
+        }
+    });
 
 /// The names of plumbing. Built-in functions and methods, operators, the collector, the compiler and the wait
 /// for the GIL are left out, and so stay visible.

@@ -1,12 +1,14 @@
 //! The answer that a run closes with: the hottest path through the program's own code, and its top functions.
 
 mod folding;
+mod locks;
 mod sums;
 mod text;
 
 use std::cmp::Reverse;
 
 use folding::{Folded, Folding};
+pub use locks::LockOverview;
 use sums::{Entry, Sums};
 
 use super::CodeKind;

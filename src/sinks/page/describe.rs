@@ -4,6 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use indexmap::IndexSet;
+use itertools::Itertools;
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
@@ -86,6 +87,8 @@ pub(super) fn describe(
             values: columns(cell.count, &cell.values),
         });
         let mut view = view(profile, table, is_timed);
+        let idle = profile.idle_threads(table);
+        view.idle_origins = origin_of.iter().copied().dedup().filter(|it| idle.has(origins[*it])).collect();
         view.quality.1 |= answer.as_ref().is_some_and(|it| it.is_missed_by(profile, table));
         numbers.entries(&entries.collect::<Vec<_>>(), view.values.len());
         for column in (0..view.values.len()).filter(|_| view.is_estimate) {

@@ -110,6 +110,8 @@ pub(super) struct View {
     pub is_of_memory: bool,
     /// Whether its entries have a second column for each value, with the standard error.
     pub is_estimate: bool,
+    /// The origins of the threads that only idle.
+    pub idle_origins: Vec<usize>,
     /// One line on what was lost, cut or left without a name, and whether any of it is notable.
     pub quality: (String, bool),
     pub unnamed: Vec<Unnamed>,

@@ -34,6 +34,7 @@ const MODULES: &str = assets!(
     "flame.js",
     "source.js",
     "assembly.js",
+    "locks.js",
     "details.js",
     "processes.js",
     "lanes.js",

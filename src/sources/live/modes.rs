@@ -11,11 +11,12 @@ use crate::pipeline::View;
 pub enum Mode {
     /// Time on the CPU: the view `on-cpu`.
     OnCpu,
-    /// Time from switch-out to switch-in: the view `off-cpu`, with the labels `state`, `waker` and `waker_tid`.
+    /// Time from switch-out to switch-in: the view `off-cpu`, with the labels `state`, `wait`, `waker` and
+    /// `waker_tid`.
     OffCpu,
-    /// Each thread's time, running or not: the view `wall`, with the label `state`.
+    /// Each thread's time, running or not: the view `wall`, with the labels `state` and `wait`.
     Wall,
-    /// Waits on futexes: the view `mutex`, with the futex's address as the label `lock`.
+    /// Waits for contended locks: the views `mutex` and `lock-holders`, with the label `lock`.
     Locks,
     /// File calls: the view `io`, and [`Profile::files`](crate::Profile::files). It takes eBPF.
     Io,

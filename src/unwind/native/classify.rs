@@ -75,7 +75,7 @@ impl Classifier {
                 Some(Some(tables)) => tables.code.add(*offset, block.clone()),
                 _ => false,
             },
-            Answer::Names(..) | Answer::Ranges(..) => false,
+            Answer::Names(..) | Answer::Ranges(..) | Answer::LockSymbols(..) => false,
         };
         if is_outdated {
             self.forget_addresses();

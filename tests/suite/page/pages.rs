@@ -18,6 +18,8 @@ pub fn write_all(scratch: &Scratch) {
     replay(scratch, &shop::events(), "-o shop.html -o shop.speedscope.json --source-dir /build=.");
     replay(scratch, &memory::leak(), "-o leak.html");
     replay(scratch, &memory::freed_at_exit(), "-o freed.html");
+    replay(scratch, &crate::locks::contended(), "-o locks.html");
+    replay(scratch, &crate::locks::idling(), "-o idle.html");
     for write in [odd_profiles, long_names, build, tasks, files, instructions, comparisons] {
         write(scratch);
     }

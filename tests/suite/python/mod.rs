@@ -29,6 +29,7 @@ macro_rules! with_each_version {
 mod cpu;
 mod fixtures;
 mod heap;
+mod locks;
 mod pacing;
 mod threads;
 

@@ -15,6 +15,9 @@ pub struct FrameFlags {
     /// Keep only the samples of threads that held Python's global lock
     #[arg(long)]
     gil: bool,
+    /// In off-cpu and wall, leave out the threads that only idle, such as a pool's without work
+    #[arg(long)]
+    hide_idle: bool,
     /// Accepted for perf-agent's sake: Python frames are always read, and nothing is injected
     #[arg(long)]
     inject_python: bool,
@@ -24,6 +27,7 @@ impl FrameFlags {
     pub fn apply(&self, filter: Filter) -> Filter {
         let mut detail = Detail::default();
         (detail.by_function, detail.plumbing) = (self.by == "function", self.plumbing);
+        let filter = if self.hide_idle { filter.hide_idle() } else { filter };
         if self.gil { filter.gil() } else { filter }.detail(detail)
     }
 }

@@ -44,7 +44,7 @@ pub struct ModeFlags {
     /// Sample each thread's time, running or not
     #[arg(long)]
     pub wall: bool,
-    /// Measure waits for locks (futexes)
+    /// Measure waits for contended locks, and who held them
     #[arg(long)]
     pub locks: bool,
     /// Trace file calls, with their stacks; `stackreel io` has filters and more outputs

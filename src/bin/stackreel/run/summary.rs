@@ -8,7 +8,7 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use stackreel::Profile;
 use stackreel::pipeline::{Event, Selection, Sink, UnwoundSample, View};
-use stackreel::sinks::{Growth, Layout, Overview, Top};
+use stackreel::sinks::{Growth, Layout, LockOverview, Overview, Top};
 
 use super::hints;
 use crate::terminal::{self, note};
@@ -45,6 +45,8 @@ pub struct Closing {
     pub lines: Vec<String>,
     /// The function that is worth a closer look.
     function: Option<String>,
+    /// The most contended lock, if the summary begins with the waits for locks.
+    lock: Option<String>,
 }
 
 fn top_lines(
@@ -117,12 +119,16 @@ impl Sink for Summary {
                 )?,
             });
         }
+        let is_of_locks = selection.view.is_none() || matches!(shown, Some(View::MUTEX | View::LOCK_HOLDERS));
+        let locks = is_of_locks.then(|| LockOverview::of(profile)).flatten();
+        lines.extend(locks.iter().flat_map(LockOverview::lines));
+        let lock = locks.filter(|_| shown == Some(View::MUTEX)).and_then(|it| it.top_lock().map(Into::into));
         self.growth.profile(profile)?;
         lines.extend(String::from_utf8_lossy(self.growth.output()).lines().map(String::from));
         lines.extend(hints::unnamed(profile, opening));
         lines.extend(overview.as_ref().and_then(hints::missing_lines));
         let function = overview.and_then(|it| it.top_function());
-        self.summary.send(Closing { lines, function }).map_err(io::Error::other)
+        self.summary.send(Closing { lines, function, lock }).map_err(io::Error::other)
     }
 }
 
@@ -160,6 +166,11 @@ impl Closing {
         };
         let recording = recording.to_string_lossy();
         let mut words = vec!["stackreel", "replay", &recording];
+        if let Some(condition) = self.lock.as_ref().map(|lock| format!("lock={lock}")) {
+            let words =
+                words.into_iter().chain(["--view", View::LOCK_HOLDERS, "--where", &condition, "--tree"]);
+            return note(format_args!("next: {}", shlex::try_join(words).unwrap_or_default()));
+        }
         words.extend(selection.view.iter().flat_map(|view| ["--view", view]));
         words.extend(selection.value.iter().flat_map(|value| ["--value", value]));
         note(format_args!(

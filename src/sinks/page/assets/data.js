@@ -173,6 +173,7 @@ if (!HAS_STACKS) {
     isLevel: false,
     isOfMemory: false,
     isEstimate: false,
+    idleOrigins: [],
     quality: ["", false],
     unnamed: [],
     excuses: [],

@@ -5,6 +5,7 @@ import { formsOf, head } from "./data.js";
 import { button, byId, element, refill } from "./dom.js";
 import { percent } from "./format.js";
 import { chooseFunction, listedFunctions, nameColumn, TOTAL } from "./functions.js";
+import { locksOf } from "./locks.js";
 import { badges } from "./names.js";
 import { SEARCH } from "./search.js";
 import { cost, estimate, IS_COMPARISON, SLICE, verdictOf, whole } from "./slice.js";
@@ -61,7 +62,13 @@ function detailsOf(fn) {
     headingOf(fn),
     element("p", { class: "sums" }, [sums, home].filter(Boolean).join(" · "), head.code && toggle),
     !isAssembly &&
-      element("div", { class: "neighbours" }, neighbours("Callers", callers), neighbours("Callees", callees)),
+      element(
+        "div",
+        { class: "neighbours" },
+        locksOf(fn),
+        neighbours("Callers", callers),
+        neighbours("Callees", callees),
+      ),
     isAssembly ? instructionsOf(fn) : lines.length > 0 && sourceOf(lines),
   ];
 }

@@ -76,6 +76,15 @@ const LABEL_KEYS = [...new Set(head.origins.flatMap(({ labels }) => labels.map((
   (key) => key !== "command" || !HAS_PROCESSES,
 );
 
+/** @returns {boolean} whether the view has threads that only idle, and they are hidden */
+function hidesIdle() {
+  return setting("idle") !== "" && shown().view.idleOrigins.length > 0;
+}
+
+export function toggleIdle() {
+  if (shown().view.idleOrigins.length > 0) change({ idle: hidesIdle() ? "" : "hide" });
+}
+
 function drawFilters() {
   const { view, column } = shown();
   /** @type {Choices} */
@@ -87,6 +96,17 @@ function drawFilters() {
     filterMenu("Process", "pid", setting("pid"), processChoices, (pid) => change({ pid, thread: "" })),
     filterMenu("Thread", "thread", setting("thread"), threadChoices, (thread) => change({ thread })),
     ...LABEL_KEYS.map(labelMenu),
+    view.idleOrigins.length > 0 &&
+      button(
+        {
+          id: "hide-idle",
+          "aria-pressed": `${hidesIdle()}`,
+          "data-key": "idle",
+          title: "Hide the threads that only idle (H)",
+        },
+        toggleIdle,
+        "Hide idle",
+      ),
   ]);
 }
 
@@ -99,6 +119,7 @@ function activeFilters() {
     ["Thread", setting("thread"), { thread: "" }],
     [shown().view.isLevel ? "Still held of" : "Range", range ? rangeText(range) : "", { range: "" }],
     ["File", shown().file, { file: "" }],
+    ["Hidden", hidesIdle() ? "idle threads" : "", { idle: "" }],
   ];
   for (const label of labels) all.push(["Label", label, { label: labels.filter((it) => it !== label) }]);
   return all.filter(([, text]) => text);
@@ -120,7 +141,7 @@ function drawActive() {
       keepingEnd(text),
     ),
   );
-  const clear = () => change({ pid: "", thread: "", label: "", range: "", file: "" });
+  const clear = () => change({ pid: "", thread: "", label: "", range: "", file: "", idle: "" });
   refill(byId("active"), [...chips, active.length > 0 && button({ id: "reset" }, clear, "Clear filters")]);
 
   const { ofView, column } = shown();

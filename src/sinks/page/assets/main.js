@@ -4,7 +4,7 @@ import { isDark } from "./colors.js";
 import { HAS_STACKS, head } from "./data.js";
 import { startDetails } from "./details.js";
 import { byId, element, fill, setAttributes } from "./dom.js";
-import { chooseView, startFilters } from "./filters.js";
+import { chooseView, startFilters, toggleIdle } from "./filters.js";
 import { Flame, toggleInversion, toggleNumbered, toggleThreads } from "./flame.js";
 import { startPanels } from "./panels.js";
 import { startQuality } from "./quality.js";
@@ -59,6 +59,7 @@ const KEYS = {
   d: toggleTheme,
   f: focusTable,
   g: () => byId("flame").focus(),
+  h: toggleIdle,
   i: toggleInversion,
   l: () => byId("tracks").focus(),
   m: () =>

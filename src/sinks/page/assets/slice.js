@@ -5,7 +5,7 @@ import { amount, margin } from "./format.js";
 import { allSettings, derived, setting } from "./state.js";
 
 /** @type {import("./state.js").Key[]} */
-export const SLICE = ["view", "value", "pid", "thread", "label", "range", "file", "apart"];
+export const SLICE = ["view", "value", "pid", "thread", "label", "range", "file", "apart", "idle"];
 /** Whether the view's two values are a base and a new profile. */
 export const IS_COMPARISON = head.isComparison;
 export const BUCKET_MS = head.timeline[0] / 1e6;
@@ -87,8 +87,10 @@ export function keptOrigins(ignored = "") {
   const pid = ignored === "pid" ? "" : setting("pid");
   const thread = ignored === "pid" || ignored === "thread" ? "" : setting("thread");
   const labels = allSettings("label").filter((it) => !(ignored.endsWith("=") && it.startsWith(ignored)));
+  const hidden = new Set(setting("idle") ? shown().view.idleOrigins : []);
   return head.origins.map(
-    (origin) =>
+    (origin, index) =>
+      !hidden.has(index) &&
       (!pid || origin.pid === pid) &&
       (!thread || threadKey(origin) === thread || origin.group === thread) &&
       labels.every((wanted) => origin.labels.some((label) => label.join("=") === wanted)),

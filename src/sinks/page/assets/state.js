@@ -1,7 +1,7 @@
 // What is shown, which lives in the address's fragment and nowhere else.
 
 /**
- * @typedef {"view" | "value" | "pid" | "thread" | "label" | "range" | "file" | "apart" | "q" | "in"
+ * @typedef {"view" | "value" | "pid" | "thread" | "label" | "range" | "file" | "apart" | "idle" | "q" | "in"
  *   | "invert" | "threads" | "zoom" | "fn" | "line" | "code" | "tab" | "sort" | "large" | "theme"} Key
  * @typedef {Partial<Record<Key, string | string[]>>} Changes
  */

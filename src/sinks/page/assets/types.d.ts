@@ -30,6 +30,7 @@ interface View {
   isLevel: boolean;
   isOfMemory: boolean;
   isEstimate: boolean;
+  idleOrigins: number[];
   quality: [line: string, isPoor: boolean];
   unnamed: Unnamed[];
   excuses: string[];

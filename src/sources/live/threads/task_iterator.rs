@@ -13,8 +13,8 @@ use crate::sources::live::ebpf::machine::{SavedRegisters, registers};
 
 static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("threads");
 
-/// The word indices in `pt_regs` of a system call's 32-bit number and of its first argument.
-const CALL: [usize; 2] = if cfg!(target_arch = "aarch64") { [35, 34] } else { [15, 14] };
+/// The word indices in `pt_regs` of a system call's 32-bit number and of its first arguments.
+const CALL: [usize; 4] = if cfg!(target_arch = "aarch64") { [35, 34, 1, 2] } else { [15, 14, 13, 12] };
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -53,13 +53,14 @@ impl ThreadTable {
         while let Some((thread, rest)) = split::<Thread>(output)
             && let Some((frames, rest)) = rest.split_at_checked(8 * thread.kernel_frames as usize)
         {
-            let [number, argument] = CALL.map(|place| thread.registers[place]);
+            let [number, arguments @ ..] = CALL.map(|place| thread.registers[place]);
             let status = ThreadState {
                 state: State::numbered(thread.state),
                 switches: thread.switches,
                 cpu_time: thread.cpu_time,
                 registers: (thread.has_registers != 0).then(|| registers(&thread.registers)),
-                call: SystemCall::new((number as i32).into(), argument).filter(|_| thread.has_registers != 0),
+                call: SystemCall::new((number as i32).into(), arguments)
+                    .filter(|_| thread.has_registers != 0),
                 main_stack_end: thread.main_stack_end,
                 tls: Some(thread.tls),
                 kernel: kernel_frames(frames),

@@ -1,5 +1,6 @@
 //! The samplers that see threads which are not running.
 
+mod calls;
 mod clocked;
 mod polled;
 mod previews;
@@ -24,7 +25,7 @@ use traced::TracedWaits;
 use wait::WaitViews;
 use wall::WallSampler;
 
-const ESTIMATED: &str = "without eBPF, the stacks of waits under 20 ms are sampled and no waker is known; \
+const ESTIMATED: &str = "without eBPF, the stacks of waits under 20 ms are sampled and no waker or holder is known; \
                          it takes root, or CAP_BPF, CAP_PERFMON and CAP_SYS_PTRACE";
 
 pub(super) static OFF_CPU: ModeSpec = ModeSpec {
@@ -35,10 +36,13 @@ pub(super) static OFF_CPU: ModeSpec = ModeSpec {
 };
 
 pub(super) static LOCKS: ModeSpec = ModeSpec {
-    views: |_, _| vec![View::mutex()],
+    // A watch has no report of holders, so it need not pay for their stacks.
+    views: |_, options| {
+        [View::mutex()].into_iter().chain(options.custom_open.is_none().then(View::lock_holders)).collect()
+    },
     open: |_, _, setup| open_waits(setup, View::MUTEX),
     works_without_perf: |_| false,
-    why_empty: |_, _| Some("no thread waited for a lock".into()),
+    why_empty: |view, _| (view.name == View::MUTEX).then(|| "no thread waited for a lock".into()),
 };
 
 pub(super) static WALL: ModeSpec = ModeSpec {
@@ -48,10 +52,15 @@ pub(super) static WALL: ModeSpec = ModeSpec {
     why_empty: |_, _| Some("the run ended before the first look at the threads".into()),
 };
 
-/// Adds the one sampler of the views `off-cpu` and `mutex`, if `view` is the first of them in the run.
+/// Adds the one sampler of `off-cpu`, `mutex` and `lock-holders`, if `view` is the first of them in the run.
 pub(crate) fn open_waits(setup: &mut Setup<'_>, view: &str) -> Result<(), LiveError> {
     let find = |name| setup.views.iter().position(|view| view.name == name).map(|it| ViewId(it as u32));
-    let views = WaitViews { off_cpu: find(View::OFF_CPU), mutex: find(View::MUTEX) };
+    let views = WaitViews {
+        off_cpu: find(View::OFF_CPU),
+        mutex: find(View::MUTEX),
+        holders: find(View::LOCK_HOLDERS),
+        names_waiters: find("calls").is_some(),
+    };
     if views.off_cpu.or(views.mutex) != find(view) {
         return Ok(());
     }

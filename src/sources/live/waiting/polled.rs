@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::previews::preview;
 use super::running_stacks::RunningStacks;
 use super::schedule::{LookStart, Schedule};
-use super::wait::{Amount, Cause, WaitViews};
+use super::wait::{Amount, Cause, FutexTrace, WaitViews};
 use super::wait_times::{Attribution, WaitTimes};
 use crate::formats::perf::{Body, Switch};
 use crate::linux::clock::now;
@@ -77,7 +77,9 @@ impl PolledWaits {
             self.ready.extend(timer.cancel(task).map(|pending| Report::sample_at(time, pending)));
         }
         let (sample, mut reports) = (RawSample { time, task: Some(task), ..sample }, Reports::new());
-        self.views.report(sample, &Cause { state, call, waker: None }, amount, &mut reports);
+        let trace =
+            FutexTrace { since: Time(time.0.saturating_sub(amount.nanoseconds)), ..FutexTrace::default() };
+        self.views.report(sample, &Cause { state, call, waker: None, trace }, amount, &mut reports);
         for (time, report) in reports {
             match (report, self.running_stacks.as_mut().filter(|_| state == State::Preempted)) {
                 (Report::Sample(sample), Some(timer)) => timer.charge(sample, &mut self.ready),

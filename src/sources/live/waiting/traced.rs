@@ -5,13 +5,15 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::calls::futex_wait;
 use super::previews::Previews;
-use super::tracer::{Ended, WaitTracer};
-use super::wait::{Amount, Cause, WaitViews};
+use super::tracer::{Ended, PARKED_ON_DISTANCE, WaitTracer};
+use super::wait::{Amount, Cause, FutexTrace, WaitViews};
 use crate::linux::bpf::Kernel;
 use crate::linux::clock::now;
-use crate::linux::procfs::State;
-use crate::pipeline::{Event, Processes, RawSample, Stack, Task, Time, ViewId};
+use crate::linux::memory::read_exactly;
+use crate::linux::procfs::{State, SystemCall};
+use crate::pipeline::{End, Event, Processes, RawSample, Stack, Task, Time, ViewId};
 use crate::sources::live::sampling::{LiveError, Plan, Report, Reports, Sampler, Start, stackless};
 use crate::sources::live::threads::ThreadReader;
 
@@ -39,7 +41,7 @@ pub(crate) struct TracedWaits {
 
 impl TracedWaits {
     pub(crate) fn open(plan: &Plan, kernel: &Kernel, views: WaitViews) -> Result<Self, LiveError> {
-        let tracer = WaitTracer::open(plan, kernel, views.off_cpu.is_some(), views.mutex.is_some());
+        let tracer = WaitTracer::open(plan, kernel, views);
         Ok(Self {
             views,
             tracer: tracer.map_err(LiveError::Ebpf)?,
@@ -85,7 +87,14 @@ impl TracedWaits {
                 continue;
             }
             let snapshot = snapshots.remove(&task);
-            let cause = Cause { state, call: snapshot.as_ref().and_then(|it| it.status.call), waker: None };
+            let call = snapshot.as_ref().and_then(|it| it.status.call);
+            let parked_on = self.views.mutex.and_then(|_| parked_on(task, call?)).unwrap_or(0);
+            let cause = Cause {
+                state,
+                call,
+                waker: None,
+                trace: FutexTrace { since, end: End::NotWoken, parked_on },
+            };
             let place = snapshot
                 .map_or_else(|| stackless(ViewId(0), time, task, &[]), |it| it.into_sample(ViewId(0), &[]));
             let place = RawSample { time: time.min(self.end), task: Some(task), ..place };
@@ -105,16 +114,25 @@ impl TracedWaits {
 
     /// The time of lost samples is known, although their threads and stacks are not.
     fn report_losses(&mut self, time: Time, reports: &mut Reports) {
-        for (category, view) in [(CATEGORY_WAITS, self.views.off_cpu), (CATEGORY_LOCKS, self.views.mutex)] {
+        let WaitViews { off_cpu, mutex, holders, .. } = self.views;
+        for (category, view, twin) in [(CATEGORY_WAITS, off_cpu, None), (CATEGORY_LOCKS, mutex, holders)] {
             let Some(view) = view else { continue };
             self.tracer.object.report_lost(category, view, reports);
             let lost = self.tracer.lost_time.take(category) as i64;
             let values: &[i64] = if category == CATEGORY_WAITS { &[lost] } else { &[0, lost] };
-            let sample = (lost > 0)
-                .then(|| RawSample { count: 0, ..RawSample::new(view, time, values, Stack::Absent) });
-            reports.extend(sample.map(|sample| (time, Report::Event(Event::Sample(sample)))));
+            for view in [view].into_iter().chain(twin).filter(|_| lost > 0) {
+                let sample = RawSample { count: 0, ..RawSample::new(view, time, values, Stack::Absent) };
+                reports.push((time, Report::Event(Event::Sample(sample))));
+            }
         }
     }
+}
+
+/// The address that a thread in `call` is parked on, if its futex is one of parking_lot's.
+fn parked_on(task: Task, call: SystemCall) -> Option<u64> {
+    let (futex, mut word) = (futex_wait(call).filter(|it| it.expected == 1)?.address?, [0; 8]);
+    read_exactly(task.tid, futex.wrapping_sub(PARKED_ON_DISTANCE), &mut word)
+        .map(|()| u64::from_le_bytes(word))
 }
 
 impl Sampler for TracedWaits {
@@ -147,7 +165,7 @@ impl Sampler for TracedWaits {
     fn drain(&mut self, now: Time, targets: &Processes, reports: &mut Reports) -> Time {
         reports.append(&mut self.ready);
         let mut waits = Vec::new();
-        let complete = self.tracer.drain(now, &mut waits);
+        let complete = self.tracer.drain(now, &mut waits, reports);
         self.report(waits, reports);
         self.report_losses(now.min(self.end), reports);
         if self.closed.is_none() {

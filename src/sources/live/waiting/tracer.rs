@@ -8,13 +8,13 @@ use aya::programs::RawTracePoint;
 use bytemuck::{Pod, Zeroable};
 use rustc_hash::FxHashMap;
 
-use super::wait::{Cause, Waker};
+use super::wait::{Cause, FutexTrace, WaitViews, Waker};
 use crate::linux::bpf::{Kernel, TaskFilter, TaskIterator, loading};
 use crate::linux::procfs::{State, SystemCall};
-use crate::pipeline::{RawSample, RuntimeAddress, Stack, Task, Time, ViewId};
+use crate::pipeline::{End, RawSample, RuntimeAddress, Stack, Task, Time, ViewId};
 use crate::sources::live::ebpf::assemble::{kernel_frames, split};
 use crate::sources::live::ebpf::object::{LossCounters, Object, Record};
-use crate::sources::live::sampling::Plan;
+use crate::sources::live::sampling::{Plan, Reports};
 
 static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("waits");
 
@@ -27,6 +27,14 @@ const STACK_TIMEOUT_NANOSECONDS: u64 = 1_000_000_000;
 
 const BY_THREAD: u32 = 1;
 const BY_INTERRUPT: u32 = 2;
+const BY_FUTEX: u32 = 3;
+
+const EARLY_STACK: u32 = 1;
+const RELEASE_STACK: u32 = 2;
+
+/// How far before its futex a thread of parking_lot keeps the address that it is parked on: `ThreadData::key` in
+/// <https://docs.rs/parking_lot_core/0.9.12/src/parking_lot_core/parking_lot.rs.html>.
+pub(super) const PARKED_ON_DISTANCE: u64 = 32;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -34,6 +42,7 @@ struct Wanted {
     interval: u64,
     all: u32,
     locks: u32,
+    holders: u64,
 }
 
 #[repr(C)]
@@ -51,10 +60,11 @@ struct WaitRecord {
     weight: u64,
     stack: u64,
     call: i64,
-    argument: u64,
+    arguments: [u64; 3],
     waker_kind: u32,
     waker_tid: u32,
     waker_name: [u8; 16],
+    waker_word: u64,
 }
 
 /// A wait that has not ended.
@@ -80,6 +90,7 @@ pub(super) struct Ended {
 
 pub(super) struct WaitTracer {
     pub object: Object,
+    views: WaitViews,
     blocked: TaskIterator,
     control: Array<MapData, [u64; 2]>,
     has_sched_exit: bool,
@@ -92,10 +103,12 @@ pub(super) struct WaitTracer {
 }
 
 impl WaitTracer {
-    /// Follows `all` waits, or those for `locks`, or both, but records none until it is told to.
-    pub(super) fn open(plan: &Plan, kernel: &Kernel, all: bool, locks: bool) -> io::Result<Self> {
+    /// Follows the waits that `views` take, but records none until it is told to.
+    pub(super) fn open(plan: &Plan, kernel: &Kernel, views: WaitViews) -> io::Result<Self> {
+        let [all, locks, holders] =
+            [views.off_cpu, views.mutex, views.holders].map(|it| u32::from(it.is_some()));
         let rate = RATE_PER_CPU.min(RATE / plan.online.len() as u64).max(1);
-        let wanted = Wanted { interval: 1_000_000_000 / rate, all: all.into(), locks: locks.into() };
+        let wanted = Wanted { interval: 1_000_000_000 / rate, all, locks, holders: holders.into() };
         loading(|| {
             let mut object =
                 Object::load(OBJECT, plan, RING_BYTES, &[("wanted", bytemuck::bytes_of(&wanted))])?;
@@ -106,11 +119,12 @@ impl WaitTracer {
                 settle.attach("sys_exit")?;
             }
             let hooks = [("stackreel_switch", "sched_switch"), ("stackreel_waking", "sched_waking")];
-            object.attach(&hooks[..1 + usize::from(all)], kernel)?;
+            object.attach(&hooks, kernel)?;
             let mut blocked = TaskIterator::load(object.program("stackreel_blocked")?, kernel)?;
             // This takes note of the threads that are waiting already.
             blocked.run(TaskFilter::All)?;
             Ok(Self {
+                views,
                 blocked,
                 control: object.map("controls")?.try_into()?,
                 has_sched_exit,
@@ -135,9 +149,10 @@ impl WaitTracer {
         Ok(records.map(|it| (Task { pid: it.pid, tid: it.tid }, it)).collect())
     }
 
-    /// Appends the waits that have ended, and returns the time before which no more samples will come.
-    pub(super) fn drain(&mut self, now: Time, waits: &mut Vec<Ended>) -> Time {
-        let Self { object, unjoined, early, .. } = self;
+    /// Appends the waits that have ended and the releases of locks, and returns the time before which no more
+    /// samples will come.
+    pub(super) fn drain(&mut self, now: Time, waits: &mut Vec<Ended>, releases: &mut Reports) -> Time {
+        let Self { object, views, unjoined, early, .. } = self;
         let complete = object.drain(now, |record| match record {
             Record::Own(_, bytes) => {
                 let Some((wait, frames)) = split::<WaitRecord>(bytes) else { return };
@@ -152,13 +167,17 @@ impl WaitTracer {
                 }
             }
             Record::Sample(taken) => {
-                let (task, time, [id, is_early, ..]) = (taken.task, taken.time, taken.payload);
+                let (task, time, [id, purpose, parked_on, ..]) = (taken.task, taken.time, taken.payload);
                 let stack = taken.into_sample(ViewId(0), &[]);
-                if is_early != 0 {
+                if purpose as u32 == RELEASE_STACK {
+                    views.report_release(stack, (purpose >> 32) as u32, Time(id), releases);
+                } else if purpose as u32 == EARLY_STACK {
                     early.insert(task, (id, stack));
                 } else if let Some(wait) = unjoined.remove(&task) {
-                    let stack = (wait.0.stack == id).then_some(stack);
-                    waits.push(join(wait, time, stack));
+                    let is_its_own = wait.0.stack == id;
+                    let mut ended = join(wait, time, is_its_own.then_some(stack));
+                    ended.cause.trace.parked_on = if is_its_own { parked_on } else { 0 };
+                    waits.push(ended);
                 }
             }
         });
@@ -185,15 +204,20 @@ fn join((wait, kernel): (WaitRecord, Vec<RuntimeAddress>), time: Time, stack: Op
     // A thread can be woken before it has gone to sleep, and then be preempted.
     let waker = match wait.waker_kind {
         _ if state == State::Preempted => None,
-        BY_THREAD => Some(Waker::Thread(wait.waker_tid, name.to_string_lossy().into())),
+        BY_THREAD | BY_FUTEX => Some(Waker::Thread(wait.waker_tid, name.to_string_lossy().into())),
         BY_INTERRUPT => Some(Waker::Interrupt),
         _ => None,
     };
+    let end = match wait.waker_kind {
+        BY_FUTEX => End::Woken { tid: wait.waker_tid, word: wait.waker_word as u32 },
+        _ => End::NotWoken,
+    };
+    let trace = FutexTrace { since: Time(wait.since), end, parked_on: 0 };
     Ended {
         since: Time(wait.since),
         until: Time(wait.until),
         scale: wait.weight as f64 / wait.length as f64,
-        cause: Cause { state, call: SystemCall::new(wait.call, wait.argument), waker },
+        cause: Cause { state, call: SystemCall::new(wait.call, wait.arguments), waker, trace },
         sample: RawSample { time, task: Some(task), cpu: Some(wait.cpu), kernel, ..stack },
     }
 }

@@ -1,19 +1,20 @@
-//! Turns a wait into samples of the views `off-cpu` and `mutex`.
+//! Turns a wait into samples of the views `off-cpu`, `mutex` and `lock-holders`.
 
+use super::calls::{futex_wait, label_wait, sleeping_in};
 use crate::linux::procfs::{State, SystemCall};
-use crate::pipeline::{LabelValue, Labels, RawSample, ViewId};
+use crate::pipeline::{
+    End, Futex, FutexWait, LOCK_LABEL, LabelValue, Labels, RawSample, Time, ViewId, WAITER_LABEL,
+};
 use crate::sources::live::sampling::{Report, Reports};
 
-// The system calls that wait on a futex. The second takes a list of them.
-const FUTEX: i64 = libc::SYS_futex;
-const FUTEX_WAITV: i64 = 449;
-const FUTEX_WAIT: i64 = 455;
-
-/// Those of the two views that a run has.
+/// Those of the three views that a run has.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct WaitViews {
     pub off_cpu: Option<ViewId>,
     pub mutex: Option<ViewId>,
+    pub holders: Option<ViewId>,
+    /// See [`FutexWait::names_waiter`].
+    pub names_waiters: bool,
 }
 
 /// Some waits of one thread, in one place.
@@ -37,11 +38,20 @@ pub(super) enum Waker {
     Interrupt,
 }
 
+/// What only tracing tells of a wait on a futex; see [`FutexWait`].
+#[derive(Clone, Copy, Default)]
+pub(super) struct FutexTrace {
+    pub since: Time,
+    pub end: End,
+    pub parked_on: u64,
+}
+
 /// Why a thread was off the CPU.
 pub(super) struct Cause {
     pub state: State,
     pub call: Option<SystemCall>,
     pub waker: Option<Waker>,
+    pub trace: FutexTrace,
 }
 
 impl Cause {
@@ -59,22 +69,11 @@ impl Cause {
         labels.insert("waker".into(), LabelValue::Text(name.into()));
         labels
     }
-
-    /// The labels for the view `mutex`, if it belongs there.
-    fn lock(&self) -> Option<Labels> {
-        let SystemCall { number, argument } = self.call.filter(|_| self.state == State::Sleeping)?;
-        let address = match number {
-            FUTEX | FUTEX_WAIT => format!("{argument:#x}"),
-            FUTEX_WAITV => "[several]".into(),
-            _ => return None,
-        };
-        Some(Labels::from([("lock".into(), LabelValue::Text(address.into()))]))
-    }
 }
 
 impl WaitViews {
     /// Reports `amount` at the time, thread and stacks of `place`.
-    pub(super) fn report(self, place: RawSample, cause: &Cause, amount: Amount, reports: &mut Reports) {
+    pub(super) fn report(self, mut place: RawSample, cause: &Cause, amount: Amount, reports: &mut Reports) {
         let (count, nanoseconds) = (amount.waits, amount.nanoseconds as i64);
         let mut add = |mut sample: RawSample, view, values, labels: Labels| {
             sample.labels.remove("state");
@@ -84,11 +83,45 @@ impl WaitViews {
         if nanoseconds == 0 {
             return;
         }
-        if let Some((view, labels)) = self.mutex.and_then(|view| Some((view, cause.lock()?))) {
-            add(place.clone(), view, [count as i64, nanoseconds][..].into(), labels);
+        let call = sleeping_in(cause.state, cause.call);
+        let FutexTrace { since, end, parked_on } = cause.trace;
+        let (holders, names_waiter) = (self.holders, self.names_waiters);
+        let futex = call.and_then(futex_wait).map(|it| FutexWait {
+            since,
+            end,
+            parked_on,
+            holders,
+            names_waiter,
+            ..it
+        });
+        // The pipeline names the lock, or drops the sample if it is for none.
+        if let Some((view, wait)) = self.mutex.zip(futex) {
+            let sample = RawSample { futex: Some(Box::new(Futex::Wait(wait))), ..place.clone() };
+            let labels = Labels::from([(LOCK_LABEL.into(), LabelValue::Text("".into()))]);
+            add(sample, view, [count as i64, nanoseconds][..].into(), labels);
         }
         if let Some(view) = self.off_cpu {
+            label_wait(&mut place, call, futex);
             add(place, view, [nanoseconds][..].into(), cause.labels());
         }
+    }
+
+    /// Reports the stack of a thread that woke the thread `waiter`, which had waited `since` then.
+    pub(super) fn report_release(
+        self,
+        mut sample: RawSample,
+        waiter: u32,
+        since: Time,
+        reports: &mut Reports,
+    ) {
+        let Some(view) = self.holders else { return };
+        sample
+            .labels
+            .extend(self.names_waiters.then(|| (WAITER_LABEL.into(), LabelValue::Number(waiter.into()))));
+        let futex = Some(Box::new(Futex::Release { waiter, since }));
+        reports.push((
+            sample.time,
+            Report::Sample(RawSample { view, count: 0, values: [0, 0][..].into(), futex, ..sample }),
+        ));
     }
 }

@@ -6,6 +6,7 @@ use std::os::fd::BorrowedFd;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::calls::{futex_wait, label_wait, sleeping_in};
 use super::running_stacks::RunningStacks;
 use super::schedule;
 use super::schedule::{LookStart, Schedule};
@@ -126,9 +127,13 @@ impl WallSampler {
             for mut snapshot in snapshots {
                 snapshot.time = snapshot.time.min(latest);
                 let weight = weight(snapshot.task);
+                let call = sleeping_in(snapshot.status.state, snapshot.status.call);
                 match (snapshot.is_running(), snapshot.into_sample(self.view, &[weight])) {
                     (true, sample) => self.running_stacks.charge(sample, &mut self.ready),
-                    (false, sample) => self.ready.push((sample.time, Report::Sample(sample))),
+                    (false, mut sample) => {
+                        label_wait(&mut sample, call, call.and_then(futex_wait));
+                        self.ready.push((sample.time, Report::Sample(sample)));
+                    }
                 }
             }
         }

@@ -18,6 +18,7 @@ fn waits_are_traced_at_the_end_of_system_calls_in_a_guest() {
             |truth| Recorded::read(&scratch, "run.reel", &String::from_utf8_lossy(&scratch.read(truth)));
         off_cpu::assert_causes(&run("causes.json"), true);
         off_cpu::assert_locks(&run("locks.json"));
+        assert!(!run("locks.json").rows("lock-holders", "holder").is_empty());
         // An emulated machine can take longer over one look than this wait lasts.
         assert!(!run("locks.json").rows("wall", "locks").is_empty());
         assert!(!run("locks.json").rows("off-cpu", "futex_wait_[k]").is_empty());

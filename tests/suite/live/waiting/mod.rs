@@ -3,6 +3,7 @@
 mod dump;
 mod guest;
 mod load;
+mod locks;
 mod off_cpu;
 mod outputs;
 mod wall;

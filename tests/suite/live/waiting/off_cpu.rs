@@ -13,7 +13,7 @@ with_each_source!(
     each_wait_is_labelled_with_its_cause,
     a_wait_that_outlasts_the_run_counts_for_the_run,
     only_the_part_of_a_wait_after_the_delay_counts,
-    locks_have_their_contentions_delays_and_addresses,
+    locks_have_their_contentions_delays_and_names,
     a_snapshot_has_the_waits_that_go_on_and_a_pause_is_in_none,
     one_thread_can_be_singled_out,
 );
@@ -96,18 +96,18 @@ fn only_the_part_of_a_wait_after_the_delay_counts(source: &str) {
 
 pub(super) fn assert_locks(run: &Recorded) {
     run.assert_time("mutex", "contend", "off", 10);
-    run.assert_time("mutex", "time_out", "off", 15);
-    assert_eq!(main_label(&run.rows("mutex", "contend"), "lock"), run.truth["lock"]);
+    assert_eq!(main_label(&run.rows("mutex", "contend"), "lock"), "lock");
+    assert_eq!(total(&run.rows("mutex", "time_out")), 0);
     assert_eq!(total(&run.rows("mutex", "long_nap")), 0);
 }
 
-fn locks_have_their_contentions_delays_and_addresses(source: &str) {
+fn locks_have_their_contentions_delays_and_names(source: &str) {
     let _lock = TimingLock::acquire();
     let scratch = with_waits("");
     let run = Recorded::of(&scratch, &format!("{source} --locks -- ./waits locks"));
     assert_locks(&run);
     let counted = scratch.stackreel("replay run.reel --value contentions -o - --format folded").ok().stdout;
-    assert_eq!(["contend", "time_out"].map(|it| Stacks::parse(&counted).under(it).total()), [1, 4]);
+    assert_eq!(["contend", "time_out"].map(|it| Stacks::parse(&counted).under(it).total()), [1, 0]);
 }
 
 fn a_snapshot_has_the_waits_that_go_on_and_a_pause_is_in_none(source: &str) {

@@ -11,7 +11,7 @@ fn each_view_has_its_default_file_its_counts_and_its_summary() {
             .ok();
         let (files, stats) = (scratch.files(), scratch.json("stats.json"));
         let mut samples = 0;
-        for view in ["on-cpu", "off-cpu", "wall", "mutex"] {
+        for view in ["on-cpu", "off-cpu", "wall", "mutex", "lock-holders"] {
             assert!(files.iter().any(|file| file.ends_with(&format!("-{view}.pb.gz"))), "{files:?}");
             let count = stats["views"][view]["samples"].as_u64().unwrap();
             let heading = ran.stderr.lines().find(|line| line.starts_with(&format!("{view}: "))).unwrap();

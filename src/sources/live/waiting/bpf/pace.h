@@ -20,6 +20,10 @@ enum {
     LONG_WAIT = 50000000,
     /* The unit of `phase`. */
     CERTAINTY = 1 << 20,
+    /* The unit of what `draw` returns. */
+    ONE_WAIT = 1 << 8,
+    /* About the least that a thread takes from its wake-up to a CPU, in nanoseconds. */
+    WAKE_UP_DELAY = 4000,
 };
 
 struct pace {
@@ -73,5 +77,21 @@ INLINE u64 weigh(struct pace *pace, u64 now, u64 interval, u64 length) {
         length = least;
     }
     spend(pace, 1);
+    return length;
+}
+
+/* Chooses a wait at its wake-up, when it has lasted `length`. Returns how many it is to stand for, or 0. */
+INLINE u64 draw(struct pace *pace, u64 now, u64 interval, u64 length) {
+    length += WAKE_UP_DELAY;
+    return weigh(pace, now, interval, length) * ONE_WAIT / length;
+}
+
+/* As `weigh`, for a wait that `draw` gave `scale`. If it has reached the threshold since, it is exact. */
+INLINE u64 weigh_drawn(struct pace *pace, u64 now, u64 interval, u64 length, u64 scale) {
+    u64 least = threshold(pace, now, interval);
+    if (length < MIN(least, (u64)LONG_WAIT << pace->fill)) {
+        return length * scale / ONE_WAIT;
+    }
+    spend(pace, !scale);
     return length;
 }

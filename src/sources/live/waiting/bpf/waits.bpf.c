@@ -2,20 +2,28 @@
  *
  * A blocked thread's stack does not change, so it is copied afterwards, and only for the waits that
  * become samples: at `sched_exit_tp`, or on older kernels at the end of the system call. There, a
- * wait outside a system call has its stack copied early, at switch-out. `tracer.rs` joins the two. */
+ * wait outside a system call has its stack copied early, at switch-out. `tracer.rs` joins the two.
+ *
+ * The stack of a lock's holder can be copied only while that thread wakes the waiter. So for
+ * `lock-holders`, a wait on a futex is chosen as a sample already then. */
 #include "pace.h"
 #include "sample.h"
 #include "states.h"
 
 /* `tracer.rs` mirrors these, up to the maps. */
 enum category { CATEGORY_WAITS, CATEGORY_LOCKS, CATEGORY_STACKS };
-enum waker_kind { NO_WAKER, BY_THREAD, BY_INTERRUPT };
+enum waker_kind { NO_WAKER, BY_THREAD, BY_INTERRUPT, BY_FUTEX };
+/* Why a stack was copied. That of a release has the waiter's tid in the upper half. */
+enum purpose { LATE_STACK, EARLY_STACK, RELEASE_STACK };
+/* How far before its futex a thread of parking_lot keeps the address that it is parked on. */
+enum { PARKED_ON_DISTANCE = 32 };
 
 const volatile struct {
     /* Nanoseconds between one CPU's samples of one category, in the long run. */
     u64 interval;
     u32 all;
     u32 locks;
+    u64 holders;
 } wanted = {};
 
 struct control {
@@ -28,6 +36,8 @@ struct waker {
     u32 kind;
     u32 tid;
     u64 name[2];
+    /* For `BY_FUTEX`, the futex's value, if the waiter expected 2 or 3. */
+    u64 word;
 };
 
 /* The kernel's frames follow it. */
@@ -46,7 +56,7 @@ struct wait {
     /* The first fact of the sample that has its stack. */
     u64 stack;
     u64 call;
-    u64 argument;
+    u64 arguments[3];
     struct waker waker;
 };
 
@@ -68,6 +78,9 @@ struct waiter {
     /* The kernel's own id of `waker.tid`, which is dear to look up. */
     int last_waker;
     struct waker waker;
+    /* Whether this wait has been through `draw`, and what that gave. */
+    u64 is_drawn;
+    u64 scale;
 };
 
 struct processor {
@@ -130,7 +143,7 @@ INLINE void lose(u32 category, u64 weight) {
 }
 
 /* Sends the current thread's stack, and returns what it cost in samples beyond the first. */
-SEPARATE u32 send_stack(u64 id, u64 is_early, u64 is_intact) {
+SEPARATE u32 send_stack(u64 id, u64 purpose, u64 is_intact) {
     enum { USUAL_PIECES = 2 };
     struct task_struct *task = bpf_get_current_task_btf();
     struct sample *sample = begin_sample(CATEGORY_STACKS, process_id(task), thread_id((u64)untyped(task)));
@@ -141,7 +154,12 @@ SEPARATE u32 send_stack(u64 id, u64 is_early, u64 is_intact) {
         copy_own_stack(sample);
     }
     sample->payload[0] = id;
-    sample->payload[1] = is_early;
+    sample->payload[1] = purpose;
+    /* parking_lot's threads sleep while their futex is 1. */
+    if (wanted.locks && purpose == LATE_STACK && (u32)THIRD(&sample->registers) == 1) {
+        bpf_probe_read_user(&sample->payload[2], sizeof(u64),
+                            first_of_call(&sample->registers) - PARKED_ON_DISTANCE);
+    }
     u32 pieces = sample->pieces;
     end_sample(sample);
     return pieces > USUAL_PIECES ? pieces - USUAL_PIECES : 0;
@@ -155,7 +173,8 @@ INLINE void settle(struct processor *processor) {
     processor->due_stack = 0;
     /* An exec, for one, has left nothing of the stack that waited. */
     const struct user_registers *registers = entry_registers(bpf_get_current_task_btf());
-    u32 cost = send_stack(id, 0, registers->ip == processor->due_ip && registers->sp == processor->due_sp);
+    u32 cost =
+        send_stack(id, LATE_STACK, registers->ip == processor->due_ip && registers->sp == processor->due_sp);
     spend(&processor->paces[processor->due_is_lock & 1], cost);
 }
 
@@ -167,7 +186,7 @@ INLINE void copy_early(struct processor *processor, struct waiter *waiter) {
         now - waiter->early_stack >= threshold(pace, now, wanted.interval)) {
         waiter->early_stack = now;
         waiter->early_state = waiter->state;
-        spend(pace, 1 + send_stack(now, 1, 1));
+        spend(pace, 1 + send_stack(now, EARLY_STACK, 1));
     }
 }
 
@@ -179,8 +198,10 @@ static SEPARATE void send_wait(struct task_struct *task, struct processor *proce
     if ((long)length <= 0 || !(is_lock || wanted.all)) {
         return;
     }
-    u64 weight =
-        weigh(&processor->paces[is_lock ? CATEGORY_LOCKS : CATEGORY_WAITS], now, wanted.interval, length);
+    struct pace *pace = &processor->paces[is_lock ? CATEGORY_LOCKS : CATEGORY_WAITS];
+    u64 weight = wanted.holders && waiter->is_drawn
+                     ? weigh_drawn(pace, now, wanted.interval, length, waiter->scale)
+                     : weigh(pace, now, wanted.interval, length);
     if (!weight) {
         return;
     }
@@ -210,7 +231,9 @@ static SEPARATE void send_wait(struct task_struct *task, struct processor *proce
     wait->weight = weight;
     wait->stack = waiter->has_early_stack ? waiter->early_stack : now;
     wait->call = call_number(registers);
-    wait->argument = first_of_call(registers);
+    wait->arguments[0] = first_of_call(registers);
+    wait->arguments[1] = SECOND(registers);
+    wait->arguments[2] = THIRD(registers);
     wait->waker = waiter->waker;
     /* It has not been switched in yet, so its kernel stack is as it left it. */
     long bytes = config.kernel_stacks ? bpf_get_task_stack(task, wait + 1, room, 0) : 0;
@@ -277,6 +300,7 @@ int stackreel_switch(u64 *arguments) {
         waiter->since = 0;
         /* Not at switch-out, which the wake-up may precede. */
         waiter->waker.kind = NO_WAKER;
+        waiter->is_drawn = 0;
     }
     return 0;
 }
@@ -289,6 +313,39 @@ int stackreel_settle(void) {
         settle(processor);
     }
     return 0;
+}
+
+/* Notes that the current thread wakes `woken` by a futex. If its stack is to be copied, it returns the
+ * tid of `woken`. Apart, for the same reason as `send_wait`. */
+static SEPARATE u32 note_release(struct task_struct *woken, struct waiter *waiter, struct pace *pace) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    const struct user_registers *registers = entry_registers(woken);
+    int is_sibling = task->tgid == woken->tgid;
+    waiter->waker.kind = BY_FUTEX;
+    waiter->waker.word = 0;
+    if (is_sibling && (u32)THIRD(registers) >> 1 == 1) {
+        bpf_probe_read_user(&waiter->waker.word, sizeof(u32), first_of_call(registers));
+    }
+    struct control *control = only_entry(&controls);
+    u64 since = waiter->since;
+    if (!wanted.holders || !control || !control->opened || !since || waiter->state != SLEEPING) {
+        return 0;
+    }
+    u64 now = bpf_ktime_get_ns();
+    long length = (long)(now - (since > control->opened ? since : control->opened));
+    waiter->scale = draw(pace, now, wanted.interval, length > 0 ? length : 0);
+    waiter->is_drawn = 1;
+    u32 pid = waiter->scale ? process_id(task) : 0;
+    if (!pid || !(is_sibling || is_target(untyped(task), pid)) || is_excluded(pid)) {
+        return 0;
+    }
+    return thread_id((u64)untyped(woken));
+}
+
+INLINE int is_in_futex_wake(struct task_struct *task) {
+    enum { FUTEX_WAKE = 454 };
+    long call = call_number(entry_registers(task));
+    return !(task->flags & (PF_KTHREAD | PF_EXITING)) && (call == FUTEX_CALL || call == FUTEX_WAKE);
 }
 
 SEC("tp_btf/sched_waking")
@@ -314,6 +371,17 @@ int stackreel_waking(u64 *arguments) {
     }
     waiter->waker.name[0] = ((u64 *)task->comm)[0];
     waiter->waker.name[1] = ((u64 *)task->comm)[1];
+
+    struct task_struct *woken = (struct task_struct *)arguments[0];
+    if (!wanted.locks || !is_in_futex_wake(task) || !is_lock_wait(woken, SLEEPING)) {
+        return 0;
+    }
+    struct processor *processor = only_entry(&processors);
+    u64 tid = processor ? note_release(woken, waiter, &processor->paces[CATEGORY_LOCKS]) : 0;
+    if (tid) {
+        u32 cost = send_stack(waiter->since, tid << 32 | RELEASE_STACK, 1);
+        spend(&processor->paces[CATEGORY_LOCKS], 1 + cost);
+    }
     return 0;
 }
 

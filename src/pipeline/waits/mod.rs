@@ -1,0 +1,107 @@
+//! Tells contention for locks from other waits, and charges it to the locks' holders.
+//!
+//! Locks, conditions, semaphores and joins all wait on a futex, and often only the stack tells them apart. So a live
+//! source sends every such wait, and [`Waits`] settles what it is once it has been unwound. Sinks see only the result,
+//! so a capture holds plain samples.
+
+mod busy;
+mod classify;
+mod futex;
+mod holders;
+mod symbols;
+
+use std::sync::Arc;
+
+pub(super) use busy::{BusyThreads, is_negligible};
+use classify::{Classifier, Verdict};
+pub(crate) use futex::{End, Futex, FutexWait};
+use holders::Holders;
+pub use symbols::LockSymbols;
+pub(crate) use symbols::Role;
+
+use super::{AddressSpace, Catalog, Event, Frame, LabelValue, ModuleId, Need, RawSample, Time, View};
+
+/// The label of `mutex` and `lock-holders` that names the lock.
+pub(crate) const LOCK_LABEL: &str = "lock";
+/// The label of `lock-holders` that has the waiting thread's id.
+pub(crate) const WAITER_LABEL: &str = "waiter_tid";
+/// The label of `off-cpu` and `wall` that says what kind of thing a thread waited for.
+pub(crate) const WAIT_LABEL: &str = "wait";
+/// Its value for a lock. All others are ways to idle.
+pub(crate) const FOR_LOCK: &str = "lock";
+
+impl View {
+    /// The name of the view of time off the CPU.
+    pub const OFF_CPU: &'static str = "off-cpu";
+
+    /// The name of the view of waits for locks.
+    pub const MUTEX: &'static str = "mutex";
+
+    /// The name of the view of the same waits, under the stacks that released the locks.
+    pub const LOCK_HOLDERS: &'static str = "lock-holders";
+
+    /// The period type of `lock-holders`. Its values are those of `mutex`, so in a pprof file only this tells them
+    /// apart.
+    pub(crate) const RELEASES: &'static str = "releases";
+}
+
+#[derive(Default)]
+pub(super) struct Waits {
+    classifier: Classifier,
+    holders: Holders,
+}
+
+impl Waits {
+    pub(super) fn add_symbols(&mut self, module: ModuleId, symbols: Arc<LockSymbols>) {
+        self.classifier.symbols.insert(module, symbols);
+    }
+
+    pub(super) fn retain(&mut self, is_needed: impl Fn(ModuleId) -> bool) {
+        self.classifier.symbols.retain(|id, _| is_needed(*id));
+    }
+
+    /// The samples of `lock-holders` that are due before `event`, since no release is to be expected for them.
+    pub(super) fn expire(&mut self, event: &Event, now: Time) -> Vec<RawSample> {
+        self.holders.expire(event, now)
+    }
+
+    /// Takes a sample that has a [`Futex`], and returns the plain samples that it amounts to. `frames` are those of
+    /// its user stack. If it returns a need, the sample is unchanged.
+    pub(super) fn settle(
+        &mut self,
+        sample: &mut RawSample,
+        view: &View,
+        frames: &[Frame],
+        space: &AddressSpace,
+        catalog: &Catalog,
+    ) -> Result<Vec<RawSample>, Need> {
+        let take = |sample| RawSample { futex: None, ..std::mem::take(sample) };
+        let wait = match sample.futex.as_deref() {
+            Some(&Futex::Wait(wait)) => wait,
+            Some(&Futex::Release { waiter, since }) => {
+                self.holders.add_release(waiter, since, take(sample));
+                return Ok(Vec::new());
+            }
+            None => return Ok(vec![take(sample)]),
+        };
+        let verdict = self.classifier.classify(&wait, frames, space, catalog)?;
+        let mut sample = take(sample);
+        match (view.name.as_str(), verdict) {
+            (View::MUTEX, Verdict::Lock(lock)) => {
+                // A source that wants no such label sends none.
+                if let Some(label) = sample.labels.get_mut(LOCK_LABEL) {
+                    *label = LabelValue::Text(lock.name.clone());
+                }
+                let of_holders = self.holders.charge(&sample, &wait, lock);
+                return Ok([sample].into_iter().chain(of_holders).collect());
+            }
+            (View::MUTEX, _) => return Ok(Vec::new()),
+            (View::OFF_CPU | View::WALL, verdict @ (Verdict::Lock(_) | Verdict::Condition)) => {
+                let kind = if let Verdict::Lock(_) = verdict { FOR_LOCK } else { "condition" };
+                sample.labels.insert(WAIT_LABEL.into(), LabelValue::Text(kind.into()));
+            }
+            _ => {}
+        }
+        Ok(vec![sample])
+    }
+}
