@@ -139,6 +139,8 @@ impl CodeKind {
             FrameKind::Managed(language) if file.is_none() && ["Ruby", "PHP"].contains(&language.name()) => {
                 of_source.max(Self::Standard)
             }
+            // The type of a future, such as tokio's `Sleep`, has no file. Its time goes to the function that awaits it.
+            FrameKind::Managed(language) if file.is_none() && language.name() == "Rust" => Self::Library,
             FrameKind::Managed(_) => of_source,
             _ => Self::Runtime,
         }

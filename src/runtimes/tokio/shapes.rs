@@ -237,7 +237,7 @@ impl<'t, 'a> Shapes<'t, 'a> {
 }
 
 /// The macro that `file` defines, if it is one of tokio's that await.
-fn tokios_macro(file: &str) -> Option<String> {
+pub(super) fn tokios_macro(file: &str) -> Option<String> {
     let (folder, name) = file.strip_suffix(".rs")?.rsplit_once("/src/macros/")?;
     (folder.contains("tokio") && ["join", "select", "try_join"].contains(&name))
         .then(|| format!("tokio::{name}!"))

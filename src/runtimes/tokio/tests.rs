@@ -163,3 +163,10 @@ fn tokio_is_told_from_crates_of_similar_names() {
     );
     assert!(!has("/tokio/other-1.0.0/src/runtime/task/mod.rs") && !has("/tokio-1.40.0/src/sync/mutex.rs"));
 }
+
+#[test]
+fn an_await_in_a_macro_of_tokios_is_told_by_its_file() {
+    let names =
+        ["/tokio-1.40.0/src/macros/select.rs", "/tokio-1.40.0/src/time/sleep.rs", "/app/src/macros/join.rs"];
+    assert_eq!(names.map(super::shapes::tokios_macro), [Some("tokio::select!".into()), None, None]);
+}

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::pipeline::{LabelValue, Labels, Origin, RawSample};
 
 /// The keys to which filters, sinks or servers give a meaning.
-const RESERVED: [&str; 21] = [
+const RESERVED: [&str; 24] = [
     "cgroup_path",
     "comm",
     "command",
@@ -16,6 +16,7 @@ const RESERVED: [&str; 21] = [
     "container_name",
     "cpu",
     "gc",
+    "gil",
     "host",
     "lock",
     "namespace",
@@ -28,6 +29,8 @@ const RESERVED: [&str; 21] = [
     "task",
     "thread",
     "tid",
+    "wait",
+    "waiter_tid",
     "waker",
     "waker_tid",
 ];

@@ -41,8 +41,8 @@ impl ThreadPointers {
     }
 }
 
-/// On x86-64, the base is the address of glibc's `struct pthread`. That begins with a `tcbhead_t`, whose first and third
-/// words point to itself.
+/// On x86-64, the base is the address of glibc's `struct pthread`. That begins with a `tcbhead_t`, whose first and
+/// third words point to itself.
 fn of_glibc(memory: &dyn Memory, robust_list: u64) -> Option<u64> {
     let mut starts = (3..MAX_DISTANCE / 8).filter_map(|words| robust_list.checked_sub(8 * words));
     starts.find(|start| [0, 16].iter().all(|offset| memory.word(start + offset) == Some(*start)))
