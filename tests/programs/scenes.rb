@@ -59,7 +59,7 @@ end
 
 def others
   Warning[:experimental] = false
-  Process.wait(fork { in_thread })
+  Process.wait(fork { in_thread || sleep(0.5) })
   ractor = Ractor.new { in_ractor }
   ractor.respond_to?(:value) ? ractor.value : ractor.take
 end
@@ -112,3 +112,5 @@ def timed
 end
 
 send(ARGV[0])
+# A profiler on a busy machine may be behind, and can read nothing once the process has ended.
+sleep 0.5
