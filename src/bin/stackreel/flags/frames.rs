@@ -9,7 +9,7 @@ pub struct FrameFlags {
     /// What makes a frame: each line or address, or a whole function
     #[arg(long, value_name = "UNIT", default_value = "line", value_parser = ["line", "function"])]
     pub by: String,
-    /// Keep the native functions by which Python, the JVM and V8 run their frames
+    /// Keep the native functions by which an interpreter or a virtual machine runs its frames
     #[arg(long, visible_alias = "python-plumbing")]
     plumbing: bool,
     /// Keep only the samples of threads that held Python's global lock
