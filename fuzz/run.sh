@@ -14,6 +14,8 @@ zstd -qdc ../fixtures/shapes.reel | head -c 12000 >corpus/capture/records
 for flags in -gdwarf-4 -gdwarf-5 -gz; do
     gcc -O2 -g "$flags" -nostdlib -shared -fPIC -Wl,-z,noseparate-code ../fixtures/programs/demo.c -o "corpus/elf/demo$flags"
 done
+mkdir -p corpus/probes
+cp corpus/elf/demo-gz corpus/probes
 printf '1000-2000 r-xp 00001000 fd:00 7   /a b (deleted)\n' >corpus/procfs/maps
 printf '7 (a) S 1 7 7 0 -1 0 0 0 0 0 0 0 0 0 20 0 3 0 555 0 0 0 0 0 4096 0\n' >corpus/procfs/stat
 cp ../fixtures/perf/*.data corpus/perf_data

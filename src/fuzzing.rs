@@ -56,3 +56,13 @@ pub fn memory_limits(text: &str) {
 pub fn heap_buffer(writes: &[u8]) {
     crate::sources::live::heap::rings::fuzzing::read_corrupted(writes);
 }
+
+/// Finds the places for probes in `bytes`, taken as machine code and as a binary.
+pub fn probes(bytes: &[u8]) {
+    crate::sources::live::calls::fuzzing::find_exits(bytes);
+    if let Ok(file) = crate::formats::elf::Elf::parse(std::sync::Arc::new(bytes.to_vec())) {
+        assert!(file.usdt_probes().iter().all(|it| it.name.len() < bytes.len()));
+        file.dynamic_strings(object::elf::DT_NEEDED);
+        file.sections.iter().for_each(|it| drop(file.slot_target(it.address)));
+    }
+}

@@ -4,6 +4,7 @@
 #![expect(clippy::disallowed_methods, reason = "a benchmark is at the edge")]
 
 mod bench;
+mod calls;
 mod files;
 mod fleet;
 mod gate;
@@ -48,6 +49,7 @@ const PARTS: &[(&str, Part)] = &[
     ("contended-lock", locks::contended_loop),
     ("postgres", waiting::postgres),
     ("goroutines", tasks::goroutines),
+    ("calls", calls::overhead),
     ("heap-loop", heap::malloc_loop),
     ("heap-compiler", heap::compiler),
     ("heap-python", heap::python),

@@ -14,6 +14,8 @@ pub(crate) mod http;
 mod inode_check;
 mod jit;
 pub(crate) mod kernel;
+#[cfg(feature = "live")]
+mod local_symbols;
 mod mapping;
 mod module_symbols;
 mod resolver;
@@ -29,6 +31,8 @@ pub(crate) use file::{FileIdentity, HeldFile, Located};
 pub(crate) use finder::{Artifact, Fetcher};
 pub(crate) use folders::{make_folders, open_folder};
 pub(crate) use jit::JitFile;
+#[cfg(feature = "live")]
+pub(crate) use local_symbols::LocalSymbols;
 pub use resolver::LocalResolver;
 pub(crate) use root::TargetRoot;
 pub use source_files::SourceFiles;

@@ -7,6 +7,7 @@ pub(crate) mod cpus;
 pub(crate) mod memory;
 pub(crate) mod perf;
 pub(crate) mod procfs;
+pub(crate) mod tracefs;
 
 /// The result of a C function that fails with -1 and `errno`.
 pub(crate) fn checked(result: libc::c_int) -> std::io::Result<libc::c_int> {

@@ -45,7 +45,8 @@ impl Runner {
 #[derive(Default)]
 struct Recording {
     has_calls: bool,
-    held: VecDeque<Event>,
+    /// Each with the bytes that it took when it came. That changes later, as pieces of stack are shared.
+    held: VecDeque<(Event, usize)>,
     held_bytes: usize,
     /// The times of each runner's slow calls, rising, and without those that lie within others.
     spans: FxHashMap<Runner, Vec<RangeInclusive<Time>>>,
@@ -80,9 +81,9 @@ impl Recording {
     /// Passes events on, or drops them, until those that are left take at most `bytes`.
     fn release(&mut self, bytes: usize, events: &mut Vec<Event>) {
         while self.held_bytes > bytes
-            && let Some(event) = self.held.pop_front()
+            && let Some((event, footprint)) = self.held.pop_front()
         {
-            self.held_bytes -= event.footprint();
+            self.held_bytes -= footprint;
             match &event {
                 Event::Sample(sample) if !self.is_inside(sample) => {
                     self.dropped = self.dropped.max(Some(sample.time));
@@ -146,8 +147,9 @@ impl SlowCalls {
             _ => {}
         }
         let room = if matches!(event, Event::End(_)) { 0 } else { MAX_HELD_BYTES };
-        recording.held_bytes += event.footprint();
-        recording.held.push_back(event);
+        let footprint = event.footprint();
+        recording.held_bytes += footprint;
+        recording.held.push_back((event, footprint));
         recording.release(room, events);
         Ok(())
     }

@@ -131,6 +131,18 @@ pub(crate) trait Names: Send {
         None
     }
 
+    /// The names and the addresses of the functions that it knows.
+    #[cfg(feature = "live")]
+    fn functions(&self) -> Vec<(String, std::ops::Range<u64>)> {
+        Vec::new()
+    }
+
+    /// Of the names that have `word`, at least those of the functions that were inlined somewhere.
+    #[cfg(feature = "live")]
+    fn inlined_functions(&self, _word: &str) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Changes the functions that the symbol tables and DWARF give for one address. `search` lists the
     /// file's functions whose symbols contain a text.
     fn rename(

@@ -50,7 +50,8 @@ fn coarse_buckets(durations: &Histogram) -> Vec<(u64, u64)> {
         (0..=u64::MAX.ilog10()).flat_map(|power| [1, 2, 5].map(|it| 10u64.pow(power).checked_mul(it)));
     let mut all: Vec<_> = [0].into_iter().chain(steps.flatten()).map(|from| (from, 0)).collect();
     for (value, count) in durations.buckets() {
-        let after = all.partition_point(|(from, _)| *from <= value);
+        // `value` is up to a thousandth too low, which would put a call of just 1 ms below that.
+        let after = all.partition_point(|(from, _)| *from <= value.saturating_add(value / 1024));
         all[after - 1].1 += count;
     }
     while all.pop_if(|(_, count)| *count == 0).is_some() {}

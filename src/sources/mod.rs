@@ -12,6 +12,6 @@ pub use crate::linux::{
 #[cfg(feature = "live")]
 pub use live::{
     Backend, CommandLines, ContainerLabels, Dump, Enricher, IoOptions, Live, LiveError, LiveSource, Mode,
-    Pacing, Selector, ServiceLabels, Syscalls, Target, UnknownCall,
+    NotATracepoint, Pacing, Selector, ServiceLabels, Syscalls, Target, Tracepoint, UnknownCall,
 };
 pub use replay::{Replay, ReplayError};

@@ -30,13 +30,13 @@ impl NameCache {
 
 pub(crate) struct ElfSymbols {
     /// The file that was mapped, then its separate debug file if it has one.
-    files: Vec<Elf>,
+    pub(super) files: Vec<Elf>,
     /// The symbol tables, in the order in which they are searched: the debug file's first.
-    tables: Vec<Functions>,
+    pub(super) tables: Vec<Functions>,
     /// What each language's runtime knows of its code.
-    runtimes: Vec<Box<dyn Names>>,
+    pub(super) runtimes: Vec<Box<dyn Names>>,
     /// Parsed on first use, since Go code needs none. Until then, `Err` finds its split files.
-    dwarf: Result<Option<Dwarf>, Arc<dyn Companions>>,
+    pub(super) dwarf: Result<Option<Dwarf>, Arc<dyn Companions>>,
     stub_sections: Vec<SectionInfo>,
     plt: Option<Plt>,
     names: NameCache,
@@ -116,9 +116,14 @@ impl ElfSymbols {
         symbols
     }
 
+    /// Whether `address` is in the PLT.
+    pub(crate) fn is_stub(&self, address: ElfAddress) -> bool {
+        self.stub_sections.iter().any(|section| section.contains(address))
+    }
+
     fn stub(&mut self, address: ElfAddress) -> Option<Symbol> {
         let binary = &self.files[0];
-        if !self.stub_sections.iter().any(|section| section.contains(address)) {
+        if !self.is_stub(address) {
             return None;
         }
         let plt = self.plt.get_or_insert_with(|| self.problem.ok(Plt::read(binary)).unwrap_or_default());

@@ -7,6 +7,8 @@ mod closures;
 mod demangle;
 mod dwarf;
 mod elf;
+#[cfg(feature = "live")]
+mod elf_functions;
 mod locks;
 mod plt;
 pub(crate) mod short_names;
@@ -17,5 +19,7 @@ mod table;
 pub(crate) use demangle::demangle;
 pub(crate) use dwarf::Companions;
 pub(crate) use elf::ElfSymbols;
+#[cfg(feature = "live")]
+pub(crate) use elf_functions::FunctionSymbol;
 pub(crate) use locks::lock_symbols;
 pub use table::NameTable;

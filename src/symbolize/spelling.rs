@@ -20,6 +20,19 @@ pub(crate) fn means(typed: &str, name: &str) -> bool {
     })
 }
 
+/// `name` with all its scopes, but without what tells overloads and the instances of a template apart.
+#[cfg(feature = "live")]
+pub(crate) fn qualified(name: &str) -> String {
+    let function = without_trait(split_ending(name).0);
+    without_marks(&without_arguments(&function).unwrap_or_else(|| function.to_string()))
+}
+
+/// Whether `typed` has all the scopes of `name`.
+#[cfg(feature = "live")]
+pub(crate) fn is_in_full(typed: &str, name: &str) -> bool {
+    canonical(&qualified(typed)) == canonical(&qualified(name))
+}
+
 /// Those of `all` whose names hold `typed` in any case, then those that are spelled much like it.
 pub(crate) fn near_misses<'a, T>(
     all: &'a [T],

@@ -198,6 +198,17 @@ impl Functions {
         self.section.symbols.iter().map(|symbol| String::from_utf8_lossy(&self.section.name(symbol)).into())
     }
 
+    /// The name and the addresses of every function, and whether it is an IFUNC. Labels are left out, since they
+    /// may be on data.
+    #[cfg(feature = "live")]
+    pub(super) fn all(&mut self) -> impl Iterator<Item = (String, Range<u64>, bool)> {
+        self.section.load_names();
+        self.section.symbols.iter().filter(|it| it.kind != elf::STT_NOTYPE).map(|it| {
+            let name = String::from_utf8_lossy(&self.section.name(it)).into();
+            (name, it.start..it.start.saturating_add(it.size), it.kind == elf::STT_GNU_IFUNC)
+        })
+    }
+
     /// The innermost symbol whose range holds `address`.
     pub(super) fn find(&mut self, address: ElfAddress) -> Option<TableSymbol> {
         let strings = &self.section.strings.1;

@@ -1,6 +1,7 @@
 //! The tests that use the crate from outside: as a library, and through the real command.
 #![expect(clippy::disallowed_methods, clippy::disallowed_types, reason = "tests are at the edge")]
 
+mod calls;
 mod capture;
 #[cfg(feature = "cli")]
 mod command;

@@ -2,6 +2,8 @@
 
 mod contents;
 mod headers;
+#[cfg(feature = "live")]
+mod probing;
 mod symbols;
 
 use std::io;
@@ -12,6 +14,8 @@ use object::read::elf::{FileHeader, ProgramHeader, SectionHeader};
 use object::{Endianness, FileKind, elf};
 
 use self::headers::Headers;
+#[cfg(feature = "live")]
+pub(crate) use self::probing::SlotTarget;
 use crate::pipeline::{Arch, Contents, ElfAddress, FileOffset, Segment, Unnamed};
 
 /// A longer build id is ignored, since it would not fit in the name of a debug file.

@@ -62,20 +62,6 @@ impl Elf {
         Ok(found)
     }
 
-    /// The function that the PLT's slot at `slot` is for, if this 64-bit file defines it itself.
-    #[cfg(feature = "live")]
-    pub(crate) fn own_function_in_slot(&self, slot: ElfAddress) -> Option<ElfAddress> {
-        let (relocations, symbols) =
-            (self.read(self.section(".rela.plt")?).ok()?, self.read(self.section(".dynsym")?).ok()?);
-        let relocations =
-            object::slice_from_all_bytes::<elf::Rela64<Endianness>>((*relocations).as_ref()).ok()?;
-        let symbols = object::slice_from_all_bytes::<elf::Sym64<Endianness>>((*symbols).as_ref()).ok()?;
-        let relocation = relocations.iter().find(|it| it.r_offset.get(self.endian) == slot.0)?;
-        let symbol = symbols.get(relocation.r_sym(self.endian, false) as usize)?;
-        (symbol.st_type() == elf::STT_FUNC && !symbol.is_undefined(self.endian))
-            .then(|| ElfAddress(symbol.st_value(self.endian)))
-    }
-
     /// Visits the functions that a 64-bit file defines in either symbol table.
     #[cfg(feature = "live")]
     pub(crate) fn each_function(&self, mut visit: impl FnMut(&[u8], ElfAddress)) {

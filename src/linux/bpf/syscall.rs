@@ -15,6 +15,7 @@ const LINK_CREATE: libc::c_int = 28;
 const ITER_CREATE: libc::c_int = 33;
 const TEST_RUN_ON_CPU: u32 = 1;
 const TRACE_ITER: u32 = 28;
+const PERF_EVENT: u32 = 41;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -74,6 +75,18 @@ pub(crate) fn run_on(cpu: u32, program: BorrowedFd<'_>, argument: u64) -> io::Re
     };
     // SAFETY: the only address is that of the eight bytes that it reads.
     unsafe { bpf(PROG_TEST_RUN, run) }.map(drop)
+}
+
+/// Attaches `program` to a perf event, for as long as the link that it returns is open. It takes Linux 5.15.
+pub(crate) fn link_to_event(
+    program: BorrowedFd<'_>,
+    event: BorrowedFd<'_>,
+    cookie: u64,
+) -> io::Result<OwnedFd> {
+    let [low, high] = bytemuck::cast(cookie);
+    let link = [program.as_raw_fd() as u32, event.as_raw_fd() as u32, PERF_EVENT, 0, low, high];
+    // SAFETY: there is no address among the attributes, and the call returns a new descriptor.
+    unsafe { Ok(OwnedFd::from_raw_fd(bpf(LINK_CREATE, link)?)) }
 }
 
 /// A file of what an iterator's `program` writes for the thread `tid`, or else the process `pid`, or

@@ -7,7 +7,8 @@ use perf_event_open_sys::{bindings as sys, ioctls};
 
 use super::Counter;
 use crate::formats::perf::{HOST_REGISTERS, Layout};
-use crate::linux::checked;
+use crate::linux::{bpf, checked};
+use crate::pipeline::FileOffset;
 
 /// Which tasks on a CPU an event measures: the `pid` argument of `perf_event_open`.
 #[derive(Clone, Copy, Debug)]
@@ -18,6 +19,22 @@ pub(crate) enum EventTarget<'a> {
     Inherited(u32),
     Cgroup(BorrowedFd<'a>),
     Everyone,
+}
+
+/// Where in a file a uprobe is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Uprobe {
+    pub offset: FileOffset,
+    /// Whether it fires when the function that begins there returns.
+    pub is_at_return: bool,
+    /// A counter that the kernel raises in a process for as long as that has the probe.
+    pub semaphore: Option<FileOffset>,
+}
+
+impl Uprobe {
+    pub(crate) fn at(offset: FileOffset) -> Self {
+        Self { offset, is_at_return: false, semaphore: None }
+    }
 }
 
 /// An event's `perf_event_attr`. Only a [`Counter`] can need a hardware PMU.
@@ -73,14 +90,20 @@ impl Settings {
         Self(attr)
     }
 
-    /// Fires at `offset` in the file at `path`, or when the function that begins there returns. `kind` is
-    /// the kernel's number for uprobes. The path is read when the event is opened.
-    pub(crate) fn uprobe(kind: u32, path: &std::ffi::CStr, offset: u64, at_return: bool) -> Self {
-        let Self(mut attr) = Self::software(at_return.into());
+    /// Fires at `uprobe` in the file at `path`, which is read when the event is opened. `kind` is the kernel's
+    /// number for uprobes, and `/sys/bus/event_source/devices/uprobe/format` has the bits of `config`.
+    pub(crate) fn uprobe(kind: u32, path: &std::ffi::CStr, uprobe: Uprobe) -> Self {
+        let Self(mut attr) = Self::software(uprobe.is_at_return.into());
         attr.type_ = kind;
+        attr.config |= uprobe.semaphore.map_or(0, |offset| offset.0 << 32);
         attr.__bindgen_anon_3.uprobe_path = path.as_ptr() as u64;
-        attr.__bindgen_anon_4.probe_offset = offset;
+        attr.__bindgen_anon_4.probe_offset = uprobe.offset.0;
         Self(attr)
+    }
+
+    /// The kernel's tracepoint that has this `id` in tracefs.
+    pub(crate) fn tracepoint(id: u64) -> Self {
+        Self(sys::perf_event_attr { type_: sys::PERF_TYPE_TRACEPOINT, config: id, ..Self::software(0).0 })
     }
 
     /// Only counts.
@@ -160,8 +183,9 @@ impl Settings {
     }
 }
 
-/// An open event. The kernel removes it when its descriptor is closed, however that comes about.
-pub(crate) struct PerfEvent(OwnedFd);
+/// An open event. The kernel removes it when its descriptor is closed, however that comes about. The second
+/// descriptor is that of a link, which keeps a program attached.
+pub(crate) struct PerfEvent(OwnedFd, Option<OwnedFd>);
 
 impl PerfEvent {
     /// For the event of a thread, wherever that runs.
@@ -180,7 +204,7 @@ impl PerfEvent {
         unsafe {
             let fd =
                 checked(perf_event_open_sys::perf_event_open(&mut attr, pid, cpu as libc::c_int, -1, flags))?;
-            Ok(Self(OwnedFd::from_raw_fd(fd)))
+            Ok(Self(OwnedFd::from_raw_fd(fd), None))
         }
     }
 
@@ -216,6 +240,12 @@ impl PerfEvent {
     pub(crate) fn run(&self, program: BorrowedFd<'_>) -> io::Result<()> {
         // SAFETY: as in `enabled`.
         checked(unsafe { ioctls::SET_BPF(self.0.as_raw_fd(), program.as_raw_fd() as u32) }).map(drop)
+    }
+
+    /// As [`run`](Self::run), with a number that the program can read.
+    pub(crate) fn run_with_cookie(mut self, program: BorrowedFd<'_>, cookie: u64) -> io::Result<Self> {
+        self.1 = Some(bpf::syscall::link_to_event(program, self.0.as_fd(), cookie)?);
+        Ok(self)
     }
 
     /// Its count, with that of the events that were inherited from it.

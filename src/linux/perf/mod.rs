@@ -5,5 +5,5 @@ mod event;
 mod ring;
 
 pub use counter::{Counter, UnknownCounter};
-pub(crate) use event::{EventTarget, PerfEvent, Settings};
+pub(crate) use event::{EventTarget, PerfEvent, Settings, Uprobe};
 pub(crate) use ring::Rings;

@@ -45,6 +45,8 @@ struct go_thread {
     u64 system_high;
     /* Whether the runtime takes the goroutine to be running, as it does during a call of the vdso. */
     u64 is_current;
+    /* The address of that goroutine. */
+    u64 g;
 };
 
 /* Reads the `g` at `address`, and says whether it is one, of the thread `m` unless that is 0. */
@@ -99,6 +101,7 @@ INLINE int find_go_thread(struct task_struct *task, u32 pid, struct go_thread *t
         thread->goroutine =
             (struct goroutine){g.low, g.high, g.saved_pc, g.saved_sp, thread->goroutine.system_sp};
         thread->is_current = goroutine == current;
+        thread->g = goroutine;
     }
     return 1;
 }
@@ -114,7 +117,7 @@ SEPARATE u32 copy_go_stacks(u32 pid, u64 sp, u64 limit) {
     if (!piece) {
         return 0;
     }
-    *piece = (struct piece){RECORD_COROUTINE, writer(), 0, sizeof(struct goroutine)};
+    *piece = (struct piece){RECORD_COROUTINE, writer(), thread.g, sizeof(struct goroutine)};
     struct goroutine goroutine = thread.goroutine;
     *(struct goroutine *)piece->bytes = goroutine;
     bpf_ringbuf_submit(piece, BPF_RB_NO_WAKEUP);

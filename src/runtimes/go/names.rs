@@ -8,6 +8,22 @@ use crate::pipeline::{ElfAddress, Symbol};
 use crate::runtimes::Names;
 
 impl Names for Pclntab {
+    #[cfg(feature = "live")]
+    fn functions(&self) -> Vec<(String, std::ops::Range<u64>)> {
+        // C code that was linked in has no lines.
+        let of_go = Pclntab::functions(self).filter(|it| it.line(0).is_some());
+        let each = of_go.filter_map(|it| {
+            let end = it.start.0.checked_add(it.size.into())?;
+            Some((String::from_utf8_lossy(it.name()?).into(), it.start.0..end))
+        });
+        each.collect()
+    }
+
+    #[cfg(feature = "live")]
+    fn inlined_functions(&self, word: &str) -> Vec<String> {
+        self.names().map(String::from_utf8_lossy).filter(|it| it.contains(word)).map(Into::into).collect()
+    }
+
     fn symbols(&self, address: ElfAddress, text: &mut dyn FnMut(&[u8]) -> Arc<str>) -> Option<Vec<Symbol>> {
         let function = self.function_at(address)?;
         let (mut distance, mut symbols) = (u32::try_from(address.0 - function.start.0).ok()?, Vec::new());

@@ -1,6 +1,7 @@
 //! The live source: a sampler, the kernel's side band and `/proc`, merged into one order.
 #![expect(clippy::disallowed_methods, reason = "the edge at which clocks are read and commands started")]
 
+pub(crate) mod calls;
 mod cpu;
 mod dump;
 pub(crate) mod ebpf;
@@ -20,8 +21,10 @@ pub(crate) mod sampling;
 mod scheduler;
 mod source;
 pub(crate) mod threads;
+mod uprobes;
 pub(crate) mod waiting;
 
+pub use calls::{NotATracepoint, Tracepoint};
 pub use dump::Dump;
 use empty::EmptyRun;
 pub use io::{IoOptions, Syscalls, UnknownCall};

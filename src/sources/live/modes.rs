@@ -1,7 +1,7 @@
 //! The table of modes. Each mode's folder has all the rest, as a [`ModeSpec`].
 
 use super::sampling::{LiveError, Setup};
-use super::{EmptyRun, Live, cpu, heap, io, resident, scheduler, waiting};
+use super::{EmptyRun, Live, calls, cpu, heap, io, resident, scheduler, waiting};
 use crate::linux::perf::Counter;
 use crate::pipeline::View;
 
@@ -29,6 +29,11 @@ pub enum Mode {
     Event(Counter),
     /// No view, but [`Profile::scheduling`](crate::Profile::scheduling). It takes eBPF.
     Scheduler,
+    /// The calls of the functions of [`Live::calls`]: the view `calls`, and
+    /// [`Profile::latencies`](crate::Profile::latencies). It takes eBPF.
+    Calls,
+    /// The hits of each [`Live::tracepoint`], in a view of its name. It takes eBPF.
+    Tracepoints,
 }
 
 impl Mode {
@@ -42,6 +47,8 @@ impl Mode {
             Self::Heap => &heap::MODE,
             Self::Resident => &resident::MODE,
             Self::Scheduler => &scheduler::MODE,
+            Self::Calls => &calls::CALLS,
+            Self::Tracepoints => &calls::TRACEPOINTS,
         }
     }
 }

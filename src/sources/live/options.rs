@@ -8,6 +8,7 @@ use std::process::{Child, Command};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use super::calls::{self, Tracepoint};
 use super::open::{CustomOpen, open_samplers};
 use super::processes::selection::{Selection, Selector};
 use super::processes::{Tracker, kernel};
@@ -55,6 +56,7 @@ pub struct Live {
     pub(super) counters: Vec<Counter>,
     pub(super) io: IoOptions,
     pub(crate) heap: heap::Settings,
+    pub(super) calls: calls::Settings,
     kernel_stacks: bool,
     enricher: Option<Arc<dyn Enricher>>,
     /// By default it depends on whether the enricher was replaced.
@@ -95,6 +97,32 @@ impl Live {
     /// Says which calls [`Mode::Io`] traces, and in how much detail.
     pub fn io(self, io: IoOptions) -> Self {
         Self { io, ..self }
+    }
+
+    /// Adds [`Mode::Calls`], and has it time the calls of `function`. The name needs only as many of its scopes as
+    /// tell it apart, and stands for all its overloads.
+    pub fn calls(mut self, function: &str) -> Self {
+        self.calls.functions.insert(function.trim().into());
+        self.mode(Mode::Calls)
+    }
+
+    /// Has [`Mode::Calls`] keep each call apart that takes this long. Those of 1 ms or more always are, while
+    /// quicker ones may be summed, which hides them from [`slower_than`](crate::Builder::slower_than).
+    pub fn slow_call(mut self, duration: Duration) -> Self {
+        self.calls.slow_call = Some(duration);
+        self
+    }
+
+    /// Has [`Mode::Calls`] look for debug files here and below too, to find functions in stripped binaries.
+    pub fn symbol_path(mut self, folder: impl AsRef<Path>) -> Self {
+        self.calls.symbol_paths.push(folder.as_ref().into());
+        self
+    }
+
+    /// Adds [`Mode::Tracepoints`], and has it count the hits of `tracepoint` by stack.
+    pub fn tracepoint(mut self, tracepoint: Tracepoint) -> Self {
+        self.calls.tracepoints.insert(tracepoint);
+        self.mode(Mode::Tracepoints)
     }
 
     pub(crate) fn chosen_modes(&self) -> impl Iterator<Item = Mode> {
@@ -250,6 +278,9 @@ impl Live {
         check_proc()?;
         let name = Path::new(command.get_program()).file_name().unwrap_or_default().to_string_lossy().into();
         let mut live = self.clone();
+        if self.modes.contains(&Mode::Calls) || self.modes.contains(&Mode::Tracepoints) {
+            live.calls.launch = Some(calls::Launch::of(&command));
+        }
         if self.modes.contains(&Mode::Heap) {
             let stack_bytes = self.stack_bytes.unwrap_or(DEFAULT_STACK_BYTES);
             live.heap.preload(&mut command, stack_bytes.min(MAX_STACK_BYTES))?;

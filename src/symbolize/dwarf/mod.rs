@@ -72,6 +72,12 @@ impl Dwarf {
         Self::try_new(SectionStore::new(companions.clone()), |store| Units::new(store, file)).map(Some)
     }
 
+    /// The names of the functions that were inlined somewhere, and have `word` in their names.
+    #[cfg(feature = "live")]
+    pub(super) fn inlined_functions(&mut self, word: &str) -> Vec<String> {
+        self.with_dependent_mut(|_, units| units.inlined_functions(word))
+    }
+
     /// Calls `visit` with the functions at `address`, innermost first. `has_symbol` saves the work
     /// of naming the outermost.
     pub(super) fn with_frames<T>(

@@ -98,6 +98,29 @@ impl<'a> Units<'a> {
         Ok(Vec::new())
     }
 
+    /// The abstract instances (section 3.3.8.1) whose names have `word`. A damaged unit adds those before the damage.
+    #[cfg(feature = "live")]
+    pub(super) fn inlined_functions(&mut self, word: &str) -> Vec<String> {
+        let mut names = Vec::new();
+        for start in self.entries.own.starts.clone() {
+            let Ok(root) = self.entries.own.entry(start) else { continue };
+            let Ok(mut entries) = root.unit.unit.entries_raw(None) else { continue };
+            while let (offset, Ok(abbreviation)) = (entries.next_offset(), entries.read_abbreviation()) {
+                let attributes = abbreviation.map_or(&[][..], |it| it.attributes());
+                if attributes.iter().any(|it| it.name() == gimli::DW_AT_inline)
+                    && let Ok(found) = self.entries.declaration(root.at(offset))
+                    && found.name.as_ref().is_some_and(|it| it.contains(word))
+                {
+                    names.extend(found.linkage_name.or(found.name).map(String::from));
+                }
+                if entries.skip_attributes(attributes).is_err() {
+                    break;
+                }
+            }
+        }
+        names
+    }
+
     fn parse_unit(&mut self, start: usize) -> Result<ParsedUnit<'a>, ElfError> {
         let skeleton = self.entries.own.entry(start)?.unit;
         let full = self.split_part(&skeleton)?.map_or_else(|| skeleton.clone(), Arc::new);

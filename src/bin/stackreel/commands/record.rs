@@ -2,13 +2,15 @@
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
 use stackreel::pipeline::View;
 use stackreel::sinks::Format;
+use stackreel::sources::Live;
 
-use crate::flags::values::TimeLimit;
+use crate::flags::values::{self, TimeLimit};
 use crate::flags::{FlightRecorderFlags, LiveFlags, MetricsFlags, OutputFlags, TableFlags, with_groupings};
 use crate::output::Output;
 use crate::run::Run;
@@ -19,6 +21,10 @@ use crate::stdio::STANDARD_STREAM;
 pub struct RecordArgs {
     #[command(flatten)]
     live: LiveFlags,
+    /// Keep only what happened inside the calls of --calls that took longer than this, such as 20ms
+    #[arg(long, value_name = "TIME", value_parser = values::duration, help_heading = "Sampling")]
+    #[arg(requires = "calls", conflicts_with = "when_cpu_above")]
+    slower_than: Option<Duration>,
     #[command(flatten, next_help_heading = "Output")]
     outputs: OutputFlags,
     /// Write the page here, whatever the ending, beside the other outputs; auto makes a name up
@@ -46,6 +52,8 @@ pub fn run(mut args: RecordArgs) -> Result<ExitCode> {
     }
     // The high rate for a command is meant for short runs.
     let live = sampling.live(modes, target.attached().is_none() && !is_open_ended);
+    let live = args.slower_than.into_iter().fold(live, Live::slow_call);
+    let live = processing.symbol_path.iter().fold(live, Live::symbol_path);
     let (views, layout) = (live.views(), args.tables.layout(processing)?);
     args.outputs.check(modes.pmu, &views)?;
     let trigger = args.recorder.trigger(&views)?;
@@ -68,6 +76,7 @@ pub fn run(mut args: RecordArgs) -> Result<ExitCode> {
         }
         let mut run = Run::prepare(outputs, args.outputs.selection(), processing)?;
         (run.server, run.layout) = (args.metrics.bind()?, layout);
+        run.slower_than = args.slower_than;
         run.samples_all_time = !target.all && sampling.delay.is_none() && sampling.cpus.is_none();
         (run.keep_last, run.trigger) = (args.recorder.keep_last, trigger.clone());
         Ok(run)

@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
 use stackreel::sinks::{Format, Grouping};
 
-use crate::flags::{FilterFlags, OutputFlags, ProcessingFlags, TableFlags, with_groupings};
+use crate::flags::{FilterFlags, OutputFlags, ProcessingFlags, TableFlags, values, with_groupings};
 use crate::output::Output;
 use crate::run::Run;
 use crate::stdio::{STANDARD_STREAM, is_standard};
@@ -33,6 +34,9 @@ pub struct ReplayArgs {
     no_children: bool,
     #[command(flatten, next_help_heading = "Filters")]
     filters: FilterFlags,
+    /// Keep only what happened inside the calls of --calls that took longer than this, such as 20ms
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    slower_than: Option<Duration>,
     #[command(flatten)]
     processing: ProcessingFlags,
     #[command(flatten, next_help_heading = "Output")]
@@ -97,9 +101,11 @@ pub fn run(mut args: ReplayArgs) -> Result<ExitCode> {
     // A suggested command has no filters, no places to look for symbols, and only one file.
     let finds_symbols = !args.processing.symbol_path.is_empty() || !args.processing.debuginfod_url.is_empty();
     run.input = match &args.files[..] {
-        [only] if filter.is_none() && !finds_symbols && !is_standard(only) => Some(only.clone()),
+        [only] if filter.is_none() && args.slower_than.is_none() && !finds_symbols && !is_standard(only) => {
+            Some(only.clone())
+        }
         _ => None,
     };
-    (run.filter, run.layout) = (filter, layout);
+    (run.filter, run.slower_than, run.layout) = (filter, args.slower_than, layout);
     run.replay(input::open(&args.files)?, "reading")
 }

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use clap::Args;
-use stackreel::sources::{Backend, CommandLines, Counter, Live, Mode};
+use stackreel::sources::{Backend, CommandLines, Counter, Live, Mode, Tracepoint};
 
 use super::overhead::OverheadFlags;
 use super::processing::ProcessingFlags;
@@ -56,15 +56,37 @@ pub struct ModeFlags {
     /// Show resident memory by the stack that first touched it, for any allocator or runtime
     #[arg(long)]
     pub memory: bool,
-    /// Sample on this perf event, such as page-faults, cycles:u or cache-misses; repeats
-    #[arg(short, long, value_name = "NAME", value_delimiter = ',')]
-    pub event: Vec<Counter>,
+    /// Time each call of this C, C++, Rust or Go function: its latency by caller, and the slowest calls; repeats
+    #[arg(long, value_name = "FUNCTION", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub calls: Vec<String>,
+    /// Sample on this perf event, such as page-faults or cycles:u, or count the hits of a tracepoint, such as
+    /// sched:sched_switch or usdt:python:gc__start; repeats
+    #[arg(short, long, value_name = "NAME", value_delimiter = ',', value_parser = event)]
+    event: Vec<EventName>,
     /// Measure time slices, run-queue latency, switches and the CPU's counters for each process
     #[arg(long)]
     pub pmu: bool,
     /// With --pmu, count this perf event too; repeats
     #[arg(long, value_name = "NAME", value_delimiter = ',', requires = "pmu")]
     pub pmu_counter: Vec<Counter>,
+}
+
+#[derive(Clone)]
+enum EventName {
+    Counter(Counter),
+    Tracepoint(Tracepoint),
+}
+
+fn event(text: &str) -> Result<EventName, String> {
+    text.parse().map(EventName::Counter).or_else(|as_counter| {
+        let has_wrong_modifier =
+            text.split_once(':').is_some_and(|(name, _)| name.parse::<Counter>().is_ok());
+        match text.parse() {
+            _ if has_wrong_modifier => Err(format!("{as_counter}")),
+            Ok(tracepoint) => Ok(EventName::Tracepoint(tracepoint)),
+            Err(as_tracepoint) => Err(format!("{as_counter}; {as_tracepoint}")),
+        }
+    })
 }
 
 #[derive(Args)]
@@ -122,7 +144,11 @@ impl SamplingFlags {
                 live = live.mode(mode);
             }
         }
-        live = modes.event.iter().copied().map(Mode::Event).fold(live, Live::mode);
+        live = modes.event.iter().fold(live, |live, event| match event {
+            EventName::Counter(counter) => live.mode(Mode::Event(*counter)),
+            EventName::Tracepoint(tracepoint) => live.tracepoint(tracepoint.clone()),
+        });
+        live = modes.calls.iter().map(String::as_str).fold(live, Live::calls);
         live = modes.pmu_counter.iter().copied().fold(live, Live::counter);
         live = self.heap_interval.into_iter().fold(live, Live::heap_interval);
         if let Some(rate) = self.sample_rate.or(is_launched.then_some(LAUNCHED_RATE)) {

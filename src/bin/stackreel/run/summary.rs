@@ -8,7 +8,7 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use stackreel::Profile;
 use stackreel::pipeline::{Event, Selection, Sink, UnwoundSample, View};
-use stackreel::sinks::{Growth, Layout, LockOverview, Overview, Top};
+use stackreel::sinks::{Growth, LatencyReport, Layout, LockOverview, Overview, Top};
 
 use super::hints;
 use crate::terminal::{self, note};
@@ -123,6 +123,9 @@ impl Sink for Summary {
         let locks = is_of_locks.then(|| LockOverview::of(profile)).flatten();
         lines.extend(locks.iter().flat_map(LockOverview::lines));
         let lock = locks.filter(|_| shown == Some(View::MUTEX)).and_then(|it| it.top_lock().map(Into::into));
+        let mut latencies = Vec::new();
+        LatencyReport::new(&mut latencies).profile(profile)?;
+        lines.extend(String::from_utf8_lossy(&latencies).lines().map(String::from));
         self.growth.profile(profile)?;
         lines.extend(String::from_utf8_lossy(self.growth.output()).lines().map(String::from));
         lines.extend(hints::unnamed(profile, opening));

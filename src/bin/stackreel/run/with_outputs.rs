@@ -35,6 +35,7 @@ pub struct Run<'a> {
     resolver: LocalResolver,
     downloads: Downloads,
     pub filter: Option<Filter>,
+    pub slower_than: Option<Duration>,
     pub server: Option<MetricsServer>,
     /// The table that the summary shows, if flags chose one and no output takes it.
     pub layout: Option<Layout>,
@@ -72,6 +73,7 @@ impl<'a> Run<'a> {
             resolver,
             downloads,
             filter,
+            slower_than: None,
             server,
             layout,
             input,
@@ -118,6 +120,7 @@ impl<'a> Run<'a> {
         let is_live = supervisor.is_live();
         let builder = Profiler::builder(source).resolver(self.resolver);
         let builder = self.processing.configure(builder, self.filter.clone().unwrap_or_default());
+        let builder = self.slower_than.into_iter().fold(builder, Builder::slower_than);
         let builder = self.sinks.into_iter().fold(builder, Builder::sink);
         let (summary, summaries) = std::sync::mpsc::channel();
         let has_table = !outputs
@@ -133,7 +136,8 @@ impl<'a> Run<'a> {
         });
         let builder = serve_metrics(builder, self.server)?.sink(HeapTrimmer::default());
         // A live source warns by itself when it got no samples, and knows more about why.
-        let explainer = (!is_live).then(|| EmptyReplay::new(self.filter.is_some()));
+        let explainer =
+            (!is_live).then(|| EmptyReplay::new(self.filter.is_some() || self.slower_than.is_some()));
         let builder = explainer.into_iter().fold(builder, Builder::sink);
         // A flight recorder looks names up only in the end, so the warnings about those come then.
         let warnings = terminal::Warnings::default();
@@ -177,10 +181,15 @@ impl<'a> Run<'a> {
             std::process::exit(1);
         }
 
-        let (profile, causes, completed) = match profiler.wait() {
+        let (profile, mut causes, completed) = match profiler.wait() {
             Ok(profile) => (profile, Vec::new(), (0..=outputs.len()).collect()),
             Err(error) => (*error.profile, error.causes, error.completed_sinks),
         };
+        // A library or a child could have brought the function until the very end.
+        let unprobed = profile.latencies().filter_map(|(function, it)| Some((function, it.failure()?)));
+        causes.extend(
+            unprobed.filter(|_| is_live).map(|(name, cause)| format!("cannot probe {name}: {cause}").into()),
+        );
         if !completed.is_empty() && !has_lost_reader() {
             let has_one_view = |it: &Output| {
                 it.format.has_one_view()

@@ -104,6 +104,13 @@ impl Pclntab {
         (before.last().is_none_or(|byte| *byte == 0) && !text.is_empty()).then_some(text)
     }
 
+    /// The names of all functions, also of those that were only inlined.
+    #[cfg(feature = "live")]
+    pub(super) fn names(&self) -> impl Iterator<Item = &[u8]> {
+        let names = self.part(NAMES);
+        names[..names.len().saturating_sub(self.part(UNITS).len())].split(|byte| *byte == 0)
+    }
+
     pub(super) fn size(&self) -> usize {
         self.all().len()
     }

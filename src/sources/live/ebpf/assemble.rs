@@ -27,6 +27,7 @@ struct Parts {
     memory: Vec<MemoryRange>,
     kernel: Vec<RuntimeAddress>,
     coroutine: Option<Coroutine>,
+    goroutine: Option<u64>,
     of_runtime: Vec<BpfRecord>,
     notes: Vec<u8>,
     labels: Labels,
@@ -79,7 +80,10 @@ impl Assembler {
             match kind {
                 layout::RECORD_PIECE => parts.memory.push(self.range(sample.pid, piece.address, bytes)),
                 layout::RECORD_KERNEL_STACK => parts.kernel.extend(kernel_frames(bytes)),
-                layout::RECORD_COROUTINE => parts.coroutine = Some(Coroutine::from_words(split(bytes)?.0)),
+                layout::RECORD_COROUTINE => {
+                    parts.coroutine = Some(Coroutine::from_words(split(bytes)?.0));
+                    parts.goroutine = Some(piece.address).filter(|it| *it != 0);
+                }
                 layout::RECORD_NOTE => parts.notes.extend(bytes),
                 layout::RECORD_LABEL => {
                     let memory = |address, bytes: &mut [u8]| read_exactly(sample.pid, address, bytes);
@@ -102,6 +106,7 @@ impl Assembler {
         let (time, task) = (Time(sample.time), Task { pid, tid });
         let mut whole = RawSample {
             cpu: Some(cpu),
+            goroutine: parts.goroutine,
             kernel: parts.kernel,
             bpf_notes: parts.notes,
             program_labels: parts.labels,

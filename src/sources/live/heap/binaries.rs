@@ -8,12 +8,13 @@ use std::sync::Arc;
 
 use lru::LruCache;
 
-use super::functions::{Functions, offset_of};
+use super::functions::Functions;
 use super::uprobes::Probe;
 use crate::formats::elf::Elf;
 use crate::host::{FileIdentity, HeldFile, Located};
 use crate::pipeline::FileOffset;
 use crate::runtimes::{self, AllocationHook};
+use crate::sources::live::uprobes::open_file;
 
 /// What a file has to do with the heap.
 pub(super) struct Binary {
@@ -40,7 +41,7 @@ impl Default for Binaries {
 
 impl Binaries {
     pub(super) fn read(&mut self, located: Located) -> Option<Arc<Binary>> {
-        let (handle, file) = open(located)?;
+        let (handle, file) = open_file(located)?;
         let identity = file.identity;
         let read = || {
             let elf = Elf::parse(Arc::new(file)).ok().filter(|it| it.arch() == crate::pipeline::Arch::HOST);
@@ -63,8 +64,12 @@ impl Binary {
     fn with_allocator_of(self, file: &Elf, handle: OwnedFd) -> Self {
         if let Some((runtime, hooks)) = runtimes::allocation_hooks(file) {
             let probes = hooks.into_iter().filter_map(|hook| match hook {
-                AllocationHook::Buffer(address) => Some((Probe::CollectedBuffer, offset_of(file, address)?)),
-                AllocationHook::Object(address) => Some((Probe::CollectedObject, offset_of(file, address)?)),
+                AllocationHook::Buffer(address) => {
+                    Some((Probe::CollectedBuffer, file.offset_of_code(address)?))
+                }
+                AllocationHook::Object(address) => {
+                    Some((Probe::CollectedObject, file.offset_of_code(address)?))
+                }
             });
             return Self { collector: Some(runtime), allocator: Some((handle, probes.collect())), ..self };
         }
@@ -91,18 +96,13 @@ impl Binary {
 
 /// The preloaded library, with the one probe that it takes.
 pub(super) fn library(path: &Path) -> Option<Binary> {
-    let (handle, file) = open(HeldFile::locate(path).ok()?)?;
+    let (handle, file) = open_file(HeldFile::locate(path).ok()?)?;
     let identity = file.identity;
     let file = Elf::parse(Arc::new(file)).ok()?;
     let [address] = file.addresses_of(".symtab", ["stackreel_sampled"]).ok()?;
-    let probes = address.and_then(|it| Some((Probe::Sampled, offset_of(&file, it)?))).into_iter().collect();
+    let probes =
+        address.and_then(|it| Some((Probe::Sampled, file.offset_of_code(it)?))).into_iter().collect();
     Some(Binary { allocator: Some((handle, probes)), ..Binary::without_allocator(identity) })
-}
-
-/// Both are the same file, so a probe never lands at an offset that was read in another.
-fn open(located: Located) -> Option<(OwnedFd, HeldFile)> {
-    let file = located.open(Path::new("")).ok()?;
-    Some((located.into(), file))
 }
 
 fn has_string(file: &Elf, section: &str, string: &[u8]) -> bool {

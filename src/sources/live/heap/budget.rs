@@ -3,9 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use crate::pipeline::Time;
+use crate::sources::live::uprobes::HIT_NANOSECONDS;
 
-/// About what one hit of a probe costs its thread: a trap, a step over the instruction, and our program.
-const HIT_NANOSECONDS: f64 = 3000.0;
 /// A process may overspend by this much, as in a burst at its start.
 const BURST_NANOSECONDS: f64 = 50e6;
 /// A process that uses less than this share of a core has the budget of one that uses this much.

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::returns;
 use super::uprobes::Probe;
 use crate::formats::elf::Elf;
 use crate::pipeline::{ElfAddress, FileOffset};
+use crate::sources::live::uprobes::returns;
 
 /// The prefixes of allocators' own names: jemalloc's, that of Rust's tikv-jemallocator, tcmalloc's and mimalloc's.
 const PREFIXES: [&str; 5] = ["je_", "_rjem_", "tc_", "mi_", ""];
@@ -115,15 +115,11 @@ impl Functions {
             }
             probes.insert((probe, address));
         }
-        probes.into_iter().filter_map(|(probe, address)| Some((probe, offset_of(file, address)?))).collect()
+        probes
+            .into_iter()
+            .filter_map(|(probe, address)| Some((probe, file.offset_of_code(address)?)))
+            .collect()
     }
-}
-
-pub(super) fn offset_of(file: &Elf, address: ElfAddress) -> Option<FileOffset> {
-    file.code.iter().find_map(|segment| {
-        let within = address.0.checked_sub(segment.address.0).filter(|at| *at < segment.size)?;
-        segment.offset.0.checked_add(within).map(FileOffset)
-    })
 }
 
 #[cfg(test)]

@@ -21,7 +21,6 @@ mod probed;
 mod record;
 mod recorded;
 mod recorded_frames;
-mod returns;
 pub(crate) mod rings;
 mod runtime_heaps;
 mod uprobes;

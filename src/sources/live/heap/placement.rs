@@ -1,11 +1,9 @@
 //! Places uprobes on each target's allocator where the preloaded library does not see it, and warns of the
 //! allocations that neither can see.
 
-use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::fd::AsFd;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
@@ -18,11 +16,12 @@ use super::record::pid_of;
 use super::recorded::Binding;
 use super::rings::Field;
 use super::uprobes::{Probe, Prober};
-use crate::host::{FileIdentity, HeldFile, TargetRoot};
+use crate::host::{FileIdentity, HeldFile};
 use crate::linux::clock;
 use crate::linux::perf::PerfEvent;
-use crate::linux::procfs::{self, Stat};
+use crate::linux::procfs::Stat;
 use crate::pipeline::{Change, Language, Task, TaskEvent, Time};
+use crate::sources::live::uprobes::{self, Placer};
 
 /// The kernel's table is searched for the blocks of ended processes after this many.
 const ENDS_BETWEEN_SWEEPS: usize = 256;
@@ -87,7 +86,7 @@ pub(super) struct ProbePlacer {
     binaries: Binaries,
     processes: FxHashMap<u32, Process>,
     /// Probes that are no longer needed. Removing one takes tens of milliseconds.
-    pub unneeded: Vec<PerfEvent>,
+    unneeded: Vec<PerfEvent>,
     budget: Option<ProbeBudget>,
     /// The binaries with an allocator and the names of the programs in which their probes were over the budget.
     too_costly: FxHashSet<(FileIdentity, Arc<str>)>,
@@ -107,6 +106,12 @@ fn busiest_last(binary: &Binary, probes: Vec<PerfEvent>) -> impl Iterator<Item =
         BY_RISING_USE.iter().position(|kind| wanted().any(|it| *it == (*kind, *offset)))
     });
     placed.into_iter().map(|(_, probe)| probe)
+}
+
+impl Placer for ProbePlacer {
+    fn unneeded(&mut self) -> &mut Vec<PerfEvent> {
+        &mut self.unneeded
+    }
 }
 
 impl ProbePlacer {
@@ -144,11 +149,8 @@ impl ProbePlacer {
     fn adopt(&mut self, pid: u32) {
         let name = Stat::of(Task::leader(pid)).map(|stat| stat.name).unwrap_or_default();
         self.image(pid).name = name.into();
-        let mut each = procfs::threads(pid).filter_map(|task| Some((task, procfs::mappings(task).ok()?)));
-        let Some((task, files)) = each.find(|(_, files)| !files.is_empty()) else { return };
-        for file in files {
-            let path = Path::new(OsStr::from_bytes(file.plain_path()));
-            self.map(Time(0), task, path, file.start.0..file.start.0.wrapping_add(file.length), false);
+        for (task, path, addresses) in uprobes::mapped_code(pid) {
+            self.map(Time(0), task, &path, addresses, false);
         }
     }
 
@@ -203,12 +205,8 @@ impl ProbePlacer {
         {
             return;
         }
-        let folder = PathBuf::from(format!("/proc/{}", task.tid));
-        let mapped = folder.join(format!("map_files/{:x}-{:x}", addresses.start, addresses.end));
         // A process that has ended takes no probes, so a file at its path serves only to word a warning.
-        let by_path =
-            |_| TargetRoot::of(&folder).map_or_else(|_| HeldFile::locate(path), |it| it.locate(path));
-        let found = HeldFile::locate(&mapped).or_else(by_path).ok().and_then(|it| self.binaries.read(it));
+        let found = uprobes::locate_mapped(task, path, addresses).and_then(|it| self.binaries.read(it));
         let Some(binary) = found else { return image.is_unknown = true };
         if let Some(runtime) = binary.collector.filter(|_| self.prober.is_none()) {
             return self
@@ -279,21 +277,15 @@ impl ProbePlacer {
         {
             return;
         }
-        let is_running = |task: &Task| Stat::of(*task).is_some_and(|stat| !stat.has_exited);
-        let tid = procfs::threads(pid).find(is_running).map_or(pid, |task| task.tid);
+        let tid = uprobes::running_thread(pid);
         let probes = process.probes.entry(binary.identity).or_default();
         let placed =
             wanted.iter().try_for_each(|it| prober.place(tid, file.as_fd(), *it).map(|it| probes.push(it)));
 
         let is_allocator = binary.collector.is_none()
             && self.library.as_ref().is_none_or(|it| it.identity != binary.identity);
-        match placed {
-            Err(error) if error.raw_os_error() != Some(libc::ESRCH) => {
-                let advice = if error.raw_os_error() == Some(libc::EACCES) { "; they take root" } else { "" };
-                self.warn(&format!(
-                    "the heap is incomplete, since uprobes cannot be placed: {error}{advice}"
-                ));
-            }
+        match placed.err().as_ref().and_then(uprobes::refusal) {
+            Some(cause) => self.warn(&format!("the heap is incomplete, since {cause}")),
             _ if !is_allocator => {}
             _ => {
                 let notes = [(self.budget.is_none(), PROBING), (self.has_begun, LATE)];

@@ -1,11 +1,11 @@
 //! The sampler of other processes' heaps: the preloaded library where it is, and uprobes elsewhere.
 
 use std::collections::VecDeque;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
-use std::{io, thread};
 
 use rustc_hash::FxHashMap;
 
@@ -16,26 +16,23 @@ use super::record::{pid_of, weigh, weigh_collected};
 use super::recorded::{Binding, RecordedSampler};
 use super::recorded_frames::RecordedFrames;
 use super::uprobes::{CATEGORY_BLOCK, CATEGORY_FRAMES, CATEGORY_FREE, HeapTracer, TEMPORARY};
-use super::{DENSE_INTERVAL, Settings, report_losses, returns};
+use super::{DENSE_INTERVAL, Settings, report_losses};
 use crate::pipeline::{Change, Event, Free, Language, Processes, RawSample, Stack, Task, Time, ViewId};
 use crate::sources::live::ebpf::assemble::split;
 use crate::sources::live::ebpf::object::Record;
 use crate::sources::live::runtimes::RuntimeTable;
 use crate::sources::live::sampling::{LiveError, Report, Reports, Sampler, Setup, Start};
+use crate::sources::live::uprobes::{PlacerThread, returns};
 
-/// Probes that wait to be removed hold descriptors. Past this many they go before new ones are placed.
-const MAX_UNNEEDED_PROBES: usize = 512;
 /// An interpreter's frames are read just before their block is recorded, so unclaimed ones are dropped after this.
 const FRAMES_LAST_NANOSECONDS: u64 = 10_000_000_000;
 
 const BUDGET_INTERVAL: Duration = Duration::from_millis(40);
 
-type Job = Box<dyn FnOnce(&mut ProbePlacer) + Send>;
-
 pub(super) struct ProbedSampler {
     recorded: Option<RecordedSampler>,
     tracer: Option<HeapTracer>,
-    jobs: Sender<Job>,
+    placer: PlacerThread<ProbePlacer>,
     warnings: Receiver<String>,
     view: ViewId,
     interval: u64,
@@ -59,20 +56,6 @@ pub(super) struct ProbedSampler {
     budget_check: Option<(Time, Receiver<Vec<u64>>)>,
 }
 
-/// Does the jobs, and between them removes unneeded probes. The rest go when the sampler does.
-fn work(mut placer: ProbePlacer, jobs: &Receiver<Job>) {
-    loop {
-        let urgent = (placer.unneeded.len() <= MAX_UNNEEDED_PROBES).then(|| jobs.try_recv().ok()).flatten();
-        if urgent.is_none() && placer.unneeded.pop().is_some() {
-            continue;
-        }
-        match urgent.or_else(|| jobs.recv().ok()) {
-            Some(job) => job(&mut placer),
-            None => return,
-        }
-    }
-}
-
 impl ProbedSampler {
     pub(super) fn open(
         setup: &Setup<'_>,
@@ -93,17 +76,15 @@ impl ProbedSampler {
             recorded.bindings = Some(Vec::new());
             recorded.frames = tracer.is_none().then(|| RecordedFrames::new(setup.plan.runtimes.clone()));
         }
-        let ((jobs, received), (sent, warnings)) = (mpsc::channel(), mpsc::channel());
+        let (sent, warnings) = mpsc::channel();
         let placer = ProbePlacer::new(prober, preload, &setup.plan.scope.processes(), budget, sent);
         if tracer.is_none() && placer.needs_probes() {
             return Err(LiveError::needs_ebpf(LiveError::ATTACHED_HEAP));
         }
-        let thread = thread::Builder::new().name("stackreel-probe".into());
-        thread.spawn(move || work(placer, &received)).map_err(LiveError::Heap)?;
         Ok(Self {
             recorded,
             tracer,
-            jobs,
+            placer: PlacerThread::spawn(placer).map_err(LiveError::Heap)?,
             warnings,
             view,
             interval,
@@ -120,10 +101,6 @@ impl ProbedSampler {
         })
     }
 
-    fn ask(&self, job: impl FnOnce(&mut ProbePlacer) + Send + 'static) {
-        let _ = self.jobs.send(Box::new(job));
-    }
-
     /// A block whose free cannot be seen any more counts as freed, since it would else show as a leak.
     fn check_budget(&mut self, now: Time, reports: &mut Reports) {
         let Some((_, answer)) = self.budget_check.as_ref().filter(|(due, _)| *due <= now) else { return };
@@ -136,12 +113,12 @@ impl ProbedSampler {
         reports.extend(frees.map(|free| (now, Report::Event(free))));
         let (sender, answer) = mpsc::channel();
         self.budget_check = Some((now.after(BUDGET_INTERVAL), answer));
-        self.ask(move |placer| drop(sender.send(placer.keep_to_budget())));
+        self.placer.ask(move |placer| drop(sender.send(placer.keep_to_budget())));
     }
 
     fn tell_bindings(&mut self, until: Time) {
         while let Some((_, pid, binding)) = self.bindings.pop_front_if(|(time, ..)| *time <= until) {
-            self.ask(move |placer| placer.bind(pid, binding));
+            self.placer.ask(move |placer| placer.bind(pid, binding));
         }
     }
 
@@ -251,13 +228,13 @@ impl Sampler for ProbedSampler {
             ended.extend((begins_or_ends && matches!(event.change, Change::Exited)).then_some(pid));
             if let Some(event) = matters.then(|| event.clone()) {
                 let is_runtime = matches!(&event.change, Change::Mapped(it) if self.runtimes.is_runtime(it));
-                self.ask(move |placer| placer.change(event, is_runtime));
+                self.placer.ask(move |placer| placer.change(event, is_runtime));
             }
         }
-        ended.into_iter().for_each(|pid| self.ask(move |placer| placer.end(pid)));
+        ended.into_iter().for_each(|pid| self.placer.ask(move |placer| placer.end(pid)));
         for (pid, language) in self.runtimes.managed_since(&mut self.generation) {
             self.language = language;
-            self.ask(move |it| it.set_language(pid, language));
+            self.placer.ask(move |it| it.set_language(pid, language));
         }
     }
 
@@ -275,7 +252,7 @@ impl Sampler for ProbedSampler {
         if self.recorded.is_some() && complete.0 > self.reminded.0 + FORWARDING_WAIT_NANOSECONDS {
             let earlier = std::mem::replace(&mut self.reminded, complete);
             self.tell_bindings(earlier);
-            self.ask(move |placer| placer.place_overdue(earlier));
+            self.placer.ask(move |placer| placer.place_overdue(earlier));
         }
         self.check_budget(now, reports);
         self.frames.retain(|_, read| read.time.0 + FRAMES_LAST_NANOSECONDS > complete.0);
@@ -288,12 +265,7 @@ impl Sampler for ProbedSampler {
         self.join(end, end, reports);
         self.tell_bindings(end);
         reports.append(&mut self.waiting);
-        let (done, is_done) = mpsc::channel::<()>();
-        self.ask(move |placer| {
-            placer.finish(end);
-            drop(done);
-        });
-        let _ = is_done.recv();
+        self.placer.call(move |placer| placer.finish(end));
         reports.extend(self.warnings.try_iter().map(|text| (end, Report::Warning(text))));
     }
 }

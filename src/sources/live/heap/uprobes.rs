@@ -1,19 +1,18 @@
 //! The programs that watch an allocator, and the uprobes that run them.
 
-use std::ffi::CString;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use aya::maps::{Array, HashMap, MapData};
 use aya::programs::{ProgramFd, UProbe};
 use strum::VariantNames;
 
 use crate::linux::bpf::loading;
-use crate::linux::perf::{EventTarget, PerfEvent, Settings};
-use crate::linux::procfs;
+use crate::linux::perf::{PerfEvent, Uprobe};
 use crate::pipeline::FileOffset;
 use crate::sources::live::ebpf::object::Object;
 use crate::sources::live::sampling::Plan;
+use crate::sources::live::uprobes::Uprobes;
 
 static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("heap");
 
@@ -60,15 +59,14 @@ pub(crate) struct Prober {
     programs: Vec<ProgramFd>,
     blocks: HashMap<MapData, [u64; 2], u64>,
     hits: HashMap<MapData, u32, u64>,
-    /// The kernel's number for uprobes among the kinds of perf event.
-    kind: u32,
+    uprobes: Uprobes,
 }
 
 impl HeapTracer {
     pub(crate) fn open(plan: &Plan, interval: u64, is_dense: bool) -> io::Result<(Self, Prober)> {
         let (ring_bytes, blocks) = if is_dense { (32 << 20, 1 << 21) } else { (8 << 20, 1 << 19) };
         loading(|| {
-            let kind = procfs::uprobe_kind().ok_or("this kernel has no uprobes")?;
+            let uprobes = Uprobes::find()?;
             let settings = [("interval", &interval.to_ne_bytes()[..])];
             let mut object = Object::load_sized(OBJECT, plan, ring_bytes, &settings, &[("blocks", blocks)])?;
             let mut programs = Vec::new();
@@ -78,7 +76,7 @@ impl HeapTracer {
                 programs.push(program.fd()?.try_clone()?);
             }
             let (blocks, hits) = (object.map("blocks")?.try_into()?, object.map("hits")?.try_into()?);
-            let prober = Prober { programs, blocks, hits, kind };
+            let prober = Prober { programs, blocks, hits, uprobes };
             Ok((Self { words: object.map("words")?.try_into()?, object }, prober))
         })
     }
@@ -90,18 +88,15 @@ impl HeapTracer {
 }
 
 impl Prober {
-    /// Places a probe in the memory of the thread `tid`, and so for all threads of its process, but for
-    /// no other user of `file`. It lasts through an exec, for as long as that thread does.
+    /// Places a probe for the process of the thread `tid`.
     pub(crate) fn place(
         &self,
         tid: u32,
         file: BorrowedFd<'_>,
         (probe, offset): (Probe, FileOffset),
     ) -> io::Result<PerfEvent> {
-        let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
-        let settings = Settings::uprobe(self.kind, &path, offset.0, probe == Probe::Return);
-        // A child's copy of the event would look the path up again, in the target's memory.
-        let event = PerfEvent::open(settings, EventTarget::Thread(tid), PerfEvent::ANY_CPU)?;
+        let uprobe = Uprobe { is_at_return: probe == Probe::Return, ..Uprobe::at(offset) };
+        let event = self.uprobes.open(tid, file, uprobe)?;
         event.run(self.programs[probe as usize].as_fd())?;
         event.enabled()
     }

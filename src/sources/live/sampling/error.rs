@@ -58,6 +58,15 @@ pub enum LiveError {
     /// The heap cannot be profiled.
     #[error("cannot profile the heap: {0}")]
     Heap(io::Error),
+    /// A function or a tracepoint cannot be probed.
+    #[error("cannot probe {name}: {cause}")]
+    #[non_exhaustive]
+    Probe {
+        /// As it was asked for.
+        name: String,
+        /// Why not, and what to do about it.
+        cause: String,
+    },
     /// The eBPF source cannot be used.
     #[error("cannot use eBPF: {0}")]
     Ebpf(io::Error),

@@ -172,7 +172,7 @@ fn obstacles(machine: &Machine) -> impl Iterator<Item = Finding> {
             Finding::limit("sample rate", text, sysctl("perf_event_max_sample_rate", 100_000))
         }),
         (!machine.has_uprobes).then(|| {
-            let text = "none, so --heap works only on a launched, dynamically linked program";
+            let text = "none, so --calls does not work, and --heap only on a launched, dynamically linked program";
             Finding::limit("uprobes", text, "boot a kernel built with CONFIG_UPROBE_EVENTS=y")
         }),
     ];

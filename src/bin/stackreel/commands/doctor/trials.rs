@@ -19,9 +19,12 @@ const MODES: &[(&str, Mode)] = &[
     ("--io", Mode::Io),
     ("--heap", Mode::Heap),
     ("--memory", Mode::Resident),
+    ("--calls", Mode::Calls),
     ("--pmu", Mode::Scheduler),
 ];
-const SCRIPT: &str = "i=0; while [ $i -lt 30000 ]; do i=$((i + 1)); done";
+const SCRIPT: &str = "i=0; while [ $i -lt 30000 ]; do i=$((i + 1)); done; echo";
+/// The script's `echo` calls it, in the C library.
+const TIMED_FUNCTION: &str = "write";
 const RATE: NonZeroU32 = NonZeroU32::new(250).unwrap();
 
 pub fn all() -> impl Iterator<Item = Finding> {
@@ -42,8 +45,9 @@ pub fn all() -> impl Iterator<Item = Finding> {
 
 fn run(mode: Mode) -> Result<Profile> {
     let live = Live::new().mode(mode).sample_rate(RATE).enricher(());
+    let live = if mode == Mode::Calls { live.calls(TIMED_FUNCTION) } else { live };
     let mut shell = crate::allocator::command("/bin/sh");
-    shell.args(["-c", SCRIPT]).stdin(Stdio::null());
+    shell.args(["-c", SCRIPT]).stdin(Stdio::null()).stdout(Stdio::null());
     let (source, child) = match live.launch(shell) {
         // A container may have no shell.
         Err(LiveError::Launch { .. }) => {

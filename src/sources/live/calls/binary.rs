@@ -1,0 +1,92 @@
+//! A program or a library, opened to find the places for probes in it.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::exits::Code;
+use crate::formats::elf::Elf;
+use crate::host::{FileIdentity, LocalSymbols, Located, TargetRoot};
+use crate::pipeline::{Arch, ElfAddress, Segment};
+use crate::sources::live::uprobes;
+use crate::symbolize::{ElfSymbols, FunctionSymbol};
+use crate::unwind::{FunctionRanges, unwind_tables};
+
+/// What it takes to place a probe in a file, and to read its symbols again.
+pub(super) struct ProbedFile {
+    pub handle: OwnedFd,
+    pub identity: FileIdentity,
+    pub path: PathBuf,
+    pub elf: Elf,
+}
+
+impl ProbedFile {
+    /// `None` unless it is a binary for this machine.
+    pub(super) fn open(located: Located, path: PathBuf) -> Option<Arc<Self>> {
+        let (handle, file) = uprobes::open_file(located)?;
+        let identity = file.identity;
+        let elf = Elf::parse(Arc::new(file)).ok().filter(|it| it.arch() == Arch::HOST)?;
+        Some(Arc::new(Self { handle, identity, path, elf }))
+    }
+}
+
+pub(super) struct Binary {
+    pub file: Arc<ProbedFile>,
+    pub symbols: ElfSymbols,
+    /// By rising address.
+    pub functions: Vec<FunctionSymbol>,
+    /// For code that has no symbols.
+    unwind_ranges: OnceCell<FunctionRanges>,
+}
+
+impl Binary {
+    /// Its debug file is sought in `root` too.
+    pub(super) fn read(file: Arc<ProbedFile>, finder: &LocalSymbols, root: Option<TargetRoot>) -> Self {
+        let mut symbols = finder.of(file.elf.clone(), &file.path, root);
+        Self { functions: symbols.functions(), file, symbols, unwind_ranges: OnceCell::new() }
+    }
+
+    fn function_at(&self, address: u64) -> Option<&FunctionSymbol> {
+        let before = &self.functions[..self.functions.partition_point(|it| it.addresses.start <= address)];
+        let aliases = before.chunk_by(|a, b| a.addresses.start == b.addresses.start).next_back()?;
+        aliases.iter().find(|it| it.addresses.contains(&address))
+    }
+
+    fn unwind_range_at(&self, address: u64) -> Option<Range<u64>> {
+        let elf = &self.file.elf;
+        let tables = || unwind_tables(elf, || None).ok().flatten();
+        let ranges =
+            self.unwind_ranges.get_or_init(|| tables().as_ref().map(FunctionRanges::new).unwrap_or_default());
+        let range = ranges.holding(&[elf.offset_of_code(ElfAddress(address))?]).pop()?;
+        let start = Segment::translate(&elf.code, range.start)?.0;
+        Some(start..start.checked_add(range.end.0 - range.start.0)?)
+    }
+}
+
+impl Code for Binary {
+    fn arch(&self) -> Arch {
+        self.file.elf.arch()
+    }
+
+    fn bytes(&self, range: Range<u64>) -> Option<Vec<u8>> {
+        self.file.elf.code_in(range)
+    }
+
+    fn word(&self, address: u64) -> Option<u64> {
+        self.file.elf.bytes_at(address).map(u64::from_le_bytes)
+    }
+
+    fn extent(&self, address: u64) -> Option<Range<u64>> {
+        self.function_at(address).map(|it| it.addresses.clone()).or_else(|| self.unwind_range_at(address))
+    }
+
+    fn is_stub(&self, address: u64) -> bool {
+        self.symbols.is_stub(ElfAddress(address))
+    }
+
+    fn is_go(&self, address: u64) -> bool {
+        self.function_at(address).is_some_and(|it| it.is_of_runtime)
+    }
+}

@@ -1,0 +1,5 @@
+//! Timed calls, `--slower-than` and tracepoints.
+
+#[cfg(feature = "cli")]
+mod live;
+mod recorded;
