@@ -21,7 +21,7 @@ const PLUMBING: &str = r"(?x-u) ^(?:
   | zend_call_\w+ | _call_user_function\w+ | zend_user_it_\w+ | zend_init_\w*execute_data | zend_generator_\w+
   | zend_fiber_(?:execute|trampoline|switch_\w+|resume\w*|suspend\w*|start) | (?:make|jump)_fcontext | trampoline
     # Properties, keys and memory.
-  | zend_std_\w+ | _?zend_hash_\w*find\w* | _e(?:malloc|free|realloc|calloc)\w* | zend_mm_\w+
+  | zend_std_\w+ | _?zend_hash_\w*find\w* | _(?:safe_)?f?e(?:malloc|free|realloc|calloc)\w* | zend_mm_\w+
 ) (?: $ | \. )";
 
 fn is_plumbing(location: &Location, is_php: bool) -> bool {

@@ -48,8 +48,8 @@ pub(super) struct Entry(u64);
 impl ThreadTable {
     /// The table is not exported, but the function `ts_free_thread` is.
     pub(super) fn find(file: &Elf, globals_offset: u64, free_thread: Option<Range<u64>>) -> Option<Self> {
-        let (function, zeroed) =
-            (free_thread.filter(|_| file.arch() == Arch::X86_64)?, file.section(".bss")?);
+        let function = free_thread.filter(|_| file.arch() == Arch::X86_64)?;
+        let zeroed = file.sections.iter().find(|it| it.name == b".bss")?;
         let code = file.code_at(function.start, (function.end - function.start).min(MAX_FUNCTION_BYTES))?;
         let is_variable = |address: u64| address.wrapping_sub(zeroed.address.0) < zeroed.size;
         let (buckets, bucket_count) = table_variables(&code, function.start, is_variable)?;
