@@ -13,6 +13,7 @@ mod java;
 mod javascript;
 mod locks;
 mod naming;
+mod php;
 mod python;
 mod recording;
 mod replaying;
@@ -62,6 +63,8 @@ const PARTS: &[(&str, Part)] = &[
     ("node-overhead", javascript::overhead),
     ("ruby-rdoc", ruby::rdoc),
     ("ruby-overhead", ruby::overhead),
+    ("php-composer", php::composer),
+    ("php-overhead", php::overhead),
     ("page", reports::page),
     ("flame-graph", reports::flame_graph),
     ("gate", gate::error_rates),

@@ -109,6 +109,13 @@ function serve() {
     }
 }
 
+function nap() {
+    foreach (range(1, 20) as $_) {
+        burn(0.02);
+        doze();
+    }
+}
+
 function hoard() {
     for ($kept = [], $i = 0; $i < 100000; $i++) $kept[] = str_repeat("s", 200 + $i % 2);
     $kept[] = str_pad("", 20 << 20, "large");
@@ -116,11 +123,33 @@ function hoard() {
     sleep(1000);
 }
 
+// Has the server at fpm.sock run a script, by FastCGI: https://fastcgi-archives.github.io/FastCGI_Specification.html
+function request($script) {
+    $record = fn($type, $body) => pack("CCnnxx", 1, $type, 1, strlen($body)) . $body;
+    $pair = fn($name, $value) => pack("CN", strlen($name), strlen($value) | 1 << 31) . $name . $value;
+    $parameters = $pair("REQUEST_METHOD", "GET") . $pair("SCRIPT_FILENAME", realpath($script));
+    while (!$server = @stream_socket_client("unix://fpm.sock")) usleep(10000);
+    fwrite($server, $record(1, pack("nx6", 1)) . $record(4, $parameters) . $record(4, "") . $record(5, ""));
+    stream_get_contents($server);
+}
+
+// The scripts differ only in a digit, so without opcache their functions come to lie at the same addresses.
+function requests() {
+    foreach (range(0, 3) as $n) {
+        $inner = "function inner$n() { for (\$i = 0; \$i < 1000000; \$i++); }";
+        file_put_contents("page$n.php", "<?php $inner class Page$n { static function show() { inner$n(); } } Page$n::show();");
+    }
+    foreach (range(0, 79) as $count) request("page" . $count % 4 . ".php");
+}
+
+// Its frames alternate, since a function that calls itself is cheaper to read.
 function timed() {
     $began = microtime(true);
-    dive(100, function () {
+    $down = function ($depth) use (&$down) {
+        if ($depth > 1) return dive(1, fn() => $down($depth - 3));
         for ($i = 0; $i < 10000; $i++) stir($i);
-    });
+    };
+    $down(100);
     echo "timed ", microtime(true) - $began, "\n";
 }
 

@@ -39,6 +39,29 @@ fn a_capture_of_javascript_replays_without_node() {
 }
 
 #[test]
+fn captures_of_each_version_of_php_replay_without_it() {
+    for version in ["7.4", "8.0", "8.1", "8.4-zts", "8.5"] {
+        let profile = replay_fixture(&format!("php/{version}.reel"));
+        let folded = text(&profile, Format::Folded);
+        assert_eq!(folded.as_bytes(), std::fs::read(fixture(&format!("php/{version}.folded"))).unwrap());
+        let stacks = Stacks::parse(&folded).bare();
+        stacks.assert_mostly(&stacks.whole());
+        for path in
+            [r"Shop\Cart::total;usort;Shop\burn", r"Shop\outer;Shop\middle;Shop\inner", "preg_match_all"]
+        {
+            assert!(
+                stacks.whole().under(&format!("_start;{{main}};{path}")).total() > 0,
+                "{version}: {path}"
+            );
+        }
+        let again = profile_of(from_bytes(folded.as_bytes()).unwrap());
+        assert!(
+            again.locations().iter().any(|it| it.kind.language().is_some_and(|it| it.frame_type() == "php"))
+        );
+    }
+}
+
+#[test]
 fn a_capture_of_java_replays_without_a_jvm() {
     let profile = replay_fixture("java/scenes.reel");
     let folded = text(&profile, Format::Folded);

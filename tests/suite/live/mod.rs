@@ -34,6 +34,7 @@ mod kernel;
 mod labels;
 mod lifecycle;
 mod node;
+mod php;
 mod ruby;
 mod scheduler;
 mod stacks;
