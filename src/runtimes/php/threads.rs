@@ -98,6 +98,6 @@ mod tests {
         let code =
             b"\x48\x8b\x3d\xf9\x0f\0\0\xff\x15\xf3\x07\0\0\x48\x63\x0d\xfc\x0f\0\0\x48\x8b\x05\xed\x0f\0\0";
         assert_eq!(table_variables(code, 0x1000, |it| it >= 0x2000), Some((0x2008, 0x2010)));
-        assert_eq!(table_variables(code, 0x1000, |it| it >= 0x1800), None);
+        assert_eq!(table_variables(code, 0x1000, |it| it > 0x2000), None);
     }
 }
