@@ -3,6 +3,7 @@
 mod names;
 mod threads;
 
+pub use crate::runtimes::dotnet::fuzzing::dotnet;
 pub use crate::runtimes::jvm::fuzzing::jvm;
 pub use crate::runtimes::php::fuzzing::php;
 pub use crate::runtimes::python::fuzzing::python;

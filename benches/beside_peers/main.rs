@@ -5,6 +5,7 @@
 
 mod bench;
 mod calls;
+mod dotnet;
 mod files;
 mod fleet;
 mod gate;
@@ -57,6 +58,8 @@ const PARTS: &[(&str, Part)] = &[
     ("heap-memory", heap::memory),
     ("resident", heap::resident),
     ("python", python::overhead),
+    ("dotnet-csc", dotnet::compiler),
+    ("dotnet-overhead", dotnet::overhead),
     ("java-javac", java::javac),
     ("java-overhead", java::overhead),
     ("node-tsc", javascript::tsc),

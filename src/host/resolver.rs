@@ -71,7 +71,12 @@ impl LocalResolver {
     }
 
     fn tables(&self, module: &Arc<Module>, warnings: &mut Vec<String>) -> Result<Option<Answer>, ElfError> {
-        let Some(binary) = self.finder.binary(module)? else { return Ok(None) };
+        let binary = match self.finder.binary(module) {
+            Ok(Some(binary)) => binary,
+            // The reader of .NET unwinds an assembly's code itself.
+            Ok(None) | Err(ElfError::Pe) => return Ok(None),
+            Err(error) => return Err(error),
+        };
         let debug = || {
             let has_frames = |file: &Elf| file.section(".debug_frame").is_some().into();
             self.finder.search.debug_file(module, Some(&binary), has_frames, warnings).or_else(|| {

@@ -17,6 +17,11 @@ pub struct FramePosition {
     pub frame_pointer: Option<u64>,
 }
 
+impl FramePosition {
+    /// A caller's frame pointer, if that is still what it was in the frame that it called.
+    pub const SAME_FRAME_POINTER: u64 = 1;
+}
+
 /// One physical frame of generated code.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[expect(clippy::exhaustive_structs, reason = "a frame is a place, a name and a caller")]

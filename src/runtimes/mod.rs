@@ -19,9 +19,11 @@ mod memory;
 mod program;
 mod pthread;
 mod readings;
+mod recent_walks;
 mod traits;
 mod x86_64;
 
+pub(crate) mod dotnet;
 pub(crate) mod go;
 pub(crate) mod jvm;
 pub(crate) mod php;
@@ -45,8 +47,16 @@ use crate::formats::elf::Elf;
 use crate::pipeline::Language;
 
 /// The table of built-in runtimes. `runtimes.h` lists the BPF headers of those that have one.
-pub(crate) static BUILT_IN: &[&dyn BuiltIn] =
-    &[&python::Python, &go::Go, &jvm::HotSpot, &v8::V8, &php::Php, &ruby::Ruby, &tokio::Tokio];
+pub(crate) static BUILT_IN: &[&dyn BuiltIn] = &[
+    &python::Python,
+    &go::Go,
+    &jvm::HotSpot,
+    &v8::V8,
+    &php::Php,
+    &ruby::Ruby,
+    &tokio::Tokio,
+    &dotnet::DotNet,
+];
 
 /// The languages of the built-in runtimes.
 pub fn languages() -> impl Iterator<Item = &'static Language> {

@@ -29,7 +29,7 @@ const SYSTEM_BINARIES: &[&str] = &[
 #[rustfmt::skip]
 const RUNTIME_BINARIES: &[&str] = &[
     "python", "libpython", "java", "libjvm", "libjli", "libjava", "node", "nodejs", "libnode", "ruby", "libruby", "php",
-    "libcoreclr", "libclrjit", "libuv", "libjimage", "libnio",
+    "libcoreclr", "libclrjit", "dotnet", "libhostfxr", "libhostpolicy", "libSystem", "libuv", "libjimage", "libnio",
 ];
 /// Where package managers put things. Binaries and source files are judged alike.
 const PACKAGE_ROOTS: &[&str] = &[
@@ -74,6 +74,15 @@ const JAVA_STANDARD: &[&str] = &["java.", "javax.", "jdk.", "sun.", "com.sun.", 
 /// Java's frames have no paths that could tell a dependency, so the commonest are known by name.
 const JAVA_LIBRARIES: &[&str] =
     &["org.springframework.", "org.apache.", "org.hibernate.", "io.netty.", "com.fasterxml.", "com.google."];
+const DOTNET_STANDARD: &[&str] = &["System.", "Internal.", "Interop.", "IL_STUB_", "Microsoft.FSharp."];
+/// A package mostly comes without its PDB, and so without paths.
+const DOTNET_LIBRARIES: &[&str] = &[
+    "Microsoft.AspNetCore.",
+    "Microsoft.Extensions.",
+    "Microsoft.EntityFrameworkCore.",
+    "Newtonsoft.",
+    "Npgsql.",
+];
 /// The first parts of the paths of [Go's standard packages](https://pkg.go.dev/std).
 #[rustfmt::skip]
 const GO_STANDARD: &[&str] = &[
@@ -168,10 +177,11 @@ impl CodeKind {
             Self::Runtime
         } else if starts_with_any(deciding_path(name), STANDARD_PREFIXES)
             || starts_with_any(name, JAVA_STANDARD)
+            || starts_with_any(name, DOTNET_STANDARD)
             || is_go && is_go_standard(name)
         {
             Self::Standard
-        } else if starts_with_any(name, JAVA_LIBRARIES) {
+        } else if starts_with_any(name, JAVA_LIBRARIES) || starts_with_any(name, DOTNET_LIBRARIES) {
             Self::Library
         } else {
             Self::Own

@@ -95,6 +95,24 @@ fn the_captures_of_each_version_of_ruby_replay_without_it() {
 }
 
 #[test]
+fn captures_of_dotnet_replay_without_a_runtime() {
+    for version in [8, 9] {
+        let profile = replay_fixture(&format!("dotnet/scenes-{version}.reel"));
+        let folded = text(&profile, Format::Folded);
+        assert_eq!(
+            folded.as_bytes(),
+            std::fs::read(fixture(&format!("dotnet/scenes-{version}.folded"))).unwrap()
+        );
+        crate::live::dotnet::assert_calls(&Stacks::parse(&folded));
+
+        // Folded text says by their files which frames are .NET's.
+        let again = profile_of(from_bytes(folded.as_bytes()).unwrap());
+        let mut languages = again.locations().iter().filter_map(|it| it.kind.language());
+        assert!(languages.any(|it| it.frame_type() == "dotnet"));
+    }
+}
+
+#[test]
 fn each_hard_shape_has_exactly_its_true_stack() {
     let folded = text(&replay_fixture("shapes.reel"), Format::Folded);
     for stack in [

@@ -25,6 +25,8 @@ const MAX_BUILD_ID_BYTES: usize = 120;
 pub(crate) enum ElfError {
     #[error("not an ELF file")]
     NotElf,
+    #[error("a PE file, such as a .NET assembly, and not an ELF file")]
+    Pe,
     #[error("damaged ELF file: {0}")]
     Damaged(String),
     #[error(transparent)]
@@ -36,6 +38,7 @@ impl ElfError {
     pub(crate) fn unnamed(&self) -> Unnamed {
         match self {
             Self::NotElf | Self::Damaged(_) => Unnamed::Damaged,
+            Self::Pe => Unnamed::Unread,
             Self::Io(error) if error.raw_os_error().is_none() => Unnamed::NoFile,
             Self::Io(error) => match error.kind() {
                 io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => Unnamed::NoFile,
@@ -116,6 +119,7 @@ impl Elf {
         let parsed = match FileKind::parse(&data) {
             Ok(FileKind::Elf64) => Self::parse_as::<elf::FileHeader64<Endianness>>(contents, &data),
             Ok(FileKind::Elf32) => Self::parse_as::<elf::FileHeader32<Endianness>>(contents, &data),
+            _ if contents.read(0..2).is_ok_and(|it| (*it).as_ref() == b"MZ") => Err(ElfError::Pe),
             _ => Err(ElfError::NotElf),
         };
         data.into_error().map_or(parsed, |error| Err(error.into()))

@@ -99,9 +99,18 @@ impl MappedFile {
         self.path.strip_suffix(b" (deleted)").unwrap_or(&self.path)
     }
 
-    /// Whether the path is one of the kernel's names for memory that has no file.
+    /// Whether the path is one of the kernel's names for memory that has no file, or that of .NET's JIT code.
     pub(crate) fn is_anonymous(&self) -> bool {
-        let prefixes = ["//anon", "/dev/zero", "/anon_hugepage", "/SYSV", "[anon", "[heap]", "[stack"];
+        let prefixes = [
+            "/memfd:doublemapper",
+            "//anon",
+            "/dev/zero",
+            "/anon_hugepage",
+            "/SYSV",
+            "[anon",
+            "[heap]",
+            "[stack",
+        ];
         self.path.is_empty() || prefixes.iter().any(|prefix| self.path.starts_with(prefix.as_bytes()))
     }
 }

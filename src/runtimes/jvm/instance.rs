@@ -1,11 +1,8 @@
 //! Implements `Build` for a `libjvm.so`, and `Instance` for a process that has loaded it.
 
-use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
-
-use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::code_cache::CodeCache;
 use super::layout::Layout;
@@ -17,8 +14,9 @@ use super::vm_structs::{SYMBOLS, VmStructs};
 use super::{JAVA, heap, walk};
 use crate::formats::elf::Elf;
 use crate::pipeline::{
-    Arch, ManagedStack, RawSample, Routine, RuntimeAddress, Snapshot, Stack, Time, WalkedCode, WalkedFrame,
+    Arch, ManagedStack, RawSample, Routine, RuntimeAddress, Snapshot, Stack, Time, WalkedCode,
 };
+use crate::runtimes::recent_walks::RecentWalks;
 use crate::runtimes::{Build, Instance, Memory};
 
 const NEWEST_VERSION: u64 = 25;
@@ -26,8 +24,6 @@ const NEWEST_VERSION: u64 = 25;
 const PATIENCE: Duration = Duration::from_millis(200);
 /// A stack is walked again if classes were unloaded meanwhile.
 const ATTEMPTS: usize = 3;
-/// How much is kept of the latest frames of blocked threads.
-const MAX_REMEMBERED_BYTES: usize = 8 << 20;
 
 pub(super) struct Libjvm {
     /// The addresses of [`SYMBOLS`].
@@ -92,9 +88,7 @@ struct Jvm {
     unloading: Unloading,
     /// `None` if this version lists its threads in an unknown way. They then keep the kernel's names.
     threads: Option<Threads>,
-    /// By thread, a hash of its latest stack and the frames in it, since most threads are mostly blocked.
-    remembered: FxHashMap<u32, (u64, WalkedCode)>,
-    remembered_bytes: usize,
+    recent: RecentWalks,
 }
 
 impl Process {
@@ -137,13 +131,7 @@ impl Process {
             stub_list: self.build.stub_list.map(|it| self.bias.wrapping_add(it)),
         };
         let unloading = Unloading::new(memory, &vm);
-        Ok(Jvm {
-            sites,
-            unloading,
-            threads: Threads::new(vm).ok(),
-            remembered: FxHashMap::default(),
-            remembered_bytes: 0,
-        })
+        Ok(Jvm { sites, unloading, threads: Threads::new(vm).ok(), recent: RecentWalks::default() })
     }
 
     /// A sample that was taken after a failure shows that the process had not merely ended.
@@ -173,9 +161,9 @@ impl Jvm {
     ) -> WalkedCode {
         let code = self.sites.code_cache.addresses.clone();
         let in_native_code = !code.contains(&stack.registers().pc().0);
-        let hash = in_native_code.then(|| hash(stack));
-        if let Some((_, walked)) = self.remembered.get(&tid).filter(|(known, _)| Some(*known) == hash) {
-            return walked.clone();
+        let hash = in_native_code.then(|| RecentWalks::hash(stack));
+        if let Some(walked) = hash.and_then(|hash| self.recent.get(tid, hash)) {
+            return walked;
         }
         self.unloading.catch_up(now);
         let frames = (0..ATTEMPTS).find_map(|_| {
@@ -190,28 +178,11 @@ impl Jvm {
         let Some(walked) = frames.map(|it| WalkedCode::new(code.clone(), it)) else {
             return WalkedCode::new(code, Vec::new());
         };
-        // A frame that could not be named for this sample may be for the next.
-        let is_named = |it: &WalkedFrame| it.location.as_ref().is_none_or(|it| !it.symbols.is_empty());
-        if let Some(hash) = hash.filter(|_| walked.frames().iter().all(is_named)) {
-            let size = |walked: &WalkedCode| size_of_val(walked.frames()) + 2 * size_of::<WalkedCode>();
-            self.remembered_bytes += size(&walked);
-            self.remembered_bytes -=
-                self.remembered.insert(tid, (hash, walked.clone())).map_or(0, |(_, it)| size(&it));
-            if self.remembered_bytes > MAX_REMEMBERED_BYTES {
-                (self.remembered, self.remembered_bytes) = Default::default();
-            }
+        if let Some(hash) = hash {
+            self.recent.insert(tid, hash, &walked);
         }
         walked
     }
-}
-
-fn hash(stack: &Snapshot) -> u64 {
-    let registers = stack.registers();
-    let first = FxBuildHasher.hash_one((registers.pc(), registers.stack_pointer()));
-    stack
-        .memory()
-        .iter()
-        .fold(first, |sum, range| FxBuildHasher.hash_one((sum, range.start(), range.bytes())))
 }
 
 impl Instance for Process {

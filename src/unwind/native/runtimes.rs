@@ -6,7 +6,7 @@ use super::isa;
 use super::rule::Rule;
 use super::walk::Walk;
 use crate::pipeline::{
-    Arch, Coroutine, Need, Registers, RuntimeAddress, Site, Snapshot, WalkedCode, WalkedFrame,
+    Coroutine, FramePosition, Need, Registers, RuntimeAddress, Site, Snapshot, WalkedCode, WalkedFrame,
 };
 use crate::runtimes::frame_table::Role;
 use crate::runtimes::{BUILT_IN, GeneratedFrame, NativeWalk};
@@ -35,15 +35,20 @@ impl Walk<'_> {
         &mut self,
         walked: &WalkedCode,
         found: &WalkedFrame,
-        arch: Arch,
+        callee: &Registers,
     ) -> Result<Option<Registers>, Need> {
+        let arch = callee.arch();
         if let Some(frame) = self.frames.last_mut().filter(|_| found.location.is_some()) {
             frame.site = Site::Unknown;
         }
         let caller = found.caller.map(|position| {
             let mut caller = Registers::new(arch, position.address);
             caller.set(arch.stack_pointer(), position.stack_pointer);
-            position.frame_pointer.into_iter().for_each(|it| caller.set(arch.frame_pointer(), it));
+            let frame_pointer = match position.frame_pointer {
+                Some(FramePosition::SAME_FRAME_POINTER) => callee.frame_pointer(),
+                other => other,
+            };
+            frame_pointer.into_iter().for_each(|it| caller.set(arch.frame_pointer(), it));
             caller
         });
         // V8's deoptimizer plants the starts of builtins as return addresses, and no call precedes those.

@@ -124,7 +124,7 @@ impl<'a> Walk<'a> {
             let caller = match strategy {
                 Strategy::Generated | Strategy::Inferred(_) | Strategy::Unreadable if found.is_some() => {
                     let caller =
-                        found.map(|(walked, found)| self.leave_walked_frame(walked, found, registers.arch()));
+                        found.map(|(walked, found)| self.leave_walked_frame(walked, found, &registers));
                     caller.transpose()?.flatten().zip(Some(false))
                 }
                 Strategy::Root | Strategy::FiberRoot if may_have_gaps => break,

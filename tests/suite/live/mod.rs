@@ -26,6 +26,7 @@ macro_rules! with_each_source {
 mod binaries;
 mod containers;
 mod cpus;
+pub mod dotnet;
 mod go;
 mod goroutines;
 mod java;
