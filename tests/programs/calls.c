@@ -14,16 +14,18 @@
 /* The first byte of an instruction that has a probe. */
 #ifdef __aarch64__
 enum { BREAKPOINT = 0xa0 };
+#define NO_NOP "yield"
 #else
 enum { BREAKPOINT = 0xcc };
+#define NO_NOP "pause"
 #endif
 
 /* A USDT probe, as <sys/sdt.h> writes it. */
-#define USDT(name, semaphore)                                                                                \
-    __asm__ volatile(                                                                                        \
-        "990: nop\n.pushsection .note.stapsdt,\"\",\"note\"\n.balign 4\n.4byte 8, 992f-991f, 3\n"            \
-        ".asciz \"stapsdt\"\n991: .8byte 990b, 0, " #semaphore "\n.asciz \"shop\"\n"                         \
-        ".asciz \"" #name "\"\n.asciz \"\"\n992: .balign 4\n.popsection")
+#define USDT(name, semaphore, instruction)                                                                   \
+    __asm__ volatile("990: " instruction "\n.pushsection .note.stapsdt,\"\",\"note\"\n"                      \
+                     ".balign 4\n.4byte 8, 992f-991f, 3\n"                                                   \
+                     ".asciz \"stapsdt\"\n991: .8byte 990b, 0, " #semaphore "\n.asciz \"shop\"\n"            \
+                     ".asciz \"" #name "\"\n.asciz \"\"\n992: .balign 4\n.popsection")
 
 __attribute__((section(".probes"))) volatile unsigned short sold_semaphore;
 
@@ -124,7 +126,8 @@ FRAME void request(int number) {
 
 FRAME void sell(void) {
     if (sold_semaphore) {
-        USDT(sold, sold_semaphore);
+        USDT(sold, sold_semaphore, "nop");
+        USDT(stale, 0, NO_NOP);
     }
     sink += getppid();
 }

@@ -101,6 +101,14 @@ impl Elf {
         notes.filter_map(|note| self.usdt_probe(note.desc())).collect()
     }
 
+    fn is_nop(&self, ElfAddress(address): ElfAddress) -> bool {
+        let code = self.code_in(address..address.saturating_add(4)).unwrap_or_default();
+        match self.arch() {
+            Arch::Aarch64 => code == 0xd503_201f_u32.to_le_bytes(),
+            _ => matches!(code[..], [0x90, ..] | [0x0f, 0x1f, ..]),
+        }
+    }
+
     /// A note has three addresses: of the probe, of `.stapsdt.base` and of the semaphore. Its names follow.
     fn usdt_probe(&self, note: &[u8]) -> Option<UsdtProbe> {
         let (addresses, names) = note.split_at_checked(24)?;
@@ -109,11 +117,15 @@ impl Elf {
         let shift = self.section(".stapsdt.base").map_or(0, |it| it.address.0.wrapping_sub(base));
         let moved = |address: u64| ElfAddress(address.wrapping_add(shift));
         let provider = string_at(names, 0)?;
+        // A linker keeps the note of code that it drops, and a probe at that note's address would corrupt the target.
+        self.is_nop(moved(address)).then_some(())?;
+        // The kernel takes 32 bits of a semaphore's offset.
+        let of_semaphore = || offset_in(&self.loads, moved(semaphore)).filter(|it| it.0 <= u32::MAX.into());
         Some(UsdtProbe {
             name: string_at(names, provider.len() + 1)?,
             provider,
             offset: self.offset_of_code(moved(address))?,
-            semaphore: if semaphore == 0 { None } else { Some(offset_in(&self.loads, moved(semaphore))?) },
+            semaphore: if semaphore == 0 { None } else { Some(of_semaphore()?) },
         })
     }
 }

@@ -85,6 +85,7 @@ fn a_function_that_cannot_be_probed_gets_an_error_that_says_why() {
         |function: &str| scratch.stackreel(&format!("{RECORD} --calls {function} -- ./calls sell 1"));
     record("desend").ends(1, "near names are descend");
     record("only_inlined").ends(1, "it was inlined");
+    scratch.stackreel(&format!("{RECORD} -e usdt:shop:stale -- ./calls sell 1")).ends(0, "has such a probe");
     scratch.stackreel(&format!("{RECORD} --slower-than 1ms -- true")).ends(2, "--calls");
 }
 

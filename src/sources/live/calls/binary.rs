@@ -2,13 +2,13 @@
 
 use std::cell::OnceCell;
 use std::ops::Range;
-use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::exits::Code;
 use crate::formats::elf::Elf;
-use crate::host::{FileIdentity, LocalSymbols, Located, TargetRoot};
+use crate::host::{FileIdentity, HeldFile, LocalSymbols, Located, TargetRoot};
 use crate::pipeline::{Arch, ElfAddress, Segment};
 use crate::sources::live::uprobes;
 use crate::symbolize::{ElfSymbols, FunctionSymbol};
@@ -29,6 +29,12 @@ impl ProbedFile {
         let identity = file.identity;
         let elf = Elf::parse(Arc::new(file)).ok().filter(|it| it.arch() == Arch::HOST)?;
         Some(Arc::new(Self { handle, identity, path, elf }))
+    }
+
+    /// Whether it has been written since it was opened, as by `cp`. The places for its probes are then wrong.
+    pub(super) fn is_rewritten(&self) -> bool {
+        let now = HeldFile::locate(Path::new(&format!("/proc/self/fd/{}", self.handle.as_raw_fd())));
+        !now.is_ok_and(|it| it.identity == self.identity)
     }
 }
 

@@ -2,7 +2,8 @@
 //!
 //! A `catch` block or a case of a `switch` is reached by no direct jump, so a function's bytes are decoded from its
 //! start to its end. A probe on anything but the start of an instruction would corrupt the target. So that counts
-//! only if all bytes decode and all jumps agree, and otherwise the code is followed from its entry.
+//! only if all bytes decode and all jumps agree, and otherwise the code is followed from its entry. Assembly may keep
+//! constants after its code, so decoding ends at the first address that an instruction takes for data.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -90,13 +91,19 @@ pub(super) fn entry(code: &impl Code, start: u64, cold: &[u64]) -> Option<Entry>
 
 /// All instructions of `extent`, if they are sure to be that.
 fn sweep(code: &impl Code, extent: &Range<u64>) -> Option<Vec<Instruction>> {
-    let length = extent.end.checked_sub(extent.start).filter(|it| *it <= MAX_FUNCTION_BYTES)?;
+    let mut length = extent.end.checked_sub(extent.start).filter(|it| *it <= MAX_FUNCTION_BYTES)?;
     let (bytes, mut all, mut done) = (code.bytes(extent.clone())?, Vec::new(), 0);
     while done < length {
         let it = Instruction::decode(code.arch(), bytes.get(done as usize..)?, extent.start + done)?;
         done = it.end.wrapping_sub(extent.start);
+        if let Some(data) = it.data.filter(|data| (it.end..extent.end).contains(data)) {
+            length = length.min(data - extent.start);
+        }
         all.push(it);
     }
+    // What the code runs into is no data, but a label whose address it takes.
+    let has_data = length < extent.end - extent.start;
+    (!has_data || (done == length && all.last()?.next().is_none())).then_some(())?;
     let mut targets = all.iter().filter_map(Instruction::target).filter(|it| extent.contains(it));
     targets.all(|target| all.binary_search_by_key(&target, |it| it.address).is_ok()).then_some(all)
 }
@@ -228,6 +235,17 @@ mod tests {
         assert_eq!(exits_of(Arch::X86_64, &[b"\xc3\xc3\x06"]), [(0, Exit::Return)]);
         // jmp 3; a byte of data; ret; three nops and a byte that would complete a `mov`
         assert_eq!(exits_of(Arch::X86_64, &[b"\xeb\x01\xb8\xc3\x90\x90\x90\xc3"]), [(3, Exit::Return)]);
+    }
+
+    #[test]
+    fn constants_after_the_code_get_no_probes_even_if_they_decode() {
+        // lea rax, [rip + 1]; ret; two constants
+        assert_eq!(exits_of(Arch::X86_64, &[b"\x48\x8d\x05\x01\0\0\0\xc3\x90\xc3"]), [(7, Exit::Return)]);
+        // lea rax, [rip]; ret
+        assert_eq!(exits_of(Arch::X86_64, &[b"\x48\x8d\x05\0\0\0\0\xc3"]), [(7, Exit::Return)]);
+        // ldr w0, 8; ret; a constant
+        let code = [0x1800_0040_u32, 0xd65f_03c0, 0xd65f_03c0].map(u32::to_le_bytes);
+        assert_eq!(exits_of(Arch::Aarch64, &[code.as_flattened()]), [(4, Exit::Return)]);
     }
 
     #[test]

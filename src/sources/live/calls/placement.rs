@@ -11,7 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::binary::ProbedFile;
 use super::libraries::{self, Launch};
 use super::probes::ProbeKey;
-use super::search::{Findings, Search};
+use super::search::{Findings, Search, is_stale};
 use crate::linux::clock;
 use crate::linux::perf::PerfEvent;
 use crate::pipeline::{Change, Task, TaskEvent};
@@ -206,7 +206,10 @@ impl CallPlacer {
             Change::BornOf(parent) => {
                 self.end(task.pid);
                 let inherited = self.processes.get(&parent.pid).map(|it| it.findings.clone());
-                inherited.into_iter().flatten().for_each(|it| self.add(task.pid, it));
+                match inherited.unwrap_or_default() {
+                    all if all.iter().any(is_stale) => drop(self.adopt(task.pid)),
+                    all => all.into_iter().for_each(|it| self.add(task.pid, it)),
+                }
                 self.place(task.pid);
             }
             Change::Mapped(it) => {

@@ -34,6 +34,12 @@ pub(super) struct Finding {
 
 pub(super) type Findings = Arc<[Finding]>;
 
+/// Whether one of the files that would get probes has been rewritten. A tail call can lead to a library.
+pub(super) fn is_stale(findings: &Findings) -> bool {
+    let probes = findings.iter().flat_map(|it| it.probes.iter().flatten().flatten());
+    probes.map(|it| &it.file).unique_by(|it| it.identity).any(|it| it.is_rewritten())
+}
+
 pub(super) struct Search {
     pub wanted: Vec<Wanted>,
     functions: Functions,
@@ -48,7 +54,7 @@ impl Search {
     }
 
     pub(super) fn known(&mut self, file: &FileIdentity) -> Option<Findings> {
-        self.known.get(file).cloned()
+        self.known.get(file).filter(|it| !is_stale(it)).cloned()
     }
 
     /// What `file` has. `libraries` lists the files that its tail calls can lead to.
@@ -158,4 +164,27 @@ fn usdt(name: usize, wanted: &Tracepoint, file: &Arc<ProbedFile>) -> Option<Find
     });
     let probes: Vec<_> = probes.collect();
     (!probes.is_empty()).then(|| Finding { name, is_in_full: true, probes: Ok([probes.clone(), probes]) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::host::HeldFile;
+
+    #[test]
+    fn what_was_found_is_forgotten_once_a_file_of_its_probes_is_rewritten() {
+        let library = tempfile::NamedTempFile::new().unwrap();
+        std::fs::copy("/bin/sh", &library).unwrap();
+        let file =
+            ProbedFile::open(HeldFile::locate(library.path()).unwrap(), library.path().into()).unwrap();
+        let probe =
+            Probe { file, uprobe: Uprobe::at(crate::pipeline::FileOffset(0)), cookie: Cookie::default() };
+        let finding = Finding { name: 0, is_in_full: true, probes: Ok([vec![probe], Vec::new()]) };
+        let program = HeldFile::locate("/bin/sh".as_ref()).unwrap().identity;
+        let mut search = Search::new(Vec::new(), Functions::default(), LocalSymbols::new(&[]));
+        search.known.put(program, Arc::new([finding]));
+        assert!(search.known(&program).is_some());
+        std::fs::write(&library, "another build").unwrap();
+        assert!(search.known(&program).is_none());
+    }
 }

@@ -62,6 +62,8 @@ pub(crate) struct Instruction {
     pub probing: Probing,
     /// If it is a brief computation that leaves Go's `g` alone: the bytes by which it lowers the stack pointer.
     pub brief: Option<u64>,
+    /// The address of the data that it reads or points to, if that is part of the instruction.
+    pub data: Option<u64>,
 }
 
 impl Instruction {
@@ -113,7 +115,8 @@ fn x86_64(bytes: &[u8], address: u64) -> Option<Instruction> {
         _ if matches!(it.code(), Code::Push_r64 | Code::Call_rel32_64) => Probing::Emulated,
         _ => Probing::Stepped,
     };
-    Some(Instruction { address, end: it.next_ip(), flow, effect, probing, brief: brief_x86_64(&it) })
+    let data = it.is_ip_rel_memory_operand().then(|| it.ip_rel_memory_address());
+    Some(Instruction { address, end: it.next_ip(), flow, effect, probing, brief: brief_x86_64(&it), data })
 }
 
 fn brief_x86_64(it: &iced_x86::Instruction) -> Option<u64> {
@@ -172,5 +175,7 @@ fn aarch64(bytes: &[u8], address: u64) -> Option<Instruction> {
         effect,
         probing: Probing::Stepped,
         brief: None,
+        // ldr of a literal
+        data: (word & 0x3b00_0000 == 0x1800_0000).then(|| target(5, 19)),
     })
 }
