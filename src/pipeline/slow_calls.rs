@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+use super::waits::{End, Futex, LOCK_LABEL, WAITER_LABEL};
 use super::{BoxError, Control, Event, Flow, LabelValue, RawSample, Source, Task, Time, View};
 
 const MAX_HELD_BYTES: usize = 128 << 20;
@@ -33,12 +34,28 @@ impl Runner {
     fn all_of(sample: &RawSample) -> impl Iterator<Item = Self> {
         let Task { pid, tid } = sample.task.unwrap_or_default();
         // The holder of a lock is of interest if it held up a slow call.
-        let tid = match sample.labels.get("waiter_tid") {
+        let tid = match sample.labels.get(WAITER_LABEL) {
             Some(LabelValue::Number(waiter)) => *waiter as u32,
             _ => tid,
         };
         let goroutine = sample.goroutine.map(|address| Self::Goroutine { pid, address });
-        goroutine.into_iter().chain([Self::Thread(Task { pid, tid })])
+        // A parked task is only listed under a thread, and is no part of that thread's calls.
+        let is_parked =
+            matches!(sample.labels.get("state"), Some(LabelValue::Text(it)) if &**it == "suspended");
+        goroutine.into_iter().chain((!is_parked).then_some(Self::Thread(Task { pid, tid })))
+    }
+}
+
+/// Whether a `sample` from outside the slow calls is needed to tell who held a lock inside them, as the wait of the
+/// thread that was next in the queue is. If so, it is marked so that it counts in no view.
+fn keep_for_holders(sample: &mut RawSample) -> bool {
+    match sample.futex.as_deref_mut() {
+        Some(Futex::Release { .. }) => true,
+        Some(Futex::Wait(wait)) if wait.holders.is_some() && sample.labels.contains_key(LOCK_LABEL) => {
+            wait.is_unreported = true;
+            matches!(wait.end, End::Woken { .. })
+        }
+        _ => false,
     }
 }
 
@@ -81,15 +98,17 @@ impl Recording {
     /// Passes events on, or drops them, until those that are left take at most `bytes`.
     fn release(&mut self, bytes: usize, events: &mut Vec<Event>) {
         while self.held_bytes > bytes
-            && let Some((event, footprint)) = self.held.pop_front()
+            && let Some((mut event, footprint)) = self.held.pop_front()
         {
             self.held_bytes -= footprint;
-            match &event {
+            match &mut event {
                 Event::Sample(sample) if !self.is_inside(sample) => {
                     self.dropped = self.dropped.max(Some(sample.time));
-                    continue;
+                    if !keep_for_holders(sample) {
+                        continue;
+                    }
                 }
-                &Event::Tick(now) if now > self.pruned.after(MEMORY) => {
+                &mut Event::Tick(now) if now > self.pruned.after(MEMORY) => {
                     self.pruned = now;
                     self.spans.retain(|_, spans| {
                         spans.retain(|span| span.end().after(MEMORY) > now);
@@ -177,5 +196,29 @@ impl Source for SlowCalls {
 
     fn set_pipeline_thread(&mut self, tid: u32) {
         self.source.set_pipeline_thread(tid);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pipeline::ViewId;
+    use crate::pipeline::waits::FutexWait;
+
+    #[test]
+    fn waits_outside_slow_calls_go_on_only_to_tell_who_held_a_lock() {
+        let wait = |end, is_unreported| {
+            Futex::Wait(FutexWait { end, holders: Some(ViewId(1)), is_unreported, ..FutexWait::default() })
+        };
+        let event = |futex| {
+            let labels = [(LOCK_LABEL.into(), LabelValue::Text("".into()))].into();
+            Event::Sample(RawSample { labels, futex: Some(Box::new(futex)), ..RawSample::default() })
+        };
+        let (release, woken) = (Futex::Release { waiter: 2, since: Time(0) }, End::Woken { tid: 1, word: 0 });
+        let held = [release.clone(), wait(woken, false), wait(End::NotWoken, false)].map(|it| (event(it), 1));
+        let mut passed = Vec::new();
+        Recording { held: held.into(), held_bytes: 3, ..Recording::default() }.release(0, &mut passed);
+        let passed = passed.into_iter().map(|it| if let Event::Sample(it) = it { it.futex } else { None });
+        assert!(passed.eq([release, wait(woken, true)].map(|it| Some(Box::new(it)))));
     }
 }

@@ -29,6 +29,8 @@ pub(crate) struct FutexWait {
     /// Whether the samples there get the label `waiter_tid`, by which they are matched to slow calls. Other runs
     /// do without, since each pair of threads is an origin of its own.
     pub names_waiter: bool,
+    /// Whether it counts in no view, and only tells whom the later waiters for its lock waited for.
+    pub is_unreported: bool,
 }
 
 /// How a wait ended.

@@ -126,7 +126,9 @@ impl Holders {
         let (thread, mut due) = (self.thread(task.tid, until), Vec::new());
         match thread.uncharged.take() {
             Some(it)
-                if it.lock == uncharged.lock && since.0 <= it.until.0.saturating_add(RETRY_NANOSECONDS) =>
+                if !wait.is_unreported
+                    && it.lock == uncharged.lock
+                    && since.0 <= it.until.0.saturating_add(RETRY_NANOSECONDS) =>
             {
                 let (count, nanoseconds) = (count + it.count, nanoseconds + it.nanoseconds);
                 uncharged = Uncharged { until, count, nanoseconds, ..it };
@@ -140,7 +142,9 @@ impl Holders {
             End::Woken { tid, .. } => {
                 let released = release.as_ref().map_or(until, |it| it.time);
                 let mut holdings = self.holdings(&uncharged, tid, release);
-                due.extend(uncharged.share(&holdings));
+                if !wait.is_unreported {
+                    due.extend(uncharged.share(&holdings));
+                }
                 // For the waiters behind it, the lock is this thread's from the release on, though it runs later.
                 holdings.last_mut().into_iter().for_each(|(end, _)| *end = released);
                 self.thread(task.tid, until).waited = Some((uncharged.lock, holdings));
@@ -235,6 +239,22 @@ mod tests {
             let charged = wait(holders, tid, "a", [10, until], Some(tid - 1));
             assert!(charged[0] == "slow 89" && charged.len() <= MAX_HOLDERS, "{charged:?}");
         }
+    }
+
+    #[test]
+    fn an_unreported_wait_counts_nowhere_but_leads_those_behind_it_to_the_holder() {
+        let holders = &mut Holders::default();
+        release(holders, "slow", (2, 0), 99);
+        let sample = RawSample::new(ViewId(0), Time(100 * MS), &[1, 100 * MS as i64], Stack::Absent);
+        let sample = RawSample { task: Some(Task { pid: 1, tid: 2 }), ..sample };
+        let end = End::Woken { tid: 1, word: 0 };
+        let unreported =
+            FutexWait { end, holders: Some(ViewId(1)), is_unreported: true, ..FutexWait::default() };
+        assert!(
+            holders.charge(&sample, &unreported, Lock { name: "a".into(), is_by_place: false }).is_empty()
+        );
+        release(holders, "quick", (3, 10), 101);
+        assert_eq!(wait(holders, 3, "a", [10, 102], Some(2)), ["slow 89", "quick 3"]);
     }
 
     #[test]

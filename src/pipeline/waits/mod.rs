@@ -93,7 +93,7 @@ impl Waits {
                     *label = LabelValue::Text(lock.name.clone());
                 }
                 let of_holders = self.holders.charge(&sample, &wait, lock);
-                return Ok([sample].into_iter().chain(of_holders).collect());
+                return Ok((!wait.is_unreported).then_some(sample).into_iter().chain(of_holders).collect());
             }
             (View::MUTEX, _) => return Ok(Vec::new()),
             (View::OFF_CPU | View::WALL, verdict @ (Verdict::Lock(_) | Verdict::Condition)) => {

@@ -142,6 +142,21 @@ fn a_goroutine_is_followed_from_thread_to_thread_and_a_lock_to_its_holder() {
 }
 
 #[test]
+fn a_parked_task_is_no_part_of_the_calls_of_the_thread_that_it_is_listed_under() {
+    let parked = |goroutine, function| {
+        let mut sample = on_cpu(1, 30, function);
+        sample.labels.insert("state".into(), LabelValue::Text("suspended".into()));
+        sample.goroutine = goroutine;
+        sample
+    };
+    let mut of_goroutine = calls(2, 50, "main", &[40]);
+    of_goroutine.goroutine = Some(7);
+    let tasks = [parked(None, "task"), parked(Some(7), "caller"), parked(Some(8), "other_goroutine")];
+    let profile = slower_than(20, tasks.into_iter().chain([calls(1, 50, "main", &[40]), of_goroutine]));
+    assert_eq!(kept(&profile), "caller");
+}
+
+#[test]
 fn slow_calls_that_were_summed_get_a_warning_and_a_recording_without_calls_an_error() {
     let summed = slower_than(2, [calls(1, 10, "main", &[1, 3])]);
     assert!(summed.warnings().any(|it| it.contains("recorded as sums")));
