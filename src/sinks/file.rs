@@ -207,7 +207,11 @@ impl Sink for FileSink {
     fn numbered_copy(&mut self, number: u32) -> io::Result<Option<Box<dyn Sink>>> {
         let Some(path) = Self::numbered_path(&self.path, number) else { return Ok(None) };
         if let Some((stream, file)) = self.streamed.as_mut().zip(self.stream_file.as_ref()) {
-            // A streamed format takes nothing from a profile, and writes out what it has gathered.
+            // Parquet is readable only with its footer, and takes no rows after that.
+            if self.format == Format::CallsParquet {
+                return Ok(None);
+            }
+            // Any other streamed format takes nothing from a profile, and writes out what it has gathered.
             stream.profile(&Profile::default()).map_err(naming(&self.path))?;
             let destination = OutputFile { path: expand(&path, ALL_VIEWS), owner: self.owner };
             return Ok(Some(Box::new(file.copy_to(destination, self.format).map_err(naming(&path))?)));

@@ -224,6 +224,29 @@ fn numbered_outputs_hold_the_run_so_far_and_leave_it_whole() {
 }
 
 #[test]
+#[cfg(feature = "parquet")]
+fn a_write_leaves_a_parquet_file_open_for_later_rows() {
+    let [disturbed, undisturbed] = [true, false].map(|is_written| {
+        let mut row = sample(0, 1, "", &[1, 5, 1, 0]);
+        let mut call = stackreel::pipeline::FileCall::new("read".into(), None);
+        call.result = Some(1);
+        row.file_call = Some(Box::new(call));
+        let (scratch, (feed, fed)) = (Scratch::new(), mpsc::channel());
+        let sink = FileSink::new(scratch.path("out.parquet"), Format::CallsParquet).unwrap();
+        let profiler = Profiler::builder(Fed(fed)).sink(sink).start().unwrap();
+        let start = Event::Start(Box::new(Run::new("test", Time(0))));
+        feed.send(vec![start, Event::View(Box::new(View::io())), Event::Sample(row.clone())]).unwrap();
+        eventually(|| profiler.handle().progress().samples == 1);
+        assert!(!is_written || profiler.handle().write_outputs().unwrap().completed_sinks.is_empty());
+        feed.send(vec![Event::Sample(row)]).unwrap();
+        drop(feed);
+        profiler.wait().unwrap();
+        scratch.read("out.parquet")
+    });
+    assert!(disturbed == undisturbed);
+}
+
+#[test]
 fn the_number_goes_before_the_whole_ending() {
     for (path, numbered) in [
         ("a/out.pb.gz", "a/out-3.pb.gz"),

@@ -137,3 +137,25 @@ fn pprof_profiles_the_tracer_itself() {
         traced.stacks("own.folded").matching(|frames| frames.join(";").contains("stackreel::")).total() > 0
     );
 }
+
+#[test]
+fn sigusr1_writes_the_regrouped_outputs_and_leaves_the_last_ones_whole() {
+    let Some(traced) = Traced::with_syscalls() else { return };
+    let server = traced.serve("./syscalls", "serve");
+    let outputs = "-fields tracepoint -flamegraphTool cat -o out.svg -o out.folded -o run.reel";
+    let mut tracer =
+        traced.start(STACKREEL, &format!("io -pid {} -duration forever {outputs}", server.pid()));
+    let size = || traced.path("run.reel").metadata().map_or(0, |file| file.len());
+    eventually(|| size() > 1000);
+    tracer.signal(rustix::process::Signal::USR1);
+    eventually(|| ["out-1.svg", "out-1.folded", "run-1.reel"].iter().all(|it| traced.path(it).exists()));
+    let before = size();
+    eventually(|| size() > before + 200);
+    tracer.signal(rustix::process::Signal::TERM);
+    assert!(tracer.0.wait().unwrap().success());
+    assert_eq!(traced.read("out-1.svg"), traced.read("out-1.folded"));
+    for (capture, folded) in [("run-1.reel", "out-1.folded"), ("run.reel", "out.folded")] {
+        traced.io(&format!("-ior {capture} -fields tracepoint -o again.folded"));
+        assert_eq!(traced.read("again.folded"), traced.read(folded));
+    }
+}

@@ -46,7 +46,7 @@ impl NumberedOutputs<'_> {
         let paths: Vec<_> = paths.flatten().map(|path| path.display().to_string()).collect();
         if paths.is_empty() {
             return terminal::warn(
-                "nothing was written, since only an output that is a file can be numbered",
+                "nothing was written, since standard output, pipes, devices and Parquet have no numbered copy",
             );
         }
         let seconds = profile.duration().as_secs_f64();

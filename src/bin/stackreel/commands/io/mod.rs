@@ -6,7 +6,6 @@ mod sinks;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -106,11 +105,12 @@ fn plan(args: &IoArgs, default: Option<(PathBuf, Format)>) -> Result<Vec<Output>
 }
 
 fn prepare(args: &IoArgs, outputs: Vec<Output>) -> Result<Run<'_>> {
-    let by_fields = Arc::new(ByFields { fields: args.grouping.fields.clone(), profile: Default::default() });
+    let by_fields = ByFields::new(&args.grouping.fields);
     let mut run = Run::prepare(outputs, args.outputs.selection(), &args.processing)?;
     for (output, sink) in run.sinks_mut() {
         if let (Format::FlameGraph, Some(program)) = (output.format, args.grouping.flamegraph_tool.clone()) {
             let file = (!output.is_standard_output()).then(|| sudo::output_file(&output.path)).transpose()?;
+            let file = file.map(|file| (output.path.clone(), file));
             *sink = Box::new(FlameGraphTool { program, selection: output.selection.clone(), file });
         }
         if REGROUPED.contains(&output.format) {

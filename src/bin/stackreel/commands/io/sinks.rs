@@ -8,12 +8,20 @@ use std::sync::{Arc, OnceLock};
 use stackreel::Profile;
 use stackreel::pipeline::profile::SelectError;
 use stackreel::pipeline::{Field, Selection, Sink};
-use stackreel::sinks::{Folded, OutputFile};
+use stackreel::sinks::{FileSink, Folded, OutputFile};
+
+use crate::sudo;
 
 /// The profile with `-fields` as its frames, which is computed once for all outputs.
 pub struct ByFields {
-    pub fields: Vec<Field>,
-    pub profile: OnceLock<Result<Profile, SelectError>>,
+    fields: Vec<Field>,
+    profile: OnceLock<Result<Profile, SelectError>>,
+}
+
+impl ByFields {
+    pub fn new(fields: &[Field]) -> Arc<Self> {
+        Arc::new(Self { fields: fields.into(), profile: OnceLock::new() })
+    }
 }
 
 /// Gives a sink the regrouped profile in place of the original, and no events or samples.
@@ -26,6 +34,11 @@ impl Sink for Regrouped {
             Err(error) => Err(error.clone().into()),
         }
     }
+
+    fn numbered_copy(&mut self, number: u32) -> io::Result<Option<Box<dyn Sink>>> {
+        // The copy gets an earlier profile, so it must not share the regrouped one.
+        Ok(self.1.numbered_copy(number)?.map(|copy| Box::new(Self(ByFields::new(&self.0.fields), copy)) as _))
+    }
 }
 
 /// Pipes folded stacks to a program, and keeps what it prints.
@@ -33,7 +46,7 @@ pub struct FlameGraphTool {
     pub program: PathBuf,
     pub selection: Selection,
     /// `None` is standard output.
-    pub file: Option<OutputFile>,
+    pub file: Option<(PathBuf, OutputFile)>,
 }
 
 impl FlameGraphTool {
@@ -59,8 +72,15 @@ impl Sink for FlameGraphTool {
         let failed = |error| io::Error::other(format!("-flamegraphTool {}: {error}", self.program.display()));
         let picture = self.draw(profile).map_err(failed)?;
         match &self.file {
-            Some(file) => file.write(|file| file.write_all(&picture)),
+            Some((_, file)) => file.write(|file| file.write_all(&picture)),
             None => crate::stdio::StandardOutput.write_all(&picture),
         }
+    }
+
+    fn numbered_copy(&mut self, number: u32) -> io::Result<Option<Box<dyn Sink>>> {
+        let path = self.file.as_ref().and_then(|(path, _)| FileSink::numbered_path(path, number));
+        let Some(path) = path else { return Ok(None) };
+        let file = Some((path.clone(), sudo::output_file(&path)?));
+        Ok(Some(Box::new(Self { program: self.program.clone(), selection: self.selection.clone(), file })))
     }
 }
