@@ -204,6 +204,11 @@ impl Pipeline {
         self.recording.as_ref().map(|recording| recording.now)
     }
 
+    /// The samples of `lock-holders` that are kept back in case a release comes, as they would be without one.
+    pub(crate) fn unreleased(&self) -> Vec<RawSample> {
+        self.recording.as_ref().map(|it| it.waits.unreleased(it.now)).unwrap_or_default()
+    }
+
     /// The profile of all events so far, with the names that are known now.
     pub fn profile(&self) -> Profile {
         let mut profile = self.finished.clone();

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use super::{LabelValue, Labels, ValueType, View};
 
 /// A group of system calls. The groups and their names are those of the tracer ior.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr, strum::VariantArray)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, strum::EnumString, strum::IntoStaticStr, strum::VariantArray,
+)]
 #[strum(ascii_case_insensitive)]
 #[non_exhaustive]
 pub enum Family {
@@ -40,7 +42,7 @@ pub enum Family {
 }
 
 /// A system call, or several that are alike. Their sample's values are those of [`View::io`].
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct FileCall {
     /// The call's name, such as `openat`. It becomes the innermost frame of the sample's stack.

@@ -127,6 +127,8 @@ pub struct RawSample {
     pub managed: Option<Arc<ManagedStack>>,
     /// The futex that it waits on or wakes, until the pipeline has settled whether that is a lock.
     pub(crate) futex: Option<Box<Futex>>,
+    /// How many nanoseconds before `time` its wait ended. A share of `lock-holders` is known only later.
+    pub(crate) lag: u64,
     /// What a runtime's BPF header noted for its reader. It does not leave the live source.
     pub(crate) bpf_notes: Vec<u8>,
     /// The labels that the program gave to its own work. The live source checks them, and moves them to `labels`.

@@ -108,7 +108,7 @@ impl PipelineThread {
         let copies = number.map(|number| self.sinks.numbered_copies(number)).unwrap_or_default();
         Ok(match &self.sinks.recorder {
             Some(it) => Interim::Kept(
-                Box::new((it.window.recording(), it.filter.clone())),
+                Box::new((it.window.recording().ending_with(self.pipeline.unreleased()), it.filter.clone())),
                 it.resolver.clone(),
                 copies,
             ),

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::classify::Lock;
@@ -47,9 +48,9 @@ impl Uncharged {
         Arc::new(RawSample { task: Some(self.task), stack, ..RawSample::default() })
     }
 
-    fn sample(&self, holder: &RawSample, time: Time, count: u64, nanoseconds: i64) -> RawSample {
-        let values = [count as i64, nanoseconds][..].into();
-        let mut sample = RawSample { view: self.view, time, count, values, ..holder.clone() };
+    fn sample(&self, (end, holder): &Holding, time: Time, count: u64, nanoseconds: i64) -> RawSample {
+        let (values, lag) = ([count as i64, nanoseconds][..].into(), time.0.saturating_sub(end.0));
+        let mut sample = RawSample { view: self.view, time, lag, count, values, ..(**holder).clone() };
         sample.labels.insert(LOCK_LABEL.into(), LabelValue::Text(self.lock.name.clone()));
         sample.labels.extend(
             self.names_waiter.then(|| (WAITER_LABEL.into(), LabelValue::Number(self.task.tid.into()))),
@@ -57,8 +58,8 @@ impl Uncharged {
         sample
     }
 
-    fn not_released(self, time: Time) -> RawSample {
-        self.sample(&self.frame(NOT_RELEASED), time, self.count, self.nanoseconds)
+    fn not_released(&self, time: Time) -> RawSample {
+        self.sample(&(self.until, self.frame(NOT_RELEASED)), time, self.count, self.nanoseconds)
     }
 
     /// The length of each of `holdings`, which follow one another from `since` on.
@@ -78,7 +79,7 @@ impl Uncharged {
             *longest = (self.count, longest.1 + rest);
         }
         let each = holdings.iter().zip(parts).filter(|(_, (_, part))| *part > 0);
-        each.map(|((_, holder), (count, part))| self.sample(holder, self.until, count, part)).collect()
+        each.map(|(holding, (count, part))| self.sample(holding, self.until, count, part)).collect()
     }
 }
 
@@ -176,6 +177,12 @@ impl Holders {
         holdings
     }
 
+    /// The samples that the waits without a release would get if the recording ended `now`.
+    pub(super) fn unreleased(&self, now: Time) -> Vec<RawSample> {
+        let waits = self.threads.values().filter_map(|it| it.uncharged.as_ref());
+        waits.sorted_by_key(|it| it.task).map(|it| it.not_released(now)).collect()
+    }
+
     /// Gives up on the waits that will get no release after `event`, and returns their samples.
     pub(super) fn expire(&mut self, event: &Event, now: Time) -> Vec<RawSample> {
         let is_old = |time: Time| now.0.saturating_sub(time.0) > KEPT_NANOSECONDS;
@@ -220,12 +227,33 @@ mod tests {
     }
 
     fn wait(holders: &mut Holders, tid: u32, lock: &str, span: [u64; 2], waker: Option<u32>) -> Vec<String> {
+        plain(charge(holders, tid, lock, span, waker))
+    }
+
+    fn charge(
+        holders: &mut Holders,
+        tid: u32,
+        lock: &str,
+        span: [u64; 2],
+        waker: Option<u32>,
+    ) -> Vec<RawSample> {
         let [since, until] = span.map(|it| Time(it * MS));
         let sample = RawSample::new(ViewId(0), until, &[1, (until.0 - since.0) as i64], Stack::Absent);
         let end = waker.map_or(End::NotWoken, |tid| End::Woken { tid, word: 0 });
         let wait = FutexWait { since, end, holders: Some(ViewId(1)), ..FutexWait::default() };
         let sample = RawSample { task: Some(Task { pid: 1, tid }), ..sample };
-        plain(holders.charge(&sample, &wait, Lock { name: lock.into(), is_by_place: false }))
+        holders.charge(&sample, &wait, Lock { name: lock.into(), is_by_place: false })
+    }
+
+    #[test]
+    fn each_share_tells_when_it_ended() {
+        let ends = |all: Vec<RawSample>| all.iter().map(|it| (it.time.0 - it.lag) / MS).collect::<Vec<_>>();
+        let holders = &mut Holders::default();
+        release(holders, "first", (2, 0), 50);
+        wait(holders, 2, "a", [0, 51], Some(1));
+        assert_eq!(ends(charge(holders, 3, "a", [0, 100], Some(2))), [50, 100]);
+        wait(holders, 3, "a", [110, 120], None);
+        assert_eq!(ends(holders.unreleased(Time(900 * MS))), [120]);
     }
 
     #[test]

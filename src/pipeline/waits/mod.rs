@@ -65,6 +65,10 @@ impl Waits {
         self.holders.expire(event, now)
     }
 
+    pub(super) fn unreleased(&self, now: Time) -> Vec<RawSample> {
+        self.holders.unreleased(now)
+    }
+
     /// Takes a sample that has a [`Futex`], and returns the plain samples that it amounts to. `frames` are those of
     /// its user stack. If it returns a need, the sample is unchanged.
     pub(super) fn settle(

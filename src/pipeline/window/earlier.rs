@@ -32,8 +32,8 @@ impl Earlier {
 
     pub(super) fn add(&mut self, time: Time, entry: &Entry) {
         match entry {
-            Entry::Sample(shared, _) if !self.memory.keeps(shared.view) => {}
-            Entry::Sample(shared, values) => {
+            Entry::Sample(shared, ..) if !self.memory.keeps(shared.view) => {}
+            Entry::Sample(shared, values, _) => {
                 let mut sample = RawSample { time, values: values.clone(), ..(**shared).clone() };
                 let task = sample.task.unwrap_or_default();
                 self.name_generated_frames(task.pid, &mut sample.stack);

@@ -133,15 +133,25 @@ pub(crate) struct KeptRecording {
 }
 
 impl KeptRecording {
+    /// Adds samples at its end, which the window itself does not get.
+    pub(crate) fn ending_with(mut self, samples: Vec<RawSample>) -> Self {
+        self.entries
+            .extend(samples.into_iter().map(|it| (it.time, Entry::Event(Arc::new(Event::Sample(it))))));
+        self
+    }
+
     /// A wait of hours is one sample at its end. Only its part inside the window counts. A timed call stays
-    /// whole, since its latency is what it measures.
-    fn clip(&self, sample: &mut RawSample) {
+    /// whole, since its latency is what it measures. Returns whether any of the sample is inside.
+    fn clip(&self, sample: &mut RawSample) -> bool {
         let column = self.timed_values.get(sample.view.0 as usize).filter(|_| sample.timed_calls.is_none());
-        let Some(&Some(column)) = column else { return };
-        let inside = i64::try_from(sample.time.0.saturating_sub(self.start.0)).unwrap_or(i64::MAX);
+        let Some(&Some(column)) = column else { return true };
+        let Some(inside) = sample.time.0.saturating_sub(sample.lag).checked_sub(self.start.0) else {
+            return false;
+        };
         let mut values = sample.values.to_vec();
-        values[column] = values[column].min(inside);
+        values[column] = values[column].min(i64::try_from(inside).unwrap_or(i64::MAX));
         sample.values = values[..].into();
+        true
     }
 }
 
@@ -154,8 +164,10 @@ impl Source for KeptRecording {
                 return Ok(Flow::Done);
             };
             let mut event = entry.event(time);
-            if let Event::Sample(sample) = &mut event {
-                self.clip(sample);
+            if let Event::Sample(sample) = &mut event
+                && !self.clip(sample)
+            {
+                continue;
             }
             events.push(event);
         }
@@ -164,5 +176,27 @@ impl Source for KeptRecording {
 
     fn can_wait(&self) -> bool {
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pipeline::{Stack, ValueType, ViewId};
+
+    #[test]
+    fn a_share_that_is_reported_late_counts_by_when_it_ended() {
+        let mut window = Window::new(Duration::from_nanos(10));
+        window.event(&Event::View(Box::new(View::new("held", ValueType::new("delay", "nanoseconds")))));
+        // Three holders in turn make up a wait from 0 to 100.
+        for (length, lag) in [(50, 50), (46, 4), (4, 0)] {
+            let sample = RawSample { lag, ..RawSample::new(ViewId(0), Time(100), &[length], Stack::Absent) };
+            window.entries.push_back((sample.time, window.samples.entry(sample)));
+        }
+        window.event(&Event::Tick(Time(100)));
+        let mut events = Vec::new();
+        window.recording().read(&mut events).unwrap();
+        let length = |event: &Event| if let Event::Sample(it) = event { Some(it.values[0]) } else { None };
+        assert_eq!(events.iter().filter_map(length).collect::<Vec<_>>(), [6, 4]);
     }
 }

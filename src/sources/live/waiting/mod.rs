@@ -59,7 +59,7 @@ pub(crate) fn open_waits(setup: &mut Setup<'_>, view: &str) -> Result<(), LiveEr
         off_cpu: find(View::OFF_CPU),
         mutex: find(View::MUTEX),
         holders: find(View::LOCK_HOLDERS),
-        names_waiters: find("calls").is_some(),
+        names_waiters: find(View::CALLS).is_some(),
     };
     if views.off_cpu.or(views.mutex) != find(view) {
         return Ok(());

@@ -1,6 +1,10 @@
 //! `--locks` and `--hide-idle` on the programs in `tests/programs/locks`.
 
 use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+
+use rustix::process::Signal;
 
 use super::*;
 
@@ -178,5 +182,31 @@ fn a_deadlock_has_no_release_and_is_not_hidden_as_idle() {
             let is_left = ["contend", "parked", "pause"].map(|it| left.under(it).total() > 0);
             assert_eq!(is_left, [true, true, false], "{view}: {left}");
         }
+    }
+}
+
+#[test]
+fn a_flight_recorder_has_a_deadlock_in_both_views_at_each_write() {
+    if can_use_ebpf() {
+        let scratch = with_waits("");
+        let server = serve(&scratch, "serve");
+        let mut command = scratch.command(
+            STACKREEL,
+            &format!("record --locks --keep-last 60s -o {{view}}.folded --pid {}", server.pid()),
+        );
+        let mut recorder = Background(command.stderr(Stdio::piped()).spawn().unwrap());
+        let mut notes = BufReader::new(recorder.0.stderr.take().unwrap()).lines().map(Result::unwrap);
+        assert!(notes.any(|it| it.contains("kill -USR1")));
+        // The first write may come before tracing has begun.
+        let mut number = 0;
+        eventually(|| {
+            recorder.signal(Signal::USR1);
+            assert!(notes.any(|it| it.contains("wrote the last")));
+            number += 1;
+            scratch.path(format!("mutex-{number}.folded")).metadata().is_ok_and(|file| file.len() > 0)
+        });
+        let [waiters, holders] =
+            ["mutex", "lock-holders"].map(|it| scratch.stacks(&format!("{it}-{number}.folded")));
+        assert!(holders.under("[not released]").total() > 0 && waiters.total() > 0, "{waiters}{holders}");
     }
 }
