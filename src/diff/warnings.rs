@@ -23,7 +23,7 @@ pub(super) fn of(
     };
     let all = [
         runs.iter()
-            .find(|run| run.column.table.rows.is_empty())
+            .find(|run| run.column.table.rows.iter().all(|row| run.column.value(row) == 0))
             .map(|run| format!("{} has no samples of {view}", run.name)),
         first.assumed_weight().map(|weight| {
             let weight = first.column.value_type().number(weight.into());

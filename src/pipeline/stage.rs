@@ -6,7 +6,7 @@ use std::num::NonZeroU32;
 
 use super::{
     AddressSpace, Catalog, Event, FileOffset, Frame, ModuleId, Need, Profile, RawSample, Site, Stack, Symbol,
-    SymbolizedSample, Unnamed, UnwoundSample,
+    SymbolizedSample, Unnamed, UnwoundSample, View,
 };
 
 /// Any error of a source.
@@ -173,6 +173,11 @@ pub trait Sink: Send {
     fn numbered_copy(&mut self, number: u32) -> io::Result<Option<Box<dyn Sink>>> {
         Ok(None)
     }
+
+    /// Whether a copy with `number`, in a run with these `views`, would replace something. That number is skipped.
+    fn is_number_taken(&self, number: u32, views: &[View]) -> bool {
+        false
+    }
 }
 
 impl<S: Sink + ?Sized> Sink for Box<S> {
@@ -190,6 +195,10 @@ impl<S: Sink + ?Sized> Sink for Box<S> {
 
     fn numbered_copy(&mut self, number: u32) -> io::Result<Option<Box<dyn Sink>>> {
         (**self).numbered_copy(number)
+    }
+
+    fn is_number_taken(&self, number: u32, views: &[View]) -> bool {
+        (**self).is_number_taken(number, views)
     }
 }
 

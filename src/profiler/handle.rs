@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
@@ -66,8 +66,6 @@ pub(super) struct Shared {
     /// Both in nanoseconds.
     pub recorded: AtomicU64,
     pub cpu_time: AtomicU64,
-    /// How often the outputs have been copied.
-    pub writes: AtomicU32,
     pub requests: Sender<Request>,
     pid: u32,
     is_over: Mutex<bool>,
@@ -83,7 +81,6 @@ impl Shared {
             failed_sinks: AtomicUsize::new(0),
             recorded: AtomicU64::new(0),
             cpu_time: AtomicU64::new(0),
-            writes: AtomicU32::new(0),
             requests,
             pid: std::process::id(),
             is_over: Mutex::new(false),

@@ -8,13 +8,16 @@ use std::sync::mpsc::Sender;
 use crate::pipeline::{BoxError, Filter, KeptRecording, Profile, Resolver, Sink, Time};
 
 pub(super) struct InterimRequest {
-    /// The number for the sinks' copies, if those are wanted.
-    pub number: Option<u32>,
+    pub wants_copies: bool,
     pub reply: Sender<Interim>,
 }
 
-/// The sinks' copies, each with its original's place among those that were added.
-pub(super) type Copies = Vec<(usize, io::Result<Box<dyn Sink>>)>;
+#[derive(Default)]
+pub(super) struct Copies {
+    pub number: u32,
+    /// Each with its original's place among those that were added.
+    pub sinks: Vec<(usize, io::Result<Box<dyn Sink>>)>,
+}
 
 pub(super) enum Interim {
     /// The profile so far, and the time of its latest event. The copies have seen the events.

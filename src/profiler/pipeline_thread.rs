@@ -87,7 +87,9 @@ impl PipelineThread {
                         self.pipeline.cut();
                     }
                 }
-                Input::Interim(InterimRequest { number, reply }) => drop(reply.send(self.interim(number)?)),
+                Input::Interim(InterimRequest { wants_copies, reply }) => {
+                    drop(reply.send(self.interim(wants_copies)?))
+                }
                 Input::Cut => {
                     self.await_names()?;
                     self.sinks.profile(&self.pipeline.cut())?;
@@ -103,9 +105,9 @@ impl PipelineThread {
         }
     }
 
-    fn interim(&mut self, number: Option<u32>) -> Result<Interim, BoxError> {
+    fn interim(&mut self, wants_copies: bool) -> Result<Interim, BoxError> {
         self.await_names()?;
-        let copies = number.map(|number| self.sinks.numbered_copies(number)).unwrap_or_default();
+        let copies = if wants_copies { self.sinks.numbered_copies() } else { Default::default() };
         Ok(match &self.sinks.recorder {
             Some(it) => Interim::Kept(
                 Box::new((it.window.recording().ending_with(self.pipeline.unreleased()), it.filter.clone())),

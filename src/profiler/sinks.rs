@@ -18,6 +18,9 @@ pub(super) struct Sinks {
     pub failures: Vec<BoxError>,
     shared: Arc<Shared>,
     start: Time,
+    views: Vec<View>,
+    /// The number of the latest copies.
+    number: u32,
 }
 
 impl Sinks {
@@ -26,15 +29,19 @@ impl Sinks {
         recorder: Option<FlightRecorder>,
         shared: Arc<Shared>,
     ) -> Self {
-        Self { working, recorder, failures: Vec::new(), shared, start: Time(0) }
+        Self { working, recorder, failures: Vec::new(), shared, start: Time(0), views: Vec::new(), number: 0 }
     }
 
-    pub(super) fn numbered_copies(&mut self, number: u32) -> Copies {
+    /// Copies with the next number that is free, so that a recorder that was restarted keeps its earlier files.
+    pub(super) fn numbered_copies(&mut self) -> Copies {
         let outputs = self.recorder.as_mut().map_or(&mut self.working, |recorder| &mut recorder.outputs);
-        outputs
+        let is_free = |number: &u32| !outputs.iter().any(|(_, it)| it.is_number_taken(*number, &self.views));
+        let number = (self.number + 1..u32::MAX).find(is_free).unwrap_or(self.number);
+        self.number = number;
+        let sinks = outputs
             .iter_mut()
-            .filter_map(|(place, it)| Some((*place, it.numbered_copy(number).transpose()?)))
-            .collect()
+            .filter_map(|(place, it)| Some((*place, it.numbered_copy(number).transpose()?)));
+        Copies { number, sinks: sinks.collect() }
     }
 
     pub(super) fn working(&self) -> Vec<usize> {
@@ -57,7 +64,8 @@ impl Sink for Sinks {
         match event {
             Event::Sample(sample) => drop(self.shared.samples.fetch_add(sample.count, Relaxed)),
             Event::Lost(loss) => drop(self.shared.lost.fetch_add(loss.samples, Relaxed)),
-            Event::Start(run) => self.start = run.time,
+            Event::Start(run) => (self.start, self.views) = (run.time, Vec::new()),
+            Event::View(view) => self.views.push((**view).clone()),
             Event::Tick(now) => self.shared.recorded.store(now.0.saturating_sub(self.start.0), Relaxed),
             _ => {}
         }

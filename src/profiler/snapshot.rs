@@ -1,7 +1,5 @@
 //! Results from a run that goes on: its profile so far, and numbered copies of its outputs.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use super::builder::replay;
 use super::handle::{ControlError, Handle};
 use super::interim::{Copies, Interim, InterimRequest, Replayed};
@@ -25,14 +23,14 @@ impl Handle {
     /// The profile of all samples up to now, with their names. The run goes on. Names that
     /// take so long that a live source would lose samples are left to a later profile.
     pub fn snapshot(&self) -> Result<Profile, ControlError> {
-        Ok(complete(self.interim(None)?).0)
+        Ok(complete(self.interim(false)?).0)
     }
 
     /// Writes the outputs as they stand, while the run goes on. Each [`FileSink`](crate::sinks::FileSink) writes to
-    /// its path with the next number in it, such as `out-1.html`; see [`Sink::numbered_copy`].
+    /// its path with the next free number in it, such as `out-1.html`; see [`Sink::numbered_copy`].
     pub fn write_outputs(&self) -> Result<Written, RunError> {
-        let number = self.0.writes.fetch_add(1, Relaxed) + 1;
-        let interim = self.interim(Some(number)).map_err(|error| RunError::before_any_event(error.into()))?;
+        let interim = self.interim(true).map_err(|error| RunError::before_any_event(error.into()))?;
+        let (Interim::Summed(.., Copies { number, .. }) | Interim::Kept(.., Copies { number, .. })) = interim;
         let (profile, completed_sinks, causes) = complete(interim);
         match causes.is_empty() {
             true => Ok(Written { number, profile, completed_sinks }),
@@ -40,8 +38,8 @@ impl Handle {
         }
     }
 
-    fn interim(&self, number: Option<u32>) -> Result<Interim, ControlError> {
-        let reply = self.request(|reply| Request::Interim(InterimRequest { number, reply }))?;
+    fn interim(&self, wants_copies: bool) -> Result<Interim, ControlError> {
+        let reply = self.request(|reply| Request::Interim(InterimRequest { wants_copies, reply }))?;
         reply.recv().map_err(|_| ControlError::NotRunning)
     }
 }
@@ -49,7 +47,7 @@ impl Handle {
 fn complete(interim: Interim) -> Replayed {
     let mut causes = Vec::new();
     let mut opened = |copies: Copies| -> Vec<_> {
-        let each = copies.into_iter().map(|(place, copy)| copy.map(|copy| (place, copy)));
+        let each = copies.sinks.into_iter().map(|(place, copy)| copy.map(|copy| (place, copy)));
         each.filter_map(|copy| copy.map_err(|error| causes.push(error.into())).ok()).collect()
     };
     match interim {

@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::output_file::{OutputFile, Unfinished, check, is_stream, naming};
+use super::output_file::{OutputFile, Unfinished, check, exists, is_stream, naming};
 use super::page::PageInput;
 use super::stream_copy::StreamFile;
 use super::timeline::Timeline;
 use super::{Format, Layout, Top};
 use crate::host::CodeFiles;
-use crate::pipeline::{Event, Profile, Selection, Sink, Table, UnwoundSample};
+use crate::pipeline::{Event, Profile, Selection, Sink, Table, UnwoundSample, View};
 
 /// In a path, it stands for each view's name in turn.
 const VIEW: &str = "{view}";
@@ -202,6 +202,11 @@ impl Sink for FileSink {
         self.page.iter_mut().for_each(|page| page.buckets.restart());
         self.timeline.iter_mut().for_each(Timeline::restart);
         written
+    }
+
+    fn is_number_taken(&self, number: u32, views: &[View]) -> bool {
+        let mut names = views.iter().map(|view| view.name.as_str()).chain([ALL_VIEWS]);
+        Self::numbered_path(&self.path, number).is_some_and(|path| names.any(|it| exists(&expand(&path, it))))
     }
 
     fn numbered_copy(&mut self, number: u32) -> io::Result<Option<Box<dyn Sink>>> {

@@ -46,6 +46,10 @@ pub(super) fn check(path: &Path) -> io::Result<()> {
     }
 }
 
+pub(super) fn exists(path: &Path) -> bool {
+    fs::symlink_metadata(path).is_ok()
+}
+
 /// Whether `path` leads to a pipe or a device.
 pub(super) fn is_stream(path: &Path) -> bool {
     matches!(Destination::of(path), Ok(Destination::Stream(..)))

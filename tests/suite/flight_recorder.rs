@@ -247,6 +247,20 @@ fn a_write_leaves_a_parquet_file_open_for_later_rows() {
 }
 
 #[test]
+fn a_recorder_that_was_restarted_keeps_its_earlier_files() {
+    let (scratch, (feed, fed)) = (Scratch::new(), mpsc::channel());
+    ["out-1.txt", "on-cpu-2.folded"].iter().for_each(|name| scratch.write(name, "earlier"));
+    let sink = |name, format| FileSink::new(scratch.path(name), format).unwrap();
+    let builder = Profiler::builder(Fed(fed)).sink(sink("out.txt", Format::Top));
+    let profiler = builder.sink(sink("{view}.folded", Format::Folded)).start().unwrap();
+    feed.send(recording("app", [named_sample(&["main"], 5)])).unwrap();
+    eventually(|| profiler.handle().progress().samples == 1);
+    assert_eq!(profiler.handle().write_outputs().unwrap().number, 3);
+    assert_eq!(scratch.files(), ["on-cpu-2.folded", "on-cpu-3.folded", "out-1.txt", "out-3.txt"]);
+    assert_eq!(["out-1.txt", "on-cpu-2.folded"].map(|it| scratch.read(it)), [b"earlier"; 2]);
+}
+
+#[test]
 fn the_number_goes_before_the_whole_ending() {
     for (path, numbered) in [
         ("a/out.pb.gz", "a/out-3.pb.gz"),

@@ -26,7 +26,7 @@ fn it_gates_allocations_and_measures_the_command_s_own_memory() {
     }
     let scratch = Scratch::new();
     let [base, new] = [1, 100].map(|size| format!("'dd if=/dev/zero of=/dev/null count=1 bs={size}M'"));
-    scratch.shell(&format!("$0 bench --runs 1 --warmup 1 --heap --view allocs -o d.json {base} {new}")).ok();
+    scratch.shell(&format!("$0 bench --runs 1 --warmup 1 --heap -o d.json {base} {new}")).ok();
     let json = scratch.json("d.json");
     assert!(json["unit"] == "bytes" && json["new"]["whole"].as_u64() > Some(90 << 20), "{json}");
     let [base, new] = ["base", "new"].map(|side| json["usage"][2][side]["mean"].as_f64().unwrap() / 1e6);
@@ -41,6 +41,8 @@ fn wrong_calls_and_failing_commands_are_told_from_a_regression() {
         ("true true --runs 0", 2, "--runs"),
         ("true true --pmu", 2, "no functions"),
         ("true 'true; exit 3'", 1, "`true; exit 3`: it ended with exit status: 3"),
+        ("true 'echo boom >&2; exit 4'", 1, "boom\n"),
+        ("'cd /' 'exit 5'", 1, "`exit 5`: it ended with exit status: 5"),
         ("./absent true", 1, "./absent"),
     ] {
         Scratch::new().shell(&format!("$0 bench {words}")).ends(status, cause);
@@ -80,6 +82,14 @@ fn the_recipe_for_ci_posts_the_report_and_fails_the_job() {
     let comment = String::from_utf8(scratch.read("comment")).unwrap();
     assert!(comment.contains("**Failed: `validate`") && comment.contains("| CPU time |"), "{comment}");
     assert_eq!(scratch.read("summary"), comment.as_bytes());
+}
+
+#[test]
+fn a_command_that_only_waits_longer_is_pointed_to_wall() {
+    if can_sample() {
+        let _lock = TimingLock::acquire();
+        Scratch::new().shell("$0 bench --runs 4 --warmup 0 'sleep 0' 'sleep 0.7'").ends(0, "add --wall");
+    }
 }
 
 #[test]

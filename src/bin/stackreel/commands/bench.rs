@@ -1,15 +1,18 @@
 //! `stackreel bench`: runs two commands in turn until it is sure whether the second is slower.
 
 use std::ffi::OsString;
+use std::io::{BufRead, BufReader, Seek};
 use std::num::NonZeroUsize;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
+use itertools::Itertools;
 use rustix::process::Rlimit;
-use stackreel::diff::{Bench, Side};
+use stackreel::diff::{Bench, Diff, Side, Usage, UsageChange};
 use stackreel::measure;
+use stackreel::pipeline::View;
 
 use crate::flags::values::{self, TimeLimit};
 use crate::flags::{ComparisonFlags, FilterFlags, ModeFlags, ProcessingFlags, SamplingFlags};
@@ -18,6 +21,13 @@ use crate::terminal;
 
 /// `--max-time` leaves each command this many runs, since fewer seldom decide anything.
 const MIN_RUNS: usize = 5;
+/// First words that only a shell understands.
+const SHELL_WORDS: &[&str] =
+    &[".", ":", "cd", "command", "eval", "exec", "exit", "export", "ulimit", "umask"];
+/// How much of a failed command's standard error is shown.
+const ERROR_LINES: usize = 10;
+/// A surely longer wall time is pointed out from this many percent on.
+const NOTABLE_GROWTH: f64 = 5.0;
 
 #[derive(Args)]
 // The flag conflicts with targets, which this command does not have.
@@ -55,13 +65,31 @@ pub struct BenchArgs {
 fn words(line: &str) -> Vec<OsString> {
     let is_plain = line.chars().all(|it| it.is_alphanumeric() || " +,-./:=@_".contains(it));
     match line.split_whitespace().next() {
-        Some(program)
-            if is_plain && !program.contains('=') && ![".", "exec", "eval", "command"].contains(&program) =>
-        {
+        Some(program) if is_plain && !program.contains('=') && !SHELL_WORDS.contains(&program) => {
             line.split_whitespace().map(Into::into).collect()
         }
         _ => ["sh", "-c", line].map(Into::into).into(),
     }
+}
+
+/// Shows the end of the command's standard error if it fails.
+fn warm_up(mut command: Command) -> Result<Usage> {
+    let mut errors = tempfile::tempfile()?;
+    command.stderr(errors.try_clone()?);
+    let usage = measure::peak_memory(command);
+    if usage.is_err() {
+        errors.rewind()?;
+        let lines = BufReader::new(errors).split(b'\n').map_while(Result::ok);
+        lines.tail(ERROR_LINES).for_each(|line| terminal::note(String::from_utf8_lossy(&line)));
+    }
+    Ok(usage?)
+}
+
+/// Whether the second command surely took longer, and its CPU time does not account for half of that.
+fn waits_longer(diff: &Diff) -> bool {
+    let [wall, cpu, ..] = diff.usage() else { return false };
+    let added = |it: &UsageChange| it.means[1] - it.means[0];
+    wall.interval.is_some_and(|[least, _]| least > NOTABLE_GROWTH) && added(cpu) < added(wall) / 2.0
 }
 
 impl BenchArgs {
@@ -91,7 +119,7 @@ impl BenchArgs {
             terminal::show_activity(format!("warming up: run {round} of {}", self.warmup));
             let run = |side| match stop.is_made() {
                 true => bail!("interrupted while warming up"),
-                false => measure::peak_memory(self.command(side, file_limit)?).with_context(|| failure(side)),
+                false => warm_up(self.command(side, file_limit)?).with_context(|| failure(side)),
             };
             bench.add_usages(run(Side::Base)?, run(Side::New)?);
         }
@@ -120,9 +148,14 @@ impl BenchArgs {
     }
 }
 
-pub fn run(args: BenchArgs) -> Result<ExitCode> {
+pub fn run(mut args: BenchArgs) -> Result<ExitCode> {
     if [&args.base, &args.new].iter().any(|line| line.trim().is_empty()) {
         bail_usage!("a command is empty; give two, each in quotes");
+    }
+    // Most commands free their heap before they end, so what is live then says little.
+    let views = args.sampling.live(&args.modes, true).views();
+    if views.first().is_some_and(|view| [View::HEAP, View::ALLOCS].contains(&&*view.name)) {
+        args.comparison.view.get_or_insert(View::ALLOCS.into());
     }
     let files = args.comparison.files(&[])?;
     let comparison = args.comparison.comparison(&args.base, &args.new);
@@ -133,5 +166,10 @@ pub fn run(args: BenchArgs) -> Result<ExitCode> {
     let measured = args.measure(&mut bench);
     terminal::clear_progress();
     measured?;
-    Ok(args.comparison.report(&bench.finish()?, &files))
+    let diff = bench.finish()?;
+    let status = args.comparison.report(&diff, &files);
+    if waits_longer(&diff) && !args.modes.wall && !args.modes.offcpu {
+        terminal::note("hint: the second command waits longer, which is not gated; add --wall to see where");
+    }
+    Ok(status)
 }

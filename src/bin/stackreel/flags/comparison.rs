@@ -35,7 +35,7 @@ pub struct ComparisonFlags {
     format: Option<DiffFormat>,
     /// The view to compare [default: the first that both have]
     #[arg(long, value_name = "NAME")]
-    view: Option<String>,
+    pub view: Option<String>,
     /// The value to compare, such as samples [default: the view's own]
     #[arg(long, value_name = "NAME")]
     value: Option<String>,

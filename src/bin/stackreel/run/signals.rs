@@ -67,6 +67,12 @@ impl StopRequest {
     }
 }
 
+/// Keeps a SIGUSR1 that comes while a recording is being set up from killing this process. A launched command
+/// inherits no handler, but it does inherit an ignored signal, so that is left as it is.
+pub fn survive_early_write_request() -> io::Result<()> {
+    if is_ignored(SIGUSR1) { Ok(()) } else { signal_hook::flag::register(SIGUSR1, Arc::default()).map(drop) }
+}
+
 /// Handles SIGXFSZ, so that a write past `ulimit -f` returns an error and does not kill this process.
 pub fn survive_file_size_limit() -> io::Result<()> {
     signal_hook::flag::register(SIGXFSZ, Arc::default()).map(drop)

@@ -16,6 +16,7 @@ use stackreel::{Builder, CpuTrigger, LocalResolver, Profile, Profiler};
 use super::browser;
 use super::empty::EmptyReplay;
 use super::numbered::NumberedOutputs;
+use super::signals;
 use super::summary::{self, Summary};
 use super::supervisor::{Action, Phase, Subject, Supervisor};
 use crate::allocator::HeapTrimmer;
@@ -95,6 +96,7 @@ impl<'a> Run<'a> {
         attached: Option<Target>,
         prepare: impl Fn(&str) -> Result<Self>,
     ) -> Result<ExitCode> {
+        signals::survive_early_write_request()?;
         // Mistakes in the outputs are found before the target is touched.
         let program = command.first().and_then(|program| Path::new(program).file_name());
         let run = prepare(&program.unwrap_or_default().to_string_lossy())?;

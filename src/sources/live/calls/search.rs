@@ -145,6 +145,7 @@ impl Search {
         let stripped = stripped.filter(|it| it.elf.section(".go.buildinfo").is_none());
         [
             Some(format!("no program or library of the target has such a {what}")),
+            (what == "function").then(|| "only native and Go functions can be timed".into()),
             (!near.is_empty()).then(|| format!("near names are {}", lookup::list(near))),
             stripped.map(|it| format!("{} is stripped, so it may take --symbol-path", it.path.display())),
         ]

@@ -148,7 +148,7 @@ mod tests {
         let calls = |options: IoOptions| options.calls().collect::<Vec<_>>();
         let only = |pattern| IoOptions::new().include(pattern).unwrap();
         assert_eq!(calls(only("exit_read$").include("enter_newfstat$").unwrap()), ["fstat", "read"]);
-        assert_eq!(calls(only("_writev?$").exclude("exit_writev").unwrap()), ["write"]);
+        assert_eq!(calls(only("enter_writev?$").exclude("exit_writev").unwrap()), ["write"]);
         assert!(calls(only("_nothing")).is_empty());
     }
 }

@@ -14,7 +14,7 @@ use super::selection::Selection;
 use crate::formats::perf::MappedFile;
 use crate::host::JitFile;
 use crate::linux::procfs::{self, Stat};
-use crate::pipeline::{Change, Event, Labels, Loss, Processes, RawSample, Task, TaskEvent, Time};
+use crate::pipeline::{Change, Event, Labels, Loss, Processes, RawSample, Stack, Task, TaskEvent, Time};
 use crate::sources::live::Enricher;
 use crate::sources::live::runtimes::{Instances, RuntimeTable};
 use crate::sources::live::sampling::{Report, Reports, Scope};
@@ -54,6 +54,8 @@ pub(crate) struct Tracker {
     last_housekeeping: Time,
     /// Until a launched command has exec'd, its samples are of this program's code.
     awaits_exec: bool,
+    /// Until it has mapped its program, the kernel is still tearing down its copy of this one.
+    awaits_mapping: bool,
     /// A moment on both clocks.
     epoch: (Time, SystemTime),
     /// The cgroup's processes, listed at most once for each batch of reports.
@@ -72,6 +74,7 @@ impl Tracker {
     ) -> Self {
         let mut tracker = Self {
             awaits_exec: matches!(scope, Scope::Launched(..)),
+            awaits_mapping: matches!(scope, Scope::Launched(..)),
             scope,
             processes: Processes::default(),
             modules: Modules::new(),
@@ -247,6 +250,7 @@ impl Tracker {
             }
             Report::Mapped(task, file) if self.processes.contains(task.pid) => {
                 let when = self.epoch.1 + Duration::from_nanos(time.0.saturating_sub(self.epoch.0.0));
+                self.awaits_mapping = false;
                 self.map(time, task, &file, Some(when), events);
                 // A new program has its arguments by now, and may be gone before its first sample is read.
                 self.relabel(time, task.pid, None, events);
@@ -272,7 +276,7 @@ impl Tracker {
             Report::Event(event) => events.push(event),
             Report::Gap(warning) => {
                 self.warn(warning, events);
-                self.awaits_exec = false;
+                (self.awaits_exec, self.awaits_mapping) = (false, false);
                 for pid in self.processes.running().map(|task| task.pid).collect::<BTreeSet<_>>() {
                     self.processes.forget(pid);
                     self.find_if_new(time, pid, later, events);
@@ -293,7 +297,8 @@ impl Tracker {
         if !self.scope.takes_children() && !self.processes.contains(pid) {
             return;
         }
-        if (is_named || may_follow(pid)) && !self.awaits_exec {
+        let is_teardown = self.awaits_mapping && sample.stack == Stack::Absent && sample.file_call.is_none();
+        if (is_named || may_follow(pid)) && !self.awaits_exec && !is_teardown {
             self.find_if_new(sample.time, pid, later, events);
             if self.needs_labels(pid, sample.time) {
                 self.label(sample.time, pid, events);
@@ -390,7 +395,7 @@ impl Tracker {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pipeline::{RuntimeAddress, Stack, ViewId};
+    use crate::pipeline::{RuntimeAddress, ViewId};
 
     fn tracker_of(task: Task) -> Tracker {
         let (scope, epoch) = (Scope::Launched(task.pid, "a".into()), (Time(0), SystemTime::UNIX_EPOCH));
@@ -415,9 +420,24 @@ mod tests {
     }
 
     #[test]
+    fn a_command_is_not_charged_for_tearing_down_its_launcher() {
+        let (task, mut events) = (Task::leader(i32::MAX as u32), Vec::new());
+        let sample = |time| {
+            let sample = RawSample::new(ViewId(0), Time(time), &[1], Stack::Absent);
+            (sample.time, Report::Sample(RawSample { task: Some(task), ..sample }))
+        };
+        let exec = (Time(1), Report::Changed(task, Change::Exec("b".into())));
+        let mapped = (Time(3), Report::Mapped(task, MappedFile::default()));
+        tracker_of(task).release(&mut vec![exec, sample(2), mapped, sample(4)], Time(5), &mut events);
+        let samples = events.iter().filter(|event| matches!(event, Event::Sample(_)));
+        assert_eq!(samples.map(Event::time).collect::<Vec<_>>(), [Some(Time(4))]);
+    }
+
+    #[test]
     fn no_stack_is_reused_across_an_exec() {
         let (task, mut events) = (Task::leader(i32::MAX as u32), Vec::new());
         let mut tracker = tracker_of(task);
+        tracker.awaits_mapping = false;
         let reused = |taken| {
             let sample = RawSample::new(ViewId(0), Time(30), &[1], Stack::Calls(vec![RuntimeAddress(1)]));
             (sample.time, Report::ReusedStack(Time(taken), RawSample { task: Some(task), ..sample }))

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use stackreel::Profile;
 use stackreel::pipeline::profile::SelectError;
-use stackreel::pipeline::{Field, Selection, Sink};
+use stackreel::pipeline::{Field, Selection, Sink, View};
 use stackreel::sinks::{FileSink, Folded, OutputFile};
 
 use crate::sudo;
@@ -38,6 +38,10 @@ impl Sink for Regrouped {
     fn numbered_copy(&mut self, number: u32) -> io::Result<Option<Box<dyn Sink>>> {
         // The copy gets an earlier profile, so it must not share the regrouped one.
         Ok(self.1.numbered_copy(number)?.map(|copy| Box::new(Self(ByFields::new(&self.0.fields), copy)) as _))
+    }
+
+    fn is_number_taken(&self, number: u32, views: &[View]) -> bool {
+        self.1.is_number_taken(number, views)
     }
 }
 
@@ -82,5 +86,12 @@ impl Sink for FlameGraphTool {
         let Some(path) = path else { return Ok(None) };
         let file = Some((path.clone(), sudo::output_file(&path)?));
         Ok(Some(Box::new(Self { program: self.program.clone(), selection: self.selection.clone(), file })))
+    }
+
+    fn is_number_taken(&self, number: u32, _: &[View]) -> bool {
+        self.file
+            .iter()
+            .filter_map(|(path, _)| FileSink::numbered_path(path, number))
+            .any(|path| path.exists())
     }
 }
