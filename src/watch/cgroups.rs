@@ -1,11 +1,10 @@
 //! The memory controller of either version of cgroups, through a closure that reads files. See
 //! <https://docs.kernel.org/admin-guide/cgroup-v2.html#memory> and `cgroup-v1/memory.html` beside it.
 
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::Usage;
+use crate::linux::procfs::Mount;
 
 /// The text of a file, if it can be read.
 pub(crate) type ReadFile<'a> = &'a dyn Fn(&Path) -> Option<String>;
@@ -43,7 +42,7 @@ impl Group {
     }
 
     /// A process's group and all its ancestors that `mounts` show, from its `/proc/PID/cgroup`.
-    pub(crate) fn chain(memberships: &str, mounts: &str) -> Vec<Self> {
+    pub(crate) fn chain(memberships: &str, mounts: &[Mount]) -> Vec<Self> {
         let has_memory = |list: &str| list.split(',').any(|it| it == "memory");
         let lines = memberships.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
         // The controller is in version 2 unless version 1 has it.
@@ -52,15 +51,11 @@ impl Group {
             return Vec::new();
         };
         let is_version_1 = !controllers.is_empty();
-        let chains = mounts.lines().filter_map(|line| {
-            let (mount, file_system) = line.split_once(" - ")?;
-            let is_it = match file_system.split(' ').collect::<Vec<_>>()[..] {
-                ["cgroup", _, options] => is_version_1 && has_memory(options),
-                [kind, ..] => !is_version_1 && kind == "cgroup2",
-                [] => false,
-            };
-            let mut paths = mount.split(' ').skip(3).take_while(|_| is_it).map(unescape);
-            let (root, point) = (paths.next()?, paths.next()?);
+        let is_of_hierarchy = |mount: &&Mount| match is_version_1 {
+            true => mount.kind == "cgroup" && mount.has_option("memory"),
+            false => mount.kind == "cgroup2",
+        };
+        let chains = mounts.iter().filter(is_of_hierarchy).filter_map(|Mount { root, point, .. }| {
             let within = Path::new(path).strip_prefix(root).ok()?;
             let group = |part: &Path| Self { folder: point.iter().chain(part).collect(), is_version_1 };
             // A group outside this process's cgroup namespace has `..` in its path.
@@ -110,16 +105,6 @@ impl Group {
     }
 }
 
-/// `mountinfo` writes blanks, line breaks and backslashes as a backslash and three octal digits.
-fn unescape(field: &str) -> PathBuf {
-    let mut parts = field.split('\\');
-    let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
-    for (digits, rest) in parts.filter_map(|part| part.split_at_checked(3)) {
-        bytes.extend(u8::from_str_radix(digits, 8).into_iter().chain(rest.bytes()));
-    }
-    OsString::from_vec(bytes).into()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -129,7 +114,8 @@ mod tests {
                           46 36 0:42 / /cg/unified rw shared:9 - cgroup2 cgroup2 rw\n";
 
     fn folders(memberships: &str, mounts: &str) -> Vec<String> {
-        Group::chain(memberships, mounts).iter().map(|it| it.folder.display().to_string()).collect()
+        let mounts: Vec<_> = crate::linux::procfs::parse_mounts(mounts).collect();
+        Group::chain(memberships, &mounts).iter().map(|it| it.folder.display().to_string()).collect()
     }
 
     #[test]

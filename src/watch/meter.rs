@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::Usage;
 use super::cgroups::{Group, ReadFile, figure};
+use crate::linux::procfs::{Mount, parse_mounts};
 use crate::pipeline::Task;
 
 /// A process can be moved to another cgroup, and change its command line, and the kernel reports neither.
@@ -62,7 +63,7 @@ pub(super) struct Meter {
     pub processes: BTreeMap<u32, Process>,
     looked: Duration,
     reread: Duration,
-    mounts: String,
+    mounts: Vec<Mount>,
     /// When sharing was last measured, among which pids, and the bytes that their sum counts more than once.
     shared: (Duration, Vec<u32>, u64),
 }
@@ -74,7 +75,7 @@ fn of_task(tid: u32, name: &str) -> PathBuf {
 impl Meter {
     pub(super) fn new(limit: Option<u64>, folder: Option<PathBuf>, files: ReadFile<'_>) -> Self {
         let mounts = files(Path::new("/proc/self/mountinfo")).unwrap_or_default();
-        let mounts = mounts.lines().filter(|line| line.contains(" - cgroup")).collect::<Vec<_>>().join("\n");
+        let mounts = parse_mounts(&mounts).filter(|mount| mount.kind.starts_with("cgroup")).collect();
         Self { limit, folder, mounts, ..Self::default() }
     }
 

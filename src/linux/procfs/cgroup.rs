@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use super::mounts::parse_mounts;
 use super::read_text;
 
 const CGROUP_V1_MAGIC: u64 = 0x0027_e0eb;
@@ -53,11 +54,10 @@ impl Cgroup {
 
 /// The number of the version 1 hierarchy whose controllers the mount of `device` names.
 fn hierarchy(device: &str, mounts: &str, memberships: &str) -> Option<u32> {
-    let mount = mounts.lines().find(|line| line.split(' ').nth(2) == Some(device))?;
-    let options: Vec<_> = mount.rsplit(' ').next()?.split(',').collect();
+    let mount = parse_mounts(mounts).find(|mount| mount.device == device)?;
     memberships.lines().find_map(|line| {
         let (number, rest) = line.split_once(':')?;
-        rest.split_once(':')?.0.split(',').all(|it| options.contains(&it)).then(|| number.parse().ok())?
+        rest.split_once(':')?.0.split(',').all(|it| mount.has_option(it)).then(|| number.parse().ok())?
     })
 }
 

@@ -3,6 +3,7 @@
 pub(crate) mod areas;
 mod cgroup;
 mod maps;
+mod mounts;
 pub(crate) mod residency;
 pub(crate) mod thread_state;
 
@@ -17,6 +18,7 @@ use rustix::fs::{Mode, OFlags};
 pub(crate) use areas::{Area, areas};
 pub(crate) use cgroup::Cgroup;
 pub(crate) use maps::parse_maps;
+pub(crate) use mounts::{Mount, parse_mounts};
 pub(crate) use residency::{MemoryCounts, PageMap, PageState, resident_by_mapping};
 pub(crate) use thread_state::{State, SystemCall, ThreadState};
 
