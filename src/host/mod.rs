@@ -6,6 +6,7 @@
 )]
 
 mod code_files;
+mod confined;
 mod file;
 mod finder;
 mod folders;
@@ -26,6 +27,7 @@ mod vdso;
 
 pub(crate) use code_files::CodeFile;
 pub use code_files::CodeFiles;
+pub(crate) use confined::Confinement;
 pub(crate) use file::{FileIdentity, HeldFile, Located};
 #[cfg(feature = "debuginfod")]
 pub(crate) use finder::{Artifact, Fetcher};

@@ -2,14 +2,14 @@
 
 use std::fs::File;
 use std::io;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::RwLock;
-use rustix::fs::{Mode, OFlags, ResolveFlags};
-use rustix::io::Errno;
+use rustix::fs::{Mode, OFlags};
 
-use super::Located;
+use super::{Confinement, Located};
 use crate::pipeline::{Contents, Root};
 
 /// A process's root folder. The default is closed: no file is found in it.
@@ -38,13 +38,7 @@ impl TargetRoot {
     fn handle(&self, path: &Path) -> io::Result<File> {
         let held = self.held.read();
         let [root, _] = held.as_ref().ok_or_else(|| io::Error::other("its container has ended"))?;
-        let confined = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        let open = |path| {
-            let once =
-                || rustix::fs::openat2(root, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), confined);
-            // The kernel asks for another try if a mount or a rename anywhere raced with a `..`.
-            (0..8).map(|_| once()).find(|it| !matches!(it, Err(Errno::AGAIN))).unwrap_or_else(once)
-        };
+        let open = |path| Confinement::InRoot.open(root.as_fd(), path);
         let handle = open(path).or_else(|error| path.strip_prefix(&self.prefix).map_or(Err(error), open))?;
         Ok(handle.into())
     }
@@ -64,7 +58,7 @@ impl TargetRoot {
             let it = handle.metadata()?;
             let shift = if it.uid() == user { 6 } else { 3 * u32::from(groups.contains(&it.gid())) };
             let is_allowed = user == 0 || it.mode() & (access.bits() << shift) != 0;
-            if is_allowed { Ok(()) } else { Err(Errno::ACCESS.into()) }
+            if is_allowed { Ok(()) } else { Err(rustix::io::Errno::ACCESS.into()) }
         };
         let handle = self.handle(path)?;
         require(&handle, Mode::ROTH)?;

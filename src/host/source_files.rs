@@ -2,13 +2,13 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::fs::{Mode, OFlags};
 
-use super::Located;
+use super::{Confinement, Located};
 
 const MAX_BYTES: u64 = 16 << 20;
 
@@ -126,10 +126,9 @@ fn normalised(path: &Path) -> PathBuf {
     normalised
 }
 
-/// The kernel refuses links here, in case one was put in since the path was resolved.
+/// Links are refused here, in case one was put in since the path was resolved.
 fn read_beneath(folder: &OwnedFd, path: &Path) -> io::Result<String> {
-    let confined = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-    let handle = rustix::fs::openat2(folder, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), confined)?;
+    let handle = Confinement::BeneathWithoutLinks.open(folder.as_fd(), path)?;
     let found = Located::new(File::from(handle))?;
     if found.identity.size > MAX_BYTES {
         return Err(io::Error::other("it is over the limit of 16 MiB"));

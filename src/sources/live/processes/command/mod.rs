@@ -2,14 +2,13 @@
 #![expect(clippy::disallowed_types, reason = "the edge at which command lines are read")]
 
 pub(crate) mod arguments;
+pub(crate) mod files;
 
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashSet;
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags};
-use rustix::io::Errno;
 
 use crate::linux::procfs;
 use crate::pipeline::{Change, LabelValue, Labels, Processes, Task};
@@ -40,7 +39,7 @@ impl CommandLines {
             return words.iter().map(|word| (*word).into()).collect();
         };
         let process = PathBuf::from(format!("/proc/{tid}"));
-        let is_file = |path: &str| is_file_of(&process, path).unwrap_or(false);
+        let is_file = files::is_file_of(&process);
         // A process can write anything over its first word, so it is shown only if its name or a file confirms it.
         let (claimed, name) = (first.rsplit('/').next().unwrap_or(first), own_name(tid).unwrap_or_default());
         let is_plain = claimed.chars().all(|it| it.is_ascii_alphanumeric() || "._+-".contains(it));
@@ -71,26 +70,6 @@ pub(super) fn command_line(tid: u32) -> Option<String> {
     let mut bytes = Vec::with_capacity(4096);
     File::open(format!("/proc/{tid}/cmdline")).ok()?.take(MAX_LINE_BYTES).read_to_end(&mut bytes).ok()?;
     Some(String::from_utf8_lossy(&bytes).into())
-}
-
-/// Whether `path` is a regular file to the process whose folder in `/proc` this is. Only the kernel's caches are
-/// asked, since an argument may lead to a network file system that hangs, or to one that is mounted on demand.
-pub(super) fn is_file_of(process: &Path, path: &str) -> Result<bool, Errno> {
-    let (start, resolve) = match path.starts_with('/') {
-        true => ("root", ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS),
-        false => ("cwd", ResolveFlags::empty()),
-    };
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    let start = rustix::fs::open(process.join(start), flags, Mode::empty())?;
-    let open = |resolve| rustix::fs::openat2(&start, path, flags, Mode::empty(), resolve);
-    let file = match open(resolve | ResolveFlags::CACHED) {
-        // Linux has that flag from 5.12 on.
-        Err(Errno::INVAL) => open(resolve),
-        opened => opened,
-    };
-    let stat =
-        rustix::fs::statx(file?, "", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, StatxFlags::TYPE)?;
-    Ok(FileType::from_raw_mode(stat.stx_mode.into()) == FileType::RegularFile)
 }
 
 fn own_name(tid: u32) -> Option<String> {

@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::runtimes::BUILT_IN;
-use crate::sources::live::processes::command::{command_line, is_file_of};
+use crate::sources::live::processes::command::{command_line, files::is_file_of};
 
 /// The grammar of a command line, from the interpreter's `--help`.
 struct Interpreter {
@@ -80,7 +80,7 @@ const COMMON_FOLDERS: [&str; 8] = ["bin", "build", "current", "dist", "lib", "ou
 pub(super) fn of_process(pid: u32) -> Option<String> {
     let (line, process) = (command_line(pid)?, PathBuf::from(format!("/proc/{pid}")));
     let words: Vec<_> = line.trim_end_matches('\0').split('\0').collect();
-    let is_file = |path: &str| is_file_of(&process, path).unwrap_or(false);
+    let is_file = is_file_of(&process);
     name(&words, &is_file, &|| std::fs::read_link(process.join("cwd")).unwrap_or_default())
 }
 
