@@ -49,6 +49,22 @@ fn debug_files_are_found_in_the_root_and_never_outside_it(source: &str) {
 }
 
 #[test]
+fn a_program_is_found_although_its_main_thread_ended_before_the_profiler_looked() {
+    if !(can_use_ebpf() && can_unshare()) {
+        return;
+    }
+    let scratch = Scratch::with_work();
+    // The profiler is stopped until the main thread is a zombie.
+    let script = "mkdir private; kill -STOP $PPID
+        unshare --mount sh -ec 'mount -t tmpfs none private; cp work private; exec private/work serve' &
+        until grep -qs '(work) Z' /proc/$!/stat || [ ! -e /proc/$! ]; do sleep 0.05; done
+        kill -CONT $PPID; sleep 2; kill $!";
+    scratch.write("script", script);
+    let stacks = scratch.record("--sample-rate 99 -- sh script");
+    assert!(stacks.under("both").total() > 0, "{stacks}");
+}
+
+#[test]
 #[ignore = "slow: long recordings"]
 fn lists_of_generated_code_are_found_by_the_inner_pid_and_never_outside_the_root() {
     if !(can_use_ebpf() && can_unshare() && can_build("cc -static")) {

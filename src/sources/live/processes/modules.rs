@@ -20,6 +20,7 @@ use super::roots::Roots;
 use crate::formats::elf::Elf;
 use crate::formats::perf::MappedFile;
 use crate::host::{FileIdentity, HeldFile, Located, VDSO, own_vdso};
+use crate::linux::procfs;
 use crate::pipeline::{Bytes, Contents, FileOffset, Mapping, Module, ModuleStorage, Task};
 
 /// The most files that are kept open. Those mapped longest ago are found by path again if needed.
@@ -58,7 +59,7 @@ impl Modules {
             _ if file.is_anonymous() => self.anonymous.clone(),
             // A 32-bit process has another vdso, and no addresses this high.
             Some(vdso) if file.path == VDSO.as_bytes() && file.start.0 > u32::MAX.into() => vdso.clone(),
-            _ => self.find(task, file, when).unwrap_or_else(|| {
+            _ => self.find_through_any_thread(task, file, when).unwrap_or_else(|| {
                 let entry = self.unavailable.entry((file.plain_path().to_vec(), file.inode));
                 let path = String::from_utf8_lossy(file.plain_path());
                 let storage =
@@ -101,6 +102,20 @@ impl Modules {
             })
             .or_else(|| at(process.join("exe")))
             .or_else(by_descriptor)
+    }
+
+    /// The thread that made a mapping may have ended since, and `/proc` then shows its root and files no more.
+    fn find_through_any_thread(
+        &mut self,
+        task: Task,
+        file: &MappedFile,
+        when: Option<SystemTime>,
+    ) -> Option<Arc<Module>> {
+        self.find(task, file, when).or_else(|| {
+            // The first of them may be a main thread that has ended too.
+            let mut others = procfs::threads(task.pid).filter(|other| *other != task).take(2);
+            others.find_map(|other| self.find(other, file, when))
+        })
     }
 
     fn find(&mut self, task: Task, file: &MappedFile, when: Option<SystemTime>) -> Option<Arc<Module>> {
