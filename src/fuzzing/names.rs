@@ -3,6 +3,7 @@
 use crate::formats::jit::JitList;
 use crate::formats::kallsyms::{Kallsyms, parse_modules};
 use crate::sources::live::processes::labels::of_cgroups;
+use crate::sources::live::processes::pods::Container;
 
 /// Parses `bytes` as a perf map and as a jitdump. Neither may depend on where a read ends.
 pub fn jit(bytes: &[u8]) {
@@ -39,9 +40,12 @@ pub fn symbol(text: &str) {
     assert!(crate::sinks::shorten(&name, 20).chars().count() <= 20);
 }
 
-/// Parses `text` as `/proc/PID/cgroup`.
+/// Parses `text` as `/proc/PID/cgroup`, as `mountinfo`, and as the paths of the kubelet's logs.
 pub fn cgroups(text: &[u8]) {
     let text = String::from_utf8_lossy(text);
+    assert!(crate::linux::procfs::parse_mounts(&text).all(|mount| text.contains(&mount.kind)));
+    let (link, target) = text.split_once('\n').unwrap_or((&text, ""));
+    assert!(Container::of_link(link, target.as_ref()).is_none() || link.matches('_').count() >= 2);
     let plain = |text: &str| text.replace('_', "-");
     assert!(of_cgroups(&text).values().all(|value| plain(&text).contains(&plain(&value.to_string()))));
 }

@@ -47,6 +47,31 @@ fn each_process_has_its_own_pod_and_container_on_both_versions_of_cgroups() {
 }
 
 #[test]
+fn a_pod_is_named_by_the_kubelets_logs_from_within_another_pods_cgroup_namespace() {
+    if !can_use_ebpf() || !can_unshare() {
+        return;
+    }
+    let (scratch, id) = (Scratch::with_work(), "ab".repeat(32));
+    let below = format!("pod{UID}/{id}");
+    for (cgroup, own) in Cgroup::of_each_version(&below).iter().zip(Cgroup::of_each_version("")) {
+        let (kubepods, own) = (cgroup.0.display(), own.0.display());
+        let folder = format!("/var/log/pods/shop_web-0_{UID}/app");
+        scratch.write("pod", format!("echo $$ >{kubepods}/{below}/cgroup.procs; exec ./work both 30"));
+        let node = format!(
+            "mount -t tmpfs logs /var/log; mkdir -p {folder} /var/log/containers
+            ln -s {folder}/0.log /var/log/containers/web-0_shop_app-{id}.log
+            echo $$ >{own}/cgroup.procs
+            exec unshare --cgroup $1 record -o out.jsonl -- env CONTAINER_NAME=blobs sh pod"
+        );
+        scratch.write("node", node);
+        scratch.shell("unshare --mount sh -e node $0").ok();
+        let keys = ["pod_uid", "pod_name", "namespace", "container_name"];
+        assert!(labels(&scratch, "both", &["cgroup_path"]).iter().all(|path| path.starts_with("/../")));
+        assert_eq!(labels(&scratch, "both", &keys), [format!("{UID} web-0 shop app")].into());
+    }
+}
+
+#[test]
 fn a_process_with_no_names_of_its_own_takes_the_profilers() {
     if can_sample() {
         let scratch = Scratch::with_work();

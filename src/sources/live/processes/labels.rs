@@ -1,5 +1,12 @@
 //! Labels that say where a process runs: its cgroup, its container and its Kubernetes pod.
 
+use std::path::Path;
+use std::sync::LazyLock;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+
+use super::pods::Pods;
 use crate::linux::procfs;
 use crate::pipeline::{LabelValue, Labels};
 
@@ -20,15 +27,18 @@ impl Enricher for () {
 }
 
 /// The standard enricher. It gives `cgroup_path`, and `pod_uid` and `container_id` if that path has
-/// them. `pod_name`, `namespace` and `container_name` are the process's variables `POD_NAME`,
-/// `POD_NAMESPACE` and `CONTAINER_NAME`. Those that it lacks are this process's only where the cgroups
-/// show that they apply: the pod's names within the same pod, and all three within the same container.
+/// them. `pod_name`, `namespace` and `container_name` come from the paths of the kubelet's logs in
+/// `/var/log`, or else from the process's variables `POD_NAME`, `POD_NAMESPACE` and `CONTAINER_NAME`.
+/// Those that it lacks are this process's only where the cgroups show that they apply: the pod's names
+/// within the same pod, and all three within the same container.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct ContainerLabels;
 
 const VARIABLES: [(&str, &str); 3] =
     [("POD_NAME", "pod_name"), ("POD_NAMESPACE", "namespace"), ("CONTAINER_NAME", "container_name")];
+
+static PODS: LazyLock<Mutex<Pods>> = LazyLock::new(Mutex::default);
 
 impl Enricher for ContainerLabels {
     fn labels(&self, pid: u32) -> Option<Labels> {
@@ -41,6 +51,8 @@ impl Enricher for ContainerLabels {
         });
         labels.append(&mut shared);
         labels.extend(named);
+        let of_kubelet = PODS.lock().names(Path::new("/var/log"), &labels, Instant::now());
+        labels.extend(of_kubelet);
         Some(labels)
     }
 }

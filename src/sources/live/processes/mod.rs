@@ -6,6 +6,7 @@ mod jit;
 pub(crate) mod kernel;
 pub(crate) mod labels;
 mod modules;
+pub(crate) mod pods;
 mod poller;
 mod program_labels;
 mod roots;
