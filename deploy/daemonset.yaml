@@ -1,5 +1,5 @@
 # One agent on each node. Set the image and the server, and apply it in a namespace whose
-# pod security level is `privileged`, which hostPID takes. docs/agent.md explains each capability.
+# pod security level is `privileged`, which hostPID takes. docs/deploying.md explains each capability.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -62,11 +62,25 @@ spec:
               type: Unconfined
             capabilities:
               drop: [ALL]
-              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE]
+              # Add SYS_ADMIN where kernel.perf_event_paranoid is over 2, as on stock Debian and Ubuntu.
+              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, IPC_LOCK]
           volumeMounts:
             - name: state
               mountPath: /var/lib/stackreel
+            # The paths in these two name the node's pods and containers. No log is opened.
+            - name: pod-logs
+              mountPath: /var/log/pods
+              readOnly: true
+            - name: container-logs
+              mountPath: /var/log/containers
+              readOnly: true
       volumes:
+        - name: pod-logs
+          hostPath:
+            path: /var/log/pods
+        - name: container-logs
+          hostPath:
+            path: /var/log/containers
         - name: state
           hostPath:
             path: /var/lib/stackreel

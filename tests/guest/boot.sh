@@ -45,7 +45,7 @@ LD_LIBRARY_PATH=$guest/usr/lib/x86_64-linux-gnu:$guest/lib/x86_64-linux-gnu \
     QEMU_MODULE_DIR=$guest/usr/lib/x86_64-linux-gnu/qemu \
     "$guest"/usr/bin/qemu-system-$machine \
     -L "$guest/usr/share/qemu" -L "$guest/usr/share/seabios" -nodefaults -display none -no-reboot \
-    -accel $accelerator -smp 2 -m 1G -kernel "$image" -initrd initrd \
+    -accel $accelerator -smp 2 -m "${GUEST_MEMORY:-1G}" -kernel "$image" -initrd initrd \
     -append "console=$serial quiet panic=-1 mitigations=off cryptomgr.notests tsc=reliable maxcpus=1" \
     -drive file=disk,format=raw,if=none,id=disk,cache=unsafe -device nvme,serial=0,drive=disk \
     -serial stdio 0<>requests >console 2>&1 &

@@ -11,6 +11,8 @@ mod allocator;
 mod commands;
 mod flags;
 mod input;
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+mod name_service;
 mod output;
 mod run;
 mod stdio;
@@ -21,6 +23,8 @@ use std::process::ExitCode;
 
 fn main() -> ExitCode {
     allocator::spare_address_space();
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    name_service::use_built_in_modules();
     commands::Cli::from_environment().run().unwrap_or_else(|error| {
         terminal::error(&error);
         ExitCode::from(if error.is::<error::UsageError>() { 2 } else { 1 })

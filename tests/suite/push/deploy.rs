@@ -1,9 +1,12 @@
-//! The capabilities that `deploy/` asks for are enough, and each is needed.
+//! The files in `deploy/`: the capabilities that they ask for, the unit under systemd, and the Debian package.
 
 use std::os::unix::process::CommandExt;
 
 use super::store::Store;
+use super::wire;
 use crate::support::*;
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 fn capabilities() -> Vec<String> {
     let listed = |text: &str, key: &str| {
@@ -13,9 +16,11 @@ fn capabilities() -> Vec<String> {
     };
     let (unit, set) =
         (include_str!("../../../deploy/stackreel.service"), include_str!("../../../deploy/daemonset.yaml"));
-    assert_eq!(listed(unit, "AmbientCapabilities="), listed(set, "add: ["));
-    assert_eq!(listed(unit, "CapabilityBoundingSet="), listed(set, "add: ["));
-    listed(set, "add: [")
+    let granted = listed(unit, "AmbientCapabilities=");
+    assert_eq!(listed(unit, "CapabilityBoundingSet="), granted);
+    // The unit lifts the limit on locked memory, which a pod cannot do.
+    assert_eq!(listed(set, "add: ["), [&granted[..], &["ipc_lock".into()]].concat());
+    granted
 }
 
 fn can_grant_them() -> bool {
@@ -64,4 +69,64 @@ fn the_capabilities_are_the_fewest_that_work() {
         let needless: Vec<_> = capabilities().into_iter().filter(|it| works_without(it)).collect();
         assert!(needless.is_empty(), "{needless:?}");
     }
+}
+
+#[test]
+#[ignore = "slow: boots systemd in a guest"]
+fn under_systemd_the_unit_pushes_the_named_stacks_of_another_users_service() {
+    if !has_guest() || !has_program("systemd") {
+        return;
+    }
+    // The names are in a second file, which only a search in the service's own root finds.
+    let scratch = Scratch::with_work();
+    scratch
+        .shell("objcopy --only-keep-debug work work.debug; objcopy -S --add-gnu-debuglink=work.debug work")
+        .ok();
+    let files =
+        "deploy/stackreel.service deploy/debian/debian.conf tests/guest/systemd.sh tests/guest/store.sh";
+    scratch.shell(&format!("for file in {files}; do cp {ROOT}/$file .; done")).ok();
+    let ran = scratch.in_guest("6.1", "./systemd.sh", &["/lib/systemd/systemd", "/usr/bin/unshare"]).ok();
+
+    let requests = scratch.files().into_iter().filter(|name| name.starts_with("request-"));
+    let stored: Vec<_> = requests.flat_map(|name| wire::pyroscope(&scratch.read(&name)).unwrap()).collect();
+    let of_shop = stored.iter().filter(|it| it.labels["service_name"] == "shop");
+    assert!(of_shop.map(|it| it.stacks.whole().under("both").total()).any(|it| it > 0), "{stored:?} {ran:?}");
+}
+
+#[test]
+#[ignore = "slow: builds a package"]
+fn the_debian_package_installs_in_a_clean_root_records_there_and_leaves_nothing() {
+    if !has_guest() || !has_program("dpkg") || !can_sample() || !can_unshare() {
+        return;
+    }
+    let scratch = Scratch::with_work();
+    scratch.shell(&format!("DPKG_DEB_COMPRESSOR_TYPE=none {ROOT}/deploy/debian/build.sh $0 $0 .")).ok();
+    // The root has a shell, and the libraries of the tests' binary, which is not static as a release's is.
+    let prepare = format!(
+        "mkdir -p root/bin root/dev root/proc root/tmp root/var/lib/dpkg
+        cp {ROOT}/target/guest/bin/busybox root/bin/sh; cp work root/tmp
+        ldd $0 | grep -o '/[^ ]*' | xargs cp -L --parents -t root"
+    );
+    let dpkg = "PATH=$PATH:/usr/sbin:/sbin dpkg --root=root --log=dpkg.log";
+    scratch.shell(&format!("set -e; {prepare}; {dpkg} --install stackreel_*.deb")).ok();
+
+    let installed = |path: &str| String::from_utf8(scratch.read(&format!("root/{path}"))).unwrap();
+    assert_eq!(
+        installed("lib/systemd/system/stackreel.service"),
+        include_str!("../../../deploy/stackreel.service")
+    );
+    assert!(installed("usr/share/bash-completion/completions/stackreel").contains("--sample-rate"));
+    assert!(
+        scratch.shell("zcat root/usr/share/man/man1/stackreel.1.gz").ok().stdout.contains(".TH stackreel")
+    );
+
+    let record = "HOME=/tmp XDG_CACHE_HOME= chroot root /usr/bin/stackreel record -o /tmp/out.folded -- /tmp/work both 100";
+    let mounts = "mount -t proc proc root/proc; mkdir root/sys; mount -o bind,ro /sys root/sys";
+    scratch.shell(&format!("unshare --mount sh -ec '{mounts}; {record}'")).ok();
+    assert!(scratch.stacks("root/tmp/out.folded").whole().under("main;both;larger").total() > 0);
+
+    let left = scratch
+        .shell(&format!("{dpkg} --purge stackreel >&2 && find root -name '*stackreel*' ! -path 'root/tmp/*'"))
+        .ok();
+    assert_eq!(left.stdout, "");
 }
