@@ -40,6 +40,19 @@ pub trait Memory {
     }
 }
 
+impl dyn Memory + '_ {
+    /// A little-endian number of up to four bytes.
+    pub(super) fn number(&self, address: u64, bytes: usize) -> Option<u32> {
+        let mut all = [0; 4];
+        self.read(address, &mut all[..bytes]).map(|()| u32::from_le_bytes(all))
+    }
+
+    /// The word at `address`, unless that is null or cannot be an address.
+    pub(super) fn pointer(&self, address: u64) -> Option<u64> {
+        self.word(address).filter(|it| ADDRESSES.contains(it))
+    }
+}
+
 impl<F: Fn(u64, &mut [u8]) -> Option<()>> Memory for F {
     fn read(&self, address: u64, bytes: &mut [u8]) -> Option<()> {
         self(address, bytes)

@@ -1,7 +1,6 @@
 //! Reads the three encodings of integers that .NET uses, from bytes, and plain ones from memory.
 
 use crate::runtimes::Memory;
-use crate::runtimes::memory::ADDRESSES;
 
 const PAGE_BYTES: u64 = 4096;
 /// Longer names are cut.
@@ -102,20 +101,9 @@ pub(super) fn as_memory(bytes: &[u8]) -> impl Memory {
 }
 
 impl dyn Memory + '_ {
-    /// A little-endian number of up to four bytes.
-    pub(super) fn number(&self, address: u64, bytes: usize) -> Option<u32> {
-        let mut all = [0; 4];
-        self.read(address, &mut all[..bytes]).map(|()| u32::from_le_bytes(all))
-    }
-
     pub(super) fn numbers<const N: usize>(&self, address: u64) -> Option<[u32; N]> {
         let mut all = [[0; 4]; N];
         self.read(address, all.as_flattened_mut()).map(|()| all.map(u32::from_le_bytes))
-    }
-
-    /// The word at `address`, unless that is null or cannot be an address.
-    pub(super) fn pointer(&self, address: u64) -> Option<u64> {
-        self.word(address).filter(|it| ADDRESSES.contains(it))
     }
 
     /// The `length` bytes at `address`, unless they are more than `limit`.

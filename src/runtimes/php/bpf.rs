@@ -8,7 +8,7 @@ use super::names::{MAX_TEXT_BYTES, Source};
 use super::offsets::{CLASS_NAME, INTERNAL_FUNCTION};
 use super::stack::{Call, StackBuilder};
 use super::threads::Globals;
-use super::walk::{Strings, pointer, read_text};
+use super::walk::{Strings, read_text};
 use crate::pipeline::ManagedStack;
 use crate::runtimes::memory::ADDRESSES;
 use crate::runtimes::program::CodePlace;
@@ -102,7 +102,7 @@ fn take_frame(
         if length == UNREAD_TEXT {
             // BPF cannot read a page of opcache's shared memory that this process has not touched yet.
             let owner = Some(owner).filter(|it| ADDRESSES.contains(it))?;
-            let string = if is_class { pointer(live, owner + CLASS_NAME)? } else { owner };
+            let string = if is_class { live.pointer(owner + CLASS_NAME)? } else { owner };
             read_text(live, string, Strings::Permanent, text)?;
         } else {
             text.extend(bytes.split_off(..usize::from(length).min(MAX_TEXT_BYTES))?);

@@ -9,7 +9,6 @@ use std::ops::Range;
 
 use itertools::Itertools;
 
-use super::walk::pointer;
 use crate::runtimes::Memory;
 
 const CHUNK_BYTES: u64 = 2 << 20;
@@ -49,7 +48,7 @@ impl Heaps {
 
 /// The heap that `chunk` is a chunk of.
 fn heap_of(memory: &dyn Memory, chunk: u64) -> Option<u64> {
-    let heap = pointer(memory, chunk).filter(|it| it % CHUNK_BYTES == HEAP_IN_CHUNK)?;
+    let heap = memory.pointer(chunk).filter(|it| it % CHUNK_BYTES == HEAP_IN_CHUNK)?;
     (memory.word(heap - HEAP_IN_CHUNK) == Some(heap)).then_some(heap)
 }
 
@@ -61,11 +60,11 @@ fn listed_blocks(memory: &dyn Memory, heap: u64) -> Option<impl Iterator<Item = 
     let mut fields = fields.into_iter().map(u64::from_le_bytes).tuple_windows();
     let (huge, _, cached) = fields.find(|(_, first, _)| *first == heap - HEAP_IN_CHUNK)?;
     let list = |first: u64, next: u64| {
-        successors(Some(first).filter(|it| *it != 0), move |it| pointer(memory, it.checked_add(next)?))
+        successors(Some(first).filter(|it| *it != 0), move |it| memory.pointer(it.checked_add(next)?))
     };
     // A node has the block's address, its size and the next node.
     let huge = list(huge, 16).map_while(|node| {
-        let start = pointer(memory, node)?;
+        let start = memory.pointer(node)?;
         Some(start..start.checked_add(memory.word(node.checked_add(8)?)?)?)
     });
     Some(huge.chain(list(cached, 8).map(|chunk| chunk..chunk.saturating_add(CHUNK_BYTES))))

@@ -8,7 +8,7 @@ use super::build::PhpBuild;
 use super::heap::Heaps;
 use super::stack::StackBuilder;
 use super::threads::{Entry, Globals};
-use super::walk::{MAX_FRAMES, Walk, pointer};
+use super::walk::{MAX_FRAMES, Walk};
 use crate::pipeline::{ManagedStack, RawSample, Routine, Stack, Time};
 use crate::runtimes::memory::ADDRESSES;
 use crate::runtimes::{Build, Instance, Memory, ThreadFrames};
@@ -123,7 +123,7 @@ impl Instance for Reader {
             };
             globals
                 .into_iter()
-                .filter_map(|it| pointer(memory, it + u64::from(build.offsets.globals_stack)))
+                .filter_map(|it| memory.pointer(it + u64::from(build.offsets.globals_stack)))
                 .collect()
         };
         self.heaps.contains(memory, address, frame_blocks).then_some("[php heap]")

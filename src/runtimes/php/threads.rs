@@ -10,7 +10,6 @@ use std::ops::Range;
 use iced_x86::{Decoder, DecoderOptions};
 use itertools::Itertools;
 
-use super::walk::pointer;
 use crate::formats::elf::Elf;
 use crate::pipeline::Arch;
 use crate::runtimes::Memory;
@@ -58,10 +57,10 @@ impl ThreadTable {
 
     pub(super) fn entries(self, memory: &dyn Memory, bias: u64) -> impl Iterator<Item = Entry> {
         let count = memory.word(self.bucket_count.wrapping_add(bias)).map_or(0, |it| it as u32);
-        let first = pointer(memory, self.buckets.wrapping_add(bias));
+        let first = memory.pointer(self.buckets.wrapping_add(bias));
         let buckets =
             (0..count.into()).take(MAX_THREADS).filter_map(move |index: u64| Some(first? + 8 * index));
-        let chain = |bucket| successors(pointer(memory, bucket), |entry| pointer(memory, entry + ENTRY_NEXT));
+        let chain = |bucket| successors(memory.pointer(bucket), |entry| memory.pointer(entry + ENTRY_NEXT));
         buckets.flat_map(chain).take(MAX_THREADS).map(Entry)
     }
 
@@ -72,7 +71,7 @@ impl ThreadTable {
 
 impl Entry {
     pub(super) fn tid(self, memory: &dyn Memory) -> Option<u32> {
-        let place = tid_place(pointer(memory, self.0 + ENTRY_PTHREAD)?, |at| memory.word(at))?;
+        let place = tid_place(memory.pointer(self.0 + ENTRY_PTHREAD)?, |at| memory.word(at))?;
         Some(memory.word(place)? as u32)
     }
 }

@@ -13,20 +13,10 @@ use crate::runtimes::memory::ADDRESSES;
 
 pub(super) const MAX_FRAMES: usize = 1 << 14;
 
-/// The word at `address`, if it can be a pointer.
-pub(super) fn pointer(memory: &dyn Memory, address: u64) -> Option<u64> {
-    memory.word(address).filter(|it| ADDRESSES.contains(it))
-}
-
-/// As [`pointer()`], but it may be null.
+/// The word at `address`, if it is null or can be a pointer.
 fn optional_pointer(memory: &dyn Memory, address: u64) -> Option<Option<u64>> {
     let word = memory.word(address)?;
     if word == 0 { Some(None) } else { ADDRESSES.contains(&word).then_some(Some(word)) }
-}
-
-fn int(memory: &dyn Memory, address: u64) -> Option<u32> {
-    let mut bytes = [0; 4];
-    memory.read(address, &mut bytes).map(|()| u32::from_le_bytes(bytes))
 }
 
 /// Which `zend_string`s may be read.
@@ -45,7 +35,7 @@ pub(super) fn read_text(
     wanted: Strings,
     text: &mut Vec<u8>,
 ) -> Option<()> {
-    let info = u64::from(int(memory, address + STRING_INFO)?);
+    let info = u64::from(memory.number(address + STRING_INFO, 4)?);
     if info & TYPE_MASK != IS_STRING || (wanted != Strings::Any && info & IS_PERMANENT == 0) {
         return None;
     }
@@ -81,7 +71,7 @@ impl<'a> Walk<'a> {
                 object + u64::from(at.generator_placeholder) == frame
                     && memory.word(frame + FRAME_FUNCTION) == Some(0)
             };
-            if let Some(generator) = pointer(memory, frame + FRAME_OBJECT).filter(is_placeholder) {
+            if let Some(generator) = memory.pointer(frame + FRAME_OBJECT).filter(is_placeholder) {
                 self.take_delegating(generator, callee, stack)?;
             }
             (next, callee) = (optional_pointer(memory, frame + FRAME_PREVIOUS)?, frame);
@@ -96,8 +86,8 @@ impl<'a> Walk<'a> {
         running: u64,
         stack: &mut StackBuilder<'_>,
     ) -> Option<()> {
-        while let Some(delegate) = pointer(self.memory, generator + u64::from(self.at.generator_delegate))
-            && let Some(frame) = pointer(self.memory, generator + u64::from(self.at.generator_frame))
+        while let Some(delegate) = self.memory.pointer(generator + u64::from(self.at.generator_delegate))
+            && let Some(frame) = self.memory.pointer(generator + u64::from(self.at.generator_frame))
             && frame != running
         {
             self.take(frame, true, stack)?;
@@ -112,20 +102,20 @@ impl<'a> Walk<'a> {
         let memory = *memory;
         let Some(function) = optional_pointer(memory, frame + FRAME_FUNCTION)? else { return Some(()) };
         let field = |offset: u32| function + u64::from(offset);
-        let function_type = u64::from(int(memory, function + FUNCTION_TYPE)? as u8);
+        let function_type = u64::from(memory.number(function + FUNCTION_TYPE, 4)? as u8);
         let class = optional_pointer(memory, function + FUNCTION_SCOPE)?;
         let mut places = [Some(function + FUNCTION_NAME), class.map(|it| it + CLASS_NAME), None];
         (source.line, source.start_line) = (0, 0);
         if function_type != INTERNAL_FUNCTION {
             places[2] = Some(field(at.function_file));
-            source.start_line = int(memory, field(at.function_start_line))?;
+            source.start_line = memory.number(field(at.function_start_line), 4)?;
             // A frame that has just begun, or that an exception passes through, points to no opline of its own.
             let (opline, first) =
                 (memory.word(frame + FRAME_OPLINE)?, memory.word(field(at.function_oplines))?);
             if opline.wrapping_sub(first) / OPLINE_BYTES
-                < int(memory, field(at.function_opline_count))?.into()
+                < memory.number(field(at.function_opline_count), 4)?.into()
             {
-                source.line = int(memory, opline.checked_add(OPLINE_LINE)?)?;
+                source.line = memory.number(opline.checked_add(OPLINE_LINE)?, 4)?;
             }
         }
         for (place, text) in
@@ -136,7 +126,7 @@ impl<'a> Walk<'a> {
                 read_text(memory, string, Strings::Any, text)?;
             }
         }
-        let info = int(memory, frame + FRAME_CALL_INFO)?.into();
+        let info = memory.number(frame + FRAME_CALL_INFO, 4)?.into();
         stack.push(Call { function_type, info, is_delegating }, source)
     }
 }
