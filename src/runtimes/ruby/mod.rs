@@ -88,6 +88,8 @@ impl BuiltIn for Ruby {
         let is_source = |file: &str| {
             [".rb", ".rake", ".ru", ".erb"].iter().any(|it| file.ends_with(it))
                 || file.starts_with("<internal:")
+                || file == "(eval)"
+                || file.contains("(eval at ")
         };
         split_frame(symbol, is_source).then_some(FrameKind::Managed(&plumbing::RUBY))
     }

@@ -93,7 +93,7 @@ impl Function {
         // In 3.1 it is a tagged integer.
         let first_line = objects.int(body + at.body_first_line)? as i32 >> at.first_line_shift;
         let symbol = Symbol {
-            file: Some(objects.text(objects.path_of(body)?)?.into()),
+            file: Some(plain_path(&objects.text(objects.path_of(body)?)?).into()),
             start_line: first_line.max(0) as u32,
             ..Symbol::new(&iseq_name(classes, raw, body)?)
         };
@@ -104,6 +104,15 @@ impl Function {
         let texts = self.symbol.function.len() + self.symbol.file.as_ref().map_or(0, |it| it.len());
         size_of::<Self>() + texts + self.lines.as_ref().map_or(0, Lines::footprint)
     }
+}
+
+/// Ruby wraps some paths, as in `<internal:/lib/a.rb>` and `(eval at /lib/a.rb:3)`. A frame shows what follows the
+/// last slash, which would be half of the wrapping.
+fn plain_path(path: &str) -> String {
+    let internal = path.strip_prefix("<internal:").and_then(|it| it.strip_suffix('>'));
+    let path = internal.filter(|it| it.starts_with('/')).unwrap_or(path);
+    let (evals, inner) = path.split_at(path.len() - path.trim_start_matches("(eval at ").len());
+    inner.rsplit_once('/').map_or_else(|| path.into(), |(folder, name)| format!("{folder}/{evals}{name}"))
 }
 
 /// The name that a method was defined with, and not that of an alias.

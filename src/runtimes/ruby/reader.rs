@@ -110,7 +110,8 @@ impl Instance for Reader {
     fn frames(&mut self, memory: &dyn Memory, now: Time, tid: u32, _: bool) -> Option<ThreadFrames> {
         let build = self.build.clone();
         let objects = Objects::new(memory, &build.offsets);
-        let (raw, is_cut) = objects.frames_of(self.thread(&objects, now, tid)?).unwrap_or_default();
+        let thread = self.thread(&objects, now, tid)?;
+        let (raw, is_cut) = objects.frames_of(thread).unwrap_or((Vec::new(), true));
         Some(self.named(&objects, &raw, is_cut))
     }
 

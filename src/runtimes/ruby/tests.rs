@@ -62,6 +62,32 @@ fn a_class_without_a_lasting_name_is_left_out() {
 }
 
 #[test]
+fn a_path_that_ruby_wrapped_has_a_whole_last_part() {
+    for (path, shown) in [
+        ("<internal:/lib/ruby/kernel_require.rb>", "kernel_require.rb"),
+        ("<internal:array>", "<internal:array>"),
+        ("(eval at /srv/shop/cart.rb:3)", "(eval at cart.rb:3)"),
+        ("(eval at (eval at lib/cart.rb:3):1)", "(eval at (eval at cart.rb:3):1)"),
+    ] {
+        let mut process = Process::new(LATEST);
+        let (iseq, path) = (process.iseq("run", "run", None), process.string(path));
+        let body = process.word(iseq + process.at.iseq_body).unwrap();
+        process.set(body + process.at.body_path, path);
+        process.push(frame::BLOCK | frame::IS_LOCAL, (iseq, 0), [0, 0]);
+        let stack = process.reader().frames(&process, Time(0), TID, false).unwrap().stack;
+        assert_eq!(String::from_iter(stack.frames[0].location.names()), format!("run ({shown}:11)"));
+    }
+}
+
+#[test]
+fn a_thread_whose_frames_cannot_be_read_is_marked_as_cut() {
+    let mut process = Process::new(LATEST);
+    process.set(process.thread + process.at.thread_context, BASE << 8);
+    let stack = process.reader().frames(&process, Time(0), TID, false).unwrap().stack;
+    assert!(stack.is_cut && stack.frames.is_empty());
+}
+
+#[test]
 fn code_that_was_replaced_at_the_same_addresses_gives_no_name() {
     let mut process = Process::new(LATEST);
     let iseq = process.iseq("a_generated_method_number_1", "", None);
@@ -127,7 +153,11 @@ fn only_the_pages_of_the_collector_are_its_heap_and_they_are_remembered() {
 
 #[test]
 fn a_folded_frame_is_split_after_the_parentheses_of_its_name() {
-    for (function, file) in [("block (2 levels) in Job#run", "a (copy).rb"), ("<top (required)>", "a.rb")] {
+    for (function, file) in [
+        ("block (2 levels) in Job#run", "a (copy).rb"),
+        ("<top (required)>", "a.rb"),
+        ("run", "(eval at a.rb:3)"),
+    ] {
         let mut symbol = Symbol::new(&format!("{function} ({file}:7)"));
         assert!(super::Ruby.parse_frame(&mut symbol).is_some());
         assert_eq!((&*symbol.function, symbol.file.as_deref(), symbol.line), (function, Some(file), 7));
