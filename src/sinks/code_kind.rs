@@ -30,6 +30,7 @@ const SYSTEM_BINARIES: &[&str] = &[
 const RUNTIME_BINARIES: &[&str] = &[
     "python", "libpython", "java", "libjvm", "libjli", "libjava", "node", "nodejs", "libnode", "ruby", "libruby", "php",
     "libcoreclr", "libclrjit", "dotnet", "libhostfxr", "libhostpolicy", "libSystem", "libuv", "libjimage", "libnio",
+    "libphp", "opcache",
 ];
 /// Where package managers put things. Binaries and source files are judged alike.
 const PACKAGE_ROOTS: &[&str] = &[
@@ -167,7 +168,8 @@ impl CodeKind {
         let is_go_runtime = is_go
             && !name.contains('.')
             && file.is_some_and(|it| it.contains("runtime/") || it.contains("internal/"));
-        let is_native = !file.is_some_and(|it| it.ends_with(".py") || it.ends_with("js"));
+        let is_native =
+            !file.is_some_and(|it| [".py", "js", ".rb", ".php"].iter().any(|end| it.ends_with(end)));
         if is_native && (RUNTIME_FUNCTIONS.contains(&name) || starts_with_any(name, RUNTIME_PREFIXES))
             || is_go_runtime
             || name == "[unknown]"
@@ -253,5 +255,23 @@ fn deciding_path(name: &str) -> &str {
     match end.map(|end| inside.split_at(end)) {
         Some((kind, rest)) if !kind.contains("::") => &rest[" as ".len()..],
         _ => inside.trim_start_matches("&mut ").trim_start_matches('&'),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_scripts_function_is_its_own_even_with_a_name_of_the_c_library() {
+        let kinds = ["pool.php", "pool.rb", "malloc.c"].map(|file| CodeKind::of_name("free", Some(file)));
+        assert_eq!(kinds, [CodeKind::Own, CodeKind::Own, CodeKind::Runtime]);
+    }
+
+    #[test]
+    fn php_is_a_runtime_as_a_library_too() {
+        for path in ["/usr/lib/apache2/modules/libphp8.2.so", "/opt/php/extensions/opcache.so"] {
+            assert_eq!(CodeKind::of_binary(&Binary::new(path, "")), CodeKind::Runtime, "{path}");
+        }
     }
 }
