@@ -153,4 +153,6 @@ function timed() {
     echo "timed ", microtime(true) - $began, "\n";
 }
 
+// These are started by a shell, so a profiler has no frames until it has met PHP, which is late on a busy machine.
+if (in_array($argv[1], ["nap", "requests"])) sleep(2);
 ("Shop\\" . $argv[1])();

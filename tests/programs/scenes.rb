@@ -111,6 +111,8 @@ def timed
   puts "timed #{Process.clock_gettime(Process::CLOCK_MONOTONIC) - start}"
 end
 
+# A profiler on a busy machine may be behind. It has no frames until it has seen Ruby's library mapped, and can read
+# nothing once the process has ended.
+sleep 1
 send(ARGV[0])
-# A profiler on a busy machine may be behind, and can read nothing once the process has ended.
 sleep 0.5
