@@ -31,6 +31,8 @@ pub(super) struct Code {
     size: u64,
     signature: u64,
     pub read_at: Time,
+    /// Whether other code was seen at its addresses before.
+    pub is_successor: bool,
     origin: Option<u64>,
     /// The offset of the instruction that pushes the frame pointer, if the code has one.
     pub frame_setup: Option<u64>,
@@ -114,7 +116,16 @@ impl Code {
         let frame_setup =
             memchr::memmem::find(&heap.bytes(start, size.min(128))?, &FRAME_SETUP).map(|it| it as u64);
         let (signature, origin) = (Self::signature(heap, start)?, Self::origin(heap, start));
-        Some(Self { start, size, signature, read_at: heap.now, origin, frame_setup, tier })
+        Some(Self {
+            start,
+            size,
+            signature,
+            read_at: heap.now,
+            is_successor: false,
+            origin,
+            frame_setup,
+            tier,
+        })
     }
 }
 
@@ -143,6 +154,8 @@ pub(super) struct Codes {
     known: BTreeMap<u64, Arc<Code>>,
     /// The blocks of [`Signature`]'s size that no header precedes, as in a library, with their fingerprints.
     foreign: FxHashSet<(u64, u64)>,
+    /// The start of the code that was last found to have been replaced.
+    forgotten: Option<u64>,
     pub footprint: usize,
 }
 
@@ -159,6 +172,7 @@ impl Codes {
 
     pub(super) fn forget(&mut self, code: &Code) {
         self.known.remove(&code.start);
+        self.forgotten = Some(code.start);
     }
 
     /// The code that is at `address` now.
@@ -179,8 +193,11 @@ impl Codes {
             self.footprint += if self.foreign.insert(block) { 2 * size_of_val(&block) } else { 0 };
             return None;
         };
-        let code = Arc::new(Code::read(heap, functions, start, address)?);
-        self.known.extract_if(start..start + code.size, |_, _| true).for_each(drop);
+        let code = Code::read(heap, functions, start, address)?;
+        let covered = self.known.extract_if(start..start + code.size, |_, _| true);
+        let is_successor = covered.filter(|(_, old)| old.origin != code.origin).count() > 0
+            || self.forgotten.take_if(|it| *it == start).is_some();
+        let code = Arc::new(Code { is_successor, ..code });
         self.known.insert(start, code.clone());
         self.footprint += code.footprint();
         Some(code)

@@ -10,6 +10,7 @@ use super::cache::MAX_OTHER_BYTES;
 use super::heap::{Heap, Object};
 use super::positions::{Position, Table, source_positions};
 use super::script::{self, MAX_NAME_CHARACTERS, Script, Scripts};
+use super::turnover::Turnover;
 use crate::pipeline::{Symbol, Time};
 
 /// From this many variables on, a `ScopeInfo` has their names in one table.
@@ -42,6 +43,11 @@ impl Function {
     /// Whether it comes from `eval` or `new Function`.
     pub(super) fn is_evaluated(&self) -> bool {
         self.source.as_ref().is_some_and(|it| &*it.script.path == script::NO_NAME)
+    }
+
+    /// Whether its script is known to have been loaded by `time`.
+    pub(super) fn was_loaded_by(&self, time: Time) -> bool {
+        self.source.as_ref().is_none_or(|it| it.script.read_at <= time)
     }
 }
 
@@ -136,6 +142,7 @@ pub(super) struct Functions {
     /// The latest function that was found to have each `BytecodeArray`.
     pub by_bytecode: FxHashMap<Object, Object>,
     pub scripts: Scripts,
+    pub turnover: Turnover,
     pub footprint: usize,
 }
 
@@ -161,7 +168,12 @@ impl Functions {
             source = Some(read_source(heap, shared, self.scripts.get(heap, script)?)?);
         }
         (id_of(heap, shared)? == id).then_some(())?;
-        self.by_bytecode.extend(source.as_ref().and_then(|it| Some((it.bytecode?.0, shared))));
+        if let Some((bytecode, _)) = source.as_ref().and_then(|it| it.bytecode) {
+            self.turnover.watch(shared, id);
+            if self.by_bytecode.insert(bytecode, shared).is_some() {
+                self.turnover.notice(heap.now);
+            }
+        }
         self.footprint += 2 * size_of::<Function>();
         self.footprint += source.as_ref().map_or(0, |it| it.positions.footprint() + it.symbol.function.len());
         Some(

@@ -99,7 +99,9 @@ impl Namer<'_> {
             match &code.tier {
                 Tier::Baseline { .. } => namer.name_callee(code, stack).or_else(|| Some(managed(Vec::new()))),
                 // Code without a frame has no closure to confirm it.
-                Tier::Optimized(it) if !namer.is_credible(&it.function) || code.is_replaced(namer.heap) => {
+                Tier::Optimized(it)
+                    if !namer.is_credible_code(code, &it.function) || code.is_replaced(namer.heap) =>
+                {
                     Some(managed(Vec::new()))
                 }
                 _ => namer.name_by_code(code, pc, false),

@@ -24,7 +24,10 @@ mod safepoints;
 mod script;
 mod source_map;
 mod stack;
+#[cfg(all(test, feature = "live"))]
+mod tests;
 mod translation;
+mod turnover;
 
 use std::sync::Arc;
 

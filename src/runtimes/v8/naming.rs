@@ -3,7 +3,8 @@
 //! A sample is read some milliseconds after it was taken, so an object may have been moved or replaced. BPF's
 //! note of a frame's function is of the instant of the sample, and settles it. Without a note, a function is
 //! accepted if it was in the same place both before and after the sample. One that is met for the first time
-//! is accepted if both the frame's closure and its bytecode or code lead to it.
+//! is accepted if both the frame's closure and its bytecode or code lead to it, unless `turnover` shows that
+//! both may have taken the places of others.
 
 use std::sync::Arc;
 
@@ -85,9 +86,27 @@ impl Namer<'_> {
     }
 
     /// Whether a function that a frame without a note leads to can be taken for the one that ran. A program
-    /// that calls `eval` again and again gets new functions at all the addresses of the old.
-    pub(super) fn is_credible(&self, function: &Function) -> bool {
-        function.read_at <= self.taken || !function.is_evaluated()
+    /// that calls `eval` or loads scripts again and again gets new functions at all the addresses of the old.
+    fn is_credible(&mut self, function: &Function) -> bool {
+        let taken = self.taken;
+        if function.read_at <= taken {
+            return true;
+        }
+        !function.is_evaluated()
+            && (self.cache.functions.turnover.latest(self.heap, taken))
+                .is_none_or(|noticed| noticed <= taken && function.was_loaded_by(taken))
+    }
+
+    /// Likewise for optimized `code` of `function`.
+    pub(super) fn is_credible_code(&mut self, code: &Code, function: &Function) -> bool {
+        (code.read_at <= self.taken || !code.is_successor) && self.is_credible(function)
+    }
+
+    /// Whether `code` was in its place both before and after the sample.
+    fn has_stayed(&self, code: &Code) -> bool {
+        code.read_at <= self.taken
+            && self.cache.codes.unchanged(self.heap, code.start).is_some()
+            && !code.is_replaced(self.heap)
     }
 
     /// The function that has `bytecode`, by `closure`, or if that has been moved by an earlier sample.
@@ -169,11 +188,11 @@ impl Namer<'_> {
         match code.as_ref().map(|code| (code, &code.tier)) {
             Some((code, Tier::Optimized(optimized))) => {
                 let (is_noted, agrees) = (self.notes.contains_key(&closure), self.is_code_of(code, closure));
-                let has_stayed =
-                    || code.read_at <= self.taken && self.cache.codes.unchanged(self.heap, address).is_some();
                 let is_right = match is_noted {
                     true => agrees,
-                    false => (agrees && self.is_credible(&optimized.function)) || has_stayed(),
+                    false => {
+                        (agrees && self.is_credible_code(code, &optimized.function)) || self.has_stayed(code)
+                    }
                 };
                 if is_right {
                     return self.name_by_code(code, address, is_return);

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use super::cache::MAX_SCRIPTS_BYTES;
 use super::heap::{Characters, Heap, Object};
 use super::source_map::{MAX_MAP_BYTES, Point, SourceMap, path_of};
+use crate::pipeline::Time;
 
 const SOURCE: u64 = 8;
 const NAME: u64 = 16;
@@ -24,6 +25,7 @@ pub(super) const NO_NAME: &str = "<anonymous>";
 
 pub(super) struct Script {
     pub path: Arc<str>,
+    pub read_at: Time,
     /// The index of each line's first character. V8 makes such a list only when it needs one.
     line_starts: Vec<u32>,
     /// What the embedder adds to its lines.
@@ -70,8 +72,13 @@ impl Scripts {
         let line_starts = line_starts.flatten().unwrap_or_default();
         self.footprint += size_of::<Script>() + 2 * path.len() + size_of_val(&*line_starts);
         self.footprint += map.as_ref().map_or(0, SourceMap::footprint);
-        let read =
-            Script { path: path.into(), line_starts, line_offset: heap.smi(script, LINE_OFFSET)?, map };
+        let read = Script {
+            path: path.into(),
+            read_at: heap.now,
+            line_starts,
+            line_offset: heap.smi(script, LINE_OFFSET)?,
+            map,
+        };
         Some(self.known.entry(key).or_insert(Arc::new(read)).clone())
     }
 }
