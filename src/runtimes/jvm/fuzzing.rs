@@ -22,7 +22,7 @@ pub(super) const NATIVE: u64 = 1 << 30;
 pub(super) const TID: u32 = 7;
 
 /// Every field takes a word, in this order.
-const CLASSES: [(&str, &str); 21] = [
+const CLASSES: [(&str, &str); 22] = [
     ("CodeBlob", "_name _size _frame_size _code_begin _frame_complete_offset"),
     (
         "nmethod",
@@ -46,7 +46,8 @@ const CLASSES: [(&str, &str); 21] = [
     ("JavaThread", "_next _osthread _threadObj"),
     ("OSThread", "_thread_id"),
     ("JVMFlag", "_name _addr"),
-    ("CollectedHeap", "_reserved"),
+    ("CollectedHeap", "_reserved . _total_collections"),
+    ("ClassLoaderData", "_next _klasses"),
     ("MemRegion", "_start _word_size"),
 ];
 const SIZES: [(&str, u64); 5] =
@@ -82,7 +83,7 @@ impl MadeUpJvm {
         jvm.blob(0, "StubRoutines", &[0, code(0), 0]);
         jvm.blob(1, "Interpreter", &[0, code(1), 0]);
         jvm.compile(2, 1, ["price", "total"]);
-        let (main, bytecode, _class_name) = jvm.method("shop/Main", "main");
+        let (main, bytecode, class) = jvm.method("shop/Main", "main");
         let (interpreted, entry) = (STACK + 0x80, STACK + 0x100);
         jvm.put(STACK + 16, &[interpreted, code(1)]);
         jvm.put(
@@ -99,6 +100,7 @@ impl MadeUpJvm {
         jvm.text("java.cls.unloadedClasses");
         let off = jvm.words(&[0]);
         let flags = ["UseCompressedOops", "UseCompressedClassPointers"].map(|it| [jvm.text(it), off]);
+        let (collected_heap, loader) = (jvm.words(&[1 << 32, 1 << 20, 0, 0]), jvm.words(&[0, class]));
         let statics = [
             ("Abstract_VM_Version", "_vm_major_version", 17),
             ("StubRoutines", "_call_stub_return_address", code(0)),
@@ -107,11 +109,12 @@ impl MadeUpJvm {
             ("Threads", "_thread_list", jvm.thread("checkout")),
             ("JVMFlag", "flags", jvm.words(flags.as_flattened())),
             ("JVMFlag", "numFlags", 2),
-            ("Universe", "_collectedHeap", jvm.words(&[1 << 32, 1 << 20])),
+            ("Universe", "_collectedHeap", collected_heap),
+            ("ClassLoaderDataGraph", "_head", loader),
         ];
         jvm.put(STATICS, &statics.map(|it| it.2));
         #[cfg(test)]
-        (jvm.variables = [STATICS, counters + 40, _class_name]);
+        (jvm.variables = [STATICS, counters + 40, class]);
 
         jvm.data_bytes = jvm.bytes.len();
         let statics = statics.iter().zip(0..).map(|(it, index)| (it.0, it.1, 1, STATICS + 8 * index));
@@ -143,7 +146,7 @@ impl MadeUpJvm {
         address
     }
 
-    fn words(&mut self, words: &[u64]) -> u64 {
+    pub(super) fn words(&mut self, words: &[u64]) -> u64 {
         self.add(&words.iter().flat_map(|it| it.to_le_bytes()).collect::<Vec<_>>())
     }
 
@@ -260,6 +263,15 @@ impl MadeUpJvm {
         self.instance.heap_at(&memory, pc);
         self.instance.complete(&memory, Time(now * 1_000_000), Some(TID), &mut sample);
         sample
+    }
+
+    /// As with `-XX:-UsePerfData`. Returns the addresses of the head of the loaders, and of the count of full
+    /// collections.
+    #[cfg(test)]
+    pub(super) fn remove_counters(&mut self) -> [u64; 2] {
+        self.put(STATICS + 8 * 3, &[0]);
+        let heap = self.bytes[(STATICS + 8 * 7 - BASE) as usize..].first_chunk().unwrap();
+        [STATICS + 8 * 8, u64::from_le_bytes(*heap) + 24]
     }
 
     #[cfg(test)]

@@ -168,7 +168,7 @@ impl Jvm {
         self.unloading.catch_up(now);
         let frames = (0..ATTEMPTS).find_map(|_| {
             let frames = walk::walk(&mut self.sites, self.unloading.reading(memory, taken, now), stack);
-            if !self.unloading.has_happened(memory) {
+            if !self.unloading.has_happened(memory, now) {
                 return Some(frames);
             }
             self.sites.methods.forget_read_at(now);

@@ -25,6 +25,7 @@ mod heap;
 mod instance;
 mod instructions;
 mod layout;
+mod loaders;
 mod methods;
 mod objects;
 mod sites;

@@ -61,6 +61,41 @@ fn what_is_first_read_after_classes_were_unloaded_names_only_later_samples() {
     assert_eq!(in_method(&mut jvm, [110, 150]), WHOLE);
 }
 
+/// Without counters, the frames of samples that are taken before and after `change` is noticed. It gets the
+/// addresses that [`MadeUpJvm::remove_counters`] returns.
+fn without_counters(change: impl FnOnce(&mut MadeUpJvm, [u64; 2])) -> [String; 2] {
+    let mut jvm = MadeUpJvm::new();
+    let addresses = jvm.remove_counters();
+    jvm.sample((STACK + 0x180, NATIVE), [0, 50], true);
+    change(&mut jvm, addresses);
+    let [first, _, later] = [[60, 100], [70, 101], [110, 150]].map(|times| in_method(&mut jvm, times));
+    [first, later]
+}
+
+#[test]
+fn without_counters_a_loader_that_leaves_is_an_unloading() {
+    let frames = without_counters(|jvm, [head, _]| {
+        let other = jvm.words(&[0, 0]);
+        jvm.put(head, &[other]);
+    });
+    assert_eq!(frames, ["? ? call_stub", WHOLE]);
+}
+
+#[test]
+fn without_counters_another_loader_at_the_same_address_is_an_unloading() {
+    let frames = without_counters(|jvm, _| {
+        let symbol = jvm.symbol("New");
+        jvm.put(jvm.variables[2], &[symbol]);
+    });
+    assert_eq!(frames, ["? ? call_stub", WHOLE]);
+}
+
+#[test]
+fn without_counters_a_full_collection_is_an_unloading_and_a_young_one_is_not() {
+    assert_eq!(without_counters(|jvm, [_, full]| jvm.put(full - 8, &[1, 1])), ["? ? call_stub", WHOLE]);
+    assert_eq!(without_counters(|jvm, [_, full]| jvm.put(full - 8, &[5, 0])), [WHOLE; 2]);
+}
+
 #[test]
 fn a_known_method_is_read_again_after_classes_were_unloaded() {
     let (mut jvm, top) = (MadeUpJvm::new(), (STACK, code(2) + 32));

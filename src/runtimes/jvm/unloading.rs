@@ -4,10 +4,13 @@
 //! in one epoch says nothing of a sample from an earlier one. The count of unloaded classes is one of the JVM's
 //! performance counters; see
 //! [`perfMemory.hpp`](https://github.com/openjdk/jdk21u/blob/master/src/hotspot/share/runtime/perfMemory.hpp).
+//! With `-XX:-UsePerfData` there are none. An epoch then begins when one of the `loaders` leaves, and with each full
+//! collection, since that can unload a loader that was never seen.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::loaders::Loaders;
 use super::vm_structs::{Field, VmStructs, c_string};
 use crate::pipeline::Time;
 use crate::runtimes::Memory;
@@ -36,9 +39,11 @@ pub(super) struct Reading<'a> {
 #[derive(Default)]
 pub(super) struct Unloading {
     counter: Option<u64>,
+    /// Only if there is no `counter`.
+    loaders: Option<Loaders>,
     /// The static pointer to the heap, and its count of garbage collections.
     collections: Option<(Field, Field)>,
-    /// The classes that were unloaded, and the collections, when they were last read.
+    /// When they were last read: the unloaded classes or else the full collections, and all collections.
     counts: (u64, u64),
     epoch: u64,
     /// The latest epochs, each with a time by which it had begun.
@@ -49,14 +54,19 @@ impl Unloading {
     pub(super) fn new(memory: &dyn Memory, vm: &VmStructs) -> Self {
         let field = |name| vm.field(&[name]).ok();
         let collections = field("Universe::_collectedHeap").zip(field("CollectedHeap::_total_collections"));
-        let new = Self { counter: find_counter(memory, vm), collections, ..Self::default() };
+        let counter = find_counter(memory, vm);
+        let loaders = counter.is_none().then(|| Loaders::new(memory, vm)).flatten();
+        let new = Self { counter, loaders, collections, ..Self::default() };
         Self { counts: new.counts(memory).unwrap_or_default(), ..new }
     }
 
     fn counts(&self, memory: &dyn Memory) -> Option<(u64, u64)> {
-        let collections =
-            self.collections.and_then(|(heap, count)| count.number(memory, heap.pointer(memory, 0)?));
-        Some((memory.word(self.counter?)?, collections.unwrap_or(0)))
+        // `_total_full_collections` is not in the tables of fields, but it follows `_total_collections`.
+        let [all, full] = [0, 1].map(|index| {
+            let (heap, count) = self.collections?;
+            count.number(memory, heap.pointer(memory, 0)? + index * count.bytes as u64)
+        });
+        Some((self.counter.map_or(full, |it| memory.word(it))?, all.unwrap_or(0)))
     }
 
     /// Notes that every unloading that has been noticed was before `now`.
@@ -76,16 +86,22 @@ impl Unloading {
         Reading { memory, taken, now, epoch_taken, epoch: self.epoch, is_calm }
     }
 
-    /// Whether classes were unloaded since the last call.
-    pub(super) fn has_happened(&mut self, memory: &dyn Memory) -> bool {
+    /// Whether classes were unloaded since the last call, or may have been.
+    pub(super) fn has_happened(&mut self, memory: &dyn Memory, now: Time) -> bool {
         memory.refresh();
-        let Some((unloaded, collections)) = self.counts(memory) else { return false };
-        let earlier = std::mem::replace(&mut self.counts, (unloaded, collections));
+        let Some((count, collections)) = self.counts(memory) else { return false };
+        let earlier = std::mem::replace(&mut self.counts, (count, collections));
+        let has_happened = self.loaders.as_mut().is_some_and(|it| it.has_lost_any(memory, collections, now))
+            || count != earlier.0;
         // Two collections may have been two unloadings, between which another class came and went.
-        if unloaded != earlier.0 {
-            self.epoch += collections.wrapping_sub(earlier.1).clamp(1, 2);
+        let chances = match self.counter {
+            Some(_) => collections.wrapping_sub(earlier.1),
+            None => count.wrapping_sub(earlier.0),
+        };
+        if has_happened {
+            self.epoch += chances.clamp(1, 2);
         }
-        unloaded != earlier.0
+        has_happened
     }
 }
 
