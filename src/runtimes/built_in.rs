@@ -55,6 +55,13 @@ pub(crate) trait BuiltIn: Runtime {
         false
     }
 
+    /// The objects that it allocates without `malloc` in a process with this environment, if `--heap` sees them
+    /// only through the preloaded library.
+    #[cfg(feature = "live")]
+    fn pooled_objects(&self, _environment: &str) -> Option<&'static str> {
+        None
+    }
+
     /// The [frame table](super::frame_table) of code that it compiled ahead of time, without `.eh_frame`.
     fn frame_table(&self, _: &Elf) -> Option<Section> {
         None

@@ -74,6 +74,15 @@ pub(crate) fn allocation_hooks(file: &Elf) -> Option<(&'static str, Vec<Allocati
     BUILT_IN.iter().map(|it| (it.name(), it.allocation_hooks(file))).find(|(_, hooks)| !hooks.is_empty())
 }
 
+/// The [pooled objects](BuiltIn::pooled_objects) of a process that runs `language`.
+#[cfg(feature = "live")]
+pub(crate) fn pooled_objects(
+    language: &crate::pipeline::Language,
+    environment: &str,
+) -> Option<&'static str> {
+    BUILT_IN.iter().find(|it| it.language() == Some(language))?.pooled_objects(environment)
+}
+
 /// Whether `file` holds a built-in runtime that [has a private allocator](BuiltIn::has_private_allocator).
 #[cfg(feature = "live")]
 pub(crate) fn has_private_allocator(file: &Elf) -> bool {

@@ -83,6 +83,13 @@ impl BuiltIn for Python {
         true
     }
 
+    /// See <https://docs.python.org/3/using/cmdline.html#envvar-PYTHONMALLOC>.
+    #[cfg(feature = "live")]
+    fn pooled_objects(&self, environment: &str) -> Option<&'static str> {
+        let allocator = environment.split('\0').find_map(|it| it.strip_prefix("PYTHONMALLOC="));
+        (!matches!(allocator, Some("malloc" | "malloc_debug"))).then_some("Python's small objects")
+    }
+
     fn leave_generated_code(
         &self,
         walk: &mut dyn NativeWalk,

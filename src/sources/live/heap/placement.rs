@@ -19,8 +19,9 @@ use super::uprobes::{Probe, Prober};
 use crate::host::{FileIdentity, HeldFile};
 use crate::linux::clock;
 use crate::linux::perf::PerfEvent;
-use crate::linux::procfs::Stat;
+use crate::linux::procfs::{self, Stat};
 use crate::pipeline::{Change, Language, Task, TaskEvent, Time};
+use crate::runtimes;
 use crate::sources::live::uprobes::{self, Placer};
 
 /// The kernel's table is searched for the blocks of ended processes after this many.
@@ -264,6 +265,16 @@ impl ProbePlacer {
     pub(super) fn set_language(&mut self, pid: u32, language: &'static Language) {
         let Some(process) = self.processes.get_mut(&pid) else { return };
         process.image.language = Some(language);
+        if self.preload.is_none()
+            && let Some(objects) =
+                runtimes::pooled_objects(language, &procfs::environment(pid).unwrap_or_default())
+        {
+            let name = process.image.name.clone();
+            self.warn(&format!(
+                "the heap of {name} lacks {objects}, which are seen only in a launched program; --memory shows \
+                 all of its memory"
+            ));
+        }
         if let Some(library) = self.library.clone() {
             self.place(pid, &library);
         }
@@ -400,5 +411,31 @@ impl ProbePlacer {
 
     fn warn(&self, text: &str) {
         self.warnings.iter().for_each(|it| drop(it.send(text.into())));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runtimes::Runtime;
+    use crate::runtimes::python::Python;
+
+    #[test]
+    fn an_attached_python_is_said_to_lack_its_small_objects() {
+        let (sender, warnings) = std::sync::mpsc::channel();
+        let mut placer = ProbePlacer::new(None, None, &[], None, sender);
+        for (name, language) in [("other", Language::OTHER), ("gunicorn", Python.language().unwrap())] {
+            placer.image(u32::MAX).name = name.into();
+            placer.set_language(u32::MAX, language);
+        }
+        let said: Vec<_> = warnings.try_iter().collect();
+        let [warning] = &said[..] else { panic!("{said:?}") };
+        assert!(warning.contains("gunicorn lacks Python's small objects") && warning.contains("--memory"));
+    }
+
+    #[test]
+    fn a_python_that_takes_all_from_malloc_lacks_nothing() {
+        let lacks = |environment| runtimes::pooled_objects(Python.language().unwrap(), environment).is_some();
+        assert_eq!(["A=1\0PYTHONMALLOC=malloc\0", "PYTHONMALLOC=debug\0"].map(lacks), [false, true]);
     }
 }
