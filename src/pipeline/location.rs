@@ -165,7 +165,7 @@ impl Location {
     fn shown(&self, with_line: bool) -> impl DoubleEndedIterator<Item = Cow<'_, str>> {
         let functions = self.symbols.iter().map(move |Symbol { function, file, line, .. }| {
             let file = file.as_deref().filter(|_| self.kind.is_managed());
-            match file.and_then(|path| path.rsplit('/').next()) {
+            match file.map(source_name) {
                 Some(file) if with_line && *line != 0 => format!("{function} ({file}:{line})").into(),
                 Some(file) => format!("{function} ({file})").into(),
                 None if with_line => Cow::Borrowed(&**function),
@@ -177,5 +177,14 @@ impl Location {
             FrameKind::Kernel => format!("{name}_[k]").into(),
             _ => name,
         })
+    }
+}
+
+/// The last part of a source file's `path`. Ruby puts some paths in brackets, as in `<internal:/lib/require.rb>`.
+pub(crate) fn source_name(path: &str) -> &str {
+    match path.rsplit_once('/') {
+        Some((_, name)) if path.starts_with('<') => name.strip_suffix('>').unwrap_or(name),
+        Some((_, name)) => name,
+        None => path,
     }
 }

@@ -70,6 +70,13 @@ impl ManagedStack {
         }
     }
 
+    /// Whether the innermost frame takes a lock whose waiters may sleep in any system call.
+    #[cfg(feature = "live")]
+    pub(crate) fn takes_scheduled_lock(&self) -> bool {
+        let innermost = self.frames.first().and_then(|it| it.location.symbols.first());
+        innermost.and_then(self.language.wait_role) == Some(super::Role::ScheduledLock)
+    }
+
     /// Puts each run of managed frames on top of the native frame that its anchor names. `frames[..base]` are
     /// the kernel's. Runs whose anchor the native walk did not reach go below all native frames.
     ///

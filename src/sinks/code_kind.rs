@@ -143,6 +143,8 @@ impl CodeKind {
         let (file, of_source) = (file_of(symbol), Self::of_source(symbol));
         match location.kind {
             FrameKind::Native => of_source.max(of_binary.unwrap_or(Self::Own)),
+            // Loading a class counts for the code that needs it.
+            FrameKind::Managed(_) if file.is_some_and(is_autoloader) => of_source.max(Self::Standard),
             // Installers put a script of a few lines in a `bin` folder, which only calls the package.
             FrameKind::Managed(_) if file.is_some_and(is_launcher) => of_source.max(Self::Library),
             // These languages' methods that are written in C have no file.
@@ -205,13 +207,19 @@ impl CodeKind {
         let has_managed = profile.locations().iter().any(|it| it.kind.is_managed());
         let of_rust = functions.all.iter().filter(|it| it.name.starts_with("std::rt::lang_start"));
         let of_rust: FxHashSet<_> = of_rust.map(|it| it.binary).collect();
+        let files = seen.iter().filter_map(|it| file_of(it.as_ref()?.1?));
+        let prefixes =
+            files.filter_map(|it| it.split_once("/lib/ruby/").or_else(|| it.split_once("/lib/python")));
+        let prefixes: FxHashSet<_> = prefixes.map(|(prefix, _)| prefix).collect();
         let kinds = seen.into_iter().zip(&functions.all).map(|(seen, function)| {
             let Some((location, symbol)) = seen else { return (Self::Runtime, false) };
             // A runtime's stubs have no file, and Rust's `main` only starts the program's `NAME::main`.
             let is_stub = has_managed && location.kind == FrameKind::Native && location.binary.is_none();
             let is_start = function.name == "main" && !has_line(symbol) && of_rust.contains(function.binary);
             let kind = if is_stub || is_start { Self::Runtime } else { Self::of_function(location, symbol) };
-            (kind, has_line(symbol))
+            // Otherwise it would outrank a program that is part of the standard library, such as `gem`.
+            let only_launches = symbol.is_some_and(|it| is_installed_launcher(it, &prefixes));
+            (if only_launches { kind.max(Self::Standard) } else { kind }, has_line(symbol))
         });
         let kinds: Vec<_> = kinds.collect();
         // Where the program's own code has lines, the functions without any came from a static library.
@@ -239,6 +247,23 @@ pub(super) fn is_of_language(location: &Location, kind: CodeKind) -> bool {
 
 fn is_launcher(file: &str) -> bool {
     file.rsplit_once('/').is_some_and(|(folder, name)| folder.ends_with("/bin") && !name.contains('.'))
+}
+
+/// Whether `symbol` is the top level of a script that a package brought, or that was installed with an interpreter
+/// under one of `prefixes`.
+fn is_installed_launcher(symbol: &Symbol, prefixes: &FxHashSet<&str>) -> bool {
+    let is_top_level = ["<main>", "<top (required)>", "<module>"].contains(&&*symbol.function);
+    let Some(file) = file_of(symbol).filter(|_| is_top_level) else { return false };
+    let Some((prefix, name)) = ["/bin/", "/exe/", "/libexec/"].iter().find_map(|it| file.rsplit_once(it))
+    else {
+        return false;
+    };
+    !name.contains('/') && (prefixes.contains(prefix) || CodeKind::of_path(file) != CodeKind::Own)
+}
+
+/// Whether `file` is where a PHP package finds and loads its classes.
+fn is_autoloader(file: &str) -> bool {
+    file.ends_with("/autoload.php") || file.ends_with("/composer/ClassLoader.php")
 }
 
 /// `go.uber.org/zap.New` has a host's name, and `go/format.Node` has none.

@@ -8,7 +8,7 @@ use super::code_kind::is_system_code;
 use super::shares::{MARGIN_WIDTH, margin};
 use super::{printable, shorten};
 use crate::pipeline::profile::error_of;
-use crate::pipeline::{FrameKind, Location, Profile, Table, ValueType, View};
+use crate::pipeline::{FrameKind, Location, Profile, Table, ValueType, View, source_name};
 
 const STACKS: usize = 5;
 /// A stack that holds less than this share is not listed.
@@ -83,7 +83,7 @@ fn with_line(location: &Location, depth: usize, name: String) -> String {
     let Some((symbol, path)) = symbol.and_then(|it| Some((it, it.file.as_deref()?))) else { return name };
     let name =
         if location.kind.is_managed() { shorten(&symbol.function, NAME_WIDTH).to_string() } else { name };
-    format!("{name} ({}:{})", path.rsplit('/').next().unwrap_or(path), symbol.line)
+    format!("{name} ({}:{})", source_name(path), symbol.line)
 }
 
 /// Makes the text of a stack's first frame from its location, the depth in that, and its name.

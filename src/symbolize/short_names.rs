@@ -206,12 +206,18 @@ fn scope_starts(name: &str) -> Vec<usize> {
             // The scopes in `operator std::string` are its type's.
             "o" if starts.last() == Some(&at) && name[at..].starts_with("operator ") => break,
             ":" if name[..at].ends_with(':') => at + 1,
+            "." if name[..at].ends_with('.') && is_constructor(&name[at..]) => continue,
             "." | "/" if is_dotted => at + 1,
             _ => continue,
         };
         starts.extend((start < name.len()).then_some(start));
     }
     starts
+}
+
+/// Whether `name` is that of .NET's constructors, which says nothing without its class.
+fn is_constructor(name: &str) -> bool {
+    matches!(name, ".ctor" | ".cctor")
 }
 
 /// Whether the part of `name` at `start` is one that a compiler made up.
@@ -224,6 +230,7 @@ fn is_nameless(name: &str, start: usize) -> bool {
         .iter()
         .any(|it| part == *it || it.ends_with('.') && part.starts_with(it));
     is_closure(part)
+        || is_constructor(part)
         || before.strip_suffix("::").and_then(|it| it.rsplit("::").next()).is_some_and(is_closure)
         || before.ends_with(['.', '/'])
             && (is_copy || ["", "func", "gowrap", "deferwrap"].into_iter().any(is_numbered))

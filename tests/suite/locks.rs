@@ -113,3 +113,24 @@ fn only_threads_that_wait_idly_at_one_place_and_never_run_are_hidden() {
     let listed = String::from_utf8(scratch.read("left.jsonl")).unwrap();
     assert!(listed.contains("parked_task") && !listed.contains("pool"), "{listed}");
 }
+
+#[test]
+fn waits_with_no_stack_keep_a_thread_only_if_they_are_most_of_its_time() {
+    let threads = [
+        (1, "exited", "", 80),
+        (2, "left", "state=disk", 80),
+        (3, "unread", "", 600),
+        (4, "ran", "state=running", 80),
+    ];
+    let samples = threads.into_iter().flat_map(|(tid, name, labels, milliseconds)| {
+        let Event::Sample(mut rest) = sample(1, tid, name, labels, &[milliseconds * MS]) else {
+            unreachable!()
+        };
+        rest.stack = Stack::Absent;
+        [sample(1, tid, name, "state=sleeping wait=poll", &[400 * MS]), Event::Sample(rest)]
+    });
+    let scratch = with_capture(&second([View::off_cpu(), View::wall(10_000_000)], samples));
+    scratch.stackreel("replay in.reel --view wall --hide-idle -o out.folded").ok();
+    let left = scratch.stacks("out.folded");
+    assert_eq!(threads.map(|(_, name, ..)| left.under(name).total() / MS), [0, 0, 400, 400], "{left}");
+}

@@ -51,6 +51,8 @@ fn a_name_loses_its_arguments_and_then_its_scopes() {
         ),
         ("a.io/b.(*Map[go.shape.string]).Get", &["a.io/b.(*Map).Get", "(*Map).Get", "Map.Get", "Get"]),
         ("main.OrderBook.Len", &["OrderBook.Len", "OrderBo….Len", "Ord….Len", "Len"]),
+        ("System.Regex..ctor", &["Regex..ctor"]),
+        ("Parser..cctor (Parser.cs:3)", &["Parser..cctor"]),
         ("sorting.Slice", &["Slice"]),
         ("Cart.pay.<locals>.add (cart.py:12)", &["<locals>.add (cart.py:12)", "add (cart.py:12)", "add"]),
         ("<module> (cart.py:1)", &["<module>"]),

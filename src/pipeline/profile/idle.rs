@@ -7,7 +7,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::{Origin, Profile, Table};
 use crate::pipeline::waits::{FOR_LOCK, WAIT_LABEL, is_negligible};
-use crate::pipeline::{FrameKind, LabelValue, Labels, Task, View};
+use crate::pipeline::{FrameKind, LabelValue, Labels, StackId, Task, View};
 
 fn text<'a>(labels: &'a Labels, key: &str) -> Option<&'a str> {
     match labels.get(key)? {
@@ -31,6 +31,16 @@ impl IdleThreads {
     }
 }
 
+/// What one thread's time went to.
+#[derive(Default)]
+struct Times {
+    known: u64,
+    /// Time of which no stack tells, as when it had exited before it was read, or waited in the kernel as it exited.
+    unknown: u64,
+    /// The idle part of `known`, by place.
+    idle: BTreeMap<u64, u64>,
+}
+
 impl Profile {
     /// The threads that hardly ran, and waited nearly all their time at one place, in one of the ways that the label
     /// `wait` names other than for a lock. A worker that also waits for a database has two places, and so is not idle.
@@ -47,23 +57,30 @@ impl Profile {
         let places = self.stacks.derive(0, |caller, at| {
             functions[at as usize].iter().fold(*caller, |outer, it| FxBuildHasher.hash_one((outer, it)))
         });
-        // Each thread's whole time, and its idle time by place.
-        let mut times = BTreeMap::<Task, (u64, BTreeMap<u64, u64>)>::new();
+        let mut times = BTreeMap::<Task, Times>::new();
         for row in &table.rows {
             let Origin { thread, labels } = &*row.origin;
             let Some(task) = thread.as_ref().and_then(|it| it.task) else { continue };
             // Waiting for a CPU depends on the machine's load, and says nothing of the thread.
             if !matches!(text(labels, "state"), Some("suspended" | "runnable" | "preempted")) {
-                let ((whole, idle), time) = (times.entry(task).or_default(), row.values[0].max(0) as u64);
-                *whole = whole.saturating_add(time);
+                let (Times { known, unknown, idle }, time) =
+                    (times.entry(task).or_default(), row.values[0].max(0) as u64);
+                let is_unknown = row.stack == StackId::EMPTY
+                    && text(labels, WAIT_LABEL).is_none()
+                    && text(labels, "state") != Some("running");
+                let sum = if is_unknown { unknown } else { known };
+                *sum = sum.saturating_add(time);
                 if text(labels, WAIT_LABEL).is_some_and(|it| it != FOR_LOCK) {
                     let sum = idle.entry(places[row.stack.index()]).or_default();
                     *sum = sum.saturating_add(time);
                 }
             }
         }
-        times.retain(|task, (whole, idle)| {
-            let is_still = idle.values().max().is_some_and(|most| is_negligible(*whole - most, *most));
+        times.retain(|task, Times { known, unknown, idle }| {
+            let is_still = idle
+                .values()
+                .max()
+                .is_some_and(|most| is_negligible(*known - most, *most) && *unknown < *most);
             is_still && !self.about.busy_threads.contains(task)
         });
         IdleThreads(times.into_keys().collect())

@@ -39,6 +39,8 @@ pub(super) struct Lock {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
     Lock(Lock),
+    /// A lock whose waiters are not woken by its holder.
+    ScheduledLock(Lock),
     /// A condition, a semaphore, a join or the like.
     Condition,
     Unknown,
@@ -109,21 +111,24 @@ impl Classifier {
     ) -> Result<Verdict, Need> {
         let evidence = self.read_frames(frames, catalog)?;
         let variable = wait.address.map(|it| self.variable(it, space)).transpose()?.flatten();
-        let lock = |name: &str, is_by_place| Ok(Verdict::Lock(Lock { name: name.into(), is_by_place }));
+        let lock = |name: &str| Ok(Verdict::Lock(Lock { name: name.into(), is_by_place: false }));
         if evidence.role == Some(Role::Gil) || variable.as_deref() == Some(GIL) {
-            return lock(GIL, false);
+            return lock(GIL);
         }
+        let by_place = || Lock {
+            name: format!("[in {}]", evidence.caller.as_deref().unwrap_or("unknown code")).into(),
+            is_by_place: true,
+        };
         match (evidence.role, evidence.has_lock_value(wait)) {
+            (Some(Role::ScheduledLock), _) => Ok(Verdict::ScheduledLock(by_place())),
             (Some(Role::ParkingLot { alignment }), _) if wait.parked_on >= FIRST_ADDRESS => {
                 let address = wait.parked_on - wait.parked_on % alignment;
-                lock(&self.variable(address, space)?.unwrap_or_else(|| format!("{address:#x}")), false)
+                lock(&self.variable(address, space)?.unwrap_or_else(|| format!("{address:#x}")))
             }
-            (Some(Role::ParkingLock | Role::ParkingLot { .. }), _) => {
-                lock(&format!("[in {}]", evidence.caller.as_deref().unwrap_or("unknown code")), true)
-            }
+            (Some(Role::ParkingLock | Role::ParkingLot { .. }), _) => Ok(Verdict::Lock(by_place())),
             (Some(Role::Lock), _) | (None, Some(true)) => {
                 let address = || wait.address.map_or("[several]".into(), |it| format!("{it:#x}"));
-                lock(&variable.unwrap_or_else(address), false)
+                lock(&variable.unwrap_or_else(address))
             }
             (None, None) => Ok(Verdict::Unknown),
             _ => Ok(Verdict::Condition),

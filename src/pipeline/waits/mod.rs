@@ -80,7 +80,7 @@ impl Waits {
         catalog: &Catalog,
     ) -> Result<Vec<RawSample>, Need> {
         let take = |sample| RawSample { futex: None, ..std::mem::take(sample) };
-        let wait = match sample.futex.as_deref() {
+        let mut wait = match sample.futex.as_deref() {
             Some(&Futex::Wait(wait)) => wait,
             Some(&Futex::Release { waiter, since }) => {
                 self.holders.add_release(waiter, since, take(sample));
@@ -88,7 +88,15 @@ impl Waits {
             }
             None => return Ok(vec![take(sample)]),
         };
-        let verdict = self.classifier.classify(&wait, frames, space, catalog)?;
+        let verdict = match self.classifier.classify(&wait, frames, space, catalog)? {
+            Verdict::ScheduledLock(lock) => {
+                if let End::Woken { .. } = wait.end {
+                    wait.end = End::Unknown;
+                }
+                Verdict::Lock(lock)
+            }
+            verdict => verdict,
+        };
         let mut sample = take(sample);
         match (view.name.as_str(), verdict) {
             (View::MUTEX, Verdict::Lock(lock)) => {

@@ -14,6 +14,9 @@ pub(crate) enum Role {
     ParkingLock,
     /// The same, by the crate parking_lot. Waiters may park a little past the address of a lock that is aligned.
     ParkingLot { alignment: u64 },
+    /// It takes a lock whose waiters an interpreter's scheduler puts to sleep and wakes, as Ruby's does. The thread
+    /// that wakes one is handing over the interpreter, and need not have held the lock.
+    ScheduledLock,
     /// It takes a lock of Python's, which also serves for events. Only Python's own frames tell which it is.
     PythonLock { parks: bool },
     /// It takes Python's global interpreter lock.

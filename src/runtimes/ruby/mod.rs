@@ -31,6 +31,7 @@ mod symbols;
 #[cfg(all(feature = "live", test))]
 mod tests;
 mod threads;
+mod waits;
 
 use std::sync::Arc;
 

@@ -7,7 +7,8 @@ use regex::Regex;
 
 use crate::pipeline::{Language, Location};
 
-pub(super) static RUBY: Language = Language::new("Ruby", "ruby").counting_loops_from_root().hiding(shown);
+pub(super) static RUBY: Language =
+    Language::new("Ruby", "ruby").counting_loops_from_root().hiding(shown).waiting(super::waits::role);
 
 /// The names of plumbing. The functions behind built-in methods, the collector, the parser, the JIT compiler and
 /// the wait for the global lock are left out, and so stay visible.

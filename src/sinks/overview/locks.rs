@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::folding::Folding;
-use crate::pipeline::{FrameKind, Functions, LOCK_LABEL, Location, Profile, Selection, StackId, View};
+use crate::pipeline::{
+    FrameKind, Functions, LOCK_LABEL, Location, Profile, Selection, StackId, View, source_name,
+};
 use crate::sinks::code_kind::is_system_code;
 use crate::sinks::shares::Shares;
 use crate::sinks::{CodeKind, printable, shorten};
@@ -44,7 +46,7 @@ fn place(
     let site = folding.site(folded.stack)?;
     let name = &*functions.all[site.function as usize].name;
     let Some((file, line)) = site.line else { return Some(shorten(name, NAME_WIDTH).into()) };
-    let file = file.rsplit('/').next().unwrap_or_default();
+    let file = source_name(file);
     let name = name.strip_suffix(&format!(" ({file})")).unwrap_or(name);
     Some(format!("{}  {file}:{line}", shorten(name, NAME_WIDTH)))
 }

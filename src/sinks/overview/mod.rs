@@ -71,8 +71,10 @@ impl Overview {
 
     /// A name for the costliest function that [`FunctionReport`](super::FunctionReport) takes.
     pub fn top_function(&self) -> Option<String> {
-        // That name would stand for many functions.
-        let is_wanted = |it: &Entry| it.is_function && !it.name.starts_with("(anonymous)");
+        // Those names would stand for many functions.
+        let is_wanted = |it: &Entry| {
+            it.is_function && !["(anonymous)", "{closure}"].iter().any(|name| it.name.starts_with(name))
+        };
         self.functions.iter().find(|(it, _)| is_wanted(it)).map(|(it, _)| name_to_type(&it.name))
     }
 

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
 use super::folding::{Folded, Folding, Site};
-use crate::pipeline::{Binary, Column, Functions, Location, Profile, StackId, StackTree};
+use crate::pipeline::{Binary, Column, Functions, Location, Profile, StackId, StackTree, source_name};
 use crate::sinks::shares::Shares;
 use crate::sinks::short_names::split_ending;
 use crate::sinks::{CodeKind, without_numbers};
@@ -56,7 +56,7 @@ impl Sums<'_> {
         let (name, place) = match line {
             // The name of an interpreted function ends in its file.
             Some(((file, line), _)) => {
-                let file = file.rsplit('/').next().unwrap_or_default();
+                let file = source_name(file);
                 (
                     cost.name.strip_suffix(&format!(" ({file})")).unwrap_or(&cost.name),
                     format!("{file}:{line}"),
@@ -187,15 +187,18 @@ impl Sums<'_> {
 
     /// A row for each kind of thread that ran nothing but the runtime, such as a collector or a compiler.
     pub(super) fn runtime_by_thread(&self, column: &Column<'_>) -> Vec<(Entry, i128)> {
-        let mut threads = BTreeMap::<_, Vec<_>>::new();
+        let mut threads = BTreeMap::<_, (FxHashSet<_>, Vec<_>)>::new();
         for row in &column.table.rows {
             let Folded { kind, stack, .. } = self.folding.stacks[row.stack.index()];
             if let Some(site) = self.folding.site(stack).filter(|_| kind == Some(CodeKind::Runtime)) {
-                let name = row.origin.thread.as_ref().map(|it| without_numbers(&it.name)).unwrap_or_default();
-                threads.entry(name).or_default().push((site.function, i128::from(column.value(row))));
+                let name = row.origin.thread.as_ref().map_or("", |it| &*it.name);
+                let (names, leaves) = threads.entry(without_numbers(name)).or_default();
+                names.insert(name);
+                leaves.push((site.function, i128::from(column.value(row))));
             }
         }
-        let rows = threads.into_iter().map(|(thread, leaves)| {
+        let rows = threads.into_iter().map(|(pattern, (names, leaves))| {
+            let thread = names.into_iter().exactly_one().unwrap_or(&pattern);
             let value = leaves.iter().map(|(_, value)| value).sum();
             let place = if thread.is_empty() { String::new() } else { format!("thread {thread}") };
             let callee = self.named(heaviest(leaves));

@@ -16,7 +16,7 @@ use super::scheduling::Scheduling;
 use super::{PageInput, excerpts, instructions};
 use crate::pipeline::{
     Accumulation, FrameKind, Location, Module, Origin, Profile, Row, SelectError, Selection, Sink, Table,
-    ValueType, View, without_line,
+    ValueType, View, source_name, without_line,
 };
 use crate::sinks::Top;
 use crate::sinks::memory_answer::MemoryAnswer;
@@ -190,7 +190,7 @@ fn add_location<'a>(
     for (symbol, source) in location.symbols.iter().rev().zip(sources) {
         let file = symbol.file.as_deref().unwrap_or_default();
         let home = match kind {
-            Kind::Managed(_) => file.rsplit('/').next().unwrap_or_default(),
+            Kind::Managed(_) => source_name(file),
             _ => binary.map_or("", |it| it.file_name()),
         };
         let home = match source {

@@ -130,3 +130,27 @@ fn an_unknown_version_gets_native_stacks_and_one_warning() {
     assert_eq!(ran.stderr.matches("is Ruby 2.7.8, so its stacks are native only").count(), 1, "{ran:?}");
     scratch.stacks("out.folded").assert_paths(&["main;both"]);
 }
+
+#[test]
+fn waits_for_a_mutex_and_a_monitor_are_for_locks_and_those_inside_them_are_not() {
+    const SCRIPT: &str = "require 'monitor'
+        def want(lock) = lock.synchronize {}
+        def hold(lock, waiters) = lock.synchronize { waiters.call; sleep 0.3 }
+        [Mutex.new, Monitor.new].each do |lock|
+          held = Queue.new
+          holder = Thread.new { hold(lock, -> { 2.times { held << 1 }; sleep 0.01 until $came == 2 }) }
+          $came = 0
+          other = Thread.new { held.pop; $came += 1; want(lock) }
+          held.pop; $came += 1; want(lock)
+          [holder, other].each(&:join)
+        end
+        sleep 0.5";
+    let Some(scratch) = with_ebpf() else { return };
+    scratch.write("locks.rb", SCRIPT);
+    scratch.stackreel("record --locks --offcpu -o {view}.folded -- ruby --disable-gems locks.rb").ok();
+    let waits = scratch.stacks("mutex.folded").bare();
+    waits.assert_paths(&["Object#want;Thread::Mutex#synchronize", "Object#want;Monitor#synchronize"]);
+    assert!(waits.under("Kernel#sleep").total() < waits.under("Object#want").total(), "{waits}");
+    let holders = scratch.stacks("lock-holders.folded").bare();
+    assert!(holders.under("[unknown holder]").total() > 0, "{holders}");
+}

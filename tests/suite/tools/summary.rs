@@ -1,6 +1,8 @@
 //! The closing summary and its hints.
 
-use stackreel::pipeline::{Event, LabelValue, Location, RawSample, Time, Unnamed, ValueType, View};
+use stackreel::pipeline::{
+    Event, FrameKind, LabelValue, Language, Location, RawSample, Time, Unnamed, ValueType, View,
+};
 
 use super::made_up::*;
 use crate::support::*;
@@ -303,4 +305,52 @@ fn a_tree_leaves_out_how_the_jvm_starts_its_threads() {
     let text = scratch.stackreel("replay run.reel --tree").ok().stdout;
     assert!(text.contains("Thread.run") && text.contains("compile"), "{text}");
     assert!(!text.contains("clone3") && !text.contains("thread_"), "{text}");
+}
+
+/// A frame of an interpreted language.
+fn script(name: &str, place: &str) -> Location {
+    let mut location = own(name, place);
+    (location.kind, location.binary) = (FrameKind::Managed(Language::OTHER), None);
+    location
+}
+
+#[test]
+fn an_installed_launcher_gives_way_to_the_standard_library_but_a_projects_script_does_not() {
+    let run = || script("RDoc#parse", "/opt/rb/lib/ruby/3.4.0/rdoc.rb:7");
+    let of_gem = script("<top (required)>", "/opt/rb/lib/ruby/gems/3.4.0/gems/rdoc-6/exe/rdoc:20");
+    for launcher in ["/usr/bin/rdoc:25", "/opt/rb/bin/rdoc:25"] {
+        let text = summary([samples(2000, &[script("<main>", launcher), of_gem.clone(), run()])]);
+        assert_lines(&text, &["100.0% 100.0% RDoc#parse rdoc.rb:7"]);
+    }
+    let text = summary([samples(2000, &[script("<main>", "/srv/shop/bin/docs:3"), run()])]);
+    assert_lines(&text, &["100.0% 100.0% <main> docs:3, 100% in RDoc#parse"]);
+}
+
+#[test]
+fn an_autoloader_counts_for_its_caller_and_no_closure_is_suggested() {
+    let find = script("find", "/usr/share/php/Composer/App.php:5");
+    let text = summary([
+        samples(2000, &[find, script("{closure}", "/usr/share/php/Composer/autoload.php:312")]),
+        samples(3000, &[script("{closure}", "/usr/share/php/Composer/App.php:9")]),
+    ]);
+    assert_lines(&text, &["40.0% 40.0% find App.php:5, 100% in {closure}"]);
+    assert!(text.ends_with("--function find\n"), "{text}");
+}
+
+#[test]
+fn a_file_that_ruby_marks_as_internal_has_its_plain_name() {
+    let scratch =
+        with_capture([samples(2000, &[script("require", "<internal:/usr/lib/ruby/require.rb>:85")])]);
+    let text = scratch.stackreel("replay run.reel -o out.folded").ok().stderr;
+    assert_lines(&text, &["100.0% 100.0% require require.rb:85"]);
+    assert_eq!(scratch.read("out.folded"), b"shop;require (require.rb:85) 2000000\n");
+}
+
+#[test]
+fn a_thread_without_a_numbered_sibling_keeps_its_number() {
+    let work = [samples(1000, &[own("pay", "pay.c:3")]), samples(1000, &[frame(LIBC, "malloc", "")])];
+    let scratch = Scratch::new();
+    scratch.write("run.reel", capture_of(&recording("php-fpm8.2", work.map(Event::Sample))));
+    let text = scratch.stackreel("replay run.reel -o out.folded").ok().stderr;
+    assert_lines(&text, &["[runtime] thread php-fpm8.2, 100% in malloc"]);
 }

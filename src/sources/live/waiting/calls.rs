@@ -26,6 +26,13 @@ pub(super) fn futex_wait(
     Some(FutexWait { address, operation, expected, ..FutexWait::default() })
 }
 
+/// As [`futex_wait`], for the thread at `place`. Up to Ruby 3.2, the main thread and one other wait for a `Mutex` in
+/// `ppoll`, so that they see signals too.
+pub(super) fn wait_at(place: &RawSample, call: SystemCall) -> Option<FutexWait> {
+    let is_for_lock = || place.managed.as_ref().is_some_and(|it| it.takes_scheduled_lock());
+    futex_wait(call).or_else(|| (call.number == libc::SYS_ppoll && is_for_lock()).then(FutexWait::default))
+}
+
 /// The value of the label `wait` for a call in which threads idle. A `read` or a `write` has none.
 fn idle_kind(number: i64) -> Option<&'static str> {
     Some(match number {
@@ -34,6 +41,10 @@ fn idle_kind(number: i64) -> Option<&'static str> {
         #[cfg(target_arch = "x86_64")]
         libc::SYS_poll | libc::SYS_select | libc::SYS_epoll_wait => "poll",
         libc::SYS_accept | libc::SYS_accept4 => "accept",
+        // Opening a FIFO sleeps until its other end is opened. A wait for a disk is in another state.
+        libc::SYS_openat => "open",
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_open => "open",
         libc::SYS_rt_sigsuspend | libc::SYS_rt_sigtimedwait => "signal",
         #[cfg(target_arch = "x86_64")]
         libc::SYS_pause => "signal",

@@ -1,6 +1,6 @@
 //! Turns a wait into samples of the views `off-cpu`, `mutex` and `lock-holders`.
 
-use super::calls::{futex_wait, label_wait, sleeping_in};
+use super::calls::{label_wait, sleeping_in, wait_at};
 use crate::linux::procfs::{State, SystemCall};
 use crate::pipeline::{
     End, Futex, FutexWait, LOCK_LABEL, LabelValue, Labels, RawSample, Time, ViewId, WAITER_LABEL,
@@ -86,9 +86,10 @@ impl WaitViews {
         let call = sleeping_in(cause.state, cause.call);
         let FutexTrace { since, end, parked_on } = cause.trace;
         let (holders, names_waiter) = (self.holders, self.names_waiters);
-        let futex = call.and_then(futex_wait).map(|it| FutexWait {
+        let futex = call.and_then(|it| wait_at(&place, it)).map(|it| FutexWait {
             since,
-            end,
+            // Tracing sees only the wake-ups that futexes make.
+            end: if call.is_some_and(|it| it.number == libc::SYS_ppoll) { End::Unknown } else { end },
             parked_on,
             holders,
             names_waiter,

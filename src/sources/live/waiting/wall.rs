@@ -6,7 +6,7 @@ use std::os::fd::BorrowedFd;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::calls::{futex_wait, label_wait, sleeping_in};
+use super::calls::{label_wait, sleeping_in, wait_at};
 use super::running_stacks::RunningStacks;
 use super::schedule;
 use super::schedule::{LookStart, Schedule};
@@ -131,7 +131,8 @@ impl WallSampler {
                 match (snapshot.is_running(), snapshot.into_sample(self.view, &[weight])) {
                     (true, sample) => self.running_stacks.charge(sample, &mut self.ready),
                     (false, mut sample) => {
-                        label_wait(&mut sample, call, call.and_then(futex_wait));
+                        let futex = call.and_then(|it| wait_at(&sample, it));
+                        label_wait(&mut sample, call, futex);
                         self.ready.push((sample.time, Report::Sample(sample)));
                     }
                 }
