@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use perf_event_open_sys::{bindings as sys, ioctls};
 
-use super::Counter;
+use super::{Counter, hybrid};
 use crate::formats::perf::{HOST_REGISTERS, Layout};
 use crate::linux::{bpf, checked};
 use crate::pipeline::FileOffset;
@@ -194,6 +194,9 @@ impl PerfEvent {
     /// Opens an event that is not enabled yet.
     pub(crate) fn open(Settings(mut attr): Settings, target: EventTarget<'_>, cpu: u32) -> io::Result<Self> {
         attr.set_inherit(matches!(target, EventTarget::Inherited(_)).into());
+        if attr.type_ == sys::PERF_TYPE_RAW {
+            attr.type_ = hybrid::small_core_type(hybrid::EVENT_SOURCES.as_ref(), cpu).unwrap_or(attr.type_);
+        }
         let (pid, flags) = match target {
             EventTarget::Thread(tid) | EventTarget::Inherited(tid) => (tid as libc::pid_t, 0),
             EventTarget::Cgroup(folder) => (folder.as_raw_fd(), sys::PERF_FLAG_PID_CGROUP),

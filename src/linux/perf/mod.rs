@@ -2,6 +2,7 @@
 
 mod counter;
 mod event;
+mod hybrid;
 mod ring;
 
 pub use counter::{Counter, UnknownCounter};
