@@ -6,7 +6,7 @@ mod replay;
 
 #[cfg(feature = "live")]
 pub use crate::linux::{
-    bpf::KernelVersion,
+    bpf::{BpfGeneration, KernelVersion},
     perf::{Counter, UnknownCounter},
 };
 #[cfg(feature = "live")]

@@ -8,10 +8,11 @@ use aya::programs::RawTracePoint;
 use super::deaths::Death;
 use crate::linux::bpf::loading;
 use crate::pipeline::{Time, ViewId};
+use crate::sources::live::ebpf::machine::{Builds, object};
 use crate::sources::live::ebpf::object::{Object, Record};
 use crate::sources::live::sampling::{Plan, Report, Reports};
 
-static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("lifecycle");
+static OBJECT: Builds = object!("lifecycle");
 
 const CATEGORY_BIRTH: u32 = 0;
 /// Threads are started from shallow stacks, and the ring may be charged to a cgroup that is near its limit.

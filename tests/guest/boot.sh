@@ -1,5 +1,5 @@
 #!/bin/sh
-# Boots a virtual machine in which run.sh can run scripts: boot.sh 6.1|6.12|arm64 FOLDER
+# Boots a virtual machine in which run.sh can run scripts: boot.sh 5.10|6.1|6.12|arm64 FOLDER
 #
 # The machine runs until this script's standard input ends, and FOLDER is then removed. FOLDER has:
 #   disk      the guest's only disk, which carries a tar archive in either direction

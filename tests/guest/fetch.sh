@@ -1,5 +1,5 @@
 #!/bin/sh
-# Unpacks QEMU, BusyBox and Debian 12's cloud kernels 6.1 and 6.12 into target/guest, for run.sh.
+# Unpacks QEMU, BusyBox and Debian's cloud kernels 5.10, 6.1 and 6.12 into target/guest, for run.sh.
 # With `arm64`, it adds those for a guest of that kind. Nothing is installed, so it needs no root.
 set -eu
 mkdir -p "$(dirname "$0")/../../target/guest"
@@ -26,6 +26,19 @@ if [ ! -e complete ]; then
     unpack $qemu busybox-static $(depends linux-image-cloud-amd64 linux-image-6.12-cloud-amd64) \
         $(apt-get install --simulate --no-install-recommends $qemu | sed -n 's/^Inst \(lib[^ ]*\).*/\1/p')
     touch complete
+fi
+
+# Linux 5.10 is in Debian 11, whose list of packages is kept apart from the system's.
+# shellcheck disable=SC2046,SC2086 # As above.
+if [ ! -e bullseye/complete ]; then
+    mkdir -p bullseye/lists/partial
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian bullseye main" >bullseye/sources.list
+    apt="-oDir::Etc::SourceList=$PWD/bullseye/sources.list -oDir::Etc::SourceParts=/dev/null"
+    apt="$apt -oDir::State::status=/dev/null -oDir::State::Lists=$PWD/bullseye/lists -oDir::Cache=$PWD/bullseye/lists"
+    apt-get $apt -o APT::Sandbox::User="$(id -un)" update -qq
+    unpack $apt $(depends $apt linux-image-cloud-amd64)
+    rm -r bullseye/lists
+    touch bullseye/complete
 fi
 
 # shellcheck disable=SC2046,SC2086 # As above.

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs a shell script as root in a virtual machine: run.sh 6.1|6.12|arm64|FOLDER SCRIPT [PATH...]
+# Runs a shell script as root in a virtual machine: run.sh 5.10|6.1|6.12|arm64|FOLDER SCRIPT [PATH...]
 #
 # With a kernel's name it boots a machine for this script alone. With a FOLDER it uses the machine that
 # boot.sh runs there, which takes one script at a time.

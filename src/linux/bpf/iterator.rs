@@ -11,12 +11,23 @@ use super::{Kernel, Loading, syscall};
 /// The most that the kernel returns from one read of an iterator.
 const READ_BYTES: usize = 32 << 10;
 
-/// Which tasks of this PID namespace to visit.
+/// Which tasks of this PID namespace to visit. Kernels before 6.1 take only `All`.
 #[derive(Clone, Copy)]
 pub(crate) enum TaskFilter {
     All,
     Process(u32),
     Thread(u32),
+}
+
+impl TaskFilter {
+    /// The only thread and the only process; 0 stands for any.
+    pub(crate) fn ids(self) -> [u32; 2] {
+        match self {
+            Self::All => [0, 0],
+            Self::Process(pid) => [0, pid],
+            Self::Thread(tid) => [tid, 0],
+        }
+    }
 }
 
 pub(crate) struct TaskIterator {
@@ -33,11 +44,7 @@ impl TaskIterator {
 
     /// What the program writes for those tasks.
     pub(crate) fn run(&mut self, filter: TaskFilter) -> io::Result<&[u8]> {
-        let (tid, pid) = match filter {
-            TaskFilter::All => (0, 0),
-            TaskFilter::Process(pid) => (0, pid),
-            TaskFilter::Thread(tid) => (tid, 0),
-        };
+        let [tid, pid] = filter.ids();
         let file = syscall::iterate(self.program.as_fd(), tid, pid)?;
         self.output.clear();
         loop {

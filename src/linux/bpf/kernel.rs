@@ -6,8 +6,10 @@ use std::io;
 
 use aya::Btf;
 use itertools::Itertools;
+use rustix::process::{Resource, getrlimit};
 use rustix::thread::CapabilitySet;
 
+use super::features::{BpfGeneration, LiftedLockLimit};
 use super::version::KernelVersion;
 use crate::pipeline::Arch;
 
@@ -19,9 +21,16 @@ pub(crate) struct Kernel(OnceCell<Btf>);
 
 /// Runs `steps`, and flattens an error and its sources into one message.
 pub(crate) fn loading<T>(steps: impl FnOnce() -> Loading<T>) -> io::Result<T> {
+    let lifted = (BpfGeneration::of_kernel() == BpfGeneration::Older).then(LiftedLockLimit::new);
     steps().map_err(|error| {
-        let mut causes = std::iter::successors(Some(&*error), |error| (*error).source());
-        io::Error::other(causes.join(": "))
+        let causes = || std::iter::successors(Some(&*error), |error| (*error).source());
+        let is_refusal = |it: &io::Error| it.raw_os_error() == Some(libc::EPERM);
+        let is_over_limit = lifted.is_some()
+            && getrlimit(Resource::Memlock).current.is_some()
+            && causes().filter_map(|it| it.downcast_ref()).any(is_refusal);
+        let advice =
+            "; before Linux 5.11 it counts as locked memory, so raise `ulimit -l` or add CAP_SYS_RESOURCE";
+        io::Error::other(causes().join(": ") + if is_over_limit { advice } else { "" })
     })
 }
 
@@ -38,7 +47,7 @@ impl Kernel {
         } else if !is_allowed {
             "it needs root, or `sudo setcap cap_bpf,cap_perfmon,cap_sys_ptrace+ep` on the program"
         } else if rustix::fs::stat("/sys/kernel/btf/vmlinux").is_err() {
-            "it needs Linux 6.1 or later with BTF, and /sys/kernel/btf/vmlinux is missing"
+            "it needs Linux 5.10 or later with BTF, and /sys/kernel/btf/vmlinux is missing"
         } else {
             return Ok(Self(OnceCell::new()));
         };

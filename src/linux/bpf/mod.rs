@@ -1,5 +1,6 @@
 //! What BPF needs beside the crate aya: checks of the kernel, a ring buffer's reader and task iterators.
 
+mod features;
 mod iterator;
 mod kernel;
 mod raw_map;
@@ -7,6 +8,7 @@ mod ring;
 pub(crate) mod syscall;
 mod version;
 
+pub use features::BpfGeneration;
 pub(crate) use iterator::{TaskFilter, TaskIterator};
 pub(crate) use kernel::{Kernel, Loading, loading};
 pub(crate) use raw_map::RawHashMap;

@@ -8,8 +8,10 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::linux::checked;
 
+const MAP_CREATE: libc::c_int = 0;
 const MAP_UPDATE_ELEM: libc::c_int = 2;
 const MAP_DELETE_ELEM: libc::c_int = 3;
+const PROG_LOAD: libc::c_int = 5;
 const PROG_TEST_RUN: libc::c_int = 10;
 const LINK_CREATE: libc::c_int = 28;
 const ITER_CREATE: libc::c_int = 33;
@@ -43,6 +45,28 @@ struct TestRun {
 unsafe fn bpf<T: Pod>(command: libc::c_int, mut attributes: T) -> io::Result<i32> {
     // SAFETY: the kernel takes the fields that are left out to be zero; the caller vouches for the rest.
     checked(unsafe { libc::syscall(libc::SYS_bpf, command, &raw mut attributes, size_of::<T>()) } as i32)
+}
+
+/// A hash map with room for one number, which it allocates on demand.
+pub(super) fn create_allocating_map() -> io::Result<OwnedFd> {
+    const MAP_TYPE_HASH: u32 = 1;
+    const NO_PREALLOC: u32 = 1;
+    let (key_bytes, value_bytes, entries) = (4, 4, 1);
+    // SAFETY: there are no addresses, and the call returns a new descriptor.
+    unsafe {
+        Ok(OwnedFd::from_raw_fd(bpf(
+            MAP_CREATE,
+            [MAP_TYPE_HASH, key_bytes, value_bytes, entries, NO_PREALLOC],
+        )?))
+    }
+}
+
+pub(super) fn load_perf_event_program(instructions: &[u64]) -> io::Result<OwnedFd> {
+    const PROG_TYPE_PERF_EVENT: u32 = 7;
+    let kind_and_length: u64 = bytemuck::cast([PROG_TYPE_PERF_EVENT, instructions.len() as u32]);
+    let program = [kind_and_length, instructions.as_ptr() as u64, c"Dual MIT/GPL".as_ptr() as u64];
+    // SAFETY: the instructions and the licence are only read, and the call returns a new descriptor.
+    unsafe { Ok(OwnedFd::from_raw_fd(bpf(PROG_LOAD, program)?)) }
 }
 
 /// Puts `event` at the place of `cpu` in an array of perf events.

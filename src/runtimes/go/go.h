@@ -113,7 +113,7 @@ SEPARATE u32 copy_go_stacks(u32 pid, u64 sp, u64 limit) {
     if (!find_go_thread(bpf_get_current_task_btf(), pid, &thread)) {
         return 0;
     }
-    struct piece *piece = bpf_ringbuf_reserve(&ring, sizeof(struct piece) + sizeof(struct goroutine), 0);
+    struct piece *piece = reserve(sizeof(struct piece) + sizeof(struct goroutine));
     if (!piece) {
         return 0;
     }

@@ -9,8 +9,8 @@ enum php_record { RECORD_PHP = RECORD_RUNTIME, RECORD_PHP_FRAMES };
 
 enum {
     PHP_PIECE_BYTES = 2048,
-    PHP_STEPS_PER_PIECE = 32,
-    MAX_PHP_PIECES = 512,
+    PHP_STEPS_PER_PIECE = 32 / PIECE_SPLIT,
+    MAX_PHP_PIECES = 512 * PIECE_SPLIT,
     MAX_PHP_THREADS = 4096,
     SHORT_PHP_TEXT_BYTES = 120,
     MAX_PHP_TEXT_BYTES = 512,
@@ -62,7 +62,7 @@ struct php {
 /* By pid, and by program. Only the reader writes to it. */
 struct {
     MAP_NUMBER(type, BPF_MAP_TYPE_HASH);
-    MAP_NUMBER(map_flags, BPF_F_NO_PREALLOC);
+    MAP_NUMBER(map_flags, ON_DEMAND);
     MAP_NUMBER(max_entries, 8192);
     MAP_TYPE(key, u32);
     MAP_TYPE(value, struct php);
@@ -114,7 +114,7 @@ struct php_summary {
 };
 
 /* Appends a word and the end of `string`, or else only `owner`. Returns what stands for the text's length. */
-SEPARATE u32 add_php_text(struct php_piece *piece, u64 string, u64 owner) {
+SEPARATE_OR_INLINE u32 add_php_text(struct php_piece *piece, u64 string, u64 owner) {
     if (!piece || !owner) {
         return 0;
     }
@@ -183,7 +183,7 @@ INLINE int add_php_frame(const struct php *php, struct php_walk *walk, struct ph
 }
 
 /* Steps over one frame. Returns 0, and stays where it is, at the end or if the frame was not added. */
-SEPARATE int take_php_frame(const struct php *php, struct php_walk *walk, struct php_piece *piece) {
+SEPARATE_OR_INLINE int take_php_frame(const struct php *php, struct php_walk *walk, struct php_piece *piece) {
     if (!php || !walk || !piece) {
         return 0;
     }
@@ -220,9 +220,9 @@ struct php_walker {
     struct php_walk *walk;
 };
 
-static long copy_php_piece(u64 index, struct php_walker *walker) {
+LOOP_BODY long copy_php_piece(u64 index, struct php_walker *walker) {
     (void)index;
-    struct php_piece *piece = bpf_ringbuf_reserve(&ring, sizeof(*piece), 0);
+    struct php_piece *piece = begin_sparse_piece(sizeof(*piece));
     if (!piece) {
         return 1;
     }
@@ -232,17 +232,22 @@ static long copy_php_piece(u64 index, struct php_walker *walker) {
     while (steps < PHP_STEPS_PER_PIECE && take_php_frame(walker->php, walker->walk, piece)) {
         steps++;
     }
-    bpf_ringbuf_submit(piece, BPF_RB_NO_WAKEUP);
+    if (!end_sparse_piece((struct piece *)piece)) {
+        /* Frames are missing, even if the walk has reached its end. */
+        walker->walk->frame |= 1;
+        return 1;
+    }
     walker->walk->pieces++;
     return !steps || !(walker->walk->frame | walker->walk->generator);
 }
+LOOP(copy_php_piece, MAX_PHP_PIECES, struct php_walker, php, walk);
 
 struct php_thread_search {
     u64 pthread, entry;
 };
 
 /* It stops with the thread's entry, or with 0. */
-static long try_php_thread(u64 index, struct php_thread_search *search) {
+LOOP_BODY long try_php_thread(u64 index, struct php_thread_search *search) {
     struct tsrm_tls_entry entry;
     bpf_probe_read_user(&entry, sizeof(entry), search->entry);
     if (entry.pthread == search->pthread) {
@@ -251,9 +256,10 @@ static long try_php_thread(u64 index, struct php_thread_search *search) {
     search->entry = index + 1 < MAX_PHP_THREADS ? entry.next : 0;
     return !search->entry;
 }
+LOOP(try_php_thread, MAX_PHP_THREADS, struct php_thread_search);
 
 /* The current thread's innermost frame, or 0. */
-SEPARATE u64 top_php_frame(const struct php *php, u64 bias) {
+SEPARATE_OR_INLINE u64 top_php_frame(const struct php *php, u64 bias) {
     if (!php) {
         return 0;
     }
@@ -265,7 +271,7 @@ SEPARATE u64 top_php_frame(const struct php *php, u64 bias) {
     u64 pthread = tls_base((void *)bpf_get_current_task());
     u64 bucket = pthread % (u32)user_word(php->bucket_count + bias);
     struct php_thread_search search = {pthread, user_word(user_word(php->buckets + bias) + 8 * bucket)};
-    bpf_loop(MAX_PHP_THREADS, try_php_thread, &search, 0);
+    REPEAT(try_php_thread, MAX_PHP_THREADS, &search);
     return search.entry ? user_word(search.entry + user_word(php->globals + bias) + php->globals_frame) : 0;
 }
 
@@ -277,7 +283,7 @@ SEPARATE u32 copy_php_frames(u32 pid, u64 limit) {
         return 0;
     }
     u64 top = top_php_frame(php, bias);
-    struct php_summary *summary = top ? bpf_ringbuf_reserve(&ring, sizeof(*summary), 0) : 0;
+    struct php_summary *summary = top ? reserve(sizeof(*summary)) : 0;
     if (!summary) {
         return 0;
     }
@@ -290,7 +296,7 @@ SEPARATE u32 copy_php_frames(u32 pid, u64 limit) {
     summary->bias = bias;
     summary->build = php->build;
     struct php_walker walker = {php, walk};
-    bpf_loop(MIN(4 + limit / PHP_PIECE_BYTES, MAX_PHP_PIECES), copy_php_piece, &walker, 0);
+    REPEAT(copy_php_piece, MIN((4 + limit / PHP_PIECE_BYTES) * PIECE_SPLIT, MAX_PHP_PIECES), &walker);
     summary->is_cut = (walk->frame | walk->generator) != 0;
     u32 pieces = walk->pieces;
     bpf_ringbuf_submit(summary, BPF_RB_NO_WAKEUP);

@@ -11,7 +11,7 @@ typedef uint8_t u8;
 typedef uint32_t u32;
 typedef uint64_t u64;
 #define INLINE static inline
-#define SEPARATE static
+#define SEPARATE_OR_INLINE static
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 enum { RECORD_RUNTIME = 0 };
 

@@ -6,8 +6,8 @@
 #include "python_frames.h"
 
 enum {
-    FRAMES_PER_PIECE = 16,
-    MAX_FRAME_PIECES = 512,
+    FRAMES_PER_PIECE = 16 / PIECE_SPLIT,
+    MAX_FRAME_PIECES = 512 * PIECE_SPLIT,
     MAX_THREAD_STATES = 1 << 14,
     KNOWN_THREAD_STATES = 1 << 10,
     /* How many interpreters one thread can be seen in at once. */
@@ -17,7 +17,7 @@ enum {
 /* By pid, and by program. Only the reader writes to it. */
 struct {
     MAP_NUMBER(type, BPF_MAP_TYPE_HASH);
-    MAP_NUMBER(map_flags, BPF_F_NO_PREALLOC);
+    MAP_NUMBER(map_flags, ON_DEMAND);
     MAP_NUMBER(max_entries, 8192);
     MAP_TYPE(key, u32);
     MAP_TYPE(value, struct python);
@@ -36,7 +36,7 @@ INLINE int is_current_thread(u64 pthread) {
 }
 
 /* The innermost frame of `state` if that is the current thread's, and else 0. */
-SEPARATE u64 own_top_frame(const struct python *python, u64 state) {
+SEPARATE_OR_INLINE u64 own_top_frame(const struct python *python, u64 state) {
     if (!python || !is_current_thread(user_word(state + python->thread_pthread))) {
         return 0;
     }
@@ -56,7 +56,7 @@ struct state_search {
     u64 found;
 };
 
-static long try_state(u64 index, struct state_search *search) {
+LOOP_BODY long try_state(u64 index, struct state_search *search) {
     (void)index;
     const struct python *python = search->python;
     struct state_cursor *cursor = &search->cursor;
@@ -73,21 +73,22 @@ static long try_state(u64 index, struct state_search *search) {
     }
     return 0;
 }
+LOOP(try_state, MAX_THREAD_STATES, struct state_search, python);
 
 /* The next state in which the current thread has frames. One that has called into another interpreter
  * has a state in each, and the newest interpreter comes first. */
-SEPARATE u64 next_state(const struct python *python, struct state_cursor *cursor) {
+SEPARATE_OR_INLINE u64 next_state(const struct python *python, struct state_cursor *cursor) {
     if (!python || !cursor) {
         return 0;
     }
     struct state_search search = {python, *cursor, 0};
-    bpf_loop(MAX_THREAD_STATES, try_state, &search, 0);
+    REPEAT(try_state, MAX_THREAD_STATES, &search);
     *cursor = search.cursor;
     return search.found;
 }
 
 /* As `next_state` from the start of the only interpreter's list, but mostly without a search. */
-SEPARATE u64 only_state(const struct python *python, struct state_cursor *cursor) {
+SEPARATE_OR_INLINE u64 only_state(const struct python *python, struct state_cursor *cursor) {
     u32 slot = writer() % KNOWN_THREAD_STATES;
     u64 *known = bpf_map_lookup_elem(&thread_states, &slot);
     if (!python || !cursor || !known) {
@@ -108,10 +109,9 @@ struct frame_walker {
     struct frame_walk walk;
 };
 
-static long copy_frames(u64 index, struct frame_walker *walker) {
+LOOP_BODY long copy_frames(u64 index, struct frame_walker *walker) {
     (void)index;
-    struct piece *piece =
-        bpf_ringbuf_reserve(&ring, sizeof(struct piece) + FRAMES_PER_PIECE * sizeof(struct python_frame), 0);
+    struct piece *piece = reserve(sizeof(struct piece) + FRAMES_PER_PIECE * sizeof(struct python_frame));
     if (!piece) {
         return 1;
     }
@@ -126,9 +126,11 @@ static long copy_frames(u64 index, struct frame_walker *walker) {
     walker->walk.pieces++;
     return count < FRAMES_PER_PIECE || !walker->walk.frame;
 }
+LOOP(copy_frames, MAX_FRAME_PIECES, struct frame_walker, python);
 
 /* Adds the frames of one state, in about `limit` bytes. `walk->frame` is left at 0 if that was all. */
-SEPARATE int copy_state(const struct python *python, struct frame_walk *walk, u64 state, u64 limit) {
+SEPARATE_OR_INLINE int copy_state(const struct python *python, struct frame_walk *walk, u64 state,
+                                  u64 limit) {
     if (!python || !walk) {
         return 0;
     }
@@ -136,7 +138,7 @@ SEPARATE int copy_state(const struct python *python, struct frame_walk *walk, u6
     walker.walk.frame = own_top_frame(python, state);
     walker.walk.run = python->thread_loop ? user_word(state + python->thread_loop) : 0;
     UNKNOWN(walker.walk);
-    bpf_loop(MIN(4 + limit / 1024, MAX_FRAME_PIECES), copy_frames, &walker, 0);
+    REPEAT(copy_frames, MIN((4 + limit / 1024) * PIECE_SPLIT, MAX_FRAME_PIECES), &walker);
     *walk = walker.walk;
     return 0;
 }
@@ -158,7 +160,7 @@ SEPARATE u32 copy_python_frames(u32 pid, u64 limit) {
     if (!state) {
         return 0;
     }
-    struct piece *piece = bpf_ringbuf_reserve(&ring, sizeof(struct piece) + sizeof(struct python_summary), 0);
+    struct piece *piece = reserve(sizeof(struct piece) + sizeof(struct python_summary));
     if (!piece) {
         return 0;
     }

@@ -25,7 +25,7 @@ INLINE u32 user_int(u64 address) {
 }
 
 INLINE u32 copy_object_in_class(u64 address, u64 length, const u64 room) {
-    struct piece *piece = bpf_ringbuf_reserve(&ring, sizeof(struct piece) + room, 0);
+    struct piece *piece = reserve(sizeof(struct piece) + room);
     if (!piece) {
         return 0;
     }

@@ -10,7 +10,7 @@
 INLINE u64 mix_id(u64 hash, u64 word) { return ((hash << 29 | hash >> 35) ^ word) * 0x9e3779b97f4a7c15; }
 
 /* As `code_id` in `code.rs`. */
-SEPARATE u64 code_id_of(const struct python *python, u64 code) {
+SEPARATE_OR_INLINE u64 code_id_of(const struct python *python, u64 code) {
     if (!python) {
         return 0;
     }
@@ -40,7 +40,7 @@ INLINE u32 copy_text(const struct python *python, u64 text) {
 }
 
 /* Returns the number of pieces. */
-SEPARATE u32 copy_code_once(const struct python *python, u32 pid, u64 code, u64 code_id) {
+SEPARATE_OR_INLINE u32 copy_code_once(const struct python *python, u32 pid, u64 code, u64 code_id) {
     u64 key = mix_id(code_id, pid);
     u64 *seen = seen_code((key >> 32) % SEEN_CODES);
     if (!python || !seen || *seen == key || !copy_object(code, python->code_lines + 8)) {
@@ -61,7 +61,7 @@ INLINE u64 top_frame(const struct python *python, u64 state) {
                                           : user_word(state + python->thread_loop) + python->loop_frame);
 }
 
-SEPARATE int holds_gil(const struct python *python, u64 bias, u64 interpreter, u64 state) {
+SEPARATE_OR_INLINE int holds_gil(const struct python *python, u64 bias, u64 interpreter, u64 state) {
     if (!python) {
         return 0;
     }
@@ -96,7 +96,8 @@ INLINE u64 instruction_of(const struct python *python, u64 frame, u64 code) {
 }
 
 /* Fills `frame` in and steps to its caller, or returns 0. */
-SEPARATE int take_frame(const struct python *python, struct frame_walk *walk, struct python_frame *frame) {
+SEPARATE_OR_INLINE int take_frame(const struct python *python, struct frame_walk *walk,
+                                  struct python_frame *frame) {
     if (!python || !walk || !frame || !walk->frame) {
         return 0;
     }

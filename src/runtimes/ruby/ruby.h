@@ -8,8 +8,8 @@
 enum ruby_record { RECORD_RUBY = RECORD_RUNTIME, RECORD_RUBY_FRAMES };
 
 enum {
-    RUBY_FRAMES_PER_PIECE = 16,
-    MAX_RUBY_PIECES = 1024,
+    RUBY_FRAMES_PER_PIECE = 16 / PIECE_SPLIT,
+    MAX_RUBY_PIECES = 1024 * PIECE_SPLIT,
     MAX_RUBY_NESTING = 12,
     MAX_RUBY_LIST_NODES = 1 << 14,
     KNOWN_RUBY_THREADS = 1 << 10,
@@ -55,7 +55,7 @@ struct ruby_summary {
 /* By pid, and by program. Only the reader writes to it. */
 struct {
     MAP_NUMBER(type, BPF_MAP_TYPE_HASH);
-    MAP_NUMBER(map_flags, BPF_F_NO_PREALLOC);
+    MAP_NUMBER(map_flags, ON_DEMAND);
     MAP_NUMBER(max_entries, 8192);
     MAP_TYPE(key, u32);
     MAP_TYPE(value, struct ruby);
@@ -80,7 +80,7 @@ struct {
 INLINE u64 mix_ruby_id(u64 hash, u64 word) { return (hash ^ hash >> 32 ^ word) * 0xd6e8feb86659fd93; }
 
 /* As `text_id` in `objects.rs`. Of an array, it takes the first element. */
-SEPARATE u64 ruby_text_id(const struct ruby *ruby, u64 string) {
+SEPARATE_OR_INLINE u64 ruby_text_id(const struct ruby *ruby, u64 string) {
     struct {
         u64 flags, class, words[3];
     } object;
@@ -112,7 +112,7 @@ INLINE u64 ruby_iseq_id(const struct ruby *ruby, u64 iseq) {
 }
 
 /* The method entry in an environment's slot, or 0. Reading at 0 would cost a page fault. */
-SEPARATE u64 ruby_method_in(u64 slot) {
+SEPARATE_OR_INLINE u64 ruby_method_in(u64 slot) {
     u64 kind = slot ? user_word(slot) & RUBY_INTERNAL_MASK : 0;
     if (kind == RUBY_SPECIAL_VARIABLES) {
         slot = user_word(slot + 8);
@@ -147,7 +147,8 @@ struct ruby_walk {
 };
 
 /* Fills `frame` in and steps to its caller, or returns 0. */
-SEPARATE int take_ruby_frame(const struct ruby *ruby, struct ruby_walk *walk, struct ruby_frame *frame) {
+SEPARATE_OR_INLINE int take_ruby_frame(const struct ruby *ruby, struct ruby_walk *walk,
+                                       struct ruby_frame *frame) {
     struct {
         u64 pc, sp, iseq, receiver, environment;
     } control;
@@ -181,10 +182,10 @@ struct ruby_walker {
     struct ruby_walk walk;
 };
 
-static long copy_ruby_piece(u64 index, struct ruby_walker *walker) {
+LOOP_BODY long copy_ruby_piece(u64 index, struct ruby_walker *walker) {
     (void)index;
     const u64 room = RUBY_FRAMES_PER_PIECE * sizeof(struct ruby_frame);
-    struct piece *piece = bpf_ringbuf_reserve(&ring, sizeof(struct piece) + room, 0);
+    struct piece *piece = reserve(sizeof(struct piece) + room);
     if (!piece) {
         return 1;
     }
@@ -198,8 +199,9 @@ static long copy_ruby_piece(u64 index, struct ruby_walker *walker) {
     walker->walk.pieces++;
     return !length || walker->walk.frame >= walker->walk.end;
 }
+LOOP(copy_ruby_piece, MAX_RUBY_PIECES, struct ruby_walker, ruby);
 
-SEPARATE int is_own_ruby_thread(const struct ruby *ruby, u64 thread) {
+SEPARATE_OR_INLINE int is_own_ruby_thread(const struct ruby *ruby, u64 thread) {
     if (!ruby) {
         return 0;
     }
@@ -220,7 +222,7 @@ struct ruby_search {
     struct ruby_cursor cursor;
 };
 
-static long try_ruby_thread(u64 index, struct ruby_search *search) {
+LOOP_BODY long try_ruby_thread(u64 index, struct ruby_search *search) {
     (void)index;
     struct ruby_cursor *at = &search->cursor;
     if (!at->thread) {
@@ -236,10 +238,11 @@ static long try_ruby_thread(u64 index, struct ruby_search *search) {
     at->thread = next == at->main_thread ? 0 : next;
     return 0;
 }
+LOOP(try_ruby_thread, MAX_RUBY_LIST_NODES, struct ruby_search, ruby);
 
 /* The Ruby thread that the current thread is running, or 0. Ruby has that in a thread-local variable too, but
  * how such a variable is reached depends on the compiler, the linker and the C library. */
-SEPARATE u64 own_ruby_thread(const struct ruby *ruby, u64 vm) {
+SEPARATE_OR_INLINE u64 own_ruby_thread(const struct ruby *ruby, u64 vm) {
     u32 slot = writer() % KNOWN_RUBY_THREADS;
     u64 *known = bpf_map_lookup_elem(&ruby_threads, &slot);
     if (!ruby || !known || !vm) {
@@ -253,7 +256,7 @@ SEPARATE u64 own_ruby_thread(const struct ruby *ruby, u64 vm) {
     }
     struct ruby_search search = {ruby, {.ractors = vm + ruby->vm_ractors, .ractor = vm + ruby->vm_ractors}};
     UNKNOWN(search.cursor);
-    bpf_loop(MAX_RUBY_LIST_NODES, try_ruby_thread, &search, 0);
+    REPEAT(try_ruby_thread, MAX_RUBY_LIST_NODES, &search);
     return *known = search.cursor.found;
 }
 
@@ -284,8 +287,8 @@ SEPARATE u32 copy_ruby_frames(u32 pid, u64 limit) {
                                   .end = user_word(context) + 8 * user_word(context + 8),
                                   .pid = pid}};
     UNKNOWN(walker.walk);
-    bpf_loop(MIN(4 + limit / 1024, MAX_RUBY_PIECES), copy_ruby_piece, &walker, 0);
-    struct piece *piece = bpf_ringbuf_reserve(&ring, sizeof(struct piece) + sizeof(struct ruby_summary), 0);
+    REPEAT(copy_ruby_piece, MIN((4 + limit / 1024) * PIECE_SPLIT, MAX_RUBY_PIECES), &walker);
+    struct piece *piece = reserve(sizeof(struct piece) + sizeof(struct ruby_summary));
     if (!piece) {
         return walker.walk.pieces;
     }

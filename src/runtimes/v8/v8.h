@@ -5,8 +5,8 @@
 #include "shared.h"
 
 enum {
-    V8_FRAMES_PER_PIECE = 32,
-    MAX_V8_PIECES = 512,
+    V8_FRAMES_PER_PIECE = 32 / PIECE_SPLIT,
+    MAX_V8_PIECES = 512 * PIECE_SPLIT,
     SEEN_V8_CALLS = 1 << 13,
     /* In a `Script`, and in the `DebugInfo` that may stand in for it. */
     V8_SCRIPT_ID = 64,
@@ -22,7 +22,7 @@ struct v8_offsets {
 /* By pid. Only the reader writes to it. */
 struct {
     MAP_NUMBER(type, BPF_MAP_TYPE_HASH);
-    MAP_NUMBER(map_flags, BPF_F_NO_PREALLOC);
+    MAP_NUMBER(map_flags, ON_DEMAND);
     MAP_NUMBER(max_entries, 8192);
     MAP_TYPE(key, u32);
     MAP_TYPE(value, struct v8_offsets);
@@ -56,7 +56,7 @@ INLINE int is_v8_object(u64 word) { return (word & 7) == 1 && word > PAGE_SIZE &
 INLINE u64 v8_field(u64 object, u64 offset) { return user_word(object - 1 + offset); }
 
 /* Steps over one frame, and fills `note` in if that runs a function. As `id_of` in `function.rs`. */
-SEPARATE int note_function(struct v8_walk *walk, struct v8_note *note) {
+SEPARATE_OR_INLINE int note_function(struct v8_walk *walk, struct v8_note *note) {
     if (!walk || !note) {
         return 0;
     }
@@ -96,10 +96,9 @@ SEPARATE int note_function(struct v8_walk *walk, struct v8_note *note) {
     return 1;
 }
 
-static long note_functions(u64 index, struct v8_walk *walk) {
+LOOP_BODY long note_functions(u64 index, struct v8_walk *walk) {
     (void)index;
-    struct piece *piece =
-        bpf_ringbuf_reserve(&ring, sizeof(struct piece) + V8_FRAMES_PER_PIECE * sizeof(struct v8_note), 0);
+    struct piece *piece = reserve(sizeof(struct piece) + V8_FRAMES_PER_PIECE * sizeof(struct v8_note));
     if (!piece) {
         return 1;
     }
@@ -119,6 +118,7 @@ static long note_functions(u64 index, struct v8_walk *walk) {
     walk->pieces++;
     return !walk->fp;
 }
+LOOP(note_functions, MAX_V8_PIECES, struct v8_walk);
 
 /* Follows the frame pointers as far as they lead. The reader makes do without the notes of other frames.
  * Returns the number of pieces. */
@@ -130,6 +130,6 @@ SEPARATE u32 note_v8_functions(u32 pid, u64 limit) {
     struct user_registers *registers = bpf_task_pt_regs(bpf_get_current_task_btf());
     struct v8_walk walk = {.at = *offsets, .fp = READ(FRAME_POINTER(registers)), .pc = READ(registers->ip)};
     UNKNOWN(walk);
-    bpf_loop(MIN(4 + limit / 2048, MAX_V8_PIECES), note_functions, &walk, 0);
+    REPEAT(note_functions, MIN((4 + limit / 2048) * PIECE_SPLIT, MAX_V8_PIECES), &walk);
     return walk.pieces;
 }

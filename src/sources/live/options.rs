@@ -39,7 +39,7 @@ pub enum Backend {
     /// eBPF if it can be used, and else perf events, with a warning.
     #[default]
     Auto,
-    /// eBPF, which needs Linux 6.1 with BTF, and root or `CAP_BPF` and `CAP_PERFMON`.
+    /// eBPF, which needs Linux 5.10 with BTF, and root or `CAP_BPF` and `CAP_PERFMON`.
     Ebpf,
     /// Plain perf events, which copy less than 64 KiB of stack and miss very brief threads.
     Perf,

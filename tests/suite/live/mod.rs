@@ -35,6 +35,7 @@ mod kernel;
 mod labels;
 mod lifecycle;
 mod node;
+mod older_kernel;
 mod php;
 mod ruby;
 mod scheduler;

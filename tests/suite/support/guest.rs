@@ -7,12 +7,15 @@ use std::sync::{Mutex, PoisonError};
 
 use super::{Ran, STACKREEL, Scratch, requires};
 
-/// Debian 12's. Neither has `sched_exit_tp`, and the first has the oldest verifier that is supported.
+/// Debian 12's. Neither has `sched_exit_tp`, and the first has the oldest verifier that every mode must pass.
 pub const KERNELS: [&str; 2] = ["6.1", "6.12"];
+/// Debian 11's, which gets the second build of the BPF programs.
+pub const OLDER_KERNEL: &str = "5.10";
+const ALL_KERNELS: [&str; 3] = [KERNELS[0], KERNELS[1], OLDER_KERNEL];
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
-static GUESTS: [Mutex<Option<Guest>>; KERNELS.len()] = [const { Mutex::new(None) }; KERNELS.len()];
+static GUESTS: [Mutex<Option<Guest>>; ALL_KERNELS.len()] = [const { Mutex::new(None) }; ALL_KERNELS.len()];
 
 struct Guest {
     folder: PathBuf,
@@ -42,7 +45,7 @@ impl Guest {
 pub fn has_guest() -> bool {
     requires(
         "tests/guest/fetch.sh to be run",
-        std::fs::exists(format!("{ROOT}/target/guest/complete")).unwrap(),
+        std::fs::exists(format!("{ROOT}/target/guest/bullseye/complete")).unwrap(),
     )
 }
 
@@ -50,7 +53,7 @@ impl Scratch {
     /// Runs `script` as root on `kernel`, in a copy of this folder that has `./stackreel` too, and
     /// with the host's `paths`. What it writes there comes back.
     pub fn in_guest(&self, kernel: &str, script: &str, paths: &[&str]) -> Ran {
-        let index = KERNELS.iter().position(|it| *it == kernel).unwrap();
+        let index = ALL_KERNELS.iter().position(|it| *it == kernel).unwrap();
         let mut guest = GUESTS[index].lock().unwrap_or_else(PoisonError::into_inner);
         let script = format!("ln -s /bin/stackreel .\n{script}");
         guest.get_or_insert_with(|| Guest::boot(kernel)).run(self, &script, paths)

@@ -10,10 +10,11 @@ use bytemuck::{Pod, Zeroable};
 use crate::linux::bpf::{Loading, loading};
 use crate::pipeline::{RawSample, Task, Time, ViewId};
 use crate::sources::live::ebpf::assemble::split;
+use crate::sources::live::ebpf::machine::{Builds, object};
 use crate::sources::live::ebpf::object::{Object, Record};
 use crate::sources::live::sampling::Plan;
 
-static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("calls");
+static OBJECT: Builds = object!("calls");
 
 const RING_BYTES: u64 = 16 << 20;
 /// The most calls that can be under way at once.

@@ -8,16 +8,17 @@ use aya::programs::ProgramFd;
 use bytemuck::{Pod, Zeroable};
 
 use super::skipped::Skipped;
-use crate::linux::bpf::{Loading, loading};
+use crate::linux::bpf::{BpfGeneration, Loading, loading};
 use crate::linux::cpus::ChosenCpus;
 use crate::linux::perf::{Counter, PerfEvent, Settings};
 use crate::pipeline::{Event, Processes, Task, Time, ViewId};
 use crate::sources::live::ebpf::assemble::split;
+use crate::sources::live::ebpf::machine::{Builds, object};
 use crate::sources::live::ebpf::object::{Object, Record};
 use crate::sources::live::runtimes::RuntimeTable;
 use crate::sources::live::sampling::{Plan, Report, Reports, Sampler, Start};
 
-static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("cpu");
+static OBJECT: Builds = object!("cpu", older);
 
 /// The ring is to hold a tenth of a second of stacks this large.
 const TYPICAL_STACK_BYTES: u64 = 64 << 10;
@@ -56,17 +57,19 @@ pub(crate) struct CpuSampler {
 /// loaded when a target first needs it, and the timers' program then jumps to it.
 struct AllRuntimes {
     runtimes: RuntimeTable,
-    slot: ProgramArray<MapData>,
-    is_tried: bool,
+    /// Its place, until it has been tried. There is none on older kernels, whose first program has all headers.
+    slot: Option<ProgramArray<MapData>>,
+    /// The kernel empties the place when its last descriptor is closed.
+    filled: Option<ProgramArray<MapData>>,
     /// Why it could not be loaded, until that is reported.
     failure: Option<io::Error>,
 }
 
 impl AllRuntimes {
     fn load_if_needed(&mut self, object: &mut Object) {
-        if !self.is_tried && self.runtimes.needs_deferred_bpf() {
-            self.is_tried = true;
-            self.failure = loading(|| Ok(self.slot.set(0, &load(object, "stackreel_cpu_all")?, 0)?)).err();
+        if let Some(slot) = self.slot.take_if(|_| self.runtimes.needs_deferred_bpf()) {
+            let slot = self.filled.insert(slot);
+            self.failure = loading(|| Ok(slot.set(0, &load(object, "stackreel_cpu_all")?, 0)?)).err();
         }
     }
 }
@@ -86,8 +89,12 @@ impl CpuSampler {
             let is_timer = u32::from(counter.is_none()).to_ne_bytes();
             let mut object = Object::load(OBJECT, plan, ring_bytes, &[("is_timer", &is_timer)])?;
             let program = load(&mut object, "stackreel_cpu")?;
-            let (runtimes, slot) = (plan.runtimes.clone(), object.map("replacement")?.try_into()?);
-            let all_runtimes = AllRuntimes { runtimes, slot, is_tried: false, failure: None };
+            let slot = match BpfGeneration::of_kernel() {
+                BpfGeneration::Recent => Some(object.map("replacement")?.try_into()?),
+                BpfGeneration::Older => None,
+            };
+            let all_runtimes =
+                AllRuntimes { runtimes: plan.runtimes.clone(), slot, filled: None, failure: None };
             let (cpus, skipped) = (plan.chosen.clone(), Skipped::default());
             Ok(Self {
                 timers: Vec::new(),

@@ -1,14 +1,45 @@
 //! What differs by instruction set: the objects, and `struct user_registers`.
 
+use crate::linux::bpf::{BpfGeneration, Loading};
 use crate::pipeline::{Arch, Registers, RuntimeAddress};
 
-/// The bytes of the object that is built from `bpf/NAME.bpf.c`, beside the file that uses this.
+/// The bytes of an object, for each [`BpfGeneration`] that it is built for.
+#[derive(Clone, Copy)]
+pub(crate) struct Builds {
+    pub recent: &'static [u8],
+    pub older: Option<&'static [u8]>,
+}
+
+impl Builds {
+    pub(crate) fn for_kernel(self) -> Loading<&'static [u8]> {
+        const TOO_OLD: &str = "this mode needs bpf_loop and maps that allocate in interrupts, which this kernel lacks \
+                               and Linux 6.1 has";
+        match BpfGeneration::of_kernel() {
+            BpfGeneration::Recent => Ok(self.recent),
+            BpfGeneration::Older => Ok(self.older.ok_or(TOO_OLD)?),
+        }
+    }
+}
+
+/// The [`Builds`] of `bpf/NAME.bpf.c`, beside the file that uses this. `older` is for those that `build.sh` builds twice.
 macro_rules! object {
-    ($name:literal) => {{
+    ($name:literal) => {
+        $crate::sources::live::ebpf::machine::Builds {
+            recent: $crate::sources::live::ebpf::machine::object!(@bytes $name, ".o"),
+            older: None,
+        }
+    };
+    ($name:literal, older) => {
+        $crate::sources::live::ebpf::machine::Builds {
+            older: Some($crate::sources::live::ebpf::machine::object!(@bytes $name, ".older.o")),
+            ..$crate::sources::live::ebpf::machine::object!($name)
+        }
+    };
+    (@bytes $name:literal, $ending:literal) => {{
         #[cfg(target_arch = "aarch64")]
-        let bytes = aya::include_bytes_aligned!(concat!("bpf/", $name, ".aarch64.o"));
+        let bytes = aya::include_bytes_aligned!(concat!("bpf/", $name, ".aarch64", $ending));
         #[cfg(not(target_arch = "aarch64"))]
-        let bytes = aya::include_bytes_aligned!(concat!("bpf/", $name, ".x86_64.o"));
+        let bytes = aya::include_bytes_aligned!(concat!("bpf/", $name, ".x86_64", $ending));
         bytes
     }};
 }

@@ -13,6 +13,7 @@ use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 
 use super::assemble::{Assembler, RingSample, split};
 use super::layout::{self, Config};
+use super::machine::Builds;
 use crate::linux::bpf::{Kernel, Loading, RawHashMap, Ring};
 use crate::linux::procfs;
 use crate::pipeline::{Time, ViewId};
@@ -65,13 +66,18 @@ type Global<'a> = (&'a str, &'a [u8]);
 impl Object {
     /// Loads the maps of `object`, and follows the targets. `globals` replace its constants, by
     /// name. The ring has at least `ring_bytes`.
-    pub(crate) fn load(object: &[u8], plan: &Plan, ring_bytes: u64, globals: &[Global<'_>]) -> Loading<Self> {
+    pub(crate) fn load(
+        object: Builds,
+        plan: &Plan,
+        ring_bytes: u64,
+        globals: &[Global<'_>],
+    ) -> Loading<Self> {
         Self::load_sized(object, plan, ring_bytes, globals, &[])
     }
 
     /// As [`load`](Self::load), with the most entries of some maps, by name.
     pub(crate) fn load_sized(
-        object: &[u8],
+        object: Builds,
         plan: &Plan,
         ring_bytes: u64,
         globals: &[Global<'_>],
@@ -90,7 +96,7 @@ impl Object {
             .verifier_log_level(VerifierLogLevel::STATS)
             .override_global("config", bytemuck::bytes_of(&config), true)
             .map_max_entries("ring", config.ring_bytes as u32)
-            .load(object)?;
+            .load(object.for_kernel()?)?;
 
         let Map::RingBuf(ring) = map(&mut loaded, "ring")? else { return Err("the ring is no ring".into()) };
         let mut runtime_maps = RuntimeMaps::default();

@@ -10,11 +10,12 @@ use strum::VariantNames;
 use crate::linux::bpf::loading;
 use crate::linux::perf::{PerfEvent, Uprobe};
 use crate::pipeline::FileOffset;
+use crate::sources::live::ebpf::machine::{Builds, object};
 use crate::sources::live::ebpf::object::Object;
 use crate::sources::live::sampling::Plan;
 use crate::sources::live::uprobes::Uprobes;
 
-static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("heap");
+static OBJECT: Builds = object!("heap");
 
 pub(super) const CATEGORY_BLOCK: u32 = 0;
 pub(super) const CATEGORY_FREE: u32 = 1;

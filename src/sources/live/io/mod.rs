@@ -26,6 +26,7 @@ pub use selection::{Syscalls, UnknownCall};
 
 use super::ModeSpec;
 use super::ebpf::assemble::split;
+use super::ebpf::machine::{Builds, object};
 use super::ebpf::object::{Object, Record};
 use super::sampling::{LiveError, Plan, Report, Reports, Sampler, Start};
 use crate::linux::bpf::{Kernel, loading};
@@ -47,7 +48,7 @@ pub(super) static MODE: ModeSpec = ModeSpec {
     why_empty: |_, _| Some("none of the calls that are traced was made".into()),
 };
 
-static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("io");
+static OBJECT: Builds = object!("io");
 
 const RING_BYTES: u64 = 8 << 20;
 

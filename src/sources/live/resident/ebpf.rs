@@ -16,10 +16,11 @@ use crate::linux::procfs::MemoryCounts;
 use crate::pipeline::{Stack, Task, Time, ViewId};
 use crate::sources::live::ebpf::assemble::split;
 use crate::sources::live::ebpf::layout::RECORD_OWN;
+use crate::sources::live::ebpf::machine::{Builds, object};
 use crate::sources::live::ebpf::object::{Object, Record};
 use crate::sources::live::sampling::{Plan, Reports};
 
-static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("resident");
+static OBJECT: Builds = object!("resident");
 
 const RING_BYTES: u64 = 8 << 20;
 const CATEGORY_PAGE: u32 = 0;

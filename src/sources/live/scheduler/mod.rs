@@ -9,6 +9,7 @@ use bytemuck::{Pod, Zeroable};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
+use super::ebpf::machine::{Builds, object};
 use super::ebpf::object::{Object, Record};
 use super::sampling::{LiveError, Plan, Report, Reports, Sampler, Setup, Start};
 use super::{Live, Mode, ModeSpec};
@@ -20,7 +21,7 @@ use crate::pipeline::{Event, Processes, Scheduling, Time};
 pub(super) static MODE: ModeSpec =
     ModeSpec { views: |_, _| Vec::new(), open, works_without_perf: |_| false, why_empty: |_, _| None };
 
-static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("scheduler");
+static OBJECT: Builds = object!("scheduler", older);
 
 const DEFAULT_COUNTERS: [&str; 3] = ["cycles", "instructions", "cache-misses"];
 const MAX_COUNTERS: usize = 6;

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use aya::maps::{Array, MapData};
 use aya::{EbpfLoader, VerifierLogLevel};
 use bytemuck::{Pod, Zeroable};
 
@@ -9,9 +10,9 @@ use crate::linux::bpf::{Kernel, TaskFilter, TaskIterator, loading};
 use crate::linux::procfs::{self, State, SystemCall, ThreadState};
 use crate::sources::live::ebpf::assemble::{kernel_frames, split};
 use crate::sources::live::ebpf::layout::Config;
-use crate::sources::live::ebpf::machine::{SavedRegisters, registers};
+use crate::sources::live::ebpf::machine::{Builds, SavedRegisters, object, registers};
 
-static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("threads");
+static OBJECT: Builds = object!("threads", older);
 
 /// The word indices in `pt_regs` of a system call's 32-bit number and of its first arguments.
 const CALL: [usize; 4] = if cfg!(target_arch = "aarch64") { [35, 34, 1, 2] } else { [15, 14, 13, 12] };
@@ -30,7 +31,11 @@ struct Thread {
     registers: SavedRegisters,
 }
 
-pub(crate) struct ThreadTable(TaskIterator);
+pub(crate) struct ThreadTable {
+    iterator: TaskIterator,
+    /// On older kernels, which cannot confine an iterator, it tells the program which tasks to list.
+    filter: Option<Array<MapData, [u32; 2]>>,
+}
 
 impl ThreadTable {
     pub(crate) fn open(kernel: &Kernel, kernel_stacks: bool) -> io::Result<Self> {
@@ -40,16 +45,21 @@ impl ThreadTable {
             let mut loaded = EbpfLoader::new()
                 .verifier_log_level(VerifierLogLevel::STATS)
                 .override_global("config", bytemuck::bytes_of(&config), true)
-                .load(OBJECT)?;
+                .load(OBJECT.for_kernel()?)?;
             let program =
                 loaded.program_mut("stackreel_threads").ok_or("the BPF object lacks its program")?;
-            TaskIterator::load(program, kernel).map(Self)
+            let iterator = TaskIterator::load(program, kernel)?;
+            Ok(Self { iterator, filter: loaded.take_map("filters").map(Array::try_from).transpose()? })
         })
     }
 
     /// The threads that have not exited, by id.
-    pub(crate) fn thread_states(&mut self, filter: TaskFilter) -> io::Result<Vec<(u32, ThreadState)>> {
-        let (mut output, mut thread_states) = (self.0.run(filter)?, Vec::new());
+    pub(crate) fn thread_states(&mut self, mut filter: TaskFilter) -> io::Result<Vec<(u32, ThreadState)>> {
+        if let Some(map) = &mut self.filter {
+            map.set(0, filter.ids(), 0).map_err(io::Error::other)?;
+            filter = TaskFilter::All;
+        }
+        let (mut output, mut thread_states) = (self.iterator.run(filter)?, Vec::new());
         while let Some((thread, rest)) = split::<Thread>(output)
             && let Some((frames, rest)) = rest.split_at_checked(8 * thread.kernel_frames as usize)
         {

@@ -13,10 +13,11 @@ use crate::linux::bpf::{Kernel, TaskFilter, TaskIterator, loading};
 use crate::linux::procfs::{State, SystemCall};
 use crate::pipeline::{End, RawSample, RuntimeAddress, Stack, Task, Time, ViewId};
 use crate::sources::live::ebpf::assemble::{kernel_frames, split};
+use crate::sources::live::ebpf::machine::{Builds, object};
 use crate::sources::live::ebpf::object::{LossCounters, Object, Record};
 use crate::sources::live::sampling::{Plan, Reports};
 
-static OBJECT: &[u8] = crate::sources::live::ebpf::machine::object!("waits");
+static OBJECT: Builds = object!("waits", older);
 
 const RING_BYTES: u64 = 16 << 20;
 /// The sustained limits of samples a second, for one CPU and for all together.

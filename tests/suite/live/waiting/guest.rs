@@ -55,3 +55,27 @@ fn a_user_of_stock_debian_gets_wall_time_and_is_told_how_to_get_more_in_a_guest(
         Recorded::read(&scratch, "run.reel", &text("locks.json")).assert_time("wall", "time_out", "wall", 50);
     }
 }
+
+#[test]
+#[ignore = "slow: runs in a guest"]
+fn waits_and_blocked_threads_have_whole_stacks_in_a_guest_with_an_older_kernel() {
+    if has_guest() {
+        let scratch = with_waits("");
+        let script = "echo './waits causes >causes.json; ./waits locks >locks.json
+                ./waits serve >ready & until [ -s ready ]; do sleep 0.1; done; sleep 0.5; kill $!' >all.sh
+            ./stackreel --source ebpf --offcpu --locks --wall --sample-rate 9 --kernel-stacks -o run.reel -- sh all.sh";
+        scratch.in_guest(OLDER_KERNEL, script, &[]).ok();
+        let run =
+            |truth| Recorded::read(&scratch, "run.reel", &String::from_utf8_lossy(&scratch.read(truth)));
+        off_cpu::assert_causes(&run("causes.json"), true);
+        let locks = run("locks.json");
+        assert_eq!(main_label(&locks.rows("mutex", "contend"), "lock"), "lock");
+        assert!(!locks.rows("lock-holders", "holder").is_empty());
+        assert!(!locks.rows("off-cpu", "futex_wait_[k]").is_empty());
+        for view in ["off-cpu", "wall"] {
+            let folded =
+                scratch.stackreel(&format!("replay run.reel --view {view} -o - --format folded")).ok();
+            Stacks::parse(&folded.stdout).assert_paths(&["deep;nest;parked", "interrupted;handler;parked"]);
+        }
+    }
+}

@@ -29,10 +29,12 @@ fn kernel(machine: &Machine) -> Finding {
     let limit = |why: &str, fix| Finding::limit("kernel", format!("{text}; {why}"), fix);
     if !["x86_64", "aarch64"].contains(&&*machine.architecture) {
         limit("only x86-64 and arm64 stacks are unwound", "profile on such a machine")
-    } else if machine.version().is_none_or(|version| version < (6, 1)) {
-        limit("eBPF needs 6.1", "boot Linux 6.1 or later")
     } else if let Some(cause) = &machine.deadlock {
         limit(&format!("eBPF is not used, since {cause}"), "boot a kernel with that fix")
+    } else if !machine.has_recent_bpf {
+        let why = "its eBPF lacks bpf_loop or maps that allocate in interrupts, which --io, --calls and --heap --pid \
+                   need; --memory and watch use perf events instead";
+        limit(why, "boot Linux 6.1 or later")
     } else {
         Finding::fine("kernel", text)
     }
@@ -208,6 +210,7 @@ mod tests {
             deadlock: None,
             architecture: "x86_64".into(),
             has_btf: true,
+            has_recent_bpf: true,
             capabilities: CapabilitySet::empty(),
             is_in_initial_user_namespace: true,
             is_root: false,
@@ -250,7 +253,7 @@ mod tests {
                 "--cap-add PERFMON",
             ),
             (Machine { is_in_initial_user_namespace: false, ..root() }, "CAP_BPF", "user namespace"),
-            (Machine { release: "5.15.0".into(), ..root() }, "kernel", "6.1"),
+            (Machine { has_recent_bpf: false, ..root() }, "kernel", "6.1"),
             (Machine { deadlock: Some("it hangs".into()), ..root() }, "kernel", "that fix"),
             (Machine { has_btf: false, ..root() }, "BTF", "CONFIG_DEBUG_INFO_BTF"),
             (Machine { ptrace_scope: Some(3), ..root() }, "Yama", "reboot"),

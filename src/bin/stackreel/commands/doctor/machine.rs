@@ -5,7 +5,7 @@ use std::path::Path;
 
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::CapabilitySet;
-use stackreel::sources::KernelVersion;
+use stackreel::sources::{BpfGeneration, KernelVersion};
 
 #[derive(Clone)]
 pub struct Machine {
@@ -16,6 +16,8 @@ pub struct Machine {
     pub deadlock: Option<String>,
     pub architecture: String,
     pub has_btf: bool,
+    /// Whether eBPF has what every mode needs. It is taken to, if this process may not ask.
+    pub has_recent_bpf: bool,
     pub capabilities: CapabilitySet,
     /// Capabilities held in any other user namespace mean nothing to BPF and perf events.
     pub is_in_initial_user_namespace: bool,
@@ -58,6 +60,7 @@ impl Machine {
             deadlock: KernelVersion::running().and_then(KernelVersion::deadlock),
             architecture: system.machine().to_string_lossy().into(),
             has_btf: Path::new("/sys/kernel/btf/vmlinux").exists(),
+            has_recent_bpf: BpfGeneration::of_kernel() == BpfGeneration::Recent,
             capabilities: rustix::thread::capabilities(None)
                 .map_or(CapabilitySet::empty(), |it| it.effective),
             is_in_initial_user_namespace: read("/proc/self/uid_map")
@@ -86,11 +89,5 @@ impl Machine {
         let implied = self.capabilities.contains(CapabilitySet::SYS_ADMIN)
             && (CapabilitySet::BPF | CapabilitySet::PERFMON).contains(capability);
         self.is_in_initial_user_namespace && (implied || self.capabilities.contains(capability))
-    }
-
-    /// The first two numbers of the kernel's release.
-    pub fn version(&self) -> Option<(u32, u32)> {
-        let mut numbers = self.release.split(|it: char| !it.is_ascii_digit()).map(|it| it.parse().ok());
-        numbers.next()?.zip(numbers.next()?)
     }
 }

@@ -1,4 +1,10 @@
 /* Samples the registers and the live stack of whichever target is on the CPU. */
+#include "kernel.h"
+
+/* Whether the event is a timer, and not one of the CPU's counters, which interrupt with an NMI. */
+const volatile u32 is_timer = 0;
+#define RESERVE_ATTEMPTS (is_timer ? 1 : 4)
+
 #include "sample.h"
 #include "steal.h"
 
@@ -14,9 +20,6 @@ struct skipped {
     u32 tid;
     u64 period;
 };
-
-/* Whether the event is a timer, and not one of the CPU's counters. */
-const volatile u32 is_timer = 0;
 
 struct {
     MAP_NUMBER(type, BPF_MAP_TYPE_PERCPU_ARRAY);
@@ -46,8 +49,6 @@ struct task_struct___steal {
 };
 
 #pragma clang attribute pop
-
-#define EXISTS(field) __builtin_preserve_field_info(field, 2)
 
 /* The nanoseconds that were stolen from this CPU; 0 if the kernel is built not to know. The first sum is
  * brought up to date at every switch, and the second at the scheduler's ticks. */
@@ -108,7 +109,7 @@ INLINE int take_sample(struct bpf_perf_event_data *event, const enum runtimes ru
         return 0;
     }
     /* One that has been waited for has given its ids up. */
-    if (!bpf_get_current_task_btf()->thread_pid) {
+    if (!LOAD(bpf_get_current_task_btf()->thread_pid)) {
         return 0;
     }
     u32 pid = has_plain_ids() ? ids >> 32 : process_id(task);
@@ -142,6 +143,14 @@ INLINE int take_sample(struct bpf_perf_event_data *event, const enum runtimes ru
     return 0;
 }
 
+#ifdef OLDER_KERNELS
+
+/* On arm64, these refuse a tail call in a program that has functions. */
+SEC("perf_event")
+int stackreel_cpu(struct bpf_perf_event_data *event) { return take_sample(event, ALL_RUNTIMES); }
+
+#else
+
 /* It is empty until a target needs `stackreel_cpu_all`, and then holds that. */
 struct {
     MAP_NUMBER(type, BPF_MAP_TYPE_PROG_ARRAY);
@@ -158,3 +167,5 @@ int stackreel_cpu(struct bpf_perf_event_data *event) {
 
 SEC("perf_event")
 int stackreel_cpu_all(struct bpf_perf_event_data *event) { return take_sample(event, ALL_RUNTIMES); }
+
+#endif

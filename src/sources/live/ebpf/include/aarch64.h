@@ -71,12 +71,12 @@ INLINE int is_32_bit_call(void) {
             1) != 0;
 }
 
-INLINE long call_number(const struct user_registers *registers) { return registers->call; }
+INLINE long call_number(const struct user_registers *registers) { return LOAD(registers->call); }
 
 /* The length of the instruction that makes a system call. */
 enum { SYSTEM_CALL_BYTES = 4 };
 
-INLINE u64 first_of_call(const struct user_registers *registers) { return registers->orig_x0; }
+INLINE u64 first_of_call(const struct user_registers *registers) { return LOAD(registers->orig_x0); }
 
 INLINE void copy_arguments(u64 *to, const struct user_registers *from, int is_32_bit) {
     (void)is_32_bit;

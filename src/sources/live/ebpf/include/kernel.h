@@ -23,10 +23,7 @@ enum {
     BPF_MAP_TYPE_PERCPU_ARRAY = 6,
     BPF_MAP_TYPE_LRU_HASH = 9,
     BPF_MAP_TYPE_RINGBUF = 27,
-    BPF_MAP_TYPE_TASK_STORAGE = 29,
 };
-enum { BPF_F_NO_PREALLOC = 1 };
-enum { BPF_LOCAL_STORAGE_GET_F_CREATE = 1 };
 enum { BPF_RB_AVAIL_DATA = 0 };
 enum { BPF_RB_NO_WAKEUP = 1, BPF_RB_FORCE_WAKEUP = 2 };
 enum { PF_KTHREAD = 0x00200000, PAGE_SIZE = 4096 };
@@ -96,6 +93,7 @@ struct vm_area_struct {
 };
 
 struct task_struct {
+    u32 __state;
     u32 flags;
     int pid;
     int tgid;
@@ -137,17 +135,11 @@ HELPER(132, void, bpf_ringbuf_submit, void *record, u64 flags);
 HELPER(133, void, bpf_ringbuf_discard, void *record, u64 flags);
 HELPER(134, u64, bpf_ringbuf_query, void *ring, u64 what);
 HELPER(141, long, bpf_get_task_stack, struct task_struct *task, void *to, u32 size, u64 flags);
-HELPER(156, void *, bpf_task_storage_get, void *map, struct task_struct *task, void *first, u64 flags);
-HELPER(158, struct task_struct *, bpf_get_current_task_btf, void);
-HELPER(175, void *, bpf_task_pt_regs, struct task_struct *task);
-HELPER(180, long, bpf_find_vma, struct task_struct *task, u64 address, void *callback, void *state,
-       u64 flags);
-HELPER(181, long, bpf_loop, u32 times, void *callback, void *state, u64 flags);
 
 /* The value of a kernel object's field, or 0 if the object cannot be read. */
 #define READ(field)                                                                                          \
     ({                                                                                                       \
-        typeof(field) value_;                                                                                \
+        __typeof_unqual__(field) value_;                                                                     \
         bpf_probe_read_kernel((void *)&value_, sizeof(typeof(field)), (const void *)&(field));               \
         value_;                                                                                              \
     })
@@ -155,11 +147,21 @@ HELPER(181, long, bpf_loop, u32 times, void *callback, void *state, u64 flags);
 /* Hides a value from the compiler, which would else drop or merge a bound that the verifier needs. */
 #define OPAQUE(variable) asm volatile("" : "+r"(variable))
 
-/* Hides numbers from the verifier. That of 6.1 takes a callback of `bpf_loop` to run once, and removes
- * the branches that only a later run would take. */
-#define UNKNOWN(state) bpf_probe_read_kernel(&(state), sizeof(state), &(state))
+/* Whether the running kernel has a field. */
+#define EXISTS(field) __builtin_preserve_field_info(field, 2)
 
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
+
+INLINE void *only_entry(void *map) {
+    u32 first = 0;
+    return bpf_map_lookup_elem(map, &first);
+}
+
+#ifdef OLDER_KERNELS
+#include "older.h"
+#else
+#include "recent.h"
+#endif
 
 #ifdef FOR_aarch64
 #include "aarch64.h"

@@ -17,7 +17,7 @@ struct label {
 /* Copies at most `room` bytes of each text, and returns the number of pieces. The texts follow the `label`,
  * unless one is in a page that the program has not touched, as a constant may be. */
 INLINE u32 copy_label(const struct label *label, const u64 room) {
-    struct piece *piece = bpf_ringbuf_reserve(&ring, sizeof(struct piece) + sizeof(*label) + 2 * room, 0);
+    struct piece *piece = reserve(sizeof(struct piece) + sizeof(*label) + 2 * room);
     if (!piece) {
         return 0;
     }

@@ -18,7 +18,7 @@ INLINE void count_lost(u32 category) {
 /* A sample with no stack and no payload, taken now; or nothing if the ring is full, which is counted. */
 INLINE struct sample *begin_sample(u32 category, u32 pid, u32 tid) {
     u64 time = bpf_ktime_get_ns();
-    struct sample *sample = bpf_ringbuf_reserve(&ring, sizeof(struct sample), 0);
+    struct sample *sample = reserve(sizeof(struct sample));
     if (!sample) {
         count_lost(category);
         return 0;
@@ -37,8 +37,8 @@ INLINE struct sample *begin_sample(u32 category, u32 pid, u32 tid) {
 /* Kernel threads have no user space, a process that exits has given it up, and during an
  * exec the registers still belong to the old program. */
 INLINE int has_user_space(struct task_struct *task) {
-    struct mm_struct *mm = task->mm;
-    return !(task->flags & PF_KTHREAD) && mm && mm->end_code;
+    struct mm_struct *mm = LOAD(task->mm);
+    return !(LOAD(task->flags) & PF_KTHREAD) && mm && LOAD(mm->end_code);
 }
 
 /* As the ring fills, stacks get shorter, so that a sample is cut long before one is lost. */

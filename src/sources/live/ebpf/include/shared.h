@@ -77,6 +77,60 @@ struct {
     MAP_NUMBER(max_entries, PAGE_SIZE);
 } ring SEC(".maps");
 
+/* In an NMI, a reservation fails if another CPU is making one, so an object whose programs run there asks for
+ * more attempts. See `__bpf_ringbuf_reserve` in
+ * https://github.com/torvalds/linux/blob/v6.1/kernel/bpf/ringbuf.c */
+#ifndef RESERVE_ATTEMPTS
+#define RESERVE_ATTEMPTS 1
+#endif
+
+/* Room in the ring for a record, or 0. */
+INLINE void *reserve(const u64 bytes) {
+#pragma nounroll
+    for (int attempt = 0; attempt < RESERVE_ATTEMPTS; attempt++) {
+        void *record = bpf_ringbuf_reserve(&ring, bytes, 0);
+        if (record) {
+            return record;
+        }
+    }
+    return 0;
+}
+
+/* For a piece that may use little of its room. The first returns 0, or the second does, if the ring is full.
+ */
+#ifdef OLDER_KERNELS
+
+/* Because of `PIECE_SPLIT`, such pieces would fill the ring with unused room. So they are made elsewhere. */
+enum { MAX_SPARSE_BYTES = 4096 };
+
+struct {
+    MAP_NUMBER(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+    MAP_NUMBER(max_entries, 1);
+    MAP_TYPE(key, u32);
+    MAP_TYPE(value, u8[MAX_SPARSE_BYTES]);
+} sparse_pieces SEC(".maps");
+
+INLINE void *begin_sparse_piece(const u64 bytes) {
+    return bytes <= MAX_SPARSE_BYTES ? only_entry(&sparse_pieces) : 0;
+}
+
+INLINE int end_sparse_piece(struct piece *piece) {
+    u64 bytes = sizeof(*piece) + piece->length;
+    OPAQUE(bytes);
+    return bytes <= MAX_SPARSE_BYTES && !bpf_ringbuf_output(&ring, piece, bytes, BPF_RB_NO_WAKEUP);
+}
+
+#else
+
+INLINE void *begin_sparse_piece(const u64 bytes) { return reserve(bytes); }
+
+INLINE int end_sparse_piece(struct piece *piece) {
+    bpf_ringbuf_submit(piece, BPF_RB_NO_WAKEUP);
+    return 1;
+}
+
+#endif
+
 /* By category, the number of samples that found the ring full. */
 struct {
     MAP_NUMBER(type, BPF_MAP_TYPE_ARRAY);

@@ -12,6 +12,7 @@ enum {
     OUTERMOST_SHARE = 64,
     /* Enough for the largest copy to go page by page. */
     MAX_PIECES = 8192,
+    SIGNAL_FRAME_SLOTS = 256,
 };
 
 /* The mapping that a thread's stack pointer was last seen in. */
@@ -39,13 +40,13 @@ static long note_area(struct task_struct *task, struct vm_area_struct *vma, stru
 /* Where the stack that holds `sp` began, as far as that can be known. */
 SEPARATE u64 stack_end(u64 sp) {
     struct task_struct *task = bpf_get_current_task_btf();
-    struct mm_struct *mm = task->mm;
-    u64 main_end = mm ? mm->start_stack : 0;
+    struct mm_struct *mm = LOAD(task->mm);
+    u64 main_end = mm ? LOAD(mm->start_stack) : 0;
     if (main_end - sp < MAIN_STACK_GAP) {
         return main_end;
     }
 
-    u32 key = task->pid;
+    u32 key = LOAD(task->pid);
     struct area area = {.tls = tls_base(task)};
     struct area *known = bpf_map_lookup_elem(&areas, &key);
     if (known && known->tls == area.tls && known->start <= sp && sp < known->end) {
@@ -124,7 +125,7 @@ enum outcome { COPIED, UNREADABLE, RING_FULL };
 
 /* The verifier wants a constant size for each reservation, hence the size classes. */
 INLINE enum outcome copy_in_class(struct copy *copy, u64 length, const u64 room) {
-    struct piece *piece = bpf_ringbuf_reserve(&ring, sizeof(struct piece) + room, 0);
+    struct piece *piece = reserve(sizeof(struct piece) + room);
     if (!piece) {
         return RING_FULL;
     }
@@ -142,7 +143,7 @@ INLINE enum outcome copy_in_class(struct copy *copy, u64 length, const u64 room)
     return COPIED;
 }
 
-static long copy_piece(u64 index, struct copy *copy) {
+LOOP_BODY long copy_piece(u64 index, struct copy *copy) {
     (void)index;
     if (copy->address >= copy->end) {
         return 1;
@@ -185,13 +186,14 @@ static long copy_piece(u64 index, struct copy *copy) {
     }
     return 0;
 }
+LOOP(copy_piece, MAX_PIECES, struct copy);
 
 /* Copies from `sp` toward `end`, and returns the number of pieces. */
-SEPARATE u32 copy_range(u64 sp, u64 end, u64 limit) {
+SEPARATE_OR_INLINE u32 copy_range(u64 sp, u64 end, u64 limit) {
     /* Two words past the end, where the outermost frame's return address may lie. */
     struct copy copy = {.address = sp - RED_ZONE, .end = MIN(end + 16, sp - RED_ZONE + limit)};
     UNKNOWN(copy);
-    bpf_loop(MAX_PIECES, copy_piece, &copy, 0);
+    REPEAT(copy_piece, MAX_PIECES, &copy);
     return copy.pieces;
 }
 
@@ -203,7 +205,7 @@ struct signal_search {
 
 /* The kernel puts a `ucontext` on a signal stack, below the floating-point
  * state, whose size varies by CPU. It is recognised by its description of that very stack. */
-static long find_signal_context(u64 index, struct signal_search *search) {
+LOOP_BODY long find_signal_context(u64 index, struct signal_search *search) {
     enum { UC_STACK = 16 };
     u64 context = ((search->base + search->size) & -(u64)CONTEXT_ALIGNMENT) - NEAREST_CONTEXT -
                   CONTEXT_ALIGNMENT * index;
@@ -217,6 +219,7 @@ static long find_signal_context(u64 index, struct signal_search *search) {
     search->interrupted_sp = sp;
     return 1;
 }
+LOOP(find_signal_context, SIGNAL_FRAME_SLOTS, struct signal_search);
 
 /* Of a stack that is longer than `limit`, this also copies a little at its beginning. That makes it whole if
  * one huge frame lies between, as in each thread of Ruby before 3.3. */
@@ -231,15 +234,14 @@ INLINE u32 copy_runtime_stacks(u32 pid, u64 sp, u64 limit);
 
 /* Copies at most `limit` bytes of the current thread's stack, and returns the number of pieces. */
 SEPARATE u32 copy_stack(u32 pid, u64 sp, u64 limit) {
-    enum { SIGNAL_FRAME_SLOTS = 256 };
     struct task_struct *task = bpf_get_current_task_btf();
-    struct signal_search search = {.base = task->sas_ss_sp, .size = task->sas_ss_size};
+    struct signal_search search = {.base = LOAD(task->sas_ss_sp), .size = LOAD(task->sas_ss_size)};
     u32 pieces = 0;
     if (sp - search.base < search.size) {
         u64 end = search.base + search.size;
         u64 used = end - sp + RED_ZONE + 16;
         pieces = copy_range(sp, end, limit);
-        bpf_loop(SIGNAL_FRAME_SLOTS, find_signal_context, &search, 0);
+        REPEAT(find_signal_context, SIGNAL_FRAME_SLOTS, &search);
         if (!search.interrupted_sp || used >= limit) {
             return pieces;
         }
@@ -253,7 +255,7 @@ SEPARATE u32 copy_stack(u32 pid, u64 sp, u64 limit) {
 /* Returns the number of pieces: none if the thread was in user space. */
 INLINE u32 copy_kernel_stack(void *context) {
     enum { MAX_KERNEL_FRAMES = 127 };
-    struct piece *piece = bpf_ringbuf_reserve(&ring, sizeof(struct piece) + 8ULL * MAX_KERNEL_FRAMES, 0);
+    struct piece *piece = reserve(sizeof(struct piece) + 8ULL * MAX_KERNEL_FRAMES);
     if (!piece) {
         return 0;
     }

@@ -17,7 +17,6 @@ struct sched_entity___states {
 };
 
 struct task_struct___states {
-    u32 __state;
     int exit_state;
     int on_cpu;
     void *stack;

@@ -55,9 +55,9 @@ INLINE void inherit_mark(struct task_struct *parent, struct task_struct *child) 
         return;
     }
     if (is_marked(process_id(parent))) {
-        __sync_fetch_and_or(word, 1ULL << (pid % 64));
+        set_bit(word, 1ULL << (pid % 64));
     } else {
-        __sync_fetch_and_and(word, ~(1ULL << (pid % 64)));
+        clear_bit(word, 1ULL << (pid % 64));
     }
 }
 

@@ -70,12 +70,12 @@ INLINE int is_32_bit_call(void) {
 }
 
 /* Negative outside a system call. */
-INLINE long call_number(const struct user_registers *registers) { return (long)registers->orig_ax; }
+INLINE long call_number(const struct user_registers *registers) { return (long)LOAD(registers->orig_ax); }
 
 /* The length of the instruction that makes a system call. */
 enum { SYSTEM_CALL_BYTES = 2 };
 
-INLINE u64 first_of_call(const struct user_registers *registers) { return registers->di; }
+INLINE u64 first_of_call(const struct user_registers *registers) { return LOAD(registers->di); }
 
 INLINE void copy_arguments(u64 *to, const struct user_registers *from, int is_32_bit) {
     if (is_32_bit) {

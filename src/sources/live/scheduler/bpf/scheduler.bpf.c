@@ -21,7 +21,7 @@ struct slices {
     u32 kind;
     u32 unused;
     struct process process;
-    char name[16];
+    u64 name[2];
     union {
         struct {
             u64 on_cpu, runs, queued, waits;
@@ -48,10 +48,7 @@ struct thread {
 };
 
 struct {
-    MAP_NUMBER(type, BPF_MAP_TYPE_TASK_STORAGE);
-    MAP_NUMBER(map_flags, BPF_F_NO_PREALLOC);
-    MAP_TYPE(key, int);
-    MAP_TYPE(value, struct thread);
+    BY_TASK(struct thread);
 } threads SEC(".maps");
 
 struct reading {
@@ -127,18 +124,21 @@ INLINE void read_counters(struct cpu *cpu, struct thread *charged) {
 
 /* The state of a task that is a target. Its pid is kept, since it has none at its last switch. */
 INLINE struct thread *thread_of(struct task_struct *task) {
-    struct thread *thread = bpf_task_storage_get(&threads, task, 0, 0);
+    struct thread *thread = task_value(&threads, task);
     if (thread) {
         return config.scope != SCOPE_CGROUP || is_target(task, thread->sums.process.pid) ? thread : 0;
     }
-    u32 pid = task->pid ? process_id(task) : 0;
+    u32 pid = LOAD(task->pid) ? process_id(task) : 0;
     if (!is_target(task, pid)) {
         return 0;
     }
-    thread = bpf_task_storage_get(&threads, task, 0, BPF_LOCAL_STORAGE_GET_F_CREATE);
+    thread = add_task_value(&threads, task, 0);
     if (thread) {
         thread->sums.kind = RECORD_SLICES;
-        thread->sums.process = (struct process){.born = task->group_leader->start_time, .pid = pid};
+        struct task_struct *leader = LOAD(task->group_leader);
+        thread->sums.process = (struct process){.born = LOAD(leader->start_time), .pid = pid};
+    } else if (HAS_TASK_LIMIT) {
+        count_lost(CATEGORY_LOST);
     }
     return thread;
 }
@@ -165,7 +165,9 @@ INLINE void end_slice(struct task_struct *task, struct thread *thread, u64 now) 
         sums->runs++;
     }
     thread->running_since = 0;
-    __builtin_memcpy(sums->name, task->group_leader->comm, sizeof(sums->name));
+    const u64 *name = (u64 *)LOAD(task->group_leader)->comm;
+    sums->name[0] = LOAD(name[0]);
+    sums->name[1] = LOAD(name[1]);
     u64 length = __builtin_offsetof(struct slices, counts) + 8ULL * MIN(counters, MAX_COUNTERS);
     if (bpf_ringbuf_output(&ring, sums, length, wake_up_flag()) != 0) {
         add_to_overflow(sums);
@@ -187,8 +189,7 @@ int stackreel_woken(u64 *arguments) { return note_wake_up((struct task_struct *)
 SEC("tp_btf/sched_wakeup_new")
 int stackreel_born(u64 *arguments) { return note_wake_up((struct task_struct *)arguments[0]); }
 
-SEC("tp_btf/sched_switch")
-int stackreel_slice(u64 *arguments) {
+INLINE void note_switch(u64 *arguments) {
     enum { UNINTERRUPTIBLE = 0x2, NO_LOAD = 0x400 };
     struct task_struct *task = (struct task_struct *)arguments[1];
     struct thread *leaving = thread_of(task);
@@ -198,10 +199,10 @@ int stackreel_slice(u64 *arguments) {
     OPAQUE(is_leaving);
     struct cpu *cpu = is_leaving || coming ? this_cpu() : 0;
     if (!cpu) {
-        return 0;
+        return;
     }
     u64 now = bpf_ktime_get_ns();
-    u32 state = (u8)arguments[0] ? 0 : arguments[3];
+    u32 state = leaving_state(arguments);
     if (cpu->since) {
         read_counters(cpu, leaving && leaving->running_since ? leaving : 0);
     }
@@ -224,6 +225,12 @@ int stackreel_slice(u64 *arguments) {
         coming->queued_since = 0;
         coming->running_since = cpu->since ? now : 0;
     }
+}
+
+SEC("tp_btf/sched_switch")
+int stackreel_slice(u64 *arguments) {
+    note_switch(arguments);
+    forget_if_dead(&threads, (struct task_struct *)arguments[1]);
     return 0;
 }
 

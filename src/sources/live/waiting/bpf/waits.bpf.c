@@ -93,10 +93,7 @@ struct processor {
 };
 
 struct {
-    MAP_NUMBER(type, BPF_MAP_TYPE_TASK_STORAGE);
-    MAP_NUMBER(map_flags, BPF_F_NO_PREALLOC);
-    MAP_TYPE(key, int);
-    MAP_TYPE(value, struct waiter);
+    BY_TASK(struct waiter);
 } waiters SEC(".maps");
 
 struct {
@@ -120,11 +117,6 @@ struct {
     MAP_TYPE(key, u32);
     MAP_TYPE(value, u64);
 } lost_time SEC(".maps");
-
-INLINE void *only_entry(void *map) {
-    u32 first = 0;
-    return bpf_map_lookup_elem(map, &first);
-}
 
 INLINE int is_lock_wait(struct task_struct *task, enum state state) {
     enum { FUTEX_WAITV = 449, FUTEX_WAIT = 455 };
@@ -173,8 +165,8 @@ INLINE void settle(struct processor *processor) {
     processor->due_stack = 0;
     /* An exec, for one, has left nothing of the stack that waited. */
     const struct user_registers *registers = entry_registers(bpf_get_current_task_btf());
-    u32 cost =
-        send_stack(id, LATE_STACK, registers->ip == processor->due_ip && registers->sp == processor->due_sp);
+    u32 cost = send_stack(
+        id, LATE_STACK, LOAD(registers->ip) == processor->due_ip && LOAD(registers->sp) == processor->due_sp);
     spend(&processor->paces[processor->due_is_lock & 1], cost);
 }
 
@@ -232,8 +224,8 @@ static SEPARATE void send_wait(struct task_struct *task, struct processor *proce
     wait->stack = waiter->has_early_stack ? waiter->early_stack : now;
     wait->call = call_number(registers);
     wait->arguments[0] = first_of_call(registers);
-    wait->arguments[1] = SECOND(registers);
-    wait->arguments[2] = THIRD(registers);
+    wait->arguments[1] = LOAD(SECOND(registers));
+    wait->arguments[2] = LOAD(THIRD(registers));
     wait->waker = waiter->waker;
     /* It has not been switched in yet, so its kernel stack is as it left it. */
     long bytes = config.kernel_stacks ? bpf_get_task_stack(task, wait + 1, room, 0) : 0;
@@ -242,8 +234,8 @@ static SEPARATE void send_wait(struct task_struct *task, struct processor *proce
     if (!waiter->has_early_stack) {
         waiter->early_state = RUNNING;
         processor->due_stack = now;
-        processor->due_ip = registers->ip;
-        processor->due_sp = registers->sp;
+        processor->due_ip = LOAD(registers->ip);
+        processor->due_sp = LOAD(registers->sp);
         processor->due_is_lock = is_lock;
     }
 }
@@ -251,7 +243,7 @@ static SEPARATE void send_wait(struct task_struct *task, struct processor *proce
 /* The record of `task`, whose `address` is its untyped twin; only targets have one. A new one is a copy
  * of `first`, or zeroed. */
 INLINE struct waiter *enrol(struct task_struct *task, struct task_struct *address, struct waiter *first) {
-    struct waiter *waiter = bpf_task_storage_get(&waiters, task, 0, 0);
+    struct waiter *waiter = task_value(&waiters, task);
     if (waiter || !task->pid) {
         return waiter;
     }
@@ -260,20 +252,25 @@ INLINE struct waiter *enrol(struct task_struct *task, struct task_struct *addres
     if (!is_target(address, pid)) {
         return 0;
     }
-    return bpf_task_storage_get(&waiters, task, first, BPF_LOCAL_STORAGE_GET_F_CREATE);
+    waiter = add_task_value(&waiters, task, first);
+    if (HAS_TASK_LIMIT && !waiter) {
+        count_lost(CATEGORY_WAITS);
+    }
+    return waiter;
 }
 
 SEC("tp_btf/sched_switch")
 int stackreel_switch(u64 *arguments) {
     struct task_struct *previous = (struct task_struct *)arguments[1];
     struct task_struct *next = (struct task_struct *)arguments[2];
-    u32 bits = (u8)arguments[0] ? 0 : arguments[3];
+    u32 bits = leaving_state(arguments);
     struct processor *processor = only_entry(&processors);
     struct control *control = only_entry(&controls);
     if (!processor || !control) {
         return 0;
     }
     settle(processor);
+    forget_if_dead(&waiters, previous);
 
     u64 now = 0;
     struct task_struct *address = (struct task_struct *)bpf_get_current_task();
@@ -291,7 +288,7 @@ int stackreel_switch(u64 *arguments) {
         }
     }
 
-    waiter = bpf_task_storage_get(&waiters, next, 0, 0);
+    waiter = task_value(&waiters, next);
     if (waiter && waiter->since) {
         u64 opened = control->opened;
         if (opened) {
@@ -320,10 +317,10 @@ int stackreel_settle(void) {
 static SEPARATE u32 note_release(struct task_struct *woken, struct waiter *waiter, struct pace *pace) {
     struct task_struct *task = bpf_get_current_task_btf();
     const struct user_registers *registers = entry_registers(woken);
-    int is_sibling = task->tgid == woken->tgid;
+    int is_sibling = LOAD(task->tgid) == woken->tgid;
     waiter->waker.kind = BY_FUTEX;
     waiter->waker.word = 0;
-    if (is_sibling && (u32)THIRD(registers) >> 1 == 1) {
+    if (is_sibling && (u32)LOAD(THIRD(registers)) >> 1 == 1) {
         bpf_probe_read_user(&waiter->waker.word, sizeof(u32), first_of_call(registers));
     }
     struct control *control = only_entry(&controls);
@@ -345,32 +342,33 @@ static SEPARATE u32 note_release(struct task_struct *woken, struct waiter *waite
 INLINE int is_in_futex_wake(struct task_struct *task) {
     enum { FUTEX_WAKE = 454 };
     long call = call_number(entry_registers(task));
-    return !(task->flags & (PF_KTHREAD | PF_EXITING)) && (call == FUTEX_CALL || call == FUTEX_WAKE);
+    return !(LOAD(task->flags) & (PF_KTHREAD | PF_EXITING)) && (call == FUTEX_CALL || call == FUTEX_WAKE);
 }
 
 SEC("tp_btf/sched_waking")
 int stackreel_waking(u64 *arguments) {
-    struct waiter *waiter = bpf_task_storage_get(&waiters, (struct task_struct *)arguments[0], 0, 0);
+    struct waiter *waiter = task_value(&waiters, (struct task_struct *)arguments[0]);
     if (!waiter) {
         return 0;
     }
     /* An interrupt borrows whichever task it finds. If that was in the kernel, the interrupt has a
      * stack of its own; and if it was not, the task is in no system call. */
     struct task_struct *task = bpf_get_current_task_btf();
-    int is_on_its_stack =
-        (void *)arguments >= scheduled(task)->stack && (void *)arguments < (void *)entry_registers(task);
-    int is_its_doing = task->flags & (PF_KTHREAD | PF_EXITING) || is_in_call(task);
-    if (!task->pid || !is_on_its_stack || !is_its_doing) {
+    int is_on_its_stack = (void *)arguments >= LOAD(scheduled(task)->stack) &&
+                          (void *)arguments < (void *)entry_registers(task);
+    int is_its_doing = LOAD(task->flags) & (PF_KTHREAD | PF_EXITING) || is_in_call(task);
+    int id = LOAD(task->pid);
+    if (!id || !is_on_its_stack || !is_its_doing) {
         waiter->waker.kind = BY_INTERRUPT;
         return 0;
     }
     waiter->waker.kind = BY_THREAD;
-    if (waiter->last_waker != task->pid) {
-        waiter->last_waker = task->pid;
+    if (waiter->last_waker != id) {
+        waiter->last_waker = id;
         waiter->waker.tid = thread_id(bpf_get_current_task());
     }
-    waiter->waker.name[0] = ((u64 *)task->comm)[0];
-    waiter->waker.name[1] = ((u64 *)task->comm)[1];
+    waiter->waker.name[0] = LOAD(((u64 *)task->comm)[0]);
+    waiter->waker.name[1] = LOAD(((u64 *)task->comm)[1]);
 
     struct task_struct *woken = (struct task_struct *)arguments[0];
     if (!wanted.locks || !is_in_futex_wake(task) || !is_lock_wait(woken, SLEEPING)) {
@@ -396,7 +394,7 @@ int stackreel_blocked(struct task_visit *visit) {
     }
     /* One that is new here has waited since before the run, or has been moved into the cgroup. */
     u64 since = control->opened ? bpf_ktime_get_ns() : 1;
-    u32 bits = READ(scheduled(task)->__state);
+    u32 bits = state_bits(task);
     struct waiter first = {.since = since, .state = bits ? blocked_state(bits) : PREEMPTED};
     struct waiter *waiter = enrol(task, untyped(task), &first);
     u32 pid = waiter ? process_id(task) : 0;
