@@ -41,3 +41,14 @@ INLINE void *runtime_of(void *map, u32 pid, u64 *bias) {
     }
     return code;
 }
+
+/* Whether any task's process is known to `map`, by its program or its pid. */
+INLINE int has_runtime(void *map, struct task_struct *task) {
+    struct mm_struct *memory = READ(task->mm);
+    u32 key = (READ(memory->end_code) - READ(memory->start_code)) | BY_PROGRAM;
+    if (bpf_map_lookup_elem(map, &key)) {
+        return 1;
+    }
+    key = process_id(task);
+    return bpf_map_lookup_elem(map, &key) != 0;
+}

@@ -24,3 +24,6 @@ INLINE u32 copy_managed_frames(u32 pid, u64 limit) {
 
 /* Copies the current thread's stacks if its runtime allocates those itself. Returns the number of pieces. */
 INLINE u32 copy_runtime_stacks(u32 pid, u64 sp, u64 limit) { return copy_go_stacks(pid, sp, limit); }
+
+/* Whether the task's runtime may wait for a lock in `ppoll`, as Ruby up to 3.2 does. */
+INLINE int polls_for_locks(struct task_struct *task) { return has_runtime(&rubies, task); }

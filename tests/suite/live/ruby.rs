@@ -147,7 +147,7 @@ fn waits_for_a_mutex_and_a_monitor_are_for_locks_and_those_inside_them_are_not()
         sleep 0.5";
     let Some(scratch) = with_ebpf() else { return };
     scratch.write("locks.rb", SCRIPT);
-    scratch.stackreel("record --locks --offcpu -o {view}.folded -- ruby --disable-gems locks.rb").ok();
+    scratch.stackreel("record --locks -o {view}.folded -- ruby --disable-gems locks.rb").ok();
     let waits = scratch.stacks("mutex.folded").bare();
     waits.assert_paths(&["Object#want;Thread::Mutex#synchronize", "Object#want;Monitor#synchronize"]);
     assert!(waits.under("Kernel#sleep").total() < waits.under("Object#want").total(), "{waits}");

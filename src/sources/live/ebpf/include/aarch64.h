@@ -37,6 +37,7 @@ enum {
     /* There is none, but Go keeps a frame pointer there. */
     RED_ZONE = 16,
     FUTEX_CALL = 98,
+    PPOLL_CALL = 73,
     CONTEXT_ALIGNMENT = 16,
     NEAREST_CONTEXT = 4560,
     CONTEXT_SP = 432,

@@ -33,6 +33,7 @@ enum {
     /* Leaf functions may keep saved registers this far below the stack pointer. */
     RED_ZONE = 128,
     FUTEX_CALL = 202,
+    PPOLL_CALL = 271,
     /* Where a `ucontext` may be below the top of a signal stack, and where it has the stack pointer. */
     CONTEXT_ALIGNMENT = 64,
     NEAREST_CONTEXT = 512,

@@ -124,6 +124,11 @@ INLINE int is_lock_wait(struct task_struct *task, enum state state) {
     return state == SLEEPING && (call == FUTEX_CALL || call == FUTEX_WAITV || call == FUTEX_WAIT);
 }
 
+INLINE int is_polled_lock_wait(struct task_struct *task, enum state state) {
+    return state == SLEEPING && call_number(entry_registers(task)) == PPOLL_CALL &&
+           polls_for_locks(untyped(task));
+}
+
 INLINE int is_in_call(struct task_struct *task) { return call_number(entry_registers(task)) >= 0; }
 
 INLINE void lose(u32 category, u64 weight) {
@@ -186,7 +191,8 @@ INLINE void copy_early(struct processor *processor, struct waiter *waiter) {
 static SEPARATE void send_wait(struct task_struct *task, struct processor *processor, struct waiter *waiter,
                                u64 now, u64 opened) {
     u64 length = now - (waiter->since > opened ? waiter->since : opened);
-    int is_lock = wanted.locks && is_lock_wait(task, waiter->state);
+    int is_lock =
+        wanted.locks && (is_lock_wait(task, waiter->state) || is_polled_lock_wait(task, waiter->state));
     if ((long)length <= 0 || !(is_lock || wanted.all)) {
         return;
     }
