@@ -160,7 +160,8 @@ fn in_a_guest_the_oldest_kernels_give_paths_and_stacks() {
     let Some(traced) = Traced::new().filter(|_| has_guest()) else { return };
     for kernel in KERNELS {
         let script = "./stackreel io -tps fsync -o rows.jsonl -- ./files folderless &&
-            ./stackreel io -comm files -path .log -fields stack,path -count bytes -o out.folded -- ./files basics";
+            ./stackreel io -trace-families FS,Network -comm files -path .log -fields stack,path -count bytes \
+                -o out.folded -- ./files basics";
         let printed = traced.in_guest(kernel, script, &[]).ok().stdout;
         let rows = String::from_utf8(traced.read("rows.jsonl")).unwrap();
         let path = |row| {
