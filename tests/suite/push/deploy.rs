@@ -85,7 +85,8 @@ fn under_systemd_the_unit_pushes_the_named_stacks_of_another_users_service() {
     let files =
         "deploy/stackreel.service deploy/debian/debian.conf tests/guest/systemd.sh tests/guest/store.sh";
     scratch.shell(&format!("for file in {files}; do cp {ROOT}/$file .; done")).ok();
-    let ran = scratch.in_guest("6.1", "./systemd.sh", &["/lib/systemd/systemd", "/usr/bin/unshare"]).ok();
+    // A controller that cgroup version 2 has had cannot be mounted as version 1 soon after, as another test does.
+    let ran = scratch.in_own_guest("6.1", "./systemd.sh", &["/lib/systemd/systemd", "/usr/bin/unshare"]).ok();
 
     let requests = scratch.files().into_iter().filter(|name| name.starts_with("request-"));
     let stored: Vec<_> = requests.flat_map(|name| wire::pyroscope(&scratch.read(&name)).unwrap()).collect();

@@ -19,7 +19,7 @@ static GUESTS: [Mutex<Option<Guest>>; ALL_KERNELS.len()] = [const { Mutex::new(N
 
 struct Guest {
     folder: PathBuf,
-    /// It stops the machine and removes the folder when its input ends, which is when this process does.
+    /// It stops the machine and removes the folder when its input ends, as it does when this is dropped.
     _boot_script: Child,
 }
 
@@ -40,6 +40,10 @@ impl Guest {
         let mut run = scratch.command(format!("{ROOT}/tests/guest/run.sh"), "");
         Ran::of(run.arg(&self.folder).arg(script).args(paths))
     }
+
+    fn run_beside_stackreel(&self, scratch: &Scratch, script: &str, paths: &[&str]) -> Ran {
+        self.run(scratch, &format!("ln -s /bin/stackreel .\n{script}"), paths)
+    }
 }
 
 pub fn has_guest() -> bool {
@@ -55,7 +59,11 @@ impl Scratch {
     pub fn in_guest(&self, kernel: &str, script: &str, paths: &[&str]) -> Ran {
         let index = ALL_KERNELS.iter().position(|it| *it == kernel).unwrap();
         let mut guest = GUESTS[index].lock().unwrap_or_else(PoisonError::into_inner);
-        let script = format!("ln -s /bin/stackreel .\n{script}");
-        guest.get_or_insert_with(|| Guest::boot(kernel)).run(self, &script, paths)
+        guest.get_or_insert_with(|| Guest::boot(kernel)).run_beside_stackreel(self, script, paths)
+    }
+
+    /// As [`in_guest`](Self::in_guest), in a boot of its own, for a script that changes what a guest cannot undo.
+    pub fn in_own_guest(&self, kernel: &str, script: &str, paths: &[&str]) -> Ran {
+        Guest::boot(kernel).run_beside_stackreel(self, script, paths)
     }
 }
