@@ -252,10 +252,11 @@ impl LiveSource {
         let timeout =
             deadlines.into_iter().chain(of_samplers).flatten().map(until).fold(longest, Duration::min);
 
-        // On a machine that starts programs all the time, the side band would never let it rest.
-        std::thread::sleep(until(self.drained.after(SHORTEST_WAIT)));
         let mut woken = [MaybeUninit::uninit(); 64];
         let _ = epoll::wait(&self.wake_ups, &mut woken, Timespec::try_from(timeout).ok().as_ref());
+        // On a machine that starts programs all the time, the side band would never let this thread rest. The sleep
+        // comes last so that a longer wait costs only one wake-up.
+        std::thread::sleep(until(self.drained.after(SHORTEST_WAIT)));
     }
 
     /// The time is read first, so that every mapping and fork from before it is in a ring by the drain.
