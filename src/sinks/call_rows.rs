@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 
 use serde_derive::Serialize;
 
-use super::names::printable;
+use super::common::names::printable;
 use crate::pipeline::{Event, Profile, Sink, UnwoundSample};
 
 /// The names of [`Row`]'s fields. They are spelled out so that a recording with no calls gets a header too.

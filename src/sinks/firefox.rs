@@ -11,9 +11,9 @@ use fxprof_processed_profile::{
 };
 use rustc_hash::FxHashMap;
 
-use super::names::printable;
-use super::timeline::Timeline;
-use super::tracks::Tracks;
+use super::common::names::printable;
+use super::common::timeline::Timeline;
+use super::common::tracks::Tracks;
 use crate::pipeline::{Column, FrameKind, Profile, Selection, StackId, Task};
 
 const MILLISECOND: u64 = 1_000_000;

@@ -3,8 +3,8 @@
 use std::cmp::Ordering;
 use std::io::{self, BufWriter, Write};
 
-use super::names::NamedStacks;
-use super::numbered::Numbered;
+use super::common::names::NamedStacks;
+use super::common::numbered::Numbered;
 use crate::pipeline::{Profile, Sink, StackId};
 
 sink_struct! {

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use super::timeline::Timeline;
+use super::common::timeline::Timeline;
 use super::{
     CallRows, Capture, Export, Firefox, FlameGraph, Folded, JsonLines, MetricsFormat, Page, PerfData, Pprof,
     Speedscope, Stacks, Stats, Top, firefox, json_lines, perf_data, speedscope,

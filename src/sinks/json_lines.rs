@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 
 use serde_json::{Map, Value, json};
 
-use super::timeline::{Entry, Sample, Timeline};
+use super::common::timeline::{Entry, Sample, Timeline};
 use crate::pipeline::{LabelValue, Location, Profile, RuntimeAddress, Selection};
 
 timeline_sink! {

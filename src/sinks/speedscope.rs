@@ -9,9 +9,9 @@ use serde::{Serialize, Serializer};
 use serde_derive::Serialize;
 use serde_json::json;
 
-use super::names::printable;
-use super::timeline::Timeline;
-use super::tracks::{TrackSample, TrackThread, Tracks};
+use super::common::names::printable;
+use super::common::timeline::Timeline;
+use super::common::tracks::{TrackSample, TrackThread, Tracks};
 use crate::pipeline::{Profile, Selection, StackId};
 
 timeline_sink! {

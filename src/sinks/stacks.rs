@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use rustc_hash::FxBuildHasher;
 
-use super::names::printable;
+use super::common::names::printable;
 use super::without_numbers;
 use crate::pipeline::{FrameKind, Location, Origin, Profile, Row, Sink, Task};
 

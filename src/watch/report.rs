@@ -12,8 +12,7 @@ use super::summary::Summary;
 use super::targets::TargetState;
 use super::{Cause, Kill, Usage};
 use crate::pipeline::{IN_USE, Profile, Selection, Sink, Table, View};
-use crate::sinks::memory_answer::MemoryAnswer;
-use crate::sinks::{Page, Pprof};
+use crate::sinks::{MemoryAnswer, Page, Pprof};
 
 const VIEWS: [&str; 8] = [
     View::RESIDENT,

@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 
 use super::changes::Changes;
 use crate::pipeline::ValueType;
-use crate::sinks::short_names::shorten;
-use crate::sinks::variants::{labels, variant_tags};
+use crate::sinks::common::variants::{labels, variant_tags};
+use crate::symbolize::short_names::shorten;
 
 const SCRIPT: &str = include_str!("labels.js");
 /// How many characters fit across the picture at inferno's default width and font.

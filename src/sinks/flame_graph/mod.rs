@@ -12,8 +12,8 @@ use inferno::flamegraph::color::{BackgroundColor, Color, StrokeColor};
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::names::{NamedStacks, printable};
-use super::numbered::Numbered;
+use super::common::names::{NamedStacks, printable};
+use super::common::numbered::Numbered;
 use crate::pipeline::{Profile, Sink, StackId, StackTree, ValueType};
 
 /// A frame narrower than 1 / `RESOLUTION` of the whole is drawn as part of its caller.

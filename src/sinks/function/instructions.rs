@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 use super::code_of;
 use crate::host::SourceFiles;
 use crate::pipeline::{Column, Profile};
-use crate::sinks::assembly::{Disassembler, Part};
-use crate::sinks::shares::Shares;
+use crate::sinks::common::assembly::{Disassembler, Part};
+use crate::sinks::common::shares::Shares;
 use crate::sinks::shorten;
 
 const NAME_WIDTH: usize = 60;

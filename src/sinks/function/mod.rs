@@ -11,9 +11,9 @@ pub(super) use crate::symbolize::spelling::name_to_type;
 use breakdown::{Breakdown, Sum};
 use instructions::Listing;
 
-use super::assembly::Disassembler;
-use super::names::printable;
-use super::shares::Shares;
+use super::common::assembly::Disassembler;
+use super::common::names::printable;
+use super::common::shares::Shares;
 use super::shorten;
 use crate::host::{CodeFiles, SourceFiles};
 use crate::pipeline::{Cost, Profile, Selection, Sink};

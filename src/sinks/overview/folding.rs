@@ -5,7 +5,7 @@ use rustc_hash::FxBuildHasher;
 
 use crate::pipeline::{FrameKind, Functions, Profile, StackId, StackTree};
 use crate::sinks::CodeKind;
-use crate::sinks::code_kind::is_of_language;
+use crate::sinks::common::code_kind::is_of_language;
 
 /// A line of a function, by the function's index among [`Functions::all`].
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

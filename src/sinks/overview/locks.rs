@@ -7,8 +7,8 @@ use super::folding::Folding;
 use crate::pipeline::{
     FrameKind, Functions, LOCK_LABEL, Location, Profile, Selection, StackId, View, source_name,
 };
-use crate::sinks::code_kind::is_system_code;
-use crate::sinks::shares::Shares;
+use crate::sinks::common::code_kind::is_system_code;
+use crate::sinks::common::shares::Shares;
 use crate::sinks::{CodeKind, printable, shorten};
 
 const MAX_LOCKS: usize = 3;

@@ -12,8 +12,8 @@ pub use locks::LockOverview;
 use sums::{Entry, Sums};
 
 use super::CodeKind;
+use super::common::shares::Shares;
 use super::function::name_to_type;
-use super::shares::Shares;
 use crate::pipeline::{Binary, Profile, Selection, View};
 
 /// If the runtime alone has more than this share, the runtime is what was profiled, and its functions are listed.

@@ -8,9 +8,9 @@ use rustc_hash::FxHashSet;
 
 use super::folding::{Folded, Folding, Site};
 use crate::pipeline::{Binary, Column, Functions, Location, Profile, StackId, StackTree, source_name};
-use crate::sinks::shares::Shares;
-use crate::sinks::short_names::split_ending;
+use crate::sinks::common::shares::Shares;
 use crate::sinks::{CodeKind, without_numbers};
+use crate::symbolize::short_names::split_ending;
 
 /// A profile in which no stack has this share by itself is flat.
 const MIN_STACK_SHARE: f64 = 0.1;

@@ -2,7 +2,7 @@
 
 use super::Overview;
 use super::sums::Entry;
-use crate::sinks::variants::shorten_all;
+use crate::sinks::common::variants::shorten_all;
 use crate::sinks::{printable, shorten};
 
 const MIN_NAME_WIDTH: usize = 24;

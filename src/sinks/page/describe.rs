@@ -19,9 +19,9 @@ use crate::pipeline::{
     ValueType, View, source_name, without_line,
 };
 use crate::sinks::Top;
-use crate::sinks::memory_answer::MemoryAnswer;
-use crate::sinks::numbered::Numbered;
-use crate::sinks::tracks::TrackThread;
+use crate::sinks::common::memory_answer::MemoryAnswer;
+use crate::sinks::common::numbered::Numbered;
+use crate::sinks::common::tracks::TrackThread;
 
 /// Below this share of whole stacks or named frames, the note on quality is a warning.
 const GOOD_SHARE: f64 = 0.95;

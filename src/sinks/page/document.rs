@@ -12,9 +12,9 @@ use super::io_tables::Io;
 use super::memory::Memory;
 use super::scheduling::Scheduling;
 use crate::pipeline::StackId;
+use crate::sinks::common::variants::variant_tags;
 use crate::sinks::printable;
-use crate::sinks::short_names::short_forms;
-use crate::sinks::variants::variant_tags;
+use crate::symbolize::short_names::short_forms;
 
 #[derive(Default)]
 pub(super) struct Document {

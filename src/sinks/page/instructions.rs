@@ -9,7 +9,8 @@ use smallvec::SmallVec;
 use super::document::{Head, Kind, text};
 use crate::host::CodeFiles;
 use crate::pipeline::{Column, Profile};
-use crate::sinks::assembly::{self, Disassembler};
+use crate::sinks::common::assembly;
+use crate::sinks::common::assembly::Disassembler;
 use crate::sinks::shorten;
 
 const FUNCTIONS: usize = 40;

@@ -19,7 +19,7 @@ pub(crate) use comparison::{ComparedView, write_comparison};
 pub(crate) use memory::Watched;
 use parking_lot::Mutex;
 
-use super::memory_answer::MemoryAnswer;
+use super::common::memory_answer::MemoryAnswer;
 use crate::host::CodeFiles;
 use crate::pipeline::{Event, Profile, Selection, Sink, UnwoundSample};
 

@@ -8,7 +8,7 @@ use std::io::{self, BufWriter, Write};
 
 use perf_event_open_sys::bindings as sys;
 
-use super::timeline::Timeline;
+use super::common::timeline::Timeline;
 use crate::formats::perf::Attributes;
 use crate::formats::perf::file::{self, feature};
 use crate::pipeline::{Column, FrameKind, Profile, Selection};

@@ -7,7 +7,7 @@ use perf_event_open_sys::bindings as sys;
 
 use crate::formats::perf::{Header, file};
 use crate::pipeline::{Change, Column, FrameKind, Module, Profile, Routine, Task, TaskEvent, Unnamed};
-use crate::sinks::timeline::{Entry, Sample, Timeline};
+use crate::sinks::common::timeline::{Entry, Sample, Timeline};
 
 pub(super) const SAMPLE_TYPE: u32 = sys::PERF_SAMPLE_IP
     | sys::PERF_SAMPLE_TID

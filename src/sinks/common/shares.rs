@@ -6,10 +6,10 @@ use crate::pipeline::{Column, LabelValue, Profile, Quality, ValueType, View};
 const FEW_SAMPLES: u64 = 1000;
 /// The normal quantile of a 95% interval.
 const Z: f64 = 1.96;
-pub(super) const MARGIN_WIDTH: usize = 6;
+pub(crate) const MARGIN_WIDTH: usize = 6;
 
 /// One value of one view, as a whole that tables show the parts of.
-pub(super) struct Shares {
+pub(crate) struct Shares {
     view: String,
     value: ValueType,
     pub whole: i128,
@@ -23,7 +23,7 @@ pub(super) struct Shares {
 }
 
 impl Shares {
-    pub(super) fn new(profile: &Profile, column: &Column<'_>) -> Self {
+    pub(crate) fn new(profile: &Profile, column: &Column<'_>) -> Self {
         let (view, quality) = (&column.table.view, profile.quality_of([column.table]));
         let (mut whole, mut of_tasks, suspended) = (0, 0, LabelValue::Text("suspended".into()));
         for row in &column.table.rows {
@@ -48,7 +48,7 @@ impl Shares {
     }
 
     /// The view's name, its sum and its quality.
-    pub(super) fn heading(&self) -> Vec<String> {
+    pub(crate) fn heading(&self) -> Vec<String> {
         let amount = |value| self.value.amount(value);
         let mut whole = amount(self.whole) + &margin(self.whole, self.error);
         if self.view == View::IO && self.value.unit == "count" {
@@ -63,12 +63,12 @@ impl Shares {
     }
 
     /// `part` as a fraction of the whole.
-    pub(super) fn fraction(&self, part: i128) -> f64 {
+    pub(crate) fn fraction(&self, part: i128) -> f64 {
         part as f64 / self.whole as f64
     }
 
     /// `part` as a percentage, and its error if the samples are few. All have the same width.
-    pub(super) fn percent(&self, part: i128) -> String {
+    pub(crate) fn percent(&self, part: i128) -> String {
         let share = self.fraction(part);
         let percent = if self.whole == 0 { "-".into() } else { format!("{:.1}%", 100.0 * share) };
         match self.few {
@@ -81,12 +81,12 @@ impl Shares {
     }
 
     /// `part` with its unit, and as a [`percent`](Self::percent).
-    pub(super) fn cell(&self, part: i128) -> String {
+    pub(crate) fn cell(&self, part: i128) -> String {
         format!("{:>11} {}", self.value.amount(part), self.percent(part))
     }
 
     /// A [`cell`](Self::cell) for an estimate with this `error`. It is wider by [`MARGIN_WIDTH`].
-    pub(super) fn estimate(&self, part: i128, error: i128) -> String {
+    pub(crate) fn estimate(&self, part: i128, error: i128) -> String {
         format!(
             "{:>11}{:<MARGIN_WIDTH$} {}",
             self.value.amount(part),
@@ -96,18 +96,18 @@ impl Shares {
     }
 
     /// The title of a column of [percentages](Self::percent).
-    pub(super) fn percent_title(&self, text: &str) -> String {
+    pub(crate) fn percent_title(&self, text: &str) -> String {
         format!("{text:>6}{}", if self.few.is_some() { "    " } else { "" })
     }
 
     /// The title of a column of [cells](Self::cell).
-    pub(super) fn title(&self, text: &str) -> String {
+    pub(crate) fn title(&self, text: &str) -> String {
         format!("{:12}{}", "", self.percent_title(text))
     }
 }
 
 /// What follows an estimate, such as ` ±20%`; nothing if its `error` would round to 0%.
-pub(super) fn margin(part: i128, error: i128) -> String {
+pub(crate) fn margin(part: i128, error: i128) -> String {
     let percent = (100.0 * error as f64 / part.unsigned_abs().max(1) as f64).round();
     if percent < 1.0 { String::new() } else { format!(" ±{percent}%") }
 }

@@ -28,7 +28,7 @@ macro_rules! sink_struct {
 /// Defines a sink that keeps a `Timeline`, and hands it to `$write` at the end.
 macro_rules! timeline_sink {
     ($(#[$doc:meta])* $name:ident, $write:path $(, plumbing: $plumbing:literal)?) => {
-        sink_struct! { $(#[$doc])* $name, timeline: $crate::sinks::timeline::Timeline = Default::default() }
+        sink_struct! { $(#[$doc])* $name, timeline: $crate::sinks::common::timeline::Timeline = Default::default() }
 
         impl<W: std::io::Write + Send> $crate::pipeline::Sink for $name<W> {
             fn event(&mut self, event: &$crate::pipeline::Event) -> std::io::Result<()> {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::shorten;
 use crate::host::{CodeFile, CodeFiles};
 use crate::pipeline::{Binary, FrameKind, Location, Module, Profile, Symbol};
+use crate::sinks::shorten;
 
 /// A function can have been inlined in thousands of places. Only so many are listed.
 const MAX_PARTS: usize = 16;

@@ -6,11 +6,11 @@ use std::collections::BinaryHeap;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use super::code_kind::is_of_language;
 use super::groups::TableRow;
-use super::numbered::Numbered;
-use super::{CodeKind, Sort};
 use crate::pipeline::{Column, FrameKind, Functions, Location, Profile, StackId, StackTree};
+use crate::sinks::common::code_kind::is_of_language;
+use crate::sinks::common::numbered::Numbered;
+use crate::sinks::{CodeKind, Sort};
 
 /// Deeper frames give their depth as a number, so that their names stay on the screen.
 const MAX_INDENT: usize = 30;

@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashSet;
 
-use super::short_names::pieces;
 use crate::pipeline::{Binary, FrameKind, Functions, Location, Module, Profile, Symbol};
+use crate::symbolize::short_names::pieces;
 
 /// Whose code a function is. They are ordered from the most telling to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -103,7 +103,7 @@ fn is_one_of(binary: &Binary, stems: &[&str]) -> bool {
 }
 
 /// Whether a function is of the C library or of a standard library. An interpreter's own functions are not.
-pub(super) fn is_system_code(location: &Location, symbol: Option<&Symbol>) -> bool {
+pub(crate) fn is_system_code(location: &Location, symbol: Option<&Symbol>) -> bool {
     location.binary.as_ref().is_some_and(|it| is_one_of(it, SYSTEM_BINARIES))
         || symbol.is_some_and(|it| CodeKind::of_source(it) >= CodeKind::Standard)
 }
@@ -193,7 +193,7 @@ impl CodeKind {
     }
 
     /// The kind of each of the profile's `functions`.
-    pub(super) fn of_all(profile: &Profile, functions: &Functions<'_>) -> Vec<Self> {
+    pub(crate) fn of_all(profile: &Profile, functions: &Functions<'_>) -> Vec<Self> {
         let mut seen = vec![None::<(&Location, Option<&Symbol>)>; functions.all.len()];
         let has_line = |symbol: Option<&Symbol>| symbol.is_some_and(|it| it.file.is_some());
         for (location, numbers) in profile.locations().iter().zip(&functions.by_location) {
@@ -241,7 +241,7 @@ fn file_of(symbol: &Symbol) -> Option<&str> {
 }
 
 /// Whether a function at `location`, of this `kind`, is written in a language such as Java, Python or JavaScript.
-pub(super) fn is_of_language(location: &Location, kind: CodeKind) -> bool {
+pub(crate) fn is_of_language(location: &Location, kind: CodeKind) -> bool {
     location.kind.is_managed() && kind < CodeKind::Runtime
 }
 

@@ -1,5 +1,8 @@
 //! The sink that puts any format into a file, or into one for each view.
 
+mod output_file;
+mod stream_copy;
+
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -8,13 +11,14 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::output_file::{OutputFile, Unfinished, check, exists, is_stream, naming};
+use super::common::timeline::Timeline;
 use super::page::PageInput;
-use super::stream_copy::StreamFile;
-use super::timeline::Timeline;
 use super::{Format, Layout, Top};
 use crate::host::CodeFiles;
 use crate::pipeline::{Event, Profile, Selection, Sink, Table, UnwoundSample, View};
+pub use output_file::OutputFile;
+use output_file::{Unfinished, check, exists, is_stream, naming};
+use stream_copy::StreamFile;
 
 /// In a path, it stands for each view's name in turn.
 const VIEW: &str = "{view}";

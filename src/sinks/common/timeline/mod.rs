@@ -1,18 +1,20 @@
 //! Every sample in its order, for the formats that list them. Names and sizes are known only at
 //! the end, so samples are kept until then, at about a dozen bytes each.
 
+mod heap_blocks;
+
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::heap_blocks::{HeapBlocks, HeapView};
 use crate::pipeline::{
     Change, Event, Labels, Location, Processes, Profile, RuntimeAddress, Site, Stack, StackId, StackTree,
     Table, Task, TaskEvent, Time, UnwoundSample, Values, View,
 };
+use heap_blocks::{HeapBlocks, HeapView};
 
 /// The fields that many samples have in common, which are stored once.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Shared {
+pub(crate) struct Shared {
     /// An index of [`Timeline::views`].
     pub view: usize,
     pub task: Option<Task>,
@@ -23,7 +25,7 @@ pub(super) struct Shared {
     heap_view: Option<HeapView>,
 }
 
-pub(super) struct Sample<'a> {
+pub(crate) struct Sample<'a> {
     pub recording: usize,
     pub time: Time,
     pub shared: &'a Shared,
@@ -31,13 +33,13 @@ pub(super) struct Sample<'a> {
     pub values: Values,
 }
 
-pub(super) enum Entry<'a> {
+pub(crate) enum Entry<'a> {
     Sample(Sample<'a>),
     Task(usize, &'a TaskEvent),
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Timeline {
+pub(crate) struct Timeline {
     /// For each sample, as varints: the change in time, its `shared`, its stack and its values.
     log: Vec<u8>,
     latest: Time,
@@ -64,7 +66,7 @@ pub(super) struct Timeline {
 }
 
 impl Timeline {
-    pub(super) fn event(&mut self, event: &Event) {
+    pub(crate) fn event(&mut self, event: &Event) {
         self.heap_blocks.observe(event);
         match event {
             Event::Start(run) => {
@@ -81,7 +83,7 @@ impl Timeline {
         }
     }
 
-    pub(super) fn sample(&mut self, sample: &UnwoundSample<'_>) {
+    pub(crate) fn sample(&mut self, sample: &UnwoundSample<'_>) {
         let UnwoundSample { raw, thread_name, frames, process_labels, catalog, .. } = sample;
         self.has_bare_frames |= matches!(raw.stack, Stack::Named(_)) && raw.task.is_none();
         // A capture of version 1 tells only by its registers.
@@ -118,7 +120,7 @@ impl Timeline {
 
     /// Drops the samples once a profile has been written, since the next interval numbers its sites anew. The
     /// processes that are alive are kept.
-    pub(super) fn restart(&mut self) {
+    pub(crate) fn restart(&mut self) {
         let Self { views, tasks, mut heap_blocks, recordings, first_view, labels, latest, arch, .. } =
             std::mem::take(self);
         let (mut processes, mut routines) = (Processes::default(), Vec::new());
@@ -135,13 +137,13 @@ impl Timeline {
         *self = Self { views, tasks, heap_blocks, recordings, first_view, labels, arch, ..Self::default() };
     }
 
-    pub(super) fn view(&self, shared: &Shared) -> &View {
+    pub(crate) fn view(&self, shared: &Shared) -> &View {
         &self.views[shared.view].1
     }
 
     /// Applies the profile's `Detail` to the stacks, after the last sample. With `plumbing`, no frame is
     /// hidden.
-    pub(super) fn show(&mut self, profile: &Profile, plumbing: bool) {
+    pub(crate) fn show(&mut self, profile: &Profile, plumbing: bool) {
         let Some(original) = &profile.original else { return };
         let named = self.named_locations(&original.locations);
         let mut frames = IndexSet::<_, FxBuildHasher>::default();
@@ -154,7 +156,7 @@ impl Timeline {
     }
 
     /// For each frame, the location in `all` that has its names, or else its own.
-    pub(super) fn named_locations<'a>(&'a self, all: &'a [Location]) -> Vec<&'a Location> {
+    pub(crate) fn named_locations<'a>(&'a self, all: &'a [Location]) -> Vec<&'a Location> {
         let found = self.frames.iter().zip(self.indices_in(all));
         found.map(|((_, bare), index)| index.map_or(bare, |it| &all[it])).collect()
     }
@@ -174,7 +176,7 @@ impl Timeline {
     }
 
     /// The tasks' changes, and the samples that the profile's filter kept, of `table` or of all.
-    pub(super) fn entries<'a>(
+    pub(crate) fn entries<'a>(
         &'a self,
         profile: &'a Profile,
         table: Option<&'a Table>,

@@ -5,10 +5,10 @@ use std::fs::File;
 use std::io::{self, Read, Take};
 use std::os::fd::AsRawFd;
 
-use super::Format;
 use super::output_file::{OutputFile, naming};
 use crate::formats::reel::Encoder;
 use crate::pipeline::{Event, Profile, Sink, Time};
+use crate::sinks::Format;
 
 /// A regular file that a stream is being written to.
 pub(super) struct StreamFile(File);

@@ -2,8 +2,8 @@
 
 use std::io::{self, BufWriter, Write};
 
-use super::names::printable;
 use crate::pipeline::{FileKey, FileSummary, Profile, Rank, Selection, ValueType, View};
+use crate::sinks::common::names::printable;
 
 fn time(nanoseconds: u64) -> String {
     ValueType::new("duration", "nanoseconds").amount(nanoseconds.into())

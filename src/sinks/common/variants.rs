@@ -3,7 +3,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::short_names::{is_word, plain_form, short_forms, shorten};
+use crate::symbolize::short_names::{is_word, plain_form, short_forms, shorten};
 
 /// The most words in a tag. The first and the last ones are kept.
 const MAX_WORDS: usize = 3;
@@ -40,7 +40,7 @@ pub(crate) fn variant_tags<'a>(names: impl IntoIterator<Item = &'a str>) -> FxHa
 
 /// A frame's labels, the best first: the short forms of `name` with its tag, and then without. The tag is
 /// worth a part of a long name.
-pub(super) fn labels(name: &str, tag: Option<&String>) -> Vec<String> {
+pub(crate) fn labels(name: &str, tag: Option<&String>) -> Vec<String> {
     let forms = short_forms(name);
     let cut = forms.last().map(|it| shorten(it, CUT_WIDTH).into_owned()).filter(|it| !forms.contains(it));
     let tagged = forms.iter().chain(&cut).filter_map(|form| Some(format!("{form} {}", tag?)));
@@ -48,7 +48,7 @@ pub(super) fn labels(name: &str, tag: Option<&String>) -> Vec<String> {
 }
 
 /// [Shortens](shorten) each name to its width. One that would then look like another is followed by its tag.
-pub(super) fn shorten_all<'a>(names: impl Iterator<Item = (&'a str, usize)> + Clone) -> Vec<String> {
+pub(crate) fn shorten_all<'a>(names: impl Iterator<Item = (&'a str, usize)> + Clone) -> Vec<String> {
     let tags = variant_tags(names.clone().filter(|(name, width)| name.len() > *width).map(|(name, _)| name));
     let short = names.map(|(name, width)| match tags.get(name) {
         Some(tag) => {

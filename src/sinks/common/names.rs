@@ -30,7 +30,7 @@ pub(crate) fn field(name: &str) -> Cow<'_, str> {
 }
 
 /// Rows that differ only in addresses, lines, ids or labels are one stack here.
-pub(super) struct NamedStacks {
+pub(crate) struct NamedStacks {
     /// Printable, not empty, and without `;`.
     names: IndexSet<String, FxBuildHasher>,
     pub tree: StackTree,
@@ -40,7 +40,7 @@ pub(super) struct NamedStacks {
 
 impl NamedStacks {
     /// The tasks and threads in `merged` go by the names of their groups.
-    pub(super) fn new(profile: &Profile, column: &Column<'_>, merged: &Numbered<'_>) -> Self {
+    pub(crate) fn new(profile: &Profile, column: &Column<'_>, merged: &Numbered<'_>) -> Self {
         let mut names = IndexSet::<String, FxBuildHasher>::default();
         let mut number = |name: &str| {
             let name = field(name);
@@ -90,7 +90,7 @@ impl NamedStacks {
         Self { names, tree, values }
     }
 
-    pub(super) fn name(&self, number: u32) -> &str {
+    pub(crate) fn name(&self, number: u32) -> &str {
         &self.names[number as usize]
     }
 }

@@ -1,15 +1,19 @@
 //! The text tables of what costs the most: functions, the call tree, processes, threads, binaries or files.
 
+mod call_tree;
+mod file_table;
+mod groups;
+
 use std::cmp::Reverse;
 use std::io::{self, BufWriter, Write};
 
-use super::groups::{self, TableRow};
-use super::memory_answer::MemoryAnswer;
-use super::names::printable;
-use super::shares::{MARGIN_WIDTH, Shares};
-use super::variants::shorten_all;
-use super::{Exporter, MetricsFormat, call_tree, file_table};
+use super::common::memory_answer::MemoryAnswer;
+use super::common::names::printable;
+use super::common::shares::{MARGIN_WIDTH, Shares};
+use super::common::variants::shorten_all;
+use super::{Exporter, MetricsFormat};
 use crate::pipeline::{Profile, Rank, Sink, View};
+use groups::TableRow;
 
 /// What the rows of a table are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use super::code_kind::is_system_code;
 use super::shares::{MARGIN_WIDTH, margin};
-use super::{printable, shorten};
 use crate::pipeline::profile::error_of;
 use crate::pipeline::{FrameKind, Location, Profile, Table, ValueType, View, source_name};
+use crate::sinks::{printable, shorten};
 
 const STACKS: usize = 5;
 /// A stack that holds less than this share is not listed.
@@ -73,7 +73,7 @@ fn acts_for_caller(location: &Location, depth: usize, name: &str) -> bool {
 }
 
 /// The first few of `frames` that are the program's own. In a program with managed frames, only those are.
-pub(super) fn describe(frames: &[&Location]) -> String {
+pub(crate) fn describe(frames: &[&Location]) -> String {
     describe_with(frames, |_, _, name| name)
 }
 
@@ -117,7 +117,7 @@ impl MemoryAnswer {
     }
 
     /// What `table` says if it is `heap` or `peak`: how much is live, and the lines that allocated most of that.
-    pub(super) fn lines_of_heap(profile: &Profile, table: &Table, error: i128) -> Vec<String> {
+    pub(crate) fn lines_of_heap(profile: &Profile, table: &Table, error: i128) -> Vec<String> {
         let views = [(View::HEAP, "is live at the end"), (View::PEAK, "was live at the peak")];
         let Some((view, when)) = views.into_iter().find(|it| it.0 == table.view.name) else {
             return Vec::new();

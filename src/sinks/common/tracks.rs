@@ -9,13 +9,13 @@ use crate::pipeline::{
 
 /// The thread of a sample, as far as it is known.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct TrackThread<'a> {
+pub(crate) struct TrackThread<'a> {
     pub task: Option<Task>,
     pub name: Option<&'a str>,
 }
 
 impl<'a> TrackThread<'a> {
-    pub(super) fn of(thread: Option<&'a Thread>, labels: &'a Labels) -> Self {
+    pub(crate) fn of(thread: Option<&'a Thread>, labels: &'a Labels) -> Self {
         thread.map_or_else(|| Self::labelled(labels), |it| Self { task: it.task, name: Some(&it.name) })
     }
 
@@ -30,14 +30,14 @@ impl<'a> TrackThread<'a> {
     }
 }
 
-pub(super) struct TrackSample {
+pub(crate) struct TrackSample {
     /// Nanoseconds since the first sample. Merged recordings follow one another.
     pub time: u64,
     pub stack: StackId,
     pub value: i64,
 }
 
-pub(super) struct Tracks<'a> {
+pub(crate) struct Tracks<'a> {
     pub threads: BTreeMap<TrackThread<'a>, Vec<TrackSample>>,
     /// Whether the samples have times.
     pub is_timed: bool,
@@ -49,14 +49,14 @@ pub(super) struct Tracks<'a> {
 impl<'a> Tracks<'a> {
     /// Uses the timed samples if they add up to the column, and else the column's rows. They do not add up
     /// for a gauge, or if the sink was given only the profile.
-    pub(super) fn new(timeline: &'a Timeline, profile: &'a Profile, column: &Column<'a>) -> Self {
+    pub(crate) fn new(timeline: &'a Timeline, profile: &'a Profile, column: &Column<'a>) -> Self {
         let rows = Self::of_rows(profile, column);
         let is_plain_sum = column.table.view.accumulation == Accumulation::Sum;
         let samples = is_plain_sum.then(|| Self::of_samples(timeline, profile, column));
         samples.filter(|samples| samples.is_timed && samples.total() == rows.total()).unwrap_or(rows)
     }
 
-    pub(super) fn samples(&self) -> impl Iterator<Item = &TrackSample> {
+    pub(crate) fn samples(&self) -> impl Iterator<Item = &TrackSample> {
         self.threads.values().flatten()
     }
 

@@ -24,10 +24,10 @@ pub(crate) fn without_numbers(name: &str) -> String {
 
 /// The names of a profile's tasks and threads that have a numbered sibling, each with the name that they share.
 #[derive(Default)]
-pub(super) struct Numbered<'a>(FxHashMap<&'a str, String>);
+pub(crate) struct Numbered<'a>(FxHashMap<&'a str, String>);
 
 impl<'a> Numbered<'a> {
-    pub(super) fn of(profile: &'a Profile) -> Self {
+    pub(crate) fn of(profile: &'a Profile) -> Self {
         let origins = profile.tables().iter().flat_map(|it| it.rows.chunk_by(|a, b| a.origin == b.origin));
         let threads = origins.filter_map(|rows| {
             let origin = &rows[0].origin;
@@ -48,11 +48,11 @@ impl<'a> Numbered<'a> {
         Self(groups.iter().flat_map(|(group, names)| names.iter().map(|it| (*it, group.clone()))).collect())
     }
 
-    pub(super) fn group_of_thread(&self, name: &str) -> Option<&str> {
+    pub(crate) fn group_of_thread(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str)
     }
 
-    pub(super) fn group_of_frame(&self, location: &Location) -> Option<&str> {
+    pub(crate) fn group_of_frame(&self, location: &Location) -> Option<&str> {
         self.group_of_thread(bare_name(location)?)
     }
 }
