@@ -1,7 +1,11 @@
 //! Captures that are cut, damaged or past a limit.
 
+use stackreel::pipeline::code::{Module, ModuleStorage};
 use stackreel::pipeline::unwinding::{Arch, MemoryRange, Registers, Snapshot};
-use stackreel::pipeline::{Event, MAX_DEPTH, RawSample, RuntimeAddress, Stack, Task, Time, ViewId};
+use stackreel::pipeline::{
+    Answer, Event, FileOffset, MAX_DEPTH, RawSample, RuntimeAddress, Stack, Symbol, Task, Time, Unnamed,
+    ViewId,
+};
 use stackreel::{Profile, Profiler};
 
 use crate::support::*;
@@ -111,4 +115,27 @@ fn more_threads_and_larger_stacks_than_a_reader_keeps_come_back_whole() {
         _ => None,
     });
     assert!(read.eq(samples));
+}
+
+#[test]
+fn a_cut_capture_keeps_the_answers_before_its_last_flush_joined_and_sorted() {
+    let module = Module::new("/bin/a", &[], ModuleStorage::Unavailable);
+    let names = |offset, name, reason| {
+        let found = vec![(FileOffset(offset), vec![Symbol::new(name)])];
+        Event::Answer(Answer::Names(module.clone(), found, reason))
+    };
+    let range = |start| FileOffset(start)..FileOffset(start + 5);
+    let ranges = |start| Event::Answer(Answer::Ranges(module.clone(), vec![range(start)]));
+    let answers = [names(9, "old", Some(Unnamed::Stripped)), ranges(70), names(2, "low", None), ranges(30)];
+    let later = [names(9, "new", None), Event::Tick(Time(1 << 30)), names(4, "unflushed", None)];
+    let mut events = recording("t", answers.into_iter().chain(later));
+    events.pop();
+
+    let read = events_of(from_bytes(&capture_of(&events)).unwrap());
+    let read: Vec<_> =
+        read.iter().filter_map(|it| if let Event::Answer(it) = it { Some(it) } else { None }).collect();
+    let [Answer::Names(_, found, reason), Answer::Ranges(_, ranges)] = read[..] else { panic!("{read:?}") };
+    let found: Vec<_> = found.iter().map(|(offset, symbols)| (offset.0, &*symbols[0].function)).collect();
+    assert_eq!((found, *reason), (vec![(2, "low"), (9, "old"), (9, "new")], Some(Unnamed::Stripped)));
+    assert_eq!(*ranges, [range(30), range(70)]);
 }

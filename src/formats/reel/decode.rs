@@ -6,13 +6,15 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::ReelError::{self, Invalid};
+use super::names::decode_unnamed;
+use super::unwound::Callees;
 use super::wire::{self, Kind};
-use super::{FrameReader, MAX_BLOB_BYTES, MAX_SLOT_BYTES, MAX_SLOTS, delta, file_call, managed};
+use super::{FrameReader, MAX_BLOB_BYTES, MAX_SLOT_BYTES, MAX_SLOTS, delta, file_call, managed, numbered};
 use crate::pipeline::{
     Accumulation, Answer, Arch, Binary, Change, ElfAddress, Event, FileOffset, FrameKind, Free, LabelValue,
     Labels, Language, Location, Loss, MAX_DEPTH, Mapping, Module, ModuleStorage, RawSample, Routine, Run,
-    RuntimeAddress, Section, Segment, Snapshot, Stack, Symbol, Task, TaskEvent, Time, Unnamed, UnwindMethod,
-    UnwindTables, ValueType, View, ViewId,
+    RuntimeAddress, Section, Segment, Snapshot, Stack, Task, TaskEvent, Time, UnwindMethod, UnwindTables,
+    ValueType, View, ViewId,
 };
 
 pub(crate) struct Decoder<R> {
@@ -33,6 +35,7 @@ struct Recording {
     locations: Vec<Arc<Location>>,
     blobs: FxHashMap<Vec<u8>, Arc<[u8]>>,
     chunks: Vec<u8>,
+    callees: Callees,
     slots: FxHashMap<u32, Snapshot>,
     slot_bytes: usize,
 }
@@ -66,11 +69,6 @@ impl<R: BufRead> Decoder<R> {
     }
 }
 
-fn numbered<T: Clone>(all: &[T], number: impl TryInto<usize>) -> Result<T, ReelError> {
-    let found = number.try_into().ok().and_then(|index| all.get(index));
-    found.cloned().ok_or(Invalid("a record refers to one that does not precede it"))
-}
-
 impl Recording {
     fn event(&mut self, kind: Kind) -> Result<Option<Event>, ReelError> {
         Ok(Some(match kind {
@@ -95,7 +93,7 @@ impl Recording {
             Kind::Tick(delta) => Event::Tick(self.time(delta)),
             Kind::Warning(text) => Event::Warning(text),
             Kind::End(delta) => Event::End(self.time(delta)),
-            Kind::Names(record) => Event::Answer(self.names(record)?),
+            Kind::Names(record) => Event::Answer(record.decode(&self.modules, &self.texts)?),
             Kind::Tables(record) => Event::Answer(self.tables(record)?),
             Kind::Code(wire::Code { module, offset, bytes }) => Event::Answer(Answer::Code(
                 numbered(&self.modules, module)?,
@@ -199,8 +197,9 @@ impl Recording {
         let stack = match record.stack {
             None => Stack::Absent,
             Some(wire::Stack::Unwound(it)) => {
-                Stack::Unwound(super::unwound::decode(it, |it| numbered(&self.locations, it))?)
+                Stack::Unwound(self.callees.decode(it.numbers, &self.locations)?)
             }
+            Some(wire::Stack::Steps(it)) => Stack::Unwound(it.decode(&self.locations)?),
             Some(wire::Stack::Raw(delta)) => Stack::Raw(Box::new(self.snapshot(delta)?)),
             Some(wire::Stack::Chain(it)) => Stack::Chain(frames(it.numbers)?.map(RuntimeAddress).collect()),
             Some(wire::Stack::Calls(it)) => Stack::Calls(frames(it.numbers)?.map(RuntimeAddress).collect()),
@@ -239,32 +238,6 @@ impl Recording {
         Ok(snapshot)
     }
 
-    fn symbols(&self, lists: wire::Symbols) -> Result<Vec<Symbol>, ReelError> {
-        let each = lists.functions.into_iter().zip(lists.files).zip(lists.lines);
-        let path = |file: u32| file.checked_sub(1).map(|file| numbered(&self.texts, file)).transpose();
-        each.enumerate()
-            .map(|(index, ((function, file), line))| {
-                let [start_file, start_line] = [&lists.start_files, &lists.start_lines]
-                    .map(|list| list.get(index).copied().unwrap_or(0));
-                let function = numbered(&self.texts, function)?;
-                Ok(Symbol { function, file: path(file)?, line, start_file: path(start_file)?, start_line })
-            })
-            .collect()
-    }
-
-    fn names(&self, record: wire::Names) -> Result<Answer, ReelError> {
-        if !record.ranges.is_empty() {
-            let ranges = record.ranges.as_chunks().0.iter();
-            let ranges =
-                ranges.map(|&[start, size]| FileOffset(start)..FileOffset(start.saturating_add(size)));
-            return Ok(Answer::Ranges(numbered(&self.modules, record.module)?, ranges.collect()));
-        }
-        let mut symbols = self.symbols(record.symbols)?.into_iter();
-        let found = (record.offsets.into_iter().zip(record.depths))
-            .map(|(offset, depth)| (FileOffset(offset), symbols.by_ref().take(depth as usize).collect()));
-        Ok(Answer::Names(numbered(&self.modules, record.module)?, found.collect(), unnamed(record.unnamed)))
-    }
-
     fn location(&self, record: wire::Location) -> Result<Location, ReelError> {
         let binary = record.path.map(|path| {
             let (path, build_id) = (numbered(&self.texts, path)?, numbered(&self.texts, record.build_id)?);
@@ -283,8 +256,8 @@ impl Recording {
             kind,
             binary: binary.transpose()?,
             offset: record.offset,
-            symbols: self.symbols(record.symbols)?,
-            unnamed: unnamed(record.unnamed),
+            symbols: record.symbols.decode(&self.texts)?,
+            unnamed: decode_unnamed(record.unnamed),
             function_start: record.function_start,
         })
     }
@@ -311,10 +284,6 @@ impl Recording {
         };
         Ok(Answer::Tables(numbered(&self.modules, record.module)?, record.found.then(|| Arc::new(tables))))
     }
-}
-
-fn unnamed(number: Option<u32>) -> Option<Unnamed> {
-    Unnamed::from_repr(number? as usize)
 }
 
 fn task(ids: wire::Ids) -> Task {

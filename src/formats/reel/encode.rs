@@ -8,6 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use sha2::{Digest, Sha256};
 use smart_default::SmartDefault;
 
+use super::names::PendingNames;
+use super::unwound::Callees;
 use super::wire::{self, Kind};
 use super::{CHUNK_BYTES, FrameWriter, MAX_BLOB_BYTES, MAX_SLOT_BYTES, MAX_SLOTS, delta, file_call, managed};
 use crate::pipeline::{
@@ -16,8 +18,7 @@ use crate::pipeline::{
     Time, UnwindMethod, UnwindTables, ValueType, View,
 };
 
-/// Keeps a record of names well within the limit.
-const OFFSETS_PER_RECORD: usize = 2048;
+/// Keeps a record well within the limit.
 const ROUTINES_PER_RECORD: usize = 512;
 
 /// The decoder's state after the records so far, so that each definition is written once.
@@ -28,6 +29,7 @@ struct Written {
     texts: FxHashMap<Arc<str>, u32>,
     locations: FxHashMap<Arc<Location>, u32>,
     blobs: FxHashSet<Vec<u8>>,
+    callees: Callees,
     slots: Slots,
 }
 
@@ -42,15 +44,17 @@ struct Slots {
 }
 
 pub(crate) struct Encoder<W> {
-    pub frames: FrameWriter<W>,
+    pub(super) frames: FrameWriter<W>,
+    pub(super) names: PendingNames,
     written: Written,
 }
 
 impl<W: Write> Encoder<W> {
     pub(crate) fn new(output: W) -> Self {
-        Self { frames: FrameWriter::new(output), written: Written::default() }
+        Self { frames: FrameWriter::new(output), names: PendingNames::default(), written: Written::default() }
     }
 
+    /// The end of a recording goes to [`flush`](Self::flush) instead, since names wait for that.
     pub(crate) fn encode(&mut self, event: &Event) -> io::Result<()> {
         let kind = match event {
             Event::Start(run) => {
@@ -91,39 +95,31 @@ impl<W: Write> Encoder<W> {
                 bytes: bytes.to_vec(),
             }),
             Event::Answer(Answer::Names(module, found, unnamed)) => {
-                let only_reason = (found.is_empty() && unnamed.is_some()).then_some(&[][..]);
-                for found in found.chunks(OFFSETS_PER_RECORD).chain(only_reason) {
-                    let names = wire::Names {
-                        module: self.module(module)?,
-                        offsets: found.iter().map(|(offset, _)| offset.0).collect(),
-                        depths: found.iter().map(|(_, symbols)| symbols.len() as u32).collect(),
-                        symbols: self.symbols(found.iter().flat_map(|(_, symbols)| symbols))?,
-                        unnamed: unnamed.map(|it| it as u32),
-                        ranges: Vec::new(),
-                    };
-                    self.frames.put(Kind::Names(names))?;
-                }
+                self.names.add_names(module, found, *unnamed);
+                return Ok(());
+            }
+            Event::Answer(Answer::Ranges(module, ranges)) => {
+                self.names.add_ranges(module, ranges);
                 return Ok(());
             }
             Event::Answer(Answer::LockSymbols(..)) => return Ok(()),
-            Event::Answer(Answer::Ranges(module, ranges)) => {
-                for ranges in ranges.chunks(OFFSETS_PER_RECORD) {
-                    let ranges =
-                        ranges.iter().flat_map(|it| [it.start.0, it.end.0.saturating_sub(it.start.0)]);
-                    let (module, ranges) = (self.module(module)?, ranges.collect());
-                    self.frames.put(Kind::Names(wire::Names { module, ranges, ..wire::Names::default() }))?;
-                }
-                return Ok(());
-            }
         };
         self.frames.put(kind)
+    }
+
+    /// Encodes the pending names and then `last`, and hands all that was encoded to the output, where it survives a
+    /// crash.
+    pub(crate) fn flush(&mut self, last: Option<&Event>) -> io::Result<()> {
+        self.put_names()?;
+        last.map_or(Ok(()), |event| self.encode(event))?;
+        self.frames.flush()
     }
 
     fn time(&mut self, time: Time) -> i64 {
         time.0.wrapping_sub(std::mem::replace(&mut self.written.time, time).0) as i64
     }
 
-    fn module(&mut self, module: &Module) -> io::Result<u32> {
+    pub(super) fn module(&mut self, module: &Module) -> io::Result<u32> {
         let next = self.written.modules.len() as u32;
         let number = *self.written.modules.entry(module.id).or_insert(next);
         if number == next {
@@ -142,7 +138,10 @@ impl<W: Write> Encoder<W> {
         Ok(number)
     }
 
-    fn symbols<'a>(&mut self, symbols: impl Iterator<Item = &'a Symbol>) -> io::Result<wire::Symbols> {
+    pub(super) fn symbols<'a>(
+        &mut self,
+        symbols: impl Iterator<Item = &'a Symbol>,
+    ) -> io::Result<wire::Symbols> {
         let mut lists = wire::Symbols::default();
         for symbol in symbols {
             lists.functions.push(self.text(&symbol.function)?);
@@ -258,7 +257,10 @@ impl<W: Write> Encoder<W> {
         let stack = match &sample.stack {
             Stack::Absent => None,
             Stack::Unwound(all) => {
-                Some(wire::Stack::Unwound(super::unwound::encode(all, |it| self.location(it))?))
+                let mut callees = std::mem::take(&mut self.written.callees);
+                let numbers = callees.encode(all, |it| self.location(it))?;
+                self.written.callees = callees;
+                Some(wire::Stack::Unwound(wire::Numbers { numbers }))
             }
             Stack::Raw(snapshot) => Some(wire::Stack::Raw(self.snapshot(sample.task, snapshot)?)),
             Stack::Chain(addresses) => Some(wire::Stack::Chain(wire::Numbers { numbers: kept(addresses) })),

@@ -20,16 +20,20 @@ const ZSTD_LEVEL: i32 = 3;
 /// A frame is ended once it holds this much.
 const FULL_FRAME_BYTES: usize = 4 << 20;
 
-pub(crate) struct FrameWriter<W> {
+pub(super) struct FrameWriter<W> {
     output: W,
-    /// `None` until the header has been written.
+    /// `None` until the first frame ends.
     compressor: Option<zstd::bulk::Compressor<'static>>,
+    /// The open frame.
     records: Vec<u8>,
+    /// What the output has not got yet: the header at first, and the frames that have ended.
+    unwritten: Vec<u8>,
 }
 
 impl<W: Write> FrameWriter<W> {
-    pub(crate) fn new(output: W) -> Self {
-        Self { output, compressor: None, records: Vec::new() }
+    pub(super) fn new(output: W) -> Self {
+        let unwritten = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
+        Self { output, compressor: None, records: Vec::new(), unwritten }
     }
 
     pub(super) fn put(&mut self, kind: Kind) -> io::Result<()> {
@@ -38,24 +42,31 @@ impl<W: Write> FrameWriter<W> {
             return Err(io::Error::other("a record would be over the limit of 4 MiB"));
         }
         record.encode_length_delimited(&mut self.records)?;
-        if self.records.len() >= FULL_FRAME_BYTES { self.end_frame() } else { Ok(()) }
+        if self.records.len() >= FULL_FRAME_BYTES { self.flush() } else { Ok(()) }
     }
 
-    /// Hands all records so far to the output, where they survive a crash.
-    pub(crate) fn end_frame(&mut self) -> io::Result<()> {
+    /// Compresses the records so far. The next [`flush`](Self::flush) writes them.
+    pub(super) fn end_frame(&mut self) -> io::Result<()> {
+        if self.records.is_empty() {
+            return Ok(());
+        }
         let compressor = match &mut self.compressor {
             Some(compressor) => compressor,
             None => {
-                self.output.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
                 let compressor = self.compressor.insert(zstd::bulk::Compressor::new(ZSTD_LEVEL)?);
                 compressor.include_checksum(true)?;
                 compressor
             }
         };
-        if !self.records.is_empty() {
-            self.output.write_all(&compressor.compress(&self.records)?)?;
-            self.records.clear();
-        }
+        self.unwritten.extend(compressor.compress(&self.records)?);
+        self.records.clear();
+        Ok(())
+    }
+
+    /// Hands all records so far to the output.
+    pub(super) fn flush(&mut self) -> io::Result<()> {
+        self.end_frame()?;
+        self.output.write_all(&std::mem::take(&mut self.unwritten))?;
         self.output.flush()
     }
 }

@@ -8,6 +8,7 @@ mod file_call;
 mod frames;
 mod function_calls;
 mod managed;
+mod names;
 mod scheduling;
 mod unwound;
 mod wire;
@@ -48,4 +49,10 @@ impl From<std::io::Error> for ReelError {
     fn from(error: std::io::Error) -> Self {
         if error.kind() == std::io::ErrorKind::UnexpectedEof { Self::Cut } else { Self::Io(error) }
     }
+}
+
+/// The view, module, text or location that a record refers to.
+fn numbered<T: Clone>(all: &[T], number: impl TryInto<usize>) -> Result<T, ReelError> {
+    let found = number.try_into().ok().and_then(|index| all.get(index));
+    found.cloned().ok_or(ReelError::Invalid("a record refers to one that does not precede it"))
 }

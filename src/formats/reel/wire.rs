@@ -36,7 +36,7 @@ pub(super) enum Kind {
     #[prost(string, tag = "10")]
     Text(String),
     #[prost(message, tag = "11")]
-    Names(Names),
+    Names(super::names::Record),
     #[prost(message, tag = "12")]
     Tables(Tables),
     #[prost(message, tag = "13")]
@@ -235,7 +235,7 @@ pub(super) struct Sample {
     pub timed_calls: Option<Box<super::function_calls::TimedCalls>>,
     #[prost(uint64, optional, tag = "41")]
     pub goroutine: Option<u64>,
-    #[prost(oneof = "Stack", tags = "9, 10, 11, 12, 30")]
+    #[prost(oneof = "Stack", tags = "9, 10, 11, 12, 13, 30")]
     pub stack: Option<Stack>,
     #[prost(message, optional, tag = "20")]
     pub managed: Option<super::managed::Record>,
@@ -253,8 +253,10 @@ pub(super) enum Stack {
     Named(Numbers),
     #[prost(message, tag = "12")]
     Calls(Numbers),
+    #[prost(message, tag = "13")]
+    Unwound(Numbers),
     #[prost(message, tag = "30")]
-    Unwound(super::unwound::Record),
+    Steps(super::unwound::Steps),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -330,25 +332,6 @@ pub(super) struct Symbols {
     pub start_files: Vec<u32>,
     #[prost(uint32, repeated, tag = "5")]
     pub start_lines: Vec<u32>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(super) struct Names {
-    #[prost(uint32, tag = "1")]
-    pub module: u32,
-    #[prost(uint64, repeated, tag = "2")]
-    pub offsets: Vec<u64>,
-    /// How many of the symbols belong to each offset.
-    #[prost(uint32, repeated, tag = "3")]
-    pub depths: Vec<u32>,
-    #[prost(message, required, tag = "4")]
-    pub symbols: Symbols,
-    /// Why the module's other offsets have no names.
-    #[prost(uint32, optional, tag = "5")]
-    pub unnamed: Option<u32>,
-    /// Pairs of offset and size, for functions without names. If there are any, only `module` is set too.
-    #[prost(uint64, repeated, tag = "6")]
-    pub ranges: Vec<u64>,
 }
 
 #[derive(Clone, PartialEq, Message)]

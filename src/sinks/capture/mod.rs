@@ -46,32 +46,29 @@ impl<W: Write + Send> Sink for Capture<W> {
     fn event(&mut self, event: &Event) -> io::Result<()> {
         self.redactor.iter_mut().for_each(|redactor| redactor.observe(event));
         match (self.replacement.take(), event) {
-            (Some(replacement), _) => self.encoder.encode(&replacement)?,
-            _ if self.redactor.is_some() => self.encoder.encode(event)?,
+            (Some(replacement), _) => self.encoder.encode(&replacement),
+            (_, Event::Start(run)) => {
+                self.flushed = run.time;
+                self.encoder.encode(event)
+            }
+            // Only live sources send ticks. A converted file needs no flushes, and compresses better without.
+            (_, Event::Tick(now)) if now.0.saturating_sub(self.flushed.0) >= FLUSH_NANOSECONDS => {
+                self.flushed = *now;
+                self.encoder.flush(Some(event))
+            }
+            (_, Event::End(_)) => self.encoder.flush(Some(event)),
+            _ if self.redactor.is_some() => self.encoder.encode(event),
             (_, Event::Sample(RawSample { stack: Stack::Raw(_), .. })) => {
-                return Err(io::Error::other(
-                    "a sample came without its frames; only a raw capture takes those",
-                ));
+                Err(io::Error::other("a sample came without its frames; only a raw capture takes those"))
             }
             (_, Event::Answer(answer)) => {
-                answer.without_code().map_or(Ok(()), |it| self.encoder.encode(&Event::Answer(it)))?
+                answer.without_code().map_or(Ok(()), |it| self.encoder.encode(&Event::Answer(it)))
             }
-            _ => self.encoder.encode(event)?,
+            _ => self.encoder.encode(event),
         }
-        match event {
-            Event::Start(run) => self.flushed = run.time,
-            // Only live sources send ticks. A converted file needs no flushes, and compresses better without.
-            Event::Tick(now) if now.0.saturating_sub(self.flushed.0) >= FLUSH_NANOSECONDS => {
-                self.flushed = *now;
-                self.encoder.frames.end_frame()?;
-            }
-            Event::End(_) => self.encoder.frames.end_frame()?,
-            _ => {}
-        }
-        Ok(())
     }
 
     fn profile(&mut self, _: &Profile) -> io::Result<()> {
-        self.encoder.frames.end_frame()
+        self.encoder.flush(None)
     }
 }

@@ -38,9 +38,7 @@ impl StreamCopy {
         let mut output = self.destination.open_in_place()?;
         io::copy(&mut self.so_far, &mut output)?;
         // Times are stored as differences, so this ends the recording at its latest event.
-        let mut encoder = Encoder::new(output);
-        encoder.encode(&Event::End(Time(0)))?;
-        encoder.frames.end_frame()
+        Encoder::new(output).flush(Some(&Event::End(Time(0))))
     }
 }
 
