@@ -36,7 +36,7 @@ impl Aggregation {
     }
 
     fn measures_memory(&self) -> bool {
-        self.resident.view.or(self.heap.views.sampled()).is_some()
+        self.resident.view().or(self.heap.views.sampled()).is_some()
     }
 
     fn note_levels(&mut self, time: Option<Time>) {
@@ -115,7 +115,7 @@ impl Aggregator for Aggregation {
     }
 
     fn add_sample(&mut self, raw: &RawSample, mut sample: SymbolizedSample, catalog: &Catalog) {
-        if self.resident.view == Some(raw.view) {
+        if self.resident.view() == Some(raw.view) {
             if raw.block.is_none() {
                 self.resident_bytes.update(raw.task.unwrap_or_default().pid, |_| raw.values[0]);
             }
@@ -134,7 +134,7 @@ impl Aggregator for Aggregation {
         let resident =
             self.resident.rows().filter_map(|ResidentRow { about: &((origin, stack), _), count, bytes }| {
                 Some(SymbolizedSample {
-                    view: self.resident.view?,
+                    view: self.resident.view()?,
                     origin,
                     stack,
                     count,

@@ -36,9 +36,22 @@ impl View {
             ..view
         }
     }
+}
 
-    pub(super) fn is_resident(&self) -> bool {
-        self.name == Self::RESIDENT && self.values == Self::resident(0).values
+/// Which of a recording's views is `resident`.
+#[derive(Clone, Copy, Default)]
+pub(super) struct ResidentView {
+    declared: u32,
+    pub id: Option<ViewId>,
+}
+
+impl ResidentView {
+    /// Takes in the recording's next view.
+    pub(super) fn declare(&mut self, view: &View) {
+        if view.name == View::RESIDENT && view.values == View::resident(0).values {
+            self.id.get_or_insert(ViewId(self.declared));
+        }
+        self.declared += 1;
     }
 }
 
@@ -99,8 +112,7 @@ pub(crate) struct ResidentRow<'a, T> {
 /// counts as it was then, until the interval ends.
 #[derive(Clone)]
 pub(crate) struct ResidentPages<T> {
-    declared: u32,
-    pub view: Option<ViewId>,
+    view: ResidentView,
     by_pid: FxHashMap<u32, Process<T>>,
     /// Ended processes whose pids have been given to others.
     replaced: Vec<Process<T>>,
@@ -108,19 +120,19 @@ pub(crate) struct ResidentPages<T> {
 
 impl<T> Default for ResidentPages<T> {
     fn default() -> Self {
-        Self { declared: 0, view: None, by_pid: FxHashMap::default(), replaced: Vec::new() }
+        Self { view: ResidentView::default(), by_pid: FxHashMap::default(), replaced: Vec::new() }
     }
 }
 
 impl<T> ResidentPages<T> {
+    /// The view `resident`, if the recording has it.
+    pub(crate) fn view(&self) -> Option<ViewId> {
+        self.view.id
+    }
+
     pub(crate) fn observe(&mut self, event: &Event) {
         match event {
-            Event::View(view) => {
-                if view.is_resident() {
-                    self.view.get_or_insert(ViewId(self.declared));
-                }
-                self.declared += 1;
-            }
+            Event::View(view) => self.view.declare(view),
             _ if self.by_pid.is_empty() => {}
             Event::Released(free) => {
                 if let Some(process) = self.by_pid.get_mut(&free.pid) {

@@ -86,9 +86,8 @@ impl UnwoundStack {
     ) -> Unwound {
         for frame in &self.0 {
             frames.push(match frame {
-                UnwoundFrame::At(address) => Frame::new(*address, space.site_of(*address)),
-                UnwoundFrame::After(address) => {
-                    Frame::new(*address, space.site_of(RuntimeAddress(address.0.wrapping_sub(1))))
+                UnwoundFrame::At(address) | UnwoundFrame::After(address) => {
+                    Frame::new(*address, frame.code_address().map_or(Site::Unknown, |it| space.site_of(it)))
                 }
                 UnwoundFrame::Given(location) => Frame::new(RuntimeAddress(0), catalog.add_given(location)),
                 UnwoundFrame::Unknown => Frame::new(RuntimeAddress(0), Site::Unknown),

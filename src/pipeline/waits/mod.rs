@@ -45,6 +45,15 @@ impl View {
     pub(crate) const RELEASES: &'static str = "releases";
 }
 
+/// The plain samples that a sample with a [`Futex`] amounts to.
+#[derive(Default)]
+pub(super) struct Settled {
+    /// The sample itself, if it counts in its view.
+    pub own: Option<RawSample>,
+    /// The samples of `lock-holders` that are due.
+    pub of_holders: Vec<RawSample>,
+}
+
 #[derive(Default)]
 pub(super) struct Waits {
     classifier: Classifier,
@@ -69,8 +78,8 @@ impl Waits {
         self.holders.unreleased(now)
     }
 
-    /// Takes a sample that has a [`Futex`], and returns the plain samples that it amounts to. `frames` are those of
-    /// its user stack. If it returns a need, the sample is unchanged.
+    /// Takes a sample that has a [`Futex`]. `frames` are those of its user stack. If it returns a need, the sample is
+    /// unchanged.
     pub(super) fn settle(
         &mut self,
         sample: &mut RawSample,
@@ -78,15 +87,15 @@ impl Waits {
         frames: &[Frame],
         space: &AddressSpace,
         catalog: &Catalog,
-    ) -> Result<Vec<RawSample>, Need> {
+    ) -> Result<Settled, Need> {
         let take = |sample| RawSample { futex: None, ..std::mem::take(sample) };
         let mut wait = match sample.futex.as_deref() {
             Some(&Futex::Wait(wait)) => wait,
             Some(&Futex::Release { waiter, since }) => {
                 self.holders.add_release(waiter, since, take(sample));
-                return Ok(Vec::new());
+                return Ok(Settled::default());
             }
-            None => return Ok(vec![take(sample)]),
+            None => return Ok(Settled { own: Some(take(sample)), ..Settled::default() }),
         };
         let verdict = match self.classifier.classify(&wait, frames, space, catalog)? {
             Verdict::ScheduledLock(lock) => {
@@ -105,15 +114,15 @@ impl Waits {
                     *label = LabelValue::Text(lock.name.clone());
                 }
                 let of_holders = self.holders.charge(&sample, &wait, lock);
-                return Ok((!wait.is_unreported).then_some(sample).into_iter().chain(of_holders).collect());
+                return Ok(Settled { own: (!wait.is_unreported).then_some(sample), of_holders });
             }
-            (View::MUTEX, _) => return Ok(Vec::new()),
+            (View::MUTEX, _) => return Ok(Settled::default()),
             (View::OFF_CPU | View::WALL, verdict @ (Verdict::Lock(_) | Verdict::Condition)) => {
                 let kind = if let Verdict::Lock(_) = verdict { FOR_LOCK } else { "condition" };
                 sample.labels.insert(WAIT_LABEL.into(), LabelValue::Text(kind.into()));
             }
             _ => {}
         }
-        Ok(vec![sample])
+        Ok(Settled { own: Some(sample), ..Settled::default() })
     }
 }

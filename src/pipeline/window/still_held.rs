@@ -8,6 +8,7 @@ use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
 use crate::pipeline::heap::ending;
+use crate::pipeline::resident::ResidentView;
 use crate::pipeline::{AddressSpace, Event, HeapViews, IN_USE, RawSample, Stack, UnwoundFrame, View, ViewId};
 
 /// A sample, with its thread's name and its process's mappings as they were then.
@@ -31,27 +32,25 @@ struct Process {
 
 #[derive(Default)]
 pub(super) struct StillHeld {
-    declared: u32,
     heap: HeapViews,
-    resident: Option<ViewId>,
+    resident: ResidentView,
     by_pid: BTreeMap<u32, Process>,
 }
 
 impl StillHeld {
     pub(super) fn declare(&mut self, view: &View) {
         self.heap.declare(view);
-        self.resident = self.resident.or(view.is_resident().then_some(ViewId(self.declared)));
-        self.declared += 1;
+        self.resident.declare(view);
     }
 
     pub(super) fn keeps(&self, view: ViewId) -> bool {
-        [self.heap.sampled(), self.resident].contains(&Some(view))
+        [self.heap.sampled(), self.resident.id].contains(&Some(view))
     }
 
     /// Takes a sample of a view that it [`keeps`](Self::keeps).
     pub(super) fn add(&mut self, held: Held) {
         let process = self.by_pid.entry(held.sample.task.unwrap_or_default().pid).or_default();
-        if self.resident == Some(held.sample.view) {
+        if self.resident.id == Some(held.sample.view) {
             process.add_resident(held)
         } else {
             process.add_allocation(held)

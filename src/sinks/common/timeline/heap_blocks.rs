@@ -62,7 +62,7 @@ impl HeapBlocks {
             );
             self.liveness.push(Liveness::default());
         }
-        let is_resident = self.pages.view == Some(sample.view);
+        let is_resident = self.pages.view() == Some(sample.view);
         if is_resident {
             self.pages.add(sample, Some(self.liveness.len()));
             self.liveness.push(Liveness::default());
