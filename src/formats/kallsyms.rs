@@ -55,7 +55,8 @@ impl Kallsyms {
             }
             offset = end + 1;
         }
-        lines.sort_unstable();
+        // The kernel's own symbols come in order, which this sort makes use of.
+        lines.sort();
         Self { text, lines, start }
     }
 

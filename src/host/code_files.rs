@@ -9,7 +9,7 @@ use super::module_symbols::ModuleSymbols;
 use crate::disassemble::{Decoded, decode};
 use crate::formats::elf::Elf;
 use crate::pipeline::{Binary, FileOffset, Module, ModuleStorage, Profile, Segment, Symbol};
-use crate::unwind::{FunctionRanges, unwind_tables};
+use crate::unwind::FunctionRanges;
 
 /// The largest function that is disassembled.
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
@@ -39,8 +39,7 @@ impl CodeFiles {
         };
         let elf = self.0.binary(&module).map_err(|error| failed(&error))?;
         let elf = elf.ok_or_else(|| failed(&"it is no file"))?;
-        let tables = unwind_tables(&elf, || None).ok().flatten();
-        let ranges = tables.as_ref().map(FunctionRanges::new).unwrap_or_default();
+        let ranges = FunctionRanges::of(&elf);
         let symbols = ModuleSymbols::new(&self.0, &module, &[], &mut Vec::new());
         Ok(CodeFile { module, elf, ranges, symbols })
     }

@@ -113,11 +113,8 @@ impl LocalResolver {
         if let Some(known) = self.ranges.lock().get(&module.id) {
             return known.clone();
         }
-        let binary = self.finder.binary(module).ok().flatten();
-        let Some(tables) = binary.and_then(|binary| unwind_tables(&binary, || None).ok()?) else {
-            return Arc::default();
-        };
-        let ranges = Arc::new(FunctionRanges::new(&tables));
+        let Ok(Some(binary)) = self.finder.binary(module) else { return Arc::default() };
+        let ranges = Arc::new(FunctionRanges::of(&binary));
         self.ranges.lock().put(module.id, ranges.clone());
         ranges
     }

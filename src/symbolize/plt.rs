@@ -34,8 +34,9 @@ impl Plt {
             let symbols = file.sections.get(section.link);
             let symbols = symbols.filter(|it| matches!(it.kind, elf::SHT_DYNSYM | elf::SHT_SYMTAB));
             let Some(symbols) = symbols.filter(|_| !stubs.is_empty()) else { continue };
-            let (symbols, bytes) = (SymbolSection::read(file, symbols)?, file.read(section)?);
+            let (mut symbols, bytes) = (SymbolSection::read(file, symbols)?, file.read(section)?);
             let relocations = object::slice_from_all_bytes::<elf::Rela64<Endianness>>((*bytes).as_ref());
+            symbols.expect_reads(stubs.len().min(relocations.map_or(0, <[_]>::len)));
             let indirect: Vec<_> =
                 symbols.symbols.iter().filter(|it| it.kind == elf::STT_GNU_IFUNC).collect();
             for relocation in relocations.unwrap_or_default() {

@@ -75,6 +75,13 @@ impl SymbolSection {
         Ok(file.check()?)
     }
 
+    /// Prepares for `count` reads of names: if they are many, one read of the whole table costs less.
+    pub(super) fn expect_reads(&mut self, count: usize) {
+        if count as u64 * BYTES_FOR_A_READ > self.strings.1.end - self.strings.1.start {
+            self.load_names();
+        }
+    }
+
     /// Reads the whole string table into memory, once.
     fn load_names(&mut self) {
         if std::mem::replace(&mut self.are_names_loaded, true) {
@@ -211,14 +218,11 @@ impl Functions {
 
     /// The innermost symbol whose range holds `address`.
     pub(super) fn find(&mut self, address: ElfAddress) -> Option<TableSymbol> {
-        let strings = &self.section.strings.1;
-        if self.names.len() as u64 * BYTES_FOR_A_READ > strings.end - strings.start {
-            self.section.load_names();
-        }
-        let symbols = &self.section.symbols;
-        let first = self.reach.partition_point(|reach| *reach <= address.0);
-        let candidates = symbols.get(first..symbols.partition_point(|symbol| symbol.start <= address.0))?;
-        let covering = candidates.iter().rev().filter(|symbol| address.0 < symbol.end());
+        self.section.expect_reads(self.names.len());
+        let before = self.section.symbols.partition_point(|symbol| symbol.start <= address.0);
+        let candidates = self.section.symbols[..before].iter().zip(&self.reach[..before]).rev();
+        let candidates = candidates.take_while(|(_, reach)| address.0 < **reach).map(|(symbol, _)| symbol);
+        let covering = candidates.filter(|symbol| address.0 < symbol.end());
         let innermost = covering.clone().find(|symbol| symbol.size > 0).or(covering.clone().next())?;
         let aliases = covering.skip_while(|symbol| symbol.start > innermost.start);
         let aliases = aliases.take_while(|symbol| symbol.start == innermost.start);

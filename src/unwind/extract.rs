@@ -1,8 +1,10 @@
 //! Takes the parts that unwinding needs out of an ELF file.
 
+use std::sync::Arc;
+
 use gimli::{BaseAddresses, EhFrameHdr, LittleEndian, UnwindSection};
 
-use super::native::leaves_code_out;
+use super::native::{FunctionRanges, leaves_code_out};
 use crate::formats::elf::{Elf, ElfError};
 use crate::pipeline::{Arch, ElfAddress, Section, UnwindTables};
 use crate::runtimes::BUILT_IN;
@@ -14,14 +16,28 @@ pub(crate) fn unwind_tables(
     elf: &Elf,
     debug: impl FnOnce() -> Option<Elf>,
 ) -> Result<Option<UnwindTables>, ElfError> {
+    let Some(mut tables) = own_tables(elf)? else { return Ok(None) };
+    if tables.frame_table.bytes.is_empty()
+        && tables.debug_frame.bytes.is_empty()
+        && elf.section(".text").is_some_and(|text| leaves_code_out(&tables, text.addresses()))
+    {
+        tables.debug_frame = debug().as_ref().map(debug_frame).unwrap_or_default();
+    }
+    Ok(Some(tables))
+}
+
+impl FunctionRanges {
+    /// Those that the file's own tables give; none if they cannot be read.
+    pub(crate) fn of(elf: &Elf) -> Self {
+        own_tables(elf).ok().flatten().as_ref().map(Self::new).unwrap_or_default()
+    }
+}
+
+fn own_tables(elf: &Elf) -> Result<Option<UnwindTables>, ElfError> {
     let arch = elf.arch();
     if arch == Arch::Other {
         return Ok(None);
     }
-    let section = |elf: &Elf, name| {
-        let Some(section) = elf.section(name) else { return Ok::<_, ElfError>(None) };
-        Ok(Some(Section { address: section.address, bytes: (*elf.read(section)?).as_ref().into() }))
-    };
     let eh_frame = match section(elf, ".eh_frame") {
         Ok(Some(eh_frame)) => eh_frame,
         missing => match eh_frame_by_segments(elf) {
@@ -31,14 +47,24 @@ pub(crate) fn unwind_tables(
     };
     let (segments, entry) = (elf.code.clone(), elf.entry);
     let mut tables = UnwindTables { arch, segments, entry, eh_frame, ..UnwindTables::default() };
-    let debug_frame = |elf: &Elf| section(elf, ".debug_frame").ok().flatten();
-    let of_debug_file =
-        || debug_frame(&leaves_code_out(&tables, elf.section(".text")?.addresses()).then(debug)??);
     match BUILT_IN.iter().find_map(|it| it.frame_table(elf)) {
         Some(frame_table) => tables.frame_table = frame_table,
-        None => tables.debug_frame = debug_frame(elf).or_else(of_debug_file).unwrap_or_default(),
+        None => tables.debug_frame = debug_frame(elf),
     }
     Ok(Some(tables))
+}
+
+fn debug_frame(elf: &Elf) -> Section {
+    section(elf, ".debug_frame").ok().flatten().unwrap_or_default()
+}
+
+fn section(elf: &Elf, name: &str) -> Result<Option<Section>, ElfError> {
+    let Some(section) = elf.section(name) else { return Ok(None) };
+    // A large program has megabytes of tables, so they are read straight into the memory that keeps them.
+    let (contents, range) = elf.unread(section)?;
+    let mut bytes: Arc<[u8]> = std::iter::repeat_n(0, (range.end - range.start) as usize).collect();
+    contents.read_into(range.start, Arc::make_mut(&mut bytes))?;
+    Ok(Some(Section { address: section.address, bytes }))
 }
 
 /// Finds `.eh_frame` as the loader does, for files whose section headers were stripped too.

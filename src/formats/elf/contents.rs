@@ -39,7 +39,10 @@ impl Elf {
 
     /// The source and the byte range of a section, for reading on demand. A compressed one is unpacked first.
     pub(crate) fn unread(&self, section: &SectionInfo) -> Result<(Arc<dyn Contents>, Range<u64>), ElfError> {
-        if !section.compressed && section.range.end <= self.contents.size() {
+        if !section.compressed
+            && !section.name.starts_with(b".zdebug_")
+            && section.range.end <= self.contents.size()
+        {
             return Ok((self.contents.clone(), section.range.clone()));
         }
         let bytes = (*self.read(section)?).as_ref().to_vec();

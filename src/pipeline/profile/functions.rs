@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::namesakes::{Build, Definition, Sources};
 use super::{Cost, Profile};
-use crate::pipeline::Location;
+use crate::pipeline::{Location, Symbol};
 
 pub(crate) struct Functions<'a> {
     /// Their sums are still 0.
@@ -16,6 +16,18 @@ pub(crate) struct Functions<'a> {
 }
 
 impl Location {
+    /// Whether it differs from `other` only in its address and its lines.
+    fn has_same_functions(&self, other: &Self) -> bool {
+        let is_same = |(a, b): (&Symbol, &Symbol)| {
+            (&a.function, &a.file, &a.start_file, a.start_line)
+                == (&b.function, &b.file, &b.start_file, b.start_line)
+        };
+        let start = |it: &Self| it.symbols.is_empty().then(|| it.function_start.unwrap_or(it.offset));
+        (start(self), self.symbols.len(), self.kind) == (start(other), other.symbols.len(), other.kind)
+            && self.symbols.iter().zip(&other.symbols).all(is_same)
+            && self.binary == other.binary
+    }
+
     /// The name of its binary's file, unless its placeholder has that already.
     fn binary_beside_name(&self) -> &str {
         self.binary.as_deref().filter(|_| !self.symbols.is_empty()).map_or("", |binary| binary.file_name())
@@ -39,7 +51,11 @@ impl Profile {
             });
             each.collect()
         };
-        let mut by_location: Vec<_> = self.locations.iter().map(&mut numbers).collect();
+        // Locations are sorted by address, so most are in the same functions as the one before.
+        let mut by_location = Vec::with_capacity(self.locations.len());
+        for alike in self.locations.chunk_by(Location::has_same_functions) {
+            by_location.extend(std::iter::repeat_n(numbers(&alike[0]), alike.len()));
+        }
 
         let (mut all, mut function_of) = (Vec::with_capacity(names.len()), vec![0; definitions.len()]);
         for ((name, binary), numbers) in names {

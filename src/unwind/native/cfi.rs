@@ -3,9 +3,11 @@
 //! `.eh_frame` is in the [Linux Standard
 //! Base](https://refspecs.linuxfoundation.org/LSB_5.0.0/LSB-Core-generic/LSB-Core-generic/ehframechpt.html).
 
+use std::ops::Range;
+
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, CommonInformationEntry, DebugFrame, EhFrame, EndianSlice, LittleEndian,
-    RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EndianSlice, LittleEndian, RegisterRule,
+    UnwindContext, UnwindExpression, UnwindSection,
 };
 use rustc_hash::FxHashMap;
 
@@ -52,6 +54,9 @@ pub(super) struct Cfi {
 
 const STRIDE: usize = 16;
 
+/// How compilers write an FDE's address: in 4 bytes, as its signed distance from those bytes.
+const USUAL_ENCODING: gimli::DwEhPe = gimli::DwEhPe(gimli::DW_EH_PE_pcrel.0 | gimli::DW_EH_PE_sdata4.0);
+
 impl Cfi {
     /// The file's `.eh_frame`, and then its `.debug_frame`.
     pub(super) fn both(tables: &UnwindTables) -> [Self; 2] {
@@ -62,8 +67,8 @@ impl Cfi {
     fn new(section: Section, kind: CfiKind, arch: Arch, code: &[Segment]) -> Self {
         let mut cfi = Self { section, kind, arch, fdes: Vec::new(), coarse_index: Vec::new() };
         let mut fdes = match kind {
-            CfiKind::EhFrame => index(&cfi.eh_frame(), &cfi.bases()),
-            CfiKind::DebugFrame => index(&cfi.debug_frame(), &cfi.bases()),
+            CfiKind::EhFrame => cfi.index(&cfi.eh_frame()),
+            CfiKind::DebugFrame => cfi.index(&cfi.debug_frame()),
         };
         // Entries of functions that the linker dropped stay in `.debug_frame`, at address 0.
         let is_code = |start: u64| code.iter().any(|it| start.wrapping_sub(it.address.0) < it.size);
@@ -76,7 +81,7 @@ impl Cfi {
     }
 
     /// The addresses of each entry, by rising start.
-    pub(super) fn ranges(&self) -> impl Iterator<Item = std::ops::Range<u64>> {
+    pub(super) fn ranges(&self) -> impl Iterator<Item = Range<u64>> {
         self.fdes.iter().map(|fde| fde.start..fde.start.saturating_add(fde.length.into()))
     }
 
@@ -104,29 +109,75 @@ impl Cfi {
         BaseAddresses::default().set_eh_frame(self.section.address.0)
     }
 
+    /// Lists the FDEs. A malformed one is skipped, so only its own function loses its CFI.
+    fn index<'a, S: UnwindSection<Reader<'a>>>(&self, section: &S) -> Vec<Fde> {
+        let (bases, mut cies) = (self.bases(), FxHashMap::default());
+        let (mut entries, mut fdes) = (section.entries(&bases), Vec::new());
+        while let Ok(Some(entry)) = entries.next() {
+            let CieOrFde::Fde(partial) = entry else { continue };
+            let cie = cies.entry(gimli::UnwindOffset::into(partial.cie_offset()));
+            let Ok(cie) = cie.or_insert_with(|| section.cie_from_offset(&bases, partial.cie_offset())) else {
+                continue;
+            };
+            let is_usual =
+                self.kind == CfiKind::EhFrame && cie.fde_address_encoding() == Some(USUAL_ENCODING);
+            let parsed = || {
+                let fde = partial.parse(|_, _, _| Ok(cie.clone())).ok()?;
+                let (length, offset) = (fde.len().try_into().ok()?, fde.offset().try_into().ok()?);
+                Some(Fde { start: fde.initial_address(), length, offset })
+            };
+            fdes.extend(is_usual.then(|| self.usual_fde(partial.offset())).flatten().or_else(parsed));
+        }
+        fdes
+    }
+
+    /// The FDE at `offset` in `.eh_frame`, whose addresses have the [`USUAL_ENCODING`], unless it has the 64-bit
+    /// format. A large program has 100,000 of them, and this is several times faster than parsing each in full.
+    fn usual_fde(&self, offset: usize) -> Option<Fde> {
+        let words: &[[u8; 4]; 4] = self.section.bytes.get(offset..)?.as_chunks().0.first_chunk()?;
+        let [size, _cie, distance, length] = words.map(i32::from_le_bytes);
+        let start =
+            self.section.address.0.wrapping_add(offset as u64 + 8).wrapping_add_signed(distance.into());
+        (size >= 12).then_some(Fde {
+            start,
+            length: length.try_into().ok()?,
+            offset: offset.try_into().ok()?,
+        })
+    }
+
+    /// The index in `fdes` of the entry that describes `address`.
+    fn find(&self, address: ElfAddress) -> Option<usize> {
+        let first = self.coarse_index.partition_point(|start| *start <= address.0).checked_sub(1)? * STRIDE;
+        let index = first + self.fdes[first + 1..].iter().take_while(|fde| fde.start <= address.0).count();
+        (address.0 - self.fdes[index].start < u64::from(self.fdes[index].length)).then_some(index)
+    }
+
     /// The entry that describes `address`.
     pub(super) fn fde(&self, address: ElfAddress) -> Option<Fde> {
-        let first = self.coarse_index.partition_point(|start| *start <= address.0).checked_sub(1)? * STRIDE;
-        let fde = *self.fdes[first..].iter().take_while(|fde| fde.start <= address.0).last()?;
-        (address.0 - fde.start < u64::from(fde.length)).then_some(fde)
+        self.find(address).map(|index| self.fdes[index])
     }
 
-    /// The rule at `address`, unless there is none or it is malformed.
-    pub(super) fn rule(&self, address: ElfAddress, context: &mut Context) -> Option<Rule> {
-        let offset = self.fde(address)?.offset as usize;
-        match self.kind {
-            CfiKind::EhFrame => self.row(&self.eh_frame(), offset, address, context),
-            CfiKind::DebugFrame => self.row(&self.debug_frame(), offset, address, context),
-        }
+    /// The rule at `address`, with the addresses around it that have the same, unless there is none or it is
+    /// malformed.
+    pub(super) fn row(&self, address: ElfAddress, context: &mut Context) -> Option<(Range<u64>, Rule)> {
+        let index = self.find(address)?;
+        let Fde { start, length, offset } = self.fdes[index];
+        let (row, rule) = match self.kind {
+            CfiKind::EhFrame => self.evaluate(&self.eh_frame(), offset as usize, address, context),
+            CfiKind::DebugFrame => self.evaluate(&self.debug_frame(), offset as usize, address, context),
+        }?;
+        // Where entries overlap, the one that begins later holds.
+        let next = self.fdes.get(index + 1).map_or(u64::MAX, |fde| fde.start);
+        Some((row.start..row.end.min(start.saturating_add(length.into())).min(next), rule))
     }
 
-    fn row<'a, S: UnwindSection<Reader<'a>>>(
+    fn evaluate<'a, S: UnwindSection<Reader<'a>>>(
         &self,
         section: &S,
         offset: usize,
         address: ElfAddress,
         context: &mut Context,
-    ) -> Option<Rule> {
+    ) -> Option<(Range<u64>, Rule)> {
         let (bases, arch) = (&self.bases(), self.arch);
         let fde = section.fde_from_offset(bases, offset.into(), S::cie_from_offset).ok()?;
         let row = fde.unwind_info_for_address(section, bases, context, address.0).ok()?;
@@ -155,7 +206,7 @@ impl Cfi {
         let registers = registers.chain(link.map(|link| Some((link, Recover::Undefined))));
         // Only an explicit `DW_CFA_undefined` marks a root. With no rule, arm64's return address is still in x30.
         let return_address = row.register(return_column).or(link.map(|_| RegisterRule::SameValue))?;
-        Some(Rule {
+        let rule = Rule {
             arch,
             cfa: match row.cfa() {
                 CfaRule::RegisterAndOffset { register, offset } => {
@@ -166,25 +217,45 @@ impl Cfi {
             return_address: recover(return_column.0, &return_address)?,
             registers: registers.collect::<Option<_>>()?,
             is_signal_frame: fde.is_signal_trampoline(),
-        })
+        };
+        Some((row.start_address()..row.end_address(), rule))
     }
 }
 
-/// Lists the FDEs. A malformed one is skipped, so only its own function loses its CFI.
-fn index<'a, S: UnwindSection<Reader<'a>>>(section: &S, bases: &BaseAddresses) -> Vec<Fde> {
-    let mut cies: FxHashMap<usize, gimli::Result<CommonInformationEntry<Reader<'a>>>> = FxHashMap::default();
-    let (mut entries, mut fdes) = (section.entries(bases), Vec::new());
-    while let Ok(Some(entry)) = entries.next() {
-        let CieOrFde::Fde(partial) = entry else { continue };
-        let parsed = partial.parse(|section, bases, offset| {
-            let cie = cies.entry(gimli::UnwindOffset::into(offset));
-            cie.or_insert_with(|| section.cie_from_offset(bases, offset)).clone()
-        });
-        if let Ok(fde) = parsed
-            && let (Ok(length), Ok(offset)) = (fde.len().try_into(), fde.offset().try_into())
-        {
-            fdes.push(Fde { start: fde.initial_address(), length, offset });
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::formats::elf::Elf;
+
+    fn own_cfi() -> Cfi {
+        #[expect(clippy::disallowed_methods, reason = "the test's own binary has real tables")]
+        let elf = Elf::parse(std::sync::Arc::new(std::fs::read("/proc/self/exe").unwrap())).unwrap();
+        let [eh_frame, _] = Cfi::both(&crate::unwind::unwind_tables(&elf, || None).unwrap().unwrap());
+        assert!(eh_frame.fdes.len() > 1000);
+        eh_frame
+    }
+
+    #[test]
+    fn the_index_has_the_addresses_that_gimli_parses() {
+        let cfi = own_cfi();
+        for listed in cfi.fdes.iter().step_by(7) {
+            let offset = (listed.offset as usize).into();
+            let parsed =
+                cfi.eh_frame().fde_from_offset(&cfi.bases(), offset, EhFrame::cie_from_offset).unwrap();
+            assert_eq!((listed.start, listed.length.into()), (parsed.initial_address(), parsed.len()));
         }
     }
-    fdes
+
+    #[test]
+    fn a_rule_holds_from_the_first_address_of_its_row_to_the_last() {
+        let (cfi, mut context) = (own_cfi(), Box::<Context>::default());
+        for function in cfi.ranges().step_by(101) {
+            let mut row = |address| cfi.row(ElfAddress(address), &mut context);
+            let Some((addresses, rule)) = row(function.start.midpoint(function.end)) else { continue };
+            assert!(function.start <= addresses.start && addresses.end <= function.end);
+            for address in [addresses.start, addresses.end - 1] {
+                assert_eq!(row(address), Some((addresses.clone(), rule.clone())));
+            }
+        }
+    }
 }

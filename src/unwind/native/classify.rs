@@ -1,5 +1,6 @@
 //! Decides once for each address how its frame is unwound, from the CFI and the machine code.
 
+use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
@@ -44,6 +45,9 @@ struct ModuleTables {
     entry: ElfAddress,
     /// From `.eh_frame`, and then from `.debug_frame`.
     cfi: [Cfi; 2],
+    /// The rows of `.eh_frame` that have been evaluated, by their first address, each with its end. Most addresses of
+    /// a function are in one row.
+    rows: BTreeMap<u64, (u64, Strategy)>,
     frame_table: Section,
     code: Code,
 }
@@ -84,6 +88,7 @@ impl Classifier {
 
     fn forget_addresses(&mut self) {
         self.strategies.clear();
+        self.modules.values_mut().flatten().for_each(|tables| tables.rows.clear());
         self.by_code.clear();
         self.frame_pointers.clear();
     }
@@ -99,7 +104,8 @@ impl Classifier {
     fn index(tables: &UnwindTables) -> Box<ModuleTables> {
         let code = Code { segments: tables.segments.clone(), ..Code::default() };
         let (isa, frame_table) = (isa::of(tables.arch), tables.frame_table.clone());
-        Box::new(ModuleTables { isa, entry: tables.entry, cfi: Cfi::both(tables), frame_table, code })
+        let (cfi, rows) = (Cfi::both(tables), BTreeMap::new());
+        Box::new(ModuleTables { isa, entry: tables.entry, cfi, rows, frame_table, code })
     }
 
     /// The strategy for the frame at `site`, which is a program counter if `is_exact`, and else
@@ -118,7 +124,7 @@ impl Classifier {
         Ok(match self.strategies.entry((module.id, site, is_exact)) {
             Entry::Occupied(cached) => cached.into_mut(),
             Entry::Vacant(_) if module.is_anonymous() => &Strategy::Generated,
-            Entry::Vacant(slot) => match self.modules.get(&module.id) {
+            Entry::Vacant(slot) => match self.modules.get_mut(&module.id) {
                 None => return Err(Need::Tables(module.clone())),
                 Some(None) => slot.insert(Strategy::Unreadable),
                 Some(Some(tables)) => {
@@ -179,7 +185,7 @@ impl Classifier {
 impl ModuleTables {
     #[cold]
     fn classify(
-        &self,
+        &mut self,
         site: FileOffset,
         is_exact: bool,
         rules: &mut FxHashSet<Arc<Rule>>,
@@ -204,12 +210,24 @@ impl ModuleTables {
                 return Ok(Strategy::Table(role, shared(rule), fast_rule));
             }
         }
-        if let Some(rule) = self.cfi.iter().find_map(|it| it.rule(address, context)) {
-            if rule.return_address == Recover::Undefined {
-                return Ok(Strategy::Root);
-            }
-            let fast_rule = FastRule::of(&rule);
-            return Ok(Strategy::Cfi(shared(rule), fast_rule));
+        if let Some((_, (_, known))) =
+            self.rows.range(..=address.0).next_back().filter(|(_, it)| address.0 < it.0)
+        {
+            return Ok(known.clone());
+        }
+        let mut by_cfi = |rule: Rule| match (&rule.return_address, FastRule::of(&rule)) {
+            (Recover::Undefined, _) => Strategy::Root,
+            (_, fast_rule) => Strategy::Cfi(shared(rule), fast_rule),
+        };
+        let [eh_frame, debug_frame] = &self.cfi;
+        if let Some((addresses, rule)) = eh_frame.row(address, context) {
+            let strategy = by_cfi(rule);
+            self.rows.insert(addresses.start, (addresses.end, strategy.clone()));
+            return Ok(strategy);
+        }
+        // These rows are not kept, since `.eh_frame` may cover a part of one.
+        if let Some((_, rule)) = debug_frame.row(address, context) {
+            return Ok(by_cfi(rule));
         }
 
         let pc = FileOffset(site.0.wrapping_add(u64::from(!is_exact)));

@@ -12,7 +12,7 @@ use crate::pipeline::{FileOffset, UnwindTables};
 pub(crate) struct FunctionRanges(Vec<Range<FileOffset>>);
 
 impl FunctionRanges {
-    pub(crate) fn new(tables: &UnwindTables) -> Self {
+    pub(in crate::unwind) fn new(tables: &UnwindTables) -> Self {
         let in_file = |addresses: Range<u64>| {
             tables.segments.iter().find_map(|segment| {
                 let within =

@@ -12,7 +12,7 @@ use crate::host::{FileIdentity, HeldFile, LocalSymbols, Located, TargetRoot};
 use crate::pipeline::{Arch, ElfAddress, Segment};
 use crate::sources::live::uprobes;
 use crate::symbolize::{ElfSymbols, FunctionSymbol};
-use crate::unwind::{FunctionRanges, unwind_tables};
+use crate::unwind::FunctionRanges;
 
 /// What it takes to place a probe in a file, and to read its symbols again.
 pub(super) struct ProbedFile {
@@ -62,9 +62,7 @@ impl Binary {
 
     fn unwind_range_at(&self, address: u64) -> Option<Range<u64>> {
         let elf = &self.file.elf;
-        let tables = || unwind_tables(elf, || None).ok().flatten();
-        let ranges =
-            self.unwind_ranges.get_or_init(|| tables().as_ref().map(FunctionRanges::new).unwrap_or_default());
+        let ranges = self.unwind_ranges.get_or_init(|| FunctionRanges::of(elf));
         let range = ranges.holding(&[elf.offset_of_code(ElfAddress(address))?]).pop()?;
         let start = Segment::translate(&elf.code, range.start)?.0;
         Some(start..start.checked_add(range.end.0 - range.start.0)?)
