@@ -3,10 +3,12 @@
 //! [jitdump](https://github.com/torvalds/linux/blob/v6.1/tools/perf/Documentation/jitdump-specification.txt).
 //! Both are read while they grow.
 
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
 use super::perf::Fields;
 use crate::pipeline::{Routine, RuntimeAddress, Time};
-use rustc_hash::FxHashMap;
-use std::sync::Arc;
 
 /// The most bytes in a line or a record.
 pub(crate) const MAX_ENTRY_BYTES: usize = 64 << 20;

@@ -42,7 +42,8 @@ pub(crate) struct Kallsyms {
 
 impl Kallsyms {
     pub(crate) fn new(text: Vec<u8>) -> Self {
-        let (mut lines, mut start, mut offset) = (Vec::new(), None, 0);
+        let mut lines = Vec::with_capacity(memchr::memchr_iter(b'\n', &text).count() + 1);
+        let (mut start, mut offset) = (None, 0);
         for end in memchr::memchr_iter(b'\n', &text).chain([text.len()]) {
             // Few of the lines are ever needed, so the rest of each is parsed only then.
             let line = text[offset..end].trim_ascii_end();

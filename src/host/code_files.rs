@@ -8,7 +8,7 @@ use super::finder::FileFinder;
 use super::module_symbols::ModuleSymbols;
 use crate::disassemble::{Decoded, decode};
 use crate::formats::elf::Elf;
-use crate::pipeline::{Binary, FileOffset, Module, ModuleStorage, Profile, Segment, Symbol};
+use crate::pipeline::{Binary, ElfAddress, FileOffset, Module, ModuleStorage, Profile, Segment, Symbol};
 use crate::unwind::FunctionRanges;
 
 /// The largest function that is disassembled.
@@ -104,9 +104,6 @@ impl CodeFile {
 
     /// The offset in the file of the code at `address`.
     pub(crate) fn offset_of(&self, address: u64) -> Option<u64> {
-        self.elf.code.iter().find_map(|segment| {
-            let within = address.checked_sub(segment.address.0).filter(|it| *it < segment.size)?;
-            segment.offset.0.checked_add(within)
-        })
+        Segment::offset_of(&self.elf.code, ElfAddress(address)).map(|offset| offset.0)
     }
 }

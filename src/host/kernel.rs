@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
@@ -16,6 +16,7 @@ use crate::formats::kallsyms::{Kallsyms, parse_modules};
 use crate::pipeline::{FileOffset, Module, ModuleId, ModuleStorage, Symbol, Unnamed};
 
 const KALLSYMS: &str = "/proc/kallsyms";
+const USUAL_KALLSYMS_BYTES: usize = 8 << 20;
 
 pub(crate) struct Kernel {
     pub symbols: Kallsyms,
@@ -25,7 +26,12 @@ pub(crate) struct Kernel {
 
 impl Kernel {
     pub(crate) fn running() -> Self {
-        let [symbols, modules] = [KALLSYMS, "/proc/modules"].map(|path| fs::read(path).unwrap_or_default());
+        // The file states no size, and growing to its megabytes step by step would copy them twice over.
+        let mut symbols = Vec::with_capacity(USUAL_KALLSYMS_BYTES);
+        if fs::File::open(KALLSYMS).and_then(|mut file| file.read_to_end(&mut symbols)).is_err() {
+            symbols.clear();
+        }
+        let modules = fs::read("/proc/modules").unwrap_or_default();
         Self { symbols: Kallsyms::new(symbols), modules: parse_modules(&String::from_utf8_lossy(&modules)) }
     }
 

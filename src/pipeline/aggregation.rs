@@ -85,7 +85,7 @@ impl Aggregation {
         let mut carried = FxHashMap::default();
         self.resident
             .begin_interval(|(ids, _)| *ids = *carried.entry(*ids).or_insert_with(|| carry(catalog, *ids)));
-        self.history = self.history.sequel();
+        self.history = self.history.next_interval();
         self.files = FileSums::default();
         self.latencies = Latencies::default();
     }

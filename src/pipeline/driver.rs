@@ -160,10 +160,7 @@ impl Pipeline {
         self.finished = ProfileBuilder::default();
         let Some(recording) = &mut self.recording else { return profile };
         let Recording { run, now, views, tables, processes, catalog, .. } = recording;
-        if run.wall_time != 0 {
-            run.wall_time = run.wall_time.saturating_add(now.0.saturating_sub(run.time.0));
-        }
-        run.time = run.time.max(*now);
+        run.advance(*now);
         tables.clear();
         for (view, lost) in views.iter_mut() {
             *lost = 0;

@@ -141,6 +141,14 @@ impl Run {
     pub fn new(source: &str, time: Time) -> Self {
         Self { source: source.into(), time, ..Self::default() }
     }
+
+    /// Moves its start forward to `time`, on both clocks.
+    pub(super) fn advance(&mut self, time: Time) {
+        if self.wall_time != 0 {
+            self.wall_time = self.wall_time.saturating_add(time.0.saturating_sub(self.time.0));
+        }
+        self.time = self.time.max(time);
+    }
 }
 
 /// A change to one thread or its process.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use super::{Change, Location, RuntimeAddress, Symbol, Task, TaskEvent, Time, Unnamed};
+use super::{Change, Location, Processes, RuntimeAddress, Symbol, Task, TaskEvent, Time, Unnamed};
 
 /// A function that was generated while its process ran.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -183,9 +183,9 @@ impl Generated {
         Self { by_pid, slots: Vec::new() }
     }
 
-    /// Forgets the routines of other processes than those to `keep`.
-    pub(super) fn retain(&mut self, keep: impl Fn(u32) -> bool) {
-        self.by_pid.retain(|pid, _| keep(*pid));
+    /// Forgets the routines of the processes that are no longer among `processes`.
+    pub(super) fn retain(&mut self, processes: &Processes) {
+        self.by_pid.retain(|pid, _| *pid == Task::KERNEL.pid || processes.contains(*pid));
     }
 }
 

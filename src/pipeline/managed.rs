@@ -161,7 +161,7 @@ mod tests {
 
     const LOOP: u64 = 0x1000;
 
-    /// Native frames are 100 bytes each and are shown by number, from 0. ManagedStack ones are letters.
+    /// Native frames are 100 bytes each and are shown by number, from 0. Managed ones are letters.
     fn merged(addresses: &[u64], anchors: &[Anchor]) -> String {
         merged_as(Language::OTHER, false, addresses, anchors)
     }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
+use smart_default::SmartDefault;
 
 use super::heap::ending;
 use super::{Event, OriginId, StackId, Time, Values};
@@ -13,7 +14,7 @@ pub(crate) const FIRST_BUCKET_WIDTH: u64 = 1_000_000;
 
 /// The peak of resident memory is looked for at the end of each millisecond, so that a replay can stop exactly there.
 const MILLISECOND: u64 = 1_000_000;
-/// A peak is told of if it is above the end by a quarter, and by this many bytes.
+/// A peak is reported if it is above the end by a quarter, and by this many bytes.
 const LEAST_FALL: i64 = 4 << 20;
 
 /// The sum of a level over the running processes.
@@ -48,10 +49,11 @@ pub(crate) struct Held {
 }
 
 /// The history of one recording, or of its latest interval.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, SmartDefault)]
 pub(crate) struct MemoryHistory {
     start: Time,
     /// Of a bucket, and of the whole, in nanoseconds.
+    #[default(FIRST_BUCKET_WIDTH)]
     pub width: u64,
     pub length: u64,
     /// For each bucket, the most resident memory and the most live heap, in bytes.
@@ -66,30 +68,13 @@ pub(crate) struct MemoryHistory {
     pub held: Vec<Held>,
 }
 
-impl Default for MemoryHistory {
-    fn default() -> Self {
-        let (start, length, levels, latest, resident, peak, resident_at_end, held) = Default::default();
-        Self {
-            start,
-            width: FIRST_BUCKET_WIDTH,
-            length,
-            levels,
-            latest,
-            resident,
-            peak,
-            resident_at_end,
-            held,
-        }
-    }
-}
-
 impl MemoryHistory {
     pub(super) fn starting(start: Time) -> Self {
         Self { start, ..Self::default() }
     }
 
     /// An empty history that begins where this one ends.
-    pub(super) fn sequel(&self) -> Self {
+    pub(super) fn next_interval(&self) -> Self {
         Self { latest: self.latest, ..Self::starting(Time(self.start.0.saturating_add(self.length))) }
     }
 

@@ -110,6 +110,14 @@ impl Segment {
             segment.address.0.checked_add(within).map(ElfAddress)
         })
     }
+
+    /// The reverse of [`translate`](Self::translate).
+    pub(crate) fn offset_of(segments: &[Self], address: ElfAddress) -> Option<FileOffset> {
+        segments.iter().find_map(|segment| {
+            let within = address.0.checked_sub(segment.address.0).filter(|at| *at < segment.size)?;
+            segment.offset.0.checked_add(within).map(FileOffset)
+        })
+    }
 }
 
 /// The uncompressed bytes of an ELF section; empty if the file lacks it.

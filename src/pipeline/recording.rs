@@ -3,9 +3,7 @@
 use super::aggregation::Aggregation;
 use super::profile::ProfileBuilder;
 use super::waits::{BusyThreads, Waits};
-use super::{
-    Catalog, Change, PipelineError, Processes, Run, Symbolizer, Task, TaskEvent, Time, View, ViewId,
-};
+use super::{Catalog, Change, PipelineError, Processes, Run, Symbolizer, TaskEvent, Time, View, ViewId};
 
 #[derive(Default)]
 pub(super) struct Recording {
@@ -64,7 +62,7 @@ impl Recording {
     /// Forgets the processes that ended long before `now`, with their generated code.
     pub(super) fn expire(&mut self, now: Time) {
         self.processes.expire(now);
-        self.catalog.generated.retain(|pid| pid == Task::KERNEL.pid || self.processes.contains(pid));
+        self.catalog.generated.retain(&self.processes);
     }
 
     /// Adds this recording's sums to `profile`, with their names.

@@ -258,19 +258,15 @@ impl Elf {
 
     /// The `length` bytes of machine code that would be loaded at `address`.
     pub(crate) fn code_at(&self, address: u64, length: u64) -> Option<Vec<u8>> {
-        let segment = self.code.iter().find(|it| address.wrapping_sub(it.address.0) < it.size)?;
-        let offset = segment.offset.0.checked_add(address.wrapping_sub(segment.address.0))?;
+        let offset = Segment::offset_of(&self.code, ElfAddress(address))?.0;
         let bytes = self.contents.read(offset..offset.checked_add(length)?).ok()?;
         Some((*bytes).as_ref().to_vec())
     }
 
     /// What would be loaded at `address`.
     pub(crate) fn bytes_at<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
-        let load = self.loads.iter().find(|load| address.wrapping_sub(load.address.0) < load.size)?;
         let mut bytes = [0; N];
-        self.contents
-            .read_into(load.offset.0.checked_add(address.checked_sub(load.address.0)?)?, &mut bytes)
-            .ok()?;
+        self.contents.read_into(Segment::offset_of(&self.loads, ElfAddress(address))?.0, &mut bytes).ok()?;
         Some(bytes)
     }
 }

@@ -28,13 +28,6 @@ pub(crate) struct UsdtProbe {
     pub semaphore: Option<FileOffset>,
 }
 
-fn offset_in(segments: &[Segment], address: ElfAddress) -> Option<FileOffset> {
-    segments.iter().find_map(|segment| {
-        let within = address.0.checked_sub(segment.address.0).filter(|at| *at < segment.size)?;
-        segment.offset.0.checked_add(within).map(FileOffset)
-    })
-}
-
 fn string_at(bytes: &[u8], offset: usize) -> Option<String> {
     Some(CStr::from_bytes_until_nul(bytes.get(offset..)?).ok()?.to_str().ok()?.into())
 }
@@ -42,7 +35,7 @@ fn string_at(bytes: &[u8], offset: usize) -> Option<String> {
 impl Elf {
     /// Where the code at `address` is in the file.
     pub(crate) fn offset_of_code(&self, address: ElfAddress) -> Option<FileOffset> {
-        offset_in(&self.code, address)
+        Segment::offset_of(&self.code, address)
     }
 
     /// The code at `addresses`, up to the end of the segment in which it begins.
@@ -120,7 +113,8 @@ impl Elf {
         // A linker keeps the note of code that it drops, and a probe at that note's address would corrupt the target.
         self.is_nop(moved(address)).then_some(())?;
         // The kernel takes 32 bits of a semaphore's offset.
-        let of_semaphore = || offset_in(&self.loads, moved(semaphore)).filter(|it| it.0 <= u32::MAX.into());
+        let of_semaphore =
+            || Segment::offset_of(&self.loads, moved(semaphore)).filter(|it| it.0 <= u32::MAX.into());
         Some(UsdtProbe {
             name: string_at(names, provider.len() + 1)?,
             provider,

@@ -1,11 +1,11 @@
 //! The metadata of a recording: its events, build ids and machine. A file has them in its header and feature
 //! sections, and a pipe in records of their own.
 
+use perf_event_open_sys::bindings as sys;
 use rustc_hash::FxHashMap;
 
 use super::file::{self, feature};
 use super::{Attributes, Fields, Header, Layout};
-use perf_event_open_sys::bindings as sys;
 
 /// More than any machine has counters or tracepoints.
 pub(super) const MAX_EVENTS: usize = 65_536;

@@ -72,7 +72,7 @@ impl Earlier {
 
     pub(super) fn expire(&mut self, now: Time) {
         self.processes.expire(now);
-        self.generated.retain(|pid| pid == Task::KERNEL.pid || self.processes.contains(pid));
+        self.generated.retain(&self.processes);
     }
 
     pub(super) fn mappings(&self) -> impl Iterator<Item = &Mapping> {

@@ -97,10 +97,7 @@ impl Window {
     /// A copy of what it holds now.
     pub(crate) fn recording(&self) -> KeptRecording {
         let (start, mut run) = (self.start(), self.run.clone());
-        if run.wall_time != 0 {
-            run.wall_time = run.wall_time.saturating_add(start.0 - run.time.0);
-        }
-        run.time = start;
+        run.advance(start);
         let mut opening = vec![Event::Start(Box::new(run))];
         opening.extend(self.views.iter().map(|view| Event::View(Box::new(view.clone()))));
         opening.extend(self.segments.values().chain(&self.names).cloned().map(Event::Answer));

@@ -5,7 +5,7 @@ use std::ops::Range;
 use itertools::Itertools;
 
 use super::cfi::Cfi;
-use crate::pipeline::{FileOffset, UnwindTables};
+use crate::pipeline::{ElfAddress, FileOffset, Segment, UnwindTables};
 
 /// The code of each frame description entry of one file, by rising offset.
 #[derive(Default)]
@@ -14,12 +14,8 @@ pub(crate) struct FunctionRanges(Vec<Range<FileOffset>>);
 impl FunctionRanges {
     pub(in crate::unwind) fn new(tables: &UnwindTables) -> Self {
         let in_file = |addresses: Range<u64>| {
-            tables.segments.iter().find_map(|segment| {
-                let within =
-                    addresses.start.checked_sub(segment.address.0).filter(|it| *it < segment.size)?;
-                let start = segment.offset.0.checked_add(within)?;
-                Some(FileOffset(start)..FileOffset(start.checked_add(addresses.end - addresses.start)?))
-            })
+            let start = Segment::offset_of(&tables.segments, ElfAddress(addresses.start))?;
+            Some(start..FileOffset(start.0.checked_add(addresses.end - addresses.start)?))
         };
         let sections = Cfi::both(tables);
         let ranges = sections.iter().flat_map(Cfi::ranges).filter_map(in_file).sorted_by_key(|it| it.start);
