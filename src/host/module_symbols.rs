@@ -4,7 +4,8 @@ use std::io;
 use std::sync::Arc;
 
 use super::finder::{CompanionFinder, FetchFailure, FileFinder};
-use crate::formats::elf::{Elf, ElfError};
+use crate::formats::elf::Elf;
+use crate::pipeline::warning::unreadable_file;
 use crate::pipeline::{FileOffset, Module, ModuleStorage, Segment, Symbol, Unnamed};
 use crate::symbolize::ElfSymbols;
 
@@ -16,10 +17,6 @@ pub(super) struct ModuleSymbols {
     unnamed: Option<Unnamed>,
     /// The debug file that could not be fetched, if any.
     pub unfetched: Option<FetchFailure>,
-}
-
-pub(super) fn unreadable(module: &Module, error: &ElfError) -> String {
-    format!("cannot read {}: {error}", module.path)
 }
 
 /// The module's debug file, and why a better one was not fetched.
@@ -79,7 +76,7 @@ impl ModuleSymbols {
                 ElfSymbols::new(Elf { code: segments.to_vec(), ..debug }, None, shared)
             }
             (Err(error), _) => {
-                warnings.push(unreadable(module, &error));
+                warnings.push(unreadable_file(&module.path, &error));
                 return Self::nothing(error.unnamed());
             }
             // The capture already records why names are missing.

@@ -10,9 +10,10 @@ use parking_lot::Mutex;
 use super::CodeFiles;
 use super::finder::{Artifact, FetchFailure, FileFinder};
 use super::kernel::KallsymsCache;
-use super::module_symbols::{FoundNames, ModuleSymbols, unreadable};
+use super::module_symbols::{FoundNames, ModuleSymbols};
 use super::search::LocalSearch;
 use crate::formats::elf::{Elf, ElfError};
+use crate::pipeline::warning::unreadable_file;
 use crate::pipeline::{
     Answer, CODE_BLOCK_BYTES, FileOffset, Module, ModuleId, ModuleStorage, Need, Resolver, Segment, Unnamed,
 };
@@ -157,7 +158,7 @@ impl LocalResolver {
                     return found;
                 }
                 Err(error) => {
-                    warnings.push(format!("cannot read {} or its debug file: {error}", module.path))
+                    warnings.push(unreadable_file(format_args!("{} or its debug file", module.path), error))
                 }
             }
         }
@@ -183,7 +184,7 @@ impl Resolver for LocalResolver {
             }
         };
         warnings.extend(self.finder.fetcher.iter().flat_map(|fetcher| fetcher.warnings()));
-        let answer = answer.inspect_err(|error| warnings.push(unreadable(need.module(), error)));
+        let answer = answer.inspect_err(|error| warnings.push(unreadable_file(&need.module().path, error)));
         answer.ok().flatten().unwrap_or_else(|| need.not_found())
     }
 }

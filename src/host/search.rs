@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 use super::inode_check::mismatch;
 use super::{HeldFile, VDSO, own_vdso};
 use crate::formats::elf::{Elf, ElfError};
+use crate::pipeline::warning::unreadable_file;
 use crate::pipeline::{Contents, Module, ModuleStorage, Unnamed};
 
 /// Where distributions install separate debug files.
@@ -159,7 +160,7 @@ impl LocalSearch {
         let cached = self.in_perf_cache(module, build_id, &["debug"]);
         let found = self.indexed(build_id).chain(system).filter_map(|path| match open(&path) {
             Err(error) if error.unnamed() == Unnamed::Unreadable => {
-                warnings.push(format!("cannot read {}: {error}", path.display()));
+                warnings.push(unreadable_file(path.display(), error));
                 None
             }
             opened => opened.ok(),

@@ -43,6 +43,7 @@ mod unwound;
 mod view;
 mod waits;
 mod walked;
+pub(crate) mod warning;
 mod window;
 
 pub use address::{FileOffset, RuntimeAddress};
@@ -83,6 +84,7 @@ pub use unnamed::Unnamed;
 pub(crate) use unwound::UnwoundFrame;
 pub use view::{Accumulation, ValueType, View, ViewId};
 pub(crate) use waits::{End, Futex, FutexWait, LOCK_LABEL, Role, WAIT_LABEL, WAITER_LABEL};
+pub use warning::WarningKind;
 pub(crate) use window::{KeptRecording, Window};
 pub(crate) use {code::*, profile::*, unwinding::*};
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::flight_recorder::{FlightRecorder, NoNames};
 use super::handle::{Handle, Shared};
-use super::interim::Replayed;
+use super::interim::Outcome;
 use super::pipeline_thread::{Overrides, PipelineThread};
 use super::queue::InputQueue;
 use super::resolver_threads::ResolverThreads;
@@ -151,16 +151,14 @@ impl Builder {
         let (pipeline, recorder) = match self.keep_last {
             None => (Pipeline::new(unwinder, symbolizer, aggregator).filter(filter), None),
             Some(length) => {
-                let (window, resolver, next_forgetting) =
-                    (Window::new(length), self.resolver.clone(), Time(0));
                 let recorder = FlightRecorder {
-                    window,
+                    window: Window::new(length),
                     outputs,
                     symbolizer,
                     aggregator,
-                    resolver,
+                    resolver: self.resolver.clone(),
                     filter,
-                    next_forgetting,
+                    next_forgetting: Time(0),
                 };
                 (Pipeline::new(unwinder, Box::new(NoNames), Box::new(Sums::default())), Some(recorder))
             }
@@ -189,17 +187,18 @@ impl Builder {
 }
 
 /// Runs `builder` into `sinks`, each of which comes with its place in another run.
-pub(super) fn replay(builder: Builder, sinks: Vec<(usize, Box<dyn Sink>)>) -> Replayed {
+pub(super) fn replay(builder: Builder, sinks: Vec<(usize, Box<dyn Sink>)>) -> Outcome {
     let (places, sinks): (Vec<_>, _) = sinks.into_iter().unzip();
     match (Builder { sinks, ..builder }).run() {
-        Ok(profile) => (profile, places, Vec::new()),
-        Err(error) => {
-            (*error.profile, error.completed_sinks.iter().map(|it| places[*it]).collect(), error.causes)
+        Ok(profile) => Outcome { profile, completed_sinks: places, causes: Vec::new() },
+        Err(RunError { causes, profile, completed_sinks }) => {
+            let completed_sinks = completed_sinks.iter().map(|it| places[*it]).collect();
+            Outcome { profile: *profile, completed_sinks, causes }
         }
     }
 }
 
-fn replay_last(recorder: FlightRecorder) -> Replayed {
+fn replay_last(recorder: FlightRecorder) -> Outcome {
     let FlightRecorder { window, outputs, symbolizer, aggregator, resolver, filter, .. } = recorder;
     let standard = Profiler::builder(window.recording());
     drop(window);

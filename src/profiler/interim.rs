@@ -19,12 +19,23 @@ pub(super) struct Copies {
     pub sinks: Vec<(usize, io::Result<Box<dyn Sink>>)>,
 }
 
-pub(super) enum Interim {
-    /// The profile so far, and the time of its latest event. The copies have seen the events.
-    Summed(Box<Profile>, Option<Time>, Copies),
-    /// The events that a flight recorder holds. The copies have seen nothing.
-    Kept(Box<(KeptRecording, Filter)>, Arc<dyn Resolver>, Copies),
+pub(super) struct Interim {
+    pub data: InterimData,
+    pub copies: Copies,
 }
 
-/// The profile, the places of the sinks that completed their outputs, and why the others did not.
-pub(super) type Replayed = (Profile, Vec<usize>, Vec<BoxError>);
+pub(super) enum InterimData {
+    /// The profile so far, and the time of its latest event. The copies have seen the events.
+    Summed { profile: Box<Profile>, now: Option<Time> },
+    /// The events that a flight recorder holds. The copies have seen nothing.
+    Kept { recording: Box<KeptRecording>, filter: Box<Filter>, resolver: Arc<dyn Resolver> },
+}
+
+/// What came of writing a profile to some sinks.
+pub(super) struct Outcome {
+    pub profile: Profile,
+    /// The places of the sinks that completed their outputs.
+    pub completed_sinks: Vec<usize>,
+    /// Why the others did not.
+    pub causes: Vec<BoxError>,
+}

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::RunError;
 use super::flight_recorder::FlightRecorder;
 use super::handle::Shared;
-use super::interim::{Interim, InterimRequest, Replayed};
+use super::interim::{Interim, InterimData, InterimRequest, Outcome};
 use super::queue::Input;
 use super::resolver_threads::ResolverThreads;
 use super::sinks::Sinks;
@@ -48,7 +48,7 @@ impl Drop for EndGuard {
 
 impl PipelineThread {
     /// `replay_last` writes what a flight recorder holds in the end.
-    pub(super) fn run(mut self, replay_last: fn(FlightRecorder) -> Replayed) -> Result<Profile, RunError> {
+    pub(super) fn run(mut self, replay_last: fn(FlightRecorder) -> Outcome) -> Result<Profile, RunError> {
         let _guard = EndGuard(self.shared.clone());
         let tid = rustix::thread::gettid().as_raw_pid() as u32;
         let _ = self.shared.requests.send(Request::PipelineThread(tid));
@@ -56,13 +56,15 @@ impl PipelineThread {
         self.shared.inputs.close();
         let Self { pipeline, mut sinks, resolvers, .. } = self;
         drop(resolvers);
-        let (profile, mut completed_sinks, failures) = match sinks.recorder.take() {
+        let Outcome { profile, mut completed_sinks, causes: failures } = match sinks.recorder.take() {
             Some(mut recorder) => {
                 drop(pipeline);
                 recorder.outputs.retain(|_| read.is_ok());
                 replay_last(recorder)
             }
-            None => (pipeline.into_profile(), Vec::new(), Vec::new()),
+            None => {
+                Outcome { profile: pipeline.into_profile(), completed_sinks: Vec::new(), causes: Vec::new() }
+            }
         };
         if read.is_ok() && sinks.profile(&profile).is_ok() {
             completed_sinks.extend(sinks.working());
@@ -108,14 +110,17 @@ impl PipelineThread {
     fn interim(&mut self, wants_copies: bool) -> Result<Interim, BoxError> {
         self.await_names()?;
         let copies = if wants_copies { self.sinks.numbered_copies() } else { Default::default() };
-        Ok(match &self.sinks.recorder {
-            Some(it) => Interim::Kept(
-                Box::new((it.window.recording().ending_with(self.pipeline.unreleased()), it.filter.clone())),
-                it.resolver.clone(),
-                copies,
-            ),
-            None => Interim::Summed(Box::new(self.pipeline.profile()), self.pipeline.now(), copies),
-        })
+        let data = match &self.sinks.recorder {
+            Some(recorder) => InterimData::Kept {
+                recording: Box::new(recorder.window.recording().ending_with(self.pipeline.unreleased())),
+                filter: Box::new(recorder.filter.clone()),
+                resolver: recorder.resolver.clone(),
+            },
+            None => {
+                InterimData::Summed { profile: Box::new(self.pipeline.profile()), now: self.pipeline.now() }
+            }
+        };
+        Ok(Interim { data, copies })
     }
 
     fn handle(&mut self, mut event: Event) -> Result<(), BoxError> {

@@ -34,8 +34,13 @@ pub struct CpuTrigger {
 impl CpuTrigger {
     /// A trigger for this percentage of one core. It pauses for a minute after it fires, and fires ten times at most.
     pub fn above(percent: f64) -> Self {
-        let (paused_until, checks) = Default::default();
-        Self { cores: percent / 100.0, pause: Duration::from_secs(60), writes_left: 10, paused_until, checks }
+        Self {
+            cores: percent / 100.0,
+            pause: Duration::from_secs(60),
+            writes_left: 10,
+            paused_until: Duration::ZERO,
+            checks: VecDeque::new(),
+        }
     }
 
     /// Lets at least this long pass from one write to the next.

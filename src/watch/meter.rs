@@ -64,8 +64,16 @@ pub(super) struct Meter {
     looked: Duration,
     reread: Duration,
     mounts: Vec<Mount>,
-    /// When sharing was last measured, among which pids, and the bytes that their sum counts more than once.
-    shared: (Duration, Vec<u32>, u64),
+    sharing: Sharing,
+}
+
+/// The latest measurement of the memory that processes share.
+#[derive(Default)]
+struct Sharing {
+    measured: Duration,
+    pids: Vec<u32>,
+    /// The bytes that the sum of their use counts more than once.
+    excess: u64,
 }
 
 fn of_task(tid: u32, name: &str) -> PathBuf {
@@ -165,17 +173,17 @@ impl Meter {
         // A child that gives up its copy of its parent, as at an `exec`, changes what is shared too.
         let pids: Vec<_> = owners.iter().map(|(task, _)| task.pid).collect();
         let largest = owners.iter().map(|(_, process)| process.used()).max().unwrap_or(0);
-        let (found, among, excess) = &self.shared;
+        let Sharing { measured, pids: among, excess } = &self.sharing;
         let lasts = SHARING_EVERY.saturating_mul((sum >> 30).clamp(1, 60) as u32);
-        if *among != pids || now >= *found + lasts || sum.saturating_sub(*excess) < largest / 2 {
+        if *among != pids || now >= *measured + lasts || sum.saturating_sub(*excess) < largest / 2 {
             let excess = owners.iter().filter_map(|(task, _)| {
                 let rollup = files(&of_task(task.tid, "smaps_rollup"))?;
                 let resident = figure(&files(&of_task(task.tid, "status"))?, &["RssAnon", "RssShmem"])?;
                 Some(resident.saturating_sub(figure(&rollup, &["Pss_Anon", "Pss_Shmem"])?))
             });
-            self.shared = (now, pids, excess.fold(0, u64::saturating_add));
+            self.sharing = Sharing { measured: now, pids, excess: excess.fold(0, u64::saturating_add) };
         }
-        sum.saturating_sub(self.shared.2)
+        sum.saturating_sub(self.sharing.excess)
     }
 }
 

@@ -1,8 +1,10 @@
 //! Writes a full report before memory runs out, on other processes or on this one.
 //!
 //! A [`Watch`] profiles its targets all along, and looks at their memory as often as a [`Trigger`]
-//! says. A report is a folder with resident memory and Go's six profiles, for programs in any language, `report.json` and
-//! `report.html`. A service needs no privileges and no second process to watch itself:
+//! says. A report is a folder with `report.html`, `report.json` and pprof files: one of resident memory, and the six
+//! that Go's runtime writes, here for programs in any language.
+//!
+//! A service needs no privileges and no second process to watch itself:
 //!
 //! ```no_run
 //! use std::alloc::System;

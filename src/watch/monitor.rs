@@ -34,16 +34,18 @@ pub(super) struct Monitor {
     settings: Settings,
     events: Receiver<TargetEvent>,
     targets: TargetState,
-    /// Tells the source up to when everything has been reported: the time of the look before this one.
-    handled: (Sender<Time>, Time),
+    /// Tells the source up to when everything has been reported, which is `previous_look`.
+    handled: Sender<Time>,
+    previous_look: Time,
     command_lines: CommandLines,
     meter: Meter,
     trigger: Trigger,
     kill_detector: KillDetector,
     history: History,
     began: Instant,
-    /// When it last looked, and how many processes it found.
-    looked: (Duration, usize),
+    /// When it last looked, and how many processes it found then.
+    looked: Duration,
+    living: usize,
     /// Whether any target is alive. If not, the run is about to end.
     pub has_targets: bool,
     reading: Option<Reading>,
@@ -55,7 +57,7 @@ pub(super) struct Monitor {
 }
 
 /// Names from a target need not be UTF-8.
-fn files(path: &Path) -> Option<String> {
+fn read_text(path: &Path) -> Option<String> {
     Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).into_owned())
 }
 
@@ -76,15 +78,17 @@ impl Monitor {
         Self {
             events,
             targets: TargetState::default(),
-            handled: (handled, Time(0)),
+            handled,
+            previous_look: Time(0),
             command_lines,
-            meter: Meter::new(settings.limit, cgroup, &files),
+            meter: Meter::new(settings.limit, cgroup, &read_text),
             trigger: Trigger::new(settings.threshold),
             settings,
             kill_detector: KillDetector::default(),
             history: History::default(),
             began: Instant::now(),
-            looked: Default::default(),
+            looked: Duration::ZERO,
+            living: 0,
             has_targets: true,
             reading: None,
             kills: Vec::new(),
@@ -112,24 +116,25 @@ impl Monitor {
 
     /// Takes a reading, and says whether a report is due.
     pub(super) fn look(&mut self) -> Option<Cause> {
-        let _ = self.handled.0.send(std::mem::replace(&mut self.handled.1, clock::now()));
+        let _ = self.handled.send(std::mem::replace(&mut self.previous_look, clock::now()));
         self.events.try_iter().for_each(|event| self.targets.apply(event));
         let now = self.began.elapsed();
-        let reading = self.meter.read(now, &self.targets.tasks, &files, &shares_address_space);
+        let reading = self.meter.read(now, &self.targets.tasks, &read_text, &shares_address_space);
         self.show_commands();
-        self.looked = (now, self.meter.processes.values().filter(|it| it.seen == now).count());
+        self.looked = now;
+        self.living = self.meter.processes.values().filter(|it| it.seen == now).count();
 
         let kills = match &mut self.targets.deaths {
             Some(deaths) => {
                 let new = deaths.drain(..).filter(|it| self.latest_death.replace(it.pid) != Some(it.pid));
                 new.map(Kill::seen).collect()
             }
-            None => self.kill_detector.look(now, &self.meter.processes, &files),
+            None => self.kill_detector.look(now, &self.meter.processes, &read_text),
         };
         self.kills.extend(kills.into_iter().filter(|kill| kill.matters(&self.targets.named)));
 
         let mut cause = None;
-        self.has_targets = self.looked.1 > 0 || self.targets.named.is_empty();
+        self.has_targets = self.living > 0 || self.targets.named.is_empty();
         if let Some(reading) = reading.filter(|_| self.has_targets) {
             self.history.add(now, reading.usage);
             cause = self.trigger.handle(now, reading.usage);
@@ -140,9 +145,8 @@ impl Monitor {
 
     /// How long from now the next look is due.
     pub(super) fn wait(&self) -> Duration {
-        let (then, processes) = self.looked;
-        let wait = self.trigger.wait().max(WAIT_FOR_EACH_PROCESS.saturating_mul(processes as u32));
-        (then + wait).saturating_sub(self.began.elapsed())
+        let wait = self.trigger.wait().max(WAIT_FOR_EACH_PROCESS.saturating_mul(self.living as u32));
+        (self.looked + wait).saturating_sub(self.began.elapsed())
     }
 
     /// Ends the watch.
@@ -154,7 +158,7 @@ impl Monitor {
 
     /// Reports on the latest look. With `is_dumped`, the threads in `profile` were dumped for this report.
     pub(super) fn report(&mut self, cause: Cause, profile: Profile, is_dumped: bool) {
-        let (now, kills) = (self.looked.0, std::mem::take(&mut self.kills));
+        let (now, kills) = (self.looked, std::mem::take(&mut self.kills));
         self.settings.without_report = None;
         self.dumped = is_dumped.then_some(now).or(self.dumped);
         let is_victim = |pid: u32| kills.iter().any(|kill| kill.pid == pid);
@@ -170,7 +174,7 @@ impl Monitor {
             kills: &kills,
             processes: processes.map(|(pid, process)| (*pid, process)).collect(),
             history: &self.history,
-            files: &files,
+            files: &read_text,
         };
         self.events.try_iter().for_each(|event| self.targets.apply(event));
         let Settings { folder, listener, .. } = &mut self.settings;

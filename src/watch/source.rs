@@ -24,7 +24,8 @@ pub(super) struct WatchSource {
     source: LiveSource,
     monitor: Sender<TargetEvent>,
     /// Times up to which the monitor has handled everything, and the latest of them.
-    handled: (Receiver<Time>, Time),
+    handled: Receiver<Time>,
+    handled_until: Time,
     names: Vec<String>,
     /// The recording's first events, until they are read.
     header: Vec<Event>,
@@ -58,7 +59,8 @@ impl WatchSource {
             profiles: RuntimeProfiles::new(source.runtimes().clone()),
             source,
             monitor,
-            handled: (handled, Time(0)),
+            handled,
+            handled_until: Time(0),
             names,
             header,
             sums: PeriodicTask::every(SUMS_INTERVAL),
@@ -124,8 +126,8 @@ impl WatchSource {
             .iter_mut()
             .filter(|(pid, _)| targets.is_running(**pid))
             .for_each(|(_, ran)| *ran = self.time);
-        self.handled.1 = self.handled.0.try_iter().last().unwrap_or(self.handled.1);
-        let due = self.exits.iter().filter(|(_, ran)| ran.after(HEAP_RETENTION) < self.handled.1);
+        self.handled_until = self.handled.try_iter().last().unwrap_or(self.handled_until);
+        let due = self.exits.iter().filter(|(_, ran)| ran.after(HEAP_RETENTION) < self.handled_until);
         due.map(|(pid, _)| *pid).collect::<Vec<_>>().into_iter().for_each(|pid| self.release(pid, events));
     }
 

@@ -96,12 +96,18 @@ impl Summary<'_> {
             Some(Reading { bound: Bound::Cgroup(group), .. }) => Some(group),
             _ => self.largest_process().and_then(|(_, process)| process.groups.first()),
         };
-        let cgroup = |statistics: String| json!({"path": group.map(|it| it.folder.to_string_lossy()), "memory": table(&statistics, |_| true)});
+        let cgroup = |statistics: String| {
+            let path = group.map(|it| it.folder.to_string_lossy());
+            json!({"path": path, "memory": table(&statistics, |_| true)})
+        };
         let process = |(pid, process): (&u32, &&Process)| {
             let memory = table(&process.status, |name| name.starts_with("Vm") || name.starts_with("Rss"));
             json!({"pid": pid, "command_line": process.command_line, "used": process.used(), "memory": memory})
         };
-        let kill = |Kill { pid, signal, by_oom_killer, evidence }: &Kill| json!({"pid": pid, "signal": signal, "by_oom_killer": by_oom_killer, "evidence": evidence});
+        let kill = |kill: &Kill| {
+            let Kill { pid, signal, by_oom_killer, evidence } = kill;
+            json!({"pid": pid, "signal": signal, "by_oom_killer": by_oom_killer, "evidence": evidence})
+        };
         let seconds = |time: Duration| time.as_millis() as f64 / 1e3;
         let history = self.history.points().iter();
         let history =

@@ -106,7 +106,10 @@ fn run(mut monitor: Monitor, profiler: Profiler, messages: &Receiver<Message>) -
         let first = messages.recv_timeout(monitor.wait());
         (is_asked, is_over) = (false, matches!(first, Err(RecvTimeoutError::Disconnected)));
         for message in first.into_iter().chain(messages.try_iter()) {
-            *if matches!(message, Message::Report) { &mut is_asked } else { &mut is_over } = true;
+            match message {
+                Message::Report => is_asked = true,
+                Message::Ended => is_over = true,
+            }
         }
     };
     let (profile, result) = match profiler.wait() {

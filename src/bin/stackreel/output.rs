@@ -35,8 +35,17 @@ pub struct Output {
 
 impl Output {
     pub fn new(path: PathBuf, format: Format, selection: Selection) -> Self {
-        let (sources, opens_in_browser, function, layout, has_assembly, code) = Default::default();
-        Self { path, format, selection, sources, opens_in_browser, function, layout, has_assembly, code }
+        Self {
+            path,
+            format,
+            selection,
+            sources: None,
+            opens_in_browser: false,
+            function: None,
+            layout: None,
+            has_assembly: false,
+            code: None,
+        }
     }
 
     pub fn is_standard_output(&self) -> bool {

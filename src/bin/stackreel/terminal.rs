@@ -11,11 +11,11 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use parking_lot::Mutex;
 use stackreel::Progress;
 use stackreel::debuginfod::Downloads;
-use stackreel::pipeline::{Event, Sink};
+use stackreel::pipeline::{Event, Sink, WarningKind};
 use stackreel::sinks::printable;
 
-/// After this many warnings about unreadable files, the rest are summed up in one.
-const MAX_MISSING_FILES: usize = 5;
+/// Another machine's recording can lack hundreds of files. After this many warnings, the rest are summed up in one.
+const MAX_UNREADABLE_FILES: usize = 5;
 
 /// Drawn on a terminal only, and only once it has a message.
 static PROGRESS: LazyLock<ProgressBar> = LazyLock::new(|| {
@@ -70,23 +70,27 @@ pub fn clear_progress() {
 
 /// Shows each warning once, when it comes. Its clones share what has been shown.
 #[derive(Clone, Default)]
-pub struct Warnings(Arc<Mutex<HashSet<String>>>);
+pub struct Warnings(Arc<Mutex<SeenWarnings>>);
+
+#[derive(Default)]
+struct SeenWarnings {
+    texts: HashSet<String>,
+    unreadable_files: usize,
+}
 
 impl Sink for Warnings {
     fn event(&mut self, event: &Event) -> io::Result<()> {
-        if let Event::Warning(text) = event
-            && self.0.lock().insert(text.clone())
-        {
-            // Another machine's recording can lack hundreds of files.
-            let is_of_file = |text: &str| text.starts_with("cannot read ");
-            let count = self.0.lock().iter().filter(|it| is_of_file(it)).take(MAX_MISSING_FILES + 2).count();
-            match count {
-                count if !is_of_file(text) || count <= MAX_MISSING_FILES => warn(text),
-                count if count == MAX_MISSING_FILES + 1 => {
-                    warn("more files cannot be read; --stats-json lists all")
-                }
-                _ => {}
-            }
+        let Event::Warning(text) = event else { return Ok(()) };
+        let mut seen = self.0.lock();
+        if !seen.texts.insert(text.clone()) {
+            return Ok(());
+        }
+        let is_of_file = WarningKind::of(text) == WarningKind::UnreadableFile;
+        seen.unreadable_files += usize::from(is_of_file);
+        if !is_of_file || seen.unreadable_files <= MAX_UNREADABLE_FILES {
+            warn(text);
+        } else if seen.unreadable_files == MAX_UNREADABLE_FILES + 1 {
+            warn("more files cannot be read; --stats-json lists all");
         }
         Ok(())
     }

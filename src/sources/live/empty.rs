@@ -6,6 +6,7 @@ use super::runtimes::RuntimeProfiles;
 use super::sampling::{Plan, Scope};
 use super::{Live, Mode};
 use crate::linux::{clock, procfs};
+use crate::pipeline::warning::empty_view;
 use crate::pipeline::{Change, Event, Processes, Time, View};
 
 pub(super) struct EmptyRun {
@@ -75,7 +76,7 @@ impl EmptyRun {
                 Scope::Cgroup(_) if self.processes == 0 => "the cgroup is empty",
                 _ => &cause,
             };
-            format!("{} has no samples after {seconds:.2} s of {seen}: {cause}{}", view.name, self.left_out())
+            empty_view(&view.name, seconds, &seen, format_args!("{cause}{}", self.left_out()))
         };
         sampled.take(shown).filter(|(.., has_any)| !has_any).map(explain).collect()
     }

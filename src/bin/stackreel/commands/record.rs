@@ -13,7 +13,7 @@ use stackreel::sources::Live;
 use crate::flags::values::{self, TimeLimit};
 use crate::flags::{FlightRecorderFlags, LiveFlags, MetricsFlags, OutputFlags, TableFlags, with_groupings};
 use crate::output::Output;
-use crate::run::Run;
+use crate::run::{Run, RunOptions};
 use crate::stdio::STANDARD_STREAM;
 
 #[derive(Args)]
@@ -75,10 +75,15 @@ pub fn run(mut args: RecordArgs) -> Result<ExitCode> {
             output.path = format!("{stem}-pmu.txt").into();
         }
         let mut run = Run::prepare(outputs, args.outputs.selection(), processing)?;
-        (run.server, run.layout) = (args.metrics.bind()?, layout);
-        run.slower_than = args.slower_than;
-        run.samples_all_time = !target.all && sampling.delay.is_none() && sampling.cpus.is_none();
-        (run.keep_last, run.trigger) = (args.recorder.keep_last, trigger.clone());
+        run.options = RunOptions {
+            server: args.metrics.bind()?,
+            layout,
+            slower_than: args.slower_than,
+            samples_all_time: !target.all && sampling.delay.is_none() && sampling.cpus.is_none(),
+            keep_last: args.recorder.keep_last,
+            trigger: trigger.clone(),
+            ..RunOptions::default()
+        };
         Ok(run)
     };
 

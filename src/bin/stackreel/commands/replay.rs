@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use stackreel::sinks::{Format, Grouping};
+use stackreel::sinks::{Format, Grouping, Layout};
 
 use crate::flags::{FilterFlags, OutputFlags, ProcessingFlags, TableFlags, values, with_groupings};
 use crate::output::Output;
-use crate::run::Run;
+use crate::run::{Run, RunOptions};
 use crate::stdio::{STANDARD_STREAM, is_standard};
 use crate::{input, terminal};
 
@@ -61,6 +61,51 @@ fn newest_recording() -> Result<PathBuf> {
     newest.context("this folder has no .reel and no perf.data; name a file")
 }
 
+impl ReplayArgs {
+    fn plan_outputs(&self, layout: Option<Layout>) -> Result<Vec<Output>> {
+        let printed = (STANDARD_STREAM.into(), self.outputs.format.unwrap_or(Format::Top));
+        let mut outputs =
+            self.outputs.plan(self.function.is_none().then_some(printed).into_iter().collect())?;
+        if let Some(name) = &self.function {
+            if outputs.iter().any(Output::is_standard_output) {
+                bail_usage!("--function prints to standard output, so nothing else can go there");
+            }
+            if layout.is_some_and(|it| it.by != Grouping::Function) {
+                bail_usage!(
+                    "--function is a table of its own; for the stacks that have a function, use --focus"
+                );
+            }
+            outputs.push(self.outputs.function(name)?);
+        }
+        outputs.iter_mut().for_each(|output| output.layout = layout);
+        let is_output =
+            |path: &Path| !is_standard(path) && outputs.iter().any(|output| output.replaces(path));
+        if let Some(path) = self.files.iter().find(|path| is_output(path)) {
+            bail_usage!("{} is both read and written; choose another output", path.display());
+        }
+        let has_capture = outputs.iter().any(|output| output.format.is_capture());
+        if has_capture && !(self.filters.focus.is_empty() && self.filters.ignore.is_empty()) {
+            bail_usage!(
+                "a capture is written before frames have names, so --focus and --ignore cannot apply to it"
+            );
+        }
+        if self.scrub && !has_capture {
+            bail_usage!("--scrub needs a capture to write, such as -o clean.reel");
+        }
+        Ok(outputs)
+    }
+
+    /// The file for a suggested command to read. That command has no filters, no places to look for symbols and
+    /// only one file, so it is suggested only if this one is as plain.
+    fn suggested_input(&self, has_filter: bool) -> Option<PathBuf> {
+        let [only] = &self.files[..] else { return None };
+        let finds_symbols =
+            !self.processing.symbol_path.is_empty() || !self.processing.debuginfod_url.is_empty();
+        let is_plain = !has_filter && self.slower_than.is_none() && !finds_symbols && !is_standard(only);
+        is_plain.then(|| only.clone())
+    }
+}
+
 pub fn run(mut args: ReplayArgs) -> Result<ExitCode> {
     args.files.append(&mut args.input);
     if args.files.is_empty() {
@@ -71,41 +116,11 @@ pub fn run(mut args: ReplayArgs) -> Result<ExitCode> {
     if args.files.iter().filter(|path| is_standard(path)).count() > 1 {
         bail_usage!("standard input can be read only once");
     }
-    let printed = (STANDARD_STREAM.into(), args.outputs.format.unwrap_or(Format::Top));
-    let mut outputs = args.outputs.plan(args.function.is_none().then_some(printed).into_iter().collect())?;
-    if let Some(name) = &args.function {
-        if outputs.iter().any(Output::is_standard_output) {
-            bail_usage!("--function prints to standard output, so nothing else can go there");
-        }
-        if layout.is_some_and(|it| it.by != Grouping::Function) {
-            bail_usage!("--function is a table of its own; for the stacks that have a function, use --focus");
-        }
-        outputs.push(args.outputs.function(name)?);
-    }
-    outputs.iter_mut().for_each(|output| output.layout = layout);
-    let is_output = |path: &Path| !is_standard(path) && outputs.iter().any(|output| output.replaces(path));
-    if let Some(path) = args.files.iter().find(|path| is_output(path)) {
-        bail_usage!("{} is both read and written; choose another output", path.display());
-    }
-    let looks_at_frames = !args.filters.focus.is_empty() || !args.filters.ignore.is_empty();
-    if looks_at_frames && outputs.iter().any(|output| output.format.is_capture()) {
-        bail_usage!(
-            "a capture is written before frames have names, so --focus and --ignore cannot apply to it"
-        );
-    }
-    if args.scrub && !outputs.iter().any(|output| output.format.is_capture()) {
-        bail_usage!("--scrub needs a capture to write, such as -o clean.reel");
-    }
+    let outputs = args.plan_outputs(layout)?;
     let filter = args.filters.filter()?;
+    let input = args.suggested_input(filter.is_some());
     let mut run = Run::prepare(outputs, args.outputs.selection(), &args.processing)?;
-    // A suggested command has no filters, no places to look for symbols, and only one file.
-    let finds_symbols = !args.processing.symbol_path.is_empty() || !args.processing.debuginfod_url.is_empty();
-    run.input = match &args.files[..] {
-        [only] if filter.is_none() && args.slower_than.is_none() && !finds_symbols && !is_standard(only) => {
-            Some(only.clone())
-        }
-        _ => None,
-    };
-    (run.filter, run.slower_than, run.layout) = (filter, args.slower_than, layout);
+    run.options =
+        RunOptions { filter, slower_than: args.slower_than, layout, input, ..RunOptions::default() };
     run.replay(input::open(&args.files)?, "reading")
 }

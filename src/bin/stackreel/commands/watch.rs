@@ -16,7 +16,7 @@ use stackreel::watch::{Report, Watch, WatchError};
 
 use crate::flags::values::{self, TimeLimit};
 use crate::flags::{BACKENDS, CollectionFlags, ProcessingFlags, TargetFlags};
-use crate::run::{Action, Subject, Supervisor};
+use crate::run::{self, Action, Phase, Subject, Supervisor};
 use crate::{sudo, terminal};
 
 /// How soon a signal is noticed.
@@ -80,9 +80,8 @@ pub fn run(WatchArgs { target, reports, sampling, processing }: WatchArgs) -> Re
     // Free memory goes back to the kernel at once, since this process may share the cgroup that is running
     // out. Loading the BPF programs takes 70 MiB, and an idle process never reaches mimalloc's delayed purge.
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
-    let (wants_report, has_failed) = <(Arc<AtomicBool>, Arc<AtomicBool>)>::default();
-    // SIGUSR1 kills a process by default, so its handler is installed before anything is started.
-    signal_hook::flag::register(libc::SIGUSR1, wants_report.clone())?;
+    run::catch_early_write_request()?;
+    let has_failed = Arc::new(AtomicBool::new(false));
     let (resolver, _) = processing.resolver()?;
     let live = sampling.collection.live().backend(sampling.source).heap_interval(sampling.heap_interval);
     let mut watch = Watch::new(reports.report_dir)
@@ -110,8 +109,8 @@ pub fn run(WatchArgs { target, reports, sampling, processing }: WatchArgs) -> Re
     };
     let mut supervisor = Supervisor::live(child)?;
     terminal::note(format_args!("watching; `kill -USR1 {}` asks for a report", std::process::id()));
-    supervisor.run(watcher.handle(), PERIOD, |_| {
-        if wants_report.swap(false, Relaxed) {
+    supervisor.run(watcher.handle(), PERIOD, |phase| {
+        if phase == Phase::AskedToWrite {
             watcher.report();
         }
         Ok(Action::Continue)

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
-use stackreel::pipeline::{Change, Event, Profile, Sink, Task};
+use stackreel::pipeline::{Change, Event, Profile, Sink, Task, WarningKind};
 
 use crate::terminal;
 
@@ -51,7 +51,7 @@ impl Sink for EmptyReplay {
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
         // A capture repeats the warning of its live run, which knows the cause.
         let is_explained =
-            !self.is_filtered && profile.warnings().any(|it| it.contains(" has no samples after "));
+            !self.is_filtered && profile.warnings().any(|it| WarningKind::of(it) == WarningKind::EmptyView);
         let is_empty =
             profile.tables().iter().all(|table| table.rows.is_empty()) && profile.scheduling().is_none();
         if is_empty && !is_explained {

@@ -1,17 +1,19 @@
 //! The signals that end a run early, and the one that has it write its outputs.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use libc::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGXFSZ, c_int};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level::siginfo::Process;
 
+/// Whether a SIGUSR1 has come that is still to be answered.
+static WRITE_REQUEST: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
 pub struct Signals {
     ending: SignalsInfo<WithOrigin>,
-    write_request: Arc<AtomicBool>,
 }
 
 #[derive(Clone, Copy)]
@@ -28,14 +30,13 @@ impl Signals {
         survive_file_size_limit()?;
         // Under `nohup` SIGHUP is ignored, and must stay so.
         let hang_up = Some(SIGHUP).filter(|_| !is_ignored(SIGHUP));
-        let write_request = Arc::<AtomicBool>::default();
-        signal_hook::flag::register(SIGUSR1, write_request.clone())?;
-        Ok(Self { ending: SignalsInfo::new([SIGINT, SIGTERM].into_iter().chain(hang_up))?, write_request })
+        signal_hook::flag::register(SIGUSR1, WRITE_REQUEST.clone())?;
+        Ok(Self { ending: SignalsInfo::new([SIGINT, SIGTERM].into_iter().chain(hang_up))? })
     }
 
     /// Whether SIGUSR1 has arrived since the last call.
     pub fn take_write_request(&self) -> bool {
-        self.write_request.swap(false, Ordering::Relaxed)
+        WRITE_REQUEST.swap(false, Ordering::Relaxed)
     }
 
     /// The signals to end that have arrived since the last call.
@@ -67,10 +68,13 @@ impl StopRequest {
     }
 }
 
-/// Keeps a SIGUSR1 that comes while a recording is being set up from killing this process. A launched command
-/// inherits no handler, but it does inherit an ignored signal, so that is left as it is.
-pub fn survive_early_write_request() -> io::Result<()> {
-    if is_ignored(SIGUSR1) { Ok(()) } else { signal_hook::flag::register(SIGUSR1, Arc::default()).map(drop) }
+/// Keeps a SIGUSR1 that comes while a run is being set up for later, since by default it would kill this process.
+/// A launched command inherits no handler, but it does inherit an ignored signal, so that is left as it is.
+pub fn catch_early_write_request() -> io::Result<()> {
+    if !is_ignored(SIGUSR1) {
+        signal_hook::flag::register(SIGUSR1, WRITE_REQUEST.clone())?;
+    }
+    Ok(())
 }
 
 /// Handles SIGXFSZ, so that a write past `ulimit -f` returns an error and does not kill this process.

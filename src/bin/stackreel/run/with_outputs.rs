@@ -4,20 +4,21 @@ use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use stackreel::debuginfod::Downloads;
 use stackreel::pipeline::{Filter, Selection, Sink, Source};
-use stackreel::sinks::{FileSink, Format, Growth, Layout, MetricsServer};
+use stackreel::sinks::{Format, Growth, Layout, MetricsServer};
 use stackreel::sources::{Live, Target};
-use stackreel::{Builder, CpuTrigger, LocalResolver, Profile, Profiler};
+use stackreel::{Builder, CpuTrigger, Handle, LocalResolver, Profiler};
 
-use super::browser;
+use super::closing::Closing;
 use super::empty::EmptyReplay;
 use super::numbered::NumberedOutputs;
 use super::signals;
-use super::summary::{self, Summary};
+use super::summary::{Summarizer, Summary};
 use super::supervisor::{Action, Phase, Subject, Supervisor};
 use crate::allocator::HeapTrimmer;
 use crate::flags::ProcessingFlags;
@@ -35,6 +36,12 @@ pub struct Run<'a> {
     processing: &'a ProcessingFlags,
     resolver: LocalResolver,
     downloads: Downloads,
+    pub options: RunOptions,
+}
+
+/// The settings that only some subcommands have.
+#[derive(Default)]
+pub struct RunOptions {
     pub filter: Option<Filter>,
     pub slower_than: Option<Duration>,
     pub server: Option<MetricsServer>,
@@ -65,7 +72,6 @@ impl<'a> Run<'a> {
             outputs.iter_mut().for_each(|output| output.code = Some(resolver.code_files()));
         }
         let sinks = outputs.iter().map(Output::open).collect::<Result<_>>()?;
-        let (filter, server, layout, input, samples_all_time, keep_last, trigger) = Default::default();
         Ok(Self {
             outputs,
             sinks,
@@ -73,14 +79,7 @@ impl<'a> Run<'a> {
             processing,
             resolver,
             downloads,
-            filter,
-            slower_than: None,
-            server,
-            layout,
-            input,
-            samples_all_time,
-            keep_last,
-            trigger,
+            options: RunOptions::default(),
         })
     }
 
@@ -96,7 +95,7 @@ impl<'a> Run<'a> {
         attached: Option<Target>,
         prepare: impl Fn(&str) -> Result<Self>,
     ) -> Result<ExitCode> {
-        signals::survive_early_write_request()?;
+        signals::catch_early_write_request()?;
         // Mistakes in the outputs are found before the target is touched.
         let program = command.first().and_then(|program| Path::new(program).file_name());
         let run = prepare(&program.unwrap_or_default().to_string_lossy())?;
@@ -113,67 +112,107 @@ impl<'a> Run<'a> {
     }
 
     fn run(
-        self,
+        mut self,
         source: impl Source + 'static,
         mut supervisor: Supervisor,
         activity: &str,
     ) -> Result<ExitCode> {
-        let Self { outputs, selection, downloads, input, samples_all_time, .. } = self;
         let is_live = supervisor.is_live();
-        let builder = Profiler::builder(source).resolver(self.resolver);
-        let builder = self.processing.configure(builder, self.filter.clone().unwrap_or_default());
-        let builder = self.slower_than.into_iter().fold(builder, Builder::slower_than);
-        let builder = self.sinks.into_iter().fold(builder, Builder::sink);
-        let (summary, summaries) = std::sync::mpsc::channel();
-        let has_table = !outputs
-            .iter()
-            .any(|it| it.is_standard_output() && matches!(it.format, Format::Top | Format::Stacks));
-        let layout = self.layout.filter(|_| outputs.iter().all(|it| it.format != Format::Top));
-        let builder = builder.sink(Summary {
-            selection: selection.clone(),
-            has_table,
-            layout,
+        let (sender, summaries) = mpsc::channel();
+        let profiler = self.start(source, is_live, sender)?;
+        let wrote_all_copies = self.supervise(&mut supervisor, profiler.handle(), activity);
+        let (profile, mut causes, completed) = match profiler.wait() {
+            Ok(profile) => (profile, Vec::new(), (0..=self.outputs.len()).collect()),
+            Err(error) => (*error.profile, error.causes, error.completed_sinks),
+        };
+        if is_live {
+            // This is known only now, since a library or a child could have brought the function at any time.
+            let unprobed = profile.latencies().filter_map(|(function, it)| Some((function, it.failure()?)));
+            causes.extend(unprobed.map(|(name, cause)| format!("cannot probe {name}: {cause}").into()));
+        }
+        if !completed.is_empty() && !self.has_lost_reader() {
+            let shows_function = self.outputs.iter().any(|it| it.function.is_some());
+            let closing = Closing {
+                profile: &profile,
+                selection: &self.selection,
+                written: completed.iter().filter_map(|index| self.outputs.get(*index)).collect(),
+                summary: summaries.try_iter().last().filter(|_| !shows_function),
+            };
+            closing.show();
+            let recording = self.options.input.clone().or_else(|| closing.replayable());
+            if causes.is_empty() && (is_live || recording.is_some()) {
+                closing.suggest_next_step(recording.as_deref(), self.options.samples_all_time);
+            }
+        }
+        // The process is about to end, and freeing a large profile takes a while.
+        std::mem::forget(profile);
+        causes.iter().for_each(terminal::error);
+        supervisor.finish(causes.is_empty() && wrote_all_copies)
+    }
+
+    /// Hands the sinks and the resolver to a new profiler. The outputs' sinks come first, so each has the same
+    /// index as its output.
+    fn start(
+        &mut self,
+        source: impl Source + 'static,
+        is_live: bool,
+        summaries: Sender<Summary>,
+    ) -> Result<Profiler> {
+        let Self { outputs, options, .. } = self;
+        let mut builder = Profiler::builder(source).resolver(std::mem::take(&mut self.resolver));
+        builder = self.processing.configure(builder, options.filter.clone().unwrap_or_default());
+        if let Some(threshold) = options.slower_than {
+            builder = builder.slower_than(threshold);
+        }
+        builder = self.sinks.drain(..).fold(builder, Builder::sink);
+        let prints_table =
+            |it: &Output| it.is_standard_output() && matches!(it.format, Format::Top | Format::Stacks);
+        builder = builder.sink(Summarizer {
+            selection: self.selection.clone(),
+            has_table: !outputs.iter().any(prints_table),
+            layout: options.layout.filter(|_| outputs.iter().all(|it| it.format != Format::Top)),
             growth: Growth::new(Vec::new()),
-            summary,
+            summaries,
         });
-        let builder = serve_metrics(builder, self.server)?.sink(HeapTrimmer::default());
-        // A live source warns by itself when it got no samples, and knows more about why.
-        let explainer =
-            (!is_live).then(|| EmptyReplay::new(self.filter.is_some() || self.slower_than.is_some()));
-        let builder = explainer.into_iter().fold(builder, Builder::sink);
-        // A flight recorder looks names up only in the end, so the warnings about those come then.
+        builder = serve_metrics(builder, options.server.take())?.sink(HeapTrimmer::default());
+        if !is_live {
+            // A live source warns by itself when it got no samples, and knows more about why.
+            builder =
+                builder.sink(EmptyReplay::new(options.filter.is_some() || options.slower_than.is_some()));
+        }
         let warnings = terminal::Warnings::default();
-        let builder = self
-            .keep_last
-            .into_iter()
-            .fold(builder, |it, length| it.keep_last(length).sink(warnings.clone()));
+        if let Some(length) = options.keep_last {
+            // A flight recorder looks names up only in the end, so the warnings about those come then.
+            builder = builder.keep_last(length).sink(warnings.clone());
+        }
         let profiler = builder.monitor(warnings).start()?;
-        if let Some(length) = self.keep_last {
+        if let Some(length) = options.keep_last {
             let (length, pid) = (humantime::format_duration(length), std::process::id());
             terminal::note(format_args!("keeping the last {length}; to write it, run: kill -USR1 {pid}"));
         }
-        let mut numbered = NumberedOutputs { outputs: &outputs, trigger: self.trigger, has_failed: false };
+        Ok(profiler)
+    }
 
-        let streams_rows = outputs.iter().any(Output::streams_rows);
-        let has_lost_reader = || streams_rows && is_pipe_closed();
-        let supervised = supervisor.run(profiler.handle(), PROGRESS_PERIOD, |phase| {
-            let activity = match phase {
-                Phase::Running => {
-                    numbered.check(profiler.handle());
-                    activity
-                }
-                Phase::AskedToWrite => {
-                    numbered.write(profiler.handle());
-                    activity
-                }
-                Phase::Stopping => "finishing",
+    /// Shows progress and writes numbered copies until the run is over. Returns whether none of those failed.
+    fn supervise(&self, supervisor: &mut Supervisor, handle: &Handle, activity: &str) -> bool {
+        let trigger = self.options.trigger.clone();
+        let mut numbered = NumberedOutputs { outputs: &self.outputs, trigger, has_failed: false };
+        let is_live = supervisor.is_live();
+        let has_rows_on_terminal = self.streams_rows() && std::io::stdout().is_terminal();
+        let supervised = supervisor.run(handle, PROGRESS_PERIOD, |phase| {
+            match phase {
+                Phase::Running => numbered.check(handle),
+                Phase::AskedToWrite => numbered.write(handle),
+                Phase::Stopping => {}
                 Phase::InterruptedAgain => bail!("interrupted again; only a capture keeps what was recorded"),
-            };
-            let progress = profiler.handle().progress();
-            if !(streams_rows && std::io::stdout().is_terminal()) {
-                terminal::show_progress(activity, progress, &downloads);
             }
-            let is_useless = (is_live && has_lost_reader()) || progress.failed_sinks >= outputs.len();
+            let progress = handle.progress();
+            if !has_rows_on_terminal {
+                let activity = if phase.is_ending() { "finishing" } else { activity };
+                terminal::show_progress(activity, progress, &self.downloads);
+            }
+            let is_useless =
+                (is_live && self.has_lost_reader()) || progress.failed_sinks >= self.outputs.len();
             Ok(if is_useless { Action::Stop } else { Action::Continue })
         });
         terminal::clear_progress();
@@ -182,56 +221,16 @@ impl<'a> Run<'a> {
             terminal::error(error);
             std::process::exit(1);
         }
-
-        let (profile, mut causes, completed) = match profiler.wait() {
-            Ok(profile) => (profile, Vec::new(), (0..=outputs.len()).collect()),
-            Err(error) => (*error.profile, error.causes, error.completed_sinks),
-        };
-        // A library or a child could have brought the function until the very end.
-        let unprobed = profile.latencies().filter_map(|(function, it)| Some((function, it.failure()?)));
-        causes.extend(
-            unprobed.filter(|_| is_live).map(|(name, cause)| format!("cannot probe {name}: {cause}").into()),
-        );
-        if !completed.is_empty() && !has_lost_reader() {
-            let has_one_view = |it: &Output| {
-                it.format.has_one_view()
-                    && it.selection.view.is_none()
-                    && FileSink::paths(&it.path, it.format, &profile).len() == 1
-            };
-            if selection.view.is_none() && outputs.iter().any(has_one_view) {
-                summary::other_views(&profile, &selection);
-            }
-            let closing =
-                summaries.try_iter().last().filter(|_| outputs.iter().all(|it| it.function.is_none()));
-            closing.iter().flat_map(|it| &it.lines).for_each(terminal::note);
-            let written = completed.iter().filter_map(|index| outputs.get(*index));
-            announce(&profile, written.clone());
-            let recording = input.or_else(|| replayable(&profile, written));
-            if let Some(closing) = closing.filter(|_| causes.is_empty() && (is_live || recording.is_some())) {
-                closing.next_step(&profile, &selection, recording.as_deref(), samples_all_time);
-            }
-        }
-        // The process is about to end, and freeing a large profile takes a while.
-        std::mem::forget(profile);
-        causes.iter().for_each(terminal::error);
-        supervisor.finish(causes.is_empty() && !numbered.has_failed)
+        !numbered.has_failed
     }
-}
 
-/// The best of the `written` files for `replay` to read.
-fn replayable<'a>(profile: &Profile, written: impl Iterator<Item = &'a Output> + Clone) -> Option<PathBuf> {
-    let mut files = written.filter(|it| !it.is_standard_output());
-    let is_whole_pprof = |it: &&Output| it.format == Format::Pprof && profile.tables().len() == 1;
-    let best = files.clone().find(|it| it.format.is_capture()).or_else(|| files.find(is_whole_pprof))?;
-    FileSink::paths(&best.path, best.format, profile).pop()
-}
+    fn streams_rows(&self) -> bool {
+        self.outputs.iter().any(Output::streams_rows)
+    }
 
-/// Lists the files that were written, and opens the page if `--open` asked for that.
-fn announce<'a>(profile: &Profile, written: impl Iterator<Item = &'a Output> + Clone) {
-    let paths = |it: &Output| FileSink::paths(&it.path, it.format, profile);
-    let files = written.clone().filter(|it| !it.is_standard_output()).flat_map(paths);
-    summary::closing_line(profile, &files.map(|path| path.display().to_string()).collect::<Vec<_>>());
-    written.filter(|it| it.opens_in_browser).flat_map(paths).take(1).for_each(|page| browser::open(&page));
+    fn has_lost_reader(&self) -> bool {
+        self.streams_rows() && is_pipe_closed()
+    }
 }
 
 /// Adds the server to a run, if there is one, and says where it is.

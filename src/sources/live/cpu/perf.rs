@@ -12,6 +12,7 @@ use crate::linux::clock;
 use crate::linux::cpus::ChosenCpus;
 use crate::linux::perf::{Counter, Rings, Settings};
 use crate::linux::procfs::{self, Stat};
+use crate::pipeline::warning::unsampled_time;
 use crate::pipeline::{Arch, Processes, RawSample, RuntimeAddress, Stack, Task, Time, ViewId};
 use crate::sources::live::sampling::perf_scope::{PerfScope, ScopeEvents, is_user_only};
 use crate::sources::live::sampling::{Plan, Report, Reports, Sampler, Start, stackless};
@@ -175,11 +176,10 @@ impl PerfSampler {
         }
         let kernel =
             if self.user_only { "time in the kernel, which this user may not sample, and " } else { "" };
-        Some(format!(
-            "{} of the target's {} ms on the CPU are not in the profile: plain perf events miss {kernel}\
-             what a thread runs after its last sample; the eBPF source, as root, misses nothing",
-            missing / 1_000_000,
-            self.counted / 1_000_000,
-        ))
+        let cause = format!(
+            "plain perf events miss {kernel}what a thread runs after its last sample; the eBPF source, as root, \
+             misses nothing"
+        );
+        Some(unsampled_time(missing / 1_000_000, self.counted / 1_000_000, cause))
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use crate::host::{HeldFile, JitFile, Located, TargetRoot};
 use crate::linux::procfs;
+use crate::pipeline::warning::unreadable_file;
 use crate::pipeline::{Change, Event, Routine, Task, TaskEvent, Time};
 
 /// The event by which a process, or the kernel, has new code without a file.
@@ -88,8 +89,7 @@ impl Process {
     fn read(&mut self, pid: u32, time: Time, events: &mut Vec<Event>) {
         let mut routines = Vec::new();
         let mut read = |path: &Path, file: &mut JitFile| {
-            let warn =
-                |error| events.push(Event::Warning(format!("cannot read {}: {error}", path.display())));
+            let warn = |error| events.push(Event::Warning(unreadable_file(path.display(), error)));
             file.read(&mut routines).map_err(warn).is_ok()
         };
         if !self.is_map_damaged {

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::host::{HeldFile, JitFile};
+use crate::pipeline::warning::unreadable_file;
 use crate::pipeline::{Change, Event, Routine, RuntimeAddress, Task, TaskEvent, Time};
 
 struct Dump {
@@ -33,7 +34,7 @@ fn compiled(time: Time, pid: u32, routines: Vec<Routine>) -> Option<Event> {
 fn read(path: &str, file: &mut JitFile, events: &mut Vec<Event>) -> Vec<Routine> {
     let mut routines = Vec::new();
     if let Err(error) = file.read(&mut routines) {
-        events.push(Event::Warning(format!("cannot read {path}: {error}")));
+        events.push(Event::Warning(unreadable_file(path, error)));
     }
     routines
 }
@@ -106,8 +107,7 @@ impl JitSymbols {
             events.push(Event::Warning(format!("{} {text}", place.display())));
             return None;
         }
-        let unreadable =
-            |error| events.push(Event::Warning(format!("cannot read {}: {error}", place.display())));
+        let unreadable = |error| events.push(Event::Warning(unreadable_file(place.display(), error)));
         JitFile::new(&found, is_dump).map_err(unreadable).ok()
     }
 

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{ArgAction, Args, Command};
+use clap::{Arg, ArgAction, Args, Command};
 use stackreel::pipeline::Field;
 
 use super::calls::CallFlags;
@@ -26,11 +26,27 @@ Examples:
 const HIDDEN: &[&str] =
     &["view", "value", "profile_output", "perf_data_output", "offcpu_output", "pmu_output", "per_pid"];
 
+/// The switches that ior has. As in any Go program, they also take a value, as in `-plain=false`.
+const SWITCHES: &[&str] = &["plain", "pprof", "flamegraph"];
+
+fn adapt(flag: Arg) -> Arg {
+    match flag.get_id().as_str() {
+        id if HIDDEN.contains(&id) => flag.hide(true),
+        id if SWITCHES.contains(&id) => flag
+            .action(ArgAction::Set)
+            .num_args(0..=1)
+            .require_equals(true)
+            .default_value("false")
+            .default_missing_value("true")
+            .value_name("BOOL")
+            .hide_default_value(true)
+            .hide_possible_values(true),
+        _ => flag,
+    }
+}
+
 #[derive(Args)]
-#[command(after_help = EXAMPLES, version, mut_args = |it| {
-    let is_hidden = it.is_hide_set() || HIDDEN.contains(&it.get_id().as_str());
-    it.hide(is_hidden)
-})]
+#[command(after_help = EXAMPLES, version, mut_args = adapt)]
 pub struct IoArgs {
     #[command(flatten, next_help_heading = "Target [default: every process]")]
     pub target: IoTarget,
@@ -45,9 +61,7 @@ pub struct IoArgs {
     #[command(flatten, next_help_heading = "Output")]
     pub outputs: OutputFlags,
     /// Print the rows of CSV even if other outputs are named
-    #[arg(long, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
-    #[arg(action = ArgAction::Set, value_name = "BOOL", hide_default_value = true, hide_possible_values = true)]
-    #[arg(help_heading = "Output")]
+    #[arg(long, help_heading = "Output")]
     pub plain: bool,
     /// Write the rows here as Parquet. It takes a build with `--features parquet`
     #[arg(long, value_name = "PATH", help_heading = "Output")]
@@ -119,8 +133,7 @@ pub struct Tracing {
     #[arg(long, value_name = "NAME", requires = "command")]
     pub user: Option<String>,
     /// Profile stackreel itself meanwhile, into stackreel-io.cpuprofile
-    #[arg(long, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
-    #[arg(action = ArgAction::Set, value_name = "BOOL", hide_default_value = true, hide_possible_values = true)]
+    #[arg(long)]
     pub pprof: bool,
 }
 
@@ -138,8 +151,7 @@ pub struct Grouping {
     #[arg(long, default_value = "count", value_parser = ["count", "duration", "bytes", "durationToPrev"])]
     pub count: String,
     /// Keep sums and print no rows: write HOST-NAME-DATE.reel and .svg
-    #[arg(long, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true")]
-    #[arg(action = ArgAction::Set, value_name = "BOOL", hide_default_value = true, hide_possible_values = true)]
+    #[arg(long)]
     pub flamegraph: bool,
     /// The NAME in those files' names
     #[arg(long, default_value = "default", value_parser = file_name)]
@@ -181,7 +193,7 @@ pub fn with_two_dashes(words: &mut [OsString]) {
         if (long.is_some() || is_word) && !flag.starts_with('-') {
             *word = ["-".as_ref(), word.as_os_str()].into_iter().collect();
         }
-        let takes_next = |it: &clap::Arg| it.get_action().takes_values() && !it.is_require_equals_set();
+        let takes_next = |it: &Arg| it.get_action().takes_values() && !it.is_require_equals_set();
         if !flag.contains('=') && long.or_else(short).is_some_and(takes_next) {
             words.next();
         }

@@ -172,6 +172,6 @@ fn regroup(args: &IoArgs, capture: &Path, options: &IoOptions) -> Result<ExitCod
     }
     let mut run = prepare(args, outputs)?;
     let filter = args.target.pids().into_iter().fold(options.filter(), Filter::pid);
-    run.filter = Some(args.target.tid().into_iter().fold(filter, Filter::tid));
+    run.options.filter = Some(args.target.tid().into_iter().fold(filter, Filter::tid));
     run.replay(input::open(&[capture]).context("-ior takes a .reel capture")?, "reading")
 }
