@@ -1,5 +1,6 @@
 //! Gets each file once: from the caches, or else from the first server that has the right one.
 
+use std::fs::File;
 use std::io::{self, Read};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -9,13 +10,14 @@ use std::time::{Duration, Instant};
 
 use lru::LruCache;
 use parking_lot::Mutex;
+use reqwest::Url;
 use reqwest::blocking::Response;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smart_default::SmartDefault;
 
 use super::Debuginfod;
 use super::cache::Cache;
-use super::download::{Failure, read_in_place, receive, verified};
+use super::download::{Failure, read_in_place, receive, verified, without_url};
 use super::failures::{Failed, Failures};
 use super::protocol::{self, Key, MISS_LIFETIME, RETRIES, Server};
 use super::scratch::Scratch;
@@ -147,8 +149,7 @@ impl Client {
             if cache.is_some_and(|cache| cache.is_missing(key, server.identity())) {
                 continue;
             }
-            let down_since = self.state.lock().down_since.get(&index).copied();
-            if down_since.is_some_and(|since| since.elapsed() < outage.pause) {
+            if self.is_down(index) {
                 failed = outage;
                 continue;
             }
@@ -191,14 +192,13 @@ impl Client {
     }
 
     fn ask(&self, server: &Server, key: &Key, pauses: &[Duration]) -> Result<Elf, Failure> {
-        if let Some(path) = server.path(key) {
+        if let Some(path) = protocol::local_path(&server.url(key)) {
             return read_in_place(&path, key);
         }
         let (began, mut pauses) = (Instant::now(), pauses.iter().copied());
-        // The cap of about a year keeps `Instant` from overflowing when the time-out is `forever`.
-        let timeout = self.settings.timeout.min(Duration::from_secs(1 << 25));
+        let timeout = self.timeout();
         loop {
-            let response = self.send(server, key, timeout).map_err(Failure::Down)?;
+            let response = self.send(server.url(key)).map_err(Failure::Down)?;
             let pause = pauses.next().filter(|pause| began.elapsed() + *pause < timeout);
             let problem = match (response.status().as_u16(), pause) {
                 (200, _) => return self.download(response, key, timeout),
@@ -216,14 +216,40 @@ impl Client {
         }
     }
 
+    /// The cap of about a year keeps `Instant` from overflowing when the time-out is `forever`.
+    fn timeout(&self) -> Duration {
+        self.settings.timeout.min(Duration::from_secs(1 << 25))
+    }
+
+    fn is_down(&self, server: usize) -> bool {
+        self.state.lock().down_since.get(&server).is_some_and(|it| it.elapsed() < self.settings.retry_pause)
+    }
+
+    /// The source file at `url`, or `None` if its server lacks it.
+    fn ask_for_source(&self, url: Url, max_bytes: u64) -> io::Result<Option<Vec<u8>>> {
+        let body: Box<dyn Read> = match protocol::local_path(&url) {
+            Some(path) if !path.is_file() => return Ok(None),
+            Some(path) => Box::new(File::open(path)?),
+            None => match self.send(url)? {
+                response if response.status() == 200 => Box::new(response),
+                response if matches!(response.status().as_u16(), 404 | 410) => return Ok(None),
+                response => return Err(io::Error::other(format!("status {}", response.status().as_u16()))),
+            },
+        };
+        let mut bytes = Vec::new();
+        body.take(max_bytes + 1).read_to_end(&mut bytes).map_err(without_url)?;
+        if bytes.len() as u64 > max_bytes { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(Some(bytes)) }
+    }
+
     /// Redirects are followed, and gzip is unpacked. An error does not show the URL.
-    fn send(&self, server: &Server, key: &Key, timeout: Duration) -> io::Result<Response> {
+    fn send(&self, url: Url) -> io::Result<Response> {
         // The time-out is set on the client, where it holds for each read. On a request it would cover the
         // whole download.
-        let blocking = |it| reqwest::blocking::ClientBuilder::from(it).http1_only().timeout(timeout).build();
+        let blocking =
+            |it| reqwest::blocking::ClientBuilder::from(it).http1_only().timeout(self.timeout()).build();
         let build = || http::client(None, blocking).map_err(|error| error.to_string());
         let client = self.http.get_or_init(build).clone().map_err(io::Error::other)?;
-        let request = client.get(server.url(key));
+        let request = client.get(url);
         let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
         request.send().map_err(http::cause)
     }
@@ -283,6 +309,25 @@ impl Fetcher for Client {
             state.is_retrying = thread.spawn(move || client.work_through_retries()).is_ok();
         }
         reason
+    }
+
+    fn fetch_source(&self, build_id: &[u8], path: &str, max_bytes: u64) -> Option<Vec<u8>> {
+        let servers = self.settings.servers.iter().enumerate();
+        servers.filter(|(index, _)| !self.settings.is_implicit && !self.is_down(*index)).find_map(
+            |(index, server)| {
+                self.ask_for_source(server.source_url(build_id, path), max_bytes).unwrap_or_else(|error| {
+                    if error.kind() == io::ErrorKind::TimedOut {
+                        self.state.lock().down_since.insert(index, Instant::now());
+                    }
+                    let cause = self.explain(&error);
+                    self.warn(
+                        Some(index),
+                        format!("the debuginfod server {server} did not send {path}: {cause}"),
+                    );
+                    None
+                })
+            },
+        )
     }
 
     fn warnings(&self) -> Vec<String> {

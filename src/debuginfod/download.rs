@@ -54,8 +54,12 @@ pub(super) fn read_in_place(path: &Path, key: &Key) -> Result<Elf, Failure> {
 }
 
 /// The error of a read from a response, without the URL, which may hold a password.
+pub(super) fn without_url(error: io::Error) -> io::Error {
+    error.downcast().map_or_else(|other| other, http::cause)
+}
+
 fn cut(error: io::Error) -> Failure {
-    Failure::Cut(error.downcast().map_or_else(|other| other, http::cause))
+    Failure::Cut(without_url(error))
 }
 
 pub(super) fn receive(

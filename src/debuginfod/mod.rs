@@ -1,4 +1,4 @@
-//! Fetches debug files and binaries from debuginfod servers, through a cache on disk.
+//! Fetches debug files and binaries from debuginfod servers, through a cache on disk, and source files.
 //!
 //! ```no_run
 //! use stackreel::LocalResolver;

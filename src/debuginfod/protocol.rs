@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::Url;
 use reqwest::header::HeaderName;
 
@@ -15,6 +16,8 @@ use crate::host::Artifact;
 pub(super) const RETRIES: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(400)];
 /// How long a file is not asked for again of a server that lacked it, as in elfutils.
 pub(super) const MISS_LIFETIME: Duration = Duration::from_secs(600);
+
+const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
 /// A server's URL is malformed. The message leaves it out, since it may hold a password.
 #[derive(Debug, thiserror::Error)]
@@ -34,15 +37,19 @@ impl Server {
         }
     }
 
-    pub(super) fn url(&self, key: &Key) -> Url {
-        let mut url = self.0.clone();
-        url.set_path(&format!("{}/buildid/{}/{}", self.0.path().trim_end_matches('/'), key.id(), key.kind()));
+    fn url_of(&self, build_id: &[u8], kind: &str) -> Url {
+        let (mut url, base) = (self.0.clone(), self.0.path().trim_end_matches('/'));
+        url.set_path(&format!("{base}/buildid/{}/{kind}", hex::encode(build_id)));
         url
     }
 
-    /// Where the file is, if this is a `file://` URL: a folder that is laid out like a server's paths.
-    pub(super) fn path(&self, key: &Key) -> Option<PathBuf> {
-        Some(self.url(key)).filter(|url| url.scheme() == "file")?.to_file_path().ok()
+    pub(super) fn url(&self, key: &Key) -> Url {
+        self.url_of(&key.0, key.kind())
+    }
+
+    /// `path` is absolute.
+    pub(super) fn source_url(&self, build_id: &[u8], path: &str) -> Url {
+        self.url_of(build_id, &format!("source{}", utf8_percent_encode(path, ESCAPED_IN_PATHS)))
     }
 
     /// The cache's key for this server. It differs for the same server under other credentials.
@@ -59,6 +66,11 @@ impl fmt::Display for Server {
             _ => self.0.origin().ascii_serialization().fmt(f),
         }
     }
+}
+
+/// Where the file is, if this is a `file://` URL: such a server is a folder that is laid out like a server's paths.
+pub(super) fn local_path(url: &Url) -> Option<PathBuf> {
+    Some(url).filter(|url| url.scheme() == "file")?.to_file_path().ok()
 }
 
 /// A file that can be asked for.
@@ -107,6 +119,8 @@ mod tests {
         let server = Server::parse("https://me:secret@host:8002/secret/?key=secret").unwrap();
         let url = server.url(&Key(vec![0xab, 1], Artifact::Executable));
         assert_eq!(url.as_str(), "https://me:secret@host:8002/secret/buildid/ab01/executable?key=secret");
+        let url = server.source_url(&[1], r"/c++/%2e%2e\a?.c");
+        assert_eq!(url.path(), "/secret/buildid/01/source/c%2B%2B/%252e%252e%5Ca%3F.c");
         assert_eq!(server.to_string(), "https://host:8002");
         assert_eq!(Server::parse("localhost:8002").unwrap().to_string(), "http://localhost:8002");
         for wrong in ["ftp://me:secret@host", "http://me:secret@host:port", "http://secret:1/x@host"] {

@@ -25,6 +25,9 @@ pub(crate) trait Fetcher: Send + Sync {
     /// in the background when one is due.
     fn poll(self: Arc<Self>, build_id: &[u8]) -> Option<Unnamed>;
 
+    /// The source file that the binary with this build id was built from. `path` is absolute, and has no `..`.
+    fn fetch_source(&self, build_id: &[u8], path: &str, max_bytes: u64) -> Option<Vec<u8>>;
+
     /// What has gone wrong since the last call.
     fn warnings(&self) -> Vec<String>;
 

@@ -6,9 +6,12 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
 use rustix::fs::{Mode, OFlags};
 
-use super::{Confinement, Located};
+use super::finder::Fetcher;
+use super::{Confinement, LocalResolver, Located};
+use crate::pipeline::Profile;
 
 const MAX_BYTES: u64 = 16 << 20;
 
@@ -30,6 +33,10 @@ pub struct SourceFiles {
     folders: Vec<Folder>,
     #[debug(skip)]
     warn: Option<Warn>,
+    #[debug(skip)]
+    fetcher: Option<Arc<dyn Fetcher>>,
+    /// For each source file that may be fetched, the build id of a binary that has its code.
+    build_ids: FxHashMap<String, Arc<str>>,
 }
 
 type Warn = Arc<dyn Fn(&str) + Send + Sync>;
@@ -73,9 +80,43 @@ impl SourceFiles {
         Self { warn: Some(Arc::new(warn)), ..self }
     }
 
+    /// Has a [`FunctionReport`](crate::sinks::FunctionReport) fetch the files that are in no folder from the
+    /// debuginfod servers that were added to `resolver`. Those of `DEBUGINFOD_URLS` are not asked.
+    pub fn fetching(self, resolver: &LocalResolver) -> Self {
+        Self { fetcher: resolver.code_files().0.fetcher, ..self }
+    }
+
+    /// A copy that knows by which build ids to fetch the files of `profile`.
+    pub(crate) fn for_profile(&self, profile: &Profile) -> Self {
+        let mut files = self.clone();
+        for location in profile.locations().iter().filter(|_| self.fetcher.is_some()) {
+            let Some(binary) = location.binary.as_ref().filter(|it| !it.build_id.is_empty()) else {
+                continue;
+            };
+            for file in location.symbols.iter().filter_map(|symbol| symbol.file.as_deref()) {
+                files.build_ids.entry(file.into()).or_insert_with(|| binary.build_id.clone());
+            }
+        }
+        files
+    }
+
     /// The text of the file that a profile has at `recorded`, if it may be read.
     pub fn read(&self, recorded: &str) -> Option<String> {
         let path = Some(normalised(Path::new(recorded))).filter(|path| is_source(path))?;
+        self.read_local(recorded, &path).or_else(|| self.fetch(recorded, &path))
+    }
+
+    fn fetch(&self, recorded: &str, path: &Path) -> Option<String> {
+        let path = path.to_str().filter(|_| path.is_absolute() && !path.starts_with("/.."))?;
+        let (fetcher, build_id) = (self.fetcher.as_ref()?, self.build_ids.get(recorded)?);
+        let bytes = fetcher.fetch_source(&hex::decode(&**build_id).ok()?, path, MAX_BYTES);
+        if let Some(warn) = &self.warn {
+            fetcher.warnings().iter().for_each(|text| warn(text));
+        }
+        decode(&*bytes?).ok()
+    }
+
+    fn read_local(&self, recorded: &str, path: &Path) -> Option<String> {
         let rests = self.folders.iter().filter_map(|it| Some((it, path.strip_prefix(&it.recorded).ok()?)));
         let rests = rests.filter(|(_, rest)| rest.is_relative() && !rest.starts_with(".."));
         let within = rests.filter_map(|(folder, rest)| folder.real.join(rest).canonicalize().ok());
@@ -133,9 +174,11 @@ fn read_beneath(folder: &OwnedFd, path: &Path) -> io::Result<String> {
     if found.identity.size > MAX_BYTES {
         return Err(io::Error::other("it is over the limit of 16 MiB"));
     }
-    let file = found.open_for_reading()?;
+    decode(found.open_for_reading()?.take(found.identity.size))
+}
+
+fn decode(file: impl Read) -> io::Result<String> {
     let mut bytes = Vec::new();
-    let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
-    decoder.strip_bom(true).build(file.take(found.identity.size)).read_to_end(&mut bytes)?;
+    encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(file).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

@@ -79,7 +79,7 @@ impl<W: Write + Send> Sink for FunctionReport<W> {
         }
         matching.sort_by_key(|function| std::cmp::Reverse(function.total.abs()));
 
-        let (shares, sources) = (&Shares::new(profile, &column), &self.sources);
+        let (shares, sources) = (&Shares::new(profile, &column), &self.sources.for_profile(profile));
         let mut text = Text { output: BufWriter::new(&mut self.output), shares, rows: self.rows };
         shares.heading().iter().try_for_each(|line| text.line(line))?;
         let mut listing = self.code.as_ref().map(|code| {

@@ -193,3 +193,23 @@ fn a_file_url_is_a_folder_that_is_laid_out_like_a_server() {
     let urls = format!("file://{0}/none file://{0}/my%20store/", scratch.path(".").display());
     assert_eq!(warnings(&named(replay(&scratch, "").env("DEBUGINFOD_URLS", urls))), [""; 0]);
 }
+
+#[test]
+fn a_functions_source_is_fetched_only_from_a_server_that_the_flag_names() {
+    let scratch = with_search();
+    scratch.shell("cp whole bin/search").ok();
+    let (lacking, failing) = (Server::failing(404), Server::failing(403));
+    let server = Server::sending("the fetched line\n".repeat(500).into());
+    let report = |flags: &str| {
+        let mut command =
+            isolated(&scratch, &format!("replay in --symbol-path bin --function look_up {flags}"));
+        Ran::of(command.env("DEBUGINFOD_URLS", &server.url)).ok()
+    };
+    assert!(!report("").stdout.contains("the fetched line") && server.paths().is_empty());
+    let ran =
+        report(&[&lacking, &failing, &server].map(|it| format!("--debuginfod-url {} ", it.url)).concat());
+    assert!(ran.stdout.contains("the fetched line"), "{ran:?}");
+    assert!(matches!(warnings(&ran)[..], [only] if only.ends_with("status 403")), "{ran:?}");
+    let path = format!("/buildid/{}/source/tmp/fixtures/demo.c", build_id(&scratch, "whole"));
+    assert!(server.paths().contains(&path), "{:?}", server.paths());
+}

@@ -71,6 +71,9 @@ impl<'a> Run<'a> {
             }
             outputs.iter_mut().for_each(|output| output.code = Some(resolver.code_files()));
         }
+        for output in outputs.iter_mut().filter(|it| it.function.is_some()) {
+            output.sources = output.sources.take().map(|files| files.fetching(&resolver));
+        }
         let sinks = outputs.iter().map(Output::open).collect::<Result<_>>()?;
         Ok(Self {
             outputs,
