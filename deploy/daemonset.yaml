@@ -62,8 +62,9 @@ spec:
               type: Unconfined
             capabilities:
               drop: [ALL]
-              # Add SYS_ADMIN where kernel.perf_event_paranoid is over 2, as on stock Debian and Ubuntu.
-              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, IPC_LOCK]
+              # Remove SYS_RESOURCE if all nodes have Linux 5.11 or later. Remove SYS_ADMIN if on all of them
+              # kernel.perf_event_paranoid is 2 or less; on stock Debian and Ubuntu it is more.
+              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, IPC_LOCK, SYS_RESOURCE, SYS_ADMIN]
           volumeMounts:
             - name: state
               mountPath: /var/lib/stackreel

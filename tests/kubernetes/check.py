@@ -35,7 +35,9 @@ for path in sys.argv[1:]:
         profiles = [gzip.decompress(next(fields(sample, 1))) for sample in fields(series, 2)]
         names = " ".join(labels.get(key, "-") for key in KEYS)
         print(names, labels.get("pod_uid", "-"))
-        if "pod_uid" in labels and any(b"both" in fields(profile, 6) for profile in profiles):
+        if "pod_uid" not in labels:
+            sys.exit("that series is of no pod, so --include should have left it out")
+        if any(b"both" in fields(profile, 6) for profile in profiles):
             named.add(names)
 
 # The kubelet adds the node's name to that of a static pod.

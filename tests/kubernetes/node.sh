@@ -1,14 +1,35 @@
 #!/bin/sh
-# Runs in the guest, and makes it a node with the images and static pods that run.sh has put in /scratch.
+# Runs in the guest, and makes it a node with the images and static pods that run.sh has put in /scratch:
+# node.sh cgroupfs|systemd
 # It ends when the agent has pushed twice with all pods running, and prints the agent's log.
 set -eu
-if [ $# = 0 ]; then
-    # runc cannot leave a root that is the initial RAM disk.
-    exec unshare -m sh -ec 'mkdir /node; mount --rbind / /node; cd /node; mount --move . /; chroot . /scratch/node.sh moved'
-fi
+driver=$1
+# runc cannot leave a root that is the initial RAM disk.
+move_root='mkdir /node; mount --rbind / /node; cd /node; mount --move . /'
+case $* in
+cgroupfs) exec unshare -m sh -ec "$move_root; chroot . /scratch/node.sh cgroupfs moved" ;;
+systemd)
+    mkdir -p /etc/systemd/system /run
+    echo ID=test >/etc/os-release
+    for target in sysinit basic; do echo '[Unit]' >/etc/systemd/system/$target.target; done
+    cat >/etc/systemd/system/node.service <<END
+[Unit]
+SuccessAction=exit-force
+FailureAction=exit-force
+[Service]
+StandardOutput=append:/scratch/node.log
+ExecStart=/bin/sh -c '/scratch/node.sh systemd moved && touch /tmp/succeeded'
+END
+    # systemd always ends with an error, since this root lacks its program for shutting down.
+    boot='/lib/systemd/systemd --unit node.service --log-target kmsg --show-status=no'
+    unshare -mpf sh -ec "$move_root; mount -t proc proc proc; exec env container=test chroot . $boot" || true
+    cat node.log
+    exec test -e /tmp/succeeded
+    ;;
+esac
 mount --make-rshared /
 cd /scratch
-PATH=/scratch/bin:$PATH
+PATH=/scratch/bin:/bin
 mkdir -p /etc/cni/net.d /run /var /lib/x86_64-linux-gnu
 cp libseccomp.so.2 /lib/x86_64-linux-gnu
 mount -t tmpfs var /var
@@ -21,7 +42,7 @@ insmod veth.ko
 ./store.sh 4040
 
 # The agent's rings get no locked memory but what its capability gives it.
-sysctl -qw kernel.perf_event_paranoid=2 kernel.perf_event_mlock_kb=0
+sysctl -qw kernel.perf_event_mlock_kb=0
 # shellcheck disable=SC3045 # BusyBox has it.
 ulimit -l 0
 
@@ -33,12 +54,14 @@ version = 2
 [plugins."io.containerd.grpc.v1.cri"]
 sandbox_image = "sleep:test"
 cni.bin_dir = "/scratch/bin"
+containerd.runtimes.runc.runtime_type = "io.containerd.runc.v2"
+containerd.runtimes.runc.options.SystemdCgroup = $([ "$driver" = systemd ] && echo true || echo false)
 END
 cat >/etc/kubelet.yaml <<END
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 staticPodPath: /scratch/pods
-cgroupDriver: cgroupfs
+cgroupDriver: $driver
 enableServer: false
 authentication: {webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
@@ -66,4 +89,5 @@ for _ in 1 2; do
     rm -f request-*
     await sh -c 'ls request-*'
 done
-grep -H . /var/log/containers/stackreel-*
+find /sys/fs/cgroup -maxdepth 1 -name 'kubepods*'
+cat /var/log/containers/stackreel-* | tee agent.log

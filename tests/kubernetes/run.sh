@@ -1,11 +1,12 @@
 #!/bin/sh
 # Runs the pod of deploy/daemonset.yaml under a real kubelet and containerd, beside two other pods, and checks
-# what it pushes: run.sh STACKREEL
+# what it pushes: run.sh STACKREEL cgroupfs|systemd
 #
 # All of it runs in a QEMU guest without a network card, so the kubelet cannot change this machine. There is no API
-# server: the DaemonSet's template becomes a static pod. It needs Debian 12, micromamba and tests/guest/fetch.sh.
+# server: the DaemonSet's template becomes a static pod. It needs Debian 12, micromamba and tests/guest/fetch.sh,
+# and systemd for that cgroup driver.
 set -eu
-here=$(realpath "$(dirname "$0")") stackreel=$(realpath "$1")
+here=$(realpath "$(dirname "$0")") stackreel=$(realpath "$1") driver=$2
 repository=$here/../..
 tools=$repository/target/kubernetes
 kernel=$(basename "$repository"/target/guest/boot/vmlinuz-6.1.* | cut -d - -f 2-)
@@ -14,7 +15,7 @@ if [ ! -e "$tools/complete" ]; then
     mkdir -p "$tools"
     cd "$tools"
     micromamba create -y -q -p "$tools/conda" -c conda-forge kubernetes-node=1.34 runc cni-plugins
-    apt-get download -qq containerd "linux-image-$kernel"
+    apt-get download -qq -o APT::Sandbox::User="$(id -un)" containerd "linux-image-$kernel"
     dpkg -x containerd_*.deb .
     dpkg --fsys-tarfile linux-image-*.deb | tar -x --wildcards --transform 's|.*/||' '*/overlay.ko' '*/veth.ko'
     rm ./*.deb
@@ -49,11 +50,13 @@ image stackreel ../agent
 image work ../program '"both", "1000000"'
 image sleep "$repository/target/guest/bin/busybox" '"1d"'
 
-# Only the image and the server are changed, as a user would.
+# The image and the server are changed, as a user would. The cgroup is given by its path on the node, which the
+# agent's container does not see.
 {
     printf 'apiVersion: v1\nkind: Pod\nmetadata: {name: stackreel, namespace: profiling}\n'
     sed -n '/^    spec:/,$s/^    //p' "$repository/deploy/daemonset.yaml" |
-        sed 's/image: stackreel/&:test/; s|http://pyroscope:4040|http://10.1.0.1:4040/cgi-bin/store|'
+        sed 's/image: stackreel/&:test/; s|http://pyroscope:4040|http://10.1.0.1:4040/cgi-bin/store|' |
+        sed 's|^\( *\)- --all$|&\n\1- --include=cgroup=/kubepods*|'
 } >pods/stackreel.yaml
 
 # pod NAMESPACE NAME CONTAINER MEMORY: another user's pod. With a limit on memory, it is in another class of cgroups.
@@ -70,5 +73,7 @@ END
 pod shop web-0 my-app 0
 pod billing ledger worker 64Mi
 
-GUEST_MEMORY=2G "$here/../guest/run.sh" 6.1 ./node.sh
+if [ "$driver" = systemd ]; then set -- /lib/systemd/systemd; else set --; fi
+GUEST_MEMORY=2G "$here/../guest/run.sh" 6.1 "./node.sh $driver" "$@"
 "$here/check.py" request-*
+if grep -E 'warning|error' agent.log; then exit 1; fi

@@ -85,9 +85,17 @@ fn native_and_managed_code_have_whole_stacks_in_a_guest() {
 
 #[test]
 #[ignore = "slow: runs in a guest"]
-fn a_mode_that_has_no_second_build_says_so_in_a_guest() {
+fn doctor_says_which_modes_work_and_why_the_others_do_not_in_a_guest() {
     if has_guest() {
-        let ran = Scratch::new().in_guest(OLDER_KERNEL, "./stackreel --io -o run.reel -- true", &[]);
-        ran.ends(1, "this kernel lacks and Linux 6.1 has");
+        let said = Scratch::new().in_guest(OLDER_KERNEL, "./stackreel doctor || true", &[]).stdout;
+        let line =
+            |subject: &str| said.lines().find(|it| it.contains(&format!(" {subject}  "))).unwrap_or_default();
+        assert!(line("kernel").contains("lacks bpf_loop"), "{said}");
+        for mode in ["--profile", "--offcpu", "--wall", "--locks", "--pmu"] {
+            assert!(line(mode).contains("works, with ebpf"), "{mode}: {said}");
+        }
+        for mode in ["--io", "--calls"] {
+            assert!(line(mode).contains("this kernel lacks and Linux 6.1 has"), "{mode}: {said}");
+        }
     }
 }

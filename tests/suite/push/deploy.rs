@@ -8,18 +8,23 @@ use crate::support::*;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
+fn listed(text: &str, key: &str) -> Vec<String> {
+    let line = text.lines().find_map(|line| line.trim().strip_prefix(key)).unwrap();
+    let names = line.split([' ', ',', ']']).filter(|it| !it.is_empty());
+    names.map(|it| it.trim_start_matches("CAP_").to_lowercase()).collect()
+}
+
+fn capabilities_of_pod() -> Vec<String> {
+    listed(include_str!("../../../deploy/daemonset.yaml"), "add: [")
+}
+
 fn capabilities() -> Vec<String> {
-    let listed = |text: &str, key: &str| {
-        let line = text.lines().find_map(|line| line.trim().strip_prefix(key)).unwrap();
-        let names = line.split([' ', ',', ']']).filter(|it| !it.is_empty());
-        names.map(|it| it.trim_start_matches("CAP_").to_lowercase()).collect::<Vec<_>>()
-    };
-    let (unit, set) =
-        (include_str!("../../../deploy/stackreel.service"), include_str!("../../../deploy/daemonset.yaml"));
+    let unit = include_str!("../../../deploy/stackreel.service");
     let granted = listed(unit, "AmbientCapabilities=");
     assert_eq!(listed(unit, "CapabilityBoundingSet="), granted);
-    // The unit lifts the limit on locked memory, which a pod cannot do.
-    assert_eq!(listed(set, "add: ["), [&granted[..], &["ipc_lock".into()]].concat());
+    // The unit lifts the limit on locked memory, which a pod cannot do, and has a second file for Debian.
+    let extra = ["ipc_lock", "sys_resource", "sys_admin"].map(String::from);
+    assert_eq!(capabilities_of_pod(), [&granted[..], &extra].concat());
     granted
 }
 
@@ -71,6 +76,32 @@ fn the_capabilities_are_the_fewest_that_work() {
     }
 }
 
+/// What `tests/guest/store.sh` was sent.
+fn stored_by_guest(scratch: &Scratch) -> Vec<wire::Stored> {
+    let requests = scratch.files().into_iter().filter(|name| name.starts_with("request-"));
+    requests.flat_map(|name| wire::pyroscope(&scratch.read(&name)).unwrap()).collect()
+}
+
+#[test]
+#[ignore = "slow: runs in a guest"]
+fn on_an_older_kernel_in_a_guest_the_agent_works_with_the_capabilities_of_the_pod() {
+    if has_guest() && has_program("/usr/bin/setpriv") {
+        let scratch = Scratch::with_work();
+        // Containers get this limit from systemd, and Debian has perf_event_paranoid at 3.
+        let script = format!(
+            "ulimit -l 64; ./store.sh 127.0.0.1:4040
+            /usr/bin/setpriv --bounding-set=-all,+{} ./stackreel agent --all --source ebpf --sample-rate 49 \
+                --include work --push http://127.0.0.1:4040/cgi-bin/store -- ./work both 100",
+            capabilities_of_pod().join(",+")
+        );
+        std::fs::copy(format!("{ROOT}/tests/guest/store.sh"), scratch.path("store.sh")).unwrap();
+        scratch.in_guest(OLDER_KERNEL, &script, &["/usr/bin/setpriv"]).ends(0, "0 refused, 0 dropped");
+        let stored = stored_by_guest(&scratch);
+        assert!(stored.iter().any(|it| it.stacks.whole().under("main;both").total() > 0), "{stored:?}");
+        assert!(stored.iter().all(|it| it.labels["service_name"] == "work"), "{stored:?}");
+    }
+}
+
 #[test]
 #[ignore = "slow: boots systemd in a guest"]
 fn under_systemd_the_unit_pushes_the_named_stacks_of_another_users_service() {
@@ -88,8 +119,7 @@ fn under_systemd_the_unit_pushes_the_named_stacks_of_another_users_service() {
     // A controller that cgroup version 2 has had cannot be mounted as version 1 soon after, as another test does.
     let ran = scratch.in_own_guest("6.1", "./systemd.sh", &["/lib/systemd/systemd", "/usr/bin/unshare"]).ok();
 
-    let requests = scratch.files().into_iter().filter(|name| name.starts_with("request-"));
-    let stored: Vec<_> = requests.flat_map(|name| wire::pyroscope(&scratch.read(&name)).unwrap()).collect();
+    let stored = stored_by_guest(&scratch);
     let of_shop = stored.iter().filter(|it| it.labels["service_name"] == "shop");
     assert!(of_shop.map(|it| it.stacks.whole().under("both").total()).any(|it| it > 0), "{stored:?} {ran:?}");
 }

@@ -14,6 +14,7 @@ fn root_is_told_that_every_mode_works() {
     if can_use_uprobes() {
         let said = Scratch::new().stackreel("doctor").ok();
         assert!(line(&said, "CAP_BPF").ends_with("held") && line(&said, "--profile ").ends_with("with ebpf"));
+        assert!(!line(&said, "--locks ").contains("no thread waited"), "{said:?}");
         assert!(!said.stdout.contains("FAILS"), "{said:?}");
     }
 }

@@ -44,8 +44,13 @@ pub fn all() -> impl Iterator<Item = Finding> {
 }
 
 fn run(mode: Mode) -> Result<Profile> {
-    let live = Live::new().mode(mode).sample_rate(RATE).enricher(());
-    let live = if mode == Mode::Calls { live.calls(TIMED_FUNCTION) } else { live };
+    let live = Live::new().sample_rate(RATE).enricher(());
+    let live = match mode {
+        Mode::Calls => live.mode(mode).calls(TIMED_FUNCTION),
+        // The script contends for no lock, and a run warns if its first view is empty.
+        Mode::Locks => live.mode(Mode::OnCpu).mode(mode),
+        _ => live.mode(mode),
+    };
     let mut shell = crate::allocator::command("/bin/sh");
     shell.args(["-c", SCRIPT]).stdin(Stdio::null()).stdout(Stdio::null());
     let (source, child) = match live.launch(shell) {
