@@ -40,6 +40,12 @@ mkdir -p corpus/v8
 printf '\0{"sourceRoot":"../s","sources":["a.ts",null],"names":["f"],"mappings":"AAAA,SAgBSA,C;;EAfT"}' >corpus/v8/map
 mkdir -p corpus/memory_limits
 printf '0::/a\n1 1 0:1 / /c\\040d - cgroup2 x rw\nMemTotal: 9 kB\nRssAnon: 1 kB\nPss_Anon: 1 kB\noom_kill 1\n' >corpus/memory_limits/all
+mkdir -p corpus/push
+printf '200\ngrpc-status:0\0\0\0\0\0\11\n\7\10\2\22\3old' >corpus/push/partial
+printf '200\ngrpc-status:8\ngrpc-message:a%%20b\ngrpc-status-details-bin:%s' \
+    CAgaMAoodHlwZS5nb29nbGVhcGlzLmNvbS9nb29nbGUucnBjLlJldHJ5SW5mbxIECgIIAQ >corpus/push/exhausted
+printf '429\nretry-after:Thu, 01 Jan 1970 00:01:00 GMT\0{"message":"a"}' >corpus/push/busy
+printf 'OTEL_RESOURCE_ATTRIBUTES=a=%%2C, service.name=b*\0/c@1.service' >corpus/push/variables
 
 targets=${*:-$(cargo fuzz list --fuzz-dir .)}
 for target in $targets; do

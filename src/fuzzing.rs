@@ -1,6 +1,7 @@
 //! Ways in for the fuzz targets to parsers that no public item exposes. Only fuzzing and tests build it.
 
 mod names;
+mod push;
 mod threads;
 
 pub use crate::runtimes::dotnet::fuzzing::dotnet;
@@ -11,6 +12,7 @@ pub use crate::runtimes::ruby::fuzzing::ruby;
 pub use crate::runtimes::tokio::fuzzing::tokio;
 pub use crate::runtimes::v8::fuzzing::v8;
 pub use names::{cgroups, jit, kallsyms, symbol};
+pub use push::{push_reply, service};
 
 use crate::formats::perf::{Body, Header, Layout, Record};
 use crate::linux::procfs::{MemoryCounts, Stat, parse_maps, residency::parse_smaps};

@@ -1,8 +1,6 @@
 //! File formats that more than one stage uses. All of it works on bytes that it is handed.
 
 pub(crate) mod elf;
-#[cfg(feature = "push")]
-pub(crate) mod grpc;
 pub(crate) mod jit;
 pub(crate) mod kallsyms;
 #[cfg(feature = "push")]
@@ -11,6 +9,8 @@ pub(crate) mod otlp;
 pub(crate) mod parca;
 pub(crate) mod perf;
 pub(crate) mod pprof;
+#[cfg(any(feature = "push", all(feature = "live", any(fuzzing, test))))]
+pub(crate) mod push_reply;
 #[cfg(feature = "push")]
 pub(crate) mod pyroscope;
 pub(crate) mod reel;

@@ -13,21 +13,6 @@ pub(crate) struct Request {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Message)]
-pub(crate) struct Response {
-    #[prost(message, required, tag = "1")]
-    pub partial_success: Status,
-}
-
-/// A partial success with its number of rejected profiles, or an error with its code.
-#[derive(Clone, PartialEq, Eq, Hash, Message)]
-pub(crate) struct Status {
-    #[prost(int64, tag = "1")]
-    pub number: i64,
-    #[prost(string, tag = "2")]
-    pub message: String,
-}
-
-#[derive(Clone, PartialEq, Eq, Hash, Message)]
 pub(crate) struct Dictionary {
     #[prost(message, repeated, tag = "1")]
     pub mappings: Vec<Mapping>,

@@ -85,10 +85,14 @@ pub(crate) fn children(task: Task) -> Vec<u32> {
         listed.split_whitespace().flat_map(str::parse).collect()
     } else if task.pid == task.tid {
         // The kernel was built without CONFIG_PROC_CHILDREN, and tells only each process's parent.
-        processes().into_iter().filter(|pid| status_number(*pid, "PPid:") == Some(task.pid)).collect()
+        processes().into_iter().filter(|pid| parent(*pid) == Some(task.pid)).collect()
     } else {
         Vec::new()
     }
+}
+
+pub(crate) fn parent(pid: u32) -> Option<u32> {
+    status_number(pid, "PPid:")
 }
 
 fn status_number(tid: u32, key: &str) -> Option<u32> {

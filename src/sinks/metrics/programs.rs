@@ -1,11 +1,14 @@
 //! The scheduler's metrics as they are served. Each pid would be a new series in Prometheus, so only a process
 //! that was named as a target keeps its own. The others are summed by name, under the pid 0.
 
+use std::cmp::Reverse;
 use std::hash::BuildHasher;
 
+use itertools::Itertools;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::pipeline::{Origin, Scheduling, Time};
+use crate::sinks::common::names::without_numbers;
 
 /// What has not run for this long is dropped. Prometheus too takes a series for stale after five minutes.
 const STALE_NANOSECONDS: u64 = 300_000_000_000;
@@ -27,12 +30,13 @@ impl Programs {
         without_processes.retain(|_| false);
         self.sums.add(&without_processes);
         let key_of = |name: &str| (0, FxBuildHasher.hash_one(name));
-        for process in span.processes() {
-            let has_room =
-                self.last_ran.len() < MAX_NAMES || self.last_ran.contains_key(&key_of(&process.name));
+        // The busiest get the free places, and the kernel's threads for each CPU share a name.
+        for process in span.processes().sorted_by_key(|it| Reverse(it.on_cpu.sum())) {
+            let name = without_numbers(&process.name);
+            let has_room = self.last_ran.len() < MAX_NAMES || self.last_ran.contains_key(&key_of(&name));
             let (key, name) = match span.targets.contains(&process.pid) {
                 true => ((process.pid, process.born), process.name.clone()),
-                false if has_room => (key_of(&process.name), process.name.clone()),
+                false if has_room => (key_of(&name), name.into()),
                 false => (key_of(Origin::OTHER), Origin::OTHER.into()),
             };
             self.last_ran.insert(key, now);

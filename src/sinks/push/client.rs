@@ -11,11 +11,11 @@ use reqwest::{Certificate, ClientBuilder, Identity, Url, redirect};
 use tokio::runtime::{self, Handle};
 use tokio::sync::oneshot;
 
-use super::answer::{Answer, Outcome};
-use super::{Protocol, PushOptions, grpc};
+use super::{Protocol, PushOptions};
+use crate::formats::push_reply::{Outcome, Reply, Transport};
 use crate::host::http;
 
-const MAX_ANSWER_BYTES: usize = 1 << 20;
+const MAX_REPLY_BYTES: usize = 1 << 20;
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 pub(super) struct Client {
@@ -28,17 +28,17 @@ pub(super) struct Client {
     options: PushOptions,
 }
 
-fn wrong(path: &Path, cause: impl std::fmt::Display) -> io::Error {
+fn file_error(path: &Path, cause: impl std::fmt::Display) -> io::Error {
     io::Error::other(format!("cannot use {}: {cause}", path.display()))
 }
 
 #[expect(clippy::disallowed_types, reason = "as above")]
 fn read(path: &Path) -> io::Result<String> {
-    let file = std::fs::File::open(path).map_err(|cause| wrong(path, cause))?;
+    let file = std::fs::File::open(path).map_err(|cause| file_error(path, cause))?;
     let decoded = encoding_rs_io::DecodeReaderBytes::new(file).take(MAX_FILE_BYTES + 1);
-    let text = io::read_to_string(decoded).map_err(|cause| wrong(path, cause))?;
+    let text = io::read_to_string(decoded).map_err(|cause| file_error(path, cause))?;
     let fits = text.len() as u64 <= MAX_FILE_BYTES;
-    if fits { Ok(text) } else { Err(wrong(path, "it is over the limit of 1 MiB")) }
+    if fits { Ok(text) } else { Err(file_error(path, "it is over the limit of 1 MiB")) }
 }
 
 fn secret(text: &str) -> Option<HeaderValue> {
@@ -71,6 +71,12 @@ fn is_gzipped(options: &PushOptions) -> bool {
     options.protocol.is_otlp() && !options.is_uncompressed
 }
 
+/// The body of a [gRPC request](https://github.com/grpc/grpc/blob/master/doc/PROTOCOL-HTTP2.md) that has this one
+/// message.
+fn grpc_frame(message: &[u8], is_compressed: bool) -> Vec<u8> {
+    [&[u8::from(is_compressed)][..], &(message.len() as u32).to_be_bytes(), message].concat()
+}
+
 /// The headers that are the same in each request.
 fn fixed_headers(options: &PushOptions) -> io::Result<HeaderMap> {
     let mut headers = HeaderMap::new();
@@ -99,11 +105,12 @@ fn http_client(options: &PushOptions, url: &Url) -> io::Result<reqwest::Client> 
     let trusted =
         options.ca_file.as_deref().map(|path| match Certificate::from_pem_bundle(read(path)?.as_bytes()) {
             Ok(certificates) if !certificates.is_empty() => Ok(certificates),
-            _ => Err(wrong(path, "it holds no certificates in PEM form")),
+            _ => Err(file_error(path, "it holds no certificates in PEM form")),
         });
     let identity = options.identity.as_ref().map(|(chain, key)| {
         let cause = format!("it and {} are not a certificate and its key in PEM form", key.display());
-        Identity::from_pem([read(chain)?, read(key)?].join("\n").as_bytes()).map_err(|_| wrong(chain, cause))
+        Identity::from_pem([read(chain)?, read(key)?].join("\n").as_bytes())
+            .map_err(|_| file_error(chain, cause))
     });
     let identity = identity.transpose()?;
     http::client(trusted.transpose()?, |builder| {
@@ -150,8 +157,8 @@ impl Client {
                     let header = line.split_once(':').and_then(|(name, value)| {
                         Some((HeaderName::try_from(name.trim()).ok()?, secret(value.trim())?))
                     });
-                    let (name, value) =
-                        header.ok_or_else(|| wrong(path, format!("line {number} is not `Name: value`")))?;
+                    let (name, value) = header
+                        .ok_or_else(|| file_error(path, format!("line {number} is not `Name: value`")))?;
                     headers.insert(name, value);
                 }
             }
@@ -160,7 +167,7 @@ impl Client {
             let text = read(path)?;
             let token = Some(text.trim().trim_start_matches("Bearer ")).filter(|it| !it.is_empty());
             let value = token.and_then(|token| secret(&format!("Bearer {token}")));
-            let value = value.ok_or_else(|| wrong(path, "a token is one line of text"))?;
+            let value = value.ok_or_else(|| file_error(path, "a token is one line of text"))?;
             headers.insert(header::AUTHORIZATION, value);
         }
         Ok(headers)
@@ -176,30 +183,35 @@ impl Client {
             }
         }
         if protocol.is_grpc() {
-            body = grpc::frame(&body, is_gzipped(&self.options));
+            body = grpc_frame(&body, is_gzipped(&self.options));
         }
+        let transport = match protocol {
+            Protocol::Pyroscope => Transport::Connect,
+            Protocol::Otlp => Transport::OtlpHttp,
+            Protocol::OtlpGrpc | Protocol::Parca => Transport::Grpc,
+        };
         match self.runtime.block_on(self.post(body)) {
-            Ok(answer) if protocol.is_grpc() => grpc::outcome(&answer, SystemTime::now()),
-            Ok(answer) => answer.outcome(protocol, SystemTime::now()),
+            Ok(reply) => reply.outcome(transport, SystemTime::now()),
             Err(error) => Outcome::Unavailable(error.to_string(), None),
         }
     }
 
-    async fn post(&self, body: Vec<u8>) -> io::Result<Answer> {
+    async fn post(&self, body: Vec<u8>) -> io::Result<Reply> {
         let request = self.http.post(self.url.clone()).headers(self.headers()?).body(body);
         let response = request.send().await.map_err(http::cause)?;
-        let (status, headers) = (response.status().as_u16(), response.headers().clone());
-        let (mut answer, mut frames) =
-            (Answer { status, headers, body: Vec::new() }, reqwest::Body::from(response));
+        let (status, mut headers) = (response.status().as_u16(), response.headers().clone());
+        let (mut body, mut frames) = (Vec::new(), reqwest::Body::from(response));
         // The status counts even if reading the body fails.
-        while answer.body.len() < MAX_ANSWER_BYTES
+        while body.len() < MAX_REPLY_BYTES
             && let Some(Ok(frame)) = frames.frame().await
         {
             match frame.into_data() {
-                Ok(bytes) => answer.body.extend_from_slice(&bytes),
-                Err(frame) => answer.headers.extend(frame.into_trailers().unwrap_or_default()),
+                Ok(bytes) => body.extend_from_slice(&bytes),
+                Err(frame) => headers.extend(frame.into_trailers().unwrap_or_default()),
             }
         }
-        Ok(answer)
+        let text = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
+        let headers = headers.iter().map(|(name, value)| (name.to_string(), text(value))).collect();
+        Ok(Reply { status, headers, body })
     }
 }

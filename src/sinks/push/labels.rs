@@ -9,6 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::PushOptions;
 use crate::pipeline::{LabelValue, Labels, Origin, Profile, Thread};
+use crate::sinks::common::names::without_numbers;
 
 const SERVICE: &str = "service_name";
 pub(super) const THREAD: &str = "comm";
@@ -57,16 +58,6 @@ pub(super) fn identifier(name: &str) -> String {
     // Names that begin with two underscores are the server's.
     let rest = plain.trim_start_matches('_');
     if rest.starts_with(|it: char| it.is_ascii_alphabetic()) { rest.into() } else { format!("_{rest}") }
-}
-
-/// The name that the threads of a pool share: `pool-3-thread-17` becomes `pool-N-thread-N`.
-fn without_numbers(name: &str) -> String {
-    let words = name.split_inclusive(|it: char| !it.is_alphanumeric()).flat_map(|word| {
-        let rest = word.trim_start_matches(|it: char| it.is_ascii_digit());
-        let is_number = rest.len() < word.len() && !rest.starts_with(char::is_alphabetic);
-        if is_number { ["N", rest] } else { [word, ""] }
-    });
-    words.collect()
 }
 
 impl LabelFilter {

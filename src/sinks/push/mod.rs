@@ -4,9 +4,7 @@
 //! Profile ──▶ series ──▶ parts ──▶ pyroscope | otlp | parca ──bodies──▶ queue ──▶ worker thread ──▶ client
 //! ```
 
-mod answer;
 mod client;
-mod grpc;
 mod labels;
 mod options;
 mod otlp;

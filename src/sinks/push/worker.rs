@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::answer::Outcome;
 use super::client::Client;
 use super::options::Warn;
 use super::queue::Queue;
 use super::schedule::Schedule;
+use crate::formats::push_reply::Outcome;
 
 /// What has become of a [`Push`](super::Push)'s requests.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -225,7 +225,8 @@ impl Live {
         self.command_lines.unwrap_or(default)
     }
 
-    /// Keeps only the samples of the processes that this selector matches, or that of another call.
+    /// Keeps only the samples of the processes that this selector matches, or that of another call. Modes that
+    /// use probes, such as [`Mode::Heap`], still put them on all targets.
     pub fn include(mut self, selector: Selector) -> Self {
         self.selection.included.push(selector);
         self

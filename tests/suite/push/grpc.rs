@@ -55,6 +55,16 @@ fn an_exhausted_server_is_tried_again_after_the_delay_that_it_names() {
 }
 
 #[test]
+fn pyroscopes_limit_on_the_rate_loses_no_request_although_it_names_no_delay() {
+    let store = Store::speaking(Protocol::OtlpGrpc);
+    // As `toGRPCStatus` in its `pkg/ingester/otlp` passes it on.
+    let trailers = "grpc-status: 8\ngrpc-message: failed to make a GRPC request: push series with index 0 and id 1 \
+        failed: resource_exhausted: push rate limit (4.0 MiB) exceeded while adding 1.9 MiB";
+    push_one(&store, Protocol::OtlpGrpc, &[(trailers, "")]);
+    assert_eq!(values(&store), [7]);
+}
+
+#[test]
 fn a_partial_success_is_counted_and_a_warning_is_shown_over_either_transport() {
     for (protocol, success) in [(Protocol::Otlp, "200 OK"), (Protocol::OtlpGrpc, "grpc-status: 0")] {
         for (reply, expected, said) in [

@@ -146,3 +146,20 @@ fn served_metrics_have_a_pid_only_for_a_named_target() {
         assert!(metrics.contains(&line), "no {line} in {metrics}");
     }
 }
+
+#[cfg(feature = "cli")]
+#[test]
+fn the_kernels_threads_do_not_crowd_a_service_out_of_the_served_metrics() {
+    let mut server = stackreel::sinks::MetricsServer::bind("127.0.0.1:0").unwrap();
+    let mut span = stackreel::pipeline::profile::Scheduling::default();
+    for cpu in 0..128 {
+        span.process(2 * cpu + 2, 0).name = format!("ksoftirqd/{cpu}").into();
+        span.process(2 * cpu + 3, 0).name = format!("nvme{cpu}").into();
+    }
+    let shop = span.process(5000, 0);
+    shop.name = "shop".into();
+    shop.on_cpu.record(1_000_000, 1);
+    server.event(&Event::Scheduled(Box::new(span))).unwrap();
+    let metrics = super::agent::get(&server.address().unwrap().to_string(), "/metrics");
+    assert!(metrics.contains("comm=\"shop\"") && metrics.contains("comm=\"ksoftirqd/N\""), "{metrics}");
+}

@@ -2,7 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+use stackreel::sources::{Live, Mode, Selector};
+
 use super::store::Store;
+use super::wire::Stored;
 use crate::support::*;
 
 /// Runs `script` in namespaces of its own, where no container or unit gives a name first. `$0` is the command.
@@ -34,6 +38,34 @@ fn a_script_names_its_service() {
 }
 
 #[test]
+fn the_workers_of_pythons_multiprocessing_belong_to_their_programs_service() {
+    if can_sample() && can_unshare() && has_program("python3") {
+        let (scratch, store) = (Scratch::new(), Store::start());
+        // A worker lives until the agent has pushed something of it, and so has read its name.
+        let program = "import multiprocessing, os, sys, time
+def work(name):
+    open('/proc/self/comm', 'w').write(name)
+    while not os.path.exists(name): sum(range(20000)); time.sleep(0.005)
+if __name__ == '__main__':
+    each = [multiprocessing.get_context(it).Process(target=work, args=[it]) for it in ['spawn', 'forkserver']]
+    for it in each: it.start()
+    for it in each: it.join()";
+        scratch.write("billing.py", program);
+        let agent = format!("$0 agent --interval 200ms --push {} -- python3 billing.py", store.url);
+        std::thread::scope(|scope| {
+            scope.spawn(|| in_namespaces(&scratch, &agent).ok());
+            for worker in ["spawn", "forkserver"] {
+                let has_worker = |it: &Stored| it.stacks.under(&format!("comm={worker}")).total() > 0;
+                eventually(|| store.state().stored.iter().any(has_worker));
+                scratch.write(worker, "");
+                let first = store.state().stored.iter().find(|it| has_worker(it)).unwrap().clone();
+                assert_eq!(first.labels["service_name"], "billing", "{worker}");
+            }
+        });
+    }
+}
+
+#[test]
 fn only_the_chosen_services_are_sent() {
     if can_use_ebpf() && can_unshare() {
         let (scratch, store) = (Scratch::with_work(), Store::start());
@@ -53,19 +85,93 @@ fn only_the_chosen_services_are_sent() {
     }
 }
 
+/// The bytes that have been written to the BPF ring buffers of the process `pid`.
+fn bytes_in_rings(pid: u32) -> u64 {
+    const RING_BUFFER: &str = "map_type:\t27\n";
+    let process = pidfd_open(Pid::from_raw(pid as i32).unwrap(), PidfdFlags::empty()).unwrap();
+    let all = std::fs::read_dir(format!("/proc/{pid}/fdinfo")).unwrap().flatten();
+    let rings = all.filter(|it| std::fs::read_to_string(it.path()).is_ok_and(|it| it.contains(RING_BUFFER)));
+    let positions = rings.filter_map(|entry| {
+        let number = entry.file_name().to_str()?.parse().ok()?;
+        let ring = pidfd_getfd(&process, number, PidfdGetfdFlags::empty()).ok()?;
+        // A ring buffer's second page begins with the position of its producer.
+        let offset = rustix::param::page_size() as u64;
+        // SAFETY: the position is read once, and any value of it will do.
+        let page = unsafe { memmap2::MmapOptions::new().offset(offset).len(8).map(&ring) }.ok()?;
+        Some(u64::from_ne_bytes(*page.first_chunk()?))
+    });
+    positions.sum()
+}
+
+#[test]
+fn the_kernel_writes_no_samples_of_an_excluded_process() {
+    if can_use_ebpf() && can_unshare() {
+        let (scratch, store) = (Scratch::with_work(), Store::start());
+        let agent = format!("agent --all --profile --offcpu --exclude command=work --push {}", store.url);
+        let mut unshare = scratch.command("unshare", "--pid --fork --kill-child --mount-proc sh -c");
+        let script = format!("./work serve >/dev/null & exec $0 {agent}");
+        let namespace = Background(unshare.args([&script, STACKREEL]).spawn().unwrap());
+        let child_of = |pid: u32| {
+            let read = || std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
+            eventually(|| !read().is_empty());
+            read().split(' ').next().unwrap().parse::<u32>().unwrap()
+        };
+        let agent = child_of(namespace.pid());
+        let work = child_of(agent);
+        let cpu_time = || {
+            let threads = std::fs::read_dir(format!("/proc/{work}/task")).unwrap().flatten();
+            let texts = threads.filter_map(|it| std::fs::read_to_string(it.path().join("schedstat")).ok());
+            texts.filter_map(|text| text.split(' ').next()?.parse::<u64>().ok()).sum::<u64>()
+        };
+        // The first samples are needed to decide. Then 20 periods of CPU time are to pass without any.
+        let mut latest = (0, 0);
+        eventually(|| {
+            let (bytes, time) = (bytes_in_rings(agent), cpu_time());
+            if bytes == 0 || bytes != latest.0 {
+                latest = (bytes, time);
+            }
+            time > latest.1 + 200_000_000
+        });
+    }
+}
+
+#[test]
+fn every_mode_leaves_an_excluded_process_out() {
+    if can_use_ebpf() {
+        let scratch = Scratch::with_work();
+        scratch.shell("cp work kept; cp work left").ok();
+        let modes = [Mode::OffCpu, Mode::Wall, Mode::Io, Mode::Resident, Mode::Scheduler];
+        let live =
+            modes.into_iter().fold(Live::new(), Live::mode).exclude(Selector::label("command", "left"));
+        let mut shell = scratch.command("sh", "-c");
+        shell.arg("./left both 30; ./kept both 30");
+        let (source, mut child) = live.launch(shell).unwrap();
+        let profile = profile_of(source);
+        child.wait().unwrap();
+
+        let rows = profile.tables().iter().flat_map(|table| &table.rows);
+        let commands: BTreeSet<_> =
+            rows.filter_map(|row| Some(row.origin.labels.get("command")?.to_string())).collect();
+        let scheduled = profile.scheduling().unwrap().processes().map(|it| it.name.to_string()).collect();
+        for names in [commands, scheduled] {
+            assert!(names.contains("kept") && !names.contains("left"), "{names:?}");
+        }
+    }
+}
+
 #[test]
 fn an_agent_for_many_services_keeps_its_own_identity_to_itself() {
     if can_sample() && can_use_ebpf() && can_unshare() {
         let (scratch, store) = (Scratch::with_work(), Store::start());
         let script = format!(
-            "OTEL_SERVICE_NAME=agent OTEL_RESOURCE_ATTRIBUTES=k8s.pod.name=mine,k8s.node.name=node \
+            "OTEL_SERVICE_NAME=agent OTEL_RESOURCE_ATTRIBUTES=k8s.pod.name=mine,k8s.daemonset.name=mine,k8s.node.name=node \
                 $0 agent --all --protocol otlp --push {} --include work -- env -i ./work both 100",
             store.url
         );
         in_namespaces(&scratch, &script).ok();
         let labels = &store.stored("cpu/nanoseconds")[0].labels;
-        let found =
-            ["service.name", "k8s.node.name", "k8s.pod.name"].map(|key| labels.get(key).map(String::as_str));
-        assert_eq!(found, [Some("work"), Some("node"), None]);
+        let found = ["service.name", "k8s.node.name", "k8s.pod.name", "k8s.daemonset.name"]
+            .map(|key| labels.get(key).map(String::as_str));
+        assert_eq!(found, [Some("work"), Some("node"), None, None]);
     }
 }

@@ -63,6 +63,12 @@ pub fn run(mut args: AgentArgs) -> Result<ExitCode> {
     if !sampling.collection.no_auto_labels {
         live = live.enricher(ServiceLabels::new(ContainerLabels::default()));
     }
+    if modes.changes_targets() && !(args.include.is_empty() && args.exclude.is_empty()) {
+        bail_usage!(
+            "--heap, --calls and USDT probes would slow down the processes that --include and --exclude leave out; \
+             choose the targets with --pid or --cgroup instead"
+        );
+    }
     live = args.include.into_iter().fold(live, Live::include);
     live = args.exclude.into_iter().fold(live, Live::exclude);
     if modes.pmu && args.metrics.metrics_listen.is_none() {

@@ -10,6 +10,7 @@ mod frames;
 mod metrics;
 mod moments;
 mod otel;
+mod otel_list;
 mod outputs;
 mod overhead;
 mod page;

@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use percent_encoding::percent_decode_str;
 use stackreel::sinks::{Protocol, PushOptions};
 
+use super::otel_list::pairs;
 use crate::terminal;
 
 pub const NO_SERVER: &str = "name a server with --push URL, or for OTLP with OTEL_EXPORTER_OTLP_ENDPOINT";
@@ -17,9 +17,11 @@ pub const NO_SERVER: &str = "name a server with --push URL, or for OTLP with OTE
 /// An exporter's time-out of 0 means that there is none, but the agent must end some time.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);
 
-/// The attributes with these prefixes describe one service, and in an agent for many they describe the agent.
-const OF_ONE_SERVICE: [&str; 6] =
-    ["service.", "process.", "container.", "k8s.namespace.", "k8s.pod.", "k8s.container."];
+/// Whether a resource attribute describes one service. In an agent for many services, it describes the agent.
+fn is_of_one_service(key: &str) -> bool {
+    let has_any = |prefixes: &[&str]| prefixes.iter().any(|prefix| key.starts_with(prefix));
+    has_any(&["service.", "process.", "container.", "k8s."]) && !has_any(&["k8s.node.", "k8s.cluster."])
+}
 
 fn variable(name: &str) -> Option<String> {
     Some(std::env::var_os(name)?.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
@@ -44,16 +46,6 @@ fn parsed<T>(name: &str, expected: &str, parse: impl Fn(&str) -> Option<T>) -> O
 /// Whether the setting is `yes` rather than `no`, which is its default.
 fn is_set_to(name: &str, [yes, no]: [&str; 2]) -> bool {
     parsed(name, &format!("{yes} or {no}"), |it| (it == yes || it == no).then_some(it == yes)) == Some(true)
-}
-
-/// Reads `key=value,key=value`, which is %-encoded.
-fn pairs(text: &str) -> Option<Vec<(String, String)>> {
-    let decode = |text: &str| Some(percent_decode_str(text.trim()).decode_utf8().ok()?.into_owned());
-    let each = text.split(',').filter(|pair| !pair.trim().is_empty()).map(|pair| {
-        let (key, value) = pair.split_once('=').filter(|(key, _)| !key.trim().is_empty())?;
-        decode(key).zip(decode(value))
-    });
-    each.collect()
 }
 
 /// The options for OTLP. `url` and `is_grpc` are from flags, which win.
@@ -104,6 +96,5 @@ pub fn resource_attributes(is_one_service: bool) -> BTreeMap<String, String> {
     });
     let all =
         listed.into_iter().chain(variable("OTEL_SERVICE_NAME").map(|name| ("service.name".into(), name)));
-    let applies = |key: &str| is_one_service || !OF_ONE_SERVICE.iter().any(|prefix| key.starts_with(prefix));
-    all.filter(|(key, value)| applies(key) && !value.is_empty()).collect()
+    all.filter(|(key, value)| (is_one_service || !is_of_one_service(key)) && !value.is_empty()).collect()
 }

@@ -71,6 +71,14 @@ pub struct ModeFlags {
     pub pmu_counter: Vec<Counter>,
 }
 
+impl ModeFlags {
+    /// Whether a mode puts probes or a library into the targets.
+    pub fn changes_targets(&self) -> bool {
+        let is_usdt = |event: &EventName| matches!(event, EventName::Tracepoint(it) if it.to_string().starts_with("usdt:"));
+        self.heap || !self.calls.is_empty() || self.event.iter().any(is_usdt)
+    }
+}
+
 #[derive(Clone)]
 enum EventName {
     Counter(Counter),

@@ -1,6 +1,7 @@
 //! The table of live processes. It follows the targets through forks, execs and mappings, holds their
 //! binaries open, and gives them labels.
 
+mod cgroup_namespace;
 pub(crate) mod command;
 mod jit;
 pub(crate) mod kernel;

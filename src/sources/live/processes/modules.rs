@@ -62,9 +62,10 @@ impl Modules {
             _ => self.find_through_any_thread(task, file, when).unwrap_or_else(|| {
                 let entry = self.unavailable.entry((file.plain_path().to_vec(), file.inode));
                 let path = String::from_utf8_lossy(file.plain_path());
+                let path = container_runtime_of(&path).unwrap_or(&path);
                 let storage =
                     || if path.starts_with('/') { unreachable_file() } else { ModuleStorage::Unavailable };
-                entry.or_insert_with(|| Module::new(&path, &[], storage())).clone()
+                entry.or_insert_with(|| Module::new(path, &[], storage())).clone()
             }),
         };
         let offset = if module.is_anonymous() { FileOffset(file.start.0) } else { file.offset };
@@ -172,6 +173,14 @@ impl Modules {
     }
 }
 
+/// To start a container, runc and crun briefly run a sealed copy of themselves, which is in no folder and is often
+/// gone before it can be opened. It goes by a name and not a path, so that no warning says that a file is missing.
+/// See <https://github.com/opencontainers/runc/tree/main/libcontainer/exeseal>.
+fn container_runtime_of(path: &str) -> Option<&'static str> {
+    let memfd_of = path.strip_prefix("/memfd:").and_then(|it| Some(it.split_once("_cloned:")?.0));
+    ["runc", "crun"].into_iter().find(|name| memfd_of.or(path.strip_prefix('/')) == Some(name))
+}
+
 /// Stands for a file that could not be opened for lack of descriptors, and gives that cause to its readers.
 struct Unopened(Errno);
 
@@ -197,4 +206,19 @@ fn unreachable_file() -> ModuleStorage {
 fn vdso() -> Option<Arc<Module>> {
     let contents = own_vdso()?;
     Some(Module::new(VDSO, &Elf::parse(contents.clone()).ok()?.build_id, ModuleStorage::Held(contents)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_container_runtimes_copy_of_itself_is_no_missing_file() {
+        let module = |path: &str| {
+            let file = MappedFile { path: path.into(), ..MappedFile::default() };
+            Modules::new().mapping(Task::leader(i32::MAX as u32), &file, None).module.path.to_string()
+        };
+        let paths = ["/runc", "/memfd:crun_cloned:/proc/self/exe (deleted)", "/gone/runc"];
+        assert_eq!(paths.map(module), ["runc", "crun", "/gone/runc"]);
+    }
 }

@@ -8,8 +8,10 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::cgroup_namespace;
 use crate::pipeline::{LabelValue, Labels, Time};
 
+const CGROUP: &str = "cgroup_path";
 const SKIP_NANOSECONDS: u64 = 5_000_000_000;
 /// A younger program is not skipped, since its labels may have been read before it had its arguments or cgroup.
 const MIN_AGE_NANOSECONDS: u64 = 1_000_000_000;
@@ -31,16 +33,18 @@ impl Selector {
     }
 
     /// The processes in the cgroups that match `pattern`, and below them. It is a path as in the label
-    /// `cgroup_path`, and may have `/sys/fs/cgroup` in front.
+    /// `cgroup_path` or, from within a cgroup namespace, as on the host. It may have `/sys/fs/cgroup` in front.
     pub fn cgroup(pattern: &str) -> Self {
         let path = pattern.strip_prefix("/sys/fs/cgroup").unwrap_or(pattern).trim_matches('/');
         let path = if path.is_empty() { String::new() } else { format!("/{path}") };
-        Self { key: "cgroup_path".into(), patterns: vec![format!("{path}/*"), path] }
+        Self { key: CGROUP.into(), patterns: vec![format!("{path}/*"), path] }
     }
 
-    fn matches(&self, labels: &Labels) -> bool {
-        let value = labels.get(&*self.key).map(LabelValue::to_string);
-        value.is_some_and(|value| self.patterns.iter().any(|pattern| is_match(pattern, &value)))
+    pub(crate) fn matches(&self, labels: &Labels) -> bool {
+        let Some(value) = labels.get(&*self.key).map(LabelValue::to_string) else { return false };
+        let on_host = (self.key == CGROUP).then(|| cgroup_namespace::host_path(&value)).flatten();
+        let value = on_host.unwrap_or(value);
+        self.patterns.iter().any(|pattern| is_match(pattern, &value))
     }
 }
 
@@ -77,7 +81,9 @@ impl Selection {
                 is_admitted
             }
         };
-        if !is_admitted && age >= MIN_AGE_NANOSECONDS && self.skipped.insert(pid) {
+        if is_admitted {
+            self.forget(pid);
+        } else if age >= MIN_AGE_NANOSECONDS && self.skipped.insert(pid) {
             self.changes.push((pid, true));
         }
         is_admitted
@@ -88,7 +94,7 @@ impl Selection {
         self.included.is_empty() && self.excluded.is_empty()
     }
 
-    /// The process has begun another program, or its pid is a new process's.
+    /// Stops skipping `pid`, as when it begins another program or becomes a new process's.
     pub(super) fn forget(&mut self, pid: u32) {
         self.changes.extend(self.skipped.remove(&pid).then_some((pid, false)));
     }

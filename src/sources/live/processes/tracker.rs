@@ -273,6 +273,12 @@ impl Tracker {
             }
             Report::Warning(text) => self.warn(&text, events),
             Report::Lost(view, samples) => events.push(Event::Lost(Loss::new(view, samples))),
+            Report::Event(Event::Scheduled(mut span)) if !self.selection.is_empty() => {
+                let mut pids: FxHashSet<_> = span.processes().map(|process| process.pid).collect();
+                pids.retain(|pid| self.may_sample(*pid) && self.label_and_select(time, *pid, later, events));
+                span.retain(|process| pids.contains(&process.pid));
+                events.push(Event::Scheduled(span));
+            }
             Report::Event(event) => events.push(event),
             Report::Gap(warning) => {
                 self.warn(warning, events);
@@ -292,20 +298,12 @@ impl Tracker {
 
     fn sample(&mut self, mut sample: RawSample, later: &[(Time, Report)], events: &mut Vec<Event>) {
         let pid = sample.task.unwrap_or_default().pid;
-        let is_named = self.scope.pids().contains(&pid);
         // A thread's perf events are inherited by its children too.
         if !self.scope.takes_children() && !self.processes.contains(pid) {
             return;
         }
         let is_teardown = self.awaits_mapping && sample.stack == Stack::Absent && sample.file_call.is_none();
-        if (is_named || may_follow(pid)) && !self.awaits_exec && !is_teardown {
-            self.find_if_new(sample.time, pid, later, events);
-            if self.needs_labels(pid, sample.time) {
-                self.label(sample.time, pid, events);
-            }
-            if !self.selection.is_empty() && !self.is_selected(pid, sample.time) {
-                return;
-            }
+        if self.may_sample(pid) && !is_teardown && self.label_and_select(sample.time, pid, later, events) {
             self.instances.complete(&mut sample, &self.processes, events);
             if !sample.program_labels.is_empty() {
                 self.program_labels.admit(&mut sample, self.processes.labels(pid).map(|it| &**it));
@@ -314,9 +312,24 @@ impl Tracker {
         }
     }
 
-    fn is_selected(&mut self, pid: u32, now: Time) -> bool {
-        let age = self.began.get(&pid).map_or(u64::MAX, |began| now.0.saturating_sub(began.0));
-        self.selection.admits(pid, self.processes.labels(pid), age)
+    fn may_sample(&self, pid: u32) -> bool {
+        (self.scope.pids().contains(&pid) || may_follow(pid)) && !self.awaits_exec
+    }
+
+    /// Brings the process's labels up to date, and says whether they match the selection.
+    fn label_and_select(
+        &mut self,
+        now: Time,
+        pid: u32,
+        later: &[(Time, Report)],
+        events: &mut Vec<Event>,
+    ) -> bool {
+        self.find_if_new(now, pid, later, events);
+        if self.needs_labels(pid, now) {
+            self.label(now, pid, events);
+        }
+        let age = || self.began.get(&pid).map_or(u64::MAX, |began| now.0.saturating_sub(began.0));
+        self.selection.is_empty() || self.selection.admits(pid, self.processes.labels(pid), age())
     }
 
     fn follows_exec(&mut self, pid: u32) -> bool {

@@ -5,6 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::linux::procfs;
 use crate::runtimes::BUILT_IN;
 use crate::sources::live::processes::command::{command_line, files::is_file_of};
 
@@ -77,11 +78,29 @@ const COMMON_SCRIPTS: [&str; 7] = ["index", "main", "__main__", "app", "server",
 /// The folders that do not tell one project from another.
 const COMMON_FOLDERS: [&str; 8] = ["bin", "build", "current", "dist", "lib", "out", "public", "src"];
 
+/// A worker of Python's `multiprocessing` is the child of its program, or of a fork server that is.
+const MAX_WORKER_DEPTH: usize = 8;
+
+/// A worker that Python's `multiprocessing` started goes by the name of the program that it works for.
 pub(super) fn of_process(pid: u32) -> Option<String> {
-    let (line, process) = (command_line(pid)?, PathBuf::from(format!("/proc/{pid}")));
+    let lineage = std::iter::successors(Some(pid), |pid| procfs::parent(*pid)).take(MAX_WORKER_DEPTH);
+    let (pid, line) =
+        lineage.map_while(|pid| Some((pid, command_line(pid)?))).find(|(_, it)| !is_worker(it))?;
     let words: Vec<_> = line.trim_end_matches('\0').split('\0').collect();
+    let process = PathBuf::from(format!("/proc/{pid}"));
     let is_file = is_file_of(&process);
     name(&words, &is_file, &|| std::fs::read_link(process.join("cwd")).unwrap_or_default())
+}
+
+/// Such a worker runs inline code from `spawn.py`, `forkserver.py` or `resource_tracker.py` in
+/// <https://github.com/python/cpython/tree/main/Lib/multiprocessing>.
+fn is_worker(line: &str) -> bool {
+    line.split_once("\0-c\0").is_some_and(|(_, code)| {
+        let code = code.trim_start_matches("import sys; ").strip_prefix("from multiprocessing.");
+        code.is_some_and(|it| {
+            ["spawn ", "forkserver ", "resource_tracker "].iter().any(|name| it.starts_with(name))
+        })
+    })
 }
 
 /// The name for the command line `words`. `folder` gives the process's working directory.

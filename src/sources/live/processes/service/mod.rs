@@ -34,7 +34,7 @@ impl<E: Enricher> Enricher for ServiceLabels<E> {
 }
 
 /// The name that whoever started the process gave to it.
-fn given_name(environment: &str, labels: &Labels) -> Option<String> {
+pub(crate) fn given_name(environment: &str, labels: &Labels) -> Option<String> {
     let label = |key: &str| labels.get(key).map(ToString::to_string);
     let (container, cgroup) = (label("container_name"), label("cgroup_path").unwrap_or_default());
     let variable = |prefix| environment.split('\0').find_map(|it| it.strip_prefix(prefix));
@@ -44,8 +44,16 @@ fn given_name(environment: &str, labels: &Labels) -> Option<String> {
     let attribute = attribute.map(|(_, name)| percent_decode_str(name.trim()).decode_utf8_lossy());
     // Instances of a template are one service. Only the innermost counts: a user's holds a whole desktop.
     let unit = cgroup.rsplit('/').next().and_then(|it| it.strip_suffix(".service")?.split('@').next());
+    let unit = unit.filter(|name| !is_generated(name));
     let names = [variable("OTEL_SERVICE_NAME="), attribute.as_deref(), container.as_deref(), unit];
     names.into_iter().flatten().find(|name| !name.is_empty()).map(Into::into)
+}
+
+/// `systemd-run` makes up a new name for each command, such as `run-u12`, `run-p345-i678` or `run-r` and a hash.
+fn is_generated(unit: &str) -> bool {
+    let id = unit.strip_prefix("run-").and_then(|rest| rest.strip_prefix(['u', 'p', 'r']));
+    let is_of_id = |it: char| it.is_ascii_hexdigit() || "-i".contains(it);
+    id.is_some_and(|id| id.chars().all(is_of_id) && id.contains(|it: char| it.is_ascii_digit()))
 }
 
 /// The kernel's workers have their CPU and their job after a slash.
@@ -72,6 +80,11 @@ mod tests {
         let attributes = "OTEL_RESOURCE_ATTRIBUTES=a=1, service.name = my%20shop";
         assert_eq!(service(attributes, &labels(&[unit, container]), "sh"), "my shop");
         assert_eq!(service("", &labels(&[unit]), "sh"), "getty");
+        for (name, expected) in
+            [("run-u12", "sh"), ("run-p345-i678", "sh"), ("run-rab12", "sh"), ("run-up", "run-up")]
+        {
+            assert_eq!(service("", &labels(&[("cgroup_path", &format!("/{name}.service"))]), "sh"), expected);
+        }
         assert_eq!(
             service("", &labels(&[("cgroup_path", "/user@0.service/app.scope")]), "kworker/0:1"),
             "kworker"

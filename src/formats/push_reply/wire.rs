@@ -1,17 +1,32 @@
-//! The details of a gRPC error, from Google's
+//! The messages in replies: OTLP's, and the details of a gRPC error, which are from Google's
 //! [`status.proto`](https://github.com/googleapis/googleapis/blob/master/google/rpc/status.proto) and
 //! [`error_details.proto`](https://github.com/googleapis/googleapis/blob/master/google/rpc/error_details.proto).
 
 use prost::Message;
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct Status {
+pub(super) struct OtlpResponse {
+    #[prost(message, required, tag = "1")]
+    pub partial_success: OtlpStatus,
+}
+
+/// A partial success with its number of rejected profiles, or an error with its code.
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct OtlpStatus {
+    #[prost(int64, tag = "1")]
+    pub number: i64,
+    #[prost(string, tag = "2")]
+    pub message: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct RpcStatus {
     #[prost(message, repeated, tag = "3")]
     pub details: Vec<Any>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct Any {
+pub(super) struct Any {
     #[prost(string, tag = "1")]
     pub type_url: String,
     #[prost(bytes, tag = "2")]
@@ -19,13 +34,13 @@ pub(crate) struct Any {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct RetryInfo {
+pub(super) struct RetryInfo {
     #[prost(message, required, tag = "1")]
     pub retry_delay: Duration,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct Duration {
+pub(super) struct Duration {
     #[prost(int64, tag = "1")]
     pub seconds: i64,
     #[prost(int32, tag = "2")]
