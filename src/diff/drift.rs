@@ -1,5 +1,9 @@
 //! Estimates how much slower the machine was for the new runs, from the code that did not change.
 
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
 use super::matched::{Both, Matched};
 
 /// The largest change in the machine's speed that is allowed for.
@@ -20,13 +24,19 @@ struct Part {
 
 fn parts(matched: &Matched) -> Vec<Part> {
     let size = |it: &Both| it.0[0].amount() + it.0[1].amount();
-    let (mut sums, mut parts) = (matched.own.clone(), Vec::new());
-    let least = sums.iter().map(size).sum::<f64>() / MAX_PARTS;
+    let sizes = || matched.rows().map(|row| (row.stack, row.sum.positive_size()));
+    let least = sizes().map(|(_, size)| size).sum::<f64>() / MAX_PARTS;
+    // Only a heavy stack can begin a part, so the light ones are added to their callers at once.
+    let (coarse, mut sums) = (matched.tree.coarsening(sizes(), least), FxHashMap::<_, Both>::default());
+    matched.rows().for_each(|row| sums.entry(coarse(row.stack)).or_default().0[row.side] += row.sum);
+
+    let (mut sums, mut parts) = (BTreeMap::from_iter(sums), Vec::new());
     let runs = matched.run_counts().map(|count| count as f64);
-    for (stack, caller, _) in matched.tree.iter().rev() {
-        let sum = sums[stack.index()];
+    while let Some((stack, sum)) = sums.pop_last()
+        && let Some((caller, _)) = matched.tree.pop(stack)
+    {
         if size(&sum) < least {
-            sums[caller.index()] += sum;
+            *sums.entry(caller).or_default() += sum;
         } else if sum.0.iter().all(|it| it.amount() > 0.0) {
             let costs = [0, 1].map(|side| sum.0[side].amount() / runs[side]);
             let variances =

@@ -4,13 +4,14 @@ use std::ops::AddAssign;
 
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
 
 use super::names::Naming;
 use super::namesakes::Namesakes;
 use super::noise::{Moments, rounded_quotient};
 use super::pairing::Input;
 use super::threads::threads;
-use crate::pipeline::{FrameKind, Location, StackId, StackTree};
+use crate::pipeline::{Cursor, FrameKind, Location, StackId, StackTree};
 
 /// With fewer runs than this on both sides together, their variance says too little.
 const MIN_RUNS: usize = 5;
@@ -26,15 +27,42 @@ impl AddAssign for Both {
     }
 }
 
+/// The samples of one run that have one stack.
+#[derive(Clone, Copy)]
+pub(super) struct Row {
+    pub side: usize,
+    /// The run's index among those of its side.
+    pub run: usize,
+    pub stack: StackId,
+    pub sum: Moments,
+}
+
+#[derive(Clone, Debug)]
+struct Run {
+    /// Each with its value, and the weight of one of its samples.
+    stacks: Vec<(StackId, i64, f64)>,
+    /// What the values are multiplied by.
+    scale: i128,
+}
+
+impl Run {
+    fn sums(&self) -> impl Iterator<Item = (StackId, Moments)> {
+        let scale = self.scale as f64;
+        self.stacks.iter().map(move |&(stack, value, weight)| {
+            (
+                stack,
+                Moments::of_size(i128::from(value) * self.scale, value.unsigned_abs() as f64 * scale, weight),
+            )
+        })
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct Matched {
     names: IndexMap<String, FrameKind, FxBuildHasher>,
     /// Its frames are indices of `names`.
     pub tree: StackTree,
-    /// The sums of each stack itself, without its callees.
-    pub own: Vec<Both>,
-    /// The same for each run alone, and only for the stacks that it has.
-    runs: [Vec<Vec<(StackId, f64)>>; 2],
+    runs: [Vec<Run>; 2],
     pub whole: Amounts,
     /// The weight of each side's lightest sample.
     pub finest: [f64; 2],
@@ -66,6 +94,8 @@ pub(super) struct Sums<'a> {
     pub is_code: bool,
     pub own: Amounts,
     pub total: Amounts,
+    /// The same two over all runs.
+    pub of_all_runs: (Both, Both),
 }
 
 impl Matched {
@@ -82,17 +112,17 @@ impl Matched {
             each.collect::<Vec<_>>()
         });
         let seen: Vec<_> = seen.collect();
-        let (mut matched, names) = (Self::default(), namesakes.finish());
+        let tree = StackTree::with_room_for(inputs.iter().map(|(_, input)| input.profile.stacks()));
+        let (mut matched, names) = (Self { tree, ..Self::default() }, namesakes.finish());
         for ((side, input), seen) in inputs.into_iter().zip(seen) {
             let numbers: Vec<_> = (seen.iter().zip(input.profile.locations()))
                 .map(|(seen, location)| {
                     seen.iter().map(|it| matched.number(&names[*it], location.kind)).collect()
                 })
                 .collect();
-            let stacks = matched.add_stacks(input, &sides[1 - side][0], &numbers);
-            matched.add_rows(side, input, &stacks);
+            matched.add_run(side, input, &sides[1 - side][0], &numbers);
         }
-        matched.whole = matched.amounts(|_| true);
+        matched.whole = matched.amounts(matched.rows());
         matched
     }
 
@@ -109,38 +139,40 @@ impl Matched {
         self.names.get_index_of(name).unwrap_or_else(|| self.names.insert_full(name.into(), kind).0) as u32
     }
 
-    /// Returns the merged stack for each of the input's. `numbers` are the indices of the names at each
-    /// location.
-    fn add_stacks(&mut self, input: &Input<'_>, other: &Input<'_>, numbers: &[Vec<u32>]) -> Vec<StackId> {
-        let (threads, mut stacks) = (threads(input, other), vec![StackId::EMPTY]);
-        for (stack, caller, location) in input.profile.stacks().iter() {
-            let names = if threads.contains(&stack) { &[][..] } else { &numbers[location as usize] };
-            stacks.push(
-                names.iter().fold(stacks[caller.index()], |caller, name| self.tree.push(caller, *name)),
-            );
-        }
-        let name = self.number(Location::NO_STACK, FrameKind::Native);
-        let stackless = self.tree.push(StackId::EMPTY, name);
-        stacks.into_iter().map(|stack| if stack == StackId::EMPTY { stackless } else { stack }).collect()
-    }
-
-    fn add_rows(&mut self, side: usize, input: &Input<'_>, stacks: &[StackId]) {
-        self.own.resize(self.tree.len(), Both::default());
-        let (assumed, scale, mut run) = (input.assumed_weight(), input.scale(), Vec::new());
-        for row in &input.column.table.rows {
-            let value = i128::from(input.column.value(row)) * scale;
-            let weight = assumed
-                .map_or(value.unsigned_abs() as f64 / row.count.max(1) as f64, |it| it as f64 * scale as f64);
-            if value != 0 {
-                if self.finest[side] == 0.0 || weight < self.finest[side] {
-                    self.finest[side] = weight;
-                }
-                let stack = stacks[row.stack.index()];
-                self.own[stack.index()].0[side] += Moments::new(value, weight);
-                run.push((stack, value as f64));
+    /// `numbers` are the indices of the names at each of the input's locations.
+    fn add_run(&mut self, side: usize, input: &Input<'_>, other: &Input<'_>, numbers: &[SmallVec<[u32; 4]>]) {
+        let (assumed, scale) = (input.assumed_weight(), input.scale());
+        let (factor, rows) = (scale as f64, &input.column.table.rows);
+        let mut stacks = Vec::with_capacity(rows.len());
+        for row in rows.iter().filter(|row| input.column.value(row) != 0) {
+            let value = input.column.value(row);
+            let weight =
+                assumed.map_or(value.unsigned_abs() as f64 / row.count.max(1) as f64, |it| it as f64);
+            stacks.push((row.stack, value, weight * factor));
+            if self.finest[side] == 0.0 || weight * factor < self.finest[side] {
+                self.finest[side] = weight * factor;
             }
         }
-        self.runs[side].push(run);
+        // In this order, each stack shares most frames with the one before.
+        stacks.sort_by_key(|(stack, ..)| *stack);
+
+        let (threads, no_stack) = (threads(input, other), self.number(Location::NO_STACK, FrameKind::Native));
+        let (tree, mut cursor) = (&mut self.tree, Cursor::new(input.profile.stacks(), StackId::EMPTY));
+        for (stack, ..) in &mut stacks {
+            let merged = *cursor.go_to(*stack, |&caller, stack, location| {
+                let is_thread = caller == StackId::EMPTY && threads.contains(&stack);
+                let names = if is_thread { &[][..] } else { &numbers[location as usize] };
+                names.iter().fold(caller, |caller, name| tree.push(caller, *name))
+            });
+            *stack = if merged == StackId::EMPTY { tree.push(merged, no_stack) } else { merged };
+        }
+        self.runs[side].push(Run { stacks, scale });
+    }
+
+    /// Those of all runs. None has the value 0.
+    pub(super) fn rows(&self) -> impl Iterator<Item = Row> {
+        let runs = (0..2).flat_map(|side| self.runs[side].iter().enumerate().map(move |it| (side, it)));
+        runs.flat_map(|(side, (run, it))| it.sums().map(move |(stack, sum)| Row { side, run, stack, sum }))
     }
 
     pub(super) fn names(&self) -> Vec<&str> {
@@ -148,13 +180,20 @@ impl Matched {
     }
 
     /// The value of each stack itself in an average run of one side; indexed by [`StackId::index`].
-    pub(super) fn values(&self, side: usize) -> impl Iterator<Item = i128> {
+    pub(super) fn values(&self, side: usize) -> Vec<i128> {
+        let mut values = vec![0; self.tree.len()];
+        self.runs[side]
+            .iter()
+            .flat_map(Run::sums)
+            .for_each(|(stack, sum)| values[stack.index()] += sum.value);
         // The running sum is rounded, so that stacks which few runs have still add up.
-        let mean = move |sum| rounded_quotient(sum, self.runs[side].len());
-        self.own.iter().scan(0, move |sum, both| {
-            let before = std::mem::replace(sum, *sum + both.0[side].value);
-            Some(mean(*sum) - mean(before))
-        })
+        let (mut sum, mut given) = (0, 0);
+        for value in values.iter_mut().filter(|value| **value != 0) {
+            sum += *value;
+            *value = rounded_quotient(sum, self.runs[side].len()) - given;
+            given += *value;
+        }
+        values
     }
 
     fn averaged(&self, Both(sums): Both, runs: [Vec<f64>; 2]) -> Amounts {
@@ -163,49 +202,51 @@ impl Matched {
         Amounts { mean: [0, 1].map(|side| sums[side].per_run(counts[side])), values, runs }
     }
 
-    /// The cost of the chosen stacks.
-    pub(super) fn amounts(&self, is_chosen: impl Fn(StackId) -> bool) -> Amounts {
-        let mut sum = Both::default();
-        self.tree.iter().filter(|it| is_chosen(it.0)).for_each(|(stack, ..)| sum += self.own[stack.index()]);
-        let of_run = |run: &Vec<(StackId, f64)>| run.iter().filter(|it| is_chosen(it.0)).map(|it| it.1).sum();
-        self.averaged(sum, self.runs.each_ref().map(|runs| runs.iter().map(of_run).collect()))
+    /// The cost of `rows`.
+    pub(super) fn amounts(&self, rows: impl Iterator<Item = Row>) -> Amounts {
+        let (mut sum, mut runs) = (Both::default(), self.run_counts().map(|runs| vec![0; runs]));
+        rows.for_each(|row| {
+            sum.0[row.side] += row.sum;
+            runs[row.side][row.run] += row.sum.value;
+        });
+        self.averaged(sum, runs.map(|runs| runs.into_iter().map(|value: i128| value as f64).collect()))
     }
 
-    /// For a value of each stack, each function's own sum and that with its callees.
-    pub(super) fn sums_by_function<T: Copy + Default + AddAssign>(&self, values: Vec<T>) -> Vec<(T, T)> {
-        let keys: Vec<_> = (0..self.names.len() as u32).collect();
-        self.tree.sums_by_key(values, keys.len(), |name| &keys[name as usize..][..1])
-    }
-
-    /// Each function's total in each run.
-    fn totals_by_run(&self) -> Vec<[Vec<f64>; 2]> {
-        let mut totals = vec![self.run_counts().map(|runs| vec![0.0; runs]); self.names.len()];
-        // The last row that each function was counted for, since a recursive one counts once a stack.
-        let (mut last_rows, mut row) = (vec![0; self.names.len()], 0usize);
-        for (side, runs) in self.runs.iter().enumerate() {
-            for (index, &(stack, value)) in
-                runs.iter().enumerate().flat_map(|(at, run)| run.iter().map(move |it| (at, it)))
-            {
-                row += 1;
-                for function in self.tree.frames(stack).map(|it| it as usize) {
-                    if std::mem::replace(&mut last_rows[function], row) != row {
-                        totals[function][side][index] += value;
-                    }
-                }
+    /// Each function's own sum and that with its callees, in the chosen stacks of all runs. `see_run` is given each
+    /// run's side, and its part of those sums.
+    pub(super) fn sums_by_function(
+        &self,
+        mut is_chosen: impl FnMut(StackId) -> bool,
+        mut see_run: impl FnMut(usize, &[(Moments, Moments)]),
+    ) -> Vec<(Both, Both)> {
+        let mut all = vec![(Both::default(), Both::default()); self.names.len()];
+        for (side, run) in (0..2).flat_map(|side| self.runs[side].iter().map(move |run| (side, run))) {
+            let sums = self.tree.sums_by_frame(run.sums().filter(|(stack, _)| is_chosen(*stack)), all.len());
+            see_run(side, &sums);
+            for (all, (own, total)) in all.iter_mut().zip(sums) {
+                all.0.0[side] += own;
+                all.1.0[side] += total;
             }
         }
-        totals
+        all
     }
 
     /// Every function that any run has a sample of.
     pub(super) fn functions(&self) -> Vec<Sums<'_>> {
-        let mut by_run = self.has_variance().then(|| self.totals_by_run()).into_iter().flatten();
-        let sums = self.sums_by_function(self.own.clone());
-        let all = self.names.iter().zip(sums).zip(0..).map(|(((name, kind), (own, total)), number)| {
+        let mut by_run = vec![[Vec::new(), Vec::new()]; self.names.len()];
+        let sums = self.sums_by_function(
+            |_| true,
+            |side, sums| {
+                let each = by_run.iter_mut().zip(sums).filter(|_| self.has_variance());
+                each.for_each(|(runs, (_, total))| runs[side].push(total.value as f64));
+            },
+        );
+        let all = self.names.iter().zip(sums).zip(by_run).zip(0..);
+        let all = all.map(|((((name, kind), of_all_runs), by_run), number)| {
             let is_code =
                 !matches!(kind, FrameKind::Truncated | FrameKind::Task(_)) && name != Location::NO_STACK;
-            let total = self.averaged(total, by_run.next().unwrap_or_default());
-            Sums { number, name, is_code, own: self.averaged(own, Default::default()), total }
+            let own = self.averaged(of_all_runs.0, Default::default());
+            Sums { number, name, is_code, own, total: self.averaged(of_all_runs.1, by_run), of_all_runs }
         });
         all.filter(|function| !function.total.mean.iter().all(Moments::is_empty)).collect()
     }

@@ -23,11 +23,15 @@ impl AddAssign for Moments {
 }
 
 impl Moments {
-    /// `value`, made of samples that each weigh `weight`.
-    pub(super) fn new(value: impl Into<i128>, weight: f64) -> Self {
-        let value = value.into();
-        let size = value.unsigned_abs() as f64;
+    /// `value`, made of samples that each weigh `weight`. `size` is its magnitude, which the caller can work out
+    /// faster than a conversion of 128 bits.
+    pub(super) fn of_size(value: i128, size: f64, weight: f64) -> Self {
         Self { value, size, squares: size * weight }
+    }
+
+    /// For samples of one sign, the same as [`Self::amount`].
+    pub(super) fn positive_size(&self) -> f64 {
+        if self.value > 0 { self.size } else { 0.0 }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -135,6 +139,10 @@ pub(super) fn p_value(score: f64) -> f64 {
 mod tests {
     use super::*;
 
+    fn moments(value: i64, weight: f64) -> Moments {
+        Moments::of_size(value.into(), value as f64, weight)
+    }
+
     fn choose(all: i64, some: i64) -> f64 {
         (0..some).map(|it| (all - it) as f64 / (it + 1) as f64).product()
     }
@@ -150,7 +158,7 @@ mod tests {
         for (base, new, heavier) in
             [(9, 11, 1), (2, 14, 1), (200, 260, 1), (0, 8, 1), (3, 90, 10), (20, 400, 10)]
         {
-            let sums = [Moments::new(base * heavier, heavier as f64), Moments::new(new, 1.0)];
+            let sums = [moments(base * heavier, heavier as f64), moments(new, 1.0)];
             let test = Sampling { whole: sums, finest: [heavier as f64, 1.0] };
             let chance = heavier as f64 / (heavier + 1) as f64;
             let tail = (0..=base).map(|it| {
@@ -165,7 +173,7 @@ mod tests {
     #[test]
     fn a_share_gets_about_the_p_value_of_fishers_exact_test() {
         for (base, new, whole) in [(9, 11, 20), (5, 20, 100), (100, 140, 300)] {
-            let moments = |count| Moments::new(count, 1.0);
+            let moments = |count| moments(count, 1.0);
             let test = Sampling { whole: [moments(whole); 2], finest: [1.0; 2] };
             let tail = (0..=base).map(|it| choose(whole, it) * choose(whole, base + new - it));
             let exact = tail.sum::<f64>() / choose(2 * whole, base + new);

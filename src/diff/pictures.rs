@@ -56,7 +56,7 @@ fn compared_view(diff: &Diff) -> ComparedView<'_> {
         name: &diff.view,
         value: &diff.value,
         tree: &diff.matched.tree,
-        values: [diff.matched.values(0).map(scaled).collect(), diff.matched.values(1).collect()],
+        values: [diff.matched.values(0).into_iter().map(scaled).collect(), diff.matched.values(1)],
         verdicts: diff.changes().iter().map(|it| (numbers[it.name.as_str()], verdict(it))).collect(),
         whole: if diff.findings.is_whole_significant { Verdict::Real } else { Verdict::Noise },
         notes: notes.chain(qualities).chain(diff.warnings.iter().cloned()).collect(),

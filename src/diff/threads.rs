@@ -40,22 +40,48 @@ fn outermost(profile: &Profile, location: u32) -> String {
     field(&profile.locations()[location as usize].names().next_back().unwrap_or_default()).into_owned()
 }
 
-/// The stacks of `input` that consist only of names of processes and threads.
-pub(super) fn threads(input: &Input<'_>, other: &Input<'_>) -> FxHashSet<StackId> {
-    let (mut threads, callees) = (named(input, other), input.profile.stacks().callees());
-    let mut pending = vec![StackId::EMPTY];
-    while let Some(caller) = pending.pop() {
-        for &(stack, location) in callees.of(caller) {
-            let name = outermost(input.profile, location);
-            let is_text = input.profile.locations()[location as usize].binary.is_none();
-            let is_first_of_several = caller == StackId::EMPTY && !callees.of(stack).is_empty();
-            if is_text && (ID.is_match(&name) || is_first_of_several && NUMBERED.is_match(&name)) {
-                threads.insert(stack);
-                pending.push(stack);
+/// Calls `visit` with the depth, the id and the location of each stack of one frame. Where that returns `true`, the
+/// stack's callees are visited too.
+fn visit_outermost(profile: &Profile, mut visit: impl FnMut(usize, StackId, u32) -> bool) {
+    // The stacks are numbered depth first, so only those on the current path can still have callees.
+    let mut open = vec![StackId::EMPTY];
+    for (stack, caller, location) in profile.stacks().iter() {
+        if open.last().is_some_and(|last| caller <= *last) {
+            open.truncate(open.partition_point(|it| *it <= caller));
+            if visit(open.len() - 1, stack, location) {
+                open.push(stack);
             }
         }
     }
+}
+
+/// The stacks of `input` that consist only of names of processes and threads.
+pub(super) fn threads(input: &Input<'_>, other: &Input<'_>) -> FxHashSet<StackId> {
+    let (mut threads, profile) = (named(input, other), input.profile);
+    visit_outermost(profile, |depth, stack, location| {
+        let name = outermost(profile, location);
+        let is_text = profile.locations()[location as usize].binary.is_none();
+        let next = profile.stacks().pop(StackId::at(stack.index() + 1));
+        let is_first_of_several = depth == 0 && next.is_some_and(|(caller, _)| caller == stack);
+        let is_thread = is_text && (ID.is_match(&name) || is_first_of_several && NUMBERED.is_match(&name));
+        threads.extend(is_thread.then_some(stack));
+        is_thread
+    });
     threads
+}
+
+/// For each first field: its stack, its name, and whether one of [`ROOTS`] follows it.
+fn first_fields(profile: &Profile) -> Vec<(StackId, String, bool)> {
+    let mut fields = Vec::<(StackId, String, bool)>::new();
+    visit_outermost(profile, |depth, stack, location| {
+        let name = outermost(profile, location);
+        match fields.last_mut().filter(|_| depth > 0) {
+            Some((.., precedes_root)) => *precedes_root |= ROOTS.contains(&name.as_str()),
+            None => fields.push((stack, name, false)),
+        }
+        depth == 0
+    });
+    fields
 }
 
 /// In folded stacks, the first fields that are threads' names: those that precede one of [`ROOTS`], or that
@@ -64,15 +90,6 @@ fn named(input: &Input<'_>, other: &Input<'_>) -> FxHashSet<StackId> {
     if !input.is_folded() {
         return FxHashSet::default();
     }
-    // For each first field: its stack, its name, and whether one of `ROOTS` follows it.
-    let first_fields = |profile: &Profile| {
-        let callees = profile.stacks().callees();
-        let first = callees.of(StackId::EMPTY).iter().map(|&(stack, location)| {
-            let is_root = |it: &(_, u32)| ROOTS.contains(&outermost(profile, it.1).as_str());
-            (stack, outermost(profile, location), callees.of(stack).iter().any(is_root))
-        });
-        first.collect::<Vec<_>>()
-    };
     let origins = other.column.table.rows.chunk_by(|a, b| a.origin == b.origin).map(|rows| &rows[0].origin);
     let named = origins.filter_map(|origin| match (&origin.thread, origin.labels.get("comm")) {
         (Some(thread), _) => Some(&thread.name),

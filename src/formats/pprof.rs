@@ -51,6 +51,13 @@ pub(crate) struct Sample {
     pub label: Vec<Label>,
 }
 
+/// Only the values of a [`Sample`], which decode far faster than all of it.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct SampleValues {
+    #[prost(int64, repeated, tag = "2")]
+    pub value: Vec<i64>,
+}
+
 #[derive(Clone, Copy, PartialEq, Message)]
 pub(crate) struct Label {
     #[prost(int64, tag = "1")]

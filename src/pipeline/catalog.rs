@@ -9,8 +9,8 @@ use super::generated::Generated;
 use super::profile::ProfileBuilder;
 use super::{
     AddressSpace, Binary, Extent, Frame, FrameKind, LabelValue, Labels, Location, Mapping, Module, ModuleId,
-    ModuleStorage, Origin, Processes, RuntimeAddress, Site, StackId, StackTree, Symbolizer, Task, Thread,
-    Time, Unnamed,
+    ModuleStorage, Origin, Processes, RuntimeAddress, Site, StackId, StackMap, StackTree, Symbolizer, Task,
+    Thread, Time, Unnamed,
 };
 
 /// How many distinct pairs of thread and labels a recording keeps apart. Later ones lose their
@@ -37,9 +37,13 @@ pub struct Catalog {
     calls: FxHashMap<Arc<str>, Site>,
     origins: IndexSet<OriginKey, FxBuildHasher>,
     sites: IndexSet<Site, FxBuildHasher>,
-    stacks: StackTree,
-    /// The latest stack, root first. The next one mostly shares its outer frames, which then need no lookup.
-    latest: Vec<(Site, StackId)>,
+    /// The index in `sites` of each of `given`, once a stack has had it.
+    given_sites: Vec<Option<u32>>,
+    /// A profile that is being built shares it, so that a large one is not copied.
+    stacks: Arc<StackTree>,
+    /// The latest stack, root first: each site, its index, and the stack that ends in it. The next one mostly shares
+    /// its outer frames, which then need no lookup.
+    latest: Vec<(Site, u32, StackId)>,
 }
 
 /// A thread, its name, a sample's labels and those of its process.
@@ -191,18 +195,35 @@ impl Catalog {
     pub(super) fn add_stack(&mut self, frames: &[Frame], symbolizer: &mut dyn Symbolizer) -> StackId {
         let from_root = frames.iter().rev().map(|frame| frame.site);
         let pairs = from_root.clone().zip(&self.latest);
-        let shared = pairs.take_while(|(site, (latest, _))| site == latest).count();
+        let shared = pairs.take_while(|(site, (latest, ..))| site == latest).count();
         self.latest.truncate(shared);
-        let mut stack = self.latest.last().map_or(StackId::EMPTY, |(_, stack)| *stack);
+        let mut stack = self.latest.last().map_or(StackId::EMPTY, |(.., stack)| *stack);
         for site in from_root.skip(shared) {
-            let (number, is_new) = self.sites.insert_full(site);
-            stack = self.stacks.push(stack, number as u32);
-            if is_new {
-                symbolizer.request(site, self);
-            }
-            self.latest.push((site, stack));
+            let number = self.add_site(site, symbolizer);
+            self.latest.push((site, number, StackId::EMPTY));
+        }
+        let stacks = Arc::make_mut(&mut self.stacks);
+        for (_, number, id) in &mut self.latest[shared..] {
+            stack = stacks.push(stack, *number);
+            *id = stack;
         }
         stack
+    }
+
+    fn add_site(&mut self, site: Site, symbolizer: &mut dyn Symbolizer) -> u32 {
+        let given = if let Site::Given(index) = site { Some(index as usize) } else { None };
+        if let Some(number) = given.and_then(|index| *self.given_sites.get(index)?) {
+            return number;
+        }
+        let (number, is_new) = self.sites.insert_full(site);
+        if is_new {
+            self.given_sites.resize(self.given.len(), None);
+            if let Some(known) = given.and_then(|index| self.given_sites.get_mut(index)) {
+                *known = Some(number as u32);
+            }
+            symbolizer.request(site, self);
+        }
+        number as u32
     }
 
     /// Starts a new catalog with only the modules that `processes` have mapped, and returns the old one.
@@ -239,8 +260,8 @@ impl Catalog {
         (origin, self.add_stack(&frames, symbolizer))
     }
 
-    /// Copies all stacks into `profile` with their names; indexed by [`StackId::index`].
-    pub(super) fn export(&self, symbolizer: &dyn Symbolizer, profile: &mut ProfileBuilder) -> Vec<StackId> {
+    /// Copies all stacks into `profile` with their names, and returns their ids there.
+    pub(super) fn export(&self, symbolizer: &dyn Symbolizer, profile: &mut ProfileBuilder) -> StackMap {
         for (_, binary, extent) in self.modules.values() {
             profile.add_binary(binary.clone(), Some(*extent));
         }
@@ -259,6 +280,6 @@ impl Catalog {
             location
         });
         let locations = profile.add_locations(locations);
-        profile.add_stacks(&self.stacks, &locations)
+        profile.share_stacks(&self.stacks, &locations)
     }
 }

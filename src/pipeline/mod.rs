@@ -79,7 +79,7 @@ pub use space::AddressSpace;
 pub use stage::{Aggregator, BoxError, Control, Flow, Sink, Source, Symbolizer, Unwinder, Unwound};
 pub use sums::Sums;
 pub use tree::StackId;
-pub(crate) use tree::StackTree;
+pub(crate) use tree::{Cursor, StackMap, StackTree};
 pub use unnamed::Unnamed;
 pub(crate) use unwound::UnwoundFrame;
 pub use view::{Accumulation, ValueType, View, ViewId};

@@ -12,13 +12,13 @@ use super::{AddressSpace, Change, Labels, Mapping, Task, TaskEvent, Time};
 /// has given back its memory, which takes seconds for a very large process.
 const GRACE_NANOSECONDS: u64 = 10_000_000_000;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Thread {
     name: Option<Arc<str>>,
     exited: Option<Time>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Process {
     /// Shared with its parent until one of them maps something.
     space: Arc<AddressSpace>,
@@ -37,7 +37,7 @@ impl Process {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Processes {
     by_pid: FxHashMap<u32, Process>,
     exits: VecDeque<(Time, Task)>,

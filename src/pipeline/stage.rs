@@ -170,13 +170,11 @@ pub trait Sink: Send {
 
     /// A second sink that has seen all that this one has, and writes to another place, which has `number` in its
     /// name. [`Handle::write_outputs`](crate::Handle::write_outputs) completes it while this one goes on.
-    fn numbered_copy(&mut self, number: u32) -> io::Result<Option<Box<dyn Sink>>> {
+    ///
+    /// If the copy would replace something in a run with these `views`, it fails with
+    /// [`AlreadyExists`](io::ErrorKind::AlreadyExists), and all sinks are asked again with a higher number.
+    fn numbered_copy(&mut self, number: u32, views: &[View]) -> io::Result<Option<Box<dyn Sink>>> {
         Ok(None)
-    }
-
-    /// Whether a copy with `number`, in a run with these `views`, would replace something. That number is skipped.
-    fn is_number_taken(&self, number: u32, views: &[View]) -> bool {
-        false
     }
 }
 
@@ -193,12 +191,8 @@ impl<S: Sink + ?Sized> Sink for Box<S> {
         (**self).profile(profile)
     }
 
-    fn numbered_copy(&mut self, number: u32) -> io::Result<Option<Box<dyn Sink>>> {
-        (**self).numbered_copy(number)
-    }
-
-    fn is_number_taken(&self, number: u32, views: &[View]) -> bool {
-        (**self).is_number_taken(number, views)
+    fn numbered_copy(&mut self, number: u32, views: &[View]) -> io::Result<Option<Box<dyn Sink>>> {
+        (**self).numbered_copy(number, views)
     }
 }
 

@@ -10,6 +10,9 @@ use super::handle::Shared;
 use super::interim::Copies;
 use crate::pipeline::{BoxError, Event, Profile, Sink, Time, UnwoundSample, View};
 
+/// The search for a free number ends here, even if a sink refuses every one.
+const MAX_NUMBER: u32 = 1_000_000;
+
 pub(super) struct Sinks {
     /// Each with its place among those that were added.
     working: Vec<(usize, Box<dyn Sink>)>,
@@ -35,13 +38,20 @@ impl Sinks {
     /// Copies with the next number that is free, so that a recorder that was restarted keeps its earlier files.
     pub(super) fn numbered_copies(&mut self) -> Copies {
         let outputs = self.recorder.as_mut().map_or(&mut self.working, |recorder| &mut recorder.outputs);
-        let is_free = |number: &u32| !outputs.iter().any(|(_, it)| it.is_number_taken(*number, &self.views));
-        let number = (self.number + 1..u32::MAX).find(is_free).unwrap_or(self.number);
-        self.number = number;
-        let sinks = outputs
-            .iter_mut()
-            .filter_map(|(place, it)| Some((*place, it.numbered_copy(number).transpose()?)));
-        Copies { number, sinks: sinks.collect() }
+        loop {
+            self.number += 1;
+            let (number, mut sinks) = (self.number, Vec::new());
+            let is_free = outputs.iter_mut().all(|(place, sink)| {
+                let copy = sink.numbered_copy(number, &self.views).transpose();
+                let is_taken =
+                    matches!(&copy, Some(Err(error)) if error.kind() == io::ErrorKind::AlreadyExists);
+                sinks.extend(copy.map(|copy| (*place, copy)));
+                !is_taken || number >= MAX_NUMBER
+            });
+            if is_free {
+                return Copies { number, sinks };
+            }
+        }
     }
 
     pub(super) fn working(&self) -> Vec<usize> {

@@ -23,7 +23,7 @@ const MAX_EXTRA_SAMPLES: u64 = 1 << 20;
 timeline_sink! {
     /// Writes one view for the Firefox Profiler. Its weights are whole numbers: of sampling periods
     /// for sampled time, of milliseconds for other time, and else the values themselves.
-    Firefox, write
+    Firefox, write, is_by_address: false
 }
 
 pub(super) fn write(
@@ -33,7 +33,7 @@ pub(super) fn write(
     output: &mut dyn Write,
 ) -> io::Result<()> {
     let column = selection.column(profile)?;
-    let tracks = Tracks::new(timeline, profile, &column);
+    let tracks = Tracks::new(timeline, profile, &column)?;
     let (kind, unit) = weight_unit(&column);
     let extra = tracks.samples().map(|sample| u128::from((sample.value / unit).unsigned_abs() >> 31));
     if extra.sum::<u128>() > MAX_EXTRA_SAMPLES.into() {
@@ -41,10 +41,9 @@ pub(super) fn write(
     }
 
     let view = &column.table.view;
-    let subject = profile.subjects().chain([view.name.as_str()]).collect::<Vec<_>>().join(" ");
     let interval = period(&column).unwrap_or(MILLISECOND);
     let mut file = fx::Profile::new(
-        &printable(&format!("{subject}: {}", profile.quality_of([column.table]))),
+        &printable(&tracks.title(profile, &column)),
         ReferenceTimestamp::from_duration_since_unix_epoch(Duration::from_nanos(
             profile.wall_time().unwrap_or(0),
         )),
@@ -56,9 +55,9 @@ pub(super) fn write(
     let start = Timestamp::from_nanos_since_reference(0);
 
     let mut processes = BTreeMap::new();
-    for (track_thread, samples) in &tracks.threads {
-        let Task { pid, tid } = track_thread.task.unwrap_or_default();
-        let name = printable(track_thread.name.unwrap_or(&view.name));
+    for ((task, name), samples) in &tracks.threads {
+        let Task { pid, tid } = task.unwrap_or_default();
+        let name = printable(name.as_deref().unwrap_or(&view.name));
         // A process that ran several programs has a first thread for each of their names.
         let is_main = pid == tid;
         if is_main || !processes.contains_key(&pid) {

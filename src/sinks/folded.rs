@@ -20,20 +20,17 @@ impl<W: Write + Send> Sink for Folded<W> {
         let callees = stacks.tree.callees();
         let mut output = BufWriter::with_capacity(64 << 10, &mut self.output);
         let mut line = Vec::new();
-        // Each entry is the length of the prefix that a line shares with the one before, and what follows
-        // that.
+        // Each entry is the length of the prefix that a line shares with the one before, and the rest of it.
         let mut pending = Vec::new();
         let mut caller = Some(StackId::EMPTY);
         loop {
             let first = pending.len();
-            for &(stack, name) in caller.map_or(&[][..], |caller| callees.of(caller)) {
+            for (stack, name) in caller.into_iter().flat_map(|caller| callees.of(caller)) {
                 let (name, value) = (stacks.name(name), stacks.values[stack.index()]);
                 pending.extend(
                     (value != 0).then(|| (line.len(), Rest::Value(name, format!(" {}", kind.number(value))))),
                 );
-                pending.extend(
-                    (!callees.of(stack).is_empty()).then_some((line.len(), Rest::Callees(name, stack))),
-                );
+                pending.extend(callees.has_any(stack).then_some((line.len(), Rest::Callees(name, stack))));
             }
             pending[first..].sort_unstable_by(|a, b| b.1.order(&a.1));
             let Some((length, rest)) = pending.pop() else { break };

@@ -11,13 +11,13 @@ use serde_json::json;
 
 use super::common::names::printable;
 use super::common::timeline::Timeline;
-use super::common::tracks::{TrackSample, TrackThread, Tracks};
+use super::common::tracks::{TrackKey, TrackSample, Tracks};
 use crate::pipeline::{Profile, Selection, StackId};
 
 timeline_sink! {
     /// Writes one view for speedscope, with a profile for each thread and the values as weights.
     /// speedscope refuses negative values, so those are left out.
-    Speedscope, write
+    Speedscope, write, is_by_address: false
 }
 
 #[derive(PartialEq, Eq, Hash, Serialize)]
@@ -65,7 +65,7 @@ pub(super) fn write(
     output: &mut dyn Write,
 ) -> io::Result<()> {
     let column = selection.column(profile)?;
-    let tracks = Tracks::new(timeline, profile, &column);
+    let tracks = Tracks::new(timeline, profile, &column)?;
     let mut frames = IndexSet::<Frame, FxBuildHasher>::default();
     let mut number = |name: &str, file: Option<&str>| {
         frames
@@ -94,14 +94,14 @@ pub(super) fn write(
     let kind = column.value_type();
     let known = ["nanoseconds", "microseconds", "milliseconds", "seconds", "bytes"];
     let unit = known.into_iter().find(|unit| *unit == kind.unit).unwrap_or("none");
-    let sampled = |track_thread: &TrackThread<'_>, track: &[TrackSample]| {
+    let sampled = |(task, name): &TrackKey, track: &[TrackSample]| {
         let track: Vec<_> = track.iter().filter(|sample| sample.value > 0).collect();
         let runs = track.chunk_by(|a, b| a.stack == b.stack);
         let weigh = |run: &[&TrackSample]| run.iter().map(|sample| i128::from(sample.value)).sum::<i128>();
         let (samples, weights): (_, Vec<_>) =
             runs.map(|run| (Stack(run[0].stack, &spell), weigh(run))).unzip();
-        let ids = track_thread.task.map(|task| format!(" (pid {}, tid {})", task.pid, task.tid));
-        let name = format!("{}{}", printable(track_thread.name.unwrap_or(view)), ids.unwrap_or_default());
+        let ids = task.map(|task| format!(" (pid {}, tid {})", task.pid, task.tid));
+        let name = format!("{}{}", printable(name.as_deref().unwrap_or(view)), ids.unwrap_or_default());
         let total = weights.iter().sum();
         let sampled = Sampled {
             r#type: "sampled",
@@ -114,18 +114,16 @@ pub(super) fn write(
         };
         (total, sampled)
     };
-    let mut profiles: Vec<_> =
-        tracks.threads.iter().map(|(track_thread, track)| sampled(track_thread, track)).collect();
+    let mut profiles: Vec<_> = tracks.threads.iter().map(|(thread, track)| sampled(thread, track)).collect();
     // speedscope opens the first thread's profile, so the costliest goes first. It fails if there is none.
     profiles.sort_by_key(|(total, _)| Reverse(*total));
     if profiles.is_empty() {
-        profiles.push(sampled(&TrackThread { task: None, name: None }, &[]));
+        profiles.push(sampled(&(None, None), &[]));
     }
 
-    let subject = profile.subjects().chain([view]).collect::<Vec<_>>().join(" ");
     let omission =
         if tracks.samples().any(|it| it.value < 0) { "; negative values are left out" } else { "" };
-    let name = format!("{subject}: {}{omission}", profile.quality_of([column.table]));
+    let name = tracks.title(profile, &column) + omission;
     let file = File {
         schema: "https://www.speedscope.app/file-format-schema.json",
         exporter: "stackreel",

@@ -12,8 +12,8 @@ use super::sample_ids::{SampleIds, renumber};
 use super::table_builder::TableBuilder;
 use super::{About, Extent, Files, Latencies, Origin, Profile, Row, Table};
 use crate::pipeline::{
-    Aggregator, Binary, Filter, Location, MemoryHistory, OriginId, Run, Scheduling, StackId, StackTree, Task,
-    View,
+    Aggregator, Binary, Filter, Location, MemoryHistory, OriginId, Run, Scheduling, StackId, StackMap,
+    StackTree, Task, View,
 };
 
 #[derive(Clone, Default)]
@@ -24,7 +24,7 @@ pub(in crate::pipeline) struct ProfileBuilder {
     locations: IndexSet<Location, FxBuildHasher>,
     pub(super) origins: IndexSet<Origin, FxBuildHasher>,
     sample_ids: Vec<SampleIds>,
-    pub(super) stacks: StackTree,
+    stacks: Arc<StackTree>,
     pub files: Files,
     pub latencies: Latencies,
     /// The binaries that ran managed frames.
@@ -125,14 +125,25 @@ impl ProfileBuilder {
         all.map(|location| self.add_location(location)).collect()
     }
 
-    /// Adds stacks whose frames are indices of `locations`; indexed by [`StackId::index`].
-    pub fn add_stacks(&mut self, stacks: &StackTree, locations: &[u32]) -> Vec<StackId> {
-        let all_are_new = self.stacks.len() == 1 && locations.is_sorted_by(|a, b| a < b);
-        let push = if all_are_new { StackTree::push_new } else { StackTree::push };
-        self.stacks.reserve(stacks.len());
-        stacks.derive(StackId::EMPTY, |caller, index| {
-            push(&mut self.stacks, *caller, locations[index as usize])
-        })
+    /// The stack in which `caller` calls the location of that index.
+    pub(super) fn add_stack(&mut self, caller: StackId, location: u32) -> StackId {
+        Arc::make_mut(&mut self.stacks).push(caller, location)
+    }
+
+    /// Adds stacks whose frames are indices of `locations`, and returns their ids here.
+    fn add_stacks(&mut self, stacks: &StackTree, locations: &[u32]) -> StackMap {
+        let own = Arc::make_mut(&mut self.stacks);
+        let ids = stacks.derive(StackId::EMPTY, |caller, index| own.push(*caller, locations[index as usize]));
+        ids.into_iter().collect()
+    }
+
+    /// As [`Self::add_stacks`], but with no copy if they are the first, and their frames keep their numbers.
+    pub fn share_stacks(&mut self, stacks: &Arc<StackTree>, locations: &[u32]) -> StackMap {
+        if self.stacks.len() > 1 || !locations.iter().copied().eq(0..locations.len() as u32) {
+            return self.add_stacks(stacks, locations);
+        }
+        self.stacks = stacks.clone();
+        StackMap::identity(stacks.len())
     }
 
     /// Adds the sums of one recording. `tables`, `origin_of` and `stacks` say what its ids stand for.
@@ -141,7 +152,7 @@ impl ProfileBuilder {
         aggregator: &dyn Aggregator,
         tables: &[usize],
         origin_of: impl Fn(OriginId) -> Origin,
-        stacks: Vec<StackId>,
+        stacks: StackMap,
         memory: Option<MemoryHistory>,
     ) {
         let sums = || aggregator.sums().filter_map(|sum| Some((*tables.get(sum.view.0 as usize)?, sum)));
@@ -152,8 +163,8 @@ impl ProfileBuilder {
         for (table, sum) in sums() {
             let add_origin = || self.origins.insert_full(origin_of(sum.origin)).0;
             let origin = *numbers.entry(sum.origin).or_insert_with(add_origin) as u32;
-            if let Some(stack) = stacks.get(sum.stack.index()) {
-                self.tables[table].add_row((origin, *stack), sum.count, &sum.values);
+            if stacks.has(sum.stack) {
+                self.tables[table].add_row((origin, stacks.get(sum.stack)), sum.count, &sum.values);
             }
         }
         let origins = numbers.into_iter().map(|(id, number)| (id, self.origins[number].clone())).collect();
@@ -166,11 +177,11 @@ impl ProfileBuilder {
     }
 
     /// Adds the rows of a finished table. `stacks` are this builder's ids for those of its profile.
-    fn add_table(&mut self, number: usize, table: &Table, stacks: &[StackId]) {
+    fn add_table(&mut self, number: usize, table: &Table, stacks: &StackMap) {
         self.add_lost(number, table.lost);
         for row in &table.rows {
             let origin = self.origins.insert_full((*row.origin).clone()).0 as u32;
-            self.tables[number].add_row((origin, stacks[row.stack.index()]), row.count, &row.values);
+            self.tables[number].add_row((origin, stacks.get(row.stack)), row.count, &row.values);
         }
     }
 
@@ -194,8 +205,9 @@ impl ProfileBuilder {
     }
 
     /// Takes in the rows of `profile`, with `stacks` of this builder's locations in place of its own.
-    pub(super) fn refill(mut self, profile: &Profile, stacks: StackTree, renumbered: &[StackId]) -> Self {
-        (self.about, self.binaries, self.stacks) = (profile.about.clone(), profile.binaries.clone(), stacks);
+    pub(super) fn refill(mut self, profile: &Profile, stacks: StackTree, renumbered: &StackMap) -> Self {
+        (self.about, self.binaries, self.stacks) =
+            (profile.about.clone(), profile.binaries.clone(), stacks.into());
         self.files = profile.files.with_stacks(renumbered);
         self.latencies = profile.latencies.with_stacks(renumbered);
         self.sample_ids = renumber(profile.sample_ids.clone(), renumbered);
@@ -221,39 +233,23 @@ impl ProfileBuilder {
     pub fn finish(self) -> Profile {
         let mut stack_is_used = vec![false; self.stacks.len()];
         let mut location_is_used = vec![false; self.locations.len()];
-        for ((_, stack), ..) in self.tables.iter().flat_map(|builder| &builder.rows) {
-            stack_is_used[stack.index()] = true;
-        }
-        for (stack, caller, location) in self.stacks.iter().rev() {
-            if stack_is_used[stack.index()] {
-                stack_is_used[caller.index()] = true;
-                location_is_used[location as usize] = true;
+        for &((_, mut stack), ..) in self.tables.iter().flat_map(|builder| &builder.rows) {
+            while !std::mem::replace(&mut stack_is_used[stack.index()], true)
+                && let Some((caller, location)) = self.stacks.pop(stack)
+            {
+                (stack, location_is_used[location as usize]) = (caller, true);
             }
         }
         let (locations, location_rank) = sorted(self.locations, |index| location_is_used[index]);
         let (origins, origin_rank) = sorted(self.origins, |_| true);
         let origins: Vec<_> = origins.into_iter().map(Arc::new).collect();
 
-        let callees = self.stacks.callees();
-        drop(self.stacks);
-        let mut stacks = StackTree::default();
-        stacks.reserve(stack_is_used.len());
-        let mut renumbered = vec![StackId::EMPTY; stack_is_used.len()];
-        let (mut pending, mut caller) = (Vec::new(), StackId::EMPTY);
-        loop {
-            let first = pending.len();
-            let used = callees.of(caller).iter().filter(|(stack, _)| stack_is_used[stack.index()]);
-            pending.extend(
-                used.map(|&(stack, it)| (location_rank[it as usize], stack, renumbered[caller.index()])),
-            );
-            pending[first..].sort_unstable_by(|a, b| b.cmp(a));
-            let Some((location, stack, new_caller)) = pending.pop() else { break };
-            (renumbered[stack.index()], caller) = (stacks.push_new(new_caller, location), stack);
-        }
+        let (stacks, renumbered) = self.stacks.sorted(&stack_is_used, &location_rank);
+        drop((self.stacks, stack_is_used));
 
         let tables = self.tables.into_iter().map(|mut builder| {
             for ((origin, stack), ..) in &mut builder.rows {
-                (*origin, *stack) = (origin_rank[*origin as usize], renumbered[stack.index()]);
+                (*origin, *stack) = (origin_rank[*origin as usize], renumbered.get(*stack));
             }
             builder.add_up();
             let rows = builder.rows.into_iter().map(|((origin, stack), count, values)| Row {

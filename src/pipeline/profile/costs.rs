@@ -77,12 +77,13 @@ impl Profile {
         let column = selection.column(self)?;
         let Functions { mut all, by_location } = self.functions();
 
-        let values = column.by_stack(self);
-        let (stackless, whole) = (values[StackId::EMPTY.index()], values.iter().sum());
-        let sums = self.stacks.sums_by_key(values, all.len(), |location| &by_location[location as usize]);
+        let (stackless, whole) = (column.stackless(), column.whole());
+        let sums =
+            self.stacks.sums_by_key(column.values(), all.len(), |location| &by_location[location as usize]);
         let mut no_stack = Cost { name: Location::NO_STACK.into(), ..Cost::default() };
-        if let Some(variances) = column.variances(self.stacks.len()) {
-            no_stack.own_error = error_of(variances[StackId::EMPTY.index()]);
+        if let Some(variances) = column.variances() {
+            let of_no_stack = variances.clone().filter(|(stack, _)| *stack == StackId::EMPTY);
+            no_stack.own_error = error_of(of_no_stack.map(|(_, variance)| variance).sum());
             no_stack.total_error = no_stack.own_error;
             let sums =
                 self.stacks.sums_by_key(variances, all.len(), |location| &by_location[location as usize]);

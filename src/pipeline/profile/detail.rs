@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Profile, ProfileBuilder};
-use crate::pipeline::{Binary, Location, StackId, StackTree, without_line};
+use crate::pipeline::{Binary, Location, StackId, StackMap, StackTree, without_line};
 
 /// How much of its stacks a profile shows. By default, lines are kept apart and plumbing is hidden.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,20 +25,27 @@ pub(crate) struct Original {
     interpreters: BTreeSet<Arc<Binary>>,
 }
 
+/// How a frame is shown.
+#[derive(Clone, Copy)]
+pub(crate) struct Form {
+    pub is_managed: bool,
+    /// Its number in a stack with no managed frame.
+    pub whole: u32,
+    /// Its number in any other stack, unless it is hidden there as plumbing.
+    pub reduced: Option<u32>,
+}
+
 impl Original {
-    /// Copies `stacks`, whose frames are indices of `locations`, with the frames that are to be
-    /// shown. `number` is given each of those, with the index of the one that it comes from. The
-    /// result is indexed by [`StackId::index`].
-    pub(crate) fn reshape<'a>(
+    /// How each of `locations` is shown. `number` is given each frame that can be shown.
+    pub(crate) fn forms(
         &self,
-        (stacks, locations): (&StackTree, impl Iterator<Item = &'a Location>),
+        locations: &[&Location],
         plumbing: bool,
-        mut number: impl FnMut(usize, Location) -> u32,
-    ) -> (StackTree, Vec<StackId>) {
-        let locations: Vec<_> = locations.collect();
+        mut number: impl FnMut(Location) -> u32,
+    ) -> Vec<Form> {
         let languages: BTreeSet<_> =
             locations.iter().filter_map(|it| it.kind.language()).filter(|_| !plumbing).collect();
-        let forms = locations.into_iter().enumerate().map(|(index, location)| {
+        let forms = locations.iter().map(|&location| {
             let mut location = location.clone();
             if self.detail.by_function {
                 let start = location.function_start.unwrap_or(location.offset);
@@ -57,23 +64,26 @@ impl Original {
                 Some(Cow::Borrowed(_)) => None,
                 left => Some(left.map(Cow::into_owned)),
             });
-            let reduced = changed.map(|left| left.map(|it| number(index, it)));
-            let whole = number(index, location);
-            (is_managed, whole, reduced.unwrap_or(Some(whole)))
+            let reduced = changed.map(|left| left.map(&mut number));
+            let whole = number(location);
+            Form { is_managed, whole, reduced: reduced.unwrap_or(Some(whole)) }
         });
-        let forms: Vec<_> = forms.collect();
-
-        // Plumbing is hidden only in stacks with a managed frame, so both forms are built until one comes.
-        let mut tree = StackTree::default();
-        let both = stacks.derive((Some(StackId::EMPTY), StackId::EMPTY), |&(whole, reduced), index| {
-            let (is_managed, whole_frame, reduced_frame) = forms[index as usize];
-            (
-                whole.filter(|_| !is_managed).map(|caller| tree.push(caller, whole_frame)),
-                reduced_frame.map_or(reduced, |frame| tree.push(reduced, frame)),
-            )
-        });
-        (tree, both.into_iter().map(|(whole, reduced)| whole.unwrap_or(reduced)).collect())
+        forms.collect()
     }
+}
+
+/// Copies `stacks`, whose frames are indices of `forms`, with the frames that are to be shown.
+fn reshape(stacks: &StackTree, forms: &[Form]) -> (StackTree, StackMap) {
+    // Plumbing is hidden only in stacks with a managed frame, so both forms are built until one comes.
+    let mut tree = StackTree::default();
+    let both = stacks.derive((Some(StackId::EMPTY), StackId::EMPTY), |&(whole, reduced), index| {
+        let form = forms[index as usize];
+        (
+            whole.filter(|_| !form.is_managed).map(|caller| tree.push(caller, form.whole)),
+            form.reduced.map_or(reduced, |frame| tree.push(reduced, frame)),
+        )
+    });
+    (tree, both.into_iter().map(|(whole, reduced)| whole.unwrap_or(reduced)).collect())
 }
 
 impl Profile {
@@ -84,8 +94,9 @@ impl Profile {
         }
         let mut original = Original { locations: Vec::new(), detail, interpreters };
         let mut builder = ProfileBuilder::default();
-        let stacks = (&self.stacks, self.locations.iter());
-        let (tree, renumbered) = original.reshape(stacks, detail.plumbing, |_, it| builder.add_location(it));
+        let locations: Vec<_> = self.locations.iter().collect();
+        let forms = original.forms(&locations, detail.plumbing, |it| builder.add_location(it));
+        let (tree, renumbered) = reshape(&self.stacks, &forms);
         let shown = builder.refill(&self, tree, &renumbered).finish();
         original.locations = self.locations;
         Self { original: Some(original), ..shown }

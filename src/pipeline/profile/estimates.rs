@@ -1,7 +1,7 @@
 //! The error of the views of memory, whose values are estimated from a sample of bytes.
 
 use super::{Column, Row};
-use crate::pipeline::View;
+use crate::pipeline::{StackId, View};
 
 /// Half the width of the 95% confidence interval of a sum with this variance.
 pub(crate) fn error_of(variance: f64) -> i128 {
@@ -38,17 +38,12 @@ impl View {
 impl Column<'_> {
     /// The error of its sum, as in [`Cost::own_error`](super::Cost::own_error).
     pub(crate) fn error(&self) -> i128 {
-        let Some(index) = self.index.filter(|_| self.table.view.is_estimated()) else { return 0 };
-        error_of(self.table.rows.iter().map(|row| self.table.view.variance(row, index)).sum())
+        error_of(self.variances().into_iter().flatten().map(|(_, variance)| variance).sum())
     }
 
-    /// The variance of each of a profile's `stacks`, unless the values are exact or their error is unknown.
-    pub(super) fn variances(&self, stacks: usize) -> Option<Vec<f64>> {
+    /// Each row's stack and variance, unless the values are exact or their error is unknown.
+    pub(super) fn variances(&self) -> Option<impl Iterator<Item = (StackId, f64)> + Clone> {
         let index = self.index.filter(|_| self.table.view.is_estimated())?;
-        let mut variances = vec![0.0; stacks];
-        for row in &self.table.rows {
-            variances[row.stack.index()] += self.table.view.variance(row, index);
-        }
-        Some(variances)
+        Some(self.table.rows.iter().map(move |row| (row.stack, self.table.view.variance(row, index))))
     }
 }

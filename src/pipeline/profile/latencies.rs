@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::pipeline::{Histogram, ProbeStatus, RawSample, StackId, Task, Time};
+use crate::pipeline::{Histogram, ProbeStatus, RawSample, StackId, StackMap, Task, Time};
 
 /// How many of the slowest calls are listed. Each stack keeps as many, since a filter may drop other stacks later.
 const SLOWEST: usize = 10;
@@ -111,18 +111,18 @@ impl Latencies {
     }
 
     /// Adds `other`, whose stacks have the ids `renumbered` here.
-    pub fn add(&mut self, other: &Self, renumbered: &[StackId]) {
+    pub fn add(&mut self, other: &Self, renumbered: &StackMap) {
         for (function, theirs) in &other.0 {
             let ours = self.0.entry(function.clone()).or_default();
             ours.add_status(theirs.unfinished, &theirs.failure);
             for (stack, calls) in &theirs.by_stack {
-                let sum = ours.by_stack.entry(renumbered[stack.index()]).or_default();
+                let sum = ours.by_stack.entry(renumbered.get(*stack)).or_default();
                 sum.add(&calls.durations, calls.slowest.iter().copied());
             }
         }
     }
 
-    pub fn with_stacks(&self, renumbered: &[StackId]) -> Self {
+    pub fn with_stacks(&self, renumbered: &StackMap) -> Self {
         let mut copy = Self::default();
         copy.add(self, renumbered);
         copy

@@ -23,6 +23,7 @@ use std::time::Duration;
 pub(super) use builder::ProfileBuilder;
 pub use costs::{Cost, Costs};
 pub use detail::Detail;
+pub(crate) use detail::Form;
 pub(crate) use estimates::error_of;
 pub(super) use files::FileSums;
 pub use files::{Field, FileKey, FileSummary, Files, MAX_PATHS, Rank};

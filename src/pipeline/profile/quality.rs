@@ -121,7 +121,7 @@ impl Profile {
     }
 
     pub(crate) fn quality_of<'a>(&self, tables: impl IntoIterator<Item = &'a Table>) -> Quality {
-        let counts = self.stacks.derive(FrameCounts::default(), |caller, index| {
+        let mut counts = self.stacks.deriver(FrameCounts::default(), |caller, index| {
             let location = &self.locations[index as usize];
             let is_mark = location.kind == FrameKind::Truncated;
             FrameCounts {
@@ -139,7 +139,7 @@ impl Profile {
             quality.lowered_rate = quality.lowered_rate.or_else(|| lowered_rate(table));
             quality.lost = quality.lost.saturating_add(table.lost);
             for row in &table.rows {
-                let stack = counts[row.stack.index()];
+                let stack = counts(row.stack);
                 for (sum, each) in [
                     (&mut quality.samples, 1),
                     (&mut quality.truncated, u32::from(stack.truncated)),

@@ -6,21 +6,21 @@ use rustc_hash::FxHashMap;
 
 use super::{Origin, Profile};
 use crate::pipeline::memory_history::{Held, MemoryHistory};
-use crate::pipeline::{OriginId, StackId, ViewId};
+use crate::pipeline::{OriginId, StackId, StackMap, ViewId};
 
 /// What one recording's ids stand for: its views' tables, its origins and its stacks.
 #[derive(Clone, Debug)]
 pub(super) struct SampleIds {
     pub tables: Vec<usize>,
     pub origins: FxHashMap<OriginId, Origin>,
-    pub stacks: Vec<StackId>,
+    pub stacks: StackMap,
     /// It refers to rows by these ids.
     pub memory: Option<Arc<MemoryHistory>>,
 }
 
 /// Follows the recordings' stacks to their `new` ids.
-pub(super) fn renumber(mut all: Vec<SampleIds>, new: &[StackId]) -> Vec<SampleIds> {
-    all.iter_mut().flat_map(|it| &mut it.stacks).for_each(|stack| *stack = new[stack.index()]);
+pub(super) fn renumber(mut all: Vec<SampleIds>, new: &StackMap) -> Vec<SampleIds> {
+    all.iter_mut().for_each(|it| it.stacks = it.stacks.then(new));
     all
 }
 
@@ -43,7 +43,7 @@ impl Profile {
     pub(crate) fn row_of_held(&self, held: &Held) -> Option<(usize, usize)> {
         let ids = self.sample_ids.first()?;
         let (number, table) = self.tables.iter().enumerate().find(|(_, it)| it.view.name == held.view)?;
-        let key = (ids.origins.get(&held.origin)?, *ids.stacks.get(held.stack.index())?);
+        let key = (ids.origins.get(&held.origin)?, ids.stacks.get(held.stack));
         let row = table.rows.binary_search_by(|row| (&*row.origin, row.stack).cmp(&key)).ok()?;
         (table.rows[row].values[table.view.default_value] != 0).then_some((number, row))
     }
@@ -61,8 +61,7 @@ impl Profile {
                 let first = rows.partition_point(|it| *it.origin < *origin);
                 (first, rows.partition_point(|it| *it.origin <= *origin))
             });
-            let found =
-                rows[first..end].binary_search_by_key(ids.stacks.get(stack.index())?, |row| row.stack);
+            let found = rows[first..end].binary_search_by_key(&ids.stacks.get(stack), |row| row.stack);
             Some((table, first + found.ok()?))
         }
     }

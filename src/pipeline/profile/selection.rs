@@ -1,7 +1,7 @@
 //! Picks the one view and the one value that most output formats have room for.
 
 use super::{Profile, Row, Table};
-use crate::pipeline::{ValueType, View};
+use crate::pipeline::{StackId, ValueType, View};
 
 /// Which view and value to show. By default, the first view that has the value, and a view's own value.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -66,13 +66,19 @@ impl Column<'_> {
         }
     }
 
-    /// The sum for each of the profile's stacks, without its callees.
-    pub(crate) fn by_stack(&self, profile: &Profile) -> Vec<i128> {
-        let mut values = vec![0; profile.stacks.len()];
-        for row in &self.table.rows {
-            values[row.stack.index()] += i128::from(self.value(row));
-        }
-        values
+    /// Each row's stack and value. A stack comes once for each origin that has it.
+    pub(crate) fn values(&self) -> impl Iterator<Item = (StackId, i128)> {
+        self.table.rows.iter().map(|row| (row.stack, self.value(row).into()))
+    }
+
+    /// The sum of the samples that have no stack.
+    pub(crate) fn stackless(&self) -> i128 {
+        self.values().filter(|(stack, _)| *stack == StackId::EMPTY).map(|(_, value)| value).sum()
+    }
+
+    /// The sum of all samples.
+    pub(crate) fn whole(&self) -> i128 {
+        self.values().map(|(_, value)| value).sum()
     }
 }
 
@@ -85,10 +91,7 @@ impl Selection {
     /// What a reader is shown first. That is this selection, but `peak` in place of a default of `heap` that has
     /// under a tenth of it left, as after a program that frees everything at its exit.
     pub fn opening(&self, profile: &Profile) -> Self {
-        let bytes = |view: &str| {
-            let column = Self::of_view(view).column(profile).ok()?;
-            Some(column.table.rows.iter().map(|row| i128::from(column.value(row))).sum::<i128>())
-        };
+        let bytes = |view: &str| Some(Self::of_view(view).column(profile).ok()?.whole());
         let is_heap = self.view.is_none() && self.table(profile).is_ok_and(|it| it.view.name == View::HEAP);
         let peak = Self { view: Some(View::PEAK.into()), ..self.clone() };
         let is_emptied =

@@ -35,12 +35,9 @@ impl Profile {
             return Ok(Vec::new());
         }
 
-        let mut values = vec![0; self.stacks.len()];
-        for row in &column.table.rows {
-            values[row.stack.index()] += u128::from(column.value(row).unsigned_abs());
-        }
-        let whole: u128 = values.iter().sum();
-        let sums = self.stacks.sums_by_key(values, keys.len(), |location| &key_of[location as usize]);
+        let sizes = || column.values().map(|(stack, value)| (stack, value.unsigned_abs()));
+        let whole: u128 = sizes().map(|(_, size)| size).sum();
+        let sums = self.stacks.sums_by_key(sizes(), keys.len(), |location| &key_of[location as usize]);
         let all = sums.into_iter().zip(keys).filter_map(|(sums, key)| Some((sums, key?)));
         let all =
             all.filter(|((_, total), _)| *total > 0).sorted_by_key(|(sums, key)| (Reverse(*sums), *key));

@@ -27,25 +27,26 @@ macro_rules! sink_struct {
 
 /// Defines a sink that keeps a `Timeline`, and hands it to `$write` at the end.
 macro_rules! timeline_sink {
-    ($(#[$doc:meta])* $name:ident, $write:path $(, plumbing: $plumbing:literal)?) => {
-        sink_struct! { $(#[$doc])* $name, timeline: $crate::sinks::common::timeline::Timeline = Default::default() }
+    ($(#[$doc:meta])* $name:ident, $write:path, is_by_address: $is_by_address:literal) => {
+        sink_struct! {
+            $(#[$doc])*
+            ///
+            /// The samples of a long run wait in a file in [`std::env::temp_dir`].
+            $name, timeline: Timeline = Timeline::new($is_by_address, None)
+        }
 
         impl<W: std::io::Write + Send> $crate::pipeline::Sink for $name<W> {
             fn event(&mut self, event: &$crate::pipeline::Event) -> std::io::Result<()> {
-                self.timeline.event(event);
-                Ok(())
+                self.timeline.event(event)
             }
 
             fn sample(&mut self, sample: &$crate::pipeline::UnwoundSample<'_>) -> std::io::Result<()> {
-                self.timeline.sample(sample);
-                Ok(())
+                self.timeline.sample(sample)
             }
 
             fn profile(&mut self, profile: &$crate::pipeline::Profile) -> std::io::Result<()> {
-                self.timeline.show(profile, false $(|| $plumbing)?);
                 let written = $write(&self.timeline, profile, &self.selection, &mut self.output);
-                self.timeline.restart();
-                written
+                written.and(self.timeline.restart())
             }
         }
     };

@@ -64,7 +64,6 @@ impl NamedStacks {
             .collect();
 
         let (mut tree, mut of_row) = (StackTree::default(), Vec::with_capacity(column.table.rows.len()));
-        tree.reserve(profile.stacks().len());
         // A cache by the profile's stack id: the thread that the stack was last named under, and the result.
         let (mut known, mut unknown) = (vec![(0u32, StackId::EMPTY); profile.stacks().len()], Vec::new());
         for (rows, thread) in column.table.rows.chunk_by(|a, b| thread_name(a) == thread_name(b)).zip(1..) {

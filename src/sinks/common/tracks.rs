@@ -1,14 +1,23 @@
 //! One view in the shape that speedscope and the Firefox Profiler want: each thread's samples in time order.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::io;
+use std::time::Duration;
 
-use super::timeline::{Entry, Timeline};
+use super::timeline::{Entry, Listing, Timeline};
 use crate::pipeline::{
     Accumulation, Column, LabelValue, Labels, Location, Profile, StackId, StackTree, Task, Thread,
 };
 
+/// These viewers load a whole file into a browser, and each thread's samples are gathered in memory for it. So past
+/// this many samples, plus two for each row of the view, those that are alike and near in time are merged.
+const SPARE_SAMPLES: usize = 1 << 19;
+/// In nanoseconds. It doubles until few enough samples are left.
+const FIRST_WINDOW: u64 = 1_000_000;
+
 /// The thread of a sample, as far as it is known.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy)]
 pub(crate) struct TrackThread<'a> {
     pub task: Option<Task>,
     pub name: Option<&'a str>,
@@ -17,6 +26,10 @@ pub(crate) struct TrackThread<'a> {
 impl<'a> TrackThread<'a> {
     pub(crate) fn of(thread: Option<&'a Thread>, labels: &'a Labels) -> Self {
         thread.map_or_else(|| Self::labelled(labels), |it| Self { task: it.task, name: Some(&it.name) })
+    }
+
+    fn key(self) -> TrackKey {
+        (self.task, self.name.map(Into::into))
     }
 
     /// pprof has no threads, but the labels `pid`, `tid` and `comm`.
@@ -30,6 +43,9 @@ impl<'a> TrackThread<'a> {
     }
 }
 
+/// A thread's ids and name.
+pub(crate) type TrackKey = (Option<Task>, Option<String>);
+
 pub(crate) struct TrackSample {
     /// Nanoseconds since the first sample. Merged recordings follow one another.
     pub time: u64,
@@ -38,66 +54,158 @@ pub(crate) struct TrackSample {
 }
 
 pub(crate) struct Tracks<'a> {
-    pub threads: BTreeMap<TrackThread<'a>, Vec<TrackSample>>,
+    pub threads: BTreeMap<TrackKey, Vec<TrackSample>>,
     /// Whether the samples have times.
     pub is_timed: bool,
     /// Its frames are indices of `locations`.
-    pub stacks: &'a StackTree,
-    pub locations: Vec<&'a Location>,
+    pub stacks: Cow<'a, StackTree>,
+    pub locations: Vec<Cow<'a, Location>>,
+    /// The nanoseconds within which a thread's samples of one stack were merged, if any were.
+    window: Option<u64>,
 }
 
 impl<'a> Tracks<'a> {
     /// Uses the timed samples if they add up to the column, and else the column's rows. They do not add up
     /// for a gauge, or if the sink was given only the profile.
-    pub(crate) fn new(timeline: &'a Timeline, profile: &'a Profile, column: &Column<'a>) -> Self {
-        let rows = Self::of_rows(profile, column);
+    pub(crate) fn new(timeline: &'a Timeline, profile: &'a Profile, column: &Column<'a>) -> io::Result<Self> {
         let is_plain_sum = column.table.view.accumulation == Accumulation::Sum;
-        let samples = is_plain_sum.then(|| Self::of_samples(timeline, profile, column));
-        samples.filter(|samples| samples.is_timed && samples.total() == rows.total()).unwrap_or(rows)
+        let timed =
+            is_plain_sum.then(|| Self::of_samples(Listing::new(timeline, profile), column)).transpose()?;
+        let adds_up = |it: &Self| it.samples().map(|it| i128::from(it.value)).sum::<i128>() == column.whole();
+        Ok(timed.filter(|it| it.is_timed && adds_up(it)).unwrap_or_else(|| Self::of_rows(profile, column)))
     }
 
     pub(crate) fn samples(&self) -> impl Iterator<Item = &TrackSample> {
         self.threads.values().flatten()
     }
 
-    fn total(&self) -> i128 {
-        self.samples().map(|sample| i128::from(sample.value)).sum()
+    /// The name of a file of these tracks: what was profiled, the quality, and whether samples were merged.
+    pub(crate) fn title(&self, profile: &Profile, column: &Column<'_>) -> String {
+        let subject =
+            profile.subjects().chain([column.table.view.name.as_str()]).collect::<Vec<_>>().join(" ");
+        let window = self.window.map(Duration::from_nanos);
+        let merged = window.map(|it| format!("; samples of one stack are merged within {it:?}"));
+        format!("{subject}: {}{}", profile.quality_of([column.table]), merged.unwrap_or_default())
     }
 
     fn of_rows(profile: &'a Profile, column: &Column<'a>) -> Self {
         let mut threads = BTreeMap::<_, Vec<_>>::new();
-        for row in &column.table.rows {
-            let sample = TrackSample { time: 0, stack: row.stack, value: column.value(row) };
-            let thread = TrackThread::of(row.origin.thread.as_ref(), &row.origin.labels);
-            threads.entry(thread).or_default().push(sample);
+        for rows in column.table.rows.chunk_by(|a, b| a.origin == b.origin) {
+            let thread = TrackThread::of(rows[0].origin.thread.as_ref(), &rows[0].origin.labels);
+            let samples =
+                rows.iter().map(|row| TrackSample { time: 0, stack: row.stack, value: column.value(row) });
+            threads.entry(thread.key()).or_default().extend(samples);
         }
-        let locations = profile.locations().iter().collect();
-        Self { threads, is_timed: false, stacks: profile.stacks(), locations }
+        let locations = profile.locations().iter().map(Cow::Borrowed).collect();
+        Self { threads, is_timed: false, stacks: Cow::Borrowed(profile.stacks()), locations, window: None }
     }
 
-    fn of_samples(timeline: &'a Timeline, profile: &'a Profile, column: &Column<'a>) -> Self {
-        let mut threads = BTreeMap::<_, Vec<_>>::new();
+    fn of_samples(listing: Listing<'a>, column: &Column<'a>) -> io::Result<Self> {
+        let (mut threads, mut stacks) =
+            (Threads::new(SPARE_SAMPLES + 2 * column.table.rows.len()), StackTree::default());
         // The open recording's number, its first sample's time, and its start on the merged timeline.
-        let (mut open, mut latest) = (None::<(usize, u64, u64)>, 0u64);
-        for entry in timeline.entries(profile, Some(column.table)) {
-            let Entry::Sample(sample) = entry else { continue };
-            open.take_if(|(recording, ..)| *recording != sample.recording);
-            let (_, first, offset) = *open.get_or_insert((sample.recording, sample.time.0, latest));
-            latest = latest.max(offset.saturating_add(sample.time.0.saturating_sub(first)));
-            let shared = sample.shared;
-            let track_thread = match (shared.task, shared.thread_name.as_deref()) {
-                (None, None) => TrackThread::labelled(&shared.labels),
+        let (mut open, mut latest) = (None::<(u32, u64, u64)>, 0u64);
+        listing.for_each(Some(column.table), |recording, time, entry| {
+            let Entry::Sample(sample) = entry else { return Ok(()) };
+            open.take_if(|(open, ..)| *open != recording);
+            let (_, first, offset) = *open.get_or_insert((recording, time.0, latest));
+            latest = latest.max(offset.saturating_add(time.0.saturating_sub(first)));
+            let thread = match (sample.task, sample.thread_name) {
+                (None, None) => TrackThread::labelled(sample.labels),
                 (task, name) => TrackThread { task, name },
             };
-            let count = i64::try_from(shared.count).unwrap_or(i64::MAX);
-            let value = column.index.map_or(count, |index| sample.values.get(index).copied().unwrap_or(0));
-            threads.entry(track_thread).or_default().push(TrackSample {
-                time: latest,
-                stack: sample.stack,
-                value,
-            });
+            let stack =
+                sample.frames.iter().rev().fold(StackId::EMPTY, |caller, it| stacks.push(caller, it.1));
+            let observations = i64::try_from(sample.count).unwrap_or(i64::MAX);
+            let value = column.index.map_or(observations, |it| sample.values.get(it).copied().unwrap_or(0));
+            threads.add(thread.key(), TrackSample { time: latest, stack, value });
+            Ok(())
+        })?;
+        let (window, locations) = (threads.window, listing.locations);
+        Ok(Self {
+            threads: threads.finish(),
+            is_timed: latest > 0,
+            stacks: Cow::Owned(stacks),
+            locations,
+            window,
+        })
+    }
+}
+
+/// Gathers samples by thread, and merges them whenever there are too many.
+struct Threads {
+    samples: BTreeMap<TrackKey, Vec<TrackSample>>,
+    count: usize,
+    most: usize,
+    window: Option<u64>,
+}
+
+impl Threads {
+    fn new(most: usize) -> Self {
+        Self { samples: BTreeMap::new(), count: 0, most, window: None }
+    }
+
+    /// Samples must come in the order of their times.
+    fn add(&mut self, thread: TrackKey, sample: TrackSample) {
+        let latest = sample.time;
+        self.samples.entry(thread).or_default().push(sample);
+        self.count += 1;
+        if self.count <= self.most {
+            return;
         }
-        let locations = timeline.named_locations(profile.locations());
-        Self { threads, is_timed: latest > 0, stacks: &timeline.stacks, locations }
+        let window = self.window.get_or_insert(FIRST_WINDOW);
+        loop {
+            self.count = self.samples.values_mut().map(|samples| merge(samples, *window)).sum();
+            if self.count <= self.most / 4 * 3 || *window >= latest {
+                break;
+            }
+            *window = window.saturating_mul(2);
+        }
+        // A run of very many threads has a sample for each, whatever the window.
+        self.most = self.most.max(self.count / 3 * 4);
+    }
+
+    fn finish(mut self) -> BTreeMap<TrackKey, Vec<TrackSample>> {
+        if let Some(window) = self.window {
+            self.samples.values_mut().for_each(|samples| _ = merge(samples, window));
+        }
+        self.samples
+    }
+}
+
+/// Adds up the samples of each stack in each `window` of time, at the first one's time. Returns how many are left.
+fn merge(samples: &mut Vec<TrackSample>, window: u64) -> usize {
+    let key = |it: &TrackSample| (it.time / window, it.stack, it.value < 0);
+    for together in samples.chunk_by_mut(|a, b| a.time / window == b.time / window) {
+        together.sort_by_key(|it| (it.stack, it.value < 0));
+    }
+    samples.dedup_by(|later, first| {
+        let sum = first.value.checked_add(later.value).filter(|_| key(later) == key(first));
+        sum.inspect(|sum| first.value = *sum).is_some()
+    });
+    samples.sort_by_key(|it| it.time);
+    samples.shrink_to_fit();
+    samples.len()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn too_many_samples_are_merged_and_keep_their_order_and_their_sums() {
+        let (mut threads, stack_of) = (Threads::new(100), |step: u64| StackId::at(step as usize % 3));
+        for step in 0..9000 {
+            let thread = (Some(Task::leader(step as u32 % 2)), None);
+            threads.add(thread, TrackSample { time: step * FIRST_WINDOW, stack: stack_of(step), value: 7 });
+            assert!(threads.count <= 100);
+        }
+        let threads = threads.finish();
+        assert_eq!(threads.len(), 2);
+        for samples in threads.values() {
+            assert!(samples.len() > 10 && samples.is_sorted_by_key(|it| it.time));
+            let sum = |stack| samples.iter().filter(|it| it.stack == stack).map(|it| it.value).sum::<i64>();
+            assert_eq!([0, 1, 2].map(stack_of).map(sum), [1500 * 7; 3]);
+        }
     }
 }

@@ -29,6 +29,8 @@ const ALL_VIEWS: &str = "all";
 /// The file appears whole or not at all. A capture is the exception: it is written in place, so
 /// that it survives a crash, and a file that is in its way is first renamed to end in `.old`.
 /// If the path holds `{view}`, each view gets a file. A pipe or a device is written to directly.
+///
+/// For a format that lists samples, those of a long run wait in a nameless file in the same folder.
 pub struct FileSink {
     path: PathBuf,
     format: Format,
@@ -49,8 +51,11 @@ impl FileSink {
     /// A sink for `path`, if a file can be made there. Nothing is changed yet.
     pub fn new(path: impl Into<PathBuf>, format: Format) -> io::Result<Self> {
         format.check()?;
+        let path = path.into();
+        let new_timeline = |_| Timeline::new(format == Format::PerfData, folder_beside(&path));
         let sink = Self {
-            path: path.into(),
+            timeline: format.timeline_writer().map(new_timeline),
+            path,
             format,
             selection: Selection::default(),
             layout: Layout::default(),
@@ -58,7 +63,6 @@ impl FileSink {
             streamed: None,
             stream_file: None,
             unfinished: None,
-            timeline: format.timeline_writer().map(|_| Timeline::default()),
             page: (format == Format::Page).then(PageInput::default),
         };
         // A folder with `{view}` in its name cannot be checked until the views are known.
@@ -183,7 +187,7 @@ impl FileSink {
 
 impl Sink for FileSink {
     fn event(&mut self, event: &Event) -> io::Result<()> {
-        self.timeline.iter_mut().for_each(|timeline| timeline.event(event));
+        self.timeline.iter_mut().try_for_each(|it| it.event(event)).map_err(naming(&self.path))?;
         self.page.iter_mut().for_each(|page| page.buckets.event(event));
         if self.streamed.is_none() && self.format.is_streamed() {
             self.streamed = Some(self.begin_stream().map_err(naming(&self.path))?);
@@ -192,7 +196,7 @@ impl Sink for FileSink {
     }
 
     fn sample(&mut self, sample: &UnwoundSample<'_>) -> io::Result<()> {
-        self.timeline.iter_mut().for_each(|timeline| timeline.sample(sample));
+        self.timeline.iter_mut().try_for_each(|it| it.sample(sample)).map_err(naming(&self.path))?;
         self.page.iter_mut().for_each(|page| page.buckets.sample(sample));
         self.streamed.as_mut().map_or(Ok(()), |sink| sink.sample(sample)).map_err(naming(&self.path))
     }
@@ -201,20 +205,17 @@ impl Sink for FileSink {
         if self.format.is_streamed() {
             return self.end_stream(profile).map_err(naming(&self.path));
         }
-        self.timeline.iter_mut().for_each(|timeline| timeline.show(profile, self.format == Format::PerfData));
         let written = self.write_views(profile);
         self.page.iter_mut().for_each(|page| page.buckets.restart());
-        self.timeline.iter_mut().for_each(Timeline::restart);
-        written
+        written.and(self.timeline.iter_mut().try_for_each(Timeline::restart).map_err(naming(&self.path)))
     }
 
-    fn is_number_taken(&self, number: u32, views: &[View]) -> bool {
-        let mut names = views.iter().map(|view| view.name.as_str()).chain([ALL_VIEWS]);
-        Self::numbered_path(&self.path, number).is_some_and(|path| names.any(|it| exists(&expand(&path, it))))
-    }
-
-    fn numbered_copy(&mut self, number: u32) -> io::Result<Option<Box<dyn Sink>>> {
+    fn numbered_copy(&mut self, number: u32, views: &[View]) -> io::Result<Option<Box<dyn Sink>>> {
         let Some(path) = Self::numbered_path(&self.path, number) else { return Ok(None) };
+        if views.iter().map(|view| view.name.as_str()).chain([ALL_VIEWS]).any(|it| exists(&expand(&path, it)))
+        {
+            return Err(io::ErrorKind::AlreadyExists.into());
+        }
         if let Some((stream, file)) = self.streamed.as_mut().zip(self.stream_file.as_ref()) {
             // Parquet is readable only with its footer, and takes no rows after that.
             if self.format == Format::CallsParquet {
@@ -234,6 +235,14 @@ impl Sink for FileSink {
             ..Self::new(path, self.format)?
         })))
     }
+}
+
+/// The folder for a temporary file that goes with `path`. It is on the same disk, since the system's temporary folder
+/// is often in memory. A pipe or a device has none.
+fn folder_beside(path: &Path) -> Option<PathBuf> {
+    let file = output_file::regular_file(path)
+        .or_else(|| std::path::absolute(path).ok().filter(|_| !is_stream(path)))?;
+    file.ancestors().skip(1).find(|folder| expand(folder, "") == *folder).map(Into::into)
 }
 
 /// `path` with the view's name, made safe for a file name, wherever it has [`VIEW`].

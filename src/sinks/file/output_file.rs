@@ -55,6 +55,11 @@ pub(super) fn is_stream(path: &Path) -> bool {
     matches!(Destination::of(path), Ok(Destination::Stream(..)))
 }
 
+/// The regular file that `path` leads to, which need not exist yet.
+pub(super) fn regular_file(path: &Path) -> Option<PathBuf> {
+    if let Ok(Destination::File(path)) = Destination::of(path) { Some(path) } else { None }
+}
+
 impl OutputFile {
     /// The file at `path`, if one can be made there. Nothing is changed yet.
     pub fn new(path: impl Into<PathBuf>) -> io::Result<Self> {

@@ -8,23 +8,14 @@ const GREW: [f64; 3] = [242.0, 104.0, 95.0];
 const SHRANK: [f64; 3] = [95.0, 163.0, 242.0];
 
 /// What a comparison makes of a function's change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum Verdict {
     /// It grew beyond noise, and trips the gate.
     Regression,
     /// It changed by more than sampling noise.
     Real,
     Noise,
-}
-
-impl Verdict {
-    pub(crate) fn word(self) -> &'static str {
-        match self {
-            Self::Regression => "regression",
-            Self::Real => "real",
-            Self::Noise => "noise",
-        }
-    }
 }
 
 pub(super) struct Changes<'a> {
@@ -58,7 +49,7 @@ impl Changes<'_> {
             if whole > 0 {
                 figures += &format!(", {:+.1}% of the base", 100.0 * (new - base) as f64 / whole as f64);
             }
-            figures.extend(["; ", (self.verdict)(stack).word()]);
+            figures.extend(["; ", (self.verdict)(stack).into()]);
         }
         figures
     }

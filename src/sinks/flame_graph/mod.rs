@@ -115,12 +115,7 @@ impl Picture<'_> {
 
     /// Each stack's value with those of its callees, leaving out the negative ones.
     fn totals(&self, values: &[i128]) -> Vec<i128> {
-        let mut totals: Vec<_> = values.iter().map(|value| *value.max(&0)).collect();
-        totals.resize(self.tree.len(), 0);
-        for (stack, caller, _) in self.tree.iter().rev() {
-            totals[caller.index()] += totals[stack.index()];
-        }
-        totals
+        self.tree.totals(values.iter().enumerate().map(|(index, value)| (StackId::at(index), *value.max(&0))))
     }
 
     /// The stacks that are wide enough to see, as folded lines.

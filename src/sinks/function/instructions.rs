@@ -7,22 +7,16 @@ use rustc_hash::FxHashMap;
 
 use super::code_of;
 use crate::host::SourceFiles;
-use crate::pipeline::{Column, Profile};
+use crate::pipeline::source_name;
 use crate::sinks::common::assembly::{Disassembler, Part};
 use crate::sinks::common::shares::Shares;
 use crate::sinks::shorten;
 
 const NAME_WIDTH: usize = 60;
 
-/// What each of the profile's locations costs: as the innermost frame, and anywhere in a stack.
-pub(super) fn costs_by_location(profile: &Profile, column: &Column<'_>) -> Vec<(i128, i128)> {
-    let keys: Vec<_> = (0..profile.locations().len() as u32).map(|index| [index]).collect();
-    profile.stacks().sums_by_key(column.by_stack(profile), keys.len(), |index| &keys[index as usize])
-}
-
 pub(super) struct Listing<'a> {
     pub disassembler: Disassembler<'a>,
-    /// See [`costs_by_location`].
+    /// What each of the profile's locations costs: as the innermost frame, and anywhere in a stack.
     pub costs: Vec<(i128, i128)>,
     pub shares: &'a Shares,
     pub sources: &'a SourceFiles,
@@ -70,11 +64,7 @@ impl Listing<'_> {
             {
                 let code = texts.get(file).and_then(|text| text.get(*line as usize - 1));
                 let code = code.map(|it| code_of(it.trim())).unwrap_or_default();
-                lines.push(format!(
-                    "{:16}{}:{line}  {code}",
-                    "",
-                    file.rsplit('/').next().unwrap_or_default()
-                ));
+                lines.push(format!("{:16}{}:{line}  {code}", "", source_name(file)));
             }
             let costs = instruction.locations.iter().map(|index| self.costs[*index as usize]);
             let (own, total) = costs.fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1));

@@ -7,7 +7,6 @@ mod matching;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufWriter, Write};
 
-pub(super) use crate::symbolize::spelling::name_to_type;
 use breakdown::{Breakdown, Sum};
 use instructions::Listing;
 
@@ -83,7 +82,7 @@ impl<W: Write + Send> Sink for FunctionReport<W> {
         let mut text = Text { output: BufWriter::new(&mut self.output), shares, rows: self.rows };
         shares.heading().iter().try_for_each(|line| text.line(line))?;
         let mut listing = self.code.as_ref().map(|code| {
-            let costs = instructions::costs_by_location(profile, &column);
+            let costs = profile.stacks().sums_by_frame(column.values(), profile.locations().len());
             Listing { disassembler: Disassembler::new(profile, code), costs, shares, sources }
         });
         let (functions, mut problems) = (profile.functions(), Vec::new());

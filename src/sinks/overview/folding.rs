@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
-use crate::pipeline::{FrameKind, Functions, Profile, StackId, StackTree};
+use crate::pipeline::{Column, FrameKind, Functions, Profile, StackId, StackTree};
 use crate::sinks::CodeKind;
 use crate::sinks::common::code_kind::is_of_language;
 
@@ -41,12 +41,20 @@ pub(super) struct Folding<'a> {
     /// Its frames are indices of `sites`. A function that calls itself is one frame.
     pub tree: StackTree,
     pub sites: IndexSet<Site<'a>, FxBuildHasher>,
-    /// Indexed by the profile's [`StackId::index`].
-    pub stacks: Vec<Folded>,
+    /// The profile's stacks that were folded, sorted.
+    originals: Vec<StackId>,
+    /// What is left of each of those.
+    folded: Vec<Folded>,
 }
 
 impl<'a> Folding<'a> {
-    pub(super) fn new(profile: &'a Profile, functions: &Functions<'_>, kinds: &[CodeKind]) -> Self {
+    /// Folds the stacks that `columns` have.
+    pub(super) fn new(
+        profile: &'a Profile,
+        columns: &[&Column<'_>],
+        functions: &Functions<'_>,
+        kinds: &[CodeKind],
+    ) -> Self {
         let mut sites = IndexSet::<_, FxBuildHasher>::default();
         let by_location =
             profile.locations().iter().zip(&functions.by_location).map(|(location, numbers)| {
@@ -65,7 +73,7 @@ impl<'a> Folding<'a> {
             });
         let by_location: Vec<_> = by_location.collect();
 
-        let mut tree = StackTree::default();
+        let mut tree = StackTree::with_room_for([profile.stacks()].into_iter());
         let mut call = |caller: Folded, &(function, site, standing): &(u32, u32, Standing)| {
             let kind = kinds[function as usize];
             let both = (caller.standing, standing);
@@ -85,9 +93,36 @@ impl<'a> Folding<'a> {
             };
             Folded { kind: Some(kind), stack: tree.push(outer, site), below: None, standing }
         };
-        let stacks = (profile.stacks())
-            .derive(Folded::default(), |caller, at| by_location[at as usize].iter().fold(*caller, &mut call));
-        Self { tree, sites, stacks }
+        let mut originals: Vec<_> =
+            columns.iter().flat_map(|it| &it.table.rows).map(|row| row.stack).collect();
+        originals.sort();
+        originals.dedup();
+        let fold = (profile.stacks()).deriver(Folded::default(), |caller, at| {
+            by_location[at as usize].iter().fold(*caller, &mut call)
+        });
+        let folded = originals.iter().copied().map(fold).collect();
+        Self { tree, sites, originals, folded }
+    }
+
+    /// What is left of one of the columns' stacks.
+    pub(super) fn of(&self, stack: StackId) -> Folded {
+        self.originals.binary_search(&stack).map(|index| self.folded[index]).unwrap_or_default()
+    }
+
+    /// What is left of each stack of `column` whose sum is not 0, with that sum.
+    pub(super) fn weighed(&self, column: &Column<'_>) -> Vec<(Folded, i128)> {
+        let mut weighed: Vec<_> = self.folded.iter().map(|folded| (*folded, 0)).collect();
+        let mut index = 0;
+        for (stack, value) in column.values() {
+            // A thread's rows are in the order of their stacks.
+            if self.originals.get(index) != Some(&stack) {
+                index = self.originals.partition_point(|it| *it < stack);
+            }
+            weighed[index].1 += value;
+            index += 1;
+        }
+        weighed.retain(|(_, value)| *value != 0);
+        weighed
     }
 
     /// The innermost frame of one of [`Self::tree`]'s stacks.

@@ -35,7 +35,7 @@ fn place(
     folding: &Folding<'_>,
     stack: StackId,
 ) -> Option<String> {
-    let folded = folding.stacks[stack.index()];
+    let folded = folding.of(stack);
     let mut symbols = profile.frames(stack).flat_map(|at| at.symbols.iter().map(move |it| (at, it)));
     if folded.kind == Some(CodeKind::Runtime)
         && let Some((_, symbol)) =
@@ -70,7 +70,8 @@ impl LockOverview {
         let column = |view| Selection::of_view(view).column(profile).ok();
         let sides = [column(View::MUTEX)?, column(View::LOCK_HOLDERS)?];
         let functions = profile.functions();
-        let folding = Folding::new(profile, &functions, &CodeKind::of_all(profile, &functions));
+        let folding =
+            Folding::new(profile, &sides.each_ref(), &functions, &CodeKind::of_all(profile, &functions));
         let mut by_lock = BTreeMap::<String, [BTreeMap<String, i128>; 2]>::new();
         for (side, column) in sides.iter().enumerate() {
             for row in &column.table.rows {

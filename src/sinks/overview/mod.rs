@@ -13,8 +13,8 @@ use sums::{Entry, Sums};
 
 use super::CodeKind;
 use super::common::shares::Shares;
-use super::function::name_to_type;
 use crate::pipeline::{Binary, Profile, Selection, View};
+use crate::symbolize::spelling::name_to_type;
 
 /// If the runtime alone has more than this share, the runtime is what was profiled, and its functions are listed.
 const MAX_POOLED_SHARE: f64 = 0.9;
@@ -43,17 +43,15 @@ impl Overview {
         }
         let (functions, shares) = (profile.functions(), Shares::new(profile, &column));
         let kinds = CodeKind::of_all(profile, &functions);
-        let folding = Folding::new(profile, &functions, &kinds);
-        let mut weighed: Vec<_> = folding.stacks.iter().copied().zip(column.by_stack(profile)).collect();
-        weighed.retain(|(_, value)| *value != 0);
+        let folding = Folding::new(profile, &[&column], &functions, &kinds);
+        let mut weighed = folding.weighed(&column);
         let is_of_runtime = |it: &Folded| it.kind == Some(CodeKind::Runtime);
         let in_runtime = weighed.iter().filter(|(it, _)| is_of_runtime(it)).map(|(_, value)| value).sum();
+        let has_runtime = weighed.iter().any(|(it, _)| is_of_runtime(it));
         let pools_runtime = shares.fraction(in_runtime) <= MAX_POOLED_SHARE;
         weighed.retain(|(it, _)| !(pools_runtime && is_of_runtime(it)));
 
-        let mut own = vec![0; folding.tree.len()];
-        weighed.iter().for_each(|(it, value)| own[it.stack.index()] += value);
-        let sums = Sums { functions, folding, weighed, own };
+        let sums = Sums { functions, folding, weighed };
         let (mut path, last) = sums.hottest_path(&shares);
         // On the way through a stripped file, only its exported functions say anything.
         if path.iter().any(|it| it.is_named) {
@@ -61,7 +59,7 @@ impl Overview {
             path = path.into_iter().filter(|it| it.is_named).chain(end).collect();
         }
         let mut top = sums.top_functions();
-        if pools_runtime {
+        if pools_runtime && has_runtime {
             top.extend(sums.runtime_by_thread(&column));
         }
         top.sort_by_key(|(entry, _)| Reverse(entry.value.abs()));

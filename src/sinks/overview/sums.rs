@@ -2,12 +2,13 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 
 use itertools::Itertools;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::folding::{Folded, Folding, Site};
-use crate::pipeline::{Binary, Column, Functions, Location, Profile, StackId, StackTree, source_name};
+use crate::pipeline::{Binary, Column, Functions, Location, Profile, StackId, source_name};
 use crate::sinks::common::shares::Shares;
 use crate::sinks::{CodeKind, without_numbers};
 use crate::symbolize::short_names::split_ending;
@@ -44,8 +45,6 @@ pub(super) struct Sums<'a> {
     pub folding: Folding<'a>,
     /// The profile's stacks that have a value, but not those that are pooled under the runtime.
     pub weighed: Vec<(Folded, i128)>,
-    /// The value of each folded stack, without its callees.
-    pub own: Vec<i128>,
 }
 
 impl Sums<'_> {
@@ -74,30 +73,34 @@ impl Sums<'_> {
         }
     }
 
-    /// [`Self::own`] for only the stacks of the most telling kind that matters. A Java program's path is then in its
+    /// The folded stacks of the most telling kind that matters, with their values. A Java program's path is then in its
     /// own code, even if the JDK took longer to start it.
-    fn most_telling(&self, shares: &Shares) -> Vec<i128> {
+    fn most_telling(&self, shares: &Shares) -> impl Iterator<Item = (StackId, i128)> + Clone {
         let mut by_kind = BTreeMap::<_, i128>::new();
         self.weighed.iter().for_each(|(it, value)| *by_kind.entry(it.kind).or_default() += value);
         let best = by_kind
             .into_iter()
             .find_map(|(kind, sum)| kind.filter(|_| shares.fraction(sum) >= MIN_PATH_SHARE));
-        let mut own = vec![0; self.own.len()];
-        for (folded, value) in self.weighed.iter().filter(|(it, _)| best.is_none() || it.kind == best) {
-            own[folded.stack.index()] += value;
-        }
-        own
+        let telling = self.weighed.iter().filter(move |(it, _)| best.is_none() || it.kind == best);
+        telling.map(|(folded, value)| (folded.stack, *value))
     }
 
     /// The functions of the stack that costs most by itself, outermost first, if it stands out.
-    fn heaviest_stack(&self, own: &[i128]) -> Option<Vec<u32>> {
-        let (Folding { tree, sites, .. }, mut by_function) = (&self.folding, StackTree::default());
-        let stacks = tree
-            .derive(StackId::EMPTY, |caller, site| by_function.push(*caller, sites[site as usize].function));
-        let weighed = stacks.into_iter().zip(own.iter().copied()).skip(1).filter(|(_, value)| *value != 0);
-        let least = MIN_STACK_SHARE * own.iter().sum::<i128>() as f64;
-        let (stack, _) = heaviest(weighed).filter(|(_, value)| *value as f64 >= least)?;
-        Some(by_function.frames(stack).collect_vec().into_iter().rev().collect())
+    fn heaviest_stack(&self, own: impl Iterator<Item = (StackId, i128)> + Clone) -> Option<Vec<u32>> {
+        let Folding { tree, sites, .. } = &self.folding;
+        let least = MIN_STACK_SHARE * own.clone().map(|(_, value)| value).sum::<i128>() as f64;
+        // Stacks that differ only in their lines get one hash. A second tree would take much longer to build.
+        let mut hash =
+            tree.deriver(1, |caller, site| FxBuildHasher.hash_one((caller, sites[site as usize].function)));
+        let own = own.filter(|(stack, _)| *stack != StackId::EMPTY);
+        let mut hashed: Vec<_> = own.map(|(stack, value)| (hash(stack), stack, value)).collect();
+        hashed.sort_unstable_by_key(|(hash, ..)| *hash);
+        let sums = hashed.chunk_by(|a, b| a.0 == b.0).map(|alike| {
+            (alike.iter().map(|it| it.2).sum::<i128>(), Reverse(alike.iter().map(|it| it.1).min()))
+        });
+        let (_, Reverse(stack)) = sums.max().filter(|(value, _)| *value > 0 && *value as f64 >= least)?;
+        let functions = tree.frames(stack?).map(|site| sites[site as usize].function);
+        Some(functions.collect_vec().into_iter().rev().collect())
     }
 
     /// The path to the heaviest stack, or in a flat profile that of each heaviest callee from the root on.
@@ -105,19 +108,19 @@ impl Sums<'_> {
     pub(super) fn hottest_path(&self, shares: &Shares) -> (Vec<Entry>, Vec<StackId>) {
         let Folding { tree, sites, .. } = &self.folding;
         let own = self.most_telling(shares);
-        let (callees, mut totals) = (tree.callees(), own.clone());
-        tree.iter().rev().for_each(|(stack, caller, _)| totals[caller.index()] += totals[stack.index()]);
-        let guide = self.heaviest_stack(&own);
+        let (callees, totals, guide) = (tree.callees(), tree.totals(own.clone()), self.heaviest_stack(own));
         // The calls from all lines of a function go on together.
         let (mut path, mut stacks) = (Vec::<Entry>::new(), vec![StackId::EMPTY]);
         loop {
             let calls = stacks.iter().flat_map(|stack| callees.of(*stack));
-            let mut calls: Vec<_> = calls.map(|&(stack, site)| (stack, sites[site as usize])).collect();
+            let mut calls: Vec<_> = calls.map(|(stack, site)| (stack, sites[site as usize])).collect();
+            let total = |stack: &StackId| totals[stack.index()];
+            let own =
+                stacks.iter().map(total).sum::<i128>() - calls.iter().map(|it| total(&it.0)).sum::<i128>();
             calls.retain(|(_, site)| {
                 guide.as_ref().is_none_or(|it| it.get(path.len()) == Some(&site.function))
             });
             let next = heaviest(calls.iter().map(|(stack, site)| (site.function, totals[stack.index()])));
-            let own: i128 = stacks.iter().map(|stack| own[stack.index()]).sum();
             let goes_on = |total| {
                 guide.is_some() || path.is_empty() || total > own && shares.fraction(total) >= MIN_PATH_SHARE
             };
@@ -143,9 +146,9 @@ impl Sums<'_> {
 
     /// The library function that `stacks` spend most in, and the hottest one below it, if they matter.
     pub(super) fn below(&self, stacks: &[StackId]) -> Vec<Entry> {
-        let own: i128 = stacks.iter().map(|stack| self.own[stack.index()]).sum();
         let stacks: FxHashSet<_> = stacks.iter().collect();
         let ends = self.weighed.iter().filter(|(it, _)| stacks.contains(&it.stack));
+        let own: i128 = ends.clone().map(|(_, value)| value).sum();
         let ends = ends.filter_map(|(it, value)| Some((it.below?, *value)));
         let matters = |(_, value): &(u32, i128)| *value >= own / 4;
         let called = heaviest(ends.clone().map(|((called, _), value)| (called, value))).filter(matters);
@@ -158,7 +161,8 @@ impl Sums<'_> {
     pub(super) fn top_functions(&self) -> Vec<(Entry, i128)> {
         let Folding { tree, sites, .. } = &self.folding;
         let keys: Vec<_> = sites.iter().map(|site| [site.function]).collect();
-        let sums = tree.sums_by_key(self.own.clone(), self.functions.all.len(), |site| &keys[site as usize]);
+        let own = || self.weighed.iter().map(|(folded, value)| (folded.stack, *value));
+        let sums = tree.sums_by_key(own(), self.functions.all.len(), |site| &keys[site as usize]);
         let costly = sums.into_iter().zip(0..).filter(|((own, _), _)| *own != 0);
         let costly =
             costly.k_smallest_by_key(MAX_ROWS, |((own, _), function)| (Reverse(own.abs()), *function));
@@ -176,7 +180,7 @@ impl Sums<'_> {
             let entry = self.entry(function, own, ends.map(|(site, _, value)| (*site, *value)));
             (Entry { callee: self.named(callee), ..entry }, total)
         });
-        let stackless = self.own[StackId::EMPTY.index()];
+        let stackless = own().filter(|(stack, _)| *stack == StackId::EMPTY).map(|(_, value)| value).sum();
         let no_stack = Entry { value: stackless, name: Location::NO_STACK.into(), ..Entry::default() };
         rows.chain((stackless != 0).then_some((no_stack, stackless))).collect()
     }
@@ -189,7 +193,7 @@ impl Sums<'_> {
     pub(super) fn runtime_by_thread(&self, column: &Column<'_>) -> Vec<(Entry, i128)> {
         let mut threads = BTreeMap::<_, (FxHashSet<_>, Vec<_>)>::new();
         for row in &column.table.rows {
-            let Folded { kind, stack, .. } = self.folding.stacks[row.stack.index()];
+            let Folded { kind, stack, .. } = self.folding.of(row.stack);
             if let Some(site) = self.folding.site(stack).filter(|_| kind == Some(CodeKind::Runtime)) {
                 let name = row.origin.thread.as_ref().map_or("", |it| &*it.name);
                 let (names, leaves) = threads.entry(without_numbers(name)).or_default();

@@ -45,6 +45,8 @@ pub(in crate::sinks) struct Buckets {
     cells: Vec<Cell>,
     /// For each recording, whether its samples have times. In converted files all are at the start.
     is_timed: Vec<bool>,
+    /// Whether the open recording is of a format with no times, whose samples need not be looked at.
+    is_converted: bool,
     /// The open recording's start, on its own clock and on the timeline, where recordings follow one another.
     start: (Time, u64),
     now: Time,
@@ -66,6 +68,7 @@ impl Buckets {
             Event::Start(run) => {
                 (self.start, self.now) = ((run.time, self.length), run.time);
                 self.is_timed.push(false);
+                self.is_converted = ["folded", "pprof"].contains(&run.source.as_str());
             }
             Event::End(time) => drop(self.reach(*time)),
             _ => {}
@@ -75,7 +78,7 @@ impl Buckets {
     pub(in crate::sinks) fn sample(&mut self, sample: &UnwoundSample<'_>) {
         let UnwoundSample { raw, view, ids: (origin, stack), .. } = *sample;
         let Some(is_timed) = self.is_timed.last_mut() else { return };
-        if view.accumulation != Accumulation::Sum {
+        if self.is_converted || view.accumulation != Accumulation::Sum {
             return;
         }
         *is_timed |= raw.time > self.start.0;

@@ -2,9 +2,10 @@
 
 use std::io::{self, Write};
 
-use super::document::{Document, Entry, Kind, Names, Numbers, Origin, View, text};
+use super::document::{Document, Kind, Names, Origin, View, text};
 use super::html;
-use crate::pipeline::{StackId, StackTree, ValueType};
+use super::numbers::{Entry, Numbers};
+use crate::pipeline::{StackId, StackMap, StackTree, ValueType};
 use crate::sinks::Verdict;
 
 /// One view of two profiles whose functions have been matched.
@@ -46,31 +47,31 @@ pub(crate) fn write_comparison(
     // Each function is a location of one frame, with no file and no line.
     numbers.push(head.functions.len());
     (0..head.functions.len()).flat_map(|function| [1, function, 0, 0]).for_each(|it| numbers.push(it));
-    let places = add_stacks(&tree, numbers);
+    let places = add_stacks(&tree, head.functions.len(), numbers);
 
     for (view, (functions, stacks)) in views.iter().zip(shared) {
         let entries = stacks.iter().enumerate().filter_map(|(own, stack)| {
             let value = |side: &Vec<i128>| side.get(own).map_or(0, |it| *it);
             let values =
                 view.values.each_ref().map(|it| value(it).clamp(i64::MIN.into(), i64::MAX.into()) as i64);
-            let (stack, value) = (places[stack.index()], move |side: usize| values[side]);
+            let (stack, value) = (places.get(*stack).index(), move |side: usize| values[side]);
             (values != [0, 0]).then_some(Entry { origin: 0, stack, bucket: 0, values: value })
         });
         let mut entries: Vec<_> = entries.collect();
         entries.sort_by_key(|entry| entry.stack);
-        numbers.entries(&entries, 2);
+        numbers.entries(entries.iter().cloned(), 2);
         head.views.push(View {
             name: text(view.name),
             values: ["base", "new"].map(|name| (name.into(), text(&view.value.unit))).into(),
             main: 1,
-            excuses: Vec::from_iter(entries.is_empty().then(|| "Neither profile has any samples.".into())),
+            why_empty: Vec::from_iter(entries.is_empty().then(|| "Neither profile has any samples.".into())),
             notes: view.notes.iter().map(|note| text(note)).collect(),
             changes: view
                 .verdicts
                 .iter()
-                .map(|(it, verdict)| (functions[*it as usize], verdict.word()))
+                .map(|(it, verdict)| (functions[*it as usize], verdict.into()))
                 .collect(),
-            verdict: Some(view.whole.word()),
+            verdict: Some(view.whole.into()),
             ..View::default()
         });
     }
@@ -89,15 +90,8 @@ fn add_function<'a>(name: &'a str, names: &mut Names<'a>) -> usize {
 }
 
 /// Appends the stacks depth first, and returns each one's place in that order.
-fn add_stacks(tree: &StackTree, numbers: &mut Numbers) -> Vec<usize> {
-    let (callees, mut places) = (tree.callees(), vec![0; tree.len()]);
-    // Each stack, its caller's place, and its frame.
-    let (mut order, mut pending) = (Vec::new(), vec![(StackId::EMPTY, StackId::EMPTY, 0)]);
-    while let Some((stack, caller, frame)) = pending.pop() {
-        places[stack.index()] = order.len();
-        pending.extend(callees.of(stack).iter().map(|&(it, frame)| (it, StackId::at(order.len()), frame)));
-        order.push((caller, frame));
-    }
-    numbers.stacks(order.into_iter().skip(1));
+fn add_stacks(tree: &StackTree, functions: usize, numbers: &mut Numbers) -> StackMap {
+    let (sorted, places) = tree.sorted(&vec![true; tree.len()], &Vec::from_iter(0..functions as u32));
+    numbers.stacks(&sorted, &vec![1; functions]);
     places
 }

@@ -1,6 +1,7 @@
 //! Turns a profile into a page's document.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexSet;
@@ -9,9 +10,10 @@ use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 use super::buckets::{Cell, Timing};
-use super::document::{self, Document, Entry, Kind, Names, text};
+use super::document::{self, Document, Kind, Names, text};
 use super::io_tables::Io;
 use super::memory::{Memory, untimed_values};
+use super::numbers::{Entry, Numbers};
 use super::scheduling::Scheduling;
 use super::{PageInput, excerpts, instructions};
 use crate::pipeline::{
@@ -26,27 +28,75 @@ use crate::sinks::common::tracks::TrackThread;
 /// Below this share of whole stacks or named frames, the note on quality is a warning.
 const GOOD_SHARE: f64 = 0.95;
 
-pub(super) fn describe(
-    page_input: &PageInput,
-    profile: &Profile,
-    selection: &Selection,
-) -> io::Result<Document> {
+/// The origins that a page's entries refer to.
+type Origins<'a> = IndexSet<&'a Origin, FxBuildHasher>;
+/// For each of a profile's locations, the page's functions there, outermost first.
+type FunctionsAt = Vec<SmallVec<[usize; 2]>>;
+
+pub(super) fn describe(input: &PageInput, profile: &Profile, selection: &Selection) -> io::Result<Document> {
     let mut document = Document::default();
-    let Document { head, numbers, plain } = &mut document;
+    let answer = input.answer.clone().or_else(|| MemoryAnswer::of(profile, View::RESIDENT));
+    add_heading(input, profile, answer.as_ref(), &mut document);
+    let numbered = Numbered::of(profile);
+    let functions_at = add_stacks(input, profile, &numbered, &mut document);
+
+    let Timing { width, length, tables } = input.buckets.finish(profile);
+    document.head.timeline = (width, length);
+    document.head.memory = Memory::of(profile, input.watched.as_ref(), width, length);
+    let mut origins = Origins::default();
+    for (table, cells) in profile.tables().iter().zip(tables) {
+        let mut view = add_entries(profile, table, cells, &mut origins, &mut document.numbers);
+        view.quality.1 |= answer.as_ref().is_some_and(|it| it.is_missed_by(profile, table));
+        document.head.views.push(view);
+    }
+    add_files(profile, &mut origins, &mut document);
+    document.head.origins = origins.into_iter().map(|it| origin(it, &numbered)).collect();
+
+    let Document { head, plain, .. } = &mut document;
+    match opening(profile, &selection.opening(profile)) {
+        Err(SelectError::Empty) => {
+            plain.push_str("The profile has no stacks: no mode that takes them was recorded.\n")
+        }
+        opening => {
+            let (selection, (view, value)) = opening?;
+            head.opening = (view, value);
+            if let Some(files) = &input.code {
+                head.code =
+                    Some(instructions::of(profile, &selection.column(profile)?, &functions_at, files, head));
+            }
+            let mut table = Vec::new();
+            Top::new(&mut table).select(selection).profile(profile)?;
+            plain.push_str(&String::from_utf8_lossy(&table));
+            plain.extend(head.views[view].why_empty.iter().map(|reason| format!("{reason}\n")));
+        }
+    }
+    Ok(document)
+}
+
+/// Adds what the page says of the run as a whole.
+fn add_heading(input: &PageInput, profile: &Profile, answer: Option<&MemoryAnswer>, document: &mut Document) {
+    let Document { head, plain, .. } = document;
     let subjects = profile.subjects().collect::<Vec<_>>().join(", ");
     head.title = text(if subjects.is_empty() { "Profile" } else { &subjects });
     head.started = profile.wall_time().map(|time| time / 1_000_000);
     head.facts = details(profile);
-    let answer = page_input.answer.clone().or_else(|| MemoryAnswer::of(profile, View::RESIDENT));
-    let notes = answer.iter().flat_map(MemoryAnswer::lines).chain(page_input.notes.iter().cloned());
+    let notes = answer.into_iter().flat_map(MemoryAnswer::lines).chain(input.notes.iter().cloned());
     head.notes = notes.map(|note| text(note.trim_start())).collect();
     head.scheduling = profile.scheduling().map(Scheduling::of);
     head.warnings = profile.warnings().map(text).collect();
     *plain = head.notes.iter().map(|note| format!("{note}\n")).collect();
+}
 
-    let (mut names, numbered) = (Names::new(), Numbered::of(profile));
+/// Adds the locations and the stacks, with their names and their source text.
+fn add_stacks(
+    input: &PageInput,
+    profile: &Profile,
+    numbered: &Numbered<'_>,
+    document: &mut Document,
+) -> FunctionsAt {
+    let Document { head, numbers, .. } = document;
+    let (functions, mut names, mut functions_at) = (profile.functions(), Names::new(), FunctionsAt::new());
     numbers.push(profile.locations().len());
-    let (functions, mut functions_at) = (profile.functions(), Vec::new());
     for (location, own) in profile.locations().iter().zip(&functions.by_location) {
         let sources = own.iter().map(|function| &*functions.all[*function as usize].source);
         let own = add_location(location, sources.rev(), &mut names, numbers);
@@ -55,78 +105,68 @@ pub(super) fn describe(
         }
         functions_at.push(own);
     }
-    numbers.stacks(profile.stacks().iter().map(|(_, caller, location)| (caller, location)));
-    if let Some(read) = &page_input.sources {
+    numbers.stacks(profile.stacks(), &functions_at.iter().map(SmallVec::len).collect::<Vec<_>>());
+    if let Some(read) = &input.sources {
         head.text = excerpts::of(profile, &names.files, read);
     }
     names.finish(head);
+    functions_at
+}
 
-    let Timing { width, length, tables } = page_input.buckets.finish(profile);
-    head.timeline = (width, length);
-    head.memory = Memory::of(profile, page_input.watched.as_ref(), width, length);
-    let mut origins = IndexSet::<&Origin, FxBuildHasher>::default();
-    for (table, cells) in profile.tables().iter().zip(tables) {
-        let runs = table.rows.chunk_by(|a, b| std::sync::Arc::ptr_eq(&a.origin, &b.origin));
-        let origin_of: Vec<_> = runs
-            .flat_map(|rows| std::iter::repeat_n(origins.insert_full(&rows[0].origin).0, rows.len()))
-            .collect();
-        let is_timed = cells.is_some();
-        let cells = cells.unwrap_or_else(|| {
-            let cell = |(row, owner): (&Row, _)| Cell {
-                owner,
-                bucket: 0,
-                count: row.count,
-                values: row.values.clone(),
-            };
-            table.rows.iter().zip(0..).map(cell).collect()
-        });
-        let entries = cells.iter().map(|cell| Entry {
-            origin: origin_of[cell.owner as usize],
-            stack: table.rows[cell.owner as usize].stack.index(),
-            bucket: cell.bucket,
-            values: columns(cell.count, &cell.values),
-        });
-        let mut view = view(profile, table, is_timed);
-        let idle = profile.idle_threads(table);
-        view.idle_origins = origin_of.iter().copied().dedup().filter(|it| idle.has(origins[*it])).collect();
-        view.quality.1 |= answer.as_ref().is_some_and(|it| it.is_missed_by(profile, table));
-        numbers.entries(&entries.collect::<Vec<_>>(), view.values.len());
-        for column in (0..view.values.len()).filter(|_| view.is_estimate) {
-            numbers.errors(cells.iter().map(|cell| variance(table, cell, column)));
-        }
-        head.views.push(view);
-    }
-    if let Some((io, uses)) = Io::of(profile, &head.functions) {
-        let of_view = profile.tables()[io.view].view.values.len().min(4);
-        let entries = uses.iter().map(|(&(file, origin, stack), values)| Entry {
-            origin: origins.insert_full(origin).0,
-            stack: stack.index(),
-            bucket: file,
-            values: columns(values[0].unsigned_abs(), &values[..of_view]),
-        });
-        numbers.entries(&entries.collect::<Vec<_>>(), head.views[io.view].values.len());
-        head.io = Some(io);
-    }
-    head.origins = origins.into_iter().map(|it| origin(it, &numbered)).collect();
+/// Adds a table's sums, which are its `cells` if it has a timeline and else its rows, and returns its view.
+fn add_entries<'a>(
+    profile: &Profile,
+    table: &'a Table,
+    cells: Option<Vec<Cell>>,
+    origins: &mut Origins<'a>,
+    numbers: &mut Numbers,
+) -> document::View {
+    let runs = table.rows.chunk_by(|a, b| Arc::ptr_eq(&a.origin, &b.origin));
+    let origin_of: Vec<_> = runs
+        .flat_map(|rows| std::iter::repeat_n(origins.insert_full(&rows[0].origin).0, rows.len()))
+        .collect();
+    let (mut view, idle) = (view(profile, table, cells.is_some()), profile.idle_threads(table));
+    view.idle_origins = origin_of.iter().copied().dedup().filter(|it| idle.has(origins[*it])).collect();
 
-    match opening(profile, &selection.opening(profile)) {
-        Err(SelectError::Empty) => {
-            plain.push_str("The profile has no stacks: no mode that takes them was recorded.\n")
-        }
-        opening => {
-            let (selection, (view, value)) = opening?;
-            head.opening = (view, value);
-            if let Some(files) = &page_input.code {
-                head.code =
-                    Some(instructions::of(profile, &selection.column(profile)?, &functions_at, files, head));
-            }
-            let mut table = Vec::new();
-            Top::new(&mut table).select(selection).profile(profile)?;
-            plain.push_str(&String::from_utf8_lossy(&table));
-            plain.extend(head.views[view].excuses.iter().map(|excuse| format!("{excuse}\n")));
-        }
+    let cells = cells.unwrap_or_else(|| {
+        let cell = |(owner, row): (usize, &Row)| Cell {
+            owner: owner as u32,
+            bucket: 0,
+            count: row.count,
+            values: row.values.clone(),
+        };
+        table.rows.iter().enumerate().map(cell).collect()
+    });
+    let entries = cells.iter().map(|cell| Entry {
+        origin: origin_of[cell.owner as usize],
+        stack: table.rows[cell.owner as usize].stack.index(),
+        bucket: cell.bucket,
+        values: columns(cell.count, &cell.values),
+    });
+    numbers.entries(entries, view.values.len());
+    for column in (0..view.values.len()).filter(|_| view.is_estimate) {
+        numbers.errors(cells.iter().map(|cell| variance(table, cell, column)));
     }
-    Ok(document)
+    view
+}
+
+/// Adds the tables of files and of calls, and the entries of the view `io` by file.
+fn add_files<'a>(
+    profile: &'a Profile,
+    origins: &mut Origins<'a>,
+    Document { head, numbers, .. }: &mut Document,
+) {
+    let Some((io, uses)) = Io::of(profile, &head.functions) else { return };
+    origins.extend(uses.keys().map(|(_, origin, _)| *origin));
+    let of_view = profile.tables()[io.view].view.values.len().min(4);
+    let entries = uses.iter().map(|(&(file, origin, stack), values)| Entry {
+        origin: origins.get_index_of(origin).unwrap_or_default(),
+        stack: stack.index(),
+        bucket: file,
+        values: columns(values[0].unsigned_abs(), &values[..of_view]),
+    });
+    numbers.entries(entries, head.views[io.view].values.len());
+    head.io = Some(io);
 }
 
 /// A view's values, and then its count.
@@ -171,7 +211,7 @@ fn add_location<'a>(
     location: &'a Location,
     sources: impl Iterator<Item = &'a str>,
     names: &mut Names<'a>,
-    numbers: &mut document::Numbers,
+    numbers: &mut Numbers,
 ) -> SmallVec<[usize; 2]> {
     let kind = match location.kind {
         FrameKind::Kernel => Kind::Kernel,
@@ -249,7 +289,7 @@ fn view(profile: &Profile, table: &Table, timed: bool) -> document::View {
         is_estimate: view.is_estimated(),
         quality: (quality.to_string(), is_poor || quality.lost > 0),
         unnamed: unnamed.collect(),
-        excuses: if table.rows.is_empty() { why_empty(profile, table) } else { Vec::new() },
+        why_empty: if table.rows.is_empty() { why_empty(profile, table) } else { Vec::new() },
         ..document::View::default()
     }
 }

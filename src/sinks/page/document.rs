@@ -10,8 +10,8 @@ use serde_derive::Serialize;
 use super::instructions::Code;
 use super::io_tables::Io;
 use super::memory::Memory;
+use super::numbers::Numbers;
 use super::scheduling::Scheduling;
-use crate::pipeline::StackId;
 use crate::sinks::common::variants::variant_tags;
 use crate::sinks::printable;
 use crate::symbolize::short_names::short_forms;
@@ -115,8 +115,8 @@ pub(super) struct View {
     /// One line on what was lost, cut or left without a name, and whether any of it is notable.
     pub quality: (String, bool),
     pub unnamed: Vec<Unnamed>,
-    /// Why it may be empty, if it is.
-    pub excuses: Vec<String>,
+    /// If it is empty, the possible reasons.
+    pub why_empty: Vec<String>,
     /// Lines for the top of the page.
     pub notes: Vec<String>,
     /// In a comparison, each function with its verdict, the strongest evidence first.
@@ -132,65 +132,6 @@ pub(super) struct Unnamed {
     pub total: f64,
     pub cause: &'static str,
     pub remedy: Option<&'static str>,
-}
-
-/// A sum of samples. Its values are those of its [`View`].
-pub(super) struct Entry<V> {
-    pub origin: usize,
-    pub stack: usize,
-    pub bucket: u32,
-    pub values: V,
-}
-
-#[derive(Default)]
-pub(super) struct Numbers(pub Vec<u8>);
-
-impl Numbers {
-    pub(super) fn push(&mut self, number: usize) {
-        prost::encoding::encode_varint(number as u64, &mut self.0);
-    }
-
-    fn push_signed(&mut self, number: i64) {
-        prost::encoding::encode_varint(((number << 1) ^ (number >> 63)) as u64, &mut self.0);
-    }
-
-    /// Appends each stack's caller and location, depth first. Most stacks follow their caller, so the caller
-    /// is stored as the number of steps up from the stack before.
-    pub(super) fn stacks(&mut self, stacks: impl Iterator<Item = (StackId, u32)>) {
-        let (mut path, mut shape, mut locations) = (vec![0], Self::default(), Self::default());
-        let mut count = 0;
-        for (caller, location) in stacks {
-            let kept = path.iter().rposition(|open| *open == caller.index()).unwrap_or(0) + 1;
-            shape.push(path.len() - kept);
-            locations.push(location as usize);
-            count += 1;
-            path.truncate(kept);
-            path.push(count);
-        }
-        self.push(count);
-        self.0.extend([shape.0, locations.0].concat());
-    }
-
-    /// Appends a column of standard errors, as whole numbers of small parts.
-    pub(super) fn errors(&mut self, variances: impl Iterator<Item = f64>) {
-        const ERROR_SCALE: f64 = 64.0;
-        variances.for_each(|variance| self.push_signed((variance.sqrt() * ERROR_SCALE).round() as i64));
-    }
-
-    /// Takes one view's entries, each of which gives its value in any of the `columns`.
-    pub(super) fn entries(&mut self, entries: &[Entry<impl Fn(usize) -> i64>], columns: usize) {
-        self.push(entries.len());
-        for key in 0..3 {
-            let mut latest = 0;
-            for entry in entries {
-                let number = [entry.origin, entry.stack, entry.bucket as usize][key] as i64;
-                self.push_signed(number - std::mem::replace(&mut latest, number));
-            }
-        }
-        for column in 0..columns {
-            entries.iter().for_each(|entry| self.push_signed((entry.values)(column)));
-        }
-    }
 }
 
 /// Numbers functions and source files in the order in which they come.

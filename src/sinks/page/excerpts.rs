@@ -21,23 +21,20 @@ pub(super) fn of(
     files: &IndexSet<&str, FxBuildHasher>,
     read: &SourceReader,
 ) -> BTreeMap<usize, BTreeMap<u32, String>> {
-    let (mut by_stack, mut by_location) =
-        (vec![0u64; profile.stacks().len()], vec![0u64; profile.locations().len()]);
-    for row in profile.tables().iter().flat_map(|table| &table.rows) {
-        by_stack[row.stack.index()] = by_stack[row.stack.index()].saturating_add(row.count);
+    // The first of `files` stands for none.
+    if files.len() == 1 {
+        return BTreeMap::new();
     }
-    for (stack, caller, location) in profile.stacks().iter().rev() {
-        let samples = by_stack[stack.index()];
-        for sum in [&mut by_stack[caller.index()], &mut by_location[location as usize]] {
-            *sum = sum.saturating_add(samples);
-        }
-    }
-    let mut sampled = BTreeMap::<usize, (u64, BTreeSet<u32>)>::new();
+    let rows = profile.tables().iter().flat_map(|table| &table.rows);
+    let counts = rows.map(|row| (row.stack, u128::from(row.count)));
+    let sums = profile.stacks().sums_by_frame(counts, profile.locations().len());
+    let by_location = sums.into_iter().map(|(_, total)| total);
+    let mut sampled = BTreeMap::<usize, (u128, BTreeSet<u32>)>::new();
     for (location, samples) in profile.locations().iter().zip(by_location).filter(|(_, it)| *it > 0) {
         for symbol in location.symbols.iter().filter(|symbol| symbol.line > 0) {
             if let Some(file) = symbol.file.as_deref().and_then(|file| files.get_index_of(file)) {
                 let (sum, lines) = sampled.entry(file).or_default();
-                *sum = sum.saturating_add(samples);
+                *sum += samples;
                 lines.insert(symbol.line);
             }
         }

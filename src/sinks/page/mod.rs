@@ -9,6 +9,7 @@ mod html;
 mod instructions;
 mod io_tables;
 mod memory;
+mod numbers;
 mod scheduling;
 
 use std::io::{self, Write};

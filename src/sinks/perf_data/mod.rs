@@ -8,7 +8,7 @@ use std::io::{self, BufWriter, Write};
 
 use perf_event_open_sys::bindings as sys;
 
-use super::common::timeline::Timeline;
+use super::common::timeline::{Listing, Timeline};
 use crate::formats::perf::Attributes;
 use crate::formats::perf::file::{self, feature};
 use crate::pipeline::{Column, FrameKind, Profile, Selection};
@@ -16,7 +16,7 @@ use records::{Bytes, SAMPLE_TYPE, cpu_mode};
 
 timeline_sink! {
     /// Writes one view's samples as a perf.data file, for `perf report`, `perf script` and AutoFDO.
-    PerfData, write, plumbing: true
+    PerfData, write, is_by_address: true
 }
 
 const ATTRIBUTES_BYTES: u32 = sys::PERF_ATTR_SIZE_VER5;
@@ -36,8 +36,8 @@ pub(super) fn write(
         ));
     }
     // The header states the size of the records, and the output may be a pipe, so they are made twice.
-    let mut size = 0;
-    records::each(timeline, profile, &column, |record| {
+    let (listing, mut size) = (Listing::new(timeline, profile), 0);
+    records::each(&listing, &column, |record| {
         size += record.len() as u64;
         Ok(())
     })?;
@@ -54,7 +54,7 @@ pub(super) fn write(
 
     let mut output = BufWriter::with_capacity(64 << 10, output);
     output.write_all(&head.0)?;
-    records::each(timeline, profile, &column, |record| output.write_all(record))?;
+    records::each(&listing, &column, |record| output.write_all(record))?;
     let mut start = records_start + size + 16 * features.len() as u64;
     for feature in features.values() {
         output.write_all(&Bytes::default().words([start, feature.0.len() as u64]).0)?;

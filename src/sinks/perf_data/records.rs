@@ -6,8 +6,9 @@ use std::io;
 use perf_event_open_sys::bindings as sys;
 
 use crate::formats::perf::{Header, file};
-use crate::pipeline::{Change, Column, FrameKind, Module, Profile, Routine, Task, TaskEvent, Unnamed};
-use crate::sinks::common::timeline::{Entry, Sample, Timeline};
+use crate::pipeline::{Column, FrameKind, Module, Task, Time, Unnamed};
+use crate::sinks::common::timeline::records::{Change, Routine};
+use crate::sinks::common::timeline::{Entry, Listing, Sample};
 
 pub(super) const SAMPLE_TYPE: u32 = sys::PERF_SAMPLE_IP
     | sys::PERF_SAMPLE_TID
@@ -70,20 +71,16 @@ pub(super) fn cpu_mode(is_kernel: bool) -> u32 {
 
 /// Hands `put` each record in turn.
 pub(super) fn each(
-    timeline: &Timeline,
-    profile: &Profile,
+    listing: &Listing<'_>,
     column: &Column<'_>,
     mut put: impl FnMut(&[u8]) -> io::Result<()>,
 ) -> io::Result<()> {
     let (mut record, mut body) = (Bytes::default(), Bytes::default());
     let (mut current, mut shift, mut latest) = (0, 0u64, 0u64);
     // Times start at 1, since perf takes 0 to mark a synthesized record.
-    let mut latest_change = 1;
-    for (entry, count) in timeline.entries(profile, Some(column.table)).zip(1..) {
-        let (recording, time) = match &entry {
-            Entry::Sample(sample) => (sample.recording, sample.time.0),
-            Entry::Task(recording, event) => (*recording, event.time.0),
-        };
+    let (mut latest_change, mut count) = (1, 0);
+    listing.for_each(Some(column.table), |recording, Time(time), entry| {
+        count += 1;
         // perf sorts by time, so merged recordings, whose pids may be the same, must not overlap.
         if std::mem::replace(&mut current, recording) != recording {
             shift = latest.saturating_sub(time);
@@ -99,12 +96,12 @@ pub(super) fn each(
         record.0.clear();
         body.0.clear();
         let kind = match &entry {
-            Entry::Sample(it) => Some(sample(timeline, it, column, time, &mut body)?),
-            Entry::Task(_, TaskEvent { change: Change::Compiled(routines), .. }) => {
-                routines.iter().for_each(|routine| kernel_routine(routine, time, &mut record));
+            Entry::Sample(it) => Some(sample(listing, it, column, time, &mut body)?),
+            Entry::Task(_, Some(Change::Compiled(routines))) => {
+                routines.all.iter().for_each(|routine| kernel_routine(routine, time, &mut record));
                 None
             }
-            Entry::Task(_, event) => task(event, time, &mut body),
+            Entry::Task(ids, change) => change.as_ref().and_then(|it| task(*ids, it, time, &mut body)),
         };
         if let Some((kind, misc)) = kind {
             record.record(kind, misc, &body.0);
@@ -112,8 +109,8 @@ pub(super) fn each(
         if count % RECORDS_PER_ROUND == 0 {
             record.record(file::RECORD_FINISHED_ROUND, 0, &[]);
         }
-        put(&record.0)?;
-    }
+        put(&record.0)
+    })?;
     let mut end = Bytes::default();
     if column.table.lost > 0 {
         end.record(sys::PERF_RECORD_LOST, 0, &Bytes::default().words([0, column.table.lost, 0, latest, 0]).0);
@@ -122,18 +119,18 @@ pub(super) fn each(
 }
 
 fn sample(
-    timeline: &Timeline,
+    listing: &Listing<'_>,
     sample: &Sample<'_>,
     column: &Column<'_>,
     time: u64,
     body: &mut Bytes,
 ) -> io::Result<(u32, u32)> {
-    let period = column.index.map_or(Ok(sample.shared.count), |index| sample.values[index].try_into());
+    let period = column.index.map_or(Ok(sample.count), |index| sample.values[index].try_into());
     let period = period.map_err(|_| io::Error::other("perf.data has no room for negative values"))?;
 
     let (mut chain, mut context) = (Vec::new(), None);
-    for (number, depth) in timeline.stacks.frames(sample.stack).zip(0..=MAX_FRAMES) {
-        let (address, location) = &timeline.frames[number as usize];
+    for ((address, number), depth) in sample.frames.iter().zip(0..=MAX_FRAMES) {
+        let location = &listing.locations[*number as usize];
         if location.kind.language().is_some() {
             continue;
         }
@@ -148,11 +145,11 @@ fn sample(
         let least = u64::from(location.unnamed == Some(Unnamed::Unmapped));
         chain.push(if depth < MAX_FRAMES { address.0.max(least) } else { 0 });
     }
-    let Task { pid, tid } = sample.shared.task.unwrap_or_default();
+    let Task { pid, tid } = sample.task.unwrap_or_default();
     body.words([chain.get(1).copied().unwrap_or(0)])
         .pair(pid, tid)
         .words([time])
-        .pair(sample.shared.cpu.unwrap_or(0), 0);
+        .pair(sample.cpu.unwrap_or(0), 0);
     // A sample without user frames was taken in the kernel.
     let is_in_user_space = chain.first() == Some(&sys::PERF_CONTEXT_USER);
     body.words([period, chain.len() as u64]).words(chain);
@@ -163,43 +160,42 @@ fn kernel_routine(routine: &Routine, time: u64, record: &mut Bytes) {
     // perf's record has 256 bytes for the name and its terminating zero.
     let name = &routine.name[..routine.name.floor_char_boundary(255)];
     let mut body = Bytes::default();
-    body.words([routine.start.0]).pair(routine.length as u32, sys::PERF_RECORD_KSYMBOL_TYPE_BPF).text(name);
+    body.words([routine.start]).pair(routine.length as u32, sys::PERF_RECORD_KSYMBOL_TYPE_BPF).text(name);
     record.record(sys::PERF_RECORD_KSYMBOL, 0, &body.words([0, time, 0]).0);
 }
 
-fn task(event: &TaskEvent, time: u64, body: &mut Bytes) -> Option<(u32, u32)> {
-    let Task { pid, tid } = event.task;
-    let kind = match &event.change {
-        Change::Found | Change::Compiled(_) | Change::Labelled(_) => return None,
+fn task(Task { pid, tid }: Task, change: &Change, time: u64, body: &mut Bytes) -> Option<(u32, u32)> {
+    let kind = match change {
+        Change::Compiled(_) => return None,
         Change::BornOf(parent) => {
             body.pair(pid, parent.pid).pair(tid, parent.tid).words([time]);
             (sys::PERF_RECORD_FORK, 0)
         }
-        Change::Exited => {
+        Change::Exited(()) => {
             body.pair(pid, pid).pair(tid, tid).words([time]);
             (sys::PERF_RECORD_EXIT, 0)
         }
         Change::Exec(name) | Change::Named(name) => {
             body.pair(pid, tid).text(name);
-            let is_exec = matches!(event.change, Change::Exec(_));
+            let is_exec = matches!(change, Change::Exec(_));
             (sys::PERF_RECORD_COMM, if is_exec { sys::PERF_RECORD_MISC_COMM_EXEC } else { 0 })
         }
         Change::Mapped(mapping) => {
-            let (module, id) = (&mapping.module, &mapping.module.build_id);
+            let id = &mapping.build_id;
             // perf relocates the kernel by a reference symbol: its name ends the path, and its address is the
             // offset.
-            let (path, offset) = match &*module.path {
-                Module::ANONYMOUS => ("//anon", mapping.offset.0),
-                Module::KERNEL => ("[kernel.kallsyms]_text", mapping.start.0.wrapping_sub(mapping.offset.0)),
-                path => (path, mapping.offset.0),
+            let (path, offset) = match &*mapping.path {
+                Module::ANONYMOUS => ("//anon", mapping.offset),
+                Module::KERNEL => ("[kernel.kallsyms]_text", mapping.start.wrapping_sub(mapping.offset)),
+                path => (path, mapping.offset),
             };
-            let length = mapping.end.0.saturating_sub(mapping.start.0);
-            body.pair(pid, tid).words([mapping.start.0, length, offset]);
+            let length = mapping.end.saturating_sub(mapping.start);
+            body.pair(pid, tid).words([mapping.start, length, offset]);
             body.raw(&[id.len().min(20) as u8, 0, 0, 0]).build_id(id);
             body.pair((libc::PROT_READ | libc::PROT_EXEC) as u32, libc::MAP_PRIVATE as u32);
             body.text(path);
             let has_id = if id.is_empty() { 0 } else { sys::PERF_RECORD_MISC_MMAP_BUILD_ID };
-            (sys::PERF_RECORD_MMAP2, cpu_mode(module.is_kernel) | has_id)
+            (sys::PERF_RECORD_MMAP2, cpu_mode(mapping.is_kernel) | has_id)
         }
     };
     body.pair(pid, tid).words([time]).pair(0, 0);

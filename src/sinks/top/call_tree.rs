@@ -20,7 +20,8 @@ const THREAD_STARTS: [&str; 4] = ["start_thread", "thread_native_entry", "java_s
 
 /// The `rows` frames with the largest totals, and how many more there are.
 ///
-/// A function that calls itself is one frame, and so are numbered tasks. The frames by which a runtime starts a thread are left out.
+/// A function that calls itself is one frame, and so are numbered tasks. The frames by which a runtime starts a
+/// thread are left out.
 pub(super) fn rows(
     profile: &Profile,
     column: &Column<'_>,
@@ -50,14 +51,13 @@ pub(super) fn rows(
         )
     });
     let mut own = vec![0; tree.len()];
-    stacks.iter().zip(column.by_stack(profile)).for_each(|((stack, _), value)| own[stack.index()] += value);
-    let mut totals = own.clone();
-    tree.iter().rev().for_each(|(stack, caller, _)| totals[caller.index()] += totals[stack.index()]);
+    let values = || column.values().map(|(stack, value)| (stacks[stack.index()].0, value));
+    values().for_each(|(stack, value)| own[stack.index()] += value);
+    let totals = tree.totals(values());
 
     let (callees, mut shown) = (tree.callees(), FxHashMap::<_, Vec<_>>::default());
     let below = |caller| {
-        let weighed =
-            callees.of(caller).iter().map(|&(stack, it)| (totals[stack.index()].abs(), Reverse(stack), it));
+        let weighed = callees.of(caller).map(|(stack, it)| (totals[stack.index()].abs(), Reverse(stack), it));
         weighed.filter(|(total, ..)| *total != 0).map(move |it| (it, caller))
     };
     let mut heaviest: BinaryHeap<_> = below(StackId::EMPTY).collect();

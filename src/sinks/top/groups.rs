@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
-use crate::pipeline::{Column, Cost, FrameKind, Location, Origin, Profile, StackId};
+use crate::pipeline::{Column, Cost, FrameKind, Location, Origin, Profile};
 
 /// One row of a text table.
 #[derive(Default)]
@@ -113,9 +113,9 @@ fn by_frame(
         let depths = 0..location.symbols.len().max(1);
         depths.map(|depth| names.insert_full(name_of(location, depth)).0 as u32).collect()
     });
-    let (keys, values) = (keys.collect::<Vec<SmallVec<[u32; 4]>>>(), column.by_stack(profile));
-    let stackless = values[StackId::EMPTY.index()];
-    let sums = profile.stacks().sums_by_key(values, names.len(), |location| &keys[location as usize]);
+    let (keys, stackless) = (keys.collect::<Vec<SmallVec<[u32; 4]>>>(), column.stackless());
+    let sums =
+        profile.stacks().sums_by_key(column.values(), names.len(), |location| &keys[location as usize]);
     let all = names.into_iter().zip(sums).chain([(Location::NO_STACK.into(), (stackless, stackless))]);
     all.map(|(name, sums)| TableRow::new(name, sums)).collect()
 }

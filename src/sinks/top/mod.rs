@@ -12,7 +12,7 @@ use super::common::names::printable;
 use super::common::shares::{MARGIN_WIDTH, Shares};
 use super::common::variants::shorten_all;
 use super::{Exporter, MetricsFormat};
-use crate::pipeline::{Profile, Rank, Sink, View};
+use crate::pipeline::{Column, Profile, Rank, Sink, View};
 use groups::TableRow;
 
 /// What the rows of a table are.
@@ -32,6 +32,19 @@ pub enum Grouping {
     Binary,
     /// Source files.
     File,
+}
+
+impl Grouping {
+    /// That of the column of names.
+    fn title(self) -> &'static str {
+        match self {
+            Self::Function | Self::Tree => "function",
+            Self::Process => "process",
+            Self::Thread => "thread",
+            Self::Binary => "binary",
+            Self::File => "file",
+        }
+    }
 }
 
 /// The column by which a table is sorted.
@@ -90,6 +103,36 @@ impl<W: Write> Top<W> {
     pub fn brief(self, is_brief: bool) -> Self {
         Self { is_brief, ..self }
     }
+
+    /// The table's rows in their order, and how many more to mention. A table of functions mentions none.
+    fn rows_of(
+        &self,
+        profile: &Profile,
+        column: &Column<'_>,
+        is_brief: bool,
+    ) -> io::Result<(Vec<TableRow>, usize)> {
+        let Layout { by, sort, rows: limit } = self.layout;
+        let mut rows = match by {
+            Grouping::Tree => return Ok(call_tree::rows(profile, column, limit, sort)),
+            Grouping::Function => {
+                let mut functions = profile.costs(&self.selection)?.functions;
+                functions.truncate(if sort == Sort::Own { limit } else { usize::MAX });
+                functions.iter().map(TableRow::of_function).collect()
+            }
+            Grouping::Process => groups::by_process(column),
+            Grouping::Thread => groups::by_thread(column),
+            Grouping::Binary => groups::by_binary(profile, column),
+            Grouping::File => groups::by_file(profile, column),
+        };
+        rows.retain(|row| row.own != 0 || (row.total != 0 && !is_brief));
+        rows.sort_by_key(|TableRow { own, total, .. }| match sort {
+            Sort::Own => Reverse((own.abs(), total.abs())),
+            Sort::Total => Reverse((total.abs(), own.abs())),
+        });
+        let more = if by == Grouping::Function { 0 } else { rows.len().saturating_sub(limit) };
+        rows.truncate(limit);
+        Ok((rows, more))
+    }
 }
 
 impl<W: Write + Send> Sink for Top<W> {
@@ -98,7 +141,7 @@ impl<W: Write + Send> Sink for Top<W> {
             return MetricsFormat::Text.exporter(&mut self.output).export(metrics);
         }
         let column = self.selection.column(profile)?;
-        let Layout { by, sort, rows: limit } = self.layout;
+        let Layout { by, rows: limit, .. } = self.layout;
         if column.table.view.name == View::IO && by == Grouping::Function {
             file_table::write(profile, Rank::of(&column), limit, &mut self.output)?;
             if column.table.rows.iter().all(|row| profile.frames(row.stack).nth(1).is_none()) {
@@ -108,32 +151,7 @@ impl<W: Write + Send> Sink for Top<W> {
         let of_memory = [View::HEAP, View::ALLOCS, View::PEAK, View::TEMPORARY, View::RESIDENT];
         let is_brief =
             self.is_brief && by == Grouping::Function && of_memory.contains(&&*column.table.view.name);
-        let mut more = 0;
-        let (title, mut rows) = match by {
-            Grouping::Function => {
-                let mut functions = profile.costs(&self.selection)?.functions;
-                functions.truncate(if sort == Sort::Own { limit } else { usize::MAX });
-                ("function", functions.iter().map(TableRow::of_function).collect())
-            }
-            Grouping::Tree => {
-                let (rows, left_out) = call_tree::rows(profile, &column, limit, sort);
-                more = left_out;
-                ("function", rows)
-            }
-            Grouping::Process => ("process", groups::by_process(&column)),
-            Grouping::Thread => ("thread", groups::by_thread(&column)),
-            Grouping::Binary => ("binary", groups::by_binary(profile, &column)),
-            Grouping::File => ("file", groups::by_file(profile, &column)),
-        };
-        if by != Grouping::Tree {
-            rows.retain(|row| row.own != 0 || (row.total != 0 && !is_brief));
-            rows.sort_by_key(|TableRow { own, total, .. }| match sort {
-                Sort::Own => Reverse((own.abs(), total.abs())),
-                Sort::Total => Reverse((total.abs(), own.abs())),
-            });
-            more = rows.len().saturating_sub(limit) * usize::from(by != Grouping::Function);
-            rows.truncate(limit);
-        }
+        let (rows, more) = self.rows_of(profile, &column, is_brief)?;
 
         let (mut output, shares) = (BufWriter::new(&mut self.output), Shares::new(profile, &column));
         let is_resident = column.table.view.name == View::RESIDENT;
@@ -153,9 +171,9 @@ impl<W: Write + Send> Sink for Top<W> {
         let cell = |part, error| if has_errors { shares.estimate(part, error) } else { shares.cell(part) };
         let column_title = |text| " ".repeat(if has_errors { MARGIN_WIDTH } else { 0 }) + &shares.title(text);
         if !rows.is_empty() {
-            writeln!(output, "{}  {title}", figures(column_title("self"), column_title("total")))?;
+            writeln!(output, "{}  {}", figures(column_title("self"), column_title("total")), by.title())?;
         }
-        let width = if title == "function" { self.width } else { usize::MAX };
+        let width = if matches!(by, Grouping::Function | Grouping::Tree) { self.width } else { usize::MAX };
         let names = shorten_all(
             rows.iter().map(|it| (&*it.name, width.saturating_sub(it.indent.len()).max(width / 2))),
         );

@@ -101,7 +101,8 @@ impl Pprof {
         let (number, whole, content) = field(&self.bytes, self.position)?;
         match number {
             SAMPLE => {
-                let sample = wire::Sample::decode(&self.bytes[content]).map_err(|error| error.to_string())?;
+                let sample =
+                    wire::SampleValues::decode(&self.bytes[content]).map_err(|error| error.to_string())?;
                 *has_negative_count |= sample.value.first().is_some_and(|count| *count < 0);
             }
             STRING if content.is_empty() => self.strings.push(Arc::default()),
@@ -208,17 +209,20 @@ impl Pprof {
         Ok(())
     }
 
-    fn sample(&self, bytes: &[u8]) -> Result<RawSample, String> {
-        let sample = wire::Sample::decode(bytes).map_err(|error| error.to_string())?;
+    /// `sample` is only room to decode in, which saves allocations.
+    fn sample(&self, bytes: &[u8], sample: &mut wire::Sample) -> Result<RawSample, String> {
+        sample.clear();
+        sample.merge(bytes).map_err(|error| error.to_string())?;
         let (values, columns) = (sample.value.len(), self.columns);
         if values != columns {
             return Err(format!("a sample has {values} values for {columns} sample types"));
         }
-        let frames = sample.location_id.iter().take(MAX_DEPTH + 1).map(|id| self.locations.get(id).cloned());
-        let stack =
-            Stack::Named(frames.collect::<Option<_>>().ok_or("a location is referred to but missing")?);
+        let mut frames = Vec::with_capacity(sample.location_id.len().min(MAX_DEPTH + 1));
+        for id in sample.location_id.iter().take(MAX_DEPTH + 1) {
+            frames.push(self.locations.get(id).ok_or("a location is referred to but missing")?.clone());
+        }
         let (count, values) = sample.value.split_at(self.is_counted.into());
-        let mut raw = RawSample::new(ViewId(0), Time(0), values, stack);
+        let mut raw = RawSample::new(ViewId(0), Time(0), values, Stack::Named(frames));
         raw.count = count.first().map_or(1, |count| *count as u64);
         for label in &sample.label {
             let value = match label.str {
@@ -234,13 +238,14 @@ impl Pprof {
 impl Source for Pprof {
     fn read(&mut self, events: &mut Vec<Event>) -> Result<Flow, BoxError> {
         events.append(&mut self.start);
-        let mut given = 0;
+        let (mut given, mut decoded) = (0, wire::Sample::default());
         while self.position < self.bytes.len() {
             let (number, whole, content) =
                 field(&self.bytes, self.position).map_err(|it| self.refuse(true, it))?;
             if number == SAMPLE {
-                let sample =
-                    Event::Sample(self.sample(&self.bytes[content]).map_err(|it| self.refuse(true, it))?);
+                let sample = Event::Sample(
+                    self.sample(&self.bytes[content], &mut decoded).map_err(|it| self.refuse(true, it))?,
+                );
                 given += sample.footprint();
                 events.push(sample);
             }

@@ -124,3 +124,11 @@ fn our_own_marks_are_read_as_what_they_stand_for() {
     assert_eq!((quality.truncated, quality.frames, quality.named_frames), (1, 4, 2));
     assert_eq!(folded(stacks.as_bytes()), stacks);
 }
+
+#[test]
+fn a_line_that_begins_like_the_one_before_has_its_own_frames() {
+    let lines =
+        ["a;é 1", "a;è 2", "a;è;b 3", "a;è;bc 4", "a;èb;b 5", "a;è;b;a 6", "a 7", "ab;a 8", "a;è;bc;d 9"];
+    let sorted: std::collections::BTreeSet<_> = lines.iter().map(|line| format!("{line}\n")).collect();
+    assert_eq!(folded(lines.join("\n").as_bytes()), sorted.into_iter().collect::<String>());
+}

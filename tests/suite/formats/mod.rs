@@ -4,6 +4,7 @@ mod builder;
 mod filters;
 mod folded_input;
 mod json_lines;
+mod long_runs;
 mod merging;
 mod packed;
 mod perf_damage;

@@ -24,8 +24,8 @@ impl Unpacked {
             let frames = take(1)[0];
             take(3 * frames);
         }
-        let stacks = take(1)[0];
-        take(2 * stacks);
+        let [stacks, _frames, branches] = take(3)[..] else { unreachable!() };
+        take(2 * branches + stacks);
         let entries = head["views"].as_array().unwrap().iter().map(|view| {
             let count = take(1)[0];
             let signed =

@@ -14,7 +14,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 pub use summary::{FileKey, FileSummary, Rank};
 
 use super::Origin;
-use crate::pipeline::{FileCall, OriginId, StackId, SymbolizedSample};
+use crate::pipeline::{FileCall, OriginId, StackId, StackMap, SymbolizedSample};
 use call_table::{CallTable, Operation};
 
 /// A profile's file calls by file; see [`Profile::files`](super::Profile::files).
@@ -59,10 +59,10 @@ impl FileSums {
     }
 
     /// `stacks` are the profile's for each of the recording's.
-    pub fn export(&self, origin: impl Fn(OriginId) -> Origin, stacks: &[StackId]) -> Files {
+    pub fn export(&self, origin: impl Fn(OriginId) -> Origin, stacks: &StackMap) -> Files {
         let mut origins = FxHashMap::<_, Arc<Origin>>::default();
         let contexts = self.contexts.iter().map(|&(id, stack)| {
-            (origins.entry(id).or_insert_with(|| Arc::new(origin(id))).clone(), stacks[stack.index()])
+            (origins.entry(id).or_insert_with(|| Arc::new(origin(id))).clone(), stacks.get(stack))
         });
         let unlisted = if self.lists_calls { self.unlisted } else { 0 };
         Files { contexts: contexts.collect(), table: self.table.clone(), unlisted }
@@ -86,10 +86,10 @@ impl Files {
     }
 
     /// The same, for a profile that has `stacks` in place of those of this one's.
-    pub(super) fn with_stacks(&self, stacks: &[StackId]) -> Self {
+    pub(super) fn with_stacks(&self, stacks: &StackMap) -> Self {
         let mut files = self.clone();
         for (_, stack) in &mut files.contexts {
-            *stack = stacks.get(stack.index()).copied().unwrap_or_default();
+            *stack = stacks.get(*stack);
         }
         files
     }
@@ -111,8 +111,8 @@ impl Files {
     }
 
     /// Takes the profile's final `stacks`, and numbers everything by content.
-    pub(super) fn finish(self, stacks: &[StackId]) -> Self {
-        let renumbered = self.contexts.into_iter().map(|(origin, stack)| (origin, stacks[stack.index()]));
+    pub(super) fn finish(self, stacks: &StackMap) -> Self {
+        let renumbered = self.contexts.into_iter().map(|(origin, stack)| (origin, stacks.get(stack)));
         let mut contexts = IndexSet::default();
         let numbers: Vec<_> = renumbered.map(|context| contexts.insert_full(context).0).collect();
         let ranks = call_table::sort(&mut contexts);

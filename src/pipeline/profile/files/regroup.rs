@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::call_table::Entry;
 use crate::pipeline::profile::table_builder::TableBuilder;
 use crate::pipeline::profile::{Origin, Profile, ProfileBuilder, Table};
-use crate::pipeline::{FileCall, Location, SelectError, Selection, StackId, View};
+use crate::pipeline::{FileCall, Location, SelectError, Selection, StackId, StackMap, View};
 
 /// Something about a file call that gives it frames; see [`Profile::regroup`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,7 +66,7 @@ impl Profile {
         (builder.about, builder.binaries) = (self.about.clone(), self.binaries.clone());
         builder.tables.push(table);
         builder.origins.insert(Origin::default());
-        Ok(Self { files: self.files.with_stacks(&[]), ..builder.finish() })
+        Ok(Self { files: self.files.with_stacks(&StackMap::default()), ..builder.finish() })
     }
 }
 
@@ -109,7 +109,7 @@ impl<'a> Regrouping<'a> {
             self.latest.push((name, location));
         }
         self.depth += 1;
-        self.builder.stacks.push(caller, self.latest[self.depth - 1].1)
+        self.builder.add_stack(caller, self.latest[self.depth - 1].1)
     }
 
     /// The innermost frame of `code` is the call, which is a field of its own.
@@ -121,7 +121,7 @@ impl<'a> Regrouping<'a> {
         frames.into_iter().rev().fold(caller, |caller, frame| {
             let location = || self.builder.add_location(self.profile.locations[frame as usize].clone());
             let location = *self.code.entry(frame).or_insert_with(location);
-            self.builder.stacks.push(caller, location)
+            self.builder.add_stack(caller, location)
         })
     }
 }

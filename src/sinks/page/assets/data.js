@@ -1,7 +1,11 @@
-// Unpacks what `document.rs` wrote.
+// Unpacks what `document.rs` and `numbers.rs` wrote.
 
 /** @param {string} text @returns {Uint8Array<ArrayBuffer>} */
 function fromBase64(text) {
+  // Browsers have had this since 2025, and it is several times faster.
+  if ("fromBase64" in Uint8Array && typeof Uint8Array.fromBase64 === "function") {
+    return Uint8Array.fromBase64(text);
+  }
   const binary = atob(text);
   const bytes = new Uint8Array(binary.length);
   for (let i = 0; i < binary.length; i++) bytes[i] = binary.charCodeAt(i);
@@ -53,11 +57,22 @@ class Varints {
     return isNegative ? -number - 1 : number;
   }
 
-  /** @param {number} length @param {boolean} areSteps whether each is added to the one before */
-  column(length, areSteps) {
-    const column = new Float64Array(length);
-    for (let i = 0; i < length; i++) column[i] = this.signed() + (areSteps && i > 0 ? column[i - 1] : 0);
-    return column;
+  /** @param {number} length @returns {Float64Array} */
+  values(length) {
+    const values = new Float64Array(length);
+    for (let i = 0; i < length; i++) values[i] = this.signed();
+    return values;
+  }
+
+  /** @param {number} length @returns {Int32Array} numbers that are each stored as the step from the one before */
+  steps(length) {
+    const sums = new Int32Array(length);
+    for (let i = 0, sum = 0; i < length; i++) {
+      const zigzag = this.next();
+      sum += (zigzag >>> 1) ^ -(zigzag & 1);
+      sums[i] = sum;
+    }
+    return sums;
   }
 }
 
@@ -97,38 +112,55 @@ function readLocations() {
   return starts;
 }
 
-/** Memory that is touched costs more here than the loops do, so there are few arrays. @param {Int32Array} starts */
+/** How many of the locations that each location called last have a short code. */
+const SLOTS = 8;
+
+/** Undoes `RecentCallees` in `numbers.rs`. */
+class RecentCallees {
+  /** @param {number} locations */
+  constructor(locations) {
+    this.slots = new Int32Array(SLOTS * (locations + 1));
+    this.filled = new Uint8Array(locations + 1);
+  }
+
+  /** @param {number} caller @param {number} code @returns {number} the location that was called */
+  decode(caller, code) {
+    if (code < SLOTS) return this.slots[SLOTS * caller + code];
+    this.slots[SLOTS * caller + (this.filled[caller]++ % SLOTS)] = code - SLOTS;
+    return code - SLOTS;
+  }
+}
+
+/** There can be tens of millions, so this makes one pass and few arrays. @param {Int32Array} starts */
 function readNodes(starts) {
-  const stacks = varints.next();
-  const ups = new Varints(varints.bytes.subarray(varints.at));
-  for (let i = 0; i < stacks; i++) varints.next();
-  // Each stack's location, until its node takes that place. The empty stack is node 1.
-  const ofStack = new Int32Array(stacks + 1);
-  ofStack[0] = 1;
-  let count = 2;
-  for (let stack = 1; stack <= stacks; stack++) {
-    const location = varints.next();
-    ofStack[stack] = location;
-    count += starts[location + 1] - starts[location];
-  }
+  const [stacks, count, branches] = [varints.next(), varints.next() + 2, varints.next()];
+  const shape = new Varints(varints.bytes.subarray(varints.at));
+  for (let i = 0; i < 2 * branches; i++) varints.next();
   const [parent, frame, end] = [new Int32Array(count), new Int32Array(count), new Int32Array(count)];
-  frame[1] = 1;
-  const path = new Int32Array(stacks + 1);
-  for (let stack = 1, depth = 0, node = 2; stack <= stacks; stack++) {
-    depth -= ups.next();
-    let caller = path[depth];
-    for (let next = starts[ofStack[stack]], last = starts[ofStack[stack] + 1]; next < last; next++) {
-      parent[node] = caller;
-      frame[node] = next;
-      caller = node++;
+  // The empty stack is node 1. For each stack from the root to the latest, the path has its node and location.
+  const ofStack = new Int32Array(stacks + 1);
+  const [path, recent] = [
+    { nodes: [0], locations: [starts.length - 1] },
+    new RecentCallees(starts.length - 1),
+  ];
+  [ofStack[0], frame[1], end[1], end[0]] = [1, 1, 2, count];
+  let [stack, depth, node, open] = [1, 0, 2, 0];
+  for (let branch = 0; branch < branches; branch++) {
+    depth -= shape.next();
+    for (const caller = path.nodes[depth]; open !== caller; open = parent[open]) end[open] = node;
+    for (let left = shape.next(), location = path.locations[depth]; left > 0; left--) {
+      location = recent.decode(location, varints.next());
+      for (let next = starts[location], last = starts[location + 1]; next < last; next++) {
+        parent[node] = open;
+        frame[node] = next;
+        open = node++;
+      }
+      path.nodes[++depth] = open;
+      path.locations[depth] = location;
+      ofStack[stack++] = open;
     }
-    path[++depth] = caller;
-    ofStack[stack] = caller;
   }
-  for (let node = count - 1; node > 0; node--) {
-    end[node] ||= node + 1;
-    end[parent[node]] ||= end[node];
-  }
+  for (; open !== 0; open = parent[open]) end[open] = count;
   return { count, parent, frame, end, ofStack };
 }
 
@@ -146,11 +178,11 @@ const ERROR_SCALE = 64;
 /** @param {View} view @returns its sums of samples, in the order of their origins and nodes */
 function readEntries(view) {
   const count = varints.next();
-  const [origin, stack, bucket] = [0, 0, 0].map(() => new Int32Array(varints.column(count, true)));
-  const node = stack.map((it) => nodes.ofStack[it]);
-  const values = view.values.map(() => varints.column(count, false));
+  const [origin, node, bucket] = [varints.steps(count), varints.steps(count), varints.steps(count)];
+  for (let i = 0; i < count; i++) node[i] = nodes.ofStack[node[i]];
+  const values = view.values.map(() => varints.values(count));
   const squared = (/** @type {number} */ error) => (error / ERROR_SCALE) ** 2;
-  const variances = view.isEstimate ? values.map(() => varints.column(count, false).map(squared)) : null;
+  const variances = view.isEstimate ? values.map(() => varints.values(count).map(squared)) : null;
   return { count, origin, node, bucket, values, variances };
 }
 
@@ -176,7 +208,7 @@ if (!HAS_STACKS) {
     idleOrigins: [],
     quality: ["", false],
     unnamed: [],
-    excuses: [],
+    whyEmpty: [],
     notes: [],
     changes: [],
     verdict: null,

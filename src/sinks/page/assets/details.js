@@ -12,7 +12,7 @@ import { cost, estimate, IS_COMPARISON, SLICE, verdictOf, whole } from "./slice.
 import { centerSource, sourceOf } from "./source.js";
 import { change, derived, setting, watch } from "./state.js";
 import { table } from "./table.js";
-import { byFunction, surroundings } from "./tally.js";
+import { byFunction, callersCalleesAndLines } from "./tally.js";
 
 /** @typedef {import("./tally.js").Sum} Sum */
 
@@ -46,7 +46,7 @@ function detailsOf(fn) {
   const [, home] = head.functions[fn];
   const sum = byFunction().find(({ key }) => key === fn);
   const { own = 0, total = 0, baseTotal = 0, ownVariance = 0, totalVariance = 0 } = sum ?? {};
-  const { callers, callees, lines } = surroundings(fn);
+  const { callers, callees, lines } = callersCalleesAndLines(fn);
   /** @type {(value: number, variance: number) => string} */
   const share = (value, variance) => `${estimate(value, variance)} (${percent(value, whole())})`;
   const sums = IS_COMPARISON

@@ -145,9 +145,9 @@ function drawActive() {
   refill(byId("active"), [...chips, active.length > 0 && button({ id: "reset" }, clear, "Clear filters")]);
 
   const { ofView, column } = shown();
-  const all = ofView.values[column].reduce((sum, value) => sum + value, 0);
+  const all = () => ofView.values[column].reduce((sum, value) => sum + value, 0);
   const sums = costs().map((total) => estimate(total[0], variances()?.[0] ?? 0));
-  const ofAll = active.length > 0 && element("span", {}, ` of ${cost(all)}`);
+  const ofAll = active.length > 0 && element("span", {}, ` of ${cost(all())}`);
   fill(byId("sum"), [sums.reverse().join(" → "), ofAll]);
 }
 

@@ -1,4 +1,4 @@
-// The flame graph's answers to the mouse and the keys.
+// Handles the mouse and the keys in the flame graph.
 
 import { colorOf, isDark, isLanguage, PREFERS_DARK } from "./colors.js";
 import { formsOf, frames, head } from "./data.js";

@@ -31,13 +31,18 @@ function laneSizes() {
   const [from, until] = keptBuckets();
   /** @type {ReturnType<typeof laneSizes>} */
   const sizes = new Map();
-  for (let i = 0; i < count; i++) {
-    if (!isKept[origin[i]]) continue;
-    const lane = sizes.get(keys[origin[i]]) ?? { origins: new Set(), inRange: 0, size: 0 };
-    lane.origins.add(head.origins[origin[i]]);
-    lane.size += Math.abs(column[i]);
-    if (bucket[i] >= from && bucket[i] < until) lane.inRange += Math.abs(column[i]);
-    sizes.set(keys[origin[i]], lane);
+  // An origin's entries come together, so its lane is looked up once for all of them.
+  for (let i = 0; i < count; ) {
+    const own = origin[i];
+    const lane = sizes.get(keys[own]) ?? { origins: new Set(), inRange: 0, size: 0 };
+    for (; i < count && origin[i] === own; i++) {
+      if (!isKept[own]) continue;
+      lane.size += Math.abs(column[i]);
+      if (bucket[i] >= from && bucket[i] < until) lane.inRange += Math.abs(column[i]);
+    }
+    if (!isKept[own]) continue;
+    lane.origins.add(head.origins[own]);
+    sizes.set(keys[own], lane);
   }
   return sizes;
 }

@@ -64,7 +64,7 @@ export function startQuality() {
     fill(byId("empty"), [
       element("h2", {}, `No samples to show in ${view.name}`),
       bullets(
-        entries.count > 0 ? reasons : [...view.excuses, ...head.warnings.map((it) => `Warning: ${it}`)],
+        entries.count > 0 ? reasons : [...view.whyEmpty, ...head.warnings.map((it) => `Warning: ${it}`)],
       ),
     ]);
   });

@@ -101,16 +101,26 @@ export function keptOrigins(ignored = "") {
 function addUpOrigins(range) {
   const { count, origin, bucket, values } = shown().entries;
   const [column, sums] = [values[shown().column], new Map()];
-  for (let i = 0; i < count; i++) {
-    if (range && (bucket[i] < range[0] || bucket[i] >= range[1])) continue;
-    sums.set(origin[i], (sums.get(origin[i]) ?? 0) + column[i]);
+  const [from, until] = range ?? [0, Number.POSITIVE_INFINITY];
+  // An origin's entries come together, so the map is touched once for all of them.
+  for (let i = 0; i < count; ) {
+    const own = origin[i];
+    let [sum, isInRange] = [0, false];
+    for (; i < count && origin[i] === own; i++) {
+      if (bucket[i] < from || bucket[i] >= until) continue;
+      sum += column[i];
+      isInRange = true;
+    }
+    if (isInRange) sums.set(own, (sums.get(own) ?? 0) + sum);
   }
   return sums;
 }
 
 /** The shown value by origin, over the whole run and within the range. No other filter counts. */
 export const sumsOfRun = derived(["view", "value", "file"], () => addUpOrigins(null));
-export const sumsOfRange = derived(["view", "value", "file", "range"], () => addUpOrigins(chosenRange()));
+export const sumsOfRange = derived(["view", "value", "file", "range"], () =>
+  chosenRange() ? addUpOrigins(chosenRange()) : sumsOfRun(),
+);
 
 /** @returns {[number, number] | null} the first bucket of the chosen range, and the one after it */
 export function chosenRange() {
@@ -141,9 +151,9 @@ export const kept = derived(SLICE, () => {
 
 /** @param {Float64Array} column by entry @returns {Float64Array} each node's sum, with those below it */
 function costsOf(column) {
-  const { node } = shown().entries;
+  const [{ node }, places] = [shown().entries, kept()];
   const total = new Float64Array(nodes.count);
-  for (const i of kept()) total[node[i]] += column[i];
+  for (let i = 0; i < places.length; i++) total[node[places[i]]] += column[places[i]];
   addUpwards(total, nodes.parent);
   return total;
 }

@@ -118,7 +118,8 @@ export function ownCost(isWanted) {
 /** @param {number} fn @returns {number[]} its nodes, rising */
 function nodesOf(fn) {
   const { frame, count } = nodes;
-  const [functions, found] = [functionOf(), /** @type {number[]} */ ([])];
+  const functions = functionOf();
+  const found = [];
   for (let node = 1; node < count; node++) if (functions[frame[node]] === fn) found.push(node);
   return found;
 }
@@ -131,7 +132,7 @@ export function totalsByFrame(fn) {
 }
 
 /** The callers, callees and lines of a function. @param {number} fn */
-export function surroundings(fn) {
+export function callersCalleesAndLines(fn) {
   const own = nodesOf(fn);
   const called = [];
   for (const node of own) {

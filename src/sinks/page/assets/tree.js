@@ -27,37 +27,56 @@ const THREAD_MARKS = new Map(
   ]),
 );
 
+/** @param {number[]} groups by origin @returns {Int32Array} the places of the kept entries, by group and node */
+function sortedEntries(groups) {
+  const [{ origin, node }, places] = [shown().entries, kept()];
+  /** @type {(a: number, b: number) => number} */
+  const order = (a, b) => groups[origin[a]] - groups[origin[b]] || node[a] - node[b];
+  let sorted = 1;
+  while (sorted < places.length && order(places[sorted - 1], places[sorted]) <= 0) sorted++;
+  // Each origin's entries are in order already, which a plain array's sort makes use of.
+  return sorted >= places.length ? places : new Int32Array(Array.from(places).sort(order));
+}
+
 /** The nodes where samples end, by group and node, with running sums so that any run adds up at once. */
 const leaves = derived([...SLICE, "threads"], () => {
   const { origin, node, values, variances } = shown().entries;
-  const column = values[shown().column];
+  const [column, spread] = [values[shown().column], variances?.[shown().column]];
   const markOf = (/** @type {Origin} */ it) => THREAD_MARKS.get((!setting("apart") && it.group) || it.thread);
   const groups = head.origins.map((it) => (setting("threads") ? (markOf(it) ?? ROOT) : ROOT));
-  /** @type {{group: number, node: number, value: number, growth: number, variance: number}[]} */
-  const all = [];
-  for (const i of kept()) {
-    const group = groups[origin[i]];
-    let last = all.at(-1);
-    if (last?.node !== node[i] || last.group !== group) {
-      last = { group, node: node[i], value: 0, growth: 0, variance: 0 };
-      all.push(last);
+  const places = sortedEntries(groups);
+  const [groupOf, nodeOf] = [new Int32Array(places.length), new Int32Array(places.length)];
+  const [width, value, growth, variance] = [0, 0, 0, 0].map(() => new Float64Array(places.length + 1));
+  let count = 0;
+  for (let at = 0; at < places.length; count++) {
+    const first = places[at];
+    groupOf[count] = groups[origin[first]];
+    nodeOf[count] = node[first];
+    let sum = 0;
+    if (spread) variance[count + 1] = variance[count];
+    if (IS_COMPARISON) growth[count + 1] = growth[count];
+    // Values of opposite signs cancel only within one origin.
+    for (; at < places.length && node[places[at]] === node[first]; at++) {
+      const i = places[at];
+      if (origin[i] !== origin[first]) break;
+      sum += column[i];
+      if (spread) variance[count + 1] += spread[i];
+      if (IS_COMPARISON) growth[count + 1] += values[1][i] - values[0][i];
     }
-    last.value += column[i];
-    last.variance += variances?.[shown().column][i] ?? 0;
-    last.growth += IS_COMPARISON ? values[1][i] - values[0][i] : 0;
+    width[count + 1] = width[count] + Math.abs(sum);
+    value[count + 1] = value[count] + sum;
   }
-  all.sort((a, b) => a.group - b.group || a.node - b.node);
-  const [width, value, growth, variance] = [0, 0, 0, 0].map(() => new Float64Array(all.length + 1));
-  all.forEach((leaf, i) => {
-    width[i + 1] = width[i] + Math.abs(leaf.value);
-    value[i + 1] = value[i] + leaf.value;
-    variance[i + 1] = variance[i] + leaf.variance;
-    growth[i + 1] = growth[i] + leaf.growth;
-  });
-  return { group: all.map((it) => it.group), node: all.map((it) => it.node), width, value, growth, variance };
+  return {
+    group: groupOf.subarray(0, count),
+    node: nodeOf.subarray(0, count),
+    width,
+    value,
+    growth,
+    variance,
+  };
 });
 
-/** @param {number[]} rising @returns {number} the first place in `from..to` of at least `least`, or `to` */
+/** @param {Int32Array} rising @returns {number} the first place in `from..to` of at least `least`, or `to` */
 function firstAtLeast(
   rising,
   /** @type {number} */ least,

@@ -33,7 +33,7 @@ interface View {
   idleOrigins: number[];
   quality: [line: string, isPoor: boolean];
   unnamed: Unnamed[];
-  excuses: string[];
+  whyEmpty: string[];
   notes: string[];
   changes: [fn: number, verdict: Verdict][];
   verdict: Verdict | null;

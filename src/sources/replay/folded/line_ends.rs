@@ -18,7 +18,7 @@ impl<R: Read> Read for LineEnds<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             let (length, mut kept) = (self.input.read(buffer)?, 0);
-            if length == 0 || !(self.follows_return || buffer[..length].contains(&b'\r')) {
+            if length == 0 || !(self.follows_return || memchr::memchr(b'\r', &buffer[..length]).is_some()) {
                 return Ok(length);
             }
             for index in 0..length {

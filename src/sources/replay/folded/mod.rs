@@ -1,22 +1,18 @@
 //! Reads folded stacks: `root;…;leaf value`, one to a line.
 
 mod deferred;
+mod frames;
 mod line_ends;
 
-use std::io::{BufRead, BufReader, Read};
-use std::sync::Arc;
-
-use indexmap::IndexMap;
-use rustc_hash::FxBuildHasher;
+use std::io::{self, BufRead, BufReader, Read};
 
 use deferred::{DeferredLines, Number};
+use frames::Frames;
 use line_ends::LineEnds;
 
 use super::BATCH_BYTES;
-use super::named::with_symbols;
 use crate::pipeline::{
-    BoxError, Event, Flow, FrameKind, Location, MAX_DEPTH, RawSample, Run, Source, Stack, Symbol, Time,
-    ValueType, Values, View, ViewId,
+    BoxError, Event, Flow, RawSample, Run, Source, Stack, Time, ValueType, Values, View, ViewId,
 };
 use crate::sources::ReplayError;
 
@@ -45,9 +41,7 @@ struct Parser {
     held: Option<DeferredLines>,
     /// What is left of the held lines, after the input's end.
     released: Option<std::vec::IntoIter<(Box<str>, Values)>>,
-    frames: IndexMap<Box<str>, Arc<Location>, FxBuildHasher>,
-    /// For each depth, the place in `frames` of the latest frame there. Lines are mostly sorted, so it is a good guess.
-    latest: Vec<usize>,
+    frames: Frames,
 }
 
 impl<R: Read> Folded<R> {
@@ -66,28 +60,8 @@ impl Parser {
         }
     }
 
-    /// The innermost frames of `stack`, innermost first.
-    fn frames(&mut self, stack: &str) -> Vec<Arc<Location>> {
-        let separators = || memchr::memchr_iter(b';', stack.as_bytes());
-        let count = separators().count() + 1;
-        let names = separators()
-            .chain([stack.len()])
-            .scan(0, |start, end| Some(&stack[std::mem::replace(start, end + 1)..end]));
-        let depth = count.min(MAX_DEPTH + 1);
-        self.latest.resize(depth, 0);
-        for (name, place) in names.skip(count - depth).zip(&mut self.latest) {
-            if self.frames.get_index(*place).is_none_or(|(guess, _)| **guess != *name) {
-                *place = self.frames.get_index_of(name).unwrap_or_else(|| {
-                    let location = with_symbols(Location::new(FrameKind::Native), vec![Symbol::new(name)]);
-                    self.frames.insert_full(name.into(), Arc::new(location)).0
-                });
-            }
-        }
-        self.latest.iter().rev().map(|place| self.frames[*place].clone()).collect()
-    }
-
     fn sample(&mut self, stack: &str, values: &[i64]) -> Event {
-        let frames = if stack.is_empty() { Vec::new() } else { self.frames(stack) };
+        let frames = if stack.is_empty() { Vec::new() } else { self.frames.of(stack) };
         Event::Sample(RawSample::new(ViewId(0), Time(0), values, Stack::Named(frames)))
     }
 
@@ -100,9 +74,9 @@ impl Parser {
     }
 
     /// Returns `false` at the input's end.
-    fn read_line(&mut self, input: impl BufRead, bytes: &mut Vec<u8>) -> Result<bool, ReplayError> {
+    fn read_line(&mut self, input: &mut impl BufRead, bytes: &mut Vec<u8>) -> Result<bool, ReplayError> {
         bytes.clear();
-        let read = input.take(MAX_LINE_BYTES + 1).read_until(b'\n', bytes);
+        let read = read_until_newline(input.take(MAX_LINE_BYTES + 1), bytes);
         self.line += 1;
         match read.map_err(|cause| ReplayError::Io { name: self.name.clone(), cause })? as u64 {
             0 => Ok(false),
@@ -175,6 +149,23 @@ impl Parser {
         }
         self.released = Some(lines.into_iter());
         Ok(())
+    }
+}
+
+/// As [`BufRead::read_until`], whose search is several times slower than memchr's.
+fn read_until_newline(mut input: impl BufRead, line: &mut Vec<u8>) -> io::Result<usize> {
+    loop {
+        let buffer = match input.fill_buf() {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
+            buffer => buffer?,
+        };
+        let end = memchr::memchr(b'\n', buffer).map(|it| it + 1);
+        let length = end.unwrap_or(buffer.len());
+        line.extend_from_slice(&buffer[..length]);
+        input.consume(length);
+        if end.is_some() || length == 0 {
+            return Ok(line.len());
+        }
     }
 }
 

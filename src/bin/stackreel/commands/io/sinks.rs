@@ -35,13 +35,12 @@ impl Sink for Regrouped {
         }
     }
 
-    fn numbered_copy(&mut self, number: u32) -> io::Result<Option<Box<dyn Sink>>> {
+    fn numbered_copy(&mut self, number: u32, views: &[View]) -> io::Result<Option<Box<dyn Sink>>> {
         // The copy gets an earlier profile, so it must not share the regrouped one.
-        Ok(self.1.numbered_copy(number)?.map(|copy| Box::new(Self(ByFields::new(&self.0.fields), copy)) as _))
-    }
-
-    fn is_number_taken(&self, number: u32, views: &[View]) -> bool {
-        self.1.is_number_taken(number, views)
+        Ok(self
+            .1
+            .numbered_copy(number, views)?
+            .map(|copy| Box::new(Self(ByFields::new(&self.0.fields), copy)) as _))
     }
 }
 
@@ -81,17 +80,13 @@ impl Sink for FlameGraphTool {
         }
     }
 
-    fn numbered_copy(&mut self, number: u32) -> io::Result<Option<Box<dyn Sink>>> {
+    fn numbered_copy(&mut self, number: u32, _: &[View]) -> io::Result<Option<Box<dyn Sink>>> {
         let path = self.file.as_ref().and_then(|(path, _)| FileSink::numbered_path(path, number));
         let Some(path) = path else { return Ok(None) };
+        if path.exists() {
+            return Err(io::ErrorKind::AlreadyExists.into());
+        }
         let file = Some((path.clone(), sudo::output_file(&path)?));
         Ok(Some(Box::new(Self { program: self.program.clone(), selection: self.selection.clone(), file })))
-    }
-
-    fn is_number_taken(&self, number: u32, _: &[View]) -> bool {
-        self.file
-            .iter()
-            .filter_map(|(path, _)| FileSink::numbered_path(path, number))
-            .any(|path| path.exists())
     }
 }
