@@ -13,6 +13,7 @@ mod heap;
 mod java;
 mod javascript;
 mod locks;
+mod long_runs;
 mod naming;
 mod php;
 mod python;
@@ -69,6 +70,9 @@ const PARTS: &[(&str, Part)] = &[
     ("php-composer", php::composer),
     ("php-overhead", php::overhead),
     ("page", reports::page),
+    ("large-page", reports::large_page),
+    ("large-diff", reports::large_diff),
+    ("long-run", long_runs::memory),
     ("flame-graph", reports::flame_graph),
     ("gate", gate::error_rates),
 ];
