@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::path::Path;
 
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use crate::pipeline::AddressSpace;
@@ -24,6 +25,15 @@ pub trait Memory {
         let mut bytes = [0; 8];
         self.read(address, &mut bytes).map(|()| u64::from_le_bytes(bytes))
     }
+
+    /// Fills equal parts of `bytes` from the first of `addresses`, as many as it can read at once, and returns how many
+    /// that were. There are from 1 to 1,024 addresses.
+    fn read_many(&self, _addresses: &[u64], _bytes: &mut [u8]) -> usize {
+        0
+    }
+
+    /// Says that `addresses` are about to be read, so that their pages can be cached with one system call.
+    fn prefetch(&self, _addresses: &mut dyn Iterator<Item = u64>) {}
 
     /// Drops cached pages, so that later reads see the memory as it is then.
     fn refresh(&self) {}
@@ -105,6 +115,19 @@ impl<M: Memory> Memory for Paged<'_, M> {
         Some(())
     }
 
+    fn prefetch(&self, addresses: &mut dyn Iterator<Item = u64>) {
+        let Held { index, bytes: pages } = &mut *self.0.0.borrow_mut();
+        let numbers = addresses.filter(|it| ADDRESSES.contains(it)).map(|it| it / PAGE_BYTES as u64);
+        let missing = numbers.filter(|it| !index.contains_key(it)).sorted_unstable().dedup();
+        let free = index.len();
+        let starts: Vec<_> = missing.take(MAX_PAGES - free).map(|it| it * PAGE_BYTES as u64).collect();
+        if !starts.is_empty() {
+            pages.resize(pages.len().max(free + starts.len()), [0; PAGE_BYTES]);
+            let read = self.1.read_many(&starts, pages[free..][..starts.len()].as_flattened_mut());
+            index.extend((0..read).map(|at| (starts[at] / PAGE_BYTES as u64, Some(free + at))));
+        }
+    }
+
     fn refresh(&self) {
         self.0.0.borrow_mut().index.clear();
     }
@@ -136,5 +159,33 @@ mod tests {
         memory.refresh();
         memory.read(0x1000, &mut bytes);
         assert_eq!(reads.get(), 4);
+    }
+
+    /// Each page is filled with its number, and those from the fourth on cannot be read. It counts its calls.
+    struct Numbered<'a>(&'a Cell<usize>);
+
+    impl Memory for Numbered<'_> {
+        fn read(&self, address: u64, bytes: &mut [u8]) -> Option<()> {
+            (self.read_many(&[address], bytes) == 1).then_some(())
+        }
+
+        fn read_many(&self, addresses: &[u64], bytes: &mut [u8]) -> usize {
+            self.0.set(self.0.get() + 1);
+            let parts = addresses.iter().take_while(|it| **it < 0x4000).zip(bytes.chunks_mut(PAGE_BYTES));
+            parts.fold(0, |count, (address, page)| {
+                page.fill((address >> 12) as u8);
+                count + 1
+            })
+        }
+    }
+
+    #[test]
+    fn prefetched_pages_take_one_call_up_to_the_first_that_is_missing() {
+        let (calls, pages) = (Cell::new(0), Pages::default());
+        let memory: &dyn Memory = &pages.of(Numbered(&calls));
+        memory.word(0x2000);
+        memory.prefetch(&mut [0x3008, 0, 0x9000, 0x1010, 0x2000, 0x1020].into_iter());
+        assert_eq!([0x1000, 0x2000, 0x3000].map(|it| memory.number(it, 1)), [Some(1), Some(2), Some(3)]);
+        assert_eq!((calls.get(), memory.word(0x9000)), (2, None));
     }
 }

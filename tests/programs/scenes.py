@@ -104,6 +104,14 @@ def relay():
         time.sleep(0.001)
 
 
+def rename():
+    """The main thread renames one that never runs again."""
+    start(1, "before")
+    input()
+    threading.enumerate()[1].name = "after"
+    nap()
+
+
 def left():
     left_leaf()
 

@@ -113,15 +113,18 @@ pub(crate) fn link_to_event(
     unsafe { Ok(OwnedFd::from_raw_fd(bpf(LINK_CREATE, link)?)) }
 }
 
-/// A file of what an iterator's `program` writes for the thread `tid`, or else the process `pid`, or
-/// else every task of this PID namespace.
-pub(crate) fn iterate(program: BorrowedFd<'_>, tid: u32, pid: u32) -> io::Result<OwnedFd> {
+/// Confines an iterator's `program` to the thread `tid`, or else the process `pid`, or else the tasks of this PID
+/// namespace.
+pub(super) fn link_iterator(program: BorrowedFd<'_>, [tid, pid]: [u32; 2]) -> io::Result<OwnedFd> {
     let filter = [tid, pid, 0, 0];
     let [low, high] = bytemuck::cast(&raw const filter as u64);
     let link = [program.as_raw_fd() as u32, 0, TRACE_ITER, 0, low, high, size_of_val(&filter) as u32, 0];
-    // SAFETY: the only address is that of the filter, which is read; both calls return a new descriptor.
-    unsafe {
-        let link = OwnedFd::from_raw_fd(bpf(LINK_CREATE, link)?);
-        Ok(OwnedFd::from_raw_fd(bpf(ITER_CREATE, [link.as_raw_fd(), 0])?))
-    }
+    // SAFETY: the only address is that of the filter, which is read, and the call returns a new descriptor.
+    unsafe { Ok(OwnedFd::from_raw_fd(bpf(LINK_CREATE, link)?)) }
+}
+
+/// A file of what the program of `link` writes in one pass over its tasks.
+pub(super) fn iterate(link: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+    // SAFETY: there is no address among the attributes, and the call returns a new descriptor.
+    unsafe { Ok(OwnedFd::from_raw_fd(bpf(ITER_CREATE, [link.as_raw_fd(), 0])?)) }
 }

@@ -71,8 +71,9 @@ impl Reader<'_> {
         let chosen = choose.map_or_else(|| (0..count as usize).collect(), |choose| choose(count as usize));
         let (mut native, mut sets) = (Vec::new(), LabelSets::default());
         for batch in chosen.chunks(BATCH as usize) {
-            let addresses = batch.iter().map(|index| self.word(list.wrapping_add(8 * *index as u64)));
-            for (record, calls) in self.stacks(addresses.collect::<Result<_, _>>()?)? {
+            let slots = batch.iter().map(|index| list.wrapping_add(8 * *index as u64));
+            self.memory.prefetch(&mut slots.clone());
+            for (record, calls) in self.stacks(slots.map(|it| self.word(it)).collect::<Result<_, _>>()?)? {
                 if let Some(calls) = calls.filter(|_| !record.has_thread)
                     && self.start_of_users(&record, Some(&calls)).is_some()
                 {
@@ -111,6 +112,7 @@ impl Reader<'_> {
             let addresses = std::mem::take(&mut unsettled);
             // A stack is valid only if the `g` is unchanged after the stack was read.
             let before = self.records(&addresses, &layout)?;
+            self.memory.prefetch(&mut before.iter().filter_map(|record| Some(record.saved?.1)));
             let stacks =
                 before.iter().map(|record| record.saved.map(|saved| self.walk(saved, record.stack.end)));
             let stacks: Vec<_> = stacks.collect();
@@ -122,6 +124,7 @@ impl Reader<'_> {
                 }
             }
         }
+        self.memory.prefetch(&mut settled.iter().map(|(record, _)| record.labels));
         Ok(settled)
     }
 
@@ -160,6 +163,8 @@ impl Reader<'_> {
     /// Reads each `g`. Cached pages are dropped before and after, which orders this among the other reads.
     fn records(&self, addresses: &[u64], layout: &SchedulerLayout) -> Result<Vec<Record>, Unavailable> {
         self.memory.refresh();
+        let ends = |g: &u64| [*g, g.wrapping_add(layout.g_bytes as u64).wrapping_sub(1)];
+        self.memory.prefetch(&mut addresses.iter().flat_map(ends));
         let records = addresses.iter().map(|address| self.record(*address, layout)).collect();
         self.memory.refresh();
         records

@@ -11,7 +11,7 @@ const MAX_SCANNED_BYTES: u64 = 16 << 20;
 /// The offset of `sched.g`, which in every goroutine's `g` is its own address.
 const ITSELF: u64 = 72;
 
-/// Searching `.bss` is dear, so what it finds serves this many calls.
+/// Searching `.bss` is slow, so what it finds serves this many calls.
 const USES_OF_A_SEARCH: u32 = 256;
 
 /// Finds the slice `runtime.allgs`. The collector keeps an older copy of it, so the longest slice of goroutines is

@@ -7,7 +7,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::coroutines::AwaitChain;
 use super::frames::GeneratorState;
-use super::modules::Modules;
+use super::modules::{ASYNCIO, Modules};
 use super::objects::{Kind, Objects};
 use super::threads::{State, Threads};
 
@@ -26,7 +26,7 @@ pub(super) struct Asyncio<'a> {
 impl<'a> Asyncio<'a> {
     /// `None` until asyncio has been imported.
     pub(super) fn find(objects: &'a Objects<'a>, modules: &mut Modules) -> Option<Self> {
-        let mut global = |name| modules.global(objects, "_asyncio", name);
+        let mut global = |name| modules.global(objects, ASYNCIO, name);
         let task_size =
             objects.word(global("Task")? + objects.at.type_size).filter(|it| (64..4096).contains(it))?;
         let registries = match objects.at.minor {

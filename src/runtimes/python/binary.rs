@@ -21,7 +21,7 @@ const FIRST_EXPORTED: [(&str, u8); 4] =
 
 /// A binary that holds an interpreter of a known version. Addresses are those of the file.
 #[derive(Debug)]
-pub(crate) struct PythonBuild {
+pub(super) struct PythonBuild {
     pub offsets: Offsets,
     /// The address of `_PyRuntime`.
     pub runtime: u64,
@@ -32,7 +32,7 @@ pub(crate) struct PythonBuild {
 
 /// A [`PythonBuild`] where some process has it.
 #[derive(Clone, Debug)]
-pub(crate) struct Interpreter {
+pub(super) struct Interpreter {
     pub build: Arc<PythonBuild>,
     /// The load bias: what the process adds to the file's addresses.
     pub bias: u64,
@@ -69,7 +69,7 @@ impl Symbols {
 
 impl PythonBuild {
     /// `None` if `file` holds no interpreter. For one that cannot be read, the error describes it.
-    pub(crate) fn recognise(file: &Elf) -> Option<Result<Self, String>> {
+    pub(super) fn recognise(file: &Elf) -> Option<Result<Self, String>> {
         let section = file.section(".PyRuntime").map(|it| it.address.0);
         let data = file.section(".data")?;
         let has_types = data.contains(ElfAddress(data.address.0.wrapping_add(MIN_DATA_BYTES)));
@@ -114,7 +114,7 @@ impl PythonBuild {
 
 impl Interpreter {
     /// The address of `_PyRuntime`.
-    pub(crate) fn runtime(&self) -> u64 {
+    pub(super) fn runtime(&self) -> u64 {
         self.build.runtime.wrapping_add(self.bias) % crate::runtimes::memory::ADDRESSES.end
     }
 
@@ -137,7 +137,7 @@ impl Interpreter {
 
     /// An interpreter without a binary, for tests and fuzzing on made-up memory.
     #[cfg(any(test, fuzzing))]
-    pub(crate) fn without_binary(offsets: Offsets, runtime: u64) -> Self {
+    pub(super) fn without_binary(offsets: Offsets, runtime: u64) -> Self {
         let build = PythonBuild { offsets, runtime, code_type: None, loops: [0..0, 0..0], code: 0..0 };
         Self { build: Arc::new(build), bias: 0 }
     }

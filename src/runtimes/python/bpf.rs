@@ -91,7 +91,7 @@ pub(super) fn read_records(
 /// `copied` holds the code objects that BPF met for the first time, with their strings. Anything else
 /// is read from `live`, the process as it is now.
 pub(super) fn name_frames(
-    Reader { interpreter, known, .. }: &mut Reader,
+    Reader { interpreter, cache, .. }: &mut Reader,
     raw: &[RawFrame],
     copied: &[&MemoryRange],
     live: &dyn Memory,
@@ -110,6 +110,6 @@ pub(super) fn name_frames(
     let (kinds, reads_left) = (&Kinds::default(), &Cell::new(MAX_READS));
     let objects = Objects { memory: &memory, at: &interpreter.build.offsets, kinds, reads_left };
     let mut frames = Vec::with_capacity(raw.len());
-    let is_whole = known.codes.name(interpreter, &objects, raw, &mut frames).is_some();
+    let is_whole = cache.codes.name(interpreter, &objects, raw, &mut frames).is_some();
     interpreter.stack(frames, !is_whole)
 }

@@ -20,13 +20,13 @@ const INDIRECT: u64 = 0xffff;
 
 impl Offsets {
     /// The offsets of the fields that are hashed into a code object's id.
-    pub(crate) fn id_fields(&self) -> [u64; 4] {
+    pub(super) fn id_fields(&self) -> [u64; 4] {
         [self.code_qualified, self.code_file, self.code_first_line, self.code_serial]
     }
 
     /// Before 3.12 a code object has no serial number, and a new one often reuses all the addresses of a
     /// freed one. So the id also covers these words: a pointer's offset, then an offset in its target.
-    pub(crate) fn indirect_id_fields(&self) -> Option<[[u64; 2]; 3]> {
+    pub(super) fn indirect_id_fields(&self) -> Option<[[u64; 2]; 3]> {
         (self.minor < 12).then_some([
             [self.code_name, self.text_hash],
             [self.code_file, self.text_hash],
@@ -58,7 +58,7 @@ struct Code {
 }
 
 /// The code objects that were met last, by id.
-pub(crate) struct Codes {
+pub(super) struct Codes {
     known: LruCache<u64, Code, FxBuildHasher>,
     qualified: QualifiedNames,
 }

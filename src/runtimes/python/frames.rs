@@ -14,7 +14,7 @@ pub(super) const UNPLACED: u64 = 1;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 #[cfg_attr(feature = "live", derive(bytemuck::Pod, bytemuck::Zeroable))]
-pub(crate) struct RawFrame {
+pub(super) struct RawFrame {
     /// 0 for the entry frame, which from 3.12 marks where native code called the loop.
     pub code: u64,
     /// A hash of some of the code object's fields, which tells it from others that have had its address.
@@ -30,7 +30,7 @@ pub(crate) struct RawFrame {
 
 /// Merges the frames that one thread has in several subinterpreters, by the native stack address of each eval
 /// loop. Before 3.10 no such address is known, and the order stays.
-pub(crate) fn interleave(frames: &[RawFrame]) -> Vec<RawFrame> {
+pub(super) fn interleave(frames: &[RawFrame]) -> Vec<RawFrame> {
     let mut runs: Vec<_> = frames.split_inclusive(|it| it.caller != INTERPRETED).collect();
     runs.sort_by_key(|run| {
         run.last().map(|it| it.caller).filter(|it| *it != INTERPRETED).unwrap_or(u64::MAX)

@@ -12,6 +12,9 @@ use super::threads::{State, Threads};
 use crate::pipeline::Time;
 
 const GENERATIONS: u64 = 3;
+/// The offsets of the links in a `PyGC_Head`.
+const NEXT: u64 = 0;
+const PREVIOUS: u64 = 8;
 const MAX_OBJECTS: usize = 1 << 22;
 /// A quick search reads this many objects at the end of each GC list, where new ones are, at most this often.
 const NEWEST_OBJECTS: usize = 1500;
@@ -31,11 +34,24 @@ const MAX_STACK_BYTES: u64 = 64 << 20;
 pub(super) struct Greenlets {
     /// Some may have ended since.
     pub known: IndexSet<u64, FxBuildHasher>,
-    /// When each search is due, and whether the process has run since the last.
-    newest: (Time, bool),
-    all: (Time, bool),
+    quick_search: Search,
+    full_search: Search,
     /// Which word points to the frame. It differs between versions, and is learned from a parked greenlet.
     frame_field: Option<u64>,
+}
+
+#[derive(Default)]
+struct Search {
+    due: Time,
+    /// Whether the process has run since the last.
+    is_stale: bool,
+}
+
+impl Search {
+    fn begins(&mut self, now: Time, has_run: bool) -> bool {
+        self.is_stale |= has_run;
+        now >= self.due && std::mem::take(&mut self.is_stale)
+    }
 }
 
 /// A greenlet that has begun and not ended.
@@ -65,10 +81,6 @@ impl Greenlets {
             if at.runtime_gc == 0 { main + at.interpreter_gc } else { interpreter.runtime() + at.runtime_gc };
         let generations = (0..GENERATIONS).map(|it| gc + at.gc_generations + it * at.gc_generation_size);
         let heads: Vec<_> = generations.chain([gc + at.gc_permanent]).collect();
-        let is_due = |(due, is_stale): &mut (Time, bool)| {
-            *is_stale |= has_run;
-            now >= *due && std::mem::take(is_stale)
-        };
         let mut search = |link: u64, most: usize| {
             // A collection moves objects to another list, so any list's head ends the walk.
             let lists = heads.iter().map(|head| objects.chain(objects.pointer(head + link), link));
@@ -76,12 +88,14 @@ impl Greenlets {
             let all = nodes.map(|node| node + at.gc_head_size);
             all.inspect(|it| self.known.extend(objects.of_kind(Kind::Greenlet, *it))).count() as u64
         };
-        let (wants_newest, wants_all) = (is_due(&mut self.newest), is_due(&mut self.all));
+        let (wants_newest, wants_all) =
+            (self.quick_search.begins(now, has_run), self.full_search.begins(now, has_run));
         if wants_all {
-            self.all.0 = Time(now.0 + NEWEST_NANOSECONDS + search(0, MAX_OBJECTS) * REST_NANOSECONDS);
+            self.full_search.due =
+                Time(now.0 + NEWEST_NANOSECONDS + search(NEXT, MAX_OBJECTS) * REST_NANOSECONDS);
         } else if wants_newest {
-            search(8, NEWEST_OBJECTS);
-            self.newest.0 = Time(now.0 + NEWEST_NANOSECONDS);
+            search(PREVIOUS, NEWEST_OBJECTS);
+            self.quick_search.due = Time(now.0 + NEWEST_NANOSECONDS);
         }
         let has_found = self.known.len() > before;
         if wants_all {

@@ -63,6 +63,6 @@ impl Instance for Reader {
     }
 
     fn has_tasks(&self) -> bool {
-        self.known.suspended.has_any()
+        self.cache.suspended.has_any()
     }
 }

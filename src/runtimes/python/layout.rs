@@ -6,7 +6,7 @@ macro_rules! offsets {
     ($($name:ident [$($value:literal)*] [$($place:literal)*])*) => {
         /// Offsets and sizes in bytes. A field that a version lacks is 0.
         #[derive(Clone, Debug)]
-        pub(crate) struct Offsets {
+        pub(super) struct Offsets {
             /// The minor version: 12 for 3.12.
             pub minor: u8,
             $(pub $name: u64,)*
@@ -33,7 +33,7 @@ const MAX_OFFSET: u64 = 1 << 24;
 
 impl Offsets {
     /// Those of the headers of 3.`minor`, if that is a known version.
-    pub(crate) fn of(minor: u8, is_free_threaded: bool) -> Option<Self> {
+    pub(super) fn of(minor: u8, is_free_threaded: bool) -> Option<Self> {
         let column = match (minor, is_free_threaded) {
             (8..=14, false) => minor - 8,
             (13..=14, true) => minor - 6,
@@ -52,7 +52,7 @@ impl Offsets {
         Some(self)
     }
 
-    pub(crate) fn is_free_threaded(&self) -> bool {
+    pub(super) fn is_free_threaded(&self) -> bool {
         self.thread_attached != 0
     }
 }

@@ -4,7 +4,10 @@ use rustc_hash::FxHashMap;
 
 use super::objects::Objects;
 
-const WANTED: [&str; 3] = ["threading", "_asyncio", "greenlet._greenlet"];
+pub(super) const THREADING: &str = "threading";
+pub(super) const ASYNCIO: &str = "_asyncio";
+pub(super) const GREENLET: &str = "greenlet._greenlet";
+const WANTED: [&str; 3] = [THREADING, ASYNCIO, GREENLET];
 /// A finished import moves its module to the end of `sys.modules`, so this many old entries are searched too.
 const MOVED: usize = 64;
 

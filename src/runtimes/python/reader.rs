@@ -10,7 +10,7 @@ use super::asyncio::Asyncio;
 use super::code::Codes;
 use super::frames::{MAX_FRAMES, RawFrame, interleave};
 use super::greenlets::Greenlets;
-use super::modules::Modules;
+use super::modules::{Modules, THREADING};
 use super::objects::{Kinds, Objects};
 use super::suspended::Suspended;
 use super::threads::{State, Threads};
@@ -28,11 +28,11 @@ const FRESH_NANOSECONDS: u64 = 1_000_000_000;
 const MAX_RUNNING_SEARCH: usize = 128;
 
 /// Reads one process. Thread ids are those of the process's own PID namespace.
-pub(crate) struct Reader {
+pub(super) struct Reader {
     pub(super) interpreter: Interpreter,
     kinds: Kinds,
     reads_left: Cell<u64>,
-    pub(super) known: Cache,
+    pub(super) cache: Cache,
 }
 
 /// What is cached between readings.
@@ -49,61 +49,61 @@ pub(super) struct Cache {
 }
 
 /// One reading of the process, at about one moment. The number of its reads is limited.
-pub(crate) struct Inspection<'a> {
+pub(super) struct Inspection<'a> {
     pub(super) objects: Objects<'a>,
     pub(super) interpreter: &'a Interpreter,
-    pub(super) known: &'a mut Cache,
+    pub(super) cache: &'a mut Cache,
     pub(super) now: Time,
 }
 
 impl Reader {
     /// `pid` is the process's id in its own PID namespace.
-    pub(crate) fn new(pid: u32, interpreter: Interpreter) -> Self {
-        let known = Cache { pid, ..Cache::default() };
-        Self { interpreter, kinds: Kinds::default(), reads_left: Cell::new(0), known }
+    pub(super) fn new(pid: u32, interpreter: Interpreter) -> Self {
+        let cache = Cache { pid, ..Cache::default() };
+        Self { interpreter, kinds: Kinds::default(), reads_left: Cell::new(0), cache }
     }
 
-    pub(crate) fn inspect<'a>(&'a mut self, memory: &'a dyn Memory, now: Time) -> Inspection<'a> {
-        let Self { interpreter, kinds, reads_left, known } = self;
-        if now >= known.fresh_until {
-            known.fresh_until = Time(now.0.saturating_add(FRESH_NANOSECONDS));
-            known.names.clear();
+    pub(super) fn inspect<'a>(&'a mut self, memory: &'a dyn Memory, now: Time) -> Inspection<'a> {
+        let Self { interpreter, kinds, reads_left, cache } = self;
+        if now >= cache.fresh_until {
+            cache.fresh_until = Time(now.0.saturating_add(FRESH_NANOSECONDS));
+            cache.names.clear();
             kinds.get_mut().clear();
         }
         reads_left.set(MAX_THREAD_READS);
         let objects = Objects { memory, at: &interpreter.build.offsets, kinds, reads_left };
-        Inspection { objects, interpreter, known, now }
+        Inspection { objects, interpreter, cache, now }
     }
 }
 
 impl Inspection<'_> {
     pub(super) fn update(&mut self) {
-        let Cache { threads, modules, pid, .. } = self.known;
+        let Cache { threads, modules, pid, .. } = self.cache;
         threads.update(&self.objects, self.interpreter, *pid);
         threads.main.and_then(|main| modules.update(&self.objects, main));
     }
 
     /// Python's name for a thread.
-    pub(crate) fn name(&mut self, tid: u32) -> Option<Arc<str>> {
-        if let Some(name) = self.known.names.get(&tid) {
+    pub(super) fn name(&mut self, tid: u32) -> Option<Arc<str>> {
+        if let Some(name) = self.cache.names.get(&tid) {
             return Some(name.clone());
         }
         self.update();
-        let state = self.known.threads.find(&self.objects, tid)?;
-        let active = self.known.modules.global(&self.objects, "threading", "_active");
+        let state = self.cache.threads.find(&self.objects, tid)?;
+        let active = self.cache.modules.global(&self.objects, THREADING, "_active");
         let Some(name) = active.and_then(|active| state.name(&self.objects, active)) else {
-            return (tid == self.known.pid).then(|| "MainThread".into());
+            return (tid == self.cache.pid).then(|| "MainThread".into());
         };
-        Some(self.known.names.entry(tid).or_insert(name.into()).clone())
+        Some(self.cache.names.entry(tid).or_insert(name.into()).clone())
     }
 
     /// A thread's frames, if it has any, and whether it holds the GIL. With `with_task`, the task or the
     /// greenlet that it runs is named among them. Frames that keep changing are dropped, and the
     /// stack is marked as cut.
-    pub(crate) fn thread(&mut self, tid: u32, with_task: bool) -> Option<(ManagedStack, bool)> {
+    pub(super) fn thread(&mut self, tid: u32, with_task: bool) -> Option<(ManagedStack, bool)> {
         self.update();
-        let state = self.known.threads.find(&self.objects, tid)?;
-        let others: Vec<_> = self.known.threads.other_states(state).collect();
+        let state = self.cache.threads.find(&self.objects, tid)?;
+        let others: Vec<_> = self.cache.threads.other_states(state).collect();
         for attempt in 0..ATTEMPTS {
             if attempt > 0 {
                 self.objects.memory.refresh();
@@ -133,7 +133,7 @@ impl Inspection<'_> {
     }
 
     pub(super) fn append(&mut self, raw: &[RawFrame], frames: &mut Vec<ManagedFrame>) -> Option<()> {
-        self.known.codes.name(self.interpreter, &self.objects, raw, frames)
+        self.cache.codes.name(self.interpreter, &self.objects, raw, frames)
     }
 
     /// Returns whether frames are missing among those of the tasks that await the running one.
@@ -145,9 +145,9 @@ impl Inspection<'_> {
         frames: &mut Vec<ManagedFrame>,
     ) -> Option<bool> {
         let objects = self.objects;
-        let asyncio = with_task.then(|| Asyncio::find(&objects, &mut self.known.modules)).flatten();
+        let asyncio = with_task.then(|| Asyncio::find(&objects, &mut self.cache.modules)).flatten();
         let running = asyncio.and_then(|asyncio| {
-            let states = [state].into_iter().chain(self.known.threads.other_states(state));
+            let states = [state].into_iter().chain(self.cache.threads.other_states(state));
             states.flat_map(|it| asyncio.running(it)).find_map(|task| {
                 let root = asyncio.root(task)?.0;
                 Some((asyncio, task, raw.iter().position(|frame| frame.address == root)?))
@@ -163,7 +163,7 @@ impl Inspection<'_> {
         self.append(rest, frames)?;
         if let Some(name) = with_task.then(|| self.running_greenlet(state)).flatten() {
             within_run(frames, |frames| {
-                frames.push(self.known.suspended.marker("greenlet", &name));
+                frames.push(self.cache.suspended.marker("greenlet", &name));
                 Some(())
             })?;
         }
@@ -171,7 +171,7 @@ impl Inspection<'_> {
     }
 
     fn running_greenlet(&mut self, state: State) -> Option<String> {
-        let Cache { greenlets, threads, pid, .. } = self.known;
+        let Cache { greenlets, threads, pid, .. } = self.cache;
         (0..Some(greenlets.known.len()).filter(|it| *it <= MAX_RUNNING_SEARCH)?).find_map(|index| {
             let greenlet = greenlets.read(&self.objects, greenlets.known[index])?;
             let runs = greenlet.frame.is_none()

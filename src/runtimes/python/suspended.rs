@@ -8,6 +8,7 @@ use super::asyncio::Asyncio;
 use super::coroutines::{AwaitChain, Coroutine};
 use super::frames::GeneratorState;
 use super::gil;
+use super::modules::{ASYNCIO, GREENLET};
 use super::plumbing::PYTHON;
 use super::reader::{Cache, Inspection, MAX_SEARCH_READS};
 use super::threads::State;
@@ -52,7 +53,7 @@ impl Suspended {
         parents.contains(&task)
     }
 
-    fn shown<'a>(&self, kind: &str, name: &'a str) -> std::borrow::Cow<'a, str> {
+    fn shown_name<'a>(&self, kind: &str, name: &'a str) -> std::borrow::Cow<'a, str> {
         let numbered = name.split_once('-').filter(|(stem, number)| {
             ["Task", "Greenlet"].contains(stem) && number.parse().is_ok_and(|it: u64| it > MAX_NUMBER)
         });
@@ -67,7 +68,7 @@ impl Suspended {
 
     /// The frame that names a task or a greenlet.
     pub(super) fn marker(&mut self, kind: &str, name: &str) -> ManagedFrame {
-        let location = self.markers.entry(format!("[{kind} {}]", self.shown(kind, name)));
+        let location = self.markers.entry(format!("[{kind} {}]", self.shown_name(kind, name)));
         let location = location.or_insert_with_key(|it| {
             Arc::new(Location { kind: FrameKind::Task(&PYTHON), ..Location::named(it) })
         });
@@ -79,13 +80,13 @@ impl Inspection<'_> {
     /// The parked tasks and greenlets that `choose` picks, or without it all, under their exact names. A task
     /// that awaits another is left out, since it is part of that one's stack. `has_run` says whether the
     /// process may have run since the last call.
-    pub(crate) fn suspended(&mut self, has_run: bool, choose: Option<Choose<'_>>) -> ParkedTasks {
+    pub(super) fn suspended(&mut self, has_run: bool, choose: Option<Choose<'_>>) -> ParkedTasks {
         let objects = self.objects;
         objects.reads_left.set(MAX_SEARCH_READS);
-        if has_run {
+        if has_run && self.may_have_tasks() {
             self.update();
         }
-        let Cache { modules, threads, greenlets, suspended, .. } = self.known;
+        let Cache { modules, threads, greenlets, suspended, .. } = self.cache;
         if has_run || suspended.read.len() > MAX_REMEMBERED {
             suspended.read.clear();
         }
@@ -96,8 +97,7 @@ impl Inspection<'_> {
             suspended.parents = Default::default();
         }
         // Without the GIL, the collector has no lists.
-        let main =
-            threads.main.filter(|_| modules.has("greenlet._greenlet") && !objects.at.is_free_threaded());
+        let main = threads.main.filter(|_| modules.has(GREENLET) && !objects.at.is_free_threaded());
         let has_new_greenlets =
             main.is_some_and(|it| greenlets.search(&objects, (self.interpreter, it), self.now, has_run));
         (suspended.greenlets, suspended.keeps_all_names) = (greenlets.known.len(), choose.is_none());
@@ -106,15 +106,15 @@ impl Inspection<'_> {
         let chosen = choose.map_or_else(|| (0..all).collect(), |choose| choose(all));
         let mut loops = FxHashMap::default();
         let found = chosen.iter().filter_map(|&index| {
-            let listed = self.known.suspended.tasks.get(index);
-            let object = *listed.or_else(|| self.known.greenlets.known.get_index(index - tasks))?;
-            if let Some(known) = self.known.suspended.read.get(&object) {
+            let listed = self.cache.suspended.tasks.get(index);
+            let object = *listed.or_else(|| self.cache.greenlets.known.get_index(index - tasks))?;
+            if let Some(known) = self.cache.suspended.read.get(&object) {
                 return known.clone();
             }
-            let waiter =
+            let parked =
                 if index < tasks { self.task(&asyncio?, object, &mut loops) } else { self.greenlet(object) };
-            self.known.suspended.read.insert(object, waiter.clone());
-            waiter
+            self.cache.suspended.read.insert(object, parked.clone());
+            parked
         });
         ParkedTasks {
             found: found.collect(),
@@ -124,6 +124,13 @@ impl Inspection<'_> {
         }
     }
 
+    /// Whether a library of tasks has been imported. That takes fewer reads than an update of the threads.
+    fn may_have_tasks(&mut self) -> bool {
+        let Cache { modules, threads, .. } = self.cache;
+        let is_current = threads.main.and_then(|main| modules.update(&self.objects, main)).is_some();
+        !is_current || modules.has(ASYNCIO) || modules.has(GREENLET)
+    }
+
     fn task(
         &mut self,
         asyncio: &Asyncio<'_>,
@@ -131,7 +138,7 @@ impl Inspection<'_> {
         loops: &mut FxHashMap<u64, Option<State>>,
     ) -> Option<ParkedTask> {
         let task = asyncio.task(listed).filter(|task| asyncio.is_pending(*task))?;
-        let threads = &self.known.threads;
+        let threads = &self.cache.threads;
         let state =
             (*loops.entry(asyncio.loop_of(task)?).or_insert_with_key(|it| asyncio.thread_of(*it, threads)))?;
         let chain = asyncio.chain(task);
@@ -140,7 +147,7 @@ impl Inspection<'_> {
         if runs
             || asyncio.has_child(task, innermost)
             || (chain.as_ref().is_some_and(|it| asyncio.may_hide_children(it))
-                && self.known.suspended.is_parent(asyncio, task))
+                && self.cache.suspended.is_parent(asyncio, task))
         {
             return None;
         }
@@ -174,7 +181,7 @@ impl Inspection<'_> {
         let (mut ancestors, mut is_cut) = (vec![task], false);
         loop {
             let task = *ancestors.last()?;
-            frames.push(self.known.suspended.marker("task", &asyncio.name(task)?));
+            frames.push(self.cache.suspended.marker("task", &asyncio.name(task)?));
             let Some(parent) = asyncio.parent(task).filter(|it| !ancestors.contains(it)) else {
                 return Some(is_cut);
             };
@@ -185,13 +192,13 @@ impl Inspection<'_> {
     }
 
     fn greenlet(&mut self, object: u64) -> Option<ParkedTask> {
-        let greenlet = self.known.greenlets.read(&self.objects, object).filter(|it| it.frame.is_some())?;
+        let greenlet = self.cache.greenlets.read(&self.objects, object).filter(|it| it.frame.is_some())?;
         let (state, name) =
-            (greenlet.thread(&self.known.threads, self.known.pid)?, greenlet.name(&self.objects)?);
+            (greenlet.thread(&self.cache.threads, self.cache.pid)?, greenlet.name(&self.objects)?);
         let (mut raw, mut frames) = (Vec::new(), Vec::new());
         let is_whole =
             greenlet.walk(&self.objects, &mut raw).and_then(|()| self.append(&raw, &mut frames)).is_some();
-        frames.push(self.known.suspended.marker("greenlet", &name));
+        frames.push(self.cache.suspended.marker("greenlet", &name));
         self.parked(state, ("greenlet", &name), is_whole.then_some((frames, false)))
     }
 
@@ -203,11 +210,11 @@ impl Inspection<'_> {
         (kind, name): (&str, &str),
         read: Option<(Vec<ManagedFrame>, bool)>,
     ) -> Option<ParkedTask> {
-        let (frames, is_cut) = read.unwrap_or_else(|| (vec![self.known.suspended.marker(kind, name)], true));
+        let (frames, is_cut) = read.unwrap_or_else(|| (vec![self.cache.suspended.marker(kind, name)], true));
         let stack = ManagedStack { thread: self.name(state.tid), ..self.interpreter.stack(frames, is_cut) };
         Some(ParkedTask {
             tid: state.tid,
-            name: self.known.suspended.shown(kind, name).into(),
+            name: self.cache.suspended.shown_name(kind, name).into(),
             frames: gil::labelled(stack, false),
         })
     }

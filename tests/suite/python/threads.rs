@@ -1,5 +1,11 @@
 //! Threads, tasks and greenlets, read from outside.
 
+use std::io::Write;
+use std::process::Stdio;
+
+use stackreel::Profiler;
+use stackreel::sources::{Live, Mode, Target};
+
 use super::{Python, assert_near, functions};
 use crate::support::*;
 
@@ -187,6 +193,22 @@ fn frames_that_change_make_no_stack_that_never_was(python: Python) {
     // Only a change during the copy of one page can still do it.
     let mixed_up = stacks.under("left;right_leaf").total() + stacks.under("right;left_leaf").total();
     assert!(mixed_up * 50 < stacks.total() && stacks.under("__init__").total() == 0, "{stacks}");
+}
+
+#[test]
+fn a_sleeping_thread_gets_the_name_that_another_gives_it() {
+    let Some(python) = Python::with_ebpf("debian") else { return };
+    let mut command = python.scratch.command(&python.path, "scenes.py rename");
+    let mut target = Background(command.stdin(Stdio::piped()).spawn().unwrap());
+    let source = Live::new().mode(Mode::Wall).attach(Target::Processes(vec![target.pid()])).unwrap();
+    let profiler = Profiler::builder(source).start().unwrap();
+    let has =
+        |path: &str| functions(&Stacks::of(&profiler.handle().snapshot().unwrap())).under(path).total() > 0;
+    eventually(|| has("before;nap"));
+    writeln!(target.0.stdin.as_mut().unwrap()).unwrap();
+    eventually(|| has("after;nap"));
+    profiler.handle().stop();
+    profiler.wait().unwrap();
 }
 
 #[test]

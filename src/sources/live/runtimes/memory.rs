@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::host::TargetRoot;
-use crate::linux::memory::read_exactly;
+use crate::linux::memory::{read_exactly, read_many};
 use crate::linux::procfs;
 use crate::pipeline::{AddressSpace, Contents, Task};
 use crate::runtimes::Memory;
@@ -14,6 +14,10 @@ pub(super) struct TargetMemory(pub Task);
 impl Memory for TargetMemory {
     fn read(&self, address: u64, bytes: &mut [u8]) -> Option<()> {
         read_exactly(self.0.tid, address, bytes).or_else(|| read_exactly(self.0.pid, address, bytes))
+    }
+
+    fn read_many(&self, addresses: &[u64], bytes: &mut [u8]) -> usize {
+        read_many(self.0.tid, addresses, bytes)
     }
 
     fn file(&self, path: &Path, max_bytes: u64) -> Option<Vec<u8>> {

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::runtimes::{Instances, NativeTasks};
 use super::sampling::{LiveError, Plan, Report, Scope};
-use crate::linux::bpf::{Kernel, TaskFilter};
+use crate::linux::bpf::Kernel;
 use crate::linux::clock::now;
 use crate::linux::procfs::{self, State, ThreadState};
 use crate::pipeline::{Labels, RawSample, Reservoir, Stack, Task, Time, ViewId};
@@ -25,8 +25,9 @@ use task_iterator::ThreadTable;
 const ATTEMPTS: usize = 3;
 /// The size limit of the cache of stacks, which serves threads that have not run since the last read.
 const REMEMBERED_BYTES: usize = 24 << 20;
-/// Running the task iterator for one thread costs about as much as listing this many of a whole process.
-const LISTED_FOR_ONE: usize = 8;
+/// Another thread may rename one that sleeps, but a runtime's name for a thread takes many reads. So of the threads
+/// of a process that have not run, about one is asked for its name in this time.
+const RENAMING_NANOSECONDS: u64 = 50_000_000;
 
 /// A thread at one moment.
 #[derive(Clone)]
@@ -73,9 +74,9 @@ struct Process {
     stacks: Stacks,
     /// The generation of its runtimes when `remembered` was read.
     generation: u64,
-    /// How many threads it had when they were last listed.
+    /// How many threads it had at the last [`ThreadReader::retain`].
     threads: usize,
-    /// By tid, the latest stacks that were read.
+    /// By tid, the latest stacks that were read. The time of each is that at which its name was.
     remembered: FxHashMap<u32, ThreadSnapshot>,
 }
 
@@ -124,10 +125,11 @@ impl ThreadReader {
             self.follow_runtimes(threads[0].pid);
             let mut process = self.processes.remove(&threads[0].pid).unwrap_or_default();
             process.stacks.may_have_changed();
-            let mut listed = self.list(threads, &mut process);
+            let listed = self.table.as_mut().and_then(|it| it.states(threads, process.threads).ok());
+            let mut listed = listed.unwrap_or_default();
             for &task in threads {
                 match self.snapshot(task, listed.remove(&task.tid), &mut process) {
-                    Ok(snapshot) => snapshots.extend(snapshot.map(|it| self.with_managed(it, &mut process))),
+                    Ok(snapshot) => snapshots.extend(snapshot),
                     Err(error) => self.fail(task.pid, &error),
                 }
             }
@@ -163,12 +165,9 @@ impl ThreadReader {
 
     /// Those of `threads` whose processes have a runtime, sorted.
     fn with_runtimes(&self, threads: &[Task]) -> Vec<Task> {
-        threads
-            .iter()
-            .copied()
-            .filter(|it| self.instances.table.generation(it.pid) != 0)
-            .sorted_unstable()
-            .collect()
+        let processes = threads.chunk_by(|a, b| a.pid == b.pid);
+        let wanted = processes.filter(|it| self.instances.table.generation(it[0].pid) != 0);
+        wanted.flatten().copied().sorted_unstable().collect()
     }
 
     fn native_tasks(
@@ -177,8 +176,7 @@ impl ThreadReader {
         measure: (ViewId, i64),
         reservoir: Option<&mut Reservoir>,
     ) -> Vec<RawSample> {
-        let mut ask_kernel =
-            |task: Task| self.table.as_mut()?.thread_states(TaskFilter::Thread(task.tid)).ok()?.pop()?.1.tls;
+        let mut ask_kernel = |task: Task| self.table.as_mut()?.state(task.tid).ok()??.tls;
         self.native_tasks.parked(threads, measure, reservoir, &mut ask_kernel).unwrap_or_default()
     }
 
@@ -208,7 +206,9 @@ impl ThreadReader {
         self.processes.retain(|&pid, process| {
             process.remembered.retain(|&tid, _| alive.binary_search(&Task { pid, tid }).is_ok());
             self.remembered_bytes += process.remembered.values().map(|it| size(&it.stack)).sum::<usize>();
-            alive.binary_search_by_key(&pid, |task| task.pid).is_ok()
+            process.threads =
+                alive.partition_point(|it| it.pid <= pid) - alive.partition_point(|it| it.pid < pid);
+            process.threads > 0
         });
     }
 
@@ -229,72 +229,76 @@ impl ThreadReader {
         }
     }
 
-    /// The states of all of a process's threads, or none if asking for each of `wanted` is cheaper.
-    fn list(&mut self, wanted: &[Task], process: &mut Process) -> FxHashMap<u32, ThreadState> {
-        let is_cheaper = wanted.len() > 1 && wanted.len() * LISTED_FOR_ONE > process.threads;
-        let Some(table) = self.table.as_mut().filter(|_| is_cheaper) else { return FxHashMap::default() };
-        let thread_states = table.thread_states(TaskFilter::Process(wanted[0].pid)).unwrap_or_default();
-        process.threads = thread_states.len();
-        thread_states.into_iter().collect()
-    }
-
     fn status(&mut self, task: Task, earlier: Option<&ThreadState>) -> io::Result<Option<ThreadState>> {
         match &mut self.table {
-            Some(table) => {
-                Ok(table.thread_states(TaskFilter::Thread(task.tid))?.pop().map(|(_, status)| status))
-            }
+            Some(table) => table.state(task.tid),
             None => ThreadState::of(task, earlier),
         }
     }
 
-    /// Adds what can be read of a running thread too: its runtime's name for it, and its managed frames.
-    fn with_managed(&mut self, mut snapshot: ThreadSnapshot, of: &mut Process) -> ThreadSnapshot {
-        let ThreadSnapshot { task, status, managed, .. } = &mut snapshot;
-        if self.shows_threads && self.instances.table.is_managed(task.pid) {
-            if status.state == State::Running {
-                *managed = match self.table {
-                    Some(_) => self.instances.frames_of_task(*task),
-                    None => self.instances.frames(*task, true),
-                };
-            }
-            self.instances.name_thread(*task, managed);
-            of.remembered.entry(task.tid).and_modify(|it| it.managed.clone_from(managed));
-        }
-        snapshot
-    }
-
+    /// `listed` is the thread's state in a listing of its process. It returns `None` if the thread has exited.
     fn snapshot(
         &mut self,
         task: Task,
         listed: Option<ThreadState>,
         of: &mut Process,
     ) -> io::Result<Option<ThreadSnapshot>> {
-        let remembered = of.remembered.get(&task.tid);
-        let earlier = remembered.map(|it| &it.status);
+        let name_lasts = RENAMING_NANOSECONDS * of.remembered.len() as u64;
+        let remembered = of.remembered.get_mut(&task.tid);
+        let earlier = remembered.as_ref().map(|it| &it.status);
         let is_still = |status: &ThreadState| earlier.is_some_and(|earlier| status.is_still(earlier));
         // The listed state may be stale by now, so a thread that has run is asked for again.
         let status =
             listed.filter(is_still).map_or_else(|| self.status(task, earlier), |status| Ok(Some(status)))?;
-        let Some(mut status) = status else { return Ok(None) };
-        if let Some(remembered) = remembered.filter(|_| is_still(&status)) {
-            return Ok(Some(ThreadSnapshot { time: now(), status, ..remembered.clone() }));
+        let Some(status) = status else { return Ok(None) };
+        if let Some(remembered) = remembered.filter(|it| status.is_still(&it.status)) {
+            let time = now();
+            if time.0 > remembered.time.0 + name_lasts {
+                remembered.time = time;
+                self.add_name(remembered);
+            }
+            return Ok(Some(ThreadSnapshot { time, status, ..remembered.clone() }));
         }
         self.remembered_bytes -= of.remembered.remove(&task.tid).map_or(0, |it| size(&it.stack));
+        let Some(mut snapshot) = self.read_anew(task, status, &mut of.stacks)? else { return Ok(None) };
+        if self.shows_threads && snapshot.is_running() {
+            snapshot.managed = match self.table {
+                Some(_) => self.instances.frames_of_task(task),
+                None => self.instances.frames(task, true),
+            };
+        }
+        self.add_name(&mut snapshot);
+        let bytes = self.remembered_bytes + size(&snapshot.stack);
+        if snapshot.status.registers.is_some() && bytes <= REMEMBERED_BYTES {
+            self.remembered_bytes = bytes;
+            of.remembered.insert(task.tid, snapshot.clone());
+        }
+        Ok(Some(snapshot))
+    }
+
+    fn add_name(&mut self, snapshot: &mut ThreadSnapshot) {
+        if self.shows_threads {
+            self.instances.name_thread(snapshot.task, &mut snapshot.managed);
+        }
+    }
+
+    /// Copies the stack of a thread that was just seen in `status`, unless it is running.
+    fn read_anew(
+        &mut self,
+        task: Task,
+        mut status: ThreadState,
+        stacks: &mut Stacks,
+    ) -> io::Result<Option<ThreadSnapshot>> {
         for _ in 0..ATTEMPTS {
             if status.registers.is_none() {
                 return Ok(Some(ThreadSnapshot::without_stack(task, status)));
             }
-            let (time, stack) = (now(), of.stacks.copy(task, &status, self.stack_bytes)?);
+            let (time, stack) = (now(), stacks.copy(task, &status, self.stack_bytes)?);
             let managed = self.instances.frames(task, self.shows_threads);
-            let goroutine = of.stacks.current_task(task, &status, &stack);
+            let goroutine = stacks.current_task(task, &status, &stack);
             let Some(later) = self.status(task, Some(&status))? else { return Ok(None) };
             if later.is_still(&status) {
-                let snapshot = ThreadSnapshot { task, time, status, stack, managed, goroutine };
-                if self.remembered_bytes + size(&snapshot.stack) <= REMEMBERED_BYTES {
-                    self.remembered_bytes += size(&snapshot.stack);
-                    of.remembered.insert(task.tid, snapshot.clone());
-                }
-                return Ok(Some(snapshot));
+                return Ok(Some(ThreadSnapshot { task, time, status, stack, managed, goroutine }));
             }
             status = later;
         }

@@ -5,9 +5,11 @@ use std::io;
 use aya::maps::{Array, MapData};
 use aya::{EbpfLoader, VerifierLogLevel};
 use bytemuck::{Pod, Zeroable};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::linux::bpf::{Kernel, TaskFilter, TaskIterator, loading};
+use crate::linux::bpf::{BpfGeneration, Kernel, TaskFilter, TaskIterator, loading};
 use crate::linux::procfs::{self, State, SystemCall, ThreadState};
+use crate::pipeline::Task;
 use crate::sources::live::ebpf::assemble::{kernel_frames, split};
 use crate::sources::live::ebpf::layout::Config;
 use crate::sources::live::ebpf::machine::{Builds, SavedRegisters, object, registers};
@@ -31,14 +33,22 @@ struct Thread {
     registers: SavedRegisters,
 }
 
-pub(crate) struct ThreadTable {
+const WANTED_WORDS: usize = 64;
+/// A pass for one thread costs about as much as passing over this many others.
+const SKIPPED_FOR_ONE: usize = 32;
+
+/// `struct selection`: a word with both ids, and then the bits of the wanted threads.
+type Selection = [u64; 1 + WANTED_WORDS];
+
+pub(super) struct ThreadTable {
     iterator: TaskIterator,
-    /// On older kernels, which cannot confine an iterator, it tells the program which tasks to list.
-    filter: Option<Array<MapData, [u32; 2]>>,
+    selections: Array<MapData, Selection>,
+    /// Whether the kernel visits every task, since it cannot confine an iterator.
+    visits_all: bool,
 }
 
 impl ThreadTable {
-    pub(crate) fn open(kernel: &Kernel, kernel_stacks: bool) -> io::Result<Self> {
+    pub(super) fn open(kernel: &Kernel, kernel_stacks: bool) -> io::Result<Self> {
         loading(|| {
             let pid_namespace = procfs::pid_namespace()? as u32;
             let config = Config { pid_namespace, kernel_stacks: kernel_stacks.into(), ..Config::default() };
@@ -49,17 +59,50 @@ impl ThreadTable {
             let program =
                 loaded.program_mut("stackreel_threads").ok_or("the BPF object lacks its program")?;
             let iterator = TaskIterator::load(program, kernel)?;
-            Ok(Self { iterator, filter: loaded.take_map("filters").map(Array::try_from).transpose()? })
+            let selections =
+                loaded.take_map("selections").ok_or("the BPF object lacks its map")?.try_into()?;
+            let visits_all = matches!(BpfGeneration::of_kernel(), BpfGeneration::Older);
+            Ok(Self { iterator, selections, visits_all })
         })
     }
 
-    /// The threads that have not exited, by id.
-    pub(crate) fn thread_states(&mut self, mut filter: TaskFilter) -> io::Result<Vec<(u32, ThreadState)>> {
-        if let Some(map) = &mut self.filter {
-            map.set(0, filter.ids(), 0).map_err(io::Error::other)?;
-            filter = TaskFilter::All;
+    /// The state of one thread, unless it has exited.
+    pub(super) fn state(&mut self, tid: u32) -> io::Result<Option<ThreadState>> {
+        let filter = TaskFilter::Thread(tid);
+        if self.visits_all {
+            self.select(filter, &[])?;
         }
-        let (mut output, mut thread_states) = (self.iterator.run(filter)?, Vec::new());
+        Ok(self.run(filter)?.remove(&tid))
+    }
+
+    /// By tid, the states of `wanted`, which are some of the `threads` of one process, and perhaps of a few more.
+    /// It is empty if asking for the [`state`](Self::state) of each is cheaper.
+    pub(super) fn states(
+        &mut self,
+        wanted: &[Task],
+        threads: usize,
+    ) -> io::Result<FxHashMap<u32, ThreadState>> {
+        if wanted.len() < 2 || (!self.visits_all && wanted.len() * SKIPPED_FOR_ONE < threads) {
+            return Ok(FxHashMap::default());
+        }
+        let filter = TaskFilter::Process(wanted[0].pid);
+        self.select(filter, wanted)?;
+        self.run(filter)
+    }
+
+    fn select(&mut self, filter: TaskFilter, wanted: &[Task]) -> io::Result<()> {
+        let mut selection = [0; 1 + WANTED_WORDS];
+        selection[0] = bytemuck::cast(filter.ids());
+        for Task { tid, .. } in wanted {
+            selection[1 + *tid as usize / 64 % WANTED_WORDS] |= 1 << (tid % 64);
+        }
+        self.selections.set(0, selection, 0).map_err(io::Error::other)
+    }
+
+    fn run(&mut self, filter: TaskFilter) -> io::Result<FxHashMap<u32, ThreadState>> {
+        let mut output = self.iterator.run(if self.visits_all { TaskFilter::All } else { filter })?;
+        let mut states =
+            FxHashMap::with_capacity_and_hasher(output.len() / size_of::<Thread>(), FxBuildHasher);
         while let Some((thread, rest)) = split::<Thread>(output)
             && let Some((frames, rest)) = rest.split_at_checked(8 * thread.kernel_frames as usize)
         {
@@ -75,9 +118,9 @@ impl ThreadTable {
                 tls: Some(thread.tls),
                 kernel: kernel_frames(frames),
             };
-            thread_states.push((thread.tid, status));
+            states.insert(thread.tid, status);
             output = rest;
         }
-        Ok(thread_states)
+        Ok(states)
     }
 }

@@ -112,9 +112,12 @@ impl WallSampler {
         for sample in self.reader.parked_tasks(&self.threads, (self.view, weight), Some(&mut self.of_tasks)) {
             self.ready.push(Report::sample_at(sample.time.min(latest), sample));
         }
-        let is_limited =
-            |task: &&Task| self.limits.threads.is_some() || self.reader.instances.table.is_managed(task.pid);
-        let (limited, others): (Vec<Task>, Vec<Task>) = self.threads.iter().partition(is_limited);
+        let (mut limited, mut others) = (Vec::new(), Vec::new());
+        for threads in self.threads.chunk_by(|a, b| a.pid == b.pid) {
+            let is_limited =
+                self.limits.threads.is_some() || self.reader.instances.table.is_managed(threads[0].pid);
+            if is_limited { &mut limited } else { &mut others }.extend_from_slice(threads);
+        }
         let chosen: Vec<_> =
             self.of_threads.choose(limited.len()).into_iter().map(|it| limited[it]).collect();
         let drawn = (chosen.len(), limited.len());

@@ -25,45 +25,61 @@ struct {
     MAP_TYPE(value, u64[MAX_BLOCKED_FRAMES]);
 } frames SEC(".maps");
 
-#ifdef OLDER_KERNELS
-
-/* These kernels visit every task, whichever were asked for. */
-struct filter {
-    /* The only thread to list, or else the only process. */
+/* `task_iterator.rs` mirrors it. */
+enum { WANTED_WORDS = 64 };
+struct selection {
+    /* For kernels that visit every task: the only thread to list, or else the only process. */
     u32 tid;
     u32 pid;
+    /* A bit for each thread that is wanted, by the remainder of its id. */
+    u64 wanted[WANTED_WORDS];
 };
 
 struct {
     MAP_NUMBER(type, BPF_MAP_TYPE_ARRAY);
     MAP_NUMBER(max_entries, 1);
     MAP_TYPE(key, u32);
-    MAP_TYPE(value, struct filter);
-} filters SEC(".maps");
+    MAP_TYPE(value, struct selection);
+} selections SEC(".maps");
 
-INLINE int is_wanted(struct task_struct *task) {
-    struct filter *filter = only_entry(&filters);
-    if (!filter) {
+/* The kernel's `bpf_iter_meta`, whose layout is part of its ABI. */
+struct pass {
+    void *output;
+    u64 session;
+    /* How many tasks came before this one. */
+    u64 visited;
+};
+
+INLINE int is_wanted(struct task_visit *visit, struct task_struct *task, u32 tid) {
+    u32 first = 0;
+    struct selection *selection = bpf_map_lookup_elem(&selections, &first);
+    if (!selection) {
         return 0;
     }
-    if (filter->tid) {
-        return filter->tid == (has_plain_ids() ? (u32)task->pid : thread_id((u64)untyped(task)));
+    int has_bit = selection->wanted[tid / 64 % WANTED_WORDS] >> tid % 64 & 1;
+#ifdef OLDER_KERNELS
+    (void)visit;
+    if (selection->tid) {
+        return selection->tid == tid;
     }
-    return !filter->pid || filter->pid == (has_plain_ids() ? (u32)task->tgid : process_id(task));
-}
-
+    return has_bit && selection->pid == (has_plain_ids() ? (u32)task->tgid : process_id(task));
 #else
-
-INLINE int is_wanted(struct task_struct *task) { return task != 0; }
-
+    (void)task;
+    /* A pass over a single thread lists it whatever the map holds, which saves writing to that. */
+    return has_bit || ((struct pass *)visit->meta)->visited == 0;
 #endif
+}
 
 SEC("iter/task")
 int stackreel_threads(struct task_visit *visit) {
     struct task_struct *task = visit->task;
     u32 first = 0;
     u64 *kernel = bpf_map_lookup_elem(&frames, &first);
-    if (!task || !kernel || scheduled(task)->exit_state || !is_wanted(task)) {
+    if (!task || !kernel) {
+        return 0;
+    }
+    u32 tid = has_plain_ids() ? (u32)task->pid : thread_id((u64)untyped(task));
+    if (!is_wanted(visit, task, tid) || scheduled(task)->exit_state) {
         return 0;
     }
     /* In this order, a thread that runs between two listings never looks the same in both. */
@@ -71,7 +87,7 @@ int stackreel_threads(struct task_visit *visit) {
     u32 bits = state_bits(task);
     struct mm_struct *mm = task->mm;
     struct thread thread = {
-        .tid = thread_id((u64)untyped(task)),
+        .tid = tid,
         .state = bits ? blocked_state(bits) : RUNNABLE,
         .switches = scheduled(task)->nvcsw + scheduled(task)->nivcsw,
         .cpu_time = scheduled(task)->se.sum_exec_runtime,
