@@ -116,7 +116,7 @@ fn without_privileges_a_command_has_its_stacks() {
         return;
     }
     let scratch = with_pages();
-    scratch.as_nobody("record --memory -o out.folded -- ./pages leak").ok();
+    scratch.as_nobody("record --memory -o out.folded -- ./pages leak").ends(0, "have exited may be too high");
     let stacks = scratch.stacks("out.folded");
     // perf's ring holds the samples of about 16 MiB, and a reader that is kept waiting loses the rest.
     assert!(stacks.whole().under("main;leak;remember").total() > 4 * MIB, "{stacks}");

@@ -67,10 +67,15 @@ impl Process {
         at_least.max(self.sampled.min(own + shared))
     }
 
+    /// By how much its samples have outgrown its total since the latest check.
+    fn excess(&self) -> i64 {
+        self.sampled as i64 + self.unsampled - self.total() as i64
+    }
+
     fn count(&mut self, time: Time, counts: MemoryCounts) {
         if (counts, self.sampled) != (self.counts, self.sampled_when_counted) {
             (self.counts, self.sampled_when_counted, self.is_total_due) = (counts, self.sampled, true);
-            self.unchecked = self.pages.len();
+            self.unchecked = self.pages.len() + self.moved.len();
         }
         self.latest = self.latest.max(time);
     }
@@ -149,7 +154,8 @@ impl Ledger {
 
     /// Drops a process that has ended, or begun another program. The pipeline learns of that by itself.
     pub(super) fn forget(&mut self, pid: u32) {
-        let pages = self.processes.remove(&pid).into_iter().flat_map(|it| it.pages.into_values());
+        let pages =
+            self.processes.remove(&pid).into_iter().flat_map(|it| it.pages.into_values().chain(it.moved));
         for identity in pages.filter_map(|page| page.identity) {
             self.identities.remove(&identity);
         }
@@ -240,9 +246,17 @@ impl Ledger {
 
     /// Whether its memory has changed since all its pages were last checked.
     pub(super) fn needs_check(&self, pid: u32) -> bool {
-        self.processes
-            .get(&pid)
-            .is_some_and(|it| it.unchecked > 0 || (it.is_total_due && !it.moved.is_empty()))
+        self.processes.get(&pid).is_some_and(|it| it.unchecked > 0)
+    }
+
+    /// Whether its counts show that a few percent of its sampled pages are gone.
+    pub(super) fn has_released_much(&self, pid: u32) -> bool {
+        self.processes.get(&pid).is_some_and(|it| it.excess() > SLACK_BYTES.max(it.sampled / 32) as i64)
+    }
+
+    /// The most that it is known to hold, by its counts or by its samples.
+    pub(super) fn bytes(&self, pid: u32) -> u64 {
+        self.processes.get(&pid).map_or(0, |it| it.total().max(it.sampled))
     }
 
     /// Releases the pages that `state_of` does not find resident. If the tracer `sees_calls`, a page must be missing
@@ -287,8 +301,7 @@ impl Ledger {
         }
 
         let bytes = |pages: &[Page]| pages.iter().map(|page| page.bytes as i64).sum::<i64>();
-        let expected = process.total() as i64 - process.unsampled;
-        let (mut excess, gone) = (process.sampled as i64 - bytes(&released) - expected, bytes(&missing));
+        let (mut excess, gone) = (process.excess() - bytes(&released), bytes(&missing));
         if gone as u64 > SLACK_BYTES / 2 && excess < gone / 4 {
             process.moved.append(&mut missing);
         } else {
@@ -300,6 +313,8 @@ impl Ledger {
                 released.push(page);
             }
         }
+        // The pipeline scales the pages to the total that it has, by what they added up to when that came.
+        process.is_total_due |= !released.is_empty() || !missing.is_empty();
         self.release((time, pid), released.into_iter().chain(missing), reports);
         if let Some(process) = self.processes.get_mut(&pid).filter(|_| is_settled) {
             process.unsampled = process.total() as i64 - process.sampled as i64;
@@ -422,6 +437,32 @@ mod tests {
             test.check(false, present);
             assert_eq!(test.held(), held);
         }
+    }
+
+    #[test]
+    fn a_check_that_comes_after_the_count_has_fallen_reports_the_total_again() {
+        let mut test = Test::new();
+        test.touch(1, 0..30, false);
+        test.count(1, 30, 0);
+        assert!(!test.0.has_released_much(1));
+        test.count(1, 20, 0);
+        test.0.report_totals(&mut Reports::new());
+        assert!(test.0.needs_check(1) && test.0.has_released_much(1));
+        test.check(false, 0..20);
+        let mut totals = Reports::new();
+        test.0.report_totals(&mut totals);
+        assert_eq!((test.held(), totals.len(), test.0.has_released_much(1)), (20, 1, false));
+    }
+
+    #[test]
+    fn shared_pages_that_had_moved_in_an_ended_process_count_in_the_next() {
+        let mut test = Test::new();
+        test.touch(1, 0..10, true);
+        test.count(1, 0, 10);
+        test.check(false, 0..0);
+        test.0.forget(1);
+        test.touch(2, 0..10, true);
+        assert_eq!(test.0.bytes(2), 10 * MIB);
     }
 
     #[test]

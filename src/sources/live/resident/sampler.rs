@@ -25,6 +25,11 @@ const EAGER_FOR: Duration = Duration::from_secs(1);
 const COPIES_AFTER_SHARING: Duration = Duration::from_secs(10);
 /// A function may touch its stack this far below the stack pointer, as HotSpot's do to find overflows early.
 const STACK_PROBE_BYTES: u64 = 96 << 10;
+/// A process that exits with less than this is not worth a warning.
+const NOTABLE_BYTES: u64 = 4 << 20;
+
+const UNSEEN_END: &str = "without eBPF, what a process gives back in its last milliseconds is not seen, so the \
+                          memory of those that have exited may be too high";
 
 pub(super) struct ResidentSampler {
     /// `None` without perf events, when there are only the kernel's counts.
@@ -32,7 +37,11 @@ pub(super) struct ResidentSampler {
     ledger: Ledger,
     heaps: RuntimeHeaps,
     scope: Scope,
-    polling: PeriodicTask,
+    /// Reading the kernel's counts is cheap. Looking pages up is not, so it has a pace of its own, and a second one
+    /// that lets it follow a large release at once.
+    counting: PeriodicTask,
+    checking: PeriodicTask,
+    checking_releases: PeriodicTask,
     chooser: PageChooser,
     /// When it read what the processes held, for the rows `[before the run]`.
     began: Option<Time>,
@@ -86,7 +95,9 @@ impl ResidentSampler {
             ledger: Ledger::new(view),
             heaps: RuntimeHeaps::new(plan.runtimes.clone()),
             scope: plan.scope.clone(),
-            polling: PeriodicTask::every(if sees_calls { RELAXED_INTERVAL } else { EAGER_INTERVAL }),
+            counting: PeriodicTask::every(if sees_calls { RELAXED_INTERVAL } else { EAGER_INTERVAL }),
+            checking: PeriodicTask::default(),
+            checking_releases: PeriodicTask::default(),
             chooser,
             began: None,
             found: Vec::new(),
@@ -169,24 +180,47 @@ impl ResidentSampler {
     /// Reads each process's counts, and checks its pages if those have changed. No report is later than `until`.
     fn poll(&mut self, until: Time, targets: &Processes) {
         let (sees_calls, is_urgent) = (self.sees_calls(), std::mem::take(&mut self.is_poll_urgent));
-        let (ledger, heaps, reports) = (&mut self.ledger, &mut self.heaps, &mut self.ready);
-        self.polling.run(is_urgent, || {
+        let (ledger, mut changed, mut ended) = (&mut self.ledger, Vec::new(), Vec::new());
+        self.counting.run(is_urgent, || {
             for pid in ledger.pids() {
                 let Some((task, counts)) = counts_of(pid) else {
                     // Its last records may have come after it was seen to end.
-                    if !targets.is_running(pid) && ledger.latest(pid).after(EAGER_FOR) < clock::now() {
-                        ledger.forget(pid);
-                        heaps.forget(pid);
-                    }
+                    let is_over =
+                        !targets.is_running(pid) && ledger.latest(pid).after(EAGER_FOR) < clock::now();
+                    ended.extend(is_over.then_some(pid));
                     continue;
                 };
-                let at = (clock::now().min(until), pid);
-                ledger.count(at, counts);
-                if let Some(map) = ledger.needs_check(pid).then(|| PageMap::open(task)).flatten() {
-                    ledger.check(at, sees_calls, |address| map.state(address), reports);
-                }
+                let time = clock::now().min(until);
+                ledger.count((time, pid), counts);
+                changed.extend(ledger.needs_check(pid).then_some((time, task)));
             }
         });
+        if !changed.is_empty() {
+            let has_released = changed.iter().any(|(_, task)| ledger.has_released_much(task.pid));
+            let pace = if has_released { &mut self.checking_releases } else { &mut self.checking };
+            pace.run(is_urgent, || {
+                for (time, task) in changed {
+                    if let Some(map) = PageMap::open(task) {
+                        ledger.check(
+                            (time, task.pid),
+                            sees_calls,
+                            |address| map.state(address),
+                            &mut self.ready,
+                        );
+                    }
+                }
+            });
+        }
+        ended.into_iter().for_each(|pid| self.forget(clock::now().min(until), pid));
+    }
+
+    /// Drops a process that has ended.
+    fn forget(&mut self, time: Time, pid: u32) {
+        if !self.sees_calls() && self.ledger.bytes(pid) >= NOTABLE_BYTES {
+            self.ready.push((time, Report::Warning(UNSEEN_END.into())));
+        }
+        self.ledger.forget(pid);
+        self.heaps.forget(pid);
     }
 
     /// Without a tracer, the live source's poller is what notices forks and execs.
@@ -236,8 +270,7 @@ impl Sampler for ResidentSampler {
                 && !targets.is_running(pid)
                 && self.ledger.latest(pid) <= event.time
             {
-                self.ledger.forget(pid);
-                self.heaps.forget(pid);
+                self.forget(event.time, pid);
             }
         }
     }
