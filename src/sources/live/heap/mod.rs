@@ -14,6 +14,7 @@ mod budget;
 mod buffer;
 mod coverage;
 mod functions;
+mod image;
 mod library;
 mod placement;
 mod polling;

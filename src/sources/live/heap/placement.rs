@@ -11,6 +11,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::binaries::{self, Binaries, Binary};
 use super::budget::{ProbeBudget, ProbeUsage};
+use super::image::{Image, LATE};
 use super::library::Preload;
 use super::record::pid_of;
 use super::recorded::Binding;
@@ -35,41 +36,12 @@ pub(super) const FORWARDING_WAIT_NANOSECONDS: u64 = 100_000_000;
 
 const PROBING: &str = "an allocator is watched by uprobes, which add microseconds to each of its \
                        calls; a launched, dynamically linked program needs none";
-const LATE: &str = "some processes began before uprobes could be placed in them, so their first \
-                    allocations are missing";
 const UNATTACHED: &str = "the heaps of some programs are missing: they loaded the library, but as another \
                           user, in other namespaces, or without STACKREEL_HEAP in their environment";
 const IN_PART: &str = "a program's allocator has a `new` or other functions of its own, whose calls are missing; \
                        launch that program itself, or name its allocator in stackreel's LD_PRELOAD";
 const LEADERLESS: &str = "a process went on without its first thread, and uprobes ended with that, so its \
                           later allocations and frees are missing";
-
-/// The program that a process runs.
-#[derive(Clone, Default)]
-struct Image {
-    name: Arc<str>,
-    /// How many files it has mapped. In a new one, the first is the program, and the second its loader.
-    files: usize,
-    is_new: bool,
-    is_preloaded: bool,
-    has_own_heap: bool,
-    /// That of its managed frames, if it has any.
-    language: Option<&'static Language>,
-    /// Whether the library can read those frames by itself.
-    reads_frames: bool,
-    /// Whether it has loaded a library with `RTLD_DEEPBIND`.
-    binds_deep: bool,
-    /// Whether a file could not be read, as when its process was gone.
-    is_unknown: bool,
-    /// The binaries whose allocators need probes.
-    watched: Vec<Arc<Binary>>,
-    /// Those that need none if they turn out to forward, each with the time when it was mapped.
-    postponed: Vec<(Time, Arc<Binary>)>,
-    /// When this very process loaded the library.
-    loaded: Option<Time>,
-    /// When the thread that has its probes ended.
-    leader_exited: Option<Time>,
-}
 
 #[derive(Default)]
 struct Process {
@@ -261,7 +233,7 @@ impl ProbePlacer {
         }
     }
 
-    /// The process has managed frames, which the library cannot read.
+    /// Takes in that the process has managed frames. A probe in the library reads them for each sampled block.
     pub(super) fn set_language(&mut self, pid: u32, language: &'static Language) {
         let Some(process) = self.processes.get_mut(&pid) else { return };
         process.image.language = Some(language);
@@ -361,28 +333,7 @@ impl ProbePlacer {
     /// Warns of what the heap profile lacks of a program.
     fn warn_of_gaps(&mut self, image: &Image) {
         self.loads += u64::from(image.loaded.is_some());
-        let missing = |cause: &str| format!("the heap of {} is missing: {cause}", image.name);
-        if let Some(language) =
-            image.language.filter(|_| image.is_preloaded && !image.reads_frames && self.prober.is_none())
-        {
-            self.warn(&format!(
-                "the heap's stacks have no {} frames, which take eBPF, and so root",
-                language.name()
-            ));
-        }
-        if image.files == 0 || image.has_own_heap {
-            return;
-        }
-        let is_postponed = !image.postponed.is_empty();
-        if (is_postponed || !image.watched.is_empty()) && self.prober.is_none() {
-            self.warn(&missing(
-                "its allocator is linked in, or it does not preload libraries, so it takes root",
-            ));
-        } else if is_postponed || (image.watched.is_empty() && !image.is_preloaded && image.is_unknown) {
-            self.warn(LATE);
-        } else if image.watched.is_empty() && !image.is_preloaded {
-            self.warn(&missing("it has no known allocator, or is static and has no symbols"));
-        }
+        image.gaps(self.prober.is_some()).for_each(|text| self.warn(&text));
     }
 
     /// Gives the remaining warnings, and queues all probes for removal.
@@ -393,8 +344,7 @@ impl ProbePlacer {
             if !probes.is_empty() && !image.is_preloaded && image.leader_exited.as_ref().is_some_and(is_old) {
                 self.warn(LEADERLESS);
             }
-            let is_starting = image.is_new && !image.is_preloaded && image.files == 2;
-            if !is_starting {
+            if !image.is_starting() {
                 self.warn_of_gaps(&Image { loaded: image.loaded.filter(is_old), ..image });
             }
             self.unneeded.extend(probes.into_values().flatten());

@@ -122,19 +122,18 @@ impl ProbedSampler {
         }
     }
 
-    /// Drains the probes, and gives the library's samples the managed frames that a probe read for them.
-    /// The library's buffer has been read up to `recorded`.
-    fn join(&mut self, now: Time, recorded: Time, reports: &mut Reports) -> Time {
-        for found @ (time, pid, binding) in
-            self.recorded.iter_mut().flat_map(|it| &mut it.bindings).flat_map(|it| it.drain(..))
-        {
+    /// Takes what the library has found out about how processes call their allocators.
+    fn take_bindings(&mut self) {
+        let found = self.recorded.iter_mut().flat_map(|it| &mut it.bindings).flat_map(|it| it.drain(..));
+        for (time, pid, binding) in found {
             self.forwarding.extend((binding == Binding::Forwards).then_some((pid, time)));
-            self.bindings.push_back(found);
+            self.bindings.push_back((time, pid, binding));
         }
-        let Some(tracer) = &mut self.tracer else {
-            reports.append(&mut self.waiting);
-            return now;
-        };
+    }
+
+    /// Drains the probes' ring, and returns the time before which nothing more will come; `None` without probes.
+    fn drain_probes(&mut self, now: Time, reports: &mut Reports) -> Option<Time> {
+        let tracer = self.tracer.as_mut()?;
         let complete = tracer.object.drain(now, |record| match record {
             Record::Own(_, bytes) => {
                 let Some(([_, time, block], _)) = split::<[u64; 3]>(bytes) else { return };
@@ -163,10 +162,6 @@ impl ProbedSampler {
                 self.probed.push(RawSample { block: Some(block), ..sample });
             }
         });
-        let is_counted_once =
-            |it: &RawSample| !self.forwarding.contains_key(&it.task.unwrap_or_default().pid);
-        let settled = self.probed.extract_if(.., |it| it.time <= recorded).filter(is_counted_once);
-        reports.extend(settled.map(|sample| (sample.time, Report::Sample(sample))));
         let lost = [CATEGORY_BLOCK, CATEGORY_FREE].map(|it| tracer.object.lost.take(it));
         report_losses(lost, complete, self.view, reports);
         if tracer.object.lost.take(CATEGORY_FRAMES) > 0 {
@@ -176,6 +171,21 @@ impl ProbedSampler {
             );
             reports.push((complete, Report::Warning(text)));
         }
+        Some(complete)
+    }
+
+    /// Drains the probes, and gives the library's samples the managed frames that a probe read for them.
+    /// The library's buffer has been read up to `recorded`.
+    fn join(&mut self, now: Time, recorded: Time, reports: &mut Reports) -> Time {
+        self.take_bindings();
+        let Some(complete) = self.drain_probes(now, reports) else {
+            reports.append(&mut self.waiting);
+            return now;
+        };
+        let is_counted_once =
+            |it: &RawSample| !self.forwarding.contains_key(&it.task.unwrap_or_default().pid);
+        let settled = self.probed.extract_if(.., |it| it.time <= recorded).filter(is_counted_once);
+        reports.extend(settled.map(|sample| (sample.time, Report::Sample(sample))));
         for (time, mut report) in self.waiting.extract_if(.., |(time, _)| *time <= complete) {
             if let Report::Untrusted(sample) = &mut report
                 && let Some(read) = sample.block.and_then(|block| self.frames.remove(&block))
@@ -215,7 +225,7 @@ impl Sampler for ProbedSampler {
             }
             let Event::Task(event) = event else { continue };
             let Task { pid, tid } = event.task;
-            let (begins_or_ends, matters) = match event.change {
+            let (begins_or_ends, concerns_probes) = match event.change {
                 Change::Exec(_) => (true, true),
                 Change::Mapped(_) => (false, true),
                 Change::BornOf(parent) => (parent.pid != pid, parent.pid != pid),
@@ -226,7 +236,7 @@ impl Sampler for ProbedSampler {
                 self.forwarding.remove(&pid);
             }
             ended.extend((begins_or_ends && matches!(event.change, Change::Exited)).then_some(pid));
-            if let Some(event) = matters.then(|| event.clone()) {
+            if let Some(event) = concerns_probes.then(|| event.clone()) {
                 let is_runtime = matches!(&event.change, Change::Mapped(it) if self.runtimes.is_runtime(it));
                 self.placer.ask(move |placer| placer.change(event, is_runtime));
             }

@@ -21,6 +21,19 @@ const PID_MASK: u32 = (1 << 22) - 1;
 /// A record's length and kind, its time and its block.
 pub(super) const HEAD_BYTES: u64 = 24;
 
+// `enum kind`.
+const FREED: u32 = 0;
+const ALLOCATED: u32 = 1;
+const EXECUTED: u32 = 2;
+const FORKED: u32 = 3;
+const FORWARDS: u32 = 4;
+const DEEP_BOUND: u32 = 5;
+const FREED_AT_ONCE: u32 = 6;
+const READS_FRAMES: u32 = 7;
+
+const NAME_BYTES: usize = 16;
+const MAX_PATH_BYTES: usize = 512;
+
 pub(super) enum Record {
     /// With whether the block was temporary.
     Freed(u64, bool),
@@ -51,8 +64,8 @@ impl Record {
     /// The record that has `body` after its head.
     pub(super) fn parse(kind: u32, block: u64, mut body: Vec<u8>) -> Self {
         match (kind, body.len()) {
-            (0 | 6, 0) => Self::Freed(block, kind == 6),
-            (1, length) if length >= size_of::<Allocation>() => {
+            (FREED | FREED_AT_ONCE, 0) => Self::Freed(block, kind == FREED_AT_ONCE),
+            (ALLOCATED, length) if length >= size_of::<Allocation>() => {
                 let (head, rest) = body.split_at(size_of::<Allocation>());
                 let allocation: Allocation = bytemuck::pod_read_unaligned(head);
                 let Some(managed) = rest.get(..allocation.managed_bytes as usize) else {
@@ -62,16 +75,16 @@ impl Record {
                 body.drain(..stack_start);
                 Self::Allocated(block, allocation, records, body)
             }
-            (2, NAME_BYTES..) => {
+            (EXECUTED, NAME_BYTES..) => {
                 let (name, maps) = body.split_at(NAME_BYTES);
                 Self::Executed(pid_of(block), text(name).into(), text(maps).into())
             }
-            (3, 0) => Self::Forked { pid: pid_of(block), parent: block as u32 & PID_MASK },
-            (4, 0) => Self::Forwards(pid_of(block)),
-            (5, ..=MAX_PATH_BYTES) => {
+            (FORKED, 0) => Self::Forked { pid: pid_of(block), parent: block as u32 & PID_MASK },
+            (FORWARDS, 0) => Self::Forwards(pid_of(block)),
+            (DEEP_BOUND, ..=MAX_PATH_BYTES) => {
                 Self::DeepBound { pid: pid_of(block), library: text(&body).into(), is_seen: block & 1 == 1 }
             }
-            (7, 0) => Self::ReadsFrames(pid_of(block)),
+            (READS_FRAMES, 0) => Self::ReadsFrames(pid_of(block)),
             _ => Self::Damaged,
         }
     }
@@ -89,9 +102,6 @@ fn managed_records(mut rest: &[u8]) -> Vec<BpfRecord> {
     };
     std::iter::from_fn(next).collect()
 }
-
-const NAME_BYTES: usize = 16;
-const MAX_PATH_BYTES: usize = 512;
 
 fn text(padded: &[u8]) -> &[u8] {
     padded.split(|byte| *byte == 0).next().unwrap_or_default()

@@ -12,7 +12,7 @@ use crate::sources::live::sampling::{PeriodicTask, Report, Reports, Sampler, Sta
 const INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
-pub(crate) struct RuntimeHeapSampler {
+pub(super) struct RuntimeHeapSampler {
     view: ViewId,
     runtimes: RuntimeTable,
     profiles: RuntimeProfiles,
@@ -31,7 +31,7 @@ pub(crate) struct RuntimeHeapSampler {
 
 impl RuntimeHeapSampler {
     /// `view` is `allocs`.
-    pub(crate) fn new(runtimes: RuntimeTable, view: ViewId) -> Self {
+    pub(super) fn new(runtimes: RuntimeTable, view: ViewId) -> Self {
         let (profiles, reading) = (RuntimeProfiles::new(runtimes.clone()), PeriodicTask::every(INTERVAL));
         Self { view, runtimes, profiles, reading, ..Self::default() }
     }

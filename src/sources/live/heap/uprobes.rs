@@ -29,7 +29,7 @@ const IS_SAMPLING: u32 = 0;
 /// whose free could be missed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::VariantNames)]
 #[strum(serialize_all = "snake_case")]
-pub(crate) enum Probe {
+pub(super) enum Probe {
     /// The return of any that allocates.
     Return,
     /// A `ret` instruction that a `New` can reach.
@@ -50,13 +50,13 @@ pub(crate) enum Probe {
 }
 
 /// The side that reads.
-pub(crate) struct HeapTracer {
+pub(super) struct HeapTracer {
     pub object: Object,
     words: Array<MapData, u64>,
 }
 
 /// The side that places probes, which is slow and so has a thread of its own.
-pub(crate) struct Prober {
+pub(super) struct Prober {
     programs: Vec<ProgramFd>,
     blocks: HashMap<MapData, [u64; 2], u64>,
     hits: HashMap<MapData, u32, u64>,
@@ -64,7 +64,7 @@ pub(crate) struct Prober {
 }
 
 impl HeapTracer {
-    pub(crate) fn open(plan: &Plan, interval: u64, is_dense: bool) -> io::Result<(Self, Prober)> {
+    pub(super) fn open(plan: &Plan, interval: u64, is_dense: bool) -> io::Result<(Self, Prober)> {
         let (ring_bytes, blocks) = if is_dense { (32 << 20, 1 << 21) } else { (8 << 20, 1 << 19) };
         loading(|| {
             let uprobes = Uprobes::find()?;
@@ -83,14 +83,14 @@ impl HeapTracer {
     }
 
     /// Frees are seen either way.
-    pub(crate) fn set_sampling(&mut self, is_sampling: bool) -> io::Result<()> {
+    pub(super) fn set_sampling(&mut self, is_sampling: bool) -> io::Result<()> {
         self.words.set(IS_SAMPLING, u64::from(is_sampling), 0).map_err(io::Error::other)
     }
 }
 
 impl Prober {
     /// Places a probe for the process of the thread `tid`.
-    pub(crate) fn place(
+    pub(super) fn place(
         &self,
         tid: u32,
         file: BorrowedFd<'_>,
@@ -103,23 +103,23 @@ impl Prober {
     }
 
     /// Drops the blocks whose numbers are not to be kept, and returns those numbers.
-    pub(crate) fn retain(&mut self, keep: impl Fn(u64) -> bool) -> Vec<u64> {
+    pub(super) fn retain(&mut self, keep: impl Fn(u64) -> bool) -> Vec<u64> {
         let stale: Vec<_> = self.blocks.iter().flatten().filter(|(_, block)| !keep(*block)).collect();
         stale.iter().for_each(|(place, _)| drop(self.blocks.remove(place)));
         stale.into_iter().map(|(_, block)| block).collect()
     }
 
     /// How often the process's probes have been hit since [`reset_hits`](Self::reset_hits).
-    pub(crate) fn hits(&self, pid: u32) -> u64 {
+    pub(super) fn hits(&self, pid: u32) -> u64 {
         self.hits.get(&pid, 0).unwrap_or(0)
     }
 
-    pub(crate) fn reset_hits(&mut self, pid: u32) {
+    pub(super) fn reset_hits(&mut self, pid: u32) {
         let _ = self.hits.remove(&pid);
     }
 
     /// Samples no more blocks of the process, until [`reset_hits`](Self::reset_hits).
-    pub(crate) fn stop_sampling(&mut self, pid: u32) {
+    pub(super) fn stop_sampling(&mut self, pid: u32) {
         let _ = self.hits.insert(pid, 1 << 63, 0);
     }
 }

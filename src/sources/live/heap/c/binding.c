@@ -4,8 +4,8 @@
  * `dlsym` on a library's handle. Both would find glibc's allocator, so its entries in glibc's dynamic
  * symbol table are made to name this library's wrappers, which call the same functions.
  *
- * A program with its own `malloc` comes before this library, and gets uprobes. If it only hands calls
- * on to the next `malloc`, which is this library's, the profiler is told to remove them. */
+ * A program with its own `malloc` comes before this library, and gets uprobes. If it only forwards
+ * calls to the next `malloc`, which is this library's, the profiler is told to remove them. */
 #include "preload.h"
 
 static const char *const FAMILY[] = {"free",     "realloc", "malloc",        "calloc",        "valloc",
@@ -15,7 +15,7 @@ enum { FUNCTIONS = sizeof(FAMILY) / sizeof(FAMILY[0]) };
 static enum { UNTRIED, TRIED, REDIRECTED } redirection;
 
 /* Whether another `malloc` comes first, and no call has reached this library yet. */
-static bool may_be_handed_calls;
+static bool may_get_forwarded_calls;
 
 /* How many objects followed glibc in the loader's list when the table was changed. */
 static unsigned objects_at_redirection;
@@ -80,9 +80,9 @@ static void redirect(void) {
 
 void stackreel_inspect_bindings(void) {
     stackreel_ignore_leak = (__typeof__(stackreel_ignore_leak))stackreel_find_next("__lsan_ignore_object");
-    /* Until such a `malloc` has been called, a redirected call could be taken for one that it handed on. */
+    /* Until such a `malloc` has been called, a redirected call could be taken for one that it forwarded. */
     if (stackreel_interposer("malloc")) {
-        STORE(may_be_handed_calls, true);
+        STORE(may_get_forwarded_calls, true);
     } else {
         redirect();
     }
@@ -98,7 +98,7 @@ void stackreel_excuse_loader(const void *address, const struct caller *caller) {
 
 /* A program with an allocator of its own may still call a function that it does not define, such as
  * `posix_memalign`. That says nothing of its `malloc`, unless the call comes from there. */
-static bool is_handed_on(const char *name, const struct caller *caller) {
+static bool is_forwarded(const char *name, const struct caller *caller) {
     const struct link_map *program = stackreel_interposer("malloc");
     const Elf64_Sym *own = stackreel_symbol_in(program, "malloc");
     return stackreel_interposer(name) || !stackreel_interposer("free") ||
@@ -106,13 +106,13 @@ static bool is_handed_on(const char *name, const struct caller *caller) {
 }
 
 void stackreel_note_call(const char *name, const struct caller *caller) {
-    if (LIKELY(!LOAD(may_be_handed_calls)) || !is_handed_on(name, caller) ||
-        !REPLACE(may_be_handed_calls, true, false)) {
+    if (LIKELY(!LOAD(may_get_forwarded_calls)) || !is_forwarded(name, caller) ||
+        !REPLACE(may_get_forwarded_calls, true, false)) {
         return;
     }
     /* `dlopen` allocates before it adds an object, whose own calls say nothing of the program's `malloc`. */
     if (LOAD(redirection) != REDIRECTED || objects_after(glibc()) <= objects_at_redirection) {
-        stackreel_record(HANDS_ON, (uint64_t)stackreel_pid() << SERIAL_BITS, NULL, 0);
+        stackreel_record(FORWARDS, (uint64_t)stackreel_pid() << SERIAL_BITS, NULL, 0);
         redirect();
     }
 }

@@ -75,8 +75,8 @@ enum kind {
     EXECUTED,
     /* In place of a serial number it has the parent's pid. */
     FORKED,
-    /* The program's own `malloc` hands its calls on to the library. */
-    HANDS_ON,
+    /* The program's own `malloc` forwards its calls to the library. */
+    FORWARDS,
     /* The name of a library follows that is about to be loaded outside the usual search order. In place
      * of a serial number it has 1 if that library's calls of the C library's allocator will be seen. */
     DEEP_BOUND,

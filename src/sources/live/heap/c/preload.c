@@ -1,4 +1,4 @@
-/* The preloaded library: the `malloc` family, each handing on to the next definition of its name.
+/* The preloaded library: the `malloc` family, each of which forwards to the next definition of its name.
  * C++'s `new` and Rust's default allocator call these. */
 #include "preload.h"
 

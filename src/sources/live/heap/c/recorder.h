@@ -91,9 +91,9 @@ enum { SMALL_FILTER_BITS = 12, LARGE_FILTER_BITS = 18 };
 extern HIDDEN uint8_t stackreel_small_filter[1 << SMALL_FILTER_BITS];
 extern HIDDEN uint8_t stackreel_large_filter[1 << LARGE_FILTER_BITS];
 
-static inline size_t hash_of(const void *address, unsigned bits) {
-    uintptr_t word = (uintptr_t)address >> 4;
-    return (word ^ word >> bits) & (((size_t)1 << bits) - 1);
+/* The top bits of a product, which takes two instructions. Addresses that are 4 GiB apart have the same. */
+static inline uint32_t hash_of(const void *address, unsigned bits) {
+    return (uint32_t)(uintptr_t)address * 0x9e3779b1U >> (32 - bits);
 }
 
 static inline bool may_be_sampled(const void *address) {
