@@ -138,6 +138,38 @@ static void on_signal(int number) { (void)number; }
 
 static void *end_thread(void *unused) { return unused; }
 
+static void refuse(unsigned number) {
+    struct sock_filter refusal[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    MUST(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+    MUST(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, refusal}));
+}
+
+static void *open_absent(void *unused) {
+    syscall(SYS_openat, -100, "absent", 0);
+    return unused;
+}
+
+/* A thread and a child each begin with a call that seccomp refuses. */
+static void refused(void) {
+    pthread_t thread;
+    refuse(SYS_openat);
+    refuse(SYS_execve);
+    refuse(9999);
+    pthread_create(&thread, NULL, open_absent, NULL);
+    pthread_join(thread, NULL);
+    if (MUST(fork()) == 0) {
+        execl("absent", "absent", NULL);
+        syscall(9999);
+        _exit(0);
+    }
+    wait(NULL);
+}
+
 /* Calls that end in other ways than by returning to their caller. `program` is this one. */
 static void odd_ends(char *program) {
     /* The signal is pending, so it interrupts the wait at once. */
@@ -147,14 +179,7 @@ static void odd_ends(char *program) {
     MUST(sigprocmask(SIG_BLOCK, &one, NULL) | kill(getpid(), SIGUSR1));
     sigsuspend(&none);
 
-    struct sock_filter refusal[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_getppid, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-    MUST(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-    MUST(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, refusal}));
+    refuse(SYS_getppid);
     syscall(SYS_getppid);
 
     char *words[] = {program, "nothing", NULL};
@@ -220,6 +245,7 @@ int main(int count, char **words) {
     SCENARIO("unix", local())
     SCENARIO("serve", serve())
     SCENARIO("odd_ends", odd_ends(words[0]))
+    SCENARIO("refused", refused())
     SCENARIO("restart", restart())
     SCENARIO("unusual", unusual())
     SCENARIO("thread_execs", thread_execs(words[0]))

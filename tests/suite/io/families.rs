@@ -68,6 +68,15 @@ fn calls_that_jump_never_return_or_are_refused_are_counted() {
 }
 
 #[test]
+fn a_refusal_counts_when_it_is_its_threads_first_call() {
+    let Some(traced) = Traced::with_syscalls() else { return };
+    let words = "-trace-syscalls openat,execve,unknown -- ./syscalls refused";
+    let mut rows = traced.columns("errno call", words);
+    rows.retain(|it| it.starts_with("EPERM"));
+    assert_eq!(rows, ["EPERM openat", "EPERM execve", "EPERM syscall_0x270f"]);
+}
+
+#[test]
 fn a_second_thread_that_execs_ends_its_call_as_the_first() {
     let Some(traced) = Traced::with_syscalls() else { return };
     let rows = traced.columns("comm path tid", "-tps execve -- ./syscalls thread_execs");

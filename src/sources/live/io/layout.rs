@@ -108,10 +108,10 @@ pub(super) const RECORD_CALL: u32 = RECORD_OWN + 1;
 pub(super) const RECORD_THREAD_END: u32 = RECORD_OWN + 2;
 pub(super) const RECORD_SOCKET: u32 = RECORD_OWN + 3;
 
-pub(super) const FOLDER_PLACE: u8 = 32;
-pub(super) const PLACES: usize = 34;
+pub(super) const FOLDER_SLOT: u8 = 32;
+pub(super) const SLOTS: usize = 34;
 pub(super) const BAD_DESCRIPTOR: u8 = 254;
-pub(super) const NO_PLACE: u8 = 255;
+pub(super) const NO_SLOT: u8 = 255;
 pub(super) const UNREADABLE_NAME: u16 = u16::MAX;
 pub(super) const NO_FLAGS: u32 = u32::MAX;
 pub(super) const NO_BATCH: u32 = u32::MAX;
@@ -133,7 +133,7 @@ pub(super) struct SocketName {
 pub(super) struct PathRecord {
     pub kind: u32,
     pub tid: u32,
-    pub place: u32,
+    pub slot: u32,
 }
 
 #[repr(C)]
@@ -154,7 +154,7 @@ pub(super) struct CallRecord {
     pub flags: u32,
     pub classes: u32,
     pub name_lengths: [u16; 2],
-    pub places: [u8; 2],
+    pub slots: [u8; 2],
     pub has_stack: u8,
     pub is_listed: u8,
     pub number: u32,

@@ -194,7 +194,7 @@ impl Sampler for IoSampler {
                     paths.learn(record, &String::from_utf8_lossy(path))
                 }
                 (layout::RECORD_SOCKET, Some((record, name))) => {
-                    paths.learn(record, sockets::spell(name).as_deref().unwrap_or(FileCall::UNKNOWN))
+                    paths.learn(record, sockets::format(name).as_deref().unwrap_or(FileCall::UNKNOWN))
                 }
                 (layout::RECORD_THREAD_END, Some((record, _))) => {
                     paths.forget(record.tid);

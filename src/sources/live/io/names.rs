@@ -53,8 +53,8 @@ impl Names {
         if let Some(number) = number.filter(|_| &*name == FileCall::UNKNOWN_CALL)
             && (self.unknown_calls.len() < MAX_UNKNOWN_NUMBERS || self.unknown_calls.contains_key(&number))
         {
-            let spell = || format!("{}{number:x}", FileCall::NUMBERED_CALL).into();
-            name = self.unknown_calls.entry(number).or_insert_with(spell).clone();
+            let describe = || format!("{}{number:x}", FileCall::NUMBERED_CALL).into();
+            name = self.unknown_calls.entry(number).or_insert_with(describe).clone();
         }
         FileCall { family: Some(family), ..FileCall::new(name, None) }
     }
@@ -62,7 +62,7 @@ impl Names {
     /// `O_LARGEFILE`, which the kernel sets for every 64-bit program, is left out with its private bits.
     pub(super) fn flags(&mut self, bits: u32) -> Option<Arc<str>> {
         let known = FLAGS.iter().fold(3, |known, (flag, _)| known | flag);
-        let spell = |bits: &i32| {
+        let describe = |bits: &i32| {
             let (mut text, mut left) =
                 (["O_RDONLY", "O_WRONLY", "O_RDWR", "O_ACCMODE"][*bits as usize & 3].to_owned(), *bits);
             for (flag, name) in FLAGS {
@@ -73,11 +73,11 @@ impl Names {
             }
             text.into()
         };
-        (bits != NO_FLAGS).then(|| self.flags.entry(bits as i32 & known).or_insert_with_key(spell).clone())
+        (bits != NO_FLAGS).then(|| self.flags.entry(bits as i32 & known).or_insert_with_key(describe).clone())
     }
 
     pub(super) fn error(&mut self, result: i64) -> Option<Arc<str>> {
-        let spell = || match (-result, Errno::from_raw(-result as i32)) {
+        let describe = || match (-result, Errno::from_raw(-result as i32)) {
             // A call that a signal interrupts ends in one of these, and then begins again or gives EINTR.
             (512, _) => "ERESTARTSYS".into(),
             (513, _) => "ERESTARTNOINTR".into(),
@@ -86,7 +86,7 @@ impl Names {
             (number, Errno::UnknownErrno) => format!("errno {number}").into(),
             (_, errno) => format!("{errno:?}").into(),
         };
-        (-4095..0).contains(&result).then(|| self.errors.entry(result).or_insert_with(spell).clone())
+        (-4095..0).contains(&result).then(|| self.errors.entry(result).or_insert_with(describe).clone())
     }
 }
 

@@ -114,7 +114,7 @@ impl IoOptions {
             sets_per_cpu: (SETS / cpus.next_power_of_two()).clamp(1, MAX_SETS_PER_CPU) as u32,
             takes_stacks: (!self.omits_stacks).into(),
             lists_calls: self.lists_calls.into(),
-            wants_addresses: sockets::may_spell(&self.path).into(),
+            wants_addresses: sockets::may_be_in_address(&self.path).into(),
             ..Config::zeroed()
         };
         for (entry, call) in config.calls.iter_mut().zip(calls::numbered()) {

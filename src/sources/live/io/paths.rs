@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::layout::{
-    BAD_DESCRIPTOR, CallRecord, FOLDER_PLACE, NO_PLACE, PATH_MAX, PLACES, PathRecord, UNREADABLE_NAME,
+    BAD_DESCRIPTOR, CallRecord, FOLDER_SLOT, NO_SLOT, PATH_MAX, PathRecord, SLOTS, UNREADABLE_NAME,
 };
 use crate::pipeline::FileCall;
 
@@ -15,25 +15,25 @@ pub(super) struct Paths(FxHashMap<(u32, u8), Arc<str>>);
 
 impl Paths {
     pub(super) fn learn(&mut self, record: PathRecord, path: &str) {
-        self.0.insert((record.tid, record.place as u8), path.into());
+        self.0.insert((record.tid, record.slot as u8), path.into());
     }
 
     pub(super) fn forget(&mut self, tid: u32) {
-        (0..PLACES as u8).for_each(|place| drop(self.0.remove(&(tid, place))));
+        (0..SLOTS as u8).for_each(|slot| drop(self.0.remove(&(tid, slot))));
     }
 
     /// The paths of a call's two operands. `names` is what follows its record.
     pub(super) fn of(&self, record: &CallRecord, mut names: &[u8]) -> [Option<Arc<str>>; 2] {
         [0, 1].map(|which| {
-            let base = || match record.places[which] {
-                NO_PLACE => None,
+            let base = || match record.slots[which] {
+                NO_SLOT => None,
                 BAD_DESCRIPTOR => Some("[bad descriptor]".into()),
-                place => Some(
-                    self.0.get(&(record.tid, place)).map_or_else(|| FileCall::UNKNOWN.into(), Arc::clone),
-                ),
+                slot => {
+                    Some(self.0.get(&(record.tid, slot)).map_or_else(|| FileCall::UNKNOWN.into(), Arc::clone))
+                }
             };
             let name = match record.name_lengths[which] {
-                0 if record.places[which] == FOLDER_PLACE && record.result == -i64::from(libc::ENOENT) => {
+                0 if record.slots[which] == FOLDER_SLOT && record.result == -i64::from(libc::ENOENT) => {
                     return Some("[empty name]".into());
                 }
                 0 => return base(),

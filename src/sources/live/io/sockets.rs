@@ -1,4 +1,4 @@
-//! Spells the address by which a socket is known, from the `struct socket_name` of `bpf/io_sockets.h`.
+//! Formats the address by which a socket is known, from the `struct socket_name` of `bpf/io_sockets.h`.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -6,7 +6,7 @@ use super::layout::{SocketName, TCP, UDP};
 use crate::sources::live::ebpf::assemble::split;
 
 /// Such as `tcp:10.0.0.1:80`, `udp:local:[::]:53`, `unix:/run/a.sock` or `unix:@abstract`.
-pub(super) fn spell(bytes: &[u8]) -> Option<String> {
+pub(super) fn format(bytes: &[u8]) -> Option<String> {
     let (name, address) = split::<SocketName>(bytes)?;
     let protocol = match name.protocol {
         TCP => "tcp",
@@ -33,8 +33,8 @@ fn unix_name(bytes: &[u8]) -> String {
     }
 }
 
-/// Whether `part` may occur in what [`spell`] makes of an address, other than within a Unix socket's path.
-pub(super) fn may_spell(part: &str) -> bool {
+/// Whether `part` may occur in what [`format`](format()) makes of an address, other than within a Unix socket's path.
+pub(super) fn may_be_in_address(part: &str) -> bool {
     let is_in_word = ["tcp", "udp", "unix", "local"].iter().any(|word| word.contains(part));
     is_in_word
         || part.contains([':', '@'])

@@ -11,18 +11,18 @@ INLINE int has_own_numbers(struct thread *thread, const volatile struct call *ca
     return index != NO_ARGUMENT && (argument(thread, index) >> (call->numbering_bit % 64) & 1) != 0;
 }
 
-INLINE u8 place_operand(struct thread *thread, u64 moves, const volatile struct call *call, int which,
-                        u32 scratch) {
+INLINE u8 resolve_operand(struct thread *thread, u64 moves, const volatile struct call *call, int which,
+                          u32 scratch) {
     u8 base = call->operands[which].base;
     if (base == NO_ARGUMENT || has_own_numbers(thread, call)) {
-        return NO_PLACE;
+        return NO_SLOT;
     }
     /* What stands for the working folder is no descriptor by itself. */
     int descriptor = (int)argument(thread, base);
     if (descriptor < 0 && call->operands[which].name == NO_ARGUMENT) {
         return BAD_DESCRIPTOR;
     }
-    return place_file(thread, moves, descriptor, which, scratch);
+    return resolve_file(thread, moves, descriptor, which, scratch);
 }
 
 INLINE const volatile struct call *call_of(struct thread *thread) {
@@ -47,13 +47,13 @@ INLINE u32 address_length(struct thread *thread, const volatile struct call *cal
 }
 
 /* A call that is given a socket address, or returns one, is about that address. */
-SEPARATE int place_address(struct thread *thread, s64 result) {
+SEPARATE int resolve_address(struct thread *thread, s64 result) {
     struct scratch *scratch = scratch_of(PATH_AT_EXIT);
-    if (!thread || !scratch || thread->operands[0] >= PLACES) {
+    if (!thread || !scratch || thread->operands[0] >= SLOTS) {
         return 0;
     }
     const volatile struct call *call = call_of(thread);
-    struct place *socket = place_at(thread, thread->operands[0]);
+    struct slot *socket = slot_at(thread, thread->operands[0]);
     u8 use = call->address_use;
     /* A TCP connection ignores the address of a send, and several messages may each have another. */
     if (!socket->protocol || (use == SENDS && socket->protocol == TCP && socket->has_peer) ||
@@ -74,9 +74,9 @@ SEPARATE int place_address(struct thread *thread, s64 result) {
     length = read_address(name, address, length);
     if (length) {
         /* These calls have no second operand. */
-        thread->operands[0] = SECOND_PLACE;
-        thread->places[SECOND_PLACE].fingerprint = 0;
-        tell_place(thread, SECOND_PLACE, RECORD_SOCKET, PATH_AT_EXIT, span_of_socket(length));
+        thread->operands[0] = SECOND_SLOT;
+        thread->slots[SECOND_SLOT].fingerprint = 0;
+        send_slot(thread, SECOND_SLOT, RECORD_SOCKET, PATH_AT_EXIT, span_of_socket(length));
     }
     return 0;
 }
@@ -93,8 +93,8 @@ SEPARATE int begin_call(struct thread *thread, u64 moves, u32 scratch) {
     thread->arguments[WORKING_FOLDER] = -100;
     thread->flags = NO_FLAGS;
     thread->entered = bpf_ktime_get_ns();
-    thread->operands[0] = place_operand(thread, moves, call, 0, scratch);
-    thread->operands[1] = place_operand(thread, moves, call, 1, scratch);
+    thread->operands[0] = resolve_operand(thread, moves, call, 0, scratch);
+    thread->operands[1] = resolve_operand(thread, moves, call, 1, scratch);
     return 0;
 }
 
@@ -185,7 +185,7 @@ SEPARATE int add_name(struct files *files, u64 address, u32 which, u64 search) {
         return 0;
     }
     if (*name == '/') {
-        record->places[which % 2] = NO_PLACE;
+        record->slots[which % 2] = NO_SLOT;
         search = 0;
     } else if (search != FOUND) {
         search |= advance(&io.path, search, '/');
@@ -198,13 +198,13 @@ SEPARATE int add_name(struct files *files, u64 address, u32 which, u64 search) {
 
 INLINE void add_operand(struct files *files, struct thread *thread, struct call_record *record, u32 which,
                         u8 name) {
-    u64 index = record->places[which] = thread->operands[which];
+    u64 index = record->slots[which] = thread->operands[which];
     u64 search = 0, address = name == NO_ARGUMENT ? 0 : argument(thread, name);
     record->name_lengths[which] = 0;
     u64 base = index;
-    if (index < PLACES) {
-        base = place_at(thread, index)->path;
-        search = place_at(thread, index)->search;
+    if (index < SLOTS) {
+        base = slot_at(thread, index)->path;
+        search = slot_at(thread, index)->search;
     }
     files->hash = files->hash * 3 + base;
     if (address) {
@@ -220,18 +220,18 @@ SEPARATE int end_open(struct thread *thread, u64 moves, s64 result) {
         return 0;
     }
     const volatile struct call *call = call_of(thread);
-    u8 place = result < 0 ? BAD_DESCRIPTOR : place_file(thread, moves, (int)result, 0, PATH_AT_EXIT);
-    if (place == BAD_DESCRIPTOR) {
+    u8 slot = result < 0 ? BAD_DESCRIPTOR : resolve_file(thread, moves, (int)result, 0, PATH_AT_EXIT);
+    if (slot == BAD_DESCRIPTOR) {
         thread->flags = NO_FLAGS;
     } else {
-        thread->operands[0] = place;
+        thread->operands[0] = slot;
     }
     u64 flags = argument(thread, call->flags);
     if (call->flags != NO_ARGUMENT) {
         int is_read = !(call->traits & POINTS_TO_FLAGS) || !bpf_probe_read_user(&flags, sizeof(flags), flags);
         thread->flags = is_read ? flags : NO_FLAGS;
     }
-    return place != BAD_DESCRIPTOR;
+    return slot != BAD_DESCRIPTOR;
 }
 
 INLINE int is_skipped(u32 cpu) { return (io.skipped_cpus[cpu % MAX_CPUS / 64] >> cpu % 64 & 1) != 0; }
@@ -248,7 +248,7 @@ SEPARATE int end_call(struct thread *thread, u64 moves, s64 result, u64 now) {
     if (call->traits & RETURNS_FILE) {
         name = end_open(thread, moves, result) ? NO_ARGUMENT : name;
     } else if (call->address_use) {
-        place_address(thread, result);
+        resolve_address(thread, result);
     } else if (call->traits & EXECUTES && result == 0) {
         /* The kernel has copied the name to the new stack, right after the environment. */
         struct mm_struct___io *memory = current_task()->mm;
@@ -286,6 +286,30 @@ SEPARATE int end_call(struct thread *thread, u64 moves, s64 result, u64 now) {
     return count_call(thread, record, files.hash);
 }
 
+/* Whether the current thread has a seccomp filter that does not allow this call whatever its arguments are.
+ * See `seccomp_cache_check_allow` in https://github.com/torvalds/linux/blob/v6.1/kernel/seccomp.c. */
+INLINE int may_be_refused(u64 index) {
+    if (!HAS_FIELD(struct task_struct___io, seccomp.filter)) {
+        return 0;
+    }
+    struct seccomp_filter___io *filter = current_task()->seccomp.filter;
+    if (!filter || index >= OTHER_NUMBERS) {
+        return filter != 0;
+    }
+    u64 *allowed = (u64 *)((char *)filter + OFFSET(struct seccomp_filter___io, cache));
+    return !(READ(allowed[index / 64]) >> index % 64 & 1);
+}
+
+/* seccomp refuses a call before the entry's tracepoint, so the thread's state may be missing or out of date.
+ * Other failures are left alone, since a call with no entry may also have begun before the run. */
+SEPARATE int identify_if_refused(u64 index) {
+    struct globals *globals = the_globals();
+    if (globals && may_be_refused(index)) {
+        target_thread(globals);
+    }
+    return 0;
+}
+
 SEC("tp_btf/sys_exit")
 int stackreel_io_exit(u64 *context) {
     struct user_registers *registers = (void *)context[0];
@@ -299,14 +323,18 @@ int stackreel_io_exit(u64 *context) {
     if (traits & MOVES_FILES && result >= 0) {
         __sync_fetch_and_add(&globals->moves, 1);
     }
+    /* A return from a signal handler has a negative number, and the result of the call before it. */
+    int has_failed = error_of(result) && traits & IS_TRACED && call_number(registers) >= 0;
+    if (has_failed) {
+        identify_if_refused(index);
+    }
     struct thread *thread = bpf_task_storage_get(&io_threads, bpf_get_current_task_btf(), 0, 0);
     /* In another epoch, the call may have begun before a pause. */
     if (!thread || !thread->is_target || thread->seen.epoch != globals->epoch) {
         return 0;
     }
     /* A call that seccomp refuses fails without having begun. */
-    if (!thread->call && error_of(result) && (traits & (IS_TRACED | ENDS_JUMPS)) == IS_TRACED &&
-        take_call(thread, registers, index)) {
+    if (has_failed && !thread->call && take_call(thread, registers, index)) {
         begin_call(thread, globals->moves, PATH_AT_EXIT);
     }
     int has_begun = thread->call == index + 1 || (thread->call && call_of(thread)->traits & JUMPS);
@@ -344,7 +372,7 @@ int stackreel_io_last(u64 *context) {
     record->batch = NO_BATCH;
     record->cpu = bpf_get_smp_processor_id();
     record->flags = NO_FLAGS;
-    record->places[0] = record->places[1] = NO_PLACE;
+    record->slots[0] = record->slots[1] = NO_SLOT;
     record->has_stack = io.takes_stacks && ring_sixteenths() < SIXTEENTHS_FOR_STACKS;
     record->is_sampled_out = is_sampled_out(index);
     record->is_listed = io.lists_calls && !record->is_sampled_out;
@@ -360,7 +388,7 @@ SEC("tp_btf/sched_process_exit")
 int stackreel_io_end(u64 *context) {
     (void)context;
     struct thread *thread = bpf_task_storage_get(&io_threads, bpf_get_current_task_btf(), 0, 0);
-    if (thread && thread->has_told) {
+    if (thread && thread->has_sent_paths) {
         struct path_record record = {.kind = RECORD_THREAD_END, .tid = thread->tid};
         bpf_ringbuf_output(&ring, &record, sizeof(record), BPF_RB_NO_WAKEUP);
     }

@@ -36,9 +36,10 @@ INLINE u64 ring_sixteenths(void) {
     return bpf_ringbuf_query(&ring, BPF_RB_AVAIL_DATA) / (config.ring_bytes / 16);
 }
 
-/* Draws whether to take a stack. The odds halve as the debt grows, and depend on nothing about the call
- * at hand, so the stack is a fair sample of the calls that it comes to stand for. */
-INLINE int draw(struct thread *thread, u64 *debt, u64 now) {
+/* Decides at random whether to take a stack. Each stack moves `debt`, a time, further into the future, and
+ * the odds halve as that grows. They depend on nothing about the call, so the stack is a fair sample of the
+ * calls that it then stands for. */
+INLINE int should_take_stack(struct thread *thread, u64 *debt, u64 now) {
     enum { HALVING_BITS = 24, MOST_HALVINGS = 16 };
     u64 allowed = now + (u64)STACKS_AT_ONCE * NANOSECONDS_PER_STACK;
     u64 halvings = *debt > allowed ? MIN((*debt - allowed) >> HALVING_BITS, MOST_HALVINGS) : 0;
@@ -52,11 +53,11 @@ INLINE int draw(struct thread *thread, u64 *debt, u64 now) {
     return 1;
 }
 
-INLINE int is_told(struct thread *thread, u64 index) {
-    return index >= PLACES || place_at(thread, index)->is_told;
+INLINE int is_sent(struct thread *thread, u64 index) {
+    return index >= SLOTS || slot_at(thread, index)->is_sent;
 }
 
-/* User space reads the sums meanwhile, and heeds them once the number of calls has changed. */
+/* User space reads the sums meanwhile, and uses them once the number of calls has changed. */
 INLINE void join_batch(struct globals *globals, struct set *set, struct call_record *record) {
     volatile struct sums *sums = &set->batches[record->batch % WAYS].sums;
     sums->nanoseconds += record->own.nanoseconds;
@@ -76,7 +77,7 @@ INLINE void overflow(struct globals *globals, struct call_record *record) {
     __sync_fetch_and_add(&sums->calls, 1);
 }
 
-/* Of each `rate` calls, one is listed. Its place among them varies, or else a program that takes turns
+/* Of each `rate` calls, one is listed. Its position among them varies, or else a program that takes turns
  * between two files could have rows for only one. A race between CPUs changes rows, but no sums. */
 INLINE int is_sampled_out(u32 index) {
     u64 rate = io.calls[index % MAX_CALLS].rate;
@@ -118,8 +119,9 @@ INLINE int count_call(struct thread *thread, struct call_record *record, u64 fil
     if (io.takes_stacks) {
         is_repeat = is_repeat && record->time - set->batches[way % WAYS].opened < BATCH_LIFETIME;
         u64 *debt = is_repeat ? thread->debts : thread->debts + 1;
-        record->has_stack = (record->own.nanoseconds > SLOW_CALL || draw(thread, debt, record->time)) &&
-                            ring_sixteenths() < SIXTEENTHS_FOR_STACKS;
+        record->has_stack =
+            (record->own.nanoseconds > SLOW_CALL || should_take_stack(thread, debt, record->time)) &&
+            ring_sixteenths() < SIXTEENTHS_FOR_STACKS;
     }
     if (!is_repeat || record->has_stack || record->is_listed) {
         return 1;
@@ -163,7 +165,7 @@ SEPARATE int record_call(struct thread *thread) {
     record->closed = batch->sums;
     record->serial = batch->serial + 1;
     u64 length = sizeof(*record) + name_bytes(record->name_lengths[0]) + name_bytes(record->name_lengths[1]);
-    if (is_told(thread, record->places[0]) && is_told(thread, record->places[1]) &&
+    if (is_sent(thread, record->slots[0]) && is_sent(thread, record->slots[1]) &&
         send(thread, record, length, record->time)) {
         set->keys[way] = thread->key;
         set->openings++;

@@ -1,4 +1,4 @@
-/* The kernel's types for files and sockets.
+/* The kernel's types for files, sockets and seccomp.
  * A type's name counts up to its `___`, so these add to those of `kernel.h`. */
 #pragma once
 
@@ -130,7 +130,20 @@ struct mm_struct___io {
     unsigned long env_end;
 };
 
+struct action_cache___io {
+    unsigned long allow_native[1];
+};
+
+struct seccomp_filter___io {
+    struct action_cache___io cache;
+};
+
+struct seccomp___io {
+    struct seccomp_filter___io *filter;
+};
+
 struct task_struct___io {
+    struct seccomp___io seccomp;
     struct mm_struct___io *mm;
     char comm[16];
     u64 self_exec_id;

@@ -1,18 +1,18 @@
-/* Spells a file's path as /proc/PID/fd would for the current task, which the kernel's `d_path` does.
+/* Writes a file's path as /proc/PID/fd would for the current task, which the kernel's `d_path` does.
  * That is closed to tracepoints, so this walks dentries and mounts. */
 #pragma once
 
 #include "io_text.h"
 
 /* A `struct path`. */
-struct spot {
+struct position {
     u64 mount;
     u64 dentry;
 };
 
 struct walk {
-    struct spot spot;
-    struct spot root;
+    struct position position;
+    struct position root;
     u64 start;
     u64 is_whole;
 };
@@ -25,23 +25,23 @@ struct walker {
 static long walk_up(u64 index, struct walker *walker) {
     (void)index;
     struct walk *walk = walker->walk;
-    struct vfsmount___io *visible = (void *)walk->spot.mount;
-    struct dentry___io *dentry = (void *)walk->spot.dentry;
+    struct vfsmount___io *visible = (void *)walk->position.mount;
+    struct dentry___io *dentry = (void *)walk->position.dentry;
     walk->is_whole = 1;
-    if (walk->spot.dentry == walk->root.dentry && walk->spot.mount == walk->root.mount) {
+    if (walk->position.dentry == walk->root.dentry && walk->position.mount == walk->root.mount) {
         return 1;
     }
     if (dentry == READ(visible->mnt_root)) {
         struct mount___io *mount = (void *)((char *)visible - OFFSET(struct mount___io, mnt));
         struct mount___io *parent = READ(mount->mnt_parent);
-        walk->spot = (struct spot){(u64)&parent->mnt, (u64)READ(mount->mnt_mountpoint)};
+        walk->position = (struct position){(u64)&parent->mnt, (u64)READ(mount->mnt_mountpoint)};
         walk->is_whole = parent == mount;
         return parent == mount;
     }
     walk->is_whole = 0;
-    walk->spot.dentry = (u64)READ(dentry->d_parent);
+    walk->position.dentry = (u64)READ(dentry->d_parent);
     u64 length = READ(dentry->d_name.hash_len) >> 32;
-    if (walk->spot.dentry == (u64)dentry || !length || length >= walk->start - (PATH_END - PATH_MAX)) {
+    if (walk->position.dentry == (u64)dentry || !length || length >= walk->start - (PATH_END - PATH_MAX)) {
         return 1;
     }
     walk->start -= length + 1;
@@ -53,7 +53,7 @@ static long walk_up(u64 index, struct walker *walker) {
 }
 
 /* Writes the name of a file that is in no folder at `to`, and returns its length with the zero. */
-INLINE long spell_folderless(char *to, struct dentry___io *dentry) {
+INLINE long write_pseudo_path(char *to, struct dentry___io *dentry) {
     enum { ROOM = 320, PIPES = 0x50495045, ANONYMOUS = 0x09041934 };
     enum { NAMESPACES = 0x6e736673, PIDS = 0x50494446, DMA_BUFFERS = 0x444d4142 };
     struct super_block___io *file_system = READ(dentry->d_sb);
@@ -85,7 +85,7 @@ INLINE long spell_folderless(char *to, struct dentry___io *dentry) {
 }
 
 /* Writes the path into a scratch, and returns where it ends and, in the upper half, where it begins. */
-SEPARATE u64 spell_path(u32 name, u64 mount, u64 entry) {
+SEPARATE u64 write_path(u32 name, u64 mount, u64 entry) {
     struct walker walker = {.scratch = scratch_of(name)};
     if (!walker.scratch) {
         return 0;
@@ -96,7 +96,7 @@ SEPARATE u64 spell_path(u32 name, u64 mount, u64 entry) {
     int is_top = READ(dentry->d_parent) == dentry;
     int is_mounted = is_top && READ(((struct vfsmount___io *)mount)->mnt_root) == dentry;
     if (operations && READ(operations->d_dname) && !is_mounted) {
-        return (u64)PATH_END << 32 | (PATH_END + ((spell_folderless(end, dentry) - 1) & 511));
+        return (u64)PATH_END << 32 | (PATH_END + ((write_pseudo_path(end, dentry) - 1) & 511));
     }
 
     struct walk *walk = walker.walk = (struct walk *)(walker.scratch + 1) - 1;

@@ -65,10 +65,10 @@ struct call {
     u32 rate;
 };
 
-/* Finds up to 64 bytes in a text. A byte's mask has a bit for each place that the byte has in them. */
+/* Finds up to 64 bytes in a text. A byte's mask has a bit for each position that the byte has in them. */
 struct needle {
     u64 masks[256];
-    /* The bit of the last place, or 0 if every text passes. */
+    /* The bit of the last position, or 0 if every text passes. */
     u64 last;
 };
 
@@ -82,7 +82,7 @@ struct io_config {
     u32 sets_per_cpu;
     u8 takes_stacks;
     u8 lists_calls;
-    /* Whether the wanted part of a path may be in a socket's address, which only user space spells. */
+    /* Whether the wanted part of a path may be in a socket's address, which only user space formats. */
     u8 wants_addresses;
     u8 unused;
 };
@@ -97,7 +97,7 @@ struct sums {
     u64 gaps;
 };
 
-/* Takes in the calls that are like one that was recorded. Its sums go on from one batch to the next. */
+/* Sums the calls that are similar to one that was recorded. The sums are not reset for the next batch. */
 struct batch {
     u64 serial;
     u64 opened;
@@ -148,15 +148,15 @@ enum { CATEGORY_STACK, CATEGORY_UNFOLLOWED };
 
 enum { RECORD_PATH = RECORD_OWN, RECORD_CALL, RECORD_THREAD_END, RECORD_SOCKET };
 
-/* A thread keeps its latest paths in places, and user space keeps a copy of each. */
-enum { DESCRIPTOR_PLACES = 32, FOLDER_PLACE = DESCRIPTOR_PLACES, SECOND_PLACE, PLACES };
-enum { BAD_DESCRIPTOR = 254, NO_PLACE = 255 };
+/* A thread caches its latest paths in slots, and user space keeps a copy of each. */
+enum { DESCRIPTOR_SLOTS = 32, FOLDER_SLOT = DESCRIPTOR_SLOTS, SECOND_SLOT, SLOTS };
+enum { BAD_DESCRIPTOR = 254, NO_SLOT = 255 };
 
 /* The path follows it, or with RECORD_SOCKET a `struct socket_name`. With RECORD_THREAD_END, nothing does. */
 struct path_record {
     u32 kind;
     u32 tid;
-    u32 place;
+    u32 slot;
 };
 
 enum { UNREADABLE_NAME = 0xffff, NO_FLAGS = 0xffffffff, NO_BATCH = 0xffffffff };
@@ -181,7 +181,7 @@ struct call_record {
     /* The classes of its size and its duration. */
     u32 classes;
     u16 name_lengths[2];
-    u8 places[2];
+    u8 slots[2];
     u8 has_stack;
     u8 is_listed;
     /* The number that the program gave, for a call that has no name. */

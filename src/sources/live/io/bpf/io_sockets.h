@@ -1,4 +1,4 @@
-/* Finds the address that a socket is known by: its peer's, or else its own. `sockets.rs` spells it. */
+/* Finds the address that a socket is known by: its peer's, or else its own. `sockets.rs` formats it. */
 #pragma once
 
 #include "io_text.h"

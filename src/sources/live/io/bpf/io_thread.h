@@ -5,7 +5,7 @@
 #include "io_sockets.h"
 #include "sample.h"
 
-struct place {
+struct slot {
     /* Stands for the file and for all that its path depends on. While it is the same, so is the path. */
     u64 fingerprint;
     /* A hash of the path. */
@@ -13,14 +13,14 @@ struct place {
     /* How far the search for the wanted part has come at its end. */
     u64 search;
     /* Whether user space has the path. */
-    u32 is_told;
+    u32 is_sent;
     /* Of a socket. */
     u16 protocol;
     u16 has_peer;
 };
 
 /* All that can change whether a thread is a target, or what it is called. */
-struct circumstances {
+struct thread_key {
     u64 epoch;
     u64 program;
     u64 cgroups;
@@ -28,8 +28,8 @@ struct circumstances {
 };
 
 struct thread {
-    struct circumstances seen;
-    /* A random number that changes with those. */
+    struct thread_key seen;
+    /* A random number that changes whenever `seen` does. */
     u64 identity;
     u32 pid;
     u32 tid;
@@ -44,14 +44,14 @@ struct thread {
     u32 address_room;
     u32 flags;
     u8 operands[2];
-    u8 has_told;
-    /* When the stacks that it got lately, for calls with and without a batch, will have been paid off. */
+    u8 has_sent_paths;
+    /* Those of `should_take_stack`, for calls with and without a batch. */
     u64 debts[2];
     /* That of the batch of the call that is ending. */
     u64 key;
     u64 random;
     u64 woke;
-    struct place places[PLACES];
+    struct slot slots[SLOTS];
 };
 
 struct {
@@ -61,11 +61,11 @@ struct {
     MAP_TYPE(value, struct thread);
 } io_threads SEC(".maps");
 
-INLINE struct place *place_at(struct thread *thread, u64 index) {
+INLINE struct slot *slot_at(struct thread *thread, u64 index) {
     OPAQUE(index);
-    struct place *place = &thread->places[MIN(index, PLACES - 1)];
-    OPAQUE(place);
-    return place;
+    struct slot *slot = &thread->slots[MIN(index, SLOTS - 1)];
+    OPAQUE(slot);
+    return slot;
 }
 
 INLINE struct globals *the_globals(void) {
@@ -84,41 +84,41 @@ INLINE int send(struct thread *thread, void *record, u64 length, u64 now) {
     return length <= MAX_RECORD && bpf_ringbuf_output(&ring, record, length, flag) == 0;
 }
 
-/* Tells user space what is in a place now, if it is something else. `span` is as from `spell_path`. */
-INLINE void tell_place(struct thread *thread, u64 index, u32 kind, u32 name, u64 span) {
+/* Sends user space what is in a slot now, if that has changed. `span` is as from `write_path`. */
+INLINE void send_slot(struct thread *thread, u64 index, u32 kind, u32 name, u64 span) {
     struct scratch *scratch = scratch_of(name);
-    struct place *place = place_at(thread, index);
+    struct slot *slot = slot_at(thread, index);
     u64 start = span >> 32, length = (u32)span - start;
     u64 path = hash_text(name, start, length);
-    if (scratch && (path != place->path || !place->is_told)) {
-        place->path = path;
-        place->search =
+    if (scratch && (path != slot->path || !slot->is_sent)) {
+        slot->path = path;
+        slot->search =
             search_text(name, start, length, kind == RECORD_SOCKET && io.wants_addresses ? FOUND : 0);
         struct path_record *record = (void *)text_at(scratch, start - sizeof(*record));
         *record = (struct path_record){kind, thread->tid, index};
-        place->is_told = send(thread, record, sizeof(*record) + length, thread->entered);
-        thread->has_told = 1;
+        slot->is_sent = send(thread, record, sizeof(*record) + length, thread->entered);
+        thread->has_sent_paths = 1;
     }
 }
 
 INLINE u64 span_of_socket(u64 length) { return (u64)PATH_END << 32 | (PATH_END + length); }
 
-/* Finds the path or the address of the file that is now in a place. */
-SEPARATE int fill_place(struct thread *thread, u64 index, u64 mount, u64 dentry, u32 name) {
+/* Finds the path or the address of the file that is now in a slot. */
+SEPARATE int fill_slot(struct thread *thread, u64 index, u64 mount, u64 dentry, u32 name) {
     struct scratch *scratch = scratch_of(name);
     if (!thread || !scratch) {
         return 0;
     }
-    struct place *place = place_at(thread, index);
+    struct slot *slot = slot_at(thread, index);
     u64 length = name_socket(name, dentry);
-    place->protocol = socket_name_in(scratch)->protocol;
-    place->has_peer = length && !socket_name_in(scratch)->is_local;
+    slot->protocol = socket_name_in(scratch)->protocol;
+    slot->has_peer = length && !socket_name_in(scratch)->is_local;
     /* Any thread that shares a socket can give it another address, so that is looked up for each call. */
-    if (place->protocol) {
-        place->fingerprint = 0;
+    if (slot->protocol) {
+        slot->fingerprint = 0;
     }
-    u64 span = length ? span_of_socket(length) : spell_path(name, mount, dentry);
-    tell_place(thread, index, length ? RECORD_SOCKET : RECORD_PATH, name, span);
+    u64 span = length ? span_of_socket(length) : write_path(name, mount, dentry);
+    send_slot(thread, index, length ? RECORD_SOCKET : RECORD_PATH, name, span);
     return 0;
 }
 
@@ -129,18 +129,18 @@ enum { FRONT_BYTES = 80 };
          ? *(type *)(front + OFFSET(struct file___io, field))                                                \
          : (type)READ(file->field))
 
-/* Puts the file of a descriptor, or the working folder, into a place, and returns which.
+/* Puts the file of a descriptor, or the working folder, into a slot, and returns which.
  *
  * Addresses are reused at once, so the fingerprint also has the inode's number, and the operations
  * that tell anonymous inodes apart. It lasts only some milliseconds, since files also move in ways that
  * are not seen here, as through io_uring or on a server. */
-INLINE u8 place_file(struct thread *thread, u64 moves, int descriptor, int is_second, u32 scratch) {
+INLINE u8 resolve_file(struct thread *thread, u64 moves, int descriptor, int is_second, u32 scratch) {
     enum { AT_FDCWD = -100, O_CLOEXEC = 02000000, LIFETIME_BITS = 24 };
     struct task_struct___io *task = current_task();
-    u64 index = FOLDER_PLACE, inode_number = 0, operations = 0;
-    struct spot spot;
+    u64 index = FOLDER_SLOT, inode_number = 0, operations = 0;
+    struct position position;
     if (descriptor == AT_FDCWD) {
-        bpf_probe_read_kernel(&spot, sizeof(spot), &task->fs->pwd);
+        bpf_probe_read_kernel(&position, sizeof(position), &task->fs->pwd);
     } else {
         struct fdtable___io *table = task->files->fdt;
         u32 number = descriptor;
@@ -149,24 +149,25 @@ INLINE u8 place_file(struct thread *thread, u64 moves, int descriptor, int is_se
         if (!file || bpf_probe_read_kernel(front, sizeof(front), file)) {
             return BAD_DESCRIPTOR;
         }
-        spot = (struct spot){FILE_FIELD(u64, f_path.mnt), FILE_FIELD(u64, f_path.dentry)};
+        position = (struct position){FILE_FIELD(u64, f_path.mnt), FILE_FIELD(u64, f_path.dentry)};
         struct inode___io *inode = (void *)FILE_FIELD(u64, f_inode);
         inode_number = READ(inode->i_ino);
         operations = FILE_FIELD(u64, f_op);
-        index = number % DESCRIPTOR_PLACES;
+        index = number % DESCRIPTOR_SLOTS;
         if (!is_second) {
             u64 closes = READ(table->close_on_exec[number / 64]) >> number % 64 & 1;
             thread->flags = (FILE_FIELD(u32, f_flags) & ~O_CLOEXEC) | closes * O_CLOEXEC;
         }
     }
-    index = is_second ? SECOND_PLACE : index;
+    index = is_second ? SECOND_SLOT : index;
 
     u64 age = (moves << 16) + (thread->entered >> LIFETIME_BITS);
-    u64 fingerprint = thread->identity + blend(age, inode_number, operations, spot.mount, spot.dentry);
-    struct place *place = place_at(thread, index);
-    if (place->fingerprint != fingerprint || !place->is_told) {
-        place->fingerprint = fingerprint;
-        fill_place(thread, index, spot.mount, spot.dentry, scratch);
+    u64 fingerprint =
+        thread->identity + blend(age, inode_number, operations, position.mount, position.dentry);
+    struct slot *slot = slot_at(thread, index);
+    if (slot->fingerprint != fingerprint || !slot->is_sent) {
+        slot->fingerprint = fingerprint;
+        fill_slot(thread, index, position.mount, position.dentry, scratch);
         if (scratch == PATH_AT_ENTRY) {
             thread->entered = bpf_ktime_get_ns();
         }
@@ -178,11 +179,11 @@ INLINE u8 place_file(struct thread *thread, u64 moves, int descriptor, int is_se
 INLINE void identify(struct thread *thread, u64 epoch) {
     struct task_struct___io *task = current_task();
     u64 *comm = (u64 *)task->comm;
-    struct circumstances now = {epoch,
-                                task->self_exec_id,
-                                config.scope == SCOPE_CGROUP ? (u64)READ(task->cgroups) : 0,
-                                {comm[0], comm[1]}};
-    struct circumstances *seen = &thread->seen;
+    struct thread_key now = {epoch,
+                             task->self_exec_id,
+                             config.scope == SCOPE_CGROUP ? (u64)READ(task->cgroups) : 0,
+                             {comm[0], comm[1]}};
+    struct thread_key *seen = &thread->seen;
     if (epoch == seen->epoch && now.program == seen->program && now.cgroups == seen->cgroups &&
         now.comm[0] == seen->comm[0] && now.comm[1] == seen->comm[1]) {
         return;
@@ -191,8 +192,8 @@ INLINE void identify(struct thread *thread, u64 epoch) {
     u32 tid = thread_id((u64)plain);
     /* A thread that execs takes its process's id, under which user space has other paths. */
     if (tid != thread->tid) {
-        for (int index = 0; index < PLACES; index++) {
-            thread->places[index].is_told = 0;
+        for (int index = 0; index < SLOTS; index++) {
+            thread->slots[index].is_sent = 0;
         }
     }
     thread->last_exit = epoch == seen->epoch ? thread->last_exit : 0;
