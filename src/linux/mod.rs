@@ -4,6 +4,7 @@
 pub(crate) mod bpf;
 pub(crate) mod clock;
 pub(crate) mod cpus;
+pub(crate) mod lease;
 pub(crate) mod memory;
 pub(crate) mod perf;
 pub(crate) mod procfs;

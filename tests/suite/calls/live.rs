@@ -102,6 +102,19 @@ fn a_library_that_is_loaded_later_and_a_child_get_probes() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn constants_get_no_probes_after_a_call_that_never_returns_or_in_a_file_that_was_overwritten() {
+    let Some(scratch) = built() else { return };
+    scratch.compile("constants", "cc", "constants.c", "-O2");
+    assert_eq!(scratch.stackreel(&format!("{RECORD} --calls check -- ./constants")).ok().stdout, "0\n");
+    assert_eq!(counts(&scratch, "check"), [1, 0]);
+
+    scratch.write("deploy.sh", "cp constants $1 && exec $1");
+    let ran = scratch.stackreel(&format!("{RECORD} --calls quick -- sh deploy.sh ./calls"));
+    assert_eq!(ran.stdout, "0\n", "{ran:?}");
+}
+
+#[test]
 fn slower_than_keeps_the_waits_of_slow_calls_live_and_in_a_replay() {
     let Some(scratch) = built() else { return };
     let modes = "--calls request --offcpu --view off-cpu";

@@ -6,11 +6,15 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::exits::Code;
-use crate::formats::elf::Elf;
+use gimli::{BaseAddresses, CieOrFde, EhFrame, LittleEndian, UnwindSection};
+use rustc_hash::FxHashSet;
+
+use super::code::Code;
+use crate::formats::elf::{Elf, SlotTarget};
 use crate::host::{FileIdentity, HeldFile, LocalSymbols, Located, TargetRoot};
 use crate::pipeline::{Arch, ElfAddress, Segment};
 use crate::sources::live::uprobes;
+use crate::sources::live::uprobes::instructions::Callee;
 use crate::symbolize::{ElfSymbols, FunctionSymbol};
 use crate::unwind::FunctionRanges;
 
@@ -45,13 +49,29 @@ pub(super) struct Binary {
     pub functions: Vec<FunctionSymbol>,
     /// For code that has no symbols.
     unwind_ranges: OnceCell<FunctionRanges>,
+    with_landing_pads: OnceCell<FxHashSet<u64>>,
+}
+
+/// The starts of the functions whose unwind tables point to an exception table.
+fn with_landing_pads(file: &Elf) -> Option<FxHashSet<u64>> {
+    let section = file.section(".eh_frame")?;
+    let (bytes, bases) = (file.read(section).ok()?, BaseAddresses::default().set_eh_frame(section.address.0));
+    let tables = EhFrame::new((*bytes).as_ref(), LittleEndian);
+    let mut entries = tables.entries(&bases);
+    let starts = std::iter::from_fn(|| entries.next().ok()?).filter_map(|entry| {
+        let CieOrFde::Fde(function) = entry else { return None };
+        let function = function.parse(EhFrame::cie_from_offset).ok()?;
+        function.lsda().map(|_| function.initial_address())
+    });
+    Some(starts.collect())
 }
 
 impl Binary {
     /// Its debug file is sought in `root` too.
     pub(super) fn read(file: Arc<ProbedFile>, finder: &LocalSymbols, root: Option<TargetRoot>) -> Self {
         let mut symbols = finder.of(file.elf.clone(), &file.path, root);
-        Self { functions: symbols.functions(), file, symbols, unwind_ranges: OnceCell::new() }
+        let (unwind_ranges, with_landing_pads) = Default::default();
+        Self { functions: symbols.functions(), file, symbols, unwind_ranges, with_landing_pads }
     }
 
     fn function_at(&self, address: u64) -> Option<&FunctionSymbol> {
@@ -88,6 +108,22 @@ impl Code for Binary {
 
     fn is_stub(&self, address: u64) -> bool {
         self.symbols.is_stub(ElfAddress(address))
+    }
+
+    fn import(&self, callee: Callee) -> Option<String> {
+        match callee {
+            Callee::At(stub) => self.symbols.stub_target(ElfAddress(stub)),
+            Callee::InSlot(slot) => match self.file.elf.slot_target(ElfAddress(slot))? {
+                SlotTarget::Imported(name) => Some(name),
+                SlotTarget::Own(_) => None,
+            },
+            Callee::Unknown => None,
+        }
+    }
+
+    fn has_landing_pads(&self, start: u64) -> bool {
+        let find = || with_landing_pads(&self.file.elf).unwrap_or_default();
+        self.with_landing_pads.get_or_init(find).contains(&start)
     }
 
     fn is_go(&self, address: u64) -> bool {

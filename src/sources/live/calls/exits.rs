@@ -1,47 +1,14 @@
 //! Finds the instructions at which the calls of a function begin and end.
-//!
-//! A `catch` block or a case of a `switch` is reached by no direct jump, so a function's bytes are decoded from its
-//! start to its end. A probe on anything but the start of an instruction would corrupt the target. So that counts
-//! only if all bytes decode and all jumps agree, and otherwise the code is followed from its entry. Assembly may keep
-//! constants after its code, so decoding ends at the first address that an instruction takes for data.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 
-use crate::pipeline::Arch;
-use crate::sources::live::uprobes::instructions::{
-    Effect, Flow, Indirect, Instruction, MAX_INSTRUCTION_BYTES, Probing,
-};
+use super::code::{Code, MAX_DISTANCE, Part, instruction_at};
+use super::noreturn;
+use crate::sources::live::uprobes::instructions::{Callee, Effect, Flow, Indirect, Instruction, Probing};
 use crate::sources::live::uprobes::returns::walk;
 
-const MAX_FUNCTION_BYTES: u64 = 4 << 20;
 /// The most separate stretches of code that are taken for one function's.
 const MAX_PARTS: usize = 32;
-/// How many instructions may stand between a jump and the end of the epilogue, or the sum that gives its target.
-const MAX_DISTANCE: usize = 16;
-
-/// One file's code, by its own addresses.
-pub(super) trait Code {
-    fn arch(&self) -> Arch;
-    /// Those of the bytes in `range` that are in the same segment as its start.
-    fn bytes(&self, range: Range<u64>) -> Option<Vec<u8>>;
-    /// The constant word at `address`.
-    fn word(&self, address: u64) -> Option<u64>;
-    /// The function or the cold part that holds `address`, if its bounds are known.
-    fn extent(&self, address: u64) -> Option<Range<u64>>;
-    /// Whether `address` is in the PLT.
-    fn is_stub(&self, address: u64) -> bool;
-    fn is_go(&self, address: u64) -> bool;
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Callee {
-    /// A function of the same file, or a stub of the PLT.
-    At(u64),
-    /// The function whose address is in this word.
-    InSlot(u64),
-    Unknown,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Exit {
@@ -49,11 +16,6 @@ pub(super) enum Exit {
     /// A jump back to the entry, as in a loop, or after Go has grown the stack.
     Repeat,
     TailCall(Callee),
-}
-
-fn instruction_at(code: &impl Code, address: u64) -> Option<Instruction> {
-    let bytes = code.bytes(address..address.saturating_add(MAX_INSTRUCTION_BYTES))?;
-    Instruction::decode(code.arch(), &bytes, address)
 }
 
 /// Where the probe for a function's entry goes.
@@ -89,96 +51,26 @@ pub(super) fn entry(code: &impl Code, start: u64, cold: &[u64]) -> Option<Entry>
     cheap().or_else(|| Some(Entry { start, probe: first()?.address, frame_words: 0 }))
 }
 
-/// All instructions of `extent`, if they are sure to be that.
-fn sweep(code: &impl Code, extent: &Range<u64>) -> Option<Vec<Instruction>> {
-    let mut length = extent.end.checked_sub(extent.start).filter(|it| *it <= MAX_FUNCTION_BYTES)?;
-    let (bytes, mut all, mut done) = (code.bytes(extent.clone())?, Vec::new(), 0);
-    while done < length {
-        let it = Instruction::decode(code.arch(), bytes.get(done as usize..)?, extent.start + done)?;
-        done = it.end.wrapping_sub(extent.start);
-        if let Some(data) = it.data.filter(|data| (it.end..extent.end).contains(data)) {
-            length = length.min(data - extent.start);
-        }
-        all.push(it);
-    }
-    // What the code runs into is no data, but a label whose address it takes.
-    let has_data = length < extent.end - extent.start;
-    (!has_data || (done == length && all.last()?.next().is_none())).then_some(())?;
-    let mut targets = all.iter().filter_map(Instruction::target).filter(|it| extent.contains(it));
-    targets.all(|target| all.binary_search_by_key(&target, |it| it.address).is_ok()).then_some(all)
-}
-
-/// A stretch of a function's code.
-struct Part {
-    /// By rising address.
-    instructions: Vec<Instruction>,
-}
-
-impl Part {
-    fn around(code: &impl Code, address: u64) -> Self {
-        let extent = code.extent(address);
-        let swept = extent.as_ref().and_then(|it| sweep(code, it)).map(|instructions| Self { instructions });
-        swept.filter(|it| it.get(address).is_some()).unwrap_or_else(|| {
-            let is_within = |at: u64| extent.as_ref().map_or(!code.is_stub(at), |it| it.contains(&at));
-            let decode = |at| instruction_at(code, at).filter(|_| is_within(at));
-            let mut instructions: Vec<_> = walk(address, decode, Instruction::target).collect();
-            instructions.sort_by_key(|it| it.address);
-            Self { instructions }
-        })
-    }
-
-    fn get(&self, address: u64) -> Option<Instruction> {
-        let index = self.instructions.binary_search_by_key(&address, |it| it.address).ok()?;
-        Some(self.instructions[index])
-    }
-
-    /// The effects of the instructions that run just before the one at `index`, latest first.
-    fn effects_before(&self, index: usize) -> impl Iterator<Item = Effect> {
-        let pairs = self.instructions[..=index].windows(2).rev().take(MAX_DISTANCE);
-        let straight = pairs.take_while(|it| it[0].flow != Flow::Call && it[0].next() == Some(it[1].address));
-        straight.map(|it| it[0].effect)
-    }
-
-    fn follows_epilogue(&self, index: usize) -> bool {
-        let mut on_frame = self.effects_before(index);
-        on_frame.find(|it| matches!(it, Effect::GrowsFrame | Effect::ShrinksFrame))
-            == Some(Effect::ShrinksFrame)
-    }
-
-    /// Whether the instruction at `index` jumps to a case of a `switch`.
-    fn is_switch(&self, code: &impl Code, index: usize) -> bool {
-        match self.instructions[index].flow {
-            Flow::Indirect(Indirect::Register(it)) => {
-                self.effects_before(index).take(4).any(|effect| effect == Effect::Adds(it))
-            }
-            // A table of functions leads to their starts.
-            Flow::Indirect(Indirect::Table(table)) => {
-                code.word(table).is_some_and(|case| code.extent(case).is_some_and(|it| it.start != case))
-            }
-            _ => false,
-        }
-    }
-}
-
 /// The exits of the function at `start`, by address. `cold` are the starts of its parts that have symbols of their own,
 /// and `entries` those of the copies that count as the same function.
 pub(super) fn exits(code: &impl Code, start: u64, cold: &[u64], entries: &[Entry]) -> BTreeSet<(u64, Exit)> {
     let mut parts: Vec<_> = [start].iter().chain(cold).map(|it| Part::around(code, *it)).collect();
     let before_prologue = |at| parts[0].get(at).filter(|it| it.effect != Effect::GrowsFrame);
     let frameless: BTreeSet<_> =
-        walk(start, before_prologue, Instruction::target).map(|it| it.address).collect();
+        walk(start, before_prologue, Instruction::target).iter().map(|it| it.address).collect();
     // The walk cannot reach the cases of a `switch`, so after one any code may lack a frame.
     let mut all = parts[0].instructions.iter().enumerate();
     let may_all_be_frameless =
         all.any(|(index, it)| frameless.contains(&it.address) && parts[0].is_switch(code, index));
 
-    let (mut exits, mut done) = (BTreeSet::new(), 0);
+    // Each with the instruction that it is due to.
+    let (mut exits, mut done) = (Vec::new(), 0);
     while let Some(part) = parts.get(done) {
         let mut more = BTreeSet::new();
         for (index, &Instruction { address, flow, .. }) in part.instructions.iter().enumerate() {
             let has_no_frame = || frameless.contains(&address) || part.follows_epilogue(index);
             let is_start = |target| code.extent(target).is_some_and(|it| it.start == target);
-            exits.insert(match flow {
+            let exit = match flow {
                 Flow::Return => (address, Exit::Return),
                 Flow::Jump(to) | Flow::Branch(to)
                     if entries.iter().any(|it| (it.start..=it.probe).contains(&to)) =>
@@ -202,7 +94,8 @@ pub(super) fn exits(code: &impl Code, start: u64, cold: &[u64], entries: &[Entry
                     (address, Exit::TailCall(Callee::Unknown))
                 }
                 _ => continue,
-            });
+            };
+            exits.push((address, exit));
         }
         for target in more {
             if parts.len() < MAX_PARTS && parts.iter().all(|it| it.get(target).is_none()) {
@@ -211,12 +104,18 @@ pub(super) fn exits(code: &impl Code, start: u64, cold: &[u64], entries: &[Entry
         }
         done += 1;
     }
+    let reachable = noreturn::reachable(code, start, &parts);
     exits
+        .into_iter()
+        .filter(|(at, _)| reachable.as_ref().is_none_or(|it| it.contains(at)))
+        .map(|it| it.1)
+        .collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::pipeline::Arch;
     use crate::sources::live::calls::fuzzing::MadeUpCode;
 
     fn exits_of(arch: Arch, functions: &[&[u8]]) -> Vec<(u64, Exit)> {
@@ -251,6 +150,26 @@ mod tests {
     #[test]
     fn a_call_that_does_not_return_does_not_lead_into_the_next_function() {
         assert_eq!(exits_of(Arch::X86_64, &[b"\xff\xd0", b"\xc3"]), []);
+    }
+
+    #[test]
+    fn constants_after_a_call_get_no_probes_if_the_function_uses_them() {
+        // lea rdi, [rip + 3]; call rax; nop; two constants
+        assert_eq!(exits_of(Arch::X86_64, &[b"\x48\x8d\x3d\x03\0\0\0\xff\xd0\x90\xc3\xc3"]), []);
+    }
+
+    #[test]
+    fn what_follows_a_call_that_never_returns_gets_no_probes_unless_it_may_be_a_landing_pad() {
+        // jne 3; ret; call the next function; two bytes that look like `ret`
+        let caller = b"\x75\x01\xc3\xe8\x02\0\0\0\xc3\xc3";
+        let returns = |callee: &[u8], has_landing_pads| {
+            let mut code = MadeUpCode::new(Arch::X86_64, &[caller, callee]);
+            code.has_landing_pads = has_landing_pads;
+            Vec::from_iter(exits(&code, 0, &[], &[]).into_iter().map(|(address, _)| address))
+        };
+        let [trap, returning] = [&b"\x0f\x0b"[..], b"\xc3"];
+        assert_eq!(returns(trap, false), [2]);
+        assert_eq!([returns(returning, false), returns(trap, true)], [[2, 8, 9]; 2]);
     }
 
     #[test]

@@ -2,14 +2,18 @@
 
 use std::ops::Range;
 
-use super::exits::{self, Code};
+use super::code::Code;
+use super::exits;
 use crate::pipeline::Arch;
+use crate::sources::live::uprobes::instructions::Callee;
 
 /// Functions that follow each other from address 0.
 pub(super) struct MadeUpCode {
     arch: Arch,
     bytes: Vec<u8>,
     extents: Vec<Range<u64>>,
+    /// Whether the first function has any.
+    pub has_landing_pads: bool,
 }
 
 impl MadeUpCode {
@@ -19,7 +23,7 @@ impl MadeUpCode {
             end += it.len() as u64;
             end - it.len() as u64..end
         });
-        Self { arch, extents: extents.collect(), bytes: functions.concat() }
+        Self { arch, extents: extents.collect(), bytes: functions.concat(), has_landing_pads: false }
     }
 }
 
@@ -42,6 +46,14 @@ impl Code for MadeUpCode {
 
     fn is_stub(&self, _: u64) -> bool {
         false
+    }
+
+    fn import(&self, _: Callee) -> Option<String> {
+        None
+    }
+
+    fn has_landing_pads(&self, start: u64) -> bool {
+        self.has_landing_pads && start == 0
     }
 
     fn is_go(&self, _: u64) -> bool {

@@ -15,7 +15,6 @@ use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH};
 use super::binary::ProbedFile;
 use crate::host::TargetRoot;
 use crate::sources::live::program;
-use crate::sources::live::runtimes::open_elf;
 
 const MAX_LIBRARIES: usize = 256;
 const MAX_WORDS: usize = 16;
@@ -29,8 +28,7 @@ const SYSTEM_FOLDERS: [&str; 8] = [
 #[derive(Clone, Default)]
 pub(crate) struct Launch {
     pub(super) program: Option<PathBuf>,
-    /// The files that its arguments name, as those of `env`, `taskset` and `sh -c` do. A script has none: it may
-    /// copy another build over such a file and then run it, and the probes would be in the wrong places.
+    /// The files that its arguments name, as those of `env`, `taskset` and `sh -c` do.
     pub(super) mentioned: Vec<PathBuf>,
     pub(super) library_path: Vec<PathBuf>,
 }
@@ -40,12 +38,6 @@ impl Launch {
         let words = command.get_args().flat_map(|it| it.as_bytes().split(|byte| b" \t&|".contains(byte)));
         let words = words.filter(|it| !it.is_empty()).take(MAX_WORDS).map(OsStr::from_bytes);
         let here = command.get_current_dir().unwrap_or(Path::new("."));
-        let is_script = |path: PathBuf| path.is_file() && open_elf(&path).is_none();
-        let has_steps =
-            |text: &OsStr| [";", "\n", "&&", "||"].iter().any(|it| text.to_string_lossy().contains(it));
-        let runs_script = program::find(command, command.get_program()).is_some_and(is_script)
-            || command.get_args().any(has_steps);
-        let words = words.take_while(|word| !runs_script && !is_script(here.join(word)));
         let absolute = |path: PathBuf| std::fs::canonicalize(path).ok();
         let folders = program::variable(command, "LD_LIBRARY_PATH");
         let folders = std::env::split_paths(&folders).filter(|_| !folders.is_empty());
@@ -86,20 +78,4 @@ pub(super) fn with_needed(
         done += 1;
     }
     files
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_files_that_a_script_names_are_not_guessed() {
-        let folder = tempfile::tempdir().unwrap();
-        std::fs::write(folder.path().join("deploy.sh"), "cp new $1; exec $1").unwrap();
-        let guessed = |words: &[&str]| {
-            Launch::of(Command::new("/bin/sh").args(words).current_dir(&folder)).mentioned.len()
-        };
-        assert_eq!(guessed(&["-c", "/bin/sh 2>&1"]), 1);
-        assert_eq!([guessed(&["-c", "true && /bin/sh"]), guessed(&["deploy.sh", "/bin/sh"])], [0, 0]);
-    }
 }

@@ -1,18 +1,20 @@
 //! The mode `--calls`, which times the calls of functions, and the tracepoints of `--event`.
 //!
 //! A name is looked up in each file that a target maps (`search`), the places where its calls begin and end are
-//! found in the code (`exits`), and each process gets uprobes there (`placement`). A BPF program reports every call
+//! found in the code (`code`, `exits`), and each process gets uprobes there (`placement`). A BPF program reports every call
 //! (`tracer`), and quick ones are summed before they become samples (`batches`). A tracepoint's hit is treated as a
 //! call that takes no time.
 
 mod batches;
 mod binary;
+mod code;
 mod cost;
 mod exits;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
 mod libraries;
 mod lookup;
+mod noreturn;
 mod placement;
 mod probes;
 mod sampler;

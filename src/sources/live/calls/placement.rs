@@ -1,5 +1,9 @@
 //! Gives each target process the probes of the files that it maps.
+//!
+//! A uprobe stays at its offset in a file that is overwritten, as by `cp`, and would corrupt the new code. So each
+//! probed file has a lease, which makes a writer wait until the probes are gone.
 
+use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::os::fd::AsFd;
 use std::path::Path;
@@ -11,8 +15,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::binary::ProbedFile;
 use super::libraries::{self, Launch};
 use super::probes::ProbeKey;
-use super::search::{Findings, Search, is_stale};
+use super::search::{Findings, Search, is_stale, probed_files};
+use crate::host::FileIdentity;
 use crate::linux::clock;
+use crate::linux::lease::Lease;
 use crate::linux::perf::PerfEvent;
 use crate::pipeline::{Change, Task, TaskEvent};
 use crate::sources::live::uprobes::{self, Placer, Uprobes};
@@ -49,6 +55,8 @@ pub(super) struct CallPlacer {
     /// What the processes with probes have used since they got them.
     cpu_time: u64,
     unneeded: Vec<PerfEvent>,
+    /// It comes after the probes, so that it is dropped after them.
+    leases: FxHashMap<FileIdentity, (Lease, Arc<ProbedFile>)>,
     /// Whether some process has run for a while without the probes that it was to have.
     pub was_late: bool,
 }
@@ -72,6 +80,7 @@ impl CallPlacer {
             has_begun: false,
             cpu_time: 0,
             unneeded: Vec::new(),
+            leases: FxHashMap::default(),
             was_late: false,
         }
     }
@@ -106,11 +115,15 @@ impl CallPlacer {
         let root = uprobes::root_of(Task::leader(pid)).ok()?;
         let program = launch.program.clone().and_then(|path| libraries::open(&root, path));
         let mentioned = launch.mentioned.iter().filter_map(|path| libraries::open(&root, path.clone()));
-        for file in program.clone().into_iter().chain(mentioned) {
+        let own = program.clone().map(|it| (it, true));
+        for (file, is_own) in own.into_iter().chain(mentioned.map(|it| (it, false))) {
             let files = libraries::with_needed(file, &root, &launch.library_path);
             for file in &files {
                 let findings = self.search.search(file.clone(), Some(&root), &|| files.clone());
-                self.add(pid, findings);
+                // The command may write a file that it only names, before it runs that.
+                if is_own || self.lease(&findings) {
+                    self.add(pid, findings);
+                }
             }
         }
         program
@@ -146,8 +159,40 @@ impl CallPlacer {
         Some(findings)
     }
 
+    /// Returns whether all files of `findings` now have leases.
+    fn lease(&mut self, findings: &Findings) -> bool {
+        for file in probed_files(findings) {
+            if let Entry::Vacant(place) = self.leases.entry(file.identity)
+                && let Ok(lease) = Lease::take(file.handle.as_fd())
+            {
+                place.insert((lease, file.clone()));
+            }
+        }
+        probed_files(findings).all(|it| self.leases.contains_key(&it.identity))
+    }
+
+    /// Removes the probes from the files that somebody is waiting to write, and then lets that go ahead.
+    pub(super) fn yield_to_writers(&mut self) {
+        let wanted: Vec<_> = self.leases.extract_if(|_, (lease, _)| lease.has_writer()).collect();
+        for (identity, (_lease, file)) in wanted {
+            for pid in self.processes.keys().copied().collect::<Vec<_>>() {
+                let findings = &mut self.processes.entry(pid).or_default().findings;
+                for lost in findings.extract_if(.., |it| probed_files(it).any(|it| it.identity == identity)) {
+                    for name in lost.iter().map(|it| it.name) {
+                        let progress = &mut self.progress[name];
+                        let cause = || format!("{} was opened for writing", file.path.display());
+                        progress.failure = progress.failure.take().or_else(|| progress.is_probed.then(cause));
+                    }
+                }
+                self.place(pid);
+            }
+            self.unneeded.clear();
+        }
+    }
+
     fn add(&mut self, pid: u32, findings: Findings) {
-        if findings.is_empty() {
+        self.lease(&findings);
+        if findings.is_empty() || is_stale(&findings) {
             return;
         }
         findings.iter().for_each(|it| self.progress[it.name].is_in_full |= it.is_in_full);

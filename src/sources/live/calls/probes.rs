@@ -8,13 +8,15 @@ use indexmap::IndexMap;
 use rustc_hash::FxHashSet;
 
 use super::binary::{Binary, ProbedFile};
-use super::exits::{self, Callee, Code, Entry, Exit};
+use super::code::Code;
+use super::exits::{self, Entry, Exit};
 use super::lookup::Function;
 use super::tracer::{Cookie, role};
 use crate::formats::elf::SlotTarget;
 use crate::host::FileIdentity;
 use crate::linux::perf::Uprobe;
 use crate::pipeline::ElfAddress;
+use crate::sources::live::uprobes::instructions::Callee;
 
 /// Each probe takes a descriptor and tens of milliseconds to remove, so tail calls are followed only this far.
 const MAX_SHARED_PROBES: usize = 48;

@@ -28,6 +28,8 @@ use crate::symbolize::spelling;
 
 /// A name that has not been found after this long gets a warning, since the run may go on for hours.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// How often the placer looks for programs that are waiting to write a probed file.
+const WRITER_PERIOD: Duration = Duration::from_millis(40);
 /// A cookie has room for more, but each name is sought in every file.
 const MAX_NAMES: usize = 256;
 
@@ -49,6 +51,7 @@ struct Probes {
     notices: (Sender<Notice>, Receiver<Notice>),
     /// When to warn of the names that have not been found, if that is still to be done.
     reminder: Option<Time>,
+    writers_due: Time,
 }
 
 pub(super) struct CallSampler {
@@ -91,7 +94,13 @@ impl Probes {
         let begun = placer.begin(&plan.scope.processes(), settings.launch.as_ref());
         begun.map_err(|(name, cause)| cannot_probe(&names[name], cause))?;
         let placer = PlacerThread::spawn(placer).map_err(LiveError::PerfEvents)?;
-        Ok(Self { placer, names, notices: mpsc::channel(), reminder: Some(now().after(PATIENCE)) })
+        Ok(Self {
+            placer,
+            names,
+            notices: mpsc::channel(),
+            reminder: Some(now().after(PATIENCE)),
+            writers_due: Time(0),
+        })
     }
 
     fn remind(&mut self, now: Time) {
@@ -241,6 +250,10 @@ impl Sampler for CallSampler {
         self.tracer.object.report_lost(0, self.view, reports);
         let Some(probes) = &mut self.probes else { return complete };
         probes.remind(now);
+        if probes.writers_due <= now {
+            probes.writers_due = now.after(WRITER_PERIOD);
+            probes.placer.ask(CallPlacer::yield_to_writers);
+        }
         let mut cpu_time = None;
         for notice in probes.notices.1.try_iter() {
             match notice {

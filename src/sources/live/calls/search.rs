@@ -34,10 +34,14 @@ pub(super) struct Finding {
 
 pub(super) type Findings = Arc<[Finding]>;
 
-/// Whether one of the files that would get probes has been rewritten. A tail call can lead to a library.
-pub(super) fn is_stale(findings: &Findings) -> bool {
+/// The files that would get probes. A tail call can lead to a library.
+pub(super) fn probed_files(findings: &Findings) -> impl Iterator<Item = &Arc<ProbedFile>> {
     let probes = findings.iter().flat_map(|it| it.probes.iter().flatten().flatten());
-    probes.map(|it| &it.file).unique_by(|it| it.identity).any(|it| it.is_rewritten())
+    probes.map(|it| &it.file).unique_by(|it| it.identity)
+}
+
+pub(super) fn is_stale(findings: &Findings) -> bool {
+    probed_files(findings).any(|it| it.is_rewritten())
 }
 
 pub(super) struct Search {

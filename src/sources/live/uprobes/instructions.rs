@@ -11,7 +11,7 @@ pub(crate) const MAX_INSTRUCTION_BYTES: u64 = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Flow {
     Next,
-    Call,
+    Call(Callee),
     Return,
     Jump(u64),
     /// A conditional jump.
@@ -19,6 +19,16 @@ pub(crate) enum Flow {
     Indirect(Indirect),
     /// Nowhere, as after a trap.
     Stop,
+}
+
+/// The function that a call or a tail call leads to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Callee {
+    /// A function of the same file, or a stub of the PLT.
+    At(u64),
+    /// The function whose address is in this word.
+    InSlot(u64),
+    Unknown,
 }
 
 /// Where an indirect jump gets its target.
@@ -38,6 +48,8 @@ pub(crate) enum Effect {
     ShrinksFrame,
     /// It puts the sum of two registers into this one, as the code for a `switch` does with its table's entry.
     Adds(u32),
+    /// It does nothing, as the padding before an aligned address does.
+    Nothing,
     Other,
 }
 
@@ -74,7 +86,7 @@ impl Instruction {
 
     /// The address of the next instruction, if the code can go on there.
     pub(crate) fn next(&self) -> Option<u64> {
-        matches!(self.flow, Flow::Next | Flow::Call | Flow::Branch(_)).then_some(self.end)
+        matches!(self.flow, Flow::Next | Flow::Call(_) | Flow::Branch(_)).then_some(self.end)
     }
 
     /// Where it may jump, if that is part of the instruction.
@@ -91,7 +103,11 @@ fn x86_64(bytes: &[u8], address: u64) -> Option<Instruction> {
     }
     let flow = match it.flow_control() {
         FlowControl::Next => Flow::Next,
-        FlowControl::Call | FlowControl::IndirectCall => Flow::Call,
+        FlowControl::Call | FlowControl::IndirectCall => Flow::Call(match it.is_call_near() {
+            true => Callee::At(it.near_branch_target()),
+            false if it.is_ip_rel_memory_operand() => Callee::InSlot(it.ip_rel_memory_address()),
+            false => Callee::Unknown,
+        }),
         FlowControl::Return => Flow::Return,
         FlowControl::UnconditionalBranch => Flow::Jump(it.near_branch_target()),
         FlowControl::ConditionalBranch => Flow::Branch(it.near_branch_target()),
@@ -107,6 +123,7 @@ fn x86_64(bytes: &[u8], address: u64) -> Option<Instruction> {
         (Mnemonic::Push, _) | (Mnemonic::Sub, Register::RSP) => Effect::GrowsFrame,
         (Mnemonic::Pop | Mnemonic::Leave, _) | (Mnemonic::Add, Register::RSP) => Effect::ShrinksFrame,
         (Mnemonic::Add, sum) if it.op1_kind() == OpKind::Register => Effect::Adds(sum as u32),
+        (Mnemonic::Nop, _) => Effect::Nothing,
         _ => Effect::Other,
     };
     let probing = match flow {
@@ -147,7 +164,8 @@ fn aarch64(bytes: &[u8], address: u64) -> Option<Instruction> {
         // tbz or tbnz
         _ if word >> 25 & 0x3f == 0b011011 => Flow::Branch(target(5, 14)),
         // bl and blr
-        _ if word >> 26 == 0b100101 || word >> 10 == 0xd63f_0000 >> 10 => Flow::Call,
+        _ if word >> 26 == 0b100101 => Flow::Call(Callee::At(target(0, 26))),
+        _ if word >> 10 == 0xd63f_0000 >> 10 => Flow::Call(Callee::Unknown),
         // br
         _ if word >> 10 == 0xd61f_0000 >> 10 => Flow::Indirect(Indirect::Register(second)),
         // Any other branch to a register, brk, and udf.
@@ -166,6 +184,7 @@ fn aarch64(bytes: &[u8], address: u64) -> Option<Instruction> {
         0x3e1 if second == SP && word >> 10 & 3 == 1 => Effect::ShrinksFrame,
         // add of a register
         0x22c..=0x22f => Effect::Adds(first),
+        _ if word == 0xd503_201f => Effect::Nothing,
         _ => Effect::Other,
     };
     Some(Instruction {

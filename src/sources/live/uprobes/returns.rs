@@ -5,17 +5,42 @@
 
 use std::collections::BTreeSet;
 
-use super::instructions::{Flow, Indirect, Instruction, MAX_INSTRUCTION_BYTES};
+use super::instructions::{Effect, Flow, Indirect, Instruction, MAX_INSTRUCTION_BYTES};
 use crate::formats::elf::{Elf, SlotTarget};
 use crate::pipeline::{Arch, ElfAddress, Registers, RuntimeAddress, Snapshot};
 
-const MAX_INSTRUCTIONS: usize = 8192;
+pub(crate) const MAX_INSTRUCTIONS: usize = 8192;
+/// The most instructions that pad the way to an aligned address.
+const MAX_PADDING: usize = 64;
 /// Each probe takes a descriptor, and tens of milliseconds to remove.
 const MAX_RETURNS: usize = 32;
 
 /// The instructions that the code at `entry` can reach, those on its straight path first. `target` says where an
 /// instruction may jump.
+///
+/// Assembly may keep constants right after a call that never returns. So a call is not followed if what comes after
+/// it, but for padding, has its address taken.
 pub(crate) fn walk(
+    entry: u64,
+    instruction_at: impl Fn(u64) -> Option<Instruction>,
+    target: impl Fn(&Instruction) -> Option<u64>,
+) -> Vec<Instruction> {
+    let data: BTreeSet<_> = reach(entry, &instruction_at, &target).filter_map(|it| it.data).collect();
+    let precedes_data = |call: &Instruction| {
+        let past_padding =
+            |at: &u64| Some(instruction_at(*at).filter(|it| it.effect == Effect::Nothing)?.end);
+        std::iter::successors(Some(call.end), past_padding).take(MAX_PADDING).any(|at| data.contains(&at))
+    };
+    let stopping_at_data = |address| match instruction_at(address)? {
+        it if matches!(it.flow, Flow::Call(_)) && precedes_data(&it) => {
+            Some(Instruction { flow: Flow::Stop, ..it })
+        }
+        it => Some(it),
+    };
+    reach(entry, stopping_at_data, &target).collect()
+}
+
+fn reach(
     entry: u64,
     instruction_at: impl Fn(u64) -> Option<Instruction>,
     target: impl Fn(&Instruction) -> Option<u64>,
@@ -43,7 +68,7 @@ fn follow(
         _ => it.target(),
     };
     let reached = walk(entry, |at| Instruction::decode(arch, &code(at)?, at), target);
-    reached.filter(|it| it.flow == Flow::Return).map(|it| it.address).take(MAX_RETURNS).collect()
+    reached.iter().filter(|it| it.flow == Flow::Return).map(|it| it.address).take(MAX_RETURNS).collect()
 }
 
 /// The returns of the function at `entry`.
@@ -96,6 +121,8 @@ mod tests {
         assert_eq!(returns(Arch::X86_64, b"\xff\x25\x64\0\0\0\xc3\xc3"), [7]);
         // call rax, and then padding
         assert_eq!(returns(Arch::X86_64, b"\xff\xd0\0\0\xc3"), [0; 0]);
+        // lea rdi, [rip + 3]; call rax; nop; a constant
+        assert_eq!(returns(Arch::X86_64, b"\x48\x8d\x3d\x03\0\0\0\xff\xd0\x90\xc3"), [0; 0]);
         // cbz x0, 8; ret; b 16; a ret that nothing reaches; ret
         let code = [0xb400_0040_u32, 0xd65f_03c0, 0x1400_0002, 0xd65f_03c0, 0xd65f_03c0];
         assert_eq!(returns(Arch::Aarch64, code.map(u32::to_le_bytes).as_flattened()), [4, 16]);
