@@ -6,9 +6,24 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl};
 use itertools::Itertools;
 
 use crate::formats::elf::Elf;
-use crate::pipeline::Arch;
+use crate::pipeline::{Arch, Language, ManagedStack, RuntimeAddress};
 
 const MAX_LOOP_BYTES: u64 = 1 << 20;
+
+/// A stack with no frames, but with the addresses that are needed to merge frames among native ones. `code` and
+/// `loops` are the file's addresses.
+pub(super) fn empty_stack(
+    language: &'static Language,
+    code: &Range<u64>,
+    loops: &[Range<u64>; 2],
+    bias: u64,
+) -> ManagedStack {
+    ManagedStack {
+        interpreter: RuntimeAddress(code.start.wrapping_add(bias)),
+        loops: loops.each_ref().map(|it| it.start.wrapping_add(bias)..it.end.wrapping_add(bias)),
+        ..ManagedStack::new(language)
+    }
+}
 
 /// `function`, and the `.cold` part that a compiler split from it. That is found by decoding jumps, since
 /// stripping removes its symbol. On arm64 there is none, since a conditional branch reaches only 1 MiB.

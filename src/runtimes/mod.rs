@@ -1,4 +1,4 @@
-//! The one seam behind which all knowledge of a language's runtime lies.
+//! Everything that is specific to a language's runtime, behind three traits.
 //!
 //! | Trait | One for each | Job |
 //! |---|---|---|
@@ -10,17 +10,25 @@
 //! into events, so a replay needs no process. `Live::runtime` adds a runtime from outside the crate, as
 //! `examples/custom_runtime.rs` shows.
 
+mod bounded;
 mod built_in;
 mod elf_file;
 pub(crate) mod frame_table;
 mod interpreter_loop;
+mod locations;
+#[cfg(all(feature = "live", any(fuzzing, test)))]
+mod made_up;
 mod memory;
 #[cfg(feature = "live")]
 mod program;
 mod pthread;
 mod readings;
 mod recent_walks;
+#[cfg(feature = "live")]
+mod records;
+mod startup;
 mod traits;
+mod walking;
 mod x86_64;
 
 pub(crate) mod dotnet;
@@ -76,10 +84,7 @@ pub(crate) fn allocation_hooks(file: &Elf) -> Option<(&'static str, Vec<Allocati
 
 /// The [pooled objects](BuiltIn::pooled_objects) of a process that runs `language`.
 #[cfg(feature = "live")]
-pub(crate) fn pooled_objects(
-    language: &crate::pipeline::Language,
-    environment: &str,
-) -> Option<&'static str> {
+pub(crate) fn pooled_objects(language: &Language, environment: &str) -> Option<&'static str> {
     BUILT_IN.iter().find(|it| it.language() == Some(language))?.pooled_objects(environment)
 }
 

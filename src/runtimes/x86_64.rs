@@ -21,9 +21,17 @@ pub(super) fn signal_context(stack: &Snapshot, slot: u64, address: u64) -> Optio
     Some(registers)
 }
 
+/// The longest call, without a prefix.
+pub(super) const CALL_BYTES: usize = 7;
+
+/// Whether the last instruction of `code` can be a call.
+pub(super) fn ends_in_call(code: &[u8]) -> bool {
+    matches!(code, [.., 0xe8, _, _, _, _]) || ends_in_indirect_call(code)
+}
+
 /// Whether the last instruction of `code` can be a call through a register or memory.
 pub(super) fn ends_in_indirect_call(code: &[u8]) -> bool {
-    let endings = (2..=7).filter_map(|length| code.get(code.len().checked_sub(length)?..));
+    let endings = (2..=CALL_BYTES).filter_map(|length| code.get(code.len().checked_sub(length)?..));
     endings.filter(|ending| ending[0] == 0xff).any(|ending| {
         let last = Decoder::new(64, ending, DecoderOptions::NONE).decode();
         last.len() == ending.len() && last.is_call_near_indirect()

@@ -35,8 +35,8 @@ public static unsafe class Scenes
     const int ThreadClock = 3;
     static readonly object Gate = new();
     static byte[] kept;
-    // The collector must not free these before their samples are read.
-    static Delegate plugin, emitted;
+    // The collector could free such code, so it is named only when it runs for the second time.
+    static Func<int, int> plugin; static Func<int> emitted;
 
     [DllImport("libc.so.6")]
     static extern int clock_gettime(int clock, long* time);
@@ -131,9 +131,9 @@ public static unsafe class Scenes
     {
         var bytes = new MemoryStream(File.ReadAllBytes(typeof(Scenes).Assembly.Location));
         var copy = new AssemblyLoadContext("plugin", isCollectible: true).LoadFromStream(bytes);
-        var burn = copy.GetType("Shop.Scenes").GetMethod("Burn").CreateDelegate<Func<int, int>>();
-        burn(60);
-        plugin = burn;
+        var burn = copy.GetType("Shop.Scenes").GetMethod("Burn");
+        plugin ??= burn.CreateDelegate<Func<int, int>>();
+        plugin(60);
     }
 
     [MethodImpl(NoInlining)]
@@ -149,8 +149,8 @@ public static unsafe class Scenes
         // The first is compiled for this assembly's struct, and the second is precompiled.
         new List<Price> { new(), new() }.Sort();
         new List<string> { "a", "b" }.Sort([MethodImpl(NoInlining)] (a, b) => Burn() & 1);
-        ((Func<int>)(emitted = Emit("Emitted", 60)))();
-        Plugin();
+        emitted = Emit("Emitted", 60);
+        foreach (int pause in new[] { 2000, 0 }) { emitted(); Plugin(); Thread.Sleep(pause); }
         Till.PayAsync().Wait();
     }
 

@@ -102,7 +102,9 @@ const scenes = {
       const source = `function inner${n}(x) { for (let i = 0; i < 2e4; i++) x = (x * 3 + ${n}) | 0; return x; }
         return function outer${n}() { return inner${n}(1) + 1; }`;
       globalThis.gc();
-      repeat(n < 39 ? 15 : 100, new Function(source)());
+      const load =
+        n % 2 ? new Function(source) : require("node:vm").compileFunction(source, [], { filename: "a.js" });
+      repeat(n < 39 ? 15 : 100, load());
     }
   },
 
@@ -110,6 +112,7 @@ const scenes = {
 
   serve() {
     new Worker(__filename).on("message", () => {
+      globalThis.gc?.();
       console.log("ready");
       for (;;) {
         burn(20);

@@ -100,14 +100,13 @@ impl Assemblies {
     pub(super) fn open_file(&mut self, process: &dyn Memory, module: &Module) -> Option<Key> {
         let key = Key::File(module.id);
         if !self.known.contains_key(&key) {
-            let open = || {
-                let (ModuleStorage::Held(file), mut magic) = (&module.storage, [0; 2]) else { return None };
-                file.read_into(0, &mut magic)
-                    .ok()
-                    .filter(|()| magic == *b"MZ" && file.size() <= MAX_FILE_BYTES)?;
-                Assembly::open(Storage::File(file.read(0..file.size()).ok()?), process, Some(&module.path))
+            let assembly = match &module.storage {
+                ModuleStorage::Held(file) if file.size() <= MAX_FILE_BYTES => {
+                    Assembly::open(Storage::of_file(file.clone()), process, Some(&module.path))
+                }
+                _ => None,
             };
-            self.insert(key, open());
+            self.insert(key, assembly);
         }
         self.get(key).map(|_| key)
     }

@@ -86,8 +86,8 @@ impl Bounds {
 
 #[cfg(test)]
 mod tests {
-    use super::super::cursor::as_memory;
     use super::*;
+    use crate::runtimes::bounded::memory_at;
 
     /// Both have the prologue at 0, IL 1 at 4, IL 4 at 6, and the epilogue at 7.
     const NIBBLES: [u8; 7] = [0x04, 0x21, 0x44, 0x22, 0x27, 0x01, 0x02];
@@ -107,6 +107,6 @@ mod tests {
         patchpoints[8] = 2;
         let info = [&[3][..], &patchpoints, &[1, 0, 0, 0, 0xff], &[0x07], &NIBBLES].concat();
         let layout = Layout::new(8, &serde_json::Value::Null).unwrap();
-        assert_eq!(Bounds::of_jit(&as_memory(&info), 0, &layout).unwrap().bytes, NIBBLES);
+        assert_eq!(Bounds::of_jit(&memory_at(0, &info), 0, &layout).unwrap().bytes, NIBBLES);
     }
 }

@@ -166,8 +166,8 @@ fn block_start(memory: &dyn Memory, map: u64, offset: u64) -> Option<u64> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::cursor::as_memory;
     use super::*;
+    use crate::runtimes::bounded::memory_at;
 
     #[test]
     fn the_nibble_map_leads_back_to_a_start_in_both_forms() {
@@ -175,7 +175,7 @@ mod tests {
         for covered in [0, 304 + 9] {
             let map = [0, 0x0500_0000, covered, 0x4000_0000].map(u32::to_le_bytes);
             let found =
-                [302, 304, 600, 779, 780].map(|it| block_start(&as_memory(map.as_flattened()), 0, it));
+                [302, 304, 600, 779, 780].map(|it| block_start(&memory_at(0, map.as_flattened()), 0, it));
             assert_eq!(found, [None, Some(304), Some(304), Some(304), Some(780)]);
         }
     }

@@ -1,10 +1,4 @@
-//! Reads the three encodings of integers that .NET uses, from bytes, and plain ones from memory.
-
-use crate::runtimes::Memory;
-
-const PAGE_BYTES: u64 = 4096;
-/// Longer names are cut.
-pub(super) const MAX_NAME_BYTES: usize = 1024;
+//! Reads the three encodings of integers that .NET uses.
 
 /// The bytes that are still to be read.
 #[derive(Clone, Copy)]
@@ -90,51 +84,6 @@ impl<'a> Nibbles<'a> {
     /// How many bytes have been begun.
     pub(super) fn bytes_taken(&self) -> usize {
         self.taken.div_ceil(2)
-    }
-}
-
-/// Bytes that we hold, as memory that begins at the address 0.
-pub(super) fn as_memory(bytes: &[u8]) -> impl Memory {
-    |address: u64, to: &mut [u8]| {
-        bytes.get(usize::try_from(address).ok()?..)?.get(..to.len()).map(|from| to.copy_from_slice(from))
-    }
-}
-
-impl dyn Memory + '_ {
-    pub(super) fn numbers<const N: usize>(&self, address: u64) -> Option<[u32; N]> {
-        let mut all = [[0; 4]; N];
-        self.read(address, all.as_flattened_mut()).map(|()| all.map(u32::from_le_bytes))
-    }
-
-    /// The `length` bytes at `address`, unless they are more than `limit`.
-    pub(super) fn bytes(&self, address: u64, length: u32, limit: u32) -> Option<Vec<u8>> {
-        let mut bytes = vec![0; (length <= limit).then_some(length)? as usize];
-        self.read(address, &mut bytes).map(|()| bytes)
-    }
-
-    /// The units of `N` bytes up to one that is zero, or at most `limit`.
-    pub(super) fn terminated<const N: usize>(&self, mut address: u64, limit: usize) -> Option<Vec<[u8; N]>> {
-        let mut units = Vec::new();
-        while units.len() < limit {
-            // What follows the text may be unreadable.
-            let mut piece = [[0; N]; 32];
-            let count = ((PAGE_BYTES - address % PAGE_BYTES) as usize / N).clamp(1, piece.len());
-            let count = [count, 1]
-                .into_iter()
-                .find(|it| self.read(address, piece[..*it].as_flattened_mut()).is_some())?;
-            let end = piece[..count].iter().position(|it| *it == [0; N]);
-            units.extend(&piece[..end.unwrap_or(count)]);
-            if end.is_some() {
-                break;
-            }
-            address += (count * N) as u64;
-        }
-        Some(units)
-    }
-
-    /// A name in UTF-8.
-    pub(super) fn text(&self, address: u64) -> Option<String> {
-        Some(String::from_utf8_lossy(self.terminated::<1>(address, MAX_NAME_BYTES)?.as_flattened()).into())
     }
 }
 

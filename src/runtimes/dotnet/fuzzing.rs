@@ -4,7 +4,6 @@ use std::hint::black_box;
 use std::sync::Arc;
 
 use super::bounds::Bounds;
-use super::cursor::as_memory;
 use super::image::{Image, Storage};
 use super::instance::CoreClr;
 use super::layout::{Layout, descriptor};
@@ -12,16 +11,17 @@ use super::pdb::{MAX_PDB_BYTES, Pdb};
 use super::ready_to_run::{ReadyToRun, list_methods};
 use super::unwind::{UnwindInfo, epilogue_rule};
 use crate::pipeline::{
-    AddressSpace, Arch, FileOffset, Mapping, MemoryRange, Module, ModuleStorage, RawSample, Registers,
-    RuntimeAddress, Snapshot, Stack, Time, ViewId, WalkedCode,
+    AddressSpace, Arch, FileOffset, Mapping, Module, ModuleStorage, RawSample, Registers, RuntimeAddress,
+    Snapshot, Stack, Time, ViewId, WalkedCode,
 };
+use crate::runtimes::bounded::memory_at;
+use crate::runtimes::made_up::{BASE, MadeUpMemory};
 use crate::runtimes::{Build, Instance, Memory};
 
 /// `Tiny.cs`, with its PDB embedded. Its methods 1 and 3 are `Total` and `Price`, of the types 2 and 3.
 const TINY: &[u8] = include_bytes!("../../../fixtures/dotnet/Tiny.dll");
 
 /// The memory has the table of globals, the stack, the code heap, and then all else.
-const BASE: u64 = 1 << 20;
 pub(super) const STACK: u64 = BASE + 0x200;
 const STACK_BYTES: usize = 0x100;
 const CODE: u64 = BASE + 0x300;
@@ -45,14 +45,14 @@ pub(super) fn code(method: u64) -> u64 {
 }
 
 pub(super) struct Target {
-    bytes: Vec<u8>,
+    pub memory: MadeUpMemory,
     space: AddressSpace,
     pub is_alive: bool,
 }
 
 impl Memory for Target {
     fn read(&self, address: u64, to: &mut [u8]) -> Option<()> {
-        as_memory(&self.bytes).read(address.checked_sub(BASE).filter(|_| self.is_alive)?, to)
+        self.memory.read(address, to).filter(|()| self.is_alive)
     }
 
     fn code(&self) -> Option<&AddressSpace> {
@@ -63,6 +63,8 @@ impl Memory for Target {
 pub(super) struct MadeUpRuntime {
     pub target: Target,
     pub instance: Box<dyn Instance>,
+    /// That of the samples; `None` for a blocked thread.
+    pub cpu: Option<u32>,
     layout: Layout,
     module: u64,
 }
@@ -78,70 +80,51 @@ impl MadeUpRuntime {
         }
         let build = CoreClr { version: Some(version), globals: 0, descriptor: None, code: NATIVE - BASE };
         let mut made = Self {
-            target: Target { bytes: vec![0; (CODE + 256 * METHODS - BASE) as usize], space, is_alive: true },
+            target: Target { memory: MadeUpMemory::up_to(CODE + 256 * METHODS), space, is_alive: true },
             instance: Arc::new(build).instance(1, BASE),
             layout: Layout::new(9, &serde_json::Value::Null).expect("a known version"),
             module: 0,
+            cpu: Some(0),
         };
-        let map = made.add([0x5000_0000u32.to_le_bytes(); METHODS as usize].as_flattened());
-        let heap = made.structure(&[0, 0, 0, 0, CODE, map]);
-        let section = made.structure(&[CODE, 0, 2, 0, 0, heap]);
-        let fragment = made.structure(&[0, CODE, CODE + 256 * METHODS, section]);
-        let lowest_level = made.structure(&[0, 0, 0, 0, 0, 0, 0, 0, fragment]);
-        let range_map = (0..4).fold(lowest_level, |below, _| made.structure(&[below]));
-        let heap_bounds = made.structure(&[1 << 32, 1 << 33]);
-        made.put(BASE, &[range_map]);
-        made.put(BASE + made.layout.global_heap_start.offset(), &[heap_bounds, heap_bounds + 8]);
-        let image = made.add(TINY);
-        made.module = made.structure(&[image]) - made.layout.module_image.offset();
+        let memory = &mut made.target.memory;
+        let map = memory.add([0x5000_0000u32.to_le_bytes(); METHODS as usize].as_flattened());
+        let heap = memory.add_words(&[0, 0, 0, 0, CODE, map]);
+        let section = memory.add_words(&[CODE, 0, 2, 0, 0, heap]);
+        let fragment = memory.add_words(&[0, CODE, CODE + 256 * METHODS, section]);
+        let lowest_level = memory.object(8 * 256, &[(8 * (CODE >> 17), fragment)]);
+        let range_map = (0..4).fold(lowest_level, |below, _| memory.add_words(&[below]));
+        let heap_bounds = memory.add_words(&[1 << 32, 1 << 33]);
+        memory.put(BASE, &[range_map]);
+        memory.put(BASE + made.layout.global_heap_start.offset(), &[heap_bounds, heap_bounds + 8]);
+        let image = memory.add(TINY);
+        made.module = memory.add_words(&[image]) - made.layout.module_image.offset();
         made.compile(0, 2, 1);
         made.compile(1, 3, 3);
-        made.put(STACK + 16, &[STACK + 48, code(0) + AFTER_CALL, 0, 0, STACK + 96, NATIVE + 5]);
+        made.target.memory.put(STACK + 16, &[STACK + 48, code(0) + AFTER_CALL, 0, 0, STACK + 96, NATIVE + 5]);
         made
     }
 
-    pub(super) fn put(&mut self, address: u64, words: &[u64]) {
-        for (to, word) in
-            self.target.bytes[(address - BASE) as usize..].as_chunks_mut().0.iter_mut().zip(words)
-        {
-            *to = word.to_le_bytes();
-        }
-    }
-
-    fn add(&mut self, bytes: &[u8]) -> u64 {
-        let all = &mut self.target.bytes;
-        let start = all.len();
-        all.resize(start + (bytes.len() + 1).next_multiple_of(8), 0);
-        all[start..][..bytes.len()].copy_from_slice(bytes);
-        BASE + start as u64
-    }
-
-    fn structure(&mut self, words: &[u64]) -> u64 {
-        let address = self.add(&vec![0; 8 * words.len() - 1]);
-        self.put(address, words);
-        address
-    }
-
     fn place(&mut self, method: u64, description: u64) {
+        let memory = &mut self.target.memory;
         let (start, unwind_info, debug_info) =
-            (code(method) - CODE, self.add(&UNWIND_INFO) - CODE, self.add(&DEBUG_INFO));
+            (code(method) - CODE, memory.add(&UNWIND_INFO) - CODE, memory.add(&DEBUG_INFO));
         let function = [1 | start << 32, (start + BODY.len() as u64) | unwind_info << 32];
-        let header = self.structure(&[debug_info, 0, 0, description, function[0], function[1]]);
-        self.put(code(method) - 8, &[header]);
-        self.target.bytes[(code(method) - BASE) as usize..][..BODY.len()].copy_from_slice(&BODY);
+        let header = memory.add_words(&[debug_info, 0, 0, description, function[0], function[1]]);
+        memory.put(code(method) - 8, &[header]);
+        memory.write(code(method), &BODY);
     }
 
     /// Makes `method` the code of the method in `row`, whose `MethodTable` claims to be of `type_row`.
     pub(super) fn compile(&mut self, method: u64, type_row: u64, row: u64) {
-        let class = self.structure(&[0, type_row << 8, 0, self.module]);
-        let chunk = self.structure(&[class, 0, 0, row]);
+        let class = self.target.memory.add_words(&[0, type_row << 8, 0, self.module]);
+        let chunk = self.target.memory.add_words(&[class, 0, 0, row]);
         self.place(method, chunk + self.layout.chunk_size.offset());
     }
 
     /// Makes `method` the code of a dynamic method.
     pub(super) fn emit(&mut self, method: u64, name: &str) {
-        let name = self.add(name.as_bytes());
-        let description = self.structure(&[7 << 48, 0, 0, 0, name]);
+        let name = self.target.memory.add_c_string(name);
+        let description = self.target.memory.add_words(&[7 << 48, 0, 0, 0, name]);
         self.place(method, description);
     }
 
@@ -150,10 +133,10 @@ impl MadeUpRuntime {
         let mut registers = Registers::new(Arch::X86_64, RuntimeAddress(pc));
         registers.set(Arch::X86_64.stack_pointer(), sp);
         registers.set(Arch::X86_64.frame_pointer(), fp);
-        let stack = self.target.bytes[(STACK - BASE) as usize..][..STACK_BYTES].to_vec();
-        let stack = Snapshot::new(registers, vec![MemoryRange::new(RuntimeAddress(STACK), stack)]);
+        let stack = Snapshot::new(registers, vec![self.target.memory.copy(STACK, STACK_BYTES as u64)]);
         let mut sample =
             RawSample::new(ViewId(0), Time(taken * 1_000_000), &[1], Stack::Raw(Box::new(stack)));
+        sample.cpu = self.cpu;
         self.instance.complete(&self.target, Time(now * 1_000_000), None, &mut sample);
         sample.managed.and_then(|it| it.walked.clone()).expect("every copied stack is walked")
     }
@@ -162,7 +145,7 @@ impl MadeUpRuntime {
 /// The first byte of `input` chooses a parser, or else the whole reader.
 pub fn dotnet(input: &[u8]) {
     let Some((choice, input)) = input.split_first() else { return };
-    let memory: &dyn Memory = &as_memory(input);
+    let memory: &dyn Memory = &memory_at(0, input);
     match choice % 8 {
         0 => damaged_pdb(input),
         1 => precompiled(input),
@@ -173,7 +156,7 @@ pub fn dotnet(input: &[u8]) {
             let header =
                 [b"DNCCDAC\0\0\0\0\0", &(input.len() as u32).to_le_bytes()[..], &4096u64.to_le_bytes()]
                     .concat();
-            let described = descriptor(&as_memory(&[&header, &[0; 4072][..], input].concat()), 0);
+            let described = descriptor(&memory_at(0, &[&header, &[0; 4072][..], input].concat()), 0);
             black_box(described.and_then(|it| Layout::new(10, &it)).is_some());
         }
         _ => damaged_process(input),
@@ -182,8 +165,8 @@ pub fn dotnet(input: &[u8]) {
 
 /// Each three bytes overwrite one.
 fn damaged_pdb(input: &[u8]) {
-    let nothing = as_memory(&[]);
-    let image = Image::parse(Storage::File(Box::new(TINY)), &nothing).expect("an assembly");
+    let nothing = memory_at(0, &[]);
+    let image = Image::parse(Storage::of_file(Arc::new(TINY.to_vec())), &nothing).expect("an assembly");
     let pdb = Pdb::find((&image.view(&nothing), image.debug), (&nothing, None), MAX_PDB_BYTES);
     let mut bytes = pdb.expect("an embedded PDB").bytes;
     for &[low, high, value] in input.as_chunks().0 {
@@ -202,7 +185,7 @@ fn precompiled(input: &[u8]) {
         [102, 103, 105, 109].into_iter().zip(0..).flat_map(|(kind, index)| [kind, 64 + index * size, size]);
     let header = [u32::from_le_bytes(*b"RTR\0"), 16, 0, 4].into_iter().chain(sections);
     let bytes: Vec<_> = header.flat_map(u32::to_le_bytes).chain(input.iter().copied()).collect();
-    let image = &as_memory(&bytes);
+    let image = &memory_at(0, &bytes);
     let tables = ReadyToRun::parse(image, 0).expect("a header");
     let owner = tables.owner(image, tables.function_at(image, 100).map_or(0, |it| it.0));
     black_box(owner.and_then(|it| tables.bounds(image, &it)?.il_offset(10)));
@@ -212,17 +195,17 @@ fn precompiled(input: &[u8]) {
 fn damaged_process(input: &[u8]) {
     let mut made = MadeUpRuntime::new(9);
     made.emit(2, "Emitted");
-    let size = made.target.bytes.len() as u64 - 8;
+    let size = made.target.memory.0.len() as u64 - 8;
     for (&[sort, a, b, c, d], time) in input.as_chunks().0.iter().take(256).zip((0..).step_by(100)) {
         let (place, value) = (u64::from(u16::from_le_bytes([a, b])), u64::from(u16::from_le_bytes([c, d])));
         let (word, in_stack) = (BASE + place % size / 8 * 8, STACK + 8 * (place % 32));
         let in_code = code(value % METHODS) + value / METHODS % 24;
         match sort % 8 {
-            0 => made.target.bytes[(place % size) as usize] = c,
-            1 => made.put(word, &[BASE + value % size]),
-            2 => made.put(word, &[value.wrapping_neg() >> (sort / 4)]),
-            3 => made.put(in_stack, &[in_code]),
-            4 => made.put(in_stack, &[STACK + 8 * (value % 32)]),
+            0 => made.target.memory.0[(place % size) as usize] = c,
+            1 => made.target.memory.put(word, &[BASE + value % size]),
+            2 => made.target.memory.put(word, &[value.wrapping_neg() >> (sort / 4)]),
+            3 => made.target.memory.put(in_stack, &[in_code]),
+            4 => made.target.memory.put(in_stack, &[STACK + 8 * (value % 32)]),
             5 => made.target.is_alive ^= true,
             _ => {
                 made.instance.heap_at(&made.target, value << 20);

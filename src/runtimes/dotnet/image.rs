@@ -1,10 +1,14 @@
 //! An assembly's [PE file](https://learn.microsoft.com/en-us/windows/win32/debug/pe-format), whose parts are found by
 //! their relative virtual addresses (RVAs).
 
-use super::cursor::as_memory;
-use crate::pipeline::Bytes;
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use crate::pipeline::{Bytes, Contents};
 use crate::runtimes::Memory;
 
+/// A file is read in blocks, as they are needed. Reading all of a large one would hold the source's thread up.
+const BLOCK_BYTES: u64 = 32 << 10;
 /// The format's own limit.
 const MAX_SECTIONS: u32 = 96;
 const DEBUG_DIRECTORY: u64 = 6;
@@ -15,8 +19,8 @@ const CLI_HEADER_BYTES: u32 = 72;
 pub(super) type Directory = [u32; 2];
 
 pub(super) enum Storage {
-    /// The file itself, which outlives the process.
-    File(Bytes),
+    /// The file itself, which outlives the process, and those of its blocks that have been read.
+    File(Arc<dyn Contents>, Vec<OnceCell<Option<Bytes>>>),
     /// At this address in the process.
     Process(u64),
 }
@@ -38,11 +42,25 @@ pub(super) struct Image {
 }
 
 impl Storage {
-    fn read(&self, process: &dyn Memory, offset: u64, to: &mut [u8]) -> Option<()> {
-        match self {
-            Self::File(bytes) => as_memory((**bytes).as_ref()).read(offset, to),
-            Self::Process(base) => process.read(base + offset, to),
+    pub(super) fn of_file(file: Arc<dyn Contents>) -> Self {
+        let blocks = (0..file.size().div_ceil(BLOCK_BYTES)).map(|_| OnceCell::new()).collect();
+        Self::File(file, blocks)
+    }
+
+    fn read(&self, process: &dyn Memory, mut offset: u64, mut to: &mut [u8]) -> Option<()> {
+        let (file, blocks) = match self {
+            Self::File(file, blocks) => (file, blocks),
+            Self::Process(base) => return process.read(base + offset, to),
+        };
+        while !to.is_empty() {
+            let (start, within) = (offset - offset % BLOCK_BYTES, (offset % BLOCK_BYTES) as usize);
+            let read = || file.read(start..file.size().min(start + BLOCK_BYTES)).ok();
+            let block = blocks.get((offset / BLOCK_BYTES) as usize)?.get_or_init(read).as_deref()?;
+            let part = to.split_off_mut(..to.len().min(BLOCK_BYTES as usize - within))?;
+            part.copy_from_slice(block.as_ref().get(within..within + part.len())?);
+            offset += part.len() as u64;
         }
+        Some(())
     }
 }
 
@@ -107,4 +125,20 @@ fn headers(file: &dyn Memory) -> Option<(Vec<Section>, [Directory; 2])> {
     });
     let directory = |index| file.numbers(directories + 8 * index);
     Some((sections.collect::<Option<_>>()?, [directory(DEBUG_DIRECTORY)?, directory(CLI_DIRECTORY)?]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_blocks_that_are_needed_are_read() {
+        let file: Vec<_> = (0..4 * BLOCK_BYTES - 1).map(|it| (it / BLOCK_BYTES) as u8).collect();
+        let (storage, nothing) = (Storage::of_file(Arc::new(file)), |_: u64, _: &mut [u8]| None);
+        let mut bytes = [0; 2];
+        assert_eq!((storage.read(&nothing, 3 * BLOCK_BYTES - 1, &mut bytes), bytes), (Some(()), [2, 3]));
+        assert_eq!(storage.read(&nothing, 4 * BLOCK_BYTES - 2, &mut bytes), None);
+        let Storage::File(_, blocks) = storage else { unreachable!() };
+        assert_eq!(Vec::from_iter(blocks.iter().map(|it| it.get().is_some())), [false, false, true, true]);
+    }
 }

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::code_heap::RangeMap;
 use super::jit_methods::Reading;
@@ -11,12 +10,12 @@ use super::offsets::VERSIONS;
 use super::sites::Sites;
 use super::{DOTNET, walk};
 use crate::formats::elf::Elf;
-use crate::pipeline::{Arch, ManagedStack, RawSample, Routine, RuntimeAddress, Stack, Time, WalkedCode};
+use crate::pipeline::{Arch, RawSample, Routine, Stack, Time, WalkedCode};
 use crate::runtimes::recent_walks::RecentWalks;
+use crate::runtimes::startup::{FORBIDDEN, Startup};
+use crate::runtimes::walking::{attach, last_on_stack};
 use crate::runtimes::{Build, Instance, Memory};
 
-/// What cannot be read for this long, while samples keep coming, never will.
-const PATIENCE: Duration = Duration::from_millis(200);
 /// What precedes the version in the binary's data.
 const VERSION_MARK: &[u8] = b"@(#)Version ";
 const MAX_DATA_BYTES: u64 = 16 << 20;
@@ -57,8 +56,8 @@ impl Build for CoreClr {
     fn instance(self: Arc<Self>, _: u32, bias: u64) -> Box<dyn Instance> {
         let mut sites = Sites::default();
         sites.runtime = bias.wrapping_add(self.code);
-        let (failed_at, has_given_up, warning, heap, recent) = Default::default();
-        Box::new(Process { build: self, bias, sites, failed_at, has_given_up, warning, heap, recent })
+        let (startup, recent) = (Startup::new("a .NET runtime's frames"), RecentWalks::default());
+        Box::new(Process { build: self, bias, sites, startup, heap: None, recent })
     }
 }
 
@@ -66,10 +65,7 @@ struct Process {
     build: Arc<CoreClr>,
     bias: u64,
     sites: Sites,
-    /// When reading the runtime's globals first failed.
-    failed_at: Option<Time>,
-    has_given_up: bool,
-    warning: Option<String>,
+    startup: Startup,
     heap: Option<Range<u64>>,
     recent: RecentWalks,
 }
@@ -82,7 +78,7 @@ impl Process {
     /// `None` if the runtime has yet to start.
     fn start(&self, memory: &dyn Memory) -> Result<Option<RangeMap>, &'static str> {
         const DAMAGED: &str = "its contract descriptor is damaged";
-        if memory.word(self.globals()).ok_or("this user may not read its memory; run as root")? == 0 {
+        if memory.word(self.globals()).ok_or(FORBIDDEN)? == 0 {
             return Ok(None);
         }
         let header = self.build.descriptor.map(|it| self.bias.wrapping_add(it) % (1 << 56));
@@ -95,24 +91,19 @@ impl Process {
             .map(|address| RangeMap { layout, address }))
     }
 
-    fn try_to_start(&mut self, Reading { memory, taken, now }: Reading<'_>) {
-        if self.has_given_up || self.sites.jit.range_map.is_some() {
+    fn try_to_start(&mut self, memory: &dyn Memory, taken: Time, now: Time) {
+        if self.startup.has_given_up || self.sites.jit.range_map.is_some() {
             return;
         }
         let known = format_args!(".NET {} to {} can be read", VERSIONS[0], VERSIONS[VERSIONS.len() - 1]);
-        let reason = match self.build.version {
-            Some(version) if VERSIONS.contains(&version) => match self.start(memory) {
-                Ok(range_map) => return (self.sites.jit.range_map, self.failed_at) = (range_map, None),
-                // A sample that was taken after a failure shows that the process had not merely ended.
-                Err(reason) if taken > self.failed_at.get_or_insert(now).after(PATIENCE) => reason.into(),
-                Err(_) => return,
-            },
-            Some(version) => format!("it is of version {version}; {known}"),
-            None => format!("its binary states no version; {known}"),
-        };
-        self.warning =
-            Some(format!("a .NET runtime's frames are missing, and its stacks are marked as cut: {reason}"));
-        self.has_given_up = true;
+        match self.build.version {
+            Some(version) if VERSIONS.contains(&version) => {
+                let attempt = self.start(memory).map_err(String::from);
+                self.sites.jit.range_map = self.startup.note(attempt, taken, now);
+            }
+            Some(version) => self.startup.give_up(&format!("it is of version {version}; {known}")),
+            None => self.startup.give_up(&format!("its binary states no version; {known}")),
+        }
     }
 }
 
@@ -124,12 +115,12 @@ impl Instance for Process {
         _: Option<u32>,
         sample: &mut RawSample,
     ) -> Vec<Routine> {
-        let reading = Reading { memory, taken: sample.time, now };
-        self.try_to_start(reading);
+        self.try_to_start(memory, sample.time, now);
         let walked = match &sample.stack {
-            Stack::Raw(stack) if stack.registers().arch() == Arch::X86_64 && !self.has_given_up => {
+            Stack::Raw(stack) if stack.registers().arch() == Arch::X86_64 && !self.startup.has_given_up => {
                 let (tid, hash) = (sample.task.unwrap_or_default().tid, RecentWalks::hash(stack));
                 self.recent.get(tid, hash).or_else(|| {
+                    let reading = Reading { memory, taken: last_on_stack(memory, sample, stack, now), now };
                     let walked = WalkedCode::new(0..0, walk::walk(&mut self.sites, reading, stack));
                     // The same stack may be of another method once the runtime has freed one.
                     if !std::mem::take(&mut self.sites.jit.has_met_collectible) {
@@ -141,11 +132,7 @@ impl Instance for Process {
             Stack::Raw(_) => Some(WalkedCode::default()),
             _ => None,
         };
-        // The process may run another language too, whose frames are in the sample already.
-        let alone =
-            || ManagedStack { interpreter: RuntimeAddress(self.sites.runtime), ..ManagedStack::new(&DOTNET) };
-        let managed = sample.managed.take().map_or_else(alone, Arc::unwrap_or_clone);
-        sample.managed = Some(Arc::new(ManagedStack { walked, ..managed }));
+        attach(sample, &DOTNET, self.sites.runtime, walked);
         Vec::new()
     }
 
@@ -165,6 +152,6 @@ impl Instance for Process {
     }
 
     fn warning(&mut self) -> Option<String> {
-        self.warning.take()
+        self.startup.warning.take()
     }
 }

@@ -1,4 +1,7 @@
-//! Keeps the methods that the JIT compiler has generated, and notices when the runtime frees one.
+//! Keeps the methods that the JIT compiler has generated.
+//!
+//! The runtime frees dynamic methods and those of unloadable assemblies, and gives their addresses to others. Such a
+//! *collectible* method counts for a sample only if it was seen in its place both before and after that.
 
 use std::collections::BTreeMap;
 
@@ -43,8 +46,6 @@ pub(super) struct JitMethods {
     /// By the address of their code.
     known: BTreeMap<u64, KnownMethod>,
     bytes: usize,
-    /// Whether a method has been seen to be freed. A sample may then be of an earlier one than is found for it.
-    has_freed: bool,
     /// Set whenever a method is found that can be freed.
     pub has_met_collectible: bool,
 }
@@ -73,19 +74,12 @@ impl JitMethods {
                 Some(Block::Method(method)) => self.add(reading, assemblies, *method),
                 Some(Block::Image(base)) => return Some(Found::Image(base)),
                 // It was freed at some time after it was last seen, or else the process has ended.
-                _ if self.at(address).is_some() => {
-                    self.has_freed |=
-                        self.range_map.as_ref().and_then(|it| reading.memory.word(it.address)).is_some();
-                    if self.has_freed {
-                        return None;
-                    }
-                }
+                _ if self.at(address).is_some() => return None,
                 other => return other.map(|_| Found::Stub),
             }
         }
         self.has_met_collectible |= self.at(address).is_some_and(|it| it.method.is_collectible);
-        let is_certain =
-            |it: &&KnownMethod| !(it.method.is_collectible && self.has_freed && reading.taken < it.seen.0);
+        let is_certain = |it: &&KnownMethod| !it.method.is_collectible || it.seen.0 <= reading.taken;
         self.at(address).filter(is_certain).map(Found::Method)
     }
 
@@ -126,8 +120,6 @@ impl JitMethods {
             let identity = |it: &KnownMethod| (it.method.start, it.end(), it.symbol.clone(), it.definition);
             if identity(&old) == identity(&new) {
                 new.seen.0 = old.seen.0;
-            } else {
-                self.has_freed = true;
             }
         }
         if self.bytes > MAX_BYTES {

@@ -14,6 +14,8 @@ pub(super) const GENERIC_PARAM: usize = 0x2a;
 pub(super) const DOCUMENT: usize = 0x30;
 pub(super) const METHOD_DEBUG_INFORMATION: usize = 0x31;
 
+/// Longer names are cut.
+pub(super) const MAX_NAME_BYTES: usize = 1024;
 /// A token has 24 bits for its row.
 const MAX_ROWS: u32 = 1 << 24;
 const MAX_STREAMS: u32 = 16;
@@ -128,7 +130,8 @@ impl Metadata {
         let mut at = root + 20 + u64::from(version_bytes);
         let [mut tables, mut strings, mut blobs, mut guids, mut pdb] = [const { 0..0 }; 5];
         for _ in 0..memory.number(at - 2, 2)?.min(MAX_STREAMS) {
-            let ([offset, size], name) = (memory.numbers(at)?.map(u64::from), memory.text(at + 8)?);
+            let ([offset, size], name) =
+                (memory.numbers(at)?.map(u64::from), memory.c_string(at + 8, MAX_NAME_BYTES)?);
             at += 8 + (name.len() as u64 + 1).next_multiple_of(4);
             *match &*name {
                 "#~" => &mut tables,
@@ -165,7 +168,7 @@ impl Metadata {
     }
 
     pub(super) fn text(&self, memory: &dyn Memory, table: usize, row: u32, column: usize) -> Option<String> {
-        memory.text(within(&self.strings, self.cell(memory, table, row, column)?)?)
+        memory.c_string(within(&self.strings, self.cell(memory, table, row, column)?)?, MAX_NAME_BYTES)
     }
 
     pub(super) fn blob(&self, memory: &dyn Memory, index: u32) -> Option<Vec<u8>> {

@@ -2,6 +2,7 @@
 //! [`RuntimeTypeSystem.md`](https://github.com/dotnet/runtime/blob/v10.0.0/docs/design/datacontracts/RuntimeTypeSystem.md).
 
 use super::layout::Layout;
+use super::metadata::MAX_NAME_BYTES;
 use crate::runtimes::Memory;
 
 /// The classification, in the lowest three bits of the flags, of a method that has no metadata.
@@ -21,7 +22,8 @@ pub(super) enum MethodDesc {
 impl MethodDesc {
     pub(super) fn read(memory: &dyn Memory, layout: &Layout, method: u64) -> Option<Self> {
         if layout.method_flags.number(memory, method, 2)? & 7 == DYNAMIC {
-            let name = memory.text(layout.dynamic_method_name.pointer(memory, method)?)?;
+            let name =
+                memory.c_string(layout.dynamic_method_name.pointer(memory, method)?, MAX_NAME_BYTES)?;
             return Some(Self::Dynamic { can_be_freed: !name.starts_with(IL_STUB), name });
         }
         let distance = 8 * u64::from(layout.method_chunk_index.number(memory, method, 1)?);

@@ -4,8 +4,7 @@
 //! [names of its own](https://github.com/dotnet/roslyn/blob/main/src/Compilers/CSharp/Portable/Symbols/Synthesized/GeneratedNames.cs).
 //! These have the form `<ORIGIN>KIND…`, where the origin may be such a name again.
 
-use super::cursor::MAX_NAME_BYTES;
-use super::metadata::{GENERIC_PARAM, METHOD_DEF, Metadata, NESTED_CLASS, TYPE_DEF};
+use super::metadata::{GENERIC_PARAM, MAX_NAME_BYTES, METHOD_DEF, Metadata, NESTED_CLASS, TYPE_DEF};
 use crate::runtimes::Memory;
 
 const MAX_NESTING: usize = 16;

@@ -6,10 +6,11 @@ use std::path::Path;
 
 use flate2::read::DeflateDecoder;
 
-use super::cursor::{Cursor, as_memory};
+use super::cursor::Cursor;
 use super::image::Directory;
 use super::metadata::{DOCUMENT, METHOD_DEBUG_INFORMATION, Metadata};
 use crate::runtimes::Memory;
+use crate::runtimes::bounded::memory_at;
 
 pub(super) const MAX_PDB_BYTES: u32 = 64 << 20;
 const MAX_DEBUG_ENTRIES: u32 = 16;
@@ -42,8 +43,10 @@ impl Pdb {
         });
         embedded.or_else(|| {
             entries.filter(|it| it[3] == CODE_VIEW).find_map(|[_, stamp, .., address]| {
-                let ([_, a, b, c, d], path) =
-                    (image.numbers(address.into())?, image.text(u64::from(address) + 24)?);
+                let ([_, a, b, c, d], path) = (
+                    image.numbers(address.into())?,
+                    image.c_string(u64::from(address) + 24, MAX_PATH_BYTES)?,
+                );
                 let name = path.rsplit(['/', '\\']).next().filter(|it| it.ends_with(".pdb"))?;
                 let pdb = Self::parse(process.file(&folder?.join(name), limit.into())?)?;
                 (pdb.id()? == [a, b, c, d, stamp]).then_some(pdb)
@@ -52,17 +55,17 @@ impl Pdb {
     }
 
     pub(super) fn parse(bytes: Vec<u8>) -> Option<Self> {
-        let metadata = Metadata::parse(&as_memory(&bytes), 0).filter(|it| !it.pdb.is_empty())?;
+        let metadata = Metadata::parse(&memory_at(0, &bytes), 0).filter(|it| !it.pdb.is_empty())?;
         Some(Self { bytes, metadata })
     }
 
     fn id(&self) -> Option<[u32; 5]> {
-        <dyn Memory>::numbers(&as_memory(&self.bytes), self.metadata.pdb.start)
+        <dyn Memory>::numbers(&memory_at(0, &self.bytes), self.metadata.pdb.start)
     }
 
     /// The file and line of the IL at `offset` in the method in `row`.
     pub(super) fn line(&self, row: u32, offset: u32) -> Option<(String, u32)> {
-        let memory = &as_memory(&self.bytes);
+        let memory = &memory_at(0, &self.bytes);
         let cell = |column| self.metadata.cell(memory, METHOD_DEBUG_INFORMATION, row, column);
         let (document, line) = sequence_point(&self.metadata.blob(memory, cell(1)?)?, cell(0)?, offset)?;
         let name = self.metadata.blob(memory, self.metadata.cell(memory, DOCUMENT, document, 0)?)?;

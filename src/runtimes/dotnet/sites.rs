@@ -7,18 +7,17 @@ use rustc_hash::FxHashMap;
 
 use super::DOTNET;
 use super::assembly::{Assemblies, Key};
-use super::cursor::as_memory;
 use super::jit_methods::{Found, JitMethods, KnownMethod, Reading};
 use super::pdb::Pdb;
 use super::unwind::{EPILOGUE_BYTES, Rule, UnwindInfo, epilogue_rule};
-use crate::pipeline::{FrameKind, Location, Mapping, RuntimeAddress, Symbol};
+use crate::pipeline::{Location, Mapping, RuntimeAddress, Symbol};
 use crate::runtimes::Memory;
-use crate::runtimes::x86_64::ends_in_indirect_call;
+use crate::runtimes::bounded::memory_at;
+use crate::runtimes::locations::managed_location;
+use crate::runtimes::x86_64::{CALL_BYTES, ends_in_call};
 
 /// All are forgotten when there are more.
 const MAX_SITES: usize = 1 << 16;
-/// The longest call, without a prefix.
-const CALL_BYTES: usize = 7;
 
 #[derive(Clone)]
 pub(super) struct MethodSite {
@@ -86,10 +85,6 @@ impl Place {
     }
 }
 
-fn ends_in_call(code: &[u8]) -> bool {
-    matches!(code, [.., 0xe8, _, _, _, _]) || ends_in_indirect_call(code)
-}
-
 /// Whether native code has a call before `address`. It is taken to if it cannot be read.
 pub(super) fn follows_call(memory: &dyn Memory, address: u64) -> bool {
     let mut code = [0; CALL_BYTES];
@@ -101,7 +96,7 @@ fn location(mut symbol: Symbol, line: Option<(&Pdb, u32, u32)>) -> Arc<Location>
     if let Some((file, line)) = line.and_then(|(pdb, row, offset)| pdb.line(row, offset)) {
         (symbol.file, symbol.line) = (Some(file.into()), line);
     }
-    Arc::new(Location { symbols: vec![symbol], ..Location::new(FrameKind::Managed(&DOTNET)) })
+    managed_location(&DOTNET, vec![symbol])
 }
 
 /// A single-file application maps its assemblies from the file of its runtime.
@@ -217,7 +212,7 @@ fn compiled(
 ) -> Option<MethodSite> {
     let (method, offset) = (&known.method, (place.inside() - known.method.start) as u32);
     let (function, info) = method.functions.iter().find(|(range, _)| range.contains(&offset))?;
-    let code = |at: u64, to: &mut [u8]| as_memory(&method.code).read(at.checked_sub(method.start)?, to);
+    let code = memory_at(method.start, &method.code);
     let whole = method.start..method.start + method.code.len() as u64;
     let rule = place.rule(&code, whole, (method.start + u64::from(function.start), info))?;
     let line = known.definition.and_then(|(key, id, row)| {

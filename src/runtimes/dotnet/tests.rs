@@ -2,6 +2,7 @@
 
 use super::fuzzing::{AFTER_CALL, MadeUpRuntime, NATIVE, STACK, code, dotnet};
 use crate::pipeline::{RuntimeAddress, WalkedCode};
+use crate::runtimes::made_up::feed_random;
 
 const PRICE: &str = "Shop.Cart<T>.Line.Price:14";
 const TOTAL: &str = "Shop.Cart<T>.Total:8";
@@ -45,7 +46,7 @@ fn every_instruction_has_its_caller_and_its_line() {
 fn frames_below_native_code_are_found_by_their_return_addresses() {
     let mut made = MadeUpRuntime::new(9);
     // This word points into a method, but follows no call.
-    made.put(STACK + 8, &[code(1) + 5]);
+    made.target.memory.put(STACK + 8, &[code(1) + 5]);
     let walked = made.sample([NATIVE, STACK, 0], [0, 0]);
     assert_eq!(follow(&walked, code(0) + AFTER_CALL, STACK + 32), [TOTAL, "native"]);
     assert_eq!(walked.frames().len(), 1);
@@ -55,8 +56,8 @@ fn frames_below_native_code_are_found_by_their_return_addresses() {
 fn a_faulting_method_is_found_above_the_runtimes_made_up_frame() {
     let mut made = MadeUpRuntime::new(9);
     let (pc, sp) = (code(1) + 10, STACK + 160);
-    made.put(STACK + 8, &[NATIVE + 5, sp + 16, pc]);
-    made.put(sp + 24, &[NATIVE + 5]);
+    made.target.memory.put(STACK + 8, &[NATIVE + 5, sp + 16, pc]);
+    made.target.memory.put(sp + 24, &[NATIVE + 5]);
     assert_eq!(follow(&made.sample([NATIVE, STACK, 0], [0, 0]), pc, sp), [PRICE, "native"]);
 }
 
@@ -102,13 +103,25 @@ fn an_unread_frame_is_left_by_rbp_only_if_that_skips_no_caller() {
 fn a_method_does_not_get_the_name_of_another_at_its_address() {
     let mut made = MadeUpRuntime::new(9);
     made.emit(1, "First");
-    assert_eq!(in_callee(&mut made, [0, 50])[0], "First");
+    // It may have replaced another since this sample was taken.
+    assert_eq!(in_callee(&mut made, [0, 50]), ["?", TOTAL, "native"]);
+    assert_eq!(in_callee(&mut made, [55, 60])[0], "First");
     made.emit(1, "Second");
     // The change came at some time between the two readings.
     assert_eq!(in_callee(&mut made, [70, 100]), ["?", TOTAL, "native"]);
     assert_eq!(in_callee(&mut made, [110, 150])[0], "Second");
     made.emit(1, "Third");
     assert_eq!(in_callee(&mut made, [210, 250])[0], "?");
+    made.target.is_alive = false;
+    assert_eq!(in_callee(&mut made, [260, 300])[0], "?");
+}
+
+#[test]
+fn a_dynamic_method_that_a_thread_is_still_blocked_in_is_named_at_once() {
+    let mut made = MadeUpRuntime::new(9);
+    made.emit(1, "First");
+    made.cpu = None;
+    assert_eq!(in_callee(&mut made, [0, 10])[0], "First");
 }
 
 #[test]
@@ -139,8 +152,5 @@ fn the_heap_is_named_within_its_bounds() {
 
 #[test]
 fn damage_causes_no_panic() {
-    let mut random = fastrand::Rng::with_seed(1);
-    for _ in 0..400 {
-        dotnet(&Vec::from_iter((0..random.usize(..1200)).map(|_| random.u8(..))));
-    }
+    feed_random(dotnet, 400, 1200);
 }

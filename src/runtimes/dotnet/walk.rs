@@ -11,15 +11,12 @@ use rustc_hash::FxHashMap;
 use super::jit_methods::Reading;
 use super::sites::{MethodSite, Site, Sites, follows_call};
 use super::unwind::Rule;
-use crate::pipeline::{
-    FrameKind, FramePosition, Location, Registers, RuntimeAddress, Snapshot, Unnamed, WalkedFrame,
-};
+use crate::pipeline::{FramePosition, Location, Registers, RuntimeAddress, Snapshot, WalkedFrame};
+use crate::runtimes::locations::UNREAD;
 use crate::runtimes::memory::ADDRESSES;
+use crate::runtimes::walking::OVERLAP_BYTES;
 use crate::runtimes::x86_64::signal_context;
 
-/// After a run is found, the search goes on for this far, in case that run began in what an earlier call left
-/// in a native function's buffer.
-const DOUBT_BYTES: u64 = 12 << 10;
 /// A stub pushes at most so many words.
 const MAX_STUB_WORDS: i64 = 3;
 /// How much of one frame is searched for its frame pointer.
@@ -35,9 +32,6 @@ const HIDDEN: u64 = FramePosition::SAME_FRAME_POINTER;
 const FAULT_DISTANCES: [u64; 2] = [136, 144];
 
 static STUB: LazyLock<Arc<Location>> = LazyLock::new(|| Arc::new(Location::named("[stub]")));
-static UNREAD: LazyLock<Arc<Location>> = LazyLock::new(|| {
-    Arc::new(Location { unnamed: Some(Unnamed::Unread), ..Location::new(FrameKind::Native) })
-});
 
 struct Walk<'a> {
     sites: &'a mut Sites,
@@ -103,7 +97,7 @@ impl Walk<'_> {
                     && !known.contains(&slot)
                     && let Some(end) = self.try_run(slot, address).filter(|end| *end > known.end)
                 {
-                    known = slot + DOUBT_BYTES..end;
+                    known = slot + OVERLAP_BYTES..end;
                 }
                 slot += 16;
             }

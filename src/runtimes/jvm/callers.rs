@@ -11,6 +11,7 @@ use super::instructions::{Ahead, Call};
 use super::sites::{Shape, Site};
 use super::walk::Walk;
 use crate::pipeline::{FramePosition, Location, Registers, RuntimeAddress};
+use crate::runtimes::locations::UNREAD;
 use crate::runtimes::memory::ADDRESSES;
 
 // DWARF register numbers. On entry to the interpreter, rbx has the method and r13 the caller's stack pointer.
@@ -217,7 +218,7 @@ impl Walk<'_> {
             };
             let location =
                 self.name_interpreted(fp - METHOD, [live_pointer, self.stack.word(fp - pointer_slot)]);
-            let location = location.unwrap_or_else(|| self.sites.unnamed.clone());
+            let location = location.unwrap_or_else(|| UNREAD.clone());
             return Some(Step {
                 location: Some(location),
                 callers: Callers::from_elem(caller, 1),
@@ -225,7 +226,7 @@ impl Walk<'_> {
             });
         }
         let is_last = Self::frame_pointers(at).last().is_some_and(|fp| self.is_past_copy(fp + 16));
-        is_last.then(|| Step { location: Some(self.sites.unnamed.clone()), callers: Callers::new(), is_last })
+        is_last.then(|| Step { location: Some(UNREAD.clone()), callers: Callers::new(), is_last })
     }
 
     /// The method in `slot`, at the first of `pointers` that is in its bytecode.

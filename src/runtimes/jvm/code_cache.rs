@@ -95,7 +95,7 @@ impl CodeCache {
         let heaps = match at.array {
             None => vec![root],
             Some((length, data)) => (0..length.size(memory, root)?.min(MAX_HEAPS))
-                .map(|index| Field::WORD.pointer(memory, data.pointer(memory, root)? + 8 * index))
+                .map(|index| memory.pointer(data.pointer(memory, root)? + 8 * index))
                 .collect::<Option<_>>()?,
         };
         let heaps = heaps.into_iter().map(|heap| {

@@ -7,13 +7,15 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::JAVA;
 use super::layout::{BlobLayout, CompiledLayout};
-use super::methods::{Methods, java_location};
+use super::methods::Methods;
 use super::unloading::Reading;
 use super::unsigned5::Unsigned5;
-use super::vm_structs::{Field, bytes};
+use super::vm_structs::Field;
 use crate::pipeline::Location;
 use crate::runtimes::Memory;
+use crate::runtimes::locations::managed_location;
 
 const MAX_RECORD_BYTES: u64 = 1 << 20;
 /// C2 inlines 15 deep by default, and further through method handles.
@@ -53,7 +55,7 @@ impl Compiled {
         let [start, end] = at.records.map(|it| it.of(memory, blob).unwrap_or(0));
         let table = match end.checked_sub(start)? {
             0 => Vec::new(),
-            length => bytes(memory, start, length, MAX_RECORD_BYTES)?,
+            length => memory.bytes(start, length, MAX_RECORD_BYTES)?,
         };
         let records = table.chunks_exact(at.record_bytes as usize).filter_map(|record| {
             let number =
@@ -116,13 +118,12 @@ impl Compiled {
             let mut numbers = Unsigned5::new(&bytes, methods.version);
             // Methods count from 1, and bytecodes from -1, which stands for the method's entry.
             let (caller, method, index) = (numbers.unsigned()?, numbers.unsigned()?, numbers.unsigned()?);
-            let method =
-                Field::WORD.pointer(reading.memory, metadata + 8 * u64::from(method.checked_sub(1)?))?;
+            let method = reading.memory.pointer(metadata + 8 * u64::from(method.checked_sub(1)?))?;
             symbols.push(methods.get(reading, method)?.symbol(Some(index.saturating_sub(1))));
             // The outermost scope is of the compiled method itself, unless this code was replaced just now.
             (caller != 0 || method == self.method).then_some(())?;
             scope = caller;
         }
-        Some(self.locations.entry(first).or_insert(java_location(symbols)).clone())
+        Some(self.locations.entry(first).or_insert(managed_location(&JAVA, symbols)).clone())
     }
 }

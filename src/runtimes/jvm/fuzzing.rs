@@ -3,13 +3,11 @@
 use std::sync::Arc;
 
 use super::instance::Libjvm;
-use crate::pipeline::{
-    Arch, MemoryRange, RawSample, Registers, RuntimeAddress, Snapshot, Stack, Time, ViewId,
-};
-use crate::runtimes::{Build, Instance};
+use crate::pipeline::{Arch, RawSample, Registers, RuntimeAddress, Snapshot, Stack, Time, ViewId};
+use crate::runtimes::made_up::{BASE, MadeUpMemory};
+use crate::runtimes::{Build, Instance, Memory};
 
 /// The memory has the library's variables, the static fields, the stack, the code cache, and then all else.
-const BASE: u64 = 1 << 20;
 const STATICS: u64 = BASE + 0x100;
 pub(super) const STACK: u64 = BASE + 0x200;
 const STACK_BYTES: u64 = 0x200;
@@ -54,8 +52,8 @@ const SIZES: [(&str, u64); 5] =
     [("HeapBlock", 8), ("PcDesc", 16), ("ConstMethod", 40), ("ConstantPool", 24), ("JVMFlag", 16)];
 
 pub(super) struct MadeUpJvm {
-    bytes: Vec<u8>,
-    /// How much of `bytes` precedes the tables of fields, which are most of it.
+    pub memory: MadeUpMemory,
+    /// How much of `memory` precedes the tables of fields, which are most of it.
     data_bytes: usize,
     instance: Box<dyn Instance>,
     /// The addresses of the version, of the count of unloaded classes, and of the interpreted method's class name.
@@ -74,7 +72,7 @@ impl MadeUpJvm {
     pub(super) fn new() -> Self {
         let variables = std::array::from_fn(|index| 8 * index as u64);
         let mut jvm = Self {
-            bytes: vec![0; (CODE + SEGMENTS * SEGMENT_BYTES - BASE) as usize],
+            memory: MadeUpMemory::up_to(CODE + SEGMENTS * SEGMENT_BYTES),
             data_bytes: 0,
             instance: Arc::new(Libjvm { variables, code: 0, stub_list: None }).instance(1, BASE),
             #[cfg(test)]
@@ -85,86 +83,72 @@ impl MadeUpJvm {
         jvm.compile(2, 1, ["price", "total"]);
         let (main, bytecode, class) = jvm.method("shop/Main", "main");
         let (interpreted, entry) = (STACK + 0x80, STACK + 0x100);
-        jvm.put(STACK + 16, &[interpreted, code(1)]);
-        jvm.put(
+        jvm.memory.put(STACK + 16, &[interpreted, code(1)]);
+        jvm.memory.put(
             interpreted - 72,
             &[interpreted - 72, bytecode + 2, 0, 0, 0, 0, main, 0, interpreted + 16, entry, code(0)],
         );
-        jvm.put(entry - 48, &[entry + 32, 0, 0, 0, 0, 0, entry + 64, NATIVE]);
+        jvm.memory.put(entry - 48, &[entry + 32, 0, 0, 0, 0, 0, entry + 64, NATIVE]);
 
-        let segment_map = jvm.add(&[0; SEGMENTS as usize]);
-        let heap =
-            jvm.words(&[CODE, CODE + SEGMENTS * SEGMENT_BYTES, segment_map, SEGMENT_BYTES.ilog2().into()]);
-        let heaps = jvm.words(&[heap]);
-        let counters = jvm.words(&[16, 1, 32, 24, 0, 0]);
-        jvm.text("java.cls.unloadedClasses");
-        let off = jvm.words(&[0]);
-        let flags = ["UseCompressedOops", "UseCompressedClassPointers"].map(|it| [jvm.text(it), off]);
-        let (collected_heap, loader) = (jvm.words(&[1 << 32, 1 << 20, 0, 0]), jvm.words(&[0, class]));
+        let segment_map = jvm.memory.add(&[0; SEGMENTS as usize]);
+        let heap = jvm.memory.add_words(&[
+            CODE,
+            CODE + SEGMENTS * SEGMENT_BYTES,
+            segment_map,
+            SEGMENT_BYTES.ilog2().into(),
+        ]);
+        let heaps = jvm.memory.add_words(&[heap]);
+        let counters = jvm.memory.add_words(&[16, 1, 32, 24, 0, 0]);
+        jvm.memory.add_c_string("java.cls.unloadedClasses");
+        let off = jvm.memory.add_words(&[0]);
+        let flags =
+            ["UseCompressedOops", "UseCompressedClassPointers"].map(|it| [jvm.memory.add_c_string(it), off]);
+        let (collected_heap, loader) =
+            (jvm.memory.add_words(&[1 << 32, 1 << 20, 0, 0]), jvm.memory.add_words(&[0, class]));
         let statics = [
             ("Abstract_VM_Version", "_vm_major_version", 17),
             ("StubRoutines", "_call_stub_return_address", code(0)),
-            ("CodeCache", "_heaps", jvm.words(&[1, heaps])),
+            ("CodeCache", "_heaps", jvm.memory.add_words(&[1, heaps])),
             ("PerfMemory", "_prologue", counters),
             ("Threads", "_thread_list", jvm.thread("checkout")),
-            ("JVMFlag", "flags", jvm.words(flags.as_flattened())),
+            ("JVMFlag", "flags", jvm.memory.add_words(flags.as_flattened())),
             ("JVMFlag", "numFlags", 2),
             ("Universe", "_collectedHeap", collected_heap),
             ("ClassLoaderDataGraph", "_head", loader),
         ];
-        jvm.put(STATICS, &statics.map(|it| it.2));
+        jvm.memory.put(STATICS, &statics.map(|it| it.2));
         #[cfg(test)]
         (jvm.variables = [STATICS, counters + 40, class]);
 
-        jvm.data_bytes = jvm.bytes.len();
+        jvm.data_bytes = jvm.memory.0.len();
         let statics = statics.iter().zip(0..).map(|(it, index)| (it.0, it.1, 1, STATICS + 8 * index));
         let fields = CLASSES.iter().flat_map(|(class, all)| {
             all.split(' ').zip(0..).map(|(name, index)| (*class, name, 0, 8 * index))
         });
         let fields: Vec<_> = (statics.chain(fields))
             .flat_map(|(class, name, is_static, place)| {
-                [jvm.text(class), jvm.text(name), 0, is_static, place]
+                [jvm.memory.add_c_string(class), jvm.memory.add_c_string(name), 0, is_static, place]
             })
             .chain([0])
             .collect();
         let sizes: Vec<_> =
-            SIZES.iter().flat_map(|(name, size)| [jvm.text(name), *size]).chain([0]).collect();
-        let (fields, sizes) = (jvm.words(&fields), jvm.words(&sizes));
-        jvm.put(BASE, &[fields, 40, 0, 8, 16, 24, 32, 32, sizes, 16, 0, 8]);
+            SIZES.iter().flat_map(|(name, size)| [jvm.memory.add_c_string(name), *size]).chain([0]).collect();
+        let (fields, sizes) = (jvm.memory.add_words(&fields), jvm.memory.add_words(&sizes));
+        jvm.memory.put(BASE, &[fields, 40, 0, 8, 16, 24, 32, 32, sizes, 16, 0, 8]);
         jvm
     }
 
-    pub(super) fn put(&mut self, address: u64, words: &[u64]) {
-        let bytes: Vec<_> = words.iter().flat_map(|it| it.to_le_bytes()).collect();
-        self.bytes[(address - BASE) as usize..][..bytes.len()].copy_from_slice(&bytes);
-    }
-
-    fn add(&mut self, bytes: &[u8]) -> u64 {
-        let address = BASE + self.bytes.len() as u64;
-        self.bytes.extend(bytes);
-        self.bytes.resize(self.bytes.len().next_multiple_of(8), 0);
-        address
-    }
-
-    pub(super) fn words(&mut self, words: &[u64]) -> u64 {
-        self.add(&words.iter().flat_map(|it| it.to_le_bytes()).collect::<Vec<_>>())
-    }
-
-    fn text(&mut self, text: &str) -> u64 {
-        self.add(&[text.as_bytes(), &[0]].concat())
-    }
-
     pub(super) fn symbol(&mut self, text: &str) -> u64 {
-        self.add(&[&(text.len() as u64).to_le_bytes(), text.as_bytes()].concat())
+        self.memory.add(&[&(text.len() as u64).to_le_bytes(), text.as_bytes()].concat())
     }
 
     /// A class and its pool, which has `texts` from 1 on and then a line map. Its source file is the first text.
     fn class(&mut self, name: &str, texts: [&str; 2], fields: u64) -> (u64, u64) {
         let [name, first, second] = [name, texts[0], texts[1]].map(|it| self.symbol(it));
-        let class = self.words(&[name, 0, 0, fields]);
+        let class = self.memory.add_words(&[name, 0, 0, fields]);
         let map = self.symbol("SMAP\n*S KotlinDebug\n*F\n1 Shop.kt\n*L\n5#1:9,2\n*E\n");
-        let pool = self.words(&[4, class, 1, 0, first, second, map]);
-        self.put(class + 16, &[pool]);
+        let pool = self.memory.add_words(&[4, class, 1, 0, first, second, map]);
+        self.memory.put(class + 16, &[pool]);
         (class, pool)
     }
 
@@ -172,22 +156,30 @@ impl MadeUpJvm {
     /// says that 10 is code that Kotlin inlined at line 5.
     fn method(&mut self, class: &str, name: &str) -> (u64, u64, u64) {
         let (class, pool) = self.class(class, ["Shop.kt", name], 0);
-        let constant =
-            self.words(&[pool, 7, 1, 8, 2, 0, u64::from_le_bytes([3, 2 << 3 | 7, 0, 0, 0, 0, 0, 0])]);
-        (self.words(&[constant]), constant + 40, class)
+        let constant = self.memory.add_words(&[
+            pool,
+            7,
+            1,
+            8,
+            2,
+            0,
+            u64::from_le_bytes([3, 2 << 3 | 7, 0, 0, 0, 0, 0, 0]),
+        ]);
+        (self.memory.add_words(&[constant]), constant + 40, class)
     }
 
     fn blob(&mut self, segment: u64, name: &str, rest: &[u64]) {
-        let header = [&[1, self.text(name), SEGMENT_BYTES - 8], rest].concat();
-        self.put(CODE + SEGMENT_BYTES * segment, &header);
+        let header = [&[1, self.memory.add_c_string(name), SEGMENT_BYTES - 8], rest].concat();
+        self.memory.put(CODE + SEGMENT_BYTES * segment, &header);
     }
 
     /// A method with a frame of 32 bytes, which calls native code from the inlined one. It has a deoptimized
     /// frame's address in its second word, and the handler for that 128 bytes into its code.
     pub(super) fn compile(&mut self, segment: u64, id: u64, names: [&str; 2]) {
         let ([inlined, outer], start) = (names.map(|it| self.method("shop/Cart", it).0), code(segment));
-        let (metadata, scopes) = (self.words(&[inlined, outer]), self.add(&[0, 0, 2, 3, 1, 1, 1]));
-        let records = self.words(&[32, 4]);
+        let (metadata, scopes) =
+            (self.memory.add_words(&[inlined, outer]), self.memory.add(&[0, 0, 2, 3, 1, 1, 1]));
+        let records = self.memory.add_words(&[32, 4]);
         let [stubs, handler] = [start + 120, start + 128];
         let header = [
             4,
@@ -207,7 +199,7 @@ impl MadeUpJvm {
         ];
         self.blob(segment, "nmethod", &header);
         let nothing = u64::from_le_bytes([0x90; 8]);
-        self.put(
+        self.memory.put(
             start,
             &[nothing, nothing, nothing, u64::from_le_bytes([0x90, 0x90, 0x90, 0xe8, 0, 0, 0, 0x10]), 0xf4],
         );
@@ -215,19 +207,20 @@ impl MadeUpJvm {
 
     fn thread(&mut self, name: &str) -> u64 {
         let field = |name: u16, offset: u16| [0, name, 0, 0, offset << 2, 0].map(u16::to_le_bytes).concat();
-        let fields = self.add(&[12u32.to_le_bytes().to_vec(), field(1, 16), field(2, 24)].concat());
+        let fields = self.memory.add(&[12u32.to_le_bytes().to_vec(), field(1, 16), field(2, 24)].concat());
         let classes = [
             ("[B", ["a", "b"]),
             ("java/lang/String", ["value", "coder"]),
             ("java/lang/Thread", ["name", "eetop"]),
         ];
         let [bytes, string, thread] = classes.map(|(name, texts)| self.class(name, texts, fields).0);
-        let array = self.words(&[0, bytes, name.len() as u64]);
-        self.text(name);
-        let string = self.words(&[0, string, array, 0]);
-        let (object, os_thread) = (self.words(&[0, thread, string, 0]), self.words(&[TID.into()]));
-        let thread = self.words(&[0, os_thread, object]);
-        self.put(object + 24, &[thread]);
+        let array = self.memory.add_words(&[0, bytes, name.len() as u64]);
+        self.memory.add_c_string(name);
+        let string = self.memory.add_words(&[0, string, array, 0]);
+        let (object, os_thread) =
+            (self.memory.add_words(&[0, thread, string, 0]), self.memory.add_words(&[TID.into()]));
+        let thread = self.memory.add_words(&[0, os_thread, object]);
+        self.memory.put(object + 24, &[thread]);
         thread
     }
 
@@ -238,26 +231,14 @@ impl MadeUpJvm {
         [taken, now]: [u64; 2],
         is_alive: bool,
     ) -> RawSample {
-        let bytes = &self.bytes;
-        let memory = |address: u64, to: &mut [u8]| {
-            let from = bytes.get(address.checked_sub(BASE).filter(|_| is_alive)? as usize..)?;
-            // A real page goes on after the last object in it.
-            (to.len() <= from.len() + 4096).then(|| {
-                to.iter_mut().zip(from.iter().chain([0].iter().cycle())).for_each(|(to, from)| *to = *from)
-            })
-        };
+        let memory = |address: u64, to: &mut [u8]| self.memory.read(address, to).filter(|()| is_alive);
+        let stack = self.memory.copy(STACK, STACK_BYTES);
         let mut registers = Registers::new(Arch::X86_64, RuntimeAddress(pc));
         // The others come from the end of the stack, so that the fuzzer chooses them too.
-        for (number, word) in
-            (0..16).zip(bytes[..(STACK + STACK_BYTES - BASE) as usize].as_rchunks().1.iter().rev())
-        {
+        for (number, word) in (0..16).zip(stack.bytes().as_chunks().0.iter().rev()) {
             registers.set(number, u64::from_le_bytes(*word));
         }
         registers.set(Arch::X86_64.stack_pointer(), sp);
-        let stack = MemoryRange::new(
-            RuntimeAddress(STACK),
-            bytes[(STACK - BASE) as usize..][..STACK_BYTES as usize].to_vec(),
-        );
         let stack = Stack::Raw(Box::new(Snapshot::new(registers, vec![stack])));
         let mut sample = RawSample::new(ViewId(0), Time(taken * 1_000_000), &[1], stack);
         self.instance.heap_at(&memory, pc);
@@ -269,9 +250,8 @@ impl MadeUpJvm {
     /// collections.
     #[cfg(test)]
     pub(super) fn remove_counters(&mut self) -> [u64; 2] {
-        self.put(STATICS + 8 * 3, &[0]);
-        let heap = self.bytes[(STATICS + 8 * 7 - BASE) as usize..].first_chunk().unwrap();
-        [STATICS + 8 * 8, u64::from_le_bytes(*heap) + 24]
+        self.memory.put(STATICS + 8 * 3, &[0]);
+        [STATICS + 8 * 8, self.memory.word(STATICS + 8 * 7).unwrap() + 24]
     }
 
     #[cfg(test)]
@@ -301,9 +281,9 @@ pub fn jvm(input: &[u8]) {
             6 => value.wrapping_neg(),
             _ => (value ^ u64::from(sort)).wrapping_mul(0x0001_0001_0001_0001),
         };
-        let words = if sort < 224 { jvm.data_bytes } else { jvm.bytes.len() } as u64 / 8;
+        let words = if sort < 224 { jvm.data_bytes } else { jvm.memory.0.len() } as u64 / 8;
         if sort % 8 > 0 {
-            jvm.put(BASE + 8 * (place % words), &[word]);
+            jvm.memory.put(BASE + 8 * (place % words), &[word]);
             continue;
         }
         let pc = if sort & 8 == 0 { word } else { NATIVE };

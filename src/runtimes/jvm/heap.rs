@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::objects::flags;
-use super::vm_structs::{Field, VmStructs};
+use super::vm_structs::VmStructs;
 use crate::runtimes::Memory;
 
 /// `None` until the JVM has reserved its heap.
@@ -26,9 +26,7 @@ pub(super) fn addresses(memory: &dyn Memory, vm: &VmStructs) -> Option<Range<u64
         false => ["XGlobalsForVMStructs::_instance_p", "XGlobalsForVMStructs::_XAddressOffsetMask"],
     };
     let size = match field(names[1]) {
-        Some(mask) => {
-            Field::WORD.pointer(memory, mask.pointer(memory, field(names[0])?.pointer(memory, 0)?)?)? + 1
-        }
+        Some(mask) => memory.pointer(mask.pointer(memory, field(names[0])?.pointer(memory, 0)?)?)? + 1,
         None if version < 13 => 1 << 42,
         None => return None,
     };

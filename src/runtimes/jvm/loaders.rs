@@ -16,7 +16,7 @@ const MAX_LOADERS: usize = 16 << 10;
 const INTERVAL: Duration = Duration::from_millis(200);
 
 /// One of a loader's classes, and the address of its name. They tell the loader from a later one at its address.
-type Witness = Option<(u64, u64)>;
+type Fingerprint = Option<(u64, u64)>;
 
 pub(super) struct Loaders {
     /// Static. New loaders are added here.
@@ -24,9 +24,9 @@ pub(super) struct Loaders {
     next: Field,
     /// A loader's latest class, which JDK 8 does not describe, and a class's name.
     class: Option<(Field, Field)>,
-    known: FxHashMap<u64, Witness>,
+    known: FxHashMap<u64, Fingerprint>,
     /// The head with its latest class, and the count of collections, when the list was last read.
-    signs: (u64, Witness, u64),
+    last_state: (u64, Fingerprint, u64),
     due: Time,
 }
 
@@ -38,14 +38,14 @@ impl Loaders {
             next: field("ClassLoaderData::_next")?,
             class: field("ClassLoaderData::_klasses").zip(field("Klass::_name")),
             known: FxHashMap::default(),
-            signs: (0, None, 0),
+            last_state: (0, None, 0),
             due: Time(0),
         };
         new.has_lost_any(memory, 0, Time(0));
         Some(new)
     }
 
-    fn witness(&self, memory: &dyn Memory, loader: u64) -> Witness {
+    fn fingerprint(&self, memory: &dyn Memory, loader: u64) -> Fingerprint {
         let (latest, name) = self.class?;
         let class = latest.pointer(memory, loader)?;
         Some((class, name.pointer(memory, class)?))
@@ -54,17 +54,19 @@ impl Loaders {
     /// Whether a loader has left since the last call.
     pub(super) fn has_lost_any(&mut self, memory: &dyn Memory, collections: u64, now: Time) -> bool {
         let Some(head) = self.head.pointer(memory, 0) else { return false };
-        let signs = (head, self.witness(memory, head), collections);
-        if std::mem::replace(&mut self.signs, signs) == signs && now < self.due {
+        let state = (head, self.fingerprint(memory, head), collections);
+        if std::mem::replace(&mut self.last_state, state) == state && now < self.due {
             return false;
         }
         self.due = now.after(INTERVAL);
-        let list = std::iter::successors(Some(head), |loader| self.next.pointer(memory, *loader));
-        let current = list.take(MAX_LOADERS).map(|loader| (loader, self.witness(memory, loader))).collect();
+        let list = memory.list(self.head.offset, self.next.offset, MAX_LOADERS);
+        let current = list.map(|loader| (loader, self.fingerprint(memory, loader))).collect();
         let earlier = std::mem::replace(&mut self.known, current);
         let is_intact = |(class, name)| self.class.and_then(|it| it.1.pointer(memory, class)) == Some(name);
-        earlier.into_iter().any(|(loader, witness)| {
-            self.known.get(&loader).is_none_or(|now| *now != witness && !witness.is_none_or(is_intact))
+        earlier.into_iter().any(|(loader, fingerprint)| {
+            self.known
+                .get(&loader)
+                .is_none_or(|now| *now != fingerprint && !fingerprint.is_none_or(is_intact))
         })
     }
 }

@@ -12,9 +12,9 @@ use super::layout::MethodLayout;
 use super::smap::LineMap;
 use super::unloading::Reading;
 use super::unsigned5::Unsigned5;
-use super::vm_structs::{Field, bytes};
-use crate::pipeline::{FrameKind, Location, Symbol, Time};
+use crate::pipeline::{Location, Symbol, Time};
 use crate::runtimes::Memory;
+use crate::runtimes::locations::managed_location;
 
 /// The cache is emptied when it holds about this much.
 const MAX_CACHED_BYTES: usize = 8 << 20;
@@ -65,7 +65,7 @@ impl Method {
     pub(super) fn location(&mut self, index: Option<u32>) -> Arc<Location> {
         let line = self.line(index);
         self.locations.get(&line).cloned().unwrap_or_else(|| {
-            let location = java_location(vec![self.symbol(index)]);
+            let location = managed_location(&JAVA, vec![self.symbol(index)]);
             self.locations.insert(line, location.clone());
             location
         })
@@ -76,10 +76,6 @@ impl Method {
         let before = index.map_or(0, |index| lines.partition_point(|(start, _)| *start <= index));
         lines[..before].last().map_or(0, |(_, line)| *line)
     }
-}
-
-pub(super) fn java_location(symbols: Vec<Symbol>) -> Arc<Location> {
-    Arc::new(Location { symbols, ..Location::new(FrameKind::Managed(&JAVA)) })
 }
 
 pub(super) struct Methods {
@@ -183,7 +179,7 @@ impl Methods {
             0 => Vec::new(),
             _ => {
                 let table =
-                    bytes(memory, bytecode.end, rest.min(MAX_LINE_TABLE_BYTES), MAX_LINE_TABLE_BYTES)?;
+                    memory.bytes(bytecode.end, rest.min(MAX_LINE_TABLE_BYTES), MAX_LINE_TABLE_BYTES)?;
                 lines(Unsigned5::new(&table, self.version))
             }
         };
@@ -223,14 +219,14 @@ impl MethodLayout {
     pub(super) fn pool_symbol(&self, memory: &dyn Memory, pool: u64, index: u64) -> Option<String> {
         (1..self.pool_length.size(memory, pool)?).contains(&index).then_some(())?;
         // JDK 8 marks some entries in the lowest bit.
-        self.symbol(memory, Field::WORD.pointer(memory, pool + self.pool_bytes + 8 * index)? & !1)
+        self.symbol(memory, memory.pointer(pool + self.pool_bytes + 8 * index)? & !1)
     }
 
     /// The line map of `file`, if this entry of a pool is all of it. HotSpot keeps a class's `SourceDebugExtension`
     /// only for a debugger, but Kotlin 1.8 and later repeat it in an annotation, whose text is in the pool.
     fn line_map(&self, memory: &dyn Memory, (pool, index): (u64, u64), file: &str) -> Option<LineMap> {
-        let symbol = Field::WORD.pointer(memory, pool + self.pool_bytes + 8 * index)? & !1;
-        let body = |length| bytes(memory, symbol + self.symbol_body.offset, length, MAX_POOL_SIZE);
+        let symbol = memory.pointer(pool + self.pool_bytes + 8 * index)? & !1;
+        let body = |length| memory.bytes(symbol + self.symbol_body.offset, length, MAX_POOL_SIZE);
         (body(5)? == b"SMAP\n").then_some(())?;
         let text = body(self.symbol_length.size(memory, symbol)?)?;
         text.ends_with(b"*E\n").then(|| LineMap::parse(&String::from_utf8_lossy(&text), file))
@@ -238,7 +234,7 @@ impl MethodLayout {
 
     fn symbol(&self, memory: &dyn Memory, symbol: u64) -> Option<String> {
         let length = self.symbol_length.size(memory, symbol)?.min(MAX_NAME_BYTES);
-        let text = bytes(memory, symbol + self.symbol_body.offset, length, MAX_NAME_BYTES)?;
+        let text = memory.bytes(symbol + self.symbol_body.offset, length, MAX_NAME_BYTES)?;
         // Java's modified UTF-8 has no byte 0, so that shows memory which is no symbol.
         (length > 0 && !text.contains(&0)).then(|| String::from_utf8_lossy(&text).into())
     }

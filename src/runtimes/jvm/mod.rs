@@ -9,10 +9,11 @@
 //! |---|---|
 //! | `vm_structs`, `layout` | The offsets of HotSpot's fields, which it lists for its own debugger |
 //! | `code_cache`, `compiled`, `sites`, `instructions` | From an address in generated code to its frame's shape and names |
-//! | `methods`, `smap`, `unsigned5`, `unloading` | Names and lines, and how long they hold |
+//! | `methods`, `smap`, `unsigned5`, `unloading`, `loaders` | Names and lines, and how long they hold |
 //! | `walk`, `callers` | The frames in one copied stack |
 //! | `threads`, `objects`, `heap` | Java's names for threads, which are objects, and where the heap is |
 //! | `allocations` | Where probes see allocations in the heap |
+//! | `text`, `waits` | Frames and command lines as text, and which methods take a lock |
 
 #[cfg(feature = "live")]
 mod allocations;
@@ -95,7 +96,7 @@ impl Runtime for HotSpot {
 
     fn recognise(&self, file: &ElfFile<'_>) -> Result<Option<Arc<dyn Build>>, String> {
         let Some(build) = instance::Libjvm::recognise(file.0) else { return Ok(None) };
-        match Arch::of_elf_machine(file.0.machine.into()) {
+        match file.0.arch() {
             Arch::X86_64 => Ok(Some(Arc::new(build))),
             _ => Err("HotSpot for another processor than x86-64, so its Java frames cannot be read".into()),
         }

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::methods::Methods;
 use super::unsigned5::Unsigned5;
-use super::vm_structs::{Field, VmStructs, bytes};
+use super::vm_structs::{Field, VmStructs};
 use crate::runtimes::Memory;
 use crate::runtimes::memory::ADDRESSES;
 
@@ -86,27 +86,16 @@ pub(super) fn flags<const N: usize>(
     Some(found)
 }
 
-/// What is needed to find a class's fields.
-pub(super) struct ObjectLayout {
-    vm: VmStructs,
-}
-
-impl ObjectLayout {
-    pub(super) fn new(mut vm: VmStructs) -> Self {
-        let prefixes = ["Compressed", "Universe::", "JVMFlag::", "Flag::", "Klass::", "InstanceKlass::"];
-        vm.fields.retain(|name, _| prefixes.iter().any(|it| name.starts_with(it)));
-        vm.fields.shrink_to_fit();
-        Self { vm }
-    }
+/// Drops the fields that [`Objects::read`] does not need, so that the rest can be kept until there is a heap.
+pub(super) fn retain_object_fields(vm: &mut VmStructs) {
+    let prefixes = ["Compressed", "Universe::", "JVMFlag::", "Flag::", "Klass::", "InstanceKlass::"];
+    vm.fields.retain(|name, _| prefixes.iter().any(|it| name.starts_with(it)));
+    vm.fields.shrink_to_fit();
 }
 
 impl Objects {
     /// The heap must exist by now, since how references are compressed depends on where it is.
-    pub(super) fn read(
-        memory: &dyn Memory,
-        ObjectLayout { vm }: &ObjectLayout,
-        version: u64,
-    ) -> Option<Self> {
+    pub(super) fn read(memory: &dyn Memory, vm: &VmStructs, version: u64) -> Option<Self> {
         let names = [
             "UseCompressedOops",
             "UseCompressedClassPointers",
@@ -195,7 +184,7 @@ impl Objects {
         let length = Field::INT.size(memory, array)?;
         if version < 21 {
             // Six numbers of 16 bits: flags, name, type, initial value, and the offset above two bits of tag.
-            let table = bytes(memory, array + 4, 2 * length, MAX_FIELD_TABLE_BYTES)?;
+            let table = memory.bytes(array + 4, 2 * length, MAX_FIELD_TABLE_BYTES)?;
             let fields = table.as_chunks().0.iter().map(|&[_, _, a, b, _, _, _, _, c, d, e, f]| {
                 (u16::from_le_bytes([a, b]).into(), u64::from(u32::from_le_bytes([c, d, e, f]) >> 2))
             });
@@ -203,7 +192,7 @@ impl Objects {
         }
         /// The flags that are each followed by one more number: initialized, generic and contended.
         const WITH_NUMBER: u32 = 0b1_0101;
-        let table = bytes(memory, array + 4, length, MAX_FIELD_TABLE_BYTES)?;
+        let table = memory.bytes(array + 4, length, MAX_FIELD_TABLE_BYTES)?;
         let mut numbers = Unsigned5::new(&table, version);
         let (count, _injected) = (numbers.unsigned()?, numbers.unsigned()?);
         let fields = (0..count).map_while(|_| {
@@ -238,7 +227,7 @@ impl Objects {
         let start =
             if methods.version < 23 { u64::next_multiple_of(length_at + 4, 8) } else { length_at + 4 };
         let length = (element_bytes * Field::INT.size(memory, array + length_at)?).min(MAX_STRING_BYTES);
-        let text = bytes(memory, array + start, length, MAX_STRING_BYTES)?;
+        let text = memory.bytes(array + start, length, MAX_STRING_BYTES)?;
         Some(match is_wide {
             true => encoding_rs::UTF_16LE.decode_without_bom_handling(&text).0.into(),
             false => encoding_rs::mem::decode_latin1(&text).into(),

@@ -8,9 +8,10 @@ use super::code_cache::{Blob, CodeCache, Kind};
 use super::instructions::{self, Ahead, CALL_BYTES, Call};
 use super::methods::Methods;
 use super::unloading::Reading;
-use super::vm_structs::{Field, bytes};
-use crate::pipeline::{FrameKind, Location, Symbol, Unnamed};
+use super::vm_structs::MAX_C_STRING_BYTES;
+use crate::pipeline::{Location, Symbol};
 use crate::runtimes::Memory;
+use crate::runtimes::locations::UNREAD;
 
 /// How many instructions are followed in a method, and in a stub, whose frame has no recorded size.
 const METHOD_STEPS: usize = 48;
@@ -52,15 +53,9 @@ pub(super) struct Site {
 pub(super) struct Sites {
     pub code_cache: CodeCache,
     pub methods: Methods,
-    /// The location of a frame that can be unwound, but not named.
-    pub unnamed: Arc<Location>,
     pub call_stub_return: u64,
     /// The address of `StubCodeDesc::_list`, if the library has its symbols.
     pub stub_list: Option<u64>,
-}
-
-pub(super) fn unnamed() -> Arc<Location> {
-    Arc::new(Location { unnamed: Some(Unnamed::Unread), ..Location::new(FrameKind::Native) })
 }
 
 impl Sites {
@@ -97,7 +92,7 @@ impl Sites {
                         Some(Some(Location::named(&listed.unwrap_or_else(|| blob.name.clone())).into()))
                     }
                 };
-                site.location = location.clone().unwrap_or(Some(self.unnamed.clone()));
+                site.location = location.clone().unwrap_or(Some(UNREAD.clone()));
                 if is_lasting && location.is_some() {
                     blob.sites.insert((address, is_exact), site.clone());
                     blob.changed = reading.now;
@@ -109,7 +104,7 @@ impl Sites {
             }
         };
         if !is_current && site.location.is_some() {
-            site.location = Some(self.unnamed.clone());
+            site.location = Some(UNREAD.clone());
         }
         Some(site)
     }
@@ -132,7 +127,7 @@ fn describe(
     let call = read.filter(|_| !is_exact).unwrap_or(Call::Unknown);
     let code_until = |end: u64| {
         let length = end.min(blob.addresses.end).saturating_sub(address).min(LOOK_AHEAD_BYTES);
-        bytes(memory, address, length, LOOK_AHEAD_BYTES)
+        memory.bytes(address, length, LOOK_AHEAD_BYTES)
     };
     let ahead = |steps, follows_jumps| {
         instructions::ahead(&code_until(u64::MAX).unwrap_or_default(), steps, follows_jumps)
@@ -172,14 +167,11 @@ fn describe(
 /// The name of the stub at `address`, among the many in one blob. The list is not in the tables of fields; see
 /// [`stubCodeGenerator.hpp`](https://github.com/openjdk/jdk21u/blob/master/src/hotspot/share/runtime/stubCodeGenerator.hpp).
 fn stub_name(memory: &dyn Memory, list: u64, version: u64, address: u64) -> Option<String> {
-    let word = |index: u64| Field { offset: 8 * index, ..Field::WORD };
     // An entry has the next one, a group, a name, in JDK 8 a number, and then its bounds.
-    let bounds = if version == 8 { [4, 5] } else { [3, 4] };
-    let entries =
-        std::iter::successors(word(0).pointer(memory, list), |entry| word(0).pointer(memory, *entry));
-    let entry = entries.take(MAX_STUBS).find(|entry| {
-        let [start, end] = bounds.map(|index| word(index).pointer(memory, *entry).unwrap_or(0));
-        (start..end).contains(&address)
-    })?;
-    word(2).text(memory, entry)
+    let bounds = if version == 8 { 32 } else { 24 };
+    let holds_it = |entry: &u64| {
+        memory.words(entry + bounds).is_some_and(|[start, end]| (start..end).contains(&address))
+    };
+    let entry = memory.list(list, 0, MAX_STUBS).find(holds_it)?;
+    memory.c_string(memory.pointer(entry + 16)?, MAX_C_STRING_BYTES)
 }

@@ -2,6 +2,7 @@
 
 use super::fuzzing::{self, MadeUpJvm, NATIVE, STACK, code};
 use crate::pipeline::{RawSample, RuntimeAddress};
+use crate::runtimes::made_up::feed_random;
 
 const WHOLE: &str = "price:3 total:5 main:5 call_stub";
 
@@ -55,7 +56,7 @@ fn a_sample_that_is_read_seconds_late_gets_no_names_from_new_code() {
 fn what_is_first_read_after_classes_were_unloaded_names_only_later_samples() {
     let mut jvm = MadeUpJvm::new();
     jvm.sample((STACK + 0x180, NATIVE), [0, 50], true);
-    jvm.put(jvm.variables[1], &[1]);
+    jvm.memory.put(jvm.variables[1], &[1]);
     assert_eq!(in_method(&mut jvm, [60, 100]), "? ? call_stub");
     assert_eq!(in_method(&mut jvm, [70, 101]), "? ? call_stub");
     assert_eq!(in_method(&mut jvm, [110, 150]), WHOLE);
@@ -75,8 +76,8 @@ fn without_counters(change: impl FnOnce(&mut MadeUpJvm, [u64; 2])) -> [String; 2
 #[test]
 fn without_counters_a_loader_that_leaves_is_an_unloading() {
     let frames = without_counters(|jvm, [head, _]| {
-        let other = jvm.words(&[0, 0]);
-        jvm.put(head, &[other]);
+        let other = jvm.memory.add_words(&[0, 0]);
+        jvm.memory.put(head, &[other]);
     });
     assert_eq!(frames, ["? ? call_stub", WHOLE]);
 }
@@ -85,15 +86,18 @@ fn without_counters_a_loader_that_leaves_is_an_unloading() {
 fn without_counters_another_loader_at_the_same_address_is_an_unloading() {
     let frames = without_counters(|jvm, _| {
         let symbol = jvm.symbol("New");
-        jvm.put(jvm.variables[2], &[symbol]);
+        jvm.memory.put(jvm.variables[2], &[symbol]);
     });
     assert_eq!(frames, ["? ? call_stub", WHOLE]);
 }
 
 #[test]
 fn without_counters_a_full_collection_is_an_unloading_and_a_young_one_is_not() {
-    assert_eq!(without_counters(|jvm, [_, full]| jvm.put(full - 8, &[1, 1])), ["? ? call_stub", WHOLE]);
-    assert_eq!(without_counters(|jvm, [_, full]| jvm.put(full - 8, &[5, 0])), [WHOLE; 2]);
+    assert_eq!(
+        without_counters(|jvm, [_, full]| jvm.memory.put(full - 8, &[1, 1])),
+        ["? ? call_stub", WHOLE]
+    );
+    assert_eq!(without_counters(|jvm, [_, full]| jvm.memory.put(full - 8, &[5, 0])), [WHOLE; 2]);
 }
 
 #[test]
@@ -101,8 +105,8 @@ fn a_known_method_is_read_again_after_classes_were_unloaded() {
     let (mut jvm, top) = (MadeUpJvm::new(), (STACK, code(2) + 32));
     let mut outermost = |class: &str, unloaded, times| {
         let symbol = jvm.symbol(class);
-        jvm.put(jvm.variables[2], &[symbol]);
-        jvm.put(jvm.variables[1], &[unloaded]);
+        jvm.memory.put(jvm.variables[2], &[symbol]);
+        jvm.memory.put(jvm.variables[1], &[unloaded]);
         let walked = jvm.sample(top, times, true).managed.unwrap().walked.clone().unwrap();
         walked.frames()[1].location.as_ref().unwrap().function_names().collect::<String>()
     };
@@ -118,10 +122,10 @@ fn a_known_method_is_read_again_after_classes_were_unloaded() {
 fn an_unloaded_method_that_can_still_be_read_does_not_name_its_successor() {
     let (mut jvm, top) = (MadeUpJvm::new(), (STACK, code(2) + 32));
     assert_eq!(in_method(&mut jvm, [0, 50]), WHOLE);
-    jvm.put(jvm.variables[1], &[1]);
+    jvm.memory.put(jvm.variables[1], &[1]);
     assert_eq!([[60, 100], [70, 101]].map(|times| in_method(&mut jvm, times)), [WHOLE; 2]);
     let symbol = jvm.symbol("New");
-    jvm.put(jvm.variables[2], &[symbol]);
+    jvm.memory.put(jvm.variables[2], &[symbol]);
     let walked = jvm.sample(top, [110, 150], true).managed.unwrap().walked.clone().unwrap();
     assert_eq!(&*walked.frames()[1].location.as_ref().unwrap().symbols[0].function, "New.main");
 }
@@ -130,9 +134,9 @@ fn an_unloaded_method_that_can_still_be_read_does_not_name_its_successor() {
 fn a_class_that_may_have_left_and_come_back_names_only_later_samples() {
     let mut jvm = MadeUpJvm::new();
     assert_eq!(in_method(&mut jvm, [0, 50]), WHOLE);
-    jvm.put(jvm.variables[1], &[1]);
+    jvm.memory.put(jvm.variables[1], &[1]);
     jvm.sample((STACK + 0x180, NATIVE), [60, 100], true);
-    jvm.put(jvm.variables[1], &[2]);
+    jvm.memory.put(jvm.variables[1], &[2]);
     assert_eq!(in_method(&mut jvm, [110, 150]), "price:3 total:5 ? call_stub");
 }
 
@@ -146,7 +150,7 @@ fn the_last_samples_of_a_process_are_named_by_what_was_read_before() {
 #[test]
 fn below_native_code_only_a_word_that_follows_a_call_begins_a_run() {
     let mut jvm = MadeUpJvm::new();
-    jvm.put(STACK, &[code(2) + 32, code(2) + 16, 0, STACK + 0x80, code(1)]);
+    jvm.memory.put(STACK, &[code(2) + 32, code(2) + 16, 0, STACK + 0x80, code(1)]);
     let sample = jvm.sample((STACK, NATIVE), [0, 50], true);
     assert_eq!(shown(&sample, (STACK + 8, code(2) + 32)), WHOLE);
     assert_eq!(shown(&sample, (STACK + 16, code(2) + 16)), "");
@@ -157,14 +161,14 @@ fn a_deoptimized_frame_is_named_by_its_original_address() {
     let (mut jvm, top) = (MadeUpJvm::new(), (STACK, code(3) + 32));
     jvm.compile(3, 2, ["tax", "pay"]);
     // The handler's address is where the return address was, and the frame above has that in its second word.
-    jvm.put(STACK + 16, &[0, code(2) + 128, 0, code(2) + 32, 0, code(0)]);
+    jvm.memory.put(STACK + 16, &[0, code(2) + 128, 0, code(2) + 32, 0, code(0)]);
     assert!(shown(&jvm.sample(top, [0, 50], true), top).starts_with("tax:3 pay:5 price:3 total:5"));
 }
 
 #[test]
 fn an_unknown_version_gets_no_frames_and_one_warning() {
     let mut jvm = MadeUpJvm::new();
-    jvm.put(jvm.variables[0], &[99]);
+    jvm.memory.put(jvm.variables[0], &[99]);
     let warnings = [0, 500, 1000].map(|time| {
         assert_eq!(in_method(&mut jvm, [time, time + 50]), "");
         jvm.instance().warning()
@@ -186,10 +190,5 @@ fn memory_that_may_not_be_read_is_told_from_a_process_that_has_ended() {
 
 #[test]
 fn any_memory_is_read_to_an_end() {
-    let mut random = fastrand::Rng::with_seed(7);
-    for _ in 0..300 {
-        let mut input = vec![0; random.usize(..600)];
-        random.fill(&mut input);
-        fuzzing::jvm(&input);
-    }
+    feed_random(fuzzing::jvm, 300, 600);
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::methods::Methods;
-use super::objects::{ObjectLayout, Objects};
+use super::objects::{Objects, retain_object_fields};
 use super::vm_structs::{Field, VmStructs};
 use crate::pipeline::Time;
 use crate::runtimes::Memory;
@@ -44,7 +44,7 @@ pub(super) struct Threads {
     object: Field,
     /// Whether `object` points to a reference, and is none itself.
     is_handle: bool,
-    object_layout: ObjectLayout,
+    vm: VmStructs,
     objects: Option<Objects>,
     by_tid: FxHashMap<u32, Thread>,
 }
@@ -59,16 +59,18 @@ impl Threads {
                 threads: vm.field(&["ThreadsList::_threads"])?,
             },
         };
-        Ok(Self {
+        let mut threads = Self {
             list,
             os_thread: vm.field(&["Thread::_osthread", "JavaThread::_osthread"])?,
             tid: Field { bytes: 4, ..vm.field(&["OSThread::_thread_id"])? },
             object: vm.field(&["JavaThread::_threadObj"])?,
             is_handle: vm.has_type("JavaThread::_threadObj", "OopHandle"),
-            object_layout: ObjectLayout::new(vm),
+            vm,
             objects: None,
             by_tid: FxHashMap::default(),
-        })
+        };
+        retain_object_fields(&mut threads.vm);
+        Ok(threads)
     }
 
     /// The name that the thread had when the sample was taken.
@@ -114,17 +116,13 @@ impl Threads {
 
     fn newest_first<'a>(&self, memory: &'a dyn Memory) -> impl Iterator<Item = u64> + use<'a> {
         let all: Box<dyn Iterator<Item = u64>> = match self.list {
-            List::Linked { first, next } => {
-                Box::new(std::iter::successors(first.pointer(memory, 0), move |it| next.pointer(memory, *it)))
-            }
+            List::Linked { first, next } => Box::new(memory.list(first.offset, next.offset, MAX_THREADS)),
             List::Array { list, length, threads } => {
                 let array = list
                     .pointer(memory, 0)
                     .and_then(|it| length.size(memory, it).zip(threads.pointer(memory, it)));
                 let (length, start) = array.unwrap_or_default();
-                Box::new(
-                    (0..length).rev().map_while(move |index| Field::WORD.pointer(memory, start + 8 * index)),
-                )
+                Box::new((0..length).rev().map_while(move |index| memory.pointer(start + 8 * index)))
             }
         };
         all.take(MAX_THREADS)
@@ -137,7 +135,7 @@ impl Threads {
             reference = memory.word(reference)?;
         }
         if self.objects.is_none() {
-            self.objects = Objects::read(memory, &self.object_layout, methods.version);
+            self.objects = Objects::read(memory, &self.vm, methods.version);
         }
         let objects = self.objects.as_mut()?;
         let object = objects.uncoloured(reference)?;

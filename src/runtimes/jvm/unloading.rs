@@ -11,7 +11,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use super::loaders::Loaders;
-use super::vm_structs::{Field, VmStructs, c_string};
+use super::vm_structs::{Field, MAX_C_STRING_BYTES, VmStructs};
 use crate::pipeline::Time;
 use crate::runtimes::Memory;
 
@@ -110,7 +110,8 @@ fn find_counter(memory: &dyn Memory, vm: &VmStructs) -> Option<u64> {
     let start = vm.field(&["PerfMemory::_prologue"]).ok()?.pointer(memory, 0)?;
     let mut entry = start + size("PerfDataPrologue::entry_offset", start)?;
     for _ in 0..size("PerfDataPrologue::num_entries", start)?.min(MAX_COUNTERS) {
-        if c_string(memory, entry + size("PerfDataEntry::name_offset", entry)?)? == COUNTER {
+        if memory.c_string(entry + size("PerfDataEntry::name_offset", entry)?, MAX_C_STRING_BYTES)? == COUNTER
+        {
             return Some(entry + size("PerfDataEntry::data_offset", entry)?);
         }
         entry += size("PerfDataEntry::entry_length", entry)?;

@@ -24,9 +24,8 @@ pub(super) const SYMBOLS: [&str; 12] = [
 
 /// Each table has about a thousand entries.
 const MAX_ENTRIES: u64 = 8192;
-const MAX_C_STRING_BYTES: usize = 128;
+pub(super) const MAX_C_STRING_BYTES: usize = 128;
 const MAX_TYPE_BYTES: u64 = 1 << 16;
-const PAGE_BYTES: u64 = 4096;
 
 /// A field of a C++ class. A static one has its address for an offset, and is read at the base 0.
 #[derive(Clone, Copy, Debug)]
@@ -63,26 +62,8 @@ impl Field {
 
     /// The C string that it points to, cut at 128 bytes.
     pub(super) fn text(self, memory: &dyn Memory, base: u64) -> Option<String> {
-        c_string(memory, self.pointer(memory, base)?)
+        memory.c_string(self.pointer(memory, base)?, MAX_C_STRING_BYTES)
     }
-}
-
-pub(super) fn c_string(memory: &dyn Memory, address: u64) -> Option<String> {
-    let mut bytes = [0; MAX_C_STRING_BYTES];
-    // The page after a string's end may be unmapped.
-    let (first, second) =
-        bytes.split_at_mut(MAX_C_STRING_BYTES.min((PAGE_BYTES - address % PAGE_BYTES) as usize));
-    memory.read(address, first)?;
-    if !first.contains(&0) && !second.is_empty() {
-        memory.read(address.checked_add(first.len() as u64)?, second)?;
-    }
-    Some(String::from_utf8_lossy(&bytes[..memchr::memchr(0, &bytes).unwrap_or(bytes.len())]).into())
-}
-
-/// The `length` bytes at `address`, unless they are more than `limit`.
-pub(super) fn bytes(memory: &dyn Memory, address: u64, length: u64, limit: u64) -> Option<Vec<u8>> {
-    let mut bytes = vec![0; Some(length).filter(|it| *it <= limit)? as usize];
-    memory.read(address, &mut bytes).map(|()| bytes)
 }
 
 #[derive(Default)]

@@ -11,11 +11,9 @@ use super::instructions::Call;
 use super::sites::Sites;
 use super::unloading::Reading;
 use crate::pipeline::{FramePosition, Registers, RuntimeAddress, Snapshot, WalkedFrame};
+use crate::runtimes::walking::OVERLAP_BYTES;
 use crate::runtimes::x86_64::signal_context;
 
-/// After a run is found, the search goes on for this far, in case that run began in what an earlier call left
-/// in a native function's buffer.
-const DOUBT_BYTES: u64 = 12 << 10;
 /// How many frames in a row may each have several callers.
 const MAX_CHOICES: usize = 6;
 /// A run that joins a known one does so early, so only this many frames of each are remembered.
@@ -94,8 +92,8 @@ impl Walk<'_> {
                     offset = (known.end - base) as usize;
                 } else if word >= code.start && word < code.end {
                     match self.try_run(slot, word) {
-                        Some(End::Native(end)) => known = slot + DOUBT_BYTES..end,
-                        Some(End::OutOfReach) => known = slot + DOUBT_BYTES..u64::MAX,
+                        Some(End::Native(end)) => known = slot + OVERLAP_BYTES..end,
+                        Some(End::OutOfReach) => known = slot + OVERLAP_BYTES..u64::MAX,
                         _ if self.steps_left == 0 => return,
                         _ => {}
                     }

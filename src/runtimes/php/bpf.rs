@@ -12,11 +12,9 @@ use super::walk::{Strings, read_text};
 use crate::pipeline::ManagedStack;
 use crate::runtimes::memory::ADDRESSES;
 use crate::runtimes::program::CodePlace;
+use crate::runtimes::records;
 use crate::runtimes::{BpfRecord, Memory};
 
-// `enum php_record`, counted from `RECORD_RUNTIME`.
-pub(super) const SUMMARY: u32 = 0;
-pub(super) const FRAMES: u32 = 1;
 // In place of a text's length.
 pub(super) const SAME_TEXT: u16 = 0xffff;
 pub(super) const UNREAD_TEXT: u16 = 0xfffe;
@@ -31,15 +29,6 @@ struct MapValue {
     bucket_count: u64,
     build: u32,
     offsets: Offsets,
-}
-
-/// `struct php_summary`.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct Summary {
-    bias: u64,
-    build: u32,
-    is_cut: u32,
 }
 
 /// `struct php_frame`.
@@ -69,16 +58,15 @@ pub(super) fn read_records(
     live: &dyn Memory,
     records: &[BpfRecord],
 ) -> Option<ManagedStack> {
-    let of_kind = |kind| records.iter().filter(move |it| it.kind == kind).map(|it| it.data.bytes());
-    let Summary { bias, is_cut, .. } = bytemuck::try_pod_read_unaligned(of_kind(SUMMARY).next()?).ok()?;
+    let (summary, mut pieces) = records::split(records)?;
     let (mut stack, mut source) = (StackBuilder::new(build), Source::default());
-    let outcome = of_kind(FRAMES).try_for_each(|mut bytes| {
+    let outcome = pieces.try_for_each(|mut bytes| {
         while !bytes.is_empty() {
             take_frame(&mut bytes, live, &mut source, &mut stack)?;
         }
         Some(())
     });
-    Some(stack.finish(bias, outcome.is_some() && is_cut == 0))
+    Some(stack.finish(summary.bias, outcome.is_some() && summary.is_cut == 0))
 }
 
 /// `source` has the texts of the frame before.

@@ -11,8 +11,8 @@ use super::offsets::VERSIONS;
 use super::plumbing::PHP;
 use super::threads::{Globals, ThreadTable};
 use crate::formats::elf::Elf;
-use crate::pipeline::{Arch, ManagedStack, RuntimeAddress};
-use crate::runtimes::interpreter_loop::with_cold_part;
+use crate::pipeline::{Arch, ManagedStack};
+use crate::runtimes::interpreter_loop::{empty_stack, with_cold_part};
 
 const LOOP: &str = "execute_ex";
 
@@ -47,13 +47,8 @@ impl PhpBuild {
         }))
     }
 
-    /// A stack with no frames, but with the addresses that are needed to merge frames among native ones.
     pub(super) fn empty_stack(&self, bias: u64) -> ManagedStack {
-        ManagedStack {
-            interpreter: RuntimeAddress(self.code.start.wrapping_add(bias)),
-            loops: self.loops.clone().map(|it| it.start.wrapping_add(bias)..it.end.wrapping_add(bias)),
-            ..ManagedStack::new(&PHP)
-        }
+        empty_stack(&PHP, &self.code, &self.loops, bias)
     }
 }
 

@@ -2,27 +2,18 @@
 
 use std::sync::Arc;
 
-use super::bpf::{FRAMES, SUMMARY};
 use super::build::PhpBuild;
 use super::offsets::VERSIONS;
 use super::threads::{Globals, ThreadTable};
 use super::walk::MAX_FRAMES;
-use crate::pipeline::{MemoryRange, RuntimeAddress, Time};
-use crate::runtimes::{BpfRecord, Build};
-
-/// Where the memory begins, which is where a chunk of the heap could. It goes on for ever, by repeating.
-pub(super) const BASE: u64 = 1 << 24;
+use crate::pipeline::Time;
+use crate::runtimes::made_up::{BASE, repeating};
+use crate::runtimes::{Build, records};
 
 /// An interpreter without a binary.
 pub(super) fn made_up(version: usize, globals: Globals) -> Arc<PhpBuild> {
     let offsets = VERSIONS[version % VERSIONS.len()].2.into();
     Arc::new(PhpBuild { offsets, globals, code: 0..0, loops: [0..0, 0..0], names: Default::default() })
-}
-
-/// The records of a whole stack that has these `frames`.
-pub(super) fn records(frames: &[u8]) -> [BpfRecord; 2] {
-    [(SUMMARY, &[0; 16][..]), (FRAMES, frames)]
-        .map(|(kind, bytes)| BpfRecord { kind, data: MemoryRange::new(RuntimeAddress(0), bytes.to_vec()) })
 }
 
 /// Random bytes would never be a pointer, so each pair of them says what one word is.
@@ -43,15 +34,10 @@ pub fn php(input: &[u8]) {
     let table = ThreadTable { buckets: BASE, bucket_count: BASE + 8, globals_offset: BASE + 16 };
     let globals = if choice < 128 { Globals::Shared(BASE) } else { Globals::PerThread(table) };
     let words: Vec<_> = rest.as_chunks().0.iter().flat_map(|pair| word(*pair).to_le_bytes()).collect();
-    let memory = |address: u64, bytes: &mut [u8]| {
-        let start = address.checked_sub(BASE)?.checked_rem(words.len() as u64)?;
-        let repeated = words[start as usize..].iter().chain(words.iter().cycle());
-        bytes.iter_mut().zip(repeated).for_each(|(to, from)| *to = *from);
-        Some(())
-    };
+    let memory = repeating(&words);
     let mut instance = made_up(choice.into(), globals).instance(1, 0);
     assert!(instance.frames(&memory, Time(0), 1, false).is_none_or(|it| it.stack.frames.len() <= MAX_FRAMES));
-    instance.heap_at(&memory, BASE << (choice % 41));
-    let read = instance.read_records(&memory, &records(rest));
+    instance.heap_at(&memory, BASE << (choice % 40));
+    let read = instance.read_records(&memory, &records::made_up(rest));
     assert!(read.is_none_or(|it| it.stack.frames.iter().all(|frame| frame.location.symbols.len() == 1)));
 }

@@ -4,10 +4,7 @@
 //! whose first word points to it. Larger blocks have no header, and are in a list. So are the chunks that are kept for
 //! the next request, whose headers are cleared. None of these structures is in a header file.
 
-use std::iter::successors;
 use std::ops::Range;
-
-use itertools::Itertools;
 
 use crate::runtimes::Memory;
 
@@ -55,17 +52,12 @@ fn heap_of(memory: &dyn Memory, chunk: u64) -> Option<u64> {
 /// A heap's huge blocks and its cached chunks. The fields before their lists vary by version and build, but the two
 /// lists always stand around the pointer to the first chunk.
 fn listed_blocks(memory: &dyn Memory, heap: u64) -> Option<impl Iterator<Item = Range<u64>>> {
-    let mut fields = [[0; 8]; MAX_HEAP_WORDS];
-    memory.read(heap, fields.as_flattened_mut())?;
-    let mut fields = fields.into_iter().map(u64::from_le_bytes).tuple_windows();
-    let (huge, _, cached) = fields.find(|(_, first, _)| *first == heap - HEAP_IN_CHUNK)?;
-    let list = |first: u64, next: u64| {
-        successors(Some(first).filter(|it| *it != 0), move |it| memory.pointer(it.checked_add(next)?))
-    };
+    let fields: [u64; MAX_HEAP_WORDS] = memory.words(heap)?;
+    let first_chunk = heap + 8 + 8 * fields[1..].iter().position(|it| *it == heap - HEAP_IN_CHUNK)? as u64;
     // A node has the block's address, its size and the next node.
-    let huge = list(huge, 16).map_while(|node| {
-        let start = memory.pointer(node)?;
-        Some(start..start.checked_add(memory.word(node.checked_add(8)?)?)?)
+    let huge = memory.list(first_chunk - 8, 16, MAX_BLOCKS).map_while(|node| {
+        let [start, size] = memory.words(node)?;
+        Some(start..start.checked_add(size)?)
     });
-    Some(huge.chain(list(cached, 8).map(|chunk| chunk..chunk.saturating_add(CHUNK_BYTES))))
+    Some(huge.chain(memory.list(first_chunk + 8, 8, MAX_BLOCKS).map(|chunk| chunk..chunk + CHUNK_BYTES)))
 }

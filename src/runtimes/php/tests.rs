@@ -4,52 +4,35 @@ use std::sync::Arc;
 
 use super::bpf::{RawFrame, SAME_TEXT, UNREAD_TEXT};
 use super::build::PhpBuild;
-use super::fuzzing::{BASE, made_up, records};
+use super::fuzzing::made_up;
 use super::offsets::*;
 use super::threads::{Globals, ThreadTable};
 use super::walk::MAX_FRAMES;
 use crate::pipeline::{Anchor, Time};
-use crate::runtimes::{Build, Instance, Memory, ThreadFrames};
+use crate::runtimes::made_up::{BASE, MadeUpMemory, feed_random};
+use crate::runtimes::{Build, Instance, Memory, ThreadFrames, records};
 
 const PID: u32 = 7;
 const OBJECT_BYTES: u64 = 1024;
 
 struct Process {
     build: Arc<PhpBuild>,
-    /// From `BASE` on, where the globals are.
-    bytes: Vec<u8>,
-}
-
-impl Memory for Process {
-    fn read(&self, address: u64, bytes: &mut [u8]) -> Option<()> {
-        bytes.copy_from_slice(self.bytes.get(address.checked_sub(BASE)? as usize..)?.get(..bytes.len())?);
-        Some(())
-    }
+    /// It begins with the globals.
+    memory: MadeUpMemory,
 }
 
 impl Process {
     fn new() -> Self {
-        Self { build: made_up(3, Globals::Shared(BASE)), bytes: vec![0; OBJECT_BYTES as usize] }
-    }
-
-    fn write(&mut self, address: u64, bytes: &[u8]) {
-        self.bytes[(address - BASE) as usize..][..bytes.len()].copy_from_slice(bytes);
-    }
-
-    fn set(&mut self, address: u64, word: u64) {
-        self.write(address, &word.to_le_bytes());
+        Self { build: made_up(3, Globals::Shared(BASE)), memory: MadeUpMemory::up_to(BASE + OBJECT_BYTES) }
     }
 
     fn object(&mut self, words: &[(u64, u64)]) -> u64 {
-        let address = BASE + self.bytes.len() as u64;
-        self.bytes.extend([0; OBJECT_BYTES as usize]);
-        words.iter().for_each(|(offset, word)| self.set(address + offset, *word));
-        address
+        self.memory.object(OBJECT_BYTES, words)
     }
 
     fn string(&mut self, text: &str) -> u64 {
         let string = self.object(&[(STRING_INFO, IS_STRING), (STRING_LENGTH, text.len() as u64)]);
-        self.write(string + STRING_BYTES, text.as_bytes());
+        self.memory.write(string + STRING_BYTES, text.as_bytes());
         if text.is_empty() { 0 } else { string }
     }
 
@@ -69,8 +52,8 @@ impl Process {
 
     fn enter(&mut self, frame: u64) -> u64 {
         let current = BASE + u64::from(self.build.offsets.globals_frame);
-        self.set(frame + FRAME_PREVIOUS, self.word(current).unwrap());
-        self.set(current, frame);
+        self.memory.set(frame + FRAME_PREVIOUS, self.memory.word(current).unwrap());
+        self.memory.set(current, frame);
         frame
     }
 
@@ -90,7 +73,7 @@ impl Process {
     }
 
     fn stack(&self) -> String {
-        shown(self.instance().frames(self, Time(0), PID, false))
+        shown(self.instance().frames(&self.memory, Time(0), PID, false))
     }
 }
 
@@ -128,7 +111,7 @@ fn delegating_generators_stand_in_for_their_placeholder() {
         frame
     });
     let placeholder = process.enter(generator + u64::from(at.generator_placeholder));
-    process.set(placeholder + FRAME_OBJECT, generator);
+    process.memory.set(placeholder + FRAME_OBJECT, generator);
     process.enter(frames[0]);
     assert_eq!(process.stack(), ">{main} outer middle >inner");
 }
@@ -147,17 +130,18 @@ fn the_frames_that_resumed_a_fiber_are_on_another_native_stack() {
 fn a_function_at_the_address_of_an_earlier_one_has_its_own_name() {
     let mut process = Process::new();
     let (frame, mut instance) = (process.call("first", "a.php", CALL_TOP), process.instance());
-    assert_eq!(shown(instance.frames(&process, Time(0), PID, false)), ">first");
-    let name = process.word(process.word(frame + FRAME_FUNCTION).unwrap() + FUNCTION_NAME).unwrap();
-    process.write(name + STRING_BYTES, b"other");
-    assert_eq!(shown(instance.frames(&process, Time(0), PID, false)), ">other");
+    assert_eq!(shown(instance.frames(&process.memory, Time(0), PID, false)), ">first");
+    let name =
+        process.memory.word(process.memory.word(frame + FRAME_FUNCTION).unwrap() + FUNCTION_NAME).unwrap();
+    process.memory.write(name + STRING_BYTES, b"other");
+    assert_eq!(shown(instance.frames(&process.memory, Time(0), PID, false)), ">other");
 }
 
 #[test]
 fn an_opline_of_another_function_gives_no_line() {
     let mut process = Process::with_script();
     let (frame, other) = (process.call("work", "a.php", 0), process.object(&[(OPLINE_LINE, 9)]));
-    process.set(frame + FRAME_OPLINE, other);
+    process.memory.set(frame + FRAME_OPLINE, other);
     assert_eq!(process.stack(), ">{main} work (a.php)");
 }
 
@@ -166,7 +150,7 @@ fn a_chain_that_does_not_hold_together_gives_no_names() {
     for previous in [0, 8, BASE << 8] {
         let mut process = Process::with_script();
         let frame = process.call("work", "a.php", 0);
-        process.set(frame + FRAME_PREVIOUS, previous);
+        process.memory.set(frame + FRAME_PREVIOUS, previous);
         assert_eq!(process.stack(), "cut");
     }
 }
@@ -175,8 +159,8 @@ fn a_chain_that_does_not_hold_together_gives_no_names() {
 fn a_chain_without_end_and_a_long_name_are_cut() {
     let mut process = Process::new();
     let frame = process.call(&format!("{}z", "a".repeat(900)), "a.php", 0);
-    process.set(frame + FRAME_PREVIOUS, frame);
-    let stack = process.instance().frames(&process, Time(0), PID, false).unwrap().stack;
+    process.memory.set(frame + FRAME_PREVIOUS, frame);
+    let stack = process.instance().frames(&process.memory, Time(0), PID, false).unwrap().stack;
     assert_eq!((stack.is_cut, stack.frames.len()), (true, MAX_FRAMES));
     assert_eq!(*stack.frames[0].location.symbols[0].function, format!("…{}z", "a".repeat(511)));
 }
@@ -184,7 +168,7 @@ fn a_chain_without_end_and_a_long_name_are_cut() {
 #[test]
 fn other_threads_do_not_get_the_first_threads_frames() {
     let process = Process::with_script();
-    assert_eq!(shown(process.instance().frames(&process, Time(0), PID + 1, false)), "none");
+    assert_eq!(shown(process.instance().frames(&process.memory, Time(0), PID + 1, false)), "none");
 }
 
 #[test]
@@ -205,7 +189,7 @@ fn each_thread_of_a_thread_safe_build_has_its_own_frames() {
     let table =
         ThreadTable { buckets: variables, bucket_count: variables + 8, globals_offset: variables + 16 };
     let mut instance = made_up(3, Globals::PerThread(table)).instance(PID, 0);
-    let stacks = [7, 8, 9].map(|tid| shown(instance.frames(&process, Time(0), tid, false)));
+    let stacks = [7, 8, 9].map(|tid| shown(instance.frames(&process.memory, Time(0), tid, false)));
     assert_eq!(stacks, ["none", ">eighth", ">ninth"]);
 }
 
@@ -222,10 +206,11 @@ fn a_name_that_bpf_could_not_copy_is_read_later_only_if_it_outlives_the_request(
         frame([1, 1, 5], 0, b"address:faddress:Caddress:a.php"),
         frame([UNREAD_TEXT, 0, SAME_TEXT], CALL_TOP, &name.to_ne_bytes()),
     ];
-    let read =
-        |process: &Process| shown(process.instance().read_records(process, &records(&frames.concat())));
+    let read = |process: &Process| {
+        shown(process.instance().read_records(&process.memory, &records::made_up(&frames.concat())))
+    };
     assert_eq!(read(&process), "cut >C::f");
-    process.set(name + STRING_INFO, IS_STRING | IS_PERMANENT);
+    process.memory.set(name + STRING_INFO, IS_STRING | IS_PERMANENT);
     assert_eq!(read(&process), ">caller C::f");
 }
 
@@ -233,7 +218,7 @@ fn a_name_that_bpf_could_not_copy_is_read_later_only_if_it_outlives_the_request(
 fn the_heap_is_its_chunks_its_huge_blocks_and_its_cached_chunks() {
     const CHUNK: u64 = 2 << 20;
     let mut process = Process::new();
-    process.bytes.resize(7 * CHUNK as usize, 0);
+    process.memory.0.resize(7 * CHUNK as usize, 0);
     let [first, second, cached, huge] = [1, 2, 3, 5].map(|index| BASE + index * CHUNK);
     let (heap, node) = (first + 64, first + 4096);
     let frames = BASE + u64::from(process.build.offsets.globals_stack);
@@ -241,19 +226,14 @@ fn the_heap_is_its_chunks_its_huge_blocks_and_its_cached_chunks() {
         [(frames, second + 4096), (first, heap), (second, heap), (node, huge)],
         [(node + 8, CHUNK + 4096), (heap + 296, node), (heap + 304, first), (heap + 312, cached)],
     ];
-    words.as_flattened().iter().for_each(|(address, word)| process.set(*address, *word));
+    words.as_flattened().iter().for_each(|(address, word)| process.memory.set(*address, *word));
     let mut instance = process.instance();
-    let mut is_heap = |address| instance.heap_at(&process, address).is_some();
+    let mut is_heap = |address| instance.heap_at(&process.memory, address).is_some();
     assert_eq!([first, second + 5000, cached, huge + CHUNK].map(&mut is_heap), [true; 4]);
     assert_eq!([BASE, cached + CHUNK, huge + CHUNK + 4096].map(is_heap), [false; 3]);
 }
 
 #[test]
 fn any_memory_is_read_to_an_end() {
-    let mut random = fastrand::Rng::with_seed(7);
-    for _ in 0..200 {
-        let mut input = vec![0; random.usize(..800)];
-        random.fill(&mut input);
-        super::fuzzing::php(&input);
-    }
+    feed_random(super::fuzzing::php, 200, 800);
 }

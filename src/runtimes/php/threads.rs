@@ -4,7 +4,6 @@
 //! thread's globals lie at a fixed distance from its entry. Unlike the thread-local pointer to that entry, the table
 //! can be read from outside, and is the same with every C library.
 
-use std::iter::successors;
 use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions};
@@ -60,8 +59,7 @@ impl ThreadTable {
         let first = memory.pointer(self.buckets.wrapping_add(bias));
         let buckets =
             (0..count.into()).take(MAX_THREADS).filter_map(move |index: u64| Some(first? + 8 * index));
-        let chain = |bucket| successors(memory.pointer(bucket), |entry| memory.pointer(entry + ENTRY_NEXT));
-        buckets.flat_map(chain).take(MAX_THREADS).map(Entry)
+        buckets.flat_map(|bucket| memory.list(bucket, ENTRY_NEXT, MAX_THREADS)).take(MAX_THREADS).map(Entry)
     }
 
     pub(super) fn globals(self, memory: &dyn Memory, bias: u64, Entry(entry): Entry) -> Option<u64> {

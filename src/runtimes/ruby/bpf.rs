@@ -4,12 +4,8 @@ use bytemuck::{Pod, Zeroable};
 
 use super::binary::RubyBuild;
 use super::frames::RawFrame;
-use crate::runtimes::BpfRecord;
 use crate::runtimes::program::CodePlace;
-
-// `enum ruby_record`, counted from `RECORD_RUNTIME`.
-pub(super) const SUMMARY: u32 = 0;
-pub(super) const FRAMES: u32 = 1;
+use crate::runtimes::{BpfRecord, records};
 
 /// `struct ruby`.
 #[repr(C)]
@@ -19,15 +15,6 @@ struct MapValue {
     vm_pointer: u64,
     build: u32,
     offsets: [u32; 17],
-}
-
-/// `struct ruby_summary`.
-#[repr(C)]
-#[derive(Clone, Copy, Pod, Zeroable)]
-pub(super) struct Summary {
-    bias: u64,
-    build: u32,
-    is_cut: u32,
 }
 
 pub(super) fn map_value(build: &RubyBuild, number: u32, bias: u64) -> Vec<u8> {
@@ -46,8 +33,7 @@ pub(super) fn map_value(build: &RubyBuild, number: u32, bias: u64) -> Vec<u8> {
 
 /// A sample's frames, innermost first, and whether outer ones are missing.
 pub(super) fn frames(records: &[BpfRecord]) -> Option<(Vec<RawFrame>, bool)> {
-    let of_kind = |kind| records.iter().filter(move |it| it.kind == kind).map(|it| it.data.bytes());
-    let summary: Summary = bytemuck::try_pod_read_unaligned(of_kind(SUMMARY).next()?).ok()?;
-    let frames = of_kind(FRAMES).flat_map(|it| it.chunks_exact(size_of::<RawFrame>()));
+    let (summary, pieces) = records::split(records)?;
+    let frames = pieces.flat_map(|it| it.chunks_exact(size_of::<RawFrame>()));
     Some((frames.map(bytemuck::pod_read_unaligned).collect(), summary.is_cut != 0))
 }

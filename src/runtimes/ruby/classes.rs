@@ -55,7 +55,8 @@ impl Classes<'_> {
         let table = objects.pointer(objects.pointer(class + at.class_extension)? + at.class_variables)?;
         let (entries, count) =
             (objects.pointer(table + at.table_entries)?, objects.word(table + at.table_end)?);
-        let mut all = (0..count.min(MAX_VARIABLES)).map_while(|it| objects.words(entries + it * ENTRY_BYTES));
+        let mut all =
+            (0..count.min(MAX_VARIABLES)).map_while(|it| objects.memory.words(entries + it * ENTRY_BYTES));
         all.find(|&[hash, id, _]| hash != DELETED && is_named(id)).map(|[_, _, value]| value)
     }
 

@@ -71,7 +71,7 @@ impl Objects<'_> {
     /// [`vm_insnhelper.c`](https://github.com/ruby/ruby/blob/v3_4_0/vm_insnhelper.c).
     fn method_entry(&self, mut environment: u64) -> Option<u64> {
         for _ in 0..MAX_NESTING {
-            let [mut entry, enclosing, flags] = self.words(as_pointer(environment)? - 16)?;
+            let [mut entry, enclosing, flags] = self.memory.words(as_pointer(environment)? - 16)?;
             if self.internal_kind(entry) == Some(kind::SPECIAL_VARIABLES) {
                 entry = self.word(entry + 8)?;
             }
@@ -86,10 +86,10 @@ impl Objects<'_> {
     /// The frames of an execution context, innermost first, and whether there are more.
     fn walk(&self, context: u64) -> Option<(Vec<RawFrame>, bool)> {
         // The frames grow down from the end of the VM's stack.
-        let [stack, words, top] = self.words(context)?;
+        let [stack, words, top] = self.memory.words(context)?;
         let bytes = stack.checked_add(words.checked_mul(8)?)?.checked_sub(top)?;
         let count = (bytes / self.at.frame_size).min(MAX_FRAMES as u64);
-        let all = self.bytes(top, count * self.at.frame_size)?;
+        let all = self.memory.bytes(top, count * self.at.frame_size)?;
         let frames = all.chunks_exact(self.at.frame_size as usize).map(|bytes| {
             let [pc, _sp, iseq, _receiver, environment] =
                 std::array::from_fn(|index| u64::from_le_bytes(bytes.as_chunks().0[index]));
@@ -126,7 +126,7 @@ impl Objects<'_> {
                 frames.drain(..=outermost);
                 break;
             }
-            self.memory.refresh();
+            self.memory.unlimited().refresh();
             let before = std::mem::take(&mut frames);
             (frames, is_cut) = walk()?;
             // Then the thread is not running, and the frame is only of a sort that is not known here.

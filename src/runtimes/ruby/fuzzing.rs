@@ -1,17 +1,16 @@
 //! Reads damaged memory as a Ruby process.
 
 use super::frames::{MAX_FRAMES, RawFrame};
-use super::made_up::{BASE, Process, TID};
+use super::made_up::{Process, TID};
+use super::objects::Objects;
 use super::offsets::RELEASES;
-use super::{bpf, objects};
-use crate::pipeline::{MemoryRange, RuntimeAddress, Time};
-use crate::runtimes::BpfRecord;
+use crate::pipeline::Time;
+use crate::runtimes::made_up::BASE;
+use crate::runtimes::{BpfRecord, records};
 
 /// What BPF would write for `frames`.
 pub(super) fn records(frames: &[RawFrame]) -> [BpfRecord; 2] {
-    let record =
-        |kind, bytes: &[u8]| BpfRecord { kind, data: MemoryRange::new(RuntimeAddress(0), bytes.into()) };
-    [record(bpf::FRAMES, bytemuck::cast_slice(frames)), record(bpf::SUMMARY, &[0; size_of::<bpf::Summary>()])]
+    records::made_up(bytemuck::cast_slice(frames))
 }
 
 /// The first byte picks the version of a sound process. Each five bytes after it replace one of the words that it
@@ -19,8 +18,8 @@ pub(super) fn records(frames: &[RawFrame]) -> [BpfRecord; 2] {
 pub fn ruby(input: &[u8]) {
     let Some((version, changes)) = input.split_first() else { return };
     let mut process = Process::new(RELEASES[usize::from(*version) % RELEASES.len()]);
-    let before = objects::Objects::new(&process, &process.at).frames_of(process.thread).unwrap().0;
-    let words = process.bytes.as_chunks().0.iter().map(|it| u64::from_le_bytes(*it));
+    let before = Objects::new(&process.memory, &process.at).frames_of(process.thread).unwrap().0;
+    let words = process.memory.0.as_chunks().0.iter().map(|it| u64::from_le_bytes(*it));
     let used: Vec<_> = (BASE..).step_by(8).zip(words).filter(|(_, word)| *word != 0).collect();
     for &[sort, place @ .., low, high] in changes.as_chunks::<5>().0 {
         let (address, word) = used[usize::from(u16::from_le_bytes(place)) % used.len()];
@@ -31,25 +30,14 @@ pub fn ruby(input: &[u8]) {
             2 => !u64::from(value),
             _ => used[usize::from(value) % used.len()].1,
         };
-        process.set(address, changed);
+        process.memory.set(address, changed);
     }
     let mut reader = process.reader();
-    reader.read_records(&process, &records(&before));
+    reader.read_records(&process.memory, &records(&before));
     for tid in TID - 1..=TID + 1 {
-        reader.thread_name(&process, Time(0), tid);
-        let frames = reader.frames(&process, Time(0), tid, false);
+        reader.thread_name(&process.memory, Time(0), tid);
+        let frames = reader.frames(&process.memory, Time(0), tid, false);
         assert!(frames.is_none_or(|it| it.stack.frames.len() <= MAX_FRAMES));
     }
-    reader.heap_at(&process, BASE);
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn damaged_memory_is_read_to_an_end() {
-        let mut random = fastrand::Rng::with_seed(21);
-        for length in 0..300 {
-            super::ruby(&Vec::from_iter((0..length % 80).map(|_| random.u8(..))));
-        }
-    }
+    reader.heap_at(&process.memory, BASE);
 }

@@ -17,7 +17,9 @@ pub(super) struct HeapPages(FxHashSet<u64>);
 /// The fields of a `heap_page` differ between versions. It has the size and the number of the slots among its
 /// first, and they must fill the page.
 fn is_described(objects: &Objects<'_>, page: u64, size: u64) -> bool {
-    let Some(words) = objects.pointer(page).and_then(|it| objects.words::<8>(it)) else { return false };
+    let Some(words) = objects.pointer(page).and_then(|it| objects.memory.words::<8>(it)) else {
+        return false;
+    };
     let (slot, count) = (words[0] & 0xffff, words[0] >> 16 & 0xffff);
     size.wrapping_sub(slot * count) <= 2 * MAX_SLOT_BYTES
         && words.iter().any(|it| (8..=8 + MAX_SLOT_BYTES).contains(&it.wrapping_sub(page)))

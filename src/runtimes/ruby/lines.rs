@@ -44,7 +44,7 @@ impl Lines {
         let (start, positions) =
             (objects.pointer(body + at.body_instructions)?, objects.int(body + at.body_size)?);
         let count = u64::from(objects.int(body + at.body_line_count)?);
-        let table = |offset, length| objects.bytes(objects.pointer(body + offset)?, length);
+        let table = |offset, length| objects.memory.bytes(objects.pointer(body + offset)?, length);
         let entries = table(at.body_lines, count * at.line_size)?;
         let index = table(at.body_line_index, 8 * index_words(positions as usize) as u64)?;
         // `eval` can be told to begin at a negative line.

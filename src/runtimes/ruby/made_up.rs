@@ -6,10 +6,10 @@ use super::binary::RubyBuild;
 use super::layout::{frame, kind};
 use super::lines::index_of;
 use super::offsets::Offsets;
+use crate::runtimes::made_up::{BASE, MadeUpMemory};
 use crate::runtimes::{Build, Instance, Memory};
 
-/// Where the memory begins. Its first words are the binary's data: the pointer to the VM, and the table of IDs.
-pub(super) const BASE: u64 = 1 << 20;
+/// The memory begins with the binary's data: the pointer to the VM, and the table of IDs.
 const DATA_BYTES: u64 = 64;
 const CONTROL_FRAMES: u64 = 8;
 /// The thread that runs the frames. It is not the first.
@@ -18,7 +18,7 @@ const ELSEWHERE_OR_EMBEDDED: u64 = 1 << 13;
 
 pub(super) struct Process {
     pub at: Offsets,
-    pub bytes: Vec<u8>,
+    pub memory: MadeUpMemory,
     pub vm: u64,
     pub thread: u64,
     context: u64,
@@ -27,20 +27,12 @@ pub(super) struct Process {
     shapes: (u64, u64),
 }
 
-impl Memory for Process {
-    fn read(&self, address: u64, bytes: &mut [u8]) -> Option<()> {
-        let start = usize::try_from(address.checked_sub(BASE)?).ok()?;
-        bytes.copy_from_slice(self.bytes.get(start..)?.get(..bytes.len())?);
-        Some(())
-    }
-}
-
 impl Process {
     /// A process whose thread `worker` is in `Job.create`, `Job#perform`, `Array#each` and a block.
     pub(super) fn new(release: [u32; 3]) -> Self {
         let at = Offsets::of(release).unwrap();
-        let bytes = vec![0; DATA_BYTES as usize];
-        let mut made = Self { at, bytes, vm: 0, thread: 0, context: 0, ids: (0, 0), shapes: (0, 1) };
+        let memory = MadeUpMemory::up_to(BASE + DATA_BYTES);
+        let mut made = Self { at, memory, vm: 0, thread: 0, context: 0, ids: (0, 0), shapes: (0, 1) };
         made.add_ids();
         made.add_threads();
         made.add_frames();
@@ -52,114 +44,95 @@ impl Process {
         Arc::new(RubyBuild { offsets, vm_pointer: BASE, code: 0x4000..0x8000, data, loops }).instance(1, 0)
     }
 
-    pub(super) fn put(&mut self, address: u64, bytes: &[u8]) {
-        self.bytes[(address - BASE) as usize..][..bytes.len()].copy_from_slice(bytes);
-    }
-
-    pub(super) fn set(&mut self, address: u64, word: u64) {
-        self.put(address, &word.to_le_bytes());
-    }
-
-    /// A new object with these words at these offsets.
-    pub(super) fn object(&mut self, size: u64, fields: &[(u64, u64)]) -> u64 {
-        let address = BASE + self.bytes.len() as u64;
-        self.bytes.resize(self.bytes.len() + size.next_multiple_of(8) as usize, 0);
-        fields.iter().for_each(|(offset, word)| self.set(address + offset, *word));
-        address
-    }
-
-    fn words(&mut self, words: &[u64]) -> u64 {
-        self.object(8 * words.len() as u64, &Vec::from_iter((0..).step_by(8).zip(words.iter().copied())))
-    }
-
     pub(super) fn string(&mut self, text: &str) -> u64 {
         let (length, mask) = (text.len() as u64, self.at.string_length_mask);
         let (string, bytes) = if length < 16 {
             let flags = kind::STRING | (length << (mask.trailing_zeros() % 64) & mask);
-            let string = self.words(&[flags, 0, length, 0, 0]);
+            let string = self.memory.add_words(&[flags, 0, length, 0, 0]);
             (string, string + self.at.string_embedded)
         } else {
-            let bytes = self.object(length, &[]);
-            (self.words(&[kind::STRING | ELSEWHERE_OR_EMBEDDED, 0, length, bytes, 0]), bytes)
+            let bytes = self.memory.object(length, &[]);
+            (self.memory.add_words(&[kind::STRING | ELSEWHERE_OR_EMBEDDED, 0, length, bytes, 0]), bytes)
         };
-        self.put(bytes, text.as_bytes());
+        self.memory.write(bytes, text.as_bytes());
         string
     }
 
     fn pair(&mut self, [first, second]: [u64; 2]) -> u64 {
         let length = 2 << self.at.array_length_mask.trailing_zeros();
-        self.words(&[kind::ARRAY | ELSEWHERE_OR_EMBEDDED | length, 0, first, second, 0])
+        self.memory.add_words(&[kind::ARRAY | ELSEWHERE_OR_EMBEDDED | length, 0, first, second, 0])
     }
 
     fn add_ids(&mut self) {
         let plus = self.string("+");
-        let strings = [self.object(1024, &[(16 * u64::from(b'+'), plus)]), self.object(1024, &[])];
-        let arrays = strings.map(|it| self.words(&[kind::ARRAY, 0, 128, 128, it]));
+        let strings =
+            [self.memory.object(1024, &[(16 * u64::from(b'+'), plus)]), self.memory.object(1024, &[])];
+        let arrays = strings.map(|it| self.memory.add_words(&[kind::ARRAY, 0, 128, 128, it]));
         let ids = self.pair(arrays);
-        self.set(BASE + 40, ids);
+        self.memory.set(BASE + 40, ids);
         self.ids.0 = strings[1];
     }
 
     fn id(&mut self, name: &str) -> u64 {
         let (string, (strings, count)) = (self.string(name), self.ids);
-        self.set(strings + 16 * count, string);
+        self.memory.set(strings + 16 * count, string);
         self.ids.1 += 1;
         (512 + count) << 4 | 1
     }
 
     fn add_threads(&mut self) {
         let at = self.at.clone();
-        self.vm = self.object(512, &[]);
-        self.shapes.0 = self.object(16 * at.shape_size, &[]);
-        self.set(self.vm + at.vm_shapes, self.shapes.0);
+        self.vm = self.memory.object(512, &[]);
+        self.shapes.0 = self.memory.object(16 * at.shape_size, &[]);
+        self.memory.set(self.vm + at.vm_shapes, self.shapes.0);
         let [main, worker] = [TID - 1, TID].map(|tid| {
-            let (pthread, name) = (self.object(0x2d8, &[(0x2d0, tid.into())]), self.string("worker"));
-            self.set(pthread + 0x10, pthread);
-            let thread = self.object(512, &[(at.thread_vm, self.vm), (at.thread_name, name)]);
-            let native = if at.thread_native == 0 { thread } else { self.object(32, &[]) };
-            self.set(thread + at.thread_native, native);
-            self.set(native + at.native_pthread, pthread);
+            let (pthread, name) = (self.memory.object(0x2d8, &[(0x2d0, tid.into())]), self.string("worker"));
+            self.memory.set(pthread + 0x10, pthread);
+            let thread = self.memory.object(512, &[(at.thread_vm, self.vm), (at.thread_name, name)]);
+            let native = if at.thread_native == 0 { thread } else { self.memory.object(32, &[]) };
+            self.memory.set(thread + at.thread_native, native);
+            self.memory.set(native + at.native_pthread, pthread);
             thread
         });
-        let head = self.object(256, &[(64, main)]);
+        let head = self.memory.object(256, &[(64, main)]);
         let ractor = head + 64 + at.ractor_main_to_node;
         for list in [&[head, main, worker][..], &[self.vm + at.vm_ractors, ractor]] {
             for (node, next) in list.iter().zip(list.iter().cycle().skip(1)) {
-                self.set(*node, *next);
-                self.set(next + 8, *node);
+                self.memory.set(*node, *next);
+                self.memory.set(next + 8, *node);
             }
         }
         let size = CONTROL_FRAMES * at.frame_size;
-        let stack = self.object(size, &[]);
-        (self.thread, self.context) = (worker, self.words(&[stack, size / 8, stack + size]));
-        self.set(worker + at.thread_context, self.context);
-        self.set(self.vm + at.vm_main_thread, main);
-        self.set(BASE, self.vm);
+        let stack = self.memory.object(size, &[]);
+        (self.thread, self.context) = (worker, self.memory.add_words(&[stack, size / 8, stack + size]));
+        self.memory.set(worker + at.thread_context, self.context);
+        self.memory.set(self.vm + at.vm_main_thread, main);
+        self.memory.set(BASE, self.vm);
     }
 
     /// A class that has `value` at `offset`, or else as the first of two instance variables.
     fn class_with(&mut self, flags: u64, (offset, name): (u64, &str), value: u64) -> u64 {
         let (at, ids) = (self.at.clone(), [self.id(name), self.id("@other")]);
         if offset != 0 {
-            return self.object(160, &[(0, flags), (offset, value)]);
+            return self.memory.object(160, &[(0, flags), (offset, value)]);
         }
         if at.vm_shapes == 0 {
-            let entries = self.words(&[u64::MAX, ids[0], 0, 1, ids[0], value, 2, ids[1], 0]);
-            let table = self.object(64, &[(at.table_entries, entries), (at.table_end, 3)]);
-            let extension = self.object(16, &[(at.class_variables, table)]);
-            return self.object(40, &[(0, flags), (at.class_extension, extension)]);
+            let entries = self.memory.add_words(&[u64::MAX, ids[0], 0, 1, ids[0], value, 2, ids[1], 0]);
+            let table = self.memory.object(64, &[(at.table_entries, entries), (at.table_end, 3)]);
+            let extension = self.memory.object(16, &[(at.class_variables, table)]);
+            return self.memory.object(40, &[(0, flags), (at.class_extension, extension)]);
         }
         let mut parent = 0;
         for (id, count) in ids.into_iter().zip(1..) {
             let shape = self.shapes.0 + self.shapes.1 * at.shape_size;
-            self.set(shape + at.shape_name, id);
-            self.set(shape + at.shape_next_index, count);
-            self.put(shape + at.shape_parent, &(parent as u32).to_le_bytes());
+            self.memory.set(shape + at.shape_name, id);
+            self.memory.set(shape + at.shape_next_index, count);
+            self.memory.write(shape + at.shape_parent, &(parent as u32).to_le_bytes());
             parent = self.shapes.1;
             self.shapes.1 += 1;
         }
-        let values = self.words(&[value, 0]);
-        self.object(160, &[(0, flags | parent << 32), (at.class_variables, values)])
+        let values = self.memory.add_words(&[value, 0]);
+        self.memory.object(160, &[(0, flags | parent << 32), (at.class_variables, values)])
     }
 
     pub(super) fn class(&mut self, name: &str) -> u64 {
@@ -172,18 +145,18 @@ impl Process {
         let (at, starts) = (self.at.clone(), Vec::from_iter((0..700).step_by(50)));
         let [label, base_label, path] =
             [label, base_label, "/srv/shop/lib/jobs.rb"].map(|it| self.string(it));
-        let (path, index) = (self.pair([path, 0]), self.words(&index_of(&starts, 700)));
+        let (path, index) = (self.pair([path, 0]), self.memory.add_words(&index_of(&starts, 700)));
         let lines = Vec::from_iter((0..starts.len() as u64).map(|it| (it * at.line_size, 11 + it)));
-        let lines = self.object(16 * at.line_size, &lines);
-        let iseq = self.object(40, &[(0, kind::ISEQ)]);
+        let lines = self.memory.object(16 * at.line_size, &lines);
+        let iseq = self.memory.object(40, &[(0, kind::ISEQ)]);
         #[rustfmt::skip]
-        let body = self.object(200, &[
+        let body = self.memory.object(200, &[
             (at.body_size, 700), (at.body_instructions, 16 * iseq),
             (at.body_path, path), (at.body_label, label), (at.body_base_label, base_label),
             (at.body_first_line, 10 << at.first_line_shift), (at.body_method_iseq, method_iseq.unwrap_or(iseq)),
             (at.body_lines, lines), (at.body_line_count, starts.len() as u64), (at.body_line_index, index),
         ]);
-        self.set(iseq + at.iseq_body, body);
+        self.memory.set(iseq + at.iseq_body, body);
         iseq
     }
 
@@ -191,8 +164,8 @@ impl Process {
         let (at, id) = (self.at.clone(), self.id(name));
         let fields =
             [(0, sort), (at.definition_iseq, iseq), (at.definition_name, id), (at.definition_serial, id)];
-        let definition = self.object(48, &fields);
-        self.object(
+        let definition = self.memory.object(48, &fields);
+        self.memory.object(
             40,
             &[(0, kind::METHOD_ENTRY), (at.method_definition, definition), (at.method_owner, owner)],
         )
@@ -205,13 +178,13 @@ impl Process {
         (iseq, position): (u64, u64),
         [slot, enclosing]: [u64; 2],
     ) -> u64 {
-        let environment = self.words(&[slot, enclosing | 1, flags]) + 16;
-        let top = self.word(self.context + 16).unwrap() - self.at.frame_size;
+        let environment = self.memory.add_words(&[slot, enclosing | 1, flags]) + 16;
+        let top = self.memory.word(self.context + 16).unwrap() - self.at.frame_size;
         let pc = 16 * iseq + 8 * (position + 1);
         for (address, word) in
             [(self.context + 16, top), (top, pc), (top + 16, iseq), (top + 32, environment)]
         {
-            self.set(address, word);
+            self.memory.set(address, word);
         }
         environment
     }
@@ -225,7 +198,7 @@ impl Process {
         let methods =
             [(singleton, "create", (0, create)), (job, "perform", (0, perform)), (array, "each", (1, 0))];
         let methods = methods.map(|(owner, name, definition)| self.method(owner, name, definition));
-        let special = self.words(&[kind::SPECIAL_VARIABLES, methods[1]]);
+        let special = self.memory.add_words(&[kind::SPECIAL_VARIABLES, methods[1]]);
 
         self.push(frame::DUMMY | frame::IS_LOCAL | frame::FINISH, (0, 0), [0, 0]);
         self.push(frame::METHOD | frame::IS_LOCAL | frame::FINISH, (create, 49), [methods[0], 0]);

@@ -52,13 +52,12 @@ impl Runtime for Ruby {
     }
 
     fn recognise(&self, file: &ElfFile<'_>) -> Result<Option<Arc<dyn Build>>, String> {
-        match binary::RubyBuild::recognise(file.0) {
-            None => Ok(None),
-            Some(Ok(build)) => Ok(Some(Arc::new(build))),
-            Some(Err(what)) => Err(format!(
+        let build = binary::RubyBuild::recognise(file.0).transpose().map_err(|what| {
+            format!(
                 "{what}, so its stacks are native only; the frames of Ruby 3.1 to 4.0 can be read on x86-64"
-            )),
-        }
+            )
+        })?;
+        Ok(build.map(|build| Arc::new(build) as _))
     }
 }
 

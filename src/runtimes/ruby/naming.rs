@@ -13,7 +13,8 @@ use super::frames::RawFrame;
 use super::layout::{frame, method};
 use super::lines::Lines;
 use super::plumbing::RUBY;
-use crate::pipeline::{Anchor, FrameKind, Location, ManagedFrame, Symbol, Unnamed};
+use crate::pipeline::{Anchor, Location, ManagedFrame, Symbol};
+use crate::runtimes::locations::managed_location;
 
 /// Past this size the cache is emptied before the next sample.
 const MAX_CACHE_BYTES: usize = 32 << 20;
@@ -42,9 +43,7 @@ impl Functions {
         }
         let mut frames = Vec::with_capacity(raw.len());
         for raw in raw.iter().filter(|it| !it.is_hidden()) {
-            let unread =
-                || Location { unnamed: Some(Unnamed::Unread), ..Location::new(FrameKind::Managed(&RUBY)) };
-            let location = self.location(classes, raw).unwrap_or_else(|| unread().into());
+            let location = self.location(classes, raw).unwrap_or_else(|| managed_location(&RUBY, Vec::new()));
             let anchor = if raw.flags & frame::FINISH == 0 { Anchor::Caller } else { Anchor::Loop };
             frames.push(ManagedFrame { location, anchor });
         }
@@ -70,8 +69,7 @@ impl Functions {
         let line = function.lines.as_ref().and_then(|it| it.at(raw.pc)).unwrap_or(function.symbol.start_line);
         let location = function.by_line.entry(line).or_insert_with(|| {
             self.footprint += LOCATION_BYTES;
-            let symbols = vec![Symbol { line, ..function.symbol.clone() }];
-            Arc::new(Location { symbols, ..Location::new(FrameKind::Managed(&RUBY)) })
+            managed_location(&RUBY, vec![Symbol { line, ..function.symbol.clone() }])
         });
         Some(location.clone())
     }

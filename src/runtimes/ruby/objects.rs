@@ -1,15 +1,14 @@
 //! Reads Ruby's strings and arrays, within a limit on the work of one reading.
 
-use std::cell::Cell;
-
 use super::layout::kind;
 use super::offsets::Offsets;
 use crate::runtimes::Memory;
+use crate::runtimes::bounded::Budgeted;
 use crate::runtimes::memory::ADDRESSES;
 
-/// The most that one reading may read: enough for the deepest stack. A small read counts as `MIN_READ_BYTES`.
+/// The most that one reading may read: enough for the deepest stack. Each read counts as some bytes more.
 const MAX_BYTES: u64 = 64 << 20;
-const MIN_READ_BYTES: u64 = 64;
+const BYTES_PER_READ: u64 = 32;
 /// A longer name or path is cut.
 const MAX_TEXT_BYTES: u64 = 4096;
 
@@ -22,9 +21,8 @@ const CONTENT: u64 = 16;
 
 /// A process's memory during one reading.
 pub(super) struct Objects<'a> {
-    pub memory: &'a dyn Memory,
+    pub memory: Budgeted<'a>,
     pub at: &'a Offsets,
-    bytes_left: Cell<u64>,
 }
 
 pub(super) fn as_pointer(word: u64) -> Option<u64> {
@@ -43,33 +41,15 @@ fn field(flags: u64, mask: u64) -> u64 {
 
 impl<'a> Objects<'a> {
     pub(super) fn new(memory: &'a dyn Memory, at: &'a Offsets) -> Self {
-        Self { memory, at, bytes_left: Cell::new(MAX_BYTES) }
-    }
-
-    fn spend(&self, bytes: u64) -> Option<()> {
-        self.bytes_left.get().checked_sub(bytes.max(MIN_READ_BYTES)).map(|left| self.bytes_left.set(left))
-    }
-
-    pub(super) fn bytes(&self, address: u64, length: u64) -> Option<Vec<u8>> {
-        self.spend(length)?;
-        let mut bytes = vec![0; length as usize];
-        self.memory.read(address, &mut bytes).map(|()| bytes)
-    }
-
-    pub(super) fn words<const N: usize>(&self, address: u64) -> Option<[u64; N]> {
-        self.spend(8 * N as u64)?;
-        let mut bytes = [[0; 8]; N];
-        self.memory.read(address, bytes.as_flattened_mut()).map(|()| bytes.map(u64::from_le_bytes))
+        Self { memory: Budgeted::new(memory, MAX_BYTES, BYTES_PER_READ), at }
     }
 
     pub(super) fn word(&self, address: u64) -> Option<u64> {
-        self.words(address).map(|[word]| word)
+        self.memory.words(address).map(|[word]| word)
     }
 
     pub(super) fn int(&self, address: u64) -> Option<u32> {
-        self.spend(4)?;
-        let mut bytes = [0; 4];
-        self.memory.read(address, &mut bytes).map(|()| u32::from_le_bytes(bytes))
+        self.memory.fixed(address).map(u32::from_le_bytes)
     }
 
     pub(super) fn pointer(&self, address: u64) -> Option<u64> {
@@ -89,7 +69,7 @@ impl<'a> Objects<'a> {
     /// The address and the length of a string's bytes.
     fn text_place(&self, string: u64, flags: u64) -> Option<(u64, u64)> {
         let ([length, elsewhere], embedded) =
-            (self.words(string + CONTENT)?, string + self.at.string_embedded);
+            (self.memory.words(string + CONTENT)?, string + self.at.string_embedded);
         Some(match self.at.string_length_mask {
             _ if flags & PLACE_FLAG != 0 => (elsewhere, length),
             0 => (embedded, length),
@@ -99,7 +79,7 @@ impl<'a> Objects<'a> {
 
     pub(super) fn text(&self, string: u64) -> Option<String> {
         let (start, length) = self.text_place(string, self.flags(string, kind::STRING)?)?;
-        Some(String::from_utf8_lossy(&self.bytes(start, length.min(MAX_TEXT_BYTES))?).into_owned())
+        Some(String::from_utf8_lossy(&self.memory.bytes(start, length.min(MAX_TEXT_BYTES))?).into_owned())
     }
 
     /// A hash of a frozen string's length, first bytes and last bytes, as `ruby_text_id` in `ruby.h`.
@@ -111,7 +91,7 @@ impl<'a> Objects<'a> {
         let is_covered =
             flags & IS_STATIC != 0 || (flags & PLACE_FLAG == 0 && self.at.string_length_mask != 0);
         let end = if is_covered || length < 8 { 0 } else { self.word(start.wrapping_add(length - 8))? };
-        Some(self.words::<3>(string + CONTENT)?.into_iter().fold(end, mix))
+        Some(self.memory.words::<3>(string + CONTENT)?.into_iter().fold(end, mix))
     }
 
     pub(super) fn element(&self, array: u64, index: u64) -> Option<u64> {
@@ -119,7 +99,7 @@ impl<'a> Objects<'a> {
         let (start, length) = if flags & PLACE_FLAG != 0 {
             (array + CONTENT, field(flags, self.at.array_length_mask))
         } else {
-            let [length, _capacity, start] = self.words(array + CONTENT)?;
+            let [length, _capacity, start] = self.memory.words(array + CONTENT)?;
             (as_pointer(start)?, length)
         };
         (index < length).then(|| self.word(start.wrapping_add(index.wrapping_mul(8))))?

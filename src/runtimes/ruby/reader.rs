@@ -1,6 +1,5 @@
 //! Implements `Build` for a Ruby binary, and `Instance` for a process that runs it.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::binary::RubyBuild;
@@ -14,9 +13,10 @@ use super::objects::Objects;
 use super::plumbing::RUBY;
 use super::symbols::Symbols;
 use super::threads::Threads;
-use crate::pipeline::{ManagedFrame, ManagedStack, RawSample, Routine, RuntimeAddress, Stack, Time};
+use crate::pipeline::{ManagedFrame, ManagedStack, RawSample, Routine, Stack, Time};
 #[cfg(feature = "live")]
 use crate::runtimes::BpfRecord;
+use crate::runtimes::interpreter_loop::empty_stack;
 use crate::runtimes::{Build, Instance, Memory, ThreadFrames};
 
 /// A process's start and its exit each leave a few samples unread. So many in a row have another cause.
@@ -36,14 +36,10 @@ struct Reader {
     failures: u32,
 }
 
-fn loaded(addresses: &Range<u64>, bias: u64) -> Range<u64> {
-    addresses.start.wrapping_add(bias)..addresses.end.wrapping_add(bias)
-}
-
 impl Build for RubyBuild {
     fn instance(self: Arc<Self>, _: u32, bias: u64) -> Box<dyn Instance> {
         Box::new(Reader {
-            symbols: Symbols::new(loaded(&self.data, bias)),
+            symbols: Symbols::new(self.data.start.wrapping_add(bias)..self.data.end.wrapping_add(bias)),
             build: self,
             bias,
             functions: Functions::default(),
@@ -74,15 +70,8 @@ impl Reader {
         self.threads.find(objects, objects.pointer(self.vm_pointer())?, now, tid)
     }
 
-    /// Wraps `frames` with the addresses that are needed to merge them among native frames.
     fn stack(&self, frames: Vec<ManagedFrame>, is_cut: bool) -> ManagedStack {
-        ManagedStack {
-            frames,
-            is_cut,
-            interpreter: RuntimeAddress(self.build.code.start.wrapping_add(self.bias)),
-            loops: self.build.loops.each_ref().map(|it| loaded(it, self.bias)),
-            ..ManagedStack::new(&RUBY)
-        }
+        ManagedStack { frames, is_cut, ..empty_stack(&RUBY, &self.build.code, &self.build.loops, self.bias) }
     }
 
     /// If none of the frames can be named, they are dropped and the stack is marked as cut.

@@ -4,11 +4,12 @@ use super::binary::offsets_of;
 use super::frames::RawFrame;
 use super::fuzzing::records;
 use super::layout::{frame, method};
-use super::made_up::{BASE, Process, TID};
+use super::made_up::{Process, TID};
 use super::objects::Objects;
 use super::offsets::RELEASES;
 use super::reader::FAILURES_BEFORE_WARNING;
 use crate::pipeline::{Anchor, RawSample, Stack, Symbol, Time, ViewId};
+use crate::runtimes::made_up::{BASE, feed_random};
 use crate::runtimes::{BuiltIn, Memory, ThreadFrames};
 
 const LATEST: [u32; 3] = [4, 0, 6];
@@ -25,11 +26,11 @@ fn shown(frames: Option<ThreadFrames>) -> String {
 }
 
 fn read(process: &Process) -> String {
-    shown(process.reader().frames(process, Time(0), TID, false))
+    shown(process.reader().frames(&process.memory, Time(0), TID, false))
 }
 
 fn sampled(process: &Process) -> Vec<RawFrame> {
-    Objects::new(process, &process.at).frames_of(process.thread).unwrap().0
+    Objects::new(&process.memory, &process.at).frames_of(process.thread).unwrap().0
 }
 
 #[test]
@@ -38,7 +39,7 @@ fn every_version_has_classes_blocks_c_methods_and_lines() {
         let process = Process::new(*release);
         let expected = "block in Job#perform:24 | Array#each:0, Job#perform:12, Job.create:11 | ";
         assert_eq!(read(&process), expected, "{release:?}");
-        assert_eq!(process.reader().thread_name(&process, Time(0), TID).as_deref(), Some("worker"));
+        assert_eq!(process.reader().thread_name(&process.memory, Time(0), TID).as_deref(), Some("worker"));
     }
 }
 
@@ -71,10 +72,10 @@ fn a_path_that_ruby_wrapped_has_a_whole_last_part() {
     ] {
         let mut process = Process::new(LATEST);
         let (iseq, path) = (process.iseq("run", "run", None), process.string(path));
-        let body = process.word(iseq + process.at.iseq_body).unwrap();
-        process.set(body + process.at.body_path, path);
+        let body = process.memory.word(iseq + process.at.iseq_body).unwrap();
+        process.memory.set(body + process.at.body_path, path);
         process.push(frame::BLOCK | frame::IS_LOCAL, (iseq, 0), [0, 0]);
-        let stack = process.reader().frames(&process, Time(0), TID, false).unwrap().stack;
+        let stack = process.reader().frames(&process.memory, Time(0), TID, false).unwrap().stack;
         assert_eq!(String::from_iter(stack.frames[0].location.names()), format!("run ({shown}:11)"));
     }
 }
@@ -82,8 +83,8 @@ fn a_path_that_ruby_wrapped_has_a_whole_last_part() {
 #[test]
 fn a_thread_whose_frames_cannot_be_read_is_marked_as_cut() {
     let mut process = Process::new(LATEST);
-    process.set(process.thread + process.at.thread_context, BASE << 8);
-    let stack = process.reader().frames(&process, Time(0), TID, false).unwrap().stack;
+    process.memory.set(process.thread + process.at.thread_context, BASE << 8);
+    let stack = process.reader().frames(&process.memory, Time(0), TID, false).unwrap().stack;
     assert!(stack.is_cut && stack.frames.is_empty());
 }
 
@@ -93,13 +94,15 @@ fn code_that_was_replaced_at_the_same_addresses_gives_no_name() {
     let iseq = process.iseq("a_generated_method_number_1", "", None);
     process.push(frame::BLOCK | frame::IS_LOCAL, (iseq, 0), [0, 0]);
     let (before, mut knowing) = (records(&sampled(&process)), process.reader());
-    let first = shown(knowing.read_records(&process, &before));
+    let first = shown(knowing.read_records(&process.memory, &before));
 
-    let digit = process.bytes.windows(8).position(|it| it == b"number_1").unwrap() + 7;
-    process.bytes[digit] = b'2';
-    assert!(shown(process.reader().read_records(&process, &before)).starts_with("?, block in Job#perform"));
-    assert_eq!(shown(knowing.read_records(&process, &before)), first);
-    let after = shown(knowing.read_records(&process, &records(&sampled(&process))));
+    let digit = process.memory.0.windows(8).position(|it| it == b"number_1").unwrap() + 7;
+    process.memory.0[digit] = b'2';
+    assert!(
+        shown(process.reader().read_records(&process.memory, &before)).starts_with("?, block in Job#perform")
+    );
+    assert_eq!(shown(knowing.read_records(&process.memory, &before)), first);
+    let after = shown(knowing.read_records(&process.memory, &records(&sampled(&process))));
     assert_eq!(after, first.replace("number_1", "number_2"));
 }
 
@@ -107,9 +110,12 @@ fn code_that_was_replaced_at_the_same_addresses_gives_no_name() {
 fn a_method_entry_that_was_replaced_gives_no_name() {
     let mut process = Process::new(LATEST);
     let before = sampled(&process);
-    let definition = process.word(before[1].method + process.at.method_definition).unwrap();
-    process.set(definition + process.at.definition_serial, 99);
-    assert!(shown(process.reader().read_records(&process, &records(&before))).contains(" | ?, Job#perform"));
+    let definition = process.memory.word(before[1].method + process.at.method_definition).unwrap();
+    process.memory.set(definition + process.at.definition_serial, 99);
+    assert!(
+        shown(process.reader().read_records(&process.memory, &records(&before)))
+            .contains(" | ?, Job#perform")
+    );
 }
 
 #[test]
@@ -132,21 +138,21 @@ fn a_process_that_cannot_be_read_gets_cut_stacks_and_a_warning() {
 fn a_thread_that_has_ended_has_no_frames() {
     let mut process = Process::new(LATEST);
     let mut reader = process.reader();
-    assert!(reader.frames(&process, Time(0), TID, false).is_some());
-    let [next, previous] = [0, 8].map(|it| process.word(process.thread + it).unwrap());
-    process.set(previous, next);
-    assert!(reader.frames(&process, Time(0), TID, false).is_none());
+    assert!(reader.frames(&process.memory, Time(0), TID, false).is_some());
+    let [next, previous] = [0, 8].map(|it| process.memory.word(process.thread + it).unwrap());
+    process.memory.set(previous, next);
+    assert!(reader.frames(&process.memory, Time(0), TID, false).is_none());
 }
 
 #[test]
 fn only_the_pages_of_the_collector_are_its_heap_and_they_are_remembered() {
     let mut process = Process::new(LATEST);
     let page = BASE + (64 << 10);
-    let description = process.object(128 << 10, &[(0, 40 | 1638 << 16), (24, page + 16)]);
-    process.set(page, description);
+    let description = process.memory.object(128 << 10, &[(0, 40 | 1638 << 16), (24, page + 16)]);
+    process.memory.set(page, description);
     let mut reader = process.reader();
     let addresses = [page - 8, page + 5000, page + (64 << 10)];
-    assert_eq!(addresses.map(|it| reader.heap_at(&process, it)), [None, Some("[ruby heap]"), None]);
+    assert_eq!(addresses.map(|it| reader.heap_at(&process.memory, it)), [None, Some("[ruby heap]"), None]);
     let gone = |_: u64, _: &mut [u8]| None;
     assert_eq!(addresses.map(|it| reader.heap_at(&gone, it)), [None, Some("[ruby heap]"), None]);
 }
@@ -175,4 +181,9 @@ fn a_release_has_the_latest_column_before_it_and_other_versions_have_none() {
         refusals.map(|(version, level)| offsets_of(version, level).unwrap_err()),
         ["Ruby 3.0.7", "Ruby 4.1.0", "a pre-release of Ruby 3.4.0", "a Ruby of an unknown version"]
     );
+}
+
+#[test]
+fn damaged_memory_is_read_to_an_end() {
+    feed_random(super::fuzzing::ruby, 300, 80);
 }

@@ -71,9 +71,9 @@ pub(super) fn fingerprint(bytes: &[u8]) -> u64 {
 impl V8Build {
     /// `None` if `file` holds no V8. An error says what it holds instead of one that can be read.
     pub(super) fn recognise(file: &Elf) -> Option<Result<Self, String>> {
-        // Nearly all files are refused here, so this search is for one name only.
-        file.addresses_of(".dynsym", [EXPORTED[0]]).ok()?[0]?;
+        file.may_export(EXPORTED[0]).then_some(())?;
         let values = file.addresses_of(".dynsym", EXPORTED).ok()?;
+        values[0]?;
         let [pointer_bytes, major, minor, constants @ ..] =
             values.map(|address| file.bytes_at(address?.0).map(u32::from_le_bytes));
         let Some(version) = major.zip(minor).map(<[u32; 2]>::from) else {

@@ -8,7 +8,8 @@ use super::code::Codes;
 use super::function::{Function, Functions};
 use super::heap::Object;
 use super::plumbing::JAVASCRIPT;
-use crate::pipeline::{FrameKind, Location, Symbol, Unnamed};
+use crate::pipeline::{Location, Symbol};
+use crate::runtimes::locations::managed_location;
 
 /// Past these sizes a cache is emptied before the next sample. At twice the size, it takes no more until then.
 pub(super) const MAX_SCRIPTS_BYTES: usize = 128 << 20;
@@ -56,6 +57,5 @@ impl Cache {
 
 /// With no `symbols`, it is a frame that could not be read.
 pub(super) fn managed(symbols: Vec<Symbol>) -> Arc<Location> {
-    let unnamed = symbols.is_empty().then_some(Unnamed::Unread);
-    Arc::new(Location { symbols, unnamed, ..Location::new(FrameKind::Managed(&JAVASCRIPT)) })
+    managed_location(&JAVASCRIPT, symbols)
 }

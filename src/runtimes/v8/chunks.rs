@@ -6,9 +6,8 @@
 use std::ops::Range;
 
 use crate::runtimes::Memory;
-use crate::runtimes::memory::ADDRESSES;
 
-const ALIGNMENT: u64 = 256 << 10;
+pub(super) const ALIGNMENT: u64 = 256 << 10;
 /// How many possible starts before an address are tried, beside that of the latest chunk.
 const MAX_STARTS: u64 = 32;
 const MAX_HEADER_BYTES: u64 = 32 << 10;
@@ -25,9 +24,7 @@ pub(super) struct Chunks {
 /// second word points to, has the size and the bounds of its objects. Their order differs between versions.
 fn chunk_size(memory: &dyn Memory, start: u64) -> Option<u64> {
     let size_at = |address: u64| {
-        let mut bytes = [[0; 8]; 16];
-        memory.read(address, bytes.as_flattened_mut())?;
-        let words = bytes.map(u64::from_le_bytes);
+        let words: [u64; 16] = memory.words(address)?;
         let mut offsets = words.iter().map(|word| word.wrapping_sub(start));
         offsets.clone().find(|first| (1..MAX_HEADER_BYTES).contains(first))?;
         offsets.find_map(|end| {
@@ -36,7 +33,7 @@ fn chunk_size(memory: &dyn Memory, start: u64) -> Option<u64> {
             words.into_iter().find(is_size).filter(|_| (MAX_HEADER_BYTES..1 << 36).contains(&end))
         })
     };
-    size_at(start).or_else(|| size_at(memory.word(start + 8).filter(|it| ADDRESSES.contains(it))?))
+    size_at(start).or_else(|| size_at(memory.pointer(start + 8)?))
 }
 
 impl Chunks {

@@ -58,7 +58,7 @@ impl Code {
     }
 
     fn signature(heap: &Heap<'_>, start: u64) -> Option<u64> {
-        heap.fixed(start - heap.build.layout.code_header).map(|it: Signature| fingerprint(&it))
+        heap.memory.fixed(start - heap.build.layout.code_header).map(|it: Signature| fingerprint(&it))
     }
 
     fn object(heap: &Heap<'_>, start: u64) -> Option<Object> {
@@ -114,7 +114,7 @@ impl Code {
             _ => Tier::Other,
         };
         let frame_setup =
-            memchr::memmem::find(&heap.bytes(start, size.min(128))?, &FRAME_SETUP).map(|it| it as u64);
+            memchr::memmem::find(&heap.memory.bytes(start, size.min(128))?, &FRAME_SETUP).map(|it| it as u64);
         let (signature, origin) = (Self::signature(heap, start)?, Self::origin(heap, start));
         Some(Self {
             start,
@@ -136,7 +136,7 @@ fn find_start(heap: &Heap<'_>, address: u64) -> Option<u64> {
     let mut header = (address - address % ALIGNMENT).checked_sub(header_bytes)?;
     while address - header < MAX_CODE_BYTES {
         let page = header - header % PAGE_BYTES;
-        let bytes: [u8; PAGE_BYTES as usize] = heap.fixed(page)?;
+        let bytes: [u8; PAGE_BYTES as usize] = heap.memory.fixed(page)?;
         while header >= page {
             let map = Object::of(u64::from_le_bytes(*bytes[(header - page) as usize..].first_chunk()?));
             if map.is_some_and(|it| heap.type_in(it) == Some(heap.build.types.code_header)) {
@@ -187,7 +187,7 @@ impl Codes {
         }
         (self.footprint <= 2 * MAX_OTHER_BYTES).then_some(())?;
         let block = address - address % size_of::<Signature>() as u64;
-        let block = (block, heap.fixed(block).map(|it: Signature| fingerprint(&it))?);
+        let block = (block, heap.memory.fixed(block).map(|it: Signature| fingerprint(&it))?);
         let Some(start) = (!self.foreign.contains(&block)).then(|| find_start(heap, address)).flatten()
         else {
             self.footprint += if self.foreign.insert(block) { 2 * size_of_val(&block) } else { 0 };

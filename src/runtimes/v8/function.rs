@@ -45,6 +45,12 @@ impl Function {
         self.source.as_ref().is_some_and(|it| &*it.script.path == script::NO_NAME)
     }
 
+    /// Whether it is of Node's own modules, and lives as long as its thread. Those that each context gets do not.
+    pub(super) fn is_of_node(&self) -> bool {
+        let module = self.source.as_ref().and_then(|it| it.script.path.strip_prefix("node:"));
+        module.is_some_and(|it| !it.starts_with("internal/per_context/"))
+    }
+
     /// Whether its script is known to have been loaded by `time`.
     pub(super) fn was_loaded_by(&self, time: Time) -> bool {
         self.source.as_ref().is_none_or(|it| it.script.read_at <= time)
@@ -94,7 +100,7 @@ pub(super) fn bytecode_of(heap: &Heap<'_>, shared: Object) -> Option<Object> {
 }
 
 pub(super) fn bytecodes(heap: &Heap<'_>, array: Object) -> Option<Vec<u8>> {
-    heap.bytes(array.at(heap.build.layout.bytecode_start), heap.length(array)?)
+    heap.memory.bytes(array.at(heap.build.layout.bytecode_start), heap.length(array)?)
 }
 
 /// A function's own name, the one that V8 inferred from an assignment, and the character at which it starts. A

@@ -10,10 +10,12 @@ use super::layout::LAYOUTS;
 use super::reader::Reader;
 use super::source_map::SourceMap;
 use super::{positions, translation};
-use crate::pipeline::{Arch, MemoryRange, Registers, RuntimeAddress, Snapshot, Time};
+use crate::pipeline::{
+    Arch, MemoryRange, RawSample, Registers, RuntimeAddress, Snapshot, Stack, Time, ViewId,
+};
+use crate::runtimes::made_up::{BASE, repeating};
+use crate::runtimes::{Instance, Memory};
 
-/// Where the memory begins. It goes on for ever, by repeating.
-const BASE: u64 = 1 << 24;
 /// From here on lies a map for each type, every 16 bytes.
 const MAPS: u64 = 1 << 40;
 
@@ -48,13 +50,7 @@ pub fn v8(input: &[u8]) {
             bytes.copy_from_slice(&((offset / 16) as u32).to_le_bytes());
             return Some(());
         }
-        let start =
-            address.checked_sub(BASE)?.checked_rem(words.len() as u64).filter(|_| bytes.len() <= 4096)?;
-        bytes
-            .iter_mut()
-            .zip(words[start as usize..].iter().chain(words.iter().cycle()))
-            .for_each(|(to, from)| *to = *from);
-        Some(())
+        (bytes.len() <= 4096).then(|| repeating(&words).read(address, bytes))?
     };
     let (heap, mut functions) = (Heap::new(&build, &memory, Time(0)), Functions::default());
     for object in (0..64).filter_map(|index| Object::of(BASE + 8 * index + 1)) {
@@ -69,19 +65,10 @@ pub fn v8(input: &[u8]) {
     let stack = Snapshot::new(registers, vec![MemoryRange::new(RuntimeAddress(BASE), words.clone())]);
     let mut reader = Reader::new(Arc::new(build), 0);
     for notes in [&[][..], &words] {
-        assert!(reader.read(&memory, &stack, notes, [Time(0), Time(1)]).len() <= 2 + words.len() / 8);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn any_memory_is_read_to_an_end() {
-        let mut random = fastrand::Rng::with_seed(7);
-        for _ in 0..200 {
-            let mut input = vec![0; random.usize(..800)];
-            random.fill(&mut input);
-            super::v8(&input);
-        }
+        let mut sample = RawSample::new(ViewId(0), Time(0), &[1], Stack::Raw(Box::new(stack.clone())));
+        (sample.cpu, sample.bpf_notes) = (Some(0), notes.to_vec());
+        reader.complete(&memory, Time(1), None, &mut sample);
+        let walked = sample.managed.as_ref().and_then(|it| it.walked.as_ref());
+        assert!(walked.is_some_and(|it| it.frames().len() <= 2 + words.len() / 8));
     }
 }

@@ -1,11 +1,10 @@
 //! Reads the objects of V8's heap: [tagged values](https://v8.dev/blog/pointer-compression#value-tagging-in-v8),
 //! types, arrays and strings.
 
-use std::cell::Cell;
-
 use super::build::V8Build;
 use crate::pipeline::Time;
 use crate::runtimes::Memory;
+use crate::runtimes::bounded::Budgeted;
 use crate::runtimes::memory::ADDRESSES;
 
 /// The most that is read for one sample: enough for the longest script. Each read counts as some bytes more.
@@ -56,38 +55,21 @@ pub(super) enum Characters<'a> {
 /// A process's heap, while one sample is read.
 pub(super) struct Heap<'a> {
     pub build: &'a V8Build,
-    pub memory: &'a dyn Memory,
+    pub memory: Budgeted<'a>,
     pub now: Time,
-    bytes_left: Cell<u64>,
 }
 
 impl<'a> Heap<'a> {
     pub(super) fn new(build: &'a V8Build, memory: &'a dyn Memory, now: Time) -> Self {
-        Self { build, memory, now, bytes_left: Cell::new(BYTES_PER_SAMPLE) }
-    }
-
-    pub(super) fn spend(&self, bytes: u64) -> Option<()> {
-        self.bytes_left.get().checked_sub(bytes + BYTES_PER_READ).map(|left| self.bytes_left.set(left))
-    }
-
-    pub(super) fn bytes(&self, address: u64, length: u64) -> Option<Vec<u8>> {
-        self.spend(length)?;
-        let mut bytes = vec![0; length as usize];
-        self.memory.read(address, &mut bytes).map(|()| bytes)
-    }
-
-    pub(super) fn fixed<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
-        self.spend(N as u64)?;
-        let mut bytes = [0; N];
-        self.memory.read(address, &mut bytes).map(|()| bytes)
+        Self { build, memory: Budgeted::new(memory, BYTES_PER_SAMPLE, BYTES_PER_READ), now }
     }
 
     pub(super) fn word(&self, object: Object, offset: u64) -> Option<u64> {
-        self.fixed(object.at(offset)).map(u64::from_le_bytes)
+        self.memory.fixed(object.at(offset)).map(u64::from_le_bytes)
     }
 
     pub(super) fn int(&self, object: Object, offset: u64) -> Option<u32> {
-        self.fixed(object.at(offset)).map(u32::from_le_bytes)
+        self.memory.fixed(object.at(offset)).map(u32::from_le_bytes)
     }
 
     pub(super) fn smi(&self, object: Object, offset: u64) -> Option<i32> {
@@ -127,7 +109,7 @@ impl<'a> Heap<'a> {
     }
 
     pub(super) fn byte_array(&self, array: Object) -> Option<Vec<u8>> {
-        self.bytes(array.at(16), self.length(array)?)
+        self.memory.bytes(array.at(16), self.length(array)?)
     }
 
     pub(super) fn string_length(&self, string: Object) -> Option<u32> {
@@ -169,8 +151,10 @@ impl<'a> Heap<'a> {
                 _ => return None,
             };
             match kind & ONE_BYTE {
-                0 => visit(Characters::Wide(self.bytes(characters + 2 * from, 2 * length)?.as_chunks().0)),
-                _ => visit(Characters::Narrow(&self.bytes(characters + from, length)?)),
+                0 => visit(Characters::Wide(
+                    self.memory.bytes(characters + 2 * from, 2 * length)?.as_chunks().0,
+                )),
+                _ => visit(Characters::Narrow(&self.memory.bytes(characters + from, length)?)),
             }
         }
         None

@@ -9,6 +9,7 @@ use super::naming::{Area, Namer};
 use super::positions::ENTRY_OFFSET;
 use super::stack::{Kind, StackFrame};
 use crate::pipeline::{FramePosition, Location, Snapshot, WalkedFrame};
+use crate::runtimes::x86_64::{CALL_BYTES, ends_in_call};
 
 /// How many words code without a frame may have pushed above its return address.
 const MAX_FRAMELESS_WORDS: usize = 16;
@@ -18,11 +19,11 @@ const UNOPTIMIZED_FRAME_BYTES: u64 = 40;
 impl Namer<'_> {
     /// Whether a call instruction ends at `address`. Once the process has ended, it is enough that code was there.
     fn follows_call(&mut self, address: u64) -> bool {
-        let Some(before) = self.heap.fixed::<7>(address.wrapping_sub(7)) else {
+        let Some(before) = self.heap.memory.fixed::<CALL_BYTES>(address.wrapping_sub(CALL_BYTES as u64))
+        else {
             return self.cache.codes.last_known(address).is_some() || self.area(address) == Area::Builtins;
         };
-        let is_indirect = |length: usize| before[7 - length] == 0xff && before[8 - length] >> 3 & 7 == 2;
-        before[2] == 0xe8 || [2, 3, 4, 6, 7].into_iter().any(is_indirect)
+        ends_in_call(&before)
     }
 
     /// Where `frame` stands, if code that has no frame was called from it, and now has the stack pointer `sp`.

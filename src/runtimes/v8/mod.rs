@@ -9,6 +9,7 @@ mod build;
 mod cache;
 mod chunks;
 mod code;
+mod collections;
 mod function;
 #[cfg(all(feature = "live", any(fuzzing, test)))]
 pub(crate) mod fuzzing;

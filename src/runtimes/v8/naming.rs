@@ -3,8 +3,8 @@
 //! A sample is read some milliseconds after it was taken, so an object may have been moved or replaced. BPF's
 //! note of a frame's function is of the instant of the sample, and settles it. Without a note, a function is
 //! accepted if it was in the same place both before and after the sample. One that is met for the first time
-//! is accepted if both the frame's closure and its bytecode or code lead to it, unless `turnover` shows that
-//! both may have taken the places of others.
+//! is accepted if both the frame's closure and its bytecode or code lead to it, and there has been no full garbage
+//! collection since the sample.
 
 use std::sync::Arc;
 
@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 use super::build::{PAGE_BYTES, PageStart, fingerprint};
 use super::cache::{Cache, managed};
 use super::code::{Code, Tier};
+use super::collections::Collections;
 use super::function::{Function, FunctionId, Source, bytecode_of};
 use super::heap::{Heap, Object};
 use super::stack::{Kind, StackFrame};
@@ -34,6 +35,9 @@ pub(super) struct Namer<'a> {
     pub bias: u64,
     /// When the sample was taken.
     pub taken: Time,
+    pub collections: &'a Collections,
+    /// Set once a frame has been named on the strength of there having been no collection.
+    pub relies_on_collections: bool,
     pub cache: &'a mut Cache,
     /// By closure, the function that BPF found for it.
     pub notes: FxHashMap<Object, (Object, FunctionId)>,
@@ -46,7 +50,7 @@ impl Namer<'_> {
             return if build.builtins.contains(&in_file) { Area::Builtins } else { Area::Native };
         }
         let page = address - address % PAGE_BYTES;
-        if let Some(start) = self.heap.fixed(page).map(|it: PageStart| fingerprint(&it)) {
+        if let Some(start) = self.heap.memory.fixed(page).map(|it: PageStart| fingerprint(&it)) {
             self.cache.pages.insert(page, build.builtin_pages.contains(&start));
         }
         if self.cache.pages.get(&page) == Some(&true) { Area::Builtins } else { Area::Elsewhere }
@@ -78,7 +82,9 @@ impl Namer<'_> {
         }
         let bytecode = frame.bytecode()?;
         if self.heap.word(bytecode, 0).is_none() {
-            return self.cache.confirmed.get(&[closure, bytecode]).cloned();
+            // The process has ended.
+            let confirmed = self.cache.confirmed.get(&[closure, bytecode]);
+            return confirmed.filter(|_| !self.collections.any_near(self.taken)).cloned();
         }
         let found = self.function_with(bytecode, closure)?;
         self.cache.confirmed.extend((!found.is_evaluated()).then(|| ([closure, bytecode], found.clone())));
@@ -93,8 +99,14 @@ impl Namer<'_> {
             return true;
         }
         !function.is_evaluated()
+            && self.has_had_no_collection()
             && (self.cache.functions.turnover.latest(self.heap, taken))
                 .is_none_or(|noticed| noticed <= taken && function.was_loaded_by(taken))
+    }
+
+    fn has_had_no_collection(&mut self) -> bool {
+        self.relies_on_collections = true;
+        self.collections.none_since(self.taken)
     }
 
     /// Likewise for optimized `code` of `function`.

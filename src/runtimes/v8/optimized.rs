@@ -88,11 +88,11 @@ impl Optimized {
             for call in &calls {
                 // Each point has three elements, of which the second is the start of its translation.
                 let start = smi(heap.element(data, layout.function_index + 6 + 3 * u64::from(call.point))?)?;
-                heap.spend(TRANSLATION_COST)?;
+                heap.memory.spend(TRANSLATION_COST)?;
                 let frames = translation::frames(layout, &all, start.try_into().ok()?)?;
                 let symbols: &mut Vec<_> = translated.entry(call.offset).or_default();
                 for [bytecode, index] in frames {
-                    heap.spend(size_of::<Symbol>() as u64)?;
+                    heap.memory.spend(size_of::<Symbol>() as u64)?;
                     symbols.extend(
                         literal(index)?.source.as_ref().map(|it| it.symbol_at_bytecode(Some(bytecode))),
                     );

@@ -19,7 +19,7 @@ pub(super) struct Call {
 pub(super) fn calls(heap: &Heap<'_>, end: u64, is_maglev: bool) -> Option<Vec<Call>> {
     let table = end.next_multiple_of(4);
     let count_at = table + heap.build.layout.safepoint_count;
-    let header = u64::from_le_bytes(heap.fixed(count_at)?);
+    let header = u64::from_le_bytes(heap.memory.fixed(count_at)?);
     let (count, shape) = (header as u32, (header >> 32) as usize);
     if shape & 1 == 0 {
         return Some(Vec::new());
@@ -28,7 +28,7 @@ pub(super) fn calls(heap: &Heap<'_>, end: u64, is_maglev: bool) -> Option<Vec<Ca
     let entry_bytes = 2 * pc_bytes + point_bytes + register_bytes + usize::from(is_maglev);
     (count <= MAX_CALLS && pc_bytes > 0).then_some(())?;
     let first = if is_maglev { table + MAGLEV_HEADER_BYTES } else { count_at + 8 };
-    let entries = heap.bytes(first, u64::from(count) * entry_bytes as u64)?;
+    let entries = heap.memory.bytes(first, u64::from(count) * entry_bytes as u64)?;
     let number = |bytes: &[u8]| bytes.iter().rev().fold(0u32, |sum, byte| sum << 8 | u32::from(*byte));
     let calls = entries.chunks_exact(entry_bytes).filter_map(|entry| {
         let (offset, rest) = entry.split_at(pc_bytes);

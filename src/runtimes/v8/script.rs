@@ -61,7 +61,8 @@ impl Scripts {
         }
         (self.footprint <= 2 * MAX_SCRIPTS_BYTES).then_some(())?;
         let (path, length) = (path_of(&key.2), key.1);
-        let map = text(map_url, MAX_MAP_BYTES).map(|url| SourceMap::find(heap.memory, &path, length, &url));
+        let map = text(map_url, MAX_MAP_BYTES)
+            .map(|url| SourceMap::find(heap.memory.unlimited(), &path, length, &url));
         let map = map.unwrap_or(Ok(None)).unwrap_or_else(|cause| {
             if !std::mem::replace(&mut self.has_warned, true) {
                 self.warning = Some(format!("the source map of {path} is not used: {cause}"));

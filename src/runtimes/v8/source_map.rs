@@ -47,12 +47,16 @@ pub(super) struct SourceMap {
 }
 
 /// The path that a script's name stands for. ES modules are named by URLs. A `data:` URL is the script's
-/// whole text, and a query may hold anything, so neither is shown.
+/// whole text, and a query or a URL's user may be a secret, so none of these is shown.
 pub(super) fn path_of(name: &str) -> String {
-    match name.strip_prefix("file://").and_then(|url| url.split(['?', '#']).next()) {
-        Some(path) => percent_decode_str(path).decode_utf8_lossy().into(),
-        None if name.starts_with("data:") => "<data URL>".into(),
-        None => name.into(),
+    match name.split(['?', '#']).next().and_then(|url| url.split_once("://")) {
+        _ if name.starts_with("data:") => "<data URL>".into(),
+        Some(("file", path)) => percent_decode_str(path).decode_utf8_lossy().into(),
+        Some((scheme @ ("http" | "https"), rest)) => {
+            let authority = rest.split('/').next().unwrap_or_default();
+            format!("{scheme}://{}", &rest[authority.rfind('@').map_or(0, |at| at + 1)..])
+        }
+        _ => name.into(),
     }
 }
 
@@ -196,6 +200,12 @@ mod tests {
         assert_eq!(lines, [Some(1), Some(17), None, None, None, Some(2)]);
         assert_eq!(&**map.source((0, 0)).unwrap().0, "/app/src/a b.ts");
         assert_eq!([map.name((0, 0)), map.name((0, 9))], [None, Some("long")]);
+    }
+
+    #[test]
+    fn a_url_is_shown_without_its_user_and_its_query() {
+        let names = ["https://me:secret@example.org/@shop/a.js?secret", "file:///a%20b.js#secret", "/a?.js"];
+        assert_eq!(names.map(path_of), ["https://example.org/@shop/a.js", "/a b.js", "/a?.js"]);
     }
 
     #[test]

@@ -1,16 +1,18 @@
 //! What a frame without BPF's note is called while a made-up heap's functions come and go.
 
+use crate::runtimes::made_up::{BASE, MadeUpMemory, feed_random};
+use std::sync::Arc;
+
 use super::build::{PAGE_BYTES, V8Build};
-use super::cache::Cache;
-use super::heap::Heap;
 use super::layout::LAYOUTS;
-use super::naming::Namer;
+use super::reader::Reader;
 use super::script;
-use super::stack::StackFrame;
-use crate::pipeline::{Arch, MemoryRange, Registers, RuntimeAddress, Snapshot, Time};
+use crate::pipeline::{
+    Arch, MemoryRange, RawSample, Registers, RuntimeAddress, Snapshot, Stack, Time, ViewId,
+};
+use crate::runtimes::{Instance, Memory};
 
 /// The memory begins with a map for each type. Each place for a function after that has a page for its objects.
-const BASE: u64 = 1 << 20;
 const CLOSURE: u64 = 0;
 const SHARED: u64 = 256;
 const SCOPE: u64 = 512;
@@ -18,11 +20,16 @@ const BYTECODE: u64 = 768;
 const SCRIPT: u64 = 1024;
 const NAME: u64 = 1280;
 const ONE_BYTE_STRING: u32 = 8;
+const CLOSURE_TYPE: u32 = 200;
+/// The place of a function of Node's own, and the array of its map in which collections leave their number.
+const NODE: u64 = 9;
+const DESCRIPTORS: u64 = BASE + 0xf000;
+const STACK: u64 = 1 << 30;
 
 struct Process {
-    build: V8Build,
-    bytes: Vec<u8>,
-    cache: Cache,
+    build: Arc<V8Build>,
+    memory: MadeUpMemory,
+    reader: Reader,
 }
 
 fn tagged(place: u64, object: u64) -> u64 {
@@ -32,11 +39,17 @@ fn tagged(place: u64, object: u64) -> u64 {
 impl Process {
     fn new() -> Self {
         let (_, layout) = LAYOUTS[LAYOUTS.len() - 1];
-        Self { build: V8Build::made_up(layout), bytes: vec![0; 1 << 16], cache: Cache::default() }
+        let (build, memory) = (Arc::new(V8Build::made_up(layout)), MadeUpMemory::up_to(BASE + (1 << 16)));
+        let mut process = Self { reader: Reader::new(build.clone(), 0), build, memory };
+        process.load(NODE, 99, "main");
+        process.memory.write(tagged(NODE, NAME + 64) - 1 + 12, b"\x05\0\0\0node:");
+        process.memory.set(BASE + 16 * u64::from(CLOSURE_TYPE) + 40, DESCRIPTORS + 1);
+        process.memory.set(DESCRIPTORS + 8, 3);
+        process
     }
 
-    fn put(&mut self, address: u64, bytes: &[u8]) {
-        self.bytes[(address - BASE) as usize..][..bytes.len()].copy_from_slice(bytes);
+    fn collect(&mut self, number: u64) {
+        self.memory.set(DESCRIPTORS + 8, 3 | (12 + number % 4) << 32);
     }
 
     /// Puts the function `name` of the script with the id `script` in `place`, over what was there.
@@ -50,7 +63,7 @@ impl Process {
             (layout.shared_literal_id, place),
         ];
         let objects: [(_, _, &[_]); 7] = [
-            (CLOSURE, 200, &[(layout.closure_shared, at(SHARED))]),
+            (CLOSURE, CLOSURE_TYPE, &[(layout.closure_shared, at(SHARED))]),
             (SHARED, types.shared, &of_shared),
             (SCOPE, types.scope, &[(48, at(NAME))]),
             (BYTECODE, types.bytecode, &[]),
@@ -60,28 +73,65 @@ impl Process {
         ];
         for (object, kind, fields) in objects {
             let map = BASE + 16 * u64::from(kind);
-            self.put(map + 12, &kind.to_le_bytes());
+            self.memory.write(map + 12, &kind.to_le_bytes());
             for (offset, word) in [(0, map + 1)].iter().chain(fields) {
-                self.put(at(object) - 1 + offset, &word.to_le_bytes());
+                self.memory.write(at(object) - 1 + offset, &word.to_le_bytes());
             }
         }
-        self.put(at(NAME) - 1 + 16, name.as_bytes());
+        self.memory.write(at(NAME) - 1 + 16, name.as_bytes());
     }
 
     /// The name of an interpreted frame of what is in `place`, or `?`. The times are in milliseconds.
     fn name(&mut self, place: u64, times: [u64; 2]) -> String {
+        self.name_if_alive(place, times, true)
+    }
+
+    fn name_if_alive(&mut self, place: u64, times: [u64; 2], is_alive: bool) -> String {
         let [taken, now] = times.map(|it| Time(it * 1_000_000));
-        let slots = [0, tagged(place, BYTECODE), 0, tagged(place, CLOSURE), BASE + 1];
-        let range = MemoryRange::new(RuntimeAddress(1 << 30), slots.map(u64::to_le_bytes).concat());
+        let frames = [(place, STACK + 56), (NODE, STACK + 112)].map(|(place, pointer)| {
+            [pointer, PAGE_BYTES, 0, tagged(place, BYTECODE), 0, tagged(place, CLOSURE), BASE + 1]
+        });
+        let range = MemoryRange::new(RuntimeAddress(STACK), bytemuck::cast_slice(&frames).to_vec());
         let stack = Snapshot::new(Registers::new(Arch::X86_64, RuntimeAddress(PAGE_BYTES)), vec![range]);
-        let memory = |address: u64, to: &mut [u8]| {
-            to.copy_from_slice(self.bytes.get(address.checked_sub(BASE)? as usize..)?.get(..to.len())?);
-            Some(())
-        };
-        let heap = &Heap::new(&self.build, &memory, now);
-        let mut namer = Namer { heap, bias: 0, taken, cache: &mut self.cache, notes: Default::default() };
-        let location = namer.name(StackFrame { stack: &stack, pointer: (1 << 30) + 40 }, PAGE_BYTES, true);
+        let mut sample = RawSample::new(ViewId(0), taken, &[1], Stack::Raw(Box::new(stack)));
+        let memory = |address: u64, to: &mut [u8]| self.memory.read(address, to).filter(|()| is_alive);
+        self.reader.complete(&memory, now, None, &mut sample);
+        let location = sample.managed.unwrap().walked.as_ref().unwrap().frames()[0].location.clone();
         location.unwrap().symbols.first().map_or("?".into(), |it| it.function.to_string())
+    }
+}
+
+#[test]
+fn a_collection_that_frees_only_functions_that_were_never_read_gives_no_wrong_name() {
+    let mut process = Process::new();
+    for (place, name) in (0..).zip(["kept", "freed", "later"]) {
+        process.load(place, place + 1, name);
+    }
+    assert_eq!(process.name(0, [0, 50]), "kept");
+    process.collect(0);
+    process.load(1, 4, "successor");
+    assert_eq!([0, 1].map(|place| process.name(place, [60, 100])), ["kept", "?"]);
+    assert_eq!([process.name(0, [250, 300]), process.name(2, [400, 450])], ["kept", "later"]);
+}
+
+#[test]
+fn a_heap_that_has_been_collected_before_is_trusted_only_while_it_is_watched() {
+    let mut process = Process::new();
+    process.collect(0);
+    (0..3).for_each(|place| process.load(place, 1, "new"));
+    let names = [(0, [0, 50]), (1, [60, 100]), (2, [5000, 5050])].map(|(at, times)| process.name(at, times));
+    assert_eq!(names, ["?", "new", "?"]);
+}
+
+#[test]
+fn the_last_samples_of_a_process_are_named_unless_it_was_collecting() {
+    for (has_collected, last) in [(false, "known"), (true, "?")] {
+        let mut process = Process::new();
+        process.load(0, 1, "known");
+        process.name(0, [0, 50]);
+        has_collected.then(|| process.collect(0));
+        assert_eq!(process.name(0, [60, 100]), "known");
+        assert_eq!(process.name_if_alive(0, [110, 150], false), last);
     }
 }
 
@@ -124,4 +174,9 @@ fn once_functions_have_left_a_new_script_waits_but_a_known_one_does_not() {
     process.load(1, 2, "known");
     process.load(2, 3, "new");
     assert_eq!([1, 2].map(|place| process.name(place, [5000, 5050])), ["known", "?"]);
+}
+
+#[test]
+fn any_memory_is_read_to_an_end() {
+    feed_random(super::fuzzing::v8, 200, 800);
 }

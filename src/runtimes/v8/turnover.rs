@@ -1,7 +1,7 @@
 //! Notices when the garbage collector frees or moves functions, since others then get their addresses.
 //!
-//! V8 exports no count of its collections. So the functions that were read last are watched instead: they ran
-//! lately, as did that of the frame in question, and a collection that takes one away tends to take others too.
+//! This backs up `collections`, which cannot count beyond three. The functions that were read last are watched: they
+//! ran lately, as did that of the frame in question, and a collection that takes one away tends to take others too.
 
 use std::time::Duration;
 

@@ -4,11 +4,11 @@ use std::time::SystemTime;
 
 use super::Live;
 use super::runtimes::dump::add_views;
-use super::sampling::{LiveError, Plan, Reports};
+use super::sampling::{LiveError, Plan, Report, Reports};
 use super::waiting::ThreadDump;
 use crate::linux::bpf::Kernel;
 use crate::linux::clock::now;
-use crate::pipeline::{Event, Run, Time, View, ViewId};
+use crate::pipeline::{Event, RawSample, Run, Time, View, ViewId};
 
 const NO_KERNEL_STACKS: &str = "there are no kernel stacks: they take eBPF, and so root";
 
@@ -61,6 +61,24 @@ impl Dump {
         self.plan.runtimes.load_task_layouts();
         let mut reports = Reports::new();
         self.threads.take(&tracker.threads(), &tracker.processes, ViewId(0), &mut reports);
+        // The code of a running thread may be replaced before it is read, so V8's and .NET's readers may name it only
+        // if they have seen it before. They are shown the first sample, and the second is kept.
+        let needs_preview = |sample: &RawSample| {
+            sample.cpu.is_some()
+                && sample.task.is_some_and(|it| self.plan.runtimes.is_on_native_stack(it.pid))
+        };
+        if reports.iter().any(|(_, report)| matches!(report, Report::ReusedStack(_, it) if needs_preview(it)))
+        {
+            reports = Reports::from_iter(reports.into_iter().filter_map(|(time, report)| match report {
+                Report::ReusedStack(_, sample) if needs_preview(&sample) => {
+                    Some((time, Report::Preview(sample)))
+                }
+                Report::ReusedStack(..) | Report::Sample(_) => None,
+                other => Some((time, other)),
+            }));
+            tracker.release(&mut reports, Time(now().0 + 1), &mut events);
+            self.threads.take(&tracker.threads(), &tracker.processes, ViewId(0), &mut reports);
+        }
         let end = now();
         tracker.release(&mut reports, Time(end.0 + 1), &mut events);
         add_views(&self.plan.runtimes, &self.runtime_views, end, &tracker.processes, &mut events);

@@ -47,8 +47,7 @@ fn methods(stacks: &Stacks) -> Stacks {
 
 /// `Scenes.cs:LINE`, for the line that ends in `comment`.
 fn place(comment: &str) -> String {
-    let source = std::fs::read_to_string(program_source("Scenes.cs")).unwrap();
-    format!("(Scenes.cs:{})", source.lines().position(|it| it.ends_with(comment)).unwrap() + 1)
+    format!("(Scenes.cs:{})", line_ending_in("Scenes.cs", comment))
 }
 
 /// Asserts that some whole stack has each of `paths`, with no other frame in between.

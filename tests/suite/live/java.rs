@@ -30,17 +30,7 @@ fn with_scenes() -> Option<Scratch> {
 
 /// Each installed JDK's major version and launcher.
 fn jdks() -> Vec<(u32, String)> {
-    let folders = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/target/jdks"))
-        .into_iter()
-        .flatten()
-        .flatten();
-    let found: Vec<_> = folders
-        .filter_map(|it| {
-            Some((it.file_name().to_str()?.parse().ok()?, format!("{}/bin/java", it.path().display())))
-        })
-        .collect();
-    requires("the JDKs of tests/jdks.sh", !found.is_empty());
-    found
+    installed_versions("jdks", "java")
 }
 
 /// The stacks with `Scenes`' methods by their bare names, and no frame's file.
@@ -52,11 +42,6 @@ fn short(stacks: Stacks) -> Stacks {
 
 fn record(scratch: &Scratch, options: &str, java: &str, scene: &str) -> Stacks {
     short(scratch.record(&format!("{RECORD} {options} -- {java} -cp . shop.Scenes {scene}")))
-}
-
-#[track_caller]
-fn assert_some(stacks: &Stacks, path: &str) {
-    assert!(stacks.whole().under(path).total() > 0, "nothing whole under {path}: {stacks}");
 }
 
 /// Asserts that nearly all stacks in `stir` have each of its callers once, and in order.
@@ -71,12 +56,11 @@ fn assert_calls(stacks: &Stacks) {
     assert_no_caller_is_skipped(stacks);
     let deep = stacks.under("dive;stir");
     deep.assert_mostly(&deep.matching(|frames| frames.iter().filter(|it| *it == "dive").count() == 300));
-    assert_some(stacks, "main;calls;compress;java.util.zip.Deflater.deflate;deflate");
-    assert_some(
-        stacks,
+    stacks.assert_paths(&["main;calls;compress;java.util.zip.Deflater.deflate;deflate"]);
+    stacks.assert_paths(&[
         "main;calls;java.lang.Class.forName0;JVM_FindClassFromCaller;shop.Late.<clinit>;burn",
-    );
-    assert_some(stacks, "main;calls;handled;burn");
+    ]);
+    stacks.assert_paths(&["main;calls;handled;burn"]);
     let java = stacks.under("calls");
     java.assert_mostly(
         &java.whole().matching(|frames| frames[0] == "main" && !frames.contains(&"call_stub".into())),
@@ -96,8 +80,7 @@ fn stacks_pass_through_all_kinds_of_frames(source: &str) {
 #[test]
 fn each_tier_has_every_caller_and_its_line() {
     let Some(scratch) = with_scenes().filter(|_| can_sample()) else { return };
-    let source = std::fs::read_to_string(program_source("Scenes.java")).unwrap();
-    let line = source.lines().position(|it| it.ends_with("the relay's line")).unwrap() + 1;
+    let line = line_ending_in("Scenes.java", "the relay's line");
     for tier in ["-Xint", "-Xbatch -XX:TieredStopAtLevel=1", "-Xbatch -XX:-TieredCompilation"] {
         let stacks = scratch.record(&format!("--sample-rate 199 -- java {tier} -cp . shop.Scenes calls"));
         let stirring = stacks.matching(|frames| frames.iter().any(|it| it.starts_with("shop.Scenes.stir ")));
@@ -114,17 +97,17 @@ fn every_mode_sees_a_running_jvm(source: &str) {
         "a sleeper with a long name;java.lang.Thread.run;java.util.concurrent.locks.LockSupport.park";
     scratch.stackreel(&format!("record --profile --wall --offcpu {target} -d 1.5 -o {{view}}.folded")).ok();
     let view = |name: &str| short(scratch.stacks(&format!("{name}.folded")));
-    assert_some(&view("on-cpu"), "main;serve;burn");
-    assert_some(&view("wall"), "main;serve;burn");
-    assert_some(&view("wall"), "счёт;queue");
-    assert_some(&view("wall"), sleeper);
-    assert_some(&view("off-cpu"), sleeper);
+    view("on-cpu").assert_paths(&["main;serve;burn"]);
+    view("wall").assert_paths(&["main;serve;burn"]);
+    view("wall").assert_paths(&["счёт;queue"]);
+    view("wall").assert_paths(&[sleeper]);
+    view("off-cpu").assert_paths(&[sleeper]);
     scratch.stackreel(&format!("dump {target} -o threads.folded")).ok();
-    assert_some(&view("threads"), sleeper);
+    view("threads").assert_paths(&[sleeper]);
     if source.ends_with("ebpf") {
         scratch.stackreel(&format!("record --locks --io {target} -d 1 -o {{view}}.folded")).ok();
-        assert_some(&view("mutex"), "счёт;queue");
-        assert_some(&view("io"), "main;serve;java.io.FileOutputStream.write");
+        view("mutex").assert_paths(&["счёт;queue"]);
+        view("io").assert_paths(&["main;serve;java.io.FileOutputStream.write"]);
     }
 }
 
@@ -179,7 +162,7 @@ fn assert_no_class_gets_the_name_of_an_unloaded_one(scratch: &Scratch, java: &st
         let wrong = stacks.under(&format!("{caller};shop.Scenes$Plugin{other}.run"));
         assert_eq!(wrong.total(), 0, "{wrong}");
     }
-    assert_some(&stacks, "unload;callB;shop.Scenes$PluginB.run;batch");
+    stacks.assert_paths(&["unload;callB;shop.Scenes$PluginB.run;batch"]);
 }
 
 #[test]
@@ -222,10 +205,9 @@ fn a_virtual_thread_is_on_its_carrier_and_is_cut_where_its_frames_are_in_the_hea
     let Some(scratch) = with_scenes().filter(|_| can_sample()) else { return };
     for (_, java) in jdks().into_iter().filter(|(version, _)| *version >= 21) {
         let stacks = record(&scratch, "", &java, "virtual");
-        assert_some(
-            &stacks,
+        stacks.assert_paths(&[
             "java.util.concurrent.ForkJoinPool.runWorker;java.lang.VirtualThread.run;spin;batch",
-        );
+        ]);
         let resumed = stacks
             .under("spin")
             .matching(|frames| frames.iter().any(|it| it == "resumed" || it == "[truncated]"));

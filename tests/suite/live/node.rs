@@ -16,9 +16,7 @@ with_each_source!(
 const RATE: &str = "--sample-rate 199";
 
 fn with_scenes() -> Option<Scratch> {
-    let scratch = (has_program("node") && can_sample()).then(Scratch::new)?;
-    scratch.write("scenes.js", std::fs::read(program_source("scenes.js")).unwrap());
-    Some(scratch)
+    with_script("node", "scenes.js")
 }
 
 fn record(scratch: &Scratch, options: &str, node: &str, scene: &str) -> Stacks {
@@ -28,9 +26,8 @@ fn record(scratch: &Scratch, options: &str, node: &str, scene: &str) -> Stacks {
 /// Asserts that the stacks in `stir` are whole, and end in its callers with their lines.
 #[track_caller]
 fn assert_callers_and_lines(stacks: &Stacks) {
-    let source = std::fs::read_to_string(program_source("scenes.js")).unwrap();
     let callers = ["batch", "relay"].map(|name| {
-        let line = source.lines().position(|it| it.ends_with(&format!("the {name}'s line"))).unwrap() + 1;
+        let line = line_ending_in("scenes.js", &format!("the {name}'s line"));
         format!("{name} (scenes.js:{line})")
     });
     let stirring = stacks.matching(|frames| frames.last().unwrap().starts_with("stir (scenes.js"));
@@ -80,13 +77,8 @@ fn each_tier_has_every_caller_and_its_line() {
 #[test]
 #[ignore = "slow: runs other versions of Node.js"]
 fn other_versions_are_read_alike() {
-    let folders = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/target/nodes"));
-    let Some(scratch) = with_scenes().filter(|_| requires("tests/nodes.sh to be run", folders.is_ok()))
-    else {
-        return;
-    };
-    for folder in folders.unwrap() {
-        let node = format!("{}/bin/node", folder.unwrap().path().display());
+    let Some(scratch) = with_scenes() else { return };
+    for (_, node) in installed_versions("nodes", "node") {
         println!("{node}");
         assert_calls(record(&scratch, "", &node, "calls"));
         assert_tiers(&scratch, &node);
@@ -108,7 +100,7 @@ fn a_frame_never_has_the_name_of_code_that_replaced_it(source: &str) {
 
 fn every_mode_sees_a_running_process(source: &str) {
     let Some(scratch) = with_scenes() else { return };
-    let server = scratch.serve("node", "scenes.js serve");
+    let server = scratch.serve("node", "--expose-gc scenes.js serve");
     let target = format!("{source} --pid {}", server.pid());
     scratch.stackreel(&format!("record --profile --wall --offcpu {target} -d 1.5 -o {{view}}.folded")).ok();
     scratch.stackreel(&format!("dump {target} -o threads.folded")).ok();
@@ -120,6 +112,11 @@ fn every_mode_sees_a_running_process(source: &str) {
     ] {
         scratch.stacks(&format!("{view}.folded")).bare().assert_paths(paths);
     }
+    // The main thread is running, on a heap that has been collected.
+    eventually(|| {
+        scratch.stackreel(&format!("dump {target} -o threads.folded")).ok();
+        scratch.stacks("threads.folded").bare().under("burn;repeat").total() == 1
+    });
     if source.ends_with("ebpf") {
         scratch.record(&format!("--io {target} -d 1.5")).bare().assert_paths(&["save;writeFileSync"]);
     }

@@ -12,9 +12,7 @@ const PHP: &str = "php -n";
 const OPCACHE: &str = "-dzend_extension=opcache -dopcache.enable_cli=1 -dopcache.file_update_protection=0";
 
 fn with_scenes() -> Option<Scratch> {
-    let scratch = (has_program("php") && can_sample()).then(Scratch::new)?;
-    scratch.write("scenes.php", std::fs::read(program_source("scenes.php")).unwrap());
-    Some(scratch)
+    with_script("php", "scenes.php")
 }
 
 /// The stacks with no frame's file, line or namespace.
@@ -26,8 +24,7 @@ fn bare(stacks: &Stacks) -> Stacks {
 
 /// `function` on the line that has its comment.
 fn at_its_line(function: &str) -> String {
-    let source = std::fs::read_to_string(program_source("scenes.php")).unwrap();
-    let line = source.lines().position(|it| it.ends_with(&format!("the {function}'s line"))).unwrap() + 1;
+    let line = line_ending_in("scenes.php", &format!("the {function}'s line"));
     format!("Shop\\{function} (scenes.php:{line})")
 }
 

@@ -7,9 +7,7 @@ with_each_source!(waiting_threads_have_their_frames_and_names);
 const RATE: &str = "--sample-rate 499";
 
 fn with_scenes() -> Option<Scratch> {
-    let scratch = (has_program("ruby") && can_sample()).then(Scratch::new)?;
-    scratch.write("scenes.rb", std::fs::read(program_source("scenes.rb")).unwrap());
-    Some(scratch)
+    with_script("ruby", "scenes.rb")
 }
 
 fn with_ebpf() -> Option<Scratch> {

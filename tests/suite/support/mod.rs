@@ -8,6 +8,7 @@ mod folded;
 mod guest;
 mod needs;
 mod ruby;
+mod scenes;
 #[cfg(feature = "cli")]
 mod scratch;
 mod timing;
@@ -24,6 +25,7 @@ pub use folded::*;
 pub use guest::*;
 pub use needs::*;
 pub use ruby::*;
+pub use scenes::*;
 #[cfg(feature = "cli")]
 pub use scratch::*;
 use stackreel::pipeline::{Selection, Source};

@@ -1,12 +1,10 @@
 //! What the scene `calls` of `scenes.rb` must look like, live and in the captures of each version.
 
-use super::Stacks;
-
-const SOURCE: &str = include_str!("../../programs/scenes.rb");
+use super::{Stacks, line_ending_in};
 
 /// The frame of `method` on the line that has a comment with its name.
 fn at_its_line(class: &str, method: &str) -> String {
-    let line = SOURCE.lines().position(|it| it.ends_with(&format!("# the {method}'s line"))).unwrap() + 1;
+    let line = line_ending_in("scenes.rb", &format!("# the {method}'s line"));
     format!("{class}{method} (scenes.rb:{line})")
 }
 

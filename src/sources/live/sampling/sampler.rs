@@ -35,7 +35,7 @@ pub(crate) enum Report {
     Untrusted(RawSample),
     /// A sample that reuses a stack which was copied earlier, at this time.
     ReusedStack(Time, RawSample),
-    /// A blocked thread's stack, which is no sample. Its runtime's reader is to learn its frames.
+    /// A thread's stack, which is no sample. Its runtime's reader is to learn its frames.
     Preview(RawSample),
     Mapped(Task, MappedFile),
     /// A fork, an exec, a new name or an exit.
