@@ -21,12 +21,12 @@ spec:
         - operator: Exists
       containers:
         - name: agent
-          image: stackreel
+          image: registry.example/stackreel
           args:
             - agent
             - --all
             - --sample-rate=19
-            - --push=http://pyroscope:4040
+            - --push=http://pyroscope.monitoring:4040
             - --label=host=$(NODE_NAME)
             - --spool-dir=/var/lib/stackreel/spool
             - --symbol-cache-dir=/var/lib/stackreel/symbols
@@ -58,6 +58,7 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             # The runtimes' own profiles let a container inspect only processes under the same one.
+            # Before Kubernetes 1.30, use the annotation container.apparmor.security.beta.kubernetes.io/agent instead.
             appArmorProfile:
               type: Unconfined
             capabilities:

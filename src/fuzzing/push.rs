@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use crate::formats::push_reply::{Outcome, Reply, Transport};
 use crate::pipeline::{LabelValue, Labels};
 use crate::sources::Selector;
-use crate::sources::live::processes::service::given_name;
+use crate::sources::live::processes::service::{name_in_environment, name_of_manager};
 
 /// Reads a reply by the rules of each protocol. `headers` has lines of `name:value`.
 pub fn push_reply(status: u16, headers: &str, body: &[u8]) {
@@ -18,14 +18,16 @@ pub fn push_reply(status: u16, headers: &str, body: &[u8]) {
             Outcome::StoredWithWarning(text) | Outcome::Refused(text) => (text, None),
             Outcome::Unavailable(text, delay) => (text, delay),
         };
-        assert!(text.chars().count() < 600 && delay <= Some(Duration::from_secs(3600)));
+        assert!(text.chars().count() < 600 && delay <= Some(Duration::from_secs(300)));
     }
 }
 
 /// Takes `text` for a process's environment, for its cgroup, and for a selector's pattern.
 pub fn service(text: &str) {
     let labels = Labels::from(["cgroup_path", "a"].map(|key| (key.into(), LabelValue::Text(text.into()))));
-    assert!(given_name(text, &labels).is_none_or(|name| !name.is_empty()));
+    assert!(
+        [name_in_environment(text), name_of_manager(&labels)].iter().flatten().all(|name| !name.is_empty())
+    );
     assert!(Selector::label("a", text).matches(&labels));
 }
 

@@ -15,6 +15,9 @@ pub(crate) fn url(text: &str) -> Result<Url, String> {
         }
         Ok(url) if matches!(url.scheme(), "http" | "https") => return Ok(url),
         Ok(_) => "only http and https are spoken".into(),
+        Err(error) if text.contains('@') => {
+            format!("{error}; a /, ? or # in the credentials needs %-encoding")
+        }
         Err(error) => error.to_string(),
     };
     Err(format!("{cause}; write the URL as https://HOST[:PORT][/PATH]"))

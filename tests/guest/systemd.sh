@@ -39,9 +39,10 @@ chmod -R go= opt/shop
 
 cp scratch/stackreel.service $units
 cp scratch/debian.conf $units/stackreel.service.d
+mkdir etc/default
+printf 'PUSH=http://127.0.0.1:4040/cgi-bin/store\nARGS=--label host=guest\n' >etc/default/stackreel
 cat >$units/stackreel.service.d/override.conf <<END
 [Service]
-Environment=PUSH=http://127.0.0.1:4040/cgi-bin/store
 StandardError=append:/scratch/agent.log
 END
 # The quota spares the host, which emulates every instruction.

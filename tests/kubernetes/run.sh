@@ -55,7 +55,7 @@ image sleep "$repository/target/guest/bin/busybox" '"1d"'
 {
     printf 'apiVersion: v1\nkind: Pod\nmetadata: {name: stackreel, namespace: profiling}\n'
     sed -n '/^    spec:/,$s/^    //p' "$repository/deploy/daemonset.yaml" |
-        sed 's/image: stackreel/&:test/; s|http://pyroscope:4040|http://10.1.0.1:4040/cgi-bin/store|' |
+        sed 's|image: .*|image: stackreel:test|; s|http://pyroscope.*|http://10.1.0.1:4040/cgi-bin/store|' |
         sed 's|^\( *\)- --all$|&\n\1- --include=cgroup=/kubepods*|'
 } >pods/stackreel.yaml
 

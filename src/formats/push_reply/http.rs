@@ -31,6 +31,7 @@ impl Reply {
                 None => kept("the answer is not of this protocol; check the URL and the protocol"),
                 Some(part) => Outcome::of_success(part),
             },
+            404 => kept("check the protocol, and the URL's path, to which the protocol's own is added"),
             _ if self.is_final(transport) => Outcome::Refused(said(self.reason(transport))),
             _ => kept(&self.reason(transport)),
         }
@@ -111,7 +112,7 @@ mod tests {
         };
         assert_eq!(outcome(429, " 7", b""), busy(Some(7)));
         assert_eq!(outcome(429, "Thu, 01 Jan 1970 00:01:00 GMT", b""), busy(Some(60)));
-        assert_eq!(outcome(429, "99999999999", b""), busy(Some(3600)));
+        assert_eq!(outcome(429, "99999999999", b""), busy(Some(300)));
         assert_eq!(outcome(429, "soon", b""), busy(None));
     }
 

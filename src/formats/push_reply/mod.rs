@@ -7,8 +7,8 @@ mod wire;
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-/// Pyroscope takes no profile that is older.
-const LONGEST_REQUESTED_DELAY: Duration = Duration::from_secs(3600);
+/// A longer pause would fill the queue, and Pyroscope takes no profile that is over an hour old.
+const LONGEST_REQUESTED_DELAY: Duration = Duration::from_secs(300);
 const MAX_REASON_CHARS: usize = 500;
 
 /// The rules by which a reply is read.

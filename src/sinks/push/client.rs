@@ -5,7 +5,10 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::time::SystemTime;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use http_body_util::BodyExt;
+use percent_encoding::percent_decode_str;
 use reqwest::header::{self, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Certificate, ClientBuilder, Identity, Url, redirect};
 use tokio::runtime::{self, Handle};
@@ -16,6 +19,8 @@ use crate::formats::push_reply::{Outcome, Reply, Transport};
 use crate::host::http;
 
 const MAX_REPLY_BYTES: usize = 1 << 20;
+/// A shorter value of a header would be found in ordinary words.
+const MIN_SECRET_BYTES: usize = 6;
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 pub(super) struct Client {
@@ -197,8 +202,10 @@ impl Client {
     }
 
     async fn post(&self, body: Vec<u8>) -> io::Result<Reply> {
-        let request = self.http.post(self.url.clone()).headers(self.headers()?).body(body);
-        let response = request.send().await.map_err(http::cause)?;
+        let headers = self.headers()?;
+        let secrets = secrets(&headers, &self.url);
+        let request = self.http.post(self.url.clone()).headers(headers).body(body);
+        let response = request.send().await.map_err(|error| self.explain(error))?;
         let (status, mut headers) = (response.status().as_u16(), response.headers().clone());
         let (mut body, mut frames) = (Vec::new(), reqwest::Body::from(response));
         // The status counts even if reading the body fails.
@@ -210,8 +217,52 @@ impl Client {
                 Err(frame) => headers.extend(frame.into_trailers().unwrap_or_default()),
             }
         }
-        let text = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
-        let headers = headers.iter().map(|(name, value)| (name.to_string(), text(value))).collect();
-        Ok(Reply { status, headers, body })
+        blank(&mut body, &secrets);
+        let text = |(name, value): (&HeaderName, &HeaderValue)| {
+            let mut bytes = value.as_bytes().to_vec();
+            blank(&mut bytes, if name == "grpc-message" { &secrets } else { &[] });
+            (name.to_string(), String::from_utf8_lossy(&bytes).into_owned())
+        };
+        Ok(Reply { status, headers: headers.iter().map(text).collect(), body })
+    }
+
+    /// Adds the mistake that most often causes `error`. The libraries tell TLS's errors apart only in their text.
+    fn explain(&self, error: reqwest::Error) -> io::Error {
+        let (is_timeout, is_connect, cause) = (error.is_timeout(), error.is_connect(), http::cause(error));
+        let (text, scheme, is_grpc) = (cause.to_string(), self.url.scheme(), self.options.protocol.is_grpc());
+        let proxy = format!("{}_PROXY", scheme.to_uppercase());
+        let has_proxy = [proxy.to_lowercase(), proxy.clone()].iter().any(|it| std::env::var_os(it).is_some());
+        let advice = match (is_connect, is_grpc) {
+            _ if is_timeout => return cause,
+            _ if text.contains("InvalidContentType") => {
+                "the port does not speak TLS, so write http:// in the URL"
+            }
+            _ if text.contains("CaUsedAsEndEntity") => "a certificate that signs itself must have CA:FALSE",
+            (true, _) if has_proxy && !(is_grpc && scheme == "http") => &format!("note that {proxy} is set"),
+            (true, _) => return cause,
+            (false, true) => "if the port is not for gRPC, choose another protocol",
+            (false, false) => "if the port is for gRPC, as 4317 is, choose such a protocol",
+        };
+        io::Error::other(format!("{text}; {advice}"))
+    }
+}
+
+/// The words of a request that no message may show, even if the server repeats them.
+fn secrets(headers: &HeaderMap, url: &Url) -> Vec<Vec<u8>> {
+    let values = headers.values().filter(|value| value.is_sensitive()).map(HeaderValue::as_bytes);
+    let mut all: Vec<_> =
+        values.filter_map(|it| Some(it.rsplit(|byte| *byte == b' ').next()?.to_vec())).collect();
+    let [user, password] = [url.username(), url.password().unwrap_or_default()]
+        .map(|it| percent_decode_str(it).collect::<Vec<_>>());
+    all.extend([BASE64_STANDARD.encode([&user, &b":"[..], &password].concat()).into_bytes(), password]);
+    all.retain(|secret| secret.len() >= MIN_SECRET_BYTES);
+    all
+}
+
+/// Overwrites the `secrets` in `bytes`. The length stays, so that protobuf can still be decoded.
+fn blank(bytes: &mut [u8], secrets: &[Vec<u8>]) {
+    for secret in secrets {
+        let starts: Vec<_> = memchr::memmem::find_iter(bytes, secret).collect();
+        starts.into_iter().for_each(|start| bytes[start..][..secret.len()].fill(b'*'));
     }
 }

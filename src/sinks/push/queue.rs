@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 
 use super::Protocol;
 
+const ENDINGS: [&str; 3] = [".pyroscope-1", ".otlp-1", ".parca-1"];
 const UNFINISHED: &str = ".stackreel-unfinished";
 /// The most that is kept in memory when the spool cannot be written.
 const MAX_UNSPOOLED_BYTES: u64 = 16 << 20;
@@ -38,21 +39,28 @@ pub(super) struct Queue {
     next: u64,
     max_bytes: u64,
     spool: Option<Spool>,
+    /// The number of files that the spool had at the start for other protocols than this one.
+    pub of_other_protocols: usize,
+}
+
+fn make_folder(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
 impl Spool {
     fn open(folder: &Path, protocol: Protocol) -> io::Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        make_folder(folder)?;
         rustix::fs::access(folder, rustix::fs::Access::WRITE_OK)?;
         let lock = File::open(folder)?;
         lock.try_lock().map_err(|error| match error {
             fs::TryLockError::WouldBlock => io::Error::other("another process is using it"),
             fs::TryLockError::Error(error) => error,
         })?;
+        let [pyroscope, otlp, parca] = ENDINGS;
         let ending = match protocol {
-            Protocol::Pyroscope => ".pyroscope-1",
-            Protocol::Otlp | Protocol::OtlpGrpc => ".otlp-1",
-            Protocol::Parca => ".parca-1",
+            Protocol::Pyroscope => pyroscope,
+            Protocol::Otlp | Protocol::OtlpGrpc => otlp,
+            Protocol::Parca => parca,
         };
         Ok(Self { folder: folder.into(), ending, _lock: lock })
     }
@@ -77,7 +85,16 @@ impl Spool {
         Ok(waiting)
     }
 
+    fn count_other_protocols(&self) -> usize {
+        let is_other =
+            |name: &str| !name.ends_with(self.ending) && ENDINGS.iter().any(|it| name.ends_with(it));
+        let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        entries.filter(|entry| is_other(&entry.file_name().to_string_lossy())).count()
+    }
+
     fn write(&self, number: u64, body: &[u8]) -> io::Result<()> {
+        // A cleaner of temporary folders may have removed it.
+        make_folder(&self.folder)?;
         let file = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(&self.folder)?;
         file.as_file().write_all(body)?;
         file.as_file().sync_data()?;
@@ -98,7 +115,8 @@ impl Queue {
         let (waiting, spool) = folder.map(open).transpose()?.unzip();
         let waiting = waiting.unwrap_or_default();
         let next = waiting.last_key_value().map_or(0, |(number, _)| number + 1);
-        Ok(Self { waiting, next, max_bytes, spool })
+        let of_other_protocols = spool.as_ref().map_or(0, Spool::count_other_protocols);
+        Ok(Self { waiting, next, max_bytes, spool, of_other_protocols })
     }
 
     /// Adds `body`. If the spool cannot be written, this fails, but keeps the body in memory.

@@ -1,6 +1,7 @@
 //! The thread that takes requests from the queue to the server.
 #![expect(clippy::disallowed_methods, reason = "the edge at which requests are sent and retried")]
 
+use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,6 +13,9 @@ use super::options::Warn;
 use super::queue::Queue;
 use super::schedule::Schedule;
 use crate::formats::push_reply::Outcome;
+
+/// One mistake can make requests fail in several ways by turns. Each is warned of once.
+const MAX_REMEMBERED_FAILURES: usize = 4;
 
 /// What has become of a [`Push`](super::Push)'s requests.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -52,8 +56,9 @@ struct State {
     is_closed: bool,
     latest_loss: Option<String>,
     latest_warning: Option<String>,
-    /// The reason for the latest failure. It is cleared when the queue is empty.
-    latest_failure: Option<String>,
+    /// The latest distinct reasons for which requests failed, oldest first. It is cleared when the queue is empty.
+    failures: VecDeque<String>,
+    is_spool_failing: bool,
 }
 
 struct Shared {
@@ -125,10 +130,20 @@ impl Shared {
         state.counts.retries += 1;
         let (waiting, requested) = (state.queue.numbers(), requested.unwrap_or_default());
         state.schedule.failed(number, &waiting, Instant::now(), requested, fastrand::f64());
-        if state.latest_failure.as_ref() != Some(&reason) {
-            self.warn(&format!("cannot push to {}, and will try again: {reason}", self.server));
+        if !state.failures.contains(&reason) {
+            let when =
+                Some(requested.as_secs()).filter(|it| *it > 0).map(|it| format!(" in {it} s, as it asks"));
+            self.warn(&format!(
+                "cannot push to {}, and will try again{}: {reason}",
+                self.server,
+                when.unwrap_or_default()
+            ));
         }
-        state.latest_failure = Some(reason);
+        state.failures.retain(|it| *it != reason);
+        state.failures.push_back(reason);
+        if state.failures.len() > MAX_REMEMBERED_FAILURES {
+            state.failures.pop_front();
+        }
     }
 
     fn complete(&self, state: &mut State, number: u64, bytes: u64, outcome: Outcome) {
@@ -136,7 +151,9 @@ impl Shared {
         state.counts.dropped -= u64::from(!state.queue.contains(number));
         state.queue.remove(number);
         state.schedule.completed(number);
-        state.latest_failure.take_if(|_| state.queue.len() == 0);
+        if state.queue.len() == 0 {
+            state.failures.clear();
+        }
         if let Outcome::Refused(reason) = outcome {
             state.counts.refused += 1;
             self.warn_of_loss(state, format!("{} refused a request: {reason}", self.server));
@@ -160,6 +177,11 @@ impl PushWorker {
         let (changed, health) = (Condvar::new(), PushHealth(Arc::default()));
         let shared = Arc::new(Shared { state, changed, health, server: client.name(), warn });
         shared.publish(&mut shared.state.lock());
+        if let count @ 1.. = shared.state.lock().queue.of_other_protocols {
+            shared.warn(&format!(
+                "the spool has {count} requests of another protocol, which are kept and not sent"
+            ));
+        }
         let for_thread = shared.clone();
         std::thread::Builder::new()
             .name("stackreel-push".into())
@@ -173,8 +195,11 @@ impl PushWorker {
 
     pub(super) fn enqueue(&self, body: Vec<u8>) {
         let state = &mut *self.0.state.lock();
-        if let Err(error) = state.queue.push(body) {
-            self.0.warn(&error.to_string());
+        let failure = state.queue.push(body).err();
+        if let (false, Some(error)) =
+            (std::mem::replace(&mut state.is_spool_failing, failure.is_some()), failure)
+        {
+            self.0.warn(&format!("{error}; requests wait in memory until it can be written again"));
         }
         let dropped = state.queue.trim();
         if dropped > 0 {
@@ -196,7 +221,7 @@ impl PushWorker {
         let dropped = state.queue.drop_unspooled();
         if dropped > 0 {
             state.counts.dropped += dropped;
-            let reason = state.latest_failure.clone().unwrap_or("it is too slow".into());
+            let reason = state.failures.back().cloned().unwrap_or("it is too slow".into());
             self.0.warn_of_loss(state, format!("{dropped} requests never reached {server}: {reason}"));
         }
         self.0.publish(state);

@@ -159,6 +159,7 @@ fn mistakes_are_found_before_the_target_runs() {
         (format!("--push {} --exclude a --calls main", store.url), 2, "would slow down"),
         (format!("--push {} --include a -e usdt:a:b", store.url), 2, "would slow down"),
         (format!("--push {} --include a --heap", store.url), 2, "would slow down"),
+        (format!("--push {} --exclude service=a,b", store.url), 2, "repeat the flag"),
         ("--protocol parca".into(), 2, "name a server with --push"),
         (format!("--push {} --pmu", store.url), 2, "--metrics-listen"),
         (format!("--push {} --headers-file headers", store.url), 1, "cannot use headers: line 2"),

@@ -120,7 +120,8 @@ fn under_systemd_the_unit_pushes_the_named_stacks_of_another_users_service() {
     let ran = scratch.in_own_guest("6.1", "./systemd.sh", &["/lib/systemd/systemd", "/usr/bin/unshare"]).ok();
 
     let stored = stored_by_guest(&scratch);
-    let of_shop = stored.iter().filter(|it| it.labels["service_name"] == "shop");
+    let of_shop =
+        stored.iter().filter(|it| it.labels["service_name"] == "shop" && it.labels["host"] == "guest");
     assert!(of_shop.map(|it| it.stacks.whole().under("both").total()).any(|it| it > 0), "{stored:?} {ran:?}");
 }
 

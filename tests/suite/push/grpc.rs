@@ -1,11 +1,10 @@
 //! What gRPC's statuses, and OTLP's replies, do to a request.
 
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use stackreel::sinks::{Protocol, PushCounts, PushOptions};
 
-use super::outages::{end, intervals, values};
+use super::outages::{end, intervals, values, with_warnings};
 use super::store::Store;
 use crate::support::*;
 
@@ -16,9 +15,7 @@ fn push_one(
     faults: &[(&'static str, &'static str)],
 ) -> (PushCounts, String) {
     store.state().faults = faults.into();
-    let warnings = Arc::new(Mutex::new(String::new()));
-    let (options, said) = (PushOptions::new(&store.url, protocol), warnings.clone());
-    let options = options.on_warning(move |text| *said.lock().unwrap() += &format!("{text}\n"));
+    let (options, warnings) = with_warnings(PushOptions::new(&store.url, protocol));
     let mut push = options.timeout(Duration::from_secs(60)).open().unwrap();
     intervals(&mut push, [7]);
     end(&mut push).unwrap();
@@ -90,9 +87,11 @@ fn a_call_that_ends_without_a_status_is_made_again() {
 fn a_server_of_the_other_transport_loses_no_request() {
     for (spoken, sent) in [(Protocol::OtlpGrpc, Protocol::Otlp), (Protocol::Otlp, Protocol::OtlpGrpc)] {
         let (store, scratch) = (Store::speaking(spoken), Scratch::new());
-        let mut push = PushOptions::new(&store.url, sent).spool(scratch.path("")).open().unwrap();
+        let (options, warnings) = with_warnings(PushOptions::new(&store.url, sent).spool(scratch.path("")));
+        let mut push = options.open().unwrap();
         intervals(&mut push, [7]);
         eventually(|| push.health().counts().retries > 0);
         assert_eq!((push.health().counts().sent, scratch.files().len()), (0, 1));
+        assert!(warnings.lock().unwrap().contains("gRPC"), "{warnings:?}");
     }
 }

@@ -1,5 +1,6 @@
 //! What becomes of requests when the server is away or refuses them.
 
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use stackreel::pipeline::{Event, Run, Sink, Time};
@@ -10,6 +11,13 @@ use crate::support::*;
 
 fn options(store: &Store) -> PushOptions {
     PushOptions::new(&store.url, Protocol::Pyroscope).timeout(Duration::from_secs(60))
+}
+
+/// `options`, and the lines of the warnings that their sink will give.
+pub fn with_warnings(options: PushOptions) -> (PushOptions, Arc<Mutex<String>>) {
+    let warnings = Arc::new(Mutex::new(String::new()));
+    let said = warnings.clone();
+    (options.on_warning(move |text| *said.lock().unwrap() += &format!("{text}\n")), warnings)
 }
 
 /// Has `push` take an interval for each of `values`, as in a run that goes on.
@@ -165,4 +173,31 @@ fn the_spool_that_an_earlier_version_left_is_sent() {
         end(&mut options.spool(scratch.path("")).open().unwrap()).unwrap();
         assert!(store.stacks("cpu/nanoseconds").under("main").total() > 0 && scratch.files().is_empty());
     }
+}
+
+#[test]
+fn a_secret_that_the_server_repeats_is_not_shown() {
+    let store = Store::start();
+    store.state().faults = vec![("400 Bad", "no Bearer t0ken-1, Basic bWU6cGFzcy93b3Jk or pass/word")];
+    let options = PushOptions::new(&store.url.replace("://", "://me:pass%2Fword@"), Protocol::Pyroscope);
+    let mut push =
+        options.header("x-auth", "Bearer t0ken-1").timeout(Duration::from_secs(60)).open().unwrap();
+    intervals(&mut push, [1]);
+    let error = end(&mut push).unwrap_err().to_string();
+    assert!(error.ends_with("no Bearer *******, Basic **************** or *********"), "{error}");
+}
+
+#[test]
+fn a_long_pause_is_shortened_and_stated_and_a_spool_says_what_it_does_not_send() {
+    let (store, scratch) = (Store::start(), Scratch::new());
+    store.state().faults = vec![("429 Busy\r\nRetry-After: 86400", "")];
+    scratch.shell("mkdir spool; touch spool/0.otlp-1").ok();
+    let (options, warnings) = with_warnings(options(&store).spool(scratch.path("spool")));
+    let mut push = options.open().unwrap();
+    std::fs::remove_dir_all(scratch.path("spool")).unwrap();
+    intervals(&mut push, [1]);
+    eventually(|| push.health().counts().retries == 1);
+    let said = warnings.lock().unwrap();
+    assert!(said.contains("1 requests of another protocol") && said.contains("again in 300 s"), "{said}");
+    assert_eq!(scratch.path("spool").read_dir().unwrap().count(), 1);
 }

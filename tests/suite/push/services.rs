@@ -66,6 +66,56 @@ if __name__ == '__main__':
 }
 
 #[test]
+fn a_name_outlasts_the_title_that_overwrites_it_also_in_a_worker() {
+    if can_sample() && can_unshare() {
+        let (scratch, store) = (Scratch::new(), Store::start());
+        let program = r#"#include <string.h>
+            #include <sys/prctl.h>
+            #include <sys/wait.h>
+            #include <unistd.h>
+            int main(int count, char **words, char **variables) {
+                while (access("go", F_OK)) {}
+                for (; *variables; variables++) memset(*variables, 0, strlen(*variables));
+                if (fork()) return wait(0) < 0;
+                prctl(PR_SET_NAME, "worker");
+                while (access("end", F_OK)) {}
+            }"#;
+        scratch.write("server.c", program);
+        Ran::of(&mut scratch.command("cc", "server.c -o server")).ok();
+        let agent =
+            format!("$0 agent --interval 100ms --push {} -- env OTEL_SERVICE_NAME=edge ./server", store.url);
+        let services_of = |thread: &str| {
+            let of_thread = |it: &&Stored| it.stacks.under(thread).total() > 0;
+            Vec::from_iter(
+                store.state().stored.iter().filter(of_thread).map(|it| it.labels["service_name"].clone()),
+            )
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(|| in_namespaces(&scratch, &agent).ok());
+            eventually(|| services_of("comm=server").contains(&"edge".into()));
+            scratch.write("go", "");
+            eventually(|| !services_of("comm=worker").is_empty());
+            scratch.write("end", "");
+        });
+        assert_eq!(services_of("comm=worker")[0], "edge");
+    }
+}
+
+#[test]
+fn brief_processes_do_not_escape_an_exclusion() {
+    if can_use_ebpf() && can_unshare() {
+        let (scratch, store) = (Scratch::new(), Store::start());
+        let script = format!(
+            "$0 agent --all --sample-rate 999 --exclude cgroup=/ --push {} -- \
+                sh -c 'for _ in $(seq 100); do /bin/true; done'",
+            store.url
+        );
+        in_namespaces(&scratch, &script).ok();
+        assert_eq!(services(&store), [""; 0]);
+    }
+}
+
+#[test]
 fn only_the_chosen_services_are_sent() {
     if can_use_ebpf() && can_unshare() {
         let (scratch, store) = (Scratch::with_work(), Store::start());

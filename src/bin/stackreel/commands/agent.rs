@@ -23,8 +23,8 @@ const PERIOD: Duration = Duration::from_millis(250);
 pub struct AgentArgs {
     #[command(flatten, next_help_heading = "Pushing")]
     pushing: PushFlags,
-    /// Profile only the processes that match service=NAME, cgroup=PATH or LABEL=VALUE, where * is any text;
-    /// repeats
+    /// Profile only the processes that match; repeats. KEY is service, cgroup, command, namespace, pod_name,
+    /// pod_uid, container_name or container_id, and * is any text
     #[arg(long, value_name = "KEY=VALUE", value_parser = selector, conflicts_with = "no_auto_labels")]
     #[arg(help_heading = "Choosing processes")]
     include: Vec<Selector>,
@@ -45,12 +45,36 @@ const LABELS: [&str; 6] = ["command", "container_id", "container_name", "namespa
 fn selector(text: &str) -> Result<Selector, String> {
     let selector = match text.split_once('=').unwrap_or(("service", text)) {
         (_, "") => return Err("its value is empty".into()),
+        (key, value) if key != "command" && value.contains(',') => {
+            return Err("repeat the flag for several values, or write * for a comma".into());
+        }
         ("service" | "service_name", name) => Selector::label("service_name", name),
         ("cgroup" | "cgroup_path", path) => Selector::cgroup(path),
         (key, value) if LABELS.contains(&key) => Selector::label(key, value),
         _ => return Err(format!("its key must be one of service, cgroup, {}", LABELS.join(", "))),
     };
     Ok(selector)
+}
+
+/// Says when requests begin to arrive, so that a log does not end in silence or in the warning of an outage.
+#[derive(Default)]
+struct Delivery {
+    /// The counts when all requests had last been sent.
+    settled: PushCounts,
+}
+
+impl Delivery {
+    fn news(&mut self, counts: PushCounts) -> Option<&'static str> {
+        if counts.queued > 0 || counts.sent == self.settled.sent {
+            return None;
+        }
+        let before = std::mem::replace(&mut self.settled, counts);
+        match before.sent {
+            0 => Some("the server has accepted the first profiles"),
+            _ => (counts.retries > before.retries)
+                .then_some("the server accepts profiles again, and none are waiting"),
+        }
+    }
 }
 
 pub fn run(mut args: AgentArgs) -> Result<ExitCode> {
@@ -88,7 +112,9 @@ pub fn run(mut args: AgentArgs) -> Result<ExitCode> {
     let profiler = run::serve_metrics(builder, server.map(|it| it.with_push(health.clone())))?.start()?;
 
     let handle = profiler.handle().clone();
+    let mut delivery = Delivery::default();
     supervisor.run(&handle, PERIOD, |phase| {
+        delivery.news(health.counts()).filter(|_| !phase.is_ending()).into_iter().for_each(terminal::note);
         if !phase.is_ending() && handle.progress().failed_sinks == 0 {
             return Ok(Action::Continue);
         }

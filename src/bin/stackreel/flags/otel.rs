@@ -66,7 +66,10 @@ pub fn exporter(url: Option<&str>, is_grpc: bool) -> Result<PushOptions> {
     };
     if let Some((name, text)) = setting("HEADERS") {
         // The message must not quote it, since it holds secrets.
-        let Some(headers) = pairs(&text) else { bail_usage!("{name} is not name=value,name=value") };
+        let is_name = |it: &str| !it.contains([' ', ':', '"', '\'']);
+        let Some(headers) = pairs(&text).filter(|all| all.iter().all(|(name, _)| is_name(name))) else {
+            bail_usage!("{name} is not name=value,name=value")
+        };
         options = headers.iter().fold(options, |options, (name, value)| options.header(name, value));
     }
     if let Some(time) = parsed("TIMEOUT", "in milliseconds", |it| it.parse().ok().map(Duration::from_millis))

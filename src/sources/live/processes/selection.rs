@@ -4,17 +4,23 @@
 //! told to skip that process in the kernel. They forget that every few seconds, so that a process whose labels
 //! have changed is seen again, while one that sleeps costs nothing.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cgroup_namespace;
 use crate::pipeline::{LabelValue, Labels, Time};
 
 const CGROUP: &str = "cgroup_path";
+const COMMAND: &str = "command";
 const SKIP_NANOSECONDS: u64 = 5_000_000_000;
 /// A younger program is not skipped, since its labels may have been read before it had its arguments or cgroup.
 const MIN_AGE_NANOSECONDS: u64 = 1_000_000_000;
+/// After this many periods of skipping, a warning says if no process has been included.
+const PERIODS_BEFORE_WARNING: u64 = 2;
+const MAX_SERVICES_SHOWN: usize = 10;
 
 /// Matches processes by one of their labels; see [`Live::include`](crate::sources::Live::include).
 /// In a pattern, `*` stands for any text.
@@ -28,7 +34,7 @@ pub struct Selector {
 impl Selector {
     /// The processes whose label `key` matches `pattern`. A `command` may lack its arguments.
     pub fn label(key: &str, pattern: &str) -> Self {
-        let with_arguments = (key == "command").then(|| format!("{pattern} *"));
+        let with_arguments = (key == COMMAND).then(|| format!("{pattern} *"));
         Self { key: key.into(), patterns: [pattern.into()].into_iter().chain(with_arguments).collect() }
     }
 
@@ -64,6 +70,11 @@ pub(crate) struct Selection {
     decided: FxHashMap<u32, (Arc<Labels>, bool)>,
     skipped: FxHashSet<u32>,
     last_reset: Time,
+    resets: u64,
+    /// Whether a process has been admitted, or the warning that none was has been given.
+    needs_no_warning: bool,
+    /// Some of the services that were left out, for that warning.
+    services: BTreeSet<String>,
     /// What the samplers are still to be told: a process, and whether to skip it.
     pub changes: Vec<(u32, bool)>,
 }
@@ -71,21 +82,32 @@ pub(crate) struct Selection {
 impl Selection {
     /// Whether a sample of `pid` is kept. `age` is the nanoseconds for which it has run its program.
     pub(super) fn admits(&mut self, pid: u32, labels: Option<&Arc<Labels>>, age: u64) -> bool {
-        let Some(labels) = labels else { return self.included.is_empty() };
+        // A process that ended before it or its parent was read may have been an excluded one.
+        let Some(labels) = labels else { return false };
         let is_admitted = match self.decided.get(&pid) {
             Some((known, is_admitted)) if Arc::ptr_eq(known, labels) => *is_admitted,
-            _ => {
-                let any = |selectors: &[Selector]| selectors.iter().any(|it| it.matches(labels));
-                let is_admitted = (self.included.is_empty() || any(&self.included)) && !any(&self.excluded);
-                self.decided.insert(pid, (labels.clone(), is_admitted));
-                is_admitted
-            }
+            _ => self.decide(pid, labels),
         };
         if is_admitted {
             self.forget(pid);
         } else if age >= MIN_AGE_NANOSECONDS && self.skipped.insert(pid) {
             self.changes.push((pid, true));
         }
+        is_admitted
+    }
+
+    fn decide(&mut self, pid: u32, labels: &Arc<Labels>) -> bool {
+        // The same holds if only its command is known, which the kernel reports.
+        let is_unread = labels.keys().all(|key| &**key == COMMAND);
+        let is_included = self.included.is_empty() || self.included.iter().any(|it| it.matches(labels));
+        let is_excluded =
+            self.excluded.iter().any(|it| it.matches(labels) || (is_unread && it.key != COMMAND));
+        let is_admitted = is_included && !is_excluded;
+        self.needs_no_warning |= is_admitted;
+        if !is_admitted && self.services.len() < MAX_SERVICES_SHOWN {
+            self.services.extend(labels.get("service_name").map(LabelValue::to_string));
+        }
+        self.decided.insert(pid, (labels.clone(), is_admitted));
         is_admitted
     }
 
@@ -99,12 +121,22 @@ impl Selection {
         self.changes.extend(self.skipped.remove(&pid).then_some((pid, false)));
     }
 
-    pub(super) fn expire(&mut self, now: Time) {
-        if now.0 >= self.last_reset.0 + SKIP_NANOSECONDS {
-            self.last_reset = now;
-            self.decided.clear();
-            self.changes.extend(self.skipped.drain().map(|pid| (pid, false)));
+    /// Ends the skipping if it is time to. Returns a warning, once, if all that has run has been left out.
+    pub(super) fn expire(&mut self, now: Time) -> Option<String> {
+        if now.0 < self.last_reset.0 + SKIP_NANOSECONDS {
+            return None;
         }
+        (self.last_reset, self.resets) = (now, self.resets + 1);
+        self.decided.clear();
+        self.changes.extend(self.skipped.drain().map(|pid| (pid, false)));
+        // The first reset is at the start of the run.
+        let is_due =
+            self.resets > PERIODS_BEFORE_WARNING && !self.needs_no_warning && !self.services.is_empty();
+        self.needs_no_warning |= is_due;
+        let services = || self.services.iter().join(", ");
+        is_due.then(|| {
+            format!("every process that has run so far was left out, such as the services {}", services())
+        })
     }
 }
 
@@ -148,5 +180,29 @@ mod tests {
         assert_eq!(std::mem::take(&mut selection.changes), [(2, true), (3, true), (2, false)]);
         selection.expire(Time(SKIP_NANOSECONDS));
         assert_eq!(selection.changes, [(3, false)]);
+    }
+
+    #[test]
+    fn a_process_that_was_never_read_is_left_out_if_it_might_be_excluded() {
+        let unread = labels(&[("command", "gzip")]);
+        for (key, expected) in [("namespace", false), ("command", true)] {
+            let mut selection =
+                Selection { excluded: vec![Selector::label(key, "a")], ..Selection::default() };
+            assert_eq!([Some(&unread), None].map(|it| selection.admits(1, it, 0)), [expected, false]);
+        }
+    }
+
+    #[test]
+    fn a_selection_that_matches_nothing_is_warned_of_once() {
+        for (wanted, warnings) in [("ligth", 1), ("light", 0)] {
+            let included = vec![Selector::label("service_name", wanted)];
+            let mut selection = Selection { included, ..Selection::default() };
+            selection.admits(1, Some(&labels(&[("service_name", "other")])), 0);
+            selection.admits(2, Some(&labels(&[("service_name", "light")])), 0);
+            let said: Vec<_> =
+                (1..9).filter_map(|it| selection.expire(Time(it * SKIP_NANOSECONDS))).collect();
+            assert_eq!(said.iter().filter(|it| it.ends_with("services light, other")).count(), warnings);
+            assert_eq!(said.len(), warnings);
+        }
     }
 }

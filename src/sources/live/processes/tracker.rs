@@ -152,7 +152,7 @@ impl Tracker {
         }
         reports.extend(reports_left);
         self.processes.expire(until);
-        self.selection.expire(until);
+        events.extend(self.selection.expire(until).map(Event::Warning));
     }
 
     /// Reads what JIT compilers have listed, and lets go of what ended processes needed.

@@ -158,6 +158,8 @@ fn locked_memory(machine: &Machine) -> Finding {
 
 /// The checks that are reported only when they fail.
 fn obstacles(machine: &Machine) -> impl Iterator<Item = Finding> {
+    let can_read_others_files =
+        [CapabilitySet::DAC_READ_SEARCH, CapabilitySet::DAC_OVERRIDE].iter().any(|it| machine.holds(*it));
     let all = [
         (!machine.has_own_proc)
             .then(|| Finding::failure("/proc", "it does not show this PID namespace", "mount -t proc proc /proc")),
@@ -172,6 +174,11 @@ fn obstacles(machine: &Machine) -> impl Iterator<Item = Finding> {
         machine.max_sample_rate.filter(|most| *most < ENOUGH_SAMPLE_RATE).map(|most| {
             let text = format!("the kernel allows {most} Hz, less than a launched command's default");
             Finding::limit("sample rate", text, sysctl("perf_event_max_sample_rate", 100_000))
+        }),
+        (machine.holds(CapabilitySet::SYS_PTRACE) && !can_read_others_files).then(|| {
+            let text = "missing, so other users' programs may lack names, and their OTEL_SERVICE_NAME is not seen";
+            let fix = "for an agent, grant it and CAP_CHECKPOINT_RESTORE, as the files in deploy/ do";
+            Finding::limit("CAP_DAC_READ_SEARCH", text, fix)
         }),
         (!machine.has_uprobes).then(|| {
             let text = "none, so --calls does not work, and --heap only on a launched, dynamically linked program";
@@ -255,6 +262,7 @@ mod tests {
             (Machine { is_in_initial_user_namespace: false, ..root() }, "CAP_BPF", "user namespace"),
             (Machine { has_recent_bpf: false, ..root() }, "kernel", "6.1"),
             (Machine { deadlock: Some("it hangs".into()), ..root() }, "kernel", "that fix"),
+            (Machine { capabilities: CapabilitySet::SYS_PTRACE, ..stock() }, "CAP_DAC_READ_SEARCH", "agent"),
             (Machine { has_btf: false, ..root() }, "BTF", "CONFIG_DEBUG_INFO_BTF"),
             (Machine { ptrace_scope: Some(3), ..root() }, "Yama", "reboot"),
             (Machine { kptr_restrict: Some(2), ..root() }, "kptr_restrict", "kptr_restrict=1"),

@@ -71,10 +71,13 @@ const INTERPRETERS: [Interpreter; 5] = [
 /// These run whichever application an argument names as `module:object`.
 const APPLICATION_SERVERS: [&str; 6] =
     ["gunicorn", "uvicorn", "hypercorn", "daphne", "granian", "waitress-serve"];
+/// These run the application in their working directory, or one that an option names.
+const APPLICATION_TOOLS: [&str; 2] = ["celery", "flask"];
 const MAX_SERVER_ARGUMENTS: usize = 64;
 
 /// Many services have a script of such a name, so its folder is added.
-const COMMON_SCRIPTS: [&str; 7] = ["index", "main", "__main__", "app", "server", "manage", "artisan"];
+const COMMON_SCRIPTS: [&str; 9] =
+    ["asgi", "wsgi", "index", "main", "__main__", "app", "server", "manage", "artisan"];
 /// The folders that do not tell one project from another.
 const COMMON_FOLDERS: [&str; 8] = ["bin", "build", "current", "dist", "lib", "out", "public", "src"];
 
@@ -110,6 +113,14 @@ pub(crate) fn name(
     folder: &dyn Fn() -> PathBuf,
 ) -> Option<String> {
     let (program, arguments) = words.split_first()?;
+    let of_application = |word: &str| {
+        let module = BUILT_IN.iter().find_map(|it| it.module_argument("python", word, &mut |it| is_file(it)));
+        module.map(|module| in_project(module, Path::new(module), folder))
+    };
+    // With setproctitle installed, gunicorn's command line is `gunicorn: worker [module:object]`.
+    if let Some(title) = program.strip_prefix("gunicorn: ") {
+        return of_application(title.split_once('[')?.1);
+    }
     let program = program.rsplit('/').next()?;
     let name = match BUILT_IN.iter().find_map(|it| it.entry_argument(program, arguments)) {
         Some((_, class_or_module)) => class_or_module.into(),
@@ -119,13 +130,26 @@ pub(crate) fn name(
             interpreter.script_name(interpreter.script(arguments, is_file)?, folder)?
         }
     };
-    let of_server =
-        arguments.iter().take(MAX_SERVER_ARGUMENTS).filter(|_| APPLICATION_SERVERS.contains(&&*name));
-    let mut modules = of_server.filter_map(|word| {
-        BUILT_IN.iter().find_map(|it| it.module_argument(program, word, &mut |it| is_file(it)))
-    });
-    let application = modules.next().map(String::from);
-    application.or(Some(name)).filter(|name| !name.is_empty())
+    let is_server = APPLICATION_SERVERS.contains(&&*name);
+    let application =
+        arguments.iter().take(MAX_SERVER_ARGUMENTS).filter(|_| is_server).find_map(|it| of_application(it));
+    let of_tool = || APPLICATION_TOOLS.contains(&&*name).then(|| project(&folder().join(&name)))?;
+    let of_tool = of_tool().map(|project| format!("{project}/{name}"));
+    application.or(of_tool).or(Some(name)).filter(|name| !name.is_empty())
+}
+
+/// The nearest folder above `path` whose name tells one project from another.
+fn project(path: &Path) -> Option<String> {
+    // A deployment's releases are often in folders that are named by their time or version.
+    let is_telling = |it: &&str| it.starts_with(char::is_alphabetic) && !COMMON_FOLDERS.contains(it);
+    let mut folders = path.ancestors().skip(1).filter_map(Path::file_name).filter_map(|it| it.to_str());
+    folders.find(is_telling).map(Into::into)
+}
+
+/// The `name` of the script or module at `path`, after its project's if many services have one of that name.
+fn in_project(name: &str, path: &Path, folder: &dyn Fn() -> PathBuf) -> String {
+    let project = COMMON_SCRIPTS.contains(&name).then(|| project(&folder().join(path))).flatten();
+    project.map_or(name.into(), |project| format!("{project}/{name}"))
 }
 
 /// Without its version, since each release of `shop-1.4.2-SNAPSHOT.jar` is the same service.
@@ -151,6 +175,7 @@ impl Interpreter {
                 word if self.with_value.contains(&word) => drop(rest.next()),
                 word if word == "-" || self.runs_no_script(word) => return None,
                 word if word.starts_with('-') || self.subcommands.contains(&word) => {}
+                "." if self.names.contains(&"node") => break "index.js",
                 word => break word,
             }
         };
@@ -174,14 +199,7 @@ impl Interpreter {
     fn script_name(&self, script: &str, folder: &dyn Fn() -> PathBuf) -> Option<String> {
         let name = script.rsplit('/').next()?;
         let stem = self.endings.iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(name);
-        if !COMMON_SCRIPTS.contains(&stem) {
-            return Some(stem.into());
-        }
-        let path = folder().join(script);
-        // A deployment's releases are often in folders that are named by their time or version.
-        let is_telling = |it: &&str| it.starts_with(char::is_alphabetic) && !COMMON_FOLDERS.contains(it);
-        let mut folders = path.ancestors().skip(1).filter_map(Path::file_name).filter_map(|it| it.to_str());
-        Some(folders.find(is_telling).map_or(stem.into(), |project| format!("{project}/{stem}")))
+        Some(in_project(stem, Path::new(script), folder))
     }
 }
 
@@ -191,7 +209,7 @@ mod tests {
 
     fn named(line: &str) -> String {
         let files =
-            ["/usr/bin/gunicorn", "shop/wsgi.py", "bin/rails", "artisan", "api.js", "db.py", "s3cret"];
+            ["/usr/bin/gunicorn", "shop/wsgi.py", "bin/rails", "artisan", "api.js", "main.py", "s3cret"];
         let words: Vec<_> = line.split(' ').collect();
         name(&words, &|path| files.contains(&path), &|| "/srv/shop/20260101".into()).unwrap_or_default()
     }
@@ -206,6 +224,9 @@ mod tests {
             ("python3 -Ximportc -um http.server", "http.server"),
             ("python3 /usr/bin/gunicorn -b host:80 shop.wsgi:app", "shop.wsgi"),
             ("python -m uvicorn shop.wsgi:app", "shop.wsgi"),
+            ("python -m uvicorn main:app", "shop/main"),
+            ("python -m celery -A tasks worker", "shop/celery"),
+            ("node .", "shop/index"),
             ("python3 manage.py runserver", "shop/manage"),
             ("node --require ./trace.js --max-old-space-size=99 /srv/cart/dist/index.js", "cart/index"),
             ("node api", "api"),
@@ -217,6 +238,8 @@ mod tests {
         ] {
             assert_eq!(named(line), expected, "{line}");
         }
+        let titled = name(&["gunicorn: worker [shop.wsgi:app]"], &|it| it == "shop/wsgi.py", &PathBuf::new);
+        assert_eq!(titled.as_deref(), Some("shop.wsgi"));
     }
 
     #[test]

@@ -2,11 +2,32 @@
 
 pub(crate) mod entry_point;
 
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use lru::LruCache;
+use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 
 use crate::linux::procfs::{self, Stat};
 use crate::pipeline::{LabelValue, Labels, Task};
 use crate::sources::live::Enricher;
+
+const MAX_NAME_BYTES: usize = 256;
+const MAX_REMEMBERED: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+
+/// The names that a program had in its environment and in its command line. Servers such as nginx and gunicorn
+/// overwrite both with a title soon after they start, and then fork their workers.
+#[derive(Clone, Default, PartialEq)]
+struct StartNames {
+    of_variable: Option<String>,
+    of_code: Option<String>,
+}
+
+/// By executable and the address of the main stack, which a fork keeps and an exec chooses at random.
+static START_NAMES: LazyLock<Mutex<LruCache<(PathBuf, u64), StartNames>>> =
+    LazyLock::new(|| Mutex::new(LruCache::sparse(MAX_REMEMBERED)));
 
 /// Adds the label `service_name` to those of another enricher. It is the first that the process has of:
 /// the variable `OTEL_SERVICE_NAME`, `service.name` in `OTEL_RESOURCE_ATTRIBUTES`, the label `container_name`, a
@@ -23,29 +44,67 @@ impl<E: Enricher> ServiceLabels<E> {
 
 impl<E: Enricher> Enricher for ServiceLabels<E> {
     fn labels(&self, pid: u32) -> Option<Labels> {
-        let own_name = Stat::of(Task::leader(pid)).filter(|stat| !stat.has_exited || stat.threads > 1)?.name;
-        let mut labels = self.0.labels(pid).unwrap_or_default();
-        let given = given_name(&procfs::environment(pid).unwrap_or_default(), &labels);
-        let name =
-            given.or_else(|| entry_point::of_process(pid)).unwrap_or_else(|| program_name(&own_name).into());
-        labels.insert("service_name".into(), LabelValue::Text(name[..name.floor_char_boundary(256)].into()));
+        // It is read first and the stack last, so that names from before an exec are not remembered for after it.
+        let program = std::fs::read_link(format!("/proc/{pid}/exe"));
+        let labels = self.0.labels(pid);
+        let of_variable = name_in_environment(&procfs::environment(pid).unwrap_or_default());
+        let of_manager = labels.as_ref().and_then(name_of_manager);
+        let of_code =
+            (of_variable.is_none() && of_manager.is_none()).then(|| entry_point::of_process(pid)).flatten();
+        // A process that is ending has lost some of the above, and so keeps the labels that it had.
+        let stat =
+            Stat::of(Task::leader(pid)).filter(|stat| !stat.is_exiting || procfs::cgroups(pid).is_some())?;
+
+        let mut names = StartNames { of_variable, of_code };
+        if let (Ok(program), 1..) = (program, stat.start_stack) {
+            names = names.with_earlier((program, stat.start_stack));
+        }
+        let name = names.of_variable.or(of_manager).or(names.of_code);
+        let name = name.as_deref().unwrap_or_else(|| program_name(&stat.name));
+        let mut labels = labels.unwrap_or_default();
+        labels.insert("service_name".into(), LabelValue::Text(shortened(name).into()));
         Some(labels)
     }
 }
 
-/// The name that whoever started the process gave to it.
-pub(crate) fn given_name(environment: &str, labels: &Labels) -> Option<String> {
-    let label = |key: &str| labels.get(key).map(ToString::to_string);
-    let (container, cgroup) = (label("container_name"), label("cgroup_path").unwrap_or_default());
+impl StartNames {
+    /// Fills in what is missing from what was read of the same program before, and remembers the result.
+    fn with_earlier(self, program: (PathBuf, u64)) -> Self {
+        let mut all = START_NAMES.lock();
+        let earlier = all.pop(&program).unwrap_or_default();
+        let latest = |now: Option<String>, before| now.map(|it| shortened(&it).into()).or(before);
+        let names = Self {
+            of_variable: latest(self.of_variable, earlier.of_variable),
+            of_code: latest(self.of_code, earlier.of_code),
+        };
+        if names != Self::default() {
+            all.put(program, names.clone());
+        }
+        names
+    }
+}
+
+fn shortened(name: &str) -> &str {
+    &name[..name.floor_char_boundary(MAX_NAME_BYTES)]
+}
+
+pub(crate) fn name_in_environment(environment: &str) -> Option<String> {
     let variable = |prefix| environment.split('\0').find_map(|it| it.strip_prefix(prefix));
     let attributes = variable("OTEL_RESOURCE_ATTRIBUTES=").unwrap_or_default().split(',');
     let attribute =
         attributes.filter_map(|it| it.split_once('=')).find(|(key, _)| key.trim() == "service.name");
     let attribute = attribute.map(|(_, name)| percent_decode_str(name.trim()).decode_utf8_lossy());
+    let names = [variable("OTEL_SERVICE_NAME="), attribute.as_deref()];
+    names.into_iter().flatten().find(|name| !name.is_empty()).map(Into::into)
+}
+
+/// The name of the process's container or systemd service.
+pub(crate) fn name_of_manager(labels: &Labels) -> Option<String> {
+    let label = |key: &str| labels.get(key).map(ToString::to_string);
+    let (container, cgroup) = (label("container_name"), label("cgroup_path").unwrap_or_default());
     // Instances of a template are one service. Only the innermost counts: a user's holds a whole desktop.
     let unit = cgroup.rsplit('/').next().and_then(|it| it.strip_suffix(".service")?.split('@').next());
-    let unit = unit.filter(|name| !is_generated(name));
-    let names = [variable("OTEL_SERVICE_NAME="), attribute.as_deref(), container.as_deref(), unit];
+    let names = [container.as_deref(), unit.filter(|name| !is_generated(name))];
     names.into_iter().flatten().find(|name| !name.is_empty()).map(Into::into)
 }
 
@@ -56,9 +115,10 @@ fn is_generated(unit: &str) -> bool {
     id.is_some_and(|id| id.chars().all(is_of_id) && id.contains(|it: char| it.is_ascii_digit()))
 }
 
-/// The kernel's workers have their CPU and their job after a slash.
+/// The first word of a process's name. The kernel's workers have their CPU and their job after a slash, and a title
+/// such as `gunicorn: worker` may go on with arguments.
 fn program_name(own_name: &str) -> &str {
-    own_name.split('/').next().filter(|name| !name.is_empty()).unwrap_or("unknown_service")
+    own_name.split(['/', ' ', ':']).find(|word| !word.is_empty()).unwrap_or("unknown_service")
 }
 
 #[cfg(test)]
@@ -71,7 +131,9 @@ mod tests {
             pairs.iter().map(|&(key, it)| (key.into(), LabelValue::Text(it.into()))).collect()
         };
         let service = |environment, labels: &Labels, own_name| {
-            given_name(environment, labels).unwrap_or_else(|| program_name(own_name).into())
+            name_in_environment(environment)
+                .or(name_of_manager(labels))
+                .unwrap_or_else(|| program_name(own_name).into())
         };
         let (unit, container) =
             (("cgroup_path", "/system.slice/getty@tty1.service"), ("container_name", "web"));
@@ -80,6 +142,7 @@ mod tests {
         let attributes = "OTEL_RESOURCE_ATTRIBUTES=a=1, service.name = my%20shop";
         assert_eq!(service(attributes, &labels(&[unit, container]), "sh"), "my shop");
         assert_eq!(service("", &labels(&[unit]), "sh"), "getty");
+        assert_eq!(["api s3cret", "gunicorn: worke"].map(program_name), ["api", "gunicorn"]);
         for (name, expected) in
             [("run-u12", "sh"), ("run-p345-i678", "sh"), ("run-rab12", "sh"), ("run-up", "run-up")]
         {
