@@ -6,6 +6,7 @@ use super::program::{Instruction, Layouts};
 use super::reader::{Instructions, Reader};
 use super::scan::ListFinder;
 use crate::pipeline::ElfAddress;
+use crate::runtimes::bounded::memory_at;
 
 const FUNCTIONS: [&str; 8] = [
     "main.work",
@@ -40,9 +41,7 @@ pub(crate) fn read_all(version: u8, bytes: &[u8]) -> usize {
         threads: Ok(ThreadLayout { next_m: 0, creation_stack: 8 }),
         pointer_variables: 0..128,
     };
-    let memory = |address: u64, buffer: &mut [u8]| {
-        bytes.get(address as usize..)?.get(..buffer.len()).map(|found| buffer.copy_from_slice(found))
-    };
+    let memory = memory_at(0, bytes);
     let code = |ElfAddress(address)| {
         (address < 1 << 16).then(|| Instruction {
             function: FUNCTIONS[(address / 16 % 8) as usize].into(),

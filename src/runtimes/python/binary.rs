@@ -9,8 +9,8 @@ use object::{Endianness, elf};
 use super::Offsets;
 use super::plumbing::PYTHON;
 use crate::formats::elf::Elf;
-use crate::pipeline::{ElfAddress, ManagedFrame, ManagedStack, RuntimeAddress};
-use crate::runtimes::interpreter_loop::with_cold_part;
+use crate::pipeline::{ElfAddress, ManagedFrame, ManagedStack};
+use crate::runtimes::interpreter_loop::{empty_stack, with_cold_part};
 
 /// A quick filter: CPython's static types alone take more `.data` than this, and most other files have less.
 const MIN_DATA_BYTES: u64 = 96 << 10;
@@ -125,13 +125,10 @@ impl Interpreter {
 
     /// Wraps `frames` with the addresses that are needed to merge them among native frames.
     pub(super) fn stack(&self, frames: Vec<ManagedFrame>, is_cut: bool) -> ManagedStack {
-        let loaded = |address: u64| address.wrapping_add(self.bias);
         ManagedStack {
             frames,
             is_cut,
-            interpreter: RuntimeAddress(loaded(self.build.code.start)),
-            loops: self.build.loops.clone().map(|it| loaded(it.start)..loaded(it.end)),
-            ..ManagedStack::new(&PYTHON)
+            ..empty_stack(&PYTHON, &self.build.code, &self.build.loops, self.bias)
         }
     }
 

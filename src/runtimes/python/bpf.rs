@@ -9,6 +9,7 @@ use super::objects::{Kinds, Objects};
 use super::reader::Reader;
 use super::{PythonBuild, gil};
 use crate::pipeline::{ManagedStack, MemoryRange};
+use crate::runtimes::bounded::memory_at;
 use crate::runtimes::program::CodePlace;
 use crate::runtimes::{BpfRecord, Memory, ThreadFrames};
 
@@ -97,15 +98,9 @@ pub(super) fn name_frames(
     live: &dyn Memory,
 ) -> ManagedStack {
     let memory = |address: u64, bytes: &mut [u8]| {
-        let held = copied.iter().find_map(|range| {
-            let offset = usize::try_from(address.checked_sub(range.start().0)?).ok()?;
-            range.bytes().get(offset..)?.get(..bytes.len())
-        });
-        match held {
-            Some(held) => bytes.copy_from_slice(held),
-            None => live.read(address, bytes)?,
-        }
-        Some(())
+        let held =
+            copied.iter().find_map(|range| memory_at(range.start().0, range.bytes()).read(address, bytes));
+        held.or_else(|| live.read(address, bytes))
     };
     let (kinds, reads_left) = (&Kinds::default(), &Cell::new(MAX_READS));
     let objects = Objects { memory: &memory, at: &interpreter.build.offsets, kinds, reads_left };

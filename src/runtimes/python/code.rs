@@ -11,7 +11,8 @@ use super::objects::{Kind, Objects, as_pointer};
 use super::plumbing::PYTHON;
 use super::qualified::QualifiedNames;
 use super::{Interpreter, Offsets};
-use crate::pipeline::{Anchor, FrameKind, Location, ManagedFrame, Symbol};
+use crate::pipeline::{Anchor, Location, ManagedFrame, Symbol};
+use crate::runtimes::locations::managed_location;
 
 const MAX_CODES: usize = 32_768;
 const MAX_TABLE_BYTES: u64 = 4 << 20;
@@ -142,10 +143,10 @@ impl Code {
             -2..0 => function.line,
             _ => self.lines.at(instruction.try_into().ok()?)?,
         };
-        let location = self.locations.entry(line).or_insert_with(|| {
-            let symbols = vec![Symbol { line, ..function.clone() }];
-            Arc::new(Location { symbols, ..Location::new(FrameKind::Managed(&PYTHON)) })
-        });
+        let location = self
+            .locations
+            .entry(line)
+            .or_insert_with(|| managed_location(&PYTHON, vec![Symbol { line, ..function.clone() }]));
         Some(location.clone())
     }
 }

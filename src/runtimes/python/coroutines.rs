@@ -37,7 +37,7 @@ impl AwaitChain {
                 Some((Kind::Compiled(offset), object)) => {
                     let awaited = object + u64::from(offset);
                     let location = cython_coroutines::location(objects, awaited)?;
-                    chain.coroutines.push(Coroutine::Compiled(location.into()));
+                    chain.coroutines.push(Coroutine::Compiled(location));
                     awaiter = Some(object);
                     objects.pointer(awaited)
                 }

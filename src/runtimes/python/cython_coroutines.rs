@@ -1,9 +1,12 @@
 //! The coroutines that Cython compiles, which have no frames. They are `__pyx_CoroutineObject` in
 //! <https://github.com/cython/cython/blob/master/Cython/Utility/Coroutine.c>.
 
+use std::sync::Arc;
+
 use super::objects::{Kind, Objects};
 use super::plumbing::PYTHON;
-use crate::pipeline::{FrameKind, Location, Symbol};
+use crate::pipeline::{Location, Symbol};
+use crate::runtimes::locations::managed_location;
 
 /// The size of a `PyMemberDef`, and where in it the member's offset is.
 const MEMBER_BYTES: u64 = 40;
@@ -29,7 +32,7 @@ pub(super) fn awaited_offset(objects: &Objects<'_>, class: u64) -> Option<u16> {
 
 /// The function of a coroutine whose field `yieldfrom` is at `awaited`. Cython does not keep the line
 /// of the `await`, so the line is the function's first, as in the coroutine's own `cr_frame`.
-pub(super) fn location(objects: &Objects<'_>, awaited: u64) -> Option<Location> {
+pub(super) fn location(objects: &Objects<'_>, awaited: u64) -> Option<Arc<Location>> {
     let field = |kind, place| objects.of_kind(kind, objects.pointer(place)?);
     // The name, the qualified name, the module and the code follow, from 3.1 after a C function's address.
     let name = [awaited + 8, awaited + 16].into_iter().find(|it| field(Kind::Str, *it).is_some())?;
@@ -38,5 +41,5 @@ pub(super) fn location(objects: &Objects<'_>, awaited: u64) -> Option<Location> 
         symbol.file = Some(objects.text_at(code + objects.at.code_file)?.into());
         symbol.line = objects.int(code + objects.at.code_first_line)?.try_into().ok()?;
     }
-    Some(Location { symbols: vec![symbol], ..Location::new(FrameKind::Managed(&PYTHON)) })
+    Some(managed_location(&PYTHON, vec![symbol]))
 }

@@ -112,11 +112,6 @@ pub fn python(input: &[u8]) {
 mod tests {
     #[test]
     fn any_memory_is_read_to_an_end() {
-        let mut random = fastrand::Rng::with_seed(7);
-        for _ in 0..300 {
-            let mut input = vec![0; random.usize(..1200)];
-            random.fill(&mut input);
-            super::python(&input);
-        }
+        crate::runtimes::made_up::feed_random(super::python, 300, 1200);
     }
 }

@@ -7,6 +7,7 @@ use super::process::Process;
 use super::shape::{Enum, Shape};
 use crate::formats::elf::Elf;
 use crate::pipeline::{Location, Time};
+use crate::runtimes::bounded::memory_at;
 use crate::runtimes::{Instance, Memory, ParkedTasks};
 
 /// The `poll` of the one type of task in [`made_up_layout`], and the vtable of its one `dyn Future`.
@@ -55,9 +56,7 @@ pub fn tokio(bytes: &[u8]) {
         Ok(file) => Layout::read(&file).ok().flatten().unwrap_or_default(),
         Err(_) => made_up_layout(),
     };
-    let memory = |address: u64, buffer: &mut [u8]| {
-        bytes.get(address as usize..)?.get(..buffer.len()).map(|found| buffer.copy_from_slice(found))
-    };
+    let memory = memory_at(0, bytes);
     let mut process = Process::new(Arc::new(layout), 0);
     for _ in 0..2 {
         assert!(look(&mut process, &memory, 50).share.1 <= bytes.len());

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use super::shape::{Enum, Part, Shape, ShapeId};
 use super::types::{EntryId, Member, Type, Types};
 use crate::pipeline::{FrameKind, Language, Location, Symbol};
+use crate::runtimes::locations::managed_location;
 
 pub(super) static RUST: Language = Language::new("Rust", "rust");
 
@@ -244,7 +245,7 @@ pub(super) fn tokios_macro(file: &str) -> Option<String> {
 }
 
 fn frame(symbol: Symbol) -> Arc<Location> {
-    Arc::new(Location { symbols: vec![symbol], ..Location::new(FrameKind::Managed(&RUST)) })
+    managed_location(&RUST, vec![symbol])
 }
 
 /// `path` without its last segments in braces, which are of closures, async blocks and the bodies of async functions.
