@@ -8,8 +8,8 @@ use super::profile::ProfileBuilder;
 use super::recording::Recording;
 use super::waits::Settled;
 use super::{
-    Accumulation, Aggregator, Answer, Event, Filter, Frame, Need, PipelineError, Profile, RawSample, Run,
-    Sink, SymbolizedSample, Symbolizer, Time, Unwinder, UnwoundSample, ViewId, frames,
+    Accumulation, Aggregator, Answer, Change, Event, Filter, Frame, Need, PipelineError, Profile, RawSample,
+    Run, Sink, SymbolizedSample, Symbolizer, TaskEvent, Time, Unwinder, UnwoundSample, ViewId, frames,
 };
 
 const OUTSIDE: PipelineError = PipelineError::Protocol("an event outside a recording");
@@ -200,13 +200,16 @@ impl Pipeline {
         }
         let recording = self.recording.as_mut().ok_or(OUTSIDE)?;
         recording.now = recording.now.max(event.time().unwrap_or_default());
-        match event {
-            // Frees after the filter's end are ignored, so that the heap is shown as it was at that time.
-            Event::Freed(free) | Event::Released(free)
-                if self.filter.has_ended(free.time, recording.run.time) =>
-            {
-                return Ok(true);
+        if self.filter.has_ended(event.time().unwrap_or(recording.now), recording.run.time) {
+            // Nothing is freed after the filter's end, so that memory is shown as it was at that time.
+            match event {
+                Event::Freed(_) | Event::Released(_) | Event::FreedAll(_) => return Ok(true),
+                // This replaces the process too, but leaves its memory in use.
+                Event::Task(TaskEvent { change: change @ Change::Exec(_), .. }) => *change = Change::Found,
+                _ => {}
             }
+        }
+        match event {
             Event::View(view) => recording.declare(view, &mut self.finished)?,
             Event::Task(change) => recording.apply(change),
             Event::Lost(loss) => {

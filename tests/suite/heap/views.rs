@@ -186,6 +186,14 @@ fn a_filter_that_ends_early_shows_the_heap_as_it_was_then() {
 }
 
 #[test]
+fn an_exec_after_the_end_of_the_filter_frees_nothing() {
+    let mut events = events(&[Step::Allocate(1, 0, 10), Step::Exec(1)]);
+    events.push(Event::FreedAll(1));
+    let filter = Filter::new().until(Duration::from_nanos(2));
+    assert_eq!(bytes_of(&Profiler::builder(events).filter(filter).run().unwrap())[0], [10, 0, 0, 0]);
+}
+
+#[test]
 fn changes_without_blocks_add_up_in_both_views() {
     let changes = [[3, 30, 3, 30], [1, 10, -2, -20]].map(|it| Event::Sample(allocation(Time(1), 1, 0, it)));
     let profile = profile_of([events(&[]), changes.into()].concat());
