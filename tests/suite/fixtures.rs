@@ -1,5 +1,6 @@
 //! Replays the committed captures, whose programs' stacks are known from their source.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 
 use stackreel::Profiler;
@@ -198,7 +199,9 @@ fn the_captures_of_every_release_open_whole() {
     let entries = |folder| std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let files = entries(fixture("released")).flat_map(entries);
     let captures: Vec<_> = files.filter(|path| path.extension().unwrap() == "reel").collect();
-    assert!(captures.len() >= 7);
+    // The version is at byte 12. Each one, up to that which is written now, must have captures.
+    let versions: BTreeSet<_> = captures.iter().map(|path| std::fs::read(path).unwrap()[12]).collect();
+    assert!(versions.into_iter().eq(1..=capture_of(&recording("t", []))[12]));
     for capture in captures {
         let profile = profile_of(Replay::new().file(&capture).unwrap());
         let mut found = Vec::new();
