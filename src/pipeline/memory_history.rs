@@ -99,6 +99,11 @@ impl MemoryHistory {
         (fall >= LEAST_FALL.max(self.resident_at_end / 4)).then_some(self.peak)
     }
 
+    /// The most resident memory, and the most live heap, that the running processes had at one time.
+    pub(crate) fn highest_levels(&self) -> [i64; 2] {
+        self.levels.iter().fold([self.peak.0, 0], |most, levels| [0, 1].map(|it| most[it].max(levels[it])))
+    }
+
     /// Notes the resident memory and the live heap, as they are now.
     pub(super) fn set_levels(&mut self, levels: [i128; 2]) {
         self.latest = levels.map(|level| level.clamp(0, i64::MAX.into()) as i64);

@@ -4,6 +4,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use super::code_kind::is_system_code;
 use super::shares::{MARGIN_WIDTH, margin};
 use crate::pipeline::profile::error_of;
@@ -17,6 +19,8 @@ const LEAST_SHARE: f64 = 0.01;
 const NOTABLE_SHARE: f64 = 0.25;
 /// Less than this can lack a stack just because too few of its pages were sampled.
 const LEAST_UNATTRIBUTED: i64 = 2 << 20;
+/// A sum gets a note if less than this share of it was ever in use at one time.
+const SIMULTANEOUS_SHARE: f64 = 0.8;
 const FRAMES: usize = 3;
 const NAME_WIDTH: usize = 60;
 
@@ -34,7 +38,7 @@ const ALLOCATOR_PREFIXES: &[&str] = &[
 const PRELOADED_PREFIX: &str = "heap-";
 
 /// What a profile says of the memory that was in use.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct MemoryAnswer {
     /// The view that its stacks are taken from.
     pub view: &'static str,
@@ -49,6 +53,8 @@ pub(crate) struct MemoryAnswer {
     pub stacks: Vec<HoldingStack>,
     /// See [`Profile::resident_peak`].
     peak: Option<(i64, Duration)>,
+    /// The most that was in use at one time, if `in_use` is well above it because processes ended at different times.
+    most_at_once: Option<i64>,
 }
 
 /// A stack of an answer.
@@ -110,6 +116,14 @@ fn describe_with(frames: &[&Location], first: FirstFrame) -> String {
     texts.collect::<Vec<_>>().join(" < ")
 }
 
+/// The most that the processes of `table` had at one time, if there are several.
+fn most_at_once(profile: &Profile, table: &Table) -> Option<i64> {
+    let [resident, heap] = profile.memory_history()?.highest_levels();
+    let most = if table.view.name == View::RESIDENT { resident } else { heap };
+    let mut pids = table.rows.iter().filter_map(|row| Some(row.origin.thread.as_ref()?.task?.pid));
+    (most > 0 && !pids.all_equal()).then_some(most)
+}
+
 impl MemoryAnswer {
     /// By the view `resident` or `heap`.
     pub(crate) fn of(profile: &Profile, view: &'static str) -> Option<Self> {
@@ -127,7 +141,8 @@ impl MemoryAnswer {
         };
         let headline =
             format!("{}{} of heap {when}", amount(answer.in_use), margin(answer.in_use.into(), error));
-        [headline].into_iter().chain(answer.stack_lines()).map(|it| printable(&it).to_string()).collect()
+        let lines = [headline].into_iter().chain(answer.sum_note()).chain(answer.stack_lines());
+        lines.map(|it| printable(&it).to_string()).collect()
     }
 
     fn described(profile: &Profile, view: &'static str, first: FirstFrame) -> Option<Self> {
@@ -141,9 +156,7 @@ impl MemoryAnswer {
             }
         }
         let peak = profile.resident_peak().filter(|_| view == View::RESIDENT);
-        let (heaps, stacks) = Default::default();
-        let mut answer =
-            Self { view, in_use: 0, with_stack: 0, earlier: 0, is_managed: false, heaps, stacks, peak };
+        let mut answer = Self { view, peak, ..Self::default() };
         let mut by_text = BTreeMap::<_, (i64, f64)>::new();
         let add = |sum: &mut i64, bytes| *sum = sum.saturating_add(bytes);
         let mark = |it: &Location| {
@@ -180,6 +193,8 @@ impl MemoryAnswer {
         answer.stacks = stacks.filter(|it| answer.share(it.bytes) >= LEAST_SHARE).collect();
         answer.stacks.sort_by_key(|it| std::cmp::Reverse(it.bytes));
         answer.stacks.truncate(STACKS);
+        answer.most_at_once =
+            most_at_once(profile, table).filter(|most| answer.share(*most) < SIMULTANEOUS_SHARE);
         Some(answer)
     }
 
@@ -202,7 +217,7 @@ impl MemoryAnswer {
     /// The same, as a part of `in_use` bytes. A report is about its own moment, so it has no earlier peak.
     #[cfg(feature = "live")]
     pub(crate) fn out_of(self, in_use: i64) -> Self {
-        Self { in_use: in_use.max(self.in_use), peak: None, ..self }
+        Self { in_use: in_use.max(self.in_use), peak: None, most_at_once: None, ..self }
     }
 
     fn share(&self, bytes: i64) -> f64 {
@@ -247,6 +262,13 @@ impl MemoryAnswer {
         text
     }
 
+    fn sum_note(&self) -> Option<String> {
+        let most = amount(self.most_at_once?);
+        Some(format!(
+            "That adds up processes that ended at different times. At most {most} was in use at once."
+        ))
+    }
+
     fn stack_lines(&self) -> impl Iterator<Item = String> {
         let width = if self.stacks.iter().any(|it| it.error > 0) { MARGIN_WIDTH } else { 0 };
         self.stacks.iter().map(move |HoldingStack { frames, bytes, error }| {
@@ -275,6 +297,7 @@ impl MemoryAnswer {
             .then(|| UNATTRIBUTED_CAUSES.into());
         [self.headline()]
             .into_iter()
+            .chain(self.sum_note())
             .chain(self.stack_lines())
             .chain(estimated)
             .chain(heaps)

@@ -135,6 +135,18 @@ fn the_page_has_no_tick_for_a_profile_that_misses_most_of_the_memory() {
 }
 
 #[test]
+fn a_sum_of_processes_that_ran_in_turn_says_how_much_was_in_use_at_once() {
+    let (first, second) = ([Touch(1, 1, 30), Total(1, 30), Wait], [Touch(2, 1, 20), Total(2, 20), Wait]);
+    let in_turn = written(&[&first[..], &[Exit(1)], &second].concat(), Format::Top);
+    assert!(
+        in_turn.starts_with("50.00 MiB") && in_turn.contains("At most 30.00 MiB was in use at once"),
+        "{in_turn}"
+    );
+    let together = written(&[first, second].concat(), Format::Top);
+    assert!(together.starts_with("50.00 MiB") && !together.contains("at once"), "{together}");
+}
+
+#[test]
 fn a_peak_well_above_the_end_is_told_with_a_command_that_shows_its_stacks() {
     let (scratch, rise) =
         (Scratch::new(), [Touch(1, 1, 20), Total(1, 21), Wait, Touch(1, 2, 60), Wait, Wait]);
