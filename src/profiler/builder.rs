@@ -20,8 +20,6 @@ use crate::pipeline::{
 use crate::symbolize::NameTable;
 use crate::unwind::NativeUnwinder;
 
-const STACK_BYTES: usize = 2 << 20;
-
 /// The stages and settings of a run. Each stage has a standard that can be replaced by itself.
 #[must_use]
 pub struct Builder {
@@ -173,8 +171,9 @@ impl Builder {
         };
         let for_source = shared.clone();
         let read = move || source_thread::read(self.source, self.interval, &received, &for_source.inputs);
-        threads::spawn("stackreel-read", STACK_BYTES, read)?;
-        let pipeline = threads::spawn("stackreel-pipe", STACK_BYTES, move || worker.run(replay_last));
+        threads::spawn("stackreel-read", threads::STACK_BYTES, read)?;
+        let pipeline =
+            threads::spawn("stackreel-pipe", threads::STACK_BYTES, move || worker.run(replay_last));
         // Else the source would be read for ever.
         let pipeline = pipeline.inspect_err(|_| shared.end())?;
         Ok(Profiler { handle: Handle(shared), pipeline: Some(pipeline) })

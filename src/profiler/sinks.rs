@@ -8,6 +8,7 @@ use std::{io, thread};
 use super::flight_recorder::FlightRecorder;
 use super::handle::Shared;
 use super::interim::Copies;
+use super::threads;
 use crate::pipeline::{BoxError, Event, Profile, Sink, Time, UnwoundSample, View};
 
 /// The search for a free number ends here, even if a sink refuses every one.
@@ -94,11 +95,11 @@ impl Sink for Sinks {
     /// The sinks write in parallel, since the user is waiting for them.
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
         let results: Vec<_> = thread::scope(|scope| {
-            let builder = || thread::Builder::new().name("stackreel-sink".into());
+            let builder = || threads::builder("stackreel-sink", threads::STACK_BYTES);
             let sinks = self.working.iter_mut().map(|(_, sink)| sink);
-            let threads: Vec<_> =
-                sinks.map(|it| builder().spawn_scoped(scope, || it.profile(profile))).collect();
-            threads
+            let started: Vec<_> =
+                sinks.map(|it| builder()?.spawn_scoped(scope, || it.profile(profile))).collect();
+            started
                 .into_iter()
                 .map(|it| Some(it.ok()?.join().unwrap_or_else(|it| resume_unwind(it))))
                 .collect()

@@ -158,7 +158,8 @@ fn a_small_replay_fits_into_little_address_space_or_names_the_limit() {
         assert_eq!(scratch.read("out.folded"), scratch.read("in.txt"));
     }
     // Between the limit at which the program cannot be loaded and that at which it works, threads fail.
-    let refusals: Vec<_> = (20..160).map(within).filter(|ran| ran.stderr.contains("unavailable")).collect();
+    let refusals: Vec<_> =
+        (20..160).map(within).filter(|ran| ran.stderr.contains("start a thread")).collect();
     assert!(
         !refusals.is_empty() && refusals.iter().all(|ran| ran.stderr.contains("ulimit -v")),
         "{refusals:?}"
