@@ -1,15 +1,14 @@
 #!/bin/sh
-# Installs an SDK of .NET from conda-forge into target/dotnets, unless it is there already. It needs micromamba.
+# Installs an SDK of .NET into target/dotnets.
 #   tests/dotnet.sh [VERSION]                       the slow tests use 10, which is the default
 #   tests/dotnet.sh VERSION SOURCE.cs [OPTION…]     also compiles SOURCE.dll into the current folder
 # The compiler is called directly, so no package is restored and no build server is left running.
 set -eu
 version=${1:-10}
-prefix=$(realpath -m "$(dirname "$0")/../target/dotnets/$version")
-[ -e "$prefix" ] || micromamba create -q -y -p "$prefix" -c conda-forge "dotnet-sdk=$version"
+"$(dirname "$0")/conda.sh" "dotnets/$version" "dotnet-sdk=$version"
 [ $# -ge 2 ] || exit 0
 
-sdk=$prefix/lib/dotnet
+sdk=$(realpath "$(dirname "$0")/../target/dotnets/$version/lib/dotnet")
 source=$(realpath "$2")
 name=$(basename "$source" .cs)
 shift 2

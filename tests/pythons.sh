@@ -1,24 +1,25 @@
 #!/bin/sh
-# Installs the interpreters that the tests profile into target/pythons, from conda-forge. It needs
-# micromamba. A version that is there already is kept.
+# Installs the interpreters that the tests profile into target/pythons.
 set -eu
-folder=$(dirname "$0")/../target/pythons
-mkdir -p "$folder"
-folder=$(realpath "$folder")
-for version in 3.8 3.9 3.10 3.11 3.12 3.13 3.14 3.13t 3.14t 3.7; do
+here=$(dirname "$0")
+pythons=$here/../target/pythons
+for version in 3.7 3.8 3.9 3.10 3.11 3.12 3.13 3.14 3.13t 3.14t; do
     case $version in
     *t) package=python-freethreading=${version%t} ;;
     *) package=python=$version ;;
     esac
-    [ -e "$folder/$version" ] || micromamba create -q -y -p "$folder/$version" -c conda-forge "$package" pip
+    "$here/conda.sh" "pythons/$version" "$package" pip
     # Each test would else spend seconds on its DWARF. The file may be a link into micromamba's cache.
-    program=$(realpath "$folder/$version/bin/python3")
+    program=$(realpath "$pythons/$version/bin/python3")
     objcopy --strip-debug "$program" "$program.new"
     mv "$program.new" "$program"
 done
-for version in 3.10 3.12 3.14; do
-    "$folder/$version/bin/python3" -m pip install -q --disable-pip-version-check --root-user-action ignore --only-binary :all: \
-        gevent uvloop cython anyio
-done
+
+pip_install() {
+    python=$pythons/$1/bin/python3
+    shift
+    "$python" -m pip install -q --disable-pip-version-check --root-user-action ignore --only-binary :all: "$@"
+}
+for version in 3.10 3.12 3.14; do pip_install $version gevent uvloop cython anyio; done
 # It reads back the Parquet files that stackreel writes.
-"$folder/3.12/bin/python3" -m pip install -q --disable-pip-version-check --root-user-action ignore --only-binary :all: duckdb
+pip_install 3.12 duckdb

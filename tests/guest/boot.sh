@@ -23,7 +23,8 @@ if [ "$kernel" = arm64 ]; then
     # Arm's own way of signing pointers is slow to emulate.
     machine="aarch64 -machine virt -cpu max,pauth-impdef=on" serial=ttyAMA0
     image=$(echo "$guest"/arm64/boot/vmlinuz-*)
-    cp -R "$guest/arm64/bin" "$guest/arm64/lib" root
+    root=$PWD/root
+    (cd "$guest/arm64" && cp -R --parents bin lib usr/bin/python3* usr/lib/python3.* "$root")
 else
     machine=x86_64 serial=ttyS0
     image=$(echo "$guest"/boot/vmlinuz-"$kernel".*)

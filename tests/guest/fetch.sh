@@ -1,9 +1,11 @@
 #!/bin/sh
 # Unpacks QEMU, BusyBox and Debian's cloud kernels 5.10, 6.1 and 6.12 into target/guest, for run.sh.
-# With `arm64`, it adds those for a guest of that kind. Nothing is installed, so it needs no root.
+# With `arm64`, it adds those for a guest of that kind, Python for it, and Rust for arm64.sh; that needs micromamba.
+# Nothing is installed, so it needs no root.
 set -eu
-mkdir -p "$(dirname "$0")/../../target/guest"
-cd "$(dirname "$0")/../../target/guest"
+here=$(realpath "$(dirname "$0")")
+mkdir -p "$here/../../target/guest"
+cd "$here/../../target/guest"
 
 # Unpacks packages here, and of a kernel only its image and one module to test with.
 # Words that begin with a dash are apt's options.
@@ -28,27 +30,41 @@ if [ ! -e complete ]; then
     touch complete
 fi
 
-# Linux 5.10 is in Debian 11, whose list of packages is kept apart from the system's.
+# Fetches a list of packages into the folder `lists`, apart from the system's, and sets `apt` to the options that
+# use it. Its arguments are more such options.
+# shellcheck disable=SC2086 # As above.
+use_own_lists() {
+    mkdir -p lists/partial
+    apt="$* -oDir::State::status=/dev/null -oDir::State::Lists=$PWD/lists -oDir::Cache=$PWD/lists"
+    apt-get $apt -o APT::Sandbox::User="$(id -un)" update -qq
+}
+
+# Linux 5.10 is in Debian 11.
 # shellcheck disable=SC2046,SC2086 # As above.
 if [ ! -e bullseye/complete ]; then
-    mkdir -p bullseye/lists/partial
+    mkdir -p bullseye
     echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian bullseye main" >bullseye/sources.list
-    apt="-oDir::Etc::SourceList=$PWD/bullseye/sources.list -oDir::Etc::SourceParts=/dev/null"
-    apt="$apt -oDir::State::status=/dev/null -oDir::State::Lists=$PWD/bullseye/lists -oDir::Cache=$PWD/bullseye/lists"
-    apt-get $apt -o APT::Sandbox::User="$(id -un)" update -qq
+    use_own_lists "-oDir::Etc::SourceList=$PWD/bullseye/sources.list" -oDir::Etc::SourceParts=/dev/null
     unpack $apt $(depends $apt linux-image-cloud-amd64)
-    rm -r bullseye/lists
+    rm -r lists
     touch bullseye/complete
 fi
 
+[ "${1:-}" = arm64 ] || exit 0
+
+# The oldest Rust that the crate declares, so that the build for arm64 tests that too.
+rust=$(sed -n 's/^rust-version = "\(.*\)"/\1.0/p' "$here/../../Cargo.toml")
+"$here/../conda.sh" guest/rust --no-deps "rust=$rust" \
+    "rust-std-aarch64-unknown-linux-gnu=$rust" "rust-std-x86_64-unknown-linux-gnu=$rust"
+
 # shellcheck disable=SC2046,SC2086 # As above.
-if [ "${1:-}" = arm64 ] && [ ! -e arm64/complete ]; then
+if [ ! -e arm64/usr/bin/python3 ]; then
     unpack qemu-system-arm
-    mkdir -p arm64/lists/partial
+    mkdir -p arm64
     cd arm64
-    apt="-oAPT::Architecture=arm64 -oAPT::Architectures=arm64 -oDir::State::status=/dev/null"
-    apt="$apt -oDir::State::Lists=$PWD/lists -oDir::Cache=$PWD/lists"
-    apt-get $apt -o APT::Sandbox::User="$(id -un)" update -qq
-    unpack $apt busybox-static libc6 libgcc-s1 $(depends $apt linux-image-cloud-arm64)
-    touch complete
+    use_own_lists -oAPT::Architecture=arm64 -oAPT::Architectures=arm64
+    unpack $apt busybox-static libc6 libgcc-s1 $(depends $apt linux-image-cloud-arm64) \
+        python3.11-minimal libpython3.11-minimal libexpat1 zlib1g
+    rm -r lists
+    ln -s python3.11 usr/bin/python3
 fi

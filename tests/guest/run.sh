@@ -5,7 +5,7 @@
 # boot.sh runs there, which takes one script at a time.
 # The script runs in a copy of the current folder, and the files that it writes there are copied back.
 # Each PATH is copied to the same place, and so are the libraries that the programs among all these need.
-# An arm64 guest gets only the C library.
+# An arm64 guest gets none of those, but has the C library and Python.
 # Its output and its exit status become this script's. Run fetch.sh first.
 set -eu
 machine=$1 script=$2

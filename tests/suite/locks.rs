@@ -110,7 +110,7 @@ fn only_threads_that_wait_idly_at_one_place_and_never_run_are_hidden() {
             (scratch.stacks(&format!("all-{view}.folded")), scratch.stacks(&format!("{view}.folded")));
         assert_eq!([left.under("pool").total(), left.total()], [0, all.total() - 1000 * MS], "{left}");
     }
-    let listed = String::from_utf8(scratch.read("left.jsonl")).unwrap();
+    let listed = scratch.text("left.jsonl");
     assert!(listed.contains("parked_task") && !listed.contains("pool"), "{listed}");
 }
 

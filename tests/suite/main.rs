@@ -1,6 +1,8 @@
 //! The tests that use the crate from outside: as a library, and through the real command.
 #![expect(clippy::disallowed_methods, clippy::disallowed_types, reason = "tests are at the edge")]
 
+#[cfg(feature = "cli")]
+mod arm64;
 mod calls;
 mod capture;
 #[cfg(feature = "cli")]

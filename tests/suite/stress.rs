@@ -30,7 +30,7 @@ fn launch(scratch: &Scratch, script: &str) -> (Background, String) {
     scratch.write("target.sh", format!("echo $$ >pid.new; mv pid.new pid; {script}"));
     let recorder = scratch.start(STACKREEL, &format!("{} -- sh target.sh", record()));
     eventually(|| scratch.path("pid").exists());
-    (recorder, String::from_utf8(scratch.read("pid")).unwrap().trim().into())
+    (recorder, scratch.text("pid").trim().into())
 }
 
 #[test]

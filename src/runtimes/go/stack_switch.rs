@@ -25,10 +25,14 @@ pub(super) fn caller(
     };
     let is_on_goroutine = (state.low..state.high).contains(&sp);
     if arch == Arch::Aarch64 {
-        // Only the switches for the runtime's own functions are followed here, and not those of cgo.
+        // A callback from C is not followed here.
         return match role {
-            Role::SystemStack | Role::MoreStack if is_on_goroutine => step(callee),
-            Role::SystemStack if !is_exact => resume(state),
+            Role::SystemStack | Role::MoreStack | Role::CallToC if is_on_goroutine => step(callee),
+            // Called on the thread's own stack, `asmcgocall` saves a null goroutine and then its stack pointer.
+            Role::CallToC if !is_exact && memory.word(sp)? == 0 => {
+                step_from(memory.word(sp.wrapping_add(8))?)
+            }
+            Role::SystemStack | Role::CallToC if !is_exact => resume(state),
             _ => None,
         };
     }

@@ -221,7 +221,12 @@ impl ModuleTables {
         };
         let [eh_frame, debug_frame] = &self.cfi;
         if let Some((addresses, rule)) = eh_frame.row(address, context) {
-            let strategy = by_cfi(rule);
+            // On arm64, glibc's `_start` has one instruction before its CFI marks it as a root. Every program begins
+            // with a page fault there.
+            let is_start = addresses == (self.entry.0..self.entry.0.wrapping_add(4))
+                && (eh_frame.row(ElfAddress(addresses.end), context))
+                    .is_some_and(|(_, next)| matches!(next.return_address, Recover::Undefined));
+            let strategy = if is_start { Strategy::Root } else { by_cfi(rule) };
             self.rows.insert(addresses.start, (addresses.end, strategy.clone()));
             return Ok(strategy);
         }

@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use crate::support::*;
 
-const RECORD: &str = "record -o out.folded --stats-json stats.json";
-const SHAPES: &str =
+pub const RECORD: &str = "record -o out.folded --stats-json stats.json";
+pub const SHAPES: &str =
     "--calls quick --calls descend --calls may_jump --calls choose --calls delegate --calls dispatch";
 
 fn built() -> Option<Scratch> {
@@ -25,7 +25,7 @@ fn counts(scratch: &Scratch, function: &str) -> [u64; 2] {
     ["count", "unfinished"].map(|it| calls_of(scratch, function)[it].as_u64().unwrap())
 }
 
-fn assert_shapes(scratch: &Scratch) {
+pub fn assert_shapes(scratch: &Scratch) {
     let found =
         ["quick", "descend", "may_jump", "choose", "delegate", "dispatch"].map(|it| counts(scratch, it));
     assert_eq!(found, [[52, 0], [10, 0], [15, 5], [12, 0], [12, 0], [12, 0]]);

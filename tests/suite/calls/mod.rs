@@ -1,5 +1,5 @@
 //! Timed calls, `--slower-than` and tracepoints.
 
 #[cfg(feature = "cli")]
-mod live;
+pub mod live;
 mod recorded;

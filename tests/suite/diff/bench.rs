@@ -79,7 +79,7 @@ fn the_recipe_for_ci_posts_the_report_and_fails_the_job() {
         git clone -q origin change && cd change && sed -i s/=0/=200/ Makefile &&
         GITHUB_BASE_REF=main GITHUB_STEP_SUMMARY=../summary PULL_REQUEST=7 bash -e ../recipe";
     scratch.shell(job).ends(3, "");
-    let comment = String::from_utf8(scratch.read("comment")).unwrap();
+    let comment = scratch.text("comment");
     assert!(comment.contains("**Failed: `validate`") && comment.contains("| CPU time |"), "{comment}");
     assert_eq!(scratch.read("summary"), comment.as_bytes());
 }

@@ -40,7 +40,7 @@ fn outputs_are_written_though_the_gate_trips_and_hold_names_as_text() {
     let json = scratch.json("d.json");
     assert_eq!((&json["failed"], &json["new"]["whole"]), (&true.into(), &2300.into()));
     assert_eq!(json["functions"][0]["new"]["total"], 803);
-    for picture in ["d.svg", "d.html"].map(|name| String::from_utf8(scratch.read(name)).unwrap()) {
+    for picture in ["d.svg", "d.html"].map(|name| scratch.text(name)) {
         assert!(
             picture.contains("&lt;img src=x") && !picture.contains("<img src=x") && !picture.contains('\x1b')
         );

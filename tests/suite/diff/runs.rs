@@ -104,6 +104,7 @@ fn code_that_got_faster_makes_no_regression_of_the_rest() {
 }
 
 #[test]
+#[ignore = "slow: a hundred benchmarks"]
 fn looking_many_times_keeps_the_rate_of_false_alarms() {
     // With no allowance, so that the test alone decides.
     let (mut machine, strict) = (Machine::new(0.08), Comparison::new().fail_above(0.0));

@@ -11,6 +11,6 @@ mod preloaded;
 #[cfg(feature = "cli")]
 mod probed;
 #[cfg(feature = "cli")]
-mod programs;
+pub mod programs;
 mod summary;
 mod views;

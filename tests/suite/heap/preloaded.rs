@@ -124,7 +124,7 @@ fn forked_workers_are_not_all_sampled_alike() {
         let scratch = built("cc", "");
         let words = "record --heap --heap-interval 20000 --view allocs -o out.jsonl -- ./heap workers";
         assert_quiet(scratch.stackreel(words));
-        let text = String::from_utf8(scratch.read("out.jsonl")).unwrap();
+        let text = scratch.text("out.jsonl");
         let samples = text.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
         let pids: std::collections::HashSet<_> = samples.map(|sample| sample["pid"].as_u64()).collect();
         // Each of 400 has a chance of 39%.

@@ -59,11 +59,11 @@ fn assert_alike(traced: &Traced, command: &str) {
     let (mut ours, mut theirs) = (Sums::new(), Sums::new());
     traced.shell(&format!("rm -rf out log.*; strace -ff -y -s 0 -qq -e signal=none -o log {command}")).ok();
     for log in traced.files().into_iter().filter(|name| name.starts_with("log.")) {
-        of_strace(&String::from_utf8(traced.read(&log)).unwrap(), &traced.folder(), &mut theirs);
+        of_strace(&traced.text(&log), &traced.folder(), &mut theirs);
     }
     let calls = "-trace-families FS -trace-syscalls mmap -no-trace-syscalls getcwd";
     traced.shell(&format!("rm -rf out; $0 io {calls} -mapSize 64MiB -o rows.jsonl -- {command}")).ok();
-    for row in String::from_utf8(traced.read("rows.jsonl")).unwrap().lines() {
+    for row in traced.text("rows.jsonl").lines() {
         let row: serde_json::Value = serde_json::from_str(row).unwrap();
         // An anonymous mapping has no path.
         if let Some(path) = row["path"].as_str() {
@@ -116,7 +116,7 @@ fn assert_counts_alike(traced: &Traced, command: &str) {
             *ours.entry(key).or_default() += calls;
         }
     }
-    assert_eq!(ours, counts_of_strace(&String::from_utf8(traced.read("table")).unwrap()), "{command}");
+    assert_eq!(ours, counts_of_strace(&traced.text("table")), "{command}");
 }
 
 #[test]

@@ -163,7 +163,7 @@ fn in_a_guest_the_oldest_kernels_give_paths_and_stacks() {
             ./stackreel io -trace-families FS,Network -comm files -path .log -fields stack,path -count bytes \
                 -o out.folded -- ./files basics";
         let printed = traced.in_guest(kernel, script, &[]).ok().stdout;
-        let rows = String::from_utf8(traced.read("rows.jsonl")).unwrap();
+        let rows = traced.text("rows.jsonl");
         let path = |row| {
             serde_json::from_str::<serde_json::Value>(row).unwrap()["path"].as_str().unwrap().to_owned()
         };

@@ -86,7 +86,7 @@ fn a_connection_that_was_made_before_the_run_has_its_peer() {
     let Some(traced) = Traced::with_syscalls() else { return };
     let server = traced.serve("./syscalls", "serve");
     let sums = traced.sums(&format!("-pid {} -duration 1 -trace-syscalls write -fields path", server.pid()));
-    let port = String::from_utf8(traced.read("port")).unwrap();
+    let port = traced.text("port");
     assert_eq!(sums.keys().collect::<Vec<_>>(), [&format!("tcp:127.0.0.1:{port}")]);
 }
 

@@ -57,7 +57,7 @@ impl Traced {
     /// The rows, with paths in the folder made relative, and what the program printed.
     pub fn rows(&self, words: &str) -> (Vec<Value>, String) {
         let printed = self.io(&format!("-o rows.jsonl {words}")).stdout;
-        let text = String::from_utf8(self.read("rows.jsonl")).unwrap().replace(&self.folder(), "");
+        let text = self.text("rows.jsonl").replace(&self.folder(), "");
         (text.lines().map(|line| serde_json::from_str(line).unwrap()).collect(), printed)
     }
 

@@ -42,7 +42,7 @@ fn has_whole_named_stacks(go: &str, has_c: bool, flags: &[&str]) {
 
     let source = std::fs::read_to_string(program_source("go_stacks/main.go")).unwrap();
     let line = 1 + source.lines().position(|line| line.ends_with("// the inner call")).unwrap();
-    let samples = String::from_utf8(scratch.read("out.jsonl")).unwrap();
+    let samples = scratch.text("out.jsonl");
     let sample = samples.lines().find(|it| it.contains("main.inner") && it.contains("main.hot")).unwrap();
     let sample: serde_json::Value = serde_json::from_str(sample).unwrap();
     let inner = sample["frames"].as_array().unwrap().iter().find(|it| it["name"] == "main.inner").unwrap();

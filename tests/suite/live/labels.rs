@@ -11,7 +11,7 @@ const UID: &str = "0f3c1a2b-1111-2222-3333-444455556666";
 
 /// For the samples that pass `function`, the distinct values of the labels `keys`.
 fn labels(scratch: &Scratch, function: &str, keys: &[&str]) -> BTreeSet<String> {
-    let text = String::from_utf8(scratch.read("out.jsonl")).unwrap();
+    let text = scratch.text("out.jsonl");
     let samples = text.lines().filter(|line| line.contains(&format!("\"name\":\"{function}\"")));
     let values = |sample: serde_json::Value| {
         keys.iter().map(|key| sample["labels"][key].as_str().unwrap_or("-")).collect::<Vec<_>>().join(" ")

@@ -17,7 +17,7 @@ with_each_source!(page_faults_go_to_the_stacks_that_took_them);
 
 fn with_crowd() -> Scratch {
     let scratch = Scratch::new();
-    Ran::of(scratch.command("cc", "-O2 -pthread -o crowd").arg(program_source("crowd.c"))).ok();
+    scratch.compile("crowd", "cc", "crowd.c", "-O2 -pthread");
     scratch
 }
 

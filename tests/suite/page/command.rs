@@ -16,7 +16,7 @@ fn scratch() -> Scratch {
 
 fn opened(scratch: &Scratch) -> (u32, String) {
     eventually(|| scratch.path("opened").exists());
-    let said = String::from_utf8(scratch.read("opened")).unwrap();
+    let said = scratch.text("opened");
     said.trim_end().split_once(' ').map(|(user, path)| (user.parse().unwrap(), path.into())).unwrap()
 }
 

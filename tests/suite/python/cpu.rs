@@ -124,7 +124,7 @@ with_each_version!(trampolines_neither_cut_stacks_nor_add_frames: v3_12 "3.12", 
 fn trampolines_neither_cut_stacks_nor_add_frames(python: Python) {
     python.scratch.write("run.sh", format!("echo $$ >pid; exec {} -X perf scenes.py calls", python.path));
     assert_no_generated_code(&python, "sh run.sh", "<module>;calls;calls.<locals>.hot");
-    let pid = String::from_utf8(python.scratch.read("pid")).unwrap();
+    let pid = python.scratch.text("pid");
     std::fs::remove_file(format!("/tmp/perf-{}.map", pid.trim())).unwrap();
 }
 

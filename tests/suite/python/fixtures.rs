@@ -69,7 +69,7 @@ fn python_frames_come_back_from_pprof_and_folded_stacks() {
     scratch.stackreel("replay first.folded -o second.folded -o second.txt").ok();
     scratch.stackreel("replay first.pb.gz -o third.folded").ok();
     assert_eq!(scratch.read("second.folded"), scratch.read("first.folded"));
-    assert!(String::from_utf8(scratch.read("second.txt")).unwrap().contains("Shop.weigh (shop.py)\n"));
+    assert!(scratch.text("second.txt").contains("Shop.weigh (shop.py)\n"));
     let frames =
         |name| scratch.stacks(name).matching(|all| all.iter().any(|it| it.starts_with("order (shop.py:")));
     assert!(

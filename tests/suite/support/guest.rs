@@ -11,9 +11,12 @@ use super::{Ran, STACKREEL, Scratch, requires};
 pub const KERNELS: [&str; 2] = ["6.1", "6.12"];
 /// Debian 11's, which gets the second build of the BPF programs.
 pub const OLDER_KERNEL: &str = "5.10";
-const ALL_KERNELS: [&str; 3] = [KERNELS[0], KERNELS[1], OLDER_KERNEL];
+/// Debian 12's 6.1 for arm64.
+pub const ARM64: &str = "arm64";
+const ALL_KERNELS: [&str; 4] = [KERNELS[0], KERNELS[1], OLDER_KERNEL, ARM64];
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+const STACKREEL_FOR_ARM64: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/target/guest/arm64/stackreel");
 
 static GUESTS: [Mutex<Option<Guest>>; ALL_KERNELS.len()] = [const { Mutex::new(None) }; ALL_KERNELS.len()];
 
@@ -31,7 +34,10 @@ impl Guest {
         let guest = Self { folder, _boot_script: boot.spawn().unwrap() };
 
         let scratch = Scratch::new();
-        Ran::of(scratch.command("strip", "-o stackreel").arg(STACKREEL)).ok();
+        match kernel {
+            ARM64 => Ran::of(scratch.command("cp", "").args([STACKREEL_FOR_ARM64, "stackreel"])).ok(),
+            _ => Ran::of(scratch.command("strip", "-o stackreel").arg(STACKREEL)).ok(),
+        };
         guest.run(&scratch, "mv stackreel /bin", &[]).ok();
         guest
     }
@@ -51,6 +57,10 @@ pub fn has_guest() -> bool {
         "tests/guest/fetch.sh to be run",
         std::fs::exists(format!("{ROOT}/target/guest/bullseye/complete")).unwrap(),
     )
+}
+
+pub fn has_arm64_guest() -> bool {
+    requires("tests/guest/arm64.sh to be run", std::fs::exists(STACKREEL_FOR_ARM64).unwrap())
 }
 
 impl Scratch {

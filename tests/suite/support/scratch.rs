@@ -87,6 +87,10 @@ impl Scratch {
         fs::read(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
     }
 
+    pub fn text(&self, name: &str) -> String {
+        String::from_utf8(self.read(name)).unwrap()
+    }
+
     pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
         fs::write(self.path(name), bytes).unwrap();
     }
@@ -99,7 +103,7 @@ impl Scratch {
     }
 
     pub fn stacks(&self, name: &str) -> Stacks {
-        Stacks::parse(str::from_utf8(&self.read(name)).unwrap())
+        Stacks::parse(&self.text(name))
     }
 
     pub fn json(&self, name: &str) -> serde_json::Value {

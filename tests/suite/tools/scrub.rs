@@ -110,7 +110,7 @@ fn no_output_has_a_word_that_was_taken_for_a_return_address() {
     let scratch = Scratch::new();
     scratch.write("raw.reel", capture_of(&recording("app", [Event::Sample(sample)])));
     assert_scrubs(&scratch, "raw.reel");
-    let lines = String::from_utf8(scratch.read("before.jsonl")).unwrap();
+    let lines = scratch.text("before.jsonl");
     assert!(lines.contains("0xc0de") && !lines.contains("5ec2e"), "{lines}");
     scratch.stackreel("replay raw.reel -o out.data").ok();
     assert!(!scratch.read("out.data").windows(3).any(|it| it == [0xe7, 0xc2, 0x5e]));

@@ -97,12 +97,17 @@ impl Isa for Aarch64 {
         frame_pointer.checked_sub_signed(record_of(rule)?.checked_add(size)?)
     }
 
-    /// A frame begins with the return address, and the caller's frame pointer is just below it.
+    /// A frame begins with the return address, and its frame pointer points to the caller's, just below that.
     fn table_rule(&self, role: Role, size: u32) -> Rule {
         let (cfa, size) = (Recover::Is(Base::Register(SP), size.into()), i64::from(size));
         match role {
             Role::SignalReturn => signal_rule(),
-            Role::Injected | Role::FramePointer => plain_rule(cfa, Recover::Undefined, None),
+            Role::Injected => plain_rule(cfa, Recover::Undefined, None),
+            Role::FramePointer => plain_rule(
+                Recover::Is(Base::Register(FP), size + 8),
+                Recover::At(Base::Cfa, -size),
+                Some(Recover::At(Base::Cfa, -size - 8)),
+            ),
             _ if size == 0 => plain_rule(cfa, Recover::Is(Base::Register(LR), 0), None),
             _ => plain_rule(cfa, Recover::At(Base::Cfa, -size), None),
         }

@@ -14,8 +14,7 @@ fn waits_are_traced_at_the_end_of_system_calls_in_a_guest() {
             mkdir /sys/fs/cgroup/own; echo $! >/sys/fs/cgroup/own/cgroup.procs
             ./stackreel --source ebpf --offcpu --cgroup /sys/fs/cgroup/own --duration 3s -o group.folded";
         scratch.in_guest(kernel, script, &[]).ok();
-        let run =
-            |truth| Recorded::read(&scratch, "run.reel", &String::from_utf8_lossy(&scratch.read(truth)));
+        let run = |truth| Recorded::read(&scratch, "run.reel", &scratch.text(truth));
         off_cpu::assert_causes(&run("causes.json"), true);
         off_cpu::assert_locks(&run("locks.json"));
         assert!(!run("locks.json").rows("lock-holders", "holder").is_empty());
@@ -48,7 +47,7 @@ fn a_user_of_stock_debian_gets_wall_time_and_is_told_how_to_get_more_in_a_guest(
             echo 0 >/proc/sys/kernel/yama/ptrace_scope
             user './stackreel dump --pid $(cat pid) -o all.folded'"#;
         scratch.in_guest(KERNELS[0], script, &[]).ends(0, "perf_event_paranoid");
-        let text = |name| String::from_utf8(scratch.read(name)).unwrap();
+        let text = |name| scratch.text(name);
         assert!(text("off-cpu.txt").starts_with("error: ") && text("off-cpu.txt").contains("paranoid=2"));
         assert!(text("yama.txt").contains("kernel.yama.ptrace_scope=0"), "{}", text("yama.txt"));
         assert_eq!(scratch.stacks("all.folded").whole().under("parked").total(), 2);
@@ -65,8 +64,7 @@ fn waits_and_blocked_threads_have_whole_stacks_in_a_guest_with_an_older_kernel()
                 ./waits serve >ready & until [ -s ready ]; do sleep 0.1; done; sleep 0.5; kill $!' >all.sh
             ./stackreel --source ebpf --offcpu --locks --wall --sample-rate 9 --kernel-stacks -o run.reel -- sh all.sh";
         scratch.in_guest(OLDER_KERNEL, script, &[]).ok();
-        let run =
-            |truth| Recorded::read(&scratch, "run.reel", &String::from_utf8_lossy(&scratch.read(truth)));
+        let run = |truth| Recorded::read(&scratch, "run.reel", &scratch.text(truth));
         off_cpu::assert_causes(&run("causes.json"), true);
         let locks = run("locks.json");
         assert_eq!(main_label(&locks.rows("mutex", "contend"), "lock"), "lock");

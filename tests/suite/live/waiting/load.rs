@@ -122,7 +122,7 @@ fn a_full_ring_is_reported_and_costs_no_time() {
         recorder.signal(Signal::CONT);
         assert!(recorder.0.wait().unwrap().success());
 
-        let printed = String::from_utf8(scratch.read("printed")).unwrap();
+        let printed = scratch.text("printed");
         let each = printed
             .lines()
             .map(|line| serde_json::from_str::<Value>(line).unwrap()["member"]["off"].as_i64());

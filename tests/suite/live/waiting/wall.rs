@@ -42,7 +42,7 @@ fn looks_are_unevenly_spaced_and_counted_also_in_a_replay() {
     let outputs = "-o run.reel -o run.jsonl --stats-json live.json";
     let ran =
         scratch.stackreel(&format!("record --wall --sample-rate 50 -d 1 --pid {} {outputs}", server.pid()));
-    let lines = String::from_utf8(scratch.read("run.jsonl")).unwrap();
+    let lines = scratch.text("run.jsonl");
     let samples = lines.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
     let of_main = samples.filter(|sample| sample["tid"] == server.pid());
     let gaps: Vec<_> = of_main.map(|sample| sample["values"]["wall"].as_u64().unwrap()).collect();
