@@ -1,14 +1,34 @@
-//! What the agent and the scheduler's metrics cost. These need root, perf, curl and python3.
+//! What the agent and the scheduler's metrics cost. These need root, perf, curl and python3, and `mixed`
+//! needs Go, Ruby, PHP, Node.js and a JDK too.
 
 use crate::bench::Bench;
 
 /// Runs `script` in a PID namespace, beside a server that takes every request. `agent ARG…` starts
 /// one on all of the namespace, and `metric NAME` reads one of its metrics.
-fn with_agent(bench: &Bench, script: &str) -> Vec<f64> {
+fn in_namespace(bench: &Bench, script: &str) -> String {
     let script = format!("{}\n{script}", include_str!("fleet.sh"));
     bench.run(&format!("cat >fleet.sh <<'FLEET'\n{script}\nFLEET"));
-    let printed = bench.run("unshare --pid --fork --mount-proc --net bash -e fleet.sh");
-    printed.split_whitespace().map(|word| word.parse().unwrap()).collect()
+    bench.run("unshare --pid --fork --mount-proc --net bash -e fleet.sh")
+}
+
+/// As [`in_namespace`], for a script that prints numbers.
+fn with_agent(bench: &Bench, script: &str) -> Vec<f64> {
+    in_namespace(bench, script).split_whitespace().map(|word| word.parse().unwrap()).collect()
+}
+
+/// The agent's cost beside 1,000 services in seven languages, which together keep about one core busy.
+fn mixed(bench: &Bench, intervals: u32, seconds: u32) -> String {
+    let settings = format!("INTERVALS={intervals} SECONDS_EACH={seconds} BUSY_MS=14");
+    let rows = in_namespace(bench, &format!("{settings}\n{}", include_str!("fleet_mixed.sh")));
+    format!("at 19 Hz, by interval:\n{}", rows.trim_end())
+}
+
+pub fn mixed_minute(bench: &Bench) -> String {
+    mixed(bench, 2, 30)
+}
+
+pub fn mixed_hour(bench: &Bench) -> String {
+    mixed(bench, 12, 300)
 }
 
 pub fn agent(bench: &Bench) -> String {
@@ -56,7 +76,7 @@ pub fn first_sample(bench: &Bench) -> String {
     format!("{:.2} s after the start, with 1,000 processes", times[1] - times[0])
 }
 
-/// It takes 20 minutes, so it runs only when it is named.
+/// It takes 20 minutes.
 pub fn churn(bench: &Bench) -> String {
     let script = "
         cc -O2 -o brief -x c - <<<'int main(void) { for (volatile int i = 0; i < 500000; i++) {} }'

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Starts a server that takes every request, in a network namespace that has nothing else.
 ip link set lo up
-python3 - >/dev/null 2>&1 <<'END' &
+/usr/bin/python3 - >/dev/null 2>&1 <<'END' &
 from http.server import BaseHTTPRequestHandler, HTTPServer
 class Store(BaseHTTPRequestHandler):
     def do_POST(self) -> None:

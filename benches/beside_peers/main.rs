@@ -1,6 +1,6 @@
 //! Measures stackreel beside the tools that it replaces, in one run. See `docs/performance.md`.
 //!
-//! `cargo bench` runs all parts but `churn`, and `cargo bench -- NAME` those whose names contain NAME.
+//! `cargo bench` runs all parts but those in `LONG`, and `cargo bench -- NAME` those whose names contain NAME.
 #![expect(clippy::disallowed_methods, reason = "a benchmark is at the edge")]
 
 mod bench;
@@ -44,6 +44,8 @@ const PARTS: &[(&str, Part)] = &[
     ("io-many-files", files::many_files),
     ("scheduler", fleet::scheduler),
     ("agent", fleet::agent),
+    ("mixed-minute", fleet::mixed_minute),
+    ("mixed-hour", fleet::mixed_hour),
     ("excluded", fleet::excluded),
     ("first-sample", fleet::first_sample),
     ("churn", fleet::churn),
@@ -77,11 +79,13 @@ const PARTS: &[(&str, Part)] = &[
     ("gate", gate::error_rates),
 ];
 
+const LONG: [&str; 2] = ["churn", "mixed-hour"];
+
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let bench = Bench::new();
     for (name, part) in PARTS {
-        if (wanted.is_empty() && *name != "churn") || wanted.iter().any(|word| name.contains(word)) {
+        if (wanted.is_empty() && !LONG.contains(name)) || wanted.iter().any(|word| name.contains(word)) {
             println!("{name:16} {}", part(&bench));
         }
     }
