@@ -108,6 +108,7 @@ impl ModuleSymbols {
         let Some((symbols, companions)) = &mut self.symbols else { return Ok((Vec::new(), self.unnamed)) };
         let check = |symbols: &ElfSymbols| symbols.check().and_then(|()| companions.check());
         check(symbols)?;
+        symbols.expect_lookups(offsets.len());
         let found = offsets.iter().map(|it| (*it, symbols.symbols(*it)));
         let found = found.filter(|(_, symbols)| !symbols.is_empty()).collect();
         check(symbols)?;

@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use lru::LruCache;
 use parking_lot::Mutex;
@@ -23,6 +24,8 @@ use crate::unwind::{FunctionRanges, unwind_tables};
 /// How many modules' symbols stay parsed, and how much debug information they may have together.
 const MAX_PARSED: usize = 64;
 const MAX_PARSED_BYTES: u64 = 1 << 30;
+/// Those that no request has needed for this long are dropped, since a long run meets ever fewer new addresses.
+const MAX_IDLE: Duration = Duration::from_secs(120);
 /// How many modules' ranges of functions stay indexed.
 const MAX_INDEXED: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 const MAX_UNFETCHED: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
@@ -34,7 +37,8 @@ const MAX_UNFETCHED: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
 /// capture replays alike on every machine.
 pub struct LocalResolver {
     finder: FileFinder,
-    parsed: Mutex<LruCache<ModuleId, ModuleSymbols>>,
+    /// Each with the time of its last use.
+    parsed: Mutex<LruCache<ModuleId, (ModuleSymbols, Instant)>>,
     ranges: Mutex<LruCache<ModuleId, Arc<FunctionRanges>>>,
     /// Each module's latest failed fetch, so that a poll need not parse the module again.
     unfetched: Mutex<LruCache<ModuleId, FetchFailure>>,
@@ -123,13 +127,14 @@ impl LocalResolver {
     fn keep(&self, module: ModuleId, parsed: ModuleSymbols) {
         let mut all = self.parsed.lock();
         let mut bytes =
-            all.iter().map(|(_, it)| it.estimated_bytes()).sum::<u64>() + parsed.estimated_bytes();
-        while (all.len() >= MAX_PARSED || bytes > MAX_PARSED_BYTES)
-            && let Some((_, oldest)) = all.pop_lru()
+            all.iter().map(|(_, (it, _))| it.estimated_bytes()).sum::<u64>() + parsed.estimated_bytes();
+        while let Some((_, (_, used))) = all.peek_lru()
+            && (all.len() >= MAX_PARSED || bytes > MAX_PARSED_BYTES || used.elapsed() > MAX_IDLE)
+            && let Some((_, (oldest, _))) = all.pop_lru()
         {
             bytes -= oldest.estimated_bytes();
         }
-        all.put(module, parsed);
+        all.put(module, (parsed, Instant::now()));
     }
 
     fn names(
@@ -143,7 +148,7 @@ impl LocalResolver {
         if is_poll && self.unfetched.lock().get(&module.id).is_some_and(|it| self.finder.still_fails(it)) {
             return (Vec::new(), None);
         }
-        let mut known = self.parsed.lock().pop(&module.id).filter(|_| !is_poll);
+        let mut known = self.parsed.lock().pop(&module.id).map(|(it, _)| it).filter(|_| !is_poll);
         // If a file changes during the first attempt, the second parses the files anew.
         for _ in 0..2 {
             let mut parsed =
@@ -186,5 +191,23 @@ impl Resolver for LocalResolver {
         warnings.extend(self.finder.fetcher.iter().flat_map(|fetcher| fetcher.warnings()));
         let answer = answer.inspect_err(|error| warnings.push(unreadable_file(&need.module().path, error)));
         answer.ok().flatten().unwrap_or_else(|| need.not_found())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_symbols_that_are_in_use_stay_parsed() {
+        let resolver = LocalResolver::default();
+        let [idle, used, new] =
+            ["/a", "/b", "/c"].map(|path| Module::new(path, &[], ModuleStorage::Unavailable));
+        let ask = |module| resolver.names(module, &[FileOffset(0)], &[], &mut Vec::new());
+        ask(&idle);
+        ask(&used);
+        resolver.parsed.lock().peek_mut(&idle.id).unwrap().1 -= 2 * MAX_IDLE;
+        ask(&new);
+        assert_eq!([idle, used, new].map(|it| resolver.parsed.lock().contains(&it.id)), [false, true, true]);
     }
 }

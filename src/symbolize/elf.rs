@@ -84,6 +84,11 @@ impl ElfSymbols {
         self.files.iter().try_for_each(|file| file.contents.check())
     }
 
+    /// Prepares for a batch of `count` offsets. An agent asks for a few at a time, and so never holds all names.
+    pub(crate) fn expect_lookups(&mut self, count: usize) {
+        self.tables.iter_mut().for_each(|table| table.expect_lookups(count));
+    }
+
     /// The functions at `offset`, innermost first; none if no symbol's range holds it.
     pub(crate) fn symbols(&mut self, offset: FileOffset) -> Vec<Symbol> {
         let Some(address) = Segment::translate(&self.files[0].code, offset) else { return Vec::new() };

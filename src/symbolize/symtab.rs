@@ -199,6 +199,11 @@ impl Functions {
         Self { reach: reach.collect(), section, names: FxHashMap::default() }
     }
 
+    /// Prepares for `count` calls of [`find`](Self::find).
+    pub(super) fn expect_lookups(&mut self, count: usize) {
+        self.section.expect_reads(count);
+    }
+
     /// The name of every function.
     pub(super) fn all_names(&mut self) -> impl Iterator<Item = String> {
         self.section.load_names();
@@ -218,7 +223,6 @@ impl Functions {
 
     /// The innermost symbol whose range holds `address`.
     pub(super) fn find(&mut self, address: ElfAddress) -> Option<TableSymbol> {
-        self.section.expect_reads(self.names.len());
         let before = self.section.symbols.partition_point(|symbol| symbol.start <= address.0);
         let candidates = self.section.symbols[..before].iter().zip(&self.reach[..before]).rev();
         let candidates = candidates.take_while(|(_, reach)| address.0 < **reach).map(|(symbol, _)| symbol);

@@ -33,11 +33,22 @@ pub fn spare_address_space() {
     }
 }
 
-/// Huge pages make a replay faster, but cost tens of MiB, which a run beside its target should not take.
-pub fn avoid_huge_pages() {
+/// Huge pages and a reserve of free memory make a replay faster, but cost tens of MiB, which a run beside its
+/// target should not take. By default mimalloc gives back only whole huge pages.
+pub fn spare_memory() {
+    const LEAST_KIB: libc::c_long = 64;
+    const AT_ONCE_KIB: libc::c_long = 1024;
+    mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_min_size, LEAST_KIB);
+    mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, AT_ONCE_KIB);
     if prctl::get_thp_disable() == Ok(false) {
         HAS_DISABLED_THP.store(prctl::set_thp_disable(true).is_ok(), Relaxed);
     }
+}
+
+/// Gives all free memory back to the kernel. mimalloc does that only while it is busy, and to do it at each free
+/// would cost page faults for each deep stack.
+pub fn release_free_memory() {
+    mimalloc::collect(true);
 }
 
 /// A command for `program`, which gets the THP setting that this process started with.
@@ -62,8 +73,7 @@ impl HeapTrimmer {
         /// After fewer samples, it would cost more time than the memory is worth.
         const MANY_SAMPLES: u64 = 100_000;
         if self.samples >= MANY_SAMPLES {
-            // SAFETY: any thread may call it at any time.
-            unsafe { mimalloc::sys::mi_collect(true) };
+            release_free_memory();
         }
     }
 }

@@ -106,7 +106,7 @@ impl Cli {
 
     pub fn run(self) -> Result<ExitCode> {
         if !matches!(self.subcommand, Subcommand::Replay(_) | Subcommand::Diff(_)) {
-            allocator::avoid_huge_pages();
+            allocator::spare_memory();
         }
         match self.subcommand {
             Subcommand::Record(args) => record::run(*args),

@@ -11,6 +11,7 @@ use stackreel::sources::{Live, LiveSource, Target};
 
 use super::child;
 use super::signals::{self, Signal, Signals};
+use crate::allocator::release_free_memory;
 
 /// A Ctrl-C this soon after the first signal is taken for the same request.
 const REPEAT_DELAY: Duration = Duration::from_secs(1);
@@ -98,6 +99,8 @@ pub struct Supervisor {
 impl Supervisor {
     /// For a live run, which a signal ends early with complete outputs.
     pub fn live(child: Option<Child>) -> io::Result<Self> {
+        // Loading BPF programs has parsed all of the kernel's types.
+        release_free_memory();
         Ok(Self { signals: Some(Signals::catch()?), child, ends_with_child: false, stopped_by: None })
     }
 
@@ -121,6 +124,9 @@ impl Supervisor {
     ) -> Result<()> {
         let period = if self.ends_with_child { period.min(CHILD_PERIOD) } else { period };
         while !handle.wait_timeout(period) {
+            if self.is_live() {
+                release_free_memory();
+            }
             let phase = self.take_signals();
             let action = tick(phase)?;
             if action == Action::Terminate {

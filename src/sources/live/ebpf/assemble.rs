@@ -21,6 +21,8 @@ use crate::sources::live::sampling::stackless;
 /// from this size on are remembered, and shared between samples: rustc has 600 KB under `main`.
 const LARGE_PIECE_BYTES: usize = 4 << 10;
 const REMEMBERED_PIECES: NonZeroUsize = NonZeroUsize::new(512).unwrap();
+/// A piece is forgotten once no sample has had it for this long.
+const REMEMBERED_NANOSECONDS: u64 = 1_000_000_000;
 
 #[derive(Default)]
 struct Parts {
@@ -51,8 +53,8 @@ impl RingSample {
 pub(crate) struct Assembler {
     /// By thread, each of which writes one sample at a time. `pieces` counts down.
     unfinished: FxHashMap<u32, (Sample, Parts)>,
-    /// By pid and address.
-    remembered: LruCache<(u32, u64), MemoryRange>,
+    /// By pid and address, each with the time of its last use.
+    remembered: LruCache<(u32, u64), (MemoryRange, Time)>,
     /// The time of the latest sample that was begun.
     pub latest: Time,
     runtimes: RecordReader,
@@ -129,7 +131,12 @@ impl Assembler {
         if bytes.len() < LARGE_PIECE_BYTES {
             return copy();
         }
-        let range = self.remembered.get_or_insert_mut((pid, address), copy);
+        let oldest = Time(self.latest.0.saturating_sub(REMEMBERED_NANOSECONDS));
+        while self.remembered.peek_lru().is_some_and(|(_, (_, used))| *used < oldest) {
+            self.remembered.pop_lru();
+        }
+        let (range, used) = self.remembered.get_or_insert_mut((pid, address), || (copy(), oldest));
+        *used = self.latest;
         if range.bytes() != bytes {
             *range = copy();
         }
@@ -190,13 +197,13 @@ mod tests {
     }
 
     #[test]
-    fn a_large_piece_is_shared_only_while_it_stays_the_same() {
+    fn a_large_piece_is_shared_only_while_it_stays_the_same_and_in_use() {
         let mut assembler = Assembler::new(RuntimeTable::default());
-        let [first, same, changed] = [1, 1, 2].map(|byte| {
-            assembler.add(&begin(0, 5, 1));
+        let [first, same, changed, late] = [(1, 0), (1, 1), (2, 2), (2, 4)].map(|(byte, seconds)| {
+            assembler.add(&begin(0, seconds * 1_000_000_000, 1));
             ranges(assembler.add(&piece(0, 4096, &[byte; LARGE_PIECE_BYTES]))).remove(0)
         });
-        assert!(first.is_shared_with(&same));
+        assert!(first.is_shared_with(&same) && !changed.is_shared_with(&late));
         assert_eq!((first.bytes()[0], changed.bytes()[0]), (1, 2));
     }
 }

@@ -97,8 +97,12 @@ impl Object {
             .override_global("config", bytemuck::bytes_of(&config), true)
             .map_max_entries("ring", config.ring_bytes as u32)
             .load(object.for_kernel()?)?;
+        // It holds the kernel's types, which take 20 MiB.
+        drop(loader);
 
-        let Map::RingBuf(ring) = map(&mut loaded, "ring")? else { return Err("the ring is no ring".into()) };
+        let Map::RingBuf(ring) = map(&mut loaded, "ring")? else {
+            return Err("the map `ring` is not a ring buffer".into());
+        };
         let mut runtime_maps = RuntimeMaps::default();
         for (runtime, name) in BUILT_IN.iter().filter_map(|it| Some((it.name(), it.bpf_map()?))) {
             runtime_maps.insert(runtime, RawHashMap::new(map(&mut loaded, name)?)?);
@@ -146,7 +150,7 @@ impl Object {
         Ok(())
     }
 
-    /// Says whether `is_excluded` is true of `pid`. If that fails, the process's samples only cost more.
+    /// Has the programs skip `pid`, or sample it again. If that fails, the process's samples only cost more.
     pub(crate) fn exclude(&mut self, pid: u32, is_excluded: bool) {
         let map = self.loaded.map_mut("targets").filter(|_| !self.marks_targets);
         if let Some(Ok(mut marks)) = map.map(Array::<_, u64>::try_from)
