@@ -11,6 +11,10 @@ struct code_place {
     u64 start, file_start;
 };
 
+INLINE u32 program_key(struct mm_struct *memory, u64 code_start) {
+    return (READ(memory->end_code) - code_start) | BY_PROGRAM;
+}
+
 /* The current process's value in `map`, which begins with a `code_place`, and how far the runtime's addresses
  * are from those of its file. Two cases are known before the reader has heard of the process: a program that
  * has been met before, and a child, which has its parent's runtime. Another program may have as much code, so
@@ -19,7 +23,7 @@ INLINE void *runtime_of(void *map, u32 pid, u64 *bias) {
     struct task_struct *task = (struct task_struct *)bpf_get_current_task();
     struct mm_struct *memory = READ(task->mm);
     u64 code_start = READ(memory->start_code);
-    u32 key = (READ(memory->end_code) - code_start) | BY_PROGRAM;
+    u32 key = program_key(memory, code_start);
     struct code_place *code = bpf_map_lookup_elem(map, &key);
     if (code) {
         *bias = code_start - code->file_start;
@@ -45,7 +49,7 @@ INLINE void *runtime_of(void *map, u32 pid, u64 *bias) {
 /* Whether any task's process is known to `map`, by its program or its pid. */
 INLINE int has_runtime(void *map, struct task_struct *task) {
     struct mm_struct *memory = READ(task->mm);
-    u32 key = (READ(memory->end_code) - READ(memory->start_code)) | BY_PROGRAM;
+    u32 key = program_key(memory, READ(memory->start_code));
     if (bpf_map_lookup_elem(map, &key)) {
         return 1;
     }

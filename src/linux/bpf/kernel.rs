@@ -54,6 +54,13 @@ impl Kernel {
         Err(io::Error::other(lacks))
     }
 
+    /// Each tracepoint has a type in the kernel's BTF, which unlike tracefs is always there to be read.
+    pub(crate) fn has_tracepoint(&self, name: &str) -> Loading<bool> {
+        const BTF_KIND_TYPEDEF: u32 = 8;
+        let kind = BTF_KIND_TYPEDEF.try_into()?;
+        Ok(self.btf()?.id_by_type_name_kind(&format!("btf_trace_{name}"), kind).is_ok())
+    }
+
     /// The kernel's BTF. It is parsed on first use, since only some kinds of program need it.
     pub(crate) fn btf(&self) -> Loading<&Btf> {
         if let Some(btf) = self.0.get() {

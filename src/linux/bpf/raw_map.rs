@@ -15,7 +15,9 @@ pub(crate) struct RawHashMap {
 
 impl RawHashMap {
     pub(crate) fn new(map: Map) -> Loading<Self> {
-        let (Map::HashMap(map) | Map::LruHashMap(map)) = map else { return Err("it is no hash map".into()) };
+        let (Map::HashMap(map) | Map::LruHashMap(map)) = map else {
+            return Err("it is not a hash map".into());
+        };
         let info = map.info()?;
         if info.key_size() != 4 {
             return Err("its keys are not of four bytes".into());

@@ -8,6 +8,7 @@ pub(crate) mod residency;
 pub(crate) mod thread_state;
 
 use std::ffi::CStr;
+use std::io::Read;
 use std::path::Path;
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
@@ -25,9 +26,17 @@ pub(crate) use thread_state::{State, SystemCall, ThreadState};
 use crate::formats::perf::MappedFile;
 use crate::pipeline::Task;
 
+/// These files claim a size of 0, from which `fs::read` would work its way up in many small reads.
+#[expect(clippy::disallowed_types, reason = "the edge at which `/proc` is read")]
+pub(crate) fn read_bytes(path: impl AsRef<Path>, max_bytes: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(4096);
+    fs::File::open(path)?.take(max_bytes).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
 /// Names from a target need not be UTF-8.
 fn read_text(path: impl AsRef<Path>) -> io::Result<String> {
-    Ok(String::from_utf8_lossy(&fs::read(path)?).into_owned())
+    Ok(String::from_utf8_lossy(&read_bytes(path, u64::MAX)?).into_owned())
 }
 
 fn numbered_entries(folder: &str) -> Vec<u32> {
@@ -137,7 +146,7 @@ pub(crate) fn inner_tid(tid: u32) -> Option<(bool, u32)> {
 
 /// The executable mappings, read through one thread, since a main thread that has exited shows none.
 pub(crate) fn mappings(task: Task) -> io::Result<Vec<MappedFile>> {
-    Ok(parse_maps(&fs::read(format!("/proc/{}/maps", task.tid))?).collect())
+    Ok(parse_maps(&read_bytes(format!("/proc/{}/maps", task.tid), u64::MAX)?).collect())
 }
 
 pub(crate) fn cgroups(pid: u32) -> Option<String> {

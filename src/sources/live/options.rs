@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 use super::calls::{self, Tracepoint};
 use super::open::{CustomOpen, open_samplers};
 use super::processes::selection::{Selection, Selector};
-use super::processes::{Tracker, kernel};
+use super::processes::{Labeller, Tracker, kernel};
 use super::runtimes::RuntimeTable;
 use super::sampling::{LiveError, Plan, Scope, Setup, Target, perf_scope};
 use super::waiting::Limits;
@@ -27,6 +27,8 @@ use crate::sources::{Counter, IoOptions};
 const MAX_RATE: u32 = 100_000;
 const DEFAULT_RATE: NonZeroU32 = NonZeroU32::new(99).unwrap();
 const DEFAULT_STACK_BYTES: usize = 1 << 20;
+/// From this many nanoseconds between samples on, most brief processes get none.
+const SPARSE_PERIOD: u64 = 10_000_000;
 
 const WITHOUT_EBPF: &str = "sampling with plain perf events, which cut deep stacks; cannot use eBPF";
 const NO_KERNEL_STACKS: &str =
@@ -319,12 +321,11 @@ impl Live {
         if plan.kernel_stacks {
             kernel::describe(epoch.0, events);
         }
-        let (scope, enricher) =
-            (plan.scope.clone(), self.enricher.clone().unwrap_or(Arc::new(ContainerLabels)));
-        let mut tracker =
-            Tracker::new(plan.runtimes.clone(), scope, enricher, self.chosen_command_lines(), epoch, events);
-        tracker.selection = self.selection.clone();
-        tracker.housekeep(epoch.0, events);
+        let enricher = self.enricher.clone().unwrap_or(Arc::new(ContainerLabels));
+        let labeller = Labeller::new(enricher, self.chosen_command_lines());
+        let mut tracker = Tracker::new(plan.runtimes.clone(), plan.scope.clone(), labeller, epoch, events);
+        (tracker.selection, tracker.labels_lazily) = (self.selection.clone(), plan.is_sparse);
+        tracker.read_all_jit_files(epoch.0, events);
         tracker
     }
 
@@ -341,7 +342,17 @@ impl Live {
         let (period, runtimes) =
             (period(self.rate.unwrap_or(DEFAULT_RATE))?, RuntimeTable::new(&self.runtimes));
         let kernel_stacks = self.kernel_stacks;
-        Ok(Plan { scope, chosen, cpus, online, period, stack_bytes, kernel_stacks, runtimes })
+        Ok(Plan {
+            scope,
+            chosen,
+            cpus,
+            online,
+            period,
+            stack_bytes,
+            kernel_stacks,
+            is_sparse: false,
+            runtimes,
+        })
     }
 
     /// Runs `open` with eBPF. The inner error means to go on without it, and has the cause if it was tried.
@@ -381,6 +392,11 @@ impl Live {
     }
 
     fn open_with(&self, plan: &Plan, kernel: Option<&Kernel>, warnings: Vec<String>) -> Opened<LiveSource> {
+        let is_sparse = kernel.is_some()
+            && matches!(plan.scope, Scope::All)
+            && plan.period >= SPARSE_PERIOD
+            && self.chosen_modes().eq([Mode::OnCpu]);
+        let plan = &Plan { is_sparse, ..plan.clone() };
         let mut setup =
             Setup { plan, kernel, views: self.views(), samplers: Vec::new(), warnings, polls_proc: false };
         let side_band = open_samplers(self, &mut setup)?;

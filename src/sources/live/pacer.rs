@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+use super::sampling::Setup;
 use crate::linux::clock::{self, now};
 use crate::pipeline::{Budget, Event, Governor, Processes, Time, View, ViewId};
 
@@ -54,15 +55,16 @@ pub(super) struct Pacer {
 
 impl Pacer {
     /// `None` if there is nothing to pace.
-    pub(super) fn new(pacing: Pacing, views: &[View], has_ebpf: bool) -> Option<Self> {
+    pub(super) fn new(pacing: Pacing, setup: &Setup<'_>) -> Option<Self> {
         let (budget, moves_timers) = match pacing {
             Pacing::Fixed => return None,
             Pacing::Outside(budget) => (budget, false),
             Pacing::All(budget) => (budget, true),
         };
-        let find = |name| views.iter().position(|view| view.name == name).map(|it| ViewId(it as u32));
-        let (wall, on_cpu) = (find(View::WALL), find(View::ON_CPU));
-        let leading = if moves_timers { on_cpu.or(wall) } else { wall.or(on_cpu.filter(|_| !has_ebpf)) }?;
+        let Setup { views, kernel, .. } = setup;
+        let (wall, on_cpu) = (setup.find_view(View::WALL), setup.find_view(View::ON_CPU));
+        let leading =
+            if moves_timers { on_cpu.or(wall) } else { wall.or(on_cpu.filter(|_| kernel.is_none())) }?;
         let governor = Governor::new(budget, Duration::from_nanos(views[leading.0 as usize].period), now());
         Some(Self {
             governor: if moves_timers { governor } else { governor.slowing_gradually() },

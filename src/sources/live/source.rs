@@ -28,6 +28,9 @@ const SHORTEST_WAIT: Duration = Duration::from_millis(1);
 /// pipeline's thread costs as much as one poll.
 const MAX_BATCHED: usize = 512;
 
+/// For the same reason, the events of a [sparse](super::sampling::Plan::is_sparse) run are batched for this long.
+const SPARSE_BATCH: Duration = Duration::from_millis(250);
+
 const HOTPLUG: &str =
     "a CPU came online during the run, and up to a second of its time is not in the profile";
 
@@ -54,6 +57,7 @@ pub struct LiveSource {
     ends: Option<Time>,
     drained: Time,
     ticked: Time,
+    is_sparse: bool,
     is_sampling: bool,
     is_paused: bool,
     is_stopped: bool,
@@ -77,6 +81,7 @@ fn wake_ups(samplers: &[Box<dyn Sampler>], side_band: &SideBand) -> io::Result<O
 
 impl LiveSource {
     pub(super) fn new(options: &Live, setup: Setup<'_>, side_band: SideBand) -> Result<Self, LiveError> {
+        let pacer = Pacer::new(options.chosen_pacing(), &setup);
         let Setup { plan, kernel, views, mut samplers, warnings, .. } = setup;
         let (subject, lifetime) = (plan.scope.subject(), plan.scope.lifetime());
         let mut found = Vec::new();
@@ -94,7 +99,6 @@ impl LiveSource {
         };
         let arch = std::env::consts::ARCH.into();
         let run = Run { subject: subject.clone(), wall_time, arch, ..Run::new(name, begins) };
-        let pacer = Pacer::new(options.chosen_pacing(), &views, kernel.is_some());
         let mut empty = options.custom_open.is_none().then(|| EmptyRun::new(plan, options));
         empty.iter_mut().for_each(|it| it.observe(&found));
         let views = views.into_iter().map(|view| Event::View(Box::new(view)));
@@ -116,6 +120,7 @@ impl LiveSource {
             ends: options.duration.map(|duration| begins.after(duration)),
             drained: Time(0),
             ticked: begins,
+            is_sparse: plan.is_sparse,
             is_sampling: false,
             is_paused: false,
             is_stopped: false,
@@ -155,7 +160,7 @@ impl LiveSource {
         let should_sample = !self.is_paused && !self.is_stopped && now() >= self.begins;
         if should_sample && !self.is_sampling {
             self.start(|_| true)?;
-            self.pace_from(self.pacer.as_ref().map_or(self.period, Pacer::period));
+            self.resume_pacing();
         } else if self.is_sampling && !should_sample {
             self.stop();
         }
@@ -189,7 +194,7 @@ impl LiveSource {
         self.start(is_due)
     }
 
-    /// Takes in the CPUs that have come online.
+    /// Extends the side band and the samplers to the CPUs that have come online.
     fn follow_cpus(&mut self) -> io::Result<()> {
         let arrivals = self.hotplug.arrivals(now());
         if arrivals.is_empty() {
@@ -198,9 +203,13 @@ impl LiveSource {
         self.side_band.reopen(&arrivals, &self.tracker.threads())?;
         self.pending.push((now(), Report::Gap(HOTPLUG)));
         self.restart(|it| it.is_per_cpu())?;
-        self.pace_from(self.pacer.as_ref().map_or(self.period, Pacer::period));
+        self.resume_pacing();
         self.wake_ups = wake_ups(&self.samplers, &self.side_band)?;
         Ok(())
+    }
+
+    fn resume_pacing(&mut self) {
+        self.pace_from(self.pacer.as_ref().map_or(self.period, Pacer::period));
     }
 
     fn pace_from(&mut self, period: u64) {
@@ -210,7 +219,7 @@ impl LiveSource {
         }
     }
 
-    /// Moves the rate, if it is to keep to a budget and that is due.
+    /// Changes the rate to keep to the budget, if there is one and a step is due.
     fn adapt(&mut self) -> io::Result<()> {
         let Some(pacer) = self.pacer.as_mut().filter(|_| self.is_sampling) else { return Ok(()) };
         let in_kernel = || self.samplers.iter().map(|it| it.cost()).sum();
@@ -237,10 +246,12 @@ impl LiveSource {
 
     /// Whether the events that are ready may be batched with those of a later read.
     fn may_batch(&self) -> bool {
-        let Some(due) = self.delivered.map(|time| time.after(LONGEST_WAIT)) else { return false };
+        let Some(delivered) = self.delivered else { return false };
+        let due = delivered.after(LONGEST_WAIT);
         let looks_sooner =
             self.samplers.iter().any(|it| it.deadline().is_some_and(|next| next.max(now()) < due));
-        looks_sooner && self.ready.len() < MAX_BATCHED && !self.is_stopped && !self.is_ending()
+        let is_early = looks_sooner || (self.is_sparse && now() < delivered.after(SPARSE_BATCH));
+        is_early && self.ready.len() < MAX_BATCHED && !self.is_stopped && !self.is_ending()
     }
 
     fn wait(&self) {
@@ -310,7 +321,7 @@ impl LiveSource {
             empty.observe(&self.ready[earlier..]);
             self.ready.extend(empty.explain(self.begins..end).into_iter().map(Event::Warning));
         }
-        self.tracker.housekeep(end, &mut self.ready);
+        self.tracker.read_all_jit_files(end, &mut self.ready);
         self.ready.push(Event::End(end));
     }
 }
@@ -356,7 +367,7 @@ impl Source for LiveSource {
             Control::Resume => self.is_paused = false,
             Control::Stop => self.is_stopped = true,
             Control::Flush => {
-                self.tracker.forget_program_labels();
+                self.tracker.flush();
                 for sampler in &mut self.samplers {
                     if self.is_sampling || sampler.has_backlog() {
                         sampler.flush();

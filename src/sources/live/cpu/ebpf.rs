@@ -86,8 +86,10 @@ impl CpuSampler {
         let wanted = TYPICAL_STACK_BYTES * cpus * 100_000_000 / plan.period;
         let ring_bytes = wanted.clamp(MIN_RING_BYTES, MAX_RING_BYTES * (cpus / 16).clamp(1, 4));
         loading(|| {
-            let is_timer = u32::from(counter.is_none()).to_ne_bytes();
-            let mut object = Object::load(OBJECT, plan, ring_bytes, &[("is_timer", &is_timer)])?;
+            let [is_timer, is_sparse] =
+                [counter.is_none(), plan.is_sparse].map(|it| u32::from(it).to_ne_bytes());
+            let globals = [("is_timer", &is_timer[..]), ("is_sparse", &is_sparse)];
+            let mut object = Object::load(OBJECT, plan, ring_bytes, &globals)?;
             let program = load(&mut object, "stackreel_cpu")?;
             let slot = match BpfGeneration::of_kernel() {
                 BpfGeneration::Recent => Some(object.map("replacement")?.try_into()?),
@@ -155,6 +157,7 @@ impl Sampler for CpuSampler {
     }
 
     fn drain(&mut self, now: Time, _: &Processes, reports: &mut Reports) -> Time {
+        let earlier_cost = self.cost;
         let complete = self.object.drain(now, |record| match record {
             Record::Sample(taken) => {
                 let [weight, took, ..] = taken.payload;
@@ -177,12 +180,17 @@ impl Sampler for CpuSampler {
                 format!("the CPU's samples may lack the frames of languages other than Python: {error}");
             reports.push((complete, Report::Warning(text)));
         }
-        self.object.report_lost(0, self.view, reports);
+        // Reading the count takes a system call, and an empty ring loses nothing.
+        if self.cost > earlier_cost {
+            self.object.report_lost(0, self.view, reports);
+        }
         self.report_skipped(complete, Time(complete.0.saturating_sub(1)), reports);
         complete
     }
 
     fn finish(&mut self, end: Time, _: &Processes, reports: &mut Reports) {
+        let lost = self.object.lost.take(0);
+        reports.extend((lost > 0).then_some((end, Report::Lost(self.view, lost))));
         self.report_skipped(Time(u64::MAX), end, reports);
     }
 }

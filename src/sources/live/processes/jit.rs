@@ -8,7 +8,12 @@ use std::sync::Arc;
 use crate::host::{HeldFile, JitFile, Located, TargetRoot};
 use crate::linux::procfs;
 use crate::pipeline::warning::unreadable_file;
-use crate::pipeline::{Change, Event, Routine, Task, TaskEvent, Time};
+use crate::pipeline::{Change, Event, Processes, Routine, Task, TaskEvent, Time};
+
+/// The files of processes that have samples are read at most this often.
+const POLL_NANOSECONDS: u64 = 10_000_000;
+/// Those of all processes are read this often, since a JVM writes its map on request, long after the samples.
+const SWEEP_NANOSECONDS: u64 = 2_000_000_000;
 
 /// The event by which a process, or the kernel, has new code without a file.
 pub(super) fn compiled(time: Time, task: Task, routines: Vec<Routine>) -> Event {
@@ -24,10 +29,15 @@ struct Process {
     map: Option<JitFile>,
     dumps: Vec<(String, JitFile)>,
     is_map_damaged: bool,
+    is_due: bool,
 }
 
 #[derive(Default)]
-pub(super) struct Jits(BTreeMap<u32, Process>);
+pub(super) struct Jits {
+    by_pid: BTreeMap<u32, Process>,
+    last_poll: Time,
+    last_sweep: Time,
+}
 
 impl Jits {
     /// Notes that the task has code with no file, or has mapped the `dump` at a path.
@@ -37,7 +47,7 @@ impl Jits {
         root: impl FnOnce() -> Option<Arc<TargetRoot>>,
         dump: Option<(&str, Located)>,
     ) {
-        if let Entry::Vacant(entry) = self.0.entry(task.pid) {
+        if let Entry::Vacant(entry) = self.by_pid.entry(task.pid) {
             let Some(owner) = procfs::Identity::of(task) else { return };
             let map_path = format!("/tmp/perf-{}.map", owner.inner_pid).into();
             entry.insert(Process {
@@ -47,9 +57,10 @@ impl Jits {
                 map: None,
                 dumps: vec![],
                 is_map_damaged: false,
+                is_due: true,
             });
         }
-        if let (Some(process), Some((path, found))) = (self.0.get_mut(&task.pid), dump)
+        if let (Some(process), Some((path, found))) = (self.by_pid.get_mut(&task.pid), dump)
             && !process.dumps.iter().any(|(_, dump)| dump.identity.is_same_file(&found.identity))
         {
             process.dumps.extend(JitFile::new(&found, true).map(|dump| (path.into(), dump)));
@@ -57,18 +68,45 @@ impl Jits {
     }
 
     pub(super) fn watches(&self, pid: u32) -> bool {
-        self.0.contains_key(&pid)
+        self.by_pid.contains_key(&pid)
     }
 
     pub(super) fn forget(&mut self, pid: u32) {
-        self.0.remove(&pid);
+        self.by_pid.remove(&pid);
     }
 
-    /// Reports what is new. A process that is not `running` is read for the last time.
-    pub(super) fn read(&mut self, time: Time, running: impl Fn(u32) -> bool, events: &mut Vec<Event>) {
-        self.0.retain(|pid, process| {
-            process.read(*pid, time, events);
-            running(*pid)
+    pub(super) fn make_due(&mut self, pids: impl Iterator<Item = u32>) {
+        for pid in pids {
+            self.by_pid.get_mut(&pid).into_iter().for_each(|it| it.is_due = true);
+        }
+    }
+
+    /// Has the next [`poll`](Self::poll) read every file.
+    pub(super) fn make_all_due(&mut self) {
+        self.by_pid.values_mut().for_each(|it| it.is_due = true);
+        self.last_poll = Time(0);
+    }
+
+    /// As [`read`](Self::read), unless the last poll was shortly before `now`.
+    pub(super) fn poll(&mut self, time: Time, now: Time, targets: &Processes, events: &mut Vec<Event>) {
+        if now.0 >= self.last_sweep.0 + SWEEP_NANOSECONDS {
+            self.last_sweep = now;
+            self.make_all_due();
+        }
+        if now.0 >= self.last_poll.0 + POLL_NANOSECONDS {
+            self.last_poll = now;
+            self.read(time, targets, events);
+        }
+    }
+
+    /// Reports, at `time`, what is new in the files that are due. Those of an ended process are read a last time.
+    pub(super) fn read(&mut self, time: Time, targets: &Processes, events: &mut Vec<Event>) {
+        self.by_pid.retain(|pid, process| {
+            let is_running = targets.is_running(*pid);
+            if std::mem::take(&mut process.is_due) || !is_running {
+                process.read(*pid, time, events);
+            }
+            is_running
         });
     }
 }

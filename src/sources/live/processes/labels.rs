@@ -14,7 +14,7 @@ use crate::pipeline::{LabelValue, Labels};
 pub trait Enricher: Send + Sync {
     /// The labels of the process `pid`, or `None` to leave them as they are: at first, its parent's.
     ///
-    /// It is asked when a process is found or begins a program, and again while it has samples:
+    /// It is asked about a program no later than at its first sample, and again while that has samples:
     /// soon at first, and then every few seconds. The rings are not drained meanwhile, so it should be quick.
     fn labels(&self, pid: u32) -> Option<Labels>;
 }
@@ -38,6 +38,8 @@ pub struct ContainerLabels;
 const VARIABLES: [(&str, &str); 3] =
     [("POD_NAME", "pod_name"), ("POD_NAMESPACE", "namespace"), ("CONTAINER_NAME", "container_name")];
 
+static OWN_ENVIRONMENT: LazyLock<String> =
+    LazyLock::new(|| procfs::environment(std::process::id()).unwrap_or_default());
 static PODS: LazyLock<Mutex<Pods>> = LazyLock::new(Mutex::default);
 
 impl Enricher for ContainerLabels {
@@ -46,9 +48,8 @@ impl Enricher for ContainerLabels {
         let named = of_environment(&procfs::environment(pid).unwrap_or_default());
         let mut labels = of_cgroups(&procfs::cgroups(pid)?);
         let own = std::process::id();
-        let mut shared = shared_names(&labels, &procfs::environment(own).unwrap_or_default(), || {
-            of_cgroups(&procfs::cgroups(own).unwrap_or_default())
-        });
+        let mut shared =
+            shared_names(&labels, &OWN_ENVIRONMENT, || of_cgroups(&procfs::cgroups(own).unwrap_or_default()));
         labels.append(&mut shared);
         labels.extend(named);
         let of_kubelet = PODS.lock().names(Path::new("/var/log"), &labels, Instant::now());

@@ -5,6 +5,7 @@ mod cgroup_namespace;
 pub(crate) mod command;
 mod jit;
 pub(crate) mod kernel;
+mod labeller;
 pub(crate) mod labels;
 mod modules;
 pub(crate) mod pods;
@@ -16,6 +17,7 @@ pub(crate) mod service;
 mod side_band;
 mod tracker;
 
+pub(crate) use labeller::Labeller;
 pub(crate) use poller::ProcPoller;
 pub(crate) use side_band::SideBand;
 pub(crate) use tracker::Tracker;

@@ -19,7 +19,7 @@ use rustix::process::Resource;
 use super::roots::Roots;
 use crate::formats::elf::Elf;
 use crate::formats::perf::MappedFile;
-use crate::host::{FileIdentity, HeldFile, Located, VDSO, own_vdso};
+use crate::host::{FileIdentity, HeldFile, Located, TargetRoot, VDSO, own_vdso};
 use crate::linux::procfs;
 use crate::pipeline::{Bytes, Contents, FileOffset, Mapping, Module, ModuleStorage, Task};
 
@@ -72,10 +72,10 @@ impl Modules {
         Mapping::new(file.start, file.length, offset, module)
     }
 
-    /// The very file, if it has not been written to since `when`.
+    /// The very file, if it has not been written to since `when`. `root` is the task's.
     pub(super) fn locate(
-        &mut self,
         task: Task,
+        root: Option<&TargetRoot>,
         file: &MappedFile,
         when: Option<SystemTime>,
     ) -> Option<Located> {
@@ -96,11 +96,11 @@ impl Modules {
             let entries = is_unnamed.then(|| std::fs::read_dir(process.join("fd")))?.ok()?;
             entries.flatten().take(1024).find_map(|entry| at(entry.path()))
         };
-        // Only the first is sure to be it, but it takes a privilege, and a process that still runs.
-        at(process.join(range))
-            .or_else(|| {
-                self.roots.of(task).map_or_else(|| at(path.into()), |root| checked(root.locate(path)))
-            })
+        let by_path = || root.map_or_else(|| at(path.into()), |root| checked(root.locate(path)));
+        // This is sure to be it, but it is slower, and takes a privilege and a process that still runs.
+        let by_range = || at(process.join(&range));
+        // Since an older mapping was made, another file system may have been mounted at its path.
+        (if when.is_some() { by_path().or_else(by_range) } else { by_range().or_else(by_path) })
             .or_else(|| at(process.join("exe")))
             .or_else(by_descriptor)
     }
@@ -120,8 +120,9 @@ impl Modules {
     }
 
     fn find(&mut self, task: Task, file: &MappedFile, when: Option<SystemTime>) -> Option<Arc<Module>> {
-        let (found, path) = (self.locate(task, file, when)?, Path::new(OsStr::from_bytes(file.plain_path())));
-        let (root, key) = (self.roots.of(task), (file.plain_path().to_vec(), found.identity));
+        let (root, path) = (self.roots.of(task), Path::new(OsStr::from_bytes(file.plain_path())));
+        let found = Self::locate(task, root.as_deref(), file, when)?;
+        let key = (file.plain_path().to_vec(), found.identity);
         // The debug files beside a file can be sought only in a root that is still held.
         let is_reachable = |module: &Module| module.root.as_ref().is_none_or(|root| root.is_held());
         let (module, held) = match self.known.get(&key).filter(|known| is_reachable(&known.0)) {

@@ -15,16 +15,30 @@ pub(super) struct Roots {
     own: Option<Identity>,
     held: FxHashMap<Identity, Arc<TargetRoot>>,
     by_pid: FxHashMap<u32, Identity>,
+    /// The thread whose root was last looked up. A new program maps dozens of files in a row.
+    current: Option<Task>,
 }
 
 impl Roots {
     pub(super) fn new() -> Self {
         let own = TargetRoot::identity(Path::new("/proc/self"));
-        Self { own, held: FxHashMap::default(), by_pid: FxHashMap::default() }
+        Self { own, held: FxHashMap::default(), by_pid: FxHashMap::default(), current: None }
+    }
+
+    /// Makes the next [`of`](Self::of) ask `/proc` again.
+    pub(super) fn outdate(&mut self) {
+        self.current = None;
     }
 
     /// The task's root, or the last that its process was seen with, unless that is this process's.
     pub(super) fn of(&mut self, task: Task) -> Option<Arc<TargetRoot>> {
+        if self.current.replace(task) != Some(task) {
+            self.look_up(task);
+        }
+        self.held.get(self.by_pid.get(&task.pid)?).cloned()
+    }
+
+    fn look_up(&mut self, task: Task) {
         let process = format!("/proc/{}", task.tid);
         match TargetRoot::identity(Path::new(&process)) {
             None => {}
@@ -36,10 +50,10 @@ impl Roots {
                 self.by_pid.insert(task.pid, identity);
             }
         }
-        self.held.get(self.by_pid.get(&task.pid)?).cloned()
     }
 
     pub(super) fn fork(&mut self, parent: u32, child: u32) {
+        self.outdate();
         match self.by_pid.get(&parent).copied() {
             Some(identity) => self.by_pid.insert(child, identity),
             None => self.by_pid.remove(&child),

@@ -36,8 +36,10 @@ impl SideBand {
             (ALL_RINGS_BYTES / plan.online.len().next_power_of_two()).clamp(SMALL_RING_BYTES, RING_BYTES);
         let bytes = if matches!(scope, PerfScope::Everyone) { share } else { SMALL_RING_BYTES };
         // Every record wakes the reader, which opens a mapped file while the process is still there.
-        let events =
-            ScopeEvents { opened: Vec::new(), rings: Rings::new(&plan.online, bytes, |_| 1)?, scope };
+        // A sparse run leaves that to the process's first sample, or to the next regular drain.
+        let wake_after: fn(usize) -> usize = if plan.is_sparse { |bytes| bytes / 8 } else { |_| 1 };
+        let rings = Rings::new(&plan.online, bytes, wake_after)?;
+        let events = ScopeEvents { opened: Vec::new(), rings, scope };
         let mut side_band = Self { events, kernel_code: plan.kernel_stacks };
         side_band.reopen(&[], &threads).map(|()| side_band)
     }

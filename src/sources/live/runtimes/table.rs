@@ -233,7 +233,7 @@ impl RuntimeTable {
         self.find(pid, Recognised::is_managed).is_some()
     }
 
-    /// Whether any process has.
+    /// Whether any process has managed frames.
     pub(crate) fn has_managed(&self) -> bool {
         self.0.lock().by_pid.values().flat_map(|(_, all)| all).any(|it| it.binary.is_managed())
     }

@@ -24,6 +24,9 @@ pub(crate) struct Plan {
     pub period: u64,
     pub stack_bytes: usize,
     pub kernel_stacks: bool,
+    /// Whether most of the targets will never have a sample, as when a whole machine is sampled at a low rate.
+    /// The reader is then woken by a program's first sample and not by its start, and reads its labels only then.
+    pub is_sparse: bool,
     /// Which target runs which language's runtime.
     pub runtimes: RuntimeTable,
 }
@@ -35,7 +38,7 @@ pub(crate) enum Report {
     Untrusted(RawSample),
     /// A sample that reuses a stack which was copied earlier, at this time.
     ReusedStack(Time, RawSample),
-    /// A thread's stack, which is no sample. Its runtime's reader is to learn its frames.
+    /// A thread's stack, which is not a sample. It lets a runtime's reader learn the frames' names.
     Preview(RawSample),
     Mapped(Task, MappedFile),
     /// A fork, an exec, a new name or an exit.
@@ -61,6 +64,14 @@ pub(crate) enum Report {
 }
 
 impl Report {
+    /// The pid of its sample, if it has one.
+    pub(crate) fn sampled_process(&self) -> Option<u32> {
+        match self {
+            Self::Sample(it) | Self::Untrusted(it) | Self::ReusedStack(_, it) => Some(it.task?.pid),
+            _ => None,
+        }
+    }
+
     /// The entry of [`Reports`] for `sample`, which is moved to `time`.
     pub(crate) fn sample_at(time: Time, sample: RawSample) -> (Time, Self) {
         (time, Self::Sample(RawSample { time, ..sample }))

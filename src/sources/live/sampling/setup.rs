@@ -23,6 +23,10 @@ impl Setup<'_> {
 
     /// The id of one of the views that the run's modes have.
     pub(crate) fn view(&self, name: &str) -> ViewId {
-        ViewId(self.views.iter().position(|view| view.name == name).expect("its mode declares it") as u32)
+        self.find_view(name).expect("its mode declares it")
+    }
+
+    pub(crate) fn find_view(&self, name: &str) -> Option<ViewId> {
+        self.views.iter().position(|view| view.name == name).map(|it| ViewId(it as u32))
     }
 }

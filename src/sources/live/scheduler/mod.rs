@@ -70,8 +70,9 @@ struct SchedulerSampler {
     cpus: Vec<u32>,
     /// The counters that the machine has, in the order of their counts.
     counters: Vec<(Counter, MapData, Vec<PerfEvent>)>,
-    /// What every span begins as.
-    template: Scheduling,
+    /// The processes that were named, and the counters that were asked for. Every span repeats them.
+    targets: Vec<u32>,
+    wanted: Vec<Counter>,
     span: Span,
     due: Time,
 }
@@ -121,9 +122,6 @@ impl SchedulerSampler {
         cut.load()?;
         let cut = cut.fd()?.try_clone()?;
 
-        let mut template = Scheduling::default();
-        template.targets = plan.scope.pids().to_vec();
-        template.counters = wanted.iter().map(|it| it.to_string().into()).collect();
         let overflow = (object.map("overflow")?.try_into()?, FxHashMap::default());
         Ok(Self {
             object,
@@ -132,13 +130,15 @@ impl SchedulerSampler {
             chosen: plan.chosen.clone(),
             cpus: Vec::new(),
             counters,
-            template,
+            targets: plan.scope.pids().to_vec(),
+            wanted: wanted.into(),
             span: Span::default(),
             due: Time(0),
         })
     }
 
-    fn switch(&self, is_on: bool) -> io::Result<()> {
+    /// Starts or stops measuring on each CPU.
+    fn set_enabled(&self, is_on: bool) -> io::Result<()> {
         self.cpus.iter().try_for_each(|cpu| match syscall::run_on(*cpu, self.cut.as_fd(), is_on.into()) {
             // The CPU has gone offline.
             Err(error) if error.raw_os_error() == Some(libc::ENXIO) => Ok(()),
@@ -172,7 +172,8 @@ impl SchedulerSampler {
             process.counters =
                 self.counters.iter().map(|(it, ..)| it.to_string().into()).zip(counts).collect();
         }
-        (sums.targets, sums.counters) = (self.template.targets.clone(), self.template.counters.clone());
+        sums.targets = self.targets.clone();
+        sums.counters = self.wanted.iter().map(|it| it.to_string().into()).collect();
         (sums.averaged, sums.lost) = (averaged, lost);
         reports.push((time, Report::Event(Event::Scheduled(Box::new(sums)))));
         self.due = Time(time.0 + SPAN_NANOSECONDS);
@@ -206,7 +207,7 @@ impl Sampler for SchedulerSampler {
                 syscall::set_event(array.fd().as_fd(), *cpu, event.as_fd())?;
             }
         }
-        self.switch(true)
+        self.set_enabled(true)
     }
 
     fn is_per_cpu(&self) -> bool {
@@ -214,7 +215,7 @@ impl Sampler for SchedulerSampler {
     }
 
     fn stop(&mut self) {
-        let _ = self.switch(false);
+        let _ = self.set_enabled(false);
         self.flush();
     }
 

@@ -19,7 +19,7 @@ pub(super) use wall::Limits;
 
 use super::sampling::{LiveError, Setup};
 use super::{Live, Mode, ModeSpec};
-use crate::pipeline::{View, ViewId};
+use crate::pipeline::View;
 use polled::PolledWaits;
 use traced::TracedWaits;
 use wait::WaitViews;
@@ -54,7 +54,7 @@ pub(super) static WALL: ModeSpec = ModeSpec {
 
 /// Adds the one sampler of `off-cpu`, `mutex` and `lock-holders`, if `view` is the first of them in the run.
 pub(crate) fn open_waits(setup: &mut Setup<'_>, view: &str) -> Result<(), LiveError> {
-    let find = |name| setup.views.iter().position(|view| view.name == name).map(|it| ViewId(it as u32));
+    let find = |name| setup.find_view(name);
     let views = WaitViews {
         off_cpu: find(View::OFF_CPU),
         mutex: find(View::MUTEX),

@@ -132,14 +132,14 @@ impl PolledWaits {
     }
 
     /// Charges what is left of the waits of threads that have ended, and forgets those.
-    fn housekeep(&mut self, time: Time, threads: &[Task]) {
+    fn forget_ended_threads(&mut self, time: Time, threads: &[Task]) {
         self.reader.retain(threads);
         let alive: FxHashSet<_> = threads.iter().collect();
         let ended: Vec<_> = self.wait_times.extract_if(|task, _| !alive.contains(task)).collect();
         ended.into_iter().for_each(|(task, mut wait_times)| self.charge(task, time, wait_times.missed()));
         if let Some(running_stacks) = &mut self.running_stacks {
             running_stacks.give_up(time, |task| !alive.contains(&task), &mut self.ready);
-            running_stacks.forget();
+            running_stacks.discard_recent();
         }
     }
 }
@@ -200,7 +200,7 @@ impl Sampler for PolledWaits {
         let Some(due) = self.due.filter(|due| began >= *due) else { return };
         if began.0 > self.last_housekeeping.0 + HOUSEKEEPING_NANOSECONDS {
             self.last_housekeeping = began;
-            self.housekeep(began.min(self.end), &threads());
+            self.forget_ended_threads(began.min(self.end), &threads());
         }
         let look = LookStart::now();
         self.snapshot();

@@ -20,7 +20,7 @@ const MAX_CARRIED: u64 = 3;
 #[derive(Default)]
 pub(super) struct RunningStacks {
     timer: Option<Box<dyn Sampler>>,
-    /// The latest sample of each thread that has had one since `forget`.
+    /// The latest sample of each thread that has had one since `discard_recent`.
     recent: FxHashMap<Task, RawSample>,
     /// By thread, an older native stack, which gives the root to managed frames that were read from outside.
     /// It is stored with the generation of the process's runtimes, and is void once that changes.
@@ -28,7 +28,7 @@ pub(super) struct RunningStacks {
     runtimes: RuntimeTable,
     /// By thread, the weight that waits for the stack of its next timer sample.
     pending: FxHashMap<Task, RawSample>,
-    /// The threads that were charged since `forget`.
+    /// The threads that were charged since `discard_recent`.
     charged: FxHashSet<Task>,
     /// Pending weight that the next drain reports without a stack.
     given_up: Vec<RawSample>,
@@ -98,7 +98,7 @@ impl RunningStacks {
     }
 
     /// Drops the timer's samples so far, whose stacks are too old for what is charged from now on.
-    pub(super) fn forget(&mut self) {
+    pub(super) fn discard_recent(&mut self) {
         self.recent.clear();
         let has_slept = |task: &Task, pending: &mut RawSample| {
             pending.count > MAX_CARRIED && !self.charged.contains(task)
@@ -182,7 +182,7 @@ mod tests {
                 let sample = RawSample::new(ViewId(0), Time(0), &[10], Stack::Absent);
                 running_stacks.charge(RawSample { task: Some(Task::leader(pid)), ..sample }, &mut reports);
             }
-            running_stacks.forget();
+            running_stacks.discard_recent();
         }
         running_stacks.drain(Time(5), Time(9), &Processes::default(), &mut reports);
         let [(_, Report::Sample(sample))] = &reports[..] else { panic!("not one sample") };

@@ -43,7 +43,8 @@ struct Wanted {
     interval: u64,
     all: u32,
     locks: u32,
-    holders: u64,
+    holders: u32,
+    has_sched_exit: u32,
 }
 
 #[repr(C)]
@@ -93,8 +94,7 @@ pub(super) struct WaitTracer {
     pub object: Object,
     views: WaitViews,
     blocked: TaskIterator,
-    control: Array<MapData, [u64; 2]>,
-    has_sched_exit: bool,
+    control: Array<MapData, u64>,
     /// The nanoseconds of the waits whose samples were lost.
     pub lost_time: LossCounters,
     /// Each thread's wait whose stack is still to come.
@@ -109,16 +109,15 @@ impl WaitTracer {
         let [all, locks, holders] =
             [views.off_cpu, views.mutex, views.holders].map(|it| u32::from(it.is_some()));
         let rate = RATE_PER_CPU.min(RATE / plan.online.len() as u64).max(1);
-        let wanted = Wanted { interval: 1_000_000_000 / rate, all, locks, holders: holders.into() };
+        let interval = 1_000_000_000 / rate;
         loading(|| {
+            let has_sched_exit = kernel.has_tracepoint("sched_exit_tp")?;
+            let wanted = Wanted { interval, all, locks, holders, has_sched_exit: has_sched_exit.into() };
             let mut object =
                 Object::load(OBJECT, plan, RING_BYTES, &[("wanted", bytemuck::bytes_of(&wanted))])?;
             let settle: &mut RawTracePoint = object.program("stackreel_settle")?.try_into()?;
             settle.load()?;
-            let has_sched_exit = settle.attach("sched_exit_tp").is_ok();
-            if !has_sched_exit {
-                settle.attach("sys_exit")?;
-            }
+            settle.attach(if has_sched_exit { "sched_exit_tp" } else { "sys_exit" })?;
             let hooks = [("stackreel_switch", "sched_switch"), ("stackreel_waking", "sched_waking")];
             object.attach(&hooks, kernel)?;
             let mut blocked = TaskIterator::load(object.program("stackreel_blocked")?, kernel)?;
@@ -128,7 +127,6 @@ impl WaitTracer {
                 views,
                 blocked,
                 control: object.map("controls")?.try_into()?,
-                has_sched_exit,
                 lost_time: LossCounters::new(object.map("lost_time")?)?,
                 unjoined: FxHashMap::default(),
                 early: FxHashMap::default(),
@@ -139,8 +137,7 @@ impl WaitTracer {
 
     /// Records the waits that end from now on, as far as they are after `from`; or, with none, stops.
     pub(super) fn record(&mut self, from: Option<Time>) -> io::Result<()> {
-        let control = [from.unwrap_or_default().0, self.has_sched_exit.into()];
-        self.control.set(0, control, 0).map_err(io::Error::other)
+        self.control.set(0, from.unwrap_or_default().0, 0).map_err(io::Error::other)
     }
 
     /// The targets that are off the CPU.

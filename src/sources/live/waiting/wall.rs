@@ -161,7 +161,7 @@ impl WallSampler {
         if until > charged {
             self.charge(charged..until, &lifetimes, latest);
         }
-        self.running_stacks.forget();
+        self.running_stacks.discard_recent();
         self.ready.extend(self.reader.warning(until));
         if look.began.0 > self.last_housekeeping.0 + HOUSEKEEPING_NANOSECONDS {
             self.last_housekeeping = look.began;

@@ -4,11 +4,13 @@
 /* Whether the event is a timer, and not one of the CPU's counters, which interrupt with an NMI. */
 const volatile u32 is_timer = 0;
 #define RESERVE_ATTEMPTS (is_timer ? 1 : 4)
+/* See `Plan::is_sparse`. */
+const volatile u32 is_sparse = 0;
 
 #include "sample.h"
 #include "steal.h"
 
-/* `cpu.rs` mirrors these. */
+/* `cpu/ebpf.rs` mirrors these. */
 enum { CATEGORY_WHOLE, CATEGORY_CUT };
 
 /* A tick that was passed over to keep the ring from filling. */
@@ -27,6 +29,16 @@ struct {
     MAP_TYPE(key, u32);
     MAP_TYPE(value, struct steal_ledger);
 } steal SEC(".maps");
+
+enum { SAMPLED_SLOTS = 4096 };
+
+/* By the low bits of a pid, a fingerprint of the program that was last sampled with it. */
+struct {
+    MAP_NUMBER(type, BPF_MAP_TYPE_ARRAY);
+    MAP_NUMBER(max_entries, SAMPLED_SLOTS);
+    MAP_TYPE(key, u32);
+    MAP_TYPE(value, u64);
+} sampled SEC(".maps");
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -90,6 +102,22 @@ INLINE void skip(u32 pid, u32 tid, u64 period) {
     }
 }
 
+/* Whether the current process has had no sample since its fork or exec. Two pids that share a slot only cause
+ * needless wake-ups. */
+SEPARATE int is_first_sample(u32 pid) {
+    struct task_struct *task = (struct task_struct *)bpf_get_current_task();
+    struct task_struct *leader = READ(task->group_leader);
+    struct mm_struct *memory = READ(task->mm);
+    u64 fingerprint = READ(leader->start_time) + READ(memory->start_stack);
+    u32 index = pid % SAMPLED_SLOTS;
+    u64 *slot = bpf_map_lookup_elem(&sampled, &index);
+    if (!slot || *slot == fingerprint) {
+        return 0;
+    }
+    *slot = fingerprint;
+    return 1;
+}
+
 INLINE int take_sample(struct bpf_perf_event_data *event, const enum runtimes runtimes) {
     enum { LARGEST_PIECE = 32 << 10 };
     u32 first = 0;
@@ -139,7 +167,8 @@ INLINE int take_sample(struct bpf_perf_event_data *event, const enum runtimes ru
     ledger->balance -= (long long)overrun;
     sample->payload[0] = period + overrun;
     sample->payload[1] = took;
-    end_sample(sample);
+    /* The reader must look a process up before it ends. */
+    bpf_ringbuf_submit(sample, is_sparse && is_first_sample(pid) ? BPF_RB_FORCE_WAKEUP : wake_up_flag());
     return 0;
 }
 

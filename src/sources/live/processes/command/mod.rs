@@ -1,11 +1,8 @@
 //! The label `command`, which tells processes of one program apart without giving their secrets away.
-#![expect(clippy::disallowed_types, reason = "the edge at which command lines are read")]
 
 pub(crate) mod arguments;
 pub(crate) mod files;
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashSet;
@@ -67,8 +64,7 @@ impl CommandLines {
 
 /// The arguments of the thread's process, each of which ends in a zero.
 pub(super) fn command_line(tid: u32) -> Option<String> {
-    let mut bytes = Vec::with_capacity(4096);
-    File::open(format!("/proc/{tid}/cmdline")).ok()?.take(MAX_LINE_BYTES).read_to_end(&mut bytes).ok()?;
+    let bytes = procfs::read_bytes(format!("/proc/{tid}/cmdline"), MAX_LINE_BYTES).ok()?;
     Some(String::from_utf8_lossy(&bytes).into())
 }
 

@@ -23,13 +23,14 @@ const volatile struct {
     u64 interval;
     u32 all;
     u32 locks;
-    u64 holders;
+    u32 holders;
+    /* With it, only `stackreel_settle` copies a waiter's stack, so the verifier follows that code once. */
+    u32 has_sched_exit;
 } wanted = {};
 
 struct control {
     /* When recording began; 0 while nothing is recorded. */
     u64 opened;
-    u64 has_sched_exit;
 };
 
 struct waker {
@@ -53,7 +54,7 @@ struct wait {
     /* Its part since recording began, and what that stands for. */
     u64 length;
     u64 weight;
-    /* The first fact of the sample that has its stack. */
+    /* The id, in `payload[0]`, of the sample that has its stack. */
     u64 stack;
     u64 call;
     u64 arguments[3];
@@ -75,7 +76,7 @@ struct waiter {
     /* When, and in which state, its latest stack was copied early; `RUNNING` if a late one followed. */
     u64 early_stack;
     u32 early_state;
-    /* The kernel's own id of `waker.tid`, which is dear to look up. */
+    /* The kernel's own id of `waker.tid`, which is slow to look up. */
     int last_waker;
     struct waker waker;
     /* Whether this wait has been through `draw`, and what that gave. */
@@ -275,7 +276,9 @@ int stackreel_switch(u64 *arguments) {
     if (!processor || !control) {
         return 0;
     }
-    settle(processor);
+    if (!wanted.has_sched_exit) {
+        settle(processor);
+    }
     forget_if_dead(&waiters, previous);
 
     u64 now = 0;
@@ -287,9 +290,10 @@ int stackreel_switch(u64 *arguments) {
         waiter->state = state;
         waiter->since = now;
         /* A preemption or a stop may come after the end of the call has been reported. */
-        waiter->has_early_stack = !control->has_sched_exit && control->opened && wanted.all &&
-                                  !((state == SLEEPING || state == DISK) && is_in_call(previous));
-        if (waiter->has_early_stack) {
+        int is_early = !wanted.has_sched_exit && wanted.all && control->opened &&
+                       !((state == SLEEPING || state == DISK) && is_in_call(previous));
+        waiter->has_early_stack = is_early;
+        if (is_early) {
             copy_early(processor, waiter);
         }
     }
