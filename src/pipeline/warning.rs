@@ -53,6 +53,17 @@ pub(crate) fn unsampled_time(missing_ms: u64, total_ms: u64, cause: impl Display
     format!("{missing_ms} of the target's {total_ms} ms{UNSAMPLED}{cause}")
 }
 
+/// A runtime's own profile of the view `view` could not be read from `program`.
+#[cfg(feature = "live")]
+pub(crate) fn unavailable_profile(runtime: &str, view: &str, program: &str, cause: &str) -> String {
+    format!("{runtime}'s {view} profile of {program} is unavailable: {cause}")
+}
+
+#[cfg(feature = "live")]
+pub(crate) fn is_unavailable_profile(warning: &str, view: &str) -> bool {
+    warning.contains(&format!("'s {view} profile of "))
+}
+
 #[cfg(all(test, feature = "live"))]
 mod tests {
     use super::*;

@@ -1,12 +1,12 @@
 //! Messages and progress on standard error. Control characters from a target's names are replaced first.
 
-use std::collections::HashSet;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::sync::{Arc, LazyLock};
 
 use bytesize::ByteSize;
+use indexmap::IndexSet;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use parking_lot::Mutex;
 use stackreel::Progress;
@@ -16,6 +16,8 @@ use stackreel::sinks::printable;
 
 /// Another machine's recording can lack hundreds of files. After this many warnings, the rest are summed up in one.
 const MAX_UNREADABLE_FILES: usize = 5;
+/// An agent runs for months, so only this many warnings are remembered. An older one may be shown again.
+const MAX_REMEMBERED: usize = 1000;
 
 /// Drawn on a terminal only, and only once it has a message.
 static PROGRESS: LazyLock<ProgressBar> = LazyLock::new(|| {
@@ -74,7 +76,7 @@ pub struct Warnings(Arc<Mutex<SeenWarnings>>);
 
 #[derive(Default)]
 struct SeenWarnings {
-    texts: HashSet<String>,
+    texts: IndexSet<String>,
     unreadable_files: usize,
 }
 
@@ -85,12 +87,15 @@ impl Sink for Warnings {
         if !seen.texts.insert(text.clone()) {
             return Ok(());
         }
+        if seen.texts.len() > MAX_REMEMBERED {
+            seen.texts.shift_remove_index(0);
+        }
         let is_of_file = WarningKind::of(text) == WarningKind::UnreadableFile;
         seen.unreadable_files += usize::from(is_of_file);
         if !is_of_file || seen.unreadable_files <= MAX_UNREADABLE_FILES {
             warn(text);
         } else if seen.unreadable_files == MAX_UNREADABLE_FILES + 1 {
-            warn("more files cannot be read; --stats-json lists all");
+            warn("more files cannot be read; with record or replay, --stats-json lists all");
         }
         Ok(())
     }

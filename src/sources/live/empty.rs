@@ -2,11 +2,10 @@
 
 use rustc_hash::FxHashMap;
 
-use super::runtimes::RuntimeProfiles;
 use super::sampling::{Plan, Scope};
 use super::{Live, Mode};
 use crate::linux::{clock, procfs};
-use crate::pipeline::warning::empty_view;
+use crate::pipeline::warning::{empty_view, is_unavailable_profile};
 use crate::pipeline::{Change, Event, Processes, Time, View};
 
 pub(super) struct EmptyRun {
@@ -48,7 +47,7 @@ impl EmptyRun {
                     continue;
                 }
                 Event::Warning(text) => {
-                    self.lacks_runtime_heap |= RuntimeProfiles::is_warning_of(View::HEAP, text);
+                    self.lacks_runtime_heap |= is_unavailable_profile(text, View::HEAP);
                     continue;
                 }
                 _ => continue,

@@ -12,6 +12,7 @@ use super::table::{RuntimeTable, open_elf};
 use super::ticks::Ticks;
 use crate::linux::memory::read_memory;
 use crate::linux::procfs::{self, Stat};
+use crate::pipeline::warning::unavailable_profile;
 use crate::pipeline::{Mapping, Processes, RawSample, Stack, Task, Time, Values, ViewId};
 use crate::runtimes::{self, Instance, OwnProfile, Pages, ProfileKind, RecordedStack, RunningTask};
 use crate::sources::live::sampling::stackless;
@@ -99,11 +100,6 @@ impl Process {
 }
 
 impl RuntimeProfiles {
-    /// Whether `text` is what [`lacks`](Self::lacks) says of the profile `name`.
-    pub(crate) fn is_warning_of(name: &str, text: &str) -> bool {
-        text.contains(&format!("'s {name} profile of "))
-    }
-
     pub(crate) fn new(table: RuntimeTable) -> Self {
         Self { table, ..Self::default() }
     }
@@ -192,7 +188,7 @@ impl RuntimeProfiles {
         let lack = |Process { runtime, refusal, mapping, failures, .. }: &Process| {
             let latest = || failures.get(&view).cloned().unwrap_or_else(|| Some(UNREAD.into()));
             let cause = refusal.clone().or_else(latest)?;
-            Some(format!("{runtime}'s {name} profile of {} is unavailable: {cause}", mapping.module.path))
+            Some(unavailable_profile(runtime, name, &mapping.module.path, &cause))
         };
         let mut lacks: Vec<_> =
             self.by_pid.iter().filter(|(pid, _)| of(**pid)).filter_map(|(_, it)| lack(it)).collect();
