@@ -193,7 +193,7 @@ fn captures_merge_whether_listed_or_joined() {
     assert_eq!(profile_of(from_bytes(&joined).unwrap()), merged);
 }
 
-/// Each folder of `fixtures/released` has captures that a release made, with what it read in them.
+/// Each folder of `fixtures/released` has captures of one version of the format, with what their writer read in them.
 #[test]
 fn the_captures_of_every_release_open_whole() {
     let entries = |folder| std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());

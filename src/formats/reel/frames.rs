@@ -10,8 +10,8 @@ use super::{MAX_FRAME_BYTES, MAX_RECORD_BYTES, ReelError};
 
 /// A zstd skippable frame of eight bytes, so that `zstd -d` unpacks a capture. The version follows.
 pub(crate) const MAGIC: &[u8; 12] = b"\x5e\x2a\x4d\x18\x08\0\0\0REEL";
-/// Version 2 only adds to version 1, so one decoder reads both.
-const VERSION: u32 = 2;
+/// Each version only adds records and fields to the one before, so one decoder reads all.
+const VERSION: u32 = 3;
 
 const ZSTD_MAGIC: [u8; 4] = 0xFD2F_B528_u32.to_le_bytes();
 const ZSTD_CHECKSUM_FLAG: u8 = 1 << 2;

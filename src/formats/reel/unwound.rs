@@ -74,7 +74,7 @@ impl Step {
     }
 }
 
-/// A stack in full, innermost frame first, as version 1 has it.
+/// A stack in full, innermost frame first, as versions 1 and 2 have it.
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Steps {
     #[prost(bytes, tag = "1")]
