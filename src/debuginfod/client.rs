@@ -169,7 +169,7 @@ impl Client {
                     return Err(Failed { pause: MISS_LIFETIME, ..outage });
                 }
                 Err(Failure::Down(error)) => {
-                    self.state.lock().down_since.insert(index, Instant::now());
+                    self.mark_down(index);
                     format!("did not answer ({})", self.explain(&error))
                 }
                 Err(Failure::Cut(error)) => format!("broke off ({})", self.explain(&error)),
@@ -221,16 +221,20 @@ impl Client {
         self.settings.timeout.min(Duration::from_secs(1 << 25))
     }
 
+    fn mark_down(&self, server: usize) {
+        self.state.lock().down_since.insert(server, Instant::now());
+    }
+
     fn is_down(&self, server: usize) -> bool {
         self.state.lock().down_since.get(&server).is_some_and(|it| it.elapsed() < self.settings.retry_pause)
     }
 
     /// The source file at `url`, or `None` if its server lacks it.
-    fn ask_for_source(&self, url: Url, max_bytes: u64) -> io::Result<Option<Vec<u8>>> {
+    fn ask_for_source(&self, server: usize, url: Url, max_bytes: u64) -> io::Result<Option<Vec<u8>>> {
         let body: Box<dyn Read> = match protocol::local_path(&url) {
             Some(path) if !path.is_file() => return Ok(None),
             Some(path) => Box::new(File::open(path)?),
-            None => match self.send(url)? {
+            None => match self.send(url).inspect_err(|_| self.mark_down(server))? {
                 response if response.status() == 200 => Box::new(response),
                 response if matches!(response.status().as_u16(), 404 | 410) => return Ok(None),
                 response => return Err(io::Error::other(format!("status {}", response.status().as_u16()))),
@@ -315,17 +319,19 @@ impl Fetcher for Client {
         let servers = self.settings.servers.iter().enumerate();
         servers.filter(|(index, _)| !self.settings.is_implicit && !self.is_down(*index)).find_map(
             |(index, server)| {
-                self.ask_for_source(server.source_url(build_id, path), max_bytes).unwrap_or_else(|error| {
-                    if error.kind() == io::ErrorKind::TimedOut {
-                        self.state.lock().down_since.insert(index, Instant::now());
-                    }
-                    let cause = self.explain(&error);
-                    self.warn(
-                        Some(index),
-                        format!("the debuginfod server {server} did not send {path}: {cause}"),
-                    );
-                    None
-                })
+                self.ask_for_source(index, server.source_url(build_id, path), max_bytes).unwrap_or_else(
+                    |error| {
+                        if error.kind() == io::ErrorKind::TimedOut {
+                            self.mark_down(index);
+                        }
+                        let cause = self.explain(&error);
+                        self.warn(
+                            Some(index),
+                            format!("the debuginfod server {server} did not send {path}: {cause}"),
+                        );
+                        None
+                    },
+                )
             },
         )
     }

@@ -89,7 +89,7 @@ fn gcd(one: u64, other: u64) -> u64 {
 }
 
 fn is_folded(profile: &Profile) -> bool {
-    profile.sources().eq(["folded"])
+    profile.sources().eq([crate::pipeline::Run::FOLDED])
 }
 
 struct Run<'a> {

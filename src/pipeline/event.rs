@@ -137,6 +137,10 @@ pub struct Run {
 }
 
 impl Run {
+    /// The sources of recordings that were converted from a file of sums.
+    pub(crate) const FOLDED: &str = "folded";
+    pub(crate) const PPROF: &str = "pprof";
+
     /// A recording by `source` that begins at `time`.
     pub fn new(source: &str, time: Time) -> Self {
         Self { source: source.into(), time, ..Self::default() }

@@ -145,7 +145,12 @@ impl<T> ResidentPages<T> {
                 Change::BornOf(parent) if parent.pid != task.pid => {
                     self.replaced.extend(self.by_pid.remove(&task.pid))
                 }
-                _ => self.by_pid.get_mut(&task.pid).into_iter().for_each(|it| it.has_ended |= ends_process),
+                _ => {
+                    if let Some(process) = self.by_pid.get_mut(&task.pid).filter(|_| *ends_process) {
+                        process.has_ended = true;
+                        process.pages.shrink_to_fit();
+                    }
+                }
             },
             _ => {}
         }

@@ -20,16 +20,6 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     if !is_plain && text.contains(acts) { text.replace(acts, " ").into() } else { text.into() }
 }
 
-/// The name that the threads of a pool share: `pool-3-thread-17` becomes `pool-N-thread-N`.
-pub(crate) fn without_numbers(name: &str) -> String {
-    let words = name.split_inclusive(|it: char| !it.is_alphanumeric()).flat_map(|word| {
-        let rest = word.trim_start_matches(|it: char| it.is_ascii_digit());
-        let is_number = rest.len() < word.len() && !rest.starts_with(char::is_alphabetic);
-        if is_number { ["N", rest] } else { [word, ""] }
-    });
-    words.collect()
-}
-
 /// `name` as a field of folded stacks: printable, not empty, and without `;`.
 pub(crate) fn field(name: &str) -> Cow<'_, str> {
     match printable(name) {

@@ -22,6 +22,16 @@ pub(crate) fn without_numbers(name: &str) -> String {
     pattern + rest
 }
 
+/// As [`without_numbers`], for names that may be a program's: `python3` stays as it is.
+pub(crate) fn without_lone_numbers(name: &str) -> String {
+    let words = name.split_inclusive(|it: char| !it.is_alphanumeric()).flat_map(|word| {
+        let rest = word.trim_start_matches(|it: char| it.is_ascii_digit());
+        let is_number = rest.len() < word.len() && !rest.starts_with(char::is_alphabetic);
+        if is_number { ["N", rest] } else { [word, ""] }
+    });
+    words.collect()
+}
+
 /// The names of a profile's tasks and threads that have a numbered sibling, each with the name that they share.
 #[derive(Default)]
 pub(crate) struct Numbered<'a>(FxHashMap<&'a str, String>);

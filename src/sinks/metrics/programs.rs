@@ -8,7 +8,7 @@ use itertools::Itertools;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::pipeline::{Origin, Scheduling, Time};
-use crate::sinks::common::names::without_numbers;
+use crate::sinks::common::numbered::without_lone_numbers;
 
 /// What has not run for this long is dropped. Prometheus too takes a series for stale after five minutes.
 const STALE_NANOSECONDS: u64 = 300_000_000_000;
@@ -32,7 +32,7 @@ impl Programs {
         let key_of = |name: &str| (0, FxBuildHasher.hash_one(name));
         // The busiest get the free places, and the kernel's threads for each CPU share a name.
         for process in span.processes().sorted_by_key(|it| Reverse(it.on_cpu.sum())) {
-            let name = without_numbers(&process.name);
+            let name = without_lone_numbers(&process.name);
             let has_room = self.last_ran.len() < MAX_NAMES || self.last_ran.contains_key(&key_of(&name));
             let (key, name) = match span.targets.contains(&process.pid) {
                 true => ((process.pid, process.born), process.name.clone()),

@@ -6,7 +6,7 @@ use smart_default::SmartDefault;
 
 use super::memory::{held_cells, untimed_values};
 use crate::pipeline::{
-    Accumulation, BUCKETS, Event, FIRST_BUCKET_WIDTH, IN_USE, OriginId, Profile, StackId, Table, Time,
+    Accumulation, BUCKETS, Event, FIRST_BUCKET_WIDTH, IN_USE, OriginId, Profile, Run, StackId, Table, Time,
     UnwoundSample, Values, ViewId,
 };
 
@@ -68,7 +68,7 @@ impl Buckets {
             Event::Start(run) => {
                 (self.start, self.now) = ((run.time, self.length), run.time);
                 self.is_timed.push(false);
-                self.is_converted = ["folded", "pprof"].contains(&run.source.as_str());
+                self.is_converted = [Run::FOLDED, Run::PPROF].contains(&run.source.as_str());
             }
             Event::End(time) => drop(self.reach(*time)),
             _ => {}

@@ -250,12 +250,14 @@ impl Client {
 /// The words of a request that no message may show, even if the server repeats them.
 fn secrets(headers: &HeaderMap, url: &Url) -> Vec<Vec<u8>> {
     let values = headers.values().filter(|value| value.is_sensitive()).map(HeaderValue::as_bytes);
-    let mut all: Vec<_> =
-        values.filter_map(|it| Some(it.rsplit(|byte| *byte == b' ').next()?.to_vec())).collect();
+    let words = values.flat_map(|it| it.split(|byte| b" ;,=\"".contains(byte)));
+    let mut all: Vec<_> = words.map(<[u8]>::to_vec).collect();
     let [user, password] = [url.username(), url.password().unwrap_or_default()]
         .map(|it| percent_decode_str(it).collect::<Vec<_>>());
-    all.extend([BASE64_STANDARD.encode([&user, &b":"[..], &password].concat()).into_bytes(), password]);
-    all.retain(|secret| secret.len() >= MIN_SECRET_BYTES);
+    all.push(BASE64_STANDARD.encode([&user, &b":"[..], &password].concat()).into_bytes());
+    // A user with no password is a token.
+    all.push(if password.is_empty() { user } else { password });
+    all.retain(|secret| secret.len() >= MIN_SECRET_BYTES && secret != b"Bearer");
     all
 }
 
@@ -264,5 +266,20 @@ fn blank(bytes: &mut [u8], secrets: &[Vec<u8>]) {
     for secret in secrets {
         let starts: Vec<_> = memchr::memmem::find_iter(bytes, secret).collect();
         starts.into_iter().for_each(|start| bytes[start..][..secret.len()].fill(b'*'));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_part_of_a_credential_is_blanked() {
+        let mut value = HeaderValue::from_static("a=first-cookie; token=\"second-cookie\"");
+        value.set_sensitive(true);
+        let headers = HeaderMap::from_iter([(reqwest::header::COOKIE, value)]);
+        let mut reply = *b"bad first-cookie, second-cookie, token-as-user";
+        blank(&mut reply, &secrets(&headers, &"http://token-as-user@localhost".parse().unwrap()));
+        assert_eq!(&reply, b"bad ************, *************, *************");
     }
 }

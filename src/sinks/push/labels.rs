@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::PushOptions;
 use crate::pipeline::{LabelValue, Labels, Origin, Profile, Thread};
-use crate::sinks::common::names::without_numbers;
+use crate::sinks::common::numbered::without_lone_numbers;
 
 const SERVICE: &str = "service_name";
 pub(super) const THREAD: &str = "comm";
@@ -118,7 +118,7 @@ impl LabelFilter {
             }
         }
         let thread = origin.thread.as_ref().filter(|it| !it.name.is_empty());
-        let name = thread.map(|it| self.limited(&service, THREAD, &without_numbers(&it.name)));
+        let name = thread.map(|it| self.limited(&service, THREAD, &without_lone_numbers(&it.name)));
         (resource, Origin { thread: name.map(|name| Thread { name, task: None }), labels })
     }
 }

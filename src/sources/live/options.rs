@@ -392,7 +392,9 @@ impl Live {
     }
 
     fn open_with(&self, plan: &Plan, kernel: Option<&Kernel>, warnings: Vec<String>) -> Opened<LiveSource> {
+        // A selection needs the labels of a brief process, which may be gone by its first sample.
         let is_sparse = kernel.is_some()
+            && self.selection.is_empty()
             && matches!(plan.scope, Scope::All)
             && plan.period >= SPARSE_PERIOD
             && self.chosen_modes().eq([Mode::OnCpu]);

@@ -203,7 +203,7 @@ impl Pprof {
         let run = Run {
             wall_time: positive(tables.time_nanos),
             tags: tags.collect::<Result<_, _>>()?,
-            ..Run::new("pprof", Time(0))
+            ..Run::new(Run::PPROF, Time(0))
         };
         self.start = vec![Event::Start(Box::new(run)), Event::View(Box::new(view))];
         Ok(())

@@ -120,5 +120,5 @@ fn a_written_header_names_the_architecture_of_the_recording() {
     let mut file = PerfFile { arch: "sparc64".into(), ..PerfFile::plain() };
     let foreign = events(&file.samples([5]).file());
     assert_eq!(arch_of(events(&capture_of(&foreign))), "sparc64");
-    assert_eq!(arch_of(events(&std::fs::read(fixture("released/0.1/arm64.reel")).unwrap())), "aarch64");
+    assert_eq!(arch_of(events(&std::fs::read(fixture("released/format-1/arm64.reel")).unwrap())), "aarch64");
 }

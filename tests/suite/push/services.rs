@@ -116,6 +116,22 @@ fn brief_processes_do_not_escape_an_exclusion() {
 }
 
 #[test]
+fn a_process_is_excluded_even_if_its_first_sample_is_of_its_exit() {
+    if can_use_ebpf() && can_unshare() {
+        let (scratch, store) = (Scratch::new(), Store::start());
+        let script = format!(
+            "cp /bin/sleep brief
+            $0 agent --all --sample-rate 99 --exclude brief --push {} -- \
+                sh -c 'for _ in $(seq 300); do ./brief 3 & done; wait'",
+            store.url
+        );
+        in_namespaces(&scratch, &script).ok();
+        let threads: BTreeSet<_> = store.state().stored.iter().map(|it| it.labels["comm"].clone()).collect();
+        assert!(!threads.contains("brief"), "{threads:?}");
+    }
+}
+
+#[test]
 fn only_the_chosen_services_are_sent() {
     if can_use_ebpf() && can_unshare() {
         let (scratch, store) = (Scratch::with_work(), Store::start());

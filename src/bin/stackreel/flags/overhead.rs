@@ -30,7 +30,7 @@ pub struct OverheadFlags {
     /// --wall looks at this many threads at a time, chosen at random; 0 is all [default: 25 of Python's]
     #[arg(long, value_name = "N")]
     max_threads_per_sample: Option<usize>,
-    /// The same for each process's asyncio tasks and greenlets [default: 50]
+    /// The same for each process's parked tasks, greenlets and goroutines [default: 50]
     #[arg(long, value_name = "N")]
     max_tasks_per_sample: Option<usize>,
 }

@@ -144,8 +144,11 @@ impl Batches {
         self.open.keys().copied()
     }
 
-    /// Frees the stacks of the batches that the kernel closed long before `now`.
+    /// Frees the stacks that are too old to reuse, and those of the batches that the kernel closed long before `now`.
     pub(super) fn expire(&mut self, now: Time) {
+        while self.recent_stacks.peek_lru().is_some_and(|(_, it)| it.time.0 + REUSE_NANOSECONDS < now.0) {
+            self.recent_stacks.pop_lru();
+        }
         while let Some((_, index, serial)) =
             self.with_stacks.pop_front_if(|it| it.0.0 + STACK_NANOSECONDS < now.0)
         {

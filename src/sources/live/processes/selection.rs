@@ -112,7 +112,7 @@ impl Selection {
     }
 
     /// Whether it admits every process.
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.included.is_empty() && self.excluded.is_empty()
     }
 

@@ -42,6 +42,10 @@ impl<M: Memory> Memory for WithCode<'_, M> {
         self.0.refresh();
     }
 
+    fn prefetch(&self, addresses: &mut dyn Iterator<Item = u64>) {
+        self.0.prefetch(addresses);
+    }
+
     fn file(&self, path: &Path, max_bytes: u64) -> Option<Vec<u8>> {
         self.0.file(path, max_bytes)
     }

@@ -70,7 +70,7 @@ impl Parser {
         let (view, period) = (View::new(View::CONVERTED, ValueType::samples()), self.period);
         let view = View { counted: false, period, default_value: values.len() - 1, values, ..view };
         events.extend(std::mem::replace(&mut self.has_started, true).then_some(Event::End(Time(0))));
-        events.extend([Event::Start(Box::new(Run::new("folded", Time(0)))), Event::View(Box::new(view))]);
+        events.extend([Event::Start(Box::new(Run::new(Run::FOLDED, Time(0)))), Event::View(Box::new(view))]);
     }
 
     /// Returns `false` at the input's end.
