@@ -21,7 +21,8 @@ pub(super) fn threads(bytes: &[u8]) {
     for program in ["python", "java", "node", "ruby", "php", "dotnet"] {
         let words = [&[program], &words[..]].concat();
         let name = entry_point::name(&words, &|path| path.len() % 2 == 0, &Default::default);
-        assert!(name.is_none_or(|name| name.split('/').all(|part| text.contains(part))));
+        // `node .` runs `index.js`.
+        assert!(name.is_none_or(|name| name.split('/').all(|part| text.contains(part) || part == "index")));
     }
 
     let sp = bytes.first_chunk().map_or(0, |word| u64::from_le_bytes(*word));

@@ -64,7 +64,8 @@ function doze(milliseconds) {
 }
 
 function save() {
-  fs.writeFileSync("saved.txt", "text");
+  // It appends, since truncating a file can wait seconds for a busy disk.
+  fs.writeFileSync("saved.txt", "text", { flag: "a" });
 }
 
 const scenes = {

@@ -97,7 +97,7 @@ function doze() {
 }
 
 function save() {
-    file_put_contents("saved", "text");
+    file_put_contents("saved", "text", FILE_APPEND);
 }
 
 function serve() {

@@ -87,7 +87,7 @@ def hoard
 end
 
 def doze = sleep
-def save = File.write("saved.txt", "x")
+def save = File.write("saved.txt", "x", mode: "a")
 
 def serve
   dozer = Thread.new { doze }

@@ -144,6 +144,11 @@ pub(crate) fn inner_tid(tid: u32) -> Option<(bool, u32)> {
     Some((nested.is_some(), nested.unwrap_or(tid)))
 }
 
+/// The id that the process has in its own PID namespace, or `pid` if it has ended.
+pub(crate) fn inner_pid(pid: u32) -> u32 {
+    inner_tid(pid).map_or(pid, |(_, inner)| inner)
+}
+
 /// The executable mappings, read through one thread, since a main thread that has exited shows none.
 pub(crate) fn mappings(task: Task) -> io::Result<Vec<MappedFile>> {
     Ok(parse_maps(&read_bytes(format!("/proc/{}/maps", task.tid), u64::MAX)?).collect())

@@ -126,8 +126,9 @@ fn a_process_is_excluded_even_if_its_first_sample_is_of_its_exit() {
             store.url
         );
         in_namespaces(&scratch, &script).ok();
-        let threads: BTreeSet<_> = store.state().stored.iter().map(|it| it.labels["comm"].clone()).collect();
-        assert!(!threads.contains("brief"), "{threads:?}");
+        let state = store.state();
+        let threads: BTreeSet<_> = state.stored.iter().filter_map(|it| it.labels.get("comm")).collect();
+        assert!(threads.iter().all(|name| *name != "brief"), "{threads:?}");
     }
 }
 

@@ -28,7 +28,7 @@ impl RuntimeHeaps {
         let generation = Some(self.table.generation(pid)).filter(|it| *it != 0)?;
         let (known, instances) = self.by_pid.entry(pid).or_default();
         if std::mem::replace(known, generation) != generation {
-            let inner_pid = procfs::inner_tid(pid).map_or(pid, |(_, inner)| inner);
+            let inner_pid = procfs::inner_pid(pid);
             let loaded = self.table.all(pid).into_iter();
             *instances = loaded.map(|it| it.binary.build.clone().instance(inner_pid, it.bias)).collect();
         }

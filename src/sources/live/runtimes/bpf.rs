@@ -41,7 +41,7 @@ impl RecordReader {
             self.readers.pop_lru();
         }
         let open = || {
-            let inner_pid = procfs::inner_tid(pid).map_or(pid, |(_, inner)| inner);
+            let inner_pid = procfs::inner_pid(pid);
             self.table.numbered(number).map(|it| (time, it.build.clone().instance(inner_pid, bias))).ok_or(())
         };
         let (used, instance) = self.readers.try_get_or_insert_mut((pid, number, bias), open).ok()?;

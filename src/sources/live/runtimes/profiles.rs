@@ -111,7 +111,7 @@ impl RuntimeProfiles {
         if !self.by_pid.get(&pid).is_some_and(is_known)
             && let Some(loaded) = self.table.keeping_profiles(mapping)
         {
-            let inner_pid = procfs::inner_tid(pid).map_or(pid, |(_, inner)| inner);
+            let inner_pid = procfs::inner_pid(pid);
             let instance = loaded.binary.build.clone().instance(inner_pid, loaded.bias);
             // This may parse the binary. Within a timed reading, that would put the next one off for seconds.
             let (runtime, refusal) = (loaded.binary.runtime.name(), loaded.binary.build.why_no_profiles());
