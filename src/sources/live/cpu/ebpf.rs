@@ -25,7 +25,7 @@ const TYPICAL_STACK_BYTES: u64 = 64 << 10;
 /// About what a timer's interrupt costs, beside the program.
 const TICK_NANOSECONDS: u64 = 2500;
 const MIN_RING_BYTES: u64 = 4 << 20;
-/// The most that a machine with few CPUs gets; larger ones get more.
+/// The most that a machine with 4 to 31 CPUs gets. Larger ones get more, and smaller ones less.
 const MAX_RING_BYTES: u64 = 16 << 20;
 
 /// The category of a sample whose stack did not fit into the ring.
@@ -84,7 +84,8 @@ impl CpuSampler {
     pub(crate) fn open(plan: &Plan, view: ViewId, counter: Option<Counter>) -> io::Result<Self> {
         let cpus = plan.cpus.len() as u64;
         let wanted = TYPICAL_STACK_BYTES * cpus * 100_000_000 / plan.period;
-        let ring_bytes = wanted.clamp(MIN_RING_BYTES, MAX_RING_BYTES * (cpus / 16).clamp(1, 4));
+        let most = (MIN_RING_BYTES * cpus).min(MAX_RING_BYTES * (cpus / 16).clamp(1, 4));
+        let ring_bytes = wanted.min(most).max(MIN_RING_BYTES);
         loading(|| {
             let [is_timer, is_sparse] =
                 [counter.is_none(), plan.is_sparse].map(|it| u32::from(it).to_ne_bytes());
