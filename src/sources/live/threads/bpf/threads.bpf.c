@@ -56,7 +56,7 @@ INLINE int is_wanted(struct task_visit *visit, struct task_struct *task, u32 tid
     if (!selection) {
         return 0;
     }
-    int has_bit = selection->wanted[tid / 64 % WANTED_WORDS] >> tid % 64 & 1;
+    int has_bit = (selection->wanted[tid / 64 % WANTED_WORDS] >> tid % 64 & 1) != 0;
 #ifdef OLDER_KERNELS
     (void)visit;
     if (selection->tid) {
