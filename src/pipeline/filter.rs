@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use regex::Regex;
 
-use super::{CallFilter, Detail, LabelValue, Labels, Location, RawSample, Run, Time};
+use super::{COMMAND_LABEL, CallFilter, Detail, LabelValue, Labels, Location, RawSample, Run, Time};
 
 /// A regular expression is malformed.
 #[derive(Debug, thiserror::Error)]
@@ -149,7 +149,7 @@ impl Filter {
                 _ => None,
             };
             of_thread.or_else(label).is_some_and(|value| {
-                let program = value.split(' ').next().filter(|_| key == "command");
+                let program = value.split(' ').next().filter(|_| key == COMMAND_LABEL);
                 wanted.iter().any(|it| *it == value || Some(it.as_str()) == program)
             })
         })

@@ -71,6 +71,7 @@ pub(crate) use processes::Processes;
 pub use profile::{Cost, Field, FileKey, Profile, Quality, Rank, Selection};
 pub(crate) use reservoir::Reservoir;
 pub(crate) use resident::{ResidentPages, ResidentRow};
+pub(crate) use sample::{COMMAND_LABEL, SERVICE_LABEL};
 pub use sample::{
     Frame, LabelValue, Labels, MAX_DEPTH, RawSample, Site, Stack, SymbolizedSample, UnwoundSample, Values,
 };

@@ -56,6 +56,11 @@ pub enum LabelValue {
 /// The labels of a sample, by key.
 pub type Labels = BTreeMap<Arc<str>, LabelValue>;
 
+/// The label that has a process's program, and after a space its arguments.
+pub(crate) const COMMAND_LABEL: &str = "command";
+/// The label that names the service to which a process belongs.
+pub(crate) const SERVICE_LABEL: &str = "service_name";
+
 /// What a source knows of a sample's user-space stack.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

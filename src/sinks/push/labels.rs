@@ -8,15 +8,14 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::PushOptions;
-use crate::pipeline::{LabelValue, Labels, Origin, Profile, Thread};
+use crate::pipeline::{COMMAND_LABEL, LabelValue, Labels, Origin, Profile, SERVICE_LABEL, Thread};
 use crate::sinks::common::numbered::without_lone_numbers;
 
-const SERVICE: &str = "service_name";
 pub(super) const THREAD: &str = "comm";
 
 /// The labels that say where a process ran, and their names in OpenTelemetry's conventions.
 pub(super) const RESOURCE_LABELS: [(&str, &str); 7] = [
-    (SERVICE, "service.name"),
+    (SERVICE_LABEL, "service.name"),
     ("host", "host.name"),
     ("namespace", "k8s.namespace.name"),
     ("pod_name", "k8s.pod.name"),
@@ -26,7 +25,7 @@ pub(super) const RESOURCE_LABELS: [(&str, &str); 7] = [
 ];
 
 /// The other labels of our own that have few values.
-const SAMPLE_LABELS: [&str; 5] = ["command", "gc", "gil", "state", "wait"];
+const SAMPLE_LABELS: [&str; 5] = [COMMAND_LABEL, "gc", "gil", "state", "wait"];
 
 /// Pyroscope takes 30 labels, among which it counts a sample's, and a few of its own.
 const MAX_OTHER_LABELS: usize = 17;
@@ -86,7 +85,7 @@ impl LabelFilter {
     fn limited(&mut self, service: &Arc<str>, key: &str, value: &str) -> Arc<str> {
         let value: Arc<str> = value[..value.floor_char_boundary(MAX_VALUE_BYTES)].into();
         let values = self.sent.entry([service.clone(), key.into()]).or_default();
-        let most = if key == SERVICE { MAX_SERVICES } else { MAX_VALUES };
+        let most = if key == SERVICE_LABEL { MAX_SERVICES } else { MAX_VALUES };
         if values.len() >= most && !values.contains_key(&value) {
             return Origin::OTHER.into();
         }
@@ -98,17 +97,17 @@ impl LabelFilter {
     pub(super) fn divide(&mut self, origin: &Origin, profile: &Profile) -> (Resource, Origin) {
         let texts = origin.labels.iter().filter_map(|(key, value)| match value {
             // Only the program is kept, since a build has ever new file names as arguments.
-            LabelValue::Text(text) if &**key == "command" => Some((key, text.split(' ').next()?)),
+            LabelValue::Text(text) if &**key == COMMAND_LABEL => Some((key, text.split(' ').next()?)),
             LabelValue::Text(text) => Some((key, &**text)),
             LabelValue::Number(_) => None,
         });
         let texts = texts.filter(|(key, text)| !text.is_empty() && self.allowed.contains(*key));
         let mut texts: BTreeMap<_, _> = texts.map(|(key, text)| (identifier(key), text)).collect();
-        let service = texts.remove(SERVICE).or(texts.get("container_name").copied());
+        let service = texts.remove(SERVICE_LABEL).or(texts.get("container_name").copied());
         let service = service.or(profile.subjects().next()).unwrap_or("unknown_service");
-        let service = self.limited(&Arc::default(), SERVICE, service);
+        let service = self.limited(&Arc::default(), SERVICE_LABEL, service);
 
-        let (mut resource, mut labels) = (Resource::from([(SERVICE.into(), service.clone())]), Labels::new());
+        let (mut resource, mut labels) = (Resource::from([(SERVICE_LABEL.into(), service.clone())]), Labels::new());
         for (key, text) in texts {
             let value = self.limited(&service, &key, text);
             if RESOURCE_LABELS.iter().any(|(it, _)| *it == key) {

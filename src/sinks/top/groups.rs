@@ -6,7 +6,7 @@ use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
-use crate::pipeline::{Column, Cost, FrameKind, Location, Origin, Profile};
+use crate::pipeline::{COMMAND_LABEL, Column, Cost, FrameKind, Location, Origin, Profile};
 
 /// One row of a text table.
 #[derive(Default)]
@@ -80,7 +80,7 @@ pub(super) fn by_process(column: &Column<'_>) -> Vec<TableRow> {
     by_origin(column, |origin| {
         let [pid, _] = pid_and_tid(origin);
         let name =
-            label(origin, "command").or_else(|| names.get(&pid)?.clone()).or_else(|| thread_name(origin));
+            label(origin, COMMAND_LABEL).or_else(|| names.get(&pid)?.clone()).or_else(|| thread_name(origin));
         (name, pid.iter().map(|pid| format!("pid {pid}")).collect())
     })
 }

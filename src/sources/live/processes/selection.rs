@@ -11,10 +11,9 @@ use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cgroup_namespace;
-use crate::pipeline::{LabelValue, Labels, Time};
+use crate::pipeline::{COMMAND_LABEL, LabelValue, Labels, SERVICE_LABEL, Time};
 
 const CGROUP: &str = "cgroup_path";
-const COMMAND: &str = "command";
 const SKIP_NANOSECONDS: u64 = 5_000_000_000;
 /// A younger program is not skipped, since its labels may have been read before it had its arguments or cgroup.
 const MIN_AGE_NANOSECONDS: u64 = 1_000_000_000;
@@ -34,7 +33,7 @@ pub struct Selector {
 impl Selector {
     /// The processes whose label `key` matches `pattern`. A `command` may lack its arguments.
     pub fn label(key: &str, pattern: &str) -> Self {
-        let with_arguments = (key == COMMAND).then(|| format!("{pattern} *"));
+        let with_arguments = (key == COMMAND_LABEL).then(|| format!("{pattern} *"));
         Self { key: key.into(), patterns: [pattern.into()].into_iter().chain(with_arguments).collect() }
     }
 
@@ -98,14 +97,14 @@ impl Selection {
 
     fn decide(&mut self, pid: u32, labels: &Arc<Labels>) -> bool {
         // The same holds if only its command is known, which the kernel reports.
-        let is_unread = labels.keys().all(|key| &**key == COMMAND);
+        let is_unread = labels.keys().all(|key| &**key == COMMAND_LABEL);
         let is_included = self.included.is_empty() || self.included.iter().any(|it| it.matches(labels));
         let is_excluded =
-            self.excluded.iter().any(|it| it.matches(labels) || (is_unread && it.key != COMMAND));
+            self.excluded.iter().any(|it| it.matches(labels) || (is_unread && it.key != COMMAND_LABEL));
         let is_admitted = is_included && !is_excluded;
         self.needs_no_warning |= is_admitted;
         if !is_admitted && self.services.len() < MAX_SERVICES_SHOWN {
-            self.services.extend(labels.get("service_name").map(LabelValue::to_string));
+            self.services.extend(labels.get(SERVICE_LABEL).map(LabelValue::to_string));
         }
         self.decided.insert(pid, (labels.clone(), is_admitted));
         is_admitted

@@ -8,9 +8,7 @@ use std::path::{Path, PathBuf};
 use rustc_hash::FxHashSet;
 
 use crate::linux::procfs;
-use crate::pipeline::{Change, LabelValue, Labels, Processes, Task};
-
-const KEY: &str = "command";
+use crate::pipeline::{COMMAND_LABEL, Change, LabelValue, Labels, Processes, Task};
 
 /// Only this much of a command line is read. A Java class path can take most of it.
 const MAX_LINE_BYTES: u64 = 256 << 10;
@@ -121,10 +119,10 @@ impl Commands {
                 Some(LabelValue::Text(read.map_or_else(|| name.clone(), Into::into)))
             }
             None if new.is_none() || self.detail == CommandLines::Omitted => return new,
-            None => present.and_then(|labels| labels.get(KEY)).cloned(),
+            None => present.and_then(|labels| labels.get(COMMAND_LABEL)).cloned(),
         };
         let mut labels = new.or_else(|| present.map(|labels| (**labels).clone())).unwrap_or_default();
-        labels.extend(command.map(|command| (KEY.into(), command)));
+        labels.extend(command.map(|command| (COMMAND_LABEL.into(), command)));
         Some(labels)
     }
 }

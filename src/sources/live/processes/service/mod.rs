@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 
 use crate::linux::procfs::{self, Stat};
-use crate::pipeline::{LabelValue, Labels, Task};
+use crate::pipeline::{LabelValue, Labels, SERVICE_LABEL, Task};
 use crate::sources::live::Enricher;
 
 const MAX_NAME_BYTES: usize = 256;
@@ -62,7 +62,7 @@ impl<E: Enricher> Enricher for ServiceLabels<E> {
         let name = names.of_variable.or(of_manager).or(names.of_code);
         let name = name.as_deref().unwrap_or_else(|| program_name(&stat.name));
         let mut labels = labels.unwrap_or_default();
-        labels.insert("service_name".into(), LabelValue::Text(shortened(name).into()));
+        labels.insert(SERVICE_LABEL.into(), LabelValue::Text(shortened(name).into()));
         Some(labels)
     }
 }
