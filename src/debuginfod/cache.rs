@@ -6,7 +6,6 @@
 
 use std::fs::{self, DirBuilder, File, Metadata};
 use std::io::{self, Seek};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -15,6 +14,7 @@ use rustix::fs::{AtFlags, CWD};
 use sha2::{Digest, Sha256};
 
 use super::protocol::{Key, MISS_LIFETIME};
+use crate::host::descriptor_path;
 
 /// The subfolder for this version of the layout, inside the folder that the user names.
 const VERSION: &str = "v1";
@@ -105,7 +105,7 @@ impl Cache {
         self.make_room(size)?;
         file.set_permissions(fs::Permissions::from_mode(0o600))?;
         file.set_modified(SystemTime::now())?;
-        let own = format!("/proc/self/fd/{}", file.as_raw_fd());
+        let own = descriptor_path(file);
         if rustix::fs::linkat(CWD, own, CWD, &path, AtFlags::SYMLINK_FOLLOW).is_err() {
             // Some file systems cannot link an `O_TMPFILE` file, so it is copied.
             let mut copy = tempfile::NamedTempFile::new_in(&self.folder)?;

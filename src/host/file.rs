@@ -3,7 +3,7 @@
 use std::fs::{File, Metadata};
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -20,6 +20,11 @@ use crate::pipeline::{Bytes, Contents};
 /// Sections this large are mapped, so that only the parts that are used take memory. Smaller ones are
 /// read, and so stay as they were if a build writes the file again.
 pub(super) const MAPPED_BYTES: u64 = 256 << 20;
+
+/// A path that leads to the very file that `file` has open, even if that has no name.
+pub(crate) fn descriptor_path(file: &impl AsFd) -> String {
+    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
+}
 
 /// Identifies one version of one file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -61,7 +66,7 @@ impl Located {
 
     pub(super) fn open_for_reading(&self) -> io::Result<Arc<File>> {
         // Without `O_NONBLOCK`, a lease that the file's owner holds would block the open.
-        let path = format!("/proc/self/fd/{}", self.handle.as_raw_fd());
+        let path = descriptor_path(&self.handle);
         File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).map(Arc::new)
     }
 

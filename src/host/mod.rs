@@ -28,7 +28,7 @@ mod vdso;
 pub(crate) use code_files::CodeFile;
 pub use code_files::CodeFiles;
 pub(crate) use confined::Confinement;
-pub(crate) use file::{FileIdentity, HeldFile, Located};
+pub(crate) use file::{FileIdentity, HeldFile, Located, descriptor_path};
 #[cfg(feature = "debuginfod")]
 pub(crate) use finder::{Artifact, Fetcher};
 pub(crate) use folders::{make_folders, open_folder};

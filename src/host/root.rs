@@ -51,7 +51,6 @@ impl TargetRoot {
     /// let `user` read it. Otherwise a target could have root read a file for it.
     #[cfg(feature = "live")]
     pub(crate) fn locate_as(&self, path: &Path, user: u32, groups: &[u32]) -> io::Result<Located> {
-        use std::os::fd::AsRawFd;
         use std::os::unix::fs::MetadataExt;
 
         let require = |handle: &File, access: Mode| -> io::Result<()> {
@@ -62,7 +61,7 @@ impl TargetRoot {
         };
         let handle = self.handle(path)?;
         require(&handle, Mode::ROTH)?;
-        let real = std::fs::read_link(format!("/proc/self/fd/{}", handle.as_raw_fd()))?;
+        let real = std::fs::read_link(super::descriptor_path(&handle))?;
         let inner = Path::new("/").join(real.strip_prefix(&self.prefix).map_err(io::Error::other)?);
         inner.ancestors().skip(1).try_for_each(|folder| require(&self.handle(folder)?, Mode::XOTH))?;
         Located::new(handle)

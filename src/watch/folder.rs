@@ -8,7 +8,6 @@
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::num::NonZeroUsize;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
@@ -16,7 +15,7 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::{Mode, OFlags};
 use tempfile::TempDir;
 
-use crate::host::{make_folders, open_folder};
+use crate::host::{descriptor_path, make_folders, open_folder};
 
 /// What a report's name begins with while it is written.
 const DRAFT: &str = ".stackreel";
@@ -64,7 +63,7 @@ impl Folder {
         let place =
             builder.prefix(DRAFT).permissions(Permissions::from_mode(0o700)).tempdir_in(&self.path)?;
         let handle = open_folder(place.path())?;
-        if fs::read_dir(format!("/proc/self/fd/{}", handle.as_raw_fd()))?.next().is_some() {
+        if fs::read_dir(descriptor_path(&handle))?.next().is_some() {
             return Err(io::Error::other("another process has replaced the report's folder"));
         }
         Ok(Draft { folder: self, place, handle, files: Vec::new() })

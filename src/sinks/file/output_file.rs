@@ -7,7 +7,6 @@
 
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -101,7 +100,7 @@ impl OutputFile {
             file.sync_data()?;
         }
         self.set_owner(&file);
-        let unnamed = format!("/proc/self/fd/{}", file.as_raw_fd());
+        let unnamed = crate::host::descriptor_path(&file);
         let link = |name: &Path| Ok(rustix::fs::linkat(CWD, &unnamed, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
         let temporary = match temporary {
             Some(temporary) => temporary,

@@ -3,10 +3,10 @@
 
 use std::fs::File;
 use std::io::{self, Read, Take};
-use std::os::fd::AsRawFd;
 
 use super::output_file::{OutputFile, naming};
 use crate::formats::reel::Encoder;
+use crate::host::descriptor_path;
 use crate::pipeline::{Event, Profile, Sink, Time};
 use crate::sinks::Format;
 
@@ -22,7 +22,7 @@ impl StreamFile {
     /// The sink that writes what the file holds now to `destination`.
     pub(super) fn copy_to(&self, destination: OutputFile, format: Format) -> io::Result<StreamCopy> {
         // The file is open only for writing, and may have no name yet.
-        let file = File::open(format!("/proc/self/fd/{}", self.0.as_raw_fd()))?;
+        let file = File::open(descriptor_path(&self.0))?;
         Ok(StreamCopy { so_far: file.take(self.0.metadata()?.len()), destination, format })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use rustc_hash::FxHashSet;
 
 use super::code::Code;
 use crate::formats::elf::{Elf, SlotTarget};
-use crate::host::{FileIdentity, HeldFile, LocalSymbols, Located, TargetRoot};
+use crate::host::{FileIdentity, HeldFile, LocalSymbols, Located, TargetRoot, descriptor_path};
 use crate::pipeline::{Arch, ElfAddress, Segment};
 use crate::sources::live::uprobes;
 use crate::sources::live::uprobes::instructions::Callee;
@@ -37,7 +37,7 @@ impl ProbedFile {
 
     /// Whether it has been written since it was opened, as by `cp`. The places for its probes are then wrong.
     pub(super) fn is_rewritten(&self) -> bool {
-        let now = HeldFile::locate(Path::new(&format!("/proc/self/fd/{}", self.handle.as_raw_fd())));
+        let now = HeldFile::locate(Path::new(&descriptor_path(&self.handle)));
         !now.is_ok_and(|it| it.identity == self.identity)
     }
 }

@@ -8,13 +8,13 @@ mod worker;
 use std::ffi::{CString, OsStr};
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 pub(super) use worker::{Placer, PlacerThread};
 
-use crate::host::{HeldFile, Located, TargetRoot};
+use crate::host::{HeldFile, Located, TargetRoot, descriptor_path};
 use crate::linux::perf::{EventTarget, PerfEvent, Settings, Uprobe};
 use crate::linux::procfs::{self, Stat};
 use crate::pipeline::Task;
@@ -34,7 +34,7 @@ impl Uprobes {
     /// Opens a probe in the memory of the thread `tid`, and so for all threads of its process, but for
     /// no other user of `file`. It lasts through an exec, for as long as that thread does.
     pub(super) fn open(self, tid: u32, file: BorrowedFd<'_>, uprobe: Uprobe) -> io::Result<PerfEvent> {
-        let path = CString::new(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+        let path = CString::new(descriptor_path(&file))?;
         // A child's copy of the event would look the path up again, in the target's memory.
         PerfEvent::open(Settings::uprobe(self.0, &path, uprobe), EventTarget::Thread(tid), PerfEvent::ANY_CPU)
     }
