@@ -4,7 +4,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use super::Usage;
-use crate::linux::procfs::Mount;
+use crate::linux::procfs::{Mount, parse_memberships};
 
 /// The text of a file, if it can be read.
 pub(crate) type ReadFile<'a> = &'a dyn Fn(&Path) -> Option<String>;
@@ -44,7 +44,7 @@ impl Group {
     /// A process's group and all its ancestors that `mounts` show, from its `/proc/PID/cgroup`.
     pub(crate) fn chain(memberships: &str, mounts: &[Mount]) -> Vec<Self> {
         let has_memory = |list: &str| list.split(',').any(|it| it == "memory");
-        let lines = memberships.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+        let lines = parse_memberships(memberships);
         // The controller is in version 2 unless version 1 has it.
         let own = lines.clone().find(|(controllers, _)| has_memory(controllers));
         let Some((controllers, path)) = own.or(lines.clone().find(|(it, _)| it.is_empty())) else {

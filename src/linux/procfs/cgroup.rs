@@ -52,6 +52,11 @@ impl Cgroup {
     }
 }
 
+/// The controllers and the path in each line of `/proc/PID/cgroup`. Version 2 lists no controllers.
+pub(crate) fn parse_memberships(text: &str) -> impl Iterator<Item = (&str, &str)> + Clone {
+    text.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'))
+}
+
 /// The number of the version 1 hierarchy whose controllers the mount of `device` names.
 fn hierarchy(device: &str, mounts: &str, memberships: &str) -> Option<u32> {
     let mount = parse_mounts(mounts).find(|mount| mount.device == device)?;

@@ -17,7 +17,7 @@ use std::{fs, io};
 use rustix::fs::{Mode, OFlags};
 
 pub(crate) use areas::{Area, areas};
-pub(crate) use cgroup::Cgroup;
+pub(crate) use cgroup::{Cgroup, parse_memberships};
 pub(crate) use maps::parse_maps;
 pub(crate) use mounts::{Mount, parse_mounts};
 pub(crate) use residency::{MemoryCounts, PageMap, PageState, resident_by_mapping};

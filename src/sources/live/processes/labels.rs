@@ -123,7 +123,7 @@ fn pod_uid(path: &str) -> Option<String> {
 
 /// From `/proc/PID/cgroup`. Of its hierarchies, the one that says most counts; among equals, version 2.
 pub(crate) fn of_cgroups(text: &str) -> Labels {
-    let lines = text.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+    let lines = procfs::parse_memberships(text);
     let rank = |(controllers, path): &(&str, &str)| {
         let has_cpu = controllers.split(',').any(|it| it == "cpu");
         (container_id(path).is_some(), *path != "/", controllers.is_empty(), has_cpu)
