@@ -30,7 +30,7 @@ impl Signals {
         survive_file_size_limit()?;
         // Under `nohup` SIGHUP is ignored, and must stay so.
         let hang_up = Some(SIGHUP).filter(|_| !is_ignored(SIGHUP));
-        signal_hook::flag::register(SIGUSR1, WRITE_REQUEST.clone())?;
+        catch_write_request()?;
         Ok(Self { ending: SignalsInfo::new([SIGINT, SIGTERM].into_iter().chain(hang_up))? })
     }
 
@@ -71,7 +71,13 @@ impl StopRequest {
 /// Keeps a SIGUSR1 that comes while a run is being set up for later, since by default it would kill this process.
 /// A launched command inherits no handler, but it does inherit an ignored signal, so that is left as it is.
 pub fn catch_early_write_request() -> io::Result<()> {
-    if !is_ignored(SIGUSR1) {
+    if is_ignored(SIGUSR1) { Ok(()) } else { catch_write_request() }
+}
+
+/// Only the first call registers a handler.
+fn catch_write_request() -> io::Result<()> {
+    static IS_CAUGHT: AtomicBool = AtomicBool::new(false);
+    if !IS_CAUGHT.swap(true, Ordering::Relaxed) {
         signal_hook::flag::register(SIGUSR1, WRITE_REQUEST.clone())?;
     }
     Ok(())
