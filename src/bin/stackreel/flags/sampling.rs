@@ -50,7 +50,8 @@ pub struct ModeFlags {
     /// Trace file calls, with their stacks; `stackreel io` has filters and more outputs
     #[arg(long)]
     pub io: bool,
-    /// Sample allocations: what is live at the end, what was allocated, and what was live at the peak
+    /// Sample allocations: what is live at the end, what was allocated, what was live at the peak, and what was
+    /// temporary
     #[arg(long)]
     pub heap: bool,
     /// Show resident memory by the stack that first touched it, for any allocator or runtime
