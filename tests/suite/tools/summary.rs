@@ -354,3 +354,15 @@ fn a_thread_without_a_numbered_sibling_keeps_its_number() {
     let text = scratch.stackreel("replay run.reel -o out.folded").ok().stderr;
     assert_lines(&text, &["[runtime] thread php-fpm8.2, 100% in malloc"]);
 }
+
+#[test]
+fn no_file_is_asked_for_to_name_the_kernels_page_for_uprobes() {
+    let summary = |binary| {
+        let mut nameless = frame(binary, "", "");
+        (nameless.symbols, nameless.unnamed) = (Vec::new(), Some(stackreel::pipeline::Unnamed::NoFile));
+        with_capture([samples(10, &[nameless])]).stackreel("replay run.reel").ok().stderr
+    };
+    assert!(summary("/srv/gone").contains("give --symbol-path"));
+    let text = summary("[uprobes]");
+    assert!(text.contains("[uprobes]: the kernel's copies") && !text.contains("--symbol-path"), "{text}");
+}

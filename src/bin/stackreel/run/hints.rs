@@ -11,6 +11,8 @@ use super::packages;
 
 const MAX_UNNAMED_ROWS: usize = 3;
 const NOTABLE_SHARE: f64 = 0.02;
+/// The mapping in which the kernel runs its copies of probed instructions. No file could name it.
+const UPROBES: &str = "[uprobes]";
 
 fn kind(code: &UnnamedCode) -> CodeKind {
     code.binary.as_deref().map_or(CodeKind::Own, CodeKind::of_binary)
@@ -29,6 +31,7 @@ fn is_notable(code: &UnnamedCode) -> bool {
 
 fn remedy(profile: &Profile, code: &UnnamedCode) -> Option<String> {
     match (code.reason, code.binary.as_deref()) {
+        (_, Some(binary)) if &*binary.path == UPROBES => None,
         (Unnamed::Stripped, _) if kind(code) == CodeKind::Own => {
             Some("do not strip it, or give --symbol-path the folder of its debug file".into())
         }
@@ -60,7 +63,8 @@ pub fn unnamed(profile: &Profile, selection: &Selection) -> Vec<String> {
             None => "[unknown]".into(),
         };
         let (own, total) = (100.0 * code.own, 100.0 * code.total);
-        lines.push(format!("{own:6.1}% {total:5.1}%  {place}: {}", code.reason.cause()));
+        let cause = if place == UPROBES { "the kernel's copies of probed instructions" } else { code.reason.cause() };
+        lines.push(format!("{own:6.1}% {total:5.1}%  {place}: {cause}"));
         let remedy = remedy(profile, code).map(|remedy| format!("  to name it, {remedy}"));
         lines.extend(remedy.filter(|it| explained.insert(it.clone())));
     }
