@@ -203,3 +203,11 @@ fn calls_and_tracepoints_work_in_a_guest_with_the_oldest_kernel() {
         assert_tracepoints(&scratch);
     }
 }
+
+#[test]
+fn top_finds_a_function_of_a_stripped_program_under_the_symbol_path() {
+    let Some(scratch) = built().filter(|_| has_program("objcopy")) else { return };
+    scratch.shell("mkdir debug && objcopy --only-keep-debug calls debug/it && strip calls").ok();
+    let ran = scratch.stackreel("top --calls quick --symbol-path debug -- ./calls shapes").ok();
+    assert!(ran.stdout.contains("quick"), "{ran:?}");
+}

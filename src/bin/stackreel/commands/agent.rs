@@ -81,7 +81,7 @@ pub fn run(mut args: AgentArgs) -> Result<ExitCode> {
     let LiveFlags { target, modes, sampling, processing } = &mut args.live;
     sampling.duration.get_or_insert(TimeLimit(None));
     modes.memory |= modes.heap;
-    let mut live = sampling.live(modes, false);
+    let mut live = sampling.live(modes, processing, false);
     live =
         live.uprobe_overhead(sampling.overhead.target_overhead.unwrap_or(Live::UNATTENDED_UPROBE_OVERHEAD));
     if !sampling.collection.no_auto_labels {

@@ -106,7 +106,7 @@ impl BenchArgs {
     /// Makes the runs, until `bench` has enough or a limit is reached.
     fn measure(&self, bench: &mut Bench) -> Result<()> {
         let (live, filter) =
-            (self.sampling.live(&self.modes, true), self.filters.filter()?.unwrap_or_default());
+            (self.sampling.live(&self.modes, &self.processing, true), self.filters.filter()?.unwrap_or_default());
         if live.views().is_empty() {
             bail_usage!("--pmu gives no functions to compare; add a mode such as --profile");
         }
@@ -153,7 +153,7 @@ pub fn run(mut args: BenchArgs) -> Result<ExitCode> {
         bail_usage!("a command is empty; give two, each in quotes");
     }
     // Most commands free their heap before they end, so what is live then says little.
-    let views = args.sampling.live(&args.modes, true).views();
+    let views = args.sampling.live(&args.modes, &args.processing, true).views();
     if views.first().is_some_and(|view| [View::HEAP, View::ALLOCS].contains(&&*view.name)) {
         args.comparison.view.get_or_insert(View::ALLOCS.into());
     }

@@ -51,9 +51,8 @@ pub fn run(mut args: RecordArgs) -> Result<ExitCode> {
         args.outputs.pmu_output.get_or_insert(STANDARD_STREAM.into());
     }
     // The high rate for a command is meant for short runs.
-    let live = sampling.live(modes, target.attached().is_none() && !is_open_ended);
+    let live = sampling.live(modes, processing, target.attached().is_none() && !is_open_ended);
     let live = args.slower_than.into_iter().fold(live, Live::slow_call);
-    let live = processing.symbol_path.iter().fold(live, Live::symbol_path);
     let (views, layout) = (live.views(), args.tables.layout(processing)?);
     args.outputs.check(modes.pmu, &views)?;
     let trigger = args.recorder.trigger(&views)?;

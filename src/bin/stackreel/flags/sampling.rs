@@ -137,7 +137,7 @@ pub struct SamplingFlags {
 }
 
 impl SamplingFlags {
-    pub fn live(&self, modes: &ModeFlags, is_launched: bool) -> Live {
+    pub fn live(&self, modes: &ModeFlags, processing: &ProcessingFlags, is_launched: bool) -> Live {
         let mut live = self.collection.live().backend(self.source).kernel_stacks(self.kernel_stacks);
         for (is_chosen, mode) in [
             (modes.profile, Mode::OnCpu),
@@ -158,6 +158,7 @@ impl SamplingFlags {
             EventName::Tracepoint(tracepoint) => live.tracepoint(tracepoint.clone()),
         });
         live = modes.calls.iter().map(String::as_str).fold(live, Live::calls);
+        live = processing.symbol_path.iter().fold(live, Live::symbol_path);
         live = modes.pmu_counter.iter().copied().fold(live, Live::counter);
         live = self.heap_interval.into_iter().fold(live, Live::heap_interval);
         if let Some(rate) = self.sample_rate.or(is_launched.then_some(LAUNCHED_RATE)) {

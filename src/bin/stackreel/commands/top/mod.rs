@@ -75,7 +75,7 @@ pub fn run(mut args: TopArgs) -> Result<ExitCode> {
     }
     let LiveFlags { target, modes, sampling, processing } = &mut args.live;
     sampling.duration.get_or_insert(TimeLimit(None));
-    let live = sampling.live(modes, target.attached().is_none());
+    let live = sampling.live(modes, processing, target.attached().is_none());
     let view = args.view.as_deref();
     flags::check_view_and_value(view, args.value.as_deref(), &live.views())?;
     let (resolver, downloads) = processing.resolver()?;
