@@ -357,12 +357,12 @@ fn a_thread_without_a_numbered_sibling_keeps_its_number() {
 
 #[test]
 fn no_file_is_asked_for_to_name_the_kernels_page_for_uprobes() {
-    let summary = |binary| {
+    let with_nameless = |binary| {
         let mut nameless = frame(binary, "", "");
-        (nameless.symbols, nameless.unnamed) = (Vec::new(), Some(stackreel::pipeline::Unnamed::NoFile));
-        with_capture([samples(10, &[nameless])]).stackreel("replay run.reel").ok().stderr
+        (nameless.symbols, nameless.unnamed) = (Vec::new(), Some(Unnamed::NoFile));
+        summary([samples(10, &[nameless])])
     };
-    assert!(summary("/srv/gone").contains("give --symbol-path"));
-    let text = summary("[uprobes]");
+    assert!(with_nameless("/srv/gone").contains("give --symbol-path"));
+    let text = with_nameless("[uprobes]");
     assert!(text.contains("[uprobes]: the kernel's copies") && !text.contains("--symbol-path"), "{text}");
 }
