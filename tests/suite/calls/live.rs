@@ -211,3 +211,18 @@ fn top_finds_a_function_of_a_stripped_program_under_the_symbol_path() {
     let ran = scratch.stackreel("top --calls quick --symbol-path debug -- ./calls shapes").ok();
     assert!(ran.stdout.contains("quick"), "{ran:?}");
 }
+
+#[test]
+fn the_lease_on_a_program_ends_when_no_process_runs_it() {
+    let Some(scratch) = built() else { return };
+    scratch.write(
+        "script",
+        "./calls shapes; inode=$(stat -c %i calls)
+         for try in $(seq 20); do
+             sleep 0.5; grep -q \"LEASE.*:$inode \" /proc/locks || exec echo released
+         done",
+    );
+    // The exit status says whether the probes came before the program's end, which does not matter here.
+    let ran = scratch.stackreel(&format!("{RECORD} --calls quick -- sh script"));
+    assert!(ran.stdout.contains("released"), "{ran:?}");
+}

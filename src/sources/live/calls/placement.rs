@@ -42,6 +42,13 @@ struct Process {
     cpu_time: u64,
 }
 
+impl Process {
+    fn uses(&self, file: &FileIdentity) -> bool {
+        self.probes.keys().any(|(identity, ..)| identity == file)
+            || self.findings.iter().flat_map(probed_files).any(|it| it.identity == *file)
+    }
+}
+
 pub(super) struct CallPlacer {
     search: Search,
     uprobes: Uprobes,
@@ -187,6 +194,14 @@ impl CallPlacer {
                 self.place(pid);
             }
             self.unneeded.clear();
+        }
+    }
+
+    /// Drops the leases of the files that no process has probes in, or is to have them in.
+    pub(super) fn drop_unused_leases(&mut self) {
+        // Probes that wait to be removed are still in their files.
+        if self.unneeded.is_empty() {
+            self.leases.retain(|file, _| self.processes.values().any(|it| it.uses(file)));
         }
     }
 

@@ -253,6 +253,7 @@ impl Sampler for CallSampler {
         if probes.writers_due <= now {
             probes.writers_due = now.after(WRITER_PERIOD);
             probes.placer.ask(CallPlacer::yield_to_writers);
+            probes.placer.ask(CallPlacer::drop_unused_leases);
         }
         let mut cpu_time = None;
         for notice in probes.notices.1.try_iter() {
