@@ -106,6 +106,7 @@ fn where_takes_any_label_and_values_of_one_label_are_alternatives() {
         scratch.shell("$0 replay run.reel --where 'command=cc1 b.c'").ok().stdout.contains("2500 samples")
     );
     scratch.stackreel("replay run.reel --where step=4").ends(0, "the filters left no samples");
+    scratch.stackreel("replay run.reel --where stpe=3").ends(0, "its labels are command, step");
 }
 
 #[test]

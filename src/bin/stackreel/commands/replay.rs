@@ -122,5 +122,10 @@ pub fn run(mut args: ReplayArgs) -> Result<ExitCode> {
     let mut run = Run::prepare(outputs, args.outputs.selection(), &args.processing)?;
     run.options =
         RunOptions { filter, slower_than: args.slower_than, layout, input, ..RunOptions::default() };
-    run.replay(input::open(&args.files)?, "reading")
+    let source = input::open(&args.files)?;
+    if args.filters.conditions.is_empty() {
+        return run.replay(source, "reading");
+    }
+    let source = run.options.label_keys.noting(source);
+    run.replay(source, "reading")
 }

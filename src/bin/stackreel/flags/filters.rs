@@ -18,7 +18,7 @@ pub struct FilterFlags {
     /// Keep only the samples with this label, or this comm, pid or tid; repeats, and the values of one label
     /// are alternatives
     #[arg(long = "where", value_name = "LABEL=VALUE", value_parser = values::pair)]
-    conditions: Vec<(String, String)>,
+    pub conditions: Vec<(String, String)>,
     /// Keep only the samples from this time on: 1.5s after a recording's start, 14:03:20 in this machine's
     /// time zone, or 2026-03-09T14:03:20Z
     #[arg(long, value_name = "TIME", value_parser = moment)]

@@ -15,7 +15,7 @@ use stackreel::sources::{Live, Target};
 use stackreel::{Builder, CpuTrigger, Handle, LocalResolver, Profiler};
 
 use super::closing::Closing;
-use super::empty::EmptyReplay;
+use super::empty::{EmptyReplay, LabelKeys};
 use super::numbered::NumberedOutputs;
 use super::signals;
 use super::summary::{Summarizer, Summary};
@@ -43,6 +43,8 @@ pub struct Run<'a> {
 #[derive(Default)]
 pub struct RunOptions {
     pub filter: Option<Filter>,
+    /// The labels to list if the filter leaves no samples.
+    pub label_keys: LabelKeys,
     pub slower_than: Option<Duration>,
     pub server: Option<MetricsServer>,
     /// The table that the summary shows, if flags chose one and no output takes it.
@@ -180,8 +182,8 @@ impl<'a> Run<'a> {
         builder = serve_metrics(builder, options.server.take())?.sink(HeapTrimmer::default());
         if !is_live {
             // A live source warns by itself when it got no samples, and knows more about why.
-            builder =
-                builder.sink(EmptyReplay::new(options.filter.is_some() || options.slower_than.is_some()));
+            let is_filtered = options.filter.is_some() || options.slower_than.is_some();
+            builder = builder.sink(EmptyReplay::new(is_filtered, options.label_keys.clone()));
         }
         let warnings = terminal::Warnings::default();
         if let Some(length) = options.keep_last {
