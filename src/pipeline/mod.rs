@@ -83,6 +83,7 @@ pub use tree::StackId;
 pub(crate) use tree::{Cursor, StackMap, StackTree};
 pub use unnamed::Unnamed;
 pub(crate) use unwound::UnwoundFrame;
+pub(crate) use view::amount_of_bytes;
 pub use view::{Accumulation, ValueType, View, ViewId};
 pub(crate) use waits::{End, Futex, FutexWait, LOCK_LABEL, Role, WAIT_LABEL, WAITER_LABEL};
 pub use warning::WarningKind;

@@ -17,6 +17,11 @@ pub struct ValueType {
     pub unit: String,
 }
 
+/// `bytes` as text, in a unit that suits their number: `1.50 MiB`.
+pub(crate) fn amount_of_bytes(bytes: impl Into<i128>) -> String {
+    ValueType::new("space", "bytes").amount(bytes.into())
+}
+
 impl ValueType {
     pub(crate) const MAX_DECIMALS: u32 = 18;
 

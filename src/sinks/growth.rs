@@ -10,7 +10,7 @@ use super::common::memory_answer::describe;
 use super::printable;
 use crate::pipeline::{
     Change, Event, HeapViews, IN_USE, OriginId, Profile, Sink, StackId, Task, TaskEvent, Time, UnwoundSample,
-    ValueType, View, ViewId,
+    View, ViewId, amount_of_bytes,
 };
 
 /// The run is divided into this many spans, whose length doubles whenever the run outgrows them.
@@ -155,11 +155,11 @@ impl<W: Write> Growth<W> {
             return Ok(());
         }
         grown.sort_by_key(|(bytes, _)| Reverse(*bytes));
-        let (seconds, unit) = (nanoseconds as f64 / 1e9, ValueType::new("space", "bytes"));
+        let seconds = nanoseconds as f64 / 1e9;
         writeln!(self.output, "{name}: these stacks grew steadily for {seconds:.1} s")?;
         for (bytes, text) in grown.into_iter().take(ROWS) {
-            let rate = unit.amount((bytes as f64 / seconds) as i128);
-            writeln!(self.output, "{:>12} {rate:>11}/s  {}", unit.amount(bytes), printable(text))?;
+            let rate = amount_of_bytes((bytes as f64 / seconds) as i128);
+            writeln!(self.output, "{:>12} {rate:>11}/s  {}", amount_of_bytes(bytes), printable(text))?;
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use super::cgroups::{ReadFile, figures};
 use super::history::History;
 use super::meter::{Bound, Process, Reading};
 use super::{Cause, Kill};
-use crate::pipeline::ValueType;
+use crate::pipeline::amount_of_bytes;
 use crate::sinks::page::Watched;
 
 pub(super) struct Summary<'a> {
@@ -27,10 +27,6 @@ pub(super) struct Summary<'a> {
     pub files: ReadFile<'a>,
 }
 
-fn amount(bytes: u64) -> String {
-    ValueType::new("space", "bytes").amount(bytes.into())
-}
-
 fn table(text: &str, is_wanted: impl Fn(&str) -> bool) -> Value {
     figures(text).filter(|(name, _)| is_wanted(name)).collect()
 }
@@ -39,7 +35,7 @@ fn table(text: &str, is_wanted: impl Fn(&str) -> bool) -> Value {
 pub(super) fn without_report(history: &History) -> String {
     match history.points().iter().map(|(_, usage)| usage).max_by_key(|it| it.used) {
         Some(usage) => {
-            let (used, limit, percent) = (amount(usage.used), amount(usage.limit), 100.0 * usage.share());
+            let (used, limit, percent) = (amount_of_bytes(usage.used), amount_of_bytes(usage.limit), 100.0 * usage.share());
             format!(
                 "no report was due: the highest reading was {used}, {percent:.0}% of the limit of {limit}"
             )
@@ -69,7 +65,7 @@ impl Summary<'_> {
             Bound::Cgroup(group) => format!("the limit of {}", group.folder.display()),
             Bound::Machine => "what the machine can give".into(),
         };
-        let (used, limit, percent) = (amount(usage.used), amount(usage.limit), 100.0 * usage.share());
+        let (used, limit, percent) = (amount_of_bytes(usage.used), amount_of_bytes(usage.limit), 100.0 * usage.share());
         let when = if self.cause == Cause::Killed { " at the last reading before the kill" } else { "" };
         format!("{cause}: {used} in use{when}, {percent:.0}% of {whose}, {limit}")
     }

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::code_kind::is_system_code;
 use super::shares::{MARGIN_WIDTH, margin};
 use crate::pipeline::profile::error_of;
-use crate::pipeline::{FrameKind, Location, Profile, Table, ValueType, View, source_name};
+use crate::pipeline::{FrameKind, Location, Profile, Table, View, amount_of_bytes, source_name};
 use crate::sinks::{printable, shorten};
 
 const STACKS: usize = 5;
@@ -65,10 +65,6 @@ pub(crate) struct HoldingStack {
     pub bytes: i64,
     /// That of an estimate of the heap, at 95% confidence. Resident memory is scaled to the kernel's total, and has 0.
     pub error: i64,
-}
-
-fn amount(bytes: i64) -> String {
-    ValueType::new("space", "bytes").amount(bytes.into())
 }
 
 /// A page is mostly touched first inside an allocator, a container or a copy, which says nothing of who wanted it.
@@ -140,7 +136,7 @@ impl MemoryAnswer {
             return Vec::new();
         };
         let headline =
-            format!("{}{} of heap {when}", amount(answer.in_use), margin(answer.in_use.into(), error));
+            format!("{}{} of heap {when}", amount_of_bytes(answer.in_use), margin(answer.in_use.into(), error));
         let lines = [headline].into_iter().chain(answer.sum_note()).chain(answer.stack_lines());
         lines.map(|it| printable(&it).to_string()).collect()
     }
@@ -242,14 +238,14 @@ impl MemoryAnswer {
 
     /// How much is in use, and how much of that has a stack.
     pub(crate) fn headline(&self) -> String {
-        let part = |bytes: i64| format!("{} ({:.0}%)", amount(bytes), 100.0 * self.share(bytes));
+        let part = |bytes: i64| format!("{} ({:.0}%)", amount_of_bytes(bytes), 100.0 * self.share(bytes));
         let only = if self.misses_most() { "only " } else { "" };
         let when = self.peak.map_or(String::new(), |(bytes, time)| {
-            format!("memory peaked at {} after {:.3} s; at the end, ", amount(bytes), time.as_secs_f64())
+            format!("memory peaked at {} after {:.3} s; at the end, ", amount_of_bytes(bytes), time.as_secs_f64())
         });
         let mut text = format!(
             "{when}{} of memory in use: {only}{} has a stack",
-            amount(self.in_use),
+            amount_of_bytes(self.in_use),
             part(self.with_stack)
         );
         for (bytes, what) in
@@ -263,7 +259,7 @@ impl MemoryAnswer {
     }
 
     fn sum_note(&self) -> Option<String> {
-        let most = amount(self.most_at_once?);
+        let most = amount_of_bytes(self.most_at_once?);
         Some(format!(
             "That adds up processes that ended at different times. At most {most} was in use at once."
         ))
@@ -273,7 +269,7 @@ impl MemoryAnswer {
         let width = if self.stacks.iter().any(|it| it.error > 0) { MARGIN_WIDTH } else { 0 };
         self.stacks.iter().map(move |HoldingStack { frames, bytes, error }| {
             let margin = margin((*bytes).into(), (*error).into());
-            format!("{:>12}{margin:width$} {:3.0}%  {frames}", amount(*bytes), 100.0 * self.share(*bytes))
+            format!("{:>12}{margin:width$} {:3.0}%  {frames}", amount_of_bytes(*bytes), 100.0 * self.share(*bytes))
         })
     }
 
@@ -286,7 +282,7 @@ impl MemoryAnswer {
                 format!(
                     "{} is in the {}. Its stacks allocated most while it grew, which is not proof of a leak: \
                  a collector reuses the pages of dead objects.",
-                    amount(*bytes),
+                    amount_of_bytes(*bytes),
                     name.trim_matches(['[', ']'])
                 )
             },

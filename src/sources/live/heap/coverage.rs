@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use crate::linux::procfs::{MemoryCounts, Stat};
-use crate::pipeline::{Change, Event, IN_USE, Processes, Task, TaskEvent, Time, ValueType, ViewId};
+use crate::pipeline::{Change, Event, IN_USE, Processes, Task, TaskEvent, Time, ViewId, amount_of_bytes};
 use crate::sources::live::sampling::{PeriodicTask, Report, Reports, Sampler, Start};
 
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -35,7 +35,7 @@ impl Process {
 
     fn warning(&self) -> String {
         let [growth, heap] =
-            [self.most_growth, self.most_heap].map(|it| ValueType::new("space", "bytes").amount(it.into()));
+            [self.most_growth, self.most_heap].map(amount_of_bytes);
         format!(
             "{} took {growth} of memory, but at most {heap} of heap was seen in it; --memory shows all of its \
              memory, whatever allocated it",
