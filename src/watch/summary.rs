@@ -35,7 +35,8 @@ fn table(text: &str, is_wanted: impl Fn(&str) -> bool) -> Value {
 pub(super) fn without_report(history: &History) -> String {
     match history.points().iter().map(|(_, usage)| usage).max_by_key(|it| it.used) {
         Some(usage) => {
-            let (used, limit, percent) = (amount_of_bytes(usage.used), amount_of_bytes(usage.limit), 100.0 * usage.share());
+            let (used, limit, percent) =
+                (amount_of_bytes(usage.used), amount_of_bytes(usage.limit), 100.0 * usage.share());
             format!(
                 "no report was due: the highest reading was {used}, {percent:.0}% of the limit of {limit}"
             )
@@ -65,7 +66,8 @@ impl Summary<'_> {
             Bound::Cgroup(group) => format!("the limit of {}", group.folder.display()),
             Bound::Machine => "what the machine can give".into(),
         };
-        let (used, limit, percent) = (amount_of_bytes(usage.used), amount_of_bytes(usage.limit), 100.0 * usage.share());
+        let (used, limit, percent) =
+            (amount_of_bytes(usage.used), amount_of_bytes(usage.limit), 100.0 * usage.share());
         let when = if self.cause == Cause::Killed { " at the last reading before the kill" } else { "" };
         format!("{cause}: {used} in use{when}, {percent:.0}% of {whose}, {limit}")
     }

@@ -135,8 +135,11 @@ impl MemoryAnswer {
         let Some(answer) = Self::described(profile, view, with_line).filter(|it| it.in_use > 0) else {
             return Vec::new();
         };
-        let headline =
-            format!("{}{} of heap {when}", amount_of_bytes(answer.in_use), margin(answer.in_use.into(), error));
+        let headline = format!(
+            "{}{} of heap {when}",
+            amount_of_bytes(answer.in_use),
+            margin(answer.in_use.into(), error)
+        );
         let lines = [headline].into_iter().chain(answer.sum_note()).chain(answer.stack_lines());
         lines.map(|it| printable(&it).to_string()).collect()
     }
@@ -241,7 +244,11 @@ impl MemoryAnswer {
         let part = |bytes: i64| format!("{} ({:.0}%)", amount_of_bytes(bytes), 100.0 * self.share(bytes));
         let only = if self.misses_most() { "only " } else { "" };
         let when = self.peak.map_or(String::new(), |(bytes, time)| {
-            format!("memory peaked at {} after {:.3} s; at the end, ", amount_of_bytes(bytes), time.as_secs_f64())
+            format!(
+                "memory peaked at {} after {:.3} s; at the end, ",
+                amount_of_bytes(bytes),
+                time.as_secs_f64()
+            )
         });
         let mut text = format!(
             "{when}{} of memory in use: {only}{} has a stack",
@@ -269,7 +276,11 @@ impl MemoryAnswer {
         let width = if self.stacks.iter().any(|it| it.error > 0) { MARGIN_WIDTH } else { 0 };
         self.stacks.iter().map(move |HoldingStack { frames, bytes, error }| {
             let margin = margin((*bytes).into(), (*error).into());
-            format!("{:>12}{margin:width$} {:3.0}%  {frames}", amount_of_bytes(*bytes), 100.0 * self.share(*bytes))
+            format!(
+                "{:>12}{margin:width$} {:3.0}%  {frames}",
+                amount_of_bytes(*bytes),
+                100.0 * self.share(*bytes)
+            )
         })
     }
 

@@ -14,6 +14,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD};
 use tempfile::{NamedTempFile, TempPath};
 
+use crate::host::descriptor_path;
+
 /// The kernel's own limit on symlinks in a path (`MAXSYMLINKS`).
 const MAX_LINKS: usize = 40;
 
@@ -100,7 +102,7 @@ impl OutputFile {
             file.sync_data()?;
         }
         self.set_owner(&file);
-        let unnamed = crate::host::descriptor_path(&file);
+        let unnamed = descriptor_path(&file);
         let link = |name: &Path| Ok(rustix::fs::linkat(CWD, &unnamed, CWD, name, AtFlags::SYMLINK_FOLLOW)?);
         let temporary = match temporary {
             Some(temporary) => temporary,

@@ -107,7 +107,8 @@ impl LabelFilter {
         let service = service.or(profile.subjects().next()).unwrap_or("unknown_service");
         let service = self.limited(&Arc::default(), SERVICE_LABEL, service);
 
-        let (mut resource, mut labels) = (Resource::from([(SERVICE_LABEL.into(), service.clone())]), Labels::new());
+        let (mut resource, mut labels) =
+            (Resource::from([(SERVICE_LABEL.into(), service.clone())]), Labels::new());
         for (key, text) in texts {
             let value = self.limited(&service, &key, text);
             if RESOURCE_LABELS.iter().any(|(it, _)| *it == key) {

@@ -105,8 +105,10 @@ impl BenchArgs {
 
     /// Makes the runs, until `bench` has enough or a limit is reached.
     fn measure(&self, bench: &mut Bench) -> Result<()> {
-        let (live, filter) =
-            (self.sampling.live(&self.modes, &self.processing, true), self.filters.filter()?.unwrap_or_default());
+        let (live, filter) = (
+            self.sampling.live(&self.modes, &self.processing, true),
+            self.filters.filter()?.unwrap_or_default(),
+        );
         if live.views().is_empty() {
             bail_usage!("--pmu gives no functions to compare; add a mode such as --profile");
         }

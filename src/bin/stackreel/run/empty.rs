@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use stackreel::pipeline::{BoxError, Change, Control, Event, Flow, Profile, Sink, Source, Task, TaskEvent, WarningKind};
+use stackreel::pipeline::{
+    BoxError, Change, Control, Event, Flow, Profile, Sink, Source, Task, TaskEvent, WarningKind,
+};
 
 use crate::terminal;
 

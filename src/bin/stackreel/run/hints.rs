@@ -63,7 +63,8 @@ pub fn unnamed(profile: &Profile, selection: &Selection) -> Vec<String> {
             None => "[unknown]".into(),
         };
         let (own, total) = (100.0 * code.own, 100.0 * code.total);
-        let cause = if place == UPROBES { "the kernel's copies of probed instructions" } else { code.reason.cause() };
+        let cause =
+            if place == UPROBES { "the kernel's copies of probed instructions" } else { code.reason.cause() };
         lines.push(format!("{own:6.1}% {total:5.1}%  {place}: {cause}"));
         let remedy = remedy(profile, code).map(|remedy| format!("  to name it, {remedy}"));
         lines.extend(remedy.filter(|it| explained.insert(it.clone())));

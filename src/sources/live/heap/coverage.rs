@@ -34,8 +34,7 @@ impl Process {
     }
 
     fn warning(&self) -> String {
-        let [growth, heap] =
-            [self.most_growth, self.most_heap].map(amount_of_bytes);
+        let [growth, heap] = [self.most_growth, self.most_heap].map(amount_of_bytes);
         format!(
             "{} took {growth} of memory, but at most {heap} of heap was seen in it; --memory shows all of its \
              memory, whatever allocated it",
