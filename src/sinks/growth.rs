@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::common::memory_answer::describe;
 use super::printable;
@@ -27,8 +28,8 @@ const ROWS: usize = 5;
 
 /// A view that samples are taken in, with a sample's origin and stack.
 type Key = (ViewId, OriginId, StackId);
-/// By how many bytes something changed in each span.
-type Changes = [i64; SPANS];
+/// The spans in which something changed, in order, each with the bytes by which it did.
+type Changes = SmallVec<[(usize, i64); 1]>;
 /// The bytes of the samples that a process holds, by whether each is a page and by its number.
 type Held = FxHashMap<(bool, u64), (Key, i64)>;
 
@@ -47,7 +48,8 @@ struct History {
     /// How often the spans' length has doubled.
     doublings: u32,
     heap_views: HeapViews,
-    changes: FxHashMap<Key, Box<Changes>>,
+    /// Most memory is freed in the span that allocated it, and so leaves nothing here.
+    changes: FxHashMap<Key, Changes>,
     /// By pid.
     held: FxHashMap<u32, Held>,
     /// The sampled views, with the names of the levels that they make and their periods.
@@ -65,24 +67,38 @@ impl History {
         let elapsed = self.now.0.saturating_sub(self.start.0);
         while elapsed / self.span_nanoseconds() >= SPANS as u64 {
             self.doublings += 1;
-            for changes in self.changes.values_mut() {
-                let pair = |span: usize| {
-                    changes.get(2 * span..2 * span + 2).map_or(0, |it| it[0].saturating_add(it[1]))
-                };
-                **changes = std::array::from_fn(pair);
-            }
+            self.changes.retain(|_, changes| {
+                std::mem::take(changes)
+                    .into_iter()
+                    .for_each(|(span, bytes)| append(changes, span / 2, bytes));
+                !changes.is_empty()
+            });
         }
         (elapsed / self.span_nanoseconds()) as usize
     }
 
     fn change(&mut self, time: Time, key: Key, bytes: i64) {
         let span = self.advance(time);
-        let change = &mut self.changes.entry(key).or_insert_with(|| Box::new([0; SPANS]))[span];
-        *change = change.saturating_add(bytes);
+        let changes = self.changes.entry(key).or_default();
+        append(changes, span, bytes);
+        if changes.is_empty() {
+            self.changes.remove(&key);
+        }
     }
 
     fn release(&mut self, time: Time, held: impl IntoIterator<Item = (Key, i64)>) {
         held.into_iter().for_each(|(key, bytes)| self.change(time, key, bytes.saturating_neg()));
+    }
+}
+
+/// Adds a change in `span`, which is not before any of `changes`.
+fn append(changes: &mut Changes, span: usize, mut bytes: i64) {
+    if let Some(&(_, earlier)) = changes.last().filter(|(last, _)| *last == span) {
+        bytes = bytes.saturating_add(earlier);
+        changes.pop();
+    }
+    if bytes != 0 {
+        changes.push((span, bytes));
     }
 }
 
@@ -127,11 +143,12 @@ impl<W: Write> Growth<W> {
             sums.iter_mut().zip(changes).for_each(|(sum, it)| *sum += it)
         };
         for (&(_, origin, stack), changes) in history.changes.iter().filter(|(key, _)| key.0 == view) {
-            let changes = changes.map(i128::from);
-            add(&mut total, &changes);
+            let mut by_span = [0; SPANS];
+            changes.iter().for_each(|&(span, bytes)| by_span[span] = bytes.into());
+            add(&mut total, &by_span);
             if let Some((table, row)) = find_row(self.recordings.saturating_sub(1), view, origin, stack) {
                 let stack = profile.tables()[table].rows[row].stack;
-                add(by_stack.entry(stack).or_insert_with(|| vec![0; spans]), &changes);
+                add(by_stack.entry(stack).or_insert_with(|| vec![0; spans]), &by_span);
             }
         }
         let mut by_text = BTreeMap::<_, Vec<i128>>::new();
@@ -221,5 +238,23 @@ impl<W: Write + Send> Sink for Growth<W> {
         let History { now, heap_views, .. } = self.history;
         self.history = History { start: now, now, heap_views, ..History::default() };
         self.output.flush()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_that_was_freed_is_forgotten_once_one_span_covers_its_life() {
+        let key = |stack| (ViewId(0), OriginId::default(), StackId::at(stack));
+        let at = |span: u64| Time(span * FIRST_SPAN_NANOSECONDS);
+        let mut history = History::default();
+        for (span, stack, bytes) in [(0, 1, 8), (0, 1, -8), (2, 2, 8), (2, 3, 5), (3, 2, -8), (3, 3, 2)] {
+            history.change(at(span), key(stack), bytes);
+        }
+        assert_eq!(history.changes.len(), 2);
+        history.advance(at(SPANS as u64));
+        assert_eq!(Vec::from_iter(history.changes), [(key(3), Changes::from([(1, 7)]))]);
     }
 }
