@@ -13,8 +13,9 @@ use super::{
     Thread, Time, Unnamed,
 };
 
-/// How many distinct pairs of thread and labels a recording keeps apart. Later ones lose their
-/// ids and labels, and past twice as many their names too; both are counted under `[other]`.
+/// How many distinct pairs of thread and labels a recording keeps apart. Later ones lose their ids and the labels
+/// that are numbers. Past half as many again they lose all labels, and past twice as many their names too. All of them
+/// are counted under the label `[other]`.
 pub const MAX_ORIGINS: usize = 32_768;
 
 /// Names a thread and a set of labels within a [`Catalog`].
@@ -173,22 +174,30 @@ impl Catalog {
                 let key = if self.origins.len() < MAX_ORIGINS {
                     OriginKey(task, name.cloned(), labels.clone(), of_process.cloned())
                 } else {
-                    self.overflow(name)
+                    self.overflow(name, of_process.into_iter().flat_map(|it| it.iter()).chain(labels))
                 };
                 self.origins.insert_full(key).0
             });
         OriginId(index as u32)
     }
 
-    fn overflow(&self, name: Option<&Arc<str>>) -> OriginKey {
+    fn overflow<'a>(
+        &self,
+        name: Option<&Arc<str>>,
+        labels: impl Iterator<Item = (&'a Arc<str>, &'a LabelValue)>,
+    ) -> OriginKey {
         let other = || Arc::<str>::from(Origin::OTHER);
-        let labels = Labels::from([(other(), LabelValue::Text(other()))]);
-        let key = OriginKey(None, name.cloned(), labels, None);
-        if self.origins.len() < 2 * MAX_ORIGINS || self.origins.contains(&key) {
-            key
-        } else {
-            OriginKey(None, name.map(|_| other()), key.2, None)
-        }
+        let pooled = |name, mut labels: Labels| {
+            labels.insert(other(), LabelValue::Text(other()));
+            OriginKey(None, name, labels, None)
+        };
+        let fitting =
+            |key, most| Some(key).filter(|it| self.origins.len() < most || self.origins.contains(it));
+        let texts = labels.filter(|(_, value)| matches!(value, LabelValue::Text(_)));
+        let texts = texts.map(|(key, value)| (key.clone(), value.clone())).collect();
+        fitting(pooled(name.cloned(), texts), MAX_ORIGINS / 2 * 3)
+            .or_else(|| fitting(pooled(name.cloned(), Labels::new()), 2 * MAX_ORIGINS))
+            .unwrap_or_else(|| pooled(name.map(|_| other()), Labels::new()))
     }
 
     /// Interns `frames`, and tells the symbolizer of each new site.

@@ -100,6 +100,26 @@ fn label_sets_past_the_cap_are_pooled_and_counted() {
 }
 
 #[test]
+fn pooled_samples_keep_their_text_labels_until_those_are_too_many() {
+    let most = MAX_ORIGINS / 2 * 3;
+    let samples = (0..most + 10).chain([MAX_ORIGINS]).map(|number| {
+        let Event::Sample(mut sample) = named_sample(&["a"], 1) else { unreachable!() };
+        sample.labels.insert("request".into(), LabelValue::Text(number.to_string().into()));
+        Event::Sample(sample)
+    });
+    let profile = profile_of(recording("t", samples));
+    let count_of = |request: Option<usize>| {
+        let request = request.map(|it| LabelValue::Text(it.to_string().into()));
+        let rows = profile.tables()[0].rows.iter();
+        rows.filter(|row| row.origin.labels.get("request") == request.as_ref())
+            .map(|row| row.count)
+            .sum::<u64>()
+    };
+    assert_eq!([Some(MAX_ORIGINS), Some(most - 1), Some(most), None].map(count_of), [2, 1, 0, 10]);
+    assert_eq!(profile.quality().pooled, (most - MAX_ORIGINS + 11) as u64);
+}
+
+#[test]
 fn a_file_is_replaced_whole_and_a_link_to_it_stays_a_link() {
     let folder = tempfile::tempdir().unwrap();
     let (file, link) = (folder.path().join("file"), folder.path().join("link"));
