@@ -200,6 +200,13 @@ pub enum Change {
     Exited,
 }
 
+impl Change {
+    /// Whether this change to `task` is the birth of a new process, as opposed to that of a thread.
+    pub(crate) fn is_fork(&self, task: Task) -> bool {
+        matches!(self, Self::BornOf(parent) if parent.pid != task.pid)
+    }
+}
+
 /// Samples that never reached the pipeline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Constructor)]
 #[non_exhaustive]

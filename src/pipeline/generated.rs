@@ -101,7 +101,7 @@ impl Generated {
         let pid = event.task.pid;
         match &event.change {
             Change::Found | Change::Exec(_) => drop(self.by_pid.remove(&pid)),
-            Change::BornOf(parent) if parent.pid != pid => {
+            Change::BornOf(parent) if event.change.is_fork(event.task) => {
                 match self.by_pid.get(&parent.pid).map(|parent| parent.routines.clone()) {
                     Some(routines) => self.by_pid.insert(pid, Process { routines, ..Process::default() }),
                     None => self.by_pid.remove(&pid),

@@ -142,9 +142,7 @@ impl<T> ResidentPages<T> {
             Event::FreedAll(pid) => drop(self.by_pid.remove(pid)),
             Event::Task(TaskEvent { task, change, ends_process, .. }) => match change {
                 Change::Exec(_) => drop(self.by_pid.remove(&task.pid)),
-                Change::BornOf(parent) if parent.pid != task.pid => {
-                    self.replaced.extend(self.by_pid.remove(&task.pid))
-                }
+                _ if change.is_fork(*task) => self.replaced.extend(self.by_pid.remove(&task.pid)),
                 _ => {
                     if let Some(process) = self.by_pid.get_mut(&task.pid).filter(|_| *ends_process) {
                         process.has_ended = true;

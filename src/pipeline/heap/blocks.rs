@@ -18,8 +18,7 @@ pub(in crate::pipeline) fn ending(event: &Event) -> Option<(u32, bool)> {
         Event::FreedAll(pid) => Some((*pid, false)),
         Event::Task(TaskEvent { task, change, ends_process, .. }) => match change {
             Change::Exec(_) => Some((task.pid, false)),
-            Change::BornOf(parent) if parent.pid != task.pid => Some((task.pid, true)),
-            _ => ends_process.then_some((task.pid, true)),
+            _ => (change.is_fork(*task) || *ends_process).then_some((task.pid, true)),
         },
         _ => None,
     }

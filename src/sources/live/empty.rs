@@ -41,8 +41,7 @@ impl EmptyRun {
                 Event::Sample(sample) => sample.view,
                 Event::Lost(loss) => loss.view,
                 Event::Task(event) => {
-                    let is_forked =
-                        matches!(event.change, Change::BornOf(parent) if parent.pid != event.task.pid);
+                    let is_forked = event.change.is_fork(event.task);
                     self.processes += usize::from(is_forked || matches!(event.change, Change::Found));
                     continue;
                 }

@@ -81,7 +81,7 @@ impl CoverageCheck {
                 );
             }
             Change::Found => self.replace(task.pid, found()),
-            Change::BornOf(parent) if parent.pid != task.pid => self.replace(task.pid, found()),
+            _ if change.is_fork(*task) => self.replace(task.pid, found()),
             _ => {}
         }
     }

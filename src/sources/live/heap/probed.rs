@@ -228,7 +228,7 @@ impl Sampler for ProbedSampler {
             let (begins_or_ends, concerns_probes) = match event.change {
                 Change::Exec(_) => (true, true),
                 Change::Mapped(_) => (false, true),
-                Change::BornOf(parent) => (parent.pid != pid, parent.pid != pid),
+                Change::BornOf(_) if event.change.is_fork(event.task) => (true, true),
                 Change::Exited => (!targets.is_running(pid), pid == tid),
                 _ => continue,
             };

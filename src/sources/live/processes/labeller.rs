@@ -26,7 +26,7 @@ impl Labeller {
     /// Takes in a change that `processes` already has.
     pub(super) fn follow(&mut self, task: Task, change: &Change, processes: &Processes) {
         self.commands.follow(task, change, processes);
-        if matches!(change, Change::BornOf(parent) if parent.pid != task.pid) {
+        if change.is_fork(task) {
             self.outdate(task.pid);
         }
         if self.asked.len() > 2 * processes.len() {

@@ -227,7 +227,7 @@ impl ResidentSampler {
     fn follow(&mut self, &TaskEvent { time, task, ref change, .. }: &TaskEvent) {
         let (pid, change) = match change {
             Change::Exec(_) => (task.pid, MemoryChange::Exec),
-            Change::BornOf(parent) if parent.pid != task.pid => (parent.pid, MemoryChange::Forked(task.pid)),
+            Change::BornOf(parent) if change.is_fork(task) => (parent.pid, MemoryChange::Forked(task.pid)),
             _ => return,
         };
         self.ledger.apply(Traced { time, pid, change, counts: None }, &mut self.ready);

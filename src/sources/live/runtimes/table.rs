@@ -136,7 +136,7 @@ impl RuntimeTable {
                 let binaries = state.recognise_module(&mapping.module, events);
                 binaries.iter().filter_map(|it| it.at(mapping)).for_each(|it| state.load(pid, it));
             }
-            Change::BornOf(parent) if parent.pid != pid => {
+            Change::BornOf(parent) if event.change.is_fork(event.task) => {
                 state.unload(pid);
                 let inherited = state.by_pid.get(&parent.pid).map(|(_, all)| all.clone());
                 inherited.into_iter().flatten().for_each(|it| state.load(pid, it));

@@ -66,7 +66,7 @@ impl JitSymbols {
     fn follow(&mut self, TaskEvent { task, change, .. }: &TaskEvent, events: &mut Vec<Event>) {
         match change {
             Change::Found | Change::Exec(_) => drop(self.processes.remove(&task.pid)),
-            Change::BornOf(parent) if parent.pid != task.pid => {
+            Change::BornOf(parent) if change.is_fork(*task) => {
                 match self.processes.contains_key(&parent.pid) {
                     true => self.processes.insert(task.pid, Vec::new()),
                     false => self.processes.remove(&task.pid),

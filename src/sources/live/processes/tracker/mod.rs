@@ -389,7 +389,7 @@ impl Tracker {
         match &change {
             Change::Found | Change::Exec(_) => self.jits.forget(task.pid),
             Change::Exited => self.instances.forget(task),
-            Change::BornOf(parent) if parent.pid != task.pid => {
+            Change::BornOf(parent) if change.is_fork(task) => {
                 self.jits.forget(task.pid);
                 self.modules.roots.fork(parent.pid, task.pid);
                 // A server that forks its workers has them go on compiling, each with a map of its own.
