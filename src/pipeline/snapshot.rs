@@ -35,6 +35,11 @@ impl Registers {
         self.pc
     }
 
+    /// The same registers, with another program counter.
+    pub(crate) fn with_pc(&self, pc: RuntimeAddress) -> Self {
+        Self { pc, ..self.clone() }
+    }
+
     /// With only these bits of the program counter.
     pub(crate) fn masked(self, mask: u64) -> Self {
         Self { pc: RuntimeAddress(self.pc.0 & mask), ..self }

@@ -174,6 +174,19 @@ pub(crate) struct GeneratedFrame<'a> {
     pub managed: &'a ManagedStack,
 }
 
+impl GeneratedFrame<'_> {
+    /// Whether `address` is in the binary that holds the interpreter.
+    pub(super) fn is_interpreter(&self, address: RuntimeAddress) -> bool {
+        let module = |address| self.space.find(address).map(|it| it.module.id);
+        module(address).is_some_and(|id| Some(id) == module(self.managed.interpreter))
+    }
+
+    /// Whether `address` is in executable memory that has no file, where JIT compilers put their code.
+    pub(super) fn is_generated(&self, address: RuntimeAddress) -> bool {
+        self.space.find(address).is_some_and(|it| it.module.is_anonymous())
+    }
+}
+
 /// What the native unwinder can tell a runtime that seeks a caller.
 pub(crate) trait NativeWalk {
     /// `caller`, if its program counter follows a call instruction.

@@ -50,7 +50,7 @@ fn loop_frame(
 ) -> Result<Option<Registers>, Need> {
     // The loop's unwind rule is the same everywhere between its prologue and its epilogue.
     let code = &frame.managed.loops[0];
-    let mut candidate = resumed_at(frame.registers, code.start.midpoint(code.end));
+    let mut candidate = frame.registers.with_pc(RuntimeAddress(code.start.midpoint(code.end)));
     for skipped in words {
         candidate.set(candidate.arch().stack_pointer(), sp.wrapping_add(8 * skipped));
         if let Some(caller) = walk.caller_by_tables(&candidate, frame.memory)?
@@ -70,16 +70,14 @@ fn pattern_caller(
     frame: &GeneratedFrame<'_>,
     sp: u64,
 ) -> Result<Option<Registers>, Need> {
-    let &GeneratedFrame { registers, memory, space, managed, .. } = frame;
+    let &GeneratedFrame { registers, memory, .. } = frame;
     let arch = registers.arch();
-    let module = |address| space.find(address).map(|it| it.module.id);
-    let is_interpreter = |address| module(address).is_some_and(|it| Some(it) == module(managed.interpreter));
     let places =
         (0..MAX_PATTERN_WORDS).take_while(|_| arch == Arch::X86_64).map(|it| sp.wrapping_add(8 * it));
     let words = places.map_while(|place| Some((place, RuntimeAddress(memory.word(place)?))));
     let in_library = words.clone().filter(|(_, word)| is_pcre(frame, *word));
-    for (place, address) in in_library.chain(words.filter(|(_, word)| is_interpreter(*word))) {
-        let Some(mut caller) = walk.plausible(Some(resumed_at(registers, address.0)))? else { continue };
+    for (place, address) in in_library.chain(words.filter(|(_, word)| frame.is_interpreter(*word))) {
+        let Some(mut caller) = walk.plausible(Some(registers.with_pc(address)))? else { continue };
         caller.set(arch.stack_pointer(), place.wrapping_add(8));
         // If the caller has a frame pointer, that is among the saved registers, or not saved yet.
         let saved = (1..=SAVED_WORDS).filter_map(|it| memory.word(place.wrapping_sub(8 * it)));
@@ -107,7 +105,7 @@ fn leads_to_loop(
             return Ok(true);
         }
         if let Some(sp) = caller.stack_pointer()
-            && frame.space.find(caller.pc()).is_some_and(|it| it.module.is_anonymous())
+            && frame.is_generated(caller.pc())
         {
             let generated = GeneratedFrame { registers: &caller, ..*frame };
             return Ok(loop_frame(walk, &generated, sp, 0..MAX_STUB_WORDS)?.is_some());
@@ -119,11 +117,4 @@ fn leads_to_loop(
 
 fn is_pcre(frame: &GeneratedFrame<'_>, address: RuntimeAddress) -> bool {
     frame.space.find(address).is_some_and(|it| it.module.path.contains("/libpcre2-"))
-}
-
-/// `registers`, with another program counter.
-fn resumed_at(registers: &Registers, pc: u64) -> Registers {
-    let mut changed = Registers::new(registers.arch(), RuntimeAddress(pc));
-    registers.iter().for_each(|(number, value)| changed.set(number, value));
-    changed
 }

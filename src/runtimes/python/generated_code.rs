@@ -35,7 +35,7 @@ pub(super) fn caller(
     match loop_below_jit(walk, frame, sp)? {
         // It may be in a trampoline, or only at the start of any other generated function.
         None if frame.is_exact => {
-            let caller = [0, 1].into_iter().filter_map(pushed).find(|it| is_interpreter(frame, it.pc()));
+            let caller = [0, 1].into_iter().filter_map(pushed).find(|it| frame.is_interpreter(it.pc()));
             Ok(walk.plausible(caller)?.zip(Some(false)))
         }
         caller => Ok(caller.zip(Some(true))),
@@ -56,18 +56,18 @@ fn loop_below_jit(
     frame: &GeneratedFrame<'_>,
     sp: u64,
 ) -> Result<Option<Registers>, Need> {
-    let &GeneratedFrame { registers, memory, space, .. } = frame;
+    let &GeneratedFrame { registers, memory, .. } = frame;
     // The compiled code preserves no registers.
     let unknown = Registers::new(registers.arch(), registers.pc());
     let mut shim = 0;
     for index in 0..MAX_JIT_WORDS {
         let place = sp.wrapping_add(8 * index);
         let Some(mut caller) = returning_through(place, &unknown, memory) else { break };
-        if space.find(caller.pc()).is_some_and(|it| it.module.is_anonymous()) {
+        if frame.is_generated(caller.pc()) {
             shim = index;
         }
         if index > shim + MAX_SHIM_WORDS
-            || !is_interpreter(frame, caller.pc())
+            || !frame.is_interpreter(caller.pc())
             || walk.plausible(Some(caller.clone()))?.is_none()
         {
             continue;
@@ -97,15 +97,9 @@ fn leads_through_loop(
         || (managed.is_loop(caller.pc()) && walk.caller_by_tables(&caller, memory)?.is_some()))
 }
 
-fn is_interpreter(frame: &GeneratedFrame<'_>, address: RuntimeAddress) -> bool {
-    let module = |address| frame.space.find(address).map(|it| it.module.id);
-    module(address).is_some_and(|id| Some(id) == module(frame.managed.interpreter))
-}
-
 /// `callee`'s registers after a return through the address that is at `place` on the stack.
 fn returning_through(place: u64, callee: &Registers, memory: &Snapshot) -> Option<Registers> {
-    let mut caller = Registers::new(callee.arch(), RuntimeAddress(memory.word(place)?));
-    callee.iter().for_each(|(number, value)| caller.set(number, value));
+    let mut caller = callee.with_pc(RuntimeAddress(memory.word(place)?));
     caller.set(callee.arch().stack_pointer(), place.wrapping_add(8));
     Some(caller)
 }

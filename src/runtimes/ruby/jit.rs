@@ -26,14 +26,13 @@ pub(super) fn caller(
     walk: &mut dyn NativeWalk,
     frame: &GeneratedFrame<'_>,
 ) -> Result<Option<Registers>, Need> {
-    let &GeneratedFrame { registers, memory, space, .. } = frame;
+    let &GeneratedFrame { registers, memory, .. } = frame;
     let (arch, Some(sp)) = (registers.arch(), registers.stack_pointer()) else { return Ok(None) };
     for place in (0..MAX_FRAME_WORDS).map(|index| sp.wrapping_add(8 * index)) {
         if registers.frame_pointer() == Some(place) {
             let step = |callee: &Registers| walk.caller_by_frame_pointer(callee, memory);
-            let is_compiled = |it: &Registers| space.find(it.pc()).is_some_and(|it| it.module.is_anonymous());
             let chain = std::iter::successors(step(registers), step);
-            let caller = chain.take(MAX_CHAINED_FRAMES).find(|it| !is_compiled(it));
+            let caller = chain.take(MAX_CHAINED_FRAMES).find(|it| !frame.is_generated(it.pc()));
             return in_interpreter(walk, frame, caller);
         }
         let caller = memory.word(place).map(|address| {
@@ -52,11 +51,11 @@ pub(super) fn caller(
 /// `candidate`, if it has made a call and is `rb_vm_exec`, or is in the same binary and was called from there.
 fn in_interpreter(
     walk: &mut dyn NativeWalk,
-    &GeneratedFrame { managed, memory, space, .. }: &GeneratedFrame<'_>,
+    generated: &GeneratedFrame<'_>,
     candidate: Option<Registers>,
 ) -> Result<Option<Registers>, Need> {
-    let module = |address| space.find(address).map(|it| it.module.id);
-    let candidate = walk.plausible(candidate.filter(|it| module(it.pc()) == module(managed.interpreter)))?;
+    let &GeneratedFrame { managed, memory, .. } = generated;
+    let candidate = walk.plausible(candidate.filter(|it| generated.is_interpreter(it.pc())))?;
     let mut outer = candidate.clone();
     for _ in 0..=MAX_STEPS {
         match outer {
