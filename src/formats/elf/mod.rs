@@ -256,6 +256,12 @@ impl Elf {
         starts.min().unwrap_or(0)..ends.max().unwrap_or(0)
     }
 
+    /// The addresses of `.bss`, which [`section`](Self::section) does not find since it has no bytes in the file.
+    pub(crate) fn bss_addresses(&self) -> Option<Range<u64>> {
+        let section = self.sections.iter().find(|it| it.name == b".bss")?;
+        Some(section.address.0..section.address.0.saturating_add(section.size))
+    }
+
     /// The `length` bytes of machine code that would be loaded at `address`.
     pub(crate) fn code_at(&self, address: u64, length: u64) -> Option<Vec<u8>> {
         let offset = Segment::offset_of(&self.code, ElfAddress(address))?.0;

@@ -99,10 +99,7 @@ impl Program {
 
 /// The addresses of the variables that hold pointers and begin as zero, such as the list of goroutines.
 pub(super) fn pointer_variables(file: &Elf) -> Range<u64> {
-    file.sections
-        .iter()
-        .find(|it| it.name == b".bss")
-        .map_or(0..0, |it| it.address.0..it.address.0.saturating_add(it.size))
+    file.bss_addresses().unwrap_or(0..0)
 }
 
 /// From Go 1.18 on, a text such as `go1.26.3` follows the 32 bytes of the build information's header.

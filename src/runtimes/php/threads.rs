@@ -47,9 +47,9 @@ impl ThreadTable {
     /// The table is not exported, but the function `ts_free_thread` is.
     pub(super) fn find(file: &Elf, globals_offset: u64, free_thread: Option<Range<u64>>) -> Option<Self> {
         let function = free_thread.filter(|_| file.arch() == Arch::X86_64)?;
-        let zeroed = file.sections.iter().find(|it| it.name == b".bss")?;
+        let zeroed = file.bss_addresses()?;
         let code = file.code_at(function.start, (function.end - function.start).min(MAX_FUNCTION_BYTES))?;
-        let is_variable = |address: u64| address.wrapping_sub(zeroed.address.0) < zeroed.size;
+        let is_variable = |address: u64| zeroed.contains(&address);
         let (buckets, bucket_count) = table_variables(&code, function.start, is_variable)?;
         Some(Self { buckets, bucket_count, globals_offset })
     }

@@ -17,11 +17,9 @@ fn instructions(file: &Elf, function: &Range<u64>) -> Option<Vec<Instruction>> {
 
 /// The address of `ruby_current_vm_ptr`, which is the only variable that `ruby_vm_at_exit` uses.
 pub(super) fn vm_pointer(file: &Elf, vm_at_exit: &Range<u64>) -> Option<u64> {
-    let variables = file.sections.iter().find(|it| it.name == b".bss")?;
+    let variables = file.bss_addresses()?;
     let relative = instructions(file, vm_at_exit)?.into_iter().filter(Instruction::is_ip_rel_memory_operand);
-    relative
-        .map(|it| it.ip_rel_memory_address())
-        .find(|it| it.wrapping_sub(variables.address.0) < variables.size)
+    relative.map(|it| it.ip_rel_memory_address()).find(|it| variables.contains(it))
 }
 
 /// The function that `function` ends by calling, or by jumping to.
