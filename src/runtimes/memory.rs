@@ -15,6 +15,12 @@ pub(super) const ADDRESSES: Range<u64> = 4096..1 << 56;
 const PAGE_BYTES: usize = 4096;
 const MAX_PAGES: usize = 1024;
 
+/// Where a process with this load `bias` has a file's `address`. The result is below the end of [`ADDRESSES`], so that
+/// small offsets can be added to it whatever the file claims.
+pub(super) fn loaded(address: u64, bias: u64) -> u64 {
+    address.wrapping_add(bias) % ADDRESSES.end
+}
+
 /// A process's memory.
 pub trait Memory {
     /// Fills `bytes` with what is at `address`, if all of that can be read.

@@ -11,6 +11,7 @@ use super::sites::Sites;
 use super::{DOTNET, walk};
 use crate::formats::elf::Elf;
 use crate::pipeline::{Arch, RawSample, Routine, Stack, Time, WalkedCode};
+use crate::runtimes::memory::loaded;
 use crate::runtimes::recent_walks::RecentWalks;
 use crate::runtimes::startup::{FORBIDDEN, Startup};
 use crate::runtimes::walking::{attach, last_on_stack};
@@ -72,7 +73,7 @@ struct Process {
 
 impl Process {
     fn globals(&self) -> u64 {
-        self.bias.wrapping_add(self.build.globals) % (1 << 56)
+        loaded(self.build.globals, self.bias)
     }
 
     /// `None` if the runtime has yet to start.
@@ -81,7 +82,7 @@ impl Process {
         if memory.word(self.globals()).ok_or(FORBIDDEN)? == 0 {
             return Ok(None);
         }
-        let header = self.build.descriptor.map(|it| self.bias.wrapping_add(it) % (1 << 56));
+        let header = self.build.descriptor.map(|it| loaded(it, self.bias));
         let described =
             header.map(|it| descriptor(memory, it).ok_or(DAMAGED)).transpose()?.unwrap_or_default();
         let layout = self.build.version.and_then(|it| Layout::new(it, &described)).ok_or(DAMAGED)?;

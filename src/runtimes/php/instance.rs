@@ -10,7 +10,7 @@ use super::stack::StackBuilder;
 use super::threads::{Entry, Globals};
 use super::walk::{MAX_FRAMES, Walk};
 use crate::pipeline::{ManagedStack, RawSample, Routine, Stack, Time};
-use crate::runtimes::memory::ADDRESSES;
+use crate::runtimes::memory::loaded;
 use crate::runtimes::{Build, Instance, Memory, ThreadFrames};
 
 /// A running thread's frames may change while they are read.
@@ -55,10 +55,6 @@ impl Reader {
         }
         table.globals(memory, self.bias, *self.entries.get(&tid)?)
     }
-}
-
-fn loaded(address: u64, bias: u64) -> u64 {
-    address.wrapping_add(bias) % ADDRESSES.end
 }
 
 /// A thread without frames is left to [`Instance::complete`], which sees whether it should have had some.

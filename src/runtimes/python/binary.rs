@@ -11,6 +11,7 @@ use super::plumbing::PYTHON;
 use crate::formats::elf::Elf;
 use crate::pipeline::{ElfAddress, ManagedFrame, ManagedStack};
 use crate::runtimes::interpreter_loop::{empty_stack, with_cold_part};
+use crate::runtimes::memory::loaded;
 
 /// A quick filter: CPython's static types alone take more `.data` than this, and most other files have less.
 const MIN_DATA_BYTES: u64 = 96 << 10;
@@ -115,7 +116,7 @@ impl PythonBuild {
 impl Interpreter {
     /// The address of `_PyRuntime`.
     pub(super) fn runtime(&self) -> u64 {
-        self.build.runtime.wrapping_add(self.bias) % crate::runtimes::memory::ADDRESSES.end
+        loaded(self.build.runtime, self.bias)
     }
 
     /// The address of `PyCode_Type`. It is wrong if the executable has a copy relocation for that symbol.
