@@ -1,8 +1,10 @@
 //! What the built-in stages ask of the built-in runtimes. A runtime from outside the crate does the same
 //! with an unwinder, a symbolizer or an enricher of its own.
 
-use super::Runtime;
+use std::sync::Arc;
+
 use super::frame_table::Role;
+use super::{Build, Runtime};
 use crate::formats::elf::{Elf, ElfError};
 use crate::pipeline::{
     AddressSpace, Coroutine, ElfAddress, FrameKind, ManagedStack, Need, Registers, RuntimeAddress, Section,
@@ -23,7 +25,7 @@ pub(crate) enum AllocationHook {
 }
 
 pub(crate) trait BuiltIn: Runtime {
-    /// The hash map of its BPF header, which gets [`Build::bpf_value`](super::Build::bpf_value) by pid.
+    /// The hash map of its BPF header, which gets [`Build::bpf_value`] by pid.
     fn bpf_map(&self) -> Option<&'static str> {
         None
     }
@@ -130,11 +132,7 @@ pub(crate) trait BuiltIn: Runtime {
 /// One file's names, as far as a runtime knows them.
 pub(crate) trait Names: Send {
     /// The functions at `address`, innermost first, if it knows them. `text` interns a name or a path.
-    fn symbols(
-        &self,
-        _: ElfAddress,
-        _text: &mut dyn FnMut(&[u8]) -> std::sync::Arc<str>,
-    ) -> Option<Vec<Symbol>> {
+    fn symbols(&self, _: ElfAddress, _text: &mut dyn FnMut(&[u8]) -> Arc<str>) -> Option<Vec<Symbol>> {
         None
     }
 
@@ -197,6 +195,19 @@ pub(crate) trait NativeWalk {
 
     /// The caller that the frame pointer leads to.
     fn caller_by_frame_pointer(&self, callee: &Registers, memory: &Snapshot) -> Option<Registers>;
+}
+
+/// The result of [`Runtime::recognise`], from what was `found` in a file: nothing, a build, or the description of one
+/// that cannot be read. `supported` ends the warning about that, as in "PHP 7.4 to 8.5 can be read".
+pub(super) fn recognised<B: Build + 'static>(
+    found: Option<Result<B, String>>,
+    supported: &str,
+) -> Result<Option<Arc<dyn Build>>, String> {
+    match found {
+        None => Ok(None),
+        Some(Ok(build)) => Ok(Some(Arc::new(build))),
+        Some(Err(what)) => Err(format!("{what}, so its stacks are native only; the frames of {supported}")),
+    }
 }
 
 /// Whether `name` has the form `package.module`.

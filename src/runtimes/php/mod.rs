@@ -28,6 +28,7 @@ mod walk;
 
 use std::sync::Arc;
 
+use super::built_in::recognised;
 use super::{Build, BuiltIn, ElfFile, GeneratedFrame, NativeWalk, Runtime, split_frame};
 use crate::pipeline::{FrameKind, Language, Need, Registers, Symbol};
 
@@ -43,10 +44,7 @@ impl Runtime for Php {
     }
 
     fn recognise(&self, file: &ElfFile<'_>) -> Result<Option<Arc<dyn Build>>, String> {
-        let build = build::PhpBuild::recognise(file.0).transpose().map_err(|what| {
-            format!("{what}, so its stacks are native only; the frames of PHP 7.4 to 8.5 can be read")
-        })?;
-        Ok(build.map(|build| Arc::new(build) as _))
+        recognised(build::PhpBuild::recognise(file.0), "PHP 7.4 to 8.5 can be read")
     }
 }
 

@@ -43,6 +43,7 @@ use binary::{Interpreter, PythonBuild};
 pub(crate) use cython_names::Cython;
 use offsets::Offsets;
 
+use super::built_in::recognised;
 use super::{Build, BuiltIn, ElfFile, GeneratedFrame, Names, NativeWalk, Runtime};
 use crate::formats::elf::{Elf, ElfError};
 use crate::pipeline::{FrameKind, Language, Need, Registers, Symbol};
@@ -59,10 +60,7 @@ impl Runtime for Python {
     }
 
     fn recognise(&self, file: &ElfFile<'_>) -> Result<Option<Arc<dyn Build>>, String> {
-        let build = PythonBuild::recognise(file.0).transpose().map_err(|what| {
-            format!("{what}, so its stacks are native only; the frames of CPython 3.8 to 3.14 can be read")
-        })?;
-        Ok(build.map(|build| Arc::new(build) as _))
+        recognised(PythonBuild::recognise(file.0), "CPython 3.8 to 3.14 can be read")
     }
 }
 

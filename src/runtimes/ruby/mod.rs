@@ -35,6 +35,7 @@ mod waits;
 
 use std::sync::Arc;
 
+use super::built_in::recognised;
 use super::{Build, BuiltIn, ElfFile, GeneratedFrame, NativeWalk, Runtime, split_frame};
 #[cfg(feature = "live")]
 use crate::formats::elf::Elf;
@@ -52,12 +53,7 @@ impl Runtime for Ruby {
     }
 
     fn recognise(&self, file: &ElfFile<'_>) -> Result<Option<Arc<dyn Build>>, String> {
-        let build = binary::RubyBuild::recognise(file.0).transpose().map_err(|what| {
-            format!(
-                "{what}, so its stacks are native only; the frames of Ruby 3.1 to 4.0 can be read on x86-64"
-            )
-        })?;
-        Ok(build.map(|build| Arc::new(build) as _))
+        recognised(binary::RubyBuild::recognise(file.0), "Ruby 3.1 to 4.0 can be read on x86-64")
     }
 }
 

@@ -32,6 +32,7 @@ mod turnover;
 
 use std::sync::Arc;
 
+use super::built_in::recognised;
 use super::{Build, BuiltIn, ElfFile, Runtime, split_frame};
 use crate::pipeline::{FrameKind, Language, Symbol};
 
@@ -51,12 +52,7 @@ impl Runtime for V8 {
     }
 
     fn recognise(&self, file: &ElfFile<'_>) -> Result<Option<Arc<dyn Build>>, String> {
-        let build = build::V8Build::recognise(file.0).transpose().map_err(|what| {
-            format!(
-                "{what}, so its stacks are native only; the frames of Node.js 18 to 26 can be read on x86-64"
-            )
-        })?;
-        Ok(build.map(|build| Arc::new(build) as _))
+        recognised(build::V8Build::recognise(file.0), "Node.js 18 to 26 can be read on x86-64")
     }
 }
 
