@@ -66,7 +66,7 @@ pub struct Origin {
 }
 
 impl Origin {
-    /// The label that replaces all others past [`MAX_ORIGINS`].
+    /// The label that marks the samples past [`MAX_ORIGINS`], which lose their ids and some or all other labels.
     pub const OTHER: &'static str = "[other]";
 }
 

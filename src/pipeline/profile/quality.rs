@@ -22,7 +22,7 @@ pub struct Quality {
     pub truncated: u64,
     /// Samples with no stack at all, such as those of a process that is being torn down.
     pub without_stack: u64,
-    /// Samples whose thread ids and labels were replaced by `[other]`.
+    /// Samples that have the label `[other]` in place of their thread ids and some or all of their labels.
     pub pooled: u64,
     /// Frames in all samples, not counting inlined ones.
     pub frames: u64,
