@@ -12,7 +12,7 @@ use serde_json::json;
 use super::common::names::printable;
 use super::common::timeline::Timeline;
 use super::common::tracks::{TrackKey, TrackSample, Tracks};
-use crate::pipeline::{Profile, Selection, StackId};
+use crate::pipeline::{Location, Profile, Selection, StackId};
 
 timeline_sink! {
     /// Writes one view for speedscope, with a profile for each thread and the values as weights.
@@ -82,7 +82,7 @@ pub(super) fn write(
     });
     let by_location: Vec<_> = by_location.collect();
     let stackless =
-        tracks.samples().any(|sample| sample.stack == StackId::EMPTY).then(|| number("[no stack]", None));
+        tracks.samples().any(|sample| sample.stack == StackId::EMPTY).then(|| number(Location::NO_STACK, None));
     let spell = |stack: StackId| {
         let frames = tracks.stacks.frames(stack).flat_map(|it| &by_location[it as usize]).copied();
         let mut frames: Vec<_> = frames.chain(stackless.filter(|_| stack == StackId::EMPTY)).collect();

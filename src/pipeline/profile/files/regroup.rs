@@ -116,7 +116,7 @@ impl<'a> Regrouping<'a> {
     fn push_code(&mut self, caller: StackId, code: StackId) -> StackId {
         let frames: Vec<_> = self.profile.stacks.frames(code).skip(1).collect();
         if frames.is_empty() {
-            return self.push(caller, "[no stack]");
+            return self.push(caller, Location::NO_STACK);
         }
         frames.into_iter().rev().fold(caller, |caller, frame| {
             let location = || self.builder.add_location(self.profile.locations[frame as usize].clone());
