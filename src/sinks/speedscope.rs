@@ -81,8 +81,10 @@ pub(super) fn write(
         names.enumerate().map(|(index, name)| number(&name, file(index))).collect::<Vec<_>>()
     });
     let by_location: Vec<_> = by_location.collect();
-    let stackless =
-        tracks.samples().any(|sample| sample.stack == StackId::EMPTY).then(|| number(Location::NO_STACK, None));
+    let stackless = tracks
+        .samples()
+        .any(|sample| sample.stack == StackId::EMPTY)
+        .then(|| number(Location::NO_STACK, None));
     let spell = |stack: StackId| {
         let frames = tracks.stacks.frames(stack).flat_map(|it| &by_location[it as usize]).copied();
         let mut frames: Vec<_> = frames.chain(stackless.filter(|_| stack == StackId::EMPTY)).collect();
