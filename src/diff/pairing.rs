@@ -23,12 +23,12 @@ impl Input<'_> {
         is_folded(self.profile)
     }
 
-    /// Whether its values depend on the machine's speed. Bytes and the counts of calls do not.
+    /// Whether its values depend on the machine's speed. Bytes and the counts of calls and of objects do not.
     pub(super) fn is_timed(&self) -> bool {
-        let view = self.column.table.view.name.as_str();
+        let view = &self.column.table.view;
         match self.column.value_type().with_decimals(0).unit.as_str() {
             "bytes" => false,
-            "count" => ![View::IO, View::HEAP, View::ALLOCS, View::PEAK].contains(&view),
+            "count" => !view.is_of_heap() && ![View::IO, View::CALLS].contains(&view.name.as_str()),
             _ => true,
         }
     }

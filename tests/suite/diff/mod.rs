@@ -22,9 +22,11 @@ fn folded(text: &str) -> Profile {
 
 /// A profile of `view` with, for each stack, so many samples of such a weight.
 fn counted<S: AsRef<str>>(view: View, stacks: impl IntoIterator<Item = (S, u64, i64)>) -> Profile {
+    let width = view.values.len();
     let samples = stacks.into_iter().filter(|(_, count, _)| *count > 0).map(|(stack, count, weight)| {
         let frames = stack.as_ref().rsplit(';').map(|name| Arc::new(Location::named(name))).collect();
-        let mut sample = RawSample::new(ViewId(0), Time(0), &[count as i64 * weight], Stack::Named(frames));
+        let values = vec![count as i64 * weight; width];
+        let mut sample = RawSample::new(ViewId(0), Time(0), &values, Stack::Named(frames));
         sample.count = count;
         Event::Sample(sample)
     });

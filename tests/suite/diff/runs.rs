@@ -88,6 +88,16 @@ fn bytes_have_no_drift() {
 }
 
 #[test]
+fn counts_of_calls_and_of_objects_have_no_drift() {
+    let mut calls = View::calls();
+    calls.default_value = 0;
+    for view in [View::temporary(1), calls] {
+        let [base, new] = [10_000, 11_000].map(|count| counted(view.clone(), [("main;grow", count, 1)]));
+        assert_eq!(regressions(&gate().run(&base, &new).unwrap()), ["grow", "main"], "{}", view.name);
+    }
+}
+
+#[test]
 fn a_function_that_varies_between_runs_needs_more_than_sampling_noise() {
     let runs = |counts: [u64; 4]| counts.map(|it| folded(&format!("main;gc {it}\nmain;work 10001")));
     let base = runs([1000, 4000, 1500, 3500]);
