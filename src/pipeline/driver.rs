@@ -200,7 +200,7 @@ impl Pipeline {
         }
         let recording = self.recording.as_mut().ok_or(OUTSIDE)?;
         recording.now = recording.now.max(event.time().unwrap_or_default());
-        if self.filter.has_ended(event.time().unwrap_or(recording.now), recording.run.time) {
+        if self.filter.has_ended(event.time().unwrap_or(recording.now), recording.start) {
             // Nothing is freed after the filter's end, so that memory is shown as it was at that time.
             match event {
                 Event::Freed(_) | Event::Released(_) | Event::FreedAll(_) => return Ok(true),
@@ -219,7 +219,7 @@ impl Pipeline {
                 }
             }
             Event::Tick(now) => recording.expire(*now),
-            Event::Looked(time) if self.filter.admits_time(*time, recording.run.time) => {
+            Event::Looked(time) if self.filter.admits_time(*time, recording.start) => {
                 self.finished.add_look()
             }
             Event::Scheduled(span) => self.finished.add_scheduling(span, &self.filter),
@@ -270,14 +270,14 @@ impl Pipeline {
         if recording.view(raw.view)?.0.values.len() != raw.values.len() {
             return Err(PipelineError::Protocol("a sample whose values do not match its view"));
         }
-        let Recording { processes, catalog, views, run, busy_threads, .. } = recording;
+        let Recording { processes, catalog, views, run, start, busy_threads, .. } = recording;
         let (view, frames) = (&views[raw.view.0 as usize].0, &mut self.frames);
         let name = raw.managed.as_ref().and_then(|it| it.thread.as_ref());
         let name = name.or_else(|| processes.thread_name(raw.task?));
         let of_process = raw.task.and_then(|task| processes.labels(task.pid));
         let (thread_name, process_labels) = (name.map(Arc::as_ref), of_process.map(Arc::as_ref));
         let labels = [Some(&run.labels), Some(&raw.labels), process_labels];
-        if !self.filter.admits(raw, thread_name, run.time)
+        if !self.filter.admits(raw, thread_name, *start)
             || !self.filter.meets_conditions(raw, thread_name, &labels)
         {
             busy_threads.add(raw, view);

@@ -7,7 +7,10 @@ use super::{Catalog, Change, PipelineError, Processes, Run, Symbolizer, TaskEven
 
 #[derive(Default)]
 pub(super) struct Recording {
+    /// Its time is that of the interval's start.
     pub run: Run,
+    /// When the first interval began.
+    pub start: Time,
     pub now: Time,
     /// Each with its count of lost samples.
     pub views: Vec<(View, u64)>,
@@ -25,7 +28,7 @@ pub(super) struct Recording {
 
 impl Recording {
     pub(super) fn new(run: Run, earlier_views: usize) -> Self {
-        Self { run, earlier_views, ..Self::default() }
+        Self { start: run.time, run, earlier_views, ..Self::default() }
     }
 
     pub(super) fn declare(&mut self, view: &View, profile: &mut ProfileBuilder) -> Result<(), PipelineError> {
@@ -62,6 +65,7 @@ impl Recording {
     /// Forgets the processes that ended long before `now`, with their generated code.
     pub(super) fn expire(&mut self, now: Time) {
         self.processes.expire(now);
+        self.busy_threads.expire(now);
         self.catalog.generated.retain(&self.processes);
     }
 

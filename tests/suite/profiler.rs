@@ -134,6 +134,21 @@ fn each_interval_lists_its_own_samples_under_their_own_names() {
 }
 
 #[test]
+fn a_span_of_time_counts_from_the_first_interval() {
+    let filter =
+        stackreel::pipeline::Filter::new().from(Duration::from_nanos(15)).until(Duration::from_nanos(25));
+    let mut pipeline = standard_pipeline().filter(filter);
+    recording("t", []).into_iter().take(3).for_each(|event| pipeline.handle(event, &mut ()).unwrap());
+    let intervals = [10, 20, 30].map(|time| {
+        let Event::Sample(mut sample) = named_sample(&["a"], 1) else { unreachable!() };
+        sample.time.0 = time;
+        pipeline.handle(Event::Sample(sample), &mut ()).unwrap();
+        text(&pipeline.cut(), Format::Folded)
+    });
+    assert_eq!(intervals, ["", "t;a 1\n", ""]);
+}
+
+#[test]
 fn a_failing_sink_costs_the_others_nothing() {
     struct Full;
     impl Sink for Full {
