@@ -94,6 +94,10 @@ impl Event {
 
     /// Roughly the memory that it holds, for bounding queues.
     pub(crate) fn footprint(&self) -> usize {
+        if let Self::Task(TaskEvent { change: Change::Compiled(routines), .. }) = self {
+            let names = routines.iter().map(|it| it.name.len()).sum::<usize>();
+            return size_of::<Self>() + size_of_val(&**routines) + names;
+        }
         let Self::Sample(sample) = self else { return size_of::<Self>() };
         let call = sample.file_call.as_ref().map_or(0, |it| it.footprint());
         let managed = sample.managed.as_ref().map_or(0, |it| {
