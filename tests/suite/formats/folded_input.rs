@@ -61,6 +61,9 @@ fn every_output_shows_fractions() {
 fn a_line_with_only_a_count_is_samples_without_a_stack() {
     assert_eq!(folded(b" 5\nmain;pay 30\n2\n"), "[no stack] 7\nmain;pay 30\n");
     assert_eq!(folded(b" 5\n"), "[no stack] 5\n");
+    let [bare, named] = [&b"a 1\n 5\n"[..], b"a 1\n[no stack] 5\n"]
+        .map(|input| profile_of(events_of(from_bytes(input).unwrap())).quality().without_stack);
+    assert!(bare > 0 && named == bare, "{bare} {named}");
     assert_says(&refusal(b"1\n2\n"), "it has only numbers");
 }
 

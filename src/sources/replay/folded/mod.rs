@@ -12,7 +12,7 @@ use line_ends::LineEnds;
 
 use super::BATCH_BYTES;
 use crate::pipeline::{
-    BoxError, Event, Flow, RawSample, Run, Source, Stack, Time, ValueType, Values, View, ViewId,
+    BoxError, Event, Flow, Location, RawSample, Run, Source, Stack, Time, ValueType, Values, View, ViewId,
 };
 use crate::sources::ReplayError;
 
@@ -61,7 +61,8 @@ impl Parser {
     }
 
     fn sample(&mut self, stack: &str, values: &[i64]) -> Event {
-        let frames = if stack.is_empty() { Vec::new() } else { self.frames.of(stack) };
+        let frames =
+            if ["", Location::NO_STACK].contains(&stack) { Vec::new() } else { self.frames.of(stack) };
         Event::Sample(RawSample::new(ViewId(0), Time(0), values, Stack::Named(frames)))
     }
 
