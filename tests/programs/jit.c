@@ -1,5 +1,6 @@
 /* A JIT compiler that puts two functions at one address in turn, and lists them in a perf map or,
- * with the argument `dump`, in a jitdump. Each runs for 200 ms of CPU time. */
+ * with the argument `dump`, in a jitdump. Each runs for 200 ms of CPU time. Then it becomes
+ * the command in its further arguments, if there is one. */
 #include <fcntl.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -91,5 +92,8 @@ int main(int count, char **words) {
     run(page);
     announce(list, is_dump, "other", (uint64_t)page + 64);
     run(page + 64);
+    if (count > 2) {
+        execvp(words[2], words + 2);
+    }
     return list ? fclose(list) : 0;
 }

@@ -72,7 +72,8 @@ fn perf_data_has_its_names_from_the_lists_where_they_are_sure() {
 
     // Neither a map nor a jitdump on another clock says when an address changed hands.
     let elsewhere = "mkdir -p away; mv in /tmp/perf-*.map away; ./stackreel replay away/in";
-    for rest in ["dump; ./stackreel replay in", "map; ./stackreel replay in", &format!("map; {elsewhere}")] {
+    let plain = ["dump", "dump true", "map"].map(|words| format!("{words}; ./stackreel replay in"));
+    for rest in plain.into_iter().chain([format!("map; {elsewhere}")]) {
         run(&scratch, &format!("{record} -- ./jit {rest} -o out.folded"))
             .ends(0, "replaced at an unknown time");
         let stacks = scratch.stacks("out.folded");

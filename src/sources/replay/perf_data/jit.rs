@@ -13,9 +13,26 @@ use crate::pipeline::{Change, Event, Routine, RuntimeAddress, Task, TaskEvent, T
 
 struct Dump {
     path: Arc<str>,
-    file: JitFile,
+    /// Closed once its process has ended.
+    file: Option<JitFile>,
     /// What has been read, and is not yet due.
     routines: VecDeque<Routine>,
+}
+
+impl Dump {
+    fn read_rest(&mut self, events: &mut Vec<Event>) {
+        if let Some(mut file) = self.file.take() {
+            self.routines.extend(read(&self.path, &mut file, events));
+        }
+    }
+
+    /// Gives out all that is left, as compiled by process `pid`.
+    fn finish(mut self, time: Time, pid: u32, is_monotonic: bool, events: &mut Vec<Event>) {
+        self.read_rest(events);
+        let has_times = is_monotonic && self.routines.iter().all(|it| it.since.is_some());
+        let routines = Vec::from(self.routines);
+        events.extend(compiled(time, pid, if has_times { routines } else { timeless(&routines) }));
+    }
 }
 
 #[derive(Default)]
@@ -47,7 +64,7 @@ impl JitSymbols {
         }
         for event in events.split_off(first) {
             match &event {
-                Event::Task(change) => self.follow(change, events),
+                Event::Task(change) => self.follow(change, is_monotonic, events),
                 Event::Sample(sample) if is_monotonic && self.has_dumps => {
                     let pid = sample.task.unwrap_or_default().pid;
                     let is_due = |it: &mut Routine| it.since.is_some_and(|since| since <= sample.time);
@@ -63,14 +80,18 @@ impl JitSymbols {
         }
     }
 
-    fn follow(&mut self, TaskEvent { task, change, .. }: &TaskEvent, events: &mut Vec<Event>) {
+    fn follow(&mut self, event: &TaskEvent, is_monotonic: bool, events: &mut Vec<Event>) {
+        let TaskEvent { time, task, change, .. } = event;
+        if matches!(change, Change::Found | Change::Exec(_)) || change.is_fork(*task) {
+            let dumps = self.processes.remove(&task.pid).into_iter().flatten();
+            dumps.for_each(|dump| dump.finish(*time, task.pid, is_monotonic, events));
+        }
         match change {
-            Change::Found | Change::Exec(_) => drop(self.processes.remove(&task.pid)),
-            Change::BornOf(parent) if change.is_fork(*task) => {
-                match self.processes.contains_key(&parent.pid) {
-                    true => self.processes.insert(task.pid, Vec::new()),
-                    false => self.processes.remove(&task.pid),
-                };
+            Change::BornOf(parent) if change.is_fork(*task) && self.processes.contains_key(&parent.pid) => {
+                self.processes.insert(task.pid, Vec::new());
+            }
+            Change::Exited if task.pid == task.tid => {
+                self.processes.get_mut(&task.pid).into_iter().flatten().for_each(|it| it.read_rest(events));
             }
             Change::Mapped(mapping) if mapping.module.is_anonymous() => {
                 self.processes.entry(task.pid).or_default();
@@ -83,7 +104,7 @@ impl JitSymbols {
                 {
                     let routines = read(path, &mut file, events).into();
                     let dumps = self.processes.entry(task.pid).or_default();
-                    dumps.push(Dump { path: path.clone(), file, routines });
+                    dumps.push(Dump { path: path.clone(), file: Some(file), routines });
                     self.has_dumps = true;
                 }
             }
@@ -113,12 +134,7 @@ impl JitSymbols {
 
     fn finish(&mut self, time: Time, is_monotonic: bool, events: &mut Vec<Event>) {
         for (pid, dumps) in std::mem::take(&mut self.processes) {
-            for Dump { path, mut file, mut routines } in dumps {
-                routines.extend(read(&path, &mut file, events));
-                let has_times = is_monotonic && routines.iter().all(|it| it.since.is_some());
-                let routines = Vec::from(routines);
-                events.extend(compiled(time, pid, if has_times { routines } else { timeless(&routines) }));
-            }
+            dumps.into_iter().for_each(|dump| dump.finish(time, pid, is_monotonic, events));
             let path = format!("/tmp/perf-{pid}.map");
             if let Some(mut file) = self.open(&path, false, events) {
                 let routines = read(&path, &mut file, events);
