@@ -1,12 +1,13 @@
 //! Finds the unit that covers an address (section 6.1.2), and caches the parsed units.
 
+use std::collections::hash_map::Entry as Slot;
 use std::ffi::OsStr;
 use std::num::NonZeroUsize;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use gimli::DwarfPackage;
+use gimli::{Dwarf, DwarfPackage, DwoId};
 use lru::LruCache;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -37,6 +38,8 @@ pub(super) struct Units<'a> {
     entries: Entries<'a>,
     /// Looked for when the first split unit is met.
     package: Option<Option<DwarfPackage<Reader<'a>>>>,
+    /// What has been loaded from `.dwo` files. The store keeps their sections, so none is loaded twice.
+    splits: FxHashMap<DwoId, Option<Arc<Dwarf<Reader<'a>>>>>,
     /// The units that `.debug_aranges` lists.
     listed: RangeIndex<usize>,
     /// The others, which clang and Go leave out. They are read only once an address is not listed.
@@ -59,6 +62,7 @@ impl<'a> Units<'a> {
         Ok(Self {
             store,
             package: None,
+            splits: FxHashMap::default(),
             listed: RangeIndex::new(listed),
             unlisted: Err(own.starts.iter().copied().filter(|start| !is_listed.contains(start)).collect()),
             parsed_units: LruCache::sparse(MAX_PARSED_UNITS),
@@ -138,18 +142,23 @@ impl<'a> Units<'a> {
         if self.package.is_none() {
             self.package = Some(self.store.package()?);
         }
-        let mut dwarf =
+        let packed =
             self.package.iter().flatten().next().map_or(Ok(None), |it| it.find_cu(id, &skeleton.dwarf))?;
+        let mut dwarf = packed.map(Arc::new);
         if let (None, Some(name)) = (&dwarf, skeleton.unit.dwo_name()?) {
             let parts = [skeleton.unit.comp_dir, Some(skeleton.get().attr_string(name)?)];
             let path: PathBuf = parts.iter().flatten().map(|part| OsStr::from_bytes(part.slice())).collect();
-            dwarf = self.store.split(&path, id, &skeleton.dwarf)?;
+            if let Slot::Vacant(slot) = self.splits.entry(id) {
+                let loaded = slot.insert(None);
+                *loaded = self.store.split(&path, id, &skeleton.dwarf)?.map(Arc::new);
+            }
+            dwarf = self.splits[&id].clone();
         }
         let Some(dwarf) = dwarf else { return Ok(None) };
         let Some(header) = dwarf.units().next()? else { return Ok(None) };
         let mut unit = dwarf.unit(header)?;
         unit.copy_relocated_attributes(&skeleton.unit);
-        Ok(Some(Unit::new(Arc::new(dwarf), unit)))
+        Ok(Some(Unit::new(dwarf, unit)))
     }
 
     fn frames_in(
