@@ -1,4 +1,4 @@
-//! Thin, safe wrappers of the kernel's interfaces. They know nothing of modes, targets or languages.
+//! Thin, safe wrappers of the kernel's interfaces. They know nothing of targets or languages.
 #![expect(clippy::disallowed_methods, reason = "the edge at which the kernel is asked")]
 
 pub(crate) mod bpf;

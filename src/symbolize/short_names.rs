@@ -34,7 +34,7 @@ pub fn shorten(name: &str, width: usize) -> Cow<'_, str> {
 /// Ever shorter forms of `name`. There are none if its brackets do not match.
 pub(crate) fn short_forms(name: &str) -> Vec<String> {
     // An inlined closure whose scope is unknown is `{closure#0} in shop::pay`.
-    match name.split_once(" in ").filter(|_| name.starts_with('{') || name.starts_with("operator()")) {
+    match name.split_once(" in ").filter(|_| super::closures::lacks_scope(name)) {
         Some((closure, caller)) => {
             forms_of_path(caller).iter().map(|it| format!("{closure} in {it}")).collect()
         }

@@ -1,4 +1,4 @@
-//! What `/proc` and `/sys` say of processes and CPUs that were there before a recording.
+//! What `/proc` and `/sys` say of processes and CPUs.
 
 pub(crate) mod areas;
 mod cgroup;
@@ -129,7 +129,8 @@ pub(crate) fn is_closed(pid: u32) -> bool {
 
 /// Whether the task is known not to exist, as opposed to not being readable just now.
 pub(crate) fn is_gone(task: Task) -> bool {
-    rustix::fs::stat(format!("/proc/{}/task/{}", task.pid, task.tid)).is_err()
+    let found = rustix::fs::stat(format!("/proc/{}/task/{}", task.pid, task.tid));
+    matches!(found, Err(rustix::io::Errno::NOENT | rustix::io::Errno::SRCH))
 }
 
 /// The thread `tid` with its process, if it exists.

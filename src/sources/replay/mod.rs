@@ -115,7 +115,7 @@ impl Replay {
         self
     }
 
-    /// Adds the recording at `path`, once its beginning has shown it to be one: a capture, a
+    /// Adds the recording at `path`, once it has been recognised as one: a capture, a
     /// perf.data file or folder, pprof or folded stacks, each gzipped or not.
     pub fn file(mut self, path: impl AsRef<Path>) -> Result<Self, ReplayError> {
         let path = path.as_ref();
