@@ -39,7 +39,7 @@ const PREFIX: &str = "exported_";
 
 /// A request's id has a new value each time. Its further values become `[other]`, and the route beside it stays.
 const MAX_VALUES: usize = 1000;
-/// For all keys and processes together.
+/// For all keys and followed processes together.
 const MAX_PAIRS: usize = 16_384;
 
 /// The labels that have been seen since the start, or since the last interval's end.
@@ -71,6 +71,12 @@ impl ProgramLabels {
             }
             sample.labels.entry(key).or_insert(if values.contains(&value) { value } else { other() });
         }
+    }
+
+    /// Frees the room that the labels of all processes but those to `keep` take.
+    pub(super) fn retain(&mut self, keep: impl Fn(u32) -> bool) {
+        let gone = self.values.extract_if(|(pid, _), _| !keep(*pid));
+        self.pairs -= gone.map(|(_, values)| values.len()).sum::<usize>();
     }
 }
 
@@ -129,5 +135,17 @@ mod tests {
             labels(&[("7", ""), ("[other]", "[other]")])
         );
         assert_eq!(seen.values.len(), MAX_PAIRS);
+    }
+
+    #[test]
+    fn the_labels_of_an_ended_process_leave_room_for_new_ones() {
+        let mut seen = ProgramLabels::default();
+        for key in 0..MAX_PAIRS {
+            admitted(&mut seen, &[(&key.to_string(), "")]);
+        }
+        seen.retain(|_| true);
+        assert_eq!(admitted(&mut seen, &[("new", "")]), labels(&[("[other]", "[other]")]));
+        seen.retain(|_| false);
+        assert_eq!(admitted(&mut seen, &[("new", "")]), labels(&[("new", "")]));
     }
 }

@@ -172,6 +172,7 @@ impl Tracker {
         self.modules.roots.retain(|pid| self.processes.contains(pid));
         self.instances.table.expire(&self.processes);
         self.instances.expire();
+        self.program_labels.retain(|pid| self.processes.contains(pid));
         self.began.retain(|pid, _| self.processes.contains(*pid));
     }
 
