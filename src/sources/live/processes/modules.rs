@@ -155,8 +155,8 @@ impl Modules {
     pub(super) fn expire(&mut self) {
         self.unavailable.retain(|_, module| Arc::strong_count(module) > 1);
         self.known.retain(|_, (module, ..)| Arc::strong_count(module) > 1);
-        let is_used = |file: &Arc<HeldFile>| Arc::strong_count(file) > 1;
-        let unused = self.open.iter().filter(|(_, files)| !files.iter().any(is_used));
+        self.open.iter_mut().for_each(|(_, files)| files.retain(|file| Arc::strong_count(file) > 1));
+        let unused = self.open.iter().filter(|(_, files)| files.is_empty());
         for identity in unused.map(|(identity, _)| *identity).collect::<Vec<_>>() {
             self.open.pop(&identity);
         }
@@ -221,5 +221,17 @@ mod tests {
         };
         let paths = ["/runc", "/memfd:crun_cloned:/proc/self/exe (deleted)", "/gone/runc"];
         assert_eq!(paths.map(module), ["runc", "crun", "/gone/runc"]);
+    }
+
+    #[test]
+    fn an_unused_copy_of_a_file_is_closed_while_another_is_in_use() {
+        let (mut modules, file) = (Modules::new(), tempfile::NamedTempFile::new().unwrap());
+        let copies = [(); 2].map(|()| Arc::new(HeldFile::open(file.path()).unwrap()));
+        copies.iter().for_each(|copy| modules.keep_open(copy.clone()));
+        let [used, unused] = copies;
+        let watched = Arc::downgrade(&unused);
+        drop(unused);
+        modules.expire();
+        assert_eq!([Arc::strong_count(&used), watched.strong_count()], [2, 0]);
     }
 }
