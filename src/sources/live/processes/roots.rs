@@ -1,13 +1,12 @@
 //! The roots of the targets that have their own, held until a while after their last process.
 
-use std::collections::hash_map::Entry;
 use std::path::Path;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::host::TargetRoot;
-use crate::pipeline::Task;
+use crate::pipeline::{Root, Task};
 
 type Identity = [u64; 3];
 
@@ -44,11 +43,20 @@ impl Roots {
             None => {}
             own if own == self.own => drop(self.by_pid.remove(&task.pid)),
             Some(identity) => {
-                if let Entry::Vacant(entry) = self.held.entry(identity) {
-                    entry.insert(Arc::new(TargetRoot::of(Path::new(&process)).unwrap_or_default()));
-                }
+                self.hold(identity, Path::new(&process));
                 self.by_pid.insert(task.pid, identity);
             }
+        }
+    }
+
+    /// Opening fails if `process` has just ended, or descriptors are scarce. A closed root then stands in until the
+    /// next look-up, so that the target's paths are not taken for this machine's.
+    fn hold(&mut self, identity: Identity, process: &Path) {
+        let root = self.held.entry(identity).or_default();
+        if !root.is_held()
+            && let Ok(opened) = TargetRoot::of(process)
+        {
+            *root = Arc::new(opened);
         }
     }
 
@@ -65,5 +73,20 @@ impl Roots {
         self.by_pid.retain(|pid, _| keep(*pid));
         let used: FxHashSet<_> = self.by_pid.values().collect();
         self.held.extract_if(|identity, _| !used.contains(identity)).for_each(|(_, root)| root.close());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_root_that_could_not_be_opened_is_opened_through_a_later_process() {
+        let (mut roots, identity) = (Roots::new(), [0; 3]);
+        let is_held = ["/proc/0", "/proc/self", "/proc/0"].map(|process| {
+            roots.hold(identity, Path::new(process));
+            roots.held[&identity].is_held()
+        });
+        assert_eq!(is_held, [false, true, true]);
     }
 }
