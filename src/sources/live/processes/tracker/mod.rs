@@ -267,10 +267,7 @@ impl Tracker {
             Report::Gap(warning) => {
                 self.warn(warning, events);
                 self.launch = Launch::Done;
-                for pid in self.processes.running().map(|task| task.pid).collect::<BTreeSet<_>>() {
-                    self.processes.forget(pid);
-                    self.find_if_new(time, pid, later, events);
-                }
+                self.rescan(time, later, events);
             }
             Report::LookUp(pid)
                 if self.scope.takes_children() && may_follow(pid) && self.launch != Launch::BeforeExec =>
@@ -280,6 +277,25 @@ impl Tracker {
             Report::Throttled => self.warn(THROTTLED, events),
             Report::Changed(..) | Report::Mapped(..) | Report::LookUp(_) => {}
         }
+    }
+
+    /// Reads the targets from `/proc` again after reports were lost, and looks for those whose forks were among them.
+    fn rescan(&mut self, time: Time, later: &[(Time, Report)], events: &mut Vec<Event>) {
+        let known: BTreeSet<_> = self.processes.running().map(|task| task.pid).collect();
+        let members = match self.scope {
+            Scope::Cgroup(_) => self.scope.processes(),
+            // The search begins at every known process, since an orphan no longer descends from a named one.
+            Scope::Launched(..) | Scope::Processes { with_children: true, .. } => {
+                Scope::Processes { named: known.iter().copied().collect(), with_children: true }.processes()
+            }
+            // A whole machine's processes are looked up at their first samples, and the other scopes never grow.
+            Scope::All | Scope::Processes { .. } | Scope::Thread(_) => Vec::new(),
+        };
+        for pid in known {
+            self.processes.forget(pid);
+            self.find_if_new(time, pid, later, events);
+        }
+        members.into_iter().for_each(|pid| self.find_if_new(time, pid, later, events));
     }
 
     fn fork(

@@ -1,5 +1,6 @@
-//! Gives the tracker made-up reports of processes that do not exist.
+//! Gives the tracker made-up reports, mostly of processes that do not exist.
 
+use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 
 use super::*;
@@ -10,6 +11,19 @@ fn tracker_of(task: Task) -> Tracker {
     let (scope, epoch) = (Scope::Launched(task.pid, "a".into()), (Time(0), SystemTime::UNIX_EPOCH));
     let labeller = Labeller::new(Arc::new(()), CommandLines::Omitted);
     Tracker::new(RuntimeTable::default(), scope, labeller, epoch, &mut Vec::new())
+}
+
+/// A process that runs until it is waited for, which closes its input.
+fn idle_child() -> Child {
+    Command::new("cat").stdin(Stdio::piped()).spawn().unwrap()
+}
+
+#[test]
+fn a_child_whose_fork_was_lost_is_found_after_the_gap() {
+    let (mut tracker, mut child) = (tracker_of(Task::leader(std::process::id())), idle_child());
+    tracker.release(&mut vec![(Time(1), Report::Gap("lost"))], Time(2), &mut Vec::new());
+    child.wait().unwrap();
+    assert!(tracker.processes.is_running(child.id()));
 }
 
 #[test]
