@@ -36,6 +36,19 @@ fn has_gained_privileges(task: Task) -> bool {
     task.pid == task.tid && procfs::is_closed(task.pid) && Stat::of(task).is_some_and(|stat| !stat.is_exiting)
 }
 
+/// Turns all but the last gap before `until` into plain warnings. Each CPU reports its own loss, and a gap has all
+/// targets read from `/proc` again. `reports` are sorted.
+fn keep_last_gap(reports: &mut Reports, until: Time) {
+    let mut is_last = true;
+    for (_, report) in reports.iter_mut().rev().skip_while(|(time, _)| *time >= until) {
+        if let Report::Gap(warning) = *report
+            && !std::mem::take(&mut is_last)
+        {
+            *report = Report::Warning(warning.into());
+        }
+    }
+}
+
 /// How far a launched command has come.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Launch {
@@ -135,6 +148,7 @@ impl Tracker {
     /// Takes in, in order, the reports from before `until`, and leaves the later ones.
     pub(crate) fn release(&mut self, reports: &mut Reports, until: Time, events: &mut Vec<Event>) {
         reports.sort_by_key(|(time, _)| *time);
+        keep_last_gap(reports, until);
         self.members = None;
         self.modules.roots.outdate();
         // A compiler lists a function before it runs it, so its file is read before its samples are passed on.

@@ -91,3 +91,14 @@ fn no_stack_is_reused_across_an_exec() {
     });
     assert_eq!(has_stack.collect::<Vec<_>>(), [false, true]);
 }
+
+#[test]
+fn only_the_last_gap_of_a_batch_has_the_targets_read_again() {
+    let mut events = Vec::new();
+    let mut reports =
+        [(1, "a"), (2, "b"), (3, "c")].map(|(time, text)| (Time(time), Report::Gap(text))).into();
+    tracker_of(Task::leader(i32::MAX as u32)).release(&mut reports, Time(3), &mut events);
+    let found = events.iter().filter(|it| matches!(it, Event::Task(TaskEvent { change: Change::Found, .. })));
+    assert_eq!(found.map(Event::time).collect::<Vec<_>>(), [Some(Time(2))]);
+    assert_eq!(events.iter().filter(|it| matches!(it, Event::Warning(_))).count(), 2);
+}
