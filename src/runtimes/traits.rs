@@ -16,8 +16,8 @@ pub trait Runtime: Sync {
         None
     }
 
-    /// Is asked once about each binary that a target maps. An error is for a version that cannot be
-    /// read, and becomes the warning "PATH is ERROR".
+    /// Is asked about each binary that a target maps, and again if its build was dropped while no process ran it.
+    /// An error is for a version that cannot be read, and becomes the warning "PATH is ERROR", once.
     fn recognise(&self, file: &ElfFile<'_>) -> Result<Option<Arc<dyn Build>>, String>;
 
     /// Whether all its frames are on the native stack, so that [`Instance::complete`] finds them in any

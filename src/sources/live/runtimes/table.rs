@@ -36,6 +36,33 @@ pub(crate) struct Loaded {
     pub bias: u64,
 }
 
+/// What the runtimes made of one file.
+struct Examined {
+    module: Weak<Module>,
+    /// `None` once they have been released. The file's next mapping has it recognised again.
+    binaries: Option<Vec<Arc<Recognised>>>,
+    /// For how many expiries in a row nothing has used them.
+    idle: u32,
+}
+
+/// A build may hold megabytes, such as Go's table of functions, so it is released after so many expiries without a
+/// process. That is about 10 seconds, in which the last samples of an ended process can still name it.
+const MAX_IDLE_EXPIRIES: u32 = 5;
+
+impl Examined {
+    fn binaries(&self) -> &[Arc<Recognised>] {
+        self.binaries.as_deref().unwrap_or_default()
+    }
+
+    fn expire(&mut self) {
+        let is_used = self.binaries().iter().any(|it| Arc::strong_count(it) > 1);
+        self.idle = if is_used || self.binaries().is_empty() { 0 } else { self.idle + 1 };
+        if self.idle > MAX_IDLE_EXPIRIES {
+            self.binaries = None;
+        }
+    }
+}
+
 /// A handle to a run's one table. The tracker writes it, and the samplers look processes up in it, all
 /// on the source's thread.
 #[derive(Clone, Default)]
@@ -44,8 +71,7 @@ pub(crate) struct RuntimeTable(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     added: Vec<&'static dyn Runtime>,
-    /// Each file is looked at once.
-    by_module: FxHashMap<ModuleId, (Weak<Module>, Vec<Arc<Recognised>>)>,
+    by_module: FxHashMap<ModuleId, Examined>,
     by_number: FxHashMap<u32, Weak<Recognised>>,
     /// By runtime and [`Build::bpf_program_key`]. These are never replaced, since samples may be using them.
     by_program: FxHashMap<(&'static str, u32), Arc<Recognised>>,
@@ -189,7 +215,7 @@ impl RuntimeTable {
     /// Whether a runtime has recognised the file of `mapping`, and does more there than schedule tasks.
     pub(crate) fn is_runtime(&self, mapping: &Mapping) -> bool {
         let counts = |it: &Arc<Recognised>| !it.only_schedules_tasks();
-        self.0.lock().by_module.get(&mapping.module.id).is_some_and(|(_, found)| found.iter().any(counts))
+        self.0.lock().by_module.get(&mapping.module.id).is_some_and(|it| it.binaries().iter().any(counts))
     }
 
     /// Fills a BPF object's maps, and keeps them up to date until they are dropped.
@@ -203,12 +229,14 @@ impl RuntimeTable {
         state.maps.push(Arc::downgrade(maps));
     }
 
-    /// Forgets the processes that are not among `processes`, and the files that nothing maps any more.
+    /// Forgets the processes that are not among `processes`, the builds that no process has run for a while, and
+    /// the files that nothing refers to any more.
     pub(crate) fn expire(&self, processes: &Processes) {
         let state = &mut *self.0.lock();
         let gone: Vec<_> = state.by_pid.keys().copied().filter(|pid| !processes.contains(*pid)).collect();
         gone.into_iter().for_each(|pid| state.unload(pid));
-        state.by_module.retain(|_, (module, _)| module.strong_count() > 0);
+        state.by_module.retain(|_, it| it.module.strong_count() > 0);
+        state.by_module.values_mut().for_each(Examined::expire);
         state.by_number.retain(|_, binary| binary.strong_count() > 0);
     }
 
@@ -252,7 +280,8 @@ impl RuntimeTable {
     /// The runtime in `mapping` that keeps its own profiles, if there is one.
     pub(crate) fn keeping_profiles(&self, mapping: &Mapping) -> Option<Loaded> {
         let state = self.0.lock();
-        state.by_module.get(&mapping.module.id)?.1.iter().find(|it| it.runtime.keeps_profiles())?.at(mapping)
+        let binaries = state.by_module.get(&mapping.module.id)?.binaries();
+        binaries.iter().find(|it| it.runtime.keeps_profiles())?.at(mapping)
     }
 
     pub(super) fn numbered(&self, number: u32) -> Option<Arc<Recognised>> {
@@ -284,12 +313,18 @@ impl State {
 
     fn recognise_module(&mut self, module: &Arc<Module>, events: &mut Vec<Event>) -> Vec<Arc<Recognised>> {
         let ModuleStorage::Held(contents) = &module.storage else { return Vec::new() };
-        if !self.by_module.contains_key(&module.id) {
-            let mut warn = |what| events.push(Event::Warning(format!("{} is {what}", module.path)));
-            let found = Elf::parse(contents.clone()).map(|file| self.recognise(&file, &mut warn));
-            self.by_module.insert(module.id, (Arc::downgrade(module), found.unwrap_or_default()));
+        if let Some(Examined { binaries: Some(binaries), idle, .. }) = self.by_module.get_mut(&module.id) {
+            *idle = 0;
+            return binaries.clone();
         }
-        self.by_module[&module.id].1.clone()
+        let is_new = !self.by_module.contains_key(&module.id);
+        let mut warn =
+            |what| events.extend(is_new.then(|| Event::Warning(format!("{} is {what}", module.path))));
+        let found =
+            Elf::parse(contents.clone()).map(|file| self.recognise(&file, &mut warn)).unwrap_or_default();
+        let examined = Examined { module: Arc::downgrade(module), binaries: Some(found.clone()), idle: 0 };
+        self.by_module.insert(module.id, examined);
+        found
     }
 
     fn add_program(&mut self, binary: &Arc<Recognised>) {
@@ -321,5 +356,54 @@ impl State {
                 maps.get(binary.runtime.name()).into_iter().for_each(|map| drop(map.remove(pid)));
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::pipeline::{FileOffset, RuntimeAddress, Task, Time};
+    use crate::runtimes::Instance;
+
+    /// Recognises every file, or refuses every file.
+    struct Fake(bool);
+
+    impl Runtime for Fake {
+        fn name(&self) -> &'static str {
+            "fake"
+        }
+
+        fn recognise(&self, _: &ElfFile<'_>) -> Result<Option<Arc<dyn Build>>, String> {
+            if self.0 { Ok(Some(Arc::new(Self(true)))) } else { Err("refused".into()) }
+        }
+    }
+
+    impl Build for Fake {
+        fn instance(self: Arc<Self>, _: u32, _: u64) -> Box<dyn Instance> {
+            unreachable!()
+        }
+    }
+
+    #[test]
+    fn a_build_is_released_after_its_last_process_and_recognised_again_without_a_warning() {
+        let file = Arc::new(HeldFile::open("/bin/sh".as_ref()).unwrap());
+        let module = Module::new("/bin/sh", &[], ModuleStorage::Held(file));
+        let mapped = Change::Mapped(Mapping::new(RuntimeAddress(0), 1 << 30, FileOffset(0), module));
+        let event = TaskEvent::new(Time(0), Task::leader(1), mapped);
+        let table = RuntimeTable::new(&[&Fake(true), &Fake(false)]);
+        let (mut running, mut events) = (Processes::default(), Vec::new());
+        running.apply(&event);
+        table.follow(&event, &running, &mut events);
+        let number = table.all(1)[0].binary.number;
+        let is_kept_after = |expiries, processes: &Processes| {
+            (0..expiries).for_each(|_| table.expire(processes));
+            table.numbered(number).is_some()
+        };
+        assert!(is_kept_after(2 * MAX_IDLE_EXPIRIES, &running));
+        assert!(is_kept_after(MAX_IDLE_EXPIRIES, &Processes::default()));
+        assert!(!is_kept_after(1, &Processes::default()));
+
+        table.follow(&event, &running, &mut events);
+        assert_eq!((table.all(1).len(), events.len()), (1, 1));
     }
 }
