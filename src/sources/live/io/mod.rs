@@ -30,7 +30,8 @@ use super::ebpf::machine::{Builds, object};
 use super::ebpf::object::{Object, Record};
 use super::sampling::{LiveError, Plan, Report, Reports, Sampler, Start};
 use crate::linux::bpf::{Kernel, loading};
-use crate::pipeline::{Event, FileCall, Processes, RawSample, Time, View, ViewId};
+use crate::linux::procfs;
+use crate::pipeline::{Change, Event, FileCall, Processes, RawSample, Task, TaskEvent, Time, View, ViewId};
 use batches::{Batches, growth};
 use counters::Counters;
 use layout::{CallRecord, IS_TRACED, NEVER_RETURNS, OVERFLOWS_PER_CALL, PathRecord, Sums};
@@ -156,6 +157,16 @@ impl Sampler for IoSampler {
 
     fn stop(&mut self) {
         self.links.clear();
+    }
+
+    fn observe(&mut self, events: &[Event], _: &Processes) {
+        for event in events {
+            if let Event::Task(TaskEvent { time, task, change: Change::Exited, .. }) = event {
+                self.paths.note_exit(*time, task.tid);
+            }
+        }
+        // `/proc` has a folder for every tid, whichever process it is in.
+        self.paths.expire(self.batches.complete, |tid| procfs::is_gone(Task::leader(tid)));
     }
 
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {

@@ -1,25 +1,50 @@
 //! Builds a call's paths from its name arguments and the paths of its descriptors, which BPF sends once.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
 use super::layout::{
     BAD_DESCRIPTOR, CallRecord, FOLDER_SLOT, NO_SLOT, PATH_MAX, PathRecord, SLOTS, UNREADABLE_NAME,
 };
-use crate::pipeline::FileCall;
+use crate::pipeline::{FileCall, Time};
+
+/// How long after a thread's exit its paths are forgotten, if BPF's record of its end has not come.
+const GRACE: Duration = Duration::from_secs(1);
 
 /// A mirror of BPF's cache of paths, by tid and slot.
 #[derive(Default)]
-pub(super) struct Paths(FxHashMap<(u32, u8), Arc<str>>);
+pub(super) struct Paths {
+    by_slot: FxHashMap<(u32, u8), Arc<str>>,
+    /// The tids whose exits the side band has reported, oldest first.
+    exits: VecDeque<(Time, u32)>,
+}
 
 impl Paths {
     pub(super) fn learn(&mut self, record: PathRecord, path: &str) {
-        self.0.insert((record.tid, record.slot as u8), path.into());
+        self.by_slot.insert((record.tid, record.slot as u8), path.into());
     }
 
     pub(super) fn forget(&mut self, tid: u32) {
-        (0..SLOTS as u8).for_each(|slot| drop(self.0.remove(&(tid, slot))));
+        (0..SLOTS as u8).for_each(|slot| drop(self.by_slot.remove(&(tid, slot))));
+    }
+
+    pub(super) fn note_exit(&mut self, time: Time, tid: u32) {
+        self.exits.push_back((time, tid));
+    }
+
+    /// Forgets the threads that exited well before `now`, since a full ring drops BPF's record of a thread's end.
+    ///
+    /// BPF sends no path twice, so a tid must also be gone. It may have been reused, and a thread that execs takes
+    /// over that of its process's first thread.
+    pub(super) fn expire(&mut self, now: Time, is_gone: impl Fn(u32) -> bool) {
+        while let Some((_, tid)) = self.exits.pop_front_if(|(time, _)| time.after(GRACE) < now) {
+            if (0..SLOTS as u8).any(|slot| self.by_slot.contains_key(&(tid, slot))) && is_gone(tid) {
+                self.forget(tid);
+            }
+        }
     }
 
     /// The paths of a call's two operands. `names` is what follows its record.
@@ -28,9 +53,11 @@ impl Paths {
             let base = || match record.slots[which] {
                 NO_SLOT => None,
                 BAD_DESCRIPTOR => Some("[bad descriptor]".into()),
-                slot => {
-                    Some(self.0.get(&(record.tid, slot)).map_or_else(|| FileCall::UNKNOWN.into(), Arc::clone))
-                }
+                slot => Some(
+                    self.by_slot
+                        .get(&(record.tid, slot))
+                        .map_or_else(|| FileCall::UNKNOWN.into(), Arc::clone),
+                ),
             };
             let name = match record.name_lengths[which] {
                 0 if record.slots[which] == FOLDER_SLOT && record.result == -i64::from(libc::ENOENT) => {
@@ -69,7 +96,7 @@ fn join(base: &str, name: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::join;
+    use super::*;
 
     #[test]
     fn a_name_is_tidied_only_as_far_as_no_link_can_change_its_meaning() {
@@ -83,5 +110,18 @@ mod tests {
         ] {
             assert_eq!(join(base, name), path);
         }
+    }
+
+    #[test]
+    fn the_paths_of_an_exited_thread_are_forgotten_unless_its_tid_is_in_use_again() {
+        let (mut paths, ended, reused) = (Paths::default(), 1, 2);
+        for tid in [ended, reused] {
+            paths.learn(PathRecord { kind: 0, tid, slot: 3 }, "/a");
+            paths.note_exit(Time(0), tid);
+        }
+        paths.expire(Time(1), |tid| tid == ended);
+        assert_eq!(paths.by_slot.len(), 2);
+        paths.expire(Time(1).after(GRACE), |tid| tid == ended);
+        assert_eq!(paths.by_slot.into_keys().collect::<Vec<_>>(), [(reused, 3)]);
     }
 }
