@@ -16,7 +16,8 @@ use super::{Live, Mode, ModeSpec};
 use crate::linux::bpf::{Kernel, Loading, loading, syscall};
 use crate::linux::cpus::ChosenCpus;
 use crate::linux::perf::{Counter, EventTarget, PerfEvent, Settings};
-use crate::pipeline::{Event, Processes, Scheduling, Time};
+use crate::linux::procfs;
+use crate::pipeline::{Event, Processes, Scheduling, Task, Time};
 
 pub(super) static MODE: ModeSpec =
     ModeSpec { views: |_, _| Vec::new(), open, works_without_perf: |_| false, why_empty: |_, _| None };
@@ -31,6 +32,8 @@ const MAX_RING_BYTES: u64 = 32 << 20;
 const SPAN_NANOSECONDS: u64 = 500_000_000;
 /// Keeps a span well within the size of a capture's record.
 const MAX_SPAN_RECORDS: usize = 100_000;
+/// With more of its 4,096 entries in use, the overflow map is searched for ended processes at every span.
+const CROWDED_OVERFLOW: usize = 1024;
 
 const UNSCALED: &str = "this kernel does not say when a counter had to give up its hardware, so counts are \
                         too low if more are in use than the CPU has";
@@ -148,12 +151,16 @@ impl SchedulerSampler {
 
     fn take_overflow(&mut self) {
         let (sums, taken) = &mut self.overflow;
-        for (process, bytes) in sums.iter().flatten() {
+        // A removal would make the iteration begin again.
+        for (process @ [_, pid], bytes) in sums.iter().flatten().collect_vec() {
             let mut slices: Slices = bytemuck::pod_read_unaligned(&bytes);
             let before = taken.insert(process, slices).unwrap_or(Slices::zeroed()).figures;
+            // A process's last switch may come after it has left `/proc`, so only sums that stand still are removed.
             if slices.figures != before {
                 slices.figures.iter_mut().zip(before).for_each(|(figure, before)| *figure -= before);
                 self.span.add(&slices);
+            } else if procfs::is_gone(Task::leader(pid as u32)) && sums.remove(&process).is_ok() {
+                taken.remove(&process);
             }
         }
     }
@@ -161,7 +168,7 @@ impl SchedulerSampler {
     fn report(&mut self, time: Time, reports: &mut Reports) {
         let [averaged, lost] =
             [CATEGORY_AVERAGED, CATEGORY_LOST].map(|category| self.object.lost.take(category));
-        if averaged > 0 {
+        if averaged > 0 || self.overflow.1.len() > CROWDED_OVERFLOW {
             self.take_overflow();
         }
         let Span { mut sums, pending, .. } = std::mem::take(&mut self.span);
