@@ -75,6 +75,13 @@ impl Jits {
         self.by_pid.remove(&pid);
     }
 
+    /// Reads the process's files a last time, and forgets them.
+    pub(super) fn finish(&mut self, pid: u32, time: Time, events: &mut Vec<Event>) {
+        if let Some(mut process) = self.by_pid.remove(&pid) {
+            process.read(pid, time, events);
+        }
+    }
+
     pub(super) fn make_due(&mut self, pids: impl Iterator<Item = u32>) {
         for pid in pids {
             self.by_pid.get_mut(&pid).into_iter().for_each(|it| it.is_due = true);

@@ -418,7 +418,8 @@ impl Tracker {
 
     fn emit(&mut self, time: Time, task: Task, change: Change, events: &mut Vec<Event>) {
         match &change {
-            Change::Found | Change::Exec(_) => self.jits.forget(task.pid),
+            Change::Found => self.jits.forget(task.pid),
+            Change::Exec(_) => self.jits.finish(task.pid, time, events),
             Change::Exited => self.instances.forget(task),
             Change::BornOf(parent) if change.is_fork(task) => {
                 self.jits.forget(task.pid);

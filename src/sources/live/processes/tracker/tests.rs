@@ -102,3 +102,22 @@ fn only_the_last_gap_of_a_batch_has_the_targets_read_again() {
     assert_eq!(found.map(Event::time).collect::<Vec<_>>(), [Some(Time(2))]);
     assert_eq!(events.iter().filter(|it| matches!(it, Event::Warning(_))).count(), 2);
 }
+
+#[test]
+fn a_perf_map_is_read_a_last_time_before_an_exec() {
+    let (mut child, mut events) = (idle_child(), Vec::new());
+    let task = Task::leader(child.id());
+    let mut tracker = tracker_of(task);
+    tracker.release(
+        &mut vec![(Time(1), Report::Mapped(task, MappedFile::default()))],
+        Time(2),
+        &mut Vec::new(),
+    );
+    let path = format!("/tmp/perf-{}.map", task.pid);
+    std::fs::write(&path, "1000 10 compiled\n").unwrap();
+    let exec = (Time(3), Report::Changed(task, Change::Exec("b".into())));
+    tracker.release(&mut vec![exec], Time(4), &mut events);
+    std::fs::remove_file(path).unwrap();
+    child.wait().unwrap();
+    assert!(matches!(events[0], Event::Task(TaskEvent { change: Change::Compiled(_), .. })));
+}
