@@ -26,6 +26,11 @@ pub(super) fn main_module<'a>(arguments: &[&'a str]) -> Option<(usize, &'a str)>
     let mut rest = arguments.iter().copied().enumerate();
     loop {
         let (index, word) = rest.next()?;
+        // The only long option that has a value. The others, such as `--version`, run no code.
+        if word == "--check-hash-based-pycs" {
+            rest.next()?;
+            continue;
+        }
         let letters = word.strip_prefix('-').filter(|it| !it.is_empty() && !it.starts_with('-'))?;
         // Of joined options such as `-um`, the first that takes a value takes the rest of the word.
         let Some(at) = letters.find(['c', 'm', 'W', 'X']) else { continue };

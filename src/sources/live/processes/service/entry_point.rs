@@ -221,6 +221,7 @@ mod tests {
             ("java -cp a.jar:b.jar com.shop.Main -jar other.jar", "com.shop.Main"),
             ("java -p mods -m shop/shop.Main", "shop/shop.Main"),
             ("python3.12 -u -X dev billing.py db:5432", "billing"),
+            ("python3 --check-hash-based-pycs never -m http.server", "http.server"),
             ("python3 -Ximportc -um http.server", "http.server"),
             ("python3 /usr/bin/gunicorn -b host:80 shop.wsgi:app", "shop.wsgi"),
             ("python -m uvicorn shop.wsgi:app", "shop.wsgi"),
