@@ -6,14 +6,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::RuntimeTable;
 use super::memory::{TargetMemory, WithCode};
-use crate::linux::clock::{self, now};
+use super::parked::{TaskLister, parked_sample};
+use crate::linux::clock::now;
 use crate::linux::procfs;
 use crate::pipeline::{
-    Change, Event, FrameKind, LabelValue, Labels, Language, ManagedStack, Processes, RawSample, Reservoir,
-    Task, TaskEvent, ViewId,
+    Change, Event, FrameKind, Language, ManagedStack, Processes, RawSample, Reservoir, Task, TaskEvent,
+    ViewId,
 };
 use crate::runtimes::{Instance, Memory, Pages, ThreadFrames};
-use crate::sources::live::sampling::stackless;
 
 struct Process {
     generation: u64,
@@ -21,8 +21,7 @@ struct Process {
     instance: Box<dyn Instance>,
     /// If it has a PID namespace of its own: its numbers for its threads, by ours.
     inner_tids: Option<FxHashMap<u32, u32>>,
-    /// Its CPU time when its tasks were last listed.
-    listed_at: Option<u64>,
+    lister: TaskLister,
     /// The threads that have been seen to have tasks.
     task_threads: FxHashSet<u32>,
 }
@@ -66,7 +65,7 @@ impl Instances {
                 language: loaded.binary.runtime.language()?,
                 instance: loaded.binary.build.clone().instance(inner_pid, loaded.bias),
                 inner_tids: is_nested.then(FxHashMap::default),
-                listed_at: None,
+                lister: TaskLister::default(),
                 task_threads: FxHashSet::default(),
             };
             self.by_pid.insert(task.pid, process);
@@ -152,11 +151,7 @@ impl Instances {
         let Some((process, memory)) = threads.first().and_then(|first| self.open(*first)) else {
             return false;
         };
-        let cpu_time = clock::process_cpu_time(threads[0].pid);
-        let has_run = std::mem::replace(&mut process.listed_at, cpu_time) != cpu_time || cpu_time.is_none();
-        let mut choose = reservoir.map(|reservoir| |count| reservoir.choose(count));
-        let parked =
-            process.instance.parked_tasks(&memory, now(), has_run, choose.as_mut().map(|it| it as _));
+        let parked = process.lister.list(threads[0].pid, &mut *process.instance, &memory, reservoir);
         let (time, weight) = (now(), Reservoir::scale(weight, parked.share));
         let mut owner: Option<(u32, Task)> = None;
         for found in parked.found {
@@ -166,11 +161,7 @@ impl Instances {
                 process.task_threads.extend(thread.map(|task| task.tid));
             }
             let Some((_, task)) = owner else { continue };
-            let labels = [("state", "suspended".into()), ("task", found.name)];
-            let labels = Labels::from(labels.map(|(key, text)| (key.into(), LabelValue::Text(text))));
-            let mut sample = RawSample { labels, ..stackless(view, time, task, &[weight]) };
-            found.frames.add_to(&mut sample);
-            samples.push(sample);
+            samples.push(parked_sample(view, time, task, weight, found));
         }
         parked.outdates_frames
     }

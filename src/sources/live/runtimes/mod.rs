@@ -6,6 +6,7 @@ pub(crate) mod dump;
 mod instances;
 mod memory;
 mod native_tasks;
+mod parked;
 mod profiles;
 #[cfg(test)]
 mod python_damage;

@@ -4,17 +4,16 @@ use rustc_hash::FxHashMap;
 
 use super::RuntimeTable;
 use super::memory::TargetMemory;
+use super::parked::{TaskLister, parked_sample, suspended};
 use super::thread_pointers::{AskKernel, ThreadPointers};
-use crate::linux::clock::{self, now};
-use crate::pipeline::{LabelValue, Labels, RawSample, Reservoir, Task, ViewId};
+use crate::linux::clock::now;
+use crate::pipeline::{RawSample, Reservoir, Task, ViewId};
 use crate::runtimes::{Instance, Pages};
-use crate::sources::live::sampling::stackless;
 
 struct Process {
     generation: u64,
     instance: Box<dyn Instance>,
-    /// Its CPU time when its tasks were last listed.
-    listed_at: Option<u64>,
+    lister: TaskLister,
     thread_pointers: ThreadPointers,
 }
 
@@ -72,35 +71,27 @@ impl NativeTasks {
         if self.by_pid.get(&first.pid).is_none_or(|it| it.generation != generation) {
             let instance = loaded.binary.build.clone().instance(first.pid, loaded.bias);
             let thread_pointers = ThreadPointers::default();
-            self.by_pid.insert(first.pid, Process { generation, instance, listed_at: None, thread_pointers });
+            self.by_pid.insert(
+                first.pid,
+                Process { generation, instance, lister: TaskLister::default(), thread_pointers },
+            );
         }
         let (process, memory) = (self.by_pid.get_mut(&first.pid)?, self.pages.of(TargetMemory(first)));
-        let cpu_time = clock::process_cpu_time(first.pid);
-        let has_run = std::mem::replace(&mut process.listed_at, cpu_time) != cpu_time || cpu_time.is_none();
         process
             .instance
             .find_schedulers(&memory, &mut || process.thread_pointers.of(threads, &memory, ask_kernel));
-        let mut choose = reservoir.map(|reservoir| |count| reservoir.choose(count));
-        let parked =
-            process.instance.parked_tasks(&memory, now(), has_run, choose.as_mut().map(|it| it as _));
+        let parked = process.lister.list(first.pid, &mut *process.instance, &memory, reservoir);
 
         let (time, weight) = (now(), Reservoir::scale(weight, parked.share));
-        let label = |key: &str, text| (key.into(), LabelValue::Text(text));
-        let suspended = label("state", "suspended".into());
-        let named = parked.found.into_iter().map(|found| {
-            let (task, labels) =
-                (Task { tid: found.tid, ..first }, [suspended.clone(), label("task", found.name)]);
-            let mut sample = RawSample { labels: labels.into(), ..stackless(view, time, task, &[weight]) };
-            found.frames.add_to(&mut sample);
-            sample
-        });
+        let named = (parked.found.into_iter())
+            .map(|found| parked_sample(view, time, Task { tid: found.tid, ..first }, weight, found));
+        let suspended = suspended();
         let leader = threads.iter().find(|it| it.tid == it.pid);
         let native = parked.native.into_iter().filter_map(|(address, found)| {
-            let labels = Labels::from([suspended.clone()]);
             let sample = RawSample::new(view, time, &[weight], found.stack());
             Some(RawSample {
                 task: Some(*leader?),
-                labels,
+                labels: suspended.clone(),
                 program_labels: found.labels,
                 goroutine: Some(address),
                 ..sample

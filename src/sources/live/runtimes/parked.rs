@@ -1,0 +1,48 @@
+//! Lists a process's parked tasks and turns them into samples, for managed and native runtimes alike.
+
+use crate::linux::clock::{self, now};
+use crate::pipeline::{LabelValue, Labels, RawSample, Reservoir, Task, Time, ViewId};
+use crate::runtimes::{Instance, Memory, ParkedTask, ParkedTasks};
+use crate::sources::live::sampling::stackless;
+
+/// Lists the tasks of one process, and tells its reader whether it has run since the last time.
+#[derive(Default)]
+pub(super) struct TaskLister {
+    /// The process's CPU time when its tasks were last listed.
+    listed_at: Option<u64>,
+}
+
+impl TaskLister {
+    /// All parked tasks, or those that `reservoir` chooses.
+    pub(super) fn list(
+        &mut self,
+        pid: u32,
+        instance: &mut dyn Instance,
+        memory: &dyn Memory,
+        reservoir: Option<&mut Reservoir>,
+    ) -> ParkedTasks {
+        let cpu_time = clock::process_cpu_time(pid);
+        let has_run = std::mem::replace(&mut self.listed_at, cpu_time) != cpu_time || cpu_time.is_none();
+        let mut choose = reservoir.map(|reservoir| |count| reservoir.choose(count));
+        instance.parked_tasks(memory, now(), has_run, choose.as_mut().map(|it| it as _))
+    }
+}
+
+/// The label that every parked task has.
+pub(super) fn suspended() -> Labels {
+    Labels::from([("state".into(), LabelValue::Text("suspended".into()))])
+}
+
+/// The sample of `found`, under the thread `task`.
+pub(super) fn parked_sample(
+    view: ViewId,
+    time: Time,
+    task: Task,
+    weight: i64,
+    found: ParkedTask,
+) -> RawSample {
+    let mut sample = RawSample { labels: suspended(), ..stackless(view, time, task, &[weight]) };
+    sample.labels.insert("task".into(), LabelValue::Text(found.name));
+    found.frames.add_to(&mut sample);
+    sample
+}
