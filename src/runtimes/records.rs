@@ -5,8 +5,8 @@ use bytemuck::{Pod, Zeroable};
 use super::BpfRecord;
 
 // Counted from `RECORD_RUNTIME`.
-const SUMMARY: u32 = 0;
-const FRAMES: u32 = 1;
+pub(super) const SUMMARY: u32 = 0;
+pub(super) const FRAMES: u32 = 1;
 
 /// The end of `struct php_summary` and of `struct ruby_summary`.
 #[repr(C)]

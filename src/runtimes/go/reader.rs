@@ -43,8 +43,7 @@ pub(super) fn word_at(bytes: &[u8], offset: usize) -> u64 {
 pub(super) type Instructions = FxHashMap<u64, Option<Arc<Instruction>>>;
 
 pub(super) fn bytes(memory: &dyn Memory, address: u64, length: usize) -> Result<Vec<u8>, Unavailable> {
-    let mut bytes = vec![0; length];
-    memory.read(address, &mut bytes).map(|()| bytes).ok_or(Unavailable::Inconsistent)
+    memory.bytes(address, length as u64, length as u64).ok_or(Unavailable::Inconsistent)
 }
 
 pub(super) fn words(memory: &dyn Memory, address: u64, count: usize) -> Result<Vec<u64>, Unavailable> {

@@ -11,11 +11,10 @@ use super::{PythonBuild, gil};
 use crate::pipeline::{ManagedStack, MemoryRange};
 use crate::runtimes::bounded::memory_at;
 use crate::runtimes::program::CodePlace;
+use crate::runtimes::records::{FRAMES, SUMMARY};
 use crate::runtimes::{BpfRecord, Memory, ThreadFrames};
 
-// `enum python_record`, counted from `RECORD_RUNTIME`.
-const SUMMARY: u32 = 0;
-const FRAMES: u32 = 1;
+/// The kind that `enum python_record` has after [`SUMMARY`] and [`FRAMES`].
 const OBJECT: u32 = 2;
 /// The most reads for one sample: enough to search the largest modules for qualified names.
 const MAX_READS: u64 = 1 << 20;

@@ -2,11 +2,10 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::linux::memory::read_exactly;
 use crate::linux::procfs;
 use crate::pipeline::Task;
 use crate::runtimes::Instance;
-use crate::sources::live::runtimes::RuntimeTable;
+use crate::sources::live::runtimes::{RuntimeTable, TargetMemory};
 
 pub(super) struct RuntimeHeaps {
     table: RuntimeTable,
@@ -24,7 +23,7 @@ impl RuntimeHeaps {
     }
 
     /// See [`Instance::heap_at`].
-    pub(super) fn name(&mut self, Task { pid, tid }: Task, address: u64) -> Option<&'static str> {
+    pub(super) fn name(&mut self, task @ Task { pid, .. }: Task, address: u64) -> Option<&'static str> {
         let generation = Some(self.table.generation(pid)).filter(|it| *it != 0)?;
         let (known, instances) = self.by_pid.entry(pid).or_default();
         if std::mem::replace(known, generation) != generation {
@@ -32,10 +31,7 @@ impl RuntimeHeaps {
             let loaded = self.table.all(pid).into_iter();
             *instances = loaded.map(|it| it.binary.build.clone().instance(inner_pid, it.bias)).collect();
         }
-        // The thread may have ended, or else the process's first.
-        let memory =
-            |at, bytes: &mut [u8]| read_exactly(tid, at, bytes).or_else(|| read_exactly(pid, at, bytes));
-        instances.iter_mut().find_map(|it| it.heap_at(&memory, address))
+        instances.iter_mut().find_map(|it| it.heap_at(&TargetMemory(task), address))
     }
 
     pub(super) fn forget(&mut self, pid: u32) {

@@ -9,7 +9,7 @@ use crate::pipeline::{AddressSpace, Contents, Task};
 use crate::runtimes::Memory;
 
 /// It is read through the thread, or else its process's first thread, since either may have exited.
-pub(super) struct TargetMemory(pub Task);
+pub(crate) struct TargetMemory(pub Task);
 
 impl Memory for TargetMemory {
     fn read(&self, address: u64, bytes: &mut [u8]) -> Option<()> {

@@ -16,6 +16,7 @@ mod ticks;
 
 pub(crate) use bpf::RecordReader;
 pub(crate) use instances::Instances;
+pub(crate) use memory::TargetMemory;
 pub(crate) use native_tasks::NativeTasks;
 pub(crate) use profiles::{RuntimeProfiles, all_keep_profiles};
 pub(crate) use table::{RuntimeMaps, RuntimeTable, open_elf};
