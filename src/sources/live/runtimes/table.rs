@@ -76,7 +76,7 @@ struct State {
     /// By runtime and [`Build::bpf_program_key`]. These are never replaced, since samples may be using them.
     by_program: FxHashMap<(&'static str, u32), Arc<Recognised>>,
     /// The programs whose tasks' layouts were read before the run began.
-    preloaded: FxHashMap<(&'static str, FileIdentity), Arc<Recognised>>,
+    preloaded: FxHashMap<(&'static str, BuildIdentity), Arc<Recognised>>,
     /// Each process's generation, and at most one binary for each runtime.
     by_pid: FxHashMap<u32, (u64, Vec<Loaded>)>,
     maps: Vec<Weak<RuntimeMaps>>,
@@ -86,9 +86,9 @@ struct State {
 }
 
 /// The build id, which Go may leave out, the size and the entry point.
-type FileIdentity = (Vec<u8>, u64, u64);
+type BuildIdentity = (Vec<u8>, u64, u64);
 
-fn identity(file: &Elf) -> FileIdentity {
+fn identity(file: &Elf) -> BuildIdentity {
     (file.build_id.clone(), file.contents.size(), file.entry.0)
 }
 
