@@ -152,7 +152,7 @@ pub(crate) fn open_native(setup: &mut Setup<'_>, settings: &Settings) -> Result<
     ProbedSampler::open(setup, preload, view, settings).map(|it| setup.add(it))
 }
 
-/// Opens the heap as a run's only mode, after perf events have failed with `refusal`.
+/// Opens the heap after perf events have failed with `refusal`, in a run that has no other mode but the resident one.
 pub(super) fn open_alone(
     setup: &mut Setup<'_>,
     settings: &Settings,
