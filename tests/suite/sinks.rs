@@ -2,7 +2,7 @@
 
 use stackreel::pipeline::profile::MAX_ORIGINS;
 use stackreel::pipeline::{Event, LabelValue, Loss, Selection, Sink, ViewId};
-use stackreel::sinks::{FileSink, Folded, Format};
+use stackreel::sinks::{FileSink, Folded, Format, OutputFile};
 
 use crate::support::*;
 
@@ -153,6 +153,8 @@ fn what_another_user_has_planted_at_an_output_leads_nowhere_else() {
         let refusal = FileSink::new(path(name), Format::Folded).err().unwrap().to_string();
         assert!(refusal.contains(name) && refusal.contains("another user's"), "{refusal}");
     }
+    let through_proc = format!("/proc/self/root{}", path("to-roots").display());
+    assert!(OutputFile::new(through_proc).unwrap_err().to_string().contains("another user's link"));
     let profile = profile_of(recording("t", [named_sample(&["a"], 5)]));
     FileSink::new(path("to-theirs"), Format::Folded).unwrap().profile(&profile).unwrap();
     assert_eq!(std::fs::read(path("theirs")).unwrap(), b"t;a 5\n");
@@ -162,7 +164,23 @@ fn what_another_user_has_planted_at_an_output_leads_nowhere_else() {
 fn an_output_has_no_name_until_it_is_whole() {
     let folder = tempfile::tempdir().unwrap();
     let files = || std::fs::read_dir(&folder).unwrap().count();
-    let output = stackreel::sinks::OutputFile::new(folder.path().join("file")).unwrap();
+    let output = OutputFile::new(folder.path().join("file")).unwrap();
     output.write(|to| write!(to, "{}", files())).unwrap();
     assert_eq!((std::fs::read(folder.path().join("file")).unwrap(), files()), (b"0".into(), 1));
+}
+
+#[test]
+fn under_proc_only_a_descriptor_is_added_to() {
+    let folder = tempfile::tempdir().unwrap();
+    let (file, pid) = (folder.path().join("file"), std::process::id());
+    let write = |path: &str| OutputFile::new(path).unwrap().write(|to| write!(to, "x")).unwrap();
+    for _ in 0..2 {
+        write(&format!("/proc/{pid}/root{}", file.display()));
+        assert_eq!(std::fs::read(&file).unwrap(), b"x");
+    }
+    let open = std::fs::File::open(&file).unwrap();
+    for holder in ["/dev", "/proc/self", "/proc/thread-self", &format!("/proc/{pid}/task/{pid}")] {
+        write(&format!("{holder}/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&open)));
+    }
+    assert_eq!(std::fs::read(&file).unwrap(), b"xxxxx");
 }

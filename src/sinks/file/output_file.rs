@@ -150,9 +150,8 @@ impl Destination {
         let (mut path, mut linkers) = (std::path::absolute(path)?, Vec::new());
         for _ in 0..MAX_LINKS {
             let mut stream = File::options();
-            // These lead to whatever a descriptor has open, which others may be writing to as well.
-            let is_descriptor =
-                ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|it| path.starts_with(it));
+            // It leads to whatever the descriptor has open, which others may be writing to as well.
+            let is_descriptor = descriptor_holder(&path).is_some();
             let found = if is_descriptor { fs::metadata(&path) } else { fs::symlink_metadata(&path) };
             let found = match found {
                 _ if path.as_os_str().as_bytes().ends_with(b"/") => {
@@ -181,6 +180,21 @@ impl Destination {
             };
         }
         Err(rustix::io::Errno::LOOP.into())
+    }
+}
+
+/// If `path` names a descriptor, the process that has it, as `/proc` names that. Other paths under `/proc`, such as
+/// `/proc/PID/root/tmp/cpu.html`, lead to ordinary files.
+fn descriptor_holder(path: &Path) -> Option<&str> {
+    let is_number = |name: &str| name.bytes().all(|byte| byte.is_ascii_digit());
+    let is_process = |name| is_number(name) || ["self", "thread-self"].contains(&name);
+    match path.iter().map(|name| name.to_str()).collect::<Option<Vec<_>>>()?[..] {
+        ["/", "dev", "stdin" | "stdout" | "stderr"] => Some("self"),
+        ["/", "dev", "fd", number] if is_number(number) => Some("self"),
+        ["/", "proc", process, "fd", number] | ["/", "proc", process, "task", _, "fd", number] => {
+            (is_process(process) && is_number(number)).then_some(process)
+        }
+        _ => None,
     }
 }
 
