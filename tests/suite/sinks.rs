@@ -184,3 +184,18 @@ fn under_proc_only_a_descriptor_is_added_to() {
     }
     assert_eq!(std::fs::read(&file).unwrap(), b"xxxxx");
 }
+
+#[test]
+fn another_users_pipe_under_dev_is_refused_unless_it_is_already_open() {
+    if !can_switch_user() {
+        return;
+    }
+    let folder = tempfile::tempdir_in("/dev/shm").unwrap();
+    let pipe = folder.path().join("pipe");
+    rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, 0o666.into()).unwrap();
+    std::os::unix::fs::chown(&pipe, Some(4242), None).unwrap();
+    assert!(OutputFile::new(&pipe).unwrap_err().to_string().contains("another user's pipe"));
+    let open = std::fs::File::options().read(true).write(true).open(&pipe).unwrap();
+    OutputFile::new(format!("/dev/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&open))).unwrap();
+    OutputFile::new("/dev/null").unwrap();
+}

@@ -8,7 +8,7 @@
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD};
@@ -143,7 +143,7 @@ enum Destination {
 impl Destination {
     /// A target may be able to write to the folder, and plant a symlink or a pipe there. So another user's
     /// link is followed only to that user's file, and a pipe must be root's, this user's or the folder's
-    /// owner's.
+    /// owner's, unless this process already has it open.
     fn of(path: &Path) -> io::Result<Self> {
         let is_trusted = |user: u32| user == 0 || user == rustix::process::geteuid().as_raw();
         let refusal = |cause| Err(io::Error::new(io::ErrorKind::PermissionDenied, cause));
@@ -151,7 +151,8 @@ impl Destination {
         for _ in 0..MAX_LINKS {
             let mut stream = File::options();
             // It leads to whatever the descriptor has open, which others may be writing to as well.
-            let is_descriptor = descriptor_holder(&path).is_some();
+            let holder = descriptor_holder(&path);
+            let is_descriptor = holder.is_some();
             let found = if is_descriptor { fs::metadata(&path) } else { fs::symlink_metadata(&path) };
             let found = match found {
                 _ if path.as_os_str().as_bytes().ends_with(b"/") => {
@@ -168,11 +169,13 @@ impl Destination {
             };
             let host = fs::metadata(folder_of(&path))?.uid();
             let owner = found.as_ref().map_or(host, MetadataExt::uid);
+            let kind = found.as_ref().map(fs::Metadata::file_type);
+            let is_pipe = kind.is_some_and(|it| it.is_fifo() || it.is_socket());
             return if linkers.iter().any(|user| !is_trusted(*user) && *user != owner) {
                 refusal("it is another user's link to what is not theirs")
             } else if found.is_none_or(|found| found.is_file() && !is_descriptor) {
                 Ok(Self::File(path))
-            } else if is_descriptor || is_trusted(owner) || owner == host || path.starts_with("/dev") {
+            } else if !is_pipe || is_trusted(owner) || owner == host || holder.is_some_and(is_this_process) {
                 stream.append(true).custom_flags(if is_descriptor { 0 } else { libc::O_NOFOLLOW });
                 Ok(Self::Stream(path, stream))
             } else {
@@ -196,6 +199,10 @@ fn descriptor_holder(path: &Path) -> Option<&str> {
         }
         _ => None,
     }
+}
+
+fn is_this_process(name: &str) -> bool {
+    ["self", "thread-self"].contains(&name) || name.parse() == Ok(std::process::id())
 }
 
 fn folder_of(path: &Path) -> &Path {
