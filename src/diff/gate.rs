@@ -2,7 +2,9 @@
 
 use super::evidence::{Design, Evidence, Test};
 use super::matched::{Matched, Sums};
+use super::pairing::Input;
 use super::{Change, Outcome, causes, moved};
+use crate::pipeline::{Table, View};
 
 /// The limit in percent that decides when a benchmark with no gate has seen enough.
 pub(super) const DEFAULT_LIMIT: f64 = 5.0;
@@ -17,6 +19,34 @@ pub(super) struct Findings {
     pub is_settled: bool,
     pub is_whole_significant: bool,
     pub drift: f64,
+}
+
+/// Whether any program that runs has samples of `view`: time on the CPU, wall time, or a sampled counter such as
+/// `cycles`. A program may well have no waits, live allocations, calls or hits of a tracepoint.
+fn always_has_samples(view: &View) -> bool {
+    let is_counter = view.period > 1 && view.values[0].name == view.name;
+    is_counter || view.values[0].name == "cpu" || [View::ON_CPU, View::WALL].contains(&view.name.as_str())
+}
+
+/// The side that is empty because nothing was measured, as after a mistyped filter or a failed recording. The gate
+/// would take that for a program with no cost. `stated` is the run that says what is compared.
+pub(super) fn unmeasured_side(
+    inputs: &[Vec<Input<'_>>; 2],
+    stated: &Input<'_>,
+    compares_shares: bool,
+) -> Option<usize> {
+    // Folded stacks do not say what they measure, and it is mostly time on the CPU.
+    let needs_samples = stated.is_folded() || always_has_samples(&stated.column.table.view);
+    let is_blank = |tables: &[Table]| {
+        tables.iter().all(|it| it.rows.is_empty()) && tables.iter().any(|it| always_has_samples(&it.view))
+    };
+    // A brief program can miss the timer in some of its runs, so one empty run only gets a warning.
+    let is_empty = inputs.each_ref().map(|runs| runs.iter().all(Input::is_empty));
+    let is_unmeasured = |side: &usize| {
+        is_empty[*side] && (needs_samples || inputs[*side].iter().all(|it| is_blank(it.profile.tables())))
+    };
+    // An empty base has no shares, so whatever the new program added would pass.
+    (0..2).find(is_unmeasured).or((compares_shares && is_empty == [true, false]).then_some(0))
 }
 
 pub(super) fn judge(matched: &Matched, design: Design, is_timed: bool, fail_above: Option<f64>) -> Findings {

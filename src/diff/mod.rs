@@ -66,6 +66,18 @@ pub enum DiffError {
         /// Its name.
         input: String,
     },
+    /// There is a gate, and a side has no samples where that cannot be a true result.
+    #[error(
+        "{input} has no samples of {view}, so the gate cannot judge it; \
+         check the filters, and that the program was recorded and ran long enough"
+    )]
+    #[non_exhaustive]
+    NoSamples {
+        /// Its name.
+        input: String,
+        /// The view that is compared.
+        view: String,
+    },
     /// One of them lacks the selected view or value.
     #[error("{input}: {cause}")]
     #[non_exhaustive]
@@ -193,7 +205,7 @@ impl Comparison {
     }
 
     /// Calls a function a regression if it grew by more than `percent` of the base's whole, and by
-    /// more than noise.
+    /// more than noise. A side that was not measured is then [`DiffError::NoSamples`].
     pub fn fail_above(self, percent: f64) -> Self {
         Self { fail_above: Some(percent), ..self }
     }
@@ -235,6 +247,11 @@ impl Comparison {
         let (matched, stated) = (Matched::new(&inputs), &inputs[usize::from(inputs[0][0].is_folded())][0]);
         let (qualities, view) =
             (inputs.each_ref().map(|it| warnings::quality(it)), &stated.column.table.view.name);
+        if self.fail_above.is_some()
+            && let Some(side) = gate::unmeasured_side(&inputs, stated, self.normalize)
+        {
+            return Err(DiffError::NoSamples { input: self.names[side].clone(), view: view.clone() });
+        }
         let warnings = [[0, 1], [1, 0]].into_iter().flat_map(|[side, other]| {
             warnings::of(&inputs[side], &inputs[other], [&qualities[side], &qualities[other]], self.normalize)
         });

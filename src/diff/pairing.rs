@@ -23,6 +23,11 @@ impl Input<'_> {
         is_folded(self.profile)
     }
 
+    /// Whether the compared value is 0 in every row.
+    pub(super) fn is_empty(&self) -> bool {
+        self.column.values().all(|(_, value)| value == 0)
+    }
+
     /// Whether its values depend on the machine's speed. Bytes and the counts of calls and of objects do not.
     pub(super) fn is_timed(&self) -> bool {
         let view = &self.column.table.view;

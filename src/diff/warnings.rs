@@ -22,9 +22,7 @@ pub(super) fn of(
         share(quality).zip(share(theirs)).is_some_and(|(a, b)| a + 0.05 < b)
     };
     let all = [
-        runs.iter()
-            .find(|run| run.column.table.rows.iter().all(|row| run.column.value(row) == 0))
-            .map(|run| format!("{} has no samples of {view}", run.name)),
+        runs.iter().find(|run| run.is_empty()).map(|run| format!("{} has no samples of {view}", run.name)),
         first.assumed_weight().map(|weight| {
             let weight = first.column.value_type().number(weight.into());
             format!("{} has no sample counts; its values divided by {weight} stand in for them", first.name)

@@ -62,6 +62,7 @@ fn wrong_calls_and_bad_inputs_are_told_from_a_regression() {
         ("base.folded new.folded -o d.png", 2, "d.png"),
         ("base.folded new.folded -o new.folded --format json", 2, "both read and written"),
         ("base.folded new.folded -o d.md -o ./d.md", 2, "two outputs"),
+        ("base.folded new.folded --fail-above 5 --thread absent", 1, "base.folded has no samples"),
         ("base.folded absent --fail-above 5", 1, "absent"),
         ("base.folded new.folded --fail-above 5 -o absent/d.md", 1, "absent/d.md"),
         ("base.folded new.folded --fail-above 5 -o /dev/full --format md", 1, "No space"),

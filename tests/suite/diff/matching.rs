@@ -176,6 +176,27 @@ fn an_empty_profile_gets_a_warning() {
 }
 
 #[test]
+fn the_gate_refuses_a_side_that_was_not_measured() {
+    let [empty, full] = [0, 500].map(|count| counted(View::on_cpu(1000), [("parse", count, 1000)]));
+    for (base, new, side) in [(&full, &empty, "new"), (&empty, &full, "base"), (&empty, &empty, "base")] {
+        let error = gate().names("base", "new").run(base, new).unwrap_err();
+        assert!(error.to_string().starts_with(&format!("{side} has no samples of on-cpu")), "{error}");
+        assert!(Comparison::new().run(base, new).is_ok());
+    }
+    assert!(gate().run_many([&full, &full], [&full, &empty]).is_ok());
+}
+
+#[test]
+fn a_view_of_waits_may_be_empty_unless_there_is_a_sign_that_nothing_was_measured() {
+    let [empty, full] = [0, 500].map(|count| counted(waits(), [("read", count, 1000)]));
+    assert_eq!(gate().run(&empty, &empty).unwrap().outcome(), Some(stackreel::diff::Outcome::Passed));
+    assert!(matches!(gate().normalize(true).run(&empty, &full), Err(DiffError::NoSamples { .. })));
+    let blank = profile_of(recording("t", [Event::View(Box::new(waits()))]));
+    let result = gate().select(Selection::of_view("off-cpu")).run(&full, &blank);
+    assert!(matches!(result, Err(DiffError::NoSamples { .. })));
+}
+
+#[test]
 fn unlike_views_or_units_are_an_error_that_names_both() {
     let (cpu, waits) = (replay_fixture("demo.reel"), counted(waits(), [("read", 9, 1000)]));
     let mut counts = Selection::default();
