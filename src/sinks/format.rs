@@ -128,8 +128,9 @@ impl Format {
         matches!(self, Self::Capture | Self::RawCapture)
     }
 
-    /// Whether it is written while events come, and holds all views.
-    pub(super) fn is_streamed(self) -> bool {
+    /// Whether it is written while events come, and holds all views. Frames have no names yet at that time, so
+    /// filters on frames do not apply to it.
+    pub fn is_streamed(self) -> bool {
         self.is_capture() || matches!(self, Self::CallsCsv | Self::CallsJson | Self::CallsParquet)
     }
 

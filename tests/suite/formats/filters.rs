@@ -72,4 +72,7 @@ fn the_command_takes_each_filter_and_refuses_those_that_make_no_sense() {
     scratch.stackreel("replay in --focus (").ends(2, "--focus");
     scratch.stackreel("replay in --from 2 --until 1").ends(2, "--until must be later");
     scratch.stackreel("replay in --ignore a -o out.reel").ends(2, "cannot apply");
+    for ending in ["csv", "calls.jsonl"].into_iter().chain(cfg!(feature = "parquet").then_some("parquet")) {
+        scratch.stackreel(&format!("replay in --focus a -o out.{ending}")).ends(2, "cannot apply");
+    }
 }

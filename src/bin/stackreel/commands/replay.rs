@@ -83,13 +83,15 @@ impl ReplayArgs {
         if let Some(path) = self.files.iter().find(|path| is_output(path)) {
             bail_usage!("{} is both read and written; choose another output", path.display());
         }
-        let has_capture = outputs.iter().any(|output| output.format.is_capture());
-        if has_capture && !(self.filters.focus.is_empty() && self.filters.ignore.is_empty()) {
+        let filters_frames = !(self.filters.focus.is_empty() && self.filters.ignore.is_empty());
+        if let Some(output) = outputs.iter().find(|output| filters_frames && output.format.is_streamed()) {
             bail_usage!(
-                "a capture is written before frames have names, so --focus and --ignore cannot apply to it"
+                "a .{} output is written before frames have names, so --focus and --ignore cannot apply to it; \
+                 write .jsonl instead, or leave them out",
+                output.format.endings()[0]
             );
         }
-        if self.scrub && !has_capture {
+        if self.scrub && !outputs.iter().any(|output| output.format.is_capture()) {
             bail_usage!("--scrub needs a capture to write, such as -o clean.reel");
         }
         Ok(outputs)
