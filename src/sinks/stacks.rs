@@ -26,7 +26,8 @@ sink_struct! {
 impl<W: Write + Send> Sink for Stacks<W> {
     fn profile(&mut self, profile: &Profile) -> io::Result<()> {
         let column = self.selection.column(profile)?;
-        let unit = column.value_type().unit;
+        let value_type = column.value_type();
+        let unit = value_type.with_decimals(0).unit;
         let mut groups = IndexMap::<_, Vec<&Row>, FxBuildHasher>::default();
         for (row, number) in column.table.rows.iter().sorted_by_key(|row| task_of(&row.origin)).zip(0..) {
             let is_task = row.origin.labels.contains_key(TASK);
@@ -36,10 +37,10 @@ impl<W: Write + Send> Sink for Stacks<W> {
         }
         let mut output = BufWriter::new(&mut self.output);
         for ((_, is_task, shared, stack), rows) in groups {
-            let sum: i128 = rows.iter().map(|row| i128::from(column.value(row))).sum();
+            let sum = value_type.number(rows.iter().map(|row| i128::from(column.value(row))).sum());
             let (origin, members) =
                 (&rows[0].origin, rows.iter().map(|row| &*row.origin).unique().collect_vec());
-            let is_plain = unit == "count" && sum == members.len() as i128;
+            let is_plain = unit == "count" && sum == members.len().to_string();
             let weight = if is_plain { String::new() } else { format!(" [{sum} {unit}]") };
             let (heading, stack) = match members.len() {
                 1 => {

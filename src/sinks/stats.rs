@@ -30,7 +30,7 @@ impl<W: Write + Send> Sink for Stats<W> {
             let quality = profile.quality_of([table]);
             let totals = table.view.values.iter().enumerate().map(|(index, value)| {
                 let values = table.rows.iter().filter_map(|row| row.values.get(index));
-                (value.name.clone(), values.copied().fold(0, i64::saturating_add).into())
+                (value.name.clone(), value.json(values.copied().fold(0, i64::saturating_add).into()))
             });
             let counts = serde_json::json!({
                 "samples": quality.samples, "lost": quality.lost, "truncated": quality.truncated,

@@ -49,6 +49,8 @@ fn every_output_shows_fractions() {
         (Format::FlameGraph, "<title>b (0.125 count, 11.11%)"),
         (Format::Speedscope, r#""weights":[1.0,0.125]"#),
         (Format::JsonLines, r#""values":{"samples":0.125}"#),
+        (Format::Stats, r#""samples": 1.125"#),
+        (Format::Stacks, "stack\n    a\n\nstack [0.125 count]\n    b\n"),
     ] {
         let output = convert(from_bytes(b"a 1\nb 0.125\n").unwrap(), format, Filter::new()).unwrap();
         assert_says(&String::from_utf8(output).unwrap(), part);
