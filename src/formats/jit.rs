@@ -3,15 +3,19 @@
 //! [jitdump](https://github.com/torvalds/linux/blob/v6.1/tools/perf/Documentation/jitdump-specification.txt).
 //! Both are read while they grow.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use lru::LruCache;
 
 use super::perf::Fields;
 use crate::pipeline::{Routine, RuntimeAddress, Time};
 
 /// The most bytes in a line or a record.
 pub(crate) const MAX_ENTRY_BYTES: usize = 64 << 20;
+
+/// A jitdump never says that code was freed, so only the names of this many recent routines are kept for moves.
+const MAX_NAMES: NonZeroUsize = NonZeroUsize::new(1 << 16).unwrap();
 
 const MAGIC: u32 = 0x4a69_5444;
 /// `JITDUMP_FLAGS_ARCH_TIMESTAMP`: times count CPU cycles, so they cannot be compared with those of samples.
@@ -27,7 +31,7 @@ pub(crate) enum JitList {
         big_endian: bool,
         has_times: bool,
         /// By the number that a move refers to.
-        names: FxHashMap<u64, Arc<str>>,
+        names: LruCache<u64, Arc<str>>,
     },
 }
 
@@ -65,7 +69,7 @@ impl JitList {
                 *self = Self::Records {
                     big_endian,
                     has_times: flags & HAS_CYCLES == 0,
-                    names: FxHashMap::default(),
+                    names: LruCache::sparse(MAX_NAMES),
                 };
                 Ok(Some(size as usize))
             }
@@ -94,17 +98,18 @@ fn line(line: &str) -> Option<Routine> {
     Some(Routine::new(RuntimeAddress(hex(start)?), hex(length)?, name.trim_start()))
 }
 
-fn record(kind: u32, mut fields: Fields<'_>, names: &mut FxHashMap<u64, Arc<str>>) -> Option<Routine> {
+fn record(kind: u32, mut fields: Fields<'_>, names: &mut LruCache<u64, Arc<str>>) -> Option<Routine> {
     // The pid and the tid, a copy of the new address, and in a move the old one.
     fields.words(2 + u64::from(kind == CODE_MOVE))?;
     let (start, length, number) = (RuntimeAddress(fields.u64()?), fields.u64()?, fields.u64()?);
     match kind {
         CODE_LOAD => {
             let routine = Routine::new(start, length, &String::from_utf8_lossy(fields.text()));
-            names.insert(number, routine.name.clone());
+            names.put(number, routine.name.clone());
             Some(routine).filter(|routine| !routine.name.is_empty())
         }
-        CODE_MOVE => Some(Routine::new(start, length, names.get(&number)?)),
+        // Code whose name is forgotten must still displace the routine that was at its new address.
+        CODE_MOVE => Some(Routine::new(start, length, names.get(&number).map_or("", |name| name))),
         _ => None,
     }
 }
@@ -114,6 +119,10 @@ mod tests {
     use super::*;
 
     type Fields = (u64, u64, String, Option<u64>);
+
+    fn words(words: &[u64]) -> Vec<u8> {
+        words.iter().flat_map(|word| word.to_le_bytes()).collect()
+    }
 
     fn parsed(mut list: JitList, bytes: &[u8]) -> (Vec<Fields>, usize) {
         let mut routines = Vec::new();
@@ -132,7 +141,6 @@ mod tests {
 
     #[test]
     fn a_jitdump_gives_loads_and_moves_with_their_times() {
-        let words = |words: &[u64]| words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>();
         let header = words(&[u64::from(MAGIC) | 1 << 32, 40, 0, 0, 0]);
         let load = [words(&[64 << 32, 5, 0, 16, 16, 2, 9]), b"name\0\xc3\xc3\0".to_vec()].concat();
         let (other, moved) = (words(&[2 | 24 << 32, 6, 0]), words(&[1 | 64 << 32, 7, 0, 32, 16, 32, 2, 9]));
@@ -142,5 +150,18 @@ mod tests {
         assert_eq!(left, 20);
         assert!(JitList::Dump.parse(&[0; 40], &mut Vec::new()).is_err());
         assert!(JitList::Dump.parse(&[header, vec![0; 16]].concat(), &mut Vec::new()).is_err());
+    }
+
+    #[test]
+    fn code_that_moves_after_its_name_is_forgotten_has_no_name() {
+        let mut bytes = words(&[u64::from(MAGIC) | 1 << 32, 40, 0, 0, 0]);
+        for number in 0..=MAX_NAMES.get() as u64 {
+            bytes.extend(words(&[64 << 32, 5, 0, 16, 16, 2, number, b'f'.into()]));
+        }
+        bytes.extend(
+            [0, 1].into_iter().flat_map(|number| words(&[1 | 64 << 32, 7, 0, 32, 16, 32, 2, number])),
+        );
+        let (routines, _) = parsed(JitList::Dump, &bytes);
+        assert_eq!(routines[MAX_NAMES.get() + 1..], ["", "f"].map(|name| (32, 2, name.into(), Some(7))));
     }
 }
