@@ -6,8 +6,8 @@ use regex::Regex;
 use rustc_hash::FxHashSet;
 
 use super::pairing::Input;
-use crate::pipeline::{LabelValue, Location, Profile, StackId};
-use crate::sinks::field;
+use crate::pipeline::{Location, Profile, StackId};
+use crate::sinks::{SampleThread, field};
 
 /// Functions that nothing calls. In folded stacks, a field before one of them is a thread's name.
 const ROOTS: [&str; 8] = [
@@ -91,11 +91,7 @@ fn named(input: &Input<'_>, other: &Input<'_>) -> FxHashSet<StackId> {
         return FxHashSet::default();
     }
     let origins = other.column.table.rows.chunk_by(|a, b| a.origin == b.origin).map(|rows| &rows[0].origin);
-    let named = origins.filter_map(|origin| match (&origin.thread, origin.labels.get("comm")) {
-        (Some(thread), _) => Some(&thread.name),
-        (None, Some(LabelValue::Text(name))) => Some(name),
-        _ => None,
-    });
+    let named = origins.filter_map(|origin| SampleThread::of(origin).name);
     let mut known: FxHashSet<String> = named.map(|name| field(name).into()).collect();
     for (_, name, precedes_root) in first_fields(other.profile) {
         match other.is_folded() && precedes_root {

@@ -40,6 +40,7 @@ pub(crate) use common::memory_answer::MemoryAnswer;
 pub(crate) use common::names::field;
 pub use common::names::printable;
 pub(crate) use common::numbered::without_numbers;
+pub(crate) use common::sample_thread::SampleThread;
 pub use file::{FileSink, OutputFile};
 pub use firefox::Firefox;
 pub use flame_graph::FlameGraph;

@@ -8,6 +8,7 @@ pub(super) mod code_kind;
 pub(super) mod memory_answer;
 pub(super) mod names;
 pub(super) mod numbered;
+pub(super) mod sample_thread;
 pub(super) mod shares;
 pub(super) mod timeline;
 pub(super) mod tracks;

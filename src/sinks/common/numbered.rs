@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
-use super::tracks::TrackThread;
+use super::sample_thread::SampleThread;
 use crate::pipeline::{FrameKind, Location, Profile, StackId};
 
 /// `name` with `N` for each number that stands alone or ends it: `pool-N-thread-N`, but `C2 CompilerN`.
@@ -39,10 +39,7 @@ pub(crate) struct Numbered<'a>(FxHashMap<&'a str, String>);
 impl<'a> Numbered<'a> {
     pub(crate) fn of(profile: &'a Profile) -> Self {
         let origins = profile.tables().iter().flat_map(|it| it.rows.chunk_by(|a, b| a.origin == b.origin));
-        let threads = origins.filter_map(|rows| {
-            let origin = &rows[0].origin;
-            TrackThread::of(origin.thread.as_ref(), &origin.labels).name
-        });
+        let threads = origins.filter_map(|rows| SampleThread::of(&rows[0].origin).name);
         let tasks = profile.locations().iter().filter(|it| matches!(it.kind, FrameKind::Task(_)));
         // Folded stacks have a thread's name as their first frame.
         let roots = profile.stacks().iter().filter(|(_, caller, _)| *caller == StackId::EMPTY);

@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
+use super::sample_thread::SampleThread;
 use super::timeline::{Entry, Listing, Timeline};
-use crate::pipeline::{
-    Accumulation, Column, LabelValue, Labels, Location, Profile, StackId, StackTree, Task, Thread,
-};
+use crate::pipeline::{Accumulation, Column, Location, Profile, StackId, StackTree, Task};
 
 /// These viewers load a whole file into a browser, and each thread's samples are gathered in memory for it. So past
 /// this many samples, plus two for each row of the view, those that are alike and near in time are merged.
@@ -16,35 +15,12 @@ const SPARE_SAMPLES: usize = 1 << 19;
 /// In nanoseconds. It doubles until few enough samples are left.
 const FIRST_WINDOW: u64 = 1_000_000;
 
-/// The thread of a sample, as far as it is known.
-#[derive(Clone, Copy)]
-pub(crate) struct TrackThread<'a> {
-    pub task: Option<Task>,
-    pub name: Option<&'a str>,
-}
-
-impl<'a> TrackThread<'a> {
-    pub(crate) fn of(thread: Option<&'a Thread>, labels: &'a Labels) -> Self {
-        thread.map_or_else(|| Self::labelled(labels), |it| Self { task: it.task, name: Some(&it.name) })
-    }
-
-    fn key(self) -> TrackKey {
-        (self.task, self.name.map(Into::into))
-    }
-
-    /// pprof has no threads, but the labels `pid`, `tid` and `comm`.
-    fn labelled(labels: &'a Labels) -> Self {
-        let id = |key: &str| labels.get(key)?.to_string().parse().ok();
-        let name = match labels.get("comm") {
-            Some(LabelValue::Text(name)) => Some(&**name),
-            _ => None,
-        };
-        Self { task: id("pid").zip(id("tid")).map(|(pid, tid)| Task { pid, tid }), name }
-    }
-}
-
 /// A thread's ids and name.
 pub(crate) type TrackKey = (Option<Task>, Option<String>);
+
+fn key_of(thread: SampleThread<'_>) -> TrackKey {
+    (thread.task(), thread.name.map(Into::into))
+}
 
 pub(crate) struct TrackSample {
     /// Nanoseconds since the first sample. Merged recordings follow one another.
@@ -91,10 +67,10 @@ impl<'a> Tracks<'a> {
     fn of_rows(profile: &'a Profile, column: &Column<'a>) -> Self {
         let mut threads = BTreeMap::<_, Vec<_>>::new();
         for rows in column.table.rows.chunk_by(|a, b| a.origin == b.origin) {
-            let thread = TrackThread::of(rows[0].origin.thread.as_ref(), &rows[0].origin.labels);
+            let thread = SampleThread::of(&rows[0].origin);
             let samples =
                 rows.iter().map(|row| TrackSample { time: 0, stack: row.stack, value: column.value(row) });
-            threads.entry(thread.key()).or_default().extend(samples);
+            threads.entry(key_of(thread)).or_default().extend(samples);
         }
         let locations = profile.locations().iter().map(Cow::Borrowed).collect();
         Self { threads, is_timed: false, stacks: Cow::Borrowed(profile.stacks()), locations, window: None }
@@ -110,15 +86,12 @@ impl<'a> Tracks<'a> {
             open.take_if(|(open, ..)| *open != recording);
             let (_, first, offset) = *open.get_or_insert((recording, time.0, latest));
             latest = latest.max(offset.saturating_add(time.0.saturating_sub(first)));
-            let thread = match (sample.task, sample.thread_name) {
-                (None, None) => TrackThread::labelled(sample.labels),
-                (task, name) => TrackThread { task, name },
-            };
+            let thread = SampleThread::new(sample.task, sample.thread_name, sample.labels);
             let stack =
                 sample.frames.iter().rev().fold(StackId::EMPTY, |caller, it| stacks.push(caller, it.1));
             let observations = i64::try_from(sample.count).unwrap_or(i64::MAX);
             let value = column.index.map_or(observations, |it| sample.values.get(it).copied().unwrap_or(0));
-            threads.add(thread.key(), TrackSample { time: latest, stack, value });
+            threads.add(key_of(thread), TrackSample { time: latest, stack, value });
             Ok(())
         })?;
         let (window, locations) = (threads.window, listing.locations);

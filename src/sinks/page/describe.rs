@@ -23,7 +23,7 @@ use crate::pipeline::{
 use crate::sinks::Top;
 use crate::sinks::common::memory_answer::MemoryAnswer;
 use crate::sinks::common::numbered::Numbered;
-use crate::sinks::common::tracks::TrackThread;
+use crate::sinks::common::sample_thread::SampleThread;
 
 /// Below this share of whole stacks or named frames, the note on quality is a warning.
 const GOOD_SHARE: f64 = 0.95;
@@ -248,9 +248,10 @@ fn add_location<'a>(
 }
 
 fn origin(origin: &Origin, numbered: &Numbered<'_>) -> document::Origin {
-    let TrackThread { name, task } = TrackThread::of(origin.thread.as_ref(), &origin.labels);
+    let thread = SampleThread::of(origin);
+    let (name, task) = (thread.name, thread.task());
     let is_shown_apart = |key: &str| match key {
-        "pid" | "tid" => origin.thread.is_none() && task.is_some(),
+        "pid" | "tid" => origin.thread.as_ref().is_none_or(|it| it.task.is_none()) && task.is_some(),
         "comm" => origin.thread.is_none() && name.is_some(),
         _ => false,
     };

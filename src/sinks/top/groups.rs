@@ -7,6 +7,7 @@ use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 use crate::pipeline::{COMMAND_LABEL, Column, Cost, FrameKind, Location, Origin, Profile};
+use crate::sinks::SampleThread;
 
 /// One row of a text table.
 #[derive(Default)]
@@ -35,22 +36,6 @@ impl TableRow {
     }
 }
 
-/// Converted files have as labels what a recording has as a thread.
-fn label(origin: &Origin, key: &str) -> Option<String> {
-    origin.labels.get(key).map(ToString::to_string)
-}
-
-fn thread_name(origin: &Origin) -> Option<String> {
-    origin.thread.as_ref().map(|it| it.name.to_string()).or_else(|| label(origin, "comm"))
-}
-
-fn pid_and_tid(origin: &Origin) -> [Option<String>; 2] {
-    match origin.thread.as_ref().and_then(|it| it.task) {
-        Some(task) => [task.pid, task.tid].map(|id| Some(id.to_string())),
-        None => ["pid", "tid"].map(|key| label(origin, key)),
-    }
-}
-
 /// `name_of` gives an origin's name, and its ids as they are shown.
 fn by_origin(
     column: &Column<'_>,
@@ -72,23 +57,24 @@ fn by_origin(
 pub(super) fn by_process(column: &Column<'_>) -> Vec<TableRow> {
     let mut names = BTreeMap::new();
     for rows in column.table.rows.chunk_by(|a, b| a.origin == b.origin) {
-        let ([pid, tid], name) = (pid_and_tid(&rows[0].origin), thread_name(&rows[0].origin));
+        let SampleThread { pid, tid, name } = SampleThread::of(&rows[0].origin);
         if pid.is_some() && (pid == tid || !names.contains_key(&pid)) {
             names.insert(pid, name);
         }
     }
     by_origin(column, |origin| {
-        let [pid, _] = pid_and_tid(origin);
-        let name =
-            label(origin, COMMAND_LABEL).or_else(|| names.get(&pid)?.clone()).or_else(|| thread_name(origin));
+        let SampleThread { pid, name, .. } = SampleThread::of(origin);
+        let command = origin.labels.get(COMMAND_LABEL).map(ToString::to_string);
+        let name = command.or_else(|| names.get(&pid).copied().flatten().or(name).map(Into::into));
         (name, pid.iter().map(|pid| format!("pid {pid}")).collect())
     })
 }
 
 pub(super) fn by_thread(column: &Column<'_>) -> Vec<TableRow> {
     by_origin(column, |origin| {
-        let ids = ["pid", "tid"].into_iter().zip(pid_and_tid(origin));
-        (thread_name(origin), ids.filter_map(|(key, id)| Some(format!("{key} {}", id?))).collect())
+        let SampleThread { pid, tid, name } = SampleThread::of(origin);
+        let ids = [("pid", pid), ("tid", tid)].into_iter();
+        (name.map(Into::into), ids.filter_map(|(key, id)| Some(format!("{key} {}", id?))).collect())
     })
 }
 
