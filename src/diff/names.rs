@@ -7,6 +7,11 @@ use crate::pipeline::{Binary, FrameKind, Location, Profile};
 use crate::runtimes::BUILT_IN;
 use crate::sinks::{field, without_numbers};
 
+/// If `file` is a shared library, its name without the version, which may change: `libz.so` for `libz.so.1`.
+pub(super) fn library_name(file: &str) -> Option<&str> {
+    file.find(".so.").map(|at| &file[..at + ".so".len()]).or(file.ends_with(".so").then_some(file))
+}
+
 /// Names the frames of two profiles alike.
 pub(super) struct Naming<'a> {
     /// The build ids that both profiles have. Only in those does an offset mean the same code in both.
@@ -50,9 +55,9 @@ impl<'a> Naming<'a> {
             let names = location.names().rev();
             return names.map(|name| field(&stable(&name, self.has_dotted_names)).into()).collect();
         }
-        // A library's version may change, and a program may be built under another name.
+        // A program may be built under another name.
         let file = location.binary.as_deref().map(Binary::file_name);
-        let library = file.and_then(|file| Some(&file[..format!("{file}.").find(".so.")? + ".so".len()]));
+        let library = file.and_then(library_name);
         vec![match library.or(file.filter(|it| self.files.contains(it) || it.starts_with('['))) {
             _ if location.kind == FrameKind::Kernel => "[unnamed code]_[k]".into(),
             Some(file) => field(&format!("[unnamed code in {file}]")).into(),

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxBuildHasher;
 
+use super::names::library_name;
 use crate::pipeline::{Build, Cost, Definition, Location, Sources, Symbol};
 use crate::sinks::field;
 
@@ -35,8 +36,7 @@ impl<'a> Namesakes<'a> {
         symbol: Option<&Symbol>,
     ) -> usize {
         let file = location.binary.as_deref().filter(|_| symbol.is_some()).map_or("", |it| it.file_name());
-        // A library's version may change.
-        let binary = file.find(".so.").map_or(file, |at| &file[..at + ".so".len()]);
+        let binary = library_name(file).unwrap_or(file);
         let definition = symbol.map(|symbol| Definition::of(location, symbol)).unwrap_or_default();
         let name = self.names.entry(name);
         let seen = Seen { name: name.index(), side, binary, build: Build::of(location, side), definition };
