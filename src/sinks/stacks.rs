@@ -54,7 +54,7 @@ impl<W: Write + Send> Sink for Stacks<W> {
             };
             heading.iter().try_for_each(|line| writeln!(output, "{}", printable(line)))?;
             if stack.is_empty() {
-                writeln!(output, "    [no stack]")?;
+                writeln!(output, "    {}", Location::NO_STACK)?;
             }
             stack.iter().try_for_each(|line| writeln!(output, "    {}", printable(line)))?;
             writeln!(output)?;

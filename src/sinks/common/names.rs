@@ -29,6 +29,11 @@ pub(crate) fn field(name: &str) -> Cow<'_, str> {
     }
 }
 
+/// What was profiled and the view's name, such as `app on-cpu`.
+pub(crate) fn title_of(profile: &Profile, column: &Column<'_>) -> String {
+    profile.subjects().chain([column.table.view.name.as_str()]).collect::<Vec<_>>().join(" ")
+}
+
 /// Rows that differ only in addresses, lines, ids or labels are one stack here.
 pub(crate) struct NamedStacks {
     /// Printable, not empty, and without `;`.

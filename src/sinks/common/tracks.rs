@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
+use super::names::title_of;
 use super::sample_thread::SampleThread;
 use super::timeline::{Entry, Listing, Timeline};
 use crate::pipeline::{Accumulation, Column, Location, Profile, StackId, StackTree, Task};
@@ -57,8 +58,7 @@ impl<'a> Tracks<'a> {
 
     /// The name of a file of these tracks: what was profiled, the quality, and whether samples were merged.
     pub(crate) fn title(&self, profile: &Profile, column: &Column<'_>) -> String {
-        let subject =
-            profile.subjects().chain([column.table.view.name.as_str()]).collect::<Vec<_>>().join(" ");
+        let subject = title_of(profile, column);
         let window = self.window.map(Duration::from_nanos);
         let merged = window.map(|it| format!("; samples of one stack are merged within {it:?}"));
         format!("{subject}: {}{}", profile.quality_of([column.table]), merged.unwrap_or_default())

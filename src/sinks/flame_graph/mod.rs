@@ -12,7 +12,7 @@ use inferno::flamegraph::color::{BackgroundColor, Color, StrokeColor};
 use inferno::flamegraph::{self, Options, TextTruncateDirection};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::common::names::{NamedStacks, printable};
+use super::common::names::{NamedStacks, printable, title_of};
 use super::common::numbered::Numbered;
 use crate::pipeline::{Profile, Sink, StackId, StackTree, ValueType};
 
@@ -39,7 +39,7 @@ impl<W: Write + Send> Sink for FlameGraph<W> {
             subtitle.push_str("; negative values are not drawn");
         }
         let picture = Picture {
-            title: &profile.subjects().chain([column.table.view.name.as_str()]).collect::<Vec<_>>().join(" "),
+            title: &title_of(profile, &column),
             subtitle: &subtitle,
             value: &column.value_type(),
             tree: &stacks.tree,
