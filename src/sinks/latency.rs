@@ -7,8 +7,9 @@ use std::io::{self, Write};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
+use super::common::shares::time;
 use super::{printable, shorten};
-use crate::pipeline::{Histogram, Latency, Location, Profile, Sink, StackId, ValueType};
+use crate::pipeline::{Histogram, Latency, Location, Profile, Sink, StackId};
 
 const BAR_WIDTH: u128 = 40;
 const CALLER_ROWS: usize = 8;
@@ -20,13 +21,6 @@ const NAME_WIDTH: usize = 50;
 /// Writes the latency of each function of [`Profile::latencies`] as text; nothing if there are none.
 pub struct LatencyReport<W> {
     output: W,
-}
-
-fn time(nanoseconds: impl Into<u128>) -> String {
-    match nanoseconds.into() {
-        short @ ..1000 => format!("{short} ns"),
-        long => ValueType::new("latency", "nanoseconds").amount(long as i128),
-    }
 }
 
 /// The functions that led to a call, innermost first.

@@ -106,6 +106,14 @@ impl Shares {
     }
 }
 
+/// A duration as text, in a unit that suits it. Clocks give no fractions of a nanosecond, so those have no decimals.
+pub(crate) fn time(nanoseconds: impl Into<u128>) -> String {
+    match nanoseconds.into() {
+        short @ ..1000 => format!("{short} ns"),
+        long => ValueType::new("duration", "nanoseconds").amount(long as i128),
+    }
+}
+
 /// What follows an estimate, such as ` ±20%`; nothing if its `error` would round to 0%.
 pub(crate) fn margin(part: i128, error: i128) -> String {
     let percent = (100.0 * error as f64 / part.unsigned_abs().max(1) as f64).round();

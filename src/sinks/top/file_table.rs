@@ -4,10 +4,7 @@ use std::io::{self, BufWriter, Write};
 
 use crate::pipeline::{FileKey, FileSummary, Profile, Rank, Selection, ValueType, View};
 use crate::sinks::common::names::printable;
-
-fn time(nanoseconds: u64) -> String {
-    ValueType::new("duration", "nanoseconds").amount(nanoseconds.into())
-}
+use crate::sinks::common::shares::time;
 
 fn size(bytes: u64) -> String {
     ValueType::new("bytes", "bytes").amount(bytes.into())
