@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::common::memory_answer::describe;
+use super::common::short_stack::describe;
 use super::printable;
 use crate::pipeline::{
     Change, Event, HeapViews, IN_USE, OriginId, Profile, Sink, StackId, Task, TaskEvent, Time, UnwoundSample,

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use super::code_kind::is_system_code;
 use super::shares::{MARGIN_WIDTH, margin};
+use super::short_stack::{FirstFrame, describe_with, with_line};
 use crate::pipeline::profile::error_of;
-use crate::pipeline::{FrameKind, Location, Profile, Table, View, amount_of_bytes, source_name};
-use crate::sinks::{printable, shorten};
+use crate::pipeline::{Location, Profile, Table, View, amount_of_bytes};
+use crate::sinks::printable;
 
 const STACKS: usize = 5;
 /// A stack that holds less than this share is not listed.
@@ -21,21 +21,11 @@ const NOTABLE_SHARE: f64 = 0.25;
 const LEAST_UNATTRIBUTED: i64 = 2 << 20;
 /// A sum gets a note if less than this share of it was ever in use at one time.
 const SIMULTANEOUS_SHARE: f64 = 0.8;
-const FRAMES: usize = 3;
-const NAME_WIDTH: usize = 60;
 
 const UNATTRIBUTED_CAUSES: &str = "Memory is unattributed if it came without a page fault, as with MAP_POPULATE, or is \
     not the targets' own, as in a shared cgroup. Without root, so are the pages that the kernel touches first, as in read.";
 
 const HEAP_IS_ESTIMATED: &str = "These stacks are those of the live heap. Their sizes are estimated from samples, and can exceed the memory in use.";
-
-/// How the functions of allocators that are linked into a program begin.
-#[rustfmt::skip]
-const ALLOCATOR_PREFIXES: &[&str] = &[
-    "__", "sysmalloc", "mi_", "_mi_", "je_", "tc_", "tcmalloc::", "mimalloc::", "tikv_jemallocator::", "stackreel::",
-];
-/// How the file name of the preloaded library begins.
-const PRELOADED_PREFIX: &str = "heap-";
 
 /// What a profile says of the memory that was in use.
 #[derive(Clone, Default)]
@@ -65,51 +55,6 @@ pub(crate) struct HoldingStack {
     pub bytes: i64,
     /// That of an estimate of the heap, at 95% confidence. Resident memory is scaled to the kernel's total, and has 0.
     pub error: i64,
-}
-
-/// A page is mostly touched first inside an allocator, a container or a copy, which says nothing of who wanted it.
-fn acts_for_caller(location: &Location, depth: usize, name: &str) -> bool {
-    is_system_code(location, location.symbols.get(depth))
-        || location.binary.as_ref().is_some_and(|it| it.file_name().starts_with(PRELOADED_PREFIX))
-        || ALLOCATOR_PREFIXES.iter().any(|it| name.trim_start_matches('<').starts_with(it))
-}
-
-/// The first few of `frames` that are the program's own. In a program with managed frames, only those are.
-pub(crate) fn describe(frames: &[&Location]) -> String {
-    describe_with(frames, |_, _, name| name)
-}
-
-/// Adds the file and the line to the `name` of the function at `depth`, if they are known.
-fn with_line(location: &Location, depth: usize, name: String) -> String {
-    let symbol = location.symbols.get(depth).filter(|it| it.line != 0);
-    let Some((symbol, path)) = symbol.and_then(|it| Some((it, it.file.as_deref()?))) else { return name };
-    let name =
-        if location.kind.is_managed() { shorten(&symbol.function, NAME_WIDTH).to_string() } else { name };
-    format!("{name} ({}:{})", source_name(path), symbol.line)
-}
-
-/// Makes the text of a stack's first frame from its location, the depth in that, and its name.
-type FirstFrame = fn(&Location, usize, String) -> String;
-
-fn describe_with(frames: &[&Location], first: FirstFrame) -> String {
-    let is_managed = frames.iter().any(|it| it.kind.is_managed());
-    let is_own = |location: &Location, depth, name: &str| match location.kind {
-        FrameKind::Native => !is_managed && !acts_for_caller(location, depth, name),
-        kind => kind.is_managed(),
-    };
-    let names = || {
-        frames.iter().flat_map(|location| {
-            let names = location.function_names().enumerate();
-            names.map(move |(depth, name)| (is_own(location, depth, &name), (*location, depth, name)))
-        })
-    };
-    let has_own = names().any(|(is_own, _)| is_own);
-    let shown = names().filter(|(is_own, _)| !has_own || *is_own).take(FRAMES);
-    let texts = shown.enumerate().map(|(index, (_, (location, depth, name)))| {
-        let name = shorten(&name, NAME_WIDTH).to_string();
-        if index == 0 { first(location, depth, name) } else { name }
-    });
-    texts.collect::<Vec<_>>().join(" < ")
 }
 
 /// The most that the processes of `table` had at one time, if there are several.

@@ -10,6 +10,7 @@ pub(super) mod names;
 pub(super) mod numbered;
 pub(super) mod sample_thread;
 pub(super) mod shares;
+pub(super) mod short_stack;
 pub(super) mod timeline;
 pub(super) mod tracks;
 pub(super) mod variants;
