@@ -39,7 +39,8 @@ pub(super) struct Evidence {
     pub net_growth: f64,
     /// The standard error of the growth; 0 if there are too few runs to know it.
     pub error: f64,
-    /// The most that it can plausibly have grown by.
+    /// The most that it can plausibly have grown by. With fewer than five runs in all there is no margin, and this
+    /// is the growth itself.
     pub upper_bound: f64,
     pub p_value: f64,
     pub is_significant: bool,

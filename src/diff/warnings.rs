@@ -32,7 +32,7 @@ pub(super) fn of(
         (quality.lost > quality.samples / 100)
             .then(|| format!("{name} lost {} samples, so its functions seem cheaper", quality.lost)),
         is_behind(Quality::whole_share)
-            .then(|| format!("{name} has more cut stacks, so its callers seem cheaper")),
+            .then(|| format!("{name} has more truncated stacks, so its callers seem cheaper")),
         is_behind(Quality::named_share)
             .then(|| format!("{name} has fewer names, so functions may not match")),
     ];

@@ -1,4 +1,4 @@
-//! File formats that more than one stage uses. All of it works on bytes that it is handed.
+//! File and wire formats, apart from the stages that read or write them. Nothing here opens a file or a socket.
 
 pub(crate) mod elf;
 pub(crate) mod jit;

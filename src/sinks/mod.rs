@@ -1,7 +1,8 @@
 //! Sinks: one for each output format, each writing to any [`Write`](std::io::Write), and
 //! [`FileSink`], which puts any of them safely into a file.
 
-// Each module below is a sink, except `common`, which has what they share, and `format`, which lists them.
+// Most modules below are one sink each. `common` has what they share, and `format` lists them. `file` writes any of
+// them safely, `overview` is the closing summary and no sink, and `metrics` has the exporters and their server.
 #[macro_use]
 mod common;
 

@@ -79,12 +79,12 @@ impl Health {
         all.extend(self.push.iter().map(|it| it.counts()).flat_map(|it| {
             [
                 ("push_sent_total", "Requests that the server took.", it.sent),
-                ("push_sent_bytes_total", "Their bytes.", it.sent_bytes),
+                ("push_sent_bytes_total", "Bytes of the requests that the server took.", it.sent_bytes),
                 ("push_retries_total", "Tries that failed, and are made again.", it.retries),
                 ("push_refused_total", "Requests that the server refused.", it.refused),
                 ("push_dropped_total", "Requests that were given up.", it.dropped),
                 ("push_queued", "Requests that wait.", it.queued),
-                ("push_queued_bytes", "Their bytes.", it.queued_bytes),
+                ("push_queued_bytes", "Bytes of the requests that wait.", it.queued_bytes),
             ]
         }));
         all

@@ -162,7 +162,7 @@ fn many_longer_waits_are_evidence_and_one_is_not() {
 #[test]
 fn a_mark_never_trips_the_gate_but_gets_a_warning() {
     let diff = gate().run(&folded("a 1001\nb 1000"), &folded("[truncated];a 1001\nb 1000")).unwrap();
-    assert!(regressions(&diff).is_empty() && diff.warnings().any(|it| it.contains("more cut stacks")));
+    assert!(regressions(&diff).is_empty() && diff.warnings().any(|it| it.contains("more truncated stacks")));
 }
 
 #[test]

@@ -46,7 +46,7 @@ pub struct OutputFlags {
     /// Give each process its own part in the text of --pmu
     #[arg(long)]
     pub per_pid: bool,
-    /// Write the counts of samples, lost samples and cut stacks here, as JSON
+    /// Write the counts of samples, lost samples and truncated stacks here, as JSON
     #[arg(long, value_name = "PATH")]
     pub stats_json: Option<PathBuf>,
     #[command(flatten)]
