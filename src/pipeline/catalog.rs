@@ -289,6 +289,7 @@ impl Catalog {
             location
         });
         let locations = profile.add_locations(locations);
+        profile.note_generated(self.sites.iter().copied().zip(locations.iter().copied()));
         profile.share_stacks(&self.stacks, &locations)
     }
 }

@@ -81,3 +81,27 @@ fn the_frame_pointer_is_followed_only_outside_the_runtimes_code() {
     assert_eq!(names(CODE..CODE + 4096), ["[unknown]", Location::TRUNCATED]);
     assert_eq!(names(0..0), ["listed", "listed", Location::TRUNCATED]);
 }
+
+#[test]
+fn listed_samples_have_the_names_that_came_after_them() {
+    let [start, view, exec, mapped, _, sample, end] = &events(WalkedCode::new(0..0, Vec::new()))[..] else {
+        unreachable!()
+    };
+    let one_recording = |names: [&str; 2]| {
+        let [first, second] = names.map(|name| {
+            let routines = [Routine::new(RuntimeAddress(CODE), 4096, name)].into();
+            Event::Task(TaskEvent::new(Time(2), Task::leader(1), Change::Compiled(routines)))
+        });
+        [start, view, exec, mapped, sample, &first, &second, sample, end].map(Clone::clone)
+    };
+    let (events, mut output) =
+        ([["a", "b"], ["c", "d"]].map(one_recording).concat(), tempfile::tempfile().unwrap());
+    let sink = stackreel::sinks::JsonLines::new(output.try_clone().unwrap());
+    Profiler::builder(events).sink(sink).run().unwrap();
+    std::io::Seek::rewind(&mut output).unwrap();
+    let text = std::io::read_to_string(output).unwrap();
+    assert_eq!(text.lines().count(), 4, "{text}");
+    for (line, name) in text.lines().zip(["a", "b", "c", "d"]) {
+        assert!(line.contains(&format!("\"{name}\"")), "no {name} in {line}");
+    }
+}

@@ -12,7 +12,7 @@ use super::sample_ids::{SampleIds, renumber};
 use super::table_builder::TableBuilder;
 use super::{About, Extent, Files, Latencies, Origin, Profile, Row, Table};
 use crate::pipeline::{
-    Aggregator, Binary, Filter, Location, MemoryHistory, OriginId, Run, Scheduling, StackId, StackMap,
+    Aggregator, Binary, Filter, Location, MemoryHistory, OriginId, Run, Scheduling, Site, StackId, StackMap,
     StackTree, Task, View,
 };
 
@@ -24,6 +24,8 @@ pub(in crate::pipeline) struct ProfileBuilder {
     locations: IndexSet<Location, FxBuildHasher>,
     pub(super) origins: IndexSet<Origin, FxBuildHasher>,
     sample_ids: Vec<SampleIds>,
+    /// For the [`SampleIds`] of the recording that is being added.
+    generated: FxHashMap<u32, Location>,
     stacks: Arc<StackTree>,
     pub files: Files,
     pub latencies: Latencies,
@@ -125,6 +127,15 @@ impl ProfileBuilder {
         all.map(|location| self.add_location(location)).collect()
     }
 
+    /// Keeps the final names of a recording's generated code. Each of `sites` comes with the index of its location.
+    pub fn note_generated(&mut self, sites: impl Iterator<Item = (Site, u32)>) {
+        for (site, index) in sites {
+            if let Site::Generated(slot) = site {
+                self.generated.insert(slot, self.locations[index as usize].clone());
+            }
+        }
+    }
+
     /// The stack in which `caller` calls the location of that index.
     pub(super) fn add_stack(&mut self, caller: StackId, location: u32) -> StackId {
         Arc::make_mut(&mut self.stacks).push(caller, location)
@@ -172,6 +183,7 @@ impl ProfileBuilder {
             tables: tables.into(),
             origins,
             stacks,
+            generated: std::mem::take(&mut self.generated).into(),
             memory: memory.map(Arc::new),
         });
     }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Origin, Profile};
 use crate::pipeline::memory_history::{Held, MemoryHistory};
-use crate::pipeline::{OriginId, StackId, StackMap, ViewId};
+use crate::pipeline::{Location, OriginId, StackId, StackMap, ViewId};
 
 /// What one recording's ids stand for: its views' tables, its origins and its stacks.
 #[derive(Clone, Debug)]
@@ -14,6 +14,8 @@ pub(super) struct SampleIds {
     pub tables: Vec<usize>,
     pub origins: FxHashMap<OriginId, Origin>,
     pub stacks: StackMap,
+    /// By slot, the locations of generated code.
+    pub generated: Arc<FxHashMap<u32, Location>>,
     /// It refers to rows by these ids.
     pub memory: Option<Arc<MemoryHistory>>,
 }
@@ -46,6 +48,11 @@ impl Profile {
         let key = (ids.origins.get(&held.origin)?, ids.stacks.get(held.stack));
         let row = table.rows.binary_search_by(|row| (&*row.origin, row.stack).cmp(&key)).ok()?;
         (table.rows[row].values[table.view.default_value] != 0).then_some((number, row))
+    }
+
+    /// The final location of a slot of generated code, in the recording that `later` others follow.
+    pub(crate) fn generated_location(&self, later: usize, slot: u32) -> Option<&Location> {
+        self.sample_ids.iter().nth_back(later)?.generated.get(&slot)
     }
 
     /// Finds the table and the row of the samples that had these ids in a recording, which counts from 0.

@@ -55,12 +55,12 @@ fn index_in(all: &[Location], location: &Location) -> Option<usize> {
 
 impl<'a> Listing<'a> {
     pub(crate) fn new(timeline: &'a Timeline, profile: &'a Profile) -> Self {
+        let own = timeline.final_locations(profile).into_iter();
         let (shown, forms): (Vec<_>, _) = match &profile.original {
-            None => (timeline.locations.iter().map(Cow::Borrowed).collect(), None),
+            None => (own.map(Cow::Borrowed).collect(), None),
             Some(original) => {
                 let all = &original.locations;
-                let named =
-                    timeline.locations.iter().map(|it| index_in(all, it).map_or(it, |index| &all[index]));
+                let named = own.map(|it| index_in(all, it).map_or(it, |index| &all[index]));
                 let mut shown = IndexSet::<_, FxBuildHasher>::default();
                 let plumbing = timeline.is_by_address || original.detail.plumbing;
                 let forms =

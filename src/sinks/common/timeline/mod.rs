@@ -12,7 +12,8 @@ use std::path::PathBuf;
 use rustc_hash::FxHashMap;
 
 use crate::pipeline::{
-    Change, Event, Labels, Location, Processes, Site, Stack, Task, TaskEvent, Time, UnwoundSample, View,
+    Change, Event, Labels, Location, Processes, Profile, Site, Stack, Task, TaskEvent, Time, UnwoundSample,
+    View,
 };
 use heap_blocks::HeapBlocks;
 pub(crate) use listing::{Entry, Listing, Sample};
@@ -29,12 +30,22 @@ pub(crate) struct Timeline {
     views: Vec<View>,
     /// Each has names only if it came with them.
     locations: Vec<Location>,
+    /// Those of `locations` that are generated code, whose names may come or change after their first sample.
+    generated: Vec<GeneratedSite>,
     heap_blocks: HeapBlocks,
     /// Whether any sample has frames but neither addresses nor a thread, as in pprof and folded stacks.
     pub has_bare_frames: bool,
     /// That of the first recording that tells, as `uname -m` names it.
     pub arch: Option<String>,
     open: Recording,
+}
+
+#[derive(Clone, Copy)]
+struct GeneratedSite {
+    /// Its index among the timeline's locations.
+    location: usize,
+    recording: u32,
+    slot: u32,
 }
 
 /// What is known of the open recording.
@@ -95,6 +106,13 @@ impl Timeline {
         open.latest = raw.time;
         for (frame, index) in frames.iter().zip(&mut locations).rev() {
             *index = *open.sites.entry(frame.site).or_insert_with(|| {
+                if let Site::Generated(slot) = frame.site {
+                    self.generated.push(GeneratedSite {
+                        location: self.locations.len(),
+                        recording: open.number,
+                        slot,
+                    });
+                }
                 self.locations.push(catalog.location(frame.site));
                 self.locations.len() as u32 - 1
             });
@@ -124,12 +142,25 @@ impl Timeline {
         self.log.push(&Record { time, task, recording: open.number, sample: Some(sample), change: None })
     }
 
+    /// Its locations, with the names that generated code has in `profile`.
+    fn final_locations<'a>(&'a self, profile: &'a Profile) -> Vec<&'a Location> {
+        let mut all: Vec<_> = self.locations.iter().collect();
+        for &GeneratedSite { location, recording, slot } in &self.generated {
+            let first = all[location];
+            let last = profile.generated_location((self.open.number - recording) as usize, slot);
+            // A caller of the library may hand the sink a profile of other events.
+            all[location] =
+                last.filter(|it| (&it.binary, it.offset) == (&first.binary, first.offset)).unwrap_or(first);
+        }
+        all
+    }
+
     /// Drops the samples once a profile has been written, since the next interval numbers its sites anew. The
     /// processes that are alive are kept.
     pub(crate) fn restart(&mut self) -> io::Result<()> {
         self.log.clear();
         self.heap_blocks.begin_interval();
-        (self.locations, self.open.sites, self.has_bare_frames) = Default::default();
+        (self.locations, self.generated, self.open.sites, self.has_bare_frames) = Default::default();
         let Recording { number, latest, processes, kernel_routines, .. } = &mut self.open;
         processes.expire(*latest);
         let events = processes.describe(*latest);
