@@ -27,8 +27,8 @@ mod module;
 mod need;
 mod processes;
 pub mod profile;
+mod random_subset;
 mod recording;
-mod reservoir;
 mod resident;
 mod sample;
 mod scheduling;
@@ -69,7 +69,7 @@ pub(crate) use module::Root;
 pub use need::{Answer, Need, Resolver};
 pub(crate) use processes::Processes;
 pub use profile::{Cost, Field, FileKey, Profile, Quality, Rank, Selection};
-pub(crate) use reservoir::Reservoir;
+pub(crate) use random_subset::RandomSubset;
 pub(crate) use resident::{ResidentPages, ResidentRow};
 pub(crate) use sample::{COMMAND_LABEL, SERVICE_LABEL};
 pub use sample::{

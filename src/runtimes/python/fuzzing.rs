@@ -3,7 +3,7 @@
 use super::frames::RawFrame;
 use super::reader::Reader;
 use super::{Interpreter, Offsets, bpf};
-use crate::pipeline::{Reservoir, Time};
+use crate::pipeline::{RandomSubset, Time};
 
 /// Where the memory begins. It goes on for ever, by repeating.
 const BASE: u64 = 1 << 20;
@@ -93,7 +93,7 @@ pub fn python(input: &[u8]) {
     let interpreter = Interpreter::without_binary(offsets, BASE);
     let mut reader = Reader::new(1, interpreter);
     let mut inspection = reader.inspect(&memory, Time(0));
-    let waiters = inspection.suspended(true, Some(&mut |count| Reservoir::new(4, 0).choose(count)));
+    let waiters = inspection.suspended(true, Some(&mut |count| RandomSubset::new(4, 0).choose(count)));
     assert!(waiters.found.len() <= 4);
     for tid in 0..16 {
         inspection.name(tid);

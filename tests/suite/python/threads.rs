@@ -169,7 +169,7 @@ fn wall_time_is_true_with_either_source_and_the_gil_tells_who_ran() {
 }
 
 #[test]
-fn reservoirs_keep_the_totals_of_threads_and_tasks() {
+fn random_subsets_keep_the_totals_of_threads_and_tasks() {
     let _lock = TimingLock::acquire();
     let Some(python) = Python::with_ebpf("debian") else { return };
     let count = |key: &str| python.scratch.json("stats.json")[key].as_u64().unwrap();

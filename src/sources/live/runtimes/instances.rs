@@ -10,7 +10,7 @@ use super::parked::{TaskLister, parked_sample};
 use crate::linux::clock::now;
 use crate::linux::procfs;
 use crate::pipeline::{
-    Change, Event, FrameKind, Language, ManagedStack, Processes, RawSample, Reservoir, Task, TaskEvent,
+    Change, Event, FrameKind, Language, ManagedStack, Processes, RandomSubset, RawSample, Task, TaskEvent,
     ViewId,
 };
 use crate::runtimes::{Instance, Memory, Pages, ThreadFrames};
@@ -140,19 +140,19 @@ impl Instances {
     }
 
     /// Appends a sample for each parked task of `threads`, which are of one process, or for those that
-    /// `reservoir` chooses. Returns [`outdates_frames`](crate::runtimes::ParkedTasks::outdates_frames).
+    /// `subset` chooses. Returns [`outdates_frames`](crate::runtimes::ParkedTasks::outdates_frames).
     pub(crate) fn parked_tasks(
         &mut self,
         threads: &[Task],
         (view, weight): (ViewId, i64),
-        reservoir: Option<&mut Reservoir>,
+        subset: Option<&mut RandomSubset>,
         samples: &mut Vec<RawSample>,
     ) -> bool {
         let Some((process, memory)) = threads.first().and_then(|first| self.open(*first)) else {
             return false;
         };
-        let parked = process.lister.list(threads[0].pid, &mut *process.instance, &memory, reservoir);
-        let (time, weight) = (now(), Reservoir::scale(weight, parked.share));
+        let parked = process.lister.list(threads[0].pid, &mut *process.instance, &memory, subset);
+        let (time, weight) = (now(), RandomSubset::scale(weight, parked.share));
         let mut owner: Option<(u32, Task)> = None;
         for found in parked.found {
             if owner.is_none_or(|(inner, _)| inner != found.tid) {

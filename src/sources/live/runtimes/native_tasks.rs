@@ -7,7 +7,7 @@ use super::memory::TargetMemory;
 use super::parked::{TaskLister, parked_sample, suspended};
 use super::thread_pointers::{AskKernel, ThreadPointers};
 use crate::linux::clock::now;
-use crate::pipeline::{RawSample, Reservoir, Task, ViewId};
+use crate::pipeline::{RandomSubset, RawSample, Task, ViewId};
 use crate::runtimes::{Instance, Pages};
 
 struct Process {
@@ -38,18 +38,18 @@ impl NativeTasks {
         self.by_pid.retain(|pid, process| process.generation == self.table.generation(*pid));
     }
 
-    /// A sample for each parked task that `reservoir` chooses. `threads` are of one process.
+    /// A sample for each parked task that `subset` chooses. `threads` are of one process.
     ///
-    /// Without a reservoir it is a dump, which reads all tasks, but only if their layouts are
+    /// Without a subset it is a dump, which reads all tasks, but only if their layouts are
     /// [loaded](RuntimeTable::load_task_layouts). A report of `watch` has no time for that.
     pub(crate) fn parked(
         &mut self,
         threads: &[Task],
         (view, weight): (ViewId, i64),
-        reservoir: Option<&mut Reservoir>,
+        subset: Option<&mut RandomSubset>,
         ask_kernel: AskKernel<'_>,
     ) -> Option<Vec<RawSample>> {
-        let (first, is_dump) = (*threads.first()?, reservoir.is_none());
+        let (first, is_dump) = (*threads.first()?, subset.is_none());
         // A runtime that keeps profiles has a view of its own for its tasks in a dump.
         let (generation, loaded) = self.table.find(first.pid, |it| {
             if is_dump { it.only_schedules_tasks() } else { it.runtime.has_native_tasks() }
@@ -80,9 +80,9 @@ impl NativeTasks {
         process
             .instance
             .find_schedulers(&memory, &mut || process.thread_pointers.of(threads, &memory, ask_kernel));
-        let parked = process.lister.list(first.pid, &mut *process.instance, &memory, reservoir);
+        let parked = process.lister.list(first.pid, &mut *process.instance, &memory, subset);
 
-        let (time, weight) = (now(), Reservoir::scale(weight, parked.share));
+        let (time, weight) = (now(), RandomSubset::scale(weight, parked.share));
         let named = (parked.found.into_iter())
             .map(|found| parked_sample(view, time, Task { tid: found.tid, ..first }, weight, found));
         let suspended = suspended();

@@ -1,7 +1,7 @@
 //! Lists a process's parked tasks and turns them into samples, for managed and native runtimes alike.
 
 use crate::linux::clock::{self, now};
-use crate::pipeline::{LabelValue, Labels, RawSample, Reservoir, Task, Time, ViewId};
+use crate::pipeline::{LabelValue, Labels, RandomSubset, RawSample, Task, Time, ViewId};
 use crate::runtimes::{Instance, Memory, ParkedTask, ParkedTasks};
 use crate::sources::live::sampling::stackless;
 
@@ -13,17 +13,17 @@ pub(super) struct TaskLister {
 }
 
 impl TaskLister {
-    /// All parked tasks, or those that `reservoir` chooses.
+    /// All parked tasks, or those that `subset` chooses.
     pub(super) fn list(
         &mut self,
         pid: u32,
         instance: &mut dyn Instance,
         memory: &dyn Memory,
-        reservoir: Option<&mut Reservoir>,
+        subset: Option<&mut RandomSubset>,
     ) -> ParkedTasks {
         let cpu_time = clock::process_cpu_time(pid);
         let has_run = std::mem::replace(&mut self.listed_at, cpu_time) != cpu_time || cpu_time.is_none();
-        let mut choose = reservoir.map(|reservoir| |count| reservoir.choose(count));
+        let mut choose = subset.map(|subset| |count| subset.choose(count));
         instance.parked_tasks(memory, now(), has_run, choose.as_mut().map(|it| it as _))
     }
 }

@@ -16,7 +16,7 @@ use super::sampling::{LiveError, Plan, Report, Scope};
 use crate::linux::bpf::Kernel;
 use crate::linux::clock::now;
 use crate::linux::procfs::{self, State, ThreadState};
-use crate::pipeline::{Labels, RawSample, Reservoir, Stack, Task, Time, ViewId};
+use crate::pipeline::{Labels, RandomSubset, RawSample, Stack, Task, Time, ViewId};
 use crate::runtimes::ThreadFrames;
 use stacks::Stacks;
 use task_iterator::ThreadTable;
@@ -139,19 +139,19 @@ impl ThreadReader {
     }
 
     /// A sample of `view` with `weight` for each of the parked tasks of `threads`, or
-    /// for those that `reservoir` chooses in each process.
+    /// for those that `subset` chooses in each process.
     pub(super) fn parked_tasks(
         &mut self,
         threads: &[Task],
         measure: (ViewId, i64),
-        mut reservoir: Option<&mut Reservoir>,
+        mut subset: Option<&mut RandomSubset>,
     ) -> Vec<RawSample> {
         let mut samples = Vec::new();
         for threads in self.with_runtimes(threads).chunk_by(|a, b| a.pid == b.pid) {
-            if self.instances.parked_tasks(threads, measure, reservoir.as_deref_mut(), &mut samples) {
+            if self.instances.parked_tasks(threads, measure, subset.as_deref_mut(), &mut samples) {
                 self.forget_stacks(threads[0].pid);
             }
-            samples.extend(self.native_tasks(threads, measure, reservoir.as_deref_mut()));
+            samples.extend(self.native_tasks(threads, measure, subset.as_deref_mut()));
         }
         samples
     }
@@ -159,7 +159,7 @@ impl ThreadReader {
     /// Lists native tasks for the first time, which costs far more than later and so must not count as a look.
     pub(super) fn find_native_tasks(&mut self, threads: &[Task]) {
         for threads in self.with_runtimes(threads).chunk_by(|a, b| a.pid == b.pid) {
-            self.native_tasks(threads, Default::default(), Some(&mut Reservoir::new(1, 0)));
+            self.native_tasks(threads, Default::default(), Some(&mut RandomSubset::new(1, 0)));
         }
     }
 
@@ -174,10 +174,10 @@ impl ThreadReader {
         &mut self,
         threads: &[Task],
         measure: (ViewId, i64),
-        reservoir: Option<&mut Reservoir>,
+        subset: Option<&mut RandomSubset>,
     ) -> Vec<RawSample> {
         let mut ask_kernel = |task: Task| self.table.as_mut()?.state(task.tid).ok()??.tls;
-        self.native_tasks.parked(threads, measure, reservoir, &mut ask_kernel).unwrap_or_default()
+        self.native_tasks.parked(threads, measure, subset, &mut ask_kernel).unwrap_or_default()
     }
 
     /// Drops a process's cached stacks when its runtimes change, since they lack the new runtime's frames.

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::schedule::{LookStart, Schedule};
 use crate::linux::clock::now;
 use crate::linux::procfs::{State, ThreadState};
-use crate::pipeline::{Processes, RawSample, Reservoir, Task, Time, ViewId};
+use crate::pipeline::{Processes, RandomSubset, RawSample, Task, Time, ViewId};
 use crate::runtimes::ThreadFrames;
 use crate::sources::live::cpu::PerfSampler;
 use crate::sources::live::runtimes::{Instances, RuntimeTable};
@@ -48,7 +48,7 @@ pub(crate) struct ClockedSampler {
     view: ViewId,
     instances: Instances,
     threads: FxHashMap<Task, Thread>,
-    reservoir: Reservoir,
+    subset: RandomSubset,
     period: u64,
     schedule: Schedule,
     /// The time of the next look; none after a stop.
@@ -62,8 +62,8 @@ pub(crate) struct ClockedSampler {
 
 impl ClockedSampler {
     pub(crate) fn new(perf: PerfSampler, view: ViewId, runtimes: RuntimeTable) -> Self {
-        let (instances, reservoir) = (Instances::new(runtimes), Reservoir::new(IDLE_THREADS, 0));
-        Self { perf, view, instances, reservoir, ..Self::default() }
+        let (instances, subset) = (Instances::new(runtimes), RandomSubset::new(IDLE_THREADS, 0));
+        Self { perf, view, instances, subset, ..Self::default() }
     }
 
     fn charge(&mut self, task: Task, frames: &ThreadFrames, nanoseconds: u64) {
@@ -150,7 +150,7 @@ impl Sampler for ClockedSampler {
         let is_active =
             |task: &Task| self.threads.get(task).is_none_or(|it| it.worked.0 + IDLE_NANOSECONDS > began.0);
         let (mut chosen, idle): (Vec<_>, Vec<_>) = alive.into_iter().partition(is_active);
-        chosen.extend(self.reservoir.choose(idle.len()).into_iter().map(|index| idle[index]));
+        chosen.extend(self.subset.choose(idle.len()).into_iter().map(|index| idle[index]));
         for task in chosen {
             let mut thread = self.threads.remove(&task).unwrap_or_default();
             self.look_at(task, &mut thread);

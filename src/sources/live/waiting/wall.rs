@@ -12,7 +12,7 @@ use super::schedule;
 use super::schedule::{LookStart, Schedule};
 use crate::linux::bpf::Kernel;
 use crate::linux::clock::now;
-use crate::pipeline::{Change, Event, Processes, Reservoir, Task, Time, ViewId};
+use crate::pipeline::{Change, Event, Processes, RandomSubset, Task, Time, ViewId};
 use crate::sources::live::sampling::{LiveError, Plan, Report, Reports, Sampler, Start, stackless};
 use crate::sources::live::threads::ThreadReader;
 
@@ -58,8 +58,8 @@ pub(crate) struct WallSampler {
     reader: ThreadReader,
     running_stacks: RunningStacks,
     limits: Limits,
-    of_threads: Reservoir,
-    of_tasks: Reservoir,
+    of_threads: RandomSubset,
+    of_tasks: RandomSubset,
     /// The period, if it is not to be the run's.
     own_period: Option<u64>,
     period: u64,
@@ -91,8 +91,8 @@ impl WallSampler {
             view,
             reader: ThreadReader::open(plan, kernel)?.showing_threads(),
             limits,
-            of_threads: Reservoir::new(limits.threads.unwrap_or(DEFAULT_MANAGED_THREADS), 0),
-            of_tasks: Reservoir::new(limits.tasks.unwrap_or(DEFAULT_TASKS), 1),
+            of_threads: RandomSubset::new(limits.threads.unwrap_or(DEFAULT_MANAGED_THREADS), 0),
+            of_tasks: RandomSubset::new(limits.tasks.unwrap_or(DEFAULT_TASKS), 1),
             running_stacks: RunningStacks::open(&Plan { period, ..plan.clone() }, kernel.is_some(), view),
             own_period,
             period,
@@ -122,7 +122,7 @@ impl WallSampler {
             self.of_threads.choose(limited.len()).into_iter().map(|it| limited[it]).collect();
         let drawn = (chosen.len(), limited.len());
         for (threads, drawn) in [(others, (1, 1)), (chosen, drawn)] {
-            let weight = |task| Reservoir::scale(lifetimes.within(task, &span), drawn);
+            let weight = |task| RandomSubset::scale(lifetimes.within(task, &span), drawn);
             let snapshots = self.reader.read(&threads);
             // A thread that has exited since it was listed still existed for most of the span.
             let is_gone = |task: &&Task| snapshots.binary_search_by_key(*task, |it| it.task).is_err();

@@ -6,12 +6,12 @@ use rustc_hash::FxHashSet;
 /// Each member has the same chance, so weights that are [scaled](Self::scale) have no bias. The
 /// same seed and calls give the same choices.
 #[derive(Default)]
-pub(crate) struct Reservoir {
+pub(crate) struct RandomSubset {
     size: usize,
     random: fastrand::Rng,
 }
 
-impl Reservoir {
+impl RandomSubset {
     /// One that chooses `size` members, or all if that is 0.
     pub(crate) fn new(size: usize, seed: u64) -> Self {
         Self { size: if size == 0 { usize::MAX } else { size }, random: fastrand::Rng::with_seed(seed) }
@@ -44,11 +44,11 @@ mod tests {
 
     #[test]
     fn every_member_gets_its_true_total_on_average() {
-        let (mut reservoir, mut totals) = (Reservoir::new(5, 1), [0; 40]);
+        let (mut subset, mut totals) = (RandomSubset::new(5, 1), [0; 40]);
         for _ in 0..20_000 {
-            let chosen = reservoir.choose(totals.len());
+            let chosen = subset.choose(totals.len());
             assert!(chosen.len() == 5 && chosen.is_sorted_by(|a, b| a < b));
-            chosen.iter().for_each(|it| totals[*it] += Reservoir::scale(1, (5, 40)));
+            chosen.iter().for_each(|it| totals[*it] += RandomSubset::scale(1, (5, 40)));
         }
         assert_eq!(totals.iter().sum::<i64>(), 40 * 20_000);
         assert!(totals.iter().all(|total| (18_500..21_500).contains(total)), "{totals:?}");
@@ -56,9 +56,9 @@ mod tests {
 
     #[test]
     fn few_are_all_taken_and_a_seed_repeats_its_choices() {
-        assert_eq!(Reservoir::new(5, 1).choose(3), [0, 1, 2]);
-        assert_eq!(Reservoir::new(0, 1).choose(100).len(), 100);
-        let [first, again, other] = [1, 1, 2].map(|seed| Reservoir::new(5, seed).choose(1000));
+        assert_eq!(RandomSubset::new(5, 1).choose(3), [0, 1, 2]);
+        assert_eq!(RandomSubset::new(0, 1).choose(100).len(), 100);
+        let [first, again, other] = [1, 1, 2].map(|seed| RandomSubset::new(5, seed).choose(1000));
         assert!(first == again && first != other);
     }
 }
