@@ -85,7 +85,9 @@ pub use unnamed::Unnamed;
 pub(crate) use unwound::UnwoundFrame;
 pub(crate) use view::amount_of_bytes;
 pub use view::{Accumulation, ValueType, View, ViewId};
-pub(crate) use waits::{End, Futex, FutexWait, LOCK_LABEL, Role, WAIT_LABEL, WAITER_LABEL};
+pub(crate) use waits::{
+    End, Futex, FutexWait, LOCK_LABEL, Role, STATE_LABEL, SUSPENDED, WAIT_LABEL, WAITER_LABEL, is_parked,
+};
 pub use warning::WarningKind;
 pub(crate) use window::{KeptRecording, Window};
 pub(crate) use {code::*, profile::*, unwinding::*};

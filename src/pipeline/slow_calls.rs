@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::waits::{End, Futex, LOCK_LABEL, WAITER_LABEL};
+use super::waits::{End, Futex, LOCK_LABEL, WAITER_LABEL, is_parked};
 use super::{BoxError, Control, Event, Flow, LabelValue, RawSample, Source, Task, Time, View};
 
 const MAX_HELD_BYTES: usize = 128 << 20;
@@ -40,9 +40,7 @@ impl Runner {
         };
         let goroutine = sample.goroutine.map(|address| Self::Goroutine { pid, address });
         // A parked task is only listed under a thread, and is no part of that thread's calls.
-        let is_parked =
-            matches!(sample.labels.get("state"), Some(LabelValue::Text(it)) if &**it == "suspended");
-        goroutine.into_iter().chain((!is_parked).then_some(Self::Thread(Task { pid, tid })))
+        goroutine.into_iter().chain((!is_parked(&sample.labels)).then_some(Self::Thread(Task { pid, tid })))
     }
 }
 

@@ -8,7 +8,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::common::names::printable;
 use super::without_numbers;
-use crate::pipeline::{FrameKind, Location, Origin, Profile, Row, Sink, Task};
+use crate::pipeline::{FrameKind, Location, Origin, Profile, Row, STATE_LABEL, Sink, Task};
 
 /// Labels that all threads of a process share. They are left out of a thread's heading.
 const OF_PROCESSES: [&str; 7] =
@@ -88,9 +88,10 @@ fn who_all(members: &[&Origin], are_tasks: bool) -> String {
 
 /// Such as `: sleeping, waker=server`.
 fn details(Origin { labels, .. }: &Origin, with_task: bool) -> String {
-    let is_shown = |key: &str| key != "state" && !OF_PROCESSES.contains(&key) && (with_task || key != TASK);
+    let is_shown =
+        |key: &str| key != STATE_LABEL && !OF_PROCESSES.contains(&key) && (with_task || key != TASK);
     let others = labels.iter().filter(|(key, _)| is_shown(key)).map(|(key, value)| format!("{key}={value}"));
-    let details = labels.get("state").map(ToString::to_string).into_iter().chain(others).join(", ");
+    let details = labels.get(STATE_LABEL).map(ToString::to_string).into_iter().chain(others).join(", ");
     if details.is_empty() { details } else { format!(": {details}") }
 }
 

@@ -8,7 +8,9 @@ use std::sync::mpsc::{Receiver, Sender};
 use std::time::Duration;
 
 use super::targets::{Flush, TargetEvent};
-use crate::pipeline::{BoxError, Change, Control, Event, Flow, Source, Task, TaskEvent, Time, View, ViewId};
+use crate::pipeline::{
+    BoxError, Change, Control, Event, Flow, STATE_LABEL, Source, Task, TaskEvent, Time, View, ViewId,
+};
 use crate::runtimes::ProfileKind;
 use crate::sources::LiveSource;
 use crate::sources::live::runtimes::RuntimeProfiles;
@@ -89,7 +91,7 @@ impl WatchSource {
                 View::BLOCK | View::MUTEX => {
                     let delay = sample.values.last().copied().unwrap_or(0);
                     sample.values = [sample.count as i64, delay][..].into();
-                    sample.labels.retain(|key, _| &**key == "state");
+                    sample.labels.retain(|key, _| &**key == STATE_LABEL);
                 }
                 _ => {}
             },

@@ -3,7 +3,7 @@
 use std::{fs, io};
 
 use super::{Stat, read_text};
-use crate::pipeline::{Arch, LabelValue, Labels, Registers, RuntimeAddress, Task};
+use crate::pipeline::{Arch, LabelValue, Labels, Registers, RuntimeAddress, STATE_LABEL, Task};
 
 /// The DWARF numbers of the registers that hold a system call's arguments, and of the stack pointer.
 const ARGUMENTS: [u16; 6] =
@@ -47,7 +47,7 @@ impl State {
     /// The label `state`.
     pub(crate) fn labels(self) -> Labels {
         let name: &str = self.into();
-        Labels::from([("state".into(), LabelValue::Text(name.into()))])
+        Labels::from([(STATE_LABEL.into(), LabelValue::Text(name.into()))])
     }
 }
 

@@ -6,7 +6,7 @@ use std::hash::BuildHasher;
 use rustc_hash::FxBuildHasher;
 
 use super::{Origin, Profile, Table};
-use crate::pipeline::waits::{FOR_LOCK, WAIT_LABEL, is_negligible};
+use crate::pipeline::waits::{FOR_LOCK, STATE_LABEL, SUSPENDED, WAIT_LABEL, is_negligible, is_parked};
 use crate::pipeline::{FrameKind, LabelValue, Labels, StackId, Task, View};
 
 fn text<'a>(labels: &'a Labels, key: &str) -> Option<&'a str> {
@@ -23,7 +23,7 @@ pub(crate) struct IdleThreads(BTreeSet<Task>);
 impl IdleThreads {
     /// Whether a sample of `task` is that thread's own idling. A parked task is listed under a thread too.
     pub(crate) fn has_sample(&self, task: Option<Task>, labels: &Labels) -> bool {
-        task.is_some_and(|it| self.0.contains(&it)) && text(labels, "state") != Some("suspended")
+        task.is_some_and(|it| self.0.contains(&it)) && !is_parked(labels)
     }
 
     pub(crate) fn has(&self, origin: &Origin) -> bool {
@@ -62,12 +62,12 @@ impl Profile {
             let Origin { thread, labels } = &*row.origin;
             let Some(task) = thread.as_ref().and_then(|it| it.task) else { continue };
             // Waiting for a CPU depends on the machine's load, and says nothing of the thread.
-            if !matches!(text(labels, "state"), Some("suspended" | "runnable" | "preempted")) {
+            if !matches!(text(labels, STATE_LABEL), Some(SUSPENDED | "runnable" | "preempted")) {
                 let (Times { known, unknown, idle }, time) =
                     (times.entry(task).or_default(), row.values[0].max(0) as u64);
                 let is_unknown = row.stack == StackId::EMPTY
                     && text(labels, WAIT_LABEL).is_none()
-                    && text(labels, "state") != Some("running");
+                    && text(labels, STATE_LABEL) != Some("running");
                 let sum = if is_unknown { unknown } else { known };
                 *sum = sum.saturating_add(time);
                 if text(labels, WAIT_LABEL).is_some_and(|it| it != FOR_LOCK) {

@@ -19,7 +19,7 @@ use holders::Holders;
 pub use symbols::LockSymbols;
 pub(crate) use symbols::Role;
 
-use super::{AddressSpace, Catalog, Event, Frame, LabelValue, ModuleId, Need, RawSample, Time, View};
+use super::{AddressSpace, Catalog, Event, Frame, LabelValue, Labels, ModuleId, Need, RawSample, Time, View};
 
 /// The label of `mutex` and `lock-holders` that names the lock.
 pub(crate) const LOCK_LABEL: &str = "lock";
@@ -29,6 +29,15 @@ pub(crate) const WAITER_LABEL: &str = "waiter_tid";
 pub(crate) const WAIT_LABEL: &str = "wait";
 /// Its value for a lock. All others are ways to idle.
 pub(crate) const FOR_LOCK: &str = "lock";
+/// The label that says what a thread or a task was doing, as far as its scheduler knows.
+pub(crate) const STATE_LABEL: &str = "state";
+/// Its value for a parked task.
+pub(crate) const SUSPENDED: &str = "suspended";
+
+/// Whether a sample with these labels is of a parked task, which is only listed under a thread.
+pub(crate) fn is_parked(labels: &Labels) -> bool {
+    matches!(labels.get(STATE_LABEL), Some(LabelValue::Text(state)) if &**state == SUSPENDED)
+}
 
 impl View {
     /// The name of the view of time off the CPU.

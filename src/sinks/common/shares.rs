@@ -1,6 +1,6 @@
 //! Writes the parts of a view's whole, and the error of those that rest on few samples.
 
-use crate::pipeline::{Column, LabelValue, Profile, Quality, ValueType, View};
+use crate::pipeline::{Column, Profile, Quality, ValueType, View, is_parked};
 
 /// With fewer samples than this, a share can be off by over three points, and its error is shown.
 const FEW_SAMPLES: u64 = 1000;
@@ -25,10 +25,10 @@ pub(crate) struct Shares {
 impl Shares {
     pub(crate) fn new(profile: &Profile, column: &Column<'_>) -> Self {
         let (view, quality) = (&column.table.view, profile.quality_of([column.table]));
-        let (mut whole, mut of_tasks, suspended) = (0, 0, LabelValue::Text("suspended".into()));
+        let (mut whole, mut of_tasks) = (0, 0);
         for row in &column.table.rows {
             whole += i128::from(column.value(row));
-            if view.name == View::WALL && row.origin.labels.get("state") == Some(&suspended) {
+            if view.name == View::WALL && is_parked(&row.origin.labels) {
                 of_tasks += i128::from(column.value(row));
             }
         }

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::PushOptions;
-use crate::pipeline::{COMMAND_LABEL, LabelValue, Labels, Origin, Profile, SERVICE_LABEL, Thread};
+use crate::pipeline::{
+    COMMAND_LABEL, LabelValue, Labels, Origin, Profile, SERVICE_LABEL, STATE_LABEL, Thread, WAIT_LABEL,
+};
 use crate::sinks::common::numbered::without_lone_numbers;
 
 pub(super) const THREAD: &str = "comm";
@@ -25,7 +27,7 @@ pub(super) const RESOURCE_LABELS: [(&str, &str); 7] = [
 ];
 
 /// The other labels of our own that have few values.
-const SAMPLE_LABELS: [&str; 5] = [COMMAND_LABEL, "gc", "gil", "state", "wait"];
+const SAMPLE_LABELS: [&str; 5] = [COMMAND_LABEL, "gc", "gil", STATE_LABEL, WAIT_LABEL];
 
 /// Pyroscope takes 30 labels, among which it counts a sample's, and a few of its own.
 const MAX_OTHER_LABELS: usize = 17;

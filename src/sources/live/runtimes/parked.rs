@@ -1,7 +1,9 @@
 //! Lists a process's parked tasks and turns them into samples, for managed and native runtimes alike.
 
 use crate::linux::clock::{self, now};
-use crate::pipeline::{LabelValue, Labels, RandomSubset, RawSample, Task, Time, ViewId};
+use crate::pipeline::{
+    LabelValue, Labels, RandomSubset, RawSample, STATE_LABEL, SUSPENDED, Task, Time, ViewId,
+};
 use crate::runtimes::{Instance, Memory, ParkedTask, ParkedTasks};
 use crate::sources::live::sampling::stackless;
 
@@ -30,7 +32,7 @@ impl TaskLister {
 
 /// The label that every parked task has.
 pub(super) fn suspended() -> Labels {
-    Labels::from([("state".into(), LabelValue::Text("suspended".into()))])
+    Labels::from([(STATE_LABEL.into(), LabelValue::Text(SUSPENDED.into()))])
 }
 
 /// The sample of `found`, under the thread `task`.

@@ -3,7 +3,7 @@
 use super::calls::{label_wait, sleeping_in, wait_at};
 use crate::linux::procfs::{State, SystemCall};
 use crate::pipeline::{
-    End, Futex, FutexWait, LOCK_LABEL, LabelValue, Labels, RawSample, Time, ViewId, WAITER_LABEL,
+    End, Futex, FutexWait, LOCK_LABEL, LabelValue, Labels, RawSample, STATE_LABEL, Time, ViewId, WAITER_LABEL,
 };
 use crate::sources::live::sampling::{Report, Reports};
 
@@ -76,7 +76,7 @@ impl WaitViews {
     pub(super) fn report(self, mut place: RawSample, cause: &Cause, amount: Amount, reports: &mut Reports) {
         let (count, nanoseconds) = (amount.waits, amount.nanoseconds as i64);
         let mut add = |mut sample: RawSample, view, values, labels: Labels| {
-            sample.labels.remove("state");
+            sample.labels.remove(STATE_LABEL);
             sample.labels.extend(labels);
             reports.push((sample.time, Report::Sample(RawSample { view, count, values, ..sample })));
         };
