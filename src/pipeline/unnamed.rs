@@ -76,7 +76,7 @@ impl Unnamed {
             Self::NoSymbol => ("no symbol covers the address", "give assembly functions a .type and a .size"),
             Self::Generated => (
                 "generated code that no perf map or jitdump lists",
-                "run .NET with DOTNET_PerfMapEnabled=1; node needs --perf-basic-prof only for WebAssembly or perf.data",
+                "for perf.data, WebAssembly or an unsupported version, run node with --perf-basic-prof, or .NET with DOTNET_PerfMapEnabled=1",
             ),
             Self::Reused => (
                 "generated code that was replaced at an unknown time",

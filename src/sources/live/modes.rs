@@ -20,7 +20,7 @@ pub enum Mode {
     Locks,
     /// File calls: the view `io`, and [`Profile::files`](crate::Profile::files). It takes eBPF.
     Io,
-    /// Allocations and frees: the views `heap`, `allocs` and `peak`. A launched command preloads a
+    /// Allocations and frees: the views `heap`, `allocs`, `peak` and `temporary`. A launched command preloads a
     /// library, and needs no privileges. Programs that are running already, or static, take eBPF.
     Heap,
     /// Resident memory by the stack that first touched it, for any allocator: the view `resident`.

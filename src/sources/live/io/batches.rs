@@ -81,17 +81,14 @@ impl Batches {
     ) {
         let index = record.batch as usize;
         self.update(index, |_| Some(record.closed), reports);
-        let first = call.map(|call| {
-            let sample = self.first(record, call, taken);
-            if self.takes_stacks {
-                self.with_stacks.push_back((sample.time, index, record.serial));
-            }
-            reports.push((sample.time, Report::Sample(sample.clone())));
-            Box::new(sample)
-        });
+        let sample = call.map(|call| self.first(record, call, taken));
         if record.batch != NO_BATCH {
+            let with_stack = sample.as_ref().filter(|_| self.takes_stacks);
+            self.with_stacks.extend(with_stack.map(|it| (it.time, index, record.serial)));
+            let first = sample.clone().map(Box::new);
             self.open.insert(index, Batch { serial: record.serial, reported: record.closed, first });
         }
+        reports.extend(sample.map(|it| (it.time, Report::Sample(it))));
     }
 
     fn first(&mut self, record: &CallRecord, mut call: FileCall, taken: Option<RawSample>) -> RawSample {

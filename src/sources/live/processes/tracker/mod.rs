@@ -155,7 +155,9 @@ impl Tracker {
         self.jits.make_due(reports.iter().filter_map(|(_, report)| report.sampled_process()));
         let first = reports.first().map_or(until, |(first, _)| until.min(*first));
         self.jits.poll(first, until, &self.processes, events);
-        let mut reports_left = std::mem::take(reports).into_iter();
+        // The next batch is likely to be as large, and reports are costly to move while a vector grows.
+        let next = Reports::with_capacity(reports.len());
+        let mut reports_left = std::mem::replace(reports, next).into_iter();
         while reports_left.as_slice().first().is_some_and(|(time, _)| *time < until)
             && let Some((time, report)) = reports_left.next()
         {
