@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # Starts a server that takes every request, in a network namespace that has nothing else.
 ip link set lo up
+# These would give all processes one service's name.
+unset "${!OTEL_@}" CONTAINER_NAME
 /usr/bin/python3 - >/dev/null 2>&1 <<'END' &
 from http.server import BaseHTTPRequestHandler, HTTPServer
 class Store(BaseHTTPRequestHandler):
