@@ -3,7 +3,7 @@
 use super::evidence::{Design, Evidence, Test};
 use super::matched::{Matched, Sums};
 use super::pairing::Input;
-use super::{Change, Outcome, causes, moved};
+use super::{Change, Comparison, Outcome, causes, moved};
 use crate::pipeline::{Table, View};
 
 /// The limit in percent that decides when a benchmark with no gate has seen enough.
@@ -33,7 +33,7 @@ fn always_has_samples(view: &View) -> bool {
 pub(super) fn unmeasured_side(
     inputs: &[Vec<Input<'_>>; 2],
     stated: &Input<'_>,
-    compares_shares: bool,
+    asked: &Comparison,
 ) -> Option<usize> {
     // Folded stacks do not say what they measure, and it is mostly time on the CPU.
     let needs_samples = stated.is_folded() || always_has_samples(&stated.column.table.view);
@@ -46,7 +46,9 @@ pub(super) fn unmeasured_side(
         is_empty[*side] && (needs_samples || inputs[*side].iter().all(|it| is_blank(it.profile.tables())))
     };
     // An empty base has no shares, so whatever the new program added would pass.
-    (0..2).find(is_unmeasured).or((compares_shares && is_empty == [true, false]).then_some(0))
+    let lacks_shares = asked.normalize && is_empty == [true, false];
+    let is_filtered_away = asked.is_filtered && is_empty == [true, true];
+    (0..2).find(is_unmeasured).or((lacks_shares || is_filtered_away).then_some(0))
 }
 
 pub(super) fn judge(matched: &Matched, design: Design, is_timed: bool, fail_above: Option<f64>) -> Findings {

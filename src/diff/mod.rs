@@ -117,6 +117,7 @@ pub struct Comparison {
     selection: Selection,
     normalize: bool,
     all_views: bool,
+    is_filtered: bool,
     fail_above: Option<f64>,
     #[default(["the base", "the new profile"].map(String::from))]
     names: [String; 2],
@@ -210,6 +211,12 @@ impl Comparison {
         Self { fail_above: Some(percent), ..self }
     }
 
+    /// Says whether a filter chose the profiles' samples. If it left none on either side, it may be mistyped, so
+    /// with a gate that is [`DiffError::NoSamples`] in any view.
+    pub fn filtered(self, is_filtered: bool) -> Self {
+        Self { is_filtered, ..self }
+    }
+
     /// Whether to compare the other views that both profiles have too. Only [`DiffFormat::Page`] shows
     /// them, and they never trip the gate.
     pub fn all_views(self, all_views: bool) -> Self {
@@ -248,7 +255,7 @@ impl Comparison {
         let (qualities, view) =
             (inputs.each_ref().map(|it| warnings::quality(it)), &stated.column.table.view.name);
         if self.fail_above.is_some()
-            && let Some(side) = gate::unmeasured_side(&inputs, stated, self.normalize)
+            && let Some(side) = gate::unmeasured_side(&inputs, stated, self)
         {
             return Err(DiffError::NoSamples { input: self.names[side].clone(), view: view.clone() });
         }

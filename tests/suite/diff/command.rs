@@ -53,6 +53,15 @@ fn filters_apply_to_both_inputs() {
 }
 
 #[test]
+fn the_gate_refuses_a_filter_that_leaves_no_waits_on_either_side() {
+    let scratch = Scratch::new();
+    scratch.write("a.reel", std::fs::read(fixture("waiter.reel")).unwrap());
+    let diff = "diff a.reel a.reel --view off-cpu --fail-above 5";
+    scratch.stackreel(diff).ok();
+    scratch.stackreel(&format!("{diff} --thread absent")).ends(1, "a.reel has no samples of off-cpu");
+}
+
+#[test]
 fn wrong_calls_and_bad_inputs_are_told_from_a_regression() {
     let scratch = with_inputs();
     for (words, status, cause) in [

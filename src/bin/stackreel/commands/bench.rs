@@ -160,7 +160,7 @@ pub fn run(mut args: BenchArgs) -> Result<ExitCode> {
         args.comparison.view.get_or_insert(View::ALLOCS.into());
     }
     let files = args.comparison.files(&[])?;
-    let comparison = args.comparison.comparison(&args.base, &args.new);
+    let comparison = args.comparison.comparison(&args.base, &args.new, args.filters.filter()?.is_some());
     let mut bench = match args.runs {
         Some(runs) => Bench::with_runs(comparison, runs.get()),
         None => Bench::until_sure(comparison, args.max_runs.get()),

@@ -48,11 +48,15 @@ pub fn run(args: DiffArgs) -> Result<ExitCode> {
     }
     let sides = [runs(&args.base)?, runs(&args.new)?];
     let files = args.comparison.files(&sides.iter().flatten().map(PathBuf::as_path).collect::<Vec<_>>())?;
-    let (filter, warnings) = (args.filters.filter()?.unwrap_or_default(), terminal::Warnings::default());
+    let (filter, warnings) = (args.filters.filter()?, terminal::Warnings::default());
     run::survive_file_size_limit()?;
     let start = |path: &PathBuf| -> Result<Profiler> {
         let builder = Profiler::builder(input::open(&[path])?).resolver(args.processing.resolver()?.0);
-        Ok(args.processing.configure(builder, filter.clone()).sink(warnings.clone()).start()?)
+        Ok(args
+            .processing
+            .configure(builder, filter.clone().unwrap_or_default())
+            .sink(warnings.clone())
+            .start()?)
     };
     // A run of each side is read at a time.
     let mut profiles: [Vec<Profile>; 2] = Default::default();
@@ -62,6 +66,7 @@ pub fn run(args: DiffArgs) -> Result<ExitCode> {
             profiles.extend(profiler?.map(Profiler::wait).transpose()?);
         }
     }
-    let comparison = args.comparison.comparison(&input::name(&args.base), &input::name(&args.new));
+    let comparison =
+        args.comparison.comparison(&input::name(&args.base), &input::name(&args.new), filter.is_some());
     Ok(args.comparison.report(&comparison.run_many(&profiles[0], &profiles[1])?, &files))
 }

@@ -28,7 +28,7 @@ pub struct ComparisonFlags {
     normalize: bool,
     /// Write here too; repeats. The ending picks the format: .txt, .md, .json, .svg, .html. With -,
     /// it replaces the table on standard output
-    #[arg(short, long, value_name = "PATH")]
+    #[arg(short, long, value_name = "PATH", value_parser = values::output_path())]
     output: Vec<PathBuf>,
     /// The format for standard output, or for a path with no known ending: one of those endings
     #[arg(long, value_name = "NAME", value_parser = format)]
@@ -73,11 +73,11 @@ impl ComparisonFlags {
     }
 
     /// The comparison of the two sides that have these names.
-    pub fn comparison(&self, base: &str, new: &str) -> Comparison {
+    pub fn comparison(&self, base: &str, new: &str, is_filtered: bool) -> Comparison {
         let formats = self.output.iter().filter_map(|path| DiffFormat::of_path(path));
         let has_page = formats.chain(self.format).any(|format| format == DiffFormat::Page);
         let comparison = Comparison::new().select(selection(&self.view, &self.value)).names(base, new);
-        let comparison = comparison.normalize(self.normalize).all_views(has_page);
+        let comparison = comparison.normalize(self.normalize).all_views(has_page).filtered(is_filtered);
         self.fail_above.into_iter().fold(comparison, Comparison::fail_above)
     }
 
