@@ -56,7 +56,10 @@ impl Unnamed {
         const SEEK: &str = "give --symbol-path or --debuginfod-url";
         match self {
             Self::NotRecorded => ("the recording has no name for it", ""),
-            Self::Unmapped => ("outside every known mapping", ""),
+            Self::Unmapped => (
+                "outside every known mapping",
+                "if `perf record -g` made this, use `--call-graph dwarf` instead",
+            ),
             Self::NoFile => ("the file is missing or is another build", SEEK),
             Self::Stripped => {
                 ("stripped", "install its debug package, or give --symbol-path or --debuginfod-url")
