@@ -133,8 +133,10 @@ fn go_tool_pprof_shows_functions_lines_mappings_tags_and_labels() {
 fn a_descriptor_is_added_to_and_a_dangling_link_is_followed() {
     let scratch = Scratch::new();
     scratch.write("in.folded", "a;b 1\n");
-    scratch.shell("echo first >log; $0 replay in.folded --format folded -o /dev/stdout >>log").ok();
+    scratch.shell("echo first >log; $0 replay in.folded --format folded -o /dev/fd/3 3>>log").ok();
     assert_eq!(scratch.read("log"), b"first\na;b 1\n");
+    scratch.shell("{ $0 replay in.folded --format folded -o /dev/stdout; echo last; } >log").ok();
+    assert_eq!(scratch.read("log"), b"a;b 1\nlast\n");
     scratch.shell("ln -s target link.folded; $0 replay in.folded -o link.folded").ok();
     assert_eq!(scratch.read("target"), b"a;b 1\n");
 }

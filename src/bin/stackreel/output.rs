@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use stackreel::pipeline::{Selection, Sink};
-use stackreel::sinks::{FileSink, Format, FunctionReport, Layout, Page, Top};
+use stackreel::sinks::{FileSink, Format, FunctionReport, Layout, MetricsFormat, Page, Top};
 use stackreel::{CodeFiles, SourceFiles};
 
 use crate::error::UsageError;
@@ -59,6 +59,15 @@ impl Output {
     /// Whether it prints rows during the run. Such a run ends when the reader closes the pipe.
     pub fn streams_rows(&self) -> bool {
         self.lists_calls() && self.is_standard_output()
+    }
+
+    /// Whether it goes to standard output in a format that other lines there would damage. Tables are for people,
+    /// and the rows of calls are printed among the command's own lines, as strace does.
+    pub fn needs_standard_output_alone(&self) -> bool {
+        use {Format::*, MetricsFormat::*};
+        let may_share =
+            matches!(self.format, Top | Stacks | Metrics(Text | TextByProcess) | CallsCsv | CallsJson);
+        self.is_standard_output() && !may_share
     }
 
     /// Whether writing it would replace the file at `path`.

@@ -186,6 +186,15 @@ fn a_terminal_gets_a_progress_line_and_a_pipe_does_not() {
 }
 
 #[test]
+fn what_a_command_prints_stays_out_of_a_profile_on_standard_output() {
+    if can_sample() {
+        let scratch = Scratch::new();
+        scratch.shell("$0 record -o - --format pprof -- echo printed >out.pb.gz").ends(0, "printed\n");
+        scratch.stackreel("replay out.pb.gz").ok();
+    }
+}
+
+#[test]
 fn the_status_of_a_command_is_known_although_sigchld_was_ignored() {
     if can_sample() {
         Scratch::new()

@@ -17,7 +17,7 @@ pub struct OutputFlags {
     /// Write here; repeats. The ending picks the format: .html (a page), .reel (a capture), .pb.gz or
     /// .pprof, .folded, .svg, .txt, .stacks, .data (perf.data), .jsonl, .csv or .parquet (system calls),
     /// .speedscope.json, .firefox.json. {view} makes a file for each view, and - is standard output
-    #[arg(short, long, value_name = "PATH")]
+    #[arg(short, long, value_name = "PATH", value_parser = values::output_path())]
     pub output: Vec<PathBuf>,
     /// The format for -o -, or for a path with no known ending: one of those endings
     #[arg(long, value_name = "NAME", value_parser = values::format)]

@@ -43,6 +43,13 @@ impl Subject {
         })
     }
 
+    /// Sends what the command prints to standard error, as perf does.
+    pub fn divert_standard_output(&mut self) {
+        if let Self::Launch(command) | Self::AttachDuring(_, command) = self {
+            command.stdout(io::stderr());
+        }
+    }
+
     pub fn start(self, live: &Live) -> Result<(LiveSource, Supervisor)> {
         let (source, child) = match self {
             Self::Attach(target) => (live.attach(target)?, None),

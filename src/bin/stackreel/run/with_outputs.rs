@@ -104,9 +104,14 @@ impl<'a> Run<'a> {
         // Mistakes in the outputs are found before the target is touched.
         let program = command.first().and_then(|program| Path::new(program).file_name());
         let run = prepare(&program.unwrap_or_default().to_string_lossy())?;
+        let takes_standard_output = run.outputs.iter().any(Output::needs_standard_output_alone);
         // The name of a running target is known only after attaching, so its outputs are prepared again.
         let run = attached.is_none().then_some(run);
-        let (source, supervisor) = Subject::new(command, user, attached)?.start(live)?;
+        let mut subject = Subject::new(command, user, attached)?;
+        if takes_standard_output {
+            subject.divert_standard_output();
+        }
+        let (source, supervisor) = subject.start(live)?;
         let run = run.map_or_else(|| prepare(source.subject()), Ok)?;
         run.run(source, supervisor, "recording (Ctrl-C to finish)")
     }
