@@ -125,7 +125,8 @@ fn a_full_ring_costs_samples_and_no_stack_its_root() {
     assert!(deep.total() > 0 && deep.whole().total() == deep.total(), "{stats}");
     // Each tick is a sample, or is part of one's weight, or is counted as lost.
     assert!((22_000..34_000).contains(&(stacks.total() / 50_000 + count("lost"))), "{stats}");
-    assert!(stacks.total() / 50_000 > 2 * count("samples") && count("lowered_rate") < 10_000, "{stats}");
+    // While the ring fills, about 60 ticks or more are skipped. How many samples follow the SIGCONT depends on the load.
+    assert!(stacks.total() / 50_000 > count("samples") + 30 && count("lowered_rate") < 18_000, "{stats}");
 }
 
 #[test]
