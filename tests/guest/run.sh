@@ -54,7 +54,8 @@ if [ -e "$machine/abandoned" ]; then
 fi
 await 1
 before=$(times_ready)
-(cd "$root" && tar -c --owner 0 --group 0 -- *) >"$scratch/archive"
+# The guest's clock may lag. A library with the host's time could then seem to be written while a program maps it.
+(cd "$root" && tar -c --owner 0 --group 0 --mtime 2000-01-01 -- *) >"$scratch/archive"
 cat "$scratch/archive" 1<>"$machine/disk"
 echo $(($(wc -c <"$scratch/archive") / 1048576 + 1)) 1<>"$machine/requests"
 await $((before + 1))
