@@ -10,7 +10,7 @@ use super::{AddressSpace, Change, Labels, Mapping, Task, TaskEvent, Time};
 
 /// How long a thread is remembered after its exit. The kernel reports the exit before the thread
 /// has given back its memory, which takes seconds for a very large process.
-const GRACE_NANOSECONDS: u64 = 10_000_000_000;
+pub(super) const GRACE_NANOSECONDS: u64 = 10_000_000_000;
 
 #[derive(Clone, Default)]
 struct Thread {

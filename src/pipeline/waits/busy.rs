@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
+use crate::pipeline::processes::GRACE_NANOSECONDS;
 use crate::pipeline::{Change, RawSample, Task, TaskEvent, Time, View};
 
 /// Whether `other` nanoseconds are negligible beside `idle` ones: 1%, or what a thread takes to start and to end.
@@ -11,9 +12,6 @@ pub(crate) fn is_negligible(other: u64, idle: u64) -> bool {
     const START_AND_END: u64 = 20_000_000;
     other <= (idle / 100).max(START_AND_END.min(idle / 10))
 }
-
-/// How long after a thread's end its samples may still come.
-const LATE_NANOSECONDS: u64 = 10_000_000_000;
 
 #[derive(Default)]
 struct Life {
@@ -77,7 +75,7 @@ impl BusyThreads {
 
     /// Of the threads that ended long before `now`, keeps only which were busy.
     pub(crate) fn expire(&mut self, now: Time) {
-        let is_over = |ended: Time| now.0.saturating_sub(ended.0) > LATE_NANOSECONDS;
+        let is_over = |ended: Time| now.0.saturating_sub(ended.0) > GRACE_NANOSECONDS;
         let over = self.lives.extract_if(|_, life| life.ended.is_some_and(is_over));
         self.of_ended.extend(over.filter(|(_, life)| life.is_busy(self.traced)).map(|(task, _)| task));
     }
