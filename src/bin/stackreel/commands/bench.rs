@@ -12,7 +12,7 @@ use itertools::Itertools;
 use rustix::process::Rlimit;
 use stackreel::diff::{Bench, Diff, Side, Usage, UsageChange};
 use stackreel::measure;
-use stackreel::pipeline::View;
+use stackreel::pipeline::{Filter, View};
 
 use crate::flags::values::{self, TimeLimit};
 use crate::flags::{ComparisonFlags, FilterFlags, ModeFlags, ProcessingFlags, SamplingFlags};
@@ -104,11 +104,8 @@ impl BenchArgs {
     }
 
     /// Makes the runs, until `bench` has enough or a limit is reached.
-    fn measure(&self, bench: &mut Bench) -> Result<()> {
-        let (live, filter) = (
-            self.sampling.live(&self.modes, &self.processing, true),
-            self.filters.filter()?.unwrap_or_default(),
-        );
+    fn measure(&self, bench: &mut Bench, filter: &Filter) -> Result<()> {
+        let live = self.sampling.live(&self.modes, &self.processing, true);
         if live.views().is_empty() {
             bail_usage!("--pmu gives no functions to compare; add a mode such as --profile");
         }
@@ -160,12 +157,13 @@ pub fn run(mut args: BenchArgs) -> Result<ExitCode> {
         args.comparison.view.get_or_insert(View::ALLOCS.into());
     }
     let files = args.comparison.files(&[])?;
-    let comparison = args.comparison.comparison(&args.base, &args.new, args.filters.filter()?.is_some());
+    let filter = args.filters.filter()?;
+    let comparison = args.comparison.comparison(&args.base, &args.new, filter.is_some());
     let mut bench = match args.runs {
         Some(runs) => Bench::with_runs(comparison, runs.get()),
         None => Bench::until_sure(comparison, args.max_runs.get()),
     };
-    let measured = args.measure(&mut bench);
+    let measured = args.measure(&mut bench, &filter.unwrap_or_default());
     terminal::clear_progress();
     measured?;
     let diff = bench.finish()?;
