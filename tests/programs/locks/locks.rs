@@ -27,10 +27,16 @@ fn hold() -> Vec<std::thread::JoinHandle<u64>> {
         || *LOT_MUTEX.lock(),
         || *LOT_RWLOCK.write(),
     ];
-    let waiters = locks.map(|lock| spawn(move || wait_for(lock)));
-    while ARRIVED.load(Ordering::SeqCst) < waiters.len() {
-        sleep(Duration::from_millis(1));
-    }
+    // One at a time, since the value that a reader waits on depends on whether a writer came before it.
+    let waiters = locks.map(|lock| {
+        let earlier = ARRIVED.load(Ordering::SeqCst);
+        let waiter = spawn(move || wait_for(lock));
+        while ARRIVED.load(Ordering::SeqCst) == earlier {
+            sleep(Duration::from_millis(1));
+        }
+        sleep(Duration::from_millis(5));
+        waiter
+    });
     sleep(Duration::from_millis(400));
     waiters.into()
 }
