@@ -20,7 +20,7 @@ pub const MAX_ORIGINS: usize = 32_768;
 
 /// Names a thread and a set of labels within a [`Catalog`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct OriginId(u32);
+pub struct OriginId(pub(crate) u32);
 
 /// The meaning of the ids in one recording's [`SymbolizedSample`](super::SymbolizedSample)s.
 #[derive(Default)]

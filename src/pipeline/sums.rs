@@ -1,30 +1,26 @@
 //! The standard aggregator.
 
-use indexmap::IndexMap;
-use rustc_hash::FxBuildHasher;
-
-use super::{Aggregator, Catalog, OriginId, StackId, SymbolizedSample, Values, ViewId};
+use super::{Aggregator, Catalog, OriginId, PackedSums, StackId, Sum, SymbolizedSample, ViewId};
 
 /// Adds up the samples that have the same view, thread, labels and stack.
 #[derive(Debug, Default)]
 pub struct Sums {
-    sums: IndexMap<(ViewId, OriginId, StackId), (u64, Values), FxBuildHasher>,
+    sums: PackedSums<3>,
 }
 
 impl Aggregator for Sums {
     fn add(&mut self, sample: SymbolizedSample, _: &Catalog) {
-        let (count, values) = self.sums.entry((sample.view, sample.origin, sample.stack)).or_default();
-        *count = count.saturating_add(sample.count);
-        values.add(&sample.values);
+        let key = [sample.view.0, sample.origin.0, sample.stack.index() as u32];
+        self.sums.add(key, sample.count, &sample.values);
     }
 
     fn sums(&self) -> Box<dyn Iterator<Item = SymbolizedSample> + '_> {
-        Box::new(self.sums.iter().map(|(&(view, origin, stack), (count, values))| SymbolizedSample {
-            view,
-            origin,
-            stack,
-            count: *count,
-            values: values.clone(),
+        Box::new(self.sums.iter().map(|Sum { key: [view, origin, stack], count, values }| SymbolizedSample {
+            view: ViewId(view),
+            origin: OriginId(origin),
+            stack: StackId::at(stack as usize),
+            count,
+            values: values[..].into(),
         }))
     }
 

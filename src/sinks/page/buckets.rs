@@ -1,13 +1,12 @@
 //! When samples were taken, in buckets that widen, so that a run of any length takes bounded memory.
 
-use indexmap::IndexMap;
-use rustc_hash::FxBuildHasher;
+use itertools::Itertools;
 use smart_default::SmartDefault;
 
 use super::memory::{held_cells, untimed_values};
 use crate::pipeline::{
-    Accumulation, BUCKETS, Event, FIRST_BUCKET_WIDTH, IN_USE, OriginId, Profile, Run, StackId, Table, Time,
-    UnwoundSample, Values, ViewId,
+    Accumulation, BUCKETS, Event, FIRST_BUCKET_WIDTH, IN_USE, OriginId, PackedSums, Profile, Run, StackId,
+    Sum, Table, Time, UnwoundSample, Values, ViewId,
 };
 
 /// The bucket of what has no time. It lies past every range.
@@ -15,10 +14,10 @@ const NO_TIME: u32 = 1 << 20;
 /// Buckets are also widened once there are this many cells, plus two for each series.
 const SPARE_CELLS: usize = 1 << 19;
 
-/// The sum of one series' samples in one bucket.
+/// The sum of one row's samples in one bucket.
 #[derive(Clone)]
 pub(super) struct Cell {
-    /// The number of its series while samples come, and of its row in a [`Timing`].
+    /// The number of its row.
     pub owner: u32,
     pub bucket: u32,
     pub count: u64,
@@ -32,17 +31,19 @@ impl Cell {
     }
 }
 
-/// The samples that will be one row: their recording, view, origin and stack.
-type Series = (u32, ViewId, OriginId, StackId);
+/// A cell's key is its series and then its bucket. A series is the samples that will be one row: those of one recording,
+/// view, origin and stack.
+type Cells = PackedSums<5>;
+const BUCKET: usize = 4;
 
 #[derive(Clone, SmartDefault)]
 pub(in crate::sinks) struct Buckets {
     /// In nanoseconds.
     #[default(FIRST_BUCKET_WIDTH)]
     width: u64,
-    /// Each series, with the index of its latest cell.
-    series: IndexMap<Series, usize, FxBuildHasher>,
-    cells: Vec<Cell>,
+    cells: Cells,
+    /// How many series there were when they were last counted.
+    series: usize,
     /// For each recording, whether its samples have times. In converted files all are at the start.
     is_timed: Vec<bool>,
     /// Whether the open recording is of a format with no times, whose samples need not be looked at.
@@ -83,9 +84,8 @@ impl Buckets {
         }
         *is_timed |= raw.time > self.start.0;
         let end = self.reach(raw.time);
-        let entry = self.series.entry((self.is_timed.len() as u32 - 1, raw.view, origin, stack));
-        let owner = entry.index() as u32;
-        entry.or_insert(usize::MAX);
+        let recording = self.is_timed.len() as u32 - 1;
+        let key = |bucket: u64| [recording, raw.view.0, origin.0, stack.index() as u32, bucket as u32];
 
         let (column, mut values) = (view.default_value, raw.values.clone());
         if view.is_of_heap() && values.len() > IN_USE {
@@ -102,18 +102,27 @@ impl Buckets {
                 let elapsed = u128::from((bucket + 1) * self.width - begin);
                 let due = (u128::from(time) * elapsed / u128::from(end - begin)) as i64;
                 part[column] = due - std::mem::replace(&mut given, due);
-                self.add(Cell { owner, bucket: bucket as u32, count: 0, values: part[..].into() });
+                self.cells.add(key(bucket), 0, &part);
             }
             part[column] = -given;
             values.add(&part);
         }
-        self.add(Cell { owner, bucket: (end / self.width) as u32, count: raw.count, values });
+        self.cells.add(key(end / self.width), raw.count, &values);
+        if self.cells.most_keys() > self.most_cells() {
+            self.make_room();
+        }
+    }
 
-        let most = SPARE_CELLS + 2 * self.series.len();
-        if self.cells.len() > most {
-            while self.cells.len() > most / 4 * 3 && self.width < u64::MAX {
-                self.widen();
-            }
+    fn most_cells(&self) -> usize {
+        SPARE_CELLS + 2 * self.series
+    }
+
+    /// Widens the buckets until a quarter of the room for cells is free.
+    fn make_room(&mut self) {
+        self.cells = Cells::of_sorted(self.cells.iter());
+        self.series = self.cells.iter().dedup_by(|a, b| a.key[..BUCKET] == b.key[..BUCKET]).count();
+        while self.cells.most_keys() > self.most_cells() / 4 * 3 && self.width < u64::MAX {
+            self.widen();
         }
     }
 
@@ -132,24 +141,9 @@ impl Buckets {
         at
     }
 
-    fn add(&mut self, cell: Cell) {
-        let latest = &mut self.series[cell.owner as usize];
-        match self.cells.get_mut(*latest) {
-            Some(known) if known.bucket == cell.bucket => known.add(&cell),
-            _ => {
-                *latest = self.cells.len();
-                self.cells.push(cell);
-            }
-        }
-    }
-
     fn widen(&mut self) {
         self.width = self.width.saturating_mul(2);
-        self.cells.iter_mut().for_each(|cell| cell.bucket /= 2);
-        join(&mut self.cells);
-        for (place, cell) in self.cells.iter().enumerate() {
-            self.series[cell.owner as usize] = place;
-        }
+        self.cells = Cells::of_sorted(self.cells.iter().update(|cell| cell.key[BUCKET] /= 2));
     }
 
     /// The timeline of the samples that this has seen, and of the memory that `profile` still holds.
@@ -158,16 +152,14 @@ impl Buckets {
         let width = self.width.max(history.map_or(0, |it| it.width));
         let length = self.length.max(history.map_or(0, |it| it.length));
         let mut find = profile.row_finder();
-        let row_of = |&(recording, view, origin, stack): &Series| {
-            let recording = recording as usize;
-            find(recording, view, origin, stack).filter(|_| self.is_timed[recording])
-        };
-        let rows: Vec<_> = self.series.keys().map(row_of).collect();
         let mut tables: Vec<Vec<Cell>> = profile.tables().iter().map(|_| Vec::new()).collect();
-        for cell in &self.cells {
-            if let Some((table, row)) = rows[cell.owner as usize] {
-                let bucket = (u64::from(cell.bucket) * self.width / width) as u32;
-                tables[table].push(Cell { owner: row as u32, bucket, values: cell.values.clone(), ..*cell });
+        for Sum { key: [recording, view, origin, stack, bucket], count, values } in self.cells.iter() {
+            let (recording, stack) = (recording as usize, StackId::at(stack as usize));
+            if self.is_timed[recording]
+                && let Some((table, row)) = find(recording, ViewId(view), OriginId(origin), stack)
+            {
+                let bucket = (u64::from(bucket) * self.width / width) as u32;
+                tables[table].push(Cell { owner: row as u32, bucket, count, values: values[..].into() });
             }
         }
         for (table, cell) in history.into_iter().flat_map(|it| held_cells(profile, it, width)) {

@@ -1,14 +1,13 @@
-//! The sums of file calls by thread, stack, operation and paths. An entry takes only some 50 bytes, since
+//! The sums of file calls by thread, stack, operation and paths. An entry takes only some 20 bytes, since
 //! a walk of a large directory tree makes hundreds of thousands.
 
 use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
-use hashbrown::HashTable;
 use indexmap::IndexSet;
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use crate::pipeline::Origin;
+use crate::pipeline::{Origin, PackedSums, Sum};
 
 /// How many distinct paths a profile keeps apart. Later ones count under `FOLDER/[other]`, and once
 /// there is an eighth more of those, under `[other]`.
@@ -33,11 +32,17 @@ pub(super) struct Operation {
 }
 
 /// Numbers of a context, an operation and two paths.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Key {
     pub paths: [u32; 2],
     pub operation: u32,
     pub context: u32,
+}
+
+impl Key {
+    fn numbers(self) -> [u32; 4] {
+        [self.paths[0], self.paths[1], self.operation, self.context]
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,9 +52,10 @@ pub(super) struct Entry {
     pub values: [i64; 4],
 }
 
-impl Entry {
-    fn add(&mut self, values: [i64; 4]) {
-        self.values = std::array::from_fn(|index| self.values[index].saturating_add(values[index]));
+impl From<Sum<4>> for Entry {
+    fn from(Sum { key: [first, second, operation, context], values, .. }: Sum<4>) -> Self {
+        let key = Key { paths: [first, second], operation, context };
+        Self { key, values: std::array::from_fn(|index| values[index]) }
     }
 }
 
@@ -57,10 +63,10 @@ impl Entry {
 pub(super) struct CallTable {
     pub paths: IndexSet<Arc<str>, FxBuildHasher>,
     pub operations: IndexSet<Operation, FxBuildHasher>,
-    pub entries: Vec<Entry>,
-    /// The positions of entries by their keys. It is emptied by `sort`, so later calls get entries of their own.
+    entries: PackedSums<4>,
+    /// The hashes of the keys that count toward the limit. A key that shares one with another is merely let in.
     #[partial_eq(skip)]
-    index: HashTable<u32>,
+    admitted: FxHashSet<u32>,
     #[partial_eq(skip)]
     path_bytes: usize,
     /// How many calls count under another path than their own.
@@ -87,7 +93,7 @@ impl CallTable {
         let fits = |used: usize, most: usize| used < most / 8 * eighths;
         fits(self.paths.len(), MAX_PATHS)
             && fits(self.path_bytes, MAX_PATH_BYTES)
-            && fits(self.entries.len(), MAX_ENTRIES)
+            && fits(self.admitted.len(), MAX_ENTRIES)
     }
 
     /// Adds `values` under `key` with these `paths`. Returns `false` if that needs room and there is none.
@@ -102,19 +108,29 @@ impl CallTable {
         let [Some(first), Some(second)] = paths.map(|path| path.map_or(Some(NO_PATH), &mut number)) else {
             return false;
         };
-        let key = Key { paths: [first, second], ..key };
-        let (hash, entries) = (FxBuildHasher.hash_one(key), &mut self.entries);
-        match self.index.find(hash, |position| entries[*position as usize].key == key) {
-            Some(position) => entries[*position as usize].add(values),
-            // A path that is already known may use the spare eighth, so that it keeps its name.
-            None if !has_room && entries.len() >= MAX_ENTRIES / 8 * 9 => return false,
-            None => {
-                entries.push(Entry { key, values });
-                let hash_at = |position: &u32| FxBuildHasher.hash_one(entries[*position as usize].key);
-                self.index.insert_unique(hash, entries.len() as u32 - 1, hash_at);
-            }
+        let key = Key { paths: [first, second], ..key }.numbers();
+        let hash = FxBuildHasher.hash_one(key) as u32;
+        // A path that is already known may use the spare eighth, so that it keeps its name.
+        if self.admitted.len() < MAX_ENTRIES / 8 * 9 {
+            self.admitted.insert(hash);
+        } else if !has_room && !self.admitted.contains(&hash) {
+            return false;
         }
+        self.entries.add(key, 0, &values);
         true
+    }
+
+    /// In the order of their paths' numbers.
+    pub(super) fn entries(&self) -> impl Iterator<Item = Entry> + use<> {
+        self.entries.iter().map(Entry::from)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.most_keys() == 0
+    }
+
+    pub(super) fn retain(&mut self, keeps: impl Fn(&Entry) -> bool) {
+        self.entries = PackedSums::of_sorted(self.entries.iter().filter(|sum| keeps(&sum.clone().into())));
     }
 
     pub(super) fn path(&self, number: u32) -> Option<&Arc<str>> {
@@ -123,19 +139,17 @@ impl CallTable {
 
     /// Numbers everything by content, given the new number of each context.
     pub(super) fn sort(&mut self, contexts: &[u32]) {
-        self.index = HashTable::new();
+        self.admitted = FxHashSet::default();
         let (paths, operations) = (sort(&mut self.paths), sort(&mut self.operations));
-        for Entry { key, .. } in &mut self.entries {
-            *key = Key {
+        for Entry { key, values } in std::mem::take(&mut self.entries).iter().map(Entry::from) {
+            let key = Key {
                 paths: key.paths.map(|it| paths.get(it as usize).copied().unwrap_or(NO_PATH)),
                 operation: operations[key.operation as usize],
                 context: contexts[key.context as usize],
             };
+            self.entries.add(key.numbers(), 0, &values);
         }
-        self.entries.sort_unstable_by_key(|entry| entry.key);
-        self.entries.dedup_by(|later, earlier| {
-            (later.key == earlier.key).then(|| earlier.add(later.values)).is_some()
-        });
+        self.entries = PackedSums::of_sorted(self.entries.iter());
     }
 }
 

@@ -72,7 +72,7 @@ impl FileSums {
 impl Files {
     /// Whether there were no file calls.
     pub fn is_empty(&self) -> bool {
-        self.table.entries.is_empty()
+        self.table.is_empty()
     }
 
     /// How many calls are in the sums but were not listed one by one, in a recording that was to do so.
@@ -99,7 +99,7 @@ impl Files {
             *self = other;
         } else if !other.is_empty() {
             let (first, table) = (self.contexts.len() as u32, Arc::make_mut(&mut self.table));
-            for entry in &other.table.entries {
+            for entry in other.table.entries() {
                 let operation = other.table.operations[entry.key.operation as usize].clone();
                 let paths = entry.key.paths.map(|it| other.table.path(it));
                 table.add(first + entry.key.context, operation, paths, entry.values);
@@ -122,6 +122,6 @@ impl Files {
     }
 
     pub(super) fn retain(&mut self, keeps: impl Fn(StackId) -> bool) {
-        Arc::make_mut(&mut self.table).entries.retain(|it| keeps(self.contexts[it.key.context as usize].1));
+        Arc::make_mut(&mut self.table).retain(|it| keeps(self.contexts[it.key.context as usize].1));
     }
 }

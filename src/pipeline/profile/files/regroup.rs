@@ -58,9 +58,9 @@ impl Profile {
         };
         let mut table = TableBuilder::new(view.clone());
         table.lost = *lost;
-        for entry in &self.files.table.entries {
+        for entry in self.files.table.entries() {
             let values = &entry.values[..view.values.len().min(4)];
-            table.add_row((0, regrouping.stack_of(entry)), entry.values[0].unsigned_abs(), values);
+            table.add_row((0, regrouping.stack_of(&entry)), entry.values[0].unsigned_abs(), values);
         }
         let mut builder = regrouping.builder;
         (builder.about, builder.binaries) = (self.about.clone(), self.binaries.clone());

@@ -83,8 +83,8 @@ impl Files {
         };
 
         let mut totals = FxHashMap::<Group, i64>::default();
-        for entry in &table.entries {
-            for group in groups(entry) {
+        for entry in table.entries() {
+            for group in groups(&entry) {
                 let total = totals.entry(group).or_default();
                 *total = total.saturating_add(entry.values[rank as usize]);
             }
@@ -93,8 +93,9 @@ impl Files {
         let order: Vec<_> = order.take(rows).collect();
 
         let mut members: FxHashMap<_, _> = order.iter().map(|(_, group)| (*group, Vec::new())).collect();
-        for entry in &table.entries {
-            groups(entry).for_each(|group| members.get_mut(&group).into_iter().for_each(|it| it.push(entry)));
+        for entry in table.entries() {
+            groups(&entry)
+                .for_each(|group| members.get_mut(&group).into_iter().for_each(|it| it.push(entry)));
         }
         let summaries = order.into_iter().map(|(_, group @ (path, call))| FileSummary {
             path: table.path(path).cloned(),
@@ -107,11 +108,11 @@ impl Files {
     /// Who used each file: its path, a thread, a stack, and their values in the view `io`. The stack is empty
     /// if it was taken at a call on another file.
     pub(crate) fn uses(&self) -> impl Iterator<Item = (Option<&str>, &Origin, StackId, [i64; 4])> {
-        self.table.entries.iter().flat_map(|entry| {
+        self.table.entries().flat_map(|entry| {
             let (origin, stack) = &self.contexts[entry.key.context as usize];
             let is_borrowed = self.table.operations[entry.key.operation as usize].has_borrowed_stack;
             let stack = if is_borrowed { StackId::EMPTY } else { *stack };
-            let (first, second) = self.files_of(entry);
+            let (first, second) = self.files_of(&entry);
             let paths = [first].into_iter().chain(second).map(|path| self.table.path(path).map(|it| &**it));
             paths.map(move |path| (path, &**origin, stack, entry.values))
         })
@@ -125,7 +126,7 @@ impl Files {
     }
 
     /// An entry's calls are of one class of duration, so their mean stands for each.
-    fn summarize(&self, entries: &[&Entry]) -> FileSummary {
+    fn summarize(&self, entries: &[Entry]) -> FileSummary {
         let value = |entry: &Entry, index: usize| entry.values[index].max(0) as u64;
         let mean = |entry: &Entry| value(entry, 1) / value(entry, 0).max(1);
         let sum =
