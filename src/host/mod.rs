@@ -31,7 +31,7 @@ pub(crate) use confined::Confinement;
 pub(crate) use file::{FileIdentity, HeldFile, Located, descriptor_path};
 #[cfg(feature = "debuginfod")]
 pub(crate) use finder::{Artifact, Fetcher};
-pub(crate) use folders::{make_folders, open_folder};
+pub(crate) use folders::{MAX_LINKS, OutputFolder, make_folders, open_folder};
 pub(crate) use jit::JitFile;
 #[cfg(feature = "live")]
 pub(crate) use local_symbols::LocalSymbols;

@@ -15,7 +15,7 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::{Mode, OFlags};
 use tempfile::TempDir;
 
-use crate::host::{descriptor_path, make_folders, open_folder};
+use crate::host::{OutputFolder, descriptor_path, make_folders, open_folder};
 
 /// What a report's name begins with while it is written.
 const DRAFT: &str = ".stackreel";
@@ -38,6 +38,8 @@ pub(super) struct Draft<'a> {
     /// All is done through this, since the folder's owner could put a link at the draft's path.
     handle: File,
     files: Vec<File>,
+    /// The path of `place` may lead through this, so it is dropped last.
+    parent: OutputFolder,
 }
 
 impl Folder {
@@ -45,8 +47,15 @@ impl Folder {
     /// working directory later.
     pub(super) fn prepare(&mut self) -> io::Result<()> {
         self.path = std::path::absolute(&self.path)?;
-        make_folders(&self.path, 0o777)?.iter().for_each(|made| self.set_owner(made));
-        Ok(rustix::fs::access(&self.path, rustix::fs::Access::WRITE_OK)?)
+        self.make().map(drop)
+    }
+
+    fn make(&self) -> io::Result<OutputFolder> {
+        let folder = OutputFolder::make(&self.path, |path| {
+            make_folders(path, 0o777).map(|made| made.iter().for_each(|it| self.set_owner(it)))
+        })?;
+        rustix::fs::access(folder.path(), rustix::fs::Access::WRITE_OK)?;
+        Ok(folder)
     }
 
     /// Some file systems have no owners, and the report matters more than whose it is.
@@ -58,23 +67,21 @@ impl Folder {
 
     pub(super) fn draft(&self) -> io::Result<Draft<'_>> {
         // A cleanup job may have removed the folder since the watch began.
-        self.clone().prepare()?;
+        let parent = self.make()?;
         let mut builder = tempfile::Builder::new();
         let place =
-            builder.prefix(DRAFT).permissions(Permissions::from_mode(0o700)).tempdir_in(&self.path)?;
+            builder.prefix(DRAFT).permissions(Permissions::from_mode(0o700)).tempdir_in(parent.path())?;
         let handle = open_folder(place.path())?;
         if fs::read_dir(descriptor_path(&handle))?.next().is_some() {
             return Err(io::Error::other("another process has replaced the report's folder"));
         }
-        Ok(Draft { folder: self, place, handle, files: Vec::new() })
+        Ok(Draft { folder: self, place, handle, files: Vec::new(), parent })
     }
 
     /// Removes the oldest reports, but never `latest`, whatever the clock has done.
-    fn prune(&self, latest: &Path) -> io::Result<()> {
+    fn prune(&self, folder: &Path, latest: &Path) -> io::Result<()> {
         let mut reports = Vec::new();
-        for entry in
-            fs::read_dir(&self.path)?.flatten().filter(|it| it.file_type().is_ok_and(|it| it.is_dir()))
-        {
+        for entry in fs::read_dir(folder)?.flatten().filter(|it| it.file_type().is_ok_and(|it| it.is_dir())) {
             let (name, path) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
             let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
             if name.starts_with(DRAFT) && age().is_some_and(|age| age > MAX_DRAFT_AGE) {
@@ -109,12 +116,13 @@ impl Draft<'_> {
         self.files.iter().chain([&self.handle]).try_for_each(File::sync_data)?;
         self.folder.set_owner(&self.handle);
         let times = (0..).map(|later| time + Duration::from_millis(later));
-        let path = times.map(|time| self.folder.path.join(name(time))).find(|path| !path.exists());
-        let path = path.expect("not every name is taken");
+        let name = times.map(name).find(|name| !self.parent.path().join(name).exists());
+        let name = name.expect("not every name is taken");
+        let path = self.parent.path().join(&name);
         fs::rename(self.place.path(), &path)?;
         self.place.disable_cleanup(true);
-        let _ = self.folder.prune(&path);
-        Ok(path)
+        let _ = self.folder.prune(self.parent.path(), &path);
+        Ok(self.folder.path.join(name))
     }
 }
 
@@ -161,6 +169,19 @@ mod tests {
         std::os::unix::fs::symlink(&elsewhere, draft.place.path()).unwrap();
         draft.write(SUMMARY, |_| Ok(())).unwrap();
         assert_eq!([moved.as_path(), elsewhere.path()].map(|it| it.join(SUMMARY).exists()), [true, false]);
+    }
+
+    #[test]
+    fn no_link_is_followed_below_a_processs_root() {
+        let (scratch, elsewhere) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let inside =
+            PathBuf::from(format!("/proc/self/root{}", scratch.path().canonicalize().unwrap().display()));
+        let folder = Folder { path: inside.join("new/reports"), ..folder(&scratch) };
+        assert!(report(&folder, 1).join(SUMMARY).exists());
+        fs::remove_dir_all(inside.join("new")).unwrap();
+        std::os::unix::fs::symlink(&elsewhere, inside.join("new")).unwrap();
+        assert!(folder.draft().is_err());
+        assert_eq!(fs::read_dir(&elsewhere).unwrap().count(), 0);
     }
 
     #[test]

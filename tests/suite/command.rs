@@ -142,6 +142,34 @@ fn a_descriptor_is_added_to_and_a_dangling_link_is_followed() {
 }
 
 #[test]
+fn a_descriptor_keeps_its_one_position_whichever_flag_names_it() {
+    let scratch = Scratch::new();
+    scratch.write("in.folded", "a;b 1\n");
+    for (flags, number, part) in [
+        ("-o out.folded --stats-json /dev/stdout", 1, r#""lost": 0"#),
+        ("--format folded -o /dev/stderr", 2, "a;b 1\n"),
+        ("--format folded -o /dev/fd/3", 3, "a;b 1\n"),
+    ] {
+        let echo = |word| format!("echo {word} >&{number}");
+        let script = format!("{{ {}; $0 replay in.folded {flags}; {}; }}", echo("first"), echo("last"));
+        scratch.shell(&format!("{script} {number}>log")).ok();
+        let log = scratch.text("log");
+        assert!(log.starts_with("first\n") && log.contains(part) && log.ends_with("\nlast\n"), "{log}");
+    }
+}
+
+#[test]
+fn a_named_pipe_waits_for_its_reader_and_then_for_room() {
+    let scratch = Scratch::new();
+    let stacks = format!("{} 1\n", "a".repeat(200_000));
+    scratch.write("in.folded", &stacks);
+    scratch.shell("mkfifo out.folded").ok();
+    let mut replay = scratch.start_logging("replay in.folded -o out.folded");
+    eventually(|| scratch.text("log").contains("waiting for a reader of the pipe out.folded"));
+    assert!(scratch.text("out.folded") == stacks && replay.0.wait().unwrap().success());
+}
+
+#[test]
 fn a_capture_is_not_moved_onto_an_input() {
     let scratch = Scratch::new();
     scratch.write("run.reel.old", "a 1\n");

@@ -154,7 +154,7 @@ fn what_another_user_has_planted_at_an_output_leads_nowhere_else() {
         assert!(refusal.contains(name) && refusal.contains("another user's"), "{refusal}");
     }
     let through_proc = format!("/proc/self/root{}", path("to-roots").display());
-    assert!(OutputFile::new(through_proc).unwrap_err().to_string().contains("another user's link"));
+    assert!(OutputFile::new(through_proc).unwrap_err().to_string().contains("no link"));
     let profile = profile_of(recording("t", [named_sample(&["a"], 5)]));
     FileSink::new(path("to-theirs"), Format::Folded).unwrap().profile(&profile).unwrap();
     assert_eq!(std::fs::read(path("theirs")).unwrap(), b"t;a 5\n");
@@ -172,13 +172,13 @@ fn an_output_has_no_name_until_it_is_whole() {
 #[test]
 fn under_proc_only_a_descriptor_is_added_to() {
     let folder = tempfile::tempdir().unwrap();
-    let (file, pid) = (folder.path().join("file"), std::process::id());
+    let (file, pid) = (folder.path().canonicalize().unwrap().join("file"), std::process::id());
     let write = |path: &str| OutputFile::new(path).unwrap().write(|to| write!(to, "x")).unwrap();
     for _ in 0..2 {
         write(&format!("/proc/{pid}/root{}", file.display()));
         assert_eq!(std::fs::read(&file).unwrap(), b"x");
     }
-    let open = std::fs::File::open(&file).unwrap();
+    let open = std::fs::File::options().append(true).open(&file).unwrap();
     for holder in ["/dev", "/proc/self", "/proc/thread-self", &format!("/proc/{pid}/task/{pid}")] {
         write(&format!("{holder}/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&open)));
     }
@@ -198,4 +198,45 @@ fn another_users_pipe_under_dev_is_refused_unless_it_is_already_open() {
     let open = std::fs::File::options().read(true).write(true).open(&pipe).unwrap();
     OutputFile::new(format!("/dev/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&open))).unwrap();
     OutputFile::new("/dev/null").unwrap();
+}
+
+#[test]
+fn among_a_processs_files_not_even_our_own_link_is_followed() {
+    use std::os::unix::fs::symlink;
+    let (folder, host) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let real = folder.path().canonicalize().unwrap();
+    let inside = std::path::PathBuf::from(format!("/proc/{}/root{}", std::process::id(), real.display()));
+    symlink(host.path().join("file"), real.join("to-file")).unwrap();
+    symlink(host.path(), real.join("to-folder")).unwrap();
+    symlink("/dev/null", real.join("to-device")).unwrap();
+    symlink(&inside, real.join("entrance")).unwrap();
+    rustix::fs::mkfifoat(rustix::fs::CWD, real.join("pipe"), 0o666.into()).unwrap();
+    for start in [&inside, &real.join("entrance")] {
+        for name in ["to-file", "to-folder/file", "to-device", "pipe", "../file"] {
+            let refusal = OutputFile::new(start.join(name)).unwrap_err().to_string();
+            assert!(refusal.contains("no link"), "{refusal}");
+        }
+    }
+
+    // Nor is one that takes the folder's place while the file is written.
+    std::fs::create_dir(real.join("out")).unwrap();
+    let written = OutputFile::new(inside.join("out/file")).unwrap().write(|to| {
+        std::fs::rename(real.join("out"), real.join("moved"))?;
+        symlink(host.path(), real.join("out")).and_then(|()| write!(to, "x"))
+    });
+    written.unwrap();
+    assert_eq!(std::fs::read(real.join("moved/file")).unwrap(), b"x");
+    assert_eq!(std::fs::read_dir(&host).unwrap().count(), 0);
+}
+
+#[test]
+fn our_own_descriptor_may_be_a_socket_but_must_be_open_for_writing() {
+    use std::os::fd::AsRawFd;
+    let (near, far) = std::os::unix::net::UnixStream::pair().unwrap();
+    OutputFile::new(format!("/dev/fd/{}", near.as_raw_fd())).unwrap().write(|to| write!(to, "x")).unwrap();
+    near.shutdown(std::net::Shutdown::Write).unwrap();
+    assert_eq!(std::io::read_to_string(far).unwrap(), "x");
+    let input = std::fs::File::open("/dev/null").unwrap();
+    let refusal = OutputFile::new(format!("/dev/fd/{}", input.as_raw_fd())).unwrap_err().to_string();
+    assert!(refusal.contains("not open for writing"), "{refusal}");
 }

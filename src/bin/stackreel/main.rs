@@ -13,6 +13,7 @@ mod flags;
 mod input;
 #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
 mod name_service;
+mod named_pipe;
 mod output;
 mod run;
 mod stdio;

@@ -9,8 +9,8 @@ use stackreel::sinks::{FileSink, Format, FunctionReport, Layout, MetricsFormat, 
 use stackreel::{CodeFiles, SourceFiles};
 
 use crate::error::UsageError;
-use crate::stdio::{StandardOutput, is_standard};
-use crate::{sudo, terminal};
+use crate::stdio::{StandardOutput, is_standard, names_standard_output};
+use crate::{named_pipe, sudo, terminal};
 
 /// The columns of a table that are not a function's name: the figures, and a binary's name.
 const BESIDE_NAME: usize = 60;
@@ -67,7 +67,7 @@ impl Output {
         use {Format::*, MetricsFormat::*};
         let may_share =
             matches!(self.format, Top | Stacks | Metrics(Text | TextByProcess) | CallsCsv | CallsJson);
-        self.is_standard_output() && !may_share
+        (self.is_standard_output() || names_standard_output(&self.path)) && !may_share
     }
 
     /// Whether writing it would replace the file at `path`.
@@ -107,7 +107,8 @@ impl Output {
             });
         }
         let sink = FileSink::new(&self.path, self.format)?.select(self.selection.clone()).sources(read);
-        let sink = sink.layout(self.layout.unwrap_or_default());
+        let sink =
+            sink.layout(self.layout.unwrap_or_default()).while_waiting_for_reader(named_pipe::keep_waiting);
         let sink = self.code.clone().into_iter().fold(sink, FileSink::assembly);
         Ok(Box::new(match sudo::caller() {
             Some((user, group)) => sink.owner(user, group),

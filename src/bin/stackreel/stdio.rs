@@ -12,6 +12,11 @@ pub fn is_standard(path: &Path) -> bool {
     path == Path::new(STANDARD_STREAM)
 }
 
+/// Whether `path` is one of the system's names for standard output.
+pub fn names_standard_output(path: &Path) -> bool {
+    ["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].map(Path::new).contains(&path)
+}
+
 /// Standard output, on which a closed pipe is no error, since a reader such as `head` may exit early.
 pub struct StandardOutput;
 

@@ -1,6 +1,8 @@
 //! The sink that puts any format into a file, or into one for each view.
 
+mod destination;
 mod output_file;
+mod stream;
 mod stream_copy;
 
 use std::ffi::OsString;
@@ -8,6 +10,7 @@ use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -18,6 +21,7 @@ use crate::host::CodeFiles;
 use crate::pipeline::{Event, Profile, Selection, Sink, Table, UnwoundSample, View};
 pub use output_file::OutputFile;
 use output_file::{Unfinished, check, exists, is_stream, naming};
+use stream::ReaderWait;
 use stream_copy::StreamFile;
 
 /// In a path, it stands for each view's name in turn.
@@ -28,7 +32,8 @@ const ALL_VIEWS: &str = "all";
 ///
 /// The file appears whole or not at all. A capture is the exception: it is written in place, so
 /// that it survives a crash, and a file that is in its way is first renamed to end in `.old`.
-/// If the path holds `{view}`, each view gets a file. A pipe or a device is written to directly.
+/// If the path holds `{view}`, each view gets a file. A pipe, a device or a descriptor such as `/dev/stdout` is
+/// written to directly.
 ///
 /// For a format that lists samples, those of a long run wait in a nameless file in the same folder.
 pub struct FileSink {
@@ -37,6 +42,7 @@ pub struct FileSink {
     selection: Selection,
     layout: Layout,
     owner: Option<(u32, u32)>,
+    reader_wait: Option<ReaderWait>,
     /// For a format that is written as events come: its sink, which is made at the first event.
     streamed: Option<Box<dyn Sink>>,
     stream_file: Option<StreamFile>,
@@ -60,6 +66,7 @@ impl FileSink {
             selection: Selection::default(),
             layout: Layout::default(),
             owner: None,
+            reader_wait: None,
             streamed: None,
             stream_file: None,
             unfinished: None,
@@ -88,6 +95,13 @@ impl FileSink {
     #[must_use]
     pub fn owner(self, user: u32, group: u32) -> Self {
         Self { owner: Some((user, group)), ..self }
+    }
+
+    /// Calls `check` many times a second while the path is a named pipe that has no reader. It gets the path and the
+    /// time waited, which is zero the first time. If it fails, so does the sink. Without it, the wait has no end.
+    #[must_use]
+    pub fn while_waiting_for_reader(self, check: fn(&Path, Duration) -> io::Result<()>) -> Self {
+        Self { reader_wait: Some(check), ..self }
     }
 
     /// Gives a page its source text, as [`Page::sources`](super::Page::sources) does.
@@ -141,7 +155,7 @@ impl FileSink {
     }
 
     fn file_at(&self, path: PathBuf) -> OutputFile {
-        OutputFile { path, owner: self.owner }
+        OutputFile { path, owner: self.owner, reader_wait: self.reader_wait }
     }
 
     fn begin_stream(&mut self) -> io::Result<Box<dyn Sink>> {
@@ -216,6 +230,7 @@ impl Sink for FileSink {
         {
             return Err(io::ErrorKind::AlreadyExists.into());
         }
+        let destination = self.file_at(expand(&path, ALL_VIEWS));
         if let Some((stream, file)) = self.streamed.as_mut().zip(self.stream_file.as_ref()) {
             // Parquet is readable only with its footer, and takes no rows after that.
             if self.format == Format::CallsParquet {
@@ -223,13 +238,13 @@ impl Sink for FileSink {
             }
             // Any other streamed format takes nothing from a profile, and writes out what it has gathered.
             stream.profile(&Profile::default()).map_err(naming(&self.path))?;
-            let destination = OutputFile { path: expand(&path, ALL_VIEWS), owner: self.owner };
             return Ok(Some(Box::new(file.copy_to(destination, self.format).map_err(naming(&path))?)));
         }
         Ok(Some(Box::new(Self {
             selection: self.selection.clone(),
             layout: self.layout,
             owner: self.owner,
+            reader_wait: self.reader_wait,
             timeline: self.timeline.clone(),
             page: self.page.as_ref().map(PageInput::copy),
             ..Self::new(path, self.format)?

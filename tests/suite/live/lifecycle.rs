@@ -128,6 +128,24 @@ fn a_signal_to_the_recorder_reaches_its_command_after_the_outputs() {
 }
 
 #[test]
+fn a_signal_gives_up_the_pipes_that_have_no_reader_and_ends_the_command() {
+    if can_sample() {
+        let scratch = Scratch::new();
+        scratch.shell("mkfifo pipe.reel").ok();
+        let mut recorder =
+            scratch.start_logging("record --source perf -o pipe.reel -o out.folded -- sleep 600");
+        eventually(|| scratch.text("log").contains("waiting for a reader of the pipe pipe.reel"));
+        recorder.signal(Signal::TERM);
+        eventually(|| recorder.0.try_wait().unwrap().is_some());
+        let log = scratch.text("log");
+        assert_eq!(recorder.0.wait().unwrap().code(), Some(1), "{log}");
+        assert!(log.contains("cannot write pipe.reel") && scratch.path("out.folded").exists(), "{log}");
+        // This ends only once the command has closed its standard output too.
+        std::io::read_to_string(recorder.0.stdout.take().unwrap()).unwrap();
+    }
+}
+
+#[test]
 fn a_killed_recorder_leaves_a_capture_with_names_and_a_running_target() {
     if !can_sample() {
         return;

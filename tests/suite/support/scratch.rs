@@ -173,6 +173,12 @@ impl Scratch {
         Background(self.command(program, words).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap())
     }
 
+    /// Starts the command, with its standard error in the file `log`.
+    pub fn start_logging(&self, words: &str) -> Background {
+        let log = fs::File::create(self.path("log")).unwrap();
+        Background(self.command(STACKREEL, words).stdout(Stdio::piped()).stderr(log).spawn().unwrap())
+    }
+
     /// Starts a program, and waits for the line that it prints once it is set up.
     pub fn serve(&self, program: &str, words: &str) -> Background {
         let mut server = self.start(program, words);

@@ -2,14 +2,14 @@
 
 use std::num::NonZeroU32;
 use std::ops::RangeInclusive;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PathBufValueParser, PossibleValue, PossibleValuesParser, TypedValueParser};
 use stackreel::pipeline::unwinding::MAX_STACK_BYTES;
 use stackreel::sinks::Format;
 
-use crate::stdio::STANDARD_STREAM;
+use crate::stdio::{STANDARD_STREAM, names_standard_output};
 
 /// The highest CPU number that is accepted, which is above any kernel's `NR_CPUS`.
 const MAX_CPU: u32 = 65_535;
@@ -24,12 +24,11 @@ pub struct CpuList(pub Vec<u32>);
 /// The words that a flag takes, each with what it stands for and its help, which may be empty.
 pub type Choices<T> = &'static [(&'static str, T, &'static str)];
 
-/// Parses an output's path. Another name of standard output becomes `-`, since opening it again would give it a
-/// position of its own in a file, and may be forbidden for a pipe.
+/// Parses an output's path. Another name of standard output becomes `-`, and so replaces what a command
+/// prints there by default.
 pub fn output_path() -> impl TypedValueParser<Value = PathBuf> {
-    let names = ["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].map(Path::new);
     PathBufValueParser::new()
-        .map(move |path| if names.contains(&&*path) { STANDARD_STREAM.into() } else { path })
+        .map(|path| if names_standard_output(&path) { STANDARD_STREAM.into() } else { path })
 }
 
 pub fn one_of<T: Copy + Send + Sync>(choices: Choices<T>) -> impl TypedValueParser<Value = T> {

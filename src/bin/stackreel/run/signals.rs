@@ -9,6 +9,8 @@ use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level::siginfo::Process;
 
+use crate::named_pipe::IS_ASKED_TO_END;
+
 /// Whether a SIGUSR1 has come that is still to be answered.
 static WRITE_REQUEST: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
@@ -31,7 +33,12 @@ impl Signals {
         // Under `nohup` SIGHUP is ignored, and must stay so.
         let hang_up = Some(SIGHUP).filter(|_| !is_ignored(SIGHUP));
         catch_write_request()?;
-        Ok(Self { ending: SignalsInfo::new([SIGINT, SIGTERM].into_iter().chain(hang_up))? })
+        let numbers = [SIGINT, SIGTERM].into_iter().chain(hang_up);
+        let ending = SignalsInfo::new(numbers.clone())?;
+        for number in numbers {
+            signal_hook::flag::register(number, IS_ASKED_TO_END.clone())?;
+        }
+        Ok(Self { ending })
     }
 
     /// Whether SIGUSR1 has arrived since the last call.
@@ -55,7 +62,7 @@ pub struct StopRequest(Arc<AtomicBool>);
 impl StopRequest {
     pub fn catch() -> io::Result<Self> {
         survive_file_size_limit()?;
-        let is_made = Arc::new(AtomicBool::new(false));
+        let is_made = IS_ASKED_TO_END.clone();
         for signal in [SIGINT, SIGTERM].into_iter().filter(|signal| !is_ignored(*signal)) {
             signal_hook::flag::register_conditional_default(signal, is_made.clone())?;
             signal_hook::flag::register(signal, is_made.clone())?;
