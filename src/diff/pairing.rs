@@ -53,8 +53,12 @@ impl Input<'_> {
         let Column { table: Table { view, rows, .. }, .. } = self.column;
         let divisor = || {
             let each = rows.iter().map(|row| self.column.value(row).unsigned_abs());
-            let period = Some(view.period).filter(|_| view.period_type.unit == self.column.value_type().unit);
-            each.fold(0, gcd).max(period.unwrap_or(0)).max(1)
+            // A fraction anywhere in the input makes the values' unit smaller than the period's.
+            let value = self.column.value_type();
+            let more = value.decimals().checked_sub(view.period_type.decimals());
+            let more = more.filter(|_| view.period_type.with_decimals(0).unit == value.with_decimals(0).unit);
+            let period = more.map_or(0, |decimals| view.period.saturating_mul(10u64.pow(decimals)));
+            each.fold(0, gcd).max(period).max(1)
         };
         (!view.counted).then(divisor)
     }

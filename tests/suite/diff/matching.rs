@@ -166,6 +166,21 @@ fn a_mark_never_trips_the_gate_but_gets_a_warning() {
 }
 
 #[test]
+fn decimals_change_neither_the_same_numbers_nor_a_stated_interval() {
+    let judge = |head: &str, digits: &str| {
+        let [base, new] = [100, 500].map(|it| folded(&format!("{head}m;b 200\nm;a {it}{digits}\n")));
+        let diff = gate().run(&base, &new).unwrap();
+        (diff.outcome(), diff.warnings().map(String::from).collect::<Vec<_>>())
+    };
+    for (short, long) in [(".5", ".500"), ("", ".000"), (".5", ".50000000000000000000e0")] {
+        assert_eq!(judge("", short), judge("", long));
+    }
+    for digits in [".5", ".501"] {
+        assert_eq!(judge("# interval: 100\n", digits), judge("# interval: 100\n", ""));
+    }
+}
+
+#[test]
 fn an_empty_profile_gets_a_warning() {
     let [empty, full] = [0, 500].map(|count| counted(waits(), [("read", count, 1000)]));
     assert_eq!(regressions(&gate().run(&empty, &full).unwrap()), ["read"]);
