@@ -172,3 +172,16 @@ fn the_files_of_a_folder_are_merged_by_time_and_damage_names_its_file() {
     assert!(sampled.map(|it| it.time().unwrap().0 / 400_000).eq(1..300));
     assert_says(&warnings(&profile_of(open())), &format!("byte {}: in data.10, ", part(3).records.len()));
 }
+
+#[test]
+fn a_perf_map_names_the_samples_on_both_sides_of_an_exec() {
+    let (folder, mut file) = (tempfile::tempdir().unwrap(), PerfFile::plain());
+    let (first, second) = (CODE + 0x1_0000, CODE + 0x2_0000);
+    file.map(3, PID, first, "//anon").sample(Sample { ip: first, ..Sample::at(4) }).exec(5, PID, "next");
+    file.map(6, PID, second, "//anon").sample(Sample { ip: second, ..Sample::at(7) });
+    let map = format!("{first:x} 10 before\n{second:x} 10 after\n");
+    std::fs::write(folder.path().join(format!("perf-{PID}.map")), map).unwrap();
+    std::fs::write(folder.path().join("in"), file.file()).unwrap();
+    let profile = profile_of(Replay::new().file(folder.path().join("in")).unwrap());
+    assert_eq!(text(&profile, Format::Folded), "app;[truncated];before 10\nnext;[truncated];after 10\n");
+}

@@ -1,7 +1,7 @@
 //! Adds to a recording what its processes' JIT compilers listed, in perf maps and jitdumps.
 //!
 //! A jitdump on the recording's clock says what was where at each sample. Any other list is read at
-//! the end, when it is complete, and names only the addresses that it gives one name.
+//! the end or at an exec, when it is complete, and names only the addresses that it gives one name.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::path::{Path, PathBuf};
@@ -83,8 +83,13 @@ impl JitSymbols {
     fn follow(&mut self, event: &TaskEvent, is_monotonic: bool, events: &mut Vec<Event>) {
         let TaskEvent { time, task, change, .. } = event;
         if matches!(change, Change::Found | Change::Exec(_)) || change.is_fork(*task) {
-            let dumps = self.processes.remove(&task.pid).into_iter().flatten();
-            dumps.for_each(|dump| dump.finish(*time, task.pid, is_monotonic, events));
+            let dumps = self.processes.remove(&task.pid);
+            // An exec keeps the pid, and so the map. If another process has the pid, the map is taken to be that one's.
+            let has_map = dumps.is_some() && matches!(change, Change::Exec(_));
+            dumps.into_iter().flatten().for_each(|dump| dump.finish(*time, task.pid, is_monotonic, events));
+            if has_map {
+                self.read_map(*time, task.pid, events);
+            }
         }
         match change {
             Change::BornOf(parent) if change.is_fork(*task) && self.processes.contains_key(&parent.pid) => {
@@ -135,11 +140,15 @@ impl JitSymbols {
     fn finish(&mut self, time: Time, is_monotonic: bool, events: &mut Vec<Event>) {
         for (pid, dumps) in std::mem::take(&mut self.processes) {
             dumps.into_iter().for_each(|dump| dump.finish(time, pid, is_monotonic, events));
-            let path = format!("/tmp/perf-{pid}.map");
-            if let Some(mut file) = self.open(&path, false, events) {
-                let routines = read(&path, &mut file, events);
-                events.extend(compiled(time, pid, timeless(&routines)));
-            }
+            self.read_map(time, pid, events);
+        }
+    }
+
+    fn read_map(&self, time: Time, pid: u32, events: &mut Vec<Event>) {
+        let path = format!("/tmp/perf-{pid}.map");
+        if let Some(mut file) = self.open(&path, false, events) {
+            let routines = read(&path, &mut file, events);
+            events.extend(compiled(time, pid, timeless(&routines)));
         }
     }
 }
