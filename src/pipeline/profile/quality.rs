@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{Origin, Profile, Table};
-use crate::pipeline::{FrameKind, View};
+use crate::pipeline::{FrameKind, Location, View};
 
 /// Counts of what a profile has and lacks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -123,6 +123,10 @@ impl Profile {
     pub(crate) fn quality_of<'a>(&self, tables: impl IntoIterator<Item = &'a Table>) -> Quality {
         let mut counts = self.stacks.deriver(FrameCounts::default(), |caller, index| {
             let location = &self.locations[index as usize];
+            // In folded stacks, a thread's name or other fields may stand before it.
+            if matches!(&location.symbols[..], [only] if &*only.function == Location::NO_STACK) {
+                return FrameCounts::default();
+            }
             let is_mark = location.kind == FrameKind::Truncated;
             FrameCounts {
                 frames: caller.frames + u32::from(!is_mark),

@@ -13,7 +13,7 @@ use sums::{Entry, Sums};
 
 use super::CodeKind;
 use super::common::shares::Shares;
-use crate::pipeline::{Binary, Profile, Selection, View};
+use crate::pipeline::{Binary, Location, Profile, Selection, View};
 use crate::symbolize::spelling::name_to_type;
 
 /// If the runtime alone has more than this share, the runtime is what was profiled, and its functions are listed.
@@ -71,7 +71,10 @@ impl Overview {
     pub fn top_function(&self) -> Option<String> {
         // Those names would stand for many functions.
         let is_wanted = |it: &Entry| {
-            it.is_function && !["(anonymous)", "{closure}"].iter().any(|name| it.name.starts_with(name))
+            it.is_function
+                && !["(anonymous)", "{closure}", Location::NO_STACK]
+                    .iter()
+                    .any(|name| it.name.starts_with(name))
         };
         self.functions.iter().find(|(it, _)| is_wanted(it)).map(|(it, _)| name_to_type(&it.name))
     }

@@ -70,6 +70,13 @@ fn a_line_with_only_a_count_is_samples_without_a_stack() {
 }
 
 #[test]
+fn no_stack_after_a_threads_name_is_no_stack_and_keeps_that_name() {
+    let stacks = "app;[no stack] 5\napp;main 1\n";
+    let quality = read(stacks.as_bytes()).quality();
+    assert_eq!((quality.without_stack, quality.frames, &*folded(stacks.as_bytes())), (1, 2, stacks));
+}
+
+#[test]
 fn endless_blanks_and_comments_are_refused_at_once() {
     for (first, filler) in [("", b'\n'), ("a 1\n", b'\r'), ("a 1\n#", b'\n')] {
         let endless = std::io::Read::chain(first.as_bytes(), std::io::repeat(filler));
