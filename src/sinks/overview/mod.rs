@@ -55,8 +55,13 @@ impl Overview {
         let (mut path, last) = sums.hottest_path(&shares);
         // On the way through a stripped file, only its exported functions say anything.
         if path.iter().any(|it| it.is_named) {
-            let end = path.pop();
-            path = path.into_iter().filter(|it| it.is_named).chain(end).collect();
+            let (length, mut skipped) = (path.len(), 0);
+            let kept = path.into_iter().zip(1..).filter_map(|(entry, number)| {
+                let is_kept = entry.is_named || number == length;
+                skipped += usize::from(!is_kept);
+                is_kept.then(|| Entry { skipped: std::mem::take(&mut skipped), ..entry })
+            });
+            path = kept.collect();
         }
         let mut top = sums.top_functions();
         if pools_runtime && has_runtime {

@@ -31,6 +31,8 @@ pub(super) struct Entry {
     pub is_function: bool,
     /// Whether it is a function that has a symbol.
     pub is_named: bool,
+    /// In the path, how many frames without names are left out before it.
+    pub skipped: usize,
 }
 
 /// The key with the largest sum, and that sum. Of equal ones, it is the least key.
@@ -70,6 +72,7 @@ impl Sums<'_> {
             callee: None,
             is_function: true,
             is_named: cost.name.rsplit_once("+0x").is_none(),
+            skipped: 0,
         }
     }
 

@@ -71,12 +71,13 @@ impl Overview {
 
     /// A path that is too long keeps its first frame and its last ones.
     fn path_lines(&self, rows: usize, width: usize) -> Vec<String> {
-        let marked = self.path.iter().map(|it| (it, "")).chain(self.path_end.iter().map(|it| (it, "└ ")));
+        let marked = self.path.iter().map(|it| (it, if it.skipped > 0 { "… " } else { "" }));
+        let marked = marked.chain(self.path_end.iter().map(|it| (it, "└ ")));
         let mut all: Vec<_> =
             marked.map(|(it, mark)| (format!("{}  {mark}", self.shares.percent(it.value)), it)).collect();
         let left_out =
             if all.len() > rows { (all.len() + 1 - rows).min(self.path.len().saturating_sub(2)) } else { 0 };
-        all.drain(1..1 + left_out);
+        let left_out: usize = all.drain(1..1 + left_out).map(|(_, it)| 1 + it.skipped).sum();
         let mut lines = columns(&all, width);
         if left_out > 0 {
             lines.insert(1, format!("{}  ⋮ {left_out} more", self.shares.percent_title("")));

@@ -231,7 +231,9 @@ fn the_path_through_a_stripped_file_has_its_named_functions_and_its_end() {
         location
     };
     let text = summary([samples(2000, &[inner(1), frame(library, "deflate", ""), inner(2), inner(3)])]);
-    assert_lines(&text, &["hottest path", "deflate (libz.so.1)", "100.0% libz.so.1+0x3"]);
+    assert_lines(&text, &["hottest path", "100.0% … deflate (libz.so.1)", "100.0% … libz.so.1+0x3"]);
+    let text = summary([samples(2000, &[frame(library, "deflate", ""), inner(3)])]);
+    assert_lines(&text, &["hottest path", "100.0% deflate (libz.so.1)", "100.0% libz.so.1+0x3"]);
 }
 
 #[test]
