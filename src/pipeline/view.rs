@@ -67,7 +67,7 @@ impl ValueType {
         }
     }
 
-    /// `value` as text, in a unit that suits its size: `1.25 ms`.
+    /// `value` as text, in a unit that suits its size: `1.25 ms`. Bytes and nanoseconds are whole: `843 B`.
     pub fn amount(&self, value: i128) -> String {
         let scales: &[(f64, &str)] = match self.unit.as_str() {
             "nanoseconds" => &[(1e9, "s"), (1e6, "ms"), (1e3, "µs"), (1.0, "ns")],
@@ -75,6 +75,7 @@ impl ValueType {
             _ => &[],
         };
         match scales.iter().find(|(size, _)| value.unsigned_abs() as f64 >= *size) {
+            Some((1.0, name)) => format!("{value} {name}"),
             Some((size, name)) => format!("{:.2} {name}", value as f64 / size),
             None => self.number(value),
         }

@@ -106,11 +106,11 @@ impl Shares {
     }
 }
 
-/// A duration as text, in a unit that suits it. Clocks give no fractions of a nanosecond, so those have no decimals.
+/// A duration as text, in a unit that suits it.
 pub(crate) fn time(nanoseconds: impl Into<u128>) -> String {
     match nanoseconds.into() {
-        short @ ..1000 => format!("{short} ns"),
-        long => ValueType::new("duration", "nanoseconds").amount(long as i128),
+        0 => "0 ns".into(),
+        some => ValueType::new("duration", "nanoseconds").amount(some as i128),
     }
 }
 

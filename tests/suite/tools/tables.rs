@@ -184,3 +184,10 @@ fn a_dump_lists_equal_stacks_once_with_all_their_threads() {
          thread 5 \"pool\" of process 1: sleeping\n    work  pool.c:7\n\n"
     );
 }
+
+#[test]
+fn bytes_and_nanoseconds_have_no_decimals() {
+    let amounts = |unit| [843, -1, 2048].map(|value| ValueType::new("any", unit).amount(value));
+    assert_eq!(amounts("bytes"), ["843 B", "-1 B", "2.00 KiB"]);
+    assert_eq!(amounts("nanoseconds"), ["843 ns", "-1 ns", "2.05 µs"]);
+}
