@@ -144,6 +144,8 @@ impl Run {
     /// The sources of recordings that were converted from a file of sums.
     pub(crate) const FOLDED: &str = "folded";
     pub(crate) const PPROF: &str = "pprof";
+    /// The source of a recording that perf made.
+    pub(crate) const PERF_DATA: &str = "perf.data";
 
     /// A recording by `source` that begins at `time`.
     pub fn new(source: &str, time: Time) -> Self {

@@ -1,5 +1,7 @@
 //! Why a frame has no name, and what would give it one.
 
+use super::{Profile, Run};
+
 /// The reason that a frame has no name. A capture numbers them in this order, so new ones go at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::FromRepr)]
 #[non_exhaustive]
@@ -50,6 +52,11 @@ impl Unnamed {
     /// What would give the frame a name, if anything would.
     pub fn remedy(self) -> Option<&'static str> {
         Some(self.words().1).filter(|remedy| !remedy.is_empty())
+    }
+
+    /// As [`remedy`](Self::remedy), but only if it applies to the way that `profile` was recorded.
+    pub fn remedy_in(self, profile: &Profile) -> Option<&'static str> {
+        self.remedy().filter(|_| self != Self::Unmapped || profile.sources().any(|it| it == Run::PERF_DATA))
     }
 
     fn words(self) -> (&'static str, &'static str) {

@@ -23,7 +23,7 @@ impl<W: Write + Send> Sink for Stats<W> {
             let (path, build_id) = code.binary.as_ref().map(|it| (&*it.path, &*it.build_id)).unzip();
             serde_json::json!({
                 "path": path, "build_id": build_id, "self": code.own, "total": code.total,
-                "reason": code.reason.cause(), "remedy": code.reason.remedy(),
+                "reason": code.reason.cause(), "remedy": code.reason.remedy_in(profile),
             })
         });
         let views = profile.tables().iter().map(|table| {

@@ -277,7 +277,7 @@ fn view(profile: &Profile, table: &Table, timed: bool) -> document::View {
         own: code.own,
         total: code.total,
         cause: code.reason.cause(),
-        remedy: code.reason.remedy(),
+        remedy: code.reason.remedy_in(profile),
     });
     document::View {
         name: text(&view.name),

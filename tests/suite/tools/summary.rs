@@ -368,3 +368,20 @@ fn no_file_is_asked_for_to_name_the_kernels_page_for_uprobes() {
     let text = with_nameless("[uprobes]");
     assert!(text.contains("[uprobes]: the kernel's copies") && !text.contains("--symbol-path"), "{text}");
 }
+
+#[test]
+fn only_a_recording_by_perf_gets_advice_on_perfs_flags() {
+    let mut unmapped = Location::new(FrameKind::Native);
+    unmapped.unnamed = Some(Unnamed::Unmapped);
+    for source in ["ebpf", "perf", "perf.data"] {
+        let (scratch, mut events) =
+            (Scratch::new(), recording("shop", [Event::Sample(samples(9, &[unmapped.clone()]))]));
+        events[0] = Event::Start(Box::new(stackreel::pipeline::Run::new(source, Time(0))));
+        scratch.write("run.reel", capture_of(&events));
+        let said = scratch.stackreel("replay run.reel -o out.folded --stats-json stats").ok().stderr;
+        for text in [said, scratch.text("stats")] {
+            assert!(text.contains("outside every known mapping"), "{text}");
+            assert_eq!(text.contains("perf record -g"), source == "perf.data", "{text}");
+        }
+    }
+}

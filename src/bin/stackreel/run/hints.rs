@@ -37,10 +37,10 @@ fn remedy(profile: &Profile, code: &UnnamedCode) -> Option<String> {
         }
         // This machine's packages say nothing of a file from a container or from another machine.
         (Unnamed::Stripped, Some(binary)) if CodeFiles::is_at_its_path(profile, binary) => {
-            packages::remedy(&binary.path).or_else(|| code.reason.remedy().map(Into::into))
+            packages::remedy(&binary.path).or_else(|| code.reason.remedy_in(profile).map(Into::into))
         }
         (Unnamed::NoSymbol, _) if kind(code) != CodeKind::Own => None,
-        _ => code.reason.remedy().map(Into::into),
+        _ => code.reason.remedy_in(profile).map(Into::into),
     }
 }
 

@@ -166,7 +166,7 @@ impl Translator {
         let time = Time(self.first_sample.unwrap_or(0));
         let subject = self.subject.as_deref().unwrap_or_default().into();
         let arch = self.metadata.arch.clone().unwrap_or_default();
-        events.push(Event::Start(Box::new(Run { subject, arch, ..Run::new("perf.data", time) })));
+        events.push(Event::Start(Box::new(Run { subject, arch, ..Run::new(Run::PERF_DATA, time) })));
         events.push(Event::Task(TaskEvent::new(time, Task::default(), Change::Named("swapper".into()))));
         for event in 0..self.metadata.events.len() {
             if !self.metadata.events[event].is_dummy() {
