@@ -24,8 +24,7 @@ pub(super) struct Findings {
 /// Whether any program that runs has samples of `view`: time on the CPU, wall time, or a sampled counter such as
 /// `cycles`. A program may well have no waits, live allocations, calls or hits of a tracepoint.
 fn always_has_samples(view: &View) -> bool {
-    let is_counter = view.period > 1 && view.values[0].name == view.name;
-    is_counter || view.values[0].name == "cpu" || [View::ON_CPU, View::WALL].contains(&view.name.as_str())
+    view.is_sampled_cpu() || view.name == View::WALL
 }
 
 /// The side that is empty because nothing was measured, as after a mistyped filter or a failed recording. The gate

@@ -14,4 +14,3 @@ pub(crate) mod push_reply;
 #[cfg(feature = "push")]
 pub(crate) mod pyroscope;
 pub(crate) mod reel;
-mod views;

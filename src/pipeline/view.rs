@@ -125,6 +125,9 @@ impl View {
     /// The name of the view of threads' time, running or not.
     pub const WALL: &'static str = "wall";
 
+    /// The name of the view of threads at one moment.
+    pub const THREADS: &'static str = "threads";
+
     /// The name of the view of a pprof or folded file, unless it is time on the CPU.
     pub(crate) const CONVERTED: &'static str = "profile";
 
@@ -144,6 +147,26 @@ impl View {
     /// Nanoseconds on the CPU, sampled every `period` of them.
     pub fn on_cpu(period: u64) -> Self {
         Self { period, ..Self::new(Self::ON_CPU, ValueType::new("cpu", "nanoseconds")) }
+    }
+
+    /// Nanoseconds of threads' lives, sampled every `period` of them.
+    pub fn wall(period: u64) -> Self {
+        Self { period, ..Self::new(Self::WALL, ValueType::new("wall", "nanoseconds")) }
+    }
+
+    /// The number of threads at one moment.
+    pub fn threads() -> Self {
+        let view = Self::new(Self::THREADS, ValueType::new("threads", "count"));
+        Self { period: 1, accumulation: Accumulation::Gauge, ..view }
+    }
+
+    /// Whether it samples what any running program spends: time on the CPU, or a counter such as `cycles`. A counter's
+    /// view is named as its value is. Its period is 0 if a frequency set it, and 1 if every event is counted, as calls
+    /// and tracepoints are.
+    pub(crate) fn is_sampled_cpu(&self) -> bool {
+        let value = &self.values[0].name;
+        let is_counter = *value == self.name && self.period != 1 && self.name != Self::WALL;
+        self.accumulation == Accumulation::Sum && (self.name == Self::ON_CPU || value == "cpu" || is_counter)
     }
 
     /// Whether it has the values of `other`, however many decimals each has.

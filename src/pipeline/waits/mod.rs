@@ -19,7 +19,9 @@ use holders::Holders;
 pub use symbols::LockSymbols;
 pub(crate) use symbols::Role;
 
-use super::{AddressSpace, Catalog, Event, Frame, LabelValue, Labels, ModuleId, Need, RawSample, Time, View};
+use super::{
+    AddressSpace, Catalog, Event, Frame, LabelValue, Labels, ModuleId, Need, RawSample, Time, ValueType, View,
+};
 
 /// The label of `mutex` and `lock-holders` that names the lock.
 pub(crate) const LOCK_LABEL: &str = "lock";
@@ -52,6 +54,24 @@ impl View {
     /// The period type of `lock-holders`. Its values are those of `mutex`, so in a pprof file only this tells them
     /// apart.
     pub(crate) const RELEASES: &'static str = "releases";
+
+    /// Nanoseconds from switch-out to switch-in. A sample's count is its number of waits.
+    pub fn off_cpu() -> Self {
+        Self { period: 1, ..Self::new(Self::OFF_CPU, ValueType::new("offcpu", "nanoseconds")) }
+    }
+
+    /// Waits for locks: their number, and their nanoseconds.
+    pub fn mutex() -> Self {
+        let mut view = Self::new(Self::MUTEX, ValueType::new("contentions", "count"));
+        view.values.push(ValueType::new("delay", "nanoseconds"));
+        Self { default_value: 1, period: 1, ..view }
+    }
+
+    /// The same waits, under the stacks that released the locks.
+    pub fn lock_holders() -> Self {
+        let period_type = ValueType::new(Self::RELEASES, "count");
+        Self { name: Self::LOCK_HOLDERS.into(), period_type, ..Self::mutex() }
+    }
 }
 
 /// The plain samples that a sample with a [`Futex`] amounts to.

@@ -33,12 +33,9 @@ impl Shares {
             }
         }
         // Waits and calls are traced one by one, and the heap's samples have unequal weights.
-        // With a period of 1 every event is counted, as calls and tracepoints are.
-        let is_of_cpu =
-            view.values[0].name == "cpu" || (view.values[0].name == view.name && view.period != 1);
         let samples = match view.name.as_str() {
             View::WALL => quality.looks.min(quality.samples),
-            _ if view.counted && is_of_cpu && view.accumulation == Default::default() => quality.samples,
+            _ if view.counted && view.is_sampled_cpu() => quality.samples,
             _ => 0,
         };
         let few = Some(samples).filter(|it| (1..FEW_SAMPLES).contains(it));

@@ -202,6 +202,17 @@ fn the_gate_refuses_a_side_that_was_not_measured() {
 }
 
 #[test]
+fn the_gate_needs_samples_of_the_counters_whose_shares_have_an_error() {
+    for (period, is_sampled) in [(0, true), (1, false), (1000, true)] {
+        let mut view = View::new("cycles", stackreel::pipeline::ValueType::new("cycles", "count"));
+        view.period = period;
+        let [empty, full] = [0, 500].map(|count| counted(view.clone(), [("parse", count, 1000)]));
+        let has_error = text(&full, stackreel::sinks::Format::Top).contains('±');
+        assert_eq!((gate().run(&full, &empty).is_err(), has_error), (is_sampled, is_sampled), "{period}");
+    }
+}
+
+#[test]
 fn a_view_of_waits_may_be_empty_unless_there_is_a_sign_that_nothing_was_measured() {
     let [empty, full] = [0, 500].map(|count| counted(waits(), [("read", count, 1000)]));
     assert_eq!(gate().run(&empty, &empty).unwrap().outcome(), Some(stackreel::diff::Outcome::Passed));
