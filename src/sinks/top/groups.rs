@@ -53,6 +53,12 @@ fn by_origin(
     rows.collect()
 }
 
+/// An id as it is shown, such as `tid 7`. In another tool's pprof file, the label `key` may be any text.
+fn shown_id(origin: &Origin, key: &str, number: Option<u32>) -> Option<String> {
+    let id = number.map(|it| it.to_string()).or_else(|| origin.labels.get(key).map(ToString::to_string))?;
+    Some(format!("{key} {id}"))
+}
+
 /// A process that ran several programs has a row for each, if the samples have the label `command`.
 pub(super) fn by_process(column: &Column<'_>) -> Vec<TableRow> {
     let mut names = BTreeMap::new();
@@ -66,7 +72,7 @@ pub(super) fn by_process(column: &Column<'_>) -> Vec<TableRow> {
         let SampleThread { pid, name, .. } = SampleThread::of(origin);
         let command = origin.labels.get(COMMAND_LABEL).map(ToString::to_string);
         let name = command.or_else(|| names.get(&pid).copied().flatten().or(name).map(Into::into));
-        (name, pid.iter().map(|pid| format!("pid {pid}")).collect())
+        (name, shown_id(origin, "pid", pid).into_iter().collect())
     })
 }
 
@@ -74,7 +80,7 @@ pub(super) fn by_thread(column: &Column<'_>) -> Vec<TableRow> {
     by_origin(column, |origin| {
         let SampleThread { pid, tid, name } = SampleThread::of(origin);
         let ids = [("pid", pid), ("tid", tid)].into_iter();
-        (name.map(Into::into), ids.filter_map(|(key, id)| Some(format!("{key} {}", id?))).collect())
+        (name.map(Into::into), ids.filter_map(|(key, id)| shown_id(origin, key, id)).collect())
     })
 }
 

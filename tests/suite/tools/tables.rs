@@ -191,3 +191,18 @@ fn bytes_and_nanoseconds_have_no_decimals() {
     assert_eq!(amounts("bytes"), ["843 B", "-1 B", "2.00 KiB"]);
     assert_eq!(amounts("nanoseconds"), ["843 ns", "-1 ns", "2.05 µs"]);
 }
+
+#[test]
+fn ids_that_are_not_numbers_keep_their_rows_apart() {
+    let scratch = with_capture([(3000, "web", "0x7f"), (1000, "db", "0x80")].map(|(count, pid, tid)| {
+        let mut sample = samples(count, &[own("main", "")]);
+        sample.task = None;
+        for (key, value) in [("comm", "app"), ("pid", pid), ("tid", tid)] {
+            sample.labels.insert(key.into(), LabelValue::Text(value.into()));
+        }
+        sample
+    }));
+    let table = |by| scratch.stackreel(&format!("replay run.reel --by {by}")).ok().stdout;
+    assert_lines(&table("process"), &["75.0% app (pid web)", "25.0% app (pid db)"]);
+    assert_lines(&table("thread"), &["75.0% app (pid web, tid 0x7f)", "25.0% app (pid db, tid 0x80)"]);
+}
