@@ -212,3 +212,64 @@ impl<'a> Units<'a> {
         unit.qualified_names.entry(function.entry.id()).or_insert_with(spell).clone()
     }
 }
+
+#[cfg(test)]
+#[expect(clippy::disallowed_methods, reason = "the test builds a program")]
+mod tests {
+    use std::path::Path;
+    use std::sync::atomic::AtomicUsize;
+    use std::sync::atomic::Ordering::Relaxed;
+
+    use super::*;
+    use crate::symbolize::dwarf::Companions;
+
+    fn read(path: &Path) -> Option<Elf> {
+        Elf::parse(Arc::new(std::fs::read(path).ok()?)).ok()
+    }
+
+    /// Counts the searches for a `.dwo`.
+    #[derive(Default)]
+    struct Searches(AtomicUsize);
+
+    impl Companions for Searches {
+        fn supplement(&self, _: &Path, _: &[u8]) -> Option<Elf> {
+            None
+        }
+
+        fn package(&self) -> Option<Elf> {
+            None
+        }
+
+        fn split(&self, path: &Path) -> Vec<Elf> {
+            self.0.fetch_add(1, Relaxed);
+            read(path).into_iter().collect()
+        }
+    }
+
+    #[test]
+    fn a_dwo_is_sought_once_however_often_its_unit_is_parsed_and_even_if_it_is_missing() {
+        let folder = tempfile::tempdir().unwrap();
+        let script = "echo 'void only(void) {}' >a.c && cc -g -gsplit-dwarf -c a.c && cc -shared -nostdlib -o a.so a.o";
+        assert!(
+            std::process::Command::new("sh")
+                .args(["-c", script])
+                .current_dir(&folder)
+                .status()
+                .unwrap()
+                .success()
+        );
+        let file = read(&folder.path().join("a.so")).unwrap();
+        let address = file.section(".text").unwrap().addresses().start;
+        for expected in [Some("only"), None] {
+            let searches = Arc::new(Searches::default());
+            let store = SectionStore::new(searches.clone());
+            let mut units = Units::new(&store, &file).unwrap();
+            for _ in 0..3 {
+                assert_eq!(units.frames(address, false).unwrap()[0].name(), expected);
+                units.parsed_units.clear();
+            }
+            assert_eq!(searches.0.load(Relaxed), 1);
+            let _ = std::fs::remove_file(folder.path().join("a.dwo"));
+        }
+    }
+}
