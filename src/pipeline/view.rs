@@ -67,7 +67,7 @@ impl ValueType {
         }
     }
 
-    /// `value` as text, in a unit that suits its size: `1.25 ms`.
+    /// `value` as text, in a unit that suits its size: `1.25 ms`. Bytes and nanoseconds are whole: `843 B`.
     pub fn amount(&self, value: i128) -> String {
         let scales: &[(f64, &str)] = match self.unit.as_str() {
             "nanoseconds" => &[(1e9, "s"), (1e6, "ms"), (1e3, "µs"), (1.0, "ns")],
@@ -75,6 +75,7 @@ impl ValueType {
             _ => &[],
         };
         match scales.iter().find(|(size, _)| value.unsigned_abs() as f64 >= *size) {
+            Some((1.0, name)) => format!("{value} {name}"),
             Some((size, name)) => format!("{:.2} {name}", value as f64 / size),
             None => self.number(value),
         }
@@ -124,6 +125,9 @@ impl View {
     /// The name of the view of threads' time, running or not.
     pub const WALL: &'static str = "wall";
 
+    /// The name of the view of threads at one moment.
+    pub const THREADS: &'static str = "threads";
+
     /// The name of the view of a pprof or folded file, unless it is time on the CPU.
     pub(crate) const CONVERTED: &'static str = "profile";
 
@@ -143,6 +147,26 @@ impl View {
     /// Nanoseconds on the CPU, sampled every `period` of them.
     pub fn on_cpu(period: u64) -> Self {
         Self { period, ..Self::new(Self::ON_CPU, ValueType::new("cpu", "nanoseconds")) }
+    }
+
+    /// Nanoseconds of threads' lives, sampled every `period` of them.
+    pub fn wall(period: u64) -> Self {
+        Self { period, ..Self::new(Self::WALL, ValueType::new("wall", "nanoseconds")) }
+    }
+
+    /// The number of threads at one moment.
+    pub fn threads() -> Self {
+        let view = Self::new(Self::THREADS, ValueType::new("threads", "count"));
+        Self { period: 1, accumulation: Accumulation::Gauge, ..view }
+    }
+
+    /// Whether it samples what any running program spends: time on the CPU, or a counter such as `cycles`. A counter's
+    /// view is named as its value is. Its period is 0 if a frequency set it, and 1 if every event is counted, as calls
+    /// and tracepoints are.
+    pub(crate) fn is_sampled_cpu(&self) -> bool {
+        let value = &self.values[0].name;
+        let is_counter = *value == self.name && self.period != 1 && self.name != Self::WALL;
+        self.accumulation == Accumulation::Sum && (self.name == Self::ON_CPU || value == "cpu" || is_counter)
     }
 
     /// Whether it has the values of `other`, however many decimals each has.

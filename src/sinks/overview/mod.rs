@@ -13,7 +13,7 @@ use sums::{Entry, Sums};
 
 use super::CodeKind;
 use super::common::shares::Shares;
-use crate::pipeline::{Binary, Profile, Selection, View};
+use crate::pipeline::{Binary, Location, Profile, Selection, View};
 use crate::symbolize::spelling::name_to_type;
 
 /// If the runtime alone has more than this share, the runtime is what was profiled, and its functions are listed.
@@ -55,8 +55,13 @@ impl Overview {
         let (mut path, last) = sums.hottest_path(&shares);
         // On the way through a stripped file, only its exported functions say anything.
         if path.iter().any(|it| it.is_named) {
-            let end = path.pop();
-            path = path.into_iter().filter(|it| it.is_named).chain(end).collect();
+            let (length, mut skipped) = (path.len(), 0);
+            let kept = path.into_iter().zip(1..).filter_map(|(entry, number)| {
+                let is_kept = entry.is_named || number == length;
+                skipped += usize::from(!is_kept);
+                is_kept.then(|| Entry { skipped: std::mem::take(&mut skipped), ..entry })
+            });
+            path = kept.collect();
         }
         let mut top = sums.top_functions();
         if pools_runtime && has_runtime {
@@ -71,7 +76,10 @@ impl Overview {
     pub fn top_function(&self) -> Option<String> {
         // Those names would stand for many functions.
         let is_wanted = |it: &Entry| {
-            it.is_function && !["(anonymous)", "{closure}"].iter().any(|name| it.name.starts_with(name))
+            it.is_function
+                && !["(anonymous)", "{closure}", Location::NO_STACK]
+                    .iter()
+                    .any(|name| it.name.starts_with(name))
         };
         self.functions.iter().find(|(it, _)| is_wanted(it)).map(|(it, _)| name_to_type(&it.name))
     }

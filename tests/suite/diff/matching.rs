@@ -166,6 +166,21 @@ fn a_mark_never_trips_the_gate_but_gets_a_warning() {
 }
 
 #[test]
+fn decimals_change_neither_the_same_numbers_nor_a_stated_interval() {
+    let judge = |head: &str, digits: &str| {
+        let [base, new] = [100, 500].map(|it| folded(&format!("{head}m;b 200\nm;a {it}{digits}\n")));
+        let diff = gate().run(&base, &new).unwrap();
+        (diff.outcome(), diff.warnings().map(String::from).collect::<Vec<_>>())
+    };
+    for (short, long) in [(".5", ".500"), ("", ".000"), (".5", ".50000000000000000000e0")] {
+        assert_eq!(judge("", short), judge("", long));
+    }
+    for digits in [".5", ".501"] {
+        assert_eq!(judge("# interval: 100\n", digits), judge("# interval: 100\n", ""));
+    }
+}
+
+#[test]
 fn an_empty_profile_gets_a_warning() {
     let [empty, full] = [0, 500].map(|count| counted(waits(), [("read", count, 1000)]));
     assert_eq!(regressions(&gate().run(&empty, &full).unwrap()), ["read"]);
@@ -184,6 +199,17 @@ fn the_gate_refuses_a_side_that_was_not_measured() {
         assert!(Comparison::new().run(base, new).is_ok());
     }
     assert!(gate().run_many([&full, &full], [&full, &empty]).is_ok());
+}
+
+#[test]
+fn the_gate_needs_samples_of_the_counters_whose_shares_have_an_error() {
+    for (period, is_sampled) in [(0, true), (1, false), (1000, true)] {
+        let mut view = View::new("cycles", stackreel::pipeline::ValueType::new("cycles", "count"));
+        view.period = period;
+        let [empty, full] = [0, 500].map(|count| counted(view.clone(), [("parse", count, 1000)]));
+        let has_error = text(&full, stackreel::sinks::Format::Top).contains('±');
+        assert_eq!((gate().run(&full, &empty).is_err(), has_error), (is_sampled, is_sampled), "{period}");
+    }
 }
 
 #[test]
