@@ -21,10 +21,12 @@ pub(super) struct Findings {
     pub drift: f64,
 }
 
-/// Whether any program that runs has samples of `view`: time on the CPU, wall time, or a sampled counter such as
-/// `cycles`. A program may well have no waits, live allocations, calls or hits of a tracepoint.
+/// Whether any program that runs has samples of `view`: time on the CPU, wall time, cycles or instructions. A program
+/// may well have no waits, live allocations, calls or major faults.
 fn always_has_samples(view: &View) -> bool {
-    view.is_sampled_cpu() || view.name == View::WALL
+    let is_counter = view.values[0].name == view.name && view.name != "cpu";
+    let is_rare = is_counter && !["cycles", "instructions"].iter().any(|it| view.name.contains(it));
+    view.is_sampled_cpu() && !is_rare || view.name == View::WALL
 }
 
 /// The side that is empty because nothing was measured, as after a mistyped filter or a failed recording. The gate

@@ -202,13 +202,18 @@ fn the_gate_refuses_a_side_that_was_not_measured() {
 }
 
 #[test]
-fn the_gate_needs_samples_of_the_counters_whose_shares_have_an_error() {
-    for (period, is_sampled) in [(0, true), (1, false), (1000, true)] {
-        let mut view = View::new("cycles", stackreel::pipeline::ValueType::new("cycles", "count"));
+fn the_gate_needs_samples_of_the_counters_that_every_program_spends() {
+    let cases = [
+        ("cycles", 0, true),
+        ("cycles", 1, false),
+        ("instructions:u", 1000, true),
+        ("major-faults", 0, false),
+    ];
+    for (name, period, is_refused) in cases {
+        let mut view = View::new(name, stackreel::pipeline::ValueType::new(name, "count"));
         view.period = period;
         let [empty, full] = [0, 500].map(|count| counted(view.clone(), [("parse", count, 1000)]));
-        let has_error = text(&full, stackreel::sinks::Format::Top).contains('±');
-        assert_eq!((gate().run(&full, &empty).is_err(), has_error), (is_sampled, is_sampled), "{period}");
+        assert_eq!(gate().run(&full, &empty).is_err(), is_refused, "{name} {period}");
     }
 }
 
