@@ -49,5 +49,16 @@ pub fn overhead(bench: &Bench) -> String {
             );
         }
     }
-    report
+    report + &format!("\n  a busy shell, with no Python to read: {:.0} µs of CPU a look", native_look(bench))
+}
+
+/// The microseconds of a look at a thread that has only native frames. The difference of two runs leaves out the start.
+fn native_look(bench: &Bench) -> f64 {
+    let [short, long] = [2, 22].map(|seconds| {
+        bench.number(&format!(
+            r"$STACKREEL record --wall --sample-rate 99 -o out.folded -- timeout {seconds} sh -c 'while :; do :; done' \
+              2>&1 | sed -n 's/.* used \([0-9.]*\) s of CPU.*/\1/p'"
+        ))
+    });
+    (long - short) / (20.0 * RATE) * 1e6
 }

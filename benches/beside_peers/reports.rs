@@ -62,7 +62,8 @@ pub fn page(bench: &Bench) -> String {
 
 pub fn large_page(bench: &Bench) -> String {
     write_stacks(bench, "in.folded", MANY_STACKS, false, 1);
-    page_figures(bench)
+    let (peer, read) = (inferno_seconds(bench), bench.seconds(3, "wc -l in.folded"));
+    format!("{}; inferno's SVG {peer:.1} s, wc -l {read:.2} s", page_figures(bench))
 }
 
 /// The two sides are drawn from one program with different seeds, as two runs would be.
@@ -76,25 +77,28 @@ pub fn large_diff(bench: &Bench) -> String {
         let [seconds, kibibytes] = [1, 2].map(|field| bench.number(&format!("cut -d ' ' -f {field} used")));
         format!("{ending} {seconds:.1} s and {:.0} MiB", kibibytes / 1024.0)
     });
+    let read = bench.seconds(3, "wc -l base.folded & wc -l new.folded; wait");
+    let unpack = bench.seconds(3, "gzip -t base.pb.gz & gzip -t new.pb.gz; wait");
+    let ([base, new], began) =
+        (["base.folded", "new.folded"].map(|it| bench.folder().join(it)), Instant::now());
+    inferno::differential::from_files(Default::default(), base, new, std::io::sink()).unwrap();
+    let peer = began.elapsed().as_secs_f64();
     bench.run("rm base.* new.*");
-    figures.join(", ")
+    format!("{}; inferno {peer:.1} s, wc -l {read:.2} s, gzip -t {unpack:.2} s", figures.join(", "))
 }
 
-/// inferno runs in this process, which spares it the start of one. Neither picture goes to a disk.
+/// The time of inferno's flame graph of `in.folded`. It runs in this process, which spares it the start of one.
+fn inferno_seconds(bench: &Bench) -> f64 {
+    let (path, began) = (bench.folder().join("in.folded"), Instant::now());
+    inferno::flamegraph::from_files(&mut Default::default(), &[path], Vec::new()).unwrap();
+    began.elapsed().as_secs_f64()
+}
+
+/// Neither picture goes to a disk.
 pub fn flame_graph(bench: &Bench) -> String {
-    let path = bench.folder().join("in.folded");
     of_both_shapes(bench, || {
         let ours = bench.seconds(5, "$STACKREEL replay in.folded -o /dev/null --format svg");
-        let once = |_| {
-            let (began, mut picture) = (Instant::now(), Vec::new());
-            inferno::flamegraph::from_files(
-                &mut Default::default(),
-                std::slice::from_ref(&path),
-                &mut picture,
-            )
-            .unwrap();
-            began.elapsed().as_secs_f64()
-        };
-        format!("{ours:.2} s, inferno {:.2} s", (0..5).map(once).fold(f64::INFINITY, f64::min))
+        let peer = (0..5).map(|_| inferno_seconds(bench)).fold(f64::INFINITY, f64::min);
+        format!("{ours:.2} s, inferno {peer:.2} s")
     })
 }
