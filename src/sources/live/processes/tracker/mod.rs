@@ -155,9 +155,8 @@ impl Tracker {
         self.jits.make_due(reports.iter().filter_map(|(_, report)| report.sampled_process()));
         let first = reports.first().map_or(until, |(first, _)| until.min(*first));
         self.jits.poll(first, until, &self.processes, events);
-        // The next batch is likely to be as large, and reports are costly to move while a vector grows.
-        let next = Reports::with_capacity(reports.len());
-        let mut reports_left = std::mem::replace(reports, next).into_iter();
+        let count = reports.len();
+        let mut reports_left = reports.drain(..);
         while reports_left.as_slice().first().is_some_and(|(time, _)| *time < until)
             && let Some((time, report)) = reports_left.next()
         {
@@ -169,7 +168,12 @@ impl Tracker {
             }
             self.take(time, report, reports_left.as_slice(), events);
         }
-        reports.extend(reports_left);
+        let later: Reports = reports_left.collect();
+        reports.extend(later);
+        // The next batch is likely to be about as large, and new memory would cost it page faults.
+        if reports.capacity() > 4 * count {
+            reports.shrink_to(reports.capacity() / 2);
+        }
         self.processes.expire(until);
         events.extend(self.selection.expire(until).map(Event::Warning));
         if until.0 >= self.last_expiry.0 + EXPIRY_NANOSECONDS {
