@@ -37,6 +37,8 @@ pub struct Catalog {
     /// Those of `given` that are system calls, by name.
     calls: FxHashMap<Arc<str>, Site>,
     origins: IndexSet<OriginKey, FxBuildHasher>,
+    /// The labels that samples have had. Most threads have the same few sets, and each takes 500 bytes.
+    label_sets: FxHashSet<Arc<Labels>>,
     sites: IndexSet<Site, FxBuildHasher>,
     /// The index in `sites` of each of `given`, once a stack has had it.
     given_sites: Vec<Option<u32>>,
@@ -49,7 +51,7 @@ pub struct Catalog {
 
 /// A thread, its name, a sample's labels and those of its process.
 #[derive(PartialEq, Eq, Hash)]
-struct OriginKey(Option<Task>, Option<Arc<str>>, Labels, Option<Arc<Labels>>);
+struct OriginKey(Option<Task>, Option<Arc<str>>, Arc<Labels>, Option<Arc<Labels>>);
 
 /// Looks an [`OriginKey`] up without cloning its parts.
 #[derive(Hash)]
@@ -57,7 +59,7 @@ struct OriginRef<'a>(Option<Task>, Option<&'a Arc<str>>, &'a Labels, Option<&'a 
 
 impl Equivalent<OriginKey> for OriginRef<'_> {
     fn equivalent(&self, key: &OriginKey) -> bool {
-        (self.0, self.1, self.2, self.3) == (key.0, key.1.as_ref(), &key.2, key.3.as_ref())
+        (self.0, self.1, self.2, self.3) == (key.0, key.1.as_ref(), &*key.2, key.3.as_ref())
     }
 }
 
@@ -96,7 +98,7 @@ impl Catalog {
         };
         let name = name.clone().or_else(|| task.map(|_| "[unknown]".into()));
         let mut labels = of_process.as_deref().cloned().unwrap_or_default();
-        labels.extend(own.clone());
+        labels.extend(Labels::clone(own));
         Origin { thread: name.map(|name| Thread { name, task: *task }), labels }
     }
 
@@ -145,14 +147,17 @@ impl Catalog {
         })
     }
 
+    #[inline]
     pub(super) fn add_given(&mut self, location: &Arc<Location>) -> Site {
-        let address = Arc::as_ptr(location).addr();
-        let known = self.given_at.get(&address).copied();
-        Site::Given(known.or_else(|| Some(self.given.get_index_of(location)? as u32)).unwrap_or_else(|| {
-            let number = self.given.insert_full(location.clone()).0 as u32;
-            self.given_at.insert(address, number);
-            number
-        }))
+        let known = self.given_at.get(&Arc::as_ptr(location).addr()).copied();
+        Site::Given(known.unwrap_or_else(|| self.number_by_content(location)))
+    }
+
+    #[inline(never)]
+    fn number_by_content(&mut self, location: &Arc<Location>) -> u32 {
+        let (number, is_new) = self.given.insert_full(location.clone());
+        self.given_at.extend(is_new.then(|| (Arc::as_ptr(location).addr(), number as u32)));
+        number as u32
     }
 
     pub(super) fn add_call(&mut self, name: &Arc<str>) -> Site {
@@ -172,13 +177,21 @@ impl Catalog {
         let index =
             self.origins.get_index_of(&OriginRef(task, name, labels, of_process)).unwrap_or_else(|| {
                 let key = if self.origins.len() < MAX_ORIGINS {
-                    OriginKey(task, name.cloned(), labels.clone(), of_process.cloned())
+                    OriginKey(task, name.cloned(), self.shared(labels), of_process.cloned())
                 } else {
                     self.overflow(name, of_process.into_iter().flat_map(|it| it.iter()).chain(labels))
                 };
                 self.origins.insert_full(key).0
             });
         OriginId(index as u32)
+    }
+
+    fn shared(&mut self, labels: &Labels) -> Arc<Labels> {
+        self.label_sets.get(labels).cloned().unwrap_or_else(|| {
+            let set = Arc::new(labels.clone());
+            self.label_sets.insert(set.clone());
+            set
+        })
     }
 
     fn overflow<'a>(
@@ -189,7 +202,7 @@ impl Catalog {
         let other = || Arc::<str>::from(Origin::OTHER);
         let pooled = |name, mut labels: Labels| {
             labels.insert(other(), LabelValue::Text(other()));
-            OriginKey(None, name, labels, None)
+            OriginKey(None, name, labels.into(), None)
         };
         let fitting =
             |key, most| Some(key).filter(|it| self.origins.len() < most || self.origins.contains(it));

@@ -6,9 +6,10 @@
 
 use std::sync::Arc;
 
+use indexmap::IndexMap;
 use itertools::Itertools;
 use prost::encoding::{decode_varint, encode_varint};
-use rustc_hash::FxHashMap;
+use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 /// As many as a hash table of 16,384 slots holds.
@@ -32,32 +33,36 @@ fn add_to((count, values): (&mut u64, &mut SmallVec<[i64; 4]>), more: u64, other
 
 /// Sums in the order of their keys. Each is its key's differences from the key before, its count, the number of its
 /// values, and those.
-#[derive(Debug, Default)]
-struct Run {
+#[derive(Clone, Debug)]
+struct Run<const N: usize> {
     bytes: Vec<u8>,
     len: usize,
+    last_key: [u32; N],
 }
 
-impl Run {
-    fn of<const N: usize>(sums: impl Iterator<Item = Sum<N>>) -> Self {
-        let (mut run, mut latest) = (Self::default(), [0; N]);
+impl<const N: usize> Run<N> {
+    fn of(sums: impl Iterator<Item = Sum<N>>) -> Arc<Self> {
+        let mut run = Self { bytes: Vec::new(), len: 0, last_key: [0; N] };
+        run.extend(sums);
+        run.bytes.shrink_to_fit();
+        Arc::new(run)
+    }
+
+    fn extend(&mut self, sums: impl Iterator<Item = Sum<N>>) {
         for Sum { key, count, values } in sums {
-            let mut push =
-                |number: i64| encode_varint(((number << 1) ^ (number >> 63)) as u64, &mut run.bytes);
-            key.iter().zip(latest).for_each(|(new, old)| push(i64::from(*new) - i64::from(old)));
+            let mut push = |it: i64| encode_varint(((it << 1) ^ (it >> 63)) as u64, &mut self.bytes);
+            key.iter().zip(self.last_key).for_each(|(new, old)| push(i64::from(*new) - i64::from(old)));
             push(count as i64);
             push(values.len() as i64);
             values.iter().for_each(|value| push(*value));
-            (latest, run.len) = (key, run.len + 1);
+            (self.last_key, self.len) = (key, self.len + 1);
         }
-        run.bytes.shrink_to_fit();
-        run
     }
 }
 
 /// Reads a run, which it may share with its table.
 struct Reader<const N: usize> {
-    run: Arc<Run>,
+    run: Arc<Run<N>>,
     position: usize,
     key: [u32; N],
 }
@@ -76,20 +81,27 @@ impl<const N: usize> Iterator for Reader<N> {
     }
 }
 
+type Recent<const N: usize> = IndexMap<[u32; N], (u64, SmallVec<[i64; 4]>), FxBuildHasher>;
+
+fn sorted<const N: usize>(recent: &Recent<N>) -> impl Iterator<Item = Sum<N>> {
+    let sorted = recent.iter().map(|(key, sum)| (*key, sum)).sorted_unstable_by_key(|(key, _)| *key);
+    sorted.map(|(key, (count, values))| Sum { key, count: *count, values: SmallVec::from_slice(values) })
+}
+
 /// Adds up samples by a key of `N` numbers. A clone shares what is packed.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct PackedSums<const N: usize> {
-    recent: FxHashMap<[u32; N], (u64, SmallVec<[i64; 4]>)>,
+    recent: Recent<N>,
     /// The first has what was last merged.
-    runs: Vec<Arc<Run>>,
+    runs: Vec<Arc<Run<N>>>,
     /// The number of sums in `runs`.
     packed: usize,
 }
 
 impl<const N: usize> PackedSums<N> {
     pub(crate) fn add(&mut self, key: [u32; N], count: u64, values: &[i64]) {
-        let sum = self.recent.entry(key).or_default();
-        add_to((&mut sum.0, &mut sum.1), count, values);
+        let entry = self.recent.entry(key).and_modify(|sum| add_to((&mut sum.0, &mut sum.1), count, values));
+        entry.or_insert_with(|| (count, SmallVec::from_slice(values)));
         if self.recent.len() >= MAX_RECENT {
             self.pack_recent();
         }
@@ -97,7 +109,11 @@ impl<const N: usize> PackedSums<N> {
 
     /// Runs are merged each time they have doubled, so each sum is merged twice on average.
     fn pack_recent(&mut self) {
-        self.runs.push(Arc::new(self.recent_run()));
+        // A file of sums mostly has them in order, and then one run takes them all.
+        match self.runs.last_mut().filter(|run| self.recent.keys().all(|key| *key > run.last_key)) {
+            Some(run) => Arc::make_mut(run).extend(sorted(&self.recent)),
+            None => self.runs.push(Run::of(sorted(&self.recent))),
+        }
         self.packed += self.recent.len();
         self.recent.clear();
         if self.packed > 2 * self.runs[0].len {
@@ -105,20 +121,15 @@ impl<const N: usize> PackedSums<N> {
         }
     }
 
-    fn recent_run(&self) -> Run {
-        let sorted = self.recent.iter().map(|(key, sum)| (*key, sum)).sorted_unstable_by_key(|(key, _)| *key);
-        Run::of(sorted.map(|(key, (count, values))| Sum { key, count: *count, values: values.clone() }))
-    }
-
     /// `sums` must be in the order of their keys. Those with one key are added up.
     pub(crate) fn of_sorted(sums: impl Iterator<Item = Sum<N>>) -> Self {
         let run = Run::of(added_up(sums));
-        Self { recent: FxHashMap::default(), packed: run.len, runs: vec![Arc::new(run)] }
+        Self { recent: IndexMap::default(), packed: run.len, runs: vec![run] }
     }
 
     /// One sum for each key, in the order of the keys.
     pub(crate) fn iter(&self) -> impl Iterator<Item = Sum<N>> + use<N> {
-        let runs = self.runs.iter().cloned().chain([Arc::new(self.recent_run())]);
+        let runs = self.runs.iter().cloned().chain([Run::of(sorted(&self.recent))]);
         let readers: Vec<_> = runs.map(|run| Reader { run, position: 0, key: [0; N] }).collect();
         added_up(readers.into_iter().kmerge_by(|a: &Sum<N>, b: &Sum<N>| a.key < b.key))
     }
@@ -167,6 +178,15 @@ mod tests {
                 plain.into_iter().map(|(key, (count, values))| Sum { key, count, values: values[..].into() });
             assert_eq!(sums.iter().collect::<Vec<_>>(), plain.collect::<Vec<_>>());
         }
+    }
+
+    #[test]
+    fn a_clone_keeps_its_sums_while_the_original_goes_on() {
+        let mut sums = PackedSums::default();
+        (0..50).for_each(|key| sums.add([key], 1, &[]));
+        let clone = sums.clone();
+        (50..100).for_each(|key| sums.add([key], 1, &[]));
+        assert!(clone.iter().map(|it| it.key[0]).eq(0..50) && sums.iter().map(|it| it.key[0]).eq(0..100));
     }
 
     #[test]

@@ -189,6 +189,7 @@ pub struct Frame {
 
 impl Frame {
     /// A frame at `address`, which lies at `site`.
+    #[inline]
     pub fn new(address: RuntimeAddress, site: Site) -> Self {
         Self { address, site, follows_addresses: false, stack_pointer: 0 }
     }

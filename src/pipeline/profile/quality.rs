@@ -110,6 +110,16 @@ struct FrameCounts {
     truncated: bool,
 }
 
+impl FrameCounts {
+    /// What `location` adds to a stack. It is `None` for `[no stack]`, since in folded stacks a thread's name or other
+    /// fields may stand before that, and they are no frames.
+    fn of(location: &Location) -> Option<Self> {
+        let is_no_stack = matches!(&location.symbols[..], [only] if &*only.function == Location::NO_STACK);
+        let (truncated, is_named) = (location.kind == FrameKind::Truncated, !location.symbols.is_empty());
+        (!is_no_stack).then(|| Self { frames: (!truncated).into(), named: is_named.into(), truncated })
+    }
+}
+
 impl Profile {
     /// The quality of all views together.
     pub fn quality(&self) -> Quality {
@@ -121,18 +131,13 @@ impl Profile {
     }
 
     pub(crate) fn quality_of<'a>(&self, tables: impl IntoIterator<Item = &'a Table>) -> Quality {
+        let of_location: Vec<_> = self.locations.iter().map(FrameCounts::of).collect();
         let mut counts = self.stacks.deriver(FrameCounts::default(), |caller, index| {
-            let location = &self.locations[index as usize];
-            // In folded stacks, a thread's name or other fields may stand before it.
-            if matches!(&location.symbols[..], [only] if &*only.function == Location::NO_STACK) {
-                return FrameCounts::default();
-            }
-            let is_mark = location.kind == FrameKind::Truncated;
-            FrameCounts {
-                frames: caller.frames + u32::from(!is_mark),
-                named: caller.named + u32::from(!location.symbols.is_empty()),
-                truncated: caller.truncated || is_mark,
-            }
+            of_location[index as usize].map_or_else(FrameCounts::default, |own| FrameCounts {
+                frames: caller.frames + own.frames,
+                named: caller.named + own.named,
+                truncated: caller.truncated || own.truncated,
+            })
         });
         let mut quality = Quality::default();
         for table in tables {

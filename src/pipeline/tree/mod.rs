@@ -20,6 +20,10 @@ pub(crate) use cursor::Cursor;
 pub(crate) use map::StackMap;
 use runs::Runs;
 
+/// So many branches after a stack's own are searched one by one for its callees. They are left out of the index, which
+/// spares it most branches of stacks that come in sorted order.
+const NEAR_BRANCHES: usize = 8;
+
 /// Names a stack within the [`Catalog`](super::Catalog) or [`Profile`](super::Profile) that made it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct StackId(u32);
@@ -49,9 +53,12 @@ pub(crate) struct StackTree {
     frames: Vec<u32>,
     /// Each with the caller of its first stack.
     branches: Runs<StackId>,
-    /// The numbers of branches, by their caller and first frame. It catches up when a stack is looked up.
+    /// The numbers of the branches that are not near their caller's, by that caller and their first frame.
     #[partial_eq(skip)]
     index: HashTable<u32>,
+    /// How many branches `index` has seen. It catches up when it is needed.
+    #[partial_eq(skip)]
+    indexed: usize,
 }
 
 impl StackTree {
@@ -61,7 +68,8 @@ impl StackTree {
         Self {
             frames: Vec::with_capacity(trees.map(Self::len).sum()),
             branches: Runs::with_capacity(branches),
-            index: HashTable::with_capacity(branches),
+            index: HashTable::with_capacity(branches / 2),
+            indexed: 0,
         }
     }
 
@@ -77,14 +85,23 @@ impl StackTree {
     }
 
     fn find_branch(&mut self, caller: StackId, frame: u32) -> Option<StackId> {
-        let Self { frames, branches, index } = self;
+        let Self { frames, branches, index, indexed } = self;
+        let last_near = |caller| branches.number(caller) + NEAR_BRANCHES;
+        let mut near = branches.after(caller).iter().take(NEAR_BRANCHES);
+        let found = near.find(|(first, its)| *its == caller && frames[first.index() - 1] == frame);
+        if found.is_some() || branches.count() <= last_near(caller) {
+            return found.map(|(first, _)| *first);
+        }
+
         let key = |number: &u32| {
             let (first, caller) = branches.numbered(*number as usize);
             (caller, frames[first.index() - 1])
         };
         let hash = |number: &u32| FxBuildHasher.hash_one(key(number));
-        for number in index.len() as u32 + 1..=branches.count() as u32 {
-            index.insert_unique(hash(&number), number, hash);
+        for number in std::mem::replace(indexed, branches.count()) + 1..=branches.count() {
+            if number > last_near(branches.numbered(number).1) {
+                index.insert_unique(hash(&(number as u32)), number as u32, hash);
+            }
         }
         let found = index.find(FxBuildHasher.hash_one((caller, frame)), |it| key(it) == (caller, frame))?;
         Some(branches.numbered(*found as usize).0)

@@ -59,7 +59,13 @@ impl<T: Copy + Default> Runs<T> {
         number.checked_sub(1).map(|index| self.runs[index]).unwrap_or_default()
     }
 
-    /// The same for the run that `stack` is in.
+    /// The runs that begin after `stack`.
+    #[inline]
+    pub(super) fn after(&self, stack: StackId) -> &[(StackId, T)] {
+        &self.runs[self.number(stack)..]
+    }
+
+    /// The first stack and the value of the run that `stack` is in.
     #[inline]
     pub(super) fn of(&self, stack: StackId) -> (StackId, T) {
         self.numbered(self.number(stack))
