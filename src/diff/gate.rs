@@ -1,10 +1,10 @@
 //! Turns the evidence for each function into the list of changes, and into the gate's outcome.
 
 use super::evidence::{Design, Evidence, Test};
-use super::matched::{Matched, Sums};
+use super::matched::{Amounts, Matched, Sums};
 use super::pairing::Input;
 use super::{Change, Comparison, Outcome, causes, moved};
-use crate::pipeline::{Table, View};
+use crate::pipeline::{Location, Table, View};
 
 /// The limit in percent that decides when a benchmark with no gate has seen enough.
 pub(super) const DEFAULT_LIMIT: f64 = 5.0;
@@ -62,7 +62,15 @@ pub(super) fn judge(matched: &Matched, design: Design, is_timed: bool, fail_abov
     let is_moved = moved::find(matched, &test, &functions, &mut evidence, limit.max(one_percent));
     let causes = causes::find(matched, &functions, &evidence, test.drift, limit.min(one_percent));
 
-    let is_too_much = |index: usize| functions[index].is_code && evidence[index].least_growth() > limit;
+    let growth = |it: &Amounts| it.values()[1] / test.drift - it.values()[0];
+    // What the base has more of in stacks that lack their callers may have been under any of those all along.
+    let marks = functions.iter().filter(|it| [Location::TRUNCATED, Location::NO_STACK].contains(&it.name));
+    let regained = (-marks.map(|it| growth(&it.total)).sum::<f64>()).max(0.0);
+    let is_too_much = |index: usize| {
+        let Sums { is_code, own, total, .. } = &functions[index];
+        let doubtful = regained.min((growth(total) - growth(own)).max(0.0));
+        *is_code && evidence[index].least_growth() - doubtful > limit
+    };
     let is_proven = |index: usize| evidence[index].is_significant && is_too_much(index);
     // `main` has all of every run, so its own test cannot tell its growth from drift. Its cause's test can.
     let trips = |index: usize| is_proven(index) || is_too_much(index) && causes[index].is_some_and(is_proven);

@@ -166,6 +166,14 @@ fn a_mark_never_trips_the_gate_but_gets_a_warning() {
 }
 
 #[test]
+fn stacks_that_are_no_longer_truncated_are_no_regression_and_hide_no_real_one() {
+    let base = folded("main;work;read 6001\n[truncated];read 3000\nmain;sum 1000");
+    let failed = |new: &str| regressions(&gate().run(&base, &folded(new)).unwrap()).join(" ");
+    assert_eq!(failed("main;work;read 9001\nmain;sum 1000"), "");
+    assert!(failed("main;work;read 9001\nmain;sum 2500").contains("sum"));
+}
+
+#[test]
 fn decimals_change_neither_the_same_numbers_nor_a_stated_interval() {
     let judge = |head: &str, digits: &str| {
         let [base, new] = [100, 500].map(|it| folded(&format!("{head}m;b 200\nm;a {it}{digits}\n")));
