@@ -134,7 +134,7 @@ impl<const N: usize> PackedSums<N> {
         added_up(readers.into_iter().kmerge_by(|a: &Sum<N>, b: &Sum<N>| a.key < b.key))
     }
 
-    /// The number of keys or more, since a key counts for each run that has it.
+    /// An upper bound on the number of distinct keys, since a key counts for each run that has it.
     pub(crate) fn most_keys(&self) -> usize {
         self.packed + self.recent.len()
     }

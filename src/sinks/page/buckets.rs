@@ -42,8 +42,9 @@ pub(in crate::sinks) struct Buckets {
     #[default(FIRST_BUCKET_WIDTH)]
     width: u64,
     cells: Cells,
-    /// How many series there were when they were last counted.
-    series: usize,
+    /// The cells are counted exactly once there may be more than this.
+    #[default(SPARE_CELLS)]
+    next_count: usize,
     /// For each recording, whether its samples have times. In converted files all are at the start.
     is_timed: Vec<bool>,
     /// Whether the open recording is of a format with no times, whose samples need not be looked at.
@@ -108,22 +109,23 @@ impl Buckets {
             values.add(&part);
         }
         self.cells.add(key(end / self.width), raw.count, &values);
-        if self.cells.most_keys() > self.most_cells() {
+        if self.cells.most_keys() > self.next_count {
             self.make_room();
         }
     }
 
-    fn most_cells(&self) -> usize {
-        SPARE_CELLS + 2 * self.series
-    }
-
-    /// Widens the buckets until a quarter of the room for cells is free.
+    /// If there are too many cells, widens the buckets until a quarter of the room for them is free.
     fn make_room(&mut self) {
         self.cells = Cells::of_sorted(self.cells.iter());
-        self.series = self.cells.iter().dedup_by(|a, b| a.key[..BUCKET] == b.key[..BUCKET]).count();
-        while self.cells.most_keys() > self.most_cells() / 4 * 3 && self.width < u64::MAX {
-            self.widen();
+        let series = self.cells.iter().dedup_by(|a, b| a.key[..BUCKET] == b.key[..BUCKET]).count();
+        let most = SPARE_CELLS + 2 * series;
+        if self.cells.most_keys() > most {
+            while self.cells.most_keys() > most / 4 * 3 && self.width < u64::MAX {
+                self.widen();
+            }
         }
+        // Counting takes a pass over all cells, so it must not come at every sample near the limit.
+        self.next_count = most.max(self.cells.most_keys() + most / 8);
     }
 
     /// Starts an empty timeline at the latest time, since the next interval numbers its stacks anew.

@@ -67,6 +67,9 @@ pub(super) struct CallTable {
     /// The hashes of the keys that count toward the limit. A key that shares one with another is merely let in.
     #[partial_eq(skip)]
     admitted: FxHashSet<u32>,
+    /// How many keys there were at the last `sort`, which empties `admitted`.
+    #[partial_eq(skip)]
+    sorted_keys: usize,
     #[partial_eq(skip)]
     path_bytes: usize,
     /// How many calls count under another path than their own.
@@ -93,7 +96,11 @@ impl CallTable {
         let fits = |used: usize, most: usize| used < most / 8 * eighths;
         fits(self.paths.len(), MAX_PATHS)
             && fits(self.path_bytes, MAX_PATH_BYTES)
-            && fits(self.admitted.len(), MAX_ENTRIES)
+            && fits(self.keys(), MAX_ENTRIES)
+    }
+
+    fn keys(&self) -> usize {
+        self.sorted_keys + self.admitted.len()
     }
 
     /// Adds `values` under `key` with these `paths`. Returns `false` if that needs room and there is none.
@@ -111,7 +118,7 @@ impl CallTable {
         let key = Key { paths: [first, second], ..key }.numbers();
         let hash = FxBuildHasher.hash_one(key) as u32;
         // A path that is already known may use the spare eighth, so that it keeps its name.
-        if self.admitted.len() < MAX_ENTRIES / 8 * 9 {
+        if self.keys() < MAX_ENTRIES / 8 * 9 {
             self.admitted.insert(hash);
         } else if !has_room && !self.admitted.contains(&hash) {
             return false;
@@ -150,6 +157,7 @@ impl CallTable {
             self.entries.add(key.numbers(), 0, &values);
         }
         self.entries = PackedSums::of_sorted(self.entries.iter());
+        self.sorted_keys = self.entries.most_keys();
     }
 }
 

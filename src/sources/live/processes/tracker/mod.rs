@@ -170,7 +170,7 @@ impl Tracker {
         }
         let later: Reports = reports_left.collect();
         reports.extend(later);
-        // The next batch is likely to be about as large, and new memory would cost it page faults.
+        // The buffer is kept, since new memory costs page faults, but halved while it is under a quarter full.
         if reports.capacity() > 4 * count {
             reports.shrink_to(reports.capacity() / 2);
         }
