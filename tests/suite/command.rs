@@ -159,6 +159,16 @@ fn a_descriptor_keeps_its_one_position_whichever_flag_names_it() {
 }
 
 #[test]
+fn a_binary_output_does_not_share_standard_output() {
+    let scratch = Scratch::new();
+    scratch.write("in.folded", "a;b 1\n");
+    scratch
+        .shell("$0 replay in.folded --format pb.gz -o - --stats-json /dev/stdout >out 2>log; [ $? = 2 ]")
+        .ok();
+    assert!(scratch.read("out").is_empty() && scratch.text("log").contains("one of them is binary"));
+}
+
+#[test]
 fn a_named_pipe_waits_for_its_reader_and_then_for_room() {
     let scratch = Scratch::new();
     let stacks = format!("{} 1\n", "a".repeat(200_000));

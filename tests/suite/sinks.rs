@@ -201,6 +201,18 @@ fn another_users_pipe_under_dev_is_refused_unless_it_is_already_open() {
 }
 
 #[test]
+fn a_descriptor_that_does_not_block_takes_more_than_its_pipe_holds() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    rustix::fs::fcntl_setfl(&writer, rustix::fs::OFlags::NONBLOCK).unwrap();
+    let output = OutputFile::new(format!("/dev/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&writer))).unwrap();
+    let reading = std::thread::spawn(|| std::io::Read::read_exact(&mut { reader }, &mut vec![0; 1 << 20]));
+    // A write that does not block would take only what fits.
+    output.write(|to| to.write(&vec![b'x'; 1 << 20]).map(|taken| assert_eq!(taken, 1 << 20))).unwrap();
+    reading.join().unwrap().unwrap();
+    assert!(rustix::fs::fcntl_getfl(&writer).unwrap().contains(rustix::fs::OFlags::NONBLOCK));
+}
+
+#[test]
 fn among_a_processs_files_not_even_our_own_link_is_followed() {
     use std::os::unix::fs::symlink;
     let (folder, host) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());

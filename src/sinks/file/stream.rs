@@ -14,6 +14,8 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{Access, OFlags, fcntl_getfl, fcntl_setfl};
 
+use crate::host::descriptor_path;
+
 /// How often a named pipe is tried. Only a blocking `open`, which nothing could cancel, is told of a new reader.
 const READER_PERIOD: Duration = Duration::from_millis(20);
 
@@ -40,7 +42,7 @@ impl Stream {
     /// Opens it, which for a pipe takes a reader. `wait` is told of the pipe as `name`.
     pub(super) fn open(self, name: &Path, wait: Option<ReaderWait>) -> io::Result<File> {
         let (path, flags, wait) = match self {
-            Self::Own(number) => return duplicate(number),
+            Self::Own(number) => return duplicate(number).map(blocking),
             Self::Named { path, is_descriptor, is_fifo } => {
                 (path, if is_descriptor { 0 } else { libc::O_NOFOLLOW }, wait.filter(|_| is_fifo))
             }
@@ -56,9 +58,22 @@ impl Stream {
             std::thread::sleep(READER_PERIOD);
             waited = start.elapsed();
         };
-        fcntl_setfl(&pipe, fcntl_getfl(&pipe)? - OFlags::NONBLOCK)?;
-        Ok(pipe)
+        without_nonblock(pipe)
     }
+}
+
+/// A duplicate shares `O_NONBLOCK` with its owner, and would fail once a pipe is full. So that is opened again.
+fn blocking(file: File) -> File {
+    let is_nonblocking = fcntl_getfl(&file).is_ok_and(|flags| flags.contains(OFlags::NONBLOCK));
+    // Without the flag, this would wait for a reader if the pipe has none.
+    let open = || File::options().append(true).custom_flags(libc::O_NONBLOCK).open(descriptor_path(&file));
+    let reopened = is_nonblocking.then(|| open().and_then(without_nonblock));
+    reopened.and_then(Result::ok).unwrap_or(file)
+}
+
+fn without_nonblock(file: File) -> io::Result<File> {
+    fcntl_setfl(&file, fcntl_getfl(&file)? - OFlags::NONBLOCK)?;
+    Ok(file)
 }
 
 fn duplicate(number: RawFd) -> io::Result<File> {

@@ -146,6 +146,22 @@ fn a_signal_gives_up_the_pipes_that_have_no_reader_and_ends_the_command() {
 }
 
 #[test]
+fn the_signal_that_ends_a_recording_does_not_give_up_its_pipe() {
+    if can_sample() {
+        let scratch = Scratch::new();
+        scratch.shell("mkfifo pipe.json").ok();
+        let mut recorder =
+            scratch.start_logging("record --source perf --stats-json pipe.json -o run.reel -- sleep 600");
+        eventually(|| scratch.path("run.reel").exists());
+        recorder.signal(Signal::TERM);
+        eventually(|| scratch.text("log").contains("waiting for a reader of the pipe pipe.json"));
+        assert!(recorder.0.try_wait().unwrap().is_none() && scratch.text("pipe.json").contains("\"lost\""));
+        recorder.0.wait().unwrap();
+        assert!(!scratch.text("log").contains("cannot write"));
+    }
+}
+
+#[test]
 fn a_killed_recorder_leaves_a_capture_with_names_and_a_running_target() {
     if !can_sample() {
         return;

@@ -10,7 +10,7 @@ use stackreel::sinks::{Format, MetricsFormat};
 use super::page::{self, PageFlags};
 use super::values;
 use crate::output::{Output, check_distinct};
-use crate::stdio::STANDARD_STREAM;
+use crate::stdio::{STANDARD_STREAM, names_standard_output};
 
 #[derive(Args)]
 pub struct OutputFlags {
@@ -131,6 +131,10 @@ impl OutputFlags {
         let outputs: Vec<_> =
             outputs.chain(self.view_outputs().into_iter().map(|(_, output)| output)).collect();
         check_distinct(&outputs.iter().map(|output| &output.path).collect::<Vec<_>>())?;
+        let printed = outputs.iter().filter(|it| it.is_standard_output() || names_standard_output(&it.path));
+        if printed.clone().count() > 1 && printed.into_iter().any(|it| !it.format.is_text()) {
+            bail_usage!("two outputs would go to standard output, and one of them is binary");
+        }
         Ok(outputs)
     }
 

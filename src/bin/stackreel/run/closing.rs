@@ -51,7 +51,8 @@ impl Closing<'_> {
         let is_whole_pprof = |it: &&Output| it.format == Format::Pprof && self.profile.tables().len() == 1;
         let best =
             self.files().find(|it| it.format.is_capture()).or_else(|| self.files().find(is_whole_pprof))?;
-        self.paths(best).pop()
+        // A pipe, or a descriptor such as `/dev/fd/3`, cannot be read again.
+        self.paths(best).pop().filter(|it| it.is_file() && !(it.starts_with("/dev") && it.is_symlink()))
     }
 
     fn files(&self) -> impl Iterator<Item = &Output> {

@@ -62,10 +62,11 @@ pub struct StopRequest(Arc<AtomicBool>);
 impl StopRequest {
     pub fn catch() -> io::Result<Self> {
         survive_file_size_limit()?;
-        let is_made = IS_ASKED_TO_END.clone();
+        let is_made = Arc::new(AtomicBool::new(false));
         for signal in [SIGINT, SIGTERM].into_iter().filter(|signal| !is_ignored(*signal)) {
             signal_hook::flag::register_conditional_default(signal, is_made.clone())?;
             signal_hook::flag::register(signal, is_made.clone())?;
+            signal_hook::flag::register(signal, IS_ASKED_TO_END.clone())?;
         }
         Ok(Self(is_made))
     }
