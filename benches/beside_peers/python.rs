@@ -56,7 +56,7 @@ pub fn overhead(bench: &Bench) -> String {
 fn native_look(bench: &Bench) -> f64 {
     let [short, long] = [2, 22].map(|seconds| {
         bench.number(&format!(
-            r"$STACKREEL record --wall --sample-rate 99 -o out.folded -- timeout {seconds} sh -c 'while :; do :; done' \
+            r"$STACKREEL record --wall --sample-rate 99 -d {seconds}s -o out.folded -- sh -c 'while :; do :; done' \
               2>&1 | sed -n 's/.* used \([0-9.]*\) s of CPU.*/\1/p'"
         ))
     });
