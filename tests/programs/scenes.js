@@ -64,8 +64,8 @@ function doze(milliseconds) {
 }
 
 function save() {
-  // It appends, since truncating a file can wait seconds for a busy disk.
-  fs.writeFileSync("saved.txt", "text", { flag: "a" });
+  // A real file can wait seconds for a busy disk, even to be appended to.
+  fs.writeFileSync("/dev/null", "text", { flag: "a" });
 }
 
 const scenes = {
